@@ -1,0 +1,61 @@
+"""Should this array operation go on a GPU, through which library, and from what size?
+
+The names in `__all__` are the public interface. Submodules are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kernelmatch.errors import KernelmatchError
+
+if TYPE_CHECKING:
+    from kernelmatch.api import run, verify
+    from kernelmatch.applying.arrays import apply
+    from kernelmatch.definitions import (
+        Device,
+        FileInfo,
+        Inputs,
+        Kernel,
+        dataset,
+        implementation,
+        operation,
+    )
+    from kernelmatch.runs.model import Run
+    from kernelmatch.runs.runfile import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Device",
+    "FileInfo",
+    "Inputs",
+    "Kernel",
+    "KernelmatchError",
+    "Run",
+    "apply",
+    "dataset",
+    "implementation",
+    "load",
+    "operation",
+    "run",
+    "verify",
+]
+
+# Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
+_HOMES = {
+    "run": "api",
+    "verify": "api",
+    "apply": "applying.arrays",
+    "Run": "runs.model",
+    "load": "runs.runfile",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'kernelmatch' has no attribute {name!r}")
+    return getattr(import_module(f"kernelmatch.{_HOMES.get(name, 'definitions')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,3 @@
+from kernelmatch.cli.main import main
+
+main()

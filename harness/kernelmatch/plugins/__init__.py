@@ -1,0 +1,1 @@
+"""Finding plug-in files and what they define."""

@@ -1,0 +1,131 @@
+"""Every operation, implementation and dataset that a set of plug-ins gives."""
+
+from __future__ import annotations
+
+import importlib
+import pickle
+import pkgutil
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from kernelmatch.definitions import Dataset, Definition, Generator, Implementation, Operation
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.names import BACKENDS, suggest
+from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.plugins.tracebacks import describe_error
+
+GENERATED = "generated"
+"""The dataset that every operation has: its own `inputs` generator."""
+
+
+@dataclass
+class Catalog:
+    operations: dict[str, Operation] = field(default_factory=dict)
+    implementations: dict[str, Implementation] = field(default_factory=dict)
+    """By full name."""
+    datasets: dict[tuple[str, str], Dataset] = field(default_factory=dict)
+    """By (operation, dataset name)."""
+    touched: list[str] = field(default_factory=list)
+    """The operations that the user's own plug-ins define or add to."""
+    notes: list[str] = field(default_factory=list)
+
+    def operation(self, name: str) -> Operation:
+        if name not in self.operations:
+            raise KernelmatchError(
+                f"there is no operation {name!r}; {suggest(name, self.operations)}"
+            )
+        return self.operations[name]
+
+    def implementations_of(self, operation: str) -> list[Implementation]:
+        found = [each for each in self.implementations.values() if each.operation == operation]
+        return sorted(found, key=lambda each: BACKENDS.index(each.backend))
+
+    def generators_of(self, operation: str) -> dict[str, Generator]:
+        """The operation's datasets, by name."""
+        named = {n: each.generate for (op, n), each in self.datasets.items() if op == operation}
+        return {GENERATED: self.operations[operation].inputs, **named}
+
+    def add(self, definitions: list[Definition]) -> None:
+        """Add one layer of plug-ins, whose operations replace those of earlier layers."""
+        operations = [each for each in definitions if isinstance(each, Operation)]
+        for operation in operations:
+            if sum(each.name == operation.name for each in operations) > 1:
+                raise KernelmatchError(f"operation {operation.name} is defined twice; rename one")
+            self._replace(operation)
+        for each in definitions:
+            if isinstance(each, Implementation):
+                self._add_implementation(each)
+            elif isinstance(each, Dataset):
+                self.datasets.update({(name, each.name): each for name in each.operations})
+
+    def _add_implementation(self, new: Implementation) -> None:
+        if new.operation not in self.operations:
+            raise KernelmatchError(
+                f"{new.full_name} names an operation that nothing defines; "
+                f"{suggest(new.operation, self.operations)}"
+            )
+        if self.implementations.setdefault(new.full_name, new) is not new:
+            raise KernelmatchError(f"{new.full_name} is defined twice; rename one of the functions")
+
+    def _replace(self, new: Operation) -> None:
+        # Replacing, not refusing: a built-in added later must not break a file that has its name.
+        old = self.operations.get(new.name)
+        if old is not None and old is not new:
+            self.notes.append(f"your {new.name} replaces the built-in one and its implementations")
+            for each in self.implementations_of(new.name):
+                del self.implementations[each.full_name]
+            kept = new.datasets
+            for key in [k for k in self.datasets if k[0] == new.name and k[1] not in kept]:
+                del self.datasets[key]
+        self.operations[new.name] = new
+
+
+def load_catalog(sources: Sources) -> Catalog:
+    """Built-in plug-ins, then installed ones, then the user's."""
+    catalog = Catalog()
+    implementations = Path(sources.builtin or bundled_root() / "implementations")
+    catalog.add(load_path(implementations) + load_path(bundled_root() / "datasets"))
+    catalog.add(_installed(catalog.notes))
+    own: list[Definition] = list(pickle.loads(sources.pickled)) if sources.pickled else []
+    for path in dict.fromkeys(Path(each).resolve() for each in sources.paths):
+        found = load_path(path)
+        if not found:
+            raise KernelmatchError(
+                f"plug-in {path.name} defines nothing; use @km.operation, @km.implementation "
+                "or @km.dataset (`kernelmatch new NAME` writes an example)"
+            )
+        own += found
+    catalog.add(own)
+    catalog.touched = list(dict.fromkeys(name for each in own for name in _operations_of(each)))
+    return catalog
+
+
+def _operations_of(definition: Definition) -> tuple[str, ...]:
+    if isinstance(definition, Dataset):
+        return definition.operations
+    return (definition.name if isinstance(definition, Operation) else definition.operation,)
+
+
+def _installed(notes: list[str]) -> list[Definition]:
+    found: list[Definition] = []
+    for entry in entry_points(group="kernelmatch.plugins"):
+        try:
+            found += _definitions_of(entry.load())
+        except Exception as error:
+            # Somebody else's broken package must not stop work that does not need it.
+            notes.append(f"installed plug-in {entry.name} did not load: {describe_error(error)[0]}")
+    return list(dict.fromkeys(found))
+
+
+def _definitions_of(target: object) -> list[Definition]:
+    if isinstance(target, Definition):
+        return [target]
+    if not isinstance(target, ModuleType):
+        raise TypeError("an entry point must name a module, a package or one definition")
+    inner = pkgutil.walk_packages(getattr(target, "__path__", []), f"{target.__name__}.")
+    names = [each.name for each in inner if not each.name.endswith(".__main__")]
+    modules = [target, *map(importlib.import_module, names)]
+    return [each for module in modules for each in definitions_in(module)]

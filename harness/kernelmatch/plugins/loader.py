@@ -1,0 +1,110 @@
+"""Importing plug-in files and folders, and collecting what they define."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from kernelmatch.definitions import SHADOWED, Definition
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.plugins.absent import OPTIONAL_LIBRARIES, standing_in_for
+from kernelmatch.plugins.tracebacks import describe_error
+
+PACKAGE_PREFIX = "_kernelmatch_plugin_"
+_package_numbers = itertools.count()
+
+
+def bundled_root() -> Path:
+    """The folder that holds implementations/ and datasets/, in a wheel or in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "bundled" if (package / "bundled").is_dir() else package.parents[1]
+
+
+def load_path(path: Path) -> list[Definition]:
+    """Import a file, or each file of a folder, as part of a package so relative imports work."""
+    path = path.resolve()
+    if not path.exists():
+        raise KernelmatchError(f"plug-in {path} does not exist; give a .py file or a folder")
+    if path.is_file() and path.suffix != ".py":
+        raise KernelmatchError(f"plug-in {path.name} is not a .py file; give one, or its folder")
+    root = path if path.is_dir() else path.parent
+    package = _new_package(root)
+    found: list[Definition] = []
+    with _importing_from(root):
+        for file in _python_files(path) if path.is_dir() else [path]:
+            found += definitions_in(_import_despite_absent_libraries(package, root, file))
+    return list(dict.fromkeys(found))
+
+
+def definitions_in(module: ModuleType) -> list[Definition]:
+    values = [*vars(module).get(SHADOWED, []), *vars(module).values()]
+    # Not isinstance: it reads `__class__`, which the stand-in for an absent library would answer.
+    return list(dict.fromkeys(v for v in values if issubclass(type(v), Definition)))
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith((".", "__pycache__", "test_", "conftest.", "setup.", "__main__")):
+            continue
+        if entry.is_dir() and not (entry / "pyvenv.cfg").exists():
+            yield from _python_files(entry)
+        elif entry.suffix == ".py":
+            yield entry
+
+
+def _new_package(root: Path) -> str:
+    spec = ModuleSpec(f"{PACKAGE_PREFIX}{next(_package_numbers)}", None, is_package=True)
+    spec.submodule_search_locations = [str(root)]
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    return spec.name
+
+
+@contextmanager
+def _importing_from(root: Path) -> Iterator[None]:
+    # Bytecode is keyed by size and a time in whole seconds, so it can hide a quick edit.
+    previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    # Last on the path: `import helpers` finds a neighbour, but no neighbour hides a library.
+    sys.path.append(str(root))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(root))
+        sys.dont_write_bytecode = previous
+
+
+def _import_despite_absent_libraries(package: str, root: Path, file: Path) -> ModuleType:
+    absent: set[str] = set()
+    while True:
+        try:
+            with standing_in_for(absent):
+                return _import_file(package, root, file)
+        except (Exception, SystemExit) as error:
+            library = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+            if library not in OPTIONAL_LIBRARIES or library in absent:
+                summary, detail = describe_error(error)
+                raise KernelmatchError(
+                    f"plug-in {file.name} did not load: {summary}\n{detail}".rstrip()
+                ) from None
+            absent.add(library)
+
+
+def _import_file(package: str, root: Path, file: Path) -> ModuleType:
+    parts = [part.replace(".", "_") for part in file.relative_to(root).with_suffix("").parts]
+    name = ".".join([package, *parts])
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file, submodule_search_locations=None)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

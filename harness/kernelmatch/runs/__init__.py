@@ -1,0 +1,1 @@
+"""What a run recorded, its file format, and the figures derived from it."""

@@ -1,0 +1,225 @@
+"""What a run records. Only measurements are stored; medians and speed-ups are derived.
+
+These fields are the run file's format. A new field needs a default, so that older files still
+open; any other change needs a new format version and a migration in `runfile`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas
+
+Status = Literal["ok", "wrong", "failed", "unavailable"]
+Flag = Literal["noisy", "includes_host_time", "throttled", "shared_gpu", "beyond_ceiling"]
+
+
+@dataclass(frozen=True)
+class Environment:
+    system: str
+    cpu: str
+    cores: int
+    memory_bytes: int
+    python: str
+    kernelmatch: str
+    commit: str = ""
+    """Of the working directory's repository, with "-dirty" appended if it has changes."""
+
+
+@dataclass(frozen=True)
+class DeviceRecord:
+    name: str
+    is_gpu: bool
+    driver: str = ""
+    memory_bytes: int = 0
+    multiprocessors: int = 0
+
+    @property
+    def label(self) -> str:
+        """The name to show. A CPU always says that it is one."""
+        return self.name if self.is_gpu else f"{self.name} (CPU)"
+
+
+@dataclass(frozen=True)
+class BackendRecord:
+    name: str
+    device: DeviceRecord | None = None
+    """None where the backend is unavailable."""
+    threads: int | None = None
+    """On a CPU device, how many threads the library uses."""
+    versions: dict[str, str] = field(default_factory=dict)
+    reason: str = ""
+    """Why it is unavailable."""
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class OperationRecord:
+    name: str
+    summary: str
+    tolerance: str
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ImplementationRecord:
+    operation: str
+    backend: str
+    name: str
+    summary: str
+    """The first paragraph of its docstring."""
+    sources: tuple[SourceFile, ...]
+    """Its function, the helpers that it uses, and its kernel files."""
+    lines: int
+    """Of code in those: no blank lines, comments or docstrings."""
+    hash: str
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.operation}/{self.backend}/{self.name}"
+
+
+@dataclass(frozen=True)
+class ArrayRecord:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    nbytes: int
+    hash: str = ""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One operation's inputs at one size. All of its cases get the same arrays."""
+
+    operation: str
+    dataset: str
+    size: str
+    """HxW."""
+    inputs: tuple[ArrayRecord, ...]
+    output: ArrayRecord
+    bytes_moved: int
+    parameters: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    input_picture: str = ""
+    """A key of `Run.pictures`, or empty."""
+    reference_picture: str = ""
+    reference_text: str = ""
+    """In place of a picture, where the result is a few numbers."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.operation, self.dataset, self.size
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: tuple[float, ...]
+    """Seconds, in the order taken, warm-up excluded."""
+    flags: tuple[Flag, ...] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One implementation on one workload. Only an `ok` case has timings."""
+
+    operation: str
+    backend: str
+    implementation: str
+    dataset: str
+    size: str
+    status: Status
+    reason: str = ""
+    """One line."""
+    detail: str = ""
+    """The user's lines and the compiler's log, where there are any."""
+    timings: dict[str, Timing] = field(default_factory=dict)
+    """By scope."""
+    result_picture: str = ""
+    difference_picture: str = ""
+    """Where a wrong result differs. The failing input may be a small probe, not the workload."""
+    result_text: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.operation}/{self.backend}/{self.implementation}"
+
+    @property
+    def workload_key(self) -> tuple[str, str, str]:
+        return self.operation, self.dataset, self.size
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """A plain copy on a device, timed as `kernel` is, that reads and writes `nbytes` in all."""
+
+    device: str
+    """A `DeviceRecord.label`."""
+    nbytes: int
+    timing: Timing
+
+
+@dataclass(frozen=True)
+class Bus:
+    """Copies of `nbytes` between the host and a GPU, through one backend."""
+
+    device: str
+    backend: str
+    nbytes: int
+    upload: Timing
+    download: Timing
+    upload_pinned: Timing
+    download_pinned: Timing
+
+
+@dataclass(repr=False)
+class Run:
+    """A run of `kernelmatch run` or `verify`. Its public part is `to_frame()` and `ok`."""
+
+    created: str
+    """ISO 8601, UTC."""
+    command: Literal["run", "verify"]
+    preset: str
+    environment: Environment
+    complete: bool = False
+    """False if the run was interrupted."""
+    elapsed_s: float = 0.0
+    notes: list[str] = field(default_factory=list)
+    backends: list[BackendRecord] = field(default_factory=list)
+    operations: list[OperationRecord] = field(default_factory=list)
+    implementations: list[ImplementationRecord] = field(default_factory=list)
+    workloads: list[Workload] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
+    ceilings: list[Ceiling] = field(default_factory=list)
+    buses: list[Bus] = field(default_factory=list)
+    pictures: dict[str, str] = field(default_factory=dict)
+    """Small PNG previews in base64, by a hash of their content."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether something ran and nothing was wrong or failed."""
+        statuses = {case.status for case in self.cases}
+        return "ok" in statuses and not statuses & {"wrong", "failed"}
+
+    def to_frame(self) -> pandas.DataFrame:
+        """One row for each case and scope, with the CSV's columns."""
+        from kernelmatch.runs.rows import to_frame
+
+        return to_frame(self)
+
+    def __repr__(self) -> str:
+        right = sum(case.status == "ok" for case in self.cases)
+        return f"<kernelmatch run of {self.created}: {right} of {len(self.cases)} cases ok>"
+
+
+def parse_size(size: str) -> tuple[int, int]:
+    """The (height, width) of a recorded size."""
+    height, width = size.split("x")
+    return int(height), int(width)

@@ -1,0 +1,106 @@
+"""Reading and writing run files."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from kernelmatch.atomic import atomic_path
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.names import BACKENDS, SCOPES
+from kernelmatch.runs.decode import MalformedError, decode
+from kernelmatch.runs.model import Run, Timing
+
+FORMAT = "kernelmatch-run"
+VERSION = 1
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Read a run file."""
+    path = Path(path)
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise KernelmatchError(
+            f"cannot read {path}: {error.strerror}; give a file that `kernelmatch run` wrote"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise KernelmatchError(
+            f"{path} is truncated or is not JSON ({error}); copy it again or repeat the run"
+        ) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise KernelmatchError(
+            f"{path} is not a kernelmatch run file; give one that `kernelmatch run` wrote"
+        )
+    try:
+        version = decode(int, document.get("version"), "version")
+        if version > VERSION:
+            raise KernelmatchError(
+                f"{path} has format version {version}, which is newer than this kernelmatch "
+                f"reads ({VERSION}); upgrade kernelmatch"
+            )
+        run: Run = decode(Run, document, "run")
+        _check_consistent(run)
+    except MalformedError as error:
+        raise KernelmatchError(
+            f"{path} is damaged: {error}; copy it again or repeat the run"
+        ) from None
+    return run
+
+
+def _check_consistent(run: Run) -> None:
+    """Whatever reads a run may then rely on these."""
+    devices = {each.name: each.device for each in run.backends if each.name in BACKENDS}
+    workloads = {workload.key for workload in run.workloads}
+    timings: list[Timing] = [ceiling.timing for ceiling in run.ceilings]
+    for bus in run.buses:
+        timings += [bus.upload, bus.download, bus.upload_pinned, bus.download_pinned]
+    for case in run.cases:
+        if case.backend not in devices or case.workload_key not in workloads:
+            raise MalformedError(f"{case.full_name} names a backend or workload that is not listed")
+        if case.timings and (case.status != "ok" or devices[case.backend] is None):
+            raise MalformedError(f"{case.full_name} has times but did not run correctly")
+        if not set(case.timings) <= set(SCOPES):
+            raise MalformedError(f"{case.full_name} has an unknown scope")
+        timings += case.timings.values()
+    if not all(re.fullmatch(r"[1-9]\d*x[1-9]\d*", each.size) for each in run.workloads):
+        raise MalformedError("a size is not HxW")
+    if not all(timing.samples and min(timing.samples) > 0 for timing in timings):
+        raise MalformedError("a timing has no samples, or one that is not above zero")
+
+
+class RunWriter:
+    """Saves a growing run again and again, encoding each of its frozen records only once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # The record is kept beside its text so that its id cannot pass to another object.
+        self._encoded: dict[int, tuple[object, str]] = {}
+
+    def save(self, run: Run) -> None:
+        members = [f'"format":"{FORMAT}"', f'"version":{VERSION}']
+        for name, value in vars(run).items():
+            if isinstance(value, list):
+                text = "[\n" + ",\n".join(map(self._once, value)) + "]"
+            else:
+                text = _encode(value)
+            members.append(f'"{name}":{text}')
+        with atomic_path(self.path) as partial:
+            partial.write_text("{" + ",\n".join(members) + "}\n", encoding="utf-8")
+
+    def _once(self, record: object) -> str:
+        if id(record) not in self._encoded:
+            self._encoded[id(record)] = record, _encode(record)
+        return self._encoded[id(record)][1]
+
+
+def save(run: Run, path: Path) -> None:
+    RunWriter(path).save(run)
+
+
+def _encode(value: Any) -> str:
+    return json.dumps(value, default=dataclasses.asdict, separators=(",", ":"), allow_nan=False)

@@ -1,0 +1,39 @@
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+THREADS = 256
+
+
+@km.implementation("log10", backend="pycuda")
+def plain(device: km.Device) -> km.Kernel:
+    """A SourceModule with one pixel a thread."""
+    from pycuda.compiler import SourceModule
+
+    source = Path(__file__).with_name("log10_plain.cu").read_text()
+    log10 = SourceModule(source).get_function("log10_plain")
+
+    def kernel(out: Any, image: Any) -> None:
+        blocks = ceil(image.size / THREADS)
+        log10(out, image, np.uint64(image.size), block=(THREADS, 1, 1), grid=(blocks, 1))
+
+    return kernel
+
+
+@km.implementation("log10", backend="pycuda")
+def tuned(device: km.Device) -> km.Kernel:
+    """Four pixels a thread, and a prepared call."""
+    from pycuda.compiler import SourceModule
+
+    source = Path(__file__).with_name("log10_tuned.cu").read_text()
+    log10 = SourceModule(source).get_function("log10_tuned").prepare("PPN")
+
+    def kernel(out: Any, image: Any) -> None:
+        blocks = ceil(image.size / (4 * THREADS))
+        log10.prepared_call((blocks, 1), (THREADS, 1, 1), out.gpudata, image.gpudata, image.size)
+
+    return kernel
