@@ -1,0 +1,1 @@
+"""Users' files: recognising, reading and writing them."""

@@ -1,0 +1,124 @@
+"""GeoTIFF and ESRI ASCII grids, through rasterio."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.definitions import Array, FileInfo
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.files.source import Grid, Source, decoding, needed, unmasked
+
+METRES_PER_DEGREE = 111_319.49
+LARGEST_LIKELY_DEGREES = 0.01
+WEB_MERCATOR = "Pseudo-Mercator"
+GRID_KEYWORDS = (b"ncols", b"nrows", b"xll", b"yll", b"cellsize", b"dx", b"dy", b"nodata")
+
+
+class RasterSource(Source):
+    def __init__(self, name: str, path: Path, driver: str) -> None:
+        super().__init__(name, path)
+        self._path, self._driver = path, driver
+        kind = (
+            "an ESRI grid"
+            if driver == "AAIGrid"
+            else "a GeoTIFF, or a TIFF that Pillow cannot read"
+        )
+        self._rasterio = needed("rasterio", "geo", f"{name} is {kind}, which")
+        with self._opened() as raster:
+            self.set_size(raster.height, raster.width)
+            roles = [each.name for each in raster.colorinterp]
+            self._bands = [n for n, role in enumerate(roles, 1) if role != "alpha"]
+            self._palette = raster.colormap(1) if roles[0] == "palette" else None
+            self.colour = bool(self._palette) or roles[:3] == ["red", "green", "blue"]
+            self.count = 1 if self.colour else len(self._bands)
+            placed = not raster.transform.is_identity
+            if placed or raster.nodata is not None:
+                transform = raster.transform if placed else None
+                meaning = raster.tags().get("AREA_OR_POINT")
+                self.grid = Grid(raster.crs, transform, raster.nodata, meaning)
+            if placed:
+                self._measure_cells(raster)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        # An absolute path and one driver: GDAL would otherwise follow URLs and virtual rasters.
+        # Left to guess an ASCII grid's type, it can choose integers and cut the decimals.
+        settings = {"AAIGRID_DATATYPE": "Float64", "GDAL_CACHEMAX": 64 << 20}
+        with decoding(self.name), warnings.catch_warnings(), self._rasterio.Env(**settings):
+            warnings.simplefilter("ignore")
+            with self._rasterio.open(self._path.absolute(), driver=self._driver) as raster:
+                yield raster
+
+    def _measure_cells(self, raster: Any) -> None:
+        transform, crs = raster.transform, raster.crs
+        dx, dy = transform.a, -transform.e
+        if abs(transform.b) > 1e-9 * abs(dx) or abs(transform.d) > 1e-9 * abs(dy):
+            self.cell_problem = "is a rotated grid; make it north-up first, with gdalwarp"
+            return
+        west, south, east, north = raster.bounds
+        on_globe = max(abs(south), abs(north)) <= 90.5 and max(abs(west), abs(east)) <= 360.5
+        guessed = not crs and on_globe and max(abs(dx), abs(dy)) < LARGEST_LIKELY_DEGREES
+        if guessed or (crs and crs.is_geographic):
+            if not on_globe:
+                self.cell_problem = "says degrees but lies off the globe; correct its CRS"
+                return
+            degrees = math.degrees(crs.units_factor[1]) if crs else 1.0
+            latitude = degrees * (north + south) / 2
+            dx *= degrees * METRES_PER_DEGREE * math.cos(math.radians(latitude))
+            dy *= degrees * METRES_PER_DEGREE
+            cells = "it has no CRS and its cells look like" if guessed else "cells are in"
+            self.cell_note = (
+                f"{cells} degrees; taken as {abs(dx):.4g} by {abs(dy):.4g} m "
+                f"at latitude {latitude:.4g}, with heights in metres"
+            )
+        elif crs and crs.is_projected and crs.linear_units_factor[1] != 1:
+            self.cell_note = f"cells are in {crs.linear_units}; heights are taken in the same unit"
+        elif crs and WEB_MERCATOR in crs.to_wkt():
+            self.cell_note = "Web Mercator cells are larger than the ground that they cover"
+        self.info = FileInfo(dx=dx, dy=dy)
+
+    def frames(self) -> Iterator[Array]:
+        if self._driver == "AAIGrid":
+            self._check_text()
+        with self._opened() as raster:
+            if self._palette:
+                table = np.array(
+                    [self._palette[n][:3] for n in range(len(self._palette))], np.uint8
+                )
+                yield table[raster.read(1)]
+            elif self.colour:
+                yield np.moveaxis(raster.read([1, 2, 3]), 0, -1)
+            else:
+                for band in self._bands:
+                    values = unmasked(raster.read(band, masked=True))
+                    scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
+                    scaled = (scale, offset) != (1, 0)
+                    yield values.astype(np.float64) * scale + offset if scaled else values
+
+    def _check_text(self) -> None:
+        """GDAL reads a word as 0 and ignores surplus values, which would shift every row."""
+        count = 0
+        with decoding(self.name), self._path.open("rb") as stream:
+            for number, line in enumerate(stream, 1):
+                if not count and line.lstrip().lower().startswith(GRID_KEYWORDS):
+                    continue
+                try:
+                    count += len(list(map(float, line.replace(b",", b".").split())))
+                except ValueError as error:
+                    value = str(error).rpartition(": b")[2][:40]
+                    raise KernelmatchError(
+                        f"line {number} of {self.name} has {value}, which is not a number; "
+                        "separate values with spaces, and mark holes with the NODATA_value"
+                    ) from None
+        if count != math.prod(self.size):
+            raise KernelmatchError(
+                f"{self.name} has {count:,} values where its header promises "
+                f"{math.prod(self.size):,}; it is truncated or its ncols and nrows are wrong"
+            )
