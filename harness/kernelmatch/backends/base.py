@@ -22,16 +22,33 @@ class Backend(ABC):
     record: BackendRecord
     shares_host_memory = False
     """Whether its arrays are NumPy's, so that nothing has to move."""
+    pci_address = ""
+    """Of an NVIDIA card, as NVML spells it."""
+
+    def activate(self) -> None:  # noqa: B027
+        """Make the device current on the calling thread."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         """A new array, from the library's ordinary allocator."""
 
+    def block(self, nbytes: int) -> DeviceArray:
+        """Bytes for `view` to divide up."""
+        return self.empty((nbytes,), np.dtype(np.uint8))
+
     @abstractmethod
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> DeviceArray:
-        """An array inside a block of bytes. `offset` must be a multiple of 4096."""
+        """An array inside a block of bytes. OpenCL needs `offset` to be a multiple of 4096."""
+
+    def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
+        """Upload bytes to any offset in a block."""
+        self.upload(self.view(block, offset, source.shape, source.dtype), source)
+
+    def read_bytes(self, target: Array, block: DeviceArray, offset: int) -> None:
+        """Download bytes from any offset in a block."""
+        self.download(target, self.view(block, offset, target.shape, target.dtype))
 
     @abstractmethod
     def upload(self, target: DeviceArray, source: Array) -> None:
@@ -68,6 +85,10 @@ class Backend(ABC):
     @abstractmethod
     def free_memory(self) -> int:
         """Bytes that could be allocated now."""
+
+    def largest_array(self) -> int:
+        """Bytes in the largest single allocation."""
+        return self.free_memory()
 
     def timeline(self) -> DeviceTimeline | None:
         """The device's own clock and queue; None where calls run on the host as they are made."""

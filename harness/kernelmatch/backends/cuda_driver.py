@@ -1,0 +1,110 @@
+"""The few CUDA driver calls that the three CUDA backends share.
+
+They go through ctypes because no binding is common to all three libraries, and because telling
+"no driver" from "no package" has to work when none of them is installed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache
+
+from kernelmatch.errors import UnavailableError
+
+_MAX_THREADS_PER_BLOCK = 1
+_MAX_SHARED_MEMORY = 8
+_MULTIPROCESSORS = 16
+_L2_CACHE_SIZE = 38
+_MAX_SHARED_MEMORY_OPT_IN = 97
+_NO_DEVICE = 100
+
+
+class CudaError(RuntimeError):
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        raise UnavailableError(
+            "no NVIDIA driver", "with an NVIDIA card, install its driver and check with nvidia-smi"
+        ) from None
+
+
+def call(function: str, *arguments: object) -> None:
+    code = getattr(_library(), function)(*arguments)
+    if code:
+        name, text = c_char_p(), c_char_p()
+        _library().cuGetErrorName(code, byref(name))
+        _library().cuGetErrorString(code, byref(text))
+        words = b": ".join(part.value or b"unknown" for part in (name, text)).decode()
+        raise CudaError(f"{words} (in {function})", code)
+
+
+def _read_int(function: str, *arguments: object) -> int:
+    value = c_int()
+    call(function, byref(value), *arguments)
+    return value.value
+
+
+def _read_text(function: str, device: int) -> str:
+    text = ctypes.create_string_buffer(256)
+    call(function, text, len(text), device)
+    return text.value.decode()
+
+
+def supported_version() -> tuple[int, int]:
+    """The newest CUDA that the driver runs."""
+    version = _read_int("cuDriverGetVersion")
+    return version // 1000, version % 1000 // 10
+
+
+def device_names() -> list[str]:
+    try:
+        call("cuInit", 0)
+    except CudaError as error:
+        if error.code == _NO_DEVICE:
+            raise UnavailableError(
+                "the NVIDIA driver sees no card", "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+            ) from None
+        raise UnavailableError(
+            f"the NVIDIA driver does not start: {error}",
+            "check nvidia-smi, and reboot if the driver was updated",
+        ) from None
+    ordinals = range(_read_int("cuDeviceGetCount"))
+    return [_read_text("cuDeviceGetName", _read_int("cuDeviceGet", i)) for i in ordinals]
+
+
+class Card:
+    """One device and its primary context, which is the one that all three libraries use."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        handle = _read_int("cuDeviceGet", ordinal)
+
+        def attribute(number: int) -> int:
+            return _read_int("cuDeviceGetAttribute", number, handle)
+
+        self.name = _read_text("cuDeviceGetName", handle)
+        self.pci_address = _read_text("cuDeviceGetPCIBusId", handle)
+        self.multiprocessors = attribute(_MULTIPROCESSORS)
+        self.max_threads_per_block = attribute(_MAX_THREADS_PER_BLOCK)
+        self.cache_bytes = attribute(_L2_CACHE_SIZE)
+        self.shared_memory = max(map(attribute, (_MAX_SHARED_MEMORY, _MAX_SHARED_MEMORY_OPT_IN)))
+        self._context = c_void_p()
+        call("cuDevicePrimaryCtxRetain", byref(self._context), handle)
+
+    def make_current(self) -> None:
+        call("cuCtxSetCurrent", self._context)
+
+    def memory(self) -> tuple[int, int]:
+        """Free and total bytes."""
+        free, total = c_size_t(), c_size_t()
+        call("cuMemGetInfo_v2", byref(free), byref(total))
+        return free.value, total.value

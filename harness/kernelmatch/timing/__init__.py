@@ -1,0 +1,1 @@
+"""One timing loop, and the clocks and scopes that it runs."""

@@ -1,0 +1,43 @@
+"""How fast the device's memory and its bus can go, measured as kernels and round trips are."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from kernelmatch.backends.base import Backend
+from kernelmatch.runs.model import Bus, Ceiling
+from kernelmatch.timing.clocks import HostSampler
+from kernelmatch.timing.loop import Budget, measure
+from kernelmatch.timing.scopes import device_sampler
+
+BUS_BYTES = 64 << 20
+_BYTE = np.dtype(np.uint8)
+
+
+def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
+    """A copy that moves as many bytes as the case, since small sizes cannot reach the peak."""
+    source, target = (backend.block(max(1, nbytes // 2)) for _ in range(2))
+    backend.fill(source, 0x5A)
+    backend.fill(target, 0)
+    timing = measure(device_sampler(backend, partial(backend.copy, target, source)), budget)
+    return Ceiling(_label(backend), nbytes, timing)
+
+
+def measure_bus(backend: Backend, budget: Budget) -> Bus:
+    resident = backend.block(BUS_BYTES)
+    timings = []
+    for host in (np.empty(BUS_BYTES, _BYTE), backend.pinned((BUS_BYTES,), _BYTE)):
+        host.fill(0x5A)
+        for copy in (
+            partial(backend.upload, resident, host),
+            partial(backend.download, host, resident),
+        ):
+            timings.append(measure(HostSampler(copy, backend.wait), budget))
+    return Bus(_label(backend), backend.record.name, BUS_BYTES, *timings)
+
+
+def _label(backend: Backend) -> str:
+    assert backend.record.device is not None
+    return backend.record.device.label

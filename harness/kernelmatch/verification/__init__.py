@@ -1,0 +1,1 @@
+"""Deciding whether a kernel is right, and naming its fault if not."""

@@ -1,0 +1,100 @@
+"""The small problems that every implementation must solve before it sees the real one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.definitions import Array, Generator, Operation
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.plugins.evaluate import generate
+from kernelmatch.units import format_size
+from kernelmatch.verification.compare import find_mismatch, identical
+from kernelmatch.verification.problem import Problem, describe_tolerance, solve
+
+_ORDINARY = (61, 67)
+_SHAPES = ((7, 5), (1, 1), (1, 263), (263, 1), (2, 3), (64, 64), (3, 1031), (36, 20), (131, 509))
+_OTHER_SEEDS = range(1, 9)
+
+
+@dataclass(frozen=True)
+class Probes:
+    ordinary: Problem
+    refilled: Problem | None
+    """Other values for the same buffers, with another answer; None if the generator has none."""
+    shapes: tuple[Problem, ...]
+    edge_cases: tuple[Problem, ...]
+    skipped: tuple[str, ...]
+    """Shapes that the operation itself does not accept."""
+
+
+def probes_for(operation: Operation, settings: Mapping[str, Any] | None = None) -> Probes:
+    def make(generator: Generator, shape: tuple[int, int], label: str, seed: int = 0) -> Problem:
+        inputs = generate(operation, generator, shape, seed)
+        # An edge case may exist to try one parameter value, so its own values come first.
+        own = {} if generator is operation.inputs else inputs.parameters
+        chosen = {name: value for name, value in (settings or {}).items() if name not in own}
+        return solve(operation, label, inputs, chosen)
+
+    def sized(shape: tuple[int, int], seed: int = 0) -> Problem:
+        return make(operation.inputs, shape, f"a {format_size(shape)} probe", seed)
+
+    ordinary = sized(_ORDINARY)
+    others = (sized(_ORDINARY, seed) for seed in _OTHER_SEEDS)
+    refilled = next((each for each in others if is_refill(ordinary, each)), None)
+    shapes, skipped = [], []
+    for shape in _SHAPES:
+        try:
+            problem = sized(shape)
+        except Exception:  # The generator or the reference needs a larger input.
+            problem = None
+        if problem and _has_no_empty_array(problem):
+            shapes.append(problem)
+        else:
+            skipped.append(format_size(shape))
+    edge_cases = [
+        make(generator, _ORDINARY, f"the edge case '{name}'")
+        for name, generator in operation.edge_cases.items()
+    ]
+    for problem in (ordinary, *edge_cases):
+        if not _has_no_empty_array(problem):
+            raise KernelmatchError(
+                f"{operation.name} has an empty input or result on {problem.label}; "
+                "give it at least one element"
+            )
+    return Probes(ordinary, refilled, tuple(shapes), tuple(edge_cases), tuple(skipped))
+
+
+def is_refill(first: Problem, second: Problem) -> bool:
+    """Whether the second fits the first's buffers, and a stale answer would show."""
+    return first.form == second.form and not identical(
+        first.expectation.wanted, second.expectation.wanted
+    )
+
+
+def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
+    """A test that doing nothing would pass says nothing."""
+    wanted = problem.expectation.wanted
+    lazy_results = {"all zeros": np.zeros_like(wanted)}
+    for name, array in zip(problem.names, problem.arrays, strict=True):
+        if array.shape == wanted.shape and (array.dtype.kind != "c" or wanted.dtype.kind == "c"):
+            with np.errstate(all="ignore"):
+                lazy_results[f"the unchanged input {name}"] = array.astype(wanted.dtype)
+    for description, result in lazy_results.items():
+        # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
+        numbers: Array = np.where(np.isfinite(wanted), result, wanted)
+        exact = dataclasses.replace(problem.expectation, atol=0.0, rtol=0.0, ulps=0.0)
+        if find_mismatch(numbers, exact) and not find_mismatch(numbers, problem.expectation):
+            raise KernelmatchError(
+                f"the tolerance of {operation.name} ({describe_tolerance(operation, wanted.dtype)})"
+                f" is so loose that {description} would pass on {problem.label}; "
+                "tighten it, or generate inputs whose results are larger"
+            )
+
+
+def _has_no_empty_array(problem: Problem) -> bool:
+    return all(0 not in shape for shape, _ in problem.form)

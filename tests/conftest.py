@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from kernelmatch.backends import open_backend
+from kernelmatch.errors import UnavailableError
+from kernelmatch.names import BACKENDS
+from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.plugins.sources import Sources
+
+
+@pytest.fixture(scope="session")
+def catalog():
+    return load_catalog(Sources())
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("KERNELMATCH_REAL_DATA")
+    if not folder:
+        pytest.skip("KERNELMATCH_REAL_DATA does not name a folder of real data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Each backend that is present."""
+    try:
+        opened = open_backend(request.param)
+    except UnavailableError as error:
+        pytest.skip(f"{request.param}: {error.cause}")
+    opened.activate()
+    return opened
