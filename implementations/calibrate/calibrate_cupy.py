@@ -1,0 +1,59 @@
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+THREADS = 256
+
+
+@km.implementation("calibrate", backend="cupy")
+def plain(device: km.Device) -> km.Kernel:
+    """An ElementwiseKernel."""
+    import cupy
+
+    calibrate = cupy.ElementwiseKernel(
+        "float32 light, float32 bias, float32 dark, float32 flat, float32 scale, float32 mean",
+        "float32 out",
+        "out = (light - bias - scale * dark) / (flat / mean)",
+        "calibrate_plain",
+    )
+
+    def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
+        calibrate(*inputs, np.float32(dark_scale), np.float32(flat_mean), out)
+
+    return kernel
+
+
+@km.implementation("calibrate", backend="cupy")
+def tuned(device: km.Device) -> km.Kernel:
+    """A RawKernel with four pixels a thread."""
+    import cupy
+
+    source = Path(__file__).with_name("calibrate_tuned.cu").read_text()
+    calibrate = cupy.RawKernel(source, "calibrate_tuned")
+
+    def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
+        numbers = np.float32(dark_scale), np.float32(flat_mean), np.uint64(out.size)
+        calibrate((ceil(out.size / (4 * THREADS)),), (THREADS,), (out, *inputs, *numbers))
+
+    return kernel
+
+
+@km.implementation("calibrate", backend="cupy")
+def fused(device: km.Device) -> km.Kernel:
+    """The NumPy expression, made into one kernel by cupy.fuse."""
+    import cupy
+
+    @cupy.fuse(kernel_name="calibrate_fused")
+    def calibrate(
+        out: Any, raw: Any, bias: Any, dark: Any, flat: Any, scale: Any, mean: Any
+    ) -> None:
+        out[...] = (raw - bias - scale * dark) / (flat / mean)
+
+    def kernel(*arrays: Any, dark_scale: float, flat_mean: float) -> None:
+        calibrate(*arrays, np.float32(dark_scale), np.float32(flat_mean))
+
+    return kernel

@@ -1,0 +1,39 @@
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+THREADS = 256
+
+
+@km.implementation("stack_mean", backend="pycuda")
+def plain(device: km.Device) -> km.Kernel:
+    """A SourceModule in which each thread makes a compensated sum of one pixel."""
+    from pycuda.compiler import SourceModule
+
+    source = Path(__file__).with_name("stack_mean_plain.cu").read_text()
+    mean = SourceModule(source).get_function("stack_mean_plain")
+
+    def kernel(out: Any, frames: Any) -> None:
+        sizes = np.int32(frames.shape[0]), np.uint64(out.size)
+        mean(out, frames, *sizes, block=(THREADS, 1, 1), grid=(ceil(out.size / THREADS), 1))
+
+    return kernel
+
+
+@km.implementation("stack_mean", backend="pycuda")
+def tuned(device: km.Device) -> km.Kernel:
+    """Loads in batches of frames, and a prepared call."""
+    from pycuda.compiler import SourceModule
+
+    source = Path(__file__).with_name("stack_mean_tuned.cu").read_text()
+    mean = SourceModule(source).get_function("stack_mean_tuned").prepare("PPiN")
+
+    def kernel(out: Any, frames: Any) -> None:
+        arguments = out.gpudata, frames.gpudata, frames.shape[0], out.size
+        mean.prepared_call((ceil(out.size / THREADS), 1), (THREADS, 1, 1), *arguments)
+
+    return kernel

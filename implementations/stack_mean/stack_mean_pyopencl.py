@@ -1,0 +1,34 @@
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+
+def built(device: km.Device, file_name: str) -> km.Kernel:
+    import pyopencl as cl
+
+    source = Path(__file__).with_name(file_name).read_text()
+    (mean,) = cl.Program(device.context, source).build().all_kernels()
+    mean.set_scalar_arg_dtypes([None, None, np.int32, np.uint64])
+    group = min(256, device.max_threads_per_block)
+
+    def kernel(out: Any, frames: Any) -> None:
+        items = ceil(out.size / group) * group
+        mean(device.queue, (items,), (group,), out.data, frames.data, frames.shape[0], out.size)
+
+    return kernel
+
+
+@km.implementation("stack_mean", backend="pyopencl")
+def plain(device: km.Device) -> km.Kernel:
+    """An OpenCL program in which each work-item makes a compensated sum of one pixel."""
+    return built(device, "stack_mean_plain.cl")
+
+
+@km.implementation("stack_mean", backend="pyopencl")
+def tuned(device: km.Device) -> km.Kernel:
+    """Loads in batches of frames."""
+    return built(device, "stack_mean_tuned.cl")

@@ -1,0 +1,38 @@
+// Keys are in the same order as the floats that they stand for, with NaN last.
+__device__ unsigned key_of(float value)
+{
+    unsigned bits = __float_as_uint(value);
+    return isnan(value) ? ~0u : bits >> 31 ? ~bits : bits | 0x80000000u;
+}
+
+__device__ float value_of(unsigned key)
+{
+    return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
+}
+
+// Finds the two middle keys by bisection, one bit for each pass over the frames. Sorting would need
+// an array in each thread, and so a limit on the number of frames.
+extern "C" __global__ void stack_median_plain(float *out, const float *frames, int count,
+                                              size_t pixels)
+{
+    size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
+    if (i >= pixels)
+        return;
+    int valid = 0;
+    for (int frame = 0; frame < count; ++frame)
+        valid += !isnan(frames[frame * pixels + i]);
+    unsigned lower = 0, upper = 0;
+    for (unsigned bit = 0x80000000u; bit; bit >>= 1) {
+        int below_lower = 0, below_upper = 0;
+        for (int frame = 0; frame < count; ++frame) {
+            unsigned key = key_of(frames[frame * pixels + i]);
+            below_lower += key < (lower | bit);
+            below_upper += key < (upper | bit);
+        }
+        if (below_lower <= (valid - 1) / 2)
+            lower |= bit;
+        if (below_upper <= valid / 2)
+            upper |= bit;
+    }
+    out[i] = 0.5f * value_of(lower) + 0.5f * value_of(upper);
+}
