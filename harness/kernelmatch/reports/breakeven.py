@@ -1,0 +1,62 @@
+"""From what size the GPU wins. Only measured sizes are ever named."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from kernelmatch.reports.contests import AS_CALLED, Contest
+from kernelmatch.reports.standings import beats, standing
+
+
+@dataclass(frozen=True)
+class BreakEven:
+    scope: str
+    outcomes: list[tuple[Contest, bool]]
+    """Two or more sizes, smallest first, and whether the GPU clearly wins at each."""
+
+    @property
+    def crossings(self) -> list[tuple[Contest, Contest]]:
+        """The neighbouring sizes between which the winner changes."""
+        return [(a, b) for (a, won), (b, wins) in pairwise(self.outcomes) if won != wins]
+
+    def __str__(self) -> str:
+        sizes = [contest.workload.size for contest, _ in self.outcomes]
+        wins_at_first, crossings = self.outcomes[0][1], self.crossings
+        if not crossings:
+            outcome = "always wins" if wins_at_first else "never wins"
+            return f"not within the sizes measured ({sizes[0]} to {sizes[-1]}): the GPU {outcome}"
+        if len(crossings) == 1 and not wins_at_first:
+            below, above = (contest.workload.size for contest in crossings[0])
+            return f"between {below} and {above}: the GPU wins {self._spans(True)}"
+        return f"no single size: the GPU wins {self._spans(True)}, but not {self._spans(False)}"
+
+    def _spans(self, wanted: bool) -> str:
+        spans = []
+        for wins, group in groupby(self.outcomes, key=lambda outcome: outcome[1]):
+            first, *rest = (contest.workload.size for contest, _ in group)
+            if wins == wanted:
+                spans.append(f"from {first} to {rest[-1]}" if rest else f"at {first}")
+        return (" and " if wanted else " or ").join(spans)
+
+
+def break_even(
+    sizes: Sequence[Contest], scope: str, *, over_numpy: bool = False
+) -> BreakEven | None:
+    """Against the best CPU code at each size, or NumPy. None if under two sizes have both sides."""
+    outcomes = []
+    for contest in sizes:
+        if ranking := standing(contest, scope):
+            rival = ranking.numpy if over_numpy else ranking.cpu
+            if ranking.gpu and rival:
+                outcomes.append((contest, beats(ranking.gpu, rival, scope)))
+    return BreakEven(scope, outcomes) if len(outcomes) > 1 else None
+
+
+def sweep_scopes(sizes: Sequence[Contest]) -> list[str]:
+    """The scopes to follow across sizes: one without transfer, then those with."""
+    measured = {scope for contest in sizes for entry in contest.entries for scope in entry.times}
+    without = [scope for scope in AS_CALLED if scope in measured][:1]
+    trips = [scope for scope in ("roundtrip", "roundtrip_pinned") if scope in measured]
+    return without + (trips or [scope for scope in ("roundtrip_fresh",) if scope in measured])

@@ -1,0 +1,39 @@
+"""Making the whole report from runs."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.reports.charts.gallery import draw_charts
+from kernelmatch.reports.folder import check_folder, write_files
+from kernelmatch.reports.machines import machines_of
+from kernelmatch.reports.markdown import summary
+from kernelmatch.reports.page.render import render_page
+from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.runs.model import Run
+from kernelmatch.runs.rows import write_csv
+
+
+def write_report(runs: Sequence[Run], folder: Path) -> Path:
+    """Write index.html, summary.md, results.csv and charts/, and return index.html's path."""
+    if not runs:
+        raise KernelmatchError("there is no run to report on; give at least one run file")
+    check_folder(folder)
+    machines = machines_of(runs)
+    verdicts = {machine: verdicts_of(machine) for machine in machines}
+    charts = draw_charts(machines)
+    table = io.StringIO()
+    write_csv([run for machine in machines for run in machine.runs], table)
+
+    files = {f"charts/{chart.name}.png": chart.png for chart in charts}
+    texts = {f"charts/{chart.name}.svg": chart.svg for chart in charts} | {
+        "results.csv": table.getvalue(),
+        "summary.md": summary(verdicts),
+        "index.html": render_page(verdicts, charts),
+    }
+    files |= {name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()}
+    write_files(folder, files)
+    return folder / "index.html"

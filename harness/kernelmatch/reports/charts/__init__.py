@@ -1,0 +1,1 @@
+"""The charts. Importing any module here loads matplotlib."""

@@ -1,0 +1,88 @@
+"""Which charts a report has, and what their files are called."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from kernelmatch.reports.charts import bars, lines, overview
+from kernelmatch.reports.charts.render import to_png, to_svg
+from kernelmatch.reports.charts.sheet import STYLE
+from kernelmatch.reports.costs import first_call_contest
+from kernelmatch.reports.machines import Machine, Study
+
+
+@dataclass(frozen=True)
+class Chart:
+    machine: Machine
+    study: Study | None
+    """None for a chart of all operations."""
+    kind: str
+    name: str
+    """The stem of its files, which is unique and safe on any file system."""
+    description: str
+    width: int
+    height: int
+    """In points."""
+    svg: str
+    png: bytes
+
+
+class Drawing(NamedTuple):
+    kind: str
+    figure: Figure | None
+    dataset: str = ""
+
+
+def draw_charts(machines: Sequence[Machine]) -> list[Chart]:
+    charts: dict[str, Chart] = {}
+    # "default" shuts out the user's matplotlibrc, which may send every label through TeX.
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        for machine in machines:
+            prefix = machine.name.split(" (CPU")[0] if len(machines) > 1 else ""
+            for study in (None, *machine.studies):
+                for kind, figure, dataset in _drawings(machine, study):
+                    if figure is not None:
+                        words = prefix, study.operation if study else "", dataset, kind
+                        name = _unique("-".join(filter(None, map(slug, words))), charts)
+                        width, height = (round(side * 72) for side in figure.get_size_inches())
+                        description = f"{figure.texts[0].get_text()}, on {machine.name}"
+                        files = to_svg(figure), to_png(figure)
+                        charts[name] = Chart(
+                            machine, study, kind, name, description, width, height, *files
+                        )
+    return list(charts.values())
+
+
+def _drawings(machine: Machine, study: Study | None) -> Iterator[Drawing]:
+    if study is None:
+        yield Drawing("overview", overview.overview_chart(machine))
+        return
+    yield Drawing("speedup", bars.speedup_chart(study.headline))
+    if study.sizes:
+        yield Drawing("sizes", lines.scaling_chart(study.sizes))
+    for other in study.headlines[1:]:
+        yield Drawing("speedup", bars.speedup_chart(other), other.workload.dataset)
+    if repeats := study.repeats:
+        yield Drawing("history", lines.history_chart(repeats, repeats[-1].lead_scopes[0]))
+    yield Drawing("transfer", bars.transfer_chart(study.headline))
+    yield Drawing("ceiling", bars.ceiling_chart(study.headline))
+    if first_calls := first_call_contest(study):
+        yield Drawing("first-call", bars.first_call_chart(first_calls))
+
+
+def slug(text: str) -> str:
+    text = re.sub(r"\((r|tm)\)", "", text.lower())
+    return re.sub(r"[^a-z0-9_]+", "-", text)[:40].strip("-")
+
+
+def _unique(name: str, taken: dict[str, Chart]) -> str:
+    choices = (name, *(f"{name}-{number}" for number in range(2, len(taken) + 2)))
+    return next(choice for choice in choices if choice not in taken)

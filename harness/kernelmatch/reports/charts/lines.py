@@ -1,0 +1,164 @@
+"""Time against size, and time against date."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+
+import pandas
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from kernelmatch.names import BACKENDS
+from kernelmatch.reports.breakeven import BreakEven, break_even, sweep_scopes
+from kernelmatch.reports.charts.sheet import (
+    MUTED,
+    WIDE,
+    Sheet,
+    fitted,
+    log_ticks,
+    round_seconds,
+    set_ticks,
+)
+from kernelmatch.reports.colours import COLOURS
+from kernelmatch.reports.contests import Contest, Entry
+from kernelmatch.reports.wording import SCOPE_NAMES, date_of
+
+LEFT = 56.0
+HEADINGS = SCOPE_NAMES | {"resident": "without transfer (call and wait)"}
+
+
+def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
+    scopes = sweep_scopes(sizes)
+    entries = {entry.case.backend: entry for contest in sizes for entry in contest.entries}
+    if not any(entry.is_gpu for entry in entries.values()):
+        scopes = scopes[:2]
+    tables = [_best_of_each_library(sizes, scope) for scope in scopes]
+    if not tables:
+        return None
+    drawn = [name for name in BACKENDS if any(name in table for table in tables)]
+    numpy_is_alone = all(
+        sum(entry.case.backend == "numpy" for entry in contest.entries) < 2 for contest in sizes
+    )
+    workload = sizes[0].workload
+    break_evens = [break_even(sizes, scope) for scope in scopes]
+    note = "Each library's fastest implementation at each size"
+    note += "." if numpy_is_alone else ", which for NumPy need not be the baseline."
+    if any(each and each.crossings for each in break_evens):
+        note += " Shaded: the best GPU and CPU code change places."
+    sheet = Sheet(
+        f"{workload.operation}: time against size",
+        [workload.dataset, *dict.fromkeys(device for each in sizes for device in each.devices)],
+        width=WIDE,
+        left=LEFT,
+        plot_height=200,
+        headings=[HEADINGS[scope].capitalize() for scope in scopes],
+        axis_label="pixels in the image (both scales are logarithmic)",
+        legend=[_line(entries[name], name) for name in drawn],
+        notes=[note],
+    )
+    low = min(table.min(axis=None) for table in tables) / 1.6
+    high = max(table.max(axis=None) for table in tables)
+    # The headroom is for the words about the break-even.
+    high *= max(1.6, (high / low) ** (0.2 if any(break_evens) else 0))
+    left, right = sizes[0].pixels / 1.5, sizes[-1].pixels * 1.5
+    for panel, table, crossing in zip(sheet.panels, tables, break_evens, strict=True):
+        panel.set(xscale="log", yscale="log", xlim=(left, right), ylim=(low, high))
+        set_ticks(panel.xaxis, log_ticks(left, right, 5), _round_count)
+        is_first = panel is sheet.panels[0]
+        set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds if is_first else lambda _: "")
+        for name in drawn:
+            if name in table:
+                panel.add_line(_line(entries[name], name, table[name].dropna()))
+        if crossing:
+            _mark(panel, crossing)
+    return sheet.figure
+
+
+def _best_of_each_library(sizes: Sequence[Contest], scope: str) -> pandas.DataFrame:
+    """Seconds, by pixels and library."""
+    rows = [
+        (contest.pixels, entry.case.backend, entry.median(scope))
+        for contest in sizes
+        for entry in contest.timed(scope)
+        if not entry.wrong_elsewhere
+    ]
+    frame = pandas.DataFrame(rows, columns=["pixels", "library", "seconds"])
+    return frame.groupby(["pixels", "library"])["seconds"].min().unstack()
+
+
+def _mark(panel: Axes, found: BreakEven) -> None:
+    for below, above in found.crossings:
+        panel.axvspan(below.pixels, above.pixels, color=MUTED, alpha=0.16, linewidth=0, zorder=0)
+    if not found.crossings:
+        text = f"The GPU wins at {'every' if found.outcomes[0][1] else 'no'}\nsize measured"
+    elif len(found.crossings) == 1 and found.outcomes[-1][1]:
+        below, above = found.crossings[0]
+        text = f"Break-even between\n{below.workload.size} and {above.workload.size}"
+    else:
+        text = "No single break-even:\nthe GPU wins at some sizes"
+    panel.text(0.04, 0.98, text, transform=panel.transAxes, va="top", size=8)
+
+
+def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
+    """`repeats` are one workload in several runs of one machine, oldest first."""
+    times = pandas.DataFrame(
+        [{entry.name: entry.median(scope) for entry in contest.timed(scope)} for contest in repeats]
+    )
+    entries = {entry.name: entry for contest in repeats for entry in contest.timed(scope)}
+    markers = {backend: cycle("os^Dv<>") for backend in BACKENDS}
+    shapes = {name: next(markers[entry.case.backend]) for name, entry in entries.items()}
+    workload = repeats[0].workload
+    sheet = Sheet(
+        f"{workload.operation}: time {SCOPE_NAMES[scope]}, run by run",
+        [
+            f"{workload.dataset}, {workload.size}",
+            *dict.fromkeys(e.device.label for e in entries.values()),
+        ],
+        width=WIDE,
+        left=LEFT,
+        plot_height=190,
+        below=34,
+        legend=[_line(entry, name, marker=shapes[name]) for name, entry in entries.items()],
+        notes=["Each point is the median of one run; the scale is logarithmic. Dates are UTC."],
+    )
+    (panel,) = sheet.panels
+    low, high = times.min(axis=None) / 1.5, times.max(axis=None) * 1.5
+    step = math.ceil(len(repeats) / 5)
+    panel.set(yscale="log", ylim=(low, high), xlim=(-step / 2, len(repeats) - 1 + step / 2))
+    set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds)
+
+    def when(place: float) -> str:
+        run = repeats[int(place)].run
+        return f"{fitted(date_of(run), 90, 8)}\n{fitted(run.environment.commit[:7], 90, 8)}"
+
+    set_ticks(panel.xaxis, range(0, len(repeats), step), when)
+    for name, entry in entries.items():
+        panel.add_line(_line(entry, name, times[name], shapes[name]))
+    return sheet.figure
+
+
+def _line(
+    entry: Entry, name: str, series: pandas.Series[float] | None = None, marker: str = "o"
+) -> Line2D:
+    """Without `series`, the legend's sample. Lines on a CPU are dashed."""
+    return Line2D(
+        [] if series is None else series.index,
+        [] if series is None else series.to_numpy(),
+        label=fitted(name if entry.is_gpu else f"{name} (CPU)", 150, 8),
+        color=COLOURS[entry.case.backend],
+        linestyle="-" if entry.is_gpu else (0, (3, 1.5)),
+        linewidth=1.3,
+        marker=marker,
+        markersize=3.5,
+        markeredgewidth=0,
+    )
+
+
+def _round_count(count: float) -> str:
+    for unit, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= scale:
+            return f"{count / scale:g}{unit}"
+    return f"{count:g}"

@@ -1,0 +1,124 @@
+"""Why the winner is no faster, and how many calls pay for its transfer and its compile."""
+
+from __future__ import annotations
+
+import math
+
+from kernelmatch.reports.contests import AS_CALLED, WITHOUT_TRANSFER, Contest, Entry
+from kernelmatch.reports.machines import Study
+from kernelmatch.reports.standings import beats, standing
+from kernelmatch.reports.wording import CONDITIONS, count, percent
+from kernelmatch.units import format_seconds, three_figures
+
+NEAR_CEILING = 0.7
+# A kernel this short is mostly the cost of starting one, whatever share of a copy it reaches.
+LAUNCH_FLOOR_S = 10e-6
+
+
+def calls_to_repay(cost: float, saving: float) -> int:
+    return math.floor(cost / saving) + 1
+
+
+def transfer_payback(contest: Contest) -> str | None:
+    """Only where the GPU wins on resident data and the transfer takes that away."""
+    resident, trip = standing(contest, *AS_CALLED), standing(contest, "roundtrip")
+    if not (resident and trip and resident.gpu_wins) or trip.gpu_wins:
+        return None
+    gpu, cpu, scope = resident.gpu, resident.cpu, resident.scope
+    if not (gpu and cpu and "roundtrip" in gpu.times):
+        return None
+    transfer = gpu.median("roundtrip") - gpu.median(scope)
+    if transfer <= 0:
+        return None
+    saving = cpu.median(scope) - gpu.median(scope)
+    # One call is the round trip itself, which has just been found not to win.
+    calls = max(2, calls_to_repay(transfer, saving))
+    return (
+        f"{count(calls, 'call')} on resident data pay for one round trip: {gpu.name} saves "
+        f"{format_seconds(saving)} a call over {cpu.name}, and the copies cost "
+        f"{format_seconds(transfer)}."
+    )
+
+
+def first_call_contest(study: Study) -> Contest | None:
+    """A sweep measures first calls at its smallest size only, so look beyond the headline."""
+    same_run = [each for each in study.contests if each.run is study.headline.run]
+    return next((c for c in (study.headline, *same_run) if c.timed("first_call")), None)
+
+
+def compile_payback(study: Study) -> str | None:
+    """For the GPU against the best CPU code, or else for the best CPU code against NumPy."""
+    rankings = [standing(study.headline, "roundtrip"), standing(study.headline, *AS_CALLED)]
+    duels = [(r.gpu, r.cpu, r.scope) for r in rankings if r]
+    duels += [(r.cpu, r.numpy, r.scope) for r in rankings if r]
+    for winner, rival, scope in duels:
+        if winner and rival and beats(winner, rival, scope):
+            return _compile_sentence(study, winner, rival, scope)
+    return None
+
+
+def _compile_sentence(study: Study, winner: Entry, rival: Entry, scope: str) -> str | None:
+    measured = first_call_contest(study)
+    firsts = {entry.name: entry for entry in measured.timed("first_call")} if measured else {}
+    if winner.name not in firsts or (cost := _start_up(firsts[winner.name])) <= 0:
+        return None
+    calls = calls_to_repay(cost, rival.median(scope) - winner.median(scope))
+    condition = f" {CONDITIONS[scope]}" if winner.is_gpu else ""
+    sentence = (
+        f"{winner.name} takes {format_seconds(cost)} to compile and start; against {rival.name}, "
+        f"{count(calls, 'call')}{condition} {'pays' if calls == 1 else 'pay'} for that."
+    )
+    if rival.name in firsts and (rivals := _start_up(firsts[rival.name])) > cost / 10:
+        sentence += f" That leaves out {rival.name}'s own {format_seconds(rivals)}."
+    return sentence
+
+
+def _start_up(entry: Entry) -> float:
+    steady = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), 0.0)
+    return entry.median("first_call") - steady
+
+
+def limit(contest: Contest) -> str | None:
+    """What holds back the fastest implementation, and the fastest on a GPU once it must copy."""
+    without, trip = standing(contest, *WITHOUT_TRANSFER), standing(contest, "roundtrip")
+    sentences = [
+        _kernel_limit(without.gpu or without.fastest) if without else None,
+        _transfer_limit(contest, trip.gpu) if trip and trip.gpu else None,
+    ]
+    return " ".join(filter(None, sentences)) or None
+
+
+def _kernel_limit(entry: Entry) -> str | None:
+    if "kernel" not in entry.times:
+        return None
+    kernel = entry.median("kernel")
+    if entry.is_gpu and "resident" in entry.times and entry.median("resident") > 2 * kernel:
+        return (
+            f"Launch cost: {entry.name} works for {format_seconds(kernel)} of a "
+            f"{format_seconds(entry.median('resident'))} call."
+        )
+    if entry.is_gpu and kernel < LAUNCH_FLOOR_S:
+        return f"Launch cost: {entry.name} works for only {format_seconds(kernel)}."
+    if entry.ceiling_share is None or entry.gb_per_s is None:
+        return None
+    cause = (
+        "Memory bandwidth"
+        if entry.ceiling_share >= NEAR_CEILING
+        else "Arithmetic or the access pattern, not bandwidth"
+    )
+    return (
+        f"{cause}: {entry.name} moves {three_figures(entry.gb_per_s)} GB/s, "
+        f"{percent(entry.ceiling_share)} of a plain copy's rate."
+    )
+
+
+def _transfer_limit(contest: Contest, entry: Entry) -> str | None:
+    work = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), None)
+    if work is None or (copies := entry.median("roundtrip") - work) <= work:
+        return None
+    nbytes = sum(array.nbytes for array in (*contest.workload.inputs, contest.workload.output))
+    share = min(0.99, copies / entry.median("roundtrip"))
+    return (
+        f"With transfer, the bus: copies take {'over ' if share == 0.99 else ''}{percent(share)} "
+        f"of the round trip, at {three_figures(nbytes / copies / 1e9)} GB/s."
+    )

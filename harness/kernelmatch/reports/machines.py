@@ -1,0 +1,114 @@
+"""Sorting runs by machine, and choosing which run speaks for each operation.
+
+Samples from different runs are never pooled: each figure in a report comes from one run.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelmatch.reports.contests import Contest, by_size, contests_of
+from kernelmatch.reports.wording import count
+from kernelmatch.runs.model import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """What one machine's runs say about one operation."""
+
+    operation: str
+    headlines: list[Contest]
+    """One for each dataset. The first is the one that the verdict is about."""
+    sizes: list[Contest]
+    """From the run that measured the most sizes, smallest first; empty if that is only one."""
+    contests: list[Contest]
+    """All of them, from every run, oldest run first."""
+
+    @property
+    def headline(self) -> Contest:
+        return self.headlines[0]
+
+    @property
+    def repeats(self) -> list[Contest]:
+        """The workload that most runs of one preset timed, oldest first; empty if none recurs.
+
+        A sweep that passes through the reference size is no repeat of the reference run.
+        """
+        groups: dict[object, list[Contest]] = {}
+        for contest in self.contests:
+            if scopes := contest.lead_scopes:
+                workload = contest.workload
+                same = workload.key, workload.inputs, tuple(sorted(workload.parameters.items()))
+                groups.setdefault((contest.run.preset, scopes[0], same), []).append(contest)
+        return max(
+            (group for group in groups.values() if _shares_a_case(group)),
+            key=lambda group: (len(group), self.headline in group, group[0].pixels),
+            default=[],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    name: str
+    runs: list[Run]
+    """Oldest first."""
+    studies: list[Study]
+
+
+def machines_of(runs: Sequence[Run]) -> list[Machine]:
+    """In the order given. A run file has no host name, so like hardware counts as one machine."""
+    groups: dict[tuple[str, str], list[Run]] = {}
+    for run in runs:
+        gpus = sorted({b.device.name for b in run.backends if b.device and b.device.is_gpu})
+        host = f"{run.environment.cpu} (CPU, {count(run.environment.cores, 'core')})"
+        group = groups.setdefault((" + ".join(gpus), host), [])
+        if run not in group:
+            group.append(run)
+    cards = Counter(gpus for gpus, _ in groups)
+    machines = []
+    for (card, host), group in groups.items():
+        name = host if not card else card if cards[card] == 1 else f"{card} with {host}"
+        group.sort(key=lambda run: run.created)
+        machines.append(Machine(name, group, _studies(group)))
+    return machines
+
+
+def _studies(runs: list[Run]) -> list[Study]:
+    operations: dict[str, list[Contest]] = {}
+    for run in runs:
+        for contest in contests_of(run):
+            operations.setdefault(contest.workload.operation, []).append(contest)
+    return [_study(operation, contests) for operation, contests in operations.items()]
+
+
+def _study(operation: str, contests: list[Contest]) -> Study:
+    # The sort is stable, so the datasets of one run stay in order, the natural one first.
+    series = sorted(by_size(contests), key=_authority, reverse=True)
+    headlines: dict[str, Contest] = {}
+    for sizes in series:
+        headlines.setdefault(sizes[0].workload.dataset, max(sizes, key=_fullness))
+    dataset = next(iter(headlines))
+    sweep = max(
+        (sizes for sizes in series if sum(contest.is_timed for contest in sizes) > 1),
+        key=lambda sizes: (sizes[0].workload.dataset == dataset, len(sizes), sizes[0].run.created),
+        default=[],
+    )
+    return Study(operation, list(headlines.values()), sweep, contests)
+
+
+def _authority(sizes: list[Contest]) -> tuple[bool, bool, int, str]:
+    run = sizes[0].run
+    preset = {"reference": 2, "sweep": 1}.get(run.preset, 0)
+    return run.command == "run", run.complete, preset, run.created
+
+
+def _fullness(contest: Contest) -> tuple[int, int]:
+    """The largest size at which both sides ran: a sweep may end early, or run out of memory."""
+    return len({entry.is_gpu for entry in contest.entries}), contest.pixels
+
+
+def _shares_a_case(contests: list[Contest]) -> bool:
+    names = [entry.name for contest in contests for entry in contest.entries]
+    return len(set(names)) < len(names)

@@ -1,0 +1,83 @@
+"""summary.md: the verdicts, for a pull request or a CI job summary. It links to nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from kernelmatch.reports.contests import Contest
+from kernelmatch.reports.machines import Machine
+from kernelmatch.reports.problems import absence, absent_backends, problems_of
+from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
+from kernelmatch.reports.verdict import Verdict
+from kernelmatch.reports.wording import CACHE_NOTE, FLAGS, date_of, one_line
+
+# A pull request's comment holds 65,536 characters, which nine operations' tables would pass.
+MOST_TABLES = 12
+MOST_COLUMNS = 6
+
+
+def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
+    with_tables = sum(map(len, verdicts.values())) <= MOST_TABLES
+    blocks = ["# kernelmatch report"]
+    for machine, its_verdicts in verdicts.items():
+        blocks += [f"## {escape(machine.name)}", _runs(machine)]
+        blocks.append(
+            "\n".join(
+                f"- **{escape(v.study.operation)}**: {escape(v.answer.text)}" for v in its_verdicts
+            )
+        )
+        blocks += _problems(machine)
+        for verdict in its_verdicts:
+            headline = verdict.study.headline
+            blocks.append(f"### {escape(headline.title)}")
+            blocks.append(
+                "\n".join(f"- {topic}: {escape(text)}" for topic, text in verdict.findings)
+            )
+            blocks += [f"Note: {escape(note)}" for note in headline.workload.notes]
+            if with_tables and headline.is_timed:
+                blocks += _table(headline)
+    if any(e.is_gpu for each in verdicts.values() for v in each for e in v.study.headline.entries):
+        blocks.append(CACHE_NOTE)
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def escape(text: str) -> str:
+    """Text that stays text: no HTML, emphasis, link, table cell or formula."""
+    # An underscore inside a word, as in stack_mean, means nothing to Markdown.
+    text = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _runs(machine: Machine) -> str:
+    runs = [
+        f"{run.preset if run.command == 'run' else 'verify'} of {date_of(run)} UTC"
+        + ("" if run.complete else " (interrupted)")
+        for run in machine.runs
+    ]
+    notes = dict.fromkeys(f"Note: {note}" for run in machine.runs for note in run.notes)
+    return escape(" ".join([f"Runs: {'; '.join(runs)}.", *notes]))
+
+
+def _problems(machine: Machine) -> Iterator[str]:
+    lines = [
+        f"- **{p.case.status}**: {escape(f'{p.case.full_name} on {p.where}: {p.case.reason}')}"
+        for run in machine.runs
+        for p in problems_of(run)
+    ]
+    lines += [f"- {escape(absence(each))}" for run in machine.runs for each in absent_backends(run)]
+    if lines:
+        yield "### Not timed"
+        yield "\n".join(dict.fromkeys(lines))
+
+
+def _table(contest: Contest) -> Iterator[str]:
+    names = Column("implementation", [Cell(entry.label) for entry in contest.ranked()])
+    columns = [names, *entry_columns(contest)[:MOST_COLUMNS]]
+    rows: list[Sequence[str]] = [
+        [column.heading for column in columns],
+        ["--:" if column.is_numeric else "---" for column in columns],
+        *zip(*([escape(cell.marked) for cell in column.cells] for column in columns), strict=True),
+    ]
+    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    yield from (f"`{FLAGS[flag].mark}` {FLAGS[flag].text}" for flag in sorted(flags_in(columns)))

@@ -1,0 +1,1 @@
+"""index.html: its template, style and script, and what fills them."""

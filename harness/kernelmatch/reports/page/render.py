@@ -1,0 +1,140 @@
+"""Filling the page's template."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+import jinja2
+from markupsafe import Markup
+
+from kernelmatch.reports import wording
+from kernelmatch.reports.breakeven import break_even, sweep_scopes
+from kernelmatch.reports.charts.gallery import Chart
+from kernelmatch.reports.colours import COLOURS
+from kernelmatch.reports.contests import WITHOUT_TRANSFER, Contest
+from kernelmatch.reports.machines import Machine
+from kernelmatch.reports.page.pictures import Album
+from kernelmatch.reports.problems import absent_backends, problems_of
+from kernelmatch.reports.standings import DEVICE_TIE, HOST_TIE, standing
+from kernelmatch.reports.tables import (
+    Cell,
+    Column,
+    entry_columns,
+    flags_in,
+    sweep_columns,
+    time_cell,
+)
+from kernelmatch.reports.verdict import Verdict
+from kernelmatch.runs.model import ImplementationRecord, OperationRecord, Timing
+from kernelmatch.runs.statistics import summarise
+from kernelmatch.units import format_bytes, format_size, three_figures
+
+
+@dataclass
+class Section:
+    """One operation, on every machine that ran it."""
+
+    name: str
+    anchor: str
+    record: OperationRecord | None = None
+    verdicts: dict[Machine, Verdict] = field(default_factory=dict)
+    sources: dict[ImplementationRecord, str] = field(default_factory=dict)
+    """Each version of each implementation, with its anchor."""
+
+
+def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Chart]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+    templates.filters |= {
+        "bytes": format_bytes,
+        "shape": format_size,
+        "date": wording.date_of,
+        "counted": wording.count,
+        "svg_address": _svg_address,
+        "rate": _rate,
+    }
+    templates.globals |= {
+        "absent_backends": absent_backends,
+        "break_even": break_even,
+        "entry_columns": entry_columns,
+        "flags_in": flags_in,
+        "machine_columns": _machine_columns,
+        "problems_of": problems_of,
+        "sweep_columns": sweep_columns,
+        "sweep_scopes": sweep_scopes,
+        "album": Album(),
+        "colours": COLOURS,
+        "wording": wording,
+    }
+    return templates.get_template("index.html").render(
+        machines=list(verdicts),
+        sections=_sections(verdicts),
+        charts=charts,
+        host_tie=wording.percent(HOST_TIE),
+        device_tie=wording.percent(DEVICE_TIE),
+    )
+
+
+def _sections(verdicts: Mapping[Machine, list[Verdict]]) -> list[Section]:
+    sections: dict[str, Section] = {}
+    for machine, its_verdicts in verdicts.items():
+        for verdict in its_verdicts:
+            study = verdict.study
+            name = study.operation
+            section = sections.setdefault(name, Section(name, f"operation-{len(sections) + 1}"))
+            section.verdicts[machine] = verdict
+            records = (each for each in study.headline.run.operations if each.name == name)
+            section.record = section.record or next(records, None)
+            for source in _sources([*study.headlines, *study.sizes]):
+                anchor = f"{section.anchor}-source-{len(section.sources) + 1}"
+                section.sources.setdefault(source, anchor)
+    return list(sections.values())
+
+
+def _sources(contests: Iterable[Contest]) -> Iterable[ImplementationRecord]:
+    for contest in contests:
+        ran = {case.full_name for case in contest.cases if case.status != "unavailable"}
+        yield from (each for each in contest.run.implementations if each.full_name in ran)
+
+
+def _machine_columns(section: Section) -> list[Column]:
+    """A row for each machine: its own best times, never mixed with another's."""
+    contests = [verdict.study.headline for verdict in section.verdicts.values()]
+
+    def best(heading: str, side: str, *scopes: str) -> Column:
+        rankings = [standing(contest, *scopes) for contest in contests]
+        return Column(
+            heading, [time_cell(getattr(r, side), r.scope) if r else Cell() for r in rankings]
+        )
+
+    columns = [
+        Column("machine", [Cell(machine.name) for machine in section.verdicts]),
+        Column("input", [Cell(f"{c.workload.dataset}, {c.workload.size}") for c in contests]),
+        best("NumPy", "numpy", "roundtrip", *WITHOUT_TRANSFER),
+        best("best CPU", "cpu", "roundtrip", *WITHOUT_TRANSFER),
+        best("GPU without transfer", "gpu", *WITHOUT_TRANSFER),
+        best("GPU with transfer", "gpu", "roundtrip"),
+        best("GPU pinned", "gpu", "roundtrip_pinned"),
+    ]
+    return [column for column in columns if any(cell.text for cell in column.cells)]
+
+
+def _printable(value: object) -> object:
+    return wording.printable(value) if type(value) is str else value
+
+
+def _svg_address(svg: str) -> Markup:
+    """For a single-quoted attribute. This is a third smaller than base64."""
+    return Markup("data:image/svg+xml," + quote(svg, safe=' "=/:;,()*{}<>'))
+
+
+def _rate(timing: Timing, nbytes: int) -> str:
+    return f"{three_figures(nbytes / summarise(timing.samples).median / 1e9)} GB/s"

@@ -1,0 +1,47 @@
+"""The cases that have no time, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelmatch.reports.wording import listed, one_line
+from kernelmatch.runs.model import BackendRecord, Case, Run
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One implementation going wrong in one way, on one or more workloads."""
+
+    run: Run
+    cases: list[Case]
+
+    @property
+    def case(self) -> Case:
+        return self.cases[0]
+
+    @property
+    def where(self) -> str:
+        sizes: dict[str, list[str]] = {}
+        for case in self.cases:
+            sizes.setdefault(case.dataset, []).append(case.size)
+        return "; ".join(f"{dataset}, {listed(each, len(each))}" for dataset, each in sizes.items())
+
+
+def problems_of(run: Run) -> list[Problem]:
+    """Wrong and failed cases, then unavailable ones whose backend itself is present."""
+    absent = {backend.name for backend in absent_backends(run)}
+    groups: dict[tuple[str, ...], list[Case]] = {}
+    for case in sorted(run.cases, key=lambda case: case.status == "unavailable"):
+        if case.status != "ok" and not (case.status == "unavailable" and case.backend in absent):
+            key = case.full_name, case.status, case.reason, case.detail
+            groups.setdefault(key, []).append(case)
+    return [Problem(run, cases) for cases in groups.values()]
+
+
+def absent_backends(run: Run) -> list[BackendRecord]:
+    return [backend for backend in run.backends if backend.device is None]
+
+
+def absence(backend: BackendRecord) -> str:
+    why = "; ".join(part for part in (backend.reason, backend.fix) if part)
+    return one_line(f"{backend.name} is unavailable: {why}")

@@ -1,0 +1,77 @@
+"""Who is fastest in one scope, and which differences are too small to count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelmatch.reports.contests import Contest, Entry
+
+# An interval covers the noise within one process. Between processes, host-clock medians of the
+# same code move by up to a tenth, and device-clock medians by a few percent.
+HOST_TIE = 0.10
+DEVICE_TIE = 0.03
+
+
+def is_tie(one: Entry, other: Entry, scope: str) -> bool:
+    fast, slow = sorted((one.times[scope], other.times[scope]), key=lambda time: time.median)
+    on_device_clock = scope == "kernel" and one.is_gpu and other.is_gpu
+    floor = DEVICE_TIE if on_device_clock else HOST_TIE
+    return slow.low <= fast.high or slow.median <= fast.median * (1 + floor)
+
+
+def beats(one: Entry, other: Entry, scope: str) -> bool:
+    return one.median(scope) < other.median(scope) and not is_tie(one, other, scope)
+
+
+@dataclass(frozen=True)
+class Standing:
+    scope: str
+    order: list[Entry]
+    """Fastest first; never empty."""
+    numpy: Entry | None
+
+    @property
+    def fastest(self) -> Entry:
+        return self.order[0]
+
+    @property
+    def tied(self) -> list[Entry]:
+        """The others that the fastest does not clearly beat."""
+        return [entry for entry in self.order[1:] if is_tie(self.fastest, entry, self.scope)]
+
+    @property
+    def gpu(self) -> Entry | None:
+        return next((entry for entry in self.order if entry.is_gpu), None)
+
+    @property
+    def cpu(self) -> Entry | None:
+        return next((entry for entry in self.order if not entry.is_gpu), None)
+
+    @property
+    def gpu_gain(self) -> float | None:
+        """The best CPU time over the best GPU time."""
+        gpu, cpu = self.gpu, self.cpu
+        return cpu.median(self.scope) / gpu.median(self.scope) if gpu and cpu else None
+
+    @property
+    def gpu_wins(self) -> bool:
+        return bool(self.gpu and self.cpu and beats(self.gpu, self.cpu, self.scope))
+
+    @property
+    def side(self) -> str:
+        """Who wins: GPU, CPU or tie. Empty unless both were measured."""
+        if not (self.gpu and self.cpu):
+            return ""
+        return (
+            "tie" if is_tie(self.gpu, self.cpu, self.scope) else "GPU" if self.gpu_wins else "CPU"
+        )
+
+
+def standing(contest: Contest, *scopes: str) -> Standing | None:
+    """In the first of `scopes` that was measured."""
+    for scope in scopes:
+        trusted = [entry for entry in contest.timed(scope) if not entry.wrong_elsewhere]
+        if trusted:
+            numpy = contest.baseline if contest.baseline in contest.timed(scope) else None
+            return Standing(scope, sorted(trusted, key=lambda entry: entry.median(scope)), numpy)
+    return None

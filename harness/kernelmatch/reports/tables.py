@@ -1,0 +1,117 @@
+"""The tables of times, as cells that the terminal, the page and summary.md each lay out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from kernelmatch.reports.breakeven import sweep_scopes
+from kernelmatch.reports.contests import Contest, Entry
+from kernelmatch.reports.standings import standing
+from kernelmatch.reports.wording import SCOPE_NAMES, marks, percent, times
+from kernelmatch.runs.model import Flag
+from kernelmatch.units import format_seconds, three_figures
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    value: float | None = None
+    """What to sort by; None for words."""
+    flags: tuple[Flag, ...] = ()
+    best: bool = False
+
+    @property
+    def marked(self) -> str:
+        return marks(self.flags) + self.text
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    cells: list[Cell]
+
+    @property
+    def is_numeric(self) -> bool:
+        return any(cell.value is not None for cell in self.cells)
+
+
+def entry_columns(contest: Contest) -> list[Column]:
+    """A cell for each of `contest.ranked()`, the columns that matter most first."""
+    entries, lead = contest.ranked(), contest.lead_scopes
+    has_gpu = any(entry.is_gpu for entry in entries)
+
+    def time_column(scope: str) -> Column:
+        ranking = standing(contest, scope)
+        leaders = [ranking.fastest, *ranking.tied] if ranking and scope in lead else []
+        cells = [time_cell(entry, scope, best=entry in leaders) for entry in entries]
+        return Column(SCOPE_NAMES[scope], cells)
+
+    def column(
+        heading: str, of: Callable[[Entry], float | None], show: Callable[[float], str]
+    ) -> Column:
+        values = map(of, entries)
+        return Column(heading, [Cell() if v is None else Cell(show(v), v) for v in values])
+
+    def spread(entry: Entry) -> float | None:
+        return next(
+            (entry.times[s].spread for s in (*lead, *entry.times) if s in entry.times), None
+        )
+
+    def others(*scopes: str) -> list[Column]:
+        return [time_column(scope) for scope in scopes if scope not in lead]
+
+    columns = [time_column(scope) for scope in lead]
+    for scope in lead:
+        side = "with" if scope.startswith("roundtrip") else "without"
+        columns.append(column(f"speed-up {side}", partial(contest.speedup, scope=scope), times))
+    columns += [
+        column("spread", spread, percent),
+        *(others("roundtrip_pinned") if has_gpu else []),
+        column("GB/s", lambda entry: entry.gb_per_s, three_figures),
+        column("of ceiling", lambda entry: entry.ceiling_share, percent),
+        *others("first_call"),
+        *(others("resident") if has_gpu else []),
+        *others("roundtrip_fresh", "upload", "download"),
+    ]
+    return [each for each in columns if each.is_numeric]
+
+
+def time_cell(entry: Entry | None, scope: str, *, best: bool = False) -> Cell:
+    if entry is None or scope not in entry.times:
+        return Cell()
+    return Cell(format_seconds(entry.median(scope)), entry.median(scope), entry.flags(scope), best)
+
+
+def sweep_columns(sizes: Sequence[Contest]) -> list[Column]:
+    """A cell for each size: NumPy, the best CPU code and the best GPU code in each scope."""
+    scopes = sweep_scopes(sizes)
+    lead = [standing(contest, *scopes[:1]) for contest in sizes]
+    columns = [
+        Column("size", [Cell(contest.workload.size, contest.pixels) for contest in sizes]),
+        Column("NumPy", [time_cell(r.numpy, r.scope) if r else Cell() for r in lead]),
+        Column("best CPU", [time_cell(r.cpu, r.scope) if r else Cell() for r in lead]),
+    ]
+    for scope in scopes:
+        rankings = [standing(contest, scope) for contest in sizes]
+        cells = [time_cell(r.gpu, scope, best=r.gpu_wins) if r else Cell() for r in rankings]
+        columns.append(Column(f"GPU {_SWEEP_HEADINGS[scope]}", cells))
+    columns += [
+        Column("fastest on CPU", [Cell(r.cpu.name if r and r.cpu else "") for r in lead]),
+        Column("fastest on GPU", [Cell(r.gpu.name if r and r.gpu else "") for r in lead]),
+    ]
+    return [column for column in columns if any(cell.text for cell in column.cells)]
+
+
+_SWEEP_HEADINGS = {
+    "kernel": "kernel",
+    "resident": "resident",
+    "roundtrip": "+transfer",
+    "roundtrip_pinned": "+pinned",
+    "roundtrip_fresh": "+fresh",
+}
+
+
+def flags_in(columns: Sequence[Column]) -> set[Flag]:
+    return {flag for column in columns for cell in column.cells for flag in cell.flags}

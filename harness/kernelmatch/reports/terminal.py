@@ -1,0 +1,205 @@
+"""What `run` and `verify` print when they end. Loads neither pandas nor matplotlib."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from kernelmatch.reports.breakeven import sweep_scopes
+from kernelmatch.reports.contests import Contest, by_size, short_name
+from kernelmatch.reports.machines import machines_of
+from kernelmatch.reports.problems import absence, absent_backends, problems_of
+from kernelmatch.reports.standings import standing
+from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, sweep_columns
+from kernelmatch.reports.verdict import Verdict, verdicts_of
+from kernelmatch.reports.wording import CACHE_NOTE, FLAGS, listed, one_line, printable, shorten
+from kernelmatch.runs.model import Flag, Run
+from kernelmatch.units import format_seconds
+
+WIDTH = 100
+MOST_FULL_TABLES = 4
+LONGEST_NAME = 36
+GAP = "  "
+STYLES = {"ok": "green", "wrong": "bold red", "failed": "bold red", "unavailable": "dim"}
+
+
+def print_run(run: Run, console: Console) -> None:
+    out = _Printer(console)
+    (machine,) = machines_of([run])
+    contests = [contest for study in machine.studies for contest in study.contests]
+    for sizes in by_size(contests):
+        timed = [contest for contest in sizes if contest.is_timed]
+        if len(timed) > MOST_FULL_TABLES and sweep_scopes(timed):
+            _print_sweep(out, timed)
+        elif not timed:
+            _print_statuses(out, sizes)
+        else:
+            for contest in sizes:
+                _print_contest(out, contest)
+    _print_legend(out, contests)
+    _print_problems(out, run)
+    for verdict in verdicts_of(machine):
+        _print_verdict(out, verdict)
+
+
+class _Printer:
+    """Prints text as text: no markup, no control codes, nothing that the terminal cannot encode."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        # A pipe has no width of its own, and rich would guess 80.
+        self.width = max(40, min(WIDTH, console.width)) if console.is_terminal else WIDTH
+        self.flags: set[Flag] = set()
+        self.headings: set[str] = set()
+
+    def clean(self, text: str) -> str:
+        encoding = self.console.encoding
+        if not encoding.startswith("utf"):
+            text = text.replace("µ", "u")
+        return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self.console.print(Text(self.clean(text), style), soft_wrap=True)
+
+    def paragraph(self, text: str, style: str = "", lead: str = "") -> None:
+        lines = textwrap.wrap(
+            self.clean(one_line(text)),
+            self.width - len(lead),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+        for number, line in enumerate(lines):
+            start = " " * len(lead) if number else lead
+            self.console.print(Text.assemble((start, "dim"), (line, style)), soft_wrap=True)
+
+    def table(self, columns: Sequence[Column], sections: Mapping[int, str]) -> None:
+        """Columns that do not fit are left off the right; `sections` puts titles above rows."""
+        rows = [Text() for _ in range(2 + len(columns[0].cells))]
+        for column in columns:
+            top, _, bottom = column.heading.rpartition(" ")
+            texts = [top, bottom, *(cell.marked for cell in column.cells)]
+            texts = [shorten(self.clean(one_line(text)), LONGEST_NAME) for text in texts]
+            styles = ["dim", "dim", *("bold green" if cell.best else "" for cell in column.cells)]
+            width = max(map(cell_len, texts))
+            if rows[0].cell_len + len(GAP) + width > self.width and column is not columns[0]:
+                break
+            self.flags |= flags_in([column])
+            self.headings.add(column.heading)
+            for row, text, style in zip(rows, texts, styles, strict=True):
+                padding = " " * (width - cell_len(text))
+                row.append(GAP)
+                row.append(padding + text if column.is_numeric else text + padding, style)
+        for number, row in enumerate(rows, -2):
+            if number in sections:
+                self.paragraph(sections[number], "cyan")
+            row.rstrip()
+            if row.plain:
+                self.console.print(row, soft_wrap=True)
+
+
+def _print_contest(out: _Printer, contest: Contest) -> None:
+    out.line()
+    out.paragraph(contest.title, "bold")
+    entries = contest.ranked()
+    if contest.is_timed:
+        sections: dict[int, str] = {}
+        for number, entry in enumerate(entries):
+            if entry.device.label not in sections.values():
+                sections[number] = entry.device.label
+        names = Column("implementation", [Cell(entry.name) for entry in entries])
+        out.table([names, *entry_columns(contest)], sections)
+    ranking = standing(contest, *reversed(contest.lead_scopes))
+    if ranking and ranking.cpu:
+        time = format_seconds(ranking.cpu.median(ranking.scope))
+        out.paragraph(f"Best CPU time: {time}, {ranking.cpu.label}.", lead=GAP)
+    _print_notes(out, [contest])
+
+
+def _print_sweep(out: _Printer, sizes: list[Contest]) -> None:
+    out.line()
+    workload = sizes[0].workload
+    out.paragraph(f"{workload.operation} on {workload.dataset}: the best time at each size", "bold")
+    out.paragraph(", ".join(dict.fromkeys(d for each in sizes for d in each.devices)), "cyan")
+    out.table(sweep_columns(sizes), {})
+    _print_notes(out, sizes)
+
+
+def _print_statuses(out: _Printer, sizes: list[Contest]) -> None:
+    for contest in sizes:
+        out.line()
+        out.paragraph(contest.title, "bold")
+        for device in contest.devices:
+            names = [entry.name for entry in contest.entries if entry.device.label == device]
+            out.paragraph(f"{', '.join(names)} on {device}", lead=f"{GAP}ok      ")
+        _print_notes(out, [contest])
+
+
+def _print_notes(out: _Printer, contests: list[Contest]) -> None:
+    for status in ("wrong", "failed"):
+        names = Counter(
+            short_name(c) for each in contests for c in each.cases if c.status == status
+        )
+        if names:
+            out.paragraph(listed(list(names), len(names)), STYLES[status], f"{GAP}{status:8}")
+    for note in dict.fromkeys(note for each in contests for note in each.workload.notes):
+        out.paragraph(note, "dim", f"{GAP}Note: ")
+
+
+def _print_legend(out: _Printer, contests: list[Contest]) -> None:
+    timed = [contest for contest in contests if contest.is_timed]
+    if not timed:
+        return
+    out.line()
+    legend = "Times are medians."
+    if any(heading.startswith("speed-up") for heading in out.headings):
+        legend += " Speed-ups are over NumPy, without and with transfer."
+    if "of ceiling" in out.headings:
+        legend += " The ceiling is a plain copy of as many bytes on the same device."
+    if "GPU resident" in out.headings:
+        legend += " Resident means a call on data that is already on the GPU, launch included."
+    if any(entry.is_gpu for contest in timed for entry in contest.timed("kernel")):
+        legend += f" {CACHE_NOTE}"
+    out.paragraph(legend, "dim")
+    for flag, (mark, text) in FLAGS.items():
+        if flag in out.flags:
+            out.paragraph(text, "yellow", f"{mark} ")
+
+
+def _print_problems(out: _Printer, run: Run) -> None:
+    shown: set[tuple[str, str]] = set()
+    for problem in problems_of(run):
+        case = problem.case
+        out.line()
+        out.paragraph(f"{case.status}: {case.full_name} on {problem.where}", STYLES[case.status])
+        out.paragraph(case.reason, lead=GAP)
+        if (case.full_name, case.detail) not in shown:
+            shown.add((case.full_name, case.detail))
+            for line in case.detail.splitlines():
+                out.line(f"{GAP * 2}{line}")
+    absent = absent_backends(run)
+    if absent or run.notes or not run.complete:
+        out.line()
+    for backend in absent:
+        out.line(absence(backend), "dim")
+    for note in run.notes:
+        out.paragraph(note, lead="Note: ")
+    if not run.complete:
+        out.line("The run was interrupted: these are the cases that finished.", "yellow")
+
+
+def _print_verdict(out: _Printer, verdict: Verdict) -> None:
+    out.line()
+    out.line(one_line(f"{verdict.study.operation}: {verdict.answer.text}"), "bold")
+    headline = verdict.study.headline
+    if headline.is_timed and len(verdict.study.contests) > 1:
+        workload = headline.workload
+        out.paragraph(f"{workload.dataset}, {workload.size}", lead=f"{GAP}{'Judged on':18}")
+    previous = ""
+    for topic, text in verdict.findings:
+        out.paragraph(text, lead=f"{GAP}{'' if topic == previous else topic:18}")
+        previous = topic

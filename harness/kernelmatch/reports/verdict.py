@@ -1,0 +1,172 @@
+"""What one machine's runs say about each operation, in plain sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelmatch.reports import costs
+from kernelmatch.reports.answer import Answer, answer_for
+from kernelmatch.reports.breakeven import break_even, sweep_scopes
+from kernelmatch.reports.contests import ON_CPU, WITHOUT_TRANSFER, Contest, Entry, short_name
+from kernelmatch.reports.machines import Machine, Study
+from kernelmatch.reports.standings import Standing, is_tie, standing
+from kernelmatch.reports.wording import CONDITIONS, FLAGS, count, listed, times
+from kernelmatch.units import format_seconds
+
+TOPICS = {
+    "Without transfer": WITHOUT_TRANSFER,
+    "With transfer": ("roundtrip",),
+    "Pinned memory": ("roundtrip_pinned",),
+    "Fresh buffers": ("roundtrip_fresh",),
+}
+
+
+class Finding(NamedTuple):
+    topic: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    study: Study
+    answer: Answer
+    findings: list[Finding]
+
+
+def verdicts_of(machine: Machine) -> list[Verdict]:
+    verdicts = []
+    for study in machine.studies:
+        same_run = [each for each in study.contests if each.run is study.headline.run]
+        candidates = [
+            *_winners(study.headline),
+            *_break_evens(study),
+            ("Transfer cost", costs.transfer_payback(study.headline)),
+            ("Compile cost", costs.compile_payback(study)),
+            ("Limited by", costs.limit(study.headline)),
+            ("Effort", _least_effort(study.headline)),
+            *(("Other data", _other_data(contest)) for contest in study.headlines[1:]),
+            *(("Same inputs", _same_inputs(study, other)) for other in machine.studies),
+            *(("Caution", text) for text in _cautions(study)),
+        ]
+        findings = [Finding(topic, text) for topic, text in candidates if text]
+        verdicts.append(Verdict(study, answer_for(study.headline, same_run), findings))
+    return verdicts
+
+
+def _winners(contest: Contest) -> Iterator[Finding]:
+    rankings = {topic: standing(contest, *scopes) for topic, scopes in TOPICS.items()}
+    measured = {topic: ranking for topic, ranking in rankings.items() if ranking}
+    if any(ranking.gpu for ranking in measured.values()):
+        yield from (Finding(topic, _winner(ranking)) for topic, ranking in measured.items())
+    # Without a GPU there is one question, and the answer is drawn from the same scope.
+    elif ranking := standing(contest, *ON_CPU):
+        yield Finding("Fastest", _winner(ranking))
+
+
+def _winner(ranking: Standing) -> str:
+    best, scope, numpy = ranking.fastest, ranking.scope, ranking.numpy
+    several_cards = len({entry.device.name for entry in ranking.order if entry.is_gpu}) > 1
+    name = f"{best.name} on {best.device.name}" if best.is_gpu and several_cards else best.label
+    # Where NumPy is also the best CPU code, the second role replaces the first.
+    roles = {numpy: "NumPy", ranking.cpu: "the best CPU code", ranking.gpu: "the best GPU code"}
+    rivals = {rival: role for rival, role in roles.items() if rival and rival is not best}
+    text = f"{name}, {format_seconds(best.median(scope))}"
+    if rivals:
+        text += ": " + " and ".join(_against(best, *rival, scope) for rival in rivals.items())
+    tied = [entry.name for entry in ranking.tied if entry not in rivals]
+    lead = {"CPU": "The CPU wins. ", "tie": "A tie. "}.get(ranking.side, "")
+    return f"{lead}{text}." + (f" Tied with {listed(tied, 3)}." if tied else "")
+
+
+def _against(best: Entry, rival: Entry, role: str, scope: str) -> str:
+    ratio = times(rival.median(scope) / best.median(scope))
+    relation = "level with" if is_tie(best, rival, scope) else f"{ratio} as fast as"
+    who = [] if role == "NumPy" else [rival.name, *rival.circumstances]
+    return f"{relation} {role} ({', '.join([*who, format_seconds(rival.median(scope))])})"
+
+
+def _break_evens(study: Study) -> Iterator[Finding]:
+    found = [break_even(study.sizes, scope) for scope in sweep_scopes(study.sizes)]
+    for each in filter(None, found):
+        dataset = study.sizes[0].workload.dataset
+        data = "" if dataset == study.headline.workload.dataset else f" (on {dataset})"
+        condition = CONDITIONS[each.scope]
+        yield Finding("Break-even", f"{condition[0].upper()}{condition[1:]}{data}, {each}.")
+    sides = {entry.is_gpu for entry in study.headline.entries if entry.times}
+    if not any(found) and len(sides) == 2:
+        yield Finding("Break-even", "Unknown from one size; --preset sweep finds it.")
+
+
+def _least_effort(contest: Contest) -> str | None:
+    ranking = standing(contest, "roundtrip", *WITHOUT_TRANSFER)
+    if ranking is None or ranking.fastest.source is None:
+        return None
+    lengths = [(entry.source.lines, entry.name) for entry in ranking.tied if entry.source]
+    if not lengths or min(lengths)[0] > ranking.fastest.source.lines * 0.75:
+        return None
+    lines, name = min(lengths)
+    condition = f" {CONDITIONS[ranking.scope]}" if ranking.gpu else ""
+    return (
+        f"{name} ties with {ranking.fastest.name}{condition}, in {count(lines, 'line')} "
+        f"against {ranking.fastest.source.lines}."
+    )
+
+
+def _other_data(contest: Contest) -> str | None:
+    ranking = standing(contest, *WITHOUT_TRANSFER)
+    if ranking is None:
+        return None
+    best = ranking.fastest
+    return (
+        f"On {contest.workload.dataset}, {contest.workload.size}, {best.label} takes "
+        f"{format_seconds(best.median(ranking.scope))}{' without transfer' if best.is_gpu else ''}. "
+        f"{answer_for(contest, [contest]).text}"
+    )
+
+
+def _same_inputs(study: Study, other: Study) -> str | None:
+    """A far dearer operation on the very same arrays, which people may be using to the same end."""
+    contest = study.headline
+    hashes = [array.hash for array in contest.workload.inputs]
+    if other is study or not (hashes and all(hashes)):
+        return None
+    for twin in other.contests:
+        if twin.run is contest.run and [a.hash for a in twin.workload.inputs] == hashes:
+            ours, theirs = standing(contest, *WITHOUT_TRANSFER), standing(twin, *WITHOUT_TRANSFER)
+            if not (ours and theirs and ours.numpy and theirs.numpy):
+                continue
+            cheap, dear = ours.numpy.median(ours.scope), theirs.numpy.median(theirs.scope)
+            if dear > 2 * cheap:
+                return (
+                    f"In NumPy, {study.operation} takes {format_seconds(cheap)} and "
+                    f"{other.operation} {format_seconds(dear)}, {times(dear / cheap)} as long. "
+                    f"If this result is all you need, skip {other.operation}."
+                )
+    return None
+
+
+def _cautions(study: Study) -> Iterator[str]:
+    contest = study.headline
+    runs = [contest.run, *(each.run for each in study.sizes[:1])]
+    if not all(run.complete for run in runs):
+        yield "The run was interrupted, so a faster implementation may be missing."
+    for status, verb in (("wrong", "Wrong"), ("failed", "Failed")):
+        names = dict.fromkeys(
+            short_name(case)
+            for each in study.contests
+            for case in each.cases
+            if case.status == status
+            and (any(each.run is run for run in runs) or each.run.created > contest.run.created)
+        )
+        if names:
+            yield f"{verb} on at least one input: {listed(list(names), 6)}."
+    rankings = [standing(contest, *scopes) for scopes in list(TOPICS.values())[:2]]
+    flagged: dict[str, dict[str, None]] = {}
+    for ranking in filter(None, rankings):
+        for entry in filter(None, (ranking.gpu, ranking.cpu)):
+            for flag in entry.flags(ranking.scope):
+                flagged.setdefault(FLAGS[flag].text, {})[entry.name] = None
+    for text, entries in flagged.items():
+        yield f"{listed(list(entries))}: {text}"

@@ -1,0 +1,107 @@
+"""Words and figures that the terminal, the page and the charts share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelmatch.runs.model import Flag, Run
+
+SCOPE_NAMES = {
+    "kernel": "without transfer",
+    "resident": "call and wait",
+    "upload": "upload",
+    "download": "download",
+    "roundtrip": "with transfer",
+    "roundtrip_pinned": "pinned transfer",
+    "roundtrip_fresh": "fresh buffers",
+    "first_call": "first call",
+}
+CONDITIONS = {
+    "kernel": "without transfer, launch cost hidden",
+    "resident": "with the data already on the GPU",
+    "roundtrip": "with transfer",
+    "roundtrip_pinned": "with pinned memory",
+    "roundtrip_fresh": "with transfer and fresh buffers",
+}
+CACHE_NOTE = (
+    "A GPU's time without transfer is the device's work alone, from a cold cache. NumPy, Numba "
+    "on the CPU and OpenCV move nothing, so their time is the whole call, with warm caches."
+)
+
+
+class FlagNote(NamedTuple):
+    mark: str
+    text: str
+
+
+FLAGS: dict[Flag, FlagNote] = {
+    "noisy": FlagNote("~", "noisy: the samples vary widely. Close other programs and run again."),
+    "includes_host_time": FlagNote(
+        "+",
+        "includes host time: the call waits for the device part-way, so this is more than the "
+        "device's work. Compare the `resident` scope, or take the wait out of the kernel.",
+    ),
+    "throttled": FlagNote(
+        "!", "throttled: the GPU slowed down for power or heat. Let it cool and run again."
+    ),
+    "shared_gpu": FlagNote(
+        "&", "shared GPU: another process was using the card. Stop it, or choose with --device."
+    ),
+    "beyond_ceiling": FlagNote(
+        "^",
+        "faster than a plain copy of as many bytes. Check the operation's bytes_moved, and that "
+        "all work goes on the default stream or the device's queue.",
+    ),
+}
+
+
+def marks(flags: Sequence[Flag]) -> str:
+    return "".join(FLAGS[flag].mark for flag in flags)
+
+
+def times(ratio: float) -> str:
+    """A ratio such as 0.48x, 2.9x or 1,250x, with no more figures than noise allows."""
+    if ratio >= 9.95:
+        return f"{float(f'{ratio:.3g}'):,.0f}x"
+    return f"{ratio:.1f}x" if ratio >= 0.995 else f"{ratio:#.2g}x"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.0095 else f"{share:.1%}" if share >= 0.0005 else "<0.1%"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut from the middle, since names that start alike usually differ at the end."""
+    if len(text) <= most:
+        return text
+    tail = (most - 3) // 2
+    return f"{text[: most - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which terminals obey and XML forbids, and lone surrogates."""
+    return re.sub(
+        "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]",
+        lambda found: found[0].encode("unicode_escape").decode(),
+        text.replace("\r\n", "\n"),
+    )
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def date_of(run: Run) -> str:
+    return run.created[:16].replace("T", " ")

@@ -1,0 +1,198 @@
+"""Runs with invented times, for testing whatever reads a run. Nothing here was measured.
+
+`made_up_run` takes the times that a test wants. `modelled_run` computes a whole suite from a
+rough model of a large GPU, to give tables and charts realistic amounts and ranges of data.
+"""
+
+import base64
+import dataclasses
+import hashlib
+import io
+import math
+import random
+
+from PIL import Image
+
+from kernelmatch.names import BACKENDS, CUDA_BACKENDS
+from kernelmatch.runs import model
+
+GPU = "Made-up GPU 80GB"
+CPU = "Made-up Processor 8468"
+HOST_BACKENDS = ("numpy", "numba-cpu", "opencv")
+CALL_SCOPES = ("kernel", "resident", "roundtrip", "roundtrip_pinned")
+
+
+def timing(median, *, noise=0.002, flags=()):
+    """Nine samples, evenly spread over `median * (1 +- noise)`."""
+    return model.Timing(tuple(median * (1 + noise * step / 4) for step in range(-4, 5)), flags)
+
+
+def case(name, call=None, *, size="1024x1024", dataset="stars", status="ok", **more):
+    """`name` is backend/implementation, with log10 or another operation in front.
+
+    `call` is the time in the four scopes that are one call on a CPU. Keywords that name a scope
+    take seconds or a `Timing`; the rest are fields of `Case`.
+    """
+    operation, backend, implementation = ["log10", *name.split("/")][-3:]
+    own = {field.name for field in dataclasses.fields(model.Case)}
+    seconds = dict.fromkeys(CALL_SCOPES, call) if call else {}
+    seconds |= {scope: value for scope, value in more.items() if scope not in own}
+    timings = {s: t if isinstance(t, model.Timing) else timing(t) for s, t in seconds.items()}
+    fields = {key: value for key, value in more.items() if key in own}
+    return model.Case(
+        operation, backend, implementation, dataset, size, status, timings=timings, **fields
+    )
+
+
+def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **fields):
+    """A complete run of `cases`. With `gpu=None`, CUDA is absent and OpenCL runs on the CPU.
+
+    Workloads move 8 bytes a pixel. `lines` maps backend/implementation to its length.
+    """
+    environment = model.Environment("Linux x86_64", CPU, cores, 2**37, "3.12.0", "0.1.0", "abc1234")
+    defaults = {"created": "2026-01-05T10:00:00Z", "command": "run", "preset": "reference"}
+    run = model.Run(environment=environment, **{**defaults, "complete": True, **fields})
+    run.cases = list(cases)
+    run.backends = [_backend(name, gpu, cores) for name in BACKENDS]
+    run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_key for c in run.cases)]
+    for name in dict.fromkeys(each.operation for each in run.cases):
+        run.operations.append(model.OperationRecord(name, f"What {name} computes.", "6 ULP"))
+    for names in dict.fromkeys((c.operation, c.backend, c.implementation) for c in run.cases):
+        length = (lines or {}).get("/".join(names[1:]), 10)
+        text = f"def {names[2]}(device):  # {names[0]}, {names[1]}\n"
+        text += "    total = kernel(out, image, blocks, threads)\n" * (length - 1)
+        source = model.SourceFile(f"{names[0]}_{names[1]}.py", text)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        run.implementations.append(
+            model.ImplementationRecord(*names, "One way to do it.", (source,), length, digest)
+        )
+    for nbytes in sorted({workload.bytes_moved for workload in run.workloads}):
+        run.ceilings.append(model.Ceiling(f"{CPU} (CPU)", nbytes, timing(nbytes / 5e10)))
+        if gpu:
+            run.ceilings.append(model.Ceiling(gpu, nbytes, timing(max(3e-6, nbytes / copy_rate))))
+    if gpu:
+        copies = map(timing, (10.5e-3, 6.5e-3, 1.5e-3, 1.3e-3))
+        run.buses.append(model.Bus(gpu, "cupy", 2**26, *copies))
+    return run
+
+
+def _backend(name, gpu, cores):
+    versions = {name: "1.0"}
+    if gpu and name not in HOST_BACKENDS:
+        return model.BackendRecord(
+            name, model.DeviceRecord(gpu, True, "580", 2**36, 132), None, versions
+        )
+    if name in CUDA_BACKENDS:
+        return model.BackendRecord(name, reason="no NVIDIA driver", fix="install one")
+    threads = 1 if name == "numpy" else cores
+    return model.BackendRecord(name, model.DeviceRecord(CPU, False), threads, versions)
+
+
+def _workload(operation, dataset, size):
+    shape = model.parse_size(size)
+    nbytes = 4 * math.prod(shape)
+    image = model.ArrayRecord("image", shape, "float32", nbytes, f"{dataset}-{size}")
+    output = model.ArrayRecord("out", shape, "float32", nbytes)
+    return model.Workload(operation, dataset, size, (image,), output, 2 * nbytes)
+
+
+def picture(run, seed):
+    """Add a preview to the run and return its key."""
+    corner = random.Random(seed).uniform(-1.5, -0.5)
+    stream = io.BytesIO()
+    Image.effect_mandelbrot((160, 160), (corner, -1, corner + 2, 1), 60).save(stream, "PNG")
+    run.pictures[str(seed)] = base64.b64encode(stream.getvalue()).decode()
+    return str(seed)
+
+
+# For each operation: its datasets, then NumPy's and the best parallel nanoseconds a pixel.
+SUITE = {
+    "log10": (("stars",), 0.93, 0.5),
+    "calibrate": (("raws",), 2.4, 0.16),
+    "stack_mean": (("frames",), 60, 2.5),
+    "stack_median": (("frames",), 1400, 30),
+    "hsv": (("photograph",), 40, 0.12),
+    "histogram2d": (("photo", "noise", "constant"), 62, 0.4),
+    "most_saturated": (("photo",), 0.05, 0.06),
+    "slope": (("terrain",), 22, 1.6),
+    "hillshade": (("terrain",), 31, 0.9),
+}
+SWEEP = tuple(f"{2**power}x{2**power}" for power in range(7, 14))
+# For each implementation: its lines of code, and its kernel's time over a plain copy's.
+GPU_CODE = {"plain": (14, 1.9), "tuned": (48, 1.03), "library": (4, 2.4)}
+
+
+def modelled_run(preset="reference", *, gpu=GPU, operations=tuple(SUITE), seed=0, **fields):
+    rng = random.Random(seed)
+    sizes = SWEEP if preset == "sweep" else ("4096x4096",)
+    cases = [
+        each
+        for operation in operations
+        for dataset in SUITE[operation][0][: None if preset == "reference" else 1]
+        for size in sizes
+        for each in _modelled_cases(operation, dataset, size, gpu, size == sizes[0], rng)
+    ]
+    lines = {f"{b}/{name}": code[0] for b in BACKENDS for name, code in GPU_CODE.items()}
+    run = made_up_run(cases, gpu=gpu, cores=16 if gpu else 2, lines=lines, preset=preset, **fields)
+    run.workloads = [
+        dataclasses.replace(
+            each,
+            input_picture=picture(run, each.dataset),
+            reference_picture=picture(run, each.operation),
+        )
+        for each in run.workloads
+    ]
+    run.cases = [
+        dataclasses.replace(each, result_picture=each.operation) if each.timings else each
+        for each in run.cases
+    ]
+    return run
+
+
+def _modelled_cases(operation, dataset, size, gpu, with_first_call, rng):
+    _, numpy_ns, parallel_ns = SUITE[operation]
+    pixels = math.prod(model.parse_size(size))
+    parallel = 8e-6 + pixels * parallel_ns * (1e-9 if gpu else 6e-9)
+
+    def timed(name, first_call, **seconds):
+        seconds |= {"first_call": first_call} if with_first_call else {}
+        drift = rng.uniform(0.99, 1.01)
+        timings = {s: timing(t * drift, noise=rng.uniform(0.005, 0.06)) for s, t in seconds.items()}
+        return case(f"{operation}/{name}", size=size, dataset=dataset, **timings)
+
+    on_cpu = {
+        "numpy/plain": (1e-6 + pixels * numpy_ns * 1e-9, 1e-4),
+        "numba-cpu/plain": (parallel * 1.7, 0.7),
+        "numba-cpu/tuned": (parallel, 1.1),
+        "opencv/library": (parallel * 2.5, 2e-3),
+    }
+    if not gpu:
+        on_cpu |= {"pyopencl/plain": (parallel * 3, 0.9), "pyopencl/tuned": (parallel * 2, 1.2)}
+    for name, (call, start) in on_cpu.items():
+        fresh = call + pixels * 6e-10
+        yield timed(name, start + call, roundtrip_fresh=fresh, **dict.fromkeys(CALL_SCOPES, call))
+
+    launches = {"pycuda": 12e-6, "pyopencl": 22e-6, "cupy": 11e-6, "numba-cuda": 38e-6}
+    for backend, launch in launches.items():
+        for name, (_, slowdown) in GPU_CODE.items():
+            if name == "library" and backend != "cupy":
+                continue
+            full_name = f"{backend}/{name}"
+            if gpu:
+                kernel = 3.5e-6 + pixels * 8 / 3.3e12 * slowdown * max(1, numpy_ns / 50)
+                up, down = 15e-6 + pixels * 6.3e-10, 15e-6 + pixels * 3.9e-10
+                call = kernel + launch
+                yield timed(
+                    full_name,
+                    rng.uniform(0.15, 1.4),
+                    kernel=kernel,
+                    resident=call,
+                    upload=up,
+                    download=down,
+                    roundtrip=up + call + down,
+                    roundtrip_pinned=20e-6 + call + pixels * 1.7e-10,
+                    roundtrip_fresh=up + call + down * 4.5,
+                )
+            elif backend in CUDA_BACKENDS:
+                where = {"size": size, "dataset": dataset, "reason": "no NVIDIA driver"}
+                yield case(f"{operation}/{full_name}", status="unavailable", **where)
