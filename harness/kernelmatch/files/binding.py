@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,7 +16,7 @@ from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.convert import as_colour, as_dtype, as_plane
 from kernelmatch.files.source import Source
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.plugins.layout import ArrayLayout, Layout, layout_of
+from kernelmatch.plugins.layout import ArrayLayout, Kind, Layout, layout_of
 from kernelmatch.units import format_size
 
 
@@ -50,6 +50,10 @@ class Feed:
         return 1 if whole else self.first.count
 
     @property
+    def is_series(self) -> bool:
+        return self.calls > 1 or (self.first.is_video and self.layout.kind in ("plane", "colour"))
+
+    @property
     def shape(self) -> tuple[int, ...]:
         kind, size = self.layout.kind, self.first.size
         if kind == "array":
@@ -62,7 +66,7 @@ class Feed:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.layout.dtype.itemsize
 
-    def arrays(self) -> Iterator[Array]:
+    def arrays(self) -> Generator[Array, None, None]:
         """The input for each call. One may be overwritten by the next."""
         kind, dtype, source = self.layout.kind, self.layout.dtype, self.first
         if kind == "array":
@@ -81,7 +85,7 @@ class Feed:
 
     def array(self) -> Array:
         """The input for the first call."""
-        with closing(arrays := self.arrays()):  # type: ignore[type-var]
+        with closing(arrays := self.arrays()):
             return next(arrays)
 
     def planes(self) -> Iterator[tuple[Source, Array]]:
@@ -102,24 +106,29 @@ class Feed:
         return stack
 
 
-def takes_colour(catalog: Catalog, operation: Operation) -> bool:
+def expected_kind(catalog: Catalog, operation: Operation) -> Kind:
+    """What an array's third axis most likely is, for this operation."""
     operations = [operation, *([catalog.operation(operation.via)] if operation.via else [])]
-    return any(each.kind == "colour" for op in operations for each in cached_layout(op).inputs)
+    kinds = {each.kind for op in operations for each in cached_layout(op).inputs}
+    return "colour" if "colour" in kinds else "stack" if "stack" in kinds else "plane"
 
 
 def goes_via(operation: Operation, sources: Sequence[Source]) -> bool:
     """Whether these are pictures for `operation.via`, and not the operation's own inputs."""
     if not operation.via:
         return False
-    if all(source.colour or source.rgb_planes for source in sources):
+    if any(source.colour or source.rgb_planes or source.is_video for source in sources):
         return True
     return len(sources) == 1 < len(operation.input_names) and sources[0].count == 1
 
 
-def holds_all_inputs(operation: Operation, sources: Sequence[Source]) -> bool:
+def holds_all_inputs(catalog: Catalog, operation: Operation, sources: Sequence[Source]) -> bool:
     """Whether this is a saved result of `operation.via`, whose leading planes are the inputs."""
     wanted = len(operation.input_names)
-    return bool(operation.via) and len(sources) == 1 < wanted <= sources[0].count
+    if not operation.via or not len(sources) == 1 < wanted:
+        return False
+    saved = cached_layout(catalog.operation(operation.via)).output.axes[0]
+    return sources[0].count in (wanted, saved)
 
 
 def bind(operation: Operation, sources: Sequence[Source]) -> list[Feed]:
@@ -131,7 +140,7 @@ def bind(operation: Operation, sources: Sequence[Source]) -> list[Feed]:
         picture = ", or one colour picture" if operation.via else ""
         raise KernelmatchError(
             f"{operation.name} takes {len(names)} input{'s' * (len(names) > 1)} "
-            f"({', '.join(names)}){picture}, but got {len(sources)}; give one for each, in that order"
+            f"({', '.join(names)}){picture}, but got {len(sources)}; give one for each, in order"
         )
     remaining = iter(sources)
     groups = [

@@ -1,4 +1,4 @@
-"""Giving a frame the dtype and kind that an operation takes: exactly, with a note, or not at all."""
+"""Giving a frame the dtype and kind that an input has: exactly, with a note, or not at all."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from astropy.io import fits
 from kernelmatch.definitions import Array, FileInfo
 from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.raw import RawFrames, open_bytes
-from kernelmatch.files.source import Source, damaged, decoding, with_nan
+from kernelmatch.files.source import Source, damaged, decoding, with_nan, without_unit_axes
 
 BLOCK = 2880
 DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -102,7 +102,7 @@ class FitsSource(Source):
             plain = isinstance(stream, io.BufferedReader)
             primary, self._unit = self._choose(_units(stream), selector, look_further=plain)
             self.stored_shape = self._unit.image_shape
-            self.set_shape(self.stored_shape)
+            self.set_shape(without_unit_axes(self.stored_shape))
             self._describe(primary)
         self.seeks_rows = plain and not self._unit.tiled
         if self.seeks_rows:

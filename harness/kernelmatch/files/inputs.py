@@ -16,9 +16,9 @@ from kernelmatch.files.binding import (
     bind,
     cached_layout,
     check_single,
+    expected_kind,
     goes_via,
     holds_all_inputs,
-    takes_colour,
 )
 from kernelmatch.files.locate import open_sources
 from kernelmatch.files.metadata import condensed, header_parameters
@@ -36,7 +36,7 @@ def read_inputs(
 ) -> Inputs:
     """Files, folders and patterns as the operation's inputs. A video gives its first frame."""
     notes: list[str] = []
-    sources = open_sources(paths, takes_colour(catalog, operation), notes)
+    sources = open_sources(paths, expected_kind(catalog, operation), notes)
     return _load(catalog, operation, sources, settings or {}, notes)
 
 
@@ -46,7 +46,7 @@ def conform_arrays(
     arrays: Sequence[Any],
     settings: Mapping[str, Any] | None = None,
 ) -> Inputs:
-    """Arrays of any dtype, order or mask as the operation's inputs. Those that fit are not copied."""
+    """Arrays of any dtype, order or mask as the operation's inputs. One that fits is not copied."""
     notes: list[str] = []
     sources = sources_of(catalog, operation, arrays, notes)
     return _load(catalog, operation, sources, settings or {}, notes)
@@ -54,30 +54,30 @@ def conform_arrays(
 
 def input_bytes(catalog: Catalog, operation: Operation, paths: Sequence[str]) -> int:
     """The bytes that `read_inputs` would return, from the headers alone."""
-    sources = open_sources(paths, takes_colour(catalog, operation), [])
-    if goes_via(operation, sources) or holds_all_inputs(operation, sources):
+    sources = open_sources(paths, expected_kind(catalog, operation), [])
+    if goes_via(operation, sources) or holds_all_inputs(catalog, operation, sources):
         return sum(each.bytes_at(sources[0].size) for each in cached_layout(operation).inputs)
     return sum(feed.nbytes for feed in bind(operation, sources))
 
 
 def sources_of(
-    catalog: Catalog, operation: Operation, arrays: Sequence[Any], notes: list[str]
+    catalog: Catalog, operation: Operation, arrays: Sequence[Any], notes: list[str], role: str = ""
 ) -> list[Source]:
     """Sources for what Python callers pass: arrays, lists of frames, or file names."""
-    colour = takes_colour(catalog, operation)
+    expects = expected_kind(catalog, operation)
     layouts = cached_layout(operation).inputs
     has_stack = any(layout.kind == "stack" for layout in layouts)
     named = len(arrays) == len(layouts)
     sources: list[Source] = []
     for index, given in enumerate(arrays):
-        name = operation.input_names[index] if named else f"array {index + 1}"
+        name = role or (operation.input_names[index] if named else f"array {index + 1}")
         # Frame by frame, because np.asarray of a list would drop each frame's mask.
         listed = has_stack and isinstance(given, list | tuple) and all(map(_is_frame, given))
         for number, item in enumerate(given if listed else [given]):
             if isinstance(item, str | os.PathLike):
-                sources += open_sources([os.fspath(item)], colour, notes)
+                sources += open_sources([os.fspath(item)], expects, notes)
             else:
-                sources.append(ArraySource(f"{name}[{number}]" if listed else name, item, colour))
+                sources.append(ArraySource(f"{name}[{number}]" if listed else name, item, expects))
     return sources
 
 
@@ -95,12 +95,12 @@ def route(
         )
     if operation.via and goes_via(operation, sources):
         return catalog.operation(operation.via), sources
-    if holds_all_inputs(operation, sources):
+    if holds_all_inputs(catalog, operation, sources):
         whole, names = sources[0], operation.input_names
         notes.append(f"{whole.name}: its first planes are taken as {' and '.join(names)}")
         planes = []
         for frame in islice(whole.frames(), len(names)):
-            plane = ArraySource(whole.name, np.array(frame), as_colour=False)
+            plane = ArraySource(whole.name, np.array(frame), "plane")
             plane.path, plane.header, plane.grid = whole.path, whole.header, whole.grid
             planes.append(plane)
         return operation, planes
@@ -122,11 +122,16 @@ def _load(
     notes: list[str],
 ) -> Inputs:
     first, sources = route(catalog, operation, sources, notes)
+    if first is not operation and len(sources) > 1:
+        raise KernelmatchError(
+            f"{operation.name} got {len(sources)} inputs, some in colour; give one colour picture, "
+            f"or one band each for {' and '.join(operation.input_names)}"
+        )
     feeds = bind(first, sources)
     check_single(first, feeds)
     notes += roles_note(feeds)
     notes += [
-        f"{feed.first.name}: only its first frame is used" for feed in feeds if feed.calls > 1
+        f"{feed.first.name}: only its first frame is used" for feed in feeds if feed.is_series
     ]
     parameters = header_parameters(first, feeds, settings, notes)
     arrays = tuple(feed.array() for feed in feeds)

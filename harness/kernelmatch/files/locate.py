@@ -1,4 +1,4 @@
-"""From the names that a user gives to opened sources. Content decides the format, not the suffix."""
+"""From the names that a user gives to sources. Content decides the format, not the suffix."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.ndarrays import NpySource
 from kernelmatch.files.raw import BZIP2, GZIP, open_bytes
 from kernelmatch.files.source import Source, decoding
+from kernelmatch.plugins.layout import Kind
 
 SIGNATURES = {
     "fits": rb"SIMPLE\s*=",
@@ -29,13 +30,13 @@ IMAGE_SUFFIX = re.compile(
 SIDECAR_SUFFIXES = (".ovr", ".msk")
 
 
-def open_sources(names: Sequence[str], as_colour: bool, notes: list[str]) -> list[Source]:
+def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[Source]:
     """Every file that the names stand for, with its header read. Skipped files get a note."""
     sources = []
     for name in names:
         try:
             paths, selector = _expand(os.fspath(name), notes)
-            sources += [_open(path, selector, as_colour) for path in paths]
+            sources += [_open(path, selector, expects) for path in paths]
         except OSError as error:
             raise KernelmatchError(
                 f"cannot read {error.filename or name}: {error.strerror}; check the name and "
@@ -65,7 +66,8 @@ def _expand(name: str, notes: list[str]) -> tuple[list[Path], str]:
 
 def _images_among(entries: list[Path], name: str, notes: list[str]) -> list[Path]:
     visible = sorted((e for e in entries if not e.name.startswith(".")), key=_natural_order)
-    images, others = [], []
+    images: list[Path] = []
+    others: list[Path] = []
     for path in visible:
         if path.is_dir():
             continue
@@ -95,7 +97,7 @@ def _format_of(path: Path) -> str | None:
     return next((k for k, sign in SIGNATURES.items() if re.match(sign, start, re.DOTALL)), None)
 
 
-def _open(path: Path, selector: str, as_colour: bool) -> Source:
+def _open(path: Path, selector: str, expects: Kind) -> Source:
     name = f"{path.name}[{selector}]" if selector else path.name
     if path.stat().st_size == 0 or not path.is_file():
         state = "is empty" if path.is_file() else "is a pipe or a device"
@@ -110,7 +112,7 @@ def _open(path: Path, selector: str, as_colour: bool) -> Source:
     if selector:
         raise KernelmatchError(f"{path.name} is not FITS and has no extensions; drop [{selector}]")
     if kind == "npy":
-        return NpySource(name, path, as_colour)
+        return NpySource(name, path, expects)
     if kind == "video":
         from kernelmatch.files.video import VideoSource
 

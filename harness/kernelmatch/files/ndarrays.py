@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,20 +13,26 @@ from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.raw import RawFrames
 from kernelmatch.files.source import ALL_ROWS, Source, decoding, unmasked, without_unit_axes
 from kernelmatch.plugins.evaluate import NUMERIC_KINDS
+from kernelmatch.plugins.layout import Kind
 
 
 class _Shaped(Source):
     """Nothing but the shape tells colour from a stack, so the caller says which it expects."""
 
-    def _interpret(self, shape: tuple[int, ...], dtype: np.dtype[Any], as_colour: bool) -> None:
+    def _interpret(self, shape: tuple[int, ...], dtype: np.dtype[Any], expects: Kind) -> None:
         if dtype.kind not in NUMERIC_KINDS:
             raise KernelmatchError(f"{self.name} has dtype {dtype}; give a numeric array")
         self._shape = shape
-        self.colour = as_colour and len(shape) >= 3 and shape[-1] in (3, 4)
-        self.set_shape(shape[:-1] if self.colour else shape)
+        self.colour = expects == "colour" and len(shape) >= 3 and shape[-1] in (3, 4)
+        if self.colour:
+            self.set_shape(shape[:-1])
+        else:
+            exact = expects == "stack" and len(shape) == 3  # Its frames may be one pixel wide.
+            self.set_shape(shape if exact else without_unit_axes(shape))
         self._frame_shape = self.size + shape[-1:] * self.colour
         self.is_image = len(shape) >= 2 and len(without_unit_axes(shape)) <= 3 + self.colour
-        self.channels_last = len(shape) == 3 and shape[-1] in (3, 4) and min(shape[:2]) > 16
+        pictorial = len(shape) == 3 and shape[-1] in (3, 4) and min(shape[:2]) > 16
+        self.channels_last = pictorial and (expects != "stack" or dtype.kind == "u")
         if self.colour and shape[-1] == 4:
             self.notes.append(f"{self.name}: the fourth channel is taken as alpha and dropped")
 
@@ -45,16 +50,16 @@ class _Shaped(Source):
 class ArraySource(_Shaped):
     seeks_rows = True
 
-    def __init__(self, name: str, values: Any, as_colour: bool) -> None:
+    def __init__(self, name: str, values: Any, expects: Kind) -> None:
         super().__init__(name, None)
         try:
-            # astropy's CCDData and NDData give a masked array only when asked through __array__.
+            # astropy's CCDData keeps a mask, which np.asarray would drop.
             if getattr(values, "mask", None) is not None and hasattr(values, "uncertainty"):
                 values = np.ma.MaskedArray(values.data, values.mask)
             self._values = values if np.ma.isMaskedArray(values) else np.asarray(values)
         except (TypeError, ValueError) as error:
             raise KernelmatchError(f"{name} is not an array ({error}); give a NumPy one") from None
-        self._interpret(self._values.shape, self._values.dtype, as_colour)
+        self._interpret(self._values.shape, self._values.dtype, expects)
         self._frames = self._values.reshape(self.count, *self._frame_shape)
 
     def band(self, frame: int, rows: slice) -> Array:
@@ -65,7 +70,7 @@ class ArraySource(_Shaped):
 
 
 class NpySource(_Shaped):
-    def __init__(self, name: str, path: Path, as_colour: bool) -> None:
+    def __init__(self, name: str, path: Path, expects: Kind) -> None:
         super().__init__(name, path)
         with decoding(name), path.open("rb") as stream:
             major, _ = np.lib.format.read_magic(stream)
@@ -74,10 +79,10 @@ class NpySource(_Shaped):
             else:
                 shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
             offset = stream.tell()
-        self._interpret(shape, dtype, as_colour)
+        self._interpret(shape, dtype, expects)
         self._raw = RawFrames(name, path, offset, self.count, self._frame_shape, dtype)
         self._raw.check_length()
-        self.seeks_rows = not fortran or math.prod(shape) == 1
+        self.seeks_rows = not fortran
 
     def frames(self) -> Iterator[Array]:
         if self.seeks_rows:

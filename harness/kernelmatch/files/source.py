@@ -97,7 +97,7 @@ class Source(ABC):
 
     def set_shape(self, shape: tuple[int, ...]) -> None:
         """Take the last two axes as the image and count the others as frames."""
-        *leading, height, width = without_unit_axes(shape)
+        *leading, height, width = shape
         self.count = math.prod(leading)
         self.set_size(height if self.count else 0, width)
 

@@ -1,0 +1,1 @@
+"""Running an operation for its result: `kernelmatch apply` and `km.apply`."""

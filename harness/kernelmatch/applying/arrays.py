@@ -1,0 +1,136 @@
+"""`km.apply`: NumPy arrays in, a NumPy array out, in the caller's process."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.applying.choice import Wish
+from kernelmatch.applying.engine import Engine, choices_for
+from kernelmatch.applying.plan import make_plan
+from kernelmatch.definitions import Array, Definition, Implementation, Operation
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.files.binding import check_single
+from kernelmatch.files.inputs import sources_of
+from kernelmatch.files.metadata import condensed
+from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.runs.model import Run
+from kernelmatch.runs.runfile import load
+
+Plugin = str | os.PathLike[str] | Definition
+
+_log = logging.getLogger("kernelmatch")
+# Kernels are shared between calls and may keep scratch buffers, and Numba's default thread pool
+# aborts the process if two threads enter it.
+_one_at_a_time = threading.RLock()
+
+
+def apply(
+    operation: str | Operation,
+    /,
+    *arrays: Any,
+    backend: str | None = None,
+    implementation: str | Implementation | None = None,
+    device: str | int | None = None,
+    from_run: Run | str | os.PathLike[str] | None = None,
+    plugins: Plugin | Sequence[Plugin] = (),
+    **parameters: Any,
+) -> Array:
+    """Run an operation on arrays and return its result as a new NumPy array.
+
+    The implementation is compiled and verified on small cases once in each process.
+
+    arrays: the inputs in order, of any dtype and memory order; masked values count as NaN.
+        A stack may be a list of frames. A file name may stand for an array.
+    backend, implementation, device: what to run it on; by default, the CPU.
+    from_run: a run or its file, whose fastest implementation with transfer is used.
+    plugins: files, folders, or decorated operations and implementations.
+    parameters: the operation's own, such as `dx=30`.
+    """
+    own = [each for each in (operation, implementation) if isinstance(each, Definition)]
+    given = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
+    wish = Wish(
+        backend,
+        implementation.full_name if isinstance(implementation, Implementation) else implementation,
+        None if device is None else str(device),
+        from_run if from_run is None or isinstance(from_run, Run) else load(from_run),
+    )
+    with _one_at_a_time:
+        catalog = _catalog([*given, *own])
+        chosen = operation if isinstance(operation, Operation) else catalog.operation(operation)
+        notes: list[str] = []
+        result = _compute(catalog, chosen, arrays, parameters, wish, notes)
+    for note in condensed(notes):
+        warnings.warn(note, stacklevel=2)
+    return result
+
+
+def _compute(
+    catalog: Catalog,
+    operation: Operation,
+    arrays: Sequence[Any],
+    parameters: dict[str, Any],
+    wish: Wish,
+    notes: list[str],
+) -> Array:
+    named = {
+        name: sources_of(catalog, operation, [parameters.pop(name)], notes, name)
+        for name in operation.input_names
+        if name in parameters
+    }
+    sources = sources_of(catalog, operation, arrays, notes)
+    assumed: list[str] = []
+    plan = make_plan(catalog, operation, sources, named, parameters, assumed)
+    if any(source.path for source in plan.sources):
+        notes += assumed  # An array has no header, so its caller knows that defaults apply.
+    for job in plan.jobs:
+        if job.lead.first.path is None and not job.lead.first.colour:
+            check_single(plan.operations[0], job.feeds)
+    several = len(plan.jobs) > 1
+    if several and any(source.path is None for source in sources):
+        raise KernelmatchError(
+            f"{plan.operations[0].name} takes one array as {plan.jobs[0].lead.name}, but got "
+            f"{len(sources)}; call it once for each, and give parameters by name"
+        )
+    choices = choices_for(catalog, plan, wish)
+    for choice in choices:
+        _log.info("%s", choice.describe())
+    engine = Engine(choices)
+    if several or plan.jobs[0].lead.is_series:
+        results = [result.copy() for job in plan.jobs for result in engine.results(job)]
+        if len({result.shape for result in results}) > 1:
+            raise KernelmatchError("the files differ in shape; call km.apply once for each")
+        result = np.stack(results)
+    else:
+        (result,) = engine.results(plan.jobs[0])
+    notes += [note for source in plan.sources for note in source.notes]
+    return result
+
+
+def _catalog(plugins: Sequence[Plugin]) -> Catalog:
+    paths = tuple(str(Path(p).resolve()) for p in plugins if not isinstance(p, Definition))
+    loaded = _loaded(paths)
+    own = [each for each in dict.fromkeys(plugins) if isinstance(each, Definition)]
+    if not own:
+        return loaded
+    catalog = Catalog(dict(loaded.operations), dict(loaded.implementations), dict(loaded.datasets))
+    for each in own:
+        if isinstance(each, Implementation):  # The caller's takes the place of its namesake.
+            catalog.implementations.pop(each.full_name, None)
+    catalog.add(own)
+    return catalog
+
+
+@lru_cache(maxsize=16)
+def _loaded(paths: tuple[str, ...]) -> Catalog:
+    """Kept, because compiled kernels are found by the objects that a load makes."""
+    return load_catalog(Sources(paths))

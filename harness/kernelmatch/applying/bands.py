@@ -1,0 +1,86 @@
+"""Inputs read a band of rows at a time, so that a stack may be larger than memory."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from kernelmatch.definitions import Array
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.files.binding import Feed
+from kernelmatch.files.convert import as_dtype, as_plane
+from kernelmatch.files.raw import RawFrames
+from kernelmatch.files.source import Source
+from kernelmatch.plugins.evaluate import native
+
+Progress = Callable[[str, int, int], None]
+"""`progress(what, done, total)`."""
+
+
+def row_bands(height: int, total_bytes: int, band_bytes: int) -> list[slice]:
+    """Bands of nearly equal height, each within `band_bytes` unless one row alone is more."""
+    count = math.ceil(height / max(1, height * band_bytes // total_bytes))
+    rows = math.ceil(height / count)
+    return [slice(start, min(start + rows, height)) for start in range(0, height, rows)]
+
+
+def in_bands(
+    feed: Feed, bands: list[slice], scratch: Path | None, progress: Progress
+) -> Generator[Array, None, None]:
+    """The feed's array for each band. One is overwritten by the next."""
+    if feed.layout.kind != "stack":
+        whole = feed.array()
+        yield from (native(feed.layout.rows(whole, band)) for band in bands)
+        return
+    dtype, width = feed.layout.dtype, feed.first.size[1]
+    with ExitStack() as cleanup:
+        frames = _seekable_frames(feed, scratch, progress, cleanup)
+        store = np.empty(len(frames) * (bands[0].stop - bands[0].start) * width, dtype)
+        for band in bands:
+            shape = (len(frames), band.stop - band.start, width)
+            stack = store[: math.prod(shape)].reshape(shape)
+            for target, (source, read) in zip(stack, frames, strict=True):
+                as_dtype(read(band), dtype, source, out=target)
+            yield stack
+
+
+def _seekable_frames(
+    feed: Feed, scratch: Path | None, progress: Progress, cleanup: ExitStack
+) -> list[tuple[Source, Callable[[slice], Array]]]:
+    """Compressed frames are expanded once into a scratch file, not once for every band."""
+    frames: list[tuple[Source, Callable[[slice], Array]]] = []
+    folder = None
+    for number, source in enumerate(feed.sources):
+        if source.seeks_rows and not source.colour:
+            frames += [(source, partial(source.band, index)) for index in range(source.count)]
+            continue
+        try:
+            if folder is None:
+                if scratch:
+                    scratch.mkdir(parents=True, exist_ok=True)
+                made = tempfile.TemporaryDirectory(prefix=".kernelmatch-", dir=scratch)
+                folder = Path(cleanup.enter_context(made))
+            raw = _expand(source, feed, folder / str(number))
+        except OSError as error:
+            raise KernelmatchError(
+                f"cannot expand {source.name} into {scratch or 'the temporary folder'}: "
+                f"{error.strerror}; free space there, or choose another place for the result"
+            ) from None
+        frames += [(source, partial(raw.band, index)) for index in range(raw.count)]
+        progress("files expanded", number + 1, len(feed.sources))
+    return frames
+
+
+def _expand(source: Source, feed: Feed, path: Path) -> RawFrames:
+    count, dtype = 0, feed.layout.dtype
+    with path.open("wb") as stream:
+        for frame in source.frames():
+            stream.write(as_dtype(as_plane(frame, source), dtype, source).data)
+            count += 1
+    return RawFrames(source.name, path, 0, count, source.size, dtype)

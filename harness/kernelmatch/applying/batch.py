@@ -1,0 +1,196 @@
+"""`kernelmatch apply`: files in, files out."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelmatch import __version__
+from kernelmatch.applying.bands import Progress
+from kernelmatch.applying.choice import Choice, Wish
+from kernelmatch.applying.engine import Engine, choices_for
+from kernelmatch.applying.plan import Job, Plan, make_plan
+from kernelmatch.definitions import Operation
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.files import outputs
+from kernelmatch.files.binding import cached_layout, expected_kind
+from kernelmatch.files.locate import open_sources
+from kernelmatch.files.metadata import condensed
+from kernelmatch.files.result import Result
+from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.units import format_seconds, format_size, three_figures
+
+FEW_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    operation: str
+    inputs: Sequence[str]
+    out: str
+    settings: Mapping[str, str]
+    """Parameters, and inputs given by name."""
+    wish: Wish
+    overwrite: bool = False
+    also_read: Sequence[Path] = ()
+    """Files besides the inputs that must not be replaced."""
+
+
+def apply_files(
+    catalog: Catalog, request: Request, say: Callable[[str], None], progress: Progress
+) -> None:
+    operation = catalog.operation(request.operation)
+    notes = list(catalog.notes)
+    plan = _plan(catalog, operation, request, notes)
+    target = Target(plan, request)
+    choices = choices_for(catalog, plan, request.wish)
+    for choice in choices:
+        say(f"Using {choice.describe()}")
+    engine = Engine(choices, progress, target.folder or target.path.parent)
+    say("Verified on small cases")
+    shown = set(condensed(notes))
+    for note in condensed(notes):
+        say(f"Note: {note}")
+    stream = Stream(plan, engine, choices[-1], progress)
+    started = time.perf_counter()
+    try:
+        target.write(stream)
+    finally:
+        later = [*(note for source in plan.sources for note in source.notes), *stream.notes]
+        for note in condensed(later):
+            if note not in shown:
+                say(f"Note: {note}")
+    say(stream.summary(target, time.perf_counter() - started))
+
+
+def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[str]) -> Plan:
+    expects = expected_kind(catalog, operation)
+    settings = dict(request.settings)
+    named = {
+        name: open_sources([settings.pop(name)], expects, notes)
+        for name in operation.input_names
+        if name in settings
+    }
+    sources = open_sources(request.inputs, expects, notes)
+    # Masters often lie in the folder of lights.
+    masters = {s.path.resolve(): s.name for group in named.values() for s in group if s.path}
+    lights = [s for s in sources if s.path and masters.get(s.path.resolve()) != s.name]
+    if lights and len(named) == len(operation.input_names) - 1:
+        notes += [f"{s.name}: given by name, so left out" for s in sources if s not in lights]
+        sources = lights
+    return make_plan(catalog, operation, sources, named, settings, notes)
+
+
+class Stream:
+    """Every result of a plan in turn, as (frame number, result)."""
+
+    def __init__(self, plan: Plan, engine: Engine, choice: Choice, progress: Progress) -> None:
+        self._plan, self._engine, self._choice, self._progress = plan, engine, choice, progress
+        self.notes: list[str] = []
+        self._count = 0
+        self._last: Result | None = None
+
+    def of(self, job: Job) -> Iterator[tuple[int, Result]]:
+        history, total = self._history(job), self._plan.calls
+        operation = self._choice.operation
+        for frame, values in enumerate(self._engine.results(job)):
+            self._last = Result(values, operation, job.lead.first, history, self.notes)
+            yield frame, self._last
+            self._count += 1
+            if total > 1:
+                self._progress("frames", self._count, max(total, self._count))
+
+    def __iter__(self) -> Iterator[tuple[int, Result]]:
+        for job in self._plan.jobs:
+            yield from self.of(job)
+
+    def _history(self, job: Job) -> str:
+        terms = [f"kernelmatch {__version__}: {self._choice.implementation.full_name}"]
+        for feed in job.feeds:
+            more = f" and {len(feed.sources) - 1} more" if len(feed.sources) > 1 else ""
+            terms.append(f"{feed.name}={feed.first.name}{more}")
+        terms += [f"{name}={value}" for own in job.parameters for name, value in own.items()]
+        return " ".join(terms)
+
+    def summary(self, target: Target, seconds: float) -> str:
+        assert self._last is not None
+        values, columns = self._last.values, self._choice.operation.columns
+        if self._count > 1:
+            rate = three_figures(self._count / seconds)
+            what = f"{self._count} frames in {format_seconds(seconds)}, {rate} frames per second"
+            return f"Wrote {target.path}: {what} with reading and writing"
+        if columns and len(columns) == values.size <= FEW_VALUES:
+            what = ", ".join(f"{c} {v}" for c, v in zip(columns, values.ravel(), strict=True))
+        else:
+            what = f"{format_size(values.shape) or 'one'} {values.dtype}"
+        return f"Wrote {target.path}: {what}, in {format_seconds(seconds)}"
+
+
+class Target:
+    """Where the results go. Making one refuses whatever can be refused before the work."""
+
+    def __init__(self, plan: Plan, request: Request) -> None:
+        if not request.out:
+            raise KernelmatchError("--out is empty; name a file or a folder")
+        self._plan, self._operation = plan, plan.operations[-1]
+        self._layout = cached_layout(self._operation).output
+        self.path = Path(os.path.expanduser(request.out))  # noqa: PTH111
+        read = [*(source.path for source in plan.sources if source.path), *request.also_read]
+        self._guard = outputs.Guard(read, request.overwrite)
+        self._series = any(job.lead.is_series for job in plan.jobs)
+        several = len(plan.jobs) > 1
+        named_folder = request.out.endswith(("/", os.sep)) or os.path.isdir(self.path)  # noqa: PTH112
+        self.folder = self.path if named_folder or (several and not self.path.suffix) else None
+        if self.folder:
+            self._claim_folder()
+            return
+        self._format = outputs.format_of(self.path, self._operation, self._layout)
+        if (several or self._series) and not self._holds_many(several):
+            what = f"{len(plan.jobs)} inputs" if several else plan.jobs[0].lead.first.describe()
+            single = ".csv" if len(self._layout.axes) < 2 else ".npy"
+            raise KernelmatchError(
+                f"{self.path.name} cannot hold the results for {what}; give a {single} file, "
+                "or a folder, ending in /"
+            )
+        self._guard.claim(self.path)
+
+    def _holds_many(self, several: bool) -> bool:
+        if self._format == "csv":
+            return len(self._layout.axes) < 2
+        return self._format == "npy" or (self._format in ("fits", "tiff") and not several)
+
+    def _claim_folder(self) -> None:
+        if os.path.isfile(self.path):  # noqa: PTH113
+            raise KernelmatchError(f"{self.path} is a file; give a folder as --out")
+        for job in self._plan.jobs:
+            self._guard.claim(self._in_folder(job))
+
+    def _in_folder(self, job: Job) -> Path:
+        return self.path / outputs.name_in_folder(job.lead.first, self._layout)
+
+    def write(self, stream: Stream) -> None:
+        if not self.folder:
+            several = len(self._plan.jobs) > 1
+            labels = ["file"] * several + ["frame"] * self._series
+            self._write_file(self.path, self._format, iter(stream), labels)
+            return
+        for job in self._plan.jobs:
+            path = self._in_folder(job)
+            kind = outputs.format_of(path, self._operation, self._layout)
+            self._write_file(path, kind, stream.of(job), ["frame"] * job.lead.is_series)
+
+    def _write_file(
+        self, path: Path, kind: str, results: Iterator[tuple[int, Result]], labels: list[str]
+    ) -> None:
+        """`labels` say what tells the results apart; with none, there is one result."""
+        with self._guard.writing(path) as partial:
+            if not labels:
+                ((_, result),) = results
+                outputs.write(result, kind, partial)
+            elif kind == "csv":
+                outputs.write_rows(results, labels, partial)
+            else:
+                outputs.write_stacked(results, kind, partial)

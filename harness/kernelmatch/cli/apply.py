@@ -1,0 +1,91 @@
+"""`kernelmatch apply`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelmatch.errors import KernelmatchError
+
+
+def apply(
+    operation: Annotated[str, typer.Argument(metavar="OP", help="The operation to run.")],
+    out: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE",
+            help="A .fits, .tif, .png, .npy or .csv file, or a folder (ending in /) for a result "
+            "from each input.",
+        ),
+    ],
+    following: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="FILE...", help="Files, folders or patterns, in order."),
+    ] = None,
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="A parameter, or an input by name: bias=master.fits."
+        ),
+    ] = None,
+    backend: Annotated[str | None, typer.Option(metavar="NAME", help="The backend.")] = None,
+    implementation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A bare or a full name.")
+    ] = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RUN.json", help="Use this run's fastest with transfer."),
+    ] = None,
+    plugin: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Your own operations or kernels.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(metavar="ID", help="The device.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace results that exist, but never an input.")
+    ] = False,
+) -> None:
+    """Run an operation on your files, and write its result."""
+    from kernelmatch.applying.batch import Request, apply_files
+    from kernelmatch.applying.choice import Wish
+    from kernelmatch.applying.progress import showing_progress
+    from kernelmatch.applying.stage import ImplementationError
+    from kernelmatch.plugins.catalog import load_catalog
+    from kernelmatch.plugins.settings import parse_settings
+    from kernelmatch.plugins.sources import Sources
+    from kernelmatch.reports.wording import printable
+    from kernelmatch.runs.runfile import load
+
+    files, pairs = _shared_out(following or [], inputs or [], param or [])
+    request = Request(
+        operation,
+        files,
+        out,
+        parse_settings(pairs),
+        Wish(backend, implementation, device, load(from_run) if from_run else None),
+        overwrite,
+        also_read=[from_run] if from_run else [],
+    )
+    catalog = load_catalog(Sources(tuple(plugin or ())))
+    try:
+        with showing_progress() as display:
+            apply_files(catalog, request, lambda text: display.say(printable(text)), display.update)
+    except ImplementationError as error:
+        typer.echo(printable(f"Error: {error}"), err=True)
+        raise typer.Exit(1) from None
+
+
+def _shared_out(
+    following: list[str], inputs: list[str], params: list[str]
+) -> tuple[list[str], list[str]]:
+    """An option takes one value, so the rest of `--input *.fits` or `--param a=1 b=2` trails."""
+    pairs = [w for w in following if params and re.match(r"\w+=", w) and not os.path.lexists(w)]
+    files = [word for word in following if word not in pairs]
+    if files and len(inputs) > 1:
+        raise KernelmatchError(
+            "the order of the inputs is unclear; give them all after one --input, "
+            "or each after its own"
+        )
+    return inputs + files, params + pairs
