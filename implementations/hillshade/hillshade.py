@@ -1,0 +1,71 @@
+"""hillshade: an elevation model lit by a distant sun, by Horn's method as gdaldem has it."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+import kernelmatch as km
+
+from .hillshade_surface import (
+    EDGE_CASES,
+    Image,
+    cell_size,
+    gradient,
+    require_finite,
+    rough_ground,
+    rough_ground_with,
+)
+
+NODATA = 0
+
+
+def unrounded_shade(
+    elevation: Image, dx: float, dy: float, z_factor: float, azimuth: float, altitude: float
+) -> NDArray[np.float64]:
+    require_finite(azimuth=azimuth, altitude=altitude)
+    gx, gy = gradient(elevation, dx, dy, z_factor)
+    bearing, height = math.radians(azimuth), math.radians(altitude)
+    rise_to_sun = gx * math.sin(bearing) - gy * math.cos(bearing)
+    light = (math.sin(height) - math.cos(height) * rise_to_sun) / np.sqrt(1 + gx * gx + gy * gy)
+    shade = np.full(elevation.shape, NODATA, np.float64)
+    shade[1:-1, 1:-1] = np.where(np.isnan(light), NODATA, 1 + 254 * np.maximum(light, 0))
+    return shade
+
+
+def one_grey_level(elevation: Image, **parameters: float) -> NDArray[np.float32]:
+    """None for nodata and for the darkest shade, which are one level apart yet must not swap.
+
+    Shades within a hair of rounding up to 2 keep their level, since float32 may take them there.
+    """
+    return (unrounded_shade(elevation, **parameters) > 1.49).astype(np.float32)
+
+
+@km.operation(
+    inputs=rough_ground,
+    atol=one_grey_level,
+    edge_cases={
+        **EDGE_CASES,
+        "a low sun in the south-east": rough_ground_with(azimuth=110.0, altitude=8.0),
+        "the sun overhead": rough_ground_with(azimuth=0.0, altitude=90.0),
+    },
+    datasets=["terrain"],
+    file_parameters=cell_size,
+    nodata=NODATA,
+)
+def hillshade(
+    elevation: Image,
+    dx: float = 1.0,
+    dy: float = 1.0,
+    z_factor: float = 1.0,
+    azimuth: float = 315.0,
+    altitude: float = 45.0,
+) -> NDArray[np.uint8]:
+    """Shade from 1 to 255; 0 on the border and where the 3x3 window holds NaN or infinity.
+
+    dx and dy are a cell's width and height, negative where columns run westward or rows northward,
+    and z_factor turns elevations into their unit. The sun stands `azimuth` degrees clockwise from
+    north and `altitude` degrees above the horizon.
+    """
+    shade = unrounded_shade(elevation, dx, dy, z_factor, azimuth, altitude)
+    return np.floor(shade + 0.5).astype(np.uint8)

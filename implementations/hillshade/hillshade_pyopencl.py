@@ -1,0 +1,45 @@
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+from .hillshade_launch import THREADS, factors, strip_grid
+
+
+@km.implementation("hillshade", backend="pyopencl")
+def plain(device: km.Device) -> km.Kernel:
+    """An OpenCL program with one cell a work-item."""
+    import pyopencl as cl
+
+    source = Path(__file__).with_name("hillshade_plain.cl").read_text()
+    hillshade = cl.Program(device.context, source).build().hillshade_plain
+    group = min(256, device.max_threads_per_block)
+
+    def kernel(out: Any, elevation: Any, **parameters: float) -> None:
+        numbers = *map(np.int32, elevation.shape), *factors(**parameters)
+        items = ceil(out.size / group) * group
+        hillshade(device.queue, (items,), (group,), out.data, elevation.data, *numbers)
+
+    return kernel
+
+
+@km.implementation("hillshade", backend="pyopencl")
+def tuned(device: km.Device) -> km.Kernel:
+    """Eight rows a work-item and argument types declared once."""
+    import pyopencl as cl
+
+    source = Path(__file__).with_name("hillshade_tuned.cl").read_text()
+    # Flushing subnormals spares rsqrt the instructions that rescale them.
+    hillshade = cl.Program(device.context, source).build(["-cl-denorms-are-zero"]).hillshade_tuned
+    hillshade.set_scalar_arg_dtypes([None, None, np.int32, np.int32, *[np.float32] * 5])
+    group = min(THREADS, device.max_threads_per_block)
+
+    def kernel(out: Any, elevation: Any, **parameters: float) -> None:
+        arguments = out.data, elevation.data, *elevation.shape, *factors(**parameters)
+        across, strips, layers = strip_grid(elevation.shape, group)
+        hillshade(device.queue, (across * group, strips, layers), (group, 1, 1), *arguments)
+
+    return kernel
