@@ -36,7 +36,7 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("calibrate", backend="numba-cuda")
 def tuned(device: km.Device) -> km.Kernel:
-    """Two pixels a thread, with all eight loads in flight before the first division."""
+    """Two pixels a thread, for more loads in flight, and one division a pixel in place of two."""
     from numba import cuda
 
     @cuda.jit

@@ -38,7 +38,7 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_mean", backend="cupy")
 def tuned(device: km.Device) -> km.Kernel:
-    """A RawKernel that loads in batches of frames."""
+    """A RawKernel with eight frames in flight at a time."""
     import cupy
 
     source = Path(__file__).with_name("stack_mean_tuned.cu").read_text()

@@ -6,18 +6,18 @@ import numpy as np
 import kernelmatch as km
 
 THREADS = 256
-BATCH = 8
-ZERO, ONE = np.float32(0), np.float32(1)  # Bare literals would make the arithmetic float64.
+# Bare literals would make the arithmetic float64.
+ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
 
 
-def add(total: Any, value: Any) -> Any:
+def add(total: Any, value: Any, weight: Any) -> Any:
     """A compensated sum that skips NaN: `lost` collects the rounding errors (Knuth's two-sum)."""
     before, lost, valid = total
     if math.isnan(value):
         return total
     after = before + value
     added = after - before
-    return after, lost + ((before - (after - added)) + (value - added)), valid + ONE
+    return after, lost + ((before - (after - added)) + (value - added)), valid + weight
 
 
 def mean_of(total: Any) -> Any:
@@ -38,7 +38,7 @@ def plain(device: km.Device) -> km.Kernel:
         if i < out.size:
             total = ZERO, ZERO, ZERO
             for frame in range(len(frames)):
-                total = added_to(total, frames.flat[frame * out.size + i])
+                total = added_to(total, frames.flat[frame * out.size + i], ONE)
             out.flat[i] = finish(total)
 
     return lambda out, frames: mean[math.ceil(out.size / THREADS), THREADS](out, frames)
@@ -46,7 +46,7 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_mean", backend="numba-cuda")
 def tuned(device: km.Device) -> km.Kernel:
-    """Loads in batches of frames, with unsigned indices that need no test for a negative one."""
+    """Eight frames in flight at a time, and unsigned indices, which Numba need not wrap around."""
     from numba import cuda
 
     added_to, finish = cuda.jit(add, device=True), cuda.jit(mean_of, device=True)
@@ -56,16 +56,21 @@ def tuned(device: km.Device) -> km.Kernel:
         i, pixels = np.uint64(cuda.grid(1)), np.uint64(out.size)
         if i >= pixels:
             return
-        batch = cuda.local.array(BATCH, np.float32)
+        v = cuda.local.array(8, np.float32)
         total, source = (ZERO, ZERO, ZERO), i
-        for _ in range(len(frames) // BATCH):
-            for k in range(BATCH):
-                batch[k] = frames.flat[source]
+        for _ in range(len(frames) // 8):
+            for k in range(8):
+                v[k] = frames.flat[source]
                 source += pixels
-            for k in range(BATCH):
-                total = added_to(total, batch[k])
-        for _ in range(len(frames) % BATCH):
-            total = added_to(total, frames.flat[source])
+            # Summed in pairs, a batch is rounded only three times, and any NaN shows in the result.
+            batch = ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]))
+            if math.isnan(batch):
+                for k in range(8):
+                    total = added_to(total, v[k], ONE)
+            else:
+                total = added_to(total, batch, EIGHT)
+        for _ in range(len(frames) % 8):
+            total = added_to(total, frames.flat[source], ONE)
             source += pixels
         out.flat[i] = finish(total)
 

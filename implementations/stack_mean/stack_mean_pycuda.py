@@ -26,7 +26,7 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_mean", backend="pycuda")
 def tuned(device: km.Device) -> km.Kernel:
-    """Loads in batches of frames, and a prepared call."""
+    """Eight frames in flight at a time, and a prepared call."""
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("stack_mean_tuned.cu").read_text()

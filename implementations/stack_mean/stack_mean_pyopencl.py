@@ -30,5 +30,5 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_mean", backend="pyopencl")
 def tuned(device: km.Device) -> km.Kernel:
-    """Loads in batches of frames."""
+    """Eight frames in flight at a time."""
     return built(device, "stack_mean_tuned.cl")

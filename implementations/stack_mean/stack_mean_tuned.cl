@@ -1,22 +1,21 @@
-// Each work-item asks for a batch of frames before it uses any, which keeps enough bytes in flight
-// to fill the memory bus. Wide loads would do that too, but frames of an odd size are not aligned.
-#define BATCH 8
-
-// `lost` collects the rounding error of each addition (Knuth's two-sum).
+// `lost` collects the rounding error of each addition to `sum` (Knuth's two-sum).
 typedef struct {
     float sum, lost, valid;
 } Total;
 
-Total add(Total total, float value)
+Total add(Total total, float value, float weight)
 {
-    total.valid += isnan(value) ? 0.0f : 1.0f;
-    value = isnan(value) ? 0.0f : value;
-    float next = total.sum + value, added = next - total.sum;
-    total.lost += (total.sum - (next - added)) + (value - added);
-    total.sum = next;
+    if (!isnan(value)) {
+        float next = total.sum + value, added = next - total.sum;
+        total.lost += (total.sum - (next - added)) + (value - added);
+        total.sum = next;
+        total.valid += weight;
+    }
     return total;
 }
 
+// Each work-item needs eight frames before it can go on, which keeps enough loads in flight to fill
+// the memory bus. Wide loads would do that too, but frames of an odd size are not aligned for them.
 __kernel void stack_mean_tuned(__global float *restrict out, __global const float *restrict frames,
                                int count, ulong pixels)
 {
@@ -25,17 +24,23 @@ __kernel void stack_mean_tuned(__global float *restrict out, __global const floa
         return;
     Total total = {0, 0, 0};
     __global const float *source = frames + i;
-    for (; count >= BATCH; count -= BATCH) {
-        float batch[BATCH];
+    for (; count >= 8; count -= 8) {
+        float v[8];
 #pragma unroll
-        for (int k = 0; k < BATCH; ++k, source += pixels)
-            batch[k] = *source;
+        for (int k = 0; k < 8; ++k, source += pixels)
+            v[k] = *source;
+        // Summed in pairs, a batch is rounded only three times, and any NaN shows in the result.
+        float batch = ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
+        if (isnan(batch)) {
 #pragma unroll
-        for (int k = 0; k < BATCH; ++k)
-            total = add(total, batch[k]);
+            for (int k = 0; k < 8; ++k)
+                total = add(total, v[k], 1);
+        } else {
+            total = add(total, batch, 8);
+        }
     }
     for (; count > 0; --count, source += pixels)
-        total = add(total, *source);
+        total = add(total, *source, 1);
     // An infinity makes `lost` NaN.
     out[i] = (isinf(total.sum) ? total.sum : total.sum + total.lost) / total.valid;
 }

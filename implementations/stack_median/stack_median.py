@@ -27,9 +27,9 @@ def awkward(count: int, shape: tuple[int, int], rng: np.random.Generator) -> Fra
     """Each pixel has its own level, share of ties and share of NaN, from none to all."""
     size = (count, *shape)
     values = rng.normal(rng.normal(0, 5, shape), 3, size)
-    values = np.where(rng.random(shape) < 0.5, values.round(), values).astype(np.float32)
+    values = np.where(rng.random(shape) < 0.5, values.round(), values)
     values[rng.random(size) < rng.uniform(-0.2, 1.2, shape)] = np.nan
-    return values
+    return values.astype(np.float32)
 
 
 def special_values(count: int, shape: tuple[int, int], rng: np.random.Generator) -> Frames:

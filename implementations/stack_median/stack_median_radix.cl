@@ -32,7 +32,6 @@ __kernel void stack_median_radix(__global float *restrict out,
         for (int bin = 0; bin < BINS; ++bin)
             bins[bin][column] = 0;
         valid = 0;
-#pragma unroll 8
         for (int frame = 0; frame < count; ++frame) {
             uint key = key_of(frames[frame * pixels + i]);
             valid += key != ~0u;
@@ -52,7 +51,6 @@ __kernel void stack_median_radix(__global float *restrict out,
 
     // What candidates remain are equal. The upper middle is one of them, or else the next key up.
     uint lower = 0, next = ~0u;
-#pragma unroll 8
     for (int frame = 0; frame < count; ++frame) {
         uint key = key_of(frames[frame * pixels + i]);
         lower = (key & known) == prefix ? key : lower;
