@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 BACKENDS = ("numpy", "numba-cpu", "opencv", "pycuda", "pyopencl", "cupy", "numba-cuda")
+HOST_BACKENDS = ("numpy", "numba-cpu", "opencv")
 CUDA_BACKENDS = ("pycuda", "cupy", "numba-cuda")
 SCOPES = (
     "kernel",

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from kernelmatch.errors import UnavailableError
 
-
-class NoSuchDeviceError(UnavailableError):
-    """The library works, but has no device that matches `--device`."""
+NO_MATCH = "device matches --device"
 
 
 def choose_device(labels: Sequence[str], wanted: str | None, family: str) -> int:
@@ -19,7 +17,5 @@ def choose_device(labels: Sequence[str], wanted: str | None, family: str) -> int
         matches = [i for i, label in enumerate(labels) if wanted.casefold() in label.casefold()]
     if not matches:
         listing = ", ".join(f"{i}: {label}" for i, label in enumerate(labels))
-        raise NoSuchDeviceError(
-            f"no {family} device matches --device {wanted}", f"choose from {listing}"
-        )
+        raise UnavailableError(f"no {family} {NO_MATCH} {wanted}", f"choose from {listing}")
     return matches[0]

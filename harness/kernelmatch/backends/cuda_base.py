@@ -1,4 +1,4 @@
-"""What the CUDA backends do alike, through the driver. Allocation and transfer are each library's."""
+"""What the CUDA backends do alike. Allocation and transfer are left to each library."""
 
 from __future__ import annotations
 

@@ -73,6 +73,19 @@ def _check_consistent(run: Run) -> None:
         raise MalformedError("a timing has no samples, or one that is not above zero")
 
 
+def require_writable(path: Path) -> None:
+    """Find out before a long run, not after it."""
+    if path.is_file() and path.suffix.lower() != ".json" and path.stat().st_size:
+        raise KernelmatchError(
+            f"{path} exists and is no run file; choose a name that ends in .json"
+        )
+    if path.exists() and not path.is_file():
+        raise KernelmatchError(f"{path} is a folder or a device; name a file, such as run.json")
+    folder = next(each for each in path.absolute().parents if each.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise KernelmatchError(f"cannot write {path} in {folder}; choose another place with --out")
+
+
 class RunWriter:
     """Saves a growing run again and again, encoding each of its frozen records only once."""
 

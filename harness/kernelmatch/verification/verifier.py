@@ -98,6 +98,8 @@ class Verifier:
             timeline.hold(_HOLD_SECONDS)
         if poison is not None:
             backend.fill(rig.output.array, poison)
+        if not timeline:
+            backend.wait()
         with np.errstate(all="ignore"):
             rig.bind(self._kernel)()
         if not timeline:

@@ -1,0 +1,165 @@
+"""`km.run` and `km.verify`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+import cloudpickle
+import numpy as np
+
+from kernelmatch.definitions import SHADOWED, Dataset, Definition, Implementation, Operation
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.execution.runner import execute
+from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection, Size, read_size
+from kernelmatch.names import suggest
+from kernelmatch.plugins.source_text import CARRIED_SOURCE, sources_of
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.runs.model import Run
+
+PathLike = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The command line's options. One value may stand for a list of one."""
+
+    backends: str | Sequence[str]
+    implementations: str | Sequence[str]
+    plugins: PathLike | Sequence[PathLike]
+    inputs: Any
+    sizes: str | Size | Sequence[str | Size]
+    preset: str
+    datasets: str | Sequence[str]
+    parameters: Mapping[str, Any]
+    device: str | int | None
+    scopes: str | Sequence[str]
+    timeout: float
+    out: PathLike | None
+
+
+def run(*what: str | Definition | Iterable[str | Definition], **options: Unpack[Options]) -> Run:
+    """Verify implementations, and time those that are right, in worker processes.
+
+    `what` holds operation names and decorated operations, implementations and datasets.
+    The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
+    datasets, parameters, device, scopes, timeout and out, as on the command line. Nothing is
+    written unless `out` is given.
+    """
+    return _execute("run", what, options)
+
+
+def verify(*what: str | Definition | Iterable[str | Definition], **options: Unpack[Options]) -> Run:
+    """As `run`, without timing."""
+    return _execute("verify", what, options)
+
+
+def _execute(command: Literal["run", "verify"], what: Iterable[Any], options: Options) -> Run:
+    selection, out = select(what, options), options.get("out")
+    result = execute(selection, command, Path(out) if out else None)
+    for backend in result.backends:
+        if backend.name in selection.backends and backend.device is None:
+            message = f"{backend.name} is unavailable: {backend.reason}; {backend.fix}"
+            warnings.warn(message, stacklevel=3)
+    return result
+
+
+def select(what: Iterable[Any], options: Options) -> Selection:
+    """The selection that the arguments of `run` describe."""
+    for name in options:
+        if name not in Options.__annotations__:
+            raise TypeError(
+                f"there is no option {name!r}; {suggest(name, Options.__annotations__)}"
+            )
+    items = [item for each in what for item in _several(each)]
+    definitions = [each for each in items if not isinstance(each, str)]
+    paths = tuple(os.fspath(each) for each in _several(options.get("plugins")))
+    sizes: Any = options.get("sizes", ())
+    one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
+    device = options.get("device")
+    return Selection(
+        sources=Sources(paths, _pickled(definitions) if definitions else b""),
+        operations=tuple(each for each in items if isinstance(each, str)),
+        backends=_several(options.get("backends")),
+        implementations=_several(options.get("implementations")),
+        inputs=_inputs(options.get("inputs")),
+        sizes=tuple(map(read_size, [sizes] if one_size else _several(sizes))),
+        preset=options.get("preset", "quick"),
+        datasets=_several(options.get("datasets")),
+        settings=dict(options.get("parameters") or {}),
+        device=None if device is None else str(device),
+        scopes=_several(options.get("scopes")),
+        timeout=options.get("timeout", DEFAULT_TIMEOUT),
+    )
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, list | tuple | set) else (value,)
+
+
+def _inputs(value: Any) -> tuple[Any, ...]:
+    given = _several(value)
+    are_paths = [isinstance(each, str | os.PathLike) for each in given]
+    if all(are_paths):
+        return tuple(map(os.fspath, given))
+    if any(are_paths):
+        raise KernelmatchError("inputs holds both paths and arrays; give all as one or the other")
+    return tuple(np.asanyarray(each) for each in given)
+
+
+def _pickled(given: list[Any]) -> bytes:
+    for each in given:
+        if not isinstance(each, Operation | Implementation | Dataset):
+            raise KernelmatchError(
+                f"{each!r} is not an operation, implementation or dataset; "
+                "pass its name, or decorate it with @km.operation or @km.implementation"
+            )
+    definitions = _with_their_companions(given)
+    for each in definitions:
+        if isinstance(each, Implementation):
+            build = inspect.unwrap(each.build)
+            with suppress(AttributeError):
+                setattr(build, CARRIED_SOURCE, sources_of(build))
+    try:
+        return bytes(cloudpickle.dumps(definitions))
+    except Exception as error:
+        raise KernelmatchError(
+            f"these definitions cannot be sent to a worker ({error}); create device objects "
+            "such as contexts and modules inside the implementation's function"
+        ) from None
+
+
+def _with_their_companions(given: list[Definition]) -> list[Definition]:
+    """Add what the same script or notebook defines and the given ones cannot run without.
+
+    An operation passed with none of its implementations brings them all, and an implementation
+    brings its operation. A cell that was run again has defined things twice: the last counts.
+    """
+    functions = [_function_of(each) for each in given]
+    nearby = [d for f in functions for d in getattr(f, "__globals__", {}).get(SHADOWED, [])]
+    implemented = {each.operation for each in given if isinstance(each, Implementation)}
+    declared = {each.name for each in given if isinstance(each, Operation)}
+    chosen: dict[str, Definition] = {}
+    for each in (*nearby, *given):
+        if isinstance(each, Implementation):
+            key, needed = each.full_name, each.operation in declared - implemented
+        elif isinstance(each, Operation):
+            key, needed = each.name, each.name in implemented
+        else:
+            key = f"{each.name} for {each.operations}"
+            needed = set(each.operations) <= declared | implemented
+        if needed or each in given:
+            chosen[key] = each
+    return list(chosen.values())
+
+
+def _function_of(definition: Definition) -> Any:
+    if isinstance(definition, Operation):
+        return definition.reference
+    return definition.build if isinstance(definition, Implementation) else definition.generate

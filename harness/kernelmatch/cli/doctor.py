@@ -1,0 +1,60 @@
+"""`kernelmatch doctor`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Annotated
+
+import typer
+
+from kernelmatch.cli import options
+from kernelmatch.execution.selection import Selection
+from kernelmatch.names import BACKENDS
+from kernelmatch.runs.model import BackendRecord
+from kernelmatch.units import format_bytes
+
+
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="For scripts and bug reports.")] = False,
+    device: options.Device = None,
+) -> None:
+    """Compile, launch and check a kernel in each library, and say how to mend what fails."""
+    from rich.table import Table
+
+    from kernelmatch.cli.display import console
+    from kernelmatch.execution.crew import Crew
+    from kernelmatch.execution.stations import Station
+    from kernelmatch.machine import describe_environment
+
+    with Crew() as crew:
+        stations = [Station(crew, Selection(device=device), name) for name in BACKENDS]
+        records = crew.side_by_side(each.open for each in stations)
+    environment = describe_environment()
+    if as_json:
+        backends = [{"ok": bool(each.device), **dataclasses.asdict(each)} for each in records]
+        document = {"environment": dataclasses.asdict(environment), "backends": backends}
+        print(json.dumps(document, indent=2))
+        return
+    table = Table.grid(padding=(0, 2))
+    for record in records:
+        status = "ok" if record.device else "unavailable"
+        table.add_row(record.name, status, _findings(record))
+    output = console()
+    output.print(
+        f"kernelmatch {environment.kernelmatch}, Python {environment.python}, {environment.system}"
+    )
+    output.print(table)
+
+
+def _findings(record: BackendRecord) -> str:
+    if record.device is None:
+        return f"{record.reason}\nfix: {record.fix}"
+    device = record.device
+    facts = [device.label]
+    if device.is_gpu:
+        facts += [format_bytes(device.memory_bytes), f"driver {device.driver}"]
+    else:
+        facts.append(f"{record.threads} thread{'s' * (record.threads != 1)}")
+    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    return f"{', '.join(facts)}\n{versions}"

@@ -1,0 +1,35 @@
+"""`kernelmatch list`."""
+
+from __future__ import annotations
+
+from kernelmatch.cli import options
+from kernelmatch.plugins.sources import Sources
+
+
+def list_operations(plugin: options.Plugins = None) -> None:
+    """Show the operations, with their inputs, parameters, datasets and implementations."""
+    from itertools import groupby
+
+    from rich.table import Table
+
+    from kernelmatch.cli.display import console
+    from kernelmatch.plugins.catalog import load_catalog
+    from kernelmatch.plugins.source_text import summary_of
+
+    catalog, output = load_catalog(Sources(tuple(plugin or ()))), console()
+    for name, operation in catalog.operations.items():
+        table = Table.grid(padding=(0, 2))
+        table.add_row("  inputs", ", ".join(operation.input_names))
+        if operation.defaults:
+            table.add_row(
+                "  parameters", ", ".join(f"{k}={v}" for k, v in operation.defaults.items())
+            )
+        datasets = dict.fromkeys([*operation.datasets, *catalog.generators_of(name)])
+        table.add_row("  datasets", ", ".join(datasets))
+        for backend, group in groupby(catalog.implementations_of(name), lambda each: each.backend):
+            table.add_row(f"  {backend}", ", ".join(each.name for each in group))
+        output.print(name, style="bold", end=": " if summary_of(operation.reference) else "")
+        output.print(summary_of(operation.reference), soft_wrap=True)
+        output.print(table, "")
+    for note in catalog.notes:
+        output.print(f"Note: {note}")

@@ -1,0 +1,86 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection, read_size
+from kernelmatch.names import BACKENDS, SCOPES
+from kernelmatch.plugins.settings import parse_settings
+from kernelmatch.plugins.sources import Sources
+
+__all__ = ["DEFAULT_TIMEOUT"]
+
+
+def _repeatable(flag: str, metavar: str, text: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)
+
+
+Operations = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[OP]...", help="Default: those in --plugin, or else all."),
+]
+Backends = Annotated[list[str] | None, _repeatable("--backend", "NAME", f"{', '.join(BACKENDS)}.")]
+Implementations = Annotated[
+    list[str] | None, _repeatable("--implementation", "NAME", "As plain, or log10/cupy/plain.")
+]
+Plugins = Annotated[list[str] | None, _repeatable("--plugin", "PATH", "Your own file or folder.")]
+Inputs = Annotated[
+    list[str] | None,
+    _repeatable(
+        "--input", "FILE", "The operation's inputs in order; for a stack, a folder or glob."
+    ),
+]
+Sizes = Annotated[list[str] | None, _repeatable("--size", "HxW", "In place of the preset's sizes.")]
+Preset = Annotated[str, typer.Option("--preset", metavar="NAME", help="quick, reference or sweep.")]
+Datasets = Annotated[list[str] | None, _repeatable("--dataset", "NAME", "Such as noise.")]
+Parameters = Annotated[list[str] | None, _repeatable("--param", "NAME=VALUE", "Such as dx=30.")]
+Scopes = Annotated[list[str] | None, _repeatable("--scope", "NAME", f"{', '.join(SCOPES)}.")]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        "--device", metavar="ID", help="A card or OpenCL device: its number or part of its name."
+    ),
+]
+Timeout = Annotated[
+    float,
+    typer.Option(
+        "--timeout", metavar="SECONDS", help="The most that one compile or call may take."
+    ),
+]
+RunOut = Annotated[
+    Path | None, typer.Option("--out", metavar="RUN.json", help="Where to save the run.")
+]
+
+
+def selection_of(
+    operations: list[str] | None,
+    backends: list[str] | None,
+    implementations: list[str] | None,
+    plugins: list[str] | None,
+    inputs: list[str] | None,
+    sizes: list[str] | None,
+    preset: str,
+    datasets: list[str] | None,
+    parameters: list[str] | None,
+    device: str | None,
+    timeout: float,
+    scopes: list[str] | None = None,
+) -> Selection:
+    return Selection(
+        sources=Sources(tuple(plugins or ())),
+        operations=tuple(operations or ()),
+        backends=tuple(backends or ()),
+        implementations=tuple(implementations or ()),
+        inputs=tuple(inputs or ()),
+        sizes=tuple(map(read_size, sizes or ())),
+        preset=preset,
+        datasets=tuple(datasets or ()),
+        settings=parse_settings(parameters or ()),
+        device=device,
+        scopes=tuple(scopes or ()),
+        timeout=timeout,
+    )

@@ -1,0 +1,108 @@
+"""`kernelmatch run` and `kernelmatch verify`."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from kernelmatch.cli import options
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.execution.selection import Selection
+
+if TYPE_CHECKING:
+    from kernelmatch.runs.model import Run
+
+
+def run(
+    operations: options.Operations = None,
+    backend: options.Backends = None,
+    implementation: options.Implementations = None,
+    plugin: options.Plugins = None,
+    inputs: options.Inputs = None,
+    size: options.Sizes = None,
+    preset: options.Preset = "quick",
+    dataset: options.Datasets = None,
+    param: options.Parameters = None,
+    device: options.Device = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    scope: options.Scopes = None,
+    out: options.RunOut = None,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Make no charts or page.")] = False,
+) -> None:
+    """Verify every implementation, time those that are right, and give the answer."""
+    chosen = (backend, implementation, plugin, inputs, size, preset, dataset, param, device)
+    selection = options.selection_of(operations, *chosen, timeout, scope)
+    path = out or _fresh_path()
+    result = _execute(selection, "run", path)
+    if not no_report and any(case.status != "unavailable" for case in result.cases):
+        from kernelmatch.reports.build import write_report
+
+        folder = out.with_name(f"{out.stem}-report") if out else Path("reports", path.stem)
+        print(f"Report and charts: {write_report([result], folder)}")
+    _exit_for(result, selection)
+
+
+def verify(
+    operations: options.Operations = None,
+    backend: options.Backends = None,
+    implementation: options.Implementations = None,
+    plugin: options.Plugins = None,
+    inputs: options.Inputs = None,
+    size: options.Sizes = None,
+    preset: options.Preset = "quick",
+    dataset: options.Datasets = None,
+    param: options.Parameters = None,
+    device: options.Device = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    out: options.RunOut = None,
+) -> None:
+    """Check every implementation against the reference, and time nothing."""
+    chosen = (backend, implementation, plugin, inputs, size, preset, dataset, param, device)
+    selection = options.selection_of(operations, *chosen, timeout)
+    _exit_for(_execute(selection, "verify", out), selection)
+
+
+def _fresh_path() -> Path:
+    stem = f"run-{datetime.now():%Y%m%d-%H%M%S}"
+    names = itertools.chain([f"{stem}.json"], (f"{stem}-{n}.json" for n in itertools.count(2)))
+    return next(path for name in names if not (path := Path("results", name)).exists())
+
+
+def _execute(selection: Selection, command: Literal["run", "verify"], path: Path | None) -> Run:
+    from kernelmatch.cli.display import console, showing_progress
+    from kernelmatch.execution.runner import execute
+    from kernelmatch.reports.terminal import print_run
+
+    before = _stamp(path)
+    try:
+        with showing_progress() as progress:
+            result = execute(selection, command, path, progress)
+    except (KeyboardInterrupt, KernelmatchError):
+        if _stamp(path) != before:
+            print(f"The finished cases are in {path}", file=sys.stderr)
+        raise
+    print_run(result, console())
+    if path:
+        print(f"Run file: {path}")
+    return result
+
+
+def _stamp(path: Path | None) -> int | None:
+    return path.stat().st_mtime_ns if path and path.is_file() else None
+
+
+def _exit_for(result: Run, selection: Selection) -> None:
+    statuses = {case.status for case in result.cases}
+    if statuses & {"wrong", "failed"}:
+        raise typer.Exit(1)
+    for name in selection.backends:
+        own = [case for case in result.cases if case.backend == name]
+        if own and all(case.status == "unavailable" for case in own):
+            raise KernelmatchError(f"--backend {name} could not run: {own[0].reason}")
+    if "ok" not in statuses:
+        raise KernelmatchError("nothing could run; `kernelmatch doctor` says what to install")

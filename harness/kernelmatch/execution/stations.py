@@ -1,0 +1,111 @@
+"""Starting planners and benches, and replacing a bench whose worker has been lost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Concatenate, ParamSpec, TypeVar
+
+from kernelmatch.backends.choice import NO_MATCH
+from kernelmatch.backends.diagnosis import explain_failure
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.execution.bench import Bench
+from kernelmatch.execution.crew import Crew
+from kernelmatch.execution.failure import WorkerError
+from kernelmatch.execution.plan import OperationPlan, Plan
+from kernelmatch.execution.planner import Planner, Prepared
+from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.execution.worker import Worker
+from kernelmatch.names import HOST_BACKENDS
+from kernelmatch.runs.model import BackendRecord
+
+_R = TypeVar("_R")
+_P = ParamSpec("_P")
+
+_PLANNER_TIMEOUT = 600.0
+
+
+class PlannerStation:
+    """A failure here is the operation's or the input's, not a case's, so it is a usage error."""
+
+    def __init__(self, crew: Crew, selection: Selection) -> None:
+        self._crew = crew
+        self._worker: Worker[Planner] = crew.spawn()
+        self._worker.timeout = max(selection.timeout, _PLANNER_TIMEOUT)
+        try:
+            self._worker.build(Planner, selection)
+        except WorkerError as error:
+            raise KernelmatchError(str(error)) from None
+
+    def call(
+        self, method: Callable[Concatenate[Planner, _P], _R], *args: _P.args, **named: _P.kwargs
+    ) -> _R:
+        try:
+            return self._worker.call(method, *args, **named)
+        except WorkerError as error:
+            raise KernelmatchError(str(error)) from None
+
+    def plan(self) -> Plan:
+        return self.call(Planner.plan)
+
+    def prepare(self, operation: OperationPlan) -> list[Prepared]:
+        return [
+            self.call(Planner.prepare, workload, operation.settings, self._crew.new_folder())
+            for workload in operation.workloads
+        ]
+
+
+class Station:
+    """One backend's bench. After a failure, the next call starts a fresh worker."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        selection: Selection,
+        backend: str,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.backend = backend
+        self._crew, self._selection, self._environment = crew, selection, environment
+        self._worker: Worker[Bench] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None and self._worker.alive
+
+    def open(self) -> BackendRecord:
+        """Start the backend and prove that it works. The record has the reason if it does not."""
+        try:
+            return self._start().call(Bench.prove)
+        except WorkerError as error:
+            cause, fix = error.failure.reason, error.failure.fix
+            if error.failure.status != "unavailable":
+                explained = explain_failure(self.backend, str(error))
+                cause, fix = explained.cause, explained.fix
+            return BackendRecord(self.backend, reason=cause, fix=fix)
+
+    def call(
+        self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs
+    ) -> _R:
+        """Raises WorkerError."""
+        worker = self._worker if self._worker and self._worker.alive else self._start()
+        worker.timeout = self._selection.timeout
+        return worker.call(method, *args, **named)
+
+    def stop(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
+
+    def _start(self) -> Worker[Bench]:
+        selection = self._selection
+        self._worker = worker = self._crew.spawn(self._environment)
+        # A short --timeout is meant for kernels, not for importing a library on a busy machine.
+        worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
+        worker.build(Bench, selection.sources, self.backend, selection.device)
+        return worker
+
+
+def require_device(records: list[BackendRecord]) -> None:
+    """A `--device` that matches nothing is a mistake, not a reason to run on the CPU alone."""
+    refusals = [each for each in records if NO_MATCH in each.reason]
+    if refusals and not any(each.device for each in records if each.name not in HOST_BACKENDS):
+        raise KernelmatchError(f"{refusals[0].reason}; {refusals[0].fix}")
