@@ -9,7 +9,7 @@ from kernelmatch.reports.contests import AS_CALLED, Contest
 from kernelmatch.reports.standings import Standing, beats, standing
 from kernelmatch.reports.wording import count, times
 
-Choice = Literal["gpu", "depends", "cpu", "open", "right", "broken"]
+Choice = Literal["gpu", "depends", "cpu", "no-gpu", "open", "right", "broken"]
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ def _without_gpu(contest: Contest, ranking: Standing) -> Answer:
     opening = "No GPU code passed" if tried else "No GPU was timed"
     best, numpy, scope = ranking.fastest, ranking.numpy, ranking.scope
     if len(ranking.order) == 1:
-        return Answer("open", f"{opening}; only {best.label} has a time.")
+        return Answer("no-gpu", f"{opening}; only {best.label} has a time.")
     if numpy is None:
-        return Answer("open", f"{opening}; {best.label} is fastest on the CPU.")
+        return Answer("no-gpu", f"{opening}; {best.label} is fastest on the CPU.")
     if not beats(best, numpy, scope):
-        return Answer("open", f"{opening}, and nothing on the CPU clearly beats NumPy.")
+        return Answer("no-gpu", f"{opening}, and nothing on the CPU clearly beats NumPy.")
     gain = times(numpy.median(scope) / best.median(scope))
-    return Answer("open", f"{opening}; {best.label} is fastest, {gain} as fast as NumPy.")
+    return Answer("no-gpu", f"{opening}; {best.label} is fastest, {gain} as fast as NumPy.")
 
 
 def _untimed(contests: list[Contest]) -> Answer:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from kernelmatch.reports.contests import AS_CALLED, Contest
+from kernelmatch.reports.contests import AS_CALLED, WITH_TRANSFER, Contest
 from kernelmatch.reports.standings import beats, standing
 
 
@@ -20,6 +20,14 @@ class BreakEven:
     def crossings(self) -> list[tuple[Contest, Contest]]:
         """The neighbouring sizes between which the winner changes."""
         return [(a, b) for (a, won), (b, wins) in pairwise(self.outcomes) if won != wins]
+
+    @property
+    def brief(self) -> str:
+        """Where the GPU wins, in a few words."""
+        wins = {won for _, won in self.outcomes}
+        if len(wins) == 1:
+            return f"at {'every' if True in wins else 'no'} size measured"
+        return self._spans(True)
 
     def __str__(self) -> str:
         sizes = [contest.workload.size for contest, _ in self.outcomes]
@@ -57,6 +65,8 @@ def break_even(
 def sweep_scopes(sizes: Sequence[Contest]) -> list[str]:
     """The scopes to follow across sizes: one without transfer, then those with."""
     measured = {scope for contest in sizes for entry in contest.entries for scope in entry.times}
-    without = [scope for scope in AS_CALLED if scope in measured][:1]
-    trips = [scope for scope in ("roundtrip", "roundtrip_pinned") if scope in measured]
-    return without + (trips or [scope for scope in ("roundtrip_fresh",) if scope in measured])
+    without = [scope for scope in AS_CALLED if scope in measured]
+    trips = [scope for scope in WITH_TRANSFER if scope in measured]
+    if "roundtrip" in trips and "roundtrip_fresh" in trips:
+        trips.remove("roundtrip_fresh")
+    return without[:1] + trips

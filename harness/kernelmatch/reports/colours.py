@@ -1,4 +1,4 @@
-"""One colour for each library, from the Okabe-Ito set, which colour-blind readers can tell apart."""
+"""One colour for each library, from the Okabe-Ito set for colour-blind readers."""
 
 COLOURS = {
     "numpy": "#737373",

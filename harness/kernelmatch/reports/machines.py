@@ -13,6 +13,8 @@ from kernelmatch.reports.contests import Contest, by_size, contests_of
 from kernelmatch.reports.wording import count
 from kernelmatch.runs.model import Run
 
+MOST_FULL_TABLES = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -29,6 +31,12 @@ class Study:
     @property
     def headline(self) -> Contest:
         return self.headlines[0]
+
+    @property
+    def in_full(self) -> list[Contest]:
+        """The contests that get a whole table: the headlines, and sizes too few to be a sweep."""
+        few = self.sizes if len(self.sizes) <= MOST_FULL_TABLES else []
+        return list(dict.fromkeys([*self.headlines, *few]))
 
     @property
     def repeats(self) -> list[Contest]:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, by_size, short_name
-from kernelmatch.reports.machines import machines_of
+from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, sweep_columns
@@ -22,7 +22,6 @@ from kernelmatch.runs.model import Flag, Run
 from kernelmatch.units import format_seconds
 
 WIDTH = 100
-MOST_FULL_TABLES = 4
 LONGEST_NAME = 36
 GAP = "  "
 STYLES = {"ok": "green", "wrong": "bold red", "failed": "bold red", "unavailable": "dim"}

@@ -59,7 +59,9 @@ def _winners(contest: Contest) -> Iterator[Finding]:
     rankings = {topic: standing(contest, *scopes) for topic, scopes in TOPICS.items()}
     measured = {topic: ranking for topic, ranking in rankings.items() if ranking}
     if any(ranking.gpu for ranking in measured.values()):
-        yield from (Finding(topic, _winner(ranking)) for topic, ranking in measured.items())
+        for topic, ranking in measured.items():
+            launch = _with_launch(contest) if ranking.scope == "kernel" else ""
+            yield Finding(topic, _winner(ranking) + launch)
     # Without a GPU there is one question, and the answer is drawn from the same scope.
     elif ranking := standing(contest, *ON_CPU):
         yield Finding("Fastest", _winner(ranking))
@@ -78,6 +80,18 @@ def _winner(ranking: Standing) -> str:
     tied = [entry.name for entry in ranking.tied if entry not in rivals]
     lead = {"CPU": "The CPU wins. ", "tie": "A tie. "}.get(ranking.side, "")
     return f"{lead}{text}." + (f" Tied with {listed(tied, 3)}." if tied else "")
+
+
+def _with_launch(contest: Contest) -> str:
+    """The figure that the one-line answer quotes for data that stays on the GPU."""
+    ranking = standing(contest, "resident")
+    if not (ranking and ranking.gpu and ranking.gpu_gain):
+        return ""
+    return (
+        f" Counting the launch, {ranking.gpu.name} takes "
+        f"{format_seconds(ranking.gpu.median('resident'))}, {times(ranking.gpu_gain)} the best "
+        "CPU speed."
+    )
 
 
 def _against(best: Entry, rival: Entry, role: str, scope: str) -> str:
@@ -118,10 +132,10 @@ def _other_data(contest: Contest) -> str | None:
     ranking = standing(contest, *WITHOUT_TRANSFER)
     if ranking is None:
         return None
-    best = ranking.fastest
+    best, workload = ranking.fastest, contest.workload
+    time = format_seconds(best.median(ranking.scope)) + (" without transfer" if best.is_gpu else "")
     return (
-        f"On {contest.workload.dataset}, {contest.workload.size}, {best.label} takes "
-        f"{format_seconds(best.median(ranking.scope))}{' without transfer' if best.is_gpu else ''}. "
+        f"On {workload.dataset}, {workload.size}, {best.label} takes {time}. "
         f"{answer_for(contest, [contest]).text}"
     )
 

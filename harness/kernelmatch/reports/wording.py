@@ -37,7 +37,9 @@ class FlagNote(NamedTuple):
 
 
 FLAGS: dict[Flag, FlagNote] = {
-    "noisy": FlagNote("~", "noisy: the samples vary widely. Close other programs and run again."),
+    "noisy": FlagNote(
+        "~", "noisy: the median was still uncertain. Close other programs and run again."
+    ),
     "includes_host_time": FlagNote(
         "+",
         "includes host time: the call waits for the device part-way, so this is more than the "

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from kernelmatch.reports.charts import bars, lines, overview
+from kernelmatch.reports.charts import bars
 from kernelmatch.reports.charts.render import to_png, to_svg
 from kernelmatch.reports.charts.sheet import STYLE
 from kernelmatch.reports.costs import first_call_contest
@@ -23,7 +23,6 @@ class Chart:
     machine: Machine
     study: Study | None
     """None for a chart of all operations."""
-    kind: str
     name: str
     """The stem of its files, which is unique and safe on any file system."""
     description: str
@@ -56,22 +55,30 @@ def draw_charts(machines: Sequence[Machine]) -> list[Chart]:
                         description = f"{figure.texts[0].get_text()}, on {machine.name}"
                         files = to_svg(figure), to_png(figure)
                         charts[name] = Chart(
-                            machine, study, kind, name, description, width, height, *files
+                            machine, study, name, description, width, height, *files
                         )
     return list(charts.values())
 
 
 def _drawings(machine: Machine, study: Study | None) -> Iterator[Drawing]:
+    # Only the overview and the lines need pandas, which would double the time of a small report.
     if study is None:
-        yield Drawing("overview", overview.overview_chart(machine))
+        if len(machine.studies) > 1:
+            from kernelmatch.reports.charts.overview import overview_chart
+
+            yield Drawing("overview", overview_chart(machine))
         return
     yield Drawing("speedup", bars.speedup_chart(study.headline))
     if study.sizes:
-        yield Drawing("sizes", lines.scaling_chart(study.sizes))
+        from kernelmatch.reports.charts.lines import scaling_chart
+
+        yield Drawing("sizes", scaling_chart(study.sizes))
     for other in study.headlines[1:]:
         yield Drawing("speedup", bars.speedup_chart(other), other.workload.dataset)
     if repeats := study.repeats:
-        yield Drawing("history", lines.history_chart(repeats, repeats[-1].lead_scopes[0]))
+        from kernelmatch.reports.charts.lines import history_chart
+
+        yield Drawing("history", history_chart(repeats, repeats[-1].lead_scopes[0]))
     yield Drawing("transfer", bars.transfer_chart(study.headline))
     yield Drawing("ceiling", bars.ceiling_chart(study.headline))
     if first_calls := first_call_contest(study):

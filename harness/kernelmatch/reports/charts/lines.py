@@ -36,7 +36,7 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
     if not any(entry.is_gpu for entry in entries.values()):
         scopes = scopes[:2]
     tables = [_best_of_each_library(sizes, scope) for scope in scopes]
-    if not tables:
+    if all(table.empty for table in tables):
         return None
     drawn = [name for name in BACKENDS if any(name in table for table in tables)]
     numpy_is_alone = all(
@@ -59,14 +59,13 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
         legend=[_line(entries[name], name) for name in drawn],
         notes=[note],
     )
-    low = min(table.min(axis=None) for table in tables) / 1.6
-    high = max(table.max(axis=None) for table in tables)
+    low, high = _limits(pandas.concat(tables))
     # The headroom is for the words about the break-even.
-    high *= max(1.6, (high / low) ** (0.2 if any(break_evens) else 0))
+    high *= (high / low) ** (0.17 if any(break_evens) else 0)
     left, right = sizes[0].pixels / 1.5, sizes[-1].pixels * 1.5
     for panel, table, crossing in zip(sheet.panels, tables, break_evens, strict=True):
         panel.set(xscale="log", yscale="log", xlim=(left, right), ylim=(low, high))
-        set_ticks(panel.xaxis, log_ticks(left, right, 5), _round_count)
+        set_ticks(panel.xaxis, log_ticks(left * 1.2, right / 1.2, 5), _round_count)
         is_first = panel is sheet.panels[0]
         set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds if is_first else lambda _: "")
         for name in drawn:
@@ -87,6 +86,10 @@ def _best_of_each_library(sizes: Sequence[Contest], scope: str) -> pandas.DataFr
     ]
     frame = pandas.DataFrame(rows, columns=["pixels", "library", "seconds"])
     return frame.groupby(["pixels", "library"])["seconds"].min().unstack()
+
+
+def _limits(seconds: pandas.DataFrame) -> tuple[float, float]:
+    return float(seconds.min().min()) / 1.5, float(seconds.max().max()) * 1.5
 
 
 def _mark(panel: Axes, found: BreakEven) -> None:
@@ -125,7 +128,7 @@ def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
         notes=["Each point is the median of one run; the scale is logarithmic. Dates are UTC."],
     )
     (panel,) = sheet.panels
-    low, high = times.min(axis=None) / 1.5, times.max(axis=None) * 1.5
+    low, high = _limits(times)
     step = math.ceil(len(repeats) / 5)
     panel.set(yscale="log", ylim=(low, high), xlim=(-step / 2, len(repeats) - 1 + step / 2))
     set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds)

@@ -59,10 +59,10 @@ def overview_chart(machine: Machine) -> Figure | None:
                     column,
                     row,
                     times(ratio),
-                    size=8 if ratio < 99_950 else 6.5,
+                    size=8 if len(times(ratio)) < 7 else 7.5 if len(times(ratio)) < 8 else 6,
                     ha="center",
                     va="center_baseline",
-                    color="white" if abs(depth) > 0.6 else INK,
+                    color="white" if abs(depth) > 0.68 else INK,
                     weight="bold" if ratio == max(known.values()) else "normal",
                 )
         for column, library in enumerate(libraries):

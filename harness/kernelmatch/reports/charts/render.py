@@ -42,10 +42,25 @@ def to_svg(figure: Figure) -> str:
     svg = stream.getvalue()
     # Users' text is escaped, so it holds no "<", and only tags are rewritten.
     svg = re.sub(r"<[^>]*>", lambda tag: _compact(tag[0]), svg[svg.index("<svg") :])
-    svg = re.sub(r">\s+<", "><", svg).replace("<svg ", f'<svg font-family="{FONTS}" ', 1)
+    svg = re.sub(r">\s+<", "><", svg).replace("<g/>", "")
+    svg = svg.replace("<svg ", f'<svg font-family="{FONTS}" ', 1)
     while (flatter := re.sub(r"<g>((?:(?!<g[ >]).)*?)</g>", r"\1", svg)) != svg:
         svg = flatter
-    return svg
+    # Neighbours of one style share it. Plain inheritance works in editors that ignore classes.
+    return re.sub(_RUN_OF_ONE_STYLE, _grouped, svg)
+
+
+_RUN_OF_ONE_STYLE = (
+    r'<(?:text|use|path)[^>]*?( style="[^"]*")[^>]*>(?:[^<]*</text>)?'
+    r"(?:<(?:text|use|path)[^>]*?\1[^>]*>(?:[^<]*</text>)?)+"
+)
+
+
+def _grouped(run: re.Match[str]) -> str:
+    style = run[1]
+    if "opacity" in style:
+        return run[0]
+    return f"<g{style}>{re.sub(r'<[^>]*>', lambda tag: tag[0].replace(style, ''), run[0])}</g>"
 
 
 def _compact(tag: str) -> str:
@@ -55,5 +70,7 @@ def _compact(tag: str) -> str:
     if tag.startswith("<text"):
         tag = re.sub(r' transform="rotate\(-?0 [^)]*\)"|; text-anchor: start', "", tag)
         tag = re.sub(r"font-family: [^;\"]*;? ?", "", tag)
+    # Every chart's limits hold all of its data, so nothing needs clipping.
     tag = re.sub(r' clip-path="[^"]*"', "", tag)
+    tag = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(?<!^) ?([MLCz]) ?", r"\1", path[0]), tag)
     return re.sub(r"(\.\d\d)\d+", r"\1", tag).replace(": ", ":").replace("; ", ";")

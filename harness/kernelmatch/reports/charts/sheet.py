@@ -85,7 +85,7 @@ class Sheet:
         subtitles = [together] if text_width(one_line(together)) <= room else list(devices)
         columns, legend_rows = _legend_shape(legend, room)
         top = 30 + LINE * len(subtitles) + (22 if any(headings) else 6)
-        footer = 8 + LINE * (len(notes) + legend_rows)
+        footer = 8 + LINE * (len(notes) + legend_rows) + (6 if legend else 0)
         bottom = footer + below + (LINE + 4 if axis_label else 0)
         self.width, self.height = width, top + plot_height + bottom
         self.left, self.bottom, self.plot_height = left, bottom, plot_height
@@ -105,7 +105,7 @@ class Sheet:
                 legend,
                 [str(handle.get_label()) for handle in legend],
                 loc="upper left",
-                bbox_to_anchor=(EDGE / width, (footer - 1) / self.height),
+                bbox_to_anchor=(EDGE / width, (footer - 6) / self.height),
                 ncols=columns,
                 fontsize=8,
                 frameon=False,

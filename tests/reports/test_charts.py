@@ -1,0 +1,101 @@
+import io
+from itertools import combinations
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from awkward_runs import FORMULA, marked_up_run, partial_runs
+from made_up_runs import GPU, modelled_run
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
+from matplotlib.text import Text
+from PIL import Image
+
+from kernelmatch.reports.charts import gallery
+from kernelmatch.reports.colours import COLOURS
+from kernelmatch.reports.machines import machines_of
+
+PARTIAL = partial_runs()
+
+
+def words(chart):
+    return [text.strip() for text in ElementTree.fromstring(chart.svg).itertext()]
+
+
+@pytest.fixture
+def check_labels(monkeypatch):
+    """Draw a report's charts, failing on text that overlaps other text or leaves the figure."""
+    drawn, draw_text = [], Text.draw
+
+    def record(text, renderer):
+        if text.get_visible() and text.get_text():
+            drawn.append((text.get_text(), text.get_window_extent(renderer).padded(-0.5)))
+        draw_text(text, renderer)
+
+    def check(figure):
+        drawn.clear()
+        FigureCanvasAgg(figure).draw()
+        assert len(drawn) > 3
+        for text, box in drawn:
+            assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), text
+        for (one, box), (other, neighbour) in combinations(drawn, 2):
+            assert not box.overlaps(neighbour), (drawn[-1][0], one, other)
+        return b""
+
+    monkeypatch.setattr(Text, "draw", record)
+    monkeypatch.setattr(gallery, "to_png", check)
+    monkeypatch.setattr(gallery, "to_svg", lambda figure: "")
+    return lambda *runs: [chart.name for chart in gallery.draw_charts(machines_of(runs))]
+
+
+def test_no_labels_overlap_at_the_extremes_of_the_suite(check_labels):
+    extremes = {"operations": ("stack_median", "most_saturated")}
+    days = [modelled_run(created=f"2026-01-{d:02}T09:00:00Z", **extremes) for d in range(1, 12)]
+    kinds = ("speedup", "sizes", "history", "transfer", "ceiling", "first-call")
+    assert check_labels(*days, modelled_run("sweep", **extremes)) == [
+        "overview",
+        *(f"{operation}-{kind}" for operation in extremes["operations"] for kind in kinds),
+    ]
+
+
+def test_long_names_are_cut_to_fit(check_labels):
+    assert len(check_labels(marked_up_run())) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("only kernel", "speedup sizes ceiling"),
+        ("only roundtrip_fresh", "speedup sizes"),
+        ("only upload", ""),
+        ("only first_call", "first-call"),
+        ("only numpy", "speedup sizes ceiling first-call"),
+        ("only cupy", "speedup sizes transfer ceiling first-call"),
+        ("verify", ""),
+        ("all wrong", ""),
+    ],
+)
+def test_a_partial_run_gets_the_charts_that_it_has_times_for(check_labels, name, kinds):
+    assert check_labels(PARTIAL[name]) == [f"log10-{kind}" for kind in kinds.split()]
+
+
+def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
+    charts = gallery.draw_charts(machines_of([modelled_run("sweep", operations=["log10"])]))
+    assert all(any(GPU in text for text in words(chart)) for chart in charts)
+    speedup, sizes, *_ = charts
+    assert "256x256 and 512x512" in words(sizes)
+    image = Image.open(io.BytesIO(speedup.png)).convert("RGB")
+    assert image.getpixel((0, 0)) == (255, 255, 255)
+    fills = [colour for count, colour in image.getcolors() if count > 2000]
+    for library in ("cupy", "pycuda", "pyopencl", "numba-cuda"):
+        assert COLOURS[library] in speedup.svg and COLOURS[library] in sizes.svg
+        wanted = [255 * part for part in to_rgb(COLOURS[library])]
+        assert any(list(fill) == pytest.approx(wanted, abs=6) for fill in fills)
+
+
+def test_text_stays_text_whatever_the_users_matplotlib_settings():
+    with matplotlib.rc_context({"text.usetex": True}):
+        speedup, *_ = gallery.draw_charts(machines_of([marked_up_run()]))
+        assert matplotlib.rcParams["text.usetex"]
+    assert f"cupy/{FORMULA}" in words(speedup)
+    assert speedup.name == "script-alert-1-script-speedup"
