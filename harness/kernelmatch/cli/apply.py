@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from kernelmatch.cli import options
 from kernelmatch.errors import KernelmatchError
 
 
@@ -39,10 +40,8 @@ def apply(
         Path | None,
         typer.Option("--from", metavar="RUN.json", help="Use this run's fastest with transfer."),
     ] = None,
-    plugin: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Your own operations or kernels.")
-    ] = None,
-    device: Annotated[str | None, typer.Option(metavar="ID", help="The device.")] = None,
+    plugin: options.Plugins = None,
+    device: options.Device = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace results that exist, but never an input.")
     ] = False,

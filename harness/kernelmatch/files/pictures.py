@@ -25,12 +25,14 @@ SUBFILE_TYPE, OVERVIEW_OR_MASK = 254, 0b101
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, every_tag: bool = False) -> Iterator[Any]:
     # Pillow's own limit is below the size of real mosaics; `Source.set_size` applies ours.
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         with warnings.catch_warnings(), path.open("rb") as stream:
             warnings.simplefilter("ignore")
+            if every_tag:
+                warnings.filterwarnings("error", "Truncated File Read|Corrupt EXIF")
             with Image.open(stream, formats=FORMATS) as image:
                 yield image
     finally:
@@ -43,13 +45,13 @@ def is_plain_tiff(path: Path) -> bool:
     if any(each.exists() for each in [*sidecars, path.with_name(f"{path.name}.aux.xml")]):
         return False
     try:
-        with _opened(path) as image:
+        with _opened(path, every_tag=True) as image:
             tags = image.tag_v2
             deep = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
             planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2
             several = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
             return not any(tag in tags for tag in GEO_TAGS) and not (deep and planar and several)
-    except (OSError, ValueError, SyntaxError):
+    except (OSError, ValueError, SyntaxError, Warning):
         return False
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import warnings
 from collections.abc import Iterator
@@ -13,12 +14,32 @@ import numpy as np
 
 from kernelmatch.definitions import Array, FileInfo
 from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.source import Grid, Source, decoding, needed, unmasked
+from kernelmatch.files.source import Grid, Source, damaged, decoding, needed, unmasked
 
 METRES_PER_DEGREE = 111_319.49
 LARGEST_LIKELY_DEGREES = 0.01
 WEB_MERCATOR = "Pseudo-Mercator"
 GRID_KEYWORDS = (b"ncols", b"nrows", b"xll", b"yll", b"cellsize", b"dx", b"dy", b"nodata")
+
+
+@contextmanager
+def _refusing_lost_tags(name: str) -> Iterator[None]:
+    """When a file's end is cut off, and its CRS or nodata with it, GDAL only logs a warning."""
+    losses: list[str] = []
+
+    def watch(record: logging.LogRecord) -> bool:
+        lost = "IO error" in record.getMessage()
+        losses.extend([record.getMessage()] * lost)
+        return not lost
+
+    logger = logging.getLogger("rasterio._env")
+    logger.addFilter(watch)
+    try:
+        yield
+    finally:
+        logger.removeFilter(watch)
+    if losses:
+        raise damaged(name, "some of its tags lie past its end")
 
 
 class RasterSource(Source):
@@ -28,10 +49,10 @@ class RasterSource(Source):
         kind = (
             "an ESRI grid"
             if driver == "AAIGrid"
-            else "a GeoTIFF, or a TIFF that Pillow cannot read"
+            else "a GeoTIFF, or a TIFF that Pillow finds damaged or unusual"
         )
         self._rasterio = needed("rasterio", "geo", f"{name} is {kind}, which")
-        with self._opened() as raster:
+        with _refusing_lost_tags(name), self._opened() as raster:
             self.set_size(raster.height, raster.width)
             roles = [each.name for each in raster.colorinterp]
             self._bands = [n for n, role in enumerate(roles, 1) if role != "alpha"]
