@@ -1,0 +1,23 @@
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+
+@km.implementation("hsv", backend="opencv")
+def library(device: km.Device) -> km.Kernel:
+    """cv2.cvtColor, then cv2.split for the planes: one core does that, so it can cost the most."""
+    import cv2
+
+    scratch = np.empty(0, np.uint8)
+
+    def kernel(out: Any, rgb: Any, min_value: int) -> None:
+        nonlocal scratch
+        if scratch.shape != rgb.shape:
+            scratch = np.empty_like(rgb)
+        cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV, dst=scratch), list(out))
+        if min_value:
+            out[1] *= out[2] >= min_value
+
+    return kernel
