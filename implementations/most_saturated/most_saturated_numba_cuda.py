@@ -1,0 +1,128 @@
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numpy import int64, uint32, uint64
+
+import kernelmatch as km
+
+from .most_saturated_tiles import LOADS, TILE, TILE_THREADS
+
+THREADS = 256
+
+# A key holds a saturation above an inverted position, so the highest key is the first maximum.
+INDEX_MASK = (1 << 56) - 1
+OFFSET_MASK = (1 << 24) - 1
+
+
+def write_answer(out: Any, key: Any, hue: Any) -> None:
+    i, width = uint64(~key & INDEX_MASK), uint64(hue.shape[1])
+    out[0], out[1], out[2], out[3] = hue.flat[int64(i)], key >> 56, i // width, i % width
+
+
+@km.implementation("most_saturated", backend="numba-cuda")
+def plain(device: km.Device) -> km.Kernel:
+    """A cuda.jit kernel with one atomic maximum for each pixel."""
+    from numba import cuda
+
+    write = cuda.jit(write_answer, device=True)
+
+    @cuda.jit
+    def search(best: Any, saturation: Any) -> None:
+        i = cuda.grid(1)
+        if i < saturation.size:
+            cuda.atomic.max(best, 0, uint64(saturation.flat[i]) << 56 | uint64(INDEX_MASK - i))
+
+    @cuda.jit
+    def describe(out: Any, best: Any, hue: Any) -> None:
+        write(out, best[0], hue)
+        best[0] = 0  # For the next call.
+
+    best = cuda.to_device(np.zeros(1, uint64))
+
+    def kernel(out: Any, hue: Any, saturation: Any) -> None:
+        search[ceil(hue.size / THREADS), THREADS](best, saturation)
+        describe[1, 1](out, best, hue)
+
+    return kernel
+
+
+@km.implementation("most_saturated", backend="numba-cuda")
+def tuned(device: km.Device) -> km.Kernel:
+    """One launch with 64 pixels a thread, read by an intrinsic; the last block answers."""
+    from numba import cuda
+
+    write, load_vector = cuda.jit(write_answer, device=True), vector_loader()
+
+    @cuda.jit(device=True)
+    def key_of(saturation: Any, offset: Any) -> Any:
+        return uint32(saturation << 24 | OFFSET_MASK - offset)
+
+    @cuda.jit(device=True)
+    def best_of_four(word: Any, offset: Any) -> Any:
+        early = max(key_of(word, offset), key_of(word >> 8, offset + 1))
+        return max(early, key_of(word >> 16, offset + 2), key_of(word >> 24, offset + 3))
+
+    @cuda.jit(launch_bounds=(TILE_THREADS, 2))
+    def search(out: Any, scratch: Any, hue: Any, saturation: Any) -> None:
+        """The design of most_saturated_tuned.cu, which gives the reasons for each step."""
+        block_best = cuda.shared.array(1, uint32)
+        thread, first = cuda.threadIdx.x, cuda.blockIdx.x * TILE
+        pixels = min(saturation.size - first, TILE)
+        vectors = pixels >> 4
+
+        best = uint32(0)
+        if vectors:
+            for i in range(LOADS):
+                # Past the end, the last vector is read again: a branch would hold up the loads.
+                offset = 16 * min(uint32(i * TILE_THREADS + thread), uint32(vectors - 1))
+                a, b, c, d = load_vector(saturation, first + offset)
+                early = max(best_of_four(a, 0), best_of_four(b, 4))
+                key = max(early, best_of_four(c, 8), best_of_four(d, 12))
+                best = max(best, uint32(key - offset))
+        leftover = 16 * vectors + thread
+        if leftover < pixels:
+            best = max(best, key_of(saturation.flat[first + leftover], leftover))
+
+        if thread == 0:
+            block_best[0] = 0
+        cuda.syncthreads()
+        cuda.atomic.max(block_best, 0, best)
+        cuda.syncthreads()
+        if thread != 0:
+            return
+
+        place = first + (~block_best[0] & OFFSET_MASK)
+        cuda.atomic.max(scratch, 0, uint64(block_best[0] >> 24) << 56 | uint64(INDEX_MASK - place))
+        cuda.threadfence()
+        if cuda.atomic.add(scratch, 1, 1) == uint64(cuda.gridDim.x - 1):
+            scratch[1] = 0
+            write(out, cuda.atomic.exch(scratch, 0, 0), hue)
+
+    scratch = cuda.to_device(np.zeros(2, uint64))  # The best key, and how many blocks are done.
+
+    def kernel(out: Any, hue: Any, saturation: Any) -> None:
+        search[ceil(hue.size / TILE), TILE_THREADS](out, scratch, hue, saturation)
+
+    return kernel
+
+
+def vector_loader() -> Any:
+    """`load(plane, i)`: 16 pixels from `i`, a multiple of 16, as four words and not as bytes."""
+    from numba.cuda import types
+    from numba.cuda.extending import intrinsic
+
+    words = types.UniTuple(types.uint32, 4)
+
+    @intrinsic
+    def load(typing_context: Any, plane: Any, i: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pixels = context.make_array(plane)(context, builder, arguments[0]).data
+            pointer = context.get_value_type(words).as_pointer()
+            return builder.load(
+                builder.bitcast(builder.gep(pixels, [arguments[1]]), pointer), align=16
+            )
+
+        return words(plane, types.int64), emit
+
+    return load
