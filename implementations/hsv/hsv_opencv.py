@@ -7,7 +7,7 @@ import kernelmatch as km
 
 @km.implementation("hsv", backend="opencv")
 def library(device: km.Device) -> km.Kernel:
-    """cv2.cvtColor, then cv2.split for the planes: one core does that, so it can cost the most."""
+    """cv2.cvtColor, then a second pass with cv2.split, since it interleaves the channels."""
     import cv2
 
     scratch = np.empty(0, np.uint8)
