@@ -22,7 +22,7 @@ from astropy.io import fits
 from kernelmatch.machine import core_count, cpu_name
 from kernelmatch.units import format_bytes
 
-# Its default mem_limit, and float32 like ours: the fastest way to call it.
+# float32 like ours, since its default of float64 would double its work.
 CCDPROC = """
 import sys, ccdproc
 ccdproc.combine(sys.argv[2:], sys.argv[1], method="median", unit="adu", dtype="float32")
@@ -38,14 +38,17 @@ class Usage:
 def measure(label: str, *arguments: str | Path) -> Usage:
     started, peak = time.perf_counter(), 0
     child = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    busy = 0.0
     while child.poll() is None:
         with suppress(psutil.Error, OSError):
             peak = max(peak, peak_so_far(child))
+            busy = sum(child.cpu_times()[:2])
         time.sleep(0.02)
     if child.returncode:
         raise SystemExit(f"{label} ended with status {child.returncode}")
     usage = Usage(time.perf_counter() - started, peak)
-    print(f"{label:<32}{usage.seconds:7.1f} s {format_bytes(peak):>10}", flush=True)
+    times = f"{usage.seconds:7.1f} s ({busy:5.1f} s of CPU)"
+    print(f"{label:<30}{times}{format_bytes(peak):>10}", flush=True)
     return usage
 
 

@@ -51,6 +51,7 @@ def test_inputs_by_name_masks_and_lists():
     assert_array_equal(
         km.apply("calibrate", 9 * ones, flat=ones, dark=2 * ones, bias=ones), 6 * ones
     )
+    assert_array_equal(km.apply("calibrate", 9 * ones, bias=ones, dark=0, flat=1), 8 * ones)
     masked = np.ma.masked_array(3 * ones, [[1, 0], [0, 0]])
     assert_array_equal(km.apply("stack_mean", [ones, masked]), [[1, 2], [2, 2]])
 
@@ -130,6 +131,11 @@ def test_the_default_is_on_the_cpu(catalog, operation, nbytes, wanted):
     assert found.implementation.backend == wanted
 
 
+def test_an_absent_device_does_not_become_the_cpu():
+    with pytest.raises(km.KernelmatchError, match="cannot run on"):
+        km.apply("log10", WINDOW, device="no such card")
+
+
 def test_the_fastest_with_transfer_at_the_nearest_size(tmp_path, monkeypatch):
     def without_cupy(name, device, real=choice.open_backend):
         if name == "cupy":
@@ -155,5 +161,5 @@ def test_the_fastest_with_transfer_at_the_nearest_size(tmp_path, monkeypatch):
         assert ("unavailable here: cupy" in printed) == (side == 3)
     with pytest.raises(km.KernelmatchError, match="no round-trip time"):
         km.apply("slope", WINDOW, from_run=path)
-    with pytest.raises(km.KernelmatchError, match="cannot run on cupy: no driver"):
+    with pytest.raises(km.KernelmatchError, match=r"cannot run on cupy \(no driver"):
         km.apply("log10", WINDOW, backend="cupy")

@@ -94,6 +94,7 @@ def test_without_the_extra(geotiff, monkeypatch):
     [
         GRID + "1 2.5 3\n4 -9999 6\n",
         (GRID + "1 2.5 3\n4 -9999 6").upper().replace("\n", "\r\n"),
+        (GRID + "1 2.5 3\n4 -9999 6\n").replace("\n", "\r"),
         GRID.replace(" ", "\t") + "1\t2,5\t3 4\n-9999\t6\n\n",
     ],
 )

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.binding import check_single
 from kernelmatch.files.inputs import sources_of
 from kernelmatch.files.metadata import condensed
+from kernelmatch.files.source import Source
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.plugins.sources import Sources
 from kernelmatch.runs.model import Run
@@ -54,7 +56,7 @@ def apply(
     backend, implementation, device: what to run it on; by default, the CPU.
     from_run: a run or its file, whose fastest implementation with transfer is used.
     plugins: files, folders, or decorated operations and implementations.
-    parameters: the operation's own, such as `dx=30`.
+    parameters: the operation's own, such as `dx=30`; or inputs by name, such as `dark=0`.
     """
     own = [each for each in (operation, implementation) if isinstance(each, Definition)]
     given = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
@@ -82,11 +84,13 @@ def _compute(
     wish: Wish,
     notes: list[str],
 ) -> Array:
-    named = {
-        name: sources_of(catalog, operation, [parameters.pop(name)], notes, name)
-        for name in operation.input_names
-        if name in parameters
-    }
+    named: dict[str, Sequence[Source] | float] = {}
+    for name in set(operation.input_names) & set(parameters):
+        given = parameters.pop(name)
+        is_number = isinstance(given, Real)
+        named[name] = (
+            float(given) if is_number else sources_of(catalog, operation, [given], notes, name)
+        )
     sources = sources_of(catalog, operation, arrays, notes)
     assumed: list[str] = []
     plan = make_plan(catalog, operation, sources, named, parameters, assumed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from kernelmatch.files.binding import cached_layout, expected_kind
 from kernelmatch.files.locate import open_sources
 from kernelmatch.files.metadata import condensed
 from kernelmatch.files.result import Result
+from kernelmatch.files.source import Source
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.units import format_seconds, format_size, three_figures
 
@@ -69,14 +71,18 @@ def apply_files(
 def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[str]) -> Plan:
     expects = expected_kind(catalog, operation)
     settings = dict(request.settings)
-    named = {
-        name: open_sources([settings.pop(name)], expects, notes)
-        for name in operation.input_names
-        if name in settings
-    }
+    named: dict[str, list[Source] | float] = {}
+    masters: dict[Path, str] = {}
+    for name in operation.input_names:
+        if (text := settings.pop(name, None)) is None:
+            continue
+        if re.fullmatch(r"-?\d+(\.\d*)?", text) and not os.path.lexists(text):
+            named[name] = float(text)
+        else:
+            named[name] = group = open_sources([text], expects, notes)
+            masters |= {source.path.resolve(): source.name for source in group if source.path}
     sources = open_sources(request.inputs, expects, notes)
     # Masters often lie in the folder of lights.
-    masters = {s.path.resolve(): s.name for group in named.values() for s in group if s.path}
     lights = [s for s in sources if s.path and masters.get(s.path.resolve()) != s.name]
     if lights and len(named) == len(operation.input_names) - 1:
         notes += [f"{s.name}: given by name, so left out" for s in sources if s not in lights]

@@ -17,8 +17,8 @@ from kernelmatch.runs.model import Run, parse_size
 from kernelmatch.runs.statistics import summarise
 from kernelmatch.units import format_seconds
 
-WORTH_COMPILING = 1 << 30
-"""Bytes of input, from which a few seconds of Numba's compiler are likely to pay."""
+WORTH_COMPILING = 8_000_000_000
+"""Bytes of input, from which Numba is likely to win back the seconds that it spends compiling."""
 DEVICE_BACKENDS = ("cupy", "pycuda", "numba-cuda", "pyopencl")
 NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3}
 OWN_NAME_RANK = 1
@@ -67,8 +67,9 @@ def choose(
         if absent and wish.run is not None:
             reason += f"; faster there but unavailable here: {', '.join(absent)}"
         return Choice(operation, implementation, backend, reason)
-    name, first = next(iter(absent.items()))
-    raise UnavailableError(f"{operation.name} cannot run on {name}: {first.cause}", first.fix)
+    causes = " or ".join(f"{name} ({error.cause})" for name, error in absent.items())
+    fix = next(iter(absent.values())).fix if len(absent) == 1 else "see `kernelmatch doctor`"
+    raise UnavailableError(f"{operation.name} cannot run on {causes}", fix)
 
 
 def choose_via(
@@ -120,7 +121,9 @@ def _by_rule(
     cpu = ["numba-cpu", "numpy"] if nbytes >= WORTH_COMPILING else ["numpy", "numba-cpu"]
     eight_bit = all(each.dtype == "uint8" for each in cached_layout(operation).inputs)
     cpu.insert(0 if eight_bit else len(cpu), "opencv")  # Its home ground, with nothing to compile.
-    order = (*DEVICE_BACKENDS, *cpu) if wish.device else (*cpu, *DEVICE_BACKENDS)
+    order = (*cpu, *DEVICE_BACKENDS)
+    if wish.device is not None:  # A device that is absent must not quietly become the CPU.
+        candidates = [each for each in candidates if each.backend not in cpu] or candidates
 
     def rank(each: Implementation) -> tuple[int, int]:
         return order.index(each.backend), NAME_RANKS.get(each.name, OWN_NAME_RANK)

@@ -22,6 +22,8 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.units import format_bytes
 
 BAND_BYTES = 256 << 20
+DEVICE_BAND_BYTES = 2_000_000_000
+"""Keeps every offset within the 32-bit integers that kernels index with."""
 SCRATCH_FACTOR = 4
 """A kernel may make a few temporary copies of its input."""
 
@@ -102,6 +104,8 @@ class Engine:
         if divisible and by_rows and not lead.is_series:
             streamed = lead.layout.kind == "stack" and lead.first.path is not None
             room = free // SCRATCH_FACTOR
+            if not stage.backend.shares_host_memory:
+                room = min(room, DEVICE_BAND_BYTES)
             whole = sum(feed.nbytes for feed in job.feeds if feed.layout.kind != "stack")
             _require_room(job, whole + stage.layout.output.bytes_at(size), available_memory())
             return row_bands(size[0], total, min(room, BAND_BYTES) if streamed else room)

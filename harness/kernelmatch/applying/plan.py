@@ -11,6 +11,7 @@ from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.binding import Feed, bind, cached_layout, feeds_of
 from kernelmatch.files.inputs import roles_note, route
 from kernelmatch.files.metadata import header_parameters
+from kernelmatch.files.ndarrays import UniformSource
 from kernelmatch.files.source import Source
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.settings import require_known, typed_settings
@@ -54,7 +55,7 @@ def make_plan(
     catalog: Catalog,
     operation: Operation,
     sources: Sequence[Source],
-    named: Mapping[str, Sequence[Source]],
+    named: Mapping[str, Sequence[Source] | float],
     settings: Mapping[str, Any],
     notes: list[str],
 ) -> Plan:
@@ -71,7 +72,7 @@ def make_plan(
     free = [name for name in first.input_names if name not in named]
     leading = first.input_names.index(free[0]) if free else 0
     jobs = []
-    for feeds in _feed_sets(first, sources, named, free, notes):
+    for feeds in _feed_sets(first, sources, _as_sources(named, sources), free, notes):
         for feed in feeds:
             if feed.is_series and feed is not feeds[leading]:
                 raise KernelmatchError(
@@ -84,6 +85,20 @@ def make_plan(
             parameters.append({**each.defaults, **header_parameters(each, seen, own, notes), **own})
         jobs.append(Job(tuple(feeds), leading, tuple(parameters)))
     return Plan(operations, tuple(jobs))
+
+
+def _as_sources(
+    named: Mapping[str, Sequence[Source] | float], others: Sequence[Source]
+) -> dict[str, Sequence[Source]]:
+    """A number stands for an image of that value, the size of the other inputs."""
+    groups = {name: given for name, given in named.items() if isinstance(given, Sequence)}
+    images = [*others, *(source for group in groups.values() for source in group)]
+    for name, given in named.items():
+        if not isinstance(given, Sequence):
+            if not images:
+                raise KernelmatchError(f"{name}={given:g} has no size; give an image as input too")
+            groups[name] = [UniformSource(given, images[0].size)]
+    return groups
 
 
 def _feed_sets(

@@ -21,7 +21,7 @@ def apply(
             "from each input.",
         ),
     ],
-    following: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
+    following: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="FILE...", help="Files, folders or patterns, in order."),

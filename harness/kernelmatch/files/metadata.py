@@ -11,6 +11,7 @@ from typing import Any
 from kernelmatch.definitions import FileInfo, Operation
 from kernelmatch.errors import KernelmatchError
 from kernelmatch.files.binding import Feed
+from kernelmatch.files.ndarrays import UniformSource
 
 FACTS = {"exposure": "exposure time", "dx": "cell size", "dy": "cell size"}
 
@@ -32,7 +33,7 @@ def header_parameters(
                 raise KernelmatchError(f"{source.name} {source.cell_problem}")
             if source.cell_note:
                 notes.append(f"{source.name}: {source.cell_note}")
-        if unset and stated is None:
+        if unset and stated is None and not isinstance(source, UniformSource):
             assumed = ", ".join(f"{name}={values[name]}" for name in unset if name in values)
             notes.append(f"{source.name}: no {FACTS[fact]} is given, so assuming {assumed}")
         for name in sorted(set(names) & set(settings) & set(found)):

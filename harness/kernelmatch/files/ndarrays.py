@@ -69,6 +69,13 @@ class ArraySource(_Shaped):
         return unmasked(self._values)
 
 
+class UniformSource(ArraySource):
+    """A number in place of an image: 0 for no dark, or 1 for no flat."""
+
+    def __init__(self, value: float, size: tuple[int, int]) -> None:
+        super().__init__(f"{value:g}", np.broadcast_to(value, size), "plane")
+
+
 class NpySource(_Shaped):
     def __init__(self, name: str, path: Path, expects: Kind) -> None:
         super().__init__(name, path)

@@ -19,7 +19,7 @@ from kernelmatch.files.source import Grid, Source, damaged, decoding, needed, un
 METRES_PER_DEGREE = 111_319.49
 LARGEST_LIKELY_DEGREES = 0.01
 WEB_MERCATOR = "Pseudo-Mercator"
-GRID_KEYWORDS = (b"ncols", b"nrows", b"xll", b"yll", b"cellsize", b"dx", b"dy", b"nodata")
+GRID_KEYWORDS = ("ncols", "nrows", "xll", "yll", "cellsize", "dx", "dy", "nodata")
 
 
 @contextmanager
@@ -126,14 +126,14 @@ class RasterSource(Source):
     def _check_text(self) -> None:
         """GDAL reads a word as 0 and ignores surplus values, which would shift every row."""
         count = 0
-        with decoding(self.name), self._path.open("rb") as stream:
+        with decoding(self.name), self._path.open(encoding="latin-1") as stream:
             for number, line in enumerate(stream, 1):
                 if not count and line.lstrip().lower().startswith(GRID_KEYWORDS):
                     continue
                 try:
-                    count += len(list(map(float, line.replace(b",", b".").split())))
+                    count += len(list(map(float, line.replace(",", ".").split())))
                 except ValueError as error:
-                    value = str(error).rpartition(": b")[2][:40]
+                    value = str(error).partition(": ")[2][:40]
                     raise KernelmatchError(
                         f"line {number} of {self.name} has {value}, which is not a number; "
                         "separate values with spaces, and mark holes with the NODATA_value"

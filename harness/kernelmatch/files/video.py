@@ -34,6 +34,8 @@ class VideoSource(Source):
             height, width = cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH
             self.set_size(int(capture.get(height)), int(capture.get(width)))
             self.count = max(1, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
+            # The count can come from the duration, and the sound often outlasts the last frame.
+            self._slack = max(2, capture.get(cv2.CAP_PROP_FPS) / 2)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -66,7 +68,7 @@ class VideoSource(Source):
                 yield rgb
         if not decoded:
             raise self._undecodable()
-        if decoded < self.count - 1:
+        if decoded < self.count - self._slack:
             self.notes.append(
                 f"{self.name}: {decoded} frames decoded where its header suggests {self.count}; "
                 "it is damaged, or its frame rate varies"
