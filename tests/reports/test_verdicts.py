@@ -171,7 +171,7 @@ def test_a_cheaper_operation_on_the_same_inputs_is_set_beside_the_dear_one():
 def test_doubts_about_the_winner_are_in_the_verdict():
     shared = on_gpu(kernel=timing(40e-6, flags=("shared_gpu",)))
     caution = said(verdict_of(NUMPY, shared, complete=False), "Caution")
-    assert "interrupted" in caution and "cupy/tuned: shared GPU" in caution
+    assert "interrupted" in caution and '"shared GPU": cupy/tuned' in caution
 
 
 def sweep(gpu_seconds, **options):
@@ -198,8 +198,11 @@ WIN, TIE, LOSE = 0.5e-3, 0.97e-3, 2e-3
         ),
         ([LOSE, TIE, WIN], "between 200x200 and 300x300: the GPU wins at 300x300"),
         ([LOSE, None, WIN], "between 100x100 and 300x300"),
-        ([LOSE, TIE], "not within the sizes measured (100x100 to 200x200): the GPU never wins"),
-        ([WIN, WIN, None], "not within the sizes measured (100x100 to 200x200): the GPU always"),
+        ([LOSE, TIE], "not within the sizes measured (100x100 to 200x200): the GPU wins at none"),
+        (
+            [WIN, WIN, None],
+            "not within the sizes measured (100x100 to 200x200): the GPU wins at each",
+        ),
         ([LOSE, WIN, WIN, LOSE], "wins from 200x200 to 300x300, but not at 100x100 or at 400x400"),
         ([WIN, LOSE, WIN], "no single size: the GPU wins at 100x100 and at 300x300"),
         ([WIN, LOSE], "no single size: the GPU wins at 100x100, but not at 200x200"),

@@ -72,7 +72,8 @@ def _without_gpu(contest: Contest, ranking: Standing) -> Answer:
     if not beats(best, numpy, scope):
         return Answer("no-gpu", f"{opening}, and nothing on the CPU clearly beats NumPy.")
     gain = times(numpy.median(scope) / best.median(scope))
-    return Answer("no-gpu", f"{opening}; {best.label} is fastest, {gain} as fast as NumPy.")
+    rival = numpy.name if best.case.backend == "numpy" else "NumPy"
+    return Answer("no-gpu", f"{opening}; {best.label} is fastest, {gain} as fast as {rival}.")
 
 
 def _untimed(contests: list[Contest]) -> Answer:

@@ -33,7 +33,7 @@ class BreakEven:
         sizes = [contest.workload.size for contest, _ in self.outcomes]
         wins_at_first, crossings = self.outcomes[0][1], self.crossings
         if not crossings:
-            outcome = "always wins" if wins_at_first else "never wins"
+            outcome = "wins at each" if wins_at_first else "wins at none"
             return f"not within the sizes measured ({sizes[0]} to {sizes[-1]}): the GPU {outcome}"
         if len(crossings) == 1 and not wins_at_first:
             below, above = (contest.workload.size for contest in crossings[0])

@@ -13,6 +13,8 @@ from kernelmatch.units import format_seconds, three_figures
 NEAR_CEILING = 0.7
 # A kernel this short is mostly the cost of starting one, whatever share of a copy it reaches.
 LAUNCH_FLOOR_S = 10e-6
+# A first call that costs less than this extra compiled nothing.
+LEAST_COMPILE_S = 5e-3
 
 
 def calls_to_repay(cost: float, saving: float) -> int:
@@ -60,7 +62,7 @@ def compile_payback(study: Study) -> str | None:
 def _compile_sentence(study: Study, winner: Entry, rival: Entry, scope: str) -> str | None:
     measured = first_call_contest(study)
     firsts = {entry.name: entry for entry in measured.timed("first_call")} if measured else {}
-    if winner.name not in firsts or (cost := _start_up(firsts[winner.name])) <= 0:
+    if winner.name not in firsts or (cost := _start_up(firsts[winner.name])) < LEAST_COMPILE_S:
         return None
     calls = calls_to_repay(cost, rival.median(scope) - winner.median(scope))
     condition = f" {CONDITIONS[scope]}" if winner.is_gpu else ""

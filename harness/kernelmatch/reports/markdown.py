@@ -12,7 +12,7 @@ from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
 from kernelmatch.reports.verdict import Verdict
 from kernelmatch.reports.wording import CACHE_NOTE, FLAGS, date_of, one_line
 
-# A pull request's comment holds 65,536 characters, which nine operations' tables would pass.
+# Beyond this many, tables bury the answers, and a pull request's comment has limited room.
 MOST_TABLES = 12
 MOST_COLUMNS = 6
 

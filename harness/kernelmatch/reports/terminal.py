@@ -164,9 +164,9 @@ def _print_legend(out: _Printer, contests: list[Contest]) -> None:
     if any(entry.is_gpu for contest in timed for entry in contest.timed("kernel")):
         legend += f" {CACHE_NOTE}"
     out.paragraph(legend, "dim")
-    for flag, (mark, text) in FLAGS.items():
+    for flag, note in FLAGS.items():
         if flag in out.flags:
-            out.paragraph(text, "yellow", f"{mark} ")
+            out.paragraph(note.text, "yellow", f"{note.mark} ")
 
 
 def _print_problems(out: _Printer, run: Run) -> None:
@@ -179,7 +179,7 @@ def _print_problems(out: _Printer, run: Run) -> None:
         if (case.full_name, case.detail) not in shown:
             shown.add((case.full_name, case.detail))
             for line in case.detail.splitlines():
-                out.line(f"{GAP * 2}{line}")
+                out.line(f"{GAP * 2}{line}".rstrip())
     absent = absent_backends(run)
     if absent or run.notes or not run.complete:
         out.line()

@@ -63,8 +63,8 @@ def _winners(contest: Contest) -> Iterator[Finding]:
             launch = _with_launch(contest) if ranking.scope == "kernel" else ""
             yield Finding(topic, _winner(ranking) + launch)
     # Without a GPU there is one question, and the answer is drawn from the same scope.
-    elif ranking := standing(contest, *ON_CPU):
-        yield Finding("Fastest", _winner(ranking))
+    elif on_cpu := standing(contest, *ON_CPU):
+        yield Finding("Fastest", _winner(on_cpu))
 
 
 def _winner(ranking: Standing) -> str:
@@ -181,6 +181,6 @@ def _cautions(study: Study) -> Iterator[str]:
     for ranking in filter(None, rankings):
         for entry in filter(None, (ranking.gpu, ranking.cpu)):
             for flag in entry.flags(ranking.scope):
-                flagged.setdefault(FLAGS[flag].text, {})[entry.name] = None
-    for text, entries in flagged.items():
-        yield f"{listed(list(entries))}: {text}"
+                flagged.setdefault(FLAGS[flag].name, {})[entry.name] = None
+    for name, entries in flagged.items():
+        yield f'Flagged "{name}": {listed(list(entries))}.'

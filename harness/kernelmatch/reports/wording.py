@@ -33,28 +33,35 @@ CACHE_NOTE = (
 
 class FlagNote(NamedTuple):
     mark: str
-    text: str
+    name: str
+    advice: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.name}: {self.advice}"
 
 
 FLAGS: dict[Flag, FlagNote] = {
     "noisy": FlagNote(
-        "~", "noisy: the median was still uncertain. Close other programs and run again."
+        "~", "noisy", "the median was still uncertain. Close other programs and run again."
     ),
     "includes_host_time": FlagNote(
         "+",
-        "includes host time: the call waits for the device part-way, so this is more than the "
-        "device's work. Compare the `resident` scope, or take the wait out of the kernel.",
+        "includes host time",
+        "the call waits for the device part-way, so this is more than the device's work. "
+        "Compare the resident scope, or take the wait out of the kernel.",
     ),
     "throttled": FlagNote(
-        "!", "throttled: the GPU slowed down for power or heat. Let it cool and run again."
+        "!", "throttled", "the GPU slowed down for power or heat. Let it cool and run again."
     ),
     "shared_gpu": FlagNote(
-        "&", "shared GPU: another process was using the card. Stop it, or choose with --device."
+        "&", "shared GPU", "another process was using the card. Stop it, or choose with --device."
     ),
     "beyond_ceiling": FlagNote(
         "^",
-        "faster than a plain copy of as many bytes. Check the operation's bytes_moved, and that "
-        "all work goes on the default stream or the device's queue.",
+        "beyond the ceiling",
+        "far faster than a plain copy. On a CPU, the data may fit in the cache. Otherwise check "
+        "the operation's bytes_moved, and that all work is on the default stream or device.queue.",
     ),
 }
 
