@@ -1,0 +1,107 @@
+"""Calls each GPU implementation once on small problems, for a memory or race checker to watch.
+
+    compute-sanitizer --tool memcheck --error-exitcode 9 python call_each_kernel.py --backend cupy
+    compute-sanitizer --tool racecheck --error-exitcode 9 python call_each_kernel.py hsv slope
+
+`kernelmatch verify` is no use for this: it puts guard bands around each array, so an access just
+outside is legal to the checker. Here every array is an allocation of its own exact size, and all
+the work is in one process. Results are compared too, and the exit status is 1 if any is wrong.
+"""
+
+import argparse
+import sys
+from functools import cache
+
+import numpy as np
+from kernel_catalog import shipped
+
+from kernelmatch.backends import open_backend
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.names import CUDA_BACKENDS
+from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.plugins.evaluate import generate
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.units import format_size
+from kernelmatch.verification.compare import find_mismatch
+from kernelmatch.verification.problem import solve
+
+SHAPES = ((1, 1), (7, 5), (1, 263), (263, 1), (61, 67))
+SEVERAL_TILES = (131, 509)
+EDGE_CASE_SHAPE = (9, 19)
+
+
+@cache
+def problems_for(operation, most_bytes):
+    plans = [(format_size(shape), operation.inputs, shape) for shape in (*SHAPES, SEVERAL_TILES)]
+    plans += [(name, each, EDGE_CASE_SHAPE) for name, each in operation.edge_cases.items()]
+    made = [(label, generate(operation, generator, shape)) for label, generator, shape in plans]
+    return [
+        solve(operation, label, inputs)
+        for label, inputs in made
+        if sum(array.nbytes for array in inputs.arrays) <= most_bytes
+    ]
+
+
+def faults_of(backend, kernel, problems):
+    for problem in problems:
+        wanted = problem.expectation.wanted
+        out = backend.empty(wanted.shape, wanted.dtype)
+        backend.fill(out, 0x7E)
+        inputs = [backend.to_device(array) for array in problem.arrays]
+        kernel(out, *inputs, **problem.parameters)
+        backend.wait()
+        if mismatch := find_mismatch(np.asarray(backend.to_host(out)), problem.expectation):
+            yield f"wrong on {problem.label}: {mismatch}"
+
+
+def open_unpooled(name, device):
+    backend = open_backend(name, device)
+    backend.activate()
+    if name == "cupy":
+        import cupy
+
+        # The pool rounds sizes up and packs arrays together, which hides an overrun.
+        cupy.cuda.set_allocator(None)
+    return backend
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("operations", nargs="*", help="default: all")
+    parser.add_argument("--backend", action="append", help="default: the three CUDA libraries")
+    parser.add_argument("--device")
+    parser.add_argument("--plugin", help="call this file's operations instead")
+    parser.add_argument("--most-bytes", type=int, default=8 << 20, help="leave out larger inputs")
+    parser.add_argument("--skip", action="append", default=[], help="an implementation's name")
+    return parser.parse_args()
+
+
+def main():
+    arguments = parse_arguments()
+    catalog = load_catalog(Sources(paths=(arguments.plugin,))) if arguments.plugin else shipped()
+    names = arguments.operations or (catalog.touched if arguments.plugin else catalog.operations)
+    operations = [catalog.operation(name) for name in names]
+    passed = failed = 0
+    for name in arguments.backend or CUDA_BACKENDS:
+        backend = open_unpooled(name, arguments.device)
+        print(f"{name} on {backend.device.name}")
+        for operation in operations:
+            problems = problems_for(operation, arguments.most_bytes)
+            for each in catalog.implementations_of(operation.name):
+                if each.backend != name or each.name in arguments.skip:
+                    continue
+                # Named first, so that a checker's complaint comes after the name of its cause.
+                print(f"{each.full_name}: {len(problems)} problems", flush=True)
+                faults = list(faults_of(backend, each(backend.device), problems))
+                for fault in faults:
+                    print(f"  {fault}", flush=True)
+                passed, failed = passed + (not faults), failed + bool(faults)
+    print(f"{passed} right, {failed} wrong")
+    return 0 if passed and not failed else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KernelmatchError as error:
+        sys.exit(str(error))

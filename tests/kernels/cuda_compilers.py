@@ -1,0 +1,196 @@
+"""Real CUDA compilers that need no driver, and the rules that a driver applies to a launch."""
+
+import math
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from cuda.bindings import nvjitlink, nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
+
+from kernelmatch import Device
+
+DEFAULT_SHARED_BYTES = 48 << 10
+REGISTERS_A_BLOCK = 65536
+LARGEST_GRID = (2**31 - 1, 65535, 65535)
+LARGEST_BLOCK = (1024, 1024, 64)
+
+
+class KernelError(Exception):
+    """Something that would fail, or go silently wrong, on a card."""
+
+
+def require(condition, message):
+    if not condition:
+        raise KernelError(message)
+
+
+@dataclass(frozen=True)
+class Card:
+    device: Device
+    architecture: int
+
+
+H100 = Card(Device("H100", True, 132, 227 << 10, 1024), 90)
+SMALL_CARD = Card(Device("48 KB card", True, 14, DEFAULT_SHARED_BYTES, 1024), 75)
+
+
+@dataclass
+class Entry:
+    """One compiled `__global__` function."""
+
+    name: str
+    card: Card
+    parameters: list[str]
+    """As `describe` spells them."""
+    registers: int
+    static_shared: int
+    launch_bound: int
+    opted_in: int | None = None
+
+    def allow_shared(self, size):
+        limit = self.card.device.shared_memory
+        require(
+            self.static_shared + size <= limit,
+            f"{self.name} opts in to {size} bytes of shared memory, and the card has {limit}",
+        )
+        self.opted_in = size
+
+    def check_arguments(self, given):
+        require(
+            given == self.parameters,
+            f"{self.name} takes ({', '.join(self.parameters)}) but is given ({', '.join(given)})",
+        )
+
+    def check_launch(self, grid, block, shared):
+        for label, sizes, limits in ("grid", grid, LARGEST_GRID), ("block", block, LARGEST_BLOCK):
+            fits = all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=False))
+            require(fits and 1 <= len(sizes) <= 3, f"{self.name} cannot have a {label} of {sizes}")
+        threads = math.prod(block)
+        most = min(self.launch_bound, self.card.device.max_threads_per_block)
+        require(threads <= most, f"{self.name} allows {most} threads a block, not {threads}")
+        # Registers are handed out eight a thread at a time, to whole warps.
+        registers = 8 * math.ceil(self.registers / 8) * 32 * math.ceil(threads / 32)
+        require(
+            registers <= REGISTERS_A_BLOCK,
+            f"{threads} threads of {self.name} need {registers} registers",
+        )
+        room = DEFAULT_SHARED_BYTES - self.static_shared if self.opted_in is None else self.opted_in
+        require(
+            shared <= room,
+            f"{self.name} may have {room} bytes of dynamic shared memory, not {shared}",
+        )
+
+
+@dataclass
+class Session:
+    """What one implementation compiled and launched for one card."""
+
+    card: Card
+    sources: list[str] = field(default_factory=list)
+    launches: int = 0
+    library_calls: int = 0
+
+    def load(self, ptx, source, asks_for_double):
+        """The functions of a module, by name."""
+        self.sources.append(source)
+        doubles = re.findall(r"^\s*(\S*\.f64\b.*)", ptx, re.MULTILINE)
+        require(
+            asks_for_double or not doubles,
+            f"float64 arithmetic that the source does not ask for: {doubles[:2]}",
+        )
+        log, entries = _assemble(ptx, self.card.architecture), {}
+        for name, head in re.findall(r"\.entry\s+([\w$]+)([^{]*)\{", ptx):
+            usage = re.search(rf"function '{re.escape(name)}'.*?Used (\d+) reg([^\n]*)", log, re.S)
+            shared = re.search(r"(\d+) bytes smem", usage[2])
+            bound = re.search(r"\.maxntid ([\d, ]+)", head)
+            entries[name] = Entry(
+                name,
+                self.card,
+                [_parameter(text) for text in re.findall(r"\.param\s([^,)]*)", head)],
+                int(usage[1]),
+                int(shared[1]) if shared else 0,
+                math.prod(map(int, bound[1].split(","))) if bound else LARGEST_BLOCK[0],
+            )
+        return entries
+
+    def load_c(self, ptx, source):
+        code = re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.S)
+        return self.load(ptx, source, asks_for_double=bool(re.search(r"\bdouble\d?\b", code)))
+
+    def launch(self, entry, grid, block, shared=0):
+        entry.check_launch(grid, block, shared)
+        self.launches += 1
+
+
+def function_in(entries, name):
+    require(name in entries, f"there is no function {name}, only {', '.join(entries)}")
+    return entries[name]
+
+
+def describe(dtype):
+    """PTX tells floats from integers, but not signed from unsigned or from a pointer."""
+    return f"{'float' if dtype.kind == 'f' else 'int'}{8 * dtype.itemsize}"
+
+
+def _parameter(text):
+    kind, bits = re.search(r"\.([usbf])(\d+)\b", text).groups()
+    if length := re.search(r"\[(\d+)\]", text):
+        return f"struct{int(bits) * int(length[1])}"
+    return f"{'float' if kind == 'f' else 'int'}{bits}"
+
+
+@cache
+def nvrtc_ptx(source, options, architecture):
+    headers = find_nvidia_header_directory("cudart")
+    flags = [f"-arch=compute_{architecture}", f"-I{headers}", *options]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        require(status == nvrtc.nvrtcResult.NVRTC_SUCCESS, f"does not compile: {log.decode()}")
+        ptx = bytes(nvrtc.nvrtcGetPTXSize(program)[1])
+        nvrtc.nvrtcGetPTX(program, ptx)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return ptx.decode().rstrip("\0")
+
+
+@cache
+def nvcc_ptx(source, options, architecture):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.cu").write_text(source)
+        command = ["nvcc", "-ptx", f"-arch=compute_{architecture}", *options, "kernel.cu"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        require(done.returncode == 0, f"does not compile: {done.stderr}")
+        return Path(folder, "kernel.ptx").read_text()
+
+
+def pycuda_ptx(source, options, card):
+    """PyCUDA uses nvcc. It is slow and not in any wheel, so it gets one card where it is there."""
+    compiler = nvcc_ptx if card == H100 and shutil.which("nvcc") else nvrtc_ptx
+    return compiler(source, options, card.architecture)
+
+
+@cache
+def _assemble(ptx, architecture):
+    """Make machine code, and return the assembler's account of registers and shared memory."""
+    flags = [f"-arch=sm_{architecture}", "-Xptxas=-v", "-no-cache"]
+    linker, data = nvjitlink.create(len(flags), flags), ptx.encode() + b"\0"
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), "kernel.ptx")
+        nvjitlink.complete(linker)
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, log)
+    except nvjitlink.nvJitLinkError:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise KernelError(f"does not assemble: {log.decode()}") from None
+    finally:
+        nvjitlink.destroy(linker)
+    return log.decode()

@@ -1,0 +1,192 @@
+"""CuPy's entry points. They compile for real and check each launch, which then does nothing.
+
+Arrays are NumPy's, and NumPy answers library calls, so that later kernels get the right types.
+"""
+
+import sys
+import warnings
+from functools import partial
+
+import cupy
+import numpy as np
+from cuda_compilers import describe, function_in, nvrtc_ptx, require
+
+_OPTIONS = ("-ftz=true", "--std=c++17", f"-I{cupy._core.core._get_header_dir_path()}")
+_CUPY_HEADERS = "".join(
+    f"#include <cupy/{name}>\n"
+    for name in ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")
+)
+_c_type = cupy._core._kernel._get_typename
+
+
+def to_device(array):
+    return array.copy()
+
+
+def _compile(session, source, options=()):
+    require(isinstance(options, tuple), "CuPy takes options as a tuple")
+    everything = *_OPTIONS, *cupy._core.core._get_cccl_include_options(), *options
+    return session.load_c(nvrtc_ptx(source, everything, session.card.architecture), source)
+
+
+class RawFunction:
+    def __init__(self, session, entry):
+        self._session, self._entry = session, entry
+
+    def __call__(self, grid, block, arguments, *, shared_mem=0):
+        require(type(grid) is type(block) is tuple, "CuPy takes the grid and the block as tuples")
+        # An array goes as its address, and a Python number as int64 or float64.
+        dtypes = [np.intp if isinstance(a, np.ndarray) else np.asarray(a).dtype for a in arguments]
+        self._entry.check_arguments([describe(np.dtype(dtype)) for dtype in dtypes])
+        self._session.launch(self._entry, grid, block, shared_mem)
+
+    max_dynamic_shared_size_bytes = property(fset=lambda self, n: self._entry.allow_shared(n))
+
+
+class RawModule:
+    def __init__(self, session, *, code, options=()):
+        self._session, self._entries = session, _compile(session, code, options)
+
+    def get_function(self, name):
+        return RawFunction(self._session, function_in(self._entries, name))
+
+
+def raw_kernel(session, code, name, options=()):
+    return RawModule(session, code=code, options=options).get_function(name)
+
+
+def _bind(kernel, arguments):
+    """Each parameter with its argument and C type, and the typedefs for placeholders such as T."""
+    bound, placeholders = [], {}
+    for parameter, value in zip((*kernel.in_params, *kernel.out_params), arguments, strict=False):
+        dtype = np.asarray(value).dtype
+        if parameter.dtype is None:
+            wanted = placeholders.setdefault(parameter.ctype, dtype)
+        else:
+            wanted = parameter.dtype
+        require(
+            dtype == wanted or not isinstance(value, np.ndarray),
+            f"{kernel.name} takes {parameter.name} as {wanted} but is given {dtype}",
+        )
+        bound.append((parameter, value, _c_type(wanted)))
+    return bound, "".join(f"typedef {_c_type(d)} {name};\n" for name, d in placeholders.items())
+
+
+def _run_elementwise(session, kernel, arguments, size=None):
+    """Wraps the body as CuPy does. CuPy itself would accept any text until the first launch."""
+    require(
+        len(arguments) == kernel.nargs,
+        f"{kernel.name} takes {kernel.nargs} arguments but is given {len(arguments)}",
+    )
+    bound, typedefs = _bind(kernel, arguments)
+    shapes = [v.shape for p, v, _ in bound if isinstance(v, np.ndarray) and not p.raw]
+    require(bool(shapes) == (size is None), f"{kernel.name} needs size= if all arrays are raw")
+    declarations, elements = [], []
+    for parameter, value, c_type in bound:
+        const = "const " * parameter.is_const
+        if not isinstance(value, np.ndarray):
+            require(parameter.is_const, f"output {parameter.name} of {kernel.name} is no array")
+            declarations.append(f"const {c_type} {parameter.name}")
+        elif parameter.raw:
+            declarations.append(f"{const}CArray<{c_type}, 1, true, true> {parameter.name}")
+        else:
+            require(
+                parameter.is_const or value.shape == np.broadcast_shapes(*shapes),
+                f"output {parameter.name} of {kernel.name} does not have the shape of the inputs",
+            )
+            declarations.append(f"{const}CArray<{c_type}, 1, true, true> _raw_{parameter.name}")
+            elements.append(
+                f"{const}{c_type} &{parameter.name} = _raw_{parameter.name}[_ind.get()];"
+            )
+    source = f"""{_CUPY_HEADERS}{typedefs}{kernel.preamble}
+        extern "C" __global__ void {kernel.name}({", ".join(declarations)}, CIndexer<1> _ind) {{
+            {kernel.kwargs.get("loop_prep", "")};
+            CUPY_FOR(i, _ind.size()) {{
+                _ind.set(i);
+                {" ".join(elements)}
+                {kernel.operation};
+            }}
+            {kernel.kwargs.get("after_loop", "")};
+        }}"""
+    entries = _compile(session, source, kernel.kwargs.get("options", ()))
+    session.launch(entries[kernel.name], (1,), (128,))
+
+
+def elementwise_kernel(session, *definition, **named):
+    kernel = cupy.ElementwiseKernel(*definition, **named)
+    return lambda *arguments, size=None: _run_elementwise(session, kernel, arguments, size)
+
+
+def reduction_kernel(session, *definition, **named):
+    kernel = cupy.ReductionKernel(*definition, **named)
+
+    def reduce(*inputs, axis=None):
+        (result,) = kernel.out_params
+        shape = np.broadcast_arrays(*inputs)[0].any(axis=axis).shape
+        out = np.zeros(shape, inputs[0].dtype if result.dtype is None else result.dtype)
+        bound, typedefs = _bind(kernel, (*inputs, out))
+        values = ", ".join(f"{'const ' * p.is_const}{c_type} &{p.name}" for p, _, c_type in bound)
+        source = f"""{_CUPY_HEADERS}{typedefs}{kernel.preamble}
+            typedef {kernel.reduce_type} _type_reduce;
+            extern "C" __global__ void {kernel.name}({values}) {{
+                _type_reduce a = _type_reduce({kernel.identity});
+                _type_reduce b = static_cast<_type_reduce>({kernel.map_expr});
+                a = ({kernel.reduce_expr});
+                {kernel.post_map_expr};
+            }}"""
+        session.launch(_compile(session, source, kernel.options)[kernel.name], (1,), (512,))
+        return out
+
+    return reduce
+
+
+def _unbacked(array):
+    """A real CuPy array with no memory behind it, which is enough for tracing."""
+    memory = cupy.cuda.UnownedMemory(4096, array.nbytes, None, device_id=0)
+    return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def fuse(session, *decorated, kernel_name="fused"):
+    """CuPy traces the function into an ElementwiseKernel, which is then checked like any other."""
+    state = cupy._core._fusion_thread_local.thread_local
+
+    def call(function, *arguments):
+        operands = [_unbacked(a) if isinstance(a, np.ndarray) else a for a in arguments]
+        state.history, state.is_old_fusing = cupy._core.fusion._FusionHistory(), True
+        try:
+            kernel, _ = state.history.get_fusion(function, operands, kernel_name)
+        finally:
+            state.history, state.is_old_fusing = None, False
+        _run_elementwise(session, kernel, arguments)
+
+    def decorate(function):
+        return partial(call, function)
+
+    return decorate(*decorated) if decorated else decorate
+
+
+class Module:
+    def __init__(self, session):
+        self._session = session
+        self.RawKernel = partial(raw_kernel, session)
+        self.RawModule = partial(RawModule, session)
+        self.ElementwiseKernel = partial(elementwise_kernel, session)
+        self.ReductionKernel = partial(reduction_kernel, session)
+        self.fuse = partial(fuse, session)
+
+    def __getattr__(self, name):
+        real = getattr(cupy, name)
+        if isinstance(real, type) or cupy._core._fusion_thread_local.is_fusing():
+            return real
+
+        def library_call(*arguments, **named):
+            self._session.library_calls += 1
+            with warnings.catch_warnings(action="ignore"):
+                answer = getattr(np, name)(*arguments, **named)
+            return np.asarray(answer) if isinstance(answer, np.generic) else answer
+
+        return library_call
+
+
+def install(session, patch):
+    patch.setitem(sys.modules, "cupy", Module(session))

@@ -1,0 +1,31 @@
+"""Every kernel that ships: the built-in ones, and those in the file from `kernelmatch new`."""
+
+import contextlib
+import io
+import os
+import tempfile
+from functools import cache
+
+import pytest
+
+from kernelmatch.cli.new import new
+from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.plugins.sources import Sources
+
+# Kept until exit, because Numba reads a kernel's source file.
+_FOLDER = tempfile.TemporaryDirectory()
+
+
+@cache
+def shipped():
+    with contextlib.chdir(_FOLDER.name), contextlib.redirect_stdout(io.StringIO()):
+        new("template")
+    return load_catalog(Sources(paths=(_FOLDER.name,)))
+
+
+def need(present, reason):
+    """Skip without a tool, except in CI, where a skip would let a broken kernel through."""
+    if not present:
+        if os.environ.get("CI"):
+            pytest.fail(f"{reason}, and CI must not skip this", pytrace=False)
+        pytest.skip(reason, allow_module_level=True)
