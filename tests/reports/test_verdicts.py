@@ -144,6 +144,12 @@ def test_what_limits_the_winner(seconds, cause):
     assert "With transfer, the bus" in limit
 
 
+def test_a_ceiling_that_was_beaten_explains_nothing():
+    beyond = case("numpy/plain", kernel=timing(1e-5, flags=("beyond_ceiling",)))
+    assert not said(verdict_of(beyond), "Limited by")
+    assert said(verdict_of(case("numpy/plain", kernel=2e-4)), "Limited by")
+
+
 def test_the_bus_is_not_blamed_for_a_slow_kernel():
     slow = on_gpu(kernel=10e-3, resident=10e-3, roundtrip=12e-3)
     assert "bus" not in said(verdict_of(NUMPY, slow), "Limited by")

@@ -103,6 +103,8 @@ def _kernel_limit(entry: Entry) -> str | None:
         return f"Launch cost: {entry.name} works for only {format_seconds(kernel)}."
     if entry.ceiling_share is None or entry.gb_per_s is None:
         return None
+    if "beyond_ceiling" in entry.flags("kernel"):
+        return None  # The copy was evidently no ceiling, so it explains nothing.
     cause = (
         "Memory bandwidth"
         if entry.ceiling_share >= NEAR_CEILING
