@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from kernelmatch import __version__
-from kernelmatch.cli import apply, doctor, export, listing, new, report, run
+from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, report, run
 from kernelmatch.errors import KernelmatchError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.verify)
+app.command()(gate.gate)
+app.command()(compare.compare)
 app.command()(report.report)
 app.command()(export.export)
 app.command()(apply.apply)

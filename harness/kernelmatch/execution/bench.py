@@ -79,11 +79,15 @@ class Bench:
 
     def screen(self, name: str, settings: Mapping[str, Any]) -> None:
         """Compile, and verify on the operation's probes."""
-        operation = self._catalog.implementations[name].operation
-        if operation not in self._probes:
-            self._probes = {operation: probes_for(self._catalog.operation(operation), settings)}
+        probes = self._probes_of(name, settings)
         with self._verifier(name) as verifier:
-            verifier.screen(self._probes[operation])
+            verifier.screen(probes)
+
+    def warm(self, name: str, settings: Mapping[str, Any]) -> None:
+        """Compile, and verify on one probe, what another worker has screened."""
+        probes = self._probes_of(name, settings)
+        with self._verifier(name) as verifier:
+            verifier.check(Rig(self._backend, probes.ordinary))
 
     def check(self, name: str, folder: Path) -> Checked:
         """Verify on a workload."""
@@ -135,6 +139,9 @@ class Bench:
     def has_scope(self, scope: str) -> bool:
         return measured_as(scope, self._backend) is not None
 
+    def measured_as(self, scope: str) -> str | None:
+        return measured_as(scope, self._backend)
+
     def first_call(self, name: str, folder: Path) -> float:
         """Only true in a fresh worker with cold caches."""
         rig = self._load(folder).rig
@@ -181,6 +188,12 @@ class Bench:
         from kernelmatch.backends.nvml import disturbances
 
         return disturbances(self._backend.pci_address, own_processes)
+
+    def _probes_of(self, name: str, settings: Mapping[str, Any]) -> Probes:
+        operation = self._catalog.implementations[name].operation
+        if operation not in self._probes:
+            self._probes = {operation: probes_for(self._catalog.operation(operation), settings)}
+        return self._probes[operation]
 
     def _kernel(self, name: str) -> Kernel:
         if name not in self._kernels:

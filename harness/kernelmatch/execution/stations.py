@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
+
+import psutil
 
 from kernelmatch.backends.choice import NO_MATCH
 from kernelmatch.backends.diagnosis import explain_failure
@@ -67,6 +70,7 @@ class Station:
         self.backend = backend
         self._crew, self._selection, self._environment = crew, selection, environment
         self._worker: Worker[Bench] | None = None
+        self._paused: psutil.Process | None = None
 
     @property
     def is_running(self) -> bool:
@@ -87,13 +91,28 @@ class Station:
         self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs
     ) -> _R:
         """Raises WorkerError."""
+        self._resume()
         worker = self._worker if self._worker and self._worker.alive else self._start()
         worker.timeout = self._selection.timeout
         return worker.call(method, *args, **named)
 
+    def pause(self) -> None:
+        """Freeze the worker until its next call, so that its idle threads cannot spin."""
+        if self._worker is not None and self._worker.alive and self._paused is None:
+            with suppress(psutil.NoSuchProcess):  # The next call will say how it died.
+                self._paused = psutil.Process(self._worker.pid)
+                self._paused.suspend()
+
     def stop(self) -> None:
+        self._resume()
         if self._worker is not None:
             self._worker.stop()
+
+    def _resume(self) -> None:
+        paused, self._paused = self._paused, None
+        if paused is not None:
+            with suppress(psutil.NoSuchProcess):
+                paused.resume()
 
     def _start(self) -> Worker[Bench]:
         selection = self._selection

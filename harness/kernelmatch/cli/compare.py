@@ -1,0 +1,91 @@
+"""`kernelmatch compare`, and the options and outputs that `kernelmatch gate` shares with it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelmatch.atomic import atomic_path
+from kernelmatch.errors import KernelmatchError
+
+if TYPE_CHECKING:
+    from kernelmatch.regression.findings import Comparison
+
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        "--threshold",
+        metavar="PERCENT",
+        help="The slowdown that fails. Default: [tool.kernelmatch] in pyproject.toml, or else 5.",
+    ),
+]
+MarkdownOut = Annotated[
+    Path | None,
+    typer.Option("--markdown", metavar="FILE", help="Append the result here, for a job summary."),
+]
+JsonOut = Annotated[
+    Path | None, typer.Option("--json", metavar="FILE.json", help="Write the result here.")
+]
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD.json")],
+    new: Annotated[Path, typer.Argument(metavar="NEW.json")],
+    threshold: Threshold = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Judge even across different devices or inputs.")
+    ] = False,
+    markdown: MarkdownOut = None,
+    json: JsonOut = None,
+) -> None:
+    """Find regressions between two stored runs. `gate` gives stronger evidence."""
+    from kernelmatch.regression.stored import compare_runs
+    from kernelmatch.regression.thresholds import find_thresholds
+    from kernelmatch.runs.runfile import load
+
+    thresholds = find_thresholds(threshold, Path.cwd())
+    require_outputs(markdown, json, old, new)
+    labels = str(old), str(new)
+    conclude(compare_runs(load(old), load(new), labels, thresholds, force), markdown, json)
+
+
+def require_outputs(markdown: Path | None, json: Path | None, *inputs: Path) -> None:
+    """Find out before the measuring, not after it."""
+    taken = [each.resolve() for each in inputs]
+    for flag, path in (("--markdown", markdown), ("--json", json)):
+        if path is None:
+            continue
+        if path.resolve() in taken:
+            raise KernelmatchError(f"{flag} {path} would spoil a file that is in use; name another")
+        taken.append(path.resolve())
+        place = next(each for each in (path, *path.absolute().parents) if each.exists())
+        if place.is_dir() == (place is path) or not os.access(place, os.W_OK):
+            raise KernelmatchError(f"cannot write {flag} {path}; name a file in a writable folder")
+    if json and json.exists() and (json.suffix.lower() != ".json" or not json.is_file()):
+        raise KernelmatchError(f"--json would replace {json}; choose a name that ends in .json")
+
+
+def conclude(comparison: Comparison, markdown: Path | None, json: Path | None) -> None:
+    from kernelmatch.cli.display import console
+    from kernelmatch.regression import output
+
+    output.print_comparison(comparison, console())
+    if json:
+        with atomic_path(json) as partial:
+            partial.write_text(output.to_json(comparison), encoding="utf-8")
+    if markdown:
+        try:
+            markdown.parent.mkdir(parents=True, exist_ok=True)
+            with markdown.open("a", encoding="utf-8") as stream:
+                stream.write(output.to_markdown(comparison))
+        except OSError as error:
+            raise KernelmatchError(
+                f"cannot write {markdown}: {error.strerror}; choose another place or free space"
+            ) from None
+    if comparison.outcome == "error":
+        raise KernelmatchError(output.conclusion(comparison))
+    if comparison.outcome == "failed":
+        raise typer.Exit(1)

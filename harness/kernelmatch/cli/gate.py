@@ -1,0 +1,55 @@
+"""`kernelmatch gate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelmatch.cli import options
+from kernelmatch.cli.compare import JsonOut, MarkdownOut, Threshold, conclude, require_outputs
+
+Base = Annotated[
+    str,
+    typer.Option(
+        "--base",
+        metavar="GITREF|PATH",
+        help="The old code: a commit of this repository, or a plug-in file or folder.",
+    ),
+]
+
+
+def gate(
+    base: Base,
+    operations: options.Operations = None,
+    threshold: Threshold = None,
+    markdown: MarkdownOut = None,
+    json: JsonOut = None,
+    scope: options.Scopes = None,
+    backend: options.Backends = None,
+    implementation: options.Implementations = None,
+    plugin: options.Plugins = None,
+    inputs: options.Inputs = None,
+    size: options.Sizes = None,
+    dataset: options.Datasets = None,
+    param: options.Parameters = None,
+    preset: options.Preset = "quick",
+    device: options.Device = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+) -> None:
+    """Run old and new code in turns, and fail if the new is slower or wrong.
+
+    Without --scope, it times kernel and resident.
+    """
+    from kernelmatch.cli.display import showing_progress
+    from kernelmatch.regression.gate import run_gate
+    from kernelmatch.regression.thresholds import find_thresholds
+
+    chosen = (backend, implementation, plugin, inputs, size, preset, dataset, param, device)
+    selection = options.selection_of(operations, *chosen, timeout, scope)
+    thresholds = find_thresholds(threshold, Path.cwd())
+    require_outputs(markdown, json, *map(Path, [base, *(plugin or ()), *(inputs or ())]))
+    with showing_progress() as progress:
+        comparison = run_gate(selection, base, thresholds, progress)
+    conclude(comparison, markdown, json)

@@ -1,0 +1,91 @@
+"""What a comparison found, whichever way it was made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from kernelmatch.runs.model import Status
+
+Verdict = Literal[
+    "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"
+]
+"""In the order in which they are shown."""
+
+FAULTS = ("wrong", "failed")
+
+
+class Change(NamedTuple):
+    """The new time over the old, and the interval of that ratio."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One case in one scope. Where there are no times, it covers the whole case."""
+
+    name: str
+    """As log10/cupy/plain."""
+    dataset: str
+    size: str
+    verdict: Verdict
+    reason: str = ""
+    detail: str = ""
+    device: str = ""
+    scope: str = ""
+    change: Change | None = None
+    threshold: float | None = None
+    """Percent."""
+    old_s: float | None = None
+    new_s: float | None = None
+    pair_ratios: tuple[float, ...] = ()
+    """One for each pair of workers, in the order measured."""
+
+
+@dataclass
+class Comparison:
+    command: Literal["gate", "compare"]
+    old: str
+    new: str
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: str = ""
+    """Why it cannot pass, even if nothing regressed."""
+
+    @property
+    def outcome(self) -> Literal["passed", "failed", "error"]:
+        if any(each.verdict in ("slower", "broken") for each in self.findings):
+            return "failed"
+        judged = any(each.change for each in self.findings)
+        return "passed" if judged and not self.error else "error"
+
+
+class State(NamedTuple):
+    """How a case fared on one side."""
+
+    status: Status
+    reason: str = ""
+
+
+def verdict_without_times(old: State | None, new: State) -> tuple[Verdict, str]:
+    """For a case that the old side lacks, or that is not `ok` on both."""
+    if new.status == "ok":
+        if old is None:
+            return "added", ""
+        verdict: Verdict = "fixed" if old.status in FAULTS else "skipped"
+        return verdict, f"the old code is {_described(old)}"
+    if old is not None and old.status == "ok":
+        what = "became wrong" if new.status == "wrong" else "stopped running"
+        return "broken", f"{what}: {new.reason}"
+    if new.status not in FAULTS:
+        return ("added" if old is None else "skipped"), _described(new)
+    if old is not None and old.status in FAULTS:
+        return "skipped", f"broken in the old code too, and still {_described(new)}"
+    return "broken", f"{'new, and ' if old is None else ''}{_described(new)}"
+
+
+def _described(state: State) -> str:
+    return f"{'failing' if state.status == 'failed' else state.status}: {state.reason}"

@@ -1,0 +1,63 @@
+"""Which implementations a version of the code has, found out in a worker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelmatch.definitions import Implementation
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.execution.crew import Crew
+from kernelmatch.execution.failure import WorkerError
+from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.execution.worker import Step, Worker
+from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.plugins.loader import load_path
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.regression.versions import Version
+
+
+@dataclass(frozen=True)
+class Inventory:
+    operations: frozenset[str]
+    names: frozenset[str]
+    """Of implementations, in full."""
+    own: frozenset[str]
+    """Those that belong to this version. The rest are the installed ones."""
+
+
+class _Clerk:
+    def __init__(self, step: Step) -> None:
+        step("loading plug-ins")
+
+    def count(self, sources: Sources) -> Inventory:
+        catalog = load_catalog(sources)
+        names = own = frozenset(catalog.implementations)
+        if not sources.builtin:
+            found = [each for path in sources.paths for each in load_path(Path(path))]
+            own = frozenset(each.full_name for each in found if isinstance(each, Implementation))
+        return Inventory(frozenset(catalog.operations), names, own)
+
+
+def take_inventory(crew: Crew, version: Version) -> Inventory:
+    worker: Worker[_Clerk] = crew.spawn(version.environment)
+    worker.timeout = max(version.selection.timeout, DEFAULT_TIMEOUT)
+    try:
+        worker.build(_Clerk)
+        inventory = worker.call(_Clerk.count, version.selection.sources)
+    except WorkerError as error:
+        raise KernelmatchError(
+            f"nothing can be compared until {version.label} loads: {error}"
+        ) from None
+    worker.stop()
+    return inventory
+
+
+def is_selected(full_name: str, selection: Selection) -> bool:
+    operation, backend, name = full_name.split("/")
+    spellings = {name, f"{backend}/{name}", full_name}
+    return (
+        operation in (selection.operations or [operation])
+        and backend in (selection.backends or [backend])
+        and bool(spellings.intersection(selection.implementations or spellings))
+    )

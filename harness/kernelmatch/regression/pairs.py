@@ -1,0 +1,124 @@
+"""Two fresh workers, one with the old code and one with the new, that take turns."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from kernelmatch.execution.bench import Bench
+from kernelmatch.execution.crew import Crew
+from kernelmatch.execution.failure import Failure, WorkerError
+from kernelmatch.execution.stations import Station
+from kernelmatch.regression.rule import Turn
+from kernelmatch.regression.versions import Version
+from kernelmatch.runs.model import BackendRecord
+from kernelmatch.timing.clocks import Now
+
+_R = TypeVar("_R")
+_P = ParamSpec("_P")
+
+_SLICE_SECONDS = 0.006
+_TURNS = 30
+_LEAST_TURNS = 2
+_PATIENCE_SECONDS = 1.0
+
+
+class SideError(Exception):
+    def __init__(self, side: Side, failure: Failure) -> None:
+        super().__init__(failure)
+        self.side, self.failure = side, failure
+
+
+class Side:
+    """One version's worker for one backend."""
+
+    def __init__(self, crew: Crew, version: Version, backend: str, is_gpu: bool = False) -> None:
+        self._crew, self._version, self._is_gpu = crew, version, is_gpu
+        self._station = Station(crew, version.selection, backend, version.environment)
+        self.record: BackendRecord | None = None
+        self.failures: dict[str, Failure] = {}
+        """By implementation, from `start`."""
+
+    def start(self, names: Iterable[str], settings: Mapping[str, Any], thorough: bool) -> None:
+        """Compile. `thorough` also proves the backend and runs every probe."""
+        if thorough:
+            self.record = record = self._station.open()
+            if record.device is None:
+                absent = Failure("unavailable", record.reason, fix=record.fix)
+                self.failures = dict.fromkeys(names, absent)
+                return
+            self._is_gpu = record.device.is_gpu
+        for name in names:
+            try:
+                self.call(Bench.screen if thorough else Bench.warm, name, settings)
+            except SideError as error:
+                self.failures[name] = error.failure
+
+    def call(
+        self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs
+    ) -> _R:
+        try:
+            result = self._station.call(method, *args, **named)
+        except WorkerError as error:
+            raise SideError(self, error.failure) from None
+        if not self._is_gpu:
+            # OpenMP's and TBB's threads spin after a call, on cores that the other side needs.
+            self._station.pause()
+        return result
+
+    def verify(self, name: str, folder: Path) -> Failure | None:
+        if name in self.failures:
+            return self.failures[name]
+        try:
+            self.call(Bench.check, name, folder)
+        except SideError as error:
+            return error.failure
+        return None
+
+    def samples(self, name: str, folder: Path, scope: str) -> list[float]:
+        if scope != "first_call":
+            return self.call(Bench.sample, name, folder, scope, _SLICE_SECONDS)
+        environment = {**self._version.environment, **self._crew.cold_caches()}
+        cold = Station(self._crew, self._version.selection, self._station.backend, environment)
+        try:
+            return [cold.call(Bench.first_call, name, folder)]
+        except WorkerError as error:
+            raise SideError(self, error.failure) from None
+        finally:
+            cold.stop()
+
+    def release(self) -> None:
+        if self._station.is_running:
+            with suppress(SideError):  # The worker is then gone, and its memory with it.
+                self.call(Bench.release)
+
+    def stop(self) -> None:
+        self._station.stop()
+
+
+def take_turns(
+    old: Callable[[], list[float]],
+    new: Callable[[], list[float]],
+    new_first: bool,
+    once: bool = False,
+    now: Now = time.perf_counter,
+) -> list[Turn]:
+    """Neighbouring slices meet the same machine, and swapping the order cancels a trend."""
+
+    def turn(number: int) -> Turn:
+        if (number + new_first) % 2:
+            later = new()
+            return old(), later
+        return old(), new()
+
+    if once:
+        return [turn(0)]
+    turn(1)  # It sets up the samplers and warms both sides.
+    turns: list[Turn] = []
+    deadline = now() + _PATIENCE_SECONDS
+    while len(turns) < _LEAST_TURNS or (len(turns) < _TURNS and now() < deadline):
+        turns += [turn(0), turn(1)]
+    return turns

@@ -1,0 +1,95 @@
+"""The gate's statistics: from turns to a pair's ratio, and from pairs to a verdict.
+
+Each process has a bias of its own (where its pages fell, which core it got) that no number of
+samples removes. So the unit of evidence is a pair of processes, not a sample.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+from kernelmatch.regression.findings import Change, Verdict
+from kernelmatch.runs.statistics import summarise
+
+LEAST_PAIRS = 3
+"""For a first opinion, and again to confirm a slowdown."""
+_MOST_PAIRS_BEFORE_CONFIRMING = 6
+MOST_PAIRS = 10
+_Z_95 = 1.96
+
+Turn = tuple[Sequence[float], Sequence[float]]
+"""The old side's samples and the new side's, taken one right after the other."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one pair of workers measured."""
+
+    ratio: float
+    error: float
+    """The standard error of its logarithm, as far as the pair's own turns show."""
+    old_s: float
+
+
+def reading_of(turns: Sequence[Turn]) -> Reading:
+    times = [(_typical(old), _typical(new)) for old, new in turns]
+    ratios = summarise([new / old for old, new in times])
+    error = math.log(ratios.high / ratios.low) / 2 / _Z_95
+    return Reading(ratios.median, error, statistics.median(old for old, _ in times))
+
+
+def _typical(samples: Sequence[float]) -> float:
+    # The first call of a slice finds the other side's data in the caches, and its threads asleep.
+    return statistics.median_low(samples[1:] or samples)
+
+
+def change_of(readings: Sequence[Reading]) -> Change:
+    """The geometric mean of two or more pairs' ratios, with its 95% interval."""
+    logs, count = [math.log(each.ratio) for each in readings], len(readings)
+    between = stdtrit(count - 1, 0.975) * statistics.stdev(logs)
+    # A few pairs can agree by luck, but they are never surer than their own turns allow.
+    within = _Z_95 * statistics.median(each.error for each in readings)
+    centre, margin = statistics.fmean(logs), max(between, within) / math.sqrt(count)
+    return Change(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+
+
+def decide(readings: Sequence[Reading], threshold: float) -> Verdict | None:
+    """The verdict at a threshold in percent, or None while another pair is needed."""
+    limit = 1 + threshold / 100
+    for count in range(LEAST_PAIRS, len(readings) + 1):
+        change = change_of(readings[:count])
+        if verdict := _cleared(change, limit):
+            return verdict
+        is_last = count == _MOST_PAIRS_BEFORE_CONFIRMING
+        if _is_slower(change, limit) or (is_last and change.ratio > limit):
+            return _confirm(readings, count, limit)
+        if is_last:
+            return "inconclusive"
+    return None
+
+
+def _confirm(readings: Sequence[Reading], first: int, limit: float) -> Verdict | None:
+    """Among many cases some look slow by chance, so the pairs that raised a suspicion get no say
+    in confirming it."""
+    for count in range(first + LEAST_PAIRS, min(len(readings), MOST_PAIRS) + 1):
+        again, overall = change_of(readings[first:count]), change_of(readings[:count])
+        if _is_slower(again, limit) and _is_slower(overall, limit):
+            return "slower"
+        if verdict := _cleared(overall, limit):
+            return verdict
+    return "inconclusive" if len(readings) >= MOST_PAIRS else None
+
+
+def _is_slower(change: Change, limit: float) -> bool:
+    return change.ratio > limit and change.low > 1
+
+
+def _cleared(change: Change, limit: float) -> Verdict | None:
+    if change.ratio < 1 / limit:
+        return "faster" if change.high < 1 else None
+    return "same" if change.high <= limit else None

@@ -1,0 +1,161 @@
+"""Comparing two stored runs. Each was one process at another time, so drift is allowed for."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from kernelmatch.names import SCOPES
+from kernelmatch.regression.findings import (
+    Change,
+    Comparison,
+    Finding,
+    State,
+    Verdict,
+    verdict_without_times,
+)
+from kernelmatch.regression.thresholds import Thresholds
+from kernelmatch.runs.model import BackendRecord, Case, Run, Timing, Workload
+from kernelmatch.runs.statistics import summarise
+
+# How far the same code's median moves between processes, which no run's own samples can show.
+_DEVICE_CLOCK_DRIFT = 1.01
+_HOST_CLOCK_DRIFT = 1.15
+_FIRST_CALL_DRIFT = 1.5
+_NOT_THE_DEVICE_ALONE = {"includes_host_time", "throttled", "shared_gpu"}
+
+_WEAKER = (
+    "stored runs are the weaker evidence, because times drift between processes and days; "
+    "`kernelmatch gate` runs both versions side by side"
+)
+
+
+def compare_runs(
+    old: Run, new: Run, labels: tuple[str, str], thresholds: Thresholds, force: bool = False
+) -> Comparison:
+    result = Comparison("compare", *labels, notes=[_WEAKER])
+    for run, label in zip((old, new), labels, strict=True):
+        if not run.complete:
+            result.notes.append(f"{label} was interrupted, so it may lack cases")
+    earlier = {(each.full_name, each.workload_key): each for each in old.cases}
+    for case in new.cases:
+        before = earlier.pop((case.full_name, case.workload_key), None)
+        result.findings += _judge(old, before, new, case, thresholds, force, result.notes)
+    result.findings += [_finding(old, each, "removed") for each in earlier.values()]
+    result.notes = list(dict.fromkeys(result.notes))
+    return result
+
+
+def _judge(
+    old: Run,
+    before: Case | None,
+    new: Run,
+    case: Case,
+    thresholds: Thresholds,
+    force: bool,
+    notes: list[str],
+) -> list[Finding]:
+    differences = _differences(old, new, case) if before else []
+    both_ran = before is not None and before.status == case.status == "ok"
+    # Another machine may simply lack the library, but a wrong result is wrong anywhere.
+    is_absent = before is not None and before.status == "ok" and case.status == "unavailable"
+    if differences and (both_ran or is_absent):
+        if not force:
+            reason = f"{'; '.join(differences)}; give --force to judge all the same"
+            return [_finding(new, case, "skipped", reason)]
+        notes += [f"judged although {each}" for each in differences]
+    if before is None or not both_ran:
+        state = State(before.status, before.reason) if before else None
+        verdict, reason = verdict_without_times(state, State(case.status, case.reason))
+        return [_finding(new, case, verdict, reason)]
+    notes += _changed_software(_backend(old, case), _backend(new, case))
+    findings = []
+    for scope in (each for each in SCOPES if each in before.timings and each in case.timings):
+        timings = before.timings[scope], case.timings[scope]
+        change = _change(*timings, _drift(old, new, case, scope, timings))
+        threshold = thresholds.of(case.operation, scope)
+        findings.append(
+            dataclasses.replace(
+                _finding(new, case, _verdict(change, 1 + threshold / 100)),
+                scope=scope,
+                change=change,
+                threshold=threshold,
+                old_s=summarise(timings[0].samples).median,
+                new_s=summarise(timings[1].samples).median,
+            )
+        )
+    return findings or [_finding(new, case, "skipped", "no scope was timed in both runs")]
+
+
+def _verdict(change: Change, limit: float) -> Verdict:
+    if change.low > limit:
+        return "slower"
+    if change.high < 1 / limit:
+        return "faster"
+    return "same" if 1 / limit <= change.ratio <= limit else "inconclusive"
+
+
+def _change(before: Timing, after: Timing, drift: float) -> Change:
+    old, new = summarise(before.samples), summarise(after.samples)
+    sampling = (math.log(each.high / each.low) / 2 for each in (old, new))
+    margin, ratio = math.exp(math.hypot(*sampling, math.log(drift))), new.median / old.median
+    return Change(ratio, ratio / margin, ratio * margin)
+
+
+def _drift(old: Run, new: Run, case: Case, scope: str, timings: tuple[Timing, Timing]) -> float:
+    device = _backend(new, case).device
+    assert device is not None
+    flags = {flag for each in timings for flag in each.flags}
+    drift = _FIRST_CALL_DRIFT if scope == "first_call" else _HOST_CLOCK_DRIFT
+    if scope == "kernel" and device.is_gpu and not flags & _NOT_THE_DEVICE_ALONE:
+        drift = _DEVICE_CLOCK_DRIFT
+    # Both runs timed the same plain copy. If that moved further, so may everything else.
+    key = device.label, _workload(new, case).bytes_moved
+    copies = [
+        summarise(each.timing.samples).median
+        for run in (old, new)
+        for each in run.ceilings
+        if (each.device, each.nbytes) == key
+    ]
+    return max(drift, max(copies) / min(copies)) if copies else drift
+
+
+def _differences(old: Run, new: Run, case: Case) -> list[str]:
+    """What makes the two times answers to different questions."""
+    backends = _backend(old, case), _backend(new, case)
+    workloads = _workload(old, case), _workload(new, case)
+    facts = {"processor": [run.environment.cpu for run in (old, new)]}
+    if all(each.device for each in backends):
+        facts["device"] = [each.device.label for each in backends if each.device]
+        facts["number of threads"] = [str(each.threads) for each in backends]
+    found = [f"the {what} differs ({a}, then {b})" for what, (a, b) in facts.items() if a != b]
+    arrays = [[(a.shape, a.dtype, a.hash) for a in (*w.inputs, w.output)] for w in workloads]
+    if arrays[0] != arrays[1]:
+        found.append(f"the inputs of {case.operation} differ")
+    if workloads[0].parameters != workloads[1].parameters:
+        found.append(f"the parameters of {case.operation} differ")
+    return found
+
+
+def _changed_software(old: BackendRecord, new: BackendRecord) -> list[str]:
+    before, after = ({**b.versions, "the driver": b.device and b.device.driver} for b in (old, new))
+    return [
+        f"{name} changed from {before[name]} to {version}"
+        for name, version in after.items()
+        if version and before.get(name) and before[name] != version
+    ]
+
+
+def _finding(run: Run, case: Case, verdict: Verdict, reason: str = "") -> Finding:
+    device = _backend(run, case).device
+    detail = case.detail if verdict == "broken" else ""
+    label = device.label if device else ""
+    return Finding(case.full_name, case.dataset, case.size, verdict, reason, detail, label)
+
+
+def _backend(run: Run, case: Case) -> BackendRecord:
+    return next(each for each in run.backends if each.name == case.backend)
+
+
+def _workload(run: Run, case: Case) -> Workload:
+    return next(each for each in run.workloads if each.key == case.workload_key)
