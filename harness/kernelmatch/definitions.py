@@ -161,7 +161,7 @@ def operation(
         inputs of this one.
     file_parameters: one `FileInfo` for each input to parameter values.
     columns: CSV column names for a one-dimensional result.
-    nodata: the value that marks missing data in an integer result.
+    nodata: the value that marks missing data in an integer result. It must match exactly.
     """
     if not callable(inputs):
         raise KernelmatchError("inputs= must be a function (shape, rng) that returns the inputs")

@@ -23,6 +23,8 @@ class Expectation:
     ulps: float = 0.0
     flushed: Array | None = None
     """Also right: the result when subnormal inputs count as zero, as they do in CuPy."""
+    nodata: float | None = None
+    """Must sit in exactly the same places, however near the valid values are."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,14 @@ def _wrong_in(got: Array, expectation: Expectation, piece: slice) -> Array:
             if answer is not None and suspects.size:
                 wanted = answer.reshape(-1)[suspects]
                 bound = _bound(expectation, wanted, suspects)
-                suspects = suspects[~_agrees(got[suspects], wanted, bound)]
+                suspects = suspects[~_agrees(got[suspects], wanted, bound, expectation.nodata)]
     return np.asarray(suspects)
 
 
 def _suspect(got: Array, expectation: Expectation, piece: slice) -> Array:
     """A cheap first pass, which never clears an element that the exact test would not."""
     wanted = expectation.wanted.reshape(-1)[piece]
-    if wanted.dtype.kind != "f" or wanted.itemsize < 4:
+    if wanted.dtype.kind != "f" or wanted.itemsize < 4 or expectation.nodata is not None:
         return np.asarray(got != wanted)
     # A unit in the last place is at least half of eps times the value.
     relative = expectation.rtol + expectation.ulps * float(np.finfo(wanted.dtype).eps) / 2
@@ -112,8 +114,10 @@ def _suspect(got: Array, expectation: Expectation, piece: slice) -> Array:
     return ~np.asarray(np.abs(got - wanted) - bound <= 0)
 
 
-def _agrees(got: Array, wanted: Array, bound: Array) -> Array:
+def _agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Array:
     close = (_error(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
+    if nodata is not None:
+        close &= (got == nodata) == (wanted == nodata)
     agrees: Array = close | (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     if wanted.dtype.kind == "f" and wanted.itemsize >= 4:
         agrees |= (got == 0) & (np.abs(wanted) < np.finfo(wanted.dtype).tiny)

@@ -86,9 +86,11 @@ def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
                 lazy_results[f"the unchanged input {name}"] = array.astype(wanted.dtype)
     for description, result in lazy_results.items():
         # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
-        numbers: Array = np.where(np.isfinite(wanted), result, wanted)
+        valid = np.isfinite(wanted) & (operation.nodata is None or wanted != operation.nodata)
+        numbers: Array = np.where(valid, result, wanted)
         exact = dataclasses.replace(problem.expectation, atol=0.0, rtol=0.0, ulps=0.0)
-        if find_mismatch(numbers, exact) and not find_mismatch(numbers, problem.expectation):
+        stated = dataclasses.replace(problem.expectation, nodata=None)
+        if find_mismatch(numbers, exact) and not find_mismatch(numbers, stated):
             raise KernelmatchError(
                 f"the tolerance of {operation.name} ({describe_tolerance(operation, wanted.dtype)})"
                 f" is so loose that {description} would pass on {problem.label}; "

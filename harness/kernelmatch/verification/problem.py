@@ -60,7 +60,9 @@ def solve(
         atol = float(each) if each.ndim == 0 else np.broadcast_to(each, wanted.shape).copy()
     else:
         atol = bound
-    expectation = Expectation(wanted, atol, operation.rtol, operation.ulps, flushed)
+    expectation = Expectation(
+        wanted, atol, operation.rtol, operation.ulps, flushed, operation.nodata
+    )
     return Problem(label, operation.input_names, inputs.arrays, parameters, expectation)
 
 

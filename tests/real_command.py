@@ -1,0 +1,40 @@
+"""Running the real command in a subprocess."""
+
+import os
+import subprocess
+import sys
+
+COMMAND = [sys.executable, "-m", "kernelmatch"]
+
+
+def kernelmatch(*arguments, cwd, env=None):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert "Traceback" not in done.stderr + done.stdout, done.stderr
+    return done
+
+
+DOUBLE = """
+import numpy as np
+import kernelmatch as km
+
+@km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32), reference_size=(64, 64))
+def double(x):
+    return 2 * x
+
+@km.implementation("double", backend="numpy")
+def plain(device):
+    return lambda out, x: np.add(x, x, out=out)
+"""
+
+
+def write_plugin(folder, more="", name="mine.py"):
+    path = folder / name
+    path.write_text(DOUBLE + more, encoding="utf-8")
+    return path

@@ -1,0 +1,76 @@
+"""What the harness relies on, on every backend that is present."""
+
+import numpy as np
+import pytest
+
+from kernelmatch.backends.smoke import prove
+from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.timing.clocks import DeviceSampler
+from kernelmatch.verification.verifier import screen
+
+ARRAYS = {
+    "image": np.arange(35, dtype=np.float32).reshape(5, 7),
+    "one": np.array([[7]], np.uint8),
+    "scalar": np.array(2.5),
+    "cube": np.arange(24, dtype=np.int64).reshape(2, 3, 4),
+    "complex": np.array([1 + 2j, 3j], np.complex64),
+    "half": np.array([1, 2, 3], np.float16),
+    "mask": np.array([True, False, True]),
+}
+
+
+def fetched(backend, array, like):
+    host = np.zeros_like(like)
+    backend.download(host, array)
+    return host
+
+
+def test_it_compiles_and_launches_and_describes_itself(backend):
+    prove(backend)
+    device = backend.record.device
+    assert device.is_gpu == backend.device.is_gpu != device.label.endswith("(CPU)")
+    assert backend.device.multiprocessors >= 1
+    assert (backend.record.threads is None) == device.is_gpu
+    assert backend.free_memory() > 0 and backend.largest_array() > 0
+
+
+@pytest.mark.parametrize("values", ARRAYS.values(), ids=ARRAYS)
+def test_arrays_cross_unchanged_by_every_route(backend, values):
+    plain = backend.empty(values.shape, values.dtype)
+    inside = backend.view(backend.block(8192), 4096, values.shape, values.dtype)
+    pinned = backend.pinned(values.shape, values.dtype)
+    pinned[...] = values
+    for array, source in ((plain, values), (inside, pinned)):
+        assert (array.shape, array.dtype) == (values.shape, values.dtype)
+        backend.upload(array, source)
+        np.testing.assert_array_equal(fetched(backend, array, values), values)
+    np.testing.assert_array_equal(backend.to_host(backend.to_device(values)), values)
+
+
+def test_fill_and_copy_touch_only_their_bytes(backend):
+    block = backend.block(8192)
+    backend.fill(block, 1)
+    view = backend.view(block, 4096, (3,), np.dtype(np.uint8))
+    backend.fill(view, 2)
+    backend.write_bytes(block, 4101, np.array([9], np.uint8))
+    target = backend.empty((7,), np.dtype(np.uint8))
+    backend.copy(target, block, 4095)
+    assert fetched(backend, target, np.zeros(7, np.uint8)).tolist() == [1, 2, 2, 2, 1, 1, 9]
+
+
+def test_the_device_clock_gives_a_reading(backend):
+    timeline = backend.timeline()
+    if timeline is None:
+        pytest.skip("calls are timed on the host")
+    block = backend.block(32 << 20)
+    assert DeviceSampler(lambda: backend.fill(block, 3), timeline)() > 0
+    assert fetched(backend, block, np.zeros(32 << 20, np.uint8)).min() == 3
+
+
+@pytest.mark.parametrize("operation", load_catalog(Sources()).operations)
+def test_every_built_in_implementation_passes_the_verifier(backend, catalog, operation):
+    own = [i for i in catalog.implementations_of(operation) if i.backend == backend.record.name]
+    assert own or backend.record.name == "opencv"
+    for implementation in own:
+        screen(backend, catalog.operation(operation), implementation(backend.device))
