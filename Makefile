@@ -1,0 +1,35 @@
+# Each target first brings .venv up to date, which is instant when nothing has changed.
+#   PYTHON=python3.12   the interpreter that creates .venv
+#   EXTRAS="geo cuda13" more extras to install
+#   ARGS="-k log10"     more arguments for `kernelmatch run log10` or for pytest
+PYTHON ?= python3
+BIN := .venv/bin
+PREPARE = $(PYTHON) scripts/prepare_venv.py $(EXTRAS)
+
+.PHONY: run test lint report python
+.NOTPARALLEL:
+
+run: python
+	@$(PREPARE) video
+	$(BIN)/kernelmatch run log10 $(ARGS)
+
+test: python
+	@$(PREPARE) pocl video geo pytest dev
+	$(BIN)/pytest $(ARGS)
+
+# pytest is for the types of the plug-in that the package has for it.
+lint: python
+	@$(PREPARE) pytest dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+report: python
+	@$(PREPARE)
+	$(BIN)/kernelmatch report results/published/*.json --out reports/published
+
+# Checked here because an old Python could not even parse the script.
+python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "kernelmatch needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) -V 2>&1 | grep ^Python || echo missing)."; \
+	  echo "Install a newer one and name it: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; } >&2
