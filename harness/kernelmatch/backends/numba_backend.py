@@ -47,4 +47,4 @@ class NumbaCudaBackend(CudaBackend):
 
     def release(self) -> None:
         # Numba frees in batches, and a batch left for later would land inside some timing.
-        cuda.current_context().deallocations.clear()
+        cuda.current_context().memory_manager.deallocations.clear()
