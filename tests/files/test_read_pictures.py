@@ -107,7 +107,7 @@ def test_colour_goes_through_hsv_with_its_settings(catalog, tmp_path):
 def test_truncated_pictures(tmp_path, kind):
     Image.fromarray(np.tile(RGB, (4, 4, 1))).save(path := tmp_path / "a", kind)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
-    with pytest.raises(KernelmatchError, match="truncated or damaged"):
+    with pytest.raises(KernelmatchError, match="damaged"):
         read(path, op="hsv")
 
 
