@@ -50,6 +50,13 @@ _SYMPTOMS: list[tuple[str, Problem]] = [
         r"InsufficientDriver|INSUFFICIENT_DRIVER|UNSUPPORTED_PTX_VERSION|unsupported toolchain",
         ("the NVIDIA driver is too old for this CUDA runtime", _UPDATE_DRIVER),
     ),
+    (
+        r"invalid value for --gpu-architecture|Unsupported gpu architecture|NO_BINARY_FOR_GPU",
+        (
+            "this CUDA version does not support the card",
+            "use CUDA 12 (the cuda12 extra) for a card older than Turing, or else a newer CUDA",
+        ),
+    ),
     (r"Cannot find compiler 'cl.exe'", _HOST_COMPILER["win32"]),
     (
         r"unsupported (GNU|Microsoft Visual Studio) version",
@@ -131,7 +138,8 @@ def _too_new(what: str, major: int, alternative: str) -> Iterator[Problem]:
     if driver is not None and driver < major:
         yield (
             f"the NVIDIA driver is too old: it runs CUDA {driver}, and {what} is for CUDA {major}",
-            f"{_UPDATE_DRIVER}, or {alternative}",
+            # No extra is for a CUDA before 12.
+            f"{_UPDATE_DRIVER}, or {alternative}" if driver >= 12 else _UPDATE_DRIVER,
         )
 
 
