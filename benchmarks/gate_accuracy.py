@@ -54,7 +54,7 @@ def plain(device):
     chain = cupy.ElementwiseKernel(
         "float32 x, int32 steps",
         "float32 out",
-        "float y = 0; for (int i = 0; i < steps; i++) y = 0.5f * y + x; out = y;",
+        "float y = 0; for (int k = 0; k < steps; k++) y = 0.5f * y + x; out = y;",
         "chain",
     )
     steps = np.int32(6400 + 64 * EXTRA)
@@ -74,7 +74,7 @@ class Mode:
 
 
 MODES = {
-    "cpu": Mode(NUMPY, 10, "--size 600x800", 50, 1 / 50, 45 / 50),
+    "cpu": Mode(NUMPY, 10, "--size 500x600", 50, 1 / 50, 45 / 50),
     "gpu": Mode(CUPY, 3, "--size 1024x1024 --scope kernel --threshold 1 --backend cupy", 5, 0, 1),
 }
 

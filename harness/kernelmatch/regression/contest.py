@@ -11,7 +11,7 @@ from kernelmatch.execution.bench import Bench
 from kernelmatch.execution.failure import Failure
 from kernelmatch.execution.planner import Prepared
 from kernelmatch.regression.findings import FAULTS, Finding, State, Verdict, verdict_without_times
-from kernelmatch.regression.pairs import Side, SideError, take_turns
+from kernelmatch.regression.pairs import Side, SideError, take_turn, take_turns
 from kernelmatch.regression.rule import Reading, change_of, decide, reading_of
 
 
@@ -59,13 +59,13 @@ class Contest:
         }
         readings = {}
         for method in dict.fromkeys(filter(None, methods.values())):
-            turns = take_turns(
-                partial(old.samples, name, folder, method),
-                partial(new.samples, name, folder, method),
-                new_first=bool(self._pairs % 2),
-                once=method == "first_call",
-            )
-            readings[method] = reading_of(turns)
+            of_old, of_new = (partial(side.samples, name, folder, method) for side in (old, new))
+            if method == "first_call":
+                turn = take_turn(of_old, of_new, new_first=bool(self._pairs % 2))
+                readings[method] = reading_of([turn])
+            else:
+                strictest = min(self._open[s] for s in methods if methods[s] == method)
+                readings[method] = take_turns(of_old, of_new, strictest)
         new.call(Bench.recheck, name, folder)
         old.call(Bench.recheck, name, folder)
         self._pairs += 1

@@ -12,7 +12,7 @@ from kernelmatch.execution.bench import Bench
 from kernelmatch.execution.crew import Crew
 from kernelmatch.execution.failure import Failure, WorkerError
 from kernelmatch.execution.stations import Station
-from kernelmatch.regression.rule import Turn
+from kernelmatch.regression.rule import Reading, Turn, reading_of
 from kernelmatch.regression.versions import Version
 from kernelmatch.runs.model import BackendRecord
 from kernelmatch.timing.clocks import Now
@@ -20,10 +20,10 @@ from kernelmatch.timing.clocks import Now
 _R = TypeVar("_R")
 _P = ParamSpec("_P")
 
-_SLICE_SECONDS = 0.006
-_TURNS = 30
-_LEAST_TURNS = 2
-_PATIENCE_SECONDS = 1.0
+_SLICE_SECONDS = 0.012
+_LEAST_TURNS, _USUAL_TURNS = 4, 18
+_PATIENCE_SECONDS = 1.5
+_ERRORS_PER_THRESHOLD = 10
 
 
 class SideError(Exception):
@@ -102,23 +102,30 @@ class Side:
 def take_turns(
     old: Callable[[], list[float]],
     new: Callable[[], list[float]],
-    new_first: bool,
-    once: bool = False,
+    threshold: float,
     now: Now = time.perf_counter,
-) -> list[Turn]:
-    """Neighbouring slices meet the same machine, and swapping the order cancels a trend."""
+) -> Reading:
+    """Until the ratio is known well enough for a threshold in percent, or the time is up.
 
-    def turn(number: int) -> Turn:
-        if (number + new_first) % 2:
-            later = new()
-            return old(), later
-        return old(), new()
-
-    if once:
-        return [turn(0)]
-    turn(1)  # It sets up the samplers and warms both sides.
+    Neighbouring slices meet the same machine, and swapping the order cancels a trend.
+    """
+    take_turn(old, new, new_first=True)  # It sets up the samplers and warms both sides.
     turns: list[Turn] = []
     deadline = now() + _PATIENCE_SECONDS
-    while len(turns) < _LEAST_TURNS or (len(turns) < _TURNS and now() < deadline):
-        turns += [turn(0), turn(1)]
-    return turns
+    while True:
+        turns += [take_turn(old, new, new_first) for new_first in (False, True)]
+        reading = reading_of(turns)
+        is_tight = reading.error <= threshold / 100 / _ERRORS_PER_THRESHOLD
+        if len(turns) >= _USUAL_TURNS and is_tight:
+            return reading
+        if len(turns) >= _LEAST_TURNS and now() > deadline:
+            return reading
+
+
+def take_turn(
+    old: Callable[[], list[float]], new: Callable[[], list[float]], new_first: bool
+) -> Turn:
+    if new_first:
+        samples = new()
+        return old(), samples
+    return old(), new()

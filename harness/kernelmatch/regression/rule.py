@@ -20,6 +20,7 @@ LEAST_PAIRS = 3
 """For a first opinion, and again to confirm a slowdown."""
 _MOST_PAIRS_BEFORE_CONFIRMING = 6
 MOST_PAIRS = 10
+_LEAST_CALM_TURNS = 3
 _Z_95 = 1.96
 
 Turn = tuple[Sequence[float], Sequence[float]]
@@ -37,15 +38,21 @@ class Reading:
 
 
 def reading_of(turns: Sequence[Turn]) -> Reading:
-    times = [(_typical(old), _typical(new)) for old, new in turns]
-    ratios = summarise([new / old for old, new in times])
+    """From the calmest third of the turns.
+
+    Other programs only ever add time, and on a busy machine they spoil whole slices of one side.
+    The product ranks both sides alike, so choosing by it favours neither.
+    """
+    times = sorted(((_typical(old), _typical(new)) for old, new in turns), key=math.prod)
+    calm = times[: max(_LEAST_CALM_TURNS, len(times) // 3)]
+    ratios = summarise([new / old for old, new in calm])
     error = math.log(ratios.high / ratios.low) / 2 / _Z_95
-    return Reading(ratios.median, error, statistics.median(old for old, _ in times))
+    return Reading(ratios.median, error, statistics.median(old for old, _ in calm))
 
 
 def _typical(samples: Sequence[float]) -> float:
-    # The first call of a slice finds the other side's data in the caches, and its threads asleep.
-    return statistics.median_low(samples[1:] or samples)
+    """The lower quartile, which leaves out interrupted calls and the slice's cold first one."""
+    return sorted(samples)[len(samples) // 4]
 
 
 def change_of(readings: Sequence[Reading]) -> Change:
