@@ -135,3 +135,13 @@ def test_importing_loads_no_heavy_library(code, also_absent):
     loaded = set(subprocess.run(probe, capture_output=True, text=True, check=True).stdout.split())
     heavy = {"cupy", "pycuda", "pyopencl", "numba", "cv2", "pandas", "astropy", "matplotlib"}
     assert not loaded & {*heavy, *also_absent}
+
+
+def test_files_and_parameters_may_trail_one_option_as_a_shell_expands_them(tmp_path):
+    for name in "abcd":
+        np.save(tmp_path / f"{name}.npy", np.full((4, 5), ord(name), np.float32))
+    words = "verify calibrate --backend numpy --out run.json --input a.npy b.npy c.npy d.npy"
+    done = kernelmatch(*words.split(), "--param", "dark_scale=1", "dark_scale=2", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    parameters = km.load(tmp_path / "run.json").workloads[0].parameters
+    assert parameters == {"dark_scale": "2.0", "flat_mean": f"{ord('d')}.0"}

@@ -38,6 +38,17 @@ def available_memory() -> int:
     return min(limits)
 
 
+def is_busy() -> bool:
+    """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(core_count())
+
+    def percent() -> float:
+        loads = psutil.cpu_percent(0.1, percpu=True)
+        return sum(load for core, load in enumerate(loads) if core in ours) / len(ours)
+
+    return percent() > 25 and percent() > 25
+
+
 def current_commit() -> str:
     command = ["git", "--no-optional-locks", "describe", "--always", "--dirty"]
     try:

@@ -1,8 +1,9 @@
 """How the tuned kernels divide their work: the bins into bands, the image into slices.
 
 A block counts one band of hues over one slice of the image, in shared memory. All the bins take
-180 KB, so an H100 needs one band under CUDA and four under OpenCL, which allows 48 KB. Each band
-reads the whole image again, mostly from the cache.
+180 KB, so 48 KB, which is all that OpenCL allows, needs four bands. Each band reads the whole image
+again, mostly from the cache. A GPU takes two even where one would fit: that halves the bins that
+each block must clear and merge, which saves more than the second reading costs.
 
 Band `b` of four has the hues b, b + 4, b + 8... and not 45 in a row: photographs have a few
 dominant hues, which would give most of the counting to the blocks of one band.
@@ -53,7 +54,7 @@ class Bands:
 
 def fewest_bands(device: km.Device) -> Bands:
     threads = min(MOST_THREADS, device.max_threads_per_block)
-    for bits in range(8):
+    for bits in range(1 if device.is_gpu else 0, 8):
         bands = Bands(bits, threads, device.multiprocessors)
         if bands.shared_bytes <= device.shared_memory:
             return bands

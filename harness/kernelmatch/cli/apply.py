@@ -1,14 +1,11 @@
 """`kernelmatch apply`."""
 
-import os
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelmatch.cli import options
-from kernelmatch.errors import KernelmatchError
 
 
 def apply(
@@ -57,7 +54,7 @@ def apply(
     from kernelmatch.reports.wording import printable
     from kernelmatch.runs.runfile import load
 
-    files, pairs = _shared_out(following or [], inputs or [], param or [])
+    files, pairs = options.with_trailing(following or [], inputs or [], param or [])
     request = Request(
         operation,
         files,
@@ -74,17 +71,3 @@ def apply(
     except ImplementationError as error:
         typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None
-
-
-def _shared_out(
-    following: list[str], inputs: list[str], params: list[str]
-) -> tuple[list[str], list[str]]:
-    """An option takes one value, so the rest of `--input *.fits` or `--param a=1 b=2` trails."""
-    pairs = [w for w in following if params and re.match(r"\w+=", w) and not os.path.lexists(w)]
-    files = [word for word in following if word not in pairs]
-    if files and len(inputs) > 1:
-        raise KernelmatchError(
-            "the order of the inputs is unclear; give them all after one --input, "
-            "or each after its own"
-        )
-    return inputs + files, params + pairs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +19,15 @@ def export(
     ] = "csv",
 ) -> None:
     """Write a run to standard output, for a spreadsheet or another tool."""
+    from kernelmatch.runs.pytest_benchmark import to_pytest_benchmark
     from kernelmatch.runs.rows import write_csv
     from kernelmatch.runs.runfile import load
 
     require_among("format", [form], ["csv", "pytest-benchmark"])
-    write_csv([load(run_file)], sys.stdout)
+    run = load(run_file)
+    if form == "csv":
+        write_csv([run], sys.stdout)
+        return
+    print(json.dumps(to_pytest_benchmark(run), indent=2))
+    if broken := sum(case.status in ("wrong", "failed") for case in run.cases):
+        print(f"Left out wrong or failed cases, which have no times: {broken}", file=sys.stderr)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kernelmatch.errors import KernelmatchError
 from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection, read_size
 from kernelmatch.names import BACKENDS, SCOPES
 from kernelmatch.plugins.settings import parse_settings
@@ -56,6 +59,20 @@ RunOut = Annotated[
 ]
 
 
+def with_trailing(
+    following: list[str], inputs: list[str], params: list[str]
+) -> tuple[list[str], list[str]]:
+    """An option takes one value, so the rest of `--input *.fits` or `--param a=1 b=2` trails."""
+    pairs = [w for w in following if params and re.match(r"\w+=", w) and not os.path.lexists(w)]
+    files = [word for word in following if word not in pairs]
+    if files and len(inputs) > 1:
+        raise KernelmatchError(
+            "the order of the inputs is unclear; give them all after one --input, "
+            "or each after its own"
+        )
+    return inputs + files, params + pairs
+
+
 def selection_of(
     operations: list[str] | None,
     backends: list[str] | None,
@@ -70,16 +87,23 @@ def selection_of(
     timeout: float,
     scopes: list[str] | None = None,
 ) -> Selection:
+    words = operations or []
+    trailing = [
+        word
+        for word in words
+        if (parameters and "=" in word) or (inputs and re.search(r"[./\\]", word))
+    ]
+    inputs, parameters = with_trailing(trailing, inputs or [], parameters or [])
     return Selection(
         sources=Sources(tuple(plugins or ())),
-        operations=tuple(operations or ()),
+        operations=tuple(word for word in words if word not in trailing),
         backends=tuple(backends or ()),
         implementations=tuple(implementations or ()),
-        inputs=tuple(inputs or ()),
+        inputs=tuple(inputs),
         sizes=tuple(map(read_size, sizes or ())),
         preset=preset,
         datasets=tuple(datasets or ()),
-        settings=parse_settings(parameters or ()),
+        settings=parse_settings(parameters),
         device=device,
         scopes=tuple(scopes or ()),
         timeout=timeout,

@@ -21,16 +21,22 @@ from kernelmatch.execution.progress import Progress
 from kernelmatch.execution.recorder import Recorder
 from kernelmatch.execution.selection import Selection
 from kernelmatch.execution.stations import PlannerStation, Station, require_device
-from kernelmatch.machine import core_count, describe_environment
+from kernelmatch.machine import core_count, describe_environment, is_busy
 from kernelmatch.names import BACKENDS, SCOPES
 from kernelmatch.runs.model import BackendRecord, ImplementationRecord, Run, Timing, parse_size
 from kernelmatch.runs.runfile import require_writable
 from kernelmatch.runs.statistics import summarise
 
 _CORES_PER_COLD_COMPILE = 4
-_FAR_BEYOND = 3
-"""Right kernels can beat a copy, by reading only or by stopping early, but rarely this much."""
+# Right kernels can beat a copy, by only reading or by stopping early, but rarely this much.
+# A CPU gets more room, because its data may stay in the cache.
+_FAR_BEYOND_ON_GPU, _FAR_BEYOND_ON_CPU = 3, 10
 _CEILING_MEANS_LITTLE_BELOW = 1 << 20
+
+_BUSY_NOTE = (
+    "other programs were keeping the CPU busy, which slows multi-threaded implementations most; "
+    "close them and run again"
+)
 
 Passed = tuple[ImplementationRecord, Prepared, Checked]
 
@@ -88,6 +94,8 @@ class _Runner:
         tasks: list[Callable[[], None]] = [lambda: workloads.extend(self._planner.prepare(plan))]
         tasks += [partial(self._screen, plan, name, screened) for name in self._stations]
         self._crew.side_by_side(tasks)
+        if self._scopes and _BUSY_NOTE not in self._run.notes and is_busy():
+            self._run.notes.append(_BUSY_NOTE)
         passed: list[Passed] = []
         for workload in workloads:
             self._recorder.add_workload(workload.record)
@@ -167,8 +175,10 @@ class _Runner:
         timing, nbytes = outcome.timings.get("kernel"), workload.record.bytes_moved
         ceiling = self._ceiling(station, nbytes) if timing else None
         if timing and ceiling and nbytes >= _CEILING_MEANS_LITTLE_BELOW:
-            share = summarise(ceiling.samples).median / summarise(timing.samples).median
-            if share > _FAR_BEYOND:
+            share = min(ceiling.samples) / summarise(timing.samples).median
+            if share > (
+                _FAR_BEYOND_ON_GPU if self._is_gpu(station.backend) else _FAR_BEYOND_ON_CPU
+            ):
                 outcome.timings["kernel"] = Timing(
                     timing.samples, (*timing.flags, "beyond_ceiling")
                 )

@@ -27,13 +27,15 @@ def header_parameters(
     for (index, fact), names in _dependents(operation).items():
         source = feeds[index].first
         unset = [name for name in names if name not in settings]
-        stated = getattr(source.info, fact) if fact == "exposure" else source.info.dx
+        stated = source.info.exposure if fact == "exposure" else source.info.dx
         if fact != "exposure" and unset:
             if source.cell_problem:
                 raise KernelmatchError(f"{source.name} {source.cell_problem}")
             if source.cell_note:
                 notes.append(f"{source.name}: {source.cell_note}")
-        if unset and stated is None and not isinstance(source, UniformSource):
+        # A dark of 0 s states a time, but none that can be used.
+        unusable = stated is None or (stated == 0 and not found.keys() >= set(unset))
+        if unset and unusable and not isinstance(source, UniformSource):
             assumed = ", ".join(f"{name}={values[name]}" for name in unset if name in values)
             notes.append(f"{source.name}: no {FACTS[fact]} is given, so assuming {assumed}")
         for name in sorted(set(names) & set(settings) & set(found)):

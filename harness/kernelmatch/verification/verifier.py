@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -47,7 +48,10 @@ def screen(
     """Raise WrongResultError unless the kernel is right on all of the operation's probes."""
     probes = probes_for(operation, settings)
     refuse_vacuous_tolerance(operation, probes.ordinary)
-    Verifier(backend, kernel).screen(probes)
+    with warnings.catch_warnings():
+        # The probes are small on purpose, which Numba would warn of in the caller's process.
+        warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")
+        Verifier(backend, kernel).screen(probes)
 
 
 class Verifier:

@@ -1,0 +1,141 @@
+"""A run in pytest-benchmark's JSON format, and the names that the pytest plug-in shares with it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.names import SCOPES
+from kernelmatch.runs.model import BackendRecord, Run, Timing
+
+MACHINE_KEY = "kernelmatch"
+"""Our part of machine_info."""
+_FORMAT_VERSION = "5.0.0"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Histories are matched by `name`, so it must stay as it is."""
+
+    operation: str
+    backend: str
+    implementation: str
+    dataset: str
+    size: str
+    scope: str
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.operation}/{self.backend}/{self.implementation}"
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, [self.full_name, self.dataset, self.size, self.scope]))
+
+    @property
+    def group(self) -> str:
+        return f"{self.operation} {self.size} {self.dataset}"
+
+
+def devices_of(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
+    return {
+        each.name: {
+            "device": each.device.label,
+            "is_gpu": each.device.is_gpu,
+            "driver": each.device.driver,
+            "threads": each.threads,
+            "versions": each.versions,
+        }
+        for each in backends
+        if each.device
+    }
+
+
+def extra_info(backend: BackendRecord, timing: Timing) -> dict[str, Any]:
+    return {"device": backend.device.label if backend.device else "", "flags": list(timing.flags)}
+
+
+def to_pytest_benchmark(run: Run) -> dict[str, Any]:
+    backends = {each.name: each for each in run.backends}
+    benchmarks = []
+    for case in run.cases:
+        for scope in (each for each in SCOPES if each in case.timings):
+            names = case.operation, case.backend, case.implementation, case.dataset, case.size
+            identity, timing = Identity(*names, scope), case.timings[scope]
+            benchmarks.append(
+                {
+                    "group": identity.group,
+                    "name": identity.name,
+                    "fullname": identity.name,
+                    "params": asdict(identity),
+                    "param": identity.name,
+                    "extra_info": extra_info(backends[case.backend], timing),
+                    "options": {"timer": "kernelmatch"},
+                    "stats": _stats(timing.samples),
+                }
+            )
+    if not benchmarks:
+        raise KernelmatchError(
+            "this run has no times; export one that `kernelmatch run` wrote, or use --format csv"
+        )
+    environment = run.environment
+    system, _, machine = environment.system.partition(" ")
+    return {
+        "machine_info": {
+            "system": system,
+            "machine": machine,
+            "python_version": environment.python,
+            "cpu": {"brand_raw": environment.cpu, "count": environment.cores},
+            MACHINE_KEY: devices_of(run.backends),
+        },
+        "commit_info": {
+            "id": environment.commit.removesuffix("-dirty") or "unversioned",
+            "dirty": environment.commit.endswith("-dirty"),
+        },
+        "benchmarks": benchmarks,
+        "datetime": run.created,
+        "version": _FORMAT_VERSION,
+    }
+
+
+def _stats(samples: Sequence[float]) -> dict[str, Any]:
+    """As pytest-benchmark defines them. It is an optional extra, so its own code may be absent."""
+    count, mean = len(samples), statistics.mean(samples)
+    deviation = statistics.stdev(samples) if count > 1 else 0.0
+    q1, q3 = _quartiles(sorted(samples))
+    inside = [each for each in samples if q1 - 1.5 * (q3 - q1) <= each <= q3 + 1.5 * (q3 - q1)]
+    far = sum(not mean - deviation <= each <= mean + deviation for each in samples)
+    return {
+        "min": min(samples),
+        "max": max(samples),
+        "mean": mean,
+        "stddev": deviation,
+        "rounds": count,
+        "median": statistics.median(samples),
+        "iqr": q3 - q1,
+        "q1": q1,
+        "q3": q3,
+        "iqr_outliers": count - len(inside),
+        "stddev_outliers": far,
+        "outliers": f"{far};{count - len(inside)}",
+        "ld15iqr": min(inside),
+        "hd15iqr": max(inside),
+        "ops": 1 / mean,
+        "total": sum(samples),
+        "data": list(samples),
+        "iterations": 1,
+    }
+
+
+def _quartiles(ordered: Sequence[float]) -> tuple[float, float]:
+    """Each sample stands at the middle of its share of the ranks."""
+
+    def at(share: float) -> float:
+        place = max(0.0, share * len(ordered) - 0.5)
+        below, above = ordered[int(place)], ordered[min(int(place) + 1, len(ordered) - 1)]
+        return below + place % 1 * (above - below)
+
+    return at(0.25), at(0.75)
