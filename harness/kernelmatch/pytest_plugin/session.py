@@ -1,0 +1,151 @@
+"""Turning marked tests into cases, and handing their times to pytest-benchmark."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import cloudpickle
+import pytest
+
+from kernelmatch.api import Options, select
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.execution.crew import Crew
+from kernelmatch.execution.failure import WorkerError
+from kernelmatch.execution.selection import Selection
+from kernelmatch.pytest_plugin import FIXTURE, SAVED_DEVICES
+from kernelmatch.pytest_plugin.suite import Suite
+from kernelmatch.runs.pytest_benchmark import MACHINE_KEY, Identity, devices_of, extra_info
+
+
+class Replay:
+    """A clock that each round moves on by one of a worker's samples.
+
+    pytest-benchmark's own clock would time the launch or the wait, not the device's work. And
+    since the samples come first, a case that goes wrong while it is timed records nothing.
+    """
+
+    def __init__(self) -> None:
+        self._samples: Iterator[float] = iter(())
+        self._elapsed = 0.0
+
+    def play(self, benchmark: Any, samples: Sequence[float]) -> None:
+        self._samples = itertools.cycle(samples)  # --benchmark-cprofile adds a call.
+        benchmark.pedantic(self._round, rounds=len(samples))
+
+    def kernelmatch(self) -> float:
+        """The timer, which saved files know by this name."""
+        elapsed, self._elapsed = self._elapsed, 0.0
+        return elapsed
+
+    def _round(self) -> None:
+        self._elapsed = next(self._samples)
+
+
+@dataclass(frozen=True)
+class Entry:
+    suite: Suite
+    identity: Identity
+    replay: Replay
+
+
+class Session:
+    """A pytest plug-in that exists only once a marked test has been collected."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        resources = ExitStack()
+        config.add_cleanup(resources.close)
+        self._crew = resources.enter_context(Crew())
+        self._suites: list[Suite] = []
+        self._active: Suite | None = None
+
+    def parametrize(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
+        try:
+            suite = Suite(self._crew, _selection(metafunc, marker))
+        except (KernelmatchError, TypeError) as error:
+            raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
+        self._suites.append(suite)
+        entries = [Entry(suite, each, Replay()) for each in suite.identities]
+        metafunc.parametrize(FIXTURE, entries, indirect=True, ids=lambda each: each.identity.name)
+
+    def run(self, entry: Entry, benchmark: Any) -> None:
+        __tracebackhide__ = True
+        suite, case = entry.suite, entry.identity
+        if self._active and self._active is not suite:
+            self._active.rest()
+        self._active = suite
+        try:
+            if benchmark.disabled:
+                benchmark.pedantic(suite.verify, (case,))
+                return
+            timing = suite.time(case)
+        except WorkerError as error:
+            failure = error.failure
+            reason = "; ".join(filter(None, [failure.reason, failure.fix]))
+            if failure.status == "unavailable":
+                raise pytest.skip.Exception(f"{case.backend}: {reason}") from None
+            message = f"{case.full_name} {failure.status}: {reason}\n{failure.detail}".strip()
+            raise pytest.fail.Exception(message, pytrace=False) from None
+        except KernelmatchError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        case = dataclasses.replace(case, size=suite.workload(case).record.size)
+        others = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
+        benchmark.params = {**dataclasses.asdict(case), **others}
+        benchmark.group = benchmark.group or case.group
+        benchmark.extra_info.update(extra_info(suite.backends[case.backend], timing))
+        entry.replay.play(benchmark, timing.samples)
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            if entry := item.callspec.params.get(FIXTURE) if hasattr(item, "callspec") else None:
+                # Only the closest marker counts, so ours goes first and takes in the user's.
+                theirs = item.get_closest_marker("benchmark")
+                options = {**(theirs.kwargs if theirs else {}), "timer": entry.replay.kernelmatch}
+                item.add_marker(pytest.mark.benchmark(**options), append=False)
+
+    def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
+        if devices := self._devices():
+            machine_info[MACHINE_KEY] = devices
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for saved in self._config.stash.get(SAVED_DEVICES, []):
+            for backend, now in self._devices().items():
+                if (then := saved.get(backend, now)) != now:
+                    changes = [
+                        f"{k} {then.get(k)}, now {v}" for k, v in now.items() if then.get(k) != v
+                    ]
+                    line = f"kernelmatch: the saved {backend} times had {'; '.join(changes)}"
+                    terminalreporter.write_line(line, yellow=True)
+
+    def _devices(self) -> dict[str, dict[str, Any]]:
+        return devices_of(each for suite in self._suites for each in suite.backends.values())
+
+
+def _selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:
+    if "out" in marker.kwargs:
+        raise KernelmatchError("the marker has no out=; save with --benchmark-json")
+    with ExitStack() as stack:
+        # A worker may be unable to import the test file, so its functions travel whole.
+        if metafunc.module.__name__ in sys.modules:
+            cloudpickle.register_pickle_by_value(metafunc.module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, metafunc.module)
+        selection = select(marker.args, cast(Options, marker.kwargs))
+    return _beside(selection, metafunc.definition.path.parent)
+
+
+def _beside(selection: Selection, folder: Path) -> Selection:
+    """Paths start at the test file, wherever pytest was started."""
+    paths = tuple(str(folder / each) for each in selection.sources.paths)
+    return dataclasses.replace(
+        selection,
+        sources=dataclasses.replace(selection.sources, paths=paths),
+        inputs=tuple(str(folder / i) if isinstance(i, str) else i for i in selection.inputs),
+    )
