@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 import psutil
@@ -121,6 +122,11 @@ class Station:
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
         worker.build(Bench, selection.sources, self.backend, selection.device)
         return worker
+
+
+def without_pictures(plan: OperationPlan) -> OperationPlan:
+    """For work that makes no report: a preview can cost more than the check that it goes with."""
+    return replace(plan, workloads=tuple(replace(each, pictured=False) for each in plan.workloads))
 
 
 def require_device(records: list[BackendRecord]) -> None:

@@ -15,7 +15,7 @@ from kernelmatch.execution.plan import OperationPlan, WorkloadPlan
 from kernelmatch.execution.planner import Planner, Prepared
 from kernelmatch.execution.presets import BUDGETS
 from kernelmatch.execution.selection import Selection
-from kernelmatch.execution.stations import PlannerStation, Station
+from kernelmatch.execution.stations import PlannerStation, Station, without_pictures
 from kernelmatch.names import HOST_BACKENDS
 from kernelmatch.runs.model import BackendRecord, Timing
 from kernelmatch.runs.pytest_benchmark import Identity
@@ -39,7 +39,7 @@ class Suite:
         self._holder: Station | None = None
 
     def _expand(self) -> Iterator[tuple[Identity, tuple[OperationPlan, WorkloadPlan]]]:
-        for plan in self._planner.plan().operations:
+        for plan in map(without_pictures, self._planner.plan().operations):
             for workload in plan.workloads:
                 where = workload.dataset, format_size(workload.size) if workload.size else ""
                 for each in plan.implementations:

@@ -11,12 +11,12 @@ from kernelmatch.execution.crew import Crew
 from kernelmatch.execution.plan import OperationPlan, Plan
 from kernelmatch.execution.progress import Progress
 from kernelmatch.execution.selection import Selection
-from kernelmatch.execution.stations import PlannerStation, require_device
+from kernelmatch.execution.stations import PlannerStation, require_device, without_pictures
 from kernelmatch.machine import core_count
 from kernelmatch.names import SCOPES
 from kernelmatch.regression.contest import Contest
 from kernelmatch.regression.findings import Comparison, Finding
-from kernelmatch.regression.inventory import Inventory, is_selected, take_inventory
+from kernelmatch.regression.inventory import Inventory, count, is_selected, take_inventory
 from kernelmatch.regression.pairs import Side
 from kernelmatch.regression.rule import LEAST_PAIRS
 from kernelmatch.regression.thresholds import Thresholds
@@ -49,9 +49,11 @@ class _Gate:
 
     def run(self) -> Comparison:
         self._progress.announce(f"loading {self._old.label} and {self._new.label}")
-        tasks: list[Callable[[], Any]] = [self._plan]
-        tasks += [partial(take_inventory, self._crew, each) for each in (self._new, self._old)]
-        (planner, plan), now, then = self._crew.side_by_side(tasks)
+        tasks: list[Callable[[], Any]] = [
+            self._plan,
+            partial(take_inventory, self._crew, self._old),
+        ]
+        (planner, plan, now), then = self._crew.side_by_side(tasks)
         self._result.notes += plan.notes
         self._result.notes += [
             f"pyproject.toml has a threshold for {name}, but no such operation is loaded"
@@ -71,9 +73,9 @@ class _Gate:
                 self._result.error = f"--backend {name} could not run: {record.reason}"
         return self._result
 
-    def _plan(self) -> tuple[PlannerStation, Plan]:
+    def _plan(self) -> tuple[PlannerStation, Plan, Inventory]:
         planner = PlannerStation(self._crew, self._selection)
-        return planner, planner.plan()
+        return planner, planner.plan(), planner.call(count, self._selection.sources)
 
     def _choose(
         self, plan: Plan, then: Inventory, now: Inventory
@@ -95,7 +97,7 @@ class _Gate:
     ) -> None:
         operation = plan.record.name
         # Today's generators make the inputs for both sides, so a change in them cancels out.
-        workloads = planner.prepare(plan)
+        workloads = planner.prepare(without_pictures(plan))
         limits = {scope: self._thresholds.of(operation, scope) for scope in self._scopes}
         contests = [Contest(n, w, limits, n in then.names) for w in workloads for n in names]
         used = 0
@@ -117,8 +119,8 @@ class _Gate:
     ) -> list[dict[str, Pair]]:
         """A fresh pair for each backend, for as many rounds as the cores can start at once."""
         backends = list(dict.fromkeys(each.backend for each in waiting))
-        count = min(LEAST_PAIRS, max(1, core_count() // (2 * len(backends))))
-        rounds = [{backend: self._pair(backend) for backend in backends} for _ in range(count)]
+        ahead = min(2 * LEAST_PAIRS, max(1, core_count() // (2 * len(backends))))
+        rounds = [{backend: self._pair(backend) for backend in backends} for _ in range(ahead)]
         tasks = []
         for backend, (old, new) in (item for pairs in rounds for item in pairs.items()):
             own = [each for each in waiting if each.backend == backend]

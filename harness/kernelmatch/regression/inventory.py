@@ -26,31 +26,33 @@ class Inventory:
     """Those that belong to this version. The rest are the installed ones."""
 
 
-class _Clerk:
-    def __init__(self, step: Step) -> None:
-        step("loading plug-ins")
-
-    def count(self, sources: Sources) -> Inventory:
-        catalog = load_catalog(sources)
-        names = own = frozenset(catalog.implementations)
-        if not sources.builtin:
-            found = [each for path in sources.paths for each in load_path(Path(path))]
-            own = frozenset(each.full_name for each in found if isinstance(each, Implementation))
-        return Inventory(frozenset(catalog.operations), names, own)
+def count(_: object, sources: Sources) -> Inventory:
+    """It runs plug-ins' code, so it is a request for a worker, whatever that worker holds."""
+    catalog = load_catalog(sources)
+    names = own = frozenset(catalog.implementations)
+    if not sources.builtin:
+        found = [each for path in sources.paths for each in load_path(Path(path))]
+        own = frozenset(each.full_name for each in found if isinstance(each, Implementation))
+    return Inventory(frozenset(catalog.operations), names, own)
 
 
 def take_inventory(crew: Crew, version: Version) -> Inventory:
-    worker: Worker[_Clerk] = crew.spawn(version.environment)
+    worker: Worker[object] = crew.spawn(version.environment)
     worker.timeout = max(version.selection.timeout, DEFAULT_TIMEOUT)
     try:
-        worker.build(_Clerk)
-        inventory = worker.call(_Clerk.count, version.selection.sources)
+        worker.build(_idle)
+        inventory = worker.call(count, version.selection.sources)
     except WorkerError as error:
         raise KernelmatchError(
             f"nothing can be compared until {version.label} loads: {error}"
         ) from None
     worker.stop()
     return inventory
+
+
+def _idle(step: Step) -> object:
+    step("loading plug-ins")
+    return object()
 
 
 def is_selected(full_name: str, selection: Selection) -> bool:

@@ -11,17 +11,18 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 from kernelmatch.regression.findings import Change, Verdict
 from kernelmatch.runs.statistics import summarise
 
-LEAST_PAIRS = 3
+LEAST_PAIRS = 2
 """For a first opinion, and again to confirm a slowdown."""
 _MOST_PAIRS_BEFORE_CONFIRMING = 6
 MOST_PAIRS = 10
 _LEAST_CALM_TURNS = 3
+_TRIM_FROM_PAIRS = 5
 _Z_95 = 1.96
+# Student's t by degrees of freedom. Importing SciPy for it would slow every gate.
+T_95 = dict(enumerate((12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365), start=1))
 
 Turn = tuple[Sequence[float], Sequence[float]]
 """The old side's samples and the new side's, taken one right after the other."""
@@ -56,12 +57,19 @@ def _typical(samples: Sequence[float]) -> float:
 
 
 def change_of(readings: Sequence[Reading]) -> Change:
-    """The geometric mean of two or more pairs' ratios, with its 95% interval."""
-    logs, count = [math.log(each.ratio) for each in readings], len(readings)
-    between = stdtrit(count - 1, 0.975) * statistics.stdev(logs)
+    """The geometric mean of two or more pairs' ratios, with its 95% interval.
+
+    Given enough pairs, the highest and the lowest are trimmed (Tukey and McLaughlin's interval),
+    so that one disturbed process cannot leave a case undecided.
+    """
+    logs, count = sorted(math.log(each.ratio) for each in readings), len(readings)
+    kept = logs[1:-1] if count >= _TRIM_FROM_PAIRS else logs
+    clipped = [min(max(each, kept[0]), kept[-1]) for each in logs]
+    variance = statistics.variance(clipped) * (count - 1) / (len(kept) - 1)
+    between = T_95[len(kept) - 1] * math.sqrt(variance / len(kept))
     # A few pairs can agree by luck, but they are never surer than their own turns allow.
-    within = _Z_95 * statistics.median(each.error for each in readings)
-    centre, margin = statistics.fmean(logs), max(between, within) / math.sqrt(count)
+    within = _Z_95 * statistics.median(each.error for each in readings) / math.sqrt(count)
+    centre, margin = statistics.fmean(kept), max(between, within)
     return Change(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
