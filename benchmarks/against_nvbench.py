@@ -36,7 +36,7 @@ def run_nvbench(report: str) -> None:
         out = cupy.empty_like(image)
         kernel(out, image)
         cupy.cuda.runtime.deviceSynchronize()
-        with cupy.cuda.ExternalStream(state.get_stream().addressof()):
+        with cupy.cuda.Stream.from_external(state.get_stream()):
             state.exec(lambda launch: kernel(out, image))
 
     bench.register(log10).add_int64_axis("side", SIDES)

@@ -59,6 +59,15 @@ def test_fill_and_copy_touch_only_their_bytes(backend):
     assert fetched(backend, target, np.zeros(7, np.uint8)).tolist() == [1, 2, 2, 2, 1, 1, 9]
 
 
+def test_the_copy_that_sets_the_ceiling_moves_every_byte(backend):
+    values = np.random.default_rng(0).integers(1, 256, 3 * 4096, np.uint8)
+    source, target = backend.block(values.size), backend.block(values.size)
+    backend.upload(source, values)
+    backend.fill(target, 0)
+    backend.stream(target, source)
+    np.testing.assert_array_equal(fetched(backend, target, values), values)
+
+
 def test_the_device_clock_gives_a_reading(backend):
     timeline = backend.timeline()
     if timeline is None:

@@ -10,6 +10,7 @@ the work is in one process. Results are compared too, and the exit status is 1 i
 
 import argparse
 import sys
+import warnings
 from functools import cache
 
 import numpy as np
@@ -55,6 +56,7 @@ def faults_of(backend, kernel, problems):
 
 
 def open_unpooled(name, device):
+    warnings.filterwarnings("ignore", ".*Grid size")  # The problems are small on purpose.
     backend = open_backend(name, device)
     backend.activate()
     if name == "cupy":

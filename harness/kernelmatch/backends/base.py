@@ -78,6 +78,13 @@ class Backend(ABC):
     def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
         """Fill `target` with the bytes of `source` from `offset` on, within the device."""
 
+    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+        """Copy between blocks of a multiple of 4096 bytes as fast as a kernel could.
+
+        A driver's own copy costs about 2 microseconds more, so small kernels would beat it.
+        """
+        self.copy(target, source)
+
     @abstractmethod
     def wait(self) -> None:
         """Return when the device has finished its work."""

@@ -45,6 +45,9 @@ class CudaBackend(Backend):
         to, of = c_uint64(address_of(target)), c_uint64(address_of(source) + offset)
         cuda_driver.call("cuMemcpyDtoDAsync_v2", to, of, c_size_t(target.nbytes), None)
 
+    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+        self._timeline.stream(address_of(target), address_of(source), target.nbytes)
+
     def wait(self) -> None:
         cuda_driver.call("cuCtxSynchronize")
 

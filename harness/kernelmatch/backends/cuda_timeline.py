@@ -19,7 +19,8 @@ class CudaTimeline:
         self._scrub_blocks = max(1, _CACHES_PER_SCRUB * card.cache_bytes // _BYTES_PER_BLOCK)
         module = c_void_p()
         call("cuModuleLoadData", byref(module), Path(__file__).with_suffix(".ptx").read_bytes())
-        self._hold, self._scrub = c_void_p(), c_void_p()
+        self._hold, self._scrub, self._stream = c_void_p(), c_void_p(), c_void_p()
+        call("cuModuleGetFunction", byref(self._stream), module, b"stream")
         call("cuModuleGetFunction", byref(self._hold), module, b"hold")
         call("cuModuleGetFunction", byref(self._scrub), module, b"scrub")
         self._start, self._stop = c_void_p(), c_void_p()
@@ -39,6 +40,10 @@ class CudaTimeline:
     def scrub(self) -> None:
         _launch(self._scrub, self._scrub_blocks, _THREADS, self._scrub_buffer)
 
+    def stream(self, target: int, source: int, nbytes: int) -> None:
+        blocks = nbytes // _BYTES_PER_BLOCK
+        _launch(self._stream, blocks, _THREADS, c_uint64(target), c_uint64(source))
+
     def start(self) -> None:
         call("cuEventRecord", self._start, None)
 
@@ -52,6 +57,6 @@ class CudaTimeline:
         return milliseconds.value / 1e3
 
 
-def _launch(function: c_void_p, blocks: int, threads: int, argument: c_uint64) -> None:
-    arguments = (c_void_p * 1)(ctypes.addressof(argument))
+def _launch(function: c_void_p, blocks: int, threads: int, *values: c_uint64) -> None:
+    arguments = (c_void_p * len(values))(*map(ctypes.addressof, values))
     call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, None, arguments, None)

@@ -18,6 +18,9 @@ from kernelmatch.definitions import Array, Device
 from kernelmatch.errors import UnavailableError
 from kernelmatch.runs.model import BackendRecord, DeviceRecord
 
+_LARGEST_FILL = 1 << 30
+"""NVIDIA silently keeps only the low 32 bits of a fill's length."""
+
 
 def describe(device: Any) -> DeviceRecord:
     # A simulator such as Oclgrind claims every type at once.
@@ -124,12 +127,17 @@ class OpenCLBackend(Backend):
         return np.asarray(mapped).reshape(shape)
 
     def fill(self, target: DeviceArray, byte: int) -> None:
-        cl.enqueue_fill_buffer(self.queue, target.data, np.uint8(byte), 0, target.nbytes)
+        for start in range(0, target.nbytes, _LARGEST_FILL):
+            length = min(_LARGEST_FILL, target.nbytes - start)
+            cl.enqueue_fill_buffer(self.queue, target.data, np.uint8(byte), start, length)
 
     def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
         cl.enqueue_copy(
             self.queue, target.data, source.data, byte_count=target.nbytes, src_offset=offset
         )
+
+    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+        self._timeline.stream(target.data, source.data)
 
     def wait(self) -> None:
         self.queue.finish()

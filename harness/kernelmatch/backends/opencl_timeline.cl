@@ -15,3 +15,9 @@ __kernel void scrub(__global uint4 *buffer)
     if (value.x | value.y | value.z | value.w)
         buffer[0] = value;
 }
+
+// Copies 16 bytes a work-item, for the ceiling.
+__kernel void stream(__global uint4 *target, __global const uint4 *source)
+{
+    target[get_global_id(0)] = source[get_global_id(0)];
+}

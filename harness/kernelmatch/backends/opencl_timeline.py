@@ -21,7 +21,7 @@ class OpenCLTimeline:
         self._queue = queue
         source = Path(__file__).with_suffix(".cl").read_text()
         program = cl.Program(queue.context, source).build()
-        self._hold, self._scrub = program.hold, program.scrub
+        self._hold, self._scrub, self._stream = program.hold, program.scrub, program.stream
         self._sink = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
         self._start: Any = None
         self._stop: Any = None
@@ -59,6 +59,10 @@ class OpenCLTimeline:
 
     def scrub(self) -> None:
         self._scrub(self._queue, (self._scrub_buffer.size // 16,), None, self._scrub_buffer)
+
+    def stream(self, target: Any, source: Any) -> None:
+        group = min(256, self._queue.device.max_work_group_size)
+        self._stream(self._queue, (target.size // 16,), (group,), target, source)
 
     def start(self) -> None:
         self._start = cl.enqueue_marker(self._queue)

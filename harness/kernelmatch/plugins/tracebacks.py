@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 import sysconfig
 import traceback
+from functools import cache
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_LIBRARY_FOLDERS = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib")}
+from kernelmatch.definitions import SHADOWED
+
 _ABSOLUTE_FOLDER = re.compile(r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^\s/\\:"'<>|*]+)+[/\\]""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SUMMARY_LENGTH = 300
@@ -21,7 +23,14 @@ def without_paths(text: str) -> str:
 
 def describe_error(error: BaseException) -> tuple[str, str]:
     """One line with the cause and the place, and the detail: the user's lines and any log."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
+    trace = error.__traceback__
+    frames = [
+        summary
+        for summary, (frame, _) in zip(
+            traceback.extract_tb(trace), traceback.walk_tb(trace), strict=False
+        )
+        if _is_users(summary.filename, defines_plugins=SHADOWED in frame.f_globals)
+    ]
     places = [(Path(f.filename).name, f.lineno, f.line or "") for f in frames]
     message = str(error).strip()
     if isinstance(error, SyntaxError) and error.filename:
@@ -41,11 +50,22 @@ def describe_error(error: BaseException) -> tuple[str, str]:
     return summary, "\n".join(detail)
 
 
-def _is_users(filename: str) -> bool:
+def _is_users(filename: str, defines_plugins: bool) -> bool:
+    if defines_plugins:
+        return True
     if filename.startswith("<frozen") or filename.endswith((".pyx", ".pxi")):
         return False
     path = Path(filename).resolve()
-    if path.is_relative_to(_PACKAGE):
-        return path.is_relative_to(_PACKAGE / "bundled")
-    in_library = any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-    return not in_library and "site-packages" not in path.parts
+    return not any(path.is_relative_to(folder) for folder in _library_folders())
+
+
+@cache
+def _library_folders() -> list[Path]:
+    """Ours, the standard library, and wherever packages are installed."""
+    folders = [Path(each).resolve() for each in sys.path]
+    installed = [folder for folder in folders if any(folder.glob("*.dist-info"))]
+    return [
+        Path(__file__).resolve().parents[1],
+        Path(sysconfig.get_path("stdlib")).resolve(),
+        *installed,
+    ]

@@ -13,15 +13,16 @@ from kernelmatch.timing.loop import Budget, measure
 from kernelmatch.timing.scopes import device_sampler
 
 BUS_BYTES = 64 << 20
+_PAGE = 4096
 _BYTE = np.dtype(np.uint8)
 
 
 def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
     """A copy that moves as many bytes as the case, since small sizes cannot reach the peak."""
-    source, target = (backend.block(max(1, nbytes // 2)) for _ in range(2))
+    source, target = (backend.block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2))
     backend.fill(source, 0x5A)
     backend.fill(target, 0)
-    timing = measure(device_sampler(backend, partial(backend.copy, target, source)), budget)
+    timing = measure(device_sampler(backend, partial(backend.stream, target, source)), budget)
     return Ceiling(_label(backend), nbytes, timing)
 
 
