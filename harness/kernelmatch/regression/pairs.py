@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import random
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -19,6 +22,9 @@ from kernelmatch.timing.clocks import Now
 
 _R = TypeVar("_R")
 _P = ParamSpec("_P")
+
+Slice = Callable[[int | None], list[float]]
+"""Takes one side's samples, starting on a given core."""
 
 _SLICE_SECONDS = 0.012
 _LEAST_TURNS, _USUAL_TURNS = 4, 18
@@ -78,9 +84,9 @@ class Side:
             return error.failure
         return None
 
-    def samples(self, name: str, folder: Path, scope: str) -> list[float]:
+    def samples(self, name: str, folder: Path, scope: str, core: int | None) -> list[float]:
         if scope != "first_call":
-            return self.call(Bench.sample, name, folder, scope, _SLICE_SECONDS)
+            return self.call(_sample_on, None if self._is_gpu else core, name, folder, scope)
         environment = {**self._version.environment, **self._crew.cold_caches()}
         cold = Station(self._crew, self._version.selection, self._station.backend, environment)
         try:
@@ -99,21 +105,37 @@ class Side:
         self._station.stop()
 
 
-def take_turns(
-    old: Callable[[], list[float]],
-    new: Callable[[], list[float]],
-    threshold: float,
-    now: Now = time.perf_counter,
-) -> Reading:
+def _sample_on(bench: Bench, core: int | None, name: str, folder: Path, scope: str) -> list[float]:
+    """Runs in the worker. It is moved, not pinned, so a parallel kernel keeps every core."""
+    if core is not None and hasattr(os, "sched_setaffinity"):
+        allowed = os.sched_getaffinity(0)
+        if core in allowed:
+            os.sched_setaffinity(0, {core})
+            os.sched_setaffinity(0, allowed)
+    return bench.sample(name, folder, scope, _SLICE_SECONDS)
+
+
+def _two_cores() -> Sequence[int | None]:
+    if not hasattr(os, "sched_getaffinity"):
+        return [None]
+    allowed = sorted(os.sched_getaffinity(0))
+    return random.sample(allowed, min(2, len(allowed)))
+
+
+def take_turns(old: Slice, new: Slice, threshold: float, now: Now = time.perf_counter) -> Reading:
     """Until the ratio is known well enough for a threshold in percent, or the time is up.
 
-    Neighbouring slices meet the same machine, and swapping the order cancels a trend.
+    Neighbouring slices meet the same machine, and swapping the order cancels a trend. They also
+    start on the same core: left alone, each side keeps to its own, and on a shared host one core
+    can run at half the speed of the next for seconds.
     """
-    take_turn(old, new, new_first=True)  # It sets up the samplers and warms both sides.
+    cores = itertools.cycle(_two_cores())
+    take_turn(old, new, True, next(cores))  # It sets up the samplers and warms both sides.
     turns: list[Turn] = []
     deadline = now() + _PATIENCE_SECONDS
     while True:
-        turns += [take_turn(old, new, new_first) for new_first in (False, True)]
+        core = next(cores)
+        turns += [take_turn(old, new, new_first, core) for new_first in (False, True)]
         reading = reading_of(turns)
         is_tight = reading.error <= threshold / 100 / _ERRORS_PER_THRESHOLD
         if len(turns) >= _USUAL_TURNS and is_tight:
@@ -122,10 +144,8 @@ def take_turns(
             return reading
 
 
-def take_turn(
-    old: Callable[[], list[float]], new: Callable[[], list[float]], new_first: bool
-) -> Turn:
+def take_turn(old: Slice, new: Slice, new_first: bool, core: int | None = None) -> Turn:
     if new_first:
-        samples = new()
-        return old(), samples
-    return old(), new()
+        samples = new(core)
+        return old(core), samples
+    return old(core), new(core)
