@@ -38,9 +38,14 @@ def test_warm_up_is_dropped_and_a_steady_case_stops_when_tight():
 
 
 def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():
-    timing, elapsed = timed(itertools.cycle([0.001, 0.003]), Budget(0.2))
+    timing, elapsed = timed(itertools.cycle([0.001, 0.003]), Budget(0.05))
     assert 0.2 < elapsed < 0.204 and len(timing.samples) > 90
     assert timing.flags == ("noisy",)
+
+
+def test_a_fairly_steady_case_stops_at_the_budget():
+    timing, elapsed = timed(itertools.cycle([0.00100, 0.00104]), Budget(0.05))
+    assert 0.05 < elapsed < 0.052 and timing.flags == ()
 
 
 def test_a_slow_case_gets_three_samples():

@@ -46,7 +46,7 @@ def said(verdict, topic):
         (
             on_gpu(kernel=10e-3, resident=10e-3, roundtrip_pinned=14e-3),
             "cpu",
-            "Stay on the CPU: numba-cpu/plain (16 threads) beats the GPU even without transfer.",
+            "Stay on the CPU: numba-cpu/plain (16 threads) beats the GPU even on resident data.",
         ),
         (
             on_gpu(kernel=1e-3, resident=8.1e-3, roundtrip_pinned=14e-3),

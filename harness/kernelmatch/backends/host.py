@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from kernelmatch.parallel import map_slices
 from kernelmatch.runs.model import BackendRecord, DeviceRecord
 
 _ALIGNMENT = 4096
+_WORTH_THREADS = 256 << 10
 _COPY_PIECE = 2 << 20
 
 
@@ -86,6 +89,24 @@ class NumbaCpuBackend(HostBackend):
         import numba
 
         super().__init__("numba-cpu", numba.get_num_threads(), {"numba": numba.__version__})
+
+    def stream(self, target: Array, source: Array) -> None:
+        if target.nbytes < _WORTH_THREADS:
+            np.copyto(target, source)
+        else:
+            self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
+
+    @cached_property
+    def _parallel_copy(self) -> Callable[[Array, Array], None]:
+        """Numba's threads start in microseconds; Python's take too long to set a ceiling."""
+        import numba
+
+        def copy(target: Array, source: Array) -> None:
+            for i in numba.prange(target.size):
+                target[i] = source[i]
+
+        compiled: Callable[[Array, Array], None] = numba.njit(parallel=True)(copy)
+        return compiled
 
 
 class OpenCVBackend(HostBackend):

@@ -189,6 +189,8 @@ class _Runner:
         for known in self._run.ceilings:
             if (known.device, known.nbytes) == (label, nbytes):
                 return known.timing
+        if "numba-cpu" in self._stations and self._label("numba-cpu") == label:
+            station = self._stations["numba-cpu"]  # It has the CPU's fastest copy.
         try:
             self._run.ceilings.append(station.call(Bench.ceiling, nbytes, self._budget))
         except WorkerError as error:

@@ -51,7 +51,7 @@ def answer_for(contest: Contest, all_sizes: list[Contest]) -> Answer:
     ranking = resident if resident and resident.side else lead
     cpu = (ranking.cpu or lead.cpu).label
     outcome = "ties with" if ranking.side == "tie" else "beats"
-    condition = "even without transfer" if ranking is resident else "with transfer"
+    condition = "even on resident data" if ranking is resident else "with transfer"
     return Answer("cpu", f"Stay on the CPU: {cpu} {outcome} the GPU {condition}.")
 
 

@@ -83,8 +83,14 @@ def _start_up(entry: Entry) -> float:
 def limit(contest: Contest) -> str | None:
     """What holds back the fastest implementation, and the fastest on a GPU once it must copy."""
     without, trip = standing(contest, *WITHOUT_TRANSFER), standing(contest, "roundtrip")
+    winner = (without.gpu or without.fastest) if without else None
+    # Of kernels that tie, people would take the one that is quickest to call.
+    called = standing(contest, "resident")
+    rival = called.gpu if called else None
+    if winner and rival and "kernel" in winner.times.keys() & rival.times.keys():
+        winner = winner if beats(winner, rival, "kernel") else rival
     sentences = [
-        _kernel_limit(without.gpu or without.fastest) if without else None,
+        _kernel_limit(winner) if winner else None,
         _transfer_limit(contest, trip.gpu) if trip and trip.gpu else None,
     ]
     return " ".join(filter(None, sentences)) or None

@@ -21,7 +21,7 @@ def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
     """A copy that moves as many bytes as the case, since small sizes cannot reach the peak."""
     source, target = (backend.block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2))
     backend.fill(source, 0x5A)
-    backend.fill(target, 0)
+    backend.stream(target, source)  # It may compile.
     timing = measure(device_sampler(backend, partial(backend.stream, target, source)), budget)
     return Ceiling(_label(backend), nbytes, timing)
 

@@ -15,6 +15,8 @@ from kernelmatch.timing.clocks import Action, Now, Sampler
 TIGHT = 0.005
 """Sampling stops when the median is known to this share of itself."""
 NOISY = 0.05
+_NOISY_EXTENSION = 4
+"""A noisy case gets this many times the budget, since disturbances tend to pass."""
 _WARM_UP_CALLS = 3
 _USUAL_SAMPLES = 30
 _MOST_SAMPLES = 200
@@ -61,8 +63,10 @@ def _enough(samples: list[float], elapsed: float, budget: Budget) -> bool:
     count = len(samples)
     if count < _LEAST_SAMPLES:
         return count > 0 and elapsed > budget.patience
-    if elapsed > budget.seconds or count >= _MOST_SAMPLES:
+    if count >= _MOST_SAMPLES or elapsed > _NOISY_EXTENSION * budget.seconds:
         return True
+    if elapsed > budget.seconds:
+        return summarise(samples).uncertainty <= NOISY
     return count >= _USUAL_SAMPLES and count % 10 == 0 and summarise(samples).uncertainty <= TIGHT
 
 
