@@ -23,6 +23,7 @@ _ORDER: tuple[Verdict, ...] = get_args(Verdict)
 _STYLES = {"broken": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
 _HEADINGS = ("verdict", "case", "scope", "old", "new", "ratio", "interval", "limit")
 _FIRST_NUMBER = _HEADINGS.index("old")
+_LONGEST_UNBROKEN, _ROOMY = 24, 100
 
 
 def conclusion(comparison: Comparison) -> str:
@@ -55,8 +56,13 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     for heading, rows in _tables(comparison).items():
         table = Table(box=None, pad_edge=False, header_style="dim")
         for place, name in enumerate(_HEADINGS):
-            is_number = place >= _FIRST_NUMBER
-            table.add_column(name, justify="right" if is_number else "left", overflow="fold")
+            is_short = name != "scope" and all(len(row[place]) <= _LONGEST_UNBROKEN for row in rows)
+            table.add_column(
+                name,
+                justify="right" if place >= _FIRST_NUMBER else "left",
+                overflow="fold",
+                no_wrap=is_short and console.width >= _ROOMY,
+            )
         for verdict, *cells in rows:
             table.add_row(Text(verdict, _STYLES.get(verdict, "")), *map(Text, cells))
         say(f"\n{heading}")

@@ -1,0 +1,106 @@
+"""The gate with real workers, whose plug-ins state their own times."""
+
+import json
+import os
+import time
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from real_command import kernelmatch
+from timed_plugins import commit, plugin, write
+
+from kernelmatch.execution.bench import Bench
+from kernelmatch.execution.crew import Crew
+from kernelmatch.execution.selection import Selection
+from kernelmatch.plugins.sources import Sources
+from kernelmatch.regression import gate
+from kernelmatch.regression.pairs import Side, _sample_on
+from kernelmatch.regression.thresholds import Thresholds
+from kernelmatch.regression.versions import Version
+
+ONE = "costing(1e-3)"
+
+
+def test_a_git_base_from_a_subfolder_with_every_kind_of_change(tmp_path):
+    from_file = "costing(float(Path(__file__).with_name('cost.cl').read_text()))"
+    head = "from pathlib import Path\n"
+    old = plugin(slowed=from_file, spoilt=ONE, dropped=ONE)
+    commit(tmp_path, {"bench/mine.py": head + old, "bench/cost.cl": "1e-3"})
+    new = plugin(slowed=from_file, spoilt="costing(1e-3, factor=3)", fresh=ONE)
+    write(tmp_path, {"bench/mine.py": head + new, "bench/cost.cl": "1.1e-3", "job.md": "Before\n"})
+    write(tmp_path, {"pyproject.toml": "[tool.kernelmatch]\nscopes.resident = 20"})
+    outputs = "--json", "gate.json", "--markdown", "../job.md"
+    done = kernelmatch("gate", "--plugin=mine.py", "--base=HEAD", *outputs, cwd=tmp_path / "bench")
+    assert done.returncode == 1, done.stderr
+    cases = json.loads((tmp_path / "bench/gate.json").read_text())["cases"]
+    assert [(each["implementation"], each["scope"], each["verdict"]) for each in cases] == [
+        ("slowed", "kernel", "slower"),
+        ("slowed", "resident", "same"),
+        ("spoilt", "", "broken"),
+        ("fresh", "", "added"),
+        ("dropped", "", "removed"),
+    ]
+    assert cases[0]["pair_ratios"] == pytest.approx([1.1] * 4)
+    assert "Failed: 1 broken, 1 slower, 1 same, 1 added, 1 removed." in done.stdout
+    summary = (tmp_path / "job.md").read_text()
+    assert summary.startswith("Before\n")
+    assert "| **slower** | numpy/slowed | kernel | 1.00 ms | 1.10 ms | 1.100 |" in summary
+
+
+def test_both_sides_get_todays_inputs_and_a_speed_up_passes(tmp_path, monkeypatch):
+    by_input = "lambda out, x: costing(1e-3 if x.max() < 1 else 2e-3)(out, x)"
+    old = plugin(plain=by_input, quick=ONE)
+    new = plugin(plain=by_input, quick="costing(5e-4)").replace("rng.random", "1 + rng.random")
+    write(tmp_path, {"old.py": old, "new.py": new})
+    monkeypatch.setattr(gate, "core_count", lambda: 4)  # Two pairs then start at once.
+    selection = Selection(Sources((str(tmp_path / "new.py"),)), scopes=("kernel",))
+    result = gate.run_gate(selection, str(tmp_path / "old.py"), Thresholds())
+    assert result.outcome == "passed"
+    assert [(each.verdict, each.old_s) for each in result.findings] == [
+        ("same", 2e-3),
+        ("faster", 1e-3),
+    ]
+
+
+def test_built_in_code_that_both_sides_share_cannot_make_a_pass(tmp_path):
+    commit(tmp_path, {"README": "No plug-in yet"})
+    rival = """
+import numpy as np
+import kernelmatch as km
+
+@km.implementation("log10", backend="numpy")
+def mine(device):
+    return lambda out, image: np.log10(image, out=out)
+"""
+    write(tmp_path, {"mine.py": rival})
+    done = kernelmatch("gate", "--plugin=mine.py", "--base=HEAD", "--size=64x64", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "added: log10/numpy/mine" in done.stdout
+    assert "nothing was compared (1 added)" in done.stderr
+
+
+def test_a_base_that_does_not_load_is_an_error(tmp_path):
+    write(tmp_path, {"old.py": "import not_there", "new.py": plugin(plain=ONE)})
+    done = kernelmatch("gate", "--plugin=new.py", "--base=old.py", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "until old.py loads" in done.stderr
+    assert "not_there" in done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs processor affinity")
+def test_moving_to_a_core_leaves_a_kernel_all_of_them():
+    allowed = os.sched_getaffinity(0)
+    bench = SimpleNamespace(sample=lambda *_: os.sched_getaffinity(0))
+    assert _sample_on(bench, min(allowed), "name", None, "resident") == allowed
+
+
+def test_a_resting_cpu_worker_is_frozen_and_still_answers():
+    with Crew() as crew:
+        side = Side(crew, Version("new", Selection()), "numpy")
+        process = psutil.Process(side.call(lambda bench: os.getpid()))
+        states = (time.sleep(0.01) or process.status() for _ in range(1000))
+        assert psutil.STATUS_STOPPED in states
+        assert side.call(Bench.measured_as, "kernel") == "resident"
+        side.stop()
+        assert not process.is_running()

@@ -1,0 +1,151 @@
+"""The plug-in and the export, against the real pytest-benchmark."""
+
+import json
+import random
+import subprocess
+import sys
+from importlib.metadata import entry_points
+
+import pytest
+from made_up_runs import GPU, case, made_up_run
+from real_command import kernelmatch
+from timed_plugins import plugin, write
+
+from kernelmatch.errors import KernelmatchError
+from kernelmatch.runs.model import Timing
+from kernelmatch.runs.pytest_benchmark import to_pytest_benchmark
+from kernelmatch.runs.runfile import save
+
+Stats = pytest.importorskip("pytest_benchmark.stats").Stats
+
+# Reading the processor's details takes pytest-benchmark seconds.
+QUICK = "import pytest_benchmark.plugin\npytest_benchmark.plugin.get_cpu_info = dict\n"
+MARKED = """
+import pytest
+
+@pytest.mark.benchmark(min_rounds=2)
+@pytest.mark.kernelmatch({})
+def test_speed(kernelmatch_benchmark):
+    kernelmatch_benchmark()
+"""
+LATE = """
+def going_wrong():
+    def kernel(out, x):
+        costing(1e-3, factor=3 if timed else 2)(out, x)
+    return kernel
+
+timed = []
+HostSampler.__call__ = lambda sampler: timed.append(1) or stated_time(sampler)
+"""
+
+
+@pytest.fixture(autouse=True)
+def only_these_plugins(monkeypatch):
+    """Other installed plug-ins are slow to load, and some import NumPy."""
+    wanted = ("kernelmatch", "benchmark")
+    others = [each.name for each in entry_points(group="pytest11") if each.name not in wanted]
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in others))
+
+
+def python(folder, *arguments):
+    command = [sys.executable, "-m", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_only_right_cases_get_times_and_they_are_the_workers(tmp_path):
+    kernels = plugin(
+        plain="costing(0.25)",
+        wrong="costing(1, factor=3)",
+        absent="__import__('not_there')",
+        late="timed.clear() or going_wrong()",
+    )
+    test = MARKED.format('plugins="mine.py", sizes="32x48", scopes=["kernel", "upload"]')
+    write(tmp_path, {"b/mine.py": kernels + LATE, "b/test_it.py": test, "conftest.py": QUICK})
+    arguments = "-k", "not upload or plain", "--benchmark-json=out.json", "-rs"
+    status, output = python(tmp_path, "pytest", *arguments)
+    assert status == 1
+    assert "2 failed, 1 passed, 2 skipped" in output
+    assert "not_there" in output
+    assert "wrong after many calls" in output
+    saved = json.loads((tmp_path / "out.json").read_text())
+    (only,) = saved["benchmarks"]
+    assert only["name"] == "test_speed[double/numpy/plain-generated-32x48-kernel]"
+    assert (only["group"], only["params"]["scope"]) == ("double 32x48 generated", "kernel")
+    assert set(only["stats"]["data"]) == {0.25}
+    assert saved["machine_info"]["kernelmatch"]["numpy"]["device"].endswith("(CPU)")
+
+
+def test_autosave_compare_and_compare_fail(tmp_path):
+    test = MARKED.format('plugins="mine.py", scopes="kernel"')
+    files = {"mine.py": plugin(plain="costing(0.001)"), "test_it.py": test, "conftest.py": QUICK}
+    write(tmp_path, files)
+    assert python(tmp_path, "pytest", "--benchmark-autosave")[0] == 0
+    (stored,) = tmp_path.glob(".benchmarks/*/*.json")
+    stored.write_text(stored.read_text().replace('"threads": 1', '"threads": 7'))
+    write(tmp_path, {"mine.py": plugin(plain="costing(0.002)")})
+    arguments = "--benchmark-compare", "--benchmark-compare-fail=median:10%"
+    status, output = python(tmp_path, "pytest", *arguments)
+    assert status != 0
+    assert "Field 'median' has failed" in output
+    assert "machine_info is different" not in output
+    assert "the saved numpy times had threads 7, now 1" in output
+
+
+def test_definitions_in_the_test_file_are_verified_even_with_timing_off(tmp_path):
+    kernels = plugin(plain="costing(1)", wrong="costing(1, factor=3)")
+    write(tmp_path, {"test_it.py": kernels + MARKED.format('double, scopes="kernel"')})
+    _, output = python(tmp_path, "pytest", "--benchmark-disable", "--import-mode=importlib")
+    assert "1 failed, 1 passed" in output
+    assert "double/numpy/wrong wrong" in output
+
+
+def test_a_mistake_in_the_marker_is_named(tmp_path):
+    write(tmp_path, {"test_it.py": MARKED.format('"log10", backend="numpy"')})
+    status, output = python(tmp_path, "pytest")
+    assert status == 2
+    assert "did you mean backends?" in output
+
+
+def test_it_loads_nothing_for_other_tests_and_needs_no_pytest_benchmark(tmp_path):
+    other = """
+import sys
+
+def test_other():
+    assert "numpy" not in sys.modules
+    ours = {name for name in sys.modules if name.startswith("kernelmatch.")}
+    assert ours == {"kernelmatch.errors", "kernelmatch.pytest_plugin"}
+"""
+    write(tmp_path, {"test_it.py": MARKED.format('"log10"') + other})
+    status, output = python(tmp_path, "pytest", "-p", "no:benchmark", "-rs")
+    assert status == 0
+    assert "1 passed, 1 skipped" in output
+    assert "needs pytest-benchmark" in output
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 6, 7, 30, 201])
+def test_exported_statistics_are_pytest_benchmarks_own(count):
+    rng, theirs = random.Random(count), Stats()
+    theirs.data = [rng.lognormvariate(-7, 1) for _ in range(count)]
+    run = made_up_run([case("cupy/plain", kernel=Timing(tuple(theirs.data)))])
+    ours = to_pytest_benchmark(run)["benchmarks"][0]["stats"]
+    assert {name: ours[name] for name in Stats.fields} == pytest.approx(theirs.as_dict())
+
+
+def test_pytest_benchmark_compare_reads_the_export(tmp_path):
+    cases = [case("cupy/plain", kernel=42e-6), case("numpy/plain", status="wrong")]
+    save(made_up_run(cases), tmp_path / "run.json")
+    done = kernelmatch("export", "run.json", "--format", "pytest-benchmark", cwd=tmp_path)
+    assert "wrong or failed" in done.stderr
+    assert json.loads(done.stdout)["machine_info"]["kernelmatch"]["cupy"]["device"] == GPU
+    write(tmp_path, {"out.json": done.stdout})
+    status, output = python(tmp_path, "pytest_benchmark", "compare", "out.json", "--csv=table")
+    assert status == 0, output
+    assert "log10/cupy/plain-stars-1024x1024-kernel" in output
+    assert "42.0000" in output
+    assert "numpy" not in output
+
+
+def test_a_run_without_times_is_not_exported():
+    with pytest.raises(KernelmatchError, match="no times"):
+        to_pytest_benchmark(made_up_run([case("numpy/plain")]))
