@@ -11,6 +11,7 @@ from kernelmatch.runs.runfile import save
 
 # Written by the release that introduced each format version. Never regenerate them.
 STORED = sorted((Path(__file__).parent / "data").glob("run-version-*.json"))
+PUBLISHED = sorted((Path(__file__).parents[1] / "results/published").glob("*.json"))
 
 
 def contains(whole, part):
@@ -29,7 +30,7 @@ def edited(tmp_path, change):
     return tmp_path / "run.json"
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", STORED + PUBLISHED, ids=lambda path: path.stem)
 def test_a_stored_run_opens_whole(path, tmp_path):
     save(km.load(path), tmp_path / "again.json")
     assert contains(json.loads((tmp_path / "again.json").read_text()), json.loads(path.read_text()))

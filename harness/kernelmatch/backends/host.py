@@ -17,7 +17,6 @@ from kernelmatch.parallel import map_slices
 from kernelmatch.runs.model import BackendRecord, DeviceRecord
 
 _ALIGNMENT = 4096
-_WORTH_THREADS = 256 << 10
 _COPY_PIECE = 2 << 20
 
 
@@ -72,6 +71,12 @@ class HostBackend(Backend):
         to, of = bytes_of(target), bytes_of(np.ascontiguousarray(source))[offset:]
         map_slices(lambda piece: np.copyto(to[piece], of[piece]), to.size, _COPY_PIECE)
 
+    def stream(self, target: Array, source: Array) -> None:
+        if target.nbytes <= 2 * _COPY_PIECE:
+            np.copyto(target, source)
+        else:
+            self.copy(target, source)
+
     def wait(self) -> None:
         """Calls have finished when they return."""
 
@@ -91,10 +96,7 @@ class NumbaCpuBackend(HostBackend):
         super().__init__("numba-cpu", numba.get_num_threads(), {"numba": numba.__version__})
 
     def stream(self, target: Array, source: Array) -> None:
-        if target.nbytes < _WORTH_THREADS:
-            np.copyto(target, source)
-        else:
-            self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
+        self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
 
     @cached_property
     def _parallel_copy(self) -> Callable[[Array, Array], None]:

@@ -189,13 +189,15 @@ class _Runner:
         for known in self._run.ceilings:
             if (known.device, known.nbytes) == (label, nbytes):
                 return known.timing
-        if "numba-cpu" in self._stations and self._label("numba-cpu") == label:
-            station = self._stations["numba-cpu"]  # It has the CPU's fastest copy.
+        # On a CPU, Numba's copy is the fastest, unless other programs hold up its threads.
+        numba = self._stations.get("numba-cpu")
+        copiers = {station, numba} if numba and self._label("numba-cpu") == label else {station}
         try:
-            self._run.ceilings.append(station.call(Bench.ceiling, nbytes, self._budget))
+            copies = [each.call(Bench.ceiling, nbytes, self._budget) for each in copiers]
         except WorkerError as error:
             self._run.notes.append(f"could not time a copy on {label}: {error.failure.reason}")
             return None
+        self._run.ceilings.append(min(copies, key=lambda c: summarise(c.timing.samples).median))
         return self._run.ceilings[-1].timing
 
     def _housekeep(self, station: Station) -> None:

@@ -105,8 +105,9 @@ def _kernel_limit(entry: Entry) -> str | None:
             f"Launch cost: {entry.name} works for {format_seconds(kernel)} of a "
             f"{format_seconds(entry.median('resident'))} call."
         )
-    if entry.is_gpu and kernel < LAUNCH_FLOOR_S:
-        return f"Launch cost: {entry.name} works for only {format_seconds(kernel)}."
+    if kernel < LAUNCH_FLOOR_S:
+        cost = "Launch cost" if entry.is_gpu else "The cost of a call"
+        return f"{cost}: {entry.name} works for only {format_seconds(kernel)}."
     if entry.ceiling_share is None or entry.gb_per_s is None:
         return None
     if "beyond_ceiling" in entry.flags("kernel"):

@@ -96,7 +96,7 @@ def _with_launch(contest: Contest) -> str:
 
 def _against(best: Entry, rival: Entry, role: str, scope: str) -> str:
     ratio = times(rival.median(scope) / best.median(scope))
-    relation = "level with" if is_tie(best, rival, scope) else f"{ratio} as fast as"
+    relation = "within the noise of" if is_tie(best, rival, scope) else f"{ratio} as fast as"
     who = [] if role == "NumPy" else [rival.name, *rival.circumstances]
     return f"{relation} {role} ({', '.join([*who, format_seconds(rival.median(scope))])})"
 
