@@ -136,9 +136,6 @@ class Bench:
                 samples.append(sampler())
         return samples
 
-    def has_scope(self, scope: str) -> bool:
-        return measured_as(scope, self._backend) is not None
-
     def measured_as(self, scope: str) -> str | None:
         return measured_as(scope, self._backend)
 
