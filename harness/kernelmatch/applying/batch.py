@@ -76,7 +76,9 @@ def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[
     for name in operation.input_names:
         if (text := settings.pop(name, None)) is None:
             continue
-        if re.fullmatch(r"-?\d+(\.\d*)?", text) and not os.path.lexists(text):
+        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) and not os.path.lexists(
+            text
+        ):
             named[name] = float(text)
         else:
             named[name] = group = open_sources([text], expects, notes)

@@ -62,11 +62,18 @@ def make_plan(
     """`named` inputs are the same in every job. If one input is left, each source is a job."""
     first = operation
     if not named:
-        first, sources = route(catalog, operation, sources, notes)
+        first, sources = route(catalog, operation, sources)
     operations = (operation,) if first is operation else (first, operation)
     known = [name for each in operations for name in each.defaults]
     if len(operation.input_names) > 1:
         known += operation.input_names
+    if first is operation and operation.via:
+        for name in sorted(set(settings) & set(catalog.operation(operation.via).defaults)):
+            if name not in known:
+                raise KernelmatchError(
+                    f"{name} belongs to {operation.via}, which these inputs do not pass through; "
+                    f"give it when you apply {operation.via}, or give that operation's input here"
+                )
     require_known(settings, known, operation.name)
     typed = [typed_settings(settings, each.defaults) for each in operations]
     free = [name for name in first.input_names if name not in named]

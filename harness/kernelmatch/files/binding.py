@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from kernelmatch.files.source import Source
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.layout import ArrayLayout, Kind, Layout, layout_of
 from kernelmatch.units import format_size
+
+CELLS_APART = 0.25
+"""Allows for the rounded coordinates in text headers, but not for a half-cell shift."""
 
 
 @lru_cache(maxsize=64)
@@ -119,7 +122,13 @@ def goes_via(operation: Operation, sources: Sequence[Source]) -> bool:
         return False
     if any(source.colour or source.rgb_planes or source.is_video for source in sources):
         return True
-    return len(sources) == 1 < len(operation.input_names) and sources[0].count == 1
+    if not len(sources) == 1 < len(operation.input_names):
+        return False
+    # Few programs label a colour cube, but a result of ours says which operation made it.
+    count, made_by = sources[0].count, sources[0].made_by
+    return count == 1 or (
+        count == 3 and made_by is not None and f" {operation.via}/" not in made_by
+    )
 
 
 def holds_all_inputs(catalog: Catalog, operation: Operation, sources: Sequence[Source]) -> bool:
@@ -166,8 +175,23 @@ def feeds_of(operation: Operation, groups: Sequence[Sequence[Source]]) -> list[F
                 f"{source.name} is {format_size(source.size)} but {images[0].name} is "
                 f"{format_size(images[0].size)}; give frames of one shape"
             )
+    _check_places(images)
     _check_arrays(operation, feeds)
     return feeds
+
+
+def _check_places(images: Sequence[Source]) -> None:
+    """Cells are combined by their row and column, so rasters must cover the same ground."""
+    placed = [(s, s.grid.transform) for s in images if s.grid and s.grid.transform]
+    for (before, wanted), (source, transform) in pairwise(placed):
+        height, width = source.size
+        corners = [[0, width, 0], [0, 0, height], [1, 1, 1]]
+        apart = np.subtract(transform[:6], wanted[:6]).reshape(2, 3) @ corners
+        if np.abs(apart).max() > CELLS_APART * math.sqrt(abs(wanted.determinant)):
+            raise KernelmatchError(
+                f"{source.name} and {before.name} lie on different grids; put them on one with "
+                "gdalwarp, or join neighbouring tiles with gdal_merge"
+            )
 
 
 def _check_kind(operation: Operation, feed: Feed, source: Source) -> None:

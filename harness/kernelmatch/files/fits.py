@@ -6,8 +6,9 @@ import io
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -94,10 +95,19 @@ def _units(stream: io.BufferedIOBase) -> Iterator[_Unit]:
         position += -(-unit.data_bytes // BLOCK) * BLOCK
 
 
+def _images_after(units: Iterator[_Unit]) -> str:
+    """The first few, by name. Damage past the image that is wanted does not spoil that image."""
+    names = []
+    with suppress(EOFError, KeyError, TypeError, ValueError, fits.VerifyError):
+        for unit in islice((each for each in units if each.image_shape), 3):
+            names.append(f"[{unit.index}] {unit.extname}".rstrip())
+    return ", ".join(names)
+
+
 class FitsSource(Source):
     def __init__(self, name: str, path: Path, selector: str) -> None:
         super().__init__(name, path)
-        self._path = path
+        self._path, self.selector = path, selector
         with decoding(name), leniently(), open_bytes(path) as stream:
             plain = isinstance(stream, io.BufferedReader)
             primary, self._unit = self._choose(_units(stream), selector, look_further=plain)
@@ -117,11 +127,11 @@ class FitsSource(Source):
         for unit in units:
             seen.append(unit)
             if unit.image_shape and (not selector or unit.matches(selector)):
-                if not selector and unit.index:
-                    more = look_further and any(each.image_shape for each in units)
+                others = _images_after(units) if look_further and not selector else ""
+                if others or (unit.index and not selector):
                     self.notes.append(
                         f"{self.name}: read extension {unit.index} {unit.extname}".rstrip()
-                        + (f"; it has other images, as in {self.name}[N]" if more else "")
+                        + (f"; it has other images, which are not used ({others})" * bool(others))
                     )
                 return seen[0], unit
         images = [f"[{u.index}] {u.extname}".rstrip() for u in seen if u.image_shape]
@@ -159,12 +169,14 @@ class FitsSource(Source):
         if self._unit.index and own.get("INHERIT") is not False and not primary.image_shape:
             self.header.extend(primary.header, unique=True)
         self.info = FileInfo(exposure=self._exposure())
+        history = "".join(map(str, self.header.get("HISTORY", ())))
+        self.made_by = history.rpartition("kernelmatch ")[2]
         self.rgb_planes = self.count == 3 and any(
-            "RGB" in _text(self.header, key).upper() for key in COLOUR_KEYS
+            "RGB" in card_text(self.header, key).upper() for key in COLOUR_KEYS
         )
 
     def _scaling(self, key: str) -> float | None:
-        text = _text(self._unit.header, key)
+        text = card_text(self._unit.header, key)
         number = _number(text)
         if text and number is None:
             raise KernelmatchError(
@@ -174,7 +186,7 @@ class FitsSource(Source):
 
     def _exposure(self) -> float | None:
         for key in EXPOSURE_KEYS:
-            seconds = _number(_text(self.header, key).removesuffix("s"))
+            seconds = _number(card_text(self.header, key).removesuffix("s"))
             if seconds is not None and seconds >= 0:
                 return float(seconds)
         return None
@@ -216,7 +228,7 @@ class FitsSource(Source):
         return values if self._blank is None else with_nan(values, stored == self._blank)
 
 
-def _text(header: Any, key: str) -> str:
+def card_text(header: Any, key: str) -> str:
     """A card's value as text, even if the card cannot be parsed; empty if it has none."""
     if key not in header:
         return ""
@@ -225,7 +237,8 @@ def _text(header: Any, key: str) -> str:
     except fits.VerifyError:
         header.cards[key].verify("silentfix")
         value = header[key]
-    return "" if value is None else str(value).strip()
+    # astropy leaves the sign in the value when no space follows it.
+    return "" if value is None else str(value).strip().removeprefix("=")
 
 
 def _number(text: str) -> float | None:

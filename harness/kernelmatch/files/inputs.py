@@ -86,7 +86,7 @@ def _is_frame(item: Any) -> bool:
 
 
 def route(
-    catalog: Catalog, operation: Operation, sources: Sequence[Source], notes: list[str]
+    catalog: Catalog, operation: Operation, sources: Sequence[Source]
 ) -> tuple[Operation, Sequence[Source]]:
     """The operation that the sources go to first, which is this one or its `via`."""
     if not sources:
@@ -97,19 +97,23 @@ def route(
         return catalog.operation(operation.via), sources
     if holds_all_inputs(catalog, operation, sources):
         whole, names = sources[0], operation.input_names
-        notes.append(f"{whole.name}: its first planes are taken as {' and '.join(names)}")
         planes = []
         for frame in islice(whole.frames(), len(names)):
             plane = ArraySource(whole.name, np.array(frame), "plane")
             plane.path, plane.header, plane.grid = whole.path, whole.header, whole.grid
             planes.append(plane)
+        doubt = "; if they are colours, move that axis last" * (whole.made_by is None)
+        planes[0].notes += [
+            *whole.notes,
+            f"{whole.name}: its first planes are taken as {' and '.join(names)}{doubt}",
+        ]
         return operation, planes
     return operation, sources
 
 
 def roles_note(feeds: Sequence[Feed]) -> list[str]:
     """Say which file became which input, since a folder or a pattern gives them by name order."""
-    if len(feeds) < 2 or not all(feed.first.path for feed in feeds):
+    if len({feed.first.name for feed in feeds}) < 2 or not all(feed.first.path for feed in feeds):
         return []
     return [", ".join(f"{feed.name} is {feed.first.name}" for feed in feeds)]
 
@@ -121,7 +125,7 @@ def _load(
     settings: Mapping[str, Any],
     notes: list[str],
 ) -> Inputs:
-    first, sources = route(catalog, operation, sources, notes)
+    first, sources = route(catalog, operation, sources)
     if first is not operation and len(sources) > 1:
         raise KernelmatchError(
             f"{operation.name} got {len(sources)} inputs, some in colour; give one colour picture, "

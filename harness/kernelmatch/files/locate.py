@@ -27,7 +27,8 @@ FORMATS = "FITS, PNG, JPEG, TIFF, WebP, GIF, BMP, GeoTIFF, an ESRI ASCII grid, .
 IMAGE_SUFFIX = re.compile(
     r"(?i)\.(fits?|fts|fz|npy|png|jpe?g|tiff?|webp|gif|bmp|asc|mp4|mov|avi|mkv|webm)(\.gz|\.bz2)?$"
 )
-SIDECAR_SUFFIXES = (".ovr", ".msk")
+SIDECAR_SUFFIXES = (".ovr", ".msk", ".aux.xml")
+"""What GDAL and desktop GIS add to a raster's name, for its overviews, mask and statistics."""
 
 
 def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[Source]:
@@ -122,4 +123,4 @@ def _open(path: Path, selector: str, expects: Kind) -> Source:
 
     if kind == "picture" or (kind == "tiff" and is_plain_tiff(path)):
         return PictureSource(name, path)
-    return RasterSource(name, path, "GTiff" if kind == "tiff" else "AAIGrid")
+    return RasterSource(name, path, "GTiff" if kind == "tiff" else "AAIGrid", expects)

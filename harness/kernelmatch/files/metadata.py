@@ -14,12 +14,21 @@ from kernelmatch.files.binding import Feed
 from kernelmatch.files.ndarrays import UniformSource
 
 FACTS = {"exposure": "exposure time", "dx": "cell size", "dy": "cell size"}
+EXPOSURE_JITTER = 0.01
+"""Some cameras record the time that they measured, which varies a little."""
 
 
 def header_parameters(
     operation: Operation, feeds: Sequence[Feed], settings: Mapping[str, Any], notes: list[str]
 ) -> dict[str, Any]:
     """What `operation.file_parameters` makes of the sources, with notes on what they lack."""
+    for feed in feeds:
+        times = {s.info.exposure for s in feed.sources if s.info.exposure is not None}
+        if times and max(times) > min(times) * (1 + EXPOSURE_JITTER):
+            notes.append(
+                f"exposures run from {min(times):g} to {max(times):g} s and are not scaled; "
+                f"the result's header is that of {feed.first.name}"
+            )
     if operation.file_parameters is None:
         return {}
     found = dict(operation.file_parameters(*(feed.first.info for feed in feeds)))
@@ -37,7 +46,10 @@ def header_parameters(
         unusable = stated is None or (stated == 0 and not found.keys() >= set(unset))
         if unset and unusable and not isinstance(source, UniformSource):
             assumed = ", ".join(f"{name}={values[name]}" for name in unset if name in values)
-            notes.append(f"{source.name}: no {FACTS[fact]} is given, so assuming {assumed}")
+            # A source's own notes reach Python callers too, who may have set dx and forgotten dy.
+            (notes if unset == names else source.notes).append(
+                f"{source.name}: no {FACTS[fact]} is given, so assuming {assumed}"
+            )
         for name in sorted(set(names) & set(settings) & set(found)):
             if fact != "exposure" and found[name] < 0 < settings[name]:
                 notes.append(

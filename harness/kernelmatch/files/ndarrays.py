@@ -15,6 +15,9 @@ from kernelmatch.files.source import ALL_ROWS, Source, decoding, unmasked, witho
 from kernelmatch.plugins.evaluate import NUMERIC_KINDS
 from kernelmatch.plugins.layout import Kind
 
+CODED_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV")
+"""Pillow's modes whose numbers are neither grey levels nor red, green and blue."""
+
 
 class _Shaped(Source):
     """Nothing but the shape tells colour from a stack, so the caller says which it expects."""
@@ -47,16 +50,24 @@ class _Shaped(Source):
         return values[..., :3] if self.colour else values
 
 
+def _as_array(values: Any) -> Array:
+    """np.asarray would drop astropy's masks, and take palette numbers or inks for colours."""
+    if hasattr(values, "getbands") and values.mode in CODED_MODES:
+        return np.asarray(values.convert("RGB"))
+    if hasattr(values, "unmasked"):
+        return np.ma.MaskedArray(np.asarray(values.unmasked), values.mask)
+    if getattr(values, "mask", None) is not None and hasattr(values, "uncertainty"):
+        return np.ma.MaskedArray(values.data, values.mask)
+    return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+
+
 class ArraySource(_Shaped):
     seeks_rows = True
 
     def __init__(self, name: str, values: Any, expects: Kind) -> None:
         super().__init__(name, None)
         try:
-            # astropy's CCDData keeps a mask, which np.asarray would drop.
-            if getattr(values, "mask", None) is not None and hasattr(values, "uncertainty"):
-                values = np.ma.MaskedArray(values.data, values.mask)
-            self._values = values if np.ma.isMaskedArray(values) else np.asarray(values)
+            self._values = _as_array(values)
         except (TypeError, ValueError) as error:
             raise KernelmatchError(f"{name} is not an array ({error}); give a NumPy one") from None
         self._interpret(self._values.shape, self._values.dtype, expects)

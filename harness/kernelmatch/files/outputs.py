@@ -16,7 +16,7 @@ import numpy as np
 from kernelmatch.atomic import atomic_path
 from kernelmatch.definitions import Operation
 from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.locate import IMAGE_SUFFIX
+from kernelmatch.files.locate import IMAGE_SUFFIX, SIDECAR_SUFFIXES
 from kernelmatch.files.result import Result
 from kernelmatch.files.source import Source
 from kernelmatch.plugins.layout import ArrayLayout
@@ -61,7 +61,7 @@ def name_in_folder(source: Source, output: ArrayLayout) -> str:
         suffix = own if own.lower() in SUFFIXES["fits"] else ".fits"
     else:
         suffix = ".tif" if source.grid else ".npy"
-    return f"{stem}{suffix}"
+    return "_".join([stem, *re.findall(r"\w+", source.selector)]) + suffix
 
 
 class Guard:
@@ -73,6 +73,10 @@ class Guard:
         self._claimed: set[str] = set()
 
     def check(self, path: Path) -> None:
+        for each in [path, *_sidecars(path)]:
+            self._check_one(each)
+
+    def _check_one(self, path: Path) -> None:
         try:
             exists = path.exists()
         except OSError as error:
@@ -98,6 +102,14 @@ class Guard:
         with atomic_path(path) as partial:
             yield partial
             self.check(path)  # Again, since the work may have taken hours.
+            for stale in _sidecars(path):
+                stale.unlink(missing_ok=True)
+
+
+def _sidecars(path: Path) -> list[Path]:
+    """Left in place, they would show the old raster's overviews and statistics as the new one's."""
+    is_raster = path.name.lower().endswith(SUFFIXES["tiff"] + SUFFIXES["png"])
+    return [path.with_name(path.name + suffix) for suffix in SIDECAR_SUFFIXES if is_raster]
 
 
 def _identity(path: Path) -> object:

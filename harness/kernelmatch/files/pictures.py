@@ -12,8 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from kernelmatch.definitions import Array
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.source import Source, decoding
+from kernelmatch.files.source import Source, decoding, unequal_pages
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP")
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
@@ -82,6 +81,7 @@ class PictureSource(Source):
         self._turned = orientation in range(2, 9)
         if image.format == "TIFF":
             tags = image.tag_v2
+            self.made_by = str(tags.get(TiffImagePlugin.SOFTWARE, ""))
             self.size = tags[TiffImagePlugin.IMAGELENGTH], tags[TiffImagePlugin.IMAGEWIDTH]
         if orientation in QUARTER_TURNS:
             self.size = self.size[::-1]
@@ -104,9 +104,7 @@ class PictureSource(Source):
             if image.tag_v2.get(SUBFILE_TYPE, 0) & OVERVIEW_OR_MASK:
                 continue
             if (image.size, image.mode) != first:
-                raise KernelmatchError(
-                    f"the pages of {self.name} differ in size or kind; save the one you want alone"
-                )
+                raise unequal_pages(self.name)
             pages.append(page)
         return pages
 

@@ -31,6 +31,9 @@ class Grid:
     transform: Any
     nodata: float | None
     area_or_point: str | None
+    gcps: Any = None
+    rpcs: Any = None
+    """Control points or a camera model, which place a raster that has no transform."""
 
 
 class Source(ABC):
@@ -60,6 +63,10 @@ class Source(ABC):
     """Why the file's cells cannot be used."""
     header: Any = None
     """The astropy header, for results to keep."""
+    made_by: str | None = None
+    """The file's own account of what wrote it; None where its format has no place for one."""
+    selector: str = ""
+    """Which of the file's images was asked for."""
     grid: Grid | None = None
     size: tuple[int, int]
 
@@ -134,6 +141,12 @@ def unmasked(values: Array) -> Array:
 
 def damaged(name: str, cause: object) -> KernelmatchError:
     return KernelmatchError(f"{name} is truncated or damaged ({cause}); copy or export it again")
+
+
+def unequal_pages(name: str) -> KernelmatchError:
+    return KernelmatchError(
+        f"the pages of {name} differ in size or kind; save the one you want alone"
+    )
 
 
 @contextmanager

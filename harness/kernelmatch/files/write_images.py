@@ -25,7 +25,7 @@ def write_tiff(result: Result, path: Path) -> None:
         return
     rgb = result.is_rgb and result.values.dtype == np.uint8
     first, *others = map(Image.fromarray, [result.values] if rgb else result.planes)
-    first.save(path, "TIFF", save_all=bool(others), append_images=others)
+    first.save(path, "TIFF", save_all=bool(others), append_images=others, software=result.history)
 
 
 def _write_raster(result: Result, grid: Grid, path: Path) -> None:
@@ -45,6 +45,8 @@ def _write_raster(result: Result, grid: Grid, path: Path) -> None:
                 dtype=planes.dtype,
                 crs=grid.crs,
                 transform=grid.transform,
+                gcps=grid.gcps,
+                rpcs=grid.rpcs,
                 nodata=nodata,
                 photometric="RGB" if result.is_rgb else "MINISBLACK",
                 compress="deflate",
