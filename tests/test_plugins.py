@@ -1,5 +1,6 @@
 """Users' own files, packages, scripts and notebook cells."""
 
+import linecache
 import subprocess
 import sys
 
@@ -45,7 +46,7 @@ def test_one_name_may_serve_several_backends_in_one_file(tmp_path):
         ("raise SystemExit(3)", "SystemExit"),
         ('km.implementation("double", backend="cuppy")', "did you mean cupy"),
         (
-            'x = km.implementation("duoble", backend="cupy")(abs)',
+            'x = km.implementation("duoble", backend="cupy")(repr)',
             "did you mean double",
         ),
         ('@km.implementation("double", backend="numpy")\ndef plain(d): ...', "defined twice"),
@@ -165,3 +166,58 @@ def test_a_rival_joins_a_built_in_operation():
         ("by_natural_log", "ok"),
     ]
     assert "np.log(10)" in run.implementations[1].sources[0].text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result", "message"),
+    [
+        ("inputs=lambda shape: 1", "x", r"inputs= must be a function of \(shape, rng\)"),
+        ("inputs=noise, edge_cases={'big': np.ones(3)}", "x", "big must be a function"),
+        ("inputs=noise, edge_cases={'one': lambda s, r: np.ones(s, 'i2')}", "x", "int16 x.*cast"),
+        ("inputs=noise, derive=np.mean", "x", "must return a dict"),
+        ("inputs=noise, reference_size=100", "x", "is no size"),
+        ("inputs=noise, rtol=abs", "x", "is no tolerance"),
+        ("inputs=noise", "x, x[0]", "one numeric array"),
+        ("inputs=noise, by_rows=True", "x.cumsum(0)", "depends on other rows"),
+    ],
+)
+def test_a_mistake_in_an_operation_is_not_blamed_on_a_kernel(tmp_path, arguments, result, message):
+    more = f"""
+noise = lambda shape, rng: rng.random(shape)
+@km.operation({arguments})
+def mistaken(x):
+    return {result}
+km.implementation("mistaken", backend="numpy", name="plain")(lambda device: np.copyto)
+"""
+    with pytest.raises(km.KernelmatchError, match=message):
+        km.verify("mistaken", plugins=write_plugin(tmp_path, more))
+
+
+def test_a_kernel_with_the_wrong_arguments_is_told_the_right_ones(tmp_path):
+    more = '@km.implementation("double", backend="numpy")\ndef short(device): return lambda x: x'
+    run = km.verify(plugins=write_plugin(tmp_path, more), implementations="short")
+    assert "must be a function of (out, x)" in run.cases[0].reason
+
+
+def test_neighbours_may_be_imported_anywhere(tmp_path):
+    first = write_plugin(tmp_path, name="first.py")
+    (tmp_path / "late.py").write_text("def twice(out, x): out[:] = 2 * x")
+    (tmp_path / "second.py").write_text(
+        "import kernelmatch as km\nfrom first import double\n"
+        '@km.implementation(double, backend="numpy")\n'
+        "def rival(device):\n    import late\n    return late.twice\n"
+    )
+    run = km.verify(plugins=[first, tmp_path / "second.py"])
+    assert [(c.implementation, c.status) for c in run.cases] == [("plain", "ok"), ("rival", "ok")]
+
+
+def test_an_error_in_a_cell_shows_its_line_and_a_deleted_draft_is_left_out(monkeypatch):
+    text = DOUBLE + '@km.implementation("double", backend="numpy")\ndef draft(device):\n    1 / 0\n'
+    monkeypatch.setitem(linecache.cache, "<cell 3>", (0, None, text.splitlines(True), "<cell 3>"))
+    cell = {"__name__": "__main__"}
+    exec(compile(text, "<cell 3>", "exec"), cell)
+    run = km.verify(cell["double"])
+    assert run.cases[1].detail == "<cell 3>, line 14: 1 / 0"
+    assert "1 / 0" in run.implementations[1].sources[0].text
+    del cell["draft"]
+    assert km.verify(cell["double"]).ok

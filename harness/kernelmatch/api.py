@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-import cloudpickle
 import numpy as np
 
-from kernelmatch.definitions import SHADOWED, Dataset, Definition, Implementation, Operation
+from kernelmatch.definitions import Definition
 from kernelmatch.errors import KernelmatchError
 from kernelmatch.execution.runner import execute
 from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection, Size, read_size
 from kernelmatch.names import suggest
-from kernelmatch.plugins.source_text import CARRIED_SOURCE, sources_of
+from kernelmatch.plugins.carrying import pickled
 from kernelmatch.plugins.sources import Sources
 from kernelmatch.runs.model import Run
 
@@ -82,7 +79,7 @@ def select(what: Iterable[Any], options: Options) -> Selection:
     one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
     device = options.get("device")
     return Selection(
-        sources=Sources(paths, _pickled(definitions) if definitions else b""),
+        sources=Sources(paths, pickled(definitions) if definitions else b""),
         operations=tuple(each for each in items if isinstance(each, str)),
         backends=_several(options.get("backends")),
         implementations=_several(options.get("implementations")),
@@ -111,55 +108,3 @@ def _inputs(value: Any) -> tuple[Any, ...]:
     if any(are_paths):
         raise KernelmatchError("inputs holds both paths and arrays; give all as one or the other")
     return tuple(np.asanyarray(each) for each in given)
-
-
-def _pickled(given: list[Any]) -> bytes:
-    for each in given:
-        if not isinstance(each, Operation | Implementation | Dataset):
-            raise KernelmatchError(
-                f"{each!r} is not an operation, implementation or dataset; "
-                "pass its name, or decorate it with @km.operation or @km.implementation"
-            )
-    definitions = _with_their_companions(given)
-    for each in definitions:
-        if isinstance(each, Implementation):
-            build = inspect.unwrap(each.build)
-            with suppress(AttributeError):
-                setattr(build, CARRIED_SOURCE, sources_of(build))
-    try:
-        return bytes(cloudpickle.dumps(definitions))
-    except Exception as error:
-        raise KernelmatchError(
-            f"these definitions cannot be sent to a worker ({error}); create device objects "
-            "such as contexts and modules inside the implementation's function"
-        ) from None
-
-
-def _with_their_companions(given: list[Definition]) -> list[Definition]:
-    """Add what the same script or notebook defines and the given ones cannot run without.
-
-    An operation passed with none of its implementations brings them all, and an implementation
-    brings its operation. A cell that was run again has defined things twice: the last counts.
-    """
-    functions = [_function_of(each) for each in given]
-    nearby = [d for f in functions for d in getattr(f, "__globals__", {}).get(SHADOWED, [])]
-    implemented = {each.operation for each in given if isinstance(each, Implementation)}
-    declared = {each.name for each in given if isinstance(each, Operation)}
-    chosen: dict[str, Definition] = {}
-    for each in (*nearby, *given):
-        if isinstance(each, Implementation):
-            key, needed = each.full_name, each.operation in declared - implemented
-        elif isinstance(each, Operation):
-            key, needed = each.name, each.name in implemented
-        else:
-            key = f"{each.name} for {each.operations}"
-            needed = set(each.operations) <= declared | implemented
-        if needed or each in given:
-            chosen[key] = each
-    return list(chosen.values())
-
-
-def _function_of(definition: Definition) -> Any:
-    if isinstance(definition, Operation):
-        return definition.reference
-    return definition.build if isinstance(definition, Implementation) else definition.generate

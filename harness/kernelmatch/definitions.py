@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -163,26 +164,33 @@ def operation(
     columns: CSV column names for a one-dimensional result.
     nodata: the value that marks missing data in an integer result. It must match exactly.
     """
-    if not callable(inputs):
-        raise KernelmatchError("inputs= must be a function (shape, rng) that returns the inputs")
-    for label, bound in {"rtol": rtol, "atol": atol, "ulps": ulps}.items():
-        if bound is not None and not callable(bound) and not bound >= 0:
+    for label, generator in {"inputs=": inputs, **(edge_cases or {})}.items():
+        require_arguments(generator, label, "(shape, rng)", None, None)
+    for label, bound in {
+        "rtol": rtol,
+        "atol": None if callable(atol) else atol,
+        "ulps": ulps,
+    }.items():
+        if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
             raise KernelmatchError(f"{label}={bound} is no tolerance; give a number from 0 up")
+    if np.shape(reference_size) != (2,) or min(reference_size) < 1:
+        raise KernelmatchError(f"reference_size={reference_size} is no size; give (height, width)")
     stated = (rtol, atol, ulps) != (None, None, None)
 
     def declare(reference: Callable[..., Any]) -> Operation:
         arguments = inspect.signature(reference).parameters.values()
-        required = [a for a in arguments if a.default is a.empty]
+        positional = [
+            a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)
+        ]
+        input_names = tuple(a.name for a in positional if a.default is a.empty)
+        if not input_names:
+            raise KernelmatchError("the reference takes no input; name each one as an argument")
         return _remembered(
             reference,
             Operation(
                 name=_checked_name(name or reference.__name__),
                 reference=reference,
-                input_names=tuple(
-                    a.name
-                    for a in required
-                    if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)
-                ),
+                input_names=input_names,
                 defaults={a.name: a.default for a in arguments if a.default is not a.empty},
                 inputs=inputs,
                 rtol=rtol or 0.0,
@@ -212,6 +220,7 @@ def implementation(
         raise KernelmatchError(f"there is no backend {backend!r}; {suggest(backend, BACKENDS)}")
 
     def declare(build: Callable[[Device], Kernel]) -> Implementation:
+        require_arguments(build, "an implementation", "(device) that returns the kernel", None)
         bare_name = _checked_name(name or build.__name__)
         return _remembered(build, Implementation(_name_of(operation), backend, bare_name, build))
 
@@ -223,18 +232,35 @@ def dataset(
 ) -> Callable[[Generator], Dataset]:
     """Declare a function `(shape, rng)` that makes inputs for these operations.
 
-    Its arguments with defaults can be set with `--param`.
+    Its keyword-only arguments can be set with `--param`.
     """
-    if not operations:
+    if not operations or not all(isinstance(each, str | Operation) for each in operations):
         raise KernelmatchError('name the operations that the dataset serves: @km.dataset("log10")')
 
     def declare(generate: Generator) -> Dataset:
+        require_arguments(generate, "a dataset", "(shape, rng)", None, None)
         served = tuple(_name_of(each) for each in operations)
         return _remembered(
             generate, Dataset(_checked_name(name or generate.__name__), served, generate)
         )
 
     return declare
+
+
+def function_of(definition: Definition) -> Callable[..., Any]:
+    if isinstance(definition, Operation):
+        return definition.reference
+    return definition.build if isinstance(definition, Implementation) else definition.generate
+
+
+def require_arguments(function: Any, what: str, form: str, /, *given: Any, **named: Any) -> None:
+    """Raise unless `function` could be called so. Python's own error would not say what we want."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*given, **named)
+    except TypeError as error:
+        raise KernelmatchError(f"{what} must be a function of {form} ({error})") from None
+    except ValueError:
+        return  # Some compiled functions do not tell their signature.
 
 
 def _name_of(operation: str | Operation) -> str:

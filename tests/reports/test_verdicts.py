@@ -51,8 +51,8 @@ def said(verdict, topic):
         (
             on_gpu(kernel=1e-3, resident=8.1e-3, roundtrip_pinned=14e-3),
             "cpu",
-            "Stay on the CPU: numba-cpu/plain (16 threads) ties with the GPU even without "
-            "transfer.",
+            "Stay on the CPU: numba-cpu/plain (16 threads) ties with the GPU even on "
+            "resident data.",
         ),
     ],
 )

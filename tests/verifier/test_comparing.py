@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
+from kernelmatch.plugins.layout import layout_of
 from kernelmatch.verification.compare import Expectation, find_mismatch
 from kernelmatch.verification.verifier import WrongResultError, screen
 
@@ -147,3 +148,38 @@ def test_shapes_that_the_reference_refuses_are_not_held_against_a_kernel():
         lambda out, x: shapes.add(x.shape) or np.copyto(out, second_difference(x)),
     )
     assert (7, 5) in shapes and not {(1, 1), (263, 1)} & shapes
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x: x + x.T,
+        lambda x: x.reshape(len(x) // 2, 2, -1, 2).max(axis=(1, 3)),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 100, axis=0).max(axis=-1),
+    ],
+    ids=["square", "even", "large"],
+)
+def test_an_operation_may_need_a_certain_shape(reference):
+    operation = km.operation(inputs=lambda shape, rng: rng.random(shape), name="f")(reference)
+    assert layout_of(operation).inputs[0].kind == "plane"
+    screened(operation, lambda out, x: np.copyto(out, reference(x)))
+
+
+def test_a_cache_that_watches_only_one_input_is_caught():
+    @km.operation(inputs=lambda shape, rng: tuple(rng.random((2, *shape))))
+    def add(x, y):
+        return x + y
+
+    seen = {}
+    with pytest.raises(WrongResultError, match=r"cached.*a new y alone"):
+        screened(add, lambda out, x, y: np.copyto(out, seen.setdefault(x.tobytes(), x + y)))
+
+
+def test_a_cache_is_caught_where_the_outputs_length_depends_on_the_values():
+    @km.operation(inputs=lambda shape, rng: rng.random(shape))
+    def bright(x):
+        return x[x > 0.5]
+
+    seen = {}
+    with pytest.raises(WrongResultError, match="cached"):
+        screened(bright, lambda out, x: np.copyto(out, seen.setdefault(x.shape, bright(x))))

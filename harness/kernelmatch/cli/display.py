@@ -34,9 +34,8 @@ class _Lines(Progress):
 
     def finish(self, case: Case) -> None:
         self._done += 1
-        if case.status != "unavailable":
-            place = f"[{self._done}/{self._total}]"
-            self.announce(f"{place} {case.full_name} {case.dataset} {case.size}: {case.status}")
+        place = f"[{self._done}/{self._total}]"
+        self.announce(f"{place} {case.full_name} {case.dataset} {case.size}: {case.status}")
 
 
 class _Bar(Progress):

@@ -15,7 +15,7 @@ import numpy as np
 from kernelmatch.backends import open_backend
 from kernelmatch.backends.smoke import prove
 from kernelmatch.definitions import Kernel
-from kernelmatch.errors import KernelmatchError, UnavailableError
+from kernelmatch.errors import UnavailableError
 from kernelmatch.execution.failure import Failure, WorkerError
 from kernelmatch.execution.previews import difference_png, preview_png, preview_text
 from kernelmatch.execution.storage import fetch
@@ -196,13 +196,7 @@ class Bench:
         if name not in self._kernels:
             implementation = self._catalog.implementations[name]
             self._step("compiling")
-            kernel = implementation(self._backend.device)
-            if not callable(kernel):
-                raise KernelmatchError(
-                    f"{implementation.name} returned {type(kernel).__name__}; "
-                    "it must return a function kernel(out, *inputs)"
-                )
-            self._kernels[name] = kernel
+            self._kernels[name] = implementation(self._backend.device)
         return self._kernels[name]
 
     @contextmanager

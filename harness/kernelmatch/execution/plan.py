@@ -22,7 +22,11 @@ from kernelmatch.plugins.settings import require_known, typed_settings
 from kernelmatch.plugins.source_text import record_implementation, summary_of
 from kernelmatch.runs.model import ImplementationRecord, OperationRecord
 from kernelmatch.units import format_bytes, format_size
-from kernelmatch.verification.probes import probes_for, refuse_vacuous_tolerance
+from kernelmatch.verification.probes import (
+    probes_for,
+    refuse_false_by_rows,
+    refuse_vacuous_tolerance,
+)
 from kernelmatch.verification.problem import describe_tolerance
 
 # The stored copy, the one on a CPU device, the staging and pinned ones, and the reference's own.
@@ -144,15 +148,16 @@ def _plan_operation(
 ) -> OperationPlan:
     probes = probes_for(operation, settings)
     refuse_vacuous_tolerance(operation, probes.ordinary)
+    refuse_false_by_rows(operation, probes.ordinary, layout_of(operation, settings=settings))
     if probes.skipped:
         notes.append(
             f"{operation.name} was not probed at {', '.join(probes.skipped)}, "
             "which its generator or reference does not accept"
         )
-    if probes.refilled is None:
+    if probes.refilled is None and not probes.variations:
         notes.append(
-            f"the inputs of {operation.name} always give one answer, so a cached result would "
-            "pass; draw them from rng"
+            f"no other inputs of {operation.name} were found that change its answer, so a cached "
+            "result would pass; make its generator vary more"
         )
     tolerance = describe_tolerance(operation, probes.ordinary.expectation.wanted.dtype)
     return OperationPlan(

@@ -21,7 +21,7 @@ from kernelmatch.execution.worker import Step
 from kernelmatch.files.inputs import conform_arrays, read_inputs
 from kernelmatch.parallel import map_slices
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.evaluate import generate
+from kernelmatch.plugins.evaluate import generate, require_same_kinds
 from kernelmatch.plugins.layout import Layout, layout_of
 from kernelmatch.plugins.tracebacks import without_paths
 from kernelmatch.runs.model import ArrayRecord, Workload
@@ -60,6 +60,7 @@ class Planner:
         inputs = self._inputs(operation, plan, settings, layout)
         size = layout.size_of(inputs.arrays) if plan.size is None else plan.size
         label = f"{plan.dataset} at {format_size(size)}"
+        require_same_kinds(operation, label, inputs.arrays, [each.dtype for each in layout.inputs])
         problem = solve(operation, label, inputs, settings, layout)
         if any(0 in shape for shape, _ in problem.form):
             raise KernelmatchError(

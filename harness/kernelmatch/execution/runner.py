@@ -77,11 +77,14 @@ class _Runner:
     def run(self) -> None:
         plans = self._plan.operations
         self._run.notes += self._plan.notes
-        self._progress.begin(sum(len(p.implementations) * len(p.workloads) for p in plans))
         self._progress.announce("starting the libraries")
         self._run.backends = self._crew.side_by_side(each.open for each in self._stations.values())
         require_device(self._run.backends)
         self._backends = {each.name: each for each in self._run.backends}
+        present = {each.name for each in self._run.backends if each.device}
+        self._progress.begin(
+            sum(len(p.workloads) for p in plans for i in p.implementations if i.backend in present)
+        )
         for plan in plans:
             self._run_operation(plan)
 
@@ -134,7 +137,9 @@ class _Runner:
             if isinstance(outcome, Checked):
                 self._flag_if_beyond_ceiling(station, workload, outcome)
                 passed.append((each, workload, outcome))
-            self._progress.finish(self._recorder.add_case(each, workload.record, outcome))
+            case = self._recorder.add_case(each, workload.record, outcome)
+            if self._backends[station.backend].device:
+                self._progress.finish(case)
         if passed:
             self._housekeep(station)
         return passed

@@ -27,7 +27,7 @@ _P = ParamSpec("_P")
 Step = Callable[[str], None]
 
 _EXIT_SECONDS = 5
-_LOG_TAIL = 3000
+_LOG_TAIL, _LOG_LINES = 3000, 30
 _CRASHES = {
     "SIGSEGV": "segmentation fault",
     "SIGBUS": "bus error",
@@ -126,7 +126,7 @@ class Worker(Generic[_T]):
             step = value
         failure = value if kind == "failure" else Failure("failed", self._cause(kind, step))
         self.kill()
-        if failure.status != "wrong" and (printed := self._printed_since(log_start)):
+        if printed := self._printed_since(log_start):
             failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
         raise WorkerError(failure)
 
@@ -160,4 +160,4 @@ class Worker(Generic[_T]):
             and (ours not in line or "bundled" in line)
             and not line.startswith(("Extension modules:", '  File "<frozen'))
         ]
-        return without_paths("\n".join(kept))[-_LOG_TAIL:]
+        return without_paths("\n".join(kept[-_LOG_LINES:]))[-_LOG_TAIL:]

@@ -10,7 +10,14 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from kernelmatch.definitions import Dataset, Definition, Generator, Implementation, Operation
+from kernelmatch.definitions import (
+    Dataset,
+    Definition,
+    Generator,
+    Implementation,
+    Operation,
+    function_of,
+)
 from kernelmatch.errors import KernelmatchError
 from kernelmatch.names import BACKENDS, suggest
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
@@ -98,9 +105,18 @@ def load_catalog(sources: Sources) -> Catalog:
                 "or @km.dataset (`kernelmatch new NAME` writes an example)"
             )
         own += found
-    catalog.add(own)
+    catalog.add(list({_origin(each): each for each in own}.values()))
     catalog.touched = list(dict.fromkeys(name for each in own for name in _operations_of(each)))
     return catalog
+
+
+def _origin(definition: Definition) -> object:
+    """A file that is both loaded and imported by a neighbour makes its definitions twice."""
+    code = getattr(function_of(definition), "__code__", None)
+    if code is None:
+        return definition
+    name = definition.full_name if isinstance(definition, Implementation) else definition.name
+    return name, _operations_of(definition), code.co_filename, code.co_firstlineno
 
 
 def _operations_of(definition: Definition) -> tuple[str, ...]:

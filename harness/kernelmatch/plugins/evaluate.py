@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from kernelmatch.definitions import Array, Generator, Inputs, Operation
 from kernelmatch.errors import KernelmatchError
 
 NUMERIC_KINDS = "biufc"
+
+_S = TypeVar("_S")
+_T = TypeVar("_T")
 
 
 def native(array: Any) -> Array:
@@ -48,12 +51,13 @@ def generate(
     made = generator(shape, np.random.default_rng(seed), **options)
     if not isinstance(made, Inputs):
         made = Inputs(tuple(made) if isinstance(made, tuple | list) else (np.asarray(made),))
-    arrays = tuple(native(array) for array in made.arrays)
+    given = (made.arrays,) if isinstance(made.arrays, np.ndarray) else made.arrays
+    arrays = tuple(native(array) for array in given)
     if len(arrays) != len(operation.input_names):
         raise KernelmatchError(
             f"{operation.name} takes {len(operation.input_names)} input(s) "
             f"({', '.join(operation.input_names)}) but its generator returned {len(arrays)}; "
-            "return a tuple with one array for each"
+            "return a tuple with one array for each, and put a derived parameter after a *"
         )
     for name, array in zip(operation.input_names, arrays, strict=True):
         if array.dtype.kind not in NUMERIC_KINDS:
@@ -63,12 +67,39 @@ def generate(
     return Inputs(arrays, made.parameters, made.notes)
 
 
+def require_same_kinds(
+    operation: Operation, label: str, arrays: Sequence[Array], dtypes: Sequence[np.dtype[Any]]
+) -> None:
+    """A kernel that is given another dtype reads nonsense, and would be blamed for it."""
+    for name, array, dtype in zip(operation.input_names, arrays, dtypes, strict=True):
+        if array.dtype != dtype:
+            raise KernelmatchError(
+                f"{label} gives {operation.name} a {array.dtype} {name}, but its inputs= makes "
+                f"{dtype}; cast it"
+            )
+
+
+def first_accepted(attempt: Callable[[_S], _T], choices: Sequence[_S]) -> _T:
+    """For operations that need, say, a square or a large input. Raises the first choice's error."""
+    errors = []
+    for choice in choices:
+        try:
+            return attempt(choice)
+        except Exception as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def parameters_for(
     operation: Operation, inputs: Inputs, settings: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """What a kernel is called with: defaults, then the data's values, the user's, and derived."""
     chosen = {k: v for k, v in (settings or {}).items() if k in operation.defaults}
     derived = operation.derive(*inputs.arrays) if operation.derive else {}
+    if not isinstance(derived, Mapping):
+        raise KernelmatchError(
+            f'derive= of {operation.name} must return a dict, as {{"mean": 3.5}}'
+        )
     return {**operation.defaults, **inputs.parameters, **chosen, **derived}
 
 
@@ -81,10 +112,11 @@ def reference_result(
         view.flags.writeable = False
     with np.errstate(all="ignore"):
         answer = call_with(operation.reference, views, parameters)
-    result = native(answer)
+    several = isinstance(answer, tuple) and any(np.ndim(each) for each in answer)
+    result = native(None if several else answer)
     if result.dtype.kind not in NUMERIC_KINDS:
         raise KernelmatchError(
             f"the reference of {operation.name} returned {type(answer).__name__}; "
-            "it must return one numeric array"
+            "it must return one numeric array (np.stack joins several)"
         )
     return result

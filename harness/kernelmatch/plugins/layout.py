@@ -10,9 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelmatch.definitions import Array, Generator, Operation
-from kernelmatch.plugins.evaluate import generate, parameters_for, reference_result
+from kernelmatch.plugins.evaluate import first_accepted, generate, parameters_for, reference_result
 
-_SMALL, _LARGER = (48, 80), (112, 96)
+Shape = tuple[int, int]
+_SAMPLE_SHAPES = [
+    ((48, 80), (112, 96)),
+    ((64, 64), (128, 128)),
+    ((256, 320), (384, 512)),
+    ((256, 256), (512, 512)),
+]
 
 Kind = Literal["plane", "stack", "colour", "array"]
 
@@ -22,7 +28,7 @@ class ArrayLayout:
     dtype: np.dtype[Any]
     axes: tuple[int | Literal["H", "W", "?"], ...]
     """For each axis: the image's height, its width, a fixed length, or "?" for anything else."""
-    sample_bytes: tuple[int, int]
+    bytes_per_pixel: float
 
     @property
     def kind(self) -> Kind:
@@ -48,7 +54,7 @@ class ArrayLayout:
             lengths = {"H": size[0], "W": size[1]}
             count = math.prod(a if isinstance(a, int) else lengths[a] for a in self.axes)
             return count * self.dtype.itemsize
-        return self.sample_bytes[1] * math.prod(size) // math.prod(_LARGER)
+        return round(self.bytes_per_pixel * math.prod(size))
 
 
 @dataclass(frozen=True)
@@ -70,22 +76,27 @@ def layout_of(
     generator: Generator | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Layout:
-    samples = []
-    for shape in (_SMALL, _LARGER):
+    def sample(shape: Shape) -> tuple[Array, ...]:
         inputs = generate(operation, generator or operation.inputs, shape, settings=settings)
         parameters = parameters_for(operation, inputs, settings)
-        samples.append((*inputs.arrays, reference_result(operation, inputs.arrays, parameters)))
-    *input_layouts, output = (_array_layout(*pair) for pair in zip(*samples, strict=True))
-    return Layout(tuple(input_layouts), output)
+        return *inputs.arrays, reference_result(operation, inputs.arrays, parameters)
+
+    def learn(shapes: tuple[Shape, Shape]) -> Layout:
+        pairs = zip(*map(sample, shapes), strict=True)
+        *inputs, output = (_array_layout(small, larger, shapes) for small, larger in pairs)
+        return Layout(tuple(inputs), output)
+
+    return first_accepted(learn, _SAMPLE_SHAPES)
 
 
-def _array_layout(small: Array, larger: Array) -> ArrayLayout:
+def _array_layout(small: Array, larger: Array, shapes: tuple[Shape, Shape]) -> ArrayLayout:
+    heights, widths = zip(*shapes, strict=True)
     axes: list[int | Literal["H", "W", "?"]] = []
     for lengths in zip(small.shape, larger.shape, strict=False):
-        if lengths == (_SMALL[0], _LARGER[0]):
+        if lengths == heights and not (heights == widths and "H" in axes):
             axes.append("H")
-        elif lengths == (_SMALL[1], _LARGER[1]):
+        elif lengths == widths:
             axes.append("W")
         else:
             axes.append(lengths[0] if lengths[0] == lengths[1] else "?")
-    return ArrayLayout(small.dtype, tuple(axes), (small.nbytes, larger.nbytes))
+    return ArrayLayout(small.dtype, tuple(axes), larger.nbytes / math.prod(shapes[1]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-import itertools
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,8 +16,7 @@ from kernelmatch.errors import KernelmatchError
 from kernelmatch.plugins.absent import OPTIONAL_LIBRARIES, standing_in_for
 from kernelmatch.plugins.tracebacks import describe_error
 
-PACKAGE_PREFIX = "_kernelmatch_plugin_"
-_package_numbers = itertools.count()
+_package_roots: dict[str, Path] = {}
 
 
 def bundled_root() -> Path:
@@ -36,7 +35,11 @@ def load_path(path: Path) -> list[Definition]:
     root = path if path.is_dir() else path.parent
     package = _new_package(root)
     found: list[Definition] = []
-    with _importing_from(root):
+    # Last on the path, so `import helpers` finds a neighbour but no neighbour hides a library.
+    # It stays there, for imports inside an implementation.
+    if str(root) not in sys.path and root.parent != bundled_root():
+        sys.path.append(str(root))
+    with _without_bytecode():
         for file in _python_files(path) if path.is_dir() else [path]:
             found += definitions_in(_import_despite_absent_libraries(package, root, file))
     return list(dict.fromkeys(found))
@@ -59,22 +62,25 @@ def _python_files(folder: Path) -> Iterator[Path]:
 
 
 def _new_package(root: Path) -> str:
-    spec = ModuleSpec(f"{PACKAGE_PREFIX}{next(_package_numbers)}", None, is_package=True)
+    # Named after the folder, not numbered: Numba's disk cache imports a function's module by name.
+    name = "_kernelmatch_plugin_" + re.sub(r"\W", "_", root.name)
+    while _package_roots.setdefault(name, root) != root:
+        name += "_"
+    for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+        del sys.modules[loaded]
+    spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [str(root)]
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     return spec.name
 
 
 @contextmanager
-def _importing_from(root: Path) -> Iterator[None]:
-    # Bytecode is keyed by size and a time in whole seconds, so it can hide a quick edit.
+def _without_bytecode() -> Iterator[None]:
+    """Bytecode is keyed by size and a time in whole seconds, so it can hide a quick edit."""
     previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    # Last on the path: `import helpers` finds a neighbour, but no neighbour hides a library.
-    sys.path.append(str(root))
     try:
         yield
     finally:
-        sys.path.remove(str(root))
         sys.dont_write_bytecode = previous
 
 

@@ -16,9 +16,6 @@ from typing import Any
 from kernelmatch.definitions import Implementation
 from kernelmatch.runs.model import ImplementationRecord, SourceFile
 
-CARRIED_SOURCE = "__kernelmatch_source__"
-"""Where a function keeps its text when it is pickled, since a notebook cell has no file."""
-
 _KERNEL_FILE = re.compile(r"[\w.-][\w./-]*\.(cu|cuh|cl|h|c|ptx)")
 _COMMENTS = {
     "python": re.compile(r'^\s*#.*$|(?<=:\n)\s*"""[\s\S]*?"""', re.MULTILINE),
@@ -32,7 +29,7 @@ def summary_of(function: Callable[..., Any]) -> str:
 
 def record_implementation(implementation: Implementation) -> ImplementationRecord:
     build = inspect.unwrap(implementation.build)
-    sources = getattr(build, CARRIED_SOURCE, None) or sources_of(build)
+    sources = sources_of(build)
     content = "\0".join(each.text for each in sources).encode()
     if not sources and hasattr(build, "__code__"):
         content = marshal.dumps(build.__code__.replace(co_filename=""))

@@ -152,11 +152,10 @@ def _same_inputs(study: Study, other: Study) -> str | None:
             if not (ours and theirs and ours.numpy and theirs.numpy):
                 continue
             cheap, dear = ours.numpy.median(ours.scope), theirs.numpy.median(theirs.scope)
-            if dear > 2 * cheap:
+            if dear > 20 * cheap and contest.workload.dataset != "generated":
                 return (
                     f"In NumPy, {study.operation} takes {format_seconds(cheap)} and "
-                    f"{other.operation} {format_seconds(dear)}, {times(dear / cheap)} as long. "
-                    f"If this result is all you need, skip {other.operation}."
+                    f"{other.operation} {format_seconds(dear)}, {times(dear / cheap)} as long."
                 )
     return None
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.definitions import Array, Kernel, Operation
+from kernelmatch.definitions import Array, Kernel, Operation, require_arguments
 from kernelmatch.verification.compare import (
+    Mismatch,
     describe_elements,
     differing_bits,
     find_mismatch,
-    identical,
 )
 from kernelmatch.verification.faults import (
     WrongResultError,
@@ -33,6 +33,7 @@ __all__ = ["Verifier", "WrongResultError", "screen"]
 
 _HOLD_SECONDS = 2e-3
 _GRACE_SECONDS = 0.25
+_RACE_TRIES = 20
 _MANY_CALLS = 1024
 _MANY_CALLS_SECONDS = 0.5
 _UNSEEN_WORK = "work left on another stream or thread, where the clock misses it"
@@ -65,8 +66,15 @@ class Verifier:
         self._threads_before = set(threading.enumerate())
 
     def screen(self, probes: Probes) -> None:
+        names, parameters = ["out", *probes.ordinary.names], probes.ordinary.parameters
+        what, form = "what an implementation returns", f"({', '.join([*names, *parameters])})"
+        require_arguments(self._kernel, what, form, *names, **parameters)
         rig = Rig(self._backend, probes.ordinary)
         self.check(rig, probes.refilled)
+        for variation in probes.variations:
+            self._result(rig, poison=None)
+            self._require_fresh(rig, variation)
+            rig.load(probes.ordinary)
         self._passed_before = probes.ordinary
         for problem in (*probes.shapes, *probes.edge_cases):
             self.check(Rig(self._backend, problem))
@@ -80,9 +88,10 @@ class Verifier:
         first_poison, second_poison = _poisons(rig)
         self._judge(rig, self._result(rig, first_poison))
         if refill is not None:
-            self._check_new_values(rig, refill)
-        held = self._result(rig, second_poison, held=True)
-        self._judge(rig, held, was_held=self._backend.timeline() is not None)
+            original = rig.problem
+            self._judge(rig, self._require_fresh(rig, refill))
+            rig.load(original)
+        self._judge(rig, self._result(rig, second_poison, held=True))
 
     def recheck(self, rig: Rig, call_again: bool = True) -> None:
         """After many calls: judge what the last one left, and then a call on a poisoned output."""
@@ -125,32 +134,29 @@ class Verifier:
                     if time.monotonic() > deadline:
                         return
 
-    def _check_new_values(self, rig: Rig, refill: Problem) -> None:
+    def _require_fresh(self, rig: Rig, refill: Problem) -> Array:
+        """Load new values and call. Returns the result, unless it is the old values' answer."""
         original = rig.problem
         rig.load(refill)
         got = self._result(rig, poison=None).copy()
         mismatch = find_mismatch(got, refill.expectation)
         if mismatch and not find_mismatch(got, original.expectation):
-            self._require_finished(rig, got)
+            self._require_seen_work(rig, mismatch, got)
             fault = "a result cached from an earlier call, after new values in the same buffers"
             raise WrongResultError(fault, refill, mismatch, got)
-        self._judge(rig, got)
-        rig.load(original)
+        return got
 
-    def _judge(self, rig: Rig, got: Array, was_held: bool = False, late: bool = False) -> None:
+    def _judge(self, rig: Rig, got: Array, late: bool = False) -> None:
         mismatch = find_mismatch(got, rig.problem.expectation)
         require_intact(rig)
         if mismatch is None:
             return
         got = got.copy()
-        if not was_held:
-            self._require_finished(rig, got)
+        self._require_seen_work(rig, mismatch, got)
         if late or self._has_gone_wrong():
             fault = "right at first but wrong after many calls"
             raise WrongResultError(fault, rig.problem, mismatch, got)
         self._require_overwriting(rig)
-        if was_held and self._is_right(rig, _poisons(rig)[1]):
-            raise WrongResultError(_UNSEEN_WORK, rig.problem, mismatch, got, _UNSEEN_ADVICE)
         raise WrongResultError(name_wrong_values(mismatch), rig.problem, mismatch, got)
 
     # The rest runs only after a failure, to find its name.
@@ -165,14 +171,26 @@ class Verifier:
                 return not self._is_right(rig, _poisons(rig)[0])
         return False
 
-    def _require_finished(self, rig: Rig, got: Array) -> None:
+    def _settle(self) -> None:
         time.sleep(_GRACE_SECONDS)
         for thread in set(threading.enumerate()) - self._threads_before:
             if not thread.name.startswith("ThreadPoolExecutor"):
-                thread.join(_GRACE_SECONDS)
-        mismatch = find_mismatch(got, rig.problem.expectation)
-        if mismatch and not identical(rig.read_output(), got):
-            raise WrongResultError(_UNSEEN_WORK, rig.problem, mismatch, got, _UNSEEN_ADVICE)
+                thread.join(10 * _GRACE_SECONDS * (not thread.daemon))
+
+    def _require_seen_work(self, rig: Rig, mismatch: Mismatch, got: Array) -> None:
+        """Raise if the result is right whenever it is given time, but not when the clock stops."""
+        self._settle()
+        for poison in _poisons(rig):
+            self._result(rig, poison)
+            self._settle()
+            if find_mismatch(rig.read_output(), rig.problem.expectation):
+                return
+        for _ in range(_RACE_TRIES):
+            early = self._result(rig, _poisons(rig)[1], held=True)
+            if find_mismatch(early, rig.problem.expectation):
+                raise WrongResultError(_UNSEEN_WORK, rig.problem, mismatch, got, _UNSEEN_ADVICE)
+        fault = "right on some calls and wrong on others, as with a race, a cache or another thread"
+        raise WrongResultError(fault, rig.problem, mismatch, got)
 
     def _require_overwriting(self, rig: Rig) -> None:
         """Raise if the result depends on what the output held before."""

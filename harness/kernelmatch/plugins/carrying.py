@@ -1,0 +1,85 @@
+"""Sending definitions from a script or a notebook to a worker, with their source."""
+
+from __future__ import annotations
+
+import io
+import linecache
+import marshal
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from kernelmatch.definitions import (
+    SHADOWED,
+    Definition,
+    Implementation,
+    Operation,
+    function_of,
+)
+from kernelmatch.errors import KernelmatchError
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle drops a function's file name, and a cell has no file, so errors and reports
+    would have no line to show. A worker is the same interpreter, so marshal is safe."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return _restored, (marshal.dumps(value), linecache.getlines(value.co_filename))
+        return super().reducer_override(value)
+
+
+def _restored(marshalled: bytes, lines: list[str]) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if lines:
+        linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
+    return code
+
+
+def pickled(given: list[Any]) -> bytes:
+    for each in given:
+        if not isinstance(each, Definition):
+            raise KernelmatchError(
+                f"{each!r} is not an operation, implementation or dataset; "
+                "pass its name, or decorate it with @km.operation or @km.implementation"
+            )
+    stream = io.BytesIO()
+    try:
+        _Pickler(stream).dump(_with_their_companions(given))
+    except Exception as error:
+        raise KernelmatchError(
+            f"these definitions cannot be sent to a worker ({error}); create device objects "
+            "such as contexts and modules inside the implementation's function"
+        ) from None
+    return stream.getvalue()
+
+
+def _with_their_companions(given: list[Definition]) -> list[Definition]:
+    """Add what the same script or notebook defines and the given ones cannot run without.
+
+    An operation passed with none of its implementations brings them all, and an implementation
+    brings its operation. A cell that was run again has defined things twice: the last counts.
+    """
+    functions = [function_of(each) for each in given]
+    nearby = [d for f in functions for d in getattr(f, "__globals__", {}).get(SHADOWED, [])]
+    implemented = {each.operation for each in given if isinstance(each, Implementation)}
+    declared = {each.name for each in given if isinstance(each, Operation)}
+    chosen: dict[str, Definition] = {}
+    for each in (*nearby, *given):
+        if isinstance(each, Implementation):
+            key, needed = each.full_name, each.operation in declared - implemented
+        elif isinstance(each, Operation):
+            key, needed = each.name, each.name in implemented
+        else:
+            key = f"{each.name} for {each.operations}"
+            needed = set(each.operations) <= declared | implemented
+        if each in given or (needed and not _is_deleted(each)):
+            chosen[key] = each
+    return list(chosen.values())
+
+
+def _is_deleted(definition: Definition) -> bool:
+    function = function_of(definition)
+    name = getattr(function, "__qualname__", "")
+    return name.isidentifier() and name not in getattr(function, "__globals__", {})
