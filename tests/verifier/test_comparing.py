@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -183,3 +184,13 @@ def test_a_cache_is_caught_where_the_outputs_length_depends_on_the_values():
     seen = {}
     with pytest.raises(WrongResultError, match="cached"):
         screened(bright, lambda out, x: np.copyto(out, seen.setdefault(x.shape, bright(x))))
+
+
+def test_a_kernel_that_is_wrong_once_in_a_hundred_calls_is_caught():
+    @km.operation(inputs=lambda shape, rng: rng.random(shape))
+    def negate(x):
+        return -x
+
+    calls = itertools.count(1)
+    with pytest.raises(WrongResultError, match="right on some calls and wrong on others"):
+        screened(negate, lambda out, x: np.subtract(next(calls) % 100 == 0, x, out=out))

@@ -37,7 +37,10 @@ _RACE_TRIES = 20
 _MANY_CALLS = 1024
 _MANY_CALLS_SECONDS = 0.5
 _UNSEEN_WORK = "work left on another stream or thread, where the clock misses it"
-_UNSEEN_ADVICE = "Use the default stream or device.queue, and join threads before returning"
+_UNSEEN_ADVICE = (
+    "Use the default stream or device.queue, or make another wait for it before starting and be "
+    "waited for after; join threads before returning"
+)
 
 
 def screen(
@@ -126,13 +129,16 @@ class Verifier:
     def _call_many_times(self, rig: Rig) -> None:
         self._on_step(f"calling many times on {rig.problem.label}")
         call, deadline = rig.bind(self._kernel), time.monotonic() + _MANY_CALLS_SECONDS
-        with np.errstate(all="ignore"):
-            for count in range(1, _MANY_CALLS + 1):
+        passed = b""
+        for _ in range(_MANY_CALLS):
+            with np.errstate(all="ignore"):
                 call()
-                if count % 16 == 0:
-                    self._backend.wait()
-                    if time.monotonic() > deadline:
-                        return
+            got = rig.read_output()
+            if got.tobytes() != passed:
+                passed = got.tobytes()
+                self._judge(rig, got, late=True)
+            if time.monotonic() > deadline:
+                return
 
     def _require_fresh(self, rig: Rig, refill: Problem) -> Array:
         """Load new values and call. Returns the result, unless it is the old values' answer."""
