@@ -171,15 +171,20 @@ def _plan_operation(
 def _plan_workloads(
     catalog: Catalog, operation: Operation, selection: Selection, settings: dict[str, Any]
 ) -> list[WorkloadPlan]:
-    sizes = list(dict.fromkeys(selection.sizes))
-    if not sizes and (not selection.inputs or selection.preset == "sweep"):
-        sizes = preset_sizes(selection.preset, operation.reference_size)
     if selection.inputs:
         layouts = {_label_of(selection.inputs): layout_of(operation, settings=settings)}
     else:
         generators = catalog.generators_of(operation.name)
         names = _datasets(catalog, operation, selection)
         layouts = {name: layout_of(operation, generators[name], settings) for name in names}
+    sizes = list(dict.fromkeys(selection.sizes))
+    if not sizes and (not selection.inputs or selection.preset == "sweep"):
+        parts = next(iter(layouts.values())).inputs
+        sizes = preset_sizes(
+            selection.preset,
+            operation.reference_size,
+            lambda size: sum(part.bytes_at(size) for part in parts),
+        )
     needs = {format_size(s): _bytes_at(layout, s) for layout in layouts.values() for s in sizes}
     if selection.inputs and isinstance(selection.inputs[0], str):
         needs["the size of these files"] = 2 * input_bytes(catalog, operation, selection.inputs)

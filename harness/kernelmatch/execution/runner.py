@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -16,18 +16,19 @@ from kernelmatch.execution.crew import Crew
 from kernelmatch.execution.failure import Failure, WorkerError
 from kernelmatch.execution.plan import OperationPlan
 from kernelmatch.execution.planner import Prepared
-from kernelmatch.execution.presets import BUDGETS
+from kernelmatch.execution.presets import BUDGETS, preset_scopes
 from kernelmatch.execution.progress import Progress
 from kernelmatch.execution.recorder import Recorder
-from kernelmatch.execution.selection import Selection
+from kernelmatch.execution.selection import Selection, Size
 from kernelmatch.execution.stations import PlannerStation, Station, require_device
 from kernelmatch.machine import core_count, describe_environment, is_busy
 from kernelmatch.names import BACKENDS, SCOPES
 from kernelmatch.runs.model import BackendRecord, ImplementationRecord, Run, Timing, parse_size
 from kernelmatch.runs.runfile import require_writable
 from kernelmatch.runs.statistics import summarise
+from kernelmatch.units import format_size
 
-_CORES_PER_COLD_COMPILE = 4
+_CORES_PER_COLD_COMPILE = 2
 # Right kernels can beat a copy, by only reading or by stopping early, but rarely this much.
 # A CPU gets more room, because its data may stay in the cache.
 _FAR_BEYOND_ON_GPU, _FAR_BEYOND_ON_CPU = 3, 10
@@ -70,9 +71,8 @@ class _Runner:
         names = [name for name in BACKENDS if name in plan.backends]
         self._stations = {name: Station(crew, selection, name) for name in names}
         self._backends: dict[str, BackendRecord] = {}
-        skipped = "first_call" if selection.preset == "quick" and plan.is_whole_suite else None
-        scopes = selection.scopes or [scope for scope in SCOPES if scope != skipped]
-        self._scopes = [s for s in SCOPES if s in scopes] if self._run.command == "run" else []
+        self._scopes: dict[str, list[str]] = {}
+        """For each size of the operation in hand."""
 
     def run(self) -> None:
         plans = self._plan.operations
@@ -97,7 +97,9 @@ class _Runner:
         tasks: list[Callable[[], None]] = [lambda: workloads.extend(self._planner.prepare(plan))]
         tasks += [partial(self._screen, plan, name, screened) for name in self._stations]
         self._crew.side_by_side(tasks)
-        if self._scopes and _BUSY_NOTE not in self._run.notes and is_busy():
+        sizes = [parse_size(each.record.size) for each in workloads]
+        self._scopes = {format_size(size): self._scopes_at(size, sizes) for size in sizes}
+        if self._run.command == "run" and _BUSY_NOTE not in self._run.notes and is_busy():
             self._run.notes.append(_BUSY_NOTE)
         passed: list[Passed] = []
         for workload in workloads:
@@ -105,10 +107,19 @@ class _Runner:
             for station in self._stations.values():
                 own = [each for each in plan.implementations if each.backend == station.backend]
                 passed += self._run_backend(station, own, workload, screened)
-        if "first_call" in self._scopes:
-            self._time_first_calls(passed)
+        self._time_first_calls(
+            [p for p in passed if "first_call" in self._scopes[p[1].record.size]]
+        )
         for workload in workloads:
             shutil.rmtree(workload.folder, ignore_errors=True)
+
+    def _scopes_at(self, size: Size, sizes: list[Size]) -> list[str]:
+        if self._run.command == "verify":
+            return []
+        asked = [scope for scope in SCOPES if scope in self._selection.scopes]
+        return asked or preset_scopes(
+            self._selection.preset, self._plan.is_whole_suite, size, sizes
+        )
 
     def _screen(self, plan: OperationPlan, backend: str, failures: dict[str, Failure]) -> None:
         record = self._backends[backend]
@@ -141,7 +152,7 @@ class _Runner:
             if self._backends[station.backend].device:
                 self._progress.finish(case)
         if passed:
-            self._housekeep(station)
+            self._housekeep(station, workload.record.operation)
         return passed
 
     def _run_case(
@@ -149,7 +160,7 @@ class _Runner:
     ) -> Checked | Failure:
         if screened is not None:
             return self._on_real_data(station, name, workload, screened)
-        sampled = [scope for scope in self._scopes if scope != "first_call"]
+        sampled = [scope for scope in self._scopes[workload.record.size] if scope != "first_call"]
         try:
             if not sampled:
                 return station.call(Bench.check, name, workload.folder)
@@ -205,12 +216,15 @@ class _Runner:
         self._run.ceilings.append(min(copies, key=lambda c: summarise(c.timing.samples).median))
         return self._run.ceilings[-1].timing
 
-    def _housekeep(self, station: Station) -> None:
+    def _housekeep(self, station: Station, operation: str) -> None:
         label = self._label(station.backend)
         needs_bus = self._is_gpu(station.backend) and self._run.command == "run"
         try:
-            if needs_bus and all(bus.device != label for bus in self._run.buses):
-                self._run.buses.append(station.call(Bench.bus, BUDGETS["quick"]))
+            # Again for each operation: on a shared host the bus drifts by tens of percent.
+            known = {(bus.device, bus.operation) for bus in self._run.buses}
+            if needs_bus and (label, operation) not in known:
+                bus = station.call(Bench.bus, self._budget)
+                self._run.buses.append(replace(bus, operation=operation))
             if station.is_running:
                 station.call(Bench.release)
         except WorkerError as error:
@@ -219,9 +233,6 @@ class _Runner:
             )
 
     def _time_first_calls(self, passed: list[Passed]) -> None:
-        if passed and self._selection.preset == "sweep" and not self._selection.scopes:
-            smallest = min((each[1].record.size for each in passed), key=_pixels)
-            passed = [each for each in passed if each[1].record.size == smallest]
         if not passed:
             return
         self._progress.announce(f"{passed[0][0].operation}: first calls, in fresh processes")
@@ -251,7 +262,3 @@ class _Runner:
     def _label(self, backend: str) -> str:
         device = self._backends[backend].device
         return device.label if device else ""
-
-
-def _pixels(size: str) -> int:
-    return math.prod(parse_size(size))

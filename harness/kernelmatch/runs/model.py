@@ -177,6 +177,8 @@ class Bus:
     download: Timing
     upload_pinned: Timing
     download_pinned: Timing
+    operation: str = ""
+    """The one whose cases it was measured among."""
 
 
 @dataclass(repr=False)

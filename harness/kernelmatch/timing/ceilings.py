@@ -36,7 +36,8 @@ def measure_bus(backend: Backend, budget: Budget) -> Bus:
             partial(backend.download, host, resident),
         ):
             timings.append(measure(HostSampler(copy, backend.wait), budget))
-    return Bus(_label(backend), backend.record.name, BUS_BYTES, *timings)
+    up, down, pinned_up, pinned_down = timings
+    return Bus(_label(backend), backend.record.name, BUS_BYTES, up, down, pinned_up, pinned_down)
 
 
 def _label(backend: Backend) -> str:
