@@ -59,6 +59,18 @@ def test_fill_and_copy_touch_only_their_bytes(backend):
     assert fetched(backend, target, np.zeros(7, np.uint8)).tolist() == [1, 2, 2, 2, 1, 1, 9]
 
 
+def test_fill_and_copy_reach_past_4_gigabytes(backend):
+    nbytes = 5 << 30
+    if not backend.device.is_gpu or backend.largest_array() < 3 * nbytes:
+        pytest.skip(f"{backend.device.name} is no GPU with room for it")
+    source, target, found = backend.block(nbytes), backend.block(nbytes), np.zeros(2, np.uint8)
+    backend.fill(source, 7)
+    backend.copy(target, source)
+    for offset in (0, 3 << 30, nbytes - 2):
+        backend.read_bytes(found, target, offset)
+        assert found.tolist() == [7, 7]
+
+
 def test_the_copy_that_sets_the_ceiling_moves_every_byte(backend):
     values = np.random.default_rng(0).integers(1, 256, 3 * 4096, np.uint8)
     source, target = backend.block(values.size), backend.block(values.size)

@@ -16,7 +16,7 @@ from kernelmatch.machine import available_memory, core_count, cpu_name
 from kernelmatch.parallel import map_slices
 from kernelmatch.runs.model import BackendRecord, DeviceRecord
 
-_ALIGNMENT = 4096
+_PAGE, _MALLOC_HEADER = 4096, 16
 _COPY_PIECE = 2 << 20
 
 
@@ -37,10 +37,10 @@ class HostBackend(Backend):
         return np.empty(shape, dtype)
 
     def block(self, nbytes: int) -> Array:
-        # Aligned, because where an array falls within a cache line changes its speed by several
-        # percent, and NumPy's allocator leaves that to chance.
-        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
+        # Where malloc puts a large array, since the place within a cache line matters and must not
+        # be left to chance. On a Xeon, np.log10 took 2 to 3 times as long into an aligned output.
+        memory = np.empty(nbytes + _PAGE, np.uint8)
+        start = (_MALLOC_HEADER - memory.ctypes.data) % _PAGE
         return memory[start : start + nbytes]
 
     def view(

@@ -18,8 +18,12 @@ from kernelmatch.definitions import Array, Device
 from kernelmatch.errors import UnavailableError
 from kernelmatch.runs.model import BackendRecord, DeviceRecord
 
+# NVIDIA's own fill keeps only 32 bits of a length, and faults on a large offset.
 _LARGEST_FILL = 1 << 30
-"""NVIDIA silently keeps only the low 32 bits of a fill's length."""
+_FILL = """__kernel void fill(__global uchar *bytes, ulong count, uchar value) {
+    for (ulong i = get_global_id(0); i < count; i += get_global_size(0))
+        bytes[i] = value;
+}"""
 
 
 def describe(device: Any) -> DeviceRecord:
@@ -127,9 +131,15 @@ class OpenCLBackend(Backend):
         return np.asarray(mapped).reshape(shape)
 
     def fill(self, target: DeviceArray, byte: int) -> None:
-        for start in range(0, target.nbytes, _LARGEST_FILL):
-            length = min(_LARGEST_FILL, target.nbytes - start)
-            cl.enqueue_fill_buffer(self.queue, target.data, np.uint8(byte), start, length)
+        if target.nbytes <= _LARGEST_FILL:
+            cl.enqueue_fill_buffer(self.queue, target.data, np.uint8(byte), 0, target.nbytes)
+        else:
+            arguments = target.data, np.uint64(target.nbytes), np.uint8(byte)
+            self._large_fill(self.queue, (1 << 20,), None, *arguments)
+
+    @cached_property
+    def _large_fill(self) -> Any:
+        return cl.Program(self.context, _FILL).build().fill
 
     def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
         cl.enqueue_copy(

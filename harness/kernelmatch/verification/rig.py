@@ -14,8 +14,6 @@ from kernelmatch.definitions import Array, Kernel
 from kernelmatch.verification.problem import Problem
 
 GUARD_BYTES = 256 << 10
-# Arrays at the same offset within their pages make some CPUs take loads for recent stores.
-_HOST_STAGGER = 17 * 4096 + 576
 _BYTE = np.dtype(np.uint8)
 
 
@@ -32,17 +30,16 @@ class Guarded:
         self.name, self.dtype = name, dtype
         self.pattern = _pattern(seed)
         self._backend = backend
-        self._start = seed * _HOST_STAGGER if backend.shares_host_memory else 0
-        self._end = self._start + GUARD_BYTES + math.prod(shape) * dtype.itemsize
+        self._end = GUARD_BYTES + math.prod(shape) * dtype.itemsize
         self._block = backend.block(self._end + GUARD_BYTES)
-        backend.write_bytes(self._block, self._start, self.pattern[0])
+        backend.write_bytes(self._block, 0, self.pattern[0])
         backend.write_bytes(self._block, self._end, self.pattern[1])
-        self.array = backend.view(self._block, self._start + GUARD_BYTES, shape, dtype)
+        self.array = backend.view(self._block, GUARD_BYTES, shape, dtype)
 
     def guards(self) -> Array:
         """What the bands before and after hold now."""
         found = np.empty_like(self.pattern)
-        self._backend.read_bytes(found[0], self._block, self._start)
+        self._backend.read_bytes(found[0], self._block, 0)
         self._backend.read_bytes(found[1], self._block, self._end)
         return found
 
