@@ -26,7 +26,7 @@ lint: python
 
 report: python
 	@$(PREPARE)
-	$(BIN)/kernelmatch report results/published/*.json --out reports/published
+	$(BIN)/kernelmatch report results/published/h100-*.json --out reports/published
 
 # Checked here because an old Python could not even parse the script.
 python:

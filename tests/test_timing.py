@@ -5,9 +5,11 @@ import random
 
 import pytest
 
+from kernelmatch.runs.model import Timing
 from kernelmatch.runs.statistics import summarise
 from kernelmatch.timing.clocks import DeviceSampler, HostSampler
 from kernelmatch.timing.loop import Budget, measure
+from kernelmatch.timing.starvation import unstarved
 
 
 class Clock:
@@ -136,3 +138,20 @@ def test_a_kernel_that_synchronises_is_marked():
     )
     assert sampler() == pytest.approx(90e-6)
     assert sampler.flags == ("includes_host_time",)
+
+
+@pytest.mark.parametrize(
+    ("starved_rounds", "wanted"),
+    [(0, Timing((1e-4,))), (3, Timing((1e-4,))), (99, Timing((8e-3,), ("noisy",)))],
+)
+def test_samples_taken_while_threads_wait_for_a_core_are_not_trusted(starved_rounds, wanted):
+    clock, waiting, rounds = Clock(), Clock(), itertools.count()
+
+    def measure_once():
+        starved = next(rounds) < starved_rounds
+        clock.time += 0.15
+        waiting.time += 0.15 * starved
+        return Timing((8e-3 if starved else 1e-4,))
+
+    assert unstarved(measure_once, waiting, clock) == wanted
+    assert next(rounds) == min(starved_rounds + 1, 7)

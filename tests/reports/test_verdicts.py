@@ -221,6 +221,16 @@ def test_break_even(gpu_seconds, text):
     assert text in said(verdict, "Break-even")
 
 
+def test_a_size_at_which_the_cpu_was_held_up_is_no_win_for_the_gpu():
+    cases = []
+    for size, cpu in {"100x100": 1e-4, "200x200": 8e-3, "300x300": 9e-4}.items():
+        cases += [case("numba-cpu/plain", roundtrip=cpu, size=size)]
+        cases += [case("cupy/plain", roundtrip=2e-3, size=size)]
+    (verdict,) = verdicts_of(machines_of([made_up_run(cases, preset="sweep")])[0])
+    assert "the GPU wins at none" in said(verdict, "Break-even")
+    assert "leaves out 200x200" in said(verdict, "Caution")
+
+
 def test_the_reference_run_gives_the_headline_and_a_later_sweep_the_break_even():
     seconds = {"numpy/plain": 3e-3, "cupy/plain": 1e-3}
     reference = made_up_run([case(c, roundtrip=t, size="200x200") for c, t in seconds.items()])

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from kernelmatch.timing.ceilings import measure_bus, measure_ceiling
 from kernelmatch.timing.clocks import Sampler
 from kernelmatch.timing.loop import Budget, collector_paused, measure
 from kernelmatch.timing.scopes import COPY_SCOPES, Scopes, measured_as
+from kernelmatch.timing.starvation import unstarved
 from kernelmatch.units import format_bytes
 from kernelmatch.verification.compare import find_mismatch
 from kernelmatch.verification.faults import name_wrong_values
@@ -174,7 +176,8 @@ class Bench:
             self._step(f"timing {scope}")
 
         beat()
-        timing = measure(loaded.scopes.sampler(scope, self._kernel(name)), budget, beat)
+        once = partial(measure, loaded.scopes.sampler(scope, self._kernel(name)), budget, beat)
+        timing = unstarved(once) if self._backend.shares_host_memory else once()
         if scope == "roundtrip_fresh":
             self._backend.release()
         return Timing(timing.samples, timing.flags + self._disturbances(own))

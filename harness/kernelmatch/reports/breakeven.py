@@ -9,6 +9,8 @@ from itertools import groupby, pairwise
 from kernelmatch.reports.contests import AS_CALLED, WITH_TRANSFER, Contest
 from kernelmatch.reports.standings import beats, standing
 
+_IMPLAUSIBLY_SLOWER = 2
+
 
 @dataclass(frozen=True)
 class BreakEven:
@@ -49,13 +51,30 @@ class BreakEven:
         return (" and " if wanted else " or ").join(spans)
 
 
+def disturbed(sizes: Sequence[Contest], scope: str) -> list[Contest]:
+    """Sizes at which the best CPU code of a larger size took over twice as long as it did there.
+
+    Other work on the host can hold up a CPU's threads, and the GPU would then seem to win.
+    """
+    found: list[Contest] = []
+    best_times: dict[str, float] = {}
+    for contest in reversed(sizes):
+        if ranking := standing(contest, scope):
+            times = {entry.name: entry.median(scope) for entry in ranking.order}
+            if any(times.get(name, 0) > _IMPLAUSIBLY_SLOWER * t for name, t in best_times.items()):
+                found.insert(0, contest)
+            if ranking.cpu:
+                best_times[ranking.cpu.name] = times[ranking.cpu.name]
+    return found
+
+
 def break_even(
     sizes: Sequence[Contest], scope: str, *, over_numpy: bool = False
 ) -> BreakEven | None:
     """Against the best CPU code at each size, or NumPy. None if under two sizes have both sides."""
-    outcomes = []
+    outcomes, left_out = [], disturbed(sizes, scope)
     for contest in sizes:
-        if ranking := standing(contest, scope):
+        if (ranking := standing(contest, scope)) and not any(contest is c for c in left_out):
             rival = ranking.numpy if over_numpy else ranking.cpu
             if ranking.gpu and rival:
                 outcomes.append((contest, beats(ranking.gpu, rival, scope)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelmatch.reports import costs
 from kernelmatch.reports.answer import Answer, answer_for
-from kernelmatch.reports.breakeven import break_even, sweep_scopes
+from kernelmatch.reports.breakeven import break_even, disturbed, sweep_scopes
 from kernelmatch.reports.contests import ON_CPU, WITHOUT_TRANSFER, Contest, Entry, short_name
 from kernelmatch.reports.machines import Machine, Study
 from kernelmatch.reports.standings import Standing, is_tie, standing
@@ -175,6 +175,12 @@ def _cautions(study: Study) -> Iterator[str]:
         )
         if names:
             yield f"{verb} on at least one input: {listed(list(names), 6)}."
+    odd = [each for scope in sweep_scopes(study.sizes) for each in disturbed(study.sizes, scope)]
+    if sizes := list(dict.fromkeys(each.workload.size for each in odd)):
+        yield (
+            f"The break-even leaves out {listed(sizes)}, where the best CPU code was "
+            "disturbed: it took over twice its time for a larger size."
+        )
     rankings = [standing(contest, *scopes) for scopes in list(TOPICS.values())[:2]]
     flagged: dict[str, dict[str, None]] = {}
     for ranking in filter(None, rankings):

@@ -11,6 +11,7 @@ from kernelmatch.runs.model import Bus, Ceiling
 from kernelmatch.timing.clocks import HostSampler
 from kernelmatch.timing.loop import Budget, measure
 from kernelmatch.timing.scopes import device_sampler
+from kernelmatch.timing.starvation import unstarved
 
 BUS_BYTES = 64 << 20
 _PAGE = 4096
@@ -22,7 +23,10 @@ def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
     source, target = (backend.block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2))
     backend.fill(source, 0x5A)
     backend.stream(target, source)  # It may compile.
-    timing = measure(device_sampler(backend, partial(backend.stream, target, source)), budget)
+    once = partial(
+        measure, device_sampler(backend, partial(backend.stream, target, source)), budget
+    )
+    timing = unstarved(once) if backend.shares_host_memory else once()
     return Ceiling(_label(backend), nbytes, timing)
 
 
