@@ -113,7 +113,7 @@ def test_a_noisy_pair_goes_on_until_the_time_is_up():
     rng = random.Random(3)
     machine = Machine(lambda time: rng.uniform(1, 3))
     machine.race(1e-3, 1e-3)
-    assert 1.2 < machine.time < 1.3
+    assert 0.8 < machine.time < 0.9
 
 
 def test_slow_calls_get_few_turns():

@@ -28,7 +28,7 @@ Slice = Callable[[int | None], list[float]]
 
 _SLICE_SECONDS = 0.012
 _LEAST_TURNS, _USUAL_TURNS = 4, 18
-_PATIENCE_SECONDS = 1.2
+_PATIENCE_SECONDS = 0.8
 _ERRORS_PER_THRESHOLD = 10
 
 
