@@ -22,8 +22,8 @@ def run_nvbench(report: str) -> None:
     import cupy
     from cuda import bench
 
+    from kernelmatch.model.sources import Sources
     from kernelmatch.plugins.catalog import load_catalog
-    from kernelmatch.plugins.sources import Sources
 
     build = load_catalog(Sources()).implementations["log10/cupy/plain"]
     kernel = build(km.Device("", is_gpu=True, multiprocessors=0))

@@ -19,8 +19,8 @@ import numpy as np
 import psutil
 from astropy.io import fits
 
-from kernelmatch.machine import core_count, cpu_name
-from kernelmatch.units import format_bytes
+from kernelmatch.base.machine import core_count, cpu_name
+from kernelmatch.base.units import format_bytes
 
 # float32 like ours, since its default of float64 would double its work.
 CCDPROC = """

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from kernelmatch.backends import open_backend
-from kernelmatch.errors import UnavailableError
-from kernelmatch.names import BACKENDS
+from kernelmatch.base.errors import UnavailableError
+from kernelmatch.model.names import BACKENDS
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.sources import Sources
 
 
 @pytest.fixture(scope="session")

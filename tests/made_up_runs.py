@@ -13,8 +13,8 @@ import random
 
 from PIL import Image
 
-from kernelmatch.names import BACKENDS, CUDA_BACKENDS
-from kernelmatch.runs import model
+from kernelmatch.model.names import BACKENDS, CUDA_BACKENDS
+from kernelmatch.runs import records as model
 
 GPU = "Made-up GPU 80GB"
 CPU = "Made-up Processor 8468"

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from kernelmatch.backends.smoke import prove
+from kernelmatch.bench.clocks import DeviceSampler
+from kernelmatch.bench.verifier import screen
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.sources import Sources
-from kernelmatch.timing.clocks import DeviceSampler
-from kernelmatch.verification.verifier import screen
 
 ARRAYS = {
     "image": np.arange(35, dtype=np.float32).reshape(5, 7),

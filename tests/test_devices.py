@@ -7,7 +7,7 @@ from real_command import write_plugin
 import kernelmatch as km
 from kernelmatch.backends import nvml
 from kernelmatch.backends.choice import choose_device
-from kernelmatch.errors import UnavailableError
+from kernelmatch.base.errors import UnavailableError
 
 LABELS = ["NVIDIA GeForce RTX 4090", "NVIDIA H100", "pthread-AMD EPYC (CPU)"]
 

@@ -15,8 +15,8 @@ import pytest
 
 import kernelmatch
 from kernelmatch.backends import cuda_driver, diagnosis, open_backend, smoke
-from kernelmatch.errors import UnavailableError
-from kernelmatch.names import BACKENDS, CUDA_BACKENDS
+from kernelmatch.base.errors import UnavailableError
+from kernelmatch.model.names import BACKENDS, CUDA_BACKENDS
 
 LEFT_OUT = ("cupy", "cuda", "pycuda", "numba", "_numba", "cv2", "opencv", "__pycache__")
 SETTINGS = ("NUMBA_ENABLE_CUDASIM", "NVCC_CCBIN", "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")

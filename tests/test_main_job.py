@@ -13,7 +13,7 @@ from astropy.io import fits
 from real_command import kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.names import BACKENDS, HOST_BACKENDS, SCOPES
+from kernelmatch.model.names import BACKENDS, HOST_BACKENDS, SCOPES
 from kernelmatch.runs.rows import COLUMNS
 
 

@@ -9,9 +9,9 @@ import pytest
 from real_command import DOUBLE, kernelmatch, write_plugin
 
 import kernelmatch as km
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.source_text import record_implementation
-from kernelmatch.plugins.sources import Sources
 
 
 def catalog_with(path):

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from kernelmatch.runs.model import Timing
+from kernelmatch.bench.clocks import DeviceSampler, HostSampler
+from kernelmatch.bench.loop import Budget, measure
+from kernelmatch.bench.starvation import unstarved
+from kernelmatch.runs.records import Timing
 from kernelmatch.runs.statistics import summarise
-from kernelmatch.timing.clocks import DeviceSampler, HostSampler
-from kernelmatch.timing.loop import Budget, measure
-from kernelmatch.timing.starvation import unstarved
 
 
 class Clock:

@@ -6,12 +6,12 @@ The names in `__all__` are the public interface. Submodules are internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from kernelmatch.errors import KernelmatchError
+from kernelmatch.base.errors import KernelmatchError
 
 if TYPE_CHECKING:
     from kernelmatch.api import run, verify
     from kernelmatch.applying.arrays import apply
-    from kernelmatch.definitions import (
+    from kernelmatch.model.definitions import (
         Device,
         FileInfo,
         Inputs,
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         implementation,
         operation,
     )
-    from kernelmatch.runs.model import Run
+    from kernelmatch.runs.records import Run
     from kernelmatch.runs.runfile import load
 
 __version__ = "0.1.0"
@@ -46,7 +46,7 @@ _HOMES = {
     "run": "api",
     "verify": "api",
     "apply": "applying.arrays",
-    "Run": "runs.model",
+    "Run": "runs.records",
     "load": "runs.runfile",
 }
 
@@ -54,7 +54,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kernelmatch' has no attribute {name!r}")
-    return getattr(import_module(f"kernelmatch.{_HOMES.get(name, 'definitions')}"), name)
+    return getattr(import_module(f"kernelmatch.{_HOMES.get(name, 'model.definitions')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,14 +10,14 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
-from kernelmatch.definitions import Definition
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.runner import execute
-from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection, Size, read_size
-from kernelmatch.names import suggest
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.definitions import Definition
+from kernelmatch.model.names import suggest
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection, Size, read_size
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.carrying import pickled
-from kernelmatch.plugins.sources import Sources
-from kernelmatch.runs.model import Run
+from kernelmatch.running.runner import execute
+from kernelmatch.runs.records import Run
 
 PathLike = str | os.PathLike[str]
 

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 import kernelmatch as km
 from kernelmatch.applying import choice
+from kernelmatch.base.errors import UnavailableError
 from kernelmatch.cli.main import app
-from kernelmatch.errors import UnavailableError
-from kernelmatch.runs import model
+from kernelmatch.runs import records as model
 from kernelmatch.runs.runfile import save
 
 WINDOW = np.array([[50, 45, 50], [30, 30, 30], [8, 10, 10]])

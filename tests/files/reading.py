@@ -1,8 +1,8 @@
 from functools import cache
 
-from kernelmatch.files.inputs import read_inputs
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.workloads.inputs import read_inputs
 
 _load_once = cache(load_catalog)
 

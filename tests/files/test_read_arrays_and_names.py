@@ -8,7 +8,7 @@ from PIL import Image
 from reading import read
 
 import kernelmatch as km
-from kernelmatch.files.inputs import conform_arrays, read_inputs
+from kernelmatch.workloads.inputs import conform_arrays, read_inputs
 
 VALUES = np.arange(1, 36, dtype=np.float32).reshape(5, 7)
 FORMS = {
@@ -135,7 +135,7 @@ def test_names_that_cannot_serve(tmp_path):
 def test_a_tiff_loads_no_library_of_another_format(tmp_path):
     Image.fromarray(VALUES).save(tmp_path / "a.tif")
     script = (
-        "import sys; from kernelmatch.files.locate import open_sources;"
+        "import sys; from kernelmatch.formats.locate import open_sources;"
         "open_sources(sys.argv[1:], 'plane', [])[0].whole();"
         "print({'astropy', 'rasterio', 'cv2'} & set(sys.modules))"
     )

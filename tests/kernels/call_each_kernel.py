@@ -17,14 +17,14 @@ import numpy as np
 from kernel_catalog import shipped
 
 from kernelmatch.backends import open_backend
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.names import CUDA_BACKENDS
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.units import format_size
+from kernelmatch.model.names import CUDA_BACKENDS
+from kernelmatch.model.sources import Sources
+from kernelmatch.operations.compare import find_mismatch
+from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.problem import solve
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.evaluate import generate
-from kernelmatch.plugins.sources import Sources
-from kernelmatch.units import format_size
-from kernelmatch.verification.compare import find_mismatch
-from kernelmatch.verification.problem import solve
 
 SHAPES = ((1, 1), (7, 5), (1, 263), (263, 1), (61, 67))
 SEVERAL_TILES = (131, 509)

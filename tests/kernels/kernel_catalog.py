@@ -9,8 +9,8 @@ from functools import cache
 import pytest
 
 from kernelmatch.cli.new import new
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.sources import Sources
 
 # Kept until exit, because Numba reads a kernel's source file.
 _FOLDER = tempfile.TemporaryDirectory()

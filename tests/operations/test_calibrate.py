@@ -4,9 +4,9 @@ from astropy import units
 from astropy.io import fits
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate
-from kernelmatch.verification.compare import find_mismatch
-from kernelmatch.verification.problem import solve
+from kernelmatch.operations.compare import find_mismatch
+from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.problem import solve
 
 KELT_16 = [
     "kelt-16-b-S001-R001-C084-r.fit.gz",

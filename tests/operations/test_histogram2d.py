@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate
-from kernelmatch.verification.problem import solve
-from kernelmatch.verification.rig import Rig
-from kernelmatch.verification.verifier import Verifier
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.verifier import Verifier
+from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.problem import solve
 
 on_gpu_libraries = pytest.mark.parametrize(
     "backend", ["pycuda", "pyopencl", "cupy", "numba-cuda"], indirect=True
@@ -93,7 +93,7 @@ def test_photo_imports_neither_matplotlib_nor_opencv():
     script = """
 import sys
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.model.sources import Sources
 load_catalog(Sources()).datasets["histogram2d", "photo"]((8, 8), None)
 print(sorted({"PIL", "cv2", "matplotlib"} & set(sys.modules)))
 """

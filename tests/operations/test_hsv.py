@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate
-from kernelmatch.verification.compare import Expectation
-from kernelmatch.verification.problem import Problem, solve
-from kernelmatch.verification.rig import Rig
-from kernelmatch.verification.verifier import Verifier, screen
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.verifier import Verifier, screen
+from kernelmatch.operations.compare import Expectation
+from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.problem import Problem, solve
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from kernelmatch.backends import open_backend
-from kernelmatch.plugins.evaluate import generate, reference_result
+from kernelmatch.operations.evaluate import generate, reference_result
 
 SPECIAL = {0.0: -np.inf, -1.0: np.nan, np.nan: np.nan, np.inf: np.inf, -np.inf: np.nan, 1.0: 0.0}
 

@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate
-from kernelmatch.verification.problem import solve
-from kernelmatch.verification.rig import Rig
+from kernelmatch.bench.rig import Rig
+from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.problem import solve
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate
-from kernelmatch.verification.compare import find_mismatch
-from kernelmatch.verification.problem import solve
-from kernelmatch.verification.rig import Rig
-from kernelmatch.verification.verifier import Verifier
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.verifier import Verifier
+from kernelmatch.operations.compare import find_mismatch
+from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.problem import solve
 
 STACKS = ["stack_mean", "stack_median"]
 FLOAT32 = np.dtype(np.float32)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate, parameters_for, reference_result
+from kernelmatch.operations.evaluate import generate, parameters_for, reference_result
 
 SERVED = ["log10", "calibrate", "stack_mean", "stack_median"]
 

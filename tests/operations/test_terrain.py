@@ -8,12 +8,12 @@ import pytest
 from scipy import ndimage
 
 import kernelmatch as km
-from kernelmatch.plugins.evaluate import generate, parameters_for, reference_result
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.verifier import Verifier
+from kernelmatch.operations.compare import find_mismatch
+from kernelmatch.operations.evaluate import generate, parameters_for, reference_result
+from kernelmatch.operations.problem import solve
 from kernelmatch.plugins.loader import bundled_root
-from kernelmatch.verification.compare import find_mismatch
-from kernelmatch.verification.problem import solve
-from kernelmatch.verification.rig import Rig
-from kernelmatch.verification.verifier import Verifier
 
 both = pytest.mark.parametrize("name", ["slope", "hillshade"])
 

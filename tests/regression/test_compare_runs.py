@@ -6,8 +6,8 @@ from made_up_runs import case, made_up_run, timing
 from real_command import kernelmatch
 from rich.console import Console
 
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli.compare import require_outputs
-from kernelmatch.errors import KernelmatchError
 from kernelmatch.regression.output import print_comparison, to_markdown
 from kernelmatch.regression.stored import compare_runs
 from kernelmatch.regression.thresholds import Thresholds

@@ -10,14 +10,14 @@ import pytest
 from real_command import kernelmatch
 from timed_plugins import commit, plugin, write
 
-from kernelmatch.execution.bench import Bench
-from kernelmatch.execution.crew import Crew
-from kernelmatch.execution.selection import Selection
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.bench.bench import Bench
+from kernelmatch.model.selection import Selection
+from kernelmatch.model.sources import Sources
 from kernelmatch.regression import gate
 from kernelmatch.regression.pairs import Side, _sample_on
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.regression.versions import Version
+from kernelmatch.workers.crew import Crew
 
 ONE = "costing(1e-3)"
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from made_up_runs import case, made_up_run
 
-from kernelmatch.execution.bench import Bench
-from kernelmatch.execution.failure import Failure
-from kernelmatch.execution.planner import Prepared
-from kernelmatch.regression.contest import Contest
+from kernelmatch.bench.bench import Bench
+from kernelmatch.model.failure import Failure
+from kernelmatch.regression.duel import Contest
 from kernelmatch.regression.pairs import SideError
+from kernelmatch.workloads.planner import Prepared
 
 NAME = "log10/numpy/plain"
 WRONG, FAILED, ABSENT = (Failure(status, "why") for status in ("wrong", "failed", "unavailable"))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from timed_plugins import commit, git, write
 
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.selection import Selection
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.selection import Selection
+from kernelmatch.model.sources import Sources
 from kernelmatch.regression.thresholds import find_thresholds
 from kernelmatch.regression.versions import find_versions
 

@@ -11,9 +11,9 @@ from made_up_runs import GPU, case, made_up_run
 from real_command import kernelmatch
 from timed_plugins import plugin, write
 
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.runs.model import Timing
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.runs.pytest_benchmark import to_pytest_benchmark
+from kernelmatch.runs.records import Timing
 from kernelmatch.runs.runfile import save
 
 Stats = pytest.importorskip("pytest_benchmark.stats").Stats
@@ -114,7 +114,7 @@ import sys
 def test_other():
     assert "numpy" not in sys.modules
     ours = {name for name in sys.modules if name.startswith("kernelmatch.")}
-    assert ours == {"kernelmatch.errors", "kernelmatch.pytest_plugin"}
+    assert ours == {"kernelmatch.base", "kernelmatch.base.errors", "kernelmatch.pytest_plugin"}
 """
     write(tmp_path, {"test_it.py": MARKED.format('"log10"') + other})
     status, output = python(tmp_path, "pytest", "-p", "no:benchmark", "-rs")

@@ -5,7 +5,7 @@ import subprocess
 CLOCK = """
 import numpy as np
 import kernelmatch as km
-from kernelmatch.timing.clocks import HostSampler
+from kernelmatch.bench.clocks import HostSampler
 
 spent = [0.0]
 

@@ -7,8 +7,8 @@ from awkward_runs import SCRIPT, marked_up_run, partial_runs
 from made_up_runs import case, made_up_run
 from markdown_it import MarkdownIt
 
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli.report import report
-from kernelmatch.errors import KernelmatchError
 from kernelmatch.reports import build
 from kernelmatch.reports.build import write_report
 from kernelmatch.runs.runfile import save

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
-from kernelmatch.plugins.layout import layout_of
-from kernelmatch.verification.compare import Expectation, find_mismatch
-from kernelmatch.verification.verifier import WrongResultError, screen
+from kernelmatch.bench.verifier import WrongResultError, screen
+from kernelmatch.operations.compare import Expectation, find_mismatch
+from kernelmatch.operations.layout import layout_of
 
 
 def passes(got, wanted, dtype=np.float32, **tolerance):

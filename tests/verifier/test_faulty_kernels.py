@@ -7,7 +7,7 @@ import pytest
 from plugins import faulty
 
 import kernelmatch as km
-from kernelmatch.verification.verifier import WrongResultError, screen
+from kernelmatch.bench.verifier import WrongResultError, screen
 
 NAMES = {
     "one_element": r"one wrong element, on a 61x67 probe: 1 of 4087 .*\[30, 33\]",

@@ -16,17 +16,17 @@ import numpy as np
 
 from kernelmatch.applying.choice import Wish
 from kernelmatch.applying.engine import Engine, choices_for
-from kernelmatch.applying.plan import make_plan
-from kernelmatch.definitions import Array, Definition, Implementation, Operation
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.binding import check_single
-from kernelmatch.files.inputs import sources_of
-from kernelmatch.files.metadata import condensed
-from kernelmatch.files.source import Source
+from kernelmatch.applying.jobs import make_plan
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Array, Definition, Implementation, Operation
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import Catalog, load_catalog
-from kernelmatch.plugins.sources import Sources
-from kernelmatch.runs.model import Run
+from kernelmatch.runs.records import Run
 from kernelmatch.runs.runfile import load
+from kernelmatch.workloads.binding import check_single
+from kernelmatch.workloads.inputs import sources_of
+from kernelmatch.workloads.metadata import condensed
 
 Plugin = str | os.PathLike[str] | Definition
 

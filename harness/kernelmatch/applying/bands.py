@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelmatch.definitions import Array
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.binding import Feed
-from kernelmatch.files.convert import as_dtype, as_plane
-from kernelmatch.files.raw import RawFrames
-from kernelmatch.files.source import Source
-from kernelmatch.plugins.evaluate import native
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.convert import as_dtype, as_plane
+from kernelmatch.formats.raw import RawFrames
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Array
+from kernelmatch.operations.evaluate import native
+from kernelmatch.workloads.binding import Feed
 
 Progress = Callable[[str, int, int], None]
 """`progress(what, done, total)`."""

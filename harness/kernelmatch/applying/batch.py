@@ -13,17 +13,17 @@ from kernelmatch import __version__
 from kernelmatch.applying.bands import Progress
 from kernelmatch.applying.choice import Choice, Wish
 from kernelmatch.applying.engine import Engine, choices_for
-from kernelmatch.applying.plan import Job, Plan, make_plan
-from kernelmatch.definitions import Operation
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.files import outputs
-from kernelmatch.files.binding import cached_layout, expected_kind
-from kernelmatch.files.locate import open_sources
-from kernelmatch.files.metadata import condensed
-from kernelmatch.files.result import Result
-from kernelmatch.files.source import Source
+from kernelmatch.applying.jobs import Job, Plan, make_plan
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.units import format_seconds, format_size, three_figures
+from kernelmatch.formats import outputs
+from kernelmatch.formats.locate import open_sources
+from kernelmatch.formats.result import Result
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Operation
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.units import format_seconds, format_size, three_figures
+from kernelmatch.workloads.binding import cached_layout, expected_kind
+from kernelmatch.workloads.metadata import condensed
 
 FEW_VALUES = 8
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from kernelmatch.backends import open_backend
 from kernelmatch.backends.base import Backend
-from kernelmatch.definitions import Implementation, Operation
-from kernelmatch.errors import KernelmatchError, UnavailableError
-from kernelmatch.files.binding import cached_layout
-from kernelmatch.names import BACKENDS, suggest
+from kernelmatch.base.errors import KernelmatchError, UnavailableError
+from kernelmatch.base.units import format_seconds
+from kernelmatch.model.definitions import Implementation, Operation
+from kernelmatch.model.names import BACKENDS, suggest
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.runs.model import Run, parse_size
+from kernelmatch.runs.records import Run, parse_size
 from kernelmatch.runs.statistics import summarise
-from kernelmatch.units import format_seconds
+from kernelmatch.workloads.binding import cached_layout
 
 WORTH_COMPILING = 8_000_000_000
 """Bytes of input, from which Numba is likely to win back the seconds that it spends compiling."""

@@ -11,15 +11,15 @@ import numpy as np
 
 from kernelmatch.applying.bands import Progress, in_bands, row_bands
 from kernelmatch.applying.choice import Choice, Wish, choose, choose_via
-from kernelmatch.applying.plan import Job, Plan
+from kernelmatch.applying.jobs import Job, Plan
 from kernelmatch.applying.stage import Stage, asking
-from kernelmatch.definitions import Array
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.convert import as_dtype
-from kernelmatch.files.source import Source
-from kernelmatch.machine import available_memory
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.machine import available_memory
+from kernelmatch.base.units import format_bytes
+from kernelmatch.formats.convert import as_dtype
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Array
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.units import format_bytes
 
 BAND_BYTES = 256 << 20
 DEVICE_BAND_BYTES = 2_000_000_000

@@ -12,15 +12,15 @@ import numpy as np
 
 from kernelmatch.applying.choice import Choice
 from kernelmatch.backends.base import Backend, DeviceArray
-from kernelmatch.definitions import Array, Implementation, Inputs, Kernel, Operation
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.files.binding import cached_layout
-from kernelmatch.plugins.evaluate import generate, native, reference_result
-from kernelmatch.plugins.tracebacks import describe_error
-from kernelmatch.verification.compare import find_mismatch
-from kernelmatch.verification.problem import solve
-from kernelmatch.verification.rig import Rig
-from kernelmatch.verification.verifier import Verifier, WrongResultError, screen
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.verifier import Verifier, WrongResultError, screen
+from kernelmatch.model.definitions import Array, Implementation, Inputs, Kernel, Operation
+from kernelmatch.operations.compare import find_mismatch
+from kernelmatch.operations.evaluate import generate, native, reference_result
+from kernelmatch.operations.problem import solve
+from kernelmatch.workloads.binding import cached_layout
 
 PROBE = (48, 80)
 

@@ -6,20 +6,20 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from kernelmatch.errors import KernelmatchError, UnavailableError
-from kernelmatch.names import BACKENDS, suggest
+from kernelmatch.base.errors import KernelmatchError, UnavailableError
+from kernelmatch.model.names import BACKENDS, suggest
 
 if TYPE_CHECKING:
     from kernelmatch.backends.base import Backend
 
 _CLASSES = {
-    "numpy": ("host", "NumpyBackend"),
-    "numba-cpu": ("host", "NumbaCpuBackend"),
-    "opencv": ("host", "OpenCVBackend"),
+    "numpy": ("host_base", "NumpyBackend"),
+    "numba-cpu": ("host_base", "NumbaCpuBackend"),
+    "opencv": ("host_base", "OpenCVBackend"),
     "pycuda": ("pycuda_backend", "PyCudaBackend"),
-    "pyopencl": ("opencl", "OpenCLBackend"),
+    "pyopencl": ("pyopencl_backend", "OpenCLBackend"),
     "cupy": ("cupy_backend", "CuPyBackend"),
-    "numba-cuda": ("numba_backend", "NumbaCudaBackend"),
+    "numba-cuda": ("numba_cuda_backend", "NumbaCudaBackend"),
 }
 
 

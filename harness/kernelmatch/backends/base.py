@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.definitions import Array, Device
-from kernelmatch.runs.model import BackendRecord
-from kernelmatch.timing.clocks import DeviceTimeline
+from kernelmatch.bench.clocks import DeviceTimeline
+from kernelmatch.model.definitions import Array, Device
+from kernelmatch.runs.records import BackendRecord
 
 DeviceArray = Any
 """The library's own array type."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelmatch.errors import UnavailableError
+from kernelmatch.base.errors import UnavailableError
 
 NO_MATCH = "device matches --device"
 

@@ -12,8 +12,8 @@ from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.backends.nvml import driver_version
-from kernelmatch.definitions import Device
-from kernelmatch.runs.model import BackendRecord, DeviceRecord
+from kernelmatch.model.definitions import Device
+from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 
 def address_of(array: DeviceArray) -> int:

@@ -11,7 +11,7 @@ import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 
-from kernelmatch.errors import UnavailableError
+from kernelmatch.base.errors import UnavailableError
 
 _MAX_THREADS_PER_BLOCK = 1
 _MAX_SHARED_MEMORY = 8

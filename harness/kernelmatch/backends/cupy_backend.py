@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelmatch.backends.base import DeviceArray
 from kernelmatch.backends.cuda_base import CudaBackend
-from kernelmatch.definitions import Array
+from kernelmatch.model.definitions import Array
 
 
 class CuPyBackend(CudaBackend):

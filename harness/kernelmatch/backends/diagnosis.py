@@ -15,9 +15,9 @@ from importlib.util import find_spec
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.errors import UnavailableError, install_hint
-from kernelmatch.names import CUDA_BACKENDS
-from kernelmatch.plugins.tracebacks import without_paths
+from kernelmatch.base.errors import UnavailableError, install_hint
+from kernelmatch.base.tracebacks import without_paths
+from kernelmatch.model.names import CUDA_BACKENDS
 
 Problem = tuple[str, str]
 """A cause and its fix."""

@@ -7,7 +7,7 @@ from functools import cache
 
 import pynvml
 
-from kernelmatch.runs.model import Flag
+from kernelmatch.runs.records import Flag
 
 # Power cap, hardware slowdown, thermal slowdown in software and hardware, and power brake.
 # Idling and clocks that an administrator has set are not throttling.

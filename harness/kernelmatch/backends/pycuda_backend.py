@@ -13,7 +13,7 @@ from pycuda import driver, gpuarray
 from kernelmatch.backends.base import DeviceArray
 from kernelmatch.backends.cuda_base import CudaBackend
 from kernelmatch.backends.diagnosis import nvcc_version
-from kernelmatch.definitions import Array
+from kernelmatch.model.definitions import Array
 
 
 class _Address(int):

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.diagnosis import explain_failure
-from kernelmatch.definitions import Device
+from kernelmatch.model.definitions import Device
 
 _COUNT = 64
 

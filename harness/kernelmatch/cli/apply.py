@@ -48,9 +48,9 @@ def apply(
     from kernelmatch.applying.choice import Wish
     from kernelmatch.applying.progress import showing_progress
     from kernelmatch.applying.stage import ImplementationError
+    from kernelmatch.model.settings import parse_settings
+    from kernelmatch.model.sources import Sources
     from kernelmatch.plugins.catalog import load_catalog
-    from kernelmatch.plugins.settings import parse_settings
-    from kernelmatch.plugins.sources import Sources
     from kernelmatch.reports.wording import printable
     from kernelmatch.runs.runfile import load
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelmatch.atomic import atomic_path
-from kernelmatch.errors import KernelmatchError
+from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.errors import KernelmatchError
 
 if TYPE_CHECKING:
     from kernelmatch.regression.findings import Comparison

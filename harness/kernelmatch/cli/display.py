@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from kernelmatch.execution.progress import Progress
-from kernelmatch.runs.model import Case
+from kernelmatch.base.progress import Progress
+from kernelmatch.runs.records import Case
 
 _PIPED_WIDTH = 100
 

@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
+from kernelmatch.base.units import format_bytes
 from kernelmatch.cli import options
-from kernelmatch.execution.selection import Selection
-from kernelmatch.names import BACKENDS
-from kernelmatch.runs.model import BackendRecord
-from kernelmatch.units import format_bytes
+from kernelmatch.model.names import BACKENDS
+from kernelmatch.model.selection import Selection
+from kernelmatch.runs.records import BackendRecord
 
 
 def doctor(
@@ -22,10 +22,10 @@ def doctor(
     """Compile, launch and check a kernel in each library, and say how to mend what fails."""
     from rich.table import Table
 
+    from kernelmatch.base.machine import describe_environment
     from kernelmatch.cli.display import console
-    from kernelmatch.execution.crew import Crew
-    from kernelmatch.execution.stations import Station
-    from kernelmatch.machine import describe_environment
+    from kernelmatch.lifecycle.stations import Station
+    from kernelmatch.workers.crew import Crew
 
     with Crew() as crew:
         stations = [Station(crew, Selection(device=device), name) for name in BACKENDS]

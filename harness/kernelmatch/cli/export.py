@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.execution.selection import require_among
+from kernelmatch.model.selection import require_among
 
 
 def export(

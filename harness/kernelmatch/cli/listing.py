@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernelmatch.cli import options
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.model.sources import Sources
 
 
 def list_operations(plugin: options.Plugins = None) -> None:

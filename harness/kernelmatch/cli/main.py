@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from kernelmatch import __version__
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, report, run
-from kernelmatch.errors import KernelmatchError
 
 app = typer.Typer(
     add_completion=False,

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.errors import KernelmatchError
+from kernelmatch.base.errors import KernelmatchError
 
 _TEMPLATE = Path(__file__).with_name("new_operation.py.txt")
 _PLACEHOLDER = "OPERATION"

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection, read_size
-from kernelmatch.names import BACKENDS, SCOPES
-from kernelmatch.plugins.settings import parse_settings
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.names import BACKENDS, SCOPES
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection, read_size
+from kernelmatch.model.settings import parse_settings
+from kernelmatch.model.sources import Sources
 
 __all__ = ["DEFAULT_TIMEOUT"]
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import options
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.selection import Selection
+from kernelmatch.model.selection import Selection
 
 if TYPE_CHECKING:
-    from kernelmatch.runs.model import Run
+    from kernelmatch.runs.records import Run
 
 
 def run(
@@ -75,8 +75,8 @@ def _fresh_path() -> Path:
 
 def _execute(selection: Selection, command: Literal["run", "verify"], path: Path | None) -> Run:
     from kernelmatch.cli.display import console, showing_progress
-    from kernelmatch.execution.runner import execute
     from kernelmatch.reports.terminal import print_run
+    from kernelmatch.running.runner import execute
 
     before = _stamp(path)
     try:

@@ -10,14 +10,14 @@ from typing import Any
 
 import cloudpickle
 
-from kernelmatch.definitions import (
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.definitions import (
     SHADOWED,
     Definition,
     Implementation,
     Operation,
     function_of,
 )
-from kernelmatch.errors import KernelmatchError
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -10,7 +10,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from kernelmatch.definitions import (
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.model.definitions import (
     Dataset,
     Definition,
     Generator,
@@ -18,11 +20,9 @@ from kernelmatch.definitions import (
     Operation,
     function_of,
 )
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.names import BACKENDS, suggest
+from kernelmatch.model.names import BACKENDS, suggest
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
-from kernelmatch.plugins.sources import Sources
-from kernelmatch.plugins.tracebacks import describe_error
 
 GENERATED = "generated"
 """The dataset that every operation has: its own `inputs` generator."""

@@ -11,10 +11,10 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from kernelmatch.definitions import SHADOWED, Definition
-from kernelmatch.errors import KernelmatchError
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.model.definitions import SHADOWED, Definition
 from kernelmatch.plugins.absent import OPTIONAL_LIBRARIES, standing_in_for
-from kernelmatch.plugins.tracebacks import describe_error
 
 _package_roots: dict[str, Path] = {}
 

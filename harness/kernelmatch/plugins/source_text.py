@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.definitions import Implementation
-from kernelmatch.runs.model import ImplementationRecord, SourceFile
+from kernelmatch.model.definitions import Implementation
+from kernelmatch.runs.records import ImplementationRecord, SourceFile
 
 _KERNEL_FILE = re.compile(r"[\w.-][\w./-]*\.(cu|cuh|cl|h|c|ptx)")
 _COMMENTS = {

@@ -15,13 +15,13 @@ import cloudpickle
 import pytest
 
 from kernelmatch.api import Options, select
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.crew import Crew
-from kernelmatch.execution.failure import WorkerError
-from kernelmatch.execution.selection import Selection
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.selection import Selection
 from kernelmatch.pytest_plugin import FIXTURE, SAVED_DEVICES
 from kernelmatch.pytest_plugin.suite import Suite
 from kernelmatch.runs.pytest_benchmark import MACHINE_KEY, Identity, devices_of, extra_info
+from kernelmatch.workers.crew import Crew
 
 
 class Replay:

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.bench import Bench
-from kernelmatch.execution.crew import Crew
-from kernelmatch.execution.failure import Failure, WorkerError
-from kernelmatch.execution.plan import OperationPlan, WorkloadPlan
-from kernelmatch.execution.planner import Planner, Prepared
-from kernelmatch.execution.presets import BUDGETS
-from kernelmatch.execution.selection import Selection
-from kernelmatch.execution.stations import PlannerStation, Station, without_pictures
-from kernelmatch.names import HOST_BACKENDS
-from kernelmatch.runs.model import BackendRecord, Timing
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.units import format_size
+from kernelmatch.bench.bench import Bench
+from kernelmatch.lifecycle.stations import PlannerStation, Station, without_pictures
+from kernelmatch.model.failure import Failure, WorkerError
+from kernelmatch.model.names import HOST_BACKENDS
+from kernelmatch.model.presets import BUDGETS
+from kernelmatch.model.selection import Selection
 from kernelmatch.runs.pytest_benchmark import Identity
-from kernelmatch.units import format_size
+from kernelmatch.runs.records import BackendRecord, Timing
+from kernelmatch.workers.crew import Crew
+from kernelmatch.workloads.plan import OperationPlan, WorkloadPlan
+from kernelmatch.workloads.planner import Planner, Prepared
 
 DEFAULT_SCOPES = ("kernel", "roundtrip")
 """Without transfer, and with it."""

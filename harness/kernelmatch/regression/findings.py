@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kernelmatch.runs.model import Status
+from kernelmatch.runs.records import Status
 
 Verdict = Literal[
     "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernelmatch.execution.crew import Crew
-from kernelmatch.execution.plan import OperationPlan, Plan
-from kernelmatch.execution.progress import Progress
-from kernelmatch.execution.selection import Selection
-from kernelmatch.execution.stations import PlannerStation, require_device, without_pictures
-from kernelmatch.machine import core_count
-from kernelmatch.names import SCOPES
-from kernelmatch.regression.contest import Contest
+from kernelmatch.base.machine import core_count
+from kernelmatch.base.progress import Progress
+from kernelmatch.lifecycle.stations import PlannerStation, require_device, without_pictures
+from kernelmatch.model.names import SCOPES
+from kernelmatch.model.selection import Selection
+from kernelmatch.regression.duel import Contest
 from kernelmatch.regression.findings import Comparison, Finding
 from kernelmatch.regression.inventory import Inventory, count, is_selected, take_inventory
 from kernelmatch.regression.pairs import Side
 from kernelmatch.regression.rule import LEAST_PAIRS
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.regression.versions import Version, find_versions
-from kernelmatch.runs.model import BackendRecord
+from kernelmatch.runs.records import BackendRecord
+from kernelmatch.workers.crew import Crew
+from kernelmatch.workloads.plan import OperationPlan, Plan
 
 DEFAULT_SCOPES = ("kernel", "resident")
 """The other scopes add copies to these, which an implementation does not control."""

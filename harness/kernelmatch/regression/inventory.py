@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelmatch.definitions import Implementation
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.crew import Crew
-from kernelmatch.execution.failure import WorkerError
-from kernelmatch.execution.selection import DEFAULT_TIMEOUT, Selection
-from kernelmatch.execution.worker import Step, Worker
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.definitions import Implementation
+from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.loader import load_path
-from kernelmatch.plugins.sources import Sources
 from kernelmatch.regression.versions import Version
+from kernelmatch.workers.crew import Crew
+from kernelmatch.workers.worker import Step, Worker
 
 
 @dataclass(frozen=True)

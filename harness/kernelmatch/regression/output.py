@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernelmatch.base.units import format_seconds
 from kernelmatch.regression.findings import Comparison, Finding, Verdict
 from kernelmatch.reports.markdown import escape
 from kernelmatch.reports.wording import listed, one_line, printable
-from kernelmatch.units import format_seconds
 
 FORMAT = "kernelmatch-comparison"
 VERSION = 1

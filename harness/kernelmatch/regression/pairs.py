@@ -11,14 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from kernelmatch.execution.bench import Bench
-from kernelmatch.execution.crew import Crew
-from kernelmatch.execution.failure import Failure, WorkerError
-from kernelmatch.execution.stations import Station
+from kernelmatch.bench.bench import Bench
+from kernelmatch.bench.clocks import Now
+from kernelmatch.lifecycle.stations import Station
+from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.regression.rule import Reading, Turn, reading_of
 from kernelmatch.regression.versions import Version
-from kernelmatch.runs.model import BackendRecord
-from kernelmatch.timing.clocks import Now
+from kernelmatch.runs.records import BackendRecord
+from kernelmatch.workers.crew import Crew
 
 _R = TypeVar("_R")
 _P = ParamSpec("_P")

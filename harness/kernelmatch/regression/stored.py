@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from kernelmatch.names import SCOPES
+from kernelmatch.model.names import SCOPES
 from kernelmatch.regression.findings import (
     Change,
     Comparison,
@@ -15,7 +15,7 @@ from kernelmatch.regression.findings import (
     verdict_without_times,
 )
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.runs.model import BackendRecord, Case, Run, Timing, Workload
+from kernelmatch.runs.records import BackendRecord, Case, Run, Timing, Workload
 from kernelmatch.runs.statistics import summarise
 
 # How far the same code's median moves between processes, which no run's own samples can show.

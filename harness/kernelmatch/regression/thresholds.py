@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.names import SCOPES, suggest
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.names import SCOPES, suggest
 
 DEFAULT_PERCENT = 5.0
 

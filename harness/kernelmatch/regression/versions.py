@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import kernelmatch
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.execution.selection import Selection
-from kernelmatch.plugins.sources import Sources
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.selection import Selection
+from kernelmatch.model.sources import Sources
 
 _BUILT_IN = "implementations"
 # Git sets these for a hook, and they would override the folder in which we run it.

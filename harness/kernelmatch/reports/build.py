@@ -6,14 +6,14 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelmatch.errors import KernelmatchError
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.reports.charts.gallery import draw_charts
 from kernelmatch.reports.folder import check_folder, write_files
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.markdown import summary
 from kernelmatch.reports.page.render import render_page
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.model import Run
+from kernelmatch.runs.records import Run
 from kernelmatch.runs.rows import write_csv
 
 

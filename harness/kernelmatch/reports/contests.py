@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kernelmatch.names import BACKENDS
+from kernelmatch.model.names import BACKENDS
 from kernelmatch.reports.wording import count
-from kernelmatch.runs.model import (
+from kernelmatch.runs.records import (
     Case,
     DeviceRecord,
     Flag,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from kernelmatch.base.units import format_seconds, three_figures
 from kernelmatch.reports.contests import AS_CALLED, WITHOUT_TRANSFER, Contest, Entry
 from kernelmatch.reports.machines import Study
 from kernelmatch.reports.standings import beats, standing
 from kernelmatch.reports.wording import CONDITIONS, count, percent
-from kernelmatch.units import format_seconds, three_figures
 
 NEAR_CEILING = 0.7
 # A kernel this short is mostly the cost of starting one, whatever share of a copy it reaches.

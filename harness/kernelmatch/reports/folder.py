@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernelmatch.atomic import atomic_path
-from kernelmatch.errors import KernelmatchError
+from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.errors import KernelmatchError
 
 # Each of the report's own files has this near its start.
 SIGNATURES = {

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from kernelmatch.reports.contests import Contest, by_size, contests_of
 from kernelmatch.reports.wording import count
-from kernelmatch.runs.model import Run
+from kernelmatch.runs.records import Run
 
 MOST_FULL_TABLES = 4
 

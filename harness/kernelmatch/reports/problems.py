@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernelmatch.reports.wording import listed, one_line
-from kernelmatch.runs.model import BackendRecord, Case, Run
+from kernelmatch.runs.records import BackendRecord, Case, Run
 
 
 @dataclass(frozen=True, eq=False)

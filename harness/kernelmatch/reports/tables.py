@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from kernelmatch.base.units import format_seconds, three_figures
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.wording import SCOPE_NAMES, marks, percent, times
-from kernelmatch.runs.model import Flag
-from kernelmatch.units import format_seconds, three_figures
+from kernelmatch.runs.records import Flag
 
 
 @dataclass(frozen=True)

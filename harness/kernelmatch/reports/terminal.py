@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from kernelmatch.base.units import format_seconds
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, by_size, short_name
 from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
@@ -18,8 +19,7 @@ from kernelmatch.reports.standings import standing
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, sweep_columns
 from kernelmatch.reports.verdict import Verdict, verdicts_of
 from kernelmatch.reports.wording import CACHE_NOTE, FLAGS, listed, one_line, printable, shorten
-from kernelmatch.runs.model import Flag, Run
-from kernelmatch.units import format_seconds
+from kernelmatch.runs.records import Flag, Run
 
 WIDTH = 100
 LONGEST_NAME = 36

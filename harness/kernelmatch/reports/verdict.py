@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelmatch.base.units import format_seconds
 from kernelmatch.reports import costs
 from kernelmatch.reports.answer import Answer, answer_for
 from kernelmatch.reports.breakeven import break_even, disturbed, sweep_scopes
@@ -13,7 +14,6 @@ from kernelmatch.reports.contests import ON_CPU, WITHOUT_TRANSFER, Contest, Entr
 from kernelmatch.reports.machines import Machine, Study
 from kernelmatch.reports.standings import Standing, is_tie, standing
 from kernelmatch.reports.wording import CONDITIONS, FLAGS, count, listed, times
-from kernelmatch.units import format_seconds
 
 TOPICS = {
     "Without transfer": WITHOUT_TRANSFER,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelmatch.runs.model import Flag, Run
+from kernelmatch.runs.records import Flag, Run
 
 SCOPE_NAMES = {
     "kernel": "without transfer",

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.names import SCOPES
-from kernelmatch.runs.model import BackendRecord, Run, Timing
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.names import SCOPES
+from kernelmatch.runs.records import BackendRecord, Run, Timing
 
 MACHINE_KEY = "kernelmatch"
 """Our part of machine_info."""

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
-from kernelmatch.names import SCOPES
-from kernelmatch.runs.model import Case, Run
+from kernelmatch.model.names import SCOPES
+from kernelmatch.runs.records import Case, Run
 from kernelmatch.runs.statistics import summarise
 
 if TYPE_CHECKING:

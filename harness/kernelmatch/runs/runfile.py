@@ -9,11 +9,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.atomic import atomic_path
-from kernelmatch.errors import KernelmatchError
-from kernelmatch.names import BACKENDS, SCOPES
+from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.names import BACKENDS, SCOPES
 from kernelmatch.runs.decode import MalformedError, decode
-from kernelmatch.runs.model import Run, Timing
+from kernelmatch.runs.records import Run, Timing
 
 FORMAT = "kernelmatch-run"
 VERSION = 1

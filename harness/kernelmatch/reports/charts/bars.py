@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from kernelmatch.base.units import format_seconds, three_figures
 from kernelmatch.reports.charts.sheet import (
     INK,
     MUTED,
@@ -28,7 +29,6 @@ from kernelmatch.reports.colours import COLOURS
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.wording import SCOPE_NAMES, percent, times
-from kernelmatch.units import format_seconds, three_figures
 
 ROW = 17.0
 HALF_BAR = 0.33

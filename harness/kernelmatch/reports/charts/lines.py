@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from kernelmatch.names import BACKENDS
+from kernelmatch.model.names import BACKENDS
 from kernelmatch.reports.breakeven import BreakEven, break_even, sweep_scopes
 from kernelmatch.reports.charts.sheet import (
     MUTED,

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from kernelmatch.names import BACKENDS
+from kernelmatch.model.names import BACKENDS
 from kernelmatch.reports.charts.sheet import INK, MUTED, WIDE, Sheet, label_margin
 from kernelmatch.reports.colours import COLOURS
 from kernelmatch.reports.contests import WITHOUT_TRANSFER, Contest

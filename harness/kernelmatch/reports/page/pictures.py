@@ -11,7 +11,7 @@ from PIL import Image
 from kernelmatch.reports.contests import WITHOUT_TRANSFER, Contest
 from kernelmatch.reports.problems import Problem
 from kernelmatch.reports.standings import standing
-from kernelmatch.runs.model import Case, Run, Workload
+from kernelmatch.runs.records import Case, Run, Workload
 
 LARGEST_PIXELS = 1024 * 1024
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from kernelmatch.base.units import format_bytes, format_size, three_figures
 from kernelmatch.reports import wording
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
 from kernelmatch.reports.charts.gallery import Chart
@@ -27,9 +28,8 @@ from kernelmatch.reports.tables import (
     time_cell,
 )
 from kernelmatch.reports.verdict import Verdict
-from kernelmatch.runs.model import ImplementationRecord, OperationRecord, Timing
+from kernelmatch.runs.records import ImplementationRecord, OperationRecord, Timing
 from kernelmatch.runs.statistics import summarise
-from kernelmatch.units import format_bytes, format_size, three_figures
 
 
 @dataclass

@@ -1,0 +1,142 @@
+"""From sources to jobs, using headers alone, so that bad input is refused before any work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.ndarrays import UniformSource
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Operation
+from kernelmatch.model.settings import require_known, typed_settings
+from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.workloads.binding import Feed, bind, cached_layout, feeds_of
+from kernelmatch.workloads.inputs import roles_note, route
+from kernelmatch.workloads.metadata import header_parameters
+
+
+@dataclass(frozen=True)
+class Job:
+    """One set of inputs. The leading one may be a video or a cube, and give many results."""
+
+    feeds: tuple[Feed, ...]
+    leading: int
+    parameters: tuple[Mapping[str, Any], ...]
+    """For each of the plan's operations; derived ones come later."""
+
+    @property
+    def lead(self) -> Feed:
+        return self.feeds[self.leading]
+
+
+@dataclass(frozen=True)
+class Plan:
+    operations: tuple[Operation, ...]
+    """The one asked for, after its `via` if the inputs need that."""
+    jobs: tuple[Job, ...]
+
+    @property
+    def calls(self) -> int:
+        return sum(job.lead.calls for job in self.jobs)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(job.lead.calls * feed.nbytes for job in self.jobs for feed in job.feeds)
+
+    @property
+    def sources(self) -> list[Source]:
+        every = (source for job in self.jobs for feed in job.feeds for source in feed.sources)
+        return list(dict.fromkeys(every))
+
+
+def make_plan(
+    catalog: Catalog,
+    operation: Operation,
+    sources: Sequence[Source],
+    named: Mapping[str, Sequence[Source] | float],
+    settings: Mapping[str, Any],
+    notes: list[str],
+) -> Plan:
+    """`named` inputs are the same in every job. If one input is left, each source is a job."""
+    first = operation
+    if not named:
+        first, sources = route(catalog, operation, sources)
+    operations = (operation,) if first is operation else (first, operation)
+    known = [name for each in operations for name in each.defaults]
+    if len(operation.input_names) > 1:
+        known += operation.input_names
+    if first is operation and operation.via:
+        for name in sorted(set(settings) & set(catalog.operation(operation.via).defaults)):
+            if name not in known:
+                raise KernelmatchError(
+                    f"{name} belongs to {operation.via}, which these inputs do not pass through; "
+                    f"give it when you apply {operation.via}, or give that operation's input here"
+                )
+    require_known(settings, known, operation.name)
+    typed = [typed_settings(settings, each.defaults) for each in operations]
+    free = [name for name in first.input_names if name not in named]
+    leading = first.input_names.index(free[0]) if free else 0
+    jobs = []
+    for feeds in _feed_sets(first, sources, _as_sources(named, sources), free, notes):
+        for feed in feeds:
+            if feed.is_series and feed is not feeds[leading]:
+                raise KernelmatchError(
+                    f"{feed.first.name} holds {feed.first.describe()}, but input {feed.name} of "
+                    f"{first.name} is one image; give one frame"
+                )
+        parameters = []
+        for each, own in zip(operations, typed, strict=True):
+            seen = feeds if each is first else feeds[:1] * len(each.input_names)
+            parameters.append({**each.defaults, **header_parameters(each, seen, own, notes), **own})
+        jobs.append(Job(tuple(feeds), leading, tuple(parameters)))
+    return Plan(operations, tuple(jobs))
+
+
+def _as_sources(
+    named: Mapping[str, Sequence[Source] | float], others: Sequence[Source]
+) -> dict[str, Sequence[Source]]:
+    """A number stands for an image of that value, the size of the other inputs."""
+    groups = {name: given for name, given in named.items() if isinstance(given, Sequence)}
+    images = [*others, *(source for group in groups.values() for source in group)]
+    for name, given in named.items():
+        if not isinstance(given, Sequence):
+            if not images:
+                raise KernelmatchError(f"{name}={given:g} has no size; give an image as input too")
+            groups[name] = [UniformSource(given, images[0].size)]
+    return groups
+
+
+def _feed_sets(
+    operation: Operation,
+    sources: Sequence[Source],
+    named: Mapping[str, Sequence[Source]],
+    free: Sequence[str],
+    notes: list[str],
+) -> list[list[Feed]]:
+    names = operation.input_names
+    kinds = {n: each.kind for n, each in zip(names, cached_layout(operation).inputs, strict=True)}
+    for name, group in named.items():
+        if len(group) > 1 and kinds[name] != "stack":
+            raise KernelmatchError(
+                f"{name} names {len(group)} files; give one, such as their stack_median"
+            )
+    if len(free) == 1 and sources:
+        groups = [sources] if kinds[free[0]] == "stack" else [[source] for source in sources]
+        return [feeds_of(operation, [named.get(name, group) for name in names]) for group in groups]
+    if len(sources) != len(free) and (named or "stack" not in kinds.values()):
+        wanted = f"takes {len(names)} inputs ({', '.join(names)})"
+        others = " ".join(f"--param {name}=FILE" for name in names[1:])
+        raise KernelmatchError(
+            f"{operation.name} {wanted}{', or colour pictures' * bool(operation.via)}, but got "
+            f"{len(sources) + len(named)}; give one for each, in order, or any number for "
+            f"{names[0]} and the others by name ({others})"
+        )
+    if named:
+        given = {**named, **{name: [source] for name, source in zip(free, sources, strict=True)}}
+        feeds = feeds_of(operation, [given[name] for name in names])
+    else:
+        feeds = bind(operation, sources)
+    notes += roles_note(feeds)
+    return [feeds]

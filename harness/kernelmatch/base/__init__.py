@@ -1,0 +1,1 @@
+"""What every other folder may use: errors, text, units, files and facts about the machine."""

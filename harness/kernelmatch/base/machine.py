@@ -1,0 +1,75 @@
+"""Facts about this machine, none of which names it or its user."""
+
+from __future__ import annotations
+
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from kernelmatch import __version__
+from kernelmatch.runs.records import Environment
+
+
+def core_count() -> int:
+    """Those that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return " ".join(line.partition(":")[2].split())
+    return platform.processor() or platform.machine()
+
+
+def available_memory() -> int:
+    """Bytes that can be had without swapping, within a container's limit if there is one."""
+    limits = [psutil.virtual_memory().available]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # Absent, or "max".
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def is_busy() -> bool:
+    """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(core_count())
+
+    def percent() -> float:
+        loads = psutil.cpu_percent(0.1, percpu=True)
+        return sum(load for core, load in enumerate(loads) if core in ours) / len(ours)
+
+    return percent() > 25 and percent() > 25
+
+
+def current_commit() -> str:
+    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty"]
+    try:
+        done = subprocess.run(
+            [*command, "--abbrev=12", "--exclude=*"], capture_output=True, text=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        done = None
+    if done and done.returncode == 0:
+        return done.stdout.strip()
+    # A copy of a checkout has no history to ask, so whoever made the copy can say.
+    return os.environ.get("KERNELMATCH_COMMIT", "")
+
+
+def describe_environment() -> Environment:
+    return Environment(
+        system=f"{platform.system()} {platform.machine()}",
+        cpu=cpu_name(),
+        cores=core_count(),
+        memory_bytes=psutil.virtual_memory().total,
+        python=platform.python_version(),
+        kernelmatch=__version__,
+        commit=current_commit(),
+    )

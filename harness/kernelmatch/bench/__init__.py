@@ -1,0 +1,1 @@
+"""Buffers on a device, the calling of kernels, the verifier and the clocks."""

@@ -1,0 +1,49 @@
+"""How fast the device's memory and its bus can go, measured as kernels and round trips are."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from kernelmatch.backends.base import Backend
+from kernelmatch.bench.clocks import HostSampler
+from kernelmatch.bench.loop import Budget, measure
+from kernelmatch.bench.samplers import device_sampler
+from kernelmatch.bench.starvation import unstarved
+from kernelmatch.runs.records import Bus, Ceiling
+
+BUS_BYTES = 64 << 20
+_PAGE = 4096
+_BYTE = np.dtype(np.uint8)
+
+
+def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
+    """A copy that moves as many bytes as the case, since small sizes cannot reach the peak."""
+    source, target = (backend.block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2))
+    backend.fill(source, 0x5A)
+    backend.stream(target, source)  # It may compile.
+    once = partial(
+        measure, device_sampler(backend, partial(backend.stream, target, source)), budget
+    )
+    timing = unstarved(once) if backend.shares_host_memory else once()
+    return Ceiling(_label(backend), nbytes, timing)
+
+
+def measure_bus(backend: Backend, budget: Budget) -> Bus:
+    resident = backend.block(BUS_BYTES)
+    timings = []
+    for host in (np.empty(BUS_BYTES, _BYTE), backend.pinned((BUS_BYTES,), _BYTE)):
+        host.fill(0x5A)
+        for copy in (
+            partial(backend.upload, resident, host),
+            partial(backend.download, host, resident),
+        ):
+            timings.append(measure(HostSampler(copy, backend.wait), budget))
+    up, down, pinned_up, pinned_down = timings
+    return Bus(_label(backend), backend.record.name, BUS_BYTES, up, down, pinned_up, pinned_down)
+
+
+def _label(backend: Backend) -> str:
+    assert backend.record.device is not None
+    return backend.record.device.label

@@ -1,1 +1,0 @@
-"""Planning a run and carrying it out in worker processes."""

@@ -1,0 +1,204 @@
+"""Where results may go, and writing them there in the format that the suffix names."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.locate import IMAGE_SUFFIX, SIDECAR_SUFFIXES
+from kernelmatch.formats.result import Result
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Operation
+from kernelmatch.operations.layout import ArrayLayout
+from kernelmatch.runs.rows import csv_cell
+
+SUFFIXES = {
+    "fits": (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"),
+    "tiff": (".tif", ".tiff"),
+    "png": (".png",),
+    "npy": (".npy",),
+    "csv": (".csv",),
+}
+
+
+def format_of(path: Path, operation: Operation, output: ArrayLayout) -> str:
+    """The format that the suffix names, if it can hold the operation's result."""
+    name = path.name.lower()
+    kind = next((kind for kind, endings in SUFFIXES.items() if name.endswith(endings)), None)
+    if kind is None:
+        raise KernelmatchError(
+            f"cannot tell a format from the name {path.name}; end it in .fits, .tif, .png, .npy "
+            "or .csv, or in / for a folder"
+        )
+    dimensions = len(output.axes)
+    holds = {"csv": dimensions <= 2, "png": dimensions in (2, 3), "tiff": dimensions in (2, 3)}
+    if not holds.get(kind, True) or (output.dtype.kind == "c" and kind != "npy"):
+        raise KernelmatchError(
+            f"{path.suffix} cannot hold the {dimensions}-dimensional {output.dtype} result of "
+            f"{operation.name}; use {'.csv or .npy' if dimensions < 2 else '.npy'}"
+        )
+    return kind
+
+
+def name_in_folder(source: Source, output: ArrayLayout) -> str:
+    """The input's name, with the suffix of a format that keeps its header and its numbers."""
+    assert source.path is not None
+    stem = re.sub(r"(?i)\.fits?$", "", IMAGE_SUFFIX.sub("", source.path.name))
+    if len(output.axes) < 2:
+        suffix = ".csv"
+    elif source.header is not None:
+        own = source.path.name[len(stem) :].removesuffix(".gz")
+        suffix = own if own.lower() in SUFFIXES["fits"] else ".fits"
+    else:
+        suffix = ".tif" if source.grid else ".npy"
+    return "_".join([stem, *re.findall(r"\w+", source.selector)]) + suffix
+
+
+class Guard:
+    """Refuses to write over an input, over an earlier result of this command, or unasked."""
+
+    def __init__(self, inputs: Iterable[Path], overwrite: bool) -> None:
+        self._inputs = {_identity(path) for path in inputs}
+        self._overwrite = overwrite
+        self._claimed: set[str] = set()
+
+    def check(self, path: Path) -> None:
+        for each in [path, *_sidecars(path)]:
+            self._check_one(each)
+
+    def _check_one(self, path: Path) -> None:
+        try:
+            exists = path.exists()
+        except OSError as error:
+            raise KernelmatchError(
+                f"cannot write {path}: {error.strerror}; choose another --out"
+            ) from None
+        if exists and _identity(path) in self._inputs:
+            raise KernelmatchError(f"{path} is an input, and is never replaced; give another --out")
+        if (exists or path.is_symlink()) and not self._overwrite:
+            raise KernelmatchError(f"{path} exists; give another --out, or add --overwrite")
+
+    def claim(self, path: Path) -> None:
+        self.check(path)
+        key = str(path).casefold()  # Some file systems do not tell case.
+        if key in self._claimed:
+            raise KernelmatchError(
+                f"two inputs would both be written to {path}; rename one, or use two commands"
+            )
+        self._claimed.add(key)
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        with atomic_path(path) as partial:
+            yield partial
+            self.check(path)  # Again, since the work may have taken hours.
+            for stale in _sidecars(path):
+                stale.unlink(missing_ok=True)
+
+
+def _sidecars(path: Path) -> list[Path]:
+    """Left in place, they would show the old raster's overviews and statistics as the new one's."""
+    is_raster = path.name.lower().endswith(SUFFIXES["tiff"] + SUFFIXES["png"])
+    return [path.with_name(path.name + suffix) for suffix in SIDECAR_SUFFIXES if is_raster]
+
+
+def _identity(path: Path) -> object:
+    """The same for every link to a file and every spelling of its name."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def write(result: Result, kind: str, path: Path) -> None:
+    if kind == "fits":
+        from kernelmatch.formats.write_fits import write_fits
+
+        write_fits(result, path)
+    elif kind == "npy":
+        with path.open("wb") as stream:
+            np.save(stream, result.values)
+    elif kind == "csv":
+        with _csv(path) as table:
+            if result.values.ndim < 2:
+                table.writerow(_columns(result))
+            table.writerows(map(_cells, np.atleast_2d(result.values)))
+    else:
+        from kernelmatch.formats.write_images import write_png, write_tiff
+
+        (write_png if kind == "png" else write_tiff)(result, path)
+
+
+def write_rows(results: Iterable[tuple[int, Result]], labels: Sequence[str], path: Path) -> None:
+    """A CSV row for each result, led by those of "file" and "frame" that are in `labels`."""
+    with _csv(path) as table:
+        for number, (frame, result) in enumerate(results):
+            if number == 0:
+                table.writerow([*labels, *_columns(result)])
+            known = {"file": csv_cell(result.source.name), "frame": frame}
+            table.writerow([*(known[label] for label in labels), *_cells(result.values.ravel())])
+
+
+def write_stacked(results: Iterable[tuple[int, Result]], kind: str, path: Path) -> None:
+    """All the results along a new first axis, with only one in memory at a time."""
+    spool = path if kind == "npy" else path.with_name(f"{path.name}.npy")
+    try:
+        with spool.open("wb") as stream:
+            last = _stream_npy((result for _, result in results), stream)
+        if kind != "npy":
+            write(replace(last, values=np.load(spool, mmap_mode="c")), kind, path)
+    finally:
+        if spool != path:
+            spool.unlink(missing_ok=True)
+
+
+def _stream_npy(results: Iterator[Result], stream: BinaryIO) -> Result:
+    last = next(results)
+    shape, description = last.values.shape, np.lib.format.dtype_to_descr(last.values.dtype)
+
+    def header(count: int) -> bytes:
+        # NumPy pads it so that the first axis can grow without moving the data.
+        fields = {"descr": description, "fortran_order": False, "shape": (count, *shape)}
+        np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), fields)
+        return buffer.getvalue()
+
+    count = 1
+    stream.write(header(count))
+    stream.write(last.values.tobytes())
+    for last in results:
+        if last.values.shape != shape:
+            raise KernelmatchError(
+                f"the result for {last.source.name} differs in shape from those before it; "
+                "give a folder as --out"
+            )
+        stream.write(last.values.tobytes())
+        count += 1
+    stream.seek(0)
+    stream.write(header(count))
+    return last
+
+
+@contextmanager
+def _csv(path: Path) -> Iterator[Any]:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        yield csv.writer(stream, lineterminator="\n")
+
+
+def _columns(result: Result) -> list[object]:
+    names, count = result.operation.columns, result.values.size
+    if len(names) != count:
+        names = ("value",) if count == 1 else tuple(f"value_{n}" for n in range(count))
+    return [csv_cell(name) for name in names]
+
+
+def _cells(row: Any) -> list[str]:
+    """NumPy prints the fewest digits that give each value back exactly."""
+    return [str(value) for value in row]

@@ -1,0 +1,171 @@
+"""What every reader gives: a description from the header, and the pixels on demand."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.base.errors import KernelmatchError, install_hint
+from kernelmatch.base.units import format_size
+from kernelmatch.model.definitions import Array, FileInfo
+
+MAX_PIXELS = 2_000_000_000
+"""In one frame: 44,721 squared, and still within a kernel's 32-bit index."""
+
+ALL_ROWS = slice(None)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a raster lies, in rasterio's types."""
+
+    crs: Any
+    transform: Any
+    nodata: float | None
+    area_or_point: str | None
+    gcps: Any = None
+    rpcs: Any = None
+    """Control points or a camera model, which place a raster that has no transform."""
+
+
+class Source(ABC):
+    """Frames of one size: (H, W) each, or (H, W, 3) in colour. Missing data reads as NaN.
+
+    It keeps no file open, so a stack may have more frames than a process has descriptors.
+    """
+
+    count = 1
+    """Frames. A video's header gives only an estimate."""
+    colour = False
+    is_video = False
+    seeks_rows = False
+    """Whether a band of rows costs only its share of the file."""
+    reduced = False
+    """Whether the decoder has dropped the low 8 bits of 16."""
+    is_image = True
+    """False for an array with too few or too many axes to be frames."""
+    rgb_planes = False
+    """Whether its three frames say that they are red, green and blue."""
+    channels_last = False
+    """Whether an array that was not opened as colour has the shape of a colour picture."""
+    info = FileInfo()
+    cell_note = ""
+    """How `info.dx` and `info.dy` were arrived at, for operations that use them."""
+    cell_problem = ""
+    """Why the file's cells cannot be used."""
+    header: Any = None
+    """The astropy header, for results to keep."""
+    made_by: str | None = None
+    """The file's own account of what wrote it; None where its format has no place for one."""
+    selector: str = ""
+    """Which of the file's images was asked for."""
+    grid: Grid | None = None
+    size: tuple[int, int]
+
+    def __init__(self, name: str, path: Path | None) -> None:
+        self.name = name
+        self.path = path
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def frames(self) -> Iterator[Array]:
+        """Each frame in turn. One may be overwritten by the next."""
+
+    def band(self, frame: int, rows: slice) -> Array:
+        """Some rows of a frame, where `seeks_rows`."""
+        raise TypeError(f"{self.name} can only be read frame by frame")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of all its values as one array."""
+        return (self.count,) * (self.count > 1) + self.size + (3,) * self.colour
+
+    def whole(self) -> Array:
+        frames = [np.array(frame) for frame in self.frames()]
+        return frames[0] if len(frames) == 1 else np.stack(frames)
+
+    def set_size(self, height: int, width: int) -> None:
+        self.size = (height, width)
+        if height < 1 or width < 1:
+            raise KernelmatchError(f"{self.name} has no pixels; give an image")
+        if height * width > MAX_PIXELS:
+            raise KernelmatchError(
+                f"{self.name} is {format_size(self.size)} pixels, past the limit of "
+                f"{MAX_PIXELS:,} in one frame; cut it into tiles"
+            )
+
+    def set_shape(self, shape: tuple[int, ...]) -> None:
+        """Take the last two axes as the image and count the others as frames."""
+        *leading, height, width = shape
+        self.count = math.prod(leading)
+        self.set_size(height if self.count else 0, width)
+
+    def describe(self) -> str:
+        kind = "colour " if self.colour else ""
+        if self.is_video:
+            return f"a video of {format_size(self.size)}"
+        if self.count > 1:
+            return f"{self.count} {kind}frames of {format_size(self.size)}"
+        return f"one {kind}image of {format_size(self.size)}"
+
+
+def without_unit_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Drop axes of length 1, the slowest first, but leave two axes."""
+    axes = [1, 1, *shape]
+    while len(axes) > 2 and 1 in axes:
+        axes.remove(1)
+    return tuple(axes)
+
+
+def with_nan(values: Array, missing: Array) -> Array:
+    if not missing.any():
+        return values
+    floats = values.astype(np.promote_types(values.dtype, np.float32))
+    floats[missing] = np.nan
+    return floats
+
+
+def unmasked(values: Array) -> Array:
+    if isinstance(values, np.ma.MaskedArray):
+        return with_nan(np.asarray(values.data), np.ma.getmaskarray(values))
+    return values
+
+
+def damaged(name: str, cause: object) -> KernelmatchError:
+    return KernelmatchError(f"{name} is truncated or damaged ({cause}); copy or export it again")
+
+
+def unequal_pages(name: str) -> KernelmatchError:
+    return KernelmatchError(
+        f"the pages of {name} differ in size or kind; save the one you want alone"
+    )
+
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Decoders raise nearly any type of error on a bad file, so all are put down to the file."""
+    try:
+        yield
+    except (KernelmatchError, MemoryError):
+        raise
+    except Exception as error:
+        cause = error.__cause__ or error
+        raise damaged(name, str(cause).strip() or type(cause).__name__) from None
+
+
+def needed(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional library, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise KernelmatchError(
+            f"{purpose} needs the {extra} extra ({error}); {install_hint(extra)}"
+        ) from None

@@ -1,0 +1,1 @@
+"""A case's one life cycle, which `run`, the gate and the pytest plug-in all follow."""

@@ -1,0 +1,1 @@
+"""The vocabulary, as plain data: definitions, identities, scopes, selections and failures."""

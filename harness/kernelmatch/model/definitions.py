@@ -1,0 +1,284 @@
+"""The plug-in interface: operations, implementations and datasets."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.names import BACKENDS, suggest
+
+Array = NDArray[Any]
+Kernel = Callable[..., object]
+"""`kernel(out, *inputs, **parameters)`: fills all of `out` and leaves the inputs alone."""
+
+DEFAULT_ULPS = 6
+SHADOWED = "__kernelmatch_definitions__"
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a kernel needs in order to size itself."""
+
+    name: str
+    is_gpu: bool
+    multiprocessors: int
+    """Multiprocessors on a GPU; threads on a CPU."""
+    shared_memory: int = 0
+    """Most bytes of shared (local) memory a block can have. CUDA needs an opt-in above 48 KB."""
+    max_threads_per_block: int = 1
+    context: Any = None
+    """The `pyopencl.Context`; None on other backends."""
+    queue: Any = None
+    """The `pyopencl.CommandQueue` that all work must go on; None on other backends."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Input arrays with the parameter values that belong to them, and notes for the report."""
+
+    arrays: tuple[Array, ...]
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """What an input file says about itself; None where it is silent."""
+
+    exposure: float | None = None
+    """Seconds."""
+    dx: float | None = None
+    """Cell width; negative where columns run from east to west."""
+    dy: float | None = None
+    """Cell height; negative where rows run from south to north."""
+
+
+Generator = Callable[..., "Array | Sequence[Array] | Inputs"]
+"""`generator(shape, rng, **options)`: inputs for an image of `shape`, which is (height, width)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """What to compute and how closely. Calling it calls the reference."""
+
+    name: str
+    reference: Callable[..., Any]
+    input_names: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    inputs: Generator
+    rtol: float
+    atol: float | Callable[..., Any]
+    ulps: float
+    edge_cases: Mapping[str, Generator]
+    derive: Callable[..., Mapping[str, Any]] | None
+    bytes_moved: Callable[..., int] | None
+    datasets: tuple[str, ...]
+    reference_size: tuple[int, int]
+    by_rows: bool
+    via: str | None
+    file_parameters: Callable[..., Mapping[str, Any]] | None
+    columns: tuple[str, ...]
+    nodata: float | None
+
+    def __call__(self, *inputs: Any, **parameters: Any) -> Any:
+        return self.reference(*inputs, **parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class Implementation:
+    """One way to compute an operation. Calling it with a device builds the kernel."""
+
+    operation: str
+    backend: str
+    name: str
+    build: Callable[[Device], Kernel]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.operation}/{self.backend}/{self.name}"
+
+    def __call__(self, device: Device) -> Kernel:
+        return self.build(device)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A named source of inputs for some operations. Calling it generates them."""
+
+    name: str
+    operations: tuple[str, ...]
+    generate: Generator
+
+    def __call__(self, shape: tuple[int, int], rng: np.random.Generator, **options: Any) -> Any:
+        return self.generate(shape, rng, **options)
+
+
+Definition = Operation | Implementation | Dataset
+_D = TypeVar("_D", Operation, Implementation, Dataset)
+
+
+def operation(
+    *,
+    inputs: Generator,
+    rtol: float | None = None,
+    atol: float | Callable[..., Any] | None = None,
+    ulps: float | None = None,
+    edge_cases: Mapping[str, Generator] | None = None,
+    derive: Callable[..., Mapping[str, Any]] | None = None,
+    bytes_moved: Callable[..., int] | None = None,
+    datasets: Sequence[str] = (),
+    reference_size: tuple[int, int] = (4096, 4096),
+    by_rows: bool = False,
+    via: str | None = None,
+    file_parameters: Callable[..., Mapping[str, Any]] | None = None,
+    columns: Sequence[str] = (),
+    nodata: float | None = None,
+    name: str | None = None,
+) -> Callable[[Callable[..., Any]], Operation]:
+    """Declare an operation by its reference, whose result fixes the output's shape and dtype.
+
+    The reference's positional arguments are the inputs; those with defaults are the parameters.
+
+    inputs: `(shape, rng)` to ordinary inputs. Its dtypes and axes also tell how files are read.
+    rtol, atol, ulps: an element passes within `atol + rtol * |wanted| + ulps * spacing(wanted)`.
+        With none given, integers must be exact and floats within 6 ULP. `atol` may be a function
+        of `(*inputs, **parameters)` that gives a bound for each element.
+    edge_cases: more generators, by name, for values that kernels get wrong. They get a small
+        shape, which they may ignore.
+    derive: `(*inputs)` to more parameters, computed on the host and never timed.
+    bytes_moved: `(out, *inputs)` to the fewest bytes a call must move; default, all of them once.
+    datasets: the natural dataset, then any more that the `reference` preset should run.
+    reference_size: (height, width) in the `reference` preset; the other presets scale from it.
+    by_rows: each output row depends on the same input rows alone, so work may go in bands.
+    via: an operation that files pass through first; the leading slices of its result are the
+        inputs of this one.
+    file_parameters: one `FileInfo` for each input to parameter values.
+    columns: CSV column names for a one-dimensional result.
+    nodata: the value that marks missing data in an integer result. It must match exactly.
+    """
+    for label, generator in {"inputs=": inputs, **(edge_cases or {})}.items():
+        require_arguments(generator, label, "(shape, rng)", None, None)
+    for label, bound in {
+        "rtol": rtol,
+        "atol": None if callable(atol) else atol,
+        "ulps": ulps,
+    }.items():
+        if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
+            raise KernelmatchError(f"{label}={bound} is no tolerance; give a number from 0 up")
+    if np.shape(reference_size) != (2,) or min(reference_size) < 1:
+        raise KernelmatchError(f"reference_size={reference_size} is no size; give (height, width)")
+    stated = (rtol, atol, ulps) != (None, None, None)
+
+    def declare(reference: Callable[..., Any]) -> Operation:
+        arguments = inspect.signature(reference).parameters.values()
+        positional = [
+            a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)
+        ]
+        input_names = tuple(a.name for a in positional if a.default is a.empty)
+        if not input_names:
+            raise KernelmatchError("the reference takes no input; name each one as an argument")
+        return _remembered(
+            reference,
+            Operation(
+                name=_checked_name(name or reference.__name__),
+                reference=reference,
+                input_names=input_names,
+                defaults={a.name: a.default for a in arguments if a.default is not a.empty},
+                inputs=inputs,
+                rtol=rtol or 0.0,
+                atol=atol or 0.0,
+                ulps=(ulps or 0.0) if stated else DEFAULT_ULPS,
+                edge_cases=dict(edge_cases or {}),
+                derive=derive,
+                bytes_moved=bytes_moved,
+                datasets=(datasets,) if isinstance(datasets, str) else tuple(datasets),
+                reference_size=reference_size,
+                by_rows=by_rows,
+                via=via,
+                file_parameters=file_parameters,
+                columns=tuple(columns),
+                nodata=nodata,
+            ),
+        )
+
+    return declare
+
+
+def implementation(
+    operation: str | Operation, *, backend: str, name: str | None = None
+) -> Callable[[Callable[[Device], Kernel]], Implementation]:
+    """Declare a function that compiles for a device and returns the kernel to time."""
+    if backend not in BACKENDS:
+        raise KernelmatchError(f"there is no backend {backend!r}; {suggest(backend, BACKENDS)}")
+
+    def declare(build: Callable[[Device], Kernel]) -> Implementation:
+        require_arguments(build, "an implementation", "(device) that returns the kernel", None)
+        bare_name = _checked_name(name or build.__name__)
+        return _remembered(build, Implementation(_name_of(operation), backend, bare_name, build))
+
+    return declare
+
+
+def dataset(
+    *operations: str | Operation, name: str | None = None
+) -> Callable[[Generator], Dataset]:
+    """Declare a function `(shape, rng)` that makes inputs for these operations.
+
+    Its keyword-only arguments can be set with `--param`.
+    """
+    if not operations or not all(isinstance(each, str | Operation) for each in operations):
+        raise KernelmatchError('name the operations that the dataset serves: @km.dataset("log10")')
+
+    def declare(generate: Generator) -> Dataset:
+        require_arguments(generate, "a dataset", "(shape, rng)", None, None)
+        served = tuple(_name_of(each) for each in operations)
+        return _remembered(
+            generate, Dataset(_checked_name(name or generate.__name__), served, generate)
+        )
+
+    return declare
+
+
+def function_of(definition: Definition) -> Callable[..., Any]:
+    if isinstance(definition, Operation):
+        return definition.reference
+    return definition.build if isinstance(definition, Implementation) else definition.generate
+
+
+def require_arguments(function: Any, what: str, form: str, /, *given: Any, **named: Any) -> None:
+    """Raise unless `function` could be called so. Python's own error would not say what we want."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*given, **named)
+    except TypeError as error:
+        raise KernelmatchError(f"{what} must be a function of {form} ({error})") from None
+    except ValueError:
+        return  # Some compiled functions do not tell their signature.
+
+
+def _name_of(operation: str | Operation) -> str:
+    if isinstance(operation, Operation):
+        return operation.name
+    if isinstance(operation, str):
+        return operation
+    raise KernelmatchError("the decorator's first argument must be an operation or its name")
+
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[^/\x00-\x1f]+", name) or name == "<lambda>":
+        raise KernelmatchError(f"{name!r} cannot be a name; pass name= some text without a slash")
+    return name
+
+
+def _remembered(function: Callable[..., Any], definition: _D) -> _D:
+    # One file may define `plain` once for each backend. Each definition rebinds the name, so
+    # the file's own namespace also keeps a list, or all but the last would vanish unnoticed.
+    getattr(function, "__globals__", {}).setdefault(SHADOWED, []).append(definition)
+    return definition

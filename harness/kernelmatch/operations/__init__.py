@@ -1,0 +1,1 @@
+"""Evaluating an operation: its generators, its reference, its probes and its tolerance."""

@@ -1,0 +1,148 @@
+"""Comparing every element of a result with the reference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.backends.host_base import bytes_of
+from kernelmatch.base.parallel import map_slices
+from kernelmatch.model.definitions import Array
+
+_PIECE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Expectation:
+    wanted: Array
+    atol: float | Array = 0.0
+    """A number, or an array of the same shape as `wanted`."""
+    rtol: float = 0.0
+    ulps: float = 0.0
+    flushed: Array | None = None
+    """Also right: the result when subnormal inputs count as zero, as they do in CuPy."""
+    nodata: float | None = None
+    """Must sit in exactly the same places, however near the valid values are."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    mask: Array
+    """True at each wrong element."""
+    index: tuple[int, ...]
+    """Of the worst one."""
+    got: Any
+    wanted: Any
+    bound: float
+    misplaced: int
+    """How many involve NaN or infinity."""
+    largest_relative_error: float
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.mask))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.count} of {self.mask.size} elements; worst at {list(self.index)}: "
+            f"got {self.got!s}, wanted {self.wanted!s}, bound {self.bound:.3g}"
+        )
+
+
+def identical(first: Array, second: Array) -> bool:
+    """Bit for bit."""
+    a, b = bytes_of(first), bytes_of(second)
+    return all(map_slices(lambda piece: np.array_equal(a[piece], b[piece]), a.size, 8 * _PIECE))
+
+
+def differing_bits(first: Array, second: Array) -> Array:
+    """Which elements differ in any bit."""
+    unequal = (bytes_of(first) != bytes_of(second)).reshape(*first.shape, first.itemsize)
+    return np.asarray(unequal.any(axis=-1))
+
+
+def find_mismatch(got: Array, expectation: Expectation) -> Mismatch | None:
+    flat = got.reshape(-1)
+    pieces = map_slices(lambda piece: _wrong_in(flat, expectation, piece), flat.size, _PIECE)
+    wrong = np.concatenate(pieces)
+    return describe_elements(got, expectation, wrong) if wrong.size else None
+
+
+def describe_elements(got: Array, expectation: Expectation, wrong: Array) -> Mismatch:
+    """`wrong` holds flat indices."""
+    values, wanted = got.reshape(-1)[wrong], expectation.wanted.reshape(-1)[wrong]
+    with np.errstate(all="ignore"):
+        error, bound = _error(values, wanted), _bound(expectation, wanted, wrong)
+        finite = np.isfinite(values) & np.isfinite(wanted)
+        worst = int(np.argmax(np.where(finite, error - bound, np.inf)))
+        scale = np.abs(_widened(wanted[finite])).max(initial=0)
+        relative = float(error[finite].max(initial=0) / scale) if scale else np.inf
+    mask = np.zeros(got.size, bool)
+    mask[wrong] = True
+    return Mismatch(
+        mask.reshape(got.shape),
+        tuple(int(i) for i in np.unravel_index(wrong[worst], got.shape)),
+        values[worst],
+        wanted[worst],
+        float(bound[worst]),
+        int(np.count_nonzero(~finite)),
+        relative,
+    )
+
+
+def _wrong_in(got: Array, expectation: Expectation, piece: slice) -> Array:
+    with np.errstate(all="ignore"):
+        suspects = piece.start + np.flatnonzero(_suspect(got[piece], expectation, piece))
+        for answer in (expectation.wanted, expectation.flushed):
+            if answer is not None and suspects.size:
+                wanted = answer.reshape(-1)[suspects]
+                bound = _bound(expectation, wanted, suspects)
+                suspects = suspects[~_agrees(got[suspects], wanted, bound, expectation.nodata)]
+    return np.asarray(suspects)
+
+
+def _suspect(got: Array, expectation: Expectation, piece: slice) -> Array:
+    """A cheap first pass, which never clears an element that the exact test would not."""
+    wanted = expectation.wanted.reshape(-1)[piece]
+    if wanted.dtype.kind != "f" or wanted.itemsize < 4 or expectation.nodata is not None:
+        return np.asarray(got != wanted)
+    # A unit in the last place is at least half of eps times the value.
+    relative = expectation.rtol + expectation.ulps * float(np.finfo(wanted.dtype).eps) / 2
+    bound = 0.999 * (np.abs(wanted) * relative + _atol(expectation, piece))
+    return ~np.asarray(np.abs(got - wanted) - bound <= 0)
+
+
+def _agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Array:
+    close = (_error(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
+    if nodata is not None:
+        close &= (got == nodata) == (wanted == nodata)
+    agrees: Array = close | (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    if wanted.dtype.kind == "f" and wanted.itemsize >= 4:
+        agrees |= (got == 0) & (np.abs(wanted) < np.finfo(wanted.dtype).tiny)
+    return agrees
+
+
+def _error(got: Array, wanted: Array) -> Array:
+    if got.dtype.kind in "iu":
+        # Subtract first: float64 cannot tell large 64-bit integers apart.
+        difference = np.maximum(got, wanted) - np.minimum(got, wanted)
+        return np.asarray(difference.view(f"u{got.itemsize}"), np.float64)
+    return np.asarray(np.abs(_widened(got) - _widened(wanted)))
+
+
+def _bound(expectation: Expectation, wanted: Array, where: Array) -> Array:
+    bound = _atol(expectation, where) + expectation.rtol * np.abs(_widened(wanted))
+    if wanted.dtype.kind in "fc":
+        bound = bound + expectation.ulps * _widened(np.spacing(np.abs(wanted)))
+    return np.asarray(np.where(np.isfinite(wanted), bound, 0.0))
+
+
+def _atol(expectation: Expectation, where: Array | slice) -> float | Array:
+    atol = expectation.atol
+    return atol.reshape(-1)[where] if isinstance(atol, np.ndarray) else atol
+
+
+def _widened(values: Array) -> Array:
+    return values.astype(np.result_type(values.dtype, np.float64))

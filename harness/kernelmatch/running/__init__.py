@@ -1,0 +1,1 @@
+"""`run` and `verify`: which cases, in what order, and keeping their results."""

@@ -1,1 +1,0 @@
-"""One timing loop, and the clocks and scopes that it runs."""

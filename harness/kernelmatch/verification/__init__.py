@@ -1,1 +1,0 @@
-"""Deciding whether a kernel is right, and naming its fault if not."""

@@ -1,0 +1,1 @@
+"""Worker processes: per-step time limits, named crashes, and nothing left behind."""

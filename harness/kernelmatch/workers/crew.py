@@ -1,0 +1,113 @@
+"""The owner of a run's worker processes and temporary files."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from kernelmatch.workers import janitor
+from kernelmatch.workers.worker import Worker, detached
+
+_R = TypeVar("_R")
+
+_QUIET = {"NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS": "0"}
+_CACHE_VARIABLES = (
+    "PYCUDA_CACHE_DIR",
+    "CUPY_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "POCL_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
+
+
+class Crew:
+    """A context manager that leaves no process and no file, even if this process is killed."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="kernelmatch-"))
+        self._workers: dict[int, Worker[Any]] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.RLock()
+        self.closed = False
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-I", "-S", janitor.__file__, str(self.folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            **detached(),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with self._lock:
+            self.closed = True
+            workers = list(self._workers.values())
+        try:
+            if error is None:
+                for worker in workers:
+                    worker.ask_to_stop()
+            for worker in workers:
+                worker.stop() if error is None else worker.kill()
+        finally:
+            assert self._janitor.stdin is not None
+            self._janitor.stdin.close()
+            self._janitor.wait()
+
+    def new_folder(self) -> Path:
+        folder = self.folder / str(next(self._numbers))
+        folder.mkdir()
+        return folder
+
+    def cold_caches(self) -> dict[str, str]:
+        """An environment in which every compiler finds its disk cache empty."""
+        folders = {name: str(self.new_folder()) for name in _CACHE_VARIABLES}
+        return {**folders, "PYOPENCL_NO_CACHE": "1"}
+
+    def spawn(self, environment: Mapping[str, str] | None = None) -> Worker[Any]:
+        # The worker must find what this process finds, whether or not it is installed.
+        path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
+        variables = {**_QUIET, **os.environ, "PYTHONPATH": path, **(environment or {})}
+        with self._lock:
+            if self.closed:
+                raise KeyboardInterrupt
+            log = self.folder / f"{next(self._numbers)}.log"
+            worker: Worker[Any] = Worker(variables, log, self._forget)
+            self._workers[worker.pid] = worker
+            self._tell_janitor(f"+{worker.pid}")
+        return worker
+
+    def side_by_side(self, tasks: Iterable[Callable[[], _R]], most: int = 16) -> list[_R]:
+        """Run tasks that wait on workers. An error leaves at once; closing ends the others."""
+        pool = ThreadPoolExecutor(most)
+        try:
+            return [future.result() for future in [pool.submit(task) for task in tasks]]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _forget(self, pid: int) -> None:
+        with self._lock:
+            self._workers.pop(pid, None)
+            self._tell_janitor(f"-{pid}")
+
+    def _tell_janitor(self, line: str) -> None:
+        assert self._janitor.stdin is not None
+        with suppress(OSError, ValueError):
+            self._janitor.stdin.write(f"{line}\n".encode())

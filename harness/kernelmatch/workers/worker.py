@@ -1,0 +1,163 @@
+"""The parent's end of a worker process."""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import cloudpickle
+
+from kernelmatch.base.tracebacks import without_paths
+from kernelmatch.model.failure import Failure, WorkerError
+from kernelmatch.workers.janitor import kill_tree
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_P = ParamSpec("_P")
+
+Step = Callable[[str], None]
+
+_EXIT_SECONDS = 5
+_LOG_TAIL, _LOG_LINES = 3000, 30
+_CRASHES = {
+    "SIGSEGV": "segmentation fault",
+    "SIGBUS": "bus error",
+    "SIGABRT": "aborted",
+    "SIGFPE": "arithmetic fault",
+    "SIGILL": "illegal instruction",
+    "SIGKILL": "killed, most likely for running out of memory",
+}
+_WINDOWS_ACCESS_VIOLATION = 0xC0000005
+
+
+def detached() -> dict[str, Any]:
+    """Popen options that keep Ctrl-C for the parent, which then winds things up in order."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
+class Worker(Generic[_T]):
+    """A process that holds one `_T`. Any failure raises WorkerError and ends the process."""
+
+    def __init__(
+        self, environment: Mapping[str, str], log: Path, on_end: Callable[[int], None]
+    ) -> None:
+        self.timeout = float("inf")
+        """Seconds that one step may take."""
+        self.alive = True
+        self._log, self._on_end = log, on_end
+        with log.open("wb") as stream:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kernelmatch.workers.worker_main"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stream,
+                env=environment,
+                **detached(),
+            )
+        self.pid = self._process.pid
+        self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def build(
+        self, factory: Callable[Concatenate[Step, _P], _T], *arguments: _P.args, **named: _P.kwargs
+    ) -> None:
+        self._request(factory, arguments, named)
+
+    def call(
+        self, method: Callable[Concatenate[_T, _P], _R], *arguments: _P.args, **named: _P.kwargs
+    ) -> _R:
+        result: _R = self._request(method, arguments, named)
+        return result
+
+    def ask_to_stop(self) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def stop(self) -> None:
+        """Let it exit by itself, so that sanitizers and profilers can write their reports."""
+        self.ask_to_stop()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        self.kill()
+
+    def kill(self) -> None:
+        if self.alive:
+            kill_tree(self.pid)
+            self._process.wait()
+            self.alive = False
+            self.ask_to_stop()
+            self._on_end(self.pid)
+
+    def _listen(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as stream, suppress(Exception):  # However it ends, it has ended.
+            while True:
+                self._replies.put(pickle.load(stream))
+        self._replies.put(("gone", None))
+
+    def _request(self, function: Any, arguments: Any, named: Any) -> Any:
+        assert self._process.stdin is not None
+        log_start, step = self._log.stat().st_size, "starting"
+        message = cloudpickle.dumps((function, arguments, named))
+        with suppress(OSError, ValueError):  # If it has died, the listener will say so.
+            self._process.stdin.write(message)
+            self._process.stdin.flush()
+        while True:
+            try:
+                kind, value = self._replies.get(timeout=min(self.timeout, threading.TIMEOUT_MAX))
+            except queue.Empty:
+                kind, value = "timeout", None
+            if kind == "result":
+                return value
+            if kind != "step":
+                break
+            step = value
+        failure = value if kind == "failure" else Failure("failed", self._cause(kind, step))
+        self.kill()
+        if printed := self._printed_since(log_start):
+            failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
+        raise WorkerError(failure)
+
+    def _cause(self, kind: str, step: str) -> str:
+        if kind == "timeout":
+            return (
+                f"timed out after {self.timeout:g} s while {step}; "
+                "look for an endless loop, or raise --timeout"
+            )
+        try:
+            code = self._process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return f"the process stopped answering while {step}"
+        if code == _WINDOWS_ACCESS_VIOLATION:
+            return f"crashed (access violation) while {step}"
+        if code >= 0:
+            return f"the process exited with status {code} while {step}"
+        name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
+        return f"{_CRASHES.get(name, 'crashed')} ({name}) while {step}"
+
+    def _printed_since(self, start: int) -> str:
+        with self._log.open("rb") as stream:
+            stream.seek(max(start, self._log.stat().st_size - 10 * _LOG_TAIL))
+            lines = stream.read().decode(errors="replace").splitlines()
+        # A crash dump lists our own frames and every loaded extension; the user's lines matter.
+        ours = str(Path(__file__).parents[1])
+        kept = [
+            line
+            for line in lines
+            if line.strip()
+            and (ours not in line or "bundled" in line)
+            and not line.startswith(("Extension modules:", '  File "<frozen'))
+        ]
+        return without_paths("\n".join(kept[-_LOG_LINES:]))[-_LOG_TAIL:]

@@ -1,0 +1,87 @@
+"""The worker process: builds one object, then calls its methods as the parent asks.
+
+It is started as a module, not through multiprocessing, so the user's script is never imported
+again and needs no `__main__` guard.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pickle
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from kernelmatch.base.errors import KernelmatchError, UnavailableError
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.model.failure import Failure, WorkerError
+
+_HEARTBEAT_SECONDS = 0.1
+
+
+class Channel:
+    """The way back to the parent."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._step, self._sent = "", 0.0
+
+    def send(self, kind: str, value: object) -> None:
+        self._stream.write(pickle.dumps((kind, value)))
+        self._stream.flush()
+
+    def step(self, text: str) -> None:
+        """Say what is being done, which restarts the time limit and names the place of a crash."""
+        if text != self._step or time.monotonic() - self._sent > _HEARTBEAT_SECONDS:
+            self._step, self._sent = text, time.monotonic()
+            self.send("step", text)
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, WorkerError):
+        return error.failure
+    if isinstance(error, UnavailableError):
+        return Failure("unavailable", error.cause, fix=error.fix)
+    if isinstance(error, KernelmatchError):
+        return Failure("failed", str(error))
+    summary, detail = describe_error(error)
+    if isinstance(error, ModuleNotFoundError):
+        return Failure("unavailable", summary, detail)
+    if isinstance(error, SystemExit):
+        summary = f"it called exit: {summary}"
+    elif isinstance(error, MemoryError):
+        summary = f"out of memory: {summary}"
+    return Failure("failed", summary, detail)
+
+
+def main() -> None:
+    # Whatever plug-ins and libraries print or read must stay out of the conversation.
+    requests, channel = os.fdopen(os.dup(0), "rb"), Channel(os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    faulthandler.enable(all_threads=False)
+    with suppress(OSError):  # If memory runs out, Linux should kill this process, not the parent.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    subject: Any = None
+    while True:
+        try:
+            function, arguments, named = pickle.load(requests)
+        except EOFError:
+            return
+        try:
+            if subject is None:
+                subject, result = function(channel.step, *arguments, **named), None
+            else:
+                result = function(subject, *arguments, **named)
+        except BaseException as error:
+            channel.send("failure", failure_of(error))
+        else:
+            channel.send("result", result)
+
+
+if __name__ == "__main__":
+    main()

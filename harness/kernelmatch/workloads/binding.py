@@ -1,0 +1,244 @@
+"""Which sources feed which of an operation's inputs, checked from their headers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, pairwise
+
+import numpy as np
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.units import format_size
+from kernelmatch.formats.convert import as_colour, as_dtype, as_plane
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Array, Operation
+from kernelmatch.operations.layout import ArrayLayout, Kind, Layout, layout_of
+from kernelmatch.plugins.catalog import Catalog
+
+CELLS_APART = 0.25
+"""Allows for the rounded coordinates in text headers, but not for a half-cell shift."""
+
+
+@lru_cache(maxsize=64)
+def cached_layout(operation: Operation) -> Layout:
+    return layout_of(operation)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One input and its sources: several for a stack, else one, which gives a frame a call."""
+
+    name: str
+    layout: ArrayLayout
+    sources: tuple[Source, ...]
+
+    @property
+    def first(self) -> Source:
+        return self.sources[0]
+
+    @property
+    def planar_colour(self) -> bool:
+        """Whether a source's three frames are one picture's red, green and blue, as in FITS."""
+        source = self.first
+        return self.layout.kind == "colour" and source.count == 3 and not source.colour
+
+    @property
+    def calls(self) -> int:
+        """How many arrays `arrays` gives."""
+        whole = self.layout.kind in ("stack", "array") or self.planar_colour
+        return 1 if whole else self.first.count
+
+    @property
+    def is_series(self) -> bool:
+        return self.calls > 1 or (self.first.is_video and self.layout.kind in ("plane", "colour"))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        kind, size = self.layout.kind, self.first.size
+        if kind == "array":
+            return self.first.shape
+        if kind == "stack":
+            return (sum(source.count for source in self.sources), *size)
+        return (*size, 3) if kind == "colour" else size
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.layout.dtype.itemsize
+
+    def arrays(self) -> Generator[Array, None, None]:
+        """The input for each call. One may be overwritten by the next."""
+        kind, dtype, source = self.layout.kind, self.layout.dtype, self.first
+        if kind == "array":
+            yield as_dtype(source.whole(), dtype, source)
+        elif kind == "stack":
+            yield self._stack()
+        elif self.planar_colour:
+            frame = np.stack([np.array(plane) for plane in source.frames()], axis=-1)
+            yield as_dtype(as_colour(frame, dtype, source), dtype, source)
+        else:
+            for frame in source.frames():
+                fit = (
+                    as_plane(frame, source) if kind == "plane" else as_colour(frame, dtype, source)
+                )
+                yield as_dtype(fit, dtype, source)
+
+    def array(self) -> Array:
+        """The input for the first call."""
+        with closing(arrays := self.arrays()):
+            return next(arrays)
+
+    def planes(self) -> Iterator[tuple[Source, Array]]:
+        return chain.from_iterable(
+            ((source, as_plane(frame, source)) for frame in source.frames())
+            for source in self.sources
+        )
+
+    def _stack(self) -> Array:
+        dtype, source = self.layout.dtype, self.first
+        if len(self.sources) == 1 and source.path is None:
+            return as_dtype(source.whole(), dtype, source).reshape(self.shape)
+        if any(each.is_video for each in self.sources):  # Their counts are estimates.
+            return np.stack([as_dtype(plane, dtype, s).copy() for s, plane in self.planes()])
+        stack = np.empty(self.shape, dtype)
+        for target, (source, plane) in zip(stack, self.planes(), strict=True):
+            as_dtype(plane, dtype, source, out=target)
+        return stack
+
+
+def expected_kind(catalog: Catalog, operation: Operation) -> Kind:
+    """What an array's third axis most likely is, for this operation."""
+    operations = [operation, *([catalog.operation(operation.via)] if operation.via else [])]
+    kinds = {each.kind for op in operations for each in cached_layout(op).inputs}
+    return "colour" if "colour" in kinds else "stack" if "stack" in kinds else "plane"
+
+
+def goes_via(operation: Operation, sources: Sequence[Source]) -> bool:
+    """Whether these are pictures for `operation.via`, and not the operation's own inputs."""
+    if not operation.via:
+        return False
+    if any(source.colour or source.rgb_planes or source.is_video for source in sources):
+        return True
+    if not len(sources) == 1 < len(operation.input_names):
+        return False
+    # Few programs label a colour cube, but a result of ours says which operation made it.
+    count, made_by = sources[0].count, sources[0].made_by
+    return count == 1 or (
+        count == 3 and made_by is not None and f" {operation.via}/" not in made_by
+    )
+
+
+def holds_all_inputs(catalog: Catalog, operation: Operation, sources: Sequence[Source]) -> bool:
+    """Whether this is a saved result of `operation.via`, whose leading planes are the inputs."""
+    wanted = len(operation.input_names)
+    if not operation.via or not len(sources) == 1 < wanted:
+        return False
+    saved = cached_layout(catalog.operation(operation.via)).output.axes[0]
+    return sources[0].count in (wanted, saved)
+
+
+def bind(operation: Operation, sources: Sequence[Source]) -> list[Feed]:
+    """Give the sources to the inputs in order; a stack takes as many as the others leave."""
+    names, layouts = operation.input_names, cached_layout(operation).inputs
+    stacks = [index for index, layout in enumerate(layouts) if layout.kind == "stack"]
+    surplus = len(sources) - len(names)
+    if surplus < 0 or (surplus and len(stacks) != 1):
+        picture = ", or one colour picture" if operation.via else ""
+        raise KernelmatchError(
+            f"{operation.name} takes {len(names)} input{'s' * (len(names) > 1)} "
+            f"({', '.join(names)}){picture}, but got {len(sources)}; give one for each, in order"
+        )
+    remaining = iter(sources)
+    groups = [
+        [next(remaining) for _ in range(1 + surplus * (index in stacks))]
+        for index in range(len(names))
+    ]
+    return feeds_of(operation, groups)
+
+
+def feeds_of(operation: Operation, groups: Sequence[Sequence[Source]]) -> list[Feed]:
+    layouts = cached_layout(operation).inputs
+    feeds = [
+        Feed(name, layout, tuple(group))
+        for name, layout, group in zip(operation.input_names, layouts, groups, strict=True)
+    ]
+    for feed in feeds:
+        for source in feed.sources:
+            _check_kind(operation, feed, source)
+    images = [s for feed in feeds if feed.layout.kind != "array" for s in feed.sources]
+    for source in images:
+        if source.size != images[0].size:
+            raise KernelmatchError(
+                f"{source.name} is {format_size(source.size)} but {images[0].name} is "
+                f"{format_size(images[0].size)}; give frames of one shape"
+            )
+    _check_places(images)
+    _check_arrays(operation, feeds)
+    return feeds
+
+
+def _check_places(images: Sequence[Source]) -> None:
+    """Cells are combined by their row and column, so rasters must cover the same ground."""
+    placed = [(s, s.grid.transform) for s in images if s.grid and s.grid.transform]
+    for (before, wanted), (source, transform) in pairwise(placed):
+        height, width = source.size
+        corners = [[0, width, 0], [0, 0, height], [1, 1, 1]]
+        apart = np.subtract(transform[:6], wanted[:6]).reshape(2, 3) @ corners
+        if np.abs(apart).max() > CELLS_APART * math.sqrt(abs(wanted.determinant)):
+            raise KernelmatchError(
+                f"{source.name} and {before.name} lie on different grids; put them on one with "
+                "gdalwarp, or join neighbouring tiles with gdal_merge"
+            )
+
+
+def _check_kind(operation: Operation, feed: Feed, source: Source) -> None:
+    kind = feed.layout.kind
+    if kind == "array":
+        return
+    wanted = {"plane": "(H, W)", "stack": "(N, H, W)", "colour": "(H, W, 3)"}[kind]
+    if not source.is_image or (source.channels_last and not source.colour):
+        raise KernelmatchError(
+            f"{source.name} has shape {source.shape}, but input {feed.name} of {operation.name} "
+            f"is {wanted}; pick or move axes to match"
+        )
+    if kind == "stack" and source.rgb_planes:
+        raise KernelmatchError(
+            f"{source.name} holds red, green and blue planes, which a stack would mix; "
+            "split the channels and stack each one"
+        )
+    if source.count == 3 and not source.colour and not source.rgb_planes and source.path:
+        if feed.planar_colour:
+            source.notes.append(f"{source.name}: its three planes are taken as red, green and blue")
+        elif len(feed.sources) > 1:
+            source.notes.append(f"{source.name}: its three planes are taken as frames, not colours")
+
+
+def _check_arrays(operation: Operation, feeds: Sequence[Feed]) -> None:
+    """A kernel trusts the lengths that its operation's samples had in common."""
+    lengths: dict[str, int] = {}
+    for feed in sorted(feeds, key=lambda each: each.layout.kind == "array"):
+        axes, shape = feed.layout.axes, feed.shape
+        fits = len(axes) == len(shape) and all(
+            lengths.setdefault(str(axis), length) == length
+            for axis, length in zip(axes, shape, strict=True)
+            if axis in ("H", "W")
+        )
+        if not fits:
+            wanted = ", ".join(str(lengths.get(str(axis), axis)) for axis in axes)
+            raise KernelmatchError(
+                f"{feed.first.name} has shape {shape}, but input {feed.name} of {operation.name} "
+                f"is ({wanted}); give an array with those axes, or untie them in its generator"
+            )
+
+
+def check_single(operation: Operation, feeds: Sequence[Feed]) -> None:
+    """Refuse a cube where one frame is wanted."""
+    for feed in feeds:
+        if feed.calls > 1 and not feed.first.is_video:
+            raise KernelmatchError(
+                f"{feed.first.name} holds {feed.first.describe()}, but input {feed.name} of "
+                f"{operation.name} is one image; give one frame"
+            )

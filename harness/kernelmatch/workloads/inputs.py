@@ -1,0 +1,149 @@
+"""An operation's inputs from users' files or arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.locate import open_sources
+from kernelmatch.formats.ndarrays import ArraySource
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.operations.evaluate import native, parameters_for, reference_result
+from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.workloads.binding import (
+    Feed,
+    bind,
+    cached_layout,
+    check_single,
+    expected_kind,
+    goes_via,
+    holds_all_inputs,
+)
+from kernelmatch.workloads.metadata import condensed, header_parameters
+
+
+def read_inputs(
+    catalog: Catalog,
+    operation: Operation,
+    paths: Sequence[str],
+    settings: Mapping[str, Any] | None = None,
+) -> Inputs:
+    """Files, folders and patterns as the operation's inputs. A video gives its first frame."""
+    notes: list[str] = []
+    sources = open_sources(paths, expected_kind(catalog, operation), notes)
+    return _load(catalog, operation, sources, settings or {}, notes)
+
+
+def conform_arrays(
+    catalog: Catalog,
+    operation: Operation,
+    arrays: Sequence[Any],
+    settings: Mapping[str, Any] | None = None,
+) -> Inputs:
+    """Arrays of any dtype, order or mask as the operation's inputs. One that fits is not copied."""
+    notes: list[str] = []
+    sources = sources_of(catalog, operation, arrays, notes)
+    return _load(catalog, operation, sources, settings or {}, notes)
+
+
+def input_bytes(catalog: Catalog, operation: Operation, paths: Sequence[str]) -> int:
+    """The bytes that `read_inputs` would return, from the headers alone."""
+    sources = open_sources(paths, expected_kind(catalog, operation), [])
+    if goes_via(operation, sources) or holds_all_inputs(catalog, operation, sources):
+        return sum(each.bytes_at(sources[0].size) for each in cached_layout(operation).inputs)
+    return sum(feed.nbytes for feed in bind(operation, sources))
+
+
+def sources_of(
+    catalog: Catalog, operation: Operation, arrays: Sequence[Any], notes: list[str], role: str = ""
+) -> list[Source]:
+    """Sources for what Python callers pass: arrays, lists of frames, or file names."""
+    expects = expected_kind(catalog, operation)
+    layouts = cached_layout(operation).inputs
+    has_stack = any(layout.kind == "stack" for layout in layouts)
+    named = len(arrays) == len(layouts)
+    sources: list[Source] = []
+    for index, given in enumerate(arrays):
+        name = role or (operation.input_names[index] if named else f"array {index + 1}")
+        # Frame by frame, because np.asarray of a list would drop each frame's mask.
+        listed = has_stack and isinstance(given, list | tuple) and all(map(_is_frame, given))
+        for number, item in enumerate(given if listed else [given]):
+            if isinstance(item, str | os.PathLike):
+                sources += open_sources([os.fspath(item)], expects, notes)
+            else:
+                sources.append(ArraySource(f"{name}[{number}]" if listed else name, item, expects))
+    return sources
+
+
+def _is_frame(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) == 2
+
+
+def route(
+    catalog: Catalog, operation: Operation, sources: Sequence[Source]
+) -> tuple[Operation, Sequence[Source]]:
+    """The operation that the sources go to first, which is this one or its `via`."""
+    if not sources:
+        raise KernelmatchError(
+            f"{operation.name} got no input; give {', '.join(operation.input_names)}"
+        )
+    if operation.via and goes_via(operation, sources):
+        return catalog.operation(operation.via), sources
+    if holds_all_inputs(catalog, operation, sources):
+        whole, names = sources[0], operation.input_names
+        planes = []
+        for frame in islice(whole.frames(), len(names)):
+            plane = ArraySource(whole.name, np.array(frame), "plane")
+            plane.path, plane.header, plane.grid = whole.path, whole.header, whole.grid
+            planes.append(plane)
+        doubt = "; if they are colours, move that axis last" * (whole.made_by is None)
+        planes[0].notes += [
+            *whole.notes,
+            f"{whole.name}: its first planes are taken as {' and '.join(names)}{doubt}",
+        ]
+        return operation, planes
+    return operation, sources
+
+
+def roles_note(feeds: Sequence[Feed]) -> list[str]:
+    """Say which file became which input, since a folder or a pattern gives them by name order."""
+    if len({feed.first.name for feed in feeds}) < 2 or not all(feed.first.path for feed in feeds):
+        return []
+    return [", ".join(f"{feed.name} is {feed.first.name}" for feed in feeds)]
+
+
+def _load(
+    catalog: Catalog,
+    operation: Operation,
+    sources: Sequence[Source],
+    settings: Mapping[str, Any],
+    notes: list[str],
+) -> Inputs:
+    first, sources = route(catalog, operation, sources)
+    if first is not operation and len(sources) > 1:
+        raise KernelmatchError(
+            f"{operation.name} got {len(sources)} inputs, some in colour; give one colour picture, "
+            f"or one band each for {' and '.join(operation.input_names)}"
+        )
+    feeds = bind(first, sources)
+    check_single(first, feeds)
+    notes += roles_note(feeds)
+    notes += [
+        f"{feed.first.name}: only its first frame is used" for feed in feeds if feed.is_series
+    ]
+    parameters = header_parameters(first, feeds, settings, notes)
+    arrays = tuple(feed.array() for feed in feeds)
+    if first is not operation:
+        own = parameters_for(first, Inputs(arrays, parameters), settings)
+        result = reference_result(first, arrays, own)
+        arrays = tuple(native(plane) for plane in result[: len(operation.input_names)])
+        notes.append(f"{sources[0].name}: passed through {first.name} first")
+        parameters = header_parameters(operation, feeds[:1] * len(arrays), settings, notes)
+    notes += [note for source in sources for note in source.notes]
+    return Inputs(arrays, parameters, condensed(notes))

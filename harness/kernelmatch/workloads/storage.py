@@ -1,0 +1,57 @@
+"""Handing problems from one process to others, with the large arrays in mapped files."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import cloudpickle
+import numpy as np
+
+from kernelmatch.operations.problem import Problem
+
+_MAPPED_FROM = 1 << 16
+_INDEX = "problems.pickle"
+
+
+@dataclass(frozen=True)
+class Stored:
+    problem: Problem
+    refill: Problem | None
+    """Other values for the same buffers."""
+    pictured: bool
+
+
+class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: BinaryIO, folder: Path) -> None:
+        super().__init__(stream)
+        self._folder, self._count = folder, 0
+
+    def persistent_id(self, value: Any) -> str | None:
+        if type(value) is not np.ndarray or value.nbytes < _MAPPED_FROM or value.dtype.hasobject:
+            return None
+        self._count += 1
+        np.save(self._folder / f"{self._count}.npy", value)
+        return f"{self._count}.npy"
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, stream: BinaryIO, folder: Path) -> None:
+        super().__init__(stream)
+        self._folder = folder
+
+    def persistent_load(self, name: str) -> Any:
+        return np.asarray(np.load(self._folder / name, mmap_mode="r"))
+
+
+def store(stored: Stored, folder: Path) -> None:
+    with (folder / _INDEX).open("wb") as stream:
+        _Writer(stream, folder).dump(stored)
+
+
+def fetch(folder: Path) -> Stored:
+    with (folder / _INDEX).open("rb") as stream:
+        stored: Stored = _Reader(stream, folder).load()
+    return stored
