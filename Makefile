@@ -15,13 +15,14 @@ run: python
 
 test: python
 	@$(PREPARE) pocl video geo pytest dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # pytest is for the types of the plug-in that the package has for it.
 lint: python
 	@$(PREPARE) pytest dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 report: python

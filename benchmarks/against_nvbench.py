@@ -22,10 +22,11 @@ def run_nvbench(report: str) -> None:
     import cupy
     from cuda import bench
 
+    from kernelmatch.model.identity import ImplementationId
     from kernelmatch.model.sources import Sources
     from kernelmatch.plugins.catalog import load_catalog
 
-    build = load_catalog(Sources()).implementations["log10/cupy/plain"]
+    build = load_catalog(Sources()).implementations[ImplementationId("log10", "cupy", "plain")]
     kernel = build(km.Device("", is_gpu=True, multiprocessors=0))
 
     def log10(state: Any) -> None:

@@ -5,7 +5,7 @@ import pytest
 
 from kernelmatch.backends import open_backend
 from kernelmatch.base.errors import UnavailableError
-from kernelmatch.model.names import BACKENDS
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 

@@ -11,9 +11,10 @@ import io
 import math
 import random
 
+from backend_names import CUDA_BACKENDS
 from PIL import Image
 
-from kernelmatch.model.names import BACKENDS, CUDA_BACKENDS
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.runs import records as model
 
 GPU = "Made-up GPU 80GB"
@@ -51,7 +52,7 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
     """
     environment = model.Environment("Linux x86_64", CPU, cores, 2**37, "3.12.0", "0.1.0", "abc1234")
     defaults = {"created": "2026-01-05T10:00:00Z", "command": "run", "preset": "reference"}
-    run = model.Run(environment=environment, **{**defaults, "complete": True, **fields})
+    run = model.RunRecord(environment=environment, **{**defaults, "complete": True, **fields})
     run.cases = list(cases)
     run.backends = [_backend(name, gpu, cores) for name in BACKENDS]
     run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_key for c in run.cases)]

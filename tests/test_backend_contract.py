@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from kernelmatch.backends.smoke import prove
 from kernelmatch.bench.clocks import DeviceSampler
 from kernelmatch.bench.verifier import screen
 from kernelmatch.model.sources import Sources
@@ -27,7 +26,7 @@ def fetched(backend, array, like):
 
 
 def test_it_compiles_and_launches_and_describes_itself(backend):
-    prove(backend)
+    backend.prove()
     device = backend.record.device
     assert device.is_gpu == backend.device.is_gpu != device.label.endswith("(CPU)")
     assert backend.device.multiprocessors >= 1

@@ -12,11 +12,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from backend_names import CUDA_BACKENDS
 
 import kernelmatch
-from kernelmatch.backends import cuda_driver, diagnosis, open_backend, smoke
+from kernelmatch.backends import (
+    backend_class,
+    cuda_base,
+    cuda_driver,
+    numba_cuda_backend,
+    open_backend,
+    pycuda_backend,
+)
 from kernelmatch.base.errors import UnavailableError
-from kernelmatch.model.names import BACKENDS, CUDA_BACKENDS
+from kernelmatch.model.libraries import BACKENDS
 
 LEFT_OUT = ("cupy", "cuda", "pycuda", "numba", "_numba", "cv2", "opencv", "__pycache__")
 SETTINGS = ("NUMBA_ENABLE_CUDASIM", "NVCC_CCBIN", "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
@@ -209,28 +217,28 @@ def test_pocl_without_a_linker(machine):
 def with_driver(monkeypatch):
     monkeypatch.setattr(cuda_driver, "device_names", lambda: ["a card"])
     monkeypatch.setattr(cuda_driver, "supported_version", lambda: (13, 0))
-    monkeypatch.setattr(diagnosis, "find_spec", lambda module: True)
+    monkeypatch.setattr(pycuda_backend, "find_spec", lambda module: True)
     for name in SETTINGS:
         monkeypatch.delenv(name, raising=False)
 
 
 def refusal_of(backend):
     with pytest.raises(UnavailableError) as caught:
-        diagnosis.require_prerequisites(backend)
+        backend_class(backend).require_prerequisites()
     return caught.value
 
 
 @pytest.mark.parametrize("name", CUDA_BACKENDS)
 def test_32_bit_python(name, with_driver, monkeypatch):
-    monkeypatch.setattr(diagnosis, "struct", SimpleNamespace(calcsize=lambda code: 4))
+    monkeypatch.setattr(cuda_base, "struct", SimpleNamespace(calcsize=lambda code: 4))
     refusal = refusal_of(name)
     assert refusal.cause.startswith("this Python is 32-bit")
     assert refusal.fix.startswith("install a 64-bit Python")
 
 
 def test_no_cl_exe_on_windows(with_driver, monkeypatch):
-    monkeypatch.setattr(diagnosis, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(diagnosis, "nvcc_version", lambda: (13, 0))
+    monkeypatch.setattr(pycuda_backend, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(pycuda_backend, "nvcc_version", lambda: (13, 0))
     monkeypatch.setattr(shutil, "which", lambda program: program != "cl.exe")
     refusal = refusal_of("pycuda")
     assert refusal.cause == "no host compiler: nvcc needs cl.exe"
@@ -240,9 +248,9 @@ def test_no_cl_exe_on_windows(with_driver, monkeypatch):
 def test_numba_cuda_under_numpy_2_5(with_driver, monkeypatch):
     versions = {"numba-cuda": "0.30.4", "cuda-bindings": "13.0.1"}
     monkeypatch.setattr(metadata, "version", versions.get)
-    monkeypatch.setattr(diagnosis, "np", SimpleNamespace(__version__="2.4.6"))
-    diagnosis.require_prerequisites("numba-cuda")
-    monkeypatch.setattr(diagnosis, "np", SimpleNamespace(__version__="2.5.0"))
+    monkeypatch.setattr(numba_cuda_backend, "np", SimpleNamespace(__version__="2.4.6"))
+    backend_class("numba-cuda").require_prerequisites()
+    monkeypatch.setattr(numba_cuda_backend, "np", SimpleNamespace(__version__="2.5.0"))
     refusal = refusal_of("numba-cuda")
     assert refusal.cause == "numba-cuda 0.30.4 compiles nothing under NumPy 2.5.0"
     assert refusal.fix == 'pip install "numpy<2.5"'
@@ -260,16 +268,20 @@ def test_numba_cuda_under_numpy_2_5(with_driver, monkeypatch):
     ],
 )
 def test_a_complaint_about_the_test_kernel_is_explained(complaint, cause, command, monkeypatch):
-    def compile_and_launch(device, out, x):
+    def compile_and_launch(out, x):
         raise RuntimeError(complaint)
 
-    monkeypatch.setitem(smoke._DOUBLERS, "numpy", compile_and_launch)
+    backend = open_backend("numpy")
+    monkeypatch.setattr(backend, "double", compile_and_launch)
+    monkeypatch.setattr(
+        backend, "explain", backend_class("pyopencl" if "PoCL" in cause else "pycuda").explain
+    )
     with pytest.raises(UnavailableError, match=cause) as caught:
-        smoke.prove(open_backend("numpy"))
+        backend.prove()
     assert command in caught.value.fix
 
 
 def test_a_test_kernel_that_does_nothing_is_no_proof(monkeypatch):
-    monkeypatch.setitem(smoke._DOUBLERS, "numpy", lambda device, out, x: None)
+    monkeypatch.setattr(open_backend("numpy"), "double", lambda out, x: None)
     with pytest.raises(UnavailableError, match="a test kernel gave a wrong result"):
-        smoke.prove(open_backend("numpy"))
+        open_backend("numpy").prove()

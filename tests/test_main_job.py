@@ -10,10 +10,12 @@ import sys
 import numpy as np
 import pytest
 from astropy.io import fits
+from backend_names import HOST_BACKENDS
 from real_command import kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.model.names import BACKENDS, HOST_BACKENDS, SCOPES
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.scopes import SCOPES
 from kernelmatch.runs.rows import COLUMNS
 
 

@@ -106,11 +106,15 @@ def test_a_folder_shares_code_and_its_source_is_recorded(tmp_path):
         '@km.implementation("double", backend="numpy")\ndef rival(device):\n'
         '    return "twice.cl", FACTOR\n'
     )
-    before = record_implementation(catalog_with(tmp_path).implementations["double/numpy/rival"])
+    before = record_implementation(
+        catalog_with(tmp_path).implementations["double", "numpy", "rival"]
+    )
     assert [each.name for each in before.sources] == ["rival.py", "shared.py", "twice.cl"]
     assert (before.sources[1].text, before.lines) == ("FACTOR = 2\n", 5)
     (tmp_path / "twice.cl").write_text("other text\n")
-    after = record_implementation(catalog_with(tmp_path).implementations["double/numpy/rival"])
+    after = record_implementation(
+        catalog_with(tmp_path).implementations["double", "numpy", "rival"]
+    )
     assert after.hash != before.hash
 
 

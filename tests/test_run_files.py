@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from real_command import kernelmatch
 
 import kernelmatch as km
 from kernelmatch.runs.rows import write_csv
@@ -41,9 +42,9 @@ def test_a_stored_run_opens_whole(path, tmp_path):
     [
         (lambda d: d.update(version=99), "newer than this kernelmatch"),
         (lambda d: d.pop("format"), "not a kernelmatch run file"),
-        (lambda d: d["cases"][0].pop("status"), r"cases\[0\].status is missing"),
+        (lambda d: d["cases"][0].pop("status"), r"missing .*status.*cases\[0\]"),
         (lambda d: d["cases"][0].update(status="wrong"), "has times but did not run correctly"),
-        (lambda d: d["cases"][0]["timings"]["kernel"].update(samples=["1"]), "should be a number"),
+        (lambda d: d["cases"][0]["timings"]["kernel"].update(samples=["1"]), "Expected `float`"),
         (lambda d: d["cases"][0]["timings"]["kernel"].update(samples=[]), "has no samples"),
         (lambda d: d.update(workloads=[]), "not listed"),
     ],
@@ -76,3 +77,26 @@ def test_a_formula_stays_text_in_csv(tmp_path):
     stream = io.StringIO()
     write_csv([run], stream)
     assert next(csv.DictReader(io.StringIO(stream.getvalue())))["implementation"] == "'=1+1"
+
+
+def test_what_a_later_release_added_is_shown(tmp_path):
+    def add_novelties(document):
+        case = document["cases"][0]
+        document["backends"].append(document["backends"][0] | {"name": "quantum"})
+        timing = {"samples": [0.25], "flags": ["entangled"]}
+        document["cases"].append(case | {"backend": "quantum", "timings": {"kernel": timing}})
+        case["timings"]["teleport"] = timing
+        for each in (*document["cases"], *document["workloads"]):
+            each["size"] = "7 qubits"
+
+    path = edited(tmp_path, add_novelties)
+    frame = km.load(path).to_frame()
+    assert set(frame["size"]) == {"7 qubits"} and "quantum" in set(frame.backend)
+    assert frame[frame.scope == "teleport"].median_s.tolist() == [0.25]
+    assert kernelmatch("report", path, "--out", "page", cwd=tmp_path).returncode == 0
+    page = (tmp_path / "page/index.html").read_text(encoding="utf-8")
+    assert all(word in page for word in ("quantum/", "teleport", "entangled", "7 qubits"))
+    assert "teleport" in kernelmatch("compare", path, path, cwd=tmp_path).stdout
+    assert (
+        "teleport" in kernelmatch("export", path, "--format=pytest-benchmark", cwd=tmp_path).stdout
+    )

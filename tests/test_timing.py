@@ -6,8 +6,9 @@ import random
 import pytest
 
 from kernelmatch.bench.clocks import DeviceSampler, HostSampler
-from kernelmatch.bench.loop import Budget, measure
+from kernelmatch.bench.loop import measure
 from kernelmatch.bench.starvation import unstarved
+from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Timing
 from kernelmatch.runs.statistics import summarise
 

@@ -6,10 +6,11 @@ The names in `__all__` are the public interface. Submodules are internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kernelmatch.base import __version__ as __version__
 from kernelmatch.base.errors import KernelmatchError
 
 if TYPE_CHECKING:
-    from kernelmatch.api import run, verify
+    from kernelmatch.api import Run, load, run, verify
     from kernelmatch.applying.arrays import apply
     from kernelmatch.model.definitions import (
         Device,
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
         implementation,
         operation,
     )
-    from kernelmatch.runs.records import Run
-    from kernelmatch.runs.runfile import load
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Device",
@@ -42,13 +39,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
-_HOMES = {
-    "run": "api",
-    "verify": "api",
-    "apply": "applying.arrays",
-    "Run": "runs.records",
-    "load": "runs.runfile",
-}
+_HOMES = {**dict.fromkeys(("run", "verify", "load", "Run"), "api"), "apply": "applying.arrays"}
 
 
 def __getattr__(name: str) -> Any:

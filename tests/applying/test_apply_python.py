@@ -131,6 +131,11 @@ def test_the_default_is_on_the_cpu(catalog, operation, nbytes, wanted):
     assert found.implementation.backend == wanted
 
 
+@pytest.mark.parametrize("name", ["plain", "numpy/plain", "log10/numpy/plain"])
+def test_an_implementation_is_spelt_as_in_every_other_command(name):
+    assert km.apply("log10", np.full((2, 2), 100), implementation=name)[0, 0] == pytest.approx(2)
+
+
 def test_an_absent_device_does_not_become_the_cpu():
     with pytest.raises(km.KernelmatchError, match="cannot run on"):
         km.apply("log10", WINDOW, device="no such card")
@@ -143,7 +148,7 @@ def test_the_fastest_with_transfer_at_the_nearest_size(tmp_path, monkeypatch):
         return real(name, device)
 
     monkeypatch.setattr(choice, "open_backend", without_cupy)
-    run = model.Run("2026-01-01", "run", "quick", model.Environment("", "", 1, 1, "", ""))
+    run = model.RunRecord("2026-01-01", "run", "quick", model.Environment("", "", 1, 1, "", ""))
     names = [("numpy", "plain"), ("numba-cpu", "parallel"), ("cupy", "plain")]
     run.backends += [model.BackendRecord(b, model.DeviceRecord("Chip", False)) for b, _ in names]
     array = model.ArrayRecord("image", (1, 1), "float32", 4)

@@ -9,7 +9,8 @@ from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from kernelmatch.applying import engine, progress
+from kernelmatch.applying import engine
+from kernelmatch.cli import display
 
 RNG = np.random.default_rng(0)
 FRAMES = RNG.integers(1000, 60000, (6, 37, 50)).astype(np.uint16)
@@ -67,7 +68,7 @@ def test_a_night_of_lights(backend, catalog, traffic, tmp_path):
 
 def test_a_stack_of_mixed_files_in_bands(backend, catalog, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "BAND_BYTES", 7000)
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
     fits.writeto("0.fits", FRAMES[:2])
     fits.writeto("1.fits.gz", FRAMES[2])
     fits.CompImageHDU(FRAMES[3]).writeto("2.fz")

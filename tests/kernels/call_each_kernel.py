@@ -19,13 +19,13 @@ from kernel_catalog import shipped
 from kernelmatch.backends import open_backend
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
-from kernelmatch.model.names import CUDA_BACKENDS
 from kernelmatch.model.sources import Sources
 from kernelmatch.operations.compare import find_mismatch
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import solve
 from kernelmatch.plugins.catalog import load_catalog
 
+CUDA_BACKENDS = ("pycuda", "cupy", "numba-cuda")
 SHAPES = ((1, 1), (7, 5), (1, 263), (263, 1), (61, 67))
 SEVERAL_TILES = (131, 509)
 EDGE_CASE_SHAPE = (9, 19)

@@ -9,7 +9,7 @@ from rehearsal import FAKES, H100, SMALL_CARD, rehearse
 from kernelmatch.plugins.loader import bundled_root
 
 IMPLEMENTATIONS = {
-    n: each for n, each in shipped().implementations.items() if each.backend in FAKES
+    str(n): each for n, each in shipped().implementations.items() if each.backend in FAKES
 }
 CU_FILES = sorted((bundled_root() / "implementations").rglob("*.cu"))
 

@@ -36,8 +36,8 @@ def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_c
     rig = Rig(backend, every_colour)
     for each in catalog.implementations_of("hsv"):
         if each.backend == backend.record.name:
-            backend.fill(rig.output.array, 0xFF)
-            rig.bind(each(backend.device))()
+            backend.fill(rig.output, 0xFF)
+            rig.call_of(each(backend.device))()
             assert np.array_equal(rig.read_output(), every_colour.expectation.wanted), each.name
 
 
@@ -63,7 +63,7 @@ def test_no_table_entry_is_near_a_rounding_boundary(scale):
 @pytest.mark.parametrize("backend", ["pycuda", "pyopencl", "cupy", "numba-cuda"], indirect=True)
 def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
     verifier = Verifier(
-        backend, catalog.implementations[f"hsv/{backend.record.name}/tuned"](backend.device)
+        backend, catalog.implementations["hsv", backend.name, "tuned"](backend.device)
     )
     # The last tile grows from nothing to more than one sector.
     for pixels in range(8192, 8192 + 66):
@@ -75,4 +75,4 @@ def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
 @pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
 def test_tuned_is_right_in_small_work_groups(catalog, hsv, backend):
     device = dataclasses.replace(backend.device, max_threads_per_block=8)
-    screen(backend, hsv, catalog.implementations["hsv/pyopencl/tuned"](device))
+    screen(backend, hsv, catalog.implementations["hsv", "pyopencl", "tuned"](device))

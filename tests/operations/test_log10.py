@@ -17,7 +17,7 @@ def reference(catalog, image):
 @pytest.fixture
 def opencv_log10(catalog):
     pytest.importorskip("cv2")
-    kernel = catalog.implementations["log10/opencv/library"](open_backend("opencv").device)
+    kernel = catalog.implementations["log10", "opencv", "library"](open_backend("opencv").device)
 
     def call(image):
         out = np.full_like(image, 12345)

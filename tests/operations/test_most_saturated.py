@@ -53,6 +53,6 @@ def test_implementations_find_the_first_maximum_wherever_it_is(catalog, most_sat
         saturation.flat[[place, *rng.integers(place, hue.size, 3)]] = 200
         rig = Rig(backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation))))
         for name, kernel in kernels.items():
-            backend.fill(rig.output.array, 0xFF)
-            rig.bind(kernel)()
+            backend.fill(rig.output, 0xFF)
+            rig.call_of(kernel)()
             assert rig.read_output().tolist() == [hue.flat[place], 200, *divmod(place, 277)], name

@@ -91,7 +91,7 @@ def test_the_median_s_tolerance_rejects_the_lower_of_the_middle_two(catalog):
 @pytest.fixture(scope="module")
 def network_median(catalog):
     """The NumPy kernel, which runs the same networks as the others and compiles nothing."""
-    kernel = catalog.implementations["stack_median/numpy/network"](km.Device("CPU", False, 1))
+    kernel = catalog.implementations["stack_median", "numpy", "network"](km.Device("CPU", False, 1))
 
     def median(frames):
         out = np.empty(frames.shape[1:], np.float32)

@@ -183,7 +183,7 @@ def test_both_operations_see_the_same_surface():
 def test_kernels_on_every_strip_length_and_more_strips_than_a_grid_axis_holds(
     catalog, backend, name
 ):
-    names = (f"{name}/{backend.record.name}/{each}" for each in ("tuned", "banded"))
+    names = ((name, backend.name, each) for each in ("tuned", "banded"))
     found = [catalog.implementations[each] for each in names if each in catalog.implementations]
     if not found:
         pytest.skip(f"{backend.record.name} has no {name} kernel that works in strips")

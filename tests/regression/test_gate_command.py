@@ -3,20 +3,19 @@
 import json
 import os
 import time
-from types import SimpleNamespace
 
 import psutil
 import pytest
 from real_command import kernelmatch
 from timed_plugins import commit, plugin, write
 
+from kernelmatch.base.machine import move_to_core
 from kernelmatch.bench.bench import Bench
+from kernelmatch.lifecycle.stations import Station
 from kernelmatch.model.selection import Selection
 from kernelmatch.model.sources import Sources
 from kernelmatch.regression import gate
-from kernelmatch.regression.pairs import Side, _sample_on
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.regression.versions import Version
 from kernelmatch.workers.crew import Crew
 
 ONE = "costing(1e-3)"
@@ -91,16 +90,16 @@ def test_a_base_that_does_not_load_is_an_error(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs processor affinity")
 def test_moving_to_a_core_leaves_a_kernel_all_of_them():
     allowed = os.sched_getaffinity(0)
-    bench = SimpleNamespace(sample=lambda *_: os.sched_getaffinity(0))
-    assert _sample_on(bench, min(allowed), "name", None, "resident") == allowed
+    move_to_core(min(allowed))
+    assert os.sched_getaffinity(0) == allowed
 
 
 def test_a_resting_cpu_worker_is_frozen_and_still_answers():
     with Crew() as crew:
-        side = Side(crew, Version("new", Selection()), "numpy")
+        side = Station(crew, Selection(), "numpy")
         process = psutil.Process(side.call(lambda bench: os.getpid()))
         states = (time.sleep(0.01) or process.status() for _ in range(1000))
         assert psutil.STATUS_STOPPED in states
-        assert side.call(Bench.measured_as, "kernel") == "resident"
+        assert side.call(Bench.describe).name == "numpy"
         side.stop()
         assert not process.is_running()

@@ -4,7 +4,7 @@ import dataclasses
 
 from made_up_runs import case, made_up_run, modelled_run, picture, timing
 
-from kernelmatch.model.names import SCOPES
+from kernelmatch.model.scopes import SCOPES
 from kernelmatch.runs.records import SourceFile
 
 SCRIPT = "<script>alert(1)<\\script>"

@@ -11,8 +11,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 from PIL import Image
 
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.reports.charts import gallery
-from kernelmatch.reports.colours import COLOURS
 from kernelmatch.reports.machines import machines_of
 
 PARTIAL = partial_runs()
@@ -88,8 +88,8 @@ def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
     assert image.getpixel((0, 0)) == (255, 255, 255)
     fills = [colour for count, colour in image.getcolors() if count > 2000]
     for library in ("cupy", "pycuda", "pyopencl", "numba-cuda"):
-        assert COLOURS[library] in speedup.svg and COLOURS[library] in sizes.svg
-        wanted = [255 * part for part in to_rgb(COLOURS[library])]
+        assert BACKENDS[library].colour in speedup.svg and BACKENDS[library].colour in sizes.svg
+        wanted = [255 * part for part in to_rgb(BACKENDS[library].colour)]
         assert any(list(fill) == pytest.approx(wanted, abs=6) for fill in fills)
 
 

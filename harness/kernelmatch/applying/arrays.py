@@ -16,13 +16,14 @@ import numpy as np
 
 from kernelmatch.applying.choice import Wish
 from kernelmatch.applying.engine import Engine, choices_for
-from kernelmatch.applying.jobs import make_plan
+from kernelmatch.applying.jobs import list_jobs
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Array, Definition, Implementation, Operation
+from kernelmatch.model.definitions import Definition, Implementation, Operation
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import Catalog, load_catalog
-from kernelmatch.runs.records import Run
+from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.runfile import load
 from kernelmatch.workloads.binding import check_single
 from kernelmatch.workloads.inputs import sources_of
@@ -43,7 +44,7 @@ def apply(
     backend: str | None = None,
     implementation: str | Implementation | None = None,
     device: str | int | None = None,
-    from_run: Run | str | os.PathLike[str] | None = None,
+    from_run: RunRecord | str | os.PathLike[str] | None = None,
     plugins: Plugin | Sequence[Plugin] = (),
     **parameters: Any,
 ) -> Array:
@@ -64,7 +65,7 @@ def apply(
         backend,
         implementation.full_name if isinstance(implementation, Implementation) else implementation,
         None if device is None else str(device),
-        from_run if from_run is None or isinstance(from_run, Run) else load(from_run),
+        from_run if from_run is None or isinstance(from_run, RunRecord) else load(from_run),
     )
     with _one_at_a_time:
         catalog = _catalog([*given, *own])
@@ -93,7 +94,7 @@ def _compute(
         )
     sources = sources_of(catalog, operation, arrays, notes)
     assumed: list[str] = []
-    plan = make_plan(catalog, operation, sources, named, parameters, assumed)
+    plan = list_jobs(catalog, operation, sources, named, parameters, assumed)
     if any(source.path for source in plan.sources):
         notes += assumed  # An array has no header, so its caller knows that defaults apply.
     for job in plan.jobs:
@@ -129,7 +130,7 @@ def _catalog(plugins: Sequence[Plugin]) -> Catalog:
     catalog = Catalog(dict(loaded.operations), dict(loaded.implementations), dict(loaded.datasets))
     for each in own:
         if isinstance(each, Implementation):  # The caller's takes the place of its namesake.
-            catalog.implementations.pop(each.full_name, None)
+            catalog.implementations.pop(each.id, None)
     catalog.add(own)
     return catalog
 

@@ -11,16 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.progress import Progress
 from kernelmatch.formats.convert import as_dtype, as_plane
 from kernelmatch.formats.raw import RawFrames
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Array
-from kernelmatch.operations.evaluate import native
 from kernelmatch.workloads.binding import Feed
-
-Progress = Callable[[str, int, int], None]
-"""`progress(what, done, total)`."""
 
 
 def row_bands(height: int, total_bytes: int, band_bytes: int) -> list[slice]:
@@ -73,7 +70,7 @@ def _seekable_frames(
                 f"{error.strerror}; free space there, or choose another place for the result"
             ) from None
         frames += [(source, partial(raw.band, index)) for index in range(raw.count)]
-        progress("files expanded", number + 1, len(feed.sources))
+        progress.count(number + 1, len(feed.sources), "files expanded")
     return frames
 
 

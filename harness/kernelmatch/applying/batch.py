@@ -5,24 +5,25 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelmatch import __version__
-from kernelmatch.applying.bands import Progress
 from kernelmatch.applying.choice import Choice, Wish
 from kernelmatch.applying.engine import Engine, choices_for
-from kernelmatch.applying.jobs import Job, Plan, make_plan
+from kernelmatch.applying.jobs import Job, Worklist, list_jobs
+from kernelmatch.base import __version__
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.progress import Progress
 from kernelmatch.base.units import format_seconds, format_size, three_figures
 from kernelmatch.formats import outputs
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Operation
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.binding import cached_layout, expected_kind
+from kernelmatch.workloads.binding import expected_kind
 from kernelmatch.workloads.metadata import condensed
 
 FEW_VALUES = 8
@@ -41,9 +42,8 @@ class Request:
     """Files besides the inputs that must not be replaced."""
 
 
-def apply_files(
-    catalog: Catalog, request: Request, say: Callable[[str], None], progress: Progress
-) -> None:
+def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
+    say = progress.say
     operation = catalog.operation(request.operation)
     notes = list(catalog.notes)
     plan = _plan(catalog, operation, request, notes)
@@ -68,7 +68,7 @@ def apply_files(
     say(stream.summary(target, time.perf_counter() - started))
 
 
-def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[str]) -> Plan:
+def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[str]) -> Worklist:
     expects = expected_kind(catalog, operation)
     settings = dict(request.settings)
     named: dict[str, list[Source] | float] = {}
@@ -89,13 +89,13 @@ def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[
     if lights and len(named) == len(operation.input_names) - 1:
         notes += [f"{s.name}: given by name, so left out" for s in sources if s not in lights]
         sources = lights
-    return make_plan(catalog, operation, sources, named, settings, notes)
+    return list_jobs(catalog, operation, sources, named, settings, notes)
 
 
 class Stream:
     """Every result of a plan in turn, as (frame number, result)."""
 
-    def __init__(self, plan: Plan, engine: Engine, choice: Choice, progress: Progress) -> None:
+    def __init__(self, plan: Worklist, engine: Engine, choice: Choice, progress: Progress) -> None:
         self._plan, self._engine, self._choice, self._progress = plan, engine, choice, progress
         self.notes: list[str] = []
         self._count = 0
@@ -109,7 +109,7 @@ class Stream:
             yield frame, self._last
             self._count += 1
             if total > 1:
-                self._progress("frames", self._count, max(total, self._count))
+                self._progress.count(self._count, max(total, self._count), "frames")
 
     def __iter__(self) -> Iterator[tuple[int, Result]]:
         for job in self._plan.jobs:
@@ -140,7 +140,7 @@ class Stream:
 class Target:
     """Where the results go. Making one refuses whatever can be refused before the work."""
 
-    def __init__(self, plan: Plan, request: Request) -> None:
+    def __init__(self, plan: Worklist, request: Request) -> None:
         if not request.out:
             raise KernelmatchError("--out is empty; name a file or a folder")
         self._plan, self._operation = plan, plan.operations[-1]

@@ -6,20 +6,21 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelmatch.backends import open_backend
+from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.base.errors import KernelmatchError, UnavailableError
 from kernelmatch.base.units import format_seconds
 from kernelmatch.model.definitions import Implementation, Operation
-from kernelmatch.model.names import BACKENDS, suggest
+from kernelmatch.model.failure import FAULTS
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.scopes import ROUNDTRIP
+from kernelmatch.model.selection import select_among
+from kernelmatch.model.sizes import elements_in
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.runs.records import Run, parse_size
+from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.statistics import summarise
-from kernelmatch.workloads.binding import cached_layout
 
-WORTH_COMPILING = 8_000_000_000
-"""Bytes of input, from which Numba is likely to win back the seconds that it spends compiling."""
-DEVICE_BACKENDS = ("cupy", "pycuda", "numba-cuda", "pyopencl")
 NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3}
 OWN_NAME_RANK = 1
 """An implementation with a name of its own was written to beat the plain one."""
@@ -32,7 +33,7 @@ class Wish:
     backend: str | None = None
     implementation: str | None = None
     device: str | None = None
-    run: Run | None = None
+    run: RunRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,16 @@ class Choice:
     reason: str
 
     def describe(self) -> str:
-        device = self.backend.record.device
-        place = device.label if device else self.backend.device.name
-        return f"{self.implementation.full_name} on {place}: {self.reason}"
+        return f"{self.implementation.full_name} on {self.backend.record.label}: {self.reason}"
 
 
 def choose(
     catalog: Catalog, operation: Operation, wish: Wish, size: tuple[int, int], nbytes: int
 ) -> Choice:
     """The best candidate whose backend opens. `nbytes` is all the input that it will see."""
-    candidates = _candidates(catalog, operation, wish)
+    offered = [each.id for each in catalog.implementations_of(operation.name)]
+    asked = ([] if each is None else [each] for each in (wish.backend, wish.implementation))
+    candidates = [catalog.implementations[n] for n in select_among(offered, operation.name, *asked)]
     if wish.run is not None:
         ranked = _by_run(operation, candidates, wish.run, size)
     else:
@@ -85,65 +86,35 @@ def choose_via(
     return choose(catalog, via, Wish(), size, nbytes)
 
 
-def _candidates(catalog: Catalog, operation: Operation, wish: Wish) -> list[Implementation]:
-    found = catalog.implementations_of(operation.name)
-    if not found:
-        raise KernelmatchError(
-            f"{operation.name} has no implementation; declare one with @km.implementation, "
-            "and load it as a plug-in"
-        )
-    if wish.backend is not None:
-        if wish.backend not in BACKENDS:
-            raise KernelmatchError(
-                f"there is no backend {wish.backend!r}; {suggest(wish.backend, BACKENDS)}"
-            )
-        offered = [each.backend for each in found]
-        if wish.backend not in offered:
-            raise KernelmatchError(
-                f"{operation.name} has no implementation for {wish.backend}; "
-                f"choose from {', '.join(dict.fromkeys(offered))}"
-            )
-        found = [each for each in found if each.backend == wish.backend]
-    if (name := wish.implementation) is not None:
-        known = [each.full_name if "/" in name else each.name for each in found]
-        found = [each for each in found if name in (each.name, each.full_name)]
-        if not found:
-            where = f" for {wish.backend}" if wish.backend else ""
-            raise KernelmatchError(
-                f"{operation.name} has no implementation {name!r}{where}; {suggest(name, known)}"
-            )
-    return found
-
-
 def _by_rule(
     operation: Operation, candidates: list[Implementation], wish: Wish, nbytes: int
 ) -> Iterator[tuple[Implementation, str]]:
-    cpu = ["numba-cpu", "numpy"] if nbytes >= WORTH_COMPILING else ["numpy", "numba-cpu"]
     eight_bit = all(each.dtype == "uint8" for each in cached_layout(operation).inputs)
-    cpu.insert(0 if eight_bit else len(cpu), "opencv")  # Its home ground, with nothing to compile.
-    order = (*cpu, *DEVICE_BACKENDS)
     if wish.device is not None:  # A device that is absent must not quietly become the CPU.
-        candidates = [each for each in candidates if each.backend not in cpu] or candidates
+        candidates = [
+            each for each in candidates if not BACKENDS[each.backend].is_host
+        ] or candidates
 
     def rank(each: Implementation) -> tuple[int, int]:
-        return order.index(each.backend), NAME_RANKS.get(each.name, OWN_NAME_RANK)
+        place = backend_class(each.backend).rank(nbytes, eight_bit)
+        return place, NAME_RANKS.get(each.name, OWN_NAME_RANK)
 
     for each in sorted(candidates, key=rank):
         if wish.implementation or wish.backend or wish.device:
             yield each, "as asked"
-        elif each.backend in DEVICE_BACKENDS:
+        elif not BACKENDS[each.backend].is_host:
             yield each, "there is no CPU implementation here"
         else:
             yield each, "a default, not measured"
 
 
 def _by_run(
-    operation: Operation, candidates: list[Implementation], run: Run, size: tuple[int, int]
+    operation: Operation, candidates: list[Implementation], run: RunRecord, size: tuple[int, int]
 ) -> Iterator[tuple[Implementation, str]]:
-    known = {each.full_name: each for each in candidates}
-    cases = [case for case in run.cases if case.full_name in known]
-    faulty = {case.full_name for case in cases if case.status in ("wrong", "failed")}
-    timed = [c for c in cases if "roundtrip" in c.timings and c.full_name not in faulty]
+    known = {each.id: each for each in candidates}
+    cases = [case for case in run.cases if case.id in known]
+    faulty = {case.id for case in cases if case.status in FAULTS}
+    timed = [c for c in cases if ROUNDTRIP in c.timings and c.id not in faulty]
     if not timed:
         raise KernelmatchError(
             f"that run has no round-trip time for a matching implementation of {operation.name}; "
@@ -151,16 +122,16 @@ def _by_run(
         )
 
     def distance(recorded: str) -> float:
-        return abs(math.log(math.prod(parse_size(recorded)) / math.prod(size)))
+        return abs(math.log(elements_in(recorded) / math.prod(size)))
 
     # One workload, because times on different inputs cannot be compared. Its first is natural.
     nearest = min(timed, key=lambda case: distance(case.size))
     medians = {
-        case.full_name: summarise(case.timings["roundtrip"].samples).median
+        case.id: summarise(case.timings[ROUNDTRIP].samples).median
         for case in timed
         if case.workload_key == nearest.workload_key
     }
-    devices = {each.name: each.device.label for each in run.backends if each.device}
+    devices = {each.name: each.label for each in run.backends}
     for name in sorted(medians, key=medians.__getitem__):
         time, there = format_seconds(medians[name]), devices[known[name].backend]
         yield known[name], f"fastest with transfer in the run ({time} at {nearest.size} on {there})"

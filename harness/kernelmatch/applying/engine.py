@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.bands import Progress, in_bands, row_bands
+from kernelmatch.applying.bands import in_bands, row_bands
 from kernelmatch.applying.choice import Choice, Wish, choose, choose_via
-from kernelmatch.applying.jobs import Job, Plan
+from kernelmatch.applying.jobs import Job, Worklist
 from kernelmatch.applying.stage import Stage, asking
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import available_memory
+from kernelmatch.base.progress import Progress
 from kernelmatch.base.units import format_bytes
 from kernelmatch.formats.convert import as_dtype
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Array
 from kernelmatch.plugins.catalog import Catalog
 
 BAND_BYTES = 256 << 20
@@ -28,7 +29,7 @@ SCRATCH_FACTOR = 4
 """A kernel may make a few temporary copies of its input."""
 
 
-def choices_for(catalog: Catalog, plan: Plan, wish: Wish) -> list[Choice]:
+def choices_for(catalog: Catalog, plan: Worklist, wish: Wish) -> list[Choice]:
     size = plan.jobs[0].lead.first.size
     main = choose(catalog, plan.operations[-1], wish, size, plan.nbytes)
     if len(plan.operations) == 1:
@@ -42,11 +43,11 @@ class Engine:
     def __init__(
         self,
         choices: Sequence[Choice],
-        progress: Progress = lambda what, done, total: None,
+        progress: Progress | None = None,
         scratch: Path | None = None,
     ) -> None:
         self._stages = [Stage(choice) for choice in choices]
-        self._progress, self._scratch = progress, scratch
+        self._progress, self._scratch = progress or Progress(), scratch
         self._masters: dict[tuple[int, Source], Array] = {}
 
     def results(self, job: Job) -> Iterator[Array]:
@@ -128,7 +129,7 @@ class Engine:
                     lengths = zip(layout.axes, part.shape, strict=True)
                     whole = np.empty([height if a == "H" else n for a, n in lengths], part.dtype)
                 layout.rows(whole, band)[...] = part
-                self._progress("rows", band.stop, height)
+                self._progress.count(band.stop, height, "rows")
         return whole
 
 

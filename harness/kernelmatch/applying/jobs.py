@@ -11,8 +11,9 @@ from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.settings import require_known, typed_settings
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.binding import Feed, bind, cached_layout, feeds_of
+from kernelmatch.workloads.binding import Feed, bind, feeds_of
 from kernelmatch.workloads.inputs import roles_note, route
 from kernelmatch.workloads.metadata import header_parameters
 
@@ -32,7 +33,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Worklist:
     operations: tuple[Operation, ...]
     """The one asked for, after its `via` if the inputs need that."""
     jobs: tuple[Job, ...]
@@ -51,14 +52,14 @@ class Plan:
         return list(dict.fromkeys(every))
 
 
-def make_plan(
+def list_jobs(
     catalog: Catalog,
     operation: Operation,
     sources: Sequence[Source],
     named: Mapping[str, Sequence[Source] | float],
     settings: Mapping[str, Any],
     notes: list[str],
-) -> Plan:
+) -> Worklist:
     """`named` inputs are the same in every job. If one input is left, each source is a job."""
     first = operation
     if not named:
@@ -91,7 +92,7 @@ def make_plan(
             seen = feeds if each is first else feeds[:1] * len(each.input_names)
             parameters.append({**each.defaults, **header_parameters(each, seen, own, notes), **own})
         jobs.append(Job(tuple(feeds), leading, tuple(parameters)))
-    return Plan(operations, tuple(jobs))
+    return Worklist(operations, tuple(jobs))
 
 
 def _as_sources(

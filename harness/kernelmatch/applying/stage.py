@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.applying.choice import Choice
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.bench.buffers import Buffers
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier, WrongResultError, screen
-from kernelmatch.model.definitions import Array, Implementation, Inputs, Kernel, Operation
+from kernelmatch.model.definitions import Implementation, Inputs, Kernel, Operation
 from kernelmatch.operations.compare import find_mismatch
-from kernelmatch.operations.evaluate import generate, native, reference_result
+from kernelmatch.operations.evaluate import generate, reference_result
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.problem import solve
-from kernelmatch.workloads.binding import cached_layout
 
 PROBE = (48, 80)
 
@@ -80,10 +82,8 @@ class Stage:
         self.backend.activate()
         self._kernel = _verified(self.operation, self._implementation, self.backend)
         self._shapes: list[tuple[int, ...]] = []
-        self._inputs: list[DeviceArray] = []
         self._resident: dict[int, Array] = {}
-        self._out: DeviceArray = None
-        self._host_out = np.empty(0)
+        self._buffers = Buffers(self.backend, [], None, np.empty(0))
 
     def check_parameters(self, parameters: Mapping[str, Any]) -> None:
         """One more small case, since a kernel that ignores a parameter is right at its default."""
@@ -103,11 +103,7 @@ class Stage:
         """The inputs at the `fixed` places are not uploaded again while they stay the same."""
         fresh = self._allocate(arrays, parameters)
         with _blaming(self._implementation):
-            for index, array in enumerate(arrays):
-                if self.backend.shares_host_memory:
-                    self._inputs[index] = np.require(array, requirements=("A", "W"))
-                elif self._resident.get(index) is not array:
-                    self.backend.upload(self._inputs[index], array)
+            self._buffers.feed(arrays, [i for i, a in self._resident.items() if arrays[i] is a])
             self._resident = {index: arrays[index] for index in fixed}
             self._call(parameters)
         if fresh and self.operation.by_rows and self.layout.output.row_axis is not None:
@@ -115,11 +111,11 @@ class Stage:
 
     def run_after(self, via: Stage, parameters: Mapping[str, Any]) -> None:
         """Take the inputs from the leading planes of another stage's result, on the device."""
-        shape, dtype = via._host_out.shape[1:], via._host_out.dtype
-        self._allocate([np.broadcast_to(dtype.type(), shape)] * len(self.layout.inputs), parameters)
+        plane = via._buffers.host_output[0]
+        self._allocate([plane] * len(self.layout.inputs), parameters)
         with _blaming(self._implementation):
-            for index, target in enumerate(self._inputs):
-                self.backend.copy(target, via._out, index * via._host_out[0].nbytes)
+            for index, target in enumerate(self._buffers.inputs):
+                self.backend.copy(target, via._buffers.output, index * plane.nbytes)
             self._call(parameters)
 
     def can_follow(self, via: Stage) -> bool:
@@ -136,10 +132,7 @@ class Stage:
     def result(self) -> Array:
         """The last call's output. The next call overwrites it."""
         with _blaming(self._implementation):
-            self.backend.wait()
-            if not self.backend.shares_host_memory:
-                self.backend.download(self._host_out, self._out)
-        return self._host_out
+            return self._buffers.read_output()
 
     @property
     def _layouts(self) -> tuple[Any, ...]:
@@ -147,20 +140,18 @@ class Stage:
 
     def _call(self, parameters: Mapping[str, Any]) -> None:
         with np.errstate(all="ignore"):
-            self._kernel(self._out, *self._inputs, **parameters)
+            self._buffers.bind(self._kernel, parameters)()
 
     def _allocate(self, arrays: Sequence[Array], parameters: Mapping[str, Any]) -> bool:
         shapes = [array.shape for array in arrays]
         if self.holds(shapes):
             return False
         with asking(self.operation):
-            shape = self._output_shape(arrays, parameters)
-        self._inputs, self._resident, self._out = [None] * len(arrays), {}, None
-        self._out = self._host_out = np.empty(shape, self.layout.output.dtype)
-        if not self.backend.shares_host_memory:
-            with _blaming(self._implementation):
-                self._inputs = [self.backend.empty(a.shape, a.dtype) for a in arrays]
-                self._out = self.backend.empty(shape, self.layout.output.dtype)
+            result = np.empty(self._output_shape(arrays, parameters), self.layout.output.dtype)
+        # The old buffers go first, since both sets may not fit.
+        self._buffers, self._resident = Buffers(self.backend, [], None, result), {}
+        with _blaming(self._implementation):
+            self._buffers = Buffers.plain(self.backend, arrays, result)
         self._shapes = shapes
         return True
 

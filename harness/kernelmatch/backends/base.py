@@ -2,28 +2,121 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from kernelmatch.bench.clocks import DeviceTimeline
-from kernelmatch.model.definitions import Array, Device
-from kernelmatch.runs.records import BackendRecord
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import UnavailableError
+from kernelmatch.base.tracebacks import without_paths
+from kernelmatch.model.definitions import Device
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.runs.records import BackendRecord, Flag
 
 DeviceArray = Any
 """The library's own array type."""
 
 
+class Obstacle(NamedTuple):
+    """Why a backend does not work, and the command that mends it."""
+
+    cause: str
+    fix: str
+
+
+class DeviceTimeline(Protocol):
+    """A device's queue of work. Only `elapsed` waits."""
+
+    def hold(self, seconds: float) -> None:
+        """Keep the queue busy for at least this long."""
+
+    def scrub(self) -> None:
+        """Evict the cache by reading. Writing would leave dirty lines for the kernel to flush."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def elapsed(self) -> float:
+        """Device seconds from `start` to `stop`."""
+
+
 class Backend(ABC):
     """Copies and fills are queued in order with kernels; only `download` and the waits block."""
 
+    name: ClassVar[str] = ""
+    modules: ClassVar[tuple[str, ...]] = ()
+    """Those that may be absent. A plug-in that imports one at its top still loads."""
+    install: ClassVar[str] = ""
+    """How to get them."""
+    symptoms: ClassVar[Mapping[str, Obstacle]] = {}
+    """By a pattern in the library's error message."""
+    usual_rank: ClassVar[int] = 20
+    copies_in_parallel = False
+    """Whether `stream` may beat that of other libraries on the same device."""
+
     device: Device
     record: BackendRecord
-    shares_host_memory = False
-    """Whether its arrays are NumPy's, so that nothing has to move."""
     pci_address = ""
     """Of an NVIDIA card, as NVML spells it."""
+
+    @abstractmethod
+    def __init__(self, device: str | None) -> None:
+        """Import the library, and open the device that `--device` names."""
+
+    @classmethod
+    def rank(cls, nbytes: int, eight_bit: bool) -> int:
+        """`apply` takes the lowest, for so much input, if nothing was measured or asked for."""
+        return cls.usual_rank
+
+    @classmethod
+    def obstacles(cls) -> Iterator[Obstacle]:
+        """Those that show without importing the library."""
+        if cls.modules and not find_spec(cls.modules[0]):
+            yield Obstacle(f"{cls.modules[0]} is not installed", cls.install)
+
+    @classmethod
+    def require_prerequisites(cls) -> None:
+        if found := list(cls.obstacles()):
+            causes, fixes = zip(*found, strict=True)
+            raise UnavailableError(", and ".join(causes), "; then ".join(dict.fromkeys(fixes)))
+
+    @classmethod
+    def explain(cls, message: str) -> UnavailableError:
+        """For an import, a compile or a launch that went wrong although the prerequisites hold."""
+        for pattern, obstacle in cls.symptoms.items():
+            if re.search(pattern, message):
+                return UnavailableError(*obstacle)
+        words = " ".join(without_paths(message).split())[:300]
+        return UnavailableError(
+            f"{cls.name} does not work: {words}", "reinstall it in a new environment"
+        )
+
+    @abstractmethod
+    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+        """Compile and launch a kernel that doubles 64 float32 values."""
+
+    def prove(self) -> None:
+        """An import proves nothing. This raises UnavailableError, or crashes: use a worker."""
+        values = np.arange(64, dtype=np.float32)
+        try:
+            out = self.to_device(np.zeros_like(values))
+            self.double(out, self.to_device(values))
+            self.wait()
+            doubled = self.to_host(out)
+        except Exception as error:
+            raise self.explain(f"{type(error).__name__}: {error}") from error
+        if not np.array_equal(doubled, 2 * values):
+            raise self.explain("a test kernel gave a wrong result")
+
+    @cached_property
+    def shares_host_memory(self) -> bool:
+        return BACKENDS[self.name].is_host
 
     def activate(self) -> None:  # noqa: B027
         """Make the device current on the calling thread."""
@@ -100,6 +193,14 @@ class Backend(ABC):
     def timeline(self) -> DeviceTimeline | None:
         """The device's own clock and queue; None where calls run on the host as they are made."""
         return None
+
+    def disturbances(self, own_processes: int) -> tuple[Flag, ...]:
+        """What may be slowing the device now."""
+        if not self.pci_address:
+            return ()
+        from kernelmatch.backends.nvml import disturbances
+
+        return disturbances(self.pci_address, own_processes)
 
     def release(self) -> None:  # noqa: B027
         """Give back memory that the library keeps in a pool or frees late."""

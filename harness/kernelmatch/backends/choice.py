@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernelmatch.base.errors import UnavailableError
-
-NO_MATCH = "device matches --device"
+from kernelmatch.base.errors import NoSuchDeviceError
 
 
 def choose_device(labels: Sequence[str], wanted: str | None, family: str) -> int:
@@ -17,5 +15,7 @@ def choose_device(labels: Sequence[str], wanted: str | None, family: str) -> int
         matches = [i for i, label in enumerate(labels) if wanted.casefold() in label.casefold()]
     if not matches:
         listing = ", ".join(f"{i}: {label}" for i, label in enumerate(labels))
-        raise UnavailableError(f"no {family} {NO_MATCH} {wanted}", f"choose from {listing}")
+        raise NoSuchDeviceError(
+            f"no {family} device matches --device {wanted}", f"choose from {listing}"
+        )
     return matches[0]

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Iterator, Mapping
 from ctypes import c_size_t, c_ubyte, c_uint64
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.nvml import driver_version
+from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
+
+_UPDATE_DRIVER = "update the NVIDIA driver"
 
 
 def address_of(array: DeviceArray) -> int:
@@ -21,7 +26,31 @@ def address_of(array: DeviceArray) -> int:
 
 
 class CudaBackend(Backend):
-    def __init__(self, name: str, device: str | None, versions: dict[str, str]) -> None:
+    symptoms: ClassVar[Mapping[str, Obstacle]] = {
+        r"InsufficientDriver|INSUFFICIENT_DRIVER|UNSUPPORTED_PTX_VERSION|unsupported toolchain": (
+            Obstacle("the NVIDIA driver is too old for this CUDA runtime", _UPDATE_DRIVER)
+        ),
+        r"invalid value for --gpu-architecture|Unsupported gpu architecture|NO_BINARY_FOR_GPU": (
+            Obstacle(
+                "this CUDA version does not support the card",
+                "use CUDA 12 (the cuda12 extra) for a card older than Turing, or else a newer CUDA",
+            )
+        ),
+    }
+
+    @classmethod
+    def obstacles(cls) -> Iterator[Obstacle]:
+        if struct.calcsize("P") == 4:
+            yield Obstacle(
+                "this Python is 32-bit, and CUDA is 64-bit only", "install a 64-bit Python"
+            )
+            return
+        try:
+            cuda_driver.device_names()
+        except UnavailableError as error:
+            yield Obstacle(error.cause, error.fix)
+
+    def open_card(self, device: str | None, versions: dict[str, str]) -> None:
         ordinal = choose_device(cuda_driver.device_names(), device, "CUDA")
         self.card = card = cuda_driver.Card(ordinal)
         self.activate()
@@ -29,10 +58,12 @@ class CudaBackend(Backend):
         self.device = Device(
             card.name, True, card.multiprocessors, card.shared_memory, card.max_threads_per_block
         )
+        from kernelmatch.backends.nvml import driver_version
+
         cuda = "CUDA {}.{}".format(*cuda_driver.supported_version())
         driver = f"{version}, {cuda}" if (version := driver_version()) else cuda
         record = DeviceRecord(card.name, True, driver, card.memory()[1], card.multiprocessors)
-        self.record = BackendRecord(name, record, None, {"numpy": np.__version__, **versions})
+        self.record = BackendRecord(self.name, record, None, {"numpy": np.__version__, **versions})
 
     def activate(self) -> None:
         self.card.make_current()
@@ -60,3 +91,24 @@ class CudaBackend(Backend):
     @cached_property
     def _timeline(self) -> CudaTimeline:
         return CudaTimeline(self.card)
+
+
+def cuda_hint() -> str:
+    return install_hint("cuda12" if (_driver_major() or 13) < 13 else "cuda13")
+
+
+def too_new(what: str, major: int, alternative: str) -> Iterator[Obstacle]:
+    driver = _driver_major()
+    if driver is not None and driver < major:
+        yield Obstacle(
+            f"the NVIDIA driver is too old: it runs CUDA {driver}, and {what} is for CUDA {major}",
+            # No extra is for a CUDA before 12.
+            f"{_UPDATE_DRIVER}, or {alternative}" if driver >= 12 else _UPDATE_DRIVER,
+        )
+
+
+def _driver_major() -> int | None:
+    try:
+        return cuda_driver.supported_version()[0]
+    except (UnavailableError, cuda_driver.CudaError):
+        return None

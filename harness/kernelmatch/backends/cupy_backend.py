@@ -2,33 +2,73 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
-import cupy
-import cupyx
 import numpy as np
 
-from kernelmatch.backends.base import DeviceArray
-from kernelmatch.backends.cuda_base import CudaBackend
-from kernelmatch.model.definitions import Array
+from kernelmatch.backends.base import DeviceArray, Obstacle
+from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import UnavailableError
+from kernelmatch.base.machine import installed_versions
+
+_WHEELS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
+
+
+def _reinstall() -> str:
+    return f"pip uninstall {' '.join(installed_versions(*_WHEELS))}; then {cuda_hint()}"
 
 
 class CuPyBackend(CudaBackend):
+    name, modules, usual_rank = "cupy", ("cupy", "cupyx"), 10
+
     def __init__(self, device: str | None) -> None:
+        import cupy
+        import cupyx
+
+        self._cupy, self._cupyx = cupy, cupyx
         nvrtc = "{}.{}".format(*cupy.cuda.nvrtc.getVersion())
-        super().__init__("cupy", device, {"cupy": cupy.__version__, "nvrtc": nvrtc})
+        self.open_card(device, {"cupy": cupy.__version__, "nvrtc": nvrtc})
+
+    @classmethod
+    def obstacles(cls) -> Iterator[Obstacle]:
+        yield from super().obstacles()
+        wheels = installed_versions(*_WHEELS)
+        if len(wheels) > 1:
+            cause = f"two CuPy packages overwrite each other ({', '.join(wheels)})"
+            yield Obstacle(cause, _reinstall())
+        elif not wheels and not find_spec("cupy"):
+            yield Obstacle("CuPy is not installed", cuda_hint())
+        elif wheel := re.fullmatch(r"cupy-cuda(\d+)x", "".join(wheels)):
+            yield from too_new(f"the CuPy wheel {wheel[0]}", int(wheel[1]), _reinstall())
+
+    @classmethod
+    def explain(cls, message: str) -> UnavailableError:
+        missing = re.search(r"\b((?:lib)?(?:nvrtc|cudart|nvvm)[\w.*-]*)", message)
+        if missing and re.search(r"No such file|not found|Failure finding", message):
+            return UnavailableError(
+                f"the CuPy wheel is for a CUDA Toolkit that is not here ({missing[1]} is missing)",
+                _reinstall(),
+            )
+        return super().explain(message)
+
+    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+        self._cupy.ElementwiseKernel("float32 x", "float32 o", "o = 2 * x", "twice")(x, out)
 
     def activate(self) -> None:
-        cupy.cuda.Device(self.card.ordinal).use()
+        self._cupy.cuda.Device(self.card.ordinal).use()
         super().activate()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return cupy.empty(shape, dtype)
+        return self._cupy.empty(shape, dtype)
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> DeviceArray:
-        return cupy.ndarray(shape, dtype, block.data + offset)
+        return self._cupy.ndarray(shape, dtype, block.data + offset)
 
     def upload(self, target: DeviceArray, source: Array) -> None:
         target.set(source)
@@ -37,14 +77,14 @@ class CuPyBackend(CudaBackend):
         source.get(out=target)
 
     def to_device(self, source: Array) -> DeviceArray:
-        return cupy.asarray(source)
+        return self._cupy.asarray(source)
 
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.get())
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return np.asarray(cupyx.empty_pinned(shape, dtype))
+        return np.asarray(self._cupyx.empty_pinned(shape, dtype))
 
     def release(self) -> None:
-        cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        self._cupy.get_default_memory_pool().free_all_blocks()
+        self._cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -1,37 +1,29 @@
-"""The CPU backends, whose arrays are NumPy's own."""
+"""What the backends do alike whose arrays are NumPy's own."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import psutil
 
 from kernelmatch.backends.base import Backend
+from kernelmatch.base.arrays import Array, bytes_of
 from kernelmatch.base.machine import available_memory, core_count, cpu_name
 from kernelmatch.base.parallel import map_slices
-from kernelmatch.model.definitions import Array, Device
+from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 _PAGE, _MALLOC_HEADER = 4096, 16
 _COPY_PIECE = 2 << 20
 
 
-def bytes_of(array: Array) -> Array:
-    """A contiguous array's memory."""
-    return array.reshape(-1).view(np.uint8)
-
-
 class HostBackend(Backend):
-    shares_host_memory = True
-
-    def __init__(self, name: str, threads: int, versions: dict[str, str]) -> None:
+    def describe(self, threads: int, versions: dict[str, str]) -> None:
         self.device = Device(cpu_name(), is_gpu=False, multiprocessors=threads)
         cpu = DeviceRecord(cpu_name(), False, "", psutil.virtual_memory().total, core_count())
-        self.record = BackendRecord(name, cpu, threads, {"numpy": np.__version__, **versions})
+        self.record = BackendRecord(self.name, cpu, threads, {"numpy": np.__version__, **versions})
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
@@ -82,37 +74,3 @@ class HostBackend(Backend):
 
     def free_memory(self) -> int:
         return available_memory()
-
-
-class NumpyBackend(HostBackend):
-    def __init__(self, device: str | None) -> None:
-        super().__init__("numpy", 1, {})
-
-
-class NumbaCpuBackend(HostBackend):
-    def __init__(self, device: str | None) -> None:
-        import numba
-
-        super().__init__("numba-cpu", numba.get_num_threads(), {"numba": numba.__version__})
-
-    def stream(self, target: Array, source: Array) -> None:
-        self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
-
-    @cached_property
-    def _parallel_copy(self) -> Callable[[Array, Array], None]:
-        """Numba's threads start in microseconds; Python's take too long to set a ceiling."""
-        import numba
-
-        def copy(target: Array, source: Array) -> None:
-            for i in numba.prange(target.size):
-                target[i] = source[i]
-
-        compiled: Callable[[Array, Array], None] = numba.njit(parallel=True)(copy)
-        return compiled
-
-
-class OpenCVBackend(HostBackend):
-    def __init__(self, device: str | None) -> None:
-        import cv2
-
-        super().__init__("opencv", max(1, cv2.getNumThreads()), {"opencv": cv2.__version__})

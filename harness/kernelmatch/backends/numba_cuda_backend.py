@@ -2,49 +2,85 @@
 
 from __future__ import annotations
 
-from importlib.metadata import version
+import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import cuda
-from numba.cuda.cudadrv import driver
 
-from kernelmatch.backends.base import DeviceArray
-from kernelmatch.backends.cuda_base import CudaBackend, address_of
-from kernelmatch.model.definitions import Array
+from kernelmatch.backends.base import DeviceArray, Obstacle
+from kernelmatch.backends.cuda_base import CudaBackend, address_of, cuda_hint, too_new
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.machine import installed_versions
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 class NumbaCudaBackend(CudaBackend):
+    name, usual_rank = "numba-cuda", 12
+
     def __init__(self, device: str | None) -> None:
-        versions = {name: version(name) for name in ("numba", "numba-cuda")}
-        super().__init__("numba-cuda", device, versions)
+        from numba import cuda
+        from numba.cuda.cudadrv import driver
+
+        self._cuda, self._driver = cuda, driver
+        self.open_card(device, installed_versions("numba", "numba-cuda"))
+
+    @classmethod
+    def obstacles(cls) -> Iterator[Obstacle]:
+        yield from super().obstacles()
+        if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
+            yield Obstacle(
+                "Numba's simulator is on, and it is no GPU", "unset NUMBA_ENABLE_CUDASIM"
+            )
+        versions = installed_versions("numba-cuda", "cuda-bindings")
+        if not (own := versions.get("numba-cuda")):
+            yield Obstacle("numba-cuda is not installed", cuda_hint())
+            return
+        if _release(np.__version__) >= (2, 5, 0) and _release(own) <= (0, 30, 4):
+            cause = f"numba-cuda {own} compiles nothing under NumPy {np.__version__}"
+            yield Obstacle(cause, 'pip install "numpy<2.5"')
+        if "cuda-bindings" in versions:
+            yield from too_new("cuda-bindings", _release(versions["cuda-bindings"])[0], cuda_hint())
+
+    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+        cuda = self._cuda
+
+        def double(out: DeviceArray, x: DeviceArray) -> None:
+            i = cuda.grid(1)
+            out[i] = x[i] + x[i]
+
+        cuda.jit(double)[1, x.size](out, x)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return cuda.device_array(shape, dtype)
+        return self._cuda.device_array(shape, dtype)
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> DeviceArray:
         data = (address_of(block) + offset, False)
         interface = {"shape": shape, "typestr": dtype.str, "data": data, "version": 3}
-        return cuda.from_cuda_array_interface(interface, owner=block, sync=False)
+        return self._cuda.from_cuda_array_interface(interface, owner=block, sync=False)
 
     def upload(self, target: DeviceArray, source: Array) -> None:
         # Not copy_to_device: it drops axes of stride 0, which NumPy may give to a length of 1.
-        driver.host_to_device(target, source, source.nbytes)
+        self._driver.host_to_device(target, source, source.nbytes)
 
     def download(self, target: Array, source: DeviceArray) -> None:
-        driver.device_to_host(target, source, target.nbytes)
+        self._driver.device_to_host(target, source, target.nbytes)
 
     def to_device(self, source: Array) -> DeviceArray:
-        return cuda.to_device(source)
+        return self._cuda.to_device(source)
 
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.copy_to_host())
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return np.asarray(cuda.pinned_array(shape, dtype))
+        return np.asarray(self._cuda.pinned_array(shape, dtype))
 
     def release(self) -> None:
         # Numba frees in batches, and a batch left for later would land inside some timing.
-        cuda.current_context().memory_manager.deallocations.clear()
+        self._cuda.current_context().memory_manager.deallocations.clear()

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 # NVIDIA reports a 4 MB cache on a card with 50 MB, so the reported size is only a lower limit.
 _LEAST_SCRUB_BYTES = 256 << 20
@@ -17,8 +16,9 @@ _OVERHEAD_SAMPLES = 31
 
 
 class OpenCLTimeline:
-    def __init__(self, queue: Any) -> None:
-        self._queue = queue
+    def __init__(self, cl: Any, queue: Any) -> None:
+        """`cl` is the pyopencl module."""
+        self._cl, self._queue = cl, queue
         source = Path(__file__).with_suffix(".cl").read_text()
         program = cl.Program(queue.context, source).build()
         self._hold, self._scrub, self._stream = program.hold, program.scrub, program.stream
@@ -36,8 +36,8 @@ class OpenCLTimeline:
         device = self._queue.device
         wanted = max(_LEAST_SCRUB_BYTES, 4 * device.global_mem_cache_size)
         nbytes = min(wanted, device.global_mem_size // 8, device.max_mem_alloc_size) // 4096 * 4096
-        buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, nbytes)
-        cl.enqueue_fill_buffer(self._queue, buffer, np.uint32(0), 0, nbytes)
+        buffer = self._cl.Buffer(self._queue.context, self._cl.mem_flags.READ_WRITE, nbytes)
+        self._cl.enqueue_fill_buffer(self._queue, buffer, np.uint32(0), 0, nbytes)
         return buffer
 
     @cached_property
@@ -65,10 +65,10 @@ class OpenCLTimeline:
         self._stream(self._queue, (target.size // 16,), (group,), target, source)
 
     def start(self) -> None:
-        self._start = cl.enqueue_marker(self._queue)
+        self._start = self._cl.enqueue_marker(self._queue)
 
     def stop(self) -> None:
-        self._stop = cl.enqueue_marker(self._queue)
+        self._stop = self._cl.enqueue_marker(self._queue)
         self._queue.flush()
 
     def elapsed(self) -> float:

@@ -3,17 +3,36 @@
 from __future__ import annotations
 
 import atexit
+import os
+import re
+import shutil
+import subprocess
+import sys
 import threading
-from typing import Any
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any, ClassVar
 
 import numpy as np
-import pycuda
-from pycuda import driver, gpuarray
 
-from kernelmatch.backends.base import DeviceArray
-from kernelmatch.backends.cuda_base import CudaBackend
-from kernelmatch.backends.diagnosis import nvcc_version
-from kernelmatch.model.definitions import Array
+from kernelmatch.backends.base import DeviceArray, Obstacle
+from kernelmatch.backends.cuda_base import CudaBackend, too_new
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import UnavailableError, install_hint
+
+_NO_CL = Obstacle(
+    "no host compiler: nvcc needs cl.exe",
+    "install the Visual Studio C++ Build Tools, and run from their x64 Native Tools prompt",
+)
+_NO_GXX = Obstacle("no host compiler: nvcc needs g++", "apt install g++")
+
+
+def nvcc_version() -> tuple[int, int]:
+    text = subprocess.run(["nvcc", "--version"], capture_output=True, text=True).stdout
+    release = re.search(r"release (\d+)\.(\d+)", text)
+    if not release:
+        raise UnavailableError("nvcc does not run", "reinstall the CUDA Toolkit")
+    return int(release[1]), int(release[2])
 
 
 class _Address(int):
@@ -40,41 +59,77 @@ class _Pushed:
 
 
 class PyCudaBackend(CudaBackend):
+    name, modules, usual_rank = "pycuda", ("pycuda",), 11
+    symptoms: ClassVar[Mapping[str, Obstacle]] = {
+        **CudaBackend.symptoms,
+        r"Cannot find compiler 'cl.exe'": _NO_CL,
+        r"unsupported (GNU|Microsoft Visual Studio) version": Obstacle(
+            "nvcc does not support this host compiler", "point NVCC_CCBIN at an older compiler"
+        ),
+    }
+
     def __init__(self, device: str | None) -> None:
+        import pycuda
+        from pycuda import driver, gpuarray
+
+        self._driver, self._gpuarray = driver, gpuarray
         driver.init()
         self._thread = threading.local()
         nvcc = "{}.{}".format(*nvcc_version())
-        super().__init__("pycuda", device, {"pycuda": pycuda.VERSION_TEXT, "nvcc": nvcc})
+        self.open_card(device, {"pycuda": pycuda.VERSION_TEXT, "nvcc": nvcc})
+
+    @classmethod
+    def obstacles(cls) -> Iterator[Obstacle]:
+        yield from super().obstacles()
+        if not find_spec("pycuda"):
+            yield Obstacle("PyCUDA is not installed", install_hint("pycuda"))
+            return
+        if shutil.which("nvcc"):
+            yield from too_new(
+                "nvcc", nvcc_version()[0], "install the CUDA Toolkit that matches it"
+            )
+        else:
+            fix = "install the CUDA Toolkit, and add its bin folder to PATH"
+            yield Obstacle("nvcc is not on PATH", fix)
+        compiler, absent = ("cl.exe", _NO_CL) if sys.platform == "win32" else ("g++", _NO_GXX)
+        if not shutil.which(os.environ.get("NVCC_CCBIN") or compiler):
+            yield absent
+
+    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+        from pycuda.compiler import SourceModule
+
+        code = "__global__ void twice(float *o, float *x) { o[threadIdx.x] = 2 * x[threadIdx.x]; }"
+        SourceModule(code).get_function("twice")(out, x, block=(x.size, 1, 1))
 
     def activate(self) -> None:
         if not hasattr(self._thread, "pushed"):
             # The primary context, which the clock and the other CUDA libraries also use.
-            context = driver.Device(self.card.ordinal).retain_primary_context()
+            context = self._driver.Device(self.card.ordinal).retain_primary_context()
             self._thread.pushed = _Pushed(context)
             if threading.current_thread() is threading.main_thread():
                 atexit.register(self._thread.pushed.pop)
         super().activate()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return gpuarray.empty(shape, dtype)
+        return self._gpuarray.empty(shape, dtype)
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> DeviceArray:
         address = _Address(int(block.gpudata) + offset)
-        return gpuarray.GPUArray(shape, dtype, base=block, gpudata=address)
+        return self._gpuarray.GPUArray(shape, dtype, base=block, gpudata=address)
 
     def upload(self, target: DeviceArray, source: Array) -> None:
-        driver.memcpy_htod(target.gpudata, source)
+        self._driver.memcpy_htod(target.gpudata, source)
 
     def download(self, target: Array, source: DeviceArray) -> None:
-        driver.memcpy_dtoh(target, source.gpudata)
+        self._driver.memcpy_dtoh(target, source.gpudata)
 
     def to_device(self, source: Array) -> DeviceArray:
-        return gpuarray.to_gpu(source)
+        return self._gpuarray.to_gpu(source)
 
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.get())
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return np.asarray(driver.pagelocked_empty(shape or (1,), dtype)).reshape(shape)
+        return np.asarray(self._driver.pagelocked_empty(shape or (1,), dtype)).reshape(shape)

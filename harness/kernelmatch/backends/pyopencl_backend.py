@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+import re
+import shutil
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import pyopencl as cl
-import pyopencl.array as cl_array
 
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray, Obstacle
 from kernelmatch.backends.choice import choose_device
-from kernelmatch.backends.diagnosis import NO_OPENCL, require_linker
 from kernelmatch.backends.opencl_timeline import OpenCLTimeline
-from kernelmatch.base.errors import UnavailableError
-from kernelmatch.model.definitions import Array, Device
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import UnavailableError, install_hint
+from kernelmatch.base.machine import installed_versions
+from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 # NVIDIA's own fill keeps only 32 bits of a length, and faults on a large offset.
@@ -26,7 +28,17 @@ _FILL = """__kernel void fill(__global uchar *bytes, ulong count, uchar value) {
 }"""
 
 
+_TWICE = """__kernel void twice(__global float *o, __global float *x)
+{ o[get_global_id(0)] = 2 * x[get_global_id(0)]; }"""
+NO_OPENCL = Obstacle(
+    "no OpenCL platform",
+    f"install your GPU's OpenCL driver, or for the CPU, {install_hint('pocl')}",
+)
+
+
 def describe(device: Any) -> DeviceRecord:
+    import pyopencl as cl
+
     # A simulator such as Oclgrind claims every type at once.
     is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
     return DeviceRecord(
@@ -40,6 +52,8 @@ def describe(device: Any) -> DeviceRecord:
 
 def devices() -> list[Any]:
     """Cards first, then integrated GPUs, then CPUs."""
+    import pyopencl as cl
+
     try:
         # A platform can be listed twice.
         platforms = {(each.name, each.version): each for each in cl.get_platforms()}.values()
@@ -57,14 +71,33 @@ def devices() -> list[Any]:
 
 
 class OpenCLBackend(Backend):
+    name, modules, install, usual_rank = "pyopencl", ("pyopencl",), "pip install pyopencl", 13
+    symptoms: ClassVar[Mapping[str, Obstacle]] = {
+        r"unknown target CPU|not a recognized processor": Obstacle(
+            "PoCL does not know this CPU",
+            "pip uninstall pocl-binary-distribution, then apt install pocl-opencl-icd "
+            "(or conda install -c conda-forge pocl)",
+        ),
+        r"Final linking of kernel": Obstacle(
+            "PoCL cannot link kernels", "apt install binutils libc6-dev"
+        ),
+        r"PLATFORM_NOT_FOUND": NO_OPENCL,
+    }
+
     def __init__(self, device: str | None) -> None:
+        import pyopencl as cl
+        import pyopencl.array
+
+        self._cl = pyopencl
         found = devices()
         self._device = chosen = found[
             choose_device([describe(each).label for each in found], device, "OpenCL")
         ]
         record = describe(chosen)
-        if "PoCL" in chosen.platform.version and not record.is_gpu:
-            require_linker(chosen.platform.version)
+        # PoCL's wheel runs `ld` for each kernel, and aborts the process if there is none.
+        is_wheel = not record.is_gpu and re.search("PoCL.*RELOC", chosen.platform.version)
+        if is_wheel and installed_versions("pocl-binary-distribution") and not shutil.which("ld"):
+            raise UnavailableError("PoCL has no linker (ld)", "apt install binutils")
         self.context = cl.Context([chosen])
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self.queue = cl.CommandQueue(self.context, properties=profiling)
@@ -86,10 +119,14 @@ class OpenCLBackend(Backend):
             "platform": " ".join(chosen.platform.version.split()[:5]).removesuffix(" Linux,"),
         }
         threads = None if record.is_gpu else chosen.max_compute_units
-        self.record = BackendRecord("pyopencl", record, threads, versions)
+        self.record = BackendRecord(self.name, record, threads, versions)
+
+    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+        program = self._cl.Program(self.context, _TWICE).build()
+        program.twice(self.queue, x.shape, None, out.data, x.data)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return cl_array.empty(self.queue, shape, dtype)
+        return self._cl.array.empty(self.queue, shape, dtype)
 
     def block(self, nbytes: int) -> DeviceArray:
         # On NVIDIA, a sub-buffer shares its parent's memory only once the parent is on the device.
@@ -102,47 +139,47 @@ class OpenCLBackend(Backend):
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> DeviceArray:
         region = block.data.get_sub_region(offset, math.prod(shape) * dtype.itemsize)
-        return cl_array.Array(self.queue, shape, dtype, data=region)
+        return self._cl.array.Array(self.queue, shape, dtype, data=region)
 
     def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
-        cl.enqueue_copy(self.queue, block.data, source, dst_offset=offset)
+        self._cl.enqueue_copy(self.queue, block.data, source, dst_offset=offset)
 
     def read_bytes(self, target: Array, block: DeviceArray, offset: int) -> None:
-        cl.enqueue_copy(self.queue, target, block.data, src_offset=offset)
+        self._cl.enqueue_copy(self.queue, target, block.data, src_offset=offset)
 
     def upload(self, target: DeviceArray, source: Array) -> None:
-        cl.enqueue_copy(self.queue, target.data, source)
+        self._cl.enqueue_copy(self.queue, target.data, source)
 
     def download(self, target: Array, source: DeviceArray) -> None:
-        cl.enqueue_copy(self.queue, target, source.data)
+        self._cl.enqueue_copy(self.queue, target, source.data)
 
     def to_device(self, source: Array) -> DeviceArray:
-        return cl_array.to_device(self.queue, source)
+        return self._cl.array.to_device(self.queue, source)
 
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.get())
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         count = math.prod(shape)
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        buffer = cl.Buffer(self.context, flags, count * dtype.itemsize)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped, _ = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (count,), dtype)
+        flags = self._cl.mem_flags.READ_WRITE | self._cl.mem_flags.ALLOC_HOST_PTR
+        buffer = self._cl.Buffer(self.context, flags, count * dtype.itemsize)
+        access = self._cl.map_flags.READ | self._cl.map_flags.WRITE
+        mapped, _ = self._cl.enqueue_map_buffer(self.queue, buffer, access, 0, (count,), dtype)
         return np.asarray(mapped).reshape(shape)
 
     def fill(self, target: DeviceArray, byte: int) -> None:
         if target.nbytes <= _LARGEST_FILL:
-            cl.enqueue_fill_buffer(self.queue, target.data, np.uint8(byte), 0, target.nbytes)
+            self._cl.enqueue_fill_buffer(self.queue, target.data, np.uint8(byte), 0, target.nbytes)
         else:
             arguments = target.data, np.uint64(target.nbytes), np.uint8(byte)
             self._large_fill(self.queue, (1 << 20,), None, *arguments)
 
     @cached_property
     def _large_fill(self) -> Any:
-        return cl.Program(self.context, _FILL).build().fill
+        return self._cl.Program(self.context, _FILL).build().fill
 
     def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
-        cl.enqueue_copy(
+        self._cl.enqueue_copy(
             self.queue, target.data, source.data, byte_count=target.nbytes, src_offset=offset
         )
 
@@ -164,4 +201,4 @@ class OpenCLBackend(Backend):
 
     @cached_property
     def _timeline(self) -> OpenCLTimeline:
-        return OpenCLTimeline(self.queue)
+        return OpenCLTimeline(self._cl, self.queue)

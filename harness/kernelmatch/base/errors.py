@@ -17,6 +17,10 @@ class UnavailableError(KernelmatchError):
         return f"{self.cause}; {self.fix}" if self.fix else self.cause
 
 
+class NoSuchDeviceError(UnavailableError):
+    """The library works, but `--device` matches none of its devices."""
+
+
 def install_hint(extra: str) -> str:
     """How to get an extra. The project is installed from a clone, never by name."""
     return f'in a clone of kernelmatch, run: pip install ".[{extra}]"'

@@ -6,19 +6,27 @@ import os
 import platform
 import subprocess
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 
-from kernelmatch import __version__
-from kernelmatch.runs.records import Environment
+
+def cores() -> list[int]:
+    """Those that this process may use."""
+    told = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0) if told else range(os.cpu_count() or 1))
 
 
 def core_count() -> int:
-    """Those that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(cores())
+
+
+def move_to_core(core: int | None) -> None:
+    """Moved, not pinned, so that a parallel kernel keeps every core."""
+    if hasattr(os, "sched_setaffinity") and core in (allowed := cores()):
+        os.sched_setaffinity(0, {core})
+        os.sched_setaffinity(0, allowed)
 
 
 def cpu_name() -> str:
@@ -40,7 +48,7 @@ def available_memory() -> int:
 
 def is_busy() -> bool:
     """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
-    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(core_count())
+    ours = cores()
 
     def percent() -> float:
         loads = psutil.cpu_percent(0.1, percpu=True)
@@ -63,13 +71,12 @@ def current_commit() -> str:
     return os.environ.get("KERNELMATCH_COMMIT", "")
 
 
-def describe_environment() -> Environment:
-    return Environment(
-        system=f"{platform.system()} {platform.machine()}",
-        cpu=cpu_name(),
-        cores=core_count(),
-        memory_bytes=psutil.virtual_memory().total,
-        python=platform.python_version(),
-        kernelmatch=__version__,
-        commit=current_commit(),
-    )
+def installed_versions(*distributions: str) -> dict[str, str]:
+    """The versions of those that are installed."""
+    found = {}
+    for name in distributions:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found

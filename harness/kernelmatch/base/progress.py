@@ -1,19 +1,17 @@
-"""Telling the user how far a run has come."""
-
-from kernelmatch.runs.records import Case
+"""Telling the user how far the work has come."""
 
 
 class Progress:
     """Says nothing. The command line has subclasses that do."""
 
-    def begin(self, cases: int) -> None:
-        """The number of cases is known."""
-
     def announce(self, phase: str) -> None:
-        """A stretch of work that finishes no case is starting."""
+        """A stretch of work is starting."""
 
-    def start(self, label: str) -> None:
-        """A case is starting."""
+    def count(self, done: int, total: int, what: str) -> None:
+        """Of many small things, such as frames."""
 
-    def finish(self, case: Case) -> None:
+    def finish(self, done: int, total: int, outcome: str) -> None:
         """A case is done."""
+
+    def say(self, text: str) -> None:
+        """A line of the command's own output."""

@@ -9,8 +9,8 @@ import traceback
 from functools import cache
 from pathlib import Path
 
-from kernelmatch.model.definitions import SHADOWED
-
+SHADOWED = "__kernelmatch_definitions__"
+"""The global in which a plug-in file keeps its definitions."""
 _ABSOLUTE_FOLDER = re.compile(r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^\s/\\:"'<>|*]+)+[/\\]""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SUMMARY_LENGTH = 300

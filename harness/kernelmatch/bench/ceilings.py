@@ -8,9 +8,10 @@ import numpy as np
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.bench.clocks import HostSampler
-from kernelmatch.bench.loop import Budget, measure
+from kernelmatch.bench.loop import measure
 from kernelmatch.bench.samplers import device_sampler
 from kernelmatch.bench.starvation import unstarved
+from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Bus, Ceiling
 
 BUS_BYTES = 64 << 20
@@ -27,7 +28,7 @@ def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
         measure, device_sampler(backend, partial(backend.stream, target, source)), budget
     )
     timing = unstarved(once) if backend.shares_host_memory else once()
-    return Ceiling(_label(backend), nbytes, timing)
+    return Ceiling(backend.record.label, nbytes, timing)
 
 
 def measure_bus(backend: Backend, budget: Budget) -> Bus:
@@ -41,9 +42,6 @@ def measure_bus(backend: Backend, budget: Budget) -> Bus:
         ):
             timings.append(measure(HostSampler(copy, backend.wait), budget))
     up, down, pinned_up, pinned_down = timings
-    return Bus(_label(backend), backend.record.name, BUS_BYTES, up, down, pinned_up, pinned_down)
-
-
-def _label(backend: Backend) -> str:
-    assert backend.record.device is not None
-    return backend.record.device.label
+    return Bus(
+        backend.record.label, backend.record.name, BUS_BYTES, up, down, pinned_up, pinned_down
+    )

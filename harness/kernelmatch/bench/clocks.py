@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from kernelmatch.backends.base import DeviceTimeline
 from kernelmatch.runs.records import Flag
 
 Action = Callable[[], object]
@@ -15,23 +16,6 @@ _SHORTEST = 1e-8
 _LEAST_HOLD = 150e-6
 _PROBING_HOLD = 2e-3
 _TRIES = 6
-
-
-class DeviceTimeline(Protocol):
-    """A device's queue of work. Only `elapsed` waits."""
-
-    def hold(self, seconds: float) -> None:
-        """Keep the queue busy for at least this long."""
-
-    def scrub(self) -> None:
-        """Evict the cache by reading. Writing would leave dirty lines for the kernel to flush."""
-
-    def start(self) -> None: ...
-
-    def stop(self) -> None: ...
-
-    def elapsed(self) -> float:
-        """Device seconds from `start` to `stop`."""
 
 
 class Sampler(Protocol):

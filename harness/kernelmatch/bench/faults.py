@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.bench.rig import Guarded, Rig
-from kernelmatch.model.definitions import Array
 from kernelmatch.operations.compare import (
     Expectation,
     Mismatch,
@@ -32,16 +32,17 @@ class WrongResultError(Exception):
     ) -> None:
         message = f"{fault}, on {problem.label}: {evidence}"
         super().__init__(f"{message}. {advice}" if advice else message)
-        self.problem = problem
+        self.fault, self.problem = fault, problem
         self.got = got
         self.mask = evidence.mask if isinstance(evidence, Mismatch) else None
 
 
 def require_intact(rig: Rig) -> None:
     """Raise if the kernel wrote anywhere but in its output."""
-    for guarded in (rig.output, *rig.inputs):
+    for guarded in rig.guarded:
         _require_guards(guarded, rig.problem)
-    for guarded, now, before in zip(rig.inputs, rig.read_inputs(), rig.problem.arrays, strict=True):
+    inputs = zip(rig.guarded[1:], rig.read_inputs(), rig.problem.arrays, strict=True)
+    for guarded, now, before in inputs:
         if not identical(now, before):
             changed = np.flatnonzero(differing_bits(now, before))
             evidence = describe_elements(now, Expectation(before), changed)

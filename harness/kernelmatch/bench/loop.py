@@ -6,9 +6,9 @@ import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from kernelmatch.bench.clocks import Action, Now, Sampler
+from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Flag, Timing
 from kernelmatch.runs.statistics import summarise
 
@@ -21,14 +21,6 @@ _WARM_UP_CALLS = 3
 _USUAL_SAMPLES = 30
 _MOST_SAMPLES = 200
 _LEAST_SAMPLES = 3
-
-
-@dataclass(frozen=True)
-class Budget:
-    seconds: float
-    """For one scope of one case, once it has three samples."""
-    patience: float = 3.0
-    """Seconds after which fewer than three will do."""
 
 
 def measure(

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.model.definitions import Array, Kernel
+from kernelmatch.base.arrays import Array
+from kernelmatch.bench.buffers import Buffers
+from kernelmatch.model.definitions import Kernel
 from kernelmatch.operations.problem import Problem
 
 GUARD_BYTES = 256 << 10
@@ -44,46 +46,49 @@ class Guarded:
         return found
 
 
-class Rig:
+class Rig(Buffers):
     def __init__(self, backend: Backend, problem: Problem) -> None:
-        self.backend = backend
         wanted = problem.expectation.wanted
-        self.output = Guarded(backend, "the output", wanted.shape, wanted.dtype, 0)
-        self.inputs = [
-            Guarded(backend, f"input {name}", array.shape, array.dtype, seed)
-            for seed, (name, array) in enumerate(zip(problem.names, problem.arrays, strict=True), 1)
+        names = ["the output", *(f"input {name}" for name in problem.names)]
+        self.guarded = [
+            Guarded(backend, name, array.shape, array.dtype, seed)
+            for seed, (name, array) in enumerate(zip(names, (wanted, *problem.arrays), strict=True))
         ]
-        self.host_output: Array = np.empty(wanted.shape, wanted.dtype)
-        self.host_inputs: list[Array] = [
-            each.array if backend.shares_host_memory else np.empty(array.shape, array.dtype)
-            for each, array in zip(self.inputs, problem.arrays, strict=True)
-        ]
+        output, *inputs = (each.array for each in self.guarded)
+        super().__init__(backend, inputs, output, np.empty_like(wanted))
+        self.host_inputs: list[Array] = (
+            inputs if backend.shares_host_memory else [*map(np.empty_like, problem.arrays)]
+        )
         """Ordinary arrays that hold the inputs as `read_inputs` last found them."""
         self.load(problem)
 
     def load(self, problem: Problem) -> None:
         """Put a problem of the same form into the same buffers."""
         self.problem = problem
-        for target, source in zip(self.inputs, problem.arrays, strict=True):
-            self.backend.upload(target.array, source)
+        self.upload(problem.arrays)
 
-    def bind(self, kernel: Kernel) -> Callable[[], object]:
-        arrays = [each.array for each in (self.output, *self.inputs)]
-        return partial(kernel, *arrays, **self.problem.parameters)
+    def call_of(self, kernel: Kernel) -> Callable[[], object]:
+        return self.bind(kernel, self.problem.parameters)
+
+    @cached_property
+    def pinned(self) -> tuple[list[Array], Array]:
+        """Page-locked twins of the host's inputs and output."""
+        pinned = []
+        for array in (*self.host_inputs, self.host_output):
+            pinned.append(self.backend.pinned(array.shape, array.dtype))
+            pinned[-1][...] = array
+        return pinned[:-1], pinned[-1]
 
     def read_inputs(self) -> list[Array]:
         if not self.backend.shares_host_memory:
             for target, source in zip(self.host_inputs, self.inputs, strict=True):
-                self.backend.download(target, source.array)
+                self.backend.download(target, source)
         return self.host_inputs
 
     def read_output(self) -> Array:
-        self.backend.wait()
         if not self.backend.shares_host_memory:
-            self.backend.download(self.host_output, self.output.array)
-            return self.host_output
+            return super().read_output()
         # The end first: a copy from the start could trail behind a thread that is still writing.
-        end = self.output.array.reshape(-1)[-16:].copy()
-        self.backend.download(self.host_output, self.output.array)
-        self.host_output.reshape(-1)[-16:] = end
+        end = self.output.reshape(-1)[-16:].copy()
+        super().read_output().reshape(-1)[-16:] = end
         return self.host_output

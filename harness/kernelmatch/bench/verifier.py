@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.base import Backend
+from kernelmatch.base.arrays import Array
 from kernelmatch.bench.faults import (
     WrongResultError,
     locate,
@@ -19,7 +20,7 @@ from kernelmatch.bench.faults import (
     require_intact,
 )
 from kernelmatch.bench.rig import Rig
-from kernelmatch.model.definitions import Array, Kernel, Operation, require_arguments
+from kernelmatch.model.definitions import Kernel, Operation, require_arguments
 from kernelmatch.operations.compare import (
     Mismatch,
     describe_elements,
@@ -113,22 +114,22 @@ class Verifier:
             # Work that does not queue behind the hold runs before the poison, which wipes it out.
             timeline.hold(_HOLD_SECONDS)
         if poison is not None:
-            backend.fill(rig.output.array, poison)
+            backend.fill(rig.output, poison)
         if not timeline:
             backend.wait()
         with np.errstate(all="ignore"):
-            rig.bind(self._kernel)()
+            rig.call_of(self._kernel)()
         if not timeline:
             return rig.read_output()
         # Queued where the stop event would be, so it holds only what the clock would have seen.
-        backend.copy(snapshot, rig.output.array)
+        backend.copy(snapshot, rig.output)
         backend.wait()
         backend.read_bytes(rig.host_output.reshape(-1).view(np.uint8), snapshot, 0)
         return rig.host_output
 
     def _call_many_times(self, rig: Rig) -> None:
         self._on_step(f"calling many times on {rig.problem.label}")
-        call, deadline = rig.bind(self._kernel), time.monotonic() + _MANY_CALLS_SECONDS
+        call, deadline = rig.call_of(self._kernel), time.monotonic() + _MANY_CALLS_SECONDS
         passed = b""
         for _ in range(_MANY_CALLS):
             with np.errstate(all="ignore"):

@@ -46,12 +46,12 @@ def apply(
     """Run an operation on your files, and write its result."""
     from kernelmatch.applying.batch import Request, apply_files
     from kernelmatch.applying.choice import Wish
-    from kernelmatch.applying.progress import showing_progress
     from kernelmatch.applying.stage import ImplementationError
+    from kernelmatch.base.text import printable
+    from kernelmatch.cli.display import showing_progress
     from kernelmatch.model.settings import parse_settings
     from kernelmatch.model.sources import Sources
     from kernelmatch.plugins.catalog import load_catalog
-    from kernelmatch.reports.wording import printable
     from kernelmatch.runs.runfile import load
 
     files, pairs = options.with_trailing(following or [], inputs or [], param or [])
@@ -66,8 +66,8 @@ def apply(
     )
     catalog = load_catalog(Sources(tuple(plugin or ())))
     try:
-        with showing_progress() as display:
-            apply_files(catalog, request, lambda text: display.say(printable(text)), display.update)
+        with showing_progress() as progress:
+            apply_files(catalog, request, progress)
     except ImplementationError as error:
         typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,9 +11,11 @@ import rich.progress
 from rich.console import Console
 
 from kernelmatch.base.progress import Progress
-from kernelmatch.runs.records import Case
+from kernelmatch.base.text import printable
 
 _PIPED_WIDTH = 100
+SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_DRAWS = 0.1
 
 
 def console(stderr: bool = False) -> Console:
@@ -24,45 +27,52 @@ def console(stderr: bool = False) -> Console:
 
 class _Lines(Progress):
     def __init__(self) -> None:
-        self._total = self._done = 0
-
-    def begin(self, cases: int) -> None:
-        self._total = cases
+        self._shown = time.monotonic()
 
     def announce(self, phase: str) -> None:
-        print(phase, file=sys.stderr, flush=True)
+        print(printable(phase), file=sys.stderr, flush=True)
+        self._shown = time.monotonic()
 
-    def finish(self, case: Case) -> None:
-        self._done += 1
-        place = f"[{self._done}/{self._total}]"
-        self.announce(f"{place} {case.full_name} {case.dataset} {case.size}: {case.status}")
+    def count(self, done: int, total: int, what: str) -> None:
+        if time.monotonic() - self._shown >= SECONDS_BETWEEN_LINES:
+            self.announce(f"{done} of {total} {what}")
+
+    def finish(self, done: int, total: int, outcome: str) -> None:
+        self.announce(f"[{done}/{total}] {outcome}")
+
+    def say(self, text: str) -> None:
+        print(printable(text), flush=True)
+        self._shown = time.monotonic()
 
 
-class _Bar(Progress):
+class _Bar(_Lines):
     def __init__(self, bar: rich.progress.Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("planning", total=None)
-
-    def begin(self, cases: int) -> None:
-        self._bar.update(self._task, total=cases, refresh=True)
+        super().__init__()
+        self._bar, self._task = bar, bar.add_task("", total=None)
 
     def announce(self, phase: str) -> None:
-        self._bar.update(self._task, description=phase, refresh=True)
+        self._bar.start()
+        self._bar.update(self._task, description=printable(phase), refresh=True)
+        self._shown = time.monotonic()
 
-    def start(self, label: str) -> None:
-        self.announce(label)
+    def count(self, done: int, total: int, what: str) -> None:
+        if time.monotonic() - self._shown >= _SECONDS_BETWEEN_DRAWS:
+            self.finish(done, total, what)
 
-    def finish(self, case: Case) -> None:
-        self._bar.advance(self._task)
+    def finish(self, done: int, total: int, outcome: str) -> None:
+        self._bar.update(self._task, completed=done, total=total)
+        self.announce(outcome)
+
+    def say(self, text: str) -> None:
+        self._bar.live.stop()
+        super().say(text)
 
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     """A bar on a terminal and plain lines elsewhere, on standard error."""
-    if not sys.stderr.isatty():
-        yield _Lines()
-        return
-    # It is drawn between cases only: a thread that redraws it would disturb the timing.
-    with rich.progress.Progress(
+    # It is drawn between steps only: a thread that redraws it would disturb the timing.
+    bar = rich.progress.Progress(
         rich.progress.BarColumn(24),
         rich.progress.MofNCompleteColumn(),
         rich.progress.TimeElapsedColumn(),
@@ -70,5 +80,9 @@ def showing_progress() -> Iterator[Progress]:
         console=console(stderr=True),
         transient=True,
         auto_refresh=False,
-    ) as bar:
-        yield _Bar(bar)
+        redirect_stdout=False,
+    )
+    try:
+        yield _Bar(bar) if sys.stderr.isatty() else _Lines()
+    finally:
+        bar.live.stop()

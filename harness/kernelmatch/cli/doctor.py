@@ -10,7 +10,7 @@ import typer
 
 from kernelmatch.base.units import format_bytes
 from kernelmatch.cli import options
-from kernelmatch.model.names import BACKENDS
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.selection import Selection
 from kernelmatch.runs.records import BackendRecord
 
@@ -22,9 +22,9 @@ def doctor(
     """Compile, launch and check a kernel in each library, and say how to mend what fails."""
     from rich.table import Table
 
-    from kernelmatch.base.machine import describe_environment
     from kernelmatch.cli.display import console
     from kernelmatch.lifecycle.stations import Station
+    from kernelmatch.runs.environment import describe_environment
     from kernelmatch.workers.crew import Crew
 
     with Crew() as crew:

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.model.selection import require_among
+from kernelmatch.base.text import require_among
+from kernelmatch.model.failure import FAULTS
 
 
 def export(
@@ -29,5 +30,5 @@ def export(
         write_csv([run], sys.stdout)
         return
     print(json.dumps(to_pytest_benchmark(run), indent=2))
-    if broken := sum(case.status in ("wrong", "failed") for case in run.cases):
+    if broken := sum(case.status in FAULTS for case in run.cases):
         print(f"Left out wrong or failed cases, which have no times: {broken}", file=sys.stderr)

@@ -46,8 +46,7 @@ def gate(
     from kernelmatch.regression.gate import run_gate
     from kernelmatch.regression.thresholds import find_thresholds
 
-    chosen = (backend, implementation, plugin, inputs, size, preset, dataset, param, device)
-    selection = options.selection_of(operations, *chosen, timeout, scope)
+    selection = options.selection_of(locals())
     thresholds = find_thresholds(threshold, Path.cwd())
     require_outputs(markdown, json, *map(Path, [base, *(plugin or ()), *(inputs or ())]))
     with showing_progress() as progress:

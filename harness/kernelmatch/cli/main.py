@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch import __version__
+from kernelmatch.base import __version__
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, report, run
 

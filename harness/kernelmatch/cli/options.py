@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import BACKENDS, SCOPES
-from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection, read_size
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.scopes import SCOPES
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.settings import parse_settings
+from kernelmatch.model.sizes import read_size
 from kernelmatch.model.sources import Sources
 
 __all__ = ["DEFAULT_TIMEOUT"]
@@ -73,38 +77,23 @@ def with_trailing(
     return inputs + files, params + pairs
 
 
-def selection_of(
-    operations: list[str] | None,
-    backends: list[str] | None,
-    implementations: list[str] | None,
-    plugins: list[str] | None,
-    inputs: list[str] | None,
-    sizes: list[str] | None,
-    preset: str,
-    datasets: list[str] | None,
-    parameters: list[str] | None,
-    device: str | None,
-    timeout: float,
-    scopes: list[str] | None = None,
-) -> Selection:
-    words = operations or []
-    trailing = [
-        word
-        for word in words
-        if (parameters and "=" in word) or (inputs and re.search(r"[./\\]", word))
-    ]
-    inputs, parameters = with_trailing(trailing, inputs or [], parameters or [])
+def selection_of(given: Mapping[str, Any]) -> Selection:
+    """From a command's own arguments, which have the names that `run` gives them."""
+    listed = defaultdict(list, {k: v for k, v in given.items() if isinstance(v, list)})
+    words, inputs, params = listed["operations"], listed["inputs"], listed["param"]
+    trailing = [w for w in words if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
+    inputs, params = with_trailing(trailing, inputs, params)
     return Selection(
-        sources=Sources(tuple(plugins or ())),
+        sources=Sources(tuple(listed["plugin"])),
         operations=tuple(word for word in words if word not in trailing),
-        backends=tuple(backends or ()),
-        implementations=tuple(implementations or ()),
+        backends=tuple(listed["backend"]),
+        implementations=tuple(listed["implementation"]),
         inputs=tuple(inputs),
-        sizes=tuple(map(read_size, sizes or ())),
-        preset=preset,
-        datasets=tuple(datasets or ()),
-        settings=parse_settings(parameters),
-        device=device,
-        scopes=tuple(scopes or ()),
-        timeout=timeout,
+        sizes=tuple(map(read_size, listed["size"])),
+        preset=given["preset"],
+        datasets=tuple(listed["dataset"]),
+        settings=parse_settings(params),
+        device=given["device"],
+        scopes=tuple(listed["scope"]),
+        timeout=given["timeout"],
     )

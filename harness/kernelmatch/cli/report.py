@@ -14,8 +14,8 @@ def report(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the report in.")],
 ) -> None:
     """Make a report from run files: index.html, summary.md, results.csv and the charts."""
+    from kernelmatch.base.text import printable
     from kernelmatch.reports.build import write_report
-    from kernelmatch.reports.wording import printable
     from kernelmatch.runs.runfile import load
 
     index = write_report([load(path) for path in runs], out)

@@ -12,10 +12,11 @@ import typer
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import options
+from kernelmatch.model.failure import FAULTS
 from kernelmatch.model.selection import Selection
 
 if TYPE_CHECKING:
-    from kernelmatch.runs.records import Run
+    from kernelmatch.runs.records import RunRecord
 
 
 def run(
@@ -35,8 +36,7 @@ def run(
     no_report: Annotated[bool, typer.Option("--no-report", help="Make no charts or page.")] = False,
 ) -> None:
     """Verify every implementation, time those that are right, and give the answer."""
-    chosen = (backend, implementation, plugin, inputs, size, preset, dataset, param, device)
-    selection = options.selection_of(operations, *chosen, timeout, scope)
+    selection = options.selection_of(locals())
     path = out or _fresh_path()
     result = _execute(selection, "run", path)
     if not no_report and any(case.status != "unavailable" for case in result.cases):
@@ -62,8 +62,7 @@ def verify(
     out: options.RunOut = None,
 ) -> None:
     """Check every implementation against the reference, and time nothing."""
-    chosen = (backend, implementation, plugin, inputs, size, preset, dataset, param, device)
-    selection = options.selection_of(operations, *chosen, timeout)
+    selection = options.selection_of(locals())
     _exit_for(_execute(selection, "verify", out), selection)
 
 
@@ -73,7 +72,9 @@ def _fresh_path() -> Path:
     return next(path for name in names if not (path := Path("results", name)).exists())
 
 
-def _execute(selection: Selection, command: Literal["run", "verify"], path: Path | None) -> Run:
+def _execute(
+    selection: Selection, command: Literal["run", "verify"], path: Path | None
+) -> RunRecord:
     from kernelmatch.cli.display import console, showing_progress
     from kernelmatch.reports.terminal import print_run
     from kernelmatch.running.runner import execute
@@ -96,9 +97,9 @@ def _stamp(path: Path | None) -> int | None:
     return path.stat().st_mtime_ns if path and path.is_file() else None
 
 
-def _exit_for(result: Run, selection: Selection) -> None:
+def _exit_for(result: RunRecord, selection: Selection) -> None:
     statuses = {case.status for case in result.cases}
-    if statuses & {"wrong", "failed"}:
+    if statuses & set(FAULTS):
         raise typer.Exit(1)
     for name in selection.backends:
         own = [case for case in result.cases if case.backend == name]

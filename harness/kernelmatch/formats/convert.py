@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Array
 
 
 def as_dtype(

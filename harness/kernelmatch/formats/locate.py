@@ -12,7 +12,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.ndarrays import NpySource
 from kernelmatch.formats.raw import BZIP2, GZIP, open_bytes
 from kernelmatch.formats.source import Source, decoding
-from kernelmatch.operations.layout import Kind
+from kernelmatch.model.layout import Kind
 
 SIGNATURES = {
     "fits": rb"SIMPLE\s*=",

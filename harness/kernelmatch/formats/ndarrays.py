@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import NUMERIC_KINDS, Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.raw import RawFrames
 from kernelmatch.formats.source import ALL_ROWS, Source, decoding, unmasked, without_unit_axes
-from kernelmatch.model.definitions import Array
-from kernelmatch.operations.evaluate import NUMERIC_KINDS
-from kernelmatch.operations.layout import Kind
+from kernelmatch.model.layout import Kind
 
 CODED_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV")
 """Pillow's modes whose numbers are neither grey levels nor red, green and blue."""

@@ -15,12 +15,12 @@ import numpy as np
 
 from kernelmatch.base.atomic import atomic_path
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import csv_cell
 from kernelmatch.formats.locate import IMAGE_SUFFIX, SIDECAR_SUFFIXES
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Operation
-from kernelmatch.operations.layout import ArrayLayout
-from kernelmatch.runs.rows import csv_cell
+from kernelmatch.model.layout import ArrayLayout
 
 SUFFIXES = {
     "fits": (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"),

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.formats.source import Source, decoding, unequal_pages
-from kernelmatch.model.definitions import Array
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP")
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.source import (
     Grid,
@@ -24,8 +25,8 @@ from kernelmatch.formats.source import (
     unmasked,
     with_nan,
 )
-from kernelmatch.model.definitions import Array, FileInfo
-from kernelmatch.operations.layout import Kind
+from kernelmatch.model.definitions import FileInfo
+from kernelmatch.model.layout import Kind
 
 METRES_PER_DEGREE = 111_319.49
 LARGEST_LIKELY_DEGREES = 0.01

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.formats.source import damaged, decoding
-from kernelmatch.model.definitions import Array
 
 GZIP, BZIP2 = b"\x1f\x8b", b"BZh"
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Array, Operation
+from kernelmatch.model.definitions import Operation
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError, install_hint
 from kernelmatch.base.units import format_size
-from kernelmatch.model.definitions import Array, FileInfo
+from kernelmatch.model.definitions import FileInfo
 
 MAX_PIXELS = 2_000_000_000
 """In one frame: 44,721 squared, and still within a kernel's 32-bit index."""

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Grid, needed
-from kernelmatch.model.definitions import Array
 
 PILLOW_DTYPES = ("uint8", "uint16", "int32", "float32")
 STRETCH_PERCENTILES = (0.5, 99.5)

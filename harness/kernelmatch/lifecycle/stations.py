@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import psutil
-
-from kernelmatch.backends.choice import NO_MATCH
-from kernelmatch.backends.diagnosis import explain_failure
+from kernelmatch.backends import backend_class
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.bench.bench import Bench
-from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.names import HOST_BACKENDS
+from kernelmatch.model.failure import Failure, WorkerError
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.runs.records import BackendRecord
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.worker import Worker
-from kernelmatch.workloads.plan import OperationPlan, Plan
+from kernelmatch.workloads.plan import Plan, WorkloadPlan
 from kernelmatch.workloads.planner import Planner, Prepared
 
 _R = TypeVar("_R")
@@ -32,18 +30,17 @@ class PlannerStation:
     """A failure here is the operation's or the input's, not a case's, so it is a usage error."""
 
     def __init__(self, crew: Crew, selection: Selection) -> None:
-        self._crew = crew
-        self._worker: Worker[Planner] = crew.spawn()
-        self._worker.timeout = max(selection.timeout, _PLANNER_TIMEOUT)
-        try:
-            self._worker.build(Planner, selection)
-        except WorkerError as error:
-            raise KernelmatchError(str(error)) from None
+        self._crew, self._selection = crew, selection
+        self._worker: Worker[Planner] | None = None
 
     def call(
         self, method: Callable[Concatenate[Planner, _P], _R], *args: _P.args, **named: _P.kwargs
     ) -> _R:
         try:
+            if self._worker is None or not self._worker.alive:
+                self._worker = self._crew.spawn()
+                self._worker.timeout = max(self._selection.timeout, _PLANNER_TIMEOUT)
+                self._worker.build(Planner, self._selection)
             return self._worker.call(method, *args, **named)
         except WorkerError as error:
             raise KernelmatchError(str(error)) from None
@@ -51,11 +48,10 @@ class PlannerStation:
     def plan(self) -> Plan:
         return self.call(Planner.plan)
 
-    def prepare(self, operation: OperationPlan) -> list[Prepared]:
-        return [
-            self.call(Planner.prepare, workload, operation.settings, self._crew.new_folder())
-            for workload in operation.workloads
-        ]
+    def prepare(self, workload: WorkloadPlan, pictures: bool = False) -> Prepared:
+        """A preview can cost more than the check that it goes with, so only reports ask for one."""
+        plan = replace(workload, pictured=pictures and workload.pictured)
+        return self.call(Planner.prepare, plan, self._crew.new_folder())
 
 
 class Station:
@@ -67,70 +63,85 @@ class Station:
         selection: Selection,
         backend: str,
         environment: Mapping[str, str] | None = None,
+        thorough: bool = True,
     ) -> None:
-        self.backend = backend
-        self._crew, self._selection, self._environment = crew, selection, environment
+        """Not `thorough`: another station has proved this backend and screened this code."""
+        self.backend, self.crew, self.record = backend, crew, BackendRecord(backend)
+        self.absence: Failure | None = None
+        self._selection, self._environment, self._thorough = selection, environment or {}, thorough
         self._worker: Worker[Bench] | None = None
-        self._paused: psutil.Process | None = None
+        self._screened: dict[ImplementationId, Failure | None] = {}
 
     @property
-    def is_running(self) -> bool:
-        return self._worker is not None and self._worker.alive
+    def is_gpu(self) -> bool:
+        return self.record.device is not None and self.record.device.is_gpu
 
     def open(self) -> BackendRecord:
         """Start the backend and prove that it works. The record has the reason if it does not."""
-        try:
-            return self._start().call(Bench.prove)
-        except WorkerError as error:
-            cause, fix = error.failure.reason, error.failure.fix
-            if error.failure.status != "unavailable":
-                explained = explain_failure(self.backend, str(error))
-                cause, fix = explained.cause, explained.fix
-            return BackendRecord(self.backend, reason=cause, fix=fix)
+        if self.record.device is None and self.absence is None:
+            try:
+                worker = self._start()
+                if self._thorough:
+                    worker.call(Bench.prove)
+            except WorkerError as error:
+                self.absence = absence = error.failure
+                if absence.status != "unavailable":
+                    why = backend_class(self.backend).explain(str(error))
+                    self.absence = absence = Failure("absent", why.cause, fix=why.fix)
+                self.record = BackendRecord(self.backend, reason=absence.cause, fix=absence.fix)
+        return self.record
+
+    def screen(self, name: ImplementationId, settings: Mapping[str, Any]) -> Failure | None:
+        """Compile, and verify on the probes, once."""
+        if self.open().device and name not in self._screened:
+            self._screened[name] = None
+            try:
+                self.call(Bench.screen, name, settings, self._thorough)
+            except WorkerError as error:
+                self._screened[name] = error.failure
+        return self.absence or self._screened[name]
 
     def call(
         self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs
     ) -> _R:
         """Raises WorkerError."""
-        self._resume()
         worker = self._worker if self._worker and self._worker.alive else self._start()
         worker.timeout = self._selection.timeout
-        return worker.call(method, *args, **named)
+        result = worker.call(method, *args, **named)
+        if not self.is_gpu:
+            # OpenMP's and TBB's threads spin after a call, on cores that the next worker needs.
+            worker.pause()
+        return result
 
-    def pause(self) -> None:
-        """Freeze the worker until its next call, so that its idle threads cannot spin."""
-        if self._worker is not None and self._worker.alive and self._paused is None:
-            with suppress(psutil.NoSuchProcess):  # The next call will say how it died.
-                self._paused = psutil.Process(self._worker.pid)
-                self._paused.suspend()
+    def cold(self) -> Station:
+        """Its like, whose compilers find their caches empty."""
+        environment = {**self._environment, **self.crew.cold_caches()}
+        return Station(self.crew, self._selection, self.backend, environment)
+
+    def release(self) -> None:
+        """Free the workload's memory."""
+        if self._worker is not None and self._worker.alive:
+            with suppress(WorkerError):  # The worker is then gone, and its memory with it.
+                self.call(Bench.release)
 
     def stop(self) -> None:
-        self._resume()
         if self._worker is not None:
             self._worker.stop()
 
-    def _resume(self) -> None:
-        paused, self._paused = self._paused, None
-        if paused is not None:
-            with suppress(psutil.NoSuchProcess):
-                paused.resume()
-
     def _start(self) -> Worker[Bench]:
         selection = self._selection
-        self._worker = worker = self._crew.spawn(self._environment)
+        self._worker = worker = self.crew.spawn(self._environment)
         # A short --timeout is meant for kernels, not for importing a library on a busy machine.
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
         worker.build(Bench, selection.sources, self.backend, selection.device)
+        self.record = worker.call(Bench.describe)
+        worker.holds_gpu = self.is_gpu
         return worker
 
 
-def without_pictures(plan: OperationPlan) -> OperationPlan:
-    """For work that makes no report: a preview can cost more than the check that it goes with."""
-    return replace(plan, workloads=tuple(replace(each, pictured=False) for each in plan.workloads))
-
-
-def require_device(records: list[BackendRecord]) -> None:
+def require_device(stations: Collection[Station]) -> None:
     """A `--device` that matches nothing is a mistake, not a reason to run on the CPU alone."""
-    refusals = [each for each in records if NO_MATCH in each.reason]
-    if refusals and not any(each.device for each in records if each.name not in HOST_BACKENDS):
-        raise KernelmatchError(f"{refusals[0].reason}; {refusals[0].fix}")
+    if not any(each.record.device for each in stations if not BACKENDS[each.backend].is_host):
+        for each in stations:
+            if each.absence and each.absence.kind == "no_such_device":
+                raise KernelmatchError(each.absence.reason)

@@ -10,17 +10,18 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import BACKENDS, suggest
+from kernelmatch.base.text import require_among
+from kernelmatch.base.tracebacks import SHADOWED
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BACKENDS
 
-Array = NDArray[Any]
 Kernel = Callable[..., object]
 """`kernel(out, *inputs, **parameters)`: fills all of `out` and leaves the inputs alone."""
 
 DEFAULT_ULPS = 6
-SHADOWED = "__kernelmatch_definitions__"
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,12 @@ class Implementation:
     build: Callable[[Device], Kernel]
 
     @property
+    def id(self) -> ImplementationId:
+        return ImplementationId(self.operation, self.backend, self.name)
+
+    @property
     def full_name(self) -> str:
-        return f"{self.operation}/{self.backend}/{self.name}"
+        return str(self.id)
 
     def __call__(self, device: Device) -> Kernel:
         return self.build(device)
@@ -216,8 +221,7 @@ def implementation(
     operation: str | Operation, *, backend: str, name: str | None = None
 ) -> Callable[[Callable[[Device], Kernel]], Implementation]:
     """Declare a function that compiles for a device and returns the kernel to time."""
-    if backend not in BACKENDS:
-        raise KernelmatchError(f"there is no backend {backend!r}; {suggest(backend, BACKENDS)}")
+    require_among("backend", [backend], BACKENDS)
 
     def declare(build: Callable[[Device], Kernel]) -> Implementation:
         require_arguments(build, "an implementation", "(device) that returns the kernel", None)

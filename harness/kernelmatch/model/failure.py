@@ -1,18 +1,38 @@
 """Why a case is not `ok`."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from kernelmatch.runs.records import Status
+Status = Literal["ok", "wrong", "failed", "unavailable"]
+FAULTS = ("wrong", "failed")
+"""The statuses that count against an implementation."""
+
+FailureKind = Literal["wrong", "error", "crash", "timeout", "absent", "no_such_device"]
+_STATUSES: dict[FailureKind, Status] = {
+    "wrong": "wrong",
+    "absent": "unavailable",
+    "no_such_device": "unavailable",
+}
 
 
 @dataclass(frozen=True)
 class Failure:
-    status: Status
-    reason: str
+    kind: FailureKind
+    cause: str
     detail: str = ""
+    fix: str = ""
+    fault: str = ""
+    """The name of what a wrong result did, whatever the input on which it showed."""
     result_png: str = ""
     difference_png: str = ""
-    fix: str = ""
+
+    @property
+    def status(self) -> Status:
+        return _STATUSES.get(self.kind, "failed")
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(filter(None, [self.cause, self.fix]))
 
 
 class WorkerError(Exception):

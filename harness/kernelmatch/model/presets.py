@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from kernelmatch.bench.loop import Budget
-from kernelmatch.model.names import SCOPES
-from kernelmatch.model.selection import Size
+from kernelmatch.model.scopes import FIRST_CALL, SCOPES
+from kernelmatch.model.sizes import Size, elements_in
 
-BUDGETS = {"quick": Budget(0.1), "reference": Budget(0.1), "sweep": Budget(0.02, patience=1.0)}
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float
+    """For one scope of one case, once it has three samples."""
+    patience: float = 3.0
+    """Seconds after which fewer than three will do."""
+
+
+PRESETS = {"quick": Budget(0.1), "reference": Budget(0.1), "sweep": Budget(0.02, patience=1.0)}
 _SMALLEST_SIDE = 64
 # By this much input, no cache holds it and the cost of a launch is lost in the work.
 _LEVELS_OFF_AT_BYTES = 64 << 20
@@ -26,17 +35,12 @@ def preset_sizes(preset: str, reference: Size, input_bytes: Callable[[Size], int
     return sizes
 
 
-def preset_scopes(
-    preset: str, is_whole_suite: bool, size: Size, sizes: Sequence[Size]
-) -> list[str]:
+def preset_scopes(preset: str, is_whole_suite: bool, size: str, sizes: Sequence[str]) -> list[str]:
     """A sweep leaves out what says nothing about the break-even, or measures it at one size."""
-    left_out = set()
-    if is_whole_suite and preset != "reference":
-        left_out.add("first_call")
-    if preset == "sweep":
-        left_out.add("roundtrip_fresh")
-        if size != min(sizes, key=math.prod):
-            left_out.add("first_call")
-        if size != max(sizes, key=math.prod):
-            left_out |= {"upload", "download"}
-    return [scope for scope in SCOPES if scope not in left_out]
+    ends = {"smallest": min(sizes, key=elements_in), "largest": max(sizes, key=elements_in)}
+    return [
+        name
+        for name, scope in SCOPES.items()
+        if (preset != "sweep" or scope.in_sweep == "all" or ends.get(scope.in_sweep) == size)
+        and (name != FIRST_CALL or preset == "reference" or not is_whole_suite)
+    ]

@@ -1,19 +1,21 @@
-"""What the user asked to run, as plain data."""
+"""What the user asked to run, as plain data, and the one matcher of implementations."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import BACKENDS, PRESETS, SCOPES, suggest
+from kernelmatch.base.text import require_among
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.presets import PRESETS
+from kernelmatch.model.scopes import SCOPES
+from kernelmatch.model.sizes import Size
 from kernelmatch.model.sources import Sources
 
 DEFAULT_TIMEOUT = 120.0
-
-Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,31 @@ class Selection:
             raise KernelmatchError("--input and --dataset both choose the data; give only one")
 
 
-def require_among(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
-    choices = list(known)
+def is_selected(each: ImplementationId, backends: Sequence[str], names: Sequence[str]) -> bool:
+    """A name is bare, as plain; has its backend, as cupy/plain; or is in full."""
+    is_named = not names or bool({each.name, each.short, str(each)} & set(names))
+    return is_named and (not backends or each.backend in backends)
+
+
+def select_among(
+    offered: Sequence[ImplementationId], owner: str, backends: Sequence[str], names: Sequence[str]
+) -> list[ImplementationId]:
+    """Raises if there is none, or if one of the backends or names matches nothing."""
+    if not offered:
+        raise KernelmatchError(
+            f"{owner} has no implementation; declare one with @km.implementation, "
+            "and load it as a plug-in"
+        )
+    require_among("backend", backends, BACKENDS)
+    present = dict.fromkeys(each.backend for each in offered)
+    for backend in backends:
+        if backend not in present:
+            raise KernelmatchError(
+                f"{owner} has no implementation for {backend}; choose from {', '.join(present)}"
+            )
+    found = [each for each in offered if is_selected(each, backends, ())]
     for name in names:
-        if name not in choices:
-            raise KernelmatchError(f"there is no {kind} {name!r}; {suggest(name, choices)}")
-
-
-def read_size(size: str | Size) -> Size:
-    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    found = re.fullmatch(r"\s*(\d{1,18})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,18})\s*", text)
-    if not found or 0 in (int(found[1]), int(found[2])):
-        raise KernelmatchError(f"{size!r} is not a size; write height x width, as in 1080x1920")
-    return int(found[1]), int(found[2])
+        if not any(is_selected(each, (), [name]) for each in found):
+            known = (str(each) if "/" in name else each.name for each in found)
+            require_among("implementation", [name], known)
+    return [each for each in found if is_selected(each, (), names)]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import suggest
+from kernelmatch.base.text import suggest
 
 
 def parse_settings(pairs: Iterable[str]) -> dict[str, str]:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.host_base import bytes_of
+from kernelmatch.base.arrays import Array, bytes_of
 from kernelmatch.base.parallel import map_slices
-from kernelmatch.model.definitions import Array
 
 _PIECE = 1 << 18
 

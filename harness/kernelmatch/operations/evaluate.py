@@ -8,19 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kernelmatch.base.arrays import NUMERIC_KINDS, Array, native
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.definitions import Array, Generator, Inputs, Operation
-
-NUMERIC_KINDS = "biufc"
+from kernelmatch.model.definitions import Generator, Inputs, Operation
 
 _S = TypeVar("_S")
 _T = TypeVar("_T")
-
-
-def native(array: Any) -> Array:
-    """C-contiguous and in native byte order, copied only if it has to be."""
-    array = np.asarray(array)
-    return np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
 
 
 def call_with(

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from kernelmatch.model.definitions import Array
+from kernelmatch.base.arrays import Array
 
 _SIDE = 160
 _OVERSAMPLING = 4

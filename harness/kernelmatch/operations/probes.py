@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
-from kernelmatch.model.definitions import Array, Generator, Inputs, Operation
+from kernelmatch.model.definitions import Generator, Inputs, Operation
+from kernelmatch.model.layout import Layout
 from kernelmatch.operations.compare import find_mismatch, identical
 from kernelmatch.operations.evaluate import (
     first_accepted,
     generate,
-    native,
     reference_result,
     require_same_kinds,
 )
-from kernelmatch.operations.layout import Layout
 from kernelmatch.operations.problem import Problem, describe_tolerance, solve
 
 # The first that the operation accepts is its ordinary shape.

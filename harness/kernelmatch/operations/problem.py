@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.parallel import map_slices
-from kernelmatch.model.definitions import Array, Inputs, Operation
+from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.layout import Layout
 from kernelmatch.operations.compare import Expectation
 from kernelmatch.operations.evaluate import call_with, parameters_for, reference_result
-from kernelmatch.operations.layout import Layout
 
 _BAND_BYTES = 4 << 20
 _PIECE = 1 << 19

@@ -13,8 +13,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-OPTIONAL_LIBRARIES = ("cupy", "cupyx", "cv2", "pycuda", "pyopencl")
-
 
 class _StandIn(ModuleType):
     """Absorbs any use while its file loads, and raises the real error on any use after."""

@@ -11,13 +11,8 @@ from typing import Any
 import cloudpickle
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.definitions import (
-    SHADOWED,
-    Definition,
-    Implementation,
-    Operation,
-    function_of,
-)
+from kernelmatch.base.tracebacks import SHADOWED
+from kernelmatch.model.definitions import Definition, Implementation, Operation, function_of
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import require_among, suggest
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.definitions import (
     Dataset,
@@ -20,7 +21,8 @@ from kernelmatch.model.definitions import (
     Operation,
     function_of,
 )
-from kernelmatch.model.names import BACKENDS, suggest
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import place_of
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
@@ -31,8 +33,7 @@ GENERATED = "generated"
 @dataclass
 class Catalog:
     operations: dict[str, Operation] = field(default_factory=dict)
-    implementations: dict[str, Implementation] = field(default_factory=dict)
-    """By full name."""
+    implementations: dict[ImplementationId, Implementation] = field(default_factory=dict)
     datasets: dict[tuple[str, str], Dataset] = field(default_factory=dict)
     """By (operation, dataset name)."""
     touched: list[str] = field(default_factory=list)
@@ -40,15 +41,12 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
 
     def operation(self, name: str) -> Operation:
-        if name not in self.operations:
-            raise KernelmatchError(
-                f"there is no operation {name!r}; {suggest(name, self.operations)}"
-            )
+        require_among("operation", [name], self.operations)
         return self.operations[name]
 
     def implementations_of(self, operation: str) -> list[Implementation]:
         found = [each for each in self.implementations.values() if each.operation == operation]
-        return sorted(found, key=lambda each: BACKENDS.index(each.backend))
+        return sorted(found, key=lambda each: place_of(each.backend))
 
     def generators_of(self, operation: str) -> dict[str, Generator]:
         """The operation's datasets, by name."""
@@ -71,11 +69,11 @@ class Catalog:
     def _add_implementation(self, new: Implementation) -> None:
         if new.operation not in self.operations:
             raise KernelmatchError(
-                f"{new.full_name} names an operation that nothing defines; "
+                f"{new.id} names an operation that nothing defines; "
                 f"{suggest(new.operation, self.operations)}"
             )
-        if self.implementations.setdefault(new.full_name, new) is not new:
-            raise KernelmatchError(f"{new.full_name} is defined twice; rename one of the functions")
+        if self.implementations.setdefault(new.id, new) is not new:
+            raise KernelmatchError(f"{new.id} is defined twice; rename one of the functions")
 
     def _replace(self, new: Operation) -> None:
         # Replacing, not refusing: a built-in added later must not break a file that has its name.
@@ -83,7 +81,7 @@ class Catalog:
         if old is not None and old is not new:
             self.notes.append(f"your {new.name} replaces the built-in one and its implementations")
             for each in self.implementations_of(new.name):
-                del self.implementations[each.full_name]
+                del self.implementations[each.id]
             kept = new.datasets
             for key in [k for k in self.datasets if k[0] == new.name and k[1] not in kept]:
                 del self.datasets[key]
@@ -115,7 +113,7 @@ def _origin(definition: Definition) -> object:
     code = getattr(function_of(definition), "__code__", None)
     if code is None:
         return definition
-    name = definition.full_name if isinstance(definition, Implementation) else definition.name
+    name = definition.id if isinstance(definition, Implementation) else definition.name
     return name, _operations_of(definition), code.co_filename, code.co_firstlineno
 
 

@@ -11,10 +11,12 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from kernelmatch.backends import backend_class
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.model.definitions import SHADOWED, Definition
-from kernelmatch.plugins.absent import OPTIONAL_LIBRARIES, standing_in_for
+from kernelmatch.base.tracebacks import SHADOWED, describe_error
+from kernelmatch.model.definitions import Definition
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.plugins.absent import standing_in_for
 
 _package_roots: dict[str, Path] = {}
 
@@ -92,7 +94,8 @@ def _import_despite_absent_libraries(package: str, root: Path, file: Path) -> Mo
                 return _import_file(package, root, file)
         except (Exception, SystemExit) as error:
             library = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
-            if library not in OPTIONAL_LIBRARIES or library in absent:
+            optional = [each for name in BACKENDS for each in backend_class(name).modules]
+            if library not in optional or library in absent:
                 summary, detail = describe_error(error)
                 raise KernelmatchError(
                     f"plug-in {file.name} did not load: {summary}\n{detail}".rstrip()

@@ -14,14 +14,14 @@ from typing import Any, cast
 import cloudpickle
 import pytest
 
-from kernelmatch.api import Options, select
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.selection import Selection
 from kernelmatch.pytest_plugin import FIXTURE, SAVED_DEVICES
 from kernelmatch.pytest_plugin.suite import Suite
-from kernelmatch.runs.pytest_benchmark import MACHINE_KEY, Identity, devices_of, extra_info
+from kernelmatch.runs.pytest_benchmark import MACHINE_KEY, BenchmarkId, devices_of, extra_info
 from kernelmatch.workers.crew import Crew
+from kernelmatch.workloads.options import Options, select
 
 
 class Replay:
@@ -49,9 +49,9 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Benchmarked:
     suite: Suite
-    identity: Identity
+    identity: BenchmarkId
     replay: Replay
 
 
@@ -72,10 +72,10 @@ class Session:
         except (KernelmatchError, TypeError) as error:
             raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
         self._suites.append(suite)
-        entries = [Entry(suite, each, Replay()) for each in suite.identities]
+        entries = [Benchmarked(suite, each, Replay()) for each in suite.cases]
         metafunc.parametrize(FIXTURE, entries, indirect=True, ids=lambda each: each.identity.name)
 
-    def run(self, entry: Entry, benchmark: Any) -> None:
+    def run(self, entry: Benchmarked, benchmark: Any) -> None:
         __tracebackhide__ = True
         suite, case = entry.suite, entry.identity
         if self._active and self._active is not suite:
@@ -83,23 +83,23 @@ class Session:
         self._active = suite
         try:
             if benchmark.disabled:
-                benchmark.pedantic(suite.verify, (case,))
+                benchmark.pedantic(suite.trial(case).verify)
                 return
             timing = suite.time(case)
         except WorkerError as error:
-            failure = error.failure
-            reason = "; ".join(filter(None, [failure.reason, failure.fix]))
+            failure, reason = error.failure, error.failure.reason
             if failure.status == "unavailable":
                 raise pytest.skip.Exception(f"{case.backend}: {reason}") from None
-            message = f"{case.full_name} {failure.status}: {reason}\n{failure.detail}".strip()
+            message = f"{case.id} {failure.status}: {reason}\n{failure.detail}".strip()
             raise pytest.fail.Exception(message, pytrace=False) from None
         except KernelmatchError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        case = dataclasses.replace(case, size=suite.workload(case).record.size)
+        trial = suite.trial(case)
+        case = dataclasses.replace(case, size=trial.workload.record.size)
         others = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
         benchmark.params = {**dataclasses.asdict(case), **others}
         benchmark.group = benchmark.group or case.group
-        benchmark.extra_info.update(extra_info(suite.backends[case.backend], timing))
+        benchmark.extra_info.update(extra_info(trial.station.record, timing))
         entry.replay.play(benchmark, timing.samples)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -126,7 +126,7 @@ class Session:
                     terminalreporter.write_line(line, yellow=True)
 
     def _devices(self) -> dict[str, dict[str, Any]]:
-        return devices_of(each for suite in self._suites for each in suite.backends.values())
+        return devices_of(each.record for suite in self._suites for each in suite.stations.values())
 
 
 def _selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:

@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import dataclasses
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
-from kernelmatch.bench.bench import Bench
-from kernelmatch.model.failure import Failure
-from kernelmatch.regression.findings import FAULTS, Finding, State, Verdict, verdict_without_times
-from kernelmatch.regression.pairs import Side, SideError, take_turn, take_turns
+from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.failure import FAULTS, Failure, WorkerError
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.scopes import FIRST_CALL
+from kernelmatch.regression.findings import Finding, Ruling, State, verdict_without_times
+from kernelmatch.regression.pairs import take_turn, take_turns
 from kernelmatch.regression.rule import Reading, change_of, decide, reading_of
 from kernelmatch.workloads.planner import Prepared
 
+_SLICE_SECONDS = 0.012
 
-class Contest:
+
+class Duel:
     def __init__(
-        self, name: str, workload: Prepared, thresholds: Mapping[str, float], has_old: bool
+        self,
+        name: ImplementationId,
+        workload: Prepared,
+        thresholds: Mapping[str, float],
+        has_old: bool,
     ) -> None:
         """`thresholds` has the scopes to time."""
         self.name, self.workload, self.has_old = name, workload, has_old
-        self.backend = name.split("/")[1]
         self.device = ""
         self._open = dict(thresholds)
         self._readings: dict[str, list[Reading]] = {scope: [] for scope in thresholds}
         self._thresholds, self._pairs = thresholds, 0
         self._findings: dict[str, Finding] = {}
+        self._flags: dict[str, set[str]] = defaultdict(set)
 
     @property
     def is_open(self) -> bool:
@@ -36,48 +46,47 @@ class Contest:
     def findings(self) -> list[Finding]:
         return [self._findings[key] for key in ("", *self._thresholds) if key in self._findings]
 
-    def advance(self, old: Side, new: Side) -> None:
+    def advance(self, old: Trial, new: Trial) -> None:
         """Add the evidence of one fresh pair."""
-        name, folder = self.name, self.workload.folder
         # The new side first: if the two do not fit into memory, that must not count against it.
-        new_failure = new.verify(name, folder)
-        old_failure = old.verify(name, folder) if self.has_old else None
-        if self.has_old and not (new_failure or old_failure):
-            try:
+        for trial in (new, old) if self.has_old else (new,):
+            with suppress(WorkerError):  # The trial keeps its failure.
+                trial.verify()
+        self.device = new.station.record.label
+        if self.has_old and not (new.failure or old.failure):
+            with suppress(WorkerError):
                 return self._time(old, new)
-            except SideError as error:
-                new_failure = error.failure if error.side is new else None
-                old_failure = error.failure if error.side is old else None
-        return self._close_without_times(old_failure, new_failure, name in old.failures)
+        return self._close_without_times(old.failure, new.failure, old.failed_screening)
 
-    def _time(self, old: Side, new: Side) -> None:
-        name, folder = self.name, self.workload.folder
+    def _time(self, old: Trial, new: Trial) -> None:
         # On a CPU one call is several scopes, so they share its samples.
-        methods = {
-            scope: scope if scope == "first_call" else new.call(Bench.measured_as, scope)
-            for scope in self._open
-        }
+        methods = {scope: new.measured_as(scope) for scope in self._open}
         readings = {}
         for method in dict.fromkeys(filter(None, methods.values())):
-            of_old, of_new = (partial(side.samples, name, folder, method) for side in (old, new))
-            if method == "first_call":
+            of_old, of_new = (partial(self._slice, trial, method) for trial in (old, new))
+            if method == FIRST_CALL:
                 turn = take_turn(of_old, of_new, new_first=bool(self._pairs % 2))
                 readings[method] = reading_of([turn])
             else:
                 strictest = min(self._open[s] for s in methods if methods[s] == method)
                 readings[method] = take_turns(of_old, of_new, strictest)
-        new.call(Bench.recheck, name, folder)
-        old.call(Bench.recheck, name, folder)
+        new.recheck()
+        old.recheck()
         self._pairs += 1
         for scope, its_method in methods.items():
             if its_method is None:
                 del self._open[scope]
             else:
-                self._record(scope, readings[its_method])
+                self._record(scope, readings[its_method], self._flags[its_method])
         if not readings:
-            self._close("skipped", f"{self.backend} has no {' or '.join(methods)} scope")
+            self._close("skipped", f"{self.name.backend} has no {' or '.join(methods)} scope")
 
-    def _record(self, scope: str, reading: Reading) -> None:
+    def _slice(self, trial: Trial, scope: str, core: int | None) -> tuple[float, ...]:
+        timing = trial.sample(scope, _SLICE_SECONDS, core)
+        self._flags[scope].update(timing.flags)
+        return timing.samples
+
+    def _record(self, scope: str, reading: Reading, flags: set[str]) -> None:
         readings = self._readings[scope]
         readings.append(reading)
         if verdict := decide(readings, self._open[scope]):
@@ -90,6 +99,7 @@ class Contest:
                 old_s=old_s,
                 new_s=old_s * change.ratio,
                 pair_ratios=tuple(each.ratio for each in readings),
+                flags=tuple(sorted(flags)),
             )
 
     def _close_without_times(
@@ -105,17 +115,15 @@ class Contest:
         verdict, reason = verdict_without_times(old_state, _state(new))
         return self._close(verdict, reason, new.detail if new and verdict == "broken" else "")
 
-    def _close(self, verdict: Verdict, reason: str, detail: str = "") -> None:
+    def _close(self, verdict: Ruling, reason: str, detail: str = "") -> None:
         """Times that were taken before go too: a wrong result never gets one."""
         self._open.clear()
         self._findings = {"": self._finding(verdict, reason, detail)}
 
-    def _finding(self, verdict: Verdict, reason: str = "", detail: str = "") -> Finding:
+    def _finding(self, verdict: Ruling, reason: str = "", detail: str = "") -> Finding:
         record = self.workload.record
         return Finding(self.name, record.dataset, record.size, verdict, reason, detail, self.device)
 
 
 def _state(failure: Failure | None) -> State:
-    if failure is None:
-        return State("ok")
-    return State(failure.status, "; ".join(filter(None, [failure.reason, failure.fix])))
+    return State(failure.status, failure.reason) if failure else State("ok")

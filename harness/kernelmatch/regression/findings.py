@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kernelmatch.runs.records import Status
+from kernelmatch.model.failure import FAULTS, Status
+from kernelmatch.model.identity import ImplementationId
 
-Verdict = Literal[
+Ruling = Literal[
     "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"
 ]
 """In the order in which they are shown."""
-
-FAULTS = ("wrong", "failed")
 
 
 class Change(NamedTuple):
@@ -27,11 +26,10 @@ class Change(NamedTuple):
 class Finding:
     """One case in one scope. Where there are no times, it covers the whole case."""
 
-    name: str
-    """As log10/cupy/plain."""
+    name: ImplementationId
     dataset: str
     size: str
-    verdict: Verdict
+    verdict: Ruling
     reason: str = ""
     detail: str = ""
     device: str = ""
@@ -43,6 +41,8 @@ class Finding:
     new_s: float | None = None
     pair_ratios: tuple[float, ...] = ()
     """One for each pair of workers, in the order measured."""
+    flags: tuple[str, ...] = ()
+    """What disturbed either side's samples."""
 
 
 @dataclass
@@ -70,12 +70,12 @@ class State(NamedTuple):
     reason: str = ""
 
 
-def verdict_without_times(old: State | None, new: State) -> tuple[Verdict, str]:
+def verdict_without_times(old: State | None, new: State) -> tuple[Ruling, str]:
     """For a case that the old side lacks, or that is not `ok` on both."""
     if new.status == "ok":
         if old is None:
             return "added", ""
-        verdict: Verdict = "fixed" if old.status in FAULTS else "skipped"
+        verdict: Ruling = "fixed" if old.status in FAULTS else "skipped"
         return verdict, f"the old code is {_described(old)}"
     if old is not None and old.status == "ok":
         what = "became wrong" if new.status == "wrong" else "stopped running"

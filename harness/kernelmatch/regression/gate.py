@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from kernelmatch.base.machine import core_count
 from kernelmatch.base.progress import Progress
-from kernelmatch.lifecycle.stations import PlannerStation, require_device, without_pictures
-from kernelmatch.model.names import SCOPES
-from kernelmatch.model.selection import Selection
-from kernelmatch.regression.duel import Contest
+from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
+from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.scopes import KERNEL, RESIDENT, in_order
+from kernelmatch.model.selection import Selection, is_selected
+from kernelmatch.regression.duel import Duel
 from kernelmatch.regression.findings import Comparison, Finding
-from kernelmatch.regression.inventory import Inventory, count, is_selected, take_inventory
-from kernelmatch.regression.pairs import Side
+from kernelmatch.regression.inventory import Inventory, count, take_inventory
 from kernelmatch.regression.rule import LEAST_PAIRS
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.regression.versions import Version, find_versions
@@ -23,10 +24,10 @@ from kernelmatch.runs.records import BackendRecord
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workloads.plan import OperationPlan, Plan
 
-DEFAULT_SCOPES = ("kernel", "resident")
+DEFAULT_SCOPES = (KERNEL, RESIDENT)
 """The other scopes add copies to these, which an implementation does not control."""
 
-Pair = tuple[Side, Side]
+Pair = tuple[Station, Station]
 
 
 def run_gate(
@@ -43,7 +44,7 @@ class _Gate:
     ) -> None:
         self._crew, self._old, self._new = crew, old, new
         self._thresholds, self._progress, self._selection = thresholds, progress, new.selection
-        self._scopes = [s for s in SCOPES if s in (new.selection.scopes or DEFAULT_SCOPES)]
+        self._scopes = in_order(new.selection.scopes or DEFAULT_SCOPES)
         self._backends: dict[str, BackendRecord] = {}
         self._result = Comparison("gate", old.label, new.label, notes=list(old.notes))
 
@@ -66,7 +67,8 @@ class _Gate:
         self._result.findings += [
             Finding(name, "", "", "removed")
             for name in sorted(then.names - now.names)
-            if is_selected(name, self._selection)
+            if name.operation in (self._selection.operations or [name.operation])
+            and is_selected(name, self._selection.backends, self._selection.implementations)
         ]
         for name, record in self._backends.items():
             if name in self._selection.backends and record.device is None:
@@ -79,12 +81,12 @@ class _Gate:
 
     def _choose(
         self, plan: Plan, then: Inventory, now: Inventory
-    ) -> list[tuple[OperationPlan, list[str]]]:
+    ) -> list[tuple[OperationPlan, list[ImplementationId]]]:
         """Leave out installed code that both sides share, unless it was asked for by name."""
         shared = (then.names - then.own) & (now.names - now.own)
         if self._selection.implementations:
             shared = frozenset()
-        names = [[each.full_name for each in part.implementations] for part in plan.operations]
+        names = [[each.id for each in part.implementations] for part in plan.operations]
         if left_out := sum(name in shared for its_names in names for name in its_names):
             self._result.notes.append(
                 f"left out built-in implementations that both sides share: {left_out}"
@@ -93,15 +95,19 @@ class _Gate:
         return [each for each in zip(plan.operations, kept, strict=True) if each[1]]
 
     def _judge_operation(
-        self, planner: PlannerStation, plan: OperationPlan, names: list[str], then: Inventory
+        self,
+        planner: PlannerStation,
+        plan: OperationPlan,
+        names: list[ImplementationId],
+        then: Inventory,
     ) -> None:
         operation = plan.record.name
         # Today's generators make the inputs for both sides, so a change in them cancels out.
-        workloads = planner.prepare(without_pictures(plan))
+        workloads = [planner.prepare(each) for each in plan.workloads]
         limits = {scope: self._thresholds.of(operation, scope) for scope in self._scopes}
-        contests = [Contest(n, w, limits, n in then.names) for w in workloads for n in names]
+        duels = [Duel(n, w, limits, n in then.names) for w in workloads for n in names]
         used = 0
-        while waiting := [each for each in contests if each.is_open]:
+        while waiting := [each for each in duels if each.is_open]:
             rounds = self._start_pairs(plan, waiting, thorough=not used)
             for pairs in rounds:
                 if waiting := [each for each in waiting if each.is_open]:
@@ -110,43 +116,39 @@ class _Gate:
                     self._advance(waiting, pairs)
             sides = [side for pairs in rounds for pair in pairs.values() for side in pair]
             self._crew.side_by_side(side.stop for side in sides)
-        self._result.findings += [finding for each in contests for finding in each.findings]
+        self._result.findings += [finding for each in duels for finding in each.findings]
         for workload in workloads:
-            shutil.rmtree(workload.folder, ignore_errors=True)
+            workload.discard()
 
     def _start_pairs(
-        self, plan: OperationPlan, waiting: list[Contest], thorough: bool
+        self, plan: OperationPlan, waiting: list[Duel], thorough: bool
     ) -> list[dict[str, Pair]]:
         """A fresh pair for each backend, for as many rounds as the cores can start at once."""
-        backends = list(dict.fromkeys(each.backend for each in waiting))
+        backends = list(dict.fromkeys(each.name.backend for each in waiting))
         ahead = min(2 * LEAST_PAIRS, max(1, core_count() // (2 * len(backends))))
-        rounds = [{backend: self._pair(backend) for backend in backends} for _ in range(ahead)]
-        tasks = []
-        for backend, (old, new) in (item for pairs in rounds for item in pairs.items()):
-            own = [each for each in waiting if each.backend == backend]
-            for side, its in ((new, own), (old, [each for each in own if each.has_old])):
-                if names := list(dict.fromkeys(each.name for each in its)):
-                    tasks.append(partial(side.start, names, plan.settings, thorough))
-        self._crew.side_by_side(tasks)
-        self._backends |= {name: new.record for name, (_, new) in rounds[0].items() if new.record}
-        require_device(list(self._backends.values()))
-        for contest in waiting:
-            device = self._backends[contest.backend].device
-            contest.device = device.label if device else ""
+
+        def station(version: Version, backend: str) -> Station:
+            return Station(self._crew, version.selection, backend, version.environment, thorough)
+
+        def screen(side: Station, is_new: bool) -> None:
+            for each in waiting:
+                if each.name.backend == side.backend and (is_new or each.has_old):
+                    side.screen(each.name, plan.settings)
+
+        rounds = [
+            {name: (station(self._old, name), station(self._new, name)) for name in backends}
+            for _ in range(ahead)
+        ]
+        pairs = [pair for each in rounds for pair in each.values()]
+        self._crew.side_by_side(partial(screen, s, s is pair[1]) for pair in pairs for s in pair)
+        if thorough:
+            self._backends |= {name: new.record for name, (_, new) in rounds[0].items()}
+            require_device([new for _, new in rounds[0].values()])
         return rounds
 
-    def _pair(self, backend: str) -> Pair:
-        device = self._backends[backend].device if backend in self._backends else None
-        is_gpu = device is not None and device.is_gpu
-        old, new = (Side(self._crew, each, backend, is_gpu) for each in (self._old, self._new))
-        return old, new
-
-    def _advance(self, waiting: list[Contest], pairs: dict[str, Pair]) -> None:
-        groups: dict[tuple[object, str], list[Contest]] = {}
-        for contest in waiting:
-            groups.setdefault((contest.workload.folder, contest.backend), []).append(contest)
-        for (_, backend), contests in groups.items():
-            for contest in contests:
-                contest.advance(*pairs[backend])
+    def _advance(self, waiting: list[Duel], pairs: dict[str, Pair]) -> None:
+        for (_, backend), duels in groupby(waiting, lambda d: (d.workload.folder, d.name.backend)):
+            for duel in duels:
+                duel.advance(*(Trial(side, duel.name, duel.workload) for side in pairs[backend]))
             for side in pairs[backend]:
                 side.release()

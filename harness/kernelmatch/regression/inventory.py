@@ -8,7 +8,8 @@ from pathlib import Path
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.definitions import Implementation
 from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.selection import DEFAULT_TIMEOUT
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.loader import load_path
@@ -20,9 +21,8 @@ from kernelmatch.workers.worker import Step, Worker
 @dataclass(frozen=True)
 class Inventory:
     operations: frozenset[str]
-    names: frozenset[str]
-    """Of implementations, in full."""
-    own: frozenset[str]
+    names: frozenset[ImplementationId]
+    own: frozenset[ImplementationId]
     """Those that belong to this version. The rest are the installed ones."""
 
 
@@ -32,7 +32,7 @@ def count(_: object, sources: Sources) -> Inventory:
     names = own = frozenset(catalog.implementations)
     if not sources.builtin:
         found = [each for path in sources.paths for each in load_path(Path(path))]
-        own = frozenset(each.full_name for each in found if isinstance(each, Implementation))
+        own = frozenset(each.id for each in found if isinstance(each, Implementation))
     return Inventory(frozenset(catalog.operations), names, own)
 
 
@@ -53,13 +53,3 @@ def take_inventory(crew: Crew, version: Version) -> Inventory:
 def _idle(step: Step) -> object:
     step("loading plug-ins")
     return object()
-
-
-def is_selected(full_name: str, selection: Selection) -> bool:
-    operation, backend, name = full_name.split("/")
-    spellings = {name, f"{backend}/{name}", full_name}
-    return (
-        operation in (selection.operations or [operation])
-        and backend in (selection.backends or [backend])
-        and bool(spellings.intersection(selection.implementations or spellings))
-    )

@@ -11,15 +11,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernelmatch.base.text import listed, markdown_text, one_line, printable
 from kernelmatch.base.units import format_seconds
-from kernelmatch.regression.findings import Comparison, Finding, Verdict
-from kernelmatch.reports.markdown import escape
-from kernelmatch.reports.wording import listed, one_line, printable
+from kernelmatch.regression.findings import Comparison, Finding, Ruling
 
 FORMAT = "kernelmatch-comparison"
 VERSION = 1
 
-_ORDER: tuple[Verdict, ...] = get_args(Verdict)
+_ORDER: tuple[Ruling, ...] = get_args(Ruling)
 _STYLES = {"broken": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
 _HEADINGS = ("verdict", "case", "scope", "old", "new", "ratio", "interval", "limit")
 _FIRST_NUMBER = _HEADINGS.index("old")
@@ -81,19 +80,22 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 def to_markdown(comparison: Comparison) -> str:
     lead = "Error: " if comparison.outcome == "error" else ""
     blocks = [
-        f"## kernelmatch {comparison.command}: {escape(_title(comparison))}",
-        f"**{lead}{escape(conclusion(comparison))}**",
-        "\n".join(f"- **{f.verdict}**: {escape(text)}" for f, text in _untimed(comparison)),
+        f"## kernelmatch {comparison.command}: {markdown_text(_title(comparison))}",
+        f"**{lead}{markdown_text(conclusion(comparison))}**",
+        "\n".join(f"- **{f.verdict}**: {markdown_text(text)}" for f, text in _untimed(comparison)),
     ]
     rule = ["---"] * _FIRST_NUMBER + ["--:"] * (len(_HEADINGS) - _FIRST_NUMBER)
     for heading, rows in _tables(comparison).items():
         lines = [list(_HEADINGS), rule]
         for verdict, *cells in rows:
             lines.append(
-                [f"**{verdict}**" if verdict == "slower" else verdict, *map(escape, cells)]
+                [f"**{verdict}**" if verdict == "slower" else verdict, *map(markdown_text, cells)]
             )
-        blocks += [f"### {escape(heading)}", "\n".join(f"| {' | '.join(c)} |" for c in lines)]
-    blocks += map(escape, _footnotes(comparison))
+        blocks += [
+            f"### {markdown_text(heading)}",
+            "\n".join(f"| {' | '.join(c)} |" for c in lines),
+        ]
+    blocks += map(markdown_text, _footnotes(comparison))
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 
 
@@ -114,7 +116,8 @@ def to_json(comparison: Comparison) -> str:
 
 def _as_json(finding: Finding) -> dict[str, Any]:
     fields = dataclasses.asdict(finding)
-    names = zip(("operation", "backend", "implementation"), finding.name.split("/"), strict=False)
+    names = zip(("operation", "backend", "implementation"), finding.name, strict=True)
+    fields["name"] = str(finding.name)
     change = zip(("ratio", "low", "high"), fields.pop("change") or [None] * 3, strict=True)
     fields["threshold_percent"] = fields.pop("threshold")
     return {**dict(names), **fields, **dict(change)}
@@ -136,7 +139,7 @@ def _tables(comparison: Comparison) -> dict[str, list[list[str]]]:
     tables: dict[str, list[list[str]]] = {}
     for each, scopes in _rows(comparison):
         if each.change and each.old_s and each.new_s:
-            operation, _, name = each.name.partition("/")
+            operation, name = each.name.operation, each.name.short
             heading = one_line(f"{operation}, {each.dataset} at {each.size}, on {each.device}")
             tables.setdefault(heading, []).append(
                 [
@@ -162,7 +165,7 @@ def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
     lines = []
     for group in groups.values():
         first = group[0]
-        text = listed(list(dict.fromkeys(each.name for each in group)))
+        text = listed(list(dict.fromkeys(str(each.name) for each in group)))
         if first.size and len(group) == 1:
             text += f" on {first.dataset} at {first.size}"
         lines.append((first, one_line(f"{text}: {first.reason}" if first.reason else text)))
@@ -171,4 +174,7 @@ def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
 
 def _footnotes(comparison: Comparison) -> list[str]:
     notes = [f"Note: {one_line(note)}" for note in comparison.notes]
+    for flag in dict.fromkeys(flag for each in comparison.findings for flag in each.flags):
+        names = dict.fromkeys(str(each.name) for each in comparison.findings if flag in each.flags)
+        notes.append(one_line(f"Warning: flagged {flag}: {listed(list(names))}"))
     return [*notes, *filter(None, [warning(comparison)])]

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelmatch.regression.findings import Change, Verdict
+from kernelmatch.regression.findings import Change, Ruling
 from kernelmatch.runs.statistics import summarise
 
 LEAST_PAIRS = 2
@@ -73,7 +73,7 @@ def change_of(readings: Sequence[Reading]) -> Change:
     return Change(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
-def decide(readings: Sequence[Reading], threshold: float) -> Verdict | None:
+def decide(readings: Sequence[Reading], threshold: float) -> Ruling | None:
     """The verdict at a threshold in percent, or None while another pair is needed."""
     limit = 1 + threshold / 100
     for count in range(LEAST_PAIRS, len(readings) + 1):
@@ -88,7 +88,7 @@ def decide(readings: Sequence[Reading], threshold: float) -> Verdict | None:
     return None
 
 
-def _confirm(readings: Sequence[Reading], first: int, limit: float) -> Verdict | None:
+def _confirm(readings: Sequence[Reading], first: int, limit: float) -> Ruling | None:
     """Among many cases some look slow by chance, so the pairs that raised a suspicion get no say
     in confirming it."""
     for count in range(first + LEAST_PAIRS, min(len(readings), MOST_PAIRS) + 1):
@@ -104,7 +104,7 @@ def _is_slower(change: Change, limit: float) -> bool:
     return change.ratio > limit and change.low > 1
 
 
-def _cleared(change: Change, limit: float) -> Verdict | None:
+def _cleared(change: Change, limit: float) -> Ruling | None:
     if change.ratio < 1 / limit:
         return "faster" if change.high < 1 else None
     return "same" if change.high <= limit else None

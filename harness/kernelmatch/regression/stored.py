@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from kernelmatch.model.names import SCOPES
+from kernelmatch.model.scopes import FIRST_CALL, KERNEL, in_order
 from kernelmatch.regression.findings import (
     Change,
     Comparison,
     Finding,
+    Ruling,
     State,
-    Verdict,
     verdict_without_times,
 )
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.runs.records import BackendRecord, Case, Run, Timing, Workload
+from kernelmatch.runs.records import BackendRecord, Case, RunRecord, Timing, Workload
 from kernelmatch.runs.statistics import summarise
 
 # How far the same code's median moves between processes, which no run's own samples can show.
@@ -31,15 +31,19 @@ _WEAKER = (
 
 
 def compare_runs(
-    old: Run, new: Run, labels: tuple[str, str], thresholds: Thresholds, force: bool = False
+    old: RunRecord,
+    new: RunRecord,
+    labels: tuple[str, str],
+    thresholds: Thresholds,
+    force: bool = False,
 ) -> Comparison:
     result = Comparison("compare", *labels, notes=[_WEAKER])
     for run, label in zip((old, new), labels, strict=True):
         if not run.complete:
             result.notes.append(f"{label} was interrupted, so it may lack cases")
-    earlier = {(each.full_name, each.workload_key): each for each in old.cases}
+    earlier = {(each.id, each.workload_key): each for each in old.cases}
     for case in new.cases:
-        before = earlier.pop((case.full_name, case.workload_key), None)
+        before = earlier.pop((case.id, case.workload_key), None)
         result.findings += _judge(old, before, new, case, thresholds, force, result.notes)
     result.findings += [_finding(old, each, "removed") for each in earlier.values()]
     result.notes = list(dict.fromkeys(result.notes))
@@ -47,9 +51,9 @@ def compare_runs(
 
 
 def _judge(
-    old: Run,
+    old: RunRecord,
     before: Case | None,
-    new: Run,
+    new: RunRecord,
     case: Case,
     thresholds: Thresholds,
     force: bool,
@@ -70,7 +74,7 @@ def _judge(
         return [_finding(new, case, verdict, reason)]
     notes += _changed_software(_backend(old, case), _backend(new, case))
     findings = []
-    for scope in (each for each in SCOPES if each in before.timings and each in case.timings):
+    for scope in in_order(each for each in case.timings if each in before.timings):
         timings = before.timings[scope], case.timings[scope]
         change = _change(*timings, _drift(old, new, case, scope, timings))
         threshold = thresholds.of(case.operation, scope)
@@ -87,7 +91,7 @@ def _judge(
     return findings or [_finding(new, case, "skipped", "no scope was timed in both runs")]
 
 
-def _verdict(change: Change, limit: float) -> Verdict:
+def _verdict(change: Change, limit: float) -> Ruling:
     if change.low > limit:
         return "slower"
     if change.high < 1 / limit:
@@ -102,12 +106,14 @@ def _change(before: Timing, after: Timing, drift: float) -> Change:
     return Change(ratio, ratio / margin, ratio * margin)
 
 
-def _drift(old: Run, new: Run, case: Case, scope: str, timings: tuple[Timing, Timing]) -> float:
+def _drift(
+    old: RunRecord, new: RunRecord, case: Case, scope: str, timings: tuple[Timing, Timing]
+) -> float:
     device = _backend(new, case).device
     assert device is not None
     flags = {flag for each in timings for flag in each.flags}
-    drift = _FIRST_CALL_DRIFT if scope == "first_call" else _HOST_CLOCK_DRIFT
-    if scope == "kernel" and device.is_gpu and not flags & _NOT_THE_DEVICE_ALONE:
+    drift = _FIRST_CALL_DRIFT if scope == FIRST_CALL else _HOST_CLOCK_DRIFT
+    if scope == KERNEL and device.is_gpu and not flags & _NOT_THE_DEVICE_ALONE:
         drift = _DEVICE_CLOCK_DRIFT
     # Both runs timed the same plain copy. If that moved further, so may everything else.
     key = device.label, _workload(new, case).bytes_moved
@@ -120,7 +126,7 @@ def _drift(old: Run, new: Run, case: Case, scope: str, timings: tuple[Timing, Ti
     return max(drift, max(copies) / min(copies)) if copies else drift
 
 
-def _differences(old: Run, new: Run, case: Case) -> list[str]:
+def _differences(old: RunRecord, new: RunRecord, case: Case) -> list[str]:
     """What makes the two times answers to different questions."""
     backends = _backend(old, case), _backend(new, case)
     workloads = _workload(old, case), _workload(new, case)
@@ -146,16 +152,15 @@ def _changed_software(old: BackendRecord, new: BackendRecord) -> list[str]:
     ]
 
 
-def _finding(run: Run, case: Case, verdict: Verdict, reason: str = "") -> Finding:
-    device = _backend(run, case).device
+def _finding(run: RunRecord, case: Case, verdict: Ruling, reason: str = "") -> Finding:
     detail = case.detail if verdict == "broken" else ""
-    label = device.label if device else ""
-    return Finding(case.full_name, case.dataset, case.size, verdict, reason, detail, label)
+    label = _backend(run, case).label
+    return Finding(case.id, case.dataset, case.size, verdict, reason, detail, label)
 
 
-def _backend(run: Run, case: Case) -> BackendRecord:
+def _backend(run: RunRecord, case: Case) -> BackendRecord:
     return next(each for each in run.backends if each.name == case.backend)
 
 
-def _workload(run: Run, case: Case) -> Workload:
+def _workload(run: RunRecord, case: Case) -> Workload:
     return next(each for each in run.workloads if each.key == case.workload_key)

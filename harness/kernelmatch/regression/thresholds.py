@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import SCOPES, suggest
+from kernelmatch.base.text import suggest
+from kernelmatch.model.scopes import SCOPES
 
 DEFAULT_PERCENT = 5.0
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import kernelmatch
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.selection import Selection
 from kernelmatch.model.sources import Sources
@@ -107,7 +106,7 @@ def _at_commit(
 
 def _imports(older: Callable[[Path], Path | None]) -> dict[str, str]:
     """Put each folder's old copy ahead of it, or the old plug-in would import today's helpers."""
-    ours = Path(kernelmatch.__file__).resolve().parents[1]
+    ours = Path(__file__).resolve().parents[2]
     folders: list[Path | None] = []
     for entry in (Path(each).resolve() for each in sys.path):
         folders += [None if entry == ours else older(entry), entry]

@@ -5,24 +5,31 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelmatch.base.text import count
+from kernelmatch.model.libraries import BASELINE
+from kernelmatch.model.scopes import (
+    FRESH,
+    PINNED,
+    ROUNDTRIP,
+)
 from kernelmatch.reports.contests import AS_CALLED, Contest
 from kernelmatch.reports.standings import Standing, beats, standing
-from kernelmatch.reports.wording import count, times
+from kernelmatch.reports.wording import times
 
-Choice = Literal["gpu", "depends", "cpu", "no-gpu", "open", "right", "broken"]
+Leaning = Literal["gpu", "depends", "cpu", "no-gpu", "open", "right", "broken"]
 
 
 @dataclass(frozen=True)
 class Answer:
-    choice: Choice
+    choice: Leaning
     """`open`: times that cannot settle the question. `right` and `broken`: no times to go by."""
     text: str
 
 
 def answer_for(contest: Contest, all_sizes: list[Contest]) -> Answer:
     resident = standing(contest, *AS_CALLED)
-    trip = standing(contest, "roundtrip", "roundtrip_fresh")
-    pinned = standing(contest, "roundtrip_pinned")
+    trip = standing(contest, ROUNDTRIP, FRESH)
+    pinned = standing(contest, PINNED)
     measured = [ranking for ranking in (trip, pinned, resident) if ranking]
     if not measured:
         return _untimed(all_sizes)
@@ -72,14 +79,14 @@ def _without_gpu(contest: Contest, ranking: Standing) -> Answer:
     if not beats(best, numpy, scope):
         return Answer("no-gpu", f"{opening}, and nothing on the CPU clearly beats NumPy.")
     gain = times(numpy.median(scope) / best.median(scope))
-    rival = numpy.name if best.case.backend == "numpy" else "NumPy"
+    rival = numpy.name if best.case.backend == BASELINE else "NumPy"
     return Answer("no-gpu", f"{opening}; {best.label} is fastest, {gain} as fast as {rival}.")
 
 
 def _untimed(contests: list[Contest]) -> Answer:
     cases = [case for each in contests for case in each.cases if case.status != "unavailable"]
-    tried = {case.full_name for case in cases}
-    bad = {case.full_name for case in cases if case.status != "ok"}
+    tried = {case.id for case in cases}
+    bad = {case.id for case in cases if case.status != "ok"}
     if not tried:
         return Answer("broken", "Nothing could run.")
     if bad == tried:

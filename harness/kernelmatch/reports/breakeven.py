@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from kernelmatch.reports.contests import AS_CALLED, WITH_TRANSFER, Contest
+from kernelmatch.model.scopes import (
+    FRESH,
+    ROUNDTRIP,
+    WITH_TRANSFER,
+)
+from kernelmatch.reports.contests import AS_CALLED, Contest
 from kernelmatch.reports.standings import beats, standing
 
 _IMPLAUSIBLY_SLOWER = 2
@@ -86,6 +91,6 @@ def sweep_scopes(sizes: Sequence[Contest]) -> list[str]:
     measured = {scope for contest in sizes for entry in contest.entries for scope in entry.times}
     without = [scope for scope in AS_CALLED if scope in measured]
     trips = [scope for scope in WITH_TRANSFER if scope in measured]
-    if "roundtrip" in trips and "roundtrip_fresh" in trips:
-        trips.remove("roundtrip_fresh")
+    if ROUNDTRIP in trips and FRESH in trips:
+        trips.remove(FRESH)
     return without[:1] + trips

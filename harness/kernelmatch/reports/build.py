@@ -13,11 +13,11 @@ from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.markdown import summary
 from kernelmatch.reports.page.render import render_page
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.records import Run
+from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.rows import write_csv
 
 
-def write_report(runs: Sequence[Run], folder: Path) -> Path:
+def write_report(runs: Sequence[RunRecord], folder: Path) -> Path:
     """Write index.html, summary.md, results.csv and charts/, and return index.html's path."""
     if not runs:
         raise KernelmatchError("there is no run to report on; give at least one run file")

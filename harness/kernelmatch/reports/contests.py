@@ -6,45 +6,44 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kernelmatch.model.names import BACKENDS
-from kernelmatch.reports.wording import count
+from kernelmatch.base.text import count
+from kernelmatch.model.libraries import library, place_of
+from kernelmatch.model.scopes import (
+    FRESH,
+    KERNEL,
+    RESIDENT,
+    ROUNDTRIP,
+    WITH_TRANSFER,
+    WITHOUT_TRANSFER,
+)
+from kernelmatch.model.sizes import elements_in
+from kernelmatch.runs.figures import Figures, baseline_of, figures_by_workload
 from kernelmatch.runs.records import (
     Case,
     DeviceRecord,
     Flag,
     ImplementationRecord,
-    Run,
+    RunRecord,
     Workload,
-    parse_size,
 )
-from kernelmatch.runs.rows import baseline_of, cases_by_workload
-from kernelmatch.runs.statistics import Summary, summarise
 
-HOST_BACKENDS = ("numpy", "numba-cpu", "opencv")
-WITHOUT_TRANSFER = ("kernel", "resident")
-WITH_TRANSFER = ("roundtrip", "roundtrip_pinned", "roundtrip_fresh")
 # A small call is mostly launch cost, which `kernel` hides, so decisions prefer `resident`.
-AS_CALLED = ("resident", "kernel")
-ON_CPU = ("roundtrip", "roundtrip_fresh", "roundtrip_pinned", *AS_CALLED)
+AS_CALLED = (RESIDENT, KERNEL)
+ON_CPU = (ROUNDTRIP, FRESH, *WITH_TRANSFER, *AS_CALLED)
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Entry(Figures):
     """A case that was right."""
 
-    case: Case
     device: DeviceRecord
-    threads: int | None
     source: ImplementationRecord | None
-    times: dict[str, Summary]
-    gb_per_s: float | None
-    ceiling_share: float | None
     wrong_elsewhere: bool
     """Wrong on another workload of this run, so its times are shown but never recommended."""
 
     @property
     def name(self) -> str:
-        return short_name(self.case)
+        return self.case.id.short
 
     @property
     def is_gpu(self) -> bool:
@@ -55,7 +54,7 @@ class Entry:
         """What a reader must know about where it ran: OpenCL on a CPU is never left to guess."""
         if self.is_gpu:
             return []
-        is_gpu_library = self.case.backend not in HOST_BACKENDS
+        is_gpu_library = not library(self.case.backend).is_host
         threads = [count(self.threads, "thread")] if self.threads else []
         return ["CPU", *threads] if is_gpu_library else threads
 
@@ -72,7 +71,7 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    run: Run
+    run: RunRecord
     workload: Workload
     cases: list[Case]
     entries: list[Entry]
@@ -81,7 +80,7 @@ class Contest:
 
     @property
     def pixels(self) -> int:
-        return math.prod(parse_size(self.workload.size))
+        return elements_in(self.workload.size)
 
     @property
     def title(self) -> str:
@@ -119,49 +118,21 @@ class Contest:
             ),
         )
 
-    def speedup(self, entry: Entry, scope: str) -> float | None:
-        """Over NumPy, in the same scope."""
-        if self.baseline and scope in self.baseline.times and scope in entry.times:
-            return self.baseline.median(scope) / entry.median(scope)
-        return None
 
-
-def short_name(case: Case) -> str:
-    return f"{case.backend}/{case.implementation}"
-
-
-def contests_of(run: Run) -> list[Contest]:
-    backends = {backend.name: backend for backend in run.backends}
-    sources = {source.full_name: source for source in run.implementations}
-    workloads = {workload.key: workload for workload in run.workloads}
-    ceilings = {(c.device, c.nbytes): summarise(c.timing.samples).median for c in run.ceilings}
-    wrong = {case.full_name for case in run.cases if case.status == "wrong"}
-
-    def entry_of(case: Case, device: DeviceRecord, moved: int) -> Entry:
-        times = {scope: summarise(timing.samples) for scope, timing in case.timings.items()}
-        kernel, ceiling = times.get("kernel"), ceilings.get((device.label, moved))
-        return Entry(
-            case,
-            device,
-            backends[case.backend].threads,
-            sources.get(case.full_name),
-            times,
-            gb_per_s=moved / kernel.median / 1e9 if kernel else None,
-            ceiling_share=ceiling / kernel.median if kernel and ceiling else None,
-            wrong_elsewhere=case.full_name in wrong,
-        )
-
+def contests_of(run: RunRecord) -> list[Contest]:
+    sources = {source.id: source for source in run.implementations}
+    wrong = {case.id for case in run.cases if case.status == "wrong"}
     contests = []
-    for key, cases in cases_by_workload(run).items():
+    for workload, found in figures_by_workload(run):
+        cases = [figures.case for _, figures in found]
         entries = [
-            entry_of(case, device, workloads[key].bytes_moved)
-            for case in cases
-            if case.status == "ok" and (device := backends[case.backend].device)
+            Entry(**vars(f), device=device, source=sources.get(name), wrong_elsewhere=name in wrong)
+            for device, f in found
+            if device and f.case.status == "ok" and (name := f.case.id)
         ]
-        entries.sort(key=lambda entry: (not entry.is_gpu, BACKENDS.index(entry.case.backend)))
-        numpy = baseline_of(cases)
-        baseline = next((entry for entry in entries if entry.case is numpy), None)
-        contests.append(Contest(run, workloads[key], cases, entries, baseline))
+        entries.sort(key=lambda entry: (not entry.is_gpu, place_of(entry.case.backend)))
+        baseline = next((entry for entry in entries if entry.case is baseline_of(cases)), None)
+        contests.append(Contest(run, workload, cases, entries, baseline))
     return contests
 
 

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import math
 
+from kernelmatch.base.text import count
 from kernelmatch.base.units import format_seconds, three_figures
-from kernelmatch.reports.contests import AS_CALLED, WITHOUT_TRANSFER, Contest, Entry
+from kernelmatch.model.scopes import (
+    FIRST_CALL,
+    KERNEL,
+    RESIDENT,
+    ROUNDTRIP,
+    WITHOUT_TRANSFER,
+    described,
+)
+from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
 from kernelmatch.reports.machines import Study
 from kernelmatch.reports.standings import beats, standing
-from kernelmatch.reports.wording import CONDITIONS, count, percent
+from kernelmatch.reports.wording import percent
 
 NEAR_CEILING = 0.7
 # A kernel this short is mostly the cost of starting one, whatever share of a copy it reaches.
@@ -23,13 +32,13 @@ def calls_to_repay(cost: float, saving: float) -> int:
 
 def transfer_payback(contest: Contest) -> str | None:
     """Only where the GPU wins on resident data and the transfer takes that away."""
-    resident, trip = standing(contest, *AS_CALLED), standing(contest, "roundtrip")
+    resident, trip = standing(contest, *AS_CALLED), standing(contest, ROUNDTRIP)
     if not (resident and trip and resident.gpu_wins) or trip.gpu_wins:
         return None
     gpu, cpu, scope = resident.gpu, resident.cpu, resident.scope
-    if not (gpu and cpu and "roundtrip" in gpu.times):
+    if not (gpu and cpu and ROUNDTRIP in gpu.times):
         return None
-    transfer = gpu.median("roundtrip") - gpu.median(scope)
+    transfer = gpu.median(ROUNDTRIP) - gpu.median(scope)
     if transfer <= 0:
         return None
     saving = cpu.median(scope) - gpu.median(scope)
@@ -45,12 +54,12 @@ def transfer_payback(contest: Contest) -> str | None:
 def first_call_contest(study: Study) -> Contest | None:
     """A sweep measures first calls at its smallest size only, so look beyond the headline."""
     same_run = [each for each in study.contests if each.run is study.headline.run]
-    return next((c for c in (study.headline, *same_run) if c.timed("first_call")), None)
+    return next((c for c in (study.headline, *same_run) if c.timed(FIRST_CALL)), None)
 
 
 def compile_payback(study: Study) -> str | None:
     """For the GPU against the best CPU code, or else for the best CPU code against NumPy."""
-    rankings = [standing(study.headline, "roundtrip"), standing(study.headline, *AS_CALLED)]
+    rankings = [standing(study.headline, ROUNDTRIP), standing(study.headline, *AS_CALLED)]
     duels = [(r.gpu, r.cpu, r.scope) for r in rankings if r]
     duels += [(r.cpu, r.numpy, r.scope) for r in rankings if r]
     for winner, rival, scope in duels:
@@ -61,11 +70,11 @@ def compile_payback(study: Study) -> str | None:
 
 def _compile_sentence(study: Study, winner: Entry, rival: Entry, scope: str) -> str | None:
     measured = first_call_contest(study)
-    firsts = {entry.name: entry for entry in measured.timed("first_call")} if measured else {}
+    firsts = {entry.name: entry for entry in measured.timed(FIRST_CALL)} if measured else {}
     if winner.name not in firsts or (cost := _start_up(firsts[winner.name])) < LEAST_COMPILE_S:
         return None
     calls = calls_to_repay(cost, rival.median(scope) - winner.median(scope))
-    condition = f" {CONDITIONS[scope]}" if winner.is_gpu else ""
+    condition = f" {described(scope).condition}" if winner.is_gpu else ""
     sentence = (
         f"{winner.name} takes {format_seconds(cost)} to compile and start; against {rival.name}, "
         f"{count(calls, 'call')}{condition} {'pays' if calls == 1 else 'pay'} for that."
@@ -77,18 +86,18 @@ def _compile_sentence(study: Study, winner: Entry, rival: Entry, scope: str) -> 
 
 def _start_up(entry: Entry) -> float:
     steady = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), 0.0)
-    return entry.median("first_call") - steady
+    return entry.median(FIRST_CALL) - steady
 
 
 def limit(contest: Contest) -> str | None:
     """What holds back the fastest implementation, and the fastest on a GPU once it must copy."""
-    without, trip = standing(contest, *WITHOUT_TRANSFER), standing(contest, "roundtrip")
+    without, trip = standing(contest, *WITHOUT_TRANSFER), standing(contest, ROUNDTRIP)
     winner = (without.gpu or without.fastest) if without else None
     # Of kernels that tie, people would take the one that is quickest to call.
-    called = standing(contest, "resident")
+    called = standing(contest, RESIDENT)
     rival = called.gpu if called else None
-    if winner and rival and "kernel" in winner.times.keys() & rival.times.keys():
-        winner = winner if beats(winner, rival, "kernel") else rival
+    if winner and rival and KERNEL in winner.times.keys() & rival.times.keys():
+        winner = winner if beats(winner, rival, KERNEL) else rival
     sentences = [
         _kernel_limit(winner) if winner else None,
         _transfer_limit(contest, trip.gpu) if trip and trip.gpu else None,
@@ -97,10 +106,10 @@ def limit(contest: Contest) -> str | None:
 
 
 def _kernel_limit(entry: Entry) -> str | None:
-    if "kernel" not in entry.times:
+    if KERNEL not in entry.times:
         return None
-    kernel = entry.median("kernel")
-    if entry.is_gpu and "resident" in entry.times and entry.median("resident") > 2 * kernel:
+    kernel = entry.median(KERNEL)
+    if entry.is_gpu and RESIDENT in entry.times and entry.median(RESIDENT) > 2 * kernel:
         return (
             f"Launch cost: {entry.name} works for {format_seconds(kernel)} of a "
             f"{format_seconds(entry.median('resident'))} call."
@@ -110,7 +119,7 @@ def _kernel_limit(entry: Entry) -> str | None:
         return f"{cost}: {entry.name} works for only {format_seconds(kernel)}."
     if entry.ceiling_share is None or entry.gb_per_s is None:
         return None
-    if "beyond_ceiling" in entry.flags("kernel"):
+    if "beyond_ceiling" in entry.flags(KERNEL):
         return None  # The copy was evidently no ceiling, so it explains nothing.
     cause = (
         "Memory bandwidth"
@@ -125,10 +134,10 @@ def _kernel_limit(entry: Entry) -> str | None:
 
 def _transfer_limit(contest: Contest, entry: Entry) -> str | None:
     work = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), None)
-    if work is None or (copies := entry.median("roundtrip") - work) <= work:
+    if work is None or (copies := entry.median(ROUNDTRIP) - work) <= work:
         return None
     nbytes = sum(array.nbytes for array in (*contest.workload.inputs, contest.workload.output))
-    share = min(0.99, copies / entry.median("roundtrip"))
+    share = min(0.99, copies / entry.median(ROUNDTRIP))
     return (
         f"With transfer, the bus: copies take {'over ' if share == 0.99 else ''}{percent(share)} "
         f"of the round trip, at {three_figures(nbytes / copies / 1e9)} GB/s."

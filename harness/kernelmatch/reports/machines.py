@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelmatch.base.text import count
 from kernelmatch.reports.contests import Contest, by_size, contests_of
-from kernelmatch.reports.wording import count
-from kernelmatch.runs.records import Run
+from kernelmatch.runs.records import RunRecord
 
 MOST_FULL_TABLES = 4
 
@@ -60,14 +60,14 @@ class Study:
 @dataclass(frozen=True, eq=False)
 class Machine:
     name: str
-    runs: list[Run]
+    runs: list[RunRecord]
     """Oldest first."""
     studies: list[Study]
 
 
-def machines_of(runs: Sequence[Run]) -> list[Machine]:
+def machines_of(runs: Sequence[RunRecord]) -> list[Machine]:
     """In the order given. A run file has no host name, so like hardware counts as one machine."""
-    groups: dict[tuple[str, str], list[Run]] = {}
+    groups: dict[tuple[str, str], list[RunRecord]] = {}
     for run in runs:
         gpus = sorted({b.device.name for b in run.backends if b.device and b.device.is_gpu})
         host = f"{run.environment.cpu} (CPU, {count(run.environment.cores, 'core')})"
@@ -83,7 +83,7 @@ def machines_of(runs: Sequence[Run]) -> list[Machine]:
     return machines
 
 
-def _studies(runs: list[Run]) -> list[Study]:
+def _studies(runs: list[RunRecord]) -> list[Study]:
     operations: dict[str, list[Contest]] = {}
     for run in runs:
         for contest in contests_of(run):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernelmatch.base.text import markdown_text
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
 from kernelmatch.reports.verdict import Verdict
-from kernelmatch.reports.wording import CACHE_NOTE, FLAGS, date_of, one_line
+from kernelmatch.reports.wording import CACHE_NOTE, date_of, flag_note
 
 # Beyond this many, tables bury the answers, and a pull request's comment has limited room.
 MOST_TABLES = 12
@@ -21,32 +21,26 @@ def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
     with_tables = sum(map(len, verdicts.values())) <= MOST_TABLES
     blocks = ["# kernelmatch report"]
     for machine, its_verdicts in verdicts.items():
-        blocks += [f"## {escape(machine.name)}", _runs(machine)]
+        blocks += [f"## {markdown_text(machine.name)}", _runs(machine)]
         blocks.append(
             "\n".join(
-                f"- **{escape(v.study.operation)}**: {escape(v.answer.text)}" for v in its_verdicts
+                f"- **{markdown_text(v.study.operation)}**: {markdown_text(v.answer.text)}"
+                for v in its_verdicts
             )
         )
         blocks += _problems(machine)
         for verdict in its_verdicts:
             headline = verdict.study.headline
-            blocks.append(f"### {escape(headline.title)}")
+            blocks.append(f"### {markdown_text(headline.title)}")
             blocks.append(
-                "\n".join(f"- {topic}: {escape(text)}" for topic, text in verdict.findings)
+                "\n".join(f"- {topic}: {markdown_text(text)}" for topic, text in verdict.findings)
             )
-            blocks += [f"Note: {escape(note)}" for note in headline.workload.notes]
+            blocks += [f"Note: {markdown_text(note)}" for note in headline.workload.notes]
             if with_tables and headline.is_timed:
                 blocks += _table(headline)
     if any(e.is_gpu for each in verdicts.values() for v in each for e in v.study.headline.entries):
         blocks.append(CACHE_NOTE)
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def escape(text: str) -> str:
-    """Text that stays text: no HTML, emphasis, link, table cell or formula."""
-    # An underscore inside a word, as in stack_mean, means nothing to Markdown.
-    text = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _runs(machine: Machine) -> str:
@@ -56,16 +50,18 @@ def _runs(machine: Machine) -> str:
         for run in machine.runs
     ]
     notes = dict.fromkeys(f"Note: {note}" for run in machine.runs for note in run.notes)
-    return escape(" ".join([f"Runs: {'; '.join(runs)}.", *notes]))
+    return markdown_text(" ".join([f"Runs: {'; '.join(runs)}.", *notes]))
 
 
 def _problems(machine: Machine) -> Iterator[str]:
     lines = [
-        f"- **{p.case.status}**: {escape(f'{p.case.full_name} on {p.where}: {p.case.reason}')}"
+        f"- **{p.case.status}**: {markdown_text(f'{p.case.id} on {p.where}: {p.case.reason}')}"
         for run in machine.runs
         for p in problems_of(run)
     ]
-    lines += [f"- {escape(absence(each))}" for run in machine.runs for each in absent_backends(run)]
+    lines += [
+        f"- {markdown_text(absence(each))}" for run in machine.runs for each in absent_backends(run)
+    ]
     if lines:
         yield "### Not timed"
         yield "\n".join(dict.fromkeys(lines))
@@ -77,7 +73,12 @@ def _table(contest: Contest) -> Iterator[str]:
     rows: list[Sequence[str]] = [
         [column.heading for column in columns],
         ["--:" if column.is_numeric else "---" for column in columns],
-        *zip(*([escape(cell.marked) for cell in column.cells] for column in columns), strict=True),
+        *zip(
+            *([markdown_text(cell.marked) for cell in column.cells] for column in columns),
+            strict=True,
+        ),
     ]
     yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    yield from (f"`{FLAGS[flag].mark}` {FLAGS[flag].text}" for flag in sorted(flags_in(columns)))
+    yield from (
+        f"`{flag_note(flag).mark}` {flag_note(flag).text}" for flag in sorted(flags_in(columns))
+    )

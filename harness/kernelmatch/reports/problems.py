@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.reports.wording import listed, one_line
-from kernelmatch.runs.records import BackendRecord, Case, Run
+from kernelmatch.base.text import listed, one_line
+from kernelmatch.runs.records import BackendRecord, Case, RunRecord
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Mishap:
     """One implementation going wrong in one way, on one or more workloads."""
 
-    run: Run
+    run: RunRecord
     cases: list[Case]
 
     @property
@@ -27,18 +27,18 @@ class Problem:
         return "; ".join(f"{dataset}, {listed(each, len(each))}" for dataset, each in sizes.items())
 
 
-def problems_of(run: Run) -> list[Problem]:
+def problems_of(run: RunRecord) -> list[Mishap]:
     """Wrong and failed cases, then unavailable ones whose backend itself is present."""
     absent = {backend.name for backend in absent_backends(run)}
-    groups: dict[tuple[str, ...], list[Case]] = {}
+    groups: dict[object, list[Case]] = {}
     for case in sorted(run.cases, key=lambda case: case.status == "unavailable"):
         if case.status != "ok" and not (case.status == "unavailable" and case.backend in absent):
-            key = case.full_name, case.status, case.reason, case.detail
+            key = case.id, case.status, case.reason, case.detail
             groups.setdefault(key, []).append(case)
-    return [Problem(run, cases) for cases in groups.values()]
+    return [Mishap(run, cases) for cases in groups.values()]
 
 
-def absent_backends(run: Run) -> list[BackendRecord]:
+def absent_backends(run: RunRecord) -> list[BackendRecord]:
     return [backend for backend in run.backends if backend.device is None]
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kernelmatch.model.scopes import (
+    KERNEL,
+)
 from kernelmatch.reports.contests import Contest, Entry
 
 # An interval covers the noise within one process. Between processes, host-clock medians of the
@@ -14,7 +17,7 @@ DEVICE_TIE = 0.03
 
 def is_tie(one: Entry, other: Entry, scope: str) -> bool:
     fast, slow = sorted((one.times[scope], other.times[scope]), key=lambda time: time.median)
-    on_device_clock = scope == "kernel" and one.is_gpu and other.is_gpu
+    on_device_clock = scope == KERNEL and one.is_gpu and other.is_gpu
     floor = DEVICE_TIE if on_device_clock else HOST_TIE
     return slow.low <= fast.high or slow.median <= fast.median * (1 + floor)
 

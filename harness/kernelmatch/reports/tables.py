@@ -7,10 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from kernelmatch.base.units import format_seconds, three_figures
+from kernelmatch.model.scopes import (
+    FIRST_CALL,
+    FRESH,
+    RESIDENT,
+    SCOPES,
+    WITH_TRANSFER,
+    described,
+    in_order,
+)
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
-from kernelmatch.reports.wording import SCOPE_NAMES, marks, percent, times
+from kernelmatch.reports.wording import marks, percent, times
 from kernelmatch.runs.records import Flag
 
 
@@ -46,7 +55,7 @@ def entry_columns(contest: Contest) -> list[Column]:
         ranking = standing(contest, scope)
         leaders = [ranking.fastest, *ranking.tied] if ranking and scope in lead else []
         cells = [time_cell(entry, scope, best=entry in leaders) for entry in entries]
-        return Column(SCOPE_NAMES[scope], cells)
+        return Column(described(scope).heading, cells)
 
     def column(
         heading: str, of: Callable[[Entry], float | None], show: Callable[[float], str]
@@ -59,21 +68,28 @@ def entry_columns(contest: Contest) -> list[Column]:
             (entry.times[s].spread for s in (*lead, *entry.times) if s in entry.times), None
         )
 
+    def speedup(scope: str, entry: Entry) -> float | None:
+        return entry.speedups.get(scope)
+
     def others(*scopes: str) -> list[Column]:
         return [time_column(scope) for scope in scopes if scope not in lead]
 
+    # Without a GPU, these repeat the leading columns.
+    on_gpu = [name for name, each in SCOPES.items() if each.on_host or name == RESIDENT]
+    placed = (*on_gpu, FIRST_CALL, FRESH)
+    measured = in_order(scope for entry in entries for scope in entry.times)
     columns = [time_column(scope) for scope in lead]
     for scope in lead:
-        side = "with" if scope.startswith("roundtrip") else "without"
-        columns.append(column(f"speed-up {side}", partial(contest.speedup, scope=scope), times))
+        side = "with" if scope in WITH_TRANSFER else "without"
+        columns.append(column(f"speed-up {side}", partial(speedup, scope), times))
     columns += [
         column("spread", spread, percent),
-        *(others("roundtrip_pinned") if has_gpu else []),
+        *others(*(s for s in on_gpu if has_gpu and s in WITH_TRANSFER)),
         column("GB/s", lambda entry: entry.gb_per_s, three_figures),
         column("of ceiling", lambda entry: entry.ceiling_share, percent),
-        *others("first_call"),
-        *(others("resident") if has_gpu else []),
-        *others("roundtrip_fresh", "upload", "download"),
+        *others(FIRST_CALL),
+        *(others(RESIDENT) if has_gpu else []),
+        *others(FRESH, *(scope for scope in measured if scope not in placed)),
     ]
     return [each for each in columns if each.is_numeric]
 
@@ -96,21 +112,12 @@ def sweep_columns(sizes: Sequence[Contest]) -> list[Column]:
     for scope in scopes:
         rankings = [standing(contest, scope) for contest in sizes]
         cells = [time_cell(r.gpu, scope, best=r.gpu_wins) if r else Cell() for r in rankings]
-        columns.append(Column(f"GPU {_SWEEP_HEADINGS[scope]}", cells))
+        columns.append(Column(f"GPU {described(scope).brief}", cells))
     columns += [
         Column("fastest on CPU", [Cell(r.cpu.name if r and r.cpu else "") for r in lead]),
         Column("fastest on GPU", [Cell(r.gpu.name if r and r.gpu else "") for r in lead]),
     ]
     return [column for column in columns if any(cell.text for cell in column.cells)]
-
-
-_SWEEP_HEADINGS = {
-    "kernel": "kernel",
-    "resident": "resident",
-    "roundtrip": "+transfer",
-    "roundtrip_pinned": "+pinned",
-    "roundtrip_fresh": "+fresh",
-}
 
 
 def flags_in(columns: Sequence[Column]) -> set[Flag]:

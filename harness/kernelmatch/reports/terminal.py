@@ -10,16 +10,20 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from kernelmatch.base.text import listed, one_line, printable
 from kernelmatch.base.units import format_seconds
+from kernelmatch.model.scopes import (
+    KERNEL,
+)
 from kernelmatch.reports.breakeven import sweep_scopes
-from kernelmatch.reports.contests import Contest, by_size, short_name
+from kernelmatch.reports.contests import Contest, by_size
 from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, sweep_columns
 from kernelmatch.reports.verdict import Verdict, verdicts_of
-from kernelmatch.reports.wording import CACHE_NOTE, FLAGS, listed, one_line, printable, shorten
-from kernelmatch.runs.records import Flag, Run
+from kernelmatch.reports.wording import CACHE_NOTE, flag_note, shorten
+from kernelmatch.runs.records import Flag, RunRecord
 
 WIDTH = 100
 LONGEST_NAME = 36
@@ -27,7 +31,7 @@ GAP = "  "
 STYLES = {"ok": "green", "wrong": "bold red", "failed": "bold red", "unavailable": "dim"}
 
 
-def print_run(run: Run, console: Console) -> None:
+def print_run(run: RunRecord, console: Console) -> None:
     out = _Printer(console)
     (machine,) = machines_of([run])
     contests = [contest for study in machine.studies for contest in study.contests]
@@ -140,9 +144,7 @@ def _print_statuses(out: _Printer, sizes: list[Contest]) -> None:
 
 def _print_notes(out: _Printer, contests: list[Contest]) -> None:
     for status in ("wrong", "failed"):
-        names = Counter(
-            short_name(c) for each in contests for c in each.cases if c.status == status
-        )
+        names = Counter(c.id.short for each in contests for c in each.cases if c.status == status)
         if names:
             out.paragraph(listed(list(names), len(names)), STYLES[status], f"{GAP}{status:8}")
     for note in dict.fromkeys(note for each in contests for note in each.workload.notes):
@@ -161,23 +163,22 @@ def _print_legend(out: _Printer, contests: list[Contest]) -> None:
         legend += " The ceiling is a plain copy of as many bytes on the same device."
     if "GPU resident" in out.headings:
         legend += " Resident means a call on data that is already on the GPU, launch included."
-    if any(entry.is_gpu for contest in timed for entry in contest.timed("kernel")):
+    if any(entry.is_gpu for contest in timed for entry in contest.timed(KERNEL)):
         legend += f" {CACHE_NOTE}"
     out.paragraph(legend, "dim")
-    for flag, note in FLAGS.items():
-        if flag in out.flags:
-            out.paragraph(note.text, "yellow", f"{note.mark} ")
+    for note in map(flag_note, sorted(out.flags)):
+        out.paragraph(note.text, "yellow", f"{note.mark} ")
 
 
-def _print_problems(out: _Printer, run: Run) -> None:
-    shown: set[tuple[str, str]] = set()
+def _print_problems(out: _Printer, run: RunRecord) -> None:
+    shown: set[tuple[object, str]] = set()
     for problem in problems_of(run):
         case = problem.case
         out.line()
-        out.paragraph(f"{case.status}: {case.full_name} on {problem.where}", STYLES[case.status])
+        out.paragraph(f"{case.status}: {case.id} on {problem.where}", STYLES[case.status])
         out.paragraph(case.reason, lead=GAP)
-        if (case.full_name, case.detail) not in shown:
-            shown.add((case.full_name, case.detail))
+        if (case.id, case.detail) not in shown:
+            shown.add((case.id, case.detail))
             for line in case.detail.splitlines():
                 out.line(f"{GAP * 2}{line}".rstrip())
     absent = absent_backends(run)

@@ -6,24 +6,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelmatch.base.text import count, listed
 from kernelmatch.base.units import format_seconds
+from kernelmatch.model.scopes import (
+    KERNEL,
+    RESIDENT,
+    ROUNDTRIP,
+    SCOPES,
+    WITH_TRANSFER,
+    WITHOUT_TRANSFER,
+    described,
+)
 from kernelmatch.reports import costs
 from kernelmatch.reports.answer import Answer, answer_for
 from kernelmatch.reports.breakeven import break_even, disturbed, sweep_scopes
-from kernelmatch.reports.contests import ON_CPU, WITHOUT_TRANSFER, Contest, Entry, short_name
+from kernelmatch.reports.contests import ON_CPU, Contest, Entry
 from kernelmatch.reports.machines import Machine, Study
 from kernelmatch.reports.standings import Standing, is_tie, standing
-from kernelmatch.reports.wording import CONDITIONS, FLAGS, count, listed, times
+from kernelmatch.reports.wording import flag_note, times
 
-TOPICS = {
-    "Without transfer": WITHOUT_TRANSFER,
-    "With transfer": ("roundtrip",),
-    "Pinned memory": ("roundtrip_pinned",),
-    "Fresh buffers": ("roundtrip_fresh",),
-}
+TOPICS = {"Without transfer": WITHOUT_TRANSFER} | {SCOPES[s].topic: (s,) for s in WITH_TRANSFER}
 
 
-class Finding(NamedTuple):
+class Remark(NamedTuple):
     topic: str
     text: str
 
@@ -32,7 +37,7 @@ class Finding(NamedTuple):
 class Verdict:
     study: Study
     answer: Answer
-    findings: list[Finding]
+    findings: list[Remark]
 
 
 def verdicts_of(machine: Machine) -> list[Verdict]:
@@ -50,21 +55,21 @@ def verdicts_of(machine: Machine) -> list[Verdict]:
             *(("Same inputs", _same_inputs(study, other)) for other in machine.studies),
             *(("Caution", text) for text in _cautions(study)),
         ]
-        findings = [Finding(topic, text) for topic, text in candidates if text]
+        findings = [Remark(topic, text) for topic, text in candidates if text]
         verdicts.append(Verdict(study, answer_for(study.headline, same_run), findings))
     return verdicts
 
 
-def _winners(contest: Contest) -> Iterator[Finding]:
+def _winners(contest: Contest) -> Iterator[Remark]:
     rankings = {topic: standing(contest, *scopes) for topic, scopes in TOPICS.items()}
     measured = {topic: ranking for topic, ranking in rankings.items() if ranking}
     if any(ranking.gpu for ranking in measured.values()):
         for topic, ranking in measured.items():
-            launch = _with_launch(contest) if ranking.scope == "kernel" else ""
-            yield Finding(topic, _winner(ranking) + launch)
+            launch = _with_launch(contest) if ranking.scope == KERNEL else ""
+            yield Remark(topic, _winner(ranking) + launch)
     # Without a GPU there is one question, and the answer is drawn from the same scope.
     elif on_cpu := standing(contest, *ON_CPU):
-        yield Finding("Fastest", _winner(on_cpu))
+        yield Remark("Fastest", _winner(on_cpu))
 
 
 def _winner(ranking: Standing) -> str:
@@ -84,7 +89,7 @@ def _winner(ranking: Standing) -> str:
 
 def _with_launch(contest: Contest) -> str:
     """The figure that the one-line answer quotes for data that stays on the GPU."""
-    ranking = standing(contest, "resident")
+    ranking = standing(contest, RESIDENT)
     if not (ranking and ranking.gpu and ranking.gpu_gain):
         return ""
     return (
@@ -101,27 +106,27 @@ def _against(best: Entry, rival: Entry, role: str, scope: str) -> str:
     return f"{relation} {role} ({', '.join([*who, format_seconds(rival.median(scope))])})"
 
 
-def _break_evens(study: Study) -> Iterator[Finding]:
+def _break_evens(study: Study) -> Iterator[Remark]:
     found = [break_even(study.sizes, scope) for scope in sweep_scopes(study.sizes)]
     for each in filter(None, found):
         dataset = study.sizes[0].workload.dataset
         data = "" if dataset == study.headline.workload.dataset else f" (on {dataset})"
-        condition = CONDITIONS[each.scope]
-        yield Finding("Break-even", f"{condition[0].upper()}{condition[1:]}{data}, {each}.")
+        condition = described(each.scope).condition
+        yield Remark("Break-even", f"{condition[0].upper()}{condition[1:]}{data}, {each}.")
     sides = {entry.is_gpu for entry in study.headline.entries if entry.times}
     if not any(found) and len(sides) == 2:
-        yield Finding("Break-even", "Unknown from one size; --preset sweep finds it.")
+        yield Remark("Break-even", "Unknown from one size; --preset sweep finds it.")
 
 
 def _least_effort(contest: Contest) -> str | None:
-    ranking = standing(contest, "roundtrip", *WITHOUT_TRANSFER)
+    ranking = standing(contest, ROUNDTRIP, *WITHOUT_TRANSFER)
     if ranking is None or ranking.fastest.source is None:
         return None
     lengths = [(entry.source.lines, entry.name) for entry in ranking.tied if entry.source]
     if not lengths or min(lengths)[0] > ranking.fastest.source.lines * 0.75:
         return None
     lines, name = min(lengths)
-    condition = f" {CONDITIONS[ranking.scope]}" if ranking.gpu else ""
+    condition = f" {described(ranking.scope).condition}" if ranking.gpu else ""
     return (
         f"{name} ties with {ranking.fastest.name}{condition}, in {count(lines, 'line')} "
         f"against {ranking.fastest.source.lines}."
@@ -167,7 +172,7 @@ def _cautions(study: Study) -> Iterator[str]:
         yield "The run was interrupted, so a faster implementation may be missing."
     for status, verb in (("wrong", "Wrong"), ("failed", "Failed")):
         names = dict.fromkeys(
-            short_name(case)
+            case.id.short
             for each in study.contests
             for case in each.cases
             if case.status == status
@@ -186,6 +191,6 @@ def _cautions(study: Study) -> Iterator[str]:
     for ranking in filter(None, rankings):
         for entry in filter(None, (ranking.gpu, ranking.cpu)):
             for flag in entry.flags(ranking.scope):
-                flagged.setdefault(FLAGS[flag].name, {})[entry.name] = None
+                flagged.setdefault(flag_note(flag).name, {})[entry.name] = None
     for name, entries in flagged.items():
         yield f'Flagged "{name}": {listed(list(entries))}.'

@@ -2,29 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelmatch.runs.records import Flag, Run
+from kernelmatch.runs.records import Flag, RunRecord
 
-SCOPE_NAMES = {
-    "kernel": "without transfer",
-    "resident": "call and wait",
-    "upload": "upload",
-    "download": "download",
-    "roundtrip": "with transfer",
-    "roundtrip_pinned": "pinned transfer",
-    "roundtrip_fresh": "fresh buffers",
-    "first_call": "first call",
-}
-CONDITIONS = {
-    "kernel": "without transfer, launch cost hidden",
-    "resident": "with the data already on the GPU",
-    "roundtrip": "with transfer",
-    "roundtrip_pinned": "with pinned memory",
-    "roundtrip_fresh": "with transfer and fresh buffers",
-}
 CACHE_NOTE = (
     "A GPU's time without transfer is the device's work alone, from a cold cache. NumPy, Numba "
     "on the CPU and OpenCV move nothing, so their time is the whole call, with warm caches."
@@ -66,8 +48,12 @@ FLAGS: dict[Flag, FlagNote] = {
 }
 
 
+def flag_note(flag: Flag) -> FlagNote:
+    return FLAGS.get(flag, FlagNote("?", flag, "a later kernelmatch flagged it."))
+
+
 def marks(flags: Sequence[Flag]) -> str:
-    return "".join(FLAGS[flag].mark for flag in flags)
+    return "".join(flag_note(flag).mark for flag in flags)
 
 
 def times(ratio: float) -> str:
@@ -81,16 +67,6 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.0095 else f"{share:.1%}" if share >= 0.0005 else "<0.1%"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
-
-
 def shorten(text: str, most: int) -> str:
     """Cut from the middle, since names that start alike usually differ at the end."""
     if len(text) <= most:
@@ -99,18 +75,5 @@ def shorten(text: str, most: int) -> str:
     return f"{text[: most - 3 - tail]}...{text[len(text) - tail :]}"
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, which terminals obey and XML forbids, and lone surrogates."""
-    return re.sub(
-        "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]",
-        lambda found: found[0].encode("unicode_escape").decode(),
-        text.replace("\r\n", "\n"),
-    )
-
-
-def one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
-def date_of(run: Run) -> str:
+def date_of(run: RunRecord) -> str:
     return run.created[:16].replace("T", " ")

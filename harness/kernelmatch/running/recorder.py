@@ -5,19 +5,21 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
-from kernelmatch.bench.bench import Checked
-from kernelmatch.model.failure import Failure
-from kernelmatch.runs.records import Case, ImplementationRecord, Run, Workload
+from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.identity import ImplementationId, WorkloadId
+from kernelmatch.runs.records import Case, RunRecord, Workload
 from kernelmatch.runs.runfile import RunWriter
 
 
 class Recorder:
-    def __init__(self, run: Run, path: Path | None) -> None:
+    def __init__(self, run: RunRecord, path: Path | None) -> None:
         self.run = run
         self._writer = RunWriter(path) if path else None
         self._began = time.monotonic()
+        self._places: dict[tuple[ImplementationId, WorkloadId], int] = {}
 
     def add_workload(self, workload: Workload) -> None:
         self.run.workloads.append(
@@ -28,35 +30,28 @@ class Recorder:
             )
         )
 
-    def add_case(
-        self, implementation: ImplementationRecord, workload: Workload, outcome: Checked | Failure
-    ) -> Case:
+    def add_case(self, trial: Trial, scopes: Iterable[str]) -> Case:
         """Replaces an earlier record of the same case."""
-        case = Case(
-            workload.operation,
-            implementation.backend,
-            implementation.name,
-            workload.dataset,
-            workload.size,
-            "ok",
-            result_picture=self._keep(outcome.result_png),
-        )
-        if isinstance(outcome, Checked):
+        key, failure = trial.workload.record.key, trial.failure
+        case = Case(*trial.name, key.dataset, key.size, "ok")
+        if failure is None:
             case = dataclasses.replace(
-                case, timings=dict(outcome.timings), result_text=outcome.result_text
+                case,
+                timings=trial.timings_in(scopes),
+                result_picture=self._keep(trial.checked.result_png),
+                result_text=trial.checked.result_text,
             )
         else:
             case = dataclasses.replace(
                 case,
-                status=outcome.status,
-                reason="; ".join(filter(None, [outcome.reason, outcome.fix])),
-                detail=outcome.detail,
-                difference_picture=self._keep(outcome.difference_png),
+                status=failure.status,
+                reason=failure.reason,
+                detail=failure.detail,
+                result_picture=self._keep(failure.result_png),
+                difference_picture=self._keep(failure.difference_png),
             )
-        cases = self.run.cases
-        keys = [(each.full_name, each.workload_key) for each in cases]
-        place = keys.index(key) if (key := (case.full_name, workload.key)) in keys else len(cases)
-        cases[place : place + 1] = [case]
+        place = self._places.setdefault((trial.name, key), len(self.run.cases))
+        self.run.cases[place : place + 1] = [case]
         self.save()
         return case
 

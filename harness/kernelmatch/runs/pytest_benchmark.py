@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import SCOPES
-from kernelmatch.runs.records import BackendRecord, Run, Timing
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.scopes import in_order
+from kernelmatch.runs.records import BackendRecord, RunRecord, Timing
 
 MACHINE_KEY = "kernelmatch"
 """Our part of machine_info."""
@@ -17,7 +20,7 @@ _FORMAT_VERSION = "5.0.0"
 
 
 @dataclass(frozen=True)
-class Identity:
+class BenchmarkId:
     """Histories are matched by `name`, so it must stay as it is."""
 
     operation: str
@@ -28,12 +31,12 @@ class Identity:
     scope: str
 
     @property
-    def full_name(self) -> str:
-        return f"{self.operation}/{self.backend}/{self.implementation}"
+    def id(self) -> ImplementationId:
+        return ImplementationId(self.operation, self.backend, self.implementation)
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, [self.full_name, self.dataset, self.size, self.scope]))
+        return "-".join(filter(None, [str(self.id), self.dataset, self.size, self.scope]))
 
     @property
     def group(self) -> str:
@@ -43,7 +46,7 @@ class Identity:
 def devices_of(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
     return {
         each.name: {
-            "device": each.device.label,
+            "device": each.label,
             "is_gpu": each.device.is_gpu,
             "driver": each.device.driver,
             "threads": each.threads,
@@ -55,16 +58,16 @@ def devices_of(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
 
 
 def extra_info(backend: BackendRecord, timing: Timing) -> dict[str, Any]:
-    return {"device": backend.device.label if backend.device else "", "flags": list(timing.flags)}
+    return {"device": backend.label, "flags": list(timing.flags)}
 
 
-def to_pytest_benchmark(run: Run) -> dict[str, Any]:
+def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
     backends = {each.name: each for each in run.backends}
     benchmarks = []
     for case in run.cases:
-        for scope in (each for each in SCOPES if each in case.timings):
-            names = case.operation, case.backend, case.implementation, case.dataset, case.size
-            identity, timing = Identity(*names, scope), case.timings[scope]
+        for scope in in_order(case.timings):
+            identity = BenchmarkId(*case.id, case.dataset, case.size, scope)
+            timing = case.timings[scope]
             benchmarks.append(
                 {
                     "group": identity.group,
@@ -105,7 +108,7 @@ def _stats(samples: Sequence[float]) -> dict[str, Any]:
     """As pytest-benchmark defines them. It is an optional extra, so its own code may be absent."""
     count, mean = len(samples), statistics.mean(samples)
     deviation = statistics.stdev(samples) if count > 1 else 0.0
-    q1, q3 = _quartiles(sorted(samples))
+    q1, q3 = np.quantile(samples, [0.25, 0.75], method="hazen").tolist()
     inside = [each for each in samples if q1 - 1.5 * (q3 - q1) <= each <= q3 + 1.5 * (q3 - q1)]
     far = sum(not mean - deviation <= each <= mean + deviation for each in samples)
     return {
@@ -128,14 +131,3 @@ def _stats(samples: Sequence[float]) -> dict[str, Any]:
         "data": list(samples),
         "iterations": 1,
     }
-
-
-def _quartiles(ordered: Sequence[float]) -> tuple[float, float]:
-    """Each sample stands at the middle of its share of the ranks."""
-
-    def at(share: float) -> float:
-        place = max(0.0, share * len(ordered) - 0.5)
-        below, above = ordered[int(place)], ordered[min(int(place) + 1, len(ordered) - 1)]
-        return below + place % 1 * (above - below)
-
-    return at(0.25), at(0.75)

@@ -7,13 +7,13 @@ open; any other change needs a new format version and a migration in `runfile`.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    import pandas
+from kernelmatch.model.failure import FAULTS, Status
+from kernelmatch.model.identity import ImplementationId, WorkloadId
 
-Status = Literal["ok", "wrong", "failed", "unavailable"]
-Flag = Literal["noisy", "includes_host_time", "throttled", "shared_gpu", "beyond_ceiling"]
+Flag = str
+"""One of reports.wording.FLAGS, or in a run file, one that a later release knows."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ class BackendRecord:
     """Why it is unavailable."""
     fix: str = ""
 
+    @property
+    def label(self) -> str:
+        """Of its device."""
+        return self.device.label if self.device else ""
+
 
 @dataclass(frozen=True)
 class OperationRecord:
@@ -82,8 +87,8 @@ class ImplementationRecord:
     hash: str
 
     @property
-    def full_name(self) -> str:
-        return f"{self.operation}/{self.backend}/{self.name}"
+    def id(self) -> ImplementationId:
+        return ImplementationId(self.operation, self.backend, self.name)
 
 
 @dataclass(frozen=True)
@@ -115,8 +120,8 @@ class Workload:
     """In place of a picture, where the result is a few numbers."""
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.operation, self.dataset, self.size
+    def key(self) -> WorkloadId:
+        return WorkloadId(self.operation, self.dataset, self.size)
 
 
 @dataclass(frozen=True)
@@ -148,12 +153,12 @@ class Case:
     result_text: str = ""
 
     @property
-    def full_name(self) -> str:
-        return f"{self.operation}/{self.backend}/{self.implementation}"
+    def id(self) -> ImplementationId:
+        return ImplementationId(self.operation, self.backend, self.implementation)
 
     @property
-    def workload_key(self) -> tuple[str, str, str]:
-        return self.operation, self.dataset, self.size
+    def workload_key(self) -> WorkloadId:
+        return WorkloadId(self.operation, self.dataset, self.size)
 
 
 @dataclass(frozen=True)
@@ -182,9 +187,7 @@ class Bus:
 
 
 @dataclass(repr=False)
-class Run:
-    """A run of `kernelmatch run` or `verify`. Its public part is `to_frame()` and `ok`."""
-
+class RunRecord:
     created: str
     """ISO 8601, UTC."""
     command: Literal["run", "verify"]
@@ -208,20 +211,8 @@ class Run:
     def ok(self) -> bool:
         """Whether something ran and nothing was wrong or failed."""
         statuses = {case.status for case in self.cases}
-        return "ok" in statuses and not statuses & {"wrong", "failed"}
-
-    def to_frame(self) -> pandas.DataFrame:
-        """One row for each case and scope, with the CSV's columns."""
-        from kernelmatch.runs.rows import to_frame
-
-        return to_frame(self)
+        return "ok" in statuses and not statuses & set(FAULTS)
 
     def __repr__(self) -> str:
         right = sum(case.status == "ok" for case in self.cases)
         return f"<kernelmatch run of {self.created}: {right} of {len(self.cases)} cases ok>"
-
-
-def parse_size(size: str) -> tuple[int, int]:
-    """The (height, width) of a recorded size."""
-    height, width = size.split("x")
-    return int(height), int(width)

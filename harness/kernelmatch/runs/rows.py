@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
-from kernelmatch.model.names import SCOPES
-from kernelmatch.runs.records import Case, Run
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.base.text import csv_cell
+from kernelmatch.model.scopes import KERNEL
+from kernelmatch.runs.figures import Figures, figures_by_workload
+from kernelmatch.runs.records import RunRecord
 
 if TYPE_CHECKING:
     import pandas
@@ -47,56 +48,28 @@ class Row:
 COLUMNS = tuple(field.name for field in dataclasses.fields(Row))
 
 
-def baseline_of(cases: Iterable[Case]) -> Case | None:
-    """Among one workload's cases, NumPy's `plain`, or its first if none has that name."""
-    numpy = [case for case in cases if case.backend == "numpy"]
-    chosen = [case for case in numpy if case.implementation == "plain"] or numpy
-    return chosen[0] if chosen and chosen[0].status == "ok" else None
-
-
-def cases_by_workload(run: Run) -> dict[tuple[str, str, str], list[Case]]:
-    groups: dict[tuple[str, str, str], list[Case]] = {}
-    for case in run.cases:
-        groups.setdefault(case.workload_key, []).append(case)
-    return groups
-
-
-def rows_of(run: Run) -> list[Row]:
-    backends = {backend.name: backend for backend in run.backends}
-    bytes_moved = {workload.key: workload.bytes_moved for workload in run.workloads}
-    ceilings = {(c.device, c.nbytes): summarise(c.timing.samples).median for c in run.ceilings}
+def rows_of(run: RunRecord) -> list[Row]:
     rows: list[Row] = []
-    for key, cases in cases_by_workload(run).items():
-        baseline = baseline_of(cases)
-        for case in cases:
-            backend = backends[case.backend]
-            device = backend.device
+    for _, cases in figures_by_workload(run):
+        for device, figures in cases:
+            case = figures.case
             row = Row(
                 device.label if device else "",
-                case.operation,
-                case.backend,
-                case.implementation,
+                *case.id,
                 case.dataset,
                 case.size,
                 case.status,
                 case.reason,
                 device_kind=("gpu" if device.is_gpu else "cpu") if device else "",
-                threads=backend.threads,
+                threads=figures.threads,
                 created=run.created,
             )
-            moved = bytes_moved[key]
-            ceiling = ceilings.get((row.device, moved))
-            scopes = [scope for scope in SCOPES if scope in case.timings]
-            rows += [_timed(row, case, s, baseline, moved, ceiling) for s in scopes] or [row]
+            rows += [_timed(row, figures, scope) for scope in figures.times] or [row]
     return rows
 
 
-def _timed(
-    row: Row, case: Case, scope: str, baseline: Case | None, moved: int, ceiling: float | None
-) -> Row:
-    summary = summarise(case.timings[scope].samples)
-    base = baseline.timings.get(scope) if baseline else None
-    is_kernel = scope == "kernel"
+def _timed(row: Row, figures: Figures, scope: str) -> Row:
+    summary = figures.times[scope]
     return dataclasses.replace(
         row,
         scope=scope,
@@ -105,14 +78,14 @@ def _timed(
         low_s=summary.low,
         high_s=summary.high,
         spread=summary.spread,
-        speedup=summarise(base.samples).median / summary.median if base else None,
-        gb_per_s=moved / summary.median / 1e9 if is_kernel else None,
-        ceiling_share=ceiling / summary.median if is_kernel and ceiling else None,
-        flags=" ".join(case.timings[scope].flags),
+        speedup=figures.speedups.get(scope),
+        gb_per_s=figures.gb_per_s if scope == KERNEL else None,
+        ceiling_share=figures.ceiling_share if scope == KERNEL else None,
+        flags=" ".join(figures.case.timings[scope].flags),
     )
 
 
-def to_frame(run: Run) -> pandas.DataFrame:
+def to_frame(run: RunRecord) -> pandas.DataFrame:
     import pandas
 
     frame = pandas.DataFrame([vars(row) for row in rows_of(run)], columns=list(COLUMNS))
@@ -120,16 +93,8 @@ def to_frame(run: Run) -> pandas.DataFrame:
     return frame.astype({"samples": "Int64", "threads": "Int64", **dict.fromkeys(floats, float)})
 
 
-def write_csv(runs: Iterable[Run], stream: TextIO) -> None:
+def write_csv(runs: Iterable[RunRecord], stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(COLUMNS)
     for run in runs:
         writer.writerows([csv_cell(value) for value in vars(row).values()] for row in rows_of(run))
-
-
-def csv_cell(value: object) -> object:
-    """Spreadsheets run text that starts like a formula; an apostrophe keeps it text."""
-    if isinstance(value, str):
-        text = value.replace("\r", " ")
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return f"{value:.6g}" if isinstance(value, float) else value

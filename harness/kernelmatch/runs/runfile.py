@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 import os
-import re
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from kernelmatch.base.atomic import atomic_path
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.names import BACKENDS, SCOPES
-from kernelmatch.runs.decode import MalformedError, decode
-from kernelmatch.runs.records import Run, Timing
+from kernelmatch.runs.records import RunRecord, Timing
 
 FORMAT = "kernelmatch-run"
 VERSION = 1
 
 
-def load(path: str | os.PathLike[str]) -> Run:
+def load(path: str | os.PathLike[str]) -> RunRecord:
     """Read a run file."""
     path = Path(path)
     try:
@@ -37,40 +37,38 @@ def load(path: str | os.PathLike[str]) -> Run:
             f"{path} is not a kernelmatch run file; give one that `kernelmatch run` wrote"
         )
     try:
-        version = decode(int, document.get("version"), "version")
+        version = msgspec.convert(document.get("version"), int)
         if version > VERSION:
             raise KernelmatchError(
                 f"{path} has format version {version}, which is newer than this kernelmatch "
                 f"reads ({VERSION}); upgrade kernelmatch"
             )
-        run: Run = decode(Run, document, "run")
+        run = msgspec.convert(document, RunRecord)
         _check_consistent(run)
-    except MalformedError as error:
+    except msgspec.ValidationError as error:
         raise KernelmatchError(
             f"{path} is damaged: {error}; copy it again or repeat the run"
         ) from None
     return run
 
 
-def _check_consistent(run: Run) -> None:
+def _check_consistent(run: RunRecord) -> None:
     """Whatever reads a run may then rely on these."""
-    devices = {each.name: each.device for each in run.backends if each.name in BACKENDS}
+    devices = {each.name: each.device for each in run.backends}
     workloads = {workload.key for workload in run.workloads}
     timings: list[Timing] = [ceiling.timing for ceiling in run.ceilings]
     for bus in run.buses:
         timings += [bus.upload, bus.download, bus.upload_pinned, bus.download_pinned]
     for case in run.cases:
         if case.backend not in devices or case.workload_key not in workloads:
-            raise MalformedError(f"{case.full_name} names a backend or workload that is not listed")
+            raise msgspec.ValidationError(
+                f"{case.id} names a backend or workload that is not listed"
+            )
         if case.timings and (case.status != "ok" or devices[case.backend] is None):
-            raise MalformedError(f"{case.full_name} has times but did not run correctly")
-        if not set(case.timings) <= set(SCOPES):
-            raise MalformedError(f"{case.full_name} has an unknown scope")
+            raise msgspec.ValidationError(f"{case.id} has times but did not run correctly")
         timings += case.timings.values()
-    if not all(re.fullmatch(r"[1-9]\d*x[1-9]\d*", each.size) for each in run.workloads):
-        raise MalformedError("a size is not HxW")
-    if not all(timing.samples and min(timing.samples) > 0 for timing in timings):
-        raise MalformedError("a timing has no samples, or one that is not above zero")
+    if not all(t.samples and all(0 < each < math.inf for each in t.samples) for t in timings):
+        raise msgspec.ValidationError("a timing has no samples, or one that is not above zero")
 
 
 def require_writable(path: Path) -> None:
@@ -94,7 +92,7 @@ class RunWriter:
         # The record is kept beside its text so that its id cannot pass to another object.
         self._encoded: dict[int, tuple[object, str]] = {}
 
-    def save(self, run: Run) -> None:
+    def save(self, run: RunRecord) -> None:
         members = [f'"format":"{FORMAT}"', f'"version":{VERSION}']
         for name, value in vars(run).items():
             if isinstance(value, list):
@@ -111,7 +109,7 @@ class RunWriter:
         return self._encoded[id(record)][1]
 
 
-def save(run: Run, path: Path) -> None:
+def save(run: RunRecord, path: Path) -> None:
     RunWriter(path).save(run)
 
 

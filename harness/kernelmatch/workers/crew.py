@@ -71,6 +71,12 @@ class Crew:
             self._janitor.stdin.close()
             self._janitor.wait()
 
+    @property
+    def on_gpu(self) -> int:
+        """How many workers hold a GPU. Any more processes on a card are somebody else's."""
+        with self._lock:
+            return sum(each.holds_gpu for each in self._workers.values())
+
     def new_folder(self) -> Path:
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()

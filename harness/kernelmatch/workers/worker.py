@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import cloudpickle
+import psutil
 
 from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.model.failure import Failure, WorkerError
@@ -55,6 +56,8 @@ class Worker(Generic[_T]):
         self.timeout = float("inf")
         """Seconds that one step may take."""
         self.alive = True
+        self.holds_gpu = False
+        self._paused: psutil.Process | None = None
         self._log, self._on_end = log, on_end
         with log.open("wb") as stream:
             self._process = subprocess.Popen(
@@ -66,7 +69,7 @@ class Worker(Generic[_T]):
                 **detached(),
             )
         self.pid = self._process.pid
-        self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def build(
@@ -80,8 +83,22 @@ class Worker(Generic[_T]):
         result: _R = self._request(method, arguments, named)
         return result
 
+    def pause(self) -> None:
+        """Freeze it until its next request, so that its idle threads cannot spin."""
+        if self.alive and self._paused is None:
+            with suppress(psutil.NoSuchProcess):  # The next request will say how it died.
+                self._paused = psutil.Process(self.pid)
+                self._paused.suspend()
+
+    def _resume(self) -> None:
+        paused, self._paused = self._paused, None
+        if paused is not None:
+            with suppress(psutil.NoSuchProcess):
+                paused.resume()
+
     def ask_to_stop(self) -> None:
         assert self._process.stdin is not None
+        self._resume()
         with suppress(OSError):
             self._process.stdin.close()
 
@@ -105,10 +122,11 @@ class Worker(Generic[_T]):
         with self._process.stdout as stream, suppress(Exception):  # However it ends, it has ended.
             while True:
                 self._replies.put(pickle.load(stream))
-        self._replies.put(("gone", None))
+        self._replies.put(("crash", None))
 
     def _request(self, function: Any, arguments: Any, named: Any) -> Any:
         assert self._process.stdin is not None
+        self._resume()
         log_start, step = self._log.stat().st_size, "starting"
         message = cloudpickle.dumps((function, arguments, named))
         with suppress(OSError, ValueError):  # If it has died, the listener will say so.
@@ -124,7 +142,7 @@ class Worker(Generic[_T]):
             if kind != "step":
                 break
             step = value
-        failure = value if kind == "failure" else Failure("failed", self._cause(kind, step))
+        failure = value if kind == "failure" else Failure(kind, self._cause(kind, step))
         self.kill()
         if printed := self._printed_since(log_start):
             failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())

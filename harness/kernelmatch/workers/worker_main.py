@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from kernelmatch.base.errors import KernelmatchError, UnavailableError
+from kernelmatch.base.errors import KernelmatchError, NoSuchDeviceError, UnavailableError
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.failure import Failure, WorkerError
 
@@ -44,17 +44,18 @@ def failure_of(error: BaseException) -> Failure:
     if isinstance(error, WorkerError):
         return error.failure
     if isinstance(error, UnavailableError):
-        return Failure("unavailable", error.cause, fix=error.fix)
+        is_device = isinstance(error, NoSuchDeviceError)
+        return Failure("no_such_device" if is_device else "absent", error.cause, fix=error.fix)
     if isinstance(error, KernelmatchError):
-        return Failure("failed", str(error))
+        return Failure("error", str(error))
     summary, detail = describe_error(error)
     if isinstance(error, ModuleNotFoundError):
-        return Failure("unavailable", summary, detail)
+        return Failure("absent", summary, detail)
     if isinstance(error, SystemExit):
         summary = f"it called exit: {summary}"
     elif isinstance(error, MemoryError):
         summary = f"out of memory: {summary}"
-    return Failure("failed", summary, detail)
+    return Failure("error", summary, detail)
 
 
 def main() -> None:

@@ -6,26 +6,22 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain, pairwise
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
 from kernelmatch.formats.convert import as_colour, as_dtype, as_plane
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Array, Operation
-from kernelmatch.operations.layout import ArrayLayout, Kind, Layout, layout_of
+from kernelmatch.model.definitions import Operation
+from kernelmatch.model.layout import ArrayLayout, Kind
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 
 CELLS_APART = 0.25
 """Allows for the rounded coordinates in text headers, but not for a half-cell shift."""
-
-
-@lru_cache(maxsize=64)
-def cached_layout(operation: Operation) -> Layout:
-    return layout_of(operation)
 
 
 @dataclass(frozen=True)

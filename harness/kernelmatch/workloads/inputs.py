@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Inputs, Operation
-from kernelmatch.operations.evaluate import native, parameters_for, reference_result
+from kernelmatch.operations.evaluate import parameters_for, reference_result
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import (
     Feed,
     bind,
-    cached_layout,
     check_single,
     expected_kind,
     goes_via,

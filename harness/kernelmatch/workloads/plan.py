@@ -5,19 +5,22 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import available_memory
+from kernelmatch.base.text import require_among
 from kernelmatch.base.units import format_bytes, format_size
 from kernelmatch.model.definitions import Implementation, Operation
+from kernelmatch.model.layout import Layout
 from kernelmatch.model.presets import preset_sizes
-from kernelmatch.model.selection import Selection, Size, require_among
+from kernelmatch.model.selection import Selection, select_among
 from kernelmatch.model.settings import require_known, typed_settings
+from kernelmatch.model.sizes import Size
 from kernelmatch.operations.evaluate import options_of
-from kernelmatch.operations.layout import Layout, layout_of
+from kernelmatch.operations.layout import layout_of
 from kernelmatch.operations.probes import (
     probes_for,
     refuse_false_by_rows,
@@ -40,6 +43,7 @@ class WorkloadPlan:
     size: Size | None
     """None for the user's inputs as they are."""
     pictured: bool
+    settings: Mapping[str, Any] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,9 @@ class Plan:
 def make_plan(catalog: Catalog, selection: Selection) -> Plan:
     names = list(dict.fromkeys(selection.operations or catalog.touched or catalog.operations))
     operations = [catalog.operation(name) for name in names]
-    implementations = _chosen_implementations(catalog, names, selection)
+    offered = [each.id for name in names for each in catalog.implementations_of(name)]
+    chosen = select_among(offered, ", ".join(names), selection.backends, selection.implementations)
+    implementations = [catalog.implementations[each] for each in chosen]
     notes = list(catalog.notes)
     served = {each.operation for each in implementations}
     if selection.datasets:
@@ -89,33 +95,6 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         own = [each for each in implementations if each.operation == operation.name]
         plans.append(_plan_operation(catalog, operation, own, selection, settings, notes))
     return Plan(tuple(plans), served == set(catalog.operations), tuple(notes))
-
-
-def _chosen_implementations(
-    catalog: Catalog, operations: list[str], selection: Selection
-) -> list[Implementation]:
-    def spellings(each: Implementation) -> set[str]:
-        return {each.name, f"{each.backend}/{each.name}", each.full_name}
-
-    found = [each for name in operations for each in catalog.implementations_of(name)]
-    for backend in selection.backends:
-        if not any(each.backend == backend for each in found):
-            raise KernelmatchError(
-                f"{', '.join(operations)} has no implementation for {backend}; "
-                "see `kernelmatch list`"
-            )
-    found = [each for each in found if each.backend in (selection.backends or [each.backend])]
-    for name in selection.implementations:
-        if not any(name in spellings(each) for each in found):
-            known = (each.full_name if "/" in name else each.name for each in found)
-            require_among("implementation", [name], known)
-    if selection.implementations:
-        found = [each for each in found if spellings(each) & set(selection.implementations)]
-    if not found:
-        raise KernelmatchError(
-            f"{', '.join(operations)} has no implementation; add one with @km.implementation"
-        )
-    return found
 
 
 def _datasets(catalog: Catalog, operation: Operation, selection: Selection) -> list[str]:
@@ -191,7 +170,9 @@ def _plan_workloads(
     _refuse_what_cannot_fit(operation.name, needs, len(layouts))
     largest = max(sizes, key=lambda size: size[0] * size[1], default=None)
     chosen: list[Size | None] = [*sizes] or [None]
-    return [WorkloadPlan(operation.name, n, s, s == largest) for n in layouts for s in chosen]
+    return [
+        WorkloadPlan(operation.name, n, s, s == largest, settings) for n in layouts for s in chosen
+    ]
 
 
 def _label_of(inputs: tuple[Any, ...]) -> str:

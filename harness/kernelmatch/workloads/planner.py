@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.host_base import bytes_of
+from kernelmatch.base.arrays import Array, bytes_of
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.base.units import format_size
-from kernelmatch.model.definitions import Array, Inputs, Operation
-from kernelmatch.model.selection import Selection, Size
+from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.layout import Layout
+from kernelmatch.model.selection import Selection
+from kernelmatch.model.sizes import Size
 from kernelmatch.operations.evaluate import generate, require_same_kinds
-from kernelmatch.operations.layout import Layout, layout_of
+from kernelmatch.operations.layout import layout_of
 from kernelmatch.operations.previews import preview_png, preview_text
 from kernelmatch.operations.probes import is_refill
 from kernelmatch.operations.problem import Problem, solve
@@ -40,6 +43,10 @@ class Prepared:
 
     record: Workload
     folder: Path
+    settings: Mapping[str, Any]
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 class Planner:
@@ -53,9 +60,9 @@ class Planner:
         self._step("trying the generators and references on small inputs")
         return make_plan(self._catalog, self._selection)
 
-    def prepare(self, plan: WorkloadPlan, settings: Mapping[str, Any], folder: Path) -> Prepared:
+    def prepare(self, plan: WorkloadPlan, folder: Path) -> Prepared:
         self._step(f"making the inputs and the reference for {plan.operation}")
-        operation = self._catalog.operation(plan.operation)
+        operation, settings = self._catalog.operation(plan.operation), plan.settings
         layout = layout_of(operation, settings=settings)
         inputs = self._inputs(operation, plan, settings, layout)
         size = layout.size_of(inputs.arrays) if plan.size is None else plan.size
@@ -68,7 +75,7 @@ class Planner:
             )
         refill = _refill(operation, problem, size, settings, layout)
         store(Stored(problem, refill, plan.pictured), folder)
-        return Prepared(_record(operation, plan, size, problem, inputs.notes), folder)
+        return Prepared(_record(operation, plan, size, problem, inputs.notes), folder, settings)
 
     def _inputs(
         self, operation: Operation, plan: WorkloadPlan, settings: Mapping[str, Any], layout: Layout

@@ -13,6 +13,15 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from kernelmatch.base.units import format_seconds, three_figures
+from kernelmatch.model.libraries import library
+from kernelmatch.model.scopes import (
+    DOWNLOAD,
+    FIRST_CALL,
+    KERNEL,
+    PINNED,
+    UPLOAD,
+    described,
+)
 from kernelmatch.reports.charts.sheet import (
     INK,
     MUTED,
@@ -25,10 +34,9 @@ from kernelmatch.reports.charts.sheet import (
     set_ticks,
     text_width,
 )
-from kernelmatch.reports.colours import COLOURS
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
-from kernelmatch.reports.wording import SCOPE_NAMES, percent, times
+from kernelmatch.reports.wording import percent, times
 
 ROW = 17.0
 HALF_BAR = 0.33
@@ -52,8 +60,8 @@ class Bar:
 def speedup_chart(contest: Contest) -> Figure | None:
     scopes = contest.lead_scopes
     has_gpu = any(entry.is_gpu for entry in contest.entries)
-    if has_gpu and "roundtrip_pinned" not in scopes and contest.timed("roundtrip_pinned"):
-        scopes.append("roundtrip_pinned")
+    if has_gpu and PINNED not in scopes and contest.timed(PINNED):
+        scopes.append(PINNED)
     if not scopes:
         return None
     entries = [entry for entry in contest.ranked() if entry.times.keys() & scopes]
@@ -70,7 +78,7 @@ def speedup_chart(contest: Contest) -> Figure | None:
         f"speed-up over {over}",
         entries,
         WIDE,
-        headings=[SCOPE_NAMES[scope].capitalize() for scope in scopes],
+        headings=[described(scope).heading.capitalize() for scope in scopes],
         axis_label=f"times as fast as {over} (log scale)",
         notes=notes,
     )
@@ -96,12 +104,12 @@ def _speedup_bars(entries: list[Entry], base: Entry, scope: str) -> list[Bar]:
             text = (
                 f"{times(ratio)} ({format_seconds(over.median)})" if entry is base else times(ratio)
             )
-            bars.append(Bar(row, 1, ratio, COLOURS[entry.case.backend], text, interval))
+            bars.append(Bar(row, 1, ratio, library(entry.case.backend).colour, text, interval))
     return bars
 
 
 def transfer_chart(contest: Contest) -> Figure | None:
-    parts = {"upload": 0.35, "kernel": 0.0, "download": 0.75}
+    parts = {UPLOAD: 0.35, KERNEL: 0.0, DOWNLOAD: 0.75}
     entries = [e for e in contest.ranked() if e.is_gpu and parts.keys() <= e.times.keys()]
     if not entries:
         return None
@@ -109,18 +117,20 @@ def transfer_chart(contest: Contest) -> Figure | None:
     for row, entry in enumerate(entries):
         start = 0.0
         for scope, strength in parts.items():
-            colour = _tint(COLOURS[entry.case.backend], strength) if strength else INK
-            share = percent(entry.median("kernel") / sum(map(entry.median, parts)))
+            colour = _tint(library(entry.case.backend).colour, strength) if strength else INK
+            share = percent(entry.median(KERNEL) / sum(map(entry.median, parts)))
             end = start + entry.median(scope)
-            text = f"{format_seconds(end)}, {share} kernel" if scope == "download" else ""
+            text = f"{format_seconds(end)}, {share} kernel" if scope == DOWNLOAD else ""
             bars.append(Bar(row, start, end, colour, text))
             start = end
-    ranking = standing(contest, "kernel")
+    ranking = standing(contest, KERNEL)
     for cpu in dict.fromkeys((ranking.cpu, ranking.numpy) if ranking else ()):
         # A far slower CPU would squeeze the stacks out of sight.
-        if cpu and cpu.median("kernel") < 3 * max(bar.end for bar in bars[: 3 * row + 3]):
-            time = cpu.median("kernel")
-            bars.append(Bar(len(entries), 0, time, COLOURS[cpu.case.backend], format_seconds(time)))
+        if cpu and cpu.median(KERNEL) < 3 * max(bar.end for bar in bars[: 3 * row + 3]):
+            time = cpu.median(KERNEL)
+            bars.append(
+                Bar(len(entries), 0, time, library(cpu.case.backend).colour, format_seconds(time))
+            )
             entries.append(cpu)
     legend = [
         Patch(label=scope, color=_tint(MUTED, strength) if strength else INK)
@@ -140,7 +150,9 @@ def ceiling_chart(contest: Contest) -> Figure | None:
     for entry in contest.ranked():
         if entry.ceiling_share is not None and entry.gb_per_s is not None:
             text = f"{percent(entry.ceiling_share)}, {three_figures(entry.gb_per_s)} GB/s"
-            bars.append(Bar(len(bars), 0, entry.ceiling_share, COLOURS[entry.case.backend], text))
+            bars.append(
+                Bar(len(bars), 0, entry.ceiling_share, library(entry.case.backend).colour, text)
+            )
             entries.append(entry)
     if not bars:
         return None
@@ -155,10 +167,10 @@ def ceiling_chart(contest: Contest) -> Figure | None:
 
 
 def first_call_chart(contest: Contest) -> Figure | None:
-    entries = [entry for entry in contest.ranked() if "first_call" in entry.times]
+    entries = [entry for entry in contest.ranked() if FIRST_CALL in entry.times]
     if not entries:
         return None
-    firsts = [(entry.median("first_call"), COLOURS[entry.case.backend]) for entry in entries]
+    firsts = [(entry.median(FIRST_CALL), library(entry.case.backend).colour) for entry in entries]
     bars = [
         Bar(n, 0, time, colour, format_seconds(time)) for n, (time, colour) in enumerate(firsts)
     ]

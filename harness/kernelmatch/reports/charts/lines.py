@@ -11,7 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from kernelmatch.model.names import BACKENDS
+from kernelmatch.model.libraries import BASELINE, library, place_of
+from kernelmatch.model.scopes import (
+    RESIDENT,
+    described,
+)
 from kernelmatch.reports.breakeven import BreakEven, break_even, sweep_scopes
 from kernelmatch.reports.charts.sheet import (
     MUTED,
@@ -22,12 +26,11 @@ from kernelmatch.reports.charts.sheet import (
     round_seconds,
     set_ticks,
 )
-from kernelmatch.reports.colours import COLOURS
 from kernelmatch.reports.contests import Contest, Entry
-from kernelmatch.reports.wording import SCOPE_NAMES, date_of
+from kernelmatch.reports.wording import date_of
 
 LEFT = 56.0
-HEADINGS = SCOPE_NAMES | {"resident": "without transfer (call and wait)"}
+HEADINGS = {RESIDENT: "without transfer (call and wait)"}
 
 
 def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
@@ -38,9 +41,11 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
     tables = [_best_of_each_library(sizes, scope) for scope in scopes]
     if all(table.empty for table in tables):
         return None
-    drawn = [name for name in BACKENDS if any(name in table for table in tables)]
+    drawn = [
+        name for name in sorted(entries, key=place_of) if any(name in table for table in tables)
+    ]
     numpy_is_alone = all(
-        sum(entry.case.backend == "numpy" for entry in contest.entries) < 2 for contest in sizes
+        sum(entry.case.backend == BASELINE for entry in contest.entries) < 2 for contest in sizes
     )
     workload = sizes[0].workload
     break_evens = [break_even(sizes, scope) for scope in scopes]
@@ -54,7 +59,7 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
         width=WIDE,
         left=LEFT,
         plot_height=200,
-        headings=[HEADINGS[scope].capitalize() for scope in scopes],
+        headings=[HEADINGS.get(scope, described(scope).heading).capitalize() for scope in scopes],
         axis_label="pixels in the image (both scales are logarithmic)",
         legend=[_line(entries[name], name) for name in drawn],
         notes=[note],
@@ -111,11 +116,11 @@ def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
         [{entry.name: entry.median(scope) for entry in contest.timed(scope)} for contest in repeats]
     )
     entries = {entry.name: entry for contest in repeats for entry in contest.timed(scope)}
-    markers = {backend: cycle("os^Dv<>") for backend in BACKENDS}
+    markers = {backend: cycle("os^Dv<>") for backend in {e.case.backend for e in entries.values()}}
     shapes = {name: next(markers[entry.case.backend]) for name, entry in entries.items()}
     workload = repeats[0].workload
     sheet = Sheet(
-        f"{workload.operation}: time {SCOPE_NAMES[scope]}, run by run",
+        f"{workload.operation}: time {described(scope).heading}, run by run",
         [
             f"{workload.dataset}, {workload.size}",
             *dict.fromkeys(e.device.label for e in entries.values()),
@@ -151,7 +156,7 @@ def _line(
         [] if series is None else series.index,
         [] if series is None else series.to_numpy(),
         label=fitted(name if entry.is_gpu else f"{name} (CPU)", 150, 8),
-        color=COLOURS[entry.case.backend],
+        color=library(entry.case.backend).colour,
         linestyle="-" if entry.is_gpu else (0, (3, 1.5)),
         linewidth=1.3,
         marker=marker,

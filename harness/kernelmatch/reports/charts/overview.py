@@ -9,14 +9,17 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from kernelmatch.model.names import BACKENDS
+from kernelmatch.model.libraries import library, place_of
+from kernelmatch.model.scopes import (
+    ROUNDTRIP,
+    WITHOUT_TRANSFER,
+)
 from kernelmatch.reports.charts.sheet import INK, MUTED, WIDE, Sheet, label_margin
-from kernelmatch.reports.colours import COLOURS
-from kernelmatch.reports.contests import WITHOUT_TRANSFER, Contest
+from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.wording import times
 
-SIDES = {"Without transfer": WITHOUT_TRANSFER, "With transfer": ("roundtrip",)}
+SIDES = {"Without transfer": WITHOUT_TRANSFER, "With transfer": (ROUNDTRIP,)}
 DEEPEST = 3.5
 """The power of ten at which the colours stop deepening."""
 
@@ -28,7 +31,7 @@ def overview_chart(machine: Machine) -> Figure | None:
     if len(operations) < 2:
         return None
     on_gpu = {e.case.backend: e.is_gpu for contest in contests for e in contest.entries}
-    libraries = sorted(frame["library"].unique(), key=lambda n: (on_gpu[n], BACKENDS.index(n)))
+    libraries = sorted(frame["library"].unique(), key=lambda n: (on_gpu[n], place_of(n)))
     sides = [side for side in SIDES if side in frame["side"].array]
     sheet = Sheet(
         "Speed-up over NumPy, by operation and library",
@@ -65,19 +68,21 @@ def overview_chart(machine: Machine) -> Figure | None:
                     color="white" if abs(depth) > 0.68 else INK,
                     weight="bold" if ratio == max(known.values()) else "normal",
                 )
-        for column, library in enumerate(libraries):
+        for column, name in enumerate(libraries):
             y = len(operations) - 0.4
-            stripe = Rectangle((column - 0.48, y), 0.96, 0.14, fc=COLOURS[library], clip_on=False)
+            stripe = Rectangle(
+                (column - 0.48, y), 0.96, 0.14, fc=library(name).colour, clip_on=False
+            )
             panel.add_artist(stripe)
-            panel.text(column, y + 0.3, library.replace("-", "-\n"), size=8, ha="center", va="top")
-            kind = "GPU" if on_gpu[library] else "CPU"
+            panel.text(column, y + 0.3, name.replace("-", "-\n"), size=8, ha="center", va="top")
+            kind = "GPU" if on_gpu[name] else "CPU"
             panel.text(column, y + 1.3, kind, size=7, ha="center", va="top", color=MUTED)
     return sheet.figure
 
 
 def _speedups(contests: list[Contest]) -> pandas.DataFrame:
     rows = [
-        (side, contest.workload.operation, entry.case.backend, contest.speedup(entry, scope))
+        (side, contest.workload.operation, entry.case.backend, entry.speedups.get(scope))
         for contest in contests
         for side, scopes in SIDES.items()
         if (scope := contest.first_scope(scopes))

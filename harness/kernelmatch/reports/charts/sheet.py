@@ -19,12 +19,15 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedFormatter, FixedLocator, NullLocator
 
-from kernelmatch.reports.wording import one_line, shorten
+from kernelmatch.base.text import one_line
+from kernelmatch.reports.wording import shorten
 
-INK, MUTED, GRID, SHADE = "#1f2328", "#59636e", "#dde1e6", "#f0f2f4"
+INK, MUTED, GRID = "#1f2328", "#59636e", "#dde1e6"
 FONT_SIZE = 9.0
 STYLE = {
     "font.size": FONT_SIZE,
+    # An SVG names these in order. Verdana is about as wide as the first, which sets the margins.
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "text.parse_math": False,
     "text.color": INK,
     "svg.fonttype": "none",

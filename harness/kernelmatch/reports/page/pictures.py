@@ -8,10 +8,13 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from kernelmatch.reports.contests import WITHOUT_TRANSFER, Contest
-from kernelmatch.reports.problems import Problem
+from kernelmatch.model.scopes import (
+    WITHOUT_TRANSFER,
+)
+from kernelmatch.reports.contests import Contest
+from kernelmatch.reports.problems import Mishap
 from kernelmatch.reports.standings import standing
-from kernelmatch.runs.records import Case, Run, Workload
+from kernelmatch.runs.records import Case, RunRecord, Workload
 
 LARGEST_PIXELS = 1024 * 1024
 
@@ -46,21 +49,21 @@ class Album:
         shown = next((case for case in cases if case.result_picture or case.result_text), None)
         return self._frames(contest.run, contest.workload, shown)
 
-    def of_problem(self, problem: Problem) -> list[Frame]:
+    def of_problem(self, problem: Mishap) -> list[Frame]:
         case, run = problem.case, problem.run
         if not (case.result_picture or case.result_text or case.difference_picture):
             return []
         workload = next(each for each in run.workloads if each.key == case.workload_key)
         return self._frames(run, workload, case)
 
-    def _frames(self, run: Run, workload: Workload, case: Case | None) -> list[Frame]:
+    def _frames(self, run: RunRecord, workload: Workload, case: Case | None) -> list[Frame]:
         wanted = [
             ("Input", workload.input_picture, ""),
             ("Reference result", workload.reference_picture, workload.reference_text),
         ]
         if case:
             wanted += [
-                (f"{case.backend}/{case.implementation}", case.result_picture, case.result_text),
+                (case.id.short, case.result_picture, case.result_text),
                 ("Where it differs", case.difference_picture, ""),
             ]
         frames = [Frame(name, self._add(run.pictures.get(key)), text) for name, key, text in wanted]

@@ -9,12 +9,19 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from kernelmatch.base.text import count, printable
 from kernelmatch.base.units import format_bytes, format_size, three_figures
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.scopes import (
+    PINNED,
+    ROUNDTRIP,
+    WITHOUT_TRANSFER,
+    described,
+)
 from kernelmatch.reports import wording
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
 from kernelmatch.reports.charts.gallery import Chart
-from kernelmatch.reports.colours import COLOURS
-from kernelmatch.reports.contests import WITHOUT_TRANSFER, Contest
+from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.page.pictures import Album
 from kernelmatch.reports.problems import absent_backends, problems_of
@@ -57,7 +64,7 @@ def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Char
         "bytes": format_bytes,
         "shape": format_size,
         "date": wording.date_of,
-        "counted": wording.count,
+        "counted": count,
         "svg_address": _svg_address,
         "rate": _rate,
     }
@@ -71,7 +78,8 @@ def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Char
         "sweep_columns": sweep_columns,
         "sweep_scopes": sweep_scopes,
         "album": Album(),
-        "colours": COLOURS,
+        "colours": {name: each.colour for name, each in BACKENDS.items()},
+        "described": described,
         "wording": wording,
     }
     return templates.get_template("index.html").render(
@@ -101,8 +109,8 @@ def _sections(verdicts: Mapping[Machine, list[Verdict]]) -> list[Section]:
 
 def _sources(contests: Iterable[Contest]) -> Iterable[ImplementationRecord]:
     for contest in contests:
-        ran = {case.full_name for case in contest.cases if case.status != "unavailable"}
-        yield from (each for each in contest.run.implementations if each.full_name in ran)
+        ran = {case.id for case in contest.cases if case.status != "unavailable"}
+        yield from (each for each in contest.run.implementations if each.id in ran)
 
 
 def _machine_columns(section: Section) -> list[Column]:
@@ -118,17 +126,17 @@ def _machine_columns(section: Section) -> list[Column]:
     columns = [
         Column("machine", [Cell(machine.name) for machine in section.verdicts]),
         Column("input", [Cell(f"{c.workload.dataset}, {c.workload.size}") for c in contests]),
-        best("NumPy", "numpy", "roundtrip", *WITHOUT_TRANSFER),
-        best("best CPU", "cpu", "roundtrip", *WITHOUT_TRANSFER),
+        best("NumPy", "numpy", ROUNDTRIP, *WITHOUT_TRANSFER),
+        best("best CPU", "cpu", ROUNDTRIP, *WITHOUT_TRANSFER),
         best("GPU without transfer", "gpu", *WITHOUT_TRANSFER),
-        best("GPU with transfer", "gpu", "roundtrip"),
-        best("GPU pinned", "gpu", "roundtrip_pinned"),
+        best("GPU with transfer", "gpu", ROUNDTRIP),
+        best("GPU pinned", "gpu", PINNED),
     ]
     return [column for column in columns if any(cell.text for cell in column.cells)]
 
 
 def _printable(value: object) -> object:
-    return wording.printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str else value
 
 
 def _svg_address(svg: str) -> Markup:

@@ -1,49 +1,65 @@
 """One case's verdict, from made-up workers."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from made_up_runs import case, made_up_run
 
 from kernelmatch.bench.bench import Bench
-from kernelmatch.model.failure import Failure
-from kernelmatch.regression.duel import Contest
-from kernelmatch.regression.pairs import SideError
+from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.failure import Failure, WorkerError
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.regression.duel import Duel
+from kernelmatch.regression.findings import Comparison
+from kernelmatch.regression.output import to_markdown
+from kernelmatch.runs.records import BackendRecord, Timing
 from kernelmatch.workloads.planner import Prepared
 
-NAME = "log10/numpy/plain"
-WRONG, FAILED, ABSENT = (Failure(status, "why") for status in ("wrong", "failed", "unavailable"))
+NAME = ImplementationId("log10", "numpy", "plain")
+WORKLOAD = Prepared(made_up_run([case(str(NAME))]).workloads[0], Path(), {})
+WRONG, FAILED, ABSENT = (Failure(kind, "why") for kind in ("wrong", "error", "absent"))
 
 
 class FakeSide:
-    def __init__(self, seconds=1.0, *, probes=None, check=None, recheck=None):
-        self.failures = {NAME: probes} if probes else {}
-        self.seconds, self.check, self.recheck, self.sampled = seconds, check, recheck, set()
+    """A station."""
 
-    def verify(self, name, folder):
-        return self.failures.get(name) or self.check
+    is_gpu, record, crew = False, BackendRecord("numpy"), SimpleNamespace(on_gpu=0)
 
-    def samples(self, name, folder, scope, core):
-        self.sampled.add(scope)
-        return [self.seconds]
+    def __init__(self, seconds=1.0, *, probes=None, check=None, recheck=None, flags=()):
+        self.failures = {Bench.check: check, Bench.recheck: recheck}
+        self.seconds, self.probes, self.flags, self.sampled = seconds, probes, flags, set()
 
-    def call(self, method, *arguments):
-        if method is Bench.measured_as:
-            return None if arguments[0] == "upload" else "resident"
-        if self.recheck:
-            raise SideError(self, self.recheck)
-        return None
+    def screen(self, name, settings):
+        return self.probes
+
+    def call(self, method, name, folder, *arguments):
+        if failure := self.failures.get(method):
+            raise WorkerError(failure)
+        if method is Bench.sample:
+            self.sampled.add(arguments[0])
+            return Timing((self.seconds,), self.flags)
+        return self.seconds
+
+    def cold(self):
+        return self
+
+    def stop(self):
+        pass
 
 
-def contest(has_old=True, **thresholds):
-    workload = Prepared(made_up_run([case(NAME)]).workloads[0], Path())
-    return Contest(NAME, workload, thresholds or {"kernel": 5}, has_old)
+def duel(has_old=True, **thresholds):
+    return Duel(NAME, WORKLOAD, thresholds or {"kernel": 5}, has_old)
+
+
+def advance(one, old, new):
+    one.advance(Trial(old, NAME, WORKLOAD), Trial(new, NAME, WORKLOAD))
 
 
 def findings(old, new, **thresholds):
-    one = contest(old is not None, **thresholds)
+    one = duel(old is not None, **thresholds)
     while one.is_open:
-        one.advance(old or FakeSide(), new)
+        advance(one, old or FakeSide(), new)
     return one.findings
 
 
@@ -81,9 +97,9 @@ def test_scopes_share_samples_but_keep_their_thresholds():
 
 
 def test_going_wrong_in_a_later_pair_withdraws_earlier_times():
-    one = contest(kernel=5, roundtrip=20)
+    one = duel(kernel=5, roundtrip=20)
     for new in (FakeSide(1.1), FakeSide(1.1), FakeSide(1.1, recheck=WRONG)):
-        one.advance(FakeSide(), new)
+        advance(one, FakeSide(), new)
     assert [each.verdict for each in one.findings] == ["broken"]
 
 
@@ -94,3 +110,11 @@ def test_a_scope_that_the_backend_lacks_is_no_pass():
 def test_first_calls_are_compared_pair_by_pair():
     (found,) = findings(FakeSide(1.0), FakeSide(2.0), first_call=5)
     assert (found.verdict, found.pair_ratios) == ("slower", (2.0,) * 4)
+
+
+def test_what_disturbed_either_side_is_shown():
+    found = findings(FakeSide(flags=("throttled",)), FakeSide(flags=("shared_gpu",)))
+    assert found[0].flags == ("shared_gpu", "throttled")
+    assert "flagged throttled: log10/numpy/plain" in to_markdown(
+        Comparison("gate", "a", "b", found)
+    )

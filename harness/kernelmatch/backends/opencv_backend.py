@@ -1,0 +1,22 @@
+"""OpenCV."""
+
+from kernelmatch.backends.host_base import HostBackend
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import install_hint
+
+
+class OpenCVBackend(HostBackend):
+    name, modules, install = "opencv", ("cv2",), install_hint("video")
+
+    def __init__(self, device: str | None) -> None:
+        import cv2
+
+        self._cv2 = cv2
+        self.describe(max(1, cv2.getNumThreads()), {"opencv": cv2.__version__})
+
+    @classmethod
+    def rank(cls, nbytes: int, eight_bit: bool) -> int:
+        return 0 if eight_bit else 4  # Its home ground, with nothing to compile.
+
+    def double(self, out: Array, x: Array) -> None:
+        out[:] = self._cv2.add(x, x).ravel()

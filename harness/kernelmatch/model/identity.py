@@ -1,0 +1,22 @@
+"""What tells implementations and workloads apart. A case is one of each."""
+
+from typing import NamedTuple
+
+
+class ImplementationId(NamedTuple):
+    operation: str
+    backend: str
+    name: str
+
+    @property
+    def short(self) -> str:
+        return f"{self.backend}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.operation}/{self.short}"
+
+
+class WorkloadId(NamedTuple):
+    operation: str
+    dataset: str
+    size: str

@@ -1,0 +1,62 @@
+"""The plain copies that a run's cases are held against: within each device, and across its bus."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from kernelmatch.backends import backend_class
+from kernelmatch.bench.bench import Bench
+from kernelmatch.lifecycle.stations import Station
+from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.presets import Budget
+from kernelmatch.model.scopes import KERNEL
+from kernelmatch.runs.records import RunRecord, Timing
+from kernelmatch.runs.statistics import summarise
+
+# Right kernels can beat a copy, by only reading or by stopping early, but rarely this much.
+# A CPU gets more room, because its data may stay in the cache.
+_FAR_BEYOND_ON_GPU, _FAR_BEYOND_ON_CPU = 3, 10
+_CEILING_MEANS_LITTLE_BELOW = 1 << 20
+
+
+class Yardsticks:
+    def __init__(self, run: RunRecord, stations: Collection[Station], budget: Budget) -> None:
+        self._run, self._stations, self._budget = run, stations, budget
+
+    def flag_if_beyond_ceiling(self, trial: Trial) -> None:
+        scope, nbytes = trial.measured_as(KERNEL) or "", trial.workload.record.bytes_moved
+        timing = trial.timings.get(scope)
+        ceiling = self._ceiling(trial.station, nbytes) if timing else None
+        if timing and ceiling and nbytes >= _CEILING_MEANS_LITTLE_BELOW:
+            share = min(ceiling.samples) / summarise(timing.samples).median
+            if share > (_FAR_BEYOND_ON_GPU if trial.station.is_gpu else _FAR_BEYOND_ON_CPU):
+                trial.timings[KERNEL] = Timing(timing.samples, (*timing.flags, "beyond_ceiling"))
+
+    def time_bus(self, station: Station, operation: str) -> None:
+        """Again for each operation: on a shared host the bus drifts by tens of percent."""
+        known = {(bus.device, bus.operation) for bus in self._run.buses}
+        if station.is_gpu and (station.record.label, operation) not in known:
+            try:
+                bus = station.call(Bench.bus, self._budget)
+                self._run.buses.append(replace(bus, operation=operation))
+            except WorkerError as error:
+                self._run.notes.append(f"could not time the bus: {error.failure.reason}")
+
+    def _ceiling(self, station: Station, nbytes: int) -> Timing | None:
+        """One for each device and byte count, so that all libraries are held to the same."""
+        label = station.record.label
+        for known in self._run.ceilings:
+            if (known.device, known.nbytes) == (label, nbytes):
+                return known.timing
+        # A parallel copy is the fastest, unless other programs hold up its threads.
+        alike = [each for each in self._stations if each.record.label == label]
+        copiers = {station, *(s for s in alike if backend_class(s.backend).copies_in_parallel)}
+        try:
+            copies = [each.call(Bench.ceiling, nbytes, self._budget) for each in copiers]
+        except WorkerError as error:
+            self._run.notes.append(f"could not time a copy on {label}: {error.failure.reason}")
+            return None
+        self._run.ceilings.append(min(copies, key=lambda c: summarise(c.timing.samples).median))
+        return self._run.ceilings[-1].timing

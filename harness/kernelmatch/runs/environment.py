@@ -1,0 +1,21 @@
+"""The record of the machine that a run was made on."""
+
+import platform
+
+import psutil
+
+from kernelmatch.base import __version__
+from kernelmatch.base.machine import core_count, cpu_name, current_commit
+from kernelmatch.runs.records import Environment
+
+
+def describe_environment() -> Environment:
+    return Environment(
+        system=f"{platform.system()} {platform.machine()}",
+        cpu=cpu_name(),
+        cores=core_count(),
+        memory_bytes=psutil.virtual_memory().total,
+        python=platform.python_version(),
+        kernelmatch=__version__,
+        commit=current_commit(),
+    )

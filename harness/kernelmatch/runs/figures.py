@@ -1,0 +1,60 @@
+"""The figures that are derived from a run's samples. The CSV and the reports all read these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from kernelmatch.model.identity import WorkloadId
+from kernelmatch.model.libraries import BASELINE
+from kernelmatch.model.scopes import KERNEL, in_order
+from kernelmatch.runs.records import Case, DeviceRecord, RunRecord, Workload
+from kernelmatch.runs.statistics import Summary, summarise
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    case: Case
+    threads: int | None
+    times: dict[str, Summary]
+    speedups: dict[str, float]
+    """The baseline's time over this one, in the same scope."""
+    gb_per_s: float | None
+    ceiling_share: float | None
+
+
+def baseline_of(cases: Iterable[Case]) -> Case | None:
+    """Among one workload's cases, NumPy's `plain`, or its first if none has that name."""
+    numpy = [case for case in cases if case.backend == BASELINE]
+    chosen = [case for case in numpy if case.implementation == "plain"] or numpy
+    return chosen[0] if chosen and chosen[0].status == "ok" else None
+
+
+def figures_by_workload(
+    run: RunRecord,
+) -> Iterator[tuple[Workload, list[tuple[DeviceRecord | None, Figures]]]]:
+    """For each case, its device and its figures."""
+    backends = {each.name: each for each in run.backends}
+    workloads = {each.key: each for each in run.workloads}
+    ceilings = {(c.device, c.nbytes): summarise(c.timing.samples).median for c in run.ceilings}
+    groups: dict[WorkloadId, list[Case]] = {}
+    for case in run.cases:
+        groups.setdefault(case.workload_key, []).append(case)
+    for key, cases in groups.items():
+        base, moved, found = _times(baseline_of(cases)), workloads[key].bytes_moved, []
+        for case in cases:
+            backend, times = backends[case.backend], _times(case)
+            speedups = {s: base[s].median / times[s].median for s in times if s in base}
+            rate = share = None
+            if KERNEL in times and backend.device:
+                rate = moved / times[KERNEL].median / 1e9
+                if ceiling := ceilings.get((backend.device.label, moved)):
+                    share = ceiling / times[KERNEL].median
+            figures = Figures(case, backend.threads, times, speedups, rate, share)
+            found.append((backend.device, figures))
+        yield workloads[key], found
+
+
+def _times(case: Case | None) -> dict[str, Summary]:
+    timings = case.timings if case else {}
+    return {scope: summarise(timings[scope].samples) for scope in in_order(timings)}

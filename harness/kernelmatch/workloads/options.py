@@ -1,0 +1,80 @@
+"""The keyword options of `km.run`, which the pytest marker takes too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import suggest
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.model.sizes import Size, read_size
+from kernelmatch.model.sources import Sources
+from kernelmatch.plugins.carrying import pickled
+
+PathLike = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The command line's options. One value may stand for a list of one."""
+
+    backends: str | Sequence[str]
+    implementations: str | Sequence[str]
+    plugins: PathLike | Sequence[PathLike]
+    inputs: Any
+    sizes: str | Size | Sequence[str | Size]
+    preset: str
+    datasets: str | Sequence[str]
+    parameters: Mapping[str, Any]
+    device: str | int | None
+    scopes: str | Sequence[str]
+    timeout: float
+    out: PathLike | None
+
+
+def select(what: Iterable[Any], options: Options) -> Selection:
+    """The selection that the arguments of `run` describe."""
+    for name in options:
+        if name not in Options.__annotations__:
+            raise TypeError(
+                f"there is no option {name!r}; {suggest(name, Options.__annotations__)}"
+            )
+    items = [item for each in what for item in _several(each)]
+    definitions = [each for each in items if not isinstance(each, str)]
+    paths = tuple(os.fspath(each) for each in _several(options.get("plugins")))
+    sizes: Any = options.get("sizes", ())
+    one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
+    device = options.get("device")
+    return Selection(
+        sources=Sources(paths, pickled(definitions) if definitions else b""),
+        operations=tuple(each for each in items if isinstance(each, str)),
+        backends=_several(options.get("backends")),
+        implementations=_several(options.get("implementations")),
+        inputs=_inputs(options.get("inputs")),
+        sizes=tuple(map(read_size, [sizes] if one_size else _several(sizes))),
+        preset=options.get("preset", "quick"),
+        datasets=_several(options.get("datasets")),
+        settings=dict(options.get("parameters") or {}),
+        device=None if device is None else str(device),
+        scopes=_several(options.get("scopes")),
+        timeout=options.get("timeout", DEFAULT_TIMEOUT),
+    )
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, list | tuple | set) else (value,)
+
+
+def _inputs(value: Any) -> tuple[Any, ...]:
+    given = _several(value)
+    are_paths = [isinstance(each, str | os.PathLike) for each in given]
+    if all(are_paths):
+        return tuple(map(os.fspath, given))
+    if any(are_paths):
+        raise KernelmatchError("inputs holds both paths and arrays; give all as one or the other")
+    return tuple(np.asanyarray(each) for each in given)

@@ -1,0 +1,59 @@
+"""The steps of docs/architecture.md, carried out on a copy of the harness."""
+
+import ast
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from real_command import kernelmatch, write_plugin
+
+import kernelmatch as km
+
+HARNESS = Path(km.__file__).parent
+BACKEND = """
+from kernelmatch.backends.host_base import HostBackend
+
+class AbacusBackend(HostBackend):
+    name = "abacus"
+
+    def __init__(self, device):
+        self.describe(1, {"beads": "7"})
+
+    def double(self, out, x):
+        out[:] = 2 * x
+"""
+RIVAL = """
+@km.implementation("double", backend="abacus")
+def beads(device):
+    return lambda out, x: np.add(x, x, out=out)
+"""
+
+
+def add_line(file, after, line):
+    text = file.read_text(encoding="utf-8")
+    assert text.count(after) == 1
+    file.write_text(text.replace(after, f"{after}\n{line}"), encoding="utf-8")
+
+
+def test_a_backend_is_a_file_and_a_line_and_a_scope_is_a_row_and_a_sampler(tmp_path):
+    copy = Path(shutil.copytree(HARNESS, tmp_path / "harness/kernelmatch"))
+    for folder in ("implementations", "datasets"):
+        (tmp_path / folder).mkdir()
+    (copy / "backends/abacus_backend.py").write_text(BACKEND)
+    add_line(copy / "model/libraries.py", "BACKENDS = {", '"abacus": Library("#123456", True),')
+    add_line(copy / "model/scopes.py", "_ROWS = (", 'Scope("idle", "at rest"),')
+    add_line(copy / "bench/samplers.py", "Sampler]] = {", '"idle": lambda r, k: _on_host(r, int),')
+    options = "--plugin", write_plugin(tmp_path, RIVAL), "--scope=idle", "--scope=kernel"
+    env = {"PYTHONPATH": str(copy.parent)}
+    done = kernelmatch("run", *options, "--out=run.json", cwd=tmp_path, env=env)
+    assert done.returncode == 0, done.stderr
+    assert "abacus/beads" in done.stdout and "rest" in done.stdout
+    assert "#123456" in (tmp_path / "run-report/charts/double-speedup.svg").read_text("utf-8")
+    frame = km.load(tmp_path / "run.json").to_frame()
+    assert set(frame[frame.backend == "abacus"].scope) == {"idle", "kernel"}
+
+
+def test_a_class_name_has_one_meaning():
+    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in HARNESS.rglob("*.py"))
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
