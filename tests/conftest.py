@@ -10,6 +10,12 @@ from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _not_an_xdist_worker():
+    """pytest-benchmark turns itself off in a nested pytest that inherits this."""
+    os.environ.pop("PYTEST_XDIST_WORKER", None)
+
+
 @pytest.fixture(scope="session")
 def catalog():
     return load_catalog(Sources())

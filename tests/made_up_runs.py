@@ -15,7 +15,8 @@ from backend_names import CUDA_BACKENDS
 from PIL import Image
 
 from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.runs import records as model
+from kernelmatch.model.sizes import read_size
+from kernelmatch.runs import records
 
 GPU = "Made-up GPU 80GB"
 CPU = "Made-up Processor 8468"
@@ -25,7 +26,7 @@ CALL_SCOPES = ("kernel", "resident", "roundtrip", "roundtrip_pinned")
 
 def timing(median, *, noise=0.002, flags=()):
     """Nine samples, evenly spread over `median * (1 +- noise)`."""
-    return model.Timing(tuple(median * (1 + noise * step / 4) for step in range(-4, 5)), flags)
+    return records.Timing(tuple(median * (1 + noise * step / 4) for step in range(-4, 5)), flags)
 
 
 def case(name, call=None, *, size="1024x1024", dataset="stars", status="ok", **more):
@@ -35,12 +36,12 @@ def case(name, call=None, *, size="1024x1024", dataset="stars", status="ok", **m
     take seconds or a `Timing`; the rest are fields of `Case`.
     """
     operation, backend, implementation = ["log10", *name.split("/")][-3:]
-    own = {field.name for field in dataclasses.fields(model.Case)}
+    own = {field.name for field in dataclasses.fields(records.Case)}
     seconds = dict.fromkeys(CALL_SCOPES, call) if call else {}
     seconds |= {scope: value for scope, value in more.items() if scope not in own}
-    timings = {s: t if isinstance(t, model.Timing) else timing(t) for s, t in seconds.items()}
+    timings = {s: t if isinstance(t, records.Timing) else timing(t) for s, t in seconds.items()}
     fields = {key: value for key, value in more.items() if key in own}
-    return model.Case(
+    return records.Case(
         operation, backend, implementation, dataset, size, status, timings=timings, **fields
     )
 
@@ -50,51 +51,53 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
 
     Workloads move 8 bytes a pixel. `lines` maps backend/implementation to its length.
     """
-    environment = model.Environment("Linux x86_64", CPU, cores, 2**37, "3.12.0", "0.1.0", "abc1234")
+    environment = records.Environment(
+        "Linux x86_64", CPU, cores, 2**37, "3.12.0", "0.1.0", "abc1234"
+    )
     defaults = {"created": "2026-01-05T10:00:00Z", "command": "run", "preset": "reference"}
-    run = model.RunRecord(environment=environment, **{**defaults, "complete": True, **fields})
+    run = records.RunRecord(environment=environment, **{**defaults, "complete": True, **fields})
     run.cases = list(cases)
     run.backends = [_backend(name, gpu, cores) for name in BACKENDS]
     run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_key for c in run.cases)]
     for name in dict.fromkeys(each.operation for each in run.cases):
-        run.operations.append(model.OperationRecord(name, f"What {name} computes.", "6 ULP"))
+        run.operations.append(records.OperationRecord(name, f"What {name} computes.", "6 ULP"))
     for names in dict.fromkeys((c.operation, c.backend, c.implementation) for c in run.cases):
         length = (lines or {}).get("/".join(names[1:]), 10)
         text = f"def {names[2]}(device):  # {names[0]}, {names[1]}\n"
         text += "    total = kernel(out, image, blocks, threads)\n" * (length - 1)
-        source = model.SourceFile(f"{names[0]}_{names[1]}.py", text)
+        source = records.SourceFile(f"{names[0]}_{names[1]}.py", text)
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         run.implementations.append(
-            model.ImplementationRecord(*names, "One way to do it.", (source,), length, digest)
+            records.ImplementationRecord(*names, "One way to do it.", (source,), length, digest)
         )
     for nbytes in sorted({workload.bytes_moved for workload in run.workloads}):
-        run.ceilings.append(model.Ceiling(f"{CPU} (CPU)", nbytes, timing(nbytes / 5e10)))
+        run.ceilings.append(records.Ceiling(f"{CPU} (CPU)", nbytes, timing(nbytes / 5e10)))
         if gpu:
-            run.ceilings.append(model.Ceiling(gpu, nbytes, timing(max(3e-6, nbytes / copy_rate))))
+            run.ceilings.append(records.Ceiling(gpu, nbytes, timing(max(3e-6, nbytes / copy_rate))))
     if gpu:
         copies = map(timing, (10.5e-3, 6.5e-3, 1.5e-3, 1.3e-3))
-        run.buses.append(model.Bus(gpu, "cupy", 2**26, *copies))
+        run.buses.append(records.Bus(gpu, "cupy", 2**26, *copies))
     return run
 
 
 def _backend(name, gpu, cores):
     versions = {name: "1.0"}
     if gpu and name not in HOST_BACKENDS:
-        return model.BackendRecord(
-            name, model.DeviceRecord(gpu, True, "580", 2**36, 132), None, versions
+        return records.BackendRecord(
+            name, records.DeviceRecord(gpu, True, "580", 2**36, 132), None, versions
         )
     if name in CUDA_BACKENDS:
-        return model.BackendRecord(name, reason="no NVIDIA driver", fix="install one")
+        return records.BackendRecord(name, reason="no NVIDIA driver", fix="install one")
     threads = 1 if name == "numpy" else cores
-    return model.BackendRecord(name, model.DeviceRecord(CPU, False), threads, versions)
+    return records.BackendRecord(name, records.DeviceRecord(CPU, False), threads, versions)
 
 
 def _workload(operation, dataset, size):
-    shape = model.parse_size(size)
+    shape = read_size(size)
     nbytes = 4 * math.prod(shape)
-    image = model.ArrayRecord("image", shape, "float32", nbytes, f"{dataset}-{size}")
-    output = model.ArrayRecord("out", shape, "float32", nbytes)
-    return model.Workload(operation, dataset, size, (image,), output, 2 * nbytes)
+    image = records.ArrayRecord("image", shape, "float32", nbytes, f"{dataset}-{size}")
+    output = records.ArrayRecord("out", shape, "float32", nbytes)
+    return records.Workload(operation, dataset, size, (image,), output, 2 * nbytes)
 
 
 def picture(run, seed):
@@ -152,7 +155,7 @@ def modelled_run(preset="reference", *, gpu=GPU, operations=tuple(SUITE), seed=0
 
 def _modelled_cases(operation, dataset, size, gpu, with_first_call, rng):
     _, numpy_ns, parallel_ns = SUITE[operation]
-    pixels = math.prod(model.parse_size(size))
+    pixels = math.prod(read_size(size))
     parallel = 8e-6 + pixels * parallel_ns * (1e-9 if gpu else 6e-9)
 
     def timed(name, first_call, **seconds):

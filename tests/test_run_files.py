@@ -25,7 +25,7 @@ def contains(whole, part):
 
 
 def edited(tmp_path, change):
-    document = json.loads(STORED[0].read_text())
+    document = json.loads(STORED[-1].read_text())
     change(document)
     (tmp_path / "run.json").write_text(json.dumps(document))
     return tmp_path / "run.json"
@@ -55,7 +55,7 @@ def test_a_damaged_file_is_refused_with_the_cause(tmp_path, change, message):
 
 
 def test_a_truncated_file_is_refused(tmp_path):
-    (tmp_path / "run.json").write_bytes(STORED[0].read_bytes()[:500])
+    (tmp_path / "run.json").write_bytes(STORED[-1].read_bytes()[:500])
     with pytest.raises(km.KernelmatchError, match="truncated"):
         km.load(tmp_path / "run.json")
 
@@ -68,7 +68,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     (tmp_path / "run.json").write_text("old")
     monkeypatch.setattr(Path, "write_text", fill_the_disk)
     with pytest.raises(km.KernelmatchError, match="No space left"):
-        save(km.load(STORED[0]), tmp_path / "run.json")
+        save(km.load(STORED[-1]), tmp_path / "run.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -12,7 +12,7 @@ import kernelmatch as km
 from kernelmatch.applying import choice
 from kernelmatch.base.errors import UnavailableError
 from kernelmatch.cli.main import app
-from kernelmatch.runs import records as model
+from kernelmatch.runs import records
 from kernelmatch.runs.runfile import save
 
 WINDOW = np.array([[50, 45, 50], [30, 30, 30], [8, 10, 10]])
@@ -148,15 +148,17 @@ def test_the_fastest_with_transfer_at_the_nearest_size(tmp_path, monkeypatch):
         return real(name, device)
 
     monkeypatch.setattr(choice, "open_backend", without_cupy)
-    run = model.RunRecord("2026-01-01", "run", "quick", model.Environment("", "", 1, 1, "", ""))
+    run = records.RunRecord("2026-01-01", "run", "quick", records.Environment("", "", 1, 1, "", ""))
     names = [("numpy", "plain"), ("numba-cpu", "parallel"), ("cupy", "plain")]
-    run.backends += [model.BackendRecord(b, model.DeviceRecord("Chip", False)) for b, _ in names]
-    array = model.ArrayRecord("image", (1, 1), "float32", 4)
+    run.backends += [
+        records.BackendRecord(b, records.DeviceRecord("Chip", False)) for b, _ in names
+    ]
+    array = records.ArrayRecord("image", (1, 1), "float32", 4)
     for size, times in {"4x4": (2, 3, 1), "4096x4096": (3, 2, 4)}.items():
-        run.workloads.append(model.Workload("log10", "stars", size, (array,), array, 8))
+        run.workloads.append(records.Workload("log10", "stars", size, (array,), array, 8))
         for name, time in zip(names, times, strict=True):
-            timings = {"roundtrip": model.Timing((time,)), "kernel": model.Timing((1 / time,))}
-            run.cases.append(model.Case("log10", *name, "stars", size, "ok", timings=timings))
+            timings = {"roundtrip": records.Timing((time,)), "kernel": records.Timing((1 / time,))}
+            run.cases.append(records.Case("log10", *name, "stars", size, "ok", timings=timings))
     save(run, path := tmp_path / "run.json")
     for side, wanted in {3: "log10/numpy/plain", 400: "log10/numba-cpu/parallel"}.items():
         np.save(tmp_path / "a.npy", np.ones((side, side)))

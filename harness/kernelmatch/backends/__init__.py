@@ -1,7 +1,5 @@
 """One file for each library, which loads that library only when it is opened."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib import import_module
 

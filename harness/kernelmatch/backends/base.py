@@ -1,7 +1,5 @@
 """What every backend does: allocate, copy, wait and read a clock. It knows no operation."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -56,6 +54,8 @@ class Backend(ABC):
     """How to get them."""
     symptoms: ClassVar[Mapping[str, Obstacle]] = {}
     """By a pattern in the library's error message."""
+    caches: ClassVar[Mapping[str, str | None]] = {}
+    """Variables that make its compilers' disk caches cold. None stands for an empty folder."""
     usual_rank: ClassVar[int] = 20
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
@@ -117,6 +117,9 @@ class Backend(ABC):
     @cached_property
     def shares_host_memory(self) -> bool:
         return BACKENDS[self.name].is_host
+
+    def allow_small_inputs(self) -> None:  # noqa: B027
+        """Silence the library's warnings about them. The probes are small on purpose."""
 
     def activate(self) -> None:  # noqa: B027
         """Make the device current on the calling thread."""

@@ -1,7 +1,5 @@
 """What the CUDA backends do alike. Allocation and transfer are left to each library."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Mapping
 from ctypes import c_size_t, c_ubyte, c_uint64
@@ -26,6 +24,7 @@ def address_of(array: DeviceArray) -> int:
 
 
 class CudaBackend(Backend):
+    caches: ClassVar = {"CUDA_CACHE_PATH": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"InsufficientDriver|INSUFFICIENT_DRIVER|UNSUPPORTED_PTX_VERSION|unsupported toolchain": (
             Obstacle("the NVIDIA driver is too old for this CUDA runtime", _UPDATE_DRIVER)

@@ -4,8 +4,6 @@ They go through ctypes because no binding is common to all three libraries, and 
 "no driver" from "no package" has to work when none of them is installed.
 """
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p

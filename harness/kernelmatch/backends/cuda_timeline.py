@@ -1,7 +1,5 @@
 """The device clock that the three CUDA libraries share: events on the default stream."""
 
-from __future__ import annotations
-
 import ctypes
 from ctypes import byref, c_float, c_size_t, c_ubyte, c_uint64, c_void_p
 from functools import cached_property

@@ -1,11 +1,9 @@
 """CuPy."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +22,7 @@ def _reinstall() -> str:
 
 class CuPyBackend(CudaBackend):
     name, modules, usual_rank = "cupy", ("cupy", "cupyx"), 10
+    caches: ClassVar = {**CudaBackend.caches, "CUPY_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:
         import cupy

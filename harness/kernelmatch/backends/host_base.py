@@ -1,7 +1,5 @@
 """What the backends do alike whose arrays are NumPy's own."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ WORTH_COMPILING = 8_000_000_000
 
 class NumbaCpuBackend(HostBackend):
     name, modules, install = "numba-cpu", ("numba",), "pip install numba"
+    caches: ClassVar = {"NUMBA_CACHE_DIR": None}
     copies_in_parallel = True
 
     def __init__(self, device: str | None) -> None:

@@ -1,11 +1,10 @@
 """Numba CUDA."""
 
-from __future__ import annotations
-
 import os
 import re
+import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +20,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 class NumbaCudaBackend(CudaBackend):
     name, usual_rank = "numba-cuda", 12
+    caches: ClassVar = {**CudaBackend.caches, "NUMBA_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:
         from numba import cuda
@@ -45,6 +45,9 @@ class NumbaCudaBackend(CudaBackend):
             yield Obstacle(cause, 'pip install "numpy<2.5"')
         if "cuda-bindings" in versions:
             yield from too_new("cuda-bindings", _release(versions["cuda-bindings"])[0], cuda_hint())
+
+    def allow_small_inputs(self) -> None:
+        warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")
 
     def double(self, out: DeviceArray, x: DeviceArray) -> None:
         cuda = self._cuda

@@ -1,7 +1,5 @@
 """What NVML tells about a card. It is absent or partial on many systems, which is no error."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cache
 

@@ -1,7 +1,5 @@
 """The OpenCL device clock: two markers, so that a kernel may be any number of commands."""
 
-from __future__ import annotations
-
 import statistics
 from functools import cached_property
 from pathlib import Path

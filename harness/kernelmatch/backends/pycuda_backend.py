@@ -1,7 +1,5 @@
 """PyCUDA."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import re
@@ -60,6 +58,7 @@ class _Pushed:
 
 class PyCudaBackend(CudaBackend):
     name, modules, usual_rank = "pycuda", ("pycuda",), 11
+    caches: ClassVar = {**CudaBackend.caches, "PYCUDA_CACHE_DIR": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         **CudaBackend.symptoms,
         r"Cannot find compiler 'cl.exe'": _NO_CL,

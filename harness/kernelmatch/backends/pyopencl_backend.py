@@ -1,7 +1,5 @@
 """PyOpenCL, on a GPU if there is one."""
 
-from __future__ import annotations
-
 import math
 import re
 import shutil
@@ -72,6 +70,7 @@ def devices() -> list[Any]:
 
 class OpenCLBackend(Backend):
     name, modules, install, usual_rank = "pyopencl", ("pyopencl",), "pip install pyopencl", 13
+    caches: ClassVar = {"PYOPENCL_NO_CACHE": "1", "POCL_CACHE_DIR": None, "CUDA_CACHE_PATH": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"unknown target CPU|not a recognized processor": Obstacle(
             "PoCL does not know this CPU",

@@ -1,7 +1,5 @@
 """Facts about this machine, none of which names it or its user."""
 
-from __future__ import annotations
-
 import os
 import platform
 import subprocess

@@ -1,7 +1,5 @@
 """Spreading untimed NumPy work over the cores. NumPy releases the interpreter lock as it works."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Turning an exception in a plug-in into the user's own line and the compiler's own log."""
 
-from __future__ import annotations
-
 import re
 import sys
 import sysconfig

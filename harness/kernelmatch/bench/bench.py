@@ -1,7 +1,5 @@
 """The worker that holds one backend: it compiles, verifies and times implementations."""
 
-from __future__ import annotations
-
 import gc
 import time
 from collections.abc import Iterator, Mapping
@@ -73,6 +71,7 @@ class Bench:
         self._probes: dict[str, Probes] = {}
         self._loaded: _Loaded | None = None
         np.seterr(all="ignore")
+        self._backend.allow_small_inputs()
         # After the backend, so that a file that compiles as it loads finds the chosen device.
         step("loading plug-ins")
         self._catalog = load_catalog(sources)

@@ -1,7 +1,5 @@
 """How fast the device's memory and its bus can go, measured as kernels and round trips are."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

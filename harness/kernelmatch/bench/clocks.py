@@ -1,7 +1,5 @@
 """Taking one sample, on the host's clock or on the device's."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from typing import Protocol

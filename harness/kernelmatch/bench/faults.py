@@ -1,7 +1,5 @@
 """Naming what is wrong with a result."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kernelmatch.base.arrays import Array

@@ -1,7 +1,5 @@
 """The one timing loop."""
 
-from __future__ import annotations
-
 import gc
 import time
 from collections.abc import Iterator

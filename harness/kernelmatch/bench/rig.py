@@ -1,7 +1,5 @@
 """A problem's arrays on a device, each between two guard bands."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache, cached_property

@@ -1,7 +1,5 @@
 """What is inside each scope. They work on a verified rig, so what is timed is what was checked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

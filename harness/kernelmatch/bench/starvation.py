@@ -5,8 +5,6 @@ at the barrier until the scheduler's next tick, so every call reads about 8 ms, 
 spread that it looks trustworthy.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The one verifier, for every backend."""
 
-from __future__ import annotations
-
 import threading
 import time
 import warnings
@@ -54,8 +52,7 @@ def screen(
     probes = probes_for(operation, settings)
     refuse_vacuous_tolerance(operation, probes.ordinary)
     with warnings.catch_warnings():
-        # The probes are small on purpose, which Numba would warn of in the caller's process.
-        warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")
+        backend.allow_small_inputs()
         Verifier(backend, kernel).screen(probes)
 
 

@@ -115,7 +115,9 @@ class Station:
 
     def cold(self) -> Station:
         """Its like, whose compilers find their caches empty."""
-        environment = {**self._environment, **self.crew.cold_caches()}
+        caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
+        empty = {name: value or str(self.crew.new_folder()) for name, value in caches.items()}
+        environment = {**self._environment, **empty}
         return Station(self.crew, self._selection, self.backend, environment)
 
     def release(self) -> None:

@@ -1,7 +1,5 @@
 """One case, from its backend's opening to its last check."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The plug-in interface: operations, implementations and datasets."""
 
-from __future__ import annotations
-
 import inspect
 import numbers
 import re

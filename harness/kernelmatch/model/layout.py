@@ -1,7 +1,5 @@
 """The axes and dtypes of an operation's arrays."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """The table of scopes. What is inside each is its sampler, in bench/samplers.py."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """What the user asked to run, as plain data, and the one matcher of implementations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

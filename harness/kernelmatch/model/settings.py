@@ -1,7 +1,5 @@
 """Values from `--param NAME=VALUE`."""
 
-from __future__ import annotations
-
 import ast
 import numbers
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Comparing every element of a result with the reference."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Calling an operation's own functions: its generators, its reference and its parameters."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Learning an operation's layout from two small samples of its inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from functools import lru_cache

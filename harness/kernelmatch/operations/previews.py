@@ -1,7 +1,5 @@
 """Small pictures of arrays, for the report."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math

@@ -1,7 +1,5 @@
 """The small problems that every implementation must solve before it sees the real one."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

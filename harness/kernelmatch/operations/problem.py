@@ -1,7 +1,5 @@
 """Inputs together with the answer that they must give."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Adding results to a run, and keeping its file up to date so that an interruption loses none."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import time

@@ -1,7 +1,5 @@
 """Carrying out a plan. Compiling runs side by side; whatever is sampled has the machine alone."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from contextlib import suppress

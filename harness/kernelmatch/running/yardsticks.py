@@ -1,7 +1,5 @@
 """The plain copies that a run's cases are held against: within each device, and across its bus."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

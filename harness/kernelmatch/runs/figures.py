@@ -1,7 +1,5 @@
 """The figures that are derived from a run's samples. The CSV and the reports all read these."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 

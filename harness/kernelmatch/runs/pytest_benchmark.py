@@ -1,7 +1,5 @@
 """A run in pytest-benchmark's JSON format, and the names that the pytest plug-in shares with it."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass

@@ -4,8 +4,6 @@ These fields are the run file's format. A new field needs a default, so that old
 open; any other change needs a new format version and a migration in `runfile`.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

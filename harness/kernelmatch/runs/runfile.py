@@ -1,7 +1,5 @@
 """Reading and writing run files."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

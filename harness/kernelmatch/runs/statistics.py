@@ -1,7 +1,5 @@
 """The median of a set of times, and how well it is known."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Sequence

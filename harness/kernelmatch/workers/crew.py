@@ -1,7 +1,5 @@
 """The owner of a run's worker processes and temporary files."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import subprocess
@@ -19,15 +17,6 @@ from kernelmatch.workers import janitor
 from kernelmatch.workers.worker import Worker, detached
 
 _R = TypeVar("_R")
-
-_QUIET = {"NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS": "0"}
-_CACHE_VARIABLES = (
-    "PYCUDA_CACHE_DIR",
-    "CUPY_CACHE_DIR",
-    "NUMBA_CACHE_DIR",
-    "POCL_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-)
 
 
 class Crew:
@@ -82,15 +71,10 @@ class Crew:
         folder.mkdir()
         return folder
 
-    def cold_caches(self) -> dict[str, str]:
-        """An environment in which every compiler finds its disk cache empty."""
-        folders = {name: str(self.new_folder()) for name in _CACHE_VARIABLES}
-        return {**folders, "PYOPENCL_NO_CACHE": "1"}
-
     def spawn(self, environment: Mapping[str, str] | None = None) -> Worker[Any]:
         # The worker must find what this process finds, whether or not it is installed.
         path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
-        variables = {**_QUIET, **os.environ, "PYTHONPATH": path, **(environment or {})}
+        variables = {**os.environ, "PYTHONPATH": path, **(environment or {})}
         with self._lock:
             if self.closed:
                 raise KeyboardInterrupt

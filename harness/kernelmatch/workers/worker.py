@@ -1,7 +1,5 @@
 """The parent's end of a worker process."""
 
-from __future__ import annotations
-
 import dataclasses
 import pickle
 import queue

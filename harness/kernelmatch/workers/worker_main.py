@@ -4,8 +4,6 @@ It is started as a module, not through multiprocessing, so the user's script is 
 again and needs no `__main__` guard.
 """
 
-from __future__ import annotations
-
 import faulthandler
 import os
 import pickle

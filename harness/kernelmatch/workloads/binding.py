@@ -1,7 +1,5 @@
 """Which sources feed which of an operation's inputs, checked from their headers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing

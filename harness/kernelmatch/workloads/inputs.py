@@ -1,7 +1,5 @@
 """An operation's inputs from users' files or arrays."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """Parameters from files' headers, and notes on what was assumed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace

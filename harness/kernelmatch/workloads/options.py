@@ -1,7 +1,5 @@
 """The keyword options of `km.run`, which the pytest marker takes too."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict

@@ -1,7 +1,5 @@
 """Turning a selection into the list of what will run, and refusing what cannot."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The worker that runs plug-ins' host code: it plans, and makes each input and reference once."""
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 from collections.abc import Mapping

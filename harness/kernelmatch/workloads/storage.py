@@ -1,7 +1,5 @@
 """Handing problems from one process to others, with the large arrays in mapped files."""
 
-from __future__ import annotations
-
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
