@@ -40,6 +40,7 @@ class Request:
     overwrite: bool = False
     also_read: Sequence[Path] = ()
     """Files besides the inputs that must not be replaced."""
+    nodata: float | None = None
 
 
 def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:

@@ -79,9 +79,10 @@ class Bench:
     def describe(self) -> BackendRecord:
         return self._backend.record
 
-    def prove(self) -> None:
+    def prove(self) -> BackendRecord:
         self._step("compiling and launching a test kernel")
         self._backend.prove()
+        return self._backend.record
 
     def screen(self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool) -> None:
         """Compile, and verify on the operation's probes, or else on one of them."""

@@ -39,6 +39,7 @@ def apply(
     ] = None,
     plugin: options.Plugins = None,
     device: options.Device = None,
+    nodata: options.Nodata = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace results that exist, but never an input.")
     ] = False,
@@ -63,6 +64,7 @@ def apply(
         Wish(backend, implementation, device, load(from_run) if from_run else None),
         overwrite,
         also_read=[from_run] if from_run else [],
+        nodata=nodata,
     )
     catalog = load_catalog(Sources(tuple(plugin or ())))
     try:

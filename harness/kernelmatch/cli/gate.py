@@ -37,6 +37,7 @@ def gate(
     preset: options.Preset = "quick",
     device: options.Device = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    nodata: options.Nodata = None,
 ) -> None:
     """Run old and new code in turns, and fail if the new is slower or wrong.
 

@@ -58,6 +58,10 @@ Timeout = Annotated[
         "--timeout", metavar="SECONDS", help="The most that one compile or call may take."
     ),
 ]
+Nodata = Annotated[
+    float | None,
+    typer.Option("--nodata", metavar="VALUE", help="The value that marks a raster's holes."),
+]
 RunOut = Annotated[
     Path | None, typer.Option("--out", metavar="RUN.json", help="Where to save the run.")
 ]
@@ -96,4 +100,5 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         device=given["device"],
         scopes=tuple(listed["scope"]),
         timeout=given["timeout"],
+        nodata=given["nodata"],
     )

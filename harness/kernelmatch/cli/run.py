@@ -31,6 +31,7 @@ def run(
     param: options.Parameters = None,
     device: options.Device = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    nodata: options.Nodata = None,
     scope: options.Scopes = None,
     out: options.RunOut = None,
     no_report: Annotated[bool, typer.Option("--no-report", help="Make no charts or page.")] = False,
@@ -59,6 +60,7 @@ def verify(
     param: options.Parameters = None,
     device: options.Device = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    nodata: options.Nodata = None,
     out: options.RunOut = None,
 ) -> None:
     """Check every implementation against the reference, and time nothing."""

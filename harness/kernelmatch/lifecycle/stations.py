@@ -82,7 +82,7 @@ class Station:
             try:
                 worker = self._start()
                 if self._thorough:
-                    worker.call(Bench.prove)
+                    self.record = worker.call(Bench.prove)
             except WorkerError as error:
                 self.absence = absence = error.failure
                 if absence.status != "unavailable":
@@ -136,7 +136,8 @@ class Station:
         # A short --timeout is meant for kernels, not for importing a library on a busy machine.
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
         worker.build(Bench, selection.sources, self.backend, selection.device)
-        self.record = worker.call(Bench.describe)
+        if self.record.device is None:
+            self.record = worker.call(Bench.describe)
         worker.holds_gpu = self.is_gpu
         return worker
 

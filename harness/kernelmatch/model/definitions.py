@@ -82,6 +82,7 @@ class Operation:
     datasets: tuple[str, ...]
     reference_size: tuple[int, int]
     by_rows: bool
+    halo: int | None
     via: str | None
     file_parameters: Callable[..., Mapping[str, Any]] | None
     columns: tuple[str, ...]
@@ -140,6 +141,7 @@ def operation(
     datasets: Sequence[str] = (),
     reference_size: tuple[int, int] = (4096, 4096),
     by_rows: bool = False,
+    halo: int | None = None,
     via: str | None = None,
     file_parameters: Callable[..., Mapping[str, Any]] | None = None,
     columns: Sequence[str] = (),
@@ -161,6 +163,8 @@ def operation(
     datasets: the natural dataset, then any more that the `reference` preset should run.
     reference_size: (height, width) in the `reference` preset; the other presets scale from it.
     by_rows: each output row depends on the same input rows alone, so work may go in bands.
+    halo: each output row needs this many input rows either side, so work may go in overlapping
+        bands.
     via: an operation that files pass through first; the leading slices of its result are the
         inputs of this one.
     file_parameters: one `FileInfo` for each input to parameter values.
@@ -178,6 +182,8 @@ def operation(
             raise KernelmatchError(f"{label}={bound} is no tolerance; give a number from 0 up")
     if np.shape(reference_size) != (2,) or min(reference_size) < 1:
         raise KernelmatchError(f"reference_size={reference_size} is no size; give (height, width)")
+    if halo is not None and not (isinstance(halo, numbers.Integral) and halo >= 0):
+        raise KernelmatchError(f"halo={halo} is no number of rows; give a whole number from 0 up")
     stated = (rtol, atol, ulps) != (None, None, None)
 
     def declare(reference: Callable[..., Any]) -> Operation:
@@ -205,6 +211,7 @@ def operation(
                 datasets=(datasets,) if isinstance(datasets, str) else tuple(datasets),
                 reference_size=reference_size,
                 by_rows=by_rows,
+                halo=halo,
                 via=via,
                 file_parameters=file_parameters,
                 columns=tuple(columns),

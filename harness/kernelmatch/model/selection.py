@@ -33,6 +33,8 @@ class Selection:
     device: str | None = None
     scopes: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
+    nodata: float | None = None
+    """The value that marks a raster's holes."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)

@@ -71,6 +71,7 @@ class _Gate:
             and is_selected(name, self._selection.backends, self._selection.implementations)
         ]
         for name, record in self._backends.items():
+            self._result.notes += record.notes
             if name in self._selection.backends and record.device is None:
                 self._result.error = f"--backend {name} could not run: {record.reason}"
         return self._result

@@ -71,6 +71,7 @@ class _Runner:
         self._progress.announce("starting the libraries")
         self._run.backends = self._crew.side_by_side(each.open for each in self._stations.values())
         require_device(self._stations.values())
+        self._run.notes += [note for each in self._run.backends for note in each.notes]
         present = {each.name for each in self._run.backends if each.device}
         self._total = sum(
             len(p.workloads) for p in plans for i in p.implementations if i.backend in present

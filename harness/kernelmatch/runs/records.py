@@ -51,6 +51,8 @@ class BackendRecord:
     reason: str = ""
     """Why it is unavailable."""
     fix: str = ""
+    notes: tuple[str, ...] = ()
+    """What a reader of its times must know, such as that its device's clock does not hold."""
 
     @property
     def label(self) -> str:

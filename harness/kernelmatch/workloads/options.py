@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     device: str | int | None
     scopes: str | Sequence[str]
     timeout: float
+    nodata: float | None
     out: PathLike | None
 
 
@@ -59,6 +60,7 @@ def select(what: Iterable[Any], options: Options) -> Selection:
         device=None if device is None else str(device),
         scopes=_several(options.get("scopes")),
         timeout=options.get("timeout", DEFAULT_TIMEOUT),
+        nodata=options.get("nodata"),
     )
 
 
