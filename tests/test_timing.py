@@ -1,4 +1,4 @@
-"""The timing loop and the device clock, on a fake clock."""
+"""The host's clock and the device's, on a fake clock."""
 
 import itertools
 import random
@@ -6,10 +6,6 @@ import random
 import pytest
 
 from kernelmatch.bench.clocks import DeviceSampler, HostSampler
-from kernelmatch.bench.loop import measure
-from kernelmatch.bench.starvation import unstarved
-from kernelmatch.model.presets import Budget
-from kernelmatch.runs.records import Timing
 from kernelmatch.runs.statistics import summarise
 
 
@@ -19,46 +15,6 @@ class Clock:
 
     def __call__(self):
         return self.time
-
-    def sampler(self, durations):
-        durations = iter(durations)
-
-        def work():
-            self.time += next(durations)
-
-        return HostSampler(work, lambda: None, self)
-
-
-def timed(durations, budget):
-    clock = Clock()
-    return measure(clock.sampler(durations), budget, now=clock), clock.time
-
-
-def test_warm_up_is_dropped_and_a_steady_case_stops_when_tight():
-    timing, _ = timed(itertools.chain([0.05, 0.01, 0.01], itertools.repeat(0.001)), Budget(10))
-    assert timing.samples == (0.001,) * 30
-    assert timing.flags == ()
-
-
-def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():
-    timing, elapsed = timed(itertools.cycle([0.001, 0.003]), Budget(0.05))
-    assert 0.2 < elapsed < 0.204 and len(timing.samples) > 90
-    assert timing.flags == ("noisy",)
-
-
-def test_a_fairly_steady_case_stops_at_the_budget():
-    timing, elapsed = timed(itertools.cycle([0.00100, 0.00104]), Budget(0.05))
-    assert 0.05 < elapsed < 0.052 and timing.flags == ()
-
-
-def test_a_slow_case_gets_three_samples():
-    timing, elapsed = timed(itertools.repeat(0.5), Budget(0.1))
-    assert (timing.samples, elapsed, timing.flags) == ((0.5,) * 3, 1.5, ())
-
-
-def test_a_very_slow_case_gets_one_sample_and_says_so():
-    timing, elapsed = timed(itertools.repeat(9.0), Budget(0.1))
-    assert (timing.samples, elapsed, timing.flags) == ((9.0,), 9.0, ("noisy",))
 
 
 def test_the_host_clock_includes_the_wait():
@@ -139,20 +95,3 @@ def test_a_kernel_that_synchronises_is_marked():
     )
     assert sampler() == pytest.approx(90e-6)
     assert sampler.flags == ("includes_host_time",)
-
-
-@pytest.mark.parametrize(
-    ("starved_rounds", "wanted"),
-    [(0, Timing((1e-4,))), (3, Timing((1e-4,))), (99, Timing((8e-3,), ("noisy",)))],
-)
-def test_samples_taken_while_threads_wait_for_a_core_are_not_trusted(starved_rounds, wanted):
-    clock, waiting, rounds = Clock(), Clock(), itertools.count()
-
-    def measure_once():
-        starved = next(rounds) < starved_rounds
-        clock.time += 0.15
-        waiting.time += 0.15 * starved
-        return Timing((8e-3 if starved else 1e-4,))
-
-    assert unstarved(measure_once, waiting, clock) == wanted
-    assert next(rounds) == min(starved_rounds + 1, 7)

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -25,6 +25,15 @@ class Obstacle(NamedTuple):
 
     cause: str
     fix: str
+
+
+class Knob(NamedTuple):
+    """A setting of the whole process."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    default: Any = None
+    """Its value in a library that has just loaded."""
 
 
 class DeviceTimeline(Protocol):
@@ -73,6 +82,11 @@ class Backend(ABC):
     def rank(cls, nbytes: int, eight_bit: bool) -> int:
         """`apply` takes the lowest, for so much input, if nothing was measured or asked for."""
         return cls.usual_rank
+
+    @classmethod
+    def knobs(cls) -> dict[str, Knob]:
+        """The settings that a kernel of any backend may change, if this library is loaded."""
+        return {}
 
     @classmethod
     def obstacles(cls) -> Iterator[Obstacle]:
@@ -137,6 +151,10 @@ class Backend(ABC):
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> DeviceArray:
         """An array inside a block of bytes. OpenCL needs `offset` to be a multiple of 4096."""
+
+    def alias(self, array: DeviceArray) -> DeviceArray:
+        """Another object for the same memory, which a kernel may reshape without harm."""
+        return self.view(array, 0, array.shape, array.dtype)
 
     def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
         """Upload bytes to any offset in a block."""

@@ -1,13 +1,15 @@
 """CuPy."""
 
 import re
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import DeviceArray, Obstacle
+from kernelmatch.backends.base import DeviceArray, Knob, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import UnavailableError
@@ -53,6 +55,16 @@ class CuPyBackend(CudaBackend):
                 _reinstall(),
             )
         return super().explain(message)
+
+    @classmethod
+    def knobs(cls) -> dict[str, Knob]:
+        if not (cuda := sys.modules.get("cupy.cuda")) or not cuda.is_available():
+            return {}
+        pool = sys.modules["cupy"].get_default_memory_pool()
+        return {
+            "cupy stream": Knob(cuda.get_current_stream, methodcaller("use"), cuda.Stream.null),
+            "cupy allocator": Knob(cuda.get_allocator, cuda.set_allocator, pool.malloc),
+        }
 
     def double(self, out: DeviceArray, x: DeviceArray) -> None:
         self._cupy.ElementwiseKernel("float32 x", "float32 o", "o = 2 * x", "twice")(x, out)

@@ -38,6 +38,9 @@ class HostBackend(Backend):
     ) -> Array:
         return block[offset : offset + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
 
+    def alias(self, array: Array) -> Array:
+        return array.view()
+
     def upload(self, target: Array, source: Array) -> None:
         self.copy(target, source)
 

@@ -1,11 +1,14 @@
 """Numba on the CPU."""
 
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
+from kernelmatch.backends.base import Knob
 from kernelmatch.backends.host_base import HostBackend
 from kernelmatch.base.arrays import Array
 
@@ -27,6 +30,15 @@ class NumbaCpuBackend(HostBackend):
     @classmethod
     def rank(cls, nbytes: int, eight_bit: bool) -> int:
         return 1 if nbytes >= WORTH_COMPILING else 3
+
+    @classmethod
+    def knobs(cls) -> dict[str, Knob]:
+        with suppress(KeyError, ValueError):  # It is not loaded, or has started no threads.
+            numba = sys.modules["numba"]
+            numba.threading_layer()
+            most = numba.config.NUMBA_NUM_THREADS
+            return {"numba": Knob(numba.get_num_threads, numba.set_num_threads, most)}
+        return {}
 
     def double(self, out: Array, x: Array) -> None:
         def double(out: Array, x: Array) -> None:

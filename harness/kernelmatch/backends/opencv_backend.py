@@ -1,5 +1,8 @@
 """OpenCV."""
 
+import sys
+
+from kernelmatch.backends.base import Knob
 from kernelmatch.backends.host_base import HostBackend
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import install_hint
@@ -17,6 +20,11 @@ class OpenCVBackend(HostBackend):
     @classmethod
     def rank(cls, nbytes: int, eight_bit: bool) -> int:
         return 0 if eight_bit else 4  # Its home ground, with nothing to compile.
+
+    @classmethod
+    def knobs(cls) -> dict[str, Knob]:
+        cv2 = sys.modules.get("cv2")
+        return {"cv2": Knob(cv2.getNumThreads, cv2.setNumThreads, -1)} if cv2 else {}
 
     def double(self, out: Array, x: Array) -> None:
         out[:] = self._cv2.add(x, x).ravel()

@@ -140,6 +140,9 @@ class OpenCLBackend(Backend):
         region = block.data.get_sub_region(offset, math.prod(shape) * dtype.itemsize)
         return self._cl.array.Array(self.queue, shape, dtype, data=region)
 
+    def alias(self, array: DeviceArray) -> DeviceArray:
+        return self._cl.array.Array(self.queue, array.shape, array.dtype, data=array.data)
+
     def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
         self._cl.enqueue_copy(self.queue, block.data, source, dst_offset=offset)
 

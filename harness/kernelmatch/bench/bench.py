@@ -2,9 +2,9 @@
 
 import gc
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from kernelmatch.base.machine import move_to_core
 from kernelmatch.base.units import format_bytes
 from kernelmatch.bench.ceilings import measure_bus, measure_ceiling
 from kernelmatch.bench.clocks import Sampler
-from kernelmatch.bench.faults import name_wrong_values
-from kernelmatch.bench.loop import collector_paused, measure
+from kernelmatch.bench.faults import name_wrong_values, require_intact
+from kernelmatch.bench.loop import Allowance, Stint, take_stint
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.samplers import SAMPLERS
-from kernelmatch.bench.starvation import unstarved
+from kernelmatch.bench.surroundings import Surroundings
+from kernelmatch.bench.threads import seconds_waited, settle, threads_used
 from kernelmatch.bench.verifier import Verifier, WrongResultError
 from kernelmatch.model.definitions import Kernel
 from kernelmatch.model.failure import Failure, WorkerError
@@ -33,12 +34,14 @@ from kernelmatch.operations.compare import find_mismatch
 from kernelmatch.operations.previews import difference_png, preview_png, preview_text
 from kernelmatch.operations.probes import Probes, probes_for
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.runs.records import BackendRecord, Bus, Ceiling, Timing
+from kernelmatch.runs.records import BackendRecord, Bus, Ceiling, Flag
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.storage import fetch
 
 # The guarded arrays, and either the verifier's snapshot or the fresh round trip's arrays.
-_DEVICE_COPIES = 2
+DEVICE_COPIES = 2
+_SLOW_CALL_SECONDS = 0.5
+_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,13 @@ class _Loaded:
     folder: Path
     rig: Rig
     samplers: dict[tuple[ImplementationId, str], Sampler] = field(default_factory=dict)
-    copies: dict[str, Timing] = field(default_factory=dict)
-    """They do not depend on the implementation, so they are timed once."""
+    threads: dict[ImplementationId, int] = field(default_factory=dict)
+    last: ImplementationId | None = None
+    """Whose result the output holds."""
+    unchecked: set[ImplementationId] = field(default_factory=set)
+    """Those that have run since the inputs and the guards were last looked at."""
+    judged: set[ImplementationId] = field(default_factory=set)
+    """Those so slow that each of their turns is checked."""
 
 
 class Bench:
@@ -75,6 +83,8 @@ class Bench:
         # After the backend, so that a file that compiles as it loads finds the chosen device.
         step("loading plug-ins")
         self._catalog = load_catalog(sources)
+        self._surroundings = Surroundings()
+        self._looked: tuple[float, tuple[Flag, ...]] = (0.0, ())
 
     def describe(self) -> BackendRecord:
         return self._backend.record
@@ -101,53 +111,54 @@ class Bench:
         stored, rig = fetch(folder), self._load(folder).rig
         with self._verifier(name) as verifier:
             verifier.check(rig, stored.refill)
+        self._load(folder).last = name
         wanted = stored.problem.expectation.wanted
         picture = preview_png(rig.host_output, wanted) if stored.pictured else ""
         return Checked(picture, preview_text(rig.host_output))
 
-    def recheck(self, name: ImplementationId, folder: Path, call_again: bool = True) -> None:
-        """Verify after timing. `name` must be the implementation that ran last."""
-        with self._verifier(name) as verifier:
-            verifier.recheck(self._load(folder).rig, call_again)
-
-    def measure(
-        self, name: ImplementationId, folder: Path, scope: str, budget: Budget, own_processes: int
-    ) -> Timing:
-        """All of the samples of a case that `check` has passed."""
-        copies = self._load(folder).copies
-        if scope in copies:
-            return copies[scope]
-        beat = partial(self._step, f"timing {scope}")
-        once = partial(measure, self._sampler(name, folder, scope), budget, beat)
-        timing = unstarved(once) if self._backend.shares_host_memory else once()
-        if scope == FRESH:
-            self._backend.release()
-        timing = Timing(timing.samples, timing.flags + self._backend.disturbances(own_processes))
-        return copies.setdefault(scope, timing) if SCOPES[scope].kind == "copy" else timing
-
     def sample(
-        self,
-        name: ImplementationId,
-        folder: Path,
-        scope: str,
-        seconds: float,
-        core: int | None,
-        own_processes: int,
-    ) -> Timing:
-        """Samples for about this long, and at least one, starting on a core if one is given."""
-        sampler = self._sampler(name, folder, scope)
-        move_to_core(core)
-        deadline = time.perf_counter() + seconds
-        with collector_paused():
-            samples = [sampler()]
-            while time.perf_counter() < deadline:
-                samples.append(sampler())
-        return Timing(tuple(samples), sampler.flags + self._backend.disturbances(own_processes))
+        self, name: ImplementationId, folder: Path, scope: str, allowance: Allowance, on_gpu: int
+    ) -> Stint:
+        """One turn of a case that `check` has passed. `on_gpu` counts our own processes there."""
+        loaded, backend, kernel = self._load(folder), self._backend, self._kernel(name)
+        self._step(f"timing {scope}")
+        loaded.unchecked.add(name)
+        if (name, scope) not in loaded.samplers:
+            loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, kernel)
+        waited = seconds_waited if backend.shares_host_memory else None
+        take = partial(take_stint, loaded.samplers[name, scope], allowance, waited)
+        is_call = SCOPES[scope].kind != "copy"
+        stint = self._on_cpu(loaded, name, take, allowance) if is_call else take()
+        if scope == FRESH:
+            backend.release()
+        elif is_call:
+            loaded.last = name
+            if min(stint.samples) > _SLOW_CALL_SECONDS:  # One more call later would cost more.
+                self._blame_nobody_for_a_rival(loaded)
+                with self._verifier(name) as verifier:
+                    verifier.judge_last_call(loaded.rig)
+                loaded.judged.add(name)
+        if time.monotonic() - self._looked[0] > _SECONDS_BETWEEN_LOOKS:
+            self._looked = time.monotonic(), backend.disturbances(on_gpu)
+        return replace(stint, flags=stint.flags + self._looked[1])
+
+    def recheck(self, name: ImplementationId, folder: Path) -> int | None:
+        """Verify after timing. Returns how many threads it used, on a CPU."""
+        loaded = self._load(folder)
+        self._blame_nobody_for_a_rival(loaded)
+        if name not in loaded.judged:
+            with self._verifier(name) as verifier:
+                if loaded.last == name:
+                    verifier.judge_last_call(loaded.rig)
+                verifier.recheck(loaded.rig)
+            loaded.last = name
+        return loaded.threads.get(name)
 
     def first_call(self, name: ImplementationId, folder: Path) -> float:
         """Only true in a fresh worker with cold caches."""
         rig = self._load(folder).rig
         self._backend.fill(rig.output, 1)
+        self._surroundings.enter(name)
         self._backend.wait()
         began = time.perf_counter()
         rig.call_of(self._kernel(name))()
@@ -162,26 +173,47 @@ class Bench:
 
     def ceiling(self, nbytes: int, budget: Budget) -> Ceiling:
         self._step("timing a plain copy")
+        self._surroundings.enter(None)
         return measure_ceiling(self._backend, nbytes, budget)
 
     def bus(self, budget: Budget) -> Bus:
         self._step("timing the bus")
+        self._surroundings.enter(None)
         return measure_bus(self._backend, budget)
 
     def release(self) -> None:
         """Free the workload's memory for the next backend."""
+        self._surroundings.enter(None)
         self._loaded = None
         gc.collect(1)
         self._backend.release()
 
-    def _sampler(self, name: ImplementationId, folder: Path, scope: str) -> Sampler:
-        self._step(f"timing {scope}")
-        loaded = self._load(folder)
-        if (name, scope) not in loaded.samplers:
-            loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, self._kernel(name))
-        return loaded.samplers[name, scope]
+    def _on_cpu(
+        self, loaded: _Loaded, name: ImplementationId, take: Callable[[], Stint], turn: Allowance
+    ) -> Stint:
+        if self._backend.device.is_gpu:
+            return take()
+        if name not in loaded.threads:
+            stints: list[Stint] = []
+            loaded.threads[name] = threads_used(lambda: stints.append(take()))
+            return stints[0]
+        if loaded.threads[name] == 1:
+            if loaded.last and loaded.threads.get(loaded.last) != 1:
+                settle()
+            move_to_core(turn.core)
+        return take()
+
+    def _blame_nobody_for_a_rival(self, loaded: _Loaded) -> None:
+        if len(loaded.unchecked) > 1:
+            try:
+                require_intact(loaded.rig)
+            except WrongResultError as wrong:
+                raise WorkerError(Failure("unattributed", str(wrong))) from None
+        loaded.unchecked.clear()
 
     def _kernel(self, name: ImplementationId) -> Kernel:
+        """Ready to be called."""
+        self._surroundings.enter(name)
         if name not in self._kernels:
             implementation = self._catalog.implementations[name]
             self._step("compiling")
@@ -205,7 +237,7 @@ class Bench:
     def _require_room(self, sizes: list[int]) -> None:
         backend = self._backend
         for what, need, limit in (
-            ("device memory", _DEVICE_COPIES * sum(sizes), backend.free_memory()),
+            ("device memory", DEVICE_COPIES * sum(sizes), backend.free_memory()),
             ("device memory in one array", max(sizes), backend.largest_array()),
         ):
             if need > limit:

@@ -20,6 +20,7 @@ class Buffers:
         self.backend, self.inputs, self.output = backend, inputs, output
         self.host_output = host_output
         """Where `download` puts the result."""
+        self._aliases: dict[int, tuple[Kernel, list[DeviceArray]]] = {}
 
     @classmethod
     def plain(cls, backend: Backend, like: Sequence[Array], host_output: Array) -> Buffers:
@@ -34,6 +35,7 @@ class Buffers:
         for index, array in enumerate(arrays):
             if self.backend.shares_host_memory:
                 self.inputs[index] = np.require(array, requirements=("A", "W"))
+                self._aliases.clear()
             elif index not in resident:
                 self.backend.upload(self.inputs[index], array)
 
@@ -42,7 +44,14 @@ class Buffers:
             self.backend.upload(target, source)
 
     def bind(self, kernel: Kernel, parameters: Mapping[str, Any]) -> Callable[[], object]:
-        return partial(kernel, self.output, *self.inputs, **parameters)
+        # Its own array objects, so that it can reshape nobody else's. They stay the same from
+        # call to call, so that a cache keyed by them shows in the checks as it would in the times.
+        if id(kernel) not in self._aliases:
+            self._aliases[id(kernel)] = (
+                kernel,
+                [*map(self.backend.alias, (self.output, *self.inputs))],
+            )
+        return partial(kernel, *self._aliases[id(kernel)][1], **parameters)
 
     def download(self, target: Array) -> None:
         if target is not self.output:
@@ -60,6 +69,8 @@ class Buffers:
         """Allocating everything, as the library's tutorial does."""
         backend, like = self.backend, self.host_output
         inputs = [backend.to_device(array) for array in arrays]
-        fresh = Buffers(backend, inputs, backend.empty(like.shape, like.dtype), like)
-        fresh.bind(kernel, parameters)()
-        backend.to_host(fresh.output)
+        if backend.shares_host_memory:
+            inputs = [*map(backend.alias, inputs)]
+        output = backend.empty(like.shape, like.dtype)
+        kernel(output, *inputs, **parameters)
+        backend.to_host(output)

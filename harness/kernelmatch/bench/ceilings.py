@@ -8,7 +8,6 @@ from kernelmatch.backends.base import Backend
 from kernelmatch.bench.clocks import HostSampler
 from kernelmatch.bench.loop import measure
 from kernelmatch.bench.samplers import device_sampler
-from kernelmatch.bench.starvation import unstarved
 from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Bus, Ceiling
 
@@ -22,10 +21,8 @@ def measure_ceiling(backend: Backend, nbytes: int, budget: Budget) -> Ceiling:
     source, target = (backend.block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2))
     backend.fill(source, 0x5A)
     backend.stream(target, source)  # It may compile.
-    once = partial(
-        measure, device_sampler(backend, partial(backend.stream, target, source)), budget
-    )
-    timing = unstarved(once) if backend.shares_host_memory else once()
+    sampler = device_sampler(backend, partial(backend.stream, target, source))
+    timing = measure(sampler, budget, backend.shares_host_memory)
     return Ceiling(backend.record.label, nbytes, timing)
 
 

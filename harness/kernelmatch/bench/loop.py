@@ -1,63 +1,145 @@
-"""The one timing loop."""
+"""The one timing loop: rivals take turns, round after round, so that drift falls on all alike."""
 
 import gc
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from kernelmatch.bench.clocks import Action, Now, Sampler
+from kernelmatch.base.machine import cores
+from kernelmatch.bench.clocks import Now, Sampler
+from kernelmatch.bench.threads import seconds_waited
 from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Flag, Timing
 from kernelmatch.runs.statistics import summarise
 
 TIGHT = 0.005
-"""Sampling stops when the median is known to this share of itself."""
+"""Sampling stops when every median is known to this share of itself."""
 NOISY = 0.05
 _NOISY_EXTENSION = 4
 """A noisy case gets this many times the budget, since disturbances tend to pass."""
-_WARM_UP_CALLS = 3
-_USUAL_SAMPLES = 30
-_MOST_SAMPLES = 200
-_LEAST_SAMPLES = 3
+_CLOSE = 1.5
+"""Rivals within this factor of a noisy one go on with it."""
+_LEAST_ROUNDS = 4
+_LEAST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES = 3, 30, 200
+_STARVED_SHARE = 0.5
 
 
-def measure(
-    sampler: Sampler, budget: Budget, on_sample: Action = lambda: None, now: Now = time.perf_counter
-) -> Timing:
-    """Warm up, then sample until the median's interval is tight or the time is up."""
+@dataclass(frozen=True)
+class Allowance:
+    """For one turn."""
+
+    seconds: float
+    most_samples: int = 1_000_000
+    warm_below: float = 0.0
+    """A first call shorter than this only warms the caches that the rivals have used."""
+    core: int | None = None
+    """To start on. On a shared host, one core can run at half the speed of the next."""
+
+
+@dataclass(frozen=True)
+class Stint:
+    """What one turn gave."""
+
+    samples: tuple[float, ...]
+    flags: tuple[Flag, ...] = ()
+    seconds: float = 0.0
+    starved: bool = False
+    """Whether threads waited for a core. Linux sometimes leaves two of OpenMP's on one, and each
+    call then reads about 8 ms, with so little spread that it looks trustworthy."""
+
+
+Rival = Callable[[Allowance], Stint]
+
+
+def take_stint(
+    sampler: Sampler, allowance: Allowance, waited: Now | None = None, now: Now = time.perf_counter
+) -> Stint:
+    """At least one sample."""
+    waited_before = waited() if waited else 0.0
     with collector_paused():
-        began = now()
-        samples = _warm_up(sampler, budget, now)
-        while not _enough(samples, now() - began, budget):
-            on_sample()
+        began, samples = now(), [sampler()]
+        if now() - began < allowance.warm_below:
+            samples = [sampler()]
+        while len(samples) < allowance.most_samples and now() - began < allowance.seconds:
             samples.append(sampler())
-    unsure = len(samples) < _LEAST_SAMPLES or summarise(samples).uncertainty > NOISY
-    noisy: tuple[Flag, ...] = ("noisy",) if unsure else ()
-    return Timing(tuple(float(f"{each:.5g}") for each in samples), sampler.flags + noisy)
+        seconds = now() - began
+    starved = waited is not None and waited() - waited_before >= _STARVED_SHARE * seconds
+    return Stint(tuple(samples), sampler.flags, seconds, starved)
 
 
-def _warm_up(sampler: Sampler, budget: Budget, now: Now) -> list[float]:
-    began = now()
-    first = sampler()
-    if first > budget.patience / 10:
-        # Verification has called it already, and what else warms up is lost in a call this long.
-        return [first]
-    for _ in range(_WARM_UP_CALLS - 1):
-        if now() - began > budget.seconds / 4:
+@dataclass
+class _Tally:
+    rival: Rival
+    stints: list[Stint] = field(default_factory=list)
+    turns_spent: float = 0
+
+    @property
+    def samples(self) -> list[float]:
+        calm = [each for stint in self.stints if not stint.starved for each in stint.samples]
+        is_enough = len(calm) >= _LEAST_SAMPLES
+        return calm if is_enough else [each for stint in self.stints for each in stint.samples]
+
+    @property
+    def is_noisy(self) -> bool:
+        calm = sum(len(stint.samples) for stint in self.stints if not stint.starved)
+        return calm < _LEAST_SAMPLES or summarise(self.samples).uncertainty > NOISY
+
+    @property
+    def is_tight(self) -> bool:
+        is_enough = len(self.samples) >= _USUAL_SAMPLES and not self.is_noisy
+        return is_enough and summarise(self.samples).uncertainty <= TIGHT
+
+    def has_time(self, turns: int, patience: float) -> bool:
+        if len(self.samples) < _LEAST_SAMPLES:
+            return sum(stint.seconds for stint in self.stints) <= patience
+        return self.turns_spent < turns
+
+
+def take_rounds(rivals: Sequence[Rival], budget: Budget) -> list[Timing]:
+    """Until the medians are tight or the time is up. An error in a rival ends it all."""
+    tallies, chance = [_Tally(each) for each in rivals], random.Random(0)
+    share, most = budget.seconds / budget.rounds, _MOST_SAMPLES // budget.rounds
+    for number in range(_NOISY_EXTENSION * budget.rounds):
+        playing = _playing(tallies, number, budget)
+        if not playing:
             break
-        sampler()
-    return []
+        # Verification has called them already, and what else warms up is lost in a long call.
+        warm_below = share if number else budget.patience / 10
+        allowance = Allowance(share, most, warm_below, chance.choice(cores()))
+        for tally in chance.sample(playing, len(playing)):
+            tally.stints.append(stint := tally.rival(allowance))
+            # A turn that overran by part of a call must not cost its rival the last rounds.
+            tally.turns_spent += stint.seconds / share if stint.seconds > 2 * share else 1
+    return [_timing(each) for each in tallies]
 
 
-def _enough(samples: list[float], elapsed: float, budget: Budget) -> bool:
-    count = len(samples)
-    if count < _LEAST_SAMPLES:
-        return count > 0 and elapsed > budget.patience
-    if count >= _MOST_SAMPLES or elapsed > _NOISY_EXTENSION * budget.seconds:
-        return True
-    if elapsed > budget.seconds:
-        return summarise(samples).uncertainty <= NOISY
-    return count >= _USUAL_SAMPLES and count % 10 == 0 and summarise(samples).uncertainty <= TIGHT
+def _playing(tallies: list[_Tally], number: int, budget: Budget) -> list[_Tally]:
+    if number < budget.rounds:
+        playing = [each for each in tallies if each.has_time(budget.rounds, budget.patience)]
+        is_known = number >= _LEAST_ROUNDS and all(each.is_tight for each in playing)
+        if playing and not is_known:
+            return playing
+    able = [t for t in tallies if t.has_time(_NOISY_EXTENSION * budget.rounds, budget.patience)]
+    medians = [summarise(each.samples).median for each in able]
+    noisy = [median for each, median in zip(able, medians, strict=True) if each.is_noisy]
+    return [
+        each
+        for each, median in zip(able, medians, strict=True)
+        if any(1 / _CLOSE < median / other < _CLOSE for other in noisy)
+    ]
+
+
+def _timing(tally: _Tally) -> Timing:
+    flags = [flag for stint in tally.stints for flag in stint.flags] + ["noisy"] * tally.is_noisy
+    return Timing(tuple(float(f"{s:.5g}") for s in tally.samples), tuple(dict.fromkeys(flags)))
+
+
+def measure(sampler: Sampler, budget: Budget, on_host: bool = False) -> Timing:
+    """Something that has no rival."""
+    waited = seconds_waited if on_host else None
+    return take_rounds([lambda allowance: take_stint(sampler, allowance, waited)], budget)[0]
 
 
 @contextmanager

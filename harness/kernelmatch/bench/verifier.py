@@ -94,12 +94,14 @@ class Verifier:
             rig.load(original)
         self._judge(rig, self._result(rig, second_poison, held=True))
 
-    def recheck(self, rig: Rig, call_again: bool = True) -> None:
-        """After many calls: judge what the last one left, and then a call on a poisoned output."""
+    def judge_last_call(self, rig: Rig) -> None:
+        """Of many. This kernel must be the one that ran last."""
         self._on_step(f"checking {rig.problem.label} after many calls")
         self._judge(rig, rig.read_output(), late=True)
-        if call_again:
-            self._judge(rig, self._result(rig, _poisons(rig)[1]), late=True)
+
+    def recheck(self, rig: Rig) -> None:
+        """After many calls, one more on a poisoned output."""
+        self._judge(rig, self._result(rig, _poisons(rig)[1]), late=True)
 
     def _result(self, rig: Rig, poison: int | None, held: bool = False) -> Array:
         """The output of one call. The next call overwrites the returned array."""

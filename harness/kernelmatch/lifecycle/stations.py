@@ -76,6 +76,10 @@ class Station:
     def is_gpu(self) -> bool:
         return self.record.device is not None and self.record.device.is_gpu
 
+    @property
+    def worker_id(self) -> int | None:
+        return self._worker.pid if self._worker and self._worker.alive else None
+
     def open(self) -> BackendRecord:
         """Start the backend and prove that it works. The record has the reason if it does not."""
         if self.record.device is None and self.absence is None:

@@ -4,16 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from kernelmatch.bench.bench import Bench, Checked
+from kernelmatch.bench.loop import Allowance, Stint
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.presets import Budget
 from kernelmatch.model.scopes import FIRST_CALL, measured_as
 from kernelmatch.runs.records import Timing
 from kernelmatch.workloads.planner import Prepared
-
-_SLOW_CALL_SECONDS = 0.5
 
 
 class Trial:
@@ -24,6 +22,8 @@ class Trial:
         self.failure: Failure | None = None
         self.failed_screening = False
         self.checked = Checked()
+        self.threads: int | None = None
+        self._verified_in: int | None = None
         self.timings: dict[str, Timing] = {}
         """By the scope that was measured, which on a CPU serves for several."""
 
@@ -41,37 +41,30 @@ class Trial:
     def verify(self) -> None:
         """Open the backend, screen the implementation, and check it on the workload."""
         with self._step():
+            self._verified_in = None
             if screened := self.station.screen(self.name, self.workload.settings):
                 self.failed_screening = True
                 raise WorkerError(self._on_real_data(screened))
             self.checked = self.station.call(Bench.check, self.name, self.workload.folder)
+            self._verified_in = self.station.worker_id
 
-    def measure(self, scopes: Iterable[str], budget: Budget) -> None:
-        """Verify, time those of the scopes that have no time yet, and verify again."""
-        methods = dict.fromkeys(filter(None, map(self.measured_as, scopes)))
-        self.verify()
-        if wanted := [each for each in methods if each not in (*self.timings, FIRST_CALL)]:
-            with self._step():
-                for scope in wanted:
-                    where = self.name, self.workload.folder, scope
-                    own = self.station.crew.on_gpu
-                    self.timings[scope] = self.station.call(Bench.measure, *where, budget, own)
-            self.recheck()
+    @property
+    def is_verified(self) -> bool:
+        """In the worker that would time it, which a rival's failure may have replaced since."""
+        return self._verified_in is not None and self._verified_in == self.station.worker_id
 
-    def sample(self, scope: str, seconds: float, core: int | None = None) -> Timing:
-        """One slice of samples, once it is verified."""
+    def sample(self, scope: str, allowance: Allowance) -> Stint:
+        """One turn, once it is verified."""
         if scope == FIRST_CALL:
-            return self.first_call()
+            return Stint(self.first_call().samples)
         with self._step():
-            where, own = (self.name, self.workload.folder, scope), self.station.crew.on_gpu
-            core = None if self.station.is_gpu else core
-            return self.station.call(Bench.sample, *where, seconds, core, own)
+            where, on_gpu = (self.name, self.workload.folder, scope), self.station.crew.on_gpu
+            return self.station.call(Bench.sample, *where, allowance, on_gpu)
 
     def recheck(self) -> None:
-        """After timing, and before another implementation runs on its station."""
-        slow = any(min(each.samples) > _SLOW_CALL_SECONDS for each in self.timings.values())
+        """After timing."""
         with self._step():
-            self.station.call(Bench.recheck, self.name, self.workload.folder, not slow)
+            self.threads = self.station.call(Bench.recheck, self.name, self.workload.folder)
 
     def first_call(self) -> Timing:
         with self._step():
@@ -90,7 +83,8 @@ class Trial:
         try:
             yield
         except WorkerError as error:
-            self.failure, self.timings = error.failure, {}
+            if error.failure.kind != "unattributed":
+                self.failure, self.timings = error.failure, {}
             raise
 
     def _on_real_data(self, screened: Failure) -> Failure:

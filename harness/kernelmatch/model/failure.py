@@ -7,7 +7,10 @@ Status = Literal["ok", "wrong", "failed", "unavailable"]
 FAULTS = ("wrong", "failed")
 """The statuses that count against an implementation."""
 
-FailureKind = Literal["wrong", "error", "crash", "timeout", "absent", "no_such_device"]
+FailureKind = Literal[
+    "wrong", "error", "crash", "timeout", "absent", "no_such_device", "unattributed"
+]
+"""`unattributed`: one of several rivals spoilt the buffers that they share."""
 _STATUSES: dict[FailureKind, Status] = {
     "wrong": "wrong",
     "absent": "unavailable",

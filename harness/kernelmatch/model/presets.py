@@ -12,11 +12,12 @@ from kernelmatch.model.sizes import Size, elements_in
 class Budget:
     seconds: float
     """For one scope of one case, once it has three samples."""
+    rounds: int = 12
     patience: float = 3.0
     """Seconds after which fewer than three will do."""
 
 
-PRESETS = {"quick": Budget(0.1), "reference": Budget(0.1), "sweep": Budget(0.02, patience=1.0)}
+PRESETS = {"quick": Budget(0.1), "reference": Budget(0.1), "sweep": Budget(0.02, 4, 1.0)}
 _SMALLEST_SIDE = 64
 # By this much input, no cache holds it and the cost of a launch is lost in the work.
 _LEVELS_OFF_AT_BYTES = 64 << 20

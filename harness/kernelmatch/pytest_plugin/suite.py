@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kernelmatch.base.units import format_size
+from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import Failure, WorkerError
@@ -52,7 +53,10 @@ class Suite:
         """Verified before and after. Raises WorkerError."""
         trial = self.trial(case)
         if not trial.timings_in([case.scope]):
-            trial.measure([case.scope], self._budget)
+            trial.verify()  # Its station may have been released since the last scope.
+            time_rivals([trial], [case.scope], self._budget)
+        if trial.failure:
+            raise WorkerError(trial.failure)
         if case.scope == FIRST_CALL:
             return trial.first_call()
         if not (timings := trial.timings_in([case.scope])):

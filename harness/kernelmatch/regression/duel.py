@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
+from kernelmatch.bench.loop import Allowance
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import FAULTS, Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
@@ -82,9 +83,9 @@ class Duel:
             self._close("skipped", f"{self.name.backend} has no {' or '.join(methods)} scope")
 
     def _slice(self, trial: Trial, scope: str, core: int | None) -> tuple[float, ...]:
-        timing = trial.sample(scope, _SLICE_SECONDS, core)
-        self._flags[scope].update(timing.flags)
-        return timing.samples
+        stint = trial.sample(scope, Allowance(_SLICE_SECONDS, core=core))
+        self._flags[scope].update(stint.flags)
+        return stint.samples
 
     def _record(self, scope: str, reading: Reading, flags: set[str]) -> None:
         readings = self._readings[scope]

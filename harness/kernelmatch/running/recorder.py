@@ -17,9 +17,11 @@ class Recorder:
         self.run = run
         self._writer = RunWriter(path) if path else None
         self._began = time.monotonic()
-        self._places: dict[tuple[ImplementationId, WorkloadId], int] = {}
+        self._cases: dict[tuple[ImplementationId, WorkloadId], Case | None] = {}
+        """In the plan's order, whichever finishes first."""
 
-    def add_workload(self, workload: Workload) -> None:
+    def add_workload(self, workload: Workload, names: Iterable[ImplementationId]) -> None:
+        self._cases |= {(name, workload.key): None for name in names}
         self.run.workloads.append(
             dataclasses.replace(
                 workload,
@@ -38,6 +40,7 @@ class Recorder:
                 timings=trial.timings_in(scopes),
                 result_picture=self._keep(trial.checked.result_png),
                 result_text=trial.checked.result_text,
+                threads=trial.threads,
             )
         else:
             case = dataclasses.replace(
@@ -48,12 +51,11 @@ class Recorder:
                 result_picture=self._keep(failure.result_png),
                 difference_picture=self._keep(failure.difference_png),
             )
-        place = self._places.setdefault((trial.name, key), len(self.run.cases))
-        self.run.cases[place : place + 1] = [case]
-        self.save()
+        self._cases[trial.name, key] = case
         return case
 
     def save(self) -> None:
+        self.run.cases = [each for each in self._cases.values() if each]
         self.run.elapsed_s = round(time.monotonic() - self._began, 1)
         if self._writer:
             self._writer.save(self.run)

@@ -1,15 +1,19 @@
 """Carrying out a plan. Compiling runs side by side; whatever is sampled has the machine alone."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from kernelmatch.base.machine import core_count, is_busy
+from kernelmatch.base.machine import available_memory, core_count, is_busy
 from kernelmatch.base.progress import Progress
+from kernelmatch.bench.bench import DEVICE_COPIES
+from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import Failure, WorkerError
@@ -20,13 +24,15 @@ from kernelmatch.model.selection import Selection
 from kernelmatch.running.recorder import Recorder
 from kernelmatch.running.yardsticks import Yardsticks
 from kernelmatch.runs.environment import describe_environment
-from kernelmatch.runs.records import RunRecord
+from kernelmatch.runs.records import Case, RunRecord
 from kernelmatch.runs.runfile import require_writable
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workloads.plan import OperationPlan
 from kernelmatch.workloads.planner import Prepared
 
 _CORES_PER_COLD_COMPILE = 2
+# A backend's own or pinned copy, and the one that results are read back into, with room to spare.
+_HOST_COPIES = 4
 
 _BUSY_NOTE = (
     "other programs were keeping the CPU busy, which slows multi-threaded implementations most; "
@@ -64,6 +70,7 @@ class _Runner:
         self._stations = {name: Station(crew, selection, name) for name in names}
         self._yardsticks = Yardsticks(self._run, self._stations.values(), self._budget)
         self._done = self._total = 0
+        self._lock = threading.Lock()
 
     def run(self) -> None:
         plans = self._plan.operations
@@ -94,14 +101,14 @@ class _Runner:
         ]
         workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
         if self._run.command == "run" and _BUSY_NOTE not in self._run.notes and is_busy():
-            self._run.notes.append(_BUSY_NOTE)
+            self._note(_BUSY_NOTE)
         first_calls: dict[Trial, list[str]] = {}
         for workload in workloads:
-            self._recorder.add_workload(workload.record)
+            self._recorder.add_workload(workload.record, names)
             scopes = self._scopes_at(workload.record.size, [each.record.size for each in workloads])
             trials = [Trial(self._stations[name.backend], name, workload) for name in names]
-            for station in self._stations.values():
-                self._run_backend(station, [t for t in trials if t.station is station], scopes)
+            for heat in self._heats(trials, is_timed=bool(scopes)):
+                self._run_heat(heat, scopes)
             first_calls |= {t: scopes for t in trials if FIRST_CALL in scopes and not t.failure}
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
@@ -114,32 +121,72 @@ class _Runner:
             self._selection.preset, self._plan.is_whole_suite, size, sizes
         )
 
-    def _run_backend(self, station: Station, trials: list[Trial], scopes: list[str]) -> None:
-        for trial in trials:
-            with suppress(WorkerError):  # The trial keeps its failure.
-                trial.measure(scopes, self._budget)
+    def _heats(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
+        """All together, if every backend can hold the workload at the same time."""
+        by_station = [list(own) for _, own in groupby(trials, lambda each: each.station)]
+        workload = trials[0].workload.record
+        devices = [own[0].station.record.device for own in by_station]
+        nbytes = sum(each.nbytes for each in (*workload.inputs, workload.output))
+        cards = Counter(each for each in devices if each and each.is_gpu)
+        fits = _HOST_COPIES * nbytes * sum(map(bool, devices)) < available_memory() and all(
+            2 * DEVICE_COPIES * nbytes * cards.total() < each.memory_bytes for each in cards
+        )
+        if is_timed and not fits and sum(map(bool, devices)) > 1:
+            self._note(
+                f"{workload.operation} at {workload.size} is too large for all libraries to hold "
+                "at once, so they were timed one after another, and drift may favour one"
+            )
+        return [trials] if fits else by_station
+
+    def _run_heat(self, trials: list[Trial], scopes: list[str]) -> None:
+        stations = list(dict.fromkeys(each.station for each in trials))
+        workload = trials[0].workload.record
+
+        def verify(station: Station) -> None:
+            for trial in (each for each in trials if each.station is station):
+                with suppress(WorkerError):  # The trial keeps its failure.
+                    trial.verify()
+                self._record([trial], scopes)
+
+        self._crew.side_by_side((partial(verify, each) for each in stations), core_count())
+        if scopes:
+            self._progress.announce(f"{workload.operation} {workload.size}: timing, in rounds")
+            if not time_rivals(trials, scopes, self._budget):
+                self._note(
+                    f"an implementation of {workload.operation} once wrote outside its output, "
+                    "but none did so alone; they were timed one after another"
+                )
+        for station in stations:
+            station.release()
+        for trial in (each for each in trials if each.timings):
             if KERNEL in scopes:
                 self._yardsticks.flag_if_beyond_ceiling(trial)
-            case = self._recorder.add_case(trial, scopes)
-            if station.record.device:
+            self._yardsticks.time_bus(trial.station, workload.operation)
+        for trial, case in zip(trials, self._record(trials, scopes), strict=True):
+            if trial.station.record.device:
                 self._done += 1
                 outcome = f"{case.id} {case.dataset} {case.size}: {case.status}"
                 self._progress.finish(self._done, self._total, outcome)
-        if scopes and not all(each.failure for each in trials):
-            self._yardsticks.time_bus(station, trials[0].name.operation)
-        station.release()
 
     def _time_first_calls(self, operation: str, trials: dict[Trial, list[str]]) -> None:
-        lock = threading.Lock()
-
         def time_one(trial: Trial) -> None:
             with suppress(WorkerError):
                 trial.first_call()
-            with lock:
-                if not self._crew.closed:
-                    self._recorder.add_case(trial, trials[trial])
+            self._record([trial], trials[trial])
 
         if trials:
             self._progress.announce(f"{operation}: first calls, in fresh processes")
             most = max(1, core_count() // _CORES_PER_COLD_COMPILE)
             self._crew.side_by_side((partial(time_one, each) for each in trials), most)
+
+    def _record(self, trials: list[Trial], scopes: list[str]) -> list[Case]:
+        with self._lock:
+            if self._crew.closed:  # An interruption has killed the workers; that is no failure.
+                raise KeyboardInterrupt
+            cases = [self._recorder.add_case(each, scopes) for each in trials]
+            self._recorder.save()
+        return cases
+
+    def _note(self, note: str) -> None:
+        if note not in self._run.notes:
+            self._run.notes.append(note)

@@ -48,7 +48,7 @@ def figures_by_workload(
                 rate = moved / times[KERNEL].median / 1e9
                 if ceiling := ceilings.get((backend.device.label, moved)):
                     share = ceiling / times[KERNEL].median
-            figures = Figures(case, backend.threads, times, speedups, rate, share)
+            figures = Figures(case, case.threads or backend.threads, times, speedups, rate, share)
             found.append((backend.device, figures))
         yield workloads[key], found
 

@@ -46,7 +46,7 @@ class BackendRecord:
     device: DeviceRecord | None = None
     """None where the backend is unavailable."""
     threads: int | None = None
-    """On a CPU device, how many threads the library uses."""
+    """On a CPU device, how many threads the library offers."""
     versions: dict[str, str] = field(default_factory=dict)
     reason: str = ""
     """Why it is unavailable."""
@@ -151,6 +151,8 @@ class Case:
     difference_picture: str = ""
     """Where a wrong result differs. The failing input may be a small probe, not the workload."""
     result_text: str = ""
+    threads: int | None = None
+    """How many worked while it was timed on a CPU. Where None, the backend's figure is shown."""
 
     @property
     def id(self) -> ImplementationId:

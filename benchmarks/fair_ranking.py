@@ -1,0 +1,73 @@
+"""How often a run names a winner among identical kernels, and how often it finds a real one.
+
+    python benchmarks/fair_ranking.py [--runs 20]
+
+Eight NumPy implementations do the same work. In the planted runs, seven of them repeat 15% of it.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import kernelmatch as km
+
+RIVALS = 8
+GAIN = 0.15
+PLUGIN = """
+import numpy as np
+import kernelmatch as km
+
+@km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32), rtol=1e-5, atol=1e-6)
+def wave(x):
+    return np.sin(x.astype(float)).astype(np.float32)
+
+def declare(name, extra):
+    def kernel(out, x):
+        rows = round(extra * len(x))
+        np.sin(x, out=out)
+        np.sin(x[:rows], out=out[:rows])
+
+    km.implementation(wave, backend="numpy", name=name)(lambda device: kernel)
+
+for number in range({rivals}):
+    declare(f"rival{{number}}" if number else "plain", 0 if number == {quick} else {extra})
+"""
+
+
+def one_run(folder: Path, quick: int, extra: float) -> tuple[str | None, float]:
+    """The winner that the answer names, and how far apart the medians are."""
+    (folder / "rivals.py").write_text(PLUGIN.format(rivals=RIVALS, quick=quick, extra=extra))
+    options = "--plugin rivals.py --scope roundtrip --no-report --out run.json"
+    command = [sys.executable, "-m", "kernelmatch", "run", *options.split()]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    named = re.search(r"^wave: .*numpy/(\w+) .*is fastest", done.stdout, re.MULTILINE)
+    medians = km.load(folder / "run.json").to_frame().median_s
+    return named[1] if named else None, medians.max() / medians.min() - 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--runs", type=int, default=20)
+    runs, began = parser.parse_args().runs, time.monotonic()
+    false, found, gaps = 0, 0, []
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(runs):
+            winner, gap = one_run(Path(folder), 0, 0)
+            false += winner is not None
+            gaps.append(gap)
+            quick = 1 + number % (RIVALS - 1)
+            found += one_run(Path(folder), quick, GAIN)[0] == f"rival{quick}"
+    gaps.sort()
+    print(f"Identical kernels: a winner named in {false} of {runs} runs (target: 1 of 20)")
+    print(f"  fastest to slowest: median {gaps[runs // 2]:.1%}, most {gaps[-1]:.1%}")
+    print(f"A planted {GAIN:.0%} gain: named in {found} of {runs} runs (target: 18 of 20)")
+    print(f"{(time.monotonic() - began) / runs / 2:.1f} s a run; load {os.getloadavg()[1]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Timing the trials of one workload together."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from kernelmatch.bench.loop import take_rounds
+from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.presets import Budget
+from kernelmatch.model.scopes import FIRST_CALL, SCOPES
+
+
+def time_rivals(trials: Sequence[Trial], scopes: Sequence[str], budget: Budget) -> bool:
+    """Verify, sample in rounds, and verify again. Returns False if they could not take turns.
+
+    A failure takes the worker's other rivals with it unchecked, so the rest start again.
+    """
+    while living := _verified(trials):
+        with suppress(WorkerError):
+            _sample(living, scopes, budget)
+            for trial in living:
+                trial.recheck()
+            break
+        if not any(each.failure for each in living):
+            # Shared buffers were spoilt. Alone, the culprit shows.
+            for trial in living:
+                time_rivals([trial], scopes, budget)
+            if not any(each.failure for each in living):
+                return False
+    return True
+
+
+def _verified(trials: Sequence[Trial]) -> list[Trial]:
+    while waiting := [each for each in trials if not (each.failure or each.is_verified)]:
+        with suppress(WorkerError):  # The trial keeps its failure.
+            waiting[0].verify()
+    return [each for each in trials if not each.failure]
+
+
+def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: Budget) -> None:
+    """A CPU's one call takes turns with the GPU's `resident`, which verdicts set against it."""
+    wanted: dict[str, list[Trial]] = {}
+    for trial in trials:
+        for scope in dict.fromkeys(filter(None, map(trial.measured_as, scopes))):
+            wanted.setdefault(scope, []).append(trial)
+    wanted.pop(FIRST_CALL, None)
+    for scope, rivals in wanted.items():
+        # Copies do not depend on the implementation, so a station's trials share them.
+        is_copy = SCOPES[scope].kind == "copy"
+        sampled = {(each.station if is_copy else each): each for each in rivals}
+        timings = take_rounds([partial(each.sample, scope) for each in sampled.values()], budget)
+        found = dict(zip(sampled, timings, strict=True))
+        for each in rivals:
+            each.timings[scope] = found[each.station if is_copy else each]

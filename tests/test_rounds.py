@@ -1,0 +1,97 @@
+"""The timing loop, on a fake clock."""
+
+import itertools
+import statistics
+
+import pytest
+
+from kernelmatch.bench.clocks import HostSampler
+from kernelmatch.bench.loop import take_rounds, take_stint
+from kernelmatch.model.presets import Budget
+from kernelmatch.runs.records import Timing
+
+
+class Machine:
+    def __init__(self, slowness=lambda time: 1, starved=lambda time: False):
+        self.time, self.waited, self.turns = 0.0, 0.0, []
+        self.slowness, self.starved = slowness, starved
+
+    def rival(self, durations):
+        def work():
+            is_starved = self.starved(self.time)
+            seconds = 8e-3 if is_starved else next(durations) * self.slowness(self.time)
+            self.time += seconds
+            self.waited += seconds * is_starved
+
+        sampler = HostSampler(work, lambda: None, lambda: self.time)
+
+        def turn(allowance):
+            self.turns.append((turn, allowance.core))
+            return take_stint(sampler, allowance, lambda: self.waited, lambda: self.time)
+
+        return turn
+
+    def race(self, *durations, budget=0.12):
+        endless = (itertools.repeat(d) if isinstance(d, float) else d for d in durations)
+        return take_rounds([*map(self.rival, endless)], Budget(budget))
+
+
+def medians(timings):
+    return [statistics.median(each.samples) for each in timings]
+
+
+def test_warm_up_is_dropped_and_a_steady_case_stops_when_tight():
+    (timing,) = Machine().race(itertools.chain([0.05], itertools.repeat(0.001)), budget=10)
+    assert timing == Timing((0.001,) * 64)
+
+
+def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():
+    (timing,) = (machine := Machine()).race(
+        itertools.cycle([0.001, 0.002, 0.002, 0.003, 0.001, 0.003, 0.001, 0.003, 0.0015])
+    )
+    assert 0.48 <= machine.time < 0.6 and timing.flags == ("noisy",)
+
+
+def test_a_fairly_steady_case_stops_at_the_budget():
+    (timing,) = (machine := Machine()).race(itertools.cycle([0.00100, 0.00102, 0.00104, 0.00106]))
+    assert 0.12 <= machine.time < 0.135 and timing.flags == ()
+
+
+def test_slow_cases_get_three_samples_or_one_and_hold_nobody_up():
+    machine = Machine()
+    slow, slowest, quick = machine.race(0.5, 9.0, 0.001)
+    assert (slow, slowest) == (Timing((0.5,) * 3), Timing((9.0,), ("noisy",)))
+    assert machine.time < 10.7 and len(quick.samples) >= 30
+
+
+@pytest.mark.parametrize(
+    "slowness",
+    [lambda time: 1 + time / 5, lambda time: 1.3 if 0.1 < time < 0.35 else 1],
+    ids=["a trend", "a disturbance"],
+)
+def test_drift_falls_on_all_rivals_alike(slowness):
+    *equals, quicker = medians(Machine(slowness).race(*[1.15e-3] * 7, 1e-3))
+    assert max(equals) / min(equals) < 1.025
+    assert min(equals) / quicker == pytest.approx(1.15, abs=0.025)
+
+
+def test_the_order_changes_and_a_round_shares_its_core():
+    machine = Machine(lambda time: 1 + time / 5)
+    machine.race(1e-3, 1e-3, 1e-3)
+    rounds = [machine.turns[start : start + 3] for start in range(0, len(machine.turns), 3)]
+    assert len({each[0][0] for each in rounds}) == 3
+    assert all(len({core for _, core in each}) == 1 for each in rounds)
+
+
+def test_only_close_rivals_go_on_with_a_noisy_one():
+    noisy = itertools.cycle([0.001, 0.002, 0.002, 0.003, 0.001, 0.003, 0.001, 0.003, 0.0015])
+    _, close, far = Machine().race(noisy, 0.002, 0.0005)
+    assert len(close.samples) > 150 and len(far.samples) == 12 * 16
+
+
+@pytest.mark.parametrize(
+    ("until", "median", "flags"), [(0, 1e-4, ()), (0.3, 1e-4, ()), (99, 8e-3, ("noisy",))]
+)
+def test_samples_taken_while_threads_wait_for_a_core_are_not_trusted(until, median, flags):
+    (timing,) = Machine(starved=lambda time: time < until).race(1e-4)
+    assert (medians([timing]), timing.flags) == ([median], flags)
