@@ -1,16 +1,19 @@
 """What the CUDA backends do alike. Allocation and transfer are left to each library."""
 
 import struct
+import time
 from collections.abc import Iterator, Mapping
 from ctypes import c_size_t, c_ubyte, c_uint64
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Backend, DeviceArray, Obstacle
+from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Obstacle
 from kernelmatch.backends.choice import choose_device
+from kernelmatch.backends.clock_proof import HostTimeline, clock_fault, host_clock_note
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.model.definitions import Device
@@ -64,6 +67,10 @@ class CudaBackend(Backend):
         record = DeviceRecord(card.name, True, driver, card.memory()[1], card.multiprocessors)
         self.record = BackendRecord(self.name, record, None, {"numpy": np.__version__, **versions})
 
+    def prove(self) -> None:
+        super().prove()
+        self.timeline()
+
     def activate(self) -> None:
         self.card.make_current()
 
@@ -84,8 +91,17 @@ class CudaBackend(Backend):
     def free_memory(self) -> int:
         return self.card.memory()[0]
 
-    def timeline(self) -> CudaTimeline:
-        return self._timeline
+    def timeline(self) -> DeviceTimeline:
+        return self._proved_timeline
+
+    @cached_property
+    def _proved_timeline(self) -> DeviceTimeline:
+        timeline = self._timeline
+        if not (fault := clock_fault(timeline, timeline.hold, self.wait, time.perf_counter)):
+            return timeline
+        note = host_clock_note(self.name, self.device.name, f"its events {fault}")
+        self.record = replace(self.record, notes=(*self.record.notes, note))
+        return HostTimeline(timeline, self.wait)
 
     @cached_property
     def _timeline(self) -> CudaTimeline:

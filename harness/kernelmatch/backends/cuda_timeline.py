@@ -5,6 +5,7 @@ from ctypes import byref, c_float, c_size_t, c_ubyte, c_uint64, c_void_p
 from functools import cached_property
 from pathlib import Path
 
+from kernelmatch.backends.clock_proof import LONGEST_HOLD
 from kernelmatch.backends.cuda_driver import Card, call
 
 _THREADS = 256
@@ -33,7 +34,7 @@ class CudaTimeline:
         return address
 
     def hold(self, seconds: float) -> None:
-        _launch(self._hold, 1, 1, c_uint64(round(seconds * 1e9)))
+        _launch(self._hold, 1, 1, c_uint64(round(min(seconds, LONGEST_HOLD) * 1e9)))
 
     def scrub(self) -> None:
         _launch(self._scrub, self._scrub_blocks, _THREADS, self._scrub_buffer)

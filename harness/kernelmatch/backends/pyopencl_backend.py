@@ -4,13 +4,15 @@ import math
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray, Obstacle
+from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Obstacle
 from kernelmatch.backends.choice import choose_device
+from kernelmatch.backends.clock_proof import HostTimeline, host_clock_note
 from kernelmatch.backends.opencl_timeline import OpenCLTimeline
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import UnavailableError, install_hint
@@ -124,6 +126,11 @@ class OpenCLBackend(Backend):
         program = self._cl.Program(self.context, _TWICE).build()
         program.twice(self.queue, x.shape, None, out.data, x.data)
 
+    def prove(self) -> None:
+        super().prove()
+        if self.device.is_gpu:
+            self.timeline()
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         return self._cl.array.empty(self.queue, shape, dtype)
 
@@ -195,8 +202,23 @@ class OpenCLBackend(Backend):
     def largest_array(self) -> int:
         return int(self._device.max_mem_alloc_size)
 
-    def timeline(self) -> OpenCLTimeline:
-        return self._timeline
+    def timeline(self) -> DeviceTimeline:
+        return self._proved_timeline
+
+    @cached_property
+    def _proved_timeline(self) -> DeviceTimeline:
+        on_host = HostTimeline(self._timeline, self.wait)
+        if not self.device.is_gpu:  # Only its hold is used.
+            return on_host
+        holds, fault = self._timeline.prove()
+        if fault:
+            mended = (
+                f"{self.name}: {self.device.name} is timed between small buffer fills, "
+                f"because {fault}"
+            )
+            note = mended if holds else host_clock_note(self.name, self.device.name, fault)
+            self.record = replace(self.record, notes=(*self.record.notes, note))
+        return self._timeline if holds else on_host
 
     @cached_property
     def _timeline(self) -> OpenCLTimeline:

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kernelmatch.backends.base import DeviceTimeline
+from kernelmatch.backends.clock_proof import LONGEST_HOLD, HostTimeline
 from kernelmatch.runs.records import Flag
 
 Action = Callable[[], object]
 Now = Callable[[], float]
 
-_SHORTEST = 1e-8
 _LEAST_HOLD = 150e-6
 _PROBING_HOLD = 2e-3
 _TRIES = 6
+_MOST_CALLS_IN_A_TICK = 1_000_000
 
 
 class Sampler(Protocol):
@@ -31,10 +32,16 @@ class HostSampler:
         wait()
 
     def __call__(self) -> float:
-        start = self._now()
-        self._action()
-        self._wait()
-        return max(self._now() - start, _SHORTEST)
+        start, calls = self._now(), 0
+        # Work shorter than a tick of the clock reads zero, so it is repeated until one passes.
+        while calls < _MOST_CALLS_IN_A_TICK:
+            self._action()
+            self._wait()
+            seconds = self._now() - start
+            calls += 1
+            if seconds > 0:
+                return seconds / calls
+        raise RuntimeError("the host's clock does not advance")
 
 
 class DeviceSampler:
@@ -46,24 +53,39 @@ class DeviceSampler:
         self, action: Action, timeline: DeviceTimeline, now: Now = time.perf_counter
     ) -> None:
         self._action, self._timeline, self._now = action, timeline, now
+        self._on_host: HostSampler | None = None
         self._attempt(0.0)  # The timeline sets itself up on first use.
+        if isinstance(timeline, HostTimeline):
+            self.flags, self._hold = ("includes_host_time",), 0.0
+            return
         queueing = self._attempt(0.0)[1]
-        self._hold = _LEAST_HOLD + 2 * queueing
+        self._hold = min(_LEAST_HOLD + 2 * queueing, LONGEST_HOLD)
         # Work that waits for the device outlasts any hold, however generous.
-        generous = _PROBING_HOLD + 2 * queueing
+        generous = min(_PROBING_HOLD + 2 * queueing, LONGEST_HOLD)
         if all(self._attempt(generous)[1] > generous for _ in range(3)):
             self.flags, self._hold = ("includes_host_time",), _LEAST_HOLD
 
     def __call__(self) -> float:
+        if self._on_host:
+            return self._on_host()
         hold = self._hold
         for _ in range(_TRIES):
             seconds, queueing = self._attempt(hold)
-            if queueing <= hold or self.flags:
+            if queueing > hold and not self.flags:
+                # The device may have sat idle inside the sample, waiting for the host.
+                hold = min(2 * queueing, LONGEST_HOLD)
+            elif seconds > 0:
                 return seconds
-            # The device may have sat idle inside the sample, waiting for the host.
-            hold = 2 * max(hold, queueing)
         self.flags = ("includes_host_time",)
-        return seconds
+        if seconds > 0:
+            return seconds
+        # The work is too short for the device's clock, or that clock has stopped.
+        self._on_host = HostSampler(self._action, self._wait, self._now)
+        return self._on_host()
+
+    def _wait(self) -> None:
+        self._timeline.stop()
+        self._timeline.elapsed()
 
     def _attempt(self, hold: float) -> tuple[float, float]:
         """The device's seconds, and how long the host took to queue everything."""
@@ -75,4 +97,4 @@ class DeviceSampler:
         self._action()
         timeline.stop()
         queueing = self._now() - began
-        return max(timeline.elapsed(), _SHORTEST), queueing
+        return timeline.elapsed(), queueing

@@ -57,4 +57,4 @@ def _findings(record: BackendRecord) -> str:
     else:
         facts.append(f"{record.threads} thread{'s' * (record.threads != 1)}")
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
-    return f"{', '.join(facts)}\n{versions}"
+    return "\n".join([", ".join(facts), versions, *(f"note: {note}" for note in record.notes)])
