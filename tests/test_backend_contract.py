@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernelmatch.bench.clocks import DeviceSampler
+from kernelmatch.bench.samplers import device_sampler
 from kernelmatch.bench.verifier import screen
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
@@ -77,6 +78,17 @@ def test_the_copy_that_sets_the_ceiling_moves_every_byte(backend):
     backend.fill(target, 0)
     backend.stream(target, source)
     np.testing.assert_array_equal(fetched(backend, target, values), values)
+
+
+def test_a_real_gpus_own_clock_passes_the_proof(backend):
+    if not backend.device.is_gpu:
+        pytest.skip(f"{backend.device.name} is no GPU, so the host's clock times it")
+    if not backend.pci_address:
+        pytest.skip("only NVIDIA's markers are known to hold")
+    backend.prove()
+    assert backend.record.notes == ()
+    block = backend.block(32 << 20)
+    assert device_sampler(backend, lambda: backend.fill(block, 3)).flags == ()
 
 
 def test_the_device_clock_gives_a_reading(backend):

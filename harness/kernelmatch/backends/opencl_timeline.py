@@ -75,6 +75,7 @@ class OpenCLTimeline:
         if fault := self._fault(own, own.spin):
             return False, f"its events {fault}"
         self._events_hold = True
+        self.hold(0.0)  # Calibrates the spin, which would spoil the first comparison.
         if not (fault := self._fault(self._stamps, self.hold)):
             return True, ""
         # Intel stamps a marker as it enters the pipeline. A fill waits for the work before it.
