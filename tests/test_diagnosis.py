@@ -24,14 +24,20 @@ from kernelmatch.backends import (
     pycuda_backend,
 )
 from kernelmatch.base.errors import UnavailableError
+from kernelmatch.cli.doctor import doctor
+from kernelmatch.lifecycle.stations import Station
 from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 LEFT_OUT = ("cupy", "cuda", "pycuda", "numba", "_numba", "cv2", "opencv", "__pycache__")
 SETTINGS = ("NUMBA_ENABLE_CUDASIM", "NVCC_CCBIN", "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
 DRIVER = """
+    static int cards[] = {CARDS};
     int cuInit(int flags) { return STATUS; }
     int cuDriverGetVersion(int *version) { *version = VERSION; return 0; }
-    int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+    int cuDeviceGetCount(int *count) { *count = sizeof cards / sizeof *cards; return 0; }
+    int cuDeviceGetAttribute(int *value, int which, int device)
+    { *value = which == 75 ? cards[device] / 10 : which == 76 ? cards[device] % 10 : 0; return 0; }
     int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
     int cuDeviceGetName(char *name, int length, int device) { *name = 0; return 0; }
     int cuGetErrorName(int code, const char **name) { *name = "CUDA_ERROR_X"; return 0; }
@@ -61,11 +67,11 @@ class Machine:
             "OCL_ICD_VENDORS": str(folder / "no-such.icd"),
         }
 
-    def add_driver(self, cuda, status=0):
+    def add_driver(self, cuda, status=0, cards="75"):
         if not shutil.which("cc"):
             pytest.skip("a stand-in for the NVIDIA driver needs a C compiler")
         command = ["cc", "-shared", "-fPIC", f"-DVERSION={cuda}000", f"-DSTATUS={status}"]
-        command += ["-x", "c", "-", "-o", self.folder / "libcuda.so.1"]
+        command += [f"-DCARDS={cards}", "-x", "c", "-", "-o", self.folder / "libcuda.so.1"]
         subprocess.run(command, input=DRIVER, text=True, check=True)
 
     def add_package(self, name, version, module=None, code=""):
@@ -155,6 +161,30 @@ def test_a_driver_too_old_for_the_runtime(machine, cuda):
     assert ('".[cuda12]"' in found["cupy"]["fix"]) == (cuda == 12)
 
 
+@pytest.mark.parametrize(("cards", "extra"), [("61", 12), ("89,70", 12), ("75", 13)])
+def test_the_extra_suits_the_cards_too(machine, cards, extra):
+    machine.add_driver(13, cards=cards)
+    found = machine.doctor()
+    assert_diagnosis(found["cupy"], "CuPy is not installed", f'".[cuda{extra}]"')
+    assert_diagnosis(found["numba-cuda"], "numba-cuda is not installed", f'".[cuda{extra}]"')
+
+
+def test_cuda_13_installed_for_a_card_that_it_cannot_compile_for(machine):
+    add_cuda_13_libraries(machine)
+    machine.add_driver(13, cards="61")
+    found = machine.doctor()
+    for name, part, fix in [
+        ("cupy", "the CuPy wheel cupy-cuda13x", '".[cuda12]"'),
+        ("numba-cuda", "cuda-bindings", '".[cuda12]"'),
+        ("pycuda", "nvcc", "Toolkit for CUDA 12"),
+    ]:
+        cause = (
+            f"{part} is for CUDA 13, which cannot compile for a card older than Turing "
+            "(this one has compute capability 6.1)"
+        )
+        assert_diagnosis(found[name], cause, fix)
+
+
 def test_the_wrong_cupy_wheel_and_no_host_compiler(machine):
     machine.add_driver(13)
     complaint = "libnvrtc.so.12: cannot open shared object file: No such file or directory"
@@ -226,6 +256,18 @@ def refusal_of(backend):
     with pytest.raises(UnavailableError) as caught:
         backend_class(backend).require_prerequisites()
     return caught.value
+
+
+def test_an_old_card_beside_a_new_one_does_not_stop_cuda_13(with_driver, monkeypatch):
+    monkeypatch.setattr(cuda_driver, "capabilities", lambda: [(6, 1), (8, 9)])
+    assert list(cuda_base.too_new("nvcc", 13, "")) == []
+
+
+def test_doctor_shows_a_backends_notes(monkeypatch, capsys):
+    record = BackendRecord("pyopencl", DeviceRecord("Arc", True), notes=("its clock is slow",))
+    monkeypatch.setattr(Station, "open", lambda station: record)
+    doctor()
+    assert "note: its clock is slow" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", CUDA_BACKENDS)

@@ -20,6 +20,8 @@ from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 _UPDATE_DRIVER = "update the NVIDIA driver"
+_TURING = (7, 5)
+"""The least compute capability that CUDA 13 compiles for."""
 
 
 def address_of(array: DeviceArray) -> int:
@@ -108,11 +110,28 @@ class CudaBackend(Backend):
         return CudaTimeline(self.card)
 
 
+def suitable_cuda() -> int:
+    """The newest CUDA, of those with an extra, that suits the driver and every card."""
+    has_old_card = any(each < _TURING for each in _capabilities())
+    return 12 if has_old_card or (_driver_major() or 13) < 13 else 13
+
+
 def cuda_hint() -> str:
-    return install_hint("cuda12" if (_driver_major() or 13) < 13 else "cuda13")
+    return install_hint(f"cuda{suitable_cuda()}")
 
 
 def too_new(what: str, major: int, alternative: str) -> Iterator[Obstacle]:
+    """For the driver, or for every card: beside a newer card, an old one is no obstacle."""
+    newest = max(_capabilities(), default=_TURING)
+    if major >= 13 and newest < _TURING:
+        yield Obstacle(
+            f"{what} is for CUDA {major}, which cannot compile for a card older than Turing "
+            f"(this one has compute capability {newest[0]}.{newest[1]})",
+            alternative
+            if (_driver_major() or 12) >= 12
+            else f"{_UPDATE_DRIVER}, then {alternative}",
+        )
+        return
     driver = _driver_major()
     if driver is not None and driver < major:
         yield Obstacle(
@@ -120,6 +139,13 @@ def too_new(what: str, major: int, alternative: str) -> Iterator[Obstacle]:
             # No extra is for a CUDA before 12.
             f"{_UPDATE_DRIVER}, or {alternative}" if driver >= 12 else _UPDATE_DRIVER,
         )
+
+
+def _capabilities() -> list[tuple[int, int]]:
+    try:
+        return cuda_driver.capabilities()
+    except (UnavailableError, cuda_driver.CudaError):  # `obstacles` tells of these.
+        return []
 
 
 def _driver_major() -> int | None:

@@ -7,7 +7,7 @@ They go through ctypes because no binding is common to all three libraries, and 
 import ctypes
 import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cache
+from functools import cache, partial
 
 from kernelmatch.base.errors import UnavailableError
 
@@ -15,6 +15,8 @@ _MAX_THREADS_PER_BLOCK = 1
 _MAX_SHARED_MEMORY = 8
 _MULTIPROCESSORS = 16
 _L2_CACHE_SIZE = 38
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_OPT_IN = 97
 _NO_DEVICE = 100
 
@@ -77,6 +79,14 @@ def device_names() -> list[str]:
         ) from None
     ordinals = range(_read_int("cuDeviceGetCount"))
     return [_read_text("cuDeviceGetName", _read_int("cuDeviceGet", i)) for i in ordinals]
+
+
+def capabilities() -> list[tuple[int, int]]:
+    """Each card's compute capability."""
+    call("cuInit", 0)
+    handles = [_read_int("cuDeviceGet", i) for i in range(_read_int("cuDeviceGetCount"))]
+    attribute = partial(_read_int, "cuDeviceGetAttribute")
+    return [(attribute(_CAPABILITY_MAJOR, h), attribute(_CAPABILITY_MINOR, h)) for h in handles]
 
 
 class Card:

@@ -1,5 +1,6 @@
 """What NVML tells about a card. It is absent or partial on many systems, which is no error."""
 
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -25,6 +26,15 @@ def driver_version() -> str:
     return str(pynvml.nvmlSystemGetDriverVersion()) if _started() else ""
 
 
+def _computing(card: object) -> int:
+    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+    if sys.platform == "win32":
+        # There, every program with a window is listed as both computing and drawing.
+        drawing = {each.pid for each in pynvml.nvmlDeviceGetGraphicsRunningProcesses(card)}
+        processes = [each for each in processes if each.pid not in drawing]
+    return len(processes)
+
+
 def disturbances(pci_address: str, own_processes: int) -> tuple[Flag, ...]:
     """What may be slowing the card now.
 
@@ -37,6 +47,6 @@ def disturbances(pci_address: str, own_processes: int) -> tuple[Flag, ...]:
             with suppress(pynvml.NVMLError):
                 if pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card) & _THROTTLING:
                     flags.append("throttled")
-            if len(pynvml.nvmlDeviceGetComputeRunningProcesses(card)) > own_processes:
+            if _computing(card) > own_processes:
                 flags.append("shared_gpu")
     return tuple(flags)

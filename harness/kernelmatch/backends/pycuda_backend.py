@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends.base import DeviceArray, Obstacle
-from kernelmatch.backends.cuda_base import CudaBackend, too_new
+from kernelmatch.backends.cuda_base import CudaBackend, suitable_cuda, too_new
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import UnavailableError, install_hint
 
@@ -83,12 +83,11 @@ class PyCudaBackend(CudaBackend):
         if not find_spec("pycuda"):
             yield Obstacle("PyCUDA is not installed", install_hint("pycuda"))
             return
+        toolkit = f"install the CUDA Toolkit for CUDA {suitable_cuda()}"
         if shutil.which("nvcc"):
-            yield from too_new(
-                "nvcc", nvcc_version()[0], "install the CUDA Toolkit that matches it"
-            )
+            yield from too_new("nvcc", nvcc_version()[0], toolkit)
         else:
-            fix = "install the CUDA Toolkit, and add its bin folder to PATH"
+            fix = f"{toolkit}, and add its bin folder to PATH"
             yield Obstacle("nvcc is not on PATH", fix)
         compiler, absent = ("cl.exe", _NO_CL) if sys.platform == "win32" else ("g++", _NO_GXX)
         if not shutil.which(os.environ.get("NVCC_CCBIN") or compiler):

@@ -4,6 +4,7 @@ import math
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -36,13 +37,25 @@ NO_OPENCL = Obstacle(
 )
 
 
+def _name(device: Any) -> str:
+    """AMD's own is the architecture's, such as gfx1030. It stays, for `--device` to match."""
+    import pyopencl as cl
+
+    name: str = device.name.strip()
+    if "cl_amd_device_attribute_query" in device.extensions:
+        with suppress(cl.Error):  # Older drivers have the extension without this query.
+            if (board := device.board_name_amd.strip()) and board != name:
+                return f"{board} ({name})"
+    return name
+
+
 def describe(device: Any) -> DeviceRecord:
     import pyopencl as cl
 
     # A simulator such as Oclgrind claims every type at once.
     is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
     return DeviceRecord(
-        device.name.strip(),
+        _name(device),
         is_gpu,
         device.driver_version,
         device.global_mem_size,
@@ -55,16 +68,19 @@ def devices() -> list[Any]:
     import pyopencl as cl
 
     try:
-        # A platform can be listed twice.
-        platforms = {(each.name, each.version): each for each in cl.get_platforms()}.values()
+        platforms = cl.get_platforms()
     except cl.Error:
         raise UnavailableError(*NO_OPENCL) from None
-    found = []
+    distinct = {}
     for platform in platforms:
         try:
-            found += platform.get_devices()
+            own = platform.get_devices()
         except cl.Error:  # A driver whose hardware is absent.
             continue
+        # A platform can be listed twice, but Intel's for different GPUs differ only in devices.
+        hardware = tuple((d.name, d.max_compute_units, d.host_unified_memory) for d in own)
+        distinct[platform.name, platform.version, hardware] = own
+    found = [device for own in distinct.values() for device in own]
     if not found:
         raise UnavailableError(*NO_OPENCL)
     return sorted(found, key=lambda d: (not describe(d).is_gpu, bool(d.host_unified_memory)))
@@ -72,7 +88,15 @@ def devices() -> list[Any]:
 
 class OpenCLBackend(Backend):
     name, modules, install, usual_rank = "pyopencl", ("pyopencl",), "pip install pyopencl", 13
-    caches: ClassVar = {"PYOPENCL_NO_CACHE": "1", "POCL_CACHE_DIR": None, "CUDA_CACHE_PATH": None}
+    caches: ClassVar = {
+        "PYOPENCL_NO_CACHE": "1",
+        "POCL_CACHE_DIR": None,
+        "CUDA_CACHE_PATH": None,
+        "NEO_CACHE_DIR": None,  # Intel
+        "cl_cache_dir": None,  # Intel's older drivers
+        "AMD_COMGR_CACHE_DIR": None,
+        "MESA_SHADER_CACHE_DIR": None,  # Rusticl
+    }
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"unknown target CPU|not a recognized processor": Obstacle(
             "PoCL does not know this CPU",

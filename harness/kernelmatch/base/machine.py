@@ -3,6 +3,7 @@
 import os
 import platform
 import subprocess
+import sys
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +29,11 @@ def move_to_core(core: int | None) -> None:
 
 
 def cpu_name() -> str:
+    if sys.platform == "darwin":  # There, `platform` calls every Apple chip "arm".
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        with suppress(OSError, subprocess.SubprocessError):
+            if name := subprocess.check_output(command, text=True, timeout=10).strip():
+                return name
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
