@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from kernelmatch.backends.clock_proof import HostTimeline
 from kernelmatch.bench.clocks import DeviceSampler
-from kernelmatch.bench.samplers import device_sampler
 from kernelmatch.bench.verifier import screen
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
@@ -87,8 +87,7 @@ def test_a_real_gpus_own_clock_passes_the_proof(backend):
         pytest.skip("only NVIDIA's markers are known to hold")
     backend.prove()
     assert backend.record.notes == ()
-    block = backend.block(32 << 20)
-    assert device_sampler(backend, lambda: backend.fill(block, 3)).flags == ()
+    assert not isinstance(backend.timeline(), HostTimeline)
 
 
 def test_the_device_clock_gives_a_reading(backend):
