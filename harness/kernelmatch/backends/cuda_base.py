@@ -1,22 +1,27 @@
 """What the CUDA backends do alike. Allocation and transfer are left to each library."""
 
 import struct
+import time
 from collections.abc import Iterator, Mapping
 from ctypes import c_size_t, c_ubyte, c_uint64
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Backend, DeviceArray, Obstacle
+from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Obstacle
 from kernelmatch.backends.choice import choose_device
+from kernelmatch.backends.clock_proof import HostTimeline, clock_fault, host_clock_note
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 _UPDATE_DRIVER = "update the NVIDIA driver"
+_TURING = (7, 5)
+"""The least compute capability that CUDA 13 compiles for."""
 
 
 def address_of(array: DeviceArray) -> int:
@@ -64,6 +69,10 @@ class CudaBackend(Backend):
         record = DeviceRecord(card.name, True, driver, card.memory()[1], card.multiprocessors)
         self.record = BackendRecord(self.name, record, None, {"numpy": np.__version__, **versions})
 
+    def prove(self) -> None:
+        super().prove()
+        self.timeline()
+
     def activate(self) -> None:
         self.card.make_current()
 
@@ -84,19 +93,45 @@ class CudaBackend(Backend):
     def free_memory(self) -> int:
         return self.card.memory()[0]
 
-    def timeline(self) -> CudaTimeline:
-        return self._timeline
+    def timeline(self) -> DeviceTimeline:
+        return self._proved_timeline
+
+    @cached_property
+    def _proved_timeline(self) -> DeviceTimeline:
+        timeline = self._timeline
+        if not (fault := clock_fault(timeline, timeline.hold, self.wait, time.perf_counter)):
+            return timeline
+        note = host_clock_note(self.name, self.device.name, f"its events {fault}")
+        self.record = replace(self.record, notes=(*self.record.notes, note))
+        return HostTimeline(timeline, self.wait)
 
     @cached_property
     def _timeline(self) -> CudaTimeline:
         return CudaTimeline(self.card)
 
 
+def suitable_cuda() -> int:
+    """The newest CUDA, of those with an extra, that suits the driver and every card."""
+    has_old_card = any(each < _TURING for each in _capabilities())
+    return 12 if has_old_card or (_driver_major() or 13) < 13 else 13
+
+
 def cuda_hint() -> str:
-    return install_hint("cuda12" if (_driver_major() or 13) < 13 else "cuda13")
+    return install_hint(f"cuda{suitable_cuda()}")
 
 
 def too_new(what: str, major: int, alternative: str) -> Iterator[Obstacle]:
+    """For the driver, or for every card: beside a newer card, an old one is no obstacle."""
+    newest = max(_capabilities(), default=_TURING)
+    if major >= 13 and newest < _TURING:
+        yield Obstacle(
+            f"{what} is for CUDA {major}, which cannot compile for a card older than Turing "
+            f"(this one has compute capability {newest[0]}.{newest[1]})",
+            alternative
+            if (_driver_major() or 12) >= 12
+            else f"{_UPDATE_DRIVER}, then {alternative}",
+        )
+        return
     driver = _driver_major()
     if driver is not None and driver < major:
         yield Obstacle(
@@ -104,6 +139,13 @@ def too_new(what: str, major: int, alternative: str) -> Iterator[Obstacle]:
             # No extra is for a CUDA before 12.
             f"{_UPDATE_DRIVER}, or {alternative}" if driver >= 12 else _UPDATE_DRIVER,
         )
+
+
+def _capabilities() -> list[tuple[int, int]]:
+    try:
+        return cuda_driver.capabilities()
+    except (UnavailableError, cuda_driver.CudaError):  # `obstacles` tells of these.
+        return []
 
 
 def _driver_major() -> int | None:
