@@ -1,5 +1,9 @@
 """calibrate: the bias, dark and flat correction of a CCD frame, as ccdproc does it."""
 
+import math
+from collections.abc import Iterator, Mapping
+from numbers import Real
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +11,10 @@ import kernelmatch as km
 
 Image = NDArray[np.float32]
 DARK_SCALE = 0.7  # Not 1, or a kernel that ignored it would pass.
+SAMPLES = 100_000
+COUNTS = 20  # A frame whose median is above this is in a camera's counts, and not scaled to 0..1.
+# A dark of the flat's exposure often serves as its bias.
+FRAME_TYPES = {"bias": ("bias", "zero", "offset", "dark"), "dark": ("dark",), "flat": ("flat",)}
 
 
 def uniform_frames(shape: tuple[int, int], rng: np.random.Generator) -> km.Inputs:
@@ -53,6 +61,48 @@ def exposure_ratio(
     return {"dark_scale": raw.exposure / dark.exposure}
 
 
+def sample_of(image: Image) -> Image:
+    values = image.ravel()[:: 1 + image.size // SAMPLES]
+    finite: Image = values[np.isfinite(values)]
+    return finite if finite.size else np.zeros(1, np.float32)
+
+
+def mismatched_levels(raw: Image, bias: Image, dark: Image) -> Iterator[tuple[str, str]]:
+    samples = {"bias": sample_of(bias), "dark": sample_of(dark)}
+    light = sample_of(raw)
+    level, floor, glow = (float(np.median(each)) for each in (light, *samples.values()))
+    for name, values in samples.items():
+        median = float(np.median(values))
+        if level > COUNTS and median > 0 and values.min() >= 0 and values.max() <= 1:
+            yield name, "it seems scaled to 0..1, unlike the frames; multiply it by 65535"
+        elif 0 < light.max() <= 1 and median > 1:
+            yield name, "it is in counts, but the frames seem scaled to 0..1; divide it by 65535"
+        elif name == "bias" and median > 2 * level > 0:
+            yield name, "it is far above the frames' level; check that both are on one scale"
+    # Dark current seldom reaches the bias level, and a dark that holds the bias always does.
+    if 0 < 0.95 * floor <= glow and (floor > 1 or glow <= 1):
+        fix = "calibrate it first with dark=0 flat=1, or give bias=0 if the exposures are equal"
+        yield "dark", f"this dark seems to hold the bias, which is then subtracted twice; {fix}"
+
+
+def mismatched_headers(files: Mapping[str, km.FileInfo]) -> Iterator[tuple[str, str]]:
+    light, flat = files["raw"].filter, files["flat"].filter
+    if light and flat and light.casefold() != flat.casefold():
+        yield "flat", f"its FILTER is {flat}, but a frame's is {light}; use that filter's flat"
+    known = {"light", "object"}.union(*FRAME_TYPES.values())
+    for name, words in FRAME_TYPES.items():
+        stated = files[name].frame_type or ""
+        found = {word for word in known if word in stated.lower()}
+        if found and found.isdisjoint(words):
+            yield name, f"its IMAGETYP is {stated}, but it is used as the {name}; check the order"
+
+
+def mismatched_masters(
+    raw: Image, bias: Image, dark: Image, flat: Image, files: Mapping[str, km.FileInfo]
+) -> list[tuple[str, str]]:
+    return [*mismatched_levels(raw, bias, dark), *mismatched_headers(files)]
+
+
 def cancellation_error(
     raw: Image, bias: Image, dark: Image, flat: Image, dark_scale: float = 1.0, *, flat_mean: float
 ) -> Image:
@@ -73,13 +123,29 @@ def cancellation_error(
     edge_cases={"results near zero": no_light, "dead pixels, NaN and infinity": bad_pixels},
     derive=mean_of_flat,
     file_parameters=exposure_ratio,
+    doubts=mismatched_masters,
     datasets=["stars"],
     by_rows=True,
 )
 def calibrate(
-    raw: Image, bias: Image, dark: Image, flat: Image, dark_scale: float = 1.0, *, flat_mean: float
+    raw: Image,
+    bias: Image,
+    dark: Image,
+    flat: Image,
+    dark_scale: float = 1.0,
+    *,
+    flat_mean: float | None = None,
 ) -> Image:
-    """(raw - bias - dark_scale * dark) / (flat / its mean); the dark must be free of bias."""
+    """(raw - bias - dark_scale * dark) / (flat / its mean); the dark must be free of bias.
+
+    flat_mean takes the place of the flat's own mean: 1 for a flat that is already normalised.
+    """
+    if flat_mean is None:
+        flat_mean = mean_of_flat(raw, bias, dark, flat)["flat_mean"]
+    if not isinstance(flat_mean, Real) or not math.isfinite(flat_mean) or flat_mean == 0:
+        raise km.KernelmatchError(
+            f"flat_mean={flat_mean} cannot be used; set it to a finite number other than 0"
+        )
     signal = np.subtract(raw, bias, dtype=np.float64)
     signal -= np.multiply(dark, dark_scale, dtype=np.float64)
     signal /= np.divide(flat, flat_mean, dtype=np.float64)

@@ -29,6 +29,7 @@ NODATA = 0
         "the sun overhead": rough_ground_with(azimuth=0.0, altitude=90.0),
     },
     datasets=["terrain"],
+    halo=1,
     file_parameters=cell_size,
     nodata=NODATA,
 )

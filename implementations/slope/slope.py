@@ -12,6 +12,7 @@ from .slope_surface import EDGE_CASES, Image, cell_size, gradient, rough_ground
     atol=0.001,
     edge_cases=EDGE_CASES,
     datasets=["terrain"],
+    halo=1,
     file_parameters=cell_size,
 )
 def slope(elevation: Image, dx: float = 1.0, dy: float = 1.0, z_factor: float = 1.0) -> Image:

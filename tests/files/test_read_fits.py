@@ -134,13 +134,15 @@ def test_refusals(tmp_path):
     (tmp_path / "headless").write_bytes(whole[:100])
     by_hand(tmp_path / "cut", data=b"12")
     by_hand(tmp_path / "huge", shape=(50_000, 50_000))
+    (tmp_path / "huge.gz").write_bytes(gzip.compress((tmp_path / "huge").read_bytes()))
     by_hand(tmp_path / "zero", "BZERO   = 'lots'")
     causes = {
         "table": "only tables",
         "cut": "truncated",
         "cut.gz": "truncated",
         "headless": "truncated",
-        "huge": "past the limit of 2,000,000,000",
+        "huge": "truncated",
+        "huge.gz": "past the limit of 2,000,000,000",
         "zero": "BZERO = lots",
     }
     for name, cause in causes.items():

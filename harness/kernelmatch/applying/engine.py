@@ -20,6 +20,8 @@ from kernelmatch.base.progress import Progress
 from kernelmatch.base.units import format_bytes
 from kernelmatch.formats.convert import as_dtype
 from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Inputs
+from kernelmatch.operations.evaluate import parameters_for
 from kernelmatch.plugins.catalog import Catalog
 
 BAND_BYTES = 256 << 20
@@ -139,7 +141,7 @@ def _with_derived(
     if stage.operation.derive is None:
         return parameters
     with asking(stage.operation):
-        return {**parameters, **stage.operation.derive(*arrays)}
+        return parameters_for(stage.operation, Inputs(tuple(arrays), parameters), parameters)
 
 
 def _require_room(job: Job, nbytes: int, free: int) -> None:

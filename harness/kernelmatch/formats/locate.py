@@ -43,6 +43,9 @@ def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[
                 f"cannot read {error.filename or name}: {error.strerror}; check the name and "
                 "its permissions"
             ) from None
+    for source in sources:
+        if not source.streams_rows:
+            source.check_frame_size()
     return sources
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from kernelmatch.base.arrays import NUMERIC_KINDS, Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.raw import RawFrames
-from kernelmatch.formats.source import ALL_ROWS, Source, decoding, unmasked, without_unit_axes
+from kernelmatch.formats.source import ALL, Source, decoding, unmasked, without_unit_axes
 from kernelmatch.model.layout import Kind
 
 CODED_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV")
@@ -43,7 +43,7 @@ class _Shaped(Source):
         return self._shape
 
     def frames(self) -> Iterator[Array]:
-        return (self.band(index, ALL_ROWS) for index in range(self.count))
+        return (self.band(index, ALL) for index in range(self.count))
 
     def _without_alpha(self, values: Array) -> Array:
         return values[..., :3] if self.colour else values

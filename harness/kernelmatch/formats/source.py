@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ from kernelmatch.model.definitions import FileInfo
 MAX_PIXELS = 2_000_000_000
 """In one frame: 44,721 squared, and still within a kernel's 32-bit index."""
 
-ALL_ROWS = slice(None)
+ALL = slice(None)
+PIECE_PIXELS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,26 @@ class Source(ABC):
     It keeps no file open, so a stack may have more frames than a process has descriptors.
     """
 
+    DESCRIPTION = (
+        *("notes", "size", "count", "colour", "is_video", "seeks_rows", "is_raster", "depth"),
+        *("reduced", "is_image", "rgb_planes", "channels_last", "info", "cell_note", "grid"),
+        *("cell_problem", "header", "stored_shape", "row_order", "made_by", "selector"),
+        *("scalings", "parts"),
+    )
+    """What a view of it shares."""
+
     count = 1
     """Frames. A video's header gives only an estimate."""
     colour = False
     is_video = False
     seeks_rows = False
     """Whether a band of rows costs only its share of the file."""
+    is_raster = False
+    """Whether GDAL reads it, which gives bands of rows cheaply while the file stays open."""
+    depth: int | None = None
+    """The bits in a sample of a picture or video."""
     reduced = False
-    """Whether the decoder has dropped the low 8 bits of 16."""
+    """Whether the decoder keeps only 8 of them."""
     is_image = True
     """False for an array with too few or too many axes to be frames."""
     rgb_planes = False
@@ -64,6 +78,14 @@ class Source(ABC):
     """Why the file's cells cannot be used."""
     header: Any = None
     """The astropy header, for results to keep."""
+    stored_shape: tuple[int, ...] = ()
+    """The axes that the header describes."""
+    row_order = ""
+    """TOP-DOWN or BOTTOM-UP, where the file says."""
+    scalings: tuple[tuple[float, float], ...] = ()
+    """The scales and offsets that turn stored numbers into values."""
+    parts: tuple[Path, ...] = ()
+    """Other files that it is read from."""
     made_by: str | None = None
     """The file's own account of what wrote it; None where its format has no place for one."""
     selector: str = ""
@@ -85,6 +107,26 @@ class Source(ABC):
         raise TypeError(f"{self.name} can only be read frame by frame")
 
     @property
+    def streams_rows(self) -> bool:
+        """Whether `bands` does without loading the frame."""
+        return self.seeks_rows or self.is_raster
+
+    def bands(
+        self, frame: int, windows: Iterable[slice], columns: slice = ALL
+    ) -> Generator[Array, None, None]:
+        """Some rows of a frame for each window in turn."""
+        if self.seeks_rows:
+            yield from (self.band(frame, rows)[:, columns] for rows in windows)
+            return
+        whole = next(islice(self.frames(), frame, None))
+        yield from (whole[rows, columns] for rows in windows)
+
+    def pieces(self, height: int) -> list[slice]:
+        """Its first rows, in windows that take little memory."""
+        step = max(1, PIECE_PIXELS // self.size[1])
+        return [slice(start, min(start + step, height)) for start in range(0, height, step)]
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """Of all its values as one array."""
         return (self.count,) * (self.count > 1) + self.size + (3,) * self.colour
@@ -97,7 +139,10 @@ class Source(ABC):
         self.size = (height, width)
         if height < 1 or width < 1:
             raise KernelmatchError(f"{self.name} has no pixels; give an image")
-        if height * width > MAX_PIXELS:
+
+    def check_frame_size(self) -> None:
+        """Before a frame is loaded whole."""
+        if math.prod(self.size) > MAX_PIXELS:
             raise KernelmatchError(
                 f"{self.name} is {format_size(self.size)} pixels, past the limit of "
                 f"{MAX_PIXELS:,} in one frame; cut it into tiles"

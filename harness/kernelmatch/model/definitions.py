@@ -3,7 +3,7 @@
 import inspect
 import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -58,6 +58,9 @@ class FileInfo:
     """Cell width; negative where columns run from east to west."""
     dy: float | None = None
     """Cell height; negative where rows run from south to north."""
+    filter: str | None = None
+    frame_type: str | None = None
+    """As in FITS IMAGETYP: light, dark, flat or bias, in the capture program's words."""
 
 
 Generator = Callable[..., "Array | Sequence[Array] | Inputs"]
@@ -87,6 +90,12 @@ class Operation:
     file_parameters: Callable[..., Mapping[str, Any]] | None
     columns: tuple[str, ...]
     nodata: float | None
+    doubts: Callable[..., Iterable[tuple[str, str]]] | None = None
+
+    @property
+    def reach(self) -> int | None:
+        """The input rows either side that an output row needs; None if it may need them all."""
+        return 0 if self.by_rows else self.halo
 
     def __call__(self, *inputs: Any, **parameters: Any) -> Any:
         return self.reference(*inputs, **parameters)
@@ -146,6 +155,7 @@ def operation(
     file_parameters: Callable[..., Mapping[str, Any]] | None = None,
     columns: Sequence[str] = (),
     nodata: float | None = None,
+    doubts: Callable[..., Iterable[tuple[str, str]]] | None = None,
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Operation]:
     """Declare an operation by its reference, whose result fixes the output's shape and dtype.
@@ -158,7 +168,8 @@ def operation(
         of `(*inputs, **parameters)` that gives a bound for each element.
     edge_cases: more generators, by name, for values that kernels get wrong. They get a small
         shape, which they may ignore.
-    derive: `(*inputs)` to more parameters, computed on the host and never timed.
+    derive: `(*inputs)` to more parameters, computed on the host and never timed. One that
+        the reference declares with a default of None may be set instead.
     bytes_moved: `(out, *inputs)` to the fewest bytes a call must move; default, all of them once.
     datasets: the natural dataset, then any more that the `reference` preset should run.
     reference_size: (height, width) in the `reference` preset; the other presets scale from it.
@@ -170,6 +181,8 @@ def operation(
     file_parameters: one `FileInfo` for each input to parameter values.
     columns: CSV column names for a one-dimensional result.
     nodata: the value that marks missing data in an integer result. It must match exactly.
+    doubts: `(*inputs, **parameters)` to (input name, warning) pairs, for users' own data. It may
+        also ask for `files`, each input's `FileInfo` by name.
     """
     for label, generator in {"inputs=": inputs, **(edge_cases or {})}.items():
         require_arguments(generator, label, "(shape, rng)", None, None)
@@ -184,6 +197,8 @@ def operation(
         raise KernelmatchError(f"reference_size={reference_size} is no size; give (height, width)")
     if halo is not None and not (isinstance(halo, numbers.Integral) and halo >= 0):
         raise KernelmatchError(f"halo={halo} is no number of rows; give a whole number from 0 up")
+    if by_rows and halo:
+        raise KernelmatchError(f"by_rows=True means a halo of 0, not {halo}; give one of the two")
     stated = (rtol, atol, ulps) != (None, None, None)
 
     def declare(reference: Callable[..., Any]) -> Operation:
@@ -216,6 +231,7 @@ def operation(
                 file_parameters=file_parameters,
                 columns=tuple(columns),
                 nodata=nodata,
+                doubts=doubts,
             ),
         )
 

@@ -91,7 +91,8 @@ def parameters_for(
         raise KernelmatchError(
             f'derive= of {operation.name} must return a dict, as {{"mean": 3.5}}'
         )
-    return {**operation.defaults, **inputs.parameters, **chosen, **derived}
+    given = {k: v for k, v in chosen.items() if operation.defaults[k] is None and v is not None}
+    return {**operation.defaults, **inputs.parameters, **chosen, **derived, **given}
 
 
 def reference_result(

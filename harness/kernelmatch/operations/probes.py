@@ -11,12 +11,10 @@ from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
 from kernelmatch.model.definitions import Generator, Inputs, Operation
-from kernelmatch.model.layout import Layout
 from kernelmatch.operations.compare import find_mismatch, identical
 from kernelmatch.operations.evaluate import (
     first_accepted,
     generate,
-    reference_result,
     require_same_kinds,
 )
 from kernelmatch.operations.problem import Problem, describe_tolerance, solve
@@ -127,21 +125,6 @@ def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
                 f"the tolerance of {operation.name} ({describe_tolerance(operation, wanted.dtype)})"
                 f" is so loose that {description} would pass on {problem.label}; "
                 "tighten it, or generate inputs whose results are larger"
-            )
-
-
-def refuse_false_by_rows(operation: Operation, problem: Problem, layout: Layout) -> None:
-    """A large input's reference is made in bands, so a mistake here would blame the kernels."""
-    if not operation.by_rows or layout.output.row_axis is None:
-        return
-    for rows in (slice(0, 1), slice(1, None)):
-        band = [part.rows(a, rows) for part, a in zip(layout.inputs, problem.arrays, strict=True)]
-        wanted = layout.output.rows(problem.expectation.wanted, rows)
-        got = reference_result(operation, band, problem.parameters)
-        if got.shape != wanted.shape or not np.allclose(got, wanted, equal_nan=True):
-            raise KernelmatchError(
-                f"{operation.name} has by_rows=True, but a row's result depends on other rows; "
-                "remove it"
             )
 
 

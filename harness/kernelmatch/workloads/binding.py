@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -13,6 +13,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
 from kernelmatch.formats.convert import as_colour, as_dtype, as_plane
 from kernelmatch.formats.source import Source
+from kernelmatch.formats.views import Cropped
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.layout import ArrayLayout, Kind
 from kernelmatch.operations.layout import cached_layout
@@ -63,9 +64,13 @@ class Feed:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.layout.dtype.itemsize
 
+    def cropped(self, size: tuple[int, int]) -> "Feed":
+        return replace(self, sources=tuple(Cropped(source, size) for source in self.sources))
+
     def arrays(self) -> Generator[Array, None, None]:
         """The input for each call. One may be overwritten by the next."""
         kind, dtype, source = self.layout.kind, self.layout.dtype, self.first
+        source.check_frame_size()
         if kind == "array":
             yield as_dtype(source.whole(), dtype, source)
         elif kind == "stack":

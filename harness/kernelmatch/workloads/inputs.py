@@ -9,10 +9,13 @@ import numpy as np
 
 from kernelmatch.base.arrays import native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.units import format_size
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
+from kernelmatch.formats.views import Cropped, with_holes
 from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.sizes import Size
 from kernelmatch.operations.evaluate import parameters_for, reference_result
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
@@ -32,11 +35,16 @@ def read_inputs(
     operation: Operation,
     paths: Sequence[str],
     settings: Mapping[str, Any] | None = None,
+    nodata: float | None = None,
+    within: Size | None = None,
 ) -> Inputs:
-    """Files, folders and patterns as the operation's inputs. A video gives its first frame."""
+    """Files, folders and patterns as the operation's inputs. A video gives its first frame.
+
+    Images are cropped to `within` as they are read.
+    """
     notes: list[str] = []
     sources = open_sources(paths, expected_kind(catalog, operation), notes)
-    return _load(catalog, operation, sources, settings or {}, notes)
+    return _load(catalog, operation, with_holes(sources, nodata), settings or {}, notes, within)
 
 
 def conform_arrays(
@@ -44,19 +52,37 @@ def conform_arrays(
     operation: Operation,
     arrays: Sequence[Any],
     settings: Mapping[str, Any] | None = None,
+    nodata: float | None = None,
+    within: Size | None = None,
 ) -> Inputs:
     """Arrays of any dtype, order or mask as the operation's inputs. One that fits is not copied."""
     notes: list[str] = []
     sources = sources_of(catalog, operation, arrays, notes)
-    return _load(catalog, operation, sources, settings or {}, notes)
+    return _load(catalog, operation, with_holes(sources, nodata), settings or {}, notes, within)
 
 
-def input_bytes(catalog: Catalog, operation: Operation, paths: Sequence[str]) -> int:
-    """The bytes that `read_inputs` would return, from the headers alone."""
+def input_bytes(
+    catalog: Catalog, operation: Operation, paths: Sequence[str], sizes: Sequence[Size] = ()
+) -> int:
+    """The most bytes that `read_inputs` would return within any of the sizes, from the headers."""
     sources = open_sources(paths, expected_kind(catalog, operation), [])
     if goes_via(operation, sources) or holds_all_inputs(catalog, operation, sources):
-        return sum(each.bytes_at(sources[0].size) for each in cached_layout(operation).inputs)
-    return sum(feed.nbytes for feed in bind(operation, sources))
+        crops = [Cropped(sources[0], size) for size in sizes] or sources[:1]
+        layouts = cached_layout(operation).inputs
+        return max(sum(each.bytes_at(crop.size) for each in layouts) for crop in crops)
+    feeds = bind(operation, sources)
+    sets = [_cropped(feeds, size, []) for size in sizes] or [feeds]
+    return max(sum(feed.nbytes for feed in each) for each in sets)
+
+
+def _cropped(feeds: list[Feed], size: Size | None, notes: list[str]) -> list[Feed]:
+    if size is None or any(feed.layout.kind == "array" for feed in feeds):
+        return feeds
+    full = feeds[0].first.size
+    if size[0] >= full[0] and size[1] >= full[1]:
+        return feeds
+    notes.append(f"cropped from {format_size(full)}")
+    return [feed.cropped(size) for feed in feeds]
 
 
 def sources_of(
@@ -123,6 +149,7 @@ def _load(
     sources: Sequence[Source],
     settings: Mapping[str, Any],
     notes: list[str],
+    within: Size | None,
 ) -> Inputs:
     first, sources = route(catalog, operation, sources)
     if first is not operation and len(sources) > 1:
@@ -137,6 +164,7 @@ def _load(
         f"{feed.first.name}: only its first frame is used" for feed in feeds if feed.is_series
     ]
     parameters = header_parameters(first, feeds, settings, notes)
+    feeds = _cropped(feeds, within, notes)
     arrays = tuple(feed.array() for feed in feeds)
     if first is not operation:
         own = parameters_for(first, Inputs(arrays, parameters), settings)

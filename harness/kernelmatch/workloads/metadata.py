@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -65,10 +65,11 @@ def _dependents(operation: Operation) -> dict[tuple[int, str], list[str]]:
     usual = operation.file_parameters(*full)
     dependents: dict[tuple[int, str], list[str]] = {}
     for index in range(len(full)):
-        for field in fields(FileInfo):
-            infos = [*full[:index], replace(full[index], **{field.name: 7.0}), *full[index + 1 :]]
+        for fact in FACTS:
+            changed: dict[str, Any] = {fact: 7.0}
+            infos = [*full[:index], replace(full[index], **changed), *full[index + 1 :]]
             moved = [k for k, v in operation.file_parameters(*infos).items() if usual.get(k) != v]
-            names = dependents.setdefault((index, field.name.replace("dy", "dx")), [])
+            names = dependents.setdefault((index, fact.replace("dy", "dx")), [])
             names += [name for name in moved if name not in names]
     return {key: names for key, names in dependents.items() if names}
 

@@ -21,10 +21,10 @@ from kernelmatch.operations.evaluate import options_of
 from kernelmatch.operations.layout import layout_of
 from kernelmatch.operations.probes import (
     probes_for,
-    refuse_false_by_rows,
     refuse_vacuous_tolerance,
 )
 from kernelmatch.operations.problem import describe_tolerance
+from kernelmatch.operations.reach import refuse_false_reach
 from kernelmatch.plugins.catalog import GENERATED, Catalog
 from kernelmatch.plugins.source_text import record_implementation, summary_of
 from kernelmatch.runs.records import ImplementationRecord, OperationRecord
@@ -84,6 +84,8 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         raise KernelmatchError(
             "name the operation for these inputs: kernelmatch run OP --input FILE"
         )
+    if selection.nodata is not None and not selection.inputs:
+        raise KernelmatchError("--nodata marks the holes in your own data; give it with --input")
     defaults = {each.name: _defaults(catalog, each, selection) for each in operations}
     owner = operations[0].name if len(operations) == 1 else "the selection"
     require_known(selection.settings, (k for each in defaults.values() for k in each), owner)
@@ -125,7 +127,7 @@ def _plan_operation(
 ) -> OperationPlan:
     probes = probes_for(operation, settings)
     refuse_vacuous_tolerance(operation, probes.ordinary)
-    refuse_false_by_rows(operation, probes.ordinary, layout_of(operation, settings=settings))
+    refuse_false_reach(operation, layout_of(operation, settings=settings), settings)
     if probes.skipped:
         notes.append(
             f"{operation.name} was not probed at {', '.join(probes.skipped)}, "
@@ -164,7 +166,8 @@ def _plan_workloads(
         )
     needs = {format_size(s): _bytes_at(layout, s) for layout in layouts.values() for s in sizes}
     if selection.inputs and isinstance(selection.inputs[0], str):
-        needs["the size of these files"] = 2 * input_bytes(catalog, operation, selection.inputs)
+        read = input_bytes(catalog, operation, selection.inputs, sizes)
+        needs["that size of these files" if sizes else "the size of these files"] = 2 * read
     _refuse_what_cannot_fit(operation.name, needs, len(layouts))
     largest = max(sizes, key=lambda size: size[0] * size[1], default=None)
     chosen: list[Size | None] = [*sizes] or [None]
@@ -189,7 +192,12 @@ def _refuse_what_cannot_fit(operation: str, needs: dict[str, int], datasets: int
         return
     size = max(needs, key=lambda each: needs[each])
     limits = [
-        ("memory", _HOST_COPIES * needs[size], available_memory(), "choose a smaller size"),
+        (
+            "memory",
+            _HOST_COPIES * needs[size],
+            available_memory(),
+            "choose a smaller size with --size",
+        ),
         (
             "space for temporary files",
             datasets * sum(needs.values()),

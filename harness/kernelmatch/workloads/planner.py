@@ -26,6 +26,7 @@ from kernelmatch.operations.problem import Problem, solve
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.runs.records import ArrayRecord, Workload
 from kernelmatch.workers.worker import Step
+from kernelmatch.workloads.doubts import result_doubts
 from kernelmatch.workloads.inputs import conform_arrays, read_inputs
 from kernelmatch.workloads.plan import Plan, WorkloadPlan, make_plan
 from kernelmatch.workloads.storage import Stored, store
@@ -52,7 +53,6 @@ class Planner:
         step("loading plug-ins")
         self._step, self._selection = step, selection
         self._catalog = load_catalog(selection.sources)
-        self._given: tuple[str, Inputs] | None = None
 
     def plan(self) -> Plan:
         self._step("trying the generators and references on small inputs")
@@ -73,7 +73,10 @@ class Planner:
             )
         refill = _refill(operation, problem, size, settings, layout)
         store(Stored(problem, refill, plan.pictured), folder)
-        return Prepared(_record(operation, plan, size, problem, inputs.notes), folder, settings)
+        notes = inputs.notes
+        if self._selection.inputs:
+            notes += tuple(result_doubts(operation, plan.dataset, problem.expectation.wanted))
+        return Prepared(_record(operation, plan, size, problem, notes), folder, settings)
 
     def _inputs(
         self, operation: Operation, plan: WorkloadPlan, settings: Mapping[str, Any], layout: Layout
@@ -83,10 +86,8 @@ class Planner:
             assert plan.size is not None
             generator = self._catalog.generators_of(operation.name)[plan.dataset]
             return generate(operation, generator, plan.size, settings=settings)
-        if self._given is None or self._given[0] != operation.name:
-            read = read_inputs if isinstance(given[0], str) else conform_arrays
-            self._given = operation.name, read(self._catalog, operation, given, settings)
-        inputs = self._given[1]
+        read = read_inputs if isinstance(given[0], str) else conform_arrays
+        inputs = read(self._catalog, operation, given, settings, self._selection.nodata, plan.size)
         return inputs if plan.size is None else _resized(operation, inputs, layout, plan.size)
 
 
