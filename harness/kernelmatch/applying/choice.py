@@ -115,6 +115,12 @@ def _by_run(
     cases = [case for case in run.cases if case.id in known]
     faulty = {case.id for case in cases if case.status in FAULTS}
     timed = [c for c in cases if ROUNDTRIP in c.timings and c.id not in faulty]
+    if faulty and not timed and all(c.id in faulty for c in cases if c.status != "unavailable"):
+        first = next(case for case in cases if case.status in FAULTS)
+        raise KernelmatchError(
+            f"every matching implementation of {operation.name} that ran in that run was wrong or "
+            f"failed ({first.id}: {first.reason}); mend one and repeat the run, or leave out --from"
+        )
     if not timed:
         raise KernelmatchError(
             f"that run has no round-trip time for a matching implementation of {operation.name}; "

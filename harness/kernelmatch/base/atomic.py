@@ -8,6 +8,16 @@ from pathlib import Path
 from kernelmatch.base.errors import KernelmatchError
 
 
+def unfinished_pattern(pid: int) -> str:
+    """Matches the partial files and scratch folders of a process, for when it has been killed."""
+    return f".*.{pid}.partial*"
+
+
+def scratch_prefix() -> str:
+    """For a temporary folder beside a result."""
+    return f".kernelmatch.{os.getpid()}.partial-"
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a neighbouring path to write; it replaces `path` if the block ends without error."""

@@ -9,6 +9,7 @@ from kernelmatch.cli import options
 
 
 def apply(
+    context: typer.Context,
     operation: Annotated[str, typer.Argument(metavar="OP", help="The operation to run.")],
     out: Annotated[
         str,
@@ -45,31 +46,28 @@ def apply(
     ] = False,
 ) -> None:
     """Run an operation on your files, and write its result."""
-    from kernelmatch.applying.batch import Request, apply_files
-    from kernelmatch.applying.choice import Wish
-    from kernelmatch.applying.stage import ImplementationError
     from kernelmatch.base.text import printable
+    from kernelmatch.cli.applying import Order, apply_here, apply_in_worker
     from kernelmatch.cli.display import showing_progress
     from kernelmatch.model.settings import parse_settings
-    from kernelmatch.model.sources import Sources
-    from kernelmatch.plugins.catalog import load_catalog
-    from kernelmatch.runs.runfile import load
 
     files, pairs = options.with_trailing(following or [], inputs or [], param or [])
-    request = Request(
-        operation,
-        files,
-        out,
-        parse_settings(pairs),
-        Wish(backend, implementation, device, load(from_run) if from_run else None),
-        overwrite,
-        also_read=[from_run] if from_run else [],
+    order = Order(
+        operation=operation,
+        inputs=files,
+        out=out,
+        settings=parse_settings(pairs),
+        backend=backend,
+        implementation=implementation,
+        device=device,
+        from_run=from_run,
+        plugins=tuple(plugin or ()),
+        overwrite=overwrite,
         nodata=nodata,
     )
-    catalog = load_catalog(Sources(tuple(plugin or ())))
-    try:
-        with showing_progress() as progress:
-            apply_files(catalog, request, progress)
-    except ImplementationError as error:
-        typer.echo(printable(f"Error: {error}"), err=True)
-        raise typer.Exit(1) from None
+    carry_out = apply_in_worker if context.obj is options.OWN_PROCESS else apply_here
+    with showing_progress() as progress:
+        fault = carry_out(progress, order)
+    if fault:
+        typer.echo(printable(f"Error: {fault}"), err=True)
+        raise typer.Exit(1)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.destinations import require_appendable, require_replaceable
 from kernelmatch.base.errors import KernelmatchError
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ def compare(
 
 def require_outputs(markdown: Path | None, json: Path | None, *inputs: Path) -> None:
     """Find out before the measuring, not after it."""
+    from kernelmatch.regression.output import COMPARISON
+
     taken = [each.resolve() for each in inputs]
     for flag, path in (("--markdown", markdown), ("--json", json)):
         if path is None:
@@ -61,11 +63,10 @@ def require_outputs(markdown: Path | None, json: Path | None, *inputs: Path) -> 
         if path.resolve() in taken:
             raise KernelmatchError(f"{flag} {path} would spoil a file that is in use; name another")
         taken.append(path.resolve())
-        place = next(each for each in (path, *path.absolute().parents) if each.exists())
-        if place.is_dir() == (place is path) or not os.access(place, os.W_OK):
-            raise KernelmatchError(f"cannot write {flag} {path}; name a file in a writable folder")
-    if json and json.exists() and (json.suffix.lower() != ".json" or not json.is_file()):
-        raise KernelmatchError(f"--json would replace {json}; choose a name that ends in .json")
+    if markdown:
+        require_appendable(markdown, "--markdown")
+    if json:
+        require_replaceable(json, "--json", COMPARISON)
 
 
 def conclude(comparison: Comparison, markdown: Path | None, json: Path | None) -> None:
@@ -73,6 +74,7 @@ def conclude(comparison: Comparison, markdown: Path | None, json: Path | None) -
     from kernelmatch.regression import output
 
     output.print_comparison(comparison, console())
+    require_outputs(markdown, json)  # Again, since a gate can take long.
     if json:
         with atomic_path(json) as partial:
             partial.write_text(output.to_json(comparison), encoding="utf-8")

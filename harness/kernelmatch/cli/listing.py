@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from kernelmatch.cli import options
 from kernelmatch.model.sources import Sources
 
@@ -12,11 +14,14 @@ def list_operations(plugin: options.Plugins = None) -> None:
 
     from rich.table import Table
 
+    from kernelmatch.base.workdir import in_plugins_folder
     from kernelmatch.cli.display import console
     from kernelmatch.plugins.catalog import load_catalog
     from kernelmatch.plugins.source_text import summary_of
 
-    catalog, output = load_catalog(Sources(tuple(plugin or ()))), console()
+    sources, output = Sources(tuple(str(Path(each).resolve()) for each in plugin or ())), console()
+    with in_plugins_folder():
+        catalog = load_catalog(sources)
     for name, operation in catalog.operations.items():
         table = Table.grid(padding=(0, 2))
         table.add_row("  inputs", ", ".join(operation.input_names))

@@ -1,68 +1,81 @@
-"""The `kernelmatch` command."""
+"""The `kernelmatch` program. It imports almost nothing until Ctrl-C can be handled quietly."""
 
-from __future__ import annotations
-
-import io
+import _thread
 import signal
 import sys
-from types import FrameType
-from typing import Annotated
+from typing import Any
 
-import typer
-
-from kernelmatch.base import __version__
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, report, run
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command()(run.run)
-app.command()(run.verify)
-app.command()(gate.gate)
-app.command()(compare.compare)
-app.command()(report.report)
-app.command()(export.export)
-app.command()(apply.apply)
-app.command("list")(listing.list_operations)
-app.command()(doctor.doctor)
-app.command()(new.new)
+_INTERRUPTED = 130
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"kernelmatch {__version__}")
-        raise typer.Exit
+class _Interruption:
+    """Ctrl-C or SIGTERM."""
 
+    def __init__(self) -> None:
+        self.happened = False
+        self._numbers = [signal.SIGTERM]
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # As it is in a background job.
+            self._numbers.append(signal.SIGINT)
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Should this array operation go on a GPU, through which library, and from what size?
+    def watch(self) -> None:
+        sys.unraisablehook = self._repeat_if_swallowed
+        for number in self._numbers:
+            signal.signal(number, self._raise)
 
-    Exit status: 0 fine; 1 a wrong, failed or regressed case; 2 bad usage or input, or nothing
-    could run.
-    """
+    def stop_watching(self) -> None:
+        """While Python shuts down, an exception could only print a traceback."""
+        for number in self._numbers:
+            signal.signal(number, signal.SIG_DFL)
 
+    def _raise(self, number: int, frame: object) -> None:
+        self.happened = True
+        raise KeyboardInterrupt
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
+    def _repeat_if_swallowed(self, event: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that lands in a finaliser, and importing runs many."""
+        if event.exc_type is KeyboardInterrupt:
+            _thread.start_new_thread(_thread.interrupt_main, (signal.SIGTERM,))
+        else:
+            sys.__unraisablehook__(event)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    interruption = _Interruption()
     try:
-        app(prog_name="kernelmatch")
-    except KernelmatchError as error:
+        try:
+            interruption.watch()
+            _run()
+        finally:
+            interruption.stop_watching()
+    except BaseException as error:
+        # A compiled module that is interrupted as it loads raises ImportError instead.
+        if interruption.happened or isinstance(error, KeyboardInterrupt):
+            sys.exit(_INTERRUPTED)
+        if not isinstance(error, KernelmatchError):
+            raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _run() -> None:
+    from kernelmatch.cli.commands import app
+    from kernelmatch.cli.options import OWN_PROCESS
+    from kernelmatch.cli.streams import protect_streams, require_output_written
+
+    protect_streams()
+    try:
+        app(prog_name="kernelmatch", obj=OWN_PROCESS)
+    except SystemExit as ending:
+        if not ending.code:
+            require_output_written()
+        raise
+
+
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kernelmatch.cli.commands import app
+
+    return app

@@ -21,6 +21,9 @@ from kernelmatch.model.sources import Sources
 
 __all__ = ["DEFAULT_TIMEOUT"]
 
+OWN_PROCESS = object()
+"""The context's `obj` when the command is the program, and so answers for its signals."""
+
 
 def _repeatable(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
-from datetime import datetime
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -14,6 +13,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import options
 from kernelmatch.model.failure import FAULTS
 from kernelmatch.model.selection import Selection
+from kernelmatch.runs.naming import fresh_path
 
 if TYPE_CHECKING:
     from kernelmatch.runs.records import RunRecord
@@ -38,8 +38,8 @@ def run(
 ) -> None:
     """Verify every implementation, time those that are right, and give the answer."""
     selection = options.selection_of(locals())
-    path = out or _fresh_path()
-    result = _execute(selection, "run", path)
+    with nullcontext(out) if out else fresh_path(Path("results")) as path:
+        result = _execute(selection, "run", path)
     if not no_report and any(case.status != "unavailable" for case in result.cases):
         from kernelmatch.reports.build import write_report
 
@@ -68,12 +68,6 @@ def verify(
     _exit_for(_execute(selection, "verify", out), selection)
 
 
-def _fresh_path() -> Path:
-    stem = f"run-{datetime.now():%Y%m%d-%H%M%S}"
-    names = itertools.chain([f"{stem}.json"], (f"{stem}-{n}.json" for n in itertools.count(2)))
-    return next(path for name in names if not (path := Path("results", name)).exists())
-
-
 def _execute(
     selection: Selection, command: Literal["run", "verify"], path: Path | None
 ) -> RunRecord:
@@ -96,7 +90,9 @@ def _execute(
 
 
 def _stamp(path: Path | None) -> int | None:
-    return path.stat().st_mtime_ns if path and path.is_file() else None
+    with suppress(OSError):
+        return path.stat().st_mtime_ns if path else None
+    return None
 
 
 def _exit_for(result: RunRecord, selection: Selection) -> None:

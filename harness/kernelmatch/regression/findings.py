@@ -54,6 +54,8 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     error: str = ""
     """Why it cannot pass, even if nothing regressed."""
+    caveat: str = ""
+    """What a pass does not cover. It is part of the closing line."""
 
     @property
     def outcome(self) -> Literal["passed", "failed", "error"]:

@@ -11,12 +11,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernelmatch.base.destinations import Document
 from kernelmatch.base.text import listed, markdown_text, one_line, printable
 from kernelmatch.base.units import format_seconds
 from kernelmatch.regression.findings import Comparison, Finding, Ruling
 
 FORMAT = "kernelmatch-comparison"
 VERSION = 1
+COMPARISON = Document(FORMAT, "earlier comparison")
 
 _ORDER: tuple[Ruling, ...] = get_args(Ruling)
 _STYLES = {"broken": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
@@ -29,7 +31,8 @@ def conclusion(comparison: Comparison) -> str:
     counts = Counter(finding.verdict for finding, _ in _rows(comparison))
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict])
     if comparison.outcome != "error":
-        return f"{comparison.outcome.capitalize()}: {tally}."
+        caveat = f", but {comparison.caveat}" if comparison.caveat else ""
+        return f"{comparison.outcome.capitalize()}: {tally}{caveat}."
     return comparison.error or (
         f"nothing was compared ({tally or 'no cases'}); "
         "select at least one case that is timed on both sides"

@@ -41,6 +41,10 @@ def compare_runs(
     for run, label in zip((old, new), labels, strict=True):
         if not run.complete:
             result.notes.append(f"{label} was interrupted, so it may lack cases")
+            result.error = (
+                f"{label} was interrupted, so the cases that it lacks were not compared; "
+                "repeat that run"
+            )
     earlier = {(each.id, each.workload_key): each for each in old.cases}
     for case in new.cases:
         before = earlier.pop((case.id, case.workload_key), None)

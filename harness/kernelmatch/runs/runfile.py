@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,16 @@ from typing import Any
 import msgspec
 
 from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.destinations import Document, require_replaceable
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.sizes import elements_in
 from kernelmatch.runs.records import RunRecord, Timing
 
 FORMAT = "kernelmatch-run"
 VERSION = 1
+
+# Wide enough for any real run, and narrow enough that no derived figure overflows.
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _LARGEST = 1e-15, 1e9, 2**63 - 1
 
 
 def load(path: str | os.PathLike[str]) -> RunRecord:
@@ -65,21 +69,31 @@ def _check_consistent(run: RunRecord) -> None:
         if case.timings and (case.status != "ok" or devices[case.backend] is None):
             raise msgspec.ValidationError(f"{case.id} has times but did not run correctly")
         timings += case.timings.values()
-    if not all(t.samples and all(0 < each < math.inf for each in t.samples) for t in timings):
+    if not all(t.samples and min(t.samples) > 0 for t in timings):
         raise msgspec.ValidationError("a timing has no samples, or one that is not above zero")
+    for sample in (each for timing in timings for each in timing.samples):
+        if not _SHORTEST_SECONDS <= sample <= _LONGEST_SECONDS:
+            raise msgspec.ValidationError(f"no call takes {sample:g} s")
+    if any(elements_in(each.size) > _LARGEST for each in run.workloads):
+        raise msgspec.ValidationError("a workload has an impossible size")
+    _check_amounts(run, "the run")
+
+
+def _check_amounts(value: object, name: str) -> None:
+    """Every number in a run is a count, a size or a time."""
+    if isinstance(value, int | float):
+        if not 0 <= value <= _LARGEST:
+            raise msgspec.ValidationError(f"`{name}` is negative or impossibly large")
+    elif isinstance(value, list | tuple):
+        for each in value:
+            _check_amounts(each, name)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Timing):
+        for field, each in vars(value).items():
+            _check_amounts(each, field)
 
 
 def require_writable(path: Path) -> None:
-    """Find out before a long run, not after it."""
-    if path.is_file() and path.suffix.lower() != ".json" and path.stat().st_size:
-        raise KernelmatchError(
-            f"{path} exists and is no run file; choose a name that ends in .json"
-        )
-    if path.exists() and not path.is_file():
-        raise KernelmatchError(f"{path} is a folder or a device; name a file, such as run.json")
-    folder = next(each for each in path.absolute().parents if each.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise KernelmatchError(f"cannot write {path} in {folder}; choose another place with --out")
+    require_replaceable(path, "--out", Document(FORMAT, "run file"))
 
 
 class RunWriter:

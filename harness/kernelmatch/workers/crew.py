@@ -1,18 +1,20 @@
 """The owner of a run's worker processes and temporary files."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
+from kernelmatch.base.waiting import slices
 from kernelmatch.workers import janitor
 from kernelmatch.workers.worker import Worker, detached
 
@@ -71,15 +73,21 @@ class Crew:
         folder.mkdir()
         return folder
 
-    def spawn(self, environment: Mapping[str, str] | None = None) -> Worker[Any]:
+    def delete_at_end(self, folder: Path, pattern: str) -> None:
+        """Whatever matches there once the workers have gone. The folder must be absolute."""
+        with self._lock:
+            self._tell_janitor(f"*{json.dumps([str(folder), pattern])}")
+
+    def spawn(
+        self, environment: Mapping[str, str] | None = None, shares_stderr: bool = False
+    ) -> Worker[Any]:
         # The worker must find what this process finds, whether or not it is installed.
         path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
         variables = {**os.environ, "PYTHONPATH": path, **(environment or {})}
         with self._lock:
             if self.closed:
                 raise KeyboardInterrupt
-            log = self.folder / f"{next(self._numbers)}.log"
-            worker: Worker[Any] = Worker(variables, log, self._forget)
+            worker: Worker[Any] = Worker(variables, self._forget, shares_stderr)
             self._workers[worker.pid] = worker
             self._tell_janitor(f"+{worker.pid}")
         return worker
@@ -88,7 +96,7 @@ class Crew:
         """Run tasks that wait on workers. An error leaves at once; closing ends the others."""
         pool = ThreadPoolExecutor(most)
         try:
-            return [future.result() for future in [pool.submit(task) for task in tasks]]
+            return [_result_of(future) for future in [pool.submit(task) for task in tasks]]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -101,3 +109,10 @@ class Crew:
         assert self._janitor.stdin is not None
         with suppress(OSError, ValueError):
             self._janitor.stdin.write(f"{line}\n".encode())
+
+
+def _result_of(future: Future[_R]) -> _R:
+    for seconds in slices():
+        if wait([future], seconds).done:
+            break
+    return future.result()

@@ -9,15 +9,15 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import cloudpickle
 import psutil
 
-from kernelmatch.base.tracebacks import without_paths
+from kernelmatch.base.waiting import slices
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.workers.janitor import kill_tree
+from kernelmatch.workers.printed import Printed
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -26,7 +26,7 @@ _P = ParamSpec("_P")
 Step = Callable[[str], None]
 
 _EXIT_SECONDS = 5
-_LOG_TAIL, _LOG_LINES = 3000, 30
+_MOST_UNREAD = 256
 _CRASHES = {
     "SIGSEGV": "segmentation fault",
     "SIGBUS": "bus error",
@@ -49,25 +49,30 @@ class Worker(Generic[_T]):
     """A process that holds one `_T`. Any failure raises WorkerError and ends the process."""
 
     def __init__(
-        self, environment: Mapping[str, str], log: Path, on_end: Callable[[int], None]
+        self, environment: Mapping[str, str], on_end: Callable[[int], None], shares_stderr: bool
     ) -> None:
         self.timeout = float("inf")
         """Seconds that one step may take."""
         self.alive = True
         self.holds_gpu = False
-        self._paused: psutil.Process | None = None
-        self._log, self._on_end = log, on_end
-        with log.open("wb") as stream:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kernelmatch.workers.worker_main"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stream,
-                env=environment,
-                **detached(),
-            )
+        self.on_news: Callable[[Any], None] = lambda news: None
+        """Gets what the worker passes to `tell_parent`."""
+        self._interpreter: psutil.Process | None = None
+        self._is_paused = False
+        self._on_end = on_end
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "kernelmatch.workers.worker_main"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if shares_stderr else subprocess.PIPE,
+            env=environment,
+            **detached(),
+        )
         self.pid = self._process.pid
-        self._replies: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
+        self.interpreter_pid = self.pid
+        """Known after the first request. In a venv on Windows, `pid` is only a launcher's."""
+        self._printed = Printed(self._process.stderr) if self._process.stderr else None
+        self._replies: queue.Queue[tuple[Any, Any]] = queue.Queue(_MOST_UNREAD)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def build(
@@ -83,16 +88,16 @@ class Worker(Generic[_T]):
 
     def pause(self) -> None:
         """Freeze it until its next request, so that its idle threads cannot spin."""
-        if self.alive and self._paused is None:
+        if self.alive and self._interpreter and not self._is_paused:
+            self._is_paused = True
             with suppress(psutil.NoSuchProcess):  # The next request will say how it died.
-                self._paused = psutil.Process(self.pid)
-                self._paused.suspend()
+                self._interpreter.suspend()
 
     def _resume(self) -> None:
-        paused, self._paused = self._paused, None
-        if paused is not None:
+        if self._interpreter and self._is_paused:
+            self._is_paused = False
             with suppress(psutil.NoSuchProcess):
-                paused.resume()
+                self._interpreter.resume()
 
     def ask_to_stop(self) -> None:
         assert self._process.stdin is not None
@@ -125,26 +130,37 @@ class Worker(Generic[_T]):
     def _request(self, function: Any, arguments: Any, named: Any) -> Any:
         assert self._process.stdin is not None
         self._resume()
-        log_start, step = self._log.stat().st_size, "starting"
-        message = cloudpickle.dumps((function, arguments, named))
+        if self._printed:
+            self._printed.forget()
+        step, message = "starting", cloudpickle.dumps((function, arguments, named))
         with suppress(OSError, ValueError):  # If it has died, the listener will say so.
             self._process.stdin.write(message)
             self._process.stdin.flush()
         while True:
-            try:
-                kind, value = self._replies.get(timeout=min(self.timeout, threading.TIMEOUT_MAX))
-            except queue.Empty:
-                kind, value = "timeout", None
+            kind, value = self._next_reply()
             if kind == "result":
                 return value
-            if kind != "step":
+            if kind == "step":
+                step = value
+            elif kind == "news":
+                self.on_news(value)
+            elif kind == "pid":
+                self.interpreter_pid = value
+                with suppress(psutil.NoSuchProcess):
+                    self._interpreter = psutil.Process(value)
+            else:
                 break
-            step = value
         failure = value if kind == "failure" else Failure(kind, self._cause(kind, step))
         self.kill()
-        if printed := self._printed_since(log_start):
+        if self._printed and (printed := self._printed.last_words()):
             failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
         raise WorkerError(failure)
+
+    def _next_reply(self) -> tuple[Any, Any]:
+        for seconds in slices(self.timeout):
+            with suppress(queue.Empty):
+                return self._replies.get(timeout=seconds)
+        return "timeout", None
 
     def _cause(self, kind: str, step: str) -> str:
         if kind == "timeout":
@@ -162,18 +178,3 @@ class Worker(Generic[_T]):
             return f"the process exited with status {code} while {step}"
         name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
         return f"{_CRASHES.get(name, 'crashed')} ({name}) while {step}"
-
-    def _printed_since(self, start: int) -> str:
-        with self._log.open("rb") as stream:
-            stream.seek(max(start, self._log.stat().st_size - 10 * _LOG_TAIL))
-            lines = stream.read().decode(errors="replace").splitlines()
-        # A crash dump lists our own frames and every loaded extension; the user's lines matter.
-        ours = str(Path(__file__).parents[1])
-        kept = [
-            line
-            for line in lines
-            if line.strip()
-            and (ours not in line or "bundled" in line)
-            and not line.startswith(("Extension modules:", '  File "<frozen'))
-        ]
-        return without_paths("\n".join(kept[-_LOG_LINES:]))[-_LOG_TAIL:]

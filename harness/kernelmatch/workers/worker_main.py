@@ -8,34 +8,14 @@ import faulthandler
 import os
 import pickle
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError, NoSuchDeviceError, UnavailableError
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.failure import Failure, WorkerError
-
-_HEARTBEAT_SECONDS = 0.1
-
-
-class Channel:
-    """The way back to the parent."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-        self._step, self._sent = "", 0.0
-
-    def send(self, kind: str, value: object) -> None:
-        self._stream.write(pickle.dumps((kind, value)))
-        self._stream.flush()
-
-    def step(self, text: str) -> None:
-        """Say what is being done, which restarts the time limit and names the place of a crash."""
-        if text != self._step or time.monotonic() - self._sent > _HEARTBEAT_SECONDS:
-            self._step, self._sent = text, time.monotonic()
-            self.send("step", text)
+from kernelmatch.workers.parent import Channel
 
 
 def failure_of(error: BaseException) -> Failure:
@@ -65,6 +45,8 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     with suppress(OSError):  # If memory runs out, Linux should kill this process, not the parent.
         Path("/proc/self/oom_score_adj").write_text("1000")
+    Channel.current = channel
+    channel.send("pid", os.getpid())
     subject: Any = None
     while True:
         try:

@@ -1,0 +1,128 @@
+"""The work of `kernelmatch apply`, which a worker does so that any kernel can be interrupted."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
+
+from kernelmatch.base.atomic import unfinished_pattern
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.progress import Progress
+from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.sources import Sources
+from kernelmatch.workers.crew import Crew
+from kernelmatch.workers.parent import tell_parent
+from kernelmatch.workers.worker import Step, Worker
+
+
+@dataclass(frozen=True)
+class Order:
+    """The command's arguments. Unlike a `Request`, making one does not import NumPy."""
+
+    operation: str
+    inputs: list[str]
+    out: str
+    settings: Mapping[str, str]
+    backend: str | None
+    implementation: str | None
+    device: str | None
+    from_run: Path | None
+    plugins: tuple[str, ...]
+    overwrite: bool
+    nodata: float | None
+
+
+def apply_here(progress: Progress, order: Order) -> str | None:
+    """Returns the implementation's fault, if it has one."""
+    from kernelmatch.applying.batch import Request, apply_files
+    from kernelmatch.applying.choice import Wish
+    from kernelmatch.applying.stage import ImplementationError
+    from kernelmatch.plugins.catalog import load_catalog
+    from kernelmatch.runs.runfile import load
+
+    run = load(order.from_run) if order.from_run else None
+    request = Request(
+        order.operation,
+        order.inputs,
+        order.out,
+        order.settings,
+        Wish(order.backend, order.implementation, order.device, run),
+        order.overwrite,
+        also_read=[order.from_run] if order.from_run else [],
+        nodata=order.nodata,
+    )
+    sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins))
+    with in_plugins_folder():
+        catalog = load_catalog(sources)
+    try:
+        apply_files(catalog, request, progress)
+    except ImplementationError as error:
+        return str(error)
+    return None
+
+
+def apply_in_worker(progress: Progress, order: Order) -> str | None:
+    """As `apply_here`. A crash is the implementation's fault too."""
+
+    def show(news: bytes | methodcaller) -> None:
+        if isinstance(news, bytes):
+            sys.stdout.buffer.write(news)
+            sys.stdout.flush()
+        else:
+            news(progress)
+
+    out = Path(os.path.expanduser(order.out)).absolute()  # noqa: PTH111
+    with Crew() as crew:
+        worker: Worker[Progress] = crew.spawn(shares_stderr=True)
+        worker.on_news = show
+        try:
+            worker.build(_Relay)
+            for folder in (out, out.parent):
+                crew.delete_at_end(folder, unfinished_pattern(worker.interpreter_pid))
+            return worker.call(apply_here, order)
+        except WorkerError as error:
+            if error.failure.kind != "crash":
+                raise KernelmatchError(str(error)) from None
+            return f"{order.operation} failed: {error}; choose another backend or implementation"
+
+
+class _Relay(Progress):
+    """In the worker: has the command show its progress, and what plug-ins print."""
+
+    def __init__(self, step: Step) -> None:
+        step("applying it")
+        printed = io.BufferedWriter(_Printed())
+        sys.stdout = io.TextIOWrapper(
+            printed, sys.stdout.encoding, "backslashreplace", line_buffering=True
+        )
+
+    def announce(self, phase: str) -> None:
+        tell_parent(methodcaller("announce", phase))
+
+    def count(self, done: int, total: int, what: str) -> None:
+        tell_parent(methodcaller("count", done, total, what))
+
+    def say(self, text: str) -> None:
+        sys.stdout.flush()
+        tell_parent(methodcaller("say", text))
+
+
+class _Printed(io.RawIOBase):
+    name = "<stdout>"
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def write(self, data: Any) -> int:
+        tell_parent(bytes(data))
+        return len(data)

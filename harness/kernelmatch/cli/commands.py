@@ -1,0 +1,47 @@
+"""The commands of `kernelmatch`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from kernelmatch.base import __version__
+from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, report, run
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(run.run)
+app.command()(run.verify)
+app.command()(gate.gate)
+app.command()(compare.compare)
+app.command()(report.report)
+app.command()(export.export)
+app.command()(apply.apply)
+app.command("list")(listing.list_operations)
+app.command()(doctor.doctor)
+app.command()(new.new)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kernelmatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Should this array operation go on a GPU, through which library, and from what size?
+
+    Exit status: 0 fine; 1 a wrong, failed or regressed case; 2 bad usage or input, or nothing
+    could run.
+    """
