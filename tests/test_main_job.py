@@ -79,6 +79,11 @@ def test_export_gives_the_contracts_columns(job):
         ("run log1O", "did you mean log10"),
         ("run log10 --backend cuda", "there is no backend 'cuda'"),
         ("run log10 --size 12", "height x width"),
+        ("run gemm --size 4x4", "write m x n x k"),
+        ("run slope --param dx=1 --param dx=2", "--vary dx=1,2"),
+        ("run slope --param dx=1 --vary dx=2,3", "both set and varied"),
+        ("run slope --vary dz=2,3", "has no parameter 'dz'"),
+        ("run gemm --vary dtype=float32,float", "cannot make inputs with dtype=float"),
         ("run log10 --size 0x4", "height x width"),
         ("run log10 --scope total", "there is no scope"),
         ("run log10 --implementation fast", "there is no implementation 'fast'"),
@@ -125,7 +130,9 @@ def test_a_sweep_tiles_the_users_file_and_says_so(tmp_path):
 
 def test_list_names_every_operation(tmp_path, catalog):
     output = kernelmatch("list", cwd=tmp_path).stdout
-    assert len(catalog.operations) == 9 and all(f"{name}:" in output for name in catalog.operations)
+    assert len(catalog.operations) == 10 and all(
+        f"{name}:" in output for name in catalog.operations
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +150,7 @@ def test_files_and_parameters_may_trail_one_option_as_a_shell_expands_them(tmp_p
     for name in "abcd":
         np.save(tmp_path / f"{name}.npy", np.full((4, 5), ord(name), np.float32))
     words = "verify calibrate --backend numpy --out run.json --input a.npy b.npy c.npy d.npy"
-    done = kernelmatch(*words.split(), "--param", "dark_scale=1", "dark_scale=2", cwd=tmp_path)
+    done = kernelmatch(*words.split(), "--param", "flat_mean=3", "dark_scale=2", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     parameters = km.load(tmp_path / "run.json").workloads[0].parameters
-    assert parameters == {"dark_scale": "2.0", "flat_mean": f"{ord('d')}.0"}
+    assert parameters == {"dark_scale": "2.0", "flat_mean": "3"}

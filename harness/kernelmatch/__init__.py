@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kernelmatch.base import __version__ as __version__
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.errors import KernelmatchError, Unsupported
 
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, verify
@@ -29,6 +29,7 @@ __all__ = [
     "Kernel",
     "KernelmatchError",
     "Run",
+    "Unsupported",
     "apply",
     "dataset",
     "implementation",

@@ -36,8 +36,8 @@ def run(*what: str | Definition | Iterable[str | Definition], **options: Unpack[
 
     `what` holds operation names and decorated operations, implementations and datasets.
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
-    datasets, parameters, device, scopes, timeout and out, as on the command line. Nothing is
-    written unless `out` is given.
+    datasets, parameters, vary, nodata, device, scopes, timeout and out, as on the command line.
+    Nothing is written unless `out` is given.
     """
     return _execute("run", what, options)
 

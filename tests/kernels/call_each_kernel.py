@@ -13,15 +13,15 @@ import sys
 import warnings
 from functools import cache
 
-import numpy as np
 from kernel_catalog import shipped
 
 from kernelmatch.backends import open_backend
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
+from kernelmatch.bench.buffers import Buffers, Compiled
 from kernelmatch.model.sources import Sources
-from kernelmatch.operations.compare import find_mismatch
 from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.probes import probes_for
 from kernelmatch.operations.problem import solve
 from kernelmatch.plugins.catalog import load_catalog
 
@@ -33,6 +33,9 @@ EDGE_CASE_SHAPE = (9, 19)
 
 @cache
 def problems_for(operation, most_bytes):
+    if operation.axes:
+        probes = probes_for(operation)
+        return [probes.ordinary, *probes.shapes, *probes.edge_cases]
     plans = [(format_size(shape), operation.inputs, shape) for shape in (*SHAPES, SEVERAL_TILES)]
     plans += [(name, each, EDGE_CASE_SHAPE) for name, each in operation.edge_cases.items()]
     made = [(label, generate(operation, generator, shape)) for label, generator, shape in plans]
@@ -43,15 +46,16 @@ def problems_for(operation, most_bytes):
     ]
 
 
-def faults_of(backend, kernel, problems):
+def faults_of(backend, compiled, problems):
     for problem in problems:
-        wanted = problem.expectation.wanted
-        out = backend.empty(wanted.shape, wanted.dtype)
-        backend.fill(out, 0x7E)
-        inputs = [backend.to_device(array) for array in problem.arrays]
-        kernel(out, *inputs, **problem.parameters)
-        backend.wait()
-        if mismatch := find_mismatch(np.asarray(backend.to_host(out)), problem.expectation):
+        buffers = Buffers(backend, problem.form)
+        buffers.feed(problem.arrays)
+        call = buffers.bind(compiled, problem.parameters)
+        for output in call.outputs:
+            backend.fill(output, 0x7E)
+        call.run()
+        results = call.read()
+        if mismatch := problem.mismatch(results if call.form == problem.form else list(results[0])):
             yield f"wrong on {problem.label}: {mismatch}"
 
 
@@ -94,7 +98,9 @@ def main():
                     continue
                 # Named first, so that a checker's complaint comes after the name of its cause.
                 print(f"{each.full_name}: {len(problems)} problems", flush=True)
-                faults = list(faults_of(backend, each(backend.device), problems))
+                faults = list(
+                    faults_of(backend, Compiled(each(backend.device), each.returns), problems)
+                )
                 for fault in faults:
                     print(f"  {fault}", flush=True)
                 passed, failed = passed + (not faults), failed + bool(faults)

@@ -6,6 +6,7 @@ Arrays are NumPy's, and NumPy answers library calls, so that later kernels get t
 import sys
 import warnings
 from functools import partial
+from types import SimpleNamespace
 
 import cupy
 import numpy as np
@@ -173,6 +174,12 @@ class Module:
         self.ElementwiseKernel = partial(elementwise_kernel, session)
         self.ReductionKernel = partial(reduction_kernel, session)
         self.fuse = partial(fuse, session)
+        self.cublas = SimpleNamespace(gemm=self._gemm)
+
+    def _gemm(self, first_form, second_form, a, b, out, alpha, beta):
+        require(a.dtype == b.dtype == out.dtype, "cuBLAS takes matrices of one dtype")
+        require((a @ b).shape == out.shape, "the product does not fit its output")
+        self._session.library_calls += 1
 
     def __getattr__(self, name):
         real = getattr(cupy, name)
@@ -190,3 +197,5 @@ class Module:
 
 def install(session, patch):
     patch.setitem(sys.modules, "cupy", Module(session))
+    raw = SimpleNamespace(setMathMode=lambda handle, mode: None, CUBLAS_DEFAULT_MATH=0)
+    patch.setitem(sys.modules, "cupy.cuda", SimpleNamespace(cublas=raw, get_cublas_handle=int))

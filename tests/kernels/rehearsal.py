@@ -36,6 +36,6 @@ def rehearse(operation, implementation, card):
         fake.install(session, patch)
         kernel = implementation(card.device)
         for problem in problems:
-            arrays = np.zeros_like(problem.expectation.wanted), *problem.arrays
+            arrays = *(np.zeros(s.shape, s.dtype) for s in problem.form.outputs), *problem.arrays
             kernel(*map(fake.to_device, arrays), **problem.parameters)
     return session

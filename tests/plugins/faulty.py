@@ -24,7 +24,7 @@ BODY = """
     if (fault == {border} && i % width == 0) v = 0;
     if (fault == {tail} && i >= n / 4 * 4) v = 0;
     if (fault == {misplaced_nan} && i == n / 2) v = log(-v);
-    if (fault == {imprecise}) v *= 1.0001f;
+    if (fault == {imprecise}) v *= 1.000004f;
     if (fault == {unwritten} && i == n - 1) return;
     if (fault == {accumulates}) v += out[i];
     if (fault == {underruns} && i == 0) out[-1] = v;
@@ -80,7 +80,7 @@ class OnNumpy:
             case "misplaced_nan":
                 values[n // 2] = np.nan
             case "imprecise":
-                values *= 1.0001
+                values *= 1.000004
             case "unwritten":
                 flat, values = flat[:-1], values[:-1]
             case "accumulates":
@@ -186,7 +186,7 @@ def numba_body(out, x, n, width, fault, i):
     if fault == 4 and i == n // 2:
         v = np.float32(np.nan)
     if fault == 5:
-        v *= np.float32(1.0001)
+        v *= np.float32(1.000004)
     if fault == 6 and i == n - 1:
         return
     if fault == 7:

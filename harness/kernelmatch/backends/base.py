@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.base.arrays import Array, is_c_ordered
 from kernelmatch.base.errors import UnavailableError
 from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.model.definitions import Device
@@ -155,6 +155,22 @@ class Backend(ABC):
     def alias(self, array: DeviceArray) -> DeviceArray:
         """Another object for the same memory, which a kernel may reshape without harm."""
         return self.view(array, 0, array.shape, array.dtype)
+
+    def is_array(self, value: object) -> bool:
+        """Exactly the library's type, since a subclass could put off its work."""
+        return type(value) is self._array_type
+
+    @cached_property
+    def _array_type(self) -> type:
+        return type(self.empty((1,), np.dtype(np.uint8)))
+
+    @abstractmethod
+    def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
+        """Whether an array begins in the other's memory."""
+
+    def contiguous(self, array: DeviceArray) -> DeviceArray | None:
+        """In a form that can be downloaded, or None if the library cannot make one."""
+        return array if is_c_ordered(array) else None
 
     def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
         """Upload bytes to any offset in a block."""

@@ -76,6 +76,9 @@ class CudaBackend(Backend):
     def activate(self) -> None:
         self.card.make_current()
 
+    def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
+        return bool(0 <= address_of(array) - address_of(other) < other.nbytes)
+
     def fill(self, target: DeviceArray, byte: int) -> None:
         address = c_uint64(address_of(target))
         cuda_driver.call("cuMemsetD8Async", address, c_ubyte(byte), c_size_t(target.nbytes), None)

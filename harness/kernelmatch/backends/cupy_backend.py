@@ -81,6 +81,9 @@ class CuPyBackend(CudaBackend):
     ) -> DeviceArray:
         return self._cupy.ndarray(shape, dtype, block.data + offset)
 
+    def contiguous(self, array: DeviceArray) -> DeviceArray:
+        return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
+
     def upload(self, target: DeviceArray, source: Array) -> None:
         target.set(source)
 

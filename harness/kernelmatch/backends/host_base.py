@@ -41,6 +41,12 @@ class HostBackend(Backend):
     def alias(self, array: Array) -> Array:
         return array.view()
 
+    def starts_in(self, array: Array, other: Array) -> bool:
+        return bool(np.may_share_memory(array, other))
+
+    def contiguous(self, array: Array) -> Array:
+        return array
+
     def upload(self, target: Array, source: Array) -> None:
         self.copy(target, source)
 

@@ -174,6 +174,13 @@ class OpenCLBackend(Backend):
     def alias(self, array: DeviceArray) -> DeviceArray:
         return self._cl.array.Array(self.queue, array.shape, array.dtype, data=array.data)
 
+    def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
+        return bool(array.base_data == other.base_data)
+
+    def contiguous(self, array: DeviceArray) -> DeviceArray | None:
+        whole = super().contiguous(array)
+        return whole.copy(self.queue) if whole is not None and whole.offset else whole
+
     def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
         self._cl.enqueue_copy(self.queue, block.data, source, dst_offset=offset)
 

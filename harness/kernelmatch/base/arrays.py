@@ -18,3 +18,23 @@ def native(array: Any) -> Array:
 def bytes_of(array: Array) -> Array:
     """A contiguous array's memory."""
     return array.reshape(-1).view(np.uint8)
+
+
+def is_c_ordered(array: Any) -> bool:
+    """For an array of any library."""
+    step = array.dtype.itemsize
+    for length, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        if length > 1 and stride != step:
+            return False
+        step *= length
+    return True
+
+
+def repeats_memory(array: Any) -> bool:
+    """As a broadcast or a sliding window does."""
+    covered = array.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < covered:
+            return True
+        covered += stride * (length - 1)
+    return False

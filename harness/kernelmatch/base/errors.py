@@ -21,6 +21,16 @@ class NoSuchDeviceError(UnavailableError):
     """The library works, but `--device` matches none of its devices."""
 
 
+class Unsupported(UnavailableError):
+    """Raise it from a kernel or its builder: not for this shape, dtype or device.
+
+    It is no fault, and the case gets no time.
+    """
+
+    def __init__(self, why: str = "", fix: str = "") -> None:
+        super().__init__(why, fix)
+
+
 def install_hint(extra: str) -> str:
     """How to get an extra. The project is installed from a clone, never by name."""
     return f'in a clone of kernelmatch, run: pip install ".[{extra}]"'

@@ -42,6 +42,7 @@ def describe_error(error: BaseException) -> tuple[str, str]:
     summary = f"{type(error).__name__}: {headline}".rstrip(": ")
     if places:
         summary += f" ({places[-1][0]}, line {places[-1][1]})"
+    summary = "; ".join([summary, *getattr(error, "__notes__", ())[-1:]])[: 3 * _SUMMARY_LENGTH]
     detail = [f"{name}, line {number}: {text}" for name, number, text in places[-5:]]
     if message != headline:
         detail.append(message)

@@ -15,22 +15,21 @@ from kernelmatch.backends import open_backend
 from kernelmatch.base.errors import UnavailableError
 from kernelmatch.base.machine import move_to_core
 from kernelmatch.base.units import format_bytes
+from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.ceilings import measure_bus, measure_ceiling
 from kernelmatch.bench.clocks import Sampler
-from kernelmatch.bench.faults import name_wrong_values, require_intact
+from kernelmatch.bench.faults import require_intact, wrong_values
 from kernelmatch.bench.loop import Allowance, Stint, take_stint
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.samplers import SAMPLERS
 from kernelmatch.bench.surroundings import Surroundings
 from kernelmatch.bench.threads import seconds_waited, settle, threads_used
 from kernelmatch.bench.verifier import Verifier, WrongResultError
-from kernelmatch.model.definitions import Kernel
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.presets import Budget
 from kernelmatch.model.scopes import FRESH, SCOPES
 from kernelmatch.model.sources import Sources
-from kernelmatch.operations.compare import find_mismatch
 from kernelmatch.operations.previews import difference_png, preview_png, preview_text
 from kernelmatch.operations.probes import Probes, probes_for
 from kernelmatch.plugins.catalog import load_catalog
@@ -50,6 +49,7 @@ class Checked:
 
     result_png: str = ""
     result_text: str = ""
+    excused: int = 0
 
 
 @dataclass
@@ -75,8 +75,8 @@ class Bench:
         step(f"starting {backend}")
         self._step = step
         self._backend = open_backend(backend, device)
-        self._kernels: dict[ImplementationId, Kernel] = {}
-        self._probes: dict[str, Probes] = {}
+        self._kernels: dict[ImplementationId, Compiled] = {}
+        self._probes: tuple[object, Probes] | None = None
         self._loaded: _Loaded | None = None
         np.seterr(all="ignore")
         self._backend.allow_small_inputs()
@@ -94,27 +94,29 @@ class Bench:
         self._backend.prove()
         return self._backend.record
 
-    def screen(self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool) -> None:
-        """Compile, and verify on the operation's probes, or else on one of them."""
-        if name.operation not in self._probes:
-            operation = self._catalog.operation(name.operation)
-            self._probes = {name.operation: probes_for(operation, settings)}
-        probes = self._probes[name.operation]
+    def screen(
+        self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool
+    ) -> list[str]:
+        """Compile, and verify on the operation's probes, or else on one. Returns notes."""
+        if self._probes is None or self._probes[0] != (name.operation, repr(settings)):
+            self._surroundings.enter(None)
+            probes = probes_for(self._catalog.operation(name.operation), settings)
+            self._probes = (name.operation, repr(settings)), probes
         with self._verifier(name) as verifier:
-            if thorough:
-                verifier.screen(probes)
-            else:
-                verifier.check(Rig(self._backend, probes.ordinary))
+            if not thorough:
+                verifier.first_check(self._probes[1])
+                return []
+            probes = verifier.screen(self._probes[1])
+            return [f"{name} {note}" for note in verifier.try_parameters(probes)]
 
     def check(self, name: ImplementationId, folder: Path) -> Checked:
         """Verify on a workload."""
-        stored, rig = fetch(folder), self._load(folder).rig
+        stored, loaded = fetch(folder), self._load(folder)
         with self._verifier(name) as verifier:
-            verifier.check(rig, stored.refill)
-        self._load(folder).last = name
-        wanted = stored.problem.expectation.wanted
-        picture = preview_png(rig.host_output, wanted) if stored.pictured else ""
-        return Checked(picture, preview_text(rig.host_output))
+            got = verifier.check(loaded.rig, stored.refill)
+        loaded.last, problem = name, stored.problem
+        picture = preview_png(got[0], problem.expectation.wanted) if stored.pictured else ""
+        return Checked(picture, preview_text(*got), problem.count_excused(got))
 
     def sample(
         self, name: ImplementationId, folder: Path, scope: str, allowance: Allowance, on_gpu: int
@@ -124,20 +126,19 @@ class Bench:
         self._step(f"timing {scope}")
         loaded.unchecked.add(name)
         if (name, scope) not in loaded.samplers:
-            loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, kernel)
+            loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
         waited = seconds_waited if backend.shares_host_memory else None
         take = partial(take_stint, loaded.samplers[name, scope], allowance, waited)
         is_call = SCOPES[scope].kind != "copy"
         stint = self._on_cpu(loaded, name, take, allowance) if is_call else take()
+        loaded.last = name if is_call and scope != FRESH else None
         if scope == FRESH:
             backend.release()
-        elif is_call:
-            loaded.last = name
-            if min(stint.samples) > _SLOW_CALL_SECONDS:  # One more call later would cost more.
-                self._blame_nobody_for_a_rival(loaded)
-                with self._verifier(name) as verifier:
-                    verifier.judge_last_call(loaded.rig)
-                loaded.judged.add(name)
+        elif is_call and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
+            self._blame_nobody_for_a_rival(loaded)
+            with self._verifier(name) as verifier:
+                verifier.judge_last_call(loaded.rig)
+            loaded.judged.add(name)
         if time.monotonic() - self._looked[0] > _SECONDS_BETWEEN_LOOKS:
             self._looked = time.monotonic(), backend.disturbances(on_gpu)
         return replace(stint, flags=stint.flags + self._looked[1])
@@ -156,19 +157,19 @@ class Bench:
 
     def first_call(self, name: ImplementationId, folder: Path) -> float:
         """Only true in a fresh worker with cold caches."""
-        rig = self._load(folder).rig
-        self._backend.fill(rig.output, 1)
+        rig, is_filled = self._load(folder).rig, not self._catalog.implementations[name].returns
+        for output in rig.outputs(rig.form) if is_filled else ():
+            self._backend.fill(output, 1)
         self._surroundings.enter(name)
         self._backend.wait()
         began = time.perf_counter()
-        rig.call_of(self._kernel(name))()
+        call = rig.call_of(self._kernel(name))
+        call.run()
         self._backend.wait()
         seconds = time.perf_counter() - began
         with _reported():
-            got = rig.read_output()
-            if mismatch := find_mismatch(got, rig.problem.expectation):
-                fault = f"{name_wrong_values(mismatch)} in a fresh process"
-                raise WrongResultError(fault, rig.problem, mismatch, got)
+            if mismatch := rig.problem.mismatch(got := rig.read(call)):
+                raise wrong_values(rig.problem, mismatch, got, " in a fresh process")
         return seconds
 
     def ceiling(self, nbytes: int, budget: Budget) -> Ceiling:
@@ -198,7 +199,7 @@ class Bench:
             loaded.threads[name] = threads_used(lambda: stints.append(take()))
             return stints[0]
         if loaded.threads[name] == 1:
-            if loaded.last and loaded.threads.get(loaded.last) != 1:
+            if loaded.last != name and any(count > 1 for count in loaded.threads.values()):
                 settle()
             move_to_core(turn.core)
         return take()
@@ -211,13 +212,15 @@ class Bench:
                 raise WorkerError(Failure("unattributed", str(wrong))) from None
         loaded.unchecked.clear()
 
-    def _kernel(self, name: ImplementationId) -> Kernel:
+    def _kernel(self, name: ImplementationId) -> Compiled:
         """Ready to be called."""
         self._surroundings.enter(name)
         if name not in self._kernels:
             implementation = self._catalog.implementations[name]
             self._step("compiling")
-            self._kernels[name] = implementation(self._backend.device)
+            self._kernels[name] = Compiled(
+                implementation(self._backend.device), implementation.returns
+            )
         return self._kernels[name]
 
     @contextmanager
@@ -230,7 +233,9 @@ class Bench:
             self.release()
             self._step("uploading the inputs")
             problem = fetch(folder).problem
-            self._require_room([a.nbytes for a in (*problem.arrays, problem.expectation.wanted)])
+            self._require_room(
+                [each.nbytes for each in (*problem.form.inputs, *problem.form.results)]
+            )
             self._loaded = _Loaded(folder, Rig(self._backend, problem))
         return self._loaded
 
@@ -254,8 +259,7 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except WrongResultError as wrong:
-        wanted = wrong.problem.expectation.wanted
-        result = "" if wrong.got is None else preview_png(wrong.got, wanted)
+        result = "" if wrong.got is None else preview_png(wrong.got, wrong.wanted)
         difference = "" if wrong.mask is None else difference_png(wrong.mask)
         failure = Failure("wrong", str(wrong), "", "", wrong.fault, result, difference)
         raise WorkerError(failure) from None

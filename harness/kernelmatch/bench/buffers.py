@@ -1,8 +1,7 @@
 """A call's arrays on a device. This is the only place that calls a kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,67 +9,161 @@ import numpy as np
 
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import Unsupported
+from kernelmatch.bench.returned import checked_returns
 from kernelmatch.model.definitions import Kernel
+from kernelmatch.model.form import Form, Spec
+from kernelmatch.operations.evaluate import without
+
+
+@dataclass(eq=False)
+class Compiled:
+    kernel: Kernel
+    returns: bool = False
+    packs: bool | None = None
+    """Whether it takes a tuple of numbers as one `out` array; None until that is known."""
 
 
 class Buffers:
-    def __init__(
-        self, backend: Backend, inputs: list[DeviceArray], output: DeviceArray, host_output: Array
-    ) -> None:
-        self.backend, self.inputs, self.output = backend, inputs, output
-        self.host_output = host_output
-        """Where `download` puts the result."""
-        self._aliases: dict[int, tuple[Kernel, list[DeviceArray]]] = {}
+    """The inputs, and outputs for the kernels that want them."""
 
-    @classmethod
-    def plain(cls, backend: Backend, like: Sequence[Array], host_output: Array) -> Buffers:
-        """For results, not checks. Where arrays are NumPy's, the caller's own serve."""
-        if backend.shares_host_memory:
-            return cls(backend, list(like), host_output, host_output)
-        *inputs, output = (backend.empty(each.shape, each.dtype) for each in (*like, host_output))
-        return cls(backend, inputs, output, host_output)
+    def __init__(self, backend: Backend, form: Form) -> None:
+        self.backend, self.form = backend, form
+        self.inputs = [self._allocate(spec, is_input=True) for spec in form.inputs]
+        self.returned: object = None
+        """By the last call of a kernel that returns its results."""
+        self._outputs: dict[Form, list[DeviceArray]] = {}
+        self._landings: dict[Form, list[Array]] = {}
+        self._aliases: dict[Compiled, tuple[Any, ...]] = {}
+
+    def _allocate(self, spec: Spec, is_input: bool) -> DeviceArray:
+        if is_input and self.backend.shares_host_memory:
+            return None  # `feed` puts the caller's own array here.
+        return self.backend.empty(spec.shape, spec.dtype)
 
     def feed(self, arrays: Sequence[Array], resident: Container[int] = ()) -> None:
         """As `upload`, but nothing is copied that need not be."""
-        for index, array in enumerate(arrays):
+        for place, array in enumerate(arrays):
+            changes = place in self.form.updates
             if self.backend.shares_host_memory:
-                self.inputs[index] = np.require(array, requirements=("A", "W"))
+                own = array.copy() if changes else np.require(array, requirements=("A", "W"))
+                self.inputs[place] = own
                 self._aliases.clear()
-            elif index not in resident:
-                self.backend.upload(self.inputs[index], array)
+            elif changes or place not in resident:
+                self.backend.upload(self.inputs[place], array)
 
     def upload(self, arrays: Sequence[Array]) -> None:
         for target, source in zip(self.inputs, arrays, strict=True):
             self.backend.upload(target, source)
 
-    def bind(self, kernel: Kernel, parameters: Mapping[str, Any]) -> Callable[[], object]:
+    def outputs(self, form: Form) -> list[DeviceArray]:
+        if form not in self._outputs:
+            self._outputs[form] = [self._allocate(spec, is_input=False) for spec in form.outputs]
+        return self._outputs[form]
+
+    def landings(self, form: Form) -> list[Array]:
+        """Ordinary arrays to download the results into."""
+        if form not in self._landings:
+            if (
+                len(self._landings) > 1
+            ):  # Only a rig has two forms, and `apply` may have any number.
+                self._landings.clear()
+            self._landings[form] = [spec.empty() for spec in form.results]
+        return self._landings[form]
+
+    def bind(self, compiled: Compiled, parameters: Mapping[str, Any]) -> "Call":
+        if self.form.is_scalars and compiled.packs is None and not compiled.returns:
+            # Either `out[:] = low, high` or `low, high = out` is a fair reading of such a result.
+            compiled.packs = True
+            try:
+                self.bind(compiled, parameters).run()
+            except Exception as error:
+                compiled.packs = None if isinstance(error, Unsupported) else False
+                del self._aliases[compiled]
+                if compiled.packs is None:
+                    raise
+        form = self.form.packed() if compiled.packs else self.form
+        outputs = [] if compiled.returns else self.outputs(form)
         # Its own array objects, so that it can reshape nobody else's. They stay the same from
         # call to call, so that a cache keyed by them shows in the checks as it would in the times.
-        if id(kernel) not in self._aliases:
-            self._aliases[id(kernel)] = (
-                kernel,
-                [*map(self.backend.alias, (self.output, *self.inputs))],
-            )
-        return partial(kernel, *self._aliases[id(kernel)][1], **parameters)
+        if compiled not in self._aliases:
+            self._aliases[compiled] = tuple(map(self.backend.alias, (*outputs, *self.inputs)))
+        return Call(self, compiled, form, outputs, self._aliases[compiled], parameters)
 
-    def download(self, target: Array) -> None:
-        if target is not self.output:
-            self.backend.download(target, self.output)
 
-    def read_output(self) -> Array:
-        """The last call's. The next reading overwrites it."""
-        self.backend.wait()
-        self.download(self.host_output)
-        return self.host_output
+class Call:
+    """One kernel on one set of buffers."""
 
-    def round_trip_afresh(
-        self, kernel: Kernel, parameters: Mapping[str, Any], arrays: Sequence[Array]
+    def __init__(
+        self,
+        buffers: Buffers,
+        compiled: Compiled,
+        form: Form,
+        outputs: list[DeviceArray],
+        arrays: Sequence[DeviceArray],
+        parameters: Mapping[str, Any],
     ) -> None:
+        self.form, self.outputs = form, outputs
+        self._buffers, self._backend, self._compiled = buffers, buffers.backend, compiled
+        self._inputs, self._parameters = arrays[len(outputs) :], parameters
+        self._bound = self._bind(arrays[: len(outputs)], self._inputs)
+        self.run: Callable[[], object] = self._run_and_keep if compiled.returns else self._bound
+
+    def _bind(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[], object]:
+        arguments = inputs if self._compiled.returns else self.form.arguments(outputs, inputs)
+        return partial(self._compiled.kernel, *arguments, **self._parameters)
+
+    def _run_and_keep(self) -> object:
+        self._buffers.returned = returned = self._bound()
+        return returned
+
+    def take_shapes_as_returned(self) -> None:
+        """Where the reference has not been asked for them."""
+        updated = [self._inputs[place] for place in self.form.updates]
+        shapes = [
+            tuple(getattr(each, "shape", ())) for each in without(self._buffers.returned, updated)
+        ]
+        if len(shapes) == len(self.form.outputs):
+            shapes = [
+                new if old.shape else () for new, old in zip(shapes, self.form.outputs, strict=True)
+            ]
+            self.form = self.form.with_shapes([each.shape for each in self.form.inputs], shapes)
+
+    def results(self) -> list[Any]:
+        """The last call's: device arrays, and any numbers that it returned."""
+        return self._results(self._buffers.returned, self.outputs, self._inputs)
+
+    def _results(
+        self, returned: object, outputs: Sequence[Any], inputs: Sequence[Any]
+    ) -> list[Any]:
+        if self._compiled.returns:
+            outputs = checked_returns(self._backend, self.form, returned, inputs)
+        own = self._buffers.inputs if inputs is self._inputs else inputs
+        return [*outputs, *(own[place] for place in self.form.updates)]
+
+    def download(self, targets: Sequence[Array], results: Sequence[Any] | None = None) -> None:
+        for target, result in zip(targets, results or self.results(), strict=True):
+            if isinstance(result, np.generic):
+                target[...] = result
+            else:
+                self._backend.download(target.reshape(result.shape), result)
+
+    def read(self) -> Sequence[Array]:
+        """The last call's results on the host, in its form. The next call may overwrite them."""
+        self._backend.wait()
+        if self._backend.shares_host_memory:
+            pairs = zip(self.results(), self.form.results, strict=True)
+            return [np.asarray(result).reshape(spec.shape) for result, spec in pairs]
+        self.download(landings := self._buffers.landings(self.form))
+        return landings
+
+    def round_trip_afresh(self, arrays: Sequence[Array]) -> None:
         """Allocating everything, as the library's tutorial does."""
-        backend, like = self.backend, self.host_output
-        inputs = [backend.to_device(array) for array in arrays]
-        if backend.shares_host_memory:
-            inputs = [*map(backend.alias, inputs)]
-        output = backend.empty(like.shape, like.dtype)
-        kernel(output, *inputs, **parameters)
-        backend.to_host(output)
+        backend, specs = self._backend, self.form.outputs[: len(self.outputs)]
+        inputs = self._inputs if backend.shares_host_memory else [*map(backend.to_device, arrays)]
+        outputs = [backend.empty(spec.shape, spec.dtype) for spec in specs]
+        returned = self._bind(outputs, inputs)()
+        if not backend.shares_host_memory:
+            for result in self._results(returned, outputs, inputs):
+                if not isinstance(result, np.generic):
+                    backend.to_host(result)

@@ -27,18 +27,27 @@ class Sampler(Protocol):
 class HostSampler:
     flags: tuple[Flag, ...] = ()
 
-    def __init__(self, action: Action, wait: Action, now: Now = time.perf_counter) -> None:
-        self._action, self._wait, self._now = action, wait, now
+    def __init__(
+        self,
+        action: Action,
+        wait: Action,
+        now: Now = time.perf_counter,
+        reset: Action | None = None,
+    ) -> None:
+        """`reset` goes before each sample, outside the clock."""
+        self._action, self._wait, self._now, self._reset = action, wait, now, reset
         wait()
 
     def __call__(self) -> float:
-        start, calls = self._now(), 0
         # Work shorter than a tick of the clock reads zero, so it is repeated until one passes.
-        while calls < _MOST_CALLS_IN_A_TICK:
+        for calls in range(1, _MOST_CALLS_IN_A_TICK):
+            if self._reset:
+                self._reset()
+                self._wait()
+            start = self._now()
             self._action()
             self._wait()
             seconds = self._now() - start
-            calls += 1
             if seconds > 0:
                 return seconds / calls
         raise RuntimeError("the host's clock does not advance")
@@ -50,8 +59,13 @@ class DeviceSampler:
     flags: tuple[Flag, ...] = ()
 
     def __init__(
-        self, action: Action, timeline: DeviceTimeline, now: Now = time.perf_counter
+        self,
+        action: Action,
+        timeline: DeviceTimeline,
+        now: Now = time.perf_counter,
+        reset: Action | None = None,
     ) -> None:
+        self._reset = reset
         self._action, self._timeline, self._now = action, timeline, now
         self._on_host: HostSampler | None = None
         self._attempt(0.0)  # The timeline sets itself up on first use.
@@ -80,7 +94,7 @@ class DeviceSampler:
         if seconds > 0:
             return seconds
         # The work is too short for the device's clock, or that clock has stopped.
-        self._on_host = HostSampler(self._action, self._wait, self._now)
+        self._on_host = HostSampler(self._action, self._wait, self._now, self._reset)
         return self._on_host()
 
     def _wait(self) -> None:
@@ -90,6 +104,8 @@ class DeviceSampler:
     def _attempt(self, hold: float) -> tuple[float, float]:
         """The device's seconds, and how long the host took to queue everything."""
         timeline = self._timeline
+        if self._reset:
+            self._reset()
         began = self._now()
         timeline.hold(hold)
         timeline.scrub()

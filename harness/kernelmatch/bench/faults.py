@@ -1,5 +1,8 @@
 """Naming what is wrong with a result."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from kernelmatch.base.arrays import Array
@@ -9,12 +12,14 @@ from kernelmatch.operations.compare import (
     Mismatch,
     describe_elements,
     differing_bits,
+    error_of,
     identical,
+    widened,
 )
 from kernelmatch.operations.problem import Problem
 
-_IMPRECISE = 0.01
-"""Errors below this share of the values look like lost digits rather than a wrong formula."""
+_ROUNDING_EPSILONS = 64
+_SINGLE = float(np.finfo(np.float32).eps)
 
 
 class WrongResultError(Exception):
@@ -25,26 +30,29 @@ class WrongResultError(Exception):
         fault: str,
         problem: Problem,
         evidence: Mismatch | str,
-        got: Array | None = None,
+        got: Sequence[Array] | None = None,
         advice: str = "",
     ) -> None:
+        found = evidence if isinstance(evidence, Mismatch) else None
+        place = found.result if found else 0
+        if got is not None and len(got) > 1:
+            evidence = f"in {problem.form.results[place].name}, {evidence}"
         message = f"{fault}, on {problem.label}: {evidence}"
         super().__init__(f"{message}. {advice}" if advice else message)
-        self.fault, self.problem = fault, problem
-        self.got = got
-        self.mask = evidence.mask if isinstance(evidence, Mismatch) else None
+        self.fault, self.wanted = fault, problem.expectations[place].wanted
+        self.got = None if got is None else got[place]
+        self.mask = found.mask if found else None
 
 
 def require_intact(rig: Rig) -> None:
-    """Raise if the kernel wrote anywhere but in its output."""
-    for guarded in rig.guarded:
+    """Raise if the kernel wrote anywhere but in its results."""
+    for guarded in reversed(rig.guarded):
         _require_guards(guarded, rig.problem)
-    inputs = zip(rig.guarded[1:], rig.read_inputs(), rig.problem.arrays, strict=True)
-    for guarded, now, before in inputs:
-        if not identical(now, before):
+    for place, now in rig.read_inputs():
+        if not identical(now, before := rig.problem.arrays[place]):
             changed = np.flatnonzero(differing_bits(now, before))
             evidence = describe_elements(now, Expectation(before), changed)
-            raise WrongResultError(f"changed {guarded.name}", rig.problem, evidence)
+            raise WrongResultError(f"changed {rig.guarded[place].name}", rig.problem, evidence)
 
 
 def _require_guards(guarded: Guarded, problem: Problem) -> None:
@@ -65,17 +73,41 @@ def _require_guards(guarded: Guarded, problem: Problem) -> None:
         )
 
 
-def name_wrong_values(mismatch: Mismatch) -> str:
-    """From the kind of error and where it lies."""
+def wrong_values(
+    problem: Problem, mismatch: Mismatch, got: Sequence[Array], when: str = ""
+) -> WrongResultError:
+    """Named from the kind of error and where it lies."""
+    advice = "" if mismatch.misplaced else _tolerance_for(problem, got, mismatch.result)
     if mismatch.misplaced:
         kind = "NaN or infinity misplaced"
-    elif np.asarray(mismatch.got).dtype.kind in "fc" and (
-        mismatch.largest_relative_error < _IMPRECISE
-    ):
+    elif advice:
         kind = "precision below the stated tolerance"
     else:
         kind = "one wrong element" if mismatch.count == 1 else "wrong values"
-    return kind + locate(mismatch.mask)
+    return WrongResultError(kind + locate(mismatch.mask) + when, problem, mismatch, got, advice)
+
+
+def _tolerance_for(problem: Problem, results: Sequence[Array], place: int) -> str:
+    """Empty unless rounding could explain the errors, in the result's precision or in float32."""
+    got, wanted = results[place], problem.expectations[place].wanted
+    if got.dtype.kind not in "fc":
+        return ""
+    finite = np.isfinite(got) & np.isfinite(wanted)
+    errors, sizes = error_of(got[finite], wanted[finite]), np.abs(widened(wanted[finite]))
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+    # A sum's error grows as the root of the number of its terms.
+    terms = max([1, *(each.size // got.size for each in problem.arrays)])
+    epsilon = max(float(np.finfo(got.dtype).eps), _SINGLE)
+    limit = min(epsilon * max(_ROUNDING_EPSILONS, 4 * math.sqrt(terms)), 0.01)
+    with np.errstate(all="ignore"):
+        relative = np.where(errors > 0, errors / sizes, 0).max()
+        mixed = np.where(errors > 0, errors / (sizes + typical), 0).max()
+    if mixed > limit:
+        return ""
+    terms_text = f"rtol={2 * relative:.1g}"
+    if relative > limit:
+        terms_text = f"rtol={2 * mixed:.1g}, atol={2 * mixed * typical:.1g}"
+    return f'If rounding explains that, {terms_text} would pass here; or try tolerance="measured"'
 
 
 def locate(mask: Array) -> str:

@@ -1,16 +1,16 @@
 """A problem's arrays on a device, each between two guard bands."""
 
 import math
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array
-from kernelmatch.bench.buffers import Buffers
-from kernelmatch.model.definitions import Kernel
+from kernelmatch.bench.buffers import Buffers, Call, Compiled
+from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.problem import Problem
 
 GUARD_BYTES = 256 << 10
@@ -46,47 +46,75 @@ class Guarded:
 
 class Rig(Buffers):
     def __init__(self, backend: Backend, problem: Problem) -> None:
-        wanted = problem.expectation.wanted
-        names = ["the output", *(f"input {name}" for name in problem.names)]
-        self.guarded = [
-            Guarded(backend, name, array.shape, array.dtype, seed)
-            for seed, (name, array) in enumerate(zip(names, (wanted, *problem.arrays), strict=True))
-        ]
-        output, *inputs = (each.array for each in self.guarded)
-        super().__init__(backend, inputs, output, np.empty_like(wanted))
+        self.guarded: list[Guarded] = []
+        super().__init__(backend, problem.form)
         self.host_inputs: list[Array] = (
-            inputs if backend.shares_host_memory else [*map(np.empty_like, problem.arrays)]
+            self.inputs if backend.shares_host_memory else [s.empty() for s in self.form.inputs]
         )
-        """Ordinary arrays that hold the inputs as `read_inputs` last found them."""
+        """Ordinary arrays with the inputs: as `read_inputs` found them, or before their update."""
+        self._originals: dict[int, DeviceArray] = {}
+        self._pinned: dict[tuple[Spec, ...], list[Array]] = {}
         self.load(problem)
+
+    def _allocate(self, spec: Spec, is_input: bool) -> DeviceArray:
+        single = "the output" if len(self.form.outputs) == 1 or spec.name == "out" else ""
+        name = f"input {spec.name}" if is_input else single or f"output {spec.name}"
+        self.guarded.append(Guarded(self.backend, name, spec.shape, spec.dtype, len(self.guarded)))
+        return self.guarded[-1].array
 
     def load(self, problem: Problem) -> None:
         """Put a problem of the same form into the same buffers."""
         self.problem = problem
         self.upload(problem.arrays)
+        for place in () if self.backend.shares_host_memory else self.form.updates:
+            array = self.host_inputs[place]
+            array[...] = problem.arrays[place]
+            if place not in self._originals:
+                self._originals[place] = self.backend.empty(array.shape, array.dtype)
+            self.backend.upload(self._originals[place], array)
 
-    def call_of(self, kernel: Kernel) -> Callable[[], object]:
-        return self.bind(kernel, self.problem.parameters)
+    def call_of(self, compiled: Compiled) -> Call:
+        return self.bind(compiled, self.problem.parameters)
 
-    @cached_property
-    def pinned(self) -> tuple[list[Array], Array]:
-        """Page-locked twins of the host's inputs and output."""
-        pinned = []
-        for array in (*self.host_inputs, self.host_output):
-            pinned.append(self.backend.pinned(array.shape, array.dtype))
-            pinned[-1][...] = array
-        return pinned[:-1], pinned[-1]
+    def reset(self) -> None:
+        """What goes before each call, outside the clock. On a device it is queued."""
+        self.returned = None
+        for place in self.form.updates:
+            if self.backend.shares_host_memory:
+                # On this thread, so that the array is in this core's cache as after a call.
+                np.copyto(self.inputs[place], self.problem.arrays[place])
+            else:
+                self.backend.copy(self.inputs[place], self._originals[place])
 
-    def read_inputs(self) -> list[Array]:
-        if not self.backend.shares_host_memory:
-            for target, source in zip(self.host_inputs, self.inputs, strict=True):
-                self.backend.download(target, source)
-        return self.host_inputs
+    def pinned(self, form: Form) -> tuple[list[Array], list[Array]]:
+        """Page-locked twins of the host's inputs, and of the results' landings."""
+        for key, arrays in (((), self.host_inputs), (form.results, self.landings(form))):
+            if key not in self._pinned:
+                self._pinned[key] = [self.backend.pinned(a.shape, a.dtype) for a in arrays]
+                for twin, array in zip(self._pinned[key], arrays, strict=True):
+                    twin[...] = array
+        return self._pinned[()], self._pinned[form.results]
 
-    def read_output(self) -> Array:
-        if not self.backend.shares_host_memory:
-            return super().read_output()
-        # The end first: a copy from the start could trail behind a thread that is still writing.
-        end = self.output.reshape(-1)[-16:].copy()
-        super().read_output().reshape(-1)[-16:] = end
-        return self.host_output
+    def read_inputs(self) -> Iterator[tuple[int, Array]]:
+        """Those that must not change, with their places."""
+        for place, array in enumerate(self.host_inputs):
+            if place not in self.form.updates:
+                if not self.backend.shares_host_memory:
+                    self.backend.download(array, self.inputs[place])
+                yield place, array
+
+    def read(self, call: Call, results: Sequence[Any] | None = None) -> list[Array]:
+        """A copy of the call's results, or of snapshots of them, in the problem's own form."""
+        self.backend.wait()
+        results, landings = results or call.results(), self.landings(call.form)
+        if self.backend.shares_host_memory:
+            # The ends first: a copy from the start could trail behind a thread that still writes.
+            ends = [np.array(np.asarray(each).flat[-16:]) for each in results]
+            call.download(landings, results)
+            for landing, end in zip(landings, ends, strict=True):
+                landing.flat[-16:] = end
+        else:
+            call.download(landings, results)
+        if call.form == self.form:
+            return landings
+        return [landings[0][place, ...] for place in range(landings[0].size)]

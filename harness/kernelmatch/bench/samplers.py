@@ -5,41 +5,44 @@ from functools import partial
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.base.arrays import Array
+from kernelmatch.bench.buffers import Call
 from kernelmatch.bench.clocks import Action, DeviceSampler, HostSampler, Sampler
 from kernelmatch.bench.rig import Rig
 from kernelmatch.model import scopes
-from kernelmatch.model.definitions import Kernel
 
 
-def device_sampler(backend: Backend, action: Action) -> Sampler:
+def device_sampler(backend: Backend, action: Action, reset: Action | None = None) -> Sampler:
     """Times work as the `kernel` scope does."""
-    timeline = backend.timeline() if backend.device.is_gpu else None
-    return DeviceSampler(action, timeline) if timeline else HostSampler(action, backend.wait)
+    if backend.device.is_gpu and (timeline := backend.timeline()):
+        return DeviceSampler(action, timeline, reset=reset)
+    return HostSampler(action, backend.wait, reset=reset)
 
 
 def _on_host(rig: Rig, action: Action) -> Sampler:
-    return HostSampler(action, rig.backend.wait)
+    return HostSampler(action, rig.backend.wait, reset=rig.reset)
 
 
-def _round_trip(rig: Rig, kernel: Kernel, sources: Sequence[Array], result: Array) -> Sampler:
-    call = rig.call_of(kernel)
+def _download(rig: Rig, call: Call) -> Sampler:
+    rig.reset()
+    call.run()
+    return _on_host(rig, partial(call.download, rig.landings(call.form), call.results()))
 
+
+def _round_trip(rig: Rig, call: Call, inputs: Sequence[Array], results: Sequence[Array]) -> Sampler:
     def trip() -> None:
-        rig.upload(sources)
-        call()
-        rig.download(result)
+        rig.upload(inputs)
+        call.run()
+        call.download(results)
 
     return _on_host(rig, trip)
 
 
-SAMPLERS: dict[str, Callable[[Rig, Kernel], Sampler]] = {
-    scopes.KERNEL: lambda rig, kernel: device_sampler(rig.backend, rig.call_of(kernel)),
-    scopes.RESIDENT: lambda rig, kernel: _on_host(rig, rig.call_of(kernel)),
+SAMPLERS: dict[str, Callable[[Rig, Call], Sampler]] = {
+    scopes.KERNEL: lambda rig, call: device_sampler(rig.backend, call.run, rig.reset),
+    scopes.RESIDENT: lambda rig, call: _on_host(rig, call.run),
     scopes.UPLOAD: lambda rig, _: _on_host(rig, partial(rig.upload, rig.host_inputs)),
-    scopes.DOWNLOAD: lambda rig, _: _on_host(rig, partial(rig.download, rig.host_output)),
-    scopes.ROUNDTRIP: lambda rig, k: _round_trip(rig, k, rig.host_inputs, rig.host_output),
-    scopes.PINNED: lambda rig, kernel: _round_trip(rig, kernel, *rig.pinned),
-    scopes.FRESH: lambda rig, kernel: _on_host(
-        rig, partial(rig.round_trip_afresh, kernel, rig.problem.parameters, rig.host_inputs)
-    ),
+    scopes.DOWNLOAD: _download,
+    scopes.ROUNDTRIP: lambda rig, c: _round_trip(rig, c, rig.host_inputs, rig.landings(c.form)),
+    scopes.PINNED: lambda rig, call: _round_trip(rig, call, *rig.pinned(call.form)),
+    scopes.FRESH: lambda rig, call: _on_host(rig, partial(call.round_trip_afresh, rig.host_inputs)),
 }

@@ -3,34 +3,30 @@
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.base.arrays import Array
-from kernelmatch.bench.faults import (
-    WrongResultError,
-    locate,
-    name_wrong_values,
-    require_intact,
-)
+from kernelmatch.base.errors import KernelmatchError, Unsupported
+from kernelmatch.base.text import listed
+from kernelmatch.base.units import format_size
+from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.calling import POISONS, ZEROS, Poison, byte_of, results_of
+from kernelmatch.bench.faults import WrongResultError, locate, require_intact, wrong_values
 from kernelmatch.bench.rig import Rig
 from kernelmatch.model.definitions import Kernel, Operation, require_arguments
-from kernelmatch.operations.compare import (
-    Mismatch,
-    describe_elements,
-    differing_bits,
-    find_mismatch,
-)
-from kernelmatch.operations.probes import Probes, probes_for, refuse_vacuous_tolerance
+from kernelmatch.operations.compare import Mismatch, describe_elements, differing_bits, identical
+from kernelmatch.operations.idleness import refuse_vacuous_tolerance
+from kernelmatch.operations.probes import Probes, probes_for
 from kernelmatch.operations.problem import Problem
 
 __all__ = ["Verifier", "WrongResultError", "screen"]
 
-_HOLD_SECONDS = 2e-3
 _GRACE_SECONDS = 0.25
 _RACE_TRIES = 20
 _MANY_CALLS = 1024
@@ -40,141 +36,186 @@ _UNSEEN_ADVICE = (
     "Use the default stream or device.queue, or make another wait for it before starting and be "
     "waited for after; join threads before returning"
 )
+_RETURNS_ADVICE = "If it returns its result, declare it with @km.implementation(..., returns=True)"
+
+Results = Sequence[Array]
 
 
 def screen(
     backend: Backend,
     operation: Operation,
-    kernel: Kernel,
+    kernel: Kernel | Compiled,
     settings: Mapping[str, Any] | None = None,
-) -> None:
-    """Raise WrongResultError unless the kernel is right on all of the operation's probes."""
+) -> Probes:
+    """Raise WrongResultError unless the kernel is right on the operation's probes."""
     probes = probes_for(operation, settings)
+    probes.require_sound_edge_cases()
     refuse_vacuous_tolerance(operation, probes.ordinary)
     with warnings.catch_warnings():
         backend.allow_small_inputs()
-        Verifier(backend, kernel).screen(probes)
+        return Verifier(backend, kernel).screen(probes)
 
 
 class Verifier:
     """Checks one kernel. Each method returns if it is right, and raises WrongResultError if not."""
 
     def __init__(
-        self, backend: Backend, kernel: Kernel, on_step: Callable[[str], object] = lambda _: None
+        self,
+        backend: Backend,
+        kernel: Kernel | Compiled,
+        on_step: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self._backend, self._kernel, self._on_step = backend, kernel, on_step
+        self._backend, self._on_step = backend, on_step
+        self._compiled = kernel if isinstance(kernel, Compiled) else Compiled(kernel)
         self._passed_before: Problem | None = None
         self._threads_before = set(threading.enumerate())
+        self._returned: object = None
 
-    def screen(self, probes: Probes) -> None:
-        names, parameters = ["out", *probes.ordinary.names], probes.ordinary.parameters
-        what, form = "what an implementation returns", f"({', '.join([*names, *parameters])})"
-        require_arguments(self._kernel, what, form, *names, **parameters)
-        rig = Rig(self._backend, probes.ordinary)
-        self.check(rig, probes.refilled)
+    def screen(self, probes: Probes) -> Probes:
+        """Returns those that it used."""
+        probes, rig = self.first_check(probes)
         for variation in probes.variations:
-            self._result(rig, poison=None)
-            self._require_fresh(rig, variation)
+            with suppress(Unsupported):
+                self._result(rig, poison=None)
+                self._require_fresh(rig, variation)
             rig.load(probes.ordinary)
-        self._passed_before = probes.ordinary
+        self._passed_before, small = probes.ordinary, rig
         for problem in (*probes.shapes, *probes.edge_cases):
-            self.check(Rig(self._backend, problem))
-        small = Rig(self._backend, probes.shapes[0]) if probes.shapes else rig
+            with suppress(Unsupported):
+                self.check(other := Rig(self._backend, problem))
+                small = (
+                    other if small is rig and any(problem is p for p in probes.shapes) else small
+                )
         self._call_many_times(small)
         self.recheck(small)
         self.check(rig, probes.refilled)
+        return probes
 
-    def check(self, rig: Rig, refill: Problem | None = None) -> None:
-        """Call on a poisoned output, then again on another poison and behind a busy device."""
-        first_poison, second_poison = _poisons(rig)
-        self._judge(rig, self._result(rig, first_poison))
+    def first_check(self, probes: Probes) -> tuple[Probes, Rig]:
+        """On the first ordinary probe that the kernel supports."""
+        self._require_signature(probes.ordinary)
+        declined: list[str] = []
+        while True:
+            try:
+                self.check(rig := Rig(self._backend, probes.ordinary), probes.refilled)
+                return probes, rig
+            except Unsupported as why:
+                declined.append(format_size(probes.usual))
+                if probes.fallback is None:
+                    tried = f"it declines each of the probes {listed(declined, 9)}"
+                    raise Unsupported(why.cause, f"{tried}, so it cannot be verified") from None
+                probes = probes.fallback
+
+    def try_parameters(self, probes: Probes) -> list[str]:
+        """Raise if it ignores one. The values are our own guesses, so other trouble is a note."""
+        first, notes = probes.ordinary, []
+        for name, other in probes.other_parameters.items():
+            if other is None:
+                continue
+            try:
+                got = self._result(Rig(self._backend, other), POISONS[0])
+            except Unsupported:
+                continue
+            except Exception as error:
+                notes.append(f"fails on {other.label} ({type(error).__name__})")
+                continue
+            if mismatch := other.mismatch(got):
+                if other.form == first.form and first.accepts(got):
+                    advice = "Use it, or raise km.Unsupported for values that the kernel lacks"
+                    raise WrongResultError(f"ignores {name}", other, mismatch, got, advice)
+                notes.append(f"is wrong on {other.label}")
+        return notes
+
+    def check(self, rig: Rig, refill: Problem | None = None) -> Results:
+        """Call on poisoned outputs, then again on another poison and behind a busy device."""
+        self._judge(rig, self._result(rig, POISONS[0]))
         if refill is not None:
             original = rig.problem
-            self._judge(rig, self._require_fresh(rig, refill))
+            with suppress(Unsupported):
+                self._judge(rig, self._require_fresh(rig, refill))
             rig.load(original)
-        self._judge(rig, self._result(rig, second_poison, held=True))
+        self._judge(rig, got := self._result(rig, POISONS[1], held=True))
+        return got
 
     def judge_last_call(self, rig: Rig) -> None:
         """Of many. This kernel must be the one that ran last."""
         self._on_step(f"checking {rig.problem.label} after many calls")
-        self._judge(rig, rig.read_output(), late=True)
+        self._judge(rig, rig.read(rig.call_of(self._compiled)), late=True)
 
     def recheck(self, rig: Rig) -> None:
-        """After many calls, one more on a poisoned output."""
-        self._judge(rig, self._result(rig, _poisons(rig)[1]), late=True)
+        """After many calls, one more on poisoned outputs."""
+        self._judge(rig, self._result(rig, POISONS[1]), late=True)
 
-    def _result(self, rig: Rig, poison: int | None, held: bool = False) -> Array:
-        """The output of one call. The next call overwrites the returned array."""
+    def _require_signature(self, problem: Problem) -> None:
+        names, parameters = [each.name for each in problem.form.inputs], problem.parameters
+        returns, has_outputs = self._compiled.returns, bool(problem.form.outputs)
+
+        def require(arrays: list[str]) -> None:
+            what, form = "what an implementation returns", f"({', '.join([*arrays, *parameters])})"
+            require_arguments(self._compiled.kernel, what, form, *arrays, **parameters)
+
+        wanted, other = (["out", *names], names)[:: 1 if has_outputs and not returns else -1]
+        try:
+            require(wanted)
+        except KernelmatchError as error:
+            with suppress(KernelmatchError):
+                require(other)
+                takes_none = "returns=True" if has_outputs else "a reference that returns nothing"
+                advice = _RETURNS_ADVICE if other is names else f"With {takes_none}, it gets no out"
+                error = KernelmatchError(f"{error}. {advice}")
+            raise error from None
+
+    def _result(self, rig: Rig, poison: Poison | None, held: bool = False) -> Results:
+        """Of one call. The next call overwrites them."""
         self._on_step(f"checking {rig.problem.label}")
-        backend = self._backend
-        timeline = backend.timeline() if held else None
-        if timeline:
-            snapshot = backend.block(rig.host_output.nbytes)
-            # Work that does not queue behind the hold runs before the poison, which wipes it out.
-            timeline.hold(_HOLD_SECONDS)
-        if poison is not None:
-            backend.fill(rig.output, poison)
-        if not timeline:
-            backend.wait()
-        with np.errstate(all="ignore"):
-            rig.call_of(self._kernel)()
-        if not timeline:
-            return rig.read_output()
-        # Queued where the stop event would be, so it holds only what the clock would have seen.
-        backend.copy(snapshot, rig.output)
-        backend.wait()
-        backend.read_bytes(rig.host_output.reshape(-1).view(np.uint8), snapshot, 0)
-        return rig.host_output
+        got, self._returned = results_of(rig, self._compiled, poison, held)
+        return got
 
     def _call_many_times(self, rig: Rig) -> None:
-        self._on_step(f"calling many times on {rig.problem.label}")
-        call, deadline = rig.call_of(self._kernel), time.monotonic() + _MANY_CALLS_SECONDS
-        passed = b""
+        deadline, passed = time.monotonic() + _MANY_CALLS_SECONDS, b""
         for _ in range(_MANY_CALLS):
-            with np.errstate(all="ignore"):
-                call()
-            got = rig.read_output()
-            if got.tobytes() != passed:
-                passed = got.tobytes()
+            got = self._result(rig, poison=None)
+            if (now := b"".join(each.tobytes() for each in got)) != passed:
+                passed = now
                 self._judge(rig, got, late=True)
             if time.monotonic() > deadline:
                 return
 
-    def _require_fresh(self, rig: Rig, refill: Problem) -> Array:
-        """Load new values and call. Returns the result, unless it is the old values' answer."""
+    def _require_fresh(self, rig: Rig, refill: Problem) -> Results:
+        """Load new values and call. Returns the results, unless one is the old values' answer."""
         original = rig.problem
         rig.load(refill)
-        got = self._result(rig, poison=None).copy()
-        mismatch = find_mismatch(got, refill.expectation)
-        if mismatch and not find_mismatch(got, original.expectation):
-            self._require_seen_work(rig, mismatch, got)
-            fault = "a result cached from an earlier call, after new values in the same buffers"
-            raise WrongResultError(fault, refill, mismatch, got)
+        got = _copies(self._result(rig, poison=None))
+        if mismatch := refill.mismatch(got):
+            old = original.expectations[mismatch.result]
+            if replace(original, expectations=(old,)).accepts([got[mismatch.result]]):
+                self._require_seen_work(rig, mismatch, got)
+                fault = "a result cached from an earlier call, after new values in the same buffers"
+                raise WrongResultError(fault, refill, mismatch, got)
         return got
 
-    def _judge(self, rig: Rig, got: Array, late: bool = False) -> None:
-        mismatch = find_mismatch(got, rig.problem.expectation)
+    def _judge(self, rig: Rig, got: Results, late: bool = False) -> None:
+        mismatch = rig.problem.mismatch(got)
         require_intact(rig)
         if mismatch is None:
             return
-        got = got.copy()
+        got = _copies(got)
         self._require_seen_work(rig, mismatch, got)
         if late or self._has_gone_wrong():
             fault = "right at first but wrong after many calls"
             raise WrongResultError(fault, rig.problem, mismatch, got)
-        self._require_overwriting(rig)
-        raise WrongResultError(name_wrong_values(mismatch), rig.problem, mismatch, got)
+        if mismatch.result >= len(rig.form.outputs):
+            self._require_updating(rig, mismatch, got)
+        elif not self._compiled.returns:
+            self._require_overwriting(rig, mismatch.result)
+        raise wrong_values(rig.problem, mismatch, got)
 
     # The rest runs only after a failure, to find its name.
 
-    def _is_right(self, rig: Rig, poison: int | None) -> bool:
-        return find_mismatch(self._result(rig, poison), rig.problem.expectation) is None
-
     def _has_gone_wrong(self) -> bool:
         with suppress(Exception):  # A failure here must not replace the one being named.
-            if self._passed_before is not None:
-                rig = Rig(self._backend, self._passed_before)
-                return not self._is_right(rig, _poisons(rig)[0])
+            if (before := self._passed_before) is not None:
+                return not before.accepts(self._result(Rig(self._backend, before), POISONS[0]))
         return False
 
     def _settle(self) -> None:
@@ -183,40 +224,52 @@ class Verifier:
             if not thread.name.startswith("ThreadPoolExecutor"):
                 thread.join(10 * _GRACE_SECONDS * (not thread.daemon))
 
-    def _require_seen_work(self, rig: Rig, mismatch: Mismatch, got: Array) -> None:
+    def _require_seen_work(self, rig: Rig, mismatch: Mismatch, got: Results) -> None:
         """Raise if the result is right whenever it is given time, but not when the clock stops."""
         self._settle()
-        for poison in _poisons(rig):
+        for poison in POISONS:
             self._result(rig, poison)
             self._settle()
-            if find_mismatch(rig.read_output(), rig.problem.expectation):
+            if not rig.problem.accepts(rig.read(rig.call_of(self._compiled))):
                 return
         for _ in range(_RACE_TRIES):
-            early = self._result(rig, _poisons(rig)[1], held=True)
-            if find_mismatch(early, rig.problem.expectation):
+            if not rig.problem.accepts(self._result(rig, POISONS[1], held=True)):
                 raise WrongResultError(_UNSEEN_WORK, rig.problem, mismatch, got, _UNSEEN_ADVICE)
         fault = "right on some calls and wrong on others, as with a race, a cache or another thread"
         raise WrongResultError(fault, rig.problem, mismatch, got)
 
-    def _require_overwriting(self, rig: Rig) -> None:
-        """Raise if the result depends on what the output held before."""
+    def _require_updating(self, rig: Rig, mismatch: Mismatch, got: Results) -> None:
+        place = rig.form.updates[mismatch.result - len(rig.form.outputs)]
+        if identical(got[mismatch.result], rig.problem.arrays[place]):
+            fault = f"left {rig.form.inputs[place].name} unchanged"
+            advice = "Write into it, as `y[...] = ` and `y += ` do and `y = ` does not"
+            raise WrongResultError(fault, rig.problem, mismatch, got, advice)
+
+    def _require_overwriting(self, rig: Rig, place: int) -> None:
+        """Raise if a result depends on what its output held before."""
         problem = rig.problem
-        if self._is_right(rig, poison=0):
-            again = self._result(rig, poison=None)
-            if mismatch := find_mismatch(again, problem.expectation):
+        if problem.accepts(self._result(rig, ZEROS)):
+            again = _copies(self._result(rig, poison=None))
+            if mismatch := problem.mismatch(again):
                 fault, advice = "output accumulated from call to call", "Clear it in each call"
-                raise WrongResultError(fault, problem, mismatch, again.copy(), advice)
-        untouched = np.ones(rig.host_output.shape, bool)
-        for poison in _poisons(rig):
-            got = self._result(rig, poison).copy()
-            poisoned = np.full(got.nbytes, poison, np.uint8).view(got.dtype).reshape(got.shape)
-            untouched &= ~differing_bits(got, poisoned)
+                raise WrongResultError(fault, problem, mismatch, again, advice)
+        untouched = np.ones(rig.form.outputs[place].shape, bool)
+        for poison in POISONS:
+            got = _copies(self._result(rig, poison))
+            own = got[place]
+            poisoned = np.full(own.nbytes, byte_of(poison, own.dtype), np.uint8).view(own.dtype)
+            untouched &= ~differing_bits(own, poisoned.reshape(own.shape))
         if untouched.any():
-            mismatch = describe_elements(got, problem.expectation, np.flatnonzero(untouched))
-            fault = f"output left unwritten{locate(untouched)}"
-            raise WrongResultError(fault, problem, mismatch, got)
+            found = describe_elements(own, problem.expectations[place], np.flatnonzero(untouched))
+            fault, advice = f"output left unwritten{locate(untouched)}", ""
+            if untouched.all() and self._looks_like_a_result(self._returned):
+                fault, advice = "returned its result and left `out` unwritten", _RETURNS_ADVICE
+            raise WrongResultError(fault, problem, replace(found, result=place), got, advice)
+
+    def _looks_like_a_result(self, value: object) -> bool:
+        is_host = isinstance(value, tuple | np.ndarray | np.generic | int | float | complex)
+        return is_host or self._backend.is_array(value)
 
 
-def _poisons(rig: Rig) -> tuple[int, int]:
-    """Two byte patterns, since any one of them is the right answer to something."""
-    return (1, 0) if rig.host_output.dtype.kind == "b" else (0xFF, 0x7E)
+def _copies(results: Results) -> Results:
+    return [each.copy() for each in results]

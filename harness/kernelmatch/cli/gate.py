@@ -34,6 +34,7 @@ def gate(
     size: options.Sizes = None,
     dataset: options.Datasets = None,
     param: options.Parameters = None,
+    vary: options.Varied = None,
     preset: options.Preset = "quick",
     device: options.Device = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,

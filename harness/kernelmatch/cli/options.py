@@ -15,7 +15,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import SCOPES
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
-from kernelmatch.model.settings import parse_settings
+from kernelmatch.model.settings import parse_settings, parse_varied
 from kernelmatch.model.sizes import read_size
 from kernelmatch.model.sources import Sources
 
@@ -44,10 +44,16 @@ Inputs = Annotated[
         "--input", "FILE", "The operation's inputs in order; for a stack, a folder or glob."
     ),
 ]
-Sizes = Annotated[list[str] | None, _repeatable("--size", "HxW", "In place of the preset's sizes.")]
+Sizes = Annotated[
+    list[str] | None,
+    _repeatable("--size", "HxW", "Or a length for each axis, in place of the preset's sizes."),
+]
 Preset = Annotated[str, typer.Option("--preset", metavar="NAME", help="quick, reference or sweep.")]
 Datasets = Annotated[list[str] | None, _repeatable("--dataset", "NAME", "Such as noise.")]
 Parameters = Annotated[list[str] | None, _repeatable("--param", "NAME=VALUE", "Such as dx=30.")]
+Varied = Annotated[
+    list[str] | None, _repeatable("--vary", "NAME=A,B", "Compare values, as dtype=float32,float64.")
+]
 Scopes = Annotated[list[str] | None, _repeatable("--scope", "NAME", f"{', '.join(SCOPES)}.")]
 Device = Annotated[
     str | None,
@@ -87,9 +93,11 @@ def with_trailing(
 def selection_of(given: Mapping[str, Any]) -> Selection:
     """From a command's own arguments, which have the names that `run` gives them."""
     listed = defaultdict(list, {k: v for k, v in given.items() if isinstance(v, list)})
-    words, inputs, params = listed["operations"], listed["inputs"], listed["param"]
+    # Words such as b=2 trail --param if it was given, and otherwise --vary.
+    owner = "param" if listed["param"] else "vary"
+    words, inputs, params = listed["operations"], listed["inputs"], listed[owner]
     trailing = [w for w in words if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
-    inputs, params = with_trailing(trailing, inputs, params)
+    inputs, listed[owner] = with_trailing(trailing, inputs, params)
     return Selection(
         sources=Sources(tuple(listed["plugin"])),
         operations=tuple(word for word in words if word not in trailing),
@@ -99,7 +107,8 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         sizes=tuple(map(read_size, listed["size"])),
         preset=given["preset"],
         datasets=tuple(listed["dataset"]),
-        settings=parse_settings(params),
+        settings=parse_settings(listed["param"]),
+        varied=parse_varied(listed["vary"]),
         device=given["device"],
         scopes=tuple(listed["scope"]),
         timeout=given["timeout"],

@@ -70,7 +70,9 @@ class Station:
         self.absence: Failure | None = None
         self._selection, self._environment, self._thorough = selection, environment or {}, thorough
         self._worker: Worker[Bench] | None = None
-        self._screened: dict[ImplementationId, Failure | None] = {}
+        self._screened: dict[tuple[ImplementationId, str], Failure | None] = {}
+        self.notes: list[str] = []
+        """From screening."""
 
     @property
     def is_gpu(self) -> bool:
@@ -97,13 +99,14 @@ class Station:
 
     def screen(self, name: ImplementationId, settings: Mapping[str, Any]) -> Failure | None:
         """Compile, and verify on the probes, once."""
-        if self.open().device and name not in self._screened:
-            self._screened[name] = None
+        key = name, repr(settings)
+        if self.open().device and key not in self._screened:
+            self._screened[key] = None
             try:
-                self.call(Bench.screen, name, settings, self._thorough)
+                self.notes += self.call(Bench.screen, name, settings, self._thorough)
             except WorkerError as error:
-                self._screened[name] = error.failure
-        return self.absence or self._screened[name]
+                self._screened[key] = error.failure
+        return self.absence or self._screened[key]
 
     def call(
         self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs

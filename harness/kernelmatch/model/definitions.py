@@ -5,7 +5,8 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -15,9 +16,13 @@ from kernelmatch.base.text import require_among
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.sizes import Size
 
 Kernel = Callable[..., object]
-"""`kernel(out, *inputs, **parameters)`: fills all of `out` and leaves the inputs alone."""
+"""`kernel(out, *inputs, **parameters)`: fills all of `out` and leaves the inputs alone.
+
+`out` is a tuple if the reference returns one, and is absent if that returns nothing.
+"""
 
 DEFAULT_ULPS = 6
 
@@ -64,7 +69,7 @@ class FileInfo:
 
 
 Generator = Callable[..., "Array | Sequence[Array] | Inputs"]
-"""`generator(shape, rng, **options)`: inputs for an image of `shape`, which is (height, width)."""
+"""`generator(shape, rng, **options)`: inputs for a size, by default an image's (height, width)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +88,13 @@ class Operation:
     derive: Callable[..., Mapping[str, Any]] | None
     bytes_moved: Callable[..., int] | None
     datasets: tuple[str, ...]
-    reference_size: tuple[int, int]
+    reference_size: Size
+    axes: tuple[str, ...]
+    """The names of the size's lengths; empty for an image's height and width."""
+    updates: tuple[str, ...]
+    is_measured: bool
+    """Whether the tolerance comes from the reference's own sensitivity to rounding."""
+    flops: Callable[..., float] | None
     by_rows: bool
     halo: int | None
     via: str | None
@@ -109,6 +120,7 @@ class Implementation:
     backend: str
     name: str
     build: Callable[[Device], Kernel]
+    returns: bool = False
 
     @property
     def id(self) -> ImplementationId:
@@ -130,7 +142,7 @@ class Dataset:
     operations: tuple[str, ...]
     generate: Generator
 
-    def __call__(self, shape: tuple[int, int], rng: np.random.Generator, **options: Any) -> Any:
+    def __call__(self, shape: Size, rng: np.random.Generator, **options: Any) -> Any:
         return self.generate(shape, rng, **options)
 
 
@@ -140,7 +152,8 @@ _D = TypeVar("_D", Operation, Implementation, Dataset)
 
 def operation(
     *,
-    inputs: Generator,
+    inputs: Generator | None = None,
+    tolerance: Literal["measured"] | None = None,
     rtol: float | None = None,
     atol: float | Callable[..., Any] | None = None,
     ulps: float | None = None,
@@ -148,7 +161,10 @@ def operation(
     derive: Callable[..., Mapping[str, Any]] | None = None,
     bytes_moved: Callable[..., int] | None = None,
     datasets: Sequence[str] = (),
-    reference_size: tuple[int, int] = (4096, 4096),
+    reference_size: int | Sequence[int] = (4096, 4096),
+    axes: str | Sequence[str] = (),
+    updates: str | Sequence[str] = (),
+    flops: Callable[..., float] | None = None,
     by_rows: bool = False,
     halo: int | None = None,
     via: str | None = None,
@@ -158,11 +174,13 @@ def operation(
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None,
     name: str | None = None,
 ) -> Callable[[Callable[..., Any]], Operation]:
-    """Declare an operation by its reference, whose result fixes the output's shape and dtype.
+    """Declare an operation by its reference, whose results fix the outputs' shapes and dtypes.
 
     The reference's positional arguments are the inputs; those with defaults are the parameters.
 
     inputs: `(shape, rng)` to ordinary inputs. Its dtypes and axes also tell how files are read.
+        Without it there are none, and the size's lengths are parameters, named by `axes`.
+    tolerance: "measured" takes the bound from how far the reference moves with rounding.
     rtol, atol, ulps: an element passes within `atol + rtol * |wanted| + ulps * spacing(wanted)`.
         With none given, integers must be exact and floats within 6 ULP. `atol` may be a function
         of `(*inputs, **parameters)` that gives a bound for each element.
@@ -171,8 +189,11 @@ def operation(
     derive: `(*inputs)` to more parameters, computed on the host and never timed. One that
         the reference declares with a default of None may be set instead.
     bytes_moved: `(out, *inputs)` to the fewest bytes a call must move; default, all of them once.
+    flops: the same, to the floating-point operations of a call.
+    updates: the inputs that are changed in place. The reference gets copies of them.
+    axes: names for the size's lengths.
     datasets: the natural dataset, then any more that the `reference` preset should run.
-    reference_size: (height, width) in the `reference` preset; the other presets scale from it.
+    reference_size: the `shape` in the `reference` preset, of any length; the others scale from it.
     by_rows: each output row depends on the same input rows alone, so work may go in bands.
     halo: each output row needs this many input rows either side, so work may go in overlapping
         bands.
@@ -184,7 +205,9 @@ def operation(
     doubts: `(*inputs, **parameters)` to (input name, warning) pairs, for users' own data. It may
         also ask for `files`, each input's `FileInfo` by name.
     """
-    for label, generator in {"inputs=": inputs, **(edge_cases or {})}.items():
+    size, axis_names = _checked_size(reference_size, _as_tuple(axes))
+    make_inputs = inputs or partial(_lengths_alone, axis_names)
+    for label, generator in {"inputs=": make_inputs, **(edge_cases or {})}.items():
         require_arguments(generator, label, "(shape, rng)", None, None)
     for label, bound in {
         "rtol": rtol,
@@ -193,13 +216,13 @@ def operation(
     }.items():
         if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
             raise KernelmatchError(f"{label}={bound} is no tolerance; give a number from 0 up")
-    if np.shape(reference_size) != (2,) or min(reference_size) < 1:
-        raise KernelmatchError(f"reference_size={reference_size} is no size; give (height, width)")
     if halo is not None and not (isinstance(halo, numbers.Integral) and halo >= 0):
         raise KernelmatchError(f"halo={halo} is no number of rows; give a whole number from 0 up")
     if by_rows and halo:
         raise KernelmatchError(f"by_rows=True means a halo of 0, not {halo}; give one of the two")
     stated = (rtol, atol, ulps) != (None, None, None)
+    if tolerance not in (None, "measured") or (tolerance and stated):
+        raise KernelmatchError('give tolerance="measured", or else rtol, atol or ulps')
 
     def declare(reference: Callable[..., Any]) -> Operation:
         arguments = inspect.signature(reference).parameters.values()
@@ -207,8 +230,14 @@ def operation(
             a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)
         ]
         input_names = tuple(a.name for a in positional if a.default is a.empty)
-        if not input_names:
-            raise KernelmatchError("the reference takes no input; name each one as an argument")
+        if inputs is None:
+            if not axes or not set(input_names) <= set(axis_names):
+                raise KernelmatchError(
+                    "give inputs=, a function of (shape, rng) that makes the arrays; or, with no "
+                    "array input, name the reference's arguments in axes="
+                )
+            input_names = ()
+        require_among("input to update named", _as_tuple(updates), input_names)
         return _remembered(
             reference,
             Operation(
@@ -216,15 +245,19 @@ def operation(
                 reference=reference,
                 input_names=input_names,
                 defaults={a.name: a.default for a in arguments if a.default is not a.empty},
-                inputs=inputs,
+                inputs=make_inputs,
                 rtol=rtol or 0.0,
                 atol=atol or 0.0,
                 ulps=(ulps or 0.0) if stated else DEFAULT_ULPS,
                 edge_cases=dict(edge_cases or {}),
                 derive=derive,
                 bytes_moved=bytes_moved,
-                datasets=(datasets,) if isinstance(datasets, str) else tuple(datasets),
-                reference_size=reference_size,
+                datasets=_as_tuple(datasets),
+                reference_size=size,
+                axes=axis_names,
+                updates=tuple(name for name in input_names if name in _as_tuple(updates)),
+                is_measured=tolerance is not None,
+                flops=flops,
                 by_rows=by_rows,
                 halo=halo,
                 via=via,
@@ -239,15 +272,19 @@ def operation(
 
 
 def implementation(
-    operation: str | Operation, *, backend: str, name: str | None = None
+    operation: str | Operation, *, backend: str, name: str | None = None, returns: bool = False
 ) -> Callable[[Callable[[Device], Kernel]], Implementation]:
-    """Declare a function that compiles for a device and returns the kernel to time."""
+    """Declare a function that compiles for a device and returns the kernel to time.
+
+    returns: the kernel takes no `out`. It returns its results, as the library's arrays or scalars.
+    """
     require_among("backend", [backend], BACKENDS)
 
     def declare(build: Callable[[Device], Kernel]) -> Implementation:
         require_arguments(build, "an implementation", "(device) that returns the kernel", None)
         bare_name = _checked_name(name or build.__name__)
-        return _remembered(build, Implementation(_name_of(operation), backend, bare_name, build))
+        made = Implementation(_name_of(operation), backend, bare_name, build, returns)
+        return _remembered(build, made)
 
     return declare
 
@@ -286,6 +323,27 @@ def require_arguments(function: Any, what: str, form: str, /, *given: Any, **nam
         raise KernelmatchError(f"{what} must be a function of {form} ({error})") from None
     except ValueError:
         return  # Some compiled functions do not tell their signature.
+
+
+def _as_tuple(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _checked_size(given: Any, axes: tuple[str, ...]) -> tuple[Size, tuple[str, ...]]:
+    lengths = np.atleast_1d(given)
+    is_numbers = lengths.ndim == 1 and lengths.size and lengths.dtype.kind in "iuf"
+    if not is_numbers or not all(each >= 1 and each % 1 == 0 for each in lengths):
+        raise KernelmatchError(f"reference_size={given} is no size; give lengths, as (1080, 1920)")
+    if axes and not len(set(axes)) == len(axes) == len(lengths):
+        raise KernelmatchError(
+            f"axes={axes} does not fit reference_size={given}; give each length a name of its own"
+        )
+    unnamed = {1: ("n",), 2: ()}.get(len(lengths), (f"n{i + 1}" for i in range(len(lengths))))
+    return tuple(map(int, lengths)), axes or tuple(unnamed)
+
+
+def _lengths_alone(axes: tuple[str, ...], shape: Size, rng: np.random.Generator) -> Inputs:
+    return Inputs((), dict(zip(axes, shape, strict=True)))
 
 
 def _name_of(operation: str | Operation) -> str:

@@ -8,12 +8,13 @@ FAULTS = ("wrong", "failed")
 """The statuses that count against an implementation."""
 
 FailureKind = Literal[
-    "wrong", "error", "crash", "timeout", "absent", "no_such_device", "unattributed"
+    "wrong", "error", "crash", "timeout", "absent", "unsupported", "no_such_device", "unattributed"
 ]
 """`unattributed`: one of several rivals spoilt the buffers that they share."""
 _STATUSES: dict[FailureKind, Status] = {
     "wrong": "wrong",
     "absent": "unavailable",
+    "unsupported": "unavailable",
     "no_such_device": "unavailable",
 }
 

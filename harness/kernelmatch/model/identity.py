@@ -20,3 +20,10 @@ class WorkloadId(NamedTuple):
     operation: str
     dataset: str
     size: str
+    variant: str = ""
+    """The values that `--vary` gave it, as dtype=float64."""
+
+    @property
+    def data(self) -> str:
+        """What it is but for its size."""
+        return f"{self.dataset} ({self.variant})" if self.variant else self.dataset

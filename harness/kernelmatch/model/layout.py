@@ -1,59 +1,97 @@
-"""The axes and dtypes of an operation's arrays."""
+"""How the axes of an operation's arrays follow its size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from kernelmatch.base.arrays import Array
+from kernelmatch.model.sizes import Size
 
 Kind = Literal["plane", "stack", "colour", "array"]
+IMAGE = ("H", "W")
+"""The labels of any size that has two lengths."""
 
 
 @dataclass(frozen=True)
 class ArrayLayout:
     dtype: np.dtype[Any]
-    axes: tuple[int | Literal["H", "W", "?"], ...]
-    """For each axis: the image's height, its width, a fixed length, or "?" for anything else."""
-    bytes_per_pixel: float
+    axes: tuple[int | str, ...]
+    """For each axis: the label of the size's length that it has, a fixed length, or "?"."""
+    labels: tuple[str, ...]
+    power: int
+    scale: float
+    """Where an axis is "?", it has about `scale * prod(size) ** power` elements."""
 
     @property
     def kind(self) -> Kind:
         """What a file must hold to serve as this array."""
-        if self.axes == ("H", "W"):
+        if self.labels != IMAGE:
+            return "array"
+        if self.axes == IMAGE:
             return "plane"
-        if self.axes == ("H", "W", 3):
+        if self.axes == (*IMAGE, 3):
             return "colour"
-        return "stack" if self.axes[1:] == ("H", "W") else "array"
+        return "stack" if self.axes[1:] == IMAGE else "array"
 
     @property
     def row_axis(self) -> int | None:
-        return self.axes.index("H") if "H" in self.axes else None
+        return self.axes.index("H") if self.labels == IMAGE and "H" in self.axes else None
 
     def rows(self, array: Array, band: slice) -> Array:
         """A band of image rows; an array with no row axis belongs whole to every band."""
         axis = self.row_axis
         return array if axis is None else array[(slice(None),) * axis + (band,)]
 
-    def bytes_at(self, size: tuple[int, int]) -> int:
-        """Exact where the axes are known, else scaled by the number of pixels."""
-        if "?" not in self.axes:
-            lengths = {"H": size[0], "W": size[1]}
-            count = math.prod(a if isinstance(a, int) else lengths[a] for a in self.axes)
-            return count * self.dtype.itemsize
-        return round(self.bytes_per_pixel * math.prod(size))
+    def growth_at(self, size: Size) -> int:
+        """Its elements, but for any constant factor."""
+        if "?" in self.axes:
+            return int(math.prod(size) ** self.power)
+        lengths = dict(zip(self.labels, size, strict=False))
+        return math.prod(lengths.get(a, 1) for a in self.axes if isinstance(a, str))
+
+    def bytes_at(self, size: Size) -> int:
+        """Exact where the axes are known."""
+        fixed = math.prod(a for a in self.axes if isinstance(a, int))
+        factor = self.scale if "?" in self.axes else fixed
+        return round(factor * self.growth_at(size)) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
 class Layout:
     inputs: tuple[ArrayLayout, ...]
-    output: ArrayLayout
+    results: tuple[ArrayLayout, ...]
+    """The outputs, with a tuple of numbers as one array, and then the updated inputs."""
+    result_names: tuple[str, ...]
 
-    def size_of(self, arrays: tuple[Array, ...]) -> tuple[int, int]:
-        """The (height, width) that stands for these inputs in tables."""
-        for layout, array in zip(self.inputs, arrays, strict=True):
-            if "H" in layout.axes and "W" in layout.axes and array.ndim == len(layout.axes):
-                return array.shape[layout.axes.index("H")], array.shape[layout.axes.index("W")]
+    @property
+    def output(self) -> ArrayLayout:
+        return self.results[0]
+
+    @property
+    def arrays(self) -> tuple[ArrayLayout, ...]:
+        return *self.inputs, *self.results
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether bands of rows could be put together."""
+        return len(self.results) == 1 and self.output.row_axis is not None
+
+    def lengths_in(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """Those of the size's lengths that inputs of these shapes tell."""
+        return {
+            axis: length
+            for layout, shape in zip(self.inputs[::-1], shapes[::-1], strict=True)
+            for axis, length in zip(layout.axes, shape, strict=False)
+            if isinstance(axis, str) and axis in layout.labels and len(shape) == len(layout.axes)
+        }
+
+    def size_of(self, arrays: Sequence[Array]) -> Size:
+        """The size that stands for these inputs in tables."""
+        lengths, labels = self.lengths_in([each.shape for each in arrays]), self.output.labels
+        if len(lengths) == len(labels):
+            return tuple(lengths[each] for each in labels)
         shape = (1, 1, *arrays[0].shape)
-        return math.prod(shape[:-1]), shape[-1]
+        return (math.prod(shape[:-1]), shape[-1]) if labels == IMAGE else shape[2:] or (1,)

@@ -23,17 +23,26 @@ _SMALLEST_SIDE = 64
 _LEVELS_OFF_AT_BYTES = 64 << 20
 
 
-def preset_sizes(preset: str, reference: Size, input_bytes: Callable[[Size], int]) -> list[Size]:
-    if preset == "reference":
-        return [reference]
-    if preset == "quick":
-        return [(math.ceil(reference[0] / 4), math.ceil(reference[1] / 4))]
-    sizes = [(_SMALLEST_SIDE, _SMALLEST_SIDE)]
-    while math.prod(sizes[-1]) < math.prod(reference):
-        if input_bytes(sizes[-1]) >= _LEVELS_OFF_AT_BYTES:
-            break
-        sizes.append((2 * sizes[-1][0], 2 * sizes[-1][1]))
-    return sizes
+def preset_sizes(
+    preset: str, reference: Size, is_image: bool, input_bytes: Callable[[Size], int]
+) -> list[Size]:
+    def shrunk(steps: int) -> Size:
+        factor = (4 if len(reference) == 1 else 2) ** steps
+        return tuple(math.ceil(each / factor) for each in reference)
+
+    if preset != "sweep":
+        return [reference if preset == "reference" else shrunk(2)]
+    if is_image:
+        sizes: list[Size] = [(_SMALLEST_SIDE << step,) * 2 for step in range(32)]
+    else:
+        steps = [n for n in range(64) if n < 4 or math.prod(shrunk(n)) >= _SMALLEST_SIDE**2]
+        sizes = list(dict.fromkeys(map(shrunk, reversed(steps))))
+    last = next(
+        number
+        for number, size in enumerate(sizes)
+        if math.prod(size) >= math.prod(reference) or input_bytes(size) >= _LEVELS_OFF_AT_BYTES
+    )
+    return sizes[: last + 1]
 
 
 def preset_scopes(preset: str, is_whole_suite: bool, size: str, sizes: Sequence[str]) -> list[str]:

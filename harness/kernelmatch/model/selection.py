@@ -30,6 +30,7 @@ class Selection:
     preset: str = "quick"
     datasets: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    varied: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     device: str | None = None
     scopes: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
@@ -42,6 +43,11 @@ class Selection:
         require_among("preset", [self.preset], PRESETS)
         if not self.timeout > 0:
             raise KernelmatchError(f"a timeout of {self.timeout} s is no time; give more than 0")
+        for name, values in self.varied.items():
+            if name in self.settings or not values:
+                raise KernelmatchError(
+                    f"{name} is both set and varied, or has no values; give only --vary {name}=A,B"
+                )
         if self.inputs and self.datasets:
             raise KernelmatchError("--input and --dataset both choose the data; give only one")
 

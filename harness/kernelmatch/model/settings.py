@@ -1,22 +1,47 @@
-"""Values from `--param NAME=VALUE`."""
+"""Values from `--param NAME=VALUE` and `--vary NAME=A,B`."""
 
 import ast
 import numbers
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import suggest
+from kernelmatch.base.tracebacks import without_paths
 
 
-def parse_settings(pairs: Iterable[str]) -> dict[str, str]:
-    settings = {}
+def parse_settings(pairs: Iterable[str], flag: str = "--param") -> dict[str, str]:
+    settings: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
-        if not equals or not name.strip():
-            raise KernelmatchError(f"--param {pair} is not NAME=VALUE; write, say, --param dx=30")
-        settings[name.strip()] = value
+        if not equals or not (name := name.strip()):
+            raise KernelmatchError(f"{flag} {pair} is not NAME=VALUE; write, say, {flag} dx=30")
+        if settings.setdefault(name, value) != value:
+            raise KernelmatchError(
+                f"{flag} gives {name} twice; give it once. To compare values in `run`, `verify` "
+                f"or `gate`, write --vary {name}={settings[name]},{value}"
+            )
     return settings
+
+
+def parse_varied(pairs: Iterable[str]) -> dict[str, list[str]]:
+    """A comma inside brackets belongs to its value, as in window=(3,3),(5,5)."""
+    varied = {}
+    for name, text in parse_settings(pairs, "--vary").items():
+        varied[name] = [each.strip() for each in re.split(r",(?![^(\[]*[)\]])", text)]
+        if not all(varied[name]):
+            raise KernelmatchError(f"--vary {name}={text} has an empty value; write {name}=A,B")
+    return varied
+
+
+def describe_settings(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={describe_value(value)}" for name, value in settings.items())
+
+
+def describe_value(value: Any) -> str:
+    text = value.__name__ if isinstance(value, type) else str(value)
+    return without_paths(text)[:200]
 
 
 def require_known(settings: Mapping[str, Any], known: Iterable[str], owner: str) -> None:
@@ -33,7 +58,7 @@ def typed_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> 
 
 def _typed(name: str, value: Any, default: Any) -> Any:
     if isinstance(default, str):
-        return value
+        return describe_value(value) if isinstance(value, type) else value
     given = value
     if isinstance(value, str):
         words = {"true": True, "false": False, "inf": float("inf"), "-inf": float("-inf")}

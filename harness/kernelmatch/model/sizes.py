@@ -2,18 +2,26 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from kernelmatch.base.errors import KernelmatchError
 
-Size = tuple[int, int]
+Size = tuple[int, ...]
 
 
-def read_size(size: str | Size) -> Size:
+def read_size(size: str | int | Sequence[int]) -> Size:
     text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    found = re.fullmatch(r"\s*(\d{1,18})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,18})\s*", text)
-    if not found or 0 in (int(found[1]), int(found[2])):
-        raise KernelmatchError(f"{size!r} is not a size; write height x width, as in 1080x1920")
-    return int(found[1]), int(found[2])
+    parts = [each.strip() for each in re.split(r"[xX\N{MULTIPLICATION SIGN}]", text)]
+    if not all(re.fullmatch(r"\d{1,18}", each) and int(each) for each in parts):
+        raise KernelmatchError(
+            f"{size!r} is not a size; write height x width, as in 1080x1920, or as many whole "
+            "lengths as the operation has axes"
+        )
+    return tuple(map(int, parts))
+
+
+def describe_axes(axes: Sequence[str]) -> str:
+    return " x ".join(axes or ("height", "width"))
 
 
 def elements_in(size: str) -> int:

@@ -12,6 +12,18 @@ _PIECE = 1 << 18
 
 
 @dataclass(frozen=True)
+class Alternatives:
+    """Other right values, for the few elements that sit on a threshold or a tie."""
+
+    places: Array
+    """Flat indices, in order."""
+    values: Array
+    """A column for each place."""
+    slack: Array
+    """How far from one of its values each may lie, beyond its usual bound."""
+
+
+@dataclass(frozen=True)
 class Expectation:
     wanted: Array
     atol: float | Array = 0.0
@@ -22,6 +34,7 @@ class Expectation:
     """Also right: the result when subnormal inputs count as zero, as they do in CuPy."""
     nodata: float | None = None
     """Must sit in exactly the same places, however near the valid values are."""
+    alternatives: Alternatives | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,8 @@ class Mismatch:
     bound: float
     misplaced: int
     """How many involve NaN or infinity."""
-    largest_relative_error: float
+    result: int = 0
+    """Its place among the operation's results."""
 
     @property
     def count(self) -> int:
@@ -64,18 +78,39 @@ def find_mismatch(got: Array, expectation: Expectation) -> Mismatch | None:
     flat = got.reshape(-1)
     pieces = map_slices(lambda piece: _wrong_in(flat, expectation, piece), flat.size, _PIECE)
     wrong = np.concatenate(pieces)
+    if wrong.size and expectation.alternatives:
+        wrong = np.setdiff1d(wrong, excused(got, expectation), assume_unique=True)
     return describe_elements(got, expectation, wrong) if wrong.size else None
+
+
+def excused(got: Array, expectation: Expectation) -> Array:
+    """The flat indices of the elements that pass only because they sit on a threshold."""
+    if (others := expectation.alternatives) is None:
+        return np.empty(0, np.intp)
+    values, wanted = (each.reshape(-1)[others.places] for each in (got, expectation.wanted))
+    with np.errstate(all="ignore"):
+        usual = agrees(values, wanted, _bound(expectation, wanted, others.places), None)
+        near = [
+            agrees(values, row, _bound(expectation, row, others.places) + others.slack, None)
+            for row in others.values
+        ]
+    return np.asarray(others.places[np.any(near, axis=0) & ~usual])
+
+
+def would_pass(got: Array, expectation: Expectation) -> bool:
+    """As `find_mismatch`, but quick to say no."""
+    flat, others = got.reshape(-1), excused(got, expectation)
+    pieces = (slice(start, start + _PIECE) for start in range(0, flat.size, _PIECE))
+    return all(np.isin(_wrong_in(flat, expectation, each), others).all() for each in pieces)
 
 
 def describe_elements(got: Array, expectation: Expectation, wrong: Array) -> Mismatch:
     """`wrong` holds flat indices."""
     values, wanted = got.reshape(-1)[wrong], expectation.wanted.reshape(-1)[wrong]
     with np.errstate(all="ignore"):
-        error, bound = _error(values, wanted), _bound(expectation, wanted, wrong)
+        error, bound = error_of(values, wanted), _bound(expectation, wanted, wrong)
         finite = np.isfinite(values) & np.isfinite(wanted)
         worst = int(np.argmax(np.where(finite, error - bound, np.inf)))
-        scale = np.abs(_widened(wanted[finite])).max(initial=0)
-        relative = float(error[finite].max(initial=0) / scale) if scale else np.inf
     mask = np.zeros(got.size, bool)
     mask[wrong] = True
     return Mismatch(
@@ -85,7 +120,6 @@ def describe_elements(got: Array, expectation: Expectation, wrong: Array) -> Mis
         wanted[worst],
         float(bound[worst]),
         int(np.count_nonzero(~finite)),
-        relative,
     )
 
 
@@ -96,7 +130,7 @@ def _wrong_in(got: Array, expectation: Expectation, piece: slice) -> Array:
             if answer is not None and suspects.size:
                 wanted = answer.reshape(-1)[suspects]
                 bound = _bound(expectation, wanted, suspects)
-                suspects = suspects[~_agrees(got[suspects], wanted, bound, expectation.nodata)]
+                suspects = suspects[~agrees(got[suspects], wanted, bound, expectation.nodata)]
     return np.asarray(suspects)
 
 
@@ -111,8 +145,8 @@ def _suspect(got: Array, expectation: Expectation, piece: slice) -> Array:
     return ~np.asarray(np.abs(got - wanted) - bound <= 0)
 
 
-def _agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Array:
-    close = (_error(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
+def agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Array:
+    close = (error_of(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
     if nodata is not None:
         close &= (got == nodata) == (wanted == nodata)
     agrees: Array = close | (got == wanted) | (np.isnan(got) & np.isnan(wanted))
@@ -121,18 +155,18 @@ def _agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Ar
     return agrees
 
 
-def _error(got: Array, wanted: Array) -> Array:
+def error_of(got: Array, wanted: Array) -> Array:
     if got.dtype.kind in "iu":
         # Subtract first: float64 cannot tell large 64-bit integers apart.
         difference = np.maximum(got, wanted) - np.minimum(got, wanted)
         return np.asarray(difference.view(f"u{got.itemsize}"), np.float64)
-    return np.asarray(np.abs(_widened(got) - _widened(wanted)))
+    return np.asarray(np.abs(widened(got) - widened(wanted)))
 
 
 def _bound(expectation: Expectation, wanted: Array, where: Array) -> Array:
-    bound = _atol(expectation, where) + expectation.rtol * np.abs(_widened(wanted))
+    bound = _atol(expectation, where) + expectation.rtol * np.abs(widened(wanted))
     if wanted.dtype.kind in "fc":
-        bound = bound + expectation.ulps * _widened(np.spacing(np.abs(wanted)))
+        bound = bound + expectation.ulps * widened(np.spacing(np.abs(wanted)))
     return np.asarray(np.where(np.isfinite(wanted), bound, 0.0))
 
 
@@ -141,5 +175,5 @@ def _atol(expectation: Expectation, where: Array | slice) -> float | Array:
     return atol.reshape(-1)[where] if isinstance(atol, np.ndarray) else atol
 
 
-def _widened(values: Array) -> Array:
+def widened(values: Array) -> Array:
     return values.astype(np.result_type(values.dtype, np.float64))

@@ -2,13 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from kernelmatch.base.arrays import NUMERIC_KINDS, Array, native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import listed
 from kernelmatch.model.definitions import Generator, Inputs, Operation
+from kernelmatch.model.form import Form, Spec
+from kernelmatch.model.sizes import Size
+
+SCALAR_ADVICE = (
+    "a NumPy scalar or a number is a parameter, not an input: give it a default in the reference, "
+    "and set it with --param or km.Inputs(arrays, {name: value})"
+)
+_COUNT_ADVICE = "return a tuple with one array for each, and put a derived parameter after a *"
 
 _S = TypeVar("_S")
 _T = TypeVar("_T")
@@ -33,7 +42,7 @@ def options_of(generator: Generator) -> dict[str, Any]:
 def generate(
     operation: Operation,
     generator: Generator,
-    shape: tuple[int, int],
+    shape: Size,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> Inputs:
@@ -45,10 +54,11 @@ def generate(
     given = (made.arrays,) if isinstance(made.arrays, np.ndarray) else made.arrays
     arrays = tuple(native(array) for array in given)
     if len(arrays) != len(operation.input_names):
+        is_scalar = len(arrays) > len(operation.input_names) and not all(a.ndim for a in arrays)
         raise KernelmatchError(
             f"{operation.name} takes {len(operation.input_names)} input(s) "
             f"({', '.join(operation.input_names)}) but its generator returned {len(arrays)}; "
-            "return a tuple with one array for each, and put a derived parameter after a *"
+            + (SCALAR_ADVICE if is_scalar else _COUNT_ADVICE)
         )
     for name, array in zip(operation.input_names, arrays, strict=True):
         if array.dtype.kind not in NUMERIC_KINDS:
@@ -95,20 +105,70 @@ def parameters_for(
     return {**operation.defaults, **inputs.parameters, **chosen, **derived, **given}
 
 
+class Solution(NamedTuple):
+    form: Form
+    results: tuple[Array, ...]
+
+
+def evaluate(
+    operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> Solution:
+    """Call the reference, on copies of what it updates and read-only views of the rest."""
+    names = operation.input_names
+    updates = tuple(names.index(name) for name in operation.updates)
+    given = [array.copy() if i in updates else array.view() for i, array in enumerate(arrays)]
+    for place, array in enumerate(given):
+        array.flags.writeable = place in updates
+    with np.errstate(all="ignore"):
+        try:
+            answer = call_with(operation.reference, given, parameters)
+        except ValueError:
+            _refuse_undeclared_updates(operation, arrays, parameters)
+            raise
+    updated = [given[place] for place in updates]
+    outputs = [*map(native, without(answer, updated))]
+    if not (outputs or updates) or any(each.dtype.kind not in NUMERIC_KINDS for each in outputs):
+        raise KernelmatchError(
+            f"the reference of {operation.name} returned {type(answer).__name__}; it must return "
+            "a numeric array, a number or a tuple of them, or name what it changes in updates="
+        )
+    is_tuple = isinstance(answer, tuple) and bool(outputs)
+    fields = getattr(answer, "_fields", ()) if not updates else ()
+    labels = fields or ([f"out{i}" for i in range(len(outputs))] if is_tuple else ["out"])
+    form = Form(_specs(names, arrays), _specs(labels, outputs), is_tuple, updates)
+    return Solution(form, (*outputs, *updated))
+
+
+def without(returned: Any, updated: Sequence[Any]) -> list[Any]:
+    """What a call returned, but for the inputs that it updated and handed back, as NumPy does."""
+    items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+    return [each for each in items if not any(each is array for array in updated)]
+
+
 def reference_result(
     operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
 ) -> Array:
-    """The reference's answer. It sees read-only views, so it cannot spoil the inputs."""
-    views = [array.view() for array in arrays]
-    for view in views:
-        view.flags.writeable = False
-    with np.errstate(all="ignore"):
-        answer = call_with(operation.reference, views, parameters)
-    several = isinstance(answer, tuple) and any(np.ndim(each) for each in answer)
-    result = native(None if several else answer)
-    if result.dtype.kind not in NUMERIC_KINDS:
+    """The first result, which for most operations is the only one."""
+    form, results = evaluate(operation, arrays, parameters)
+    return form.pack(results)[0]
+
+
+def _specs(names: Sequence[str], arrays: Sequence[Array]) -> tuple[Spec, ...]:
+    return tuple(Spec(name, a.shape, a.dtype) for name, a in zip(names, arrays, strict=False))
+
+
+def _refuse_undeclared_updates(
+    operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> None:
+    copies = [array.copy() for array in arrays]
+    try:
+        call_with(operation.reference, copies, parameters)
+    except Exception:  # So the read-only views were not the cause.
+        return
+    pairs = zip(operation.input_names, arrays, copies, strict=True)
+    changed = [name for name, old, new in pairs if not np.array_equal(old, new, equal_nan=True)]
+    if undeclared := [name for name in changed if name not in operation.updates]:
         raise KernelmatchError(
-            f"the reference of {operation.name} returned {type(answer).__name__}; "
-            "it must return one numeric array (np.stack joins several)"
-        )
-    return result
+            f"the reference of {operation.name} writes to its input {listed(undeclared)}; "
+            f"declare that with updates={(*operation.updates, *undeclared)!r}, or work on a copy"
+        ) from None

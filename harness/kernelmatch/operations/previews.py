@@ -17,9 +17,10 @@ _MISSING_COLOUR = (86, 180, 233)
 _WRONG_COLOUR = (213, 94, 0)
 
 
-def preview_text(array: Array) -> str:
-    """A result of a few numbers reads better than it looks."""
-    return ", ".join(map(str, array.reshape(-1))) if array.size <= _FEW_NUMBERS else ""
+def preview_text(*arrays: Array) -> str:
+    """Results of a few numbers read better than they look."""
+    few = (each for each in arrays if each.size <= _FEW_NUMBERS)
+    return "; ".join(", ".join(map(str, each.reshape(-1))) for each in few)
 
 
 def preview_png(array: Array, like: Array | None = None) -> str:

@@ -1,8 +1,10 @@
 """The small problems that every implementation must solve before it sees the real one."""
 
-import dataclasses
+import numbers
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,122 +13,176 @@ from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
 from kernelmatch.model.definitions import Generator, Inputs, Operation
-from kernelmatch.operations.compare import find_mismatch, identical
-from kernelmatch.operations.evaluate import (
-    first_accepted,
-    generate,
-    require_same_kinds,
-)
-from kernelmatch.operations.problem import Problem, describe_tolerance, solve
+from kernelmatch.model.sizes import Size
+from kernelmatch.operations.compare import identical
+from kernelmatch.operations.evaluate import first_accepted, generate, require_same_kinds
+from kernelmatch.operations.layout import cached_layout, layout_of, specialised
+from kernelmatch.operations.probe_sizes import probe_sizes
+from kernelmatch.operations.problem import Problem, solve
 
-# The first that the operation accepts is its ordinary shape.
-_ORDINARY = ((61, 67), (64, 96), (64, 64), (257, 263), (256, 320), (256, 256))
-_SHAPES = ((7, 5), (1, 1), (1, 263), (263, 1), (2, 3), (64, 64), (3, 1031), (36, 20), (131, 509))
 _OTHER_SEEDS = range(1, 9)
 
 
 @dataclass(frozen=True)
 class Probes:
+    """Each is made when it is first asked for."""
+
+    operation: Operation
+    settings: Mapping[str, Any]
+    usual: Size
     ordinary: Problem
-    refilled: Problem | None
-    """Other values for the same buffers, with another answer; None if the generator has none."""
-    variations: tuple[Problem, ...]
-    """The ordinary inputs with one replaced, or all reversed. They may break a rule that the
-    generator keeps, so only a stale answer counts against a kernel."""
-    shapes: tuple[Problem, ...]
-    edge_cases: tuple[Problem, ...]
-    skipped: tuple[str, ...]
-    """Shapes that the operation itself does not accept."""
+    later_sizes: list[Size]
+    """That could also serve as the ordinary one."""
+    awkward_sizes: list[Size]
+    refused_sizes: list[Size]
+
+    @cached_property
+    def refilled(self) -> Problem | None:
+        """Other values for the same buffers, with another answer; None if there are none."""
+        others = (_sized(self.operation, self.settings, self.usual, n) for n in _OTHER_SEEDS)
+        return next((each for each in others if is_refill(self.ordinary, each)), None)
+
+    @property
+    def reseeded_form_differs(self) -> bool:
+        """Whether the shape of a result depends on the values."""
+        others = (_sized(self.operation, self.settings, self.usual, n) for n in _OTHER_SEEDS)
+        return any(each.form != self.ordinary.form for each in others)
+
+    @cached_property
+    def variations(self) -> list[Problem]:
+        """The ordinary inputs with one replaced, or all reversed. They may break a rule that the
+        generator keeps, so only a stale answer counts against a kernel."""
+        first, second = self.ordinary, self.refilled
+        mixes: dict[str, tuple[Array, ...]] = {}
+        if second is None:
+            mixes["its inputs reversed"] = tuple(native(np.flip(array)) for array in first.arrays)
+        elif len(first.arrays) > 1:
+            for i, spec in enumerate(first.form.inputs):
+                arrays = (*first.arrays[:i], second.arrays[i], *first.arrays[i + 1 :])
+                mixes[f"a new {spec.name} alone"] = arrays
+        found = []
+        for change, arrays in mixes.items():
+            with suppress(Exception):  # The mix is no valid input.
+                inputs = Inputs(arrays, first.parameters)
+                found.append(solve(self.operation, f"{first.label} with {change}", inputs))
+        return [each for each in found if is_refill(first, each)]
+
+    @cached_property
+    def other_parameters(self) -> dict[str, Problem | None]:
+        """For each parameter, the ordinary inputs with a value that changes the answer."""
+        return {name: next(self._with_other(name), None) for name in self.operation.defaults}
+
+    def _with_other(self, name: str) -> Iterator[Problem]:
+        first = self.ordinary
+        old = [each.wanted for each in first.expectations]
+        for value in _other_values(first.parameters[name]):
+            with suppress(Exception):  # The reference does not take that value.
+                label, inputs = (
+                    f"{first.label} with {name}={value}",
+                    Inputs(first.arrays, first.parameters),
+                )
+                problem = solve(self.operation, label, inputs, {name: value})
+                is_set = problem.parameters[name] == value and not problem.is_empty
+                if is_set and (problem.form != first.form or not problem.accepts(old)):
+                    yield problem
+
+    @cached_property
+    def _awkward(self) -> dict[Size, Problem]:
+        found = {}
+        for size in self.awkward_sizes:
+            with suppress(Exception):  # The generator or the reference needs a larger input.
+                found[size] = _sized(self.operation, self.settings, size)
+        return {size: problem for size, problem in found.items() if not problem.is_empty}
+
+    @property
+    def shapes(self) -> list[Problem]:
+        return [*self._awkward.values()]
+
+    @property
+    def skipped(self) -> list[str]:
+        """Sizes that the operation itself does not accept."""
+        refused = [each for each in self.awkward_sizes if each not in self._awkward]
+        return [*map(format_size, (*self.refused_sizes, *refused))]
+
+    @cached_property
+    def edge_cases(self) -> list[Problem]:
+        return [
+            _make(self.operation, self.settings, generator, self.usual, f"the edge case '{name}'")
+            for name, generator in self.operation.edge_cases.items()
+        ]
+
+    def require_sound_edge_cases(self) -> None:
+        dtypes = [each.dtype for each in self.ordinary.arrays]
+        for problem in self.edge_cases:
+            require_same_kinds(self.operation, problem.label, problem.arrays, dtypes)
+            _require_elements(self.operation, problem)
+
+    @cached_property
+    def fallback(self) -> "Probes | None":
+        """Around another ordinary size, for a kernel that does not support this one."""
+        with suppress(Exception):
+            return _around(self.operation, self.settings, self.later_sizes, self.awkward_sizes)
+        return None
 
 
 def probes_for(operation: Operation, settings: Mapping[str, Any] | None = None) -> Probes:
-    def make(generator: Generator, shape: tuple[int, int], label: str, seed: int = 0) -> Problem:
-        inputs = generate(operation, generator, shape, seed)
-        # An edge case may exist to try one parameter value, so its own values come first.
-        own = {} if generator is operation.inputs else inputs.parameters
-        chosen = {name: value for name, value in (settings or {}).items() if name not in own}
-        return solve(operation, label, inputs, chosen)
+    settings = settings or {}
+    operation = specialised(operation, settings)
+    parameters = {name: value for name, value in settings.items() if name in operation.defaults}
+    layout = layout_of(operation, settings=parameters) if parameters else cached_layout(operation)
+    return _around(operation, settings, *probe_sizes(operation, layout))
 
-    def sized(shape: tuple[int, int], seed: int = 0) -> Problem:
-        return make(operation.inputs, shape, f"a {format_size(shape)} probe", seed)
 
-    usual, ordinary = first_accepted(lambda shape: (shape, sized(shape)), _ORDINARY)
-    others = (sized(usual, seed) for seed in _OTHER_SEEDS)
-    refilled = next((each for each in others if is_refill(ordinary, each)), None)
-    shapes, skipped = [], [format_size(each) for each in _ORDINARY[: _ORDINARY.index(usual)]]
-    for shape in _SHAPES:
-        try:
-            problem = sized(shape)
-        except Exception:  # The generator or the reference needs a larger input.
-            problem = None
-        if problem and _has_no_empty_array(problem):
-            shapes.append(problem)
-        else:
-            skipped.append(format_size(shape))
-    edge_cases = [
-        make(generator, usual, f"the edge case '{name}'")
-        for name, generator in operation.edge_cases.items()
-    ]
-    for problem in (ordinary, *edge_cases):
-        require_same_kinds(
-            operation, problem.label, problem.arrays, [a.dtype for a in ordinary.arrays]
+def _around(
+    operation: Operation, settings: Mapping[str, Any], sizes: list[Size], awkward: list[Size]
+) -> Probes:
+    usual, ordinary = first_accepted(lambda size: (size, _sized(operation, settings, size)), sizes)
+    _require_elements(operation, ordinary)
+    place = sizes.index(usual)
+    return Probes(operation, settings, usual, ordinary, sizes[place + 1 :], awkward, sizes[:place])
+
+
+def _sized(operation: Operation, settings: Mapping[str, Any], size: Size, seed: int = 0) -> Problem:
+    return _make(operation, settings, operation.inputs, size, f"a {format_size(size)} probe", seed)
+
+
+def _make(
+    operation: Operation,
+    settings: Mapping[str, Any],
+    generator: Generator,
+    size: Size,
+    label: str,
+    seed: int = 0,
+) -> Problem:
+    inputs = generate(operation, generator, size, seed)
+    # An edge case may exist to try one parameter value, so its own values come first.
+    own = {} if generator is operation.inputs else inputs.parameters
+    return solve(operation, label, inputs, {k: v for k, v in settings.items() if k not in own})
+
+
+def _require_elements(operation: Operation, problem: Problem) -> None:
+    if problem.is_empty:
+        raise KernelmatchError(
+            f"{operation.name} has an empty input or result on {problem.label}; "
+            "give it at least one element"
         )
-        if not _has_no_empty_array(problem):
-            raise KernelmatchError(
-                f"{operation.name} has an empty input or result on {problem.label}; "
-                "give it at least one element"
-            )
-    variations = tuple(_variations(operation, ordinary, refilled))
-    return Probes(ordinary, refilled, variations, tuple(shapes), tuple(edge_cases), tuple(skipped))
 
 
-def _variations(operation: Operation, first: Problem, second: Problem | None) -> Iterator[Problem]:
-    mixes: dict[str, tuple[Array, ...]] = {}
-    if second is None:
-        mixes["its inputs reversed"] = tuple(native(np.flip(array)) for array in first.arrays)
-    elif len(first.arrays) > 1:
-        for i, name in enumerate(first.names):
-            arrays = (*first.arrays[:i], second.arrays[i], *first.arrays[i + 1 :])
-            mixes[f"a new {name} alone"] = arrays
-    for change, arrays in mixes.items():
-        try:
-            problem = solve(
-                operation, f"{first.label} with {change}", Inputs(arrays, first.parameters)
-            )
-        except Exception:  # The mix is no valid input.
-            continue
-        if is_refill(first, problem):
-            yield problem
+def _other_values(value: Any) -> list[Any]:
+    """Near ones first, and smaller before larger, since a kernel's room may be limited."""
+    if isinstance(value, bool | np.bool_):
+        return [not value]
+    if isinstance(value, numbers.Integral):
+        whole = int(value)
+        others: list[Any] = [whole - 2, whole - 1, whole // 2, whole + 2, whole + 1, whole + 64]
+        return [type(value)(each) for each in others if each > 0 or whole < 0]  # type: ignore[call-arg]
+    if isinstance(value, numbers.Real):
+        real = float(value)
+        return [type(value)(each) for each in (0.75 * real, real + 0.5, 4 * real)]  # type: ignore[call-arg]
+    return []
 
 
 def is_refill(first: Problem, second: Problem) -> bool:
     """Whether the second fits the first's buffers, and a stale answer would show."""
-    return first.form == second.form and not identical(
-        first.expectation.wanted, second.expectation.wanted
-    )
-
-
-def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
-    """A test that doing nothing would pass says nothing."""
-    wanted = problem.expectation.wanted
-    lazy_results = {"all zeros": np.zeros_like(wanted)}
-    for name, array in zip(problem.names, problem.arrays, strict=True):
-        if array.shape == wanted.shape and (array.dtype.kind != "c" or wanted.dtype.kind == "c"):
-            with np.errstate(all="ignore"):
-                lazy_results[f"the unchanged input {name}"] = array.astype(wanted.dtype)
-    for description, result in lazy_results.items():
-        # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
-        valid = np.isfinite(wanted) & (operation.nodata is None or wanted != operation.nodata)
-        numbers: Array = np.where(valid, result, wanted)
-        exact = dataclasses.replace(problem.expectation, atol=0.0, rtol=0.0, ulps=0.0)
-        stated = dataclasses.replace(problem.expectation, nodata=None)
-        if find_mismatch(numbers, exact) and not find_mismatch(numbers, stated):
-            raise KernelmatchError(
-                f"the tolerance of {operation.name} ({describe_tolerance(operation, wanted.dtype)})"
-                f" is so loose that {description} would pass on {problem.label}; "
-                "tighten it, or generate inputs whose results are larger"
-            )
-
-
-def _has_no_empty_array(problem: Problem) -> bool:
-    return all(0 not in shape for shape, _ in problem.form)
+    pairs = zip(first.expectations, second.expectations, strict=False)
+    return first.form == second.form and not all(identical(a.wanted, b.wanted) for a, b in pairs)

@@ -1,38 +1,61 @@
 """Inputs together with the answer that they must give."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.form import Form
 from kernelmatch.model.layout import Layout
-from kernelmatch.operations.compare import Expectation
-from kernelmatch.operations.evaluate import call_with, parameters_for, reference_result
+from kernelmatch.operations.compare import Expectation, Mismatch, excused, find_mismatch, would_pass
+from kernelmatch.operations.evaluate import Solution, call_with, evaluate, parameters_for
+from kernelmatch.operations.sensitivity import measured
 
 _BAND_BYTES = 4 << 20
 _PIECE = 1 << 19
-
-Compute = Callable[[Sequence[Array]], Array]
 
 
 @dataclass(frozen=True)
 class Problem:
     label: str
     """Completes "on ..." in a message."""
-    names: tuple[str, ...]
+    form: Form
     arrays: tuple[Array, ...]
     parameters: Mapping[str, Any]
-    expectation: Expectation
+    expectations: tuple[Expectation, ...]
+    """For each of the form's results."""
 
     @property
-    def form(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-        """Problems of one form fit the same buffers."""
-        return [(array.shape, array.dtype) for array in (*self.arrays, self.expectation.wanted)]
+    def expectation(self) -> Expectation:
+        """Of the first result, which for most operations is the only one."""
+        return self.expectations[0]
+
+    @property
+    def is_empty(self) -> bool:
+        return any(0 in each.shape for each in (*self.form.inputs, *self.form.outputs))
+
+    def accepts(self, results: Sequence[Array]) -> bool:
+        return all(would_pass(got, wanted) for got, wanted in self._pairs(results))
+
+    def mismatch(self, results: Sequence[Array]) -> Mismatch | None:
+        """In the first result that has one."""
+        for place, (got, wanted) in enumerate(self._pairs(results)):
+            if found := find_mismatch(got, wanted):
+                return replace(found, result=place)
+        return None
+
+    def count_excused(self, results: Sequence[Array]) -> int:
+        return sum(excused(got, wanted).size for got, wanted in self._pairs(results))
+
+    def _pairs(self, results: Sequence[Array]) -> Iterator[tuple[Array, Expectation]]:
+        for got, each in zip(results, self.expectations, strict=True):
+            # Numbers that came as one array have its dtype.
+            yield got, replace(each, wanted=each.wanted.astype(got.dtype, copy=False))
 
 
 def solve(
@@ -43,29 +66,72 @@ def solve(
     layout: Layout | None = None,
 ) -> Problem:
     """Run the reference. Given a layout, an operation that works by rows runs on all cores."""
-    parameters = parameters_for(operation, inputs, settings)
-    bands = layout if operation.by_rows else None
-    reference = partial(reference_result, operation, parameters=parameters)
-    wanted = _in_bands(reference, inputs.arrays, bands)
-    flushed = None
-    if any(map(_has_subnormals, inputs.arrays)):
-        flushed = _in_bands(lambda band: reference([*map(_flushed, band)]), inputs.arrays, bands)
-        flushed = flushed if flushed.shape == wanted.shape else None
-    atol: float | Array
-    if callable(bound := operation.atol):
-        with np.errstate(all="ignore"):
-            each = np.asarray(call_with(bound, inputs.arrays, parameters))
-        each = np.nan_to_num(each, nan=0.0, posinf=0.0)
-        atol = float(each) if each.ndim == 0 else np.broadcast_to(each, wanted.shape).copy()
+    parameters, arrays = parameters_for(operation, inputs, settings), inputs.arrays
+    bands = layout if operation.by_rows and layout and layout.is_divisible else None
+
+    def compute(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
+        return _in_bands(operation, arrays, parameters, bands).results
+
+    form, wanted = _in_bands(operation, arrays, parameters, bands)
+    if operation.is_measured:
+        expectations = measured(compute, arrays, parameters, wanted)
     else:
-        atol = bound
-    expectation = Expectation(
-        wanted, atol, operation.rtol, operation.ulps, flushed, operation.nodata
+        with np.errstate(all="ignore"):
+            atol = operation.atol
+            atol = call_with(atol, arrays, parameters) if callable(atol) else atol
+        expectations = [
+            Expectation(result, bound, operation.rtol, operation.ulps)
+            for result, bound in zip(wanted, _bounds(operation, atol, form), strict=True)
+        ]
+    flushed: Sequence[Array | None] = [None] * len(wanted)
+    if any(map(_has_subnormals, arrays)):
+        again = _in_bands(operation, [*map(_flushed, arrays)], parameters, bands)
+        flushed = again.results if again.form == form else flushed
+    complete = (
+        replace(each, flushed=other, nodata=operation.nodata)
+        for each, other in zip(expectations, flushed, strict=True)
     )
-    return Problem(label, operation.input_names, inputs.arrays, parameters, expectation)
+    return Problem(label, form, arrays, parameters, tuple(complete))
 
 
-def describe_tolerance(operation: Operation, dtype: np.dtype[Any]) -> str:
+def _bounds(operation: Operation, atol: Any, form: Form) -> list[float | Array]:
+    """`atol` is for every result, or has a part for each."""
+    specs = form.results
+    has_parts = (isinstance(atol, tuple) and len(specs) > 1) or (form.is_scalars and np.ndim(atol))
+    try:
+        parts = zip(atol if has_parts else [atol] * len(specs), specs, strict=True)
+        cleaned = ((np.nan_to_num(np.asarray(a), nan=0.0, posinf=0.0), s) for a, s in parts)
+        return [np.broadcast_to(a, s.shape).copy() if a.ndim else float(a) for a, s in cleaned]
+    except ValueError:
+        raise KernelmatchError(
+            f"atol= of {operation.name} does not fit its results; return a number or an array of "
+            "the result's shape, or a tuple with one for each result"
+        ) from None
+
+
+def _in_bands(
+    operation: Operation,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    layout: Layout | None,
+) -> Solution:
+    if layout is None:
+        return evaluate(operation, arrays, parameters)
+    height = layout.size_of(arrays)[0]
+
+    def band(rows: slice) -> Solution:
+        parts = [part.rows(a, rows) for part, a in zip(layout.inputs, arrays, strict=True)]
+        return evaluate(operation, parts, parameters)
+
+    step = max(1, height * _BAND_BYTES // sum(array.nbytes for array in arrays))
+    bands = map_slices(band, height, step)
+    whole = np.concatenate([each.results[0] for each in bands], axis=layout.output.row_axis)
+    return Solution(bands[0].form.with_shapes([a.shape for a in arrays], [whole.shape]), (whole,))
+
+
+def describe_tolerance(operation: Operation, problem: Problem) -> str:
+    if operation.is_measured:
+        return "measured from the reference's own sensitivity to rounding"
     terms = []
     if callable(operation.atol):
         terms.append("a bound for each element")
@@ -73,21 +139,9 @@ def describe_tolerance(operation: Operation, dtype: np.dtype[Any]) -> str:
         terms.append(f"{operation.atol:g}")
     if operation.rtol:
         terms.append(f"{operation.rtol:g} of the value")
-    if operation.ulps and dtype.kind in "fc":
+    if operation.ulps and any(each.dtype.kind in "fc" for each in problem.form.results):
         terms.append(f"{operation.ulps:g} ULP")
     return " + ".join(terms) or "exact"
-
-
-def _in_bands(compute: Compute, arrays: Sequence[Array], layout: Layout | None) -> Array:
-    if layout is None or layout.output.row_axis is None:
-        return compute(arrays)
-    height = layout.size_of(tuple(arrays))[0]
-
-    def band(rows: slice) -> Array:
-        return compute([part.rows(a, rows) for part, a in zip(layout.inputs, arrays, strict=True)])
-
-    step = max(1, height * _BAND_BYTES // sum(array.nbytes for array in arrays))
-    return np.concatenate(map_slices(band, height, step), axis=layout.output.row_axis)
 
 
 def _subnormal(array: Array) -> Array:

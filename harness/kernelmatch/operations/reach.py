@@ -37,7 +37,7 @@ def within(band: slice, window: slice) -> slice:
 def refuse_false_reach(operation: Operation, layout: Layout, settings: Mapping[str, Any]) -> None:
     """A false `by_rows` or `halo` would leave seams between bands, or get the kernels blamed."""
     halo = operation.reach
-    if halo is None or layout.output.row_axis is None:
+    if halo is None or not layout.is_divisible or (axis := layout.output.row_axis) is None:
         return
 
     def sample(shape: Size) -> tuple[Inputs, dict[str, Any], Any]:
@@ -48,7 +48,7 @@ def refuse_false_reach(operation: Operation, layout: Layout, settings: Mapping[s
     shapes = [(rows + 4 * halo, columns) for rows, columns in _SHAPES]
     shapes += [(side + 4 * halo,) * 2 for side in _SQUARES]
     inputs, parameters, whole = first_accepted(sample, shapes)
-    height = whole.shape[layout.output.row_axis]
+    height = whole.shape[axis]
     exact = whole.dtype.kind not in "fc" or not halo
     slack = 1e-8 if exact else _ROUNDING * np.abs(whole[np.isfinite(whole)]).max(initial=0)
     cuts = [0, height // 3, height // 2, height] if halo else [0, 1, height]

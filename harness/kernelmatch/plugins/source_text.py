@@ -41,6 +41,7 @@ def record_implementation(implementation: Implementation) -> ImplementationRecor
         sources,
         sum(map(_code_lines, sources)),
         hashlib.sha256(content).hexdigest()[:16],
+        implementation.returns,
     )
 
 

@@ -97,7 +97,7 @@ class Session:
         trial = suite.trial(case)
         case = dataclasses.replace(case, size=trial.workload.record.size)
         others = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
-        benchmark.params = {**dataclasses.asdict(case), **others}
+        benchmark.params = {**case.params, **others}
         benchmark.group = benchmark.group or case.group
         benchmark.extra_info.update(extra_info(trial.station.record, timing))
         entry.replay.play(benchmark, timing.samples)

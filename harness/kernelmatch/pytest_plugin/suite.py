@@ -27,7 +27,9 @@ class Suite:
         self._planner = PlannerStation(crew, selection)
         plan = self._planner.plan()
         self.cases = {
-            BenchmarkId(*each.id, work.dataset, format_size(work.size or ()), scope): work
+            BenchmarkId(
+                *each.id, work.dataset, format_size(work.size or ()), scope, work.variant
+            ): work
             for operation in plan.operations
             for work in operation.workloads
             for each in operation.implementations

@@ -123,7 +123,16 @@ class Duel:
 
     def _finding(self, verdict: Ruling, reason: str = "", detail: str = "") -> Finding:
         record = self.workload.record
-        return Finding(self.name, record.dataset, record.size, verdict, reason, detail, self.device)
+        return Finding(
+            self.name,
+            record.dataset,
+            record.size,
+            verdict,
+            reason,
+            detail,
+            self.device,
+            variant=record.variant,
+        )
 
 
 def _state(failure: Failure | None) -> State:

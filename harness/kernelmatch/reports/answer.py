@@ -27,6 +27,13 @@ class Answer:
 
 
 def answer_for(contest: Contest, all_sizes: list[Contest]) -> Answer:
+    answer = _answer(contest, all_sizes)
+    if contest.workload.cautions and answer.choice != "broken":
+        return Answer("open", f"This data is a weak test; see the caution. {answer.text}")
+    return answer
+
+
+def _answer(contest: Contest, all_sizes: list[Contest]) -> Answer:
     resident = standing(contest, *AS_CALLED)
     trip = standing(contest, ROUNDTRIP, FRESH)
     pinned = standing(contest, PINNED)

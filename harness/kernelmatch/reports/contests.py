@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kernelmatch.base.text import count
+from kernelmatch.base.text import count, listed
 from kernelmatch.model.libraries import library, place_of
 from kernelmatch.model.scopes import (
     FRESH,
@@ -16,7 +16,8 @@ from kernelmatch.model.scopes import (
     WITH_TRANSFER,
     WITHOUT_TRANSFER,
 )
-from kernelmatch.model.sizes import elements_in
+from kernelmatch.model.settings import describe_settings
+from kernelmatch.model.sizes import describe_axes, elements_in
 from kernelmatch.runs.figures import Figures, baseline_of, figures_by_workload
 from kernelmatch.runs.records import (
     Case,
@@ -77,14 +78,47 @@ class Contest:
     entries: list[Entry]
     """GPUs first, then in the order of the backends."""
     baseline: Entry | None
+    variant: str = ""
+    """The values that tell it from other studies of its operation, if there are any."""
 
     @property
-    def pixels(self) -> int:
+    def subject(self) -> str:
+        name = self.workload.operation
+        return f"{name} ({self.variant})" if self.variant else name
+
+    @property
+    def size(self) -> str:
+        """With the names of its axes."""
+        axes = self.workload.axes
+        return f"{self.workload.size} ({describe_axes(axes)})" if axes else self.workload.size
+
+    @property
+    def data(self) -> str:
+        """The dataset, with what the user set."""
+        settings = describe_settings(self.workload.settings)
+        shown = settings and not self.variant
+        return f"{self.workload.dataset} with {settings}" if shown else self.workload.dataset
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [*self.workload.notes]
+        if names := [each.name for each in self.entries if each.source and each.source.returns]:
+            notes.append(f"the times of {listed(names, 9)} include allocating the results")
+        for each in self.entries:
+            if each.case.excused:
+                notes.append(
+                    f"{each.name}: {count(each.case.excused, 'element')} on a threshold or a tie "
+                    "took the other value, which is excused"
+                )
+        return notes
+
+    @property
+    def elements(self) -> int:
         return elements_in(self.workload.size)
 
     @property
     def title(self) -> str:
-        return f"{self.workload.operation} on {self.workload.dataset}, {self.workload.size}"
+        return f"{self.subject} on {self.data}, {self.size}"
 
     @property
     def devices(self) -> list[str]:
@@ -138,8 +172,8 @@ def contests_of(run: RunRecord) -> list[Contest]:
 
 def by_size(contests: Iterable[Contest]) -> list[list[Contest]]:
     """Contests that differ in size alone, smallest first."""
-    groups: dict[tuple[int, str, str], list[Contest]] = {}
+    groups: dict[object, list[Contest]] = {}
     for contest in contests:
-        key = id(contest.run), contest.workload.operation, contest.workload.dataset
+        key = id(contest.run), contest.subject, contest.workload.dataset
         groups.setdefault(key, []).append(contest)
-    return [sorted(group, key=lambda contest: contest.pixels) for group in groups.values()]
+    return [sorted(group, key=lambda contest: contest.elements) for group in groups.values()]

@@ -126,8 +126,9 @@ def _kernel_limit(entry: Entry) -> str | None:
         if entry.ceiling_share >= NEAR_CEILING
         else "Arithmetic or the access pattern, not bandwidth"
     )
+    work = f"does {three_figures(entry.gflop_per_s)} GFLOP/s and " if entry.gflop_per_s else ""
     return (
-        f"{cause}: {entry.name} moves {three_figures(entry.gb_per_s)} GB/s, "
+        f"{cause}: {entry.name} {work}moves {three_figures(entry.gb_per_s)} GB/s, "
         f"{percent(entry.ceiling_share)} of a plain copy's rate."
     )
 
@@ -136,7 +137,7 @@ def _transfer_limit(contest: Contest, entry: Entry) -> str | None:
     work = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), None)
     if work is None or (copies := entry.median(ROUNDTRIP) - work) <= work:
         return None
-    nbytes = sum(array.nbytes for array in (*contest.workload.inputs, contest.workload.output))
+    nbytes = contest.workload.nbytes
     share = min(0.99, copies / entry.median(ROUNDTRIP))
     return (
         f"With transfer, the bus: copies take {'over ' if share == 0.99 else ''}{percent(share)} "

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelmatch.base.text import count
+from kernelmatch.model.settings import describe_settings
 from kernelmatch.reports.contests import Contest, by_size, contests_of
 from kernelmatch.runs.records import RunRecord
 
@@ -18,9 +19,10 @@ MOST_FULL_TABLES = 4
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """What one machine's runs say about one operation."""
+    """What one machine's runs say about one operation, with one set of parameters."""
 
     operation: str
+    """With those parameters, where the machine has others too."""
     headlines: list[Contest]
     """One for each dataset. The first is the one that the verdict is about."""
     sizes: list[Contest]
@@ -52,7 +54,7 @@ class Study:
                 groups.setdefault((contest.run.preset, scopes[0], same), []).append(contest)
         return max(
             (group for group in groups.values() if _shares_a_case(group)),
-            key=lambda group: (len(group), self.headline in group, group[0].pixels),
+            key=lambda group: (len(group), self.headline in group, group[0].elements),
             default=[],
         )
 
@@ -88,7 +90,26 @@ def _studies(runs: list[RunRecord]) -> list[Study]:
     for run in runs:
         for contest in contests_of(run):
             operations.setdefault(contest.workload.operation, []).append(contest)
-    return [_study(operation, contests) for operation, contests in operations.items()]
+    subjects: dict[str, list[Contest]] = {}
+    for contest in (each for own in operations.values() for each in _told_apart(own)):
+        subjects.setdefault(contest.subject, []).append(contest)
+    return [_study(subject, contests) for subject, contests in subjects.items()]
+
+
+def _told_apart(contests: list[Contest]) -> list[Contest]:
+    """By what users set. A run file may not say what that was, but it shows on like inputs."""
+    names = {name: None for each in contests for name in each.workload.settings}
+    seen: dict[object, dict[str, str]] = {}
+    for workload in (each.workload for each in contests):
+        first = seen.setdefault((workload.dataset, workload.inputs), workload.parameters)
+        if workload.inputs:
+            names |= {k: None for k, v in workload.parameters.items() if first.get(k, v) != v}
+    values = [each.workload.values for each in contests]
+    telling = [name for name in names if len({own.get(name) for own in values}) > 1]
+    return [
+        replace(each, variant=describe_settings({k: own[k] for k in telling if k in own}))
+        for each, own in zip(contests, values, strict=True)
+    ]
 
 
 def _study(operation: str, contests: list[Contest]) -> Study:
@@ -114,7 +135,7 @@ def _authority(sizes: list[Contest]) -> tuple[bool, bool, int, str]:
 
 def _fullness(contest: Contest) -> tuple[int, int]:
     """The largest size at which both sides ran: a sweep may end early, or run out of memory."""
-    return len({entry.is_gpu for entry in contest.entries}), contest.pixels
+    return len({entry.is_gpu for entry in contest.entries}), contest.elements
 
 
 def _shares_a_case(contests: list[Contest]) -> bool:

@@ -35,7 +35,7 @@ def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
             blocks.append(
                 "\n".join(f"- {topic}: {markdown_text(text)}" for topic, text in verdict.findings)
             )
-            blocks += [f"Note: {markdown_text(note)}" for note in headline.workload.notes]
+            blocks += [f"Note: {markdown_text(note)}" for note in headline.notes]
             if with_tables and headline.is_timed:
                 blocks += _table(headline)
     if any(e.is_gpu for each in verdicts.values() for v in each for e in v.study.headline.entries):

@@ -83,6 +83,7 @@ def entry_columns(contest: Contest) -> list[Column]:
         side = "with" if scope in WITH_TRANSFER else "without"
         columns.append(column(f"speed-up {side}", partial(speedup, scope), times))
     columns += [
+        column("GFLOP/s", lambda entry: entry.gflop_per_s, three_figures),
         column("spread", spread, percent),
         *others(*(s for s in on_gpu if has_gpu and s in WITH_TRANSFER)),
         column("GB/s", lambda entry: entry.gb_per_s, three_figures),
@@ -105,7 +106,10 @@ def sweep_columns(sizes: Sequence[Contest]) -> list[Column]:
     scopes = sweep_scopes(sizes)
     lead = [standing(contest, *scopes[:1]) for contest in sizes]
     columns = [
-        Column("size", [Cell(contest.workload.size, contest.pixels) for contest in sizes]),
+        Column(
+            "x".join(sizes[0].workload.axes) or "size",
+            [Cell(contest.workload.size, contest.elements) for contest in sizes],
+        ),
         Column("NumPy", [time_cell(r.numpy, r.scope) if r else Cell() for r in lead]),
         Column("best CPU", [time_cell(r.cpu, r.scope) if r else Cell() for r in lead]),
     ]

@@ -125,8 +125,7 @@ def _print_contest(out: _Printer, contest: Contest) -> None:
 
 def _print_sweep(out: _Printer, sizes: list[Contest]) -> None:
     out.line()
-    workload = sizes[0].workload
-    out.paragraph(f"{workload.operation} on {workload.dataset}: the best time at each size", "bold")
+    out.paragraph(f"{sizes[0].subject} on {sizes[0].data}: the best time at each size", "bold")
     out.paragraph(", ".join(dict.fromkeys(d for each in sizes for d in each.devices)), "cyan")
     out.table(sweep_columns(sizes), {})
     _print_notes(out, sizes)
@@ -147,7 +146,7 @@ def _print_notes(out: _Printer, contests: list[Contest]) -> None:
         names = Counter(c.id.short for each in contests for c in each.cases if c.status == status)
         if names:
             out.paragraph(listed(list(names), len(names)), STYLES[status], f"{GAP}{status:8}")
-    for note in dict.fromkeys(note for each in contests for note in each.workload.notes):
+    for note in dict.fromkeys(note for each in contests for note in each.notes):
         out.paragraph(note, "dim", f"{GAP}Note: ")
 
 
@@ -197,8 +196,7 @@ def _print_verdict(out: _Printer, verdict: Verdict) -> None:
     out.line(one_line(f"{verdict.study.operation}: {verdict.answer.text}"), "bold")
     headline = verdict.study.headline
     if headline.is_timed and len(verdict.study.contests) > 1:
-        workload = headline.workload
-        out.paragraph(f"{workload.dataset}, {workload.size}", lead=f"{GAP}{'Judged on':18}")
+        out.paragraph(f"{headline.data}, {headline.size}", lead=f"{GAP}{'Judged on':18}")
     previous = ""
     for topic, text in verdict.findings:
         out.paragraph(text, lead=f"{GAP}{'' if topic == previous else topic:18}")

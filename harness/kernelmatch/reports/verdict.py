@@ -149,7 +149,9 @@ def _same_inputs(study: Study, other: Study) -> str | None:
     """A far dearer operation on the very same arrays, which people may be using to the same end."""
     contest = study.headline
     hashes = [array.hash for array in contest.workload.inputs]
-    if other is study or not (hashes and all(hashes)):
+    if other.headline.workload.operation == contest.workload.operation or not (
+        hashes and all(hashes)
+    ):
         return None
     for twin in other.contests:
         if twin.run is contest.run and [a.hash for a in twin.workload.inputs] == hashes:
@@ -167,6 +169,7 @@ def _same_inputs(study: Study, other: Study) -> str | None:
 
 def _cautions(study: Study) -> Iterator[str]:
     contest = study.headline
+    yield from dict.fromkeys(text for each in study.in_full for text in each.workload.cautions)
     runs = [contest.run, *(each.run for each in study.sizes[:1])]
     if not all(run.complete for run in runs):
         yield "The run was interrupted, so a faster implementation may be missing."

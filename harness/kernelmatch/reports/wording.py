@@ -30,8 +30,8 @@ FLAGS: dict[Flag, FlagNote] = {
     "includes_host_time": FlagNote(
         "+",
         "includes host time",
-        "the call waits for the device part-way, so this is more than the device's work. "
-        "Compare the resident scope, or take the wait out of the kernel.",
+        "the call waits for the device part-way, or the device's clock could not time it, so this "
+        "is more than the device's work. Compare the resident scope, or take any wait out.",
     ),
     "throttled": FlagNote(
         "!", "throttled", "the GPU slowed down for power or heat. Let it cool and run again."

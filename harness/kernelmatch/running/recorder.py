@@ -33,7 +33,7 @@ class Recorder:
     def add_case(self, trial: Trial, scopes: Iterable[str]) -> Case:
         """Replaces an earlier record of the same case."""
         key, failure = trial.workload.record.key, trial.failure
-        case = Case(*trial.name, key.dataset, key.size, "ok")
+        case = Case(*trial.name, key.dataset, key.size, "ok", variant=key.variant)
         if failure is None:
             case = dataclasses.replace(
                 case,
@@ -41,6 +41,7 @@ class Recorder:
                 result_picture=self._keep(trial.checked.result_png),
                 result_text=trial.checked.result_text,
                 threads=trial.threads,
+                excused=trial.checked.excused,
             )
         else:
             case = dataclasses.replace(

@@ -88,8 +88,9 @@ class _Runner:
 
     def _run_operation(self, plan: OperationPlan) -> None:
         self._progress.announce(f"{plan.record.name}: compiling, and verifying on small inputs")
-        self._run.operations.append(plan.record)
-        self._run.implementations += plan.implementations
+        if all(each.name != plan.record.name for each in self._run.operations):
+            self._run.operations.append(plan.record)
+            self._run.implementations += plan.implementations
         names = [each.id for each in plan.implementations]
 
         def screen(station: Station) -> list[Failure | None]:
@@ -100,6 +101,8 @@ class _Runner:
             *(partial(screen, each) for each in self._stations.values()),
         ]
         workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
+        for note in (note for each in self._stations.values() for note in each.notes):
+            self._note(note)
         if self._run.command == "run" and _BUSY_NOTE not in self._run.notes and is_busy():
             self._note(_BUSY_NOTE)
         first_calls: dict[Trial, list[str]] = {}
@@ -126,7 +129,7 @@ class _Runner:
         by_station = [list(own) for _, own in groupby(trials, lambda each: each.station)]
         workload = trials[0].workload.record
         devices = [own[0].station.record.device for own in by_station]
-        nbytes = sum(each.nbytes for each in (*workload.inputs, workload.output))
+        nbytes = workload.nbytes
         cards = Counter(each for each in devices if each and each.is_gpu)
         fits = _HOST_COPIES * nbytes * sum(map(bool, devices)) < available_memory() and all(
             2 * DEVICE_COPIES * nbytes * cards.total() < each.memory_bytes for each in cards
@@ -165,7 +168,7 @@ class _Runner:
         for trial, case in zip(trials, self._record(trials, scopes), strict=True):
             if trial.station.record.device:
                 self._done += 1
-                outcome = f"{case.id} {case.dataset} {case.size}: {case.status}"
+                outcome = f"{case.id} {case.workload_key.data} {case.size}: {case.status}"
                 self._progress.finish(self._done, self._total, outcome)
 
     def _time_first_calls(self, operation: str, trials: dict[Trial, list[str]]) -> None:

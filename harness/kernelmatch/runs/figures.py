@@ -19,6 +19,7 @@ class Figures:
     """The baseline's time over this one, in the same scope."""
     gb_per_s: float | None
     ceiling_share: float | None
+    gflop_per_s: float | None
 
 
 def baseline_of(cases: Iterable[Case]) -> Case | None:
@@ -43,12 +44,16 @@ def figures_by_workload(
         for case in cases:
             backend, times = backends[case.backend], _times(case)
             speedups = {s: base[s].median / times[s].median for s in times if s in base}
-            rate = share = None
+            rate = share = flop_rate = None
             if KERNEL in times and backend.device:
                 rate = moved / times[KERNEL].median / 1e9
+                if flops := workloads[key].flops:
+                    flop_rate = flops / times[KERNEL].median / 1e9
                 if ceiling := ceilings.get((backend.device.label, moved)):
                     share = ceiling / times[KERNEL].median
-            figures = Figures(case, case.threads or backend.threads, times, speedups, rate, share)
+            figures = Figures(
+                case, case.threads or backend.threads, times, speedups, rate, share, flop_rate
+            )
             found.append((backend.device, figures))
         yield workloads[key], found
 

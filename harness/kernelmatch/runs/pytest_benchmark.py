@@ -27,6 +27,7 @@ class BenchmarkId:
     dataset: str
     size: str
     scope: str
+    variant: str = ""
 
     @property
     def id(self) -> ImplementationId:
@@ -34,11 +35,17 @@ class BenchmarkId:
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, [str(self.id), self.dataset, self.size, self.scope]))
+        return "-".join(
+            filter(None, [str(self.id), self.dataset, self.variant, self.size, self.scope])
+        )
 
     @property
     def group(self) -> str:
-        return f"{self.operation} {self.size} {self.dataset}"
+        return f"{self.operation} {self.size} {self.dataset} {self.variant}".rstrip()
+
+    @property
+    def params(self) -> dict[str, str]:
+        return {name: value for name, value in asdict(self).items() if value}
 
 
 def devices_of(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
@@ -64,14 +71,14 @@ def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
     benchmarks = []
     for case in run.cases:
         for scope in in_order(case.timings):
-            identity = BenchmarkId(*case.id, case.dataset, case.size, scope)
+            identity = BenchmarkId(*case.id, case.dataset, case.size, scope, case.variant)
             timing = case.timings[scope]
             benchmarks.append(
                 {
                     "group": identity.group,
                     "name": identity.name,
                     "fullname": identity.name,
-                    "params": asdict(identity),
+                    "params": identity.params,
                     "param": identity.name,
                     "extra_info": extra_info(backends[case.backend], timing),
                     "options": {"timer": "kernelmatch"},

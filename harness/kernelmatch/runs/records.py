@@ -85,6 +85,8 @@ class ImplementationRecord:
     lines: int
     """Of code in those: no blank lines, comments or docstrings."""
     hash: str
+    returns: bool = False
+    """Whether it allocates and returns its results, which its times then include."""
 
     @property
     def id(self) -> ImplementationId:
@@ -107,9 +109,10 @@ class Workload:
     operation: str
     dataset: str
     size: str
-    """HxW."""
+    """As 1080x1920, with any number of lengths."""
     inputs: tuple[ArrayRecord, ...]
     output: ArrayRecord
+    """The first result: an output, or else an updated input."""
     bytes_moved: int
     parameters: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -118,10 +121,32 @@ class Workload:
     reference_picture: str = ""
     reference_text: str = ""
     """In place of a picture, where the result is a few numbers."""
+    variant: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    """The parameters and the generator's options that the user set or varied."""
+    axes: tuple[str, ...] = ()
+    """The names of the size's lengths; empty for an image."""
+    other_results: tuple[ArrayRecord, ...] = ()
+    flops: float | None = None
+    cautions: tuple[str, ...] = ()
+    """Why `ok` may say little on this data."""
+
+    @property
+    def results(self) -> tuple[ArrayRecord, ...]:
+        return self.output, *self.other_results
+
+    @property
+    def nbytes(self) -> int:
+        """Of the inputs and the results: what a round trip copies."""
+        return sum(each.nbytes for each in (*self.inputs, *self.results))
+
+    @property
+    def values(self) -> dict[str, str]:
+        return self.settings | self.parameters
 
     @property
     def key(self) -> WorkloadId:
-        return WorkloadId(self.operation, self.dataset, self.size)
+        return WorkloadId(self.operation, self.dataset, self.size, self.variant)
 
 
 @dataclass(frozen=True)
@@ -153,6 +178,9 @@ class Case:
     result_text: str = ""
     threads: int | None = None
     """How many worked while it was timed on a CPU. Where None, the backend's figure is shown."""
+    variant: str = ""
+    excused: int = 0
+    """Elements that passed only because they sit on a threshold or a tie."""
 
     @property
     def id(self) -> ImplementationId:
@@ -160,7 +188,7 @@ class Case:
 
     @property
     def workload_key(self) -> WorkloadId:
-        return WorkloadId(self.operation, self.dataset, self.size)
+        return WorkloadId(self.operation, self.dataset, self.size, self.variant)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from kernelmatch.base.text import csv_cell
 from kernelmatch.model.scopes import KERNEL
+from kernelmatch.model.settings import describe_settings
 from kernelmatch.runs.figures import Figures, figures_by_workload
 from kernelmatch.runs.records import RunRecord
 
@@ -43,6 +44,9 @@ class Row:
     device_kind: str = ""
     threads: int | None = None
     created: str = ""
+    parameters: str = ""
+    gflop_per_s: float | None = None
+    excused: int | None = None
 
 
 COLUMNS = tuple(field.name for field in dataclasses.fields(Row))
@@ -50,7 +54,7 @@ COLUMNS = tuple(field.name for field in dataclasses.fields(Row))
 
 def rows_of(run: RunRecord) -> list[Row]:
     rows: list[Row] = []
-    for _, cases in figures_by_workload(run):
+    for workload, cases in figures_by_workload(run):
         for device, figures in cases:
             case = figures.case
             row = Row(
@@ -63,6 +67,8 @@ def rows_of(run: RunRecord) -> list[Row]:
                 device_kind=("gpu" if device.is_gpu else "cpu") if device else "",
                 threads=figures.threads,
                 created=run.created,
+                parameters=describe_settings(workload.values),
+                excused=case.excused if case.status == "ok" else None,
             )
             rows += [_timed(row, figures, scope) for scope in figures.times] or [row]
     return rows
@@ -81,6 +87,7 @@ def _timed(row: Row, figures: Figures, scope: str) -> Row:
         speedup=figures.speedups.get(scope),
         gb_per_s=figures.gb_per_s if scope == KERNEL else None,
         ceiling_share=figures.ceiling_share if scope == KERNEL else None,
+        gflop_per_s=figures.gflop_per_s if scope == KERNEL else None,
         flags=" ".join(figures.case.timings[scope].flags),
     )
 
@@ -90,7 +97,8 @@ def to_frame(run: RunRecord) -> pandas.DataFrame:
 
     frame = pandas.DataFrame([vars(row) for row in rows_of(run)], columns=list(COLUMNS))
     floats = ("median_s", "low_s", "high_s", "spread", "speedup", "gb_per_s", "ceiling_share")
-    return frame.astype({"samples": "Int64", "threads": "Int64", **dict.fromkeys(floats, float)})
+    counts = dict.fromkeys(("samples", "threads", "excused"), "Int64")
+    return frame.astype({**counts, **dict.fromkeys((*floats, "gflop_per_s"), float)})
 
 
 def write_csv(runs: Iterable[RunRecord], stream: TextIO) -> None:

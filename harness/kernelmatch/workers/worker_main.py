@@ -12,7 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError, NoSuchDeviceError, UnavailableError
+from kernelmatch.base.errors import (
+    KernelmatchError,
+    NoSuchDeviceError,
+    UnavailableError,
+    Unsupported,
+)
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.workers.parent import Channel
@@ -21,6 +26,8 @@ from kernelmatch.workers.parent import Channel
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, WorkerError):
         return error.failure
+    if isinstance(error, Unsupported):
+        return Failure("unsupported", f"unsupported: {error}".rstrip(": "))
     if isinstance(error, UnavailableError):
         is_device = isinstance(error, NoSuchDeviceError)
         return Failure("no_such_device" if is_device else "absent", error.cause, fix=error.fix)

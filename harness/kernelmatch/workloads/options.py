@@ -23,10 +23,11 @@ class Options(TypedDict, total=False):
     implementations: str | Sequence[str]
     plugins: PathLike | Sequence[PathLike]
     inputs: Any
-    sizes: str | Size | Sequence[str | Size]
+    sizes: str | int | Size | Sequence[str | int | Size]
     preset: str
     datasets: str | Sequence[str]
     parameters: Mapping[str, Any]
+    vary: Mapping[str, Any]
     device: str | int | None
     scopes: str | Sequence[str]
     timeout: float
@@ -57,6 +58,10 @@ def select(what: Iterable[Any], options: Options) -> Selection:
         preset=options.get("preset", "quick"),
         datasets=_several(options.get("datasets")),
         settings=dict(options.get("parameters") or {}),
+        varied={
+            name: _several(list(values) if isinstance(values, range | np.ndarray) else values)
+            for name, values in (options.get("vary") or {}).items()
+        },
         device=None if device is None else str(device),
         scopes=_several(options.get("scopes")),
         timeout=options.get("timeout", DEFAULT_TIMEOUT),

@@ -1,28 +1,27 @@
 """Turning a selection into the list of what will run, and refusing what cannot."""
 
+import itertools
+import math
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import available_memory
-from kernelmatch.base.text import require_among
+from kernelmatch.base.text import listed, require_among
 from kernelmatch.base.units import format_bytes, format_size
-from kernelmatch.model.definitions import Implementation, Operation
-from kernelmatch.model.layout import Layout
+from kernelmatch.model.definitions import Operation
 from kernelmatch.model.presets import preset_sizes
 from kernelmatch.model.selection import Selection, select_among
-from kernelmatch.model.settings import require_known, typed_settings
-from kernelmatch.model.sizes import Size
+from kernelmatch.model.settings import describe_settings, require_known, typed_settings
+from kernelmatch.model.sizes import Size, describe_axes
 from kernelmatch.operations.evaluate import options_of
-from kernelmatch.operations.layout import layout_of
-from kernelmatch.operations.probes import (
-    probes_for,
-    refuse_vacuous_tolerance,
-)
+from kernelmatch.operations.idleness import refuse_vacuous_tolerance
+from kernelmatch.operations.layout import dtype_options, layout_of, specialised
+from kernelmatch.operations.probes import probes_for
 from kernelmatch.operations.problem import describe_tolerance
 from kernelmatch.operations.reach import refuse_false_reach
 from kernelmatch.plugins.catalog import GENERATED, Catalog
@@ -32,6 +31,7 @@ from kernelmatch.workloads.inputs import input_bytes
 
 # The stored copy, the one on a CPU device, the staging and pinned ones, and the reference's own.
 _HOST_COPIES = 5
+_MEASURED_COPIES = 10
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,13 @@ class WorkloadPlan:
     """None for the user's inputs as they are."""
     pictured: bool
     settings: Mapping[str, Any] = field(compare=False)
+    variant: str
 
 
 @dataclass(frozen=True)
 class OperationPlan:
+    """An operation has one for each combination of the values that are varied."""
+
     record: OperationRecord
     settings: Mapping[str, Any]
     implementations: tuple[ImplementationRecord, ...]
@@ -75,10 +78,13 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         known = [dataset for name in names for dataset in catalog.generators_of(name)]
         require_among("dataset", selection.datasets, known)
         served &= {n for n in names if set(selection.datasets) & set(catalog.generators_of(n))}
+    is_whole_suite = served == set(catalog.operations)
+    fitting = _fitting([each for each in operations if each.name in served], selection, notes)
+    unserved, served = set(names) - served, served & fitting
     operations = [each for each in operations if each.name in served]
     if not operations:
         raise KernelmatchError("no implementation runs on that dataset; see `kernelmatch list`")
-    if left_out := [n for n in selection.operations or catalog.touched if n not in served]:
+    if left_out := [n for n in selection.operations or catalog.touched if n in unserved]:
         notes.append(f"left out {', '.join(left_out)}: no implementation or dataset was selected")
     if selection.inputs and len(operations) > 1 and not selection.operations:
         raise KernelmatchError(
@@ -88,13 +94,51 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         raise KernelmatchError("--nodata marks the holes in your own data; give it with --input")
     defaults = {each.name: _defaults(catalog, each, selection) for each in operations}
     owner = operations[0].name if len(operations) == 1 else "the selection"
-    require_known(selection.settings, (k for each in defaults.values() for k in each), owner)
+    require_known(
+        {**selection.settings, **selection.varied},
+        (k for each in defaults.values() for k in each),
+        owner,
+    )
     plans = []
     for operation in operations:
-        settings = typed_settings(selection.settings, defaults[operation.name])
         own = [each for each in implementations if each.operation == operation.name]
-        plans.append(_plan_operation(catalog, operation, own, selection, settings, notes))
-    return Plan(tuple(plans), served == set(catalog.operations), tuple(notes))
+        settings = typed_settings(selection.settings, defaults[operation.name])
+        for variant, varied in _variants(selection.varied, defaults[operation.name]).items():
+            chosen_values = settings | varied
+            record = _examine(specialised(operation, chosen_values), chosen_values, notes)
+            workloads = _plan_workloads(catalog, operation, selection, chosen_values, variant)
+            records = tuple(map(record_implementation, own))
+            plans.append(OperationPlan(record, chosen_values, records, tuple(workloads)))
+    return Plan(tuple(plans), is_whole_suite, tuple(dict.fromkeys(notes)))
+
+
+def _fitting(operations: list[Operation], selection: Selection, notes: list[str]) -> set[str]:
+    """Those for which one of the sizes has the right number of lengths."""
+    ranks = {len(each.reference_size) for each in operations}
+    unfit = [
+        each
+        for each in operations
+        if selection.sizes and len(each.reference_size) not in map(len, selection.sizes)
+    ]
+    stray = [size for size in selection.sizes if len(size) not in ranks]
+    if operations and (stray or (unfit and selection.operations)):
+        operation, size = (unfit or operations)[0], (stray or selection.sizes)[0]
+        raise KernelmatchError(
+            f"{format_size(size)} is no size for {operation.name}; write "
+            f"{describe_axes(operation.axes)}, as in {format_size(operation.reference_size)}"
+        )
+    notes += [f"left out {each.name}, whose size is {describe_axes(each.axes)}" for each in unfit]
+    return {each.name for each in operations if each not in unfit}
+
+
+def _variants(
+    varied: Mapping[str, Sequence[Any]], defaults: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """By their descriptions. An operation that lacks a name is not varied over it."""
+    names = [name for name in varied if name in defaults]
+    combinations = itertools.product(*(varied[name] for name in names))
+    typed = (typed_settings(dict(zip(names, c, strict=True)), defaults) for c in combinations)
+    return {describe_settings(each): each for each in typed}
 
 
 def _datasets(catalog: Catalog, operation: Operation, selection: Selection) -> list[str]:
@@ -112,67 +156,77 @@ def _defaults(catalog: Catalog, operation: Operation, selection: Selection) -> d
     if not selection.inputs:
         for name in _datasets(catalog, operation, selection):
             defaults |= options_of(catalog.generators_of(operation.name)[name])
-    elif operation.via:
-        defaults |= catalog.operation(operation.via).defaults
+    else:
+        defaults |= catalog.operation(operation.via).defaults if operation.via else {}
+        defaults |= dtype_options(operation)
     return defaults | dict(operation.defaults)
 
 
-def _plan_operation(
-    catalog: Catalog,
-    operation: Operation,
-    implementations: list[Implementation],
-    selection: Selection,
-    settings: dict[str, Any],
-    notes: list[str],
-) -> OperationPlan:
-    probes = probes_for(operation, settings)
+def _examine(operation: Operation, settings: dict[str, Any], notes: list[str]) -> OperationRecord:
+    """Refuse an operation whose checks would be false or empty, and note where they are weak."""
+    probes, name = probes_for(operation, settings), operation.name
+    probes.require_sound_edge_cases()
     refuse_vacuous_tolerance(operation, probes.ordinary)
     refuse_false_reach(operation, layout_of(operation, settings=settings), settings)
     if probes.skipped:
         notes.append(
-            f"{operation.name} was not probed at {', '.join(probes.skipped)}, "
+            f"{name} was not probed at {', '.join(probes.skipped)}, "
             "which its generator or reference does not accept"
         )
     if probes.refilled is None and not probes.variations:
+        advice = "make its generator vary more" if operation.input_names else "it takes no array"
         notes.append(
-            f"no other inputs of {operation.name} were found that change its answer, so a cached "
-            "result would pass; make its generator vary more"
+            f"no other inputs of {name} were found that change its answer, so a cached "
+            f"result would pass; {advice}"
         )
-    tolerance = describe_tolerance(operation, probes.ordinary.expectation.wanted.dtype)
-    return OperationPlan(
-        OperationRecord(operation.name, summary_of(operation.reference), tolerance),
-        settings,
-        tuple(record_implementation(each) for each in implementations),
-        tuple(_plan_workloads(catalog, operation, selection, settings)),
-    )
+    untried = [key for key, other in probes.other_parameters.items() if other is None]
+    if untried := [key for key in untried if operation.defaults[key] is not None]:
+        notes.append(
+            f"no other value of {listed(untried)} was found that changes the answer of {name}, so "
+            "a kernel that ignores it would pass; try some with --vary"
+        )
+    tolerance = describe_tolerance(operation, probes.ordinary)
+    return OperationRecord(name, summary_of(operation.reference), tolerance)
 
 
 def _plan_workloads(
-    catalog: Catalog, operation: Operation, selection: Selection, settings: dict[str, Any]
+    catalog: Catalog,
+    operation: Operation,
+    selection: Selection,
+    settings: dict[str, Any],
+    variant: str,
 ) -> list[WorkloadPlan]:
+    operation = specialised(operation, settings)
     if selection.inputs:
         layouts = {_label_of(selection.inputs): layout_of(operation, settings=settings)}
     else:
         generators = catalog.generators_of(operation.name)
         names = _datasets(catalog, operation, selection)
         layouts = {name: layout_of(operation, generators[name], settings) for name in names}
-    sizes = list(dict.fromkeys(selection.sizes))
+    sizes = [s for s in dict.fromkeys(selection.sizes) if len(s) == len(operation.reference_size)]
     if not sizes and (not selection.inputs or selection.preset == "sweep"):
-        parts = next(iter(layouts.values())).inputs
+        parts = next(iter(layouts.values())).inputs or next(iter(layouts.values())).results
         sizes = preset_sizes(
             selection.preset,
             operation.reference_size,
+            not operation.axes,
             lambda size: sum(part.bytes_at(size) for part in parts),
         )
-    needs = {format_size(s): _bytes_at(layout, s) for layout in layouts.values() for s in sizes}
+    needs = {
+        format_size(size): sum(each.bytes_at(size) for each in layout.arrays)
+        for layout in layouts.values()
+        for size in sizes
+    }
     if selection.inputs and isinstance(selection.inputs[0], str):
         read = input_bytes(catalog, operation, selection.inputs, sizes)
         needs["that size of these files" if sizes else "the size of these files"] = 2 * read
-    _refuse_what_cannot_fit(operation.name, needs, len(layouts))
-    largest = max(sizes, key=lambda size: size[0] * size[1], default=None)
+    _refuse_what_cannot_fit(operation, needs, len(layouts))
+    largest = max(sizes, key=math.prod, default=None)
     chosen: list[Size | None] = [*sizes] or [None]
     return [
-        WorkloadPlan(operation.name, n, s, s == largest, settings) for n in layouts for s in chosen
+        WorkloadPlan(operation.name, name, size, size == largest, settings, variant)
+        for name in layouts
+        for size in chosen
     ]
 
 
@@ -183,18 +237,14 @@ def _label_of(inputs: tuple[Any, ...]) -> str:
     return first if len(inputs) == 1 else f"{first} and {len(inputs) - 1} more"
 
 
-def _bytes_at(layout: Layout, size: Size) -> int:
-    return sum(each.bytes_at(size) for each in (*layout.inputs, layout.output))
-
-
-def _refuse_what_cannot_fit(operation: str, needs: dict[str, int], datasets: int) -> None:
+def _refuse_what_cannot_fit(operation: Operation, needs: dict[str, int], datasets: int) -> None:
     if not needs:
         return
     size = max(needs, key=lambda each: needs[each])
     limits = [
         (
             "memory",
-            _HOST_COPIES * needs[size],
+            (_MEASURED_COPIES if operation.is_measured else _HOST_COPIES) * needs[size],
             available_memory(),
             "choose a smaller size with --size",
         ),
@@ -208,6 +258,6 @@ def _refuse_what_cannot_fit(operation: str, needs: dict[str, int], datasets: int
     for resource, need, limit, fix in limits:
         if need > limit:
             raise KernelmatchError(
-                f"{operation} at {size} needs about {format_bytes(need)} of {resource}, "
+                f"{operation.name} at {size} needs about {format_bytes(need)} of {resource}, "
                 f"and the limit here is {format_bytes(limit)}; {fix}"
             )

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ import numpy as np
 from kernelmatch.base.arrays import Array, bytes_of
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import map_slices
-from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.base.units import format_size
 from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.form import Spec
 from kernelmatch.model.layout import Layout
 from kernelmatch.model.selection import Selection
+from kernelmatch.model.settings import describe_value
 from kernelmatch.model.sizes import Size
-from kernelmatch.operations.evaluate import generate, require_same_kinds
-from kernelmatch.operations.layout import layout_of
+from kernelmatch.operations.evaluate import call_with, generate, require_same_kinds
+from kernelmatch.operations.idleness import cautions_about
+from kernelmatch.operations.layout import layout_of, specialised
 from kernelmatch.operations.previews import preview_png, preview_text
 from kernelmatch.operations.probes import is_refill
 from kernelmatch.operations.problem import Problem, solve
@@ -60,14 +62,15 @@ class Planner:
 
     def prepare(self, plan: WorkloadPlan, folder: Path) -> Prepared:
         self._step(f"making the inputs and the reference for {plan.operation}")
-        operation, settings = self._catalog.operation(plan.operation), plan.settings
+        settings = plan.settings
+        operation = specialised(self._catalog.operation(plan.operation), settings)
         layout = layout_of(operation, settings=settings)
         inputs = self._inputs(operation, plan, settings, layout)
         size = layout.size_of(inputs.arrays) if plan.size is None else plan.size
         label = f"{plan.dataset} at {format_size(size)}"
         require_same_kinds(operation, label, inputs.arrays, [each.dtype for each in layout.inputs])
         problem = solve(operation, label, inputs, settings, layout)
-        if any(0 in shape for shape, _ in problem.form):
+        if problem.is_empty:
             raise KernelmatchError(
                 f"{operation.name} has an empty input or result on {label}; choose a larger size"
             )
@@ -92,21 +95,25 @@ class Planner:
 
 
 def _resized(operation: Operation, inputs: Inputs, layout: Layout, size: Size) -> Inputs:
-    original = layout.size_of(inputs.arrays)
+    original, lengths = (
+        layout.size_of(inputs.arrays),
+        dict(zip(layout.output.labels, size, strict=True)),
+    )
     if original == size:
         return inputs
+    is_told = layout.lengths_in([each.shape for each in inputs.arrays]).keys() == lengths.keys()
+    if any("?" in part.axes for part in layout.inputs) or (operation.axes and not is_told):
+        raise KernelmatchError(
+            f"the axes of the inputs of {operation.name} are not the lengths of its size, so they "
+            "cannot be tiled to one; leave out --size and the sweep preset"
+        )
     arrays = []
     for array, part in zip(inputs.arrays, layout.inputs, strict=True):
-        if "?" in part.axes:
-            raise KernelmatchError(
-                f"the inputs of {operation.name} are not images, so they cannot be tiled to a "
-                "size; leave out --size and the sweep preset"
-            )
         for axis, role in enumerate(part.axes):
-            if role in ("H", "W"):
-                array = np.take(array, np.arange(size[role == "W"]), axis, mode="wrap")
+            if isinstance(role, str):
+                array = np.take(array, np.arange(lengths[role]), axis, mode="wrap")
         arrays.append(array)
-    how = "tiled" if size[0] > original[0] or size[1] > original[1] else "cropped"
+    how = "tiled" if any(new > old for new, old in zip(size, original, strict=True)) else "cropped"
     note = f"{how} from {format_size(original)}"
     return Inputs(tuple(arrays), inputs.parameters, (*inputs.notes, note))
 
@@ -128,24 +135,51 @@ def _refill(
 def _record(
     operation: Operation, plan: WorkloadPlan, size: Size, problem: Problem, notes: tuple[str, ...]
 ) -> Workload:
-    wanted, arrays = problem.expectation.wanted, problem.arrays
-    moved = sum(array.nbytes for array in (wanted, *arrays))
+    form, arrays = problem.form, problem.arrays
+    wanted = [each.wanted for each in problem.expectations]
+    output, *others = (_array_record(each) for each in form.packed().results)
+    moved = _counted(operation.bytes_moved, "bytes_moved=", problem)
     return Workload(
         operation.name,
         plan.dataset,
         format_size(size),
-        tuple(
-            ArrayRecord(name, array.shape, array.dtype.name, array.nbytes, _hash(array))
-            for name, array in zip(problem.names, arrays, strict=True)
-        ),
-        ArrayRecord("out", wanted.shape, wanted.dtype.name, wanted.nbytes),
-        int(operation.bytes_moved(wanted, *arrays)) if operation.bytes_moved else moved,
-        {name: without_paths(str(value))[:200] for name, value in problem.parameters.items()},
+        tuple(_array_record(s, _hash(a)) for s, a in zip(form.inputs, arrays, strict=True)),
+        output,
+        sum(each.nbytes for each in (*arrays, *wanted)) if moved is None else int(moved),
+        {name: describe_value(value) for name, value in problem.parameters.items()},
         tuple(notes),
-        preview_png(arrays[0]) if plan.pictured else "",
-        preview_png(wanted) if plan.pictured else "",
-        preview_text(wanted),
+        preview_png(arrays[0]) if plan.pictured and arrays else "",
+        preview_png(wanted[0]) if plan.pictured else "",
+        preview_text(*wanted),
+        plan.variant,
+        {name: describe_value(value) for name, value in plan.settings.items()},
+        operation.axes,
+        tuple(others),
+        _counted(operation.flops, "flops=", problem),
+        tuple(cautions_about(problem)),
     )
+
+
+def _array_record(spec: Spec, digest: str = "") -> ArrayRecord:
+    return ArrayRecord(spec.name, spec.shape, spec.dtype.name, spec.nbytes, digest)
+
+
+def _counted(count: Callable[..., float] | None, label: str, problem: Problem) -> float | None:
+    """It takes a kernel's arrays, and those of the parameters that it asks for."""
+    if count is None:
+        return None
+    form, results = (
+        problem.form.packed(),
+        problem.form.pack([e.wanted for e in problem.expectations]),
+    )
+    arrays = form.arguments(results[: len(form.outputs)], problem.arrays)
+    names = ["out"] * bool(form.outputs) + [each.name for each in form.inputs]
+    try:
+        return float(call_with(count, arrays, problem.parameters))
+    except TypeError as error:
+        raise KernelmatchError(
+            f"{label} must be a function of ({', '.join(names)}) that returns a number ({error})"
+        ) from None
 
 
 def _hash(array: Array) -> str:

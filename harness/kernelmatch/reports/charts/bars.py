@@ -193,10 +193,10 @@ def _sheet(
     legend: Sequence[Patch] = (),
     notes: Sequence[str] = (),
 ) -> Sheet:
-    labels, workload = [entry.label for entry in entries], contest.workload
+    labels = [entry.label for entry in entries]
     sheet = Sheet(
-        f"{workload.operation}: {subject}",
-        [f"{workload.dataset}, {workload.size}", *dict.fromkeys(e.device.label for e in entries)],
+        f"{contest.subject}: {subject}",
+        [f"{contest.data}, {contest.size}", *dict.fromkeys(e.device.label for e in entries)],
         width=width,
         left=label_margin(labels),
         plot_height=ROW * len(entries),

@@ -48,29 +48,36 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
         sum(entry.case.backend == BASELINE for entry in contest.entries) < 2 for contest in sizes
     )
     workload = sizes[0].workload
+    across = " x ".join(workload.axes) or "pixels in the image"
     break_evens = [break_even(sizes, scope) for scope in scopes]
     note = "Each library's fastest implementation at each size"
     note += "." if numpy_is_alone else ", which for NumPy need not be the baseline."
     if any(each and each.crossings for each in break_evens):
         note += " Shaded: the best GPU and CPU code change places."
     sheet = Sheet(
-        f"{workload.operation}: time against size",
-        [workload.dataset, *dict.fromkeys(device for each in sizes for device in each.devices)],
+        f"{sizes[0].subject}: time against size",
+        [sizes[0].data, *dict.fromkeys(device for each in sizes for device in each.devices)],
         width=WIDE,
         left=LEFT,
         plot_height=200,
         headings=[HEADINGS.get(scope, described(scope).heading).capitalize() for scope in scopes],
-        axis_label="pixels in the image (both scales are logarithmic)",
+        axis_label=f"{across} (both scales are logarithmic)",
         legend=[_line(entries[name], name) for name in drawn],
         notes=[note],
     )
     low, high = _limits(pandas.concat(tables))
     # The headroom is for the words about the break-even.
     high *= (high / low) ** (0.17 if any(break_evens) else 0)
-    left, right = sizes[0].pixels / 1.5, sizes[-1].pixels * 1.5
+    left, right = sizes[0].elements / 1.5, sizes[-1].elements * 1.5
     for panel, table, crossing in zip(sheet.panels, tables, break_evens, strict=True):
         panel.set(xscale="log", yscale="log", xlim=(left, right), ylim=(low, high))
-        set_ticks(panel.xaxis, log_ticks(left * 1.2, right / 1.2, 5), _round_count)
+        if len(workload.axes) > 1:  # A product of unlike lengths means little, so name the sizes.
+            named = {float(each.elements): each.workload.size for each in (sizes[0], sizes[-1])}
+            set_ticks(panel.xaxis, list(named), named.__getitem__)
+            for label, side in zip(panel.get_xticklabels(), ("left", "right"), strict=False):
+                label.set(horizontalalignment=side, size=7)
+        else:
+            set_ticks(panel.xaxis, log_ticks(left * 1.2, right / 1.2, 5), _round_count)
         is_first = panel is sheet.panels[0]
         set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds if is_first else lambda _: "")
         for name in drawn:
@@ -82,15 +89,15 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
 
 
 def _best_of_each_library(sizes: Sequence[Contest], scope: str) -> pandas.DataFrame:
-    """Seconds, by pixels and library."""
+    """Seconds, by size and library."""
     rows = [
-        (contest.pixels, entry.case.backend, entry.median(scope))
+        (contest.elements, entry.case.backend, entry.median(scope))
         for contest in sizes
         for entry in contest.timed(scope)
         if not entry.wrong_elsewhere
     ]
-    frame = pandas.DataFrame(rows, columns=["pixels", "library", "seconds"])
-    return frame.groupby(["pixels", "library"])["seconds"].min().unstack()
+    frame = pandas.DataFrame(rows, columns=["elements", "library", "seconds"])
+    return frame.groupby(["elements", "library"])["seconds"].min().unstack()
 
 
 def _limits(seconds: pandas.DataFrame) -> tuple[float, float]:
@@ -99,7 +106,9 @@ def _limits(seconds: pandas.DataFrame) -> tuple[float, float]:
 
 def _mark(panel: Axes, found: BreakEven) -> None:
     for below, above in found.crossings:
-        panel.axvspan(below.pixels, above.pixels, color=MUTED, alpha=0.16, linewidth=0, zorder=0)
+        panel.axvspan(
+            below.elements, above.elements, color=MUTED, alpha=0.16, linewidth=0, zorder=0
+        )
     if not found.crossings:
         text = f"The GPU wins at {'every' if found.outcomes[0][1] else 'no'}\nsize measured"
     elif len(found.crossings) == 1 and found.outcomes[-1][1]:
@@ -118,11 +127,11 @@ def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
     entries = {entry.name: entry for contest in repeats for entry in contest.timed(scope)}
     markers = {backend: cycle("os^Dv<>") for backend in {e.case.backend for e in entries.values()}}
     shapes = {name: next(markers[entry.case.backend]) for name, entry in entries.items()}
-    workload = repeats[0].workload
+    first = repeats[0]
     sheet = Sheet(
-        f"{workload.operation}: time {described(scope).heading}, run by run",
+        f"{first.subject}: time {described(scope).heading}, run by run",
         [
-            f"{workload.dataset}, {workload.size}",
+            f"{first.data}, {first.size}",
             *dict.fromkeys(e.device.label for e in entries.values()),
         ],
         width=WIDE,

@@ -82,7 +82,7 @@ def overview_chart(machine: Machine) -> Figure | None:
 
 def _speedups(contests: list[Contest]) -> pandas.DataFrame:
     rows = [
-        (side, contest.workload.operation, entry.case.backend, entry.speedups.get(scope))
+        (side, contest.subject, entry.case.backend, entry.speedups.get(scope))
         for contest in contests
         for side, scopes in SIDES.items()
         if (scope := contest.first_scope(scopes))

@@ -96,10 +96,10 @@ def _sections(verdicts: Mapping[Machine, list[Verdict]]) -> list[Section]:
     for machine, its_verdicts in verdicts.items():
         for verdict in its_verdicts:
             study = verdict.study
-            name = study.operation
+            name, operation = study.operation, study.headline.workload.operation
             section = sections.setdefault(name, Section(name, f"operation-{len(sections) + 1}"))
             section.verdicts[machine] = verdict
-            records = (each for each in study.headline.run.operations if each.name == name)
+            records = (each for each in study.headline.run.operations if each.name == operation)
             section.record = section.record or next(records, None)
             for source in _sources([*study.headlines, *study.sizes]):
                 anchor = f"{section.anchor}-source-{len(section.sources) + 1}"
@@ -125,7 +125,7 @@ def _machine_columns(section: Section) -> list[Column]:
 
     columns = [
         Column("machine", [Cell(machine.name) for machine in section.verdicts]),
-        Column("input", [Cell(f"{c.workload.dataset}, {c.workload.size}") for c in contests]),
+        Column("input", [Cell(f"{c.data}, {c.size}") for c in contests]),
         best("NumPy", "numpy", ROUNDTRIP, *WITHOUT_TRANSFER),
         best("best CPU", "cpu", ROUNDTRIP, *WITHOUT_TRANSFER),
         best("GPU without transfer", "gpu", *WITHOUT_TRANSFER),

@@ -1,0 +1,67 @@
+"""Whether a kernel that does nothing could pass: by the tolerance's fault, or by the data's."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.definitions import Operation
+from kernelmatch.operations.compare import Expectation, would_pass
+from kernelmatch.operations.problem import Problem, describe_tolerance
+
+_MANY_RESTLESS = 0.1
+
+
+def _idle_results(problem: Problem, wanted: Array) -> Iterator[tuple[str, Array]]:
+    yield "all zeros", np.zeros(wanted.shape, wanted.dtype)
+    for spec, array in zip(problem.form.inputs, problem.arrays, strict=True):
+        if array.shape == wanted.shape and (array.dtype.kind != "c" or wanted.dtype.kind == "c"):
+            with np.errstate(all="ignore"):
+                yield f"the unchanged input {spec.name}", array.astype(wanted.dtype, copy=False)
+
+
+def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
+    """A test that doing nothing would pass says nothing."""
+    if problem.form.is_scalars and not _all_zeros_pass(problem):
+        return  # Among several numbers, one may well be near zero.
+    for expectation in problem.expectations:
+        wanted = expectation.wanted
+        for description, result in _idle_results(problem, wanted):
+            # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
+            valid = np.isfinite(wanted) & (operation.nodata is None or wanted != operation.nodata)
+            numbers: Array = np.where(valid, result, wanted)
+            stated = dataclasses.replace(expectation, nodata=None)
+            exact = Expectation(wanted, flushed=expectation.flushed)
+            if would_pass(numbers, stated) and not would_pass(numbers, exact):
+                raise KernelmatchError(
+                    f"the tolerance of {operation.name} ({describe_tolerance(operation, problem)})"
+                    f" is so loose that {description} would pass on {problem.label}; "
+                    "tighten it, or generate inputs whose results are larger"
+                )
+
+
+def _all_zeros_pass(problem: Problem) -> bool:
+    return problem.accepts([np.zeros_like(each.wanted) for each in problem.expectations])
+
+
+def cautions_about(problem: Problem) -> Iterator[str]:
+    """What a reader must know before trusting `ok` on this data."""
+    if problem.form.is_scalars and not _all_zeros_pass(problem):
+        return
+    several = len(problem.expectations) > 1
+    for spec, expectation in zip(problem.form.results, problem.expectations, strict=True):
+        subject = f"the result {spec.name}" if several else "the result"
+        idle = _idle_results(problem, expectation.wanted)
+        if same := next((what for what, result in idle if would_pass(result, expectation)), None):
+            yield (
+                f"On this data {subject} equals {same}, so it cannot tell a kernel from one that "
+                "does nothing. Use inputs that the operation changes."
+            )
+        others = expectation.alternatives
+        if others and others.places.size > max(1, _MANY_RESTLESS * expectation.wanted.size):
+            yield (
+                f"{others.places.size / expectation.wanted.size:.0%} of {subject} sits on a "
+                "threshold or a tie, where either value passes. State a tolerance to test those."
+            )

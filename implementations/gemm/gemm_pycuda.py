@@ -1,0 +1,23 @@
+from functools import cache
+from math import ceil
+from typing import Any
+
+import kernelmatch as km
+
+from .gemm_launch import THREADS, scalars, source
+
+
+@km.implementation("gemm", backend="pycuda")
+def plain(device: km.Device) -> km.Kernel:
+    """One element a thread."""
+    from pycuda.compiler import SourceModule
+
+    @cache
+    def compiled(dtype: Any) -> Any:
+        return SourceModule(source("gemm_plain.cu", dtype), no_extern_c=True).get_function("gemm")
+
+    def kernel(c: Any, a: Any, b: Any, alpha: float, beta: float) -> None:
+        shape = {"block": (THREADS, 1, 1), "grid": (ceil(c.size / THREADS), 1)}
+        compiled(c.dtype)(c, a, b, *scalars(c, b, alpha, beta), **shape)
+
+    return kernel
