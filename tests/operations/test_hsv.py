@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
+from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier, screen
+from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.compare import Expectation
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import Problem, solve
@@ -23,7 +25,8 @@ def every_colour():
     rgb = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3].copy()
     planes = np.array(cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)))
     exactly = Expectation(planes, atol=0.0, rtol=0.0, ulps=0.0)
-    return Problem("every colour", ("rgb",), (rgb,), {"min_value": 0}, exactly)
+    form = Form((Spec("rgb", rgb.shape, rgb.dtype),), (Spec("out", planes.shape, planes.dtype),))
+    return Problem("every colour", form, (rgb,), {"min_value": 0}, (exactly,))
 
 
 def test_reference_equals_opencv_for_every_colour(hsv, every_colour):
@@ -37,8 +40,8 @@ def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_c
     for each in catalog.implementations_of("hsv"):
         if each.backend == backend.record.name:
             backend.fill(rig.output, 0xFF)
-            rig.call_of(each(backend.device))()
-            assert np.array_equal(rig.read_output(), every_colour.expectation.wanted), each.name
+            (call := rig.call_of(Compiled(each(backend.device)))).run()
+            assert np.array_equal(rig.read(call)[0], every_colour.expectation.wanted), each.name
 
 
 def test_min_value_clears_the_saturation_below_it_and_nothing_else(hsv):

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 import kernelmatch as km
+from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.rig import Rig
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import solve
@@ -54,5 +55,5 @@ def test_implementations_find_the_first_maximum_wherever_it_is(catalog, most_sat
         rig = Rig(backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation))))
         for name, kernel in kernels.items():
             backend.fill(rig.output, 0xFF)
-            rig.call_of(kernel)()
-            assert rig.read_output().tolist() == [hue.flat[place], 200, *divmod(place, 277)], name
+            (call := rig.call_of(Compiled(kernel))).run()
+            assert rig.read(call)[0].tolist() == [hue.flat[place], 200, *divmod(place, 277)], name

@@ -85,6 +85,7 @@ class OnNumpy(Library):
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
         a, b, step, n = self.numbers(out, a, b, step, n)
+        out[...] = out  # A number in place of an array must raise, as it would in real code.
         flat = np.lib.stride_tricks.as_strided(out, (n,), (4,))
         values = a * np.resize(x, n) + b * np.resize(y, n) + step * np.arange(n, dtype="f4")
         if aside:
@@ -204,8 +205,6 @@ def kernels(lib):
 
     def fill_multiples(out, x):
         twice, thrice = out
-        if not hasattr(twice, "nbytes") or getattr(twice, "base", 1) is None:
-            raise TypeError("these are numbers, not arrays")
         lib.axpy(twice, 2, x, 0, x)
         lib.axpy(thrice, 3, x, 0, x)
 

@@ -38,7 +38,7 @@ def test_the_tolerance_that_is_named_for_rounding_does_pass(offset):
         return (np.exp(x.astype(float)) / 3 - offset).astype("f4")
 
     def kernel(out, x):
-        out[...] = np.exp(x) / 3 * np.float32(1 + 2e-6) - np.float32(offset)
+        out[...] = np.exp(x) / 3 * np.float32(1 + 1e-6) - np.float32(offset)
 
     with pytest.raises(WrongResultError, match=r"^precision below") as caught:
         screened(declared(reference), kernel)

@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,8 @@ from kernelmatch.workloads.storage import fetch
 DEVICE_COPIES = 2
 _SLOW_CALL_SECONDS = 0.5
 _SECONDS_BETWEEN_LOOKS = 0.05
+_COUNTED_TURNS = 2
+"""Those in which a case's threads are counted. In one, a busy machine may keep some from work."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class _Loaded:
     rig: Rig
     samplers: dict[tuple[ImplementationId, str], Sampler] = field(default_factory=dict)
     threads: dict[ImplementationId, int] = field(default_factory=dict)
+    turns: Counter[ImplementationId] = field(default_factory=Counter)
     last: ImplementationId | None = None
     """Whose result the output holds."""
     unchecked: set[ImplementationId] = field(default_factory=set)
@@ -194,9 +198,11 @@ class Bench:
     ) -> Stint:
         if self._backend.device.is_gpu:
             return take()
-        if name not in loaded.threads:
+        loaded.turns[name] += 1
+        if loaded.turns[name] <= _COUNTED_TURNS:
             stints: list[Stint] = []
-            loaded.threads[name] = threads_used(lambda: stints.append(take()))
+            used = threads_used(lambda: stints.append(take()))
+            loaded.threads[name] = max(used, loaded.threads.get(name, 1))
             return stints[0]
         if loaded.threads[name] == 1:
             if loaded.last != name and any(count > 1 for count in loaded.threads.values()):

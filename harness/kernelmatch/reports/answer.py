@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelmatch.base.text import count
+from kernelmatch.base.text import count, listed
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.scopes import (
     FRESH,
@@ -81,6 +81,9 @@ def _without_gpu(contest: Contest, ranking: Standing) -> Answer:
     best, numpy, scope = ranking.fastest, ranking.numpy, ranking.scope
     if len(ranking.order) == 1:
         return Answer("no-gpu", f"{opening}; only {best.label} has a time.")
+    if numpy is None and ranking.tied:
+        tied = listed([each.name for each in (best, *ranking.tied)])
+        return Answer("no-gpu", f"{opening}; on the CPU, {tied} tie.")
     if numpy is None:
         return Answer("no-gpu", f"{opening}; {best.label} is fastest on the CPU.")
     if not beats(best, numpy, scope):
