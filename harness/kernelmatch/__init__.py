@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelmatch.base import __version__ as __version__
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.forks import watch_forks
 
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, verify
@@ -37,6 +38,8 @@ __all__ = [
     "run",
     "verify",
 ]
+
+watch_forks()
 
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
 _HOMES = {**dict.fromkeys(("run", "verify", "load", "Run"), "api"), "apply": "applying.arrays"}

@@ -89,6 +89,18 @@ def test_runs_without_times_compare_nothing():
     assert compared(run(), run()).outcome == "error"
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_an_interrupted_run_cannot_pass_but_can_fail(side):
+    runs = [run(kernel=1.0), run(kernel=1.0)]
+    runs[side].complete = False
+    result = compared(*runs)
+    assert result.outcome == "error"
+    assert "Passed" not in to_markdown(result)
+    assert f"Error: {('old', 'new')[side]} was interrupted" in to_markdown(result)
+    runs[1].cases = run(kernel=2.0).cases
+    assert compared(*runs).outcome == "failed"
+
+
 def test_users_text_stays_text():
     name = "numpy/[red]a|<b>\x1b[2J"
     result = compared(run(name, kernel=1.0), run(name, kernel=2.0))

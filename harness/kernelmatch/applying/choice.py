@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.base.errors import KernelmatchError, UnavailableError
+from kernelmatch.base.forks import was_imported_before_fork
 from kernelmatch.base.units import format_seconds
 from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.model.failure import FAULTS
@@ -24,6 +25,10 @@ from kernelmatch.runs.statistics import summarise
 NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3}
 OWN_NAME_RANK = 1
 """An implementation with a name of its own was written to beat the plain one."""
+
+
+class InheritedBackendError(KernelmatchError):
+    """This is a forked child, and the chosen backend's library is the parent's."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ def choose(
         ranked = _by_rule(operation, candidates, wish, nbytes)
     absent: dict[str, UnavailableError] = {}
     for implementation, reason in ranked:
+        _require_own(implementation.backend)
         try:
             backend = open_backend(implementation.backend, wish.device)
         except UnavailableError as error:
@@ -71,6 +77,14 @@ def choose(
     causes = " or ".join(f"{name} ({error.cause})" for name, error in absent.items())
     fix = next(iter(absent.values())).fix if len(absent) == 1 else "see `kernelmatch doctor`"
     raise UnavailableError(f"{operation.name} cannot run on {causes}", fix)
+
+
+def _require_own(backend: str) -> None:
+    if any(map(was_imported_before_fork, backend_class(backend).modules)):
+        raise InheritedBackendError(
+            f"{backend} was loaded before this process was forked, and may hang in it; "
+            'start the processes with multiprocessing.get_context("spawn")'
+        )
 
 
 def choose_via(

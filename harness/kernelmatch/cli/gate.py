@@ -18,12 +18,23 @@ Base = Annotated[
         help="The old code: a commit of this repository, or a plug-in file or folder.",
     ),
 ]
+Unchanged = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--unchanged",
+        metavar="MODULE",
+        help="A module with no old copy, such as a compiled one, that both sides may share. "
+        "Repeatable.",
+        show_default=False,
+    ),
+]
 
 
 def gate(
     base: Base,
     operations: options.Operations = None,
     threshold: Threshold = None,
+    unchanged: Unchanged = None,
     markdown: MarkdownOut = None,
     json: JsonOut = None,
     scope: options.Scopes = None,
@@ -51,5 +62,5 @@ def gate(
     thresholds = find_thresholds(threshold, Path.cwd())
     require_outputs(markdown, json, *map(Path, [base, *(plugin or ()), *(inputs or ())]))
     with showing_progress() as progress:
-        comparison = run_gate(selection, base, thresholds, progress)
+        comparison = run_gate(selection, base, thresholds, progress, unchanged or ())
     conclude(comparison, markdown, json)

@@ -26,6 +26,7 @@ from kernelmatch.model.libraries import place_of
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
+ENTRY_POINTS = "kernelmatch.plugins"
 GENERATED = "generated"
 """The dataset that every operation has: its own `inputs` generator."""
 
@@ -90,12 +91,18 @@ class Catalog:
 
 def load_catalog(sources: Sources) -> Catalog:
     """Built-in plug-ins, then installed ones, then the user's."""
+    if sources.past:
+        from kernelmatch.plugins.past import import_from
+
+        import_from(sources.past)
+    # Now, since a plug-in may change the working folder.
+    paths = dict.fromkeys(Path(each).resolve() for each in sources.paths)
     catalog = Catalog()
     implementations = Path(sources.builtin or bundled_root() / "implementations")
     catalog.add(load_path(implementations) + load_path(bundled_root() / "datasets"))
     catalog.add(_installed(catalog.notes))
     own: list[Definition] = list(pickle.loads(sources.pickled)) if sources.pickled else []
-    for path in dict.fromkeys(Path(each).resolve() for each in sources.paths):
+    for path in paths:
         found = load_path(path)
         if not found:
             raise KernelmatchError(
@@ -125,16 +132,16 @@ def _operations_of(definition: Definition) -> tuple[str, ...]:
 
 def _installed(notes: list[str]) -> list[Definition]:
     found: list[Definition] = []
-    for entry in entry_points(group="kernelmatch.plugins"):
+    for entry in entry_points(group=ENTRY_POINTS):
         try:
-            found += _definitions_of(entry.load())
+            found += definitions_of(entry.load())
         except Exception as error:
             # Somebody else's broken package must not stop work that does not need it.
             notes.append(f"installed plug-in {entry.name} did not load: {describe_error(error)[0]}")
     return list(dict.fromkeys(found))
 
 
-def _definitions_of(target: object) -> list[Definition]:
+def definitions_of(target: object) -> list[Definition]:
     if isinstance(target, Definition):
         return [target]
     if not isinstance(target, ModuleType):

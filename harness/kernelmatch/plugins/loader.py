@@ -18,6 +18,8 @@ from kernelmatch.model.definitions import Definition
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.plugins.absent import standing_in_for
 
+PACKAGE_PREFIX = "_kernelmatch_plugin_"
+
 _package_roots: dict[str, Path] = {}
 
 
@@ -65,7 +67,7 @@ def _python_files(folder: Path) -> Iterator[Path]:
 
 def _new_package(root: Path) -> str:
     # Named after the folder, not numbered: Numba's disk cache imports a function's module by name.
-    name = "_kernelmatch_plugin_" + re.sub(r"\W", "_", root.name)
+    name = PACKAGE_PREFIX + re.sub(r"\W", "_", root.name)
     while _package_roots.setdefault(name, root) != root:
         name += "_"
     for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:

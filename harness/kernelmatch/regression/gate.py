@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from itertools import groupby
 from typing import Any
 
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import core_count
 from kernelmatch.base.progress import Progress
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
@@ -19,6 +20,7 @@ from kernelmatch.regression.findings import Comparison, Finding
 from kernelmatch.regression.inventory import Inventory, count, take_inventory
 from kernelmatch.regression.rule import LEAST_PAIRS
 from kernelmatch.regression.thresholds import Thresholds
+from kernelmatch.regression.unswapped import report_unswapped
 from kernelmatch.regression.versions import Version, find_versions
 from kernelmatch.runs.records import BackendRecord
 from kernelmatch.workers.crew import Crew
@@ -31,11 +33,18 @@ Pair = tuple[Station, Station]
 
 
 def run_gate(
-    selection: Selection, base: str, thresholds: Thresholds, progress: Progress | None = None
+    selection: Selection,
+    base: str,
+    thresholds: Thresholds,
+    progress: Progress | None = None,
+    unchanged: Collection[str] = (),
 ) -> Comparison:
     with Crew() as crew:
         old, new = find_versions(selection, base, crew.new_folder())
-        return _Gate(crew, old, new, thresholds, progress or Progress()).run()
+        result = _Gate(crew, old, new, thresholds, progress or Progress()).run()
+        assert old.work_tree is not None
+        report_unswapped(old.work_tree, unchanged, result)
+        return result
 
 
 class _Gate:
@@ -61,6 +70,13 @@ class _Gate:
             for name in self._thresholds.operations
             if name not in now.operations
         ]
+        # The cases of a plug-in that one side cannot load would look added or removed, and pass.
+        for name in sorted(then.broken.keys() ^ now.broken.keys()):
+            side, inventory = (self._old, then) if name in then.broken else (self._new, now)
+            raise KernelmatchError(
+                f"nothing can be compared until installed plug-in {name} loads in {side.label}: "
+                f"{inventory.broken[name]}"
+            )
         chosen = self._choose(plan, then, now)
         for operation, names in chosen:
             self._judge_operation(planner, operation, names, then)
@@ -78,7 +94,8 @@ class _Gate:
 
     def _plan(self) -> tuple[PlannerStation, Plan, Inventory]:
         planner = PlannerStation(self._crew, self._selection)
-        return planner, planner.plan(), planner.call(count, self._selection.sources)
+        now = planner.call(count, self._selection.sources, self._new.entry_points)
+        return planner, planner.plan(), now
 
     def _choose(
         self, plan: Plan, then: Inventory, now: Inventory

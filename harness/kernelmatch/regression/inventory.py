@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from importlib import import_module, metadata
 from pathlib import Path
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.definitions import Implementation
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.model.definitions import Definition, Implementation
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.selection import DEFAULT_TIMEOUT
 from kernelmatch.model.sources import Sources
-from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.plugins.catalog import ENTRY_POINTS, definitions_of, load_catalog
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.regression.versions import Version
 from kernelmatch.workers.crew import Crew
@@ -24,16 +27,41 @@ class Inventory:
     names: frozenset[ImplementationId]
     own: frozenset[ImplementationId]
     """Those that belong to this version. The rest are the installed ones."""
+    broken: Mapping[str, str]
+    """The work tree's installed plug-ins that do not load, with the reasons."""
 
 
-def count(_: object, sources: Sources) -> Inventory:
+def count(_: object, sources: Sources, entry_points: Collection[str]) -> Inventory:
     """It runs plug-ins' code, so it is a request for a worker, whatever that worker holds."""
     catalog = load_catalog(sources)
+    found, broken = _installed(entry_points, is_old=sources.past is not None)
+    found += [each for path in sources.paths for each in load_path(Path(path))]
     names = own = frozenset(catalog.implementations)
     if not sources.builtin:
-        found = [each for path in sources.paths for each in load_path(Path(path))]
         own = frozenset(each.id for each in found if isinstance(each, Implementation))
-    return Inventory(frozenset(catalog.operations), names, own)
+    return Inventory(frozenset(catalog.operations), names, own, broken)
+
+
+def _installed(names: Collection[str], is_old: bool) -> tuple[list[Definition], dict[str, str]]:
+    found, broken = [], {}
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        try:
+            if entry.name in names and (not is_old or _exists(entry)):
+                found += definitions_of(entry.load())
+        except Exception as error:
+            broken[entry.name] = describe_error(error)[0]
+    return found, broken
+
+
+def _exists(entry: metadata.EntryPoint) -> bool:
+    """The entry points are today's, so one may name what had not been written yet."""
+    try:
+        module = import_module(entry.module)
+    except ModuleNotFoundError as error:
+        if f"{entry.module}.".startswith(f"{error.name}."):
+            return False
+        raise
+    return not entry.attr or hasattr(module, entry.attr.partition(".")[0])
 
 
 def take_inventory(crew: Crew, version: Version) -> Inventory:
@@ -41,7 +69,7 @@ def take_inventory(crew: Crew, version: Version) -> Inventory:
     worker.timeout = max(version.selection.timeout, DEFAULT_TIMEOUT)
     try:
         worker.build(_idle)
-        inventory = worker.call(count, version.selection.sources)
+        inventory = worker.call(count, version.selection.sources, version.entry_points)
     except WorkerError as error:
         raise KernelmatchError(
             f"nothing can be compared until {version.label} loads: {error}"

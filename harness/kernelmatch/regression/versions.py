@@ -5,28 +5,34 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.selection import Selection
-from kernelmatch.model.sources import Sources
+from kernelmatch.model.sources import Past, Sources
+from kernelmatch.regression import git
+from kernelmatch.regression.installed import HARNESS, Installed
+from kernelmatch.regression.unswapped import WorkTree
 
 _BUILT_IN = "implementations"
-# Git sets these for a hook, and they would override the folder in which we run it.
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
 class Version:
     label: str
     selection: Selection
+    entry_points: tuple[str, ...]
+    """The names of the installed plug-ins that come from the work tree."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """For its workers."""
     notes: tuple[str, ...] = ()
+    work_tree: WorkTree | None = None
+    """What the old version stands in for."""
 
 
 def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Version, Version]:
@@ -39,16 +45,15 @@ def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Versi
     for plugin in plugins:
         if not plugin.exists():
             raise KernelmatchError(f"plug-in {plugin} does not exist; give a .py file or a folder")
-    roots = (_git(_folder_of(each), "rev-parse", "--show-toplevel") for each in plugins or [Path()])
-    root = next((Path(each).resolve() for each in roots if each), None)
-    commit = _commit(root, base) if root else None
+    root = next(filter(None, (git.root_of(_folder_of(each)) for each in plugins or [Path()])), None)
+    commit = git.commit_of(root, base) if root else None
     if os.path.exists(base):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         if commit:
             raise KernelmatchError(
                 f"--base {base} is both a git ref and a path; write ./{base} for the path, "
                 f"or {base}~0 for the ref"
             )
-        return _at_path(selection, plugins, base)
+        return _at_path(selection, plugins, base, root, scratch)
     if root is None:
         why = "the code is in no git repository" if shutil.which("git") else "git is not installed"
         raise KernelmatchError(
@@ -62,103 +67,99 @@ def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Versi
     return _at_commit(selection, plugins, f"{base} ({commit[:10]})", root, commit, scratch)
 
 
-def _at_path(selection: Selection, plugins: list[Path], base: str) -> tuple[Version, Version]:
-    path, homes = Path(base).resolve(), {_folder_of(each) for each in plugins}
-    old = dataclasses.replace(selection, sources=Sources((str(path),)))
-    imports = _imports(lambda entry: _folder_of(path) if entry in homes else None)
+def _at_path(
+    selection: Selection, plugins: list[Path], base: str, repository: Path | None, scratch: Path
+) -> tuple[Version, Version]:
+    path, homes = Path(base).resolve(), list(dict.fromkeys(map(_folder_of, plugins)))
+    root = repository or _project_of(homes[0] if homes else Path.cwd())
+    there = _folder_of(path)
+    folders = dict.fromkeys(homes, there)
+    # In another checkout the plug-in has the same place, and the rest of the project is there too.
+    for home in (each for each in homes or [root / _BUILT_IN] if root in each.parents):
+        inner = home.relative_to(root).parts
+        if there.parts[-len(inner) :] == inner:
+            folders[root] = there.parents[len(inner) - 1]
+    folders = {today: old for today, old in folders.items() if today != old}
+    old_code = [path, *(old for old in folders.values() if not _holds_any(old, [root, *homes]))]
+    work_tree = _work_tree(root, folders, None, old_code, scratch)
+    entry_points = work_tree.installed.plugins()
+    old = dataclasses.replace(selection, sources=Sources((str(path),), past=work_tree.past))
     label = ", ".join(selection.sources.paths) or "the built-in implementations"
-    return Version(base, old, imports), Version(label, selection)
+    return (
+        Version(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
+        Version(label, selection, entry_points),
+    )
 
 
 def _at_commit(
     selection: Selection, plugins: list[Path], label: str, root: Path, commit: str, scratch: Path
 ) -> tuple[Version, Version]:
-    if not plugins and not (root / _BUILT_IN).is_dir():
-        raise KernelmatchError(
-            f"{root} has no {_BUILT_IN} folder, so nothing says what to compare; "
-            "name your code with --plugin"
-        )
-    tree = _copy_of(root, commit, scratch)
-
-    def then(path: Path) -> Path | None:
-        if not path.is_relative_to(root):
-            return None
-        return older if (older := tree / path.relative_to(root)).exists() else None
-
+    tree = git.copy_of(root, commit, scratch)
+    work_tree = _work_tree(root, {root: tree}, commit, [tree], scratch)
+    entry_points = work_tree.installed.plugins()
     paths, notes = [], []
     for plugin in plugins:
         if not plugin.is_relative_to(root):
             paths.append(str(plugin))
             notes.append(f"{plugin.name} is outside the repository, so both sides use today's")
-        elif older := then(plugin):
+        elif (older := tree / plugin.relative_to(root)).exists():
             paths.append(str(older))
         else:
             notes.append(f"{plugin.relative_to(root)} does not exist at {label}")
-    sources = Sources(tuple(paths))
-    if not plugins:
-        if not then(root / _BUILT_IN):
+    sources = Sources(tuple(paths), past=work_tree.past)
+    if not plugins and (root / _BUILT_IN).is_dir():
+        if not (tree / _BUILT_IN).exists():
             raise KernelmatchError(f"{label} has no {_BUILT_IN} folder; choose a later --base")
-        sources = Sources(builtin=str(tree / _BUILT_IN))
+        sources = Sources(builtin=str(tree / _BUILT_IN), past=work_tree.past)
         selection = dataclasses.replace(selection, sources=Sources(builtin=str(root / _BUILT_IN)))
+    elif not plugins and not entry_points:
+        raise KernelmatchError(
+            f"{root} has no {_BUILT_IN} folder and no installed plug-in, so nothing says what to "
+            "compare; name your code with --plugin"
+        )
     old = dataclasses.replace(selection, sources=sources)
-    return Version(label, old, _imports(then), tuple(notes)), Version("the work tree", selection)
-
-
-def _imports(older: Callable[[Path], Path | None]) -> dict[str, str]:
-    """Put each folder's old copy ahead of it, or the old plug-in would import today's helpers."""
-    ours = Path(__file__).resolve().parents[2]
-    folders: list[Path | None] = []
-    for entry in (Path(each).resolve() for each in sys.path):
-        folders += [None if entry == ours else older(entry), entry]
-    return {"PYTHONPATH": os.pathsep.join(str(each) for each in folders if each)}
-
-
-def _copy_of(root: Path, commit: str, scratch: Path) -> Path:
-    """The whole tree, since a plug-in may read any file in it.
-
-    An index of our own leaves the repository as it is. `git archive` would drop the files that
-    are marked export-ignore.
-    """
-    tree, index = scratch.resolve() / "tree", str(scratch.resolve() / "index")
-    tree.mkdir()
-    plain = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
-    for step in (("read-tree", commit), ("checkout-index", "-a", f"--prefix={tree.as_posix()}/")):
-        done = _run_git(root, *plain, *step, GIT_INDEX_FILE=index)
-        if done.returncode:
-            raise KernelmatchError(
-                f"git could not copy {commit[:10]} ({os.fsdecode(done.stderr).strip()}); "
-                "check it out elsewhere and give that path as --base"
-            )
-    return tree
-
-
-def _commit(root: Path, ref: str) -> str | None:
-    # In two steps, because a ref such as ":/message" would swallow the suffix.
-    found = _git(root, "rev-parse", "--verify", "--quiet", ref)
-    if not found or found.startswith("^"):
-        return None
-    return _git(root, "rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    """Its answer, or None if it has none."""
-    if not shutil.which("git"):
-        return None
-    done = _run_git(folder, *arguments)
-    if b"safe.directory" in done.stderr:
-        raise KernelmatchError(f"git refuses this repository: {os.fsdecode(done.stderr).strip()}")
-    return None if done.returncode else os.fsdecode(done.stdout).rstrip("\r\n")
-
-
-def _run_git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
-    return subprocess.run(
-        ["git", *arguments],
-        cwd=folder,
-        env=inherited | variables,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
+    return (
+        Version(label, old, entry_points, _imports(work_tree.past), tuple(notes), work_tree),
+        Version("the work tree", selection, entry_points),
     )
+
+
+def _work_tree(
+    root: Path, folders: dict[Path, Path], commit: str | None, old_code: list[Path], scratch: Path
+) -> WorkTree:
+    tracked, submodules = git.tracked(root)
+    installed = Installed(root, tracked)
+    modules = [each for each in tracked if commit and each.name.endswith(tuple(all_suffixes()))]
+    added = (each for each in modules if not (folders[root] / each.relative_to(root)).exists())
+    (ledger := scratch.resolve() / "used").mkdir()
+    past = Past(
+        tuple((str(today), str(old)) for today, old in folders.items()),
+        tuple(map(str, installed.libraries())),
+        frozenset(map(str, added)),
+        str(ledger),
+    )
+    return WorkTree(root, past, installed, tracked, submodules, commit, tuple(old_code))
+
+
+def _imports(past: Past) -> dict[str, str]:
+    """Each folder's old copy goes ahead of it, for modules that have since been deleted."""
+    folders: list[str] = []
+    for entry in (Path(each).resolve() for each in sys.path):
+        older = None if entry == HARNESS.parent else past.then(str(entry))
+        folders += [older, str(entry)] if older and Path(older).exists() else [str(entry)]
+    return {"PYTHONPATH": os.pathsep.join(folders)}
+
+
+def _project_of(folder: Path) -> Path:
+    """Outside a repository."""
+    for place in (folder, *folder.parents):
+        if any((place / name).is_file() for name in _PROJECT_FILES):
+            return place
+    return folder
+
+
+def _holds_any(folder: Path, paths: list[Path]) -> bool:
+    return any(each.is_relative_to(folder) for each in paths)
 
 
 def _folder_of(path: Path) -> Path:
