@@ -9,6 +9,7 @@ import site
 import subprocess
 import sys
 import sysconfig
+import typing
 import venv
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
@@ -206,3 +207,14 @@ def test_pythonpath_and_a_folder_that_the_plugin_adds_itself(project, monkeypatc
     monkeypatch.setenv("PYTHONPATH", "one")
     done, found = project.gate()
     assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
+
+
+def test_the_harness_and_namesakes_of_libraries_raise_no_alarm(project):
+    shutil.copytree(Path(kernelmatch.__file__).parent, project.root / "tools/kernelmatch")
+    files = {"bench/mine.py": plugin(plain="costing(1e-3)"), "notes/numpy/__init__.py": OLD}
+    vendored = {"shop/__init__.py": "", "shop/typing.py": Path(typing.__file__).read_text()}
+    commit(project.root, files | vendored)
+    write(project.root, {"notes/numpy/__init__.py": NEW, "shop/typing.py": NEW})
+    done, found = project.gate()
+    assert (done.returncode, found) == (0, {"plain": 1}), done.stderr
+    assert "today's" not in done.stdout and "both sides share" not in done.stdout

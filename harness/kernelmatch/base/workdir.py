@@ -1,6 +1,7 @@
 """Giving plug-ins a working folder of their own, where they share a process with users' paths."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,22 +9,43 @@ from pathlib import Path
 _where_plugins_went: list[Path] = []
 
 
+class _Visit:
+    """Shared by a process's threads, as the working folder is: the first in and last out move."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._home: Path | None = None
+        self._entered: Path | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._home = _current()
+                for folder in _where_plugins_went:
+                    with suppress(OSError):  # It has been deleted since.
+                        os.chdir(folder)
+                self._entered = _current()
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                left = _current()
+                if left and left != self._entered:
+                    _where_plugins_went[:] = [left]
+                if self._home and left != self._home:
+                    os.chdir(self._home)
+
+
+_visits: dict[int, _Visit] = {}
+
+
 @contextmanager
 def in_plugins_folder() -> Iterator[None]:
     """Around a plug-in's code. Its `os.chdir` holds in every such block, and nowhere else."""
-    home = _current()
-    for folder in _where_plugins_went:
-        with suppress(OSError):  # It has been deleted since.
-            os.chdir(folder)
-    entered = _current()
-    try:
+    with _visits.setdefault(os.getpid(), _Visit()):
         yield
-    finally:
-        left = _current()
-        if left and left != entered:
-            _where_plugins_went[:] = [left]
-        if home and left != home:
-            os.chdir(home)
 
 
 def _current() -> Path | None:

@@ -52,6 +52,11 @@ def apply(
     from kernelmatch.model.settings import parse_settings
 
     files, pairs = options.with_trailing(following or [], inputs or [], param or [])
+    run = None
+    if from_run:
+        from kernelmatch.runs.runfile import load
+
+        run = load(from_run)
     order = Order(
         operation=operation,
         inputs=files,
@@ -61,6 +66,7 @@ def apply(
         implementation=implementation,
         device=device,
         from_run=from_run,
+        run=run,
         plugins=tuple(plugin or ()),
         overwrite=overwrite,
         nodata=nodata,

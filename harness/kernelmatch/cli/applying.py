@@ -6,10 +6,10 @@ import io
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelmatch.base.atomic import unfinished_pattern
 from kernelmatch.base.errors import KernelmatchError
@@ -20,6 +20,9 @@ from kernelmatch.model.sources import Sources
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.parent import tell_parent
 from kernelmatch.workers.worker import Step, Worker
+
+if TYPE_CHECKING:
+    from kernelmatch.runs.records import RunRecord
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Order:
     implementation: str | None
     device: str | None
     from_run: Path | None
+    run: RunRecord | None
     plugins: tuple[str, ...]
     overwrite: bool
     nodata: float | None
@@ -45,15 +49,13 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     from kernelmatch.applying.choice import Wish
     from kernelmatch.applying.stage import ImplementationError
     from kernelmatch.plugins.catalog import load_catalog
-    from kernelmatch.runs.runfile import load
 
-    run = load(order.from_run) if order.from_run else None
     request = Request(
         order.operation,
         order.inputs,
         order.out,
         order.settings,
-        Wish(order.backend, order.implementation, order.device, run),
+        Wish(order.backend, order.implementation, order.device, order.run),
         order.overwrite,
         also_read=[order.from_run] if order.from_run else [],
         nodata=order.nodata,
@@ -79,6 +81,12 @@ def apply_in_worker(progress: Progress, order: Order) -> str | None:
             news(progress)
 
     out = Path(os.path.expanduser(order.out)).absolute()  # noqa: PTH111
+    order = replace(
+        order,
+        inputs=[_for_any_process(each) for each in order.inputs],
+        settings={name: _for_any_process(value) for name, value in order.settings.items()},
+        from_run=order.from_run.resolve() if order.from_run and order.from_run.is_file() else None,
+    )
     with Crew() as crew:
         worker: Worker[Progress] = crew.spawn(shares_stderr=True)
         worker.on_news = show
@@ -91,6 +99,12 @@ def apply_in_worker(progress: Progress, order: Order) -> str | None:
             if error.failure.kind != "crash":
                 raise KernelmatchError(str(error)) from None
             return f"{order.operation} failed: {error}; choose another backend or implementation"
+
+
+def _for_any_process(name: str) -> str:
+    """A name for one of this process's descriptors would mean another file in the worker."""
+    is_descriptor = name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
+    return os.path.realpath(name) if is_descriptor and Path(name).is_file() else name
 
 
 class _Relay(Progress):
@@ -108,6 +122,9 @@ class _Relay(Progress):
 
     def count(self, done: int, total: int, what: str) -> None:
         tell_parent(methodcaller("count", done, total, what))
+
+    def finish(self, done: int, total: int, outcome: str) -> None:
+        tell_parent(methodcaller("finish", done, total, outcome))
 
     def say(self, text: str) -> None:
         sys.stdout.flush()

@@ -16,7 +16,7 @@ from kernelmatch.plugins.loader import PACKAGE_PREFIX, bundled_root
 from kernelmatch.plugins.past import code_used
 from kernelmatch.regression import git
 from kernelmatch.regression.findings import Comparison
-from kernelmatch.regression.installed import Installed
+from kernelmatch.regression.installed import HARNESS, Installed
 
 
 class _Cause(NamedTuple):
@@ -81,12 +81,16 @@ def report_unswapped(tree: WorkTree, unchanged: Collection[str], result: Compari
 
 def _modules(tree: WorkTree) -> Iterator[_Module]:
     copies, libraries = tree.installed.copies(), [Path(each) for each in tree.past.libraries]
-    exempt = [*tree.old_code, *(bundled_root() / n for n in ("implementations", "datasets"))]
+    exempt = [
+        *tree.old_code,
+        HARNESS,
+        *(bundled_root() / n for n in ("implementations", "datasets")),
+    ]
     namesakes: dict[str, list[Path]] = defaultdict(list)
     for file in tree.tracked:
         namesakes[file.name].append(file)
     for file, module in code_used(tree.past).items():
-        if module.partition(".")[0] == "kernelmatch" or _is_within(file, exempt):
+        if _is_within(file, exempt):
             continue
         # A plug-in's neighbour has a package of our making in front of its name.
         name = module.partition(".")[2] if module.startswith(PACKAGE_PREFIX) else module
@@ -95,7 +99,7 @@ def _modules(tree: WorkTree) -> Iterator[_Module]:
             if file.is_file():
                 yield _in_work_tree(tree, name, file)
         elif module:
-            packages = _source_packages(module, file, namesakes[file.name])
+            packages = _source_packages(tree, module, file, namesakes[file.name])
             if file in copies or any(_is_copy(tree, file, source) for source in packages):
                 is_same = bool(packages) and all(_is_as_it_was(tree, p) for p in packages.values())
                 yield _Module(name, _COPY, is_same)
@@ -112,13 +116,18 @@ def _in_work_tree(tree: WorkTree, name: str, file: Path) -> _Module:
     return _Module(name, _UNTRACKED if file.suffix == ".py" else _COMPILED)
 
 
-def _source_packages(module: str, file: Path, namesakes: list[Path]) -> dict[Path, Path]:
+def _source_packages(
+    tree: WorkTree, module: str, file: Path, namesakes: list[Path]
+) -> dict[Path, Path]:
     """Tracked files that would have this module's name, each with its top package."""
     depth = module.count(".") + 1 + (file.stem == "__init__")
-    return {
+    tops = {
         each: Path(*each.parts[: len(each.parts) - depth + 1])
         for each in namesakes
         if each.parts[-depth:] == file.parts[-depth:]
+    }
+    return {
+        each: top for each, top in tops.items() if top.with_name("__init__.py") not in tree.tracked
     }
 
 
