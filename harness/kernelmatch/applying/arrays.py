@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import threading
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.choice import Wish
+from kernelmatch.applying.choice import InheritedBackendError, Wish
 from kernelmatch.applying.engine import Engine, choices_for
+from kernelmatch.applying.forked import apply_in_worker, one_at_a_time
 from kernelmatch.applying.jobs import list_jobs
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Definition, Implementation, Operation
 from kernelmatch.model.sources import Sources
@@ -32,9 +33,6 @@ from kernelmatch.workloads.metadata import condensed
 Plugin = str | os.PathLike[str] | Definition
 
 _log = logging.getLogger("kernelmatch")
-# Kernels are shared between calls and may keep scratch buffers, and Numba's default thread pool
-# aborts the process if two threads enter it.
-_one_at_a_time = threading.RLock()
 
 
 def apply(
@@ -67,11 +65,15 @@ def apply(
         None if device is None else str(device),
         from_run if from_run is None or isinstance(from_run, RunRecord) else load(from_run),
     )
-    with _one_at_a_time:
+    with one_at_a_time():
         catalog = _catalog([*given, *own])
         chosen = operation if isinstance(operation, Operation) else catalog.operation(operation)
         notes: list[str] = []
-        result = _compute(catalog, chosen, arrays, parameters, wish, notes)
+        try:
+            result = _compute(catalog, chosen, arrays, dict(parameters), wish, notes)
+        except InheritedBackendError:
+            named = {"backend": backend, "device": device, "from_run": wish.run, **parameters}
+            return apply_in_worker(apply, (operation, implementation, tuple(given)), arrays, named)
     for note in condensed(notes):
         warnings.warn(note, stacklevel=2)
     return result
@@ -136,6 +138,7 @@ def _catalog(plugins: Sequence[Plugin]) -> Catalog:
 
 
 @lru_cache(maxsize=16)
+@in_plugins_folder()
 def _loaded(paths: tuple[str, ...]) -> Catalog:
     """Kept, because compiled kernels are found by the objects that a load makes."""
     return load_catalog(Sources(paths))

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelmatch.base.arrays import Array, native
+from kernelmatch.base.atomic import scratch_prefix
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
 from kernelmatch.formats.convert import as_dtype, as_plane
@@ -61,7 +62,7 @@ def _seekable_frames(
             if folder is None:
                 if scratch:
                     scratch.mkdir(parents=True, exist_ok=True)
-                made = tempfile.TemporaryDirectory(prefix=".kernelmatch-", dir=scratch)
+                made = tempfile.TemporaryDirectory(prefix=scratch_prefix(), dir=scratch)
                 folder = Path(cleanup.enter_context(made))
             raw = _expand(source, feed, folder / str(number))
         except OSError as error:

@@ -15,6 +15,7 @@ from kernelmatch.backends.base import Backend
 from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.bench.buffers import Buffers
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier, WrongResultError, screen
@@ -35,7 +36,8 @@ class ImplementationError(KernelmatchError):
 def _blaming(implementation: Implementation) -> Iterator[None]:
     advice = "choose another backend or implementation"
     try:
-        yield
+        with in_plugins_folder():
+            yield
     except (KernelmatchError, MemoryError):
         raise
     except WrongResultError as error:
@@ -53,7 +55,8 @@ def _blaming(implementation: Implementation) -> Iterator[None]:
 def asking(operation: Operation) -> Iterator[None]:
     """What the reference cannot take is bad input."""
     try:
-        yield
+        with in_plugins_folder():
+            yield
     except (KernelmatchError, MemoryError):
         raise
     except Exception as error:

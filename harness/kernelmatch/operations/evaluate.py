@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelmatch.base.arrays import NUMERIC_KINDS, Array, native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import Generator, Inputs, Operation
 
 _S = TypeVar("_S")
@@ -30,6 +31,7 @@ def options_of(generator: Generator) -> dict[str, Any]:
     return {a.name: a.default for a in arguments if a.kind is a.KEYWORD_ONLY}
 
 
+@in_plugins_folder()
 def generate(
     operation: Operation,
     generator: Generator,
@@ -81,6 +83,7 @@ def first_accepted(attempt: Callable[[_S], _T], choices: Sequence[_S]) -> _T:
     raise errors[0]
 
 
+@in_plugins_folder()
 def parameters_for(
     operation: Operation, inputs: Inputs, settings: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -94,6 +97,7 @@ def parameters_for(
     return {**operation.defaults, **inputs.parameters, **chosen, **derived}
 
 
+@in_plugins_folder()
 def reference_result(
     operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
 ) -> Array:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.model.definitions import FileInfo, Operation
 from kernelmatch.workloads.binding import Feed
@@ -16,6 +17,7 @@ EXPOSURE_JITTER = 0.01
 """Some cameras record the time that they measured, which varies a little."""
 
 
+@in_plugins_folder()
 def header_parameters(
     operation: Operation, feeds: Sequence[Feed], settings: Mapping[str, Any], notes: list[str]
 ) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.base.units import format_size
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import Inputs, Operation
 from kernelmatch.model.layout import Layout
 from kernelmatch.model.selection import Selection
@@ -51,7 +52,8 @@ class Planner:
     def __init__(self, step: Step, selection: Selection) -> None:
         step("loading plug-ins")
         self._step, self._selection = step, selection
-        self._catalog = load_catalog(selection.sources)
+        with in_plugins_folder():
+            self._catalog = load_catalog(selection.sources)
         self._given: tuple[str, Inputs] | None = None
 
     def plan(self) -> Plan:
