@@ -151,7 +151,8 @@ class OnNumbaCuda(Library):
 
         @cuda.jit
         def function(out, a, x, b, y, step, n):
-            if (i := cuda.grid(1)) < n:
+            i = cuda.grid(1)
+            if i < n:
                 out[i] = a * x[i] + b * y[i] + step * np.float32(i)
 
         self.function, self.empty, self.cuda = function, cuda.device_array, cuda

@@ -16,6 +16,7 @@ from kernelmatch.backends.base import Backend
 from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError, Unsupported
 from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.returned import BadReturnError
 from kernelmatch.bench.rig import Rig
@@ -35,7 +36,8 @@ class ImplementationError(KernelmatchError):
 def _blaming(implementation: Implementation) -> Iterator[None]:
     advice = "choose another backend or implementation"
     try:
-        yield
+        with in_plugins_folder():
+            yield
     except Unsupported as why:
         raise KernelmatchError(
             f"{implementation.full_name} does not support these inputs ({why}); {advice}"
@@ -57,7 +59,8 @@ def _blaming(implementation: Implementation) -> Iterator[None]:
 def asking(operation: Operation) -> Iterator[None]:
     """What the reference cannot take is bad input."""
     try:
-        yield
+        with in_plugins_folder():
+            yield
     except (KernelmatchError, MemoryError):
         raise
     except Exception as error:

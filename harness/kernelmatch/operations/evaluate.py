@@ -9,6 +9,7 @@ import numpy as np
 from kernelmatch.base.arrays import NUMERIC_KINDS, Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import listed
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import Generator, Inputs, Operation
 from kernelmatch.model.form import Form, Spec
 from kernelmatch.model.sizes import Size
@@ -39,6 +40,7 @@ def options_of(generator: Generator) -> dict[str, Any]:
     return {a.name: a.default for a in arguments if a.kind is a.KEYWORD_ONLY}
 
 
+@in_plugins_folder()
 def generate(
     operation: Operation,
     generator: Generator,
@@ -91,6 +93,7 @@ def first_accepted(attempt: Callable[[_S], _T], choices: Sequence[_S]) -> _T:
     raise errors[0]
 
 
+@in_plugins_folder()
 def parameters_for(
     operation: Operation, inputs: Inputs, settings: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -110,6 +113,7 @@ class Solution(NamedTuple):
     results: tuple[Array, ...]
 
 
+@in_plugins_folder()
 def evaluate(
     operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
 ) -> Solution:

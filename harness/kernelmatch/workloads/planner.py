@@ -13,6 +13,7 @@ from kernelmatch.base.arrays import Array, bytes_of
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.base.units import format_size
+from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import Inputs, Operation
 from kernelmatch.model.form import Spec
 from kernelmatch.model.layout import Layout
@@ -54,7 +55,8 @@ class Planner:
     def __init__(self, step: Step, selection: Selection) -> None:
         step("loading plug-ins")
         self._step, self._selection = step, selection
-        self._catalog = load_catalog(selection.sources)
+        with in_plugins_folder():
+            self._catalog = load_catalog(selection.sources)
 
     def plan(self) -> Plan:
         self._step("trying the generators and references on small inputs")
