@@ -16,7 +16,7 @@ from kernelmatch.model.failure import FAULTS
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import ROUNDTRIP
 from kernelmatch.model.selection import select_among
-from kernelmatch.model.sizes import elements_in
+from kernelmatch.model.sizes import Size, elements_in
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.runs.records import RunRecord
@@ -52,9 +52,7 @@ class Choice:
         return f"{self.implementation.full_name} on {self.backend.record.label}: {self.reason}"
 
 
-def choose(
-    catalog: Catalog, operation: Operation, wish: Wish, size: tuple[int, int], nbytes: int
-) -> Choice:
+def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbytes: int) -> Choice:
     """The best candidate whose backend opens. `nbytes` is all the input that it will see."""
     offered = [each.id for each in catalog.implementations_of(operation.name)]
     asked = ([] if each is None else [each] for each in (wish.backend, wish.implementation))
@@ -87,9 +85,7 @@ def _require_own(backend: str) -> None:
         )
 
 
-def choose_via(
-    catalog: Catalog, main: Choice, wish: Wish, size: tuple[int, int], nbytes: int
-) -> Choice:
+def choose_via(catalog: Catalog, main: Choice, wish: Wish, size: Size, nbytes: int) -> Choice:
     """On the main operation's backend if that was named or has its own memory: planes stay put."""
     via = catalog.operation(main.operation.via or "")
     name = main.implementation.backend
@@ -123,7 +119,7 @@ def _by_rule(
 
 
 def _by_run(
-    operation: Operation, candidates: list[Implementation], run: RunRecord, size: tuple[int, int]
+    operation: Operation, candidates: list[Implementation], run: RunRecord, size: Size
 ) -> Iterator[tuple[Implementation, str]]:
     known = {each.id: each for each in candidates}
     cases = [case for case in run.cases if case.id in known]
@@ -145,7 +141,9 @@ def _by_run(
         return abs(math.log(elements_in(recorded) / math.prod(size)))
 
     # One workload, because times on different inputs cannot be compared. Its first is natural.
-    nearest = min(timed, key=lambda case: distance(case.size))
+    dtypes = [each.dtype.name for each in cached_layout(operation).inputs]
+    alike = {w.key for w in run.workloads if [each.dtype for each in w.inputs] == dtypes}
+    nearest = min(timed, key=lambda case: (case.workload_key not in alike, distance(case.size)))
     medians = {
         case.id: summarise(case.timings[ROUNDTRIP].samples).median
         for case in timed

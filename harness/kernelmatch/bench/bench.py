@@ -119,6 +119,7 @@ class Bench:
         with self._verifier(name) as verifier:
             got = verifier.check(loaded.rig, stored.refill)
         loaded.last, problem = name, stored.problem
+        loaded.unchecked.clear()
         picture = preview_png(got[0], problem.expectation.wanted) if stored.pictured else ""
         return Checked(picture, preview_text(*got), problem.count_excused(got))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from kernelmatch.model.failure import FAULTS, Status
-from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.identity import ImplementationId, WorkloadId
 
 Ruling = Literal[
     "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"
@@ -43,6 +43,12 @@ class Finding:
     """One for each pair of workers, in the order measured."""
     flags: tuple[str, ...] = ()
     """What disturbed either side's samples."""
+    variant: str = ""
+
+    @property
+    def where(self) -> str:
+        workload = WorkloadId(self.name.operation, self.dataset, self.size, self.variant)
+        return f"{workload.data} at {self.size}"
 
 
 @dataclass

@@ -90,6 +90,7 @@ class _Gate:
             self._result.notes += record.notes
             if name in self._selection.backends and record.device is None:
                 self._result.error = f"--backend {name} could not run: {record.reason}"
+        self._result.notes = list(dict.fromkeys(self._result.notes))
         return self._result
 
     def _plan(self) -> tuple[PlannerStation, Plan, Inventory]:
@@ -122,6 +123,7 @@ class _Gate:
         operation = plan.record.name
         # Today's generators make the inputs for both sides, so a change in them cancels out.
         workloads = [planner.prepare(each) for each in plan.workloads]
+        self._result.notes += [f"{operation}: {c}" for w in workloads for c in w.record.cautions]
         limits = {scope: self._thresholds.of(operation, scope) for scope in self._scopes}
         duels = [Duel(n, w, limits, n in then.names) for w in workloads for n in names]
         used = 0
@@ -161,6 +163,7 @@ class _Gate:
         self._crew.side_by_side(partial(screen, s, s is pair[1]) for pair in pairs for s in pair)
         if thorough:
             self._backends |= {name: new.record for name, (_, new) in rounds[0].items()}
+            self._result.notes += [note for _, new in rounds[0].values() for note in new.notes]
             require_device([new for _, new in rounds[0].values()])
         return rounds
 

@@ -143,7 +143,7 @@ def _tables(comparison: Comparison) -> dict[str, list[list[str]]]:
     for each, scopes in _rows(comparison):
         if each.change and each.old_s and each.new_s:
             operation, name = each.name.operation, each.name.short
-            heading = one_line(f"{operation}, {each.dataset} at {each.size}, on {each.device}")
+            heading = one_line(f"{operation}, {each.where}, on {each.device}")
             tables.setdefault(heading, []).append(
                 [
                     each.verdict,
@@ -170,7 +170,7 @@ def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
         first = group[0]
         text = listed(list(dict.fromkeys(str(each.name) for each in group)))
         if first.size and len(group) == 1:
-            text += f" on {first.dataset} at {first.size}"
+            text += f" on {first.where}"
         lines.append((first, one_line(f"{text}: {first.reason}" if first.reason else text)))
     return lines
 

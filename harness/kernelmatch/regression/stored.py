@@ -139,7 +139,7 @@ def _differences(old: RunRecord, new: RunRecord, case: Case) -> list[str]:
         facts["device"] = [each.device.label for each in backends if each.device]
         facts["number of threads"] = [str(each.threads) for each in backends]
     found = [f"the {what} differs ({a}, then {b})" for what, (a, b) in facts.items() if a != b]
-    arrays = [[(a.shape, a.dtype, a.hash) for a in (*w.inputs, w.output)] for w in workloads]
+    arrays = [[(a.shape, a.dtype, a.hash) for a in (*w.inputs, *w.results)] for w in workloads]
     if arrays[0] != arrays[1]:
         found.append(f"the inputs of {case.operation} differ")
     if workloads[0].parameters != workloads[1].parameters:
@@ -159,7 +159,9 @@ def _changed_software(old: BackendRecord, new: BackendRecord) -> list[str]:
 def _finding(run: RunRecord, case: Case, verdict: Ruling, reason: str = "") -> Finding:
     detail = case.detail if verdict == "broken" else ""
     label = _backend(run, case).label
-    return Finding(case.id, case.dataset, case.size, verdict, reason, detail, label)
+    return Finding(
+        case.id, case.dataset, case.size, verdict, reason, detail, label, variant=case.variant
+    )
 
 
 def _backend(run: RunRecord, case: Case) -> BackendRecord:
