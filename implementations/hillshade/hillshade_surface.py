@@ -33,7 +33,8 @@ def gradient(
     if (absurd := z[np.abs(z) > HIGHEST]).size:
         raise km.KernelmatchError(
             f"an elevation of {absurd[0]:g} is no height; if it marks missing data, declare it "
-            "as the file's nodata value or replace it with NaN"
+            f"as the file's nodata value, add --nodata {np.float32(absurd[0])!s}, "
+            "or replace it with NaN"
         )
     across, down = z[:, 2:] - z[:, :-2], z[2:] - z[:-2]
     gx = (across[:-2] + 2 * across[1:-1] + across[2:]) * (z_factor / (8 * dx))

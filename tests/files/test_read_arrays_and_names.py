@@ -104,7 +104,7 @@ def test_folders_and_patterns_go_in_natural_order(tmp_path):
     for name in (folder, tmp_path / "night*" / "*"):
         inputs = read(name, op="stack_mean")
         assert inputs.arrays[0][:, 0, 0].tolist() == [1, 2, 10]
-        assert inputs.notes == ("not images, so left out: log.txt",)
+        assert inputs.notes == ("not images, so left out: log.txt", "3 frames used")
     (folder / "f3.npy").touch()
     with pytest.raises(km.KernelmatchError, match=r"f3\.npy is empty"):
         read(folder, op="stack_mean")

@@ -123,8 +123,9 @@ def test_colour_cubes(tmp_path):
         path := tmp_path / "c", (planes * 257).astype("u2"), fits.Header({"CTYPE3": "RGB"})
     )
     assert_array_equal(read(path, op="hsv").arrays[0], np.moveaxis(planes, 0, -1))
-    with pytest.raises(KernelmatchError, match="a stack would mix"):
-        read(path, op="stack_mean")
+    stack = read(path, op="stack_mean")
+    assert_array_equal(stack.arrays[0], planes[:1] * 257)
+    assert "only the red plane" in stack.notes[0]
 
 
 def test_refusals(tmp_path):

@@ -19,6 +19,8 @@ from kernelmatch.applying.engine import Engine, choices_for
 from kernelmatch.applying.jobs import list_jobs
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import count
+from kernelmatch.formats.result import whole
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Definition, Implementation, Operation
 from kernelmatch.model.sources import Sources
@@ -57,7 +59,8 @@ def apply(
     backend, implementation, device: what to run it on; by default, the CPU.
     from_run: a run or its file, whose fastest implementation with transfer is used.
     plugins: files, folders, or decorated operations and implementations.
-    parameters: the operation's own, such as `dx=30`; or inputs by name, such as `dark=0`.
+    parameters: the operation's own, such as `dx=30`; or inputs by name, such as `dark=0`; or
+        `nodata`, the value that marks holes, unless the operation has a parameter of that name.
     """
     own = [each for each in (operation, implementation) if isinstance(each, Definition)]
     given = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
@@ -92,9 +95,13 @@ def _compute(
         named[name] = (
             float(given) if is_number else sources_of(catalog, operation, [given], notes, name)
         )
+    nodata = None if "nodata" in operation.defaults else parameters.pop("nodata", None)
+    if not isinstance(nodata, Real | None):
+        raise KernelmatchError(f"nodata={nodata!r} is no number; give the value that marks holes")
+    holes = None if nodata is None else float(nodata)
     sources = sources_of(catalog, operation, arrays, notes)
     assumed: list[str] = []
-    plan = list_jobs(catalog, operation, sources, named, parameters, assumed)
+    plan = list_jobs(catalog, operation, sources, named, parameters, assumed, holes)
     if any(source.path for source in plan.sources):
         notes += assumed  # An array has no header, so its caller knows that defaults apply.
     for job in plan.jobs:
@@ -111,12 +118,16 @@ def _compute(
         _log.info("%s", choice.describe())
     engine = Engine(choices)
     if several or plan.jobs[0].lead.is_series:
-        results = [result.copy() for job in plan.jobs for result in engine.results(job)]
+        results = [whole(each).copy() for job in plan.jobs for each in engine.results(job)]
         if len({result.shape for result in results}) > 1:
             raise KernelmatchError("the files differ in shape; call km.apply once for each")
         result = np.stack(results)
     else:
-        (result,) = engine.results(plan.jobs[0])
+        (result,) = map(whole, engine.results(plan.jobs[0]))
+    for line in plan.settled():
+        _log.info("%s", line)
+    if engine.frames is not None:
+        _log.info("%s used", count(engine.frames, "frame"))
     notes += [note for source in plan.sources for note in source.notes]
     return result
 

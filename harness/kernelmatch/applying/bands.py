@@ -1,11 +1,11 @@
-"""Inputs read a band of rows at a time, so that a stack may be larger than memory."""
+"""Inputs read a band of rows at a time, so that a stack or a raster may be larger than memory."""
 
 from __future__ import annotations
 
 import math
 import tempfile
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -20,9 +20,10 @@ from kernelmatch.formats.source import Source
 from kernelmatch.workloads.binding import Feed
 
 
-def row_bands(height: int, total_bytes: int, band_bytes: int) -> list[slice]:
-    """Bands of nearly equal height, each within `band_bytes` unless one row alone is more."""
-    count = math.ceil(height / max(1, height * band_bytes // total_bytes))
+def row_bands(height: int, total_bytes: int, band_bytes: int, halo: int = 0) -> list[slice]:
+    """Bands of nearly equal height, within `band_bytes` with their halos if that leaves room."""
+    fit = height * band_bytes // total_bytes
+    count = 1 if fit >= height else math.ceil(height / max(1, halo, fit - 2 * halo))
     rows = math.ceil(height / count)
     return [slice(start, min(start + rows, height)) for start in range(0, height, rows)]
 
@@ -31,9 +32,13 @@ def in_bands(
     feed: Feed, bands: list[slice], scratch: Path | None, progress: Progress
 ) -> Generator[Array, None, None]:
     """The feed's array for each band. One is overwritten by the next."""
-    if feed.layout.kind != "stack":
+    if not feed.streams_rows:
         whole = feed.array()
         yield from (native(feed.layout.rows(whole, band)) for band in bands)
+        return
+    if feed.layout.kind != "stack":
+        with closing(feed.first.bands(0, bands)) as parts:
+            yield from map(feed.fitted, parts)
         return
     dtype, width = feed.layout.dtype, feed.first.size[1]
     with ExitStack() as cleanup:
@@ -75,9 +80,10 @@ def _seekable_frames(
 
 
 def _expand(source: Source, feed: Feed, path: Path) -> RawFrames:
-    count, dtype = 0, feed.layout.dtype
+    rows, dtype, height = 0, feed.layout.dtype, source.size[0]
+    pieces = (part for n in range(source.count) for part in source.bands(n, source.pieces(height)))
     with path.open("wb") as stream:
-        for frame in source.frames():
-            stream.write(as_dtype(as_plane(frame, source), dtype, source).data)
-            count += 1
-    return RawFrames(source.name, path, 0, count, source.size, dtype)
+        for part in pieces if source.streams_rows else source.frames():
+            stream.write(as_dtype(as_plane(part, source), dtype, source).data)
+            rows += len(part)
+    return RawFrames(source.name, path, 0, rows // height, source.size, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -15,6 +16,7 @@ from kernelmatch.applying.jobs import Job, Worklist, list_jobs
 from kernelmatch.base import __version__
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
+from kernelmatch.base.text import count
 from kernelmatch.base.units import format_seconds, format_size, three_figures
 from kernelmatch.formats import outputs
 from kernelmatch.formats.locate import open_sources
@@ -24,7 +26,7 @@ from kernelmatch.model.definitions import Operation
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import expected_kind
-from kernelmatch.workloads.metadata import condensed
+from kernelmatch.workloads.metadata import condensed, disputed
 
 FEW_VALUES = 8
 
@@ -54,6 +56,8 @@ def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
         say(f"Using {choice.describe()}")
     engine = Engine(choices, progress, target.folder or target.path.parent)
     say("Verified on small cases")
+    if settled := plan.settled():
+        say(f"With {', '.join(settled)}")
     shown = set(condensed(notes))
     for note in condensed(notes):
         say(f"Note: {note}")
@@ -90,7 +94,7 @@ def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[
     if lights and len(named) == len(operation.input_names) - 1:
         notes += [f"{s.name}: given by name, so left out" for s in sources if s not in lights]
         sources = lights
-    return list_jobs(catalog, operation, sources, named, settings, notes)
+    return list_jobs(catalog, operation, sources, named, settings, notes, request.nodata)
 
 
 class Stream:
@@ -106,7 +110,17 @@ class Stream:
         history, total = self._history(job), self._plan.calls
         operation = self._choice.operation
         for frame, values in enumerate(self._engine.results(job)):
-            self._last = Result(values, operation, job.lead.first, history, self.notes)
+            self._last = Result(
+                values,
+                operation,
+                job.lead.first,
+                history,
+                self.notes,
+                colour=bool(job.green_and_blue)
+                or (job.lead.is_series and job.lead.first.rgb_planes),
+                frames=self._engine.frames,
+                disputed=disputed(job.lead),
+            )
             yield frame, self._last
             self._count += 1
             if total > 1:
@@ -131,10 +145,13 @@ class Stream:
             rate = three_figures(self._count / seconds)
             what = f"{self._count} frames in {format_seconds(seconds)}, {rate} frames per second"
             return f"Wrote {target.path}: {what} with reading and writing"
-        if columns and len(columns) == values.size <= FEW_VALUES:
-            what = ", ".join(f"{c} {v}" for c, v in zip(columns, values.ravel(), strict=True))
+        if columns and len(columns) == math.prod(values.shape) <= FEW_VALUES:
+            pairs = zip(columns, self._last.array.ravel(), strict=True)
+            what = ", ".join(f"{column} {value}" for column, value in pairs)
         else:
             what = f"{format_size(values.shape) or 'one'} {values.dtype}"
+        if self._last.frames is not None:
+            what += f" from {count(self._last.frames, 'frame')}"
         return f"Wrote {target.path}: {what}, in {format_seconds(seconds)}"
 
 
@@ -147,8 +164,8 @@ class Target:
         self._plan, self._operation = plan, plan.operations[-1]
         self._layout = cached_layout(self._operation).output
         self.path = Path(os.path.expanduser(request.out))  # noqa: PTH111
-        read = [*(source.path for source in plan.sources if source.path), *request.also_read]
-        self._guard = outputs.Guard(read, request.overwrite)
+        read = [path for s in plan.sources if s.path for path in (s.path, *s.parts)]
+        self._guard = outputs.Guard([*read, *request.also_read], request.overwrite)
         self._series = any(job.lead.is_series for job in plan.jobs)
         several = len(plan.jobs) > 1
         named_folder = request.out.endswith(("/", os.sep)) or os.path.isdir(self.path)  # noqa: PTH112
@@ -157,6 +174,10 @@ class Target:
             self._claim_folder()
             return
         self._format = outputs.format_of(self.path, self._operation, self._layout)
+        if self._format == "csv" and any(job.green_and_blue for job in plan.jobs):
+            raise KernelmatchError(
+                f"{self.path.name} cannot hold three colours; give a .fits, .tif or .npy file"
+            )
         if (several or self._series) and not self._holds_many(several):
             what = f"{len(plan.jobs)} inputs" if several else plan.jobs[0].lead.first.describe()
             single = ".csv" if len(self._layout.axes) < 2 else ".npy"
@@ -178,7 +199,9 @@ class Target:
             self._guard.claim(self._in_folder(job))
 
     def _in_folder(self, job: Job) -> Path:
-        return self.path / outputs.name_in_folder(job.lead.first, self._layout)
+        return self.path / outputs.name_in_folder(
+            job.lead.first, self._layout, bool(job.green_and_blue)
+        )
 
     def write(self, stream: Stream) -> None:
         if not self.folder:

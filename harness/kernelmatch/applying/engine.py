@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,12 +20,17 @@ from kernelmatch.base.machine import available_memory
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.units import format_bytes
 from kernelmatch.formats.convert import as_dtype
+from kernelmatch.formats.result import Banded, whole
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Inputs
+from kernelmatch.model.definitions import Inputs, Operation
 from kernelmatch.operations.evaluate import parameters_for
+from kernelmatch.operations.reach import refuse_false_reach, window_for, within
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.workloads.doubts import Gaps, input_doubts
 
 BAND_BYTES = 256 << 20
+IMAGE_BANDS = 4
+"""An image goes in bands this much smaller than a stack's: reading and writing copy each one."""
 DEVICE_BAND_BYTES = 2_000_000_000
 """Keeps every offset within the 32-bit integers that kernels index with."""
 SCRATCH_FACTOR = 4
@@ -51,26 +57,48 @@ class Engine:
         self._stages = [Stage(choice) for choice in choices]
         self._progress, self._scratch = progress or Progress(), scratch
         self._masters: dict[tuple[int, Source], Array] = {}
+        self.frames: int | None = None
+        """How many the last result stacked. A video's header only estimates that."""
 
-    def results(self, job: Job) -> Iterator[Array]:
-        """A result for each frame of the job's leading input. The next one overwrites it."""
+    def results(self, job: Job) -> Iterator[Array | Banded]:
+        """A result for each frame of the job's leading input. The next one overwrites it.
+
+        Doubts about the inputs and the result join the notes of the leading source.
+        """
         for stage, parameters in zip(self._stages, job.parameters, strict=True):
             stage.check_parameters(parameters)
-        try:
-            bands = self._bands(job)
-            if len(bands) > 1:
-                yield self._by_bands(job, bands)
+            _check_reach(stage, parameters)
+        with _minding_memory(job):
+            if not job.green_and_blue:
+                yield from self._results(job)
                 return
-            others = [index for index in range(len(job.feeds)) if index != job.leading]
-            arrays = [self._master(job, index) for index in others]
-            for frame in job.lead.arrays():
-                yield self._call(
-                    job, [*arrays[: job.leading], frame, *arrays[job.leading :]], others
-                )
-        except MemoryError:
-            raise KernelmatchError(
-                f"memory ran out on {job.lead.first.name}; free some, or cut the input into tiles"
-            ) from None
+            planes = [(whole(each).copy() for each in self._results(one)) for one in job.colours]
+            yield from map(np.stack, zip(*planes, strict=True))
+
+    def _results(self, job: Job) -> Iterator[Array | Banded]:
+        bands = self._bands(job)
+        if len(bands) > 1:
+            yield Banded(self._by_bands(job, bands), self._stages[0].layout.output, bands[-1].stop)
+            return
+        others = [index for index in range(len(job.feeds)) if index != job.leading]
+        masters = [self._master(job, index) for index in others]
+        gaps = Gaps(self._stages[-1].operation)
+        for number, frame in enumerate(job.lead.arrays()):
+            arrays = [*masters[: job.leading], frame, *masters[job.leading :]]
+            if number == 0:
+                self._inspect(job, arrays)
+            result = self._call(job, arrays, others)
+            gaps.add(result)
+            yield result
+        job.lead.first.notes += gaps.notes(job.lead.first.name)
+
+    def _inspect(self, job: Job, arrays: Sequence[Array]) -> None:
+        stage, pairs = self._stages[0], zip(job.feeds, arrays, strict=True)
+        self.frames = next((len(a) for feed, a in pairs if feed.layout.kind == "stack"), None)
+        if stage.operation.doubts:
+            parameters = _with_derived(stage, arrays, job.parameters[0])
+            with asking(stage.operation):
+                job.lead.first.notes += input_doubts(stage.operation, job.feeds, arrays, parameters)
 
     def _master(self, job: Job, index: int) -> Array:
         key = index, job.feeds[index].first
@@ -102,37 +130,59 @@ class Engine:
             return [slice(0, size[0])]
         free = stage.backend.free_memory()
         # Derived parameters and masters that stay on the device both need the whole image.
-        divisible = operation.by_rows and not operation.derive and len(self._stages) == 1
+        divisible = operation.reach is not None and not operation.derive and len(self._stages) == 1
         by_rows = stage.layout.output.row_axis is not None and lead.layout.kind != "array"
         if divisible and by_rows and not lead.is_series:
-            streamed = lead.layout.kind == "stack" and lead.first.path is not None
             room = free // SCRATCH_FACTOR
             if not stage.backend.shares_host_memory:
                 room = min(room, DEVICE_BAND_BYTES)
-            whole = sum(feed.nbytes for feed in job.feeds if feed.layout.kind != "stack")
-            _require_room(job, whole + stage.layout.output.bytes_at(size), available_memory())
-            return row_bands(size[0], total, min(room, BAND_BYTES) if streamed else room)
+            if lead.first.path is not None:
+                room = min(room, BAND_BYTES // (1 if lead.layout.kind == "stack" else IMAGE_BANDS))
+            loaded = sum(feed.nbytes for feed in job.feeds if not feed.streams_rows)
+            _require_room(job, loaded, available_memory())
+            return row_bands(size[0], total, room, operation.reach or 0)
         if not stage.holds([feed.shape for feed in job.feeds]):
             _require_room(job, total, min(free, available_memory()))
         return [slice(0, size[0])]
 
-    def _by_bands(self, job: Job, bands: list[slice]) -> Array:
+    def _by_bands(self, job: Job, bands: list[slice]) -> Iterator[tuple[slice, Array]]:
         stage, height = self._stages[0], bands[-1].stop
-        layout, whole = stage.layout.output, np.empty(0)
-        with ExitStack() as cleanup:
-            readers = [
-                cleanup.enter_context(closing(in_bands(feed, bands, self._scratch, self._progress)))
-                for feed in job.feeds
-            ]
-            for band, *arrays in zip(bands, *readers, strict=True):
-                stage.run(arrays, job.parameters[0])
-                part = stage.result()
+        windows = [window_for(band, stage.operation.reach or 0, height) for band in bands]
+        gaps = Gaps(stage.operation)
+        with _minding_memory(job), ExitStack() as cleanup:
+            readers = [in_bands(feed, windows, self._scratch, self._progress) for feed in job.feeds]
+            for reader in readers:
+                cleanup.enter_context(closing(reader))
+            for band, window, *arrays in zip(bands, windows, *readers, strict=True):
                 if band.start == 0:
-                    lengths = zip(layout.axes, part.shape, strict=True)
-                    whole = np.empty([height if a == "H" else n for a, n in lengths], part.dtype)
-                layout.rows(whole, band)[...] = part
+                    self._inspect(job, arrays)
+                stage.run(arrays, job.parameters[0])
+                part = stage.layout.output.rows(stage.result(), within(band, window))
+                gaps.add(part, top=band.start == 0, bottom=band.stop == height)
+                yield band, part
                 self._progress.count(band.stop, height, "rows")
-        return whole
+        job.lead.first.notes += gaps.notes(job.lead.first.name)
+
+
+@contextmanager
+def _minding_memory(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise KernelmatchError(
+            f"memory ran out on {job.lead.first.name}; free some, or cut the input into tiles"
+        ) from None
+
+
+_checked_reach: WeakKeyDictionary[Operation, str] = WeakKeyDictionary()
+
+
+def _check_reach(stage: Stage, parameters: Mapping[str, Any]) -> None:
+    """With the job's own parameters, since a radius may outgrow the halo."""
+    if _checked_reach.get(stage.operation) != repr(parameters):
+        with asking(stage.operation):
+            refuse_false_reach(stage.operation, stage.layout, parameters)
+        _checked_reach[stage.operation] = repr(parameters)
 
 
 def _with_derived(
@@ -148,5 +198,6 @@ def _require_room(job: Job, nbytes: int, free: int) -> None:
     if nbytes > free and job.lead.first.path is not None:
         raise KernelmatchError(
             f"{job.lead.first.name} needs {format_bytes(nbytes)} of memory and "
-            f"{format_bytes(free)} is free; cut it into tiles, or use a larger machine or device"
+            f"{format_bytes(free)} is free; cut it into tiles, or use a larger machine or device "
+            "(an operation of your own goes in bands if it declares halo= or by_rows=)"
         )

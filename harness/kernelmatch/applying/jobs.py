@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.formats.source import Source
+from kernelmatch.formats.views import with_holes
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.settings import require_known, typed_settings
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import Feed, bind, feeds_of
+from kernelmatch.workloads.colours import by_colour
 from kernelmatch.workloads.inputs import roles_note, route
-from kernelmatch.workloads.metadata import header_parameters
+from kernelmatch.workloads.metadata import file_parameter_names, header_parameters
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Job:
     leading: int
     parameters: tuple[Mapping[str, Any], ...]
     """For each of the plan's operations; derived ones come later."""
+    green_and_blue: tuple[tuple[Feed, ...], ...] = ()
+    """For colour frames that go plane by plane, where `feeds` are the red ones."""
+
+    @property
+    def colours(self) -> list[Job]:
+        """A job for each plane."""
+        sets = (self.feeds, *self.green_and_blue)
+        return [Job(feeds, self.leading, self.parameters) for feeds in sets]
 
     @property
     def lead(self) -> Feed:
@@ -51,6 +62,18 @@ class Worklist:
         every = (source for job in self.jobs for feed in job.feeds for source in feed.sources)
         return list(dict.fromkeys(every))
 
+    def settled(self) -> list[str]:
+        """The parameters that headers may set, as they will be used."""
+        lines = []
+        for index, operation in enumerate(self.operations):
+            for name in file_parameter_names(operation):
+                own = (job.parameters[index] for job in self.jobs)
+                used = sorted({each[name] for each in own if isinstance(each.get(name), Real)})
+                if used:
+                    most = f" to {float(used[-1]):.7g}" * (len(used) > 1)
+                    lines.append(f"{name}={float(used[0]):.7g}{most}")
+        return lines
+
 
 def list_jobs(
     catalog: Catalog,
@@ -59,9 +82,14 @@ def list_jobs(
     named: Mapping[str, Sequence[Source] | float],
     settings: Mapping[str, Any],
     notes: list[str],
+    nodata: float | None = None,
 ) -> Worklist:
     """`named` inputs are the same in every job. If one input is left, each source is a job."""
-    first = operation
+    first, sources = operation, with_holes(sources, nodata)
+    named = {
+        name: with_holes(given, nodata) if isinstance(given, Sequence) else given
+        for name, given in named.items()
+    }
     if not named:
         first, sources = route(catalog, operation, sources)
     operations = (operation,) if first is operation else (first, operation)
@@ -80,7 +108,10 @@ def list_jobs(
     free = [name for name in first.input_names if name not in named]
     leading = first.input_names.index(free[0]) if free else 0
     jobs = []
-    for feeds in _feed_sets(first, sources, _as_sources(named, sources), free, notes):
+    for bound in _feed_sets(first, sources, _as_sources(named, sources), free, leading, notes):
+        feeds, *others = by_colour(first, bound, leading)
+        if others:
+            notes.append(f"{feeds[leading].first.name}: in colour, so taken plane by plane")
         for feed in feeds:
             if feed.is_series and feed is not feeds[leading]:
                 raise KernelmatchError(
@@ -91,7 +122,7 @@ def list_jobs(
         for each, own in zip(operations, typed, strict=True):
             seen = feeds if each is first else feeds[:1] * len(each.input_names)
             parameters.append({**each.defaults, **header_parameters(each, seen, own, notes), **own})
-        jobs.append(Job(tuple(feeds), leading, tuple(parameters)))
+        jobs.append(Job(tuple(feeds), leading, tuple(parameters), tuple(map(tuple, others))))
     return Worklist(operations, tuple(jobs))
 
 
@@ -114,6 +145,7 @@ def _feed_sets(
     sources: Sequence[Source],
     named: Mapping[str, Sequence[Source]],
     free: Sequence[str],
+    leading: int,
     notes: list[str],
 ) -> list[list[Feed]]:
     names = operation.input_names
@@ -125,7 +157,10 @@ def _feed_sets(
             )
     if len(free) == 1 and sources:
         groups = [sources] if kinds[free[0]] == "stack" else [[source] for source in sources]
-        return [feeds_of(operation, [named.get(name, group) for name in names]) for group in groups]
+        return [
+            feeds_of(operation, [named.get(name, group) for name in names], leading)
+            for group in groups
+        ]
     if len(sources) != len(free) and (named or "stack" not in kinds.values()):
         wanted = f"takes {len(names)} inputs ({', '.join(names)})"
         others = " ".join(f"--param {name}=FILE" for name in names[1:])
@@ -136,7 +171,7 @@ def _feed_sets(
         )
     if named:
         given = {**named, **{name: [source] for name, source in zip(free, sources, strict=True)}}
-        feeds = feeds_of(operation, [given[name] for name in names])
+        feeds = feeds_of(operation, [given[name] for name in names], leading)
     else:
         feeds = bind(operation, sources)
     notes += roles_note(feeds)

@@ -53,18 +53,31 @@ def _check(values: Array, converted: Array, source: Source) -> None:
             "rescale it, or mark such values as missing"
         )
     digits = np.finfo(dtype).precision + 1
-    _note(source, f"{values.dtype.name} values lose precision as {dtype} ({digits} digits)")
+    source.remark(f"{values.dtype.name} values lose precision as {dtype} ({digits} digits)")
+
+
+def is_grey(frame: Array) -> bool:
+    same = frame == frame[..., :1]
+    return bool(same.all() or (frame.dtype.kind == "f" and (same | np.isnan(frame)).all()))
+
+
+def require_full_depth(source: Source) -> None:
+    if source.reduced:
+        fix = (
+            "convert it with ffmpeg -c:v ffv1 -pix_fmt gray16le, or export its frames as 16-bit PNG"
+            if source.is_video
+            else "save it upright, or one band of it as plain 16-bit grey"
+        )
+        raise KernelmatchError(
+            f"{source.name} has {source.depth}-bit samples, of which only 8 bits can be read; {fix}"
+        )
 
 
 def as_plane(frame: Array, source: Source) -> Array:
     """Grey that was saved as colour is one band still; WebP and palettes have no other way."""
     if not source.colour:
         return frame
-    if source.reduced:
-        raise KernelmatchError(
-            f"{source.name} has 16-bit colour or alpha; save one band of it as plain 16-bit grey"
-        )
-    if not (frame == frame[..., :1]).all():
+    if not is_grey(frame):
         raise KernelmatchError(
             f"{source.name} is in colour, and this input is a single band; "
             "convert it to grey or save one channel"
@@ -74,14 +87,9 @@ def as_plane(frame: Array, source: Source) -> Array:
 
 def as_colour(frame: Array, dtype: np.dtype[Any], source: Source) -> Array:
     if dtype == np.uint8 and frame.dtype.kind == "u" and frame.dtype.itemsize == 2:
-        _note(source, "16-bit values scaled to 8 bits")
+        source.remark("16-bit values scaled to 8 bits")
         frame = (frame >> 8).astype(np.uint8)
     if frame.ndim == 2:
-        _note(source, "grey, so red, green and blue are equal")
+        source.remark("grey, so red, green and blue are equal")
         return np.repeat(frame[..., None], 3, axis=2)
     return frame
-
-
-def _note(source: Source, remark: str) -> None:
-    if (note := f"{source.name}: {remark}") not in source.notes:
-        source.notes.append(note)

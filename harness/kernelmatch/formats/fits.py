@@ -51,6 +51,10 @@ class _Unit:
     def extname(self) -> str:
         return str(self.header.get("EXTNAME", "" if self.index else "PRIMARY")).strip().upper()
 
+    @property
+    def is_preview(self) -> bool:
+        return self.extname in ("THUMBNAIL", "THUMB", "PREVIEW")
+
     def axes(self, prefix: str = "") -> tuple[int, ...]:
         count = int(self.header[f"{prefix}NAXIS"])
         return tuple(int(self.header[f"{prefix}NAXIS{n}"]) for n in range(count, 0, -1))
@@ -127,7 +131,7 @@ class FitsSource(Source):
         seen: list[_Unit] = []
         for unit in units:
             seen.append(unit)
-            if unit.image_shape and (not selector or unit.matches(selector)):
+            if unit.image_shape and (unit.matches(selector) if selector else not unit.is_preview):
                 others = _images_after(units) if look_further and not selector else ""
                 if others or (unit.index and not selector):
                     self.notes.append(
@@ -137,9 +141,8 @@ class FitsSource(Source):
                 return seen[0], unit
         images = [f"[{u.index}] {u.extname}".rstrip() for u in seen if u.image_shape]
         if images:
-            raise KernelmatchError(
-                f"{self._path.name} has no image [{selector}]; choose from {', '.join(images)}"
-            )
+            lack = f"no image [{selector}]" if selector else "only a preview"
+            raise KernelmatchError(f"{self._path.name} has {lack}; choose from {', '.join(images)}")
         holds = "only tables" if len(seen) > 1 else "only a header"
         raise KernelmatchError(f"{self.name} holds {holds} and no image; give a FITS image")
 
@@ -169,12 +172,17 @@ class FitsSource(Source):
         self.header = own.copy()
         if self._unit.index and own.get("INHERIT") is not False and not primary.image_shape:
             self.header.extend(primary.header, unique=True)
-        self.info = FileInfo(exposure=self._exposure())
+        band, kind = (card_text(self.header, key) or None for key in ("FILTER", "IMAGETYP"))
+        self.info = FileInfo(exposure=self._exposure(), filter=band, frame_type=kind)
+        if (order := card_text(self.header, "ROWORDER").upper()) in ("TOP-DOWN", "BOTTOM-UP"):
+            self.row_order = order
         history = "".join(map(str, self.header.get("HISTORY", ())))
         self.made_by = history.rpartition("kernelmatch ")[2]
         self.rgb_planes = self.count == 3 and any(
             "RGB" in card_text(self.header, key).upper() for key in COLOUR_KEYS
         )
+        third_axis = card_text(self.header, "CTYPE3").upper()
+        self.may_be_rgb = self.count == 3 and third_axis in ("", "LINEAR", "PIXEL")
 
     def _scaling(self, key: str) -> float | None:
         text = card_text(self._unit.header, key)

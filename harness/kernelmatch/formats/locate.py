@@ -1,4 +1,4 @@
-"""From the names that a user gives to sources. Content decides the format, not the suffix."""
+"""From the names that a user gives to sources, without the other files that lie among them."""
 
 from __future__ import annotations
 
@@ -9,26 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.formats.ndarrays import NpySource
-from kernelmatch.formats.raw import BZIP2, GZIP, open_bytes
-from kernelmatch.formats.source import Source, decoding
+from kernelmatch.formats import unreadable
+from kernelmatch.formats.recognise import FORMATS, UnknownFormatError, format_of, open_source
+from kernelmatch.formats.source import Source
 from kernelmatch.model.layout import Kind
 
-SIGNATURES = {
-    "fits": rb"SIMPLE\s*=",
-    "npy": rb"\x93NUMPY",
-    "tiff": rb"II[*+]\x00|MM\x00[*+]",
-    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\x00{4}",
-    "video": rb"\x1a\x45\xdf\xa3|RIFF....AVI |....(ftyp(?!hei|mif1|avif|crx )|moov|mdat|wide)"
-    rb"|\x00\x00\x01[\xba\xb3]|OggS|FLV\x01|\x30\x26\xb2\x75|(G.{187}){3}|(....G.{187}){3}",
-    "grid": rb"(?i)\s*(ncols|nrows|[xy]llc(orner|enter)|cellsize)\s",
-}
-FORMATS = "FITS, PNG, JPEG, TIFF, WebP, GIF, BMP, GeoTIFF, an ESRI ASCII grid, .npy or video"
 IMAGE_SUFFIX = re.compile(
     r"(?i)\.(fits?|fts|fz|npy|png|jpe?g|tiff?|webp|gif|bmp|asc|mp4|mov|avi|mkv|webm)(\.gz|\.bz2)?$"
 )
 SIDECAR_SUFFIXES = (".ovr", ".msk", ".aux.xml")
 """What GDAL and desktop GIS add to a raster's name, for its overviews, mask and statistics."""
+OVERVIEW_SUFFIXES = (*SIDECAR_SUFFIXES, ".aux", ".rrd")
+PREVIEW_MARK = re.compile(r"(?i)[-_. ]?(thn|thumb(nail)?|preview|small)$")
 
 
 def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[Source]:
@@ -36,94 +28,136 @@ def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[
     sources = []
     for name in names:
         try:
-            paths, selector = _expand(os.fspath(name), notes)
-            sources += [_open(path, selector, expects) for path in paths]
+            sources += _open_all(os.fspath(name), expects, notes)
         except OSError as error:
             raise KernelmatchError(
                 f"cannot read {error.filename or name}: {error.strerror}; check the name and "
                 "its permissions"
             ) from None
+    if expects == "stack":  # The shell may have expanded a pattern.
+        sources = _without_previews(sources, notes, by_name_only=True)
     for source in sources:
         if not source.streams_rows:
             source.check_frame_size()
     return sources
 
 
-def _expand(name: str, notes: list[str]) -> tuple[list[Path], str]:
+def _open_all(name: str, expects: Kind, notes: list[str]) -> list[Source]:
     readings = [(name, "")]
     if picked := re.fullmatch(r"(.+)\[([^][]+)\]", name):
         readings.append((picked[1], picked[2]))
     readings = [(os.path.expanduser(text), selector) for text, selector in readings if text]  # noqa: PTH111
     for text, selector in readings:
         if Path(text).is_dir():
-            return _images_among(list(Path(text).iterdir()), name, notes), selector
+            return _images_among(list(Path(text).iterdir()), name, selector, expects, notes)
         if Path(text).exists():
-            return [Path(text)], selector
+            return [open_source(Path(text), selector, expects)]
     for text, selector in readings:
         if matches := glob.glob(text, recursive=True):  # noqa: PTH207
-            return _images_among([Path(each) for each in matches], name, notes), selector
-    if "://" in name:
+            return _images_among(list(map(Path, matches)), name, selector, expects, notes)
+    if "://" in name or name.startswith("/vsi"):
         raise KernelmatchError(f"{name} is not a local file; download it first")
     cause = "matches no file" if re.search(r"[*?]", name) else "does not exist"
     raise KernelmatchError(f"{name or 'an empty name'} {cause}; give a file, a folder or a pattern")
 
 
-def _images_among(entries: list[Path], name: str, notes: list[str]) -> list[Path]:
-    visible = sorted((e for e in entries if not e.name.startswith(".")), key=_natural_order)
-    images: list[Path] = []
-    others: list[Path] = []
-    for path in visible:
-        if path.is_dir():
-            continue
-        # A broken frame.fits is kept, to be refused by name: a stack must not silently lose it.
-        wanted = IMAGE_SUFFIX.search(path.name) or (path.is_file() and _format_of(path))
-        (images if wanted and path.suffix not in SIDECAR_SUFFIXES else others).append(path)
-    if not images:
+def _images_among(
+    entries: list[Path], name: str, selector: str, expects: Kind, notes: list[str]
+) -> list[Source]:
+    visible = [e for e in entries if not e.name.startswith(".") and not e.is_dir()]
+    files = sorted(visible, key=_natural_order)
+    candidates = [path for path in files if not path.name.endswith(OVERVIEW_SUFFIXES)]
+    kinds = {path: format_of(path) if path.is_file() else None for path in candidates}
+    refused = {path: kind for path, kind in kinds.items() if kind and kind in unreadable.REFUSALS}
+    # A camera saves a JPEG beside each raw file.
+    shots = {path.with_suffix("") for path in refused}
+    twins = [p for p, kind in kinds.items() if kind == "jpeg" and p.with_suffix("") in shots]
+    # A broken frame.fits is kept, to be refused by name: a stack must not silently lose it.
+    found = {
+        path: open_source(path, selector, expects)
+        for path, kind in kinds.items()
+        if (kind or IMAGE_SUFFIX.search(path.name)) and path not in refused and path not in twins
+    }
+    unknown = [path for path, kind in kinds.items() if not kind and path not in found]
+    found |= _rasters_among(unknown, list(found.values()), selector, expects)
+    if refused and not found:
+        raise unreadable.refusal(*next(iter(refused.items())))
+    if not found:
         raise KernelmatchError(f"{name} holds no images; give {FORMATS}")
-    if others:
-        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-        notes.append(f"not images, so left out: {', '.join(p.name for p in others[:3])}{more}")
-    return images
+    for kind in dict.fromkeys(refused.values()):
+        _left_out(f"{kind}, which is not read", [p for p in refused if refused[p] == kind], notes)
+    _left_out("previews", twins, notes)
+    told = {*found, *refused, *twins}
+    _left_out("not images", [path for path in files if path not in told], notes)
+    return _without_previews([found[path] for path in files if path in found], notes)
+
+
+def _rasters_among(
+    paths: list[Path], images: list[Source], selector: str, expects: Kind
+) -> dict[Path, Source]:
+    """GDAL takes even a table of numbers for a raster, so beside other images one needs a CRS."""
+    rasters: dict[Path, Source] = {}
+    refusals: dict[Path, KernelmatchError] = {}
+    for path in paths:
+        try:
+            source = open_source(path, selector, expects)
+        except KernelmatchError as error:
+            refusals[path] = error
+            continue
+        if not images or (source.grid and source.grid.crs):
+            rasters[path] = source
+    suffixes = {path.suffix for path in rasters} - {".adf", ""}  # An ArcInfo grid's files share it.
+    for path, refusal in refusals.items():
+        is_known = not isinstance(refusal, UnknownFormatError)
+        if path.suffix in suffixes or (is_known and not images and not rasters):
+            raise refusal
+    # A raster with several files comes once, and a VRT gives way to the tiles beside it.
+    taken = {source.path.absolute() for source in images if source.path}
+    for path, source in sorted(rasters.items(), key=lambda item: len(item[1].parts)):
+        own = {path.absolute(), *(p for p in source.parts if p.suffix.lower() != ".prj")}
+        if own & taken:
+            del rasters[path]
+        taken |= own
+    return rasters
+
+
+def _without_previews(
+    sources: list[Source], notes: list[str], by_name_only: bool = False
+) -> list[Source]:
+    """An 8-bit picture is a preview if it is named after deeper data, or is a JPEG among FITS."""
+
+    def is_picture(source: Source) -> bool:
+        return source.depth is not None and source.depth <= 8 and not source.is_video
+
+    def subject(source: Source) -> Path:
+        assert source.path is not None
+        stem = PREVIEW_MARK.sub("", IMAGE_SUFFIX.sub("", source.path.name))
+        return source.path.parent / IMAGE_SUFFIX.sub("", stem)
+
+    def is_jpeg(source: Source) -> bool:
+        return source.path is not None and format_of(source.path) == "jpeg"
+
+    pictures = {source: is_jpeg(source) for source in sources if is_picture(source)}
+    deep = {subject(source) for source in sources if source not in pictures}
+    lossless = {subject(source) for source, lossy in pictures.items() if not lossy}
+    among_fits = not by_name_only and any(source.header is not None for source in sources)
+    previews = [
+        source
+        for source, lossy in pictures.items()
+        if subject(source) in deep or (lossy and (among_fits or subject(source) in lossless))
+    ]
+    _left_out("previews", [source.path for source in previews if source.path], notes)
+    dropped = set(previews)
+    return [source for source in sources if source not in dropped]
+
+
+def _left_out(reason: str, paths: list[Path], notes: list[str]) -> None:
+    if paths:
+        more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+        notes.append(f"{reason}, so left out: {', '.join(p.name for p in paths[:3])}{more}")
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
     """frame2 before frame10."""
     parts = re.split(r"([0-9]+)", str(path).casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
-
-
-def _format_of(path: Path) -> str | None:
-    with path.open("rb") as stream:
-        start = stream.read(1024)
-    if start.startswith((GZIP, BZIP2)):
-        with decoding(path.name), open_bytes(path) as expanded:
-            return "fits" if re.match(SIGNATURES["fits"], expanded.read(80)) else None
-    return next((k for k, sign in SIGNATURES.items() if re.match(sign, start, re.DOTALL)), None)
-
-
-def _open(path: Path, selector: str, expects: Kind) -> Source:
-    name = f"{path.name}[{selector}]" if selector else path.name
-    if path.stat().st_size == 0 or not path.is_file():
-        state = "is empty" if path.is_file() else "is a pipe or a device"
-        raise KernelmatchError(f"{path} {state}; give a file with an image in it")
-    kind = _format_of(path)
-    if kind is None:
-        raise KernelmatchError(f"{path} is in no format that kernelmatch reads; give {FORMATS}")
-    if kind == "fits":
-        from kernelmatch.formats.fits import FitsSource
-
-        return FitsSource(name, path, selector)
-    if selector:
-        raise KernelmatchError(f"{path.name} is not FITS and has no extensions; drop [{selector}]")
-    if kind == "npy":
-        return NpySource(name, path, expects)
-    if kind == "video":
-        from kernelmatch.formats.video import VideoSource
-
-        return VideoSource(name, path)
-    from kernelmatch.formats.pictures import PictureSource, is_plain_tiff
-    from kernelmatch.formats.rasters import RasterSource
-
-    if kind == "picture" or (kind == "tiff" and is_plain_tiff(path)):
-        return PictureSource(name, path)
-    return RasterSource(name, path, "GTiff" if kind == "tiff" else "AAIGrid", expects)

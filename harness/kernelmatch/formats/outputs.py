@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from kernelmatch.base.arrays import bytes_of, native
 from kernelmatch.base.atomic import atomic_path
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import csv_cell
@@ -50,17 +51,19 @@ def format_of(path: Path, operation: Operation, output: ArrayLayout) -> str:
     return kind
 
 
-def name_in_folder(source: Source, output: ArrayLayout) -> str:
+def name_in_folder(source: Source, output: ArrayLayout, colour: bool) -> str:
     """The input's name, with the suffix of a format that keeps its header and its numbers."""
     assert source.path is not None
     stem = re.sub(r"(?i)\.fits?$", "", IMAGE_SUFFIX.sub("", source.path.name))
+    if source.is_raster and stem == source.path.name and source.path.suffix.lower() != ".txt":
+        stem = source.path.stem
     if len(output.axes) < 2:
         suffix = ".csv"
     elif source.header is not None:
         own = source.path.name[len(stem) :].removesuffix(".gz")
         suffix = own if own.lower() in SUFFIXES["fits"] else ".fits"
     else:
-        suffix = ".tif" if source.grid else ".npy"
+        suffix = ".tif" if source.grid else ".fits" if colour else ".npy"
     return "_".join([stem, *re.findall(r"\w+", source.selector)]) + suffix
 
 
@@ -125,12 +128,12 @@ def write(result: Result, kind: str, path: Path) -> None:
         write_fits(result, path)
     elif kind == "npy":
         with path.open("wb") as stream:
-            np.save(stream, result.values)
+            _save_npy(result, stream)
     elif kind == "csv":
         with _csv(path) as table:
-            if result.values.ndim < 2:
+            if result.array.ndim < 2:
                 table.writerow(_columns(result))
-            table.writerows(map(_cells, np.atleast_2d(result.values)))
+            table.writerows(map(_cells, np.atleast_2d(result.array)))
     else:
         from kernelmatch.formats.write_images import write_png, write_tiff
 
@@ -144,7 +147,7 @@ def write_rows(results: Iterable[tuple[int, Result]], labels: Sequence[str], pat
             if number == 0:
                 table.writerow([*labels, *_columns(result)])
             known = {"file": csv_cell(result.source.name), "frame": frame}
-            table.writerow([*(known[label] for label in labels), *_cells(result.values.ravel())])
+            table.writerow([*(known[label] for label in labels), *_cells(result.array.ravel())])
 
 
 def write_stacked(results: Iterable[tuple[int, Result]], kind: str, path: Path) -> None:
@@ -160,29 +163,39 @@ def write_stacked(results: Iterable[tuple[int, Result]], kind: str, path: Path) 
             spool.unlink(missing_ok=True)
 
 
+def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """NumPy pads it so that the first axis can grow without moving the data."""
+    fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), fields)
+    return buffer.getvalue()
+
+
+def _save_npy(result: Result, stream: BinaryIO) -> None:
+    stream.write(_npy_header(result.values.shape, result.values.dtype))
+    _write_values(result, stream)
+
+
+def _write_values(result: Result, stream: BinaryIO) -> None:
+    for part in (planes for _, planes in result.bands()) if result.streams else [result.array]:
+        stream.write(bytes_of(native(part)).data)
+
+
 def _stream_npy(results: Iterator[Result], stream: BinaryIO) -> Result:
     last = next(results)
-    shape, description = last.values.shape, np.lib.format.dtype_to_descr(last.values.dtype)
-
-    def header(count: int) -> bytes:
-        # NumPy pads it so that the first axis can grow without moving the data.
-        fields = {"descr": description, "fortran_order": False, "shape": (count, *shape)}
-        np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), fields)
-        return buffer.getvalue()
-
+    shape, dtype = last.values.shape, last.values.dtype
     count = 1
-    stream.write(header(count))
-    stream.write(last.values.tobytes())
+    stream.write(_npy_header((count, *shape), dtype))
+    _write_values(last, stream)
     for last in results:
         if last.values.shape != shape:
             raise KernelmatchError(
                 f"the result for {last.source.name} differs in shape from those before it; "
                 "give a folder as --out"
             )
-        stream.write(last.values.tobytes())
+        _write_values(last, stream)
         count += 1
     stream.seek(0)
-    stream.write(header(count))
+    stream.write(_npy_header((count, *shape), dtype))
     return last
 
 
@@ -193,7 +206,7 @@ def _csv(path: Path) -> Iterator[Any]:
 
 
 def _columns(result: Result) -> list[object]:
-    names, count = result.operation.columns, result.values.size
+    names, count = result.operation.columns, result.array.size
     if len(names) != count:
         names = ("value",) if count == 1 else tuple(f"value_{n}" for n in range(count))
     return [csv_cell(name) for name in names]

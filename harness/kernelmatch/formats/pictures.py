@@ -59,11 +59,13 @@ class PictureSource(Source):
         super().__init__(name, path)
         self._path = path
         with decoding(name), _opened(path) as image:
+            self._pages = self._pages_of(image)
+            image.seek(self._pages[0])
             self.set_size(image.height, image.width)
             self.colour = image.mode not in GREY_MODES
-            self.reduced = self.colour and self._depth(image) > 8
+            self.depth = self._depth(image)
+            self.reduced = self.colour and self.depth > 8
             self._describe(image)
-            self._pages = self._pages_of(image)
             self.count = len(self._pages)
             self.is_video = self.count > 1 and image.format != "TIFF"
 
@@ -78,7 +80,7 @@ class PictureSource(Source):
     def _describe(self, image: Any) -> None:
         # The base class's method: a PNG's own would decode every pixel in search of a late tag.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-        self._turned = orientation in range(2, 9)
+        self.turned = orientation in range(2, 9)
         if image.format == "TIFF":
             tags = image.tag_v2
             self.made_by = str(tags.get(TiffImagePlugin.SOFTWARE, ""))
@@ -86,7 +88,7 @@ class PictureSource(Source):
         if orientation in QUARTER_TURNS:
             self.size = self.size[::-1]
         remarks = {
-            "turned upright, as its EXIF orientation says": self._turned,
+            "turned upright, as its EXIF orientation says": self.turned,
             "alpha dropped": image.has_transparency_data,
             "CMYK converted to RGB without a colour profile": image.mode == "CMYK",
             "16-bit colour scaled to 8 bits": self.reduced,
@@ -98,15 +100,14 @@ class PictureSource(Source):
             return [0]
         if image.format != "TIFF":
             return list(range(getattr(image, "n_frames", 1)))
-        pages, first = [0], (image.size, image.mode)
-        for page in range(1, image.n_frames):
+        pages = {}
+        for page in range(image.n_frames):
             image.seek(page)
-            if image.tag_v2.get(SUBFILE_TYPE, 0) & OVERVIEW_OR_MASK:
-                continue
-            if (image.size, image.mode) != first:
-                raise unequal_pages(self.name)
-            pages.append(page)
-        return pages
+            if not image.tag_v2.get(SUBFILE_TYPE, 0) & OVERVIEW_OR_MASK:
+                pages[page] = image.size, image.mode
+        if len(set(pages.values())) > 1:
+            raise unequal_pages(self.name)
+        return list(pages) or [0]  # A file of overviews has nothing else.
 
     def frames(self) -> Iterator[Array]:
         with decoding(self.name), _opened(self._path) as image:
@@ -117,7 +118,7 @@ class PictureSource(Source):
     def _pixels(self, image: Any) -> Array:
         swapped = _swapped_twice(image)
         image.load()
-        upright = ImageOps.exif_transpose(image) if self._turned else image
+        upright = ImageOps.exif_transpose(image) if self.turned else image
         if self.colour:
             return np.asarray(upright if upright.mode == "RGB" else upright.convert("RGB"))
         grey = upright.mode in GREY_MODES and upright.mode not in ("1", "LA")

@@ -1,12 +1,11 @@
-"""GeoTIFF and ESRI ASCII grids, through rasterio."""
+"""GeoTIFF, and every other local raster that rasterio opens."""
 
 from __future__ import annotations
 
 import logging
-import math
 import re
-import warnings
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,18 @@ import numpy as np
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats import ascii_grid
+from kernelmatch.formats.gdal import confined, members_of, open_raster
+from kernelmatch.formats.ground import measure_cells
 from kernelmatch.formats.source import (
+    ALL,
     Grid,
     Source,
     damaged,
     decoding,
     needed,
+    no_parts,
+    require_utf8_name,
     unequal_pages,
     unmasked,
     with_nan,
@@ -28,11 +33,11 @@ from kernelmatch.formats.source import (
 from kernelmatch.model.definitions import FileInfo
 from kernelmatch.model.layout import Kind
 
-METRES_PER_DEGREE = 111_319.49
-LARGEST_LIKELY_DEGREES = 0.01
-WEB_MERCATOR = "Pseudo-Mercator"
-FEET, METRES = re.compile(r"(?i)f[eo]{2}t|\bft"), re.compile(r"(?i)^(m|met(re|er)s?)$")
-GRID_KEYWORDS = ("ncols", "nrows", "xll", "yll", "cellsize", "dx", "dy", "nodata")
+KINDS = {
+    "AAIGrid": "is an ESRI grid",
+    "GTiff": "is a GeoTIFF, has 16-bit colour, or is a TIFF that Pillow finds damaged or unusual",
+    "PNG": "has 16-bit colour or alpha",
+}
 
 
 @contextmanager
@@ -55,149 +60,140 @@ def _refusing_lost_tags(name: str) -> Iterator[None]:
         raise damaged(name, "some of its tags lie past its end")
 
 
-def _metres_per_degree(crs: Any) -> float:
-    """The Earth's ellipsoids differ too little to matter; those of Mars or the Moon do not."""
-    found = re.search(r'(?:SPHEROID|ELLIPSOID)\["[^"]*",([\d.]+)', crs.to_wkt()) if crs else None
-    metres = math.radians(float(found[1])) if found else METRES_PER_DEGREE
-    return METRES_PER_DEGREE if math.isclose(metres, METRES_PER_DEGREE, rel_tol=0.01) else metres
-
-
-def _mixed_units(crs: Any, heights: str) -> str:
-    """GDAL gives a band the unit of a vertical CRS, if it has none of its own."""
-    cells = crs.linear_units if crs.is_projected else "metre"
-    if FEET.search(heights) and METRES.search(cells):
-        return f"its heights are in {heights}, which needs z_factor=0.3048"
-    if METRES.search(heights) and FEET.search(cells):
-        return f"its heights are in {heights}, which needs z_factor=3.28084"
-    return ""
-
-
 class RasterSource(Source):
-    def __init__(self, name: str, path: Path, driver: str, expects: Kind) -> None:
-        super().__init__(name, path)
-        self._path, self._driver = path, driver
-        kind = (
-            "an ESRI grid"
-            if driver == "AAIGrid"
-            else "a GeoTIFF, or a TIFF that Pillow finds damaged or unusual"
-        )
-        self._rasterio = needed("rasterio", "geo", f"{name} is {kind}, which")
-        with _refusing_lost_tags(name), self._opened() as raster:
-            self.set_size(raster.height, raster.width)
-            roles = [each.name for each in raster.colorinterp]
-            self._bands = [n for n, role in enumerate(roles, 1) if role != "alpha"]
-            self._alpha = roles.index("alpha") + 1 if "alpha" in roles else None
-            # On a map, a colour table only styles the band, whose numbers are the data.
-            painted = roles[0] == "palette" and (expects == "colour" or not raster.crs)
-            self._palette = raster.colormap(1) if painted else None
-            self.colour = bool(self._palette) or roles[:3] == ["red", "green", "blue"]
-            self._pages = self._pages_of(raster)
-            self.count = len(self._pages) * (1 if self.colour else len(self._bands))
-            self.made_by = raster.tags().get("TIFFTAG_SOFTWARE", "")
-            placed = not raster.transform.is_identity
-            gcps, gcp_crs = raster.gcps
-            crs = raster.crs or gcp_crs
-            if placed or crs or gcps or raster.rpcs or raster.nodata is not None:
-                transform = raster.transform if placed else None
-                meaning = raster.tags().get("AREA_OR_POINT")
-                self.grid = Grid(crs, transform, raster.nodata, meaning, gcps or None, raster.rpcs)
-            if placed:
-                self._measure_cells(raster)
+    is_raster = True
 
-    def _pages_of(self, first: Any) -> list[int]:
+    def __init__(
+        self, name: str, path: Path, driver: str, expects: Kind, selector: str = ""
+    ) -> None:
+        super().__init__(name, path)
+        needed("rasterio", "geo", f"{name} {KINDS.get(driver, 'is a raster')}, which")
+        require_utf8_name(path)
+        self._path, self.selector = path.absolute(), selector
+        self._driver: str | None = driver
+        self._unchecked_text = driver == "AAIGrid"
+        members = members_of(self._path) if driver == "VRT" else []
+        with _refusing_lost_tags(name), decoding(name), confined():
+            self._pages = [self._dataset()]
+            with open_raster(self._pages[0], self._driver) as raster:
+                self.parts = (*members, *(p for p in map(Path, raster.files) if p.is_file()))
+                self._describe(raster, expects)
+
+    def _dataset(self) -> str:
+        """GDAL's name for the raster, which may be one variable of the file."""
+        if self._driver == "AAIGrid":
+            ascii_grid.check_header(self.name, self._path)
+            if not ascii_grid.is_tidy(self._path):
+                self._scratch = tempfile.TemporaryDirectory(prefix="kernelmatch-")
+                return str(ascii_grid.tidy_copy(self._path, Path(self._scratch.name)))
+        if self._driver in KINDS:
+            return str(self._path)
+        with open_raster(self._path, self._driver) as whole:
+            listed = whole.tags(ns="SUBDATASETS")
+            parts = {
+                value.rpartition(":")[2].strip('/"'): value
+                for key, value in listed.items()
+                if key.endswith("_NAME")
+            }
+            if whole.count and not parts:
+                # NetCDF shows its only variable as the file itself.
+                if self.selector not in ("", whole.tags(1).get("NETCDF_VARNAME")):
+                    raise no_parts(self._path, self.selector)
+                return str(self._path)
+            if whole.count and not self.selector:
+                return str(self._path)
+        chosen = self.selector or (next(iter(parts)) if len(parts) == 1 else "")
+        if chosen not in parts:
+            choice = f"name one as {self._path.name}[NAME], from {', '.join(parts)}"
+            raise KernelmatchError(
+                f"{self._path.name} holds {len(parts)} rasters; "
+                + (choice if parts else "give a file with an image in it")
+            )
+        self._driver = None  # Another one may read the parts, as with HDF5.
+        return str(parts[chosen])
+
+    def _describe(self, raster: Any, expects: Kind) -> None:
+        self.set_size(raster.height, raster.width)
+        roles = [each.name for each in raster.colorinterp]
+        self._bands = [n for n, role in enumerate(roles, 1) if role != "alpha"]
+        self._alpha = roles.index("alpha") + 1 if "alpha" in roles else None
+        # On a map, a colour table only styles the band, whose numbers are the data.
+        painted = roles[0] == "palette" and (expects == "colour" or not raster.crs)
+        self._palette = raster.colormap(1) if painted else None
+        self.colour = bool(self._palette) or roles[:3] == ["red", "green", "blue"]
+        self._wants_colour = expects == "colour"
+        self._pages += self._further_pages(raster)
+        self.count = len(self._pages) * (1 if self.colour else len(self._bands))
+        self.scalings = tuple(set(zip(raster.scales, raster.offsets, strict=True)) - {(1, 0)})
+        self.made_by = raster.tags().get("TIFFTAG_SOFTWARE", "")
+        placed = not raster.transform.is_identity
+        gcps, gcp_crs = raster.gcps
+        crs = raster.crs or gcp_crs
+        if placed or crs or gcps or raster.rpcs or raster.nodata is not None:
+            transform = raster.transform if placed else None
+            meaning = raster.tags().get("AREA_OR_POINT")
+            self.grid = Grid(crs, transform, raster.nodata, meaning, gcps or None, raster.rpcs)
+        if placed:
+            cells = measure_cells(raster)
+            self.info = FileInfo(dx=cells.dx, dy=cells.dy)
+            self.cell_note, self.cell_problem = cells.note, cells.problem
+
+    def _further_pages(self, first: Any) -> list[str]:
         """GDAL shows only a TIFF's first page, and lists them all as GTIFF_DIR:page:path."""
         listed = [re.match(r"(?i)GTIFF_DIR:(\d+):", each) for each in first.subdatasets]
-        pages = [int(match[1]) for match in listed if match]
-        for page in pages[1:]:
-            with self._opened(page) as other:
+        pages = [f"GTIFF_DIR:{match[1]}:{self._path}" for match in listed if match][1:]
+        for page in pages:
+            with open_raster(page, self._driver) as other:
                 if (other.shape, other.colorinterp) != (first.shape, first.colorinterp):
                     raise unequal_pages(self.name)
-        return [1, *pages[1:]]
+        return pages
 
     @contextmanager
-    def _opened(self, page: int = 1) -> Iterator[Any]:
-        # An absolute path and one driver: GDAL would otherwise follow URLs and virtual rasters.
-        # Left to guess an ASCII grid's type, it can choose integers and cut the decimals.
-        settings = {"AAIGRID_DATATYPE": "Float64", "GDAL_CACHEMAX": 64 << 20}
-        with decoding(self.name), warnings.catch_warnings(), self._rasterio.Env(**settings):
-            warnings.simplefilter("ignore")
-            path = self._path.absolute()
-            name = path if page == 1 else f"GTIFF_DIR:{page}:{path}"
-            with self._rasterio.open(name, driver=self._driver) as raster:
-                yield raster
-
-    def _measure_cells(self, raster: Any) -> None:
-        transform, crs = raster.transform, raster.crs
-        dx, dy = transform.a, -transform.e
-        if abs(transform.b) > 1e-9 * abs(dx) or abs(transform.d) > 1e-9 * abs(dy):
-            self.cell_problem = "is a rotated grid; make it north-up first, with gdalwarp"
-            return
-        west, south, east, north = raster.bounds
-        on_globe = max(abs(south), abs(north)) <= 90.5 and max(abs(west), abs(east)) <= 360.5
-        guessed = not crs and on_globe and max(abs(dx), abs(dy)) < LARGEST_LIKELY_DEGREES
-        if guessed or (crs and crs.is_geographic):
-            if not on_globe:
-                self.cell_problem = "says degrees but lies off the globe; correct its CRS"
-                return
-            degrees = math.degrees(crs.units_factor[1]) if crs else 1.0
-            latitude = degrees * (north + south) / 2
-            metres = degrees * _metres_per_degree(crs)
-            dx *= metres * math.cos(math.radians(latitude))
-            dy *= metres
-            cells = "it has no CRS and its cells look like" if guessed else "cells are in"
-            self.cell_note = (
-                f"{cells} degrees; taken as {abs(dx):.4g} by {abs(dy):.4g} m "
-                f"at latitude {latitude:.4g}, with heights in metres"
-            )
-        elif crs and crs.is_projected and crs.linear_units_factor[1] != 1:
-            self.cell_note = f"cells are in {crs.linear_units}; heights are taken in the same unit"
-        elif crs and WEB_MERCATOR in crs.to_wkt():
-            self.cell_note = "Web Mercator cells are larger than the ground that they cover"
-        if crs and (warning := _mixed_units(crs, raster.units[0] or "")):
-            self.cell_note = "; ".join(filter(None, [self.cell_note, warning]))
-        self.info = FileInfo(dx=dx, dy=dy)
+    def _opened(self, page: str) -> Iterator[Any]:
+        with decoding(self.name):
+            if self._unchecked_text:
+                ascii_grid.check_values(self.name, self._path, self.size)
+                self._unchecked_text = False
+            raster = open_raster(page, self._driver)
+        try:
+            yield raster
+        finally:
+            raster.close()
 
     def frames(self) -> Iterator[Array]:
-        if self._driver == "AAIGrid":
-            self._check_text()
+        self.check_frame_size()
         for page in self._pages:
-            yield from self._frames_of(page)
+            with self._opened(page) as raster:
+                for index in range(self.count // len(self._pages)):
+                    yield self._read(raster, index, ALL, ALL)
 
-    def _frames_of(self, page: int) -> Iterator[Array]:
-        with self._opened(page) as raster:
+    def bands(
+        self, frame: int, windows: Iterable[slice], columns: slice = ALL
+    ) -> Generator[Array, None, None]:
+        page, index = divmod(frame, self.count // len(self._pages))
+        with self._opened(self._pages[page]) as raster:
+            for rows in windows:
+                yield self._read(raster, index, rows, columns)
+
+    def _read(self, raster: Any, index: int, rows: slice, columns: slice) -> Array:
+        window = rows.indices(self.size[0])[:2], columns.indices(self.size[1])[:2]
+        with decoding(self.name), confined():
             if self._palette:
                 table = np.array(
                     [self._palette[n][:3] for n in range(len(self._palette))], np.uint8
                 )
-                yield table[raster.read(1)]
-            elif self.colour:
-                yield np.moveaxis(raster.read([1, 2, 3]), 0, -1)
-            else:
-                for band in self._bands:
-                    values = unmasked(raster.read(band, masked=True))
-                    if self._alpha:  # GDAL makes a mask of it only for some types and band counts.
-                        values = with_nan(values, raster.read(self._alpha) == 0)
-                    scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
-                    scaled = (scale, offset) != (1, 0)
-                    yield values.astype(np.float64) * scale + offset if scaled else values
+                return np.asarray(table[raster.read(1, window=window)])
+            if not self.colour:
+                return self._band(raster, self._bands[index], window)
+            if self._wants_colour:
+                return np.moveaxis(raster.read([1, 2, 3], window=window), 0, -1)
+            return np.stack([self._band(raster, band, window) for band in (1, 2, 3)], axis=-1)
 
-    def _check_text(self) -> None:
-        """GDAL reads a word as 0 and ignores surplus values, which would shift every row."""
-        count = 0
-        with decoding(self.name), self._path.open(encoding="latin-1") as stream:
-            for number, line in enumerate(stream, 1):
-                if not count and line.lstrip().lower().startswith(GRID_KEYWORDS):
-                    continue
-                try:
-                    count += len(list(map(float, line.replace(",", ".").split())))
-                except ValueError as error:
-                    value = str(error).partition(": ")[2][:40]
-                    raise KernelmatchError(
-                        f"line {number} of {self.name} has {value}, which is not a number; "
-                        "separate values with spaces, and mark holes with the NODATA_value"
-                    ) from None
-        if count != math.prod(self.size):
-            raise KernelmatchError(
-                f"{self.name} has {count:,} values where its header promises "
-                f"{math.prod(self.size):,}; it is truncated or its ncols and nrows are wrong"
-            )
+    def _band(self, raster: Any, band: int, window: Any) -> Array:
+        values = unmasked(raster.read(band, window=window, masked=True))
+        if self._alpha:  # GDAL makes a mask of it only for some types and band counts.
+            values = with_nan(values, raster.read(self._alpha, window=window) == 0)
+        scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
+        if (scale, offset) != (1, 0):
+            values = values.astype(np.float64) * scale + offset
+        return values

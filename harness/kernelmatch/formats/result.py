@@ -2,16 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
 
 from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.machine import available_memory
+from kernelmatch.base.units import format_bytes
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Operation
+from kernelmatch.model.layout import ArrayLayout
+
+
+class Banded:
+    """An array that is computed as it is read, once, a band of rows at a time."""
+
+    def __init__(
+        self, parts: Iterator[tuple[slice, Array]], layout: ArrayLayout, height: int
+    ) -> None:
+        first = next(parts)
+        lengths = zip(layout.axes, first[1].shape, strict=True)
+        self.shape = tuple(height if axis == "H" else length for axis, length in lengths)
+        self.dtype, self._layout = first[1].dtype, layout
+        self.parts = chain([first], parts)
+        """Each is overwritten by the next."""
+        self._whole: Array | None = None
+
+    def whole(self) -> Array:
+        if self._whole is None:
+            nbytes = int(np.prod(self.shape)) * self.dtype.itemsize
+            if nbytes > (free := available_memory()):
+                raise KernelmatchError(
+                    f"the result needs {format_bytes(nbytes)} of memory and {format_bytes(free)} "
+                    "is free; use the apply command with one input and a .npy, .fits or GeoTIFF "
+                    "result, or cut the input into tiles"
+                )
+            self._whole = np.empty(self.shape, self.dtype)
+            for band, part in self.parts:
+                self._layout.rows(self._whole, band)[...] = part
+        return self._whole
+
+
+def whole(values: Array | Banded) -> Array:
+    return values.whole() if isinstance(values, Banded) else values
 
 
 @dataclass(frozen=True)
 class Result:
-    values: Array
+    values: Array | Banded
     operation: Operation
     source: Source
     """The input whose header or grid the result keeps."""
@@ -19,6 +60,21 @@ class Result:
     """How it was made."""
     notes: list[str]
     """Writers add to these."""
+    colour: bool = False
+    """Whether its three planes are red, green and blue."""
+    frames: int | None = None
+    """How many were stacked."""
+    disputed: tuple[str, ...] = ()
+    """The fields of `FileInfo` on which those frames differ."""
+
+    @property
+    def array(self) -> Array:
+        return whole(self.values)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it is one plane that may be larger than memory."""
+        return isinstance(self.values, Banded) and len(self.values.shape) == 2
 
     @property
     def on_source_grid(self) -> bool:
@@ -32,6 +88,15 @@ class Result:
     @property
     def planes(self) -> Array:
         """As (N, H, W)."""
-        values = self.values.transpose(2, 0, 1) if self.is_rgb else self.values
-        values = values.view("u1") if values.dtype == bool else values
-        return values.reshape(-1, *(1, 1, *values.shape)[-2:])
+        return _as_planes(self.array.transpose(2, 0, 1) if self.is_rgb else self.array)
+
+    def bands(self) -> Iterator[tuple[int, Array]]:
+        """`planes` from the top down, each part with the number of its first row."""
+        if isinstance(self.values, Banded) and self.streams:
+            return ((band.start, _as_planes(part)) for band, part in self.values.parts)
+        return iter([(0, self.planes)])
+
+
+def _as_planes(values: Array) -> Array:
+    values = values.view("u1") if values.dtype == bool else values
+    return values.reshape(-1, *(1, 1, *values.shape)[-2:])

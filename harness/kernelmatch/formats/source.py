@@ -16,6 +16,7 @@ import numpy as np
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError, install_hint
+from kernelmatch.base.text import printable
 from kernelmatch.base.units import format_size
 from kernelmatch.model.definitions import FileInfo
 
@@ -49,7 +50,7 @@ class Source(ABC):
         *("notes", "size", "count", "colour", "is_video", "seeks_rows", "is_raster", "depth"),
         *("reduced", "is_image", "rgb_planes", "channels_last", "info", "cell_note", "grid"),
         *("cell_problem", "header", "stored_shape", "row_order", "made_by", "selector"),
-        *("scalings", "parts"),
+        *("scalings", "parts", "may_be_rgb"),
     )
     """What a view of it shares."""
 
@@ -69,6 +70,8 @@ class Source(ABC):
     """False for an array with too few or too many axes to be frames."""
     rgb_planes = False
     """Whether its three frames say that they are red, green and blue."""
+    may_be_rgb = False
+    """Whether it has three frames and no word on what they are, as most colour FITS files do."""
     channels_last = False
     """Whether an array that was not opened as colour has the shape of a colour picture."""
     info = FileInfo()
@@ -135,6 +138,10 @@ class Source(ABC):
         frames = [np.array(frame) for frame in self.frames()]
         return frames[0] if len(frames) == 1 else np.stack(frames)
 
+    def remark(self, text: str) -> None:
+        if (note := f"{self.name}: {text}") not in self.notes:
+            self.notes.append(note)
+
     def set_size(self, height: int, width: int) -> None:
         self.size = (height, width)
         if height < 1 or width < 1:
@@ -187,6 +194,21 @@ def unmasked(values: Array) -> Array:
 
 def damaged(name: str, cause: object) -> KernelmatchError:
     return KernelmatchError(f"{name} is truncated or damaged ({cause}); copy or export it again")
+
+
+def no_parts(path: Path, selector: str) -> KernelmatchError:
+    return KernelmatchError(f"{path.name} is not FITS and has no such part; drop [{selector}]")
+
+
+def require_utf8_name(path: Path) -> None:
+    """rasterio cannot pass any other name to GDAL, and OpenCV crashes on one."""
+    try:
+        str(path.absolute()).encode()
+    except UnicodeEncodeError:
+        raise KernelmatchError(
+            f"the name of {printable(str(path.absolute()))} is not UTF-8, which rasters and video "
+            "need; rename the file or its folder"
+        ) from None
 
 
 def unequal_pages(name: str) -> KernelmatchError:

@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.formats.source import Source, damaged, needed
+from kernelmatch.formats.containers import read_container
+from kernelmatch.formats.source import Source, damaged, needed, require_utf8_name
 
-MATROSKA = b"\x1a\x45\xdf\xa3"
-MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+GREY_16 = b"Y1\x00\x10"
+
+
+def _depth_of(pixel_format: bytes) -> int:
+    """From FFmpeg's four-byte tag, which is reversed for a big-endian format."""
+    for tag in (pixel_format, pixel_format[::-1]):
+        if re.fullmatch(rb"(?s)[YG][1-4].[\x09-\x20]", tag):
+            return tag[3]
+        if re.fullmatch(rb"(RGB|BGR)0|(RBA|BRA)@|\xba(RG|GR|BG|GB)\x10", tag):
+            return 16
+        if tag in (b"P010", b"v210"):
+            return 10
+    return 8
 
 
 class VideoSource(Source):
-    colour = True
     is_video = True
 
     def __init__(self, name: str, path: Path) -> None:
@@ -25,17 +37,34 @@ class VideoSource(Source):
         self._path = path
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         self._cv2 = cv2 = needed("cv2", "video", f"{name} is a video, which")
+        require_utf8_name(path)
         # A decoder takes the end of a cut file for the end of the film.
-        length = path.stat().st_size
-        with path.open("rb") as stream:
-            if (declared := _declared_length(stream, length)) > length:
-                raise damaged(name, f"it has {length:,} bytes and its header needs {declared:,}")
+        container, length = read_container(path), path.stat().st_size
+        if container.length > length:
+            raise damaged(
+                name, f"it has {length:,} bytes and its header needs {container.length:,}"
+            )
         with self._opened() as capture:
             height, width = cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH
             self.set_size(int(capture.get(height)), int(capture.get(width)))
             self.count = max(1, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
-            # The count can come from the duration, and the sound often outlasts the last frame.
-            self._slack = max(2, capture.get(cv2.CAP_PROP_FPS) / 2)
+            rate = capture.get(cv2.CAP_PROP_FPS)
+            tag = int(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFFFF
+        if container.seconds and rate > 0:
+            self.count = max(1, min(self.count, round(container.seconds * rate)))
+        # The count can come from the duration, and the sound often outlasts the last frame.
+        self._slack = max(2, rate / 2)
+        pixel_format = tag.to_bytes(4, "little")
+        self.depth = _depth_of(pixel_format)
+        self.colour = pixel_format != GREY_16  # The one deep format that OpenCV hands over whole.
+        self.reduced = self.colour and self.depth > 8
+        if container.hdr:
+            self.notes.append(
+                f"{name}: {container.hdr} (HDR) video converted to 8-bit RGB, so hue and "
+                "saturation are not those of the HDR picture"
+            )
+        elif self.reduced:
+            self.notes.append(f"{name}: {self.depth}-bit video converted to 8-bit RGB")
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -59,13 +88,23 @@ class VideoSource(Source):
         bgr = rgb = None
         decoded = 0
         with self._opened() as capture:
+            if not self.colour:
+                capture.set(self._cv2.CAP_PROP_CONVERT_RGB, 0)
             while True:
                 found, bgr = capture.read(bgr)
                 if not found:
                     break
                 decoded += 1
-                rgb = self._cv2.cvtColor(bgr, self._cv2.COLOR_BGR2RGB, dst=rgb)
-                yield rgb
+                if self.colour:
+                    rgb = self._cv2.cvtColor(bgr, self._cv2.COLOR_BGR2RGB, dst=rgb)
+                    yield rgb
+                elif bgr.dtype == "uint16":
+                    yield bgr
+                else:
+                    raise KernelmatchError(
+                        f"{self.name} is 16-bit, which this OpenCV cuts to 8 bits; upgrade it, or "
+                        "export the frames as 16-bit PNG"
+                    )
         if not decoded:
             raise self._undecodable()
         if decoded < self.count - self._slack:
@@ -73,36 +112,3 @@ class VideoSource(Source):
                 f"{self.name}: {decoded} frames decoded where its header suggests {self.count}; "
                 "it is damaged, or its frame rate varies"
             )
-
-
-def _declared_length(stream: BinaryIO, length: int) -> int:
-    """The bytes that the container says it has; 0 where it does not say."""
-    start = stream.read(12)
-    if start.startswith(b"RIFF"):
-        size = int.from_bytes(start[4:8], "little")
-        return 0 if size == 0xFFFFFFFF else size + 8
-    if start.startswith(MATROSKA):
-        stream.seek(len(MATROSKA))
-        stream.seek(_ebml_size(stream) + 4, os.SEEK_CUR)
-        segment = _ebml_size(stream)
-        return segment and stream.tell() + segment
-    position = 0
-    while start[4:8] in MP4_BOXES and position + 8 <= length:
-        stream.seek(position)
-        box = stream.read(16)
-        size = int.from_bytes(box[:4])
-        size = int.from_bytes(box[8:]) if size == 1 else size
-        # Phones append data of their own after the last box.
-        if size < 8 or (position + size > length and box[4:8] not in (*MP4_BOXES, b"moof")):
-            return 0
-        position += size
-    return position
-
-
-def _ebml_size(stream: BinaryIO) -> int:
-    """A variable-length integer; 0 for "unknown", which live recordings write."""
-    first = stream.read(1)
-    width = 9 - int.from_bytes(first).bit_length()
-    unknown = (1 << 7 * width) - 1
-    size = int.from_bytes(first + stream.read(width - 1)) & unknown
-    return 0 if size == unknown else size

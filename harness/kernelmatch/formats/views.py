@@ -88,7 +88,7 @@ class ColourPlane(View):
         super().__init__(inner, index)
         self._index = index
         self.count = inner.count if inner.colour else 1
-        self.colour = self.rgb_planes = False
+        self.colour = self.rgb_planes = self.may_be_rgb = False
 
     def _seen(self, values: Array) -> Array:
         return values[..., self._index] if self._inner.colour else values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from kernelmatch.formats.fits import COLOUR_KEYS, FitsSource, card_text, leniently
+from kernelmatch.base.arrays import Array
+from kernelmatch.formats.fits import COLOUR_KEYS, DTYPES, EXPOSURE_KEYS, card_text, leniently
 from kernelmatch.formats.result import Result
 
 STALE = re.compile(
@@ -17,37 +19,65 @@ STALE = re.compile(
     r"BZERO|BSCALE|Z?BLANK|CHECKSUM|DATASUM|ZHECKSUM|ZDATASUM|DATAM(IN|AX)|CBLACK|CWHITE"
 )
 """Cards that describe how the input was stored, or the range of its values."""
-WCS = re.compile(
-    r"(C(TYPE|UNIT|RPIX|RVAL|DELT|ROTA)\d|(CD|PC|PV|PS)\d_\d+|WCS(AXES|NAME))[A-Z]?|[AB]P?_.*"
-)
+PER_AXIS = "C(TYPE|UNIT|RPIX|RVAL|DELT|ROTA|NAME|RDER|SYER|ZPHS|PERI)"
+WCS = re.compile(rf"({PER_AXIS}\d|(CD|PC|PV|PS)\d_\d+|WCS(AXES|NAME))[A-Z]?|[AB]P?_.*")
 HIGHER_AXES = re.compile(
-    r"(C(TYPE|UNIT|RPIX|RVAL|DELT|ROTA)[3-9]|(CD|PC|PV|PS)0*[3-9]_\d+|(CD|PC)\d+_0*[3-9]|WCSAXES)"
-    r"[A-Z]?"
+    rf"({PER_AXIS}[3-9]|(CD|PC|PV|PS)0*[3-9]_\d+|(CD|PC)\d+_0*[3-9]|WCSAXES)[A-Z]?"
+    r"|(CD|PC)(00[3-9]00\d|00\d00[3-9])"
 )
+CARDS_FOR = {"exposure": EXPOSURE_KEYS, "filter": ("FILTER",), "frame_type": ("IMAGETYP",)}
 DISTORTION_TABLES = re.compile(r"(C[PQ](DIS|ERR)|D[PQ])\d|D2IM|AXISCORR|NPOLEXT")
 """Cards that point to other extensions. WCS readers fail when those are missing."""
 DISTORTION_KINDS = ("CPDIS1", "CPDIS2", "D2IMDIS1", "D2IMDIS2")
 
 
 def write_fits(result: Result, path: Path) -> None:
-    values = result.planes if result.is_rgb else np.atleast_1d(result.values)
+    stored = result.source.stored_shape
+    storable = result.values.dtype.newbyteorder(">") in map(np.dtype, DTYPES.values())
+    if result.streams and storable and path.suffix.lower() != ".gz":
+        _stream(result, path)
+        return
+    values = result.planes if result.is_rgb else np.atleast_1d(result.array)
     if values.dtype in (np.bool_, np.float16):
         values = values.astype(np.uint8 if values.dtype == bool else np.float32)
-    source = result.source
-    collapsed = False
-    if isinstance(source, FitsSource) and len(source.stored_shape) > 2:
-        if values.shape == source.shape:
-            # Reading dropped or merged axes, but the WCS knows each axis by its number.
-            values = values.reshape(source.stored_shape)
-        collapsed = values.shape == source.stored_shape[-2:]
+    if _keeps_axes(result):
+        values = values.reshape(stored)
     with leniently():
-        unit = fits.PrimaryHDU(values)
-        for card in _kept_cards(result, collapsed):
-            unit.header.append(card, end=True)
-        if result.operation.nodata is not None and values.dtype.kind in "iu":
-            unit.header["BLANK"] = int(result.operation.nodata) - int(unit.header.get("BZERO", 0))
-        unit.header.add_history(result.history.encode("unicode_escape").decode("ascii"))
+        unit = _unit(result, values, values.shape)
         unit.writeto(path.absolute(), output_verify="silentfix+ignore", overwrite=True)
+
+
+def _keeps_axes(result: Result) -> bool:
+    """Reading dropped or merged axes, but the WCS knows each axis by its number."""
+    stored, shape = result.source.stored_shape, result.values.shape
+    whole = shape[-2:] == result.source.size and math.prod(shape) == math.prod(stored)
+    return len(stored) > 2 and whole and not result.is_rgb
+
+
+def _stream(result: Result, path: Path) -> None:
+    shape = result.source.stored_shape if _keeps_axes(result) else result.values.shape
+    with leniently():
+        header = _unit(result, np.zeros([1] * len(shape), result.values.dtype), shape).header
+        header.update({f"NAXIS{n}": length for n, length in enumerate(reversed(shape), 1)})
+        stream = fits.StreamingHDU(str(path.absolute()), header)
+    with stream:
+        for _, planes in result.bands():
+            stream.write(planes)
+
+
+def _unit(result: Result, values: Array, shape: tuple[int, ...]) -> Any:
+    stored = result.source.stored_shape
+    unit = fits.PrimaryHDU(values)
+    for card in _kept_cards(result, collapsed=len(stored) > 2 and shape == stored[-2:]):
+        unit.header.append(card, end=True)
+    if result.operation.nodata is not None and values.dtype.kind in "iu":
+        unit.header["BLANK"] = int(result.operation.nodata) - int(unit.header.get("BZERO", 0))
+    if result.frames is not None:
+        unit.header["NCOMBINE"] = result.frames
+    if result.colour and shape[:-2] == (3,):
+        unit.header["CTYPE3"] = "RGB"
+    unit.header.add_history(result.history.encode("unicode_escape").decode("ascii"))
+    return unit
 
 
 def _kept_cards(result: Result, collapsed: bool) -> list[Any]:
@@ -55,6 +85,7 @@ def _kept_cards(result: Result, collapsed: bool) -> list[Any]:
     if result.source.header is None:
         return []
     kept, dropped = [], []
+    disputed = {key for fact in result.disputed for key in CARDS_FOR[fact]}
     tabulated = any(
         card_text(result.source.header, key).lower() == "lookup" for key in DISTORTION_KINDS
     )
@@ -62,7 +93,7 @@ def _kept_cards(result: Result, collapsed: bool) -> list[Any]:
         moved = WCS.fullmatch(card.keyword) and not result.on_source_grid
         recoloured = card.keyword in COLOUR_KEYS and result.source.rgb_planes
         gone = collapsed and HIGHER_AXES.fullmatch(card.keyword)
-        if STALE.fullmatch(card.keyword) or moved or recoloured or gone:
+        if STALE.fullmatch(card.keyword) or moved or recoloured or gone or card.keyword in disputed:
             continue
         if tabulated and DISTORTION_TABLES.match(card.keyword):
             result.notes.append(

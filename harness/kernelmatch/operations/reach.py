@@ -47,6 +47,7 @@ def refuse_false_reach(operation: Operation, layout: Layout, settings: Mapping[s
 
     shapes = [(rows + 4 * halo, columns) for rows, columns in _SHAPES]
     shapes += [(side + 4 * halo,) * 2 for side in _SQUARES]
+    shapes += [_SHAPES[-1], (_SQUARES[-1],) * 2]  # For a generator that needs whole tiles.
     inputs, parameters, whole = first_accepted(sample, shapes)
     height = whole.shape[layout.output.row_axis]
     exact = whole.dtype.kind not in "fc" or not halo

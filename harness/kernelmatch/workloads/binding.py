@@ -11,9 +11,11 @@ import numpy as np
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
-from kernelmatch.formats.convert import as_colour, as_dtype, as_plane
+from kernelmatch.formats.convert import as_colour, as_dtype, as_plane, require_full_depth
+from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.formats.source import Source
-from kernelmatch.formats.views import Cropped
+from kernelmatch.formats.views import Cropped, Flipped
+from kernelmatch.formats.voids import WatchedForVoids
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.layout import ArrayLayout, Kind
 from kernelmatch.operations.layout import cached_layout
@@ -64,6 +66,12 @@ class Feed:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.layout.dtype.itemsize
 
+    @property
+    def streams_rows(self) -> bool:
+        """Whether bands of it can be read without loading all of it."""
+        one_frame = self.layout.kind in ("plane", "colour") and not self.planar_colour
+        return self.layout.kind == "stack" or (one_frame and self.first.streams_rows)
+
     def cropped(self, size: tuple[int, int]) -> "Feed":
         return replace(self, sources=tuple(Cropped(source, size) for source in self.sources))
 
@@ -79,11 +87,14 @@ class Feed:
             frame = np.stack([np.array(plane) for plane in source.frames()], axis=-1)
             yield as_dtype(as_colour(frame, dtype, source), dtype, source)
         else:
-            for frame in source.frames():
-                fit = (
-                    as_plane(frame, source) if kind == "plane" else as_colour(frame, dtype, source)
-                )
-                yield as_dtype(fit, dtype, source)
+            yield from map(self.fitted, source.frames())
+
+    def fitted(self, frame: Array) -> Array:
+        """A frame of a plane or colour input, or some rows of one, as the input takes it."""
+        dtype, source = self.layout.dtype, self.first
+        if self.layout.kind == "plane":
+            return as_dtype(as_plane(frame, source), dtype, source)
+        return as_dtype(as_colour(frame, dtype, source), dtype, source)
 
     def array(self) -> Array:
         """The input for the first call."""
@@ -158,7 +169,10 @@ def bind(operation: Operation, sources: Sequence[Source]) -> list[Feed]:
     return feeds_of(operation, groups)
 
 
-def feeds_of(operation: Operation, groups: Sequence[Sequence[Source]]) -> list[Feed]:
+def feeds_of(
+    operation: Operation, groups: Sequence[Sequence[Source]], leading: int = 0
+) -> list[Feed]:
+    """The result keeps the header of the `leading` input, so the others follow its row order."""
     layouts = cached_layout(operation).inputs
     feeds = [
         Feed(name, layout, tuple(group))
@@ -176,7 +190,31 @@ def feeds_of(operation: Operation, groups: Sequence[Sequence[Source]]) -> list[F
             )
     _check_places(images)
     _check_arrays(operation, feeds)
-    return feeds
+    stated = next((s for s in (feeds[leading].first, *images) if s.row_order), None)
+    return [
+        replace(feed, sources=tuple(_watched(operation, _upright(s, stated)) for s in feed.sources))
+        if feed.layout.kind != "array"
+        else feed
+        for feed in feeds
+    ]
+
+
+def _upright(source: Source, stated: Source | None) -> Source:
+    if stated is None or source.row_order == stated.row_order:
+        return source
+    if source.row_order:
+        source.remark(f"its ROWORDER is {source.row_order}, so it is flipped to {stated.row_order}")
+        return Flipped(source)
+    if source.header is not None and stated.row_order == "TOP-DOWN":
+        source.remark("it has no ROWORDER, and is taken as TOP-DOWN like the others")
+    return source
+
+
+def _watched(operation: Operation, source: Source) -> Source:
+    are_heights = "dx" in operation.defaults
+    if isinstance(source, UniformSource) or source.colour or not (source.grid or are_heights):
+        return source
+    return WatchedForVoids(source, are_heights)
 
 
 def _check_places(images: Sequence[Source]) -> None:
@@ -203,16 +241,10 @@ def _check_kind(operation: Operation, feed: Feed, source: Source) -> None:
             f"{source.name} has shape {source.shape}, but input {feed.name} of {operation.name} "
             f"is {wanted}; pick or move axes to match"
         )
-    if kind == "stack" and source.rgb_planes:
-        raise KernelmatchError(
-            f"{source.name} holds red, green and blue planes, which a stack would mix; "
-            "split the channels and stack each one"
-        )
-    if source.count == 3 and not source.colour and not source.rgb_planes and source.path:
-        if feed.planar_colour:
-            source.notes.append(f"{source.name}: its three planes are taken as red, green and blue")
-        elif len(feed.sources) > 1:
-            source.notes.append(f"{source.name}: its three planes are taken as frames, not colours")
+    if kind != "colour":
+        require_full_depth(source)
+    if feed.planar_colour and not source.rgb_planes and source.path:
+        source.remark("its three planes are taken as red, green and blue")
 
 
 def _check_arrays(operation: Operation, feeds: Sequence[Feed]) -> None:

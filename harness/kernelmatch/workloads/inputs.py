@@ -9,6 +9,7 @@ import numpy as np
 
 from kernelmatch.base.arrays import native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import count
 from kernelmatch.base.units import format_size
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.ndarrays import ArraySource
@@ -27,7 +28,9 @@ from kernelmatch.workloads.binding import (
     goes_via,
     holds_all_inputs,
 )
-from kernelmatch.workloads.metadata import condensed, header_parameters
+from kernelmatch.workloads.colours import by_colour
+from kernelmatch.workloads.doubts import input_doubts
+from kernelmatch.workloads.metadata import condensed, file_parameter_names, header_parameters
 
 
 def read_inputs(
@@ -157,7 +160,9 @@ def _load(
             f"{operation.name} got {len(sources)} inputs, some in colour; give one colour picture, "
             f"or one band each for {' and '.join(operation.input_names)}"
         )
-    feeds = bind(first, sources)
+    feeds, *other_colours = by_colour(first, bind(first, sources))
+    if other_colours:
+        notes.append(f"{feeds[0].first.name}: only the red plane is timed; apply does all three")
     check_single(first, feeds)
     notes += roles_note(feeds)
     notes += [
@@ -166,6 +171,14 @@ def _load(
     parameters = header_parameters(first, feeds, settings, notes)
     feeds = _cropped(feeds, within, notes)
     arrays = tuple(feed.array() for feed in feeds)
+    for feed, array in zip(feeds, arrays, strict=True):
+        if feed.layout.kind == "stack" and feed.first.path:
+            notes.append(f"{count(len(array), 'frame')} used")
+    used = {**first.defaults, **parameters, **settings}
+    notes += [f"{n}={used[n]}" for n in file_parameter_names(first, "exposure") if n in used]
+    if first.doubts:
+        every = parameters_for(first, Inputs(arrays, parameters), settings)
+        notes += input_doubts(first, feeds, arrays, every)
     if first is not operation:
         own = parameters_for(first, Inputs(arrays, parameters), settings)
         result = reference_result(first, arrays, own)

@@ -1,17 +1,21 @@
 """Parameters from files' headers, and notes on what was assumed."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import listed
+from kernelmatch.formats.ground import scale_warning
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.model.definitions import FileInfo, Operation
 from kernelmatch.workloads.binding import Feed
 
 FACTS = {"exposure": "exposure time", "dx": "cell size", "dy": "cell size"}
+LABELS = {"filter": "FILTER", "frame_type": "IMAGETYP"}
+CELL_NAMES = ("dx", "dy", "cellsize", "cell_size", "pixel_size", "resolution", "res", "spacing")
 EXPOSURE_JITTER = 0.01
 """Some cameras record the time that they measured, which varies a little."""
 
@@ -21,25 +25,20 @@ def header_parameters(
 ) -> dict[str, Any]:
     """What `operation.file_parameters` makes of the sources, with notes on what they lack."""
     for feed in feeds:
-        times = {s.info.exposure for s in feed.sources if s.info.exposure is not None}
-        if times and max(times) > min(times) * (1 + EXPOSURE_JITTER):
-            notes.append(
-                f"exposures run from {min(times):g} to {max(times):g} s and are not scaled; "
-                f"the result's header is that of {feed.first.name}"
-            )
-    if operation.file_parameters is None:
-        return {}
-    found = dict(operation.file_parameters(*(feed.first.info for feed in feeds)))
+        notes += _disagreements(feed)
+    infos = [replace(feed.first.info, **dict.fromkeys(disputed(feed))) for feed in feeds]
+    found = dict(operation.file_parameters(*infos)) if operation.file_parameters else {}
+    notes += _unused_cell_size(operation, feeds, settings)
     values = {**operation.defaults, **found}
     for (index, fact), names in _dependents(operation).items():
         source = feeds[index].first
         unset = [name for name in names if name not in settings]
-        stated = source.info.exposure if fact == "exposure" else source.info.dx
+        stated = getattr(infos[index], fact)
         if fact != "exposure" and unset:
             if source.cell_problem:
                 raise KernelmatchError(f"{source.name} {source.cell_problem}")
-            if source.cell_note:
-                notes.append(f"{source.name}: {source.cell_note}")
+            remarks = (source.cell_note, scale_warning(source))
+            notes += [f"{source.name}: {remark}" for remark in remarks if remark]
         # A dark of 0 s states a time, but none that can be used.
         unusable = stated is None or (stated == 0 and not found.keys() >= set(unset))
         if unset and unusable and not isinstance(source, UniformSource):
@@ -57,10 +56,65 @@ def header_parameters(
     return found
 
 
+def disputed(feed: Feed) -> tuple[str, ...]:
+    """The fields of `FileInfo` on which a stack's frames differ."""
+    times = _stated(feed, "exposure")
+    unequal = bool(times) and max(times) > min(times) * (1 + EXPOSURE_JITTER)
+    differing = (f for f in LABELS if len({each.casefold() for each in _stated(feed, f)}) > 1)
+    return ("exposure",) * unequal + tuple(differing)
+
+
+def _stated(feed: Feed, fact: str) -> list[Any]:
+    values = dict.fromkeys(getattr(source.info, fact) for source in feed.sources)
+    return [value for value in values if value is not None]
+
+
+def _disagreements(feed: Feed) -> Iterator[str]:
+    for fact in disputed(feed):
+        values = _stated(feed, fact)
+        if fact == "exposure":
+            yield (
+                f"exposures run from {min(values):g} to {max(values):g} s and are not scaled, so "
+                "the result has no exposure time"
+            )
+        else:
+            yield (
+                f"{LABELS[fact]} differs among the frames ({listed(values)}); "
+                "stack each kind apart, unless you mean to mix them"
+            )
+    shallow = [s.name for s in feed.sources if s.depth is not None and s.depth <= 8]
+    if 0 < len(shallow) < len(feed.sources):
+        yield f"8-bit pictures ({listed(shallow)}) are stacked unscaled with other kinds of frame"
+
+
+def _unused_cell_size(
+    operation: Operation, feeds: Sequence[Feed], settings: Mapping[str, Any]
+) -> Iterator[str]:
+    filled = {*file_parameter_names(operation), *settings}
+    unset = [name for name in operation.defaults if name in CELL_NAMES and name not in filled]
+    source = next((feed.first for feed in feeds if feed.first.info.dx is not None), None)
+    if unset and source:
+        facts = {name: "dy" if name == "dy" else "dx" for name in unset}
+        values = " ".join(f"{n}={getattr(source.info, fact):.7g}" for n, fact in facts.items())
+        entries = ", ".join(f'"{name}": file.{fact}' for name, fact in facts.items())
+        arguments = "file" + ", *others" * (len(feeds) > 1)
+        yield (
+            f"{source.name}: its cell size is not used by {operation.name}; add --param {values}, "
+            f"or declare file_parameters=lambda {arguments}: {{{entries}}}"
+        )
+
+
+def file_parameter_names(operation: Operation, fact: str = "") -> list[str]:
+    """The parameters that headers set, or that one field of `FileInfo` does."""
+    groups = (names for (_, of), names in _dependents(operation).items() if fact in ("", of))
+    return list(dict.fromkeys(name for names in groups for name in names))
+
+
 @lru_cache(maxsize=64)
 def _dependents(operation: Operation) -> dict[tuple[int, str], list[str]]:
     """By (input, fact), the parameters that move when that fact does."""
-    assert operation.file_parameters is not None
+    if operation.file_parameters is None:
+        return {}
     full = [FileInfo(exposure=2.0, dx=3.0, dy=5.0)] * len(operation.input_names)
     usual = operation.file_parameters(*full)
     dependents: dict[tuple[int, str], list[str]] = {}

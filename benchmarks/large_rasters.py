@@ -1,0 +1,151 @@
+"""Measure `kernelmatch apply slope` on rasters larger than memory, and against `gdaldem slope`.
+
+Every figure is for a fresh process, with start-up, reading and writing. It needs the dev and geo
+extras, gdaldem, and about 22 GB of scratch space. The exit status is 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import rasterio
+from apply_limits import judge, peak_so_far
+
+from kernelmatch.base.machine import core_count, cpu_name
+from kernelmatch.base.units import format_bytes
+
+TILE = 512
+NODATA = -9999
+MOST_BYTES = 1e9
+MOST_GROWTH = 12
+"""For ten times the cells."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+
+
+def measure(label: str, *command: str | Path) -> Usage:
+    """Of the command with its children, whose peaks are added up."""
+    os.sync()  # Or this command would wait for the last one's writes.
+    before, started = os.times(), time.perf_counter()
+    child = psutil.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    peaks: dict[int, int] = {}
+    while child.poll() is None:
+        with suppress(psutil.Error, OSError):
+            for each in (child, *child.children(recursive=True)):
+                peaks[each.pid] = max(peaks.get(each.pid, 0), peak_so_far(each))
+        time.sleep(0.05)
+    if child.returncode:
+        raise SystemExit(f"{label} ended with status {child.returncode}")
+    busy = sum(os.times()[2:4]) - sum(before[2:4])
+    usage = Usage(time.perf_counter() - started, busy, sum(peaks.values()))
+    times = f"{usage.seconds:7.1f} s ({busy:5.1f} s of CPU, load {psutil.getloadavg()[0]:.1f})"
+    print(f"{label:<34}{times}{format_bytes(usage.peak_bytes):>10}", flush=True)
+    return usage
+
+
+def terrain(path: Path, side: int) -> Path:
+    """Tiled float32 hills with rough ground and a few holes."""
+    rng = np.random.default_rng(0)
+    across = 300 * np.sin(np.arange(side, dtype=np.float32) / 90)
+    rough = 1000 + across + 4 * rng.random((TILE, side), np.float32)
+    holes = rng.random(rough.shape, np.float32) < 1e-4
+    place = rasterio.Affine(10, 0, 250_000, 0, -10, 5_000_000)
+    options = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": "IF_SAFER"}
+    with rasterio.open(
+        path, "w", "GTiff", side, side, 1, "EPSG:32633", place, "float32", NODATA, **options
+    ) as raster:
+        for top in range(0, side, TILE):
+            rows = np.arange(top, min(top + TILE, side), dtype=np.float32)
+            heights = rough[: len(rows)] + 200 * np.cos(rows / 70)[:, None]
+            heights[holes[: len(rows)]] = NODATA
+            raster.write(heights, 1, window=((top, top + len(rows)), (0, side)))
+    return path
+
+
+def slope(label: str, source: Path, out: Path, *options: str) -> Usage:
+    out.unlink(missing_ok=True)
+    command = ("-m", "kernelmatch", "apply", "slope", "--input", source, "--out", out)
+    return measure(label, sys.executable, *command, *options)
+
+
+def largest_difference(first: Path, second: Path) -> float:
+    """Both mark holes with the same number, so a misplaced hole shows too."""
+    with rasterio.open(first) as one, rasterio.open(second) as other:
+        tops = range(0, one.height, TILE)
+        windows = (((top, min(top + TILE, one.height)), (0, one.width)) for top in tops)
+        return max(
+            float(np.abs(one.read(1, window=at) - other.read(1, window=at)).max()) for at in windows
+        )
+
+
+def against_gdaldem(folder: Path, side: int, rounds: int) -> list[bool]:
+    source, out, rival_out = terrain(folder / "dem.tif", side), folder / "a.tif", folder / "b.tif"
+    ours, theirs = [], []
+    for _ in range(rounds):
+        ours.append(slope(f"kernelmatch, {side:,}", source, out).seconds)
+        rival_out.unlink(missing_ok=True)
+        theirs.append(measure(f"gdaldem, {side:,}", "gdaldem", "slope", source, rival_out).seconds)
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    difference = largest_difference(out, rival_out)
+    for path in (source, out, rival_out):
+        path.unlink()
+    return [
+        judge(f"{ratio:.2f} of gdaldem's time, of at most 1", ratio <= 1),
+        judge(f"within {difference:.4f} degrees of gdaldem, of at most 0.01", difference <= 0.01),
+    ]
+
+
+def scaling(folder: Path, side: int) -> list[bool]:
+    """On NumPy at both sizes too, since by default the larger job goes to Numba."""
+    usages: dict[str, list[Usage]] = {"default": [], "numpy": []}
+    for length in (round(side / math.sqrt(10)), side):
+        source, out = terrain(folder / "dem.tif", length), folder / "slope.tif"
+        for name, each in usages.items():
+            options = () if name == "default" else ("--backend", name)
+            each.append(slope(f"kernelmatch, {length:,}, {name}", source, out, *options))
+        source.unlink()
+        out.unlink()
+    verdicts = []
+    for name, (tenth, full) in usages.items():
+        growth, peak = full.seconds / tenth.seconds, format_bytes(full.peak_bytes)
+        cpu = full.cpu_seconds / tenth.cpu_seconds
+        claim = f"{name}: {growth:.1f} times as long as a tenth ({cpu:.1f} in CPU time)"
+        verdicts.append(judge(f"{name}: {peak}, of at most 1 GB", full.peak_bytes < MOST_BYTES))
+        verdicts.append(judge(f"{claim}, of at most {MOST_GROWTH}", growth <= MOST_GROWTH))
+    return verdicts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scratch", help="a folder on disk; by default the temporary one")
+    parser.add_argument("--side", type=int, default=50_000, help="of the largest raster")
+    parser.add_argument("--rival-side", type=int, default=16_000, help="of the one for gdaldem")
+    parser.add_argument("--rounds", type=int, default=3, help="of each program, in alternation")
+    options = parser.parse_args()
+    print(f"{cpu_name()}, {core_count()} cores")
+    with tempfile.TemporaryDirectory(dir=options.scratch) as name:
+        rivalry = against_gdaldem(Path(name), options.rival_side, options.rounds)
+        return int(not all([*rivalry, *scaling(Path(name), options.side)]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

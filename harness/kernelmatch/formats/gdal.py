@@ -1,0 +1,136 @@
+"""Opening rasters with GDAL, which left to itself follows URLs and runs code."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.source import damaged, require_utf8_name
+
+REMOTE_DRIVERS = (
+    *("DAAS", "EEDA", "EEDAI", "HTTP", "NGW", "OGCAPI", "PLMOSAIC", "PostGISRaster", "WCS"),
+    *("WMS", "WMTS", "GTI", "KMLSUPEROVERLAY", "STACIT", "STACTA", "DERIVED", "MEM"),
+)
+"""Clients of servers, and catalogues whose members cannot be checked before GDAL opens them."""
+SETTINGS = {
+    # Many formats can name another file. These two stop any such name from reaching a network:
+    # no URL is the allowed one, and curl gives up on this proxy before it connects to anything.
+    "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
+    "GDAL_HTTP_PROXY": "refused://none",
+    "GDAL_HTTPS_PROXY": "refused://none",
+    "GDAL_VRT_ENABLE_PYTHON": "NO",
+    # Left to guess an ASCII grid's type, GDAL can choose integers and cut the decimals.
+    "AAIGRID_DATATYPE": "Float64",
+    # Holds a row of 512-pixel tiles of a raster 50,000 wide, so that each is decoded once.
+    "GDAL_CACHEMAX": 192 << 20,
+}
+SUBDATASET = re.compile(r'(?i)(?:netcdf|hdf5):"?(.+?)"?:/*[^:]+|GTIFF_DIR:\d+:(.+)')
+DEEPEST = 16
+
+
+@contextmanager
+def confined() -> Iterator[None]:
+    """Around every call that reads. It must not span a yield, since these nest like a stack."""
+    import rasterio
+
+    with warnings.catch_warnings(), rasterio.Env(**SETTINGS):
+        warnings.simplefilter("ignore")
+        yield
+
+
+@cache
+def _local_drivers() -> list[str]:
+    import rasterio
+
+    with rasterio.Env() as environment:
+        return [name for name in environment.drivers() if name not in REMOTE_DRIVERS]
+
+
+def open_raster(name: str | Path, driver: str | None = None) -> Any:
+    """`name` is an absolute path, or GDAL's own name for a part of a file."""
+    import rasterio
+
+    with confined():
+        drivers = [driver] if driver else _local_drivers()
+        return rasterio.io.DatasetReader(os.fspath(name), driver=drivers)
+
+
+def driver_for(path: Path) -> str | None:
+    """GDAL's name for the file's format; None if it finds no raster there."""
+    import rasterio
+
+    require_utf8_name(path)
+    if is_vrt(path):  # Opening one can already open its sources.
+        return "VRT"
+    try:
+        with open_raster(path.absolute()) as raster:
+            return str(raster.driver)
+    except rasterio.errors.RasterioError:
+        return None
+
+
+def is_vrt(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return b"<VRTDataset" in stream.read(1024)
+
+
+def members_of(vrt: Path, depth: int = 0) -> list[Path]:
+    """The files behind a VRT, however deep. It is refused unless they are all local data."""
+    if depth > DEEPEST:
+        raise KernelmatchError(f"{vrt.name} refers to itself; build it again with gdalbuildvrt")
+    members: list[Path] = []
+    for text, relative, is_raw in dict.fromkeys(_references(vrt)):
+        part = SUBDATASET.fullmatch(text)
+        name = (part[1] or part[2]) if part else text
+        if re.search(r"://|^/vsi|^[/\\]{2}|^\w{2,}:|<", name):
+            raise KernelmatchError(
+                f"{vrt.name} points to {text}, which is not a plain local file; download or "
+                "unpack it, and build the VRT from the copy"
+            )
+        path = (vrt.parent / name if relative else Path(name)).absolute()
+        if not path.is_file():
+            raise KernelmatchError(
+                f"{vrt.name} needs {path}, which is missing; restore it, or build the VRT again"
+            )
+        members.append(path)
+        driver = "raw" if is_raw else driver_for(path)
+        if driver is None:
+            raise KernelmatchError(
+                f"{vrt.name} points to {path}, which is damaged or no local raster; replace it"
+            )
+        if driver == "VRT":
+            members += members_of(path, depth + 1)
+    return members
+
+
+def _references(vrt: Path) -> Iterator[tuple[str, bool, bool]]:
+    """Each source's name, whether that is relative to the VRT, and whether it is bare bytes."""
+    try:
+        root = ElementTree.fromstring(vrt.read_text("utf-8-sig", "replace").strip())
+    except ElementTree.ParseError as error:
+        raise damaged(vrt.name, error) from None
+    for parent in root.iter():
+        # GDAL ignores case, and takes an attribute for a child of the same name.
+        fields: list[tuple[str, str, dict[str, str]]]
+        fields = [(key, value, {}) for key, value in parent.attrib.items()]
+        fields += [(child.tag, child.text or "", child.attrib) for child in parent]
+        is_raw = "vrtrawrasterband" in map(str.lower, parent.attrib.values())
+        for tag, text, attributes in fields:
+            key = tag.rpartition("}")[2].lower()
+            foreign = key == "pixelfunctionlanguage" and text.strip().upper() != "C"
+            if foreign or key == "pixelfunctioncode":
+                raise KernelmatchError(
+                    f"{vrt.name} carries code, which kernelmatch never runs; if you trust it, "
+                    "turn it into a GeoTIFF with gdal_translate"
+                )
+            if key in ("sourcefilename", "sourcedataset"):
+                flags = {name.lower(): value for name, value in attributes.items()}
+                yield text.strip(), flags.get("relativetovrt", str(int(is_raw))) != "0", is_raw

@@ -1,0 +1,36 @@
+"""Noticing values that mark holes in a raster that does not declare them."""
+
+import numpy as np
+
+from kernelmatch.base.arrays import Array
+from kernelmatch.formats.source import Source
+from kernelmatch.formats.views import ValueView
+
+LOW_MARKS = (-999, -9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31)
+HIGH_MARKS = (9999, 32767, 65535, 99999, 2**31 - 1, 2**32 - 1)
+"""Suspect only as heights. In a picture they are saturated pixels."""
+ABSURD = 1e19
+NEAR = 50
+"""A sea floor that really reaches -999 has other depths within this of it."""
+
+
+class WatchedForVoids(ValueView):
+    def __init__(self, inner: Source, are_heights: bool) -> None:
+        super().__init__(inner, are_heights)
+        self._marks = LOW_MARKS + HIGH_MARKS * are_heights
+
+    def _seen(self, values: Array) -> Array:
+        if values.dtype.kind not in "iuf" or values.itemsize == 1:
+            return values
+        for extreme in (np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)):
+            mark = float(extreme)
+            if (mark in self._marks or ABSURD < abs(mark) < np.inf) and _is_apart(mark, values):
+                self.remark(
+                    f"it holds {extreme!s}, which probably marks voids but is taken as data; "
+                    f"if so, add --nodata {extreme!s}"
+                )
+        return values
+
+
+def _is_apart(mark: float, values: Array) -> bool:
+    return not ((values > mark - NEAR) & (values < mark + NEAR) & (values != mark)).any()
