@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats import unreadable
+from kernelmatch.formats.gdal import is_vrt
 from kernelmatch.formats.recognise import FORMATS, UnknownFormatError, format_of, open_source
 from kernelmatch.formats.source import Source
 from kernelmatch.model.layout import Kind
@@ -98,7 +99,9 @@ def _rasters_among(
     """GDAL takes even a table of numbers for a raster, so beside other images one needs a CRS."""
     rasters: dict[Path, Source] = {}
     refusals: dict[Path, KernelmatchError] = {}
-    for path in paths:
+    # GDAL would read any file as pixels that has the name of a .hdr beside it.
+    stems = {source.path.with_suffix("") for source in images if source.path}
+    for path in (each for each in paths if each.with_suffix("") not in stems):
         try:
             source = open_source(path, selector, expects)
         except KernelmatchError as error:
@@ -111,14 +114,28 @@ def _rasters_among(
         is_known = not isinstance(refusal, UnknownFormatError)
         if path.suffix in suffixes or (is_known and not images and not rasters):
             raise refusal
-    # A raster with several files comes once, and a VRT gives way to the tiles beside it.
-    taken = {source.path.absolute() for source in images if source.path}
-    for path, source in sorted(rasters.items(), key=lambda item: len(item[1].parts)):
-        own = {path.absolute(), *(p for p in source.parts if p.suffix.lower() != ".prj")}
-        if own & taken:
-            del rasters[path]
+    return _once_each(rasters, images)
+
+
+def _once_each(rasters: dict[Path, Source], images: list[Source]) -> dict[Path, Source]:
+    """A raster of several files opens from more than one, and a VRT repeats the tiles beside it."""
+    mosaics = {path for path in rasters if is_vrt(path)}
+    sidecars = {
+        part
+        for path, source in rasters.items()
+        for part in source.parts
+        if path not in mosaics and part != path.absolute()
+    }
+    taken = {source.path.resolve() for source in images if source.path}
+    kept = {}
+    for path in sorted(
+        rasters, key=lambda p: (p in mosaics, p.absolute() in sidecars, -p.stat().st_size)
+    ):
+        own = {each.resolve() for each in (path, *rasters[path].parts)}
+        if own.isdisjoint(taken):
+            kept[path] = rasters[path]
         taken |= own
-    return rasters
+    return kept
 
 
 def _without_previews(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
@@ -114,6 +115,8 @@ class RasterSource(Source):
 
     def _describe(self, raster: Any, expects: Kind) -> None:
         self.set_size(raster.height, raster.width)
+        if self._driver == "ENVI":
+            self._check_length(raster)
         roles = [each.name for each in raster.colorinterp]
         self._bands = [n for n, role in enumerate(roles, 1) if role != "alpha"]
         self._alpha = roles.index("alpha") + 1 if "alpha" in roles else None
@@ -137,6 +140,14 @@ class RasterSource(Source):
             cells = measure_cells(raster)
             self.info = FileInfo(dx=cells.dx, dy=cells.dy)
             self.cell_note, self.cell_problem = cells.note, cells.problem
+
+    def _check_length(self, raster: Any) -> None:
+        """GDAL takes the missing end of an ENVI file for zeros."""
+        header = raster.tags(ns="ENVI")
+        values = math.prod(self.size) * raster.count * np.dtype(raster.dtypes[0]).itemsize
+        wanted, length = int(header.get("header_offset", 0)) + values, self._path.stat().st_size
+        if length < wanted and header.get("file_compression", "0") == "0":
+            raise damaged(self.name, f"it has {length:,} bytes and its header needs {wanted:,}")
 
     def _further_pages(self, first: Any) -> list[str]:
         """GDAL shows only a TIFF's first page, and lists them all as GTIFF_DIR:page:path."""
