@@ -29,6 +29,8 @@ SETTINGS = {
     "GDAL_VRT_ENABLE_PYTHON": "NO",
     # Left to guess an ASCII grid's type, GDAL can choose integers and cut the decimals.
     "AAIGRID_DATATYPE": "Float64",
+    # In one big read, the missing end of a file of bare numbers passes for zeros.
+    "GDAL_ONE_BIG_READ": "NO",
     # Holds a row of 512-pixel tiles of a raster 50,000 wide, so that each is decoded once.
     "GDAL_CACHEMAX": 192 << 20,
 }

@@ -115,9 +115,9 @@ def _ground_size(crs: Any, transform: Any, row: float, column: float) -> tuple[f
         return ()
     radius, flattening = ellipsoid.groups()
     shape = f"+a={radius} +rf={flattening}" if float(flattening) else f"+R={radius}"
-    corners = [transform * at for at in ((column, row), (column + 1, row), (column, row + 1))]
+    x, y = transform.c + column * transform.a, transform.f + row * transform.e
+    xs, ys = [x, x + transform.a, x], [y, y, y + transform.e]
     with confined(), suppress(CPLE_BaseError):
-        xs, ys = zip(*corners, strict=True)
         points = np.array(warp.transform(crs, f"+proj=geocent {shape}", xs, ys, [0] * 3)).T
         if np.isfinite(points).all():
             metres = np.linalg.norm(points[1:] - points[0], axis=1)
