@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import rasterio
-from apply_limits import judge, peak_so_far
+from apply_limits import judge, peak_so_far  # type: ignore[import-not-found]
 
 from kernelmatch.base.machine import core_count, cpu_name
 from kernelmatch.base.units import format_bytes

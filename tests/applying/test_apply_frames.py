@@ -58,7 +58,7 @@ def camera_file(name, tags):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("renamed.tif", {50706: b"\1\4\0\0"}, "camera raw.*convert it"),
+        ("renamed.tif", {254: 1, 50706: b"\1\4\0\0"}, "camera raw.*convert it"),
         ("a.nef", {254: 1}, "camera raw.*convert it"),
         ("a.tif", {254: 1, 330: 8}, "thumbnail.*convert it"),
         ("a.cr2", b"II*\0\x10\0\0\0CR\2\0", "camera raw.*convert it"),
@@ -81,7 +81,7 @@ def test_formats_that_are_named_and_refused(name, content, words, for_run):
 
 
 def test_raw_files_beside_their_conversions_are_left_out():
-    camera_file("a.dng", {50706: b"\1\4\0\0"})
+    camera_file("a.dng", {254: 1, 50706: b"\1\4\0\0"})
     frame("a.fit", level(2048))
     image, printed = result_of("stack_mean", ".")
     assert (image == 2048).all() and "camera raw, which is not read, so left out: a.dng" in printed

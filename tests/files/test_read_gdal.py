@@ -121,6 +121,12 @@ def test_a_vrt_that_points_to_the_network(url, source, tag):
             read(name)
 
 
+def test_a_mask_that_points_to_the_network(url):
+    vrt("ramp.tif.msk", f"{url}/a.tif")
+    with pytest.raises(km.KernelmatchError, match="not a plain local file"):
+        read("ramp.tif")
+
+
 def test_a_description_of_a_map_server(url):
     Path("server.xml").write_text(WMS.format(url=url))
     for name in ("server.xml", vrt("a.vrt", "server.xml")):

@@ -59,13 +59,13 @@ def test_a_wide_span_of_latitude(cell, warned):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "void", "scale"),
-    [("i2", -32768, 1), ("f4", -9999, 1), ("u2", 65535, 1), ("f4", np.finfo("f4").min, 1)],
+    ("dtype", "void"),
+    [("i2", -32768), ("f4", -9999), ("u2", 65535), ("f4", np.finfo("f4").min)],
 )
-def test_undeclared_voids(dtype, void, scale):
+def test_undeclared_voids(dtype, void):
     plain = np.full((20, 20), 300, dtype)
     plain[8:13, 8:13] = void
-    path = geotiff(plain, scale=scale)
+    path = geotiff(plain)
     (note,) = read(path, op="slope").notes
     wanted = np.full((20, 20), np.nan)
     wanted[1:-1, 1:-1], wanted[7:14, 7:14] = 0, np.nan
@@ -75,8 +75,13 @@ def test_undeclared_voids(dtype, void, scale):
 
 
 def test_nodata_is_the_stored_number_of_a_scaled_raster():
-    path = geotiff(RAMP.astype("i2"), scale=0.1)
+    path = geotiff(RAMP.astype("i2"), scale=0.5)
     assert_array_equal(np.isnan(km.apply("stack_mean", path, nodata=3)), RAMP == 3)
+
+
+def test_a_void_in_a_scaled_raster():
+    path = geotiff(np.where(RAMP == 3, -32768, RAMP).astype("i2"), scale=0.5)
+    assert read(path, op="slope").notes[0].endswith("--nodata -32768")
 
 
 def test_a_sea_floor_is_no_void():

@@ -84,6 +84,13 @@ def is_vrt(path: Path) -> bool:
         return b"<VRTDataset" in stream.read(1024)
 
 
+def check_sidecars(path: Path) -> None:
+    """GDAL opens a raster's overviews and mask unasked, and either may be a VRT."""
+    for sidecar in (path.with_name(path.name + suffix) for suffix in (".ovr", ".msk")):
+        if sidecar.is_file() and is_vrt(sidecar):
+            members_of(sidecar)
+
+
 def members_of(vrt: Path, depth: int = 0) -> list[Path]:
     """The files behind a VRT, however deep. It is refused unless they are all local data."""
     if depth > DEEPEST:
@@ -135,4 +142,5 @@ def _references(vrt: Path) -> Iterator[tuple[str, bool, bool]]:
                 )
             if key in ("sourcefilename", "sourcedataset"):
                 flags = {name.lower(): value for name, value in attributes.items()}
-                yield text.strip(), flags.get("relativetovrt", str(int(is_raw))) != "0", is_raw
+                relative = re.match(r"\s*0*[1-9]", flags.get("relativetovrt", str(int(is_raw))))
+                yield text.strip(), bool(relative), is_raw

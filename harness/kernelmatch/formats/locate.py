@@ -79,7 +79,9 @@ def _images_among(
         for path, kind in kinds.items()
         if (kind or IMAGE_SUFFIX.search(path.name)) and path not in refused and path not in twins
     }
-    unknown = [path for path, kind in kinds.items() if not kind and path not in found]
+    unknown = [
+        path for path, kind in kinds.items() if not kind and path not in found and path.is_file()
+    ]
     found |= _rasters_among(unknown, list(found.values()), selector, expects)
     if refused and not found:
         raise unreadable.refusal(*next(iter(refused.items())))
@@ -90,7 +92,8 @@ def _images_among(
     _left_out("previews", twins, notes)
     told = {*found, *refused, *twins}
     _left_out("not images", [path for path in files if path not in told], notes)
-    return _without_previews([found[path] for path in files if path in found], notes)
+    sources = [found[path] for path in files if path in found]
+    return sources if expects == "colour" else _without_previews(sources, notes)
 
 
 def _rasters_among(

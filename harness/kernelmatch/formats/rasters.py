@@ -16,7 +16,7 @@ import numpy as np
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats import ascii_grid
-from kernelmatch.formats.gdal import confined, members_of, open_raster
+from kernelmatch.formats.gdal import check_sidecars, confined, members_of, open_raster
 from kernelmatch.formats.ground import measure_cells
 from kernelmatch.formats.source import (
     ALL,
@@ -74,6 +74,7 @@ class RasterSource(Source):
         self._driver: str | None = driver
         self._unchecked_text = driver == "AAIGrid"
         members = members_of(self._path) if driver == "VRT" else []
+        check_sidecars(self._path)
         with _refusing_lost_tags(name), decoding(name), confined():
             self._pages = [self._dataset()]
             with open_raster(self._pages[0], self._driver) as raster:
@@ -127,7 +128,7 @@ class RasterSource(Source):
         self._wants_colour = expects == "colour"
         self._pages += self._further_pages(raster)
         self.count = len(self._pages) * (1 if self.colour else len(self._bands))
-        self.scalings = tuple(set(zip(raster.scales, raster.offsets, strict=True)) - {(1, 0)})
+        self.scalings = tuple(set(zip(raster.scales, raster.offsets, strict=True)))
         self.made_by = raster.tags().get("TIFFTAG_SOFTWARE", "")
         placed = not raster.transform.is_identity
         gcps, gcp_crs = raster.gcps
@@ -201,7 +202,7 @@ class RasterSource(Source):
             return np.stack([self._band(raster, band, window) for band in (1, 2, 3)], axis=-1)
 
     def _band(self, raster: Any, band: int, window: Any) -> Array:
-        values = unmasked(raster.read(band, window=window, masked=True))
+        values: Array = unmasked(raster.read(band, window=window, masked=True))
         if self._alpha:  # GDAL makes a mask of it only for some types and band counts.
             values = with_nan(values, raster.read(self._alpha, window=window) == 0)
         scale, offset = raster.scales[band - 1], raster.offsets[band - 1]

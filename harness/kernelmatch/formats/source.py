@@ -85,7 +85,7 @@ class Source(ABC):
     """The axes that the header describes."""
     row_order = ""
     """TOP-DOWN or BOTTOM-UP, where the file says."""
-    scalings: tuple[tuple[float, float], ...] = ()
+    scalings: tuple[tuple[float, float], ...] = ((1, 0),)
     """The scales and offsets that turn stored numbers into values."""
     parts: tuple[Path, ...] = ()
     """Other files that it is read from."""

@@ -39,13 +39,13 @@ SENSOR_DATA = (32803, 34892)
 def unreadable_tiff(path: Path) -> str | None:
     """Most cameras' raw files are TIFFs."""
     tags = _first_tags(path)
-    if DNG_VERSION in tags or tags.get(PHOTOMETRIC) in SENSOR_DATA:
+    is_thumbnail, has_raw_name = tags.get(SUBFILE_TYPE) == 1, RAW_SUFFIX.fullmatch(path.suffix)
+    if tags.get(PHOTOMETRIC) in SENSOR_DATA or (is_thumbnail and DNG_VERSION in tags):
         return CAMERA_RAW
-    if SUB_IMAGES in tags and tags.get(SUBFILE_TYPE) == 1:
-        return CAMERA_RAW if RAW_SUFFIX.fullmatch(path.suffix) else THUMBNAIL_FIRST
-    # Makers' own tags are too many to know, but their files are never plain 16-bit images.
-    is_preview = tags.get(BITS, (8,))[0] <= 8
-    return CAMERA_RAW if RAW_SUFFIX.fullmatch(path.suffix) and is_preview else None
+    # Makers' own tags are too many to know, but their files never start with a 16-bit image.
+    if has_raw_name and (is_thumbnail or tags.get(BITS) not in ((16,), (16, 16, 16))):
+        return CAMERA_RAW
+    return THUMBNAIL_FIRST if is_thumbnail and SUB_IMAGES in tags else None
 
 
 def _first_tags(path: Path) -> Mapping[int, Any]:
@@ -54,6 +54,8 @@ def _first_tags(path: Path) -> Mapping[int, Any]:
     with path.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         start = stream.read(16)
+        if start.startswith(b"MM\x00+"):  # Pillow misreads a big-endian BigTIFF.
+            return {}
         try:
             tags = ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
             stream.seek(tags.next)

@@ -21,8 +21,9 @@ class View(Source):
         self._inner, self._detail = inner, detail
 
     def __eq__(self, other: object) -> bool:
-        alike = isinstance(other, View) and type(other) is type(self)
-        return alike and (other._inner, other._detail) == (self._inner, self._detail)  # type: ignore[attr-defined]
+        if not isinstance(other, View) or type(other) is not type(self):
+            return False
+        return (other._inner, other._detail) == (self._inner, self._detail)
 
     def __hash__(self) -> int:
         return hash((self._inner, self._detail))
@@ -63,7 +64,7 @@ class ValueView(View):
 class WithHoles(ValueView):
     def __init__(self, inner: Source, nodata: float) -> None:
         super().__init__(inner, nodata)
-        self._marks = {nodata, *(nodata * scale + offset for scale, offset in inner.scalings)}
+        self._marks = {nodata * scale + offset for scale, offset in inner.scalings}
 
     def _seen(self, values: Array) -> Array:
         with np.errstate(over="ignore"):

@@ -17,7 +17,8 @@ NEAR = 50
 class WatchedForVoids(ValueView):
     def __init__(self, inner: Source, are_heights: bool) -> None:
         super().__init__(inner, are_heights)
-        self._marks = LOW_MARKS + HIGH_MARKS * are_heights
+        marks = LOW_MARKS + HIGH_MARKS * are_heights
+        self._marks = {n * scale + offset: n for n in marks for scale, offset in inner.scalings}
 
     def _seen(self, values: Array) -> Array:
         if values.dtype.kind not in "iuf" or values.itemsize == 1:
@@ -25,9 +26,10 @@ class WatchedForVoids(ValueView):
         for extreme in (np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)):
             mark = float(extreme)
             if (mark in self._marks or ABSURD < abs(mark) < np.inf) and _is_apart(mark, values):
+                stored = str(self._marks.get(mark, extreme))
                 self.remark(
-                    f"it holds {extreme!s}, which probably marks voids but is taken as data; "
-                    f"if so, add --nodata {extreme!s}"
+                    f"it holds {stored}, which probably marks voids but is taken as data; "
+                    f"if so, add --nodata {stored}"
                 )
         return values
 
