@@ -42,7 +42,8 @@ def by_kernelmatch(kernel: Callable[..., Any], backend: str) -> list[float]:
 
 
 def directly(kernel: Callable[..., Any], backend: str, size: int) -> float:
-    arrays, wait = two_lines((size,), np.random.default_rng(0)), lambda: None
+    arrays = two_lines((size,), np.random.default_rng(0))
+    wait: Callable[[], object] = int  # NumPy has nothing to wait for.
     if backend == "cupy":
         import cupy
 

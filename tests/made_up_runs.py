@@ -92,12 +92,12 @@ def _backend(name, gpu, cores):
     return records.BackendRecord(name, records.DeviceRecord(CPU, False), threads, versions)
 
 
-def _workload(operation, dataset, size):
+def _workload(operation, dataset, size, variant):
     shape = read_size(size)
     nbytes = 4 * math.prod(shape)
     image = records.ArrayRecord("image", shape, "float32", nbytes, f"{dataset}-{size}")
     output = records.ArrayRecord("out", shape, "float32", nbytes)
-    return records.Workload(operation, dataset, size, (image,), output, 2 * nbytes)
+    return records.Workload(operation, dataset, size, (image,), output, 2 * nbytes, variant=variant)
 
 
 def picture(run, seed):

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from kernelmatch.base.arrays import Array, is_c_ordered
-from kernelmatch.base.errors import UnavailableError
+from kernelmatch.base.errors import UnavailableError, Unsupported
 from kernelmatch.base.tracebacks import without_paths
-from kernelmatch.model.definitions import Device
+from kernelmatch.model.definitions import Device, Kernel
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.runs.records import BackendRecord, Flag
 
@@ -66,6 +66,8 @@ class Backend(ABC):
     caches: ClassVar[Mapping[str, str | None]] = {}
     """Variables that make its compilers' disk caches cold. None stands for an empty folder."""
     usual_rank: ClassVar[int] = 20
+    route: ClassVar[str] = ""
+    """The name of the implementation that `take` makes; empty if it takes no NumPy code."""
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
 
@@ -114,6 +116,14 @@ class Backend(ABC):
     @abstractmethod
     def double(self, out: DeviceArray, x: DeviceArray) -> None:
         """Compile and launch a kernel that doubles 64 float32 values."""
+
+    def take(self, function: Callable[..., Any], dtypes: Sequence[np.dtype[Any]]) -> Kernel:
+        """Hand a NumPy function, as it is, to this library. `dtypes` are those of its outputs.
+
+        The kernel is for `returns=True`: it updates what the function updates, and returns new
+        arrays or numbers.
+        """
+        raise Unsupported(f"{self.name} takes no NumPy code")
 
     def prove(self) -> None:
         """An import proves nothing. This raises UnavailableError, or crashes: use a worker."""
