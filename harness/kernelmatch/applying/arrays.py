@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.applying.choice import InheritedBackendError, Wish
-from kernelmatch.applying.engine import Engine, choices_for
+from kernelmatch.applying.engine import Engine, choices_for, copies
 from kernelmatch.applying.forked import apply_in_worker, one_at_a_time
 from kernelmatch.applying.jobs import list_jobs
 from kernelmatch.base.arrays import Array
@@ -47,8 +47,10 @@ def apply(
     from_run: RunRecord | str | os.PathLike[str] | None = None,
     plugins: Plugin | Sequence[Plugin] = (),
     **parameters: Any,
-) -> Array:
+) -> Any:
     """Run an operation on arrays and return its result as a new NumPy array.
+
+    Several results come as a tuple. Inputs that it updates come last, and yours stay as they are.
 
     The implementation is compiled and verified on small cases once in each process.
 
@@ -89,7 +91,7 @@ def _compute(
     parameters: dict[str, Any],
     wish: Wish,
     notes: list[str],
-) -> Array:
+) -> Array | tuple[Array, ...]:
     named: dict[str, Sequence[Source] | float] = {}
     for name in set(operation.input_names) & set(parameters):
         given = parameters.pop(name)
@@ -120,18 +122,19 @@ def _compute(
         _log.info("%s", choice.describe())
     engine = Engine(choices)
     if several or plan.jobs[0].lead.is_series:
-        results = [whole(each).copy() for job in plan.jobs for each in engine.results(job)]
-        if len({result.shape for result in results}) > 1:
+        calls = [copies(each) for job in plan.jobs for each in engine.results(job)]
+        if len({tuple(each.shape for each in call) for call in calls}) > 1:
             raise KernelmatchError("the files differ in shape; call km.apply once for each")
-        result = np.stack(results)
+        results = tuple(map(np.stack, zip(*calls, strict=True)))
     else:
-        (result,) = map(whole, engine.results(plan.jobs[0]))
+        (values,) = engine.results(plan.jobs[0])
+        results = tuple(map(whole, values))
     for line in plan.settled():
         _log.info("%s", line)
     if engine.frames is not None:
         _log.info("%s used", count(engine.frames, "frame"))
     notes += [note for source in plan.sources for note in source.notes]
-    return result
+    return results if len(results) > 1 else results[0]
 
 
 def _catalog(plugins: Sequence[Plugin]) -> Catalog:

@@ -23,10 +23,15 @@ from kernelmatch.formats.convert import as_dtype
 from kernelmatch.formats.result import Banded, whole
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.sizes import Size
 from kernelmatch.operations.evaluate import parameters_for
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.reach import refuse_false_reach, window_for, within
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.doubts import Gaps, input_doubts
+
+Values = tuple[Array | Banded, ...]
+"""One for each of an operation's results."""
 
 BAND_BYTES = 256 << 20
 IMAGE_BANDS = 4
@@ -38,11 +43,20 @@ SCRATCH_FACTOR = 4
 
 
 def choices_for(catalog: Catalog, plan: Worklist, wish: Wish) -> list[Choice]:
-    size = plan.jobs[0].lead.first.size
+    size = _size_of(plan.operations[0], plan.jobs[0])
     main = choose(catalog, plan.operations[-1], wish, size, plan.nbytes)
     if len(plan.operations) == 1:
         return [main]
     return [choose_via(catalog, main, wish, size, plan.nbytes), main]
+
+
+def _size_of(operation: Operation, job: Job) -> Size:
+    if not operation.axes:
+        return job.lead.first.size
+    layout = cached_layout(operation)
+    told = layout.lengths_in([feed.shape for feed in job.feeds])
+    named = zip(layout.output.labels, operation.axes, strict=True)
+    return tuple(told.get(label) or job.parameters[0].get(name, 1) for label, name in named)
 
 
 class Engine:
@@ -60,8 +74,8 @@ class Engine:
         self.frames: int | None = None
         """How many the last result stacked. A video's header only estimates that."""
 
-    def results(self, job: Job) -> Iterator[Array | Banded]:
-        """A result for each frame of the job's leading input. The next one overwrites it.
+    def results(self, job: Job) -> Iterator[Values]:
+        """Results for each frame of the job's leading input. The next ones overwrite them.
 
         Doubts about the inputs and the result join the notes of the leading source.
         """
@@ -72,24 +86,26 @@ class Engine:
             if not job.green_and_blue:
                 yield from self._results(job)
                 return
-            planes = [(whole(each).copy() for each in self._results(one)) for one in job.colours]
-            yield from map(np.stack, zip(*planes, strict=True))
+            colours = [map(copies, self._results(each)) for each in job.colours]
+            for planes in zip(*colours, strict=True):
+                yield tuple(map(np.stack, zip(*planes, strict=True)))
 
-    def _results(self, job: Job) -> Iterator[Array | Banded]:
+    def _results(self, job: Job) -> Iterator[Values]:
         bands = self._bands(job)
         if len(bands) > 1:
-            yield Banded(self._by_bands(job, bands), self._stages[0].layout.output, bands[-1].stop)
+            layout = self._stages[0].layout.output
+            yield (Banded(self._by_bands(job, bands), layout, bands[-1].stop),)
             return
         others = [index for index in range(len(job.feeds)) if index != job.leading]
         masters = [self._master(job, index) for index in others]
         gaps = Gaps(self._stages[-1].operation)
         for number, frame in enumerate(job.lead.arrays()):
-            arrays = [*masters[: job.leading], frame, *masters[job.leading :]]
+            arrays = [*masters[: job.leading], frame, *masters[job.leading :]][: len(job.feeds)]
             if number == 0:
                 self._inspect(job, arrays)
-            result = self._call(job, arrays, others)
-            gaps.add(result)
-            yield result
+            results = self._call(job, arrays, others)
+            gaps.add(results[0])
+            yield results
         job.lead.first.notes += gaps.notes(job.lead.first.name)
 
     def _inspect(self, job: Job, arrays: Sequence[Array]) -> None:
@@ -106,11 +122,11 @@ class Engine:
             self._masters[key] = job.feeds[index].array()
         return self._masters[key]
 
-    def _call(self, job: Job, arrays: Sequence[Array], fixed: Sequence[int]) -> Array:
+    def _call(self, job: Job, arrays: Sequence[Array], fixed: Sequence[int]) -> tuple[Array, ...]:
         first, last = self._stages[0], self._stages[-1]
         first.run(arrays, _with_derived(first, arrays, job.parameters[0]), fixed)
         if last is first:
-            return first.result()
+            return first.results()
         if last.can_follow(first):
             last.run_after(first, job.parameters[1])
         else:
@@ -119,19 +135,20 @@ class Engine:
                 for layout, plane in zip(last.layout.inputs, first.result(), strict=False)
             ]
             last.run(planes, _with_derived(last, planes, job.parameters[1]))
-        return last.result()
+        return last.results()
 
     def _bands(self, job: Job) -> list[slice]:
         """One band, unless the job is large and its operation allows more."""
         stage, lead = self._stages[0], job.lead
         operation, size = stage.operation, lead.first.size
-        total = sum(feed.nbytes for feed in job.feeds) + stage.layout.output.bytes_at(size)
+        total = sum(feed.nbytes for feed in job.feeds)
+        total += sum(each.bytes_at(_size_of(operation, job)) for each in stage.layout.results)
         if total <= BAND_BYTES:
             return [slice(0, size[0])]
         free = stage.backend.free_memory()
         # Derived parameters and masters that stay on the device both need the whole image.
         divisible = operation.reach is not None and not operation.derive and len(self._stages) == 1
-        by_rows = stage.layout.output.row_axis is not None and lead.layout.kind != "array"
+        by_rows = stage.layout.is_divisible and lead.layout.kind != "array"
         if divisible and by_rows and not lead.is_series:
             room = free // SCRATCH_FACTOR
             if not stage.backend.shares_host_memory:
@@ -162,6 +179,10 @@ class Engine:
                 yield band, part
                 self._progress.count(band.stop, height, "rows")
         job.lead.first.notes += gaps.notes(job.lead.first.name)
+
+
+def copies(values: Values) -> list[Array]:
+    return [whole(each).copy() for each in values]
 
 
 @contextmanager

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.formats.ndarrays import UniformSource
+from kernelmatch.formats.ndarrays import ArraySource, UniformSource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import with_holes
 from kernelmatch.model.definitions import Operation
+from kernelmatch.model.layout import ArrayLayout
 from kernelmatch.model.settings import require_known, typed_settings
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.model.sizes import read_size
+from kernelmatch.operations.evaluate import generate, parameters_for
+from kernelmatch.operations.layout import cached_layout, dtype_options, specialised
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import Feed, bind, feeds_of
 from kernelmatch.workloads.colours import by_colour
@@ -32,6 +38,13 @@ class Job:
     green_and_blue: tuple[tuple[Feed, ...], ...] = ()
     """For colour frames that go plane by plane, where `feeds` are the red ones."""
 
+    @cached_property
+    def stand_in(self) -> Feed:
+        """Where there is no input, something that has no header and gives one call."""
+        return Feed(
+            "", ArrayLayout(np.dtype(int), (), (), 1, 1), (ArraySource("result", 0, "array"),)
+        )
+
     @property
     def colours(self) -> list[Job]:
         """A job for each plane."""
@@ -40,7 +53,7 @@ class Job:
 
     @property
     def lead(self) -> Feed:
-        return self.feeds[self.leading]
+        return self.feeds[self.leading] if self.feeds else self.stand_in
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,14 @@ def list_jobs(
     nodata: float | None = None,
 ) -> Worklist:
     """`named` inputs are the same in every job. If one input is left, each source is a job."""
+    options = {k: v for k, v in settings.items() if k in dtype_options(operation)}
+    if (chosen := specialised(operation, options)) is not operation or "dtype" in options:
+        settings = {
+            k: v for k, v in settings.items() if k not in options or k in operation.defaults
+        }
+    operation = chosen
+    if not operation.input_names and not sources:
+        return Worklist((operation,), (Job((), 0, (_without_inputs(operation, settings),)),))
     first, sources = operation, with_holes(sources, nodata)
     named = {
         name: with_holes(given, nodata) if isinstance(given, Sequence) else given
@@ -124,6 +145,16 @@ def list_jobs(
             parameters.append({**each.defaults, **header_parameters(each, seen, own, notes), **own})
         jobs.append(Job(tuple(feeds), leading, tuple(parameters), tuple(map(tuple, others))))
     return Worklist(operations, tuple(jobs))
+
+
+def _without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters, among them the lengths of the size, which are set by their axes' names."""
+    axes = operation.axes or ("height", "width")
+    usual = dict(zip(axes, operation.reference_size, strict=True))
+    require_known(settings, [*usual, *operation.defaults], operation.name)
+    size = read_size([*(usual | typed_settings(settings, usual)).values()])
+    inputs = generate(operation, operation.inputs, size)
+    return parameters_for(operation, inputs, typed_settings(settings, operation.defaults))
 
 
 def _as_sources(

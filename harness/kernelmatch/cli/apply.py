@@ -15,8 +15,8 @@ def apply(
         str,
         typer.Option(
             metavar="FILE",
-            help="A .fits, .tif, .png, .npy or .csv file, or a folder (ending in /) for a result "
-            "from each input.",
+            help="A .fits, .tif, .png, .npy, .npz or .csv file, or a folder (ending in /) for "
+            "each result of each input.",
         ),
     ],
     following: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None,

@@ -5,11 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -28,6 +30,7 @@ SUFFIXES = {
     "tiff": (".tif", ".tiff"),
     "png": (".png",),
     "npy": (".npy",),
+    "npz": (".npz",),
     "csv": (".csv",),
 }
 
@@ -38,12 +41,12 @@ def format_of(path: Path, operation: Operation, output: ArrayLayout) -> str:
     kind = next((kind for kind, endings in SUFFIXES.items() if name.endswith(endings)), None)
     if kind is None:
         raise KernelmatchError(
-            f"cannot tell a format from the name {path.name}; end it in .fits, .tif, .png, .npy "
-            "or .csv, or in / for a folder"
+            f"cannot tell a format from the name {path.name}; end it in .fits, .tif, .png, .npy, "
+            ".npz or .csv, or in / for a folder"
         )
     dimensions = len(output.axes)
     holds = {"csv": dimensions <= 2, "png": dimensions in (2, 3), "tiff": dimensions in (2, 3)}
-    if not holds.get(kind, True) or (output.dtype.kind == "c" and kind != "npy"):
+    if not holds.get(kind, True) or (output.dtype.kind == "c" and kind not in ("npy", "npz")):
         raise KernelmatchError(
             f"{path.suffix} cannot hold the {dimensions}-dimensional {output.dtype} result of "
             f"{operation.name}; use {'.csv or .npy' if dimensions < 2 else '.npy'}"
@@ -51,20 +54,25 @@ def format_of(path: Path, operation: Operation, output: ArrayLayout) -> str:
     return kind
 
 
-def name_in_folder(source: Source, output: ArrayLayout, colour: bool) -> str:
+def name_in_folder(source: Source, output: ArrayLayout, colour: bool, result: str = "") -> str:
     """The input's name, with the suffix of a format that keeps its header and its numbers."""
-    assert source.path is not None
+    if source.path is None:
+        return f"{result}.npy"
     stem = re.sub(r"(?i)\.fits?$", "", IMAGE_SUFFIX.sub("", source.path.name))
     if source.is_raster and stem == source.path.name and source.path.suffix.lower() != ".txt":
         stem = source.path.stem
-    if len(output.axes) < 2:
-        suffix = ".csv"
+    if output.dtype.kind == "c" or (result and len(output.axes) > 3):
+        suffix = ".npy"
+    elif len(output.axes) < 2:
+        suffix = (
+            ".npy" if result and not all(isinstance(each, int) for each in output.axes) else ".csv"
+        )
     elif source.header is not None:
         own = source.path.name[len(stem) :].removesuffix(".gz")
         suffix = own if own.lower() in SUFFIXES["fits"] else ".fits"
     else:
         suffix = ".tif" if source.grid else ".fits" if colour else ".npy"
-    return "_".join([stem, *re.findall(r"\w+", source.selector)]) + suffix
+    return "_".join([stem, *re.findall(r"\w+", source.selector), *filter(None, [result])]) + suffix
 
 
 class Guard:
@@ -150,17 +158,36 @@ def write_rows(results: Iterable[tuple[int, Result]], labels: Sequence[str], pat
             table.writerow([*(known[label] for label in labels), *_cells(result.array.ravel())])
 
 
-def write_stacked(results: Iterable[tuple[int, Result]], kind: str, path: Path) -> None:
-    """All the results along a new first axis, with only one in memory at a time."""
-    spool = path if kind == "npy" else path.with_name(f"{path.name}.npy")
-    try:
-        with spool.open("wb") as stream:
-            last = _stream_npy((result for _, result in results), stream)
-        if kind != "npy":
-            write(replace(last, values=np.load(spool, mmap_mode="c")), kind, path)
-    finally:
-        if spool != path:
-            spool.unlink(missing_ok=True)
+def stack_into(frames: Iterator[Sequence[Result]], paths: Sequence[Path]) -> list[Result]:
+    """Each result's frames along a new first axis of a .npy file, with one frame in memory."""
+    first = last = next(frames)
+    with ExitStack() as stack:
+        streams = [stack.enter_context(path.open("wb")) for path in paths]
+
+        def write_headers(count: int) -> None:
+            for each, stream in zip(first, streams, strict=True):
+                stream.seek(0)
+                stream.write(_npy_header((count, *each.values.shape), each.values.dtype))
+
+        write_headers(count := 0)
+        for last in chain([first], frames):
+            for result, like, stream in zip(last, first, streams, strict=True):
+                if result.values.shape != like.values.shape:
+                    raise KernelmatchError(
+                        f"the result for {result.source.name} differs in shape from those before "
+                        "it; give a folder as --out"
+                    )
+                _write_values(result, stream)
+            count += 1
+        write_headers(count)
+    return [replace(r, values=np.load(p, mmap_mode="c")) for r, p in zip(last, paths, strict=True)]
+
+
+def write_npz(results: Mapping[str, Result], path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, result in results.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _save_npy(result, cast(BinaryIO, member))
 
 
 def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
@@ -178,25 +205,6 @@ def _save_npy(result: Result, stream: BinaryIO) -> None:
 def _write_values(result: Result, stream: BinaryIO) -> None:
     for part in (planes for _, planes in result.bands()) if result.streams else [result.array]:
         stream.write(bytes_of(native(part)).data)
-
-
-def _stream_npy(results: Iterator[Result], stream: BinaryIO) -> Result:
-    last = next(results)
-    shape, dtype = last.values.shape, last.values.dtype
-    count = 1
-    stream.write(_npy_header((count, *shape), dtype))
-    _write_values(last, stream)
-    for last in results:
-        if last.values.shape != shape:
-            raise KernelmatchError(
-                f"the result for {last.source.name} differs in shape from those before it; "
-                "give a folder as --out"
-            )
-        _write_values(last, stream)
-        count += 1
-    stream.seek(0)
-    stream.write(_npy_header((count, *shape), dtype))
-    return last
 
 
 @contextmanager

@@ -255,7 +255,7 @@ def _check_arrays(operation: Operation, feeds: Sequence[Feed]) -> None:
         fits = len(axes) == len(shape) and all(
             lengths.setdefault(str(axis), length) == length
             for axis, length in zip(axes, shape, strict=True)
-            if axis in ("H", "W")
+            if axis in feed.layout.labels
         )
         if not fits:
             wanted = ", ".join(str(lengths.get(str(axis), axis)) for axis in axes)

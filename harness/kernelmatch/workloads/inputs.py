@@ -70,7 +70,7 @@ def input_bytes(
     """The most bytes that `read_inputs` would return within any of the sizes, from the headers."""
     sources = open_sources(paths, expected_kind(catalog, operation), [])
     if goes_via(operation, sources) or holds_all_inputs(catalog, operation, sources):
-        crops = [Cropped(sources[0], size) for size in sizes] or sources[:1]
+        crops = [Cropped(sources[0], (size[0], size[-1])) for size in sizes] or sources[:1]
         layouts = cached_layout(operation).inputs
         return max(sum(each.bytes_at(crop.size) for each in layouts) for crop in crops)
     feeds = bind(operation, sources)
@@ -79,13 +79,13 @@ def input_bytes(
 
 
 def _cropped(feeds: list[Feed], size: Size | None, notes: list[str]) -> list[Feed]:
-    if size is None or any(feed.layout.kind == "array" for feed in feeds):
+    if size is None or not feeds or any(feed.layout.kind == "array" for feed in feeds):
         return feeds
     full = feeds[0].first.size
     if size[0] >= full[0] and size[1] >= full[1]:
         return feeds
     notes.append(f"cropped from {format_size(full)}")
-    return [feed.cropped(size) for feed in feeds]
+    return [feed.cropped((size[0], size[1])) for feed in feeds]
 
 
 def sources_of(
@@ -99,6 +99,16 @@ def sources_of(
     sources: list[Source] = []
     for index, given in enumerate(arrays):
         name = role or (operation.input_names[index] if named else f"array {index + 1}")
+        if (
+            np.isscalar(given)
+            and not isinstance(given, str)
+            and not (named and not layouts[index].axes)
+        ):
+            known = f" ({', '.join(operation.defaults)})" if operation.defaults else ""
+            raise KernelmatchError(
+                f"{name} of {operation.name} is the scalar {given!r}, and inputs are arrays; "
+                f"give a number as a parameter, by name{known}"
+            )
         # Frame by frame, because np.asarray of a list would drop each frame's mask.
         listed = has_stack and isinstance(given, list | tuple) and all(map(_is_frame, given))
         for number, item in enumerate(given if listed else [given]):
@@ -117,7 +127,9 @@ def route(
     catalog: Catalog, operation: Operation, sources: Sequence[Source]
 ) -> tuple[Operation, Sequence[Source]]:
     """The operation that the sources go to first, which is this one or its `via`."""
-    if not sources:
+    if sources and not operation.input_names:
+        raise KernelmatchError(f"{operation.name} takes no array; leave out the input")
+    if not sources and operation.input_names:
         raise KernelmatchError(
             f"{operation.name} got no input; give {', '.join(operation.input_names)}"
         )

@@ -1,0 +1,73 @@
+"""A worklist's results in turn, with what writers need to know about them."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelmatch.applying.choice import Choice
+from kernelmatch.applying.engine import Engine
+from kernelmatch.applying.jobs import Job, Worklist
+from kernelmatch.base import __version__
+from kernelmatch.base.progress import Progress
+from kernelmatch.base.text import count
+from kernelmatch.base.units import format_seconds, format_size, three_figures
+from kernelmatch.formats.result import Result
+from kernelmatch.workloads.metadata import disputed
+
+FEW_VALUES = 8
+Frames = Iterator[tuple[int, list[Result]]]
+"""Each frame's number and results."""
+
+
+class Stream:
+    def __init__(self, plan: Worklist, engine: Engine, choice: Choice, progress: Progress) -> None:
+        self._plan, self._engine, self._choice, self._progress = plan, engine, choice, progress
+        self.notes: list[str] = []
+        self._count = 0
+        self._last: list[Result] = []
+
+    def of(self, job: Job) -> Frames:
+        history, total = self._history(job), self._plan.calls
+        operation = self._choice.operation
+        for frame, values in enumerate(self._engine.results(job)):
+            source, frames = job.lead.first, self._engine.frames
+            colour = bool(job.green_and_blue) or (job.lead.is_series and source.rgb_planes)
+            self._last = [
+                Result(
+                    each, operation, source, history, self.notes, colour, frames, disputed(job.lead)
+                )
+                for each in values
+            ]
+            yield frame, self._last
+            self._count += 1
+            if total > 1:
+                self._progress.count(self._count, max(total, self._count), "frames")
+
+    def __iter__(self) -> Frames:
+        for job in self._plan.jobs:
+            yield from self.of(job)
+
+    def _history(self, job: Job) -> str:
+        terms = [f"kernelmatch {__version__}: {self._choice.implementation.full_name}"]
+        for feed in job.feeds:
+            more = f" and {len(feed.sources) - 1} more" if len(feed.sources) > 1 else ""
+            terms.append(f"{feed.name}={feed.first.name}{more}")
+        terms += [f"{name}={value}" for own in job.parameters for name, value in own.items()]
+        return " ".join(terms)
+
+    def summary(self, path: Path, seconds: float) -> str:
+        first, columns = self._last[0], self._choice.operation.columns
+        if self._count > 1:
+            rate = three_figures(self._count / seconds)
+            what = f"{self._count} frames in {format_seconds(seconds)}, {rate} frames per second"
+            return f"Wrote {path}: {what} with reading and writing"
+        if len(self._last) == 1 and 0 < len(columns) == math.prod(first.values.shape) <= FEW_VALUES:
+            pairs = zip(columns, first.array.ravel(), strict=True)
+            what = ", ".join(f"{column} {value}" for column, value in pairs)
+        else:
+            what = ", ".join(
+                f"{format_size(v.shape) or 'one'} {v.dtype}" for v in (r.values for r in self._last)
+            )
+        if first.frames is not None:
+            what += f" from {count(first.frames, 'frame')}"
+        return f"Wrote {path}: {what}, in {format_seconds(seconds)}"

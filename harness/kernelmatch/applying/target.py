@@ -1,0 +1,115 @@
+"""Where the results of `kernelmatch apply` go."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from kernelmatch.applying.jobs import Job, Worklist
+from kernelmatch.applying.stream import Frames, Stream
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import listed
+from kernelmatch.formats import outputs
+from kernelmatch.operations.layout import cached_layout
+
+
+class Target:
+    """Making one refuses whatever can be refused before the work."""
+
+    def __init__(
+        self, plan: Worklist, out: str, overwrite: bool, also_read: Sequence[Path]
+    ) -> None:
+        if not out:
+            raise KernelmatchError("--out is empty; name a file or a folder")
+        self._plan, self._operation = plan, plan.operations[-1]
+        self._layout = cached_layout(self._operation)
+        self.path = Path(os.path.expanduser(out))  # noqa: PTH111
+        read = [path for s in plan.sources if s.path for path in (s.path, *s.parts)]
+        self._guard = outputs.Guard([*read, *also_read], overwrite)
+        self._series = any(job.lead.is_series for job in plan.jobs)
+        several = len(plan.jobs) > 1
+        named_folder = out.endswith(("/", os.sep)) or os.path.isdir(self.path)  # noqa: PTH112
+        self.folder = self.path if named_folder or (several and not self.path.suffix) else None
+        if self.folder:
+            self._claim_folder()
+            return
+        self._format = outputs.format_of(self.path, self._operation, self._layout.output)
+        if len(self._layout.results) > 1 and self._format != "npz":
+            raise KernelmatchError(
+                f"{self.path.name} cannot hold the results {listed(self._layout.result_names)} of "
+                f"{self._operation.name}; give a .npz file, or a folder, ending in /"
+            )
+        if self._format == "csv" and any(job.green_and_blue for job in plan.jobs):
+            raise KernelmatchError(
+                f"{self.path.name} cannot hold three colours; give a .fits, .tif or .npy file"
+            )
+        if (several or self._series) and not self._holds_many(several):
+            what = f"{len(plan.jobs)} inputs" if several else plan.jobs[0].lead.first.describe()
+            single = ".csv" if len(self._layout.output.axes) < 2 else ".npy"
+            raise KernelmatchError(
+                f"{self.path.name} cannot hold the results for {what}; give a {single} file, "
+                "or a folder, ending in /"
+            )
+        self._guard.claim(self.path)
+
+    def _holds_many(self, several: bool) -> bool:
+        if self._format == "csv":
+            return len(self._layout.output.axes) < 2
+        return self._format in ("npy", "npz") or (self._format in ("fits", "tiff") and not several)
+
+    def _claim_folder(self) -> None:
+        if os.path.isfile(self.path):  # noqa: PTH113
+            raise KernelmatchError(f"{self.path} is a file; give a folder as --out")
+        for job in self._plan.jobs:
+            for path in self._in_folder(job):
+                self._guard.claim(path)
+
+    def _in_folder(self, job: Job) -> list[Path]:
+        """A file for each result."""
+        source, colour, layout = job.lead.first, bool(job.green_and_blue), self._layout
+        stem = self._operation.name if source.path is None else ""
+        if len(layout.results) == 1:
+            return [self.path / outputs.name_in_folder(source, layout.output, colour, stem)]
+        paths = [
+            self.path / outputs.name_in_folder(source, each, colour, name)
+            for name, each in zip(layout.result_names, layout.results, strict=True)
+        ]
+        return [p.with_suffix(".npy") for p in paths] if job.lead.is_series else paths
+
+    def write(self, stream: Stream) -> None:
+        if not self.folder:
+            labels = ["file"] * (len(self._plan.jobs) > 1) + ["frame"] * self._series
+            self._write([self.path], iter(stream), labels)
+            return
+        for job in self._plan.jobs:
+            self._write(self._in_folder(job), stream.of(job), ["frame"] * job.lead.is_series)
+
+    def _write(self, paths: list[Path], frames: Frames, labels: list[str]) -> None:
+        """`labels` say what tells the frames apart; with none, there is one."""
+        layouts = zip(paths, self._layout.results, strict=False)
+        kinds = [outputs.format_of(path, self._operation, layout) for path, layout in layouts]
+        with ExitStack() as stack:
+            partials = [stack.enter_context(self._guard.writing(path)) for path in paths]
+            if labels and kinds == ["csv"]:
+                outputs.write_rows(((n, only) for n, (only,) in frames), labels, partials[0])
+                return
+            if not labels:
+                ((_, results),) = frames
+            elif set(kinds) == {"npy"}:
+                outputs.stack_into((each for _, each in frames), partials)
+                return
+            else:
+                count = len(self._layout.results)
+                spools = [
+                    partials[0].with_name(f"{partials[0].name}.{n}.npy") for n in range(count)
+                ]
+                for spool in spools:
+                    stack.callback(spool.unlink, missing_ok=True)
+                results = outputs.stack_into((each for _, each in frames), spools)
+            if kinds == ["npz"]:
+                outputs.write_npz(
+                    dict(zip(self._layout.result_names, results, strict=True)), partials[0]
+                )
+                return
+            for result, kind, partial in zip(results, kinds, partials, strict=True):
+                outputs.write(result, kind, partial)
