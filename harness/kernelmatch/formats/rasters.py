@@ -198,7 +198,7 @@ class RasterSource(Source):
             if not self.colour:
                 return self._band(raster, self._bands[index], window)
             if self._wants_colour:
-                return np.moveaxis(raster.read([1, 2, 3], window=window), 0, -1)
+                return np.asarray(raster.read([1, 2, 3], window=window)).transpose(1, 2, 0)
             return np.stack([self._band(raster, band, window) for band in (1, 2, 3)], axis=-1)
 
     def _band(self, raster: Any, band: int, window: Any) -> Array:
