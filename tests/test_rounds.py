@@ -49,12 +49,12 @@ def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():
     (timing,) = (machine := Machine()).race(
         itertools.cycle([0.001, 0.002, 0.002, 0.003, 0.001, 0.003, 0.001, 0.003, 0.0015])
     )
-    assert 0.48 <= machine.time < 0.6 and timing.flags == ("noisy",)
+    assert 0.4 < machine.time <= 0.48 and timing.flags == ("noisy",)
 
 
 def test_a_fairly_steady_case_stops_at_the_budget():
     (timing,) = (machine := Machine()).race(itertools.cycle([0.00100, 0.00102, 0.00104, 0.00106]))
-    assert 0.12 <= machine.time < 0.135 and timing.flags == ()
+    assert 0.1 < machine.time <= 0.12 and timing.flags == ()
 
 
 def test_slow_cases_get_three_samples_or_one_and_hold_nobody_up():
@@ -86,7 +86,7 @@ def test_the_order_changes_and_a_round_shares_its_core():
 def test_only_close_rivals_go_on_with_a_noisy_one():
     noisy = itertools.cycle([0.001, 0.002, 0.002, 0.003, 0.001, 0.003, 0.001, 0.003, 0.0015])
     _, close, far = Machine().race(noisy, 0.002, 0.0005)
-    assert len(close.samples) > 150 and len(far.samples) == 12 * 16
+    assert len(close.samples) > 140 and len(far.samples) == 12 * 16
 
 
 @pytest.mark.parametrize(

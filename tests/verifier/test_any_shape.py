@@ -28,7 +28,7 @@ FAULTS = {
     "add_to/aside": UNSEEN,
     "add_and_tell/forgets_y": "left y unchanged",
     "triple/forgets_to_declare": "returned its result and left `out` unwritten.*returns=True",
-    "triple/returns_short": "in the tail|right on some calls|after many calls",
+    "triple/returns_short": "1 of 4099 elements; worst at .4098.",
     "triple/returns_longer": r"returned the wrong shape.*\(4100,\).*\(4099,\)",
     "triple/returns_doubles": "returned the wrong dtype.*float64.*float32",
     "triple/returns_reused": "returned the same memory as its last call",

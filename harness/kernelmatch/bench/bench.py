@@ -41,7 +41,7 @@ from kernelmatch.workloads.storage import fetch
 # The guarded arrays, and either the verifier's snapshot or the fresh round trip's arrays.
 DEVICE_COPIES = 2
 _SLOW_CALL_SECONDS = 0.5
-_SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_BETWEEN_LOOKS = 0.5
 _COUNTED_TURNS = 2
 """Those in which a case's threads are counted. In one, a busy machine may keep some from work."""
 
@@ -64,6 +64,7 @@ class _Loaded:
     samplers: dict[tuple[ImplementationId, str], Sampler] = field(default_factory=dict)
     threads: dict[ImplementationId, int] = field(default_factory=dict)
     turns: Counter[ImplementationId] = field(default_factory=Counter)
+    scope: str = ""
     last: ImplementationId | None = None
     """Whose result the output holds."""
     unchecked: set[ImplementationId] = field(default_factory=set)
@@ -130,6 +131,9 @@ class Bench:
         loaded, backend, kernel = self._load(folder), self._backend, self._kernel(name)
         self._step(f"timing {scope}")
         loaded.unchecked.add(name)
+        if loaded.scope == FRESH != scope:
+            backend.release()  # Not between its own turns, which would time an empty pool.
+        loaded.scope = scope
         if (name, scope) not in loaded.samplers:
             loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
         waited = seconds_waited if backend.shares_host_memory else None
@@ -137,9 +141,7 @@ class Bench:
         is_call = SCOPES[scope].kind != "copy"
         stint = self._on_cpu(loaded, name, take, allowance) if is_call else take()
         loaded.last = name if is_call and scope != FRESH else None
-        if scope == FRESH:
-            backend.release()
-        elif is_call and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
+        if loaded.last and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
             self._blame_nobody_for_a_rival(loaded)
             with self._verifier(name) as verifier:
                 verifier.judge_last_call(loaded.rig)

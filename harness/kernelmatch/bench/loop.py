@@ -2,6 +2,7 @@
 
 import gc
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,8 +20,8 @@ TIGHT = 0.005
 NOISY = 0.05
 _NOISY_EXTENSION = 4
 """A noisy case gets this many times the budget, since disturbances tend to pass."""
-_CLOSE = 1.5
-"""Rivals within this factor of a noisy one go on with it."""
+_CLOSE = 1.25
+"""Rivals within this factor of an unsettled one go on with it."""
 _LEAST_ROUNDS = 4
 _LEAST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES = 3, 30, 200
 _STARVED_SHARE = 0.5
@@ -62,7 +63,10 @@ def take_stint(
         began, samples = now(), [sampler()]
         if now() - began < allowance.warm_below:
             samples = [sampler()]
-        while len(samples) < allowance.most_samples and now() - began < allowance.seconds:
+        while (
+            len(samples) < allowance.most_samples
+            and now() - began + samples[-1] < allowance.seconds
+        ):
             samples.append(sampler())
         seconds = now() - began
     starved = waited is not None and waited() - waited_before >= _STARVED_SHARE * seconds
@@ -74,6 +78,7 @@ class _Tally:
     rival: Rival
     stints: list[Stint] = field(default_factory=list)
     turns_spent: float = 0
+    """A long call takes the time of several."""
 
     @property
     def samples(self) -> list[float]:
@@ -91,10 +96,15 @@ class _Tally:
         is_enough = len(self.samples) >= _USUAL_SAMPLES and not self.is_noisy
         return is_enough and summarise(self.samples).uncertainty <= TIGHT
 
-    def has_time(self, turns: int, patience: float) -> bool:
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    def is_due(self, number: int, patience: float) -> bool:
+        """A slow one sits out rounds, so that its few samples still span them all."""
         if len(self.samples) < _LEAST_SAMPLES:
             return sum(stint.seconds for stint in self.stints) <= patience
-        return self.turns_spent < turns
+        return self.turns_spent < number + 0.5
 
 
 def take_rounds(rivals: Sequence[Rival], budget: Budget) -> list[Timing]:
@@ -102,32 +112,29 @@ def take_rounds(rivals: Sequence[Rival], budget: Budget) -> list[Timing]:
     tallies, chance = [_Tally(each) for each in rivals], random.Random(0)
     share, most = budget.seconds / budget.rounds, _MOST_SAMPLES // budget.rounds
     for number in range(_NOISY_EXTENSION * budget.rounds):
-        playing = _playing(tallies, number, budget)
-        if not playing:
+        if not (wanted := _unsettled(tallies, number, budget)):
             break
+        playing = [each for each in wanted if each.is_due(number, budget.patience)]
         # Verification has called them already, and what else warms up is lost in a long call.
-        warm_below = share if number else budget.patience / 10
+        warm_below = 3 * share if number else budget.patience / 10
         allowance = Allowance(share, most, warm_below, chance.choice(cores()))
         for tally in chance.sample(playing, len(playing)):
             tally.stints.append(stint := tally.rival(allowance))
-            # A turn that overran by part of a call must not cost its rival the last rounds.
-            tally.turns_spent += stint.seconds / share if stint.seconds > 2 * share else 1
+            tally.turns_spent += max(1, stint.seconds / share)
     return [_timing(each) for each in tallies]
 
 
-def _playing(tallies: list[_Tally], number: int, budget: Budget) -> list[_Tally]:
-    if number < budget.rounds:
-        playing = [each for each in tallies if each.has_time(budget.rounds, budget.patience)]
-        is_known = number >= _LEAST_ROUNDS and all(each.is_tight for each in playing)
-        if playing and not is_known:
-            return playing
-    able = [t for t in tallies if t.has_time(_NOISY_EXTENSION * budget.rounds, budget.patience)]
-    medians = [summarise(each.samples).median for each in able]
-    noisy = [median for each, median in zip(able, medians, strict=True) if each.is_noisy]
+def _unsettled(tallies: list[_Tally], number: int, budget: Budget) -> list[_Tally]:
+    """Those whose medians need more samples, and any that are close enough to be their rivals."""
+    if number < min(_LEAST_ROUNDS, budget.rounds):
+        return tallies
+    is_overtime = number >= budget.rounds
+    unsure = [t.median for t in tallies if (t.is_noisy if is_overtime else not t.is_tight)]
+    medians = [each.median for each in tallies]
     return [
         each
-        for each, median in zip(able, medians, strict=True)
-        if any(1 / _CLOSE < median / other < _CLOSE for other in noisy)
+        for each, median in zip(tallies, medians, strict=True)
+        if any(1 / _CLOSE < median / other < _CLOSE for other in unsure)
     ]
 
 

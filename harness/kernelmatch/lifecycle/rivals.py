@@ -49,7 +49,8 @@ def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: Budget) -> N
         # Copies do not depend on the implementation, so a station's trials share them.
         is_copy = SCOPES[scope].kind == "copy"
         sampled = {(each.station if is_copy else each): each for each in rivals}
-        timings = take_rounds([partial(each.sample, scope) for each in sampled.values()], budget)
+        turns = [partial(each.sample, scope) for each in sampled.values()]
+        timings = take_rounds(turns, budget.for_scope(scope))
         found = dict(zip(sampled, timings, strict=True))
         for each in rivals:
             each.timings[scope] = found[each.station if is_copy else each]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelmatch.model.scopes import FIRST_CALL, SCOPES
 from kernelmatch.model.sizes import Size, elements_in
@@ -15,6 +15,12 @@ class Budget:
     rounds: int = 12
     patience: float = 3.0
     """Seconds after which fewer than three will do."""
+
+    def for_scope(self, scope: str) -> "Budget":
+        """Copies take most of a run's time, and are ranked no finer than to a tenth."""
+        if SCOPES[scope].kind == "work":
+            return self
+        return replace(self, seconds=self.seconds / 2, rounds=self.rounds // 2)
 
 
 PRESETS = {"quick": Budget(0.1), "reference": Budget(0.1), "sweep": Budget(0.02, 4, 1.0)}
