@@ -86,7 +86,7 @@ def test_the_order_changes_and_a_round_shares_its_core():
 def test_only_close_rivals_go_on_with_a_noisy_one():
     noisy = itertools.cycle([0.001, 0.002, 0.002, 0.003, 0.001, 0.003, 0.001, 0.003, 0.0015])
     _, close, far = Machine().race(noisy, 0.002, 0.0005)
-    assert len(close.samples) > 140 and len(far.samples) == 12 * 16
+    assert len(close.samples) > 140 and len(far.samples) == 4 * 16
 
 
 @pytest.mark.parametrize(
