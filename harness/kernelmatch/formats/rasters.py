@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import math
 import re
+import shutil
 import tempfile
+import weakref
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,8 +88,9 @@ class RasterSource(Source):
         if self._driver == "AAIGrid":
             ascii_grid.check_header(self.name, self._path)
             if not ascii_grid.is_tidy(self._path):
-                self._scratch = tempfile.TemporaryDirectory(prefix="kernelmatch-")
-                return str(ascii_grid.tidy_copy(self._path, Path(self._scratch.name)))
+                scratch = tempfile.mkdtemp(prefix="kernelmatch-")
+                weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+                return str(ascii_grid.tidy_copy(self._path, Path(scratch)))
         if self._driver in KINDS:
             return str(self._path)
         with open_raster(self._path, self._driver) as whole:
