@@ -15,7 +15,7 @@ from kernelmatch.operations.probes import probes_for
 
 UNSEEN = "work left on another stream or thread|right on some calls"
 FAULTS = {
-    "both/second_wrong": "wrong values, on a 4099 probe: in out1, 4099 of 4099",
+    "both/second_wrong": "wrong values, on a probe of size 4099: in out1, 4099 of 4099",
     "both/second_short": "output left unwritten in the tail.*in out1, 1 of 4099",
     "both/second_overruns": "wrote past the end of output out1",
     "both/second_cached": "a result cached from an earlier call.*in out1",
@@ -24,7 +24,7 @@ FAULTS = {
     "add_to/overruns": "wrote past the end of input y",
     "add_to/changes_x": "changed input x",
     "add_to/cached": "wrong values|cached",
-    "add_to/ignores_gain": "ignores gain, on a 4099 probe with gain=1.5",
+    "add_to/ignores_gain": "ignores gain, on a probe of size 4099 with gain=1.5",
     "add_to/aside": UNSEEN,
     "add_and_tell/forgets_y": "left y unchanged",
     "triple/forgets_to_declare": "returned its result and left `out` unwritten.*returns=True",

@@ -5,6 +5,7 @@ import pytest
 
 import kernelmatch as km
 from kernelmatch.operations.evaluate import generate
+from kernelmatch.operations.idleness import cautions_about
 from kernelmatch.operations.problem import solve
 
 
@@ -118,3 +119,44 @@ def test_the_count_of_excused_elements_is_reported():
     loose = km.implementation(above, backend="numpy", name="loose", returns=True)
     run = km.verify(above, loose(lambda device: lambda x: x >= 0.5), sizes="9x9")
     assert run.to_frame()[["status", "excused"]].values.tolist() == [["ok", 1]]
+
+
+def test_a_short_computation_gets_a_short_computations_bound():
+    problem = problem_of(lambda x: x * np.float32(np.pi), normal, (1000, 1000))
+    assert not problem.accepts([problem.arrays[0] * np.float32(3.1416)])
+
+
+def test_a_result_that_does_not_move_may_still_be_rounded():
+    def shares(x):
+        totals = np.cumsum(x, dtype=float)
+        return (totals / totals[-1]).astype("f4")
+
+    problem = problem_of(shares, lambda shape, rng: rng.random(shape, "f4"), (50, 100))
+    (x,) = problem.arrays
+    assert problem.accepts([np.cumsum(x) / x.sum()])
+
+
+def test_with_nothing_to_nudge_rounding_still_passes():
+    def no_arrays(shape, rng):
+        return km.Inputs((), {"n": 999})
+
+    problem = problem_of(lambda n=0: np.sin(np.linspace(0, 20, n)), no_arrays, (1, 1))
+    assert problem.accepts([np.sin(20 * np.arange(999) / 998)])
+    assert not problem.accepts([np.sin(np.linspace(0, 20, 999, dtype="f4")).astype(float)])
+
+
+def test_a_histogram_may_bin_its_edges_otherwise_but_not_shift_them():
+    problem = problem_of(lambda x: np.histogram(x, 100, (0, 1))[0], on_the_threshold, (1000, 1000))
+    x = problem.arrays[0].ravel()
+    assert problem.accepts([np.bincount((x * 100).astype(int).clip(0, 99))])
+    assert not problem.accepts([np.bincount((x * 100.3).astype(int).clip(0, 99))])
+
+
+def test_every_element_on_a_threshold_is_excused_alike():
+    def counts(shape, rng):
+        return rng.poisson(100, shape).astype("f4")
+
+    problem = problem_of(lambda x: np.where(x > 110, x, 0), counts, (700, 700))
+    (x,) = problem.arrays
+    assert problem.count_excused([np.where(x >= 110, x, 0)]) == (x == 110).sum()
+    assert "2% of the result sits on a threshold" in next(cautions_about(problem))

@@ -38,6 +38,8 @@ def results_of(
     except Exception as error:
         if scalars := [each.name for each in rig.form.inputs if not each.shape]:
             error.add_note(f"{scalars[0]} arrives as an array with no axes; {SCALAR_ADVICE}")
+        elif rig.form.is_tuple and not compiled.returns and isinstance(error, TypeError):
+            error.add_note("`out` is a tuple of arrays; fill each, as out[0][...] = value does")
         raise
 
 

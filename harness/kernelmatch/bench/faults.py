@@ -81,7 +81,9 @@ def wrong_values(
     if mismatch.misplaced:
         kind = "NaN or infinity misplaced"
     elif advice:
-        kind = "precision below the stated tolerance"
+        is_measured = problem.expectations[mismatch.result].is_measured
+        kind = f"precision below the {'measured' if is_measured else 'stated'} tolerance"
+        advice += "" if is_measured else '; or try tolerance="measured"'
     else:
         kind = "one wrong element" if mismatch.count == 1 else "wrong values"
     return WrongResultError(kind + locate(mismatch.mask) + when, problem, mismatch, got, advice)
@@ -107,7 +109,7 @@ def _tolerance_for(problem: Problem, results: Sequence[Array], place: int) -> st
     terms_text = f"rtol={2 * relative:.1g}"
     if relative > limit:
         terms_text = f"rtol={2 * mixed:.1g}, atol={2 * mixed * typical:.1g}"
-    return f'If rounding explains that, {terms_text} would pass here; or try tolerance="measured"'
+    return f"If rounding explains that, {terms_text} would pass here"
 
 
 def locate(mask: Array) -> str:

@@ -35,6 +35,7 @@ class Expectation:
     nodata: float | None = None
     """Must sit in exactly the same places, however near the valid values are."""
     alternatives: Alternatives | None = None
+    is_measured: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,9 @@ class Mismatch:
         return int(np.count_nonzero(self.mask))
 
     def __str__(self) -> str:
+        place = f"{self.count} of {self.mask.size} elements; worst at {list(self.index)}: "
         return (
-            f"{self.count} of {self.mask.size} elements; worst at {list(self.index)}: "
+            f"{place if self.index else ''}"
             f"got {self.got!s}, wanted {self.wanted!s}, bound {self.bound:.3g}"
         )
 

@@ -11,7 +11,7 @@ from kernelmatch.model.definitions import Operation
 from kernelmatch.operations.compare import Expectation, would_pass
 from kernelmatch.operations.problem import Problem, describe_tolerance
 
-_MANY_RESTLESS = 0.1
+_MANY_RESTLESS, _FEW_RESTLESS = 0.01, 10
 
 
 def _idle_results(problem: Problem, wanted: Array) -> Iterator[tuple[str, Array]]:
@@ -24,22 +24,34 @@ def _idle_results(problem: Problem, wanted: Array) -> Iterator[tuple[str, Array]
 
 def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
     """A test that doing nothing would pass says nothing."""
-    if problem.form.is_scalars and not _all_zeros_pass(problem):
-        return  # Among several numbers, one may well be near zero.
-    for expectation in problem.expectations:
-        wanted = expectation.wanted
-        for description, result in _idle_results(problem, wanted):
-            # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
-            valid = np.isfinite(wanted) & (operation.nodata is None or wanted != operation.nodata)
-            numbers: Array = np.where(valid, result, wanted)
-            stated = dataclasses.replace(expectation, nodata=None)
-            exact = Expectation(wanted, flushed=expectation.flushed)
-            if would_pass(numbers, stated) and not would_pass(numbers, exact):
-                raise KernelmatchError(
-                    f"the tolerance of {operation.name} ({describe_tolerance(operation, problem)})"
-                    f" is so loose that {description} would pass on {problem.label}; "
-                    "tighten it, or generate inputs whose results are larger"
-                )
+    found = [_idle_pass(operation, problem, each) for each in problem.expectations]
+    # One of several numbers may well be near zero, and a measured bound cannot be tightened.
+    is_lenient = problem.form.is_scalars or operation.is_measured
+    if not (all(found) if is_lenient else any(found)):
+        return
+    place = next(number for number, each in enumerate(found) if each)
+    where = f" as {problem.form.results[place].name}" if len(found) > 1 else ""
+    fix = "tighten it, or generate inputs whose results are larger"
+    if operation.is_measured:
+        fix = "rounding decides the result, so use calmer inputs or state a tolerance"
+    raise KernelmatchError(
+        f"the tolerance of {operation.name} ({describe_tolerance(operation, problem)}) is so loose "
+        f"that {found[place]} would pass{where} on {problem.label}; {fix}"
+    )
+
+
+def _idle_pass(operation: Operation, problem: Problem, expectation: Expectation) -> str | None:
+    """What passes without being the answer."""
+    wanted = expectation.wanted
+    # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
+    valid = np.isfinite(wanted) & (operation.nodata is None or wanted != operation.nodata)
+    stated = dataclasses.replace(expectation, nodata=None)
+    exact = Expectation(wanted, flushed=expectation.flushed)
+    for description, result in _idle_results(problem, wanted):
+        numbers: Array = np.where(valid, result, wanted)
+        if would_pass(numbers, stated) and not would_pass(numbers, exact):
+            return description
+    return None
 
 
 def _all_zeros_pass(problem: Problem) -> bool:
@@ -60,7 +72,9 @@ def cautions_about(problem: Problem) -> Iterator[str]:
                 "does nothing. Use inputs that the operation changes."
             )
         others = expectation.alternatives
-        if others and others.places.size > max(1, _MANY_RESTLESS * expectation.wanted.size):
+        if others and others.places.size > max(
+            _FEW_RESTLESS, _MANY_RESTLESS * expectation.wanted.size
+        ):
             yield (
                 f"{others.places.size / expectation.wanted.size:.0%} of {subject} sits on a "
                 "threshold or a tie, where either value passes. State a tolerance to test those."

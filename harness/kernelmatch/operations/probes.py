@@ -143,7 +143,8 @@ def _around(
 
 
 def _sized(operation: Operation, settings: Mapping[str, Any], size: Size, seed: int = 0) -> Problem:
-    return _make(operation, settings, operation.inputs, size, f"a {format_size(size)} probe", seed)
+    label = f"a {format_size(size)} probe" if len(size) > 1 else f"a probe of size {size[0]}"
+    return _make(operation, settings, operation.inputs, size, label, seed)
 
 
 def _make(

@@ -25,7 +25,9 @@ _NUDGE_EPSILONS = 8
 """Well above a kernel's own rounding, so that whatever that could flip does flip."""
 _LARGEST_NUDGE = 2e-3
 _PAIRS_IF_SMALL, _PAIRS, _SMALL = 8, 3, 1 << 18
-_LEAST_MARGIN, _MOST_MARGIN = 4, 32
+_LEAST_MARGIN, _MOST_MARGIN = 1.5, 32
+_OWN_ERRORS = 8
+_FEW_TERMS = 100
 _PIECE = 1 << 17
 _EXPONENTS = 1100
 
@@ -61,12 +63,15 @@ def measured(
         )
         if up and down:
             pairs.append((up, down))
+    share = min(0.25, max(1 / 512, 32 / max(1, sum(each.size for each in arrays))))
+    jolted = attempt(_jolted(arrays, share), parameters)
     return [
         _expectation(
             result,
             [(up[place], down[place]) for up, down in pairs],
             precise[place] if precise else result,
-            _margin(arrays, result),
+            _terms(arrays, result, jolted[place] if jolted else None, share),
+            nudge,
         )
         for place, result in enumerate(wanted)
     ]
@@ -99,32 +104,54 @@ def _nudged(
     return moved, {**parameters, **values}
 
 
-def _margin(arrays: Sequence[Array], result: Array) -> float:
-    """A kernel may add its terms in any order, and its error grows as the root of their number."""
-    lengths = [length for each in arrays for length in each.shape]
-    terms = max([1, *lengths, *(each.size // max(1, result.size) for each in arrays)])
-    return min(max(math.sqrt(terms) / 2, _LEAST_MARGIN), _MOST_MARGIN)
+def _jolted(arrays: Sequence[Array], share: float) -> list[Array]:
+    """With a share of the values made half as large again."""
+    rng = np.random.default_rng(1)
+    with np.errstate(all="ignore"):
+        return [
+            np.where(rng.random(a.shape, np.float32) < share, 1.5 * a, a)
+            if a.dtype.kind in "fc"
+            else a
+            for a in arrays
+        ]
+
+
+def _terms(arrays: Sequence[Array], result: Array, jolted: Array | None, share: float) -> float:
+    """About how many inputs go into an element, from how many elements a few inputs change."""
+    lengths = [length for each in arrays for length in each.shape] or [_SMALL]
+    most = max([1, *lengths, *(each.size // max(1, result.size) for each in arrays)])
+    changed = 0.0 if jolted is None or not result.size else float(np.mean(jolted != result))
+    return min(most, -math.log1p(-changed) / share) if 0 < changed < 0.9 else most
 
 
 def _expectation(
-    wanted: Array, pairs: list[tuple[Array, Array]], precise: Array, margin: float
+    wanted: Array, pairs: list[tuple[Array, Array]], precise: Array, terms: float, nudge: float
 ) -> Expectation:
     if not wanted.size:
         return Expectation(wanted)
+    # A kernel may add its terms in any order, and its error grows as the root of their number.
+    margin = min(max(math.sqrt(terms) / 2, _LEAST_MARGIN), _MOST_MARGIN)
     flat, is_float = wanted.reshape(-1), wanted.dtype.kind in "fc"
     with np.errstate(all="ignore"):
         precise = precise.reshape(-1).astype(wanted.dtype)
         runs = [[each.reshape(-1).astype(wanted.dtype, copy=False) for each in p] for p in pairs]
-    bound = np.zeros(flat.size, flat.real.dtype if flat.itemsize > 2 else np.float32)
-    levels = _levels(flat, runs, precise) if is_float else None
+    bound = np.zeros(flat.size, flat.real.dtype if is_float and flat.itemsize > 2 else np.float32)
+    levels = _levels(flat, runs, precise, margin, nudge) if is_float else np.zeros(2 * _EXPONENTS)
+    wander = 0.0 if is_float or terms < _FEW_TERMS else _wander_of_counts(flat, runs)
+
+    def usual_bound(values: Array) -> Array:
+        """Even a result that does not move, such as a ratio of 1, is rounded on the way."""
+        sizes = np.nan_to_num(np.abs(widened(values)), posinf=0)
+        if not is_float:
+            return np.where(sizes >= 100 * wander, wander, 0)
+        return np.asarray(np.maximum(levels[_exponents(values)], margin * nudge / 4 * sizes))
 
     def study(piece: slice) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
             here = flat[piece]
-            allowed = np.zeros(here.size)
-            if levels is not None:
-                smooth = np.maximum(_smooth(flat, runs, piece), levels[_exponents(here)])
-                bound[piece] = margin * smooth
+            bound[piece] = allowed = usual_bound(here)
+            if is_float:
+                bound[piece] = np.maximum(allowed, margin * _smooth(flat, runs, piece))
                 allowed = bound[piece] + DEFAULT_ULPS * widened(np.spacing(np.abs(here)))
             others = [here, precise[piece]]
             for up, down in ((a[piece], b[piece]) for a, b in runs):
@@ -135,10 +162,26 @@ def _expectation(
             return piece.start + np.flatnonzero(restless), np.stack([o[restless] for o in others])
 
     places, columns = zip(*map_slices(study, flat.size, _PIECE), strict=True)
-    values = np.concatenate(columns, axis=1)
-    others = Alternatives(np.concatenate(places), values, _slack(values)) if values.size else None
-    atol = bound.reshape(wanted.shape) if is_float else 0.0
-    return Expectation(wanted, atol, ulps=DEFAULT_ULPS, alternatives=others)
+    values, others = np.concatenate(columns, axis=1), None
+    if values.size:
+        # The other value was seen on nudged inputs, so it has moved as any of its size would.
+        moved = (
+            np.nan_to_num(np.abs(values), posinf=0) * nudge + usual_bound(values)
+            if is_float
+            else 0 * values
+        )
+        others = Alternatives(np.concatenate(places), values, _slack(values) + moved.max(axis=0))
+    atol = bound.reshape(wanted.shape) if is_float or wander else 0.0
+    return Expectation(wanted, atol, ulps=DEFAULT_ULPS, alternatives=others, is_measured=True)
+
+
+def _wander_of_counts(flat: Array, runs: list[list[Array]]) -> float:
+    """Large counts, as in a histogram, gain and lose so many borderline items that none is sure."""
+    moved = np.max(
+        [np.zeros(flat.size), *(error_of(each, flat) for p in runs for each in p)], axis=0
+    )
+    slightly = (moved > 0) & (moved <= np.abs(widened(flat)) / 100)
+    return float(moved[slightly].max()) if slightly.mean() > 0.1 else 0.0
 
 
 def _opposed(up: Array, down: Array, wanted: Array) -> Array:
@@ -162,16 +205,27 @@ def _exponents(values: Array) -> Array:
     return np.asarray(np.where(values == 0, 0, _EXPONENTS + exponents))
 
 
-def _levels(flat: Array, runs: list[list[Array]], precise: Array) -> Array:
-    """The typical movement of results of each magnitude. One element's may be small by chance."""
+def _levels(
+    flat: Array, runs: list[list[Array]], precise: Array, margin: float, nudge: float
+) -> Array:
+    """The bound for results of each magnitude. One element's movement may be small by chance."""
     some = slice(None, None, max(1, flat.size // _SMALL) | 1)
     with np.errstate(all="ignore"):
         own_error = np.nan_to_num(error_of(precise[some], flat[some]), posinf=0)
         smooth, exponents = _smooth(flat, runs, some), _exponents(flat[some])
-    found = np.unique(exponents[np.isfinite(flat[some])])
-    if not found.size:
+    is_finite = np.isfinite(flat[some])
+    if not (found := np.unique(exponents[is_finite])).size:
         return np.zeros(2 * _EXPONENTS)
-    typical = [max(np.median(a[exponents == e]) for a in (smooth, own_error)) for e in found]
+    if (
+        all(np.array_equal(each[some], flat[some], equal_nan=True) for p in runs for each in p)
+        and not own_error.any()
+    ):
+        # Nothing could be nudged, as with no input. A typical result's rounding has to serve.
+        return np.full(
+            2 * _EXPONENTS, margin * nudge / 4 * np.median(np.abs(flat[some][is_finite]))
+        )
+    spreads = margin * smooth, max(margin, _OWN_ERRORS) * own_error
+    typical = [max(np.median(each[exponents == e]) for each in spreads) for e in found]
     if found[0] == 0 and len(found) > 1:  # Exact zeros say nothing about small values.
         return np.array([typical[0], *np.interp(range(1, 2 * _EXPONENTS), found[1:], typical[1:])])
     return np.asarray(np.interp(range(2 * _EXPONENTS), found, typical))

@@ -102,7 +102,7 @@ class Contest:
     @property
     def notes(self) -> list[str]:
         notes = [*self.workload.notes]
-        if names := [each.name for each in self.entries if each.source and each.source.returns]:
+        if names := [e.name for e in self.entries if e.times and e.source and e.source.returns]:
             notes.append(f"the times of {listed(names, 9)} include allocating the results")
         for each in self.entries:
             if each.case.excused:

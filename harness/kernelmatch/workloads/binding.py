@@ -261,7 +261,9 @@ def _check_arrays(operation: Operation, feeds: Sequence[Feed]) -> None:
             wanted = ", ".join(str(lengths.get(str(axis), axis)) for axis in axes)
             raise KernelmatchError(
                 f"{feed.first.name} has shape {shape}, but input {feed.name} of {operation.name} "
-                f"is ({wanted}); give an array with those axes, or untie them in its generator"
+                f"is ({wanted}); give an array with those axes"
+                + ", or untie them in its generator"
+                * (not operation.axes)
             )
 
 
