@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from operator import methodcaller
 from typing import Any, ClassVar
@@ -11,9 +11,12 @@ import numpy as np
 
 from kernelmatch.backends.base import DeviceArray, Knob, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
-from kernelmatch.base.arrays import Array
+from kernelmatch.backends.rebinding import NumpySwapper
+from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
+from kernelmatch.base.arrays import Array, repeats_memory
 from kernelmatch.base.errors import UnavailableError
 from kernelmatch.base.machine import installed_versions
+from kernelmatch.model.definitions import Kernel
 
 _WHEELS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -23,7 +26,7 @@ def _reinstall() -> str:
 
 
 class CuPyBackend(CudaBackend):
-    name, modules, usual_rank = "cupy", ("cupy", "cupyx"), 10
+    name, modules, usual_rank, route = "cupy", ("cupy", "cupyx"), 10, "as_is"
     caches: ClassVar = {**CudaBackend.caches, "CUPY_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:
@@ -68,6 +71,23 @@ class CuPyBackend(CudaBackend):
 
     def double(self, out: DeviceArray, x: DeviceArray) -> None:
         self._cupy.ElementwiseKernel("float32 x", "float32 o", "o = 2 * x", "twice")(x, out)
+
+    def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
+        swapped = NumpySwapper(function, self._cupy, self.to_device).function
+        return finishing(by_name(function, swapped), dtypes, self._finished)
+
+    def _finished(self, item: Any, dtype: np.dtype[Any], inputs: Sequence[DeviceArray]) -> Any:
+        if isinstance(item, np.ndarray):
+            raise RefusedError("its result is a NumPy array, so it was computed on the host")
+        if isinstance(item, list):
+            item = self._cupy.asarray(item)
+        if not isinstance(item, self._cupy.ndarray):
+            return finished_number(item, dtype)
+        is_borrowed = any(0 <= item.data.ptr - each.data.ptr < each.nbytes for each in inputs)
+        is_lazy = not item.flags.c_contiguous and repeats_memory(item)
+        if item.dtype != dtype or is_borrowed or is_lazy:
+            return item.astype(dtype, order="C")
+        return item
 
     def activate(self) -> None:
         self._cupy.cuda.Device(self.card.ordinal).use()

@@ -1,13 +1,15 @@
 """What the backends do alike whose arrays are NumPy's own."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import psutil
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.base.arrays import Array, bytes_of
+from kernelmatch.backends.taking import finished_number
+from kernelmatch.base.arrays import Array, bytes_of, repeats_memory
 from kernelmatch.base.machine import available_memory, core_count, cpu_name
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.model.definitions import Device
@@ -15,6 +17,17 @@ from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 _PAGE, _MALLOC_HEADER = 4096, 16
 _COPY_PIECE = 2 << 20
+
+
+def finished(item: Any, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Any:
+    """A NumPy function's result as an array of its own, copied only if it has to be."""
+    if not isinstance(item, np.ndarray | list):
+        return finished_number(item, dtype)
+    array = np.asarray(item)
+    is_borrowed = any(np.may_share_memory(array, each) for each in inputs)
+    if array.dtype != dtype or is_borrowed or (array.base is not None and repeats_memory(array)):
+        return array.astype(dtype, order="C")
+    return array
 
 
 class HostBackend(Backend):

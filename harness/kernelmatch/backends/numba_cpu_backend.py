@@ -1,25 +1,53 @@
 """Numba on the CPU."""
 
+import re
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import ClassVar
+from pathlib import Path
+from types import FunctionType
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kernelmatch.backends.base import Knob
-from kernelmatch.backends.host_base import HostBackend
+from kernelmatch.backends.host_base import HostBackend, finished
+from kernelmatch.backends.rebinding import Rebinder
+from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finishing, refuse
 from kernelmatch.base.arrays import Array
+from kernelmatch.model.definitions import Kernel
 
 WORTH_COMPILING = 8_000_000_000
 """Bytes of input, from which Numba is likely to win back the seconds that it spends compiling."""
 
 
+class _Jitter(Rebinder):
+    """Numba calls only what it has compiled, so each helper is compiled too."""
+
+    def helper(self, function: FunctionType) -> Any:
+        import numba
+
+        return numba.njit(parallel=True)(function)
+
+
+def _refuse(error: Exception, files: set[str]) -> None:
+    """Numba's first line says only that it failed, and its first place is the innermost."""
+    message = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in message.splitlines()]
+    telling = [line for line in lines if line.strip(">") and not line.startswith("Failed in ")]
+    reason = re.sub(r" at 0x\w+", "", telling[0] if telling else type(error).__name__)
+    paths = {Path(each).name: each for each in files}
+    named = re.findall(r'File "(.+?)", line (\d+)', message)
+    places = [(paths[Path(f).name], int(line)) for f, line in named if Path(f).name in paths]
+    refuse(f"Numba cannot compile this: {reason.rstrip(':')}", next(iter(places), None), error)
+
+
 class NumbaCpuBackend(HostBackend):
     name, modules, install = "numba-cpu", ("numba",), "pip install numba"
     caches: ClassVar = {"NUMBA_CACHE_DIR": None}
-    copies_in_parallel = True
+    copies_in_parallel, route = True, "as_is"
 
     def __init__(self, device: str | None) -> None:
         import numba
@@ -46,6 +74,21 @@ class NumbaCpuBackend(HostBackend):
                 out[i] = x[i] + x[i]
 
         self._numba.njit(double)(out, x)
+
+    def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
+        jitter, errors = _Jitter(function), self._numba.core.errors
+        if not self._numba.extending.is_jitted(jitted := jitter.function):
+            raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
+        # A helper with nothing to run in parallel is no mistake of the user's.
+        warnings.filterwarnings("ignore", r"(?s).*'parallel=True' was specified")
+
+        def call(*arguments: Any, **named: Any) -> Any:
+            try:
+                return jitted(*arguments, **named)
+            except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+                _refuse(error, jitter.files)
+
+        return finishing(by_name(function, call), dtypes, finished)
 
     def stream(self, target: Array, source: Array) -> None:
         self._parallel_copy(target.view(np.uint64), source.view(np.uint64))

@@ -1,16 +1,24 @@
 """NumPy."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from kernelmatch.backends.host_base import HostBackend
+from kernelmatch.backends.host_base import HostBackend, finished
+from kernelmatch.backends.taking import Dtypes, by_name, finishing
 from kernelmatch.base.arrays import Array
+from kernelmatch.model.definitions import Kernel
 
 
 class NumpyBackend(HostBackend):
-    name, usual_rank = "numpy", 2
+    name, usual_rank, route = "numpy", 2, "plain"
 
     def __init__(self, device: str | None) -> None:
         self.describe(1, {})
 
     def double(self, out: Array, x: Array) -> None:
         np.add(x, x, out=out)
+
+    def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
+        return finishing(by_name(function, function), dtypes, finished)
