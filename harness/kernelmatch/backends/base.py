@@ -3,7 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -25,6 +26,14 @@ class Obstacle(NamedTuple):
 
     cause: str
     fix: str
+
+
+class Placement(NamedTuple):
+    """How an array of any library lies in memory, in NumPy's terms."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 class Knob(NamedTuple):
@@ -68,6 +77,8 @@ class Backend(ABC):
     usual_rank: ClassVar[int] = 20
     route: ClassVar[str] = ""
     """The name of the implementation that `take` makes; empty if it takes no NumPy code."""
+    is_mutable: ClassVar[bool] = True
+    """If not, nothing can write to its arrays or near them, and kernels return what they update."""
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
 
@@ -121,9 +132,25 @@ class Backend(ABC):
         """Hand a NumPy function, as it is, to this library. `dtypes` are those of its outputs.
 
         The kernel is for `returns=True`: it updates what the function updates, and returns new
-        arrays or numbers.
+        arrays or numbers. It takes the inputs in order, and the parameters by name.
         """
         raise Unsupported(f"{self.name} takes no NumPy code")
+
+    def probing(self) -> AbstractContextManager[None]:
+        """Calls inside are never timed, so `take`'s kernel may compile once for all shapes."""
+        return nullcontext()
+
+    def bound(
+        self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        """A call whose work `wait` will wait for."""
+        return partial(kernel, *arguments, **parameters)
+
+    def renew(self, array: DeviceArray) -> None:  # noqa: B027
+        """Where arrays are immutable, give kernels another object for the same values.
+
+        New values always come in a new object, so no check could show a cache that is keyed by it.
+        """
 
     def prove(self) -> None:
         """An import proves nothing. This raises UnavailableError, or crashes: use a worker."""
@@ -173,6 +200,9 @@ class Backend(ABC):
     @cached_property
     def _array_type(self) -> type:
         return type(self.empty((1,), np.dtype(np.uint8)))
+
+    def placement(self, array: DeviceArray) -> Placement:
+        return Placement(tuple(array.shape), array.strides, array.dtype)
 
     @abstractmethod
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:

@@ -59,15 +59,7 @@ class CudaBackend(Backend):
         self.card = card = cuda_driver.Card(ordinal)
         self.activate()
         self.pci_address = card.pci_address
-        self.device = Device(
-            card.name, True, card.multiprocessors, card.shared_memory, card.max_threads_per_block
-        )
-        from kernelmatch.backends.nvml import driver_version
-
-        cuda = "CUDA {}.{}".format(*cuda_driver.supported_version())
-        driver = f"{version}, {cuda}" if (version := driver_version()) else cuda
-        record = DeviceRecord(card.name, True, driver, card.memory()[1], card.multiprocessors)
-        self.record = BackendRecord(self.name, record, None, {"numpy": np.__version__, **versions})
+        self.device, self.record = describe_card(self.name, card, versions)
 
     def prove(self) -> None:
         super().prove()
@@ -101,16 +93,34 @@ class CudaBackend(Backend):
 
     @cached_property
     def _proved_timeline(self) -> DeviceTimeline:
-        timeline = self._timeline
-        if not (fault := clock_fault(timeline, timeline.hold, self.wait, time.perf_counter)):
-            return timeline
-        note = host_clock_note(self.name, self.device.name, f"its events {fault}")
-        self.record = replace(self.record, notes=(*self.record.notes, note))
-        return HostTimeline(timeline, self.wait)
+        return proved_timeline(self, self._timeline)
 
     @cached_property
     def _timeline(self) -> CudaTimeline:
         return CudaTimeline(self.card)
+
+
+def describe_card(
+    backend: str, card: cuda_driver.Card, versions: dict[str, str]
+) -> tuple[Device, BackendRecord]:
+    from kernelmatch.backends.nvml import driver_version
+
+    device = Device(
+        card.name, True, card.multiprocessors, card.shared_memory, card.max_threads_per_block
+    )
+    cuda = "CUDA {}.{}".format(*cuda_driver.supported_version())
+    driver = f"{version}, {cuda}" if (version := driver_version()) else cuda
+    record = DeviceRecord(card.name, True, driver, card.memory()[1], card.multiprocessors)
+    return device, BackendRecord(backend, record, None, {"numpy": np.__version__, **versions})
+
+
+def proved_timeline(backend: Backend, timeline: CudaTimeline) -> DeviceTimeline:
+    """Or the host's in its place, with a note in the backend's record."""
+    if not (fault := clock_fault(timeline, timeline.hold, backend.wait, time.perf_counter)):
+        return timeline
+    note = host_clock_note(backend.name, backend.device.name, f"its events {fault}")
+    backend.record = replace(backend.record, notes=(*backend.record.notes, note))
+    return HostTimeline(timeline, backend.wait)
 
 
 def suitable_cuda() -> int:

@@ -19,6 +19,14 @@ _PAGE, _MALLOC_HEADER = 4096, 16
 _COPY_PIECE = 2 << 20
 
 
+def describe_cpu(
+    backend: str, threads: int, versions: dict[str, str]
+) -> tuple[Device, BackendRecord]:
+    device = Device(cpu_name(), is_gpu=False, multiprocessors=threads)
+    cpu = DeviceRecord(cpu_name(), False, "", psutil.virtual_memory().total, core_count())
+    return device, BackendRecord(backend, cpu, threads, {"numpy": np.__version__, **versions})
+
+
 def finished(item: Any, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Any:
     """A NumPy function's result as an array of its own, copied only if it has to be."""
     if not isinstance(item, np.ndarray | list):
@@ -32,9 +40,7 @@ def finished(item: Any, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Any:
 
 class HostBackend(Backend):
     def describe(self, threads: int, versions: dict[str, str]) -> None:
-        self.device = Device(cpu_name(), is_gpu=False, multiprocessors=threads)
-        cpu = DeviceRecord(cpu_name(), False, "", psutil.virtual_memory().total, core_count())
-        self.record = BackendRecord(self.name, cpu, threads, {"numpy": np.__version__, **versions})
+        self.device, self.record = describe_cpu(self.name, threads, versions)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from kernelmatch.backends.host_base import HostBackend, finished
 from kernelmatch.backends.rebinding import Rebinder
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finishing, refuse
 from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import Unsupported
 from kernelmatch.model.definitions import Kernel
 
 WORTH_COMPILING = 8_000_000_000
@@ -32,7 +33,7 @@ class _Jitter(Rebinder):
         return numba.njit(parallel=True)(function)
 
 
-def _refuse(error: Exception, files: set[str]) -> None:
+def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
     """Numba's first line says only that it failed, and its first place is the innermost."""
     message = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in message.splitlines()]
@@ -40,8 +41,10 @@ def _refuse(error: Exception, files: set[str]) -> None:
     reason = re.sub(r" at 0x\w+", "", telling[0] if telling else type(error).__name__)
     paths = {Path(each).name: each for each in files}
     named = re.findall(r'File "(.+?)", line (\d+)', message)
+    named += re.findall(r"Raised from (.+) \((\d+)", message)
     places = [(paths[Path(f).name], int(line)) for f, line in named if Path(f).name in paths]
-    refuse(f"Numba cannot compile this: {reason.rstrip(':')}", next(iter(places), None), error)
+    place = places[0] if places else (code.co_filename, code.co_firstlineno)
+    refuse(f"Numba cannot take this: {reason.rstrip(':')}", place, error)
 
 
 class NumbaCpuBackend(HostBackend):
@@ -76,7 +79,7 @@ class NumbaCpuBackend(HostBackend):
         self._numba.njit(double)(out, x)
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
-        jitter, errors = _Jitter(function), self._numba.core.errors
+        jitter = _Jitter(function)
         if not self._numba.extending.is_jitted(jitted := jitter.function):
             raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
         # A helper with nothing to run in parallel is no mistake of the user's.
@@ -85,8 +88,10 @@ class NumbaCpuBackend(HostBackend):
         def call(*arguments: Any, **named: Any) -> Any:
             try:
                 return jitted(*arguments, **named)
-            except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
-                _refuse(error, jitter.files)
+            except (MemoryError, Unsupported):
+                raise
+            except Exception as error:  # Not all of the compiler's errors are NumbaErrors.
+                _refuse(error, jitter.files, function.__code__)
 
         return finishing(by_name(function, call), dtypes, finished)
 

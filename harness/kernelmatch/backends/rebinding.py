@@ -27,6 +27,7 @@ class Rebinder:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._package = _package_of(function)
         self._copies: dict[int, Any] = {}
+        self._followed: set[tuple[int, tuple[str, ...]]] = set()
         self._builtins = dict(vars(builtins))
         self.files: set[str] = set()
         """Those that the copied functions came from."""
@@ -43,11 +44,7 @@ class Rebinder:
         if isinstance(value, FunctionType) and self._is_users(value, value.__code__.co_filename):
             return self._copies[id(value)] if id(value) in self._copies else self._copy(value)
         if isinstance(value, ModuleType) and self._is_users(value, vars(value).get("__file__")):
-            module = ModuleType(value.__name__)
-            for name in vars(value).keys() & names:
-                others = tuple(each for each in names if each != name)  # Modules import in circles.
-                setattr(module, name, self._rebound(getattr(value, name), others))
-            return module
+            return self._copy_module(value, names)
         if type(value) in (tuple, list):
             return type(value)(self._rebound(each, names) for each in value)
         if type(value) is dict:
@@ -73,6 +70,14 @@ class Rebinder:
             with suppress(ValueError):  # The cell is empty.
                 cell.cell_contents = self._rebound(original.cell_contents, names)
         return self._copies[id(function)]
+
+    def _copy_module(self, module: ModuleType, names: tuple[str, ...]) -> ModuleType:
+        copy: ModuleType = self._copies.setdefault(id(module), ModuleType(module.__name__))
+        if (id(module), names) not in self._followed:  # Modules may import one another.
+            self._followed.add((id(module), names))
+            for name in vars(module).keys() & names:
+                setattr(copy, name, self._rebound(getattr(module, name), names))
+        return copy
 
     def _is_users(self, value: object, file: str | None) -> bool:
         package = _package_of(value)

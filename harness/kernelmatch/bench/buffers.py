@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import Unsupported
-from kernelmatch.bench.returned import checked_returns
+from kernelmatch.base.errors import KernelmatchError, Unsupported
+from kernelmatch.bench.returned import IMMUTABLE_ADVICE, checked_returns
 from kernelmatch.model.definitions import Kernel
 from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.evaluate import without
@@ -72,6 +71,10 @@ class Buffers:
         return self._landings[form]
 
     def bind(self, compiled: Compiled, parameters: Mapping[str, Any]) -> "Call":
+        if not (self.backend.is_mutable or compiled.returns):
+            raise KernelmatchError(
+                f"the arrays of {self.backend.name} cannot be written to. {IMMUTABLE_ADVICE}"
+            )
         if self.form.is_scalars and compiled.packs is None and not compiled.returns:
             # Either `out[:] = low, high` or `low, high = out` is a fair reading of such a result.
             compiled.packs = True
@@ -111,7 +114,7 @@ class Call:
 
     def _bind(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[], object]:
         arguments = inputs if self._compiled.returns else self.form.arguments(outputs, inputs)
-        return partial(self._compiled.kernel, *arguments, **self._parameters)
+        return self._backend.bound(self._compiled.kernel, arguments, self._parameters)
 
     def _run_and_keep(self) -> object:
         self._buffers.returned = returned = self._bound()
@@ -123,6 +126,8 @@ class Call:
         shapes = [
             tuple(getattr(each, "shape", ())) for each in without(self._buffers.returned, updated)
         ]
+        if not self._backend.is_mutable:
+            shapes = shapes[: len(shapes) - len(updated)]
         if len(shapes) == len(self.form.outputs):
             shapes = [
                 new if old.shape else () for new, old in zip(shapes, self.form.outputs, strict=True)
@@ -138,6 +143,8 @@ class Call:
     ) -> list[Any]:
         if self._compiled.returns:
             outputs = checked_returns(self._backend, self.form, returned, inputs)
+            if not self._backend.is_mutable:
+                return [*outputs]  # The updated inputs are among them.
         own = self._buffers.inputs if inputs is self._inputs else inputs
         return [*outputs, *(own[place] for place in self.form.updates)]
 

@@ -46,7 +46,8 @@ def _results_of(
 ) -> tuple[list[Array], object]:
     backend = rig.backend
     earlier = [each for each in without(rig.returned, ()) if backend.is_array(each)]
-    timeline = backend.timeline() if held else None
+    # An immutable array cannot be read before its work has finished, on whatever stream.
+    timeline = backend.timeline() if held and backend.is_mutable else None
     if timeline:
         snapshots = [backend.empty(each.shape, each.dtype) for each in call.form.results]
         hidden = _hide_inputs(rig) if returns else []
@@ -55,8 +56,8 @@ def _results_of(
         for array, values in hidden:
             backend.copy(array, values)
     rig.reset()
-    for output in call.outputs if poison else ():
-        backend.fill(output, byte_of(poison or ZEROS, output.dtype))
+    for output, spec in zip(call.outputs if poison else (), call.form.outputs, strict=False):
+        backend.fill(output, byte_of(poison or ZEROS, spec.dtype))
     if not timeline:
         backend.wait()
     with np.errstate(all="ignore"):
@@ -72,14 +73,18 @@ def _results_of(
         ]
     got = rig.read(call, seen if timeline else results)
     if returns:
-        _retire(rig, earlier, results[: len(call.form.outputs)], poison or POISONS[0])
+        made = results[: len(call.form.outputs)] if backend.is_mutable else results
+        _retire(rig, earlier, made, poison or POISONS[0])
     return got, returned
 
 
 def _hide_inputs(rig: Rig) -> list[tuple[Any, Any]]:
     """A returned array cannot be poisoned beforehand, so early work must find no inputs."""
     backend = rig.backend
-    hidden = [(array, backend.empty(array.shape, array.dtype)) for array in rig.inputs]
+    hidden = [
+        (array, backend.empty(spec.shape, spec.dtype))
+        for array, spec in zip(rig.inputs, rig.form.inputs, strict=True)
+    ]
     for array, values in hidden:
         backend.copy(values, array)
         backend.fill(array, 0)
@@ -100,8 +105,8 @@ def _retire(rig: Rig, earlier: Sequence[Any], results: Sequence[Any], poison: Po
                 "a cached or reused array, so the time would leave out work",
                 advice="Return a new array, or fill `out` without returns=True",
             )
-        if isinstance(old, np.ndarray) and not old.flags.writeable:
+        if not backend.is_mutable or (isinstance(old, np.ndarray) and not old.flags.writeable):
             continue
-        if is_c_ordered(old) and id(backend.contiguous(old)) == id(old):
-            backend.fill(old, byte_of(poison, old.dtype))
+        if is_c_ordered(placed := backend.placement(old)) and backend.contiguous(old) is old:
+            backend.fill(old, byte_of(poison, placed.dtype))
     backend.wait()

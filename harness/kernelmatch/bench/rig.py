@@ -57,6 +57,8 @@ class Rig(Buffers):
         self.load(problem)
 
     def _allocate(self, spec: Spec, is_input: bool) -> DeviceArray:
+        if not self.backend.is_mutable:  # Nothing can write near them either.
+            return super()._allocate(spec, is_input)
         single = "the output" if len(self.form.outputs) == 1 or spec.name == "out" else ""
         name = f"input {spec.name}" if is_input else single or f"output {spec.name}"
         self.guarded.append(Guarded(self.backend, name, spec.shape, spec.dtype, len(self.guarded)))
@@ -85,6 +87,8 @@ class Rig(Buffers):
                 np.copyto(self.inputs[place], self.problem.arrays[place])
             else:
                 self.backend.copy(self.inputs[place], self._originals[place])
+        for array in () if self.backend.is_mutable else self.inputs:
+            self.backend.renew(array)
 
     def pinned(self, form: Form) -> tuple[list[Array], list[Array]]:
         """Page-locked twins of the host's inputs, and of the results' landings."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class Library(NamedTuple):
     colour: str
-    """In charts: from the Okabe-Ito set, for colour-blind readers."""
+    """In charts: from Okabe and Ito's set and Tol's muted one, for colour-blind readers."""
     is_host: bool = False
     """Whether its arrays are NumPy's, so that nothing has to move."""
 
@@ -21,6 +21,8 @@ BACKENDS = {
     "pyopencl": Library("#d55e00"),
     "cupy": Library("#0072b2"),
     "numba-cuda": Library("#56b4e9"),
+    "torch": Library("#882255"),
+    "jax": Library("#332288"),
 }
 BASELINE = "numpy"
 """The backend that speed-ups are over."""

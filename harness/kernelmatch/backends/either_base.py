@@ -1,0 +1,55 @@
+"""What the libraries do alike that run on an NVIDIA card if they can, and otherwise on the CPU."""
+
+from dataclasses import replace
+
+from kernelmatch.backends import cuda_driver
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.choice import choose_device
+from kernelmatch.backends.cuda_base import describe_card
+from kernelmatch.backends.host_base import describe_cpu
+from kernelmatch.base.errors import UnavailableError
+from kernelmatch.base.machine import available_memory, cpu_name
+
+
+def card_names() -> list[str]:
+    try:
+        return cuda_driver.device_names()
+    except (UnavailableError, cuda_driver.CudaError):
+        return []
+
+
+def choose_card(cards: list[str], wanted: str | None, family: str) -> int | None:
+    """None stands for the CPU. A number counts cards alone, so one too high is no CPU."""
+    is_number = wanted is not None and wanted.isdecimal()
+    labels = cards if cards and is_number else [*cards, f"{cpu_name()} (CPU)"]
+    place = choose_device(labels, wanted, family)
+    return place if place < len(cards) else None
+
+
+class CardOrCpuBackend(Backend):
+    card: cuda_driver.Card | None = None
+
+    def open_card(self, ordinal: int, versions: dict[str, str]) -> None:
+        self.card = card = cuda_driver.Card(ordinal)
+        card.make_current()
+        self.pci_address = card.pci_address
+        self.device, self.record = describe_card(self.name, card, versions)
+
+    def open_cpu(self, threads: int, versions: dict[str, str], why_no_card: str) -> None:
+        self.device, self.record = describe_cpu(self.name, threads, versions)
+        if why_no_card and (cards := card_names()):
+            self.add_note(f"runs on the CPU and not on {cards[0]}, because {why_no_card}")
+
+    def add_note(self, note: str) -> None:
+        self.record = replace(self.record, notes=(*self.record.notes, f"{self.name}: {note}"))
+
+    def activate(self) -> None:
+        if self.card:
+            self.card.make_current()
+
+    def wait(self) -> None:
+        if self.card:
+            cuda_driver.call("cuCtxSynchronize")
+
+    def free_memory(self) -> int:
+        return self.card.memory()[0] if self.card else available_memory()

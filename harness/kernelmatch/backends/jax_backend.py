@@ -1,0 +1,226 @@
+"""JAX. Its arrays never change, and its work goes on streams that no event of ours can enter."""
+
+import ctypes
+import math
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib.util import find_spec
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelmatch.backends import cuda_driver
+from kernelmatch.backends.base import DeviceArray, DeviceTimeline, Knob, Obstacle, Placement
+from kernelmatch.backends.clock_proof import HostTimeline
+from kernelmatch.backends.cuda_timeline import CudaTimeline
+from kernelmatch.backends.either_base import CardOrCpuBackend, card_names, choose_card
+from kernelmatch.backends.jax_jitting import JittedFunction
+from kernelmatch.backends.taking import Dtypes
+from kernelmatch.base.arrays import Array, bytes_of
+from kernelmatch.base.errors import UnavailableError, Unsupported, install_hint
+from kernelmatch.base.machine import core_count, installed_versions
+from kernelmatch.model.definitions import Kernel
+
+_SETTINGS = {
+    "jax_enable_x64": False,
+    "jax_default_matmul_precision": None,
+    "jax_default_device": None,
+    "jax_disable_jit": False,
+}
+"""With their values in a JAX that has just loaded."""
+_NO_PLUG_IN = 'JAX has no CUDA plug-in; pip install "jax[cuda13]" or "jax[cuda12]"'
+_ALIGNMENT = 64
+"""On a CPU, JAX takes memory so aligned as it is, and copies any other."""
+
+
+@dataclass(eq=False)
+class Slot:
+    """Stands for a buffer: writing to it puts another array in it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    array: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def _array(each: DeviceArray) -> Any:
+    return each.array if type(each) is Slot else each
+
+
+class JaxBackend(CardOrCpuBackend):
+    name, modules, install = "jax", ("jax", "jaxlib"), install_hint("jax")
+    usual_rank, route, is_mutable = 31, "jit", False
+    caches: ClassVar = {"CUDA_CACHE_PATH": None, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    symptoms: ClassVar = {
+        r"jaxlib (is )?version|requires jaxlib": Obstacle(
+            "jax and jaxlib do not match", "pip install --upgrade jax jaxlib"
+        ),
+    }
+
+    def __init__(self, device: str | None) -> None:
+        # Or it would take three quarters of the card from its rivals.
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        import jax
+
+        self._jax = jax
+        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_default_matmul_precision", "highest")
+        versions = installed_versions("jax", "jaxlib")
+        why_no_card = "" if find_spec("jax_plugins") else _NO_PLUG_IN
+        ordinal = choose_card([] if why_no_card else card_names(), device, "JAX")
+        found = None if ordinal is None else self._find_card(ordinal)
+        if ordinal is None or isinstance(found, str):
+            if found and device is not None:
+                raise UnavailableError(found, "check the driver and JAX's CUDA plug-in")
+            self._place = jax.devices("cpu")[0]
+            self.open_cpu(core_count(), versions, found or why_no_card)
+        else:
+            self._place = found
+            self.open_card(ordinal, versions)
+            self.add_note(
+                "it works on streams of its own, so kernel times are the host's, and include "
+                "the launch and the wait"
+            )
+        jax.config.update("jax_default_device", self._place)
+
+    def _find_card(self, ordinal: int) -> Any:
+        """JAX's device, or why there is none."""
+        try:
+            cards = {each.local_hardware_id: each for each in self._jax.devices("cuda")}
+        except RuntimeError as error:
+            return f"JAX's CUDA plug-in does not start ({self.explain(str(error)).cause})"
+        return cards.get(ordinal, "JAX does not see that card")
+
+    @classmethod
+    def knobs(cls) -> dict[str, Knob]:
+        if not (jax := sys.modules.get("jax")):
+            return {}
+        return {
+            name: Knob(partial(getattr, jax.config, name), partial(jax.config.update, name), usual)
+            for name, usual in _SETTINGS.items()
+        }
+
+    def double(self, out: Slot, x: DeviceArray) -> None:
+        out.array = self._jax.jit(lambda x: x + x)(_array(x)).block_until_ready()
+
+    def prove(self) -> None:
+        super().prove()
+        self.timeline()
+
+    def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
+        return JittedFunction(function, dtypes, self._place)
+
+    def bound(
+        self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        # Only its results tell when work has finished: JAX may not even have queued it yet.
+        finish = self._jax.block_until_ready
+        return lambda: finish(kernel(*map(_array, arguments), **parameters))
+
+    def renew(self, array: Slot) -> None:
+        if not (old := array.array).is_deleted():
+            remade = self._jax.make_array_from_single_device_arrays
+            array.array = remade(old.shape, old.sharding, [old])
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Slot:
+        return Slot(tuple(shape), dtype)
+
+    def view(self, block: Slot, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Slot:
+        raise Unsupported("JAX has no views")
+
+    def alias(self, array: Slot) -> Slot:
+        return array
+
+    def is_array(self, value: Any) -> bool:
+        return super().is_array(value) and value.devices() == {self._place}
+
+    @cached_property
+    def _array_type(self) -> type:
+        return type(self._put(np.zeros(1, np.uint8)))
+
+    def placement(self, array: DeviceArray) -> Placement:
+        shape, size = array.shape, array.dtype.itemsize
+        strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Placement(shape, strides, array.dtype)
+
+    def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
+        one, another = _array(array), _array(other)
+        if one.is_deleted() or another.is_deleted():  # It was donated.
+            return False
+        return bool(one.unsafe_buffer_pointer() == another.unsafe_buffer_pointer())
+
+    def contiguous(self, array: DeviceArray) -> DeviceArray:
+        return array
+
+    def _put(self, source: Array) -> Any:
+        if not self.card:  # Memory of its own, since the caller may change `source`.
+            memory = np.empty(source.nbytes + _ALIGNMENT, np.uint8)
+            own = memory[-memory.ctypes.data % _ALIGNMENT :][: source.nbytes]
+            own = own.view(source.dtype).reshape(source.shape)
+            own[...], source = source, own
+        return self._jax.device_put(source, self._place).block_until_ready()
+
+    def upload(self, target: Slot, source: Array) -> None:
+        target.array = None
+        target.array = self._put(source.reshape(target.shape))
+
+    def download(self, target: Array, source: DeviceArray) -> None:
+        array = _array(source).block_until_ready()
+        if not self.card:
+            np.copyto(target, np.asarray(array))
+            return
+        # JAX keeps what it has downloaded, so a second download of its own would take no time.
+        to, of = ctypes.c_void_p(target.ctypes.data), ctypes.c_uint64(array.unsafe_buffer_pointer())
+        assert target.flags.c_contiguous and target.nbytes == array.nbytes
+        self.activate()
+        cuda_driver.call("cuMemcpyDtoH_v2", to, of, ctypes.c_size_t(target.nbytes))
+
+    def read_bytes(self, target: Array, block: DeviceArray, offset: int) -> None:
+        target[...] = _array(block)[offset : offset + target.nbytes]
+
+    def to_device(self, source: Array) -> Slot:
+        return Slot(source.shape, source.dtype, self._put(source))
+
+    def to_host(self, source: DeviceArray) -> Array:
+        return np.asarray(_array(source))
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        if not self.card:
+            return np.empty(shape, dtype)
+        address, nbytes = ctypes.c_void_p(), math.prod(shape) * dtype.itemsize
+        cuda_driver.call("cuMemAllocHost_v2", ctypes.byref(address), ctypes.c_size_t(nbytes))
+        memory = (ctypes.c_ubyte * nbytes).from_address(address.value or 0)
+        weakref.finalize(memory, cuda_driver.call, "cuMemFreeHost", address).atexit = False
+        return np.asarray(memory).view(dtype).reshape(shape)
+
+    def fill(self, target: Slot, byte: int) -> None:
+        values = np.empty(target.shape, target.dtype)
+        bytes_of(values).fill(byte)
+        self.upload(target, values)
+
+    def copy(self, target: Slot, source: DeviceArray, offset: int = 0) -> None:
+        array = _array(source)
+        if offset or (array.shape, array.dtype) != (target.shape, target.dtype):
+            part = array.reshape(-1).view(np.uint8)[offset : offset + target.nbytes]
+            array = part.view(target.dtype).reshape(target.shape)
+        target.array = None
+        target.array = self._copy(array).block_until_ready()
+
+    @cached_property
+    def _copy(self) -> Any:
+        return self._jax.jit(self._jax.numpy.copy)
+
+    def timeline(self) -> DeviceTimeline | None:
+        return self._host_timeline
+
+    @cached_property
+    def _host_timeline(self) -> DeviceTimeline | None:
+        """Events on the default stream would miss the work. That stream only evicts the cache."""
+        return HostTimeline(CudaTimeline(self.card), self.wait) if self.card else None

@@ -1,0 +1,63 @@
+"""A NumPy function under jax.jit."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.backends.jax_writable import Writable, adapted, unwrapped
+from kernelmatch.backends.rebinding import NumpySwapper
+from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, outputs_among
+
+_TRACED: tuple[tuple[type, ...], ...] = (
+    (float, complex, np.inexact, int, np.integer, np.bool_),
+    (float, complex, np.inexact),
+    (),
+)
+"""The kinds of parameter that stay arguments, in the order tried. JAX must know the value of one
+that sets a shape, a branch or a loop, and then compiles again for each value."""
+
+
+class JittedFunction:
+    """A kernel that returns the function's outputs, and then the inputs that it wrote to."""
+
+    def __init__(self, function: Callable[..., Any], dtypes: Dtypes, place: Any) -> None:
+        import jax
+
+        def constant(array: Any) -> Writable:
+            return Writable(jax.device_put(array.copy(), place))
+
+        swapped = NumpySwapper(function, jax.numpy, constant, adapted).function
+        self._jax, self._function, self._dtypes = jax, by_name(function, swapped), dtypes
+        self._jitted = cache(lambda fixed: jax.jit(self._trace, static_argnames=fixed))
+        self._kinds = list(_TRACED)
+        self._written: set[int] = set()
+        """Kept from trace to trace, since at a small size a loop may write nothing."""
+
+    def __call__(self, /, *arrays: Any, **parameters: Any) -> Any:
+        while True:
+            fixed = tuple(k for k, v in parameters.items() if not isinstance(v, self._kinds[0]))
+            try:
+                results = self._jitted(fixed)(*arrays, **parameters)
+                break
+            except (TypeError, IndexError, ValueError):
+                if len(fixed) == len(parameters):
+                    raise
+                del self._kinds[0]
+        # An input that is returned as it came may be handed through without a copy.
+        own = [each.copy() if any(each is a for a in arrays) else each for each in results]
+        return own[0] if len(own) == 1 else tuple(own)
+
+    def _trace(self, /, *arrays: Any, **parameters: Any) -> list[Any]:
+        jax = self._jax
+        if jax.config.jax_disable_jit:
+            raise RefusedError("jax.jit is turned off, so the work would be done step by step")
+        inputs = [Writable(each, is_input=True) for each in arrays]
+        named = {k: Writable(v) if isinstance(v, jax.Array) else v for k, v in parameters.items()}
+        items = outputs_among(self._function(*inputs, **named), len(self._dtypes), inputs)
+        outputs = [jax.numpy.asarray(unwrapped(each)) for each in items]
+        if len(outputs) == len(self._dtypes):
+            outputs = [each.astype(to) for each, to in zip(outputs, self._dtypes, strict=True)]
+        self._written |= {place for place, each in enumerate(inputs) if each.was_written}
+        return [*outputs, *(inputs[place].value for place in sorted(self._written))]

@@ -1,0 +1,252 @@
+"""PyTorch, and Triton kernels with it."""
+
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from importlib.util import find_spec
+from operator import methodcaller
+from shutil import which
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelmatch.backends.base import DeviceArray, DeviceTimeline, Knob, Obstacle, Placement
+from kernelmatch.backends.cuda_base import proved_timeline
+from kernelmatch.backends.cuda_timeline import CudaTimeline
+from kernelmatch.backends.either_base import CardOrCpuBackend, card_names, choose_card
+from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
+from kernelmatch.backends.torch_compiling import CompiledFunction, never_fall_back
+from kernelmatch.base.arrays import Array, repeats_memory
+from kernelmatch.base.errors import UnavailableError, Unsupported, install_hint
+from kernelmatch.base.machine import core_count, installed_versions
+from kernelmatch.model.definitions import Kernel
+
+
+def _is_recent(torch: Any) -> bool:
+    """From 2.9 on, when the precision of float32 products got its present settings."""
+    return hasattr(torch.backends, "fp32_precision")
+
+
+def _matmul_precision(backends: Any) -> str:
+    """PyTorch's own getter raises once a kernel has used the newer settings."""
+    if backends.mkldnn.matmul.fp32_precision == "bf16":
+        return "medium"
+    return "high" if backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+
+
+class TorchBackend(CardOrCpuBackend):
+    name, modules, install = "torch", ("torch", "triton"), install_hint("torch")
+    usual_rank, route = 30, "compiled"
+    caches: ClassVar = {
+        "CUDA_CACHE_PATH": None,
+        "PYTORCH_KERNEL_CACHE_PATH": None,
+        "TORCH_EXTENSIONS_DIR": None,
+        "TORCHINDUCTOR_CACHE_DIR": None,
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # Their folder cannot be moved.
+        "TRITON_CACHE_DIR": None,
+    }
+    symptoms: ClassVar = {
+        r"no kernel image is available": Obstacle(
+            "this build of PyTorch does not support the card",
+            "install one for a CUDA version that does, or use --device cpu",
+        ),
+    }
+
+    def __init__(self, device: str | None) -> None:
+        import torch
+
+        if not _is_recent(torch):
+            raise UnavailableError(f"PyTorch {torch.__version__} is older than 2.9", self.install)
+        self._torch, self._is_probing = torch, False
+        versions = {"torch": str(torch.__version__), **installed_versions("triton")}
+        why_no_card = self._why_no_card()
+        ordinal = choose_card([] if why_no_card else card_names(), device, "PyTorch")
+        if ordinal is None:
+            self._place = torch.device("cpu")
+            self.open_cpu(torch.get_num_threads(), versions, why_no_card)
+        else:
+            self._place = torch.device("cuda", ordinal)
+            self.open_card(ordinal, versions)
+        if self.card and not find_spec("triton"):
+            self.add_note("torch.compile needs Triton on a card; pip install triton")
+        elif not self.card and sys.platform == "linux" and not which(os.environ.get("CXX", "g++")):
+            self.add_note("torch.compile needs a C++ compiler on the CPU; apt install g++")
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        # A mapped input is read-only, and is only read.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        self.activate()
+
+    def _why_no_card(self) -> str:
+        if not (cuda := self._torch.version.cuda):
+            return "this PyTorch is built without CUDA; install a CUDA build"
+        if not self._torch.cuda.is_available():
+            return f"this PyTorch is for CUDA {cuda}, which does not start; update the driver"
+        return ""
+
+    @classmethod
+    def knobs(cls) -> dict[str, Knob]:
+        if not (torch := sys.modules.get("torch")) or not _is_recent(torch):
+            return {}
+        cuda, cudnn = torch.cuda, torch.backends.cudnn
+        precision = partial(_matmul_precision, torch.backends)
+        knobs = {
+            "torch threads": Knob(torch.get_num_threads, torch.set_num_threads, core_count()),
+            "torch dtype": Knob(torch.get_default_dtype, torch.set_default_dtype, torch.float32),
+            "torch gradients": Knob(torch.is_grad_enabled, torch.set_grad_enabled, True),
+            "torch matmul": Knob(precision, torch.set_float32_matmul_precision, "highest"),
+            "torch cudnn": Knob(
+                lambda: cudnn.conv.fp32_precision == "tf32",
+                partial(setattr, cudnn, "allow_tf32"),
+                True,
+            ),
+        }
+        if cuda.is_initialized():
+            default = cuda.default_stream()
+            knobs["torch stream"] = Knob(cuda.current_stream, cuda.set_stream, default)
+        return knobs
+
+    def activate(self) -> None:
+        never_fall_back()
+        if self.card:
+            self._torch.cuda.init()
+            self._torch.cuda.set_device(self._place)
+        super().activate()
+
+    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+        self._torch.add(x, x, out=out)
+
+    def prove(self) -> None:
+        super().prove()
+        self.timeline()
+
+    def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
+        compiled = CompiledFunction(function, self._place, lambda: self._is_probing)
+        return finishing(by_name(function, compiled), dtypes, self._finished, self._is_same)
+
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        self._is_probing = True
+        try:
+            yield
+        finally:
+            self._is_probing = False
+
+    def _is_same(self, item: Any, array: DeviceArray) -> bool:
+        facts = map(methodcaller, ("data_ptr", "size", "stride"))
+        return self.is_array(item) and all(fact(item) == fact(array) for fact in facts)
+
+    def _finished(self, item: Any, dtype: np.dtype[Any], inputs: Any) -> Any:
+        torch = self._torch
+        if isinstance(item, list):
+            item = torch.stack([torch.as_tensor(each, device=self._place) for each in item])
+        if not isinstance(item, torch.Tensor):
+            return finished_number(item, dtype)
+        if item.device != self._place:
+            raise RefusedError("its result is not on the card, so it was computed on the host")
+        wanted = self._torch_dtype(dtype)
+        is_borrowed = any(self.starts_in(item, each) for each in inputs)
+        is_lazy = not item.is_contiguous() and repeats_memory(self.placement(item))
+        if item.dtype != wanted or is_borrowed or is_lazy or item.is_conj() or item.is_neg():
+            return self.empty(item.shape, dtype).copy_(item)
+        return item
+
+    @cached_property
+    def _torch_dtypes(self) -> dict[np.dtype[Any], Any]:
+        kinds = [np.dtype(code) for code in "?bBhHiIqQefdFD"]
+        return {each: getattr(self._torch, each.name) for each in kinds}
+
+    def _torch_dtype(self, dtype: np.dtype[Any]) -> Any:
+        if (found := self._torch_dtypes.get(dtype)) is None:
+            raise Unsupported(f"PyTorch has no {dtype}")
+        return found
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        return self._torch.empty(shape, dtype=self._torch_dtype(dtype), device=self._place)
+
+    def view(
+        self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> DeviceArray:
+        inside = self._bytes(block)[offset : offset + math.prod(shape) * dtype.itemsize]
+        # Through DLPack it gets a storage of its own. torch.compile treats a view differently.
+        dlpack = self._torch.utils.dlpack
+        return dlpack.from_dlpack(
+            dlpack.to_dlpack(inside.view(self._torch_dtype(dtype)).view(shape))
+        )
+
+    def _bytes(self, array: DeviceArray) -> DeviceArray:
+        return array.detach().as_strided((array.numel(),), (1,)).view(self._torch.uint8)
+
+    def alias(self, array: DeviceArray) -> DeviceArray:
+        return array.detach()
+
+    def is_array(self, value: Any) -> bool:
+        is_tensor = type(value) is self._torch.Tensor
+        return is_tensor and value.device == self._place and value.layout == self._torch.strided
+
+    def placement(self, array: DeviceArray) -> Placement:
+        size = array.element_size()
+        known = (own for own, each in self._torch_dtypes.items() if each == array.dtype)
+        strides = tuple(size * each for each in array.stride())
+        return Placement(tuple(array.shape), strides, next(known, np.dtype((np.void, size))))
+
+    def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
+        return bool(0 <= array.data_ptr() - other.data_ptr() < other.nbytes)
+
+    def contiguous(self, array: DeviceArray) -> DeviceArray | None:
+        # These two bits put off the work until somebody reads the values.
+        return None if array.is_conj() or array.is_neg() else array.contiguous()
+
+    def upload(self, target: DeviceArray, source: Array) -> None:
+        target.copy_(self._tensor(source).reshape(target.shape), non_blocking=True)
+
+    def download(self, target: Array, source: DeviceArray) -> None:
+        self._torch.from_numpy(target).copy_(source.detach())
+
+    def to_device(self, source: Array) -> DeviceArray:
+        return self._tensor(source).to(self._place, copy=True)
+
+    def _tensor(self, source: Array) -> DeviceArray:
+        # NumPy calls an array contiguous whatever stride an axis of length 1 has. PyTorch refuses
+        # a negative one.
+        return self._torch.from_numpy(source.ravel().reshape(source.shape))
+
+    def to_host(self, source: DeviceArray) -> Array:
+        return np.asarray(source.numpy(force=True))
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        own, is_locked = self._torch_dtype(dtype), self.card is not None
+        return np.asarray(self._torch.empty(shape, dtype=own, device="cpu", pin_memory=is_locked))
+
+    def fill(self, target: DeviceArray, byte: int) -> None:
+        self._bytes(target).fill_(byte)
+
+    def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
+        self._bytes(target).copy_(self._bytes(source)[offset : offset + target.nbytes])
+
+    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+        if self.card:
+            self._timeline.stream(target.data_ptr(), source.data_ptr(), target.nbytes)
+        else:
+            self.copy(target, source)
+
+    def timeline(self) -> DeviceTimeline | None:
+        return self._proved_timeline if self.card else None
+
+    @cached_property
+    def _proved_timeline(self) -> DeviceTimeline:
+        return proved_timeline(self, self._timeline)
+
+    @cached_property
+    def _timeline(self) -> CudaTimeline:
+        assert self.card is not None
+        return CudaTimeline(self.card)
+
+    def release(self) -> None:
+        if self.card:
+            self._torch.cuda.empty_cache()
