@@ -2,9 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
+from backend_names import opened
 
-from kernelmatch.backends import open_backend
-from kernelmatch.base.errors import UnavailableError
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
@@ -32,9 +31,4 @@ def real_data():
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     """Each backend that is present."""
-    try:
-        opened = open_backend(request.param)
-    except UnavailableError as error:
-        pytest.skip(f"{request.param}: {error.cause}")
-    opened.activate()
-    return opened
+    return opened(request.param)

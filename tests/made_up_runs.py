@@ -11,10 +11,9 @@ import io
 import math
 import random
 
-from backend_names import CUDA_BACKENDS
+from backend_names import BUILT_IN_BACKENDS, CUDA_BACKENDS
 from PIL import Image
 
-from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sizes import read_size
 from kernelmatch.runs import records
 
@@ -57,7 +56,7 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
     defaults = {"created": "2026-01-05T10:00:00Z", "command": "run", "preset": "reference"}
     run = records.RunRecord(environment=environment, **{**defaults, "complete": True, **fields})
     run.cases = list(cases)
-    run.backends = [_backend(name, gpu, cores) for name in BACKENDS]
+    run.backends = [_backend(name, gpu, cores) for name in BUILT_IN_BACKENDS]
     run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_key for c in run.cases)]
     for name in dict.fromkeys(each.operation for each in run.cases):
         run.operations.append(records.OperationRecord(name, f"What {name} computes.", "6 ULP"))
@@ -136,7 +135,7 @@ def modelled_run(preset="reference", *, gpu=GPU, operations=tuple(SUITE), seed=0
         for size in sizes
         for each in _modelled_cases(operation, dataset, size, gpu, size == sizes[0], rng)
     ]
-    lines = {f"{b}/{name}": code[0] for b in BACKENDS for name, code in GPU_CODE.items()}
+    lines = {f"{b}/{name}": code[0] for b in BUILT_IN_BACKENDS for name, code in GPU_CODE.items()}
     run = made_up_run(cases, gpu=gpu, cores=16 if gpu else 2, lines=lines, preset=preset, **fields)
     run.workloads = [
         dataclasses.replace(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from backend_names import OPTIONAL_BACKENDS
 
 from kernelmatch.backends.clock_proof import HostTimeline
 from kernelmatch.bench.clocks import DeviceSampler
@@ -38,17 +39,40 @@ def test_it_compiles_and_launches_and_describes_itself(backend):
 @pytest.mark.parametrize("values", ARRAYS.values(), ids=ARRAYS)
 def test_arrays_cross_unchanged_by_every_route(backend, values):
     plain = backend.empty(values.shape, values.dtype)
-    inside = backend.view(backend.block(8192), 4096, values.shape, values.dtype)
+    inside = backend.empty(values.shape, values.dtype)
+    if backend.is_mutable:
+        inside = backend.view(backend.block(8192), 4096, values.shape, values.dtype)
     pinned = backend.pinned(values.shape, values.dtype)
     pinned[...] = values
     for array, source in ((plain, values), (inside, pinned)):
-        assert (array.shape, array.dtype) == (values.shape, values.dtype)
+        placed = backend.placement(array)
+        assert (placed.shape, placed.dtype) == (values.shape, values.dtype)
         backend.upload(array, source)
         np.testing.assert_array_equal(fetched(backend, array, values), values)
     np.testing.assert_array_equal(backend.to_host(backend.to_device(values)), values)
 
 
+def test_an_upload_is_a_copy_and_so_is_each_download(backend):
+    values = backend.pinned((1024,), np.dtype(np.float32))
+    values[:], array = 1, backend.empty(values.shape, values.dtype)
+    backend.upload(array, values)
+    backend.wait()
+    for _ in range(2):
+        values[:] = 2
+        backend.download(values, array)
+        assert set(values) == {1}
+
+
+def test_a_copy_takes_a_plane_from_an_offset(backend):
+    cube = ARRAYS["cube"]
+    plane = backend.empty(cube.shape[1:], cube.dtype)
+    backend.copy(plane, backend.to_device(cube), cube[0].nbytes)
+    np.testing.assert_array_equal(fetched(backend, plane, cube[1]), cube[1])
+
+
 def test_fill_and_copy_touch_only_their_bytes(backend):
+    if not backend.is_mutable:
+        pytest.skip("it cannot write to part of an array")
     block = backend.block(8192)
     backend.fill(block, 1)
     view = backend.view(block, 4096, (3,), np.dtype(np.uint8))
@@ -61,6 +85,8 @@ def test_fill_and_copy_touch_only_their_bytes(backend):
 
 def test_fill_and_copy_reach_past_4_gigabytes(backend):
     nbytes = 5 << 30
+    if not backend.is_mutable:
+        pytest.skip("it replaces whole arrays, and takes no offsets of ours")
     if not backend.device.is_gpu or backend.largest_array() < 3 * nbytes:
         pytest.skip(f"{backend.device.name} is no GPU with room for it")
     source, target, found = backend.block(nbytes), backend.block(nbytes), np.zeros(2, np.uint8)
@@ -86,6 +112,10 @@ def test_a_real_gpus_own_clock_passes_the_proof(backend):
     if not backend.pci_address:
         pytest.skip("only NVIDIA's markers are known to hold")
     backend.prove()
+    if backend.name == "jax":
+        assert isinstance(backend.timeline(), HostTimeline)
+        assert "streams of its own" in backend.record.notes[0]
+        return
     assert backend.record.notes == ()
     assert not isinstance(backend.timeline(), HostTimeline)
 
@@ -101,6 +131,8 @@ def test_the_device_clock_gives_a_reading(backend):
 
 @pytest.mark.parametrize("operation", load_catalog(Sources()).operations)
 def test_every_built_in_implementation_passes_the_verifier(backend, catalog, operation):
+    if backend.name in OPTIONAL_BACKENDS:
+        pytest.skip(f"{backend.name} has no built-in implementations")
     own = [i for i in catalog.implementations_of(operation) if i.backend == backend.record.name]
     assert own or backend.name == "opencv" or (operation, backend.name) == ("gemm", "numba-cpu")
     for implementation in own:

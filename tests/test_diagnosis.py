@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from backend_names import CUDA_BACKENDS
+from backend_names import BUILT_IN_BACKENDS, CUDA_BACKENDS
 
 import kernelmatch
 from kernelmatch.backends import (
@@ -30,6 +30,7 @@ from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 LEFT_OUT = ("cupy", "cuda", "pycuda", "numba", "_numba", "cv2", "opencv", "__pycache__")
+LEFT_OUT += ("torch", "jax")
 SETTINGS = ("NUMBA_ENABLE_CUDASIM", "NVCC_CCBIN", "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
 DRIVER = """
     static int cards[] = {CARDS};
@@ -121,6 +122,8 @@ def test_absent_packages_name_the_extra_that_suits_the_driver(machine):
     assert_diagnosis(found["pycuda"], "PyCUDA is not installed", 'pip install ".[pycuda]"')
     assert_diagnosis(found["opencv"], "cv2 is not installed", 'pip install ".[video]"')
     assert_diagnosis(found["pyopencl"], "no OpenCL platform", 'pip install ".[pocl]"')
+    assert_diagnosis(found["torch"], "torch is not installed", 'pip install ".[torch]"')
+    assert_diagnosis(found["jax"], "jax is not installed", 'pip install ".[jax]"')
 
 
 def add_cuda_13_libraries(machine):
@@ -213,7 +216,8 @@ def test_two_cupy_wheels_no_nvcc_and_the_simulator_in_doctor_and_in_run(machine)
     done = machine.kernelmatch("run", "log10", "--size", "8x8", "--no-report", "--out", "run.json")
     assert done.returncode == 0, done.stderr
     cases = kernelmatch.load(machine.folder / "run.json").cases
-    assert {case.backend for case in cases} == set(BACKENDS)
+    assert {case.backend for case in cases} == set(BUILT_IN_BACKENDS)
+    assert "torch" not in done.stdout and "jax" not in done.stdout
     for case in (case for case in cases if case.backend != "numpy"):
         assert case.status == "unavailable"
         assert case.reason.startswith(found[case.backend]["reason"])

@@ -10,11 +10,10 @@ import sys
 import numpy as np
 import pytest
 from astropy.io import fits
-from backend_names import HOST_BACKENDS
+from backend_names import BUILT_IN_BACKENDS, HOST_BACKENDS
 from real_command import kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import SCOPES
 from kernelmatch.runs.rows import COLUMNS
 
@@ -33,7 +32,7 @@ def job(tmp_path_factory):
 def test_every_library_present_is_timed_in_every_scope_and_the_others_say_why(job):
     _, done, path = job
     run = km.load(path)
-    assert run.complete and [each.name for each in run.backends] == list(BACKENDS)
+    assert run.complete and [each.name for each in run.backends] == list(BUILT_IN_BACKENDS)
     for backend in run.backends:
         cases = [case for case in run.cases if case.backend == backend.name]
         if backend.device is None:

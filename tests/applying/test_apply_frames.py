@@ -121,8 +121,8 @@ def test_a_thumbnail_before_the_image_is_passed_over():
 @pytest.mark.parametrize("band_bytes", [1 << 30, 5000])
 @pytest.mark.parametrize("suffix", ["fit", "fit.gz"])
 def test_colour_frames_are_stacked_plane_by_plane(backend, band_bytes, suffix, monkeypatch):
-    if backend.record.name == "opencv":
-        pytest.skip("OpenCV has no stack")
+    if backend.name in ("opencv", "torch", "jax"):
+        pytest.skip(f"{backend.name} has no stack")
     monkeypatch.setattr(engine, "BAND_BYTES", band_bytes)
     for n in range(3):
         frame(f"colour/{n}.{suffix}", PLANES + n)

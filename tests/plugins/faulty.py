@@ -251,6 +251,30 @@ class OnNumbaCuda:
         self.launch(out, x, 0, self.aside)
 
 
+class OnTorch:
+    """Another library's faulty kernels, in the tensors' memory: PyTorch's own check bounds."""
+
+    def __init__(self, device):
+        import torch
+
+        self.torch, self.is_gpu = torch, device.is_gpu
+        self.inner = (OnCuPy if device.is_gpu else OnNumpy)(device)
+        self.synchronise = self.inner.synchronise
+
+    def lent(self, *tensors):
+        convert = __import__("cupy").asarray if self.is_gpu else self.torch.Tensor.numpy
+        return map(convert, tensors)
+
+    def launch(self, out, x, fault):
+        self.inner.launch(*self.lent(out, x), fault)
+
+    def clone(self, x):
+        return x.clone()
+
+    def launch_aside(self, out, x):
+        self.inner.launch_aside(*self.lent(out, x))
+
+
 LIBRARIES = {
     "numpy": OnNumpy,
     "numba-cpu": OnNumbaCpu,
@@ -259,6 +283,7 @@ LIBRARIES = {
     "pyopencl": OnPyOpenCL,
     "cupy": OnCuPy,
     "numba-cuda": OnNumbaCuda,
+    "torch": OnTorch,
 }
 
 

@@ -36,7 +36,9 @@ def imports_inside(x):
     import numpy as inner
 
     with inner.errstate(all="ignore"):
-        return inner.cumsum(inner.ones(x.shape, inner.float32), axis=0) + x
+        rows = inner.cumsum(inner.ones(x.shape, inner.float32), axis=0)
+        inner.add(rows, x, out=rows)
+    return rows
 
 
 def updates(gain, y, x):
@@ -61,14 +63,15 @@ def masks(x):
 def writes_through_views(y, x):
     inner = y[1:]
     inner[:, 0] = x[1:, 0]
-    np.add(x[0], 1, out=y[0])
+    y[0] = x[0] + x[0]
     y.T[-1] *= 2
 
 
 def repeats(x, times=3, gain=2.0):
+    y = x.copy()
     for _ in range(times):
-        x = x * math.sqrt(gain)
-    return x
+        y *= math.sqrt(gain)
+    return y
 
 
 def on_the_host(x):

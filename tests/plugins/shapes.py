@@ -171,12 +171,59 @@ class OnNumbaCuda(Library):
         return array.copy_to_host()
 
 
+class OnTorch(Library):
+    """A Triton kernel on a card. On the CPU, NumPy's in the tensors' memory."""
+
+    def __init__(self, device):
+        import torch
+
+        self.torch, self.place = torch, "cuda" if device.is_gpu else "cpu"
+        if device.is_gpu:
+            self.function = triton_axpy()
+            self.streams = torch.cuda.default_stream(), torch.cuda.Stream()
+
+    def empty(self, shape, dtype):
+        return self.torch.empty(
+            shape, dtype=getattr(self.torch, np.dtype(dtype).name), device=self.place
+        )
+
+    def zeros(self, shape, dtype):
+        return self.empty(shape, dtype).zero_()
+
+    def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
+        n = out.numel() if n is None else n
+        if self.place == "cpu":
+            views = (each.numpy() for each in (out, x, y))
+            OnNumpy(None).axpy(next(views), a, next(views), b, next(views), step, n, aside)
+            return
+        with self.torch.cuda.stream(self.streams[aside]):
+            self.function[(ceil((n + 1) / 256),)](out, float(a), x, float(b), y, float(step), n)
+
+    def get(self, array):
+        return array.cpu().numpy().copy()
+
+
+def triton_axpy():
+    global tl  # Triton looks a kernel's names up among the globals.
+    import triton
+    import triton.language as tl
+
+    @triton.jit(do_not_specialize=["n"])
+    def axpy(out, a, x, b, y, step, n):
+        i = tl.program_id(0) * 256 + tl.arange(0, 256)
+        values = a * tl.load(x + i, mask=i < n) + b * tl.load(y + i, mask=i < n) + step * i
+        tl.store(out + i, values, mask=i < n)
+
+    return axpy
+
+
 LIBRARIES = {
     "numpy": OnNumpy,
     "pyopencl": OnPyOpenCL,
     "pycuda": OnPyCuda,
     "cupy": OnCuPy,
     "numba-cuda": OnNumbaCuda,
+    "torch": OnTorch,
 }
 
 
@@ -210,7 +257,7 @@ def kernels(lib):
         lib.axpy(thrice, 3, x, 0, x)
 
     def only_multiples_of_16(out, x):
-        if x.size % 16:
+        if len(x) % 16:
             raise km.Unsupported("needs a multiple of 16")
         lib.axpy(out, 3, x, 0, x)
 
@@ -226,8 +273,8 @@ def kernels(lib):
             "right": fill_both,
             "returns": lambda x, y: (new(1, x, 1, y), new(1, x, -1, y)),
             "second_wrong": lambda out, x, y: fill_both(out, x, y, second=-2),
-            "second_short": lambda out, x, y: fill_both(out, x, y, n=x.size - 1),
-            "second_overruns": lambda out, x, y: fill_both(out, x, y, n=x.size + 3),
+            "second_short": lambda out, x, y: fill_both(out, x, y, n=len(x) - 1),
+            "second_overruns": lambda out, x, y: fill_both(out, x, y, n=len(x) + 3),
             "second_cached": lambda out, x, y: (
                 lib.axpy(out[0], 1, x, 1, y),
                 lib.axpy(out[1], 1, stale(x), -1, stale(y)),
@@ -237,7 +284,7 @@ def kernels(lib):
         "add_to": {
             "right": lambda y, x, gain: lib.axpy(y, 1, y, gain, x),
             "rebinds": lambda y, x, gain: new(1, y, gain, x),
-            "overruns": lambda y, x, gain: lib.axpy(y, 1, y, gain, x, n=y.size + 3),
+            "overruns": lambda y, x, gain: lib.axpy(y, 1, y, gain, x, n=len(y) + 3),
             "changes_x": lambda y, x, gain: (lib.axpy(y, 1, y, gain, x), lib.axpy(x, 2, x, 0, x)),
             "cached": lambda y, x, gain: lib.axpy(y, 1, y, gain, stale(x)),
             "ignores_gain": lambda y, x, gain: lib.axpy(y, 1, y, 2, x),
@@ -252,8 +299,8 @@ def kernels(lib):
             "returns": lambda x: new(3, x),
             "only_multiples_of_16": only_multiples_of_16,
             "forgets_to_declare": lambda out, x: new(3, x),
-            "returns_short": lambda x: new(3, x, n=x.size - 1),
-            "returns_longer": lambda x: lib.zeros((x.size + 1,), "f4"),
+            "returns_short": lambda x: new(3, x, n=len(x) - 1),
+            "returns_longer": lambda x: lib.zeros((len(x) + 1,), "f4"),
             "returns_doubles": lambda x: lib.zeros(x.shape, "f8"),
             "returns_reused": reused,
             "returns_cached": lambda x: new(3, stale(x)),
@@ -290,3 +337,45 @@ for each_backend in LIBRARIES:
     for each_operation, its_kernels in kernels(None).items():
         for each_name in its_kernels:
             declare(each_backend, each_operation, each_name)
+
+
+def jax_kernels(jax):
+    """All have returns=True, but for `fills_out`."""
+    kept, jit = {}, jax.jit if jax else lambda function, **options: function
+    return {
+        "both": {"right": jit(lambda x, y: (x + y, x - y)), "one": lambda x, y: x + y},
+        "add_to": {
+            "right": jit(lambda y, x, gain: y + gain * x),
+            "donates": jit(lambda y, x, gain: y + gain * x, donate_argnums=0),
+            "returns_nothing": lambda y, x, gain: None,
+            "unchanged": lambda y, x, gain: y,
+            "ignores_gain": lambda y, x, gain: y + 2 * x,
+        },
+        "add_and_tell": {
+            "right": lambda y, x: (y.copy(), y + x),
+            "forgets_y": lambda y, x: y.copy(),
+            "swapped": lambda y, x: (y + x, y.copy()),
+        },
+        "triple": {
+            "right": lambda x: 3 * x,
+            "doubles": lambda x: 3 * x.astype("f8"),
+            "on_the_host": lambda x: 3 * np.asarray(x),
+            "cached": lambda x: 3 * kept.setdefault(x.shape, x),
+            "fills_out": lambda out, x: 3 * x,
+        },
+        "same": {"right": lambda x: x.copy(), "its_input": lambda x: x},
+        "first": {"right": lambda x: 2 * x[0]},
+        "multiples": {"right": lambda x: (2 * x[0], float(3 * x[0]))},
+        "ramp": {"right": lambda n, step: step * jax.numpy.arange(n, dtype="f4")},
+    }
+
+
+def declare_for_jax(operation, name):
+    km.implementation(operation, backend="jax", name=name, returns=name != "fills_out")(
+        lambda device: jax_kernels(__import__("jax"))[operation][name]
+    )
+
+
+for each_operation, its_kernels in jax_kernels(None).items():
+    for each_name in its_kernels:
+        declare_for_jax(each_operation, each_name)

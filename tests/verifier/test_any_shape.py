@@ -46,6 +46,8 @@ RIGHT = [each for each in EVERY if each not in FAULTS]
 
 @cache
 def library_of(backend):
+    if not backend.is_mutable:
+        pytest.skip("its arrays cannot be written to, so test_immutable_arrays.py has its kernels")
     if backend.name not in shapes.LIBRARIES:
         pytest.skip("its arrays are NumPy's")
     return shapes.LIBRARIES[backend.name](backend.device)

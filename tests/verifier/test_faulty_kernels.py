@@ -31,6 +31,10 @@ NAMES = {
 
 @cache
 def library_of(backend):
+    if not backend.is_mutable:
+        pytest.skip("its arrays cannot be written to, so test_immutable_arrays.py has its kernels")
+    if backend.name == "torch" and backend.device.is_gpu:
+        pytest.importorskip("cupy", reason="PyTorch's faulty kernels are launched by CuPy")
     return faulty.LIBRARIES[backend.record.name](backend.device)
 
 
@@ -53,6 +57,7 @@ def test_a_run_survives_faults_on_the_device(backend):
     name = backend.record.name
     if name == "opencv":
         pytest.skip("its faulty kernels are NumPy's")
+    library_of(backend)
     run = km.run(
         plugins=faulty.__file__,
         backends=name,
@@ -71,6 +76,7 @@ def test_a_run_survives_faults_on_the_device(backend):
 def test_an_endless_kernel_is_stopped(backend):
     if not backend.device.is_gpu:
         pytest.skip("tested with NumPy among the process faults")
+    library_of(backend)
     run = km.verify(
         plugins=faulty.__file__,
         backends=backend.record.name,
