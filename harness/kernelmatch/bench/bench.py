@@ -136,7 +136,7 @@ class Bench:
         loaded.scope = scope
         if (name, scope) not in loaded.samplers:
             loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
-        waited = seconds_waited if backend.shares_host_memory else None
+        waited = seconds_waited if backend.timeline() is None else None
         take = partial(take_stint, loaded.samplers[name, scope], allowance, waited)
         is_call = SCOPES[scope].kind != "copy"
         stint = self._on_cpu(loaded, name, take, allowance) if is_call else take()

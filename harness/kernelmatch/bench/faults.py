@@ -52,7 +52,8 @@ def require_intact(rig: Rig) -> None:
         if not identical(now, before := rig.problem.arrays[place]):
             changed = np.flatnonzero(differing_bits(now, before))
             evidence = describe_elements(now, Expectation(before), changed)
-            raise WrongResultError(f"changed {rig.guarded[place].name}", rig.problem, evidence)
+            fault = f"changed input {rig.form.inputs[place].name}"
+            raise WrongResultError(fault, rig.problem, evidence)
 
 
 def _require_guards(guarded: Guarded, problem: Problem) -> None:

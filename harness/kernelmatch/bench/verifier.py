@@ -80,14 +80,14 @@ class Verifier:
                 self._require_fresh(rig, variation)
             rig.load(probes.ordinary)
         self._passed_before, small = probes.ordinary, rig
-        for problem in (*probes.shapes, *probes.edge_cases):
-            with suppress(Unsupported):
-                self.check(other := Rig(self._backend, problem))
-                small = (
-                    other if small is rig and any(problem is p for p in probes.shapes) else small
-                )
-        self._call_many_times(small)
-        self.recheck(small)
+        with self._backend.probing():
+            for problem in (*probes.shapes, *probes.edge_cases):
+                with suppress(Unsupported):
+                    self.check(other := Rig(self._backend, problem))
+                    if small is rig and any(problem is p for p in probes.shapes):
+                        small = other
+            self._call_many_times(small)
+            self.recheck(small)
         self.check(rig, probes.refilled)
         return probes
 
@@ -243,6 +243,7 @@ class Verifier:
         if identical(got[mismatch.result], rig.problem.arrays[place]):
             fault = f"left {rig.form.inputs[place].name} unchanged"
             advice = "Write into it, as `y[...] = ` and `y += ` do and `y = ` does not"
+            advice = advice if self._backend.is_mutable else "Return its new values"
             raise WrongResultError(fault, rig.problem, mismatch, got, advice)
 
     def _require_overwriting(self, rig: Rig, place: int) -> None:
