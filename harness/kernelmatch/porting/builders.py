@@ -1,0 +1,306 @@
+"""The host's side of a port: one `@km.implementation` for each library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kernelmatch.porting.c_language import CudaC, ElementwiseC, OpenclC
+from kernelmatch.porting.checks import array_names, returned_names, unpacking
+from kernelmatch.porting.cpu_kernels import cpu_functions
+from kernelmatch.porting.elements import element_function, routines
+from kernelmatch.porting.gpu_kernels import finish_slots, gpu_functions, strip_of_thread
+from kernelmatch.porting.graph import Program, Storage
+from kernelmatch.porting.language import Language, Slot
+from kernelmatch.porting.layout import Lines, as_tuple, indented, paragraphs, quoted
+from kernelmatch.porting.linear import product
+from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
+from kernelmatch.porting.record import Recording
+from kernelmatch.porting.stages import THREADS, Stage
+
+_CUDA_TYPEDEF = "f\"typedef {'int' if index is np.int32 else 'long long'} idx_t;\""
+_NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
+
+
+class Subject(NamedTuple):
+    """What is being ported."""
+
+    operation: str
+    stem: str
+    program: Program
+    recording: Recording
+    stages: Sequence[Stage]
+
+
+def _text(name: str, functions: Sequence[Lines]) -> Lines:
+    return [f'{name} = """', *indented(paragraphs(*functions)), '"""']
+
+
+class PortWriter(ABC):
+    backend: str
+    language: Language
+    allocation: str
+    """Of a scratch array of `size` and `dtype`."""
+    has_index = True
+    """Whether the kernels are compiled for the narrowest index that will do."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.stages = subject, subject.stages
+        targets = [target for each in self.stages for target in each.sweep.targets]
+        self.scratches = [each for each in targets if each.is_scratch]
+        self.reductions = [each for each in self.stages if each.sweep.reduction]
+
+    @abstractmethod
+    def imports(self) -> Lines: ...
+
+    @abstractmethod
+    def definitions(self) -> list[Lines]: ...
+
+    @abstractmethod
+    def launch(self, name: str, blocks: str, given: str) -> str: ...
+
+    def functions(self, stages: Sequence[Stage]) -> list[Lines]:
+        own = (each for stage in stages for each in gpu_functions(self.language, stage))
+        return [*routines(self.language, stages), *own]
+
+    def kernel_names(self, stages: Sequence[Stage] | None = None) -> Iterator[str]:
+        for stage in self.stages if stages is None else stages:
+            yield f"{stage.name}_kernel"
+            yield from [f"{stage.name}_finish"] * bool(stage.sweep.reduction)
+
+    def argument(self, slot: Slot, value: str) -> str:
+        return f"index({value})" if slot.dtype is None and self.has_index else value
+
+    def arguments(self, stage: Stage, slots: Sequence[Slot]) -> str:
+        values = {"size": product(stage.sweep.shape), "count": "blocks"}
+        return ", ".join(self.argument(each, values.get(each.name, each.name)) for each in slots)
+
+    def run(self, stage: Stage) -> Lines:
+        lines = [f"blocks = {stage.blocks}"]
+        given = self.arguments(stage, stage.kernel_slots)
+        launch = self.launch(f"{stage.name}_kernel", "blocks", given)
+        if not stage.sweep.reduction:
+            return [*lines, launch]
+        dtype = numpy_type(stage.sweep.targets[0].dtype)
+        finish = self.launch(
+            f"{stage.name}_finish", "1", self.arguments(stage, finish_slots(stage))
+        )
+        return [*lines, f'partials = scratch("partials", blocks, {dtype})', launch, finish]
+
+    def scratch_count(self) -> int:
+        return len(self.scratches) + len(self.reductions)
+
+    def _preparation(self) -> Lines:
+        _, stem, program, recording, stages = self.subject
+        check = f"{stem}_numbers({', '.join(array_names(program))}, **parameters)"
+        names = returned_names(recording)
+        left = ", ".join(names) if 1 < len(names) < 6 else as_tuple(names)
+        lines = [f"{left} = {check}" if names else check, *unpacking(program)]
+        if self.has_index:
+            shapes = [each.shape for each in program.inputs] + [s.sweep.shape for s in stages]
+            sizes = [*dict.fromkeys(product(each) for each in shapes if each)] or ["1"]
+            largest = f"max({', '.join(sizes)})" if sizes[1:] else sizes[0]
+            lines += [
+                f"index = np.int32 if {largest} < 2**30 else np.int64",
+                "kernels = build(index)",
+            ]
+        return [*lines, *map(_scratch, self.scratches)]
+
+    def text(self) -> Lines:
+        operation, stem, program, *_ = self.subject
+        scratch = [
+            f"@functools.lru_cache(maxsize={self.scratch_count()})",
+            "def scratch(name, size, dtype):",
+            f"    return {self.allocation}",
+        ] * bool(self.scratch_count())
+        work = [*self._preparation(), *(line for each in self.stages for line in self.run(each))]
+        body = paragraphs(
+            ["import functools"] * bool(self.has_index or scratch),
+            self.imports(),
+            *self.definitions(),
+            scratch,
+            [f"def kernel({', '.join([*array_names(program), '**parameters'])}):", *indented(work)],
+            ["return kernel"],
+        )
+        return [
+            f'@km.implementation({quoted(operation)}, backend="{self.backend}", name="ported")',
+            f"def {stem}_{self.backend.replace('-', '_')}(device):",
+            *indented(body),
+        ]
+
+
+def _scratch(array: Storage) -> str:
+    size, dtype = product(array.shape), numpy_type(array.dtype)
+    return f'{array.name} = scratch("{array.name}", {size}, {dtype})'
+
+
+def _build(body: Lines, kernels: Sequence[str]) -> Lines:
+    table = ["return {", *indented(kernels), "}"]
+    return ["@functools.cache", "def build(index):", *indented([*body, *table])]
+
+
+class PycudaWriter(PortWriter):
+    backend, language, allocation = "pycuda", CudaC(), "gpuarray.empty(size, dtype)"
+
+    def imports(self) -> Lines:
+        arrays = ["from pycuda import gpuarray"] * bool(self.scratch_count())
+        return [*arrays, "from pycuda.compiler import SourceModule"]
+
+    def definitions(self) -> list[Lines]:
+        module = 'module = SourceModule(typedef + source, options=["--fmad=false"])'
+        kernels = [f'"{each}": module.get_function("{each}"),' for each in self.kernel_names()]
+        build = _build([f"typedef = {_CUDA_TYPEDEF}", _NO_FUSING, module], kernels)
+        return [_text("source", self.functions(self.stages)), build]
+
+    def launch(self, name: str, blocks: str, given: str) -> str:
+        return f'kernels["{name}"]({given}, block=({THREADS}, 1, 1), grid=({blocks}, 1))'
+
+
+class PyopenclWriter(PortWriter):
+    backend, language = "pyopencl", OpenclC()
+    allocation = "cl.array.empty(device.queue, size, dtype)"
+
+    def imports(self) -> Lines:
+        return ["import pyopencl as cl", *["import pyopencl.array"] * bool(self.scratch_count())]
+
+    def definitions(self) -> list[Lines]:
+        needs = [
+            f"if device.max_threads_per_block < {THREADS}:",
+            f'    raise km.Unsupported("the port needs work-groups of {THREADS}")',
+        ]
+        if any(each.dtype == "float64" for stage in self.stages for each in stage.nodes):
+            needs += [
+                "if not device.queue.device.double_fp_config:",
+                '    raise km.Unsupported("the device has no float64")',
+            ]
+        needs += [
+            "options = []",
+            "if device.queue.device.single_fp_config"
+            " & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:",
+            '    options.append("-cl-fp32-correctly-rounded-divide-sqrt")',
+        ]
+        pragma = ["#pragma OPENCL FP_CONTRACT OFF  // NumPy rounds each product."]
+        program = [
+            f"typedef = {_CUDA_TYPEDEF.replace('long long', 'long')}",
+            "program = cl.Program(device.context, typedef + source).build(options)",
+        ]
+        build = _build(program, [f'"{each}": program.{each},' for each in self.kernel_names()])
+        return [needs, _text("source", [pragma, *self.functions(self.stages)]), build]
+
+    def argument(self, slot: Slot, value: str) -> str:
+        return f"{value}.data" if slot.is_array else super().argument(slot, value)
+
+    def launch(self, name: str, blocks: str, given: str) -> str:
+        items = THREADS if blocks == "1" else f"{THREADS} * {blocks}"
+        return f'kernels["{name}"](device.queue, ({items},), ({THREADS},), {given})'
+
+
+class CupyWriter(PortWriter):
+    """Reductions are raw kernels, since an ElementwiseKernel's threads cannot share memory."""
+
+    backend, language, allocation = "cupy", CudaC(), "cupy.empty(size, dtype)"
+
+    def imports(self) -> Lines:
+        return ["import cupy"]
+
+    def definitions(self) -> list[Lines]:
+        maps = [each for each in self.stages if not each.sweep.reduction]
+        body = [f"typedef = {_CUDA_TYPEDEF}", _NO_FUSING, 'options = ("--fmad=false",)']
+        texts, kernels = [], []
+        if self.reductions:
+            texts.append(_text("source", self.functions(self.reductions)))
+            body.append("module = cupy.RawModule(code=typedef + source, options=options)")
+            names = self.kernel_names(self.reductions)
+            kernels += [f'"{each}": module.get_function("{each}"),' for each in names]
+        if maps:
+            own = (element_function(self.language, each) for each in maps)
+            texts.append(_text("preamble", [*routines(self.language, maps), *own]))
+        for stage in maps:
+            name, language = f"{stage.name}_kernel", ElementwiseC()
+            texts.append(_text(name, [strip_of_thread(language, stage, language.thread)]))
+            read, written = map(_declarations, _by_direction(stage))
+            given = [
+                read,
+                written,
+                name,
+                f'"{name}"',
+                "preamble=typedef + preamble",
+                "options=options",
+            ]
+            kernels += [
+                f'"{name}": cupy.ElementwiseKernel(',
+                *indented(f"{g}," for g in given),
+                "),",
+            ]
+        return [*texts, _build(body, kernels)]
+
+    def launch(self, name: str, blocks: str, given: str) -> str:
+        return f'kernels["{name}"](({blocks},), ({THREADS},), ({given}))'
+
+    def run(self, stage: Stage) -> Lines:
+        if stage.sweep.reduction:
+            return super().run(stage)
+        read, written = _by_direction(stage)
+        given = self.arguments(stage, [*read, *written])
+        threads = stage.threads if stage.sweep.shape else "1"
+        return [f'kernels["{stage.name}_kernel"]({given}, size={threads})']
+
+
+def _by_direction(stage: Stage) -> tuple[list[Slot], list[Slot]]:
+    slots = stage.kernel_slots
+    return [s for s in slots if not s.is_written], [s for s in slots if s.is_written]
+
+
+def _declarations(slots: Sequence[Slot]) -> str:
+    kinds = ("{index.__name__}" if s.dtype is None else s.dtype.name for s in slots)
+    text = ", ".join(
+        f"{'raw ' * s.is_array}{k} {s.name}" for s, k in zip(slots, kinds, strict=True)
+    )
+    pieces = quoted(text).replace('" "', '"\n"').splitlines()
+    return " ".join("f" * ("{" in each) + each for each in pieces)
+
+
+class NumbaCudaWriter(PortWriter):
+    backend, language, has_index = "numba-cuda", NumbaCudaPython(), False
+    allocation = "cuda.device_array(size, dtype)"
+
+    def imports(self) -> Lines:
+        is_used = any("libdevice." in line for each in self.definitions() for line in each)
+        return ["from numba import cuda", *["from numba.cuda import libdevice"] * is_used]
+
+    def definitions(self) -> list[Lines]:
+        return self.functions(self.stages)
+
+    def launch(self, name: str, blocks: str, given: str) -> str:
+        return f"{name}[{blocks}, {THREADS}]({given})"
+
+
+class NumbaCpuWriter(PortWriter):
+    backend, language, has_index = "numba-cpu", NumbaPython(), False
+    allocation = "np.empty(size, dtype)"
+
+    def imports(self) -> Lines:
+        return ["import numba"]
+
+    def definitions(self) -> list[Lines]:
+        own = (each for stage in self.stages for each in cpu_functions(NumbaPython(), stage))
+        return [*routines(self.language, self.stages), *own]
+
+    def scratch_count(self) -> int:
+        return len(self.scratches)
+
+    def launch(self, name: str, blocks: str, given: str) -> str:
+        return f"{name}({given})"
+
+    def run(self, stage: Stage) -> Lines:
+        first, *rest = stage.kernel_slots
+        slots = [first._replace(name=stage.sweep.targets[0].name), *rest]
+        return [self.launch(f"{stage.name}_kernel", "", self.arguments(stage, slots))]
+
+
+WRITERS: tuple[type[PortWriter], ...] = (
+    PycudaWriter,
+    PyopenclWriter,
+    CupyWriter,
+    NumbaCudaWriter,
+    NumbaCpuWriter,
+)
