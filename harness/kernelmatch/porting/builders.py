@@ -11,7 +11,7 @@ from kernelmatch.porting.elements import element_function, routines
 from kernelmatch.porting.gpu_kernels import finish_slots, gpu_functions, strip_of_thread
 from kernelmatch.porting.graph import Program, Storage
 from kernelmatch.porting.language import Language, Slot
-from kernelmatch.porting.layout import Lines, as_tuple, indented, paragraphs, quoted
+from kernelmatch.porting.layout import Lines, as_tuple, indented, literals, paragraphs, quoted
 from kernelmatch.porting.linear import product
 from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.porting.record import Recording
@@ -93,7 +93,7 @@ class PortWriter(ABC):
         _, stem, program, recording, stages = self.subject
         check = f"{stem}_numbers({', '.join(array_names(program))}, **parameters)"
         names = returned_names(recording)
-        left = ", ".join(names) if 1 < len(names) < 6 else as_tuple(names)
+        left = ", ".join(names) if names[1:] and len(", ".join(names)) < 80 else as_tuple(names)
         lines = [f"{left} = {check}" if names else check, *unpacking(program)]
         if self.has_index:
             shapes = [each.shape for each in program.inputs] + [s.sweep.shape for s in stages]
@@ -119,7 +119,7 @@ class PortWriter(ABC):
             *self.definitions(),
             scratch,
             [f"def kernel({', '.join([*array_names(program), '**parameters'])}):", *indented(work)],
-            ["return kernel"],
+            [*["build(np.int32)"] * self.has_index, "return kernel"],
         )
         return [
             f'@km.implementation({quoted(operation)}, backend="{self.backend}", name="ported")',
@@ -218,19 +218,9 @@ class CupyWriter(PortWriter):
             name, language = f"{stage.name}_kernel", ElementwiseC()
             texts.append(_text(name, [strip_of_thread(language, stage, language.thread)]))
             read, written = map(_declarations, _by_direction(stage))
-            given = [
-                read,
-                written,
-                name,
-                f'"{name}"',
-                "preamble=typedef + preamble",
-                "options=options",
-            ]
-            kernels += [
-                f'"{name}": cupy.ElementwiseKernel(',
-                *indented(f"{g}," for g in given),
-                "),",
-            ]
+            rest = [f"{name},", f'"{name}",', "preamble=typedef + preamble,", "options=options,"]
+            given = indented([*read, *written, *rest])
+            kernels += [f'"{name}": cupy.ElementwiseKernel(', *given, "),"]
         return [*texts, _build(body, kernels)]
 
     def launch(self, name: str, blocks: str, given: str) -> str:
@@ -241,8 +231,7 @@ class CupyWriter(PortWriter):
             return super().run(stage)
         read, written = _by_direction(stage)
         given = self.arguments(stage, [*read, *written])
-        threads = stage.threads if stage.sweep.shape else "1"
-        return [f'kernels["{stage.name}_kernel"]({given}, size={threads})']
+        return [f"size = {stage.threads}", f'kernels["{stage.name}_kernel"]({given}, size=size)']
 
 
 def _by_direction(stage: Stage) -> tuple[list[Slot], list[Slot]]:
@@ -250,13 +239,13 @@ def _by_direction(stage: Stage) -> tuple[list[Slot], list[Slot]]:
     return [s for s in slots if not s.is_written], [s for s in slots if s.is_written]
 
 
-def _declarations(slots: Sequence[Slot]) -> str:
+def _declarations(slots: Sequence[Slot]) -> Lines:
     kinds = ("{index.__name__}" if s.dtype is None else s.dtype.name for s in slots)
     text = ", ".join(
         f"{'raw ' * s.is_array}{k} {s.name}" for s, k in zip(slots, kinds, strict=True)
     )
-    pieces = quoted(text).replace('" "', '"\n"').splitlines()
-    return " ".join("f" * ("{" in each) + each for each in pieces)
+    *pieces, last = ("f" * ("{" in each) + each for each in literals(text))
+    return [*pieces, f"{last},"]
 
 
 class NumbaCudaWriter(PortWriter):
@@ -290,6 +279,12 @@ class NumbaCpuWriter(PortWriter):
 
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f"{name}({given})"
+
+    def argument(self, slot: Slot, value: str) -> str:
+        # A parallel loop would take an array with no axes for a number.
+        program = self.subject.program
+        is_bare = any(a.name == value and not a.shape for a in (*program.inputs, *program.outputs))
+        return f"{value}.reshape(1)" if is_bare else value
 
     def run(self, stage: Stage) -> Lines:
         first, *rest = stage.kernel_slots

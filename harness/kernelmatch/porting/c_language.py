@@ -18,6 +18,7 @@ from kernelmatch.porting.language import (
     infix,
 )
 from kernelmatch.porting.layout import Lines, indented
+from kernelmatch.porting.linear import Linear
 
 
 class CudaC(Language):
@@ -84,6 +85,10 @@ class CudaC(Language):
 
     def item(self, array: str, offset: str) -> str:
         return f"{array}[{offset}]"
+
+    def as_index(self, length: Linear) -> str:
+        # A bare number is an int, and `min` needs two of one type.
+        return str(length) if length.terms else f"(idx_t){length}"
 
     def declare(self, name: str, dtype: Dtype | None, value: str) -> str:
         return f"{self.type(dtype)} {name} = {value};"

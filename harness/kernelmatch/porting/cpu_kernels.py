@@ -27,6 +27,10 @@ def _chunks(stage: Stage) -> tuple[str, Lines, str, str]:
     return product(tuple(outer)), lines, "0", str(length)
 
 
+def _extreme(name: str, bounds: list[str]) -> str:
+    return f"{name}({', '.join(bounds)})" if bounds[1:] else bounds[0]
+
+
 def _run(language: NumbaPython, stage: Stage, first: str, last: str) -> Lines:
     axis = stage.axes[-1]
 
@@ -39,11 +43,13 @@ def _run(language: NumbaPython, stage: Stage, first: str, last: str) -> Lines:
     starts = [str(own - each) for each in stage.interior if each.factor(axis) > 0]
     stops = [str(each + own + 1) for each in stage.interior if each.factor(axis) < 0]
     others = [each.as_condition(stage.axes) for each in stage.interior if not each.factor(axis)]
+    if first != "0" or not any(each.isdigit() for each in starts):
+        starts.insert(0, first)
+    if last == "last" or not any(each.startswith(f"{last} - ") for each in stops):
+        stops.insert(0, last)
     return [
-        f"start = min(max({', '.join([first, *starts])}), {last})"
-        if starts
-        else f"start = {first}",
-        f"stop = max(min({', '.join([last, *stops])}), start)" if stops else f"stop = {last}",
+        f"start = min({_extreme('max', starts)}, {last})",
+        f"stop = max({_extreme('min', stops)}, start)",
         *(language.branch(f"not ({' and '.join(others)})", ["stop = start"]) if others else []),
         *span(first, "start", True),
         *span("start", "stop", False),
@@ -52,6 +58,10 @@ def _run(language: NumbaPython, stage: Stage, first: str, last: str) -> Lines:
 
 
 def cpu_functions(language: NumbaPython, stage: Stage) -> list[Lines]:
+    if not stage.shape:
+        store = call_element(language, stage, [], False)
+        kernel = language.kernel(f"{stage.name}_kernel", stage.kernel_slots, store)
+        return [element_function(language, stage), ["@numba.njit", *kernel[1:]]]
     count, place, first, last = _chunks(stage)
     work, slots = [*place, *_run(language, stage, first, last)], stage.kernel_slots
     body = [f"for chunk in numba.prange({count}):", *indented(work)]

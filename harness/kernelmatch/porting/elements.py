@@ -49,7 +49,8 @@ class _Body:
                 continue
             known[node] = phrase = self._phrase(node, known)
             wish = self._names.get(node, "")
-            is_named = (wish and node.op != "load") or len(phrase.text) > _LONGEST_PHRASE
+            is_long = len(phrase.text) > _LONGEST_PHRASE and node not in roots
+            is_named = (wish and node.op != "load") or is_long
             if node.op in ("constant", "variable") or not (is_named or self._uses[node] > 1):
                 continue
             if self._continues(node, earlier := held.get(wish, node)):

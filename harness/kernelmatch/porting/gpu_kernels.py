@@ -59,6 +59,8 @@ def _whole_strip(language: Language, stage: Stage, axis: str, step: int) -> Line
 
 
 def strip_of_thread(language: Language, stage: Stage, thread: str) -> Lines:
+    if not stage.shape:
+        return language.branch(f"{thread} == 0", call_element(language, stage, [], True))
     along = max(0, len(stage.shape) - 2)
     axis, length = stage.axes[along], stage.shape[along]
     step = THREADS if len(stage.shape) == 1 else 1
@@ -75,9 +77,10 @@ def strip_of_thread(language: Language, stage: Stage, thread: str) -> Lines:
         is_implied = any(b.terms == fits.terms and b.constant <= fits.constant for b in bounds)
         bounds += [fits] * (not is_implied)
         test = language.both.join(each.as_condition(("first", *stage.axes)) for each in bounds)
-        stop = language.declare("stop", None, str(first + step * stage.strip))
-        clamp = language.branch(f"stop > {length}", [language.assign("stop", str(length))])
-        rest = [stop, *clamp, *language.loop(axis, "first", "stop", single, step)]
+        stop = language.declare(
+            "stop", None, f"min({first + step * stage.strip}, {language.as_index(length)})"
+        )
+        rest = [stop, *language.loop(axis, "first", "stop", single, step)]
         work = language.branch(test, _whole_strip(language, stage, axis, step), rest)
     if along:
         work = language.branch(f"{stage.axes[0]} < {stage.shape[0]}", work)

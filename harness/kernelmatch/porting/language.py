@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kernelmatch.porting.graph import Dtype, Node
 from kernelmatch.porting.layout import Lines
+from kernelmatch.porting.linear import Linear
 
 ATOM, UNARY, PRODUCT, SUM, COMPARISON, LOGIC, CHOICE = range(7, 0, -1)
 ARITHMETIC = {"*": PRODUCT, "/": PRODUCT, "+": SUM, "-": SUM}
@@ -91,6 +92,9 @@ class Language(ABC):
 
     @abstractmethod
     def kernel(self, name: str, slots: Sequence[Slot], body: Lines) -> Lines: ...
+
+    def as_index(self, length: Linear) -> str:
+        return str(length)
 
     def address(self, array: str) -> str:
         """Of a kernel's array, to pass it on."""

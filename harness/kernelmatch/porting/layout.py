@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 WIDTH = 100
 Lines = list[str]
-_BEFORE = (" ? ", " : ", " if ", " else ", " or ", " and ", " || ", " && ", " + ", " - ", " * ")
+_BEFORE = (" ? ", " : ", " if ", " else ", " or ", " and ", " || ", " && ", " + ", " - ")
 
 
 def indented(lines: Iterable[str]) -> Lines:
@@ -63,7 +63,9 @@ def fitted(lines: Iterable[str]) -> Lines:
             result.append(line)
         elif is_c:
             result += _folded(line, margin + " " * 4, 0, 0)
-        elif statement and any(d == 0 for p, d in _breaks(statement[2], 0)):
+        elif statement and (
+            len(statement[1]) > 40 or any(not d for _, d in _breaks(statement[2], 0))
+        ):
             inner = _folded(f"{margin}    {statement[2]}", margin + " " * 4, 1, 1)
             result += [*_folded(f"{statement[1]}(", margin + " " * 4, 0, 1), *inner]
             result.append(f"{margin}){statement[3]}")
@@ -72,8 +74,12 @@ def fitted(lines: Iterable[str]) -> Lines:
     return result
 
 
-def quoted(text: str, room: int = 70) -> str:
+def quoted(text: str) -> str:
     """A string literal, in pieces if it is long, so that a line can break between them."""
-    pieces = re.findall(rf".{{1,{room}}}(?: |$)|.{{1,{room}}}", text)
+    return " ".join(literals(text))
+
+
+def literals(text: str) -> Lines:
+    pieces = re.findall(r".{1,70}(?:, |$)|.{1,70} |.{1,70}", text)
     escaped = (each.replace("\\", "\\\\").replace('"', '\\"') for each in pieces)
-    return " ".join(f'"{each}"' for each in escaped) or '""'
+    return [f'"{each}"' for each in escaped] or ['""']

@@ -60,7 +60,7 @@ class Stage:
 
     @cached_property
     def shape(self) -> Lengths:
-        return (Linear.of("size"),) if self.is_flat else self.sweep.shape
+        return (Linear.of("size"),) if self.is_flat and self.sweep.shape else self.sweep.shape
 
     @cached_property
     def axes(self) -> tuple[str, ...]:
@@ -148,6 +148,8 @@ class Stage:
     @property
     def threads(self) -> str:
         """Python for their number."""
+        if not self.shape:
+            return "1"
         if len(self.shape) == 1:
             return f"{THREADS} * {ceiling(product(self.sweep.shape), THREADS * self.strip, True)}"
         *outer, height, width = self.shape
