@@ -81,3 +81,14 @@ def verify(backend, operation, ports):
     shapes = set(declined)
     assert Verifier(backend, kernel).try_parameters(probes) == []
     return shapes
+
+
+def call(backend, kernel, function, *arrays, **parameters):
+    """The kernel's results and NumPy's, for a function that returns a tuple."""
+    with np.errstate(all="ignore"):
+        wanted = [np.asarray(each) for each in function(*arrays, **parameters)]
+    out = tuple(backend.empty(each.shape, each.dtype) for each in wanted)
+    backend.allow_small_inputs()
+    kernel(out, *map(backend.to_device, arrays), **parameters)
+    backend.wait()
+    return [backend.to_host(each) for each in out], wanted

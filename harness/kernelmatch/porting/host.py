@@ -15,9 +15,9 @@ from kernelmatch.porting.refusal import Refusal
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _ATOM, _UNARY = 10, 8
 _OPERATORS = {
-    **{"add": ("+", 6), "sub": ("-", 6), "mul": ("*", 7), "truediv": ("/", 7), "pow": ("**", 9)},
-    **{"floordiv": ("//", 7), "mod": ("%", 7), "lshift": ("<<", 5), "rshift": (">>", 5)},
-    **{"and": ("&", 4), "xor": ("^", 3), "or": ("|", 2)},
+    "add": ("+", 6), "sub": ("-", 6), "mul": ("*", 7), "truediv": ("/", 7), "pow": ("**", 9),
+    "floordiv": ("//", 7), "mod": ("%", 7), "lshift": ("<<", 5), "rshift": (">>", 5),
+    "and": ("&", 4), "xor": ("^", 3), "or": ("|", 2),
 }
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 

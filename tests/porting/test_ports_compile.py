@@ -1,0 +1,57 @@
+"""The CUDA ports compile and are launched legally. No GPU takes part, so none of them runs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ported_functions import CASES
+from porting_kit import arguments_of, module_of, ports_of
+from random_expressions import PARAMETERS, expressions, source_of, special_inputs
+
+
+@pytest.fixture(params=["pycuda", "cupy", "numba-cuda"])
+def rehearse(request, monkeypatch):
+    """Gives the PTX of each module that a function's port compiles."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "kernels")
+    import rehearsal
+
+    compiled = []
+
+    class Session(rehearsal.Session):
+        def load(self, ptx, source, asks_for_double):
+            compiled.append(ptx)
+            return super().load(ptx, source, asks_for_double=True)
+
+    # nvcc is slow to start, and NVRTC takes the same language.
+    monkeypatch.setattr("cuda_compilers.nvcc_ptx", rehearsal.nvrtc_ptx)
+    fake, session = rehearsal.FAKES[request.param], Session(rehearsal.H100)
+    fake.install(session, monkeypatch)
+
+    def run(function, arrays, **parameters):
+        arguments = arguments_of(function, *arrays, **parameters)
+        with np.errstate(all="ignore"):
+            wanted = function(*map(np.copy, arrays), **parameters)
+        if isinstance(wanted, tuple):
+            out = [tuple(fake.to_device(np.asarray(each)) for each in wanted)]
+        else:
+            out = [] if wanted is None else [fake.to_device(np.asarray(wanted))]
+        kernel = ports_of(function, **arguments)[request.param](rehearsal.H100.device)
+        kernel(*out, *map(fake.to_device, arrays), **dict([*arguments.items()][len(arrays) :]))
+        assert session.launches
+        return "".join(compiled)
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["stretch", "mean3x3", "rms", "diffuse", "balance", "frames"])
+def test_it_compiles_with_no_float64_or_local_memory(rehearse, name):
+    function, inputs, _ = CASES[name]
+    size = (5, 23, 29) if name == "frames" else (23, 29)
+    ptx = rehearse(function, inputs(size, np.random.default_rng(0)))
+    assert not re.findall(r"\.f64|\.local|atom\.", ptx)
+
+
+def test_random_expressions_compile(rehearse):
+    function = module_of(source_of(expressions(0, 30))).mixed
+    rehearse(function, [*special_inputs(9, 0).values()], **PARAMETERS)

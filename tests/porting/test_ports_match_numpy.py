@@ -1,0 +1,54 @@
+"""The property: whatever the dtypes and values, a port gives what NumPy gives."""
+
+import numpy as np
+import pytest
+from porting_kit import call, module_of, needs_port, ports_of
+from random_expressions import PARAMETERS, expressions, source_of, special_inputs
+
+from kernelmatch.porting.ufuncs import C_NAMES
+
+
+def _differences(got, wanted):
+    is_same = (got == wanted) | ((got != got) & (wanted != wanted))
+    if wanted.dtype == np.float32:  # CuPy flushes subnormal numbers to zero.
+        is_same |= (got == 0) & (abs(wanted) < np.finfo(np.float32).tiny)
+    return np.flatnonzero(~is_same)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_expressions_match_exactly(backend, seed):
+    needs_port(backend)
+    texts, inputs = expressions(seed, 30), special_inputs(3000, seed)
+    function = module_of(source_of(texts)).mixed
+    kernel = ports_of(function, **inputs, **PARAMETERS)[backend.name](backend.device)
+    for parameters in PARAMETERS, {"whole": 5, "real": 0.75}:
+        got, wanted = call(backend, kernel, function, *inputs.values(), **parameters)
+        for text, own, right in zip(texts, got, wanted, strict=True):
+            for i in _differences(own, right)[:1]:
+                given = {name: each[i] for name, each in inputs.items() if name in text}
+                pytest.fail(f"{text} of {given} is {own[i]}, not {right[i]}")
+
+
+def test_each_rounded_function_is_close(backend):
+    needs_port(backend)
+    ufuncs = [getattr(np, each) for each in (*C_NAMES, "logaddexp", "power", "heaviside")]
+
+    def rounded(x, y, exponent):
+        return *(each(*(x, y)[: each.nin]) for each in ufuncs), x**exponent, x**3, x**-1
+
+    x, y = (special_inputs(3000, seed)["f4"] for seed in (0, 1))
+    kernel = ports_of(rounded, x, y, 1.5)[backend.name](backend.device)
+    got, wanted = call(backend, kernel, rounded, x, y, exponent=0.5)
+    for name, own, right in zip([*ufuncs, "** 0.5", "** 3", "** -1"], got, wanted, strict=True):
+        np.testing.assert_allclose(own, right, rtol=3e-6, atol=2e-38, err_msg=str(name))
+
+
+def test_a_long_float32_sum_keeps_its_digits(backend):
+    needs_port(backend)
+    x = np.full((2048, 2049), 0.1, np.float32)
+
+    def total(x):
+        return (x.sum(),)
+
+    ((got,), _) = call(backend, ports_of(total, x)[backend.name](backend.device), total, x)
+    assert got == pytest.approx(x.sum(dtype=float), rel=1e-6)
