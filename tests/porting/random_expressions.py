@@ -44,10 +44,9 @@ def special_inputs(count, seed):
         else:
             ends = np.iinfo(dtype)
             small = np.array([0, 1, -1, 2, -2, 7, -7, 8, 31, 32, 64]).astype(dtype)
-            pool = np.array(
-                [*small, ends.min, ends.max, *rng.integers(ends.min, ends.max, 6, dtype)]
-            )
-        arrays[name] = rng.choice(pool.astype(dtype), count)
+            others = rng.integers(ends.min, ends.max, 6, dtype)
+            pool = np.array([*small, ends.min, ends.max, *others], dtype)
+        arrays[name] = rng.choice(pool, count)
     return arrays
 
 

@@ -13,7 +13,7 @@ from kernelmatch.porting.numba_language import numpy_type
 from kernelmatch.porting.record import Recording
 from kernelmatch.porting.refusal import Refusal
 
-_NEEDED_NAMES = {"np", "km", "out", "type", "isinstance"}
+_NEEDED_NAMES = {"np", "km", "out", "type", "isinstance", "len", "int"}
 
 
 def free_axes(recording: Recording) -> list[str]:
@@ -114,10 +114,7 @@ def check_function(
         body += _parameter(own, value, own in recording.known.fixed, takes_either)
     body += [f"{own} = int({source})" for source, own in recording.derived.items()]
     bounds = [*_bounds(program, recording)]
-    if slight := [each for each in bounds if each.constant == -1 and each.names[0] in free][
-        : len(free)
-    ]:
-        slight = [each for each in slight if each == Linear.of(each.names[0]) - 1]
+    if slight := [each for name in free if (each := Linear.of(name) - 1) in bounds]:
         body += _refusing(f"0 in {as_tuple(each.names[0] for each in slight)}", "some elements")
     conditions = [each.as_condition() for each in bounds if each not in slight]
     for condition in dict.fromkeys([*conditions, *recording.conditions]):

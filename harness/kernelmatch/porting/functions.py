@@ -71,7 +71,7 @@ def _ufunc(
         raise Refusal(name)
     if method != "__call__" or others:
         raise Refusal(
-            f"np.{name} with {[*others][0]}=" if method == "__call__" else f"np.{name}.{method}"
+            f"np.{name} with {min(others)}=" if method == "__call__" else f"np.{name}.{method}"
         )
     if name == "divmod" and out == (None,) and dtype is None and where is True:
         return np.floor_divide(*given), np.remainder(*given)

@@ -17,7 +17,7 @@ _RESERVED = """
     fmax nanf NAN INFINITY threadIdx blockIdx blockDim gridDim warpSize get_global_id get_local_id
     get_group_id np km cl cuda cupy numba libdevice gpuarray functools range type isinstance tuple
     device out source build scratch index idx_t parameters module program options kernels blocks
-    i k row column plane layer thread lane first last start stop edge size strips folded reduced
+    i k n row column plane layer thread lane first last start stop edge size strips folded reduced
     partials shared gap block count chunk preamble SourceModule len round
 """
 _TAKEN = {

@@ -76,6 +76,9 @@ class _NumberType(type):
     def __eq__(cls, other: object) -> bool:
         return bool(other is cls or cls.real == other)
 
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.real)
+
     def __hash__(cls) -> int:
         return hash(cls.real)
 
@@ -145,7 +148,7 @@ _PAIRS: list[tuple[Any, Any]] = [
     (np.isscalar, lambda value: np.isscalar(_specimen(value))),
     (np.issubdtype, lambda one, other: np.issubdtype(*_real_types((one, other)))),
     (len, lambda value: value.shape[0] if isinstance(value, TracedArray) else len(value)),
-    (isinstance, lambda value, kinds: isinstance(_specimen(value), _real_types(kinds))),
+    (isinstance, lambda value, kinds: isinstance(_specimen(value), kinds)),
     (type, _type),
     (min, _choice(min)),
     (max, _choice(max)),
