@@ -114,7 +114,7 @@ def check_function(
         body += _parameter(own, value, own in recording.known.fixed, takes_either)
     body += [f"{own} = int({source})" for source, own in recording.derived.items()]
     bounds = [*_bounds(program, recording)]
-    if slight := [each for name in free if (each := Linear.of(name) - 1) in bounds]:
+    if slight := [Linear.of(axis) - 1 for axis in free if Linear.of(axis) - 1 in bounds]:
         body += _refusing(f"0 in {as_tuple(each.names[0] for each in slight)}", "some elements")
     conditions = [each.as_condition() for each in bounds if each not in slight]
     for condition in dict.fromkeys([*conditions, *recording.conditions]):

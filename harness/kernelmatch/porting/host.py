@@ -15,9 +15,18 @@ from kernelmatch.porting.refusal import Refusal
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _ATOM, _UNARY = 10, 8
 _OPERATORS = {
-    "add": ("+", 6), "sub": ("-", 6), "mul": ("*", 7), "truediv": ("/", 7), "pow": ("**", 9),
-    "floordiv": ("//", 7), "mod": ("%", 7), "lshift": ("<<", 5), "rshift": (">>", 5),
-    "and": ("&", 4), "xor": ("^", 3), "or": ("|", 2),
+    "add": ("+", 6),
+    "sub": ("-", 6),
+    "mul": ("*", 7),
+    "truediv": ("/", 7),
+    "pow": ("**", 9),
+    "floordiv": ("//", 7),
+    "mod": ("%", 7),
+    "lshift": ("<<", 5),
+    "rshift": (">>", 5),
+    "and": ("&", 4),
+    "xor": ("^", 3),
+    "or": ("|", 2),
 }
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
@@ -76,7 +85,8 @@ class HostNumber:
         """Of the kernels."""
         recording = RECORDING.get()
         if dtype == BOOL:  # OpenCL takes no bool as an argument.
-            return cast((self != 0).as_argument(np.dtype(np.uint8)), BOOL)
+            truth = _combine("ne", "!=", 1, self, 0)
+            return cast(truth.as_argument(np.dtype(np.uint8)), BOOL)
         if type(self.example) is int and dtype.kind in "iu" and self.parameters:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
             if not low <= self.example <= high:

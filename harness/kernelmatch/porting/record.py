@@ -42,7 +42,7 @@ class Cut(NamedTuple):
             return False
         if any(name not in values for each in bounds if each for name in each.names):
             return False
-        start, stop = (each and each.at(values) for each in bounds)
+        start, stop = (each.at(values) if each else None for each in bounds)
         return self.kept.at(values) <= 0 and not range(self.length.at(values))[start:stop:step]
 
 

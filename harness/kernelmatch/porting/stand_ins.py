@@ -133,7 +133,7 @@ class _Module:
         return _STAND_INS.get(id(found), found)
 
 
-_TYPES = {float, int, *(np.dtype(code).type for code in "bhiqlBHIQLfd")}
+_TYPES: set[type[Any]] = {float, int, *(np.dtype(code).type for code in "bhiqlBHIQLfd")}
 _MATH = {**C_NAMES, "radians": "radians", "degrees": "degrees"}
 _PAIRS: list[tuple[Any, Any]] = [
     *((t, _NumberType(t.__name__, (), {"real": t, "dtype": np.dtype(t)})) for t in _TYPES),

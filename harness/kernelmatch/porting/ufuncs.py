@@ -123,7 +123,7 @@ def _truncated_remainder(named: Any, a: Node, b: Node) -> Node:
 
 
 def _shift(op: str, a: Node, b: Node) -> Node:
-    bits = 8 * a.dtype.itemsize
+    bits: int = 8 * a.dtype.itemsize
     if b.op == "constant" and 0 <= b.value < bits:
         return a.binary(op, b)
     emptied = a.binary(op, bits - 1) if op == ">>" and a.dtype.kind == "i" else a.like(0)
