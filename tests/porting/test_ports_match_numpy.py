@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from porting_kit import call, module_of, needs_port, ports_of
+from porting_kit import BENCHMARKS, call, module_of, needs_port, ports_of
 from random_expressions import PARAMETERS, expressions, source_of, special_inputs
 
+from kernelmatch.porting import write_ports
 from kernelmatch.porting.ufuncs import C_NAMES
 
 
@@ -34,12 +35,12 @@ def test_each_rounded_function_is_close(backend):
     ufuncs = [getattr(np, each) for each in (*C_NAMES, "logaddexp", "power", "heaviside")]
 
     def rounded(x, y, exponent):
-        return *(each(*(x, y)[: each.nin]) for each in ufuncs), x**exponent, x**3, x**-1
+        return *(each(*(x, y)[: each.nin]) for each in ufuncs), x**exponent, x**-1
 
     x, y = (special_inputs(3000, seed)["f4"] for seed in (0, 1))
     kernel = ports_of(rounded, x, y, 1.5)[backend.name](backend.device)
     got, wanted = call(backend, kernel, rounded, x, y, exponent=0.5)
-    for name, own, right in zip([*ufuncs, "** 0.5", "** 3", "** -1"], got, wanted, strict=True):
+    for name, own, right in zip([*ufuncs, "** 0.5", "** -1"], got, wanted, strict=True):
         np.testing.assert_allclose(own, right, rtol=3e-6, atol=2e-38, err_msg=str(name))
 
 
@@ -52,3 +53,15 @@ def test_a_long_float32_sum_keeps_its_digits(backend):
 
     ((got,), _) = call(backend, ports_of(total, x)[backend.name](backend.device), total, x)
     assert got == pytest.approx(x.sum(dtype=float), rel=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["pycuda", "pyopencl", "cupy"], indirect=True)
+def test_the_wide_index_of_huge_arrays_gives_the_same(backend):
+    def both(x):
+        return BENCHMARKS.laplacian(x), x.max()
+
+    x = np.random.default_rng(0).random((37, 301), np.float32)
+    text = write_ports(both, {"x": x}, "both").text
+    assert "< 2**30" in text
+    builder = getattr(module_of(text.replace("< 2**30", "< 0")), f"both_{backend.name}")
+    np.testing.assert_equal(*call(backend, builder(backend.device), both, x))

@@ -56,6 +56,13 @@ def test_a_dtype_without_kernels_is_refused_for_each_library():
     assert ports.refused["cupy"].startswith("the dtype float16, test_ports_refuse.py line")
 
 
+def test_one_library_may_be_refused_alone():
+    ports = write_ports(lambda x: tuple(x + n for n in range(31)), {"x": X}, "mine")
+    assert [*ports.refused] == ["numba-cuda", "numba-cpu"]
+    assert "numba" not in ports.text
+    assert 'backend="cupy"' in ports.text
+
+
 def _shifted(x, counts, lag=1, gain=2, mode="add"):
     scaled = counts * gain if gain > 0 else counts
     return x[lag:] + x[:-lag] + x[2, 0] if mode == "add" else x, scaled

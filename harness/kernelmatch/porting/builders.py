@@ -18,6 +18,7 @@ from kernelmatch.porting.record import Recording
 from kernelmatch.porting.stages import THREADS, Stage
 
 _CUDA_TYPEDEF = "f\"typedef {'int' if index is np.int32 else 'long long'} idx_t;\""
+_LONGEST_NUMBA_TUPLE = 30
 _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 
 
@@ -57,6 +58,13 @@ class PortWriter(ABC):
 
     @abstractmethod
     def launch(self, name: str, blocks: str, given: str) -> str: ...
+
+    def obstacle(self) -> str:
+        """Why the library cannot take this function, if it cannot."""
+        most = max(len(each.sweep.targets) for each in self.stages)
+        if isinstance(self.language, NumbaPython) and most > _LONGEST_NUMBA_TUPLE:
+            return f"Numba takes {_LONGEST_NUMBA_TUPLE} results of one shape, and there are {most}"
+        return ""
 
     def functions(self, stages: Sequence[Stage]) -> list[Lines]:
         own = (each for stage in stages for each in gpu_functions(self.language, stage))

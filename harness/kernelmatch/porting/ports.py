@@ -32,13 +32,15 @@ def write_ports(
     try:
         subject = _subject(function, arguments, operation)
         check = _check(subject, arguments, _takes_either(function, arguments, subject))
-        parts = [check, *(writer(subject).text() for writer in WRITERS)]
+        writers = [writer(subject) for writer in WRITERS]
+        refused = {each.backend: why for each in writers if (why := each.obstacle())}
+        parts = [check, *(each.text() for each in writers if each.backend not in refused)]
     except (Refusal, UnportableError) as problem:
         error = explained(function, problem) if isinstance(problem, Refusal) else problem
         if isinstance(error, UnportableDtypeError):
             return Ports("", {writer.backend: str(error) for writer in WRITERS})
         raise error from None
-    return Ports("\n".join(fitted(paragraphs(*parts, gap=2))) + "\n", {})
+    return Ports("\n".join(fitted(paragraphs(*parts, gap=2))) + "\n", refused)
 
 
 def _subject(function: Callable[..., Any], arguments: Mapping[str, Any], operation: str) -> Subject:

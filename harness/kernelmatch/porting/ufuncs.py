@@ -116,7 +116,7 @@ def _remainder(named: Any, a: Node, b: Node) -> Node:
 
 @_routine
 def _truncated_remainder(named: Any, a: Node, b: Node) -> Node:
-    rest = named("rest", _remainder(a, b))
+    rest: Node = named("rest", _remainder(a, b))
     if a.dtype.kind == "u":
         return rest
     return select(rest.compare("!=", 0) & ((a < 0) ^ (b < 0)), rest - b, rest)
