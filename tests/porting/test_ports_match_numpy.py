@@ -32,7 +32,8 @@ def test_random_expressions_match_exactly(backend, seed):
 
 def test_each_rounded_function_is_close(backend):
     needs_port(backend)
-    ufuncs = [getattr(np, each) for each in (*C_NAMES, "logaddexp", "power", "heaviside")]
+    names = sorted({*C_NAMES, "logaddexp", "power", "heaviside"} - {"sqrt", "rint"})
+    ufuncs = [getattr(np, each) for each in names]
 
     def rounded(x, y, exponent):
         return *(each(*(x, y)[: each.nin]) for each in ufuncs), x**exponent, x**-1

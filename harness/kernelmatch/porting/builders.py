@@ -15,7 +15,7 @@ from kernelmatch.porting.layout import Lines, as_tuple, indented, literals, para
 from kernelmatch.porting.linear import product
 from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.porting.record import Recording
-from kernelmatch.porting.stages import THREADS, Stage
+from kernelmatch.porting.stages import THREADS, KernelStage
 
 _CUDA_TYPEDEF = "f\"typedef {'int' if index is np.int32 else 'long long'} idx_t;\""
 _LONGEST_NUMBA_TUPLE = 30
@@ -29,7 +29,7 @@ class Subject(NamedTuple):
     stem: str
     program: Program
     recording: Recording
-    stages: Sequence[Stage]
+    stages: Sequence[KernelStage]
 
 
 def _text(name: str, functions: Sequence[Lines]) -> Lines:
@@ -66,11 +66,11 @@ class PortWriter(ABC):
             return f"Numba takes {_LONGEST_NUMBA_TUPLE} results of one shape, and there are {most}"
         return ""
 
-    def functions(self, stages: Sequence[Stage]) -> list[Lines]:
+    def functions(self, stages: Sequence[KernelStage]) -> list[Lines]:
         own = (each for stage in stages for each in gpu_functions(self.language, stage))
         return [*routines(self.language, stages), *own]
 
-    def kernel_names(self, stages: Sequence[Stage] | None = None) -> Iterator[str]:
+    def kernel_names(self, stages: Sequence[KernelStage] | None = None) -> Iterator[str]:
         for stage in self.stages if stages is None else stages:
             yield f"{stage.name}_kernel"
             yield from [f"{stage.name}_finish"] * bool(stage.sweep.reduction)
@@ -78,11 +78,11 @@ class PortWriter(ABC):
     def argument(self, slot: Slot, value: str) -> str:
         return f"index({value})" if slot.dtype is None and self.has_index else value
 
-    def arguments(self, stage: Stage, slots: Sequence[Slot]) -> str:
+    def arguments(self, stage: KernelStage, slots: Sequence[Slot]) -> str:
         values = {"size": product(stage.sweep.shape), "count": "blocks"}
         return ", ".join(self.argument(each, values.get(each.name, each.name)) for each in slots)
 
-    def run(self, stage: Stage) -> Lines:
+    def run(self, stage: KernelStage) -> Lines:
         lines = [f"blocks = {stage.blocks}"]
         given = self.arguments(stage, stage.kernel_slots)
         launch = self.launch(f"{stage.name}_kernel", "blocks", given)
@@ -234,7 +234,7 @@ class CupyWriter(PortWriter):
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f'kernels["{name}"](({blocks},), ({THREADS},), ({given}))'
 
-    def run(self, stage: Stage) -> Lines:
+    def run(self, stage: KernelStage) -> Lines:
         if stage.sweep.reduction:
             return super().run(stage)
         read, written = _by_direction(stage)
@@ -242,7 +242,7 @@ class CupyWriter(PortWriter):
         return [f"size = {stage.threads}", f'kernels["{stage.name}_kernel"]({given}, size=size)']
 
 
-def _by_direction(stage: Stage) -> tuple[list[Slot], list[Slot]]:
+def _by_direction(stage: KernelStage) -> tuple[list[Slot], list[Slot]]:
     slots = stage.kernel_slots
     return [s for s in slots if not s.is_written], [s for s in slots if s.is_written]
 
@@ -294,7 +294,7 @@ class NumbaCpuWriter(PortWriter):
         is_bare = any(a.name == value and not a.shape for a in (*program.inputs, *program.outputs))
         return f"{value}.reshape(1)" if is_bare else value
 
-    def run(self, stage: Stage) -> Lines:
+    def run(self, stage: KernelStage) -> Lines:
         first, *rest = stage.kernel_slots
         slots = [first._replace(name=stage.sweep.targets[0].name), *rest]
         return [self.launch(f"{stage.name}_kernel", "", self.arguments(stage, slots))]

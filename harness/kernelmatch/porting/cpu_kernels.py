@@ -6,13 +6,13 @@ from kernelmatch.porting.elements import call_element, combine, element_function
 from kernelmatch.porting.layout import Lines, indented
 from kernelmatch.porting.linear import Linear, product
 from kernelmatch.porting.numba_language import NumbaPython, numpy_type
-from kernelmatch.porting.stages import Stage, ceiling
+from kernelmatch.porting.stages import KernelStage, ceiling
 from kernelmatch.porting.ufuncs import identity
 
 _CHUNK, _CHUNK_OF_FOLDS = 4096, 64
 
 
-def _chunks(stage: Stage) -> tuple[str, Lines, str, str]:
+def _chunks(stage: KernelStage) -> tuple[str, Lines, str, str]:
     """Their number, the statements that place one, and its ends."""
     *outer, length = stage.shape
     if not outer:
@@ -31,7 +31,7 @@ def _extreme(name: str, bounds: list[str]) -> str:
     return f"{name}({', '.join(bounds)})" if bounds[1:] else bounds[0]
 
 
-def _run(language: NumbaPython, stage: Stage, first: str, last: str) -> Lines:
+def _run(language: NumbaPython, stage: KernelStage, first: str, last: str) -> Lines:
     axis = stage.axes[-1]
 
     def span(start: str, stop: str, is_edge: bool) -> Lines:
@@ -57,7 +57,7 @@ def _run(language: NumbaPython, stage: Stage, first: str, last: str) -> Lines:
     ]
 
 
-def cpu_functions(language: NumbaPython, stage: Stage) -> list[Lines]:
+def cpu_functions(language: NumbaPython, stage: KernelStage) -> list[Lines]:
     if not stage.shape:
         store = call_element(language, stage, [], False)
         kernel = language.kernel(f"{stage.name}_kernel", stage.kernel_slots, store)

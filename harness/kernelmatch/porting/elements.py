@@ -10,7 +10,7 @@ from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
 from kernelmatch.porting.naming import Namespace
 from kernelmatch.porting.refusal import Refusal
-from kernelmatch.porting.stages import Stage
+from kernelmatch.porting.stages import KernelStage
 from kernelmatch.porting.ufuncs import MEANINGS
 
 _LONGEST_PHRASE = 150
@@ -24,7 +24,7 @@ class _Body:
         roots: Sequence[Node],
         names: Mapping[Node, str],
         taken: Sequence[str],
-        stage: Stage | None = None,
+        stage: KernelStage | None = None,
     ) -> None:
         self._language, self._names, self._stage = language, names, stage
         self._namespace, self._phrases = Namespace(taken), 0
@@ -105,7 +105,7 @@ def phrase_of(
     return language.phrase(node, operands, is_added)
 
 
-def element_function(language: Language, stage: Stage) -> Lines:
+def element_function(language: Language, stage: KernelStage) -> Lines:
     values, slots = stage.sweep.values, stage.element_slots
     taken = [each.name for each in (*slots, *stage.results)]
     known = {each: Phrase(each.detail[0].name) for each in stage.preloaded}
@@ -114,18 +114,18 @@ def element_function(language: Language, stage: Stage) -> Lines:
     return language.function(f"{stage.name}_at", slots, body, results)
 
 
-def combination(stage: Stage) -> Node:
+def combination(stage: KernelStage) -> Node:
     """Of two partial results of the stage's reduction."""
     dtype = stage.sweep.targets[0].dtype
     return MEANINGS[stage.sweep.reduction](variable("a", dtype), variable("b", dtype))
 
 
-def combine(language: Language, stage: Stage, target: str, other: str) -> str:
+def combine(language: Language, stage: KernelStage, target: str, other: str) -> str:
     value = phrase_of(language, combination(stage), [Phrase(target), Phrase(other)])
     return language.assign(target, value.text)
 
 
-def routines(language: Language, stages: Sequence[Stage]) -> list[Lines]:
+def routines(language: Language, stages: Sequence[KernelStage]) -> list[Lines]:
     """Those that the stages call, each after any that it calls."""
     written: dict[str, Lines] = {}
 
@@ -146,7 +146,7 @@ def routines(language: Language, stages: Sequence[Stage]) -> list[Lines]:
 
 def call_element(
     language: Language,
-    stage: Stage,
+    stage: KernelStage,
     places: Sequence[str],
     is_edge: bool,
     values: Mapping[str, str] | None = None,

@@ -8,11 +8,11 @@ from kernelmatch.porting.elements import call_element, combine, element_function
 from kernelmatch.porting.language import Language, Slot
 from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
-from kernelmatch.porting.stages import STRIPS_REDUCED, THREADS, Stage
+from kernelmatch.porting.stages import STRIPS_REDUCED, THREADS, KernelStage
 from kernelmatch.porting.ufuncs import identity
 
 
-def _position(language: Language, stage: Stage) -> Lines:
+def _position(language: Language, stage: KernelStage) -> Lines:
     """From `thread` to the strip's first element."""
     over = language.over
     if len(stage.shape) == 1:
@@ -36,7 +36,7 @@ def _position(language: Language, stage: Stage) -> Lines:
     return lines
 
 
-def _whole_strip(language: Language, stage: Stage, axis: str, step: int) -> Lines:
+def _whole_strip(language: Language, stage: KernelStage, axis: str, step: int) -> Lines:
     place = language.declare(axis, None, "first + k" if step == 1 else f"first + {step} * k")
     where = offset(tuple(map(Linear.of, stage.axes)), stage.shape)
     held = {name: f"{strip}[k]" for name, strip in stage.strip_names.items()}
@@ -58,7 +58,7 @@ def _whole_strip(language: Language, stage: Stage, axis: str, step: int) -> Line
     return [*room, *each(first), *each(second, not stage.sweep.reduction)]
 
 
-def strip_of_thread(language: Language, stage: Stage, thread: str) -> Lines:
+def strip_of_thread(language: Language, stage: KernelStage, thread: str) -> Lines:
     if not stage.shape:
         return language.branch(f"{thread} == 0", call_element(language, stage, [], True))
     along = max(0, len(stage.shape) - 2)
@@ -87,7 +87,7 @@ def strip_of_thread(language: Language, stage: Stage, thread: str) -> Lines:
     return [language.declare("thread", None, thread), *_position(language, stage), *work]
 
 
-def finish_slots(stage: Stage) -> list[Slot]:
+def finish_slots(stage: KernelStage) -> list[Slot]:
     (target,) = stage.sweep.targets
     return [
         Slot(target.name, target.dtype, True, True),
@@ -96,7 +96,7 @@ def finish_slots(stage: Stage) -> list[Slot]:
     ]
 
 
-def _reducing(language: Language, stage: Stage, gather: Lines, result: str) -> Lines:
+def _reducing(language: Language, stage: KernelStage, gather: Lines, result: str) -> Lines:
     """Each thread gathers into `reduced`, and the block then combines those in pairs."""
     dtype = stage.sweep.targets[0].dtype
     start = phrase_of(language, identity(stage.sweep.reduction, dtype), [])
@@ -113,7 +113,7 @@ def _reducing(language: Language, stage: Stage, gather: Lines, result: str) -> L
     ]
 
 
-def gpu_functions(language: Language, stage: Stage) -> list[Lines]:
+def gpu_functions(language: Language, stage: KernelStage) -> list[Lines]:
     element, name = element_function(language, stage), f"{stage.name}_kernel"
     if not stage.sweep.reduction:
         body = strip_of_thread(language, stage, language.thread)

@@ -20,7 +20,7 @@ _MOST_NODES = 3000
 
 
 @dataclass(eq=False)
-class Stage:
+class KernelStage:
     name: str
     sweep: Sweep
     examples: dict[str, int]
@@ -171,7 +171,7 @@ def ceiling(count: str, by: int, is_factor: bool = False) -> str:
     return f"({text})" if is_factor else text
 
 
-def stages_of(program: Program, recording: Recording, stem: str) -> list[Stage]:
+def stages_of(program: Program, recording: Recording, stem: str) -> list[KernelStage]:
     known, stages = recording.known, []
     lengths = [name for name, value in known.axes.items() if value == Linear.of(name)]
     examples = {name: known.examples[name] for name in (*lengths, *recording.derived.values())}
@@ -180,5 +180,5 @@ def stages_of(program: Program, recording: Recording, stem: str) -> list[Stage]:
             raise Refusal(TOO_LONG)
         wish = stem if len(program.sweeps) == 1 else f"{stem[:12]}_{sweep.targets[0].name}"
         name = recording.namespace.family(wish, ("_at", "_chunk", "_kernel", "_finish"))
-        stages.append(Stage(name, sweep, examples, program.names, recording.namespace))
+        stages.append(KernelStage(name, sweep, examples, program.names, recording.namespace))
     return stages
