@@ -10,7 +10,7 @@ from kernelmatch.porting.cpu_kernels import cpu_functions
 from kernelmatch.porting.elements import element_function, routines
 from kernelmatch.porting.gpu_kernels import finish_slots, gpu_functions, strip_of_thread
 from kernelmatch.porting.graph import Program, Storage
-from kernelmatch.porting.language import Language, Slot
+from kernelmatch.porting.language import Formal, Language
 from kernelmatch.porting.layout import Lines, as_tuple, indented, literals, paragraphs, quoted
 from kernelmatch.porting.linear import product
 from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
@@ -75,10 +75,10 @@ class PortWriter(ABC):
             yield f"{stage.name}_kernel"
             yield from [f"{stage.name}_finish"] * bool(stage.sweep.reduction)
 
-    def argument(self, slot: Slot, value: str) -> str:
+    def argument(self, slot: Formal, value: str) -> str:
         return f"index({value})" if slot.dtype is None and self.has_index else value
 
-    def arguments(self, stage: KernelStage, slots: Sequence[Slot]) -> str:
+    def arguments(self, stage: KernelStage, slots: Sequence[Formal]) -> str:
         values = {"size": product(stage.sweep.shape), "count": "blocks"}
         return ", ".join(self.argument(each, values.get(each.name, each.name)) for each in slots)
 
@@ -194,7 +194,7 @@ class PyopenclWriter(PortWriter):
         build = _build(program, [f'"{each}": program.{each},' for each in self.kernel_names()])
         return [needs, _text("source", [pragma, *self.functions(self.stages)]), build]
 
-    def argument(self, slot: Slot, value: str) -> str:
+    def argument(self, slot: Formal, value: str) -> str:
         return f"{value}.data" if slot.is_array else super().argument(slot, value)
 
     def launch(self, name: str, blocks: str, given: str) -> str:
@@ -242,12 +242,12 @@ class CupyWriter(PortWriter):
         return [f"size = {stage.threads}", f'kernels["{stage.name}_kernel"]({given}, size=size)']
 
 
-def _by_direction(stage: KernelStage) -> tuple[list[Slot], list[Slot]]:
+def _by_direction(stage: KernelStage) -> tuple[list[Formal], list[Formal]]:
     slots = stage.kernel_slots
     return [s for s in slots if not s.is_written], [s for s in slots if s.is_written]
 
 
-def _declarations(slots: Sequence[Slot]) -> Lines:
+def _declarations(slots: Sequence[Formal]) -> Lines:
     kinds = ("{index.__name__}" if s.dtype is None else s.dtype.name for s in slots)
     text = ", ".join(
         f"{'raw ' * s.is_array}{k} {s.name}" for s, k in zip(slots, kinds, strict=True)
@@ -288,7 +288,7 @@ class NumbaCpuWriter(PortWriter):
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f"{name}({given})"
 
-    def argument(self, slot: Slot, value: str) -> str:
+    def argument(self, slot: Formal, value: str) -> str:
         # A parallel loop would take an array with no axes for a number.
         program = self.subject.program
         is_bare = any(a.name == value and not a.shape for a in (*program.inputs, *program.outputs))

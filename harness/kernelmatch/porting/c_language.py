@@ -11,9 +11,9 @@ from kernelmatch.porting.language import (
     LOGIC,
     RELATIONS,
     UNARY,
+    Formal,
     Language,
     Phrase,
-    Slot,
     applied,
     infix,
 )
@@ -111,14 +111,14 @@ class CudaC(Language):
     def halving(self, name: str, start: int, body: Lines) -> Lines:
         return [f"for (int {name} = {start}; {name} > 0; {name} /= 2) {{", *indented(body), "}"]
 
-    def _slot(self, slot: Slot) -> str:
+    def _slot(self, slot: Formal) -> str:
         if not slot.is_array:
             return f"{self.type(slot.dtype)} {slot.name}"
         kind = self.stored_bool if slot.dtype == BOOL else self.type(slot.dtype)
         return f"{self.global_mark}{'const ' * (not slot.is_written)}{kind} *{slot.name}"
 
     def function(
-        self, name: str, slots: Sequence[Slot], body: Lines, results: Sequence[tuple[Slot, str]]
+        self, name: str, slots: Sequence[Formal], body: Lines, results: Sequence[tuple[Formal, str]]
     ) -> Lines:
         arguments = [*map(self._slot, slots)]
         if len(results) == 1:
@@ -130,7 +130,7 @@ class CudaC(Language):
         return [head, "{", *indented([*body, *end]), "}"]
 
     def receive(
-        self, name: str, given: Sequence[str], results: Sequence[tuple[Slot, str]]
+        self, name: str, given: Sequence[str], results: Sequence[tuple[Formal, str]]
     ) -> Lines:
         if len(results) == 1:
             return [f"{results[0][1]} = {name}({', '.join(given)});"]
@@ -141,7 +141,7 @@ class CudaC(Language):
             *(f"{place} = {slot.name};" for slot, place in results),
         ]
 
-    def kernel(self, name: str, slots: Sequence[Slot], body: Lines) -> Lines:
+    def kernel(self, name: str, slots: Sequence[Formal], body: Lines) -> Lines:
         head = f"{self.kernel_mark} void {name}({', '.join(map(self._slot, slots))})"
         return [head, "{", *indented(body), "}"]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from kernelmatch.porting.fields import TOO_LONG
 from kernelmatch.porting.graph import LAYER, Node, variable, walk
-from kernelmatch.porting.language import Language, Phrase, Slot, applied
+from kernelmatch.porting.language import Formal, Language, Phrase, applied
 from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
 from kernelmatch.porting.naming import Namespace
@@ -133,10 +133,10 @@ def routines(language: Language, stages: Sequence[KernelStage]) -> list[Lines]:
         for routine in (each.detail for each in walk(roots) if each.op == "call"):
             if routine.name not in written:
                 include(own := [routine.result])
-                slots = [Slot(each.detail, each.dtype) for each in routine.arguments]
+                slots = [Formal(each.detail, each.dtype) for each in routine.arguments]
                 known: dict[Node, Phrase] = {}
                 body = _Body(language, own, routine.names, ["a", "b"]).write(own, known)
-                result = Slot("", routine.result.dtype), known[routine.result].text
+                result = Formal("", routine.result.dtype), known[routine.result].text
                 written[routine.name] = language.function(routine.name, slots, body, [result])
 
     for stage in stages:

@@ -5,7 +5,7 @@ It finishes loading before it stores, since a compiler may not move a load above
 """
 
 from kernelmatch.porting.elements import call_element, combine, element_function, phrase_of
-from kernelmatch.porting.language import Language, Slot
+from kernelmatch.porting.language import Formal, Language
 from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
 from kernelmatch.porting.stages import STRIPS_REDUCED, THREADS, KernelStage
@@ -87,12 +87,12 @@ def strip_of_thread(language: Language, stage: KernelStage, thread: str) -> Line
     return [language.declare("thread", None, thread), *_position(language, stage), *work]
 
 
-def finish_slots(stage: KernelStage) -> list[Slot]:
+def finish_slots(stage: KernelStage) -> list[Formal]:
     (target,) = stage.sweep.targets
     return [
-        Slot(target.name, target.dtype, True, True),
-        Slot("partials", target.dtype, True),
-        Slot("count"),
+        Formal(target.name, target.dtype, True, True),
+        Formal("partials", target.dtype, True),
+        Formal("count"),
     ]
 
 

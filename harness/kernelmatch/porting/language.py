@@ -33,7 +33,7 @@ def applied(name: str, operands: Sequence[Phrase]) -> Phrase:
     return Phrase(f"{name}({', '.join(each.text for each in operands)})")
 
 
-class Slot(NamedTuple):
+class Formal(NamedTuple):
     """A function's argument. With no dtype it is an index."""
 
     name: str
@@ -81,17 +81,17 @@ class Language(ABC):
 
     @abstractmethod
     def function(
-        self, name: str, slots: Sequence[Slot], body: Lines, results: Sequence[tuple[Slot, str]]
+        self, name: str, slots: Sequence[Formal], body: Lines, results: Sequence[tuple[Formal, str]]
     ) -> Lines: ...
 
     @abstractmethod
     def receive(
-        self, name: str, given: Sequence[str], results: Sequence[tuple[Slot, str]]
+        self, name: str, given: Sequence[str], results: Sequence[tuple[Formal, str]]
     ) -> Lines:
         """Calls a function, and puts each result in its place."""
 
     @abstractmethod
-    def kernel(self, name: str, slots: Sequence[Slot], body: Lines) -> Lines: ...
+    def kernel(self, name: str, slots: Sequence[Formal], body: Lines) -> Lines: ...
 
     def as_index(self, length: Linear) -> str:
         return str(length)

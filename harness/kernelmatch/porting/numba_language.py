@@ -12,9 +12,9 @@ from kernelmatch.porting.language import (
     LOGIC,
     RELATIONS,
     UNARY,
+    Formal,
     Language,
     Phrase,
-    Slot,
     applied,
     infix,
 )
@@ -87,17 +87,17 @@ class NumbaPython(Language):
     def halving(self, name: str, start: int, body: Lines) -> Lines:
         return [f"{name} = {start}", f"while {name} > 0:", *indented([*body, f"{name} //= 2"])]
 
-    def _defined(self, mark: str, name: str, slots: Sequence[Slot], body: Lines) -> Lines:
+    def _defined(self, mark: str, name: str, slots: Sequence[Formal], body: Lines) -> Lines:
         return [mark, f"def {name}({', '.join(each.name for each in slots)}):", *indented(body)]
 
     def function(
-        self, name: str, slots: Sequence[Slot], body: Lines, results: Sequence[tuple[Slot, str]]
+        self, name: str, slots: Sequence[Formal], body: Lines, results: Sequence[tuple[Formal, str]]
     ) -> Lines:
         end = f"return {', '.join(value for _, value in results)}"
         return self._defined(self.helper_mark, name, slots, [*body, end])
 
     def receive(
-        self, name: str, given: Sequence[str], results: Sequence[tuple[Slot, str]]
+        self, name: str, given: Sequence[str], results: Sequence[tuple[Formal, str]]
     ) -> Lines:
         call = f"{name}({', '.join(given)})"
         if len(results) == 1:
@@ -106,7 +106,7 @@ class NumbaPython(Language):
         stores = (f"{place} = {slot.name}" for slot, place in results)
         return [f"({names}) = {call}" if len(names) > 60 else f"{names} = {call}", *stores]
 
-    def kernel(self, name: str, slots: Sequence[Slot], body: Lines) -> Lines:
+    def kernel(self, name: str, slots: Sequence[Formal], body: Lines) -> Lines:
         return self._defined(self.kernel_mark, name, slots, body)
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from kernelmatch.porting.fields import TOO_LONG
 from kernelmatch.porting.graph import BOOL, LAYER, Node, Program, Storage, Sweep, axes_of, walk
-from kernelmatch.porting.language import Slot
+from kernelmatch.porting.language import Formal
 from kernelmatch.porting.linear import Lengths, Linear, product
 from kernelmatch.porting.naming import Namespace
 from kernelmatch.porting.record import Recording
@@ -95,9 +95,9 @@ class KernelStage:
                     tightest[bound.terms] = min(bound, rival, key=lambda each: each.constant)
         return settled, [*tightest.values()]
 
-    def _lengths(self, linears: list[Linear]) -> list[Slot]:
+    def _lengths(self, linears: list[Linear]) -> list[Formal]:
         used = {name for each in linears for name in each.names}
-        return [Slot(name) for name in ("size", *self.examples) if name in used]
+        return [Formal(name) for name in ("size", *self.examples) if name in used]
 
     @cached_property
     def _read(self) -> list[Storage]:
@@ -106,36 +106,36 @@ class KernelStage:
         return sorted(found, key=lambda each: order.index(each.name) if each.name in order else 0)
 
     @cached_property
-    def _numbers(self) -> list[Slot]:
+    def _numbers(self) -> list[Formal]:
         found = (each for each in self.nodes if each.op == "variable" and each.detail != "folded")
-        return [Slot(each.detail, each.dtype) for each in found]
+        return [Formal(each.detail, each.dtype) for each in found]
 
     @cached_property
-    def element_slots(self) -> list[Slot]:
+    def element_slots(self) -> list[Formal]:
         values = {each.detail[0] for each in self.preloaded}
         used = {name for each in self._indices for name in each.names}
         return [
-            *(Slot(each.name, each.dtype, each not in values) for each in self._read),
-            *(Slot(axis) for axis in self.axes if axis in used),
+            *(Formal(each.name, each.dtype, each not in values) for each in self._read),
+            *(Formal(axis) for axis in self.axes if axis in used),
             *self._lengths(self._indices),
             *self._numbers,
-            *[Slot("edge", BOOL)] * bool(self.settled),
+            *[Formal("edge", BOOL)] * bool(self.settled),
         ]
 
     @cached_property
-    def kernel_slots(self) -> list[Slot]:
+    def kernel_slots(self) -> list[Formal]:
         written = self.sweep.targets
         names = ["partials"] if self.sweep.reduction else [each.name for each in written]
         return [
-            *(Slot(n, each.dtype, True, True) for n, each in zip(names, written, strict=True)),
-            *(Slot(each.name, each.dtype, True) for each in self._read if each not in written),
+            *(Formal(n, each.dtype, True, True) for n, each in zip(names, written, strict=True)),
+            *(Formal(each.name, each.dtype, True) for each in self._read if each not in written),
             *self._lengths([*self._indices, *self.shape]),
             *self._numbers,
         ]
 
     @cached_property
-    def results(self) -> list[Slot]:
-        return [Slot(self.local(f"{t.name}_value"), t.dtype) for t in self.sweep.targets]
+    def results(self) -> list[Formal]:
+        return [Formal(self.local(f"{t.name}_value"), t.dtype) for t in self.sweep.targets]
 
     @cached_property
     def strip_names(self) -> dict[str, str]:
