@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.functions import function_in
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import SCOPES
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
@@ -31,7 +32,7 @@ def _repeatable(flag: str, metavar: str, text: str) -> object:
 
 Operations = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[OP]...", help="Default: those in --plugin, or else all."),
+    typer.Argument(metavar="[OP]...", help="A name, or a NumPy function as FILE.py:NAME. Default: those in --plugin, or else all."),
 ]
 Backends = Annotated[list[str] | None, _repeatable("--backend", "NAME", f"{', '.join(BACKENDS)}.")]
 Implementations = Annotated[
@@ -96,6 +97,8 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     # Words such as b=2 trail --param if it was given, and otherwise --vary.
     owner = "param" if listed["param"] else "vary"
     words, inputs, params = listed["operations"], listed["inputs"], listed[owner]
+    functions = [*filter(None, map(function_in, words))]
+    words = [word for word in words if not function_in(word)]
     trailing = [w for w in words if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
     inputs, listed[owner] = with_trailing(trailing, inputs, params)
     return Selection(
@@ -113,4 +116,5 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         scopes=tuple(listed["scope"]),
         timeout=given["timeout"],
         nodata=given["nodata"],
+        functions=tuple(functions),
     )

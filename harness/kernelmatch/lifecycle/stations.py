@@ -99,7 +99,10 @@ class Station:
 
     def screen(self, name: ImplementationId, settings: Mapping[str, Any]) -> Failure | None:
         """Compile, and verify on the probes, once."""
-        key = name, repr(settings)
+        key, adopted = (name, repr(settings)), self._selection.adopted.get(name.operation)
+        if adopted and (adopted.refusal(name) or not adopted.is_probed):
+            self.open()
+            return self.absence or adopted.refusal(name)
         if self.open().device and key not in self._screened:
             self._screened[key] = None
             try:
@@ -107,6 +110,10 @@ class Station:
             except WorkerError as error:
                 self._screened[key] = error.failure
         return self.absence or self._screened[key]
+
+    def excused(self, name: ImplementationId, failure: Failure) -> Failure:
+        adopted = self._selection.adopted.get(name.operation)
+        return adopted.excused(name, failure) if adopted else failure
 
     def call(
         self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs

@@ -83,9 +83,10 @@ class Trial:
         try:
             yield
         except WorkerError as error:
-            if error.failure.kind != "unattributed":
-                self.failure, self.timings = error.failure, {}
-            raise
+            if error.failure.kind == "unattributed":
+                raise
+            self.failure, self.timings = self.station.excused(self.name, error.failure), {}
+            raise WorkerError(self.failure) from None
 
     def _on_real_data(self, screened: Failure) -> Failure:
         """A fault that a probe found says more if it also shows on the data that was asked for."""

@@ -15,6 +15,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import require_among
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.layout import Layout
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sizes import Size
 
@@ -102,6 +103,8 @@ class Operation:
     columns: tuple[str, ...]
     nodata: float | None
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None
+    known_layout: Layout | None = None
+    """Only of an operation that cannot be tried on small inputs, and so has no probes."""
 
     @property
     def reach(self) -> int | None:

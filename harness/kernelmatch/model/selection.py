@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import require_among
+from kernelmatch.model.functions import Adopted, PlainFunction
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS
@@ -25,7 +26,7 @@ class Selection:
     backends: tuple[str, ...] = ()
     implementations: tuple[str, ...] = ()
     inputs: tuple[Any, ...] = ()
-    """All paths, or all arrays."""
+    """All paths, or all arrays; for functions, any example arguments."""
     sizes: tuple[Size, ...] = ()
     preset: str = "quick"
     datasets: tuple[str, ...] = ()
@@ -36,6 +37,10 @@ class Selection:
     timeout: float = DEFAULT_TIMEOUT
     nodata: float | None = None
     """The value that marks a raster's holes."""
+    functions: tuple[PlainFunction, ...] = ()
+    """Those that are still to be adopted."""
+    adopted: Mapping[str, Adopted] = field(default_factory=dict)
+    """By the names of their operations."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)

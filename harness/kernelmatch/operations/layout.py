@@ -48,6 +48,8 @@ def layout_of(
     generator: Generator | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Layout:
+    if operation.known_layout:
+        return operation.known_layout
     labels = IMAGE if len(operation.reference_size) == 2 else operation.axes
 
     def sample(shape: Size) -> Form:

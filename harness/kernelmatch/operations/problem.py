@@ -16,6 +16,7 @@ from kernelmatch.operations.compare import Expectation, Mismatch, excused, find_
 from kernelmatch.operations.evaluate import Solution, call_with, evaluate, parameters_for
 from kernelmatch.operations.sensitivity import measured
 
+MEASURED = "measured from the reference's own sensitivity to rounding"
 _BAND_BYTES = 4 << 20
 _PIECE = 1 << 19
 
@@ -131,7 +132,7 @@ def _in_bands(
 
 def describe_tolerance(operation: Operation, problem: Problem) -> str:
     if operation.is_measured:
-        return "measured from the reference's own sensitivity to rounding"
+        return MEASURED
     terms = []
     if callable(operation.atol):
         terms.append("a bound for each element")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import linecache
 import marshal
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -13,6 +14,7 @@ import cloudpickle
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.model.definitions import Definition, Implementation, Operation, function_of
+from kernelmatch.model.functions import PlainFunction
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -37,7 +39,7 @@ def pickled(given: list[Any]) -> bytes:
         if not isinstance(each, Definition):
             raise KernelmatchError(
                 f"{each!r} is not an operation, implementation or dataset; "
-                "pass its name, or decorate it with @km.operation or @km.implementation"
+                "pass its name or a function, or decorate it with @km.operation or @km.implementation"
             )
     stream = io.BytesIO()
     try:
@@ -48,6 +50,28 @@ def pickled(given: list[Any]) -> bytes:
             "such as contexts and modules inside the implementation's function"
         ) from None
     return stream.getvalue()
+
+
+def carried(function: Callable[..., Any]) -> PlainFunction:
+    name = name_of(function)
+    stream = io.BytesIO()
+    try:
+        _Pickler(stream).dump(function)
+    except Exception as error:
+        raise KernelmatchError(
+            f"{name} cannot be sent to a worker ({error}); keep open files, locks and device "
+            "objects out of the globals that it uses"
+        ) from None
+    return PlainFunction(name, pickled=stream.getvalue())
+
+
+def is_plain_function(given: object) -> bool:
+    return callable(given) and not isinstance(given, Definition)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    name = getattr(getattr(function, "func", function), "__name__", "")
+    return name if name.isidentifier() else "function"
 
 
 def _with_their_companions(given: list[Definition]) -> list[Definition]:

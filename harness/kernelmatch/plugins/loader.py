@@ -36,17 +36,24 @@ def load_path(path: Path) -> list[Definition]:
         raise KernelmatchError(f"plug-in {path} does not exist; give a .py file or a folder")
     if path.is_file() and path.suffix != ".py":
         raise KernelmatchError(f"plug-in {path.name} is not a .py file; give one, or its folder")
+    return list(dict.fromkeys(each for m in _modules(path) for each in definitions_in(m)))
+
+
+def load_module(file: Path) -> ModuleType:
+    """A file of plain functions, which imports as a plug-in does."""
+    return _modules(file.resolve())[0]
+
+
+def _modules(path: Path) -> list[ModuleType]:
     root = path if path.is_dir() else path.parent
     package = _new_package(root)
-    found: list[Definition] = []
     # Last on the path, so `import helpers` finds a neighbour but no neighbour hides a library.
     # It stays there, for imports inside an implementation.
     if str(root) not in sys.path and root.parent != bundled_root():
         sys.path.append(str(root))
     with _without_bytecode():
-        for file in _python_files(path) if path.is_dir() else [path]:
-            found += definitions_in(_import_despite_absent_libraries(package, root, file))
-    return list(dict.fromkeys(found))
+        files = _python_files(path) if path.is_dir() else [path]
+        return [_import_despite_absent_libraries(package, root, file) for file in files]
 
 
 def definitions_in(module: ModuleType) -> list[Definition]:

@@ -148,4 +148,8 @@ def _beside(selection: Selection, folder: Path) -> Selection:
         selection,
         sources=dataclasses.replace(selection.sources, paths=paths),
         inputs=tuple(str(folder / i) if isinstance(i, str) else i for i in selection.inputs),
+        functions=tuple(
+            dataclasses.replace(each, path=each.path and str(folder / each.path))
+            for each in selection.functions
+        ),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kernelmatch.base.units import format_size
+from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station
 from kernelmatch.lifecycle.trial import Trial
@@ -24,6 +25,7 @@ DEFAULT_SCOPES = (KERNEL, ROUNDTRIP)
 class Suite:
     def __init__(self, crew: Crew, selection: Selection) -> None:
         self._crew, self._budget = crew, PRESETS[selection.preset]
+        selection = adopt(crew, selection)
         self._planner = PlannerStation(crew, selection)
         plan = self._planner.plan()
         self.cases = {

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from kernelmatch.base.machine import available_memory, core_count, is_busy
 from kernelmatch.base.progress import Progress
 from kernelmatch.bench.bench import DEVICE_COPIES
+from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
 from kernelmatch.lifecycle.trial import Trial
@@ -51,7 +52,8 @@ def execute(
     created = datetime.now(UTC).isoformat(timespec="seconds")
     recorder = Recorder(RunRecord(created, command, selection.preset, describe_environment()), out)
     with Crew() as crew:
-        _Runner(crew, selection, recorder, progress or Progress()).run()
+        progress = progress or Progress()
+        _Runner(crew, adopt(crew, selection, progress), recorder, progress).run()
     recorder.run.complete = True
     recorder.save()
     return recorder.run
@@ -120,8 +122,10 @@ class _Runner:
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":
             return []
+        # A first call compiles again, and a function has many routes that compile slowly.
+        is_many = self._plan.is_whole_suite or bool(self._selection.adopted)
         return in_order(self._selection.scopes) or preset_scopes(
-            self._selection.preset, self._plan.is_whole_suite, size, sizes
+            self._selection.preset, is_many, size, sizes
         )
 
     def _heats(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:

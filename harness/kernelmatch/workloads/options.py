@@ -8,10 +8,11 @@ import numpy as np
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import suggest
+from kernelmatch.model.functions import function_in
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.sizes import Size, read_size
 from kernelmatch.model.sources import Sources
-from kernelmatch.plugins.carrying import pickled
+from kernelmatch.plugins.carrying import carried, is_plain_function, pickled
 
 PathLike = str | os.PathLike[str]
 
@@ -43,17 +44,20 @@ def select(what: Iterable[Any], options: Options) -> Selection:
                 f"there is no option {name!r}; {suggest(name, Options.__annotations__)}"
             )
     items = [item for each in what for item in _several(each)]
-    definitions = [each for each in items if not isinstance(each, str)]
+    words = [each for each in items if isinstance(each, str)]
+    functions = [*filter(None, map(function_in, words))]
+    functions += [carried(each) for each in items if is_plain_function(each)]
+    definitions = [e for e in items if not isinstance(e, str) and not is_plain_function(e)]
     paths = tuple(os.fspath(each) for each in _several(options.get("plugins")))
     sizes: Any = options.get("sizes", ())
     one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
     device = options.get("device")
     return Selection(
         sources=Sources(paths, pickled(definitions) if definitions else b""),
-        operations=tuple(each for each in items if isinstance(each, str)),
+        operations=tuple(each for each in words if not function_in(each)),
         backends=_several(options.get("backends")),
         implementations=_several(options.get("implementations")),
-        inputs=_inputs(options.get("inputs")),
+        inputs=(_examples if functions else _inputs)(options.get("inputs")),
         sizes=tuple(map(read_size, [sizes] if one_size else _several(sizes))),
         preset=options.get("preset", "quick"),
         datasets=_several(options.get("datasets")),
@@ -66,6 +70,7 @@ def select(what: Iterable[Any], options: Options) -> Selection:
         scopes=_several(options.get("scopes")),
         timeout=options.get("timeout", DEFAULT_TIMEOUT),
         nodata=options.get("nodata"),
+        functions=tuple(functions),
     )
 
 
@@ -73,6 +78,10 @@ def _several(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return tuple(value) if isinstance(value, list | tuple | set) else (value,)
+
+
+def _examples(value: Any) -> tuple[Any, ...]:
+    return tuple(os.fspath(e) if isinstance(e, os.PathLike) else e for e in _several(value))
 
 
 def _inputs(value: Any) -> tuple[Any, ...]:

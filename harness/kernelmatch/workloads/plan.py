@@ -22,7 +22,7 @@ from kernelmatch.operations.evaluate import options_of
 from kernelmatch.operations.idleness import refuse_vacuous_tolerance
 from kernelmatch.operations.layout import dtype_options, layout_of, specialised
 from kernelmatch.operations.probes import probes_for
-from kernelmatch.operations.problem import describe_tolerance
+from kernelmatch.operations.problem import MEASURED, describe_tolerance
 from kernelmatch.operations.reach import refuse_false_reach
 from kernelmatch.plugins.catalog import GENERATED, Catalog
 from kernelmatch.plugins.source_text import record_implementation, summary_of
@@ -72,7 +72,7 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
     offered = [each.id for name in names for each in catalog.implementations_of(name)]
     chosen = select_among(offered, ", ".join(names), selection.backends, selection.implementations)
     implementations = [catalog.implementations[each] for each in chosen]
-    notes = list(catalog.notes)
+    notes = [*catalog.notes, *(note for each in selection.adopted.values() for note in each.notes)]
     served = {each.operation for each in implementations}
     if selection.datasets:
         known = [dataset for name in names for dataset in catalog.generators_of(name)]
@@ -164,6 +164,8 @@ def _defaults(catalog: Catalog, operation: Operation, selection: Selection) -> d
 
 def _examine(operation: Operation, settings: dict[str, Any], notes: list[str]) -> OperationRecord:
     """Refuse an operation whose checks would be false or empty, and note where they are weak."""
+    if operation.known_layout:
+        return OperationRecord(operation.name, summary_of(operation.reference), MEASURED)
     probes, name = probes_for(operation, settings), operation.name
     probes.require_sound_edge_cases()
     refuse_vacuous_tolerance(operation, probes.ordinary)
@@ -204,6 +206,9 @@ def _plan_workloads(
         names = _datasets(catalog, operation, selection)
         layouts = {name: layout_of(operation, generators[name], settings) for name in names}
     sizes = [s for s in dict.fromkeys(selection.sizes) if len(s) == len(operation.reference_size)]
+    if (adopted := selection.adopted.get(operation.name)) and adopted.example_size:
+        is_resized = adopted.is_resizable and (sizes or selection.preset == "sweep")
+        sizes = sizes if is_resized else [adopted.example_size]
     if not sizes and (not selection.inputs or selection.preset == "sweep"):
         parts = next(iter(layouts.values())).inputs or next(iter(layouts.values())).results
         sizes = preset_sizes(

@@ -20,6 +20,7 @@ from kernelmatch.model.layout import Layout
 from kernelmatch.model.selection import Selection
 from kernelmatch.model.settings import describe_value
 from kernelmatch.model.sizes import Size
+from kernelmatch.operations.compare import identical
 from kernelmatch.operations.evaluate import call_with, generate, require_same_kinds
 from kernelmatch.operations.idleness import cautions_about
 from kernelmatch.operations.layout import layout_of, specialised
@@ -127,6 +128,8 @@ def _refill(
         return None
     try:
         inputs = generate(operation, operation.inputs, size, 1, settings)
+        if all(map(identical, inputs.arrays, problem.arrays)):
+            return None
         label = f"generated values at {format_size(size)}"
         other = solve(operation, label, inputs, settings, layout)
     except Exception:  # The user's own data may have a size that the generator does not make.

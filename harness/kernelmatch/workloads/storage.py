@@ -44,12 +44,16 @@ class _Reader(pickle.Unpickler):
         return np.asarray(np.load(self._folder / name, mmap_mode="r"))
 
 
-def store(stored: Stored, folder: Path) -> None:
+def store(stored: object, folder: Path) -> None:
     with (folder / _INDEX).open("wb") as stream:
         _Writer(stream, folder).dump(stored)
 
 
 def fetch(folder: Path) -> Stored:
-    with (folder / _INDEX).open("rb") as stream:
-        stored: Stored = _Reader(stream, folder).load()
+    stored: Stored = fetch_any(folder)
     return stored
+
+
+def fetch_any(folder: Path) -> Any:
+    with (folder / _INDEX).open("rb") as stream:
+        return _Reader(stream, folder).load()

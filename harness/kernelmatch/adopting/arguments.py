@@ -1,0 +1,129 @@
+"""Which example is which of a function's arguments."""
+
+import inspect
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.adopting.examples import as_example
+from kernelmatch.adopting.finding import Function
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import count, listed
+from kernelmatch.model.settings import typed_settings
+
+_BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_RANDOM_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Arguments:
+    values: Mapping[str, Any]
+    """In the function's order. Arrays are inputs, and the rest are parameters."""
+    positional: tuple[str, ...]
+    """Those that a call passes by position."""
+    may_be_lengths: tuple[str, ...]
+    """The whole numbers among the examples. A default is no example."""
+    are_random: bool
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {k: v for k, v in self.values.items() if isinstance(v, np.ndarray)}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {k: v for k, v in self.values.items() if not isinstance(v, np.ndarray)}
+
+
+def bind_examples(
+    name: str,
+    function: Function,
+    examples: Sequence[Any],
+    settings: Mapping[str, Any],
+    varied: Mapping[str, Sequence[Any]],
+) -> Arguments:
+    """With no example, each argument that lacks a value gets a random float32 image."""
+    declared = _declared(name, function, len(examples))
+    chosen = {k: [v] for k, v in settings.items()} | dict(varied)
+    named = {a.name: _value_for(a, chosen[a.name]) for a in declared if a.name in chosen}
+    waiting, given = list(examples), {}
+    for argument in declared:
+        if waiting and not (argument.name in named and isinstance(waiting[0], np.ndarray)):
+            given[argument.name] = waiting.pop(0)
+    if waiting:
+        free = [each.name for each in declared if each.name in given]
+        raise KernelmatchError(
+            f"{name} takes {count(len(free), 'example')} ({', '.join(free)}), but got "
+            f"{len(examples)}; give one for each argument, in order"
+        )
+    given |= named
+    missing = [a.name for a in declared if a.name not in given and a.default is a.empty]
+    if missing and (examples or any(isinstance(each, np.ndarray) for each in named.values())):
+        raise KernelmatchError(
+            f"{name} has no value for {listed(missing, 9)}; give an example for each argument, in "
+            f"order, or a number by name, as --param {missing[-1]}=1"
+        )
+    rng = np.random.default_rng(0)
+    given |= {each: rng.random((_RANDOM_SIDE,) * 2, np.float32) for each in missing}
+    values = {
+        a.name: given.get(a.name, a.default)
+        for a in declared
+        if a.name in given or isinstance(a.default, numbers.Number | np.bool_)
+    }
+    required = {a.name for a in declared if a.default is a.empty}
+    whole = (k for k, v in given.items() if isinstance(v, int | np.integer) and v is not True)
+    lengths = tuple(k for k in whole if k not in varied and (k in required or k not in named))
+    return Arguments(values, _positional(declared, values), lengths, bool(missing))
+
+
+def _declared(name: str, function: Function, examples: int) -> list[Parameter]:
+    """`*args` stands for as many arguments as there are examples left."""
+    if isinstance(function, np.ufunc):
+        return [Parameter(f"x{n + 1}", Parameter.POSITIONAL_ONLY) for n in range(function.nin)]
+    try:
+        arguments = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise KernelmatchError(
+            f"{name} does not tell its arguments; call it from a function of your own"
+        ) from None
+    declared: list[Parameter] = []
+    for each in arguments:
+        if each.kind is each.VAR_POSITIONAL:
+            declared = [a.replace(kind=a.POSITIONAL_ONLY) for a in declared]
+            more = range(1, examples - len(declared) + 1)
+            declared += [Parameter(f"{each.name}{n}", each.POSITIONAL_ONLY) for n in more]
+        elif each.kind is not each.VAR_KEYWORD:
+            declared.append(each)
+    return declared
+
+
+def _value_for(argument: Parameter, choices: Sequence[Any]) -> Any:
+    """The first choice, in a type that holds them all: a default of 2 does not forbid 2.5."""
+    name, default = argument.name, argument.default
+    read = [typed_settings({name: each}, {name: None})[name] for each in choices]
+    is_fraction = any(isinstance(each, float) and each % 1 for each in read)
+    if default is argument.empty or type(default) is int:
+        if is_fraction and isinstance(read[0], int):
+            return float(read[0])
+        if is_fraction or default is argument.empty:
+            return as_example(name, read[0])
+    return as_example(name, typed_settings({name: choices[0]}, {name: default})[name])
+
+
+def _positional(declared: Sequence[Parameter], values: Mapping[str, Any]) -> tuple[str, ...]:
+    """As few as will do: up to the last array or the last that has no other way."""
+    leading: list[Parameter] = []
+    for each in declared:
+        if each.kind not in _BY_POSITION or each.name not in values:
+            break
+        leading.append(each)
+    while leading and not (
+        leading[-1].kind is Parameter.POSITIONAL_ONLY
+        or isinstance(values[leading[-1].name], np.ndarray)
+    ):
+        leading.pop()
+    return tuple(each.name for each in leading)

@@ -1,0 +1,129 @@
+"""All that is known of a function, and the ordinary operation that follows from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from kernelmatch.adopting.arguments import Arguments
+from kernelmatch.adopting.behaviour import Behaviour, as_results
+from kernelmatch.adopting.finding import Function
+from kernelmatch.adopting.ties import Ties
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.units import format_size
+from kernelmatch.model.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
+from kernelmatch.model.layout import Layout
+from kernelmatch.model.sizes import Size
+
+Values = Literal["random", "moved", "scaled", "same"]
+"""How a probe gets values of its own. Moved ones are scaled too; scaling keeps any structure."""
+
+_IMAGE_SIZE = (4096, 4096)
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    arguments: Arguments
+    behaviour: Behaviour
+    ties: Ties
+    values: Values
+    is_resizable: bool
+    label: str = "examples"
+    """The name of the examples' dataset."""
+    input_notes: tuple[str, ...] = ()
+    known_layout: Layout | None = None
+    """Set where it gets no probes."""
+
+    @property
+    def lengths(self) -> tuple[str, ...]:
+        return tuple(self.ties.lengths) if self.is_resizable else ()
+
+    def as_kernel(self, function: Function) -> Kernel:
+        """What takes the function's own arguments, made to take `(*inputs, **parameters)`."""
+        inputs, positional = tuple(self.arguments.arrays), self.arguments.positional
+        views = self.behaviour.views
+        if inputs == positional and not views and not self.behaviour.is_listed:
+            return function
+
+        def kernel(*arrays: Any, **named: Any) -> Any:
+            named.update(zip(inputs, arrays, strict=True))
+            answer = as_results(function(*[named.pop(each) for each in positional], **named))
+            if isinstance(answer, tuple) and views:
+                return tuple(_copy(r) if n in views else r for n, r in enumerate(answer))
+            return _copy(answer) if views else answer
+
+        return kernel
+
+    def operation(self, function: Function) -> Operation:
+        kernel = self.as_kernel(function)
+
+        def reference(*arrays: Any, **parameters: Any) -> Any:
+            return kernel(*arrays, **parameters)
+
+        reference.__doc__ = function.__doc__
+        is_random, parameters = self.arguments.are_random, self.arguments.parameters
+        is_scalable = self.ties.is_image and self.is_resizable
+        return Operation(
+            name=self.name,
+            reference=reference,
+            input_names=tuple(self.arguments.arrays),
+            defaults={k: v for k, v in parameters.items() if k not in self.lengths},
+            inputs=self._other_inputs,
+            rtol=0.0,
+            atol=0.0,
+            ulps=DEFAULT_ULPS,
+            edge_cases={},
+            derive=None,
+            bytes_moved=None,
+            datasets=() if is_random else (self.label,),
+            reference_size=_IMAGE_SIZE if is_scalable else self.ties.size,
+            axes=self.ties.names,
+            updates=self.behaviour.updates,
+            is_measured=True,
+            flops=None,
+            by_rows=False,
+            halo=None,
+            via=None,
+            file_parameters=None,
+            columns=(),
+            nodata=None,
+            known_layout=self.known_layout,
+        )
+
+    def datasets(self) -> list[Dataset]:
+        is_random = self.arguments.are_random
+        return [] if is_random else [Dataset(self.label, (self.name,), self._examples)]
+
+    def _examples(self, size: Size, rng: np.random.Generator) -> Inputs:
+        own, notes = self.ties.size, self.input_notes
+        if size != own:
+            is_tiled = any(new > old for new, old in zip(size, own, strict=True))
+            notes += (f"{'tiled' if is_tiled else 'cropped'} from {format_size(own)}",)
+        return Inputs(tuple(self._resized(size)), self._lengths_at(size), notes)
+
+    def _other_inputs(self, size: Size, rng: np.random.Generator) -> Inputs:
+        if self.values == "random":
+            return Inputs(tuple(rng.random(size, np.float32) for _ in self.arguments.arrays))
+        arrays = self._resized(size, rng if self.values == "moved" else None)
+        if self.values != "same":
+            arrays = [_scaled(each, rng) for each in arrays]
+        return Inputs(tuple(arrays), self._lengths_at(size))
+
+    def _resized(self, size: Size, rng: np.random.Generator | None = None) -> Sequence[Array]:
+        if size != self.ties.size and not self.is_resizable:
+            raise ValueError(f"{self.name} takes no other size than that of its examples")
+        return self.ties.resized([*self.arguments.arrays.values()], size, rng)
+
+    def _lengths_at(self, size: Size) -> dict[str, Any]:
+        examples = self.arguments.values
+        return {k: type(examples[k])(self.ties.lengths[k].at(size)) for k in self.lengths}
+
+
+def _scaled(array: Array, rng: np.random.Generator) -> Array:
+    return array * float(rng.uniform(0.5, 0.95)) if array.dtype.kind in "fc" else array
+
+
+def _copy(result: Any) -> Any:
+    return result.copy() if hasattr(result, "copy") else result

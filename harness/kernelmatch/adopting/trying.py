@@ -1,0 +1,148 @@
+"""Finding out which other sizes and values a function accepts, and whether probes are cheap."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from kernelmatch.adopting.arguments import Arguments
+from kernelmatch.adopting.behaviour import finite_share, observe
+from kernelmatch.adopting.finding import Function
+from kernelmatch.adopting.patience import TooSlowError, giving_up_after
+from kernelmatch.adopting.study import Study, Values
+from kernelmatch.adopting.ties import Ties, possible_ties
+from kernelmatch.base.text import listed
+from kernelmatch.model.definitions import Operation
+from kernelmatch.model.form import Spec
+from kernelmatch.model.layout import IMAGE, ArrayLayout, Layout
+from kernelmatch.model.sizes import Size
+from kernelmatch.operations.evaluate import evaluate, generate, parameters_for
+from kernelmatch.operations.idleness import refuse_vacuous_tolerance
+from kernelmatch.operations.probes import probes_for
+
+_SECONDS_FOR_A_SMALL_CALL = 1.0
+_SECONDS_FOR_PROBES = 4.0
+"""Every worker pays this again."""
+_SLOW_SECONDS = 0.5
+"""Of one call. Other values would cost as many more calls as the measured tolerance does."""
+
+
+def study_function(name: str, function: Function, arguments: Arguments) -> tuple[Study, list[str]]:
+    """With notes on what will go unchecked."""
+    behaviour = observe(name, function, arguments)
+    choices = possible_ties(arguments, [each.shape for each in behaviour.form.results])
+    notes = list(behaviour.notes)
+    first = Study(name, arguments, behaviour, choices[0], "same", is_resizable=False)
+    resizable = None
+    with suppress(TooSlowError):
+        for study in _resizable(first, function, choices):
+            resizable = resizable or study
+            if has_sound_probes(study.operation(function)):
+                return study, notes + _on_lengths(study)
+    if resizable:
+        study = resizable
+        notes += _on_lengths(study)
+        why = "is too slow or too unsteady on small inputs to be probed"
+    else:
+        study = replace(first, values=_other_values(first, function))
+        why = "accepts no other size that was made from its examples"
+    if behaviour.seconds > _SLOW_SECONDS and study.values != "random":
+        study = replace(study, values="same")
+    cached = ", and a cached result would pass" * (study.values == "same")
+    notes.append(f"{name} {why}, so only the data that is timed is verified{cached}")
+    return replace(study, known_layout=_layout(study)), notes
+
+
+def has_sound_probes(operation: Operation) -> bool:
+    """Makes all that a worker will. Raises TooSlowError."""
+    with giving_up_after(_SECONDS_FOR_PROBES), suppress(Exception):
+        probes = probes_for(operation)
+        refuse_vacuous_tolerance(operation, probes.ordinary)
+        _ = probes.shapes, probes.variations, probes.other_parameters
+        return True
+    return False
+
+
+def _resizable(first: Study, function: Function, choices: list[Ties]) -> Iterator[Study]:
+    if first.arguments.are_random:
+        yield replace(first, values="random", is_resizable=True)
+        return
+    kinds: tuple[Values, ...] = ("moved", "scaled", "same")
+    for ties in choices:
+        if ties.lengths or any(any(axes) for axes in ties.axes):
+            studies = (replace(first, ties=ties, values=v, is_resizable=True) for v in kinds)
+            accepted = (
+                study
+                for study in studies
+                if any(
+                    _accepts(study, function, size, _SECONDS_FOR_A_SMALL_CALL)
+                    for size in _trial_sizes(ties)
+                )
+            )
+            if study := next(accepted, None):
+                yield study
+
+
+def _trial_sizes(ties: Ties) -> list[Size]:
+    """No two lengths agree, so that any which must are found out: odd, even, and powers of two."""
+    rank = len(ties.size)
+    least = {1: 23, 2: 23, 3: 11}.get(rank, 5)
+    odd: list[int] = []
+    for place, own in enumerate(ties.size):
+        length = min(least + 2 * place, own - 1)
+        odd.append(next((n for n in range(length, 0, -1) if n not in odd), 1))
+    sizes = [tuple(odd)]
+    if rank <= 3:
+        sizes += [tuple(24 * (n + 1) for n in range(rank)), tuple(32 << n for n in range(rank))]
+    return [each for each in sizes if each != ties.size]
+
+
+def _accepts(study: Study, function: Function, size: Size, seconds: float) -> bool:
+    """Bad values, such as a matrix that is no longer definite, often show only as NaN."""
+    operation = study.operation(function)
+    with giving_up_after(seconds), suppress(Exception):
+        for seed in range(3):
+            inputs = generate(operation, operation.inputs, size, seed)
+            results = evaluate(operation, inputs.arrays, parameters_for(operation, inputs)).results
+            if len(results) != len(study.behaviour.form.results):
+                return False
+            # A crop may fall into a hole of the examples, which is no fault of the size.
+            if not inputs.arrays or finite_share(inputs.arrays) > 0.5 or seed == 2:
+                is_finite = finite_share(results) >= study.behaviour.finite_share / 2
+                return is_finite and all(each.size for each in results)
+    return False
+
+
+def _other_values(first: Study, function: Function) -> Values:
+    """At the examples' own size, where the inputs may be indices that must stay as they are."""
+    arrays, seconds = first.arguments.arrays.values(), first.behaviour.seconds
+    if not arrays or seconds > _SLOW_SECONDS:
+        return "same"
+    values: Values = "scaled" if any(each.dtype.kind in "fc" for each in arrays) else "moved"
+    patience = _SECONDS_FOR_A_SMALL_CALL + 10 * seconds
+    with suppress(TooSlowError):
+        if _accepts(replace(first, values=values), function, first.ties.size, patience):
+            return values
+    return "same"
+
+
+def _on_lengths(study: Study) -> list[str]:
+    if not study.lengths:
+        return []
+    return [f"the size of {study.name} also sets {listed(study.lengths, 9)}"]
+
+
+def _layout(study: Study) -> Layout:
+    """From the examples alone. A result's axis is taken to follow the length that it has."""
+    size = study.ties.size
+    labels = IMAGE if len(size) == 2 else study.ties.names
+
+    def layout(spec: Spec) -> ArrayLayout:
+        axes: list[int | str] = []
+        for length in spec.shape:
+            fitting = [label for label, own in zip(labels, size, strict=True) if own == length]
+            axes.append(min(fitting, key=axes.count) if fitting else length)
+        return ArrayLayout(spec.dtype, tuple(axes), labels, 1, 1.0)
+
+    form = study.behaviour.form.packed()
+    names = tuple(each.name for each in form.results)
+    return Layout(tuple(map(layout, form.inputs)), tuple(map(layout, form.results)), names)
