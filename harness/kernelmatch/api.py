@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from kernelmatch.base.notebook import Shown, progress_in_notebook, show_as_picture
 from kernelmatch.model.definitions import Definition
 from kernelmatch.running.runner import execute
 from kernelmatch.runs import runfile
@@ -16,14 +17,41 @@ from kernelmatch.workloads.options import Options, PathLike, select
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
+
+Subject = str | Definition | Callable[..., Any]
 
 
 class Run(RunRecord):
-    """A run of `kernelmatch run` or `verify`. Its public part is `to_frame()` and `ok`."""
+    """A run of `kernelmatch run` or `verify`. Its public part is `ok` and these methods."""
 
     def to_frame(self) -> pandas.DataFrame:
         """One row for each case and scope, with the CSV's columns."""
         return to_frame(self)
+
+    def summary(self) -> str:
+        """The tables and the verdict, as the command prints them."""
+        from kernelmatch.reports.notebook import as_text
+
+        return Shown(as_text(self))
+
+    def plot(self) -> Figure:
+        """The speed-ups, or the times against size if there are several sizes."""
+        from kernelmatch.reports.notebook import as_figure
+
+        show_as_picture(figure := as_figure(self))
+        return figure
+
+    def report(self, folder: PathLike) -> Path:
+        """Write the page, the charts and the CSV. Returns the page's path."""
+        from kernelmatch.reports.build import write_report
+
+        return write_report([self], Path(folder))
+
+    def _repr_html_(self) -> str:
+        from kernelmatch.reports.notebook import as_html
+
+        return as_html(self)
 
 
 def load(path: PathLike) -> Run:
@@ -31,10 +59,11 @@ def load(path: PathLike) -> Run:
     return Run(**vars(runfile.load(path)))
 
 
-def run(*what: str | Definition | Iterable[str | Definition], **options: Unpack[Options]) -> Run:
+def run(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
     """Verify implementations, and time those that are right, in worker processes.
 
-    `what` holds operation names and decorated operations, implementations and datasets.
+    `what` holds operation names; decorated operations, implementations and datasets; and plain
+    NumPy functions, whose `inputs` are example arguments in order.
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
     datasets, parameters, vary, nodata, device, scopes, timeout and out, as on the command line.
     Nothing is written unless `out` is given.
@@ -42,14 +71,15 @@ def run(*what: str | Definition | Iterable[str | Definition], **options: Unpack[
     return _execute("run", what, options)
 
 
-def verify(*what: str | Definition | Iterable[str | Definition], **options: Unpack[Options]) -> Run:
+def verify(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
     """As `run`, without timing."""
     return _execute("verify", what, options)
 
 
 def _execute(command: Literal["run", "verify"], what: Iterable[Any], options: Options) -> Run:
     selection, out = select(what, options), options.get("out")
-    result = execute(selection, command, Path(out) if out else None)
+    with progress_in_notebook() as progress:
+        result = execute(selection, command, Path(out) if out else None, progress)
     for backend in result.backends:
         if backend.name in selection.backends and backend.device is None:
             message = f"{backend.name} is unavailable: {backend.reason}; {backend.fix}"

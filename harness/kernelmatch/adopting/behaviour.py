@@ -23,10 +23,10 @@ _ROUNDING_EPSILONS = 64
 @dataclass(frozen=True)
 class Behaviour:
     updates: tuple[str, ...]
-    views: tuple[int, ...]
-    """The places, in what it returns, of views that no kernel may hand back uncopied."""
-    is_listed: bool
-    """Whether it returns its results in a list or a dict."""
+    has_views: bool
+    """Among what it returns. No kernel may hand those back uncopied."""
+    container: type | None
+    """The list or the dict in which it returns its results."""
     form: Form
     finite_share: float
     seconds: float
@@ -83,21 +83,26 @@ def observe(name: str, function: Function, arguments: Arguments) -> Behaviour:
             raise _refused(name, arguments, error, is_repeat=changed == updates) from None
     results = _results(name, answer, given, updates)
     notes = [*_require_repeatable(name, first, results)]
-    views = _views(as_results(answer), given, updates)
-    if views:
-        notes.append(f"{name} returns a view, so its times include a copy of that")
     outputs = results[: len(results) - len(updates)]
+    has_views = any(
+        repeats_memory(each) or any(np.may_share_memory(each, a) for a in given.values())
+        for each in outputs
+    )
+    if has_views:
+        notes.append(f"{name} returns a view, so its times include a copy of that")
     is_tuple = isinstance(as_results(answer), tuple) and bool(outputs)
     form = Form(
         tuple(Spec(key, a.shape, a.dtype) for key, a in examples.items()),
-        tuple(Spec(f"out{n}" if is_tuple else "out", a.shape, a.dtype) for n, a in enumerate(outputs)),
+        tuple(
+            Spec(f"out{n}" if is_tuple else "out", a.shape, a.dtype) for n, a in enumerate(outputs)
+        ),
         is_tuple,
         tuple(map([*examples].index, updates)),
     )
     return Behaviour(
         tuple(updates),
-        views,
-        isinstance(answer, list | dict),
+        has_views,
+        next((kind for kind in (list, dict) if isinstance(answer, kind)), None),
         form,
         finite_share(results),
         seconds,
@@ -136,16 +141,6 @@ def _results(name: str, answer: Any, given: dict[str, Array], updates: list[str]
     if not all(each.size for each in results):
         raise KernelmatchError(f"{name} has an empty result on these examples; give others")
     return results
-
-
-def _views(answer: Any, given: dict[str, Array], updates: list[str]) -> tuple[int, ...]:
-    return tuple(
-        place
-        for place, each in enumerate(answer if isinstance(answer, tuple) else (answer,))
-        if isinstance(each, np.ndarray)
-        and not any(each is given[key] for key in updates)
-        and (repeats_memory(each) or any(np.may_share_memory(each, a) for a in given.values()))
-    )
 
 
 def _require_repeatable(name: str, first: list[Array], second: list[Array]) -> list[str]:

@@ -40,28 +40,25 @@ class Study:
     def lengths(self) -> tuple[str, ...]:
         return tuple(self.ties.lengths) if self.is_resizable else ()
 
-    def as_kernel(self, function: Function) -> Kernel:
-        """What takes the function's own arguments, made to take `(*inputs, **parameters)`."""
-        inputs, positional = tuple(self.arguments.arrays), self.arguments.positional
-        views = self.behaviour.views
-        if inputs == positional and not views and not self.behaviour.is_listed:
-            return function
+    @property
+    def is_direct(self) -> bool:
+        """Whether a library can be handed the function itself."""
+        inputs, positional = self.arguments.arrays, self.arguments.positional
+        ends_well = not positional or positional[-1] in inputs
+        return ends_well and inputs.keys() <= set(positional) and not self.behaviour.container
 
-        def kernel(*arrays: Any, **named: Any) -> Any:
-            named.update(zip(inputs, arrays, strict=True))
-            answer = as_results(function(*[named.pop(each) for each in positional], **named))
-            if isinstance(answer, tuple) and views:
-                return tuple(_copy(r) if n in views else r for n, r in enumerate(answer))
-            return _copy(answer) if views else answer
+    def as_kernel(self, function: Function) -> Kernel:
+        """With the arguments `(*inputs, **parameters)`, and several results as a tuple."""
+        inputs, positional = tuple(self.arguments.arrays), self.arguments.positional
+
+        def kernel(*arrays: Any, **parameters: Any) -> Any:
+            named = dict(zip(inputs, arrays, strict=True), **parameters)
+            return as_results(function(*[named.pop(each) for each in positional], **named))
 
         return kernel
 
     def operation(self, function: Function) -> Operation:
-        kernel = self.as_kernel(function)
-
-        def reference(*arrays: Any, **parameters: Any) -> Any:
-            return kernel(*arrays, **parameters)
-
+        reference = self.as_kernel(function)
         reference.__doc__ = function.__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
         is_scalable = self.ties.is_image and self.is_resizable
@@ -123,7 +120,3 @@ class Study:
 
 def _scaled(array: Array, rng: np.random.Generator) -> Array:
     return array * float(rng.uniform(0.5, 0.95)) if array.dtype.kind in "fc" else array
-
-
-def _copy(result: Any) -> Any:
-    return result.copy() if hasattr(result, "copy") else result

@@ -43,7 +43,9 @@ class Ties:
         """As an operation's `axes`."""
         if self.is_image:
             return ()
-        given = {tie.place: name for name, tie in reversed([*self.lengths.items()]) if not tie.extra}
+        given = {
+            tie.place: name for name, tie in reversed([*self.lengths.items()]) if not tie.extra
+        }
         rank = len(self.size)
         return tuple(given.get(n, f"n{n + 1}" if rank > 1 else "n") for n in range(rank))
 

@@ -62,6 +62,12 @@ def has_sound_probes(operation: Operation) -> bool:
     return False
 
 
+def accepts_other_sizes(study: Study, operation: Operation) -> bool:
+    """Raises TooSlowError."""
+    sizes = _trial_sizes(study.ties)
+    return any(_accepts(study, operation, size, _SECONDS_FOR_A_SMALL_CALL) for size in sizes)
+
+
 def _resizable(first: Study, function: Function, choices: list[Ties]) -> Iterator[Study]:
     if first.arguments.are_random:
         yield replace(first, values="random", is_resizable=True)
@@ -70,14 +76,7 @@ def _resizable(first: Study, function: Function, choices: list[Ties]) -> Iterato
     for ties in choices:
         if ties.lengths or any(any(axes) for axes in ties.axes):
             studies = (replace(first, ties=ties, values=v, is_resizable=True) for v in kinds)
-            accepted = (
-                study
-                for study in studies
-                if any(
-                    _accepts(study, function, size, _SECONDS_FOR_A_SMALL_CALL)
-                    for size in _trial_sizes(ties)
-                )
-            )
+            accepted = (s for s in studies if accepts_other_sizes(s, s.operation(function)))
             if study := next(accepted, None):
                 yield study
 
@@ -96,9 +95,8 @@ def _trial_sizes(ties: Ties) -> list[Size]:
     return [each for each in sizes if each != ties.size]
 
 
-def _accepts(study: Study, function: Function, size: Size, seconds: float) -> bool:
+def _accepts(study: Study, operation: Operation, size: Size, seconds: float) -> bool:
     """Bad values, such as a matrix that is no longer definite, often show only as NaN."""
-    operation = study.operation(function)
     with giving_up_after(seconds), suppress(Exception):
         for seed in range(3):
             inputs = generate(operation, operation.inputs, size, seed)
@@ -120,7 +118,8 @@ def _other_values(first: Study, function: Function) -> Values:
     values: Values = "scaled" if any(each.dtype.kind in "fc" for each in arrays) else "moved"
     patience = _SECONDS_FOR_A_SMALL_CALL + 10 * seconds
     with suppress(TooSlowError):
-        if _accepts(replace(first, values=values), function, first.ties.size, patience):
+        operation = replace(first, values=values).operation(function)
+        if _accepts(first, operation, first.ties.size, patience):
             return values
     return "same"
 

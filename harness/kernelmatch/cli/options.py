@@ -32,7 +32,10 @@ def _repeatable(flag: str, metavar: str, text: str) -> object:
 
 Operations = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[OP]...", help="A name, or a NumPy function as FILE.py:NAME. Default: those in --plugin, or else all."),
+    typer.Argument(
+        metavar="[OP]...",
+        help="A name, or a NumPy function as FILE.py:NAME. Default: those in --plugin, or else all.",
+    ),
 ]
 Backends = Annotated[list[str] | None, _repeatable("--backend", "NAME", f"{', '.join(BACKENDS)}.")]
 Implementations = Annotated[

@@ -111,6 +111,10 @@ class Station:
                 self._screened[key] = error.failure
         return self.absence or self._screened[key]
 
+    def is_automatic(self, name: ImplementationId) -> bool:
+        adopted = self._selection.adopted.get(name.operation)
+        return adopted is not None and name in adopted.automatic
+
     def excused(self, name: ImplementationId, failure: Failure) -> Failure:
         adopted = self._selection.adopted.get(name.operation)
         return adopted.excused(name, failure) if adopted else failure

@@ -54,4 +54,6 @@ class Adopted:
             return failure
         what = f"gets {self.place} wrong" if failure.kind == "wrong" else f"cannot run {self.place}"
         detail = "\n".join(failure.detail.splitlines()[:_MOST_DETAIL_LINES])
-        return replace(failure, kind="unsupported", cause=f"it {what}: {failure.cause}", detail=detail)
+        return replace(
+            failure, kind="unsupported", cause=f"it {what}: {failure.cause}", detail=detail
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import core_count
 from kernelmatch.base.progress import Progress
+from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.identity import ImplementationId
@@ -41,10 +43,22 @@ def run_gate(
 ) -> Comparison:
     with Crew() as crew:
         old, new = find_versions(selection, base, crew.new_folder())
+        new, old = crew.side_by_side(partial(_adopted, crew, each) for each in (new, old))
         result = _Gate(crew, old, new, thresholds, progress or Progress()).run()
         assert old.work_tree is not None
         report_unswapped(old.work_tree, unchanged, result)
         return result
+
+
+def _adopted(crew: Crew, version: Version) -> Version:
+    """Each side has its own version of a function, and so its own routes and ports."""
+    try:
+        selection = adopt(crew, version.selection, environment=version.environment)
+    except KernelmatchError as error:
+        if version.work_tree is None:
+            raise
+        raise KernelmatchError(f"nothing can be compared with {version.label}: {error}") from None
+    return replace(version, selection=selection)
 
 
 class _Gate:

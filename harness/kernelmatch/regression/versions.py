@@ -45,7 +45,11 @@ def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Versi
     for plugin in plugins:
         if not plugin.exists():
             raise KernelmatchError(f"plug-in {plugin} does not exist; give a .py file or a folder")
-    root = next(filter(None, (git.root_of(_folder_of(each)) for each in plugins or [Path()])), None)
+    for each in selection.functions:
+        if not Path(each.path).is_file():
+            raise KernelmatchError(f"{each.path} does not exist; give a function as FILE.py:NAME")
+    files = [*plugins, *(Path(each.path).resolve() for each in selection.functions)]
+    root = next(filter(None, (git.root_of(_folder_of(each)) for each in files or [Path()])), None)
     commit = git.commit_of(root, base) if root else None
     if os.path.exists(base):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         if commit:
@@ -53,7 +57,7 @@ def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Versi
                 f"--base {base} is both a git ref and a path; write ./{base} for the path, "
                 f"or {base}~0 for the ref"
             )
-        return _at_path(selection, plugins, base, root, scratch)
+        return _at_path(selection, files, base, root, scratch)
     if root is None:
         why = "the code is in no git repository" if shutil.which("git") else "git is not installed"
         raise KernelmatchError(
@@ -83,8 +87,15 @@ def _at_path(
     old_code = [path, *(old for old in folders.values() if not _holds_any(old, [root, *homes]))]
     work_tree = _work_tree(root, folders, None, old_code, scratch)
     entry_points = work_tree.installed.plugins()
-    old = dataclasses.replace(selection, sources=Sources((str(path),), past=work_tree.past))
-    label = ", ".join(selection.sources.paths) or "the built-in implementations"
+    paths = (str(path),) if selection.sources.paths or not selection.functions else ()
+    functions = tuple(
+        dataclasses.replace(f, path=str(path / Path(f.path).name if path.is_dir() else path))
+        for f in selection.functions
+    )
+    sources = Sources(paths, past=work_tree.past)
+    old = dataclasses.replace(selection, sources=sources, functions=functions)
+    named = [*selection.sources.paths, *(f"{f.path}:{f.name}" for f in selection.functions)]
+    label = ", ".join(named) or "the built-in implementations"
     return (
         Version(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
         Version(label, selection, entry_points),
@@ -97,27 +108,35 @@ def _at_commit(
     tree = git.copy_of(root, commit, scratch)
     work_tree = _work_tree(root, {root: tree}, commit, [tree], scratch)
     entry_points = work_tree.installed.plugins()
-    paths, notes = [], []
-    for plugin in plugins:
-        if not plugin.is_relative_to(root):
-            paths.append(str(plugin))
-            notes.append(f"{plugin.name} is outside the repository, so both sides use today's")
-        elif (older := tree / plugin.relative_to(root)).exists():
-            paths.append(str(older))
-        else:
-            notes.append(f"{plugin.relative_to(root)} does not exist at {label}")
-    sources = Sources(tuple(paths), past=work_tree.past)
-    if not plugins and (root / _BUILT_IN).is_dir():
+    notes = []
+
+    def older(today: Path) -> str | None:
+        if not today.is_relative_to(root):
+            notes.append(f"{today.name} is outside the repository, so both sides use today's")
+            return str(today)
+        if (then := tree / today.relative_to(root)).exists():
+            return str(then)
+        notes.append(f"{today.relative_to(root)} does not exist at {label}")
+        return None
+
+    sources = Sources(tuple(filter(None, map(older, plugins))), past=work_tree.past)
+    functions = tuple(
+        dataclasses.replace(each, path=path)
+        for each in selection.functions
+        if (path := older(Path(each.path).resolve()))
+    )
+    is_named = bool(plugins or selection.functions)
+    if not is_named and (root / _BUILT_IN).is_dir():
         if not (tree / _BUILT_IN).exists():
             raise KernelmatchError(f"{label} has no {_BUILT_IN} folder; choose a later --base")
         sources = Sources(builtin=str(tree / _BUILT_IN), past=work_tree.past)
         selection = dataclasses.replace(selection, sources=Sources(builtin=str(root / _BUILT_IN)))
-    elif not plugins and not entry_points:
+    elif not is_named and not entry_points:
         raise KernelmatchError(
             f"{root} has no {_BUILT_IN} folder and no installed plug-in, so nothing says what to "
             "compare; name your code with --plugin"
         )
-    old = dataclasses.replace(selection, sources=sources)
+    old = dataclasses.replace(selection, sources=sources, functions=functions)
     return (
         Version(label, old, entry_points, _imports(work_tree.past), tuple(notes), work_tree),
         Version("the work tree", selection, entry_points),

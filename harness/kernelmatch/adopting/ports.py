@@ -1,0 +1,46 @@
+"""Asking for a function's ports, where no trouble with them may stop the run."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelmatch.adopting.finding import Function, place_of
+from kernelmatch.adopting.patience import TooSlowError, giving_up_after
+from kernelmatch.adopting.study import Study
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.model.definitions import Implementation
+from kernelmatch.plugins.loader import definitions_in
+from kernelmatch.porting import UnportableError, write_ports
+
+HEADER = "import numpy as np\n\nimport kernelmatch as km\n"
+PORTED_BACKENDS = ("numba-cpu", "pycuda", "pyopencl", "cupy", "numba-cuda")
+_SECONDS_TO_TRACE = 10.0
+
+
+class Written(NamedTuple):
+    text: str
+    implementations: list[Implementation]
+    refused: Mapping[str, str]
+
+
+def ports_of(study: Study, function: Function, operation: str) -> Written:
+    place = place_of(study.name, function)
+    try:
+        with giving_up_after(_SECONDS_TO_TRACE), np.errstate(all="ignore"):
+            ports = write_ports(function, study.arguments.values, operation)
+        return Written(ports.text, _declared_by(ports.text), dict(ports.refused))
+    except UnportableError as error:
+        why = str(error)
+    except TooSlowError:
+        why = f"{place} has too many steps to be traced, so it has no port"
+    except Exception as error:
+        why = f"{place} could not be traced, so it has no port: {describe_error(error)[0]}"
+    return Written("", [], dict.fromkeys(PORTED_BACKENDS, why))
+
+
+def _declared_by(text: str) -> list[Implementation]:
+    module = ModuleType("ports")
+    exec(compile(f"{HEADER}\n{text}", "<ports>", "exec"), vars(module))
+    return [each for each in definitions_in(module) if isinstance(each, Implementation)]

@@ -1,0 +1,73 @@
+"""A studied function's definitions: its operation, its examples, and its way into each library."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import update_wrapper
+from pathlib import Path
+
+from kernelmatch.adopting.finding import Function, load_function
+from kernelmatch.adopting.study import Study
+from kernelmatch.backends import backend_class, open_backend
+from kernelmatch.base.errors import Unsupported
+from kernelmatch.model.definitions import Definition, Device, Implementation, Kernel
+from kernelmatch.model.functions import PlainFunction
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.workloads.storage import fetch_any
+
+PORTED = "ported"
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What lies beside an adopted function's plug-in, with the large examples in mapped files."""
+
+    source: PlainFunction
+    study: Study
+    refused: Mapping[str, str]
+    """Why a backend has no port."""
+    device: str | None
+
+
+def definitions_beside(plugin: str) -> list[Definition]:
+    handover: Handover = fetch_any(Path(plugin).parent)
+    function = load_function(handover.source)
+    return definitions_for(handover.study, function, handover.refused, handover.device)
+
+
+def definitions_for(
+    study: Study, function: Function, refused: Mapping[str, str], device: str | None
+) -> list[Definition]:
+    """All but the ports that were written."""
+    return [
+        study.operation(function),
+        *study.datasets(),
+        *(_route(each, study, function, device) for each in routes_of(study.name)),
+        *(_refusal(ImplementationId(study.name, b, PORTED), why) for b, why in refused.items()),
+    ]
+
+
+def routes_of(operation: str) -> list[ImplementationId]:
+    routes = {name: backend_class(name).route for name in BACKENDS}
+    return [ImplementationId(operation, name, route) for name, route in routes.items() if route]
+
+
+def _route(
+    name: ImplementationId, study: Study, function: Function, chosen: str | None
+) -> Implementation:
+    dtypes = [each.dtype for each in study.behaviour.form.outputs]
+    taken = function if study.is_direct else study.as_kernel(function)
+
+    def build(device: Device) -> Kernel:
+        return open_backend(name.backend, chosen).take(taken, dtypes)
+
+    # The report shows the wrapped function as the implementation's source.
+    update_wrapper(build, function, assigned=(), updated=())
+    return Implementation(*name, build, returns=True)
+
+
+def _refusal(name: ImplementationId, why: str) -> Implementation:
+    def build(device: Device) -> Kernel:
+        raise Unsupported(why)
+
+    return Implementation(*name, build)

@@ -1,0 +1,94 @@
+"""A run where there is no terminal: as text, as HTML for a notebook's cell, and as a figure."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator
+from html import escape
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import one_line
+from kernelmatch.reports.contests import Contest
+from kernelmatch.reports.machines import machines_of
+from kernelmatch.reports.problems import absence, absent_backends, problems_of
+from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
+from kernelmatch.reports.terminal import print_run
+from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.reports.wording import flag_note
+from kernelmatch.runs.records import RunRecord
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def as_text(run: RunRecord) -> str:
+    stream = io.StringIO()
+    print_run(run, Console(file=stream, force_terminal=False, force_jupyter=False))
+    return stream.getvalue().lstrip("\n")
+
+
+def as_html(run: RunRecord) -> str:
+    (machine,) = machines_of([run])
+    parts = []
+    for verdict in verdicts_of(machine):
+        headline = verdict.study.headline
+        parts.append(_tag("h4", f"{verdict.study.operation}: {verdict.answer.text}"))
+        parts.append(_list(f"{topic}: {text}" for topic, text in verdict.findings))
+        parts += [_tag("p", headline.title), *_table(headline)]
+        parts.append(_list(f"Note: {note}" for note in headline.notes))
+    problems = (f"{p.case.status}: {p.case.id}: {p.case.reason}" for p in problems_of(run))
+    notes = (f"Note: {note}" for note in run.notes)
+    parts.append(_list([*problems, *map(absence, absent_backends(run)), *notes]))
+    # The classes keep Jupyter from reading dollar signs as formulas.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def as_figure(run: RunRecord) -> Figure:
+    """Times against size if there are several; else the speed-ups, by operation if several."""
+    import matplotlib.style
+
+    from kernelmatch.reports.charts.bars import speedup_chart
+    from kernelmatch.reports.charts.lines import scaling_chart
+    from kernelmatch.reports.charts.overview import overview_chart
+    from kernelmatch.reports.charts.sheet import STYLE
+
+    (machine,) = machines_of([run])
+    figure = None
+    with matplotlib.style.context(["default", STYLE]):
+        if len(machine.studies) > 1:
+            figure = overview_chart(machine)
+        for study in machine.studies:
+            figure = figure or (scaling_chart(study.sizes) if study.sizes else None)
+            figure = figure or speedup_chart(study.headline)
+    if figure is None:
+        raise KernelmatchError("this run has no times to plot; make one with km.run")
+    return figure
+
+
+def _table(contest: Contest) -> Iterator[str]:
+    entries = contest.ranked()
+    columns = [
+        Column("implementation", [Cell(each.name) for each in entries]),
+        Column("device", [Cell(each.device.label) for each in entries]),
+    ]
+    if contest.is_timed:
+        columns += entry_columns(contest)
+    else:
+        columns.append(Column("status", [Cell("ok") for _ in entries]))
+    yield f"<table><tr>{''.join(_tag('th', each.heading) for each in columns)}</tr>"
+    for cells in zip(*(each.cells for each in columns), strict=True):
+        yield f"<tr>{''.join(_tag('th' if c.best else 'td', c.marked) for c in cells)}</tr>"
+    yield "</table>"
+    yield _list(f"{note.mark} {note.text}" for note in map(flag_note, sorted(flags_in(columns))))
+
+
+def _list(lines: Iterable[str]) -> str:
+    items = "".join(_tag("li", each) for each in lines)
+    return f"<ul>{items}</ul>" if items else ""
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(one_line(text))}</{name}>"
