@@ -80,6 +80,10 @@ def bind_examples(
     return Arguments(values, _positional(declared, values), lengths, bool(missing))
 
 
+def arguments_without_default(name: str, function: Function) -> list[str]:
+    return [each.name for each in _declared(name, function, 0) if each.default is each.empty]
+
+
 def _declared(name: str, function: Function, examples: int) -> list[Parameter]:
     """`*args` stands for as many arguments as there are examples left."""
     if isinstance(function, np.ufunc):

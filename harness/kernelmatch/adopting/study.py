@@ -61,7 +61,7 @@ class Study:
         reference = self.as_kernel(function)
         reference.__doc__ = function.__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
-        is_scalable = self.ties.is_image and self.is_resizable
+        is_scalable = is_random or (self.ties.is_image and not self.known_layout)
         return Operation(
             name=self.name,
             reference=reference,
@@ -98,7 +98,7 @@ class Study:
         if size != own:
             is_tiled = any(new > old for new, old in zip(size, own, strict=True))
             notes += (f"{'tiled' if is_tiled else 'cropped'} from {format_size(own)}",)
-        return Inputs(tuple(self._resized(size)), self._lengths_at(size), notes)
+        return Inputs(tuple(self._resized(size)), self.lengths_at(size), notes)
 
     def _other_inputs(self, size: Size, rng: np.random.Generator) -> Inputs:
         if self.values == "random":
@@ -106,14 +106,14 @@ class Study:
         arrays = self._resized(size, rng if self.values == "moved" else None)
         if self.values != "same":
             arrays = [_scaled(each, rng) for each in arrays]
-        return Inputs(tuple(arrays), self._lengths_at(size))
+        return Inputs(tuple(arrays), self.lengths_at(size))
 
     def _resized(self, size: Size, rng: np.random.Generator | None = None) -> Sequence[Array]:
         if size != self.ties.size and not self.is_resizable:
             raise ValueError(f"{self.name} takes no other size than that of its examples")
         return self.ties.resized([*self.arguments.arrays.values()], size, rng)
 
-    def _lengths_at(self, size: Size) -> dict[str, Any]:
+    def lengths_at(self, size: Size) -> dict[str, Any]:
         examples = self.arguments.values
         return {k: type(examples[k])(self.ties.lengths[k].at(size)) for k in self.lengths}
 

@@ -87,6 +87,8 @@ def _ties(
 ) -> Ties:
     longest = max((n for shape in shapes for n in shape), default=0)
     free = {n for s in shapes for n in s if n > _NEAR and (n >= _ALWAYS_FREE or 8 * n >= longest)}
+    # Nor is a stack's number of frames a part of its size.
+    free -= {s[0] for s in shapes if len(s) == 3 and 4 * s[0] <= min(s[1:])}
     bases: dict[int, int] = {}
     for length in sorted(free):
         bases[length] = next((b for b in bases.values() if length - b <= near), length)

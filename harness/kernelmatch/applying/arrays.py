@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
@@ -24,6 +24,7 @@ from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.result import whole
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Definition, Implementation, Operation
+from kernelmatch.model.functions import function_in
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.runs.records import RunRecord
@@ -38,7 +39,7 @@ _log = logging.getLogger("kernelmatch")
 
 
 def apply(
-    operation: str | Operation,
+    operation: str | Operation | Callable[..., Any],
     /,
     *arrays: Any,
     backend: str | None = None,
@@ -54,6 +55,7 @@ def apply(
 
     The implementation is compiled and verified on small cases once in each process.
 
+    operation: a name, a decorated operation, or a plain NumPy function, whose arguments follow.
     arrays: the inputs in order, of any dtype and memory order; masked values count as NaN.
         A stack may be a list of frames. A file name may stand for an array.
     backend, implementation, device: what to run it on; by default, the CPU.
@@ -71,11 +73,20 @@ def apply(
         from_run if from_run is None or isinstance(from_run, RunRecord) else load(from_run),
     )
     with one_at_a_time():
-        catalog = _catalog([*given, *own])
-        chosen = operation if isinstance(operation, Operation) else catalog.operation(operation)
+        inputs, values = list(arrays), dict(parameters)
+        if isinstance(operation, Operation) or (
+            isinstance(operation, str) and not function_in(operation)
+        ):
+            catalog = _catalog([*given, *own])
+            chosen = operation if isinstance(operation, Operation) else catalog.operation(operation)
+        else:
+            from kernelmatch.applying.functions import adopt_for_arrays
+
+            chosen, adopted, inputs, values = adopt_for_arrays(operation, arrays, values, wish)
+            catalog = _catalog([*given, *own], adopted)
         notes: list[str] = []
         try:
-            result = _compute(catalog, chosen, arrays, dict(parameters), wish, notes)
+            result = _compute(catalog, chosen, inputs, values, wish, notes)
         except InheritedBackendError:
             named = {"backend": backend, "device": device, "from_run": wish.run, **parameters}
             return apply_in_worker(apply, (operation, implementation, tuple(given)), arrays, named)
@@ -137,9 +148,9 @@ def _compute(
     return results if len(results) > 1 else results[0]
 
 
-def _catalog(plugins: Sequence[Plugin]) -> Catalog:
+def _catalog(plugins: Sequence[Plugin], adopted: tuple[Definition, ...] = ()) -> Catalog:
     paths = tuple(str(Path(p).resolve()) for p in plugins if not isinstance(p, Definition))
-    loaded = _loaded(paths)
+    loaded = _loaded(paths, adopted)
     own = [each for each in dict.fromkeys(plugins) if isinstance(each, Definition)]
     if not own:
         return loaded
@@ -153,6 +164,6 @@ def _catalog(plugins: Sequence[Plugin]) -> Catalog:
 
 @lru_cache(maxsize=16)
 @in_plugins_folder()
-def _loaded(paths: tuple[str, ...]) -> Catalog:
+def _loaded(paths: tuple[str, ...], adopted: tuple[Definition, ...] = ()) -> Catalog:
     """Kept, because compiled kernels are found by the objects that a load makes."""
-    return load_catalog(Sources(paths))
+    return load_catalog(Sources(paths), adopted)

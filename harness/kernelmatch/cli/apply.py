@@ -10,7 +10,9 @@ from kernelmatch.cli import options
 
 def apply(
     context: typer.Context,
-    operation: Annotated[str, typer.Argument(metavar="OP", help="The operation to run.")],
+    operation: Annotated[
+        str, typer.Argument(metavar="OP", help="An operation, or a NumPy function as FILE.py:NAME.")
+    ],
     out: Annotated[
         str,
         typer.Option(

@@ -16,6 +16,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.functions import function_in
 from kernelmatch.model.sources import Sources
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.parent import tell_parent
@@ -61,8 +62,13 @@ def apply_here(progress: Progress, order: Order) -> str | None:
         nodata=order.nodata,
     )
     sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins))
-    with in_plugins_folder():
-        catalog = load_catalog(sources)
+    if function := function_in(order.operation):
+        from kernelmatch.applying.functions import adopt_for_files
+
+        catalog, request = adopt_for_files(function, request, sources)
+    else:
+        with in_plugins_folder():
+            catalog = load_catalog(sources)
     try:
         apply_files(catalog, request, progress)
     except ImplementationError as error:

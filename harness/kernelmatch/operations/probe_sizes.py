@@ -15,6 +15,8 @@ _USUAL_ELEMENTS, _MOST_ELEMENTS = 4096, 1 << 17
 
 def probe_sizes(operation: Operation, layout: Layout) -> tuple[list[Size], list[Size]]:
     """Those that may serve as the ordinary size, best first; and the awkward ones."""
+    if operation.known_layout:
+        return [operation.reference_size], []
 
     def fitted(size: Size) -> Size:
         # A named axis may count steps of a loop, whose cost no array shows.

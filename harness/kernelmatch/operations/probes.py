@@ -39,6 +39,8 @@ class Probes:
     @cached_property
     def refilled(self) -> Problem | None:
         """Other values for the same buffers, with another answer; None if there are none."""
+        if self.operation.known_layout:  # Its one probe is of full size.
+            return None
         others = (_sized(self.operation, self.settings, self.usual, n) for n in _OTHER_SEEDS)
         return next((each for each in others if is_refill(self.ordinary, each)), None)
 
@@ -54,6 +56,8 @@ class Probes:
         generator keeps, so only a stale answer counts against a kernel."""
         first, second = self.ordinary, self.refilled
         mixes: dict[str, tuple[Array, ...]] = {}
+        if self.operation.known_layout:
+            return []
         if second is None:
             mixes["its inputs reversed"] = tuple(native(np.flip(array)) for array in first.arrays)
         elif len(first.arrays) > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pickle
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -89,8 +90,8 @@ class Catalog:
         self.operations[new.name] = new
 
 
-def load_catalog(sources: Sources) -> Catalog:
-    """Built-in plug-ins, then installed ones, then the user's."""
+def load_catalog(sources: Sources, given: Iterable[Definition] = ()) -> Catalog:
+    """Built-in plug-ins, then installed ones, then the user's, among which are any `given`."""
     if sources.past:
         from kernelmatch.plugins.past import import_from
 
@@ -101,7 +102,7 @@ def load_catalog(sources: Sources) -> Catalog:
     implementations = Path(sources.builtin or bundled_root() / "implementations")
     catalog.add(load_path(implementations) + load_path(bundled_root() / "datasets"))
     catalog.add(_installed(catalog.notes))
-    own: list[Definition] = list(pickle.loads(sources.pickled)) if sources.pickled else []
+    own: list[Definition] = [*given, *(pickle.loads(sources.pickled) if sources.pickled else ())]
     for path in paths:
         found = load_path(path)
         if not found:
