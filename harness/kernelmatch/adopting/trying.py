@@ -10,6 +10,7 @@ from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.patience import TooSlowError, giving_up_after
 from kernelmatch.adopting.study import Study, Values
 from kernelmatch.adopting.ties import Ties, possible_ties
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.text import listed
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.form import Spec
@@ -72,6 +73,8 @@ def _resizable(first: Study, function: Function, choices: list[Ties]) -> Iterato
     if first.arguments.are_random:
         yield replace(first, values="random", is_resizable=True)
         return
+    if _has_indices([*first.arguments.arrays.values()]):
+        return
     kinds: tuple[Values, ...] = ("moved", "scaled", "same")
     for ties in choices:
         if ties.lengths or any(any(axes) for axes in ties.axes):
@@ -79,6 +82,18 @@ def _resizable(first: Study, function: Function, choices: list[Ties]) -> Iterato
             accepted = (s for s in studies if accepts_other_sizes(s, s.operation(function)))
             if study := next(accepted, None):
                 yield study
+
+
+def _has_indices(arrays: list[Array]) -> bool:
+    """Whole numbers that span another array. Cropped, they may run without meaning anything."""
+    return any(
+        0.8 * length <= int(each.max()) <= length
+        for each in arrays
+        if each.dtype.kind in "iu" and each.itemsize >= 4 and each.min() >= 0
+        for other in arrays
+        if other.shape != each.shape
+        for length in other.shape
+    )
 
 
 def _trial_sizes(ties: Ties) -> list[Size]:

@@ -43,6 +43,11 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
 
     def operation(self, name: str) -> Operation:
+        if name.endswith(".py") and name not in self.operations:
+            raise KernelmatchError(
+                f"there is no operation {name!r}; name a function in it, as {name}:NAME, or load "
+                f"it with --plugin {name}"
+            )
         require_among("operation", [name], self.operations)
         return self.operations[name]
 

@@ -1,0 +1,135 @@
+"""Holds the ports of seven NumPy functions against their targets, at 4096x4096.
+
+    python benchmarks/ported_functions.py [FUNCTION...] [--cold ndvi] [--out RUN.json]
+    python benchmarks/ported_functions.py --from RUN.json [--from RUN.json] --cold ""
+
+The GPU targets are for an H100, and the CPU's is for 16 cores. Exits 1 if one is missed.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+import kernelmatch as km
+from kernelmatch.backends import backend_class
+from kernelmatch.base.units import format_seconds
+from kernelmatch.model.libraries import BACKENDS
+
+FILE = Path(__file__).resolve().with_name("numpy_functions.py")
+FUNCTIONS = ["ndvi", "stretch", "haversine", "laplacian", "mean3x3", "threshold", "rms"]
+PORTS = [f"{each}/ported" for each in ("pycuda", "pyopencl", "cupy", "numba-cuda")]
+CUPY, TORCH, CPU_PORT, NUMPY = "cupy/as_is", "torch/compiled", "numba-cpu/ported", "numpy/plain"
+TIMED = [*PORTS, CUPY, TORCH, CPU_PORT, NUMPY]
+OVER_CUPY, BEHIND_TORCH, BEHIND_BEST, OVER_NUMPY, COLD_SECONDS = 3, 1.1, 1.25, 5, 60
+RATIOS = [
+    f"CuPy / best port (≥ {OVER_CUPY})",
+    "best port / torch",
+    f"worst / best port (≤ {BEHIND_BEST})",
+    f"NumPy / CPU port (≥ {OVER_NUMPY})",
+]
+
+
+def seconds_of(rows: pd.DataFrame) -> dict[str, float]:
+    """NaN, which meets no target, where a case has no time on the kind of device that counts."""
+    times = dict.fromkeys(TIMED, math.nan)
+    for row in rows[rows["scope"] == "kernel"].to_dict("records"):
+        name = f"{row['backend']}/{row['implementation']}"
+        if (row["device_kind"] == "cpu") == (name in (CPU_PORT, NUMPY)):
+            times[name] = row["median_s"]
+    return times
+
+
+def table_misses(frame: pd.DataFrame) -> Iterator[str]:
+    print(f"| function | {' | '.join([*TIMED, *RATIOS])} |")
+    print(f"|---|{'--:|' * (len(TIMED) + len(RATIOS))}")
+    against_torch = []
+    for function, rows in frame.groupby("operation", sort=False):
+        times = seconds_of(rows)
+        ports = [times[each] for each in PORTS if not math.isnan(times[each])]
+        best, worst = min(ports, default=math.nan), max(ports, default=math.nan)
+        over_cupy, over_numpy = times[CUPY] / best, times[NUMPY] / times[CPU_PORT]
+        against_torch.append(best / times[TORCH])
+        cells = ["-" if math.isnan(times[each]) else format_seconds(times[each]) for each in TIMED]
+        ratios = (over_cupy, against_torch[-1], worst / best, over_numpy)
+        cells += ["-" if math.isnan(each) else f"{each:.2f}" for each in ratios]
+        print(f"| {function!s} | {' | '.join(cells)} |")
+        met = {
+            "a verified port in each GPU library": len(ports) == len(PORTS),
+            RATIOS[0]: over_cupy >= OVER_CUPY,
+            RATIOS[2]: worst / best <= BEHIND_BEST,
+            RATIOS[3]: over_numpy >= OVER_NUMPY,
+        }
+        if missed := [target for target, is_met in met.items() if not is_met]:
+            yield f"{function!s}: {'; '.join(missed)}"
+    mean = math.exp(statistics.fmean(map(math.log, against_torch)))
+    print(f"\nBest port / torch, geometric mean (≤ {BEHIND_TORCH}): {mean:.2f}")
+    if not mean <= BEHIND_TORCH:
+        yield "the geometric mean against torch.compile"
+    left_out = frame[frame["status"] != "ok"].drop_duplicates(["backend", "reason"])
+    for row in left_out.to_dict("records"):
+        print(f"{row['operation']}/{row['backend']}/{row['implementation']}: {row['reason']}")
+
+
+def cold_misses(function: str) -> Iterator[str]:
+    """The whole command, with every library and the report, and each compiler's cache empty."""
+    caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        empty = {name: value or tempfile.mkdtemp(dir=folder) for name, value in caches.items()}
+        command = [sys.executable, "-m", "kernelmatch", "run", f"{FILE}:{function}"]
+        command += ["--out", str(Path(folder, "run.json"))]
+        began = time.perf_counter()
+        done = subprocess.run(command, env=os.environ | empty, capture_output=True, text=True)
+        seconds = time.perf_counter() - began
+        if done.returncode:
+            yield f"the cold command exited with {done.returncode}: {done.stderr[-2000:]}"
+            return
+        cases = km.load(Path(folder, "run.json")).to_frame()
+    timed = cases[cases["status"] == "ok"].drop_duplicates(["backend", "implementation"])
+    print(
+        f"\n`kernelmatch run {FILE.name}:{function}`, caches cold (< {COLD_SECONDS} s): "
+        f"{seconds:.1f} s, with {len(timed)} implementations timed"
+    )
+    if seconds >= COLD_SECONDS:
+        yield "the cold command's time"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("functions", nargs="*", default=FUNCTIONS)
+    parser.add_argument("--cold", default="ndvi", help='whose whole command is timed; "" for none')
+    parser.add_argument("--only-cold", action="store_true", help="leave out the table")
+    parser.add_argument("--size", default="4096x4096")
+    parser.add_argument("--out", help="where to save the run")
+    parser.add_argument("--from", dest="saved", action="append", help="a saved run to show instead")
+    given = parser.parse_args()
+    misses: list[str] = []
+    if not given.only_cold:
+        runs = [km.load(each) for each in given.saved or ()] or [
+            km.run(
+                [f"{FILE}:{each}" for each in given.functions],
+                implementations=TIMED,
+                sizes=given.size,
+                scopes="kernel",
+                out=given.out,
+            )
+        ]
+        print(f"{runs[0].environment.cores} cores; {sum(r.elapsed_s for r in runs):.0f} s\n")
+        misses += table_misses(pd.concat([each.to_frame() for each in runs]))
+    if given.cold:
+        misses += cold_misses(given.cold)
+    for each in misses:
+        print(f"Missed: {each}")
+    return int(bool(misses))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
