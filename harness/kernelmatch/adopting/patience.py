@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from types import FrameType
@@ -41,3 +41,16 @@ def giving_up_after(seconds: float) -> Iterator[None]:
         yield
     finally:
         sys.settrace(previous)
+
+
+def impatient(function: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+    """It refuses, with an ordinary error, the inputs on which it takes longer."""
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        try:
+            with giving_up_after(seconds):
+                return function(*arguments, **named)
+        except TooSlowError:
+            raise TimeoutError(f"it did not end within {seconds:.2g} s") from None
+
+    return call

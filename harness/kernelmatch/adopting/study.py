@@ -9,6 +9,7 @@ import numpy as np
 from kernelmatch.adopting.arguments import Arguments
 from kernelmatch.adopting.behaviour import Behaviour, as_results
 from kernelmatch.adopting.finding import Function
+from kernelmatch.adopting.patience import impatient
 from kernelmatch.adopting.ties import Ties
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.units import format_size
@@ -35,6 +36,8 @@ class Study:
     input_notes: tuple[str, ...] = ()
     known_layout: Layout | None = None
     """Set where it gets no probes."""
+    patience: float | None = None
+    """Seconds for a call, where other values have kept it from ending. The tolerance tries some."""
 
     @property
     def lengths(self) -> tuple[str, ...]:
@@ -59,6 +62,8 @@ class Study:
 
     def operation(self, function: Function) -> Operation:
         reference = self.as_kernel(function)
+        if self.patience:
+            reference = impatient(reference, self.patience)
         reference.__doc__ = function.__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
         is_scalable = is_random or (self.ties.is_image and not self.known_layout)

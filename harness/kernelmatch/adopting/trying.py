@@ -21,6 +21,7 @@ from kernelmatch.operations.idleness import refuse_vacuous_tolerance
 from kernelmatch.operations.probes import probes_for
 
 _SECONDS_FOR_A_SMALL_CALL = 1.0
+_LEAST_PATIENCE = 0.1
 _SECONDS_FOR_PROBES = 4.0
 """Every worker pays this again."""
 _SLOW_SECONDS = 0.5
@@ -44,7 +45,7 @@ def study_function(name: str, function: Function, arguments: Arguments) -> tuple
         notes += _on_lengths(study)
         why = "is too slow or too unsteady on small inputs to be probed"
     else:
-        study = replace(first, values=_other_values(first, function))
+        study = _with_other_values(first, function)
         why = "accepts no other size that was made from its examples"
     if behaviour.seconds > _SLOW_SECONDS and study.values != "random":
         study = replace(study, values="same")
@@ -125,18 +126,18 @@ def _accepts(study: Study, operation: Operation, size: Size, seconds: float) -> 
     return False
 
 
-def _other_values(first: Study, function: Function) -> Values:
+def _with_other_values(first: Study, function: Function) -> Study:
     """At the examples' own size, where the inputs may be indices that must stay as they are."""
     arrays, seconds = first.arguments.arrays.values(), first.behaviour.seconds
     if not arrays or seconds > _SLOW_SECONDS:
-        return "same"
+        return first
     values: Values = "scaled" if any(each.dtype.kind in "fc" for each in arrays) else "moved"
-    patience = _SECONDS_FOR_A_SMALL_CALL + 10 * seconds
-    with suppress(TooSlowError):
-        operation = replace(first, values=values).operation(function)
-        if _accepts(first, operation, first.ties.size, patience):
-            return values
-    return "same"
+    study, patience = replace(first, values=values), _LEAST_PATIENCE + 20 * seconds
+    try:
+        is_accepted = _accepts(study, study.operation(function), first.ties.size, patience)
+    except TooSlowError:
+        return replace(first, patience=patience)
+    return study if is_accepted else first
 
 
 def _on_lengths(study: Study) -> list[str]:
