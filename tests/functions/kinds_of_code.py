@@ -1,5 +1,7 @@
 """Functions of the kinds that people bring, each with example arguments."""
 
+from itertools import pairwise
+
 import numpy as np
 
 rng = np.random.default_rng(7)
@@ -25,7 +27,7 @@ def scaled_product(alpha, c, a, b):
 
 
 def sparse_rows(starts, columns, values, x):
-    rows = zip(starts[:-1], starts[1:], strict=True)
+    rows = pairwise(starts)
     return np.array([values[a:b] @ x[columns[a:b]] for a, b in rows])
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from kernelmatch.adopting.excerpt import excerpt_for
 from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.patience import TooSlowError
-from kernelmatch.adopting.ports import ports_of
+from kernelmatch.adopting.ports import HEADER, ports_of
 from kernelmatch.adopting.study import Study
 from kernelmatch.adopting.ties import Tie
 from kernelmatch.adopting.trying import accepts_other_sizes, has_sound_probes
@@ -113,10 +113,8 @@ def save_examples(examples: Mapping[str, Array], stream: BinaryIO) -> None:
 
 def _will_do(study: Study, function: Function, generator: str, name: str) -> bool:
     """Whether the function takes random values as it does its examples."""
-    import kernelmatch
-
-    namespace: dict[str, Any] = {"np": np, "km": kernelmatch}
-    exec(generator, namespace)
+    namespace: dict[str, Any] = {}
+    exec(HEADER + generator, namespace)
     operation = replace(study.operation(function), inputs=namespace[name])
     with suppress(TooSlowError):
         return accepts_other_sizes(study, operation) and has_sound_probes(operation)

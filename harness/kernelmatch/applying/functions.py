@@ -27,7 +27,7 @@ from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.views import with_holes
 from kernelmatch.model.definitions import Definition, Implementation, Inputs, Operation
-from kernelmatch.model.functions import PlainFunction
+from kernelmatch.model.functions import PlainFunction, function_in
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.sources import Sources
 from kernelmatch.operations.probes import probes_for

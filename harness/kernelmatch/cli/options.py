@@ -34,7 +34,7 @@ Operations = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[OP]...",
-        help="A name, or a NumPy function as FILE.py:NAME. Default: those in --plugin, or else all.",
+        help="A name, or a function as FILE.py:NAME. Default: those in --plugin, or else all.",
     ),
 ]
 Backends = Annotated[list[str] | None, _repeatable("--backend", "NAME", f"{', '.join(BACKENDS)}.")]

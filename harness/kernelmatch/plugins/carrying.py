@@ -39,7 +39,7 @@ def pickled(given: list[Any]) -> bytes:
         if not isinstance(each, Definition):
             raise KernelmatchError(
                 f"{each!r} is not an operation, implementation or dataset; "
-                "pass its name or a function, or decorate it with @km.operation or @km.implementation"
+                "pass its name, or decorate it with @km.operation or @km.implementation"
             )
     stream = io.BytesIO()
     try:
