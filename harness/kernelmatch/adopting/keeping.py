@@ -43,7 +43,7 @@ def {reference}({signature}):
 
 @km.implementation("{operation}", backend="numpy", name="plain", returns=True)
 def {plain}(device):
-    return {reference}.reference
+    return {reference}
 '''
 
 
@@ -64,11 +64,13 @@ def kept_plugin(study: Study, function: Function, origin: Path, operation: str, 
 
     maker = unused("make_inputs")
     generator = _random_inputs(study, maker)
-    is_random = study.known_layout is None and _will_do(study, function, generator, maker)
+    is_random = study.arguments.are_random or (
+        study.known_layout is None and _will_do(study, function, generator, maker)
+    )
     if not is_random:
         generator = _saved_inputs(study, maker)
     options = {"name": f'"{operation}"', "inputs": maker, "tolerance": '"measured"'}
-    if not study.arguments.are_random:
+    if not (is_random and study.ties.is_image):
         options["reference_size"] = repr(study.ties.size)
     if study.ties.names:
         options["axes"] = _quoted(study.ties.names)
@@ -97,6 +99,8 @@ def kept_plugin(study: Study, function: Function, origin: Path, operation: str, 
         f"no port for {listed([b for b in ports.refused if ports.refused[b] == why], 9)}: {why}"
         for why in dict.fromkeys(ports.refused.values())
     ]
+    if not is_random:
+        notes.append("it runs on its examples at any size; --preset reference shows their own")
     if excerpt.neighbours and origin.parent != file.parent:
         notes.append(f"it imports {listed(excerpt.neighbours)}, so keep it beside {origin.name}")
     text += f"\n\n{ports.text.strip()}\n" * bool(ports.text)
@@ -162,7 +166,7 @@ def _saved_inputs(study: Study, name: str) -> str:
         opening = '    """It takes one size, so `shape` is ignored."""\n'
     else:
         opening = (
-            '    """The examples, since random values or other sizes do not suit it."""\n'
+            '    """The examples at any `shape`, since random values or other sizes do not suit it."""\n'
             '    saved = np.load(Path(__file__).with_suffix(".npz"))\n'
         )
     arrays = _tuple(f'saved["{key}"]' for key in study.arguments.arrays)
