@@ -67,8 +67,8 @@ def test_the_readme_opens_with_a_command_that_works(tmp_path):
     assert (workload.size, workload.inputs[0].dtype) == ("40x60", "uint16")
 
 
-@pytest.mark.parametrize("function", code.EXAMPLES)
-def test_each_kind_of_code_is_verified_as_it_is(function):
+@pytest.mark.parametrize("function", [code.scaled_product, code.sparse_rows, code.settle])
+def test_awkward_code_is_verified_as_it_is(function):
     run = km.verify(function, inputs=code.EXAMPLES[function], backends="numpy")
     assert outcomes(run) == {"numpy/plain": "ok"}, run.cases[0].reason
 
@@ -80,11 +80,11 @@ def test_sizes_and_varied_parameters_reach_the_function():
         ((30,), "30", ("cropped from 100",)),
         ((150,), "150", ("tiled from 100",)),
     ]
-    run = km.verify(code.with_helper, vary={"offset": [1, 2.5]}, backends="numpy")
+    run = km.verify(code.with_helper, vary={"offset": [1, 2.5]}, sizes="9x7", backends="numpy")
     assert run.ok
     assert [(w.size, w.inputs[1].dtype, w.parameters["offset"]) for w in run.workloads] == [
-        ("1024x1024", "float32", "1.0"),
-        ("1024x1024", "float32", "2.5"),
+        ("9x7", "float32", "1.0"),
+        ("9x7", "float32", "2.5"),
     ]
 
 

@@ -7,8 +7,14 @@ import pytest
 from kernelmatch import KernelmatchError
 from kernelmatch.adopting.arguments import bind_examples
 from kernelmatch.adopting.excerpt import excerpt_for
+from kernelmatch.adopting.routes import definitions_for
 from kernelmatch.adopting.trying import study_function
+from kernelmatch.backends import open_backend
+from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.verifier import Verifier
 from kernelmatch.operations.probes import probes_for
+from kernelmatch.operations.problem import solve
 
 X = np.random.default_rng(0).random((20, 30))
 
@@ -51,6 +57,15 @@ def test_where_nothing_else_is_accepted_the_examples_serve_with_a_note(function)
     assert study.known_layout and not study.is_resizable
     assert "only the data that is timed is verified" in notes[-1]
     assert ("a cached result would pass" in notes[-1]) == (function is code.settle)
+
+
+@pytest.mark.parametrize("function", code.EXAMPLES)
+def test_the_function_itself_passes_the_verifier_on_its_examples(function):
+    study, _ = studied(function)
+    operation, examples, plain, *_ = definitions_for(study, function, {}, None)
+    problem = solve(operation, "the examples", examples(study.ties.size, None))
+    backend = open_backend(plain.backend)
+    Verifier(backend, Compiled(plain(backend.device), True)).check(Rig(backend, problem))
 
 
 def test_indices_keep_their_values_when_the_rest_get_others():
