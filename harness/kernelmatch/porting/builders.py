@@ -10,14 +10,15 @@ from kernelmatch.porting.cpu_kernels import cpu_functions
 from kernelmatch.porting.elements import element_function, routines
 from kernelmatch.porting.gpu_kernels import finish_slots, gpu_functions, strip_of_thread
 from kernelmatch.porting.graph import Program, Storage
-from kernelmatch.porting.language import Language, Slot
+from kernelmatch.porting.language import Formal, Language
 from kernelmatch.porting.layout import Lines, as_tuple, indented, literals, paragraphs, quoted
 from kernelmatch.porting.linear import product
 from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.porting.record import Recording
-from kernelmatch.porting.stages import THREADS, Stage
+from kernelmatch.porting.stages import THREADS, KernelStage
 
 _CUDA_TYPEDEF = "f\"typedef {'int' if index is np.int32 else 'long long'} idx_t;\""
+_LONGEST_NUMBA_TUPLE = 30
 _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 
 
@@ -28,7 +29,7 @@ class Subject(NamedTuple):
     stem: str
     program: Program
     recording: Recording
-    stages: Sequence[Stage]
+    stages: Sequence[KernelStage]
 
 
 def _text(name: str, functions: Sequence[Lines]) -> Lines:
@@ -58,23 +59,30 @@ class PortWriter(ABC):
     @abstractmethod
     def launch(self, name: str, blocks: str, given: str) -> str: ...
 
-    def functions(self, stages: Sequence[Stage]) -> list[Lines]:
+    def obstacle(self) -> str:
+        """Why the library cannot take this function, if it cannot."""
+        most = max(len(each.sweep.targets) for each in self.stages)
+        if isinstance(self.language, NumbaPython) and most > _LONGEST_NUMBA_TUPLE:
+            return f"Numba takes {_LONGEST_NUMBA_TUPLE} results of one shape, and there are {most}"
+        return ""
+
+    def functions(self, stages: Sequence[KernelStage]) -> list[Lines]:
         own = (each for stage in stages for each in gpu_functions(self.language, stage))
         return [*routines(self.language, stages), *own]
 
-    def kernel_names(self, stages: Sequence[Stage] | None = None) -> Iterator[str]:
+    def kernel_names(self, stages: Sequence[KernelStage] | None = None) -> Iterator[str]:
         for stage in self.stages if stages is None else stages:
             yield f"{stage.name}_kernel"
             yield from [f"{stage.name}_finish"] * bool(stage.sweep.reduction)
 
-    def argument(self, slot: Slot, value: str) -> str:
+    def argument(self, slot: Formal, value: str) -> str:
         return f"index({value})" if slot.dtype is None and self.has_index else value
 
-    def arguments(self, stage: Stage, slots: Sequence[Slot]) -> str:
+    def arguments(self, stage: KernelStage, slots: Sequence[Formal]) -> str:
         values = {"size": product(stage.sweep.shape), "count": "blocks"}
         return ", ".join(self.argument(each, values.get(each.name, each.name)) for each in slots)
 
-    def run(self, stage: Stage) -> Lines:
+    def run(self, stage: KernelStage) -> Lines:
         lines = [f"blocks = {stage.blocks}"]
         given = self.arguments(stage, stage.kernel_slots)
         launch = self.launch(f"{stage.name}_kernel", "blocks", given)
@@ -186,7 +194,7 @@ class PyopenclWriter(PortWriter):
         build = _build(program, [f'"{each}": program.{each},' for each in self.kernel_names()])
         return [needs, _text("source", [pragma, *self.functions(self.stages)]), build]
 
-    def argument(self, slot: Slot, value: str) -> str:
+    def argument(self, slot: Formal, value: str) -> str:
         return f"{value}.data" if slot.is_array else super().argument(slot, value)
 
     def launch(self, name: str, blocks: str, given: str) -> str:
@@ -226,7 +234,7 @@ class CupyWriter(PortWriter):
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f'kernels["{name}"](({blocks},), ({THREADS},), ({given}))'
 
-    def run(self, stage: Stage) -> Lines:
+    def run(self, stage: KernelStage) -> Lines:
         if stage.sweep.reduction:
             return super().run(stage)
         read, written = _by_direction(stage)
@@ -234,12 +242,12 @@ class CupyWriter(PortWriter):
         return [f"size = {stage.threads}", f'kernels["{stage.name}_kernel"]({given}, size=size)']
 
 
-def _by_direction(stage: Stage) -> tuple[list[Slot], list[Slot]]:
+def _by_direction(stage: KernelStage) -> tuple[list[Formal], list[Formal]]:
     slots = stage.kernel_slots
     return [s for s in slots if not s.is_written], [s for s in slots if s.is_written]
 
 
-def _declarations(slots: Sequence[Slot]) -> Lines:
+def _declarations(slots: Sequence[Formal]) -> Lines:
     kinds = ("{index.__name__}" if s.dtype is None else s.dtype.name for s in slots)
     text = ", ".join(
         f"{'raw ' * s.is_array}{k} {s.name}" for s, k in zip(slots, kinds, strict=True)
@@ -280,13 +288,13 @@ class NumbaCpuWriter(PortWriter):
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f"{name}({given})"
 
-    def argument(self, slot: Slot, value: str) -> str:
+    def argument(self, slot: Formal, value: str) -> str:
         # A parallel loop would take an array with no axes for a number.
         program = self.subject.program
         is_bare = any(a.name == value and not a.shape for a in (*program.inputs, *program.outputs))
         return f"{value}.reshape(1)" if is_bare else value
 
-    def run(self, stage: Stage) -> Lines:
+    def run(self, stage: KernelStage) -> Lines:
         first, *rest = stage.kernel_slots
         slots = [first._replace(name=stage.sweep.targets[0].name), *rest]
         return [self.launch(f"{stage.name}_kernel", "", self.arguments(stage, slots))]

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from kernelmatch.porting.fields import TOO_LONG
 from kernelmatch.porting.graph import LAYER, Node, variable, walk
-from kernelmatch.porting.language import Language, Phrase, Slot, applied
+from kernelmatch.porting.language import Formal, Language, Phrase, applied
 from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
 from kernelmatch.porting.naming import Namespace
 from kernelmatch.porting.refusal import Refusal
-from kernelmatch.porting.stages import Stage
+from kernelmatch.porting.stages import KernelStage
 from kernelmatch.porting.ufuncs import MEANINGS
 
 _LONGEST_PHRASE = 150
@@ -24,7 +24,7 @@ class _Body:
         roots: Sequence[Node],
         names: Mapping[Node, str],
         taken: Sequence[str],
-        stage: Stage | None = None,
+        stage: KernelStage | None = None,
     ) -> None:
         self._language, self._names, self._stage = language, names, stage
         self._namespace, self._phrases = Namespace(taken), 0
@@ -105,7 +105,7 @@ def phrase_of(
     return language.phrase(node, operands, is_added)
 
 
-def element_function(language: Language, stage: Stage) -> Lines:
+def element_function(language: Language, stage: KernelStage) -> Lines:
     values, slots = stage.sweep.values, stage.element_slots
     taken = [each.name for each in (*slots, *stage.results)]
     known = {each: Phrase(each.detail[0].name) for each in stage.preloaded}
@@ -114,18 +114,18 @@ def element_function(language: Language, stage: Stage) -> Lines:
     return language.function(f"{stage.name}_at", slots, body, results)
 
 
-def combination(stage: Stage) -> Node:
+def combination(stage: KernelStage) -> Node:
     """Of two partial results of the stage's reduction."""
     dtype = stage.sweep.targets[0].dtype
     return MEANINGS[stage.sweep.reduction](variable("a", dtype), variable("b", dtype))
 
 
-def combine(language: Language, stage: Stage, target: str, other: str) -> str:
+def combine(language: Language, stage: KernelStage, target: str, other: str) -> str:
     value = phrase_of(language, combination(stage), [Phrase(target), Phrase(other)])
     return language.assign(target, value.text)
 
 
-def routines(language: Language, stages: Sequence[Stage]) -> list[Lines]:
+def routines(language: Language, stages: Sequence[KernelStage]) -> list[Lines]:
     """Those that the stages call, each after any that it calls."""
     written: dict[str, Lines] = {}
 
@@ -133,10 +133,10 @@ def routines(language: Language, stages: Sequence[Stage]) -> list[Lines]:
         for routine in (each.detail for each in walk(roots) if each.op == "call"):
             if routine.name not in written:
                 include(own := [routine.result])
-                slots = [Slot(each.detail, each.dtype) for each in routine.arguments]
+                slots = [Formal(each.detail, each.dtype) for each in routine.arguments]
                 known: dict[Node, Phrase] = {}
                 body = _Body(language, own, routine.names, ["a", "b"]).write(own, known)
-                result = Slot("", routine.result.dtype), known[routine.result].text
+                result = Formal("", routine.result.dtype), known[routine.result].text
                 written[routine.name] = language.function(routine.name, slots, body, [result])
 
     for stage in stages:
@@ -146,7 +146,7 @@ def routines(language: Language, stages: Sequence[Stage]) -> list[Lines]:
 
 def call_element(
     language: Language,
-    stage: Stage,
+    stage: KernelStage,
     places: Sequence[str],
     is_edge: bool,
     values: Mapping[str, str] | None = None,

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from kernelmatch.porting.fields import TOO_LONG
 from kernelmatch.porting.graph import BOOL, LAYER, Node, Program, Storage, Sweep, axes_of, walk
-from kernelmatch.porting.language import Slot
+from kernelmatch.porting.language import Formal
 from kernelmatch.porting.linear import Lengths, Linear, product
 from kernelmatch.porting.naming import Namespace
 from kernelmatch.porting.record import Recording
@@ -20,7 +20,7 @@ _MOST_NODES = 3000
 
 
 @dataclass(eq=False)
-class Stage:
+class KernelStage:
     name: str
     sweep: Sweep
     examples: dict[str, int]
@@ -95,9 +95,9 @@ class Stage:
                     tightest[bound.terms] = min(bound, rival, key=lambda each: each.constant)
         return settled, [*tightest.values()]
 
-    def _lengths(self, linears: list[Linear]) -> list[Slot]:
+    def _lengths(self, linears: list[Linear]) -> list[Formal]:
         used = {name for each in linears for name in each.names}
-        return [Slot(name) for name in ("size", *self.examples) if name in used]
+        return [Formal(name) for name in ("size", *self.examples) if name in used]
 
     @cached_property
     def _read(self) -> list[Storage]:
@@ -106,36 +106,36 @@ class Stage:
         return sorted(found, key=lambda each: order.index(each.name) if each.name in order else 0)
 
     @cached_property
-    def _numbers(self) -> list[Slot]:
+    def _numbers(self) -> list[Formal]:
         found = (each for each in self.nodes if each.op == "variable" and each.detail != "folded")
-        return [Slot(each.detail, each.dtype) for each in found]
+        return [Formal(each.detail, each.dtype) for each in found]
 
     @cached_property
-    def element_slots(self) -> list[Slot]:
+    def element_slots(self) -> list[Formal]:
         values = {each.detail[0] for each in self.preloaded}
         used = {name for each in self._indices for name in each.names}
         return [
-            *(Slot(each.name, each.dtype, each not in values) for each in self._read),
-            *(Slot(axis) for axis in self.axes if axis in used),
+            *(Formal(each.name, each.dtype, each not in values) for each in self._read),
+            *(Formal(axis) for axis in self.axes if axis in used),
             *self._lengths(self._indices),
             *self._numbers,
-            *[Slot("edge", BOOL)] * bool(self.settled),
+            *[Formal("edge", BOOL)] * bool(self.settled),
         ]
 
     @cached_property
-    def kernel_slots(self) -> list[Slot]:
+    def kernel_slots(self) -> list[Formal]:
         written = self.sweep.targets
         names = ["partials"] if self.sweep.reduction else [each.name for each in written]
         return [
-            *(Slot(n, each.dtype, True, True) for n, each in zip(names, written, strict=True)),
-            *(Slot(each.name, each.dtype, True) for each in self._read if each not in written),
+            *(Formal(n, each.dtype, True, True) for n, each in zip(names, written, strict=True)),
+            *(Formal(each.name, each.dtype, True) for each in self._read if each not in written),
             *self._lengths([*self._indices, *self.shape]),
             *self._numbers,
         ]
 
     @cached_property
-    def results(self) -> list[Slot]:
-        return [Slot(self.local(f"{t.name}_value"), t.dtype) for t in self.sweep.targets]
+    def results(self) -> list[Formal]:
+        return [Formal(self.local(f"{t.name}_value"), t.dtype) for t in self.sweep.targets]
 
     @cached_property
     def strip_names(self) -> dict[str, str]:
@@ -171,7 +171,7 @@ def ceiling(count: str, by: int, is_factor: bool = False) -> str:
     return f"({text})" if is_factor else text
 
 
-def stages_of(program: Program, recording: Recording, stem: str) -> list[Stage]:
+def stages_of(program: Program, recording: Recording, stem: str) -> list[KernelStage]:
     known, stages = recording.known, []
     lengths = [name for name, value in known.axes.items() if value == Linear.of(name)]
     examples = {name: known.examples[name] for name in (*lengths, *recording.derived.values())}
@@ -180,5 +180,5 @@ def stages_of(program: Program, recording: Recording, stem: str) -> list[Stage]:
             raise Refusal(TOO_LONG)
         wish = stem if len(program.sweeps) == 1 else f"{stem[:12]}_{sweep.targets[0].name}"
         name = recording.namespace.family(wish, ("_at", "_chunk", "_kernel", "_finish"))
-        stages.append(Stage(name, sweep, examples, program.names, recording.namespace))
+        stages.append(KernelStage(name, sweep, examples, program.names, recording.namespace))
     return stages

@@ -116,14 +116,14 @@ def _remainder(named: Any, a: Node, b: Node) -> Node:
 
 @_routine
 def _truncated_remainder(named: Any, a: Node, b: Node) -> Node:
-    rest = named("rest", _remainder(a, b))
+    rest: Node = named("rest", _remainder(a, b))
     if a.dtype.kind == "u":
         return rest
     return select(rest.compare("!=", 0) & ((a < 0) ^ (b < 0)), rest - b, rest)
 
 
 def _shift(op: str, a: Node, b: Node) -> Node:
-    bits = 8 * a.dtype.itemsize
+    bits: int = 8 * a.dtype.itemsize
     if b.op == "constant" and 0 <= b.value < bits:
         return a.binary(op, b)
     emptied = a.binary(op, bits - 1) if op == ">>" and a.dtype.kind == "i" else a.like(0)
