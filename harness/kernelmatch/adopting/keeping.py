@@ -166,7 +166,7 @@ def _saved_inputs(study: Study, name: str) -> str:
         opening = '    """It takes one size, so `shape` is ignored."""\n'
     else:
         opening = (
-            '    """The examples at any `shape`, since random values or other sizes do not suit it."""\n'
+            '    """The examples at any `shape`: random values or other sizes do not suit it."""\n'
             '    saved = np.load(Path(__file__).with_suffix(".npz"))\n'
         )
     arrays = _tuple(f'saved["{key}"]' for key in study.arguments.arrays)
