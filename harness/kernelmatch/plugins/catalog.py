@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pickle
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -42,6 +43,11 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
 
     def operation(self, name: str) -> Operation:
+        if name.endswith(".py") and name not in self.operations:
+            raise KernelmatchError(
+                f"there is no operation {name!r}; name a function in it, as {name}:NAME, or load "
+                f"it with --plugin {name}"
+            )
         require_among("operation", [name], self.operations)
         return self.operations[name]
 
@@ -89,8 +95,8 @@ class Catalog:
         self.operations[new.name] = new
 
 
-def load_catalog(sources: Sources) -> Catalog:
-    """Built-in plug-ins, then installed ones, then the user's."""
+def load_catalog(sources: Sources, given: Iterable[Definition] = ()) -> Catalog:
+    """Built-in plug-ins, then installed ones, then the user's, among which are any `given`."""
     if sources.past:
         from kernelmatch.plugins.past import import_from
 
@@ -101,7 +107,7 @@ def load_catalog(sources: Sources) -> Catalog:
     implementations = Path(sources.builtin or bundled_root() / "implementations")
     catalog.add(load_path(implementations) + load_path(bundled_root() / "datasets"))
     catalog.add(_installed(catalog.notes))
-    own: list[Definition] = list(pickle.loads(sources.pickled)) if sources.pickled else []
+    own: list[Definition] = [*given, *(pickle.loads(sources.pickled) if sources.pickled else ())]
     for path in paths:
         found = load_path(path)
         if not found:
