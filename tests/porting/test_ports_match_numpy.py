@@ -45,6 +45,20 @@ def test_each_rounded_function_is_close(backend):
         np.testing.assert_allclose(own, right, rtol=3e-6, atol=2e-38, err_msg=str(name))
 
 
+def test_arcsinh_is_close_at_every_magnitude(backend):
+    needs_port(backend)
+
+    def stretched(x):
+        return (np.arcsinh(x),)
+
+    x = np.geomspace(1e-30, 3e38, 200_000).astype(np.float32)
+    x = np.concatenate([x, -x, np.float32([0, -0.0, np.inf, -np.inf])])
+    kernel = ports_of(stretched, x)[backend.name](backend.device)
+    ((got,), _) = call(backend, kernel, stretched, x)
+    np.testing.assert_array_max_ulp(got, np.arcsinh(x, dtype=float).astype(np.float32), 5)
+    assert np.array_equal(np.signbit(got), np.signbit(x))
+
+
 def test_a_long_float32_sum_keeps_its_digits(backend):
     needs_port(backend)
     x = np.full((2048, 2049), 0.1, np.float32)

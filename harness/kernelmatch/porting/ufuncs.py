@@ -143,6 +143,25 @@ def _logaddexp(named: Any, a: Node, b: Node) -> Node:
     return select(a.compare("==", b), a + np.log(2), select(a > b, a, b) + gain)
 
 
+# (arcsinh(a) / a - 1) / a² in powers of a², highest first: a Chebyshev fit for |a| <= 0.5.
+_ARCSINH_TERMS = (-0.014288508, 0.028783606, -0.044506513, 0.07499582, -0.16666664)
+
+
+@_routine
+def _arcsinh(named: Any, a: Node) -> Node:
+    """For float32, to 4 units in the last place. The `asinhf` of glibc and OpenCL is slow."""
+    size = named("size", math("fabs", a))
+    square = named("square", a * a)
+    series = a.like(_ARCSINH_TERMS[0])
+    for term in _ARCSINH_TERMS[1:]:
+        series = series * square + term
+    near_zero = size + size * square * named("series", series)
+    is_huge = named("is_huge", size > 4096)  # There the root is `size`, and may have overflowed.
+    grown = named("grown", select(is_huge, size, size + math("sqrt", square + 1)))
+    far = named("far", math("log", grown) + select(is_huge, a.like(np.log(2)), a.like(0)))
+    return math("copysign", select(size < 0.5, near_zero, far), a)
+
+
 def _absolute(a: Node) -> Node:
     if _is_float(a):
         return math("fabs", a)
@@ -230,6 +249,7 @@ MEANINGS: dict[str, Meaning] = {
     "reciprocal": lambda a: a.like(1) / a,
     "absolute": _absolute,
     "sign": _sign,
+    "arcsinh": lambda a: _arcsinh(a) if a.dtype.itemsize == 4 else math("asinh", a),
     "logaddexp": _logaddexp,
     "heaviside": lambda a, b: select(_is_zero(a), b, select(a < 0, 0, _sign(a))),
     "isnan": _is_nan,
