@@ -31,6 +31,7 @@ class CudaC(Language):
     not_a_number, infinity = 'nanf("")', "__int_as_float(0x7f800000)"
     helper_mark, kernel_mark = "__device__ __forceinline__", 'extern "C" __global__'
     global_mark, shared_mark, stored_bool = "", "__shared__ ", "bool"
+    fast_functions: tuple[str, ...] = ("asinh",)
 
     def type(self, dtype: Dtype | None) -> str:
         if dtype is None:
@@ -163,3 +164,4 @@ class OpenclC(CudaC):
     not_a_number, infinity = "NAN", "INFINITY"
     helper_mark, kernel_mark = "static inline", "__kernel"
     global_mark, shared_mark, stored_bool = "__global ", "__local ", "uchar"
+    fast_functions = ()

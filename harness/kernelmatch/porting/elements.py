@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kernelmatch.porting.fields import TOO_LONG
-from kernelmatch.porting.graph import LAYER, Node, variable, walk
+from kernelmatch.porting.graph import LAYER, Node, math, variable, walk
 from kernelmatch.porting.language import Formal, Language, Phrase, applied
 from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
@@ -100,6 +100,8 @@ def phrase_of(
 ) -> Phrase:
     if node.op == "variable":
         return Phrase(node.detail)
+    if node.op == "call" and node.detail.replaces in language.fast_functions:
+        return language.phrase(math(node.detail.replaces, *node.operands), operands)
     if node.op == "call":
         return applied(node.detail.name, operands)
     return language.phrase(node, operands, is_added)
@@ -131,7 +133,7 @@ def routines(language: Language, stages: Sequence[KernelStage]) -> list[Lines]:
 
     def include(roots: Sequence[Node]) -> None:
         for routine in (each.detail for each in walk(roots) if each.op == "call"):
-            if routine.name not in written:
+            if routine.name not in written and routine.replaces not in language.fast_functions:
                 include(own := [routine.result])
                 slots = [Formal(each.detail, each.dtype) for each in routine.arguments]
                 known: dict[Node, Phrase] = {}

@@ -173,6 +173,8 @@ class Routine:
     arguments: tuple[Node, ...]
     result: Node
     names: dict[Node, str]
+    replaces: str = ""
+    """A C function that means the same, and is called in its place where it is the faster."""
 
 
 def axes_of(rank: int) -> tuple[str, ...]:

@@ -53,6 +53,8 @@ class Language(ABC):
     lane: str
     block_number: str
     barrier: str
+    fast_functions: tuple[str, ...] = ()
+    """Those that no Routine should replace."""
 
     @abstractmethod
     def phrase(self, node: Node, operands: Sequence[Phrase], is_added: bool = False) -> Phrase:

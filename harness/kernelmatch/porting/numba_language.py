@@ -114,6 +114,7 @@ class NumbaCudaPython(NumbaPython):
     thread, lane, block_number = "cuda.grid(1)", "cuda.threadIdx.x", "cuda.blockIdx.x"
     barrier = "cuda.syncthreads()"
     helper_mark, kernel_mark = "@cuda.jit(device=True, forceinline=True)", "@cuda.jit"
+    fast_functions = ("asinh",)
 
     def _math(self, node: Node) -> str:
         return f"libdevice.{node.detail}{'f' * (node.dtype.itemsize == 4)}"

@@ -51,7 +51,8 @@ def _routine(body: Callable[..., Node]) -> Meaning:
         _, *wanted = inspect.signature(body).parameters
         arguments = tuple(variable(name, dtype) for name in wanted)
         name = f"{body.__name__[1:]}_{dtype.kind}{8 * dtype.itemsize}"
-        return Routine(name, arguments, body(named, *arguments), names)
+        replaces = C_NAMES.get(body.__name__[1:], "")
+        return Routine(name, arguments, body(named, *arguments), names, replaces)
 
     return lambda *given: node("call", given[0].dtype, *given, detail=for_dtype(given[0].dtype))
 
