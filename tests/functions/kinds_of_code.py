@@ -49,6 +49,15 @@ def padded(field, inner):
     inner += field[2:, 2:] - field[:-2, :-2]
 
 
+def layered(field, inner):
+    inner += field[4:, 4:] - field[:-4, :-4]
+
+
+def binned(places, weights):
+    bins = (places * 200).astype(int)
+    return np.bincount(bins, weights, 201)[:200] / np.bincount(bins, None, 201)[:200]
+
+
 def one_shape(x):
     return x.reshape(5, 7, 6).sum(axis=1)
 
@@ -86,6 +95,8 @@ EXAMPLES = {
     spectrum: (100, rng.random(100) + 1j * rng.random(100)),
     rings: (30, 50, 0.25),
     padded: (rng.random((34, 52)), rng.random((32, 50))),
+    layered: (rng.random((28, 28, 20)), rng.random((24, 24, 20))),
+    binned: (*rng.random((2, 6000)),),
     one_shape: (rng.random(210),),
     rewrites: (rng.random(50), np.zeros(50)),
     settle: (rng.integers(1, 5, 40).astype(float),),

@@ -35,6 +35,8 @@ def studied(function, examples=None, **settings):
         (code.spectrum, (100,), (), [], ("n",)),
         (code.rings, (30, 50), (), ["pitch"], ("rows", "columns")),
         (code.padded, (32, 50), ("inner",), [], ()),
+        (code.layered, (24, 24, 20), ("inner",), [], ()),
+        (code.binned, (6000,), (), [], ()),
         (code.rewrites, (50,), ("scratch",), [], ()),
     ],
 )

@@ -24,6 +24,8 @@ _SECONDS_FOR_A_SMALL_CALL = 1.0
 _LEAST_PATIENCE = 0.1
 _SECONDS_FOR_PROBES = 4.0
 """Every worker pays this again."""
+_LONG_LINE = 4099
+"""As long as the ordinary probe. A few dozen samples leave most bins of a histogram empty."""
 _SLOW_SECONDS = 0.5
 """Of one call. Other values would cost as many more calls as the measured tolerance does."""
 
@@ -108,6 +110,8 @@ def _trial_sizes(ties: Ties) -> list[Size]:
     sizes = [tuple(odd)]
     if rank <= 3:
         sizes += [tuple(24 * (n + 1) for n in range(rank)), tuple(32 << n for n in range(rank))]
+    if rank == 1 and ties.size[0] > _LONG_LINE:
+        sizes.append((_LONG_LINE,))
     return [each for each in sizes if each != ties.size]
 
 
