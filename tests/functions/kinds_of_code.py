@@ -58,6 +58,11 @@ def binned(places, weights):
     return np.bincount(bins, weights, 201)[:200] / np.bincount(bins, None, 201)[:200]
 
 
+def relax(rod):
+    """Its example is a straight line, which it leaves as it is."""
+    rod[1:-1] = (rod[:-2] + rod[2:]) / 2
+
+
 def one_shape(x):
     return x.reshape(5, 7, 6).sum(axis=1)
 
@@ -97,6 +102,7 @@ EXAMPLES = {
     padded: (rng.random((34, 52)), rng.random((32, 50))),
     layered: (rng.random((28, 28, 20)), rng.random((24, 24, 20))),
     binned: (*rng.random((2, 6000)),),
+    relax: (np.arange(40.0),),
     one_shape: (rng.random(210),),
     rewrites: (rng.random(50), np.zeros(50)),
     settle: (rng.integers(1, 5, 40).astype(float),),

@@ -37,6 +37,7 @@ def studied(function, examples=None, **settings):
         (code.padded, (32, 50), ("inner",), [], ()),
         (code.layered, (24, 24, 20), ("inner",), [], ()),
         (code.binned, (6000,), (), [], ()),
+        (code.relax, (40,), ("rod",), [], ()),
         (code.rewrites, (50,), ("scratch",), [], ()),
     ],
 )

@@ -70,6 +70,8 @@ def observe(name: str, function: Function, arguments: Arguments) -> Behaviour:
         raise _refused(name, arguments, error) from None
     seconds = time.thread_time() - began
     updates = [key for key in examples if not identical(given[key], examples[key])]
+    if answer is None and not updates:  # The examples may be a steady state.
+        updates = [key for key in examples if not can_be_read_only(key)]
     # Copied, since it may hand out one buffer twice.
     first = [each.copy() for each in _results(name, answer, given, updates)]
     try:
