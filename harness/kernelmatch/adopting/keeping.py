@@ -144,7 +144,8 @@ def _random_inputs(study: Study, name: str) -> str:
         made = "rng.random(shape, np.float32)" if is_unit else _random_like(array, shape)
         lines.append(f"        {made},  # {key}")
     arrays = "\n".join(["(", *lines, "    )"]) if lines else "()"
-    opening = f"    {_tuple(lengths)} = shape\n" * is_unpacked
+    unpacked = ", ".join(lengths) if len(lengths) > 1 else _tuple(lengths)
+    opening = f"    {unpacked} = shape\n" * is_unpacked
     return _generator(name, opening, arrays, study, lambda key: length(ties.lengths[key]))
 
 
@@ -158,7 +159,8 @@ def _random_like(array: Array, shape: str) -> str:
     finite = array.real[np.isfinite(array)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     uniform = f"rng.uniform({low:.3g}, {high if high > low else low + 1:.3g}, {shape})"
-    return f"{f'({uniform} + 1j * {uniform})' if kind == 'c' else uniform}.astype({dtype})"
+    made = f"({uniform} + 1j * {uniform})" if kind == "c" else uniform
+    return made if array.dtype in (np.float64, np.complex128) else f"{made}.astype({dtype})"
 
 
 def _saved_inputs(study: Study, name: str) -> str:
