@@ -149,6 +149,7 @@ def test_a_route_at_fault_is_left_out_but_a_written_kernel_fails(tmp_path, other
         ("run mine.py:blnd", "mine.py has no function 'blnd'; did you mean blend?"),
         ("run other.py:blend", "other.py does not exist"),
         ("run mine.py", "name a function in it"),
+        ("run log10 --backend numpy pyopencl", "say --backend pyopencl"),
         ("run mine.py:blend --input x.npy y.npy", "blend has no value for y"),
         ("run mine.py:ordered --input x.npy --param k=1", "ordered has no parameter 'k'"),
         ("run mine.py:factor --input x.npy", "factor fails on these examples: LinAlgError"),

@@ -125,3 +125,12 @@ def test_the_text_has_the_users_names_and_nothing_of_the_tracer():
     assert "np.float32(2 * radius)" in text
     assert "6371" not in text
     assert "kernelmatch" not in text
+
+
+def test_too_many_time_steps_are_blamed_on_the_users_file():
+    def relax(a):
+        for _ in range(800):
+            a[1:-1] = (a[:-2] + a[2:]) / 2
+
+    with pytest.raises(UnportableError, match=r"so many steps, test_ports_refuse\.py line"):
+        write_ports(relax, {"a": np.ones(100)}, "relax")

@@ -23,7 +23,7 @@ from kernelmatch.model.definitions import (
     function_of,
 )
 from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.libraries import place_of
+from kernelmatch.model.libraries import BACKENDS, place_of
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
@@ -48,6 +48,8 @@ class Catalog:
                 f"there is no operation {name!r}; name a function in it, as {name}:NAME, or load "
                 f"it with --plugin {name}"
             )
+        if name in BACKENDS and name not in self.operations:
+            raise KernelmatchError(f"{name!r} is a backend, not an operation; say --backend {name}")
         require_among("operation", [name], self.operations)
         return self.operations[name]
 

@@ -1,5 +1,6 @@
 """Saying what has no port, and on which of the user's lines."""
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from kernelmatch.base.errors import KernelmatchError
 
-_LIBRARIES = tuple(str(Path(each).parent / "_")[:-1] for each in (__file__, np.__file__))
+_LIBRARIES = tuple(f"{each}{os.sep}" for each in (Path(__file__).parents[1], *np.__path__))
 
 
 class UnportableError(KernelmatchError):
@@ -21,7 +22,8 @@ class UnportableDtypeError(UnportableError):
 
 
 def is_users(code: CodeType) -> bool:
-    return not code.co_filename.startswith(_LIBRARIES)
+    is_dataclass_method = code.co_filename == "<string>" and code.co_name.startswith("__")
+    return not (is_dataclass_method or code.co_filename.startswith(_LIBRARIES))
 
 
 def users_frame() -> FrameType | None:
