@@ -57,7 +57,7 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
     run = records.RunRecord(environment=environment, **{**defaults, "complete": True, **fields})
     run.cases = list(cases)
     run.backends = [_backend(name, gpu, cores) for name in BUILT_IN_BACKENDS]
-    run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_key for c in run.cases)]
+    run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_id for c in run.cases)]
     for name in dict.fromkeys(each.operation for each in run.cases):
         run.operations.append(records.OperationRecord(name, f"What {name} computes.", "6 ULP"))
     for names in dict.fromkeys((c.operation, c.backend, c.implementation) for c in run.cases):

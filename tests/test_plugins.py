@@ -179,9 +179,9 @@ def test_a_rival_joins_a_built_in_operation():
         ("inputs=noise, edge_cases={'big': np.ones(3)}", "x", "big must be a function"),
         ("inputs=noise, edge_cases={'one': lambda s, r: np.ones(s, 'i2')}", "x", "int16 x.*cast"),
         ("inputs=noise, derive=np.mean", "x", "must return a dict"),
-        ("inputs=noise, reference_size=100", "x", "is no size"),
+        ("inputs=noise, reference_size=0", "x", "is no size"),
         ("inputs=noise, rtol=abs", "x", "is no tolerance"),
-        ("inputs=noise", "x, x[0]", "one numeric array"),
+        ("inputs=noise", "str(x)", "numeric"),
         ("inputs=noise, by_rows=True", "x.cumsum(0)", "depends on other rows"),
     ],
 )

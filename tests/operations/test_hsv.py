@@ -39,7 +39,7 @@ def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_c
     rig = Rig(backend, every_colour)
     for each in catalog.implementations_of("hsv"):
         if each.backend == backend.record.name:
-            backend.fill(rig.output, 0xFF)
+            backend.fill(rig.outputs(rig.form)[0], 0xFF)
             (call := rig.call_of(Compiled(each(backend.device)))).run()
             assert np.array_equal(rig.read(call)[0], every_colour.expectation.wanted), each.name
 

@@ -54,6 +54,6 @@ def test_implementations_find_the_first_maximum_wherever_it_is(catalog, most_sat
         saturation.flat[[place, *rng.integers(place, hue.size, 3)]] = 200
         rig = Rig(backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation))))
         for name, kernel in kernels.items():
-            backend.fill(rig.output, 0xFF)
+            backend.fill(rig.outputs(rig.form)[0], 0xFF)
             (call := rig.call_of(Compiled(kernel))).run()
             assert rig.read(call)[0].tolist() == [hue.flat[place], 200, *divmod(place, 277)], name

@@ -25,6 +25,7 @@ class FakeSide:
     """A station."""
 
     is_gpu, record, crew = False, BackendRecord("numpy"), SimpleNamespace(on_gpu=0)
+    worker_id = 1
 
     def __init__(self, seconds=1.0, *, probes=None, check=None, recheck=None, flags=()):
         self.failures = {Bench.check: check, Bench.recheck: recheck}
@@ -40,6 +41,12 @@ class FakeSide:
             self.sampled.add(arguments[0])
             return Timing((self.seconds,), self.flags)
         return self.seconds
+
+    def is_automatic(self, name):
+        return False
+
+    def excused(self, name, failure):
+        return failure
 
     def cold(self):
         return self

@@ -114,7 +114,8 @@ import sys
 def test_other():
     assert "numpy" not in sys.modules
     ours = {name for name in sys.modules if name.startswith("kernelmatch.")}
-    assert ours == {"kernelmatch.base", "kernelmatch.base.errors", "kernelmatch.pytest_plugin"}
+    light = "base", "base.errors", "base.forks", "pytest_plugin"
+    assert ours == {"kernelmatch." + name for name in light}
 """
     write(tmp_path, {"test_it.py": MARKED.format('"log10"') + other})
     status, output = python(tmp_path, "pytest", "-p", "no:benchmark", "-rs")

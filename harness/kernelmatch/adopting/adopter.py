@@ -9,7 +9,7 @@ from kernelmatch.adopting.finding import Function, load_function, place_of
 from kernelmatch.adopting.keeping import Kept, kept_plugin
 from kernelmatch.adopting.ports import HEADER, ports_of
 from kernelmatch.adopting.routes import PORTED, Handover, routes_of
-from kernelmatch.adopting.study import Study
+from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.base.workdir import in_plugins_folder
@@ -75,7 +75,7 @@ class Adopter:
             self._step(f"tracing {plain.name}")
             return kept_plugin(study, function, Path(plain.path), operation, home)
 
-    def _study(self, plain: PlainFunction) -> tuple[Function, Study, list[str]]:
+    def _study(self, plain: PlainFunction) -> tuple[Function, FunctionStudy, list[str]]:
         selection = self._selection
         self._step(f"loading {plain.name}")
         function = load_function(plain)

@@ -14,7 +14,7 @@ from kernelmatch.adopting.excerpt import excerpt_for
 from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.patience import TooSlowError
 from kernelmatch.adopting.ports import HEADER, ports_of
-from kernelmatch.adopting.study import Study
+from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.ties import Tie
 from kernelmatch.adopting.trying import accepts_other_sizes, has_sound_probes
 from kernelmatch.base.arrays import Array
@@ -55,7 +55,9 @@ class Kept:
     notes: tuple[str, ...]
 
 
-def kept_plugin(study: Study, function: Function, origin: Path, operation: str, file: Path) -> Kept:
+def kept_plugin(
+    study: FunctionStudy, function: Function, origin: Path, operation: str, file: Path
+) -> Kept:
     excerpt, ports = excerpt_for(origin, study.name), ports_of(study, function, operation)
     taken = excerpt.names | set(study.arguments.values)
 
@@ -115,7 +117,7 @@ def save_examples(examples: Mapping[str, Array], stream: BinaryIO) -> None:
                 np.save(member, array)
 
 
-def _will_do(study: Study, function: Function, generator: str, name: str) -> bool:
+def _will_do(study: FunctionStudy, function: Function, generator: str, name: str) -> bool:
     """Whether the function takes random values as it does its examples."""
     namespace: dict[str, Any] = {}
     exec(HEADER + generator, namespace)
@@ -125,7 +127,7 @@ def _will_do(study: Study, function: Function, generator: str, name: str) -> boo
     return False
 
 
-def _random_inputs(study: Study, name: str) -> str:
+def _random_inputs(study: FunctionStudy, name: str) -> str:
     ties = study.ties
     lengths = ties.names or ("height", "width")
 
@@ -163,7 +165,7 @@ def _random_like(array: Array, shape: str) -> str:
     return made if array.dtype in (np.float64, np.complex128) else f"{made}.astype({dtype})"
 
 
-def _saved_inputs(study: Study, name: str) -> str:
+def _saved_inputs(study: FunctionStudy, name: str) -> str:
     if not study.arguments.arrays:
         opening = '    """It takes one size, so `shape` is ignored."""\n'
     else:
@@ -176,7 +178,7 @@ def _saved_inputs(study: Study, name: str) -> str:
 
 
 def _generator(
-    name: str, opening: str, arrays: str, study: Study, value_of: Callable[[str], str]
+    name: str, opening: str, arrays: str, study: FunctionStudy, value_of: Callable[[str], str]
 ) -> str:
     ending = f"return {arrays}"
     if study.lengths:
@@ -185,7 +187,7 @@ def _generator(
     return f"def {name}(shape, rng):\n{opening}    {ending}\n"
 
 
-def _signature(study: Study) -> str:
+def _signature(study: FunctionStudy) -> str:
     parameters = study.arguments.parameters.items()
     defaults = [f"{k}={_literal(k, v)}" for k, v in parameters if k not in study.lengths]
     return ", ".join(
@@ -193,7 +195,7 @@ def _signature(study: Study) -> str:
     )
 
 
-def _call(study: Study) -> str:
+def _call(study: FunctionStudy) -> str:
     positional = study.arguments.positional
     named = [f"{key}={key}" for key in study.arguments.values if key not in positional]
     call = f"{study.name}({', '.join([*positional, *named])})"

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelmatch.adopting.finding import Function, place_of
 from kernelmatch.adopting.patience import TooSlowError, giving_up_after
-from kernelmatch.adopting.study import Study
+from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.definitions import Implementation
 from kernelmatch.plugins.loader import definitions_in
@@ -25,7 +25,7 @@ class Written(NamedTuple):
     refused: Mapping[str, str]
 
 
-def ports_of(study: Study, function: Function, operation: str) -> Written:
+def ports_of(study: FunctionStudy, function: Function, operation: str) -> Written:
     place = place_of(study.name, function)
     try:
         with giving_up_after(_SECONDS_TO_TRACE), np.errstate(all="ignore"):

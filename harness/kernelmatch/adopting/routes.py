@@ -6,7 +6,7 @@ from functools import update_wrapper
 from pathlib import Path
 
 from kernelmatch.adopting.finding import Function, load_function
-from kernelmatch.adopting.study import Study
+from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.base.errors import Unsupported
 from kernelmatch.model.definitions import Definition, Device, Implementation, Kernel
@@ -23,7 +23,7 @@ class Handover:
     """What lies beside an adopted function's plug-in, with the large examples in mapped files."""
 
     source: PlainFunction
-    study: Study
+    study: FunctionStudy
     refused: Mapping[str, str]
     """Why a backend has no port."""
     device: str | None
@@ -36,7 +36,7 @@ def definitions_beside(plugin: str) -> list[Definition]:
 
 
 def definitions_for(
-    study: Study, function: Function, refused: Mapping[str, str], device: str | None
+    study: FunctionStudy, function: Function, refused: Mapping[str, str], device: str | None
 ) -> list[Definition]:
     """All but the ports that were written."""
     return [
@@ -53,7 +53,7 @@ def routes_of(operation: str) -> list[ImplementationId]:
 
 
 def _route(
-    name: ImplementationId, study: Study, function: Function, chosen: str | None
+    name: ImplementationId, study: FunctionStudy, function: Function, chosen: str | None
 ) -> Implementation:
     dtypes = [each.dtype for each in study.behaviour.form.outputs]
     taken = function if study.is_direct else study.as_kernel(function)

@@ -24,7 +24,7 @@ _IMAGE_SIZE = (4096, 4096)
 
 
 @dataclass(frozen=True)
-class Study:
+class FunctionStudy:
     name: str
     arguments: Arguments
     behaviour: Behaviour

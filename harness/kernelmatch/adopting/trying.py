@@ -8,7 +8,7 @@ from kernelmatch.adopting.arguments import Arguments
 from kernelmatch.adopting.behaviour import finite_share, observe
 from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.patience import TooSlowError, giving_up_after
-from kernelmatch.adopting.study import Study, Values
+from kernelmatch.adopting.study import FunctionStudy, Values
 from kernelmatch.adopting.ties import Ties, possible_ties
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.text import listed
@@ -30,12 +30,14 @@ _SLOW_SECONDS = 0.5
 """Of one call. Other values would cost as many more calls as the measured tolerance does."""
 
 
-def study_function(name: str, function: Function, arguments: Arguments) -> tuple[Study, list[str]]:
+def study_function(
+    name: str, function: Function, arguments: Arguments
+) -> tuple[FunctionStudy, list[str]]:
     """With notes on what will go unchecked."""
     behaviour = observe(name, function, arguments)
     choices = possible_ties(arguments, [each.shape for each in behaviour.form.results])
     notes = list(behaviour.notes)
-    first = Study(name, arguments, behaviour, choices[0], "same", is_resizable=False)
+    first = FunctionStudy(name, arguments, behaviour, choices[0], "same", is_resizable=False)
     resizable = None
     with suppress(TooSlowError):
         for study in _resizable(first, function, choices):
@@ -66,13 +68,15 @@ def has_sound_probes(operation: Operation) -> bool:
     return False
 
 
-def accepts_other_sizes(study: Study, operation: Operation) -> bool:
+def accepts_other_sizes(study: FunctionStudy, operation: Operation) -> bool:
     """Raises TooSlowError."""
     sizes = _trial_sizes(study.ties)
     return any(_accepts(study, operation, size, _SECONDS_FOR_A_SMALL_CALL) for size in sizes)
 
 
-def _resizable(first: Study, function: Function, choices: list[Ties]) -> Iterator[Study]:
+def _resizable(
+    first: FunctionStudy, function: Function, choices: list[Ties]
+) -> Iterator[FunctionStudy]:
     if first.arguments.are_random:
         yield replace(first, values="random", is_resizable=True)
         return
@@ -115,7 +119,7 @@ def _trial_sizes(ties: Ties) -> list[Size]:
     return [each for each in sizes if each != ties.size]
 
 
-def _accepts(study: Study, operation: Operation, size: Size, seconds: float) -> bool:
+def _accepts(study: FunctionStudy, operation: Operation, size: Size, seconds: float) -> bool:
     """Bad values, such as a matrix that is no longer definite, often show only as NaN."""
     with giving_up_after(seconds), suppress(Exception):
         for seed in range(3):
@@ -130,7 +134,7 @@ def _accepts(study: Study, operation: Operation, size: Size, seconds: float) -> 
     return False
 
 
-def _with_other_values(first: Study, function: Function) -> Study:
+def _with_other_values(first: FunctionStudy, function: Function) -> FunctionStudy:
     """At the examples' own size, where the inputs may be indices that must stay as they are."""
     arrays, seconds = first.arguments.arrays.values(), first.behaviour.seconds
     if not arrays or seconds > _SLOW_SECONDS:
@@ -144,13 +148,13 @@ def _with_other_values(first: Study, function: Function) -> Study:
     return study if is_accepted else first
 
 
-def _on_lengths(study: Study) -> list[str]:
+def _on_lengths(study: FunctionStudy) -> list[str]:
     if not study.lengths:
         return []
     return [f"the size of {study.name} also sets {listed(study.lengths, 9)}"]
 
 
-def _layout(study: Study) -> Layout:
+def _layout(study: FunctionStudy) -> Layout:
     """From the examples alone. A result's axis is taken to follow the length that it has."""
     size = study.ties.size
     labels = IMAGE if len(size) == 2 else study.ties.names

@@ -142,12 +142,12 @@ def _by_run(
 
     # One workload, because times on different inputs cannot be compared. Its first is natural.
     dtypes = [each.dtype.name for each in cached_layout(operation).inputs]
-    alike = {w.key for w in run.workloads if [each.dtype for each in w.inputs] == dtypes}
-    nearest = min(timed, key=lambda case: (case.workload_key not in alike, distance(case.size)))
+    alike = {w.id for w in run.workloads if [each.dtype for each in w.inputs] == dtypes}
+    nearest = min(timed, key=lambda case: (case.workload_id not in alike, distance(case.size)))
     medians = {
         case.id: summarise(case.timings[ROUNDTRIP].samples).median
         for case in timed
-        if case.workload_key == nearest.workload_key
+        if case.workload_id == nearest.workload_id
     }
     devices = {each.name: each.label for each in run.backends}
     for name in sorted(medians, key=medians.__getitem__):

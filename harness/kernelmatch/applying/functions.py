@@ -17,7 +17,7 @@ from kernelmatch.adopting.examples import read_examples, stored_array
 from kernelmatch.adopting.finding import Function, load_function
 from kernelmatch.adopting.ports import ports_of
 from kernelmatch.adopting.routes import definitions_for
-from kernelmatch.adopting.study import Study
+from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
 from kernelmatch.applying.batch import Request
 from kernelmatch.applying.choice import Wish
@@ -156,7 +156,7 @@ def _adopted(
     return definitions, study.lengths
 
 
-def _with_small_examples(study: Study) -> Study:
+def _with_small_examples(study: FunctionStudy) -> FunctionStudy:
     """Copies of a part, so that the caller's arrays are neither held nor watched."""
     size = tuple(min(each, _LONGEST_KEPT) for each in study.ties.size)
     arrays = study.arguments.arrays
@@ -172,7 +172,7 @@ def _with_small_examples(study: Study) -> Study:
     )
 
 
-def _lengths_in(study: Study, *arrays: Array) -> dict[str, Any]:
+def _lengths_in(study: FunctionStudy, *arrays: Array) -> dict[str, Any]:
     told = {
         tie.place: length - tie.extra
         for array, axes in zip(arrays, study.ties.axes, strict=True)

@@ -45,9 +45,9 @@ def compare_runs(
                 f"{label} was interrupted, so the cases that it lacks were not compared; "
                 "repeat that run"
             )
-    earlier = {(each.id, each.workload_key): each for each in old.cases}
+    earlier = {(each.id, each.workload_id): each for each in old.cases}
     for case in new.cases:
-        before = earlier.pop((case.id, case.workload_key), None)
+        before = earlier.pop((case.id, case.workload_id), None)
         result.findings += _judge(old, before, new, case, thresholds, force, result.notes)
     result.findings += [_finding(old, each, "removed") for each in earlier.values()]
     result.notes = list(dict.fromkeys(result.notes))
@@ -169,4 +169,4 @@ def _backend(run: RunRecord, case: Case) -> BackendRecord:
 
 
 def _workload(run: RunRecord, case: Case) -> Workload:
-    return next(each for each in run.workloads if each.key == case.workload_key)
+    return next(each for each in run.workloads if each.id == case.workload_id)

@@ -50,7 +50,7 @@ class Study:
         for contest in self.contests:
             if scopes := contest.lead_scopes:
                 workload = contest.workload
-                same = workload.key, workload.inputs, tuple(sorted(workload.parameters.items()))
+                same = workload.id, workload.inputs, tuple(sorted(workload.parameters.items()))
                 groups.setdefault((contest.run.preset, scopes[0], same), []).append(contest)
         return max(
             (group for group in groups.values() if _shares_a_case(group)),

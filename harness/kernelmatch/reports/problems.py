@@ -23,7 +23,7 @@ class Mishap:
     def where(self) -> str:
         sizes: dict[str, list[str]] = {}
         for case in self.cases:
-            sizes.setdefault(case.workload_key.data, []).append(case.size)
+            sizes.setdefault(case.workload_id.data, []).append(case.size)
         return "; ".join(f"{dataset}, {listed(each, len(each))}" for dataset, each in sizes.items())
 
 

@@ -21,7 +21,7 @@ class Recorder:
         """In the plan's order, whichever finishes first."""
 
     def add_workload(self, workload: Workload, names: Iterable[ImplementationId]) -> None:
-        self._cases |= {(name, workload.key): None for name in names}
+        self._cases |= {(name, workload.id): None for name in names}
         self.run.workloads.append(
             dataclasses.replace(
                 workload,
@@ -32,7 +32,7 @@ class Recorder:
 
     def add_case(self, trial: Trial, scopes: Iterable[str]) -> Case:
         """Replaces an earlier record of the same case."""
-        key, failure = trial.workload.record.key, trial.failure
+        key, failure = trial.workload.record.id, trial.failure
         case = Case(*trial.name, key.dataset, key.size, "ok", variant=key.variant)
         if failure is None:
             case = dataclasses.replace(

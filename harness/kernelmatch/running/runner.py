@@ -172,7 +172,7 @@ class _Runner:
         for trial, case in zip(trials, self._record(trials, scopes), strict=True):
             if trial.station.record.device:
                 self._done += 1
-                outcome = f"{case.id} {case.workload_key.data} {case.size}: {case.status}"
+                outcome = f"{case.id} {case.workload_id.data} {case.size}: {case.status}"
                 self._progress.finish(self._done, self._total, outcome)
 
     def _time_first_calls(self, operation: str, trials: dict[Trial, list[str]]) -> None:

@@ -34,11 +34,11 @@ def figures_by_workload(
 ) -> Iterator[tuple[Workload, list[tuple[DeviceRecord | None, Figures]]]]:
     """For each case, its device and its figures."""
     backends = {each.name: each for each in run.backends}
-    workloads = {each.key: each for each in run.workloads}
+    workloads = {each.id: each for each in run.workloads}
     ceilings = {(c.device, c.nbytes): summarise(c.timing.samples).median for c in run.ceilings}
     groups: dict[WorkloadId, list[Case]] = {}
     for case in run.cases:
-        groups.setdefault(case.workload_key, []).append(case)
+        groups.setdefault(case.workload_id, []).append(case)
     for key, cases in groups.items():
         base, moved, found = _times(baseline_of(cases)), workloads[key].bytes_moved, []
         for case in cases:

@@ -145,8 +145,13 @@ class Workload:
         return self.settings | self.parameters
 
     @property
-    def key(self) -> WorkloadId:
+    def id(self) -> WorkloadId:
         return WorkloadId(self.operation, self.dataset, self.size, self.variant)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Without the variant, since programs unpack it into three."""
+        return self.id[:3]
 
 
 @dataclass(frozen=True)
@@ -187,8 +192,13 @@ class Case:
         return ImplementationId(self.operation, self.backend, self.implementation)
 
     @property
-    def workload_key(self) -> WorkloadId:
+    def workload_id(self) -> WorkloadId:
         return WorkloadId(self.operation, self.dataset, self.size, self.variant)
+
+    @property
+    def workload_key(self) -> tuple[str, str, str]:
+        """Without the variant, since programs unpack it into three."""
+        return self.workload_id[:3]
 
 
 @dataclass(frozen=True)

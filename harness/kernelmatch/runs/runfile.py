@@ -57,12 +57,12 @@ def load(path: str | os.PathLike[str]) -> RunRecord:
 def _check_consistent(run: RunRecord) -> None:
     """Whatever reads a run may then rely on these."""
     devices = {each.name: each.device for each in run.backends}
-    workloads = {workload.key for workload in run.workloads}
+    workloads = {workload.id for workload in run.workloads}
     timings: list[Timing] = [ceiling.timing for ceiling in run.ceilings]
     for bus in run.buses:
         timings += [bus.upload, bus.download, bus.upload_pinned, bus.download_pinned]
     for case in run.cases:
-        if case.backend not in devices or case.workload_key not in workloads:
+        if case.backend not in devices or case.workload_id not in workloads:
             raise msgspec.ValidationError(
                 f"{case.id} names a backend or workload that is not listed"
             )

@@ -53,7 +53,7 @@ class Album:
         case, run = problem.case, problem.run
         if not (case.result_picture or case.result_text or case.difference_picture):
             return []
-        workload = next(each for each in run.workloads if each.key == case.workload_key)
+        workload = next(each for each in run.workloads if each.id == case.workload_id)
         return self._frames(run, workload, case)
 
     def _frames(self, run: RunRecord, workload: Workload, case: Case | None) -> list[Frame]:
