@@ -9,6 +9,7 @@ from kernelmatch.bench.clocks import HostSampler
 from kernelmatch.bench.loop import take_rounds, take_stint
 from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Timing
+from kernelmatch.runs.statistics import ratio_by_rounds, summarise
 
 
 class Machine:
@@ -42,7 +43,7 @@ def medians(timings):
 
 def test_warm_up_is_dropped_and_a_steady_case_stops_when_tight():
     (timing,) = Machine().race(itertools.chain([0.05], itertools.repeat(0.001)), budget=10)
-    assert timing == Timing((0.001,) * 64)
+    assert timing == Timing((0.001,) * 64, rounds=(16,) * 4)
 
 
 def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():
@@ -60,7 +61,8 @@ def test_a_fairly_steady_case_stops_at_the_budget():
 def test_slow_cases_get_three_samples_or_one_and_hold_nobody_up():
     machine = Machine()
     slow, slowest, quick = machine.race(0.5, 9.0, 0.001)
-    assert (slow, slowest) == (Timing((0.5,) * 3), Timing((9.0,), ("noisy",)))
+    assert slow == Timing((0.5,) * 3, rounds=(1, 1, 1))
+    assert slowest == Timing((9.0,), ("noisy",), (1,))
     assert machine.time < 10.7 and len(quick.samples) >= 30
 
 
@@ -73,6 +75,14 @@ def test_drift_falls_on_all_rivals_alike(slowness):
     *equals, quicker = medians(Machine(slowness).race(*[1.15e-3] * 7, 1e-3))
     assert max(equals) / min(equals) < 1.025
     assert min(equals) / quicker == pytest.approx(1.15, abs=0.025)
+
+
+def test_rounds_show_a_gain_that_a_machine_with_two_speeds_blurs():
+    machine = Machine(lambda time: 1.5 if time % 0.3 < 0.17 else 1)
+    slow, same, quick = machine.race(1.15e-3, 1.15e-3, 1e-3)
+    assert summarise(slow.samples).low < summarise(quick.samples).high
+    assert ratio_by_rounds(slow, quick).median == pytest.approx(1.15)
+    assert ratio_by_rounds(slow, quick).low > 1 >= ratio_by_rounds(slow, same).low
 
 
 def test_the_order_changes_and_a_round_shares_its_core():

@@ -77,14 +77,21 @@ def take_stint(
 class _Tally:
     rival: Rival
     stints: list[Stint] = field(default_factory=list)
+    rounds: list[int] = field(default_factory=list)
+    """The number of each stint's."""
     turns_spent: float = 0
     """A long call takes the time of several."""
 
     @property
+    def trusted(self) -> dict[int, Stint]:
+        """By round."""
+        every = dict(zip(self.rounds, self.stints, strict=True))
+        calm = {number: stint for number, stint in every.items() if not stint.starved}
+        return calm if sum(len(s.samples) for s in calm.values()) >= _LEAST_SAMPLES else every
+
+    @property
     def samples(self) -> list[float]:
-        calm = [each for stint in self.stints if not stint.starved for each in stint.samples]
-        is_enough = len(calm) >= _LEAST_SAMPLES
-        return calm if is_enough else [each for stint in self.stints for each in stint.samples]
+        return [each for stint in self.trusted.values() for each in stint.samples]
 
     @property
     def is_noisy(self) -> bool:
@@ -120,6 +127,7 @@ def take_rounds(rivals: Sequence[Rival], budget: Budget) -> list[Timing]:
         allowance = Allowance(share, most, warm_below, chance.choice(cores()))
         for tally in chance.sample(playing, len(playing)):
             tally.stints.append(stint := tally.rival(allowance))
+            tally.rounds.append(number)
             tally.turns_spent += max(1, stint.seconds / share)
     return [_timing(each) for each in tallies]
 
@@ -140,7 +148,12 @@ def _unsettled(tallies: list[_Tally], number: int, budget: Budget) -> list[_Tall
 
 def _timing(tally: _Tally) -> Timing:
     flags = [flag for stint in tally.stints for flag in stint.flags] + ["noisy"] * tally.is_noisy
-    return Timing(tuple(float(f"{s:.5g}") for s in tally.samples), tuple(dict.fromkeys(flags)))
+    counts = {number: len(stint.samples) for number, stint in tally.trusted.items()}
+    return Timing(
+        tuple(float(f"{each:.5g}") for each in tally.samples),
+        tuple(dict.fromkeys(flags)),
+        tuple(counts.get(number, 0) for number in range(max(counts) + 1)),
+    )
 
 
 def measure(sampler: Sampler, budget: Budget, on_host: bool = False) -> Timing:

@@ -43,6 +43,7 @@ SAMPLERS: dict[str, Callable[[Rig, Call], Sampler]] = {
     scopes.UPLOAD: lambda rig, _: _on_host(rig, partial(rig.upload, rig.host_inputs)),
     scopes.DOWNLOAD: _download,
     scopes.ROUNDTRIP: lambda rig, c: _round_trip(rig, c, rig.host_inputs, rig.landings(c.form)),
+    scopes.STAGED: lambda rig, c: _round_trip(rig, c, rig.host_inputs, rig.landings(c.form)),
     scopes.PINNED: lambda rig, call: _round_trip(rig, call, *rig.pinned(call.form)),
     scopes.FRESH: lambda rig, call: _on_host(rig, partial(call.round_trip_afresh, rig.host_inputs)),
 }

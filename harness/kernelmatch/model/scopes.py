@@ -25,7 +25,7 @@ class Scope:
 
 KERNEL, RESIDENT, UPLOAD, DOWNLOAD = "kernel", "resident", "upload", "download"
 ROUNDTRIP, PINNED, FRESH = "roundtrip", "roundtrip_pinned", "roundtrip_fresh"
-FIRST_CALL = "first_call"
+STAGED, JOB, FIRST_CALL = "roundtrip_staged", "job", "first_call"
 
 _ROWS = (
     Scope(KERNEL, "without transfer", "work", "without transfer, launch cost hidden",
@@ -35,10 +35,13 @@ _ROWS = (
     Scope(DOWNLOAD, "download", "copy", in_sweep="largest"),
     Scope(ROUNDTRIP, "with transfer", "trip", "with transfer", "With transfer", "+transfer",
           on_host=RESIDENT),
+    Scope(STAGED, "staged transfer", "trip", "with staged transfer", "Staged transfer", "+staged",
+          on_host=RESIDENT),
     Scope(PINNED, "pinned transfer", "trip", "with pinned memory", "Pinned memory", "+pinned",
           on_host=RESIDENT),
     Scope(FRESH, "fresh buffers", "trip", "with transfer and fresh buffers", "Fresh buffers",
           "+fresh", in_sweep="none"),
+    Scope(JOB, "files to files", in_sweep="none"),
     Scope(FIRST_CALL, "first call", in_sweep="smallest"),
 )  # fmt: skip
 SCOPES = {each.name: each for each in _ROWS}

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import (
-    KERNEL,
-)
+from kernelmatch.model.scopes import KERNEL
 from kernelmatch.reports.contests import Contest, Entry
+from kernelmatch.runs.statistics import ratio_by_rounds
 
 # An interval covers the noise within one process. Between processes, host-clock medians of the
 # same code move by up to a tenth, and device-clock medians by a few percent.
@@ -16,9 +15,12 @@ DEVICE_TIE = 0.03
 
 
 def is_tie(one: Entry, other: Entry, scope: str) -> bool:
-    fast, slow = sorted((one.times[scope], other.times[scope]), key=lambda time: time.median)
+    quicker, slower = sorted((one, other), key=lambda each: each.median(scope))
+    fast, slow = quicker.times[scope], slower.times[scope]
     on_device_clock = scope == KERNEL and one.is_gpu and other.is_gpu
     floor = DEVICE_TIE if on_device_clock else HOST_TIE
+    if ratio := ratio_by_rounds(slower.case.timings[scope], quicker.case.timings[scope]):
+        return ratio.low <= 1 or ratio.median <= 1 + floor
     return slow.low <= fast.high or slow.median <= fast.median * (1 + floor)
 
 

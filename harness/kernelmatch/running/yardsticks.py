@@ -30,7 +30,7 @@ class Yardsticks:
         if timing and ceiling and nbytes >= _CEILING_MEANS_LITTLE_BELOW:
             share = min(ceiling.samples) / summarise(timing.samples).median
             if share > (_FAR_BEYOND_ON_GPU if trial.station.is_gpu else _FAR_BEYOND_ON_CPU):
-                trial.timings[KERNEL] = Timing(timing.samples, (*timing.flags, "beyond_ceiling"))
+                trial.timings[KERNEL] = replace(timing, flags=(*timing.flags, "beyond_ceiling"))
 
     def time_bus(self, station: Station, operation: str) -> None:
         """Again for each operation: on a shared host the bus drifts by tens of percent."""

@@ -100,6 +100,10 @@ class ArrayRecord:
     dtype: str
     nbytes: int
     hash: str = ""
+    is_setup: bool = False
+    """An input that was given by name. It is uploaded once, outside every round trip."""
+    stored_nbytes: int | None = None
+    """Of an input that the user holds in a narrower dtype, as `roundtrip_staged` moves it."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,12 @@ class Workload:
         return sum(each.nbytes for each in (*self.inputs, *self.results))
 
     @property
+    def least_transfer(self) -> tuple[int, int]:
+        """The fewest bytes that a round trip can move: up, and down."""
+        up = sum(each.stored_nbytes or each.nbytes for each in self.inputs if not each.is_setup)
+        return up, sum(each.nbytes for each in self.results)
+
+    @property
     def values(self) -> dict[str, str]:
         return self.settings | self.parameters
 
@@ -159,6 +169,16 @@ class Timing:
     samples: tuple[float, ...]
     """Seconds, in the order taken, warm-up excluded."""
     flags: tuple[Flag, ...] = ()
+    rounds: tuple[int, ...] = ()
+    """How many of the samples each round gave, where rivals took turns."""
+
+
+@dataclass(frozen=True)
+class StageRecord:
+    name: str
+    """The implementation's, in full."""
+    timing: Timing
+    """Of this stage alone, taken as `kernel` is."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +206,8 @@ class Case:
     variant: str = ""
     excused: int = 0
     """Elements that passed only because they sit on a threshold or a tie."""
+    stages: tuple[StageRecord, ...] = ()
+    """Of a chain, in order."""
 
     @property
     def id(self) -> ImplementationId:
@@ -226,6 +248,19 @@ class Bus:
     """The one whose cases it was measured among."""
 
 
+@dataclass(frozen=True)
+class JobRecord:
+    """What the `job` scope of a workload covers."""
+
+    workload: WorkloadId
+    calls: int
+    """The frames or sets of files that were timed."""
+    all_calls: int
+    """Those that the inputs hold."""
+    reading: Timing
+    """Of reading and decoding them alone, as `apply` does. No implementation can be faster."""
+
+
 @dataclass(repr=False)
 class RunRecord:
     created: str
@@ -244,6 +279,7 @@ class RunRecord:
     cases: list[Case] = field(default_factory=list)
     ceilings: list[Ceiling] = field(default_factory=list)
     buses: list[Bus] = field(default_factory=list)
+    jobs: list[JobRecord] = field(default_factory=list)
     pictures: dict[str, str] = field(default_factory=dict)
     """Small PNG previews in base64, by a hash of their content."""
 

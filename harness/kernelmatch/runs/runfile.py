@@ -68,9 +68,12 @@ def _check_consistent(run: RunRecord) -> None:
             )
         if case.timings and (case.status != "ok" or devices[case.backend] is None):
             raise msgspec.ValidationError(f"{case.id} has times but did not run correctly")
-        timings += case.timings.values()
+        timings += [*case.timings.values(), *(stage.timing for stage in case.stages)]
+    timings += [job.reading for job in run.jobs]
     if not all(t.samples and min(t.samples) > 0 for t in timings):
         raise msgspec.ValidationError("a timing has no samples, or one that is not above zero")
+    if any(t.rounds and (min(t.rounds) < 0 or sum(t.rounds) != len(t.samples)) for t in timings):
+        raise msgspec.ValidationError("a timing's rounds do not add up to its samples")
     for sample in (each for timing in timings for each in timing.samples):
         if not _SHORTEST_SECONDS <= sample <= _LONGEST_SECONDS:
             raise msgspec.ValidationError(f"no call takes {sample:g} s")

@@ -4,8 +4,12 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from kernelmatch.runs.records import Timing
 
 _Z_95 = 1.96
+_LEAST_SHARED_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -33,3 +37,15 @@ def summarise(samples: Sequence[float]) -> Summary:
     quartiles = statistics.quantiles(ordered, method="inclusive") if count > 1 else [median] * 3
     spread = (quartiles[2] - quartiles[0]) / median
     return Summary(count, median, ordered[rank], ordered[-1 - rank], spread)
+
+
+def ratio_by_rounds(slow: Timing, fast: Timing) -> Summary | None:
+    """Of two that took turns. A machine that swings between two speeds blurs their medians, but
+    not their ratio within a round."""
+
+    def turns(timing: Timing) -> list[tuple[float, ...]]:
+        return [timing.samples[a:b] for a, b in pairwise(accumulate(timing.rounds, initial=0))]
+
+    shared = [(a, b) for a, b in zip(turns(slow), turns(fast), strict=False) if a and b]
+    ratios = [statistics.median(a) / statistics.median(b) for a, b in shared]
+    return summarise(ratios) if len(ratios) >= _LEAST_SHARED_ROUNDS else None
