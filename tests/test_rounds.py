@@ -9,7 +9,7 @@ from kernelmatch.bench.clocks import HostSampler
 from kernelmatch.bench.loop import take_rounds, take_stint
 from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Timing
-from kernelmatch.runs.statistics import ratio_by_rounds, summarise
+from kernelmatch.runs.statistics import ratio_by_rounds
 
 
 class Machine:
@@ -77,10 +77,10 @@ def test_drift_falls_on_all_rivals_alike(slowness):
     assert min(equals) / quicker == pytest.approx(1.15, abs=0.025)
 
 
-def test_rounds_show_a_gain_that_a_machine_with_two_speeds_blurs():
+def test_rounds_give_the_true_ratio_where_two_speeds_spoil_the_medians():
     machine = Machine(lambda time: 1.5 if time % 0.3 < 0.17 else 1)
     slow, same, quick = machine.race(1.15e-3, 1.15e-3, 1e-3)
-    assert summarise(slow.samples).low < summarise(quick.samples).high
+    assert medians([slow])[0] > 1.5 * medians([quick])[0]
     assert ratio_by_rounds(slow, quick).median == pytest.approx(1.15)
     assert ratio_by_rounds(slow, quick).low > 1 >= ratio_by_rounds(slow, same).low
 
