@@ -11,9 +11,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kernelmatch.applying.bands import in_bands, row_bands
+from kernelmatch.applying.blame import asking
 from kernelmatch.applying.choice import Choice, Wish, choose, choose_via
 from kernelmatch.applying.jobs import Job, Worklist
-from kernelmatch.applying.stage import Stage, asking
+from kernelmatch.applying.stage import Stage
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import available_memory

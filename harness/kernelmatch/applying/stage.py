@@ -2,82 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.applying.blame import asking, blaming
 from kernelmatch.applying.choice import Choice
 from kernelmatch.applying.shapes import form_for
-from kernelmatch.backends.base import Backend
+from kernelmatch.applying.verified import verified
 from kernelmatch.base.arrays import Array, native
-from kernelmatch.base.errors import KernelmatchError, Unsupported
-from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
-from kernelmatch.bench.returned import BadReturnError
 from kernelmatch.bench.rig import Rig
-from kernelmatch.bench.verifier import Verifier, WrongResultError, screen
-from kernelmatch.model.definitions import Implementation, Inputs, Operation
+from kernelmatch.bench.verifier import Verifier, WrongResultError
+from kernelmatch.model.definitions import Inputs
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.probes import Probes
 from kernelmatch.operations.problem import solve
-
-
-class ImplementationError(KernelmatchError):
-    """The implementation, and not the user's input, is at fault: it is wrong or it failed."""
-
-
-@contextmanager
-def _blaming(implementation: Implementation) -> Iterator[None]:
-    advice = "choose another backend or implementation"
-    try:
-        with in_plugins_folder():
-            yield
-    except Unsupported as why:
-        raise KernelmatchError(
-            f"{implementation.full_name} does not support these inputs ({why}); {advice}"
-        ) from None
-    except (KernelmatchError, MemoryError):
-        raise
-    except (WrongResultError, BadReturnError) as error:
-        raise ImplementationError(
-            f"{implementation.full_name} is wrong: {error}; {advice}"
-        ) from None
-    except Exception as error:
-        summary, detail = describe_error(error)
-        raise ImplementationError(
-            f"{implementation.full_name} failed: {summary}; {advice}\n{detail}".rstrip()
-        ) from error
-
-
-@contextmanager
-def asking(operation: Operation) -> Iterator[None]:
-    """What the reference cannot take is bad input."""
-    try:
-        with in_plugins_folder():
-            yield
-    except (KernelmatchError, MemoryError):
-        raise
-    except Exception as error:
-        raise KernelmatchError(
-            f"{operation.name} cannot take these inputs and parameters: "
-            f"{describe_error(error)[0]}; check them"
-        ) from error
-
-
-@lru_cache(maxsize=128)
-def _verified(
-    operation: Operation, implementation: Implementation, backend: Backend
-) -> tuple[Compiled, Probes]:
-    with _blaming(implementation):
-        compiled = Compiled(implementation.build(backend.device), implementation.returns)
-        return compiled, screen(backend, operation, compiled)
-
 
 _checked_parameters: dict[Compiled, str] = {}
 
@@ -88,7 +31,7 @@ class Stage:
         self.layout = cached_layout(self.operation)
         self._implementation = choice.implementation
         self.backend.activate()
-        self._compiled, self._probes = _verified(self.operation, self._implementation, self.backend)
+        self._compiled, self._probes = verified(self.operation, self._implementation, self.backend)
         self._resident: dict[int, Array] = {}
         self._buffers: Buffers | None = None
         self._call: Call | None = None
@@ -104,7 +47,7 @@ class Stage:
             own = {k: v for k, v in parameters.items() if k not in self.operation.axes}
             problem = solve(self.operation, "a probe with your parameters", inputs, own)
         if not problem.is_empty:
-            with _blaming(self._implementation):
+            with blaming(self._implementation):
                 Verifier(self.backend, self._compiled).check(Rig(self.backend, problem))
         _checked_parameters[self._compiled] = repr(parameters)
 
@@ -114,7 +57,7 @@ class Stage:
         """The inputs at the `fixed` places are not uploaded again while they stay the same."""
         is_new = not self.holds([array.shape for array in arrays])
         buffers = self._allocate(arrays, parameters)
-        with _blaming(self._implementation):
+        with blaming(self._implementation):
             buffers.feed(arrays, [i for i, a in self._resident.items() if arrays[i] is a])
             self._resident = {index: arrays[index] for index in fixed}
             self._launch(buffers, parameters)
@@ -130,7 +73,7 @@ class Stage:
         if self._buffers is None or not is_known or repr(parameters) != repr(self._parameters):
             self._allocate(list(via.result()[: len(self.layout.inputs)]), parameters)
         assert self._buffers is not None
-        with _blaming(self._implementation):
+        with blaming(self._implementation):
             for index, target in enumerate(self._buffers.inputs):
                 self.backend.copy(target, planes, index * target.nbytes)
             self._launch(self._buffers, parameters)
@@ -149,7 +92,7 @@ class Stage:
     def results(self) -> tuple[Array, ...]:
         """The last call's, as `layout.results` has them. The next call overwrites them."""
         assert self._call is not None
-        with _blaming(self._implementation):
+        with blaming(self._implementation):
             return self._call.form.pack(self._call.read())
 
     def result(self) -> Array:
@@ -173,7 +116,7 @@ class Stage:
         if self._buffers is None or self._buffers.form != form:
             # The old buffers go first, since both sets may not fit.
             self._buffers, self._call, self._resident = None, None, {}
-            with _blaming(self._implementation):
+            with blaming(self._implementation):
                 self._buffers = Buffers(self.backend, form)
         return self._buffers
 
@@ -193,6 +136,6 @@ class Stage:
                 f"{self.operation.name} has by_rows=True, but with these parameters a row of input "
                 "does not give a row of output; remove it"
             )
-        with _blaming(self._implementation):
+        with blaming(self._implementation):
             if mismatch := problem.mismatch([got]):
                 raise WrongResultError("wrong values", problem, mismatch)

@@ -47,8 +47,8 @@ class Order:
 def apply_here(progress: Progress, order: Order) -> str | None:
     """Returns the implementation's fault, if it has one."""
     from kernelmatch.applying.batch import Request, apply_files
+    from kernelmatch.applying.blame import ImplementationError
     from kernelmatch.applying.choice import Wish
-    from kernelmatch.applying.stage import ImplementationError
     from kernelmatch.plugins.catalog import load_catalog
 
     request = Request(

@@ -1,0 +1,55 @@
+"""Whose fault an error is: the implementation's, or the input's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernelmatch.base.errors import KernelmatchError, Unsupported
+from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.bench.returned import BadReturnError
+from kernelmatch.bench.verifier import WrongResultError
+from kernelmatch.model.definitions import Implementation, Operation
+
+
+class ImplementationError(KernelmatchError):
+    """The implementation, and not the user's input, is at fault: it is wrong or it failed."""
+
+
+@contextmanager
+def blaming(implementation: Implementation) -> Iterator[None]:
+    advice = "choose another backend or implementation"
+    try:
+        with in_plugins_folder():
+            yield
+    except Unsupported as why:
+        raise KernelmatchError(
+            f"{implementation.full_name} does not support these inputs ({why}); {advice}"
+        ) from None
+    except (KernelmatchError, MemoryError):
+        raise
+    except (WrongResultError, BadReturnError) as error:
+        raise ImplementationError(
+            f"{implementation.full_name} is wrong: {error}; {advice}"
+        ) from None
+    except Exception as error:
+        summary, detail = describe_error(error)
+        raise ImplementationError(
+            f"{implementation.full_name} failed: {summary}; {advice}\n{detail}".rstrip()
+        ) from error
+
+
+@contextmanager
+def asking(operation: Operation) -> Iterator[None]:
+    """What the reference cannot take is bad input."""
+    try:
+        with in_plugins_folder():
+            yield
+    except (KernelmatchError, MemoryError):
+        raise
+    except Exception as error:
+        raise KernelmatchError(
+            f"{operation.name} cannot take these inputs and parameters: "
+            f"{describe_error(error)[0]}; check them"
+        ) from error
