@@ -22,5 +22,5 @@ def verified(
     """`compiled` is for an implementation that the caller has built already, from its parts."""
     with blaming(implementation):
         if compiled is None:
-            compiled = Compiled(implementation.build(backend.device), implementation.returns)
+            compiled = Compiled(implementation(backend.device), implementation.returns)
         return compiled, screen(backend, operation, compiled)

@@ -18,6 +18,7 @@ from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.layout import Layout
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sizes import Size
+from kernelmatch.model.space import Space, checked_space
 
 Kernel = Callable[..., object]
 """`kernel(out, *inputs, **parameters)`: fills all of `out` and leaves the inputs alone.
@@ -122,8 +123,11 @@ class Implementation:
     operation: str
     backend: str
     name: str
-    build: Callable[[Device], Kernel]
+    build: Callable[..., Kernel]
     returns: bool = False
+    space: Space = field(default_factory=dict)
+    configuration: Mapping[str, Any] = field(default_factory=dict)
+    """The values from `space` that it is built with."""
 
     @property
     def id(self) -> ImplementationId:
@@ -134,7 +138,7 @@ class Implementation:
         return str(self.id)
 
     def __call__(self, device: Device) -> Kernel:
-        return self.build(device)
+        return self.build(device, **self.configuration)
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,18 +279,30 @@ def operation(
 
 
 def implementation(
-    operation: str | Operation, *, backend: str, name: str | None = None, returns: bool = False
-) -> Callable[[Callable[[Device], Kernel]], Implementation]:
+    operation: str | Operation,
+    *,
+    backend: str,
+    name: str | None = None,
+    returns: bool = False,
+    tune: Mapping[str, Iterable[Any]] | None = None,
+) -> Callable[[Callable[..., Kernel]], Implementation]:
     """Declare a function that compiles for a device and returns the kernel to time.
 
     returns: the kernel takes no `out`. It returns its results, as the library's arrays or scalars.
+    tune: the values that `kernelmatch tune` may try for the function's further arguments. The
+        first of each list is the default.
     """
     require_among("backend", [backend], BACKENDS)
+    space = checked_space({} if tune is None else tune)
+    default = {key: values[0] for key, values in space.items()}
 
-    def declare(build: Callable[[Device], Kernel]) -> Implementation:
-        require_arguments(build, "an implementation", "(device) that returns the kernel", None)
+    def declare(build: Callable[..., Kernel]) -> Implementation:
+        form = f"({', '.join(['device', *space])}) that returns the kernel"
+        require_arguments(build, "an implementation", form, None, **default)
         bare_name = _checked_name(name or build.__name__)
-        made = Implementation(_name_of(operation), backend, bare_name, build, returns)
+        made = Implementation(
+            _name_of(operation), backend, bare_name, build, returns, space, default
+        )
         return _remembered(build, made)
 
     return declare
