@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import kernelmatch as km
 
 FILE_NAME = "grace_hopper.jpg"
+OWN_SIZE = (600, 512)
 PIXELS_A_BAND = 1 << 16
 
 Bytes = NDArray[np.uint8]
@@ -38,6 +39,14 @@ def planes(shape: tuple[int, int], rng: np.random.Generator) -> km.Inputs:
         band = slice(start, start + PIXELS_A_BAND)
         hue[band], saturation[band] = _hue_and_saturation(pixels[band])
     return km.Inputs((hue.reshape(shape), saturation.reshape(shape)), notes=photo.notes)
+
+
+@km.dataset("peak_hue", name="photo")
+def histogram(shape: tuple[int, int], rng: np.random.Generator) -> NDArray[np.uint32]:
+    """The colours of a portrait photograph, counted in so many bins of hue and of saturation."""
+    hue, saturation = (each.ravel().astype(np.intp) for each in planes(OWN_SIZE, rng).arrays)
+    bins = hue * shape[0] // 180 * shape[1] + saturation * shape[1] // 256
+    return np.bincount(bins, minlength=shape[0] * shape[1]).astype(np.uint32).reshape(shape)
 
 
 def _sample_file() -> Path:

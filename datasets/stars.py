@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,8 @@ EXPOSURE, DARK_EXPOSURE = 90.0, 120.0  # seconds
 PIXELS_PER_STAR, PIXELS_PER_HOT_PIXEL = 5000, 2000
 SEEING = 1.6  # the standard deviation of a star's image, in pixels
 STAR_RADIUS = 8
+PIXELS_PER_COSMIC_RAY, LONGEST_TRACK = 10000, 8  # in each frame; pixels
+TRAIL_PEAK = 600.0
 BAND_PIXELS = 1 << 18
 
 
@@ -52,6 +55,31 @@ def sky_with_stars(shape: tuple[int, int], rng: np.random.Generator) -> Image:
     sky = np.full(shape, SKY_LEVEL, np.float32)
     np.add.at(sky.ravel(), pixels.ravel(), stamps.ravel())
     return sky
+
+
+def add_cosmic_rays(frame: Image, rng: np.random.Generator) -> None:
+    """Short straight tracks, from barely above the noise to far above it."""
+    count = rng.poisson(frame.size / PIXELS_PER_COSMIC_RAY)
+    y, x = (rng.uniform(0, length, (count, 1)) for length in frame.shape)
+    angle, steps = rng.uniform(0, 2 * np.pi, (count, 1)), np.arange(LONGEST_TRACK)
+    charge = 10 ** rng.uniform(2, 4, (count, 1)) * rng.uniform(0.5, 1, (count, LONGEST_TRACK))
+    charge *= steps <= rng.integers(0, LONGEST_TRACK, (count, 1))
+    add_counts(frame, y + steps * np.sin(angle), x + steps * np.cos(angle), charge)
+
+
+def add_satellite_trail(frame: Image, rng: np.random.Generator) -> None:
+    """A line from the left edge to the right one, as wide as a star."""
+    height, width = frame.shape
+    centre = np.linspace(rng.uniform(0, height), rng.uniform(0, height), width)
+    rows = np.floor(centre) + np.arange(-STAR_RADIUS, STAR_RADIUS + 1)[:, None]
+    light = TRAIL_PEAK * np.exp(-0.5 * ((rows - centre) / SEEING) ** 2)
+    add_counts(frame, rows, np.broadcast_to(np.arange(width), rows.shape), light)
+
+
+def add_counts(frame: Image, y: NDArray[Any], x: NDArray[Any], counts: NDArray[Any]) -> None:
+    inside = (y >= 0) & (y < frame.shape[0]) & (x >= 0) & (x < frame.shape[1])
+    pixels = y[inside].astype(np.intp), x[inside].astype(np.intp)
+    frame[pixels] = np.minimum(frame[pixels] + np.rint(counts[inside]), SATURATION)
 
 
 class Camera:
@@ -126,3 +154,15 @@ def frames(shape: tuple[int, int], rng: np.random.Generator, *, count: int = 32)
     if count < 1 or count != int(count):
         raise km.KernelmatchError(f"count={count} is no number of frames; give 1, 2, 3 or more")
     return Camera(shape, rng).expose(int(count), rng)
+
+
+@km.dataset("stack_clipped", name="stars")
+def frames_with_outliers(
+    shape: tuple[int, int], rng: np.random.Generator, *, count: int = 32
+) -> Image:
+    """Aligned raw frames of one field, with cosmic rays in each and a satellite's trail in one."""
+    stack: Image = frames(shape, rng, count=count)
+    for each in stack:
+        add_cosmic_rays(each, rng)
+    add_satellite_trail(stack[len(stack) // 2], rng)
+    return stack

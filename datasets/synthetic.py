@@ -16,8 +16,8 @@ Values = Callable[[tuple[int, ...], np.random.Generator, int, int, type], Array]
 def uniform(
     shape: tuple[int, ...], rng: np.random.Generator, low: int, high: int, dtype: type
 ) -> Array:
-    if dtype is np.uint8:
-        return rng.integers(low, high, shape, np.uint8)
+    if dtype is not np.float32:
+        return rng.integers(low, high, shape, dtype)
     values = rng.random(shape, np.float32)
     values *= high - low
     values += low
@@ -40,7 +40,7 @@ def declare(name: str, values: Values) -> None:
         ranges = (1000, 60000), (900, 1100), (0, 50), (20000, 30000)
         return tuple(values(shape, rng, low, high, np.float32) for low, high in ranges)
 
-    @km.dataset("stack_mean", "stack_median", name=name)
+    @km.dataset("stack_mean", "stack_median", "stack_clipped", name=name)
     def frames(shape: Shape, rng: np.random.Generator, *, count: int = 32) -> Array:
         return values((count, *shape), rng, 0, 60000, np.float32)
 
@@ -54,6 +54,10 @@ def declare(name: str, values: Values) -> None:
     @km.dataset("histogram2d", "most_saturated", name=name)
     def planes(shape: Shape, rng: np.random.Generator) -> tuple[Array, Array]:
         return values(shape, rng, 0, 180, np.uint8), values(shape, rng, 0, 256, np.uint8)
+
+    @km.dataset("peak_hue", name=name)
+    def counts(shape: Shape, rng: np.random.Generator) -> Array:
+        return values(shape, rng, 0, 1000, np.uint32)
 
 
 declare("noise", uniform)

@@ -1,0 +1,55 @@
+"""peak_hue: the end of a video chain, with so little work that a launch is most of its cost."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+import kernelmatch as km
+
+Histogram = NDArray[np.uint32]
+Shape = tuple[int, int]
+
+USUAL = (180, 256)
+MOST_COUNTED = 2**31 - 1
+
+
+def sparse_counts(shape: Shape, rng: np.random.Generator) -> Histogram:
+    """The highest saturation lies anywhere, and lower ones have larger counts."""
+    counts: Histogram = rng.integers(1, 100000, shape, np.uint32) * (rng.random(shape) < 0.3)
+    top = rng.integers(shape[1])
+    counts[:, top] //= 100
+    counts[rng.integers(shape[0]), top] += 1
+    counts[:, top + 1 :] = 0
+    return counts
+
+
+def only(*bins: tuple[int, int, int]) -> Histogram:
+    counts = np.zeros(USUAL, np.uint32)
+    for hue, saturation, count in bins:
+        counts[hue, saturation] = count
+    return counts
+
+
+@km.operation(
+    inputs=sparse_counts,
+    edge_cases={
+        "an empty histogram": lambda *_: only(),
+        "nothing but grey": lambda *_: only((7, 0, 3), (90, 0, 5)),
+        "one pixel in the last bin": lambda *_: only((0, 254, 900), (179, 255, 1)),
+        "a tie between hues": lambda *_: only(
+            (3, 200, 8), (65, 200, 9), (66, 200, 9), (179, 200, 9)
+        ),
+        "counts beyond int32": lambda *_: only((1, 9, 5), (2, 9, 2**31), (40, 9, 2**32 - 1)),
+    },
+    datasets=["photo"],
+    reference_size=USUAL,
+    columns=["hue", "saturation", "count"],
+)
+def peak_hue(histogram: Histogram) -> NDArray[np.int32]:
+    """Hue, saturation and count of the fullest bin at the highest saturation that any pixel has."""
+    hues, saturations = np.nonzero(histogram)
+    if not hues.size:
+        return np.zeros(3, np.int32)
+    top = saturations.max()
+    count = histogram[:, top].max()
+    hue = np.flatnonzero(histogram[:, top] == count).min()
+    return np.array([hue, top, min(count, MOST_COUNTED)], np.int32)

@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+
+@km.implementation("peak_hue", backend="cupy")
+def tuned(device: km.Device) -> km.Kernel:
+    """One launch of one block of a RawKernel."""
+    import cupy
+
+    source = Path(__file__).with_name("peak_hue_tuned.cu").read_text()
+    search = cupy.RawKernel(source, "peak_hue_tuned")
+
+    def kernel(out: Any, histogram: Any) -> None:
+        search((1,), (256, 4), (out, histogram, *map(np.uint32, histogram.shape)))
+
+    return kernel

@@ -1,0 +1,128 @@
+"""stack_clipped: the mean of each pixel over a stack of frames, without its outliers."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+import kernelmatch as km
+
+from .stack_clipped_rounds import Values, clipped, mean_and_spread, rounding, sorted_pixels
+
+Frames = NDArray[np.float32]
+Image = NDArray[np.float32]
+Shape = tuple[int, int]
+
+CHUNK_VALUES = 1 << 17
+SPECIAL = np.array([np.inf, -np.inf, np.nan, -np.nan, 0.0, -0.0, 1, -2.5], np.float32)
+LONG_STACK_SHAPE = (3, 15)
+
+
+def long_tailed(shape: Shape, rng: np.random.Generator, *, count: int = 32) -> Frames:
+    """Outliers of every size, so that each round of clipping changes some pixels."""
+    if count < 1 or count != int(count):
+        raise km.KernelmatchError(f"count={count} is no number of frames; give 1, 2, 3 or more")
+    frames = rng.standard_normal((int(count), *shape), np.float32)
+    for frame in frames:
+        frame /= rng.random(shape, np.float32) / 20 + 1e-4
+        frame += 1000
+    return frames
+
+
+def awkward(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
+    """Each pixel has its own level, share of ties and share of NaN, from none to all."""
+    size = (count, *shape)
+    values = rng.normal(0, 5, shape) + rng.uniform(0, 3, shape) * rng.standard_t(2, size)
+    values = np.where(rng.random(shape) < 0.5, values.round(), values)
+    values[rng.random(size) < rng.uniform(-0.5, 1.2, shape)] = np.nan
+    return values.astype(np.float32)
+
+
+def special_values(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
+    """Each pixel draws on only three of the values, so that some have no finite one."""
+    palette = rng.choice(SPECIAL, (3, *shape))
+    return np.take_along_axis(palette, rng.integers(0, 3, (count, *shape)), axis=0)
+
+
+def extreme_values(shape: Shape, rng: np.random.Generator) -> Frames:
+    """Fluxes in physical units, and nodata values that nobody declared."""
+    frames = long_tailed(shape, rng) * (10 ** rng.uniform(-28, 30, shape)).astype(np.float32)
+    frames[rng.random(frames.shape) < 0.02] = np.finfo(np.float32).min
+    return frames
+
+
+def tight_bounds(sigma: float, shape: Shape, rng: np.random.Generator) -> km.Inputs:
+    """The median moves far, so the last bounds take back some values that were clipped."""
+    return km.Inputs((awkward(29, shape, rng),), {"sigma": sigma, "iterations": 7})
+
+
+def by_chunks(frames: Frames, function: Callable[[Values], Values], threads: int | None) -> Image:
+    pixels = frames.reshape(len(frames), -1)
+    step = max(1, CHUNK_VALUES // len(frames))
+
+    def chunk(start: int) -> Image:
+        with np.errstate(invalid="ignore"):
+            return function(sorted_pixels(pixels[:, start : start + step])).astype(np.float32)
+
+    with ThreadPoolExecutor(threads) as pool:
+        parts = list(pool.map(chunk, range(0, pixels.shape[1], step)))
+    return np.concatenate(parts).reshape(frames.shape[1:])
+
+
+def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Image:
+    """Float32 rounding; and where that could move a bound past a value, what follows from it."""
+
+    def bound(values: Values) -> Values:
+        pixels, kept, is_exact = clipped(values, sigma, iterations, either_way=True)
+        means, spreads = mean_and_spread(values[pixels], kept)
+        wanted, furthest = np.empty(len(values)), np.zeros(len(values))
+        wanted[pixels[is_exact]] = means[is_exact]
+        errors = np.abs(means - wanted[pixels]) + rounding(means, spreads, kept.sum(axis=1))
+        np.maximum.at(furthest, pixels, errors)
+        return furthest
+
+    return by_chunks(frames, bound, threads=None)
+
+
+@km.operation(
+    inputs=long_tailed,
+    atol=rounding_and_thresholds,
+    ulps=1,
+    # Tuned kernels compile once for every eight frames, so these counts are grouped.
+    edge_cases={
+        "one frame": partial(awkward, 1),
+        "two frames": partial(awkward, 2),
+        "NaN and ties in 7 frames": partial(awkward, 7),
+        "NaN and ties in 25 frames": partial(awkward, 25),
+        "infinities in 6 frames": partial(special_values, 6),
+        "squares beyond float32": extreme_values,
+        "sigma 1": partial(tight_bounds, 1.0),
+        "sigma 1.6": partial(tight_bounds, 1.6),
+        "infinities in 130 frames": lambda _, rng: special_values(130, LONG_STACK_SHAPE, rng),
+        "1,031 frames": lambda _, rng: awkward(1031, (2, 9), rng),
+    },
+    datasets=["stars"],
+    reference_size=(2048, 2048),
+    by_rows=True,
+)
+def stack_clipped(frames: Frames, sigma: float = 3.0, iterations: int = 5) -> Image:
+    """Mean of each pixel over the frames, without outliers, as astropy's sigma_clip finds them."""
+    if not 1 <= sigma <= 1e6:
+        raise km.KernelmatchError(
+            f"sigma={sigma} is out of range; give 1 to 1e6 (below 1, every value may be clipped)"
+        )
+    if not 1 <= iterations <= 1e6:
+        raise km.KernelmatchError(
+            f"iterations={iterations} is out of range; give 1 to 1000000 (clipping stops early "
+            "once nothing changes), or use stack_mean for none"
+        )
+
+    def mean(values: Values) -> Values:
+        pixels, kept, _ = clipped(values, sigma, iterations)
+        means = np.empty(len(values))
+        means[pixels] = np.where(kept, values[pixels], 0).sum(axis=1) / kept.sum(axis=1)
+        return means
+
+    return by_chunks(frames, mean, threads=1)  # With by_rows, it is called on all cores.

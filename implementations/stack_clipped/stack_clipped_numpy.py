@@ -1,0 +1,58 @@
+import warnings
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+CHUNK_VALUES = 1 << 18
+
+
+def clipped_mean(pixels: Any, sigma: float, iterations: int) -> Any:
+    """Of each column. np.nanmedian would take several times as long as this sort."""
+    low, high = np.empty((2, pixels.shape[1]))
+    values = np.where(np.isfinite(pixels), pixels, np.nan)
+    changing, in_play = np.arange(pixels.shape[1]), values
+    for _ in range(iterations):
+        in_play = np.sort(in_play, axis=0)  # NaN goes last.
+        valid = ~np.isnan(in_play)
+        count = valid.sum(axis=0)
+        middle = np.take_along_axis(in_play, np.stack([(count - 1) // 2, count // 2]), axis=0)
+        median = middle.mean(axis=0, dtype=np.float64)
+        reach = sigma * in_play.std(axis=0, dtype=np.float64, where=valid)
+        # Rounding must not clip the middle two, which a sigma of 1 or more always keeps.
+        low[changing] = np.minimum(median - reach, middle[0])
+        high[changing] = np.maximum(median + reach, middle[1])
+        outside = (in_play < low[changing]) | (in_play > high[changing])
+        in_play[outside] = np.nan
+        changed = outside.any(axis=0)
+        changing, in_play = changing[changed], in_play[:, changed]
+        if not changing.size:
+            break
+    # As in astropy, the last bounds may take back values that were clipped.
+    return values.mean(axis=0, dtype=np.float64, where=(low <= values) & (values <= high))
+
+
+@km.implementation("stack_clipped", backend="numpy")
+def plain(device: km.Device) -> km.Kernel:
+    """np.sort, std and mean along the stack; later rounds take only the pixels that changed."""
+
+    def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN pixels.
+            out.ravel()[:] = clipped_mean(frames.reshape(len(frames), -1), sigma, iterations)
+
+    return kernel
+
+
+@km.implementation("stack_clipped", backend="numpy", name="astropy")
+def with_astropy(device: km.Device) -> km.Kernel:
+    """astropy.stats.sigma_clip and its masked mean, summed in float64 to keep the digits."""
+    from astropy.stats import sigma_clip
+    from astropy.utils.exceptions import AstropyUserWarning
+
+    def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
+        with warnings.catch_warnings(action="ignore", category=AstropyUserWarning):  # Any NaN.
+            kept = sigma_clip(frames, sigma, maxiters=iterations, axis=0)
+        out[...] = kept.mean(axis=0, dtype=np.float64).filled(np.nan)
+
+    return kernel

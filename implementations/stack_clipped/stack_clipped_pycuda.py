@@ -1,0 +1,51 @@
+from functools import cache
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kernelmatch as km
+
+from .stack_clipped_network import network_macros, register_slots, threads_that_fit
+
+THREADS = 128
+
+
+@km.implementation("stack_clipped", backend="pycuda")
+def plain(device: km.Device) -> km.Kernel:
+    """A SourceModule in which each thread clips one pixel, finding medians by bisection."""
+    from pycuda.compiler import SourceModule
+
+    source = Path(__file__).with_name("stack_clipped_plain.cu").read_text()
+    clip = SourceModule(source).get_function("stack_clipped_plain")
+
+    def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
+        sizes = np.int32(frames.shape[0]), np.uint64(out.size)
+        arguments = out, frames, *sizes, np.float32(sigma), np.int32(iterations)
+        clip(*arguments, block=(THREADS, 1, 1), grid=(ceil(out.size / THREADS), 1))
+
+    return kernel
+
+
+@km.implementation("stack_clipped", backend="pycuda")
+def tuned(device: km.Device) -> km.Kernel:
+    """A sorting network in registers for up to 128 frames, and the plain kernel beyond."""
+    from pycuda.compiler import SourceModule
+
+    network = Path(__file__).with_name("stack_clipped_tuned.cu").read_text()
+    bisection = Path(__file__).with_name("stack_clipped_plain.cu").read_text()
+
+    @cache
+    def compiled(slots: int | None) -> tuple[Any, int]:
+        block = threads_that_fit(slots, THREADS)
+        source = network_macros(slots, block) + network if slots else bisection
+        name = "stack_clipped_tuned" if slots else "stack_clipped_plain"
+        return SourceModule(source).get_function(name).prepare("PPiNfi"), block
+
+    def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
+        clip, block = compiled(register_slots(frames.shape[0]))
+        arguments = out.gpudata, frames.gpudata, frames.shape[0], out.size, sigma, iterations
+        clip.prepared_call((ceil(out.size / block), 1), (block, 1, 1), *arguments)
+
+    return kernel
