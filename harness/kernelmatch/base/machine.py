@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from kernelmatch.base.turns import machine_alone
+
 
 def cores() -> list[int]:
     """Those that this process may use."""
@@ -50,6 +52,7 @@ def available_memory() -> int:
     return min(limits)
 
 
+@machine_alone()
 def is_busy() -> bool:
     """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
     ours = cores()

@@ -94,6 +94,13 @@ class Bench:
     def describe(self) -> BackendRecord:
         return self._backend.record
 
+    def card(self) -> str:
+        """What tells its GPU from the host's others, as far as that is known; empty on a CPU."""
+        device = self._backend.record.device
+        if device is None or not device.is_gpu:
+            return ""
+        return self._backend.pci_address.lower() or device.name
+
     def prove(self) -> BackendRecord:
         self._step("compiling and launching a test kernel")
         self._backend.prove()

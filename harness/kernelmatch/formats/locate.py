@@ -5,8 +5,9 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats import unreadable
@@ -43,30 +44,48 @@ def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[
     return sources
 
 
-def _open_all(name: str, expects: Kind, notes: list[str]) -> list[Source]:
+class Located(NamedTuple):
+    place: str
+    """The name without its selector."""
+    selector: str
+    entries: list[Path] | None
+    """The visible files of a folder or a pattern. None where the place is one file."""
+
+
+def locate(name: str) -> Located:
     readings = [(name, "")]
     if picked := re.fullmatch(r"(.+)\[([^][]+)\]", name):
         readings.append((picked[1], picked[2]))
     readings = [(os.path.expanduser(text), selector) for text, selector in readings if text]  # noqa: PTH111
     for text, selector in readings:
         if Path(text).is_dir():
-            return _images_among(list(Path(text).iterdir()), name, selector, expects, notes)
+            return Located(text, selector, _visible(Path(text).iterdir()))
         if Path(text).exists():
-            return [open_source(Path(text), selector, expects)]
+            return Located(text, selector, None)
     for text, selector in readings:
         if matches := glob.glob(text, recursive=True):  # noqa: PTH207
-            return _images_among(list(map(Path, matches)), name, selector, expects, notes)
+            return Located(text, selector, _visible(map(Path, matches)))
     if "://" in name or name.startswith("/vsi"):
         raise KernelmatchError(f"{name} is not a local file; download it first")
     cause = "matches no file" if re.search(r"[*?]", name) else "does not exist"
     raise KernelmatchError(f"{name or 'an empty name'} {cause}; give a file, a folder or a pattern")
 
 
+def _visible(entries: Iterable[Path]) -> list[Path]:
+    return [each for each in entries if not each.name.startswith(".") and not each.is_dir()]
+
+
+def _open_all(name: str, expects: Kind, notes: list[str]) -> list[Source]:
+    place, selector, entries = locate(name)
+    if entries is None:
+        return [open_source(Path(place), selector, expects)]
+    return _images_among(entries, name, selector, expects, notes)
+
+
 def _images_among(
     entries: list[Path], name: str, selector: str, expects: Kind, notes: list[str]
 ) -> list[Source]:
-    visible = [e for e in entries if not e.name.startswith(".") and not e.is_dir()]
-    files = sorted(visible, key=_natural_order)
+    files = sorted(entries, key=_natural_order)
     candidates = [path for path in files if not path.name.endswith(OVERVIEW_SUFFIXES)]
     kinds = {path: format_of(path) if path.is_file() else None for path in candidates}
     refused = {path: kind for path, kind in kinds.items() if kind and kind in unreadable.REFUSALS}

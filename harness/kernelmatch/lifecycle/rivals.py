@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.loop import take_rounds
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import WorkerError
@@ -11,6 +12,7 @@ from kernelmatch.model.presets import Budget
 from kernelmatch.model.scopes import FIRST_CALL, SCOPES
 
 
+@machine_alone()
 def time_rivals(trials: Sequence[Trial], scopes: Sequence[str], budget: Budget) -> bool:
     """Verify, sample in rounds, and verify again. Returns False if they could not take turns.
 

@@ -16,6 +16,16 @@ class ImplementationId(NamedTuple):
         return f"{self.operation}/{self.short}"
 
 
+class Share(NamedTuple):
+    """The least that a cluster's worker takes on: all of a sweep, and all rivals, stay together."""
+
+    operation: str
+    variant: str
+
+    def __str__(self) -> str:
+        return f"{self.operation} ({self.variant})" if self.variant else self.operation
+
+
 class WorkloadId(NamedTuple):
     operation: str
     dataset: str

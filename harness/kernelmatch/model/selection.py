@@ -7,7 +7,7 @@ from typing import Any
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import require_among
 from kernelmatch.model.functions import Adopted, PlainFunction
-from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.identity import ImplementationId, Share
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS
 from kernelmatch.model.scopes import SCOPES
@@ -41,6 +41,8 @@ class Selection:
     """Those that are still to be adopted."""
     adopted: Mapping[str, Adopted] = field(default_factory=dict)
     """By the names of their operations."""
+    share: Share | None = None
+    """The one part of its plan to carry out. Naming fewer operations would change the plan."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)

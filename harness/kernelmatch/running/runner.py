@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from kernelmatch.base.machine import available_memory, core_count, is_busy
 from kernelmatch.base.progress import Progress
+from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.bench import DEVICE_COPIES
 from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.rivals import time_rivals
@@ -184,7 +185,8 @@ class _Runner:
         if trials:
             self._progress.announce(f"{operation}: first calls, in fresh processes")
             most = max(1, core_count() // _CORES_PER_COLD_COMPILE)
-            self._crew.side_by_side((partial(time_one, each) for each in trials), most)
+            with machine_alone():
+                self._crew.side_by_side((partial(time_one, each) for each in trials), most)
 
     def _record(self, trials: list[Trial], scopes: list[str]) -> list[Case]:
         with self._lock:

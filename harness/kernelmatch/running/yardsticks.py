@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from kernelmatch.backends import backend_class
+from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.bench import Bench
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.lifecycle.trial import Trial
@@ -37,7 +38,8 @@ class Yardsticks:
         known = {(bus.device, bus.operation) for bus in self._run.buses}
         if station.is_gpu and (station.record.label, operation) not in known:
             try:
-                bus = station.call(Bench.bus, self._budget)
+                with machine_alone():
+                    bus = station.call(Bench.bus, self._budget)
                 self._run.buses.append(replace(bus, operation=operation))
             except WorkerError as error:
                 self._run.notes.append(f"could not time the bus: {error.failure.reason}")
@@ -52,7 +54,8 @@ class Yardsticks:
         alike = [each for each in self._stations if each.record.label == label]
         copiers = {station, *(s for s in alike if backend_class(s.backend).copies_in_parallel)}
         try:
-            copies = [each.call(Bench.ceiling, nbytes, self._budget) for each in copiers]
+            with machine_alone():
+                copies = [each.call(Bench.ceiling, nbytes, self._budget) for each in copiers]
         except WorkerError as error:
             self._run.notes.append(f"could not time a copy on {label}: {error.failure.reason}")
             return None

@@ -25,11 +25,17 @@ def load(path: str | os.PathLike[str]) -> RunRecord:
     """Read a run file."""
     path = Path(path)
     try:
-        document = json.loads(path.read_bytes())
+        content = path.read_bytes()
     except OSError as error:
         raise KernelmatchError(
             f"cannot read {path}: {error.strerror}; give a file that `kernelmatch run` wrote"
         ) from None
+    return parse(content, str(path))
+
+
+def parse(content: bytes, path: str) -> RunRecord:
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise KernelmatchError(
             f"{path} is truncated or is not JSON ({error}); copy it again or repeat the run"

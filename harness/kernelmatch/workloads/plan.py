@@ -104,6 +104,8 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         own = [each for each in implementations if each.operation == operation.name]
         settings = typed_settings(selection.settings, defaults[operation.name])
         for variant, varied in _variants(selection.varied, defaults[operation.name]).items():
+            if selection.share not in (None, (operation.name, variant)):
+                continue
             chosen_values = settings | varied
             record = _examine(specialised(operation, chosen_values), chosen_values, notes)
             workloads = _plan_workloads(catalog, operation, selection, chosen_values, variant)
