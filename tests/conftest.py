@@ -15,6 +15,11 @@ def _not_an_xdist_worker():
     os.environ.pop("PYTEST_XDIST_WORKER", None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _not_the_users_cache(tmp_path_factory):
+    os.environ["KERNELMATCH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def catalog():
     return load_catalog(Sources())

@@ -5,9 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 
 from kernelmatch.applying.blame import blaming
+from kernelmatch.applying.pass_key import pass_key
 from kernelmatch.backends.base import Backend
+from kernelmatch.base import cache
 from kernelmatch.bench.buffers import Compiled
-from kernelmatch.bench.verifier import screen
+from kernelmatch.bench.verifier import screen, spot_check
 from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.operations.probes import Probes
 
@@ -20,7 +22,31 @@ def verified(
     compiled: Compiled | None = None,
 ) -> tuple[Compiled, Probes]:
     """`compiled` is for an implementation that the caller has built already, from its parts."""
+    # Before building, which may change globals.
+    key = pass_key(operation, implementation, backend)
+    code = backend.code_cache()
     with blaming(implementation):
-        if compiled is None:
-            compiled = Compiled(implementation(backend.device), implementation.returns)
-        return compiled, screen(backend, operation, compiled)
+        try:
+            if compiled is None:
+                kernel = code.around(implementation)(backend.device)
+                compiled = Compiled(code.around(kernel), implementation.returns)
+            return compiled, _screened(operation, compiled, backend, key)
+        except Exception:
+            code.forget()  # Should kept code be to blame, the next command is rid of it.
+            raise
+
+
+def _screened(
+    operation: Operation, compiled: Compiled, backend: Backend, key: str | None
+) -> Probes:
+    if key and cache.fetch(key) is not None:
+        # No key can see everything that a kernel depends on.
+        try:
+            return spot_check(backend, operation, compiled)
+        except Exception:
+            cache.forget(key)
+            raise
+    probes = screen(backend, operation, compiled)
+    if key:
+        cache.keep(key, b"")
+    return probes

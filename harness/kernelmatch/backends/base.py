@@ -62,6 +62,17 @@ class DeviceTimeline(Protocol):
         """Device seconds from `start` to `stop`."""
 
 
+class CodeCache:
+    """Keeps one implementation's compiled code on disk. Most libraries see to that themselves."""
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The builder or the kernel, with whatever it compiles kept."""
+        return function
+
+    def forget(self) -> None:
+        """Delete what has been kept for it."""
+
+
 class Backend(ABC):
     """Copies and fills are queued in order with kernels; only `download` and the waits block."""
 
@@ -135,6 +146,10 @@ class Backend(ABC):
         arrays or numbers. It takes the inputs in order, and the parameters by name.
         """
         raise Unsupported(f"{self.name} takes no NumPy code")
+
+    def code_cache(self) -> CodeCache:
+        """For `apply` alone: a measured first call must compile."""
+        return CodeCache()
 
     def probing(self) -> AbstractContextManager[None]:
         """Calls inside are never timed, so `take`'s kernel may compile once for all shapes."""

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Knob
+from kernelmatch.backends.base import CodeCache, Knob
 from kernelmatch.backends.host_base import HostBackend, finished
 from kernelmatch.backends.rebinding import Rebinder
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finishing, refuse
@@ -20,8 +20,9 @@ from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import Unsupported
 from kernelmatch.model.definitions import Kernel
 
-WORTH_COMPILING = 8_000_000_000
-"""Bytes of input, from which Numba is likely to win back the seconds that it spends compiling."""
+WORTH_COMPILING = 300_000_000
+"""Bytes of input, from which Numba is likely to win back the time that it takes to load. It
+compiles only once, since `apply` keeps the code on disk."""
 
 
 class _Jitter(Rebinder):
@@ -77,6 +78,11 @@ class NumbaCpuBackend(HostBackend):
                 out[i] = x[i] + x[i]
 
         self._numba.njit(double)(out, x)
+
+    def code_cache(self) -> CodeCache:
+        from kernelmatch.backends.numba_cache import CpuCache
+
+        return CpuCache()
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
         jitter = _Jitter(function)

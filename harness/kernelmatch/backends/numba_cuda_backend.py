@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import DeviceArray, Obstacle
+from kernelmatch.backends.base import CodeCache, DeviceArray, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, address_of, cuda_hint, too_new
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.machine import installed_versions
@@ -57,6 +57,11 @@ class NumbaCudaBackend(CudaBackend):
             out[i] = x[i] + x[i]
 
         cuda.jit(double)[1, x.size](out, x)
+
+    def code_cache(self) -> CodeCache:
+        from kernelmatch.backends.numba_cache import CudaCache
+
+        return CudaCache((self.record.device, self.record.versions))
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         return self._cuda.device_array(shape, dtype)

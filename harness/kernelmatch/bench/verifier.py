@@ -25,7 +25,7 @@ from kernelmatch.operations.idleness import refuse_vacuous_tolerance
 from kernelmatch.operations.probes import Probes, probes_for
 from kernelmatch.operations.problem import Problem
 
-__all__ = ["Verifier", "WrongResultError", "screen"]
+__all__ = ["Verifier", "WrongResultError", "screen", "spot_check"]
 
 _GRACE_SECONDS = 0.25
 _RACE_TRIES = 20
@@ -39,6 +39,13 @@ _UNSEEN_ADVICE = (
 _RETURNS_ADVICE = "If it returns its result, declare it with @km.implementation(..., returns=True)"
 
 Results = Sequence[Array]
+
+
+def spot_check(backend: Backend, operation: Operation, compiled: Compiled) -> Probes:
+    """One call on the ordinary probe, for a kernel that has passed `screen` before."""
+    with warnings.catch_warnings():
+        backend.allow_small_inputs()
+        return Verifier(backend, compiled).first_check(probes_for(operation), once=True)[0]
 
 
 def screen(
@@ -91,13 +98,14 @@ class Verifier:
         self.check(rig, probes.refilled)
         return probes
 
-    def first_check(self, probes: Probes) -> tuple[Probes, Rig]:
+    def first_check(self, probes: Probes, once: bool = False) -> tuple[Probes, Rig]:
         """On the first ordinary probe that the kernel supports."""
         self._require_signature(probes.ordinary)
         declined: list[str] = []
         while True:
             try:
-                self.check(rig := Rig(self._backend, probes.ordinary), probes.refilled)
+                rig = Rig(self._backend, probes.ordinary)
+                self.check_once(rig) if once else self.check(rig, probes.refilled)
                 return probes, rig
             except Unsupported as why:
                 declined.append(format_size(probes.usual))
@@ -126,9 +134,12 @@ class Verifier:
                 notes.append(f"is wrong on {other.label}")
         return notes
 
+    def check_once(self, rig: Rig) -> None:
+        self._judge(rig, self._result(rig, POISONS[0]))
+
     def check(self, rig: Rig, refill: Problem | None = None) -> Results:
         """Call on poisoned outputs, then again on another poison and behind a busy device."""
-        self._judge(rig, self._result(rig, POISONS[0]))
+        self.check_once(rig)
         if refill is not None:
             original = rig.problem
             with suppress(Unsupported):

@@ -1,0 +1,70 @@
+"""What a passed verification depends on."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.base import __version__
+from kernelmatch.base.cache import log
+from kernelmatch.base.fingerprint import Fingerprint, OpaqueError, stamp_of
+from kernelmatch.model.definitions import Implementation, Operation
+from kernelmatch.plugins.source_text import record_implementation, sources_of
+
+_SOURCES = (".py", ".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".cpp", ".ptx", ".so", ".pyd")
+_LIBRARY_SETTINGS = ("CUPY_", "JAX_", "NUMBA_", "NVCC_", "POCL_", "PYCUDA_", "PYOPENCL_", "XLA_")
+
+
+def pass_key(operation: Operation, implementation: Implementation, backend: Backend) -> str | None:
+    """None if a change could go unseen, so that no pass may be remembered."""
+    try:
+        record = record_implementation(implementation)
+        if not (record.sources and sources_of(inspect.unwrap(operation.reference))):
+            raise OpaqueError("it has no source")
+        walk = NumbaFingerprint(implementation.build, operation.reference)
+        definitions = walk.of(operation, implementation)
+        folders = sorted({each.parent for each in map(Path, walk.files) if each.is_file()})
+        return Fingerprint().of(
+            definitions,
+            [each.text for each in record.sources],
+            [_sources_in(each) for each in folders],
+            [*_named_files(walk.texts, folders)],
+            _variables(walk.texts),
+            replace(backend.record, notes=()),
+            _harness(),
+        )
+    except Exception as error:  # The file may have been edited since it was loaded.
+        log.debug("%s is verified every time: %s", implementation.full_name, error)
+        return None
+
+
+def _sources_in(folder: Path) -> list[object]:
+    """A builder may import any of them, or put a kernel file's name together."""
+    files = sorted(each for each in folder.iterdir() if each.suffix in _SOURCES)
+    return [(each.name, stamp_of(each)) for each in files]
+
+
+def _named_files(texts: Iterable[str], folders: list[Path]) -> Iterator[object]:
+    for text in sorted(each for each in texts if "." in each[1:] and "\n" not in each):
+        for folder in (*folders, Path()):
+            if stamp := stamp_of(folder / text):
+                yield text, stamp
+
+
+def _variables(texts: set[str]) -> list[tuple[str, str]]:
+    found = os.environ.items()
+    return sorted((k, v) for k, v in found if k in texts or k.startswith(_LIBRARY_SETTINGS))
+
+
+@cache
+def _harness() -> object:
+    """The files as well as the version, since a checkout's verifier changes under one version."""
+    root = Path(__file__).parents[1]
+    parts = "backends", "bench", "model", "operations", "plugins"
+    return __version__, [_sources_in(root / each) for each in parts]

@@ -1,0 +1,338 @@
+"""What `apply` keeps on disk: that it is found again, and that it never costs the result."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from types import ModuleType
+
+import numba
+import numpy as np
+import pytest
+from backend_names import opened
+
+import kernelmatch as km
+from kernelmatch.applying import verified as verifying
+from kernelmatch.applying.pass_key import pass_key
+from kernelmatch.backends.numba_key import key_for
+from kernelmatch.base import cache
+from kernelmatch.base.fingerprint import OpaqueError
+from kernelmatch.operations.layout import specialised
+from kernelmatch.plugins.loader import load_path
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELMATCH_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_damaged_or_misplaced_entry_is_absent(folder):
+    cache.keep("a", b"content")
+    assert cache.fetch("a") == b"content"
+    whole = (folder / "a.kept").read_bytes()
+    (folder / "b.kept").write_bytes(whole)
+    assert cache.fetch("b") is None
+    for damaged in b"", whole[:-1], whole[:-1] + b"!":
+        (folder / "a.kept").write_bytes(damaged)
+        assert cache.fetch("a") is None
+
+
+def test_the_longest_unused_entries_make_room_and_other_files_stay(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 25_000)
+    for age, key in enumerate("ab"):
+        cache.keep(key, bytes(10_000))
+        os.utime(folder / f"{key}.kept", (age, age))
+    (folder / "mine.npy").write_bytes(bytes(50_000))
+    cache.fetch("a")
+    cache.keep("c", bytes(10_000))
+    assert sorted(each.name for each in folder.iterdir()) == ["a.kept", "c.kept", "mine.npy"]
+
+
+PLUGIN = """
+import os
+from pathlib import Path
+
+import numpy as np
+import kernelmatch as km
+
+UNIT = 1.0
+
+def images(shape, rng, *, dtype="float32"):
+    return rng.uniform(1, 2, shape).astype(dtype)
+
+@km.operation(inputs=images, rtol=1e-6)
+def ends(x):
+    return x.min() * UNIT, x.max()
+
+@km.implementation("ends", backend="numpy", tune={"group": [1, 2]})
+def plain(device, group):
+    factor = float(os.environ.get("ENDS_FACTOR", 1)) * float(os.environ.get("unseen".upper(), 1))
+    Path(__file__).with_name(f"kernel{group}.cl").exists()
+
+    def kernel(out, x):
+        low, high = out
+        low[...], high[...] = x.min() * factor, x.max()
+
+    return kernel
+"""
+
+
+class Project:
+    """Each use loads the plug-in afresh, as a new command would."""
+
+    def __init__(self, folder, monkeypatch):
+        self.file = folder / "plugin" / "ends.py"
+        self.file.parent.mkdir()
+        self.file.write_text(PLUGIN)
+        self.file.with_name("kernel1.cl").write_text("")
+        self.screenings = 0
+        screen = verifying.screen
+
+        def counted(*arguments):
+            self.screenings += 1
+            return screen(*arguments)
+
+        monkeypatch.setattr(verifying, "screen", counted)
+        monkeypatch.setattr("kernelmatch.bench.verifier._MANY_CALLS", 2)
+        monkeypatch.setattr("kernelmatch.bench.verifier._GRACE_SECONDS", 0)
+
+    def load(self):
+        return load_path(self.file)
+
+    def apply(self):
+        operation, implementation = self.load()
+        x = np.float32([[3, 1], [2, 5]])
+        return tuple(km.apply(operation, x, implementation=implementation))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    return Project(tmp_path, monkeypatch)
+
+
+def test_a_pass_is_remembered_and_the_form_of_out_is_learnt_again(project):
+    assert project.apply() == project.apply() == (1, 5)
+    assert project.screenings == 1
+
+
+def test_a_change_that_no_key_sees_is_caught_and_ends_the_pass(project, monkeypatch):
+    project.apply()
+    monkeypatch.setenv("UNSEEN", "2")
+    with pytest.raises(km.KernelmatchError, match="ends/numpy/plain is wrong"):
+        project.apply()
+    assert project.screenings == 1
+    monkeypatch.delenv("UNSEEN")
+    assert project.apply() == (1, 5)
+    assert project.screenings == 2
+
+
+def test_a_failure_is_not_remembered(project, monkeypatch, folder):
+    monkeypatch.setenv("ENDS_FACTOR", "2")
+    with pytest.raises(km.KernelmatchError, match="is wrong"):
+        project.apply()
+    assert not folder.exists()
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(project, folder):
+    folder.write_text("a file")
+    assert project.apply() == project.apply() == (1, 5)
+    assert project.screenings == 2
+
+
+def test_each_change_needs_a_new_pass(project, monkeypatch):
+    backend = opened("numpy")
+    operation, implementation = project.load()
+    keys = [pass_key(operation, implementation, backend)]
+    assert keys == [pass_key(*project.load(), backend)]
+
+    def changed(operation=operation, implementation=implementation):
+        keys.append(pass_key(operation, implementation, backend))
+
+    changed(implementation=replace(implementation, configuration={"group": 2}))
+    changed(specialised(operation, {"dtype": "float64"}))
+    changed(replace(operation, rtol=1e-7))
+    operation.reference.__globals__["UNIT"] = 2.0
+    changed()
+    for name in "kernel1.cl", "helper.py", "ends.py":
+        with project.file.with_name(name).open("a") as file:
+            file.write("\n")
+        changed()
+    for name in "ENDS_FACTOR", "CUPY_TF32":
+        monkeypatch.setenv(name, "1")
+        changed()
+    card = replace(backend.record.device, driver="newer")
+    for change in {"device": card}, {"versions": {"numpy": "3"}}:
+        monkeypatch.setattr(backend, "record", replace(backend.record, **change))
+        changed()
+    assert None not in keys
+    assert len(set(keys)) == len(keys)
+
+
+def test_no_pass_is_kept_for_what_has_no_source():
+    exec(PLUGIN, scope := {})
+    assert pass_key(scope["ends"], scope["plain"], opened("numpy")) is None
+
+
+def test_every_built_in_can_be_remembered(catalog, caplog):
+    caplog.set_level(logging.DEBUG, "kernelmatch.cache")
+    for each in catalog.implementations.values():
+        key = pass_key(catalog.operations[each.operation], each, opened("numpy"))
+        assert key, caplog.text
+
+
+def test_verify_neither_reads_nor_writes_it(project, folder):
+    run = km.verify("ends", plugins=[project.file], backends=["numpy"])
+    assert {case.status for case in run.cases} == {"ok"}
+    assert not folder.exists()
+
+
+KERNEL = """
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+SCALE, TABLE, UNUSED = 2.0, np.arange(3), 0
+
+@numba.njit
+def helper(x, offset=1):
+    return x + offset + 10
+
+@intrinsic
+def four(context):
+    return numba.int64(), lambda context, *_: context.get_constant(numba.int64, 4)
+
+def build(steps):
+    @numba.njit(fastmath=False)
+    def inner(x):
+        return helper(x) * steps
+
+    @numba.njit
+    def kernel(x):
+        return np.sin(inner(x)) * SCALE + TABLE[1] + four() + neighbour.value - 7
+
+    return kernel
+
+neighbour.value = 5
+kernel = build(3)
+"""
+FLOAT = (numba.float64,)
+
+
+def module_of(text):
+    exec(text, scope := {"neighbour": ModuleType("neighbour")})
+    return scope
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("- 7", "- 8"),
+        ("np.sin", "np.cos"),
+        ("2.0", "2"),
+        ("arange(3)", "arange(1, 4)"),
+        ("+ 10", "+ 11"),
+        ("offset=1", "offset=2"),
+        ("build(3)", "build(4)"),
+        ("fastmath=False", "fastmath=True"),
+        ("int64, 4", "int64, 5"),
+        ("value = 5", "value = 6"),
+    ],
+)
+def test_each_edit_gives_compiled_code_another_key(old, new):
+    assert old in KERNEL
+    texts = KERNEL, KERNEL.replace("3), 0", "3), 1"), KERNEL.replace(old, new)
+    first, same, edited = (key_for(module_of(each)["kernel"], FLOAT, "") for each in texts)
+    assert first == same != edited
+
+
+def test_types_settings_and_overloads_are_in_the_key(monkeypatch):
+    from numba.core.typing.templates import builtin_registry
+
+    kernel = module_of(KERNEL)["kernel"]
+    keys = [key_for(kernel, FLOAT, ""), key_for(kernel, FLOAT, "another CPU")]
+    keys.append(key_for(kernel, (numba.float32,), ""))
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    keys.append(key_for(kernel, FLOAT, ""))
+    for name in "functions", "globals":
+        monkeypatch.setattr(builtin_registry, name, [*getattr(builtin_registry, name)])
+    numba.extending.overload(lambda x: None)(lambda x: lambda x: x)
+    keys.append(key_for(kernel, FLOAT, ""))
+    assert len(set(keys)) == len(keys)
+
+
+def test_code_is_not_kept_if_a_helper_froze_an_older_global():
+    scope = module_of(KERNEL.replace("+ 10", "+ SCALE"))
+    key_for(scope["kernel"], FLOAT, "")
+    scope["helper"](1.0)
+    key_for(scope["kernel"], FLOAT, "")
+    scope["SCALE"] = 3.0
+    with pytest.raises(OpaqueError, match="helper may have been compiled with other values"):
+        key_for(scope["kernel"], FLOAT, "")
+
+
+def test_only_an_implementations_own_calls_are_kept(folder):
+    mine, its = numba.njit(lambda x: x + 1), numba.njit(lambda x: x + 2)
+    kernel = opened("numba-cpu").code_cache().around(its)
+    assert mine(1) == 2
+    assert not folder.exists()
+    assert kernel(1) == 3
+    assert its(1.5) == 3.5
+    assert len([*folder.iterdir()]) == 1
+
+
+PROCESS = """
+import json, sys
+import numba, numpy as np
+from numba.core import event
+import kernelmatch as km
+from kernelmatch.backends import open_backend
+
+def scaler(factor):
+    return numba.njit(lambda x: np.full(2, x * factor))
+
+def stretch(x):
+    return np.sqrt(x) + 1
+
+backend, results = open_backend(sys.argv[1]), []
+with event.install_recorder("numba:compile") as recorder:
+    for job in sys.argv[2:]:
+        if job == "median":
+            frames = np.arange(5 * 6, dtype=np.float32).reshape(5, 2, 3)
+            results.append(km.apply("stack_median", frames, backend=backend.name)[0, 0])
+        elif job == "port":
+            x = np.full((8, 8), 9, np.float32)
+            got = km.apply(stretch, x, backend=backend.name, implementation="ported")
+            results.append(got[0, 0])
+        else:
+            results.append(backend.code_cache().around(scaler(int(job)))(1)[0])
+print(json.dumps([[*map(float, results)], len(recorder.buffer)]))
+"""
+
+
+def started(*arguments):
+    return subprocess.Popen([sys.executable, "-c", PROCESS, *arguments], stdout=subprocess.PIPE)
+
+
+def outcome(process):
+    return json.loads(process.communicate()[0])
+
+
+def test_later_processes_compile_nothing_and_tell_closures_apart():
+    writers = [started("numba-cpu", "2", "median"), started("numba-cpu", "3", "port")]
+    results, compilations = zip(*map(outcome, writers), strict=True)
+    assert results == ([2, 12], [3, 4])
+    assert all(compilations)
+    assert outcome(started("numba-cpu", "2", "3", "2", "median", "port")) == [[2, 3, 2, 12, 4], 0]
+
+
+def test_numba_cuda_compiles_once(folder):
+    opened("numba-cuda")
+    assert outcome(started("numba-cuda", "median"))[0] == [12]
+    files = {each.name: each.stat().st_ino for each in folder.iterdir()}
+    assert len(files) > 1
+    assert outcome(started("numba-cuda", "median"))[0] == [12]
+    assert {each.name: each.stat().st_ino for each in folder.iterdir()} == files
