@@ -57,6 +57,9 @@ class _Finder(MetaPathFinder, Loader):
 
 @contextmanager
 def standing_in_for(libraries: Collection[str]) -> Iterator[None]:
+    if not libraries:  # The usual case, for each of a hundred files.
+        yield
+        return
     finder = _Finder(libraries)
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if finder.covers(name)}
     sys.meta_path.insert(0, finder)

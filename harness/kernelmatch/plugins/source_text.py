@@ -98,23 +98,34 @@ def _gather(
 def _definitions(file: Path, name: str) -> list[tuple[Path, ast.stmt]]:
     """The top-level statements that bind a name, followed through relative imports."""
     found: list[tuple[Path, ast.stmt]] = []
+    for statement, original in _bindings(file).get(name, ()):
+        if isinstance(statement, ast.ImportFrom):
+            found += _imported(file, statement, original)
+        else:
+            found.append((file, statement))
+    return found
+
+
+@cache
+def _bindings(file: Path) -> dict[str, list[tuple[ast.stmt, str]]]:
+    """For each name, its statements, and what an import calls it at home."""
+    found: dict[str, list[tuple[ast.stmt, str]]] = {}
     for statement in _parsed(file)[1]:
+        names: dict[str, str] = {}
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
             # A local may share its name with an operation or a rival, which are no helpers.
             declared = any(
                 re.match(r"(\w+\.)?(operation|implementation|dataset)\(", ast.unparse(decorator))
                 for decorator in statement.decorator_list
             )
-            if statement.name == name and not declared:
-                found.append((file, statement))
+            names = {} if declared else {statement.name: ""}
         elif isinstance(statement, ast.Assign | ast.AnnAssign):
-            names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
-            if any(each.id == name and isinstance(each.ctx, ast.Store) for each in names):
-                found.append((file, statement))
+            nodes = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+            names = {each.id: "" for each in nodes if isinstance(each.ctx, ast.Store)}
         elif isinstance(statement, ast.ImportFrom) and statement.level:
-            for alias in statement.names:
-                if (alias.asname or alias.name) == name:
-                    found += _imported(file, statement, alias.name)
+            names = {alias.asname or alias.name: alias.name for alias in statement.names}
+        for name, original in names.items():
+            found.setdefault(name, []).append((statement, original))
     return found
 
 
