@@ -102,6 +102,10 @@ class Backend(ABC):
     def __init__(self, device: str | None) -> None:
         """Import the library, and open the device that `--device` names."""
 
+    @classmethod  # noqa: B027
+    def start_opening(cls, device: str | None) -> None:
+        """Begin, on another thread, what is slow and needs no Python. Errors are left for later."""
+
     @classmethod
     def rank(cls, nbytes: int, eight_bit: bool) -> int:
         """`apply` takes the lowest, for so much input, if nothing was measured or asked for."""

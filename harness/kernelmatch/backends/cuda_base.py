@@ -1,8 +1,10 @@
 """What the CUDA backends do alike. Allocation and transfer are left to each library."""
 
 import struct
+import threading
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from ctypes import c_size_t, c_ubyte, c_uint64
 from dataclasses import replace
 from functools import cached_property
@@ -53,6 +55,15 @@ class CudaBackend(Backend):
             cuda_driver.device_names()
         except UnavailableError as error:
             yield Obstacle(error.cause, error.fix)
+
+    @classmethod
+    def start_opening(cls, device: str | None) -> None:
+        def start_driver() -> None:
+            with suppress(UnavailableError, cuda_driver.CudaError):
+                cuda_driver.Card(choose_device(cuda_driver.device_names(), device, "CUDA"))
+
+        # No daemon: a process that exits while the driver is starting may crash.
+        threading.Thread(target=start_driver).start()
 
     def open_card(self, device: str | None, versions: dict[str, str]) -> None:
         ordinal = choose_device(cuda_driver.device_names(), device, "CUDA")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
@@ -25,6 +26,7 @@ _NO_CL = Obstacle(
 _NO_GXX = Obstacle("no host compiler: nvcc needs g++", "apt install g++")
 
 
+@cache
 def nvcc_version() -> tuple[int, int]:
     text = subprocess.run(["nvcc", "--version"], capture_output=True, text=True).stdout
     release = re.search(r"release (\d+)\.(\d+)", text)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -15,12 +17,13 @@ from kernelmatch.base.atomic import unfinished_pattern
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.cli.head_start import applying_worker
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.functions import function_in
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sources import Sources
-from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.parent import tell_parent
-from kernelmatch.workers.worker import Step, Worker
+from kernelmatch.workers.worker import Step
 
 if TYPE_CHECKING:
     from kernelmatch.runs.records import RunRecord
@@ -49,6 +52,7 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     from kernelmatch.applying.batch import Request, apply_files
     from kernelmatch.applying.blame import ImplementationError
     from kernelmatch.applying.choice import Wish
+    from kernelmatch.backends import backend_class
     from kernelmatch.plugins.catalog import load_catalog
 
     request = Request(
@@ -69,6 +73,8 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     else:
         with in_plugins_folder():
             catalog = load_catalog(sources)
+    if order.backend in BACKENDS:  # Only now, since a plug-in may set CUDA_VISIBLE_DEVICES.
+        backend_class(order.backend).start_opening(order.device)
     try:
         apply_files(catalog, request, progress)
     except ImplementationError as error:
@@ -93,14 +99,14 @@ def apply_in_worker(progress: Progress, order: Order) -> str | None:
         settings={name: _for_any_process(value) for name, value in order.settings.items()},
         from_run=order.from_run.resolve() if order.from_run and order.from_run.is_file() else None,
     )
-    with Crew() as crew:
-        worker: Worker[Progress] = crew.spawn(shares_stderr=True)
+    with applying_worker() as (crew, worker):
         worker.on_news = show
         try:
             worker.build(_Relay)
             for folder in (out, out.parent):
                 crew.delete_at_end(folder, unfinished_pattern(worker.interpreter_pid))
-            return worker.call(apply_here, order)
+            fault: str | None = worker.call(apply_here, order)
+            return fault
         except WorkerError as error:
             if error.failure.kind != "crash":
                 raise KernelmatchError(str(error)) from None
@@ -118,6 +124,7 @@ class _Relay(Progress):
 
     def __init__(self, step: Step) -> None:
         step("applying it")
+        atexit.register(gc.freeze)  # Python's last collections would walk every library's objects.
         printed = io.BufferedWriter(_Printed())
         sys.stdout = io.TextIOWrapper(
             printed, sys.stdout.encoding, "backslashreplace", line_buffering=True

@@ -3,6 +3,7 @@
 import _thread
 import signal
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
@@ -60,13 +61,19 @@ def main() -> None:
 
 
 def _run() -> None:
-    from kernelmatch.cli.commands import app
-    from kernelmatch.cli.options import OWN_PROCESS
     from kernelmatch.cli.streams import protect_streams, require_output_written
 
     protect_streams()
     try:
-        app(prog_name="kernelmatch", obj=OWN_PROCESS)
+        with ExitStack() as stack:
+            if sys.argv[1:2] == ["apply"]:
+                from kernelmatch.cli.head_start import head_start
+
+                stack.enter_context(head_start())
+            from kernelmatch.cli.commands import app
+            from kernelmatch.cli.options import OWN_PROCESS
+
+            app(prog_name="kernelmatch", obj=OWN_PROCESS)
     except SystemExit as ending:
         if not ending.code:
             require_output_written()

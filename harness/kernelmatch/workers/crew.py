@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -79,15 +79,19 @@ class Crew:
             self._tell_janitor(f"*{json.dumps([str(folder), pattern])}")
 
     def spawn(
-        self, environment: Mapping[str, str] | None = None, shares_stderr: bool = False
+        self,
+        environment: Mapping[str, str] | None = None,
+        shares_stderr: bool = False,
+        imports: Sequence[str] = (),
     ) -> Worker[Any]:
+        """It loads the modules in `imports` while it waits for its first request."""
         # The worker must find what this process finds, whether or not it is installed.
         path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
         variables = {**os.environ, "PYTHONPATH": path, **(environment or {})}
         with self._lock:
             if self.closed:
                 raise KeyboardInterrupt
-            worker: Worker[Any] = Worker(variables, self._forget, shares_stderr)
+            worker: Worker[Any] = Worker(variables, self._forget, shares_stderr, imports)
             self._workers[worker.pid] = worker
             self._tell_janitor(f"+{worker.pid}")
         return worker

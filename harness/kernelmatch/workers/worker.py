@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -49,7 +49,11 @@ class Worker(Generic[_T]):
     """A process that holds one `_T`. Any failure raises WorkerError and ends the process."""
 
     def __init__(
-        self, environment: Mapping[str, str], on_end: Callable[[int], None], shares_stderr: bool
+        self,
+        environment: Mapping[str, str],
+        on_end: Callable[[int], None],
+        shares_stderr: bool,
+        imports: Sequence[str],
     ) -> None:
         self.timeout = float("inf")
         """Seconds that one step may take."""
@@ -61,7 +65,7 @@ class Worker(Generic[_T]):
         self._is_paused = False
         self._on_end = on_end
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kernelmatch.workers.worker_main"],
+            [sys.executable, "-P", "-m", "kernelmatch.workers.worker_main", *imports],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if shares_stderr else subprocess.PIPE,

@@ -5,6 +5,8 @@ again and needs no `__main__` guard.
 """
 
 import faulthandler
+import gc
+import importlib
 import os
 import pickle
 import sys
@@ -43,6 +45,15 @@ def failure_of(error: BaseException) -> Failure:
     return Failure("error", summary, detail)
 
 
+def _load(modules: list[str]) -> None:
+    gc.disable()  # Importing makes many objects and no garbage.
+    with suppress(Exception):  # The request that needs the module will tell.
+        for name in modules:
+            importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
     # Whatever plug-ins and libraries print or read must stay out of the conversation.
     requests, channel = os.fdopen(os.dup(0), "rb"), Channel(os.fdopen(os.dup(1), "wb"))
@@ -54,6 +65,8 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     Channel.current = channel
     channel.send("pid", os.getpid())
+    _load(sys.argv[1:])
+    del sys.argv[1:]
     subject: Any = None
     while True:
         try:
