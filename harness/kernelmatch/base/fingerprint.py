@@ -192,7 +192,8 @@ class Fingerprint:
             for place, name in waiting:
                 module = self._modules[place]
                 value = vars(module)[name]
-                if type(value) in _PLAIN or not self._is_library(module.__name__):
+                is_setting = type(value) in _PLAIN and not name.startswith("__")
+                if is_setting or not self._is_library(module.__name__):
                     self.add((place, name, value))
 
     def _is_library(self, module: object) -> bool:
