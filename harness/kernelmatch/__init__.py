@@ -11,7 +11,7 @@ from kernelmatch.base.errors import KernelmatchError, Unsupported
 from kernelmatch.base.forks import watch_forks
 
 if TYPE_CHECKING:
-    from kernelmatch.api import Run, load, run, verify
+    from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.arrays import apply
     from kernelmatch.model.definitions import (
         Device,
@@ -37,13 +37,17 @@ __all__ = [
     "load",
     "operation",
     "run",
+    "tune",
     "verify",
 ]
 
 watch_forks()
 
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
-_HOMES = {**dict.fromkeys(("run", "verify", "load", "Run"), "api"), "apply": "applying.arrays"}
+_HOMES = {
+    **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
+    "apply": "applying.arrays",
+}
 
 
 def __getattr__(name: str) -> Any:

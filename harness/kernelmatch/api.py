@@ -1,9 +1,10 @@
-"""`km.run`, `km.verify` and `km.load`, and the run that they return."""
+"""`km.run`, `km.tune`, `km.verify` and `km.load`, and the run that they return."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -13,6 +14,7 @@ from kernelmatch.running.runner import execute
 from kernelmatch.runs import runfile
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.rows import to_frame
+from kernelmatch.tuning import tuner
 from kernelmatch.workloads.options import Options, PathLike, select
 
 if TYPE_CHECKING:
@@ -65,8 +67,8 @@ def run(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
     `what` holds operation names; decorated operations, implementations and datasets; and plain
     NumPy functions, whose `inputs` are example arguments in order.
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
-    datasets, parameters, vary, nodata, device, scopes, timeout and out, as on the command line.
-    Nothing is written unless `out` is given.
+    datasets, parameters, vary, nodata, device, scopes, timeout, from_run and out, as on the command
+    line. Nothing is written unless `out` is given.
     """
     return _execute("run", what, options)
 
@@ -76,10 +78,30 @@ def verify(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Ru
     return _execute("verify", what, options)
 
 
-def _execute(command: Literal["run", "verify"], what: Iterable[Any], options: Options) -> Run:
-    selection, out = select(what, options), options.get("out")
+def tune(
+    *what: Subject | Iterable[Subject], budget: float | None = None, **options: Unpack[Options]
+) -> Run:
+    """As `run`, with each implementation that declares `tune=` in its best configuration.
+
+    budget: the seconds to spend on trying configurations; by default, all are tried.
+    Give the result to `run` or `apply` as `from_run`.
+    """
+    return _execute("tune", what, options, budget)
+
+
+def _execute(
+    command: Literal["run", "verify", "tune"],
+    what: Iterable[Any],
+    options: Options,
+    budget: float | None = None,
+) -> Run:
+    selection, out = replace(select(what, options), budget=budget), options.get("out")
+    path = Path(out) if out else None
     with progress_in_notebook() as progress:
-        result = execute(selection, command, Path(out) if out else None, progress)
+        if command == "tune":
+            result = tuner.tune(selection, path, progress)
+        else:
+            result = execute(selection, command, path, progress)
     for backend in result.backends:
         if backend.name in selection.backends and backend.device is None:
             message = f"{backend.name} is unavailable: {backend.reason}; {backend.fix}"

@@ -63,11 +63,11 @@ def _route(
 
     # The report shows the wrapped function as the implementation's source.
     update_wrapper(build, function, assigned=(), updated=())
-    return Implementation(*name, build, returns=True)
+    return Implementation(*name[:3], build, returns=True)
 
 
 def _refusal(name: ImplementationId, why: str) -> Implementation:
     def build(device: Device) -> Kernel:
         raise Unsupported(why)
 
-    return Implementation(*name, build)
+    return Implementation(*name[:3], build)

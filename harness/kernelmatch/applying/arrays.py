@@ -29,6 +29,7 @@ from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.runfile import load
+from kernelmatch.runs.tuned import tuned_in
 from kernelmatch.workloads.binding import check_single
 from kernelmatch.workloads.inputs import sources_of
 from kernelmatch.workloads.metadata import condensed
@@ -59,7 +60,7 @@ def apply(
     arrays: the inputs in order, of any dtype and memory order; masked values count as NaN.
         A stack may be a list of frames. A file name may stand for an array.
     backend, implementation, device: what to run it on; by default, the CPU.
-    from_run: a run or its file, whose fastest implementation with transfer is used.
+    from_run: a run or its file, whose fastest implementation with transfer is used, as tuned.
     plugins: files, folders, or decorated operations and implementations.
     parameters: the operation's own, such as `dx=30`; or inputs by name, such as `dark=0`; or
         `nodata`, the value that marks holes, unless the operation has a parameter of that name.
@@ -85,6 +86,9 @@ def apply(
             chosen, adopted, inputs, values = adopt_for_arrays(operation, arrays, values, wish)
             catalog = _catalog([*given, *own], adopted)
         notes: list[str] = []
+        if wish.run is not None:
+            known, catalog = catalog.notes, catalog.with_tuned(tuned_in(wish.run))
+            notes += catalog.notes[len(known) :]
         try:
             result = _compute(catalog, chosen, inputs, values, wish, notes)
         except InheritedBackendError:

@@ -17,10 +17,12 @@ from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import ROUNDTRIP
 from kernelmatch.model.selection import select_among
 from kernelmatch.model.sizes import Size, elements_in
+from kernelmatch.model.space import configuration_of
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.statistics import summarise
+from kernelmatch.runs.tuned import tuned_in
 
 NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3}
 OWN_NAME_RANK = 1
@@ -49,11 +51,15 @@ class Choice:
     reason: str
 
     def describe(self) -> str:
-        return f"{self.implementation.full_name} on {self.backend.record.label}: {self.reason}"
+        values = configuration_of(self.implementation.configuration)
+        name = self.implementation.full_name + (f" ({values})" if values else "")
+        return f"{name} on {self.backend.record.label}: {self.reason}"
 
 
 def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbytes: int) -> Choice:
     """The best candidate whose backend opens. `nbytes` is all the input that it will see."""
+    if wish.run is not None:
+        catalog = catalog.with_tuned(tuned_in(wish.run, [size]))
     offered = [each.id for each in catalog.implementations_of(operation.name)]
     asked = ([] if each is None else [each] for each in (wish.backend, wish.implementation))
     candidates = [catalog.implementations[n] for n in select_among(offered, operation.name, *asked)]
@@ -71,6 +77,9 @@ def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbyte
             continue
         if absent and wish.run is not None:
             reason += f"; faster there but unavailable here: {', '.join(absent)}"
+        there = {each.name: each.label for each in wish.run.backends} if wish.run else {}
+        if there.get(backend.name, backend.record.label) != backend.record.label:
+            reason += "; that run was made on another device"
         return Choice(operation, implementation, backend, reason)
     causes = " or ".join(f"{name} ({error.cause})" for name, error in absent.items())
     fix = next(iter(absent.values())).fix if len(absent) == 1 else "see `kernelmatch doctor`"
@@ -122,7 +131,7 @@ def _by_run(
     operation: Operation, candidates: list[Implementation], run: RunRecord, size: Size
 ) -> Iterator[tuple[Implementation, str]]:
     known = {each.id: each for each in candidates}
-    cases = [case for case in run.cases if case.id in known]
+    cases = [case for case in run.chosen_cases if case.id in known]
     faulty = {case.id for case in cases if case.status in FAULTS}
     timed = [c for c in cases if ROUNDTRIP in c.timings and c.id not in faulty]
     if faulty and not timed and all(c.id in faulty for c in cases if c.status != "unavailable"):

@@ -3,7 +3,7 @@
 import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -106,20 +106,36 @@ class Bench:
         self._backend.prove()
         return self._backend.record
 
+    def prove_clock(self) -> None:
+        """Otherwise that happens when it is first needed, however busy the device is then."""
+        self._backend.timeline()
+
     def screen(
         self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool
     ) -> list[str]:
         """Compile, and verify on the operation's probes, or else on one. Returns notes."""
-        if self._probes is None or self._probes[0] != (name.operation, repr(settings)):
-            self._surroundings.enter(None)
-            probes = probes_for(self._catalog.operation(name.operation), settings)
-            self._probes = (name.operation, repr(settings)), probes
+        probes = self._probes_of(name.operation, settings)
         with self._verifier(name) as verifier:
             if not thorough:
-                verifier.first_check(self._probes[1])
+                verifier.first_check(probes)
                 return []
-            probes = verifier.screen(self._probes[1])
+            probes = verifier.screen(probes)
             return [f"{name} {note}" for note in verifier.try_parameters(probes)]
+
+    def sift(self, name: ImplementationId, settings: Mapping[str, Any]) -> None:
+        """As `screen`, briefly."""
+        probes = self._probes_of(name.operation, settings)
+        with self._verifier(name) as verifier:
+            verifier.sift(probes)
+
+    def glance(self, name: ImplementationId, folder: Path) -> Checked:
+        """As `check`, briefly."""
+        loaded = self._load(folder)
+        with self._verifier(name) as verifier:
+            verifier.glance(loaded.rig)
+        loaded.last = name
+        loaded.unchecked.clear()
+        return Checked()
 
     def check(self, name: ImplementationId, folder: Path) -> Checked:
         """Verify on a workload."""
@@ -171,7 +187,7 @@ class Bench:
 
     def first_call(self, name: ImplementationId, folder: Path) -> float:
         """Only true in a fresh worker with cold caches."""
-        rig, is_filled = self._load(folder).rig, not self._catalog.implementations[name].returns
+        rig, is_filled = self._load(folder).rig, not self._catalog.implementation(name).returns
         for output in rig.outputs(rig.form) if is_filled else ():
             self._backend.fill(output, 1)
         self._surroundings.enter(name)
@@ -203,6 +219,32 @@ class Bench:
         gc.collect(1)
         self._backend.release()
 
+    def require_sound(self) -> None:
+        """After a kernel has raised. A device that has faulted fails every request from then on."""
+        self._step("checking the device")
+        self._surroundings.enter(None)
+        self._backend.wait()
+        self._backend.to_host(self._backend.to_device(np.ones(1, np.uint8)))
+        if self._loaded:
+            self._loaded.last = None
+            require_intact(self._loaded.rig)
+
+    def forget(self, names: Collection[ImplementationId]) -> None:
+        """Free these kernels, and whatever memory they hold."""
+        for name in names:
+            if (compiled := self._kernels.pop(name, None)) and self._loaded:
+                self._loaded.rig.forget(compiled)
+        if loaded := self._loaded:
+            loaded.samplers = {k: each for k, each in loaded.samplers.items() if k[0] not in names}
+        gc.collect(1)
+
+    def _probes_of(self, operation: str, settings: Mapping[str, Any]) -> Probes:
+        if self._probes is None or self._probes[0] != (operation, repr(settings)):
+            self._surroundings.enter(None)
+            probes = probes_for(self._catalog.operation(operation), settings)
+            self._probes = (operation, repr(settings)), probes
+        return self._probes[1]
+
     def _on_cpu(
         self, loaded: _Loaded, name: ImplementationId, take: Callable[[], Stint], turn: Allowance
     ) -> Stint:
@@ -232,7 +274,7 @@ class Bench:
         """Ready to be called."""
         self._surroundings.enter(name)
         if name not in self._kernels:
-            implementation = self._catalog.implementations[name]
+            implementation = self._catalog.implementation(name)
             self._step("compiling")
             self._kernels[name] = Compiled(
                 implementation(self._backend.device), implementation.returns

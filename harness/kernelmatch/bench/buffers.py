@@ -70,6 +70,9 @@ class Buffers:
             self._landings[form] = [spec.empty() for spec in form.results]
         return self._landings[form]
 
+    def forget(self, compiled: Compiled) -> None:
+        self._aliases.pop(compiled, None)
+
     def bind(self, compiled: Compiled, parameters: Mapping[str, Any]) -> "Call":
         if not (self.backend.is_mutable or compiled.returns):
             raise KernelmatchError(

@@ -114,6 +114,18 @@ class Verifier:
                     raise Unsupported(why.cause, f"{tried}, so it cannot be verified") from None
                 probes = probes.fallback
 
+    def sift(self, probes: Probes) -> None:
+        """As `screen`, for one of many configurations: one call on each further probe."""
+        probes, _ = self.first_check(probes)
+        with self._backend.probing():
+            for problem in (*probes.shapes, *probes.edge_cases):
+                with suppress(Unsupported):
+                    self.glance(Rig(self._backend, problem))
+
+    def glance(self, rig: Rig) -> None:
+        """One call on poisoned outputs."""
+        self._judge(rig, self._result(rig, POISONS[0]))
+
     def try_parameters(self, probes: Probes) -> list[str]:
         """Raise if it ignores one. The values are our own guesses, so other trouble is a note."""
         first, notes = probes.ordinary, []

@@ -38,7 +38,9 @@ def apply(
     ] = None,
     from_run: Annotated[
         Path | None,
-        typer.Option("--from", metavar="RUN.json", help="Use this run's fastest with transfer."),
+        typer.Option(
+            "--from", metavar="RUN.json", help="Use this run's fastest with transfer, as tuned."
+        ),
     ] = None,
     plugin: options.Plugins = None,
     device: options.Device = None,

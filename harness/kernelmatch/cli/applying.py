@@ -54,6 +54,7 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     from kernelmatch.applying.choice import Wish
     from kernelmatch.backends import backend_class
     from kernelmatch.plugins.catalog import load_catalog
+    from kernelmatch.runs.tuned import tuned_in
 
     request = Request(
         order.operation,
@@ -65,7 +66,8 @@ def apply_here(progress: Progress, order: Order) -> str | None:
         also_read=[order.from_run] if order.from_run else [],
         nodata=order.nodata,
     )
-    sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins))
+    tuned = tuned_in(order.run) if order.run else ()
+    sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins), tuned=tuned)
     if function := function_in(order.operation):
         from kernelmatch.applying.functions import adopt_for_files
 

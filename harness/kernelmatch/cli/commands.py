@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.verify)
+app.command()(run.tune)
 app.command()(gate.gate)
 app.command()(compare.compare)
 app.command()(report.report)

@@ -16,6 +16,7 @@ def list_operations(plugin: options.Plugins = None) -> None:
 
     from kernelmatch.base.workdir import in_plugins_folder
     from kernelmatch.cli.display import console
+    from kernelmatch.model.space import spelled_space
     from kernelmatch.plugins.catalog import load_catalog
     from kernelmatch.plugins.source_text import summary_of
 
@@ -33,6 +34,9 @@ def list_operations(plugin: options.Plugins = None) -> None:
         table.add_row("  datasets", ", ".join(datasets))
         for backend, group in groupby(catalog.implementations_of(name), lambda each: each.backend):
             table.add_row(f"  {backend}", ", ".join(each.name for each in group))
+        for each in (each for each in catalog.implementations_of(name) if each.space):
+            space = (f"{key}={','.join(values)}" for key, values in spelled_space(each.space))
+            table.add_row(f"  tune {each.id.short}", " ".join(space))
         output.print(name, style="bold", end=": " if summary_of(operation.reference) else "")
         output.print(summary_of(operation.reference), soft_wrap=True)
         output.print(table, "")

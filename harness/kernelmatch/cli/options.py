@@ -18,7 +18,7 @@ from kernelmatch.model.scopes import SCOPES
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.settings import parse_settings, parse_varied
 from kernelmatch.model.sizes import read_size
-from kernelmatch.model.sources import Sources
+from kernelmatch.model.sources import Sources, Tuned
 
 __all__ = ["DEFAULT_TIMEOUT"]
 
@@ -75,6 +75,10 @@ Nodata = Annotated[
     float | None,
     typer.Option("--nodata", metavar="VALUE", help="The value that marks a raster's holes."),
 ]
+FromRun = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="RUN.json", help="Use the configurations that `tune` found."),
+]
 RunOut = Annotated[
     Path | None, typer.Option("--out", metavar="RUN.json", help="Where to save the run.")
 ]
@@ -104,13 +108,18 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     words = [word for word in words if not function_in(word)]
     trailing = [w for w in words if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
     inputs, listed[owner] = with_trailing(trailing, inputs, params)
+    sizes, tuned = tuple(map(read_size, listed["size"])), tuple[Tuned, ...]()
+    if given.get("from_run"):
+        from kernelmatch.runs.tuned import required_tuned
+
+        tuned = required_tuned(given["from_run"], sizes)
     return Selection(
-        sources=Sources(tuple(listed["plugin"])),
+        sources=Sources(tuple(listed["plugin"]), tuned=tuned),
         operations=tuple(word for word in words if word not in trailing),
         backends=tuple(listed["backend"]),
         implementations=tuple(listed["implementation"]),
         inputs=tuple(inputs),
-        sizes=tuple(map(read_size, listed["size"])),
+        sizes=sizes,
         preset=given["preset"],
         datasets=tuple(listed["dataset"]),
         settings=parse_settings(listed["param"]),
@@ -120,4 +129,5 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         timeout=given["timeout"],
         nodata=given["nodata"],
         functions=tuple(functions),
+        budget=given.get("budget"),
     )

@@ -1,4 +1,4 @@
-"""`kernelmatch run` and `kernelmatch verify`."""
+"""`kernelmatch run`, `tune` and `verify`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ import typer
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import options
-from kernelmatch.model.failure import FAULTS
 from kernelmatch.model.selection import Selection
 from kernelmatch.runs.naming import fresh_path
 
 if TYPE_CHECKING:
     from kernelmatch.runs.records import RunRecord
+
+Command = Literal["run", "verify", "tune"]
+NoReport = Annotated[bool, typer.Option("--no-report", help="Make no charts or page.")]
 
 
 def run(
@@ -34,13 +36,45 @@ def run(
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
     scope: options.Scopes = None,
+    from_run: options.FromRun = None,
     out: options.RunOut = None,
-    no_report: Annotated[bool, typer.Option("--no-report", help="Make no charts or page.")] = False,
+    no_report: NoReport = False,
 ) -> None:
     """Verify every implementation, time those that are right, and give the answer."""
-    selection = options.selection_of(locals())
+    _measure(options.selection_of(locals()), "run", out, no_report)
+
+
+def tune(
+    operations: options.Operations = None,
+    backend: options.Backends = None,
+    implementation: options.Implementations = None,
+    plugin: options.Plugins = None,
+    inputs: options.Inputs = None,
+    size: options.Sizes = None,
+    preset: options.Preset = "quick",
+    dataset: options.Datasets = None,
+    param: options.Parameters = None,
+    vary: options.Varied = None,
+    device: options.Device = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    nodata: options.Nodata = None,
+    scope: options.Scopes = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(
+            "--budget", metavar="SECONDS", help="Try what fits in this time. Default: try all."
+        ),
+    ] = None,
+    out: options.RunOut = None,
+    no_report: NoReport = False,
+) -> None:
+    """Find the best configuration of each implementation, then run them as `run` does."""
+    _measure(options.selection_of(locals()), "tune", out, no_report)
+
+
+def _measure(selection: Selection, command: Command, out: Path | None, no_report: bool) -> None:
     with nullcontext(out) if out else fresh_path(Path("results")) as path:
-        result = _execute(selection, "run", path)
+        result = _execute(selection, command, path)
     if not no_report and any(case.status != "unavailable" for case in result.cases):
         from kernelmatch.reports.build import write_report
 
@@ -63,6 +97,7 @@ def verify(
     device: options.Device = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
+    from_run: options.FromRun = None,
     out: options.RunOut = None,
 ) -> None:
     """Check every implementation against the reference, and time nothing."""
@@ -70,17 +105,19 @@ def verify(
     _exit_for(_execute(selection, "verify", out), selection)
 
 
-def _execute(
-    selection: Selection, command: Literal["run", "verify"], path: Path | None
-) -> RunRecord:
+def _execute(selection: Selection, command: Command, path: Path | None) -> RunRecord:
     from kernelmatch.cli.display import console, showing_progress
     from kernelmatch.reports.terminal import print_run
     from kernelmatch.running.runner import execute
+    from kernelmatch.tuning.tuner import tune as search
 
     before = _stamp(path)
     try:
         with showing_progress() as progress:
-            result = execute(selection, command, path, progress)
+            if command == "tune":
+                result = search(selection, path, progress)
+            else:
+                result = execute(selection, command, path, progress)
     except (KeyboardInterrupt, KernelmatchError):
         if _stamp(path) != before:
             print(f"The finished cases are in {path}", file=sys.stderr)
@@ -99,7 +136,7 @@ def _stamp(path: Path | None) -> int | None:
 
 def _exit_for(result: RunRecord, selection: Selection) -> None:
     statuses = {case.status for case in result.cases}
-    if statuses & set(FAULTS):
+    if result.has_faults:
         raise typer.Exit(1)
     present = {each.name for each in result.backends if each.device}
     # A library that works but does not take a function has given its answer.

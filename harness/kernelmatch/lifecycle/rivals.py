@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from kernelmatch.base.machine import core_count
 from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.loop import take_rounds
+from kernelmatch.lifecycle.stations import Station
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.presets import Budget
@@ -21,9 +23,8 @@ def time_rivals(trials: Sequence[Trial], scopes: Sequence[str], budget: Budget) 
     while living := _verified(trials):
         with suppress(WorkerError):
             _sample(living, scopes, budget)
-            for trial in living:
-                trial.recheck()
-            break
+            if _recheck(living):
+                break
         if not any(each.failure for each in living):
             # Shared buffers were spoilt. Alone, the culprit shows.
             for trial in living:
@@ -38,6 +39,21 @@ def _verified(trials: Sequence[Trial]) -> list[Trial]:
         with suppress(WorkerError):  # The trial keeps its failure.
             waiting[0].verify()
     return [each for each in trials if not each.failure]
+
+
+def _recheck(trials: Sequence[Trial]) -> bool:
+    """Whether all passed. Stations do it side by side."""
+
+    def passes(station: Station) -> bool:
+        with suppress(WorkerError):
+            for trial in (each for each in trials if each.station is station):
+                trial.recheck()
+            return True
+        return False
+
+    stations = dict.fromkeys(each.station for each in trials)
+    tasks = [partial(passes, each) for each in stations]
+    return all(trials[0].station.crew.side_by_side(tasks, core_count()))
 
 
 def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: Budget) -> None:

@@ -70,7 +70,9 @@ class Station:
         self.absence: Failure | None = None
         self._selection, self._environment, self._thorough = selection, environment or {}, thorough
         self._worker: Worker[Bench] | None = None
-        self._screened: dict[tuple[ImplementationId, str], Failure | None] = {}
+        self.is_forgiving = False
+        """Whether its worker outlives a kernel's exception, if the device is still sound."""
+        self._screened: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
         self.notes: list[str] = []
         """From screening."""
 
@@ -97,16 +99,21 @@ class Station:
                 self.record = BackendRecord(self.backend, reason=absence.cause, fix=absence.fix)
         return self.record
 
-    def screen(self, name: ImplementationId, settings: Mapping[str, Any]) -> Failure | None:
+    def screen(
+        self, name: ImplementationId, settings: Mapping[str, Any], is_brief: bool = False
+    ) -> Failure | None:
         """Compile, and verify on the probes, once."""
-        key, adopted = (name, repr(settings)), self._selection.adopted.get(name.operation)
+        key, adopted = (name, repr(settings), is_brief), self._selection.adopted.get(name.operation)
         if adopted and (adopted.refusal(name) or not adopted.is_probed):
             self.open()
             return self.absence or adopted.refusal(name)
         if self.open().device and key not in self._screened:
             self._screened[key] = None
             try:
-                self.notes += self.call(Bench.screen, name, settings, self._thorough)
+                if is_brief:
+                    self.call(Bench.sift, name, settings)
+                else:
+                    self.notes += self.call(Bench.screen, name, settings, self._thorough)
             except WorkerError as error:
                 self._screened[key] = error.failure
         return self.absence or self._screened[key]
@@ -117,7 +124,7 @@ class Station:
 
     def excused(self, name: ImplementationId, failure: Failure) -> Failure:
         adopted = self._selection.adopted.get(name.operation)
-        return adopted.excused(name, failure) if adopted else failure
+        return adopted.excused(name.bare, failure) if adopted else failure
 
     def call(
         self, method: Callable[Concatenate[Bench, _P], _R], *args: _P.args, **named: _P.kwargs
@@ -125,11 +132,17 @@ class Station:
         """Raises WorkerError."""
         worker = self._worker if self._worker and self._worker.alive else self._start()
         worker.timeout = self._selection.timeout
-        result = worker.call(method, *args, **named)
-        if not self.is_gpu:
-            # OpenMP's and TBB's threads spin after a call, on cores that the next worker needs.
-            worker.pause()
-        return result
+        worker.recovery = Bench.require_sound if self.is_forgiving else None
+        try:
+            return worker.call(method, *args, **named)
+        finally:
+            if not self.is_gpu:
+                # OpenMP's and TBB's threads spin after a call, on cores that the next worker needs.
+                worker.pause()
+
+    def twin(self) -> Station:
+        """Another on the same device, which need not prove it again."""
+        return Station(self.crew, self._selection, self.backend, self._environment, thorough=False)
 
     def cold(self) -> Station:
         """Its like, whose compilers find their caches empty."""

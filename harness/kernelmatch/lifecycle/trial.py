@@ -17,7 +17,11 @@ from kernelmatch.workloads.planner import Prepared
 class Trial:
     """Each step raises WorkerError if it or an earlier one failed. A failure wipes the times."""
 
-    def __init__(self, station: Station, name: ImplementationId, workload: Prepared) -> None:
+    def __init__(
+        self, station: Station, name: ImplementationId, workload: Prepared, is_brief: bool = False
+    ) -> None:
+        """`is_brief`: fewer calls verify it, on the same inputs. That is for a search's losers."""
+        self._is_brief = is_brief
         self.station, self.name, self.workload = station, name, workload
         self.failure: Failure | None = None
         self.failed_screening = False
@@ -42,10 +46,11 @@ class Trial:
         """Open the backend, screen the implementation, and check it on the workload."""
         with self._step():
             self._verified_in = None
-            if screened := self.station.screen(self.name, self.workload.settings):
+            if screened := self.station.screen(self.name, self.workload.settings, self._is_brief):
                 self.failed_screening = True
                 raise WorkerError(self._on_real_data(screened))
-            self.checked = self.station.call(Bench.check, self.name, self.workload.folder)
+            check = Bench.glance if self._is_brief else Bench.check
+            self.checked = self.station.call(check, self.name, self.workload.folder)
             self._verified_in = self.station.worker_id
 
     @property
@@ -90,7 +95,7 @@ class Trial:
 
     def _on_real_data(self, screened: Failure) -> Failure:
         """A fault that a probe found says more if it also shows on the data that was asked for."""
-        if screened.kind == "wrong":
+        if screened.kind == "wrong" and not self._is_brief:
             try:
                 self.station.call(Bench.check, self.name, self.workload.folder)
             except WorkerError as error:

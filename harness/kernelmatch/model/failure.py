@@ -40,7 +40,7 @@ class Failure:
 
 
 class WorkerError(Exception):
-    """A request did not succeed. The worker that had it is gone, since it cannot be trusted."""
+    """A request did not succeed. Its worker is gone, unless it has been found sound since."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)

@@ -7,6 +7,12 @@ class ImplementationId(NamedTuple):
     operation: str
     backend: str
     name: str
+    configuration: str = ""
+    """As group=64 rows=2, where a search builds it with other values than the catalog's."""
+
+    @property
+    def bare(self) -> "ImplementationId":
+        return self._replace(configuration="")
 
     @property
     def short(self) -> str:

@@ -43,6 +43,8 @@ class Selection:
     """By the names of their operations."""
     share: Share | None = None
     """The one part of its plan to carry out. Naming fewer operations would change the plan."""
+    budget: float | None = None
+    """The seconds that `tune` may spend on trying configurations."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)
@@ -50,6 +52,8 @@ class Selection:
         require_among("preset", [self.preset], PRESETS)
         if not self.timeout > 0:
             raise KernelmatchError(f"a timeout of {self.timeout} s is no time; give more than 0")
+        if self.budget is not None and not self.budget > 0:
+            raise KernelmatchError(f"a budget of {self.budget} s is no time; give more than 0")
         for name, values in self.varied.items():
             if name in self.settings or not values:
                 raise KernelmatchError(

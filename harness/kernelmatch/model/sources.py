@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 
+from kernelmatch.model.identity import ImplementationId
+
 
 @dataclass(frozen=True)
 class Past:
@@ -38,6 +40,15 @@ class Past:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """A configuration that a run found best."""
+
+    name: ImplementationId
+    device: str
+    size: str
+
+
+@dataclass(frozen=True)
 class Sources:
     paths: tuple[str, ...] = ()
     """The user's plug-in files and folders."""
@@ -47,3 +58,5 @@ class Sources:
     """A folder to load in place of the bundled implementations/, such as an older copy of it."""
     past: Past | None = None
     """Where to import the work tree's modules from instead."""
+    tuned: tuple[Tuned, ...] = ()
+    """These take the place of their implementations' defaults."""

@@ -12,6 +12,9 @@ from kernelmatch.base.errors import KernelmatchError
 Space = Mapping[str, tuple[Any, ...]]
 """The values of each of a builder's arguments. The first is the default."""
 
+Spelled = tuple[tuple[str, tuple[str, ...]], ...]
+"""A space as records hold it: each name with its values, as text."""
+
 _EXAMPLE = 'tune={"group": [256, 64]}'
 
 
@@ -24,6 +27,29 @@ def checked_space(given: object) -> Space:
 def spelled(value: object) -> str:
     """A value as run files and tables hold it. It tells a name's values apart."""
     return "x".join(map(spelled, value)) if isinstance(value, tuple) else str(value)
+
+
+def spelled_space(space: Space) -> Spelled:
+    return tuple((name, tuple(map(spelled, values))) for name, values in space.items())
+
+
+def size_of(space: Spelled) -> int:
+    return math.prod(len(values) for _, values in space)
+
+
+def configuration_of(values: Mapping[str, Any]) -> str:
+    """As group=64 rows=2."""
+    return " ".join(f"{name}={spelled(value)}" for name, value in values.items())
+
+
+def choices_in(configuration: str) -> dict[str, str]:
+    return {name: text for name, _, text in (each.partition("=") for each in configuration.split())}
+
+
+def values_in(configuration: str, space: Space) -> dict[str, Any]:
+    """Raises KeyError if the space lacks one."""
+    known = {(name, spelled(each)): each for name, values in space.items() for each in values}
+    return {name: known[name, text] for name, text in choices_in(configuration).items()}
 
 
 def _checked_name(name: object) -> str:

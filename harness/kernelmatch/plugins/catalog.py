@@ -6,7 +6,8 @@ import importlib
 import pickle
 import pkgutil
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -24,7 +25,8 @@ from kernelmatch.model.definitions import (
 )
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS, place_of
-from kernelmatch.model.sources import Sources
+from kernelmatch.model.sources import Sources, Tuned
+from kernelmatch.model.space import configuration_of, values_in
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
 ENTRY_POINTS = "kernelmatch.plugins"
@@ -52,6 +54,24 @@ class Catalog:
             raise KernelmatchError(f"{name!r} is a backend, not an operation; say --backend {name}")
         require_among("operation", [name], self.operations)
         return self.operations[name]
+
+    def implementation(self, name: ImplementationId) -> Implementation:
+        """Raises KeyError if there is none, or if its space lacks the configuration."""
+        found = self.implementations[name.bare]
+        return _configured(found, name.configuration) if name.configuration else found
+
+    def with_tuned(self, tuned: Iterable[Tuned]) -> Catalog:
+        """A copy in which these configurations are the defaults."""
+        implementations, notes = dict(self.implementations), list(self.notes)
+        for name in (each.name for each in tuned if each.name.bare in implementations):
+            try:
+                implementations[name.bare] = self.implementation(name)
+            except KeyError:
+                notes.append(
+                    f"{name} no longer offers {name.configuration}, so it keeps its default; "
+                    "tune it again"
+                )
+        return replace(self, implementations=implementations, notes=notes)
 
     def implementations_of(self, operation: str) -> list[Implementation]:
         found = [each for each in self.implementations.values() if each.operation == operation]
@@ -97,6 +117,14 @@ class Catalog:
         self.operations[new.name] = new
 
 
+@lru_cache(maxsize=256)
+def _configured(implementation: Implementation, configuration: str) -> Implementation:
+    """The same object each time, since compiled kernels are found by it."""
+    values = {**implementation.configuration, **values_in(configuration, implementation.space)}
+    is_same = configuration_of(values) == configuration_of(implementation.configuration)
+    return implementation if is_same else replace(implementation, configuration=values)
+
+
 def load_catalog(sources: Sources, given: Iterable[Definition] = ()) -> Catalog:
     """Built-in plug-ins, then installed ones, then the user's, among which are any `given`."""
     if sources.past:
@@ -120,7 +148,7 @@ def load_catalog(sources: Sources, given: Iterable[Definition] = ()) -> Catalog:
         own += found
     catalog.add(list({_origin(each): each for each in own}.values()))
     catalog.touched = list(dict.fromkeys(name for each in own for name in _operations_of(each)))
-    return catalog
+    return catalog.with_tuned(sources.tuned)
 
 
 def _origin(definition: Definition) -> object:

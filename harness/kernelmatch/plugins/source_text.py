@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelmatch.model.definitions import Implementation
+from kernelmatch.model.space import configuration_of, spelled_space
 from kernelmatch.runs.records import ImplementationRecord, SourceFile
 
 _KERNEL_FILE = re.compile(r"[\w.-][\w./-]*\.(cu|cuh|cl|h|c|ptx)")
@@ -42,6 +43,8 @@ def record_implementation(implementation: Implementation) -> ImplementationRecor
         sum(map(_code_lines, sources)),
         hashlib.sha256(content).hexdigest()[:16],
         implementation.returns,
+        spelled_space(implementation.space),
+        configuration_of(implementation.configuration),
     )
 
 

@@ -30,7 +30,7 @@ class Suite:
         plan = self._planner.plan()
         self.cases = {
             BenchmarkId(
-                *each.id, work.dataset, format_size(work.size or ()), scope, work.variant
+                *each.id[:3], work.dataset, format_size(work.size or ()), scope, work.variant
             ): work
             for operation in plan.operations
             for work in operation.workloads

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelmatch.base.text import count, listed
 from kernelmatch.model.libraries import library, place_of
@@ -155,9 +155,9 @@ class Contest:
 
 def contests_of(run: RunRecord) -> list[Contest]:
     sources = {source.id: source for source in run.implementations}
-    wrong = {case.id for case in run.cases if case.status == "wrong"}
+    wrong = {case.id for case in run.chosen_cases if case.status == "wrong"}
     contests = []
-    for workload, found in figures_by_workload(run):
+    for workload, found in figures_by_workload(replace(run, cases=run.chosen_cases)):
         cases = [figures.case for _, figures in found]
         entries = [
             Entry(**vars(f), device=device, source=sources.get(name), wrong_elsewhere=name in wrong)

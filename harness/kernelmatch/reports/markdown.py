@@ -8,6 +8,7 @@ from kernelmatch.base.text import markdown_text
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
+from kernelmatch.reports.searches import landscapes_of
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
 from kernelmatch.reports.verdict import Verdict
 from kernelmatch.reports.wording import CACHE_NOTE, date_of, flag_note
@@ -29,6 +30,9 @@ def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
             )
         )
         blocks += _problems(machine)
+        for each in (each for run in machine.runs for each in landscapes_of(run)):
+            blocks.append(f"### {markdown_text(f'{each.title}, on {each.device}')}")
+            blocks.append("\n".join(f"- {t}: {markdown_text(text)}" for t, text in each.findings))
         for verdict in its_verdicts:
             headline = verdict.study.headline
             blocks.append(f"### {markdown_text(headline.title)}")

@@ -14,6 +14,7 @@ from kernelmatch.base.text import one_line
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
+from kernelmatch.reports.searches import landscapes_of
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
 from kernelmatch.reports.terminal import print_run
 from kernelmatch.reports.verdict import verdicts_of
@@ -39,6 +40,9 @@ def as_html(run: RunRecord) -> str:
         parts.append(_list(f"{topic}: {text}" for topic, text in verdict.findings))
         parts += [_tag("p", headline.title), *_table(headline)]
         parts.append(_list(f"Note: {note}" for note in headline.notes))
+    for each in landscapes_of(run):
+        parts.append(_tag("h4", f"{each.title}, on {each.device}"))
+        parts.append(_list(f"{topic}: {text}" for topic, text in each.findings))
     problems = (f"{p.case.status}: {p.case.id}: {p.case.reason}" for p in problems_of(run))
     notes = (f"Note: {note}" for note in run.notes)
     parts.append(_list([*problems, *map(absence, absent_backends(run)), *notes]))
@@ -47,10 +51,11 @@ def as_html(run: RunRecord) -> str:
 
 
 def as_figure(run: RunRecord) -> Figure:
-    """Times against size if there are several; else the speed-ups, by operation if several."""
+    """A search's landscape, times against size, or the speed-ups, by operation if several."""
     import matplotlib.style
 
     from kernelmatch.reports.charts.bars import speedup_chart
+    from kernelmatch.reports.charts.landscape import landscape_chart
     from kernelmatch.reports.charts.lines import scaling_chart
     from kernelmatch.reports.charts.overview import overview_chart
     from kernelmatch.reports.charts.sheet import STYLE
@@ -58,7 +63,9 @@ def as_figure(run: RunRecord) -> Figure:
     (machine,) = machines_of([run])
     figure = None
     with matplotlib.style.context(["default", STYLE]):
-        if len(machine.studies) > 1:
+        if len(run.searches) == 1:
+            figure = landscape_chart(landscapes_of(run)[0])
+        elif len(machine.studies) > 1:
             figure = overview_chart(machine)
         for study in machine.studies:
             figure = figure or (scaling_chart(study.sizes) if study.sizes else None)

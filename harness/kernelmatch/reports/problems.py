@@ -31,7 +31,7 @@ def problems_of(run: RunRecord) -> list[Mishap]:
     """Wrong and failed cases, then unavailable ones whose backend itself is present."""
     absent = {backend.name for backend in absent_backends(run)}
     groups: dict[object, list[Case]] = {}
-    for case in sorted(run.cases, key=lambda case: case.status == "unavailable"):
+    for case in sorted(run.chosen_cases, key=lambda case: case.status == "unavailable"):
         if case.status != "ok" and not (case.status == "unavailable" and case.backend in absent):
             key = case.id, case.status, case.reason, case.detail
             groups.setdefault(key, []).append(case)

@@ -19,6 +19,7 @@ from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, by_size
 from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
+from kernelmatch.reports.searches import Landscape, landscapes_of
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, sweep_columns
 from kernelmatch.reports.verdict import Verdict, verdicts_of
@@ -48,6 +49,8 @@ def print_run(run: RunRecord, console: Console) -> None:
     _print_problems(out, run)
     for verdict in verdicts_of(machine):
         _print_verdict(out, verdict)
+    for landscape in landscapes_of(run):
+        _print_landscape(out, landscape)
 
 
 class _Printer:
@@ -199,5 +202,15 @@ def _print_verdict(out: _Printer, verdict: Verdict) -> None:
         out.paragraph(f"{headline.data}, {headline.size}", lead=f"{GAP}{'Judged on':18}")
     previous = ""
     for topic, text in verdict.findings:
+        out.paragraph(text, lead=f"{GAP}{'' if topic == previous else topic:18}")
+        previous = topic
+
+
+def _print_landscape(out: _Printer, landscape: Landscape) -> None:
+    out.line()
+    out.paragraph(landscape.title, "bold")
+    out.paragraph(landscape.device, "cyan")
+    previous = ""
+    for topic, text in landscape.findings:
         out.paragraph(text, lead=f"{GAP}{'' if topic == previous else topic:18}")
         previous = topic

@@ -30,10 +30,19 @@ class Recorder:
             )
         )
 
-    def add_case(self, trial: Trial, scopes: Iterable[str]) -> Case:
+    def add_case(self, trial: Trial, scopes: Iterable[str], passed_over: bool = False) -> Case:
         """Replaces an earlier record of the same case."""
         key, failure = trial.workload.record.id, trial.failure
-        case = Case(*trial.name, key.dataset, key.size, "ok", variant=key.variant)
+        usual = (each.configuration for each in self.run.implementations if each.id == trial.name)
+        case = Case(
+            *trial.name[:3],
+            key.dataset,
+            key.size,
+            "ok",
+            variant=key.variant,
+            configuration=trial.name.configuration or next(usual, ""),
+            passed_over=passed_over,
+        )
         if failure is None:
             case = dataclasses.replace(
                 case,

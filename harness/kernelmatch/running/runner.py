@@ -18,7 +18,7 @@ from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
 from kernelmatch.lifecycle.trial import Trial
-from kernelmatch.model.failure import Failure, WorkerError
+from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS, preset_scopes
 from kernelmatch.model.scopes import FIRST_CALL, KERNEL, in_order
@@ -26,10 +26,11 @@ from kernelmatch.model.selection import Selection
 from kernelmatch.running.recorder import Recorder
 from kernelmatch.running.yardsticks import Yardsticks
 from kernelmatch.runs.environment import describe_environment
-from kernelmatch.runs.records import Case, RunRecord
+from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord
 from kernelmatch.runs.runfile import require_writable
+from kernelmatch.runs.tuned import tuned_notes
 from kernelmatch.workers.crew import Crew
-from kernelmatch.workloads.plan import OperationPlan
+from kernelmatch.workloads.plan import OperationPlan, Plan
 from kernelmatch.workloads.planner import Prepared
 
 _CORES_PER_COLD_COMPILE = 2
@@ -47,6 +48,7 @@ def execute(
     command: Literal["run", "verify"],
     out: Path | None = None,
     progress: Progress | None = None,
+    runner: "type[Runner] | None" = None,
 ) -> RunRecord:
     if out:
         require_writable(out)
@@ -54,13 +56,15 @@ def execute(
     recorder = Recorder(RunRecord(created, command, selection.preset, describe_environment()), out)
     with Crew() as crew:
         progress = progress or Progress()
-        _Runner(crew, adopt(crew, selection, progress), recorder, progress).run()
+        (runner or Runner)(crew, adopt(crew, selection, progress), recorder, progress).run()
     recorder.run.complete = True
     recorder.save()
     return recorder.run
 
 
-class _Runner:
+class Runner:
+    """Tuning overrides what it plans, what it does beforehand, and which trials it makes."""
+
     def __init__(
         self, crew: Crew, selection: Selection, recorder: Recorder, progress: Progress
     ) -> None:
@@ -68,7 +72,7 @@ class _Runner:
         self._progress, self._run = progress, recorder.run
         self._budget = PRESETS[selection.preset]
         self._planner = PlannerStation(crew, selection)
-        self._plan = plan = self._planner.plan()
+        self._plan = plan = self._make_plan()
         names = [name for name in BACKENDS if name in plan.backends]
         self._stations = {name: Station(crew, selection, name) for name in names}
         self._yardsticks = Yardsticks(self._run, self._stations.values(), self._budget)
@@ -82,6 +86,7 @@ class _Runner:
         self._run.backends = self._crew.side_by_side(each.open for each in self._stations.values())
         require_device(self._stations.values())
         self._run.notes += [note for each in self._run.backends for note in each.notes]
+        self._run.notes += tuned_notes(self._selection.sources.tuned, self._run.backends)
         present = {each.name for each in self._run.backends if each.device}
         self._total = sum(
             len(p.workloads) for p in plans for i in p.implementations if i.backend in present
@@ -95,13 +100,9 @@ class _Runner:
             self._run.operations.append(plan.record)
             self._run.implementations += plan.implementations
         names = [each.id for each in plan.implementations]
-
-        def screen(station: Station) -> list[Failure | None]:
-            return [station.screen(n, plan.settings) for n in names if n.backend == station.backend]
-
-        tasks: list[Callable[[], list[Any]]] = [
+        tasks: list[Callable[[], Any]] = [
             lambda: [self._planner.prepare(each, pictures=True) for each in plan.workloads],
-            *(partial(screen, each) for each in self._stations.values()),
+            *(partial(self._get_ready, each, plan) for each in self._stations.values()),
         ]
         workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
         for note in (note for each in self._stations.values() for note in each.notes):
@@ -112,13 +113,24 @@ class _Runner:
         for workload in workloads:
             self._recorder.add_workload(workload.record, names)
             scopes = self._scopes_at(workload.record.size, [each.record.size for each in workloads])
-            trials = [Trial(self._stations[name.backend], name, workload) for name in names]
+            trials = [self._trial_of(each, workload) for each in plan.implementations]
             for heat in self._heats(trials, is_timed=bool(scopes)):
                 self._run_heat(heat, scopes)
             first_calls |= {t: scopes for t in trials if FIRST_CALL in scopes and not t.failure}
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
             workload.discard()
+
+    def _make_plan(self) -> Plan:
+        return self._planner.plan()
+
+    def _get_ready(self, station: Station, plan: OperationPlan) -> None:
+        for each in plan.implementations:
+            if each.backend == station.backend:
+                station.screen(each.id, plan.settings)
+
+    def _trial_of(self, implementation: ImplementationRecord, workload: Prepared) -> Trial:
+        return Trial(self._stations[implementation.backend], implementation.id, workload)
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":

@@ -24,7 +24,7 @@ class Figures:
 
 def baseline_of(cases: Iterable[Case]) -> Case | None:
     """Among one workload's cases, NumPy's `plain`, or its first if none has that name."""
-    numpy = [case for case in cases if case.backend == BASELINE]
+    numpy = [case for case in cases if case.backend == BASELINE and not case.passed_over]
     chosen = [case for case in numpy if case.implementation == "plain"] or numpy
     return chosen[0] if chosen and chosen[0].status == "ok" else None
 

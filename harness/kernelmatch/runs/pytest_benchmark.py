@@ -69,9 +69,9 @@ def extra_info(backend: BackendRecord, timing: Timing) -> dict[str, Any]:
 def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
     backends = {each.name: each for each in run.backends}
     benchmarks = []
-    for case in run.cases:
+    for case in run.chosen_cases:
         for scope in in_order(case.timings):
-            identity = BenchmarkId(*case.id, case.dataset, case.size, scope, case.variant)
+            identity = BenchmarkId(*case.id[:3], case.dataset, case.size, scope, case.variant)
             timing = case.timings[scope]
             benchmarks.append(
                 {

@@ -9,6 +9,7 @@ from typing import Literal
 
 from kernelmatch.model.failure import FAULTS, Status
 from kernelmatch.model.identity import ImplementationId, WorkloadId
+from kernelmatch.model.space import Spelled
 
 Flag = str
 """One of reports.wording.FLAGS, or in a run file, one that a later release knows."""
@@ -87,6 +88,9 @@ class ImplementationRecord:
     hash: str
     returns: bool = False
     """Whether it allocates and returns its results, which its times then include."""
+    space: Spelled = ()
+    configuration: str = ""
+    """What it is built with, unless a case says otherwise."""
 
     @property
     def id(self) -> ImplementationId:
@@ -208,6 +212,10 @@ class Case:
     """Elements that passed only because they sit on a threshold or a tie."""
     stages: tuple[StageRecord, ...] = ()
     """Of a chain, in order."""
+    configuration: str = ""
+    """As group=64 rows=2."""
+    passed_over: bool = False
+    """Whether a search tried it and did not choose it. Only the search's own tables show it."""
 
     @property
     def id(self) -> ImplementationId:
@@ -261,6 +269,18 @@ class JobRecord:
     """Of reading and decoding them alone, as `apply` does. No implementation can be faster."""
 
 
+@dataclass(frozen=True)
+class SearchRecord:
+    """The tuning of one implementation on one workload. Each configuration tried is a case."""
+
+    implementation: ImplementationId
+    workload: WorkloadId
+    best: str = ""
+    """Empty if none was right, or if the search was interrupted."""
+    timing: Timing | None = None
+    """Of the best, in turns with the other finalists. Its case has those with its rivals."""
+
+
 @dataclass(repr=False)
 class RunRecord:
     created: str
@@ -282,12 +302,22 @@ class RunRecord:
     jobs: list[JobRecord] = field(default_factory=list)
     pictures: dict[str, str] = field(default_factory=dict)
     """Small PNG previews in base64, by a hash of their content."""
+    searches: list[SearchRecord] = field(default_factory=list)
+
+    @property
+    def chosen_cases(self) -> list[Case]:
+        """One for each implementation and workload."""
+        return [case for case in self.cases if not case.passed_over]
+
+    @property
+    def has_faults(self) -> bool:
+        """A search expects some configurations to fail, but none to be wrong."""
+        return any(c.status in (("wrong",) if c.passed_over else FAULTS) for c in self.cases)
 
     @property
     def ok(self) -> bool:
         """Whether something ran and nothing was wrong or failed."""
-        statuses = {case.status for case in self.cases}
-        return "ok" in statuses and not statuses & set(FAULTS)
+        return any(case.status == "ok" for case in self.cases) and not self.has_faults
 
     def __repr__(self) -> str:
         right = sum(case.status == "ok" for case in self.cases)

@@ -47,6 +47,7 @@ class Row:
     parameters: str = ""
     gflop_per_s: float | None = None
     excused: int | None = None
+    configuration: str = ""
 
 
 COLUMNS = tuple(field.name for field in dataclasses.fields(Row))
@@ -59,7 +60,7 @@ def rows_of(run: RunRecord) -> list[Row]:
             case = figures.case
             row = Row(
                 device.label if device else "",
-                *case.id,
+                *case.id[:3],
                 case.dataset,
                 case.size,
                 case.status,
@@ -69,6 +70,7 @@ def rows_of(run: RunRecord) -> list[Row]:
                 created=run.created,
                 parameters=describe_settings(workload.values),
                 excused=case.excused if case.status == "ok" else None,
+                configuration=case.configuration,
             )
             rows += [_timed(row, figures, scope) for scope in figures.times] or [row]
     return rows

@@ -76,6 +76,10 @@ def _check_consistent(run: RunRecord) -> None:
             raise msgspec.ValidationError(f"{case.id} has times but did not run correctly")
         timings += [*case.timings.values(), *(stage.timing for stage in case.stages)]
     timings += [job.reading for job in run.jobs]
+    timings += [search.timing for search in run.searches if search.timing]
+    spaces = {each.id: each.space for each in run.implementations}
+    if not all(spaces.get(s.implementation) and s.workload in workloads for s in run.searches):
+        raise msgspec.ValidationError("a search names a space or workload that is not listed")
     if not all(t.samples and min(t.samples) > 0 for t in timings):
         raise msgspec.ValidationError("a timing has no samples, or one that is not above zero")
     if any(t.rounds and (min(t.rounds) < 0 or sum(t.rounds) != len(t.samples)) for t in timings):

@@ -46,7 +46,7 @@ def detached() -> dict[str, Any]:
 
 
 class Worker(Generic[_T]):
-    """A process that holds one `_T`. Any failure raises WorkerError and ends the process."""
+    """A process that holds one `_T`. A failure raises WorkerError and ends the process."""
 
     def __init__(
         self,
@@ -61,6 +61,8 @@ class Worker(Generic[_T]):
         self.holds_gpu = False
         self.on_news: Callable[[Any], None] = lambda news: None
         """Gets what the worker passes to `tell_parent`."""
+        self.recovery: Callable[[_T], None] | None = None
+        """If given, it outlives a refusal or an exception after which this returns."""
         self._interpreter: psutil.Process | None = None
         self._is_paused = False
         self._on_end = on_end
@@ -155,10 +157,20 @@ class Worker(Generic[_T]):
             else:
                 break
         failure = value if kind == "failure" else Failure(kind, self._cause(kind, step))
+        if self._recovers_from(failure):
+            raise WorkerError(failure)
         self.kill()
         if self._printed and (printed := self._printed.last_words()):
             failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
         raise WorkerError(failure)
+
+    def _recovers_from(self, failure: Failure) -> bool:
+        recovery, self.recovery = self.recovery, None
+        if recovery and failure.kind in ("unsupported", "error"):
+            with suppress(WorkerError):
+                self._request(recovery, (), {})
+                self.recovery = recovery
+        return self.recovery is not None
 
     def _next_reply(self) -> tuple[Any, Any]:
         for seconds in slices(self.timeout):

@@ -13,6 +13,8 @@ from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.sizes import Size, read_size
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.carrying import carried, is_plain_function, pickled
+from kernelmatch.runs.records import RunRecord
+from kernelmatch.runs.tuned import required_tuned
 
 PathLike = str | os.PathLike[str]
 
@@ -33,6 +35,7 @@ class Options(TypedDict, total=False):
     scopes: str | Sequence[str]
     timeout: float
     nodata: float | None
+    from_run: RunRecord | PathLike | None
     out: PathLike | None
 
 
@@ -52,13 +55,16 @@ def select(what: Iterable[Any], options: Options) -> Selection:
     sizes: Any = options.get("sizes", ())
     one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
     device = options.get("device")
+    sizes = tuple(map(read_size, [sizes] if one_size else _several(sizes)))
+    earlier = options.get("from_run")
+    tuned = () if earlier is None else required_tuned(earlier, sizes)
     return Selection(
-        sources=Sources(paths, pickled(definitions) if definitions else b""),
+        sources=Sources(paths, pickled(definitions) if definitions else b"", tuned=tuned),
         operations=tuple(each for each in words if not function_in(each)),
         backends=_several(options.get("backends")),
         implementations=_several(options.get("implementations")),
         inputs=(_examples if functions else _inputs)(options.get("inputs")),
-        sizes=tuple(map(read_size, [sizes] if one_size else _several(sizes))),
+        sizes=sizes,
         preset=options.get("preset", "quick"),
         datasets=_several(options.get("datasets")),
         settings=dict(options.get("parameters") or {}),

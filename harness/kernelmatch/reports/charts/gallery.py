@@ -12,10 +12,13 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from kernelmatch.reports.charts import bars
+from kernelmatch.reports.charts.landscape import landscape_chart
 from kernelmatch.reports.charts.render import to_png, to_svg
 from kernelmatch.reports.charts.sheet import STYLE
 from kernelmatch.reports.costs import first_call_contest
 from kernelmatch.reports.machines import Machine, Study
+from kernelmatch.reports.searches import landscapes_of
+from kernelmatch.runs.records import SearchRecord
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,14 @@ class Chart:
     """In points."""
     svg: str
     png: bytes
+    search: SearchRecord | None = None
 
 
 class Drawing(NamedTuple):
     kind: str
     figure: Figure | None
     dataset: str = ""
+    search: SearchRecord | None = None
 
 
 def draw_charts(machines: Sequence[Machine]) -> list[Chart]:
@@ -47,7 +52,7 @@ def draw_charts(machines: Sequence[Machine]) -> list[Chart]:
         for machine in machines:
             prefix = machine.name.split(" (CPU")[0] if len(machines) > 1 else ""
             for study in (None, *machine.studies):
-                for kind, figure, dataset in _drawings(machine, study):
+                for kind, figure, dataset, search in _drawings(machine, study):
                     if figure is not None:
                         words = prefix, study.operation if study else "", dataset, kind
                         name = _unique("-".join(filter(None, map(slug, words))), charts)
@@ -55,7 +60,7 @@ def draw_charts(machines: Sequence[Machine]) -> list[Chart]:
                         description = f"{figure.texts[0].get_text()}, on {machine.name}"
                         files = to_svg(figure), to_png(figure)
                         charts[name] = Chart(
-                            machine, study, name, description, width, height, *files
+                            machine, study, name, description, width, height, *files, search
                         )
     return list(charts.values())
 
@@ -67,6 +72,8 @@ def _drawings(machine: Machine, study: Study | None) -> Iterator[Drawing]:
             from kernelmatch.reports.charts.overview import overview_chart
 
             yield Drawing("overview", overview_chart(machine))
+        for each in (each for run in machine.runs for each in landscapes_of(run)):
+            yield Drawing("tuning", landscape_chart(each), str(each.implementation.id), each.search)
         return
     yield Drawing("speedup", bars.speedup_chart(study.headline))
     if study.sizes:

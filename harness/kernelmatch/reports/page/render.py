@@ -25,6 +25,7 @@ from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.page.pictures import Album
 from kernelmatch.reports.problems import absent_backends, problems_of
+from kernelmatch.reports.searches import landscapes_of
 from kernelmatch.reports.standings import DEVICE_TIE, HOST_TIE, standing
 from kernelmatch.reports.tables import (
     Cell,
@@ -86,6 +87,7 @@ def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Char
         machines=list(verdicts),
         sections=_sections(verdicts),
         charts=charts,
+        landscapes=[e for machine in verdicts for run in machine.runs for e in landscapes_of(run)],
         host_tie=wording.percent(HOST_TIE),
         device_tie=wording.percent(DEVICE_TIE),
     )

@@ -1,0 +1,131 @@
+"""What each of a run's searches found, in figures and in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kernelmatch.base.text import count, listed
+from kernelmatch.base.units import format_seconds
+from kernelmatch.model.scopes import KERNEL
+from kernelmatch.model.space import size_of
+from kernelmatch.reports.contests import Entry, contests_of
+from kernelmatch.reports.standings import is_tie
+from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord, SearchRecord
+
+_MOST_TIES, _MOST_REASONS = 4, 3
+_SKIPPED = {"wrong": "Wrong", "failed": "Failed", "unavailable": "Unsupported"}
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    search: SearchRecord
+    implementation: ImplementationRecord
+    device: str
+    cases: list[Case]
+    entries: list[Entry]
+    """Those that were timed, quickest first."""
+
+    @property
+    def title(self) -> str:
+        workload = self.search.workload
+        return f"Tuning {self.implementation.id} on {workload.data}, {workload.size}"
+
+    @property
+    def best(self) -> Entry | None:
+        return self._entry(self.search.best)
+
+    @property
+    def default(self) -> Entry | None:
+        return self._entry(self.implementation.configuration)
+
+    @property
+    def tied(self) -> list[Entry]:
+        best = self.best
+        return [e for e in self.entries if best and e is not best and is_tie(best, e, KERNEL)]
+
+    @property
+    def coverage(self) -> str:
+        size, tried = size_of(self.implementation.space), len(self.cases)
+        whole = count(size, "configuration")
+        seen = f"all {whole}" if tried == size else f"a sample, {tried:,} of {whole}"
+        statuses: list[str] = [case.status for case in self.cases]
+        parts = [f"{n:,} {w.lower()}" for s, w in _SKIPPED.items() if (n := statuses.count(s))]
+        return f"{seen}: {', '.join([f'{len(self.entries):,} timed', *parts])}"
+
+    @property
+    def findings(self) -> list[tuple[str, str]]:
+        """Each with its topic."""
+        return [*self._outcome(), ("Tried", self.coverage), *self._skipped()]
+
+    def _entry(self, configuration: str) -> Entry | None:
+        return next((e for e in self.entries if e.case.configuration == configuration), None)
+
+    def _outcome(self) -> Iterator[tuple[str, str]]:
+        best, default, tied = self.best, self.default, self.tied
+        if best is None:
+            if self.entries:
+                yield (
+                    "Best",
+                    f"none chosen; {_told(self.entries[0])} leads, not fully verified",
+                )
+            else:
+                yield "Best", "none: no configuration has a time"
+            return
+        yield "Best", _told(best)
+        if default is None:
+            yield "Gain", f"the default, {self.implementation.configuration}, has no time"
+        elif default is best:
+            yield "Gain", "none: that is the default"
+        elif default in tied:
+            yield "Gain", f"none that counts: it ties with the default, {_told(default)}"
+        else:
+            gain = default.median(KERNEL) / best.median(KERNEL)
+            yield "Gain", f"{gain:.2f}x as fast as the default, {_told(default)}"
+        for each in tied[:_MOST_TIES]:
+            yield "Ties with", _told(each)
+        if more := tied[_MOST_TIES:]:
+            yield "Ties with", f"{len(more)} more, up to {format_seconds(more[-1].median(KERNEL))}"
+
+    def _skipped(self) -> Iterator[tuple[str, str]]:
+        for status, topic in _SKIPPED.items():
+            reasons: dict[str, list[str]] = {}
+            for case in (each for each in self.cases if each.status == status):
+                reason = case.reason.removeprefix("unsupported: ")
+                reasons.setdefault(reason, []).append(case.configuration)
+            groups = [*reasons.items()]
+            for reason, (first, *others) in groups[:_MOST_REASONS]:
+                yield (
+                    topic,
+                    f"{listed([first, *[count(len(others), 'other')] * bool(others)])}: {reason}",
+                )
+            if rest := sum(len(each) for _, each in groups[_MOST_REASONS:]):
+                yield topic, f"{rest} more, for reasons that the CSV gives"
+
+
+def landscapes_of(run: RunRecord) -> list[Landscape]:
+    implementations = {each.id: each for each in run.implementations}
+    devices = {each.name: each.label for each in run.backends}
+    found = []
+    for search in run.searches:
+        cases = [
+            _as_searched(case, search)
+            for case in run.cases
+            if (case.id, case.workload_id) == (search.implementation, search.workload)
+        ]
+        timed = (e for each in contests_of(replace(run, cases=cases)) for e in each.timed(KERNEL))
+        entries = sorted(timed, key=lambda each: each.median(KERNEL))
+        name = search.implementation
+        device = devices.get(name.backend, "")
+        found.append(Landscape(search, implementations[name], device, cases, entries))
+    return found
+
+
+def _as_searched(case: Case, search: SearchRecord) -> Case:
+    if search.timing and case.timings and case.configuration == search.best:
+        return replace(case, timings={KERNEL: search.timing})
+    return replace(case, passed_over=False)
+
+
+def _told(entry: Entry) -> str:
+    return f"{entry.case.configuration} ({format_seconds(entry.median(KERNEL))})"

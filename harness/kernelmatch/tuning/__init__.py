@@ -1,0 +1,1 @@
+"""`tune`: which configurations to try, in what order, and which of them is best."""
