@@ -67,8 +67,8 @@ def run(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
     `what` holds operation names; decorated operations, implementations and datasets; and plain
     NumPy functions, whose `inputs` are example arguments in order.
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
-    datasets, parameters, vary, nodata, device, scopes, timeout, from_run and out, as on the command
-    line. Nothing is written unless `out` is given.
+    datasets, parameters, vary, nodata, device, scopes, threads, timeout, from_run and out, as on
+    the command line. Nothing is written unless `out` is given.
     """
     return _execute("run", what, options)
 

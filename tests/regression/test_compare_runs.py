@@ -54,6 +54,15 @@ def test_whatever_makes_a_kernel_time_less_sure_widens_its_interval():
     assert verdicts(*cpu) == ["inconclusive"]
 
 
+def test_runs_with_different_thread_limits_are_not_compared():
+    old, new = run(roundtrip_staged=1.0), run(roundtrip_staged=2.0)
+    new.environment = dataclasses.replace(new.environment, thread_limit=2)
+    (finding,) = compared(old, new).findings
+    assert finding.verdict == "skipped"
+    assert "--threads limit differs (none, then 2)" in finding.reason
+    assert any("--threads" in note for note in compared(old, new, force=True).notes)
+
+
 def with_workload(changed, **fields):
     changed.workloads = [dataclasses.replace(changed.workloads[0], **fields)]
     return changed

@@ -85,6 +85,8 @@ class Backend(ABC):
     """By a pattern in the library's error message."""
     caches: ClassVar[Mapping[str, str | None]] = {}
     """Variables that make its compilers' disk caches cold. None stands for an empty folder."""
+    thread_variables: ClassVar[tuple[str, ...]] = ()
+    """Those that limit its own threads on a CPU, besides OpenMP's and BLAS's."""
     usual_rank: ClassVar[int] = 20
     route: ClassVar[str] = ""
     """The name of the implementation that `take` makes; empty if it takes no NumPy code."""

@@ -58,6 +58,7 @@ class JaxBackend(CardOrCpuBackend):
     name, modules, install = "jax", ("jax", "jaxlib"), install_hint("jax")
     usual_rank, route, is_mutable = 31, "jit", False
     caches: ClassVar = {"CUDA_CACHE_PATH": None, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    thread_variables = ("PJRT_NPROC",)
     symptoms: ClassVar = {
         r"jaxlib (is )?version|requires jaxlib": Obstacle(
             "jax and jaxlib do not match", "pip install --upgrade jax jaxlib"

@@ -52,6 +52,7 @@ class NumbaCpuBackend(HostBackend):
     name, modules, install = "numba-cpu", ("numba",), "pip install numba"
     caches: ClassVar = {"NUMBA_CACHE_DIR": None}
     copies_in_parallel, route = True, "as_is"
+    thread_variables = ("NUMBA_NUM_THREADS",)
 
     def __init__(self, device: str | None) -> None:
         import numba

@@ -10,6 +10,7 @@ from kernelmatch.base.errors import install_hint
 
 class OpenCVBackend(HostBackend):
     name, modules, install = "opencv", ("cv2",), install_hint("video")
+    thread_variables = ("OPENCV_FOR_THREADS_NUM", "OPENCV_FFMPEG_THREADS")
 
     def __init__(self, device: str | None) -> None:
         import cv2

@@ -97,6 +97,7 @@ class OpenCLBackend(Backend):
         "AMD_COMGR_CACHE_DIR": None,
         "MESA_SHADER_CACHE_DIR": None,  # Rusticl
     }
+    thread_variables = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"unknown target CPU|not a recognized processor": Obstacle(
             "PoCL does not know this CPU",

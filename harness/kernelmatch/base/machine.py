@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,10 @@ from pathlib import Path
 import psutil
 
 from kernelmatch.base.turns import machine_alone
+
+WORKER_THREADS = "KERNELMATCH_WORKER_THREADS"
+"""Set for a worker that stands for a machine with this many cores."""
+_CPUS = Path("/sys/devices/system/cpu")
 
 
 def cores() -> list[int]:
@@ -20,13 +25,36 @@ def cores() -> list[int]:
 
 
 def core_count() -> int:
-    return len(cores())
+    """How many threads are worth starting."""
+    return int(os.environ.get(WORKER_THREADS) or len(cores()))
+
+
+def first_cores(count: int) -> list[int]:
+    """Whole cores before their second hardware threads, which add far less."""
+    taken: Counter[str] = Counter()
+
+    def place_among_siblings(core: int) -> int:
+        siblings = str(core)
+        with suppress(OSError):
+            siblings = (_CPUS / f"cpu{core}/topology/thread_siblings_list").read_text()
+        taken[siblings] += 1
+        return taken[siblings]
+
+    return sorted(cores(), key=place_among_siblings)[:count]
+
+
+def keep_to_thread_limit() -> None:
+    """Call it before any thread starts: only those that start later inherit it."""
+    if WORKER_THREADS in os.environ and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, first_cores(core_count()))
 
 
 def move_to_core(core: int | None) -> None:
     """Moved, not pinned, so that a parallel kernel keeps every core."""
-    if hasattr(os, "sched_setaffinity") and core in (allowed := cores()):
-        os.sched_setaffinity(0, {core})
+    if hasattr(os, "sched_setaffinity") and core is not None:
+        allowed = cores()
+        # Under a thread limit, the parent chooses among more cores than its workers have.
+        os.sched_setaffinity(0, {core if core in allowed else allowed[core % len(allowed)]})
         os.sched_setaffinity(0, allowed)
 
 
@@ -53,9 +81,9 @@ def available_memory() -> int:
 
 
 @machine_alone()
-def is_busy() -> bool:
+def is_busy(threads: int | None = None) -> bool:
     """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
-    ours = cores()
+    ours = first_cores(threads) if threads else cores()
 
     def percent() -> float:
         loads = psutil.cpu_percent(0.1, percpu=True)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from kernelmatch.base.machine import core_count
+from kernelmatch.base.machine import cores
 
 _TASKS = "/proc/self/task"
 _WORKING_SHARE = 0.1
@@ -45,7 +45,7 @@ def threads_used(work: Callable[[], object]) -> int:
     busy_cores = (time.process_time() - cpu) / (time.perf_counter() - began)
     spent = [now - before.get(thread, 0.0) for thread, now in _seconds_run().items()]
     working = sum(each >= _WORKING_SHARE * max(spent) for each in spent)
-    return min(max(1, working, round(busy_cores)), core_count())
+    return min(max(1, working, round(busy_cores)), len(cores()))
 
 
 def settle() -> None:

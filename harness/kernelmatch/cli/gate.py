@@ -50,6 +50,7 @@ def gate(
     device: options.Device = None,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
+    threads: options.Threads = None,
 ) -> None:
     """Run old and new code in turns, and fail if the new is slower or wrong.
 

@@ -79,6 +79,10 @@ FromRun = Annotated[
     Path | None,
     typer.Option("--from", metavar="RUN.json", help="Use the configurations that `tune` found."),
 ]
+Threads = Annotated[
+    int | None,
+    typer.Option("--threads", metavar="N", help="Use N cores, to answer for a smaller machine."),
+]
 RunOut = Annotated[
     Path | None, typer.Option("--out", metavar="RUN.json", help="Where to save the run.")
 ]
@@ -128,6 +132,7 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         scopes=tuple(listed["scope"]),
         timeout=given["timeout"],
         nodata=given["nodata"],
+        threads=given.get("threads"),
         functions=tuple(functions),
         budget=given.get("budget"),
     )

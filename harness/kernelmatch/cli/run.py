@@ -37,6 +37,7 @@ def run(
     nodata: options.Nodata = None,
     scope: options.Scopes = None,
     from_run: options.FromRun = None,
+    threads: options.Threads = None,
     out: options.RunOut = None,
     no_report: NoReport = False,
 ) -> None:

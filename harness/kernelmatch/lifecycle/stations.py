@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from kernelmatch.backends import backend_class
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.bench.bench import Bench
+from kernelmatch.lifecycle.thread_limit import limiting_variables
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS
@@ -68,7 +69,8 @@ class Station:
         """Not `thorough`: another station has proved this backend and screened this code."""
         self.backend, self.crew, self.record = backend, crew, BackendRecord(backend)
         self.absence: Failure | None = None
-        self._selection, self._environment, self._thorough = selection, environment or {}, thorough
+        self._selection, self._thorough = selection, thorough
+        self._environment = {**(environment or {}), **limiting_variables(selection.threads)}
         self._worker: Worker[Bench] | None = None
         self.is_forgiving = False
         """Whether its worker outlives a kernel's exception, if the device is still sound."""

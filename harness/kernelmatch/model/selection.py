@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
@@ -37,6 +38,8 @@ class Selection:
     timeout: float = DEFAULT_TIMEOUT
     nodata: float | None = None
     """The value that marks a raster's holes."""
+    threads: int | None = None
+    """How many cores each library may use."""
     functions: tuple[PlainFunction, ...] = ()
     """Those that are still to be adopted."""
     adopted: Mapping[str, Adopted] = field(default_factory=dict)
@@ -54,6 +57,11 @@ class Selection:
             raise KernelmatchError(f"a timeout of {self.timeout} s is no time; give more than 0")
         if self.budget is not None and not self.budget > 0:
             raise KernelmatchError(f"a budget of {self.budget} s is no time; give more than 0")
+        is_whole = isinstance(self.threads, Integral) and not isinstance(self.threads, bool)
+        if self.threads is not None and not (is_whole and self.threads > 0):
+            raise KernelmatchError(
+                f"{self.threads!r} is no number of threads; give a whole number of 1 or more"
+            )
         for name, values in self.varied.items():
             if name in self.settings or not values:
                 raise KernelmatchError(

@@ -99,7 +99,7 @@ class Session:
         others = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
         benchmark.params = {**case.params, **others}
         benchmark.group = benchmark.group or case.group
-        benchmark.extra_info.update(extra_info(trial.station.record, timing))
+        benchmark.extra_info.update(extra_info(trial.station.record, timing, suite.thread_limit))
         entry.replay.play(benchmark, timing.samples)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

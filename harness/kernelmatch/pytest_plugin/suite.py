@@ -25,6 +25,7 @@ DEFAULT_SCOPES = (KERNEL, ROUNDTRIP)
 class Suite:
     def __init__(self, crew: Crew, selection: Selection) -> None:
         self._crew, self._budget = crew, PRESETS[selection.preset]
+        self.thread_limit = selection.threads
         selection = adopt(crew, selection)
         self._planner = PlannerStation(crew, selection)
         plan = self._planner.plan()

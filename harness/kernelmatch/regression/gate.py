@@ -79,6 +79,8 @@ class _Gate:
         ]
         (planner, plan, now), then = self._crew.side_by_side(tasks)
         self._result.notes += plan.notes
+        if threads := self._selection.threads:
+            self._result.notes.append(f"both sides ran with --threads {threads}")
         self._result.notes += [
             f"pyproject.toml has a threshold for {name}, but no such operation is loaded"
             for name in self._thresholds.operations
@@ -159,7 +161,8 @@ class _Gate:
     ) -> list[dict[str, Pair]]:
         """A fresh pair for each backend, for as many rounds as the cores can start at once."""
         backends = list(dict.fromkeys(each.name.backend for each in waiting))
-        ahead = min(2 * LEAST_PAIRS, max(1, core_count() // (2 * len(backends))))
+        cores = self._selection.threads or core_count()
+        ahead = min(2 * LEAST_PAIRS, max(1, cores // (2 * len(backends))))
 
         def station(version: Version, backend: str) -> Station:
             return Station(self._crew, version.selection, backend, version.environment, thorough)

@@ -134,7 +134,10 @@ def _differences(old: RunRecord, new: RunRecord, case: Case) -> list[str]:
     """What makes the two times answers to different questions."""
     backends = _backend(old, case), _backend(new, case)
     workloads = _workload(old, case), _workload(new, case)
-    facts = {"processor": [run.environment.cpu for run in (old, new)]}
+    facts = {
+        "processor": [run.environment.cpu for run in (old, new)],
+        "--threads limit": [str(run.environment.thread_limit or "none") for run in (old, new)],
+    }
     if all(each.device for each in backends):
         facts["device"] = [each.device.label for each in backends if each.device]
         facts["number of threads"] = [str(each.threads) for each in backends]

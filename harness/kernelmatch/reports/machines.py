@@ -72,14 +72,16 @@ def machines_of(runs: Sequence[RunRecord]) -> list[Machine]:
     groups: dict[tuple[str, str], list[RunRecord]] = {}
     for run in runs:
         gpus = sorted({b.device.name for b in run.backends if b.device and b.device.is_gpu})
-        host = f"{run.environment.cpu} (CPU, {count(run.environment.cores, 'core')})"
+        limit = f"{run.environment.thread_limit} of " if run.environment.thread_limit else ""
+        host = f"{run.environment.cpu} (CPU, {limit}{count(run.environment.cores, 'core')})"
         group = groups.setdefault((" + ".join(gpus), host), [])
         if run not in group:
             group.append(run)
     cards = Counter(gpus for gpus, _ in groups)
     machines = []
     for (card, host), group in groups.items():
-        name = host if not card else card if cards[card] == 1 else f"{card} with {host}"
+        is_plain = cards[card] == 1 and not group[0].environment.thread_limit
+        name = host if not card else card if is_plain else f"{card} with {host}"
         group.sort(key=lambda run: run.created)
         machines.append(Machine(name, group, _studies(group)))
     return machines

@@ -53,7 +53,8 @@ def execute(
     if out:
         require_writable(out)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    recorder = Recorder(RunRecord(created, command, selection.preset, describe_environment()), out)
+    environment = describe_environment(selection.threads)
+    recorder = Recorder(RunRecord(created, command, selection.preset, environment), out)
     with Crew() as crew:
         progress = progress or Progress()
         (runner or Runner)(crew, adopt(crew, selection, progress), recorder, progress).run()
@@ -76,6 +77,7 @@ class Runner:
         names = [name for name in BACKENDS if name in plan.backends]
         self._stations = {name: Station(crew, selection, name) for name in names}
         self._yardsticks = Yardsticks(self._run, self._stations.values(), self._budget)
+        self._cores = selection.threads or core_count()
         self._done = self._total = 0
         self._lock = threading.Lock()
 
@@ -107,7 +109,8 @@ class Runner:
         workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
         for note in (note for each in self._stations.values() for note in each.notes):
             self._note(note)
-        if self._run.command == "run" and _BUSY_NOTE not in self._run.notes and is_busy():
+        may_warn = self._run.command == "run" and _BUSY_NOTE not in self._run.notes
+        if may_warn and is_busy(self._selection.threads):
             self._note(_BUSY_NOTE)
         first_calls: dict[Trial, list[str]] = {}
         for workload in workloads:
@@ -168,7 +171,7 @@ class Runner:
                     trial.verify()
                 self._record([trial], scopes)
 
-        self._crew.side_by_side((partial(verify, each) for each in stations), core_count())
+        self._crew.side_by_side((partial(verify, each) for each in stations), self._cores)
         if scopes:
             self._progress.announce(f"{workload.operation} {workload.size}: timing, in rounds")
             if not time_rivals(trials, scopes, self._budget):
@@ -196,7 +199,7 @@ class Runner:
 
         if trials:
             self._progress.announce(f"{operation}: first calls, in fresh processes")
-            most = max(1, core_count() // _CORES_PER_COLD_COMPILE)
+            most = max(1, self._cores // _CORES_PER_COLD_COMPILE)
             with machine_alone():
                 self._crew.side_by_side((partial(time_one, each) for each in trials), most)
 

@@ -9,7 +9,7 @@ from kernelmatch.base.machine import core_count, cpu_name, current_commit
 from kernelmatch.runs.records import Environment
 
 
-def describe_environment() -> Environment:
+def describe_environment(thread_limit: int | None = None) -> Environment:
     return Environment(
         system=f"{platform.system()} {platform.machine()}",
         cpu=cpu_name(),
@@ -18,4 +18,5 @@ def describe_environment() -> Environment:
         python=platform.python_version(),
         kernelmatch=__version__,
         commit=current_commit(),
+        thread_limit=thread_limit and int(thread_limit),
     )

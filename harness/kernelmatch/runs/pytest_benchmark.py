@@ -62,13 +62,14 @@ def devices_of(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
     }
 
 
-def extra_info(backend: BackendRecord, timing: Timing) -> dict[str, Any]:
-    return {"device": backend.label, "flags": list(timing.flags)}
+def extra_info(backend: BackendRecord, timing: Timing, thread_limit: int | None) -> dict[str, Any]:
+    limit = {"thread_limit": int(thread_limit)} if thread_limit else {}
+    return {"device": backend.label, "flags": list(timing.flags), **limit}
 
 
 def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
     backends = {each.name: each for each in run.backends}
-    benchmarks = []
+    benchmarks, limit = [], run.environment.thread_limit
     for case in run.chosen_cases:
         for scope in in_order(case.timings):
             identity = BenchmarkId(*case.id[:3], case.dataset, case.size, scope, case.variant)
@@ -80,7 +81,7 @@ def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
                     "fullname": identity.name,
                     "params": identity.params,
                     "param": identity.name,
-                    "extra_info": extra_info(backends[case.backend], timing),
+                    "extra_info": extra_info(backends[case.backend], timing, limit),
                     "options": {"timer": "kernelmatch"},
                     "stats": _stats(timing.samples),
                 }

@@ -25,6 +25,8 @@ class Environment:
     kernelmatch: str
     commit: str = ""
     """Of the working directory's repository, with "-dirty" appended if it has changes."""
+    thread_limit: int | None = None
+    """From --threads: how many of the cores each library could use."""
 
 
 @dataclass(frozen=True)

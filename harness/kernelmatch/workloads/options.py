@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     timeout: float
     nodata: float | None
     from_run: RunRecord | PathLike | None
+    threads: int | None
     out: PathLike | None
 
 
@@ -76,6 +77,7 @@ def select(what: Iterable[Any], options: Options) -> Selection:
         scopes=_several(options.get("scopes")),
         timeout=options.get("timeout", DEFAULT_TIMEOUT),
         nodata=options.get("nodata"),
+        threads=options.get("threads"),
         functions=tuple(functions),
     )
 
