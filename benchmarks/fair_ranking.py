@@ -45,9 +45,11 @@ def one_run(folder: Path, quick: int, extra: float) -> tuple[str | None, float]:
     options = "--plugin rivals.py --scope roundtrip --no-report --out run.json"
     command = [sys.executable, "-m", "kernelmatch", "run", *options.split()]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-    named = re.search(r"^wave: .*numpy/(\w+) .*is fastest", done.stdout, re.MULTILINE)
+    named = re.search(r"^wave: .* (use|keep) numpy/(\w+) ", done.stdout, re.MULTILINE)
+    if named is None:
+        raise SystemExit(f"the verdict names nothing to use or keep:\n{done.stdout}")
     medians = km.load(folder / "run.json").to_frame().median_s
-    return named[1] if named else None, medians.max() / medians.min() - 1
+    return named[2] if named[1] == "use" else None, medians.max() / medians.min() - 1
 
 
 def main() -> None:

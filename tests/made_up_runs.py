@@ -20,7 +20,8 @@ from kernelmatch.runs import records
 GPU = "Made-up GPU 80GB"
 CPU = "Made-up Processor 8468"
 HOST_BACKENDS = ("numpy", "numba-cpu", "opencv")
-CALL_SCOPES = ("kernel", "resident", "roundtrip", "roundtrip_pinned")
+CALL_SCOPES = ("kernel", "resident", "roundtrip", "roundtrip_staged", "roundtrip_pinned")
+CHAIN = "calibrate+stack_clipped+log10"
 
 
 def timing(median, *, noise=0.002, flags=()):
@@ -31,7 +32,7 @@ def timing(median, *, noise=0.002, flags=()):
 def case(name, call=None, *, size="1024x1024", dataset="stars", status="ok", **more):
     """`name` is backend/implementation, with log10 or another operation in front.
 
-    `call` is the time in the four scopes that are one call on a CPU. Keywords that name a scope
+    `call` is the time in the scopes that are one call on a CPU. Keywords that name a scope
     take seconds or a `Timing`; the rest are fields of `Case`.
     """
     operation, backend, implementation = ["log10", *name.split("/")][-3:]
@@ -77,6 +78,41 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
         copies = map(timing, (10.5e-3, 6.5e-3, 1.5e-3, 1.3e-3))
         run.buses.append(records.Bus(gpu, "cupy", 2**26, *copies))
     return run
+
+
+def with_job(run, reading, calls=1, all_calls=1):
+    run.jobs = [records.JobRecord(run.workloads[0].id, calls, all_calls, timing(reading))]
+    return run
+
+
+def chain_run(chain=CHAIN, **fields):
+    """A chain on files, in which only the staged trip wins. Stage n takes n parts of its time."""
+
+    def stages(name, total):
+        parts = dict(enumerate(chain.split("+"), 1))
+        return tuple(
+            records.StageRecord(f"{operation}/{name}", timing(total * part / sum(parts)))
+            for part, operation in parts.items()
+        )
+
+    def chained(name, work, **seconds):
+        where = {"dataset": "lights", "size": "4096x4096", "stages": stages(name, work)}
+        return case(f"{chain}/{name}", **where, **seconds)
+
+    cases = [
+        chained("numpy/plain", 7.9, call=7.9, job=9.0, first_call=8.0),
+        chained("numba-cpu/tuned", 0.221, call=0.221, job=0.62, first_call=3.0),
+    ]
+    compiles = {"pycuda": 1.4, "pyopencl": 1.1, "cupy": 0.6, "numba-cuda": 2.5}
+    trips = {"roundtrip": 0.23, "roundtrip_staged": 0.067, "roundtrip_pinned": 0.038}
+    copies = {"upload": 0.22, "download": 6e-3, "job": 0.4}
+    cases += [
+        chained(
+            f"{name}/tuned", 3e-3, kernel=3e-3, resident=3.1e-3, first_call=first, **trips, **copies
+        )
+        for name, first in compiles.items()
+    ]
+    return with_job(made_up_run(cases, **fields), 0.35)
 
 
 def _backend(name, gpu, cores):
@@ -193,6 +229,7 @@ def _modelled_cases(operation, dataset, size, gpu, with_first_call, rng):
                     upload=up,
                     download=down,
                     roundtrip=up + call + down,
+                    roundtrip_staged=60e-6 + call + pixels * 4e-10,
                     roundtrip_pinned=20e-6 + call + pixels * 1.7e-10,
                     roundtrip_fresh=up + call + down * 4.5,
                 )

@@ -31,11 +31,11 @@ class Run(RunRecord):
         """One row for each case and scope, with the CSV's columns."""
         return to_frame(self)
 
-    def summary(self) -> str:
-        """The tables and the verdict, as the command prints them."""
+    def summary(self, *, verbose: bool = False) -> str:
+        """The tables and the verdict, as the command prints them; `verbose` adds the findings."""
         from kernelmatch.reports.notebook import as_text
 
-        return Shown(as_text(self))
+        return Shown(as_text(self, verbose))
 
     def plot(self) -> Figure:
         """The speed-ups, or the times against size if there are several sizes."""

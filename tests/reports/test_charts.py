@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 from awkward_runs import FORMULA, marked_up_run, partial_runs
-from made_up_runs import GPU, modelled_run
+from made_up_runs import GPU, chain_run, modelled_run
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
@@ -58,6 +58,10 @@ def test_no_labels_overlap_at_the_extremes_of_the_suite(check_labels):
     ]
 
 
+def test_a_chain_has_a_chart_of_its_job_under_a_safe_name(check_labels):
+    assert "calibrate-stack_clipped-log10-job" in check_labels(chain_run())
+
+
 def test_long_names_are_cut_to_fit(check_labels):
     assert len(check_labels(marked_up_run())) == 4
 
@@ -83,7 +87,7 @@ def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
     charts = gallery.draw_charts(machines_of([modelled_run("sweep", operations=["log10"])]))
     assert all(any(GPU in text for text in words(chart)) for chart in charts)
     speedup, sizes, *_ = charts
-    assert "256x256 and 512x512" in words(sizes)
+    assert "1024x1024 and 2048x2048" in words(sizes)
     image = Image.open(io.BytesIO(speedup.png)).convert("RGB")
     assert image.getpixel((0, 0)) == (255, 255, 255)
     fills = [colour for count, colour in image.getcolors() if count > 2000]

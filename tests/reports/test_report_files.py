@@ -4,9 +4,10 @@ import re
 
 import pytest
 from awkward_runs import SCRIPT, marked_up_run, partial_runs
-from made_up_runs import case, made_up_run
+from made_up_runs import CHAIN, case, chain_run, made_up_run
 from markdown_it import MarkdownIt
 
+import kernelmatch as km
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli.report import report
 from kernelmatch.reports import build
@@ -105,6 +106,21 @@ def test_text_stays_text_in_markdown_and_csv(tmp_path, without_charts):
     with (tmp_path / "results.csv").open(encoding="utf-8") as stream:
         *_, wrong = csv.DictReader(stream)
     assert (wrong["operation"], wrong["implementation"], wrong["median_s"]) == (SCRIPT, "'=1+1", "")
+
+
+def test_a_chains_decision_and_stages_are_in_each_form(tmp_path, without_charts, capsys):
+    save(chain_run(), tmp_path / "run.json")
+    for verbose in (False, True):
+        report([tmp_path / "run.json"], tmp_path, verbose)
+        printed = capsys.readouterr().out
+        assert f"{CHAIN}: Use the GPU, with cupy/tuned in apply; a plain copy" in printed
+        assert ("Compile cost" in printed) == verbose
+    run = km.load(tmp_path / "run.json")
+    texts = [(tmp_path / name).read_text(encoding="utf-8") for name in ("index.html", "summary.md")]
+    for text in (*texts, run._repr_html_(), run.summary(verbose=True)):
+        for wanted in ("compile time decided", "Reading is 8", "1.00 ms (33%)", "Compile cost"):
+            assert wanted in text
+    assert "Compile cost" not in run.summary()
 
 
 def test_every_partial_run_has_a_page_alone_and_beside_the_others(tmp_path, without_charts):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from awkward_runs import FORMULA, SCRIPT, marked_up_run, partial_runs
-from made_up_runs import case, made_up_run, modelled_run, timing
+from made_up_runs import CHAIN, case, chain_run, made_up_run, modelled_run, timing
 from rich.cells import cell_len
 from rich.console import Console
 
@@ -13,9 +13,10 @@ from kernelmatch.reports.terminal import print_run
 PARTIAL = partial_runs()
 
 
-def printed(run, encoding="utf-8", **options):
+def printed(run, encoding="utf-8", verbose=False, **options):
     stream = io.TextIOWrapper(io.BytesIO(), encoding)
-    print_run(run, Console(file=stream, color_system=None, **{"force_terminal": False} | options))
+    console = Console(file=stream, color_system=None, **{"force_terminal": False} | options)
+    print_run(run, console, verbose)
     stream.seek(0)
     return stream.read()
 
@@ -37,9 +38,32 @@ def test_a_row_leads_with_what_matters():
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii", "cp1252"])
 @pytest.mark.parametrize("preset", ["reference", "sweep"])
 def test_the_suite_fits_100_columns_in_any_encoding(preset, encoding):
-    text = printed(modelled_run(preset), encoding)
+    text = printed(modelled_run(preset), encoding, verbose=True)
     assert max(map(cell_len, text.splitlines())) <= 100
     assert ("µs" if encoding == "utf-8" else " us") in text
+
+
+def test_the_findings_wait_for_verbose():
+    short, full = (printed(chain_run(), verbose=each) for each in (False, True))
+    verdict = short[short.index(f"\n{CHAIN}: ") + 1 :]
+    assert len(verdict.splitlines()) <= 6 and "Compile cost" not in short
+    assert verdict in full and "Compile cost" in full
+
+
+def test_a_chain_shows_its_new_scopes_and_each_stages_share():
+    text = printed(chain_run())
+    assert max(map(cell_len, text.splitlines())) <= 100
+    assert " ".join(row(text, "cupy/tuned")).startswith("3.00 ms 67.0 ms 2,630x 118x 400 ms")
+    stages = text[text.index("Each stage") :]
+    assert row(stages, "implementation") == CHAIN.split("+")
+    assert " ".join(row(stages, "cupy/tuned")) == "500 µs (17%) 1.00 ms (33%) 1.50 ms (50%)"
+
+
+def test_no_stage_of_a_long_chain_is_left_off():
+    names = [f"step{number}" for number in range(9)]
+    stages = printed(chain_run("+".join(names))).partition("Each stage")[2]
+    headings = [line.split()[1:] for line in stages.splitlines() if line.startswith("  implem")]
+    assert len(headings) > 1 and [name for each in headings for name in each] == names
 
 
 def test_a_narrow_terminal_loses_columns_not_digits():
@@ -81,11 +105,12 @@ def test_text_stays_text(encoding):
         ("only resident", "Transfer was not measured"),
         ("only upload", "add --scope roundtrip"),
         ("only first_call", "add --scope roundtrip"),
-        ("only roundtrip", "beats the GPU with transfer"),
-        ("only roundtrip_fresh", "beats the GPU with transfer"),
-        ("only roundtrip_pinned", "Use the GPU with pinned memory"),
-        ("no numpy", "Stay on the CPU unless"),
-        ("only numpy", "only numpy/plain (1 thread) has a time"),
+        ("only roundtrip", "Stay on the CPU"),
+        ("only roundtrip_fresh", "with transfer and fresh buffers"),
+        ("only roundtrip_staged", "Use the GPU, with cupy/library in km.apply."),
+        ("only roundtrip_pinned", " and pinned memory."),
+        ("no numpy", "as fast as the best CPU code"),
+        ("only numpy", "nothing else has a time"),
         ("only cupy", "No CPU time to compare with"),
         ("no gpu", "No GPU was timed"),
         ("verify", "13 implementations verified, none wrong"),

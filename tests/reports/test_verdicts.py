@@ -1,12 +1,15 @@
 """Verdicts on made-up runs whose right answers are known."""
 
 import dataclasses
+from pathlib import Path
 
 import pytest
-from made_up_runs import case, made_up_run, timing
+from made_up_runs import CHAIN, case, chain_run, made_up_run, timing, with_job
 
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.runs.records import NOT_TIMED
+from kernelmatch.runs.runfile import load
 
 NUMPY = case("numpy/plain", 16e-3)
 NUMBA = case("numba-cpu/plain", 8e-3)
@@ -25,40 +28,201 @@ def said(verdict, topic):
     return " ".join(text for about, text in verdict.findings if about == topic)
 
 
+def lines(verdict):
+    return [verdict.headline, *verdict.reasons]
+
+
+def line(verdict, words):
+    (found,) = (each for each in verdict.reasons if words in each)
+    return found
+
+
+STAY = "Stay on the CPU, with numba-cpu/plain (16 threads): 2.0x as fast as NumPy."
+
+
+def test_a_verdict_says_both_comparisons_and_how_the_gpu_could_win():
+    assert lines(verdict_of(NUMPY, NUMBA, on_gpu(roundtrip=10e-3, roundtrip_pinned=9e-3))) == [
+        f"log10: {STAY}",
+        "At 1024x1024, the GPU takes 10.0 ms with transfer: 1.6x as fast as NumPy (16.0 ms).",
+        "That is 1.2x as slow as the best CPU code (numba-cpu/plain, 16 threads, 8.00 ms).",
+        "Data kept on the GPU gains 160x: chain steps (A+B), or give km.apply device arrays.",
+    ]
+
+
 @pytest.mark.parametrize(
-    ("gpu", "choice", "text"),
+    ("seconds", "text", "quoted"),
     [
+        ({"roundtrip": 2e-3}, "Use the GPU, with cupy/tuned.", "2.00 ms with transfer"),
+        ({"roundtrip": 7.5e-3}, STAY, "level with the best CPU code"),
         (
-            on_gpu(roundtrip=2e-3),
-            "gpu",
-            "Use the GPU: cupy/tuned beats the best CPU time 4.0x, transfer included.",
+            {"roundtrip_staged": 4e-3},
+            "Use the GPU, with cupy/tuned in km.apply; a plain copy does not win.",
+            "4.00 ms with staged transfer",
         ),
         (
-            on_gpu(),
-            "depends",
-            "Stay on the CPU unless you pin memory (2.0x) or keep the data on the GPU (160x).",
+            {"roundtrip": 6e-3, "roundtrip_staged": 4e-3},
+            "Use the GPU, with cupy/tuned.",
+            "4.00 ms with staged transfer",
         ),
+        ({"roundtrip_staged": 9e-3}, STAY, "9.00 ms with staged transfer"),
         (
-            on_gpu(roundtrip=7.5e-3, roundtrip_pinned=7.5e-3),
-            "depends",
-            "Stay on the CPU unless you keep the data on the GPU (160x).",
-        ),
-        (
-            on_gpu(kernel=10e-3, resident=10e-3, roundtrip_pinned=14e-3),
-            "cpu",
-            "Stay on the CPU: numba-cpu/plain (16 threads) beats the GPU even on resident data.",
-        ),
-        (
-            on_gpu(kernel=1e-3, resident=8.1e-3, roundtrip_pinned=14e-3),
-            "cpu",
-            "Stay on the CPU: numba-cpu/plain (16 threads) ties with the GPU even on "
-            "resident data.",
+            {"roundtrip": 6e-3, "roundtrip_staged": 9e-3},
+            "Use the GPU, with cupy/tuned.",
+            "6.00 ms with transfer",
         ),
     ],
 )
-def test_the_answer_is_judged_against_the_best_cpu_code(gpu, choice, text):
-    answer = verdict_of(NUMPY, NUMBA, gpu).answer
-    assert (answer.choice, answer.text) == (choice, text)
+def test_the_trip_that_people_can_get_decides(seconds, text, quoted):
+    verdict = verdict_of(NUMPY, NUMBA, on_gpu(**seconds))
+    assert verdict.answer.text == text and line(verdict, quoted)
+    assert verdict.answer.choice == ("cpu" if text == STAY else "gpu")
+
+
+def test_no_way_to_win_is_offered_where_there_is_none():
+    slow = on_gpu(kernel=1e-3, resident=8.1e-3, roundtrip_pinned=14e-3)
+    assert len(verdict_of(NUMPY, NUMBA, slow).reasons) == 2
+
+
+def test_numpy_is_kept_unless_something_clearly_beats_it():
+    level = case("numba-cpu/plain", 15e-3)
+    assert verdict_of(NUMPY, level, on_gpu()).answer.text == (
+        "Stay on the CPU, with numpy/plain (1 thread)."
+    )
+    verdict = verdict_of(NUMPY, level, gpu=None)
+    assert verdict.answer.text == "No GPU was timed; on the CPU, keep numpy/plain (1 thread)."
+    assert line(verdict, "nothing clearly beats it")
+
+
+@pytest.mark.parametrize(
+    ("pycuda", "length", "named", "why"),
+    [
+        (
+            {"kernel": 20e-6, "resident": 30e-6},
+            40,
+            "pycuda",
+            "kernel time decided (20.0 µs against",
+        ),
+        ({"resident": 43e-6}, 40, "pycuda", "launch cost decided (43.0 µs a call against 50.0"),
+        ({"first_call": 0.2}, 40, "pycuda", "compile time decided (200 ms against 500 ms)"),
+        ({"first_call": 0.4}, 10, "pycuda", "lines of code decided (10 against 20)"),
+        ({"kernel": 30e-6}, 18, "cupy", "installation decided (pycuda needs nvcc"),
+    ],
+)
+def test_one_library_is_named_with_what_decided(pycuda, length, named, why):
+    rivals = [
+        on_gpu(roundtrip=2e-3, first_call=0.5),
+        on_gpu("pycuda/tuned", roundtrip=1.9e-3, **{"first_call": 0.5} | pycuda),
+    ]
+    verdict = verdict_of(NUMPY, *rivals, lines={"cupy/tuned": 20, "pycuda/tuned": length})
+    assert verdict.answer.text == f"Use the GPU, with {named}/tuned."
+    assert why in line(verdict, "ties with")
+    assert "ruled out" in said(verdict, "Library")
+
+
+def test_a_tie_that_nothing_breaks_says_so():
+    verdict = verdict_of(NUMPY, on_gpu(roundtrip=2e-3), on_gpu("numba-cuda/tuned", roundtrip=2e-3))
+    assert line(verdict, "cupy/tuned ties with numba-cuda; only noise decided.")
+
+
+def test_a_tie_is_never_broken_for_code_that_does_not_itself_win():
+    rivals = on_gpu("pycuda/tuned", roundtrip=7e-3), on_gpu(roundtrip=7.6e-3)
+    assert verdict_of(NUMPY, NUMBA, *rivals).answer.text == "Use the GPU, with pycuda/tuned."
+
+
+def job_verdict(cpu, gpu, reading, **job):
+    cases = [case("numpy/plain", 16e-3, job=3.0), case("numba-cpu/plain", 8e-3, job=cpu)]
+    run = made_up_run([*cases, on_gpu(roundtrip_staged=2e-3, job=gpu)])
+    return verdicts_of(machines_of([with_job(run, reading, **job)])[0])[0]
+
+
+def test_with_files_the_job_decides():
+    verdict = job_verdict(1.0, 0.97, 0.96, calls=200, all_calls=3000)
+    assert verdict.answer.text.startswith("Stay on the CPU, with numba-cpu/plain")
+    assert verdict.reasons == [
+        "On 200 of 3,000 inputs, the GPU takes 970 ms from files to files: 3.1x as fast as NumPy "
+        "(3.00 s).",
+        "That is level with the best CPU code (numba-cpu/plain, 16 threads, 1.00 s).",
+        "Reading is 96% of this job, so no GPU can gain more than 4%.",
+        "On arrays that are in memory already, the GPU wins 4.0x in km.apply.",
+    ]
+    assert "200 of 3,000" in said(verdict, "Reading")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        ((1.0, 0.5, 0.4), "80% of this job on the GPU, so no faster card can gain more than 25%."),
+        ((1.0, 1.5, 0.2), "20% of this job, so no GPU can gain more than 5.0x."),
+        ((1.0, 1.0, 1.03), "all of this job, so no GPU can gain anything."),
+    ],
+)
+def test_what_reading_leaves_to_gain(seconds, text):
+    assert f"Reading is {text}" in job_verdict(*seconds).reasons
+
+
+def test_without_a_gpu_the_bytes_give_a_bound():
+    # The busier direction carries 4.19 MB, which takes 266, 133 and 66.6 µs.
+    run = made_up_run([NUMPY, NUMBA], gpu=None)
+    (verdict,) = verdicts_of(machines_of([run])[0])
+    assert line(verdict, "bound") == (
+        "A bound, not measured: on PCIe 3, 4, 5, no card exceeds 30x, 60x, 120x the best CPU speed."
+    )
+    assert said(verdict, "Bound").startswith("Not a measurement.")
+    assert "60x, 120x and 240x NumPy's" in said(verdict, "Bound")
+
+    (workload,) = run.workloads
+    frames = dataclasses.replace(workload.inputs[0], nbytes=2**25, stored_nbytes=2**24)
+    master = dataclasses.replace(workload.inputs[0], nbytes=2**30, is_setup=True)
+    run.workloads = [dataclasses.replace(workload, inputs=(frames, master))]
+    assert line(verdicts_of(machines_of([run])[0])[0], "7.5x, 15x, 30x")
+    assert not said(verdict_of(NUMPY, on_gpu()), "Bound")
+
+
+def test_a_thread_limit_is_shown_and_makes_another_machine():
+    whole, limited = (made_up_run([NUMPY, NUMBA, on_gpu()]) for _ in range(2))
+    limited.environment = dataclasses.replace(limited.environment, thread_limit=4)
+    first, second = machines_of([whole, limited])
+    assert "4 of 16 cores" in second.name and "--threads" not in lines(verdicts_of(first)[0])[0]
+    (verdict,) = verdicts_of(second)
+    assert verdict.headline.startswith("log10, --threads 4: ")
+    assert verdict.reasons[-1] == "Caution: numba-cpu/plain used more than 4 threads."
+
+
+def test_six_short_lines_keep_every_caution():
+    run = chain_run(complete=False)
+    flagged = timing(0.4, flags=("noisy", "throttled", "shared_gpu"))
+    run.cases = [
+        dataclasses.replace(
+            each,
+            timings=each.timings | {"job": flagged} if "upload" in each.timings else each.timings,
+        )
+        for each in run.cases
+    ]
+    where = {"dataset": "lights", "size": "4096x4096"}
+    run.cases += [case(f"{CHAIN}/opencv/{s}", status=s, **where) for s in ("wrong", "failed")]
+    run.workloads = [dataclasses.replace(run.workloads[0], cautions=("All is zero.",))]
+    (verdict,) = verdicts_of(machines_of([run])[0])
+    assert len(lines(verdict)) == 6 and max(map(len, lines(verdict))) <= 100
+    assert verdict.reasons[-1] == (
+        "Caution: 1 wrong, 1 failed, weak test, interrupted, noisy, throttled, shared GPU."
+    )
+    assert verdict.answer.choice == "open"
+
+
+def test_work_that_was_not_timed_is_in_the_verdict():
+    run = made_up_run([NUMPY, on_gpu()])
+    notes = ("tiled", f"hsv made the inputs, and is {NOT_TIMED}")
+    run.workloads = [dataclasses.replace(run.workloads[0], notes=notes)]
+    (verdict,) = verdicts_of(machines_of([run])[0])
+    assert verdict.reasons[-1] == "Caution: hsv made the inputs, and is not timed."
+
+
+def test_every_published_verdict_is_six_short_lines():
+    runs = [load(path) for path in Path(__file__).parents[2].glob("results/published/*.json")]
+    verdicts = [verdict for machine in machines_of(runs) for verdict in verdicts_of(machine)]
+    assert len(verdicts) > 9
+    for verdict in verdicts:
+        assert 3 <= len(lines(verdict)) <= 6 and max(map(len, lines(verdict))) <= 100
 
 
 def test_each_winner_is_compared_with_numpy_and_the_other_side():
@@ -90,8 +254,9 @@ def test_ties_have_a_wider_floor_on_the_host_clock(scope, topic, rival, is_tie):
 def test_opencl_on_a_cpu_is_never_called_a_gpu():
     verdict = verdict_of(NUMPY, NUMBA, case("pyopencl/tuned", 2e-3), gpu=None, cores=2)
     assert verdict.answer.text == (
-        "No GPU was timed; pyopencl/tuned (CPU, 2 threads) is fastest, 8.0x as fast as NumPy."
+        "No GPU was timed; on the CPU, use pyopencl/tuned (CPU, 2 threads)."
     )
+    assert line(verdict, "8.0x as fast as NumPy")
     assert not said(verdict, "Break-even")
 
 
@@ -110,8 +275,19 @@ def test_a_wrong_gpu_is_not_mistaken_for_an_absent_one():
 def test_code_that_is_wrong_at_another_size_is_not_recommended():
     wrong = case("cupy/tuned", status="wrong", size="33x33")
     verdict = verdict_of(NUMPY, on_gpu(roundtrip=1e-3), on_gpu("cupy/plain", roundtrip=4e-3), wrong)
-    assert "cupy/plain beats the best CPU time 4.0x" in verdict.answer.text
+    assert verdict.answer.text == "Use the GPU, with cupy/plain."
+    assert verdict.reasons[-1] == "Caution: cupy/tuned was wrong."
     assert "Wrong on at least one input: cupy/tuned" in said(verdict, "Caution")
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_code_that_another_run_found_wrong_is_not_recommended(is_mended):
+    wrong = [case("cupy/tuned", status="wrong")]
+    old = made_up_run(wrong, created="2025-01-01T00:00:00Z", lines={"cupy/tuned": 10 + is_mended})
+    new = made_up_run([NUMPY, on_gpu(roundtrip=1e-3), on_gpu("cupy/plain", roundtrip=4e-3)])
+    (verdict,) = verdicts_of(machines_of([old, new])[0])
+    assert ("cupy/tuned" in verdict.answer.text) == is_mended
+    assert ("Caution: cupy/tuned was wrong." in verdict.reasons) != is_mended
 
 
 def test_missing_sides_and_scopes_leave_the_question_open():
@@ -121,12 +297,13 @@ def test_missing_sides_and_scopes_leave_the_question_open():
 
 
 def test_calls_that_pay_for_the_transfer_and_the_compile():
-    # A call saves 7.95 ms. The copies cost 19.95 ms and the compile 800 ms.
+    # A call saves 7.95 ms. The copies cost 19.95 ms. With cheap copies, a call saves 6 ms.
     verdict = verdict_of(NUMPY, NUMBA, on_gpu(first_call=0.80005))
     assert said(verdict, "Transfer cost").startswith("3 calls on resident data")
+    verdict = verdict_of(NUMPY, NUMBA, on_gpu(roundtrip=2e-3, first_call=0.80005))
     assert "800 ms to compile" in said(verdict, "Compile cost")
-    assert "101 calls" in said(verdict, "Compile cost")
-    assert not said(verdict_of(NUMPY, NUMBA, on_gpu(roundtrip=2e-3)), "Transfer cost")
+    assert "134 calls with transfer" in said(verdict, "Compile cost")
+    assert not said(verdict, "Transfer cost")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +333,7 @@ def test_the_bus_is_not_blamed_for_a_slow_kernel():
 
 
 def test_much_shorter_code_that_ties_is_pointed_out():
-    rivals = on_gpu(roundtrip=2e-3), on_gpu("cupy/library", roundtrip=2.1e-3)
+    rivals = on_gpu(roundtrip=2e-3), on_gpu("cupy/library", roundtrip=2.1e-3, resident=90e-6)
     verdict = verdict_of(NUMPY, *rivals, lines={"cupy/tuned": 40, "cupy/library": 3})
     assert "cupy/library ties with cupy/tuned with transfer, in 3 lines against 40" in said(
         verdict, "Effort"
@@ -236,7 +413,8 @@ def test_the_reference_run_gives_the_headline_and_a_later_sweep_the_break_even()
     reference = made_up_run([case(c, roundtrip=t, size="200x200") for c, t in seconds.items()])
     (machine,) = machines_of([sweep([LOSE, WIN], created="2026-02-01T00:00:00Z"), reference])
     (verdict,) = verdicts_of(machine)
-    assert "beats the best CPU time 3.0x" in verdict.answer.text
+    assert line(verdict, "3.0x as fast as the best CPU code")
+    assert line(verdict, "With transfer, the GPU wins at 200x200.")
     assert "between 100x100 and 200x200" in said(verdict, "Break-even")
     assert verdict.study.repeats == []
 
@@ -245,14 +423,14 @@ def test_different_cards_are_never_pooled():
     fast = made_up_run([NUMPY, on_gpu(roundtrip=2e-3)], gpu="Fast card")
     slow = made_up_run([NUMPY, on_gpu(roundtrip=90e-3)], gpu="Slow card")
     choices = {m.name: verdicts_of(m)[0].answer.choice for m in machines_of([fast, slow, fast])}
-    assert choices == {"Fast card": "gpu", "Slow card": "depends"}
+    assert choices == {"Fast card": "gpu", "Slow card": "cpu"}
 
 
 def test_repeated_runs_make_a_history_and_the_latest_speaks():
     old = made_up_run([NUMPY, on_gpu(roundtrip=2e-3)], created="2026-01-01T00:00:00Z")
     new = made_up_run([NUMPY, on_gpu(roundtrip=8e-3)], created="2026-03-01T00:00:00Z")
     (verdict,) = verdicts_of(machines_of([new, old])[0])
-    assert "2.0x" in verdict.answer.text
+    assert line(verdict, "2.0x as fast as NumPy")
     assert [contest.run for contest in verdict.study.repeats] == [old, new]
 
     new.workloads = [dataclasses.replace(new.workloads[0], parameters={"gain": "2"})]

@@ -83,6 +83,9 @@ Threads = Annotated[
     int | None,
     typer.Option("--threads", metavar="N", help="Use N cores, to answer for a smaller machine."),
 ]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", help="Print the findings behind each verdict too.")
+]
 RunOut = Annotated[
     Path | None, typer.Option("--out", metavar="RUN.json", help="Where to save the run.")
 ]

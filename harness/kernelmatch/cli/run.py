@@ -40,9 +40,10 @@ def run(
     threads: options.Threads = None,
     out: options.RunOut = None,
     no_report: NoReport = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Verify every implementation, time those that are right, and give the answer."""
-    _measure(options.selection_of(locals()), "run", out, no_report)
+    _measure(options.selection_of(locals()), "run", out, no_report, verbose)
 
 
 def tune(
@@ -68,14 +69,17 @@ def tune(
     ] = None,
     out: options.RunOut = None,
     no_report: NoReport = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Find the best configuration of each implementation, then run them as `run` does."""
-    _measure(options.selection_of(locals()), "tune", out, no_report)
+    _measure(options.selection_of(locals()), "tune", out, no_report, verbose)
 
 
-def _measure(selection: Selection, command: Command, out: Path | None, no_report: bool) -> None:
+def _measure(
+    selection: Selection, command: Command, out: Path | None, no_report: bool, verbose: bool
+) -> None:
     with nullcontext(out) if out else fresh_path(Path("results")) as path:
-        result = _execute(selection, command, path)
+        result = _execute(selection, command, path, verbose)
     if not no_report and any(case.status != "unavailable" for case in result.cases):
         from kernelmatch.reports.build import write_report
 
@@ -106,7 +110,9 @@ def verify(
     _exit_for(_execute(selection, "verify", out), selection)
 
 
-def _execute(selection: Selection, command: Command, path: Path | None) -> RunRecord:
+def _execute(
+    selection: Selection, command: Command, path: Path | None, verbose: bool = False
+) -> RunRecord:
     from kernelmatch.cli.display import console, showing_progress
     from kernelmatch.reports.terminal import print_run
     from kernelmatch.running.runner import execute
@@ -123,7 +129,7 @@ def _execute(selection: Selection, command: Command, path: Path | None) -> RunRe
         if _stamp(path) != before:
             print(f"The finished cases are in {path}", file=sys.stderr)
         raise
-    print_run(result, console())
+    print_run(result, console(), verbose)
     if path:
         print(f"Run file: {path}")
     return result

@@ -6,23 +6,34 @@ Only what definitions and reports need is here, because neither may load a backe
 from typing import NamedTuple
 
 
+class Needs(NamedTuple):
+    """What must be installed. Between libraries that tie in all else, the lighter is named."""
+
+    burden: int
+    text: str
+
+
+_CUDA_WHEELS, _FRAMEWORK = Needs(3, "CUDA's wheels"), Needs(4, "gigabytes of wheels")
+
+
 class Library(NamedTuple):
     colour: str
     """In charts: from Okabe and Ito's set and Tol's muted one, for colour-blind readers."""
     is_host: bool = False
     """Whether its arrays are NumPy's, so that nothing has to move."""
+    needs: Needs = Needs(9, "a backend of its own")
 
 
 BACKENDS = {
-    "numpy": Library("#737373", is_host=True),
-    "numba-cpu": Library("#e69f00", is_host=True),
-    "opencv": Library("#cc79a7", is_host=True),
-    "pycuda": Library("#009e73"),
-    "pyopencl": Library("#d55e00"),
-    "cupy": Library("#0072b2"),
-    "numba-cuda": Library("#56b4e9"),
-    "torch": Library("#882255"),
-    "jax": Library("#332288"),
+    "numpy": Library("#737373", is_host=True, needs=Needs(0, "nothing")),
+    "numba-cpu": Library("#e69f00", is_host=True, needs=Needs(1, "a wheel")),
+    "opencv": Library("#cc79a7", is_host=True, needs=Needs(1, "a wheel")),
+    "pycuda": Library("#009e73", needs=Needs(5, "nvcc and a C++ compiler")),
+    "pyopencl": Library("#d55e00", needs=Needs(2, "an OpenCL driver")),
+    "cupy": Library("#0072b2", needs=_CUDA_WHEELS),
+    "numba-cuda": Library("#56b4e9", needs=_CUDA_WHEELS),
+    "torch": Library("#882255", needs=_FRAMEWORK),
+    "jax": Library("#332288", needs=_FRAMEWORK),
 }
 BASELINE = "numpy"
 """The backend that speed-ups are over."""

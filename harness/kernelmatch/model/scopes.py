@@ -12,9 +12,9 @@ class Scope:
     kind: Literal["work", "copy", "trip", "other"] = "other"
     """The work without transfer, a copy alone, or the work with transfer."""
     condition: str = ""
-    """Completes "the GPU wins ...", for work and trips."""
+    """Completes "the GPU wins ...", for work, trips and jobs."""
     topic: str = ""
-    """The label of its line in a verdict, for trips."""
+    """The label of its line in a verdict, for trips and jobs."""
     brief: str = ""
     """Its heading in a sweep's table."""
     on_host: str | None = None
@@ -41,7 +41,7 @@ _ROWS = (
           on_host=RESIDENT),
     Scope(FRESH, "fresh buffers", "trip", "with transfer and fresh buffers", "Fresh buffers",
           "+fresh", in_sweep="none"),
-    Scope(JOB, "files to files", in_sweep="none"),
+    Scope(JOB, "files to files", "other", "from files to files", "Files to files", in_sweep="none"),
     Scope(FIRST_CALL, "first call", in_sweep="smallest"),
 )  # fmt: skip
 SCOPES = {each.name: each for each in _ROWS}

@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 from kernelmatch.model.scopes import (
     FRESH,
     ROUNDTRIP,
+    STAGED,
     WITH_TRANSFER,
 )
 from kernelmatch.reports.contests import AS_CALLED, Contest
@@ -27,6 +28,10 @@ class BreakEven:
     def crossings(self) -> list[tuple[Contest, Contest]]:
         """The neighbouring sizes between which the winner changes."""
         return [(a, b) for (a, won), (b, wins) in pairwise(self.outcomes) if won != wins]
+
+    @property
+    def has_win(self) -> bool:
+        return any(won for _, won in self.outcomes)
 
     @property
     def brief(self) -> str:
@@ -87,10 +92,14 @@ def break_even(
 
 
 def sweep_scopes(sizes: Sequence[Contest]) -> list[str]:
-    """The scopes to follow across sizes: one without transfer, then those with."""
+    """To follow across sizes: a scope without transfer, the trip that decides, then the others."""
     measured = {scope for contest in sizes for entry in contest.entries for scope in entry.times}
     without = [scope for scope in AS_CALLED if scope in measured]
     trips = [scope for scope in WITH_TRANSFER if scope in measured]
     if ROUNDTRIP in trips and FRESH in trips:
         trips.remove(FRESH)
+    if any(contest.trip_scope == STAGED for contest in sizes):
+        trips.sort(key=lambda scope: scope != STAGED)
+    elif ROUNDTRIP in trips and STAGED in trips:
+        trips.remove(STAGED)
     return without[:1] + trips

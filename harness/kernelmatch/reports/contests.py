@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from kernelmatch.base.text import count, listed
 from kernelmatch.model.libraries import library, place_of
 from kernelmatch.model.scopes import (
-    FRESH,
+    JOB,
     KERNEL,
     RESIDENT,
-    ROUNDTRIP,
+    STAGED,
     WITH_TRANSFER,
     WITHOUT_TRANSFER,
 )
@@ -24,13 +24,13 @@ from kernelmatch.runs.records import (
     DeviceRecord,
     Flag,
     ImplementationRecord,
+    JobRecord,
     RunRecord,
     Workload,
 )
 
 # A small call is mostly launch cost, which `kernel` hides, so decisions prefer `resident`.
 AS_CALLED = (RESIDENT, KERNEL)
-ON_CPU = (ROUNDTRIP, FRESH, *WITH_TRANSFER, *AS_CALLED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Entry(Figures):
     device: DeviceRecord
     source: ImplementationRecord | None
     wrong_elsewhere: bool
-    """Wrong on another workload of this run, so its times are shown but never recommended."""
+    """The same code was wrong on another workload, so its times are shown but never recommended."""
 
     @property
     def name(self) -> str:
@@ -113,6 +113,10 @@ class Contest:
         return notes
 
     @property
+    def job(self) -> JobRecord | None:
+        return next((each for each in self.run.jobs if each.workload == self.workload.id), None)
+
+    @property
     def elements(self) -> int:
         return elements_in(self.workload.size)
 
@@ -135,14 +139,20 @@ class Contest:
         return next((scope for scope in choices if self.timed(scope)), None)
 
     @property
+    def trip_scope(self) -> str | None:
+        """The one that stands for "with transfer". Only a GPU has anything to stage."""
+        is_staged = any(entry.is_gpu for entry in self.timed(STAGED))
+        return STAGED if is_staged else self.first_scope(WITH_TRANSFER)
+
+    @property
     def lead_scopes(self) -> list[str]:
         """The scope that stands for "without transfer" and the one for "with", where measured."""
-        found = self.first_scope(WITHOUT_TRANSFER), self.first_scope(WITH_TRANSFER)
-        return [scope for scope in found if scope]
+        found = self.first_scope(WITHOUT_TRANSFER), self.trip_scope
+        return [scope for scope in found if scope] or ([JOB] if self.timed(JOB) else [])
 
     def ranked(self) -> list[Entry]:
         """The entries device by device, fastest first."""
-        scope = self.first_scope((*WITHOUT_TRANSFER, *WITH_TRANSFER)) or ""
+        scope = next(iter(self.lead_scopes), "")
         devices = self.devices
         return sorted(
             self.entries,
@@ -153,9 +163,13 @@ class Contest:
         )
 
 
-def contests_of(run: RunRecord) -> list[Contest]:
+def contests_of(run: RunRecord, beside: Iterable[RunRecord] = ()) -> list[Contest]:
+    """`beside` are the machine's other runs, which may have found the same code wrong."""
     sources = {source.id: source for source in run.implementations}
     wrong = {case.id for case in run.chosen_cases if case.status == "wrong"}
+    for other in beside:
+        same = {s.id for s in other.implementations if s == sources.get(s.id)}
+        wrong |= {c.id for c in other.chosen_cases if c.status == "wrong" and c.id in same}
     contests = []
     for workload, found in figures_by_workload(replace(run, cases=run.chosen_cases)):
         cases = [figures.case for _, figures in found]

@@ -8,15 +8,17 @@ from kernelmatch.base.text import count
 from kernelmatch.base.units import format_seconds, three_figures
 from kernelmatch.model.scopes import (
     FIRST_CALL,
+    JOB,
     KERNEL,
     RESIDENT,
-    ROUNDTRIP,
+    STAGED,
     WITHOUT_TRANSFER,
     described,
 )
 from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
+from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study
-from kernelmatch.reports.standings import beats, standing
+from kernelmatch.reports.standings import beats, ordinary_trip, standing
 from kernelmatch.reports.wording import percent
 
 NEAR_CEILING = 0.7
@@ -32,13 +34,13 @@ def calls_to_repay(cost: float, saving: float) -> int:
 
 def transfer_payback(contest: Contest) -> str | None:
     """Only where the GPU wins on resident data and the transfer takes that away."""
-    resident, trip = standing(contest, *AS_CALLED), standing(contest, ROUNDTRIP)
+    resident, trip = standing(contest, *AS_CALLED), ordinary_trip(contest)
     if not (resident and trip and resident.gpu_wins) or trip.gpu_wins:
         return None
     gpu, cpu, scope = resident.gpu, resident.cpu, resident.scope
-    if not (gpu and cpu and ROUNDTRIP in gpu.times):
+    if not (gpu and cpu and trip.scope in gpu.times):
         return None
-    transfer = gpu.median(ROUNDTRIP) - gpu.median(scope)
+    transfer = gpu.median(trip.scope) - gpu.median(scope)
     if transfer <= 0:
         return None
     saving = cpu.median(scope) - gpu.median(scope)
@@ -57,41 +59,41 @@ def first_call_contest(study: Study) -> Contest | None:
     return next((c for c in (study.headline, *same_run) if c.timed(FIRST_CALL)), None)
 
 
-def compile_payback(study: Study) -> str | None:
-    """For the GPU against the best CPU code, or else for the best CPU code against NumPy."""
-    rankings = [standing(study.headline, ROUNDTRIP), standing(study.headline, *AS_CALLED)]
-    duels = [(r.gpu, r.cpu, r.scope) for r in rankings if r]
-    duels += [(r.cpu, r.numpy, r.scope) for r in rankings if r]
-    for winner, rival, scope in duels:
-        if winner and rival and beats(winner, rival, scope):
-            return _compile_sentence(study, winner, rival, scope)
-    return None
-
-
-def _compile_sentence(study: Study, winner: Entry, rival: Entry, scope: str) -> str | None:
+def compile_times(study: Study) -> dict[str, float]:
+    """By name: what a first call takes beyond a steady one."""
     measured = first_call_contest(study)
-    firsts = {entry.name: entry for entry in measured.timed(FIRST_CALL)} if measured else {}
-    if winner.name not in firsts or (cost := _start_up(firsts[winner.name])) < LEAST_COMPILE_S:
+    return (
+        {entry.name: _start_up(entry) for entry in measured.timed(FIRST_CALL)} if measured else {}
+    )
+
+
+def compile_payback(study: Study, decision: Decision) -> str | None:
+    """For what the verdict names: a GPU against the best CPU code, or a CPU against NumPy."""
+    winner, compiles = decision.choice.entry, compile_times(study)
+    ranking, scope = decision.ranking, decision.ranking.scope
+    rival, cost = ranking.cpu if winner.is_gpu else ranking.numpy, compiles.get(winner.name, 0)
+    if not (rival and beats(winner, rival, scope)) or cost < LEAST_COMPILE_S:
         return None
     calls = calls_to_repay(cost, rival.median(scope) - winner.median(scope))
-    condition = f" {described(scope).condition}" if winner.is_gpu else ""
+    condition = f" {described(scope).condition}" if winner.is_gpu and scope != JOB else ""
     sentence = (
         f"{winner.name} takes {format_seconds(cost)} to compile and start; against {rival.name}, "
-        f"{count(calls, 'call')}{condition} {'pays' if calls == 1 else 'pay'} for that."
+        f"{count(calls, 'timed job' if scope == JOB else 'call')}{condition} "
+        f"{'pays' if calls == 1 else 'pay'} for that."
     )
-    if rival.name in firsts and (rivals := _start_up(firsts[rival.name])) > cost / 10:
+    if (rivals := compiles.get(rival.name, 0)) > cost / 10:
         sentence += f" That leaves out {rival.name}'s own {format_seconds(rivals)}."
     return sentence
 
 
 def _start_up(entry: Entry) -> float:
     steady = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), 0.0)
-    return entry.median(FIRST_CALL) - steady
+    return max(0.0, entry.median(FIRST_CALL) - steady)
 
 
 def limit(contest: Contest) -> str | None:
     """What holds back the fastest implementation, and the fastest on a GPU once it must copy."""
-    without, trip = standing(contest, *WITHOUT_TRANSFER), standing(contest, ROUNDTRIP)
+    without, trip = standing(contest, *WITHOUT_TRANSFER), ordinary_trip(contest)
     winner = (without.gpu or without.fastest) if without else None
     # Of kernels that tie, people would take the one that is quickest to call.
     called = standing(contest, RESIDENT)
@@ -100,7 +102,7 @@ def limit(contest: Contest) -> str | None:
         winner = winner if beats(winner, rival, KERNEL) else rival
     sentences = [
         _kernel_limit(winner) if winner else None,
-        _transfer_limit(contest, trip.gpu) if trip and trip.gpu else None,
+        _transfer_limit(contest, trip.gpu, trip.scope) if trip and trip.gpu else None,
     ]
     return " ".join(filter(None, sentences)) or None
 
@@ -133,13 +135,16 @@ def _kernel_limit(entry: Entry) -> str | None:
     )
 
 
-def _transfer_limit(contest: Contest, entry: Entry) -> str | None:
+def _transfer_limit(contest: Contest, entry: Entry, trip: str) -> str | None:
     work = next((entry.median(scope) for scope in AS_CALLED if scope in entry.times), None)
-    if work is None or (copies := entry.median(ROUNDTRIP) - work) <= work:
+    if work is None or (copies := entry.median(trip) - work) <= work:
         return None
-    nbytes = contest.workload.nbytes
-    share = min(0.99, copies / entry.median(ROUNDTRIP))
+    workload = contest.workload
+    nbytes = workload.nbytes - sum(each.nbytes for each in workload.inputs if each.is_setup)
+    nbytes = sum(workload.least_transfer) if trip == STAGED else nbytes
+    share = min(0.99, copies / entry.median(trip))
     return (
-        f"With transfer, the bus: copies take {'over ' if share == 0.99 else ''}{percent(share)} "
-        f"of the round trip, at {three_figures(nbytes / copies / 1e9)} GB/s."
+        f"{described(trip).condition.capitalize()}, the bus: copies take "
+        f"{'over ' if share == 0.99 else ''}{percent(share)} of the round trip, "
+        f"at {three_figures(nbytes / copies / 1e9)} GB/s."
     )

@@ -90,7 +90,7 @@ def machines_of(runs: Sequence[RunRecord]) -> list[Machine]:
 def _studies(runs: list[RunRecord]) -> list[Study]:
     operations: dict[str, list[Contest]] = {}
     for run in runs:
-        for contest in contests_of(run):
+        for contest in contests_of(run, runs):
             operations.setdefault(contest.workload.operation, []).append(contest)
     subjects: dict[str, list[Contest]] = {}
     for contest in (each for own in operations.values() for each in _told_apart(own)):

@@ -9,13 +9,13 @@ from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.searches import landscapes_of
-from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
+from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, stage_columns
 from kernelmatch.reports.verdict import Verdict
-from kernelmatch.reports.wording import CACHE_NOTE, date_of, flag_note
+from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, date_of, flag_note
 
 # Beyond this many, tables bury the answers, and a pull request's comment has limited room.
 MOST_TABLES = 12
-MOST_COLUMNS = 6
+MOST_COLUMNS = 7
 
 
 def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
@@ -23,12 +23,7 @@ def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
     blocks = ["# kernelmatch report"]
     for machine, its_verdicts in verdicts.items():
         blocks += [f"## {markdown_text(machine.name)}", _runs(machine)]
-        blocks.append(
-            "\n".join(
-                f"- **{markdown_text(v.study.operation)}**: {markdown_text(v.answer.text)}"
-                for v in its_verdicts
-            )
-        )
+        blocks.append("\n".join(line for each in its_verdicts for line in _decision(each)))
         blocks += _problems(machine)
         for each in (each for run in machine.runs for each in landscapes_of(run)):
             blocks.append(f"### {markdown_text(f'{each.title}, on {each.device}')}")
@@ -41,10 +36,17 @@ def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
             )
             blocks += [f"Note: {markdown_text(note)}" for note in headline.notes]
             if with_tables and headline.is_timed:
-                blocks += _table(headline)
+                blocks += _times(headline)
+            if stages := stage_columns(headline):
+                blocks += [f"{STAGE_NOTE}:", *_table(stages)]
     if any(e.is_gpu for each in verdicts.values() for v in each for e in v.study.headline.entries):
         blocks.append(CACHE_NOTE)
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _decision(verdict: Verdict) -> Iterator[str]:
+    yield f"- **{markdown_text(verdict.subject)}**: {markdown_text(verdict.answer.text)}"
+    yield from (f"  - {markdown_text(reason)}" for reason in verdict.reasons)
 
 
 def _runs(machine: Machine) -> str:
@@ -71,11 +73,14 @@ def _problems(machine: Machine) -> Iterator[str]:
         yield "\n".join(dict.fromkeys(lines))
 
 
-def _table(contest: Contest) -> Iterator[str]:
+def _times(contest: Contest) -> Iterator[str]:
     names = Column("implementation", [Cell(entry.label) for entry in contest.ranked()])
-    columns = [names, *entry_columns(contest)[:MOST_COLUMNS]]
+    return _table([names, *entry_columns(contest)[:MOST_COLUMNS]])
+
+
+def _table(columns: Sequence[Column]) -> Iterator[str]:
     rows: list[Sequence[str]] = [
-        [column.heading for column in columns],
+        [markdown_text(column.heading) for column in columns],
         ["--:" if column.is_numeric else "---" for column in columns],
         *zip(
             *([markdown_text(cell.marked) for cell in column.cells] for column in columns),

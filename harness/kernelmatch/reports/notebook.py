@@ -15,19 +15,19 @@ from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.searches import landscapes_of
-from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in
+from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, stage_columns
 from kernelmatch.reports.terminal import print_run
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.reports.wording import flag_note
+from kernelmatch.reports.wording import STAGE_NOTE, flag_note
 from kernelmatch.runs.records import RunRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def as_text(run: RunRecord) -> str:
+def as_text(run: RunRecord, verbose: bool) -> str:
     stream = io.StringIO()
-    print_run(run, Console(file=stream, force_terminal=False, force_jupyter=False))
+    print_run(run, Console(file=stream, force_terminal=False, force_jupyter=False), verbose)
     return stream.getvalue().lstrip("\n")
 
 
@@ -36,9 +36,12 @@ def as_html(run: RunRecord) -> str:
     parts = []
     for verdict in verdicts_of(machine):
         headline = verdict.study.headline
-        parts.append(_tag("h4", f"{verdict.study.operation}: {verdict.answer.text}"))
-        parts.append(_list(f"{topic}: {text}" for topic, text in verdict.findings))
-        parts += [_tag("p", headline.title), *_table(headline)]
+        parts += [_tag("h4", verdict.headline), _list(verdict.reasons)]
+        if findings := _list(f"{topic}: {text}" for topic, text in verdict.findings):
+            parts.append(f"<details><summary>The findings behind it</summary>{findings}</details>")
+        parts += [_tag("p", headline.title), *_table(_columns(headline))]
+        if stages := stage_columns(headline):
+            parts += [_tag("p", STAGE_NOTE), *_table(stages)]
         parts.append(_list(f"Note: {note}" for note in headline.notes))
     for each in landscapes_of(run):
         parts.append(_tag("h4", f"{each.title}, on {each.device}"))
@@ -75,7 +78,7 @@ def as_figure(run: RunRecord) -> Figure:
     return figure
 
 
-def _table(contest: Contest) -> Iterator[str]:
+def _columns(contest: Contest) -> list[Column]:
     entries = contest.ranked()
     columns = [
         Column("implementation", [Cell(each.name) for each in entries]),
@@ -85,6 +88,10 @@ def _table(contest: Contest) -> Iterator[str]:
         columns += entry_columns(contest)
     else:
         columns.append(Column("status", [Cell("ok") for _ in entries]))
+    return columns
+
+
+def _table(columns: list[Column]) -> Iterator[str]:
     yield f"<table><tr>{''.join(_tag('th', each.heading) for each in columns)}</tr>"
     for cells in zip(*(each.cells for each in columns), strict=True):
         yield f"<tr>{''.join(_tag('th' if c.best else 'td', c.marked) for c in cells)}</tr>"

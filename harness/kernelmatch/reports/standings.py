@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import KERNEL
+from kernelmatch.model.scopes import FRESH, KERNEL, ROUNDTRIP, STAGED
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.runs.statistics import ratio_by_rounds
 
@@ -80,3 +80,11 @@ def standing(contest: Contest, *scopes: str) -> Standing | None:
             numpy = contest.baseline if contest.baseline in contest.timed(scope) else None
             return Standing(scope, sorted(trusted, key=lambda entry: entry.median(scope)), numpy)
     return None
+
+
+def ordinary_trip(contest: Contest) -> Standing | None:
+    """From ordinary arrays: staged, as `km.apply` moves them, unless only plain copies win."""
+    staged, plain = standing(contest, STAGED), standing(contest, ROUNDTRIP, FRESH)
+    if staged and staged.gpu and (staged.gpu_wins or not (plain and plain.gpu_wins)):
+        return staged
+    return plain or staged

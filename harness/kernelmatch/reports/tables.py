@@ -10,8 +10,11 @@ from kernelmatch.base.units import format_seconds, three_figures
 from kernelmatch.model.scopes import (
     FIRST_CALL,
     FRESH,
+    JOB,
     RESIDENT,
+    ROUNDTRIP,
     SCOPES,
+    STAGED,
     WITH_TRANSFER,
     described,
     in_order,
@@ -21,6 +24,7 @@ from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.wording import marks, percent, times
 from kernelmatch.runs.records import Flag
+from kernelmatch.runs.statistics import summarise
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,12 @@ class Column:
 def entry_columns(contest: Contest) -> list[Column]:
     """A cell for each of `contest.ranked()`, the columns that matter most first."""
     entries, lead = contest.ranked(), contest.lead_scopes
-    has_gpu = any(entry.is_gpu for entry in entries)
 
     def time_column(scope: str) -> Column:
         ranking = standing(contest, scope)
-        leaders = [ranking.fastest, *ranking.tied] if ranking and scope in lead else []
+        leaders = [ranking.fastest, *ranking.tied] if ranking and scope in (*lead, JOB) else []
         cells = [time_cell(entry, scope, best=entry in leaders) for entry in entries]
-        return Column(described(scope).heading, cells)
+        return Column(scope_heading(contest, scope), cells)
 
     def column(
         heading: str, of: Callable[[Entry], float | None], show: Callable[[float], str]
@@ -76,23 +79,53 @@ def entry_columns(contest: Contest) -> list[Column]:
 
     # Without a GPU, these repeat the leading columns.
     on_gpu = [name for name, each in SCOPES.items() if each.on_host or name == RESIDENT]
-    placed = (*on_gpu, FIRST_CALL, FRESH)
+    placed = (*on_gpu, JOB, FIRST_CALL, FRESH)
+    gpu_has = {scope for entry in entries if entry.is_gpu for scope in entry.times}
+    trips = others(*(s for s in on_gpu if s in gpu_has and s in WITH_TRANSFER))
     measured = in_order(scope for entry in entries for scope in entry.times)
     columns = [time_column(scope) for scope in lead]
     for scope in lead:
-        side = "with" if scope in WITH_TRANSFER else "without"
+        side = "job" if scope == JOB else "with" if scope in WITH_TRANSFER else "without"
         columns.append(column(f"speed-up {side}", partial(speedup, scope), times))
     columns += [
+        *others(JOB),
         column("GFLOP/s", lambda entry: entry.gflop_per_s, three_figures),
         column("spread", spread, percent),
-        *others(*(s for s in on_gpu if has_gpu and s in WITH_TRANSFER)),
+        *trips[:1],
         column("GB/s", lambda entry: entry.gb_per_s, three_figures),
         column("of ceiling", lambda entry: entry.ceiling_share, percent),
+        *trips[1:],
         *others(FIRST_CALL),
-        *(others(RESIDENT) if has_gpu else []),
+        *(others(RESIDENT) if gpu_has else []),
         *others(FRESH, *(scope for scope in measured if scope not in placed)),
     ]
     return [each for each in columns if each.is_numeric]
+
+
+def scope_heading(contest: Contest, scope: str) -> str:
+    """Beside a staged transfer, "with transfer" would not say which."""
+    is_plain = scope == ROUNDTRIP and contest.trip_scope == STAGED
+    return "plain transfer" if is_plain else described(scope).heading
+
+
+def stage_columns(contest: Contest) -> list[Column]:
+    """Of a chain: the names, then each stage's share of the stages' total. Else empty."""
+    entries = [entry for entry in contest.ranked() if entry.case.stages]
+    if not entries:
+        return []
+    columns = [Column("implementation", [Cell(entry.label) for entry in entries])]
+    medians = [[summarise(s.timing.samples).median for s in e.case.stages] for e in entries]
+    longest = max(entries, key=lambda entry: len(entry.case.stages))
+    for place, stage in enumerate(longest.case.stages):
+        cells = []
+        for entry, own in zip(entries, medians, strict=True):
+            if place < len(own):
+                share, flags = own[place] / sum(own), entry.case.stages[place].timing.flags
+                cells.append(Cell(f"{format_seconds(own[place])} ({percent(share)})", share, flags))
+            else:
+                cells.append(Cell())
+        columns.append(Column(stage.name.rsplit("/", 2)[0], cells))
+    return columns
 
 
 def time_cell(entry: Entry | None, scope: str, *, best: bool = False) -> Cell:
@@ -113,13 +146,17 @@ def sweep_columns(sizes: Sequence[Contest]) -> list[Column]:
         Column("NumPy", [time_cell(r.numpy, r.scope) if r else Cell() for r in lead]),
         Column("best CPU", [time_cell(r.cpu, r.scope) if r else Cell() for r in lead]),
     ]
+    on_gpu = []
     for scope in scopes:
         rankings = [standing(contest, scope) for contest in sizes]
         cells = [time_cell(r.gpu, scope, best=r.gpu_wins) if r else Cell() for r in rankings]
-        columns.append(Column(f"GPU {described(scope).brief}", cells))
+        is_plain = scope == ROUNDTRIP and STAGED in scopes
+        on_gpu.append(Column(f"GPU {'+plain' if is_plain else described(scope).brief}", cells))
     columns += [
+        *on_gpu[:3],
         Column("fastest on CPU", [Cell(r.cpu.name if r and r.cpu else "") for r in lead]),
         Column("fastest on GPU", [Cell(r.gpu.name if r and r.gpu else "") for r in lead]),
+        *on_gpu[3:],
     ]
     return [column for column in columns if any(cell.text for cell in column.cells)]
 

@@ -1,4 +1,4 @@
-"""What `run` and `verify` print when they end. Loads neither pandas nor matplotlib."""
+"""What `run`, `verify` and `report` print when they end. Loads neither pandas nor matplotlib."""
 
 from __future__ import annotations
 
@@ -12,27 +12,31 @@ from rich.text import Text
 
 from kernelmatch.base.text import listed, one_line, printable
 from kernelmatch.base.units import format_seconds
-from kernelmatch.model.scopes import (
-    KERNEL,
-)
+from kernelmatch.model.scopes import JOB, KERNEL, STAGED, described
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, by_size
 from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.searches import Landscape, landscapes_of
 from kernelmatch.reports.standings import standing
-from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, sweep_columns
+from kernelmatch.reports.tables import (
+    Cell,
+    Column,
+    entry_columns,
+    flags_in,
+    stage_columns,
+    sweep_columns,
+)
 from kernelmatch.reports.verdict import Verdict, verdicts_of
-from kernelmatch.reports.wording import CACHE_NOTE, flag_note, shorten
+from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, WIDTH, flag_note, shorten
 from kernelmatch.runs.records import Flag, RunRecord
 
-WIDTH = 100
 LONGEST_NAME = 36
 GAP = "  "
 STYLES = {"ok": "green", "wrong": "bold red", "failed": "bold red", "unavailable": "dim"}
 
 
-def print_run(run: RunRecord, console: Console) -> None:
+def print_run(run: RunRecord, console: Console, verbose: bool = False) -> None:
     out = _Printer(console)
     (machine,) = machines_of([run])
     contests = [contest for study in machine.studies for contest in study.contests]
@@ -45,12 +49,22 @@ def print_run(run: RunRecord, console: Console) -> None:
         else:
             for contest in sizes:
                 _print_contest(out, contest)
-    _print_legend(out, contests)
+    _print_legend(out, contests, verbose)
     _print_problems(out, run)
     for verdict in verdicts_of(machine):
-        _print_verdict(out, verdict)
+        _print_verdict(out, verdict, verbose)
     for landscape in landscapes_of(run):
         _print_landscape(out, landscape)
+
+
+def print_verdicts(runs: Sequence[RunRecord], console: Console, verbose: bool = False) -> None:
+    out = _Printer(console)
+    for number, machine in enumerate(machines_of(runs)):
+        if number:
+            out.line()
+        out.paragraph(machine.name, "cyan")
+        for verdict in verdicts_of(machine):
+            _print_verdict(out, verdict, verbose)
 
 
 class _Printer:
@@ -83,8 +97,9 @@ class _Printer:
             start = " " * len(lead) if number else lead
             self.console.print(Text.assemble((start, "dim"), (line, style)), soft_wrap=True)
 
-    def table(self, columns: Sequence[Column], sections: Mapping[int, str]) -> None:
-        """Columns that do not fit are left off the right; `sections` puts titles above rows."""
+    def table(self, columns: Sequence[Column], sections: Mapping[int, str]) -> int:
+        """Returns how many columns fitted. `sections` puts titles above rows."""
+        fitted = 0
         rows = [Text() for _ in range(2 + len(columns[0].cells))]
         for column in columns:
             top, _, bottom = column.heading.rpartition(" ")
@@ -94,6 +109,7 @@ class _Printer:
             width = max(map(cell_len, texts))
             if rows[0].cell_len + len(GAP) + width > self.width and column is not columns[0]:
                 break
+            fitted += 1
             self.flags |= flags_in([column])
             self.headings.add(column.heading)
             for row, text, style in zip(rows, texts, styles, strict=True):
@@ -106,6 +122,7 @@ class _Printer:
             row.rstrip()
             if row.plain:
                 self.console.print(row, soft_wrap=True)
+        return fitted
 
 
 def _print_contest(out: _Printer, contest: Contest) -> None:
@@ -123,7 +140,17 @@ def _print_contest(out: _Printer, contest: Contest) -> None:
     if ranking and ranking.cpu:
         time = format_seconds(ranking.cpu.median(ranking.scope))
         out.paragraph(f"Best CPU time: {time}, {ranking.cpu.label}.", lead=GAP)
+    _print_stages(out, contest)
     _print_notes(out, [contest])
+
+
+def _print_stages(out: _Printer, contest: Contest) -> None:
+    if not (columns := stage_columns(contest)):
+        return
+    names, *stages = columns
+    out.paragraph(f"{STAGE_NOTE}, at {contest.size}:", "cyan")
+    while stages:
+        stages = stages[max(1, out.table([names, *stages], {}) - 1) :]
 
 
 def _print_sweep(out: _Printer, sizes: list[Contest]) -> None:
@@ -131,6 +158,8 @@ def _print_sweep(out: _Printer, sizes: list[Contest]) -> None:
     out.paragraph(f"{sizes[0].subject} on {sizes[0].data}: the best time at each size", "bold")
     out.paragraph(", ".join(dict.fromkeys(d for each in sizes for d in each.devices)), "cyan")
     out.table(sweep_columns(sizes), {})
+    if staged := [each for each in sizes if stage_columns(each)]:
+        _print_stages(out, staged[-1])
     _print_notes(out, sizes)
 
 
@@ -151,9 +180,11 @@ def _print_notes(out: _Printer, contests: list[Contest]) -> None:
             out.paragraph(listed(list(names), len(names)), STYLES[status], f"{GAP}{status:8}")
     for note in dict.fromkeys(note for each in contests for note in each.notes):
         out.paragraph(note, "dim", f"{GAP}Note: ")
+    for caution in dict.fromkeys(text for each in contests for text in each.workload.cautions):
+        out.paragraph(caution, "yellow", f"{GAP}Caution: ")
 
 
-def _print_legend(out: _Printer, contests: list[Contest]) -> None:
+def _print_legend(out: _Printer, contests: list[Contest], verbose: bool) -> None:
     timed = [contest for contest in contests if contest.is_timed]
     if not timed:
         return
@@ -161,12 +192,18 @@ def _print_legend(out: _Printer, contests: list[Contest]) -> None:
     legend = "Times are medians."
     if any(heading.startswith("speed-up") for heading in out.headings):
         legend += " Speed-ups are over NumPy, without and with transfer."
+    if out.headings & {described(STAGED).heading, f"GPU {described(STAGED).brief}"}:
+        legend += " Staged transfer moves ordinary arrays as km.apply does."
+    if described(JOB).heading in out.headings:
+        legend += " Files to files is a job as apply does it, less start-up and compiling."
     if "of ceiling" in out.headings:
         legend += " The ceiling is a plain copy of as many bytes on the same device."
     if "GPU resident" in out.headings:
         legend += " Resident means a call on data that is already on the GPU, launch included."
     if any(entry.is_gpu for contest in timed for entry in contest.timed(KERNEL)):
         legend += f" {CACHE_NOTE}"
+    if not verbose:
+        legend += " --verbose gives the findings behind a verdict."
     out.paragraph(legend, "dim")
     for note in map(flag_note, sorted(out.flags)):
         out.paragraph(note.text, "yellow", f"{note.mark} ")
@@ -194,9 +231,14 @@ def _print_problems(out: _Printer, run: RunRecord) -> None:
         out.line("The run was interrupted: these are the cases that finished.", "yellow")
 
 
-def _print_verdict(out: _Printer, verdict: Verdict) -> None:
+def _print_verdict(out: _Printer, verdict: Verdict, verbose: bool) -> None:
     out.line()
-    out.line(one_line(f"{verdict.study.operation}: {verdict.answer.text}"), "bold")
+    out.line(one_line(verdict.headline), "bold")
+    for reason in verdict.reasons:
+        out.paragraph(reason, "yellow" if reason.startswith("Caution:") else "", GAP)
+    if not (verbose and verdict.findings):
+        return
+    out.line()
     headline = verdict.study.headline
     if headline.is_timed and len(verdict.study.contests) > 1:
         out.paragraph(f"{headline.data}, {headline.size}", lead=f"{GAP}{'Judged on':18}")

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from kernelmatch.runs.records import Flag, RunRecord
 
+WIDTH = 100
+"""Of the terminal's tables and verdicts."""
 CACHE_NOTE = (
     "A GPU's time without transfer is the device's work alone, from a cold cache. NumPy, Numba "
     "on the CPU and OpenCV move nothing, so their time is the whole call, with warm caches."
 )
+STAGE_NOTE = "Each stage alone, without transfer, and its share of their sum"
 
 
 class FlagNote(NamedTuple):

@@ -13,6 +13,8 @@ from kernelmatch.model.space import Spelled
 
 Flag = str
 """One of reports.wording.FLAGS, or in a run file, one that a later release knows."""
+NOT_TIMED = "not timed"
+"""In a workload's note, marks work that its times leave out. The verdict repeats such a note."""
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ from kernelmatch.model.libraries import library
 from kernelmatch.model.scopes import (
     DOWNLOAD,
     FIRST_CALL,
+    JOB,
     KERNEL,
     PINNED,
+    ROUNDTRIP,
     UPLOAD,
-    described,
 )
+from kernelmatch.reports.bounds import reading_of
 from kernelmatch.reports.charts.sheet import (
     INK,
     MUTED,
@@ -36,6 +38,7 @@ from kernelmatch.reports.charts.sheet import (
 )
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
+from kernelmatch.reports.tables import scope_heading
 from kernelmatch.reports.wording import percent, times
 
 ROW = 17.0
@@ -60,8 +63,10 @@ class Bar:
 def speedup_chart(contest: Contest) -> Figure | None:
     scopes = contest.lead_scopes
     has_gpu = any(entry.is_gpu for entry in contest.entries)
-    if has_gpu and PINNED not in scopes and contest.timed(PINNED):
-        scopes.append(PINNED)
+    if has_gpu and (
+        third := contest.first_scope(s for s in (ROUNDTRIP, PINNED) if s not in scopes)
+    ):
+        scopes.append(third)
     if not scopes:
         return None
     entries = [entry for entry in contest.ranked() if entry.times.keys() & scopes]
@@ -78,7 +83,7 @@ def speedup_chart(contest: Contest) -> Figure | None:
         f"speed-up over {over}",
         entries,
         WIDE,
-        headings=[described(scope).heading.capitalize() for scope in scopes],
+        headings=[scope_heading(contest, scope).capitalize() for scope in scopes],
         axis_label=f"times as fast as {over} (log scale)",
         notes=notes,
     )
@@ -136,11 +141,27 @@ def transfer_chart(contest: Contest) -> Figure | None:
         Patch(label=scope, color=_tint(MUTED, strength) if strength else INK)
         for scope, strength in parts.items()
     ]
-    label = "time, from ordinary (pageable) arrays"
+    label = "time, by plain copies of ordinary arrays"
     sheet = _sheet(contest, "where the time goes", entries, NARROW, axis_label=label, legend=legend)
     top = _linear_panel(sheet, bars)
     ticks = [float(tick) for tick in MaxNLocator(3).tick_values(0, top) if tick <= top * 1.2]
     set_ticks(sheet.panels[0].xaxis, ticks, round_seconds)
+    return sheet.figure
+
+
+def job_chart(contest: Contest) -> Figure | None:
+    entries = sorted(contest.timed(JOB), key=lambda entry: entry.median(JOB))
+    if not entries:
+        return None
+    jobs = [(entry.median(JOB), library(entry.case.backend).colour) for entry in entries]
+    bars = [Bar(n, 0, time, colour, format_seconds(time)) for n, (time, colour) in enumerate(jobs)]
+    reading = reading_of(contest)
+    notes = [f"The line: reading alone, {format_seconds(reading.seconds)}."] if reading else []
+    label = "time, less start-up and compiling"
+    sheet = _sheet(contest, "files to files", entries, NARROW, axis_label=label, notes=notes)
+    _seconds_panel(sheet, bars)
+    if reading:
+        sheet.panels[0].axvline(reading.seconds, color=INK, linewidth=0.9)
     return sheet.figure
 
 
@@ -176,10 +197,14 @@ def first_call_chart(contest: Contest) -> Figure | None:
     ]
     label = "time to compile and run once, caches cold"
     sheet = _sheet(contest, "first call", entries, NARROW, axis_label=label)
+    _seconds_panel(sheet, bars)
+    return sheet.figure
+
+
+def _seconds_panel(sheet: Sheet, bars: list[Bar]) -> None:
     top = _linear_panel(sheet, bars)
     ticks = [float(tick) for tick in MaxNLocator(4).tick_values(0, top) if tick <= top * 1.05]
     set_ticks(sheet.panels[0].xaxis, ticks, round_seconds)
-    return sheet.figure
 
 
 def _sheet(

@@ -86,6 +86,7 @@ def _drawings(machine: Machine, study: Study | None) -> Iterator[Drawing]:
         from kernelmatch.reports.charts.lines import history_chart
 
         yield Drawing("history", history_chart(repeats, repeats[-1].lead_scopes[0]))
+    yield Drawing("job", bars.job_chart(study.headline))
     yield Drawing("transfer", bars.transfer_chart(study.headline))
     yield Drawing("ceiling", bars.ceiling_chart(study.headline))
     if first_calls := first_call_contest(study):

@@ -27,6 +27,7 @@ from kernelmatch.reports.charts.sheet import (
     set_ticks,
 )
 from kernelmatch.reports.contests import Contest, Entry
+from kernelmatch.reports.tables import scope_heading
 from kernelmatch.reports.wording import date_of
 
 LEFT = 56.0
@@ -36,8 +37,7 @@ HEADINGS = {RESIDENT: "without transfer (call and wait)"}
 def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
     scopes = sweep_scopes(sizes)
     entries = {entry.case.backend: entry for contest in sizes for entry in contest.entries}
-    if not any(entry.is_gpu for entry in entries.values()):
-        scopes = scopes[:2]
+    scopes = scopes[: 3 if any(entry.is_gpu for entry in entries.values()) else 2]
     tables = [_best_of_each_library(sizes, scope) for scope in scopes]
     if all(table.empty for table in tables):
         return None
@@ -60,7 +60,9 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
         width=WIDE,
         left=LEFT,
         plot_height=200,
-        headings=[HEADINGS.get(scope, described(scope).heading).capitalize() for scope in scopes],
+        headings=[
+            HEADINGS.get(scope, scope_heading(sizes[0], scope)).capitalize() for scope in scopes
+        ],
         axis_label=f"{across} (both scales are logarithmic)",
         legend=[_line(entries[name], name) for name in drawn],
         notes=[note],

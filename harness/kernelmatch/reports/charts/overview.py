@@ -12,6 +12,7 @@ from matplotlib.patches import Rectangle
 from kernelmatch.model.libraries import library, place_of
 from kernelmatch.model.scopes import (
     ROUNDTRIP,
+    STAGED,
     WITHOUT_TRANSFER,
 )
 from kernelmatch.reports.charts.sheet import INK, MUTED, WIDE, Sheet, label_margin
@@ -19,7 +20,7 @@ from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.wording import times
 
-SIDES = {"Without transfer": WITHOUT_TRANSFER, "With transfer": (ROUNDTRIP,)}
+SIDES = ("Without transfer", "With transfer")
 DEEPEST = 3.5
 """The power of ten at which the colours stop deepening."""
 
@@ -33,6 +34,7 @@ def overview_chart(machine: Machine) -> Figure | None:
     on_gpu = {e.case.backend: e.is_gpu for contest in contests for e in contest.entries}
     libraries = sorted(frame["library"].unique(), key=lambda n: (on_gpu[n], place_of(n)))
     sides = [side for side in SIDES if side in frame["side"].array]
+    is_staged = any(contest.trip_scope == STAGED for contest in contests)
     sheet = Sheet(
         "Speed-up over NumPy, by operation and library",
         list(dict.fromkeys(device for contest in contests for device in contest.devices)),
@@ -43,7 +45,8 @@ def overview_chart(machine: Machine) -> Figure | None:
         below=46,
         notes=[
             "Each library's fastest implementation against NumPy's plain one, at the size of the "
-            "verdict. Bold: the fastest in its row. Blank: not timed."
+            "verdict. Bold: the fastest in its row. Blank: not timed.",
+            *["Transfer is staged, as in km.apply, where that was measured."] * is_staged,
         ],
     )
     sheet.label_rows(operations)
@@ -82,10 +85,12 @@ def overview_chart(machine: Machine) -> Figure | None:
 
 def _speedups(contests: list[Contest]) -> pandas.DataFrame:
     rows = [
-        (side, contest.subject, entry.case.backend, entry.speedups.get(scope))
+        (side, contest.subject, entry.case.backend, entry.speedups.get(scope or ""))
         for contest in contests
-        for side, scopes in SIDES.items()
-        if (scope := contest.first_scope(scopes))
+        for side, scope in zip(
+            SIDES, (contest.first_scope(WITHOUT_TRANSFER), contest.trip_scope), strict=True
+        )
+        if scope in (*WITHOUT_TRANSFER, ROUNDTRIP, STAGED)
         for entry in contest.entries
         if not entry.wrong_elsewhere
     ]

@@ -13,8 +13,10 @@ from kernelmatch.base.text import count, printable
 from kernelmatch.base.units import format_bytes, format_size, three_figures
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import (
+    JOB,
     PINNED,
     ROUNDTRIP,
+    STAGED,
     WITHOUT_TRANSFER,
     described,
 )
@@ -32,6 +34,7 @@ from kernelmatch.reports.tables import (
     Column,
     entry_columns,
     flags_in,
+    stage_columns,
     sweep_columns,
     time_cell,
 )
@@ -68,6 +71,7 @@ def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Char
         "counted": count,
         "svg_address": _svg_address,
         "rate": _rate,
+        "breakable": _breakable,
     }
     templates.globals |= {
         "absent_backends": absent_backends,
@@ -76,6 +80,7 @@ def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Char
         "flags_in": flags_in,
         "machine_columns": _machine_columns,
         "problems_of": problems_of,
+        "stage_columns": stage_columns,
         "sweep_columns": sweep_columns,
         "sweep_scopes": sweep_scopes,
         "album": Album(),
@@ -132,13 +137,21 @@ def _machine_columns(section: Section) -> list[Column]:
         best("best CPU", "cpu", ROUNDTRIP, *WITHOUT_TRANSFER),
         best("GPU without transfer", "gpu", *WITHOUT_TRANSFER),
         best("GPU with transfer", "gpu", ROUNDTRIP),
+        best("GPU staged", "gpu", STAGED),
         best("GPU pinned", "gpu", PINNED),
+        best("CPU job", "cpu", JOB),
+        best("GPU job", "gpu", JOB),
     ]
     return [column for column in columns if any(cell.text for cell in column.cells)]
 
 
 def _printable(value: object) -> object:
     return printable(value) if type(value) is str else value
+
+
+def _breakable(name: str) -> Markup:
+    """A chain's name may wrap between its stages."""
+    return Markup("+<wbr>").join(printable(name).split("+"))
 
 
 def _svg_address(svg: str) -> Markup:

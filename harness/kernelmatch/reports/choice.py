@@ -1,0 +1,127 @@
+"""Which one implementation to adopt, where several are as fast as the best."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from kernelmatch.base.units import format_seconds
+from kernelmatch.model.libraries import library
+from kernelmatch.model.scopes import KERNEL, RESIDENT
+from kernelmatch.reports.contests import AS_CALLED, Entry
+from kernelmatch.reports.standings import Standing, beats, is_tie
+
+# A compile is timed once, beside other compiles, so only a wide gap means anything.
+LONGER_COMPILE, LONGER_COMPILE_S = 1.5, 0.1
+SHORTER_CODE = 0.75
+
+
+@dataclass(frozen=True)
+class Criterion:
+    name: str
+    applies_to: Callable[[Entry], bool]
+    value: Callable[[Entry], float]
+    """The less, the better."""
+    is_clearly_better: Callable[[Entry, Entry], bool]
+    contrast: Callable[[Entry, Entry], str]
+
+
+@dataclass(frozen=True)
+class Elimination:
+    criterion: Criterion
+    losers: list[Entry]
+    """Best first."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    entry: Entry
+    tied: list[Entry]
+    """The others that were as fast."""
+    cuts: list[Elimination]
+
+    def is_other_library(self, entry: Entry) -> bool:
+        return entry.case.backend != self.entry.case.backend
+
+    @property
+    def tied_libraries(self) -> list[str]:
+        return list(dict.fromkeys(e.case.backend for e in self.tied if self.is_other_library(e)))
+
+    @property
+    def decider(self) -> tuple[str, str] | None:
+        """The criterion that ruled out the last other library, and its figures."""
+        cut_out = [loser for cut in self.cuts for loser in cut.losers]
+        if any(self.is_other_library(each) and each not in cut_out for each in self.tied):
+            return None
+        for cut in reversed(self.cuts):
+            for loser in filter(self.is_other_library, cut.losers):
+                return cut.criterion.name, cut.criterion.contrast(self.entry, loser)
+        return None
+
+
+def choose(ranking: Standing, on_gpu: bool, compiles: Mapping[str, float]) -> Recommendation:
+    """Within one side. `compiles` has the seconds that each takes to start, by name."""
+    side = [entry for entry in ranking.order if entry.is_gpu == on_gpu]
+    fastest, scope = side[0], ranking.scope
+    left = [entry for entry in side if entry is fastest or is_tie(fastest, entry, scope)]
+    rival = ranking.cpu if on_gpu else ranking.numpy
+    if rival and beats(fastest, rival, scope):
+        left = [entry for entry in left if beats(entry, rival, scope)]
+    elif rival and rival in side:
+        return Recommendation(rival, [], [])  # People have NumPy already, so a tie goes to it.
+    tied, cuts = left, []
+    for criterion in _criteria(compiles):
+        if all(map(criterion.applies_to, left)):
+            leader, *rest = sorted(left, key=criterion.value)
+            if losers := [each for each in rest if criterion.is_clearly_better(leader, each)]:
+                cuts.append(Elimination(criterion, losers))
+                left = [each for each in left if each not in losers]
+    return Recommendation(left[0], [each for each in tied if each is not left[0]], cuts)
+
+
+def _criteria(compiles: Mapping[str, float]) -> Iterator[Criterion]:
+    def lines(entry: Entry) -> int:
+        return entry.source.lines if entry.source else 0
+
+    def against(one: float, other: float, unit: str = "") -> str:
+        return f"{format_seconds(one)}{unit} against {format_seconds(other)}"
+
+    # A faster kernel counts only if a call shows it: some libraries' kernel times hold the launch.
+    yield Criterion(
+        "kernel time",
+        lambda entry: entry.is_gpu and KERNEL in entry.times,
+        lambda entry: entry.median(KERNEL),
+        lambda a, b: all(beats(a, b, s) for s in AS_CALLED if s in a.times and s in b.times),
+        lambda a, b: against(a.median(KERNEL), b.median(KERNEL)),
+    )
+    yield Criterion(
+        "launch cost",
+        lambda entry: entry.is_gpu and RESIDENT in entry.times,
+        lambda entry: entry.median(RESIDENT),
+        lambda a, b: beats(a, b, RESIDENT),
+        lambda a, b: against(a.median(RESIDENT), b.median(RESIDENT), " a call"),
+    )
+    yield Criterion(
+        "compile time",
+        lambda entry: entry.name in compiles,
+        lambda entry: compiles[entry.name],
+        lambda a, b: (
+            compiles[b.name]
+            > max(compiles[a.name] * LONGER_COMPILE, compiles[a.name] + LONGER_COMPILE_S)
+        ),
+        lambda a, b: against(compiles[a.name], compiles[b.name]),
+    )
+    yield Criterion(
+        "lines of code",
+        lambda entry: lines(entry) > 0,
+        lines,
+        lambda a, b: lines(a) <= lines(b) * SHORTER_CODE,
+        lambda a, b: f"{lines(a)} against {lines(b)}",
+    )
+    yield Criterion(
+        "installation",
+        lambda entry: True,
+        lambda entry: library(entry.case.backend).needs.burden,
+        lambda a, b: library(a.case.backend).needs.burden < library(b.case.backend).needs.burden,
+        lambda _, b: f"{b.case.backend} needs {library(b.case.backend).needs.text}",
+    )

@@ -1,0 +1,42 @@
+"""Which side wins, in which scope, and with what."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kernelmatch.model.scopes import JOB, PINNED
+from kernelmatch.reports.choice import Recommendation, choose
+from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
+from kernelmatch.reports.standings import Standing, ordinary_trip, standing
+
+
+@dataclass(frozen=True)
+class Decision:
+    contest: Contest
+    ranking: Standing
+    """In the scope that decides."""
+    choice: Recommendation
+    gpu_wins_in: list[Standing]
+    """The scopes that ask less of the GPU than that one, in which it wins."""
+
+    @property
+    def gpu(self) -> Entry | None:
+        """The GPU code whose time is quoted."""
+        return self.choice.entry if self.choice.entry.is_gpu else self.ranking.gpu
+
+
+def decide(contest: Contest, compiles: Mapping[str, float]) -> Decision | None:
+    """By the scope that is nearest to what people run. None if no such scope has a time."""
+    nearest_first = (
+        standing(contest, JOB),
+        ordinary_trip(contest),
+        standing(contest, PINNED),
+        standing(contest, *AS_CALLED),
+    )
+    if not (measured := [ranking for ranking in nearest_first if ranking]):
+        return None
+    lead = next((ranking for ranking in measured if ranking.side), measured[0])
+    choice = choose(lead, lead.gpu_wins or lead.cpu is None, compiles)
+    others = [ranking for ranking in measured if ranking is not lead and ranking.gpu_wins]
+    return Decision(contest, lead, choice, others)
