@@ -1,5 +1,6 @@
 """Ports pass the ordinary verifier, in each library that is present."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -20,3 +21,17 @@ def _ported(name):
 def test_it_is_right_on_every_probe(backend, name):
     needs_port(backend)
     assert verify(backend, *_ported(name)) == DECLINED.get(name, set())
+
+
+@pytest.mark.parametrize(
+    ("name", "threads", "strip"), [("mean3x3", 64, 8), ("standardise", 512, 1), ("smooth", 128, 2)]
+)
+def test_it_is_right_in_other_configurations(backend, name, threads, strip):
+    needs_port(backend)
+    operation, ports = _ported(name)
+    port, values = ports[backend.name], {"threads": threads, "strip": strip}
+    if not port.space:
+        pytest.skip(f"the port to {backend.name} has nothing to tune")
+    assert all(values[each] in port.space[each] for each in port.space)
+    other = replace(port, configuration={each: values[each] for each in port.space})
+    assert verify(backend, operation, {backend.name: other}) == DECLINED.get(name, set())

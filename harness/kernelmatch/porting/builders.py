@@ -15,9 +15,8 @@ from kernelmatch.porting.layout import Lines, as_tuple, indented, literals, para
 from kernelmatch.porting.linear import product
 from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.porting.record import Recording
-from kernelmatch.porting.stages import THREADS, KernelStage
+from kernelmatch.porting.stages import SPACE, STRIP, THREADS, KernelStage
 
-_CUDA_TYPEDEF = "f\"typedef {'int' if index is np.int32 else 'long long'} idx_t;\""
 _LONGEST_NUMBA_TUPLE = 30
 _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 
@@ -75,6 +74,18 @@ class PortWriter(ABC):
             yield f"{stage.name}_kernel"
             yield from [f"{stage.name}_finish"] * bool(stage.sweep.reduction)
 
+    def tuned(self) -> list[str]:
+        """The builder's arguments after the device."""
+        return [THREADS, *[STRIP] * any(each.has_strip for each in self.stages)]
+
+    def header(self, wide: str = "long long") -> Lines:
+        """What goes before the C source."""
+        constants = ", ".join(f"{name} = {{{name}}}" for name in self.tuned())
+        return [
+            f"header = f\"typedef {{'int' if index is np.int32 else '{wide}'}} idx_t;\"",
+            *[f'header += f"enum {{{{ {constants} }}}};"'] * bool(constants),
+        ]
+
     def argument(self, slot: Formal, value: str) -> str:
         return f"index({value})" if slot.dtype is None and self.has_index else value
 
@@ -129,9 +140,14 @@ class PortWriter(ABC):
             [f"def kernel({', '.join([*array_names(program), '**parameters'])}):", *indented(work)],
             [*["build(np.int32)"] * self.has_index, "return kernel"],
         )
+        declared = f'{quoted(operation)}, backend="{self.backend}", name="ported"'
+        decorator = [f"@km.implementation({declared})"]
+        if space := ", ".join(f'"{name}": {SPACE[name]}' for name in self.tuned()):
+            given = [f"{declared},", f"tune={{{space}}},"]
+            decorator = ["@km.implementation(", *indented(given), ")"]
         return [
-            f'@km.implementation({quoted(operation)}, backend="{self.backend}", name="ported")',
-            f"def {stem}_{self.backend.replace('-', '_')}(device):",
+            *decorator,
+            f"def {stem}_{self.backend.replace('-', '_')}({', '.join(['device', *self.tuned()])}):",
             *indented(body),
         ]
 
@@ -154,9 +170,9 @@ class PycudaWriter(PortWriter):
         return [*arrays, "from pycuda.compiler import SourceModule"]
 
     def definitions(self) -> list[Lines]:
-        module = 'module = SourceModule(typedef + source, options=["--fmad=false"])'
+        module = 'module = SourceModule(header + source, options=["--fmad=false"])'
         kernels = [f'"{each}": module.get_function("{each}"),' for each in self.kernel_names()]
-        build = _build([f"typedef = {_CUDA_TYPEDEF}", _NO_FUSING, module], kernels)
+        build = _build([*self.header(), _NO_FUSING, module], kernels)
         return [_text("source", self.functions(self.stages)), build]
 
     def launch(self, name: str, blocks: str, given: str) -> str:
@@ -173,7 +189,7 @@ class PyopenclWriter(PortWriter):
     def definitions(self) -> list[Lines]:
         needs = [
             f"if device.max_threads_per_block < {THREADS}:",
-            f'    raise km.Unsupported("the port needs work-groups of {THREADS}")',
+            f'    raise km.Unsupported(f"the port needs work-groups of {{{THREADS}}}")',
         ]
         if any(each.dtype == "float64" for stage in self.stages for each in stage.nodes):
             needs += [
@@ -188,8 +204,8 @@ class PyopenclWriter(PortWriter):
         ]
         pragma = ["#pragma OPENCL FP_CONTRACT OFF  // NumPy rounds each product."]
         program = [
-            f"typedef = {_CUDA_TYPEDEF.replace('long long', 'long')}",
-            "program = cl.Program(device.context, typedef + source).build(options)",
+            *self.header("long"),
+            "program = cl.Program(device.context, header + source).build(options)",
         ]
         build = _build(program, [f'"{each}": program.{each},' for each in self.kernel_names()])
         return [needs, _text("source", [pragma, *self.functions(self.stages)]), build]
@@ -210,13 +226,18 @@ class CupyWriter(PortWriter):
     def imports(self) -> Lines:
         return ["import cupy"]
 
+    def tuned(self) -> list[str]:
+        """An ElementwiseKernel chooses its own block, so `threads` only spaces a flat strip."""
+        uses_threads = self.reductions or any(len(each.shape) == 1 for each in self.stages)
+        return [name for name in super().tuned() if name != THREADS or uses_threads]
+
     def definitions(self) -> list[Lines]:
         maps = [each for each in self.stages if not each.sweep.reduction]
-        body = [f"typedef = {_CUDA_TYPEDEF}", _NO_FUSING, 'options = ("--fmad=false",)']
+        body = [*self.header(), _NO_FUSING, 'options = ("--fmad=false",)']
         texts, kernels = [], []
         if self.reductions:
             texts.append(_text("source", self.functions(self.reductions)))
-            body.append("module = cupy.RawModule(code=typedef + source, options=options)")
+            body.append("module = cupy.RawModule(code=header + source, options=options)")
             names = self.kernel_names(self.reductions)
             kernels += [f'"{each}": module.get_function("{each}"),' for each in names]
         if maps:
@@ -226,7 +247,7 @@ class CupyWriter(PortWriter):
             name, language = f"{stage.name}_kernel", ElementwiseC()
             texts.append(_text(name, [strip_of_thread(language, stage, language.thread)]))
             read, written = map(_declarations, _by_direction(stage))
-            rest = [f"{name},", f'"{name}",', "preamble=typedef + preamble,", "options=options,"]
+            rest = [f"{name},", f'"{name}",', "preamble=header + preamble,", "options=options,"]
             given = indented([*read, *written, *rest])
             kernels += [f'"{name}": cupy.ElementwiseKernel(', *given, "),"]
         return [*texts, _build(body, kernels)]
@@ -277,6 +298,9 @@ class NumbaCpuWriter(PortWriter):
 
     def imports(self) -> Lines:
         return ["import numba"]
+
+    def tuned(self) -> list[str]:
+        return []
 
     def definitions(self) -> list[Lines]:
         own = (each for stage in self.stages for each in cpu_functions(NumbaPython(), stage))

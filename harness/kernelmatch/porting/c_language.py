@@ -97,19 +97,19 @@ class CudaC(Language):
     def assign(self, target: str, value: str) -> str:
         return f"{target} = {value};"
 
-    def array(self, name: str, dtype: Dtype, length: int, is_shared: bool = False) -> str:
+    def array(self, name: str, dtype: Dtype, length: str, is_shared: bool = False) -> str:
         return f"{self.shared_mark * is_shared}{self.type(dtype)} {name}[{length}];"
 
     def branch(self, condition: str, then: Lines, otherwise: Lines | None = None) -> Lines:
         rest = ["} else {", *indented(otherwise)] if otherwise else []
         return [f"if ({condition}) {{", *indented(then), *rest, "}"]
 
-    def loop(self, name: str, start: str, stop: str, body: Lines, step: int = 1) -> Lines:
-        advance = f"++{name}" if step == 1 else f"{name} += {step}"
+    def loop(self, name: str, start: str, stop: str, body: Lines, step: str = "1") -> Lines:
+        advance = f"++{name}" if step == "1" else f"{name} += {step}"
         head = f"for (idx_t {name} = {start}; {name} < {stop}; {advance}) {{"
         return [*["#pragma unroll"] * (name == "k"), head, *indented(body), "}"]
 
-    def halving(self, name: str, start: int, body: Lines) -> Lines:
+    def halving(self, name: str, start: str, body: Lines) -> Lines:
         return [f"for (int {name} = {start}; {name} > 0; {name} /= 2) {{", *indented(body), "}"]
 
     def _slot(self, slot: Formal) -> str:

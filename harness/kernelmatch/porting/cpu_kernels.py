@@ -16,9 +16,9 @@ def _chunks(stage: KernelStage) -> tuple[str, Lines, str, str]:
     """Their number, the statements that place one, and its ends."""
     *outer, length = stage.shape
     if not outer:
-        size = _CHUNK if stage.strip > 1 else _CHUNK_OF_FOLDS
+        size = _CHUNK if stage.has_strip else _CHUNK_OF_FOLDS
         ends = [f"first = {size} * np.int64(chunk)", f"last = min(first + {size}, {length})"]
-        return ceiling(str(length), size), ends, "first", "last"
+        return ceiling(str(length), str(size)), ends, "first", "last"
     # prange counts in uint64, which would make float64 of a sum with a signed number.
     lines, rest = [], "np.int64(chunk)"
     for axis in reversed(range(len(outer))):

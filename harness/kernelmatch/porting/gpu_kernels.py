@@ -1,6 +1,6 @@
 """How a stage's elements are shared among a GPU's threads, in any language.
 
-A thread takes a strip: four rows of a column, or on one axis, four elements a block's width apart.
+A thread takes a strip: rows of a column, or on one axis, elements a block's width apart.
 It finishes loading before it stores, since a compiler may not move a load above a store.
 """
 
@@ -8,7 +8,7 @@ from kernelmatch.porting.elements import call_element, combine, element_function
 from kernelmatch.porting.language import Formal, Language
 from kernelmatch.porting.layout import Lines
 from kernelmatch.porting.linear import Linear, offset
-from kernelmatch.porting.stages import STRIPS_REDUCED, THREADS, KernelStage
+from kernelmatch.porting.stages import STRIP, STRIPS_REDUCED, THREADS, KernelStage
 from kernelmatch.porting.ufuncs import identity
 
 
@@ -16,14 +16,14 @@ def _position(language: Language, stage: KernelStage) -> Lines:
     """From `thread` to the strip's first element."""
     over = language.over
     if len(stage.shape) == 1:
-        start = f"thread {over} {THREADS} * {THREADS * stage.strip} + thread % {THREADS}"
-        return [language.declare("first", None, start if stage.strip > 1 else "thread")]
+        start = f"thread {over} {THREADS} * ({THREADS} * {STRIP}) + thread % {THREADS}"
+        return [language.declare("first", None, start if stage.has_strip else "thread")]
     *outer, height, width = stage.shape
     lines = [language.declare("column", None, f"thread % {width.grouped}")]
-    rest, scale = f"thread {over} {width.grouped}", f" * {stage.strip}" * (stage.strip > 1)
+    rest, scale = f"thread {over} {width.grouped}", f" * {STRIP}" * stage.has_strip
     if not outer:
         return [*lines, language.declare("first", None, rest + scale)]
-    strips = f"{(height + stage.strip - 1).grouped} {over} {stage.strip}"
+    strips = f"({height} + {STRIP} - 1) {over} {STRIP}" if stage.has_strip else str(height)
     lines += [
         language.declare("strips", None, strips),
         language.declare("first", None, f"{rest} % strips{scale}"),
@@ -36,13 +36,13 @@ def _position(language: Language, stage: KernelStage) -> Lines:
     return lines
 
 
-def _whole_strip(language: Language, stage: KernelStage, axis: str, step: int) -> Lines:
-    place = language.declare(axis, None, "first + k" if step == 1 else f"first + {step} * k")
+def _whole_strip(language: Language, stage: KernelStage, axis: str, step: str) -> Lines:
+    place = language.declare(axis, None, "first + k" if step == "1" else f"first + {step} * k")
     where = offset(tuple(map(Linear.of, stage.axes)), stage.shape)
     held = {name: f"{strip}[k]" for name, strip in stage.strip_names.items()}
 
     def each(body: Lines, is_placed: bool = True) -> Lines:
-        return language.loop("k", "0", str(stage.strip), [*[place] * is_placed, *body])
+        return language.loop("k", "0", STRIP, [*[place] * is_placed, *body])
 
     if not held or (stage.sweep.reduction and not stage.is_flat):
         return each(call_element(language, stage, [], False))
@@ -54,7 +54,7 @@ def _whole_strip(language: Language, stage: KernelStage, axis: str, step: int) -
         arrays = stage.sweep.targets
         first = call_element(language, stage, [*held.values()], False)
         second = [language.assign(language.item(a.name, where), held[a.name]) for a in arrays]
-    room = [language.array(stage.strip_names[a.name], a.dtype, stage.strip) for a in arrays]
+    room = [language.array(stage.strip_names[a.name], a.dtype, STRIP) for a in arrays]
     return [*room, *each(first), *each(second, not stage.sweep.reduction)]
 
 
@@ -63,11 +63,12 @@ def strip_of_thread(language: Language, stage: KernelStage, thread: str) -> Line
         return language.branch(f"{thread} == 0", call_element(language, stage, [], True))
     along = max(0, len(stage.shape) - 2)
     axis, length = stage.axes[along], stage.shape[along]
-    step = THREADS if len(stage.shape) == 1 else 1
+    step = THREADS if len(stage.shape) == 1 else "1"
     first = Linear.of("first")
-    last = first + step * (stage.strip - 1)
+    span = Linear.of(STRIP if step == "1" else f"{step} * {STRIP}")
+    last = first + span - (1 if step == "1" else Linear.of(step))
     single = call_element(language, stage, [], True)
-    if stage.strip == 1:
+    if not stage.has_strip:
         work = language.branch(
             f"first < {length}", [language.declare(axis, None, "first"), *single]
         )
@@ -77,9 +78,7 @@ def strip_of_thread(language: Language, stage: KernelStage, thread: str) -> Line
         is_implied = any(b.terms == fits.terms and b.constant <= fits.constant for b in bounds)
         bounds += [fits] * (not is_implied)
         test = language.both.join(each.as_condition(("first", *stage.axes)) for each in bounds)
-        stop = language.declare(
-            "stop", None, f"min({first + step * stage.strip}, {language.as_index(length)})"
-        )
+        stop = language.declare("stop", None, f"min({first + span}, {language.as_index(length)})")
         rest = [stop, *language.loop(axis, "first", "stop", single, step)]
         work = language.branch(test, _whole_strip(language, stage, axis, step), rest)
     if along:
@@ -108,7 +107,7 @@ def _reducing(language: Language, stage: KernelStage, gather: Lines, result: str
         language.declare("reduced", dtype, start.text),
         *gather,
         language.assign("shared[lane]", "reduced"),
-        *language.halving("gap", THREADS // 2, level),
+        *language.halving("gap", f"{THREADS} {language.over} 2", level),
         *language.branch("lane == 0", [language.assign(result, "shared[0]")]),
     ]
 

@@ -18,7 +18,7 @@ _RESERVED = """
     get_group_id np km cl cuda cupy numba libdevice gpuarray functools range type isinstance tuple
     device out source build scratch index idx_t parameters module program options kernels blocks
     i k n row column plane layer thread lane first last start stop edge size strips folded reduced
-    partials shared gap block count chunk preamble SourceModule len round
+    partials shared gap block count chunk preamble SourceModule len round threads strip header
 """
 _TAKEN = {
     *_RESERVED.split(),

@@ -72,7 +72,7 @@ class NumbaPython(Language):
     def assign(self, target: str, value: str) -> str:
         return f"{target} = {value}"
 
-    def array(self, name: str, dtype: Dtype, length: int, is_shared: bool = False) -> str:
+    def array(self, name: str, dtype: Dtype, length: str, is_shared: bool = False) -> str:
         space = "shared" if is_shared else "local"
         return f"{name} = cuda.{space}.array({length}, {numpy_type(dtype)})"
 
@@ -80,11 +80,11 @@ class NumbaPython(Language):
         rest = ["else:", *indented(otherwise)] if otherwise else []
         return [f"if {condition}:", *indented(then), *rest]
 
-    def loop(self, name: str, start: str, stop: str, body: Lines, step: int = 1) -> Lines:
-        limits = [start, stop, str(step)] if step > 1 else [stop] if start == "0" else [start, stop]
+    def loop(self, name: str, start: str, stop: str, body: Lines, step: str = "1") -> Lines:
+        limits = [start, stop, step] if step != "1" else [stop] if start == "0" else [start, stop]
         return [f"for {name} in range({', '.join(limits)}):", *indented(body)]
 
-    def halving(self, name: str, start: int, body: Lines) -> Lines:
+    def halving(self, name: str, start: str, body: Lines) -> Lines:
         return [f"{name} = {start}", f"while {name} > 0:", *indented([*body, f"{name} //= 2"])]
 
     def _defined(self, mark: str, name: str, slots: Sequence[Formal], body: Lines) -> Lines:

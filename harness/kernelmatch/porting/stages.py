@@ -11,9 +11,10 @@ from kernelmatch.porting.naming import Namespace
 from kernelmatch.porting.record import Recording
 from kernelmatch.porting.refusal import Refusal
 
-THREADS = 256
-STRIP = 4
-"""Elements a thread. With one, too few bytes are in flight to fill a GPU's memory bus."""
+THREADS, STRIP = "threads", "strip"
+SPACE = {THREADS: [256, 64, 128, 512], STRIP: [4, 1, 2, 8]}
+"""Threads a block, which a reduction halves, and elements a thread. With one element, too few
+bytes are usually in flight to fill a GPU's memory bus."""
 STRIPS_REDUCED = 8
 """By each thread. Few, so that a float32 sum stays as accurate as NumPy's pairwise one."""
 _MOST_NODES = 3000
@@ -67,8 +68,9 @@ class KernelStage:
         return axes_of(len(self.shape))
 
     @cached_property
-    def strip(self) -> int:
-        return 1 if not self.sweep.shape or any(n.op == "fold" for n in self.nodes) else STRIP
+    def has_strip(self) -> bool:
+        """If not, a thread takes one element."""
+        return bool(self.sweep.shape) and not any(each.op == "fold" for each in self.nodes)
 
     @cached_property
     def settled(self) -> dict[Node, bool]:
@@ -85,7 +87,7 @@ class KernelStage:
         lengths = () if self.is_flat else self.sweep.shape
         middle = {a: n.at(self.examples) // 2 for a, n in zip(self.axes, lengths, strict=False)}
         settled, tightest = {}, dict[object, Linear]()
-        for region in (each for each in self.nodes if each.op == "region" and self.strip > 1):
+        for region in (each for each in self.nodes if each.op == "region" and self.has_strip):
             factors = [[b.factor(a) for a in middle if b.factor(a)] for b in region.detail]
             if all(each in ([1], [-1]) for each in factors):
                 broken = [b * -1 - 1 for b in region.detail if b.at(self.examples | middle) < 0]
@@ -150,25 +152,26 @@ class KernelStage:
         """Python for their number."""
         if not self.shape:
             return "1"
+        strip = [STRIP] * self.has_strip
         if len(self.shape) == 1:
-            return f"{THREADS} * {ceiling(product(self.sweep.shape), THREADS * self.strip, True)}"
+            return f"{THREADS} * ({ceiling(product(self.sweep.shape), THREADS, *strip)})"
         *outer, height, width = self.shape
-        strips = ceiling(str(height), self.strip, True)
+        strips = f"({ceiling(str(height), STRIP)})" if strip else height.grouped
         return " * ".join([*(each.grouped for each in outer), strips, width.grouped])
 
     @property
     def blocks(self) -> str:
-        each = THREADS * (STRIPS_REDUCED if self.sweep.reduction else 1)
+        each = [THREADS, *[str(STRIPS_REDUCED)] * bool(self.sweep.reduction)]
         if len(self.shape) == 1:
-            return ceiling(product(self.sweep.shape), each * self.strip)
-        return ceiling(self.threads, each)
+            return ceiling(product(self.sweep.shape), *each, *[STRIP] * self.has_strip)
+        return ceiling(self.threads, *each)
 
 
-def ceiling(count: str, by: int, is_factor: bool = False) -> str:
-    if count.isdigit():
-        return str(-(-int(count) // by))
-    text = f"({count} + {by - 1}) // {by}" if by > 1 else count
-    return f"({text})" if is_factor else text
+def ceiling(count: str, *factors: str) -> str:
+    by = " * ".join(factors)
+    if by.isdigit():
+        return f"({count} + {int(by) - 1}) // {by}"
+    return "1" if count == "1" else f"({count} + {by} - 1) // {f'({by})' if factors[1:] else by}"
 
 
 def stages_of(program: Program, recording: Recording, stem: str) -> list[KernelStage]:
