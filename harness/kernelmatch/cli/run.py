@@ -61,6 +61,7 @@ def tune(
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
     scope: options.Scopes = None,
+    threads: options.Threads = None,
     budget: Annotated[
         float | None,
         typer.Option(

@@ -45,8 +45,8 @@ def compare_runs(
                 f"{label} was interrupted, so the cases that it lacks were not compared; "
                 "repeat that run"
             )
-    earlier = {(each.id, each.workload_id): each for each in old.cases}
-    for case in new.cases:
+    earlier = {(each.id, each.workload_id): each for each in old.chosen_cases}
+    for case in new.chosen_cases:
         before = earlier.pop((case.id, case.workload_id), None)
         result.findings += _judge(old, before, new, case, thresholds, force, result.notes)
     result.findings += [_finding(old, each, "removed") for each in earlier.values()]
