@@ -14,7 +14,7 @@ run: python
 	$(BIN)/kernelmatch run log10 $(ARGS)
 
 test: python
-	@$(PREPARE) pocl video geo pytest dev
+	@$(PREPARE) pocl video geo cluster pytest dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # pytest is for the types of the plug-in that the package has for it.

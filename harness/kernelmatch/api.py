@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
 from kernelmatch.base.notebook import Shown, progress_in_notebook, show_as_picture
+from kernelmatch.cluster.spreading import spread
 from kernelmatch.model.definitions import Definition
 from kernelmatch.running.runner import execute
 from kernelmatch.runs import runfile
@@ -22,6 +23,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Subject = str | Definition | Callable[..., Any]
+Subjects = Subject | Iterable[Subject]
+
+
+class Client(Protocol):
+    """Dask's, which may not be installed."""
+
+    def scheduler_info(self) -> Any: ...
+
+
+Scheduler = str | Client
 
 
 class Run(RunRecord):
@@ -56,12 +67,50 @@ class Run(RunRecord):
         return as_html(self)
 
 
+class Runs(dict[str, Run]):
+    """A cluster's runs, by the names of its workers."""
+
+    def __init__(self, runs: Mapping[str, RunRecord], missing: Sequence[str]) -> None:
+        super().__init__({name: Run(**vars(each)) for name, each in runs.items()})
+        self.missing = list(missing)
+        """What was not done, on which device, and why."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether something ran, and nothing was wrong, failed or missing."""
+        is_spoilt = self.missing or any(each.has_faults for each in self.values())
+        return any(each.ok for each in self.values()) and not is_spoilt
+
+    def to_frame(self) -> pandas.DataFrame:
+        """The rows of all, with a last column, `worker`."""
+        import pandas
+
+        frames = [each.to_frame().assign(worker=name) for name, each in self.items()]
+        return pandas.concat(frames, ignore_index=True)
+
+    def summary(self) -> str:
+        """Each worker's tables and verdicts, as the command prints them."""
+        return Shown("\n".join(f"Worker {name}\n\n{e.summary()}" for name, e in self.items()))
+
+    def report(self, folder: PathLike) -> Path:
+        """Write one page with the devices side by side. Returns its path."""
+        from kernelmatch.reports.build import write_report
+
+        return write_report(list(self.values()), Path(folder))
+
+
 def load(path: PathLike) -> Run:
     """Read a run file."""
     return Run(**vars(runfile.load(path)))
 
 
-def run(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
+@overload
+def run(*what: Subjects, scheduler: None = None, **options: Unpack[Options]) -> Run: ...
+@overload
+def run(*what: Subjects, scheduler: Scheduler, **options: Unpack[Options]) -> Runs: ...
+def run(
+    *what: Subjects, scheduler: Scheduler | None = None, **options: Unpack[Options]
+) -> Run | Runs:
     """Verify implementations, and time those that are right, in worker processes.
 
     `what` holds operation names; decorated operations, implementations and datasets; and plain
@@ -69,41 +118,67 @@ def run(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
     datasets, parameters, vary, nodata, device, scopes, threads, timeout, from_run and out, as on
     the command line. Nothing is written unless `out` is given.
+    With a Dask `scheduler`, as an address or a client, `out` is a folder and the result is `Runs`.
     """
-    return _execute("run", what, options)
+    return _execute("run", what, options, scheduler)
 
 
-def verify(*what: Subject | Iterable[Subject], **options: Unpack[Options]) -> Run:
+@overload
+def verify(*what: Subjects, scheduler: None = None, **options: Unpack[Options]) -> Run: ...
+@overload
+def verify(*what: Subjects, scheduler: Scheduler, **options: Unpack[Options]) -> Runs: ...
+def verify(
+    *what: Subjects, scheduler: Scheduler | None = None, **options: Unpack[Options]
+) -> Run | Runs:
     """As `run`, without timing."""
-    return _execute("verify", what, options)
+    return _execute("verify", what, options, scheduler)
 
 
+@overload
 def tune(
-    *what: Subject | Iterable[Subject], budget: float | None = None, **options: Unpack[Options]
-) -> Run:
+    *what: Subjects, budget: float | None = None, scheduler: None = None, **options: Unpack[Options]
+) -> Run: ...
+@overload
+def tune(
+    *what: Subjects, budget: float | None = None, scheduler: Scheduler, **options: Unpack[Options]
+) -> Runs: ...
+def tune(
+    *what: Subjects,
+    budget: float | None = None,
+    scheduler: Scheduler | None = None,
+    **options: Unpack[Options],
+) -> Run | Runs:
     """As `run`, with each implementation that declares `tune=` in its best configuration.
 
     budget: the seconds to spend on trying configurations; by default, all are tried.
     Give the result to `run` or `apply` as `from_run`.
     """
-    return _execute("tune", what, options, budget)
+    return _execute("tune", what, options, scheduler, budget)
 
 
 def _execute(
     command: Literal["run", "verify", "tune"],
     what: Iterable[Any],
     options: Options,
+    scheduler: Scheduler | None,
     budget: float | None = None,
-) -> Run:
+) -> Run | Runs:
     selection, out = replace(select(what, options), budget=budget), options.get("out")
     path = Path(out) if out else None
     with progress_in_notebook() as progress:
-        if command == "tune":
-            result = tuner.tune(selection, path, progress)
+        result: Run | Runs
+        if scheduler is not None:
+            outcome = spread(command, selection, scheduler, path, progress)
+            result = Runs(outcome.runs, outcome.missing)
+        elif command == "tune":
+            result = Run(**vars(tuner.tune(selection, path, progress)))
         else:
-            result = execute(selection, command, path, progress)
-    for backend in result.backends:
+            result = Run(**vars(execute(selection, command, path, progress)))
+    for line in result.missing if isinstance(result, Runs) else ():
+        warnings.warn(f"missing: {line}", stacklevel=3)
+    runs = result.values() if isinstance(result, Runs) else [result]
+    for backend in (each for own in runs for each in own.backends):
         if backend.name in selection.backends and backend.device is None:
             message = f"{backend.name} is unavailable: {backend.reason}; {backend.fix}"
             warnings.warn(message, stacklevel=3)
-    return Run(**vars(result))
+    return result

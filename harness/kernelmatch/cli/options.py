@@ -86,6 +86,12 @@ Threads = Annotated[
 Verbose = Annotated[
     bool, typer.Option("--verbose", help="Print the findings behind each verdict too.")
 ]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        "--scheduler", metavar="ADDRESS", help="Run on a Dask cluster; --out is then a folder."
+    ),
+]
 RunOut = Annotated[
     Path | None, typer.Option("--out", metavar="RUN.json", help="Where to save the run.")
 ]

@@ -11,6 +11,7 @@ import typer
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import options
+from kernelmatch.cli.status import exit_for
 from kernelmatch.model.selection import Selection
 from kernelmatch.runs.naming import fresh_path
 
@@ -38,12 +39,13 @@ def run(
     scope: options.Scopes = None,
     from_run: options.FromRun = None,
     threads: options.Threads = None,
+    scheduler: options.Scheduler = None,
     out: options.RunOut = None,
     no_report: NoReport = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Verify every implementation, time those that are right, and give the answer."""
-    _measure(options.selection_of(locals()), "run", out, no_report, verbose)
+    _measure(options.selection_of(locals()), "run", scheduler, out, no_report, verbose)
 
 
 def tune(
@@ -68,17 +70,28 @@ def tune(
             "--budget", metavar="SECONDS", help="Try what fits in this time. Default: try all."
         ),
     ] = None,
+    scheduler: options.Scheduler = None,
     out: options.RunOut = None,
     no_report: NoReport = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Find the best configuration of each implementation, then run them as `run` does."""
-    _measure(options.selection_of(locals()), "tune", out, no_report, verbose)
+    _measure(options.selection_of(locals()), "tune", scheduler, out, no_report, verbose)
 
 
 def _measure(
-    selection: Selection, command: Command, out: Path | None, no_report: bool, verbose: bool
+    selection: Selection,
+    command: Command,
+    scheduler: str | None,
+    out: Path | None,
+    no_report: bool,
+    verbose: bool,
 ) -> None:
+    if scheduler is not None:
+        from kernelmatch.cli.cluster import run_on_cluster
+
+        run_on_cluster(command, selection, scheduler, out, no_report, verbose)
+        return
     with nullcontext(out) if out else fresh_path(Path("results")) as path:
         result = _execute(selection, command, path, verbose)
     if not no_report and any(case.status != "unavailable" for case in result.cases):
@@ -86,7 +99,7 @@ def _measure(
 
         folder = out.with_name(f"{out.stem}-report") if out else Path("reports", path.stem)
         print(f"Report and charts: {write_report([result], folder)}")
-    _exit_for(result, selection)
+    exit_for(result, selection)
 
 
 def verify(
@@ -104,11 +117,17 @@ def verify(
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
     from_run: options.FromRun = None,
+    scheduler: options.Scheduler = None,
     out: options.RunOut = None,
 ) -> None:
     """Check every implementation against the reference, and time nothing."""
     selection = options.selection_of(locals())
-    _exit_for(_execute(selection, "verify", out), selection)
+    if scheduler is not None:
+        from kernelmatch.cli.cluster import verify_on_cluster
+
+        verify_on_cluster(selection, scheduler, out)
+    else:
+        exit_for(_execute(selection, "verify", out), selection)
 
 
 def _execute(
@@ -140,18 +159,3 @@ def _stamp(path: Path | None) -> int | None:
     with suppress(OSError):
         return path.stat().st_mtime_ns if path else None
     return None
-
-
-def _exit_for(result: RunRecord, selection: Selection) -> None:
-    statuses = {case.status for case in result.cases}
-    if result.has_faults:
-        raise typer.Exit(1)
-    present = {each.name for each in result.backends if each.device}
-    # A library that works but does not take a function has given its answer.
-    answered = present if selection.functions and "ok" in statuses else set()
-    for name in (each for each in selection.backends if each not in answered):
-        own = [case for case in result.cases if case.backend == name]
-        if own and all(case.status == "unavailable" for case in own):
-            raise KernelmatchError(f"--backend {name} could not run: {own[0].reason}")
-    if "ok" not in statuses:
-        raise KernelmatchError("nothing could run; `kernelmatch doctor` says what to install")

@@ -8,6 +8,7 @@ import math
 from contextlib import suppress
 
 from kernelmatch.base.machine import available_memory, core_count
+from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.bench import DEVICE_COPIES, Bench
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.model.failure import WorkerError
@@ -42,6 +43,7 @@ class Scouts:
             each.is_forgiving = True
         return [station, *self._twins[:wanted]]
 
+    @machine_alone()
     def prove_clocks(self) -> None:
         """One by one, when nothing else is at work."""
         for each in self._unproved:

@@ -32,6 +32,27 @@ def tune(
     return execute(selection, "run", out, progress, Tuner)
 
 
+def tunable(plan: Plan) -> Plan:
+    """Without the operations in which there is nothing to search."""
+    kept = [each for each in plan.operations if any(i.space for i in each.implementations)]
+    names = list(dict.fromkeys(e.record.name for e in plan.operations if e not in kept))
+    if chains := [name for name in names if "+" in name]:
+        raise KernelmatchError(
+            f"a chain has no configurations of its own; tune its stages with `kernelmatch tune "
+            f"{chains[0].replace('+', ' ')} --out RUN.json`, then run it with --from RUN.json"
+        )
+    if not names:
+        return plan
+    why = f"no selected implementation of {listed(names)} declares tune="
+    if not kept:
+        raise KernelmatchError(
+            f"there is nothing to tune: {why}; give one the values to try, as "
+            '@km.implementation(..., tune={"group": [256, 64]})'
+        )
+    notes = (*plan.notes, f"left out, since {why}")
+    return replace(plan, operations=tuple(kept), notes=notes)
+
+
 class Tuner(Runner):
     def __init__(
         self, crew: Crew, selection: Selection, recorder: Recorder, progress: Progress
@@ -41,24 +62,7 @@ class Tuner(Runner):
         self._seconds_left = selection.budget or math.inf
 
     def _make_plan(self) -> Plan:
-        plan = super()._make_plan()
-        kept = [each for each in plan.operations if any(i.space for i in each.implementations)]
-        names = list(dict.fromkeys(e.record.name for e in plan.operations if e not in kept))
-        if chains := [name for name in names if "+" in name]:
-            raise KernelmatchError(
-                f"a chain has no configurations of its own; tune its stages with `kernelmatch tune "
-                f"{chains[0].replace('+', ' ')} --out RUN.json`, then run it with --from RUN.json"
-            )
-        if not names:
-            return plan
-        why = f"no selected implementation of {listed(names)} declares tune="
-        if not kept and self._selection.share is None:
-            raise KernelmatchError(
-                f"there is nothing to tune: {why}; give one the values to try, as "
-                '@km.implementation(..., tune={"group": [256, 64]})'
-            )
-        notes = (*plan.notes, f"left out, since {why}")
-        return replace(plan, operations=tuple(kept), notes=notes)
+        return tunable(super()._make_plan())
 
     def _get_ready(self, station: Station, plan: OperationPlan) -> None:
         searched = self._searched(plan)

@@ -1,0 +1,22 @@
+"""The exit status that a run earns."""
+
+import typer
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.model.selection import Selection
+from kernelmatch.runs.records import RunRecord
+
+
+def exit_for(result: RunRecord, selection: Selection) -> None:
+    statuses = {case.status for case in result.cases}
+    if result.has_faults:
+        raise typer.Exit(1)
+    present = {each.name for each in result.backends if each.device}
+    # A library that works but does not take a function has given its answer.
+    answered = present if selection.functions and "ok" in statuses else set()
+    for name in (each for each in selection.backends if each not in answered):
+        own = [case for case in result.cases if case.backend == name]
+        if own and all(case.status == "unavailable" for case in own):
+            raise KernelmatchError(f"--backend {name} could not run: {own[0].reason}")
+    if "ok" not in statuses:
+        raise KernelmatchError("nothing could run; `kernelmatch doctor` says what to install")
