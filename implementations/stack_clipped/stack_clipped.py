@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import kernelmatch as km
 
-from .stack_clipped_rounds import Values, clipped, mean_and_spread, rounding, sorted_pixels
+from .stack_clipped_rounds import Values, clipped, sorted_pixels
 
 Frames = NDArray[np.float32]
 Image = NDArray[np.float32]
@@ -75,12 +75,10 @@ def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Im
     """Float32 rounding; and where that could move a bound past a value, what follows from it."""
 
     def bound(values: Values) -> Values:
-        pixels, kept, is_exact = clipped(values, sigma, iterations, either_way=True)
-        means, spreads = mean_and_spread(values[pixels], kept)
-        wanted, furthest = np.empty(len(values)), np.zeros(len(values))
-        wanted[pixels[is_exact]] = means[is_exact]
-        errors = np.abs(means - wanted[pixels]) + rounding(means, spreads, kept.sum(axis=1))
-        np.maximum.at(furthest, pixels, errors)
+        outcomes = clipped(values, sigma, iterations, either_way=True)
+        errors = np.abs(outcomes.means - outcomes.exact_means()[outcomes.pixels])
+        furthest = np.zeros(values.shape[1])
+        np.maximum.at(furthest, outcomes.pixels, errors + outcomes.roundings)
         return furthest
 
     return by_chunks(frames, bound, threads=None)
@@ -118,11 +116,5 @@ def stack_clipped(frames: Frames, sigma: float = 3.0, iterations: int = 5) -> Im
             f"iterations={iterations} is out of range; give 1 to 1000000 (clipping stops early "
             "once nothing changes), or use stack_mean for none"
         )
-
-    def mean(values: Values) -> Values:
-        pixels, kept, _ = clipped(values, sigma, iterations)
-        means = np.empty(len(values))
-        means[pixels] = np.where(kept, values[pixels], 0).sum(axis=1) / kept.sum(axis=1)
-        return means
-
-    return by_chunks(frames, mean, threads=1)  # With by_rows, it is called on all cores.
+    # One thread, since by_rows has it called on all cores.
+    return by_chunks(frames, lambda each: clipped(each, sigma, iterations).exact_means(), threads=1)

@@ -5,7 +5,11 @@ import numpy as np
 
 import kernelmatch as km
 
-CHUNK_VALUES = 1 << 18
+from .stack_clipped_network import sorting_network
+
+CHUNK_PIXELS, CHUNK_VALUES = 1 << 13, 1 << 17
+# In a longer stack most pixels have something to clip, so the network would settle few.
+MOST_NETWORK_FRAMES = 128
 
 
 def clipped_mean(pixels: Any, sigma: float, iterations: int) -> Any:
@@ -40,6 +44,46 @@ def plain(device: km.Device) -> km.Kernel:
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN pixels.
             out.ravel()[:] = clipped_mean(frames.reshape(len(frames), -1), sigma, iterations)
+
+    return kernel
+
+
+def mean_if_unclipped(chunk: Any, steps: list[list[int]], sigma: float) -> Any:
+    """Of each column; NaN where one has an outlier, a gap, or squares that float32 cannot hold."""
+    count = len(chunk)
+    spare, *rows = np.concatenate([chunk[:1], chunk])
+    for low, high in steps:
+        np.minimum(rows[low], rows[high], out=spare)
+        np.maximum(rows[low], rows[high], out=rows[high])
+        rows[low], spare = spare, rows[low]
+    median = (rows[(count - 1) // 2] + rows[count // 2]) / 2
+    deviations = chunk - median
+    mean = deviations.mean(axis=0)
+    variance = np.einsum("ij,ij->j", deviations, deviations) / count - mean * mean
+    furthest = np.maximum(median - rows[0], rows[-1] - median)
+    is_sure = (furthest <= sigma * np.sqrt(variance)) & (furthest < 1e15)
+    is_sure &= (furthest > 1e-15) | (furthest == 0)
+    return np.where(is_sure, median + mean, np.nan)
+
+
+@km.implementation("stack_clipped", backend="numpy")
+def tuned(device: km.Device) -> km.Kernel:
+    """In cache-sized chunks: a sorting network settles most pixels, and the plain code the rest."""
+
+    def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
+        count = len(frames)
+        out, frames = out.ravel(), frames.reshape(count, -1)
+        out[:] = np.nan
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            if count <= MOST_NETWORK_FRAMES:
+                steps = sorting_network(count).tolist()
+                for start in range(0, out.size, CHUNK_PIXELS):
+                    chunk = slice(start, start + CHUNK_PIXELS)
+                    out[chunk] = mean_if_unclipped(frames[:, chunk], steps, sigma)
+            rest, step = np.flatnonzero(np.isnan(out)), max(1, CHUNK_VALUES // count)
+            for start in range(0, rest.size, step):
+                some = rest[start : start + step]
+                out[some] = clipped_mean(frames[:, some], sigma, iterations)
 
     return kernel
 

@@ -19,26 +19,37 @@ EPSILON = float(np.finfo(np.float32).eps)
 
 class Outcomes(NamedTuple):
     pixels: Indices
-    kept: Mask
-    """A row for each outcome: the values of that pixel which make its mean."""
     is_exact: Mask
     """Whether this is the pixel's one true outcome."""
+    means: Values
+    roundings: Values
+
+    def exact_means(self) -> Values:
+        """In the order of the pixels."""
+        means = np.empty(np.count_nonzero(self.is_exact))
+        means[self.pixels[self.is_exact]] = self.means[self.is_exact]
+        return means
 
 
 def sorted_pixels(frames: NDArray[np.float32]) -> Values:
-    """A row for each pixel: its finite values in order, then NaN in place of the others."""
+    """A column for each pixel: its finite values in order, then NaN in place of the others."""
     values = frames.T.copy()
     values[np.isinf(values)] = np.nan
     values.sort()
-    return values.astype(np.float64)
+    return values.T.astype(np.float64, order="C")
+
+
+def counted(mask: Mask) -> Indices:
+    """In each column. Narrow sums are several times quicker."""
+    return np.asarray(mask.sum(axis=0, dtype=np.min_scalar_type(len(mask))), np.intp)
 
 
 def mean_and_spread(values: Values, chosen: Mask) -> tuple[Values, Values]:
-    count, deviations = chosen.sum(axis=1), np.where(chosen, values, 0)
-    mean = deviations.sum(axis=1) / count
-    deviations -= mean[:, None]
+    count, deviations = counted(chosen), np.where(chosen, values, 0)
+    mean = deviations.sum(axis=0) / count
+    deviations -= mean
     deviations *= chosen
-    return mean, np.sqrt(np.vecdot(deviations, deviations) / count)
+    return mean, np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / count)
 
 
 def rounding(level: Values, spread: Values, count: Indices) -> Values:
@@ -48,18 +59,18 @@ def rounding(level: Values, spread: Values, count: Indices) -> Values:
 
 def clipped(values: Values, sigma: float, iterations: int, either_way: bool = False) -> Outcomes:
     """With `either_way`, also what comes of a value within rounding of a bound changing sides."""
-    ranks, valid = np.arange(values.shape[1]), np.count_nonzero(~np.isnan(values), axis=1)
+    ranks, valid = np.arange(len(values))[:, None], counted(~np.isnan(values))
 
     def between(first: Indices, stop: Indices) -> Mask:
-        return (first[:, None] <= ranks) & (ranks < stop[:, None])
+        return (first <= ranks) & (ranks < stop)
 
     # A column for each course that the clipping takes: pixel, is_exact, first and stop.
-    courses = np.stack(np.broadcast_arrays(np.arange(len(values)), 1, 0, valid))
-    ended = []
+    courses = np.stack(np.broadcast_arrays(np.arange(len(valid)), 1, 0, valid))
+    ended: list[Indices] = []
     for left in reversed(range(iterations)):
         pixels, is_exact, first, stop = courses
-        own = values[pixels]
-        middle = values[pixels, (first + stop - 1) // 2], values[pixels, (first + stop) // 2]
+        own = values.take(pixels, axis=1) if ended else values
+        middle = values[(first + stop - 1) // 2, pixels], values[(first + stop) // 2, pixels]
         median = (middle[0] + middle[1]) / 2
         reach = sigma * mean_and_spread(own, between(first, stop))[1]
         cuts = cuts_at(own, middle, reach)
@@ -81,14 +92,15 @@ def clipped(values: Values, sigma: float, iterations: int, either_way: bool = Fa
         if not courses.size:
             break
     pixels, is_exact, start, end = np.hstack(ended)
-    return Outcomes(pixels, between(start, end), is_exact == 1)
+    means, spreads = mean_and_spread(values.take(pixels, axis=1), between(start, end))
+    return Outcomes(pixels, is_exact == 1, means, rounding(means, spreads, end - start))
 
 
 def cuts_at(values: Values, middle: tuple[Values, Values], reach: Values) -> Indices:
-    """Where each row's values within `reach` of the median start and end.
+    """Where each column's values within `reach` of the median start and end.
 
     With a sigma of 1 or more the middle two are always among them, so rounding has no say there.
     """
     median = (middle[0] + middle[1]) / 2
     low, high = np.minimum(median - reach, middle[0]), np.maximum(median + reach, middle[1])
-    return np.stack([(values < low[:, None]).sum(axis=1), (values <= high[:, None]).sum(axis=1)])
+    return np.stack([counted(values < low), counted(values <= high)])
