@@ -7,9 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import network_macros, register_slots, threads_that_fit
-
-THREADS = 128
+from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
 
 
 @km.implementation("stack_clipped", backend="cupy")
@@ -31,8 +29,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_clipped", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_clipped", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """RawKernels: a sorting network in registers for up to 128 frames, and bisection beyond."""
     import cupy
 
@@ -41,7 +39,7 @@ def tuned(device: km.Device) -> km.Kernel:
 
     @cache
     def compiled(slots: int | None) -> tuple[Any, int]:
-        block = threads_that_fit(slots, THREADS)
+        block = threads_that_fit(slots, threads)
         source = network_macros(slots, block) + network if slots else bisection
         name = "stack_clipped_tuned" if slots else "stack_clipped_plain"
         return cupy.RawKernel(source, name), block

@@ -9,6 +9,7 @@ MOST_REGISTER_SLOTS = 128
 SLOT_STEP = 8
 SHARED_BYTES = 32 << 10  # What every GPU offers a block.
 WARP = 32
+SPACE = {"threads": [128, 32, 64, 256]}
 
 
 @cache

@@ -9,7 +9,13 @@ from numpy import float32, int32, uint32, uint64
 
 import kernelmatch as km
 
-from .stack_clipped_network import SLOT_STEP, register_slots, sorting_network, threads_that_fit
+from .stack_clipped_network import (
+    SLOT_STEP,
+    SPACE,
+    register_slots,
+    sorting_network,
+    threads_that_fit,
+)
 
 THREADS = 128
 # Bare literals would make the arithmetic float64.
@@ -190,13 +196,13 @@ def network_kernel(slots: int, block: int) -> Any:
     return clip
 
 
-@km.implementation("stack_clipped", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_clipped", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A sorting network in registers for up to 128 frames, and the plain kernel beyond."""
 
     @cache
     def compiled(slots: int | None) -> tuple[Any, int]:
-        block = threads_that_fit(slots, THREADS)
+        block = threads_that_fit(slots, threads)
         return network_kernel(slots, block) if slots else bisection_kernel(), block
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:

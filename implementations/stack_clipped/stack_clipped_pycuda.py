@@ -7,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import network_macros, register_slots, threads_that_fit
+from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
 
 THREADS = 128
 
@@ -28,8 +28,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_clipped", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_clipped", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A sorting network in registers for up to 128 frames, and the plain kernel beyond."""
     from pycuda.compiler import SourceModule
 
@@ -38,7 +38,7 @@ def tuned(device: km.Device) -> km.Kernel:
 
     @cache
     def compiled(slots: int | None) -> tuple[Any, int]:
-        block = threads_that_fit(slots, THREADS)
+        block = threads_that_fit(slots, threads)
         source = network_macros(slots, block) + network if slots else bisection
         name = "stack_clipped_tuned" if slots else "stack_clipped_plain"
         return SourceModule(source).get_function(name).prepare("PPiNfi"), block

@@ -7,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import network_macros, register_slots, threads_that_fit
+from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
 
 GROUP = 128
 
@@ -34,15 +34,15 @@ def plain(device: km.Device) -> km.Kernel:
     return built(device, Path(__file__).with_name("stack_clipped_plain.cl").read_text(), GROUP)
 
 
-@km.implementation("stack_clipped", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_clipped", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A sorting network in registers for up to 128 frames, and the plain kernel beyond."""
     network = Path(__file__).with_name("stack_clipped_tuned.cl").read_text()
     bisection = Path(__file__).with_name("stack_clipped_plain.cl").read_text()
 
     @cache
     def compiled(slots: int | None) -> km.Kernel:
-        items = threads_that_fit(slots, GROUP)
+        items = threads_that_fit(slots, threads)
         return built(device, network_macros(slots, items) + network if slots else bisection, items)
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
