@@ -173,9 +173,11 @@ def network_kernel(slots: int, block: int) -> Any:
             upper = columns[uint32(first + last + 1) >> 1, own]
             unit, scale = units(columns[first, own], columns[last, own])
             origin, total, squares = lower * scale, ZERO, ZERO
-            for rank in range(int32(first), int32(last + 1)):
-                deviation = columns[uint32(rank), own] * scale - origin
+            rank, stop = first, uint32(last + 1)
+            while rank < stop:  # A range would double the instructions.
+                deviation = columns[rank, own] * scale - origin
                 total, squares = total + deviation, squares + deviation * deviation
+                rank = uint32(rank + 1)
             share = ONE / float32(uint32(last - first + 1))
             mean, median = total * share, HALF * (origin + upper * scale)
             reach = sigma * math.sqrt(max(squares * share - mean * mean, ZERO))
