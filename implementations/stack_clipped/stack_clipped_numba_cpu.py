@@ -6,10 +6,34 @@ import kernelmatch as km
 
 from .stack_clipped_network import sorting_network
 
-TILE_PIXELS = 256
+TILE_PIXELS = 192
+TILE_LINES, LINES_A_STEP = TILE_PIXELS // 16, 2
 MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000  # As bits of a float32.
 # Float64 sums are trusted while the variance is at least this share of what went into them.
 TRUSTED = 1e-8
+
+
+def prefetcher() -> Any:
+    """`prefetch(address)` asks for a cache line. It is only a hint, so any address will do."""
+    from llvmlite import ir
+    from numba import types
+    from numba.extending import intrinsic
+
+    @intrinsic
+    def prefetch(typing_context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer, word = context.get_value_type(types.voidptr), ir.IntType(32)
+            form = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+            hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], form)
+            reading, second_level, data = word(0), word(2), word(1)
+            builder.call(
+                hint, [builder.inttoptr(arguments[0], pointer), reading, second_level, data]
+            )
+            return context.get_dummy_value()
+
+        return types.none(types.intp), generate
+
+    return prefetch
 
 
 @km.implementation("stack_clipped", backend="numba-cpu")
@@ -18,6 +42,7 @@ def parallel(device: km.Device) -> km.Kernel:
     import numba
 
     jit = numba.njit(error_model="numpy", fastmath={"contract"})
+    prefetch = prefetcher()
 
     # The network runs on integer keys. With floats, LLVM turns each min and max into a masked
     # store, which is four times slower on AMD's Zen 3.
@@ -32,9 +57,12 @@ def parallel(device: km.Device) -> km.Kernel:
 
     @jit
     def clip_pixel(
-        keys: Any, i: int, valid: int, total: float, squares: float, sigma: float, iterations: int
+        keys: Any, i: int, total: float, squares: float, sigma: float, iterations: int
     ) -> Any:
         """Moves the two ends of a sorted column, and takes what they pass out of the sums."""
+        valid = len(keys)
+        while valid and keys[valid - 1, i] == INFINITY:
+            valid -= 1
         first, last, origin, largest, left = 0, valid - 1, 0.0, squares, iterations
         while valid:
             n = last - first + 1
@@ -82,17 +110,22 @@ def parallel(device: km.Device) -> km.Kernel:
     ) -> None:
         count, width = len(frame_bits), len(out)
         keys = np.empty((count, width), np.int32)
-        valid, total, squares = np.zeros(width, np.int32), np.zeros(width), np.zeros(width)
+        total, squares = np.zeros(width), np.zeros(width)
         for frame in range(count):
             bits = frame_bits[frame, start : start + width]
-            for i in range(width):
-                finite = (bits[i] & MAGNITUDE) < INFINITY
-                keys[frame, i] = reordered(bits[i]) if finite else INFINITY
-                value = np.float64(np.int32(bits[i] if finite else 0).view(np.float32))
-                valid[i] += finite
+            for i in range(width):  # Masks, since LLVM makes masked stores of a choice.
+                finite = np.int32(-np.int32((bits[i] & MAGNITUDE) < INFINITY))
+                keys[frame, i] = reordered(np.int32(bits[i] & finite | INFINITY & ~finite))
+                value = np.float64(np.int32(bits[i] & finite).view(np.float32))
                 total[i] += value
                 squares[i] += value * value
+        # The next tile comes from memory while this one is sorted.
+        following, asked = np.intp(frame_bits.ctypes.data) + 4 * (start + width), 0
         for step in range(len(steps)):
+            for line in range(asked, min(asked + LINES_A_STEP, count * TILE_LINES)):
+                frame, column = divmod(line, TILE_LINES)
+                prefetch(following + frame * frame_bits.strides[0] + 64 * column)
+            asked += LINES_A_STEP
             low, high = keys[steps[step, 0]], keys[steps[step, 1]]
             for i in range(width):
                 low[i], high[i] = min(low[i], high[i]), max(low[i], high[i])
@@ -107,7 +140,7 @@ def parallel(device: km.Device) -> km.Kernel:
             out[i] = mean if is_sure else np.nan
         for i in range(width):
             if np.isnan(out[i]):
-                out[i] = clip_pixel(keys, i, valid[i], total[i], squares[i], sigma, iterations)
+                out[i] = clip_pixel(keys, i, total[i], squares[i], sigma, iterations)
 
     @numba.njit(parallel=True)
     def stack_clipped(out: Any, frame_bits: Any, steps: Any, sigma: float, iterations: int) -> None:
