@@ -23,9 +23,11 @@ TARGETS = {
     "calibrate": (110, 116),
     "stack_mean": (188, 200),
     "stack_median": (230, 400),
+    "stack_clipped": (380, 500),
     "hsv": (18, 26),
     "histogram2d": (20, 30),
     "most_saturated": (10, 14),
+    "peak_hue": (10, 14),
     "slope": (56, 70),
     "hillshade": (50, 65),
 }
@@ -43,12 +45,16 @@ def table_row(label: str, target: str, rows: pd.DataFrame) -> str:
         chosen = rows[(rows["scope"] == scope) & (rows["device_kind"] == kind)]
         return format_seconds(chosen["median_s"].min())
 
+    def cell(tuned: float, plain: float) -> str:
+        beside = f" / {three_figures(plain)}" if math.isfinite(plain) else ""
+        return f"**{three_figures(tuned)}**{beside}"
+
     numpy = rows[(rows["backend"] == "numpy") & (rows["implementation"] == "plain")]
     pairs = zip(microseconds(rows, "tuned"), microseconds(rows, "plain"), strict=True)
     cells = [
         label,
         target,
-        *(f"**{three_figures(tuned)}** / {three_figures(plain)}" for tuned, plain in pairs),
+        *(cell(tuned, plain) for tuned, plain in pairs),
         best("roundtrip", "gpu"),
         best("roundtrip_pinned", "gpu"),
         best("kernel", "cpu"),

@@ -129,7 +129,7 @@ def test_a_sweep_tiles_the_users_file_and_says_so(tmp_path):
 
 def test_list_names_every_operation(tmp_path, catalog):
     output = kernelmatch("list", cwd=tmp_path).stdout
-    assert len(catalog.operations) == 10 and all(
+    assert len(catalog.operations) == 12 and all(
         f"{name}:" in output for name in catalog.operations
     )
 

@@ -97,7 +97,7 @@ def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Im
         "infinities in 6 frames": partial(special_values, 6),
         "squares beyond float32": extreme_values,
         "sigma 1": partial(tight_bounds, 1.0),
-        "sigma 1.6": partial(tight_bounds, 1.6),
+        "sigma 1.3": partial(tight_bounds, 1.3),
         "infinities in 130 frames": lambda _, rng: special_values(130, LONG_STACK_SHAPE, rng),
         "1,031 frames": lambda _, rng: awkward(1031, (2, 9), rng),
     },

@@ -1,3 +1,5 @@
+from runpy import run_path
+
 import numpy as np
 import pytest
 from astropy.stats import sigma_clip
@@ -7,6 +9,7 @@ from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import solve
+from kernelmatch.plugins.loader import bundled_root
 
 pytestmark = pytest.mark.filterwarnings("ignore:Input data contains invalid values")
 NAN, INF = np.nan, np.inf
@@ -68,7 +71,8 @@ def test_the_meaning_at_one_pixel(stack_clipped, values, sigma, wanted):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"sigma": 0.9}, {"sigma": NAN}, {"sigma": INF}, {"iterations": 0}, {"iterations": 2**31}]
+    "bad",
+    [{"sigma": 0.9}, {"sigma": NAN}, {"sigma": INF}, {"iterations": 0}, {"iterations": 2**31}],
 )
 def test_parameters_out_of_range_are_refused(bad):
     with pytest.raises(km.KernelmatchError, match=f"{next(iter(bad))}=.* is out of range; give"):
@@ -99,11 +103,11 @@ def test_the_ordinary_probe_rejects_a_near_miss(stack_clipped, mistake):
 
 
 def test_the_probes_reject_a_kernel_that_never_takes_a_value_back(stack_clipped):
-    inputs = generate(stack_clipped, stack_clipped.edge_cases["sigma 1.6"], (61, 67))
+    inputs = generate(stack_clipped, stack_clipped.edge_cases["sigma 1.3"], (61, 67))
     problem = solve(stack_clipped, "tight bounds", inputs)
     # Given a function, astropy takes its slower path, on which a clipped value stays clipped.
     result = by_astropy(*inputs.arrays, **inputs.parameters, cenfunc=np.nanmedian)
-    assert 10 <= problem.mismatch([result]).count < result.size / 10
+    assert 3 <= problem.mismatch([result]).count < result.size / 100
 
 
 def test_only_values_on_a_bound_may_go_either_way(stack_clipped):
@@ -138,9 +142,9 @@ def test_clipping_removes_the_cosmic_rays_and_the_trail_of_the_star_field(catalo
     assert errors[0] > 200 and errors[1] < 15
 
 
-def test_the_network_sorts_all_zeros_and_ones_and_any_count_to_130(catalog):
-    kernel = catalog.implementations["stack_clipped", "numpy", "tuned"].build
-    sorting_network = kernel.__globals__["sorting_network"]
+def test_the_network_sorts_all_zeros_and_ones_and_any_count_to_130():
+    file = bundled_root() / "implementations" / "stack_clipped" / "stack_clipped_network.py"
+    sorting_network = run_path(file)["sorting_network"]
     for count in range(1, 131):
         # By the zero-one principle, the first kind of input proves a network right for all values.
         if count <= 16:
