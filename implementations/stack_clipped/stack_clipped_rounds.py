@@ -69,7 +69,7 @@ def clipped(values: Values, sigma: float, iterations: int, either_way: bool = Fa
     ended: list[Indices] = []
     for left in reversed(range(iterations)):
         pixels, is_exact, first, stop = courses
-        own = values.take(pixels, axis=1) if ended else values
+        own = np.take(values, pixels, axis=1) if ended else values
         middle = values[(first + stop - 1) // 2, pixels], values[(first + stop) // 2, pixels]
         median = (middle[0] + middle[1]) / 2
         reach = sigma * mean_and_spread(own, between(first, stop))[1]
@@ -92,7 +92,7 @@ def clipped(values: Values, sigma: float, iterations: int, either_way: bool = Fa
         if not courses.size:
             break
     pixels, is_exact, start, end = np.hstack(ended)
-    means, spreads = mean_and_spread(values.take(pixels, axis=1), between(start, end))
+    means, spreads = mean_and_spread(np.take(values, pixels, axis=1), between(start, end))
     return Outcomes(pixels, is_exact == 1, means, rounding(means, spreads, end - start))
 
 
