@@ -128,10 +128,10 @@ def test_an_idle_worker_waits_for_a_lost_share_which_is_tried_only_twice():
     idle = threading.Thread(target=lambda: taken.append(pile.take()))
     idle.start()
     idle.join(0.05)
-    pile.give_back(share)
+    pile.give_back(share, "lost")
     idle.join()
     assert taken == [share]
-    pile.give_back(share)
+    pile.give_back(share, "lost")
     assert pile.take() is None and pile.missing == {share: "2 workers were lost while they had it"}
 
 

@@ -260,7 +260,7 @@ def test_a_lost_worker_without_a_like_is_missing(cluster, tmp_path):
     assert ("", "22x22", "ok") in cases_in(tmp_path / "out/b.json")
     other = km.load(tmp_path / "out/card-0-a.json")
     assert other.complete and len(other.cases) == 4
-    assert any("no worker of its kind was left" in note for note in other.notes)
+    assert any("no like worker was left" in note for note in other.notes)
 
 
 def test_a_worker_with_another_version_is_refused(started, tmp_path, monkeypatch):
@@ -279,13 +279,15 @@ def test_a_worker_with_another_version_is_refused(started, tmp_path, monkeypatch
         km.verify("log10", scheduler=started.client)
 
 
-def test_an_unreachable_scheduler(monkeypatch):
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
-    monkeypatch.setattr("kernelmatch.cluster.remote.CONNECT_SECONDS", 0.5)
-    with pytest.raises(km.KernelmatchError, match=f"cannot reach a Dask scheduler at {address}"):
-        km.run("log10", scheduler=address)
+@pytest.mark.parametrize("state", ["closed", "silent"])
+def test_an_unreachable_scheduler(state, monkeypatch):
+    monkeypatch.setattr("kernelmatch.cluster.remote.CONNECT_SECONDS", 0.3)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
+        port.close() if state == "closed" else port.listen()
+        with pytest.raises(km.KernelmatchError, match=f"cannot reach a Dask .* at {address}"):
+            km.run("log10", scheduler=address)
 
 
 @pytest.mark.parametrize(

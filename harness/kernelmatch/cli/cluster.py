@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -54,6 +55,8 @@ def _spread_and_print(
     folder: Path | None,
     verbose: bool = False,
 ) -> Outcome:
+    # Dask's client logs a traceback for each broken connection, which we report in a line.
+    logging.getLogger("distributed.client").addFilter(lambda record: False)
     before = _stamps(folder)
     try:
         with showing_progress() as progress:

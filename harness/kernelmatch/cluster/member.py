@@ -55,9 +55,9 @@ class Member:
             except LostError as error:
                 self.loss = f"lost during {share} ({error})"
                 self._tell(self.loss)
-                pile.give_back(share)
+                pile.give_back(share, f"its worker was lost ({error})")
             except (UnsavedError, StoppedError):
-                pile.give_back(share)
+                pile.give_back(share, "the command ended")  # It wakes those that are waiting.
                 raise
             except KernelmatchError as error:
                 is_whole = False

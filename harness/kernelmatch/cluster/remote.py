@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
 from typing import Any
@@ -27,6 +28,11 @@ class StoppedError(Exception):
     """The command is ending."""
 
 
+class _Client(distributed.Client):  # type: ignore[misc]
+    def __del__(self) -> None:
+        """Dask's, in a client that failed to start, waits out a timeout and prints a traceback."""
+
+
 @contextmanager
 def connected(scheduler: object) -> Iterator[Any]:
     """A client that the user gave stays open."""
@@ -42,12 +48,10 @@ def connected(scheduler: object) -> Iterator[Any]:
             "or from Python a distributed.Client"
         )
     try:
-        client = distributed.Client(
-            scheduler.rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False
-        )
+        client = _client_of(scheduler.rstrip("/"))
     except Exception as error:
         raise KernelmatchError(
-            f"cannot reach a Dask scheduler at {scheduler} ({_cause(error.__cause__ or error)}); "
+            f"cannot reach a Dask scheduler at {scheduler} ({_cause(error)}); "
             "check the address, and that `dask scheduler` is running there"
         ) from None
     try:
@@ -55,6 +59,20 @@ def connected(scheduler: object) -> Iterator[Any]:
     finally:
         with suppress(Exception):  # The scheduler may be gone.
             client.close(timeout=CONNECT_SECONDS)
+
+
+def _client_of(address: str) -> Any:
+    """Dask's time limit does not hold where a port is open but silent, as a web server's is."""
+    made: Future[Any] = Future()
+
+    def connect() -> None:
+        try:
+            made.set_result(_Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+        except Exception as error:
+            made.set_exception(error)
+
+    threading.Thread(target=connect, daemon=True).start()
+    return made.result(CONNECT_SECONDS + 1)
 
 
 def workers_of(client: Any) -> dict[str, str]:
@@ -171,7 +189,7 @@ class Remote:
         task.add_done_callback(lambda _: ended.set())
         while True:
             is_done, is_stopping = ended.wait(LOOK_SECONDS), self._stopping.is_set()
-            with _losing():
+            with _losing("the scheduler does not answer: "):
                 is_there = self._address in self._client.nthreads()
                 letters = self._post.get(batch=True)
             for each in letters:
@@ -185,14 +203,15 @@ class Remote:
 
 
 @contextmanager
-def _losing() -> Iterator[None]:
+def _losing(lead: str = "") -> Iterator[None]:
     """Dask has many errors for a broken connection, and few share a base."""
     try:
         yield
     except Exception as error:
-        raise LostError(_cause(error)) from None
+        # It goes into run files, which name no host.
+        raise LostError(lead + re.sub(r"( to)? \w+://\S+", "", _cause(error))) from None
 
 
 def _cause(error: BaseException) -> str:
     words = re.sub(r"^in <.*?>: ", "", one_line(str(error)))[:200]
-    return words or type(error).__name__
+    return words or ("no answer" if isinstance(error, TimeoutError) else type(error).__name__)

@@ -19,7 +19,7 @@ class Pile:
         self._changed = threading.Condition()
         self.size, self.settled = len(self._waiting), 0
         self.workers = 0
-        self.missing = dict.fromkeys(self._waiting, "no worker of its kind was left")
+        self.missing = dict.fromkeys(self._waiting, "no worker of its kind was left to begin it")
         """Those that are not finished, each with why, should it stay so."""
 
     @property
@@ -47,11 +47,12 @@ class Pile:
                 del self.missing[share]
             self._changed.notify_all()
 
-    def give_back(self, share: Share) -> None:
+    def give_back(self, share: Share, why: str) -> None:
         with self._changed:
             if self._tries[share] == _MOST_TRIES:
                 self.settle(share, f"{_MOST_TRIES} workers were lost while they had it")
             else:
                 self._taken.remove(share)
+                self.missing[share] = f"{why}, and no like worker was left"
                 self._waiting.insert(0, share)
                 self._changed.notify_all()
