@@ -13,6 +13,7 @@ from kernelmatch.base.forks import watch_forks
 if TYPE_CHECKING:
     from kernelmatch.api import Run, Runs, load, run, tune, verify
     from kernelmatch.applying.arrays import apply
+    from kernelmatch.model.chain import chain
     from kernelmatch.model.definitions import (
         Device,
         FileInfo,
@@ -33,6 +34,7 @@ __all__ = [
     "Runs",
     "Unsupported",
     "apply",
+    "chain",
     "dataset",
     "implementation",
     "load",
@@ -48,6 +50,7 @@ watch_forks()
 _HOMES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run", "Runs"), "api"),
     "apply": "applying.arrays",
+    "chain": "model.chain",
 }
 
 

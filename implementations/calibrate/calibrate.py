@@ -42,14 +42,17 @@ def bad_pixels(shape: tuple[int, int], rng: np.random.Generator) -> km.Inputs:
 
 def mean_of_flat(raw: Image, bias: Image, dark: Image, flat: Image) -> dict[str, float]:
     """Over finite pixels: in ccdproc, one NaN in the flat spoils the whole frame."""
-    finite = np.isfinite(flat)
-    total = float(flat.sum(dtype=np.float64, where=finite))
+    with np.errstate(invalid="ignore"):
+        total, count = float(flat.sum(dtype=np.float64)), flat.size
+    if not math.isfinite(total):
+        finite = np.isfinite(flat)
+        total, count = float(flat.sum(dtype=np.float64, where=finite)), int(finite.sum())
     if total == 0:
         raise km.KernelmatchError(
             "the flat has no finite pixels or their mean is 0, so nothing can be divided by it; "
             "give the inputs in the order raw, bias, dark, flat"
         )
-    return {"flat_mean": total / int(np.count_nonzero(finite))}
+    return {"flat_mean": total / count}
 
 
 def exposure_ratio(

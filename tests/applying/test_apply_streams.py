@@ -9,7 +9,7 @@ from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from kernelmatch.applying import engine
+from kernelmatch.applying import reading
 from kernelmatch.cli import display
 
 RNG = np.random.default_rng(0)
@@ -63,11 +63,11 @@ def test_a_night_of_lights(backend, catalog, traffic, tmp_path):
         assert header["EXPTIME"] == 30 * n
     if not backend.shares_host_memory:
         assert traffic["upload"].count((37, 50)) == 3 + 3
-        assert traffic["empty"].count((37, 50)) == 5
+        assert traffic["empty"].count((37, 50)) == 3 + 3 * 3  # Masters, and three legs' arrays.
 
 
 def test_a_stack_of_mixed_files_in_bands(backend, catalog, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "BAND_BYTES", 7000)
+    monkeypatch.setattr(reading, "BAND_BYTES", 7000)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
     fits.writeto("0.fits", FRAMES[:2])
     fits.writeto("1.fits.gz", FRAMES[2])
@@ -77,7 +77,7 @@ def test_a_stack_of_mixed_files_in_bands(backend, catalog, tmp_path, monkeypatch
     options = named(backend, catalog, "stack_median")
     printed = apply("stack_median", "--input", ".", "--out", "out/m.npy", *options)
     assert_array_equal(np.load("out/m.npy"), np.median(FRAMES, axis=0))
-    assert "5 of 37 rows" in printed
+    assert "2 of 37 rows" in printed
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["m.npy"]
 
 
@@ -91,7 +91,7 @@ def peak_bytes(*arguments):
 
 
 def test_a_stack_is_never_whole_in_memory(monkeypatch):
-    monkeypatch.setattr(engine, "BAND_BYTES", 1 << 20)
+    monkeypatch.setattr(reading, "BAND_BYTES", 1 << 20)
     cube = np.ones((100, 400, 400), np.uint16)
     np.save("cube.npy", cube)
     command = ("stack_mean", "--input", "cube.npy", "--out", "m.npy")
@@ -110,7 +110,7 @@ def test_planes_stay_on_the_device(backend, catalog, traffic):
     assert_array_equal(np.loadtxt("rows.csv", int, delimiter=",", skiprows=1), wanted)
     if not backend.shares_host_memory:
         assert traffic["upload"].count((20, 30, 3)) == 5 and (20, 30) not in traffic["upload"]
-        assert traffic["empty"].count((20, 30, 3)) == 1
+        assert traffic["empty"].count((20, 30, 3)) == 3  # For the frames on their way at once.
         # Only the first of the five frames: to check a row, and to tell the result's shape.
         assert traffic["download"].count((3, 20, 30)) == 2
 

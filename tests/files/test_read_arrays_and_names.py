@@ -8,7 +8,7 @@ from PIL import Image
 from reading import read
 
 import kernelmatch as km
-from kernelmatch.workloads.inputs import conform_arrays, read_inputs
+from kernelmatch.workloads.inputs import read_inputs
 
 VALUES = np.arange(1, 36, dtype=np.float32).reshape(5, 7)
 FORMS = {
@@ -22,7 +22,7 @@ FORMS = {
 
 @pytest.fixture
 def conform(catalog):
-    return lambda op, *arrays: conform_arrays(catalog, catalog.operation(op), arrays)
+    return lambda op, *arrays: read_inputs(catalog, catalog.operation(op), arrays)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -91,7 +91,7 @@ def test_a_users_operation_with_other_axes(catalog, tmp_path):
     image, weights = read_inputs(catalog, weigh, paths).arrays
     assert (image.dtype, weights.dtype, weights.shape) == (np.float64, np.int16, (7,))
     with pytest.raises(km.KernelmatchError, match=r"has shape \(6,\).* is \(7\)"):
-        conform_arrays(catalog, weigh, [VALUES, np.arange(6)])
+        read_inputs(catalog, weigh, [VALUES, np.arange(6)])
 
 
 def test_folders_and_patterns_go_in_natural_order(tmp_path):

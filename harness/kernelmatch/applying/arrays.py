@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
@@ -13,16 +14,23 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.choice import InheritedBackendError, Wish
-from kernelmatch.applying.engine import Engine, choices_for, copies
+from kernelmatch.applying.choice import Choice, InheritedBackendError, Wish, choice_for
+from kernelmatch.applying.engine import Engine
 from kernelmatch.applying.forked import apply_in_worker, one_at_a_time
-from kernelmatch.applying.jobs import list_jobs
+from kernelmatch.applying.on_device import (
+    apply_on_device,
+    choice_where_they_lie,
+    is_on_device,
+    require_room_in,
+    stand_in,
+)
+from kernelmatch.applying.results import Results
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import count
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.result import whole
-from kernelmatch.formats.source import Source
+from kernelmatch.model.chain import Chain
 from kernelmatch.model.definitions import Definition, Implementation, Operation
 from kernelmatch.model.functions import function_in
 from kernelmatch.model.sources import Sources
@@ -30,9 +38,9 @@ from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.runfile import load
 from kernelmatch.runs.tuned import tuned_in
-from kernelmatch.workloads.binding import check_single
-from kernelmatch.workloads.inputs import sources_of
+from kernelmatch.workloads.jobs import Worklist, list_jobs
 from kernelmatch.workloads.metadata import condensed
+from kernelmatch.workloads.opening import open_inputs
 
 Plugin = str | os.PathLike[str] | Definition
 
@@ -40,7 +48,7 @@ _log = logging.getLogger("kernelmatch")
 
 
 def apply(
-    operation: str | Operation | Callable[..., Any],
+    operation: str | Operation | Chain | Callable[..., Any],
     /,
     *arrays: Any,
     backend: str | None = None,
@@ -48,6 +56,7 @@ def apply(
     device: str | int | None = None,
     from_run: RunRecord | str | os.PathLike[str] | None = None,
     plugins: Plugin | Sequence[Plugin] = (),
+    out: Any = None,
     **parameters: Any,
 ) -> Any:
     """Run an operation on arrays and return its result as a new NumPy array.
@@ -56,16 +65,20 @@ def apply(
 
     The implementation is compiled and verified on small cases once in each process.
 
-    operation: a name, a decorated operation, or a plain NumPy function, whose arguments follow.
+    operation: a name, a decorated operation, a chain, or a plain NumPy function.
     arrays: the inputs in order, of any dtype and memory order; masked values count as NaN.
-        A stack may be a list of frames. A file name may stand for an array.
+        A stack may be a list of frames. A file name may stand for an array. Given arrays on a
+        GPU, it runs there and returns such arrays.
     backend, implementation, device: what to run it on; by default, the CPU.
     from_run: a run or its file, whose fastest implementation with transfer is used, as tuned.
     plugins: files, folders, or decorated operations and implementations.
+    out: an array to put the result in, or a tuple of them.
     parameters: the operation's own, such as `dx=30`; or inputs by name, such as `dark=0`; or
         `nodata`, the value that marks holes, unless the operation has a parameter of that name.
     """
-    own = [each for each in (operation, implementation) if isinstance(each, Definition)]
+    stages = operation.stages if isinstance(operation, Chain) else (operation,)
+    own = [each for each in (*stages, implementation) if isinstance(each, Definition)]
+    what = operation.name if isinstance(operation, Chain) else operation
     given = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
     wish = Wish(
         backend,
@@ -75,81 +88,132 @@ def apply(
     )
     with one_at_a_time():
         inputs, values = list(arrays), dict(parameters)
-        if isinstance(operation, Operation) or (
-            isinstance(operation, str) and not function_in(operation)
-        ):
+        if isinstance(what, Operation) or (isinstance(what, str) and not function_in(what)):
             catalog = _catalog([*given, *own])
-            chosen = operation if isinstance(operation, Operation) else catalog.operation(operation)
+            chosen = what if isinstance(what, Operation) else catalog.operation(what)
         else:
             from kernelmatch.applying.functions import adopt_for_arrays
 
-            chosen, adopted, inputs, values = adopt_for_arrays(operation, arrays, values, wish)
+            chosen, adopted, inputs, values = adopt_for_arrays(what, arrays, values, wish)
             catalog = _catalog([*given, *own], adopted)
         notes: list[str] = []
         if wish.run is not None:
             known, catalog = catalog.notes, catalog.with_tuned(tuned_in(wish.run))
             notes += catalog.notes[len(known) :]
+
+        if out is not None and "out" in (*chosen.defaults, *chosen.input_names):
+            values["out"], out = out, None
         try:
-            result = _compute(catalog, chosen, inputs, values, wish, notes)
+            is_remote = any(map(is_on_device, [*inputs, *values.values(), *_as_tuple(out)]))
+            compute = _compute_on_device if is_remote else _compute
+            results = compute(catalog, chosen, inputs, values, wish, _as_tuple(out), notes)
         except InheritedBackendError:
             named = {"backend": backend, "device": device, "from_run": wish.run, **parameters}
-            return apply_in_worker(apply, (operation, implementation, tuple(given)), arrays, named)
+            named |= {"out": values["out"]} if "out" in values else {}
+            made = apply_in_worker(apply, (operation, implementation, tuple(given)), arrays, named)
+            results = _delivered(chosen, _as_tuple(made), _as_tuple(out))
     for note in condensed(notes):
         warnings.warn(note, stacklevel=2)
-    return result
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _as_tuple(arrays: Any) -> tuple[Any, ...]:
+    return () if arrays is None else arrays if isinstance(arrays, tuple) else (arrays,)
+
+
+def _listed(
+    catalog: Catalog,
+    operation: Operation,
+    arrays: Sequence[Any],
+    parameters: Mapping[str, Any],
+    notes: list[str],
+) -> Worklist:
+    settings = dict(parameters)
+    nodata = None if "nodata" in operation.defaults else settings.pop("nodata", None)
+    if not isinstance(nodata, Real | None):
+        raise KernelmatchError(f"nodata={nodata!r} is no number; give the value that marks holes")
+    holes = None if nodata is None else float(nodata)
+    assumed: list[str] = []
+    opened = open_inputs(catalog, operation, arrays, settings, notes, holes)
+    plan = list_jobs(catalog, operation, opened, assumed)
+    if any(source.path for source in plan.sources):
+        notes += assumed  # An array has no header, so its caller knows that defaults apply.
+    return plan
+
+
+def _logged(choice: Choice) -> Choice:
+    for line in choice.describe():
+        _log.info("%s", line)
+    return choice
 
 
 def _compute(
     catalog: Catalog,
     operation: Operation,
     arrays: Sequence[Any],
-    parameters: dict[str, Any],
+    parameters: Mapping[str, Any],
     wish: Wish,
+    out: tuple[Any, ...],
     notes: list[str],
-) -> Array | tuple[Array, ...]:
-    named: dict[str, Sequence[Source] | float] = {}
-    for name in set(operation.input_names) & set(parameters):
-        given = parameters.pop(name)
-        is_number = isinstance(given, Real)
-        named[name] = (
-            float(given) if is_number else sources_of(catalog, operation, [given], notes, name)
-        )
-    nodata = None if "nodata" in operation.defaults else parameters.pop("nodata", None)
-    if not isinstance(nodata, Real | None):
-        raise KernelmatchError(f"nodata={nodata!r} is no number; give the value that marks holes")
-    holes = None if nodata is None else float(nodata)
-    sources = sources_of(catalog, operation, arrays, notes)
-    assumed: list[str] = []
-    plan = list_jobs(catalog, operation, sources, named, parameters, assumed, holes)
-    if any(source.path for source in plan.sources):
-        notes += assumed  # An array has no header, so its caller knows that defaults apply.
-    for job in plan.jobs:
-        if job.lead.first.path is None and not job.lead.first.colour:
-            check_single(plan.operations[0], job.feeds)
-    several = len(plan.jobs) > 1
-    if several and any(source.path is None for source in sources):
-        raise KernelmatchError(
-            f"{plan.operations[0].name} takes one array as {plan.jobs[0].lead.name}, but got "
-            f"{len(sources)}; call it once for each, and give parameters by name"
-        )
-    choices = choices_for(catalog, plan, wish)
-    for choice in choices:
-        _log.info("%s", choice.describe())
-    engine = Engine(choices)
-    if several or plan.jobs[0].lead.is_series:
-        calls = [copies(each) for job in plan.jobs for each in engine.results(job)]
-        if len({tuple(each.shape for each in call) for call in calls}) > 1:
-            raise KernelmatchError("the files differ in shape; call km.apply once for each")
-        results = tuple(map(np.stack, zip(*calls, strict=True)))
-    else:
-        (values,) = engine.results(plan.jobs[0])
-        results = tuple(map(whole, values))
+) -> Sequence[Array]:
+    for each in out:
+        if not (isinstance(each, np.ndarray) and each.flags.writeable):
+            raise KernelmatchError(
+                "out must be an array that can be written to, or a tuple of them"
+            )
+    plan = _listed(catalog, operation, arrays, parameters, notes)
+    engine, job = Engine(plan, _logged(choice_for(catalog, plan, wish))), plan.jobs[0]
+    is_series = len(plan.jobs) > 1 or job.lead.is_series
+    with closing(engine.work(None if is_series or job.green_and_blue else out)) as work:
+        made = Results(plan.operation, work)
+        calls = [[*map(whole, values)] for each in plan.jobs for values in made.of(each)]
+    if len({tuple(each.shape for each in call) for call in calls}) > 1:
+        raise KernelmatchError("the files differ in shape; call km.apply once for each")
     for line in plan.settled():
         _log.info("%s", line)
-    if engine.frames is not None:
-        _log.info("%s used", count(engine.frames, "frame"))
+    if made.frames is not None:
+        _log.info("%s used", count(made.frames, "frame"))
     notes += [note for source in plan.sources for note in source.notes]
-    return results if len(results) > 1 else results[0]
+    results = [*map(np.stack, zip(*calls, strict=True))] if is_series else calls[0]
+    return _delivered(operation, results, out)
+
+
+def _delivered(
+    operation: Operation, results: Sequence[Array], out: tuple[Any, ...]
+) -> Sequence[Array]:
+    if not out:
+        return results
+    require_room_in(operation, results, out)
+    for target, result in zip(out, results, strict=True):
+        if target is not result:
+            target[...] = result
+    return out
+
+
+def _compute_on_device(
+    catalog: Catalog,
+    operation: Operation,
+    arrays: Sequence[Any],
+    parameters: Mapping[str, Any],
+    wish: Wish,
+    out: tuple[Any, ...],
+    notes: list[str],
+) -> Sequence[Any]:
+    """Stand-ins take the arrays' places while the job is checked as any other is."""
+    if "nodata" in parameters and "nodata" not in operation.defaults:
+        raise KernelmatchError("nodata= does not take arrays on a device; set the holes to NaN")
+    named = {name: stand_in(value) for name, value in parameters.items()}
+    plan = _listed(catalog, operation, [*map(stand_in, arrays)], named, notes)
+    free = [name for name in plan.operation.input_names if name not in parameters]
+    if len(free) != len(arrays) or plan.calls > 1 or plan.jobs[0].green_and_blue:
+        raise KernelmatchError(
+            f"on a device, {operation.name} takes one array for each input ({', '.join(free)}); "
+            "give a stack as one array, and colours one at a time"
+        )
+    by_name = {**parameters, **dict(zip(free, arrays, strict=True))}
+    inputs = [by_name[name] for name in plan.operation.input_names]
+    choice = _logged(choice_where_they_lie(catalog, plan, wish, [*inputs, *out]))
+    return apply_on_device(plan.jobs[0], choice, inputs, out)
 
 
 def _catalog(plugins: Sequence[Plugin], adopted: tuple[Definition, ...] = ()) -> Catalog:
@@ -159,8 +223,10 @@ def _catalog(plugins: Sequence[Plugin], adopted: tuple[Definition, ...] = ()) ->
     if not own:
         return loaded
     catalog = Catalog(dict(loaded.operations), dict(loaded.implementations), dict(loaded.datasets))
+    catalog.own = set(loaded.own)
     for each in own:
         if isinstance(each, Implementation):  # The caller's takes the place of its namesake.
+            catalog.own.add(each.id)
             catalog.implementations.pop(each.id, None)
     catalog.add(own)
     return catalog

@@ -9,16 +9,17 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from kernelmatch.base.arrays import Array, native
+from kernelmatch.base.arrays import Array, Frames, Held
 from kernelmatch.base.atomic import scratch_prefix
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.parallel import map_slices
 from kernelmatch.base.progress import Progress
-from kernelmatch.formats.convert import as_dtype, as_plane
+from kernelmatch.formats.convert import as_dtype, as_held, as_plane
 from kernelmatch.formats.raw import RawFrames
 from kernelmatch.formats.source import Source
 from kernelmatch.workloads.binding import Feed
+
+_READERS = 8
 
 
 def row_bands(height: int, total_bytes: int, band_bytes: int, halo: int = 0) -> list[slice]:
@@ -31,26 +32,24 @@ def row_bands(height: int, total_bytes: int, band_bytes: int, halo: int = 0) -> 
 
 def in_bands(
     feed: Feed, bands: list[slice], scratch: Path | None, progress: Progress
-) -> Generator[Array, None, None]:
-    """The feed's array for each band. One is overwritten by the next."""
-    if not feed.streams_rows:
-        whole = feed.array()
-        yield from (native(feed.layout.rows(whole, band)) for band in bands)
-        return
+) -> Generator[Held, None, None]:
+    """The array of a feed that `streams_rows`, for each band."""
     if feed.layout.kind != "stack":
         with closing(feed.first.bands(0, bands)) as parts:
             yield from map(feed.fitted, parts)
         return
-    dtype, width = feed.layout.dtype, feed.first.size[1]
+
+    def read(band: slice, some: slice) -> list[Array]:
+        return [
+            as_held(rows_of(band), feed.layout.dtype, source) for source, rows_of in frames[some]
+        ]
+
     with ExitStack() as cleanup:
         frames = _seekable_frames(feed, scratch, progress, cleanup)
-        store = np.empty(len(frames) * (bands[0].stop - bands[0].start) * width, dtype)
+        step = math.ceil(len(frames) / _READERS)
         for band in bands:
-            shape = (len(frames), band.stop - band.start, width)
-            stack = store[: math.prod(shape)].reshape(shape)
-            for target, (source, read) in zip(stack, frames, strict=True):
-                as_dtype(read(band), dtype, source, out=target)
-            yield stack
+            groups = map_slices(partial(read, band), len(frames), step)
+            yield Frames([frame for some in groups for frame in some])
 
 
 def _seekable_frames(

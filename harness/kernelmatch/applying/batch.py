@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from kernelmatch.applying.choice import Wish
-from kernelmatch.applying.engine import Engine, choices_for
-from kernelmatch.applying.jobs import Worklist, list_jobs
+from kernelmatch.applying.choice import Wish, choice_for
+from kernelmatch.applying.engine import Done, Engine
 from kernelmatch.applying.stream import Stream
 from kernelmatch.applying.target import Target
+from kernelmatch.base.parallel import behind
 from kernelmatch.base.progress import Progress
-from kernelmatch.formats.locate import open_sources
-from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Operation
+from kernelmatch.base.workdir import plugins_have_moved
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.binding import expected_kind
+from kernelmatch.workloads.jobs import Worklist, list_jobs
 from kernelmatch.workloads.metadata import condensed
+from kernelmatch.workloads.opening import open_inputs
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Request:
     operation: str
     inputs: Sequence[str]
     out: str
-    settings: Mapping[str, str]
+    settings: Mapping[str, Any]
     """Parameters, and inputs given by name."""
     wish: Wish
     overwrite: bool = False
@@ -38,25 +37,23 @@ class Request:
 
 
 def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
-    say = progress.say
-    operation = catalog.operation(request.operation)
-    notes = list(catalog.notes)
-    plan = _plan(catalog, operation, request, notes)
+    say, notes = progress.say, list(catalog.notes)
+    plan = list_files(catalog, request, notes)
     target = Target(plan, request.out, request.overwrite, request.also_read)
-    choices = choices_for(catalog, plan, request.wish)
-    for choice in choices:
-        say(f"Using {choice.describe()}")
-    engine = Engine(choices, progress, target.folder or target.path.parent)
+    choice = choice_for(catalog, plan, request.wish)
+    for line in choice.describe():
+        say(f"Using {line}")
+    engine = Engine(plan, choice, progress, target.folder or target.path.parent)
     say("Verified on small cases")
     if settled := plan.settled():
         say(f"With {', '.join(settled)}")
     shown = set(condensed(notes))
     for note in condensed(notes):
         say(f"Note: {note}")
-    stream = Stream(plan, engine, choices[-1], progress)
+    stream = Stream(plan, choice, progress)
     started = time.perf_counter()
     try:
-        target.write(stream)
+        write_results(engine, stream, target)
     finally:
         later = [*(note for source in plan.sources for note in source.notes), *stream.notes]
         for note in condensed(later):
@@ -65,25 +62,22 @@ def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
     say(stream.summary(target.path, time.perf_counter() - started))
 
 
-def _plan(catalog: Catalog, operation: Operation, request: Request, notes: list[str]) -> Worklist:
-    expects = expected_kind(catalog, operation)
-    settings = dict(request.settings)
-    named: dict[str, list[Source] | float] = {}
-    masters: dict[Path, str] = {}
-    for name in operation.input_names:
-        if (text := settings.pop(name, None)) is None:
-            continue
-        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) and not os.path.lexists(
-            text
-        ):
-            named[name] = float(text)
+def list_files(catalog: Catalog, request: Request, notes: list[str]) -> Worklist:
+    operation = catalog.operation(request.operation)
+    opened = open_inputs(
+        catalog, operation, request.inputs, request.settings, notes, request.nodata
+    )
+    return list_jobs(catalog, operation, opened, notes)
+
+
+def write_results(engine: Engine, stream: Stream, target: Target) -> None:
+    """Writing has a thread of its own, unless a plug-in could move the working folder under it."""
+
+    def write(work: Iterator[Done | None]) -> None:
+        target.write(stream.fed_by(work))
+
+    with closing(engine.work()) as work:
+        if plugins_have_moved():
+            write(work)
         else:
-            named[name] = group = open_sources([text], expects, notes)
-            masters |= {source.path.resolve(): source.name for source in group if source.path}
-    sources = open_sources(request.inputs, expects, notes)
-    # Masters often lie in the folder of lights.
-    lights = [s for s in sources if s.path and masters.get(s.path.resolve()) != s.name]
-    if lights and len(named) == len(operation.input_names) - 1:
-        notes += [f"{s.name}: given by name, so left out" for s in sources if s not in lights]
-        sources = lights
-    return list_jobs(catalog, operation, sources, named, settings, notes, request.nodata)
+            behind(write, work)

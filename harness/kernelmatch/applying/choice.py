@@ -14,19 +14,21 @@ from kernelmatch.base.units import format_seconds
 from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.model.failure import FAULTS
 from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.scopes import ROUNDTRIP
+from kernelmatch.model.scopes import JOB, ROUNDTRIP, STAGED
 from kernelmatch.model.selection import select_among
 from kernelmatch.model.sizes import Size, elements_in
 from kernelmatch.model.space import configuration_of
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.plugins.chains import joined, rank_by_name
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.statistics import summarise
 from kernelmatch.runs.tuned import tuned_in
 
-NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3}
-OWN_NAME_RANK = 1
-"""An implementation with a name of its own was written to beat the plain one."""
+from kernelmatch.workloads.jobs import Worklist
+
+_DECIDING = (STAGED, ROUNDTRIP, JOB)
+"""The first that a run has. Jobs are last, since reading often leaves them all tied."""
 
 
 class InheritedBackendError(KernelmatchError):
@@ -49,11 +51,34 @@ class Choice:
     implementation: Implementation
     backend: Backend
     reason: str
+    before: tuple[Choice, ...] = ()
+    """Where it is a chain with `via` in front, the two that were joined."""
 
-    def describe(self) -> str:
-        values = configuration_of(self.implementation.configuration)
-        name = self.implementation.full_name + (f" ({values})" if values else "")
-        return f"{name} on {self.backend.record.label}: {self.reason}"
+    @property
+    def title(self) -> str:
+        return (self.before or (self,))[-1].implementation.full_name
+
+    def describe(self) -> list[str]:
+        if self.before:
+            return [line for each in self.before for line in each.describe()]
+        return [f"{_spelt(self.implementation)} on {self.backend.record.label}: {self.reason}"]
+
+
+def _spelt(implementation: Implementation) -> str:
+    """With a chain's stages, or else the configuration."""
+    inside = ", ".join(map(_spelt, implementation.parts))
+    inside = inside or configuration_of(implementation.configuration)
+    return implementation.full_name + (f" ({inside})" if inside else "")
+
+
+def choice_for(catalog: Catalog, plan: Worklist, wish: Wish) -> Choice:
+    size = plan.size_of(plan.jobs[0])
+    main = choose(catalog, plan.asked, wish, size, plan.nbytes)
+    if plan.operation is plan.asked:
+        return main
+    via, own = _choose_via(catalog, main, wish, size, plan.nbytes), main.implementation
+    both = joined(plan.operation, own.backend, own.name, via.implementation, own)
+    return Choice(plan.operation, both, main.backend, main.reason, (via, main))
 
 
 def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbytes: int) -> Choice:
@@ -62,7 +87,7 @@ def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbyte
         catalog = catalog.with_tuned(tuned_in(wish.run, [size]))
     offered = [each.id for each in catalog.implementations_of(operation.name)]
     asked = ([] if each is None else [each] for each in (wish.backend, wish.implementation))
-    candidates = [catalog.implementations[n] for n in select_among(offered, operation.name, *asked)]
+    candidates = [catalog.implementation(n) for n in select_among(offered, operation.name, *asked)]
     if wish.run is not None:
         ranked = _by_run(operation, candidates, wish.run, size)
     else:
@@ -94,7 +119,7 @@ def _require_own(backend: str) -> None:
         )
 
 
-def choose_via(catalog: Catalog, main: Choice, wish: Wish, size: Size, nbytes: int) -> Choice:
+def _choose_via(catalog: Catalog, main: Choice, wish: Wish, size: Size, nbytes: int) -> Choice:
     """On the main operation's backend if that was named or has its own memory: planes stay put."""
     via = catalog.operation(main.operation.via or "")
     name = main.implementation.backend
@@ -116,7 +141,7 @@ def _by_rule(
 
     def rank(each: Implementation) -> tuple[int, int]:
         place = backend_class(each.backend).rank(nbytes, eight_bit)
-        return place, NAME_RANKS.get(each.name, OWN_NAME_RANK)
+        return place, rank_by_name(each)
 
     for each in sorted(candidates, key=rank):
         if wish.implementation or wish.backend or wish.device:
@@ -133,7 +158,7 @@ def _by_run(
     known = {each.id: each for each in candidates}
     cases = [case for case in run.chosen_cases if case.id in known]
     faulty = {case.id for case in cases if case.status in FAULTS}
-    timed = [c for c in cases if ROUNDTRIP in c.timings and c.id not in faulty]
+    timed = [c for c in cases if c.timings.keys() & set(_DECIDING) and c.id not in faulty]
     if faulty and not timed and all(c.id in faulty for c in cases if c.status != "unavailable"):
         first = next(case for case in cases if case.status in FAULTS)
         raise KernelmatchError(
@@ -153,10 +178,10 @@ def _by_run(
     dtypes = [each.dtype.name for each in cached_layout(operation).inputs]
     alike = {w.id for w in run.workloads if [each.dtype for each in w.inputs] == dtypes}
     nearest = min(timed, key=lambda case: (case.workload_id not in alike, distance(case.size)))
+    rivals = [case for case in timed if case.workload_id == nearest.workload_id]
+    scope = next(each for each in _DECIDING if any(each in case.timings for case in rivals))
     medians = {
-        case.id: summarise(case.timings[ROUNDTRIP].samples).median
-        for case in timed
-        if case.workload_id == nearest.workload_id
+        c.id: summarise(c.timings[scope].samples).median for c in rivals if scope in c.timings
     }
     devices = {each.name: each.label for each in run.backends}
     for name in sorted(medians, key=medians.__getitem__):

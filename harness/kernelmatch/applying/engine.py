@@ -1,225 +1,160 @@
-"""Carrying out a plan: whole, in bands of rows, or frame by frame."""
+"""Carrying out a worklist: what is read goes through the stage, while the next is being read."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelmatch.applying.bands import in_bands, row_bands
 from kernelmatch.applying.blame import asking
-from kernelmatch.applying.choice import Choice, Wish, choose, choose_via
-from kernelmatch.applying.jobs import Job, Worklist
-from kernelmatch.applying.stage import Stage
-from kernelmatch.base.arrays import Array
+from kernelmatch.applying.choice import Choice
+from kernelmatch.applying.reading import Portion, Reader
+from kernelmatch.applying.stage import stage_for
+from kernelmatch.base.arrays import Array, Frames, Held
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.machine import available_memory
+from kernelmatch.base.parallel import ahead
 from kernelmatch.base.progress import Progress
-from kernelmatch.base.units import format_bytes
-from kernelmatch.formats.convert import as_dtype
-from kernelmatch.formats.result import Banded, whole
-from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Inputs, Operation
-from kernelmatch.model.sizes import Size
+from kernelmatch.base.workdir import plugins_have_moved
+from kernelmatch.bench.conveyor import Load
+from kernelmatch.model.definitions import Inputs
+from kernelmatch.operations.deriving import UNTOUCHABLE, parameters_without
 from kernelmatch.operations.evaluate import parameters_for
-from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.reach import refuse_false_reach, window_for, within
-from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.doubts import Gaps, input_doubts
-
-Values = tuple[Array | Banded, ...]
-"""One for each of an operation's results."""
-
-BAND_BYTES = 256 << 20
-IMAGE_BANDS = 4
-"""An image goes in bands this much smaller than a stack's: reading and writing copy each one."""
-DEVICE_BAND_BYTES = 2_000_000_000
-"""Keeps every offset within the 32-bit integers that kernels index with."""
-SCRATCH_FACTOR = 4
-"""A kernel may make a few temporary copies of its input."""
+from kernelmatch.operations.shapes import conformed
+from kernelmatch.workloads.doubts import input_doubts
+from kernelmatch.workloads.jobs import Job, Worklist
 
 
-def choices_for(catalog: Catalog, plan: Worklist, wish: Wish) -> list[Choice]:
-    size = _size_of(plan.operations[0], plan.jobs[0])
-    main = choose(catalog, plan.operations[-1], wish, size, plan.nbytes)
-    if len(plan.operations) == 1:
-        return [main]
-    return [choose_via(catalog, main, wish, size, plan.nbytes), main]
+class Done(NamedTuple):
+    job: Job
+    results: Sequence[Array]
+    band: slice | None
+    window: slice | None
+    frames: int | None
+    """How many were stacked. A video's header only estimates that."""
 
 
-def _size_of(operation: Operation, job: Job) -> Size:
-    if not operation.axes:
-        return job.lead.first.size
-    layout = cached_layout(operation)
-    told = layout.lengths_in([feed.shape for feed in job.feeds])
-    named = zip(layout.output.labels, operation.axes, strict=True)
-    return tuple(told.get(label) or job.parameters[0].get(name, 1) for label, name in named)
+def _fit(out: Sequence[Array], load: Load) -> bool:
+    """Kernels assume that a result overlaps no input, and only some are told a true shape."""
+    wanted = [(spec.shape, spec.dtype) for spec in load.form.packed().results]
+    is_plain = all(each.flags.c_contiguous for each in out) and not load.compiled.returns
+    frames = [f for a in load.arrays for f in (a if isinstance(a, Frames) else [a])]
+    overlaps = any(np.may_share_memory(target, each) for target in out for each in frames)
+    return is_plain and not overlaps and [(each.shape, each.dtype) for each in out] == wanted
 
 
 class Engine:
-    """Making one compiles and verifies the chosen implementations."""
+    """Making one compiles and verifies the chosen implementation."""
 
     def __init__(
         self,
-        choices: Sequence[Choice],
+        plan: Worklist,
+        choice: Choice,
         progress: Progress | None = None,
         scratch: Path | None = None,
     ) -> None:
-        self._stages = [Stage(choice) for choice in choices]
-        self._progress, self._scratch = progress or Progress(), scratch
-        self._masters: dict[tuple[int, Source], Array] = {}
-        self.frames: int | None = None
-        """How many the last result stacked. A video's header only estimates that."""
+        self._plan, self._operation, self._stage = plan, plan.operation, stage_for(choice)
+        free, is_host = choice.backend.free_memory(), choice.backend.shares_host_memory
+        self.reader = Reader(plan, free, is_host, scratch, progress or Progress())
+        self._derived: dict[object, Mapping[str, Any] | None] = {}
+        self._job = plan.jobs[0]
 
-    def results(self, job: Job) -> Iterator[Values]:
-        """Results for each frame of the job's leading input. The next ones overwrite them.
+    def work(self, out: Sequence[Array] | None = None) -> Generator[Done | None, None, None]:
+        """For each of the reader's portions. `out` takes the results of one call, if it fits."""
+        waiting: deque[tuple[Portion, Load] | None] = deque()
+        try:
+            with self._minding_memory(), closing(self._portions()) as portions:
+                try:
+                    for portion in portions:
+                        waiting.append((portion, self._start(portion, out)) if portion else None)
+                        yield from self._finished(waiting)
+                except KernelmatchError:  # The results before a bad file are still good.
+                    self._stage.finish()
+                    yield from self._finished(waiting)
+                    raise
+                self._stage.finish()
+                yield from self._finished(waiting)
+        finally:
+            self._stage.rest()
 
-        Doubts about the inputs and the result join the notes of the leading source.
-        """
-        for stage, parameters in zip(self._stages, job.parameters, strict=True):
-            stage.check_parameters(parameters)
-            _check_reach(stage, parameters)
-        with _minding_memory(job):
-            if not job.green_and_blue:
-                yield from self._results(job)
-                return
-            colours = [map(copies, self._results(each)) for each in job.colours]
-            for planes in zip(*colours, strict=True):
-                yield tuple(map(np.stack, zip(*planes, strict=True)))
-
-    def _results(self, job: Job) -> Iterator[Values]:
-        bands = self._bands(job)
-        if len(bands) > 1:
-            layout = self._stages[0].layout.output
-            yield (Banded(self._by_bands(job, bands), layout, bands[-1].stop),)
+    def _portions(self) -> Generator[Portion | None, None, None]:
+        self.reader.needs_whole_lead = self._without_lead(self._plan.jobs[0]) is None
+        if plugins_have_moved() or not any(source.path for source in self._plan.sources):
+            yield from self.reader.portions()
             return
-        others = [index for index in range(len(job.feeds)) if index != job.leading]
-        masters = [self._master(job, index) for index in others]
-        gaps = Gaps(self._stages[-1].operation)
-        for number, frame in enumerate(job.lead.arrays()):
-            arrays = [*masters[: job.leading], frame, *masters[job.leading :]][: len(job.feeds)]
-            if number == 0:
-                self._inspect(job, arrays)
-            results = self._call(job, arrays, others)
-            gaps.add(results[0])
-            yield results
-        job.lead.first.notes += gaps.notes(job.lead.first.name)
+        # Readers and writers each silence astropy, but in threads one may undo that for the other.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="astropy")
+            yield from ahead(self.reader.portions(), 2)
 
-    def _inspect(self, job: Job, arrays: Sequence[Array]) -> None:
-        stage, pairs = self._stages[0], zip(job.feeds, arrays, strict=True)
-        self.frames = next((len(a) for feed, a in pairs if feed.layout.kind == "stack"), None)
-        if stage.operation.doubts:
-            parameters = _with_derived(stage, arrays, job.parameters[0])
-            with asking(stage.operation):
-                job.lead.first.notes += input_doubts(stage.operation, job.feeds, arrays, parameters)
+    def _start(self, portion: Portion, out: Sequence[Array] | None) -> Load:
+        job, arrays, stage = portion.job, portion.arrays, self._stage
+        self._job = job
+        if portion.is_first:
+            stage.check_parameters(job.parameters)
+        parameters = self._without_lead(job)
+        if parameters is None:
+            with asking(self._operation):
+                inputs = Inputs(tuple(conformed(arrays, stage.specs(arrays))), job.parameters)
+                parameters = parameters_for(self._operation, inputs, job.parameters)
+        if portion.is_first and self._operation.doubts:
+            self._doubt(job, arrays, parameters)
+        load = stage.load(arrays, parameters)
+        is_kept = self._plan.calls > 1 and (portion.band is None or self._operation.derive)
+        load.setup = [n for n in range(len(arrays)) if is_kept and n != job.leading]
+        if portion.band is None:
+            load.results = out if out and _fit(out, load) else None
+        else:  # Bands of files overlap one another already.
+            load.may_split = job.lead.first.path is None
+        stage.start(load)
+        return load
 
-    def _master(self, job: Job, index: int) -> Array:
-        key = index, job.feeds[index].first
-        if key not in self._masters:
-            self._masters[key] = job.feeds[index].array()
-        return self._masters[key]
+    def _finished(self, waiting: deque[tuple[Portion, Load] | None]) -> Iterator[Done | None]:
+        while waiting and (waiting[0] is None or waiting[0][1].is_done):
+            if (first := waiting.popleft()) is None:
+                yield None
+                continue
+            portion, load = first
+            self._stage.check_a_row(load)
+            pairs = zip(portion.job.feeds, portion.arrays, strict=True)
+            frames = next((len(a) for feed, a in pairs if feed.layout.kind == "stack"), None)
+            yield Done(portion.job, load.results or (), portion.band, portion.window, frames)
 
-    def _call(self, job: Job, arrays: Sequence[Array], fixed: Sequence[int]) -> tuple[Array, ...]:
-        first, last = self._stages[0], self._stages[-1]
-        first.run(arrays, _with_derived(first, arrays, job.parameters[0]), fixed)
-        if last is first:
-            return first.results()
-        if last.can_follow(first):
-            last.run_after(first, job.parameters[1])
-        else:
-            planes = [
-                as_dtype(plane, layout.dtype, job.lead.first)
-                for layout, plane in zip(last.layout.inputs, first.result(), strict=False)
-            ]
-            last.run(planes, _with_derived(last, planes, job.parameters[1]))
-        return last.results()
-
-    def _bands(self, job: Job) -> list[slice]:
-        """One band, unless the job is large and its operation allows more."""
-        stage, lead = self._stages[0], job.lead
-        operation, size = stage.operation, lead.first.size
-        total = sum(feed.nbytes for feed in job.feeds)
-        total += sum(each.bytes_at(_size_of(operation, job)) for each in stage.layout.results)
-        if total <= BAND_BYTES:
-            return [slice(0, size[0])]
-        free = stage.backend.free_memory()
-        # Derived parameters and masters that stay on the device both need the whole image.
-        divisible = operation.reach is not None and not operation.derive and len(self._stages) == 1
-        by_rows = stage.layout.is_divisible and lead.layout.kind != "array"
-        if divisible and by_rows and not lead.is_series:
-            room = free // SCRATCH_FACTOR
-            if not stage.backend.shares_host_memory:
-                room = min(room, DEVICE_BAND_BYTES)
-            if lead.first.path is not None:
-                room = min(room, BAND_BYTES // (1 if lead.layout.kind == "stack" else IMAGE_BANDS))
-            loaded = sum(feed.nbytes for feed in job.feeds if not feed.streams_rows)
-            _require_room(job, loaded, available_memory())
-            return row_bands(size[0], total, room, operation.reach or 0)
-        if not stage.holds([feed.shape for feed in job.feeds]):
-            _require_room(job, total, min(free, available_memory()))
-        return [slice(0, size[0])]
-
-    def _by_bands(self, job: Job, bands: list[slice]) -> Iterator[tuple[slice, Array]]:
-        stage, height = self._stages[0], bands[-1].stop
-        windows = [window_for(band, stage.operation.reach or 0, height) for band in bands]
-        gaps = Gaps(stage.operation)
-        with _minding_memory(job), ExitStack() as cleanup:
-            readers = [in_bands(feed, windows, self._scratch, self._progress) for feed in job.feeds]
-            for reader in readers:
-                cleanup.enter_context(closing(reader))
-            for band, window, *arrays in zip(bands, windows, *readers, strict=True):
-                if band.start == 0:
-                    self._inspect(job, arrays)
-                stage.run(arrays, job.parameters[0])
-                part = stage.layout.output.rows(stage.result(), within(band, window))
-                gaps.add(part, top=band.start == 0, bottom=band.stop == height)
-                yield band, part
-                self._progress.count(band.stop, height, "rows")
-        job.lead.first.notes += gaps.notes(job.lead.first.name)
-
-
-def copies(values: Values) -> list[Array]:
-    return [whole(each).copy() for each in values]
-
-
-@contextmanager
-def _minding_memory(job: Job) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise KernelmatchError(
-            f"memory ran out on {job.lead.first.name}; free some, or cut the input into tiles"
-        ) from None
-
-
-_checked_reach: WeakKeyDictionary[Operation, str] = WeakKeyDictionary()
-
-
-def _check_reach(stage: Stage, parameters: Mapping[str, Any]) -> None:
-    """With the job's own parameters, since a radius may outgrow the halo."""
-    if _checked_reach.get(stage.operation) != repr(parameters):
-        with asking(stage.operation):
-            refuse_false_reach(stage.operation, stage.layout, parameters)
-        _checked_reach[stage.operation] = repr(parameters)
-
-
-def _with_derived(
-    stage: Stage, arrays: Sequence[Array], parameters: Mapping[str, Any]
-) -> Mapping[str, Any]:
-    if stage.operation.derive is None:
-        return parameters
-    with asking(stage.operation):
-        return parameters_for(stage.operation, Inputs(tuple(arrays), parameters), parameters)
-
-
-def _require_room(job: Job, nbytes: int, free: int) -> None:
-    if nbytes > free and job.lead.first.path is not None:
-        raise KernelmatchError(
-            f"{job.lead.first.name} needs {format_bytes(nbytes)} of memory and "
-            f"{format_bytes(free)} is free; cut it into tiles, or use a larger machine or device "
-            "(an operation of your own goes in bands if it declares halo= or by_rows=)"
+    def _without_lead(self, job: Job) -> Mapping[str, Any] | None:
+        """The parameters with the derived ones, unless those need the leading input."""
+        if self._operation.derive is None:
+            return job.parameters
+        key = (
+            *(feed.first for n, feed in enumerate(job.feeds) if n != job.leading),
+            repr(job.parameters),
         )
+        if key not in self._derived:
+            masters = self.reader.masters(job)
+            specs = self._stage.specs(job.feeds)
+            arrays = [
+                conformed([masters[n]], [spec])[0] if n in masters else UNTOUCHABLE
+                for n, spec in enumerate(specs)
+            ]
+            self._derived[key] = parameters_without(self._operation, arrays, job.parameters)
+        return self._derived[key]
+
+    def _doubt(self, job: Job, arrays: Sequence[Held], parameters: Mapping[str, Any]) -> None:
+        if self._operation.links and self._operation.links[0].is_mapped:
+            arrays = [arrays[0][(slice(1),)], *arrays[1:]]  # Only the first frame is looked at.
+        with asking(self._operation):
+            seen = conformed(arrays, self._stage.specs(arrays))
+            job.lead.first.notes += input_doubts(self._operation, job.feeds, seen, parameters)
+
+    @contextmanager
+    def _minding_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise KernelmatchError(
+                f"memory ran out on {self._job.lead.first.name}; free some, or cut the input "
+                "into tiles"
+            ) from None

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelmatch.applying.choice import Choice
-from kernelmatch.applying.engine import Engine
-from kernelmatch.applying.jobs import Job, Worklist
+from kernelmatch.applying.engine import Done
+from kernelmatch.applying.results import Results
 from kernelmatch.base import __version__
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.text import count
 from kernelmatch.base.units import format_seconds, format_size, three_figures
 from kernelmatch.formats.result import Result
+from kernelmatch.workloads.jobs import Job, Worklist
 from kernelmatch.workloads.metadata import disputed
 
 FEW_VALUES = 8
@@ -20,17 +21,21 @@ Frames = Iterator[tuple[int, list[Result]]]
 
 
 class Stream:
-    def __init__(self, plan: Worklist, engine: Engine, choice: Choice, progress: Progress) -> None:
-        self._plan, self._engine, self._choice, self._progress = plan, engine, choice, progress
+    def __init__(self, plan: Worklist, choice: Choice, progress: Progress) -> None:
+        self._plan, self._choice, self._progress = plan, choice, progress
         self.notes: list[str] = []
         self._count = 0
         self._last: list[Result] = []
 
+    def fed_by(self, work: Iterator[Done | None]) -> "Stream":
+        self._results = Results(self._plan.operation, work, self._progress)
+        return self
+
     def of(self, job: Job) -> Frames:
         history, total = self._history(job), self._plan.calls
-        operation = self._choice.operation
-        for frame, values in enumerate(self._engine.results(job)):
-            source, frames = job.lead.first, self._engine.frames
+        operation = self._plan.asked
+        for frame, values in enumerate(self._results.of(job)):
+            source, frames = job.lead.first, self._results.frames
             colour = bool(job.green_and_blue) or (job.lead.is_series and source.rgb_planes)
             self._last = [
                 Result(
@@ -48,15 +53,15 @@ class Stream:
             yield from self.of(job)
 
     def _history(self, job: Job) -> str:
-        terms = [f"kernelmatch {__version__}: {self._choice.implementation.full_name}"]
+        terms = [f"kernelmatch {__version__}: {self._choice.title}"]
         for feed in job.feeds:
             more = f" and {len(feed.sources) - 1} more" if len(feed.sources) > 1 else ""
             terms.append(f"{feed.name}={feed.first.name}{more}")
-        terms += [f"{name}={value}" for own in job.parameters for name, value in own.items()]
+        terms += [f"{name}={value}" for name, value in job.parameters.items()]
         return " ".join(terms)
 
     def summary(self, path: Path, seconds: float) -> str:
-        first, columns = self._last[0], self._choice.operation.columns
+        first, columns = self._last[0], self._plan.asked.columns
         if self._count > 1:
             rate = three_figures(self._count / seconds)
             what = f"{self._count} frames in {format_seconds(seconds)}, {rate} frames per second"

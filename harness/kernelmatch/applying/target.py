@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from kernelmatch.applying.jobs import Job, Worklist
 from kernelmatch.applying.stream import Frames, Stream
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import listed
 from kernelmatch.formats import outputs
 from kernelmatch.operations.layout import cached_layout
+from kernelmatch.workloads.jobs import Job, Worklist
 
 
 class Target:
@@ -21,7 +21,7 @@ class Target:
     ) -> None:
         if not out:
             raise KernelmatchError("--out is empty; name a file or a folder")
-        self._plan, self._operation = plan, plan.operations[-1]
+        self._plan, self._operation = plan, plan.asked
         self._layout = cached_layout(self._operation)
         self.path = Path(os.path.expanduser(out))  # noqa: PTH111
         read = [path for s in plan.sources if s.path for path in (s.path, *s.parts)]

@@ -73,6 +73,18 @@ class CodeCache:
         """Delete what has been kept for it."""
 
 
+class Lane(Protocol):
+    """Pinned memory with its own way to the device, beside the kernels'. It serves any thread, one
+    at a time. Its copies wait, and nothing orders them with kernels."""
+
+    memory: Array
+
+    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+        """From the start of `memory`, to a byte offset."""
+
+    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None: ...
+
+
 class Backend(ABC):
     """Copies and fills are queued in order with kernels; only `download` and the waits block."""
 
@@ -92,6 +104,8 @@ class Backend(ABC):
     """The name of the implementation that `take` makes; empty if it takes no NumPy code."""
     is_mutable: ClassVar[bool] = True
     """If not, nothing can write to its arrays or near them, and kernels return what they update."""
+    has_lanes: ClassVar[bool] = False
+    """Whether it has `lane` and `widen`."""
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
 
@@ -260,6 +274,38 @@ class Backend(ABC):
     @abstractmethod
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """A new page-locked host array."""
+
+    def lane(self, nbytes: int) -> Lane:
+        raise NotImplementedError
+
+    def widen(self, target: DeviceArray, source: DeviceArray) -> None:
+        """From int16 or uint16 to float32."""
+        raise NotImplementedError
+
+    @classmethod
+    def can_borrow(cls, foreign: Any) -> bool:
+        """Whether its kernels can take this kind of device array."""
+        return cls.is_mutable and type(foreign).__module__.partition(".")[0] in cls.modules
+
+    @classmethod
+    def device_of(cls, foreign: Any) -> str | None:
+        """As `--device` would name it; None for the default."""
+        return None
+
+    def beside(self, foreign: Any) -> "Backend":
+        """Its like, in the context that a caller's array belongs to."""
+        return self
+
+    def borrow(self, foreign: Any) -> DeviceArray | None:
+        """The library's array for the same memory; None if that is on another device."""
+        return foreign if self.is_array(foreign) else None
+
+    def frame(self, stack: DeviceArray, index: int) -> DeviceArray | None:
+        """A view, or None where it would not be aligned as kernels expect of a new array."""
+        return None
+
+    def put_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
+        stack[index] = source
 
     @abstractmethod
     def fill(self, target: DeviceArray, byte: int) -> None:

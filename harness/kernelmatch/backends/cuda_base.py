@@ -3,34 +3,35 @@
 import struct
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from ctypes import c_size_t, c_ubyte, c_uint64
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Obstacle
+from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Lane, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.clock_proof import HostTimeline, clock_fault, host_clock_note
+from kernelmatch.backends.cuda_driver import address_of
 from kernelmatch.backends.cuda_timeline import CudaTimeline
+from kernelmatch.backends.cuda_transfers import CudaLane, Widener
 from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 _UPDATE_DRIVER = "update the NVIDIA driver"
+_ALIGNMENT = 256
 _TURING = (7, 5)
 """The least compute capability that CUDA 13 compiles for."""
 
 
-def address_of(array: DeviceArray) -> int:
-    return int(array.__cuda_array_interface__["data"][0])
-
-
 class CudaBackend(Backend):
+    has_lanes = True
     caches: ClassVar = {"CUDA_CACHE_PATH": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"InsufficientDriver|INSUFFICIENT_DRIVER|UNSUPPORTED_PTX_VERSION|unsupported toolchain": (
@@ -81,6 +82,41 @@ class CudaBackend(Backend):
 
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         return bool(0 <= address_of(array) - address_of(other) < other.nbytes)
+
+    def lane(self, nbytes: int) -> Lane:
+        return CudaLane(self.card, self.pinned((nbytes,), np.dtype(np.uint8)))
+
+    def widen(self, target: DeviceArray, source: DeviceArray) -> None:
+        self._widener(target, source)
+
+    @cached_property
+    def _widener(self) -> Widener:
+        return Widener()
+
+    @classmethod
+    def can_borrow(cls, foreign: Any) -> bool:
+        return hasattr(foreign, "__cuda_array_interface__")
+
+    @classmethod
+    def device_of(cls, foreign: Any) -> str | None:
+        return str(ordinal) if (ordinal := cuda_driver.ordinal_of(foreign)) else None
+
+    def borrow(self, foreign: Any) -> DeviceArray | None:
+        is_here = cuda_driver.ordinal_of(foreign) == self.card.ordinal
+        return self.wrapped(foreign) if is_here else None
+
+    @abstractmethod
+    def wrapped(self, foreign: Any) -> DeviceArray:
+        """For an array that it can borrow."""
+
+    def frame(self, stack: DeviceArray, index: int) -> DeviceArray | None:
+        offset = index * (stack.nbytes // stack.shape[0])
+        if offset % _ALIGNMENT:
+            return None
+        return self.view(stack, offset, stack.shape[1:], stack.dtype)
+
+    def put_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
+        self.copy(self.view(stack, index * source.nbytes, source.shape, source.dtype), source)
 
     def fill(self, target: DeviceArray, byte: int) -> None:
         address = c_uint64(address_of(target))

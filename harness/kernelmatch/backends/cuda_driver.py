@@ -6,8 +6,10 @@ They go through ctypes because no binding is common to all three libraries, and 
 
 import ctypes
 import sys
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache, partial
+from pathlib import Path
+from typing import Any
 
 from kernelmatch.base.errors import UnavailableError
 
@@ -19,6 +21,7 @@ _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_OPT_IN = 97
 _NO_DEVICE = 100
+_POINTER_ORDINAL = 9
 
 
 class CudaError(RuntimeError):
@@ -45,6 +48,33 @@ def call(function: str, *arguments: object) -> None:
         _library().cuGetErrorString(code, byref(text))
         words = b": ".join(part.value or b"unknown" for part in (name, text)).decode()
         raise CudaError(f"{words} (in {function})", code)
+
+
+def address_of(array: Any) -> int:
+    return int(array.__cuda_array_interface__["data"][0])
+
+
+def ordinal_of(array: Any) -> int:
+    """Of the card that holds it."""
+    if hasattr(array, "__dlpack_device__"):
+        return int(array.__dlpack_device__()[1])
+    call("cuInit", 0)
+    return _read_int("cuPointerGetAttribute", _POINTER_ORDINAL, c_uint64(address_of(array)))
+
+
+def load_kernels(ptx: Path, *names: str) -> list[c_void_p]:
+    module, kernels = c_void_p(), [c_void_p() for _ in names]
+    call("cuModuleLoadData", byref(module), ptx.read_bytes())
+    for kernel, name in zip(kernels, names, strict=True):
+        call("cuModuleGetFunction", byref(kernel), module, name.encode())
+    return kernels
+
+
+def launch(kernel: c_void_p, blocks: int, threads: int, *values: int) -> None:
+    """On the default stream. Every argument has 64 bits."""
+    numbers = [*map(c_uint64, values)]
+    arguments = (c_void_p * len(numbers))(*map(ctypes.addressof, numbers))
+    call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, None, arguments, None)
 
 
 def _read_int(function: str, *arguments: object) -> int:

@@ -101,6 +101,15 @@ class CuPyBackend(CudaBackend):
     ) -> DeviceArray:
         return self._cupy.ndarray(shape, dtype, block.data + offset)
 
+    @classmethod
+    def can_borrow(cls, foreign: Any) -> bool:
+        return super().can_borrow(foreign) or hasattr(foreign, "__dlpack__")
+
+    def wrapped(self, foreign: Any) -> DeviceArray:
+        if hasattr(foreign, "__cuda_array_interface__"):
+            return self._cupy.asarray(foreign)
+        return self._cupy.from_dlpack(foreign)
+
     def contiguous(self, array: DeviceArray) -> DeviceArray:
         return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
 

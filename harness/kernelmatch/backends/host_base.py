@@ -81,6 +81,9 @@ class HostBackend(Backend):
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
 
+    def frame(self, stack: Array, index: int) -> Array:
+        return stack[index, ...]
+
     def fill(self, target: Array, byte: int) -> None:
         bytes_of(target).fill(byte)
 

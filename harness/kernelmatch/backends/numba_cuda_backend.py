@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends.base import CodeCache, DeviceArray, Obstacle
-from kernelmatch.backends.cuda_base import CudaBackend, address_of, cuda_hint, too_new
+from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
+from kernelmatch.backends.cuda_driver import address_of
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.machine import installed_versions
 
@@ -72,6 +73,9 @@ class NumbaCudaBackend(CudaBackend):
         data = (address_of(block) + offset, False)
         interface = {"shape": shape, "typestr": dtype.str, "data": data, "version": 3}
         return self._cuda.from_cuda_array_interface(interface, owner=block, sync=False)
+
+    def wrapped(self, foreign: Any) -> DeviceArray:
+        return self._cuda.as_cuda_array(foreign, sync=False)
 
     def upload(self, target: DeviceArray, source: Array) -> None:
         # Not copy_to_device: it drops axes of stride 0, which NumPy may give to a length of 1.

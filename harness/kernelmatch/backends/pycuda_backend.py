@@ -119,6 +119,13 @@ class PyCudaBackend(CudaBackend):
         address = _Address(int(block.gpudata) + offset)
         return self._gpuarray.GPUArray(shape, dtype, base=block, gpudata=address)
 
+    def wrapped(self, foreign: Any) -> DeviceArray:
+        told = foreign.__cuda_array_interface__
+        shape, dtype, address = tuple(told["shape"]), np.dtype(told["typestr"]), told["data"][0]
+        return self._gpuarray.GPUArray(
+            shape, dtype, base=foreign, gpudata=_Address(address), strides=told.get("strides")
+        )
+
     def upload(self, target: DeviceArray, source: Array) -> None:
         self._driver.memcpy_htod(target.gpudata, source)
 

@@ -11,10 +11,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Obstacle
+from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Lane, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.clock_proof import HostTimeline, host_clock_note
 from kernelmatch.backends.opencl_timeline import OpenCLTimeline
+from kernelmatch.backends.opencl_transfers import OpenCLLane, OpenCLTransfers
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.base.machine import installed_versions
@@ -88,6 +89,7 @@ def devices() -> list[Any]:
 
 class OpenCLBackend(Backend):
     name, modules, install, usual_rank = "pyopencl", ("pyopencl",), "pip install pyopencl", 13
+    has_lanes = True
     caches: ClassVar = {
         "PYOPENCL_NO_CACHE": "1",
         "POCL_CACHE_DIR": None,
@@ -110,12 +112,13 @@ class OpenCLBackend(Backend):
         r"PLATFORM_NOT_FOUND": NO_OPENCL,
     }
 
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, queue: Any = None) -> None:
+        """A caller's `queue` tells the device and the context."""
         import pyopencl as cl
         import pyopencl.array
 
         self._cl = pyopencl
-        found = devices()
+        found = [queue.device] if queue else devices()
         self._device = chosen = found[
             choose_device([describe(each).label for each in found], device, "OpenCL")
         ]
@@ -124,7 +127,8 @@ class OpenCLBackend(Backend):
         is_wheel = not record.is_gpu and re.search("PoCL.*RELOC", chosen.platform.version)
         if is_wheel and installed_versions("pocl-binary-distribution") and not shutil.which("ld"):
             raise UnavailableError("PoCL has no linker (ld)", "apt install binutils")
-        self.context = cl.Context([chosen])
+        self.context = queue.context if queue else cl.Context([chosen])
+        self._others: dict[Any, OpenCLBackend] = {self.context: self}
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self.queue = cl.CommandQueue(self.context, properties=profiling)
         self.device = Device(
@@ -207,6 +211,44 @@ class OpenCLBackend(Backend):
         access = self._cl.map_flags.READ | self._cl.map_flags.WRITE
         mapped, _ = self._cl.enqueue_map_buffer(self.queue, buffer, access, 0, (count,), dtype)
         return np.asarray(mapped).reshape(shape)
+
+    def lane(self, nbytes: int) -> Lane:
+        return OpenCLLane(self._transfers, self.pinned((nbytes,), np.dtype(np.uint8)))
+
+    def widen(self, target: DeviceArray, source: DeviceArray) -> None:
+        self._transfers.widen(target, source)
+
+    @cached_property
+    def _transfers(self) -> OpenCLTransfers:
+        return OpenCLTransfers(self._cl, self.queue)
+
+    def beside(self, foreign: Any) -> Backend:
+        if foreign.context not in self._others:
+            queue = foreign.queue or self._cl.CommandQueue(foreign.context)
+            self._others[foreign.context] = OpenCLBackend(None, queue)
+        return self._others[foreign.context]
+
+    def borrow(self, foreign: Any) -> DeviceArray | None:
+        if not self.is_array(foreign) or foreign.context != self.context:
+            return None
+        if foreign.queue is not None:
+            foreign.queue.finish()
+        return foreign.with_queue(self.queue)
+
+    def frame(self, stack: DeviceArray, index: int) -> DeviceArray | None:
+        nbytes, info = stack.nbytes // stack.shape[0], self._cl.mem_info
+        if 8 * index * nbytes % self._device.mem_base_addr_align:
+            return None
+        # A sub-buffer cannot have one of its own.
+        parent = stack.data.get_info(info.ASSOCIATED_MEMOBJECT) or stack.data
+        region = parent.get_sub_region(stack.data.get_info(info.OFFSET) + index * nbytes, nbytes)
+        return self._cl.array.Array(self.queue, stack.shape[1:], stack.dtype, data=region)
+
+    def put_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
+        count = source.nbytes
+        self._cl.enqueue_copy(
+            self.queue, stack.data, source.data, byte_count=count, dst_offset=index * count
+        )
 
     def fill(self, target: DeviceArray, byte: int) -> None:
         if target.nbytes <= _LARGEST_FILL:

@@ -1,5 +1,6 @@
 """NumPy arrays as plain memory."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,3 +39,28 @@ def repeats_memory(array: Any) -> bool:
             return True
         covered += stride * (length - 1)
     return False
+
+
+class Frames:
+    """A stack that is a list of its frames, which need not be copied together to be uploaded."""
+
+    def __init__(self, frames: Sequence[Array]) -> None:
+        self._frames = frames
+        self.shape = (len(frames), *frames[0].shape)
+        self.dtype: np.dtype[Any] = np.result_type(*{each.dtype for each in frames})
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._frames)
+
+    def __getitem__(self, index: tuple[slice, ...]) -> "Frames":
+        return Frames([each[index[1:]] for each in self._frames[index[0]]])
+
+    def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
+        return np.stack(self._frames, dtype=dtype or self.dtype)
+
+
+Held = Array | Frames
+"""An input as the user holds it: in any memory order, and any dtype that widens exactly."""

@@ -48,6 +48,11 @@ def in_plugins_folder() -> Iterator[None]:
         yield
 
 
+def plugins_have_moved() -> bool:
+    """If so, no other thread may use a relative path while their code runs."""
+    return bool(_where_plugins_went)
+
+
 def _current() -> Path | None:
     try:
         return Path.cwd()

@@ -13,33 +13,39 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends import open_backend
+from kernelmatch.backends.base import Backend
 from kernelmatch.base.errors import UnavailableError
 from kernelmatch.base.machine import move_to_core
 from kernelmatch.base.units import format_bytes
 from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.ceilings import measure_bus, measure_ceiling
+from kernelmatch.bench.chained import ChainKernel
 from kernelmatch.bench.clocks import Sampler
+from kernelmatch.bench.compiling import compile_for
+from kernelmatch.bench.conveyor import Conveyor
 from kernelmatch.bench.faults import require_intact, wrong_values
-from kernelmatch.bench.loop import Allowance, Stint, take_stint
+from kernelmatch.bench.loop import Allowance, Stint, measure, take_stint
 from kernelmatch.bench.rig import Rig
-from kernelmatch.bench.samplers import SAMPLERS
+from kernelmatch.bench.samplers import SAMPLERS, device_sampler
 from kernelmatch.bench.surroundings import Surroundings
 from kernelmatch.bench.threads import seconds_waited, settle, threads_used
 from kernelmatch.bench.verifier import Verifier, WrongResultError
+from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.presets import Budget
-from kernelmatch.model.scopes import FRESH, SCOPES
+from kernelmatch.model.scopes import FRESH, SCOPES, STAGED
 from kernelmatch.model.sources import Sources
 from kernelmatch.operations.previews import difference_png, preview_png, preview_text
 from kernelmatch.operations.probes import Probes, probes_for
-from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.runs.records import BackendRecord, Bus, Ceiling, Flag
+from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.runs.records import BackendRecord, Bus, Ceiling, Flag, StageRecord
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.storage import fetch
 
 # The guarded arrays, and either the verifier's snapshot or the fresh round trip's arrays.
 DEVICE_COPIES = 2
+_WITH_OWN_BUFFERS = (FRESH, STAGED)
 _SLOW_CALL_SECONDS = 0.5
 _SECONDS_BETWEEN_LOOKS = 0.5
 _COUNTED_TURNS = 2
@@ -61,6 +67,7 @@ class _Loaded:
 
     folder: Path
     rig: Rig
+    conveyor: Conveyor
     samplers: dict[tuple[ImplementationId, str], Sampler] = field(default_factory=dict)
     threads: dict[ImplementationId, int] = field(default_factory=dict)
     turns: Counter[ImplementationId] = field(default_factory=Counter)
@@ -114,13 +121,25 @@ class Bench:
         self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool
     ) -> list[str]:
         """Compile, and verify on the operation's probes, or else on one. Returns notes."""
+        notes = self._screen_stages(name, settings) if thorough else []
         probes = self._probes_of(name.operation, settings)
         with self._verifier(name) as verifier:
             if not thorough:
                 verifier.first_check(probes)
                 return []
             probes = verifier.screen(probes)
-            return [f"{name} {note}" for note in verifier.try_parameters(probes)]
+            return notes + [f"{name} {note}" for note in verifier.try_parameters(probes)]
+
+    def _screen_stages(self, chain: ImplementationId, settings: Mapping[str, Any]) -> list[str]:
+        """Only a chain's stages have edge cases."""
+        links, notes = self._catalog.operation(chain.operation).links, []
+        for link, part in zip(links, self._catalog.implementation(chain).parts, strict=False):
+            try:
+                notes += self.screen(part.id, link.own(settings) if link.dtypes else settings, True)
+            except WorkerError as error:
+                cause = f"its stage {part.id}: {error.failure.cause}"
+                raise WorkerError(replace(error.failure, cause=cause)) from None
+        return notes
 
     def sift(self, name: ImplementationId, settings: Mapping[str, Any]) -> None:
         """As `screen`, briefly."""
@@ -154,16 +173,20 @@ class Bench:
         loaded, backend, kernel = self._load(folder), self._backend, self._kernel(name)
         self._step(f"timing {scope}")
         loaded.unchecked.add(name)
-        if loaded.scope == FRESH != scope:
-            backend.release()  # Not between its own turns, which would time an empty pool.
+        if loaded.scope != scope and loaded.scope in _WITH_OWN_BUFFERS:
+            # Not between its own turns, which would time an empty pool.
+            loaded.conveyor.rest()
+            backend.release()
         loaded.scope = scope
         if (name, scope) not in loaded.samplers:
-            loaded.samplers[name, scope] = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
+            with _reported():
+                sampler = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
+            loaded.samplers[name, scope] = sampler
         waited = seconds_waited if backend.timeline() is None else None
         take = partial(take_stint, loaded.samplers[name, scope], allowance, waited)
         is_call = SCOPES[scope].kind != "copy"
         stint = self._on_cpu(loaded, name, take, allowance) if is_call else take()
-        loaded.last = name if is_call and scope != FRESH else None
+        loaded.last = name if is_call and scope not in _WITH_OWN_BUFFERS else None
         if loaded.last and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
             self._blame_nobody_for_a_rival(loaded)
             with self._verifier(name) as verifier:
@@ -184,6 +207,28 @@ class Bench:
                 verifier.recheck(loaded.rig)
             loaded.last = name
         return loaded.threads.get(name)
+
+    def stages(
+        self, name: ImplementationId, folder: Path, budget: Budget
+    ) -> tuple[StageRecord, ...]:
+        """Time each stage of a chain alone."""
+        loaded, compiled = self._load(folder), self._kernel(name)
+        if not isinstance(compiled.kernel, ChainKernel):
+            return ()
+        self._step("timing its stages")
+        calls, loaded.last = loaded.rig.call_of(compiled).hand_to(compiled.kernel.stages), None
+        return tuple(
+            StageRecord(part.full_name, measure(device_sampler(self._backend, call), budget))
+            for part, call in zip(self._catalog.implementation(name).parts, calls, strict=True)
+        )
+
+    def catalog_for(self, name: ImplementationId | None, step: str) -> Catalog:
+        """For work that is done beside the bench, in that implementation's surroundings."""
+        self._step(step)
+        self._surroundings.enter(name)
+        if self._loaded:
+            self._loaded.conveyor.rest()
+        return self._catalog
 
     def first_call(self, name: ImplementationId, folder: Path) -> float:
         """Only true in a fresh worker with cold caches."""
@@ -216,6 +261,8 @@ class Bench:
         """Free the workload's memory for the next backend."""
         self._surroundings.enter(None)
         self._loaded = None
+        for kernel in self._kernels.values():
+            kernel.release()
         gc.collect(1)
         self._backend.release()
 
@@ -275,11 +322,16 @@ class Bench:
         self._surroundings.enter(name)
         if name not in self._kernels:
             implementation = self._catalog.implementation(name)
+            operation = self._catalog.operation(name.operation)
             self._step("compiling")
-            self._kernels[name] = Compiled(
-                implementation(self._backend.device), implementation.returns
-            )
+            self._kernels[name] = compile_for(self._backend, operation, implementation, self._part)
         return self._kernels[name]
+
+
+    def _part(self, operation: Operation, part: Implementation) -> tuple[Backend, Compiled]:
+        if part.id not in self._kernels:
+            self._kernels[part.id] = compile_for(self._backend, operation, part, self._part)
+        return self._backend, self._kernels[part.id]
 
     @contextmanager
     def _verifier(self, name: ImplementationId) -> Iterator[Verifier]:
@@ -290,11 +342,12 @@ class Bench:
         if self._loaded is None or self._loaded.folder != folder:
             self.release()
             self._step("uploading the inputs")
-            problem = fetch(folder).problem
+            problem = (stored := fetch(folder)).problem
             self._require_room(
                 [each.nbytes for each in (*problem.form.inputs, *problem.form.results)]
             )
-            self._loaded = _Loaded(folder, Rig(self._backend, problem))
+            conveyor = Conveyor(self._backend, self._catalog.operation(stored.operation))
+            self._loaded = _Loaded(folder, Rig(self._backend, problem, conveyor), conveyor)
         return self._loaded
 
     def _require_room(self, sizes: list[int]) -> None:

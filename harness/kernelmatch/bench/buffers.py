@@ -1,5 +1,6 @@
 """A call's arrays on a device. This is the only place that calls a kernel."""
 
+import operator
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,10 @@ class Compiled:
     returns: bool = False
     packs: bool | None = None
     """Whether it takes a tuple of numbers as one `out` array; None until that is known."""
+    takes_bands: bool = True
+    """Until it has declined one."""
+    release: Callable[[], object] = tuple
+    """Frees what it keeps between calls, where the harness made it."""
 
 
 class Buffers:
@@ -28,7 +33,7 @@ class Buffers:
 
     def __init__(self, backend: Backend, form: Form) -> None:
         self.backend, self.form = backend, form
-        self.inputs = [self._allocate(spec, is_input=True) for spec in form.inputs]
+        self.inputs: list[DeviceArray] = [None] * len(form.inputs)
         self.returned: object = None
         """By the last call of a kernel that returns its results."""
         self._outputs: dict[Form, list[DeviceArray]] = {}
@@ -36,24 +41,39 @@ class Buffers:
         self._aliases: dict[Compiled, tuple[Any, ...]] = {}
 
     def _allocate(self, spec: Spec, is_input: bool) -> DeviceArray:
-        if is_input and self.backend.shares_host_memory:
-            return None  # `feed` puts the caller's own array here.
         return self.backend.empty(spec.shape, spec.dtype)
 
-    def feed(self, arrays: Sequence[Array], resident: Container[int] = ()) -> None:
-        """As `upload`, but nothing is copied that need not be."""
-        for place, array in enumerate(arrays):
-            changes = place in self.form.updates
-            if self.backend.shares_host_memory:
-                own = array.copy() if changes else np.require(array, requirements=("A", "W"))
-                self.inputs[place] = own
-                self._aliases.clear()
-            elif changes or place not in resident:
-                self.backend.upload(self.inputs[place], array)
+    def feed(self, inputs: Sequence[DeviceArray]) -> None:
+        if any(map(operator.is_not, inputs, self.inputs)):
+            self.inputs = [*inputs]
+            self._aliases.clear()
 
-    def upload(self, arrays: Sequence[Array]) -> None:
-        for target, source in zip(self.inputs, arrays, strict=True):
-            self.backend.upload(target, source)
+    def aim(self, outputs: Sequence[DeviceArray]) -> None:
+        """Have kernels fill these arrays."""
+        self._outputs[self.form] = [*outputs]
+        self._aliases.clear()
+
+    def let_go(self) -> None:
+        """Of all arrays that may be the caller's."""
+        self.inputs, self.returned = [None] * len(self.inputs), None
+        self._aliases.clear()
+        if self.backend.shares_host_memory:
+            self._outputs.clear()
+
+    def upload(self, arrays: Sequence[Array], setup: Container[int] = ()) -> None:
+        for place, (target, source) in enumerate(zip(self.inputs, arrays, strict=True)):
+            if place not in setup:
+                self.backend.upload(target, source)
+
+    def call_on(
+        self,
+        compiled: Compiled,
+        parameters: Mapping[str, Any],
+        outputs: Sequence[DeviceArray],
+        inputs: Sequence[DeviceArray],
+    ) -> "Call":
+        """On other arrays of its form, whose objects the kernel may keep."""
+        return Call(self, compiled, self.form, [*outputs], (*outputs, *inputs), parameters)
 
     def outputs(self, form: Form) -> list[DeviceArray]:
         if form not in self._outputs:
@@ -110,14 +130,18 @@ class Call:
         parameters: Mapping[str, Any],
     ) -> None:
         self.form, self.outputs = form, outputs
-        self._buffers, self._backend, self._compiled = buffers, buffers.backend, compiled
+        self._buffers, self._backend, self.compiled = buffers, buffers.backend, compiled
         self._inputs, self._parameters = arrays[len(outputs) :], parameters
         self._bound = self._bind(arrays[: len(outputs)], self._inputs)
         self.run: Callable[[], object] = self._run_and_keep if compiled.returns else self._bound
 
     def _bind(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[], object]:
-        arguments = inputs if self._compiled.returns else self.form.arguments(outputs, inputs)
-        return self._backend.bound(self._compiled.kernel, arguments, self._parameters)
+        arguments = inputs if self.compiled.returns else self.form.arguments(outputs, inputs)
+        return self._backend.bound(self.compiled.kernel, arguments, self._parameters)
+
+    def hand_to(self, function: Callable[..., Any]) -> Any:
+        """Call something else with the kernel's arguments."""
+        return function(*self.form.arguments(self.outputs, self._inputs), **self._parameters)
 
     def _run_and_keep(self) -> object:
         self._buffers.returned = returned = self._bound()
@@ -144,7 +168,7 @@ class Call:
     def _results(
         self, returned: object, outputs: Sequence[Any], inputs: Sequence[Any]
     ) -> list[Any]:
-        if self._compiled.returns:
+        if self.compiled.returns:
             outputs = checked_returns(self._backend, self.form, returned, inputs)
             if not self._backend.is_mutable:
                 return [*outputs]  # The updated inputs are among them.
@@ -167,10 +191,13 @@ class Call:
         self.download(landings := self._buffers.landings(self.form))
         return landings
 
-    def round_trip_afresh(self, arrays: Sequence[Array]) -> None:
+    def round_trip_afresh(self, arrays: Sequence[Array], setup: Container[int]) -> None:
         """Allocating everything, as the library's tutorial does."""
         backend, specs = self._backend, self.form.outputs[: len(self.outputs)]
-        inputs = self._inputs if backend.shares_host_memory else [*map(backend.to_device, arrays)]
+        inputs = self._inputs
+        if not backend.shares_host_memory:
+            pairs = enumerate(zip(inputs, arrays, strict=True))
+            inputs = [old if n in setup else backend.to_device(new) for n, (old, new) in pairs]
         outputs = [backend.empty(spec.shape, spec.dtype) for spec in specs]
         returned = self._bind(outputs, inputs)()
         if not backend.shares_host_memory:

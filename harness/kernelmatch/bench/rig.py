@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
+from kernelmatch.bench.conveyor import Conveyor
 from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.problem import Problem
 
@@ -45,9 +46,14 @@ class Guarded:
 
 
 class Rig(Buffers):
-    def __init__(self, backend: Backend, problem: Problem) -> None:
+    def __init__(
+        self, backend: Backend, problem: Problem, conveyor: Conveyor | None = None
+    ) -> None:
+        self.conveyor = conveyor
+        """For staged round trips, which have buffers of their own."""
         self.guarded: list[Guarded] = []
         super().__init__(backend, problem.form)
+        self.feed([self._allocate(spec, is_input=True) for spec in self.form.inputs])
         self.host_inputs: list[Array] = (
             self.inputs if backend.shares_host_memory else [s.empty() for s in self.form.inputs]
         )
@@ -98,6 +104,17 @@ class Rig(Buffers):
                 for twin, array in zip(self._pinned[key], arrays, strict=True):
                     twin[...] = array
         return self._pinned[()], self._pinned[form.results]
+
+    @cached_property
+    def held_inputs(self) -> list[Array]:
+        """Ordinary arrays with the inputs, in the dtypes that the user has them in."""
+        problem, pairs = self.problem, enumerate(self.host_inputs)
+        return [
+            problem.arrays[n].astype(problem.stored.get(n, array.dtype))
+            if n in problem.stored or n in self.form.updates
+            else array
+            for n, array in pairs
+        ]
 
     def read_inputs(self) -> Iterator[tuple[int, Array]]:
         """Those that must not change, with their places."""

@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.base.arrays import Array
+from kernelmatch.base.arrays import Array, bytes_of
 from kernelmatch.bench.buffers import Call
+from kernelmatch.bench.calling import POISONS, byte_of
 from kernelmatch.bench.clocks import Action, DeviceSampler, HostSampler, Sampler
+from kernelmatch.bench.conveyor import Load
+from kernelmatch.bench.faults import wrong_values
 from kernelmatch.bench.rig import Rig
 from kernelmatch.model import scopes
 
@@ -30,20 +33,42 @@ def _download(rig: Rig, call: Call) -> Sampler:
 
 def _round_trip(rig: Rig, call: Call, inputs: Sequence[Array], results: Sequence[Array]) -> Sampler:
     def trip() -> None:
-        rig.upload(inputs)
+        rig.upload(inputs, rig.problem.setup)
         call.run()
         call.download(results)
 
     return _on_host(rig, trip)
 
 
+def _staged(rig: Rig, call: Call) -> Sampler:
+    """It has other buffers than those that were verified, and may go in bands, so it is checked."""
+    problem, conveyor, results = rig.problem, rig.conveyor, rig.landings(rig.form.packed())
+    assert conveyor
+
+    def trip() -> None:
+        arguments = rig.form, rig.held_inputs, problem.parameters, problem.setup, results
+        conveyor.carry(Load(call.compiled, *arguments), finish=True)
+
+    for each in results:
+        bytes_of(each).fill(byte_of(POISONS[1], each.dtype))
+    trip()
+    got = [results[0][n, ...] for n in range(results[0].size)] if rig.form.is_scalars else results
+    if mismatch := problem.mismatch(got):
+        raise wrong_values(problem, mismatch, got, " in a staged round trip")
+    return HostSampler(trip, rig.backend.wait)
+
+
 SAMPLERS: dict[str, Callable[[Rig, Call], Sampler]] = {
     scopes.KERNEL: lambda rig, call: device_sampler(rig.backend, call.run, rig.reset),
     scopes.RESIDENT: lambda rig, call: _on_host(rig, call.run),
-    scopes.UPLOAD: lambda rig, _: _on_host(rig, partial(rig.upload, rig.host_inputs)),
+    scopes.UPLOAD: lambda rig, _: _on_host(
+        rig, partial(rig.upload, rig.host_inputs, rig.problem.setup)
+    ),
     scopes.DOWNLOAD: _download,
     scopes.ROUNDTRIP: lambda rig, c: _round_trip(rig, c, rig.host_inputs, rig.landings(c.form)),
-    scopes.STAGED: lambda rig, c: _round_trip(rig, c, rig.host_inputs, rig.landings(c.form)),
+    scopes.STAGED: _staged,
     scopes.PINNED: lambda rig, call: _round_trip(rig, call, *rig.pinned(call.form)),
-    scopes.FRESH: lambda rig, call: _on_host(rig, partial(call.round_trip_afresh, rig.host_inputs)),
+    scopes.FRESH: lambda rig, call: _on_host(
+        rig, partial(call.round_trip_afresh, rig.host_inputs, rig.problem.setup)
+    ),
 }

@@ -11,20 +11,20 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.source import Source
 
 
-def as_dtype(
-    values: Array, dtype: np.dtype[Any], source: Source, out: Array | None = None
-) -> Array:
-    """C-contiguous and native, in `out` if given, else copied only if it has to be."""
+def as_dtype(values: Array, dtype: np.dtype[Any], source: Source) -> Array:
+    """C-contiguous and native, copied only if it has to be."""
     if values.dtype.kind == "c" and dtype.kind != "c":
         raise KernelmatchError(f"{source.name} is complex; give its real part or its magnitude")
     with np.errstate(all="ignore"):
-        if out is None:
-            out = np.asarray(values, dtype, order="C")
-        else:
-            np.copyto(out, values, casting="unsafe")
+        out = np.asarray(values, dtype, order="C")
         if not _always_exact(values.dtype, dtype):
             _check(values, out, source)
     return out
+
+
+def as_held(values: Array, dtype: np.dtype[Any], source: Source) -> Array:
+    """As they are, if they widen to the dtype exactly; that is left to whoever copies them."""
+    return values if _always_exact(values.dtype, dtype) else as_dtype(values, dtype, source)
 
 
 def _always_exact(have: np.dtype[Any], want: np.dtype[Any]) -> bool:

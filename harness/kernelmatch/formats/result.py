@@ -28,7 +28,6 @@ class Banded:
         self.shape = tuple(height if axis == "H" else length for axis, length in lengths)
         self.dtype, self._layout = first[1].dtype, layout
         self.parts = chain([first], parts)
-        """Each is overwritten by the next."""
         self._whole: Array | None = None
 
     def whole(self) -> Array:

@@ -103,7 +103,7 @@ class Source(ABC):
 
     @abstractmethod
     def frames(self) -> Iterator[Array]:
-        """Each frame in turn. One may be overwritten by the next."""
+        """Each frame in turn. None is overwritten, since the next is read while one is in use."""
 
     def band(self, frame: int, rows: slice) -> Array:
         """Some rows of a frame, where `seeks_rows`."""

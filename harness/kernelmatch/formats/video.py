@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.parallel import ahead
 from kernelmatch.formats.containers import read_container
 from kernelmatch.formats.source import Source, damaged, needed, require_utf8_name
 
+_FRAMES_AHEAD = 4
 GREY_16 = b"Y1\x00\x10"
 
 
@@ -85,21 +87,15 @@ class VideoSource(Source):
         )
 
     def frames(self) -> Iterator[Array]:
-        bgr = rgb = None
-        decoded = 0
-        with self._opened() as capture:
-            if not self.colour:
-                capture.set(self._cv2.CAP_PROP_CONVERT_RGB, 0)
-            while True:
-                found, bgr = capture.read(bgr)
-                if not found:
-                    break
+        """Decoding has a thread to itself, since it sets the pace of most jobs."""
+        decoded, cv2 = 0, self._cv2
+        with closing(ahead(self._decoded(), _FRAMES_AHEAD)) as coming:
+            for frame in coming:
                 decoded += 1
                 if self.colour:
-                    rgb = self._cv2.cvtColor(bgr, self._cv2.COLOR_BGR2RGB, dst=rgb)
-                    yield rgb
-                elif bgr.dtype == "uint16":
-                    yield bgr
+                    yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, dst=frame)
+                elif frame.dtype == "uint16":
+                    yield frame
                 else:
                     raise KernelmatchError(
                         f"{self.name} is 16-bit, which this OpenCV cuts to 8 bits; upgrade it, or "
@@ -112,3 +108,10 @@ class VideoSource(Source):
                 f"{self.name}: {decoded} frames decoded where its header suggests {self.count}; "
                 "it is damaged, or its frame rate varies"
             )
+
+    def _decoded(self) -> Generator[Array, None, None]:
+        with self._opened() as capture:
+            if not self.colour:
+                capture.set(self._cv2.CAP_PROP_CONVERT_RGB, 0)
+            while (found := capture.read())[0]:
+                yield found[1]

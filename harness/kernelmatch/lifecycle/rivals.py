@@ -1,17 +1,22 @@
 """Timing the trials of one workload together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from kernelmatch.base.machine import core_count
 from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.loop import take_rounds
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.lifecycle.trial import Trial
+from kernelmatch.model.chain import JOIN
 from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.presets import Budget
-from kernelmatch.model.scopes import FIRST_CALL, SCOPES
+from kernelmatch.model.scopes import FIRST_CALL, JOB, KERNEL, RESIDENT, ROUNDTRIP, SCOPES, STAGED
+from kernelmatch.runs.statistics import summarise
 
 
 @machine_alone()
@@ -22,7 +27,13 @@ def time_rivals(trials: Sequence[Trial], scopes: Sequence[str], budget: Budget) 
     """
     while living := _verified(trials):
         with suppress(WorkerError):
-            _sample(living, scopes, budget)
+            _sample(living, [each for each in scopes if each != JOB], budget)
+            if JOB in scopes and living[0].workload.is_files:
+                finalists = _finalists(living)
+                finalists[0].station.crew.side_by_side(map(_prepared, _by_station(finalists)))
+                _sample(finalists, [JOB], budget)
+            for trial in (each for each in living if JOIN in each.name.operation):
+                trial.time_stages(replace(budget, seconds=budget.seconds / 4, patience=0))
             if _recheck(living):
                 break
         if not any(each.failure for each in living):
@@ -54,6 +65,31 @@ def _recheck(trials: Sequence[Trial]) -> bool:
     stations = dict.fromkeys(each.station for each in trials)
     tasks = [partial(passes, each) for each in stations]
     return all(trials[0].station.crew.side_by_side(tasks, core_count()))
+
+def _finalists(trials: Sequence[Trial]) -> list[Trial]:
+    """A job takes long, so only NumPy's baseline and each library's best get one."""
+
+    def time(trial: Trial) -> float:
+        timings = trial.timings_in((STAGED, ROUNDTRIP, RESIDENT, KERNEL)).values()
+        return next((summarise(each.samples).median for each in timings), 0.0)
+
+    best = {own[0].station: min(map(time, own)) for own in _by_station(trials)}
+    numpy = [each for each in trials if each.name.backend == BASELINE]
+    baseline = min(numpy, key=lambda each: each.name.name != "plain", default=None)
+    return [each for each in trials if each is baseline or time(each) == best[each.station]]
+
+
+def _by_station(trials: Sequence[Trial]) -> list[list[Trial]]:
+    return [[*own] for _, own in groupby(trials, lambda each: each.station)]
+
+
+def _prepared(trials: Sequence[Trial]) -> Callable[[], None]:
+    def prepare() -> None:
+        with suppress(WorkerError):  # The trial keeps its failure, which its first turn raises.
+            for trial in trials:
+                trial.prepare_job()
+
+    return prepare
 
 
 def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: Budget) -> None:

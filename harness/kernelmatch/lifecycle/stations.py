@@ -31,7 +31,7 @@ class PlannerStation:
     """A failure here is the operation's or the input's, not a case's, so it is a usage error."""
 
     def __init__(self, crew: Crew, selection: Selection) -> None:
-        self._crew, self._selection = crew, selection
+        self._crew, self.selection = crew, selection
         self._worker: Worker[Planner] | None = None
 
     def call(
@@ -40,8 +40,8 @@ class PlannerStation:
         try:
             if self._worker is None or not self._worker.alive:
                 self._worker = self._crew.spawn()
-                self._worker.timeout = max(self._selection.timeout, _PLANNER_TIMEOUT)
-                self._worker.build(Planner, self._selection)
+                self._worker.timeout = max(self.selection.timeout, _PLANNER_TIMEOUT)
+                self._worker.build(Planner, self.selection)
             return self._worker.call(method, *args, **named)
         except WorkerError as error:
             raise KernelmatchError(str(error)) from None
@@ -69,7 +69,7 @@ class Station:
         """Not `thorough`: another station has proved this backend and screened this code."""
         self.backend, self.crew, self.record = backend, crew, BackendRecord(backend)
         self.absence: Failure | None = None
-        self._selection, self._thorough = selection, thorough
+        self.selection, self._thorough = selection, thorough
         self._environment = {**(environment or {}), **limiting_variables(selection.threads)}
         self._worker: Worker[Bench] | None = None
         self.is_forgiving = False
@@ -105,7 +105,7 @@ class Station:
         self, name: ImplementationId, settings: Mapping[str, Any], is_brief: bool = False
     ) -> Failure | None:
         """Compile, and verify on the probes, once."""
-        key, adopted = (name, repr(settings), is_brief), self._selection.adopted.get(name.operation)
+        key, adopted = (name, repr(settings), is_brief), self.selection.adopted.get(name.operation)
         if adopted and (adopted.refusal(name) or not adopted.is_probed):
             self.open()
             return self.absence or adopted.refusal(name)
@@ -121,11 +121,11 @@ class Station:
         return self.absence or self._screened[key]
 
     def is_automatic(self, name: ImplementationId) -> bool:
-        adopted = self._selection.adopted.get(name.operation)
+        adopted = self.selection.adopted.get(name.operation)
         return adopted is not None and name in adopted.automatic
 
     def excused(self, name: ImplementationId, failure: Failure) -> Failure:
-        adopted = self._selection.adopted.get(name.operation)
+        adopted = self.selection.adopted.get(name.operation)
         return adopted.excused(name.bare, failure) if adopted else failure
 
     def call(
@@ -133,7 +133,7 @@ class Station:
     ) -> _R:
         """Raises WorkerError."""
         worker = self._worker if self._worker and self._worker.alive else self._start()
-        worker.timeout = self._selection.timeout
+        worker.timeout = self.selection.timeout
         worker.recovery = Bench.require_sound if self.is_forgiving else None
         try:
             return worker.call(method, *args, **named)
@@ -144,14 +144,14 @@ class Station:
 
     def twin(self) -> Station:
         """Another on the same device, which need not prove it again."""
-        return Station(self.crew, self._selection, self.backend, self._environment, thorough=False)
+        return Station(self.crew, self.selection, self.backend, self._environment, thorough=False)
 
     def cold(self) -> Station:
         """Its like, whose compilers find their caches empty."""
         caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
         empty = {name: value or str(self.crew.new_folder()) for name, value in caches.items()}
         environment = {**self._environment, **empty}
-        return Station(self.crew, self._selection, self.backend, environment)
+        return Station(self.crew, self.selection, self.backend, environment)
 
     def release(self) -> None:
         """Free the workload's memory."""
@@ -164,7 +164,7 @@ class Station:
             self._worker.stop()
 
     def _start(self) -> Worker[Bench]:
-        selection = self._selection
+        selection = self.selection
         self._worker = worker = self.crew.spawn(self._environment)
         # A short --timeout is meant for kernels, not for importing a library on a busy machine.
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)

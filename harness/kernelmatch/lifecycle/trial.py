@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
 
+from kernelmatch.applying.batch import Request
+from kernelmatch.applying.choice import Wish
+from kernelmatch.applying.timing import prepare_job, sample_job
 from kernelmatch.bench.bench import Bench, Checked
 from kernelmatch.bench.loop import Allowance, Stint
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.scopes import FIRST_CALL, measured_as
-from kernelmatch.runs.records import Timing
+from kernelmatch.model.presets import Budget
+from kernelmatch.model.scopes import FIRST_CALL, JOB, STAGED, measured_as
+from kernelmatch.runs.records import StageRecord, Timing
 from kernelmatch.workloads.planner import Prepared
 
 
@@ -28,10 +34,16 @@ class Trial:
         self.checked = Checked()
         self.threads: int | None = None
         self._verified_in: int | None = None
+        self._job_ready_in: int | None = None
+        self.stages: tuple[StageRecord, ...] = ()
         self.timings: dict[str, Timing] = {}
         """By the scope that was measured, which on a CPU serves for several."""
 
     def measured_as(self, scope: str) -> str | None:
+        if scope == JOB:
+            return JOB if self.workload.is_files else None
+        if scope == STAGED and self.workload.is_staged_on_host:
+            return STAGED
         is_host = BACKENDS[self.name.backend].is_host
         return measured_as(scope, is_host=is_host, is_gpu=self.station.is_gpu)
 
@@ -62,9 +74,38 @@ class Trial:
         """One turn, once it is verified."""
         if scope == FIRST_CALL:
             return Stint(self.first_call().samples)
+        if scope == JOB:
+            self.prepare_job()
+            with self._step():
+                return self.station.call(sample_job, self.name, self.job, allowance)
         with self._step():
             where, on_gpu = (self.name, self.workload.folder, scope), self.station.crew.on_gpu
             return self.station.call(Bench.sample, *where, allowance, on_gpu)
+
+    @cached_property
+    def job(self) -> Request:
+        """What `apply` would be asked, to do this case's job."""
+        selection, name = self.station.selection, self.name
+        folder = Path(self.workload.folder, "results")
+        return Request(
+            name.operation,
+            selection.inputs,
+            f"{folder}/",
+            {**selection.settings, **self.workload.settings},
+            Wish(name.backend, str(name), selection.device),
+            overwrite=True,
+            nodata=selection.nodata,
+        )
+
+    def prepare_job(self) -> None:
+        if self._job_ready_in is None or self._job_ready_in != self.station.worker_id:
+            with self._step():
+                self.station.call(prepare_job, self.name, self.job)
+                self._job_ready_in = self.station.worker_id
+
+    def time_stages(self, budget: Budget) -> None:
+        with self._step():
+            self.stages = self.station.call(Bench.stages, self.name, self.workload.folder, budget)
 
     def recheck(self) -> None:
         """After timing."""

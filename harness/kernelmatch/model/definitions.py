@@ -27,6 +27,7 @@ Kernel = Callable[..., object]
 """
 
 DEFAULT_ULPS = 6
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,10 @@ class Operation:
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None
     known_layout: Layout | None = None
     """Only of an operation that cannot be tried on small inputs, and so has no probes."""
+    links: tuple["Link", ...] = ()
+    """Of a chain: its stages."""
+    expectations: Callable[..., Any] | None = None
+    """Of a chain: its inputs and parameters to its form and its results with their bounds."""
 
     @property
     def reach(self) -> int | None:
@@ -114,6 +119,34 @@ class Operation:
 
     def __call__(self, *inputs: Any, **parameters: Any) -> Any:
         return self.reference(*inputs, **parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A stage of a chain, and where its arguments come from."""
+
+    operation: Operation
+    dtypes: tuple[np.dtype[Any], ...]
+    """Of its leading inputs, which the stage before it gives."""
+    takes_planes: bool
+    """Whether those are the leading planes of one result."""
+    places: tuple[int, ...]
+    """Of its other inputs, among the chain's."""
+    names: Mapping[str, str]
+    """The chain's name for each of its parameters."""
+    is_mapped: bool
+    """Whether it is called for each frame of its first input, which is a stack."""
+    derives_each_call: bool
+    """Whether its `derive` needs values that only exist part of the way through the chain."""
+
+    def others(self, inputs: Sequence[_T]) -> list[_T]:
+        return [inputs[place] for place in self.places]
+
+    def own(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        return {own: parameters[name] for own, name in self.names.items() if name in parameters}
+
+    def shared(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.names.get(name, name): value for name, value in own.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +161,8 @@ class Implementation:
     space: Space = field(default_factory=dict)
     configuration: Mapping[str, Any] = field(default_factory=dict)
     """The values from `space` that it is built with."""
+    parts: tuple["Implementation", ...] = ()
+    """Of a chain: one for each stage. `bench.compiling` builds it from them."""
 
     @property
     def id(self) -> ImplementationId:

@@ -39,6 +39,10 @@ class Form:
         return *self.outputs, *(self.inputs[place] for place in self.updates)
 
     @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in (*self.inputs, *self.outputs))
+
+    @property
     def is_scalars(self) -> bool:
         """A tuple of numbers, which may also be taken as one short array."""
         return self.is_tuple and not self.updates and not any(each.shape for each in self.outputs)

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.base.arrays import Array, Frames
+from kernelmatch.model.form import Form, Spec
 from kernelmatch.model.sizes import Size
 
+_Rows = TypeVar("_Rows", bound=Array | Frames)
 Kind = Literal["plane", "stack", "colour", "array"]
 IMAGE = ("H", "W")
 """The labels of any size that has two lengths."""
@@ -40,10 +42,10 @@ class ArrayLayout:
     def row_axis(self) -> int | None:
         return self.axes.index("H") if self.labels == IMAGE and "H" in self.axes else None
 
-    def rows(self, array: Array, band: slice) -> Array:
+    def rows(self, array: _Rows, band: slice) -> _Rows:
         """A band of image rows; an array with no row axis belongs whole to every band."""
         axis = self.row_axis
-        return array if axis is None else array[(slice(None),) * axis + (band,)]
+        return array if axis is None else cast(_Rows, array[(slice(None),) * axis + (band,)])
 
     def growth_at(self, size: Size) -> int:
         """Its elements, but for any constant factor."""
@@ -79,6 +81,19 @@ class Layout:
         """Whether bands of rows could be put together."""
         return len(self.results) == 1 and self.output.row_axis is not None
 
+    def with_height(self, form: Form, height: int) -> Form:
+        """Of a band, where it `is_divisible`."""
+
+        def shapes(parts: Sequence[ArrayLayout], specs: Sequence[Spec]) -> list[tuple[int, ...]]:
+            return [
+                tuple(height if axis == part.row_axis else n for axis, n in enumerate(spec.shape))
+                for part, spec in zip(parts, specs, strict=False)
+            ]
+
+        return form.with_shapes(
+            shapes(self.inputs, form.inputs), shapes(self.results, form.outputs)
+        )
+
     def lengths_in(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """Those of the size's lengths that inputs of these shapes tell."""
         return {
@@ -88,7 +103,7 @@ class Layout:
             if isinstance(axis, str) and axis in layout.labels and len(shape) == len(layout.axes)
         }
 
-    def size_of(self, arrays: Sequence[Array]) -> Size:
+    def size_of(self, arrays: Sequence[Array | Frames]) -> Size:
         """The size that stands for these inputs in tables."""
         lengths, labels = self.lengths_in([each.shape for each in arrays]), self.output.labels
         if len(lengths) == len(labels):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from kernelmatch.model.scopes import FIRST_CALL, JOB, SCOPES
+from kernelmatch.model.scopes import FIRST_CALL, SCOPES
 from kernelmatch.model.sizes import Size, elements_in
 
 
@@ -58,6 +58,5 @@ def preset_scopes(preset: str, is_whole_suite: bool, size: str, sizes: Sequence[
         name
         for name, scope in SCOPES.items()
         if (preset != "sweep" or scope.in_sweep == "all" or ends.get(scope.in_sweep) == size)
-        and name != JOB
         and (name != FIRST_CALL or preset == "reference" or not is_whole_suite)
     ]

@@ -70,6 +70,10 @@ class Selection:
         if self.inputs and self.datasets:
             raise KernelmatchError("--input and --dataset both choose the data; give only one")
 
+    @property
+    def has_files(self) -> bool:
+        return bool(self.inputs) and isinstance(self.inputs[0], str)
+
 
 def is_selected(each: ImplementationId, backends: Sequence[str], names: Sequence[str]) -> bool:
     """A name is bare, as plain; has its backend, as cupy/plain; or is in full."""

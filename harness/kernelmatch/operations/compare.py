@@ -165,7 +165,30 @@ def error_of(got: Array, wanted: Array) -> Array:
     return np.asarray(np.abs(widened(got) - widened(wanted)))
 
 
-def _bound(expectation: Expectation, wanted: Array, where: Array) -> Array:
+def distance(first: Array, second: Array) -> Array:
+    """Infinite where they differ and one is not finite."""
+    with np.errstate(all="ignore"):
+        is_same = (first == second) | ((first != first) & (second != second))
+        return np.where(
+            is_same, 0, np.nan_to_num(error_of(first, second), nan=np.inf, posinf=np.inf)
+        )
+
+
+def bound_of(expectation: Expectation) -> Array:
+    """For each element, how far from the wanted value a right one may lie, by any of its rules."""
+    wanted = expectation.wanted.reshape(-1)
+    with np.errstate(all="ignore"):
+        bound = _bound(expectation, wanted, slice(None))
+        if expectation.flushed is not None:
+            bound += distance(expectation.flushed.reshape(-1), wanted)
+        if others := expectation.alternatives:
+            apart = distance(*np.broadcast_arrays(others.values, wanted[others.places]))
+            bound[others.places] += apart.max(axis=0) + others.slack
+        dtype = np.float32 if wanted.dtype == np.float32 else float
+        return bound.astype(dtype, copy=False).reshape(expectation.wanted.shape)
+
+
+def _bound(expectation: Expectation, wanted: Array, where: Array | slice) -> Array:
     bound = _atol(expectation, where) + expectation.rtol * np.abs(widened(wanted))
     if wanted.dtype.kind in "fc":
         bound = bound + expectation.ulps * widened(np.spacing(np.abs(wanted)))

@@ -67,6 +67,12 @@ def layout_of(
     return first_accepted(learn, _sample_sizes(operation))
 
 
+def small_inputs(operation: Operation) -> Inputs:
+    sizes = [small for small, _ in _sample_sizes(operation)]
+    make = partial(generate, operation, operation.inputs)
+    return first_accepted(make, [operation.reference_size] if operation.known_layout else sizes)
+
+
 @lru_cache(maxsize=64)
 def cached_layout(operation: Operation) -> Layout:
     return layout_of(operation)

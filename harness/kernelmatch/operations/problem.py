@@ -1,7 +1,7 @@
 """Inputs together with the answer that they must give."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ class Problem:
     parameters: Mapping[str, Any]
     expectations: tuple[Expectation, ...]
     """For each of the form's results."""
+    setup: tuple[int, ...] = ()
+    """The places of the inputs that are uploaded once, outside any round trip."""
+    stored: Mapping[int, np.dtype[Any]] = field(default_factory=dict)
+    """By place, the narrower dtypes in which the user holds some inputs."""
 
     @property
     def expectation(self) -> Expectation:
@@ -69,12 +73,25 @@ def solve(
     """Run the reference. Given a layout, an operation that works by rows runs on all cores."""
     parameters, arrays = parameters_for(operation, inputs, settings), inputs.arrays
     bands = layout if operation.by_rows and layout and layout.is_divisible else None
+    form, expectations = solve_with(operation, arrays, parameters, bands)
+    return Problem(label, form, arrays, parameters, expectations)
+
+
+def solve_with(
+    operation: Operation,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    bands: Layout | None = None,
+) -> tuple[Form, tuple[Expectation, ...]]:
+    """The parameters are complete, with the derived ones."""
 
     def compute(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
         return _in_bands(operation, arrays, parameters, bands).results
 
     form, wanted = _in_bands(operation, arrays, parameters, bands)
-    if operation.is_measured:
+    if operation.expectations:
+        expectations = operation.expectations(arrays, parameters, bands)
+    elif operation.is_measured:
         expectations = measured(compute, arrays, parameters, wanted)
     else:
         with np.errstate(all="ignore"):
@@ -92,7 +109,7 @@ def solve(
         replace(each, flushed=other, nodata=operation.nodata)
         for each, other in zip(expectations, flushed, strict=True)
     )
-    return Problem(label, form, arrays, parameters, tuple(complete))
+    return form, tuple(complete)
 
 
 def _bounds(operation: Operation, atol: Any, form: Form) -> list[float | Array]:
@@ -131,6 +148,8 @@ def _in_bands(
 
 
 def describe_tolerance(operation: Operation, problem: Problem) -> str:
+    if operation.links:
+        return "each stage's own, carried through the stages after it"
     if operation.is_measured:
         return MEASURED
     terms = []

@@ -15,6 +15,7 @@ from types import ModuleType
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import require_among, suggest
 from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.model.chain import JOIN, stage_names
 from kernelmatch.model.definitions import (
     Dataset,
     Definition,
@@ -27,6 +28,9 @@ from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS, place_of
 from kernelmatch.model.sources import Sources, Tuned
 from kernelmatch.model.space import configuration_of, values_in
+from kernelmatch.operations.chains.composing import compose
+from kernelmatch.operations.chains.generating import chain_generator
+from kernelmatch.plugins.chains import chain_implementations
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
 ENTRY_POINTS = "kernelmatch.plugins"
@@ -43,6 +47,8 @@ class Catalog:
     touched: list[str] = field(default_factory=list)
     """The operations that the user's own plug-ins define or add to."""
     notes: list[str] = field(default_factory=list)
+    own: set[ImplementationId] = field(default_factory=set)
+    """The implementations from those plug-ins."""
 
     def operation(self, name: str) -> Operation:
         if name.endswith(".py") and name not in self.operations:
@@ -50,6 +56,8 @@ class Catalog:
                 f"there is no operation {name!r}; name a function in it, as {name}:NAME, or load "
                 f"it with --plugin {name}"
             )
+        if name not in self.operations and JOIN in name:
+            return compose(*map(self._stage, stage_names(name, self.operations.__contains__)))
         if name in BACKENDS and name not in self.operations:
             raise KernelmatchError(f"{name!r} is a backend, not an operation; say --backend {name}")
         require_among("operation", [name], self.operations)
@@ -57,7 +65,8 @@ class Catalog:
 
     def implementation(self, name: ImplementationId) -> Implementation:
         """Raises KeyError if there is none, or if its space lacks the configuration."""
-        found = self.implementations[name.bare]
+        composed = () if name.bare in self.implementations else self._of_chain(name.operation)[0]
+        found = ({each.id: each for each in composed} or self.implementations)[name.bare]
         return _configured(found, name.configuration) if name.configuration else found
 
     def with_tuned(self, tuned: Iterable[Tuned]) -> Catalog:
@@ -73,14 +82,36 @@ class Catalog:
                 )
         return replace(self, implementations=implementations, notes=notes)
 
+    def _stage(self, name: str) -> Operation:
+        if not name:
+            raise KernelmatchError(f"a chain has an empty stage; write it as hsv{JOIN}histogram2d")
+        return self.operation(name)
+
+    def chain_notes(self, operation: str) -> list[str]:
+        """Why a library has no implementation of a chain."""
+        return self._of_chain(operation)[1]
+
+    def _of_chain(self, name: str) -> tuple[list[Implementation], list[str]]:
+        if name in self.operations or JOIN not in name:
+            return [], []
+        chain = self.operation(name)
+        offered = [self.implementations_of(link.operation.name) for link in chain.links]
+        return chain_implementations(chain, offered, self.own)
+
     def implementations_of(self, operation: str) -> list[Implementation]:
+        """A chain may have some of the user's too, such as a fused kernel."""
         found = [each for each in self.implementations.values() if each.operation == operation]
+        found += [e for e in self._of_chain(operation)[0] if e.id not in self.implementations]
         return sorted(found, key=lambda each: place_of(each.backend))
 
     def generators_of(self, operation: str) -> dict[str, Generator]:
         """The operation's datasets, by name."""
         named = {n: each.generate for (op, n), each in self.datasets.items() if op == operation}
-        return {GENERATED: self.operations[operation].inputs, **named}
+        if links := (own := self.operation(operation)).links:
+            first = self.generators_of(links[0].operation.name)
+            del first[GENERATED]
+            named = {n: chain_generator(links, each) for n, each in first.items()} | named
+        return {GENERATED: own.inputs, **named}
 
     def add(self, definitions: list[Definition]) -> None:
         """Add one layer of plug-ins, whose operations replace those of earlier layers."""
@@ -96,7 +127,7 @@ class Catalog:
                 self.datasets.update({(name, each.name): each for name in each.operations})
 
     def _add_implementation(self, new: Implementation) -> None:
-        if new.operation not in self.operations:
+        if new.operation not in self.operations and JOIN not in new.operation:
             raise KernelmatchError(
                 f"{new.id} names an operation that nothing defines; "
                 f"{suggest(new.operation, self.operations)}"
@@ -147,6 +178,7 @@ def load_catalog(sources: Sources, given: Iterable[Definition] = ()) -> Catalog:
             )
         own += found
     catalog.add(list({_origin(each): each for each in own}.values()))
+    catalog.own = {each.id for each in own if isinstance(each, Implementation)}
     catalog.touched = list(dict.fromkeys(name for each in own for name in _operations_of(each)))
     return catalog.with_tuned(sources.tuned)
 

@@ -29,6 +29,8 @@ def summary_of(function: Callable[..., Any]) -> str:
 
 
 def record_implementation(implementation: Implementation) -> ImplementationRecord:
+    if implementation.parts:
+        return _record_of_chain(implementation)
     build = inspect.unwrap(implementation.build)
     sources = sources_of(build)
     content = "\0".join(each.text for each in sources).encode()
@@ -45,6 +47,18 @@ def record_implementation(implementation: Implementation) -> ImplementationRecor
         implementation.returns,
         spelled_space(implementation.space),
         configuration_of(implementation.configuration),
+    )
+
+
+def _record_of_chain(chain: Implementation) -> ImplementationRecord:
+    parts = [record_implementation(each) for each in chain.parts]
+    sources = tuple(dict.fromkeys(source for each in parts for source in each.sources))
+    return ImplementationRecord(
+        *chain.id,
+        ", then ".join(each.full_name for each in chain.parts),
+        sources,
+        sum(map(_code_lines, sources)),
+        hashlib.sha256("".join(each.hash for each in parts).encode()).hexdigest()[:16],
     )
 
 

@@ -111,7 +111,9 @@ class _Gate:
 
     def _plan(self) -> tuple[PlannerStation, Plan, Inventory]:
         planner = PlannerStation(self._crew, self._selection)
-        now = planner.call(count, self._selection.sources, self._new.entry_points)
+        now = planner.call(
+            count, self._selection.sources, self._new.entry_points, self._selection.operations
+        )
         return planner, planner.plan(), now
 
     def _choose(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
@@ -31,7 +32,9 @@ class Inventory:
     """The work tree's installed plug-ins that do not load, with the reasons."""
 
 
-def count(_: object, sources: Sources, entry_points: Collection[str]) -> Inventory:
+def count(
+    _: object, sources: Sources, entry_points: Collection[str], operations: Collection[str] = ()
+) -> Inventory:
     """It runs plug-ins' code, so it is a request for a worker, whatever that worker holds."""
     catalog = load_catalog(sources)
     found, broken = _installed(entry_points, is_old=sources.past is not None)
@@ -39,7 +42,14 @@ def count(_: object, sources: Sources, entry_points: Collection[str]) -> Invento
     names = own = frozenset(catalog.implementations)
     if not sources.builtin:
         own = frozenset(each.id for each in found if isinstance(each, Implementation))
-    return Inventory(frozenset(catalog.operations), names, own, broken)
+    chains = {}
+    for name in {*operations, *catalog.touched} - catalog.operations.keys():
+        with suppress(KernelmatchError):  # This version lacks a stage, or it is no chain.
+            chains[name] = catalog.implementations_of(name)
+    every = [each for implementations in chains.values() for each in implementations]
+    own |= {each.id for each in every if any(part.id in own for part in each.parts)}
+    names |= {each.id for each in every}
+    return Inventory(frozenset({*catalog.operations, *chains}), names, own, broken)
 
 
 def _installed(names: Collection[str], is_old: bool) -> tuple[list[Definition], dict[str, str]]:
@@ -69,7 +79,9 @@ def take_inventory(crew: Crew, version: Version) -> Inventory:
     worker.timeout = max(version.selection.timeout, DEFAULT_TIMEOUT)
     try:
         worker.build(_idle)
-        inventory = worker.call(count, version.selection.sources, version.entry_points)
+        inventory = worker.call(
+            count, version.selection.sources, version.entry_points, version.selection.operations
+        )
     except WorkerError as error:
         raise KernelmatchError(
             f"nothing can be compared until {version.label} loads: {error}"

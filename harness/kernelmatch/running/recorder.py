@@ -50,6 +50,7 @@ class Recorder:
                 result_picture=self._keep(trial.checked.result_png),
                 result_text=trial.checked.result_text,
                 threads=trial.threads,
+                stages=trial.stages,
                 excused=trial.checked.excused,
             )
         else:

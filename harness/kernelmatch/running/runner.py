@@ -21,7 +21,7 @@ from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS, preset_scopes
-from kernelmatch.model.scopes import FIRST_CALL, KERNEL, in_order
+from kernelmatch.model.scopes import FIRST_CALL, JOB, KERNEL, in_order
 from kernelmatch.model.selection import Selection
 from kernelmatch.running.recorder import Recorder
 from kernelmatch.running.yardsticks import Yardsticks
@@ -172,6 +172,14 @@ class Runner:
                 self._record([trial], scopes)
 
         self._crew.side_by_side((partial(verify, each) for each in stations), self._cores)
+        right = next((each for each in trials if not each.failure), None)
+        if (
+            JOB in scopes
+            and right
+            and right.workload.is_files
+            and not self._yardsticks.time_reading(right)
+        ):
+            scopes = [each for each in scopes if each != JOB]
         if scopes:
             self._progress.announce(f"{workload.operation} {workload.size}: timing, in rounds")
             if not time_rivals(trials, scopes, self._budget):

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from kernelmatch.applying.timing import time_reading
 from kernelmatch.backends import backend_class
+from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.bench import Bench
 from kernelmatch.lifecycle.stations import Station
@@ -43,6 +45,19 @@ class Yardsticks:
                 self._run.buses.append(replace(bus, operation=operation))
             except WorkerError as error:
                 self._run.notes.append(f"could not time the bus: {error.failure.reason}")
+
+    @machine_alone()
+    def time_reading(self, trial: Trial) -> bool:
+        """Returns whether all of the job's files can be read, since only the first have been."""
+        workload = trial.workload.record.id
+        if all(job.workload != workload for job in self._run.jobs):
+            try:
+                job = trial.station.call(time_reading, workload, trial.job, self._budget)
+            except (WorkerError, KernelmatchError) as error:
+                self._run.notes.append(f"the job was not timed: {error}")
+                return False
+            self._run.jobs.append(job)
+        return True
 
     def _ceiling(self, station: Station, nbytes: int) -> Timing | None:
         """One for each device and byte count, so that all libraries are held to the same."""

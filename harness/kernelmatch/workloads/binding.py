@@ -1,17 +1,19 @@
 """Which sources feed which of an operation's inputs, checked from their headers."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+import re
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.base.arrays import Array, Frames, Held
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.parallel import map_slices
 from kernelmatch.base.units import format_size
-from kernelmatch.formats.convert import as_colour, as_dtype, as_plane, require_full_depth
+from kernelmatch.formats.convert import as_colour, as_held, as_plane, require_full_depth
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import Cropped, Flipped
@@ -75,48 +77,42 @@ class Feed:
     def cropped(self, size: tuple[int, int]) -> "Feed":
         return replace(self, sources=tuple(Cropped(source, size) for source in self.sources))
 
-    def arrays(self) -> Generator[Array, None, None]:
-        """The input for each call. One may be overwritten by the next."""
+    def arrays(self) -> Generator[Held, None, None]:
+        """The input for each call."""
         kind, dtype, source = self.layout.kind, self.layout.dtype, self.first
         source.check_frame_size()
         if kind == "array":
-            yield as_dtype(source.whole(), dtype, source)
+            yield as_held(source.whole(), dtype, source)
         elif kind == "stack":
             yield self._stack()
         elif self.planar_colour:
-            frame = np.stack([np.array(plane) for plane in source.frames()], axis=-1)
-            yield as_dtype(as_colour(frame, dtype, source), dtype, source)
+            yield self.fitted(np.stack([*source.frames()], axis=-1))
         else:
             yield from map(self.fitted, source.frames())
 
-    def fitted(self, frame: Array) -> Array:
-        """A frame of a plane or colour input, or some rows of one, as the input takes it."""
-        dtype, source = self.layout.dtype, self.first
-        if self.layout.kind == "plane":
-            return as_dtype(as_plane(frame, source), dtype, source)
-        return as_dtype(as_colour(frame, dtype, source), dtype, source)
+    def fitted(self, frame: Array, source: Source | None = None) -> Array:
+        """A frame of an image or a stack, or some rows of one."""
+        dtype, source = self.layout.dtype, source or self.first
+        if self.layout.kind == "colour":
+            return as_held(as_colour(frame, dtype, source), dtype, source)
+        return as_held(as_plane(frame, source), dtype, source)
 
-    def array(self) -> Array:
+    def array(self) -> Held:
         """The input for the first call."""
         with closing(arrays := self.arrays()):
             return next(arrays)
 
-    def planes(self) -> Iterator[tuple[Source, Array]]:
-        return chain.from_iterable(
-            ((source, as_plane(frame, source)) for frame in source.frames())
-            for source in self.sources
-        )
+    def _stack(self) -> Held:
+        sources = self.sources
+        if len(sources) == 1 and self.first.path is None:
+            return as_held(self.first.whole(), self.layout.dtype, self.first).reshape(self.shape)
 
-    def _stack(self) -> Array:
-        dtype, source = self.layout.dtype, self.first
-        if len(self.sources) == 1 and source.path is None:
-            return as_dtype(source.whole(), dtype, source).reshape(self.shape)
-        if any(each.is_video for each in self.sources):  # Their counts are estimates.
-            return np.stack([as_dtype(plane, dtype, s).copy() for s, plane in self.planes()])
-        stack = np.empty(self.shape, dtype)
-        for target, (source, plane) in zip(stack, self.planes(), strict=True):
-            as_dtype(plane, dtype, source, out=target)
-        return stack
+        def read(some: slice) -> list[Array]:
+            return [self.fitted(frame, each) for each in sources[some] for frame in each.frames()]
+
+        # Only plain files are known to be safe to read side by side.
+        step = 1 if all(each.path and each.seeks_rows for each in sources) else len(sources)
+        return Frames([frame for some in map_slices(read, len(sources), step) for frame in some])
 
 
 def expected_kind(catalog: Catalog, operation: Operation) -> Kind:
@@ -137,7 +133,9 @@ def goes_via(operation: Operation, sources: Sequence[Source]) -> bool:
     # Few programs label a colour cube, but a result of ours says which operation made it.
     count, made_by = sources[0].count, sources[0].made_by
     return count == 1 or (
-        count == 3 and made_by is not None and f" {operation.via}/" not in made_by
+        count == 3
+        and made_by is not None
+        and not re.search(rf"[ +]{re.escape(operation.via)}/", made_by)
     )
 
 
@@ -270,7 +268,7 @@ def _check_arrays(operation: Operation, feeds: Sequence[Feed]) -> None:
 def check_single(operation: Operation, feeds: Sequence[Feed]) -> None:
     """Refuse a cube where one frame is wanted."""
     for feed in feeds:
-        if feed.calls > 1 and not feed.first.is_video:
+        if feed.is_series:
             raise KernelmatchError(
                 f"{feed.first.name} holds {feed.first.describe()}, but input {feed.name} of "
                 f"{operation.name} is one image; give one frame"

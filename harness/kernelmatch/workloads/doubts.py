@@ -11,6 +11,8 @@ from kernelmatch.model.definitions import Operation
 from kernelmatch.operations.evaluate import call_with
 from kernelmatch.workloads.binding import Feed
 
+_SAMPLE = 1 << 18
+
 
 def input_doubts(
     operation: Operation,
@@ -42,10 +44,13 @@ class Gaps:
         if (halo := self._operation.halo) and values.ndim == 2:
             values = values[halo * top : -halo if bottom else None, halo:-halo]
         self._cells += values.size
-        if values.dtype.kind in "fc":
-            self._missing += int(np.count_nonzero(np.isnan(values)))
-        elif self._operation.nodata is not None:
-            self._missing += int(np.count_nonzero(values == self._operation.nodata))
+        # Some rows tell whether it is mostly empty, and all would cost as much as the kernel.
+        rows = values[..., :: 1 + values.size // _SAMPLE, :] if values.ndim > 1 else values
+        if values.dtype.kind in "fc" or self._operation.nodata is not None:
+            missing = (
+                np.isnan(rows) if values.dtype.kind in "fc" else rows == self._operation.nodata
+            )
+            self._missing += round(np.count_nonzero(missing) * values.size / max(1, rows.size))
 
     def notes(self, subject: str) -> list[str]:
         if 2 * self._missing <= self._cells:

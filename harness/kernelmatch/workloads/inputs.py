@@ -1,81 +1,132 @@
-"""An operation's inputs from users' files or arrays."""
+"""A workload's inputs from users' files or arrays: those of `apply`'s first call."""
 
-import os
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.base.arrays import native
-from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import count
 from kernelmatch.base.units import format_size
-from kernelmatch.formats.locate import open_sources
-from kernelmatch.formats.ndarrays import ArraySource
-from kernelmatch.formats.source import Source
-from kernelmatch.formats.views import Cropped, with_holes
+from kernelmatch.model.chain import JOIN
 from kernelmatch.model.definitions import Inputs, Operation
 from kernelmatch.model.sizes import Size
 from kernelmatch.operations.evaluate import parameters_for, reference_result
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.operations.layout import cached_layout, dtype_options, specialised
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.binding import (
-    Feed,
-    bind,
-    check_single,
-    expected_kind,
-    goes_via,
-    holds_all_inputs,
-)
-from kernelmatch.workloads.colours import by_colour
+from kernelmatch.runs.records import NOT_TIMED
+from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.doubts import input_doubts
-from kernelmatch.workloads.metadata import condensed, file_parameter_names, header_parameters
+from kernelmatch.workloads.jobs import Worklist, list_jobs
+from kernelmatch.workloads.metadata import condensed, file_parameter_names
+from kernelmatch.workloads.opening import open_inputs
+
+
+@dataclass(frozen=True)
+class OwnInputs(Inputs):
+    setup: tuple[int, ...] = ()
+    """The places of those given by name."""
+    stored: Mapping[int, np.dtype[Any]] = field(default_factory=dict)
+    """By place, the dtypes of those that the user holds in a narrower one."""
 
 
 def read_inputs(
     catalog: Catalog,
     operation: Operation,
-    paths: Sequence[str],
+    given: Sequence[Any],
     settings: Mapping[str, Any] | None = None,
     nodata: float | None = None,
     within: Size | None = None,
-) -> Inputs:
-    """Files, folders and patterns as the operation's inputs. A video gives its first frame.
-
-    Images are cropped to `within` as they are read.
-    """
+) -> OwnInputs:
+    """An array that fits is not copied. Images are cropped to `within` as they are read."""
     notes: list[str] = []
-    sources = open_sources(paths, expected_kind(catalog, operation), notes)
-    return _load(catalog, operation, with_holes(sources, nodata), settings or {}, notes, within)
+    plan = _listed(catalog, operation, given, settings or {}, nodata, notes)
+    job, first, parameters = plan.jobs[0], plan.operation, plan.jobs[0].parameters
+    if job.green_and_blue:
+        notes.append(f"{job.lead.first.name}: only the red plane is timed; apply does all three")
+    if job.lead.is_series:
+        notes.append(f"{job.lead.first.name}: only its first frame is used")
+    if len(plan.jobs) > 1:
+        notes.append(f"{job.lead.first.name}: only this, of {len(plan.jobs)} inputs, is used")
+    feeds = _cropped([*job.feeds], within, notes)
+    held = [feed.array() for feed in feeds]
+    arrays = tuple(
+        np.asarray(a, f.layout.dtype, order="C") for a, f in zip(held, feeds, strict=True)
+    )
+    for feed, array in zip(feeds, arrays, strict=True):
+        if feed.layout.kind == "stack" and feed.first.path:
+            notes.append(f"{count(len(array), 'frame')} used")
+    notes += [f"{name}={parameters[name]}" for name in file_parameter_names(first, "exposure")]
+    if first.doubts:
+        every = parameters_for(first, Inputs(arrays, parameters), parameters)
+        notes += input_doubts(first, feeds, arrays, every)
+    notes += [note for feed in job.feeds for source in feed.sources for note in source.notes]
+    if first is not plan.asked:
+        return _through_via(plan, arrays, notes)
+    stored = {
+        place: each.dtype.newbyteorder("=")
+        for place, each in enumerate(held)
+        if each.dtype.itemsize < arrays[place].itemsize
+    }
+    return OwnInputs(arrays, _told(first, parameters), condensed(notes), plan.named, stored)
 
 
-def conform_arrays(
-    catalog: Catalog,
-    operation: Operation,
-    arrays: Sequence[Any],
-    settings: Mapping[str, Any] | None = None,
-    nodata: float | None = None,
-    within: Size | None = None,
-) -> Inputs:
-    """Arrays of any dtype, order or mask as the operation's inputs. One that fits is not copied."""
-    notes: list[str] = []
-    sources = sources_of(catalog, operation, arrays, notes)
-    return _load(catalog, operation, with_holes(sources, nodata), settings or {}, notes, within)
+def _through_via(plan: Worklist, arrays: Sequence[Any], notes: list[str]) -> OwnInputs:
+    job, (link, *later), asked = plan.jobs[0], plan.operation.links, plan.asked
+    own = link.own(job.parameters)
+    own = parameters_for(link.operation, Inputs(tuple(arrays), own), own)
+    planes = reference_result(link.operation, arrays, own)[: len(asked.input_names)]
+    notes.append(f"{job.lead.first.name}: passed through {asked.via} first")
+    notes.append(f"{asked.via} is {NOT_TIMED}; run {asked.via}{JOIN}{asked.name} to include it")
+    told = job.parameters if asked.links else later[0].own(job.parameters)
+    parameters = _told(asked, {name: told[name] for name in told if name in asked.defaults})
+    return OwnInputs(tuple(map(native, planes)), parameters, condensed(notes))
+
+
+def _told(operation: Operation, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that headers or the user have set."""
+    return {k: v for k, v in parameters.items() if v is not operation.defaults.get(k)}
 
 
 def input_bytes(
-    catalog: Catalog, operation: Operation, paths: Sequence[str], sizes: Sequence[Size] = ()
+    catalog: Catalog,
+    operation: Operation,
+    paths: Sequence[str],
+    sizes: Sequence[Size] = (),
+    settings: Mapping[str, Any] | None = None,
 ) -> int:
     """The most bytes that `read_inputs` would return within any of the sizes, from the headers."""
-    sources = open_sources(paths, expected_kind(catalog, operation), [])
-    if goes_via(operation, sources) or holds_all_inputs(catalog, operation, sources):
-        crops = [Cropped(sources[0], (size[0], size[-1])) for size in sizes] or sources[:1]
-        layouts = cached_layout(operation).inputs
-        return max(sum(each.bytes_at(crop.size) for each in layouts) for crop in crops)
-    feeds = bind(operation, sources)
+    plan = _listed(catalog, operation, paths, settings or {}, None, [])
+    feeds = [*plan.jobs[0].feeds]
     sets = [_cropped(feeds, size, []) for size in sizes] or [feeds]
-    return max(sum(feed.nbytes for feed in each) for each in sets)
+    if plan.operation is plan.asked:
+        return max(sum(feed.nbytes for feed in each) for each in sets)
+    layouts = cached_layout(operation).inputs
+    return max(sum(part.bytes_at(each[0].first.size) for part in layouts) for each in sets)
+
+
+def own_settings(
+    catalog: Catalog, operation: Operation, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Of a selection's, which the planner has checked, and which may be for other operations."""
+    via = catalog.operation(operation.via).defaults if operation.via else {}
+    choosers = dtype_options(operation) if specialised(operation, given) is not operation else {}
+    known = {*operation.input_names, *operation.defaults, *via, *choosers}
+    return {name: value for name, value in given.items() if name in known}
+
+
+def _listed(
+    catalog: Catalog,
+    operation: Operation,
+    given: Sequence[Any],
+    settings: Mapping[str, Any],
+    nodata: float | None,
+    notes: list[str],
+) -> Worklist:
+    own = own_settings(catalog, operation, settings)
+    opened = open_inputs(catalog, operation, given, own, notes, nodata)
+    return list_jobs(catalog, operation, opened, notes)
 
 
 def _cropped(feeds: list[Feed], size: Size | None, notes: list[str]) -> list[Feed]:
@@ -86,116 +137,3 @@ def _cropped(feeds: list[Feed], size: Size | None, notes: list[str]) -> list[Fee
         return feeds
     notes.append(f"cropped from {format_size(full)}")
     return [feed.cropped((size[0], size[1])) for feed in feeds]
-
-
-def sources_of(
-    catalog: Catalog, operation: Operation, arrays: Sequence[Any], notes: list[str], role: str = ""
-) -> list[Source]:
-    """Sources for what Python callers pass: arrays, lists of frames, or file names."""
-    expects = expected_kind(catalog, operation)
-    layouts = cached_layout(operation).inputs
-    has_stack = any(layout.kind == "stack" for layout in layouts)
-    named = len(arrays) == len(layouts)
-    sources: list[Source] = []
-    for index, given in enumerate(arrays):
-        name = role or (operation.input_names[index] if named else f"array {index + 1}")
-        if (
-            np.isscalar(given)
-            and not isinstance(given, str)
-            and not (named and not layouts[index].axes)
-        ):
-            known = f" ({', '.join(operation.defaults)})" if operation.defaults else ""
-            raise KernelmatchError(
-                f"{name} of {operation.name} is the scalar {given!r}, and inputs are arrays; "
-                f"give a number as a parameter, by name{known}"
-            )
-        # Frame by frame, because np.asarray of a list would drop each frame's mask.
-        listed = has_stack and isinstance(given, list | tuple) and all(map(_is_frame, given))
-        for number, item in enumerate(given if listed else [given]):
-            if isinstance(item, str | os.PathLike):
-                sources += open_sources([os.fspath(item)], expects, notes)
-            else:
-                sources.append(ArraySource(f"{name}[{number}]" if listed else name, item, expects))
-    return sources
-
-
-def _is_frame(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) == 2
-
-
-def route(
-    catalog: Catalog, operation: Operation, sources: Sequence[Source]
-) -> tuple[Operation, Sequence[Source]]:
-    """The operation that the sources go to first, which is this one or its `via`."""
-    if sources and not operation.input_names:
-        raise KernelmatchError(f"{operation.name} takes no array; leave out the input")
-    if not sources and operation.input_names:
-        raise KernelmatchError(
-            f"{operation.name} got no input; give {', '.join(operation.input_names)}"
-        )
-    if operation.via and goes_via(operation, sources):
-        return catalog.operation(operation.via), sources
-    if holds_all_inputs(catalog, operation, sources):
-        whole, names = sources[0], operation.input_names
-        planes = []
-        for frame in islice(whole.frames(), len(names)):
-            plane = ArraySource(whole.name, np.array(frame), "plane")
-            plane.path, plane.header, plane.grid = whole.path, whole.header, whole.grid
-            planes.append(plane)
-        doubt = "; if they are colours, move that axis last" * (whole.made_by is None)
-        planes[0].notes += [
-            *whole.notes,
-            f"{whole.name}: its first planes are taken as {' and '.join(names)}{doubt}",
-        ]
-        return operation, planes
-    return operation, sources
-
-
-def roles_note(feeds: Sequence[Feed]) -> list[str]:
-    """Say which file became which input, since a folder or a pattern gives them by name order."""
-    if len({feed.first.name for feed in feeds}) < 2 or not all(feed.first.path for feed in feeds):
-        return []
-    return [", ".join(f"{feed.name} is {feed.first.name}" for feed in feeds)]
-
-
-def _load(
-    catalog: Catalog,
-    operation: Operation,
-    sources: Sequence[Source],
-    settings: Mapping[str, Any],
-    notes: list[str],
-    within: Size | None,
-) -> Inputs:
-    first, sources = route(catalog, operation, sources)
-    if first is not operation and len(sources) > 1:
-        raise KernelmatchError(
-            f"{operation.name} got {len(sources)} inputs, some in colour; give one colour picture, "
-            f"or one band each for {' and '.join(operation.input_names)}"
-        )
-    feeds, *other_colours = by_colour(first, bind(first, sources))
-    if other_colours:
-        notes.append(f"{feeds[0].first.name}: only the red plane is timed; apply does all three")
-    check_single(first, feeds)
-    notes += roles_note(feeds)
-    notes += [
-        f"{feed.first.name}: only its first frame is used" for feed in feeds if feed.is_series
-    ]
-    parameters = header_parameters(first, feeds, settings, notes)
-    feeds = _cropped(feeds, within, notes)
-    arrays = tuple(feed.array() for feed in feeds)
-    for feed, array in zip(feeds, arrays, strict=True):
-        if feed.layout.kind == "stack" and feed.first.path:
-            notes.append(f"{count(len(array), 'frame')} used")
-    used = {**first.defaults, **parameters, **settings}
-    notes += [f"{n}={used[n]}" for n in file_parameter_names(first, "exposure") if n in used]
-    if first.doubts:
-        every = parameters_for(first, Inputs(arrays, parameters), settings)
-        notes += input_doubts(first, feeds, arrays, every)
-    if first is not operation:
-        own = parameters_for(first, Inputs(arrays, parameters), settings)
-        result = reference_result(first, arrays, own)
-        arrays = tuple(native(plane) for plane in result[: len(operation.input_names)])
-        notes.append(f"{sources[0].name}: passed through {first.name} first")
-        parameters = header_parameters(operation, feeds[:1] * len(arrays), settings, notes)
-    notes += [note for source in sources for note in source.notes]
-    return Inputs(arrays, parameters, condensed(notes))

@@ -36,6 +36,16 @@ def header_parameters(
         source = feeds[index].first
         unset = [name for name in names if name not in settings]
         stated = getattr(infos[index], fact)
+        if (
+            unset
+            and operation.links
+            and operation.links[0].is_mapped
+            and fact in disputed(feeds[index])
+        ):
+            raise KernelmatchError(
+                f"the frames differ in {FACTS[fact]}, and a chain gives them all one {unset[0]}; "
+                f"apply {operation.links[0].operation.name} first, or take each exposure apart"
+            )
         if fact != "exposure" and unset:
             if source.cell_problem:
                 raise KernelmatchError(f"{source.name} {source.cell_problem}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import suggest
+from kernelmatch.model.chain import Chain
 from kernelmatch.model.functions import function_in
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.sizes import Size, read_size
@@ -47,7 +48,7 @@ def select(what: Iterable[Any], options: Options) -> Selection:
             raise TypeError(
                 f"there is no option {name!r}; {suggest(name, Options.__annotations__)}"
             )
-    items = [item for each in what for item in _several(each)]
+    items = [item for each in what for given in _several(each) for item in _unchained(given)]
     words = [each for each in items if isinstance(each, str)]
     functions = [*filter(None, map(function_in, words))]
     functions += [carried(each) for each in items if is_plain_function(each)]
@@ -80,6 +81,13 @@ def select(what: Iterable[Any], options: Options) -> Selection:
         threads=options.get("threads"),
         functions=tuple(functions),
     )
+
+
+def _unchained(given: Any) -> list[Any]:
+    """A chain is its name, and the definitions that the name needs."""
+    if not isinstance(given, Chain):
+        return [given]
+    return [given.name, *(each for each in given.stages if not isinstance(each, str))]
 
 
 def _several(value: Any) -> tuple[Any, ...]:

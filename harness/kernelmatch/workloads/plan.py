@@ -15,6 +15,7 @@ from kernelmatch.base.text import listed, require_among
 from kernelmatch.base.units import format_bytes, format_size
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.presets import preset_sizes
+from kernelmatch.model.scopes import JOB
 from kernelmatch.model.selection import Selection, select_among
 from kernelmatch.model.settings import describe_settings, require_known, typed_settings
 from kernelmatch.model.sizes import Size, describe_axes
@@ -71,8 +72,9 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
     operations = [catalog.operation(name) for name in names]
     offered = [each.id for name in names for each in catalog.implementations_of(name)]
     chosen = select_among(offered, ", ".join(names), selection.backends, selection.implementations)
-    implementations = [catalog.implementations[each] for each in chosen]
+    implementations = [catalog.implementation(each) for each in chosen]
     notes = [*catalog.notes, *(note for each in selection.adopted.values() for note in each.notes)]
+    notes += [] if selection.backends else [n for name in names for n in catalog.chain_notes(name)]
     served = {each.operation for each in implementations}
     if selection.datasets:
         known = [dataset for name in names for dataset in catalog.generators_of(name)]
@@ -92,13 +94,21 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         )
     if selection.nodata is not None and not selection.inputs:
         raise KernelmatchError("--nodata marks the holes in your own data; give it with --input")
+    is_resized = selection.sizes or selection.preset == "sweep"
+    if JOB in selection.scopes and (is_resized or not selection.has_files):
+        raise KernelmatchError(
+            "the job scope times your files as they are; give --input, and no size"
+        )
     defaults = {each.name: _defaults(catalog, each, selection) for each in operations}
     owner = operations[0].name if len(operations) == 1 else "the selection"
-    require_known(
-        {**selection.settings, **selection.varied},
-        (k for each in defaults.values() for k in each),
-        owner,
-    )
+    known = [name for each in defaults.values() for name in each]
+    by_name = [
+        name for each in operations for name in each.input_names if len(each.input_names) > 1
+    ]
+    if not selection.inputs and (named := [name for name in by_name if name in selection.settings]):
+        raise KernelmatchError(f"{named[0]} is an input, so give the first one too, with --input")
+    require_known(selection.settings, [*known, *by_name], owner)
+    require_known(selection.varied, known, owner)
     plans = []
     for operation in operations:
         own = [each for each in implementations if each.operation == operation.name]
@@ -224,8 +234,9 @@ def _plan_workloads(
         for layout in layouts.values()
         for size in sizes
     }
-    if selection.inputs and isinstance(selection.inputs[0], str):
-        read = input_bytes(catalog, operation, selection.inputs, sizes)
+    if selection.has_files:
+        given = {**selection.settings, **settings}
+        read = input_bytes(catalog, operation, selection.inputs, sizes, given)
         needs["that size of these files" if sizes else "the size of these files"] = 2 * read
     _refuse_what_cannot_fit(operation, needs, len(layouts))
     largest = max(sizes, key=math.prod, default=None)

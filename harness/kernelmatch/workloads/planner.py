@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.runs.records import ArrayRecord, Workload
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.doubts import result_doubts
-from kernelmatch.workloads.inputs import conform_arrays, read_inputs
+from kernelmatch.workloads.inputs import OwnInputs, read_inputs
 from kernelmatch.workloads.plan import Plan, WorkloadPlan, make_plan
 from kernelmatch.workloads.storage import Stored, store
 
@@ -47,6 +47,10 @@ class Prepared:
     record: Workload
     folder: Path
     settings: Mapping[str, Any]
+    is_staged_on_host: bool = False
+    """Whether `apply` would do more on the CPU than call the kernel: widen, or go in bands."""
+    is_files: bool = False
+    """Whether it is the user's files as they are, and so has a job."""
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -73,16 +77,21 @@ class Planner:
         label = f"{plan.dataset} at {format_size(size)}"
         require_same_kinds(operation, label, inputs.arrays, [each.dtype for each in layout.inputs])
         problem = solve(operation, label, inputs, settings, layout)
+        if isinstance(inputs, OwnInputs):
+            setup = tuple(place for place in inputs.setup if place not in problem.form.updates)
+            problem = replace(problem, setup=setup, stored=inputs.stored)
         if problem.is_empty:
             raise KernelmatchError(
                 f"{operation.name} has an empty input or result on {label}; choose a larger size"
             )
         refill = _refill(operation, problem, size, settings, layout)
-        store(Stored(problem, refill, plan.pictured), folder)
+        store(Stored(problem, refill, plan.pictured, plan.operation), folder)
         notes = inputs.notes
         if self._selection.inputs:
             notes += tuple(result_doubts(operation, plan.dataset, problem.expectation.wanted))
-        return Prepared(_record(operation, plan, size, problem, notes), folder, settings)
+        record = _record(operation, plan, size, problem, notes)
+        is_files = self._selection.has_files and plan.size is None
+        return Prepared(record, folder, settings, bool(problem.stored or operation.links), is_files)
 
     def _inputs(
         self, operation: Operation, plan: WorkloadPlan, settings: Mapping[str, Any], layout: Layout
@@ -92,8 +101,8 @@ class Planner:
             assert plan.size is not None
             generator = self._catalog.generators_of(operation.name)[plan.dataset]
             return generate(operation, generator, plan.size, settings=settings)
-        read = read_inputs if isinstance(given[0], str) else conform_arrays
-        inputs = read(self._catalog, operation, given, settings, self._selection.nodata, plan.size)
+        settings, nodata = {**self._selection.settings, **settings}, self._selection.nodata
+        inputs = read_inputs(self._catalog, operation, given, settings, nodata, plan.size)
         return inputs if plan.size is None else _resized(operation, inputs, layout, plan.size)
 
 
@@ -118,7 +127,7 @@ def _resized(operation: Operation, inputs: Inputs, layout: Layout, size: Size) -
         arrays.append(array)
     how = "tiled" if any(new > old for new, old in zip(size, original, strict=True)) else "cropped"
     note = f"{how} from {format_size(original)}"
-    return Inputs(tuple(arrays), inputs.parameters, (*inputs.notes, note))
+    return replace(inputs, arrays=tuple(arrays), notes=(*inputs.notes, note))
 
 
 def _refill(
@@ -148,7 +157,7 @@ def _record(
         operation.name,
         plan.dataset,
         format_size(size),
-        tuple(_array_record(s, _hash(a)) for s, a in zip(form.inputs, arrays, strict=True)),
+        tuple(_input_record(problem, place) for place in range(len(arrays))),
         output,
         sum(each.nbytes for each in (*arrays, *wanted)) if moved is None else int(moved),
         {name: describe_value(value) for name, value in problem.parameters.items()},
@@ -165,8 +174,18 @@ def _record(
     )
 
 
-def _array_record(spec: Spec, digest: str = "") -> ArrayRecord:
-    return ArrayRecord(spec.name, spec.shape, spec.dtype.name, spec.nbytes, digest)
+def _array_record(spec: Spec) -> ArrayRecord:
+    return ArrayRecord(spec.name, spec.shape, spec.dtype.name, spec.nbytes)
+
+
+def _input_record(problem: Problem, place: int) -> ArrayRecord:
+    array, stored = problem.arrays[place], problem.stored.get(place)
+    return replace(
+        _array_record(problem.form.inputs[place]),
+        hash=_hash(array),
+        is_setup=place in problem.setup,
+        stored_nbytes=None if stored is None else array.size * stored.itemsize,
+    )
 
 
 def _counted(count: Callable[..., float] | None, label: str, problem: Problem) -> float | None:

@@ -20,6 +20,7 @@ class Stored:
     refill: Problem | None
     """Other values for the same buffers."""
     pictured: bool
+    operation: str
 
 
 class _Writer(cloudpickle.Pickler):  # type: ignore[misc]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from numbers import Real
 from typing import Any
 
@@ -13,18 +14,18 @@ import numpy as np
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.formats.ndarrays import ArraySource, UniformSource
 from kernelmatch.formats.source import Source
-from kernelmatch.formats.views import with_holes
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.layout import ArrayLayout
 from kernelmatch.model.settings import require_known, typed_settings
-from kernelmatch.model.sizes import read_size
+from kernelmatch.model.sizes import Size, read_size
+from kernelmatch.operations.chains.composing import compose
 from kernelmatch.operations.evaluate import generate, parameters_for
 from kernelmatch.operations.layout import cached_layout, dtype_options, specialised
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.binding import Feed, bind, feeds_of
+from kernelmatch.workloads.binding import Feed, bind, check_single, feeds_of
 from kernelmatch.workloads.colours import by_colour
-from kernelmatch.workloads.inputs import roles_note, route
 from kernelmatch.workloads.metadata import file_parameter_names, header_parameters
+from kernelmatch.workloads.opening import Opened, roles_note, route
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Job:
 
     feeds: tuple[Feed, ...]
     leading: int
-    parameters: tuple[Mapping[str, Any], ...]
-    """For each of the plan's operations; derived ones come later."""
+    parameters: Mapping[str, Any]
+    """Derived ones come later."""
     green_and_blue: tuple[tuple[Feed, ...], ...] = ()
     """For colour frames that go plane by plane, where `feeds` are the red ones."""
 
@@ -58,13 +59,24 @@ class Job:
 
 @dataclass(frozen=True)
 class Worklist:
-    operations: tuple[Operation, ...]
-    """The one asked for, after its `via` if the inputs need that."""
+    asked: Operation
+    operation: Operation
+    """The same, or if the inputs need its `via`, the chain of the two."""
     jobs: tuple[Job, ...]
+    named: tuple[int, ...] = ()
+    """The places of the inputs that were given by name."""
+    most_frames: int | None = None
+    """To take from each job."""
+
+    def first(self, calls: int) -> Worklist:
+        """Cut short, to about so many calls."""
+        totals = accumulate(job.lead.calls for job in self.jobs)
+        jobs = self.jobs[: 1 + sum(total < calls for total in totals)]
+        return replace(self, jobs=jobs, most_frames=calls)
 
     @property
     def calls(self) -> int:
-        return sum(job.lead.calls for job in self.jobs)
+        return sum(min(job.lead.calls, self.most_frames or job.lead.calls) for job in self.jobs)
 
     @property
     def nbytes(self) -> int:
@@ -75,76 +87,71 @@ class Worklist:
         every = (source for job in self.jobs for feed in job.feeds for source in feed.sources)
         return list(dict.fromkeys(every))
 
+    def size_of(self, job: Job) -> Size:
+        if not (axes := self.operation.axes):
+            return job.lead.first.size
+        layout = cached_layout(self.operation)
+        told = layout.lengths_in([feed.shape for feed in job.feeds])
+        named = zip(layout.output.labels, axes, strict=True)
+        return tuple(told.get(label) or job.parameters.get(name, 1) for label, name in named)
+
     def settled(self) -> list[str]:
         """The parameters that headers may set, as they will be used."""
         lines = []
-        for index, operation in enumerate(self.operations):
-            for name in file_parameter_names(operation):
-                own = (job.parameters[index] for job in self.jobs)
-                used = sorted({each[name] for each in own if isinstance(each.get(name), Real)})
-                if used:
-                    most = f" to {float(used[-1]):.7g}" * (len(used) > 1)
-                    lines.append(f"{name}={float(used[0]):.7g}{most}")
+        for name in file_parameter_names(self.operation):
+            own = (job.parameters.get(name) for job in self.jobs)
+            if used := sorted({float(each) for each in own if isinstance(each, Real)}):
+                lines.append(f"{name}={used[0]:.7g}" + f" to {used[-1]:.7g}" * (len(used) > 1))
         return lines
 
 
-def list_jobs(
-    catalog: Catalog,
-    operation: Operation,
-    sources: Sequence[Source],
-    named: Mapping[str, Sequence[Source] | float],
-    settings: Mapping[str, Any],
-    notes: list[str],
-    nodata: float | None = None,
-) -> Worklist:
-    """`named` inputs are the same in every job. If one input is left, each source is a job."""
-    options = {k: v for k, v in settings.items() if k in dtype_options(operation)}
-    if (chosen := specialised(operation, options)) is not operation or "dtype" in options:
-        settings = {
-            k: v for k, v in settings.items() if k not in options or k in operation.defaults
-        }
-    operation = chosen
-    if not operation.input_names and not sources:
-        return Worklist((operation,), (Job((), 0, (_without_inputs(operation, settings),)),))
-    first, sources = operation, with_holes(sources, nodata)
-    named = {
-        name: with_holes(given, nodata) if isinstance(given, Sequence) else given
-        for name, given in named.items()
-    }
+def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[str]) -> Worklist:
+    """Named inputs are the same in every job. If one input is left, each source is a job."""
+    sources, named, settings = opened.sources, opened.named, opened.settings
+    options = {k: v for k, v in settings.items() if k in dtype_options(asked)}
+    if (chosen := specialised(asked, options)) is not asked or "dtype" in options:
+        settings = {k: v for k, v in settings.items() if k not in options or k in asked.defaults}
+    operation = first = asked = chosen
+    if not asked.input_names and not sources:
+        return Worklist(asked, asked, (Job((), 0, _without_inputs(asked, settings)),))
     if not named:
-        first, sources = route(catalog, operation, sources)
-    operations = (operation,) if first is operation else (first, operation)
-    known = [name for each in operations for name in each.defaults]
-    if len(operation.input_names) > 1:
-        known += operation.input_names
-    if first is operation and operation.via:
-        for name in sorted(set(settings) & set(catalog.operation(operation.via).defaults)):
-            if name not in known:
+        first, sources = route(catalog, asked, sources)
+    if first is not asked:
+        operation = compose(first, asked)
+        settings = {**operation.links[1].shared(settings), **settings}
+    elif asked.via:
+        for name in sorted(set(settings) & set(catalog.operation(asked.via).defaults)):
+            if name not in asked.defaults:
                 raise KernelmatchError(
-                    f"{name} belongs to {operation.via}, which these inputs do not pass through; "
-                    f"give it when you apply {operation.via}, or give that operation's input here"
+                    f"{name} belongs to {asked.via}, which these inputs do not pass through; "
+                    f"give it when you apply {asked.via}, or give that operation's input here"
                 )
-    require_known(settings, known, operation.name)
-    typed = [typed_settings(settings, each.defaults) for each in operations]
-    free = [name for name in first.input_names if name not in named]
-    leading = first.input_names.index(free[0]) if free else 0
+    by_name = asked.input_names if len(asked.input_names) > 1 else ()
+    require_known(settings, [*operation.defaults, *by_name], asked.name)
+    own = typed_settings(settings, operation.defaults)
+    free = [name for name in operation.input_names if name not in named]
+    leading = operation.input_names.index(free[0]) if free else 0
     jobs = []
-    for bound in _feed_sets(first, sources, _as_sources(named, sources), free, leading, notes):
-        feeds, *others = by_colour(first, bound, leading)
+    for bound in _feed_sets(operation, sources, _as_sources(named, sources), free, leading, notes):
+        feeds, *others = by_colour(operation, bound, leading)
         if others:
             notes.append(f"{feeds[leading].first.name}: in colour, so taken plane by plane")
-        for feed in feeds:
-            if feed.is_series and feed is not feeds[leading]:
-                raise KernelmatchError(
-                    f"{feed.first.name} holds {feed.first.describe()}, but input {feed.name} of "
-                    f"{first.name} is one image; give one frame"
-                )
-        parameters = []
-        for each, own in zip(operations, typed, strict=True):
-            seen = feeds if each is first else feeds[:1] * len(each.input_names)
-            parameters.append({**each.defaults, **header_parameters(each, seen, own, notes), **own})
-        jobs.append(Job(tuple(feeds), leading, tuple(parameters), tuple(map(tuple, others))))
-    return Worklist(operations, tuple(jobs))
+        lead = feeds[leading].first
+        is_one_array = lead.path is None and not lead.colour
+        check_single(first, feeds if is_one_array else feeds[:leading] + feeds[leading + 1 :])
+        parameters = {
+            **operation.defaults,
+            **header_parameters(operation, feeds, own, notes),
+            **own,
+        }
+        jobs.append(Job(tuple(feeds), leading, parameters, tuple(map(tuple, others))))
+    if len(jobs) > 1 and any(source.path is None for source in sources):
+        raise KernelmatchError(
+            f"{first.name} takes one array as {jobs[0].lead.name}, but got {len(sources)}; "
+            "call it once for each, and give parameters by name"
+        )
+    places = tuple(n for n, name in enumerate(operation.input_names) if name in named)
+    return Worklist(asked, operation, tuple(jobs), tuple(n for n in places if n != leading))
 
 
 def _without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,193 @@
+"""`km.apply` on arrays that are on a device already, and stay there."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.applying.blame import asking
+from kernelmatch.applying.choice import Choice, Wish, choice_for
+from kernelmatch.applying.stage import stage_for
+from kernelmatch.backends import backend_class
+from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.base.arrays import Array, is_c_ordered
+from kernelmatch.base.errors import KernelmatchError, UnavailableError
+from kernelmatch.base.units import format_size
+from kernelmatch.bench.transfers import is_widened_on_device
+from kernelmatch.model.definitions import Operation
+from kernelmatch.model.form import Spec
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.selection import is_selected
+from kernelmatch.operations.deriving import parameters_from_few
+from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.workloads.binding import Feed
+from kernelmatch.workloads.jobs import Job, Worklist
+
+_DLPACK_CUDA = 2
+_ALIGNMENT = 16
+"""Bytes, of the widest load that a kernel may make."""
+
+
+def is_on_device(value: object) -> bool:
+    if _library_of(value) == "pyopencl" or hasattr(value, "__cuda_array_interface__"):
+        return True
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+
+
+def _library_of(value: object) -> str:
+    return type(value).__module__.partition(".")[0].removesuffix("lib").removesuffix("_cuda")
+
+
+def stand_in(value: Any) -> Any:
+    """For an array on a device: one of its shape and dtype, which takes no memory."""
+    if not is_on_device(value):
+        return value
+    told = getattr(value, "__cuda_array_interface__", None)
+    dtype = told["typestr"] if told else str(value.dtype).rpartition(".")[2]
+    return np.broadcast_to(np.zeros((), dtype), tuple(value.shape))
+
+
+def choice_where_they_lie(
+    catalog: Catalog, plan: Worklist, wish: Wish, arrays: Sequence[Any]
+) -> Choice:
+    """The arrays' own library, unless it has no kernel or another is asked for."""
+    first = next(filter(is_on_device, arrays))
+    offered = {each.backend for each in catalog.implementations_of(plan.asked.name)}
+    able = [name for name in BACKENDS if name in offered and backend_class(name).can_borrow(first)]
+    able.sort(key=lambda n: (not n.startswith(_library_of(first)), backend_class(n).usual_rank))
+    if wish.implementation:
+        own = [
+            x.backend
+            for x in catalog.implementations_of(plan.asked.name)
+            if is_selected(x.id, (), [wish.implementation])
+        ]
+        able = [name for name in able if name in own]
+    for name in (each for each in able if wish.backend in (None, each)):
+        with suppress(UnavailableError):
+            device = wish.device or backend_class(name).device_of(first)
+            choice = choice_for(catalog, plan, replace(wish, backend=name, device=device))
+            return replace(choice, backend=choice.backend.beside(first))
+    raise KernelmatchError(
+        f"{wish.backend or wish.implementation or 'no library here'} "
+        f"{'cannot' if wish.backend or wish.implementation else 'can'} run {plan.asked.name} on an "
+        f"array of {_library_of(first)} on its device; give a NumPy array"
+        + f", or choose from {', '.join(able)}"
+        * bool(able and wish.backend)
+    )
+
+
+class _Downloadable:
+    """Its values come to the host only if a shape or a derived parameter needs them."""
+
+    def __init__(self, backend: Backend, array: DeviceArray) -> None:
+        self._backend, self._array = backend, array
+        self.shape, _, self.dtype = backend.placement(array)
+
+    @cached_property
+    def values(self) -> Array:
+        return self._backend.to_host(self._array)
+
+    def __getitem__(self, index: Any) -> Array:
+        return np.asarray(self.values[index])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.values, dtype)
+
+
+def apply_on_device(
+    job: Job, choice: Choice, given: Sequence[Any], out: Sequence[Any]
+) -> Sequence[Any]:
+    operation, backend, stage = choice.operation, choice.backend, stage_for(choice)
+    stage.check_parameters(job.parameters)
+    inputs = [
+        _input(backend, feed, each, is_updated=feed.name in operation.updates)
+        for feed, each in zip(job.feeds, given, strict=True)
+    ]
+    lazy: list[Any] = [_Downloadable(backend, each) for each in inputs]
+    with asking(operation):
+        parameters = parameters_from_few(operation, lambda n: lazy[n].values, job.parameters)
+    form = stage.form_for(lazy, parameters)
+    targets = [_borrowed(backend, "out", each) if is_on_device(each) else each for each in out]
+    is_direct = (
+        not (choice.implementation.returns or form.updates or form.is_scalars)
+        and all(map(is_on_device, out))
+        and [backend.placement(each)[::2] for each in targets] == [s[1:] for s in form.outputs]
+        and not any(_overlap(backend, target, each) for target in targets for each in inputs)
+    )
+    call = stage.call_on_device(form, inputs, parameters, targets if is_direct else None)
+    if is_direct:
+        return out
+    results: Sequence[Any] = call.results()
+    if form.is_scalars or any(isinstance(each, np.generic) for each in results):
+        results = [backend.to_device(np.array(each)) for each in call.form.pack(call.read())]
+    if not out:
+        like = next(filter(is_on_device, given))
+        return [_in_library_of(like, each) for each in results]
+    require_room_in(operation, [_Downloadable(backend, r) for r in results], [*map(stand_in, out)])
+    for target, result in zip(targets, results, strict=True):
+        if isinstance(target, np.ndarray):
+            target[...] = backend.to_host(result)
+        else:
+            backend.copy(target, result)
+    backend.wait()
+    return out
+
+
+def require_room_in(operation: Operation, results: Sequence[Any], out: Sequence[Any]) -> None:
+    def described(arrays: Sequence[Any]) -> str:
+        return " and ".join(f"{format_size(a.shape) or 'one'} {np.dtype(a.dtype)}" for a in arrays)
+
+    if described(out) != described(results):
+        raise KernelmatchError(
+            f"out is {described(out)}, but {operation.name} gives {described(results)}; "
+            "make it the same, or leave it out"
+        )
+
+
+def _input(backend: Backend, feed: Feed, given: Any, is_updated: bool) -> DeviceArray:
+    spec = Spec(feed.name, feed.shape, feed.layout.dtype)
+    if not is_on_device(given):
+        return backend.to_device(np.asarray(feed.array(), spec.dtype, order="C"))
+    array = _borrowed(backend, spec.name, given)
+    shape, _, dtype = backend.placement(array)
+    is_narrow = backend.has_lanes and is_widened_on_device(dtype, spec.dtype)
+    if shape != spec.shape or (dtype != spec.dtype and not is_narrow):
+        raise KernelmatchError(
+            f"{spec.name} is {format_size(shape)} {dtype} on the device, where it is taken as it "
+            f"is; make it {format_size(spec.shape)} {spec.dtype}"
+        )
+    if not (is_narrow or is_updated):
+        return array
+    own = backend.empty(spec.shape, spec.dtype)
+    (backend.widen if is_narrow else backend.copy)(own, array)
+    return own
+
+
+def _borrowed(backend: Backend, name: str, given: Any) -> DeviceArray:
+    array = backend.borrow(given) if backend.can_borrow(given) else None
+    if array is None:
+        raise KernelmatchError(
+            f"{name} is not on {backend.device.name} with {backend.name}, as the others are; "
+            "keep them all on one device, in one context"
+        )
+    told = getattr(array, "__cuda_array_interface__", None)
+    is_offset = told["data"][0] % _ALIGNMENT if told else getattr(array, "offset", 0)
+    if is_offset or not is_c_ordered(backend.placement(array)):
+        raise KernelmatchError(f"{name} is a slice or a strided view on the device; give a copy")
+    backend.wait()  # For whatever still makes it, on any stream.
+    return array
+
+
+def _overlap(backend: Backend, one: DeviceArray, other: DeviceArray) -> bool:
+    return backend.starts_in(one, other) or backend.starts_in(other, one)
+
+
+def _in_library_of(like: Any, result: DeviceArray) -> Any:
+    """PyTorch and JAX get their own kind back, from a library that had the kernel."""
+    home = {"torch": "torch", "jax": "jax.numpy"}.get(_library_of(like))
+    is_foreign = _library_of(like) != _library_of(result) and hasattr(result, "__dlpack__")
+    return sys.modules[home].from_dlpack(result) if home and is_foreign else result

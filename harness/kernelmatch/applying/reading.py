@@ -1,0 +1,137 @@
+"""Reading a worklist, a call's inputs at a time: a frame, or a band of rows to save memory."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from kernelmatch.applying.bands import in_bands, row_bands
+from kernelmatch.base.arrays import Held
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.machine import available_memory
+from kernelmatch.base.parallel import map_slices
+from kernelmatch.base.progress import Progress
+from kernelmatch.base.units import format_bytes
+from kernelmatch.formats.source import Source
+from kernelmatch.operations.layout import cached_layout
+from kernelmatch.operations.reach import window_for
+from kernelmatch.workloads.binding import Feed
+from kernelmatch.workloads.jobs import Job, Worklist
+
+BAND_BYTES = 256 << 20
+"""A job up to this size goes whole."""
+STACK_BANDS, IMAGE_BANDS = 2, 4
+"""Bands are this much smaller, since several are on their way at once."""
+DEVICE_BAND_BYTES = 2_000_000_000
+"""Keeps every offset within the 32-bit integers that kernels index with."""
+SCRATCH_FACTOR = 4
+"""A kernel may make a few temporary copies of its input."""
+
+
+@dataclass(frozen=True)
+class Portion:
+    job: Job
+    """Of one colour."""
+    arrays: Sequence[Held]
+    is_first: bool
+    band: slice | None = None
+    """The rows of the result that it gives; None for all."""
+    window: slice | None = None
+    """The rows of the inputs that it holds."""
+
+
+class Reader:
+    def __init__(
+        self, plan: Worklist, free: int, is_host: bool, scratch: Path | None, progress: Progress
+    ) -> None:
+        """`free` is the memory of the device that will do the work."""
+        self._plan, self._free, self._is_host = plan, free, is_host
+        self._scratch, self._progress = scratch, progress
+        self._masters: dict[tuple[int, Source], Held] = {}
+        self.needs_whole_lead = False
+        """To derive parameters from."""
+
+    def masters(self, job: Job) -> dict[int, Held]:
+        """All but the leading input, by place. They are read once for all jobs."""
+        feeds = {(n, feed.first): feed for n, feed in enumerate(job.feeds) if n != job.leading}
+        new = [key for key in feeds if key not in self._masters]
+
+        def read(some: slice) -> None:
+            self._masters.update({key: feeds[key].array() for key in new[some]})
+
+        is_plain = all(source.path and source.seeks_rows for _, source in new)
+        map_slices(read, len(new), 1 if is_plain else len(new))
+        return {key[0]: self._masters[key] for key in feeds}
+
+    def portions(self) -> Generator[Portion | None, None, None]:
+        """None follows the last frame of a job that is not in bands."""
+        for job in self._plan.jobs:
+            if len(bands := self._bands(job)) > 1:
+                for colour in job.colours:
+                    yield from self._in_bands(colour, bands)
+                continue
+            for colours in zip(*map(self._frames, job.colours), strict=True):
+                yield from colours
+            yield None
+
+    def _frames(self, job: Job) -> Iterator[Portion]:
+        masters = self.masters(job)
+        with closing(job.lead.arrays()) as frames:
+            for number, frame in enumerate(islice(frames, self._plan.most_frames)):
+                arrays = [masters.get(place, frame) for place in range(len(job.feeds))]
+                yield Portion(job, arrays, is_first=not number)
+
+    def _in_bands(self, job: Job, bands: list[slice]) -> Iterator[Portion]:
+        operation = self._plan.operation
+        windows = [window_for(band, operation.reach or 0, bands[-1].stop) for band in bands]
+        masters = self.masters(job) if operation.derive else {}
+
+        def read(place: int, feed: Feed) -> Generator[Held, None, None]:
+            if place in masters or not _is_streamed(feed):
+                whole = masters[place] if place in masters else feed.array()
+                return (feed.layout.rows(whole, window) for window in windows)
+            return in_bands(feed, windows, self._scratch, self._progress)
+
+        with ExitStack() as cleanup:
+            readers = [cleanup.enter_context(closing(read(*each))) for each in enumerate(job.feeds)]
+            for band, window, *arrays in zip(bands, windows, *readers, strict=True):
+                yield Portion(job, arrays, not band.start, band, window)
+
+    def _bands(self, job: Job) -> list[slice]:
+        """One band, unless the job is large and its operation allows more."""
+        operation, lead, size = self._plan.operation, job.lead, job.lead.first.size
+        layout = cached_layout(operation)
+        total = sum(feed.nbytes for feed in job.feeds)
+        total += sum(each.bytes_at(self._plan.size_of(job)) for each in layout.results)
+        if total <= BAND_BYTES:
+            return [slice(0, size[0])]
+        by_rows = layout.is_divisible and lead.layout.kind != "array" and not lead.is_series
+        if operation.reach is None or self.needs_whole_lead or not by_rows:
+            _require_room(job, total, min(self._free, available_memory()))
+            return [slice(0, size[0])]
+        room = self._free // SCRATCH_FACTOR
+        if not self._is_host:
+            room = min(room, DEVICE_BAND_BYTES)
+        if lead.first.path is not None:
+            share = STACK_BANDS if lead.layout.kind == "stack" else IMAGE_BANDS
+            room = min(room, BAND_BYTES // share)
+        loaded = sum(feed.nbytes for feed in job.feeds if not feed.streams_rows)
+        _require_room(job, loaded, available_memory())
+        return row_bands(size[0], total, room, operation.reach)
+
+
+def _is_streamed(feed: Feed) -> bool:
+    """An array in memory may still need converting, which a band at a time does in less."""
+    return feed.streams_rows and (feed.layout.kind != "stack" or feed.first.path is not None)
+
+
+def _require_room(job: Job, nbytes: int, free: int) -> None:
+    if nbytes > free and job.lead.first.path is not None:
+        raise KernelmatchError(
+            f"{job.lead.first.name} needs {format_bytes(nbytes)} of memory and "
+            f"{format_bytes(free)} is free; cut it into tiles, or use a larger machine or device "
+            "(an operation of your own goes in bands if it declares halo= or by_rows=)"
+        )

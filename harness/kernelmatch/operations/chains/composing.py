@@ -1,0 +1,92 @@
+"""The one operation that a row of them makes."""
+
+from collections import namedtuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from kernelmatch.base.arrays import Array
+from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.model.chain import JOIN
+from kernelmatch.model.definitions import FileInfo, Link, Operation
+from kernelmatch.operations.chains.generating import FEW_FRAMES, chain_generator
+from kernelmatch.operations.chains.linking import wire
+from kernelmatch.operations.chains.stages import derived_for, run_stages
+from kernelmatch.operations.chains.tolerance import chain_expectations
+from kernelmatch.operations.evaluate import call_with
+from kernelmatch.operations.layout import cached_layout
+
+
+@lru_cache(maxsize=64)
+@in_plugins_folder()
+def compose(*stages: Operation) -> Operation:
+    """Kept, because compiled kernels are found by their operation. Chains among them are opened."""
+    stages = tuple(s for each in stages for s in [x.operation for x in each.links] or [each])
+    wiring = wire(stages)
+    links, first, last = tuple(wiring.links), stages[0], stages[-1]
+    names = cached_layout(last).result_names
+    several: Any = namedtuple("Results", names, rename=True)  # type: ignore[misc]
+
+    def reference(*inputs: Array, **parameters: Any) -> Any:
+        results = run_stages(links, inputs, parameters)
+        return several(*results) if len(results) > 1 else results[0]
+
+    reference.__doc__ = ", then ".join(
+        x.operation.name + " of each frame" * x.is_mapped for x in links
+    )
+    reaches = [_reach(link) for link in links]
+    reach = None if None in reaches else sum(filter(None, reaches))
+    derives = any(x.operation.derive and not x.derives_each_call for x in links)
+    reads_headers = first.input_names and any(each.file_parameters for each in stages)
+    return replace(
+        first,
+        name=JOIN.join(each.name for each in stages),
+        reference=reference,
+        input_names=tuple(wiring.input_names),
+        defaults=wiring.defaults,
+        inputs=chain_generator(links, first.inputs, FEW_FRAMES),
+        rtol=0.0,
+        atol=0.0,
+        edge_cases={},
+        derive=partial(derived_for, links) if derives else None,
+        bytes_moved=None,
+        flops=None,
+        reference_size=next(x for x in links if not x.is_mapped).operation.reference_size,
+        updates=(),
+        is_measured=False,
+        by_rows=reach == 0,
+        halo=reach or None,
+        file_parameters=partial(_file_parameters, links) if reads_headers else None,
+        columns=last.columns,
+        nodata=last.nodata,
+        doubts=partial(_doubts, links[0]) if first.doubts else None,
+        known_layout=None,
+        links=links,
+        expectations=partial(chain_expectations, links),
+    )
+
+
+def _reach(link: Link) -> int | None:
+    is_divisible = cached_layout(link.operation).is_divisible and not link.derives_each_call
+    return link.operation.reach if is_divisible else None
+
+
+def _file_parameters(links: Sequence[Link], *files: FileInfo) -> dict[str, Any]:
+    """What a stage hands on keeps the header of the chain's first input, as a written file does."""
+    found: dict[str, Any] = {}
+    for link in links:
+        if link.operation.file_parameters:
+            own = [*files[:1] * len(link.dtypes), *link.others(files)]
+            found |= link.shared(link.operation.file_parameters(*own))
+    return found
+
+
+def _doubts(
+    link: Link, *inputs: Array, files: Mapping[str, FileInfo], **parameters: Any
+) -> Iterator[tuple[str, str]]:
+    """Those of the first stage, whose inputs keep their names."""
+    arrays = link.others(inputs)
+    arrays[0] = arrays[0][0] if link.is_mapped else arrays[0]
+    assert link.operation.doubts
+    yield from call_with(link.operation.doubts, arrays, {**link.own(parameters), "files": files})

@@ -1,0 +1,65 @@
+"""The implementations of a chain: for each library, the user's or else the best of each stage."""
+
+from collections.abc import Container, Sequence
+from functools import lru_cache
+
+from kernelmatch.backends import backend_class
+from kernelmatch.model.definitions import Device, Implementation, Kernel, Operation
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BACKENDS, BASELINE
+
+_NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3, "astropy": 3}
+_OWN_NAME_RANK = 1
+"""An implementation with a name of its own was written to beat the plain one."""
+
+
+def rank_by_name(implementation: Implementation) -> int:
+    """The lowest is likely to be its library's fastest."""
+    return _NAME_RANKS.get(implementation.name, _OWN_NAME_RANK)
+
+
+def chain_implementations(
+    chain: Operation,
+    offered: Sequence[Sequence[Implementation]],
+    users: Container[ImplementationId],
+) -> tuple[list[Implementation], list[str]]:
+    """`offered` has each stage's. Also returns why a library that has some stages has no chain."""
+
+    def best(stage: Sequence[Implementation], backend: str) -> Implementation | None:
+        own = [each for each in stage if each.backend == backend]
+        return min(own, key=lambda each: (each.id not in users, rank_by_name(each)), default=None)
+
+    def baseline(stage: Sequence[Implementation]) -> Implementation | None:
+        own = [each for each in stage if each.backend == BASELINE]
+        return min(own, key=lambda each: each.name != "plain", default=None)
+
+    rows = {(BASELINE, "plain"): [*map(baseline, offered)]}
+    for backend, library in BACKENDS.items():
+        parts = [best(stage, backend) for stage in offered]
+        if any(parts) and parts != rows[BASELINE, "plain"]:
+            # NumPy can serve any library whose arrays are NumPy's.
+            rows[backend, "tuned"] = [
+                part or (best(stage, BASELINE) if library.is_host else None)
+                for part, stage in zip(parts, offered, strict=True)
+            ]
+    found, notes = [], []
+    for (backend, name), parts in rows.items():
+        lacking = [x.operation.name for x, part in zip(chain.links, parts, strict=True) if not part]
+        if lacking:
+            notes.append(f"{chain.name} leaves out {backend}, which has no {lacking[0]}")
+        elif not backend_class(backend).is_mutable:
+            notes.append(f"{chain.name} leaves out {backend}, whose arrays cannot be written to")
+        else:
+            found.append(joined(chain, backend, name, *filter(None, parts)))
+    return found, notes
+
+
+@lru_cache(maxsize=256)
+def joined(chain: Operation, backend: str, name: str, *parts: Implementation) -> Implementation:
+    """Kept, because compiled kernels are found by their implementation."""
+
+    def build(device: Device) -> Kernel:
+        raise TypeError("a chain is built from its parts, by bench.compiling")
+
+    parts = tuple(part for each in parts for part in each.parts or [each])
+    return Implementation(chain.name, backend, name, build, parts=parts)
