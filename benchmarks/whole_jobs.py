@@ -164,9 +164,7 @@ def memory(folder: Path) -> None:
     for label, more in (("by default", []), ("cupy", ["--backend", "cupy"])):
         peak = command(folder, *words, *more)[1]
         outcome = "met" if peak < 2e9 else "MISSED"
-        print(
-            f"{10 * FRAMES} frames, {label}: {peak / 1e9:.2f} GB (under 2) {outcome}"
-        )
+        print(f"{10 * FRAMES} frames, {label}: {peak / 1e9:.2f} GB (under 2) {outcome}")
 
 
 def video(folder: Path) -> None:

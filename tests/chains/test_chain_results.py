@@ -95,7 +95,9 @@ def test_a_night_of_files_goes_in_bands_with_its_headers(tmp_path, monkeypatch):
 
 def test_frames_of_several_exposures_are_not_given_one_dark_scale(tmp_path):
     files = saved_night(tmp_path, [60, 60, 30])[2]
-    with pytest.raises(km.KernelmatchError, match=r"differ in exposure time.*apply calibrate first"):
+    with pytest.raises(
+        km.KernelmatchError, match=r"differ in exposure time.*apply calibrate first"
+    ):
         km.apply("calibrate+stack_median", tmp_path / "lights", **files)
 
 

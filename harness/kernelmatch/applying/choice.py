@@ -24,7 +24,6 @@ from kernelmatch.plugins.chains import joined, rank_by_name
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.statistics import summarise
 from kernelmatch.runs.tuned import tuned_in
-
 from kernelmatch.workloads.jobs import Worklist
 
 _DECIDING = (STAGED, ROUNDTRIP, JOB)

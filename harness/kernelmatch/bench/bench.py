@@ -327,7 +327,6 @@ class Bench:
             self._kernels[name] = compile_for(self._backend, operation, implementation, self._part)
         return self._kernels[name]
 
-
     def _part(self, operation: Operation, part: Implementation) -> tuple[Backend, Compiled]:
         if part.id not in self._kernels:
             self._kernels[part.id] = compile_for(self._backend, operation, part, self._part)

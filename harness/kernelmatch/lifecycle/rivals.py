@@ -66,6 +66,7 @@ def _recheck(trials: Sequence[Trial]) -> bool:
     tasks = [partial(passes, each) for each in stations]
     return all(trials[0].station.crew.side_by_side(tasks, core_count()))
 
+
 def _finalists(trials: Sequence[Trial]) -> list[Trial]:
     """A job takes long, so only NumPy's baseline and each library's best get one."""
 
