@@ -127,7 +127,7 @@ class Conveyor:
         bands = self._bands(load)
         if bands and load.results is None:
             load.results = [load.form.outputs[0].empty()]
-        parts: Sequence[slice | None] = [*bands] or [None]
+        parts: Sequence[slice | None] = bands if bands else (None,)
         for band in parts:
             self._send(leg := self._leg(load, band, is_last=band is parts[-1]))
             is_alone = leg.slot.form.nbytes >= _ALONE_FROM_BYTES

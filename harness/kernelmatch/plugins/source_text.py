@@ -54,7 +54,9 @@ def _record_of_chain(chain: Implementation) -> ImplementationRecord:
     parts = [record_implementation(each) for each in chain.parts]
     sources = tuple(dict.fromkeys(source for each in parts for source in each.sources))
     return ImplementationRecord(
-        *chain.id,
+        chain.operation,
+        chain.backend,
+        chain.name,
         ", then ".join(each.full_name for each in chain.parts),
         sources,
         sum(map(_code_lines, sources)),
