@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-THREADS = 256
+from .calibrate_launch import SPACE
 
 
 @km.implementation("calibrate", backend="cupy")
@@ -27,8 +27,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("calibrate", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("calibrate", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A RawKernel with four pixels a thread."""
     import cupy
 
@@ -37,7 +37,7 @@ def tuned(device: km.Device) -> km.Kernel:
 
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
         numbers = np.float32(dark_scale), np.float32(flat_mean), np.uint64(out.size)
-        calibrate((ceil(out.size / (4 * THREADS)),), (THREADS,), (out, *inputs, *numbers))
+        calibrate((ceil(out.size / (4 * threads)),), (threads,), (out, *inputs, *numbers))
 
     return kernel
 

@@ -5,14 +5,16 @@ import numpy as np
 
 import kernelmatch as km
 
+from .calibrate_launch import SPACE
+
 THREADS = 256
 
 
-def launcher(calibrate: Any, pixels_per_block: int) -> km.Kernel:
+def launcher(calibrate: Any, threads: int, pixels_a_thread: int) -> km.Kernel:
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
         # Passed as Python floats, these two would turn the arithmetic into float64.
         numbers = np.float32(dark_scale), np.float32(flat_mean)
-        calibrate[ceil(out.size / pixels_per_block), THREADS](out, *inputs, *numbers)
+        calibrate[ceil(out.size / (pixels_a_thread * threads)), threads](out, *inputs, *numbers)
 
     return kernel
 
@@ -31,11 +33,11 @@ def plain(device: km.Device) -> km.Kernel:
             signal = raw.flat[i] - bias.flat[i] - scale * dark.flat[i]
             out.flat[i] = signal / (flat.flat[i] / mean)
 
-    return launcher(calibrate, THREADS)
+    return launcher(calibrate, THREADS, 1)
 
 
-@km.implementation("calibrate", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("calibrate", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Two pixels a thread, for more loads in flight, and one division a pixel in place of two."""
     from numba import cuda
 
@@ -47,8 +49,8 @@ def tuned(device: km.Device) -> km.Kernel:
             return (raw.flat[i] - bias.flat[i] - scale * dark.flat[i]) * mean, flat.flat[i]
 
         # Unsigned indices spare the test for a negative one.
-        first = np.uint64(cuda.blockIdx.x) * np.uint64(2 * THREADS) + np.uint64(cuda.threadIdx.x)
-        second = first + np.uint64(THREADS)
+        first = np.uint64(cuda.blockIdx.x) * np.uint64(2 * threads) + np.uint64(cuda.threadIdx.x)
+        second = first + np.uint64(threads)
         if second < np.uint64(out.size):
             (a, b), (c, d) = terms(first), terms(second)
             out.flat[first], out.flat[second] = a / b, c / d
@@ -56,4 +58,4 @@ def tuned(device: km.Device) -> km.Kernel:
             a, b = terms(first)
             out.flat[first] = a / b
 
-    return launcher(calibrate, 2 * THREADS)
+    return launcher(calibrate, threads, 2)

@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .calibrate_launch import SPACE
+
 THREADS = 256
 
 
@@ -24,8 +26,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("calibrate", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("calibrate", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a thread, and a prepared call."""
     from pycuda.compiler import SourceModule
 
@@ -33,8 +35,8 @@ def tuned(device: km.Device) -> km.Kernel:
     calibrate = SourceModule(source).get_function("calibrate_tuned").prepare("PPPPPffN")
 
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
-        grid = ceil(out.size / (4 * THREADS)), 1
+        grid = ceil(out.size / (4 * threads)), 1
         pointers = (array.gpudata for array in (out, *inputs))
-        calibrate.prepared_call(grid, (THREADS, 1, 1), *pointers, dark_scale, flat_mean, out.size)
+        calibrate.prepared_call(grid, (threads, 1, 1), *pointers, dark_scale, flat_mean, out.size)
 
     return kernel

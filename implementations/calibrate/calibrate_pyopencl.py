@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .calibrate_launch import SPACE
+
 
 @km.implementation("calibrate", backend="pyopencl")
 def plain(device: km.Device) -> km.Kernel:
@@ -24,15 +26,15 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("calibrate", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("calibrate", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a work-item, and argument types declared once."""
     import pyopencl as cl
 
     source = Path(__file__).with_name("calibrate_tuned.cl").read_text()
     calibrate = cl.Program(device.context, source).build().calibrate_tuned
     calibrate.set_scalar_arg_dtypes([*[None] * 5, np.float32, np.float32, np.uint64])
-    group = min(256, device.max_threads_per_block)
+    group = device.block_size(threads, default=SPACE["threads"][0])
 
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
         items = ceil(out.size / (4 * group)) * group

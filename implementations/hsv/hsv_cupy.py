@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-THREADS = 256
+from .hsv_launch import SPACE
 
 
 @km.implementation("hsv", backend="cupy")
@@ -36,15 +36,16 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hsv", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("hsv", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A RawKernel with sixteen pixels a thread, tables in shared memory, and aligned stores."""
     import cupy
 
-    hsv = cupy.RawKernel(Path(__file__).with_name("hsv_tuned.cu").read_text(), "hsv_tuned")
+    source = Path(__file__).with_name("hsv_tuned.cu").read_text()
+    hsv = cupy.RawKernel(source, "hsv_tuned", options=(f"-DTHREADS={threads}",))
 
     def kernel(out: Any, rgb: Any, min_value: int) -> None:
         n = rgb.size // 3
-        hsv((ceil(n / (16 * THREADS)),), (THREADS,), (out, rgb, np.uint64(n), np.int32(min_value)))
+        hsv((ceil(n / (16 * threads)),), (threads,), (out, rgb, np.uint64(n), np.int32(min_value)))
 
     return kernel

@@ -6,12 +6,11 @@ from numpy import float32, int32, uint32, uint64
 import kernelmatch as km
 
 from .hsv import HUE_FACTORS, SATURATION_FACTORS
+from .hsv_launch import SPACE
 from .hsv_pixel import pixel_to_hsv
 
-THREADS = 256  # In the tuned kernel, one for each entry of the tables.
-TILE = 16 * THREADS
+THREADS = 256
 SECTOR = 32
-TILE_WORDS = (TILE + SECTOR) // 4
 
 
 @km.implementation("hsv", backend="numba-cuda")
@@ -39,22 +38,24 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hsv", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("hsv", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Sixteen pixels a thread, tables in shared memory, and wide accesses written as intrinsics."""
-    hsv = tiled_kernel()
+    hsv = tiled_kernel(threads)
 
     def kernel(out: Any, rgb: Any, min_value: int) -> None:
-        hsv[ceil(rgb.size / (3 * TILE)), THREADS](out, rgb, min_value)
+        hsv[ceil(rgb.size / (3 * 16 * threads)), threads](out, rgb, min_value)
 
     return kernel
 
 
-def tiled_kernel() -> Any:
+def tiled_kernel(threads: int) -> Any:
     """The design of hsv_tuned.cu, which gives the reasons for each step."""
     from numba import cuda
     from numba.cuda import libdevice
 
+    tile_pixels = 16 * threads
+    tile_words = (tile_pixels + SECTOR) // 4
     load_words, store_words = word_access()
     convert = cuda.jit(pixel_to_hsv, device=True)
 
@@ -77,10 +78,10 @@ def tiled_kernel() -> Any:
 
     @cuda.jit(device=True)
     def store(out: Any, start: Any, tile: Any, count: Any) -> None:
-        t = cuda.threadIdx.x & (THREADS - 1)
+        t = cuda.threadIdx.x & (threads - 1)
         head = min(uint32(count), uint32(-start & (SECTOR - 1)))
         words, source = uint32(count - head) >> 2, (head >> 2) + t
-        for i in range(0, TILE // 4, THREADS):
+        for i in range(0, tile_pixels // 4, threads):
             word = (uint64(tile[source + i + 1]) << 32 | tile[source + i]) >> (head & 3) * 8
             if uint32(i + t) < uint32(words):
                 store_words(out, start + head + 4 * (i + t), (uint32(word),))
@@ -88,22 +89,25 @@ def tiled_kernel() -> Any:
             edge = uint32(t) if t < head else uint32(t + 4 * words)
             out.flat[start + edge] = tile[edge >> 2] >> (edge & 3) * 8
 
-    @cuda.jit(launch_bounds=THREADS)
+    @cuda.jit(launch_bounds=threads)
     def hsv(out: Any, rgb: Any, min_value: int) -> None:
         hues, saturations = cuda.shared.array(256, int32), cuda.shared.array(256, int32)
-        tiles = cuda.shared.array((3, TILE_WORDS), uint32, alignment=16)
+        tiles = cuda.shared.array((3, tile_words), uint32, alignment=16)
         # The mask changes nothing, but tells the compiler that indices are small and positive.
-        t, first = cuda.threadIdx.x & (THREADS - 1), cuda.blockIdx.x * TILE
+        t, first = cuda.threadIdx.x & (threads - 1), cuda.blockIdx.x * tile_pixels
         n = rgb.shape[0] * rgb.shape[1]
-        pixels = int32(min(n - first, TILE))
+        pixels = int32(min(n - first, tile_pixels))
         whole = int32(pixels & ~15)
 
         a = b = c = (uint32(0), uint32(0), uint32(0), uint32(0))
         if 16 * t < whole:
             at = 3 * (first + 16 * t)
             a, b, c = load_words(rgb, at), load_words(rgb, at + 16), load_words(rgb, at + 32)
-        hues[t] = factor(30, t) if t else 0
-        saturations[t] = factor(255, t) if t and t >= min_value else 0
+        for skipped in range(0, 256, threads):
+            entry = skipped + t
+            if entry < 256:
+                hues[entry] = factor(30, entry) if entry else 0
+                saturations[entry] = factor(255, entry) if entry and entry >= min_value else 0
         cuda.syncthreads()
 
         if 16 * t < whole:

@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .hsv_launch import SPACE
+
 THREADS = 256
 
 
@@ -26,17 +28,18 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hsv", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("hsv", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Sixteen pixels a thread, tables in shared memory, aligned stores, and a prepared call."""
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("hsv_tuned.cu").read_text()
-    hsv = SourceModule(source).get_function("hsv_tuned").prepare("PPNi")
+    module = SourceModule(source, options=[f"-DTHREADS={threads}"])
+    hsv = module.get_function("hsv_tuned").prepare("PPNi")
 
     def kernel(out: Any, rgb: Any, min_value: int) -> None:
         n = rgb.size // 3
-        grid = (ceil(n / (16 * THREADS)), 1)
-        hsv.prepared_call(grid, (THREADS, 1, 1), out.gpudata, rgb.gpudata, n, min_value)
+        grid = (ceil(n / (16 * threads)), 1)
+        hsv.prepared_call(grid, (threads, 1, 1), out.gpudata, rgb.gpudata, n, min_value)
 
     return kernel

@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .hsv_launch import SPACE
+
 
 @km.implementation("hsv", backend="pyopencl")
 def plain(device: km.Device) -> km.Kernel:
@@ -24,12 +26,12 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hsv", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("hsv", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Sixteen pixels a work-item, tables in local memory, and aligned stores."""
     import pyopencl as cl
 
-    group = min(256, device.max_threads_per_block)
+    group = device.block_size(threads, default=SPACE["threads"][0])
     source = Path(__file__).with_name("hsv_tuned.cl").read_text()
     hsv = cl.Program(device.context, source).build([f"-DTHREADS={group}"]).hsv_tuned
     hsv.set_scalar_arg_dtypes([None, None, np.uint64, np.int32])

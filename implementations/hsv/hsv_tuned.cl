@@ -1,9 +1,7 @@
 // Sixteen pixels a work-item, read as three 16-byte vectors. The second and third planes of `out`
 // start at any byte, so results pass through local memory and are shifted into aligned words.
 // The casts promise the alignment that buffers have; vload16 would load single bytes.
-#ifndef THREADS
-#define THREADS 256
-#endif
+// The host defines THREADS, the size of a work-group.
 #define TILE (16 * THREADS)
 #define SECTOR 32
 

@@ -1,7 +1,7 @@
 // Sixteen pixels a thread, read as three 16-byte vectors. The second and third planes of `out`
 // start at any byte, so results pass through shared memory and are shifted into aligned words.
 // Both arrays must be 32-byte aligned, as fresh allocations are.
-constexpr unsigned THREADS = 256;  // One for each entry of the tables.
+// The host defines THREADS, the size of a block.
 constexpr unsigned TILE = 16 * THREADS, SECTOR = 32;
 
 struct Factors {
@@ -62,8 +62,10 @@ hsv_tuned(unsigned char *__restrict__ out, const unsigned char *__restrict__ rgb
         }
     }
     // No quotient is within 4 ULP of a half, so a fast division rounds to the same whole number.
-    factors.hue[t] = t ? __float2int_rn(__fdividef(30 * 4096, t)) : 0;
-    factors.saturation[t] = t && t >= min_value ? __float2int_rn(__fdividef(255 * 4096, t)) : 0;
+    for (unsigned i = t; i < 256; i += THREADS) {
+        factors.hue[i] = i ? __float2int_rn(__fdividef(30 * 4096, i)) : 0;
+        factors.saturation[i] = i && i >= min_value ? __float2int_rn(__fdividef(255 * 4096, i)) : 0;
+    }
     __syncthreads();
 
     if (16 * t < whole) {

@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-THREADS = 256
+from .log10_launch import SPACE
 
 
 @km.implementation("log10", backend="cupy")
@@ -18,16 +18,16 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, image: log10(image, out)
 
 
-@km.implementation("log10", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("log10", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A RawKernel with four pixels a thread."""
     import cupy
 
     log10 = cupy.RawKernel(Path(__file__).with_name("log10_tuned.cu").read_text(), "log10_tuned")
 
     def kernel(out: Any, image: Any) -> None:
-        blocks = ceil(image.size / (4 * THREADS))
-        log10((blocks,), (THREADS,), (out, image, np.uint64(image.size)))
+        blocks = ceil(image.size / (4 * threads))
+        log10((blocks,), (threads,), (out, image, np.uint64(image.size)))
 
     return kernel
 

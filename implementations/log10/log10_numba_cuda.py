@@ -3,6 +3,8 @@ from typing import Any
 
 import kernelmatch as km
 
+from .log10_launch import SPACE
+
 THREADS = 256
 
 
@@ -20,8 +22,8 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, image: log10[math.ceil(image.size / THREADS), THREADS](out, image)
 
 
-@km.implementation("log10", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("log10", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a thread, moved by 16-byte loads and stores written as intrinsics."""
     from numba import cuda
 
@@ -37,7 +39,7 @@ def tuned(device: km.Device) -> km.Kernel:
             for i in range(4 * quad, image.size):
                 out.flat[i] = math.log10(image.flat[i])
 
-    return lambda out, image: log10[math.ceil(image.size / (4 * THREADS)), THREADS](out, image)
+    return lambda out, image: log10[math.ceil(image.size / (4 * threads)), threads](out, image)
 
 
 def quad_access() -> tuple[Any, Any]:

@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .log10_launch import SPACE
+
 THREADS = 256
 
 
@@ -24,8 +26,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("log10", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("log10", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a thread, and a prepared call."""
     from pycuda.compiler import SourceModule
 
@@ -33,7 +35,7 @@ def tuned(device: km.Device) -> km.Kernel:
     log10 = SourceModule(source).get_function("log10_tuned").prepare("PPN")
 
     def kernel(out: Any, image: Any) -> None:
-        blocks = ceil(image.size / (4 * THREADS))
-        log10.prepared_call((blocks, 1), (THREADS, 1, 1), out.gpudata, image.gpudata, image.size)
+        blocks = ceil(image.size / (4 * threads))
+        log10.prepared_call((blocks, 1), (threads, 1, 1), out.gpudata, image.gpudata, image.size)
 
     return kernel

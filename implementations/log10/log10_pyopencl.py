@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .log10_launch import SPACE
+
 
 @km.implementation("log10", backend="pyopencl")
 def plain(device: km.Device) -> km.Kernel:
@@ -23,15 +25,15 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("log10", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("log10", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a work-item, and argument types declared once."""
     import pyopencl as cl
 
     source = Path(__file__).with_name("log10_tuned.cl").read_text()
     log10 = cl.Program(device.context, source).build().log10_tuned
     log10.set_scalar_arg_dtypes([None, None, np.uint64])
-    group = min(256, device.max_threads_per_block)
+    group = device.block_size(threads, default=SPACE["threads"][0])
 
     def kernel(out: Any, image: Any) -> None:
         items = ceil(image.size / (4 * group)) * group

@@ -5,7 +5,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import THREADS, scales, strip_grid
+from .slope_launch import SPACE, macros, scales, strip_grid
 
 # `i` is the index of the output cell, so the window's last corner is called k here.
 PLAIN_BODY = """
@@ -41,17 +41,17 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("slope", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
-    """A RawKernel with eight rows a thread and a polynomial arctangent."""
+@km.implementation("slope", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A RawKernel with a strip of rows a thread and a polynomial arctangent."""
     import cupy
 
     source = Path(__file__).with_name("slope_tuned.cu").read_text()
-    slope = cupy.RawKernel(source, "slope_tuned")
+    slope = cupy.RawKernel(source, "slope_tuned", options=tuple(macros(rows)))
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         arguments = out, elevation, *map(np.int32, elevation.shape), *scales(**parameters)
-        slope(strip_grid(elevation.shape), (THREADS,), arguments)
+        slope(strip_grid(elevation.shape, threads, rows), (threads,), arguments)
 
     return kernel
 

@@ -4,8 +4,8 @@ from math import ceil
 
 import numpy as np
 
-THREADS = 128
-ROWS = 8  # As in slope_tuned.cu and slope_tuned.cl.
+SPACE = {"threads": [128, 64, 256], "rows": [8, 2, 4, 16]}
+"""The threads in a block, and the rows in a thread's strip. The first of each is the default."""
 MOST_BLOCKS_IN_Y = 65535
 
 # A minimax fit: degrees(atan(t)) is t times this polynomial in t * t, within 0.0001 on [0, 1].
@@ -22,9 +22,14 @@ def scales(dx: float, dy: float, z_factor: float) -> tuple[np.float32, np.float3
     return np.float32(z_factor / (8 * dx)), np.float32(z_factor / (8 * dy))
 
 
-def strip_grid(shape: tuple[int, int], threads: int = THREADS) -> tuple[int, int, int]:
+def macros(rows: int) -> list[str]:
+    """Compiler options for slope_tuned.cu and slope_tuned.cl."""
+    return [f"-DROWS={rows}", *(f"-DATAN_{i}={c!s}f" for i, c in enumerate(ATAN_DEGREES))]
+
+
+def strip_grid(shape: tuple[int, int], threads: int, rows: int) -> tuple[int, int, int]:
     """Blocks for the tuned kernels: columns along x, and strips along y, overflowing into z."""
     height, width = shape
-    strips = max(1, ceil((height - 2) / ROWS))
+    strips = max(1, ceil((height - 2) / rows))
     layers = ceil(strips / MOST_BLOCKS_IN_Y)
     return ceil(width / threads), ceil(strips / layers), layers

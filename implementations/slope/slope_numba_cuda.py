@@ -5,13 +5,12 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import ATAN_DEGREES, ROWS, THREADS, scales, strip_grid
+from .slope_launch import ATAN_DEGREES, SPACE, scales, strip_grid
 
 # Bare literals would turn the arithmetic into float64.
 ZERO, TINY, ONE, TWO, RIGHT_ANGLE = np.array([0, 1e-30, 1, 2, 90], np.float32)
 C0, C1, C2, C3, C4, C5, C6 = ATAN_DEGREES
 DEGREES_PER_RADIAN, NODATA = np.float32(180 / np.pi), np.float32(np.nan)
-WINDOW_ROWS = ROWS + 2
 
 
 @km.implementation("slope", backend="numba-cuda")
@@ -43,11 +42,13 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("slope", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """Eight rows a thread, all loaded before any is used, and a polynomial arctangent."""
+@km.implementation("slope", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A strip of rows a thread, all loaded before any is used, and a polynomial arctangent."""
     from numba import cuda
     from numba.cuda import libdevice
+
+    window_rows = rows + 2
 
     @cuda.jit(device=True)
     def degrees_from_squared_tangent(squared: Any) -> Any:
@@ -64,30 +65,30 @@ def tuned(device: km.Device) -> km.Kernel:
         height, width = elevation.shape
         x = cuda.grid(1)
         strip = cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y
-        above = np.int32(strip * ROWS)  # The row above the strip.
-        rows = np.int32(height - 2 - above)  # The inner rows that remain below it.
+        above = np.int32(strip * rows)  # The row above the strip.
+        remaining = np.int32(height - 2 - above)  # The inner rows below it.
         if x >= width:
             return
         if above == 0:
             out.flat[x] = out.flat[out.size - width + x] = NODATA
-        if rows < 1:
+        if remaining < 1:
             return
         source = target = above * width + x
         if x == 0 or x == width - 1:
-            for _ in range(min(int(rows), ROWS)):
+            for _ in range(min(int(remaining), rows)):
                 target += width
                 out.flat[target] = NODATA
             return
 
         # These loops have fixed lengths, so they unroll and the array lives in registers.
-        z = cuda.local.array((WINDOW_ROWS, 3), np.float32)
-        for r in range(WINDOW_ROWS):
+        z = cuda.local.array((window_rows, 3), np.float32)
+        for r in range(window_rows):
             for column in range(3):
                 z[r, column] = elevation.flat[source + column - 1]
-            if r <= rows:  # A short strip reads its last row again.
+            if r <= remaining:  # A short strip reads its last row again.
                 source += width
-        for r in range(ROWS):
-            if r < rows:
+        for r in range(rows):
+            if r < remaining:
                 target += width
                 a, b, c = z[r, 0], z[r, 1], z[r, 2]
                 d, e, f = z[r + 1, 0], z[r + 1, 1], z[r + 1, 2]
@@ -98,6 +99,7 @@ def tuned(device: km.Device) -> km.Kernel:
                 out.flat[target] = degrees_from_squared_tangent(gx * gx + gy * gy)
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        slope[strip_grid(elevation.shape), THREADS](out, elevation, *scales(**parameters))
+        grid = strip_grid(elevation.shape, threads, rows)
+        slope[grid, threads](out, elevation, *scales(**parameters))
 
     return kernel

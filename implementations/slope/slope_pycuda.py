@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import THREADS, scales, strip_grid
+from .slope_launch import SPACE, macros, scales, strip_grid
 
 
 @km.implementation("slope", backend="pycuda")
@@ -24,18 +24,19 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("slope", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """Eight rows a thread, a polynomial arctangent, and a prepared call."""
+@km.implementation("slope", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A strip of rows a thread, a polynomial arctangent, and a prepared call."""
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("slope_tuned.cu").read_text()
     # Flushing subnormals, as CuPy always does, makes rsqrtf one instruction instead of four.
-    module = SourceModule(source, options=["-ftz=true"])
+    module = SourceModule(source, options=["-ftz=true", *macros(rows)])
     slope = module.get_function("slope_tuned").prepare("PPiiff")
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         arguments = out.gpudata, elevation.gpudata, *elevation.shape, *scales(**parameters)
-        slope.prepared_call(strip_grid(elevation.shape), (THREADS, 1, 1), *arguments)
+        grid = strip_grid(elevation.shape, threads, rows)
+        slope.prepared_call(grid, (threads, 1, 1), *arguments)
 
     return kernel

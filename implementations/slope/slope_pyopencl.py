@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import THREADS, scales, strip_grid
+from .slope_launch import SPACE, macros, scales, strip_grid
 
 
 @km.implementation("slope", backend="pyopencl")
@@ -26,20 +26,21 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("slope", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
-    """Eight rows a work-item, a polynomial arctangent, and argument types declared once."""
+@km.implementation("slope", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A strip of rows a work-item, a polynomial arctangent, and argument types declared once."""
     import pyopencl as cl
 
     source = Path(__file__).with_name("slope_tuned.cl").read_text()
     # Flushing subnormals spares rsqrt the instructions that rescale them.
-    slope = cl.Program(device.context, source).build(["-cl-denorms-are-zero"]).slope_tuned
+    options = ["-cl-denorms-are-zero", *macros(rows)]
+    slope = cl.Program(device.context, source).build(options).slope_tuned
     slope.set_scalar_arg_dtypes([None, None, np.int32, np.int32, *[np.float32] * 2])
-    group = min(THREADS, device.max_threads_per_block)
+    group = device.block_size(threads, default=SPACE["threads"][0])
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         arguments = out.data, elevation.data, *elevation.shape, *scales(**parameters)
-        across, strips, layers = strip_grid(elevation.shape, group)
+        across, strips, layers = strip_grid(elevation.shape, group, rows)
         slope(device.queue, (across * group, strips, layers), (group, 1, 1), *arguments)
 
     return kernel

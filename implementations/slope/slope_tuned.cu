@@ -2,7 +2,7 @@
 // keeps enough bytes in flight to fill the memory bus. Unlike float4 loads it needs no alignment,
 // so it serves every width. The cells to the left and right are its neighbours' and come from the
 // cache. The pointers are not `restrict`, or the compiler would move loads down among the stores.
-#define ROWS 8  // The host's grid must agree.
+// slope_launch.py defines ROWS, the length of a strip, and the coefficients ATAN_0 to ATAN_6.
 
 // degrees(atan(sqrt(squared))) within 0.0001, in far fewer instructions; NaN unless it is finite.
 __device__ float degrees_from_squared_tangent(float squared)
@@ -10,8 +10,8 @@ __device__ float degrees_from_squared_tangent(float squared)
     float cotangent = rsqrtf(fmaxf(squared, 1e-30f)), tangent = squared * cotangent;
     float t = tangent > 1 ? cotangent : tangent, u = t * t;
     // A minimax fit to degrees(atan(t)) on [0, 1].
-    float angle = t * (57.295555f + u * (-19.089447f + u * (11.349055f + u * (-7.5821753f
-                + u * (4.5621233f + u * (-1.9253814f + u * 0.39028323f))))));
+    float angle = t * (ATAN_0 + u * (ATAN_1 + u * (ATAN_2 + u * (ATAN_3
+                + u * (ATAN_4 + u * (ATAN_5 + u * ATAN_6))))));
     return tangent > 1 ? 90 - angle : angle;
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-THREADS = 256
+from .stack_mean_launch import SPACE
 
 
 @km.implementation("stack_mean", backend="cupy")
@@ -36,8 +36,8 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, frames: mean(frames, np.int32(len(frames)), out)
 
 
-@km.implementation("stack_mean", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_mean", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A RawKernel with eight frames in flight at a time."""
     import cupy
 
@@ -46,7 +46,7 @@ def tuned(device: km.Device) -> km.Kernel:
 
     def kernel(out: Any, frames: Any) -> None:
         sizes = np.int32(len(frames)), np.uint64(out.size)
-        mean((ceil(out.size / THREADS),), (THREADS,), (out, frames, *sizes))
+        mean((ceil(out.size / threads),), (threads,), (out, frames, *sizes))
 
     return kernel
 

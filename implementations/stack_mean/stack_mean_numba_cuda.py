@@ -5,6 +5,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .stack_mean_launch import SPACE
+
 THREADS = 256
 # Bare literals would make the arithmetic float64.
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
@@ -44,8 +46,8 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, frames: mean[math.ceil(out.size / THREADS), THREADS](out, frames)
 
 
-@km.implementation("stack_mean", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_mean", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Eight frames in flight at a time, and unsigned indices, which Numba need not wrap around."""
     from numba import cuda
 
@@ -74,4 +76,4 @@ def tuned(device: km.Device) -> km.Kernel:
             source += pixels
         out.flat[i] = finish(total)
 
-    return lambda out, frames: mean[math.ceil(out.size / THREADS), THREADS](out, frames)
+    return lambda out, frames: mean[math.ceil(out.size / threads), threads](out, frames)

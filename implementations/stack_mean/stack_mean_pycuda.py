@@ -6,6 +6,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .stack_mean_launch import SPACE
+
 THREADS = 256
 
 
@@ -24,8 +26,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_mean", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_mean", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Eight frames in flight at a time, and a prepared call."""
     from pycuda.compiler import SourceModule
 
@@ -34,6 +36,6 @@ def tuned(device: km.Device) -> km.Kernel:
 
     def kernel(out: Any, frames: Any) -> None:
         arguments = out.gpudata, frames.gpudata, frames.shape[0], out.size
-        mean.prepared_call((ceil(out.size / THREADS), 1), (THREADS, 1, 1), *arguments)
+        mean.prepared_call((ceil(out.size / threads), 1), (threads, 1, 1), *arguments)
 
     return kernel

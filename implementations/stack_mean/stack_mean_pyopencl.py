@@ -6,14 +6,15 @@ import numpy as np
 
 import kernelmatch as km
 
+from .stack_mean_launch import SPACE
 
-def built(device: km.Device, file_name: str) -> km.Kernel:
+
+def built(device: km.Device, file_name: str, group: int) -> km.Kernel:
     import pyopencl as cl
 
     source = Path(__file__).with_name(file_name).read_text()
     (mean,) = cl.Program(device.context, source).build().all_kernels()
     mean.set_scalar_arg_dtypes([None, None, np.int32, np.uint64])
-    group = min(256, device.max_threads_per_block)
 
     def kernel(out: Any, frames: Any) -> None:
         items = ceil(out.size / group) * group
@@ -25,10 +26,11 @@ def built(device: km.Device, file_name: str) -> km.Kernel:
 @km.implementation("stack_mean", backend="pyopencl")
 def plain(device: km.Device) -> km.Kernel:
     """An OpenCL program in which each work-item makes a compensated sum of one pixel."""
-    return built(device, "stack_mean_plain.cl")
+    return built(device, "stack_mean_plain.cl", min(256, device.max_threads_per_block))
 
 
-@km.implementation("stack_mean", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_mean", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Eight frames in flight at a time."""
-    return built(device, "stack_mean_tuned.cl")
+    group = device.block_size(threads, default=SPACE["threads"][0])
+    return built(device, "stack_mean_tuned.cl", group)

@@ -7,9 +7,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .stack_median_launch import SPACE
 from .stack_median_network import network_macros, register_slots
-
-THREADS = 128  # The radix kernel has shared memory for no more.
 
 
 @km.implementation("stack_median", backend="cupy")
@@ -52,8 +51,8 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, frames: median(frames, np.int32(len(frames)), out)
 
 
-@km.implementation("stack_median", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_median", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """RawKernels: a median network in registers for up to 128 frames, a radix selection beyond."""
     import cupy
 
@@ -64,12 +63,12 @@ def tuned(device: km.Device) -> km.Kernel:
     def compiled(slots: int | None) -> Any:
         if slots:
             return cupy.RawKernel(network_macros(slots) + network, "stack_median_tuned")
-        return cupy.RawKernel(radix, "stack_median_radix")
+        return cupy.RawKernel(radix, "stack_median_radix", options=(f"-DTHREADS={threads}",))
 
     def kernel(out: Any, frames: Any) -> None:
         median = compiled(register_slots(len(frames)))
         sizes = np.int32(len(frames)), np.uint64(out.size)
-        median((ceil(out.size / THREADS),), (THREADS,), (out, frames, *sizes))
+        median((ceil(out.size / threads),), (threads,), (out, frames, *sizes))
 
     return kernel
 

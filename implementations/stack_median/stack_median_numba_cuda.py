@@ -6,6 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
+from .stack_median_launch import SPACE
 from .stack_median_network import SLOT_STEP, median_network, register_slots
 
 THREADS = 128
@@ -107,7 +108,7 @@ def network_kernel(slots: int) -> Any:
     return median
 
 
-def radix_kernel() -> Any:
+def radix_kernel(threads: int) -> Any:
     """Finds four bits of the lower middle key in each pass, so it takes any number of frames."""
     from numba import cuda
 
@@ -116,7 +117,7 @@ def radix_kernel() -> Any:
     @cuda.jit
     def median(out: Any, frames: Any) -> None:
         # Each thread has a column to itself, so there are no barriers and no bank conflicts.
-        bins = cuda.shared.array((BINS, THREADS), np.int32)
+        bins = cuda.shared.array((BINS, threads), np.int32)
         column, i = np.uint32(cuda.threadIdx.x), cuda.grid(1)
         if i >= out.size:
             return
@@ -153,16 +154,16 @@ def radix_kernel() -> Any:
     return median
 
 
-@km.implementation("stack_median", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_median", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A median network in registers for up to 128 frames, and a radix selection beyond."""
 
     @cache
     def compiled(slots: int | None) -> Any:
-        return network_kernel(slots) if slots else radix_kernel()
+        return network_kernel(slots) if slots else radix_kernel(threads)
 
     def kernel(out: Any, frames: Any) -> None:
         median = compiled(register_slots(frames.shape[0]))
-        median[math.ceil(out.size / THREADS), THREADS](out, frames)
+        median[math.ceil(out.size / threads), threads](out, frames)
 
     return kernel

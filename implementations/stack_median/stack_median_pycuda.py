@@ -7,9 +7,10 @@ import numpy as np
 
 import kernelmatch as km
 
+from .stack_median_launch import SPACE
 from .stack_median_network import network_macros, register_slots
 
-THREADS = 128  # The radix kernel has shared memory for no more.
+THREADS = 128
 
 
 @km.implementation("stack_median", backend="pycuda")
@@ -27,8 +28,8 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_median", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("stack_median", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A median network in registers for up to 128 frames, and a radix selection beyond."""
     from pycuda.compiler import SourceModule
 
@@ -39,11 +40,12 @@ def tuned(device: km.Device) -> km.Kernel:
     def compiled(slots: int | None) -> Any:
         source = network_macros(slots) + network if slots else radix
         name = "stack_median_tuned" if slots else "stack_median_radix"
-        return SourceModule(source).get_function(name).prepare("PPiN")
+        module = SourceModule(source, options=[f"-DTHREADS={threads}"])
+        return module.get_function(name).prepare("PPiN")
 
     def kernel(out: Any, frames: Any) -> None:
         median = compiled(register_slots(frames.shape[0]))
         arguments = out.gpudata, frames.gpudata, frames.shape[0], out.size
-        median.prepared_call((ceil(out.size / THREADS), 1), (THREADS, 1, 1), *arguments)
+        median.prepared_call((ceil(out.size / threads), 1), (threads, 1, 1), *arguments)
 
     return kernel

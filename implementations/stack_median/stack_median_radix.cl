@@ -1,6 +1,6 @@
 // For more frames than fit in registers: a radix selection, which finds four bits of the
 // lower middle value in each pass. It reads the stack at most nine times, however long that is.
-#define MOST_ITEMS 128
+// The host defines THREADS, the most work-items in a group.
 #define BINS 16
 
 // Keys are in the same order as the floats that they stand for, with NaN last.
@@ -19,7 +19,7 @@ __kernel void stack_median_radix(__global float *restrict out,
                                  __global const float *restrict frames, int count, ulong pixels)
 {
     // Each work-item has a column to itself, so there are no barriers and no bank conflicts.
-    __local int bins[BINS][MOST_ITEMS];
+    __local int bins[BINS][THREADS];
     const uint column = get_local_id(0);
     size_t i = get_global_id(0);
     if (i >= pixels)

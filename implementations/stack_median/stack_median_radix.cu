@@ -1,6 +1,6 @@
 // For more frames than a thread has registers: a radix selection, which finds four bits of the
 // lower middle value in each pass. It reads the stack at most nine times, however long that is.
-#define MOST_THREADS 128
+// The host defines THREADS, the size of a block.
 #define BINS 16
 
 // Keys are in the same order as the floats that they stand for, with NaN last.
@@ -20,7 +20,7 @@ extern "C" __global__ void stack_median_radix(float *__restrict__ out,
                                               size_t pixels)
 {
     // Each thread has a column to itself, so there are no barriers and no bank conflicts.
-    __shared__ int bins[BINS][MOST_THREADS];
+    __shared__ int bins[BINS][THREADS];
     const unsigned column = threadIdx.x;
     size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
     if (i >= pixels)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import tempfile
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -21,6 +22,12 @@ def shipped():
     with contextlib.chdir(_FOLDER.name), contextlib.redirect_stdout(io.StringIO()):
         new("template")
     return load_catalog(Sources(paths=(_FOLDER.name,)))
+
+
+def last_configuration(implementation):
+    """With the last of each declared value, so that a constant left at its default shows."""
+    last = {name: values[-1] for name, values in implementation.space.items()}
+    return replace(implementation, configuration=last)
 
 
 def need(present, reason):

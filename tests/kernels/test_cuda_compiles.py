@@ -3,7 +3,7 @@
 from functools import cache
 
 import pytest
-from kernel_catalog import shipped
+from kernel_catalog import last_configuration, shipped
 from rehearsal import FAKES, H100, SMALL_CARD, rehearse
 
 from kernelmatch.plugins.loader import bundled_root
@@ -16,7 +16,10 @@ CU_FILES = sorted((bundled_root() / "implementations").rglob("*.cu"))
 
 @cache
 def rehearsed(name, card):
+    """The second card also tries a second configuration, which costs no further compiling."""
     implementation = IMPLEMENTATIONS[name]
+    if card == SMALL_CARD:
+        implementation = last_configuration(implementation)
     return rehearse(shipped().operation(implementation.operation), implementation, card)
 
 

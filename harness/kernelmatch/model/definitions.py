@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.errors import KernelmatchError, Unsupported
 from kernelmatch.base.text import require_among
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.model.identity import ImplementationId
@@ -45,6 +45,13 @@ class Device:
     """The `pyopencl.Context`; None on other backends."""
     queue: Any = None
     """The `pyopencl.CommandQueue` that all work must go on; None on other backends."""
+
+    def block_size(self, threads: int, default: int) -> int:
+        """`threads`, if a block can have them. Only the default shrinks to fit, so that it runs
+        anywhere and no other configuration is timed under a size that it did not have."""
+        if threads > self.max_threads_per_block and threads != default:
+            raise Unsupported(f"{self.name} allows {self.max_threads_per_block} threads a block")
+        return min(threads, self.max_threads_per_block)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,44 @@
+"""The tuned kernels are right in the other configurations that they declare."""
+
+from dataclasses import replace
+from itertools import product
+
+import pytest
+from backend_names import opened
+from kernel_catalog import last_configuration, shipped
+
+import kernelmatch as km
+from kernelmatch.bench.verifier import screen
+
+TUNED = {
+    str(name): each
+    for name, each in shipped().implementations.items()
+    if each.name == "tuned" and each.backend in ("pycuda", "pyopencl", "cupy", "numba-cuda")
+}
+WITH_SPACES = [name for name, each in TUNED.items() if each.space]
+
+
+@pytest.mark.parametrize("name", WITH_SPACES)
+def test_configurations_are_right(name):
+    """All of them on a GPU. A CPU's OpenCL compiles slowly, and gets only the last."""
+    tuned = TUNED[name]
+    backend, operation = opened(tuned.backend), shipped().operation(tuned.operation)
+    if not backend.device.is_gpu:
+        screen(backend, operation, last_configuration(tuned)(backend.device))
+        return
+    for values in product(*tuned.space.values()):
+        configured = replace(tuned, configuration=dict(zip(tuned.space, values, strict=True)))
+        try:
+            kernel = configured(backend.device)
+        except km.Unsupported:
+            assert configured.configuration != tuned.configuration
+        else:
+            screen(backend, operation, kernel)
+
+
+def test_only_the_default_block_shrinks_to_fit():
+    device = km.Device("small", True, 1, max_threads_per_block=64)
+    assert device.block_size(256, default=256) == 64
+    assert device.block_size(32, default=256) == 32
+    with pytest.raises(km.Unsupported, match="small allows 64 threads"):
+        device.block_size(128, default=256)
