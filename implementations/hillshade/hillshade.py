@@ -12,6 +12,7 @@ from .hillshade_surface import (
     Image,
     cell_size,
     gradient,
+    holes,
     require_finite,
     rough_ground,
     rough_ground_with,
@@ -25,6 +26,7 @@ NODATA = 0
     atol=1,
     edge_cases={
         **EDGE_CASES,
+        "holes in a width that four divides": lambda _, rng: holes((23, 1028), rng),
         "a low sun in the south-east": rough_ground_with(azimuth=110.0, altitude=8.0),
         "the sun overhead": rough_ground_with(azimuth=0.0, altitude=90.0),
     },

@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -5,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import THREADS, factors, strip_grid
+from .hillshade_launch import SPACE, Strips, factors, strips_for
 
 # `i` is the index of the output cell, so the window's last corner is called k here.
 PLAIN_BODY = """
@@ -43,17 +44,21 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hillshade", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
-    """A RawKernel with eight rows a thread."""
+@km.implementation("hillshade", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A RawKernel with a strip of cells a thread."""
     import cupy
 
     source = Path(__file__).with_name("hillshade_tuned.cu").read_text()
-    hillshade = cupy.RawKernel(source, "hillshade_tuned")
+
+    @cache
+    def compiled(strips: Strips) -> Any:
+        return cupy.RawKernel(source, "hillshade_tuned", options=strips.options)
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
+        strips = strips_for(elevation.shape, threads, rows)
         arguments = out, elevation, *map(np.int32, elevation.shape), *factors(**parameters)
-        hillshade(strip_grid(elevation.shape), (THREADS,), arguments)
+        compiled(strips)(strips.grid(elevation.shape), (threads,), arguments)
 
     return kernel
 

@@ -1,17 +1,17 @@
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import ROWS, THREADS, factors, strip_grid
+from .hillshade_launch import SPACE, Strips, factors, strips_for
 
 # Bare literals would turn the arithmetic into float64.
 ZERO, ONE, TWO = np.array([0, 1, 2], np.float32)
 LEVELS, DARKEST = np.float32(254), np.float32(1.5)  # Shade 1, and a half so that casts round.
-NODATA = np.uint8(0)
-WINDOW_ROWS = ROWS + 2
+NODATA, HOLE = np.uint8(0), np.float32(np.nan)
 
 
 @km.implementation("hillshade", backend="numba-cuda")
@@ -46,56 +46,123 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hillshade", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """Eight rows a thread, all loaded before any is used."""
+@km.implementation("hillshade", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A strip of cells a thread, with wide loads and stores written as intrinsics."""
+    compiled = cache(strip_kernel)
+
+    def kernel(out: Any, elevation: Any, **parameters: float) -> None:
+        strips = strips_for(elevation.shape, threads, rows)
+        launch = compiled(strips)[strips.grid(elevation.shape), threads]
+        launch(out, elevation, *factors(**parameters))
+
+    return kernel
+
+
+def strip_kernel(strips: Strips) -> Any:
+    """The design of hillshade_tuned.cu, which gives the reasons for each step."""
     from numba import cuda
-    from numba.cuda import libdevice
+
+    rows, columns = strips.rows, strips.columns
+    window = rows + 2, columns + 2
+    load_heights, store_shades = wide_access(columns)
+    rsqrt = flushing_rsqrt()
 
     # Indexing through `flat` skips the test for a negative index on every access.
-    @cuda.jit
+    @cuda.jit(launch_bounds=(strips.threads, 1))
     def hillshade(
         out: Any, elevation: Any, scale_x: Any, scale_y: Any, east: Any, north: Any, up: Any
     ) -> None:
         height, width = elevation.shape
-        x = cuda.grid(1)
+        x = columns * cuda.grid(1)
         strip = cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y
-        above = np.int32(strip * ROWS)  # The row above the strip.
-        rows = np.int32(height - 2 - above)  # The inner rows that remain below it.
+        above = np.int32(strip * rows)  # The row above the strip.
+        remaining = np.int32(height - 2 - above)  # The inner rows below it.
         if x >= width:
             return
         if above == 0:
-            out.flat[x] = out.flat[out.size - width + x] = NODATA
-        if rows < 1:
+            for column in range(columns):
+                out.flat[x + column] = out.flat[out.size - width + x + column] = NODATA
+        if remaining < 1:
             return
         source = target = above * width + x
-        if x == 0 or x == width - 1:
-            for _ in range(min(int(rows), ROWS)):
-                target += width
-                out.flat[target] = NODATA
-            return
 
         # These loops have fixed lengths, so they unroll and the array lives in registers.
-        z = cuda.local.array((WINDOW_ROWS, 3), np.float32)
-        for r in range(WINDOW_ROWS):
-            for column in range(3):
-                z[r, column] = elevation.flat[source + column - 1]
-            if r <= rows:  # A short strip reads its last row again.
+        z = cuda.local.array(window, np.float32)
+        for r in range(rows + 2):
+            own = load_heights(elevation, source)
+            for column in range(columns):
+                z[r, column + 1] = own[column]
+            z[r, 0] = elevation.flat[source - 1] if x > 0 else HOLE
+            z[r, columns + 1] = elevation.flat[source + columns] if x + columns < width else HOLE
+            if r <= remaining:  # A short strip reads its last row again.
                 source += width
-        for r in range(ROWS):
-            if r < rows:
-                target += width
-                a, b, c = z[r, 0], z[r, 1], z[r, 2]
-                d, e, f = z[r + 1, 0], z[r + 1, 1], z[r + 1, 2]
-                g, h, i = z[r + 2, 0], z[r + 2, 1], z[r + 2, 2]
+        for r in range(rows):
+            shades = np.uint32(0)
+            for k in range(columns):
+                a, b, c = z[r, k], z[r, k + 1], z[r, k + 2]
+                d, e, f = z[r + 1, k], z[r + 1, k + 1], z[r + 1, k + 2]
+                g, h, i = z[r + 2, k], z[r + 2, k + 1], z[r + 2, k + 2]
                 # The centre has no weight, but a hole there must show.
                 gx = scale_x * ((c - a) + TWO * (f - d) + (i - g)) + ZERO * e
                 gy = scale_y * ((g - a) + TWO * (h - b) + (i - c))
-                light = (up - gx * east + gy * north) * libdevice.rsqrtf(ONE + gx * gx + gy * gy)
+                light = (up - gx * east + gy * north) * rsqrt(ONE + gx * gx + gy * gy)
                 shade = ZERO if math.isnan(light) else DARKEST + LEVELS * max(light, ZERO)
-                out.flat[target] = np.uint8(shade)
+                shades = np.uint32(shades + (np.uint32(shade) << 8 * k))
+            target += width
+            if r < remaining:
+                store_shades(out, target, shades)
 
-    def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        hillshade[strip_grid(elevation.shape), THREADS](out, elevation, *factors(**parameters))
+    return hillshade
 
-    return kernel
+
+def flushing_rsqrt() -> Any:
+    """One instruction, where libdevice's takes four. `fastmath` would also give up NaN."""
+    from llvmlite import ir
+    from numba.cuda import types
+    from numba.cuda.extending import intrinsic
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()])
+        return builder.asm(kind, "rsqrt.approx.ftz.f32 $0, $1;", "=f,f", arguments, False)
+
+    @intrinsic
+    def rsqrt(typing_context: Any, value: Any) -> Any:
+        return types.float32(types.float32), emit
+
+    return rsqrt
+
+
+def wide_access(count: int) -> tuple[Any, Any]:
+    """`load(elevation, i)` and `store(out, i, word)` for `count` cells at once.
+
+    Numba would move each alone. `i` must be a multiple of `count`.
+    """
+    from llvmlite import ir
+    from numba.cuda import types
+    from numba.cuda.extending import intrinsic
+
+    def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+        cells = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.bitcast(builder.gep(cells, [arguments[1]]), kind.as_pointer())
+
+    @intrinsic
+    def load(typing_context: Any, elevation: Any, i: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = ir.ArrayType(ir.FloatType(), count)
+            source = address(context, builder, signature, arguments, kind)
+            return builder.load(source, align=4 * count)
+
+        return types.UniTuple(types.float32, count)(elevation, types.int64), emit
+
+    @intrinsic
+    def store(typing_context: Any, out: Any, i: Any, word: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = ir.IntType(8 * count)
+            target = address(context, builder, signature, arguments, kind)
+            builder.store(builder.trunc(arguments[2], kind), target, align=count)
+            return context.get_dummy_value()
+
+        return types.none(out, types.int64, types.uint32), emit
+
+    return load, store

@@ -1,3 +1,4 @@
+from functools import cache
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import THREADS, factors, strip_grid
+from .hillshade_launch import SPACE, Strips, factors, strips_for
 
 
 @km.implementation("hillshade", backend="pycuda")
@@ -24,18 +25,22 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hillshade", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """Eight rows a thread and a prepared call."""
+@km.implementation("hillshade", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A strip of cells a thread, and a prepared call."""
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("hillshade_tuned.cu").read_text()
-    # Flushing subnormals, as CuPy always does, makes rsqrtf one instruction instead of four.
-    module = SourceModule(source, options=["-ftz=true"])
-    hillshade = module.get_function("hillshade_tuned").prepare("PPiifffff")
+
+    @cache
+    def compiled(strips: Strips) -> Any:
+        # Flushing subnormals, as CuPy always does, makes rsqrtf one instruction instead of four.
+        module = SourceModule(source, options=["-ftz=true", *strips.options])
+        return module.get_function("hillshade_tuned").prepare("PPiifffff")
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
+        strips = strips_for(elevation.shape, threads, rows)
         arguments = out.gpudata, elevation.gpudata, *elevation.shape, *factors(**parameters)
-        hillshade.prepared_call(strip_grid(elevation.shape), (THREADS, 1, 1), *arguments)
+        compiled(strips).prepared_call(strips.grid(elevation.shape), (threads, 1, 1), *arguments)
 
     return kernel

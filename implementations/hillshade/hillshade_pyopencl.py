@@ -1,3 +1,4 @@
+from functools import cache
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import THREADS, factors, strip_grid
+from .hillshade_launch import SPACE, Strips, factors, strips_for
 
 
 @km.implementation("hillshade", backend="pyopencl")
@@ -26,20 +27,26 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("hillshade", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
-    """Eight rows a work-item and argument types declared once."""
+@km.implementation("hillshade", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
+    """A strip of cells a work-item, and argument types declared once."""
     import pyopencl as cl
 
     source = Path(__file__).with_name("hillshade_tuned.cl").read_text()
-    # Flushing subnormals spares rsqrt the instructions that rescale them.
-    hillshade = cl.Program(device.context, source).build(["-cl-denorms-are-zero"]).hillshade_tuned
-    hillshade.set_scalar_arg_dtypes([None, None, np.int32, np.int32, *[np.float32] * 5])
-    group = min(THREADS, device.max_threads_per_block)
+    group = device.block_size(threads, default=SPACE["threads"][0])
+
+    @cache
+    def compiled(strips: Strips) -> Any:
+        # Flushing subnormals spares rsqrt the instructions that rescale them.
+        options = ["-cl-denorms-are-zero", *strips.options]
+        hillshade = cl.Program(device.context, source).build(options).hillshade_tuned
+        hillshade.set_scalar_arg_dtypes([None, None, np.int32, np.int32, *[np.float32] * 5])
+        return hillshade
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
+        strips = strips_for(elevation.shape, group, rows)
         arguments = out.data, elevation.data, *elevation.shape, *factors(**parameters)
-        across, strips, layers = strip_grid(elevation.shape, group)
-        hillshade(device.queue, (across * group, strips, layers), (group, 1, 1), *arguments)
+        across, down, layers = strips.grid(elevation.shape)
+        compiled(strips)(device.queue, (across * group, down, layers), (group, 1, 1), *arguments)
 
     return kernel

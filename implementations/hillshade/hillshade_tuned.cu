@@ -1,55 +1,62 @@
-// Each thread does a strip of one column, and loads all its rows before it stores any: that
-// keeps enough bytes in flight to fill the memory bus. Unlike float4 loads it needs no alignment,
-// so it serves every width. The cells to the left and right are its neighbours' and come from the
-// cache. The pointers are not `restrict`, or the compiler would move loads down among the stores.
-#define ROWS 8  // The host's grid must agree.
+// Each thread does a strip of ROWS by COLUMNS cells, which hillshade_launch.py defines. It loads
+// all its rows before it stores any: that keeps enough bytes in flight to fill the memory bus. The
+// cells to the left and right are its neighbours' and come from the cache. COLUMNS must divide the
+// width, and the arrays must be 16-byte aligned, as fresh allocations are.
+struct alignas(4 * COLUMNS) Heights {
+    float z[COLUMNS];
+};
+struct alignas(COLUMNS) Shades {
+    unsigned char level[COLUMNS];
+};
 
-extern "C" __global__ void hillshade_tuned(
-    unsigned char *out, const float *elevation, int height, int width, float scale_x, float scale_y,
-    float east, float north, float up)
+// Asking for few resident blocks stops the compiler delaying loads to save registers.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+hillshade_tuned(unsigned char *out, const float *elevation, int height, int width, float scale_x,
+                float scale_y, float east, float north, float up)
 {
     const unsigned char nodata = 0;
-    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    const float hole = __int_as_float(0x7fc00000);
+    int x = COLUMNS * (blockIdx.x * THREADS + threadIdx.x);
     int above = (blockIdx.z * gridDim.y + blockIdx.y) * ROWS;  // The row above the strip.
     int rows = height - 2 - above;  // The inner rows that remain below it.
     if (x >= width)
         return;
     if (above == 0) {
-        out[x] = nodata;
-        out[(size_t)(height - 1) * width + x] = nodata;
+        for (int c = 0; c < COLUMNS; ++c)
+            out[x + c] = out[(size_t)(height - 1) * width + x + c] = nodata;
     }
     if (rows < 1)
         return;
     out += (size_t)above * width + x;
     elevation += (size_t)above * width + x;
-    if (x == 0 || x == width - 1) {
-        for (int r = 0; r < min(rows, ROWS); ++r) {
-            out += width;
-            *out = nodata;
-        }
-        return;
-    }
 
-    float z[ROWS + 2][3];
+    float z[ROWS + 2][COLUMNS + 2];
 #pragma unroll
     for (int r = 0; r < ROWS + 2; ++r) {
-        z[r][0] = elevation[-1];
-        z[r][1] = elevation[0];
-        z[r][2] = elevation[1];
+        const Heights own = *reinterpret_cast<const Heights *>(elevation);
+        for (int c = 0; c < COLUMNS; ++c)
+            z[r][c + 1] = own.z[c];
+        // Holes beyond the sides make the first and last columns nodata.
+        z[r][0] = x > 0 ? elevation[-1] : hole;
+        z[r][COLUMNS + 1] = x + COLUMNS < width ? elevation[COLUMNS] : hole;
         elevation += r <= rows ? width : 0;  // A short strip reads its last row again.
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-        if (r >= rows)
-            return;
-        const float *upper = z[r], *middle = z[r + 1], *lower = z[r + 2];
-        // Subtracting before summing keeps the digits on a high plateau.
-        float gx = (upper[2] - upper[0]) + 2 * (middle[2] - middle[0]) + (lower[2] - lower[0]);
-        float gy = (lower[0] - upper[0]) + 2 * (lower[1] - upper[1]) + (lower[2] - upper[2]);
-        gx = gx * scale_x + 0 * middle[1];  // The centre has no weight, but a hole there must show.
-        gy = gy * scale_y;
-        float light = (up - gx * east + gy * north) * rsqrtf(1 + gx * gx + gy * gy);
+        Shades shades;
+#pragma unroll
+        for (int c = 0; c < COLUMNS; ++c) {
+            const float *upper = z[r] + c, *middle = z[r + 1] + c, *lower = z[r + 2] + c;
+            // Subtracting before summing keeps the digits on a high plateau.
+            float gx = (upper[2] - upper[0]) + 2 * (middle[2] - middle[0]) + (lower[2] - lower[0]);
+            float gy = (lower[0] - upper[0]) + 2 * (lower[1] - upper[1]) + (lower[2] - upper[2]);
+            gx = gx * scale_x + 0 * middle[1];  // The centre has no weight, but a hole must show.
+            gy = gy * scale_y;
+            float light = (up - gx * east + gy * north) * rsqrtf(1 + gx * gx + gy * gy);
+            shades.level[c] = isnan(light) ? nodata : (int)(1.5f + 254 * fmaxf(light, 0.0f));
+        }
         out += width;
-        *out = isnan(light) ? nodata : (unsigned char)(1.5f + 254 * fmaxf(light, 0.0f));
+        if (r < rows)
+            *reinterpret_cast<Shades *>(out) = shades;
     }
 }
