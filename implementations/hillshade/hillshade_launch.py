@@ -41,5 +41,8 @@ class Strips:
 
 
 def strips_for(shape: tuple[int, int], threads: int, rows: int) -> Strips:
-    """Four columns take one load and one store, but only where every row is aligned for them."""
-    return Strips(threads, rows, 4) if shape[1] % 4 == 0 else Strips(threads, 2 * rows, 1)
+    """Four columns take one load and one store, but only where every row is aligned for them.
+
+    A single column gets a longer strip, for more bytes in flight.
+    """
+    return Strips(threads, rows, 4) if shape[1] % 4 == 0 else Strips(threads, rows + 2, 1)
