@@ -211,6 +211,25 @@ def test_a_search_is_shared_out_and_its_result_travels(cluster, tmp_path):
     }
 
 
+def test_a_chains_frames_and_named_inputs_travel(cluster, tmp_path):
+    (tmp_path / "lights").mkdir()
+    levels = {"bias": 1, "dark": 2, "flat": 9, "lights/1": 50, "lights/2": 60, "lights/3": 70}
+    for name, level in levels.items():
+        fits.writeto(tmp_path / f"{name}.fits", np.full((12, 16), level, np.float32))
+    masters = {name: tmp_path / f"{name}.fits" for name in ("bias", "dark", "flat")}
+    runs = km.run(
+        "calibrate+stack_mean",
+        inputs=tmp_path / "lights",
+        parameters=masters,
+        backends="numpy",
+        scopes="job",
+        scheduler=cluster.client,
+    )
+    (run,) = runs.values()
+    assert runs.ok and len(run.jobs) == 1 and all("job" in c.timings for c in run.cases)
+    assert [each.shape for each in run.workloads[0].inputs] == [(3, 12, 16), *[(12, 16)] * 3]
+
+
 def test_a_mistake_is_told_as_it_is_without_a_cluster(cluster, tmp_path):
     done = kernelmatch("run", "log11", "--scheduler", cluster.address, cwd=tmp_path)
     assert done.returncode == 2
