@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import linecache
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from kernelmatch.base import __version__
 from kernelmatch.base.cache import log
 from kernelmatch.base.fingerprint import Fingerprint, OpaqueError, stamp_of
 from kernelmatch.model.definitions import Implementation, Operation
-from kernelmatch.plugins.source_text import record_implementation, sources_of
+from kernelmatch.plugins.source_text import record_implementation
 
 _SOURCES = (".py", ".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".cpp", ".ptx", ".so", ".pyd")
 _LIBRARY_SETTINGS = ("CUPY_", "JAX_", "NUMBA_", "NVCC_", "POCL_", "PYCUDA_", "PYOPENCL_", "XLA_")
@@ -25,7 +26,7 @@ def pass_key(operation: Operation, implementation: Implementation, backend: Back
     """None if a change could go unseen, so that no pass may be remembered."""
     try:
         record = record_implementation(implementation)
-        if not (record.sources and sources_of(inspect.unwrap(operation.reference))):
+        if not (record.sources and _has_source(operation.reference)):
             raise OpaqueError("it has no source")
         walk = NumbaFingerprint(implementation.build, operation.reference)
         definitions = walk.of(operation, implementation)
@@ -42,6 +43,11 @@ def pass_key(operation: Operation, implementation: Implementation, backend: Back
     except Exception as error:  # The file may have been edited since it was loaded.
         log.debug("%s is verified every time: %s", implementation.full_name, error)
         return None
+
+
+def _has_source(function: Callable[..., object]) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return bool(code and linecache.getlines(code.co_filename))
 
 
 def _sources_in(folder: Path) -> list[object]:
