@@ -1,5 +1,7 @@
 """peak_hue: the end of a video chain, with so little work that a launch is most of its cost."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,6 +31,12 @@ def only(*bins: tuple[int, int, int]) -> Histogram:
     return counts
 
 
+def unusual_shape(histogram: Histogram) -> Iterator[tuple[str, str]]:
+    if histogram.shape != USUAL:
+        remark = "it is taken as a histogram, though histogram2d makes them 180x256"
+        yield "histogram", f"{remark}; give a picture to hsv+histogram2d+peak_hue"
+
+
 @km.operation(
     inputs=sparse_counts,
     edge_cases={
@@ -43,6 +51,7 @@ def only(*bins: tuple[int, int, int]) -> Histogram:
     datasets=["photo"],
     reference_size=USUAL,
     columns=["hue", "saturation", "count"],
+    doubts=unusual_shape,
 )
 def peak_hue(histogram: Histogram) -> NDArray[np.int32]:
     """Hue, saturation and count of the fullest bin at the highest saturation that any pixel has."""

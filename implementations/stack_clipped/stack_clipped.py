@@ -1,6 +1,6 @@
 """stack_clipped: the mean of each pixel over a stack of frames, without its outliers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -84,6 +84,14 @@ def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Im
     return by_chunks(frames, bound, threads=None)
 
 
+def too_few_frames(frames: Frames, sigma: float) -> Iterator[tuple[str, str]]:
+    """An outlier among n values widens their spread so much that it is n / sqrt(n - 1) away."""
+    count = len(frames)
+    if count < 3 or count**2 <= sigma**2 * (count - 1):
+        remark = f"in a stack of {count}, sigma={sigma:g} keeps even a very large outlier"
+        yield "frames", f"{remark}; give more frames or a lower sigma, or use stack_median"
+
+
 @km.operation(
     inputs=long_tailed,
     atol=rounding_and_thresholds,
@@ -104,6 +112,7 @@ def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Im
     datasets=["stars"],
     reference_size=(2048, 2048),
     by_rows=True,
+    doubts=too_few_frames,
 )
 def stack_clipped(frames: Frames, sigma: float = 3.0, iterations: int = 5) -> Image:
     """Mean of each pixel over the frames, without outliers, as astropy's sigma_clip finds them."""

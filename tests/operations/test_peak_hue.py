@@ -46,3 +46,9 @@ def test_the_photo_dataset_is_the_histogram_of_the_photograph(catalog):
     np.testing.assert_array_equal(
         photo("peak_hue", (45, 64))[0], wanted.reshape(45, 4, 64, 4).sum(axis=(1, 3))
     )
+
+
+def test_a_grey_picture_is_doubted_and_a_histogram_is_not(peak_hue):
+    assert not any(peak_hue.doubts(np.ones((180, 256), np.uint32)))
+    ((_, remark),) = peak_hue.doubts(np.ones((400, 600), np.uint32))
+    assert "hsv+histogram2d+peak_hue" in remark

@@ -178,3 +178,10 @@ def test_kernels_on_dense_ties_and_at_the_counts_where_they_change_course(
         kernel = each(backend.device)
         for problem in problems:
             Verifier(backend, kernel).check(Rig(backend, problem))
+
+
+@pytest.mark.parametrize("sigma", [1.5, 2.5, 3, 4])
+def test_a_stack_is_doubted_exactly_when_it_cannot_clip_a_lone_outlier(stack_clipped, sigma):
+    for count in range(1, 20):
+        frames = np.float32([1e6, *[0] * (count - 1)]).reshape(-1, 1, 1)
+        assert any(stack_clipped.doubts(frames, sigma)) == stack_clipped(frames, sigma).any(), count
