@@ -48,6 +48,7 @@ def unusual_shape(histogram: Histogram) -> Iterator[tuple[str, str]]:
         ),
         "counts beyond int32": lambda *_: only((1, 9, 5), (2, 9, 2**31), (40, 9, 2**32 - 1)),
     },
+    bytes_moved=lambda out, histogram: histogram[:, out[1] :].nbytes,
     datasets=["photo"],
     reference_size=USUAL,
     columns=["hue", "saturation", "count"],

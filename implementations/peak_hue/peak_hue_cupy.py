@@ -5,6 +5,8 @@ import numpy as np
 
 import kernelmatch as km
 
+from .peak_hue_launch import COLUMNS, ROWS, macros
+
 
 @km.implementation("peak_hue", backend="cupy")
 def tuned(device: km.Device) -> km.Kernel:
@@ -12,9 +14,9 @@ def tuned(device: km.Device) -> km.Kernel:
     import cupy
 
     source = Path(__file__).with_name("peak_hue_tuned.cu").read_text()
-    search = cupy.RawKernel(source, "peak_hue_tuned")
+    search = cupy.RawKernel(source, "peak_hue_tuned", options=tuple(macros()))
 
     def kernel(out: Any, histogram: Any) -> None:
-        search((1,), (256, 4), (out, histogram, *map(np.uint32, histogram.shape)))
+        search((1,), (COLUMNS, ROWS), (out, histogram, *map(np.int32, histogram.shape)))
 
     return kernel

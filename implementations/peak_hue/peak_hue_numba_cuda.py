@@ -1,12 +1,13 @@
 from typing import Any
 
-from numpy import uint32
+from numpy import int32, uint32
 
 import kernelmatch as km
 
-ACROSS, DOWN = 256, 4
+from .peak_hue_launch import BATCH, COLUMNS, ROWS
+
 NONE = uint32(0xFFFFFFFF)
-BATCH = 15
+TOP, MOST, PEAK = range(3)
 
 
 @km.implementation("peak_hue", backend="numba-cuda")
@@ -14,39 +15,36 @@ def tuned(device: km.Device) -> km.Kernel:
     """One launch of one block, as in peak_hue_tuned.cu."""
     from numba import cuda
 
-    @cuda.jit(launch_bounds=ACROSS * DOWN)
+    @cuda.jit(launch_bounds=(COLUMNS * ROWS, 1))
     def search(out: Any, histogram: Any) -> None:
-        top, most, peak = 0, 1, 2
-        shared = cuda.shared.array(3, uint32)
-        hues, saturations = histogram.shape
-        thread = cuda.threadIdx.y * ACROSS + cuda.threadIdx.x
-        if thread == 0:
-            shared[top], shared[most], shared[peak] = 0, 0, NONE
-        cuda.syncthreads()
+        shared, counts = cuda.shared.array(3, uint32), cuda.local.array(BATCH, uint32)
+        hues, end = histogram.shape
+        leads = cuda.threadIdx.x == 0 and cuda.threadIdx.y == 0
+        if leads:
+            shared[TOP], shared[MOST], shared[PEAK] = 0, 0, NONE
 
-        highest = 0
-        for saturation in range(cuda.threadIdx.x, saturations, ACROSS):
-            bits = uint32(0)
-            for first in range(cuda.threadIdx.y, hues, BATCH * DOWN):
-                # Past the end, the last hue is read again: a branch would hold up the loads.
+        own_most, own_peak, last_hue = uint32(0), uint32(0), uint32(hues - 1)
+        while True:
+            saturation = uint32(max(end - 1 - cuda.threadIdx.x, 0))
+            for first in range(cuda.threadIdx.y, hues, BATCH * ROWS):
                 for k in range(BATCH):
-                    hue = min(uint32(first + k * DOWN), uint32(hues - 1))
-                    bits = uint32(bits | histogram[hue, uint32(saturation)])
-            highest = saturation if bits else highest
-        cuda.atomic.max(shared, top, uint32(highest))
-        cuda.syncthreads()
+                    counts[k] = histogram[min(uint32(first + k * ROWS), last_hue), saturation]
+                for k in range(BATCH):
+                    if counts[k] > own_most:
+                        own_most, own_peak = counts[k], min(uint32(first + k * ROWS), last_hue)
+            end -= COLUMNS
+            if cuda.syncthreads_or(int32(own_most != 0)) or end <= 0:
+                break
 
-        own_most, own_peak = uint32(0), uint32(thread)
-        for row in range(thread, hues, ACROSS * DOWN):
-            count = histogram[row, shared[top]]
-            if count > own_most:
-                own_most, own_peak = count, uint32(row)
-        cuda.atomic.max(shared, most, own_most)
+        cuda.atomic.max(shared, TOP, saturation if own_most else uint32(0))
         cuda.syncthreads()
-        cuda.atomic.min(shared, peak, own_peak if own_most == shared[most] else NONE)
+        is_top = saturation == shared[TOP]
+        cuda.atomic.max(shared, MOST, own_most if is_top else uint32(0))
         cuda.syncthreads()
-        if thread == 0:
-            out[0], out[1], out[2] = shared[peak], shared[top], min(shared[most], 0x7FFFFFFF)
+        cuda.atomic.min(shared, PEAK, own_peak if is_top and own_most == shared[MOST] else NONE)
+        cuda.syncthreads()
+        if leads:
+            out[0], out[1], out[2] = shared[PEAK], shared[TOP], min(shared[MOST], 0x7FFFFFFF)
 
-    launch = search[1, (ACROSS, DOWN)]
+    launch = search[1, (COLUMNS, ROWS)]
     return lambda out, histogram: launch(out, histogram)

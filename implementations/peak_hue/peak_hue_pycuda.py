@@ -3,6 +3,8 @@ from typing import Any
 
 import kernelmatch as km
 
+from .peak_hue_launch import COLUMNS, ROWS, macros
+
 
 @km.implementation("peak_hue", backend="pycuda")
 def tuned(device: km.Device) -> km.Kernel:
@@ -10,9 +12,10 @@ def tuned(device: km.Device) -> km.Kernel:
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("peak_hue_tuned.cu").read_text()
-    search = SourceModule(source).get_function("peak_hue_tuned").prepare("PPII")
+    search = SourceModule(source, options=macros()).get_function("peak_hue_tuned").prepare("PPii")
 
     def kernel(out: Any, histogram: Any) -> None:
-        search.prepared_call((1, 1), (256, 4, 1), out.gpudata, histogram.gpudata, *histogram.shape)
+        arguments = out.gpudata, histogram.gpudata, *histogram.shape
+        search.prepared_call((1, 1), (COLUMNS, ROWS, 1), *arguments)
 
     return kernel

@@ -5,18 +5,19 @@ import numpy as np
 
 import kernelmatch as km
 
+from .peak_hue_launch import COLUMNS, ROWS, macros
+
 
 @km.implementation("peak_hue", backend="pyopencl")
 def tuned(device: km.Device) -> km.Kernel:
     """One launch of one work-group."""
     import pyopencl as cl
 
+    columns = min(COLUMNS, device.max_threads_per_block)
+    group = columns, min(ROWS, device.max_threads_per_block // columns)
     source = Path(__file__).with_name("peak_hue_tuned.cl").read_text()
-    search = cl.Program(device.context, source).build().peak_hue_tuned
-    search.set_scalar_arg_dtypes([None, None, np.uint32, np.uint32])
-    limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-    items = min(1024, search.get_work_group_info(limit, device.queue.device))
-    group = min(items, 256), max(items // 256, 1)
+    search = cl.Program(device.context, source).build(macros(*group)).peak_hue_tuned
+    search.set_scalar_arg_dtypes([None, None, np.int32, np.int32])
 
     def kernel(out: Any, histogram: Any) -> None:
         search(device.queue, group, group, out.data, histogram.data, *histogram.shape)

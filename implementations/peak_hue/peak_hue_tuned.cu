@@ -1,36 +1,41 @@
-// One launch of one block, which needs no scratch memory and nothing cleared. The block's x runs
-// along the saturations, so that its loads are side by side, and its y shares out the hues.
-extern "C" __global__ void __launch_bounds__(1024)
-peak_hue_tuned(int *__restrict__ out, const unsigned *__restrict__ histogram, unsigned hues,
-               unsigned saturations)
+// One launch of one block, which needs no scratch memory and nothing cleared. It takes COLUMNS
+// saturations at a time from the top, so for most pictures it waits for memory only once.
+// peak_hue_launch.py defines COLUMNS, ROWS and BATCH.
+extern "C" __global__ void __launch_bounds__(COLUMNS * ROWS, 1)
+peak_hue_tuned(int *__restrict__ out, const unsigned *__restrict__ histogram, int hues,
+               int saturations)
 {
     __shared__ unsigned top, most, peak;
-    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
-    if (thread == 0)
+    const bool leads = threadIdx.x == 0 && threadIdx.y == 0;
+    if (leads)
         top = 0, most = 0, peak = ~0u;
-    __syncthreads();
 
-    unsigned highest = 0;
-    for (unsigned saturation = threadIdx.x; saturation < saturations; saturation += blockDim.x) {
-        unsigned any = 0;
-#pragma unroll 15
-        for (unsigned hue = threadIdx.y; hue < hues; hue += blockDim.y)
-            any |= histogram[(size_t)hue * saturations + saturation];
-        highest = any ? saturation : highest;
-    }
-    atomicMax(&top, highest);
-    __syncthreads();
+    unsigned saturation, own_most = 0, own_peak = 0;
+    int end = saturations;
+    do {
+        // Past an edge, the last bin is read again: a branch would hold up the loads.
+        saturation = max(end - 1 - (int)threadIdx.x, 0);
+        for (int first = threadIdx.y; first < hues; first += BATCH * ROWS) {
+            unsigned counts[BATCH];
+#pragma unroll
+            for (int k = 0; k < BATCH; ++k) {
+                const size_t hue = min(first + k * ROWS, hues - 1);
+                counts[k] = histogram[hue * saturations + saturation];
+            }
+#pragma unroll
+            for (int k = 0; k < BATCH; ++k)
+                if (counts[k] > own_most)
+                    own_most = counts[k], own_peak = min(first + k * ROWS, hues - 1);
+        }
+        end -= COLUMNS;
+    } while (!__syncthreads_or(own_most != 0) && end > 0);
 
-    unsigned own_most = 0, own_peak = thread;
-    for (unsigned hue = thread; hue < hues; hue += blockDim.x * blockDim.y) {
-        const unsigned count = histogram[(size_t)hue * saturations + top];
-        if (count > own_most)
-            own_most = count, own_peak = hue;
-    }
-    atomicMax(&most, own_most);
+    atomicMax(&top, own_most ? saturation : 0);
     __syncthreads();
-    atomicMin(&peak, own_most == most ? own_peak : ~0u);
+    atomicMax(&most, saturation == top ? own_most : 0);
     __syncthreads();
-    if (thread == 0)
+    atomicMin(&peak, saturation == top && own_most == most ? own_peak : ~0u);
+    __syncthreads();
+    if (leads)
         out[0] = peak, out[1] = top, out[2] = min(most, 0x7fffffffu);
 }

@@ -15,7 +15,8 @@ Frames = NDArray[np.float32]
 Image = NDArray[np.float32]
 Shape = tuple[int, int]
 
-CHUNK_VALUES = 1 << 17
+# With smaller chunks or more threads, the threads mostly wait for one another's turn in Python.
+CHUNK_VALUES, THREADS = 1 << 20, 8
 SPECIAL = np.array([np.inf, -np.inf, np.nan, -np.nan, 0.0, -0.0, 1, -2.5], np.float32)
 LONG_STACK_SHAPE = (3, 15)
 
@@ -58,7 +59,7 @@ def tight_bounds(sigma: float, shape: Shape, rng: np.random.Generator) -> km.Inp
     return km.Inputs((awkward(29, shape, rng),), {"sigma": sigma, "iterations": 7})
 
 
-def by_chunks(frames: Frames, function: Callable[[Values], Values], threads: int | None) -> Image:
+def by_chunks(frames: Frames, function: Callable[[Values], Values], threads: int) -> Image:
     pixels = frames.reshape(len(frames), -1)
     step = max(1, CHUNK_VALUES // len(frames))
 
@@ -81,7 +82,7 @@ def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Im
         np.maximum.at(furthest, outcomes.pixels, errors + outcomes.roundings)
         return furthest
 
-    return by_chunks(frames, bound, threads=None)
+    return by_chunks(frames, bound, THREADS)
 
 
 def too_few_frames(frames: Frames, sigma: float) -> Iterator[tuple[str, str]]:

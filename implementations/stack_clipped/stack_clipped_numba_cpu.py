@@ -7,33 +7,9 @@ import kernelmatch as km
 from .stack_clipped_network import sorting_network
 
 TILE_PIXELS = 192
-TILE_LINES, LINES_A_STEP = TILE_PIXELS // 16, 2
 MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000  # As bits of a float32.
 # Float64 sums are trusted while the variance is at least this share of what went into them.
 TRUSTED = 1e-8
-
-
-def prefetcher() -> Any:
-    """`prefetch(address)` asks for a cache line. It is only a hint, so any address will do."""
-    from llvmlite import ir
-    from numba import types
-    from numba.extending import intrinsic
-
-    @intrinsic
-    def prefetch(typing_context: Any, address: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer, word = context.get_value_type(types.voidptr), ir.IntType(32)
-            form = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-            hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], form)
-            reading, second_level, data = word(0), word(2), word(1)
-            builder.call(
-                hint, [builder.inttoptr(arguments[0], pointer), reading, second_level, data]
-            )
-            return context.get_dummy_value()
-
-        return types.none(types.intp), generate
-
-    return prefetch
 
 
 @km.implementation("stack_clipped", backend="numba-cpu")
@@ -42,7 +18,6 @@ def parallel(device: km.Device) -> km.Kernel:
     import numba
 
     jit = numba.njit(error_model="numpy", fastmath={"contract"})
-    prefetch = prefetcher()
 
     # The network runs on integer keys. With floats, LLVM turns each min and max into a masked
     # store, which is four times slower on AMD's Zen 3.
@@ -119,13 +94,7 @@ def parallel(device: km.Device) -> km.Kernel:
                 value = np.float64(np.int32(bits[i] & finite).view(np.float32))
                 total[i] += value
                 squares[i] += value * value
-        # The next tile comes from memory while this one is sorted.
-        following, asked = np.intp(frame_bits.ctypes.data) + 4 * (start + width), 0
         for step in range(len(steps)):
-            for line in range(asked, min(asked + LINES_A_STEP, count * TILE_LINES)):
-                frame, column = divmod(line, TILE_LINES)
-                prefetch(following + frame * frame_bits.strides[0] + 64 * column)
-            asked += LINES_A_STEP
             low, high = keys[steps[step, 0]], keys[steps[step, 1]]
             for i in range(width):
                 low[i], high[i] = min(low[i], high[i]), max(low[i], high[i])

@@ -67,23 +67,27 @@ def clipped(values: Values, sigma: float, iterations: int, either_way: bool = Fa
     # A column for each course that the clipping takes: pixel, is_exact, first and stop.
     courses = np.stack(np.broadcast_arrays(np.arange(len(valid)), 1, 0, valid))
     ended: list[Indices] = []
+    outcomes = []
     for left in reversed(range(iterations)):
         pixels, is_exact, first, stop = courses
         own = np.take(values, pixels, axis=1) if ended else values
         middle = values[(first + stop - 1) // 2, pixels], values[(first + stop) // 2, pixels]
-        median = (middle[0] + middle[1]) / 2
-        reach = sigma * mean_and_spread(own, between(first, stop))[1]
-        cuts = cuts_at(own, middle, reach)
-        found = np.stack([pixels, is_exact, first, stop, *cuts])
+        mean, spread = mean_and_spread(own, between(first, stop))
+        reach = sigma * spread
+        start, end = cuts_at(own, middle, reach)
+        is_settled = (start == first) & (end == stop)
+        now = pixels, is_exact == 1, mean, rounding(mean, spread, stop - first)
+        outcomes.append([each[is_settled] for each in now])
+        found = np.stack([pixels, is_exact, first, stop, start, end])[:, ~is_settled]
         if either_way:
-            slack = rounding(median, reach, stop - first)
+            slack = rounding((middle[0] + middle[1]) / 2, reach, stop - first)
             wide, narrow = (cuts_at(own, middle, reach + each) for each in (slack, -slack))
-            near = np.flatnonzero((wide != narrow).any(axis=0))
-            others = [
-                np.stack([pixels[near], 0 * near, first[near], stop[near], start[near], end[near]])
-                for start, end in product(*zip(wide, narrow, strict=True))
-            ]
-            found = np.hstack([found, np.unique(np.hstack(others), axis=1)])
+            if (near := np.flatnonzero((wide != narrow).any(axis=0))).size:
+                others = [
+                    np.stack([pixels[near], 0 * near, first[near], stop[near], *cuts])
+                    for cuts in product(*zip(wide[:, near], narrow[:, near], strict=True))
+                ]
+                found = np.hstack([found, np.unique(np.hstack(others), axis=1)])
         pixels, is_exact, first, stop, start, end = found
         is_last = ((start <= first) & (stop <= end)) | (left == 0)
         ended.append(np.stack([pixels, is_exact, start, end])[:, is_last])
@@ -92,8 +96,9 @@ def clipped(values: Values, sigma: float, iterations: int, either_way: bool = Fa
         if not courses.size:
             break
     pixels, is_exact, start, end = np.hstack(ended)
-    means, spreads = mean_and_spread(np.take(values, pixels, axis=1), between(start, end))
-    return Outcomes(pixels, is_exact == 1, means, rounding(means, spreads, end - start))
+    mean, spread = mean_and_spread(np.take(values, pixels, axis=1), between(start, end))
+    outcomes.append([pixels, is_exact == 1, mean, rounding(mean, spread, end - start)])
+    return Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
 
 
 def cuts_at(values: Values, middle: tuple[Values, Values], reach: Values) -> Indices:
