@@ -49,7 +49,7 @@ def problems_for(operation, most_bytes):
 def faults_of(backend, compiled, problems):
     for problem in problems:
         buffers = Buffers(backend, problem.form)
-        buffers.feed(problem.arrays)
+        buffers.feed([backend.to_device(array) for array in problem.arrays])
         call = buffers.bind(compiled, problem.parameters)
         for output in call.outputs:
             backend.fill(output, 0x7E)
