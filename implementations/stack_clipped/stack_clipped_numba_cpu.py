@@ -88,7 +88,7 @@ def parallel(device: km.Device) -> km.Kernel:
         total, squares = np.zeros(width), np.zeros(width)
         for frame in range(count):
             bits = frame_bits[frame, start : start + width]
-            for i in range(width):  # Masks, since LLVM makes masked stores of a choice.
+            for i in range(width):  # Bit masks, since an `if` here also gives masked stores.
                 finite = np.int32(-np.int32((bits[i] & MAGNITUDE) < INFINITY))
                 keys[frame, i] = reordered(np.int32(bits[i] & finite | INFINITY & ~finite))
                 value = np.float64(np.int32(bits[i] & finite).view(np.float32))
