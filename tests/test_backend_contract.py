@@ -137,3 +137,16 @@ def test_every_built_in_implementation_passes_the_verifier(backend, catalog, ope
     assert own or backend.name == "opencv" or (operation, backend.name) == ("gemm", "numba-cpu")
     for implementation in own:
         screen(backend, catalog.operation(operation), implementation(backend.device))
+
+
+@pytest.mark.parametrize("place", [None, 0, 500, 1030])
+def test_arrays_compared_on_the_device_differ_by_any_one_bit(backend, place):
+    if not backend.can_compare:
+        pytest.skip(f"{backend.name} compares on the host")
+    first = np.full(1031, np.nan, np.float32)
+    second = first.copy()
+    if place is not None:
+        second.view(np.uint32)[place] ^= 1 << (31 if place else 0)
+    flag = backend.to_device(np.zeros(1, np.uint8))
+    backend.compare(flag, backend.to_device(first), backend.to_device(second))
+    assert backend.to_host(flag)[0] == (place is not None)

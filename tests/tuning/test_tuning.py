@@ -1,7 +1,5 @@
 import json
 import logging
-import os
-import signal
 import subprocess
 import sys
 import time
@@ -169,13 +167,12 @@ def test_an_interrupted_search_keeps_what_it_measured(tmp_path):
         [sys.executable, "-m", "kernelmatch", *arguments],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while process.poll() is None and not (
             path.exists() and json.loads(path.read_text())["cases"]
         ):
             time.sleep(0.1)
-        os.kill(process.pid, signal.SIGINT)
+        process.terminate()  # As Ctrl-C, which a background job would ignore.
         assert "The finished cases are in" in process.communicate()[1]
     run = km.load(path)
     assert (process.returncode, run.complete) == (130, False)

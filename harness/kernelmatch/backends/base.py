@@ -106,6 +106,7 @@ class Backend(ABC):
     """If not, nothing can write to its arrays or near them, and kernels return what they update."""
     has_lanes: ClassVar[bool] = False
     """Whether it has `lane` and `widen`."""
+    can_compare: ClassVar[bool] = False
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
 
@@ -276,6 +277,10 @@ class Backend(ABC):
         """A new page-locked host array."""
 
     def lane(self, nbytes: int) -> Lane:
+        raise NotImplementedError
+
+    def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
+        """Set the flag's one byte if the arrays differ in any bit."""
         raise NotImplementedError
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:

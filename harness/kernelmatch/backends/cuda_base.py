@@ -6,9 +6,10 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from ctypes import c_size_t, c_ubyte, c_uint64
+from ctypes import c_size_t, c_ubyte, c_uint64, c_void_p
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,12 +27,14 @@ from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 _UPDATE_DRIVER = "update the NVIDIA driver"
 _ALIGNMENT = 256
+_THREADS, _MOST_BLOCKS = 256, 16384
 _TURING = (7, 5)
 """The least compute capability that CUDA 13 compiles for."""
 
 
 class CudaBackend(Backend):
     has_lanes = True
+    can_compare = True
     caches: ClassVar = {"CUDA_CACHE_PATH": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"InsufficientDriver|INSUFFICIENT_DRIVER|UNSUPPORTED_PTX_VERSION|unsupported toolchain": (
@@ -85,6 +88,15 @@ class CudaBackend(Backend):
 
     def lane(self, nbytes: int) -> Lane:
         return CudaLane(self.card, self.pinned((nbytes,), np.dtype(np.uint8)))
+
+    def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
+        blocks = min(-(-first.nbytes // _THREADS), _MOST_BLOCKS)
+        addresses = map(address_of, (flag, first, second))
+        cuda_driver.launch(self._compare, blocks, _THREADS, *addresses, first.nbytes)
+
+    @cached_property
+    def _compare(self) -> c_void_p:
+        return cuda_driver.load_kernels(Path(__file__).with_name("cuda_compare.ptx"), "compare")[0]
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:
         self._widener(target, source)

@@ -28,6 +28,13 @@ _FILL = """__kernel void fill(__global uchar *bytes, ulong count, uchar value) {
     for (ulong i = get_global_id(0); i < count; i += get_global_size(0))
         bytes[i] = value;
 }"""
+_MOST_COMPARED = 1 << 26
+_COMPARE = """__kernel void compare(__global uchar *flag, __global const uchar *first,
+                      __global const uchar *second, ulong count) {
+    for (ulong i = get_global_id(0); i < count; i += get_global_size(0))
+        if (first[i] != second[i])
+            *flag = 1;
+}"""
 
 
 _TWICE = """__kernel void twice(__global float *o, __global float *x)
@@ -90,6 +97,7 @@ def devices() -> list[Any]:
 class OpenCLBackend(Backend):
     name, modules, install, usual_rank = "pyopencl", ("pyopencl",), "pip install pyopencl", 13
     has_lanes = True
+    can_compare = True
     caches: ClassVar = {
         "PYOPENCL_NO_CACHE": "1",
         "POCL_CACHE_DIR": None,
@@ -214,6 +222,14 @@ class OpenCLBackend(Backend):
 
     def lane(self, nbytes: int) -> Lane:
         return OpenCLLane(self._transfers, self.pinned((nbytes,), np.dtype(np.uint8)))
+
+    def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
+        items, count = min(-(-first.nbytes // 256) * 256, _MOST_COMPARED), np.uint64(first.nbytes)
+        self._compare(self.queue, (items,), None, flag.data, first.data, second.data, count)
+
+    @cached_property
+    def _compare(self) -> Any:
+        return self._cl.Program(self.context, _COMPARE).build().compare
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:
         self._transfers.widen(target, source)

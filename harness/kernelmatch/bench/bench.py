@@ -151,7 +151,8 @@ class Bench:
         """As `check`, briefly."""
         loaded = self._load(folder)
         with self._verifier(name) as verifier:
-            verifier.glance(loaded.rig)
+            loaded.rig.expect_repeats()
+            verifier.check_once(loaded.rig)
         loaded.last = name
         loaded.unchecked.clear()
         return Checked()

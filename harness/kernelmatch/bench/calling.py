@@ -26,11 +26,14 @@ def byte_of(poison: Poison, dtype: np.dtype[Any]) -> int:
 
 
 def results_of(
-    rig: Rig, compiled: Compiled, poison: Poison | None, held: bool = False
+    rig: Rig, compiled: Compiled, poison: Poison | None, held: bool = False, if_new: bool = False
 ) -> tuple[list[Array], object]:
-    """The results, which the next call overwrites; and whatever the kernel returned."""
+    """The results, which the next call overwrites; and whatever the kernel returned.
+
+    `if_new`: there are no results if they repeat the rig's precedent.
+    """
     try:
-        return _results_of(rig, rig.call_of(compiled), compiled.returns, poison, held)
+        return _results_of(rig, rig.call_of(compiled), compiled.returns, poison, held, if_new)
     except BadReturnError as bad:
         raise WrongResultError(bad.fault, rig.problem, bad.evidence, None, bad.advice) from None
     except (WrongResultError, Unsupported):
@@ -44,7 +47,7 @@ def results_of(
 
 
 def _results_of(
-    rig: Rig, call: Call, returns: bool, poison: Poison | None, held: bool
+    rig: Rig, call: Call, returns: bool, poison: Poison | None, held: bool, if_new: bool
 ) -> tuple[list[Array], object]:
     backend = rig.backend
     earlier = [each for each in without(rig.returned, ()) if backend.is_array(each)]
@@ -65,6 +68,8 @@ def _results_of(
     with np.errstate(all="ignore"):
         returned = call.run()
     results = call.results()
+    if if_new and rig.repeats_precedent(call):
+        return [], returned
     if timeline:
         # Queued where the stop event would be, so they hold only what the clock would have seen.
         for place, result in enumerate(results):

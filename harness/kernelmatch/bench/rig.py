@@ -11,10 +11,13 @@ from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.conveyor import Conveyor
+from kernelmatch.bench.precedent import Precedent
 from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.problem import Problem
 
 GUARD_BYTES = 256 << 10
+_COPIES_TO_SPARE = 4
+"""For a precedent, the verifier's snapshot, and kernels' own arrays."""
 _BYTE = np.dtype(np.uint8)
 
 
@@ -73,6 +76,7 @@ class Rig(Buffers):
     def load(self, problem: Problem) -> None:
         """Put a problem of the same form into the same buffers."""
         self.problem = problem
+        self.precedent: Precedent | None = None
         self.upload(problem.arrays)
         for place in () if self.backend.shares_host_memory else self.form.updates:
             array = self.host_inputs[place]
@@ -116,8 +120,36 @@ class Rig(Buffers):
             for n, array in pairs
         ]
 
+    def expect_repeats(self) -> None:
+        """Of the same results. If there is room, what passes is then kept to compare them with."""
+        if self.precedent is None and self.backend.can_compare:
+            nbytes = sum(each.nbytes for each in (*self.form.inputs, *self.form.results))
+            if _COPIES_TO_SPARE * nbytes < self.backend.free_memory():
+                self.precedent = Precedent(self.backend)
+
+    def set_precedent(self, call: Call) -> None:
+        """Its results have just passed, with the inputs intact."""
+        if self.precedent:
+            self.precedent.keep("inputs", self._fixed_inputs)
+            if self._is_filled_by(call):
+                self.precedent.keep("results", call.results())
+
+    def repeats_precedent(self, call: Call) -> bool:
+        precedent = self.precedent if self._is_filled_by(call) else None
+        return precedent is not None and precedent.matches("results", call.results())
+
+    def _is_filled_by(self, call: Call) -> bool:
+        """An array that a kernel returns may lie in memory in any order."""
+        return call.form == self.form and len(call.outputs) == len(self.form.outputs)
+
+    @property
+    def _fixed_inputs(self) -> list[DeviceArray]:
+        return [each for place, each in enumerate(self.inputs) if place not in self.form.updates]
+
     def read_inputs(self) -> Iterator[tuple[int, Array]]:
-        """Those that must not change, with their places."""
+        """Those that must not change and may have, with their places."""
+        if self.precedent and self.precedent.matches("inputs", self._fixed_inputs):
+            return
         for place, array in enumerate(self.host_inputs):
             if place not in self.form.updates:
                 if not self.backend.shares_host_memory:

@@ -120,11 +120,7 @@ class Verifier:
         with self._backend.probing():
             for problem in (*probes.shapes, *probes.edge_cases):
                 with suppress(Unsupported):
-                    self.glance(Rig(self._backend, problem))
-
-    def glance(self, rig: Rig) -> None:
-        """One call on poisoned outputs."""
-        self._judge(rig, self._result(rig, POISONS[0]))
+                    self.check_once(Rig(self._backend, problem))
 
     def try_parameters(self, probes: Probes) -> list[str]:
         """Raise if it ignores one. The values are our own guesses, so other trouble is a note."""
@@ -147,7 +143,7 @@ class Verifier:
         return notes
 
     def check_once(self, rig: Rig) -> None:
-        self._judge(rig, self._result(rig, POISONS[0]))
+        self._judge_if_new(rig, self._result(rig, POISONS[0], if_new=True))
 
     def check(self, rig: Rig, refill: Problem | None = None) -> Results:
         """Call on poisoned outputs, then again on another poison and behind a busy device."""
@@ -163,11 +159,12 @@ class Verifier:
     def judge_last_call(self, rig: Rig) -> None:
         """Of many. This kernel must be the one that ran last."""
         self._on_step(f"checking {rig.problem.label} after many calls")
-        self._judge(rig, rig.read(rig.call_of(self._compiled)), late=True)
+        call = rig.call_of(self._compiled)
+        self._judge_if_new(rig, [] if rig.repeats_precedent(call) else rig.read(call), late=True)
 
     def recheck(self, rig: Rig) -> None:
         """After many calls, one more on poisoned outputs."""
-        self._judge(rig, self._result(rig, POISONS[1]), late=True)
+        self._judge_if_new(rig, self._result(rig, POISONS[1], if_new=True), late=True)
 
     def _require_signature(self, problem: Problem) -> None:
         names, parameters = [each.name for each in problem.form.inputs], problem.parameters
@@ -188,10 +185,12 @@ class Verifier:
                 error = KernelmatchError(f"{error}. {advice}")
             raise error from None
 
-    def _result(self, rig: Rig, poison: Poison | None, held: bool = False) -> Results:
+    def _result(
+        self, rig: Rig, poison: Poison | None, held: bool = False, if_new: bool = False
+    ) -> Results:
         """Of one call. The next call overwrites them."""
         self._on_step(f"checking {rig.problem.label}")
-        got, self._returned = results_of(rig, self._compiled, poison, held)
+        got, self._returned = results_of(rig, self._compiled, poison, held, if_new)
         return got
 
     def _call_many_times(self, rig: Rig) -> None:
@@ -216,6 +215,15 @@ class Verifier:
                 fault = "a result cached from an earlier call, after new values in the same buffers"
                 raise WrongResultError(fault, refill, mismatch, got)
         return got
+
+    def _judge_if_new(self, rig: Rig, got: Results, late: bool = False) -> None:
+        """There are no results if they are, bit for bit, some that have passed."""
+        if not got:
+            require_intact(rig)
+            return
+        self._judge(rig, got, late)
+        if rig.precedent:
+            rig.set_precedent(rig.call_of(self._compiled))
 
     def _judge(self, rig: Rig, got: Results, late: bool = False) -> None:
         mismatch = rig.problem.mismatch(got)

@@ -64,7 +64,7 @@ def execute(
 
 
 class Runner:
-    """Tuning overrides what it plans, what it does beforehand, and which trials it makes."""
+    """Tuning overrides what it plans, how it starts, and which trials it makes."""
 
     def __init__(
         self, crew: Crew, selection: Selection, recorder: Recorder, progress: Progress
@@ -85,7 +85,8 @@ class Runner:
         plans = self._plan.operations
         self._run.notes += self._plan.notes
         self._progress.announce("starting the libraries")
-        self._run.backends = self._crew.side_by_side(each.open for each in self._stations.values())
+        self._open()
+        self._run.backends = [each.record for each in self._stations.values()]
         require_device(self._stations.values())
         self._run.notes += [note for each in self._run.backends for note in each.notes]
         self._run.notes += tuned_notes(self._selection.sources.tuned, self._run.backends)
@@ -103,7 +104,7 @@ class Runner:
             self._run.implementations += plan.implementations
         names = [each.id for each in plan.implementations]
         tasks: list[Callable[[], Any]] = [
-            lambda: [self._planner.prepare(each, pictures=True) for each in plan.workloads],
+            partial(self._prepare, plan),
             *(partial(self._get_ready, each, plan) for each in self._stations.values()),
         ]
         workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
@@ -126,6 +127,12 @@ class Runner:
 
     def _make_plan(self) -> Plan:
         return self._planner.plan()
+
+    def _open(self) -> None:
+        self._crew.side_by_side(each.open for each in self._stations.values())
+
+    def _prepare(self, plan: OperationPlan) -> list[Prepared]:
+        return [self._planner.prepare(each, pictures=True) for each in plan.workloads]
 
     def _get_ready(self, station: Station, plan: OperationPlan) -> None:
         for each in plan.implementations:

@@ -29,7 +29,7 @@ class Scouts:
         self._unproved: list[Station] = []
 
     def start(self, station: Station, configurations: int, nbytes: int) -> list[Station]:
-        """The station and its twins. It may be called early, with the size of the data unknown."""
+        """The station and its twins. It may be called early, before the station is open."""
         wanted = _count(station, configurations, nbytes) - 1
         kept = [each for each in self._twins if each.backend == station.backend]
         kept = kept[: _count(station, _MOST * _CONFIGURATIONS_EACH, nbytes) - 1]
@@ -52,6 +52,11 @@ class Scouts:
                     each.call(Bench.prove_clock)
         self._unproved = []
 
+    def stop(self) -> None:
+        for each in self._twins:
+            each.stop()
+        self._twins = []
+
     def release(self) -> None:
         if self._twins:
             self._twins[0].crew.side_by_side(each.release for each in self._twins)
@@ -65,5 +70,5 @@ def _count(station: Station, configurations: int, nbytes: int) -> int:
         available_memory() // (_OWN_BYTES + _HOST_COPIES * nbytes),
     ]
     if (device := station.record.device) and device.is_gpu:
-        limits.append(device.memory_bytes // 2 // (_OWN_BYTES + DEVICE_COPIES * nbytes))
+        limits.append(device.memory_bytes // 2 // (_OWN_BYTES + (DEVICE_COPIES + 1) * nbytes))
     return max(1, min(limits))

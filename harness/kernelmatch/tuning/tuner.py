@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
@@ -59,15 +60,35 @@ class Tuner(Runner):
     ) -> None:
         super().__init__(crew, selection, recorder, progress)
         self._scouts = Scouts()
+        self._first_workloads: list[Prepared] = []
         self._seconds_left = selection.budget or math.inf
 
     def _make_plan(self) -> Plan:
         return tunable(super()._make_plan())
 
+    def _open(self) -> None:
+        """With the first search's scouts and data, which take as long again."""
+        if not self._plan.operations:
+            return
+        plan = self._plan.operations[0]
+        first = self._searched(plan)[0]
+        station = self._stations[first.backend]
+        tasks: list[Callable[[], Any]] = [
+            partial(super()._prepare, plan),
+            partial(self._scouts.start, station, size_of(first.space), 0),
+            super()._open,
+        ]
+        self._first_workloads, stations, _ = self._crew.side_by_side(tasks)
+        if station.absence and stations[1:]:  # They have left it no room on the card.
+            self._scouts.stop()
+            self._stations[first.backend] = Station(self._crew, self._selection, first.backend)
+            super()._open()
+
+    def _prepare(self, plan: OperationPlan) -> list[Prepared]:
+        ready, self._first_workloads = self._first_workloads, []
+        return ready or super()._prepare(plan)
+
     def _get_ready(self, station: Station, plan: OperationPlan) -> None:
-        searched = self._searched(plan)
-        if searched and searched[0].backend == station.backend:
-            self._scouts.start(station, size_of(searched[0].space), 0)
         fixed = tuple(each for each in plan.implementations if not each.space)
         super()._get_ready(station, replace(plan, implementations=fixed))
 
