@@ -116,6 +116,22 @@ def test_apply_from_uses_the_best_and_builds_it_once(tuned, log, caplog):
     assert "another device" in caplog.text
 
 
+def test_a_chain_takes_its_stages_as_tuned(tuned, caplog):
+    chain = {"plugins": PLUGIN, "backends": "numpy"}
+    with pytest.raises(
+        km.KernelmatchError, match="tune its stages with `kernelmatch tune twice log10"
+    ):
+        km.tune("twice+log10", **chain)
+    timed = km.run("twice+twice", **chain, from_run=tuned, scopes="roundtrip")
+    x = np.ones((4, 4), np.float32)
+    for run in tuned, timed:
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "kernelmatch"):
+            y = km.apply("twice+twice", x, plugins=PLUGIN, backend="numpy", from_run=run)
+        assert (y == 4).all()
+        assert caplog.text.count("napping (ms=1 ") == 2
+
+
 def test_a_configuration_that_has_gone_is_not_used_in_silence(tuned, tmp_path):
     run = km.load(tuned)
     run.cases = [replace(c, configuration=c.configuration.replace("=1 ", "=2 ")) for c in run.cases]

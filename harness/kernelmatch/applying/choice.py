@@ -87,7 +87,8 @@ def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbyte
     offered = [each.id for each in catalog.implementations_of(operation.name)]
     asked = ([] if each is None else [each] for each in (wish.backend, wish.implementation))
     candidates = [catalog.implementation(n) for n in select_among(offered, operation.name, *asked)]
-    if wish.run is not None:
+    is_timed = wish.run is not None and not _tunes_only_stages(wish.run, operation)
+    if wish.run is not None and is_timed:
         ranked = _by_run(operation, candidates, wish.run, size)
     else:
         ranked = _by_rule(operation, candidates, wish, nbytes)
@@ -99,7 +100,7 @@ def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbyte
         except UnavailableError as error:
             absent[implementation.backend] = error
             continue
-        if absent and wish.run is not None:
+        if absent and is_timed:
             reason += f"; faster there but unavailable here: {', '.join(absent)}"
         there = {each.name: each.label for each in wish.run.backends} if wish.run else {}
         if there.get(backend.name, backend.record.label) != backend.record.label:
@@ -108,6 +109,13 @@ def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbyte
     causes = " or ".join(f"{name} ({error.cause})" for name, error in absent.items())
     fix = next(iter(absent.values())).fix if len(absent) == 1 else "see `kernelmatch doctor`"
     raise UnavailableError(f"{operation.name} cannot run on {causes}", fix)
+
+
+def _tunes_only_stages(run: RunRecord, operation: Operation) -> bool:
+    """Such a run says how to build a chain, and nothing about its time."""
+    stages = {link.operation.name for link in operation.links}
+    is_tuned = any(each.implementation.operation in stages for each in run.searches)
+    return is_tuned and all(case.operation != operation.name for case in run.cases)
 
 
 def _require_own(backend: str) -> None:

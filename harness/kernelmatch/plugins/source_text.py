@@ -61,6 +61,7 @@ def _record_of_chain(chain: Implementation) -> ImplementationRecord:
         sources,
         sum(map(_code_lines, sources)),
         hashlib.sha256("".join(each.hash for each in parts).encode()).hexdigest()[:16],
+        parts=tuple(each.id._replace(configuration=each.configuration) for each in parts),
     )
 
 

@@ -95,6 +95,8 @@ class ImplementationRecord:
     space: Spelled = ()
     configuration: str = ""
     """What it is built with, unless a case says otherwise."""
+    parts: tuple[ImplementationId, ...] = ()
+    """Of a chain, each with its configuration."""
 
     @property
     def id(self) -> ImplementationId:

@@ -8,7 +8,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.sizes import Size, elements_in
 from kernelmatch.model.sources import Tuned
-from kernelmatch.runs.records import BackendRecord, Case, RunRecord
+from kernelmatch.runs.records import BackendRecord, RunRecord
 from kernelmatch.runs.runfile import load
 
 
@@ -16,20 +16,20 @@ def tuned_in(run: RunRecord, sizes: Sequence[Size] = ()) -> tuple[Tuned, ...]:
     """One for each implementation: from the size nearest the largest of these, or its largest."""
     devices = {each.name: each.label for each in run.backends}
     wrong = {(case.id, case.configuration) for case in run.cases if case.status == "wrong"}
-    found: dict[ImplementationId, list[Case]] = {}
-    for case in run.chosen_cases:
-        if case.timings and case.configuration and (case.id, case.configuration) not in wrong:
-            found.setdefault(case.id, []).append(case)
+    parts = {each.id: each.parts for each in run.implementations}
+    found: dict[ImplementationId, list[Tuned]] = {}
+    for case in (each for each in run.chosen_cases if each.timings):
+        for name in parts.get(case.id) or [case.id._replace(configuration=case.configuration)]:
+            if name.configuration and (name.bare, name.configuration) not in wrong:
+                found.setdefault(name.bare, []).append(
+                    Tuned(name, devices[case.backend], case.size)
+                )
 
-    def distance(case: Case) -> float:
-        own = math.log(elements_in(case.size))
+    def distance(tuned: Tuned) -> float:
+        own = math.log(elements_in(tuned.size))
         return abs(own - math.log(max(map(math.prod, sizes)))) if sizes else -own
 
-    nearest = (min(cases, key=distance) for cases in found.values())
-    return tuple(
-        Tuned(each.id._replace(configuration=each.configuration), devices[each.backend], each.size)
-        for each in nearest
-    )
+    return tuple(min(each, key=distance) for each in found.values())
 
 
 def required_tuned(
