@@ -51,7 +51,8 @@ def test_the_best_is_named_with_its_gain_and_ties(tuned):
     ms = {best: 1.0, other: 1.05, "ms=9 twin=False": 9.0}
 
     def timing(configuration):
-        return Timing((ms.get(configuration, 30) / 1000,) * 9)
+        scattered = (0.9, 30, 31)
+        return Timing(tuple(ms.get(configuration, each) / 1000 for each in scattered))
 
     run.searches = [replace(run.searches[0], timing=timing(best))]
     run.cases = [

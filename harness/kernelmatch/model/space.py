@@ -15,6 +15,9 @@ Space = Mapping[str, tuple[Any, ...]]
 Spelled = tuple[tuple[str, tuple[str, ...]], ...]
 """A space as records hold it: each name with its values, as text."""
 
+CLEARLY_SLOWER = 1.25
+"""A configuration that takes this many times as long as the best is out of the running."""
+
 _EXAMPLE = 'tune={"group": [256, 64]}'
 
 

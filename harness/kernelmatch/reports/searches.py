@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from kernelmatch.base.text import count, listed
 from kernelmatch.base.units import format_seconds
 from kernelmatch.model.scopes import KERNEL
-from kernelmatch.model.space import size_of
+from kernelmatch.model.space import CLEARLY_SLOWER, size_of
 from kernelmatch.reports.contests import Entry, contests_of
 from kernelmatch.reports.standings import is_tie
+from kernelmatch.reports.wording import flag_note
 from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord, SearchRecord
 
 _MOST_TIES, _MOST_REASONS = 4, 3
@@ -41,8 +42,11 @@ class Landscape:
 
     @property
     def tied(self) -> list[Entry]:
-        best = self.best
-        return [e for e in self.entries if best and e is not best and is_tie(best, e, KERNEL)]
+        if (best := self.best) is None:
+            return []
+        # The few samples of one that was dropped as slow may be too scattered to tell it apart.
+        near = (e for e in self.entries if e.median(KERNEL) <= CLEARLY_SLOWER * best.median(KERNEL))
+        return [each for each in near if each is not best and is_tie(best, each, KERNEL)]
 
     @property
     def coverage(self) -> str:
@@ -128,4 +132,7 @@ def _as_searched(case: Case, search: SearchRecord) -> Case:
 
 
 def _told(entry: Entry) -> str:
-    return f"{entry.case.configuration} ({format_seconds(entry.median(KERNEL))})"
+    flags = (flag_note(each).name for each in entry.flags(KERNEL))
+    return (
+        f"{entry.case.configuration} ({', '.join([format_seconds(entry.median(KERNEL)), *flags])})"
+    )

@@ -13,6 +13,7 @@ from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import FAULTS, WorkerError
 from kernelmatch.model.presets import Budget
 from kernelmatch.model.scopes import KERNEL
+from kernelmatch.model.space import CLEARLY_SLOWER
 from kernelmatch.runs.records import ImplementationRecord
 from kernelmatch.tuning.course import Course
 from kernelmatch.workloads.planner import Prepared
@@ -22,7 +23,6 @@ _FINALS = Budget(0.05)
 _HEAT_SECONDS = 2.0
 """Of compiling. An interruption loses no more than one heat."""
 _MOST_FINALISTS = 8
-_CLEARLY_SLOWER = 1.25
 
 
 class Search:
@@ -97,7 +97,7 @@ class Search:
 
     def _contenders(self) -> list[Trial]:
         best = self._ranked()[:_MOST_FINALISTS]
-        return [each for each in best if _median(each) <= _CLEARLY_SLOWER * _median(best[0])]
+        return [each for each in best if _median(each) <= CLEARLY_SLOWER * _median(best[0])]
 
     def _free(self, trials: Sequence[Trial]) -> None:
         """Each kernel may hold scratch arrays of the workload's size."""
