@@ -27,7 +27,7 @@ TARGETS = {
     "hsv": (18, 26),
     "histogram2d": (20, 30),
     "most_saturated": (10, 14),
-    "peak_hue": (10, 14),
+    "peak_hue": (6, 8),
     "slope": (56, 70),
     "hillshade": (50, 65),
 }
