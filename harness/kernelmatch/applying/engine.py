@@ -22,7 +22,7 @@ from kernelmatch.base.progress import Progress
 from kernelmatch.base.workdir import plugins_have_moved
 from kernelmatch.bench.conveyor import Load
 from kernelmatch.model.definitions import Inputs
-from kernelmatch.operations.deriving import UNTOUCHABLE, parameters_without
+from kernelmatch.operations.deriving import parameters_from_few
 from kernelmatch.operations.evaluate import parameters_for
 from kernelmatch.operations.shapes import conformed
 from kernelmatch.workloads.doubts import input_doubts
@@ -133,13 +133,16 @@ class Engine:
             repr(job.parameters),
         )
         if key not in self._derived:
-            masters = self.reader.masters(job)
-            specs = self._stage.specs(job.feeds)
-            arrays = [
-                conformed([masters[n]], [spec])[0] if n in masters else UNTOUCHABLE
-                for n, spec in enumerate(specs)
-            ]
-            self._derived[key] = parameters_without(self._operation, arrays, job.parameters)
+
+            def master(place: int) -> Array | None:
+                if place == job.leading:
+                    return None
+                return np.asarray(
+                    self.reader.masters(job)[place], job.feeds[place].layout.dtype, "C"
+                )
+
+            with asking(self._operation):
+                self._derived[key] = parameters_from_few(self._operation, master, job.parameters)
         return self._derived[key]
 
     def _doubt(self, job: Job, arrays: Sequence[Held], parameters: Mapping[str, Any]) -> None:

@@ -110,6 +110,7 @@ def apply_on_device(
     lazy: list[Any] = [_Downloadable(backend, each) for each in inputs]
     with asking(operation):
         parameters = parameters_from_few(operation, lambda n: lazy[n].values, job.parameters)
+    assert parameters is not None
     form = stage.form_for(lazy, parameters)
     targets = [_borrowed(backend, "out", each) if is_on_device(each) else each for each in out]
     is_direct = (

@@ -107,6 +107,8 @@ class Backend(ABC):
     has_lanes: ClassVar[bool] = False
     """Whether it has `lane` and `widen`."""
     can_compare: ClassVar[bool] = False
+    widens_on_host: ClassVar[bool] = False
+    """Whether it has `widen` for NumPy arrays, because other threads would hold up its own."""
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
 

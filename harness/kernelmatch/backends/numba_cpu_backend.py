@@ -51,7 +51,7 @@ def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
 class NumbaCpuBackend(HostBackend):
     name, modules, install = "numba-cpu", ("numba",), "pip install numba"
     caches: ClassVar = {"NUMBA_CACHE_DIR": None}
-    copies_in_parallel, route = True, "as_is"
+    copies_in_parallel, widens_on_host, route = True, True, "as_is"
     thread_variables = ("NUMBA_NUM_THREADS",)
 
     def __init__(self, device: str | None) -> None:
@@ -104,6 +104,13 @@ class NumbaCpuBackend(HostBackend):
 
     def stream(self, target: Array, source: Array) -> None:
         self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
+
+    def widen(self, target: Array, source: Array) -> None:
+        self._kept_copy(target.reshape(-1), source.reshape(-1))
+
+    @cached_property
+    def _kept_copy(self) -> Callable[[Array, Array], None]:
+        return self.code_cache().around(self._parallel_copy)
 
     @cached_property
     def _parallel_copy(self) -> Callable[[Array, Array], None]:

@@ -16,6 +16,7 @@ import numpy as np
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array, Held
 from kernelmatch.base.errors import Unsupported
+from kernelmatch.base.recycling import recycled
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.transfers import Copies, is_widened_on_device, transfers_of
 from kernelmatch.model.definitions import Operation
@@ -126,7 +127,7 @@ class Conveyor:
         self._unfinished.append(load)
         bands = self._bands(load)
         if bands and load.results is None:
-            load.results = [load.form.outputs[0].empty()]
+            load.results = [_new(load.form.outputs[0])]
         parts: Sequence[slice | None] = bands if bands else (None,)
         for band in parts:
             self._send(leg := self._leg(load, band, is_last=band is parts[-1]))
@@ -195,6 +196,9 @@ class Conveyor:
             dtype = array.dtype.newbyteorder("=")
             leg.narrow.append((target, narrow := slot.own(place, dtype)))
             leg.copies += self._transfers.up(narrow, array, dtype)
+        elif backend.widens_on_host and _is_plain_16_bit(array, spec):
+            pairs = zip(target, array, strict=True) if len(spec.shape) > 2 else [(target, array)]
+            leg.narrow += pairs
         else:
             leg.copies += self._transfers.up(target, array, spec.dtype)
         return target
@@ -211,7 +215,7 @@ class Conveyor:
         if backend.shares_host_memory and not (load.compiled.returns or slot.form.is_scalars):
             given: Sequence[Any] = targets or [None] * len(slot.form.outputs)
             pairs = zip(given, slot.form.outputs, strict=False)
-            slot.aim([each if _fits(each, spec) else spec.empty() for each, spec in pairs])
+            slot.aim([each if _fits(each, spec) else _new(spec) for each, spec in pairs])
         with np.errstate(all="ignore"):
             call = slot.bind(load.compiled, load.parameters)
             call.run()
@@ -232,7 +236,7 @@ class Conveyor:
             return []
         results = leg.results = call.results()
         if targets is None:
-            targets = leg.load.results = [each.empty() for each in call.form.results]
+            targets = leg.load.results = [*map(_new, call.form.results)]
         backend.wait()
         if leg.band:
             shape, axis = call.form.outputs[0].shape, output.row_axis or 0
@@ -258,6 +262,16 @@ class Conveyor:
         self._idle.append(self._coming_down.popleft().slot)
         if leg.is_last:
             self._unfinished.popleft().is_done = True
+
+
+def _new(spec: Spec) -> Array:
+    return recycled(spec.shape, spec.dtype)
+
+
+def _is_plain_16_bit(array: Held, spec: Spec) -> bool:
+    frames = array if len(spec.shape) > 2 else [array]
+    is_plain = all(np.asarray(f).flags.c_contiguous and f.dtype == array.dtype for f in frames)
+    return is_plain and array.dtype.isnative and is_widened_on_device(array.dtype, spec.dtype)
 
 
 def _fits(array: Held | None, spec: Spec) -> bool:

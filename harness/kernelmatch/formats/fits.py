@@ -17,6 +17,7 @@ from astropy.io import fits
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.recycling import recycled
 from kernelmatch.formats.raw import RawFrames, open_bytes
 from kernelmatch.formats.source import Source, damaged, decoding, with_nan, without_unit_axes
 from kernelmatch.model.definitions import FileInfo
@@ -231,7 +232,8 @@ class FitsSource(Source):
         sign_bit = 1 << (8 * stored.itemsize - 1)
         if scale == 1 and stored.dtype.kind == "i" and self._zero == sign_bit:
             unsigned = np.dtype(f"u{stored.itemsize}")
-            values = stored.view(unsigned.newbyteorder(stored.dtype.byteorder)) ^ sign_bit
+            bits = stored.view(unsigned.newbyteorder(stored.dtype.byteorder))
+            values = np.bitwise_xor(bits, sign_bit, out=recycled(stored.shape, unsigned))
         elif scale != 1 or self._zero:
             values = stored.astype(np.float64) * scale + float(self._zero)
         return values if self._blank is None else with_nan(values, stored == self._blank)

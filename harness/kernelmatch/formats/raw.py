@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.base.arrays import Array
+from kernelmatch.base.recycling import recycled
 from kernelmatch.formats.source import damaged, decoding
 
 GZIP, BZIP2 = b"\x1f\x8b", b"BZh"
@@ -62,7 +63,7 @@ class RawFrames:
             return self._read(stream, stop - start)
 
     def _read(self, stream: io.BufferedIOBase, rows: int) -> Array:
-        values = np.empty((rows, *self.frame_shape[1:]), self.dtype)
+        values = recycled((rows, *self.frame_shape[1:]), self.dtype)
         if stream.readinto(values.reshape(-1).view(np.uint8).data) != values.nbytes:
             raise damaged(self.name, "the data end early")
         return values

@@ -12,6 +12,7 @@ from typing import Any
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import ahead
+from kernelmatch.base.recycling import recycled
 from kernelmatch.formats.containers import read_container
 from kernelmatch.formats.source import Source, damaged, needed, require_utf8_name
 
@@ -113,5 +114,7 @@ class VideoSource(Source):
         with self._opened() as capture:
             if not self.colour:
                 capture.set(self._cv2.CAP_PROP_CONVERT_RGB, 0)
-            while (found := capture.read())[0]:
-                yield found[1]
+            is_found, frame = capture.read()
+            while is_found:
+                yield frame
+                is_found, frame = capture.read(recycled(frame.shape, frame.dtype))

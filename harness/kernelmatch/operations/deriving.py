@@ -1,6 +1,6 @@
 """Deriving parameters without the inputs that `derive` does not look at, which may be costly."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kernelmatch.base.arrays import Array
@@ -24,20 +24,13 @@ UNTOUCHABLE: Any = _Untouchable()
 """Stands for an input that `derive` should not need."""
 
 
-def parameters_without(
-    operation: Operation, arrays: Sequence[Any], parameters: Mapping[str, Any]
-) -> dict[str, Any] | None:
-    """With the derived ones; None if those need an array that is UNTOUCHABLE here."""
-    try:
-        return parameters_for(operation, Inputs(tuple(arrays), parameters), parameters)
-    except (_TouchedError, Exception):  # With the real arrays, a real error will come again.
-        return None
-
-
 def parameters_from_few(
-    operation: Operation, fetch: Callable[[int], Array], parameters: Mapping[str, Any]
-) -> dict[str, Any]:
-    """With the derived ones. `fetch` gives the input at a place, once that is needed."""
+    operation: Operation, fetch: Callable[[int], Array | None], parameters: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """With the derived ones. `fetch` gives the input at a place, once that is needed.
+
+    Returns None if it is asked for one that it does not have.
+    """
     arrays: list[Any] = [_Untouchable() for _ in operation.input_names]
     while True:
         unfetched = [n for n, each in enumerate(arrays) if type(each) is _Untouchable]
@@ -50,3 +43,5 @@ def parameters_from_few(
                 raise
         for place in needed:
             arrays[place] = fetch(place)
+            if arrays[place] is None:
+                return None

@@ -9,7 +9,7 @@ import numpy as np
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.definitions import Link, Operation
 from kernelmatch.model.layout import ArrayLayout, Layout
-from kernelmatch.operations.deriving import UNTOUCHABLE, parameters_without
+from kernelmatch.operations.deriving import parameters_from_few
 from kernelmatch.operations.layout import cached_layout, small_inputs
 
 
@@ -55,7 +55,8 @@ def wire(stages: Sequence[Operation]) -> Wiring:
             for name in {**stage.defaults, **sample.parameters, **derived}
         }
         unseen = max(taken, mapped[number])
-        blind = [*[UNTOUCHABLE] * unseen, *sample.arrays[unseen:]]
+        seen = [*[None] * unseen, *sample.arrays[unseen:]]
+        early = parameters_from_few(stage, seen.__getitem__, sample.parameters)
         wiring.links.append(
             Link(
                 stage,
@@ -64,7 +65,7 @@ def wire(stages: Sequence[Operation]) -> Wiring:
                 tuple(range(first, len(wiring.input_names))),
                 names,
                 mapped[number],
-                derives_each_call=parameters_without(stage, blind, sample.parameters) is None,
+                derives_each_call=early is None,
             )
         )
     return wiring
