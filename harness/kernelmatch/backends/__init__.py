@@ -9,6 +9,7 @@ from kernelmatch.base.text import require_among
 from kernelmatch.model.libraries import BACKENDS
 
 
+@cache
 def backend_class(name: str) -> type[Backend]:
     require_among("backend", [name], BACKENDS)
     module = import_module(f"{__name__}.{name.replace('-', '_')}_backend")

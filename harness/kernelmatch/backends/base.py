@@ -74,15 +74,32 @@ class CodeCache:
 
 
 class Lane(Protocol):
-    """Pinned memory with its own way to the device, beside the kernels'. It serves any thread, one
-    at a time. Its copies wait, and nothing orders them with kernels."""
+    """Pinned memory with a way to the device beside the kernels'. Any thread may use it."""
 
     memory: Array
 
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
-        """From the start of `memory`, to a byte offset."""
+    def send(self, target: Any, offset: int, nbytes: int) -> None:
+        """Start a copy from the start of `memory` to a byte offset. `target` is a `place_of`."""
 
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None: ...
+    def fetch(self, source: Any, offset: int, nbytes: int) -> None:
+        """Start a copy the other way."""
+
+    def wait(self) -> None:
+        """Until its last copy has finished."""
+
+
+class Bridge(Protocol):
+    """What a backend's lanes share."""
+
+    def lane(self, memory: Array) -> Lane: ...
+
+    def place_of(self, array: DeviceArray) -> Any: ...
+
+    def before_kernels(self) -> None:
+        """Kernels from now on come after what has been sent."""
+
+    def after_kernels(self) -> None:
+        """What is fetched from now on comes after the kernels so far."""
 
 
 class Backend(ABC):
@@ -107,6 +124,7 @@ class Backend(ABC):
     has_lanes: ClassVar[bool] = False
     """Whether it has `lane` and `widen`."""
     can_compare: ClassVar[bool] = False
+    """Whether it has `bridge` and `widen`."""
     widens_on_host: ClassVar[bool] = False
     """Whether it has `widen` for NumPy arrays, because other threads would hold up its own."""
     copies_in_parallel = False
@@ -278,7 +296,7 @@ class Backend(ABC):
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """A new page-locked host array."""
 
-    def lane(self, nbytes: int) -> Lane:
+    def bridge(self) -> Bridge:
         raise NotImplementedError
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:

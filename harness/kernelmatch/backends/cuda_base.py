@@ -15,12 +15,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Lane, Obstacle
+from kernelmatch.backends.base import Backend, Bridge, DeviceArray, DeviceTimeline, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.clock_proof import HostTimeline, clock_fault, host_clock_note
 from kernelmatch.backends.cuda_driver import address_of
 from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.cuda_transfers import CudaLane, Widener
+from kernelmatch.backends.cuda_transfers import CudaBridge, Widener
 from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.model.definitions import Device
 from kernelmatch.runs.records import BackendRecord, DeviceRecord
@@ -86,8 +86,8 @@ class CudaBackend(Backend):
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         return bool(0 <= address_of(array) - address_of(other) < other.nbytes)
 
-    def lane(self, nbytes: int) -> Lane:
-        return CudaLane(self.card, self.pinned((nbytes,), np.dtype(np.uint8)))
+    def bridge(self) -> Bridge:
+        return CudaBridge(self.card)
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
         blocks = min(-(-first.nbytes // _THREADS), _MOST_BLOCKS)

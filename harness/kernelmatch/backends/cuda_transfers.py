@@ -3,33 +3,81 @@
 import math
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import Any
 
 from kernelmatch.backends.base import DeviceArray
-from kernelmatch.backends.cuda_driver import Card, address_of, call, launch, load_kernels
+from kernelmatch.backends.cuda_driver import (
+    Card,
+    address_of,
+    call,
+    call_briefly,
+    has_happened,
+    launch,
+    load_kernels,
+)
 from kernelmatch.base.arrays import Array
 
 _NON_BLOCKING = 1
 """Of a stream that does not wait for the default one, where the kernels are."""
+_UNTIMED = 2
 _THREADS, _MOST_BLOCKS = 256, 16384
 
 
+class CudaBridge:
+    """A stream for each direction."""
+
+    def __init__(self, card: Card) -> None:
+        self.context, self.up, self.down, self._event = (
+            card.context,
+            c_void_p(),
+            c_void_p(),
+            _event(),
+        )
+        for stream in (self.up, self.down):
+            call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+
+    def lane(self, memory: Array) -> "CudaLane":
+        return CudaLane(self, memory)
+
+    def place_of(self, array: DeviceArray) -> int:
+        return address_of(array)
+
+    def before_kernels(self) -> None:
+        call_briefly("cuEventRecord", self._event, self.up)
+        call_briefly("cuStreamWaitEvent", None, self._event, 0)
+
+    def after_kernels(self) -> None:
+        call_briefly("cuEventRecord", self._event, None)
+        call_briefly("cuStreamWaitEvent", self.down, self._event, 0)
+
+
 class CudaLane:
-    def __init__(self, card: Card, memory: Array) -> None:
-        self.memory, self._card = memory, card
-        self._address, self._stream = c_void_p(memory.ctypes.data), c_void_p()
-        call("cuStreamCreate", byref(self._stream), _NON_BLOCKING)
+    def __init__(self, bridge: CudaBridge, memory: Array) -> None:
+        self.memory, self._bridge = memory, bridge
+        self._address, self._done = c_void_p(memory.ctypes.data), _event()
 
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
-        self._card.make_current()
-        to = c_uint64(address_of(target) + offset)
-        call("cuMemcpyHtoDAsync_v2", to, self._address, c_size_t(nbytes), self._stream)
-        call("cuStreamSynchronize", self._stream)
+    def send(self, target: int, offset: int, nbytes: int) -> None:
+        ends = c_uint64(target + offset), self._address
+        self._copy("cuMemcpyHtoDAsync_v2", ends, nbytes, self._bridge.up)
 
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
-        self._card.make_current()
-        of = c_uint64(address_of(source) + offset)
-        call("cuMemcpyDtoHAsync_v2", self._address, of, c_size_t(nbytes), self._stream)
-        call("cuStreamSynchronize", self._stream)
+    def fetch(self, source: int, offset: int, nbytes: int) -> None:
+        ends = self._address, c_uint64(source + offset)
+        self._copy("cuMemcpyDtoHAsync_v2", ends, nbytes, self._bridge.down)
+
+    def _copy(self, function: str, ends: tuple[Any, Any], nbytes: int, stream: c_void_p) -> None:
+        call_briefly("cuCtxSetCurrent", self._bridge.context)
+        call_briefly(function, *ends, c_size_t(nbytes), stream)
+        call_briefly("cuEventRecord", self._done, stream)
+
+    def wait(self) -> None:
+        call_briefly("cuCtxSetCurrent", self._bridge.context)
+        if not has_happened(self._done):
+            call("cuEventSynchronize", self._done)
+
+
+def _event() -> c_void_p:
+    call("cuEventCreate", byref(event := c_void_p()), _UNTIMED)
+    return event
 
 
 class Widener:

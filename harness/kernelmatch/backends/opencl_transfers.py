@@ -1,6 +1,6 @@
 """OpenCL's lanes, and its widening kernel."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,24 @@ _WIDEN = """__kernel void widen(__global float *target, __global const ushort *s
 _GROUP, _MOST_ITEMS = 256, 1 << 22
 
 
-class OpenCLTransfers:
+class OpenCLBridge:
     """Lanes share a queue for each direction, since two may not write to one buffer at once."""
 
     def __init__(self, cl: Any, queue: Any) -> None:
         self.cl, self._queue = cl, queue
         self.up, self.down = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+
+    def lane(self, memory: Array) -> "OpenCLLane":
+        return OpenCLLane(self, memory)
+
+    def place_of(self, array: DeviceArray) -> Any:
+        return array.data
+
+    def before_kernels(self) -> None:
+        self.cl.enqueue_marker(self.up).wait()
+
+    def after_kernels(self) -> None:
+        self._queue.finish()
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:
         items = min(-(-source.size // _GROUP) * _GROUP, _MOST_ITEMS)
@@ -34,13 +46,19 @@ class OpenCLTransfers:
 
 
 class OpenCLLane:
-    def __init__(self, transfers: OpenCLTransfers, memory: Array) -> None:
-        self.memory, self._transfers, self._copy = memory, transfers, transfers.cl.enqueue_copy
+    def __init__(self, bridge: OpenCLBridge, memory: Array) -> None:
+        self.memory, self._bridge = memory, bridge
+        self._copy = partial(bridge.cl.enqueue_copy, is_blocking=False)
+        self._last: Any = None
 
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
-        queue, source = self._transfers.up, self.memory[:nbytes]
-        self._copy(queue, target.data, source, dst_offset=offset, is_blocking=False).wait()
+    def send(self, target: Any, offset: int, nbytes: int) -> None:
+        self._last = self._copy(self._bridge.up, target, self.memory[:nbytes], dst_offset=offset)
+        self._bridge.up.flush()
 
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
-        queue, target = self._transfers.down, self.memory[:nbytes]
-        self._copy(queue, target, source.data, src_offset=offset, is_blocking=False).wait()
+    def fetch(self, source: Any, offset: int, nbytes: int) -> None:
+        self._last = self._copy(self._bridge.down, self.memory[:nbytes], source, src_offset=offset)
+
+    def wait(self) -> None:
+        if self._last is not None:
+            self._last.wait()
+            self._last = None

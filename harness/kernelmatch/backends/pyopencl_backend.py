@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray, DeviceTimeline, Lane, Obstacle
+from kernelmatch.backends.base import Backend, Bridge, DeviceArray, DeviceTimeline, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.clock_proof import HostTimeline, host_clock_note
 from kernelmatch.backends.opencl_timeline import OpenCLTimeline
-from kernelmatch.backends.opencl_transfers import OpenCLLane, OpenCLTransfers
+from kernelmatch.backends.opencl_transfers import OpenCLBridge
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import UnavailableError, install_hint
 from kernelmatch.base.machine import installed_versions
@@ -220,8 +220,8 @@ class OpenCLBackend(Backend):
         mapped, _ = self._cl.enqueue_map_buffer(self.queue, buffer, access, 0, (count,), dtype)
         return np.asarray(mapped).reshape(shape)
 
-    def lane(self, nbytes: int) -> Lane:
-        return OpenCLLane(self._transfers, self.pinned((nbytes,), np.dtype(np.uint8)))
+    def bridge(self) -> Bridge:
+        return self._bridge
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
         items, count = min(-(-first.nbytes // 256) * 256, _MOST_COMPARED), np.uint64(first.nbytes)
@@ -232,11 +232,11 @@ class OpenCLBackend(Backend):
         return self._cl.Program(self.context, _COMPARE).build().compare
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:
-        self._transfers.widen(target, source)
+        self._bridge.widen(target, source)
 
     @cached_property
-    def _transfers(self) -> OpenCLTransfers:
-        return OpenCLTransfers(self._cl, self.queue)
+    def _bridge(self) -> OpenCLBridge:
+        return OpenCLBridge(self._cl, self.queue)
 
     def beside(self, foreign: Any) -> Backend:
         if foreign.context not in self._others:

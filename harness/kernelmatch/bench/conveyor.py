@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,12 +25,15 @@ from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.reach import window_for, within
 
-LEG_BYTES = 32 << 20
-MOST_DEVICE_LEGS = 8
-"""More would add launches, and little overlap. On the host, small legs stay in the cache."""
+LEG_BYTES = 16 << 20
+MOST_DEVICE_LEGS = 4
+"""More would add launches, and little overlap."""
+HOST_LEGS_IN_ONE = 8
+"""Nothing overlaps on the host. Legs only keep a chain's own arrays small."""
+LEGS_AHEAD = 1
 _ROW_MULTIPLE = 64
 """Keeps the frames in a band of a stack aligned, whatever their width."""
-_ALONE_FROM_BYTES = 512 << 20
+_ALONE_FROM_BYTES = 1 << 30
 """A leg this large gets no second and third set of buffers."""
 _MOST_SLOTS = 6
 
@@ -115,6 +119,10 @@ class Conveyor:
         It frees its buffers if they hold more than this, and returns whether it has any left.
         """
         wait([each for leg in (*self._going_up, *self._coming_down) for each in leg.copies])
+        if self._going_up or self._coming_down:
+            with suppress(Exception):  # The error that brought us here says more.
+                self._transfers.before_kernels()
+                self._backend.wait()
         for each in (self._going_up, self._coming_down, self._unfinished, self._resident):
             each.clear()
         for slot in self._idle:
@@ -132,9 +140,9 @@ class Conveyor:
         for band in parts:
             self._send(leg := self._leg(load, band, is_last=band is parts[-1]))
             is_alone = leg.slot.form.nbytes >= _ALONE_FROM_BYTES
-            while len(self._going_up) > (not is_alone):
+            while len(self._going_up) > (0 if is_alone else LEGS_AHEAD):
                 self._compute(self._going_up[0])
-            while len(self._coming_down) > (not is_alone):
+            while len(self._coming_down) > (0 if is_alone else LEGS_AHEAD):
                 self._land(self._coming_down[0])
 
     def _bands(self, load: Load) -> list[slice]:
@@ -149,6 +157,8 @@ class Conveyor:
             all(map(_fits, load.arrays, form.inputs)) and not self._is_chain
         ):
             return []
+        else:
+            count = math.ceil(count / HOST_LEGS_IN_ONE)
         height = self._layout.size_of(load.arrays)[0]
         rows = _ROW_MULTIPLE * math.ceil(max(height / count, 4 * self._reach) / _ROW_MULTIPLE)
         bands = [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
@@ -207,6 +217,8 @@ class Conveyor:
         backend, load, slot = self._backend, leg.load, leg.slot
         for each in leg.copies:
             each.result()
+        if leg.copies:
+            self._transfers.before_kernels()
         for target, narrow in leg.narrow:
             backend.widen(target, narrow)
         targets = load.results
@@ -237,7 +249,7 @@ class Conveyor:
         results = leg.results = call.results()
         if targets is None:
             targets = leg.load.results = [*map(_new, call.form.results)]
-        backend.wait()
+        self._transfers.after_kernels()
         if leg.band:
             shape, axis = call.form.outputs[0].shape, output.row_axis or 0
             plane, row = math.prod(shape[axis:]), math.prod(shape[axis + 1 :])
@@ -254,6 +266,8 @@ class Conveyor:
                 target[...] = result
             else:
                 copies += self._transfers.down(target, result)
+        if any(isinstance(each, np.generic) for each in results):  # No copy has waited for it.
+            backend.wait()
         return copies
 
     def _land(self, leg: _Leg) -> None:

@@ -22,10 +22,14 @@ _Parcel = list[Array]
 """Pieces that follow one another on the device, and fit a lane together."""
 
 LANE_BYTES = 4 << 20
-MOST_LANES = 16
+LANES_PER_CORE, MOST_LANES = 2, 24
+"""More than threads, so that a lane's last copy has ended when its turn comes again."""
 LEAST_STAGED_BYTES = 1 << 20
 """For less, waking a thread costs more than it saves."""
-PARCELS = 8
+PARCELS = 4
+"""For each array at least. Each one costs about 50 microseconds of the interpreter."""
+_LEGS_ON_THEIR_WAY = 4
+_BYTE = np.dtype(np.uint8)
 _SIXTEEN_BITS = (np.dtype(np.uint16), np.dtype(np.int16))
 
 
@@ -34,12 +38,23 @@ def is_widened_on_device(have: np.dtype[Any], want: np.dtype[Any]) -> bool:
 
 
 class Transfers:
-    """A copy has finished when its futures have. None of them waits for kernels."""
+    """A copy has left the host's array, or reached it, when its futures have finished."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._backend, self._cores = backend, core_count()
         self._idle: SimpleQueue[Lane] = SimpleQueue()
         self._opened = 0
+        self._bridge = backend.bridge() if backend.has_lanes else None
+
+    def before_kernels(self) -> None:
+        """Once the uploads' futures have finished."""
+        if self._bridge:
+            self._bridge.before_kernels()
+
+    def after_kernels(self) -> None:
+        """Before `down`."""
+        if self._bridge:
+            self._bridge.after_kernels()
 
     def up(self, target: DeviceArray, source: Held, dtype: np.dtype[Any]) -> Copies:
         """`dtype` is the target's."""
@@ -50,10 +65,10 @@ class Transfers:
             memory, parcels = target.reshape(-1).view(np.uint8), _parcels(source, dtype)
             return [in_background(_pack, memory[at:], each, dtype) for at, each in parcels]
 
-        def send(lane: Lane, offset: int, parcel: _Parcel) -> None:
-            lane.send(target, offset, _pack(lane.memory, parcel, dtype))
+        def send(lane: Lane, place: Any, offset: int, parcel: _Parcel) -> None:
+            lane.send(place, offset, _pack(lane.memory, parcel, dtype))
 
-        return self._through_lanes(send, source, dtype)
+        return self._through_lanes(send, target, source, dtype)
 
     def down(self, target: Array, source: DeviceArray, start: int = 0) -> Copies:
         """From the source's element `start` on. Where the backend has no lanes, all of it."""
@@ -63,36 +78,43 @@ class Transfers:
             self._backend.download(target.reshape(source.shape), source)
             return []
 
-        def fetch(lane: Lane, offset: int, parcel: _Parcel) -> None:
-            lane.fetch(source, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel))
+        def fetch(lane: Lane, place: Any, offset: int, parcel: _Parcel) -> None:
+            lane.fetch(place, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel))
+            lane.wait()
             for piece, packed in _packed(lane.memory, parcel, dtype):
                 np.copyto(piece, packed)
 
-        return self._through_lanes(fetch, target, dtype)
+        return self._through_lanes(fetch, source, target, dtype)
 
     def _is_staged(self, array: Held, dtype: np.dtype[Any]) -> bool:
         is_able = self._backend.has_lanes or self._backend.shares_host_memory
         is_large = math.prod(array.shape) * dtype.itemsize >= LEAST_STAGED_BYTES
-        return is_able and is_large and core_count() > 1
+        return is_able and is_large and self._cores > 1
 
     def _through_lanes(
-        self, move: Callable[[Lane, int, _Parcel], None], array: Held, dtype: np.dtype[Any]
+        self,
+        move: Callable[[Lane, Any, int, _Parcel], None],
+        there: DeviceArray,
+        array: Held,
+        dtype: np.dtype[Any],
     ) -> Copies:
+        assert self._bridge
+        place, parcels = self._bridge.place_of(there), [*_parcels(array, dtype)]
+        # Here, because some libraries tie memory to the thread that allocated it.
+        wanted = min(_LEGS_ON_THEIR_WAY * len(parcels), LANES_PER_CORE * self._cores, MOST_LANES)
+        while self._opened < wanted:
+            self._idle.put(self._bridge.lane(self._backend.pinned((LANE_BYTES,), _BYTE)))
+            self._opened += 1
+
         def work(offset: int, parcel: _Parcel) -> None:
             lane = self._idle.get()
             try:
-                move(lane, offset, parcel)
+                lane.wait()
+                move(lane, place, offset, parcel)
             finally:
                 self._idle.put(lane)
 
-        copies = []
-        for offset, parcel in _parcels(array, dtype):
-            # Here, because some libraries tie memory to the thread that allocated it.
-            if self._idle.empty() and self._opened < min(core_count(), MOST_LANES):
-                self._idle.put(self._backend.lane(LANE_BYTES))
-                self._opened += 1
-            copies.append(in_background(work, offset, parcel))
-        return copies
+        return [in_background(work, *each) for each in parcels]
 
 
 @cache

@@ -13,7 +13,7 @@ from pathlib import Path
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.turns import sharing_machine
 from kernelmatch.bench.bench import Bench
-from kernelmatch.cluster.luggage import ORDER, Order
+from kernelmatch.cluster.luggage import ORDER, Consignment
 from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
 from kernelmatch.model.identity import Share
@@ -72,7 +72,7 @@ class Errand:
         if (started_in := Path.cwd()) != Path(__file__).resolve().parents[2]:
             sys.path[:] = [each for each in sys.path if Path(each) != started_in]
         self._folder = folder
-        self._order: Order = pickle.loads((folder / ORDER).read_bytes())
+        self._order: Consignment = pickle.loads((folder / ORDER).read_bytes())
         sys.path += [str(folder / each) for each in self._order.import_roots]
         (folder / self._order.working_folder).mkdir(parents=True, exist_ok=True)
         os.chdir(folder / self._order.working_folder)

@@ -33,7 +33,7 @@ Parcel = list[tuple[str, bytes]]
 
 
 @dataclass(frozen=True)
-class Order:
+class Consignment:
     """Its paths are relative to the folder in which the worker keeps the luggage."""
 
     command: Command
@@ -54,7 +54,7 @@ class Luggage:
             raise _unreadable(error) from None
         roots = tuple(map(_mirrored, self._code.import_roots))
         try:
-            self._order = cloudpickle.dumps(Order(command, packed, _mirrored(Path.cwd()), roots))
+            self._order = cloudpickle.dumps(Consignment(command, packed, _mirrored(Path.cwd()), roots))
         except (pickle.PicklingError, TypeError) as error:
             raise KernelmatchError(
                 f"an input or a parameter cannot be sent to a worker ({error}); "

@@ -11,7 +11,7 @@ from kernelmatch.model.definitions import Operation
 from kernelmatch.operations.evaluate import call_with
 from kernelmatch.workloads.binding import Feed
 
-_SAMPLE = 1 << 18
+_SAMPLE = 1 << 16
 
 
 def input_doubts(
