@@ -45,7 +45,7 @@ def call(function: str, *arguments: object) -> None:
 
 
 def call_briefly(function: str, *arguments: object) -> None:
-    """It keeps the interpreter lock: among busy threads, getting that back takes 50 microseconds."""
+    """It keeps the interpreter lock, which busy threads take 50 microseconds to give back."""
     _check(function, getattr(_library(ctypes.PyDLL), function)(*arguments))
 
 

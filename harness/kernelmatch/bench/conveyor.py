@@ -63,7 +63,7 @@ class _Slot(Buffers):
 
     def own(self, place: int, dtype: np.dtype[Any]) -> DeviceArray:
         if (place, dtype) not in self._own:
-            self._own[place, dtype] = self.backend.empty(self.form.inputs[place].shape, dtype)
+            self._own[place, dtype] = _unused(self.backend, self.form.inputs[place].shape, dtype)
         return self._own[place, dtype]
 
 
@@ -198,7 +198,7 @@ class Conveyor:
             key = array.ctypes.data, array.shape, array.strides, array.dtype, spec.dtype
             if key in self._resident:
                 return self._resident[key][1]
-            target = backend.empty(spec.shape, spec.dtype)
+            target = _unused(backend, spec.shape, spec.dtype)
             self._resident[key] = array, target  # While it lives, no other array has its address.
         else:
             target = slot.own(place, spec.dtype)
@@ -276,6 +276,12 @@ class Conveyor:
         self._idle.append(self._coming_down.popleft().slot)
         if leg.is_last:
             self._unfinished.popleft().is_done = True
+
+
+def _unused(backend: Backend, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    """A pool may hand out what a running kernel has freed, and lanes do not wait for kernels."""
+    backend.wait()
+    return backend.empty(shape, dtype)
 
 
 def _new(spec: Spec) -> Array:
