@@ -6,6 +6,7 @@ from backend_names import opened
 
 import kernelmatch as km
 from kernelmatch.base.parallel import ahead, behind
+from kernelmatch.base.recycling import recycled
 from kernelmatch.bench import conveyor, transfers
 
 LIBRARIES = ["pyopencl", "pycuda", "cupy", "numba-cuda"]
@@ -17,6 +18,7 @@ X = 1 + RNG.random((300, 70), np.float32)
 def small_legs(monkeypatch):
     monkeypatch.setattr(conveyor, "LEG_BYTES", 30_000)
     monkeypatch.setattr(transfers, "LEAST_STAGED_BYTES", 2000)
+    monkeypatch.setattr(conveyor, "HOST_LEGS_IN_ONE", 1)
 
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])
@@ -105,6 +107,37 @@ def test_a_tensor_on_the_card_gets_a_tensor_back():
     result = km.apply("log10", torch.from_numpy(X).cuda())
     assert result.is_cuda
     np.testing.assert_allclose(result.cpu().numpy(), np.log10(X), atol=1e-6)
+
+
+def test_many_threads_copy_each_byte_once():
+    from kernelmatch.bench.copiers import copiers
+
+    sources = [RNG.integers(0, 256, n, np.uint8) for n in (1, 3_000_001, *[5000] * 1500)]
+    for _ in range(3):
+        targets = [np.zeros(each.size + 2, np.uint8) for each in sources]
+        copiers().copy((target[1:-1], each) for target, each in zip(targets, sources, strict=True))
+        assert all(map(np.array_equal, targets, (np.pad(each, 1) for each in sources)))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_an_array_larger_than_all_the_lanes(library):
+    planes = RNG.integers(0, 256, (3500, 4900, 3), np.uint8)
+    assert planes.nbytes > transfers.LANES * transfers.LANE_BYTES
+    backend, back = opened(library), np.empty_like(planes)
+    mover, there = transfers.transfers_of(backend), backend.empty(planes.shape, planes.dtype)
+    mover.up(there, planes, planes.dtype)
+    mover.down(back, there)
+    mover.land(mover.fetched)
+    assert np.array_equal(back, planes)
+
+
+def test_memory_is_only_used_again_when_no_view_of_it_is_left():
+    first = recycled((1 << 20,), np.dtype("u2"))
+    view, address = first[5:].view("i2"), first.ctypes.data
+    del first
+    assert (second := recycled((1 << 20,), np.dtype("u2"))).ctypes.data != address
+    del view
+    assert recycled(second.shape, second.dtype).ctypes.data == address
 
 
 def failing_after(count, closed):

@@ -109,7 +109,7 @@ class Stage:
 
     def finish(self) -> None:
         with blaming(self._implementation):
-            self._conveyor.carry(None, finish=True)
+            self._conveyor.finish()
 
     def rest(self) -> None:
         if not self._conveyor.rest(_KEPT_BYTES):

@@ -74,14 +74,14 @@ class CodeCache:
 
 
 class Lane(Protocol):
-    """Pinned memory with a way to the device beside the kernels'. Any thread may use it."""
+    """Pinned memory with a way to the device beside the kernels'."""
 
     memory: Array
 
-    def send(self, target: Any, offset: int, nbytes: int) -> None:
-        """Start a copy from the start of `memory` to a byte offset. `target` is a `place_of`."""
+    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+        """Start a copy from the start of `memory` to a byte offset."""
 
-    def fetch(self, source: Any, offset: int, nbytes: int) -> None:
+    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
         """Start a copy the other way."""
 
     def wait(self) -> None:
@@ -92,8 +92,6 @@ class Bridge(Protocol):
     """What a backend's lanes share."""
 
     def lane(self, memory: Array) -> Lane: ...
-
-    def place_of(self, array: DeviceArray) -> Any: ...
 
     def before_kernels(self) -> None:
         """Kernels from now on come after what has been sent."""

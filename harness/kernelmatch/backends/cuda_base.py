@@ -87,7 +87,7 @@ class CudaBackend(Backend):
         return bool(0 <= address_of(array) - address_of(other) < other.nbytes)
 
     def bridge(self) -> Bridge:
-        return CudaBridge(self.card)
+        return CudaBridge()
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
         blocks = min(-(-first.nbytes // _THREADS), _MOST_BLOCKS)

@@ -31,9 +31,9 @@ class CudaError(RuntimeError):
 
 
 @cache
-def _library(kind: type[ctypes.CDLL] = ctypes.CDLL) -> ctypes.CDLL:
+def _library() -> ctypes.CDLL:
     try:
-        return kind("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         raise UnavailableError(
             "no NVIDIA driver", "with an NVIDIA card, install its driver and check with nvidia-smi"
@@ -41,19 +41,7 @@ def _library(kind: type[ctypes.CDLL] = ctypes.CDLL) -> ctypes.CDLL:
 
 
 def call(function: str, *arguments: object) -> None:
-    _check(function, getattr(_library(), function)(*arguments))
-
-
-def call_briefly(function: str, *arguments: object) -> None:
-    """It keeps the interpreter lock, which busy threads take 50 microseconds to give back."""
-    _check(function, getattr(_library(ctypes.PyDLL), function)(*arguments))
-
-
-def has_happened(event: c_void_p) -> bool:
-    return not _library(ctypes.PyDLL).cuEventQuery(event)
-
-
-def _check(function: str, code: int) -> None:
+    code = getattr(_library(), function)(*arguments)
     if code:
         name, text = c_char_p(), c_char_p()
         _library().cuGetErrorName(code, byref(name))
@@ -147,11 +135,11 @@ class Card:
         self.max_threads_per_block = attribute(_MAX_THREADS_PER_BLOCK)
         self.cache_bytes = attribute(_L2_CACHE_SIZE)
         self.shared_memory = max(map(attribute, (_MAX_SHARED_MEMORY, _MAX_SHARED_MEMORY_OPT_IN)))
-        self.context = c_void_p()
-        call("cuDevicePrimaryCtxRetain", byref(self.context), handle)
+        self._context = c_void_p()
+        call("cuDevicePrimaryCtxRetain", byref(self._context), handle)
 
     def make_current(self) -> None:
-        call("cuCtxSetCurrent", self.context)
+        call("cuCtxSetCurrent", self._context)
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""

@@ -7,11 +7,8 @@ from typing import Any
 
 from kernelmatch.backends.base import DeviceArray
 from kernelmatch.backends.cuda_driver import (
-    Card,
     address_of,
     call,
-    call_briefly,
-    has_happened,
     launch,
     load_kernels,
 )
@@ -26,9 +23,8 @@ _THREADS, _MOST_BLOCKS = 256, 16384
 class CudaBridge:
     """A stream for each direction."""
 
-    def __init__(self, card: Card) -> None:
-        self.context, self.up, self.down, self._event = (
-            card.context,
+    def __init__(self) -> None:
+        self.up, self.down, self._event = (
             c_void_p(),
             c_void_p(),
             _event(),
@@ -39,16 +35,13 @@ class CudaBridge:
     def lane(self, memory: Array) -> "CudaLane":
         return CudaLane(self, memory)
 
-    def place_of(self, array: DeviceArray) -> int:
-        return address_of(array)
-
     def before_kernels(self) -> None:
-        call_briefly("cuEventRecord", self._event, self.up)
-        call_briefly("cuStreamWaitEvent", None, self._event, 0)
+        call("cuEventRecord", self._event, self.up)
+        call("cuStreamWaitEvent", None, self._event, 0)
 
     def after_kernels(self) -> None:
-        call_briefly("cuEventRecord", self._event, None)
-        call_briefly("cuStreamWaitEvent", self.down, self._event, 0)
+        call("cuEventRecord", self._event, None)
+        call("cuStreamWaitEvent", self.down, self._event, 0)
 
 
 class CudaLane:
@@ -56,23 +49,20 @@ class CudaLane:
         self.memory, self._bridge = memory, bridge
         self._address, self._done = c_void_p(memory.ctypes.data), _event()
 
-    def send(self, target: int, offset: int, nbytes: int) -> None:
-        ends = c_uint64(target + offset), self._address
+    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+        ends = c_uint64(address_of(target) + offset), self._address
         self._copy("cuMemcpyHtoDAsync_v2", ends, nbytes, self._bridge.up)
 
-    def fetch(self, source: int, offset: int, nbytes: int) -> None:
-        ends = self._address, c_uint64(source + offset)
+    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
+        ends = self._address, c_uint64(address_of(source) + offset)
         self._copy("cuMemcpyDtoHAsync_v2", ends, nbytes, self._bridge.down)
 
     def _copy(self, function: str, ends: tuple[Any, Any], nbytes: int, stream: c_void_p) -> None:
-        call_briefly("cuCtxSetCurrent", self._bridge.context)
-        call_briefly(function, *ends, c_size_t(nbytes), stream)
-        call_briefly("cuEventRecord", self._done, stream)
+        call(function, *ends, c_size_t(nbytes), stream)
+        call("cuEventRecord", self._done, stream)
 
     def wait(self) -> None:
-        call_briefly("cuCtxSetCurrent", self._bridge.context)
-        if not has_happened(self._done):
-            call("cuEventSynchronize", self._done)
+        call("cuEventSynchronize", self._done)
 
 
 def _event() -> c_void_p:

@@ -17,7 +17,7 @@ _GROUP, _MOST_ITEMS = 256, 1 << 22
 
 
 class OpenCLBridge:
-    """Lanes share a queue for each direction, since two may not write to one buffer at once."""
+    """A queue for each direction."""
 
     def __init__(self, cl: Any, queue: Any) -> None:
         self.cl, self._queue = cl, queue
@@ -26,14 +26,16 @@ class OpenCLBridge:
     def lane(self, memory: Array) -> "OpenCLLane":
         return OpenCLLane(self, memory)
 
-    def place_of(self, array: DeviceArray) -> Any:
-        return array.data
-
     def before_kernels(self) -> None:
-        self.cl.enqueue_marker(self.up).wait()
+        self._follow(self._queue, self.up)
 
     def after_kernels(self) -> None:
-        self._queue.finish()
+        self._follow(self.down, self._queue)
+
+    def _follow(self, queue: Any, other: Any) -> None:
+        marker = self.cl.enqueue_marker(other)
+        other.flush()
+        self.cl.enqueue_barrier(queue, wait_for=[marker])
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:
         items = min(-(-source.size // _GROUP) * _GROUP, _MOST_ITEMS)
@@ -51,12 +53,17 @@ class OpenCLLane:
         self._copy = partial(bridge.cl.enqueue_copy, is_blocking=False)
         self._last: Any = None
 
-    def send(self, target: Any, offset: int, nbytes: int) -> None:
-        self._last = self._copy(self._bridge.up, target, self.memory[:nbytes], dst_offset=offset)
+    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+        self._last = self._copy(
+            self._bridge.up, target.data, self.memory[:nbytes], dst_offset=offset
+        )
         self._bridge.up.flush()
 
-    def fetch(self, source: Any, offset: int, nbytes: int) -> None:
-        self._last = self._copy(self._bridge.down, self.memory[:nbytes], source, src_offset=offset)
+    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
+        self._last = self._copy(
+            self._bridge.down, self.memory[:nbytes], source.data, src_offset=offset
+        )
+        self._bridge.down.flush()
 
     def wait(self) -> None:
         if self._last is not None:

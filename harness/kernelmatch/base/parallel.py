@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -22,10 +22,6 @@ def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since a forked child does not inherit the threads."""
     mark = partial(setattr, _this_thread, "is_pooled", True)
     return ThreadPoolExecutor(min(core_count(), _MOST_THREADS), initializer=mark)
-
-
-def in_background(function: Callable[..., _T], *arguments: Any) -> Future[_T]:
-    return _pool(os.getpid()).submit(function, *arguments)
 
 
 def map_slices(function: Callable[[slice], _T], length: int, step: int) -> list[_T]:

@@ -1,15 +1,14 @@
 """Ordinary arrays in and out, as fast as can be: `apply` uses it, and `roundtrip_staged` times it.
 
-While one leg is computed, the next goes up and the last comes down. A leg is a load, or a band of
-its rows. Kernels are called from the caller's thread, on their usual stream.
+While the device has one leg, the next is packed and the last is unpacked. A leg is a load, or
+a band of its rows. Kernels are called from the caller's thread, on their usual stream.
 """
 
 import math
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,18 +18,19 @@ from kernelmatch.base.arrays import Array, Held
 from kernelmatch.base.errors import Unsupported
 from kernelmatch.base.recycling import recycled
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
-from kernelmatch.bench.transfers import Copies, is_widened_on_device, transfers_of
+from kernelmatch.bench.transfers import is_widened_on_device, transfers_of
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.reach import window_for, within
 
 LEG_BYTES = 16 << 20
-MOST_DEVICE_LEGS = 4
+MOST_DEVICE_LEGS = 8
 """More would add launches, and little overlap."""
 HOST_LEGS_IN_ONE = 8
 """Nothing overlaps on the host. Legs only keep a chain's own arrays small."""
-LEGS_AHEAD = 1
+LEGS_BEHIND = 2
+"""Those whose results may still be on their way when the next leg starts."""
 _ROW_MULTIPLE = 64
 """Keeps the frames in a band of a stack aligned, whatever their width."""
 _ALONE_FROM_BYTES = 1 << 30
@@ -72,78 +72,67 @@ class _Leg:
     load: Load
     band: slice | None
     """Of the result's rows; None for all."""
-    kept: slice
-    """Where that lies in the leg's own result, which has the halo too."""
+    window: slice
+    """Of the inputs' rows, with the halo."""
     slot: _Slot
     is_last: bool
-    copies: Copies = field(default_factory=list)
     results: Sequence[DeviceArray] = ()
-    """Held here until they have been copied, and freed by this thread."""
-    narrow: list[tuple[DeviceArray, DeviceArray]] = field(default_factory=list)
+    """Held until they have been copied."""
+    fetched: int = 0
 
 
 class Conveyor:
     def __init__(self, backend: Backend, operation: Operation) -> None:
-        self._backend = backend
-        self._layout = layout = cached_layout(operation)
-        self._transfers, self._is_chain = transfers_of(backend), bool(operation.links)
-        is_divisible = layout.is_divisible and not operation.updates
+        self._backend, self._transfers = backend, transfers_of(backend)
+        self._layout, self._is_chain = cached_layout(operation), bool(operation.links)
+        is_divisible = self._layout.is_divisible and not operation.updates
         self._reach = operation.reach if is_divisible else None
-        self._going_up: deque[_Leg] = deque()
-        self._coming_down: deque[_Leg] = deque()
-        self._unfinished: deque[Load] = deque()
+        self._on_their_way: deque[_Leg] = deque()
         self._idle: list[_Slot] = []
         self._resident: dict[object, tuple[Array, DeviceArray]] = {}
 
-    def carry(self, load: Load | None, finish: bool = False) -> None:
-        """Start on a load, and go on with those before it; with `finish`, until all are done."""
+    def carry(self, load: Load) -> None:
+        """Start on a load. It is done after `finish`, or a few more loads."""
+        bands = self._bands(load)
+        if bands and load.results is None:
+            load.results = [self._new(load.form.outputs[0])]
         try:
-            if load:
-                self._start(load)
-            while finish and self._going_up:
-                self._compute(self._going_up[0])
-            while finish and self._coming_down:
-                self._land(self._coming_down[0])
-        except BaseException as error:
-            unfinished, is_split = [*self._unfinished], any(leg.band for leg in self._going_up)
-            self.rest()
-            if not (isinstance(error, Unsupported) and is_split):
+            parts: Sequence[slice | None] = bands if bands else (None,)
+            for band in parts:
+                leg = self._leg(load, band, is_last=band is parts[-1])
+                self._send(leg)
+                self._compute(leg)
+                self._on_their_way.append(leg)
+                is_alone = leg.slot.form.nbytes >= _ALONE_FROM_BYTES
+                self.finish(0 if is_alone or self._backend.shares_host_memory else LEGS_BEHIND)
+        except Unsupported:
+            if not bands:
                 raise
-            for each in unfinished:
-                each.compiled.takes_bands = False  # It may still take the whole.
-                self.carry(each, finish)
+            load.compiled.takes_bands = False  # It may still take the whole.
+            self.carry(load)
+
+    def finish(self, but: int = 0) -> None:
+        while len(self._on_their_way) > but:
+            self._transfers.land((leg := self._on_their_way.popleft()).fetched)
+            self._idle.append(leg.slot)
+            leg.load.is_done = leg.is_last
 
     def rest(self, most_bytes: int = 0) -> bool:
         """Give up what is unfinished, and forget the set-up inputs.
 
         It frees its buffers if they hold more than this, and returns whether it has any left.
         """
-        wait([each for leg in (*self._going_up, *self._coming_down) for each in leg.copies])
-        if self._going_up or self._coming_down:
-            with suppress(Exception):  # The error that brought us here says more.
-                self._transfers.before_kernels()
+        self._transfers.abandon()
+        if self._on_their_way:
+            with suppress(Exception):  # The error that left them there says more.
                 self._backend.wait()
-        for each in (self._going_up, self._coming_down, self._unfinished, self._resident):
-            each.clear()
+        self._on_their_way.clear()
+        self._resident.clear()
         for slot in self._idle:
             slot.let_go()
         if sum(slot.form.nbytes for slot in self._idle) > most_bytes:
             self._idle.clear()
         return bool(self._idle)
-
-    def _start(self, load: Load) -> None:
-        self._unfinished.append(load)
-        bands = self._bands(load)
-        if bands and load.results is None:
-            load.results = [_new(load.form.outputs[0])]
-        parts: Sequence[slice | None] = bands if bands else (None,)
-        for band in parts:
-            self._send(leg := self._leg(load, band, is_last=band is parts[-1]))
-            is_alone = leg.slot.form.nbytes >= _ALONE_FROM_BYTES
-            while len(self._going_up) > (0 if is_alone else LEGS_AHEAD):
-                self._compute(self._going_up[0])
-            while len(self._coming_down) > (0 if is_alone else LEGS_AHEAD):
-                self._land(self._coming_down[0])
 
     def _bands(self, load: Load) -> list[slice]:
         """Empty unless it gains by going in several."""
@@ -151,47 +140,41 @@ class Conveyor:
         count = math.ceil(form.nbytes / LEG_BYTES)
         if self._reach is None or not (load.may_split and load.compiled.takes_bands) or count < 2:
             return []
+        is_copied = self._is_chain or not all(map(_fits, load.arrays, form.inputs))
         if backend.has_lanes:
             count = min(count, MOST_DEVICE_LEGS)
-        elif not backend.shares_host_memory or (
-            all(map(_fits, load.arrays, form.inputs)) and not self._is_chain
-        ):
-            return []
-        else:
+        elif backend.shares_host_memory and is_copied:
             count = math.ceil(count / HOST_LEGS_IN_ONE)
+        else:
+            return []
         height = self._layout.size_of(load.arrays)[0]
         rows = _ROW_MULTIPLE * math.ceil(max(height / count, 4 * self._reach) / _ROW_MULTIPLE)
         bands = [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
         return bands if len(bands) > 1 else []
 
     def _leg(self, load: Load, band: slice | None, is_last: bool) -> _Leg:
-        form, kept = load.form, slice(None)
+        form, window = load.form, slice(None)
         if band:
-            window = self._window(load, band)
+            window = window_for(band, self._reach or 0, self._layout.size_of(load.arrays)[0])
             form = self._layout.with_height(form, window.stop - window.start)
-            kept = within(band, window)
         slot = next((each for each in self._idle if each.form == form), None)
         if slot:
             self._idle.remove(slot)
         elif len(self._idle) >= _MOST_SLOTS or form.nbytes >= _ALONE_FROM_BYTES:
             self._idle.clear()
-        return _Leg(load, band, kept, slot or _Slot(self._backend, form), is_last)
-
-    def _window(self, load: Load, band: slice) -> slice:
-        return window_for(band, self._reach or 0, self._layout.size_of(load.arrays)[0])
+        return _Leg(load, band, window, slot or _Slot(self._backend, form), is_last)
 
     def _send(self, leg: _Leg) -> None:
-        self._going_up.append(leg)
         arrays = leg.load.arrays
         if leg.band:
-            window, parts = self._window(leg.load, leg.band), self._layout.inputs
-            arrays = [each.rows(array, window) for each, array in zip(parts, arrays, strict=True)]
+            pairs = zip(self._layout.inputs, arrays, strict=True)
+            arrays = [each.rows(array, leg.window) for each, array in pairs]
         leg.slot.feed([self._input(leg, place, array) for place, array in enumerate(arrays)])
 
     def _input(self, leg: _Leg, place: int, array: Held) -> DeviceArray:
         backend, slot, spec = self._backend, leg.slot, leg.slot.form.inputs[place]
         if place in slot.form.updates:
-            target = spec.empty() if backend.shares_host_memory else slot.own(place, spec.dtype)
+            target = self._new(spec) if backend.shares_host_memory else slot.own(place, spec.dtype)
         elif backend.shares_host_memory and _fits(array, spec):
             return array
         elif place in leg.load.setup and isinstance(array, np.ndarray):
@@ -204,88 +187,74 @@ class Conveyor:
             target = slot.own(place, spec.dtype)
         if backend.has_lanes and is_widened_on_device(array.dtype, spec.dtype):
             dtype = array.dtype.newbyteorder("=")
-            leg.narrow.append((target, narrow := slot.own(place, dtype)))
-            leg.copies += self._transfers.up(narrow, array, dtype)
+            self._transfers.up(narrow := slot.own(place, dtype), array, dtype)
+            backend.widen(target, narrow)
         elif backend.widens_on_host and _is_plain_16_bit(array, spec):
-            pairs = zip(target, array, strict=True) if len(spec.shape) > 2 else [(target, array)]
-            leg.narrow += pairs
+            for frames in (
+                zip(target, array, strict=True) if len(spec.shape) > 2 else [(target, array)]
+            ):
+                backend.widen(*frames)
         else:
-            leg.copies += self._transfers.up(target, array, spec.dtype)
+            self._transfers.up(target, array, spec.dtype)
         return target
 
     def _compute(self, leg: _Leg) -> None:
         backend, load, slot = self._backend, leg.load, leg.slot
-        for each in leg.copies:
-            each.result()
-        if leg.copies:
-            self._transfers.before_kernels()
-        for target, narrow in leg.narrow:
-            backend.widen(target, narrow)
         targets = load.results
         if leg.band and targets:
             targets = [self._layout.output.rows(targets[0], leg.band)]
         if backend.shares_host_memory and not (load.compiled.returns or slot.form.is_scalars):
             given: Sequence[Any] = targets or [None] * len(slot.form.outputs)
             pairs = zip(given, slot.form.outputs, strict=False)
-            slot.aim([each if _fits(each, spec) else _new(spec) for each, spec in pairs])
+            slot.aim([each if _fits(each, spec) else self._new(spec) for each, spec in pairs])
         with np.errstate(all="ignore"):
             call = slot.bind(load.compiled, load.parameters)
             call.run()
         if load.compiled.returns and targets is None:
             call.take_shapes_as_returned()
-        leg.copies = self._fetch(leg, call, targets)
-        self._coming_down.append(self._going_up.popleft())
+        if backend.shares_host_memory or slot.form.is_scalars:
+            self._take(leg, call.form.pack(call.read()), targets)
+        else:
+            self._fetch(leg, call, targets)
+        leg.fetched = self._transfers.fetched
 
-    def _fetch(self, leg: _Leg, call: Call, targets: Sequence[Array] | None) -> Copies:
-        backend, output = self._backend, self._layout.output
-        if backend.shares_host_memory or leg.slot.form.is_scalars:
-            got = call.form.pack(call.read())
-            if targets is None:
-                leg.load.results = [*map(np.array, got)] if leg.slot.form.is_scalars else got
-            for target, result in zip(targets or (), got, strict=False):
-                if not np.may_share_memory(target, result):
-                    target[...] = output.rows(result, leg.kept) if leg.band else result
-            return []
+    def _take(self, leg: _Leg, got: Sequence[Array], targets: Sequence[Array] | None) -> None:
+        """Results that are on the host."""
+        if targets is None:
+            leg.load.results = [*map(np.array, got)] if leg.slot.form.is_scalars else got
+        for target, result in zip(targets or (), got, strict=False):
+            if leg.band:
+                result = self._layout.output.rows(result, within(leg.band, leg.window))
+            if not np.may_share_memory(target, result):
+                target[...] = result
+
+    def _fetch(self, leg: _Leg, call: Call, targets: Sequence[Array] | None) -> None:
         results = leg.results = call.results()
         if targets is None:
-            targets = leg.load.results = [*map(_new, call.form.results)]
-        self._transfers.after_kernels()
+            targets = leg.load.results = [*map(self._new, call.form.results)]
         if leg.band:
-            shape, axis = call.form.outputs[0].shape, output.row_axis or 0
+            shape, axis = call.form.outputs[0].shape, self._layout.output.row_axis or 0
             plane, row = math.prod(shape[axis:]), math.prod(shape[axis + 1 :])
-            return [
-                copy
-                for number, index in enumerate(np.ndindex(shape[:axis]))
-                for copy in self._transfers.down(
-                    targets[0][index], results[0], number * plane + leg.kept.start * row
-                )
-            ]
-        copies: Copies = []
+            skipped = within(leg.band, leg.window).start * row
+            for number, index in enumerate(np.ndindex(shape[:axis])):
+                self._transfers.down(targets[0][index], results[0], number * plane + skipped)
+            return
         for target, result in zip(targets, results, strict=True):
             if isinstance(result, np.generic):
+                self._backend.wait()  # No copy shows that the kernel is done with its buffers.
                 target[...] = result
             else:
-                copies += self._transfers.down(target, result)
-        if any(isinstance(each, np.generic) for each in results):  # No copy has waited for it.
-            backend.wait()
-        return copies
+                self._transfers.down(target, result)
 
-    def _land(self, leg: _Leg) -> None:
-        for each in leg.copies:
-            each.result()
-        self._idle.append(self._coming_down.popleft().slot)
-        if leg.is_last:
-            self._unfinished.popleft().is_done = True
+    def _new(self, spec: Spec) -> Array:
+        self._transfers.make_room(new := recycled(spec.shape, spec.dtype))
+        return new
 
 
 def _unused(backend: Backend, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
     """A pool may hand out what a running kernel has freed, and lanes do not wait for kernels."""
     backend.wait()
     return backend.empty(shape, dtype)
-
-
-def _new(spec: Spec) -> Array:
-    return recycled(spec.shape, spec.dtype)
 
 
 def _is_plain_16_bit(array: Held, spec: Spec) -> bool:

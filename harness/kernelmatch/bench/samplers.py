@@ -47,7 +47,8 @@ def _staged(rig: Rig, call: Call) -> Sampler:
 
     def trip() -> None:
         arguments = rig.form, rig.held_inputs, problem.parameters, problem.setup, results
-        conveyor.carry(Load(call.compiled, *arguments), finish=True)
+        conveyor.carry(Load(call.compiled, *arguments))
+        conveyor.finish()
 
     for each in results:
         bytes_of(each).fill(byte_of(POISONS[1], each.dtype))

@@ -1,34 +1,29 @@
-"""Staged copies: several threads move pieces of an ordinary array through pinned memory.
-
-A driver copies pageable memory on one thread, at a fifth of what the bus can carry.
-"""
+"""Staged copies: several cores move parcels of an ordinary array through pinned memory, while the
+bus carries the parcel before. A driver does that on one core, at a fifth of the bus's speed."""
 
 import math
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from functools import cache
-from queue import SimpleQueue
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray, Lane
+from kernelmatch.backends.base import Backend, Bridge, DeviceArray, Lane
 from kernelmatch.base.arrays import Array, Frames, Held
 from kernelmatch.base.machine import core_count
-from kernelmatch.base.parallel import in_background
+from kernelmatch.base.parallel import map_slices
 
-Copies = list[Future[Any]]
 _Parcel = list[Array]
 """Pieces that follow one another on the device, and fit a lane together."""
 
-LANE_BYTES = 4 << 20
-LANES_PER_CORE, MOST_LANES = 2, 24
-"""More than threads, so that a lane's last copy has ended when its turn comes again."""
-LEAST_STAGED_BYTES = 1 << 20
-"""For less, waking a thread costs more than it saves."""
-PARCELS = 4
-"""For each array at least. Each one costs about 50 microseconds of the interpreter."""
-_LEGS_ON_THEIR_WAY = 4
+LANE_BYTES = 16 << 20
+LANES = 3
+"""In each direction."""
+LEAST_STAGED_BYTES = 4 << 20
+"""For less, waking threads costs more than it saves."""
+_CONVERTED_PIECE = 1 << 19
 _BYTE = np.dtype(np.uint8)
 _SIXTEEN_BITS = (np.dtype(np.uint16), np.dtype(np.int16))
 
@@ -38,83 +33,82 @@ def is_widened_on_device(have: np.dtype[Any], want: np.dtype[Any]) -> bool:
 
 
 class Transfers:
-    """A copy has left the host's array, or reached it, when its futures have finished."""
+    """Copies are in order with the kernels before and after them."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._cores = backend, core_count()
-        self._idle: SimpleQueue[Lane] = SimpleQueue()
-        self._opened = 0
-        self._bridge = backend.bridge() if backend.has_lanes else None
+        self._backend, self._has_helpers = backend, core_count() > 1
+        self._up: deque[Lane] = deque()
+        self._down: deque[Lane] = deque()
+        self._arriving: deque[tuple[Lane, _Parcel]] = deque()
+        self.fetched = 0
+        """How many parcels have been asked for."""
 
-    def before_kernels(self) -> None:
-        """Once the uploads' futures have finished."""
-        if self._bridge:
+    def up(self, target: DeviceArray, source: Held, dtype: np.dtype[Any]) -> None:
+        """`dtype` is the target's, which no running kernel may be using."""
+        if self._backend.shares_host_memory:
+            _copy(_packed(target, [*_pieces(source, _CONVERTED_PIECE)], dtype), is_staged=False)
+        elif not self._is_staged(source, dtype):
+            self._backend.upload(target, np.asarray(source, dtype, order="C"))
+        else:
+            for offset, parcel in _parcels(source, dtype):
+                lane = self._next(self._up)
+                _copy(_packed(lane.memory, parcel, dtype))
+                lane.send(target, offset, sum(each.size for each in parcel) * dtype.itemsize)
             self._bridge.before_kernels()
 
-    def after_kernels(self) -> None:
-        """Before `down`."""
-        if self._bridge:
-            self._bridge.after_kernels()
+    def down(self, target: Array, source: DeviceArray, start: int = 0) -> None:
+        """From the source's element `start` on. It is complete after `land`.
 
-    def up(self, target: DeviceArray, source: Held, dtype: np.dtype[Any]) -> Copies:
-        """`dtype` is the target's."""
-        if not self._is_staged(source, dtype):
-            self._backend.upload(target, np.asarray(source, dtype, order="C"))
-            return []
-        if self._backend.shares_host_memory:
-            memory, parcels = target.reshape(-1).view(np.uint8), _parcels(source, dtype)
-            return [in_background(_pack, memory[at:], each, dtype) for at, each in parcels]
-
-        def send(lane: Lane, place: Any, offset: int, parcel: _Parcel) -> None:
-            lane.send(place, offset, _pack(lane.memory, parcel, dtype))
-
-        return self._through_lanes(send, target, source, dtype)
-
-    def down(self, target: Array, source: DeviceArray, start: int = 0) -> Copies:
-        """From the source's element `start` on. Where the backend has no lanes, all of it."""
+        Where the backend has no lanes, it must be all of the source.
+        """
         dtype = target.dtype
         is_whole = target.flags.c_contiguous and target.size == math.prod(source.shape)
-        if not self._backend.has_lanes or (is_whole and not self._is_staged(target, dtype)):
+        if is_whole and not self._is_staged(target, dtype):
             self._backend.download(target.reshape(source.shape), source)
-            return []
+            return
+        self._bridge.after_kernels()
+        for offset, parcel in _parcels(target, dtype):
+            self.land(self.fetched + 1 - LANES)
+            lane = self._next(self._down)
+            lane.fetch(source, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel))
+            self._arriving.append((lane, parcel))
+            self.fetched += 1
 
-        def fetch(lane: Lane, place: Any, offset: int, parcel: _Parcel) -> None:
-            lane.fetch(place, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel))
+    def land(self, fetched: int) -> None:
+        """Finish the downloads up to the time when `fetched` had this value."""
+        while self.fetched - len(self._arriving) < fetched:
+            lane, parcel = self._arriving.popleft()
             lane.wait()
-            for piece, packed in _packed(lane.memory, parcel, dtype):
-                np.copyto(piece, packed)
+            _copy([pair[::-1] for pair in _packed(lane.memory, parcel, parcel[0].dtype)])
 
-        return self._through_lanes(fetch, source, target, dtype)
+    def abandon(self) -> None:
+        self._arriving.clear()
+
+    def make_room(self, new: Array) -> None:
+        """Page faults cost less on all cores at once than during a download."""
+        if self._is_staged(new, new.dtype):
+            from kernelmatch.bench.copiers import copiers
+
+            copiers().touch(new)
 
     def _is_staged(self, array: Held, dtype: np.dtype[Any]) -> bool:
-        is_able = self._backend.has_lanes or self._backend.shares_host_memory
         is_large = math.prod(array.shape) * dtype.itemsize >= LEAST_STAGED_BYTES
-        return is_able and is_large and self._cores > 1
+        return self._backend.has_lanes and is_large and self._has_helpers
 
-    def _through_lanes(
-        self,
-        move: Callable[[Lane, Any, int, _Parcel], None],
-        there: DeviceArray,
-        array: Held,
-        dtype: np.dtype[Any],
-    ) -> Copies:
-        assert self._bridge
-        place, parcels = self._bridge.place_of(there), [*_parcels(array, dtype)]
-        # Here, because some libraries tie memory to the thread that allocated it.
-        wanted = min(_LEGS_ON_THEIR_WAY * len(parcels), LANES_PER_CORE * self._cores, MOST_LANES)
-        while self._opened < wanted:
-            self._idle.put(self._bridge.lane(self._backend.pinned((LANE_BYTES,), _BYTE)))
-            self._opened += 1
+    @cached_property
+    def _bridge(self) -> Bridge:
+        return self._backend.bridge()
 
-        def work(offset: int, parcel: _Parcel) -> None:
-            lane = self._idle.get()
-            try:
-                lane.wait()
-                move(lane, place, offset, parcel)
-            finally:
-                self._idle.put(lane)
-
-        return [in_background(work, *each) for each in parcels]
+    def _next(self, lanes: deque[Lane]) -> Lane:
+        is_new = len(lanes) < LANES
+        lane = (
+            self._bridge.lane(self._backend.pinned((LANE_BYTES,), _BYTE))
+            if is_new
+            else lanes.popleft()
+        )
+        lanes.append(lane)
+        lane.wait()
+        return lane
 
 
 @cache
@@ -123,10 +117,33 @@ def transfers_of(backend: Backend) -> Transfers:
     return Transfers(backend)
 
 
+def _copy(pairs: Sequence[tuple[Array, Array]], is_staged: bool = True) -> None:
+    """Targets and sources. Only NumPy's own threads can convert or gather."""
+    is_plain = all(
+        a.dtype == b.dtype and a.flags.c_contiguous and b.flags.c_contiguous for a, b in pairs
+    )
+    if is_staged and is_plain:
+        from kernelmatch.bench.copiers import copiers
+
+        copiers().copy(pairs)
+        return
+    parts = [
+        part
+        for pair in pairs
+        for part in zip(*(_pieces(each, _CONVERTED_PIECE) for each in pair), strict=True)
+    ]
+
+    def convert(some: slice) -> None:
+        for target, source in parts[some]:
+            np.copyto(target, source, casting="unsafe")
+
+    count = sum(target.size for target, _ in parts)
+    map_slices(convert, len(parts), math.ceil(len(parts) * _CONVERTED_PIECE / max(1, count)))
+
+
 def _parcels(array: Held, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Parcel]]:
     """Each with its byte offset."""
-    share = max(math.prod(array.shape) * dtype.itemsize // PARCELS, LEAST_STAGED_BYTES)
-    limit, start, count = min(share, LANE_BYTES) // dtype.itemsize, 0, 0
+    limit, start, count = LANE_BYTES // dtype.itemsize, 0, 0
     parcel: _Parcel = []
     for piece in _pieces(array, limit):
         if count + piece.size > limit:
@@ -149,16 +166,8 @@ def _pieces(array: Held, limit: int) -> Iterator[Array]:
         yield from (array[start : start + step] for start in range(0, len(array), step))
 
 
-def _packed(memory: Array, parcel: _Parcel, dtype: np.dtype[Any]) -> Iterator[tuple[Array, Array]]:
-    """Each piece, and its place in the memory."""
-    offset = 0
-    for piece in parcel:
-        yield piece, np.ndarray(piece.shape, dtype, memory, offset)
-        offset += piece.size * dtype.itemsize
-
-
-def _pack(memory: Array, parcel: _Parcel, dtype: np.dtype[Any]) -> int:
-    """Returns the bytes used."""
-    for piece, packed in _packed(memory, parcel, dtype):
-        np.copyto(packed, piece, casting="unsafe")
-    return sum(piece.size for piece in parcel) * dtype.itemsize
+def _packed(memory: Array, parcel: _Parcel, dtype: np.dtype[Any]) -> list[tuple[Array, Array]]:
+    """Each piece's place in the memory, and the piece."""
+    offsets = accumulate((piece.size * dtype.itemsize for piece in parcel), initial=0)
+    pairs = zip(parcel, offsets, strict=False)
+    return [(np.ndarray(piece.shape, dtype, memory, at), piece) for piece, at in pairs]
