@@ -6,12 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelmatch.backends.base import DeviceArray
-from kernelmatch.backends.cuda_driver import (
-    address_of,
-    call,
-    launch,
-    load_kernels,
-)
+from kernelmatch.backends.cuda_driver import address_of, call, launch, load_kernels
 from kernelmatch.base.arrays import Array
 
 _NON_BLOCKING = 1
@@ -24,11 +19,7 @@ class CudaBridge:
     """A stream for each direction."""
 
     def __init__(self) -> None:
-        self.up, self.down, self._event = (
-            c_void_p(),
-            c_void_p(),
-            _event(),
-        )
+        self.up, self.down, self._event = c_void_p(), c_void_p(), _event()
         for stream in (self.up, self.down):
             call("cuStreamCreate", byref(stream), _NON_BLOCKING)
 

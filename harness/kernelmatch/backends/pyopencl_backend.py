@@ -149,7 +149,7 @@ class OpenCLBackend(Backend):
             self.queue,
         )
         if "cl_nv_device_attribute_query" in chosen.extensions:
-            place = chosen.pci_domain_id_nv, chosen.pci_bus_id_nv, chosen.pci_slot_id_nv >> 3
+            place = chosen.pci_domain_id_nv, chosen.pci_bus_id_nv, chosen.pci_slot_id_nv
             self.pci_address = "{:04x}:{:02x}:{:02x}.0".format(*place)
         versions = {
             "numpy": np.__version__,

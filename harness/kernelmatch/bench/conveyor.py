@@ -25,7 +25,7 @@ from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.reach import window_for, within
 
 LEG_BYTES = 16 << 20
-MOST_DEVICE_LEGS = 8
+MOST_DEVICE_LEGS = 4
 """More would add launches, and little overlap."""
 HOST_LEGS_IN_ONE = 8
 """Nothing overlaps on the host. Legs only keep a chain's own arrays small."""

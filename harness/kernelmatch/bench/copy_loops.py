@@ -7,14 +7,15 @@ modulo the table's length, is its place.
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from kernelmatch.base.arrays import Array
 
-POSTED, CLAIMED, DONE = 0, 16, 32
-"""Places among the counters, a cache line or two apart."""
-PAGE = 4096
+POSTED, CLAIMED, DONE, ACQUIRE, BELLS = 0, 16, 32, 48, 64
+"""Places among the counters, on cache lines of their own. Each helper has two from BELLS on."""
+_LINE, _PAGE = 64, 4096
 
 
 def _counter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -59,30 +60,70 @@ def _move(_: Any, target: Any, source: Any, nbytes: Any) -> Any:
     return types.none(types.int64, types.int64, types.int64), emit
 
 
+def _stream_line(_: Any, target: Any, source: Any) -> Any:
+    """To an aligned target and past the caches, so that the line is not read first."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(ir.IntType(64), _LINE // 8).as_pointer()
+        to, of = (builder.inttoptr(each, line) for each in arguments)
+        store = builder.store(builder.load(of, align=1), to, align=_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), emit
+
+
+def _wait_for(_: Any, acquire: Any, lock: Any) -> Any:
+    """Call PyThread_acquire_lock, which needs no interpreter lock, by its address."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        number = ir.IntType(32)
+        kind = ir.FunctionType(number, [cgutils.voidptr_t, number])
+        function = builder.inttoptr(arguments[0], kind.as_pointer())
+        builder.call(function, [builder.inttoptr(arguments[1], cgutils.voidptr_t), number(1)])
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), emit
+
+
 read, add, claim, move = map(intrinsic, (_read, _add, _claim, _move))
+stream_line, wait_for = map(intrinsic, (_stream_line, _wait_for))
 
 
-def _work(counters: Array, table: Array, more: int, patience: int) -> None:
-    """Post `more` rows, and take rows until all are done and `patience` looks have found no other.
+def _work(counters: Array, table: Array, more: int, bell: int, patience: int) -> None:
+    """A caller posts `more` rows, and returns when all are done. A helper never returns: after
+    `patience` looks without work it says that it sleeps, and waits for the lock after `bell`.
 
     A row with no source has its pages touched.
     """
     add(counters, POSTED, more)
     idle = 0
-    while idle < patience or (more and read(counters, DONE) < read(counters, POSTED)):
+    while bell or read(counters, DONE) < read(counters, POSTED):
         ticket = read(counters, CLAIMED)
         if ticket == read(counters, POSTED):
             idle += 1
+            if bell and idle > patience:
+                add(counters, bell, 1)
+                wait_for(counters[ACQUIRE], counters[bell + 1])
+                idle = 0
         elif claim(counters, CLAIMED, ticket):
-            target, source, nbytes = table[ticket % len(table)]
-            if source:
+            row = ticket % len(table)
+            target, source, nbytes = table[row, 0], table[row, 1], table[row, 2]
+            if source and counters[ACQUIRE + 1]:
                 move(target, source, nbytes)
+            elif source:
+                head = min(-target % _LINE, nbytes)
+                tail = nbytes - (nbytes - head) % _LINE
+                move(target, source, head)
+                for offset in range(head, tail, _LINE):
+                    stream_line(target + offset, source + offset)
+                move(target + tail, source + tail, nbytes - tail)
             else:
-                for offset in range(0, nbytes, PAGE):
+                for offset in range(0, nbytes, _PAGE):
                     move(target + offset, table.ctypes.data, 1)
-            add(counters, DONE, 1)
+            add(counters, DONE, 1)  # Being atomic, it also waits for the streamed lines.
             idle = 0
 
 
 def compiled_work() -> Any:
-    return numba.njit("void(int64[::1], int64[:, ::1], int64, int64)", nogil=True)(_work)
+    return numba.njit("void(int64[::1], int64[:, ::1], int64, int64, int64)", nogil=True)(_work)

@@ -156,7 +156,7 @@ def _parcels(array: Held, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Parcel]]
 
 def _pieces(array: Held, limit: int) -> Iterator[Array]:
     """Views of at most `limit` elements, in C order."""
-    if isinstance(array, Frames) or math.prod(array.shape[1:]) > limit:
+    if isinstance(array, Frames) or _is_band_of_frames(array) or math.prod(array.shape[1:]) > limit:
         for each in array:
             yield from _pieces(each, limit)
     elif array.size <= limit:
@@ -164,6 +164,10 @@ def _pieces(array: Held, limit: int) -> Iterator[Array]:
     else:
         step = limit // math.prod(array.shape[1:])
         yield from (array[start : start + step] for start in range(0, len(array), step))
+
+
+def _is_band_of_frames(array: Array) -> bool:
+    return array.ndim > 2 and not array.flags.c_contiguous and array[0].flags.c_contiguous
 
 
 def _packed(memory: Array, parcel: _Parcel, dtype: np.dtype[Any]) -> list[tuple[Array, Array]]:

@@ -18,7 +18,7 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.runs.records import NOT_TIMED
 from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.doubts import input_doubts
-from kernelmatch.workloads.jobs import Worklist, list_jobs
+from kernelmatch.workloads.jobs import BY_PLANE, Worklist, list_jobs
 from kernelmatch.workloads.metadata import condensed, file_parameter_names
 from kernelmatch.workloads.opening import open_inputs
 
@@ -44,6 +44,7 @@ def read_inputs(
     plan = _listed(catalog, operation, given, settings or {}, nodata, notes)
     job, first, parameters = plan.jobs[0], plan.operation, plan.jobs[0].parameters
     if job.green_and_blue:
+        notes = [note for note in notes if not note.endswith(BY_PLANE)]
         notes.append(f"{job.lead.first.name}: only the red plane is timed; apply does all three")
     if job.lead.is_series:
         notes.append(f"{job.lead.first.name}: only its first frame is used")

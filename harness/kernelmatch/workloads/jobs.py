@@ -27,6 +27,8 @@ from kernelmatch.workloads.colours import by_colour
 from kernelmatch.workloads.metadata import file_parameter_names, header_parameters
 from kernelmatch.workloads.opening import Opened, roles_note, route
 
+BY_PLANE = "in colour, so taken plane by plane"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -135,7 +137,7 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
     for bound in _feed_sets(operation, sources, _as_sources(named, sources), free, leading, notes):
         feeds, *others = by_colour(operation, bound, leading)
         if others:
-            notes.append(f"{feeds[leading].first.name}: in colour, so taken plane by plane")
+            notes.append(f"{feeds[leading].first.name}: {BY_PLANE}")
         lead = feeds[leading].first
         is_one_array = lead.path is None and not lead.colour
         check_single(first, feeds if is_one_array else feeds[:leading] + feeds[leading + 1 :])
