@@ -9,6 +9,7 @@ import pytest
 from real_command import DOUBLE, kernelmatch, write_plugin
 
 import kernelmatch as km
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.source_text import record_implementation
@@ -107,13 +108,13 @@ def test_a_folder_shares_code_and_its_source_is_recorded(tmp_path):
         '    return "twice.cl", FACTOR\n'
     )
     before = record_implementation(
-        catalog_with(tmp_path).implementations["double", "numpy", "rival"]
+        catalog_with(tmp_path).implementation(ImplementationId("double", "numpy", "rival"))
     )
     assert [each.name for each in before.sources] == ["rival.py", "shared.py", "twice.cl"]
     assert (before.sources[1].text, before.lines) == ("FACTOR = 2\n", 5)
     (tmp_path / "twice.cl").write_text("other text\n")
     after = record_implementation(
-        catalog_with(tmp_path).implementations["double", "numpy", "rival"]
+        catalog_with(tmp_path).implementation(ImplementationId("double", "numpy", "rival"))
     )
     assert after.hash != before.hash
 

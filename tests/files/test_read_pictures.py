@@ -99,7 +99,10 @@ def test_colour_goes_through_hsv_with_its_settings(catalog, tmp_path):
     Image.fromarray(RGB).save(path := tmp_path / "a.png")
     inputs = read(path, op="histogram2d", min_value=200)
     assert_array_equal(inputs.arrays, catalog.operation("hsv")(RGB, min_value=200)[:2])
-    assert inputs.notes == ("a.png: passed through hsv first",)
+    assert inputs.notes == (
+        "a.png: passed through hsv first",
+        "hsv is not timed; run hsv+histogram2d to include it",
+    )
     assert input_bytes(catalog, catalog.operation("histogram2d"), [str(path)]) == 2 * GREY.size
 
 

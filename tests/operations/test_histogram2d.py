@@ -8,6 +8,7 @@ import pytest
 import kernelmatch as km
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import solve
 
@@ -60,7 +61,7 @@ def test_tuned_is_right_with_less_shared_memory(catalog, histogram2d, backend, k
         pytest.skip(f"the device has less than {kilobytes} KB of shared memory")
     # Few multiprocessors give several slices, and each thread several loads, on a small image.
     device = dataclasses.replace(backend.device, shared_memory=kilobytes << 10, multiprocessors=17)
-    kernel = catalog.implementations["histogram2d", backend.name, "tuned"](device)
+    kernel = catalog.implementation(ImplementationId("histogram2d", backend.name, "tuned"))(device)
     generators = {**histogram2d.edge_cases, "photo": catalog.generators_of("histogram2d")["photo"]}
     for name, generator in generators.items():
         problem = solve(histogram2d, name, generate(histogram2d, generator, (509, 601)))
@@ -71,7 +72,7 @@ def test_tuned_is_right_with_less_shared_memory(catalog, histogram2d, backend, k
 def test_tuned_refuses_a_device_without_room_for_its_bins(catalog, backend):
     device = dataclasses.replace(backend.device, shared_memory=1024)
     with pytest.raises(km.KernelmatchError, match="only 1024 bytes of shared memory"):
-        catalog.implementations["histogram2d", backend.name, "tuned"](device)
+        catalog.implementation(ImplementationId("histogram2d", backend.name, "tuned"))(device)
 
 
 @pytest.mark.parametrize("shape", [(600, 512), (301, 703), (1, 1)])

@@ -8,6 +8,7 @@ from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier, screen
 from kernelmatch.model.form import Form, Spec
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.compare import Expectation
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import Problem, solve
@@ -66,7 +67,8 @@ def test_no_table_entry_is_near_a_rounding_boundary(scale):
 @pytest.mark.parametrize("backend", ["pycuda", "pyopencl", "cupy", "numba-cuda"], indirect=True)
 def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
     verifier = Verifier(
-        backend, catalog.implementations["hsv", backend.name, "tuned"](backend.device)
+        backend,
+        catalog.implementation(ImplementationId("hsv", backend.name, "tuned"))(backend.device),
     )
     # The last tile grows from nothing to more than one sector.
     for pixels in range(8192, 8192 + 66):
@@ -78,4 +80,6 @@ def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
 @pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
 def test_tuned_is_right_in_small_work_groups(catalog, hsv, backend):
     device = dataclasses.replace(backend.device, max_threads_per_block=8)
-    screen(backend, hsv, catalog.implementations["hsv", "pyopencl", "tuned"](device))
+    screen(
+        backend, hsv, catalog.implementation(ImplementationId("hsv", "pyopencl", "tuned"))(device)
+    )

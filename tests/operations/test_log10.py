@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from kernelmatch.backends import open_backend
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.evaluate import generate, reference_result
 
 SPECIAL = {0.0: -np.inf, -1.0: np.nan, np.nan: np.nan, np.inf: np.inf, -np.inf: np.nan, 1.0: 0.0}
@@ -17,7 +18,9 @@ def reference(catalog, image):
 @pytest.fixture
 def opencv_log10(catalog):
     pytest.importorskip("cv2")
-    kernel = catalog.implementations["log10", "opencv", "library"](open_backend("opencv").device)
+    kernel = catalog.implementation(ImplementationId("log10", "opencv", "library"))(
+        open_backend("opencv").device
+    )
 
     def call(image):
         out = np.full_like(image, 12345)

@@ -6,6 +6,7 @@ import pytest
 import kernelmatch as km
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.compare import find_mismatch
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.problem import solve
@@ -91,7 +92,9 @@ def test_the_median_s_tolerance_rejects_the_lower_of_the_middle_two(catalog):
 @pytest.fixture(scope="module")
 def network_median(catalog):
     """The NumPy kernel, which runs the same networks as the others and compiles nothing."""
-    kernel = catalog.implementations["stack_median", "numpy", "network"](km.Device("CPU", False, 1))
+    kernel = catalog.implementation(ImplementationId("stack_median", "numpy", "network"))(
+        km.Device("CPU", False, 1)
+    )
 
     def median(frames):
         out = np.empty(frames.shape[1:], np.float32)

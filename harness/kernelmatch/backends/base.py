@@ -120,9 +120,8 @@ class Backend(ABC):
     is_mutable: ClassVar[bool] = True
     """If not, nothing can write to its arrays or near them, and kernels return what they update."""
     has_lanes: ClassVar[bool] = False
-    """Whether it has `lane` and `widen`."""
-    can_compare: ClassVar[bool] = False
     """Whether it has `bridge` and `widen`."""
+    can_compare: ClassVar[bool] = False
     widens_on_host: ClassVar[bool] = False
     """Whether it has `widen` for NumPy arrays, because other threads would hold up its own."""
     copies_in_parallel = False

@@ -40,7 +40,7 @@ class Copiers:
         self._counters = counters = np.zeros(self._bells.stop, np.int64)
         self._table, self._one_caller = np.zeros((_ROWS, 3), np.int64), threading.Lock()
         self._work = CpuCache().around(compiled_work)()
-        counters[ACQUIRE] = cast(pythonapi.PyThread_acquire_lock, c_void_p).value
+        counters[ACQUIRE] = cast(pythonapi.PyThread_acquire_lock, c_void_p).value or 0
         for bell in self._bells:
             counters[bell + 1] = lock = _allocate_lock()
             _acquire_lock(lock, 1)

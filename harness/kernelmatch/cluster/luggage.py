@@ -54,7 +54,9 @@ class Luggage:
             raise _unreadable(error) from None
         roots = tuple(map(_mirrored, self._code.import_roots))
         try:
-            self._order = cloudpickle.dumps(Consignment(command, packed, _mirrored(Path.cwd()), roots))
+            self._order = cloudpickle.dumps(
+                Consignment(command, packed, _mirrored(Path.cwd()), roots)
+            )
         except (pickle.PicklingError, TypeError) as error:
             raise KernelmatchError(
                 f"an input or a parameter cannot be sent to a worker ({error}); "
