@@ -42,7 +42,7 @@ class FakeSide:
             return Timing((self.seconds,), self.flags)
         return self.seconds
 
-    def is_automatic(self, name):
+    def is_automatic(self, name, failure):
         return False
 
     def excused(self, name, failure):

@@ -1,11 +1,17 @@
 """The worker that inspects, calls and traces a function, once, and hands on a plug-in."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelmatch.adopting.arguments import bind_examples
-from kernelmatch.adopting.examples import label_of, read_examples
+from kernelmatch.adopting.examples import is_data, label_of
 from kernelmatch.adopting.finding import Function, load_function, place_of
+from kernelmatch.adopting.given import (
+    Given,
+    arguments_for,
+    require_fit_for_its_place,
+    spent_settings,
+)
 from kernelmatch.adopting.keeping import Kept, kept_plugin
 from kernelmatch.adopting.ports import HEADER, ports_of
 from kernelmatch.adopting.routes import PORTED, Handover, routes_of
@@ -13,11 +19,13 @@ from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.functions import Adopted, PlainFunction
+from kernelmatch.model.functions import Adopted, Files, PlainFunction
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.selection import Selection
 from kernelmatch.model.settings import require_known
+from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.plugins.chains import COMPOSED
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.metadata import condensed
 from kernelmatch.workloads.storage import store
@@ -32,18 +40,24 @@ _OPENING = f"""{HEADER}from kernelmatch.adopting.routes import definitions_besid
 class Adopter:
     def __init__(self, step: Step, selection: Selection) -> None:
         self._step, self._selection = step, selection
-        if selection.sources.past:
+        self._catalog = Catalog()
+        if any(each.is_stage for each in selection.functions):
+            step("loading plug-ins")
+            with in_plugins_folder():
+                awaited = [each.name for each in selection.functions]
+                self._catalog = load_catalog(selection.sources, awaited)
+        elif selection.sources.past:
             from kernelmatch.plugins.past import import_from
 
             import_from(selection.sources.past)
-        step("reading the examples")
-        self._notes: list[str] = []
-        self._examples = read_examples(selection.inputs, selection.nodata, self._notes)
 
     def adopt(self, plain: PlainFunction, folder: Path) -> Adopted:
         plain, selection = _located(plain), self._selection
+        function, study, notes = self._study(plain)
+        require_fit_for_its_place(plain, study)
+        if plain.is_stage:
+            self._catalog = self._catalog.with_function([study.operation(function)])
         with in_plugins_folder():
-            function, study, notes = self._study(plain)
             self._step(f"tracing {plain.name}")
             ports = ports_of(study, function, plain.name)
         store(Handover(plain, study, ports.refused, selection.device), folder)
@@ -62,15 +76,34 @@ class Adopter:
             None if study.arguments.are_random else study.ties.size,
             study.is_resizable,
             study.known_layout is None,
-            (*study.arguments.arrays, *study.lengths),
+            spent_settings(plain, study) + (() if plain.is_stage else (*study.arguments.arrays,)),
             tuple(notes),
+            None if plain.is_stage or study.known_layout else self._files(study),
         )
+
+    def adopt_chain(self, name: str, functions: Sequence[Adopted]) -> Adopted:
+        """A library's chain counts as automatic unless the user wrote a kernel of it."""
+        self._step(f"joining {name}")
+        owners = {name, *(link.operation.name for link in self._catalog.operation(name).links)}
+        by_hand = {each.backend for each in self._catalog.own if each.operation in owners}
+        backends = {each.backend for function in functions for each in function.automatic}
+        automatic = {ImplementationId(name, each, COMPOSED): "" for each in backends - by_hand}
+        place = " or ".join(each.place for each in functions)
+        return Adopted(name, "", place, automatic, None, True, True, (), ())
+
+    def _files(self, study: FunctionStudy) -> Files | None:
+        selection = self._selection
+        inputs = tuple(filter(is_data, selection.inputs))
+        if not inputs or not all(isinstance(each, str) for each in inputs):
+            return None
+        named = {k: v for k, v in selection.settings.items() if k in study.arguments.arrays}
+        return Files(inputs, named, selection.nodata)
 
     def keep(self, plain: PlainFunction, operation: str, file: str) -> Kept:
         plain = _located(plain)
         home = Path(file).resolve()
+        function, study, _ = self._study(plain)
         with in_plugins_folder():
-            function, study, _ = self._study(plain)
             require_known(self._selection.settings, study.arguments.values, plain.name)
             self._step(f"tracing {plain.name}")
             return kept_plugin(study, function, Path(plain.path), operation, home)
@@ -78,17 +111,20 @@ class Adopter:
     def _study(self, plain: PlainFunction) -> tuple[Function, FunctionStudy, list[str]]:
         selection = self._selection
         self._step(f"loading {plain.name}")
-        function = load_function(plain)
-        arguments = bind_examples(
-            plain.name, function, self._examples, selection.settings, selection.varied
-        )
+        with in_plugins_folder():
+            function = load_function(plain)
+        self._step("reading the examples")
+        read: list[str] = []
+        given = Given(selection.inputs, selection.settings, selection.varied, selection.nodata)
+        arguments = arguments_for(plain, function, given, self._catalog, read)
         self._step(f"calling {plain.name}")
-        study, notes = study_function(plain.name, function, arguments)
+        with in_plugins_folder():
+            study, notes = study_function(plain.name, function, arguments)
         files = [Path(each).name for each in selection.inputs if isinstance(each, str)]
         roles = []
         if len(set(files)) > 1 and len(files) == len(arguments.arrays):
             roles = [", ".join(map("{} is {}".format, arguments.arrays, files))]
-        input_notes = condensed([*roles, *self._notes])
+        input_notes = condensed([*roles, *read])
         study = replace(study, label=label_of(selection.inputs), input_notes=input_notes)
         return function, study, notes
 

@@ -47,7 +47,7 @@ def bind_examples(
     varied: Mapping[str, Sequence[Any]],
 ) -> Arguments:
     """With no example, each argument that lacks a value gets a random float32 image."""
-    declared = _declared(name, function, len(examples))
+    declared = declared_arguments(name, function, len(examples))
     chosen = {k: [v] for k, v in settings.items()} | dict(varied)
     named = {a.name: _value_for(a, chosen[a.name]) for a in declared if a.name in chosen}
     waiting, given = list(examples), {}
@@ -80,11 +80,7 @@ def bind_examples(
     return Arguments(values, _positional(declared, values), lengths, bool(missing))
 
 
-def arguments_without_default(name: str, function: Function) -> list[str]:
-    return [each.name for each in _declared(name, function, 0) if each.default is each.empty]
-
-
-def _declared(name: str, function: Function, examples: int) -> list[Parameter]:
+def declared_arguments(name: str, function: Function, examples: int) -> list[Parameter]:
     """`*args` stands for as many arguments as there are examples left."""
     if isinstance(function, np.ufunc):
         return [Parameter(f"x{n + 1}", Parameter.POSITIONAL_ONLY) for n in range(function.nin)]

@@ -21,6 +21,12 @@ def is_array(value: Any) -> bool:
     return not is_scalar and (isinstance(value, list) or hasattr(value, "__array__"))
 
 
+def is_data(value: Any) -> bool:
+    """Among examples: an array, its frames or its files, and not a parameter."""
+    is_frames = isinstance(value, tuple) and bool(value) and all(map(is_array, value))
+    return isinstance(value, str) or is_array(value) or is_frames
+
+
 def read_examples(given: Sequence[Any], nodata: float | None, notes: list[str]) -> list[Any]:
     """Text names files. A folder or a pattern is one array: the stack of its frames."""
     examples = []
@@ -49,6 +55,14 @@ def stored_array(source: Source) -> Array:
         return native(source.whole())
     source.remark("only its first frame is used")
     return native(np.array(next(iter(source.frames()))))
+
+
+def first_frame(stack: Any, nodata: float | None) -> Array:
+    """Of a source, or of an array."""
+    if not isinstance(stack, Source):
+        (stack,) = with_holes([ArraySource("the stack", stack, "stack")], nodata)
+    stack.check_frame_size()
+    return native(np.array(next(iter(stack.frames()))))
 
 
 def label_of(given: Sequence[Any]) -> str:

@@ -22,11 +22,11 @@ def load_function(plain: PlainFunction) -> Function:
     path = Path(plain.path)
     if not path.is_file():
         raise KernelmatchError(f"{path} does not exist; give a file and its function, FILE.py:NAME")
-    module = load_module(path)
-    found = vars(module).get(plain.name)
+    module, wanted = load_module(path), plain.name_in_file or plain.name
+    found = vars(module).get(wanted)
     if issubclass(type(found), Definition):
         raise KernelmatchError(
-            f"{plain.name} in {path.name} is already part of a plug-in; use --plugin {path.name}"
+            f"{wanted} in {path.name} is already part of a plug-in; use --plugin {path.name}"
         )
     if not callable(found):
         own = [
@@ -34,9 +34,7 @@ def load_function(plain: PlainFunction) -> Function:
             for name, each in vars(module).items()
             if inspect.isfunction(each) and each.__module__ == module.__name__
         ]
-        raise KernelmatchError(
-            f"{path.name} has no function {plain.name!r}; {suggest(plain.name, own)}"
-        )
+        raise KernelmatchError(f"{path.name} has no function {wanted!r}; {suggest(wanted, own)}")
     function: Function = found
     return function
 

@@ -70,4 +70,4 @@ def _refusal(name: ImplementationId, why: str) -> Implementation:
     def build(device: Device) -> Kernel:
         raise Unsupported(why)
 
-    return Implementation(*name[:3], build)
+    return Implementation(*name[:3], build, is_refusal=True)

@@ -77,7 +77,7 @@ class FunctionStudy:
             atol=0.0,
             ulps=DEFAULT_ULPS,
             edge_cases={},
-            derive=None,
+            derive=self._lengths_in if self.lengths and self.arguments.arrays else None,
             bytes_moved=None,
             datasets=() if is_random else (self.label,),
             reference_size=_IMAGE_SIZE if is_scalable else self.ties.size,
@@ -117,6 +117,15 @@ class FunctionStudy:
         if size != self.ties.size and not self.is_resizable:
             raise ValueError(f"{self.name} takes no other size than that of its examples")
         return self.ties.resized([*self.arguments.arrays.values()], size, rng)
+
+    def _lengths_in(self, *arrays: Array) -> dict[str, Any]:
+        told = {
+            tie.place: length - tie.extra
+            for array, axes in zip(arrays, self.ties.axes, strict=True)
+            for length, tie in zip(array.shape, axes, strict=True)
+            if tie
+        }
+        return self.lengths_at(tuple(told[place] for place in sorted(told)))
 
     def lengths_at(self, size: Size) -> dict[str, Any]:
         examples = self.arguments.values

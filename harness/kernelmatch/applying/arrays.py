@@ -32,8 +32,9 @@ from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.result import whole
 from kernelmatch.model.chain import Chain
 from kernelmatch.model.definitions import Definition, Implementation, Operation
-from kernelmatch.model.functions import function_in
+from kernelmatch.model.functions import PlainFunction, placed
 from kernelmatch.model.sources import Sources
+from kernelmatch.plugins.carrying import is_plain_function, name_of, row_of
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.runfile import load
@@ -78,7 +79,9 @@ def apply(
     """
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     own = [each for each in (*stages, implementation) if isinstance(each, Definition)]
-    what = operation.name if isinstance(operation, Chain) else operation
+    if not all(isinstance(each, str | Operation) or is_plain_function(each) for each in stages):
+        raise KernelmatchError(f"{operation!r} is no operation; give its name, or a NumPy function")
+    names, functions = placed([row_of(operation, lambda each: PlainFunction(name_of(each)))])
     given = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
     wish = Wish(
         backend,
@@ -88,14 +91,15 @@ def apply(
     )
     with one_at_a_time():
         inputs, values = list(arrays), dict(parameters)
-        if isinstance(what, Operation) or (isinstance(what, str) and not function_in(what)):
-            catalog = _catalog([*given, *own])
-            chosen = what if isinstance(what, Operation) else catalog.operation(what)
-        else:
+        catalog = _catalog([*given, *own], tuple(each.name for each in functions))
+        if functions:
             from kernelmatch.applying.functions import adopt_for_arrays
 
-            chosen, adopted, inputs, values = adopt_for_arrays(what, arrays, values, wish)
-            catalog = _catalog([*given, *own], adopted)
+            passed = [each for each in stages if callable(each) and is_plain_function(each)]
+            catalog, inputs, values = adopt_for_arrays(
+                functions, passed, catalog, arrays, values, wish
+            )
+        chosen = catalog.operation(names[0] if names else functions[0].name)
         notes: list[str] = []
         if wish.run is not None:
             known, catalog = catalog.notes, catalog.with_tuned(tuned_in(wish.run))
@@ -216,14 +220,13 @@ def _compute_on_device(
     return apply_on_device(plan.jobs[0], choice, inputs, out)
 
 
-def _catalog(plugins: Sequence[Plugin], adopted: tuple[Definition, ...] = ()) -> Catalog:
+def _catalog(plugins: Sequence[Plugin], awaited: tuple[str, ...] = ()) -> Catalog:
     paths = tuple(str(Path(p).resolve()) for p in plugins if not isinstance(p, Definition))
-    loaded = _loaded(paths, adopted)
+    loaded = _loaded(paths, awaited)
     own = [each for each in dict.fromkeys(plugins) if isinstance(each, Definition)]
     if not own:
         return loaded
-    catalog = Catalog(dict(loaded.operations), dict(loaded.implementations), dict(loaded.datasets))
-    catalog.own = set(loaded.own)
+    catalog = loaded.copy()
     for each in own:
         if isinstance(each, Implementation):  # The caller's takes the place of its namesake.
             catalog.own.add(each.id)
@@ -234,6 +237,6 @@ def _catalog(plugins: Sequence[Plugin], adopted: tuple[Definition, ...] = ()) ->
 
 @lru_cache(maxsize=16)
 @in_plugins_folder()
-def _loaded(paths: tuple[str, ...], adopted: tuple[Definition, ...] = ()) -> Catalog:
+def _loaded(paths: tuple[str, ...], awaited: tuple[str, ...] = ()) -> Catalog:
     """Kept, because compiled kernels are found by the objects that a load makes."""
-    return load_catalog(Sources(paths), adopted)
+    return load_catalog(Sources(paths), awaited)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -12,27 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.adopting.arguments import Arguments, arguments_without_default, bind_examples
-from kernelmatch.adopting.examples import read_examples, stored_array
+from kernelmatch.adopting.arguments import Arguments, declared_arguments
+from kernelmatch.adopting.examples import is_data
 from kernelmatch.adopting.finding import Function, load_function
+from kernelmatch.adopting.given import (
+    Given,
+    arguments_for,
+    require_fit_for_its_place,
+    spent_settings,
+)
 from kernelmatch.adopting.ports import ports_of
 from kernelmatch.adopting.routes import definitions_for
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
 from kernelmatch.applying.batch import Request
 from kernelmatch.applying.choice import Wish
-from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.formats.locate import open_sources
-from kernelmatch.formats.views import with_holes
 from kernelmatch.model.definitions import Definition, Implementation, Inputs, Operation
-from kernelmatch.model.functions import PlainFunction, function_in
+from kernelmatch.model.functions import PlainFunction
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.sources import Sources
 from kernelmatch.operations.probes import probes_for
 from kernelmatch.operations.problem import Problem, solve
-from kernelmatch.plugins.carrying import is_plain_function, name_of
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 
 _MOST_KEPT, _LONGEST_KEPT = 8, 256
@@ -41,7 +43,7 @@ _MOST_KEPT, _LONGEST_KEPT = 8, 256
 @dataclass(frozen=True)
 class _Remembered:
     definitions: list[Definition]
-    lengths: tuple[str, ...]
+    study: FunctionStudy
     answer: Callable[[], Problem]
     """On a probe, now. A change shows that a global has changed since its ports were written."""
     first: Problem
@@ -51,50 +53,57 @@ _remembered: dict[object, _Remembered] = {}
 
 
 def adopt_for_files(
-    plain: PlainFunction, request: Request, sources: Sources
+    stages: Sequence[PlainFunction], request: Request, sources: Sources
 ) -> tuple[Catalog, Request]:
     """Where the results go to a folder, the first file stands for all."""
-    plain = replace(plain, path=str(Path(plain.path).resolve()))
+    stages = [replace(each, path=str(Path(each.path).resolve())) for each in stages]
     with in_plugins_folder():
-        function = load_function(plain)
-    required = arguments_without_default(plain.name, function)
-    files = {k: v for k, v in request.settings.items() if k in required and _is_file(v)}
-    named = dict(zip(files, read_examples([*files.values()], request.nodata, []), strict=True))
-    if request.out.endswith(("/", os.sep)) or Path(request.out).is_dir():
-        free = [each for each in required if each not in request.settings]
-        opened = with_holes(open_sources(request.inputs, "plane", []), request.nodata)
-        examples = [stored_array(each) for each in opened[: len(free) or None]]
-    else:
-        examples = read_examples(request.inputs, request.nodata, [])
-    arguments = _bound(plain.name, function, examples, {**request.settings, **named})
-    definitions, lengths = _adopted(plain.name, function, arguments, request.wish)
-    with in_plugins_folder():
-        catalog = load_catalog(sources, definitions)
-    settings = {k: v for k, v in request.settings.items() if k not in lengths}
-    return catalog, replace(request, operation=plain.name, settings=settings)
+        functions = {each: load_function(each) for each in stages}
+        catalog = load_catalog(sources, [each.name for each in stages])
+    is_series = request.out.endswith(("/", os.sep)) or Path(request.out).is_dir()
+    given = Given(request.inputs, request.settings, nodata=request.nodata, is_series=is_series)
+    catalog, settings = _adopt_all(functions, given, catalog, request.wish)
+    return catalog, replace(request, operation=stages[0].chain, settings=settings)
 
 
 def adopt_for_arrays(
-    what: str | Function, given: Sequence[Any], named: Mapping[str, Any], wish: Wish
-) -> tuple[Operation, tuple[Definition, ...], list[Any], dict[str, Any]]:
-    """Its operation, all its definitions, and the inputs and parameters for that operation."""
-    if isinstance(what, str) and (plain := function_in(what)):
-        name, function = plain.name, _in_file(Path(plain.path).resolve(), plain.name)
-    elif callable(what) and is_plain_function(what):
-        name, function = name_of(what), what
-    else:
-        raise KernelmatchError(f"{what!r} is no operation; give its name, or a NumPy function")
-    given = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in given]
-    nodata = named.get("nodata")
-    examples = read_examples(given, None, [])
-    arguments = _bound(name, function, examples, named)
-    if nodata is not None and "nodata" not in arguments.values:
-        examples = read_examples(given, nodata, [])
-        arguments = _bound(name, function, examples, named)
-    definitions, lengths = _adopted(name, function, arguments, wish)
-    inputs = [each for each, a in zip(given, examples, strict=True) if isinstance(a, np.ndarray)]
-    operation = next(each for each in definitions if isinstance(each, Operation))
-    return operation, (*definitions,), inputs, {k: v for k, v in named.items() if k not in lengths}
+    stages: Sequence[PlainFunction],
+    passed: Iterable[Function],
+    catalog: Catalog,
+    arrays: Sequence[Any],
+    named: Mapping[str, Any],
+    wish: Wish,
+) -> tuple[Catalog, list[Any], dict[str, Any]]:
+    """`passed` are those that are in no file. Also returns the operation's inputs and settings."""
+    passed = iter(passed)
+    functions = {
+        each: _in_file(Path(each.path).resolve(), each.name_in_file or each.name)
+        if each.path
+        else next(passed)
+        for each in stages
+    }
+    inputs = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in arrays]
+    declared = (a.name for s, f in functions.items() for a in declared_arguments(s.name, f, 0))
+    nodata = None if "nodata" in declared else named.get("nodata")
+    catalog, settings = _adopt_all(functions, Given(inputs, named, nodata=nodata), catalog, wish)
+    return catalog, inputs if stages[0].before else [*filter(is_data, inputs)], settings
+
+
+def _adopt_all(
+    functions: Mapping[PlainFunction, Function], given: Given, catalog: Catalog, wish: Wish
+) -> tuple[Catalog, dict[str, Any]]:
+    """Also returns the settings that are left."""
+    spent: list[str] = []
+    for plain, function in functions.items():
+        arguments = arguments_for(plain, function, given, catalog, [])
+        if arguments.are_random:
+            names = ", ".join(arguments.arrays)
+            raise KernelmatchError(f"{plain.name} got no input; give {names}")
+        definitions, study = _adopted(plain.name, function, arguments, wish)
+        require_fit_for_its_place(plain, study)
+        catalog = catalog.with_function(definitions)
+        spent += spent_settings(plain, study)
+    return catalog, {k: v for k, v in given.settings.items() if k not in spent}
 
 
 @lru_cache(maxsize=_MOST_KEPT)
@@ -104,33 +113,20 @@ def _in_file(path: Path, name: str) -> Function:
     return load_function(PlainFunction(name, str(path)))
 
 
-def _is_file(text: str) -> bool:
-    return os.path.lexists(text.partition("[")[0]) or os.path.lexists(text)
-
-
-def _bound(
-    name: str, function: Function, examples: Sequence[Any], named: Mapping[str, Any]
-) -> Arguments:
-    arguments = bind_examples(name, function, examples, named, {})
-    if arguments.are_random:
-        raise KernelmatchError(f"{name} got no input; give {', '.join(arguments.arrays)}")
-    return arguments
-
-
 @in_plugins_folder()
 def _adopted(
     name: str, function: Function, arguments: Arguments, wish: Wish
-) -> tuple[list[Definition], tuple[str, ...]]:
+) -> tuple[list[Definition], FunctionStudy]:
     """Kept, because compiled kernels are found by the objects that an adoption makes."""
     is_asked = wish != Wish()
     kinds = [(key, each.shape, each.dtype) for key, each in arguments.arrays.items()]
-    key = id(function), repr(kinds), repr(arguments.parameters), wish.device, is_asked
+    key = name, id(function), repr(kinds), repr(arguments.parameters), wish.device, is_asked
     if known := _remembered.get(key):
         with suppress(Exception):  # Adopting it again will say what is wrong.
             now = [each.wanted for each in known.answer().expectations]
             then = [each.wanted for each in known.first.expectations]
             if all(map(partial(np.array_equal, equal_nan=True), now, then)):
-                return known.definitions, known.lengths
+                return known.definitions, known.study
     study, _ = study_function(name, function, arguments)
     ports = ports_of(study, function, name) if is_asked else None
     study = study if study.known_layout else _with_small_examples(study)
@@ -138,8 +134,6 @@ def _adopted(
         study, function, ports.refused if ports else {}, wish.device
     )
     assert isinstance(operation, Operation)
-    if study.lengths and arguments.arrays:
-        operation = replace(operation, derive=partial(_lengths_in, study))
     routes = [each for each in others if isinstance(each, Implementation)]
     if ports:
         definitions: list[Definition] = [operation, *ports.implementations, *routes]
@@ -150,10 +144,10 @@ def _adopted(
         exact = replace(operation, is_measured=False)
         probe = probes_for(exact).ordinary
         answer = partial(solve, exact, probe.label, Inputs(probe.arrays, probe.parameters))
-        _remembered[key] = _Remembered(definitions, study.lengths, answer, probe)
+        _remembered[key] = _Remembered(definitions, study, answer, probe)
         for stale in [*_remembered][:-_MOST_KEPT]:
             del _remembered[stale]
-    return definitions, study.lengths
+    return definitions, study
 
 
 def _with_small_examples(study: FunctionStudy) -> FunctionStudy:
@@ -170,13 +164,3 @@ def _with_small_examples(study: FunctionStudy) -> FunctionStudy:
         arguments=replace(study.arguments, values=values),
         ties=replace(study.ties, size=size),
     )
-
-
-def _lengths_in(study: FunctionStudy, *arrays: Array) -> dict[str, Any]:
-    told = {
-        tie.place: length - tie.extra
-        for array, axes in zip(arrays, study.ties.axes, strict=True)
-        for length, tie in zip(array.shape, axes, strict=True)
-        if tie
-    }
-    return study.lengths_at(tuple(told[place] for place in sorted(told)))

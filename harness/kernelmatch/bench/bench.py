@@ -138,7 +138,7 @@ class Bench:
                 notes += self.screen(part.id, link.own(settings) if link.dtypes else settings, True)
             except WorkerError as error:
                 cause = f"its stage {part.id}: {error.failure.cause}"
-                raise WorkerError(replace(error.failure, cause=cause)) from None
+                raise WorkerError(replace(error.failure, cause=cause, stage=part.id)) from None
         return notes
 
     def sift(self, name: ImplementationId, settings: Mapping[str, Any]) -> None:

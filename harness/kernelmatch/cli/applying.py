@@ -19,7 +19,7 @@ from kernelmatch.base.progress import Progress
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.cli.head_start import applying_worker
 from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.functions import function_in
+from kernelmatch.model.functions import placed, stages_in
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sources import Sources
 from kernelmatch.workers.parent import tell_parent
@@ -68,10 +68,10 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     )
     tuned = tuned_in(order.run) if order.run else ()
     sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins), tuned=tuned)
-    if function := function_in(order.operation):
+    if functions := placed([stages_in(order.operation)])[1]:
         from kernelmatch.applying.functions import adopt_for_files
 
-        catalog, request = adopt_for_files(function, request, sources)
+        catalog, request = adopt_for_files(functions, request, sources)
     else:
         with in_plugins_folder():
             catalog = load_catalog(sources)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.functions import function_in
+from kernelmatch.model.functions import placed, stages_in
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.scopes import SCOPES
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
@@ -117,9 +117,9 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     # Words such as b=2 trail --param if it was given, and otherwise --vary.
     owner = "param" if listed["param"] else "vary"
     words, inputs, params = listed["operations"], listed["inputs"], listed[owner]
-    functions = [*filter(None, map(function_in, words))]
-    words = [word for word in words if not function_in(word)]
-    trailing = [w for w in words if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
+    names = [word for word in words if stages_in(word) == [word]]
+    trailing = [w for w in names if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
+    operations, functions = placed([stages_in(word) for word in words if word not in trailing])
     inputs, listed[owner] = with_trailing(trailing, inputs, params)
     sizes, tuned = tuple(map(read_size, listed["size"])), tuple[Tuned, ...]()
     if given.get("from_run"):
@@ -128,7 +128,7 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         tuned = required_tuned(given["from_run"], sizes)
     return Selection(
         sources=Sources(tuple(listed["plugin"]), tuned=tuned),
-        operations=tuple(word for word in words if word not in trailing),
+        operations=operations,
         backends=tuple(listed["backend"]),
         implementations=tuple(listed["implementation"]),
         inputs=tuple(inputs),
@@ -142,6 +142,6 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         timeout=given["timeout"],
         nodata=given["nodata"],
         threads=given.get("threads"),
-        functions=tuple(functions),
+        functions=functions,
         budget=given.get("budget"),
     )

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from kernelmatch.adopting.adopter import Adopter
+from kernelmatch.adopting.examples import is_data
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
 from kernelmatch.model.failure import WorkerError
@@ -19,16 +20,17 @@ def adopt(
     progress: Progress | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> Selection:
-    """The same selection in terms of operations, whose datasets hold the examples."""
+    """The same selection in terms of operations, where a lone one's dataset has its examples."""
     functions = list(dict.fromkeys(selection.functions))
     if not functions:
         return selection
     names = [each.name for each in functions]
     if twice := [name for name in names if [*names, *selection.operations].count(name) > 1]:
         raise KernelmatchError(f"two things to run are named {twice[0]}; run them one at a time")
-    if selection.inputs and selection.operations:
+    alone = [each.name for each in functions if not each.is_stage]
+    if selection.inputs and selection.operations and alone:
         raise KernelmatchError(
-            f"the function {names[0]} takes its inputs as they are stored, and the operation "
+            f"the function {alone[0]} takes its inputs as they are stored, and the operation "
             f"{selection.operations[0]} in its own way; run them one at a time"
         )
     adopted = {}
@@ -36,14 +38,19 @@ def adopt(
         for each in functions:
             (progress or Progress()).announce(f"{each.name}: calling it, and writing its ports")
             adopted[each.name] = worker.call(Adopter.adopt, each, crew.new_folder())
+        plugins = (*selection.sources.paths, *(each.plugin for each in adopted.values()))
+        for chain in dict.fromkeys(each.chain for each in functions if each.is_stage):
+            stages = [adopted[each.name] for each in functions if each.chain == chain]
+            adopted[chain] = worker.call(Adopter.adopt_chain, chain, stages)
     taken = {name for each in adopted.values() for name in each.not_parameters}
-    plugins = (*selection.sources.paths, *(each.plugin for each in adopted.values()))
+    # A chain reads its inputs as any operation does. Numbers among them have become defaults.
+    inputs = () if alone else tuple(filter(is_data, selection.inputs))
     return replace(
         selection,
         sources=replace(selection.sources, paths=plugins),
-        operations=(*selection.operations, *adopted),
-        inputs=(),
-        nodata=None if selection.inputs else selection.nodata,
+        operations=(*selection.operations, *alone),
+        inputs=inputs,
+        nodata=None if selection.inputs and not inputs else selection.nodata,
         settings={k: v for k, v in selection.settings.items() if k not in taken},
         functions=(),
         adopted=adopted,

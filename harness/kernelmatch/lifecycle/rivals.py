@@ -11,8 +11,8 @@ from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.loop import take_rounds
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.lifecycle.trial import Trial
-from kernelmatch.model.chain import JOIN
 from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.identity import JOIN
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.presets import Budget
 from kernelmatch.model.scopes import FIRST_CALL, JOB, KERNEL, RESIDENT, ROUNDTRIP, SCOPES, STAGED

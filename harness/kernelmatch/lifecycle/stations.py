@@ -120,11 +120,14 @@ class Station:
                 self._screened[key] = error.failure
         return self.absence or self._screened[key]
 
-    def is_automatic(self, name: ImplementationId) -> bool:
+    def is_automatic(self, name: ImplementationId, failure: Failure) -> bool:
+        """Whether nobody wrote the code that failed."""
+        name = failure.stage or name
         adopted = self.selection.adopted.get(name.operation)
         return adopted is not None and name in adopted.automatic
 
     def excused(self, name: ImplementationId, failure: Failure) -> Failure:
+        name = failure.stage or name
         adopted = self.selection.adopted.get(name.operation)
         return adopted.excused(name.bare, failure) if adopted else failure
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -87,14 +88,16 @@ class Trial:
         """What `apply` would be asked, to do this case's job."""
         selection, name = self.station.selection, self.name
         folder = Path(self.workload.folder, "results")
+        files = selection.files_of(name.operation)
+        assert files
         return Request(
             name.operation,
-            selection.inputs,
+            files.inputs,
             f"{folder}/",
-            {**selection.settings, **self.workload.settings},
+            {**selection.settings, **files.named, **self.workload.settings},
             Wish(name.backend, str(name), selection.device),
             overwrite=True,
-            nodata=selection.nodata,
+            nodata=files.nodata,
         )
 
     def prepare_job(self) -> None:
@@ -141,6 +144,6 @@ class Trial:
                 self.station.call(Bench.check, self.name, self.workload.folder)
             except WorkerError as error:
                 if error.failure.fault == screened.fault:
-                    return error.failure
+                    return replace(error.failure, stage=screened.stage)
             self.station.stop()
         return screened

@@ -6,8 +6,7 @@ from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.definitions import Operation
-
-JOIN = "+"
+from kernelmatch.model.identity import JOIN
 
 
 @dataclass(frozen=True)
@@ -15,13 +14,6 @@ class Chain:
     """What `km.chain` returns."""
 
     stages: tuple[str | Operation | Callable[..., Any], ...]
-
-    @property
-    def name(self) -> str:
-        return JOIN.join(
-            each if isinstance(each, str) else getattr(each, "name", None) or each.__name__
-            for each in self.stages
-        )
 
 
 def chain(*stages: str | Operation | Chain | Callable[..., Any]) -> Chain:

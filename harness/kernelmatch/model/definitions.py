@@ -170,6 +170,8 @@ class Implementation:
     """The values from `space` that it is built with."""
     parts: tuple["Implementation", ...] = ()
     """Of a chain: one for each stage. `bench.compiling` builds it from them."""
+    is_refusal: bool = False
+    """Whether building it only says why a function has no such port."""
 
     @property
     def id(self) -> ImplementationId:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelmatch.model.identity import ImplementationId
+
 Status = Literal["ok", "wrong", "failed", "unavailable"]
 FAULTS = ("wrong", "failed")
 """The statuses that count against an implementation."""
@@ -29,6 +31,8 @@ class Failure:
     """The name of what a wrong result did, whatever the input on which it showed."""
     result_png: str = ""
     difference_png: str = ""
+    stage: ImplementationId | None = None
+    """Of a chain: the part that failed, where that is known."""
 
     @property
     def status(self) -> Status:

@@ -1,11 +1,14 @@
 """Plain functions that stand for operations, before and after they are adopted."""
 
+import itertools
+import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kernelmatch.model.failure import FAULTS, Failure
-from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.identity import JOIN, ImplementationId
 from kernelmatch.model.sizes import Size
 
 _MOST_DETAIL_LINES = 8
@@ -18,6 +21,24 @@ class PlainFunction:
     name: str
     path: str = ""
     pickled: bytes = b""
+    before: tuple[str, ...] = ()
+    """In a chain, the names of the stages before it."""
+    after: tuple[str, ...] = ()
+    name_in_file: str = ""
+    """Where that is not its operation's."""
+
+    @property
+    def is_stage(self) -> bool:
+        return bool(self.before or self.after)
+
+    @property
+    def chain(self) -> str:
+        """The name of what is run: its own, if it stands alone."""
+        return JOIN.join([*self.before, self.name, *self.after])
+
+
+Row = Sequence[str | PlainFunction]
+"""A chain's stages, or one thing that stands alone."""
 
 
 def function_in(word: str) -> PlainFunction | None:
@@ -26,9 +47,62 @@ def function_in(word: str) -> PlainFunction | None:
     return PlainFunction(found[2], found[1]) if found else None
 
 
+def stages_in(word: str, folder: str | os.PathLike[str] = "") -> list[str | PlainFunction]:
+    """As in calibrate+stack_mean+mine.py:f. Names with no function between them stay one word.
+
+    A + belongs to a path if there is such a file in the folder.
+    """
+    if not (found := re.fullmatch(r"(.+\.py):([^:/\\+]*)(?:\+(.*))?", word)):
+        return [word]
+    path, name, rest = found.groups()
+    starts = [0, *(each.end() for each in re.finditer(r"(?<!\+)\+(?!\+)", path))]
+    exists = (n for n in starts if os.path.isfile(os.path.join(folder, path[n:])))  # noqa: PTH113, PTH118
+    start = next(exists, starts[-1])
+    before = stages_in(path[: start - 1], folder) if start else []
+    return [*before, PlainFunction(name, path[start:]), *([] if rest is None else [rest])]
+
+
+def placed(rows: Sequence[Row]) -> tuple[tuple[str, ...], tuple[PlainFunction, ...]]:
+    """The names of the operations and chains, and the functions in order.
+
+    Each place gives a function other examples, so a stage whose name is taken gets a number.
+    """
+    taken = {n for row in rows for e in row if isinstance(e, str) for n in e.split(JOIN)}
+    taken |= {row[0].name for row in rows if len(row) == 1 and not isinstance(row[0], str)}
+
+    def new_name(function: PlainFunction) -> str:
+        names = (function.name + f"_{n}" * (n > 1) for n in itertools.count(1))
+        taken.add(name := next(each for each in names if each not in taken))
+        return name
+
+    operations: list[str] = []
+    functions: list[PlainFunction] = []
+    for row in dict.fromkeys(map(tuple, rows)):
+        if len(row) == 1 and not isinstance(row[0], str):
+            functions.append(row[0])
+            continue
+        names = tuple(each if isinstance(each, str) else new_name(each) for each in row)
+        operations.append(JOIN.join(names))
+        functions += [
+            PlainFunction(names[n], e.path, e.pickled, names[:n], names[n + 1 :], e.name)
+            for n, e in enumerate(row)
+            if not isinstance(e, str)
+        ]
+    return tuple(operations), tuple(functions)
+
+
+@dataclass(frozen=True)
+class Files:
+    """A function's examples, as `apply` would be given them."""
+
+    inputs: tuple[str, ...]
+    named: Mapping[str, Any] = field(default_factory=dict)
+    nodata: float | None = None
+
+
 @dataclass(frozen=True)
 class Adopted:
-    """A function that has become a plug-in."""
+    """A function that has become a plug-in, or a chain that holds such functions."""
 
     name: str
     plugin: str
@@ -41,8 +115,10 @@ class Adopted:
     is_resizable: bool
     is_probed: bool
     not_parameters: tuple[str, ...]
-    """Its inputs, and the arguments that follow the size."""
+    """The settings that are spent, such as its inputs and the arguments that follow the size."""
     notes: tuple[str, ...]
+    files: Files | None = None
+    """Where it stands alone, and has a job."""
 
     def refusal(self, name: ImplementationId) -> Failure | None:
         why = self.automatic.get(name)

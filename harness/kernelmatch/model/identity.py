@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+JOIN = "+"
+"""Between the stages in a chain's name."""
+
 
 class ImplementationId(NamedTuple):
     operation: str

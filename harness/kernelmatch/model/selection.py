@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import require_among
-from kernelmatch.model.functions import Adopted, PlainFunction
+from kernelmatch.model.functions import Adopted, Files, PlainFunction
 from kernelmatch.model.identity import ImplementationId, Share
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS
@@ -72,7 +72,14 @@ class Selection:
 
     @property
     def has_files(self) -> bool:
-        return bool(self.inputs) and isinstance(self.inputs[0], str)
+        return bool(self.inputs) and all(isinstance(each, str) for each in self.inputs)
+
+    def files_of(self, operation: str) -> Files | None:
+        """What its job reads."""
+        if self.has_files:
+            return Files(self.inputs, nodata=self.nodata)
+        adopted = self.adopted.get(operation)
+        return adopted.files if adopted else None
 
 
 def is_selected(each: ImplementationId, backends: Sequence[str], names: Sequence[str]) -> bool:

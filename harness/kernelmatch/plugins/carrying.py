@@ -6,6 +6,7 @@ import io
 import linecache
 import marshal
 from collections.abc import Callable
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -13,8 +14,9 @@ import cloudpickle
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import SHADOWED
+from kernelmatch.model.chain import Chain
 from kernelmatch.model.definitions import Definition, Implementation, Operation, function_of
-from kernelmatch.model.functions import PlainFunction
+from kernelmatch.model.functions import PlainFunction, stages_in
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -63,6 +65,19 @@ def carried(function: Callable[..., Any]) -> PlainFunction:
             "objects out of the globals that it uses"
         ) from None
     return PlainFunction(name, pickled=stream.getvalue())
+
+
+def row_of(
+    given: Any, plain: Callable[[Callable[..., Any]], PlainFunction], folder: Path = Path()
+) -> list[str | PlainFunction]:
+    """The stages of a chain, or the one name or function that stands alone."""
+    row: list[str | PlainFunction] = []
+    for each in given.stages if isinstance(given, Chain) else [given]:
+        if isinstance(each, str):
+            row += stages_in(each, folder)
+        else:
+            row.append(each.name if isinstance(each, Definition) else plain(each))
+    return row
 
 
 def is_plain_function(given: object) -> bool:

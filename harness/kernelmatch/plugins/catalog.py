@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import pickle
 import pkgutil
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -15,7 +16,7 @@ from types import ModuleType
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import require_among, suggest
 from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.model.chain import JOIN, stage_names
+from kernelmatch.model.chain import stage_names
 from kernelmatch.model.definitions import (
     Dataset,
     Definition,
@@ -24,7 +25,7 @@ from kernelmatch.model.definitions import (
     Operation,
     function_of,
 )
-from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.identity import JOIN, ImplementationId
 from kernelmatch.model.libraries import BACKENDS, place_of
 from kernelmatch.model.sources import Sources, Tuned
 from kernelmatch.model.space import configuration_of, values_in
@@ -49,6 +50,8 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
     own: set[ImplementationId] = field(default_factory=set)
     """The implementations from those plug-ins."""
+    awaited: frozenset[str] = frozenset()
+    """The functions that are being adopted, which those plug-ins may add to already."""
 
     def operation(self, name: str) -> Operation:
         if name.endswith(".py") and name not in self.operations:
@@ -57,7 +60,7 @@ class Catalog:
                 f"it with --plugin {name}"
             )
         if name not in self.operations and JOIN in name:
-            return compose(*map(self._stage, stage_names(name, self.operations.__contains__)))
+            return compose(*map(self.stage, stage_names(name, self.operations.__contains__)))
         if name in BACKENDS and name not in self.operations:
             raise KernelmatchError(f"{name!r} is a backend, not an operation; say --backend {name}")
         require_among("operation", [name], self.operations)
@@ -82,7 +85,18 @@ class Catalog:
                 )
         return replace(self, implementations=implementations, notes=notes)
 
-    def _stage(self, name: str) -> Operation:
+    def copy(self) -> Catalog:
+        return Catalog(*(copy.copy(getattr(self, each.name)) for each in fields(self)))
+
+    def with_function(self, definitions: Iterable[Definition]) -> Catalog:
+        """A copy with one that it awaited. The user's kernels take the place of their namesakes."""
+        catalog = self.copy()
+        new = [e for e in definitions if not isinstance(e, Implementation) or e.id not in self.own]
+        catalog.add(new)
+        catalog.own |= {each.id for each in new if isinstance(each, Implementation)}
+        return catalog
+
+    def stage(self, name: str) -> Operation:
         if not name:
             raise KernelmatchError(f"a chain has an empty stage; write it as hsv{JOIN}histogram2d")
         return self.operation(name)
@@ -127,7 +141,7 @@ class Catalog:
                 self.datasets.update({(name, each.name): each for name in each.operations})
 
     def _add_implementation(self, new: Implementation) -> None:
-        if new.operation not in self.operations and JOIN not in new.operation:
+        if new.operation not in {*self.operations, *self.awaited} and JOIN not in new.operation:
             raise KernelmatchError(
                 f"{new.id} names an operation that nothing defines; "
                 f"{suggest(new.operation, self.operations)}"
@@ -136,16 +150,19 @@ class Catalog:
             raise KernelmatchError(f"{new.id} is defined twice; rename one of the functions")
 
     def _replace(self, new: Operation) -> None:
-        # Replacing, not refusing: a built-in added later must not break a file that has its name.
-        old = self.operations.get(new.name)
-        if old is not None and old is not new:
-            self.notes.append(f"your {new.name} replaces the built-in one and its implementations")
-            for each in self.implementations_of(new.name):
-                del self.implementations[each.id]
-            kept = new.datasets
-            for key in [k for k in self.datasets if k[0] == new.name and k[1] not in kept]:
-                del self.datasets[key]
+        if self.operations.get(new.name) is not new:
+            self.make_room_for(new.name, new.datasets)
         self.operations[new.name] = new
+
+    def make_room_for(self, name: str, kept_datasets: Container[str] = ()) -> None:
+        # Replacing, not refusing: a built-in added later must not break a file that has its name.
+        if name in self.operations:
+            self.notes.append(f"your {name} replaces the built-in one and its implementations")
+            for each in self.implementations_of(name):
+                del self.implementations[each.id]
+            for key in [k for k in self.datasets if k[0] == name and k[1] not in kept_datasets]:
+                del self.datasets[key]
+            del self.operations[name]
 
 
 @lru_cache(maxsize=256)
@@ -156,19 +173,21 @@ def _configured(implementation: Implementation, configuration: str) -> Implement
     return implementation if is_same else replace(implementation, configuration=values)
 
 
-def load_catalog(sources: Sources, given: Iterable[Definition] = ()) -> Catalog:
-    """Built-in plug-ins, then installed ones, then the user's, among which are any `given`."""
+def load_catalog(sources: Sources, awaited: Iterable[str] = ()) -> Catalog:
+    """Built-in plug-ins, then installed ones, then the user's."""
     if sources.past:
         from kernelmatch.plugins.past import import_from
 
         import_from(sources.past)
     # Now, since a plug-in may change the working folder.
     paths = dict.fromkeys(Path(each).resolve() for each in sources.paths)
-    catalog = Catalog()
+    catalog = Catalog(awaited=frozenset(awaited))
     implementations = Path(sources.builtin or bundled_root() / "implementations")
     catalog.add(load_path(implementations) + load_path(bundled_root() / "datasets"))
     catalog.add(_installed(catalog.notes))
-    own: list[Definition] = [*given, *(pickle.loads(sources.pickled) if sources.pickled else ())]
+    for name in sorted(catalog.awaited):
+        catalog.make_room_for(name)
+    own: list[Definition] = pickle.loads(sources.pickled) if sources.pickled else []
     for path in paths:
         found = load_path(path)
         if not found:

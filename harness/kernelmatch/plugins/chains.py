@@ -8,9 +8,13 @@ from kernelmatch.model.definitions import Device, Implementation, Kernel, Operat
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BACKENDS, BASELINE
 
+COMPOSED = "tuned"
+"""The name of a library's chain."""
 _NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3, "astropy": 3}
 _OWN_NAME_RANK = 1
 """An implementation with a name of its own was written to beat the plain one."""
+_ROUTE_RANKS = {"ported": 1, "as_is": 2}
+"""A function's routes come after the kernels that its user wrote."""
 
 
 def rank_by_name(implementation: Implementation) -> int:
@@ -25,9 +29,14 @@ def chain_implementations(
 ) -> tuple[list[Implementation], list[str]]:
     """`offered` has each stage's. Also returns why a library that has some stages has no chain."""
 
+    def rank(each: Implementation) -> tuple[int, ...]:
+        """A refusal is last. Where there is nothing else, it says why the library has no chain."""
+        route = _ROUTE_RANKS.get(each.name, 0)
+        return each.is_refusal, each.id not in users, route, rank_by_name(each)
+
     def best(stage: Sequence[Implementation], backend: str) -> Implementation | None:
         own = [each for each in stage if each.backend == backend]
-        return min(own, key=lambda each: (each.id not in users, rank_by_name(each)), default=None)
+        return min(own, key=rank, default=None)
 
     def baseline(stage: Sequence[Implementation]) -> Implementation | None:
         own = [each for each in stage if each.backend == BASELINE]
@@ -38,7 +47,7 @@ def chain_implementations(
         parts = [best(stage, backend) for stage in offered]
         if any(parts) and parts != rows[BASELINE, "plain"]:
             # NumPy can serve any library whose arrays are NumPy's.
-            rows[backend, "tuned"] = [
+            rows[backend, COMPOSED] = [
                 part or (best(stage, BASELINE) if library.is_host else None)
                 for part, stage in zip(parts, offered, strict=True)
             ]

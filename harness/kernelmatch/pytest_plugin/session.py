@@ -132,13 +132,14 @@ class Session:
 def _selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:
     if "out" in marker.kwargs:
         raise KernelmatchError("the marker has no out=; save with --benchmark-json")
+    folder = metafunc.definition.path.parent
     with ExitStack() as stack:
         # A worker may be unable to import the test file, so its functions travel whole.
         if metafunc.module.__name__ in sys.modules:
             cloudpickle.register_pickle_by_value(metafunc.module)
             stack.callback(cloudpickle.unregister_pickle_by_value, metafunc.module)
-        selection = select(marker.args, cast(Options, marker.kwargs))
-    return _beside(selection, metafunc.definition.path.parent)
+        selection = select(marker.args, cast(Options, marker.kwargs), folder)
+    return _beside(selection, folder)
 
 
 def _beside(selection: Selection, folder: Path) -> Selection:

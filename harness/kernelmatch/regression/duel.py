@@ -57,7 +57,7 @@ class Duel:
         if self.has_old and not (new.failure or old.failure):
             with suppress(WorkerError):
                 return self._time(old, new)
-        if new.failure and new.station.is_automatic(self.name):
+        if new.failure and new.station.is_automatic(self.name, new.failure):
             return self._close("skipped", f"unavailable: {new.failure.reason}")
         return self._close_without_times(old.failure, new.failure, old.failed_screening)
 

@@ -94,7 +94,10 @@ def _at_path(
     )
     sources = Sources(paths, past=work_tree.past)
     old = dataclasses.replace(selection, sources=sources, functions=functions)
-    named = [*selection.sources.paths, *(f"{f.path}:{f.name}" for f in selection.functions)]
+    named = [
+        *selection.sources.paths,
+        *(f"{f.path}:{f.name_in_file or f.name}" for f in selection.functions),
+    ]
     label = ", ".join(named) or "the built-in implementations"
     return (
         Version(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
@@ -120,10 +123,12 @@ def _at_commit(
         return None
 
     sources = Sources(tuple(filter(None, map(older, plugins))), past=work_tree.past)
+    paths = {each: older(Path(each.path).resolve()) for each in selection.functions}
+    added = {each.chain for each, path in paths.items() if path is None}
     functions = tuple(
         dataclasses.replace(each, path=path)
-        for each in selection.functions
-        if (path := older(Path(each.path).resolve()))
+        for each, path in paths.items()
+        if path and each.chain not in added
     )
     is_named = bool(plugins or selection.functions)
     if not is_named and (root / _BUILT_IN).is_dir():

@@ -9,8 +9,8 @@ import numpy as np
 from kernelmatch.base.arrays import native
 from kernelmatch.base.text import count
 from kernelmatch.base.units import format_size
-from kernelmatch.model.chain import JOIN
 from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.model.identity import JOIN
 from kernelmatch.model.sizes import Size
 from kernelmatch.operations.evaluate import parameters_for, reference_result
 from kernelmatch.operations.layout import cached_layout, dtype_options, specialised
@@ -105,6 +105,14 @@ def input_bytes(
         return max(sum(feed.nbytes for feed in each) for each in sets)
     layouts = cached_layout(operation).inputs
     return max(sum(part.bytes_at(each[0].first.size) for part in layouts) for each in sets)
+
+
+def size_of_inputs(
+    catalog: Catalog, operation: Operation, given: Sequence[Any], settings: Mapping[str, Any]
+) -> Size:
+    """From the headers."""
+    plan = _listed(catalog, operation, given, settings, None, [])
+    return plan.size_of(plan.jobs[0])
 
 
 def own_settings(

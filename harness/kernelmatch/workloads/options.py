@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import suggest
 from kernelmatch.model.chain import Chain
-from kernelmatch.model.functions import function_in
+from kernelmatch.model.functions import placed
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.sizes import Size, read_size
 from kernelmatch.model.sources import Sources
-from kernelmatch.plugins.carrying import carried, is_plain_function, pickled
+from kernelmatch.plugins.carrying import carried, is_plain_function, pickled, row_of
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.tuned import required_tuned
 
@@ -41,18 +42,19 @@ class Options(TypedDict, total=False):
     out: PathLike | None
 
 
-def select(what: Iterable[Any], options: Options) -> Selection:
-    """The selection that the arguments of `run` describe."""
+def select(what: Iterable[Any], options: Options, folder: Path = Path()) -> Selection:
+    """The selection that the arguments of `run` describe. Their paths start at `folder`."""
     for name in options:
         if name not in Options.__annotations__:
             raise TypeError(
                 f"there is no option {name!r}; {suggest(name, Options.__annotations__)}"
             )
-    items = [item for each in what for given in _several(each) for item in _unchained(given)]
-    words = [each for each in items if isinstance(each, str)]
-    functions = [*filter(None, map(function_in, words))]
-    functions += [carried(each) for each in items if is_plain_function(each)]
-    definitions = [e for e in items if not isinstance(e, str) and not is_plain_function(e)]
+    items = [given for each in what for given in _several(each)]
+    subjects = [e for e in items if isinstance(e, str | Chain) or is_plain_function(e)]
+    operations, functions = placed([row_of(each, carried, folder) for each in subjects])
+    parts = [part for e in items for part in (e.stages if isinstance(e, Chain) else [e])]
+    definitions = [e for e in parts if not isinstance(e, str) and not is_plain_function(e)]
+    are_examples = any(not each.before for each in functions)
     paths = tuple(os.fspath(each) for each in _several(options.get("plugins")))
     sizes: Any = options.get("sizes", ())
     one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
@@ -62,10 +64,10 @@ def select(what: Iterable[Any], options: Options) -> Selection:
     tuned = () if earlier is None else required_tuned(earlier, sizes)
     return Selection(
         sources=Sources(paths, pickled(definitions) if definitions else b"", tuned=tuned),
-        operations=tuple(each for each in words if not function_in(each)),
+        operations=operations,
         backends=_several(options.get("backends")),
         implementations=_several(options.get("implementations")),
-        inputs=(_examples if functions else _inputs)(options.get("inputs")),
+        inputs=(_examples if are_examples else _inputs)(options.get("inputs")),
         sizes=sizes,
         preset=options.get("preset", "quick"),
         datasets=_several(options.get("datasets")),
@@ -79,15 +81,8 @@ def select(what: Iterable[Any], options: Options) -> Selection:
         timeout=options.get("timeout", DEFAULT_TIMEOUT),
         nodata=options.get("nodata"),
         threads=options.get("threads"),
-        functions=tuple(functions),
+        functions=functions,
     )
-
-
-def _unchained(given: Any) -> list[Any]:
-    """A chain is its name, and the definitions that the name needs."""
-    if not isinstance(given, Chain):
-        return [given]
-    return [given.name, *(each for each in given.stages if not isinstance(each, str))]
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -90,7 +90,9 @@ class Planner:
         if self._selection.inputs:
             notes += tuple(result_doubts(operation, plan.dataset, problem.expectation.wanted))
         record = _record(operation, plan, size, problem, notes)
-        is_files = self._selection.has_files and plan.size is None
+        adopted = self._selection.adopted.get(plan.operation)
+        is_as_given = plan.size in (None, adopted and adopted.example_size)
+        is_files = is_as_given and self._selection.files_of(plan.operation) is not None
         return Prepared(record, folder, settings, bool(problem.stored or operation.links), is_files)
 
     def _inputs(

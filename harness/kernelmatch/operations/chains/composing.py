@@ -8,8 +8,8 @@ from typing import Any
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.chain import JOIN
 from kernelmatch.model.definitions import FileInfo, Link, Operation
+from kernelmatch.model.identity import JOIN
 from kernelmatch.operations.chains.generating import FEW_FRAMES, chain_generator
 from kernelmatch.operations.chains.linking import wire
 from kernelmatch.operations.chains.stages import derived_for, run_stages

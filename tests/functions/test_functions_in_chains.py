@@ -1,0 +1,194 @@
+"""Plain functions as stages of a chain, and the job of a function."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from real_command import kernelmatch
+
+import kernelmatch as km
+from kernelmatch.model.functions import placed, stages_in
+
+MINE = """
+import numpy as np
+
+def stretch(x, gain=2.0):
+    return np.sqrt(x) * gain
+
+def ranked(x):
+    return np.sort(x)
+
+def weighted(x, weights):
+    return x * weights
+
+def floats(x):
+    return x.astype(np.float32) + 1
+"""
+FRAMES = np.random.default_rng(0).integers(2000, 3000, (3, 40, 64), np.uint16)
+X = FRAMES[0] / np.float32(3000)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "night").mkdir()
+    for number, frame in enumerate(FRAMES):
+        fits.writeto(tmp_path / "night" / f"light{number}.fits", frame)
+    np.save("x.npy", X)
+    return tmp_path
+
+
+def scaled(x, by=1.0):
+    return x * by
+
+
+def stages_of(run):
+    return {each.id.short: each.summary for each in run.implementations}
+
+
+@pytest.mark.parametrize(
+    ("word", "chain", "paths"),
+    [
+        ("hsv+histogram2d", "hsv+histogram2d", []),
+        ("mine.py:f+log10", "f+log10", ["mine.py"]),
+        ("calibrate+stack_mean+/code/mine.py:f", "calibrate+stack_mean+f", ["/code/mine.py"]),
+        ("mine.py:f+c++/mine.py:f", "f+f_2", ["mine.py", "c++/mine.py"]),
+        ("mine.py:log10+log10", "log10_2+log10", ["mine.py"]),
+        ("c++/mine.py:f", "f", ["c++/mine.py"]),
+        ("a+b.py:f", "f", ["a+b.py"]),
+        ("log10+a+b.py:f", "log10+f", ["a+b.py"]),
+    ],
+)
+def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths):
+    (tmp_path / "a+b.py").touch()
+    names, functions = placed([stages_in(word, tmp_path)])
+    assert {*names, *(each.chain for each in functions)} == {chain}
+    assert [each.path for each in functions] == paths
+
+
+def test_apply_takes_lambdas_and_partials():
+    chain = km.chain(partial(scaled, by=3.0), "log10", lambda x: x - 1, partial(scaled, by=2.0))
+    np.testing.assert_allclose(km.apply(chain, X), 2 * (np.log10(3 * X) - 1), 1e-5)
+    twice = km.apply(km.chain(scaled, scaled), X, 3.0, scaled_2_by=5.0)
+    np.testing.assert_allclose(twice, 15 * X, 1e-6)
+
+
+def test_a_function_before_a_stack_gets_one_frame():
+    def levelled(frame):
+        assert frame.ndim == 2
+        return frame - np.float32(frame.min())
+
+    wanted = np.mean([*map(levelled, FRAMES)], axis=0)
+    for frames in (FRAMES, [*FRAMES]):
+        np.testing.assert_allclose(km.apply(km.chain(levelled, "stack_mean"), frames), wanted, 1e-6)
+
+
+def test_a_later_function_takes_planes_and_named_arrays():
+    picture = np.moveaxis(FRAMES, 0, -1).astype(np.uint8)
+    hue, saturation, _ = km.apply("hsv", picture)
+    got = km.apply(km.chain("hsv", lambda h, s: np.maximum(h, s)), picture)
+    np.testing.assert_array_equal(got, np.maximum(hue, saturation))
+    chain = km.chain("stack_mean", lambda x, dark, line: (x - dark) * line)
+    got = km.apply(chain, FRAMES, dark=X, line=X[0])
+    np.testing.assert_allclose(got, (FRAMES.mean(0) - X) * X[0], 1e-6)
+
+
+def test_a_function_that_cannot_be_a_stage_is_told_why():
+    with pytest.raises(km.KernelmatchError, match="dark cannot be given by name; move it"):
+        km.apply(km.chain("log10", lambda dark, x: x - dark), X, dark=X)
+    with pytest.raises(km.KernelmatchError, match=r"cannot be a stage .* many sizes"):
+        km.apply(km.chain(lambda x: x + X, "log10"), X)
+
+
+def test_the_command_applies_a_chain_and_writes_no_port_unless_asked(folder):
+    words = "apply mine.py:floats+stack_mean+mine.py:weighted --input night --param weights=x.npy"
+    for out, more in {"default.npy": [], "ported.npy": ["--backend=pyopencl"]}.items():
+        done = kernelmatch(*words.split(), "--out", out, *more, cwd=folder)
+        assert ("weighted/pyopencl/ported" if more else "weighted/numpy/plain") in done.stdout, (
+            done.stderr
+        )
+        np.testing.assert_allclose(np.load(out), (FRAMES.mean(0) + 1) * X, 1e-6)
+
+
+def test_a_night_ends_in_a_port_and_has_a_job(folder):
+    run = km.run(
+        "calibrate+stack_mean+mine.py:stretch",
+        inputs="night",
+        parameters={"bias": 1000, "dark": 0, "flat": 1, "gain": 3},
+        backends="pyopencl",
+        scopes=["kernel", "job"],
+    )
+    (case,) = run.cases
+    assert (case.status, set(case.timings)) == ("ok", {"kernel", "job"}), case.reason
+    assert case.stages[-1].name == "stretch/pyopencl/ported"
+
+
+def test_a_route_that_fails_only_leaves_its_library_out(folder):
+    def wordy(x):
+        return np.array([[float(f"{each:.3}") for each in row] for row in x[:2]], np.float32)
+
+    run = km.verify(km.chain("log10", wordy), backends=["numba-cpu", "pyopencl"], sizes=(16, 16))
+    assert stages_of(run)["numba-cpu/tuned"].endswith("wordy/numba-cpu/as_is")
+    assert {each.status for each in run.cases} == {"unavailable"}
+    assert all("wordy" in each.reason for each in run.cases)
+
+
+def test_a_wrong_kernel_beside_a_port_is_still_wrong(folder):
+    @km.implementation("stretch", backend="numba-cpu")
+    def rootless(device):
+        return lambda out, x, gain: np.multiply(x, gain, out=out)
+
+    run = km.verify("mine.py:stretch+mine.py:floats", rootless, inputs=X, backends="numba-cpu")
+    (case,) = run.cases
+    assert case.status == "wrong" and "its stage stretch/numba-cpu/rootless" in case.reason
+
+
+def test_a_function_has_a_job_with_the_inputs_that_apply_takes(folder):
+    lights = sorted(folder.glob("night/*"))
+    options = {"backends": "numpy", "scopes": ["kernel", "job"]}
+    run = km.run("mine.py:weighted", inputs=lights, parameters={"weights": "x.npy"}, **options)
+    assert set(run.cases[0].timings) == {"kernel", "job"}, run.notes
+    assert [each.calls for each in run.jobs] == [3]
+
+
+TIMED = """
+import numpy as np
+from kernelmatch.bench.clocks import HostSampler
+
+def stated_time(sampler):
+    sampler._action()
+    return SECONDS
+
+HostSampler.__call__ = stated_time
+
+def stretch(x):
+    return 2 * x
+
+"""
+
+
+def test_the_gate_finds_a_change_in_a_function_of_a_chain(folder):
+    """Each side's clock tells the time that its version of the file states."""
+    (folder / "old.py").write_text(f"{TIMED}SECONDS = 0.01")
+    (folder / "new.py").write_text(f"{TIMED}SECONDS = 0.02")
+    words = "gate log10+new.py:stretch --base=old.py --input x.npy --scope=kernel --json=gate.json"
+    done = kernelmatch(*words.split(), "--implementation=numpy/plain", cwd=folder)
+    (case,) = json.loads((folder / "gate.json").read_text())["cases"]
+    assert (done.returncode, case["verdict"]) == (1, "slower"), done.stdout
+
+
+def test_the_pytest_marker_takes_a_chain(folder):
+    (folder / "test_mine.py").write_text(
+        "import pytest\nimport kernelmatch as km\n"
+        "chain = km.chain(lambda x: 2 * x, 'mine.py:stretch+log10')\n"
+        "@pytest.mark.kernelmatch(chain, inputs='x.npy', implementations='numpy/plain')\n"
+        "def test_chain(kernelmatch_benchmark):\n    kernelmatch_benchmark()\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-v", "--benchmark-disable", folder]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder.parent)
+    assert "2 passed" in done.stdout and "function+stretch+log10" in done.stdout, done.stdout
