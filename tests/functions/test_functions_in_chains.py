@@ -11,6 +11,9 @@ from astropy.io import fits
 from real_command import kernelmatch
 
 import kernelmatch as km
+from kernelmatch.adopting.arguments import bind_examples
+from kernelmatch.adopting.ports import ports_of, with_reach
+from kernelmatch.adopting.trying import study_function
 from kernelmatch.model.functions import placed, stages_in
 
 MINE = """
@@ -69,6 +72,27 @@ def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths
     names, functions = placed([stages_in(word, tmp_path)])
     assert {*names, *(each.chain for each in functions)} == {chain}
     assert [each.path for each in functions] == paths
+
+
+@pytest.mark.parametrize(
+    ("function", "by_rows"),
+    [
+        (lambda x, gain=2.0: np.where(x > 0.8, np.sqrt(x) * gain, 0), True),
+        (lambda x: x / x.shape[1], True),
+        (lambda x: x / x.shape[0], False),
+        (lambda x: x if len(x) < 5000 else -x, False),
+        (lambda x, mode=1: x if mode == 1 else x[::-1], False),
+        (lambda x: x - x.mean(), False),
+        (lambda x: x + x[0], False),
+        (lambda x: x[::-1] + 1, False),
+    ],
+)
+def test_only_a_function_whose_rows_stand_alone_goes_in_bands(function, by_rows):
+    study, _ = study_function("f", function, bind_examples("f", function, [X], {}, {}))
+    ports = ports_of(study, function, "f")
+    assert (
+        ports.by_rows == with_reach(study, function, ports).operation(function).by_rows == by_rows
+    )
 
 
 def test_apply_takes_lambdas_and_partials():

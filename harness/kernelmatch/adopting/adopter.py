@@ -13,7 +13,7 @@ from kernelmatch.adopting.given import (
     spent_settings,
 )
 from kernelmatch.adopting.keeping import Kept, kept_plugin
-from kernelmatch.adopting.ports import HEADER, ports_of
+from kernelmatch.adopting.ports import HEADER, ports_of, with_reach
 from kernelmatch.adopting.routes import PORTED, Handover, routes_of
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
@@ -55,11 +55,12 @@ class Adopter:
         plain, selection = _located(plain), self._selection
         function, study, notes = self._study(plain)
         require_fit_for_its_place(plain, study)
-        if plain.is_stage:
-            self._catalog = self._catalog.with_function([study.operation(function)])
         with in_plugins_folder():
             self._step(f"tracing {plain.name}")
             ports = ports_of(study, function, plain.name)
+        study = with_reach(study, function, ports)
+        if plain.is_stage:
+            self._catalog = self._catalog.with_function([study.operation(function)])
         store(Handover(plain, study, ports.refused, selection.device), folder)
         plugin = folder / f"{plain.name}_ported.py"
         plugin.write_text(_OPENING + ports.text, encoding="utf-8")

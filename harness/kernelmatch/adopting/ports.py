@@ -1,6 +1,8 @@
 """Asking for a function's ports, where no trouble with them may stop the run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from types import ModuleType
 from typing import NamedTuple
 
@@ -11,6 +13,8 @@ from kernelmatch.adopting.patience import TooSlowError, giving_up_after
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.definitions import Implementation
+from kernelmatch.operations.layout import layout_of
+from kernelmatch.operations.reach import refuse_false_reach
 from kernelmatch.plugins.loader import definitions_in
 from kernelmatch.porting import UnportableError, write_ports
 
@@ -23,6 +27,7 @@ class Written(NamedTuple):
     text: str
     implementations: list[Implementation]
     refused: Mapping[str, str]
+    by_rows: bool = False
 
 
 def ports_of(study: FunctionStudy, function: Function, operation: str) -> Written:
@@ -30,7 +35,7 @@ def ports_of(study: FunctionStudy, function: Function, operation: str) -> Writte
     try:
         with giving_up_after(_SECONDS_TO_TRACE), np.errstate(all="ignore"):
             ports = write_ports(function, study.arguments.values, operation)
-        return Written(ports.text, _declared_by(ports.text), dict(ports.refused))
+        return Written(ports.text, _declared_by(ports.text), dict(ports.refused), ports.by_rows)
     except UnportableError as error:
         why = str(error)
     except TooSlowError:
@@ -38,6 +43,17 @@ def ports_of(study: FunctionStudy, function: Function, operation: str) -> Writte
     except Exception as error:
         why = f"{place} could not be traced, so it has no port: {describe_error(error)[0]}"
     return Written("", [], dict.fromkeys(PORTED_BACKENDS, why))
+
+
+def with_reach(study: FunctionStudy, function: Function, ports: Written) -> FunctionStudy:
+    """What the trace shows is tried on the function too, since its user could not mend a claim."""
+    if ports.by_rows and study.ties.is_image and not study.known_layout:
+        claiming = replace(study, by_rows=True)
+        with suppress(Exception):
+            operation = claiming.operation(function)
+            refuse_false_reach(operation, layout_of(operation), {})
+            return claiming
+    return study
 
 
 def _declared_by(text: str) -> list[Implementation]:

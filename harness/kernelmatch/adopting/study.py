@@ -38,6 +38,7 @@ class FunctionStudy:
     """Set where it gets no probes."""
     patience: float | None = None
     """Seconds for a call, where other values have kept it from ending. The tolerance tries some."""
+    by_rows: bool = False
 
     @property
     def lengths(self) -> tuple[str, ...]:
@@ -85,7 +86,7 @@ class FunctionStudy:
             updates=self.behaviour.updates,
             is_measured=True,
             flops=None,
-            by_rows=False,
+            by_rows=self.by_rows,
             halo=None,
             via=None,
             file_parameters=None,

@@ -21,7 +21,7 @@ from kernelmatch.adopting.given import (
     require_fit_for_its_place,
     spent_settings,
 )
-from kernelmatch.adopting.ports import ports_of
+from kernelmatch.adopting.ports import ports_of, with_reach
 from kernelmatch.adopting.routes import definitions_for
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
@@ -99,7 +99,7 @@ def _adopt_all(
         if arguments.are_random:
             names = ", ".join(arguments.arrays)
             raise KernelmatchError(f"{plain.name} got no input; give {names}")
-        definitions, study = _adopted(plain.name, function, arguments, wish)
+        definitions, study = _adopted(plain, function, arguments, wish)
         require_fit_for_its_place(plain, study)
         catalog = catalog.with_function(definitions)
         spent += spent_settings(plain, study)
@@ -115,12 +115,12 @@ def _in_file(path: Path, name: str) -> Function:
 
 @in_plugins_folder()
 def _adopted(
-    name: str, function: Function, arguments: Arguments, wish: Wish
+    plain: PlainFunction, function: Function, arguments: Arguments, wish: Wish
 ) -> tuple[list[Definition], FunctionStudy]:
     """Kept, because compiled kernels are found by the objects that an adoption makes."""
-    is_asked = wish != Wish()
+    name, is_asked = plain.name, wish != Wish()
     kinds = [(key, each.shape, each.dtype) for key, each in arguments.arrays.items()]
-    key = name, id(function), repr(kinds), repr(arguments.parameters), wish.device, is_asked
+    key = plain, id(function), repr(kinds), repr(arguments.parameters), wish.device, is_asked
     if known := _remembered.get(key):
         with suppress(Exception):  # Adopting it again will say what is wrong.
             now = [each.wanted for each in known.answer().expectations]
@@ -128,14 +128,16 @@ def _adopted(
             if all(map(partial(np.array_equal, equal_nan=True), now, then)):
                 return known.definitions, known.study
     study, _ = study_function(name, function, arguments)
-    ports = ports_of(study, function, name) if is_asked else None
+    # A stage is always traced, since only that shows whether its chain can go in bands.
+    ports = ports_of(study, function, name) if is_asked or plain.is_stage else None
     study = study if study.known_layout else _with_small_examples(study)
+    study = with_reach(study, function, ports) if ports else study
     operation, *others = definitions_for(
         study, function, ports.refused if ports else {}, wish.device
     )
     assert isinstance(operation, Operation)
     routes = [each for each in others if isinstance(each, Implementation)]
-    if ports:
+    if ports and is_asked:
         definitions: list[Definition] = [operation, *ports.implementations, *routes]
     else:  # The function is held to itself, so the costly tolerance would add nothing.
         operation = replace(operation, is_measured=False)

@@ -9,6 +9,7 @@ import numpy as np
 from kernelmatch.porting.builders import WRITERS, PycudaWriter, Subject
 from kernelmatch.porting.checks import check_function
 from kernelmatch.porting.layout import Lines, fitted, paragraphs
+from kernelmatch.porting.reach import goes_by_rows
 from kernelmatch.porting.refusal import Refusal, UnportableDtypeError, UnportableError
 from kernelmatch.porting.stages import stages_of
 from kernelmatch.porting.tracer import explained, trace
@@ -20,6 +21,7 @@ class Ports:
     """For the end of a plug-in that imports `np` and `km`, and defines the operation."""
     refused: dict[str, str]
     """The reason, for each backend that has no port."""
+    by_rows: bool = False
 
 
 def write_ports(
@@ -40,7 +42,8 @@ def write_ports(
         if isinstance(error, UnportableDtypeError):
             return Ports("", {writer.backend: str(error) for writer in WRITERS})
         raise error from None
-    return Ports("\n".join(fitted(paragraphs(*parts, gap=2))) + "\n", refused)
+    text = "\n".join(fitted(paragraphs(*parts, gap=2))) + "\n"
+    return Ports(text, refused, goes_by_rows(subject.program, subject.recording))
 
 
 def _subject(function: Callable[..., Any], arguments: Mapping[str, Any], operation: str) -> Subject:
