@@ -22,9 +22,6 @@ import numpy as np
 def stretch(x, gain=2.0):
     return np.sqrt(x) * gain
 
-def ranked(x):
-    return np.sort(x)
-
 def weighted(x, weights):
     return x * weights
 
@@ -48,10 +45,6 @@ def folder(tmp_path, monkeypatch):
 
 def scaled(x, by=1.0):
     return x * by
-
-
-def stages_of(run):
-    return {each.id.short: each.summary for each in run.implementations}
 
 
 @pytest.mark.parametrize(
@@ -154,12 +147,19 @@ def test_a_night_ends_in_a_port_and_has_a_job(folder):
 
 def test_a_route_that_fails_only_leaves_its_library_out(folder):
     def wordy(x):
-        return np.array([[float(f"{each:.3}") for each in row] for row in x[:2]], np.float32)
+        return np.sort(x).astype(f"float{64:d}")
 
-    run = km.verify(km.chain("log10", wordy), backends=["numba-cpu", "pyopencl"], sizes=(16, 16))
-    assert stages_of(run)["numba-cpu/tuned"].endswith("wordy/numba-cpu/as_is")
-    assert {each.status for each in run.cases} == {"unavailable"}
-    assert all("wordy" in each.reason for each in run.cases)
+    chain = km.chain(wordy, "log10")
+    run = km.verify(chain, backends=["numba-cpu", "pyopencl"], sizes=(16, 16))
+    cases = {each.id.short: each for each in run.cases}
+    assert {name: each.status for name, each in cases.items()} == {
+        "numba-cpu/tuned": "unavailable",
+        "numba-cpu/with_numpy": "ok",
+        "pyopencl/tuned": "unavailable",
+    }
+    assert "cannot run wordy" in cases["numba-cpu/tuned"].reason
+    assert "has no port" in cases["pyopencl/tuned"].reason
+    assert any("wordy gives float64, which is cast for log10" in note for note in run.notes)
 
 
 def test_a_wrong_kernel_beside_a_port_is_still_wrong(folder):

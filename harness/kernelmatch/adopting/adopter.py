@@ -1,8 +1,11 @@
 """The worker that inspects, calls and traces a function, once, and hands on a plug-in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+
+import numpy as np
 
 from kernelmatch.adopting.examples import is_data, label_of
 from kernelmatch.adopting.finding import Function, load_function, place_of
@@ -19,11 +22,13 @@ from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.model.definitions import Link
 from kernelmatch.model.functions import Adopted, Files, PlainFunction
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.selection import Selection
 from kernelmatch.model.settings import require_known
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.plugins.chains import COMPOSED
 from kernelmatch.workers.worker import Step
@@ -85,12 +90,13 @@ class Adopter:
     def adopt_chain(self, name: str, functions: Sequence[Adopted]) -> Adopted:
         """A library's chain counts as automatic unless the user wrote a kernel of it."""
         self._step(f"joining {name}")
-        owners = {name, *(link.operation.name for link in self._catalog.operation(name).links)}
+        links = self._catalog.operation(name).links
+        owners = {name, *(link.operation.name for link in links)}
         by_hand = {each.backend for each in self._catalog.own if each.operation in owners}
         backends = {each.backend for function in functions for each in function.automatic}
         automatic = {ImplementationId(name, each, COMPOSED): "" for each in backends - by_hand}
         place = " or ".join(each.place for each in functions)
-        return Adopted(name, "", place, automatic, None, True, True, (), ())
+        return Adopted(name, "", place, automatic, None, True, True, (), (*_narrowings(links),))
 
     def _files(self, study: FunctionStudy) -> Files | None:
         selection = self._selection
@@ -128,6 +134,19 @@ class Adopter:
         input_notes = condensed([*roles, *read])
         study = replace(study, label=label_of(selection.inputs), input_notes=input_notes)
         return function, study, notes
+
+
+def _narrowings(links: Sequence[Link]) -> Iterator[str]:
+    """NumPy code often returns float64 unasked, and no device has a kernel for that cast."""
+    for giver, taker in pairwise(links):
+        for result, dtype in zip(
+            cached_layout(giver.operation).results, taker.dtypes, strict=False
+        ):
+            if not np.can_cast(result.dtype, dtype):
+                yield (
+                    f"{giver.operation.name} gives {result.dtype}, which is cast for "
+                    f"{taker.operation.name} on the host, within the times; make it return {dtype}"
+                )
 
 
 def _located(plain: PlainFunction) -> PlainFunction:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -139,11 +138,11 @@ class Trial:
 
     def _on_real_data(self, screened: Failure) -> Failure:
         """A fault that a probe found says more if it also shows on the data that was asked for."""
-        if screened.kind == "wrong" and not self._is_brief:
+        if screened.kind == "wrong" and not self._is_brief and not screened.stage:
             try:
                 self.station.call(Bench.check, self.name, self.workload.folder)
             except WorkerError as error:
                 if error.failure.fault == screened.fault:
-                    return replace(error.failure, stage=screened.stage)
+                    return error.failure
             self.station.stop()
         return screened

@@ -42,15 +42,21 @@ def chain_implementations(
         own = [each for each in stage if each.backend == BASELINE]
         return min(own, key=lambda each: each.name != "plain", default=None)
 
+    def or_numpy(
+        part: Implementation | None, stage: Sequence[Implementation]
+    ) -> Implementation | None:
+        """NumPy can serve any library whose arrays are NumPy's."""
+        return part or best(stage, BASELINE)
+
     rows = {(BASELINE, "plain"): [*map(baseline, offered)]}
     for backend, library in BACKENDS.items():
         parts = [best(stage, backend) for stage in offered]
         if any(parts) and parts != rows[BASELINE, "plain"]:
-            # NumPy can serve any library whose arrays are NumPy's.
-            rows[backend, COMPOSED] = [
-                part or (best(stage, BASELINE) if library.is_host else None)
-                for part, stage in zip(parts, offered, strict=True)
-            ]
+            rows[backend, COMPOSED] = [*map(or_numpy, parts, offered)] if library.is_host else parts
+            # Should it refuse a function's code, the other stages' speed must still be seen.
+            taken = [None if part and part.name == "as_is" else part for part in parts]
+            if library.is_host and any(taken) and taken != parts:
+                rows[backend, "with_numpy"] = [*map(or_numpy, taken, offered)]
     found, notes = [], []
     for (backend, name), parts in rows.items():
         lacking = [x.operation.name for x, part in zip(chain.links, parts, strict=True) if not part]

@@ -119,7 +119,7 @@ def to_json(comparison: Comparison) -> str:
 
 def _as_json(finding: Finding) -> dict[str, Any]:
     fields = dataclasses.asdict(finding)
-    names = zip(("operation", "backend", "implementation"), finding.name, strict=True)
+    names = zip(("operation", "backend", "implementation"), finding.name[:3], strict=True)
     fields["name"] = str(finding.name)
     change = zip(("ratio", "low", "high"), fields.pop("change") or [None] * 3, strict=True)
     fields["threshold_percent"] = fields.pop("threshold")
