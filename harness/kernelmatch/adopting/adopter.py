@@ -139,9 +139,8 @@ class Adopter:
 def _narrowings(links: Sequence[Link]) -> Iterator[str]:
     """NumPy code often returns float64 unasked, and no device has a kernel for that cast."""
     for giver, taker in pairwise(links):
-        for result, dtype in zip(
-            cached_layout(giver.operation).results, taker.dtypes, strict=False
-        ):
+        results = cached_layout(giver.operation).results
+        for result, dtype in zip(results, taker.dtypes, strict=False):
             if not np.can_cast(result.dtype, dtype):
                 yield (
                     f"{giver.operation.name} gives {result.dtype}, which is cast for "

@@ -19,6 +19,6 @@ def goes_by_rows(program: Program, recording: Recording) -> bool:
     return (
         not height & {word for each in lengths for word in re.findall(r"\w+", each)}
         and all(each.op != "region" for each in walk(sweep.values))
-        and all(here in pairwise(each.detail[1]) for each in sweep.loads)
-        and all(sweep.shape in pairwise(each.shape) for each in program.inputs)
+        and all(here in {*pairwise(each.detail[1])} for each in sweep.loads)
+        and all(sweep.shape in {*pairwise(each.shape)} for each in program.inputs)
     )
