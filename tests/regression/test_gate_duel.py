@@ -31,7 +31,7 @@ class FakeSide:
         self.failures = {Bench.check: check, Bench.recheck: recheck}
         self.seconds, self.probes, self.flags, self.sampled = seconds, probes, flags, set()
 
-    def screen(self, name, settings):
+    def screen(self, name, settings, is_brief):
         return self.probes
 
     def call(self, method, name, folder, *arguments):
