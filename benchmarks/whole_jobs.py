@@ -2,9 +2,10 @@
 
     python benchmarks/whole_jobs.py [staged] [apply] [night] [files] [memory] [video]
 
-With no name, it runs them all. The files are made in the temporary folder: 1.3 GB for a night.
+With no name, it runs them all. It makes 2.5 GB of files, which `--keep` saves for the next time.
 """
 
+import argparse
 import statistics
 import subprocess
 import sys
@@ -21,10 +22,12 @@ import numpy as np
 import psutil
 
 import kernelmatch as km
+from kernelmatch.base import recycling
 
 LIBRARIES = ("pycuda", "pyopencl", "cupy", "numba-cuda")
 SHAPE, FRAMES, VIDEO_FRAMES = (4096, 4096), 32, 3000
 NIGHT = "calibrate+stack_median"
+MASTERS = {"bias": 1000, "dark": 12, "flat": 30000}
 APPLY = [sys.executable, "-m", "kernelmatch", "apply", "--overwrite"]
 
 USUAL_NIGHT = """
@@ -94,15 +97,16 @@ def night_arrays() -> tuple[Any, dict[str, Any]]:
 
     with ThreadPoolExecutor() as pool:
         lights = np.stack([*pool.map(light, range(FRAMES))])
-    noise, levels = np.random.default_rng(0).random(SHAPE, np.float32), (1000, 12, 30000)
-    names = "bias", "dark", "flat"
-    return lights, {n: level * (1 + noise / 50) for n, level in zip(names, levels, strict=True)}
+    noise = np.random.default_rng(0).random(SHAPE, np.float32)
+    return lights, {name: level * (1 + noise / 50) for name, level in MASTERS.items()}
 
 
-@cache
 def night_files(folder: Path) -> list[str]:
     from astropy.io import fits
 
+    words = [NIGHT, "--out", "ours.fits", "--param", *(f"{n}={n}.fits" for n in MASTERS)]
+    if (folder / "flat.fits").exists():
+        return words
     lights, masters = night_arrays()
     for name in ("lights", "many"):
         (folder / name).mkdir()
@@ -113,7 +117,7 @@ def night_files(folder: Path) -> list[str]:
         (folder / f"many/{number:03}.fits").hardlink_to(paths[number % FRAMES])
     for name, master in masters.items():
         fits.writeto(folder / f"{name}.fits", master)
-    return [NIGHT, "--out", "ours.fits", "--param", *(f"{name}={name}.fits" for name in masters)]
+    return words
 
 
 def staged(folder: Path) -> None:
@@ -126,6 +130,8 @@ def staged(folder: Path) -> None:
 
 
 def apply(folder: Path) -> None:
+    """`km.apply` would reuse the memory of a result that has been dropped, so that is off."""
+    recycling._MOST_IDLE_BYTES = 0
     x = 1 + np.random.default_rng(0).random(SHAPE, np.float32)
     calls = {name: partial(km.apply, "log10", x, backend=name) for name in LIBRARIES}
     times = in_turns(
@@ -152,8 +158,7 @@ def files(folder: Path) -> None:
     words = [*APPLY, *night_files(folder), "--input", "lights"]
     usual = command(folder, sys.executable, "-c", USUAL_NIGHT)[0]
     for label, more in (("by default", []), ("cupy", ["--backend", "cupy"])):
-        _, *warm = (command(folder, *words, *more) for _ in range(3))
-        seconds, peak = statistics.mean(each[0] for each in warm), max(each[1] for each in warm)
+        _, (seconds, peak) = (command(folder, *words, *more) for _ in range(2))
         show(f"night of files, script / {label} ({peak / 1e9:.2f} GB)", usual, seconds, 6)
         ours, wanted = (fits.getdata(folder / f"{name}.fits") for name in ("ours", "usual"))
         np.testing.assert_allclose(ours, wanted, rtol=1e-5)
@@ -168,12 +173,15 @@ def memory(folder: Path) -> None:
 
 
 def video(folder: Path) -> None:
-    make_film(folder / "film.mp4")
+    if not (folder / "film.mp4").exists():
+        make_film(folder / "film.mp4")
     words = [*APPLY, "histogram2d", "--input", "film.mp4", "--out", "ours.npy"]
     decoding = command(folder, sys.executable, "-c", DECODING)[0]
     usual = command(folder, sys.executable, "-c", USUAL_VIDEO)[0]
+    make_film(folder / "short.mp4", 60)
     for label, more in (("by default", []), ("cupy", ["--backend", "cupy"])):
-        _, seconds = (command(folder, *words, *more)[0] for _ in range(2))
+        command(folder, *(word.replace("film", "short") for word in words), *more)  # Warms.
+        seconds = command(folder, *words, *more)[0]
         if more:
             show("video: decoding alone / cupy", decoding, seconds, 1 / 2)
         else:
@@ -181,7 +189,7 @@ def video(folder: Path) -> None:
         assert np.array_equal(np.load(folder / "ours.npy"), np.load(folder / "usual.npy"))
 
 
-def make_film(path: Path) -> None:
+def make_film(path: Path, frames: int = VIDEO_FRAMES) -> None:
     """A slow pan over matplotlib's photograph."""
     import cv2
     from matplotlib.cbook import get_sample_data
@@ -189,7 +197,7 @@ def make_film(path: Path) -> None:
     photo = cv2.imread(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
     photo = cv2.resize(photo, (2200, 2600))
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"mp4v"), 30, (1920, 1080))
-    for number in range(VIDEO_FRAMES):
+    for number in range(frames):
         top, left = number // 2, number // 12
         writer.write(photo[top : top + 1080, left : left + 1920])
     writer.release()
@@ -198,6 +206,11 @@ def make_film(path: Path) -> None:
 PARTS = {each.__name__: each for each in (staged, apply, night, files, memory, video)}
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--keep", type=Path, metavar="FOLDER")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or PARTS:
-            PARTS[part](Path(scratch))
+        (home := given.keep or Path(scratch)).mkdir(exist_ok=True)
+        for part in given.parts or PARTS:
+            PARTS[part](home)

@@ -62,6 +62,7 @@ def test_video():
     rows = np.genfromtxt("hues.csv", int, delimiter=",", names=True)
     assert f"`{','.join(rows.dtype.names)}`" in VIDEO
     assert_allclose(rows["hue"], [60, 120], atol=6)
+    assert_allclose(np.genfromtxt("peaks.csv", int, delimiter=",")[1:, 1], [60, 120], atol=6)
     assert np.load("histograms.npy").shape == (2, 180, 256)
 
 

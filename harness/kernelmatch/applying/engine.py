@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Engine:
         free, is_host = choice.backend.free_memory(), choice.backend.shares_host_memory
         self.reader = Reader(plan, free, is_host, scratch, progress or Progress())
         self._derived: dict[object, Mapping[str, Any] | None] = {}
-        self._job = plan.jobs[0]
+        self._job, self._backend = plan.jobs[0], choice.backend
 
     def work(self, out: Sequence[Array] | None = None) -> Generator[Done | None, None, None]:
         """For each of the reader's portions. `out` takes the results of one call, if it fits."""
@@ -110,7 +110,9 @@ class Engine:
             load.results = out if out and _fit(out, load) else None
         else:  # Bands of files overlap one another already.
             load.may_split = job.lead.first.path is None
-        stage.start(load)
+        is_read_ahead = job.lead.first.path and (portion.band or self._plan.calls > 1)
+        with self._backend.beside_readers() if is_read_ahead else nullcontext():
+            stage.start(load)
         return load
 
     def _finished(self, waiting: deque[tuple[Portion, Load] | None]) -> Iterator[Done | None]:

@@ -189,6 +189,10 @@ class Backend(ABC):
         """For `apply` alone: a measured first call must compile."""
         return CodeCache()
 
+    def beside_readers(self) -> AbstractContextManager[None]:
+        """For calls that are made while other threads read and decode."""
+        return nullcontext()
+
     def probing(self) -> AbstractContextManager[None]:
         """Calls inside are never timed, so `take`'s kernel may compile once for all shapes."""
         return nullcontext()

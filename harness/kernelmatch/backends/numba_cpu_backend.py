@@ -1,10 +1,11 @@
 """Numba on the CPU."""
 
+import math
 import re
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -18,11 +19,13 @@ from kernelmatch.backends.rebinding import Rebinder
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finishing, refuse
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import Unsupported
+from kernelmatch.base.machine import core_count
 from kernelmatch.model.definitions import Kernel
 
 WORTH_COMPILING = 300_000_000
 """Bytes of input, from which Numba is likely to win back the time that it takes to load. It
 compiles only once, since `apply` keeps the code on disk."""
+_SHARE_BESIDE_READERS = 0.6
 
 
 class _Jitter(Rebinder):
@@ -62,7 +65,7 @@ class NumbaCpuBackend(HostBackend):
 
     @classmethod
     def rank(cls, nbytes: int, eight_bit: bool) -> int:
-        return 1 if nbytes >= WORTH_COMPILING else 3
+        return 0 if nbytes >= WORTH_COMPILING else 3
 
     @classmethod
     def knobs(cls) -> dict[str, Knob]:
@@ -104,6 +107,16 @@ class NumbaCpuBackend(HostBackend):
 
     def stream(self, target: Array, source: Array) -> None:
         self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
+
+    @contextmanager
+    def beside_readers(self) -> Iterator[None]:
+        """A parallel loop waits for its slowest thread, and one that shares a core takes ages."""
+        threads = self._numba.get_num_threads()
+        self._numba.set_num_threads(min(threads, math.ceil(core_count() * _SHARE_BESIDE_READERS)))
+        try:
+            yield
+        finally:
+            self._numba.set_num_threads(threads)
 
     def widen(self, target: Array, source: Array) -> None:
         self._kept_copy(target.reshape(-1), source.reshape(-1))

@@ -20,7 +20,7 @@ class OpenCVBackend(HostBackend):
 
     @classmethod
     def rank(cls, nbytes: int, eight_bit: bool) -> int:
-        return 0 if eight_bit else 4  # Its home ground, with nothing to compile.
+        return 1 if eight_bit else 4  # Its home ground, with nothing to compile.
 
     @classmethod
     def knobs(cls) -> dict[str, Knob]:
