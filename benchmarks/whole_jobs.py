@@ -131,7 +131,7 @@ def staged(folder: Path) -> None:
 
 def apply(folder: Path) -> None:
     """`km.apply` would reuse the memory of a result that has been dropped, so that is off."""
-    recycling._MOST_IDLE_BYTES = 0
+    recycling.MOST_IDLE_BYTES = 0
     x = 1 + np.random.default_rng(0).random(SHAPE, np.float32)
     calls = {name: partial(km.apply, "log10", x, backend=name) for name in LIBRARIES}
     times = in_turns(

@@ -193,7 +193,8 @@ def _examine(operation: Operation, settings: dict[str, Any], notes: list[str]) -
             f"no other inputs of {name} were found that change its answer, so a cached "
             f"result would pass; {advice}"
         )
-    untried = [key for key, other in probes.other_parameters.items() if other is None]
+    others = {} if operation.links else probes.other_parameters  # Its stages are tried alone.
+    untried = [key for key, other in others.items() if other is None]
     if untried := [key for key in untried if operation.defaults[key] is not None]:
         notes.append(
             f"no other value of {listed(untried)} was found that changes the answer of {name}, so "
