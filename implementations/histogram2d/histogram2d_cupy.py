@@ -6,7 +6,7 @@ import numpy as np
 import kernelmatch as km
 
 from .histogram2d import HUES, SATURATIONS
-from .histogram2d_bands import fewest_bands
+from .histogram2d_bands import SPACE, divided
 from .histogram2d_numpy import LIMITS
 
 
@@ -29,21 +29,21 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("histogram2d", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
-    """A RawKernel with bins in shared memory and 16 pixels a load."""
+@km.implementation("histogram2d", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) -> km.Kernel:
+    """One launch of a RawKernel with bins in shared memory and 16 pixels a load."""
     import cupy
 
-    bands = fewest_bands(device)
+    division = divided(device, threads, bands, spare_bins)
     source = Path(__file__).with_name("histogram2d_tuned.cu").read_text()
-    count = cupy.RawKernel(source, "histogram2d_tuned", options=bands.options)
-    count.max_dynamic_shared_size_bytes = bands.shared_bytes
+    count = cupy.RawKernel(source, "histogram2d_tuned", options=division.options)
+    count.max_dynamic_shared_size_bytes = division.shared_bytes
+    gate = cupy.zeros(1, np.uint32)
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        out.fill(0)
-        grid, block = (bands.count, bands.slices(hue.size)), (bands.threads,)
-        arguments = out, hue, saturation, np.uint64(hue.size)
-        count(grid, block, arguments, shared_mem=bands.shared_bytes)
+        grid, share = division.launch(hue.size)
+        arguments = out, gate, hue, saturation, np.uint64(hue.size), np.uint32(share)
+        count(grid, (division.threads,), arguments, shared_mem=division.shared_bytes)
 
     return kernel
 

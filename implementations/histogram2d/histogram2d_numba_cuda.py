@@ -1,12 +1,13 @@
 from math import ceil
 from typing import Any
 
+import numpy as np
 from numpy import int64, uint32, uint64
 
 import kernelmatch as km
 
 from .histogram2d import HUES
-from .histogram2d_bands import SPARE_BINS, Bands, fewest_bands
+from .histogram2d_bands import SPACE, STAGGER, Bands, divided
 
 THREADS = 256
 EACH_BYTE = 0x01010101
@@ -34,19 +35,19 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("histogram2d", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """Bins in shared memory and 16 pixels a load; the loads and the opt-in need Numba internals."""
-    from numba.cuda.cudadrv.driver import device_memset
+@km.implementation("histogram2d", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) -> km.Kernel:
+    """One launch with bins in shared memory and 16 pixels a load; it needs Numba's internals."""
+    from numba import cuda
 
-    bands = fewest_bands(device)
-    count = banded_kernel(bands)
-    allow_shared_memory(count, bands.shared_bytes)
+    division = divided(device, threads, bands, spare_bins)
+    count = banded_kernel(division)
+    allow_shared_memory(count, division.shared_bytes)
+    gate = cuda.to_device(np.zeros(1, uint32))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        device_memset(out, 0, out.nbytes)
-        grid = (bands.count, bands.slices(hue.size))
-        count[grid, bands.threads, 0, bands.shared_bytes](out, hue, saturation)
+        grid, share = division.launch(hue.size)
+        count[grid, division.threads, 0, division.shared_bytes](out, gate, hue, saturation, share)
 
     return kernel
 
@@ -58,8 +59,9 @@ def banded_kernel(bands: Bands) -> Any:
     """
     from numba import cuda
 
-    load_vector = vector_loader()
+    load_vector, clear_quad, add_pair = wide_access()
     bits, threads, band_bins, band_pairs = bands.bits, bands.threads, bands.bins, bands.bins // 2
+    band_count, band_rows, spare_bins = bands.count, bands.bins // 256, bands.spare_bins
     row_bits = (0xFF >> bits) * EACH_BYTE
 
     @cuda.jit(device=True)
@@ -68,8 +70,12 @@ def banded_kernel(bands: Bands) -> Any:
         return uint32((hues >> bits) & row_bits | (hues << (8 - bits)) & ~row_bits)
 
     @cuda.jit(device=True)
+    def bin_of(hues: Any, saturations: Any, band: Any) -> Any:
+        return uint32((rows_of(hues, band) & 0xFF) << 8 | saturations & 0xFF)
+
+    @cuda.jit(device=True)
     def add(bins: Any, index: Any, count: Any) -> None:
-        spare = uint32(band_bins + uint32(cuda.threadIdx.x) % uint32(SPARE_BINS))
+        spare = uint32(band_bins + uint32(cuda.threadIdx.x) % uint32(spare_bins))
         cuda.atomic.add(bins, min(uint32(index), spare), uint32(count))
 
     @cuda.jit(device=True)
@@ -86,32 +92,38 @@ def banded_kernel(bands: Bands) -> Any:
         first = uint32((words[0] & 0xFF) * EACH_BYTE)
         return uint32(words[0] ^ first | words[1] ^ first | words[2] ^ first | words[3] ^ first)
 
-    @cuda.jit("void(uint32[:, ::1], uint8[:, ::1], uint8[:, ::1])", launch_bounds=threads)
-    def histogram2d(out: Any, hue: Any, saturation: Any) -> None:
+    signature = "void(uint32[:, ::1], uint32[::1], uint8[:, ::1], uint8[:, ::1], uint32)"
+
+    @cuda.jit(signature, launch_bounds=threads)
+    def histogram2d(out: Any, gate: Any, hue: Any, saturation: Any, share: Any) -> None:
         # Both names are the same dynamic shared memory.
         bins, pairs = cuda.shared.array(0, uint32), cuda.shared.array(0, uint64)
-        thread, band = cuda.threadIdx.x, cuda.blockIdx.x if bits else 0
-        part, parts = cuda.blockIdx.y, cuda.gridDim.y
+        thread, band = cuda.threadIdx.x & (threads - 1), cuda.blockIdx.x if bits else 0
+        last_block = uint32(band_count * cuda.gridDim.y - 1)
+        if cuda.blockIdx.y == 0:
+            for quad in range(band * threads + thread, HUES * 64, band_count * threads):
+                clear_quad(out, quad)
+            cuda.syncthreads()
+            if thread == 0:
+                cuda.threadfence()
+                cuda.atomic.inc(gate, 0, last_block)
+            return
 
-        vectors = hue.size >> 4
-        share = int64(uint64(vectors) // uint32(parts)) + 1
-        end = min(vectors, (part + 1) * share)
-        v = part * share + thread
+        part, vectors = cuda.blockIdx.y - 1, hue.size >> 4
+        end = min(vectors, (part + 1) * int64(share))
+        v = part * int64(share) + thread
 
         next_h = next_s = (uint32(0), uint32(0), uint32(0), uint32(0))
         if v < end:
             next_h, next_s = load_vector(hue, v), load_vector(saturation, v)
-        i = uint32(thread)
-        while i < band_pairs:
-            pairs[i] = 0
-            i = uint32(i + threads)
-        leftover = 16 * vectors + thread
-        if band == 0 and part == 0 and leftover < hue.size:
-            row, column = hue.flat[leftover], saturation.flat[leftover]
-            if row < HUES:
-                cuda.atomic.add(out, (row, column), 1)
+        for skipped in range(0, band_pairs, threads):
+            if skipped + thread < band_pairs:
+                pairs[skipped + thread] = 0
         cuda.syncthreads()
 
+        leftover = 16 * vectors + thread
+        if part == 0 and leftover < hue.size:
+            add(bins, bin_of(uint32(hue.flat[leftover]), saturation.flat[leftover], band), 1)
         run_bin, run = uint32(0xFFFFFFFF), uint32(0)
         while v < end:
             h, s = next_h, next_s
@@ -124,44 +136,76 @@ def banded_kernel(bands: Bands) -> Any:
                 count_four(bins, rows_of(h[2], band), s[2])
                 count_four(bins, rows_of(h[3], band), s[3])
             else:
-                flat_bin = uint32((rows_of(h[0], band) & 0xFF) << 8 | s[0] & 0xFF)
+                flat_bin = bin_of(h[0], s[0], band)
                 if flat_bin != run_bin:
                     add(bins, run_bin, run)
                     run_bin, run = flat_bin, uint32(0)
                 run = uint32(run + 16)
         add(bins, run_bin, run)
+
+        if thread == threads - 1:
+            while cuda.atomic.add(gate, 0, 0) < band_count:
+                pass
+            cuda.threadfence()
+            cuda.atomic.inc(gate, 0, last_block)
         cuda.syncthreads()
 
-        out_pairs = out.view(uint64)
-        start = uint32(part * (band_bins >> 8)) // uint32(parts) * 128
-        i = uint32(start + thread)
-        while i < uint32(start + band_pairs):
-            pair = i if i < band_pairs else uint32(i - band_pairs)
-            out_row, counts = uint32(pair >> 7 << bits | band), pairs[pair]
-            if counts and out_row < HUES:
-                cuda.atomic.add(out_pairs, (out_row, uint32(pair & 127)), counts)
-            i = uint32(i + threads)
+        start = uint32(part * STAGGER) % uint32(band_rows) * 128
+        for skipped in range(0, band_pairs, threads):
+            if skipped + thread < band_pairs:
+                pair = uint32(start + skipped + thread)
+                pair = min(pair, uint32(pair - band_pairs))
+                out_row, counts = uint32(pair >> 7 << bits | band), pairs[pair]
+                if counts and out_row < HUES:
+                    add_pair(out, uint32(out_row * 128 + (pair & 127)), counts)
 
     return histogram2d
 
 
-def vector_loader() -> Any:
-    """`load(plane, v)`: pixels 16v to 16v + 15 as four words. Numba alone would load bytes."""
+def wide_access() -> tuple[Any, Any, Any]:
+    """What Numba would do in small pieces, or with an atomic that waits for its answer.
+
+    `load(plane, v)` gives pixels 16v to 16v + 15 as four words, `clear(out, quad)` zeroes four
+    bins, and `add(out, pair, counts)` adds to two.
+    """
     from llvmlite import ir
     from numba.cuda import types
     from numba.cuda.extending import intrinsic
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        plane, v = arguments
-        data = context.make_array(signature.args[0])(context, builder, plane).data
-        vectors = builder.bitcast(data, ir.ArrayType(ir.IntType(32), 4).as_pointer())
-        return builder.load(builder.gep(vectors, [v]), align=16)
+    four_words, two_words = ir.ArrayType(ir.IntType(32), 4), ir.IntType(64)
+
+    def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.gep(builder.bitcast(data, kind.as_pointer()), [arguments[1]])
 
     @intrinsic
     def load(typing_context: Any, plane: Any, v: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            source = address(context, builder, signature, arguments, four_words)
+            return builder.load(source, align=16)
+
         return types.UniTuple(types.uint32, 4)(plane, types.int64), emit
 
-    return load
+    @intrinsic
+    def clear(typing_context: Any, out: Any, quad: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            target = address(context, builder, signature, arguments, four_words)
+            builder.store(four_words(None), target, align=16)
+            return context.get_dummy_value()
+
+        return types.none(out, types.int64), emit
+
+    @intrinsic
+    def add(typing_context: Any, out: Any, pair: Any, counts: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            target = address(context, builder, signature, arguments, two_words)
+            kind = ir.FunctionType(ir.VoidType(), [target.type, two_words])
+            builder.asm(kind, "red.global.add.u64 [$0], $1;", "l,l", [target, arguments[2]], True)
+            return context.get_dummy_value()
+
+        return types.none(out, types.int64, types.uint64), emit
+
+    return load, clear, add
 
 
 def allow_shared_memory(kernel: Any, size: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .histogram2d_bands import fewest_bands
+from .histogram2d_bands import SPACE, divided
 
 THREADS = 256
 
@@ -27,22 +27,23 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("histogram2d", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """Bins in shared memory, 16 pixels a load, and a prepared call."""
-    from pycuda import driver
+@km.implementation("histogram2d", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) -> km.Kernel:
+    """One prepared launch with bins in shared memory and 16 pixels a load."""
+    from pycuda import driver, gpuarray
     from pycuda.compiler import SourceModule
 
-    bands = fewest_bands(device)
+    division = divided(device, threads, bands, spare_bins)
+    block, shared = (division.threads, 1, 1), division.shared_bytes
     source = Path(__file__).with_name("histogram2d_tuned.cu").read_text()
-    module = SourceModule(source, options=list(bands.options))
-    count = module.get_function("histogram2d_tuned").prepare("PPPN")
-    count.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, bands.shared_bytes)
+    module = SourceModule(source, options=list(division.options))
+    count = module.get_function("histogram2d_tuned").prepare("PPPPNI")
+    count.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+    gate = gpuarray.to_gpu(np.zeros(1, np.uint32))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        driver.memset_d32_async(out.ptr, 0, out.size)
-        grid, block = (bands.count, bands.slices(hue.size)), (bands.threads, 1, 1)
-        arguments = out.gpudata, hue.gpudata, saturation.gpudata, hue.size
-        count.prepared_call(grid, block, *arguments, shared_size=bands.shared_bytes)
+        grid, share = division.launch(hue.size)
+        arrays = out.gpudata, gate.gpudata, hue.gpudata, saturation.gpudata
+        count.prepared_call(grid, block, *arrays, hue.size, share, shared_size=shared)
 
     return kernel

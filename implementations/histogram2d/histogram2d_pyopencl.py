@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .histogram2d_bands import fewest_bands
+from .histogram2d_bands import SPACE, divided
 
 
 @km.implementation("histogram2d", backend="pyopencl")
@@ -27,20 +27,27 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("histogram2d", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
+@km.implementation("histogram2d", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) -> km.Kernel:
     """Bins in local memory and 16 pixels a load; NVIDIA's 48 KB makes it read the image 4 times."""
     import pyopencl as cl
 
-    bands = fewest_bands(device)
+    # OpenCL has no fence between work-groups, but NVIDIA's compiler takes one as assembly.
+    clears = device.queue.device.platform.name == "NVIDIA CUDA"
+    division = divided(device, threads, bands, spare_bins, clears)
     source = Path(__file__).with_name("histogram2d_tuned.cl").read_text()
-    program = cl.Program(device.context, source).build(list(bands.options))
+    program = cl.Program(device.context, source).build(list(division.options))
     clear, count = program.histogram2d_clear, program.histogram2d_tuned
-    count.set_scalar_arg_dtypes([None, None, None, np.uint64])
+    count.set_scalar_arg_dtypes([None, None, None, None, np.uint64, np.uint32])
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    gate = cl.Buffer(device.context, flags, hostbuf=np.zeros(1, np.uint32))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        clear(device.queue, (out.size // 4,), None, out.data)
-        items, group = (bands.count * bands.threads, bands.slices(hue.size)), (bands.threads, 1)
-        count(device.queue, items, group, out.data, hue.data, saturation.data, hue.size)
+        if not clears:
+            clear(device.queue, (out.size // 4,), None, out.data)
+        (across, down), share = division.launch(hue.size)
+        items, group = (across * division.threads, down), (division.threads, 1)
+        arrays = out.data, gate, hue.data, saturation.data
+        count(device.queue, items, group, *arrays, hue.size, share)
 
     return kernel

@@ -1,16 +1,10 @@
-// Work-group (band, slice) counts one band of hues over one slice of the image in local memory,
-// then adds its bins to `out`, which must be cleared first. histogram2d_bands.py sizes the launch.
-#ifndef BAND_BITS
-#define BAND_BITS 3  // Eight bands need 23 KB, and OpenCL promises 32.
-#endif
-#ifndef THREADS
-#define THREADS 256
-#endif
-
-#define HUES 180
-#define ROWS (((HUES - 1) >> BAND_BITS) + 1)
+// Work-group (band, CLEARS + slice) counts one band of hues over one slice of the image in local
+// memory, then adds its bins to `out`. With CLEARS, the groups (band, 0) clear that meanwhile;
+// without, histogram2d_clear goes first.
+// histogram2d_bands.py sizes the launch and defines the macros.
+#define BANDS (1 << BAND_BITS)
+#define ROWS ((HUES + BANDS - 1) / BANDS)
 #define BINS (ROWS * 256)
-#define SPARE_BINS 32
 #define EACH_BYTE 0x01010101u
 #define ROW_BITS ((0xff >> BAND_BITS) * EACH_BYTE)
 
@@ -52,21 +46,49 @@ __kernel void histogram2d_clear(__global uint4 *out)
     out[get_global_id(0)] = 0;
 }
 
+#if CLEARS  // Only on NVIDIA, which also starts groups in order.
+// Each group adds one to the gate, and the last wraps it to zero for the next launch.
+void pass(volatile __global uint *gate)
+{
+    const uint last = BANDS * get_num_groups(1) - 1;
+    asm volatile("membar.gl; red.global.inc.u32 [%0], %1;" ::"l"(gate), "r"(last) : "memory");
+}
+
+// In a kernel with a fence, atomic_add sends back the old value, which halves its rate.
+void merge(__global uint *bin, uint count)
+{
+    asm volatile("red.global.add.u32 [%0], %1;" ::"l"(bin), "r"(count));
+}
+#else
+#define merge atomic_add
+#endif
+
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void histogram2d_tuned(__global uint *restrict out, __global const uchar *restrict hue,
-                       __global const uchar *restrict saturation, ulong n)
+void histogram2d_tuned(__global uint *out, volatile __global uint *gate,
+                       __global const uchar *restrict hue,
+                       __global const uchar *restrict saturation, ulong n, uint share)
 {
     __local uint bins[BINS + SPARE_BINS];
-    // The casts promise the alignment that buffers have; vload16 would load single bytes.
-    __global const uint4 *hues = (__global const uint4 *)hue;
-    __global const uint4 *saturations = (__global const uint4 *)saturation;
     const uint item = get_local_id(0), band = get_group_id(0);
-    const uint slice = get_group_id(1), slices = get_num_groups(1);
+#if CLEARS
+    if (get_group_id(1) == 0) {
+        for (uint i = band * THREADS + item; i < HUES * 64; i += BANDS * THREADS)
+            ((__global uint4 *)out)[i] = 0;
+        barrier(CLK_GLOBAL_MEM_FENCE);
+        if (item == 0)
+            pass(gate);
+        return;
+    }
+#endif
 
     // A slice is contiguous: it then holds fewer colours, and only used bins have to be merged.
-    const ulong vectors = n / 16, share = vectors / slices + 1;
-    const ulong end = min(vectors, (slice + 1) * share);
-    ulong v = slice * share + item;
+    // The casts promise the alignment that buffers have; vload16 would load single bytes.
+    const uint slice = get_group_id(1) - CLEARS;
+    const ulong vectors = n / 16, first = min(vectors, slice * (ulong)share);
+    __global const uint4 *hues = (__global const uint4 *)hue + first;
+    __global const uint4 *saturations = (__global const uint4 *)saturation + first;
+    const uint end = min(vectors - first, (ulong)share);
+    uint v = item;
 
     // Loads are issued one step ahead, to arrive while bins are being cleared or counted.
     uint4 next_h = 0, next_s = 0;
@@ -74,14 +96,11 @@ void histogram2d_tuned(__global uint *restrict out, __global const uchar *restri
         next_h = hues[v], next_s = saturations[v];
     for (uint i = item; i < BINS; i += THREADS)
         bins[i] = 0;
-    if (band == 0 && slice == 0) {
-        for (ulong i = 16 * vectors + item; i < n; i += THREADS) {
-            uint bin = hue[i] * 256 + saturation[i];
-            if (bin < HUES * 256)
-                atomic_inc(&out[bin]);
-        }
-    }
     barrier(CLK_LOCAL_MEM_FENCE);
+    if (slice == 0) {
+        for (ulong i = 16 * vectors + item; i < n; i += THREADS)
+            add(bins, (rows_of((uint4)hue[i], band).x & 0xff) * 256 + saturation[i], 1);
+    }
 
     // Work-items that add to one bin take turns, so flat areas are counted in a register instead.
     uint run_bin = UINT_MAX, run = 0;
@@ -105,15 +124,20 @@ void histogram2d_tuned(__global uint *restrict out, __global const uchar *restri
         }
     }
     add(bins, run_bin, run);
-    barrier(CLK_LOCAL_MEM_FENCE);
+#if CLEARS
+    // The clearing groups start first and wait for nobody, so the wait ends; mostly at once.
+    if (item == THREADS - 1) {
+        while (*gate < BANDS) {}
+        pass(gate);
+    }
+#endif
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 
-    // Each slice starts at a row of its own, so that groups do not queue for the same addresses.
-    const uint start = slice * ROWS / slices * 256;
-    for (uint i = start + item; i < start + BINS; i += THREADS) {
-        uint bin = i < BINS ? i : i - BINS;
-        uint out_row = ((bin / 256) << BAND_BITS) | band;
-        uint count = bins[bin];
+    const uint start = slice * STAGGER % ROWS * 256;
+    for (uint i = item; i < BINS; i += THREADS) {
+        const uint bin = min(start + i, start + i - BINS);  // Unsigned, so this wraps around.
+        const uint out_row = ((bin / 256) << BAND_BITS) | band, count = bins[bin];
         if (count != 0 && out_row < HUES)
-            atomic_add(&out[out_row * 256 + bin % 256], count);
+            merge(&out[out_row * 256 + bin % 256], count);
     }
 }

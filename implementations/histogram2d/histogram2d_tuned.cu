@@ -1,19 +1,11 @@
-// Block (band, slice) counts one band of hues over one slice of the image in shared memory, then
-// adds its bins to `out`, which must be cleared first. histogram2d_bands.py sizes the launch.
+// Block (band, 1 + slice) counts one band of hues over one slice of the image in shared memory,
+// then adds its bins to `out`, which the blocks (band, 0) have cleared meanwhile.
+// histogram2d_bands.py sizes the launch and defines the macros.
 // The arrays must be 16-byte aligned, as fresh allocations are.
-#ifndef BAND_BITS
-#define BAND_BITS 2  // Four bands need 45 KB, which every card has.
-#endif
-#ifndef THREADS
-#define THREADS 1024
-#endif
-
 typedef unsigned long long BinPair;
 
-constexpr unsigned HUES = 180;
-constexpr unsigned ROWS = ((HUES - 1) >> BAND_BITS) + 1;
+constexpr unsigned BANDS = 1 << BAND_BITS, ROWS = (HUES + BANDS - 1) / BANDS;
 constexpr unsigned BINS = ROWS * 256, PAIRS = BINS / 2;
-constexpr unsigned SPARE_BINS = 32;
 constexpr unsigned EACH_BYTE = 0x01010101;
 
 // Turns four hues into rows of this band. Rotating each byte moves its band bits to the top, so
@@ -23,6 +15,12 @@ __device__ inline unsigned rows_of(unsigned hues, unsigned band)
     constexpr unsigned ROW_BITS = (0xff >> BAND_BITS) * EACH_BYTE;
     hues ^= band * EACH_BYTE;
     return (hues >> BAND_BITS & ROW_BITS) | (hues << (8 - BAND_BITS) & ~ROW_BITS);
+}
+
+// Of the first pixel in each word.
+__device__ inline unsigned bin_of(unsigned hues, unsigned saturations, unsigned band)
+{
+    return (rows_of(hues, band) & 0xff) * 256 + (saturations & 0xff);
 }
 
 // What is out of range goes to spare bins that nobody reads; a branch doubles the instructions.
@@ -49,35 +47,49 @@ __device__ inline unsigned variation(uint4 v)
     return (v.x ^ first) | (v.y ^ first) | (v.z ^ first) | (v.w ^ first);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-histogram2d_tuned(unsigned *__restrict__ out, const unsigned char *__restrict__ hue,
-                  const unsigned char *__restrict__ saturation, size_t n)
+// Each block adds one to the gate, and the last wraps it to zero for the next launch.
+__device__ inline void pass(unsigned *gate)
 {
+    __threadfence();
+    atomicInc(gate, BANDS * gridDim.y - 1);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+histogram2d_tuned(unsigned *out, unsigned *gate, const unsigned char *__restrict__ hue,
+                  const unsigned char *__restrict__ saturation, size_t n, unsigned share)
+{
+    const unsigned band = BAND_BITS ? blockIdx.x : 0;
+    if (blockIdx.y == 0) {
+        for (unsigned i = band * THREADS + threadIdx.x; i < HUES * 64; i += BANDS * THREADS)
+            reinterpret_cast<uint4 *>(out)[i] = uint4{};
+        __syncthreads();
+        if (threadIdx.x == 0)
+            pass(gate);
+        return;
+    }
     extern __shared__ BinPair pairs[];
     unsigned *bins = reinterpret_cast<unsigned *>(pairs);
-    const uint4 *hues = reinterpret_cast<const uint4 *>(hue);
-    const uint4 *saturations = reinterpret_cast<const uint4 *>(saturation);
-    const unsigned band = BAND_BITS ? blockIdx.x : 0, slice = blockIdx.y;
 
     // A slice is contiguous: it then holds fewer colours, and only used bins have to be merged.
-    const size_t vectors = n / 16, share = vectors / gridDim.y + 1;
-    const size_t end = min(vectors, (slice + 1) * share);
-    size_t v = slice * share + threadIdx.x;
+    const unsigned slice = blockIdx.y - 1;
+    const size_t vectors = n / 16, first = min(vectors, slice * (size_t)share);
+    const uint4 *hues = reinterpret_cast<const uint4 *>(hue) + first;
+    const uint4 *saturations = reinterpret_cast<const uint4 *>(saturation) + first;
+    const unsigned end = min(vectors - first, (size_t)share);
+    unsigned v = threadIdx.x;
 
     // Loads are issued one step ahead, to arrive while bins are being cleared or counted.
     uint4 next_h = {}, next_s = {};
     if (v < end)
         next_h = hues[v], next_s = saturations[v];
-#pragma unroll 1
-    for (unsigned i = threadIdx.x; i < PAIRS; i += THREADS)
-        pairs[i] = 0;
-    const size_t leftover = 16 * vectors + threadIdx.x;
-    if (band == 0 && slice == 0 && leftover < n) {
-        unsigned bin = hue[leftover] * 256 + saturation[leftover];
-        if (bin < HUES * 256)
-            atomicAdd(&out[bin], 1);
-    }
+#pragma unroll
+    for (unsigned skipped = 0; skipped < PAIRS; skipped += THREADS)
+        if (skipped + threadIdx.x < PAIRS)
+            pairs[skipped + threadIdx.x] = 0;
     __syncthreads();
+    const size_t leftover = 16 * vectors + threadIdx.x;
+    if (slice == 0 && leftover < n)
+        add(bins, bin_of(hue[leftover], saturation[leftover], band), 1);
 
     // Threads that add to one bin take turns, so flat areas are counted in a register instead.
     unsigned run_bin = ~0u, run = 0;
@@ -92,7 +104,7 @@ histogram2d_tuned(unsigned *__restrict__ out, const unsigned char *__restrict__ 
             count_four(bins, rows_of(h.z, band), s.z);
             count_four(bins, rows_of(h.w, band), s.w);
         } else {
-            unsigned bin = (rows_of(h.x, band) & 0xff) * 256 + (s.x & 0xff);
+            unsigned bin = bin_of(h.x, s.x, band);
             if (bin != run_bin) {
                 add(bins, run_bin, run);
                 run_bin = bin, run = 0;
@@ -101,17 +113,25 @@ histogram2d_tuned(unsigned *__restrict__ out, const unsigned char *__restrict__ 
         }
     }
     add(bins, run_bin, run);
+
+    // The clearing blocks start first and wait for nobody, so the wait ends; mostly at once.
+    if (threadIdx.x == THREADS - 1) {
+        while (*(volatile unsigned *)gate < BANDS) {}
+        pass(gate);
+    }
     __syncthreads();
 
     // One 64-bit addition merges two bins; nothing carries while counts fit their 32 bits.
-    // Each slice starts at a row of its own, so that blocks do not queue for the same addresses.
-    const unsigned start = slice * ROWS / gridDim.y * 128;
-#pragma unroll 1
-    for (unsigned i = start + threadIdx.x; i < start + PAIRS; i += THREADS) {
-        unsigned pair = i < PAIRS ? i : i - PAIRS;
-        unsigned out_row = pair / 128 << BAND_BITS | band;
-        BinPair counts = pairs[pair];
+    const unsigned start = slice * STAGGER % ROWS * 128;
+#pragma unroll
+    for (unsigned skipped = 0; skipped < PAIRS; skipped += THREADS) {
+        unsigned pair = start + skipped + threadIdx.x;
+        pair = min(pair, pair - PAIRS);  // Unsigned, so this wraps around.
+        const unsigned out_row = pair / 128 << BAND_BITS | band;
+        const BinPair counts = skipped + threadIdx.x < PAIRS ? pairs[pair] : 0;
+        const BinPair *target = reinterpret_cast<BinPair *>(out) + (out_row * 128 + pair % 128);
+        // In a kernel with a fence, atomicAdd sends back the old value, which halves its rate.
         if (counts != 0 && out_row < HUES)
-            atomicAdd(reinterpret_cast<BinPair *>(out) + out_row * 128 + pair % 128, counts);
+            asm volatile("red.global.add.u64 [%0], %1;" ::"l"(target), "l"(counts));
     }
 }

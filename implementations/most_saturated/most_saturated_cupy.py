@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .most_saturated_tiles import TILE, TILE_THREADS
+from .most_saturated_launch import SPACE, macros, tile_pixels
 
 
 @km.implementation("most_saturated", backend="cupy")
@@ -40,18 +40,18 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("most_saturated", backend="cupy")
-def tuned(device: km.Device) -> km.Kernel:
-    """One launch of a RawKernel with 64 pixels a thread; the last block writes the answer."""
+@km.implementation("most_saturated", backend="cupy", tune=SPACE)
+def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
+    """One launch of a RawKernel with 16 pixels a load; the last block writes the answer."""
     import cupy
 
     source = Path(__file__).with_name("most_saturated_tuned.cu").read_text()
-    search = cupy.RawKernel(source, "most_saturated_tuned")
+    search = cupy.RawKernel(source, "most_saturated_tuned", options=tuple(macros(threads, loads)))
     scratch = cupy.zeros(2, np.uint64)
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
         arguments = out, scratch, hue, saturation, np.uint64(hue.size), np.uint64(hue.shape[1])
-        search((ceil(hue.size / TILE),), (TILE_THREADS,), arguments)
+        search((ceil(hue.size / tile_pixels(threads, loads)),), (threads,), arguments)
 
     return kernel
 

@@ -6,7 +6,7 @@ from numpy import int64, uint32, uint64
 
 import kernelmatch as km
 
-from .most_saturated_tiles import LOADS, TILE, TILE_THREADS
+from .most_saturated_launch import SPACE, tile_pixels
 
 THREADS = 256
 
@@ -47,12 +47,13 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("most_saturated", backend="numba-cuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """One launch with 64 pixels a thread, read by an intrinsic; the last block answers."""
+@km.implementation("most_saturated", backend="numba-cuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
+    """One launch with 16 pixels a load, read by an intrinsic; the last block answers."""
     from numba import cuda
 
     write, load_vector = cuda.jit(write_answer, device=True), vector_loader()
+    tile = tile_pixels(threads, loads)
 
     @cuda.jit(device=True)
     def key_of(saturation: Any, offset: Any) -> Any:
@@ -63,19 +64,19 @@ def tuned(device: km.Device) -> km.Kernel:
         early = max(key_of(word, offset), key_of(word >> 8, offset + 1))
         return max(early, key_of(word >> 16, offset + 2), key_of(word >> 24, offset + 3))
 
-    @cuda.jit(launch_bounds=(TILE_THREADS, 2))
+    @cuda.jit(launch_bounds=(threads, 2))
     def search(out: Any, scratch: Any, hue: Any, saturation: Any) -> None:
         """The design of most_saturated_tuned.cu, which gives the reasons for each step."""
         block_best = cuda.shared.array(1, uint32)
-        thread, first = cuda.threadIdx.x, cuda.blockIdx.x * TILE
-        pixels = min(saturation.size - first, TILE)
+        thread, first = cuda.threadIdx.x, cuda.blockIdx.x * tile
+        pixels = min(saturation.size - first, tile)
         vectors = pixels >> 4
 
         best = uint32(0)
         if vectors:
-            for i in range(LOADS):
+            for i in range(loads):
                 # Past the end, the last vector is read again: a branch would hold up the loads.
-                offset = 16 * min(uint32(i * TILE_THREADS + thread), uint32(vectors - 1))
+                offset = 16 * min(uint32(i * threads + thread), uint32(vectors - 1))
                 a, b, c, d = load_vector(saturation, first + offset)
                 early = max(best_of_four(a, 0), best_of_four(b, 4))
                 key = max(early, best_of_four(c, 8), best_of_four(d, 12))
@@ -102,7 +103,7 @@ def tuned(device: km.Device) -> km.Kernel:
     scratch = cuda.to_device(np.zeros(2, uint64))  # The best key, and how many blocks are done.
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        search[ceil(hue.size / TILE), TILE_THREADS](out, scratch, hue, saturation)
+        search[ceil(hue.size / tile), threads](out, scratch, hue, saturation)
 
     return kernel
 

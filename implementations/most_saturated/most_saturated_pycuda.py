@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .most_saturated_tiles import TILE, TILE_THREADS
+from .most_saturated_launch import SPACE, macros, tile_pixels
 
 THREADS = 256
 
@@ -30,19 +30,20 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("most_saturated", backend="pycuda")
-def tuned(device: km.Device) -> km.Kernel:
-    """One prepared launch with 64 pixels a thread; the last block writes the answer."""
+@km.implementation("most_saturated", backend="pycuda", tune=SPACE)
+def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
+    """One prepared launch with 16 pixels a load; the last block writes the answer."""
     from pycuda import gpuarray
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("most_saturated_tuned.cu").read_text()
-    search = SourceModule(source).get_function("most_saturated_tuned").prepare("PPPPNN")
+    module = SourceModule(source, options=macros(threads, loads))
+    search = module.get_function("most_saturated_tuned").prepare("PPPPNN")
     scratch = gpuarray.to_gpu(np.zeros(2, np.uint64))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
         arrays = out.gpudata, scratch.gpudata, hue.gpudata, saturation.gpudata
-        grid, block = (ceil(hue.size / TILE), 1), (TILE_THREADS, 1, 1)
+        grid, block = (ceil(hue.size / tile_pixels(threads, loads)), 1), (threads, 1, 1)
         search.prepared_call(grid, block, *arrays, hue.size, hue.shape[1])
 
     return kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .most_saturated_tiles import LOADS, TILE_THREADS
+from .most_saturated_launch import SPACE, macros, tile_pixels
 
 
 @km.implementation("most_saturated", backend="pyopencl")
@@ -30,25 +30,28 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("most_saturated", backend="pyopencl")
-def tuned(device: km.Device) -> km.Kernel:
-    """64 pixels a work-item, and a second launch that compares the work-groups' results."""
+@km.implementation("most_saturated", backend="pyopencl", tune=SPACE)
+def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
+    """One launch with 16 pixels a load; the last work-group writes the answer."""
     import pyopencl as cl
 
-    group = min(TILE_THREADS, device.max_threads_per_block)
+    group = device.block_size(threads, default=SPACE["threads"][0])
     source = Path(__file__).with_name("most_saturated_tuned.cl").read_text()
-    program = cl.Program(device.context, source).build([f"-DTHREADS={group}", f"-DLOADS={LOADS}"])
-    search, describe = program.search, program.describe
-    search.set_scalar_arg_dtypes([None, None, np.uint64])
-    describe.set_scalar_arg_dtypes([None, None, np.uint32, None, np.uint64])
-    keys = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 4)
+    search = cl.Program(device.context, source).build(macros(group, loads)).most_saturated_tuned
+    search.set_scalar_arg_dtypes([None, None, None, None, np.uint64, np.uint64])
+
+    def scratch_for(tiles: int) -> Any:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(device.context, flags, hostbuf=np.zeros(1 + tiles, np.uint32))
+
+    scratch = scratch_for(1)
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        nonlocal keys
-        tiles = ceil(hue.size / (16 * LOADS * group))
-        if keys.size < 4 * tiles:
-            keys = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 4 * tiles)
-        search(device.queue, (tiles * group,), (group,), keys, saturation.data, hue.size)
-        describe(device.queue, (group,), (group,), out.data, keys, tiles, hue.data, hue.shape[1])
+        nonlocal scratch
+        tiles = ceil(hue.size / tile_pixels(group, loads))
+        if scratch.size < 4 * (1 + tiles):
+            scratch = scratch_for(tiles)
+        arrays = out.data, scratch, hue.data, saturation.data
+        search(device.queue, (tiles * group,), (group,), *arrays, hue.size, hue.shape[1])
 
     return kernel

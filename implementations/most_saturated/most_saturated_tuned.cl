@@ -1,14 +1,7 @@
-// Each work-group searches a tile, and a second launch compares the tiles: OpenCL does not
-// promise that one group sees another's writes within a launch.
+// One launch: each work-group searches a tile, and the last group to finish writes the answer.
 // A key holds a saturation above an inverted position, so the highest key is the first maximum.
 // Every pixel is read whatever the picture.
-#ifndef THREADS
-#define THREADS 256
-#endif
-#ifndef LOADS
-#define LOADS 4
-#endif
-#define TILE (16 * LOADS * THREADS)
+// most_saturated_launch.py defines THREADS, LOADS and TILE.
 #define POSITION_MASK 0xffffffu
 
 uint key_of(uint saturation, uint position)
@@ -32,10 +25,15 @@ uint best_of_group(__local uint *best, uint key)
     return *best;
 }
 
+// `scratch` has a word for each group and one more. All are zero before a launch, and after it.
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void search(__global uint *restrict keys, __global const uchar *restrict saturation, ulong n)
+void most_saturated_tuned(__global int *restrict out, volatile __global uint *scratch,
+                          __global const uchar *restrict hue,
+                          __global const uchar *restrict saturation, ulong n, ulong width)
 {
-    __local uint group_best;
+    __local uint group_best, is_last;
+    volatile __global uint *groups_done = scratch, *keys = scratch + 1;
+    const uint tiles = get_num_groups(0);
     const ulong first = get_group_id(0) * (ulong)TILE;
     const uint item = get_local_id(0), pixels = min(n - first, (ulong)TILE), vectors = pixels / 16;
     __global const uchar *tile = saturation + first;
@@ -60,25 +58,31 @@ void search(__global uint *restrict keys, __global const uchar *restrict saturat
         best = max(best, key - 16 * (i * THREADS + item));
     }
     best = best_of_group(&group_best, best);
-    if (item == 0)
-        keys[get_group_id(0)] = best;
-}
 
-__kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void describe(__global int *restrict out, __global const uint *restrict keys, uint tiles,
-              __global const uchar *restrict hue, ulong width)
-{
-    __local uint group_best;
-    uint best = 0;
-    for (uint tile = get_local_id(0); tile < tiles; tile += THREADS)
-        best = max(best, key_of(keys[tile] >> 24, tile));
-    best = best_of_group(&group_best, best);
-    if (get_local_id(0) == 0) {
-        uint tile = ~best & POSITION_MASK;
-        ulong i = tile * (ulong)TILE + (~keys[tile] & POSITION_MASK);
+    // OpenCL has no fence between groups, but its atomics are seen by all. So keys travel by
+    // atomics alone, and the last group waits for any that the count overtook: no key is zero.
+    if (item == 0) {
+        atomic_xchg(&keys[get_group_id(0)], best);
+        is_last = atomic_inc(groups_done) == tiles - 1;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (!is_last)
+        return;
+
+    uint best_tile = 0, key_in_tile = 0;
+    for (uint each = item; each < tiles; each += THREADS) {
+        uint key = 0;
+        while (key == 0)
+            key = atomic_xchg(&keys[each], 0);
+        if (key_of(key >> 24, each) > best_tile)
+            best_tile = key_of(key >> 24, each), key_in_tile = key;
+    }
+    if (best_of_group(&group_best, best_tile) == best_tile) {
+        ulong i = (~best_tile & POSITION_MASK) * (ulong)TILE + (~key_in_tile & POSITION_MASK);
         out[0] = hue[i];
-        out[1] = best >> 24;
+        out[1] = best_tile >> 24;
         out[2] = i / width;
         out[3] = i % width;
+        atomic_xchg(groups_done, 0);
     }
 }

@@ -1,8 +1,7 @@
 // One launch: each block searches a tile, and the last block to finish writes the answer.
 // A key holds a saturation above an inverted position, so the highest key is the first maximum.
 // Every pixel is read whatever the picture. The arrays must be 16-byte aligned.
-constexpr unsigned THREADS = 512, LOADS = 4;
-constexpr unsigned TILE = 16 * LOADS * THREADS;
+// most_saturated_launch.py defines THREADS, LOADS and TILE.
 constexpr unsigned OFFSET_MASK = 0xffff;
 constexpr unsigned long long INDEX_MASK = (1ull << 56) - 1;
 static_assert(TILE <= OFFSET_MASK + 1, "an offset in a tile must fit below the saturation");

@@ -30,6 +30,12 @@ def test_it_compiles_and_its_launches_fit(name, card):
     assert session.launches or (session.library_calls and not session.sources)
 
 
+def test_the_default_histogram_fits_the_small_card():
+    """It alone sizes itself by the shared memory."""
+    tuned = IMPLEMENTATIONS["histogram2d/cupy/tuned"]
+    assert rehearse(shipped().operation("histogram2d"), tuned, SMALL_CARD).launches
+
+
 @pytest.mark.parametrize("file", CU_FILES, ids=lambda file: file.name)
 def test_each_cu_file_is_compiled(file):
     users = [

@@ -42,3 +42,10 @@ def test_only_the_default_block_shrinks_to_fit():
     assert device.block_size(32, default=256) == 32
     with pytest.raises(km.Unsupported, match="small allows 64 threads"):
         device.block_size(128, default=256)
+
+
+@pytest.mark.parametrize("operation", ["histogram2d", "most_saturated"])
+def test_the_largest_defaults_are_right_on_a_small_device(operation):
+    backend = opened("pyopencl")
+    small = replace(backend.device, max_threads_per_block=8, shared_memory=32 << 10)
+    screen(backend, shipped().operation(operation), TUNED[f"{operation}/pyopencl/tuned"](small))

@@ -99,3 +99,11 @@ load_catalog(Sources()).datasets["histogram2d", "photo"]((8, 8), None)
 print(sorted({"PIL", "cv2", "matplotlib"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['PIL']"
+
+
+@on_gpu_libraries
+def test_tuned_refuses_bands_that_do_not_fit_and_does_not_take_others(catalog, backend):
+    tuned = catalog.implementation(ImplementationId("histogram2d", backend.name, "tuned"))
+    one_band = dataclasses.replace(tuned, configuration={**tuned.configuration, "bands": 1})
+    with pytest.raises(km.Unsupported, match="only 49152 bytes"):
+        one_band(dataclasses.replace(backend.device, shared_memory=48 << 10))

@@ -10,6 +10,7 @@ from scipy import ndimage
 import kernelmatch as km
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.compare import find_mismatch
 from kernelmatch.operations.evaluate import generate, parameters_for, reference_result
 from kernelmatch.operations.problem import solve
@@ -183,13 +184,14 @@ def test_both_operations_see_the_same_surface():
 def test_kernels_on_every_strip_length_and_more_strips_than_a_grid_axis_holds(
     catalog, backend, name
 ):
-    names = ((name, backend.name, each) for each in ("tuned", "banded"))
+    names = (ImplementationId(name, backend.name, each) for each in ("tuned", "banded"))
     found = [catalog.implementations[each] for each in names if each in catalog.implementations]
     if not found:
         pytest.skip(f"{backend.record.name} has no {name} kernel that works in strips")
     verifier = Verifier(backend, found[0](backend.device))
     operation = catalog.operation(name)
-    for shape in [*((height, 131) for height in range(1, 20)), (8 * 65535 + 11, 3)]:
+    short = [(height, width) for height in range(1, 20) for width in (131, 132)]
+    for shape in [*short, (8 * 65535 + 11, 3)]:
         problem = solve(operation, str(shape), generate(operation, operation.inputs, shape))
         verifier.check(Rig(backend, problem))
 
