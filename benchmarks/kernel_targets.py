@@ -25,11 +25,11 @@ TARGETS = {
     "stack_median": (230, 400),
     "stack_clipped": (380, 500),
     "hsv": (18, 26),
-    "histogram2d": (20, 30),
-    "most_saturated": (10, 14),
+    "histogram2d": (13, 18),
+    "most_saturated": (7.5, 9),
     "peak_hue": (6, 8),
     "slope": (56, 70),
-    "hillshade": (50, 65),
+    "hillshade": (33, 36),
 }
 
 
