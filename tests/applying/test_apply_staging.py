@@ -18,7 +18,7 @@ X = 1 + RNG.random((300, 70), np.float32)
 def small_legs(monkeypatch):
     monkeypatch.setattr(conveyor, "LEG_BYTES", 30_000)
     monkeypatch.setattr(transfers, "LEAST_STAGED_BYTES", 2000)
-    monkeypatch.setattr(conveyor, "HOST_LEGS_IN_ONE", 1)
+    monkeypatch.setattr(conveyor, "SMALL_LEGS_IN_ONE", 1)
 
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])

@@ -57,6 +57,7 @@ def test_stages_of_every_shape(library, name, named, wanted):
 def test_a_night_in_staged_bands(library, shape, monkeypatch):
     opened(library)
     monkeypatch.setattr(conveyor, "LEG_BYTES", 40_000)
+    monkeypatch.setattr(conveyor, "SMALL_LEGS_IN_ONE", 1)
     monkeypatch.setattr(transfers, "LEAST_STAGED_BYTES", 3000)
     lights, masters = night(shape)
     wanted = np.log10(calibrated(lights, **masters).mean(axis=0))

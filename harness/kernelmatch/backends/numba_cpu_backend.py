@@ -25,7 +25,7 @@ from kernelmatch.model.definitions import Kernel
 WORTH_COMPILING = 300_000_000
 """Bytes of input, from which Numba is likely to win back the time that it takes to load. It
 compiles only once, since `apply` keeps the code on disk."""
-_SHARE_BESIDE_READERS = 0.6
+_SHARE_BESIDE_READERS = 0.5
 
 
 class _Jitter(Rebinder):

@@ -27,8 +27,8 @@ from kernelmatch.operations.reach import window_for, within
 LEG_BYTES = 16 << 20
 MOST_DEVICE_LEGS = 4
 """More would add launches, and little overlap."""
-HOST_LEGS_IN_ONE = 8
-"""Nothing overlaps on the host. Legs only keep a chain's own arrays small."""
+SMALL_LEGS_IN_ONE = 8
+"""Beyond a device's first two, and on the host, legs only keep buffers small."""
 LEGS_BEHIND = 2
 """Those whose results may still be on their way when the next leg starts."""
 _ROW_MULTIPLE = 64
@@ -142,9 +142,9 @@ class Conveyor:
             return []
         is_copied = self._is_chain or not all(map(_fits, load.arrays, form.inputs))
         if backend.has_lanes:
-            count = min(count, MOST_DEVICE_LEGS)
+            count = min(max(2, count // SMALL_LEGS_IN_ONE), MOST_DEVICE_LEGS)
         elif backend.shares_host_memory and is_copied:
-            count = math.ceil(count / HOST_LEGS_IN_ONE)
+            count = math.ceil(count / SMALL_LEGS_IN_ONE)
         else:
             return []
         height = self._layout.size_of(load.arrays)[0]

@@ -18,7 +18,7 @@ from kernelmatch.base.machine import core_count
 from kernelmatch.bench.copy_loops import ACQUIRE, BELLS, POSTED, compiled_work
 
 MOST_THREADS = 16
-CHUNK_BYTES = 256 << 10
+CHUNK_BYTES = 512 << 10
 _BYTES_PER_THREAD = 1 << 20
 _HUGE_PAGE = 2 << 20
 _ROWS = 1024

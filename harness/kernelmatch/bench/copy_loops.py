@@ -109,9 +109,7 @@ def _work(counters: Array, table: Array, more: int, bell: int, patience: int) ->
         elif claim(counters, CLAIMED, ticket):
             row = ticket % len(table)
             target, source, nbytes = table[row, 0], table[row, 1], table[row, 2]
-            if source and counters[ACQUIRE + 1]:
-                move(target, source, nbytes)
-            elif source:
+            if source:
                 head = min(-target % _LINE, nbytes)
                 tail = nbytes - (nbytes - head) % _LINE
                 move(target, source, head)

@@ -94,7 +94,7 @@ class VideoSource(Source):
             for frame in coming:
                 decoded += 1
                 if self.colour:
-                    yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, dst=frame)
+                    yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, recycled(frame.shape, frame.dtype))
                 elif frame.dtype == "uint16":
                     yield frame
                 else:
