@@ -193,11 +193,12 @@ def test_one_stall_between_wrong_stamps_is_no_proof():
 def test_the_cuda_spin_is_capped(monkeypatch):
     launches = []
     monkeypatch.setattr(cuda_timeline, "call", lambda *arguments: None)
-    monkeypatch.setattr(cuda_timeline, "_launch", lambda *arguments: launches.append(arguments))
+    monkeypatch.setattr(cuda_timeline, "launch", lambda *arguments: launches.append(arguments))
+    monkeypatch.setattr(cuda_timeline, "load_kernels", lambda ptx, *names: names)
     timeline = cuda_timeline.CudaTimeline(SimpleNamespace(cache_bytes=0))
     timeline.hold(1e-3)
     timeline.hold(60)
-    assert [each[-1].value for each in launches] == [1_000_000, 200_000_000]
+    assert [each[-1] for each in launches] == [1_000_000, 200_000_000]
 
 
 @pytest.mark.parametrize("quick_calls", [0, 3])

@@ -40,7 +40,8 @@ def test_every_library_present_is_timed_in_every_scope_and_the_others_say_why(jo
             assert done.stdout.count(f"{backend.name} is unavailable: {backend.reason}") == 1
             continue
         absent = {"upload", "download"} if backend.name in HOST_BACKENDS else set()
-        assert all(set(case.timings) == set(SCOPES) - absent for case in cases)
+        assert all({*case.timings, "job"} == set(SCOPES) - absent for case in cases)
+        assert any("job" in case.timings for case in cases)
         assert backend.device.label in {ceiling.device for ceiling in run.ceilings}
         assert (backend.device.label in {bus.device for bus in run.buses}) == backend.device.is_gpu
 

@@ -10,7 +10,7 @@ from plugins import shapes
 import kernelmatch as km
 from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.verifier import Verifier, WrongResultError
-from kernelmatch.model.scopes import FIRST_CALL, SCOPES
+from kernelmatch.model.scopes import FIRST_CALL, JOB, SCOPES
 from kernelmatch.operations.probes import probes_for
 
 UNSEEN = "work left on another stream or thread|right on some calls"
@@ -74,7 +74,7 @@ def test_a_fault_is_named(backend, case):
 def test_each_shape_is_timed_in_every_scope(backend):
     library_of(backend)
     names = [each.replace("/", f"/{backend.name}/") for each in RIGHT]
-    scopes = [each for each in SCOPES if each != FIRST_CALL]
+    scopes = [each for each in SCOPES if each not in (FIRST_CALL, JOB)]
     options = {"implementations": names, "scopes": scopes, "sizes": 4097, "preset": "sweep"}
     run = km.run(plugins=shapes.__file__, **options)
     cases = {f"{case.operation}/{case.implementation}": case for case in run.cases}

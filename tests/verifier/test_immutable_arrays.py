@@ -11,7 +11,7 @@ from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.samplers import SAMPLERS
 from kernelmatch.bench.verifier import Verifier, WrongResultError
-from kernelmatch.model.scopes import FIRST_CALL, SCOPES
+from kernelmatch.model.scopes import FIRST_CALL, JOB, SCOPES
 from kernelmatch.operations.probes import probes_for
 
 FAULTS = {
@@ -54,7 +54,7 @@ def test_a_kernel_that_takes_out_is_told_what_to_do(backend):
 
 def test_each_shape_is_verified_and_timed_in_every_scope(backend):
     names = [each.replace("/", "/jax/") for each in RIGHT]
-    scopes = [each for each in SCOPES if each != FIRST_CALL]
+    scopes = [each for each in SCOPES if each not in (FIRST_CALL, JOB)]
     options = {"implementations": names, "scopes": scopes, "sizes": 4097, "preset": "sweep"}
     run = km.run(plugins=shapes.__file__, **options)
     assert [(case.reason, len(case.timings)) for case in run.cases] == [("", 7)] * len(RIGHT)
