@@ -2,15 +2,20 @@
 
     python benchmarks/against_direct.py [numpy|cupy]
 
-`y += x` and a returning `x + y` are timed by `km.run`, and by a bare loop in this process. So is an
-ordinary kernel with an `out`: on the smallest size, its excess is the floor of `km.run`'s clock.
+`y += x` and a returning `x + y` are timed by `km.run`, and by a bare loop. So is an ordinary kernel
+with an `out`: on the smallest size, its excess is the floor of `km.run`'s clock.
+
+The bare loop runs inside a rival's calls, so it has the same arrays and takes turns with it.
+Otherwise, where an array starts within a cache line can double a CPU's time.
 """
 
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +25,7 @@ import kernelmatch as km
 SIZES = (1 << 14, 1 << 20, 1 << 24)
 REPEATS = 3
 SHARE = 0.05
+LOOP_SECONDS = 0.004
 
 
 def two_lines(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Any, Any]:
@@ -38,48 +44,49 @@ def filling(out: Any, y: Any, x: Any) -> None:
     np.add(y, x, out=out)
 
 
-def by_kernelmatch(kernel: Callable[..., Any], backend: str) -> list[float]:
+def looping(kernel: Callable[..., Any], folder: str, *arrays: Any) -> Any:
+    """Time the kernel in a bare loop, which restores nothing; then give the right result."""
+    first = arrays[0]
+    if first.size in SIZES:
+        wait = int if isinstance(first, np.ndarray) else first.device.synchronize
+        call, saved = partial(kernel, *arrays), first.copy()
+        samples: list[float] = []
+        deadline = time.perf_counter() + LOOP_SECONDS
+        while len(samples) < 4 or time.perf_counter() < deadline:
+            began = time.perf_counter()
+            result = call()
+            wait()
+            samples.append(time.perf_counter() - began)
+            del result
+        first[...] = saved
+        with Path(folder, str(first.size)).open("a") as log:
+            print(statistics.median(samples[1:]), file=log)
+    return kernel(*arrays)
+
+
+def both_ways(kernel: Callable[..., Any], backend: str) -> list[tuple[float, float]]:
+    """For each size, by `km.run` and by the loop."""
     updates = ("y",) if kernel is in_place else ()
     operation = km.operation(inputs=two_lines, reference_size=SIZES[-1], updates=updates)
     reference = operation(in_place if updates else returning)
-    declare = km.implementation(
-        reference, backend=backend, name="plain", returns=kernel is returning
-    )
-    run = km.run(reference, declare(lambda device: kernel), sizes=list(SIZES), scopes="resident")
-    return list(run.to_frame().median_s)
-
-
-def directly(kernel: Callable[..., Any], backend: str, size: int) -> float:
-    arrays = two_lines((size,), np.random.default_rng(0))
-    wait: Callable[[], object] = int  # NumPy has nothing to wait for.
-    if backend == "cupy":
-        import cupy
-
-        arrays, wait = (
-            (cupy.asarray(arrays[0]), cupy.asarray(arrays[1])),
-            cupy.cuda.Device().synchronize,
-        )
-    out = [arrays[0].copy()] if kernel is filling else []
-    call, samples, deadline = partial(kernel, *out, *arrays), [], time.perf_counter() + 0.2
-    while time.perf_counter() < deadline:
-        began = time.perf_counter()
-        result = call()
-        wait()
-        samples.append(time.perf_counter() - began)
-        del result
-    return statistics.median(samples)
+    declare = partial(km.implementation, reference, backend=backend, returns=kernel is returning)
+    with tempfile.TemporaryDirectory() as folder:
+        plain = declare(name="plain")(lambda device: kernel)
+        loop = declare(name="loop")(lambda device: partial(looping, kernel, folder))
+        run = km.run(reference, plain, loop, sizes=list(SIZES), scopes="resident")
+        assert run.ok, run.summary()
+        bare = [float(np.median(np.loadtxt(Path(folder, str(size))))) for size in SIZES]
+    ours = run.to_frame().query("implementation == 'plain'").median_s
+    return list(zip(ours, bare, strict=True))
 
 
 def main(backend: str = "numpy") -> None:
     print(f"{'kernel':10} {'elements':>10} {'km.run, µs':>11} {'direct, µs':>11} {'ratio':>6}")
     floor = None
     for kernel in (filling, in_place, returning):
-        # In turns, since the host drifts by more than the difference.
-        rounds = [
-            (by_kernelmatch(kernel, backend), [directly(kernel, backend, size) for size in SIZES])
-            for _ in range(REPEATS)
-        ]
-        for size, ours, bare in zip(SIZES, *np.median(rounds, axis=0), strict=True):
+        repeats = np.array([both_ways(kernel, backend) for _ in range(REPEATS)])
+        for size, pairs in zip(SIZES, repeats.swapaxes(0, 1), strict=True):
+            ours, bare = sorted(pairs, key=lambda pair: pair[0] / pair[1])[REPEATS // 2]
             floor = ours - bare if floor is None else floor
             met = min(abs(ours - bare), abs(ours - bare - floor)) <= SHARE * bare
             figures = f"{ours * 1e6:11.2f} {bare * 1e6:11.2f} {ours / bare:6.3f}"

@@ -22,7 +22,6 @@ import numpy as np
 import psutil
 
 import kernelmatch as km
-from kernelmatch.base import recycling
 
 LIBRARIES = ("pycuda", "pyopencl", "cupy", "numba-cuda")
 SHAPE, FRAMES, VIDEO_FRAMES = (4096, 4096), 32, 3000
@@ -130,8 +129,6 @@ def staged(folder: Path) -> None:
 
 
 def apply(folder: Path) -> None:
-    """`km.apply` would reuse the memory of a result that has been dropped, so that is off."""
-    recycling.MOST_IDLE_BYTES = 0
     x = 1 + np.random.default_rng(0).random(SHAPE, np.float32)
     calls = {name: partial(km.apply, "log10", x, backend=name) for name in LIBRARIES}
     times = in_turns(

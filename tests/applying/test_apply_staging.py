@@ -65,6 +65,31 @@ def test_out_may_be_strided_or_the_input_itself(library, small_legs):
         np.testing.assert_array_equal(out, wanted)
 
 
+def test_a_result_owns_its_memory_and_a_masked_out_loses_its_mask():
+    assert km.apply("log10", np.ones((600, 600), np.float32)).flags.owndata
+    assert not km.apply("log10", X, out=np.ma.masked_less(X, 1.5)).mask.any()
+
+
+def test_a_wrong_row_ends_a_batch_although_later_results_are_ready(tmp_path):
+    opened("pyopencl")
+
+    @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32), by_rows=True)
+    def twice(x):
+        return 2 * x
+
+    @km.implementation(twice, backend="pyopencl")
+    def plain(device):
+        def kernel(out, x):
+            out[...] = x * np.float32(3 if x.shape == X.shape else 2)
+
+        return kernel
+
+    for number in range(5):
+        np.save(tmp_path / f"{number}.npy", X)
+    with pytest.raises(km.KernelmatchError, match="plain is wrong"):
+        km.apply(twice, tmp_path, implementation=plain)
+
+
 def test_an_out_that_does_not_fit_is_left_alone():
     out = np.zeros(X.shape)
     with pytest.raises(km.KernelmatchError, match="out is 300x70 float64, but log10 gives 300x70"):
@@ -86,6 +111,10 @@ def test_device_arrays_go_in_and_come_out(library):
     np.testing.assert_array_equal(km.apply("log10", x, out=0 * X), backend.to_host(result))
     with pytest.raises(km.KernelmatchError, match=r"float64 on the device.*make it 300x70 float32"):
         km.apply("log10", backend.to_device(X.astype(float)))
+    with pytest.raises(km.KernelmatchError, match="give the stack as one array"):
+        km.apply("stack_mean", [x, x])
+    with pytest.raises(km.KernelmatchError, match="out must be an array"):
+        km.apply("log10", x, out=[out])
     with pytest.raises(km.KernelmatchError, match="numpy cannot run log10 on an array of"):
         km.apply("log10", x, backend="numpy")
 
@@ -99,6 +128,8 @@ def test_an_opencl_array_stays_in_its_own_context():
     result = km.apply("log10", pyopencl.array.to_device(queue, X))
     assert result.context == queue.context
     np.testing.assert_allclose(result.get(), np.log10(X), atol=1e-6)
+    with pytest.raises(km.KernelmatchError, match=">u2 on the device"):
+        km.apply("log10", pyopencl.array.to_device(queue, X.astype(">u2")))
 
 
 def test_a_tensor_on_the_card_gets_a_tensor_back():

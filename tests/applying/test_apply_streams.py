@@ -111,7 +111,7 @@ def test_planes_stay_on_the_device(backend, catalog, traffic):
     if not backend.shares_host_memory:
         assert traffic["upload"].count((20, 30, 3)) == 5 and (20, 30) not in traffic["upload"]
         assert traffic["empty"].count((20, 30, 3)) == 3  # For the frames on their way at once.
-        assert traffic["download"].count((4,)) == 5 and (3, 20, 30) not in traffic["download"]
+        assert not {(3, 20, 30), (20, 30)} & {*traffic["download"]}
 
 
 def test_memory_is_flat_over_a_longer_video():

@@ -97,7 +97,8 @@ def test_a_night_of_files_goes_in_bands_with_its_headers(tmp_path, monkeypatch):
 def test_frames_of_several_exposures_are_not_given_one_dark_scale(tmp_path):
     files = saved_night(tmp_path, [60, 60, 30])[2]
     with pytest.raises(
-        km.KernelmatchError, match=r"differ in exposure time.*apply calibrate first"
+        km.KernelmatchError,
+        match=r"0.fits needs dark_scale=0.5 and 2.fits needs 0.25.*apply calibrate first",
     ):
         km.apply("calibrate+stack_median", tmp_path / "lights", **files)
 
@@ -119,3 +120,48 @@ def test_frames_of_several_exposures_are_not_given_one_dark_scale(tmp_path):
 def test_stages_that_do_not_fit_are_named(name, named, message):
     with pytest.raises(km.KernelmatchError, match=message):
         km.apply(name, X, plugins=PLUGIN, **named)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_stages_nodata_reaches_the_next_as_nan(library):
+    opened(library)
+    shade = km.apply("hillshade", X, backend=library)
+    with np.errstate(all="ignore"):
+        wanted = np.where(shade == 0, np.nan, np.log10(shade, dtype=float))
+    np.testing.assert_allclose(km.apply("hillshade+log10", X, backend=library), wanted, rtol=1e-6)
+
+
+def test_every_stage_has_its_doubts():
+    lights, masters = night((40, 24), 4)
+    with pytest.warns(UserWarning, match="in a stack of 4, sigma=3 keeps"):
+        km.apply("calibrate+stack_clipped", lights, **masters)
+    with pytest.warns(UserWarning, match="dark: this dark seems to hold the bias"):
+        km.apply("stack_mean+calibrate", lights, **masters | {"dark": masters["bias"]})
+
+
+def guarded_peak(x):
+    try:
+        return {"peak": float(x.max())}
+    except BaseException:
+        return {"peak": 1.0}
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        guarded_peak,
+        lambda x: {"peak": x.max() if isinstance(x, np.ndarray) else 1},
+        lambda x: {"peak": x.max() if type(x) is np.ndarray else 1},
+        lambda x: {"peak": x},
+    ],
+)
+def test_derive_gets_any_input_that_it_looks_at(derive):
+    @km.operation(inputs=lambda shape, rng: 1 + rng.random(shape, np.float32), derive=derive)
+    def normalised(x, *, peak):
+        return x / np.float32(np.max(peak))
+
+    @km.implementation(normalised, backend="numpy")
+    def plain(device):
+        return lambda out, x, peak: np.divide(x, np.float32(np.max(peak)), out=out)
+
+    assert km.apply(normalised, X, implementation=plain).max() == 1

@@ -6,6 +6,7 @@ from astropy.io import fits
 
 import kernelmatch as km
 from kernelmatch.model.definitions import Inputs
+from kernelmatch.operations.chains.composing import compose
 from kernelmatch.operations.problem import solve
 
 
@@ -99,3 +100,16 @@ def test_the_tolerance_follows_a_stages_error_and_no_further(catalog):
     # Zero may come out as either sign, and 0.01 loses most of its digits.
     assert accepts([[1e-4, 1e-4, 1e-4, 0]]) and accepts([[-1e-4, -1e-4, 0, 0]])
     assert not any(accepts([error]) for error in np.diag([0, 2e-3, 2e-3, 1.0])[1:])
+
+
+def test_ranks_that_a_stages_error_could_swap_are_all_found(catalog):
+    @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32))
+    def rank(x):
+        return np.argsort(x, axis=1, kind="stable")
+
+    heights = np.random.default_rng(0).random((131, 509), np.float32)
+    slope = catalog.operation("slope")
+    problem = solve(compose(slope, rank), "", Inputs((heights,)))
+    error = np.random.default_rng(1).uniform(-2e-4, 2e-4, heights.shape).astype(np.float32)
+    assert not np.array_equal(got := rank(slope(heights) + error), problem.expectation.wanted)
+    assert problem.accepts([got]) and not problem.accepts([rank(slope(heights) + 100 * error)])

@@ -113,7 +113,7 @@ def test_cubes(catalog, tmp_path):
     frame = by_hand(tmp_path / "frame")
     assert read(path, frame, op="stack_mean").arrays[0].shape == (5, 5, 7)
     assert input_bytes(catalog, catalog.operation("stack_mean"), [str(path)]) == 4 * cube.size
-    assert read(path).notes == ("cube.fits: only its first frame is used",)
+    assert read(path).notes == ("cube.fits: only its first frame is used, except in a job",)
 
 
 def test_colour_cubes(tmp_path):

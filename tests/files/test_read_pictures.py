@@ -124,7 +124,7 @@ def test_video(tmp_path, monkeypatch, suffix, codec):
     writer.release()
     inputs = read(path, op="hsv")
     assert_allclose(inputs.arrays[0][8, 8], (200, 100, 0), atol=8)
-    assert inputs.notes == (f"{path.name}: only its first frame is used",)
+    assert inputs.notes == (f"{path.name}: only its first frame is used, except in a job",)
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(KernelmatchError, match="truncated"):
         read(path, op="hsv")

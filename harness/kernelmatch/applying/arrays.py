@@ -107,8 +107,16 @@ def apply(
 
         if out is not None and "out" in (*chosen.defaults, *chosen.input_names):
             values["out"], out = out, None
+        for each in _as_tuple(out):
+            if not (is_on_device(each) or (isinstance(each, np.ndarray) and each.flags.writeable)):
+                raise KernelmatchError(
+                    "out must be an array that can be written to, or a tuple of them"
+                )
         try:
-            is_remote = any(map(is_on_device, [*inputs, *values.values(), *_as_tuple(out)]))
+            firsts = [each[0] for each in inputs if isinstance(each, list | tuple) and each]
+            is_remote = any(
+                map(is_on_device, [*inputs, *firsts, *values.values(), *_as_tuple(out)])
+            )
             compute = _compute_on_device if is_remote else _compute
             results = compute(catalog, chosen, inputs, values, wish, _as_tuple(out), notes)
         except InheritedBackendError:
@@ -160,11 +168,6 @@ def _compute(
     out: tuple[Any, ...],
     notes: list[str],
 ) -> Sequence[Array]:
-    for each in out:
-        if not (isinstance(each, np.ndarray) and each.flags.writeable):
-            raise KernelmatchError(
-                "out must be an array that can be written to, or a tuple of them"
-            )
     plan = _listed(catalog, operation, arrays, parameters, notes)
     engine, job = Engine(plan, _logged(choice_for(catalog, plan, wish))), plan.jobs[0]
     is_series = len(plan.jobs) > 1 or job.lead.is_series

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelmatch.applying.blame import asking
+from kernelmatch.applying.blame import ImplementationError, asking
 from kernelmatch.applying.choice import Choice
 from kernelmatch.applying.reading import Portion, Reader
 from kernelmatch.applying.stage import stage_for
-from kernelmatch.base.arrays import Array, Frames, Held
+from kernelmatch.base.arrays import Array, Frames
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import ahead
 from kernelmatch.base.progress import Progress
@@ -41,7 +41,10 @@ class Done(NamedTuple):
 def _fit(out: Sequence[Array], load: Load) -> bool:
     """Kernels assume that a result overlaps no input, and only some are told a true shape."""
     wanted = [(spec.shape, spec.dtype) for spec in load.form.packed().results]
-    is_plain = all(each.flags.c_contiguous for each in out) and not load.compiled.returns
+    is_plain = (
+        all(type(each) is np.ndarray and each.flags.c_contiguous for each in out)
+        and not load.compiled.returns
+    )
     frames = [f for a in load.arrays for f in (a if isinstance(a, Frames) else [a])]
     overlaps = any(np.may_share_memory(target, each) for target in out for each in frames)
     return is_plain and not overlaps and [(each.shape, each.dtype) for each in out] == wanted
@@ -102,7 +105,8 @@ class Engine:
                 inputs = Inputs(tuple(conformed(arrays, stage.specs(arrays))), job.parameters)
                 parameters = parameters_for(self._operation, inputs, job.parameters)
         if portion.is_first and self._operation.doubts:
-            self._doubt(job, arrays, parameters)
+            with asking(self._operation):
+                job.lead.first.notes += input_doubts(self._operation, job.feeds, arrays, parameters)
         load = stage.load(arrays, parameters)
         is_kept = self._plan.calls > 1 and (portion.band is None or self._operation.derive)
         load.setup = [n for n in range(len(arrays)) if is_kept and n != job.leading]
@@ -112,7 +116,12 @@ class Engine:
             load.may_split = job.lead.first.path is None
         is_read_ahead = job.lead.first.path and (portion.band or self._plan.calls > 1)
         with self._backend.beside_readers() if is_read_ahead else nullcontext():
-            stage.start(load)
+            try:
+                stage.start(load)
+            except ImplementationError as error:
+                if len(self._plan.jobs) == 1:
+                    raise
+                raise ImplementationError(f"on {job.lead.first.name}, {error}") from error
         return load
 
     def _finished(self, waiting: deque[tuple[Portion, Load] | None]) -> Iterator[Done | None]:
@@ -121,7 +130,11 @@ class Engine:
                 yield None
                 continue
             portion, load = first
-            self._stage.check_a_row(load)
+            try:
+                self._stage.check_a_row(load)
+            except KernelmatchError:
+                waiting.clear()  # They would take this one's place.
+                raise
             pairs = zip(portion.job.feeds, portion.arrays, strict=True)
             frames = next((len(a) for feed, a in pairs if feed.layout.kind == "stack"), None)
             yield Done(portion.job, load.results or (), portion.band, portion.window, frames)
@@ -146,13 +159,6 @@ class Engine:
             with asking(self._operation):
                 self._derived[key] = parameters_from_few(self._operation, master, job.parameters)
         return self._derived[key]
-
-    def _doubt(self, job: Job, arrays: Sequence[Held], parameters: Mapping[str, Any]) -> None:
-        if self._operation.links and self._operation.links[0].is_mapped:
-            arrays = [arrays[0][(slice(1),)], *arrays[1:]]  # Only the first frame is looked at.
-        with asking(self._operation):
-            seen = conformed(arrays, self._stage.specs(arrays))
-            job.lead.first.notes += input_doubts(self._operation, job.feeds, seen, parameters)
 
     @contextmanager
     def _minding_memory(self) -> Iterator[None]:

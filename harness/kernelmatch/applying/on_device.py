@@ -44,6 +44,8 @@ def _library_of(value: object) -> str:
 
 def stand_in(value: Any) -> Any:
     """For an array on a device: one of its shape and dtype, which takes no memory."""
+    if isinstance(value, list | tuple) and any(map(is_on_device, value)):
+        raise KernelmatchError("these frames are on a device; give the stack as one array")
     if not is_on_device(value):
         return value
     told = getattr(value, "__cuda_array_interface__", None)
@@ -155,7 +157,7 @@ def _input(backend: Backend, feed: Feed, given: Any, is_updated: bool) -> Device
         return backend.to_device(np.asarray(feed.array(), spec.dtype, order="C"))
     array = _borrowed(backend, spec.name, given)
     shape, _, dtype = backend.placement(array)
-    is_narrow = backend.has_lanes and is_widened_on_device(dtype, spec.dtype)
+    is_narrow = backend.has_lanes and dtype.isnative and is_widened_on_device(dtype, spec.dtype)
     if shape != spec.shape or (dtype != spec.dtype and not is_narrow):
         raise KernelmatchError(
             f"{spec.name} is {format_size(shape)} {dtype} on the device, where it is taken as it "

@@ -14,15 +14,15 @@ import numpy as np
 
 from kernelmatch.base.arrays import Array
 
-_LEAST_BYTES, MOST_IDLE_BYTES = 256 << 10, 256 << 20
+_LEAST_BYTES, _MOST_IDLE_BYTES = 256 << 10, 256 << 20
 _idle: deque[Array] = deque()
 """A finaliser may run in any thread and inside any lock, so this has only a deque's own safety."""
 
 
 def recycled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """As `np.empty`."""
+    """As `np.empty`, but it does not own its memory, so it is nothing to hand to a user."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if not _LEAST_BYTES <= nbytes <= MOST_IDLE_BYTES:
+    if not _LEAST_BYTES <= nbytes <= _MOST_IDLE_BYTES:
         return np.empty(shape, dtype)
     block = _take(nbytes)
     # Through a memoryview, so that all views of it keep this object alive, and not only the block.
@@ -43,5 +43,5 @@ def _take(nbytes: int) -> Array:
 def _give_back(block: Array) -> None:
     _idle.append(block)
     with suppress(IndexError):
-        while sum(each.nbytes for each in _idle.copy()) > MOST_IDLE_BYTES:
+        while sum(each.nbytes for each in _idle.copy()) > _MOST_IDLE_BYTES:
             _idle.popleft()

@@ -187,7 +187,8 @@ class Call:
         self._backend.wait()
         if self._backend.shares_host_memory:
             pairs = zip(self.results(), self.form.results, strict=True)
-            return [np.asarray(result).reshape(spec.shape) for result, spec in pairs]
+            arrays = ((np.asarray(result), spec.shape) for result, spec in pairs)
+            return [each if each.shape == shape else each.reshape(shape) for each, shape in arrays]
         self.download(landings := self._buffers.landings(self.form))
         return landings
 

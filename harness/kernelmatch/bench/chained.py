@@ -151,10 +151,14 @@ class _Step:
         target = room.array(("input", place), spec.shape, spec.dtype)
         if not is_cast:
             backend.copy(target, array)
-        elif backend.has_lanes and is_widened_on_device(array.dtype, spec.dtype):
+        elif (
+            backend.has_lanes
+            and is_widened_on_device(array.dtype, spec.dtype)
+            and self._link.hole is None
+        ):
             backend.widen(target, array)
         else:
-            backend.upload(target, backend.to_host(array).astype(spec.dtype))
+            backend.upload(target, self._link.taken(place, backend.to_host(array)))
         return target
 
     def _room(self, given: Sequence[DeviceArray], own: Mapping[str, Any]) -> _Room:
@@ -187,4 +191,5 @@ class _Step:
             whole, array = array, backend.empty(spec.shape, backend.placement(array).dtype)
             backend.copy(array, whole, place * array.nbytes)
         backend.wait()
-        return np.asarray(backend.to_host(array), spec.dtype)
+        values = backend.to_host(array)
+        return self._link.taken(place, values) if place < len(self._link.dtypes) else values

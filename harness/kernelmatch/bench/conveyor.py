@@ -16,7 +16,6 @@ import numpy as np
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.base.arrays import Array, Held
 from kernelmatch.base.errors import Unsupported
-from kernelmatch.base.recycling import recycled
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.transfers import is_widened_on_device, transfers_of
 from kernelmatch.model.definitions import Operation
@@ -247,7 +246,7 @@ class Conveyor:
                 self._transfers.down(target, result)
 
     def _new(self, spec: Spec) -> Array:
-        self._transfers.make_room(new := recycled(spec.shape, spec.dtype))
+        self._transfers.make_room(new := spec.empty())
         return new
 
 

@@ -94,7 +94,10 @@ class VideoSource(Source):
             for frame in coming:
                 decoded += 1
                 if self.colour:
-                    yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, recycled(frame.shape, frame.dtype))
+                    # As one row, so that OpenCV's threads leave the cores to the decoder's.
+                    rgb = recycled(frame.shape, frame.dtype)
+                    cv2.cvtColor(frame.reshape(1, -1, 3), cv2.COLOR_BGR2RGB, rgb.reshape(1, -1, 3))
+                    yield rgb
                 elif frame.dtype == "uint16":
                     yield frame
                 else:

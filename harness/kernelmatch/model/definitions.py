@@ -145,6 +145,15 @@ class Link:
     """Whether it is called for each frame of its first input, which is a stack."""
     derives_each_call: bool
     """Whether its `derive` needs values that only exist part of the way through the chain."""
+    hole: float | None
+    """The `nodata` of the stage before, which reaches this one as NaN if it takes floats."""
+
+    def taken(self, place: int, array: Array) -> Array:
+        """A result of the stage before, as its input."""
+        dtype = self.dtypes[place]
+        if self.hole is None or array.dtype.kind in "fc" or dtype.kind not in "fc":
+            return np.asarray(array, dtype)
+        return np.where(array == self.hole, np.nan, array).astype(dtype)
 
     def others(self, inputs: Sequence[_T]) -> list[_T]:
         return [inputs[place] for place in self.places]

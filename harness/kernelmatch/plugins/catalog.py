@@ -97,7 +97,7 @@ class Catalog:
         return catalog
 
     def stage(self, name: str) -> Operation:
-        if not name:
+        if not (name := name.strip()):
             raise KernelmatchError(f"a chain has an empty stage; write it as hsv{JOIN}histogram2d")
         return self.operation(name)
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.base.arrays import Array, Held
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.model.definitions import Operation
+from kernelmatch.operations.chains.doubts import rows_to_doubt
 from kernelmatch.operations.evaluate import call_with
 from kernelmatch.workloads.binding import Feed
 
@@ -17,12 +18,17 @@ _SAMPLE = 1 << 16
 def input_doubts(
     operation: Operation,
     feeds: Sequence[Feed],
-    arrays: Sequence[Array],
+    held: Sequence[Held],
     parameters: Mapping[str, Any],
 ) -> list[str]:
     """What `operation.doubts` says, except about numbers that were typed in place of images."""
     if operation.doubts is None:
         return []
+    rows = rows_to_doubt(operation)
+    arrays = [
+        np.asarray(feed.layout.rows(each, rows), feed.layout.dtype, order="C")
+        for feed, each in zip(feeds, held, strict=True)
+    ]
     sources = {feed.name: feed.first for feed in feeds}
     files = {name: source.info for name, source in sources.items()}
     return [

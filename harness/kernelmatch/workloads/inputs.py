@@ -45,11 +45,11 @@ def read_inputs(
     job, first, parameters = plan.jobs[0], plan.operation, plan.jobs[0].parameters
     if job.green_and_blue:
         notes = [note for note in notes if not note.endswith(BY_PLANE)]
-        notes.append(f"{job.lead.first.name}: only the red plane is timed; apply does all three")
+        notes.append(f"{job.lead.first.name}: only the red plane is timed, except in a job")
     if job.lead.is_series:
-        notes.append(f"{job.lead.first.name}: only its first frame is used")
+        notes.append(f"{job.lead.first.name}: only its first frame is used, except in a job")
     if len(plan.jobs) > 1:
-        notes.append(f"{job.lead.first.name}: only this, of {len(plan.jobs)} inputs, is used")
+        notes.append(f"only the first of {len(plan.jobs)} inputs is used, except in a job")
     feeds = _cropped([*job.feeds], within, notes)
     held = [feed.array() for feed in feeds]
     arrays = tuple(

@@ -1,5 +1,6 @@
 """Parameters from files' headers, and notes on what was assumed."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,22 +31,14 @@ def header_parameters(
         notes += _disagreements(feed)
     infos = [replace(feed.first.info, **dict.fromkeys(disputed(feed))) for feed in feeds]
     found = dict(operation.file_parameters(*infos)) if operation.file_parameters else {}
+    if operation.file_parameters and operation.links and operation.links[0].is_mapped:
+        _require_alike(operation, feeds, settings)
     notes += _unused_cell_size(operation, feeds, settings)
     values = {**operation.defaults, **found}
     for (index, fact), names in _dependents(operation).items():
         source = feeds[index].first
         unset = [name for name in names if name not in settings]
         stated = getattr(infos[index], fact)
-        if (
-            unset
-            and operation.links
-            and operation.links[0].is_mapped
-            and fact in disputed(feeds[index])
-        ):
-            raise KernelmatchError(
-                f"the frames differ in {FACTS[fact]}, and a chain gives them all one {unset[0]}; "
-                f"apply {operation.links[0].operation.name} first, or take each exposure apart"
-            )
         if fact != "exposure" and unset:
             if source.cell_problem:
                 raise KernelmatchError(f"{source.name} {source.cell_problem}")
@@ -66,6 +59,24 @@ def header_parameters(
                     f"so {name}={settings[name]} mirrors it; use {name}={-settings[name]}"
                 )
     return found
+
+
+def _require_alike(chain: Operation, feeds: Sequence[Feed], settings: Mapping[str, Any]) -> None:
+    """Each frame would have had its own values, but a chain's call has one set of parameters."""
+    assert chain.file_parameters
+    others, (first, *rest) = [feed.first.info for feed in feeds[1:]], feeds[0].sources
+    usual = {**chain.defaults, **chain.file_parameters(first.info, *others)}
+    for source in rest:
+        own = {**chain.defaults, **chain.file_parameters(source.info, *others)}
+        for name in (each for each in own if each not in settings):
+            a, b = usual.get(name, math.nan), own[name]
+            are_numbers = isinstance(a, float) and isinstance(b, float)
+            if not (math.isclose(a, b, rel_tol=EXPOSURE_JITTER) if are_numbers else a == b):
+                raise KernelmatchError(
+                    f"{first.name} needs {name}={a} and {source.name} needs {b}, but a chain gives "
+                    f"all frames one; apply {chain.links[0].operation.name} first, take each kind "
+                    f"apart, or set {name}"
+                )
 
 
 def disputed(feed: Feed) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The one operation that a row of them makes."""
 
 from collections import namedtuple
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -10,11 +10,11 @@ from kernelmatch.base.arrays import Array
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import FileInfo, Link, Operation
 from kernelmatch.model.identity import JOIN
+from kernelmatch.operations.chains.doubts import chain_doubts
 from kernelmatch.operations.chains.generating import FEW_FRAMES, chain_generator
 from kernelmatch.operations.chains.linking import wire
 from kernelmatch.operations.chains.stages import derived_for, run_stages
 from kernelmatch.operations.chains.tolerance import chain_expectations
-from kernelmatch.operations.evaluate import call_with
 from kernelmatch.operations.layout import cached_layout
 
 
@@ -60,7 +60,9 @@ def compose(*stages: Operation) -> Operation:
         file_parameters=partial(_file_parameters, links) if reads_headers else None,
         columns=last.columns,
         nodata=last.nodata,
-        doubts=partial(_doubts, links[0]) if first.doubts else None,
+        doubts=partial(chain_doubts, links, tuple(wiring.input_names))
+        if any(each.doubts for each in stages)
+        else None,
         known_layout=None,
         links=links,
         expectations=partial(chain_expectations, links),
@@ -80,13 +82,3 @@ def _file_parameters(links: Sequence[Link], *files: FileInfo) -> dict[str, Any]:
             own = [*files[:1] * len(link.dtypes), *link.others(files)]
             found |= link.shared(link.operation.file_parameters(*own))
     return found
-
-
-def _doubts(
-    link: Link, *inputs: Array, files: Mapping[str, FileInfo], **parameters: Any
-) -> Iterator[tuple[str, str]]:
-    """Those of the first stage, whose inputs keep their names."""
-    arrays = link.others(inputs)
-    arrays[0] = arrays[0][0] if link.is_mapped else arrays[0]
-    assert link.operation.doubts
-    yield from call_with(link.operation.doubts, arrays, {**link.own(parameters), "files": files})

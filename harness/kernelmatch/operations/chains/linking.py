@@ -66,6 +66,7 @@ def wire(stages: Sequence[Operation]) -> Wiring:
                 names,
                 mapped[number],
                 derives_each_call=early is None,
+                hole=stages[number - 1].nodata if number else None,
             )
         )
     return wiring

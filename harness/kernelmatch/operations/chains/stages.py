@@ -1,6 +1,7 @@
 """One stage of a chain on the host: its arguments, and its reference."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.units import format_size
 from kernelmatch.model.definitions import Inputs, Link
 from kernelmatch.model.form import Form
-from kernelmatch.operations.deriving import UNTOUCHABLE
+from kernelmatch.operations.deriving import Untouchable
 from kernelmatch.operations.evaluate import Solution, evaluate, parameters_for
 from kernelmatch.operations.layout import cached_layout
 
@@ -23,8 +24,7 @@ def handed_on(link: Link, results: Sequence[Array]) -> list[Array]:
 
 
 def arguments_of(link: Link, results: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
-    given = zip(handed_on(link, results), link.dtypes, strict=True)
-    return [*(np.asarray(each, dtype) for each, dtype in given), *link.others(inputs)]
+    return [*starmap(link.taken, enumerate(handed_on(link, results))), *link.others(inputs)]
 
 
 def each_call(
@@ -50,8 +50,9 @@ def derived_for(links: Sequence[Link], *inputs: Array) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for link in links:
         if link.operation.derive and not link.derives_each_call:
-            arrays = [*[UNTOUCHABLE] * len(link.dtypes), *link.others(inputs)]
-            arrays[: link.is_mapped] = [UNTOUCHABLE] * link.is_mapped
+            arrays: list[Any] = [*link.dtypes, *link.others(inputs)]
+            for place in range(max(len(link.dtypes), link.is_mapped)):
+                arrays[place] = Untouchable()
             found |= link.shared(link.operation.derive(*arrays))
     return found
 

@@ -7,6 +7,7 @@ An exact stage therefore adds nothing.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from kernelmatch.operations.chains.stages import (
 from kernelmatch.operations.compare import Alternatives, Expectation, bound_of, distance
 from kernelmatch.operations.problem import solve_with
 
-_RANDOM_PAIRS = 3
+_LEAST_RANDOM_PAIRS, _MOST_RANDOM_PAIRS, _QUIET_PAIRS = 3, 24, 6
 _MARGIN = 2
 """For the random draws, of which none need be the worst."""
 _BAND_BYTES = 16 << 20
@@ -61,24 +62,26 @@ def _carried(
 ) -> _Bounded:
     results: tuple[Array, ...] = ()
     bounds: tuple[Array, ...] = ()
-    nodata, rng = None, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for link in links:
         arrays = arguments_of(link, results, inputs)
         given, allowed = handed_on(link, results), handed_on(link, bounds)
         results, own = _solved(link, arrays, parameters)
-        moved = [
-            np.zeros(each.shape, bound.dtype) for each, bound in zip(results, own, strict=True)
-        ]
-        for variant in _variants(given, allowed, nodata, rng):
-            with suppress(Exception):  # These are no valid inputs, so they tell nothing.
-                cast = [
-                    v.astype(a.dtype, copy=False) for v, a in zip(variant, arrays, strict=False)
-                ]
-                others = run_stage(link, [*cast, *arrays[len(cast) :]], parameters).results
-                for most, other, result in zip(moved, others, results, strict=True):
-                    np.maximum(most, distance(other, result), out=most, casting="unsafe")
+        moved = [np.zeros_like(each) for each in own]
+        touched, quiet = 0, 0
+        for pair, variants in enumerate(_variants(given, allowed, link.hole, rng)):
+            for variant in variants:
+                with suppress(Exception):  # These are no valid inputs, so they tell nothing.
+                    others = [*starmap(link.taken, enumerate(variant)), *arrays[len(variant) :]]
+                    others = [*run_stage(link, others, parameters).results]
+                    for most, other, result in zip(moved, others, results, strict=True):
+                        np.maximum(most, distance(other, result), out=most, casting="unsafe")
+            # A rank or a place moves in few draws, so they go on while they find new ones.
+            found = sum(int(np.sum((m > 0) & (b == 0))) for m, b in zip(moved, own, strict=True))
+            touched, quiet = found, (quiet + 1) * (found == touched)
+            if pair >= _LEAST_RANDOM_PAIRS and (not found or quiet >= _QUIET_PAIRS):
+                break
         bounds = tuple(np.asarray(a + _MARGIN * b) for a, b in zip(own, moved, strict=True))
-        nodata = link.operation.nodata
     return results, bounds
 
 
@@ -95,20 +98,24 @@ def _variants(
     bounds: Sequence[Array],
     nodata: float | None,
     rng: np.random.Generator,
-) -> Iterator[list[Array]]:
-    """First all one way, since random moves cancel out in a long sum."""
+) -> Iterator[Iterator[list[Array]]]:
+    """In opposite pairs. First all one way, since random moves cancel out in a long sum."""
     # Whole numbers move by whole steps.
     pairs = zip(results, bounds, strict=True)
     bounds = [bound if each.dtype.kind in "fc" else np.floor(bound) for each, bound in pairs]
     if not any(each.any() for each in bounds):
         return
-    for pair in range(1 + _RANDOM_PAIRS):
+
+    def both_ways(steps: Sequence[Array]) -> Iterator[list[Array]]:
+        for sign in (1, -1):
+            yield [_moved(each, sign * s, nodata) for each, s in zip(results, steps, strict=True)]
+
+    for pair in range(1 + _MOST_RANDOM_PAIRS):
         steps = [
             bound * (2 * rng.integers(0, 2, bound.shape, np.int8) - 1) if pair else bound
             for bound in bounds
         ]
-        for sign in (1, -1):
-            yield [_moved(each, sign * s, nodata) for each, s in zip(results, steps, strict=True)]
+        yield both_ways(steps)
 
 
 def _moved(result: Array, step: Array, nodata: float | None) -> Array:
