@@ -46,6 +46,11 @@ def test_warm_up_is_dropped_and_a_steady_case_stops_when_tight():
     assert timing == Timing((0.001,) * 64, rounds=(16,) * 4)
 
 
+def test_short_calls_warm_up_for_longer_than_one():
+    slowly_faster = itertools.chain([3e-5] * 12, itertools.repeat(1e-5))
+    assert max(Machine().race(slowly_faster)[0].samples) == 1e-5
+
+
 def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():
     (timing,) = (machine := Machine()).race(
         itertools.cycle([0.001, 0.002, 0.002, 0.003, 0.001, 0.003, 0.001, 0.003, 0.0015])

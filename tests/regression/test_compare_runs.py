@@ -130,7 +130,7 @@ def test_the_command(tmp_path, seconds, status, words):
     assert words in done.stdout
     assert "weaker evidence" in done.stdout
     cases = json.loads((tmp_path / "out.json").read_text())["cases"]
-    assert [each["ratio"] for each in cases] == pytest.approx([seconds] * 4)
+    assert [each["ratio"] for each in cases] == pytest.approx([seconds] * 5)
 
 
 @pytest.mark.parametrize("target", ["old.json", "notes.txt", ".", "notes.txt/out.json"])

@@ -57,7 +57,7 @@ def test_each_shape_is_verified_and_timed_in_every_scope(backend):
     scopes = [each for each in SCOPES if each not in (FIRST_CALL, JOB)]
     options = {"implementations": names, "scopes": scopes, "sizes": 4097, "preset": "sweep"}
     run = km.run(plugins=shapes.__file__, **options)
-    assert [(case.reason, len(case.timings)) for case in run.cases] == [("", 7)] * len(RIGHT)
+    assert [(case.reason, len(case.timings)) for case in run.cases] == [("", 8)] * len(RIGHT)
     flagged = {"includes_host_time" in case.timings["kernel"].flags for case in run.cases}
     assert flagged == {backend.device.is_gpu}
 

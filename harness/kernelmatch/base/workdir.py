@@ -4,9 +4,8 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-_where_plugins_went: list[Path] = []
+_where_plugins_went: list[str] = []
 
 
 class _Visit:
@@ -14,8 +13,8 @@ class _Visit:
 
     def __init__(self) -> None:
         self._lock, self._inside = threading.Lock(), 0
-        self._home: Path | None = None
-        self._entered: Path | None = None
+        self._home: str | None = None
+        self._entered: str | None = None
 
     def __enter__(self) -> None:
         with self._lock:
@@ -53,8 +52,8 @@ def plugins_have_moved() -> bool:
     return bool(_where_plugins_went)
 
 
-def _current() -> Path | None:
+def _current() -> str | None:
     try:
-        return Path.cwd()
+        return os.getcwd()  # noqa: PTH109  # Path.cwd takes five times as long, for each frame.
     except FileNotFoundError:
         return None

@@ -25,6 +25,8 @@ _CLOSE = 1.25
 _LEAST_ROUNDS = 4
 _LEAST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES = 3, 30, 200
 _STARVED_SHARE = 0.5
+_WARMING_SECONDS = 5e-4
+"""After a wait, a call of a few microseconds needs dozens of repeats to reach its usual pace."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def take_stint(
     with collector_paused():
         began, samples = now(), [sampler()]
         if now() - began < allowance.warm_below:
+            while now() - began < _WARMING_SECONDS:
+                sampler()
             samples = [sampler()]
         while (
             len(samples) < allowance.most_samples
