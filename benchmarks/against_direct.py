@@ -23,7 +23,7 @@ import numpy as np
 import kernelmatch as km
 
 SIZES = (1 << 14, 1 << 20, 1 << 24)
-REPEATS = 3
+REPEATS = 5
 SHARE = 0.05
 LOOP_SECONDS = 0.004
 
@@ -49,7 +49,8 @@ def looping(kernel: Callable[..., Any], folder: str, *arrays: Any) -> Any:
     first = arrays[0]
     if first.size in SIZES:
         wait = int if isinstance(first, np.ndarray) else first.device.synchronize
-        call, saved = partial(kernel, *arrays), first.copy()
+        # Only where it must, since a copy would take the memory that a result otherwise gets.
+        call, saved = partial(kernel, *arrays), first.copy() if kernel is in_place else None
         samples: list[float] = []
         deadline = time.perf_counter() + LOOP_SECONDS
         while len(samples) < 4 or time.perf_counter() < deadline:
@@ -58,7 +59,8 @@ def looping(kernel: Callable[..., Any], folder: str, *arrays: Any) -> Any:
             wait()
             samples.append(time.perf_counter() - began)
             del result
-        first[...] = saved
+        if saved is not None:
+            first[...] = saved
         with Path(folder, str(first.size)).open("a") as log:
             print(statistics.median(samples[1:]), file=log)
     return kernel(*arrays)

@@ -21,8 +21,8 @@ _Parcel = list[Array]
 LANE_BYTES = 16 << 20
 LANES = 3
 """In each direction."""
-LEAST_STAGED_BYTES = 4 << 20
-"""For less, waking threads costs more than it saves."""
+LEAST_STAGED_BYTES = 8 << 20
+"""For less, such as a frame of HD video, the threads cost a decoder more than they save."""
 _CONVERTED_PIECE = 1 << 19
 _BYTE = np.dtype(np.uint8)
 _SIXTEEN_BITS = (np.dtype(np.uint16), np.dtype(np.int16))
