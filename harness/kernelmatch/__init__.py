@@ -14,15 +14,8 @@ if TYPE_CHECKING:
     from kernelmatch.api import Run, Runs, load, run, tune, verify
     from kernelmatch.applying.arrays import apply
     from kernelmatch.model.chain import chain
-    from kernelmatch.model.definitions import (
-        Device,
-        FileInfo,
-        Inputs,
-        Kernel,
-        dataset,
-        implementation,
-        operation,
-    )
+    from kernelmatch.model.declaring import dataset, implementation, operation
+    from kernelmatch.model.definitions import Device, FileInfo, Inputs, Kernel
 
 __all__ = [
     "Device",
@@ -51,6 +44,7 @@ _HOMES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run", "Runs"), "api"),
     "apply": "applying.arrays",
     "chain": "model.chain",
+    **dict.fromkeys(("dataset", "implementation", "operation"), "model.declaring"),
 }
 
 

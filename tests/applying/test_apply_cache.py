@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from types import ModuleType
 
 import numba
@@ -16,7 +17,7 @@ from backend_names import opened
 import kernelmatch as km
 from kernelmatch.applying import verified as verifying
 from kernelmatch.applying.pass_key import pass_key
-from kernelmatch.backends.numba_key import key_for
+from kernelmatch.backends.numba_key import NumbaFingerprint, key_for
 from kernelmatch.base import cache
 from kernelmatch.base.fingerprint import OpaqueError
 from kernelmatch.operations.layout import specialised
@@ -336,3 +337,8 @@ def test_numba_cuda_compiles_once(folder):
     assert len(files) > 1
     assert outcome(started("numba-cuda", "median"))[0] == [12]
     assert {each.name: each.stat().st_ino for each in folder.iterdir()} == files
+
+
+def test_a_key_does_not_depend_on_whether_numba_has_compiled_anything():
+    before, after = map(import_module, ("numba.core.types", "numba.types"))
+    assert before is not after and NumbaFingerprint().of(before) == NumbaFingerprint().of(after)

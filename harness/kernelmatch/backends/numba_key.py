@@ -32,6 +32,11 @@ class NumbaFingerprint(Fingerprint):
         super().__init__(own)
         self.dispatchers: list[Any] = []
 
+    def add(self, value: Any) -> None:
+        # `from numba import types` gives this alias only once something has been compiled.
+        is_alias = value is sys.modules.get("numba.types", self)
+        super().add(sys.modules["numba.core.types"] if is_alias else value)
+
     def parts_of_other(self, value: Any) -> object:
         if package_of(type(value)) != "numba":
             return super().parts_of_other(value)

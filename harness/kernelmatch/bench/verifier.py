@@ -19,7 +19,8 @@ from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.calling import POISONS, ZEROS, Poison, byte_of, results_of
 from kernelmatch.bench.faults import WrongResultError, locate, require_intact, wrong_values
 from kernelmatch.bench.rig import Rig
-from kernelmatch.model.definitions import Kernel, Operation, require_arguments
+from kernelmatch.model.declaring import require_arguments
+from kernelmatch.model.definitions import Kernel, Operation
 from kernelmatch.operations.compare import Mismatch, describe_elements, differing_bits, identical
 from kernelmatch.operations.idleness import refuse_vacuous_tolerance
 from kernelmatch.operations.probes import Probes, probes_for
