@@ -2,6 +2,7 @@
 bus carries the parcel before. A driver does that on one core, at a fifth of the bus's speed."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
@@ -36,7 +37,8 @@ class Transfers:
     """Copies are in order with the kernels before and after them."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._has_helpers = backend, core_count() > 1
+        self._backend = backend
+        self._has_helpers = core_count() > 1 and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
         self._up: deque[Lane] = deque()
         self._down: deque[Lane] = deque()
         self._arriving: deque[tuple[Lane, _Parcel]] = deque()
@@ -46,13 +48,13 @@ class Transfers:
     def up(self, target: DeviceArray, source: Held, dtype: np.dtype[Any]) -> None:
         """`dtype` is the target's, which no running kernel may be using."""
         if self._backend.shares_host_memory:
-            _copy(_packed(target, [*_pieces(source, _CONVERTED_PIECE)], dtype), is_staged=False)
+            _copy(_packed(target, [*_pieces(source, _CONVERTED_PIECE)], dtype), False)
         elif not self._is_staged(source, dtype):
             self._backend.upload(target, np.asarray(source, dtype, order="C"))
         else:
             for offset, parcel in _parcels(source, dtype):
                 lane = self._next(self._up)
-                _copy(_packed(lane.memory, parcel, dtype))
+                _copy(_packed(lane.memory, parcel, dtype), True)
                 lane.send(target, offset, sum(each.size for each in parcel) * dtype.itemsize)
             self._bridge.before_kernels()
 
@@ -79,7 +81,10 @@ class Transfers:
         while self.fetched - len(self._arriving) < fetched:
             lane, parcel = self._arriving.popleft()
             lane.wait()
-            _copy([pair[::-1] for pair in _packed(lane.memory, parcel, parcel[0].dtype)])
+            _copy(
+                [pair[::-1] for pair in _packed(lane.memory, parcel, parcel[0].dtype)],
+                self._has_helpers,
+            )
 
     def abandon(self) -> None:
         self._arriving.clear()
@@ -117,12 +122,12 @@ def transfers_of(backend: Backend) -> Transfers:
     return Transfers(backend)
 
 
-def _copy(pairs: Sequence[tuple[Array, Array]], is_staged: bool = True) -> None:
+def _copy(pairs: Sequence[tuple[Array, Array]], has_helpers: bool) -> None:
     """Targets and sources. Only NumPy's own threads can convert or gather."""
     is_plain = all(
         a.dtype == b.dtype and a.flags.c_contiguous and b.flags.c_contiguous for a, b in pairs
     )
-    if is_staged and is_plain:
+    if has_helpers and is_plain:
         from kernelmatch.bench.copiers import copiers
 
         copiers().copy(pairs)
