@@ -303,6 +303,8 @@ class Bench:
             stints: list[Stint] = []
             used = threads_used(lambda: stints.append(take()))
             loaded.threads[name] = max(used, loaded.threads.get(name, 1))
+            if used == 1 and stints[0].starved:  # Its other threads may have had no core.
+                loaded.turns[name] -= 1
             return stints[0]
         if loaded.threads[name] == 1:
             if loaded.last != name and any(count > 1 for count in loaded.threads.values()):
