@@ -7,6 +7,7 @@ extras, and about 3.5 GB of scratch space. The exit status is 1 if a target is m
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -32,23 +33,29 @@ ccdproc.combine(sys.argv[2:], sys.argv[1], method="median", unit="adu", dtype="f
 @dataclass(frozen=True)
 class Usage:
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
 
 
-def measure(label: str, *arguments: str | Path) -> Usage:
-    started, peak = time.perf_counter(), 0
-    child = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    busy = 0.0
+def measure(label: str, *command: str | Path) -> Usage:
+    """Of the command with its children, whose peaks are added up."""
+    os.sync()  # Or this command would wait for the last one's writes.
+    before, started = os.times(), time.perf_counter()
+    child = psutil.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    peaks: dict[int, int] = {}
     while child.poll() is None:
         with suppress(psutil.Error, OSError):
-            peak = max(peak, peak_so_far(child))
-            busy = sum(child.cpu_times()[:2])
-        time.sleep(0.02)
+            for each in (child, *child.children(recursive=True)):
+                peaks[each.pid] = max(peaks.get(each.pid, 0), peak_so_far(each))
+        time.sleep(0.05)
     if child.returncode:
         raise SystemExit(f"{label} ended with status {child.returncode}")
-    usage = Usage(time.perf_counter() - started, peak)
-    times = f"{usage.seconds:7.1f} s ({busy:5.1f} s of CPU)"
-    print(f"{label:<30}{times}{format_bytes(peak):>10}", flush=True)
+    busy = sum(os.times()[2:4]) - sum(before[2:4])
+    usage = Usage(time.perf_counter() - started, busy, sum(peaks.values()))
+    times = f"{usage.seconds:7.1f} s ({busy:5.1f} s of CPU, load {psutil.getloadavg()[0]:.1f})"
+    print(f"{label:<34}{times}{format_bytes(usage.peak_bytes):>10}", flush=True)
     return usage
 
 
@@ -63,7 +70,7 @@ def peak_so_far(process: psutil.Process) -> int:
 
 def apply(label: str, operation: str, inputs: list[Path], out: Path) -> Usage:
     command = ("-m", "kernelmatch", "apply", operation, "--overwrite", "--out", out)
-    return measure(f"{operation}, {label}", *command, "--input", *inputs)
+    return measure(f"{operation}, {label}", sys.executable, *command, "--input", *inputs)
 
 
 def judge(claim: str, holds: bool) -> bool:
@@ -84,7 +91,9 @@ def stacks(folder: Path, side: int) -> list[bool]:
         verdicts.append(judge("100 frames in under 2 GB", many.peak_bytes < 2e9))
         verdicts.append(judge(f"{growth:.1f} times as long as 10, of at most 12", growth <= 12))
     ours = apply("25 frames", "stack_median", frames[:25], out)
-    rival = measure("ccdproc.combine, 25 frames", "-c", CCDPROC, rival_out, *frames[:25])
+    rival = measure(
+        "ccdproc.combine, 25 frames", sys.executable, "-c", CCDPROC, rival_out, *frames[:25]
+    )
     ratio = rival.seconds / ours.seconds
     same = np.array_equal(fits.getdata(out), fits.getdata(rival_out))
     verdicts.append(judge(f"{ratio:.1f} times as fast as ccdproc, of at least 3", ratio >= 3))

@@ -8,20 +8,14 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 import rasterio
-from apply_limits import judge, peak_so_far  # type: ignore[import-not-found]
+from apply_limits import Usage, judge, measure  # type: ignore[import-not-found]
 
 from kernelmatch.base.machine import core_count, cpu_name
 from kernelmatch.base.units import format_bytes
@@ -31,35 +25,6 @@ NODATA = -9999
 MOST_BYTES = 1e9
 MOST_GROWTH = 12
 """For ten times the cells."""
-
-
-@dataclass(frozen=True)
-class Usage:
-    seconds: float
-    cpu_seconds: float
-    peak_bytes: int
-
-
-def measure(label: str, *command: str | Path) -> Usage:
-    """Of the command with its children, whose peaks are added up."""
-    os.sync()  # Or this command would wait for the last one's writes.
-    before, started = os.times(), time.perf_counter()
-    child = psutil.Popen(
-        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    peaks: dict[int, int] = {}
-    while child.poll() is None:
-        with suppress(psutil.Error, OSError):
-            for each in (child, *child.children(recursive=True)):
-                peaks[each.pid] = max(peaks.get(each.pid, 0), peak_so_far(each))
-        time.sleep(0.05)
-    if child.returncode:
-        raise SystemExit(f"{label} ended with status {child.returncode}")
-    busy = sum(os.times()[2:4]) - sum(before[2:4])
-    usage = Usage(time.perf_counter() - started, busy, sum(peaks.values()))
-    times = f"{usage.seconds:7.1f} s ({busy:5.1f} s of CPU, load {psutil.getloadavg()[0]:.1f})"
-    print(f"{label:<34}{times}{format_bytes(usage.peak_bytes):>10}", flush=True)
-    return usage
 
 
 def terrain(path: Path, side: int) -> Path:
