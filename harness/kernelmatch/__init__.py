@@ -11,7 +11,7 @@ from kernelmatch.base.errors import KernelmatchError, Unsupported
 from kernelmatch.base.forks import watch_forks
 
 if TYPE_CHECKING:
-    from kernelmatch.api import Run, Runs, load, run, tune, verify
+    from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.arrays import apply
     from kernelmatch.model.chain import chain
     from kernelmatch.model.declaring import dataset, implementation, operation
@@ -24,7 +24,6 @@ __all__ = [
     "Kernel",
     "KernelmatchError",
     "Run",
-    "Runs",
     "Unsupported",
     "apply",
     "chain",
@@ -41,7 +40,7 @@ watch_forks()
 
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
 _HOMES = {
-    **dict.fromkeys(("run", "tune", "verify", "load", "Run", "Runs"), "api"),
+    **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.arrays",
     "chain": "model.chain",
     **dict.fromkeys(("dataset", "implementation", "operation"), "model.declaring"),

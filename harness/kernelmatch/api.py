@@ -118,7 +118,8 @@ def run(
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
     datasets, parameters, vary, nodata, device, scopes, threads, timeout, from_run and out, as on
     the command line. Nothing is written unless `out` is given.
-    With a Dask `scheduler`, as an address or a client, `out` is a folder and the result is `Runs`.
+    With a Dask `scheduler`, as an address or a client, `out` is a folder and the result is a dict
+    of runs by worker.
     """
     return _execute("run", what, options, scheduler)
 
@@ -153,6 +154,8 @@ def tune(
     budget: the seconds to spend on trying configurations; by default, all are tried.
     Give the result to `run` or `apply` as `from_run`.
     """
+    if options.get("from_run") is not None:
+        raise TypeError("tune starts from the declared defaults; give from_run to run or apply")
     return _execute("tune", what, options, scheduler, budget)
 
 

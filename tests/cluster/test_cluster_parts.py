@@ -6,15 +6,18 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from local_cluster import until
 
+from kernelmatch.base import turns
 from kernelmatch.cluster import luggage
 from kernelmatch.cluster.shares import Pile
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.model.identity import Share
+from kernelmatch.running import runner
 from kernelmatch.workloads.options import select
 
 
@@ -138,6 +141,7 @@ def test_an_idle_worker_waits_for_a_lost_share_which_is_tried_only_twice():
 NEIGHBOUR = """
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from kernelmatch.base.turns import machine_alone, sharing_machine
 
 name, card = sys.argv[1:]
@@ -182,3 +186,13 @@ def test_neighbours_compile_together_but_time_alone_and_never_share_a_card(home,
         for each in processes.values():
             each.kill()
             each.communicate()
+
+
+def test_a_neighbour_s_compiling_is_not_blamed_on_other_programs(home, monkeypatch):
+    monkeypatch.setenv("KERNELMATCH_LOCKS", str(home))
+    was_alone = []
+    monkeypatch.setattr(runner, "is_busy", lambda _: was_alone.append(turns._seats[-1].is_alone))
+    run = SimpleNamespace(command="run", notes=[])
+    with turns.sharing_machine():
+        runner.Runner._note_if_busy(SimpleNamespace(_run=run, _selection=select([], {})))
+    assert was_alone == [True]

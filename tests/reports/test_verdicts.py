@@ -54,6 +54,7 @@ def test_a_verdict_says_both_comparisons_and_how_the_gpu_could_win():
     [
         ({"roundtrip": 2e-3}, "Use the GPU, with cupy/tuned.", "2.00 ms with transfer"),
         ({"roundtrip": 7.5e-3}, STAY, "level with the best CPU code"),
+        ({"roundtrip": timing(5e-3, noise=0.9)}, STAY, "too noisy to tell from the best CPU code"),
         (
             {"roundtrip_staged": 4e-3},
             "Use the GPU, with cupy/tuned in km.apply; a plain copy does not win.",
@@ -225,6 +226,12 @@ def test_every_published_verdict_is_six_short_lines():
         assert 3 <= len(lines(verdict)) <= 6 and max(map(len, lines(verdict))) <= 100
 
 
+def test_the_readme_quotes_the_published_verdict():
+    root = Path(__file__).parents[2]
+    (verdict,) = verdicts_of(machines_of([load(root / "results/published/h100-ndvi.json")])[0])
+    assert "\n  ".join(lines(verdict)) in (root / "README.md").read_text("utf-8")
+
+
 def test_each_winner_is_compared_with_numpy_and_the_other_side():
     verdict = verdict_of(NUMPY, NUMBA, on_gpu())
     assert said(verdict, "Without transfer").startswith(
@@ -355,6 +362,14 @@ def test_doubts_about_the_winner_are_in_the_verdict():
     shared = on_gpu(kernel=timing(40e-6, flags=("shared_gpu",)))
     caution = said(verdict_of(NUMPY, shared, complete=False), "Caution")
     assert "interrupted" in caution and '"shared GPU": cupy/tuned' in caution
+
+
+def test_an_interrupted_run_still_speaks_for_the_operations_that_it_finished():
+    cases = [NUMPY, case("hsv/numpy/plain", 1e-3)]
+    cut, whole = made_up_run(cases, complete=False), made_up_run(cases, preset="quick")
+    assert [each.headline.run for each in machines_of([cut, whole])[0].studies] == [cut, whole]
+    cautions = [said(each, "Caution") for each in verdicts_of(machines_of([cut])[0])]
+    assert ["interrupted" in each for each in cautions] == [False, True]
 
 
 def sweep(gpu_seconds, **options):

@@ -63,7 +63,7 @@ def test_the_best_is_named_with_its_gain_and_ties(tuned):
     assert run.ok
     assert f"Best {best} (" in text
     assert "9.00x as fast as the default, ms=9 twin=False" in text
-    assert f"Ties with {other} (1.05 ms) Tried" in text
+    assert f"Ties with {other} (1.05 ms) Caution only the best has passed the whole" in text
     assert "all 6 configurations: 6 timed" in text
 
 
@@ -206,3 +206,5 @@ def test_what_cannot_be_tuned_is_explained():
         km.tune(plugins=PLUGIN, implementations="fixed")
     with pytest.raises(km.KernelmatchError, match="budget of 0 s"):
         km.tune(plugins=PLUGIN, budget=0)
+    with pytest.raises(km.KernelmatchError, match="budget of '5s' is no number"):
+        km.tune(plugins=PLUGIN, budget="5s")

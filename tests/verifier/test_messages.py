@@ -145,3 +145,10 @@ def test_probes_stay_small_at_any_rank(inputs, size):
 def test_a_bad_declaration_is_named(arguments, words):
     with pytest.raises(km.KernelmatchError, match=words):
         km.operation(name="f", **arguments)(lambda x: x)
+
+
+def test_a_library_s_generated_code_is_not_the_user_s_line():
+    launch = compile("1 / 0", "<generated: 'pyopencl invoker'>", "eval")
+    with pytest.raises(ZeroDivisionError) as caught:
+        eval(launch, {})
+    assert "(test_messages.py, line" in describe_error(caught.value)[0]

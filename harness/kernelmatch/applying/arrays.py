@@ -37,8 +37,7 @@ from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.carrying import is_plain_function, name_of, row_of
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.runs.records import RunRecord
-from kernelmatch.runs.runfile import load
-from kernelmatch.runs.tuned import tuned_in
+from kernelmatch.runs.tuned import earlier_run, tuned_in
 from kernelmatch.workloads.jobs import Worklist, list_jobs
 from kernelmatch.workloads.metadata import condensed
 from kernelmatch.workloads.opening import open_inputs
@@ -87,7 +86,7 @@ def apply(
         backend,
         implementation.full_name if isinstance(implementation, Implementation) else implementation,
         None if device is None else str(device),
-        from_run if from_run is None or isinstance(from_run, RunRecord) else load(from_run),
+        None if from_run is None else earlier_run(from_run),
     )
     with one_at_a_time():
         inputs, values = list(arrays), dict(parameters)

@@ -23,7 +23,7 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.chains import joined, rank_by_name
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.statistics import summarise
-from kernelmatch.runs.tuned import tuned_in
+from kernelmatch.runs.tuned import INTERRUPTED, tuned_in
 from kernelmatch.workloads.jobs import Worklist
 
 _DECIDING = (STAGED, ROUNDTRIP, JOB)
@@ -172,6 +172,8 @@ def _by_run(
             f"every matching implementation of {operation.name} that ran in that run was wrong or "
             f"failed ({first.id}: {first.reason}); mend one and repeat the run, or leave out --from"
         )
+    if not timed and not run.complete and any(not each.best for each in run.searches):
+        raise KernelmatchError(f"that run {INTERRUPTED}")
     if not timed:
         raise KernelmatchError(
             f"that run has no round-trip time for a matching implementation of {operation.name}; "

@@ -13,7 +13,8 @@ from kernelmatch.applying.blame import asking
 from kernelmatch.applying.choice import Choice, Wish, choice_for
 from kernelmatch.applying.stage import stage_for
 from kernelmatch.backends import backend_class
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import Array, is_c_ordered
 from kernelmatch.base.errors import KernelmatchError, UnavailableError
 from kernelmatch.base.units import format_size

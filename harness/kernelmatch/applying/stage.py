@@ -12,7 +12,8 @@ from kernelmatch.applying.blame import asking, blaming
 from kernelmatch.applying.choice import Choice
 from kernelmatch.applying.verified import verified
 from kernelmatch.backends import open_backend
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import Held, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.bench.buffers import Buffers, Call, Compiled

@@ -1,5 +1,6 @@
 """One file for each library, which loads that library only when it is opened."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 
@@ -31,3 +32,9 @@ def _open(kind: type[Backend], device: str | None) -> Backend:
         raise
     except Exception as error:
         raise kind.explain(f"{type(error).__name__}: {error}") from error
+
+
+def cold_caches(new_folder: Callable[[], object]) -> dict[str, str]:
+    """The environment in which every compiler's disk cache is empty."""
+    caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
+    return {name: value or str(new_folder()) for name, value in caches.items()}

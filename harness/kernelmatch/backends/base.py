@@ -6,19 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from kernelmatch.backends.facilities import Bridge, CodeCache, DeviceArray, DeviceTimeline
 from kernelmatch.base.arrays import Array, is_c_ordered
 from kernelmatch.base.errors import UnavailableError, Unsupported
 from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.model.definitions import Device, Kernel
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.runs.records import BackendRecord, Flag
-
-DeviceArray = Any
-"""The library's own array type."""
 
 
 class Obstacle(NamedTuple):
@@ -43,61 +41,6 @@ class Knob(NamedTuple):
     write: Callable[[Any], object]
     default: Any = None
     """Its value in a library that has just loaded."""
-
-
-class DeviceTimeline(Protocol):
-    """A device's queue of work. Only `elapsed` waits."""
-
-    def hold(self, seconds: float) -> None:
-        """Keep the queue busy for at least this long."""
-
-    def scrub(self) -> None:
-        """Evict the cache by reading. Writing would leave dirty lines for the kernel to flush."""
-
-    def start(self) -> None: ...
-
-    def stop(self) -> None: ...
-
-    def elapsed(self) -> float:
-        """Device seconds from `start` to `stop`."""
-
-
-class CodeCache:
-    """Keeps one implementation's compiled code on disk. Most libraries see to that themselves."""
-
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The builder or the kernel, with whatever it compiles kept."""
-        return function
-
-    def forget(self) -> None:
-        """Delete what has been kept for it."""
-
-
-class Lane(Protocol):
-    """Pinned memory with a way to the device beside the kernels'."""
-
-    memory: Array
-
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
-        """Start a copy from the start of `memory` to a byte offset."""
-
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
-        """Start a copy the other way."""
-
-    def wait(self) -> None:
-        """Until its last copy has finished."""
-
-
-class Bridge(Protocol):
-    """What a backend's lanes share."""
-
-    def lane(self, memory: Array) -> Lane: ...
-
-    def before_kernels(self) -> None:
-        """Kernels from now on come after what has been sent."""
-
-    def after_kernels(self) -> None:
-        """What is fetched from now on comes after the kernels so far."""
 
 
 class Backend(ABC):

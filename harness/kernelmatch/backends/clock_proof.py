@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.base import DeviceTimeline
+from kernelmatch.backends.facilities import DeviceTimeline
 
 Now = Callable[[], float]
 

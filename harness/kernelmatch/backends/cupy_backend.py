@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import DeviceArray, Knob, Obstacle
+from kernelmatch.backends.base import Knob, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.backends.rebinding import NumpySwapper
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
 from kernelmatch.base.arrays import Array, repeats_memory

@@ -14,10 +14,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import DeviceArray, DeviceTimeline, Knob, Obstacle, Placement
+from kernelmatch.backends.base import Knob, Obstacle, Placement
 from kernelmatch.backends.clock_proof import HostTimeline
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.backends.either_base import CardOrCpuBackend, card_names, choose_card
+from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
 from kernelmatch.backends.jax_jitting import JittedFunction
 from kernelmatch.backends.taking import Dtypes
 from kernelmatch.base.arrays import Array, bytes_of

@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
 
-from kernelmatch.backends.base import CodeCache
+from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.numba_key import key_for
 from kernelmatch.base import cache as disk
 

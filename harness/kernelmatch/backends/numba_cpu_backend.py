@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import CodeCache, Knob
+from kernelmatch.backends.base import Knob
+from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.host_base import HostBackend, finished
 from kernelmatch.backends.rebinding import Rebinder
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finishing, refuse

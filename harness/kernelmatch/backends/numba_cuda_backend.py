@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import CodeCache, DeviceArray, Obstacle
+from kernelmatch.backends.base import Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
 from kernelmatch.backends.cuda_driver import address_of
+from kernelmatch.backends.facilities import CodeCache, DeviceArray
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.machine import installed_versions
 

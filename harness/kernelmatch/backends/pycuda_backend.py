@@ -14,8 +14,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import DeviceArray, Obstacle
+from kernelmatch.backends.base import Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, suitable_cuda, too_new
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import UnavailableError, install_hint
 

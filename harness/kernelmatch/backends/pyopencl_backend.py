@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, Bridge, DeviceArray, DeviceTimeline, Obstacle
+from kernelmatch.backends.base import Backend, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.clock_proof import HostTimeline, host_clock_note
+from kernelmatch.backends.facilities import Bridge, DeviceArray, DeviceTimeline
 from kernelmatch.backends.opencl_timeline import OpenCLTimeline
 from kernelmatch.backends.opencl_transfers import OpenCLBridge
 from kernelmatch.base.arrays import Array

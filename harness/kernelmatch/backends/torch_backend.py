@@ -14,10 +14,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import DeviceArray, DeviceTimeline, Knob, Obstacle, Placement
+from kernelmatch.backends.base import Knob, Obstacle, Placement
 from kernelmatch.backends.cuda_base import proved_timeline
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.backends.either_base import CardOrCpuBackend, card_names, choose_card
+from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
 from kernelmatch.backends.torch_compiling import CompiledFunction, never_fall_back
 from kernelmatch.base.arrays import Array, repeats_memory

@@ -52,7 +52,7 @@ def describe_error(error: BaseException) -> tuple[str, str]:
 def _is_users(filename: str, defines_plugins: bool) -> bool:
     if defines_plugins:
         return True
-    if filename.startswith("<frozen") or filename.endswith((".pyx", ".pxi")):
+    if filename.startswith(("<frozen", "<generated")) or filename.endswith((".pyx", ".pxi")):
         return False
     path = Path(filename).resolve()
     return not any(path.is_relative_to(folder) for folder in _library_folders())

@@ -2,8 +2,7 @@
 
 import gc
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,23 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends import open_backend
+from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
-from kernelmatch.base.errors import UnavailableError
-from kernelmatch.base.machine import move_to_core
-from kernelmatch.base.units import format_bytes
 from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.ceilings import measure_bus, measure_ceiling
 from kernelmatch.bench.chained import ChainKernel
 from kernelmatch.bench.clocks import Sampler
 from kernelmatch.bench.compiling import compile_for
 from kernelmatch.bench.conveyor import Conveyor
-from kernelmatch.bench.faults import require_intact, wrong_values
+from kernelmatch.bench.cpu_turns import CpuTurns
+from kernelmatch.bench.faults import reported, require_intact, wrong_values
 from kernelmatch.bench.loop import Allowance, Stint, measure, take_stint
-from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.rig import Rig, require_room
 from kernelmatch.bench.samplers import SAMPLERS, device_sampler
 from kernelmatch.bench.surroundings import Surroundings
-from kernelmatch.bench.threads import seconds_waited, settle, threads_used
+from kernelmatch.bench.threads import seconds_waited
+from kernelmatch.bench.transfers import transfers_of
 from kernelmatch.bench.verifier import Verifier, WrongResultError
 from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.model.failure import Failure, WorkerError
@@ -36,20 +34,16 @@ from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.presets import Budget
 from kernelmatch.model.scopes import FRESH, SCOPES, STAGED
 from kernelmatch.model.sources import Sources
-from kernelmatch.operations.previews import difference_png, preview_png, preview_text
+from kernelmatch.operations.previews import preview_png, preview_text
 from kernelmatch.operations.probes import Probes, probes_for
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.runs.records import BackendRecord, Bus, Ceiling, Flag, StageRecord
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.storage import fetch
 
-# The guarded arrays, and either the verifier's snapshot or the fresh round trip's arrays.
-DEVICE_COPIES = 2
 _WITH_OWN_BUFFERS = (FRESH, STAGED)
 _SLOW_CALL_SECONDS = 0.5
 _SECONDS_BETWEEN_LOOKS = 0.5
-_COUNTED_TURNS = 2
-"""Those in which a case's threads are counted. In one, a busy machine may keep some from work."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +63,7 @@ class _Loaded:
     rig: Rig
     conveyor: Conveyor
     samplers: dict[tuple[ImplementationId, str], Sampler] = field(default_factory=dict)
-    threads: dict[ImplementationId, int] = field(default_factory=dict)
-    turns: Counter[ImplementationId] = field(default_factory=Counter)
+    cpu: CpuTurns = field(default_factory=CpuTurns)
     scope: str = ""
     last: ImplementationId | None = None
     """Whose result the output holds."""
@@ -86,6 +79,7 @@ class Bench:
     def __init__(self, step: Step, sources: Sources, backend: str, device: str | None) -> None:
         step(f"starting {backend}")
         self._step = step
+        backend_class(backend).start_opening(device)
         self._backend = open_backend(backend, device)
         self._kernels: dict[ImplementationId, Compiled] = {}
         self._probes: tuple[object, Probes] | None = None
@@ -116,6 +110,11 @@ class Bench:
     def prove_clock(self) -> None:
         """Otherwise that happens when it is first needed, however busy the device is then."""
         self._backend.timeline()
+
+    def prepare_transfers(self, nbytes: int) -> None:
+        self._step("compiling the loops that copy")
+        self._surroundings.enter(None)
+        transfers_of(self._backend).prepare(nbytes)
 
     def screen(
         self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool
@@ -180,13 +179,16 @@ class Bench:
             backend.release()
         loaded.scope = scope
         if (name, scope) not in loaded.samplers:
-            with _reported():
+            with reported():
                 sampler = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
             loaded.samplers[name, scope] = sampler
         waited = seconds_waited if backend.timeline() is None else None
         take = partial(take_stint, loaded.samplers[name, scope], allowance, waited)
         is_call = SCOPES[scope].kind != "copy"
-        stint = self._on_cpu(loaded, name, take, allowance) if is_call else take()
+        if is_call and not backend.device.is_gpu:
+            stint = loaded.cpu.take(name, take, allowance.core, after_rival=loaded.last != name)
+        else:
+            stint = take()
         loaded.last = name if is_call and scope not in _WITH_OWN_BUFFERS else None
         if loaded.last and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
             self._blame_nobody_for_a_rival(loaded)
@@ -207,7 +209,7 @@ class Bench:
                     verifier.judge_last_call(loaded.rig)
                 verifier.recheck(loaded.rig)
             loaded.last = name
-        return loaded.threads.get(name)
+        return loaded.cpu.threads.get(name)
 
     def stages(
         self, name: ImplementationId, folder: Path, budget: Budget
@@ -243,7 +245,7 @@ class Bench:
         call.run()
         self._backend.wait()
         seconds = time.perf_counter() - began
-        with _reported():
+        with reported():
             if mismatch := rig.problem.mismatch(got := rig.read(call)):
                 raise wrong_values(rig.problem, mismatch, got, " in a fresh process")
         return seconds
@@ -293,25 +295,6 @@ class Bench:
             self._probes = (operation, repr(settings)), probes
         return self._probes[1]
 
-    def _on_cpu(
-        self, loaded: _Loaded, name: ImplementationId, take: Callable[[], Stint], turn: Allowance
-    ) -> Stint:
-        if self._backend.device.is_gpu:
-            return take()
-        loaded.turns[name] += 1
-        if loaded.turns[name] <= _COUNTED_TURNS:
-            stints: list[Stint] = []
-            used = threads_used(lambda: stints.append(take()))
-            loaded.threads[name] = max(used, loaded.threads.get(name, 1))
-            if used == 1 and stints[0].starved:  # Its other threads may have had no core.
-                loaded.turns[name] -= 1
-            return stints[0]
-        if loaded.threads[name] == 1:
-            if loaded.last != name and any(count > 1 for count in loaded.threads.values()):
-                settle()
-            move_to_core(turn.core)
-        return take()
-
     def _blame_nobody_for_a_rival(self, loaded: _Loaded) -> None:
         if len(loaded.unchecked) > 1:
             try:
@@ -337,7 +320,7 @@ class Bench:
 
     @contextmanager
     def _verifier(self, name: ImplementationId) -> Iterator[Verifier]:
-        with _reported():
+        with reported():
             yield Verifier(self._backend, self._kernel(name), self._step)
 
     def _load(self, folder: Path) -> _Loaded:
@@ -345,34 +328,7 @@ class Bench:
             self.release()
             self._step("uploading the inputs")
             problem = (stored := fetch(folder)).problem
-            self._require_room(
-                [each.nbytes for each in (*problem.form.inputs, *problem.form.results)]
-            )
+            require_room(self._backend, problem.form)
             conveyor = Conveyor(self._backend, self._catalog.operation(stored.operation))
             self._loaded = _Loaded(folder, Rig(self._backend, problem, conveyor), conveyor)
         return self._loaded
-
-    def _require_room(self, sizes: list[int]) -> None:
-        backend = self._backend
-        for what, need, limit in (
-            ("device memory", DEVICE_COPIES * sum(sizes), backend.free_memory()),
-            ("device memory in one array", max(sizes), backend.largest_array()),
-        ):
-            if need > limit:
-                raise UnavailableError(
-                    f"this size needs {format_bytes(need)} of {what}, "
-                    f"and the limit is {format_bytes(limit)}",
-                    "choose a smaller size",
-                )
-
-
-@contextmanager
-def _reported() -> Iterator[None]:
-    """Turn a wrong result into plain data, with its pictures."""
-    try:
-        yield
-    except WrongResultError as wrong:
-        result = "" if wrong.got is None else preview_png(wrong.got, wrong.wanted)
-        difference = "" if wrong.mask is None else difference_png(wrong.mask)
-        failure = Failure("wrong", str(wrong), "", "", wrong.fault, result, difference)
-        raise WorkerError(failure) from None

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError, Unsupported
 from kernelmatch.bench.returned import IMMUTABLE_ADVICE, checked_returns

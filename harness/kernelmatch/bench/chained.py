@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import Array
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.transfers import is_widened_on_device

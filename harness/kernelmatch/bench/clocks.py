@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.base import DeviceTimeline
 from kernelmatch.backends.clock_proof import LONGEST_HOLD, HostTimeline
+from kernelmatch.backends.facilities import DeviceTimeline
 from kernelmatch.runs.records import Flag
 
 Action = Callable[[], object]
@@ -39,15 +39,16 @@ class HostSampler:
         wait()
 
     def __call__(self) -> float:
+        action, wait, now = self._action, self._wait, self._now  # No look-ups inside the clock.
         # Work shorter than a tick of the clock reads zero, so it is repeated until one passes.
         for calls in range(1, _MOST_CALLS_IN_A_TICK):
             if self._reset:
                 self._reset()
-                self._wait()
-            start = self._now()
-            self._action()
-            self._wait()
-            seconds = self._now() - start
+                wait()
+            start = now()
+            action()
+            wait()
+            seconds = now() - start
             if seconds > 0:
                 return seconds / calls
         raise RuntimeError("the host's clock does not advance")

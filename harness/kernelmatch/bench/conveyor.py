@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import Array, Held
 from kernelmatch.base.errors import Unsupported
 from kernelmatch.bench.buffers import Buffers, Call, Compiled

@@ -1,12 +1,14 @@
 """Naming what is wrong with a result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.bench.rig import Guarded, Rig
+from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.operations.compare import (
     Expectation,
     Mismatch,
@@ -16,6 +18,7 @@ from kernelmatch.operations.compare import (
     identical,
     widened,
 )
+from kernelmatch.operations.previews import difference_png, preview_png
 from kernelmatch.operations.problem import Problem
 
 _ROUNDING_EPSILONS = 64
@@ -121,3 +124,15 @@ def locate(mask: Array) -> str:
     if flat[-count:].all():
         return " in the tail" + (", on the border" if on_border else "")
     return " on the border" if on_border else ""
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Turn a wrong result into plain data, with its pictures."""
+    try:
+        yield
+    except WrongResultError as wrong:
+        result = "" if wrong.got is None else preview_png(wrong.got, wrong.wanted)
+        difference = "" if wrong.mask is None else difference_png(wrong.mask)
+        failure = Failure("wrong", str(wrong), "", "", wrong.fault, result, difference)
+        raise WorkerError(failure) from None

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 
 
 class Precedent:

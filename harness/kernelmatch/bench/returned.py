@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base.arrays import repeats_memory
 from kernelmatch.base.text import count
 from kernelmatch.model.form import Form, Spec

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, DeviceArray
-from kernelmatch.base.arrays import Array
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.base.arrays import Array, bytes_of
+from kernelmatch.base.errors import UnavailableError
+from kernelmatch.base.units import format_bytes
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.conveyor import Conveyor
 from kernelmatch.bench.precedent import Precedent
@@ -16,15 +19,36 @@ from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.problem import Problem
 
 GUARD_BYTES = 256 << 10
+DEVICE_COPIES = 2
+"""The guarded arrays, and either the verifier's snapshot or the fresh round trip's arrays."""
 _COPIES_TO_SPARE = 4
 """For a precedent, the verifier's snapshot, and kernels' own arrays."""
 _BYTE = np.dtype(np.uint8)
+_CACHE_LINE = 64
+_CONTESTED_BYTES = range(256 << 10, 64 << 20)
+"""Less than this stays in a CPU's cache whatever else is read, and more never does."""
+_WARMING_WALKS = 3
+"""A cache keeps a line only after it has been used repeatedly."""
 
 
 @cache
 def _pattern(seed: int) -> Array:
     """Random, and different for each array: a kernel that overruns may copy one into another."""
     return np.random.default_rng(seed).integers(0, 256, (2, GUARD_BYTES), _BYTE)
+
+
+def require_room(backend: Backend, form: Form) -> None:
+    sizes = [each.nbytes for each in (*form.inputs, *form.results)]
+    for what, need, limit in (
+        ("device memory", DEVICE_COPIES * sum(sizes), backend.free_memory()),
+        ("device memory in one array", max(sizes), backend.largest_array()),
+    ):
+        if need > limit:
+            raise UnavailableError(
+                f"this size needs {format_bytes(need)} of {what}, "
+                f"and the limit is {format_bytes(limit)}",
+                "choose a smaller size",
+            )
 
 
 class Guarded:
@@ -97,8 +121,20 @@ class Rig(Buffers):
                 np.copyto(self.inputs[place], self.problem.arrays[place])
             else:
                 self.backend.copy(self.inputs[place], self._originals[place])
+        if self.form.updates and self.backend.shares_host_memory:
+            self._warm()
         for array in () if self.backend.is_mutable else self.inputs:
             self.backend.renew(array)
+
+    def _warm(self) -> None:
+        """Restoring reads one more array, which pushes the call's own out of the cache.
+
+        Where they only just fit, that made `y += x` read a third slower than it does in a loop.
+        """
+        arrays = [each.array for each in self.guarded]
+        if sum(each.nbytes for each in arrays) in _CONTESTED_BYTES:
+            for array in arrays * _WARMING_WALKS:
+                np.bitwise_or.reduce(bytes_of(array)[::_CACHE_LINE])
 
     def pinned(self, form: Form) -> tuple[list[Array], list[Array]]:
         """Page-locked twins of the host's inputs, and of the results' landings."""

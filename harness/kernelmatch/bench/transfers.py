@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend, Bridge, DeviceArray, Lane
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import Bridge, DeviceArray, Lane
 from kernelmatch.base.arrays import Array, Frames, Held
 from kernelmatch.base.machine import core_count
 from kernelmatch.base.parallel import map_slices
@@ -96,9 +97,18 @@ class Transfers:
 
             copiers().touch(new)
 
+    def prepare(self, nbytes: int) -> None:
+        """Otherwise the first copy of that size does, which can take seconds."""
+        if self._stages(nbytes):
+            from kernelmatch.bench.copiers import copiers
+
+            copiers()
+
     def _is_staged(self, array: Held, dtype: np.dtype[Any]) -> bool:
-        is_large = math.prod(array.shape) * dtype.itemsize >= LEAST_STAGED_BYTES
-        return self._backend.has_lanes and is_large and self._has_helpers
+        return self._stages(math.prod(array.shape) * dtype.itemsize)
+
+    def _stages(self, nbytes: int) -> bool:
+        return self._backend.has_lanes and nbytes >= LEAST_STAGED_BYTES and self._has_helpers
 
     @cached_property
     def _bridge(self) -> Bridge:

@@ -58,9 +58,9 @@ def apply(
     files, pairs = options.with_trailing(following or [], inputs or [], param or [])
     run = None
     if from_run:
-        from kernelmatch.runs.runfile import load
+        from kernelmatch.runs.tuned import earlier_run
 
-        run = load(from_run)
+        run = earlier_run(from_run)
     order = Order(
         operation=operation,
         inputs=files,

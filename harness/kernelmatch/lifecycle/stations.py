@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from kernelmatch.backends import backend_class
+from kernelmatch.backends import backend_class, cold_caches
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.bench.bench import Bench
 from kernelmatch.lifecycle.thread_limit import limiting_variables
@@ -151,9 +151,7 @@ class Station:
 
     def cold(self) -> Station:
         """Its like, whose compilers find their caches empty."""
-        caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
-        empty = {name: value or str(self.crew.new_folder()) for name, value in caches.items()}
-        environment = {**self._environment, **empty}
+        environment = {**self._environment, **cold_caches(self.crew.new_folder)}
         return Station(self.crew, self.selection, self.backend, environment)
 
     def release(self) -> None:

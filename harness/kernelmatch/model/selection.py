@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
@@ -53,10 +53,9 @@ class Selection:
         require_among("backend", self.backends, BACKENDS)
         require_among("scope", self.scopes, SCOPES)
         require_among("preset", [self.preset], PRESETS)
-        if not self.timeout > 0:
-            raise KernelmatchError(f"a timeout of {self.timeout} s is no time; give more than 0")
-        if self.budget is not None and not self.budget > 0:
-            raise KernelmatchError(f"a budget of {self.budget} s is no time; give more than 0")
+        _require_seconds("timeout", self.timeout)
+        if self.budget is not None:
+            _require_seconds("budget", self.budget)
         is_whole = isinstance(self.threads, Integral) and not isinstance(self.threads, bool)
         if self.threads is not None and not (is_whole and self.threads > 0):
             raise KernelmatchError(
@@ -110,3 +109,10 @@ def select_among(
             known = (str(each) if "/" in name else each.name for each in found)
             require_among("implementation", [name], known)
     return [each for each in found if is_selected(each, (), names)]
+
+
+def _require_seconds(what: str, seconds: object) -> None:
+    if not isinstance(seconds, Real):
+        raise KernelmatchError(f"a {what} of {seconds!r} is no number; give it in seconds, as 30")
+    if not float(seconds) > 0:
+        raise KernelmatchError(f"a {what} of {seconds} s is no time; give more than 0")

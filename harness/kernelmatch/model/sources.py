@@ -46,6 +46,8 @@ class Tuned:
     name: ImplementationId
     device: str
     size: str
+    hash: str = ""
+    """Of its source then. Empty if the run has none, or knew it only as a stage of a chain."""
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,14 @@
 import base64
 import io
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from kernelmatch.base.arrays import Array
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 _SIDE = 160
 _OVERSAMPLING = 4
@@ -25,6 +28,8 @@ def preview_text(*arrays: Array) -> str:
 
 def preview_png(array: Array, like: Array | None = None) -> str:
     """Base64, or empty for a few numbers. `like` sets the stretch, so pictures can be compared."""
+    from PIL import Image  # Every worker loads this module, and few make a picture.
+
     if array.size <= _FEW_NUMBERS:
         return ""
     if _is_colour(array):
@@ -96,12 +101,14 @@ def _stretched(values: Array, like: Array) -> Array:
 
 
 def _paletted(indices: Array, palette: list[int]) -> str:
+    from PIL import Image
+
     picture = Image.fromarray(indices)
     picture.putpalette(palette)
     return _encoded(picture)
 
 
-def _encoded(picture: Image.Image) -> str:
+def _encoded(picture: "Image.Image") -> str:
     stream = io.BytesIO()
     picture.save(stream, "PNG")
     return base64.b64encode(stream.getvalue()).decode()

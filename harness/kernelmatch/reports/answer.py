@@ -16,7 +16,7 @@ from kernelmatch.reports.cautions import Caution
 from kernelmatch.reports.choice import Recommendation
 from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
 from kernelmatch.reports.decision import Decision
-from kernelmatch.reports.standings import Standing, is_tie, standing
+from kernelmatch.reports.standings import HOST_TIE, Standing, is_tie, standing
 from kernelmatch.reports.wording import WIDTH, percent, times
 
 Leaning = Literal["gpu", "depends", "cpu", "no-gpu", "open", "right", "broken"]
@@ -115,9 +115,9 @@ def reasons_for(
 
 
 def _speed(entry: Entry, rival: Entry, scope: str) -> str:
-    if is_tie(entry, rival, scope):
-        return "level with"
     ratio = rival.median(scope) / entry.median(scope)
+    if is_tie(entry, rival, scope):
+        return "level with" if max(ratio, 1 / ratio) <= 1 + HOST_TIE else "too noisy to tell from"
     return f"{times(ratio)} as fast as" if ratio > 1 else f"{times(1 / ratio)} as slow as"
 
 

@@ -46,7 +46,7 @@ def cautions_of(study: Study, decision: Decision | None) -> Iterator[Caution]:
             )
     for text in dict.fromkeys(text for each in study.in_full for text in each.workload.cautions):
         yield Caution(text, "this data is a weak test", "weak test")
-    if not all(run.complete for run in runs):
+    if not (contest.is_finished and all(each.run.complete for each in study.sizes)):
         text = "The run was interrupted, so a faster implementation may be missing."
         yield Caution(text, "the run was interrupted", "interrupted")
     if decision:

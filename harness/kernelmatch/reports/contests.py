@@ -129,6 +129,12 @@ class Contest:
         return list(dict.fromkeys(entry.device.label for entry in self.entries))
 
     @property
+    def is_finished(self) -> bool:
+        """An interruption cuts short only the operation that the run had reached."""
+        is_passed = self.workload.operation != self.run.operations[-1].name
+        return self.run.complete or (is_passed and self.is_timed)
+
+    @property
     def is_timed(self) -> bool:
         return any(entry.times for entry in self.entries)
 

@@ -132,7 +132,7 @@ def _study(operation: str, contests: list[Contest]) -> Study:
 def _authority(sizes: list[Contest]) -> tuple[bool, bool, int, str]:
     run = sizes[0].run
     preset = {"reference": 2, "sweep": 1}.get(run.preset, 0)
-    return run.command == "run", run.complete, preset, run.created
+    return run.command == "run", sizes[0].is_finished, preset, run.created
 
 
 def _fullness(contest: Contest) -> tuple[int, int]:

@@ -90,6 +90,8 @@ class Landscape:
             yield "Ties with", _told(each)
         if more := tied[_MOST_TIES:]:
             yield "Ties with", f"{len(more)} more, up to {format_seconds(more[-1].median(KERNEL))}"
+        if tied:
+            yield "Caution", "only the best has passed the whole verifier; verify a tie before use"
 
     def _skipped(self) -> Iterator[tuple[str, str]]:
         for status, topic in _SKIPPED.items():

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from kernelmatch.base.machine import available_memory, core_count, is_busy
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.turns import machine_alone
-from kernelmatch.bench.bench import DEVICE_COPIES
+from kernelmatch.bench.rig import DEVICE_COPIES
 from kernelmatch.lifecycle.adoption import adopt
 from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
@@ -28,7 +28,7 @@ from kernelmatch.running.yardsticks import Yardsticks
 from kernelmatch.runs.environment import describe_environment
 from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord
 from kernelmatch.runs.runfile import require_writable
-from kernelmatch.runs.tuned import tuned_notes
+from kernelmatch.runs.tuned import misfit_notes, tuned_notes
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workloads.plan import OperationPlan, Plan
 from kernelmatch.workloads.planner import Prepared
@@ -110,13 +110,15 @@ class Runner:
         workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
         for note in (note for each in self._stations.values() for note in each.notes):
             self._note(note)
-        may_warn = self._run.command == "run" and _BUSY_NOTE not in self._run.notes
-        if may_warn and is_busy(self._selection.threads):
-            self._note(_BUSY_NOTE)
+        sizes = [each.record.size for each in workloads]
+        present = [i for i in plan.implementations if not self._stations[i.backend].absence]
+        for note in misfit_notes(self._selection.sources.tuned, present, sizes):
+            self._note(note)
+        self._note_if_busy()
         first_calls: dict[Trial, list[str]] = {}
         for workload in workloads:
             self._recorder.add_workload(workload.record, names)
-            scopes = self._scopes_at(workload.record.size, [each.record.size for each in workloads])
+            scopes = self._scopes_at(workload.record.size, sizes)
             trials = [self._trial_of(each, workload) for each in plan.implementations]
             for heat in self._heats(trials, is_timed=bool(scopes)):
                 self._run_heat(heat, scopes)
@@ -124,6 +126,12 @@ class Runner:
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
             workload.discard()
+
+    def _note_if_busy(self) -> None:
+        if self._run.command == "run" and _BUSY_NOTE not in self._run.notes:
+            with machine_alone():  # A cluster's other workers here will not disturb the timing.
+                if is_busy(self._selection.threads):
+                    self._note(_BUSY_NOTE)
 
     def _make_plan(self) -> Plan:
         return self._planner.plan()

@@ -2,14 +2,33 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.text import listed
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.sizes import Size, elements_in
 from kernelmatch.model.sources import Tuned
-from kernelmatch.runs.records import BackendRecord, RunRecord
+from kernelmatch.runs.records import BackendRecord, ImplementationRecord, RunRecord
 from kernelmatch.runs.runfile import load
+
+INTERRUPTED = (
+    "was interrupted before it chose a configuration; tune again, with --budget SECONDS if time "
+    "is short"
+)
+
+
+def earlier_run(given: RunRecord | str | os.PathLike[str]) -> RunRecord:
+    """What `--from` names. A cluster gives several runs, each with only its worker's shares."""
+    if isinstance(given, RunRecord):
+        return given
+    if isinstance(given, Mapping):
+        choices = listed([f"runs[{name!r}]" for name in given])
+        raise KernelmatchError(f"from_run takes one worker's run; choose from {choices}")
+    if files := sorted(map(str, Path(given).glob("*.json"))):
+        raise KernelmatchError(f"--from takes one file, not a folder; choose from {listed(files)}")
+    return load(given)
 
 
 def tuned_in(run: RunRecord, sizes: Sequence[Size] = ()) -> tuple[Tuned, ...]:
@@ -17,12 +36,13 @@ def tuned_in(run: RunRecord, sizes: Sequence[Size] = ()) -> tuple[Tuned, ...]:
     devices = {each.name: each.label for each in run.backends}
     wrong = {(case.id, case.configuration) for case in run.cases if case.status == "wrong"}
     parts = {each.id: each.parts for each in run.implementations}
+    hashes = {each.id: each.hash for each in run.implementations if each.sources}
     found: dict[ImplementationId, list[Tuned]] = {}
     for case in (each for each in run.chosen_cases if each.timings):
         for name in parts.get(case.id) or [case.id._replace(configuration=case.configuration)]:
             if name.configuration and (name.bare, name.configuration) not in wrong:
                 found.setdefault(name.bare, []).append(
-                    Tuned(name, devices[case.backend], case.size)
+                    Tuned(name, devices[case.backend], case.size, hashes.get(name.bare, ""))
                 )
 
     def distance(tuned: Tuned) -> float:
@@ -35,20 +55,41 @@ def tuned_in(run: RunRecord, sizes: Sequence[Size] = ()) -> tuple[Tuned, ...]:
 def required_tuned(
     given: RunRecord | str | os.PathLike[str], sizes: Sequence[Size]
 ) -> tuple[Tuned, ...]:
-    run = given if isinstance(given, RunRecord) else load(given)
+    run = earlier_run(given)
     if tuned := tuned_in(run, sizes):
         return tuned
-    why = "holds no tuned configuration" if run.complete else "was interrupted before it chose one"
-    raise KernelmatchError(
-        f"{'that run' if run is given else given} {why}; make one with `kernelmatch tune OP "
-        "--out RUN.json`"
-    )
+    untuned = "holds no tuned configuration; make one with `kernelmatch tune OP --out RUN.json`"
+    why = untuned if run.complete else INTERRUPTED
+    raise KernelmatchError(f"{'that run' if run is given else given} {why}")
 
 
 def tuned_notes(tuned: Iterable[Tuned], backends: Iterable[BackendRecord]) -> list[str]:
     here = {each.name: each.label for each in backends if each.device}
     pairs = ((each.device, here.get(each.name.backend, each.device)) for each in tuned)
     return [on_another_device(there, now) for there, now in dict.fromkeys(pairs) if there != now]
+
+
+def misfit_notes(
+    tuned: Sequence[Tuned], implementations: Sequence[ImplementationRecord], sizes: Sequence[str]
+) -> Iterator[str]:
+    """Where one operation's rivals are not all as tuned, which would look like a fair contest."""
+    known = {each.name.bare: each for each in tuned}
+    built = (e.parts or [e.id._replace(configuration=e.configuration)] for e in implementations)
+    tunable = dict.fromkeys(name.bare for names in built for name in names if name.configuration)
+    if known and (untuned := [str(name) for name in tunable if name not in known]):
+        yield (
+            f"the run given with --from has no configuration for {listed(untuned)}, so the "
+            "default is used; tune them together for a fair comparison"
+        )
+    used = [(each, known[each.id]) for each in implementations if each.id in known]
+    if changed := [str(now.id) for now, then in used if then.hash not in ("", now.hash)]:
+        yield f"{listed(changed)} changed after the run given with --from; tune again"
+    for operation, size in dict.fromkeys((now.operation, then.size) for now, then in used):
+        if others := [each for each in dict.fromkeys(sizes) if each != size]:
+            yield (
+                f"{operation} is built as --from chose at {size}, which may not suit "
+                f"{listed(others)}; give a run that was tuned at that size alone"
+            )
 
 
 def on_another_device(there: str, here: str) -> str:

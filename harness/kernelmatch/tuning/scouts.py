@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from kernelmatch.base.machine import available_memory, core_count
 from kernelmatch.base.turns import machine_alone
-from kernelmatch.bench.bench import DEVICE_COPIES, Bench
+from kernelmatch.bench.bench import Bench
+from kernelmatch.bench.rig import DEVICE_COPIES
 from kernelmatch.lifecycle.stations import Station
 from kernelmatch.model.failure import WorkerError
 

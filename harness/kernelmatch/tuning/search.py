@@ -82,6 +82,11 @@ class Search:
 
     def _enter(self, station: Station, ends: float) -> list[Trial]:
         entered: list[Trial] = []
+        is_spare = station is self._stations[0] and len(self._stations) > 1
+        if is_spare and not self.trials and ends - self._now() > _HEAT_SECONDS / 2:
+            # The winner's round trip will need it. Done now, it keeps no other station waiting.
+            with suppress(WorkerError):  # That round trip would fail in the same way, and say so.
+                station.call(Bench.prepare_transfers, self._workload.record.nbytes)
         while (not entered or self._now() < ends) and (configuration := self._course.take()):
             entered.append(self._trial(station, configuration))
             with suppress(WorkerError):  # The trial keeps its failure.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from kernelmatch.model.libraries import library
 from kernelmatch.model.scopes import KERNEL
@@ -62,9 +64,7 @@ def landscape_chart(landscape: Landscape) -> Figure | None:
     for panel, (name, values) in zip(page.panels, varied, strict=False):
         panel.set_yscale("log")
         panel.set_ylim(low, high)
-        sheet.set_ticks(
-            panel.yaxis, sheet.log_ticks(low, high, 8) or [low, high], sheet.round_seconds
-        )
+        sheet.set_ticks(panel.yaxis, _ticks(low, high), sheet.round_seconds)
         panel.tick_params(labelleft=panel is page.panels[0])
         ordered = _in_order(values)
         _draw(panel, landscape, name, ordered, [*styles.values()])
@@ -74,6 +74,13 @@ def landscape_chart(landscape: Landscape) -> Figure | None:
         panel.set_xticks(range(0, len(ordered), step), labels)
         panel.set_xlim(-0.5, len(ordered) - 0.5)
     return page.figure
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """At least two, or there is no scale. Times that nearly tie span few round numbers."""
+    if len(ticks := sheet.log_ticks(low, high, 8)) >= 2:
+        return ticks
+    return [each for each in MaxNLocator(4).tick_values(low, high) if low <= each <= high]
 
 
 def _draw(
@@ -87,7 +94,8 @@ def _draw(
         for number, entry in enumerate(own):
             aside = _BAND * ((0.5 + number * _GOLDEN) % 1 - 0.5)
             points[entry] = place + aside, entry.median(KERNEL)
-        quickest += [points[each] for each in own[:1]]
+        # A line drawn across a value that was wrong or failed would read as its time.
+        quickest.append(points[own[0]] if own else (place, math.nan))
     panel.plot(*zip(*points.values(), strict=True), **dots)
     panel.plot(*zip(*quickest, strict=True), **floor)
     for marked, style in zip((landscape.default, landscape.best), marks, strict=True):
