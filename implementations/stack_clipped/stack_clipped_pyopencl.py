@@ -10,6 +10,8 @@ import kernelmatch as km
 from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
 
 GROUP = 128
+# PoCL's compile time grows so steeply with the network that 128 frames take many minutes.
+MOST_SORTED_ON_A_CPU = 40
 
 
 def built(device: km.Device, source: str, group: int) -> km.Kernel:
@@ -46,6 +48,8 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
         return built(device, network_macros(slots, items) + network if slots else bisection, items)
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
-        compiled(register_slots(frames.shape[0]))(out, frames, sigma, iterations)
+        count = frames.shape[0]
+        sorts = device.is_gpu or count <= MOST_SORTED_ON_A_CPU
+        compiled(register_slots(count) if sorts else None)(out, frames, sigma, iterations)
 
     return kernel

@@ -10,6 +10,9 @@ import kernelmatch as km
 from .stack_median_launch import SPACE
 from .stack_median_network import network_macros, register_slots
 
+# PoCL's compile time grows so steeply with the network that 128 frames take many minutes.
+MOST_SORTED_ON_A_CPU = 40
+
 
 def built(device: km.Device, source: str, threads: int) -> km.Kernel:
     import pyopencl as cl
@@ -44,4 +47,9 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
     def compiled(slots: int | None) -> km.Kernel:
         return built(device, network_macros(slots) + network if slots else radix, group)
 
-    return lambda out, frames: compiled(register_slots(frames.shape[0]))(out, frames)
+    def kernel(out: Any, frames: Any) -> None:
+        count = frames.shape[0]
+        sorts = device.is_gpu or count <= MOST_SORTED_ON_A_CPU
+        compiled(register_slots(count) if sorts else None)(out, frames)
+
+    return kernel
