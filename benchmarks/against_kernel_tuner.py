@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 import kernelmatch as km
+from kernelmatch.backends import cold_caches
 
 SIDE = 4096
 SPACE = {
@@ -104,7 +105,8 @@ def run_kernel_tuner(report: str) -> None:
 
 def cold_seconds(*command: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        caches = {name: f"{folder}/{name}" for name in ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH")}
+        caches = cold_caches(partial(tempfile.mkdtemp, dir=folder))
+        caches["KERNELMATCH_CACHE_DIR"] = folder
         began = time.perf_counter()
         subprocess.run([sys.executable, *command], env=os.environ | caches, check=True)
         return time.perf_counter() - began
@@ -132,6 +134,8 @@ def careful_times() -> dict[str, float]:
 
 
 def main() -> int:
+    # Or whichever went first would pay for reading the libraries from the disk.
+    cold_seconds("-c", "import cupy, kernel_tuner, numba; cupy.arange(2) + 1")
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "run.json"), Path(folder, "theirs.json")
         options = f"--size={SIDE}x{SIDE}", f"--plugin={__file__}", f"--out={ours}", "--no-report"

@@ -56,6 +56,7 @@ def table_row(label: str, target: str, rows: pd.DataFrame) -> str:
         target,
         *(cell(tuned, plain) for tuned, plain in pairs),
         best("roundtrip", "gpu"),
+        best("roundtrip_staged", "gpu"),
         best("roundtrip_pinned", "gpu"),
         best("kernel", "cpu"),
         format_seconds(numpy[numpy["scope"] == "kernel"]["median_s"].min()),
@@ -65,9 +66,9 @@ def table_row(label: str, target: str, rows: pd.DataFrame) -> str:
 
 def kernel_misses(frame: pd.DataFrame) -> Iterator[str]:
     for operation, (for_best, for_each) in TARGETS.items():
-        own = frame[frame["operation"] == operation]
+        own = frame[(frame["operation"] == operation) & frame["median_s"].notna()]
         if own.empty:
-            yield f"{operation} did not run"
+            yield f"{operation} was not timed"
         for index, (dataset, rows) in enumerate(own.groupby("dataset", sort=False)):
             label = f"`{operation}`, {dataset!s}"
             limit = for_each if index else for_best

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
-from apply_limits import Usage, judge, measure  # type: ignore[import-not-found]
+from apply_limits import Usage, judge, measure
 
 from kernelmatch.base.machine import core_count, cpu_name
 from kernelmatch.base.units import format_bytes

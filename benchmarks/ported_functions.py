@@ -20,9 +20,8 @@ from pathlib import Path
 import pandas as pd
 
 import kernelmatch as km
-from kernelmatch.backends import backend_class
+from kernelmatch.backends import cold_caches
 from kernelmatch.base.units import format_seconds
-from kernelmatch.model.libraries import BACKENDS
 
 FILE = Path(__file__).resolve().with_name("numpy_functions.py")
 FUNCTIONS = ["ndvi", "stretch", "haversine", "laplacian", "mean3x3", "threshold", "rms"]
@@ -81,9 +80,8 @@ def table_misses(frame: pd.DataFrame) -> Iterator[str]:
 
 def cold_misses(function: str) -> Iterator[str]:
     """The whole command, with every library and the report, and each compiler's cache empty."""
-    caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
     with tempfile.TemporaryDirectory() as folder:
-        empty = {name: value or tempfile.mkdtemp(dir=folder) for name, value in caches.items()}
+        empty = cold_caches(lambda: tempfile.mkdtemp(dir=folder))
         command = [sys.executable, "-m", "kernelmatch", "run", f"{FILE}:{function}"]
         command += ["--out", str(Path(folder, "run.json"))]
         began = time.perf_counter()

@@ -90,23 +90,23 @@ def command(folder: Path, *words: str) -> tuple[float, int]:
 
 
 @cache
-def night_arrays() -> tuple[Any, dict[str, Any]]:
+def night_arrays(shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
     def light(seed: int) -> Any:
-        return np.random.default_rng(seed).integers(1400, 1600, SHAPE, np.uint16)
+        return np.random.default_rng(seed).integers(1400, 1600, shape, np.uint16)
 
     with ThreadPoolExecutor() as pool:
         lights = np.stack([*pool.map(light, range(FRAMES))])
-    noise = np.random.default_rng(0).random(SHAPE, np.float32)
+    noise = np.random.default_rng(0).random(shape, np.float32)
     return lights, {name: level * (1 + noise / 50) for name, level in MASTERS.items()}
 
 
-def night_files(folder: Path) -> list[str]:
+def night_files(folder: Path, shape: tuple[int, int] = SHAPE) -> list[str]:
     from astropy.io import fits
 
     words = [NIGHT, "--out", "ours.fits", "--param", *(f"{n}={n}.fits" for n in MASTERS)]
     if (folder / "flat.fits").exists():
         return words
-    lights, masters = night_arrays()
+    lights, masters = night_arrays(shape)
     for name in ("lights", "many"):
         (folder / name).mkdir()
     with ThreadPoolExecutor() as pool:
@@ -141,7 +141,7 @@ def apply(folder: Path) -> None:
 
 def night(folder: Path) -> None:
     """The CPU is given its best chance: the frames as they are stored, or widened beforehand."""
-    lights, masters = night_arrays()
+    lights, masters = night_arrays(SHAPE)
     options: Any = {"backends": ["numba-cpu", "cupy"], "scopes": ["resident", "roundtrip_staged"]}
     times = medians(km.run(NIGHT, inputs=lights, parameters=masters, **options))
     gpu = times["cupy"]["roundtrip_staged"]
