@@ -1,20 +1,19 @@
 """The commands in docs/walkthroughs.md, on made-up files whose answers are known."""
 
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from astropy.io import fits
 from command_line import apply
+from manual import ROOT, code_blocks, commands
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from kernelmatch.cli.main import app
 
-PAGE = (Path(__file__).parents[2] / "docs" / "walkthroughs.md").read_text(encoding="utf-8")
-NIGHT, VIDEO, TERRAIN = PAGE.split("\n## ")[1:]
+PAGE = (ROOT / "docs" / "walkthroughs.md").read_text(encoding="utf-8")
+OPENING, NIGHT, VIDEO, TERRAIN = PAGE.split("\n## ")
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +22,10 @@ def in_scratch(tmp_path, monkeypatch):
 
 
 def follow(section):
-    for line in re.findall(r"^kernelmatch (.+)", section, re.MULTILINE):
-        verb, *arguments = shlex.split(line)
+    languages, sources = zip(*code_blocks(section), strict=True)
+    assert set(languages) == {"sh"} and not code_blocks(OPENING), "an example would not be run"
+    for program, verb, *arguments in commands("".join(sources)):
+        assert program == "kernelmatch"
         if verb == "apply":
             apply(*arguments)
         else:
@@ -47,6 +48,7 @@ def test_night():
             fits.writeto(f"{folder}/{n}.fit", frame, fits.Header({"EXPTIME": seconds}))
     follow(NIGHT)
     assert_allclose(fits.getdata("night.fits"), sky, atol=3)
+    assert_allclose(fits.getdata("stacked.fits"), sky, atol=3)
     assert Path("night.png").read_bytes().startswith(b"\x89PNG")
 
 
