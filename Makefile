@@ -15,7 +15,7 @@ run: python
 
 test: python
 	@$(PREPARE) pocl video geo cluster pytest dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # pytest is for the types of the plug-in that the package has for it.
 lint: python
@@ -27,7 +27,7 @@ lint: python
 
 report: python
 	@$(PREPARE)
-	$(BIN)/kernelmatch report results/published/h100-*.json --out reports/published
+	$(BIN)/python scripts/publish_report.py
 
 # Checked here because an old Python could not even parse the script.
 python:

@@ -24,3 +24,9 @@ def opened(name):
         pytest.skip(f"{name}: {error.cause}")
     backend.activate()
     return backend
+
+
+def built(implementation, backend):
+    """Its kernel, with the code that Numba has compiled for it in any test so far."""
+    code = backend.code_cache()
+    return code.around(code.around(implementation)(backend.device))

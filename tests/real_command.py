@@ -1,8 +1,15 @@
 """Running the real command in a subprocess."""
 
+import contextlib
 import os
 import subprocess
 import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from kernelmatch import KernelmatchError
+from kernelmatch.cli.main import app
 
 COMMAND = [sys.executable, "-m", "kernelmatch"]
 
@@ -18,6 +25,13 @@ def kernelmatch(*arguments, cwd, env=None):
     )
     assert "Traceback" not in done.stderr + done.stdout, done.stderr
     return done
+
+
+def refusal_of(words, cwd):
+    """The error that `main` would print with status 2. It spares a process's start."""
+    with contextlib.chdir(cwd), pytest.raises(KernelmatchError) as caught:
+        CliRunner().invoke(app, words.split(), catch_exceptions=False)
+    return str(caught.value)
 
 
 DOUBLE = """

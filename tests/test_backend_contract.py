@@ -1,12 +1,16 @@
 """What the harness relies on, on every backend that is present."""
 
+from functools import cache
+
 import numpy as np
 import pytest
-from backend_names import OPTIONAL_BACKENDS
+from backend_names import OPTIONAL_BACKENDS, built
 
+from kernelmatch.applying.pass_key import pass_key
 from kernelmatch.backends.clock_proof import HostTimeline
+from kernelmatch.base.cache import keep
+from kernelmatch.bench import verifier
 from kernelmatch.bench.clocks import DeviceSampler
-from kernelmatch.bench.verifier import screen
 from kernelmatch.model.sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 
@@ -129,14 +133,26 @@ def test_the_device_clock_gives_a_reading(backend):
     assert fetched(backend, block, np.zeros(32 << 20, np.uint8)).min() == 3
 
 
-@pytest.mark.parametrize("operation", load_catalog(Sources()).operations)
-def test_every_built_in_implementation_passes_the_verifier(backend, catalog, operation):
+@pytest.fixture(scope="module")
+def shared_probes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(verifier, "probes_for", cache(verifier.probes_for))
+        yield
+
+
+@pytest.mark.usefixtures("shared_probes")
+@pytest.mark.parametrize("name", load_catalog(Sources()).operations)
+def test_every_built_in_implementation_passes_the_verifier(backend, catalog, name):
+    """By way of `apply`'s cache, where later tests find the pass and the compiled code."""
     if backend.name in OPTIONAL_BACKENDS:
         pytest.skip(f"{backend.name} has no built-in implementations")
-    own = [i for i in catalog.implementations_of(operation) if i.backend == backend.record.name]
-    assert own or backend.name == "opencv" or (operation, backend.name) == ("gemm", "numba-cpu")
+    operation = catalog.operation(name)
+    own = [i for i in catalog.implementations_of(name) if i.backend == backend.record.name]
+    assert own or backend.name == "opencv" or (name, backend.name) == ("gemm", "numba-cpu")
     for implementation in own:
-        screen(backend, catalog.operation(operation), implementation(backend.device))
+        key = pass_key(operation, implementation, backend)
+        verifier.screen(backend, operation, built(implementation, backend))
+        keep(key, b"")
 
 
 @pytest.mark.parametrize("place", [None, 0, 500, 1030])

@@ -44,6 +44,7 @@ DRIVER = """
     int cuGetErrorName(int code, const char **name) { *name = "CUDA_ERROR_X"; return 0; }
     int cuGetErrorString(int code, const char **text) { *text = "mismatch"; return 0; }
 """
+NARROWED = "from kernelmatch.cli import doctor, main; doctor.BACKENDS = {}; main.main()"
 
 
 class Machine:
@@ -86,17 +87,20 @@ class Machine:
         (self.folder / name).write_text(f"#!/bin/sh\necho '{prints}'\n")
         (self.folder / name).chmod(0o755)
 
-    def kernelmatch(self, *arguments):
-        command = [self.folder / "bin/python", "-m", "kernelmatch", *arguments]
+    def python(self, *arguments):
+        command = [self.folder / "bin/python", *arguments]
         return subprocess.run(
             command, env=self.variables, cwd=self.folder, capture_output=True, text=True
         )
 
-    def doctor(self):
-        done = self.kernelmatch("doctor", "--json")
+    def doctor(self, *only):
+        """Each backend costs a worker, so a test may name those that it is about."""
+        names = [name for name in BACKENDS if not only or name in ("numpy", *only)]
+        program = ("-c", NARROWED.format(names)) if only else ("-m", "kernelmatch")
+        done = self.python(*program, "doctor", "--json")
         assert done.returncode == 0, done.stderr
         found = {each["name"]: each for each in json.loads(done.stdout)["backends"]}
-        assert list(found) == list(BACKENDS)
+        assert list(found) == names
         assert found["numpy"]["ok"]
         return found
 
@@ -147,7 +151,7 @@ def test_a_driver_that_is_absent_or_of_no_use(machine, status, cause, command):
     add_cuda_13_libraries(machine)
     if status:
         machine.add_driver(13, status)
-    found = machine.doctor()
+    found = machine.doctor(*CUDA_BACKENDS)
     for name in CUDA_BACKENDS:
         assert_diagnosis(found[name], cause, command)
 
@@ -156,7 +160,7 @@ def test_a_driver_that_is_absent_or_of_no_use(machine, status, cause, command):
 def test_a_driver_too_old_for_the_runtime(machine, cuda):
     add_cuda_13_libraries(machine)
     machine.add_driver(cuda)
-    found = machine.doctor()
+    found = machine.doctor(*CUDA_BACKENDS)
     parts = {"cupy": "the CuPy wheel cupy-cuda13x", "numba-cuda": "cuda-bindings", "pycuda": "nvcc"}
     for name, part in parts.items():
         cause = f"the NVIDIA driver is too old: it runs CUDA {cuda}, and {part} is for CUDA 13"
@@ -167,7 +171,7 @@ def test_a_driver_too_old_for_the_runtime(machine, cuda):
 @pytest.mark.parametrize(("cards", "extra"), [("61", 12), ("89,70", 12), ("75", 13)])
 def test_the_extra_suits_the_cards_too(machine, cards, extra):
     machine.add_driver(13, cards=cards)
-    found = machine.doctor()
+    found = machine.doctor("cupy", "numba-cuda")
     assert_diagnosis(found["cupy"], "CuPy is not installed", f'".[cuda{extra}]"')
     assert_diagnosis(found["numba-cuda"], "numba-cuda is not installed", f'".[cuda{extra}]"')
 
@@ -175,7 +179,7 @@ def test_the_extra_suits_the_cards_too(machine, cards, extra):
 def test_cuda_13_installed_for_a_card_that_it_cannot_compile_for(machine):
     add_cuda_13_libraries(machine)
     machine.add_driver(13, cards="61")
-    found = machine.doctor()
+    found = machine.doctor(*CUDA_BACKENDS)
     for name, part, fix in [
         ("cupy", "the CuPy wheel cupy-cuda13x", '".[cuda12]"'),
         ("numba-cuda", "cuda-bindings", '".[cuda12]"'),
@@ -194,7 +198,7 @@ def test_the_wrong_cupy_wheel_and_no_host_compiler(machine):
     machine.add_package("cupy-cuda12x", "13.6.0", "cupy", f"raise ImportError({complaint!r})")
     machine.add_package("pycuda", "2026.1", "pycuda")
     machine.add_program("nvcc", "release 13.0")
-    found = machine.doctor()
+    found = machine.doctor("cupy", "pycuda")
     cause = "the CuPy wheel is for a CUDA Toolkit that is not here (libnvrtc.so.12 is missing)"
     assert_diagnosis(found["cupy"], cause, "pip uninstall cupy-cuda12x", '".[cuda13]"')
     assert_diagnosis(found["pycuda"], "no host compiler: nvcc needs g++", "apt install g++")
@@ -213,7 +217,8 @@ def test_two_cupy_wheels_no_nvcc_and_the_simulator_in_doctor_and_in_run(machine)
     simulator = "Numba's simulator is on, and it is no GPU"
     assert_diagnosis(found["numba-cuda"], simulator, "unset NUMBA_ENABLE_CUDASIM")
 
-    done = machine.kernelmatch("run", "log10", "--size", "8x8", "--no-report", "--out", "run.json")
+    options = "--size", "8x8", "--scope", "kernel", "--no-report", "--out", "run.json"
+    done = machine.python("-m", "kernelmatch", "run", "log10", *options)
     assert done.returncode == 0, done.stderr
     cases = kernelmatch.load(machine.folder / "run.json").cases
     assert {case.backend for case in cases} == set(BUILT_IN_BACKENDS)
@@ -226,7 +231,7 @@ def test_two_cupy_wheels_no_nvcc_and_the_simulator_in_doctor_and_in_run(machine)
 
 def test_a_library_that_crashes_on_import_spoils_no_other(machine):
     machine.add_package("opencv-python", "5.0", "cv2", "import os; os.abort()")
-    record = machine.doctor()["opencv"]
+    record = machine.doctor("opencv")["opencv"]
     assert not record["ok"]
     assert record["reason"].startswith("opencv does not work: ")
     assert "SIGABRT" in record["reason"]
@@ -241,7 +246,7 @@ def test_pocl_without_a_linker(machine):
     (machine.folder / "pocl.icd").write_text(str(library))
     machine.variables["OCL_ICD_VENDORS"] = str(machine.folder / "pocl.icd")
     cause = "PoCL has no linker (ld)"
-    assert_diagnosis(machine.doctor()["pyopencl"], cause, "apt install binutils")
+    assert_diagnosis(machine.doctor("pyopencl")["pyopencl"], cause, "apt install binutils")
 
 
 # No environment here can produce the rest.

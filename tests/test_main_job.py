@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from backend_names import BUILT_IN_BACKENDS, HOST_BACKENDS
-from real_command import kernelmatch, write_plugin
+from real_command import kernelmatch, refusal_of, write_plugin
 
 import kernelmatch as km
 from kernelmatch.model.scopes import SCOPES
@@ -98,8 +98,13 @@ def test_export_gives_the_contracts_columns(job):
     ],
 )
 def test_bad_usage_is_named_and_writes_nothing(tmp_path, arguments, message):
-    done = kernelmatch(*arguments.split(), cwd=tmp_path)
-    assert done.returncode == 2 and message in done.stderr
+    assert message in refusal_of(arguments, tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_refusal_is_printed_and_has_status_2(tmp_path):
+    done = kernelmatch("run", "log1O", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (2, f"Error: {refusal_of('run log1O', tmp_path)}\n")
     assert not any(tmp_path.iterdir())
 
 

@@ -83,8 +83,11 @@ def test_a_crash_while_timed_costs_the_others_nothing(tmp_path):
 
 
 @pytest.mark.skipif(core_count() < 2, reason="needs two cores")
-def test_thread_labels_tell_what_a_case_used(tmp_path):
+def test_thread_labels_tell_what_a_case_used(tmp_path, monkeypatch):
     pytest.importorskip("cv2")
+    # Idle threads must spin here, as a user's do.
+    for name in ("OMP_WAIT_POLICY", "OPENBLAS_THREAD_TIMEOUT"):
+        monkeypatch.delenv(name)
     blur = "cv2.GaussianBlur(large, (9, 9), 2)"
     large = "import cv2; large = np.ones((600, 600), 'u1')"
     cases = timed(

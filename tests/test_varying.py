@@ -75,13 +75,23 @@ def test_probes_and_own_inputs_follow_the_dtype(folder):
     assert run.workloads[0].size == "3x4x5"
 
 
-@pytest.mark.parametrize("says_what_was_set", [True, False], ids=["today's files", "older files"])
-def test_a_report_shows_both_of_two_runs_that_differ_in_a_parameter(folder, says_what_was_set):
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    (folder / "mine.py").write_text(PLUGIN)
     for gain in (3, 5):
-        path = folder / f"{gain}.json"
-        kernelmatch("run", *QUICK, f"--param=gain={gain}", "--no-report", "--out", path, cwd=folder)
-        if not says_what_was_set:
-            path.write_text(re.sub(r'"settings":\{[^}]*\},', "", path.read_text()))
+        options = f"--param=gain={gain}", "--no-report", f"--out={gain}.json"
+        kernelmatch("run", *QUICK, *options, cwd=folder)
+    return {path.name: path.read_text() for path in folder.glob("*.json")}
+
+
+@pytest.mark.parametrize("says_what_was_set", [True, False], ids=["today's files", "older files"])
+def test_a_report_shows_both_of_two_runs_that_differ_in_a_parameter(
+    folder, two_runs, says_what_was_set
+):
+    for name, text in two_runs.items():
+        older = re.sub(r'"settings":\{[^}]*\},', "", text)
+        (folder / name).write_text(text if says_what_was_set else older)
     assert kernelmatch("report", "3.json", "5.json", "--out=both", cwd=folder).returncode == 0
     summary = (folder / "both/summary.md").read_text("utf-8")
     assert "**scale (gain=3.0)**" in summary and "**scale (gain=5.0)**" in summary
@@ -128,8 +138,6 @@ def test_a_sweep_keeps_the_proportions_and_stops_when_large(reference, first, la
 def test_the_manuals_examples_are_right(tmp_path):
     text = (Path(__file__).parents[1] / "docs/plugins.md").read_text("utf-8")
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    makers = "line = lambda shape, rng: rng.random(shape, 'f4')\n"
-    makers += "lines = lambda shape, rng: (line(shape, rng), line(shape, rng))\n"
-    (tmp_path / "manual.py").write_text(makers + "".join(blocks))
+    (tmp_path / "manual.py").write_text("".join(blocks))
     run = km.verify(plugins=tmp_path / "manual.py", backends="numpy")
     assert [each.status for each in run.cases] == ["ok"] * 5

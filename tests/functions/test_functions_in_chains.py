@@ -198,8 +198,8 @@ def stretch(x):
 
 def test_the_gate_finds_a_change_in_a_function_of_a_chain(folder):
     """Each side's clock tells the time that its version of the file states."""
-    (folder / "old.py").write_text(f"{TIMED}SECONDS = 0.01")
-    (folder / "new.py").write_text(f"{TIMED}SECONDS = 0.02")
+    (folder / "old.py").write_text(f"{TIMED}SECONDS = 0.1")
+    (folder / "new.py").write_text(f"{TIMED}SECONDS = 0.2")
     words = "gate log10+new.py:stretch --base=old.py --input x.npy --scope=kernel --json=gate.json"
     done = kernelmatch(*words.split(), "--implementation=numpy/plain", cwd=folder)
     (case,) = json.loads((folder / "gate.json").read_text())["cases"]

@@ -2,21 +2,19 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import kinds_of_code as code
 import numpy as np
 import pytest
+from manual import README, code_blocks, commands
 from PIL import Image
-from real_command import kernelmatch
+from real_command import kernelmatch, refusal_of
 
 import kernelmatch as km
 
-README = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
 X, Y = np.random.default_rng(0).random((2, 40, 60), np.float32)
 MINE = """
 import numpy as np
@@ -50,12 +48,16 @@ def outcomes(run):
 
 
 def test_the_readme_opens_with_a_command_that_works(tmp_path):
-    source, line = re.findall(r"```\w+\n(.*?)```", README, re.DOTALL)[:2]
+    blocks = code_blocks(README.read_text(encoding="utf-8"))
+    (source,) = (text for language, text in blocks if language == "python")
+    shell = "".join(text for language, text in blocks if language not in ("python", "text"))
+    # CI runs the make commands. Any other example that is added must be run here.
+    ((program, *words),) = (each for each in commands(shell) if each[0] != "make")
+    assert program == "kernelmatch"
     assert len(source[source.index("def ") :].splitlines()) == 5
     (tmp_path / "mine.py").write_text(source)
     for name, band in (("nir.tif", X), ("red.tif", Y)):
         Image.fromarray((band * 9000).astype(np.uint16)).save(tmp_path / name)
-    words = shlex.split(line, comments=True)[1:]
     chosen = "--implementation=plain", "--implementation=numba-cpu/ported", "--out=run.json"
     done = kernelmatch(*words, *chosen, "--no-report", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -103,44 +105,45 @@ def test_a_function_with_no_port_is_no_failure(folder):
     assert "np.sort, mine.py line 13, has no port" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("otherwise", "reason"),
-    [
-        ("return x + 1", r"gets fickle \(fickle.py line 2\) wrong"),
-        ("raise ValueError('no')", r"ValueError: no \(fickle.py, line 5\)"),
-        ("os.abort()", r"cannot run fickle \(fickle.py line 2\): aborted"),
-    ],
-)
-def test_a_route_at_fault_is_left_out_but_a_written_kernel_fails(tmp_path, otherwise, reason):
-    """The route is made to call the function uncompiled, which misbehaves only in its worker."""
-    (tmp_path / "fickle.py").write_text(
-        "import os, sys\n"
-        "def fickle(x):\n"
-        "    if 'numba' not in sys.modules:\n"
-        "        return 2 * x\n"
-        f"    {otherwise}\n"
-    )
+FICKLE = {
+    "errs": ("return x + 1", r"gets errs \(errs.py line 2\) wrong"),
+    "raises": ("raise ValueError('no')", r"ValueError: no \(raises.py, line 5\)"),
+    "aborts": ("os.abort()", r"cannot run aborts \(aborts.py line 2\): aborted"),
+}
+
+
+def test_a_route_at_fault_is_left_out_but_a_written_kernel_fails(tmp_path):
+    """The route is made to call each function uncompiled, which misbehaves only in its worker."""
+    for name, (otherwise, _) in FICKLE.items():
+        (tmp_path / f"{name}.py").write_text(
+            "import os, sys\n"
+            f"def {name}(x):\n"
+            "    if 'numba' not in sys.modules:\n"
+            "        return 2 * x\n"
+            f"    {otherwise}\n"
+        )
     (tmp_path / "uncompiled.py").write_text(
         "import kernelmatch as km\n"
         "from kernelmatch.backends import numba_cpu_backend as module\n"
         "module.NumbaCpuBackend.take = lambda self, function, dtypes: function\n"
-        "@km.implementation('fickle', backend='numpy', returns=True)\n"
+        "@km.implementation('aborts', backend='numpy', returns=True)\n"
         "def by_hand(device):\n"
         "    return lambda x: 3 * x\n"
     )
     run = km.run(
-        f"{tmp_path / 'fickle.py'}:fickle",
+        *(f"{tmp_path / name}.py:{name}" for name in FICKLE),
         inputs=X,
         plugins=tmp_path / "uncompiled.py",
         implementations=["plain", "by_hand", "numba-cpu/as_is"],
         scopes="kernel",
     )
-    assert outcomes(run) == {
-        "numpy/plain": "ok",
-        "numpy/by_hand": "wrong",
-        "numba-cpu/as_is": "unavailable",
-    }
-    assert re.search(reason, run.cases[-1].reason) and not run.cases[-1].timings
+    cases = {str(case.id): case for case in run.cases}
+    assert cases.pop("aborts/numpy/by_hand").status == "wrong"
+    for name, (_, reason) in FICKLE.items():
+        plain, route = cases.pop(f"{name}/numpy/plain"), cases.pop(f"{name}/numba-cpu/as_is")
+        assert (plain.status, route.status) == ("ok", "unavailable")
+        assert re.search(reason, route.reason) and not route.timings
+    assert not cases
 
 
 @pytest.mark.parametrize(
@@ -158,8 +161,7 @@ def test_a_route_at_fault_is_left_out_but_a_written_kernel_fails(tmp_path, other
     ],
 )
 def test_bad_usage_names_its_cause(folder, words, message):
-    done = kernelmatch(*words.split(), cwd=folder)
-    assert done.returncode == 2 and message in done.stderr
+    assert message in refusal_of(words, folder)
     assert (folder / "mine.py").read_text() == MINE
 
 

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from backend_names import built
 
 import kernelmatch as km
 from kernelmatch.bench.rig import Rig
@@ -51,7 +52,7 @@ def test_a_count_that_float32_cannot_hold_is_exact(catalog, histogram2d, backend
     ]
     for each in present:
         if each.name != "plain":  # On this input those take seconds.
-            Verifier(backend, each(backend.device)).check(Rig(backend, problem))
+            Verifier(backend, built(each, backend)).check(Rig(backend, problem))
 
 
 @on_gpu_libraries

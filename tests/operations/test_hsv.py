@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from backend_names import built
 
 import kernelmatch as km
 from kernelmatch.bench.buffers import Compiled
@@ -41,7 +42,7 @@ def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_c
     for each in catalog.implementations_of("hsv"):
         if each.backend == backend.record.name:
             backend.fill(rig.outputs(rig.form)[0], 0xFF)
-            (call := rig.call_of(Compiled(each(backend.device)))).run()
+            (call := rig.call_of(Compiled(built(each, backend)))).run()
             assert np.array_equal(rig.read(call)[0], every_colour.expectation.wanted), each.name
 
 

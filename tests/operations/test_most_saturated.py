@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from backend_names import built
 from PIL import Image
 
 import kernelmatch as km
@@ -45,7 +46,7 @@ def test_implementations_find_the_first_maximum_wherever_it_is(catalog, most_sat
     present = [
         e for e in catalog.implementations_of("most_saturated") if e.backend == backend.record.name
     ]
-    kernels = {each.name: each(backend.device) for each in present}
+    kernels = {each.name: built(each, backend) for each in present}
     rng = np.random.default_rng(0)
     hue, background = rng.integers(0, 180, (2, 251, 277), np.uint8)
     seams = [edge + step for edge in range(8192, hue.size, 8192) for step in (-1, 0)]

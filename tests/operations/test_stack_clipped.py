@@ -3,6 +3,7 @@ from runpy import run_path
 import numpy as np
 import pytest
 from astropy.stats import sigma_clip
+from backend_names import built
 
 import kernelmatch as km
 from kernelmatch.bench.rig import Rig
@@ -175,7 +176,7 @@ def test_kernels_on_dense_ties_and_at_the_counts_where_they_change_course(
     ]
     assert np.mean(problems[0].expectation.atol > 1e-3) > 0.003  # So many sit exactly on a bound.
     for each in present:
-        kernel = each(backend.device)
+        kernel = built(each, backend)
         for problem in problems:
             Verifier(backend, kernel).check(Rig(backend, problem))
 

@@ -1,7 +1,9 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from backend_names import built, opened
 
 import kernelmatch as km
 from kernelmatch.bench.rig import Rig
@@ -36,7 +38,7 @@ def kernels_on(catalog, backend, name):
     ]
     if not found:
         pytest.skip(f"{name} has no implementation in {backend.record.name}")
-    return {each.name: each(backend.device) for each in found}
+    return {each.name: built(each, backend) for each in found}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -130,6 +132,27 @@ def test_counts_at_which_the_kernels_change_course(catalog, backend, name):
             Verifier(backend, kernel).check(Rig(backend, problem))
 
 
+@pytest.mark.parametrize("is_gpu", [False, True])
+@pytest.mark.parametrize(
+    ("name", "count"), [("stack_median", 121), ("stack_median", 128), ("stack_clipped", 72)]
+)
+def test_opencl_compiles_a_long_network_only_for_a_gpu(catalog, monkeypatch, name, count, is_gpu):
+    backend, sources = opened("pyopencl"), []
+    import pyopencl as cl
+
+    class Program(cl.Program):
+        def __init__(self, context, source):
+            sources.append(source)
+            super().__init__(context, source)
+
+    monkeypatch.setattr(cl, "Program", Program)
+    tuned = catalog.implementation(ImplementationId(name, "pyopencl", "tuned"))
+    kernel = tuned(replace(backend.device, is_gpu=is_gpu))
+    problem = problem_of(catalog, name, frames_with_gaps(count))
+    Verifier(backend, kernel).check(Rig(backend, problem))
+    assert any("#define NETWORK" in source for source in sources) == is_gpu
+
+
 @pytest.mark.parametrize("name", STACKS)
 @pytest.mark.parametrize("shape", [(33, 8193, 8195), (131, 4099, 4101)], ids=["network", "radix"])
 def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape):
@@ -139,6 +162,7 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
     nbytes = 4 * count * pixels
     if not backend.device.is_gpu:
         pytest.skip(f"{backend.record.name} has no GPU here")
+    kernels = kernels_on(catalog, backend, name)
     if backend.largest_array() < nbytes or backend.free_memory() < 1.1 * nbytes:
         pytest.skip(f"{backend.device.name} has no room for {nbytes / 1e9:.1f} GB")
 
@@ -152,11 +176,8 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
     constant = np.full(4, byte, np.uint8).view(np.float32).item()
     result = np.empty(shape[1:], np.float32)
 
-    kernels = kernels_on(catalog, backend, name)
-    for implementation in (
-        "plain",
-        "tuned",
-    ):  # CuPy's own median needs several copies of the stack.
+    # CuPy's own median needs several copies of the stack.
+    for implementation in ("plain", "tuned"):
         backend.fill(out, 0x7E)
         kernels[implementation](out, frames)
         backend.download(result, out)

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from backend_names import built
 from scipy import ndimage
 
 import kernelmatch as km
@@ -188,7 +189,7 @@ def test_kernels_on_every_strip_length_and_more_strips_than_a_grid_axis_holds(
     found = [catalog.implementations[each] for each in names if each in catalog.implementations]
     if not found:
         pytest.skip(f"{backend.record.name} has no {name} kernel that works in strips")
-    verifier = Verifier(backend, found[0](backend.device))
+    verifier = Verifier(backend, built(found[0], backend))
     operation = catalog.operation(name)
     short = [(height, width) for height in range(1, 20) for width in (131, 132)]
     for shape in [*short, (8 * 65535 + 11, 3)]:

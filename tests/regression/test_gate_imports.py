@@ -19,7 +19,8 @@ from timed_plugins import commit, git, plugin, write
 
 import kernelmatch
 
-OLD, NEW = "COST = 1e-3\n", "COST = 3e-3\n"
+# A call that claims to outlast a turn is made only once in it.
+OLD, NEW = "COST = 0.1\n", "COST = 0.3\n"
 PROJECT = '[project]\nname = "shop"\nversion = "1"\n'
 SETUPTOOLS = f'[build-system]\nrequires = []\nbuild-backend = "setuptools.build_meta"\n{PROJECT}'
 HATCHLING = f'[build-system]\nrequires = []\nbuild-backend = "hatchling.build"\n{PROJECT}'
@@ -126,10 +127,10 @@ except ImportError:
 
 
 def test_a_plugin_that_arrives_by_entry_point(project):
-    files = {"shop/__init__.py": "", "shop/kernels.py": plugin(plain="costing(1e-3)")}
+    files = {"shop/__init__.py": "", "shop/kernels.py": plugin(plain="costing(0.1)")}
     commit(project.root, files | {"pyproject.toml": FLAT + ENTRY_POINT})
     project.install("-e", ".")
-    write(project.root, {"shop/kernels.py": plugin(plain="costing(3e-3)")})
+    write(project.root, {"shop/kernels.py": plugin(plain="costing(0.3)")})
     done, found = project.gate("double", plugins=[])
     assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
     write(project.root, {"shop/kernels.py": "1 / 0"})
@@ -211,7 +212,7 @@ def test_pythonpath_and_a_folder_that_the_plugin_adds_itself(project, monkeypatc
 
 def test_the_harness_and_namesakes_of_libraries_raise_no_alarm(project):
     shutil.copytree(Path(kernelmatch.__file__).parent, project.root / "tools/kernelmatch")
-    files = {"bench/mine.py": plugin(plain="costing(1e-3)"), "notes/numpy/__init__.py": OLD}
+    files = {"bench/mine.py": plugin(plain="costing(0.1)"), "notes/numpy/__init__.py": OLD}
     vendored = {"shop/__init__.py": "", "shop/typing.py": Path(typing.__file__).read_text()}
     commit(project.root, files | vendored)
     write(project.root, {"notes/numpy/__init__.py": NEW, "shop/typing.py": NEW})

@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import sys
-from importlib.metadata import entry_points
 
 import pytest
 from made_up_runs import GPU, case, made_up_run
@@ -37,14 +36,6 @@ def going_wrong():
 timed = []
 HostSampler.__call__ = lambda sampler: timed.append(1) or stated_time(sampler)
 """
-
-
-@pytest.fixture(autouse=True)
-def only_these_plugins(monkeypatch):
-    """Other installed plug-ins are slow to load, and some import NumPy."""
-    wanted = ("kernelmatch", "benchmark")
-    others = [each.name for each in entry_points(group="pytest11") if each.name not in wanted]
-    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in others))
 
 
 def python(folder, *arguments):

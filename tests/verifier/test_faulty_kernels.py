@@ -58,16 +58,18 @@ def test_a_run_survives_faults_on_the_device(backend):
     if name == "opencv":
         pytest.skip("its faulty kernels are NumPy's")
     library_of(backend)
+    # Either leaves 112 elements for the last block. A GPU's kernel must outlast its launch.
+    size = "2504x3326" if backend.device.is_gpu else "200x254"
     run = km.run(
         plugins=faulty.__file__,
         backends=name,
         implementations=["overruns", "illegal_address", "synchronises", "right"],
-        sizes="2504x3326",
+        sizes=size,
         scopes=["kernel", "roundtrip"],
     )
     cases = {case.implementation: case for case in run.cases}
     assert [case.status for case in cases.values()] == ["wrong", "failed", "ok", "ok"]
-    assert "past the end of the output, on generated at 2504x3326: 400 " in cases["overruns"].reason
+    assert f"past the end of the output, on generated at {size}: 400 " in cases["overruns"].reason
     assert not cases["overruns"].timings and not cases["illegal_address"].timings
     marked = ["includes_host_time" in cases[n].timings["kernel"].flags for n in list(cases)[2:]]
     assert marked == [backend.device.is_gpu, False]
