@@ -93,6 +93,15 @@ def pip_install(extras: set[str]) -> list[str]:
     return [str(PYTHON), "-m", "pip", "install", "-c", "constraints.txt", "--editable", target]
 
 
+def write_bytecode() -> None:
+    """pip would use one core, and spend half its time on the libraries' own tests.
+
+    As with pip, a file that does not compile is no failure: some are only templates.
+    """
+    their_tests = r"site-packages.*[/\\]tests[/\\]"
+    subprocess.run([PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0", "-x", their_tests, VENV])
+
+
 def add_pycuda(state: State) -> None:
     """PyCUDA has no wheels. A failed build must not stop the rest, or be repeated on each call."""
     nvcc = shutil.which("nvcc")
@@ -135,8 +144,9 @@ def main(named: set[str]) -> None:
     if state.recipe != recipe or not wanted <= installed:
         extras = (wanted | installed) & set(known)
         note(f"Installing into .venv, with the extras {', '.join(sorted(extras))}.")
-        if subprocess.run([*pip_install(extras), "--quiet"], cwd=ROOT).returncode:
+        if subprocess.run([*pip_install(extras), "--quiet", "--no-compile"], cwd=ROOT).returncode:
             sys.exit("pip failed; see its message above. The pins are for Python 3.11 to 3.13.")
+        write_bytecode()
         state.recipe, state.extras = recipe, sorted(extras)
         state.save()
     if native in CUDA_EXTRAS and "pycuda" not in state.extras:
