@@ -120,6 +120,20 @@ def test_one_library_is_named_with_what_decided(pycuda, length, named, why):
     assert "ruled out" in said(verdict, "Library")
 
 
+@pytest.mark.parametrize(
+    ("seconds", "named", "why"),
+    [
+        (4.8e-3, "opencv", "compile time decided"),
+        (6.5e-3, "numba-cpu", "median time decided (4.00 ms against 6.50 ms)"),
+    ],
+)
+def test_a_wide_gap_that_noise_hides_is_not_given_up_for_a_shorter_compile(seconds, named, why):
+    noisy = case("numba-cpu/plain", timing(4e-3, noise=0.95), first_call=2.0)
+    verdict = verdict_of(NUMPY, noisy, case("opencv/plain", seconds, first_call=0.1), gpu=None)
+    assert f"use {named}/plain" in verdict.answer.text
+    assert why in line(verdict, "ties with")
+
+
 def test_a_tie_that_nothing_breaks_says_so():
     verdict = verdict_of(NUMPY, on_gpu(roundtrip=2e-3), on_gpu("numba-cuda/tuned", roundtrip=2e-3))
     assert line(verdict, "cupy/tuned ties with numba-cuda; only noise decided.")

@@ -14,6 +14,8 @@ from kernelmatch.reports.standings import Standing, beats, is_tie
 # A compile is timed once, beside other compiles, so only a wide gap means anything.
 LONGER_COMPILE, LONGER_COMPILE_S = 1.5, 0.1
 SHORTER_CODE = 0.75
+# Noise can make any gap a tie. One this wide is too much to risk for a convenience.
+LONGER_MEDIAN = 1.25
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def choose(ranking: Standing, on_gpu: bool, compiles: Mapping[str, float]) -> Re
     elif rival and rival in side:
         return Recommendation(rival, [], [])  # People have NumPy already, so a tie goes to it.
     tied, cuts = left, []
-    for criterion in _criteria(compiles):
+    for criterion in _criteria(scope, compiles):
         if all(map(criterion.applies_to, left)):
             leader, *rest = sorted(left, key=criterion.value)
             if losers := [each for each in rest if criterion.is_clearly_better(leader, each)]:
@@ -79,7 +81,7 @@ def choose(ranking: Standing, on_gpu: bool, compiles: Mapping[str, float]) -> Re
     return Recommendation(left[0], [each for each in tied if each is not left[0]], cuts)
 
 
-def _criteria(compiles: Mapping[str, float]) -> Iterator[Criterion]:
+def _criteria(scope: str, compiles: Mapping[str, float]) -> Iterator[Criterion]:
     def lines(entry: Entry) -> int:
         return entry.source.lines if entry.source else 0
 
@@ -100,6 +102,13 @@ def _criteria(compiles: Mapping[str, float]) -> Iterator[Criterion]:
         lambda entry: entry.median(RESIDENT),
         lambda a, b: beats(a, b, RESIDENT),
         lambda a, b: against(a.median(RESIDENT), b.median(RESIDENT), " a call"),
+    )
+    yield Criterion(
+        "median time",
+        lambda entry: True,
+        lambda entry: entry.median(scope),
+        lambda a, b: b.median(scope) > a.median(scope) * LONGER_MEDIAN,
+        lambda a, b: against(a.median(scope), b.median(scope)),
     )
     yield Criterion(
         "compile time",
