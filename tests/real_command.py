@@ -27,6 +27,11 @@ def kernelmatch(*arguments, cwd, env=None):
     return done
 
 
+def first_on_path(folder):
+    """A PYTHONPATH that keeps the present one, through which the libraries may be installed."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def refusal_of(words, cwd):
     """The error that `main` would print with status 2. It spares a process's start."""
     with contextlib.chdir(cwd), pytest.raises(KernelmatchError) as caught:

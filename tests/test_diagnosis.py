@@ -54,8 +54,8 @@ class Machine:
         self.folder = folder
         venv.create(folder, symlinks=True)
         (self.packages,) = folder.glob("lib/python*/site-packages")
-        real = [Path(each) for each in site.getsitepackages()]
-        for entry in (entry for each in real for entry in each.glob("*")):
+        real = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *site.getsitepackages()]
+        for entry in (entry for each in real if each for entry in Path(each).resolve().glob("*")):
             link = self.packages / entry.name
             if not entry.name.startswith(LEFT_OUT) and not link.exists():
                 link.symlink_to(entry)

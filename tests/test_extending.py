@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-from real_command import kernelmatch, write_plugin
+from real_command import first_on_path, kernelmatch, write_plugin
 
 import kernelmatch as km
 
@@ -44,7 +44,7 @@ def test_a_backend_is_a_file_and_a_line_and_a_scope_is_a_row_and_a_sampler(tmp_p
     add_line(copy / "model/scopes.py", "_ROWS = (", 'Scope("idle", "at rest"),')
     add_line(copy / "bench/samplers.py", "Sampler]] = {", '"idle": lambda r, k: _on_host(r, int),')
     options = "--plugin", write_plugin(tmp_path, RIVAL), "--scope=idle", "--scope=kernel"
-    env = {"PYTHONPATH": str(copy.parent)}
+    env = {"PYTHONPATH": first_on_path(copy.parent)}
     done = kernelmatch("run", *options, "--out=run.json", cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
     assert "abacus/beads" in done.stdout and "rest" in done.stdout

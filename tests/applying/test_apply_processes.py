@@ -1,6 +1,7 @@
 """`apply` among signals, forks and plug-ins that change the working folder."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,11 +11,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from backend_names import opened
 from made_up_runs import case, made_up_run
 from real_command import COMMAND, DOUBLE, kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.base import workdir
+from kernelmatch.applying.choice import InheritedBackendError, Wish, choose
+from kernelmatch.backends.cuda_driver import CudaError
+from kernelmatch.base import forks, workdir
 
 X = np.ones((51, 53), np.float32)
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and fork")
@@ -183,6 +187,30 @@ log10({backend.name!r})
 in_child(twice)
 """
     assert forking(script) == ["(3, 4)"]
+
+
+@posix_only
+@pytest.mark.parametrize(("parents", "childs"), [("cupy", "pycuda"), ("numba-cuda", "pyopencl")])
+def test_a_forked_child_can_use_a_driver_that_another_library_has_started(parents, childs):
+    opened(parents), opened(childs)
+    assert forking(f"log10({parents!r}); in_child(log10, {childs!r})") == ["2"]
+
+
+@pytest.mark.parametrize("module", ["pycuda", "cupy", "numba.cuda", "pyopencl", "torch", "jax"])
+def test_an_inherited_gpu_library_rules_out_the_others_but_not_the_cpu(
+    module, catalog, monkeypatch
+):
+    monkeypatch.setattr(forks, "_inherited", {module})
+    log10 = catalog.operation("log10")
+    assert choose(catalog, log10, Wish("numpy"), (8, 8), 256).backend.name == "numpy"
+    for name in ("numba-cuda", "pyopencl"):
+        with pytest.raises(InheritedBackendError, match=f"so {name} may hang or fail"):
+            choose(catalog, log10, Wish(name), (8, 8), 256)
+
+
+def test_a_drivers_error_can_come_back_from_a_pool():
+    error = pickle.loads(pickle.dumps(CudaError("out of memory", 2)))
+    assert (str(error), error.code) == ("out of memory", 2)
 
 
 @posix_only

@@ -15,6 +15,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import pytest
+from real_command import first_on_path
 from timed_plugins import commit, git, plugin, write
 
 import kernelmatch
@@ -205,7 +206,7 @@ def test_pythonpath_and_a_folder_that_the_plugin_adds_itself(project, monkeypatc
     mine = "import sys\nsys.path.insert(0, 'two')\n" + summing("first", "second")
     commit(project.root, dict.fromkeys(files, OLD) | {"bench/mine.py": mine})
     write(project.root, dict.fromkeys(files, NEW))
-    monkeypatch.setenv("PYTHONPATH", "one")
+    monkeypatch.setenv("PYTHONPATH", first_on_path("one"))
     done, found = project.gate()
     assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
 

@@ -31,7 +31,7 @@ _DECIDING = (STAGED, ROUNDTRIP, JOB)
 
 
 class InheritedBackendError(KernelmatchError):
-    """This is a forked child, and the chosen backend's library is the parent's."""
+    """This is a forked child, and the chosen backend's library or driver is the parent's."""
 
 
 @dataclass(frozen=True)
@@ -119,11 +119,14 @@ def _tunes_only_stages(run: RunRecord, operation: Operation) -> bool:
 
 
 def _require_own(backend: str) -> None:
-    if any(map(was_imported_before_fork, backend_class(backend).modules)):
-        raise InheritedBackendError(
-            f"{backend} was loaded before this process was forked, and may hang in it; "
-            'start the processes with multiprocessing.get_context("spawn")'
-        )
+    """The GPU libraries share one driver, which fails in a child if any of them has started it."""
+    on_devices = [name for name, each in BACKENDS.items() if not each.is_host]
+    for name in on_devices if backend in on_devices else [backend]:
+        if any(map(was_imported_before_fork, backend_class(name).modules)):
+            raise InheritedBackendError(
+                f"{name} was loaded before this process was forked, so {backend} may hang or fail "
+                'in it; start the processes with multiprocessing.get_context("spawn")'
+            )
 
 
 def _choose_via(catalog: Catalog, main: Choice, wish: Wish, size: Size, nbytes: int) -> Choice:

@@ -29,6 +29,10 @@ class CudaError(RuntimeError):
         super().__init__(message)
         self.code = code
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Otherwise it cannot be unpickled, which hangs a `multiprocessing` pool for good."""
+        return type(self), (*self.args, self.code)
+
 
 @cache
 def _library() -> ctypes.CDLL:

@@ -21,7 +21,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 class NumbaCudaBackend(CudaBackend):
-    name, usual_rank = "numba-cuda", 12
+    name, modules, usual_rank = "numba-cuda", ("numba.cuda",), 12
     caches: ClassVar = {**CudaBackend.caches, "NUMBA_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:
