@@ -5,8 +5,9 @@ import statistics
 
 import pytest
 
+from kernelmatch.bench import gpu_turns
 from kernelmatch.bench.clocks import HostSampler
-from kernelmatch.bench.loop import take_rounds, take_stint
+from kernelmatch.bench.loop import Allowance, take_rounds, take_stint
 from kernelmatch.model.presets import Budget
 from kernelmatch.runs.records import Timing
 from kernelmatch.runs.statistics import ratio_by_rounds
@@ -49,6 +50,21 @@ def test_warm_up_is_dropped_and_a_steady_case_stops_when_tight():
 def test_short_calls_warm_up_for_longer_than_one():
     slowly_faster = itertools.chain([3e-5] * 12, itertools.repeat(1e-5))
     assert max(Machine().race(slowly_faster)[0].samples) == 1e-5
+
+
+@pytest.mark.parametrize(("scope", "slowest"), [("resident", 1e-4), ("kernel", 1.1e-4)])
+def test_a_gpus_launches_warm_up_for_a_third_of_the_turn(scope, slowest):
+    turn = Machine().rival(itertools.chain([1.1e-4] * 25, itertools.repeat(1e-4)))
+    stint = gpu_turns.take_gpu_turn(scope, turn, Allowance(9e-3, 16, warm_below=1))
+    assert len(stint.samples) == 16 and max(stint.samples) == pytest.approx(slowest)
+
+
+@pytest.mark.parametrize(("scope", "waits"), [("roundtrip_staged", 1), ("roundtrip", 0)])
+def test_a_staged_turn_ends_when_its_threads_sleep(scope, waits, monkeypatch):
+    machine, waited_at = Machine(), []
+    monkeypatch.setattr(gpu_turns, "settle", lambda: waited_at.append(machine.time))
+    gpu_turns.take_gpu_turn(scope, machine.rival(itertools.repeat(1e-3)), Allowance(9e-3))
+    assert machine.time > 0 and waited_at == [machine.time] * waits
 
 
 def test_a_varying_case_goes_on_until_the_limit_and_is_flagged():

@@ -21,6 +21,7 @@ from kernelmatch.bench.compiling import compile_for
 from kernelmatch.bench.conveyor import Conveyor
 from kernelmatch.bench.cpu_turns import CpuTurns
 from kernelmatch.bench.faults import reported, require_intact, wrong_values
+from kernelmatch.bench.gpu_turns import take_gpu_turn
 from kernelmatch.bench.loop import Allowance, Stint, measure, take_stint
 from kernelmatch.bench.rig import Rig, require_room
 from kernelmatch.bench.samplers import SAMPLERS, device_sampler
@@ -183,12 +184,15 @@ class Bench:
                 sampler = SAMPLERS[scope](loaded.rig, loaded.rig.call_of(kernel))
             loaded.samplers[name, scope] = sampler
         waited = seconds_waited if backend.timeline() is None else None
-        take = partial(take_stint, loaded.samplers[name, scope], allowance, waited)
+        take = partial(take_stint, loaded.samplers[name, scope], waited=waited)
         is_call = SCOPES[scope].kind != "copy"
-        if is_call and not backend.device.is_gpu:
-            stint = loaded.cpu.take(name, take, allowance.core, after_rival=loaded.last != name)
+        if backend.device.is_gpu:
+            stint = take_gpu_turn(scope, take, allowance)
+        elif is_call:
+            turn = partial(take, allowance)
+            stint = loaded.cpu.take(name, turn, allowance.core, after_rival=loaded.last != name)
         else:
-            stint = take()
+            stint = take(allowance)
         loaded.last = name if is_call and scope not in _WITH_OWN_BUFFERS else None
         if loaded.last and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
             self._blame_nobody_for_a_rival(loaded)
