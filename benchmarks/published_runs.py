@@ -32,7 +32,7 @@ def sweep(folder: Path) -> list[str]:
 
 
 def night(folder: Path) -> list[str]:
-    night_files(folder, (2048, 2048))
+    night_files(folder, (2048, 2048), frames=16)  # The NumPy baseline is most of the cost.
     night_arrays.cache_clear()
     return [NIGHT, "--input", "lights", "--param", *(f"{name}={name}.fits" for name in MASTERS)]
 

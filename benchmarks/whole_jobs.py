@@ -100,7 +100,7 @@ def night_arrays(shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
     return lights, {name: level * (1 + noise / 50) for name, level in MASTERS.items()}
 
 
-def night_files(folder: Path, shape: tuple[int, int] = SHAPE) -> list[str]:
+def night_files(folder: Path, shape: tuple[int, int] = SHAPE, frames: int = FRAMES) -> list[str]:
     from astropy.io import fits
 
     words = [NIGHT, "--out", "ours.fits", "--param", *(f"{n}={n}.fits" for n in MASTERS)]
@@ -110,10 +110,10 @@ def night_files(folder: Path, shape: tuple[int, int] = SHAPE) -> list[str]:
     for name in ("lights", "many"):
         (folder / name).mkdir()
     with ThreadPoolExecutor() as pool:
-        paths = [folder / f"lights/{number:02}.fits" for number in range(FRAMES)]
+        paths = [folder / f"lights/{number:02}.fits" for number in range(frames)]
         list(pool.map(fits.writeto, paths, lights))
-    for number in range(10 * FRAMES):
-        (folder / f"many/{number:03}.fits").hardlink_to(paths[number % FRAMES])
+    for number in range(10 * frames):
+        (folder / f"many/{number:03}.fits").hardlink_to(paths[number % frames])
     for name, master in masters.items():
         fits.writeto(folder / f"{name}.fits", master)
     return words
