@@ -90,6 +90,8 @@ def test_export_gives_the_contracts_columns(job):
         ("run log10 --dataset photo", "there is no dataset 'photo'"),
         ("run slope --param dz=3", "has no parameter 'dz'"),
         ("run slope --param dx=wide", "must be a number"),
+        ("run slope --param dx=1,2", "use --vary dx=1,2"),
+        ("run slope --vary dtype=float32,float64", "generator a keyword-only dtype"),
         ("run log10 --input absent.fits", "absent.fits"),
         ("run log10 --plugin absent.py", "does not exist"),
         ("run log10 --out .", "is a folder"),

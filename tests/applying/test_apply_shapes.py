@@ -131,3 +131,15 @@ def test_gemm(backend, catalog, dtype):
 def test_a_scalar_among_the_inputs_is_named():
     with pytest.raises(km.KernelmatchError, match=r"is the scalar .*as a parameter, by name \(dx"):
         km.apply("slope", IMAGE, np.float32(30))
+
+
+def test_a_number_by_name_feeds_an_input_with_no_axes():
+    @km.operation(inputs=lambda shape, rng: (rng.random(shape, "f4"), np.float32(2)))
+    def scaled(x, gain):
+        return gain * x
+
+    @km.implementation(scaled, backend="numpy", returns=True)
+    def plain(device):
+        return scaled.reference
+
+    assert_array_equal(km.apply(scaled, IMAGE, gain=3, implementation=plain), 3 * IMAGE)

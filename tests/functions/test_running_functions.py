@@ -75,6 +75,21 @@ def test_awkward_code_is_verified_as_it_is(function):
     assert outcomes(run) == {"numpy/plain": "ok"}, run.cases[0].reason
 
 
+def as_list(x):
+    return [x + 1, x * 2]
+
+
+def as_dict(x, gain=2.0):
+    return {"scaled": x * gain, "raised": x + gain}
+
+
+@pytest.mark.parametrize("function", [as_list, as_dict])
+def test_results_in_a_list_or_a_dict_have_ports_and_suit_numba(function):
+    wanted = ["numba-cpu/as_is", "numba-cpu/ported"]
+    run = km.verify(function, sizes="9x7", implementations=wanted)
+    assert outcomes(run) == dict.fromkeys(wanted, "ok"), [each.reason for each in run.cases]
+
+
 def test_sizes_and_varied_parameters_reach_the_function():
     examples = code.EXAMPLES[code.spectrum]
     run = km.verify(code.spectrum, inputs=examples, sizes=[30, 150], backends="numpy")

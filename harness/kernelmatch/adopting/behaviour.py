@@ -1,7 +1,7 @@
 """What a function updates and returns, found by calling it on copies."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from kernelmatch.adopting.finding import Function
 from kernelmatch.base.arrays import NUMERIC_KINDS, Array, repeats_memory
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.model.form import Form, Spec
+from kernelmatch.model.form import Form, Spec, as_results
 from kernelmatch.operations.compare import identical
 from kernelmatch.operations.evaluate import without
 
@@ -32,13 +32,6 @@ class Behaviour:
     seconds: float
     """Of the CPU, for one call."""
     notes: tuple[str, ...]
-
-
-def as_results(answer: Any) -> Any:
-    """A list or a dict of results counts as a tuple."""
-    if isinstance(answer, dict):
-        return tuple(answer.values())
-    return tuple(answer) if isinstance(answer, list) else answer
 
 
 def finite_share(results: Sequence[Array]) -> float:
@@ -104,7 +97,7 @@ def observe(name: str, function: Function, arguments: Arguments) -> Behaviour:
     return Behaviour(
         tuple(updates),
         has_views,
-        next((kind for kind in (list, dict) if isinstance(answer, kind)), None),
+        dict if isinstance(answer, Mapping) else list if isinstance(answer, list) else None,
         form,
         finite_share(results),
         seconds,

@@ -56,10 +56,12 @@ def _route(
     name: ImplementationId, study: FunctionStudy, function: Function, chosen: str | None
 ) -> Implementation:
     dtypes = [each.dtype for each in study.behaviour.form.outputs]
-    taken = function if study.is_direct else study.as_kernel(function)
 
     def build(device: Device) -> Kernel:
-        return open_backend(name.backend, chosen).take(taken, dtypes)
+        backend = open_backend(name.backend, chosen)
+        if study.is_direct:
+            return backend.take(function, dtypes)
+        return backend.take_adapted(function, study.as_kernel, dtypes)
 
     # The report shows the wrapped function as the implementation's source.
     update_wrapper(build, function, assigned=(), updated=())

@@ -7,13 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelmatch.adopting.arguments import Arguments
-from kernelmatch.adopting.behaviour import Behaviour, as_results
+from kernelmatch.adopting.behaviour import Behaviour
 from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.patience import impatient
 from kernelmatch.adopting.ties import Ties
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.units import format_size
 from kernelmatch.model.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
+from kernelmatch.model.form import as_results
 from kernelmatch.model.layout import Layout
 from kernelmatch.model.sizes import Size
 

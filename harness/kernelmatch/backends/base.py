@@ -128,6 +128,15 @@ class Backend(ABC):
         """
         raise Unsupported(f"{self.name} takes no NumPy code")
 
+    def take_adapted(
+        self,
+        function: Callable[..., Any],
+        adapt: Callable[[Callable[..., Any]], Kernel],
+        dtypes: Sequence[np.dtype[Any]],
+    ) -> Kernel:
+        """As `take`, for a function that needs `adapt` to order its arguments and its results."""
+        return self.take(adapt(function), dtypes)
+
     def code_cache(self) -> CodeCache:
         """For `apply` alone: a measured first call must compile."""
         return CodeCache()

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, ClassVar
@@ -90,6 +90,15 @@ class NumbaCpuBackend(HostBackend):
         return CpuCache()
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
+        return self.take_adapted(function, partial(by_name, function), dtypes)
+
+    def take_adapted(
+        self,
+        function: Callable[..., Any],
+        adapt: Callable[[Callable[..., Any]], Kernel],
+        dtypes: Dtypes,
+    ) -> Kernel:
+        """Numba could not compile the adapter, so that stays outside."""
         jitter = _Jitter(function)
         if not self._numba.extending.is_jitted(jitted := jitter.function):
             raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
@@ -104,7 +113,7 @@ class NumbaCpuBackend(HostBackend):
             except Exception as error:  # Not all of the compiler's errors are NumbaErrors.
                 _refuse(error, jitter.files, function.__code__)
 
-        return finishing(by_name(function, call), dtypes, finished)
+        return finishing(adapt(call), dtypes, finished)
 
     def stream(self, target: Array, source: Array) -> None:
         self._parallel_copy(target.view(np.uint64), source.view(np.uint64))

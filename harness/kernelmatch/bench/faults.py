@@ -56,7 +56,8 @@ def require_intact(rig: Rig) -> None:
             changed = np.flatnonzero(differing_bits(now, before))
             evidence = describe_elements(now, Expectation(before), changed)
             fault = f"changed input {rig.form.inputs[place].name}"
-            raise WrongResultError(fault, rig.problem, evidence)
+            advice = "A kernel may write only to the inputs that the operation `updates`"
+            raise WrongResultError(fault, rig.problem, evidence, advice=advice)
 
 
 def _require_guards(guarded: Guarded, problem: Problem) -> None:

@@ -1,7 +1,7 @@
 """The shapes and dtypes of one call's arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -71,3 +71,10 @@ class Form:
     def arguments(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
         """In a kernel's order."""
         return (tuple(outputs), *inputs) if self.is_tuple else (*outputs, *inputs)
+
+
+def as_results(answer: Any) -> Any:
+    """A list or a dict of results, from a user's plain function, counts as a tuple."""
+    if isinstance(answer, Mapping):  # Numba's dict is no `dict`.
+        return tuple(answer.values())
+    return tuple(answer) if isinstance(answer, list) else answer

@@ -10,6 +10,11 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import suggest
 from kernelmatch.base.tracebacks import without_paths
 
+_DTYPE_ADVICE = (
+    ". For another dtype, give a plain function examples of it, or give a plug-in's generator a "
+    'keyword-only dtype="float32"'
+)
+
 
 def parse_settings(pairs: Iterable[str], flag: str = "--param") -> dict[str, str]:
     settings: dict[str, str] = {}
@@ -48,7 +53,8 @@ def require_known(settings: Mapping[str, Any], known: Iterable[str], owner: str)
     names = list(known)
     for name in settings:
         if name not in names:
-            raise KernelmatchError(f"{owner} has no parameter {name!r}; {suggest(name, names)}")
+            fix = suggest(name, names) + _DTYPE_ADVICE * (name == "dtype")
+            raise KernelmatchError(f"{owner} has no parameter {name!r}; {fix}")
 
 
 def typed_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,7 +81,12 @@ def _typed(name: str, value: Any, default: Any) -> Any:
     else:
         return value
     if not fits:
-        raise KernelmatchError(f"parameter {name} must be {wanted}, like {default}, not {given!r}")
+        several = f"; to compare several, use --vary {name}={given}" * (
+            isinstance(given, str) and "," in given
+        )
+        raise KernelmatchError(
+            f"parameter {name} must be {wanted}, like {default}, not {given!r}{several}"
+        )
     try:
         return type(default)(value)
     except OverflowError:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.model.form import as_results
 from kernelmatch.porting.arrays import TracedArray
 from kernelmatch.porting.fields import TOO_LONG, Values, stored, uniform
 from kernelmatch.porting.graph import Node, Program, Storage, Sweep, index_of, load, portable
@@ -87,7 +88,7 @@ def _attempt(
         given[name] = HostNumber(name, arguments[name], frozenset([name]))
     wanted = inspect.signature(function).parameters.values()
     leading = [given.pop(p.name) for p in wanted if p.kind is p.POSITIONAL_ONLY and p.name in given]
-    answer = with_stand_ins(function)(*leading, **given)
+    answer = as_results(with_stand_ins(function)(*leading, **given))
 
     updated = {n: each for n, each in arrays.items() if each.contents.values is not originals[n]}
     items = answer if isinstance(answer, tuple) else () if answer is None else (answer,)

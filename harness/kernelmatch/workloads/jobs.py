@@ -134,7 +134,8 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
     free = [name for name in operation.input_names if name not in named]
     leading = operation.input_names.index(free[0]) if free else 0
     jobs = []
-    for bound in _feed_sets(operation, sources, _as_sources(named, sources), free, leading, notes):
+    groups = _as_sources(operation, named, sources)
+    for bound in _feed_sets(operation, sources, groups, free, leading, notes):
         feeds, *others = by_colour(operation, bound, leading)
         if others:
             notes.append(f"{feeds[leading].first.name}: {BY_PLANE}")
@@ -167,16 +168,22 @@ def _without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[s
 
 
 def _as_sources(
-    named: Mapping[str, Sequence[Source] | float], others: Sequence[Source]
+    operation: Operation, named: Mapping[str, Sequence[Source] | float], others: Sequence[Source]
 ) -> dict[str, Sequence[Source]]:
-    """A number stands for an image of that value, the size of the other inputs."""
+    """A number stands for an image of that value, the size of the other inputs, unless the input
+    has no axes."""
+    layouts = dict(zip(operation.input_names, cached_layout(operation).inputs, strict=True))
     groups = {name: given for name, given in named.items() if isinstance(given, Sequence)}
     images = [*others, *(source for group in groups.values() for source in group)]
     for name, given in named.items():
-        if not isinstance(given, Sequence):
-            if not images:
-                raise KernelmatchError(f"{name}={given:g} has no size; give an image as input too")
+        if isinstance(given, Sequence):
+            continue
+        if not layouts[name].axes:
+            groups[name] = [ArraySource(f"{given:g}", given, "plane")]
+        elif images:
             groups[name] = [UniformSource(given, images[0].size)]
+        else:
+            raise KernelmatchError(f"{name}={given:g} has no size; give an image as input too")
     return groups
 
 
