@@ -53,10 +53,18 @@ def test_short_calls_warm_up_for_longer_than_one():
 
 
 @pytest.mark.parametrize(("scope", "slowest"), [("resident", 1e-4), ("kernel", 1.1e-4)])
-def test_a_gpus_launches_warm_up_for_a_third_of_the_turn(scope, slowest):
-    turn = Machine().rival(itertools.chain([1.1e-4] * 25, itertools.repeat(1e-4)))
-    stint = gpu_turns.take_gpu_turn(scope, turn, Allowance(9e-3, 16, warm_below=1))
+def test_a_gpus_launches_warm_up_before_the_turn_begins(scope, slowest):
+    just_woken = Machine(slowness=lambda time: 1.1 if time < 5e-3 else 1)
+    turn = just_woken.rival(itertools.repeat(1e-4))
+    stint = gpu_turns.take_gpu_turn(scope, turn, Allowance(3e-3, 16, warm_below=1))
     assert len(stint.samples) == 16 and max(stint.samples) == pytest.approx(slowest)
+    assert stint.seconds < 3e-3
+
+
+def test_a_turn_without_a_warm_up_has_no_lead_in():
+    turn = Machine().rival(itertools.repeat(2e-3))
+    stint = gpu_turns.take_gpu_turn("resident", turn, Allowance(9e-3))
+    assert len(stint.samples) == 4 and stint.seconds == pytest.approx(8e-3)
 
 
 @pytest.mark.parametrize(("scope", "waits"), [("roundtrip_staged", 1), ("roundtrip", 0)])

@@ -7,14 +7,13 @@ from kernelmatch.bench.loop import Allowance, Stint
 from kernelmatch.bench.threads import settle
 from kernelmatch.model.scopes import RESIDENT, STAGED
 
-_LAUNCH_WARMING_SHARE = 1 / 3
-"""Of a turn. After a wait, a launch takes up to 10 µs longer, which wears off over 30 calls."""
+_LAUNCH_LEAD_IN_SECONDS = 6e-3
+"""For 4 to 5 ms after a process wakes, each launch and wait takes 2 to 10 µs longer."""
 
 
 def take_gpu_turn(scope: str, turn: Callable[[Allowance], Stint], allowance: Allowance) -> Stint:
     if scope == RESIDENT:
-        warming = max(allowance.warming, _LAUNCH_WARMING_SHARE * allowance.seconds)
-        allowance = replace(allowance, warming=warming)
+        allowance = replace(allowance, lead_in=_LAUNCH_LEAD_IN_SECONDS)
     stint = turn(allowance)
     if scope == STAGED:
         # The copying threads spin for a while. A rival's that woke meanwhile would have to share

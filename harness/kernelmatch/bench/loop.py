@@ -25,6 +25,8 @@ _CLOSE = 1.25
 _LEAST_ROUNDS = 4
 _LEAST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES = 3, 30, 200
 _STARVED_SHARE = 0.5
+_WARMING_SECONDS = 5e-4
+"""After a wait, a call of a few microseconds needs dozens of repeats to reach its usual pace."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,8 @@ class Allowance:
     """A first call shorter than this only warms the caches that the rivals have used."""
     core: int | None = None
     """To start on. On a shared host, one core can run at half the speed of the next."""
-    warming: float = 5e-4
-    """Seconds. After a wait, a call of a few microseconds needs dozens of repeats to reach its
-    usual pace."""
+    lead_in: float = 0.0
+    """Seconds of further warming, which do not count as the turn's."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def take_stint(
     with collector_paused():
         began, samples = now(), [sampler()]
         if now() - began < allowance.warm_below:
-            while now() - began < allowance.warming:
+            began += allowance.lead_in
+            while now() - began < _WARMING_SECONDS:
                 sampler()
             samples = [sampler()]
         while (
