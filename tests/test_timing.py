@@ -26,6 +26,22 @@ def test_the_host_clock_includes_the_wait():
     assert HostSampler(lambda: None, wait, clock)() == 2
 
 
+def test_restoring_inputs_and_keeping_a_result_are_outside_the_host_clock():
+    clock, events = Clock(), []
+
+    def taking(seconds, name):
+        def step(*given):
+            clock.time += seconds
+            events.append((name, *given))
+            return name
+
+        return step
+
+    reset, call, keep = taking(10, "reset"), taking(2, "call"), taking(100, "keep")
+    assert HostSampler(call, int, clock, reset, keep)() == 2
+    assert events == [("reset",), ("call",), ("keep", "call")]
+
+
 def test_the_interval_holds_the_true_median_about_95_times_in_100():
     rng = random.Random(0)
     for count in (10, 30, 100):

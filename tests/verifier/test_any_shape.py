@@ -4,14 +4,18 @@ from functools import cache
 
 import numpy as np
 import pytest
+from backend_names import opened
 from numpy.testing import assert_allclose
 from plugins import shapes
 
 import kernelmatch as km
 from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.rig import Rig
+from kernelmatch.bench.samplers import SAMPLERS
 from kernelmatch.bench.verifier import Verifier, WrongResultError
-from kernelmatch.model.scopes import FIRST_CALL, JOB, SCOPES
+from kernelmatch.model.scopes import FIRST_CALL, JOB, RESIDENT, SCOPES
 from kernelmatch.operations.probes import probes_for
+from kernelmatch.operations.problem import solve
 
 UNSEEN = "work left on another stream or thread|right on some calls"
 FAULTS = {
@@ -83,6 +87,14 @@ def test_each_shape_is_timed_in_every_scope(backend):
     assert declined.reason == "unsupported: needs a multiple of 16" and run.ok
     wanted = len(scopes) - 2 * backend.shares_host_memory
     assert {(case.reason, len(case.timings)) for case in cases.values()} == {("", wanted)}
+
+
+def test_the_last_timed_result_is_kept_for_the_verifier_to_poison():
+    x, made = np.ones(5, np.float32), []
+    rig = Rig(opened("numpy"), solve(shapes.triple, "ones", km.Inputs((x,))))
+    call = rig.call_of(Compiled(lambda x: made.append(3 * x) or made[-1], returns=True))
+    SAMPLERS[RESIDENT](rig, call)()
+    assert rig.returned is made[-1]
 
 
 def test_a_first_call_may_update_and_return(backend):

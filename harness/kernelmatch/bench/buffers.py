@@ -133,8 +133,9 @@ class Call:
         self.form, self.outputs = form, outputs
         self._buffers, self._backend, self.compiled = buffers, buffers.backend, compiled
         self._inputs, self._parameters = arrays[len(outputs) :], parameters
-        self._bound = self._bind(arrays[: len(outputs)], self._inputs)
-        self.run: Callable[[], object] = self._run_and_keep if compiled.returns else self._bound
+        self.bare = self._bind(arrays[: len(outputs)], self._inputs)
+        """The kernel with nothing around it. Give what it returns to `keep`."""
+        self.run: Callable[[], object] = self._run_and_keep if compiled.returns else self.bare
 
     def _bind(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[], object]:
         arguments = inputs if self.compiled.returns else self.form.arguments(outputs, inputs)
@@ -144,8 +145,12 @@ class Call:
         """Call something else with the kernel's arguments."""
         return function(*self.form.arguments(self.outputs, self._inputs), **self._parameters)
 
+    def keep(self, returned: object) -> None:
+        if self.compiled.returns:
+            self._buffers.returned = returned
+
     def _run_and_keep(self) -> object:
-        self._buffers.returned = returned = self._bound()
+        self._buffers.returned = returned = self.bare()
         return returned
 
     def take_shapes_as_returned(self) -> None:

@@ -33,9 +33,11 @@ class HostSampler:
         wait: Action,
         now: Now = time.perf_counter,
         reset: Action | None = None,
+        keep: Callable[[object], None] | None = None,
     ) -> None:
-        """`reset` goes before each sample, outside the clock."""
-        self._action, self._wait, self._now, self._reset = action, wait, now, reset
+        """Outside the clock, `reset` goes before each sample and `keep` takes its result."""
+        self._action, self._wait, self._now = action, wait, now
+        self._reset, self._keep = reset, keep
         wait()
 
     def __call__(self) -> float:
@@ -46,9 +48,12 @@ class HostSampler:
                 self._reset()
                 wait()
             start = now()
-            action()
+            result = action()
             wait()
             seconds = now() - start
+            if self._keep:
+                self._keep(result)
+            del result  # Or a repeat would free it inside the clock.
             if seconds > 0:
                 return seconds / calls
         raise RuntimeError("the host's clock does not advance")

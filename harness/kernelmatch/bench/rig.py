@@ -79,6 +79,8 @@ class Rig(Buffers):
         self.conveyor = conveyor
         """For staged round trips, which have buffers of their own."""
         self.guarded: list[Guarded] = []
+        self._guarded_bytes = 0
+        """Summed beforehand, since any Python that `reset` runs slows the shortest calls."""
         super().__init__(backend, problem.form)
         self.feed([self._allocate(spec, is_input=True) for spec in self.form.inputs])
         self.host_inputs: list[Array] = (
@@ -95,6 +97,7 @@ class Rig(Buffers):
         single = "the output" if len(self.form.outputs) == 1 or spec.name == "out" else ""
         name = f"input {spec.name}" if is_input else single or f"output {spec.name}"
         self.guarded.append(Guarded(self.backend, name, spec.shape, spec.dtype, len(self.guarded)))
+        self._guarded_bytes += spec.nbytes
         return self.guarded[-1].array
 
     def load(self, problem: Problem) -> None:
@@ -131,10 +134,9 @@ class Rig(Buffers):
 
         Where they only just fit, that made `y += x` read a third slower than it does in a loop.
         """
-        arrays = [each.array for each in self.guarded]
-        if sum(each.nbytes for each in arrays) in _CONTESTED_BYTES:
-            for array in arrays * _WARMING_WALKS:
-                np.bitwise_or.reduce(bytes_of(array)[::_CACHE_LINE])
+        if self._guarded_bytes in _CONTESTED_BYTES:
+            for each in self.guarded * _WARMING_WALKS:
+                np.bitwise_or.reduce(bytes_of(each.array)[::_CACHE_LINE])
 
     def pinned(self, form: Form) -> tuple[list[Array], list[Array]]:
         """Page-locked twins of the host's inputs, and of the results' landings."""

@@ -25,6 +25,11 @@ def _on_host(rig: Rig, action: Action) -> Sampler:
     return HostSampler(action, rig.backend.wait, reset=rig.reset)
 
 
+def _resident(rig: Rig, call: Call) -> Sampler:
+    """Keeping a result inside the clock would add 5% to a call of 3 µs."""
+    return HostSampler(call.bare, rig.backend.wait, reset=rig.reset, keep=call.keep)
+
+
 def _download(rig: Rig, call: Call) -> Sampler:
     rig.reset()
     call.run()
@@ -61,7 +66,7 @@ def _staged(rig: Rig, call: Call) -> Sampler:
 
 SAMPLERS: dict[str, Callable[[Rig, Call], Sampler]] = {
     scopes.KERNEL: lambda rig, call: device_sampler(rig.backend, call.run, rig.reset),
-    scopes.RESIDENT: lambda rig, call: _on_host(rig, call.run),
+    scopes.RESIDENT: _resident,
     scopes.UPLOAD: lambda rig, _: _on_host(
         rig, partial(rig.upload, rig.host_inputs, rig.problem.setup)
     ),
