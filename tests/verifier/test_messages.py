@@ -47,6 +47,12 @@ def test_the_tolerance_that_is_named_for_rounding_does_pass(offset):
     screened(declared(reference, **named), kernel)
 
 
+@pytest.mark.parametrize("filled", [0, 1])
+def test_a_forgotten_output_is_not_blamed_on_handing_back_the_other(filled):
+    with pytest.raises(WrongResultError, match=f"^output left unwritten.*out{1 - filled}"):
+        screened(declared(lambda x: (-x, -x)), lambda out, x: np.negative(x, out=out[filled]))
+
+
 def test_a_kernel_with_no_out_is_told_of_returns():
     with pytest.raises(km.KernelmatchError, match=r"function of \(out, x\).*returns=True"):
         screened(declared(lambda x: 2 * x), lambda x: 2 * x)

@@ -295,13 +295,17 @@ class Verifier:
         if untouched.any():
             found = describe_elements(own, problem.expectations[place], np.flatnonzero(untouched))
             fault, advice = f"output left unwritten{locate(untouched)}", ""
-            if untouched.all() and self._looks_like_a_result(self._returned):
+            if untouched.all() and self._returned_a_result(rig):
                 fault, advice = "returned its result and left `out` unwritten", _RETURNS_ADVICE
             raise WrongResultError(fault, problem, replace(found, result=place), got, advice)
 
-    def _looks_like_a_result(self, value: object) -> bool:
-        is_host = isinstance(value, tuple | np.ndarray | np.generic | int | float | complex)
-        return is_host or self._backend.is_array(value)
+    def _returned_a_result(self, rig: Rig) -> bool:
+        """Not an output that it hands back, as `np.add(x, y, out=out[0])` does."""
+        value, backend = self._returned, self._backend
+        if backend.is_array(value):
+            outputs = rig.call_of(self._compiled).outputs
+            return not any(backend.starts_in(value, each) for each in outputs)
+        return isinstance(value, tuple | np.ndarray | np.generic | int | float | complex)
 
 
 def _copies(results: Results) -> Results:
