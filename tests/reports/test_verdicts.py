@@ -427,6 +427,15 @@ def test_break_even(gpu_seconds, text):
     assert text in said(verdict, "Break-even")
 
 
+@pytest.mark.parametrize(
+    ("last", "text"),
+    [(WIN, "from 200x200 to the largest measured."), (LOSE, "from 200x200 to 300x300.")],
+)
+def test_the_verdict_ends_a_winning_range_only_where_the_gpu_loses_again(last, text):
+    (verdict,) = verdicts_of(machines_of([sweep([LOSE, WIN, WIN, last])])[0])
+    assert line(verdict, f"the GPU wins {text}")
+
+
 def test_a_size_at_which_the_cpu_was_held_up_is_no_win_for_the_gpu():
     cases = []
     for size, cpu in {"100x100": 1e-4, "200x200": 8e-3, "300x300": 9e-4}.items():

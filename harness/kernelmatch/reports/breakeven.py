@@ -39,6 +39,9 @@ class BreakEven:
         wins = {won for _, won in self.outcomes}
         if len(wins) == 1:
             return f"at {'every' if True in wins else 'no'} size measured"
+        if len(self.crossings) == 1 and all(won for _, won in self.outcomes[-2:]):
+            # Naming the last size would read as if the GPU lost beyond it.
+            return f"from {self.crossings[0][1].workload.size} to the largest measured"
         return self._spans(True)
 
     def __str__(self) -> str:
