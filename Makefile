@@ -14,7 +14,7 @@ run: python
 	$(BIN)/kernelmatch run log10 $(ARGS)
 
 test: python
-	@$(PREPARE) pocl video geo cluster pytest dev
+	@$(PREPARE) pocl video geo cluster pytest test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # pytest is for the types of the plug-in that the package has for it.

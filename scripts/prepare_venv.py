@@ -23,6 +23,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 STATE = VENV / "kernelmatch-setup.json"
 PYCUDA_LOG = VENV / "pycuda-build.log"
+PIP_INSTALL = [str(PYTHON), "-m", "pip", "install", "-c", "constraints.txt"]
 
 CUDA_EXTRAS = {"cuda12", "cuda13"}
 OLDEST_CARD_FOR_CUDA_13 = (7, 5)
@@ -90,7 +91,7 @@ def recipe_digest() -> str:
 
 def pip_install(extras: set[str]) -> list[str]:
     target = f".[{','.join(sorted(extras))}]" if extras else "."
-    return [str(PYTHON), "-m", "pip", "install", "-c", "constraints.txt", "--editable", target]
+    return [*PIP_INSTALL, "--editable", target]
 
 
 def write_bytecode() -> None:
@@ -144,8 +145,10 @@ def main(named: set[str]) -> None:
     if state.recipe != recipe or not wanted <= installed:
         extras = (wanted | installed) & set(known)
         note(f"Installing into .venv, with the extras {', '.join(sorted(extras))}.")
-        if subprocess.run([*pip_install(extras), "--quiet", "--no-compile"], cwd=ROOT).returncode:
-            sys.exit("pip failed; see its message above. The pins are for Python 3.11 to 3.13.")
+        # The pip that comes with Python 3.11 takes twice as long as the pinned one.
+        for command in ([*PIP_INSTALL, "pip"], [*pip_install(extras), "--no-compile"]):
+            if subprocess.run([*command, "--quiet"], cwd=ROOT).returncode:
+                sys.exit("pip failed; see its message above. The pins are for Python 3.11 to 3.13.")
         write_bytecode()
         state.recipe, state.extras = recipe, sorted(extras)
         state.save()

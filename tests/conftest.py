@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 from backend_names import opened
+from real_command import first_on_path
 
 import kernelmatch
 from kernelmatch.base.machine import core_count
@@ -52,6 +53,10 @@ def pytest_configure(config):
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # PoCL's vectoriser takes minutes on the long sorting networks that are meant for a GPU.
     os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+    # Page faults are slow in a virtual machine, and by default each large array pays them anew.
+    keeping_pages = "hugetlb=1", f"top_pad={64 << 20}", f"mmap_threshold={32 << 20}"
+    os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{s}" for s in keeping_pages))
+    os.environ["PYTHONPATH"] = first_on_path(Path(__file__).with_name("at_start"))
 
 
 def _write_bytecode():

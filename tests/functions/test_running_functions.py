@@ -209,7 +209,8 @@ def test_each_side_of_the_gate_runs_its_own_function(folder):
     assert case["verdict"] == "skipped" and "the old code does not pass" in case["reason"]
 
     (folder / "old.py").write_text(MINE.replace("0.25", "1 / 2"))
-    done = kernelmatch("gate", "mine.py:lifted", "--base=old.py", *chosen, cwd=folder)
+    lenient = "--threshold=900"  # Or noise on a busy machine would ask for more pairs.
+    done = kernelmatch("gate", "mine.py:lifted", "--base=old.py", lenient, *chosen, cwd=folder)
     (case,) = json.loads((folder / "gate.json").read_text())["cases"]
     assert case["pair_ratios"], done.stdout
 

@@ -158,7 +158,7 @@ class OnPyOpenCL:
 
         self.function = cl.Program(device.context, OPENCL).build().triple
         self.queue, self.aside = device.queue, cl.CommandQueue(device.context)
-        self.synchronise = device.queue.finish
+        self.synchronise, self.is_gpu = device.queue.finish, device.is_gpu
 
     def launch(self, out, x, fault, queue=None):
         items = (blocks(out, fault) * THREADS,)
@@ -170,8 +170,18 @@ class OnPyOpenCL:
         return x.copy()
 
     def launch_aside(self, out, x):
+        if not self.is_gpu:
+            self.delay_aside()
         self.launch(out, x, 0, self.aside)
         self.aside.flush()
+
+    def delay_aside(self):
+        """A busy CPU runs the two queues in any order, and the fault is then named as a race."""
+        import pyopencl as cl
+
+        gate = cl.UserEvent(self.aside.context)
+        cl.enqueue_barrier(self.aside, wait_for=[gate])
+        threading.Timer(0.02, gate.set_status, (cl.command_execution_status.COMPLETE,)).start()
 
 
 def numba_body(out, x, n, width, fault, i):

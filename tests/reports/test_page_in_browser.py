@@ -9,7 +9,7 @@ from made_up_runs import modelled_run
 
 from kernelmatch.reports.build import write_report
 
-playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright (the dev extra)")
+playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright (the test extra)")
 
 
 @pytest.fixture(scope="module")
