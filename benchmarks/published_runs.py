@@ -38,7 +38,7 @@ def night(folder: Path) -> list[str]:
 
 
 def video(folder: Path) -> list[str]:
-    make_film(folder / "film.mp4", 100)
+    make_film(folder / "film.mp4", 50)  # The NumPy baseline takes a quarter of a second a frame.
     return ["hsv+histogram2d+peak_hue", "--input", "film.mp4"]
 
 
