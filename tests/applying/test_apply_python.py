@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from backend_names import opened
 from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
@@ -139,6 +140,17 @@ def test_an_implementation_is_spelt_as_in_every_other_command(name):
 def test_an_absent_device_does_not_become_the_cpu():
     with pytest.raises(km.KernelmatchError, match="cannot run on"):
         km.apply("log10", WINDOW, device="no such card")
+
+
+def test_a_known_fault_of_the_installation_comes_with_its_fix():
+    opened("pyopencl")
+
+    @km.implementation("log10", backend="pyopencl")
+    def unlucky(device):
+        raise RuntimeError("clBuildProgram failed\nerror: unknown target CPU 'generic'")
+
+    with pytest.raises(km.KernelmatchError, match="not know this CPU; apt install pocl-opencl-icd"):
+        km.apply("log10", WINDOW, implementation=unlucky)
 
 
 def test_the_fastest_with_transfer_at_the_nearest_size(tmp_path, monkeypatch):

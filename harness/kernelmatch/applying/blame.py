@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kernelmatch.backends import backend_class
 from kernelmatch.base.errors import KernelmatchError, Unsupported
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.base.workdir import in_plugins_folder
@@ -35,6 +36,9 @@ def blaming(implementation: Implementation) -> Iterator[None]:
         ) from None
     except Exception as error:
         summary, detail = describe_error(error)
+        # No test kernel has proved the library, so the installation may be what failed.
+        if obstacle := backend_class(implementation.backend).obstacle_in(str(error)):
+            summary, advice, detail = *obstacle, ""
         raise ImplementationError(
             f"{implementation.full_name} failed: {summary}; {advice}\n{detail}".rstrip()
         ) from error

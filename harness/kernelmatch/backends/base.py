@@ -106,11 +106,15 @@ class Backend(ABC):
             raise UnavailableError(", and ".join(causes), "; then ".join(dict.fromkeys(fixes)))
 
     @classmethod
+    def obstacle_in(cls, message: str) -> Obstacle | None:
+        known = (each for pattern, each in cls.symptoms.items() if re.search(pattern, message))
+        return next(known, None)
+
+    @classmethod
     def explain(cls, message: str) -> UnavailableError:
         """For an import, a compile or a launch that went wrong although the prerequisites hold."""
-        for pattern, obstacle in cls.symptoms.items():
-            if re.search(pattern, message):
-                return UnavailableError(*obstacle)
+        if obstacle := cls.obstacle_in(message):
+            return UnavailableError(*obstacle)
         words = " ".join(without_paths(message).split())[:300]
         return UnavailableError(
             f"{cls.name} does not work: {words}", "reinstall it in a new environment"

@@ -44,6 +44,10 @@ NO_OPENCL = Obstacle(
     "no OpenCL platform",
     f"install your GPU's OpenCL driver, or for the CPU, {install_hint('pocl')}",
 )
+UNKNOWN_CPU = Obstacle(
+    "PoCL does not know this CPU",
+    "apt install pocl-opencl-icd (or conda install -c conda-forge pyopencl pocl)",
+)
 
 
 def _name(device: Any) -> str:
@@ -110,11 +114,7 @@ class OpenCLBackend(Backend):
     }
     thread_variables = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
-        r"unknown target CPU|not a recognized processor": Obstacle(
-            "PoCL does not know this CPU",
-            "pip uninstall pocl-binary-distribution, then apt install pocl-opencl-icd "
-            "(or conda install -c conda-forge pocl)",
-        ),
+        r"unknown target CPU|not a recognized processor": UNKNOWN_CPU,
         r"Final linking of kernel": Obstacle(
             "PoCL cannot link kernels", "apt install binutils libc6-dev"
         ),
