@@ -1,9 +1,11 @@
 import os
+from functools import cache
 
 import pytest
 
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.cuda_base import CudaBackend
+from kernelmatch.backends.pyopencl_backend import UNKNOWN_CPU
 from kernelmatch.base.errors import UnavailableError
 from kernelmatch.model.libraries import BACKENDS
 
@@ -18,12 +20,25 @@ def opened(name):
     """Skip without it, except where CI installs it."""
     try:
         backend = open_backend(name)
+        if name == "pyopencl" and not backend.device.is_gpu:
+            _require_compiler(backend)
     except UnavailableError as error:
-        if name in OPTIONAL_BACKENDS and os.environ.get("CI"):
-            pytest.fail(f"{name}: {error.cause}, and CI must not skip this", pytrace=False)
-        pytest.skip(f"{name}: {error.cause}")
+        if name in ("pyopencl", *OPTIONAL_BACKENDS) and os.environ.get("CI"):
+            pytest.fail(f"{name}: {error}, and CI must not skip this", pytrace=False)
+        pytest.skip(f"{name}: {error}")
     backend.activate()
     return backend
+
+
+@cache
+def _require_compiler(backend):
+    """PoCL opens even on a CPU that it is too old for. Only that fault is a reason to skip."""
+    try:
+        backend.prove()
+    except UnavailableError as error:
+        if error.cause == UNKNOWN_CPU.cause:
+            raise
+        pytest.fail(str(error))
 
 
 def built(implementation, backend):

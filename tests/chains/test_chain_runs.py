@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from astropy.io import fits
+from backend_names import opened
 
 import kernelmatch as km
 from kernelmatch.model.definitions import Inputs
@@ -20,6 +21,7 @@ def night(tmp_path_factory):
 
 
 def test_a_night_is_timed_as_one_case_for_each_library(night):
+    opened("pyopencl")
     run = km.run(
         "calibrate+stack_mean",
         inputs=night,
@@ -72,6 +74,8 @@ def test_a_stage_that_only_an_edge_case_shows_wrong_leaves_its_chain_no_time():
 
 
 def test_a_kernel_that_is_only_wrong_in_bands_gets_no_time():
+    opened("pyopencl")
+
     @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32), by_rows=True)
     def twice(x):
         return 2 * x

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 from astropy.io import fits
+from backend_names import opened
 from real_command import kernelmatch
 
 import kernelmatch as km
@@ -123,6 +124,7 @@ def test_a_function_that_cannot_be_a_stage_is_told_why():
 
 
 def test_the_command_applies_a_chain_and_writes_no_port_unless_asked(folder):
+    opened("pyopencl")
     words = "apply mine.py:floats+stack_mean+mine.py:weighted --input night --param weights=x.npy"
     for out, more in {"default.npy": [], "ported.npy": ["--backend=pyopencl"]}.items():
         done = kernelmatch(*words.split(), "--out", out, *more, cwd=folder)
@@ -133,6 +135,7 @@ def test_the_command_applies_a_chain_and_writes_no_port_unless_asked(folder):
 
 
 def test_a_night_ends_in_a_port_and_has_a_job(folder):
+    opened("pyopencl")
     run = km.run(
         "calibrate+stack_mean+mine.py:stretch",
         inputs="night",
@@ -146,6 +149,8 @@ def test_a_night_ends_in_a_port_and_has_a_job(folder):
 
 
 def test_a_route_that_fails_only_leaves_its_library_out(folder):
+    opened("pyopencl")
+
     def wordy(x):
         return np.sort(x).astype(f"float{64:d}")
 

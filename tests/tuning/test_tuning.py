@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backend_names import opened
 from typer.testing import CliRunner
 
 import kernelmatch as km
@@ -163,7 +164,7 @@ def test_nothing_wrong_gets_a_time_or_wins():
 
 
 def test_those_that_cannot_run_are_skipped_in_the_same_worker(log, monkeypatch):
-    pytest.importorskip("pyopencl")
+    opened("pyopencl")
     monkeypatch.setattr("kernelmatch.tuning.scouts.core_count", lambda: 1)
     builds_since(log)
     run = km.tune(plugins=PLUGIN, implementations="launched")
