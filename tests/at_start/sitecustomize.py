@@ -3,6 +3,6 @@
 import atexit
 import gc
 
-gc.set_threshold(50_000)  # Imports and Numba make millions of objects that live long.
+gc.set_threshold(1_000_000)  # Imports and Numba make millions of objects that live long.
 # Python's last collections walk every library's objects, which takes 0.3 s with Numba loaded.
 atexit.register(gc.freeze)
