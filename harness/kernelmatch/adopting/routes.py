@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from pathlib import Path
 
 from kernelmatch.adopting.finding import Function, load_function
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.backends import backend_class, open_backend
+from kernelmatch.backends.taking import by_name
 from kernelmatch.base.errors import Unsupported
 from kernelmatch.model.definitions import Definition, Device, Implementation, Kernel
 from kernelmatch.model.functions import PlainFunction
@@ -48,8 +49,12 @@ def definitions_for(
 
 
 def routes_of(operation: str) -> list[ImplementationId]:
-    routes = {name: backend_class(name).route for name in BACKENDS}
-    return [ImplementationId(operation, name, route) for name, route in routes.items() if route]
+    return [
+        ImplementationId(operation, backend.name, route)
+        for backend in map(backend_class, BACKENDS)
+        for route in (backend.route, backend.serial_route)
+        if route
+    ]
 
 
 def _route(
@@ -59,6 +64,9 @@ def _route(
 
     def build(device: Device) -> Kernel:
         backend = open_backend(name.backend, chosen)
+        if name.name == backend.serial_route:
+            adapt = partial(by_name, function) if study.is_direct else study.as_kernel
+            return backend.take_serial(function, adapt, dtypes)
         if study.is_direct:
             return backend.take(function, dtypes)
         return backend.take_adapted(function, study.as_kernel, dtypes)

@@ -60,6 +60,8 @@ class Backend(ABC):
     usual_rank: ClassVar[int] = 20
     route: ClassVar[str] = ""
     """The name of the implementation that `take` makes; empty if it takes no NumPy code."""
+    serial_route: ClassVar[str] = ""
+    """The name of the implementation that `take_serial` makes; empty if there is none."""
     is_mutable: ClassVar[bool] = True
     """If not, nothing can write to its arrays or near them, and kernels return what they update."""
     has_lanes: ClassVar[bool] = False
@@ -69,6 +71,8 @@ class Backend(ABC):
     """Whether it has `widen` for NumPy arrays, because other threads would hold up its own."""
     copies_in_parallel = False
     """Whether `stream` may beat that of other libraries on the same device."""
+    flushes_subnormals = False
+    """Whether the kernels that `take` makes may treat a subnormal float as zero."""
 
     device: Device
     record: BackendRecord
@@ -140,6 +144,15 @@ class Backend(ABC):
     ) -> Kernel:
         """As `take`, for a function that needs `adapt` to order its arguments and its results."""
         return self.take(adapt(function), dtypes)
+
+    def take_serial(
+        self,
+        function: Callable[..., Any],
+        adapt: Callable[[Callable[..., Any]], Kernel],
+        dtypes: Sequence[np.dtype[Any]],
+    ) -> Kernel:
+        """As `take_adapted`, with the library's automatic parallelisation turned off."""
+        raise Unsupported(f"{self.name} has no serial route")
 
     def code_cache(self) -> CodeCache:
         """For `apply` alone: a measured first call must compile."""

@@ -28,6 +28,7 @@ def _reinstall() -> str:
 
 class CuPyBackend(CudaBackend):
     name, modules, usual_rank, route = "cupy", ("cupy", "cupyx"), 10, "as_is"
+    flushes_subnormals = True  # It compiles its own kernels with -ftz=true.
     caches: ClassVar = {**CudaBackend.caches, "CUPY_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:

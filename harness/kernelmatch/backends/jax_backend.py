@@ -58,6 +58,7 @@ def _array(each: DeviceArray) -> Any:
 class JaxBackend(CardOrCpuBackend):
     name, modules, install = "jax", ("jax", "jaxlib"), install_hint("jax")
     usual_rank, route, is_mutable = 31, "jit", False
+    flushes_subnormals = True  # XLA always does on a CPU, and promises nothing on a GPU.
     caches: ClassVar = {"CUDA_CACHE_PATH": None, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     thread_variables = ("PJRT_NPROC",)
     symptoms: ClassVar = {

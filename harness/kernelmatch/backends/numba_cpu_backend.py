@@ -32,10 +32,14 @@ _SHARE_BESIDE_READERS = 0.5
 class _Jitter(Rebinder):
     """Numba calls only what it has compiled, so each helper is compiled too."""
 
+    def __init__(self, function: Callable[..., Any], parallel: bool) -> None:
+        self._parallel = parallel
+        super().__init__(function)
+
     def helper(self, function: FunctionType) -> Any:
         import numba
 
-        return numba.njit(parallel=True)(function)
+        return numba.njit(parallel=self._parallel)(function)
 
 
 def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
@@ -55,7 +59,8 @@ def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
 class NumbaCpuBackend(HostBackend):
     name, modules, install = "numba-cpu", ("numba",), "pip install numba"
     caches: ClassVar = {"NUMBA_CACHE_DIR": None}
-    copies_in_parallel, widens_on_host, route = True, True, "as_is"
+    copies_in_parallel, widens_on_host = True, True
+    route, serial_route = "as_is", "serial"
     thread_variables = ("NUMBA_NUM_THREADS",)
 
     def __init__(self, device: str | None) -> None:
@@ -98,8 +103,25 @@ class NumbaCpuBackend(HostBackend):
         adapt: Callable[[Callable[..., Any]], Kernel],
         dtypes: Dtypes,
     ) -> Kernel:
+        return self._jitted(function, adapt, dtypes, parallel=True)
+
+    def take_serial(
+        self,
+        function: Callable[..., Any],
+        adapt: Callable[[Callable[..., Any]], Kernel],
+        dtypes: Dtypes,
+    ) -> Kernel:
+        return self._jitted(function, adapt, dtypes, parallel=False)
+
+    def _jitted(
+        self,
+        function: Callable[..., Any],
+        adapt: Callable[[Callable[..., Any]], Kernel],
+        dtypes: Dtypes,
+        parallel: bool,
+    ) -> Kernel:
         """Numba could not compile the adapter, so that stays outside."""
-        jitter = _Jitter(function)
+        jitter = _Jitter(function, parallel)
         if not self._numba.extending.is_jitted(jitted := jitter.function):
             raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
         # A helper with nothing to run in parallel is no mistake of the user's.

@@ -72,6 +72,7 @@ class TorchBackend(CardOrCpuBackend):
         else:
             self._place = torch.device("cuda", ordinal)
             self.open_card(ordinal, versions)
+            self.flushes_subnormals = True  # Triton's mathematical functions do.
         if self.card and not find_spec("triton"):
             self.add_note("torch.compile needs Triton on a card; pip install triton")
         elif not self.card and sys.platform == "linux" and not which(os.environ.get("CXX", "g++")):
