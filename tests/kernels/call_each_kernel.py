@@ -22,7 +22,7 @@ from kernelmatch.bench.buffers import Buffers, Compiled
 from kernelmatch.model.sources import Sources
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.probes import probes_for
-from kernelmatch.operations.problem import solve
+from kernelmatch.operations.problem import solve_probe
 from kernelmatch.plugins.catalog import load_catalog
 
 CUDA_BACKENDS = ("pycuda", "cupy", "numba-cuda")
@@ -40,7 +40,7 @@ def problems_for(operation, most_bytes):
     plans += [(name, each, EDGE_CASE_SHAPE) for name, each in operation.edge_cases.items()]
     made = [(label, generate(operation, generator, shape)) for label, generator, shape in plans]
     return [
-        solve(operation, label, inputs)
+        solve_probe(operation, label, inputs)
         for label, inputs in made
         if sum(array.nbytes for array in inputs.arrays) <= most_bytes
     ]

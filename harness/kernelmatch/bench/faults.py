@@ -20,6 +20,7 @@ from kernelmatch.operations.compare import (
 )
 from kernelmatch.operations.previews import difference_png, preview_png
 from kernelmatch.operations.problem import Problem
+from kernelmatch.operations.subnormals import flushed, has_subnormals
 
 _ROUNDING_EPSILONS = 64
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -82,6 +83,11 @@ def wrong_values(
     problem: Problem, mismatch: Mismatch, got: Sequence[Array], when: str = ""
 ) -> WrongResultError:
     """Named from the kind of error and where it lies."""
+    wanted = problem.expectations[mismatch.result].wanted[mismatch.mask]
+    if np.array_equal(got[mismatch.result][mismatch.mask], flushed(wanted)):
+        fault = f"subnormal results flushed to zero{when}"
+        advice = f"If zero will do for them, atol={2 * np.abs(wanted).max():.1g} would pass here"
+        return WrongResultError(fault, problem, mismatch, got, advice)
     advice = "" if mismatch.misplaced else _tolerance_for(problem, got, mismatch.result)
     if mismatch.misplaced:
         kind = "NaN or infinity misplaced"
@@ -91,6 +97,8 @@ def wrong_values(
         advice += "" if is_measured else '; or try tolerance="measured"'
     else:
         kind = "one wrong element" if mismatch.count == 1 else "wrong values"
+    if not advice and any(map(has_subnormals, problem.arrays)):
+        advice = "The inputs hold subnormal numbers, which some libraries take for zero"
     return WrongResultError(kind + locate(mismatch.mask) + when, problem, mismatch, got, advice)
 
 

@@ -31,7 +31,7 @@ class Expectation:
     rtol: float = 0.0
     ulps: float = 0.0
     flushed: Array | None = None
-    """Also right: the result when subnormal inputs count as zero, as they do in CuPy."""
+    """On a probe, the result when subnormal inputs and results count as zero is also right."""
     nodata: float | None = None
     """Must sit in exactly the same places, however near the valid values are."""
     alternatives: Alternatives | None = None
@@ -151,10 +151,7 @@ def agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Arr
     close = (error_of(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
     if nodata is not None:
         close &= (got == nodata) == (wanted == nodata)
-    agrees: Array = close | (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    if wanted.dtype.kind == "f" and wanted.itemsize >= 4:
-        agrees |= (got == 0) & (np.abs(wanted) < np.finfo(wanted.dtype).tiny)
-    return agrees
+    return np.asarray(close | (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
 
 
 def error_of(got: Array, wanted: Array) -> Array:

@@ -18,7 +18,7 @@ from kernelmatch.operations.compare import identical
 from kernelmatch.operations.evaluate import first_accepted, generate, require_same_kinds
 from kernelmatch.operations.layout import cached_layout, layout_of, specialised
 from kernelmatch.operations.probe_sizes import probe_sizes
-from kernelmatch.operations.problem import Problem, solve
+from kernelmatch.operations.problem import Problem, solve_probe
 
 _OTHER_SEEDS = range(1, 9)
 
@@ -68,7 +68,7 @@ class Probes:
         for change, arrays in mixes.items():
             with suppress(Exception):  # The mix is no valid input.
                 inputs = Inputs(arrays, first.parameters)
-                found.append(solve(self.operation, f"{first.label} with {change}", inputs))
+                found.append(solve_probe(self.operation, f"{first.label} with {change}", inputs))
         return [each for each in found if is_refill(first, each)]
 
     @cached_property
@@ -85,7 +85,7 @@ class Probes:
                     f"{first.label} with {name}={value}",
                     Inputs(first.arrays, first.parameters),
                 )
-                problem = solve(self.operation, label, inputs, {name: value})
+                problem = solve_probe(self.operation, label, inputs, {name: value})
                 is_set = problem.parameters[name] == value and not problem.is_empty
                 if is_set and (problem.form != first.form or not problem.accepts(old)):
                     yield problem
@@ -162,7 +162,9 @@ def _make(
     inputs = generate(operation, generator, size, seed)
     # An edge case may exist to try one parameter value, so its own values come first.
     own = {} if generator is operation.inputs else inputs.parameters
-    return solve(operation, label, inputs, {k: v for k, v in settings.items() if k not in own})
+    return solve_probe(
+        operation, label, inputs, {k: v for k, v in settings.items() if k not in own}
+    )
 
 
 def _require_elements(operation: Operation, problem: Problem) -> None:

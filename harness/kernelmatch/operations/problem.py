@@ -1,6 +1,7 @@
 """Inputs together with the answer that they must give."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,10 +16,10 @@ from kernelmatch.model.layout import Layout
 from kernelmatch.operations.compare import Expectation, Mismatch, excused, find_mismatch, would_pass
 from kernelmatch.operations.evaluate import Solution, call_with, evaluate, parameters_for
 from kernelmatch.operations.sensitivity import measured
+from kernelmatch.operations.subnormals import flushed, has_subnormals
 
 MEASURED = "measured from the reference's own sensitivity to rounding"
 _BAND_BYTES = 4 << 20
-_PIECE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,38 @@ def solve(
     settings: Mapping[str, Any] | None = None,
     layout: Layout | None = None,
 ) -> Problem:
-    """Run the reference. Given a layout, an operation that works by rows runs on all cores."""
+    """Run the reference. Given a layout, an operation that works by rows runs on all cores.
+
+    This is for real data, on which a flushed subnormal number that changes a result is an error.
+    """
     parameters, arrays = parameters_for(operation, inputs, settings), inputs.arrays
     bands = layout if operation.by_rows and layout and layout.is_divisible else None
     form, expectations = solve_with(operation, arrays, parameters, bands)
     return Problem(label, form, arrays, parameters, expectations)
+
+
+def solve_probe(
+    operation: Operation,
+    label: str,
+    inputs: Inputs,
+    settings: Mapping[str, Any] | None = None,
+    layout: Layout | None = None,
+) -> Problem:
+    """As `solve`, for inputs of our own making, on which subnormal numbers may count as zero.
+
+    Some libraries always flush them, and are still right on data that has none.
+    """
+    problem = solve(operation, label, inputs, settings, layout)
+    results = tuple(expectation.wanted for expectation in problem.expectations)
+    if any(map(has_subnormals, problem.arrays)):
+        with suppress(Exception):  # The reference may refuse a zero.
+            again = evaluate(operation, [*map(flushed, problem.arrays)], problem.parameters)
+            results = again.results if again.form == problem.form else results
+    elif not any(map(has_subnormals, results)):
+        return problem
+    pairs = zip(problem.expectations, results, strict=True)
+    allowed = tuple(replace(exact, flushed=flushed(result)) for exact, result in pairs)
+    return replace(problem, expectations=allowed)
 
 
 def solve_with(
@@ -101,15 +129,7 @@ def solve_with(
             Expectation(result, bound, operation.rtol, operation.ulps)
             for result, bound in zip(wanted, _bounds(operation, atol, form), strict=True)
         ]
-    flushed: Sequence[Array | None] = [None] * len(wanted)
-    if any(map(_has_subnormals, arrays)):
-        again = _in_bands(operation, [*map(_flushed, arrays)], parameters, bands)
-        flushed = again.results if again.form == form else flushed
-    complete = (
-        replace(each, flushed=other, nodata=operation.nodata)
-        for each, other in zip(expectations, flushed, strict=True)
-    )
-    return form, tuple(complete)
+    return form, tuple(replace(each, nodata=operation.nodata) for each in expectations)
 
 
 def _bounds(operation: Operation, atol: Any, form: Form) -> list[float | Array]:
@@ -162,20 +182,3 @@ def describe_tolerance(operation: Operation, problem: Problem) -> str:
     if operation.ulps and any(each.dtype.kind in "fc" for each in problem.form.results):
         terms.append(f"{operation.ulps:g} ULP")
     return " + ".join(terms) or "exact"
-
-
-def _subnormal(array: Array) -> Array:
-    return np.asarray((np.abs(array) < np.finfo(np.float32).tiny) & (array != 0))
-
-
-def _has_subnormals(array: Array) -> bool:
-    flat = array.reshape(-1)
-    return array.dtype == np.float32 and any(
-        map_slices(lambda piece: _subnormal(flat[piece]).any(), flat.size, _PIECE)
-    )
-
-
-def _flushed(array: Array) -> Array:
-    if array.dtype != np.float32:
-        return array
-    return np.where(_subnormal(array), np.copysign(np.float32(0), array), array)
