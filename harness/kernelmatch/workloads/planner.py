@@ -26,7 +26,7 @@ from kernelmatch.operations.idleness import cautions_about
 from kernelmatch.operations.layout import layout_of, specialised
 from kernelmatch.operations.previews import preview_png, preview_text
 from kernelmatch.operations.probes import is_refill
-from kernelmatch.operations.problem import Problem, solve
+from kernelmatch.operations.problem import Problem, solve, solve_probe
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.runs.records import ArrayRecord, Workload
 from kernelmatch.workers.worker import Step
@@ -142,7 +142,7 @@ def _refill(
         if all(map(identical, inputs.arrays, problem.arrays)):
             return None
         label = f"generated values at {format_size(size)}"
-        other = solve(operation, label, inputs, settings, layout)
+        other = solve_probe(operation, label, inputs, settings, layout)
     except Exception:  # The user's own data may have a size that the generator does not make.
         return None
     return other if is_refill(problem, other) else None
