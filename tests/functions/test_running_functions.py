@@ -156,7 +156,7 @@ def test_a_route_at_fault_is_left_out_but_a_written_kernel_fails(tmp_path):
     assert cases.pop("aborts/numpy/by_hand").status == "wrong"
     for name, (_, reason) in FICKLE.items():
         plain, route = cases.pop(f"{name}/numpy/plain"), cases.pop(f"{name}/numba-cpu/as_is")
-        assert (plain.status, route.status) == ("ok", "unavailable")
+        assert (plain.status, route.status) == ("ok", "wrong" if name == "errs" else "unavailable")
         assert re.search(reason, route.reason) and not route.timings
     assert not cases
 

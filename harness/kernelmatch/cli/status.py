@@ -9,7 +9,8 @@ from kernelmatch.runs.records import RunRecord
 
 def exit_for(result: RunRecord, selection: Selection) -> None:
     statuses = {case.status for case in result.cases}
-    if result.has_faults:
+    # A wrong automatic route fails the command only if nothing else passed.
+    if result.has_faults or ("wrong" in statuses and "ok" not in statuses):
         raise typer.Exit(1)
     present = {each.name for each in result.backends if each.device}
     # A library that works but does not take a function has given its answer.
@@ -19,4 +20,6 @@ def exit_for(result: RunRecord, selection: Selection) -> None:
         if own and all(case.status == "unavailable" for case in own):
             raise KernelmatchError(f"--backend {name} could not run: {own[0].reason}")
     if "ok" not in statuses:
-        raise KernelmatchError("nothing could run; `kernelmatch doctor` says what to install")
+        declined = (f"{c.id.short}: {c.reason}" for c in result.cases if c.backend in present)
+        why = next(declined, "`kernelmatch doctor` says what to install")
+        raise KernelmatchError(f"nothing could run; {why}")

@@ -33,6 +33,8 @@ class Failure:
     difference_png: str = ""
     stage: ImplementationId | None = None
     """Of a chain: the part that failed, where that is known."""
+    automatic: bool = False
+    """Whether the fault is in a route or a port that nobody wrote, and so fails no run."""
 
     @property
     def status(self) -> Status:

@@ -125,11 +125,18 @@ class Adopted:
         return Failure("unsupported", why) if why else None
 
     def excused(self, name: ImplementationId, failure: Failure) -> Failure:
-        """The user cannot mend an automatic route, so its fault only leaves it out."""
+        """The user cannot mend an automatic route, so its fault does not fail the run.
+
+        A wrong result keeps its status. A route that cannot run at all is only unavailable.
+        """
         if name not in self.automatic or failure.status not in FAULTS:
             return failure
-        what = f"gets {self.place} wrong" if failure.kind == "wrong" else f"cannot run {self.place}"
-        detail = "\n".join(failure.detail.splitlines()[:_MOST_DETAIL_LINES])
+        is_wrong = failure.kind == "wrong"
+        what = f"gets {self.place} wrong" if is_wrong else f"cannot run {self.place}"
         return replace(
-            failure, kind="unsupported", cause=f"it {what}: {failure.cause}", detail=detail
+            failure,
+            kind="wrong" if is_wrong else "unsupported",
+            cause=f"it {what}: {failure.cause}",
+            detail="\n".join(failure.detail.splitlines()[:_MOST_DETAIL_LINES]),
+            automatic=True,
         )

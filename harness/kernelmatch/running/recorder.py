@@ -59,6 +59,7 @@ class Recorder:
                 status=failure.status,
                 reason=failure.reason,
                 detail=failure.detail,
+                automatic=failure.automatic,
                 result_picture=self._keep(failure.result_png),
                 difference_picture=self._keep(failure.difference_png),
             )

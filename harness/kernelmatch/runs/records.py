@@ -222,6 +222,8 @@ class Case:
     """As group=64 rows=2."""
     passed_over: bool = False
     """Whether a search tried it and did not choose it. Only the search's own tables show it."""
+    automatic: bool = False
+    """Whether its fault is in a route or a port that nobody wrote, and so fails no run."""
 
     @property
     def id(self) -> ImplementationId:
@@ -317,12 +319,16 @@ class RunRecord:
 
     @property
     def has_faults(self) -> bool:
-        """A search expects some configurations to fail, but none to be wrong."""
-        return any(c.status in (("wrong",) if c.passed_over else FAULTS) for c in self.cases)
+        """Whether code that somebody wrote was wrong or failed.
+
+        A search expects some configurations to fail, but none to be wrong.
+        """
+        written = (case for case in self.cases if not case.automatic)
+        return any(c.status in (("wrong",) if c.passed_over else FAULTS) for c in written)
 
     @property
     def ok(self) -> bool:
-        """Whether something ran and nothing was wrong or failed."""
+        """Whether something ran and nothing was wrong or failed but an automatic route."""
         return any(case.status == "ok" for case in self.cases) and not self.has_faults
 
     def __repr__(self) -> str:
