@@ -26,7 +26,7 @@ from kernelmatch.model.form import Form, Spec
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.probes import Probes
-from kernelmatch.operations.problem import solve
+from kernelmatch.operations.problem import solve, solve_probe
 from kernelmatch.operations.reach import refuse_false_reach
 from kernelmatch.operations.shapes import conformed, form_for
 
@@ -82,7 +82,7 @@ class Stage:
             # Lengths that stand for the size stay the probe's, which is small.
             own = {k: v for k, v in parameters.items() if k not in operation.axes}
             label = "a probe with your parameters"
-            problem = solve(operation, label, inputs, own) if parameters else None
+            problem = solve_probe(operation, label, inputs, own) if parameters else None
         if problem and not problem.is_empty:
             with blaming(self._implementation):
                 Verifier(self._backend, self._compiled).check(Rig(self._backend, problem))

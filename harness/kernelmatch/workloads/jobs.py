@@ -40,6 +40,8 @@ class Job:
     """Derived ones come later."""
     green_and_blue: tuple[tuple[Feed, ...], ...] = ()
     """For colour frames that go plane by plane, where `feeds` are the red ones."""
+    given: frozenset[str] = frozenset()
+    """The names of the parameters that the user set, which no header may change."""
 
     @cached_property
     def stand_in(self) -> Feed:
@@ -52,7 +54,7 @@ class Job:
     def colours(self) -> list[Job]:
         """A job for each plane."""
         sets = (self.feeds, *self.green_and_blue)
-        return [Job(feeds, self.leading, self.parameters) for feeds in sets]
+        return [replace(self, feeds=feeds, green_and_blue=()) for feeds in sets]
 
     @property
     def lead(self) -> Feed:
@@ -147,7 +149,8 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
             **header_parameters(operation, feeds, own, notes),
             **own,
         }
-        jobs.append(Job(tuple(feeds), leading, parameters, tuple(map(tuple, others))))
+        green_and_blue = tuple(map(tuple, others))
+        jobs.append(Job(tuple(feeds), leading, parameters, green_and_blue, frozenset(own)))
     if len(jobs) > 1 and any(source.path is None for source in sources):
         raise KernelmatchError(
             f"{first.name} takes one array as {jobs[0].lead.name}, but got {len(sources)}; "
