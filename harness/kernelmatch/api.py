@@ -116,8 +116,8 @@ def run(
     `what` holds operation names; decorated operations, implementations and datasets; and plain
     NumPy functions, whose `inputs` are example arguments in order.
     The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
-    datasets, parameters, vary, nodata, device, scopes, threads, timeout, from_run and out, as on
-    the command line. Nothing is written unless `out` is given.
+    datasets, parameters, vary, nodata, device, scopes, threads, timeout, rtol, atol, from_run and
+    out, as on the command line. Nothing is written unless `out` is given.
     With a Dask `scheduler`, as an address or a client, `out` is a folder and the result is a dict
     of runs by worker.
     """

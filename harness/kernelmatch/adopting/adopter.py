@@ -65,6 +65,8 @@ class Adopter:
             ports = ports_of(study, function, plain.name)
         study = with_reach(study, function, ports)
         if plain.is_stage:
+            is_fed_files = bool(study.arguments.arrays and selection.inputs)
+            study = replace(study, derives_lengths=is_fed_files and selection.is_resized)
             self._catalog = self._catalog.with_function([study.operation(function)])
         store(Handover(plain, study, ports.refused, selection.device), folder)
         plugin = folder / f"{plain.name}_ported.py"
@@ -72,7 +74,7 @@ class Adopter:
         routes = [each for each in routes_of(plain.name) if each.backend != BASELINE]
         automatic = dict.fromkeys([*routes, *(each.id for each in ports.implementations)], "")
         automatic |= {ImplementationId(plain.name, b, PORTED): w for b, w in ports.refused.items()}
-        if not study.is_resizable and (selection.sizes or selection.preset == "sweep"):
+        if not study.is_resizable and selection.is_resized:
             notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
         return Adopted(
             plain.name,
@@ -126,7 +128,7 @@ class Adopter:
         arguments = arguments_for(plain, function, given, self._catalog, read)
         self._step(f"calling {plain.name}")
         with in_plugins_folder():
-            study, notes = study_function(plain.name, function, arguments)
+            study, notes = study_function(plain.name, function, arguments, selection.tolerance)
         files = [Path(each).name for each in selection.inputs if isinstance(each, str)]
         roles = []
         if len(set(files)) > 1 and len(files) == len(arguments.arrays):

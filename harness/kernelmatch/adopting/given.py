@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,8 @@ def arguments_for(
     else:
         examples = read_examples(given.inputs, given.nodata, notes)
     arguments = bind_examples(plain.name, function, examples, settings, varied)
+    if plain.before:  # Its examples are our own samples, whose lengths the user never saw.
+        arguments = replace(arguments, may_be_lengths=())
     leading = [*arguments.arrays][: len(examples) if plain.before else is_mapped]
     if misplaced := [name for name in leading if name in settings]:
         raise KernelmatchError(

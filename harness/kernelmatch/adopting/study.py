@@ -17,6 +17,7 @@ from kernelmatch.model.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel,
 from kernelmatch.model.form import as_results
 from kernelmatch.model.layout import Layout
 from kernelmatch.model.sizes import Size
+from kernelmatch.model.tolerance import Tolerance
 
 Values = Literal["random", "moved", "scaled", "same"]
 """How a probe gets values of its own. Moved ones are scaled too; scaling keeps any structure."""
@@ -40,6 +41,10 @@ class FunctionStudy:
     patience: float | None = None
     """Seconds for a call, where other values have kept it from ending. The tolerance tries some."""
     by_rows: bool = False
+    tolerance: Tolerance | None = None
+    """What the user stated; None to have it measured."""
+    derives_lengths: bool = False
+    """Whether `lengths` follow real inputs too, which is right only if the user asked for sizes."""
 
     @property
     def lengths(self) -> tuple[str, ...]:
@@ -63,9 +68,8 @@ class FunctionStudy:
         return kernel
 
     def operation(self, function: Function) -> Operation:
-        reference = self.as_kernel(function)
-        if self.patience:
-            reference = impatient(reference, self.patience)
+        kernel, tolerance = self.as_kernel(function), self.tolerance
+        reference = impatient(kernel, self.patience) if self.patience else kernel
         reference.__doc__ = function.__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
         is_scalable = is_random or (self.ties.is_image and not self.known_layout)
@@ -75,17 +79,17 @@ class FunctionStudy:
             input_names=tuple(self.arguments.arrays),
             defaults={k: v for k, v in parameters.items() if k not in self.lengths},
             inputs=self._other_inputs,
-            rtol=0.0,
-            atol=0.0,
-            ulps=DEFAULT_ULPS,
+            rtol=tolerance.rtol if tolerance else 0.0,
+            atol=tolerance.atol if tolerance else 0.0,
+            ulps=0 if tolerance else DEFAULT_ULPS,
             edge_cases={},
-            derive=self._lengths_in if self.lengths and self.arguments.arrays else None,
+            derive=self._lengths_in if self.derives_lengths and self.lengths else None,
             bytes_moved=None,
             datasets=() if is_random else (self.label,),
             reference_size=_IMAGE_SIZE if is_scalable else self.ties.size,
             axes=self.ties.names,
             updates=self.behaviour.updates,
-            is_measured=True,
+            is_measured=tolerance is None,
             flops=None,
             by_rows=self.by_rows,
             halo=None,
@@ -94,6 +98,8 @@ class FunctionStudy:
             columns=(),
             nodata=None,
             known_layout=self.known_layout,
+            function=kernel,
+            lengths={name: parameters[name] for name in self.lengths},
         )
 
     def datasets(self) -> list[Dataset]:

@@ -16,6 +16,7 @@ from kernelmatch.model.definitions import Operation
 from kernelmatch.model.form import Spec
 from kernelmatch.model.layout import IMAGE, ArrayLayout, Layout
 from kernelmatch.model.sizes import Size
+from kernelmatch.model.tolerance import Tolerance
 from kernelmatch.operations.evaluate import evaluate, generate, parameters_for
 from kernelmatch.operations.idleness import refuse_vacuous_tolerance
 from kernelmatch.operations.probes import probes_for
@@ -31,13 +32,15 @@ _SLOW_SECONDS = 0.5
 
 
 def study_function(
-    name: str, function: Function, arguments: Arguments
+    name: str, function: Function, arguments: Arguments, tolerance: Tolerance | None = None
 ) -> tuple[FunctionStudy, list[str]]:
     """With notes on what will go unchecked."""
     behaviour = observe(name, function, arguments)
     choices = possible_ties(arguments, [each.shape for each in behaviour.form.results])
     notes = list(behaviour.notes)
-    first = FunctionStudy(name, arguments, behaviour, choices[0], "same", is_resizable=False)
+    first = FunctionStudy(
+        name, arguments, behaviour, choices[0], "same", is_resizable=False, tolerance=tolerance
+    )
     resizable = None
     with suppress(TooSlowError):
         for study in _resizable(first, function, choices):

@@ -19,6 +19,7 @@ from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.settings import parse_settings, parse_varied
 from kernelmatch.model.sizes import read_size
 from kernelmatch.model.sources import Sources, Tuned
+from kernelmatch.model.tolerance import stated_tolerance
 
 __all__ = ["DEFAULT_TIMEOUT"]
 
@@ -74,6 +75,14 @@ Timeout = Annotated[
 Nodata = Annotated[
     float | None,
     typer.Option("--nodata", metavar="VALUE", help="The value that marks a raster's holes."),
+]
+Rtol = Annotated[
+    float | None,
+    typer.Option("--rtol", metavar="R", help="A function's relative tolerance. Default: measured."),
+]
+Atol = Annotated[
+    float | None,
+    typer.Option("--atol", metavar="A", help="A function's absolute tolerance. Default: measured."),
 ]
 FromRun = Annotated[
     Path | None,
@@ -144,4 +153,5 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         threads=given.get("threads"),
         functions=functions,
         budget=given.get("budget"),
+        tolerance=stated_tolerance(given.get("rtol"), given.get("atol"), bool(functions)),
     )

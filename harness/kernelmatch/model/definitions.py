@@ -111,6 +111,17 @@ class Operation:
     """Of a chain: its stages."""
     expectations: Callable[..., Any] | None = None
     """Of a chain: its inputs and parameters to its form and its results with their bounds."""
+    function: Callable[..., Any] | None = None
+    """The user's plain function, called as a reference is, if the operation was made from one."""
+    lengths: Mapping[str, Any] = field(default_factory=dict)
+    """The user's values for a function's integer arguments that follow the size on probes."""
+
+    @property
+    def stored_inputs(self) -> tuple[str, ...]:
+        """The leading inputs that go straight to a plain function, so nothing may convert them."""
+        if not self.links:
+            return self.input_names if self.function else ()
+        return () if self.links[0].is_mapped else self.links[0].operation.stored_inputs
 
     @property
     def reach(self) -> int | None:

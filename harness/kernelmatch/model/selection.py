@@ -14,6 +14,7 @@ from kernelmatch.model.presets import PRESETS
 from kernelmatch.model.scopes import SCOPES
 from kernelmatch.model.sizes import Size
 from kernelmatch.model.sources import Sources
+from kernelmatch.model.tolerance import Tolerance
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -48,6 +49,8 @@ class Selection:
     """The one part of its plan to carry out. Naming fewer operations would change the plan."""
     budget: float | None = None
     """The seconds that `tune` may spend on trying configurations."""
+    tolerance: Tolerance | None = None
+    """What the user stated for the plain functions; None to have it measured."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)
@@ -68,6 +71,11 @@ class Selection:
                 )
         if self.inputs and self.datasets:
             raise KernelmatchError("--input and --dataset both choose the data; give only one")
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether the user's inputs are cropped or tiled to other sizes."""
+        return bool(self.sizes) or self.preset == "sweep"
 
     @property
     def has_files(self) -> bool:

@@ -13,7 +13,8 @@ COMPOSED = "tuned"
 _NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3, "astropy": 3}
 _OWN_NAME_RANK = 1
 """An implementation with a name of its own was written to beat the plain one."""
-_ROUTE_RANKS = {"ported": 1, "as_is": 2}
+AS_IS, SERIAL = "as_is", "serial"
+_ROUTE_RANKS = {"ported": 1, AS_IS: 2, SERIAL: 3}
 """A function's routes come after the kernels that its user wrote."""
 
 
@@ -48,13 +49,25 @@ def chain_implementations(
         """NumPy can serve any library whose arrays are NumPy's."""
         return part or best(stage, BASELINE)
 
+    def without_threads(
+        part: Implementation | None, stage: Sequence[Implementation]
+    ) -> Implementation | None:
+        """Numba's parallel=True fails on some code that plain njit compiles."""
+        if part is None or part.name != AS_IS:
+            return part
+        wanted = part.id._replace(name=SERIAL)
+        return next((other for other in stage if other.id == wanted), part)
+
     rows = {(BASELINE, "plain"): [*map(baseline, offered)]}
     for backend, library in BACKENDS.items():
         parts = [best(stage, backend) for stage in offered]
         if any(parts) and parts != rows[BASELINE, "plain"]:
             rows[backend, COMPOSED] = [*map(or_numpy, parts, offered)] if library.is_host else parts
             # Should it refuse a function's code, the other stages' speed must still be seen.
-            taken = [None if part and part.name == "as_is" else part for part in parts]
+            taken = [None if part and part.name == AS_IS else part for part in parts]
+            serial = [*map(without_threads, parts, offered)]
+            if serial != parts:
+                rows[backend, SERIAL] = [*map(or_numpy, serial, offered)]
             if library.is_host and any(taken) and taken != parts:
                 rows[backend, "with_numpy"] = [*map(or_numpy, taken, offered)]
     found, notes = [], []

@@ -146,6 +146,7 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
         check_single(first, feeds if is_one_array else feeds[:leading] + feeds[leading + 1 :])
         parameters = {
             **operation.defaults,
+            **operation.lengths,
             **header_parameters(operation, feeds, own, notes),
             **own,
         }

@@ -14,6 +14,7 @@ from kernelmatch.model.functions import placed
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.model.sizes import Size, read_size
 from kernelmatch.model.sources import Sources
+from kernelmatch.model.tolerance import stated_tolerance
 from kernelmatch.plugins.carrying import carried, is_plain_function, pickled, row_of
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.tuned import required_tuned
@@ -39,6 +40,8 @@ class Options(TypedDict, total=False):
     nodata: float | None
     from_run: RunRecord | PathLike | None
     threads: int | None
+    rtol: float | None
+    atol: float | None
     out: PathLike | None
 
 
@@ -82,6 +85,7 @@ def select(what: Iterable[Any], options: Options, folder: Path = Path()) -> Sele
         nodata=options.get("nodata"),
         threads=options.get("threads"),
         functions=functions,
+        tolerance=stated_tolerance(options.get("rtol"), options.get("atol"), bool(functions)),
     )
 
 

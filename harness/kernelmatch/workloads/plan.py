@@ -94,8 +94,8 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         )
     if selection.nodata is not None and not selection.inputs:
         raise KernelmatchError("--nodata marks the holes in your own data; give it with --input")
-    is_resized = selection.sizes or selection.preset == "sweep"
-    if JOB in selection.scopes and (is_resized or not all(map(selection.files_of, served))):
+    has_files = all(map(selection.files_of, served))
+    if JOB in selection.scopes and (selection.is_resized or not has_files):
         raise KernelmatchError(
             "the job scope times your files as they are; give --input, and no size"
         )

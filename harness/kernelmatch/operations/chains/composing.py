@@ -64,6 +64,7 @@ def compose(*stages: Operation) -> Operation:
         if any(each.doubts for each in stages)
         else None,
         known_layout=None,
+        function=None,
         links=links,
         expectations=partial(chain_expectations, links),
     )

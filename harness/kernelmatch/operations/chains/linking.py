@@ -28,8 +28,11 @@ class Wiring:
         return name
 
     def add_parameter(self, stage: Operation, name: str, is_shareable: bool) -> str:
-        """Stages share one that has the same name and the same default."""
-        default = stage.defaults[name] if is_shareable else object()
+        """Stages share one that has the same name and the same default.
+
+        A plain function shares only with other functions, since a header may set an operation's.
+        """
+        default = (bool(stage.function), stage.defaults[name]) if is_shareable else object()
         if name in self.parameters and repr(self.parameters[name]) == repr(default):
             return name
         self.parameters[shared := self.new_name(stage, name)] = default
