@@ -141,3 +141,18 @@ def test_pytest_benchmark_compare_reads_the_export(tmp_path):
 def test_a_run_without_times_is_not_exported():
     with pytest.raises(KernelmatchError, match="no times"):
         to_pytest_benchmark(made_up_run([case("numpy/plain")]))
+
+
+def test_a_saved_time_that_cannot_be_compared_fails_unless_its_kernel_was_removed(tmp_path):
+    one = "costing(0.001)"
+    test = MARKED.format('plugins="mine.py", scopes="kernel", sizes=["8x8", "9x9"]')
+    kernels = plugin(plain=one, absent=one, removed=one)
+    write(tmp_path, {"mine.py": kernels, "test_it.py": test, "conftest.py": QUICK})
+    assert python(tmp_path, "pytest", "--benchmark-autosave")[0] == 0
+    kernels = plugin(plain=one, absent="__import__('not_there')", never="__import__('not_there')")
+    write(tmp_path, {"mine.py": kernels, "test_it.py": test.replace(', "9x9"', "")})
+    arguments = "--benchmark-compare", "--benchmark-compare-fail=median:10%"
+    _, output = python(tmp_path, "pytest", *arguments)
+    assert "3 failed, 1 passed, 1 skipped" in output
+    assert "cannot be compared: the test no longer has double/numpy/plain-generated-9x9" in output
+    assert "cannot be compared: double/numpy/absent is unavailable" in output

@@ -13,6 +13,8 @@ import pytest
 FIXTURE = "kernelmatch_benchmark"
 SAVED_DEVICES = pytest.StashKey[list[Any]]()
 """From each file that --benchmark-compare loaded."""
+SAVED_BENCHMARKS = pytest.StashKey[list[dict[str, Any]]]()
+"""Those in the same files, if --benchmark-compare-fail makes the comparison decide the outcome."""
 _SESSION = "kernelmatch-session"
 
 
@@ -61,3 +63,5 @@ def pytest_benchmark_compare_machine_info(
     if saved := compared_benchmark["machine_info"].get("kernelmatch"):
         machine_info["kernelmatch"] = saved
         config.stash.setdefault(SAVED_DEVICES, []).append(saved)
+    if config.getoption("benchmark_compare_fail"):
+        config.stash.setdefault(SAVED_BENCHMARKS, []).extend(compared_benchmark["benchmarks"])

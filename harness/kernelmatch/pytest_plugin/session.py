@@ -17,11 +17,13 @@ import pytest
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.selection import Selection
-from kernelmatch.pytest_plugin import FIXTURE, SAVED_DEVICES
+from kernelmatch.pytest_plugin import FIXTURE, SAVED_BENCHMARKS, SAVED_DEVICES
 from kernelmatch.pytest_plugin.suite import Suite
 from kernelmatch.runs.pytest_benchmark import MACHINE_KEY, BenchmarkId, devices_of, extra_info
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workloads.options import Options, select
+
+_NOT_COMPARED = "the saved time cannot be compared"
 
 
 class Replay:
@@ -53,6 +55,8 @@ class Benchmarked:
     suite: Suite
     identity: BenchmarkId
     replay: Replay
+    was_timed: bool
+    """Whether a saved run has a time that this case must be compared with."""
 
 
 class Session:
@@ -72,12 +76,22 @@ class Session:
         except (KernelmatchError, TypeError) as error:
             raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
         self._suites.append(suite)
-        entries = [Benchmarked(suite, each, Replay()) for each in suite.cases]
+        saved = self._saved_cases(metafunc.definition.nodeid)
+        # A saved case whose workload or scope has gone stays a test, which fails.
+        remaining = {case.id for case in suite.cases}
+        lost = [case for case in saved if case not in suite.cases and case.id in remaining]
+        entries = [
+            Benchmarked(suite, case, Replay(), case in saved) for case in (*suite.cases, *lost)
+        ]
         metafunc.parametrize(FIXTURE, entries, indirect=True, ids=lambda each: each.identity.name)
 
     def run(self, entry: Benchmarked, benchmark: Any) -> None:
         __tracebackhide__ = True
         suite, case = entry.suite, entry.identity
+        if case not in suite.cases:
+            if benchmark.disabled:
+                pytest.skip("only the saved run has this case")
+            pytest.fail(f"{_NOT_COMPARED}: the test no longer has {case.name}", pytrace=False)
         if self._active and self._active is not suite:
             self._active.rest()
         self._active = suite
@@ -88,7 +102,10 @@ class Session:
             timing = suite.time(case)
         except WorkerError as error:
             failure, reason = error.failure, error.failure.reason
-            if failure.status == "unavailable":
+            if failure.status == "unavailable" or failure.automatic:
+                if entry.was_timed:
+                    message = f"{_NOT_COMPARED}: {case.id} is {failure.status}: {reason}"
+                    raise pytest.fail.Exception(message, pytrace=False) from None
                 raise pytest.skip.Exception(f"{case.backend}: {reason}") from None
             message = f"{case.id} {failure.status}: {reason}\n{failure.detail}".strip()
             raise pytest.fail.Exception(message, pytrace=False) from None
@@ -124,6 +141,18 @@ class Session:
                     ]
                     line = f"kernelmatch: the saved {backend} times had {'; '.join(changes)}"
                     terminalreporter.write_line(line, yellow=True)
+
+    def _saved_cases(self, test: str) -> list[BenchmarkId]:
+        cases = []
+        for saved in self._config.stash.get(SAVED_BENCHMARKS, []):
+            params = saved.get("params") or {}
+            if saved["fullname"].startswith(f"{test}[") and "implementation" in params:
+                names = (field.name for field in dataclasses.fields(BenchmarkId))
+                case = BenchmarkId(*(params.get(name, "") for name in names))
+                # The name of a case on the user's own inputs has no size, though its params do.
+                is_sized = f"-{case.size}-{case.scope}" in saved["fullname"]
+                cases.append(case if is_sized else dataclasses.replace(case, size=""))
+        return list(dict.fromkeys(cases))
 
     def _devices(self) -> dict[str, dict[str, Any]]:
         return devices_of(each.record for suite in self._suites for each in suite.stations.values())

@@ -14,7 +14,13 @@ from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import FAULTS, Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.scopes import FIRST_CALL
-from kernelmatch.regression.findings import Finding, Ruling, State, verdict_without_times
+from kernelmatch.regression.findings import (
+    Finding,
+    Ruling,
+    State,
+    verdict_on_route,
+    verdict_without_times,
+)
 from kernelmatch.regression.pairs import take_turn, take_turns
 from kernelmatch.regression.rule import Reading, change_of, decide, reading_of
 from kernelmatch.workloads.planner import Prepared
@@ -29,8 +35,10 @@ class Duel:
         workload: Prepared,
         thresholds: Mapping[str, float],
         has_old: bool,
+        mismatch: str = "",
     ) -> None:
-        """`thresholds` has the scopes to time."""
+        """`thresholds` has the scopes to time. `mismatch` is that of the `OldWorkload`."""
+        self._mismatch = mismatch
         self.name, self.workload, self.has_old = name, workload, has_old
         self.device = ""
         self._open = dict(thresholds)
@@ -57,13 +65,11 @@ class Duel:
         if self.has_old and not (new.failure or old.failure):
             with suppress(WorkerError):
                 return self._time(old, new)
-        if new.failure and new.station.is_automatic(self.name, new.failure):
-            return self._close("skipped", f"unavailable: {new.failure.reason}")
-        return self._close_without_times(old.failure, new.failure, old.failed_screening)
+        return self._close_without_times(old, new)
 
     def _time(self, old: Trial, new: Trial) -> None:
         # On a CPU one call is several scopes, so they share its samples.
-        methods = {scope: new.measured_as(scope) for scope in self._open}
+        methods = {scope: old.measured_as(scope) and new.measured_as(scope) for scope in self._open}
         readings = {}
         for method in dict.fromkeys(filter(None, methods.values())):
             of_old, of_new = (partial(self._slice, trial, method) for trial in (old, new))
@@ -105,23 +111,34 @@ class Duel:
                 flags=tuple(sorted(flags)),
             )
 
-    def _close_without_times(
-        self, old: Failure | None, new: Failure | None, old_failed_its_own_probes: bool
-    ) -> None:
-        old_state = _state(old) if self.has_old else None
-        if old and old.status in FAULTS and not old_failed_its_own_probes:
-            # The old code is held to today's reference and parameters, which may be what changed.
-            if new is None:
-                why = "the old code does not pass on today's inputs, parameters and reference"
-                return self._close("skipped", f"{why}: {old.reason}")
-            old_state = State("ok")
-        verdict, reason = verdict_without_times(old_state, _state(new))
-        return self._close(verdict, reason, new.detail if new and verdict == "broken" else "")
+    def _close_without_times(self, old: Trial, new: Trial) -> None:
+        before, after = _state(old.failure) if self.has_old else None, _state(new.failure)
+        # Once past its own probes, the old code may fail only because today's workload differs.
+        # An automatic route that fails where its function passes would fail without the change.
+        is_held_to_today = (
+            old.failure is not None
+            and (self._pairs > 0 or not old.failed_screening)
+            and (bool(self._mismatch) or not old.station.is_automatic(self.name, old.failure))
+        )
+        if is_held_to_today and new.failure is None:
+            why = "the old code does not pass on today's inputs, parameters and reference"
+            cause = self._mismatch or _state(old.failure).reason
+            return self._close("skipped", f"{why}: {cause}", not_compared=True)
+        if is_held_to_today and (self._mismatch or _state(old.failure).status in FAULTS):
+            before = State("ok")
+        if new.failure and new.station.is_automatic(self.name, new.failure):
+            return self._close(*verdict_on_route(before, after), not_compared=before == State("ok"))
+        verdict, reason = verdict_without_times(before, after)
+        detail = new.failure.detail if new.failure and verdict == "broken" else ""
+        return self._close(verdict, reason, detail)
 
-    def _close(self, verdict: Ruling, reason: str, detail: str = "") -> None:
+    def _close(
+        self, verdict: Ruling, reason: str, detail: str = "", not_compared: bool = False
+    ) -> None:
         """Times that were taken before go too: a wrong result never gets one."""
         self._open.clear()
-        self._findings = {"": self._finding(verdict, reason, detail)}
+        finding = self._finding(verdict, reason, detail)
+        self._findings = {"": dataclasses.replace(finding, not_compared=not_compared)}
 
     def _finding(self, verdict: Ruling, reason: str = "", detail: str = "") -> Finding:
         record = self.workload.record

@@ -44,6 +44,8 @@ class Finding:
     flags: tuple[str, ...] = ()
     """What disturbed either side's samples."""
     variant: str = ""
+    not_compared: bool = False
+    """Whether the old code had a time here that cannot be compared now, which rules out a pass."""
 
     @property
     def where(self) -> str:
@@ -68,7 +70,8 @@ class Comparison:
         if any(each.verdict in ("slower", "broken") for each in self.findings):
             return "failed"
         judged = any(each.change for each in self.findings)
-        return "passed" if judged and not self.error else "error"
+        is_complete = not (self.error or any(finding.not_compared for finding in self.findings))
+        return "passed" if judged and is_complete else "error"
 
 
 class State(NamedTuple):
@@ -93,6 +96,13 @@ def verdict_without_times(old: State | None, new: State) -> tuple[Ruling, str]:
     if old is not None and old.status in FAULTS:
         return "skipped", f"broken in the old code too, and still {_described(new)}"
     return "broken", f"{'new, and ' if old is None else ''}{_described(new)}"
+
+
+def verdict_on_route(old: State | None, new: State) -> tuple[Ruling, str]:
+    """For an automatic route that is not `ok` now. Nobody wrote it, so it is never `broken`."""
+    if old is not None and old.status == "ok":
+        return "skipped", f"it ran with the old code, and is now {_described(new)}"
+    return "skipped", _described(new)
 
 
 def _described(state: State) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from kernelmatch.base.errors import KernelmatchError
@@ -16,10 +17,12 @@ from kernelmatch.lifecycle.stations import PlannerStation, Station, require_devi
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.scopes import KERNEL, RESIDENT, in_order
-from kernelmatch.model.selection import Selection, is_selected
+from kernelmatch.model.selection import Selection
+from kernelmatch.regression.defaults import old_workloads
 from kernelmatch.regression.duel import Duel
-from kernelmatch.regression.findings import Comparison, Finding
+from kernelmatch.regression.findings import Comparison
 from kernelmatch.regression.inventory import Inventory, count, take_inventory
+from kernelmatch.regression.missing import missing_cases
 from kernelmatch.regression.rule import LEAST_PAIRS
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.regression.unswapped import report_unswapped
@@ -27,6 +30,7 @@ from kernelmatch.regression.versions import Version, find_versions
 from kernelmatch.runs.records import BackendRecord
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workloads.plan import OperationPlan, Plan
+from kernelmatch.workloads.planner import Prepared
 
 DEFAULT_SCOPES = (KERNEL, RESIDENT)
 """The other scopes add copies to these, which an implementation does not control."""
@@ -95,13 +99,8 @@ class _Gate:
             )
         chosen = self._choose(plan, then, now)
         for operation, names in chosen:
-            self._judge_operation(planner, operation, names, then)
-        self._result.findings += [
-            Finding(name, "", "", "removed")
-            for name in sorted(then.names - now.names)
-            if name.operation in (self._selection.operations or [name.operation])
-            and is_selected(name, self._selection.backends, self._selection.implementations)
-        ]
+            self._judge_operation(planner, operation, names, then, now)
+        self._result.findings += missing_cases(self._old, then, self._new, now, plan)
         for name, record in self._backends.items():
             self._result.notes += record.notes
             if name in self._selection.backends and record.device is None:
@@ -111,9 +110,7 @@ class _Gate:
 
     def _plan(self) -> tuple[PlannerStation, Plan, Inventory]:
         planner = PlannerStation(self._crew, self._selection)
-        now = planner.call(
-            count, self._selection.sources, self._new.entry_points, self._selection.operations
-        )
+        now = planner.call(count, self._selection, self._new.entry_points)
         return planner, planner.plan(), now
 
     def _choose(
@@ -137,29 +134,38 @@ class _Gate:
         plan: OperationPlan,
         names: list[ImplementationId],
         then: Inventory,
+        now: Inventory,
     ) -> None:
         operation = plan.record.name
         # Today's generators make the inputs for both sides, so a change in them cancels out.
         workloads = [planner.prepare(each) for each in plan.workloads]
         self._result.notes += [f"{operation}: {c}" for w in workloads for c in w.record.cautions]
         limits = {scope: self._thresholds.of(operation, scope) for scope in self._scopes}
-        duels = [Duel(n, w, limits, n in then.names) for w in workloads for n in names]
+        older = old_workloads(self._crew, self._old, now, workloads)
+        self._result.notes += [old.note for old in older if old.note]
+        both = list(zip(older, workloads, strict=True))
+        for_old = {new.folder: old.prepared for old, new in both}
+        duels = [
+            Duel(name, new, limits, name in then.names, old.mismatch)
+            for old, new in both
+            for name in names
+        ]
         used = 0
         while waiting := [each for each in duels if each.is_open]:
-            rounds = self._start_pairs(plan, waiting, thorough=not used)
+            rounds = self._start_pairs(waiting, for_old, thorough=not used)
             for pairs in rounds:
                 if waiting := [each for each in waiting if each.is_open]:
                     used += 1
                     self._progress.announce(f"{operation}: pair {used}, cases: {len(waiting)}")
-                    self._advance(waiting, pairs)
+                    self._advance(waiting, for_old, pairs)
             sides = [side for pairs in rounds for pair in pairs.values() for side in pair]
             self._crew.side_by_side(side.stop for side in sides)
         self._result.findings += [finding for each in duels for finding in each.findings]
-        for workload in workloads:
+        for workload in (*workloads, *for_old.values()):
             workload.discard()
 
     def _start_pairs(
-        self, plan: OperationPlan, waiting: list[Duel], thorough: bool
+        self, waiting: list[Duel], for_old: Mapping[Path, Prepared], thorough: bool
     ) -> list[dict[str, Pair]]:
         """A fresh pair for each backend, for as many rounds as the cores can start at once."""
         backends = list(dict.fromkeys(each.name.backend for each in waiting))
@@ -172,7 +178,8 @@ class _Gate:
         def screen(side: Station, is_new: bool) -> None:
             for each in waiting:
                 if each.name.backend == side.backend and (is_new or each.has_old):
-                    side.screen(each.name, plan.settings)
+                    workload = each.workload if is_new else for_old[each.workload.folder]
+                    side.screen(each.name, workload.settings)
 
         rounds = [
             {name: (station(self._old, name), station(self._new, name)) for name in backends}
@@ -186,9 +193,15 @@ class _Gate:
             require_device([new for _, new in rounds[0].values()])
         return rounds
 
-    def _advance(self, waiting: list[Duel], pairs: dict[str, Pair]) -> None:
+    def _advance(
+        self, waiting: list[Duel], for_old: Mapping[Path, Prepared], pairs: dict[str, Pair]
+    ) -> None:
         for (_, backend), duels in groupby(waiting, lambda d: (d.workload.folder, d.name.backend)):
+            old, new = pairs[backend]
             for duel in duels:
-                duel.advance(*(Trial(side, duel.name, duel.workload) for side in pairs[backend]))
+                duel.advance(
+                    Trial(old, duel.name, for_old[duel.workload.folder]),
+                    Trial(new, duel.name, duel.workload),
+                )
             for side in pairs[backend]:
                 side.release()

@@ -10,16 +10,25 @@ from pathlib import Path
 
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.model.definitions import Definition, Implementation
+from kernelmatch.model.definitions import Definition, Implementation, Operation
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.selection import DEFAULT_TIMEOUT
-from kernelmatch.model.sources import Sources
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.plugins.catalog import ENTRY_POINTS, definitions_of, load_catalog
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.regression.versions import Version
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.worker import Step, Worker
+
+
+@dataclass(frozen=True)
+class StageParameters:
+    """The parameters of one stage of a chain, or of a function that stands alone."""
+
+    names: Mapping[str, str]
+    """The whole operation's name for each of them."""
+    own_defaults: frozenset[str]
+    """Those that a plain function has a default for. A plug-in's defaults are always today's."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +39,17 @@ class Inventory:
     """Those that belong to this version. The rest are the installed ones."""
     broken: Mapping[str, str]
     """The work tree's installed plug-ins that do not load, with the reasons."""
+    datasets: Mapping[str, frozenset[str]]
+    """Each operation's."""
+    ranks: Mapping[str, int]
+    """The number of lengths in each operation's size."""
+    stages: Mapping[str, tuple[StageParameters, ...]]
+    """Of each plain function, and each chain that holds one."""
 
 
-def count(
-    _: object, sources: Sources, entry_points: Collection[str], operations: Collection[str] = ()
-) -> Inventory:
+def count(_: object, selection: Selection, entry_points: Collection[str]) -> Inventory:
     """It runs plug-ins' code, so it is a request for a worker, whatever that worker holds."""
+    sources = selection.sources
     catalog = load_catalog(sources)
     found, broken = _installed(entry_points, is_old=sources.past is not None)
     found += [each for path in sources.paths for each in load_path(Path(path))]
@@ -43,13 +57,34 @@ def count(
     if not sources.builtin:
         own = frozenset(each.id for each in found if isinstance(each, Implementation))
     chains = {}
-    for name in {*operations, *catalog.touched} - catalog.operations.keys():
+    for name in {*selection.operations, *catalog.touched} - catalog.operations.keys():
         with suppress(KernelmatchError):  # This version lacks a stage, or it is no chain.
             chains[name] = catalog.implementations_of(name)
     every = [each for implementations in chains.values() for each in implementations]
     own |= {each.id for each in every if any(part.id in own for part in each.parts)}
     names |= {each.id for each in every}
-    return Inventory(frozenset({*catalog.operations, *chains}), names, own, broken)
+    operations = {name: catalog.operation(name) for name in (*catalog.operations, *chains)}
+    return Inventory(
+        frozenset(operations),
+        names,
+        own,
+        broken,
+        {name: frozenset(catalog.generators_of(name)) for name in operations},
+        {name: len(operation.reference_size) for name, operation in operations.items()},
+        {name: stages_of(catalog.operation(name), selection) for name in selection.adopted},
+    )
+
+
+def stages_of(operation: Operation, selection: Selection) -> tuple[StageParameters, ...]:
+    def described(stage: Operation, names: Mapping[str, str]) -> StageParameters:
+        is_function = stage.name in selection.adopted
+        return StageParameters(names, frozenset(stage.defaults if is_function else ()))
+
+    if operation.links:
+        return tuple(described(link.operation, link.names) for link in operation.links)
+    # The arguments that follow the size have no default.
+    names = (*operation.defaults, *selection.adopted[operation.name].not_parameters)
+    return (described(operation, {name: name for name in names}),)
 
 
 def _installed(names: Collection[str], is_old: bool) -> tuple[list[Definition], dict[str, str]]:
@@ -79,9 +114,7 @@ def take_inventory(crew: Crew, version: Version) -> Inventory:
     worker.timeout = max(version.selection.timeout, DEFAULT_TIMEOUT)
     try:
         worker.build(_idle)
-        inventory = worker.call(
-            count, version.selection.sources, version.entry_points, version.selection.operations
-        )
+        inventory = worker.call(count, version.selection, version.entry_points)
     except WorkerError as error:
         raise KernelmatchError(
             f"nothing can be compared until {version.label} loads: {error}"

@@ -33,6 +33,12 @@ def conclusion(comparison: Comparison) -> str:
     if comparison.outcome != "error":
         caveat = f", but {comparison.caveat}" if comparison.caveat else ""
         return f"{comparison.outcome.capitalize()}: {tally}{caveat}."
+    names = dict.fromkeys(str(case.name) for case in comparison.findings if case.not_compared)
+    if names and not comparison.error:
+        return (
+            f"not all that the old code timed was compared ({tally}); see why for "
+            f"{listed(list(names))}, and leave a case out of the selection if its change is meant"
+        )
     return comparison.error or (
         f"nothing was compared ({tally or 'no cases'}); "
         "select at least one case that is timed on both sides"
@@ -71,7 +77,8 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         console.print(table)
     say("")
     for finding, text in _untimed(comparison):
-        say(f"{finding.verdict}: {text}", _STYLES.get(finding.verdict, ""))
+        style = "bold red" if finding.not_compared else _STYLES.get(finding.verdict, "")
+        say(f"{finding.verdict}: {text}", style)
         for line in finding.detail.splitlines():
             say(f"    {line}")
     for line in _footnotes(comparison):
@@ -164,14 +171,16 @@ def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
     groups: dict[object, list[Finding]] = {}
     for each, _ in _rows(comparison):
         if each.change is None:
-            groups.setdefault(each.reason if each.verdict == "skipped" else each, []).append(each)
+            key = (each.reason, each.not_compared) if each.verdict == "skipped" else each
+            groups.setdefault(key, []).append(each)
     lines = []
     for group in groups.values():
         first = group[0]
         text = listed(list(dict.fromkeys(str(each.name) for each in group)))
         if first.size and len(group) == 1:
             text += f" on {first.where}"
-        lines.append((first, one_line(f"{text}: {first.reason}" if first.reason else text)))
+        reason = f"cannot be compared: {first.reason}" if first.not_compared else first.reason
+        lines.append((first, one_line(f"{text}: {reason}" if reason else text)))
     return lines
 
 

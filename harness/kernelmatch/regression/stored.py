@@ -12,6 +12,7 @@ from kernelmatch.regression.findings import (
     Finding,
     Ruling,
     State,
+    verdict_on_route,
     verdict_without_times,
 )
 from kernelmatch.regression.thresholds import Thresholds
@@ -49,7 +50,11 @@ def compare_runs(
     for case in new.chosen_cases:
         before = earlier.pop((case.id, case.workload_id), None)
         result.findings += _judge(old, before, new, case, thresholds, force, result.notes)
-    result.findings += [_finding(old, each, "removed") for each in earlier.values()]
+    remaining = {case.id for case in new.cases}
+    for case in earlier.values():
+        is_lost = bool(case.timings) and case.id in remaining
+        reason = "the new run has the implementation, but not on this workload" if is_lost else ""
+        result.findings.append(_finding(old, case, "removed", reason, is_lost))
     result.notes = list(dict.fromkeys(result.notes))
     return result
 
@@ -64,18 +69,20 @@ def _judge(
     notes: list[str],
 ) -> list[Finding]:
     differences = _differences(old, new, case) if before else []
+    was_timed = before is not None and bool(before.timings)
     both_ran = before is not None and before.status == case.status == "ok"
     # Another machine may simply lack the library, but a wrong result is wrong anywhere.
     is_absent = before is not None and before.status == "ok" and case.status == "unavailable"
     if differences and (both_ran or is_absent):
         if not force:
             reason = f"{'; '.join(differences)}; give --force to judge all the same"
-            return [_finding(new, case, "skipped", reason)]
+            return [_finding(new, case, "skipped", reason, was_timed)]
         notes += [f"judged although {each}" for each in differences]
     if before is None or not both_ran:
         state = State(before.status, before.reason) if before else None
-        verdict, reason = verdict_without_times(state, State(case.status, case.reason))
-        return [_finding(new, case, verdict, reason)]
+        judge = verdict_on_route if case.automatic else verdict_without_times
+        verdict, reason = judge(state, State(case.status, case.reason))
+        return [_finding(new, case, verdict, reason, was_timed and case.automatic)]
     notes += _changed_software(_backend(old, case), _backend(new, case))
     findings = []
     for scope in in_order(each for each in case.timings if each in before.timings):
@@ -92,6 +99,9 @@ def _judge(
                 new_s=summarise(timings[1].samples).median,
             )
         )
+    if lost := in_order(scope for scope in before.timings if scope not in case.timings):
+        reason = f"the new run has no {' or '.join(lost)} time"
+        findings.append(_finding(new, case, "skipped", reason, not_compared=True))
     return findings or [_finding(new, case, "skipped", "no scope was timed in both runs")]
 
 
@@ -159,11 +169,21 @@ def _changed_software(old: BackendRecord, new: BackendRecord) -> list[str]:
     ]
 
 
-def _finding(run: RunRecord, case: Case, verdict: Ruling, reason: str = "") -> Finding:
+def _finding(
+    run: RunRecord, case: Case, verdict: Ruling, reason: str = "", not_compared: bool = False
+) -> Finding:
     detail = case.detail if verdict == "broken" else ""
     label = _backend(run, case).label
     return Finding(
-        case.id, case.dataset, case.size, verdict, reason, detail, label, variant=case.variant
+        case.id,
+        case.dataset,
+        case.size,
+        verdict,
+        reason,
+        detail,
+        label,
+        variant=case.variant,
+        not_compared=not_compared,
     )
 
 
