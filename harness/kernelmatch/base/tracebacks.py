@@ -1,9 +1,13 @@
 """Turning an exception in a plug-in into the user's own line and the compiler's own log."""
 
+import io
+import linecache
 import re
 import sys
 import sysconfig
+import tokenize
 import traceback
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,12 +15,17 @@ SHADOWED = "__kernelmatch_definitions__"
 """The global in which a plug-in file keeps its definitions."""
 _ABSOLUTE_FOLDER = re.compile(r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^\s/\\:"'<>|*]+)+[/\\]""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_QUOTED_SOURCE = re.compile(r'^(File ".*", line \d+:)\n(?:.*\n){1,4}? *\^$', re.MULTILINE)
+"""How Numba shows a place. The lines that it quotes there may lie outside the function."""
 _SUMMARY_LENGTH = 300
 
 
 def without_paths(text: str) -> str:
-    """Keep file names and drop their folders: run files get shared, and paths name people."""
-    return _ABSOLUTE_FOLDER.sub("", _COLOUR.sub("", text))
+    """Keep file names and drop their folders: run files get shared, and paths name people.
+
+    Source that a compiler has quoted from around a line goes for the same reason.
+    """
+    return _ABSOLUTE_FOLDER.sub("", _QUOTED_SOURCE.sub(r"\1", _COLOUR.sub("", text)))
 
 
 def describe_error(error: BaseException) -> tuple[str, str]:
@@ -29,10 +38,10 @@ def describe_error(error: BaseException) -> tuple[str, str]:
         )
         if _is_users(summary.filename, defines_plugins=SHADOWED in frame.f_globals)
     ]
-    places = [(Path(f.filename).name, f.lineno, f.line or "") for f in frames]
+    places = [(Path(f.filename).name, f.lineno, _running_code(f)) for f in frames]
     message = str(error).strip()
     if isinstance(error, SyntaxError) and error.filename:
-        places.append((Path(error.filename).name, error.lineno, (error.text or "").strip()))
+        places.append((Path(error.filename).name, error.lineno, _without_comment(error.text or "")))
         message = error.msg
     message = without_paths(message)
     lines = [line.strip() for line in message.splitlines() if line.strip()]
@@ -47,6 +56,23 @@ def describe_error(error: BaseException) -> tuple[str, str]:
     if message != headline:
         detail.append(message)
     return summary, "\n".join(detail)
+
+
+def _running_code(frame: traceback.FrameSummary) -> str:
+    """A run file stores it, and outside a `def` the rest of its line may be unrelated code."""
+    line = linecache.getline(frame.filename, frame.lineno or 0)
+    if frame.name.startswith("<"):
+        end = frame.end_colno if frame.end_lineno == frame.lineno else None
+        line = line.encode()[frame.colno : end].decode(errors="replace")
+    return _without_comment(line)
+
+
+def _without_comment(line: str) -> str:
+    with suppress(tokenize.TokenError, SyntaxError):  # The statement goes on in the next line.
+        for token in tokenize.generate_tokens(io.StringIO(line.strip()).readline):
+            if token.type == tokenize.COMMENT:
+                return line.strip()[: token.start[1]].rstrip()
+    return line.strip()
 
 
 def _is_users(filename: str, defines_plugins: bool) -> bool:
