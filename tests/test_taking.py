@@ -123,13 +123,13 @@ def test_torch_compiles_for_the_first_shape_for_the_awkward_ones_and_for_the_tim
 
 
 def test_torch_never_reaches_its_limit_of_compiles():
-    opened("torch")
+    backend = opened("torch")
     import torch
 
     compiled = torch.compile(
         lambda x: x + torch.compiler.is_compiling(), dynamic=False, backend="eager"
     )
-    assert [compiled(torch.zeros(n))[0].item() for n in range(1, 13)] == [1] * 12
+    assert [call(backend, compiled, np.zeros(n))[0].item() for n in range(1, 13)] == [1] * 12
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,8 @@ def test_products_keep_all_of_float32(backend):
 
 def test_a_setting_that_a_kernel_changes_can_be_put_back(backend):
     others = {
-        "torch": {"torch threads": 37, "torch matmul": "medium", "torch cudnn": True},
-        "jax": {"jax_enable_x64": False, "jax_default_matmul_precision": "bfloat16"},
+        "torch": {"torch threads": 37, "torch matmul": "medium", "torch cudnn": False},
+        "jax": {"jax_enable_x64": True, "jax_default_matmul_precision": "bfloat16"},
     }
     for name, other in others[backend.name].items():
         knob = backend.knobs()[name]

@@ -108,7 +108,7 @@ class CudaBackend(Backend):
 
     @classmethod
     def can_borrow(cls, foreign: Any) -> bool:
-        return hasattr(foreign, "__cuda_array_interface__")
+        return cuda_driver.is_cuda_array(foreign) and hasattr(foreign, "__cuda_array_interface__")
 
     @classmethod
     def device_of(cls, foreign: Any) -> str | None:

@@ -22,6 +22,7 @@ _CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_OPT_IN = 97
 _NO_DEVICE = 100
 _POINTER_ORDINAL = 9
+_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
 
 class CudaError(RuntimeError):
@@ -56,6 +57,19 @@ def call(function: str, *arguments: object) -> None:
 
 def address_of(array: Any) -> int:
     return int(array.__cuda_array_interface__["data"][0])
+
+
+def is_cuda_array(array: Any) -> bool:
+    """Whether it lies on one NVIDIA card, and its library lets others use that memory."""
+    if getattr(array, "requires_grad", False):
+        return False
+    if not hasattr(array, "__dlpack_device__"):
+        return hasattr(array, "__cuda_array_interface__")
+    # DLPack decides, because ROCm's arrays offer the CUDA array interface too.
+    try:
+        return array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    except (BufferError, ValueError):  # It is sharded, or on a device that DLPack cannot name.
+        return False
 
 
 def ordinal_of(array: Any) -> int:

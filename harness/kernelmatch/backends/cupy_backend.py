@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Knob, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
 from kernelmatch.backends.facilities import DeviceArray
@@ -105,7 +106,7 @@ class CuPyBackend(CudaBackend):
 
     @classmethod
     def can_borrow(cls, foreign: Any) -> bool:
-        return super().can_borrow(foreign) or hasattr(foreign, "__dlpack__")
+        return cuda_driver.is_cuda_array(foreign)
 
     def wrapped(self, foreign: Any) -> DeviceArray:
         if hasattr(foreign, "__cuda_array_interface__"):

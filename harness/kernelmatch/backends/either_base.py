@@ -1,9 +1,11 @@
 """What the libraries do alike that run on an NVIDIA card if they can, and otherwise on the CPU."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Backend
+from kernelmatch.backends.base import Backend, Obstacle
 from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.cuda_base import describe_card
 from kernelmatch.backends.host_base import describe_cpu
@@ -35,10 +37,47 @@ class CardOrCpuBackend(Backend):
         self.pci_address = card.pci_address
         self.device, self.record = describe_card(self.name, card, versions)
 
-    def open_cpu(self, threads: int, versions: dict[str, str], why_no_card: str) -> None:
+    def open_device(
+        self,
+        wanted: str | None,
+        threads: int,
+        versions: dict[str, str],
+        card_obstacle: Callable[[int], Obstacle | None],
+        other_gpu: Callable[[], str | None],
+    ) -> None:
+        """Open the chosen card, or else the CPU, with a note that says why a GPU goes unused."""
+        cards = card_names()
+        ordinal = choose_card(cards, wanted, self.name)
+        obstacle = None if ordinal is None else card_obstacle(ordinal)
+        if ordinal is not None and not obstacle:
+            self.open_card(ordinal, versions)
+            return
+        if obstacle and wanted is not None:  # A card that was asked for never becomes the CPU.
+            raise UnavailableError(*obstacle)
         self.device, self.record = describe_cpu(self.name, threads, versions)
-        if why_no_card and (cards := card_names()):
-            self.add_note(f"runs on the CPU and not on {cards[0]}, because {why_no_card}")
+        if obstacle:
+            self.add_note(f"runs on the CPU and not on {cards[0]}, because {'; '.join(obstacle)}")
+        elif not cards and (gpu := other_gpu()):
+            self.add_note(
+                f"runs on the CPU and not on {gpu}, because kernelmatch can time it only on "
+                "NVIDIA's GPUs; use pyopencl for others"
+            )
+
+    @classmethod
+    def can_borrow(cls, foreign: Any) -> bool:
+        is_own = type(foreign).__module__.partition(".")[0] in cls.modules
+        return is_own and cuda_driver.is_cuda_array(foreign)
+
+    @classmethod
+    def device_of(cls, foreign: Any) -> str | None:
+        return str(ordinal) if (ordinal := cuda_driver.ordinal_of(foreign)) else None
+
+    def in_own_settings(self, call: Callable[[], object]) -> Callable[[], object]:
+        def call_inside() -> object:
+            with self.own_settings():
+                return call()
+
+        return call if self.is_measuring else call_inside
 
     def add_note(self, note: str) -> None:
         self.record = replace(self.record, notes=(*self.record.notes, f"{self.name}: {note}"))

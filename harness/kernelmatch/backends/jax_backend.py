@@ -1,11 +1,13 @@
 """JAX. Its arrays never change, and its work goes on streams that no event of ours can enter."""
 
 import ctypes
+import gc
 import math
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -17,12 +19,12 @@ from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Knob, Obstacle, Placement
 from kernelmatch.backends.clock_proof import HostTimeline
 from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.either_base import CardOrCpuBackend, card_names, choose_card
+from kernelmatch.backends.either_base import CardOrCpuBackend
 from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
 from kernelmatch.backends.jax_jitting import JittedFunction
 from kernelmatch.backends.taking import Dtypes
 from kernelmatch.base.arrays import Array, bytes_of
-from kernelmatch.base.errors import UnavailableError, Unsupported, install_hint
+from kernelmatch.base.errors import Unsupported, install_hint
 from kernelmatch.base.machine import core_count, installed_versions
 from kernelmatch.model.definitions import Kernel
 
@@ -33,7 +35,7 @@ _SETTINGS = {
     "jax_disable_jit": False,
 }
 """With their values in a JAX that has just loaded."""
-_NO_PLUG_IN = 'JAX has no CUDA plug-in; pip install "jax[cuda13]" or "jax[cuda12]"'
+_NO_PLUG_IN = Obstacle("JAX has no CUDA plug-in", 'pip install "jax[cuda13]" or "jax[cuda12]"')
 _ALIGNMENT = 64
 """On a CPU, JAX takes memory so aligned as it is, and copies any other."""
 
@@ -73,33 +75,49 @@ class JaxBackend(CardOrCpuBackend):
         import jax
 
         self._jax = jax
-        jax.config.update("jax_enable_x64", True)
-        jax.config.update("jax_default_matmul_precision", "highest")
         versions = installed_versions("jax", "jaxlib")
-        why_no_card = "" if find_spec("jax_plugins") else _NO_PLUG_IN
-        ordinal = choose_card([] if why_no_card else card_names(), device, "JAX")
-        found = None if ordinal is None else self._find_card(ordinal)
-        if ordinal is None or isinstance(found, str):
-            if found and device is not None:
-                raise UnavailableError(found, "check the driver and JAX's CUDA plug-in")
-            self._place = jax.devices("cpu")[0]
-            self.open_cpu(core_count(), versions, found or why_no_card)
-        else:
-            self._place = found
-            self.open_card(ordinal, versions)
+        self.open_device(device, core_count(), versions, self._card_obstacle, self._other_gpu)
+        self._place = self._cards()[self.card.ordinal] if self.card else jax.devices("cpu")[0]
+        if self.card:
             self.add_note(
                 "it works on streams of its own, so kernel times are the host's, and include "
                 "the launch and the wait"
             )
-        jax.config.update("jax_default_device", self._place)
 
-    def _find_card(self, ordinal: int) -> Any:
-        """JAX's device, or why there is none."""
+    def _cards(self) -> dict[int, Any]:
+        return {card.local_hardware_id: card for card in self._jax.devices("cuda")}
+
+    def _card_obstacle(self, ordinal: int) -> Obstacle | None:
+        if not find_spec("jax_plugins"):
+            return _NO_PLUG_IN
         try:
-            cards = {each.local_hardware_id: each for each in self._jax.devices("cuda")}
+            cause = "" if ordinal in self._cards() else "JAX does not see that card"
         except RuntimeError as error:
-            return f"JAX's CUDA plug-in does not start ({self.explain(str(error)).cause})"
-        return cards.get(ordinal, "JAX does not see that card")
+            cause = f"JAX's CUDA plug-in does not start ({self.explain(str(error)).cause})"
+        return Obstacle(cause, "check the driver and JAX's CUDA plug-in") if cause else None
+
+    def _other_gpu(self) -> str | None:
+        first = self._jax.devices()[0]
+        return None if first.platform == "cpu" else str(first.device_kind)
+
+    def start_measuring(self) -> None:
+        super().start_measuring()
+        self._jax.config.update("jax_enable_x64", True)
+        self._jax.config.update("jax_default_matmul_precision", "highest")
+        self._jax.config.update("jax_default_device", self._place)
+
+    @contextmanager
+    def _changed_settings(self) -> Iterator[None]:
+        jax, place = self._jax, self._place
+        with (
+            jax.enable_x64(True),
+            jax.default_matmul_precision("highest"),
+            jax.default_device(place),
+        ):
+            yield
+
+    def own_settings(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.is_measuring else self._changed_settings()
 
     @classmethod
     def knobs(cls) -> dict[str, Knob]:
@@ -118,19 +136,21 @@ class JaxBackend(CardOrCpuBackend):
         self.timeline()
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
-        return JittedFunction(function, dtypes, self._place)
+        with self.own_settings():
+            return JittedFunction(function, dtypes, self._place, not self.is_measuring)
 
     def bound(
         self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
     ) -> Callable[[], object]:
         # Only its results tell when work has finished: JAX may not even have queued it yet.
         finish = self._jax.block_until_ready
-        return lambda: finish(kernel(*map(_array, arguments), **parameters))
+        return self.in_own_settings(lambda: finish(kernel(*map(_array, arguments), **parameters)))
 
     def renew(self, array: Slot) -> None:
         if not (old := array.array).is_deleted():
             remade = self._jax.make_array_from_single_device_arrays
-            array.array = remade(old.shape, old.sharding, [old])
+            with self.own_settings():
+                array.array = remade(old.shape, old.sharding, [old])
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Slot:
         return Slot(tuple(shape), dtype)
@@ -168,7 +188,8 @@ class JaxBackend(CardOrCpuBackend):
             own = memory[-memory.ctypes.data % _ALIGNMENT :][: source.nbytes]
             own = own.view(source.dtype).reshape(source.shape)
             own[...], source = source, own
-        return self._jax.device_put(source, self._place).block_until_ready()
+        with self.own_settings():
+            return self._jax.device_put(source, self._place).block_until_ready()
 
     def upload(self, target: Slot, source: Array) -> None:
         target.array = None
@@ -186,7 +207,8 @@ class JaxBackend(CardOrCpuBackend):
         cuda_driver.call("cuMemcpyDtoH_v2", to, of, ctypes.c_size_t(target.nbytes))
 
     def read_bytes(self, target: Array, block: DeviceArray, offset: int) -> None:
-        target[...] = _array(block)[offset : offset + target.nbytes]
+        with self.own_settings():
+            target[...] = _array(block)[offset : offset + target.nbytes]
 
     def to_device(self, source: Array) -> Slot:
         return Slot(source.shape, source.dtype, self._put(source))
@@ -203,6 +225,17 @@ class JaxBackend(CardOrCpuBackend):
         weakref.finalize(memory, cuda_driver.call, "cuMemFreeHost", address).atexit = False
         return np.asarray(memory).view(dtype).reshape(shape)
 
+    def borrow(self, foreign: Any) -> Slot | None:
+        if not self.is_array(foreign):
+            return None
+        if foreign.weak_type:  # It would be promoted as a Python number is, unlike NumPy's array.
+            with self.own_settings():
+                foreign = foreign.astype(foreign.dtype)
+        return Slot(foreign.shape, foreign.dtype, foreign.block_until_ready())
+
+    def export(self, array: DeviceArray) -> Any:
+        return _array(array)
+
     def fill(self, target: Slot, byte: int) -> None:
         values = np.empty(target.shape, target.dtype)
         bytes_of(values).fill(byte)
@@ -210,15 +243,28 @@ class JaxBackend(CardOrCpuBackend):
 
     def copy(self, target: Slot, source: DeviceArray, offset: int = 0) -> None:
         array = _array(source)
-        if offset or (array.shape, array.dtype) != (target.shape, target.dtype):
-            part = array.reshape(-1).view(np.uint8)[offset : offset + target.nbytes]
-            array = part.view(target.dtype).reshape(target.shape)
-        target.array = None
-        target.array = self._copy(array).block_until_ready()
+        with self.own_settings():
+            if offset or (array.shape, array.dtype) != (target.shape, target.dtype):
+                part = array.reshape(-1).view(np.uint8)[offset : offset + target.nbytes]
+                array = part.view(target.dtype).reshape(target.shape)
+            target.array = None
+            target.array = self._copy(array).block_until_ready()
 
     @cached_property
     def _copy(self) -> Any:
         return self._jax.jit(self._jax.numpy.copy)
+
+    def release(self) -> None:
+        gc.collect()  # An array is freed only with its last reference, which may be in a cycle.
+
+    def retained_memory(self) -> int:
+        """JAX's pool only grows. Its one allocator that frees is too slow to time fairly."""
+        stats = (self._place.memory_stats() if self.card else None) or {}
+        pool = stats.get("pool_bytes") or stats.get("peak_bytes_in_use", 0)
+        return int(pool - stats.get("bytes_in_use", 0))
+
+    def free_memory(self) -> int:
+        return super().free_memory() + self.retained_memory()
 
     def timeline(self) -> DeviceTimeline | None:
         return self._host_timeline

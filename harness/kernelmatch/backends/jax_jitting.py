@@ -1,11 +1,13 @@
 """A NumPy function under jax.jit."""
 
+import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.backends.jax_tracing import tracing
 from kernelmatch.backends.jax_writable import Writable, adapted, unwrapped
 from kernelmatch.backends.rebinding import NumpySwapper
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, outputs_among
@@ -22,7 +24,9 @@ that sets a shape, a branch or a loop, and then compiles again for each value.""
 class JittedFunction:
     """A kernel that returns the function's outputs, and then the inputs that it wrote to."""
 
-    def __init__(self, function: Callable[..., Any], dtypes: Dtypes, place: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], dtypes: Dtypes, place: Any, checks_indices: bool
+    ) -> None:
         import jax
 
         def constant(array: Any) -> Writable:
@@ -31,7 +35,7 @@ class JittedFunction:
         swapped = NumpySwapper(function, jax.numpy, constant, adapted).function
         self._jax, self._function, self._dtypes = jax, by_name(function, swapped), dtypes
         self._jitted = cache(lambda fixed: jax.jit(self._trace, static_argnames=fixed))
-        self._kinds = list(_TRACED)
+        self._kinds, self._checks_indices = list(_TRACED), checks_indices
         self._written: set[int] = set()
         """Kept from trace to trace, since at a small size a loop may write nothing."""
 
@@ -39,25 +43,30 @@ class JittedFunction:
         while True:
             fixed = tuple(k for k, v in parameters.items() if not isinstance(v, self._kinds[0]))
             try:
-                results = self._jitted(fixed)(*arrays, **parameters)
+                results, out_of_bounds = self._jitted(fixed)(*arrays, **parameters)
                 break
             except (TypeError, IndexError, ValueError):
                 if len(fixed) == len(parameters):
                     raise
                 del self._kinds[0]
+        if out_of_bounds:
+            raise IndexError("an index is out of bounds")
         # An input that is returned as it came may be handed through without a copy.
         own = [each.copy() if any(each is a for a in arrays) else each for each in results]
         return own[0] if len(own) == 1 else tuple(own)
 
-    def _trace(self, /, *arrays: Any, **parameters: Any) -> list[Any]:
+    def _trace(self, /, *arrays: Any, **parameters: Any) -> tuple[list[Any], Any]:
+        """Returns the results, and whether an index was out of bounds if any is checked."""
         jax = self._jax
         if jax.config.jax_disable_jit:
             raise RefusedError("jax.jit is turned off, so the work would be done step by step")
         inputs = [Writable(each, is_input=True) for each in arrays]
         named = {k: Writable(v) if isinstance(v, jax.Array) else v for k, v in parameters.items()}
-        items = outputs_among(self._function(*inputs, **named), len(self._dtypes), inputs)
+        with tracing(self._checks_indices) as trace:
+            items = outputs_among(self._function(*inputs, **named), len(self._dtypes), inputs)
         outputs = [jax.numpy.asarray(unwrapped(each)) for each in items]
         if len(outputs) == len(self._dtypes):
             outputs = [each.astype(to) for each, to in zip(outputs, self._dtypes, strict=True)]
         self._written |= {place for place, each in enumerate(inputs) if each.was_written}
-        return [*outputs, *(inputs[place].value for place in sorted(self._written))]
+        results = [*outputs, *(inputs[place].value for place in sorted(self._written))]
+        return results, reduce(operator.or_, trace.out_of_bounds) if trace.out_of_bounds else None

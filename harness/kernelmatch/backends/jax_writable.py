@@ -9,10 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.backends.jax_tracing import (
+    check_subscript,
+    check_take,
+    check_take_along_axis,
+    count_operation,
+)
+
 _VIEWS = frozenset({
     "T", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "ravel", "reshape", "squeeze",
     "swapaxes", "transpose",
 })  # fmt: skip
+_INDEX_CHECKS: dict[str, Callable[..., None]] = {
+    "take": check_take,
+    "take_along_axis": check_take_along_axis,
+}
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHERS = "lt le gt ge eq ne neg pos abs invert"
 
@@ -21,6 +32,7 @@ class Writable:
     __array_ufunc__ = None  # NumPy's scalars then defer to it, and its ufuncs refuse it.
 
     def __init__(self, value: Any, is_input: bool = False) -> None:
+        count_operation()
         self._value, self.is_input, self.was_written = value, is_input, False
 
     @property
@@ -28,6 +40,7 @@ class Writable:
         return self._value
 
     def write(self, value: Any) -> None:
+        count_operation()
         self._value, self.was_written = value, True
 
     def __getitem__(self, index: Any) -> "Writable":
@@ -36,7 +49,9 @@ class Writable:
         is_basic = all(
             p is None or p is ... or isinstance(p, slice | int | np.integer) for p in parts
         )
-        if (found := self.value[index]).ndim and is_basic:
+        whole = self.value
+        check_subscript(whole.shape, index)
+        if (found := whole[index]).ndim and is_basic:
             return _View(lambda: self.value[index], lambda new: self.__setitem__(index, new))
         return Writable(found)
 
@@ -44,6 +59,7 @@ class Writable:
         import jax.numpy as jnp
 
         old, index = self.value, unwrapped(index)
+        check_subscript(old.shape, index)
         new = jnp.asarray(unwrapped(new)).astype(old.dtype)
         if getattr(index, "dtype", None) == np.bool_ and not new.ndim:
             mask = index.reshape(index.shape + (1,) * (old.ndim - index.ndim))
@@ -112,6 +128,8 @@ class _Function:
         if self._name in _VIEWS and arguments and isinstance(arguments[0], Writable):
             return arguments[0].rearranged(lambda own: self._function(own, *given[1:], **named))
         result = self._function(*given, **named)
+        if check := _INDEX_CHECKS.get(self._name):
+            check(*given, **named)
         if out is not None:
             out[...] = result
             return out

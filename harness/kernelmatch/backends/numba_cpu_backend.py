@@ -32,14 +32,14 @@ _SHARE_BESIDE_READERS = 0.5
 class _Jitter(Rebinder):
     """Numba calls only what it has compiled, so each helper is compiled too."""
 
-    def __init__(self, function: Callable[..., Any], parallel: bool) -> None:
-        self._parallel = parallel
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        self._options = options
         super().__init__(function)
 
     def helper(self, function: FunctionType) -> Any:
         import numba
 
-        return numba.njit(parallel=self._parallel)(function)
+        return numba.njit(**self._options)(function)
 
 
 def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
@@ -121,7 +121,7 @@ class NumbaCpuBackend(HostBackend):
         parallel: bool,
     ) -> Kernel:
         """Numba could not compile the adapter, so that stays outside."""
-        jitter = _Jitter(function, parallel)
+        jitter = _Jitter(function, parallel=parallel, boundscheck=not self.is_measuring)
         if not self._numba.extending.is_jitted(jitted := jitter.function):
             raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
         # A helper with nothing to run in parallel is no mistake of the user's.

@@ -21,7 +21,8 @@ class OpenCLBridge:
 
     def __init__(self, cl: Any, queue: Any) -> None:
         self.cl, self._queue = cl, queue
-        self.up, self.down = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+        self.up = cl.CommandQueue(queue.context, queue.device)
+        self.down = cl.CommandQueue(queue.context, queue.device)
 
     def lane(self, memory: Array) -> "OpenCLLane":
         return OpenCLLane(self, memory)

@@ -137,9 +137,9 @@ class OpenCLBackend(Backend):
         if is_wheel and installed_versions("pocl-binary-distribution") and not shutil.which("ld"):
             raise UnavailableError("PoCL has no linker (ld)", "apt install binutils")
         self.context = queue.context if queue else cl.Context([chosen])
-        self._others: dict[Any, OpenCLBackend] = {self.context: self}
+        self._others: dict[tuple[Any, Any], OpenCLBackend] = {(self.context, chosen): self}
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue = cl.CommandQueue(self.context, properties=profiling)
+        self.queue = cl.CommandQueue(self.context, chosen, properties=profiling)
         self.device = Device(
             record.name,
             record.is_gpu,
@@ -239,11 +239,16 @@ class OpenCLBackend(Backend):
     def _bridge(self) -> OpenCLBridge:
         return OpenCLBridge(self._cl, self.queue)
 
+    @classmethod
+    def can_borrow(cls, foreign: Any) -> bool:
+        return type(foreign).__module__ == "pyopencl.array"
+
     def beside(self, foreign: Any) -> Backend:
-        if foreign.context not in self._others:
-            queue = foreign.queue or self._cl.CommandQueue(foreign.context)
-            self._others[foreign.context] = OpenCLBackend(None, queue)
-        return self._others[foreign.context]
+        # A context may have several devices, and only the array's queue tells which is its own.
+        queue = foreign.queue or self._cl.CommandQueue(foreign.context)
+        if (place := (foreign.context, queue.device)) not in self._others:
+            self._others[place] = OpenCLBackend(None, queue)
+        return self._others[place]
 
     def borrow(self, foreign: Any) -> DeviceArray | None:
         if not self.is_array(foreign) or foreign.context != self.context:

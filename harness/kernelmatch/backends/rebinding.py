@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import NUMERIC_KINDS
+from kernelmatch.base.arrays import NUMERIC_KINDS, Array
 
 _NO_ARITHMETIC = frozenset({"errstate", "seterr", "geterr", "dtype", "finfo", "iinfo"})
 """These stay NumPy's. Whatever else a library lacks is an error, since NumPy runs on the host."""
@@ -27,6 +27,7 @@ class Rebinder:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._package = _package_of(function)
         self._copies: dict[int, Any] = {}
+        self._arrays: dict[int, Any] = {}
         self._followed: set[tuple[int, tuple[str, ...]]] = set()
         self._builtins = dict(vars(builtins))
         self.files: set[str] = set()
@@ -35,6 +36,10 @@ class Rebinder:
 
     def helper(self, function: FunctionType) -> Any:
         return function
+
+    def array(self, value: Array) -> Any:
+        """A copy, because a compiler may read it only after the user has changed the original."""
+        return value.copy(order="K")
 
     def other(self, value: Any) -> Any:
         return value
@@ -45,6 +50,10 @@ class Rebinder:
             return self._copies[id(value)] if id(value) in self._copies else self._copy(value)
         if isinstance(value, ModuleType) and self._is_users(value, vars(value).get("__file__")):
             return self._copy_module(value, names)
+        if type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
+            if id(value) not in self._arrays:
+                self._arrays[id(value)] = self.array(value)
+            return self._arrays[id(value)]
         if type(value) in (tuple, list):
             return type(value)(self._rebound(each, names) for each in value)
         if type(value) is dict:
@@ -98,15 +107,13 @@ class NumpySwapper(Rebinder):
         adapt: Callable[[Any], Any] = lambda found: found,
     ) -> None:
         self._numpy, self._to_device = _Imitation("numpy", library, adapt), to_device
-        self._arrays: dict[int, Any] = {}
         super().__init__(function)
         self._builtins["__import__"] = self._import
 
+    def array(self, value: Array) -> Any:
+        return self._to_device(value)
+
     def other(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
-            if id(value) not in self._arrays:
-                self._arrays[id(value)] = self._to_device(value)
-            return self._arrays[id(value)]
         if not (path := _path_in_numpy(value)):
             return value
         try:

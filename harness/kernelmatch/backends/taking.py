@@ -13,6 +13,7 @@ from kernelmatch.model.definitions import Kernel
 Dtypes = Sequence[np.dtype[Any]]
 Finish = Callable[[Any, np.dtype[Any], Sequence[Any]], Any]
 """From a result, the reference's dtype and the inputs, to a result that the verifier accepts."""
+UNROLLING_ADVICE = "use whole-array operations, or Numba, which compiles loops"
 
 
 class RefusedError(RuntimeError):
@@ -79,9 +80,9 @@ def finished_number(item: Any, dtype: np.dtype[Any]) -> Any:
     return dtype.type(item) if isinstance(item, np.generic | int | float | complex) else item
 
 
-def refuse(reason: str, place: tuple[str, int] | None, cause: BaseException) -> None:
+def refuse(reason: str, place: tuple[str, int] | None, cause: BaseException | None = None) -> None:
     """Raise from the user's own line, which a compiler has read but never run."""
-    error = RefusedError(f"{reason}\n{cause}")
+    error = RefusedError(f"{reason}\n{cause}" if cause else reason)
     if place is None:
         raise error from cause
     code = compile("\n" * (place[1] - 1) + "raise error from cause", place[0], "exec")

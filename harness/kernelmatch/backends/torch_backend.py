@@ -4,8 +4,8 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
 from importlib.util import find_spec
 from operator import methodcaller
@@ -17,10 +17,12 @@ import numpy as np
 from kernelmatch.backends.base import Knob, Obstacle, Placement
 from kernelmatch.backends.cuda_base import proved_timeline
 from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.either_base import CardOrCpuBackend, card_names, choose_card
+from kernelmatch.backends.either_base import CardOrCpuBackend
 from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
 from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
-from kernelmatch.backends.torch_compiling import CompiledFunction, never_fall_back
+from kernelmatch.backends.torch_compiling import CompiledFunction
+from kernelmatch.backends.torch_devices import cuda_obstacle, other_gpu
+from kernelmatch.backends.torch_settings import change_settings, changed_settings
 from kernelmatch.base.arrays import Array, repeats_memory
 from kernelmatch.base.errors import UnavailableError, Unsupported, install_hint
 from kernelmatch.base.machine import core_count, installed_versions
@@ -64,32 +66,39 @@ class TorchBackend(CardOrCpuBackend):
             raise UnavailableError(f"PyTorch {torch.__version__} is older than 2.9", self.install)
         self._torch, self._is_probing = torch, False
         versions = {"torch": str(torch.__version__), **installed_versions("triton")}
-        why_no_card = self._why_no_card()
-        ordinal = choose_card([] if why_no_card else card_names(), device, "PyTorch")
-        if ordinal is None:
-            self._place = torch.device("cpu")
-            self.open_cpu(torch.get_num_threads(), versions, why_no_card)
-        else:
-            self._place = torch.device("cuda", ordinal)
-            self.open_card(ordinal, versions)
-            self.flushes_subnormals = True  # Triton's mathematical functions do.
+        self.open_device(
+            device,
+            torch.get_num_threads(),
+            versions,
+            lambda ordinal: cuda_obstacle(torch),
+            partial(other_gpu, torch),
+        )
+        self._place = torch.device("cuda", self.card.ordinal) if self.card else torch.device("cpu")
+        self.flushes_subnormals = self.card is not None  # Triton's mathematical functions do.
         if self.card and not find_spec("triton"):
             self.add_note("torch.compile needs Triton on a card; pip install triton")
         elif not self.card and sys.platform == "linux" and not which(os.environ.get("CXX", "g++")):
             self.add_note("torch.compile needs a C++ compiler on the CPU; apt install g++")
-        torch.set_float32_matmul_precision("highest")
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         # A mapped input is read-only, and is only read.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         self.activate()
+        if self.card:
+            # Only a launch shows that the build has no code for the card's architecture.
+            torch.ones(1, device=self._place).cpu()
 
-    def _why_no_card(self) -> str:
-        if not (cuda := self._torch.version.cuda):
-            return "this PyTorch is built without CUDA; install a CUDA build"
-        if not self._torch.cuda.is_available():
-            return f"this PyTorch is for CUDA {cuda}, which does not start; update the driver"
-        return ""
+    def start_measuring(self) -> None:
+        super().start_measuring()
+        change_settings(self._torch, self._place.type, undo=ExitStack())
+
+    def own_settings(self) -> AbstractContextManager[None]:
+        if self.is_measuring:
+            return nullcontext()
+        return changed_settings(self._torch, self._place.type)
+
+    def bound(
+        self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        return self.in_own_settings(super().bound(kernel, arguments, parameters))
 
     @classmethod
     def knobs(cls) -> dict[str, Knob]:
@@ -108,13 +117,18 @@ class TorchBackend(CardOrCpuBackend):
                 True,
             ),
         }
+        for kind in ("cpu", "cuda"):
+            knobs[f"torch autocast on {kind}"] = Knob(
+                partial(torch.is_autocast_enabled, kind),
+                partial(torch.set_autocast_enabled, kind),
+                False,
+            )
         if cuda.is_initialized():
             default = cuda.default_stream()
             knobs["torch stream"] = Knob(cuda.current_stream, cuda.set_stream, default)
         return knobs
 
     def activate(self) -> None:
-        never_fall_back()
         if self.card:
             self._torch.cuda.init()
             self._torch.cuda.set_device(self._place)
@@ -169,7 +183,13 @@ class TorchBackend(CardOrCpuBackend):
         return found
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return self._torch.empty(shape, dtype=self._torch_dtype(dtype), device=self._place)
+        with self._writable():
+            return self._torch.empty(shape, dtype=self._torch_dtype(dtype), device=self._place)
+
+    def _writable(self) -> Any:
+        """Buffers outlive a call, and one made in inference mode cannot be written outside it."""
+        is_inferring = self._torch.is_inference_mode_enabled()
+        return self._torch.inference_mode(False) if is_inferring else nullcontext()
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
@@ -211,7 +231,8 @@ class TorchBackend(CardOrCpuBackend):
         self._torch.from_numpy(target).copy_(source.detach())
 
     def to_device(self, source: Array) -> DeviceArray:
-        return self._tensor(source).to(self._place, copy=True)
+        with self._writable():
+            return self._tensor(source).to(self._place, copy=True)
 
     def _tensor(self, source: Array) -> DeviceArray:
         # NumPy calls an array contiguous whatever stride an axis of length 1 has. PyTorch refuses
@@ -224,6 +245,12 @@ class TorchBackend(CardOrCpuBackend):
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         own, is_locked = self._torch_dtype(dtype), self.card is not None
         return np.asarray(self._torch.empty(shape, dtype=own, device="cpu", pin_memory=is_locked))
+
+    def borrow(self, foreign: Any) -> DeviceArray | None:
+        tensor = foreign.detach()
+        # With either bit set, the memory does not hold the tensor's values.
+        is_lazy = tensor.is_conj() or tensor.is_neg()
+        return tensor if self.is_array(tensor) and not is_lazy else None
 
     def fill(self, target: DeviceArray, byte: int) -> None:
         self._bytes(target).fill_(byte)

@@ -3,27 +3,28 @@
 import re
 import warnings
 from collections.abc import Callable
-from types import FunctionType
+from functools import partial
+from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from kernelmatch.backends.rebinding import Rebinder
 from kernelmatch.backends.taking import RefusedError, refuse
+from kernelmatch.backends.torch_loops import has_loop, nested_code, refuse_long_loops
 
-_MOST_COMPILES = 4096
 _OPTIONS = {"compile_threads": 1}
 """A pool of compilers takes longer to start than it saves, and is still starting during timing."""
 
 
-def never_fall_back() -> None:
-    """The probes alone would pass the usual limit of 8 compiles. The settings are per thread."""
-    from torch._dynamo import config
-
-    config.recompile_limit = config.accumulated_recompile_limit = _MOST_COMPILES
-    config.suppress_errors, config.fail_on_recompile_limit_hit = False, True
-
-
 class _Detacher(Rebinder):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.users_code: set[CodeType] = set()
+        super().__init__(function)
+
     def helper(self, function: FunctionType) -> Any:
+        if not str(function.__globals__.get("__name__")).startswith("kernelmatch."):
+            self.users_code.update(nested_code(function.__code__))
         # Dynamo would look globals up in the module of that name, and a notebook's is not here.
         function.__globals__.pop("__name__", None)
         return function
@@ -46,6 +47,9 @@ class CompiledFunction:
         self._files = copier.files
         self._exact = self._compile(copier.function, dynamic=False)
         self._general = self._compile(copier.function, dynamic=True)
+        self._function, self._users_code = function, copier.users_code
+        self._has_loops = any(map(has_loop, copier.users_code))
+        self._short_enough: set[object] = set()
         self._first_shapes: list[Any] | None = None
         self._makes_arrays = False
         """Whether it has arrays of its own, which PyTorch would put on the host."""
@@ -74,6 +78,8 @@ class CompiledFunction:
         return self._torch.compile(own, fullgraph=True, dynamic=dynamic, backend=inductor)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if self._has_loops:
+            self._require_short_loops(arguments, named)
         try:
             if self._makes_arrays:
                 return self._call_with_the_card_as_default(arguments, named)
@@ -83,6 +89,23 @@ class CompiledFunction:
                 self._refuse(error)
         self._makes_arrays = True
         return self(*arguments, **named)
+
+    def _require_short_loops(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+        """A loop that Dynamo can unroll has a length that only shapes and parameters decide."""
+        values = (*arguments, *named.values())
+        key = tuple(
+            value.shape if self._torch.is_tensor(value) else repr(value) for value in values
+        )
+        if key not in self._short_enough:
+            by_name = {name: self._stand_in(value) for name, value in named.items()}
+            call = partial(self._function, *map(self._stand_in, arguments), **by_name)
+            refuse_long_loops(call, self._users_code)
+            self._short_enough.add(key)
+
+    def _stand_in(self, value: Any) -> Any:
+        if not self._torch.is_tensor(value):
+            return value
+        return np.ones(value.shape, str(value.dtype).removeprefix("torch."))
 
     def _call_with_the_card_as_default(self, arguments: Any, named: dict[str, Any]) -> Any:
         # Not `with torch.device(...)`: under it, Dynamo cannot add two NumPy arrays.
