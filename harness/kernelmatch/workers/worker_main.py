@@ -23,6 +23,7 @@ from kernelmatch.base.errors import (
 from kernelmatch.base.machine import keep_to_thread_limit
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.failure import Failure, WorkerError
+from kernelmatch.workers.allocator import settle_allocator
 from kernelmatch.workers.parent import Channel
 
 
@@ -57,6 +58,7 @@ def _load(modules: list[str]) -> None:
 
 def main() -> None:
     keep_to_thread_limit()
+    settle_allocator()
     # Whatever plug-ins and libraries print or read must stay out of the conversation.
     requests, channel = os.fdopen(os.dup(0), "rb"), Channel(os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -1,0 +1,17 @@
+"""Puts the C library's allocator in the state that a long-running program reaches."""
+
+# glibc raises its thresholds for blocks of up to 32 MiB. The margin leaves room for its header and
+# for rounding up to a page, which may have 64 KiB.
+_BLOCK_BYTES = (32 << 20) - (128 << 10)
+
+
+def settle_allocator() -> None:
+    """Allocate and free one large block, as any program that handles large arrays soon does.
+
+    Until then glibc returns freed memory to the system, so NumPy's temporary arrays are faulted in
+    again on every call, which can take several times as long as the arithmetic. Unlike `mallopt`,
+    this keeps the user's own settings, such as MALLOC_TRIM_THRESHOLD_, in force.
+
+    Call it early: a block that fits in a hole in the heap changes no threshold.
+    """
+    bytes(_BLOCK_BYTES)
