@@ -113,12 +113,17 @@ def test_a_chains_decision_and_stages_are_in_each_form(tmp_path, without_charts,
     for verbose in (False, True):
         report([tmp_path / "run.json"], tmp_path, verbose)
         printed = capsys.readouterr().out
-        assert f"{CHAIN}: Use the GPU, with cupy/tuned in apply; a plain copy" in printed
+        assert f"{CHAIN}: Use the GPU, with cupy/tuned in km.apply" in printed
         assert ("Compile cost" in printed) == verbose
     run = km.load(tmp_path / "run.json")
     texts = [(tmp_path / name).read_text(encoding="utf-8") for name in ("index.html", "summary.md")]
     for text in (*texts, run._repr_html_(), run.summary(verbose=True)):
-        for wanted in ("compile time decided", "Reading is 8", "1.00 ms (33%)", "Compile cost"):
+        for wanted in (
+            "compile time decided",
+            "Reading alone takes 350 ms",
+            "1.00 ms (33%)",
+            "Compile cost",
+        ):
             assert wanted in text
     assert "Compile cost" not in run.summary()
 

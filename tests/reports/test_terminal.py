@@ -46,8 +46,9 @@ def test_the_suite_fits_100_columns_in_any_encoding(preset, encoding):
 def test_the_findings_wait_for_verbose():
     short, full = (printed(chain_run(), verbose=each) for each in (False, True))
     verdict = short[short.index(f"\n{CHAIN}: ") + 1 :]
-    assert len(verdict.splitlines()) <= 6 and "Compile cost" not in short
-    assert verdict in full and "Compile cost" in full
+    assert len(verdict.splitlines()) <= 9 and "Compile cost" not in short
+    assert set(verdict.splitlines()) < set(full.splitlines()) and "Compile cost" in full
+    assert full.splitlines()[-1] == short.splitlines()[-1]
 
 
 def test_a_chain_shows_its_new_scopes_and_each_stages_share():
@@ -107,8 +108,8 @@ def test_text_stays_text(encoding):
         ("only first_call", "add --scope roundtrip"),
         ("only roundtrip", "Stay on the CPU"),
         ("only roundtrip_fresh", "with transfer and fresh buffers"),
-        ("only roundtrip_staged", "Use the GPU, with cupy/library in km.apply."),
-        ("only roundtrip_pinned", " and pinned memory."),
+        ("only roundtrip_staged", "Use the GPU, with cupy/library in km.apply: "),
+        ("only roundtrip_pinned", " and pinned memory: "),
         ("no numpy", "as fast as the best CPU code"),
         ("only numpy", "nothing else has a time"),
         ("only cupy", "No CPU time to compare with"),

@@ -4,11 +4,11 @@ import dataclasses
 from pathlib import Path
 
 import pytest
-from made_up_runs import CHAIN, case, chain_run, made_up_run, timing, with_job
+from made_up_runs import CHAIN, GPU, case, chain_run, made_up_run, timing, with_job
 
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.records import NOT_TIMED
+from kernelmatch.runs.records import NOT_TIMED, CommandRecord
 from kernelmatch.runs.runfile import load
 
 NUMPY = case("numpy/plain", 16e-3)
@@ -37,22 +37,23 @@ def line(verdict, words):
     return found
 
 
+USE = "Use the GPU, with cupy/tuned"
 STAY = "Stay on the CPU, with numba-cpu/plain (16 threads): 2.0x as fast as NumPy."
 
 
-def test_a_verdict_says_both_comparisons_and_how_the_gpu_could_win():
+def test_a_verdict_leads_with_the_call_and_says_how_the_gpu_could_win():
     assert lines(verdict_of(NUMPY, NUMBA, on_gpu(roundtrip=10e-3, roundtrip_pinned=9e-3))) == [
         f"log10: {STAY}",
-        "At 1024x1024, the GPU takes 10.0 ms with transfer: 1.6x as fast as NumPy (16.0 ms).",
-        "That is 1.2x as slow as the best CPU code (numba-cpu/plain, 16 threads, 8.00 ms).",
-        "Data kept on the GPU gains 160x: chain steps (A+B), or give km.apply device arrays.",
+        "At 1024x1024, a call takes 8.00 ms: 2.0x as fast as NumPy (16.0 ms).",
+        "The GPU takes 10.0 ms with transfer: 1.2x as slow as the best CPU code.",
+        "The GPU repays its transfer from 2 calls on resident data (cupy/tuned, 50.0 µs a call).",
     ]
 
 
 @pytest.mark.parametrize(
     ("seconds", "text", "quoted"),
     [
-        ({"roundtrip": 2e-3}, "Use the GPU, with cupy/tuned.", "2.00 ms with transfer"),
+        ({"roundtrip": 2e-3}, f"{USE}: 8.0x as fast as NumPy.", "2.00 ms with transfer"),
         ({"roundtrip": 7.5e-3}, STAY, "level with the best CPU code"),
         ({"roundtrip": timing(5e-3, noise=0.9)}, STAY, "too noisy to tell from the best CPU code"),
         (
@@ -62,13 +63,13 @@ def test_a_verdict_says_both_comparisons_and_how_the_gpu_could_win():
         ),
         (
             {"roundtrip": 6e-3, "roundtrip_staged": 4e-3},
-            "Use the GPU, with cupy/tuned.",
+            f"{USE}: 4.0x as fast as NumPy.",
             "4.00 ms with staged transfer",
         ),
         ({"roundtrip_staged": 9e-3}, STAY, "9.00 ms with staged transfer"),
         (
             {"roundtrip": 6e-3, "roundtrip_staged": 9e-3},
-            "Use the GPU, with cupy/tuned.",
+            f"{USE}: 2.7x as fast as NumPy.",
             "6.00 ms with transfer",
         ),
     ],
@@ -81,7 +82,7 @@ def test_the_trip_that_people_can_get_decides(seconds, text, quoted):
 
 def test_no_way_to_win_is_offered_where_there_is_none():
     slow = on_gpu(kernel=1e-3, resident=8.1e-3, roundtrip_pinned=14e-3)
-    assert len(verdict_of(NUMPY, NUMBA, slow).reasons) == 2
+    assert "never repays its transfer" in verdict_of(NUMPY, NUMBA, slow).reasons[-1]
 
 
 def test_numpy_is_kept_unless_something_clearly_beats_it():
@@ -115,7 +116,7 @@ def test_one_library_is_named_with_what_decided(pycuda, length, named, why):
         on_gpu("pycuda/tuned", roundtrip=1.9e-3, **{"first_call": 0.5} | pycuda),
     ]
     verdict = verdict_of(NUMPY, *rivals, lines={"cupy/tuned": 20, "pycuda/tuned": length})
-    assert verdict.answer.text == f"Use the GPU, with {named}/tuned."
+    assert verdict.answer.text.startswith(f"Use the GPU, with {named}/tuned:")
     assert why in line(verdict, "ties with")
     assert "ruled out" in said(verdict, "Library")
 
@@ -141,55 +142,87 @@ def test_a_tie_that_nothing_breaks_says_so():
 
 def test_a_tie_is_never_broken_for_code_that_does_not_itself_win():
     rivals = on_gpu("pycuda/tuned", roundtrip=7e-3), on_gpu(roundtrip=7.6e-3)
-    assert verdict_of(NUMPY, NUMBA, *rivals).answer.text == "Use the GPU, with pycuda/tuned."
+    assert verdict_of(NUMPY, NUMBA, *rivals).answer.text.startswith("Use the GPU, with pycuda/")
 
 
-def job_verdict(cpu, gpu, reading, **job):
-    cases = [case("numpy/plain", 16e-3, job=3.0), case("numba-cpu/plain", 8e-3, job=cpu)]
-    run = made_up_run([*cases, on_gpu(roundtrip_staged=2e-3, job=gpu)])
-    return verdicts_of(machines_of([with_job(run, reading, **job)])[0])[0]
+def test_a_noisy_leader_does_not_hide_a_clear_win():
+    noisy = case("pyopencl/tuned", timing(9e-3, noise=0.99))
+    verdict = verdict_of(NUMPY, noisy, case("numba-cpu/plain", 10e-3), gpu=None)
+    assert "use numba-cpu/plain" in verdict.answer.text
+    rivals = on_gpu(roundtrip=timing(5e-3, noise=0.9)), on_gpu("pycuda/tuned", roundtrip=6e-3)
+    assert verdict_of(NUMPY, NUMBA, *rivals).answer.text.startswith("Use the GPU, with pycuda/")
 
 
-def test_with_files_the_job_decides():
-    verdict = job_verdict(1.0, 0.97, 0.96, calls=200, all_calls=3000)
-    assert verdict.answer.text.startswith("Stay on the CPU, with numba-cpu/plain")
-    assert verdict.reasons == [
-        "On 200 of 3,000 inputs, the GPU takes 970 ms from files to files: 3.1x as fast as NumPy "
-        "(3.00 s).",
-        "That is level with the best CPU code (numba-cpu/plain, 16 threads, 1.00 s).",
-        "Reading is 96% of this job, so no GPU can gain more than 4%.",
-        "On arrays that are in memory already, the GPU wins 4.0x in km.apply.",
+def on_files(*, commands=None, calls=1, all_calls=1, with_gpu=False, reading=0.029):
+    """A port is 32 times as fast, and reading and writing hide that in a job."""
+    cases = [case("numpy/plain", 6.4e-3, job=0.032), case("numba-cpu/ported", 0.2e-3, job=0.03)]
+    cases += [on_gpu(roundtrip_staged=1e-4, job=0.03)] if with_gpu else []
+    run = with_job(made_up_run(cases, gpu=GPU if with_gpu else None), reading, calls, all_calls)
+    for one, (first, again) in zip(cases, commands or (), strict=False):
+        run.commands.append(CommandRecord(one.id, one.workload_id, first, again, all_calls))
+    return verdicts_of(machines_of([run])[0])[0]
+
+
+def test_with_files_the_call_still_decides_and_the_whole_command_follows():
+    # The port starts 0.62 s later, and saves 6.2 ms in each further call.
+    assert lines(on_files(commands=[(0.5, 0.5), (4.0, 1.123)])) == [
+        "log10: No GPU was timed; on the CPU, use numba-cpu/ported (16 threads): 32x as fast as "
+        "NumPy.",
+        "At 1024x1024, a call takes 200 µs: 32x as fast as NumPy (6.40 ms).",
+        "The whole command takes 1.12 s, start-up included: 2.2x as slow as NumPy (500 ms).",
+        "Its start-up is repaid from 102 calls in one process. "
+        "The first time, it took 2.88 s more.",
+        "A bound, not measured: with transfer on PCIe 5, no GPU can be over 96x as fast as NumPy.",
     ]
-    assert "200 of 3,000" in said(verdict, "Reading")
 
 
-@pytest.mark.parametrize(
-    ("seconds", "text"),
-    [
-        ((1.0, 0.5, 0.4), "80% of this job on the GPU, so no faster card can gain more than 25%."),
-        ((1.0, 1.5, 0.2), "20% of this job, so no GPU can gain more than 5.0x."),
-        ((1.0, 1.0, 1.03), "all of this job, so no GPU can gain anything."),
-    ],
-)
-def test_what_reading_leaves_to_gain(seconds, text):
-    assert f"Reading is {text}" in job_verdict(*seconds).reasons
+def test_a_run_that_did_not_time_start_up_does_not_claim_to():
+    verdict = on_files()
+    assert line(verdict, "start-up") == (
+        "From files to files it is level with NumPy, without start-up, which was not timed."
+    )
+
+
+def test_the_inputs_after_the_first_are_added_at_the_rate_of_the_job():
+    verdict = on_files(commands=[(0.5, 0.5), (1.0, 1.0)], calls=2, all_calls=10_001)
+    assert line(verdict, "takes about 151 s on 10,001 inputs").endswith("NumPy (160 s).")
+    assert "2 of 10,001" in said(verdict, "Reading")
+
+
+def test_a_gpu_is_told_from_the_best_cpu_code_in_the_whole_command_too():
+    verdict = on_files(commands=[(0.5, 0.5), (1.0, 1.0), (2.0, 2.0)], with_gpu=True)
+    assert line(verdict, "takes 2.00 s, start-up included: 4.0x as slow as NumPy")
+    assert line(verdict, "With numba-cpu/ported, the command takes 1.00 s.")
+    assert line(verdict, "repays its transfer in the first call")
+
+
+@pytest.mark.parametrize(("reading", "most"), [(0.008, "4.0x"), (0.04, "1.1x")])
+def test_beside_a_gpu_reading_gives_the_bound(reading, most):
+    assert line(on_files(with_gpu=True, reading=reading), "no GPU can").endswith(
+        f"from files to files no GPU can be over {most} as fast as NumPy."
+    )
+
+
+def test_the_gpu_code_that_repays_its_transfer_soonest_is_named():
+    slow_copies = on_gpu("pycuda/plain", resident=40e-6, roundtrip=0.1)
+    verdict = verdict_of(NUMPY, NUMBA, slow_copies, on_gpu())
+    assert line(verdict, "from 3 calls on resident data (cupy/tuned, 50.0 µs a call)")
 
 
 def test_without_a_gpu_the_bytes_give_a_bound():
-    # The busier direction carries 4.19 MB, which takes 266, 133 and 66.6 µs.
+    # The busier direction carries 4.19 MB, which takes 66.6 µs.
     run = made_up_run([NUMPY, NUMBA], gpu=None)
     (verdict,) = verdicts_of(machines_of([run])[0])
-    assert line(verdict, "bound") == (
-        "A bound, not measured: on PCIe 3, 4, 5, no card exceeds 30x, 60x, 120x the best CPU speed."
-    )
+    assert line(verdict, "bound").endswith("no GPU can be over 240x as fast as NumPy.")
     assert said(verdict, "Bound").startswith("Not a measurement.")
-    assert "60x, 120x and 240x NumPy's" in said(verdict, "Bound")
+    quick = verdict_of(NUMPY, case("numba-cpu/plain", 60e-6), gpu=None)
+    assert line(quick, "bound").endswith("240x as fast as NumPy, so none wins.")
 
     (workload,) = run.workloads
     frames = dataclasses.replace(workload.inputs[0], nbytes=2**25, stored_nbytes=2**24)
     master = dataclasses.replace(workload.inputs[0], nbytes=2**30, is_setup=True)
     run.workloads = [dataclasses.replace(workload, inputs=(frames, master))]
-    assert line(verdicts_of(machines_of([run])[0])[0], "7.5x, 15x, 30x")
+    assert line(verdicts_of(machines_of([run])[0])[0], "over 60x as fast")
     assert not said(verdict_of(NUMPY, on_gpu()), "Bound")
 
 
@@ -203,13 +236,15 @@ def test_a_thread_limit_is_shown_and_makes_another_machine():
     assert verdict.reasons[-1] == "Caution: numba-cpu/plain used more than 4 threads."
 
 
-def test_six_short_lines_keep_every_caution():
+def test_one_short_line_keeps_every_caution():
     run = chain_run(complete=False)
-    flagged = timing(0.4, flags=("noisy", "throttled", "shared_gpu"))
+    flagged = timing(0.067, flags=("noisy", "throttled", "shared_gpu"))
     run.cases = [
         dataclasses.replace(
             each,
-            timings=each.timings | {"job": flagged} if "upload" in each.timings else each.timings,
+            timings=each.timings | {"roundtrip_staged": flagged}
+            if "upload" in each.timings
+            else each.timings,
         )
         for each in run.cases
     ]
@@ -217,7 +252,7 @@ def test_six_short_lines_keep_every_caution():
     run.cases += [case(f"{CHAIN}/opencv/{s}", status=s, **where) for s in ("wrong", "failed")]
     run.workloads = [dataclasses.replace(run.workloads[0], cautions=("All is zero.",))]
     (verdict,) = verdicts_of(machines_of([run])[0])
-    assert len(lines(verdict)) == 6 and max(map(len, lines(verdict))) <= 100
+    assert max(map(len, lines(verdict))) <= 100
     assert verdict.reasons[-1] == (
         "Caution: 1 wrong, 1 failed, weak test, interrupted, noisy, throttled, shared GPU."
     )
@@ -232,12 +267,12 @@ def test_work_that_was_not_timed_is_in_the_verdict():
     assert verdict.reasons[-1] == "Caution: hsv made the inputs, and is not timed."
 
 
-def test_every_published_verdict_is_six_short_lines():
+def test_every_published_verdict_is_a_few_short_lines():
     runs = [load(path) for path in Path(__file__).parents[2].glob("results/published/*.json")]
     verdicts = [verdict for machine in machines_of(runs) for verdict in verdicts_of(machine)]
     assert len(verdicts) > 9
     for verdict in verdicts:
-        assert 3 <= len(lines(verdict)) <= 6 and max(map(len, lines(verdict))) <= 100
+        assert 3 <= len(lines(verdict)) <= 7 and max(map(len, lines(verdict))) <= 100
 
 
 def test_the_readme_quotes_the_published_verdict():
@@ -275,7 +310,7 @@ def test_ties_have_a_wider_floor_on_the_host_clock(scope, topic, rival, is_tie):
 def test_opencl_on_a_cpu_is_never_called_a_gpu():
     verdict = verdict_of(NUMPY, NUMBA, case("pyopencl/tuned", 2e-3), gpu=None, cores=2)
     assert verdict.answer.text == (
-        "No GPU was timed; on the CPU, use pyopencl/tuned (CPU, 2 threads)."
+        "No GPU was timed; on the CPU, use pyopencl/tuned (CPU, 2 threads): 8.0x as fast as NumPy."
     )
     assert line(verdict, "8.0x as fast as NumPy")
     assert not said(verdict, "Break-even")
@@ -296,7 +331,7 @@ def test_a_wrong_gpu_is_not_mistaken_for_an_absent_one():
 def test_code_that_is_wrong_at_another_size_is_not_recommended():
     wrong = case("cupy/tuned", status="wrong", size="33x33")
     verdict = verdict_of(NUMPY, on_gpu(roundtrip=1e-3), on_gpu("cupy/plain", roundtrip=4e-3), wrong)
-    assert verdict.answer.text == "Use the GPU, with cupy/plain."
+    assert verdict.answer.text == "Use the GPU, with cupy/plain: 4.0x as fast as NumPy."
     assert verdict.reasons[-1] == "Caution: cupy/tuned was wrong."
     assert "Wrong on at least one input: cupy/tuned" in said(verdict, "Caution")
 

@@ -12,8 +12,9 @@ from kernelmatch.cluster.shares import Pile
 from kernelmatch.cluster.visit import LostError, News, Visit
 from kernelmatch.model.identity import Share
 from kernelmatch.runs import runfile
+from kernelmatch.runs.invocation import Argument
 from kernelmatch.runs.joining import joined
-from kernelmatch.runs.records import RunRecord
+from kernelmatch.runs.records import RunRecord, Workload
 
 
 class UnsavedError(KernelmatchError):
@@ -85,11 +86,21 @@ class Member:
         if news.run_file:
             part = runfile.parse(news.run_file, f"the run file of worker {self.name}")
             if part.cases:
+                part.workloads = [*map(self._naming_our_file, part.workloads)]
                 self.run = joined(self._before or self._opening(part), part)
                 self.run.complete = False
                 self.save()
         for line in news.lines:
             self._tell(line)
+
+    def _naming_our_file(self, workload: Workload) -> Workload:
+        """A tuned run names its own file in the command to run next. The worker's is temporary."""
+        invocation = workload.invocation
+        if invocation is None or "from_run" not in invocation.options:
+            return workload
+        run = Argument("text", str(self.path)) if self.path else Argument("variable", "run")
+        options = invocation.options | {"from_run": run}
+        return replace(workload, invocation=replace(invocation, options=options))
 
     def _tell(self, line: str) -> None:
         self._show(f"{self.name}: {line}")

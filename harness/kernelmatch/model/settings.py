@@ -1,7 +1,9 @@
 """Values from `--param NAME=VALUE` and `--vary NAME=A,B`."""
 
 import ast
+import hashlib
 import numbers
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,6 +12,9 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import suggest
 from kernelmatch.base.tracebacks import without_paths
 
+MOST_NUMBERS_SHOWN = 8
+"""A longer list or tuple counts as an array."""
+_CONTAINERS = (list, tuple, set, Mapping)
 _DTYPE_ADVICE = (
     ". For another dtype, give a plain function examples of it, or give a plug-in's generator a "
     'keyword-only dtype="float32"'
@@ -45,8 +50,29 @@ def describe_settings(settings: Mapping[str, Any]) -> str:
 
 
 def describe_value(value: Any) -> str:
-    text = value.__name__ if isinstance(value, type) else str(value)
-    return without_paths(text)[:200]
+    """An array is described by its shape and a hash, since its values are the user's data."""
+    if is_shown_in_full(value):
+        return without_paths(value.__name__ if isinstance(value, type) else str(value))[:200]
+    if hasattr(value, "__array__"):
+        array = value.__array__()
+        kind, content = f"{array.dtype}[{'x'.join(map(str, array.shape))}]", array.tobytes()
+    else:
+        parts = value.items() if isinstance(value, Mapping) else value
+        text = [*map(describe_value, parts)] if isinstance(value, _CONTAINERS) else str(value)
+        kind, content = type(value).__name__, ascii(text).encode()
+    return f"{kind}#{hashlib.sha256(content).hexdigest()[:8]}"
+
+
+def is_shown_in_full(value: Any) -> bool:
+    """True of text, and of anything else that prints as no more than a few numbers."""
+    if isinstance(value, str | type | os.PathLike):
+        return True
+    if hasattr(value, "__array__"):
+        return getattr(value, "shape", None) == ()
+    if isinstance(value, _CONTAINERS):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return all(map(is_shown_in_full, parts)) and str(value).count(",") < MOST_NUMBERS_SHOWN
+    return "[" not in str(value)  # Any other object may print the arrays that it holds.
 
 
 def require_known(settings: Mapping[str, Any], known: Iterable[str], owner: str) -> None:

@@ -1,56 +1,54 @@
-"""What no GPU could do better than: reading the files, and crossing the bus."""
+"""What no GPU could do better than: crossing the bus, or else reading the files."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import JOB
-from kernelmatch.reports.contests import Contest, Entry
-from kernelmatch.reports.standings import ordinary_trip, standing
-from kernelmatch.runs.records import JobRecord
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.model.scopes import JOB, PINNED
+from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
+from kernelmatch.reports.standings import Standing, ordinary_trip, standing
 
+BUS = "PCIe 5"
 # Bytes a second in each direction of 16 lanes, with 128b/130b coding and no other overhead.
-PCIE = {version: 16 * rate / 8 * 128 / 130 for version, rate in {3: 8e9, 4: 16e9, 5: 32e9}.items()}
+_BUS_RATE = 16 * 32e9 / 8 * 128 / 130
 
 
 @dataclass(frozen=True)
-class ReadingShare:
-    job: JobRecord
-    seconds: float
-    entry: Entry
-    """The job that it is a share of: the GPU's if that wins, and otherwise the best CPU code's."""
+class Bound:
+    ranking: Standing
+    """In a call's scope for the bus, and in `job` for reading."""
+    least_seconds: float
 
     @property
-    def share(self) -> float:
-        """Noise can make reading alone seem to take longer than the whole job."""
-        return min(1.0, self.seconds / self.entry.median(JOB))
+    def baseline(self) -> Entry:
+        """NumPy, as for the table's speed-ups, or the best CPU code in a run without it."""
+        return self.ranking.numpy or self.ranking.cpu or self.ranking.fastest
+
+    @property
+    def speedup(self) -> float:
+        return self.baseline.median(self.ranking.scope) / self.least_seconds
 
 
-def reading_of(contest: Contest) -> ReadingShare | None:
-    if (job := contest.job) is None or (ranking := standing(contest, JOB)) is None:
-        return None
-    entry = ranking.fastest if ranking.gpu_wins else ranking.cpu or ranking.fastest
-    return ReadingShare(job, summarise(job.reading.samples).median, entry)
+def bound_of(contest: Contest) -> Bound | None:
+    return _bus_bound(contest) or _reading_bound(contest)
 
 
-@dataclass(frozen=True)
-class BusBound:
-    nbytes: int
+def bus_bytes(contest: Contest) -> int:
     """Of the busier direction, since both can run at once."""
-    cpu_seconds: float
-    numpy_seconds: float | None
-
-    @property
-    def least_seconds(self) -> list[float]:
-        return [self.nbytes / rate for rate in PCIE.values()]
+    return max(contest.workload.least_transfer)
 
 
-def bus_bound(contest: Contest) -> BusBound | None:
+def _bus_bound(contest: Contest) -> Bound | None:
     """For a card that computes in no time. Only where no GPU has a time to go by."""
-    ranking = ordinary_trip(contest) or standing(contest, *contest.lead_scopes)
-    nbytes = max(contest.workload.least_transfer)
-    if not (ranking and nbytes) or any(entry.is_gpu and entry.times for entry in contest.entries):
+    ranking = ordinary_trip(contest) or standing(contest, PINNED, *AS_CALLED)
+    if any(entry.is_gpu and entry.times for entry in contest.entries):
         return None
-    numpy = ranking.numpy.median(ranking.scope) if ranking.numpy else None
-    return BusBound(nbytes, ranking.fastest.median(ranking.scope), numpy)
+    nbytes = bus_bytes(contest)
+    return Bound(ranking, nbytes / _BUS_RATE) if ranking and nbytes else None
+
+
+def _reading_bound(contest: Contest) -> Bound | None:
+    if (reading := contest.reading_seconds) is None or (ranking := standing(contest, JOB)) is None:
+        return None
+    # Noise can make reading alone seem to take longer than a whole job.
+    return Bound(ranking, min(reading, ranking.fastest.median(JOB)))

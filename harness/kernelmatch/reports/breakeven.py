@@ -13,7 +13,7 @@ from kernelmatch.model.scopes import (
     WITH_TRANSFER,
 )
 from kernelmatch.reports.contests import AS_CALLED, Contest
-from kernelmatch.reports.standings import beats, standing
+from kernelmatch.reports.standings import standing
 
 _IMPLAUSIBLY_SLOWER = 2
 
@@ -90,7 +90,7 @@ def break_even(
         if (ranking := standing(contest, scope)) and not any(contest is c for c in left_out):
             rival = ranking.numpy if over_numpy else ranking.cpu
             if ranking.gpu and rival:
-                outcomes.append((contest, beats(ranking.gpu, rival, scope)))
+                outcomes.append((contest, bool(ranking.gpus_that_beat(rival))))
     return BreakEven(scope, outcomes) if len(outcomes) > 1 else None
 
 

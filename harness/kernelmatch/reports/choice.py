@@ -9,7 +9,7 @@ from kernelmatch.base.units import format_seconds
 from kernelmatch.model.libraries import library
 from kernelmatch.model.scopes import KERNEL, RESIDENT
 from kernelmatch.reports.contests import AS_CALLED, Entry
-from kernelmatch.reports.standings import Standing, beats, is_tie
+from kernelmatch.reports.standings import Standing, beats
 
 # A compile is timed once, beside other compiles, so only a wide gap means anything.
 LONGER_COMPILE, LONGER_COMPILE_S = 1.5, 0.1
@@ -63,14 +63,17 @@ class Recommendation:
 
 def choose(ranking: Standing, on_gpu: bool, compiles: Mapping[str, float]) -> Recommendation:
     """Within one side. `compiles` has the seconds that each takes to start, by name."""
+    scope, numpy = ranking.scope, ranking.numpy
     side = [entry for entry in ranking.order if entry.is_gpu == on_gpu]
-    fastest, scope = side[0], ranking.scope
-    left = [entry for entry in side if entry is fastest or is_tie(fastest, entry, scope)]
-    rival = ranking.cpu if on_gpu else ranking.numpy
-    if rival and beats(fastest, rival, scope):
-        left = [entry for entry in left if beats(entry, rival, scope)]
-    elif rival and rival in side:
-        return Recommendation(rival, [], [])  # People have NumPy already, so a tie goes to it.
+    if on_gpu and ranking.cpu:
+        side = ranking.gpus_that_beat(ranking.cpu)
+    # Ties are not transitive, so it is not enough to tie with the fastest, which may be noisy.
+    unbeaten = [e for e in side if not any(beats(rival, e, scope) for rival in ranking.order)]
+    left = unbeaten or side[:1]
+    if numpy and numpy in left:
+        return Recommendation(numpy, [], [])  # People have NumPy already, so a tie goes to it.
+    if numpy:
+        left = [entry for entry in left if beats(entry, numpy, scope)] or left
     tied, cuts = left, []
     for criterion in _criteria(scope, compiles):
         if all(map(criterion.applies_to, left)):

@@ -28,6 +28,7 @@ from kernelmatch.runs.records import (
     RunRecord,
     Workload,
 )
+from kernelmatch.runs.statistics import summarise
 
 # A small call is mostly launch cost, which `kernel` hides, so decisions prefer `resident`.
 AS_CALLED = (RESIDENT, KERNEL)
@@ -115,6 +116,11 @@ class Contest:
     @property
     def job(self) -> JobRecord | None:
         return next((each for each in self.run.jobs if each.workload == self.workload.id), None)
+
+    @property
+    def reading_seconds(self) -> float | None:
+        """Of reading the job's files, and nothing else."""
+        return summarise(self.job.reading.samples).median if self.job else None
 
     @property
     def elements(self) -> int:

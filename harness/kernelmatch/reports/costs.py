@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
-from kernelmatch.base.text import count
 from kernelmatch.base.units import format_seconds, three_figures
 from kernelmatch.model.scopes import (
     FIRST_CALL,
@@ -32,25 +32,32 @@ def calls_to_repay(cost: float, saving: float) -> int:
     return math.floor(cost / saving) + 1
 
 
-def transfer_payback(contest: Contest) -> str | None:
+@dataclass(frozen=True)
+class Payback:
+    """How many calls of `entry`, each of which saves time over `rival`, repay a cost."""
+
+    entry: Entry
+    rival: Entry
+    cost: float
+    saving: float
+    calls: int
+    unit: str = "call"
+
+
+def transfer_payback(contest: Contest) -> Payback | None:
     """Only where the GPU wins on resident data and the transfer takes that away."""
     resident, trip = standing(contest, *AS_CALLED), ordinary_trip(contest)
-    if not (resident and trip and resident.gpu_wins) or trip.gpu_wins:
+    if not (resident and resident.cpu and trip) or trip.gpu_wins:
         return None
-    gpu, cpu, scope = resident.gpu, resident.cpu, resident.scope
-    if not (gpu and cpu and trip.scope in gpu.times):
-        return None
-    transfer = gpu.median(trip.scope) - gpu.median(scope)
-    if transfer <= 0:
-        return None
-    saving = cpu.median(scope) - gpu.median(scope)
-    # One call is the round trip itself, which has just been found not to win.
-    calls = max(2, calls_to_repay(transfer, saving))
-    return (
-        f"{count(calls, 'call')} on resident data pay for one round trip: {gpu.name} saves "
-        f"{format_seconds(saving)} a call over {cpu.name}, and the copies cost "
-        f"{format_seconds(transfer)}."
-    )
+    cpu, scope, paybacks = resident.cpu, resident.scope, []
+    for gpu in resident.gpus_that_beat(cpu):
+        if trip.scope in gpu.times:
+            copies = max(0.0, gpu.median(trip.scope) - gpu.median(scope))
+            saving = cpu.median(scope) - gpu.median(scope)
+            # One call is the round trip itself, which has just been found not to win.
+            calls = max(2, calls_to_repay(copies, saving))
+            paybacks.append(Payback(gpu, cpu, copies, saving, calls))
+    return min(paybacks, key=lambda payback: payback.calls, default=None)
 
 
 def first_call_contest(study: Study) -> Contest | None:
@@ -67,23 +74,16 @@ def compile_times(study: Study) -> dict[str, float]:
     )
 
 
-def compile_payback(study: Study, decision: Decision) -> str | None:
+def compile_payback(study: Study, decision: Decision) -> Payback | None:
     """For what the verdict names: a GPU against the best CPU code, or a CPU against NumPy."""
-    winner, compiles = decision.choice.entry, compile_times(study)
-    ranking, scope = decision.ranking, decision.ranking.scope
-    rival, cost = ranking.cpu if winner.is_gpu else ranking.numpy, compiles.get(winner.name, 0)
+    winner, ranking, scope = decision.choice.entry, decision.ranking, decision.ranking.scope
+    rival = ranking.cpu if winner.is_gpu else ranking.numpy
+    cost = compile_times(study).get(winner.name, 0)
     if not (rival and beats(winner, rival, scope)) or cost < LEAST_COMPILE_S:
         return None
-    calls = calls_to_repay(cost, rival.median(scope) - winner.median(scope))
-    condition = f" {described(scope).condition}" if winner.is_gpu and scope != JOB else ""
-    sentence = (
-        f"{winner.name} takes {format_seconds(cost)} to compile and start; against {rival.name}, "
-        f"{count(calls, 'timed job' if scope == JOB else 'call')}{condition} "
-        f"{'pays' if calls == 1 else 'pay'} for that."
-    )
-    if (rivals := compiles.get(rival.name, 0)) > cost / 10:
-        sentence += f" That leaves out {rival.name}'s own {format_seconds(rivals)}."
-    return sentence
+    saving = rival.median(scope) - winner.median(scope)
+    unit = "timed job" if scope == JOB else "call"
+    return Payback(winner, rival, cost, saving, calls_to_repay(cost, saving), unit)
 
 
 def _start_up(entry: Entry) -> float:

@@ -18,7 +18,13 @@ class Decision:
     """In the scope that decides."""
     choice: Recommendation
     gpu_wins_in: list[Standing]
-    """The scopes that ask less of the GPU than that one, in which it wins."""
+    """The other scopes in which the GPU wins."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the choice is one to adopt. A GPU must have beaten a CPU from ordinary arrays."""
+        is_fair = self.ranking.cpu is not None and self.ranking.scope not in (PINNED, *AS_CALLED)
+        return is_fair or not self.choice.entry.is_gpu
 
     @property
     def gpu(self) -> Entry | None:
@@ -27,12 +33,15 @@ class Decision:
 
 
 def decide(contest: Contest, compiles: Mapping[str, float]) -> Decision | None:
-    """By the scope that is nearest to what people run. None if no such scope has a time."""
+    """By the call itself, as people can make it. None if no such scope has a time.
+
+    A job decides only where no call was timed, since reading and writing can hide any gain.
+    """
     nearest_first = (
-        standing(contest, JOB),
         ordinary_trip(contest),
         standing(contest, PINNED),
         standing(contest, *AS_CALLED),
+        standing(contest, JOB),
     )
     if not (measured := [ranking for ranking in nearest_first if ranking]):
         return None

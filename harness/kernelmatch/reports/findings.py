@@ -18,7 +18,7 @@ from kernelmatch.model.scopes import (
 )
 from kernelmatch.reports import costs
 from kernelmatch.reports.answer import answer_for
-from kernelmatch.reports.bounds import PCIE, bus_bound, reading_of
+from kernelmatch.reports.bounds import BUS, bound_of, bus_bytes
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
 from kernelmatch.reports.choice import SHORTER_CODE
 from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
@@ -44,8 +44,8 @@ def findings_of(machine: Machine, study: Study, decision: Decision | None) -> li
         ("Bound", _bound(contest)),
         ("Library", _tie_break(decision) if decision else None),
         *_break_evens(study),
-        ("Transfer cost", costs.transfer_payback(contest)),
-        ("Compile cost", costs.compile_payback(study, decision) if decision else None),
+        ("Transfer cost", _transfer_cost(contest)),
+        ("Compile cost", _compile_cost(study, decision) if decision else None),
         ("Limited by", costs.limit(contest)),
         ("Effort", _least_effort(decision) if decision else None),
         *(("Other data", _other_data(study, other)) for other in study.headlines[1:]),
@@ -116,33 +116,58 @@ def _break_evens(study: Study) -> Iterator[Remark]:
 
 
 def _reading(contest: Contest) -> str | None:
-    if (reading := reading_of(contest)) is None:
+    job, seconds, ranking = contest.job, contest.reading_seconds, standing(contest, JOB)
+    if not (job and seconds and ranking):
         return None
-    job, entry = reading.job, reading.entry
+    best = ranking.fastest
+    # Noise can make reading alone seem to take longer than the whole job.
+    share = min(1.0, seconds / best.median(JOB))
     timed = f"{job.calls:,} of {job.all_calls:,} frames or sets of files"
     return (
-        f"Reading and decoding alone take {format_seconds(reading.seconds)}, "
-        f"{percent(reading.share)} of {entry.name}'s {format_seconds(entry.median(JOB))}. "
+        f"Reading and decoding alone take {format_seconds(seconds)}, "
+        f"{percent(share)} of {best.name}'s {format_seconds(best.median(JOB))}. "
         + (f"Jobs were timed on {timed}, and " if job.calls < job.all_calls else "Jobs ")
         + "leave out start-up and compiling."
     )
 
 
 def _bound(contest: Contest) -> str | None:
-    if (bound := bus_bound(contest)) is None:
+    """The figures behind the bus's bound. Those of reading have their own finding."""
+    if (bound := bound_of(contest)) is None or bound.ranking.scope == JOB:
         return None
-
-    def gains(seconds: float) -> str:
-        return listed([times(seconds / least) for least in bound.least_seconds])
-
-    over_numpy = f", and {gains(bound.numpy_seconds)} NumPy's" if bound.numpy_seconds else ""
     return (
-        f"Not a measurement. A call must send {format_bytes(bound.nbytes)} one way, which takes at "
-        f"least {listed(list(map(format_seconds, bound.least_seconds)))} on 16 lanes of PCIe "
-        f"{listed(list(map(str, PCIE)))}. A card that computed in no time would reach "
-        f"{gains(bound.cpu_seconds)} the best CPU code's speed{over_numpy}. Real cards reach less. "
-        "This does not bind data that stays on the card, or a GPU that shares the CPU's memory."
+        f"Not a measurement. A call must send {format_bytes(bus_bytes(contest))} one way, which "
+        f"takes at least {format_seconds(bound.least_seconds)} on 16 lanes of {BUS}. A card that "
+        f"computed in no time would be {times(bound.speedup)} as fast as {bound.baseline.name}. "
+        "Each older generation of PCIe has half the rate, and real cards reach less. This does not "
+        "bind data that stays on the card, or a GPU that shares the CPU's memory."
     )
+
+
+def _transfer_cost(contest: Contest) -> str | None:
+    if (payback := costs.transfer_payback(contest)) is None:
+        return None
+    return (
+        f"{count(payback.calls, 'call')} on resident data pay for one round trip: "
+        f"{payback.entry.name} saves {format_seconds(payback.saving)} a call over "
+        f"{payback.rival.name}, and the copies cost {format_seconds(payback.cost)}. To keep data "
+        "on the GPU, chain steps (A+B), or give km.apply device arrays."
+    )
+
+
+def _compile_cost(study: Study, decision: Decision) -> str | None:
+    if (payback := costs.compile_payback(study, decision)) is None:
+        return None
+    winner, rival, scope = payback.entry, payback.rival, decision.ranking.scope
+    condition = f" {described(scope).condition}" if winner.is_gpu and scope != JOB else ""
+    sentence = (
+        f"{winner.name} takes {format_seconds(payback.cost)} to compile and start; against "
+        f"{rival.name}, {count(payback.calls, payback.unit)}{condition} "
+        f"{'pays' if payback.calls == 1 else 'pay'} for that."
+    )
+    if (rivals := costs.compile_times(study).get(rival.name, 0)) > payback.cost / 10:
+        sentence += f" That leaves out {rival.name}'s own {format_seconds(rivals)}."
+    return sentence
 
 
 def _tie_break(decision: Decision) -> str | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernelmatch.base.text import markdown_text
+from kernelmatch.base.text import markdown_text, printable
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
@@ -47,6 +48,11 @@ def summary(verdicts: Mapping[Machine, list[Verdict]]) -> str:
 def _decision(verdict: Verdict) -> Iterator[str]:
     yield f"- **{markdown_text(verdict.subject)}**: {markdown_text(verdict.answer.text)}"
     yield from (f"  - {markdown_text(reason)}" for reason in verdict.reasons)
+    yield f"  - {markdown_text(verdict.next_step.lead)}"
+    # Inside a fence nothing is markup, so long as no run of backticks in it closes the fence.
+    command = printable(verdict.next_step.command)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    yield from (f"    {line}" for line in (fence, *command.split("\n"), fence))
 
 
 def _runs(machine: Machine) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import one_line
+from kernelmatch.base.text import one_line, printable
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
@@ -37,6 +37,8 @@ def as_html(run: RunRecord) -> str:
     for verdict in verdicts_of(machine):
         headline = verdict.study.headline
         parts += [_tag("h4", verdict.headline), _list(verdict.reasons)]
+        parts.append(_tag("p", verdict.next_step.lead))
+        parts.append(f"<pre>{escape(printable(verdict.next_step.command))}</pre>")
         if findings := _list(f"{topic}: {text}" for topic, text in verdict.findings):
             parts.append(f"<details><summary>The findings behind it</summary>{findings}</details>")
         parts += [_tag("p", headline.title), *_table(_columns(headline))]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.scopes import FRESH, KERNEL, ROUNDTRIP, STAGED
 from kernelmatch.reports.contests import Contest, Entry
+from kernelmatch.reports.wording import as_fast_as
 from kernelmatch.runs.statistics import ratio_by_rounds
 
 # An interval covers the noise within one process. Between processes, host-clock medians of the
@@ -26,6 +28,19 @@ def is_tie(one: Entry, other: Entry, scope: str) -> bool:
 
 def beats(one: Entry, other: Entry, scope: str) -> bool:
     return one.median(scope) < other.median(scope) and not is_tie(one, other, scope)
+
+
+def compared(entry: Entry, rival: Entry, scope: str) -> str:
+    """The words that go before the rival's name, such as "2.0x as fast as"."""
+    ratio = rival.median(scope) / entry.median(scope)
+    if is_tie(entry, rival, scope):
+        return "level with" if max(ratio, 1 / ratio) <= 1 + HOST_TIE else "too noisy to tell from"
+    return as_fast_as(ratio)
+
+
+def baseline_name(baseline: Entry, beside: Entry) -> str:
+    """Beside another NumPy implementation, "NumPy" would not say which."""
+    return baseline.name if beside.case.backend == BASELINE else "NumPy"
 
 
 @dataclass(frozen=True)
@@ -60,16 +75,20 @@ class Standing:
 
     @property
     def gpu_wins(self) -> bool:
-        return bool(self.gpu and self.cpu and beats(self.gpu, self.cpu, self.scope))
+        return self.cpu is not None and bool(self.gpus_that_beat(self.cpu))
+
+    def gpus_that_beat(self, rival: Entry) -> list[Entry]:
+        """The one with the lowest median may be too noisy to be among them."""
+        return [entry for entry in self.order if entry.is_gpu and beats(entry, rival, self.scope)]
 
     @property
     def side(self) -> str:
         """Who wins: GPU, CPU or tie. Empty unless both were measured."""
         if not (self.gpu and self.cpu):
             return ""
-        return (
-            "tie" if is_tie(self.gpu, self.cpu, self.scope) else "GPU" if self.gpu_wins else "CPU"
-        )
+        if self.gpu_wins:
+            return "GPU"
+        return "tie" if is_tie(self.gpu, self.cpu, self.scope) else "CPU"
 
 
 def standing(contest: Contest, *scopes: str) -> Standing | None:

@@ -20,11 +20,14 @@ from kernelmatch.model.scopes import (
     in_order,
 )
 from kernelmatch.reports.breakeven import sweep_scopes
+from kernelmatch.reports.commands import command_times
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.wording import marks, percent, times
 from kernelmatch.runs.records import Flag
 from kernelmatch.runs.statistics import summarise
+
+WHOLE_COMMAND = "whole command"
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,11 @@ def entry_columns(contest: Contest) -> list[Column]:
     for scope in lead:
         side = "job" if scope == JOB else "with" if scope in WITH_TRANSFER else "without"
         columns.append(column(f"speed-up {side}", partial(speedup, scope), times))
+    columns += others(JOB)
+    if commands := command_times(contest):
+        heading = WHOLE_COMMAND if commands.is_whole else "command, first input"
+        columns.append(column(heading, commands.seconds.get, format_seconds))
     columns += [
-        *others(JOB),
         column("GFLOP/s", lambda entry: entry.gflop_per_s, three_figures),
         column("spread", spread, percent),
         *trips[:1],

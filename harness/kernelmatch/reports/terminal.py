@@ -20,6 +20,7 @@ from kernelmatch.reports.problems import absence, absent_backends, problems_of
 from kernelmatch.reports.searches import Landscape, landscapes_of
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.tables import (
+    WHOLE_COMMAND,
     Cell,
     Column,
     entry_columns,
@@ -196,6 +197,8 @@ def _print_legend(out: _Printer, contests: list[Contest], verbose: bool) -> None
         legend += " Staged transfer moves ordinary arrays as km.apply does."
     if described(JOB).heading in out.headings:
         legend += " Files to files is a job as apply does it, less start-up and compiling."
+    if WHOLE_COMMAND in out.headings:
+        legend += " The whole command is apply in a fresh process, start-up included."
     if "of ceiling" in out.headings:
         legend += " The ceiling is a plain copy of as many bytes on the same device."
     if "GPU resident" in out.headings:
@@ -236,8 +239,14 @@ def _print_verdict(out: _Printer, verdict: Verdict, verbose: bool) -> None:
     out.line(one_line(verdict.headline), "bold")
     for reason in verdict.reasons:
         out.paragraph(reason, "yellow" if reason.startswith("Caution:") else "", GAP)
-    if not (verbose and verdict.findings):
-        return
+    if verbose and verdict.findings:
+        _print_findings(out, verdict)
+    out.paragraph(verdict.next_step.lead, lead=GAP)
+    # A command that is wrapped, or whose spaces are tidied, would not work when pasted.
+    out.line(f"{GAP * 2}{verdict.next_step.command}", "cyan")
+
+
+def _print_findings(out: _Printer, verdict: Verdict) -> None:
     out.line()
     headline = verdict.study.headline
     if headline.is_timed and len(verdict.study.contests) > 1:
@@ -246,6 +255,7 @@ def _print_verdict(out: _Printer, verdict: Verdict, verbose: bool) -> None:
     for topic, text in verdict.findings:
         out.paragraph(text, lead=f"{GAP}{'' if topic == previous else topic:18}")
         previous = topic
+    out.line()
 
 
 def _print_landscape(out: _Printer, landscape: Landscape) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernelmatch.reports.answer import Answer, answer_for, answer_without_times, reasons_for
+from kernelmatch.reports.answer import Answer, answer_for, answer_without_times
 from kernelmatch.reports.cautions import cautions_of
 from kernelmatch.reports.costs import compile_times
 from kernelmatch.reports.decision import decide
 from kernelmatch.reports.findings import Remark, findings_of
 from kernelmatch.reports.machines import Machine, Study
+from kernelmatch.reports.next_step import NextStep, next_step
+from kernelmatch.reports.reasons import reasons_for
 from kernelmatch.reports.wording import WIDTH
 
 
@@ -20,7 +22,7 @@ class Verdict:
     """The operation, with the limit on threads if there was one."""
     answer: Answer
     reasons: list[str]
-    """With the answer, at most six lines."""
+    next_step: NextStep
     findings: list[Remark]
 
     @property
@@ -45,4 +47,5 @@ def _verdict(machine: Machine, study: Study) -> Verdict:
     cautions = list(cautions_of(study, decision))
     findings = findings_of(machine, study, decision)
     findings += [Remark("Caution", each.text) for each in cautions]
-    return Verdict(study, subject, answer, reasons_for(decision, study.sizes, cautions), findings)
+    reasons = reasons_for(study, decision, cautions)
+    return Verdict(study, subject, answer, reasons, next_step(study, decision), findings)

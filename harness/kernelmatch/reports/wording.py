@@ -9,6 +9,8 @@ from kernelmatch.runs.records import Flag, RunRecord
 
 WIDTH = 100
 """Of the terminal's tables and verdicts."""
+LINE_WIDTH = WIDTH - 2
+"""Of a verdict's indented lines."""
 CACHE_NOTE = (
     "A GPU's time without transfer is the device's work alone, from a cold cache. NumPy, Numba "
     "on the CPU and OpenCV move nothing, so their time is the whole call, with warm caches."
@@ -64,6 +66,15 @@ def times(ratio: float) -> str:
     if ratio >= 9.95:
         return f"{float(f'{ratio:.3g}'):,.0f}x"
     return f"{ratio:.1f}x" if ratio >= 0.995 else f"{ratio:#.2g}x"
+
+
+def as_fast_as(ratio: float) -> str:
+    return f"{times(ratio)} as fast as" if ratio > 1 else f"{times(1 / ratio)} as slow as"
+
+
+def first_that_fits(*wordings: str, room: int = LINE_WIDTH) -> str:
+    """Or else the last."""
+    return next((text for text in wordings if len(text) <= room), wordings[-1])
 
 
 def percent(share: float) -> str:

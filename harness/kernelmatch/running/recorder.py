@@ -13,9 +13,9 @@ from kernelmatch.runs.runfile import RunWriter
 
 
 class Recorder:
-    def __init__(self, run: RunRecord, path: Path | None) -> None:
-        self.run = run
-        self._writer = RunWriter(path) if path else None
+    def __init__(self, run: RunRecord, path: Path | None, with_data: bool = False) -> None:
+        self.run, self.path = run, path
+        self._writer = RunWriter(path, with_data) if path else None
         self._began = time.monotonic()
         self._cases: dict[tuple[ImplementationId, WorkloadId], Case | None] = {}
         """In the plan's order, whichever finishes first."""

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
@@ -12,6 +13,7 @@ from typing import Any, Literal
 
 from kernelmatch.base.machine import available_memory, core_count, is_busy
 from kernelmatch.base.progress import Progress
+from kernelmatch.base.tracebacks import without_paths
 from kernelmatch.base.turns import machine_alone
 from kernelmatch.bench.rig import DEVICE_COPIES
 from kernelmatch.lifecycle.adoption import adopt
@@ -23,10 +25,14 @@ from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS, preset_scopes
 from kernelmatch.model.scopes import FIRST_CALL, JOB, KERNEL, in_order
 from kernelmatch.model.selection import Selection
+from kernelmatch.running.invoking import invocation_of
 from kernelmatch.running.recorder import Recorder
+from kernelmatch.running.whole_command import time_command, worth_timing
 from kernelmatch.running.yardsticks import Yardsticks
 from kernelmatch.runs.environment import describe_environment
+from kernelmatch.runs.invocation import Argument
 from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord
+from kernelmatch.runs.redaction import without_values
 from kernelmatch.runs.runfile import require_writable
 from kernelmatch.runs.tuned import misfit_notes, tuned_notes
 from kernelmatch.workers.crew import Crew
@@ -54,10 +60,11 @@ def execute(
         require_writable(out)
     created = datetime.now(UTC).isoformat(timespec="seconds")
     environment = describe_environment(selection.threads)
-    recorder = Recorder(RunRecord(created, command, selection.preset, environment), out)
+    run = RunRecord(created, command, selection.preset, environment)
+    # The file of a cluster's share only carries it to the client, which writes the run file.
+    recorder = Recorder(run, out, with_data=selection.share is not None)
     with Crew() as crew:
-        progress = progress or Progress()
-        (runner or Runner)(crew, adopt(crew, selection, progress), recorder, progress).run()
+        (runner or Runner)(crew, selection, recorder, progress or Progress()).run()
     recorder.run.complete = True
     recorder.save()
     return recorder.run
@@ -69,6 +76,7 @@ class Runner:
     def __init__(
         self, crew: Crew, selection: Selection, recorder: Recorder, progress: Progress
     ) -> None:
+        self._as_given, selection = selection, adopt(crew, selection, progress)
         self._crew, self._selection, self._recorder = crew, selection, recorder
         self._progress, self._run = progress, recorder.run
         self._budget = PRESETS[selection.preset]
@@ -107,7 +115,7 @@ class Runner:
             partial(self._prepare, plan),
             *(partial(self._get_ready, each, plan) for each in self._stations.values()),
         ]
-        workloads: list[Prepared] = self._crew.side_by_side(tasks)[0]
+        workloads = [*map(self._with_invocation, self._crew.side_by_side(tasks)[0])]
         for note in (note for each in self._stations.values() for note in each.notes):
             self._note(note)
         sizes = [each.record.size for each in workloads]
@@ -125,7 +133,38 @@ class Runner:
             first_calls |= {t: scopes for t in trials if FIRST_CALL in scopes and not t.failure}
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
+            if JOB in self._scopes_at(workload.record.size, sizes):
+                self._time_commands(workload)
             workload.discard()
+
+    def _with_invocation(self, workload: Prepared) -> Prepared:
+        tuned, path = None, self._recorder.path
+        if self._is_tuned:
+            tuned = Argument("text", str(path)) if path else Argument("variable", "run")
+        invocation = invocation_of(self._as_given, workload, tuned)
+        return replace(workload, record=replace(workload.record, invocation=invocation))
+
+    @property
+    def _is_tuned(self) -> bool:
+        """Whether `apply` needs this run to build the implementations as they are built here."""
+        return bool(self._selection.sources.tuned)
+
+    def _time_commands(self, workload: Prepared) -> None:
+        given = self._as_given
+        if not given.has_files or given.is_resized:
+            return
+        for name in worth_timing(self._run, workload):
+            self._progress.announce(f"{name}: the whole command, in a fresh process")
+            try:
+                self._run.commands.append(
+                    time_command(self._crew, given, self._run, workload, name)
+                )
+            except WorkerError as error:
+                if self._crew.closed:  # An interruption has killed the worker.
+                    raise KeyboardInterrupt from None
+                why = without_values(without_paths(error.failure.reason))
+                self._note(f"apply failed with {name}, so the whole command was not timed: {why}")
+                return
 
     def _note_if_busy(self) -> None:
         if self._run.command == "run" and _BUSY_NOTE not in self._run.notes:

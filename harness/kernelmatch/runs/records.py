@@ -10,6 +10,7 @@ from typing import Literal
 from kernelmatch.model.failure import FAULTS, Status
 from kernelmatch.model.identity import ImplementationId, WorkloadId
 from kernelmatch.model.space import Spelled
+from kernelmatch.runs.invocation import Invocation
 
 Flag = str
 """One of reports.wording.FLAGS, or in a run file, one that a later release knows."""
@@ -144,6 +145,11 @@ class Workload:
     flops: float | None = None
     cautions: tuple[str, ...] = ()
     """Why `ok` may say little on this data."""
+    is_private: bool = False
+    """Whether it may hold the user's data, of which a run file then gets no preview or value."""
+    derived: tuple[str, ...] = ()
+    """The parameters that were computed from the inputs' values."""
+    invocation: Invocation | None = None
 
     @property
     def results(self) -> tuple[ArrayRecord, ...]:
@@ -278,6 +284,19 @@ class JobRecord:
 
 
 @dataclass(frozen=True)
+class CommandRecord:
+    """The life of a fresh process that applies one implementation to a workload's first input."""
+
+    implementation: ImplementationId
+    workload: WorkloadId
+    first_s: float
+    again_s: float
+    """Of a second process, which finds in the caches whatever the first compiled and verified."""
+    all_calls: int
+    """How many calls all of the inputs would take."""
+
+
+@dataclass(frozen=True)
 class SearchRecord:
     """The tuning of one implementation on one workload. Each configuration tried is a case."""
 
@@ -311,6 +330,7 @@ class RunRecord:
     pictures: dict[str, str] = field(default_factory=dict)
     """Small PNG previews in base64, by a hash of their content."""
     searches: list[SearchRecord] = field(default_factory=list)
+    commands: list[CommandRecord] = field(default_factory=list)
 
     @property
     def chosen_cases(self) -> list[Case]:

@@ -13,6 +13,7 @@ from kernelmatch.base.destinations import Document, require_replaceable
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.sizes import elements_in
 from kernelmatch.runs.records import RunRecord, Timing
+from kernelmatch.runs.redaction import Redactor
 
 FORMAT = "kernelmatch-run"
 VERSION = 1
@@ -76,6 +77,7 @@ def _check_consistent(run: RunRecord) -> None:
             raise msgspec.ValidationError(f"{case.id} has times but did not run correctly")
         timings += [*case.timings.values(), *(stage.timing for stage in case.stages)]
     timings += [job.reading for job in run.jobs]
+    timings += [Timing((command.first_s, command.again_s)) for command in run.commands]
     timings += [search.timing for search in run.searches if search.timing]
     spaces = {each.id: each.space for each in run.implementations}
     if not all(spaces.get(s.implementation) and s.workload in workloads for s in run.searches):
@@ -112,14 +114,16 @@ def require_writable(path: Path) -> None:
 class RunWriter:
     """Saves a growing run again and again, encoding each of its frozen records only once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, with_data: bool = False) -> None:
+        """`with_data` is for a temporary file that only carries the run to another process."""
         self.path = path
+        self._redactor = None if with_data else Redactor()
         # The record is kept beside its text so that its id cannot pass to another object.
         self._encoded: dict[int, tuple[object, str]] = {}
 
     def save(self, run: RunRecord) -> None:
         members = [f'"format":"{FORMAT}"', f'"version":{VERSION}']
-        for name, value in vars(run).items():
+        for name, value in vars(self._redactor.redacted(run) if self._redactor else run).items():
             if isinstance(value, list):
                 text = "[\n" + ",\n".join(map(self._once, value)) + "]"
             else:

@@ -63,6 +63,10 @@ class Tuner(Runner):
         self._first_workloads: list[Prepared] = []
         self._seconds_left = selection.budget or math.inf
 
+    @property
+    def _is_tuned(self) -> bool:
+        return True
+
     def _make_plan(self) -> Plan:
         return tunable(super()._make_plan())
 

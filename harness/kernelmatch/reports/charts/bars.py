@@ -23,7 +23,6 @@ from kernelmatch.model.scopes import (
     ROUNDTRIP,
     UPLOAD,
 )
-from kernelmatch.reports.bounds import reading_of
 from kernelmatch.reports.charts.sheet import (
     INK,
     MUTED,
@@ -155,13 +154,13 @@ def job_chart(contest: Contest) -> Figure | None:
         return None
     jobs = [(entry.median(JOB), library(entry.case.backend).colour) for entry in entries]
     bars = [Bar(n, 0, time, colour, format_seconds(time)) for n, (time, colour) in enumerate(jobs)]
-    reading = reading_of(contest)
-    notes = [f"The line: reading alone, {format_seconds(reading.seconds)}."] if reading else []
+    reading = contest.reading_seconds
+    notes = [f"The line: reading alone, {format_seconds(reading)}."] if reading else []
     label = "time, less start-up and compiling"
     sheet = _sheet(contest, "files to files", entries, NARROW, axis_label=label, notes=notes)
     _seconds_panel(sheet, bars)
     if reading:
-        sheet.panels[0].axvline(reading.seconds, color=INK, linewidth=0.9)
+        sheet.panels[0].axvline(reading, color=INK, linewidth=0.9)
     return sheet.figure
 
 

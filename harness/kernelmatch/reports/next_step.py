@@ -1,0 +1,145 @@
+"""The command that a verdict ends with, for a shell or else for Python."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from kernelmatch.base.text import listed
+from kernelmatch.model.failure import FAULTS
+from kernelmatch.model.identity import JOIN
+from kernelmatch.reports.contests import Contest
+from kernelmatch.reports.decision import Decision
+from kernelmatch.reports.machines import Study
+from kernelmatch.runs.invocation import Argument, Invocation
+
+# The command line's options, by the keywords of km.run and km.apply.
+_FLAGS = {
+    "sizes": "--size",
+    "datasets": "--dataset",
+    "implementations": "--implementation",
+    "from_run": "--from",
+}
+_ONLY_FOR_RUNS = ("sizes", "datasets")
+_UNKNOWN = Invocation((Argument("text", "OP"),), (Argument("text", "FILE"),))
+"""For a run file that has not recorded its arguments."""
+
+
+@dataclass(frozen=True)
+class NextStep:
+    lead: str
+    """Says what the user must supply, if anything."""
+    command: str
+
+
+def next_step(study: Study, decision: Decision | None) -> NextStep:
+    if decision and decision.is_settled:
+        return _adopt(study, decision)
+    contests = [contest for contest in study.contests if contest.run is study.headline.run]
+    for contest in contests:
+        for case in contest.cases:
+            if case.status in FAULTS and not case.automatic:
+                purpose = f"once {case.id.short} is mended"
+                return _step("verify", _untuned(contest), purpose, implementations=case.id.short)
+    if not any(backend.device for backend in study.headline.run.backends):
+        return NextStep("Next:", "kernelmatch doctor")
+    return _step("run", _untuned(study.headline), "to time every library")
+
+
+def _adopt(study: Study, decision: Decision) -> NextStep:
+    entry, workload = decision.choice.entry, decision.contest.workload
+    invocation = workload.invocation or _UNKNOWN
+    if not (entry.case.configuration or (entry.source and entry.source.parts)):
+        invocation = _without(invocation, "from_run")
+    named = {spec.name for spec in workload.inputs} & invocation.settings.keys()
+    if invocation.inputs or named or not workload.inputs:
+        return _step("apply", _without(invocation, *_ONLY_FOR_RUNS), implementation=entry.name)
+    if not study.sizes:
+        return _step("run", _without(invocation, "sizes"), "to try other sizes", preset="sweep")
+    # A dataset's options mean nothing to a file.
+    settings = {k: v for k, v in invocation.settings.items() if k in workload.parameters}
+    files = tuple(Argument("text", spec.name.upper()) for spec in workload.inputs)
+    invocation = replace(_without(invocation, *_ONLY_FOR_RUNS), inputs=files, settings=settings)
+    purpose = f"with your files in place of {listed([file.value for file in files])}"
+    return _step("apply", invocation, purpose, implementation=entry.name)
+
+
+def _untuned(contest: Contest) -> Invocation:
+    return _without(contest.workload.invocation or _UNKNOWN, "from_run")
+
+
+def _without(invocation: Invocation, *options: str) -> Invocation:
+    kept = {name: value for name, value in invocation.options.items() if name not in options}
+    return replace(invocation, options=kept)
+
+
+def _step(verb: str, invocation: Invocation, purpose: str = "", **more: str) -> NextStep:
+    clauses = ["Next", purpose]
+    if invocation == _UNKNOWN:
+        clauses.append("with your own OP and FILE")
+    if invocation.lacks_folders:
+        clauses.append("with the files' folders put back")
+    variables = [a.value.lstrip("*") for a in invocation.arguments if a.kind == "variable"]
+    if variables:
+        clauses.append(f"with your {listed(list(dict.fromkeys(variables)), 9)}")
+    options = invocation.options | {name: Argument("text", text) for name, text in more.items()}
+    if variables or any(argument.kind == "literal" for argument in invocation.inputs):
+        command = _in_python(verb, invocation, options)
+    else:
+        command = " ".join(_shell_words(verb, invocation, options))
+    return NextStep(f"{', '.join(filter(None, clauses))}:", command)
+
+
+def _shell_words(
+    verb: str, invocation: Invocation, options: Mapping[str, Argument]
+) -> Iterator[str]:
+    yield from ("kernelmatch", verb, _path(JOIN.join(stage.value for stage in invocation.stages)))
+    for plugin in invocation.plugins:
+        yield from ("--plugin", _path(plugin.value))
+    for place, file in enumerate(invocation.inputs):
+        if not place:
+            yield "--input"
+        if file.kind == "pattern":
+            start, _, end = file.value.rpartition("*")
+            yield f"{start and _path(start)}*{end and shlex.quote(end)}"
+        else:
+            # `run` would take a later file without a dot or a slash for an operation.
+            is_bare = place and verb != "apply" and not re.search(r"[./]", file.value)
+            yield _path(f"./{file.value}" if is_bare else file.value)
+    for name, value in invocation.settings.items():
+        yield from ("--param", shlex.quote(f"{name}={value.value}"))
+    if verb == "apply":
+        yield from ("--out", _path(invocation.out))
+    for name, value in options.items():
+        yield from (_FLAGS.get(name, f"--{name}"), shlex.quote(value.value))
+
+
+def _path(text: str) -> str:
+    """A name that starts with a hyphen would be read as an option."""
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+
+def _in_python(verb: str, invocation: Invocation, options: Mapping[str, Argument]) -> str:
+    stages = [*map(_source, invocation.stages)]
+    arguments = [f"km.chain({', '.join(stages)})" if stages[1:] else stages[0]]
+    inputs = [*map(_source, invocation.inputs)]
+    settings = {name: _source(value) for name, value in invocation.settings.items()}
+    keywords = {}
+    if verb == "apply":
+        arguments += inputs
+        keywords |= settings
+    else:
+        if inputs:
+            keywords["inputs"] = f"[{', '.join(inputs)}]"
+        if settings:
+            keywords["parameters"] = f"dict({', '.join(map('='.join, settings.items()))})"
+    if invocation.plugins:
+        keywords["plugins"] = f"[{', '.join(map(_source, invocation.plugins))}]"
+    keywords |= {name: _source(value) for name, value in options.items()}
+    return f"km.{verb}({', '.join([*arguments, *map('='.join, keywords.items())])})"
+
+
+def _source(argument: Argument) -> str:
+    return repr(argument.value) if argument.kind in ("text", "pattern") else argument.value

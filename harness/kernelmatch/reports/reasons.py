@@ -1,0 +1,201 @@
+"""The lines under a verdict's headline: the call, the whole command, the transfer and one bound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from kernelmatch.base.text import count, listed
+from kernelmatch.base.units import format_seconds
+from kernelmatch.model.scopes import JOB, described
+from kernelmatch.reports.bounds import BUS, bound_of
+from kernelmatch.reports.breakeven import break_even, sweep_scopes
+from kernelmatch.reports.cautions import Caution
+from kernelmatch.reports.choice import LONGER_COMPILE, Recommendation
+from kernelmatch.reports.commands import CommandTimes, command_times
+from kernelmatch.reports.contests import AS_CALLED, Contest
+from kernelmatch.reports.costs import calls_to_repay, compile_payback, transfer_payback
+from kernelmatch.reports.decision import Decision
+from kernelmatch.reports.machines import Study
+from kernelmatch.reports.standings import (
+    HOST_TIE,
+    baseline_name,
+    compared,
+    ordinary_trip,
+    standing,
+)
+from kernelmatch.reports.wording import as_fast_as, first_that_fits, times
+
+
+def reasons_for(study: Study, decision: Decision | None, cautions: Sequence[Caution]) -> list[str]:
+    warning = [_caution_line(cautions)] if cautions else []
+    if decision is None:
+        return warning
+    lines = [
+        _call_line(decision),
+        _other_side_line(decision),
+        _tie_line(decision.choice),
+        *_start_up_lines(study, decision),
+        _transfer_line(decision.contest),
+        _sizes_line(decision.contest, study.sizes),
+        _bound_line(decision),
+    ]
+    return [line for line in lines if line] + warning
+
+
+def _call_line(decision: Decision) -> str:
+    """The recommended implementation against the NumPy that people have."""
+    ranking, entry = decision.ranking, decision.choice.entry
+    scope, numpy = ranking.scope, ranking.numpy
+    subject = "it" if scope == JOB else "a call"
+    takes = f"{subject} takes {format_seconds(entry.median(scope))}"
+    if entry.is_gpu or scope == JOB:
+        takes += f" {described(scope).condition}"
+    if numpy and entry is not numpy:
+        time = format_seconds(numpy.median(scope))
+        takes += f": {compared(entry, numpy, scope)} {baseline_name(numpy, entry)} ({time})"
+    elif numpy and any(rival.wrong_elsewhere for rival in decision.contest.timed(scope)):
+        takes += ", and nothing that passed every check clearly beats it"
+    elif numpy:
+        takes += ", and nothing " + ("clearly beats it" if ranking.order[1:] else "else has a time")
+    size = decision.contest.workload.size
+    return first_that_fits(f"At {size}, {takes}.", f"{takes[0].upper()}{takes[1:]}.")
+
+
+def _other_side_line(decision: Decision) -> str | None:
+    """The GPU against the best that the CPU can do."""
+    gpu, cpu, scope = decision.gpu, decision.ranking.cpu, decision.ranking.scope
+    if not (gpu and cpu):
+        return None
+    opening = "That is"
+    if gpu is not decision.choice.entry:
+        time = format_seconds(gpu.median(scope))
+        opening = f"The GPU takes {time} {described(scope).condition}:"
+    against = f"{opening} {compared(gpu, cpu, scope)} the best CPU code"
+    if cpu is decision.choice.entry:
+        return f"{against}."
+    facts = [cpu.name, *cpu.circumstances, format_seconds(cpu.median(scope))]
+    choices = facts, facts[1:], facts[-1:]
+    return first_that_fits(*(f"{against} ({', '.join(shown)})." for shown in choices))
+
+
+def _tie_line(choice: Recommendation) -> str | None:
+    if not (others := choice.tied_libraries):
+        return None
+    several = f"{len(others)} other libraries" if others[1:] else others[0]
+    ties = [f"{choice.entry.name} ties with {each}" for each in (listed(others), several)]
+    if (decider := choice.decider) is None:
+        return first_that_fits(*(f"{each}; only noise decided." for each in ties))
+    name, figures = decider
+    return first_that_fits(
+        *(f"{each}; {name} decided ({figures})." for each in ties), f"{ties[1]}; {name} decided."
+    )
+
+
+def _start_up_lines(study: Study, decision: Decision) -> Iterator[str]:
+    """What is left of the call's gain in a whole command, as far as the run has measured that."""
+    contest, entry = decision.contest, decision.choice.entry
+    if entry is decision.ranking.numpy:
+        return
+    commands, job = command_times(contest), standing(contest, JOB)
+    if commands and entry in commands.seconds:
+        yield from _command_lines(decision, commands)
+    elif job and job.numpy and JOB in entry.times and decision.ranking.scope != JOB:
+        yield (
+            f"From files to files it is {compared(entry, job.numpy, JOB)} "
+            f"{baseline_name(job.numpy, entry)}, without start-up, which was not timed."
+        )
+    elif payback := compile_payback(study, decision):
+        yield (
+            f"Compiling takes {format_seconds(payback.cost)}, which is repaid from "
+            f"{count(payback.calls, payback.unit)} in one process."
+        )
+
+
+def _command_lines(decision: Decision, commands: CommandTimes) -> Iterator[str]:
+    ranking, entry = decision.ranking, decision.choice.entry
+    seconds, own, numpy = commands.seconds[entry], commands.records[entry], ranking.numpy
+    takes = f"The whole command takes {format_seconds(seconds)}"
+    if commands.all_calls > 1:
+        inputs = f"{commands.all_calls:,} inputs"
+        takes = (
+            f"The whole command takes about {format_seconds(seconds)} on {inputs}"
+            if commands.is_whole
+            else f"The command takes {format_seconds(seconds)} on 1 of {inputs}"
+        )
+    takes += ", start-up included"
+    remarks = []
+    if numpy and numpy in commands.seconds:
+        ratio = commands.seconds[numpy] / seconds
+        speed = "level with" if max(ratio, 1 / ratio) <= 1 + HOST_TIE else as_fast_as(ratio)
+        time = format_seconds(commands.seconds[numpy])
+        takes += f": {speed} {baseline_name(numpy, entry)} ({time})"
+        extra = own.again_s - commands.records[numpy].again_s
+        saving = numpy.median(ranking.scope) - entry.median(ranking.scope)
+        if ratio < 1 and extra > 0 and saving > 0 and ranking.scope != JOB:
+            # The command's own call is the first.
+            calls = 1 + calls_to_repay(extra, saving)
+            remarks.append(f"Its start-up is repaid from {count(calls, 'call')} in one process.")
+    yield f"{takes}."
+    if own.first_s > LONGER_COMPILE * own.again_s:
+        remarks.append(f"The first time, it took {format_seconds(own.first_s - own.again_s)} more.")
+    if remarks:
+        yield " ".join(remarks)
+    cpu = ranking.cpu
+    if cpu and cpu not in (entry, numpy) and cpu in commands.seconds:
+        yield f"With {cpu.name}, the command takes {format_seconds(commands.seconds[cpu])}."
+
+
+def _transfer_line(contest: Contest) -> str | None:
+    resident, trip = standing(contest, *AS_CALLED), ordinary_trip(contest)
+    if not (resident and resident.gpu and resident.cpu and trip and trip.side):
+        return None
+    if trip.gpu_wins:
+        time = format_seconds(resident.gpu.median(resident.scope))
+        return (
+            f"The GPU repays its transfer in the first call; on resident data a call takes {time}."
+        )
+    if payback := transfer_payback(contest):
+        repays = f"The GPU repays its transfer from {count(payback.calls, 'call')} on resident data"
+        time = format_seconds(payback.entry.median(resident.scope))
+        return first_that_fits(f"{repays} ({payback.entry.name}, {time} a call).", f"{repays}.")
+    if resident.gpu_wins:
+        return None
+    return "The GPU never repays its transfer: even on resident data it does not beat the CPU."
+
+
+def _sizes_line(contest: Contest, sizes: Sequence[Contest]) -> str | None:
+    """Where the GPU wins with transfer; if that is nowhere, where it wins without."""
+    scopes = sweep_scopes(sizes)
+    scopes = scopes[: 2 if scopes and scopes[0] in AS_CALLED else 1]
+    if not (found := [each for scope in scopes if (each := break_even(sizes, scope))]):
+        return None
+    *without, trip = found
+    dataset = sizes[0].workload.dataset
+    data = "" if dataset == contest.workload.dataset else f" on {dataset}"
+    condition = described(trip.scope).condition
+    start = f"{condition[0].upper()}{condition[1:]}{data}, the GPU wins"
+    wordings = [f"{start} {trip.brief}.", f"{start} at some sizes; see the break-even."]
+    if without and without[0].has_win and not trip.has_win:
+        wordings.insert(0, f"{start} at no size; without, {without[0].brief}.")
+    return first_that_fits(*wordings)
+
+
+def _bound_line(decision: Decision) -> str | None:
+    if (bound := bound_of(decision.contest)) is None:
+        return None
+    entry, ranking = decision.choice.entry, bound.ranking
+    name = baseline_name(bound.baseline, entry) if ranking.numpy else bound.baseline.name
+    most = f"over {times(bound.speedup)} as fast as {name}"
+    if ranking.scope == JOB:
+        time = format_seconds(bound.least_seconds)
+        return f"Reading alone takes {time}, so from files to files no GPU can be {most}."
+    limit = f"with transfer on {BUS}, no GPU can be {most}"
+    if bound.least_seconds >= ranking.fastest.median(ranking.scope):
+        limit += ", so none wins"
+    return first_that_fits(f"A bound, not measured: {limit}.", f"A bound: {limit}.")
+
+
+def _caution_line(cautions: Sequence[Caution]) -> str:
+    clauses = "; ".join(dict.fromkeys(each.clause for each in cautions))
+    words = ", ".join(dict.fromkeys(each.words for each in cautions))
+    return first_that_fits(f"Caution: {clauses}.", f"Caution: {words}.")

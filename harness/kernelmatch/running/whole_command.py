@@ -1,0 +1,77 @@
+"""Timing `apply` with its start-up, for the implementations that the verdict sets side by side."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from kernelmatch.applying.batch import Request
+from kernelmatch.applying.choice import Wish
+from kernelmatch.applying.first_input import FirstInput
+from kernelmatch.base.turns import machine_alone
+from kernelmatch.lifecycle.thread_limit import limiting_variables
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BASELINE
+from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.reports.costs import compile_times
+from kernelmatch.reports.decision import decide
+from kernelmatch.reports.machines import machines_of
+from kernelmatch.running.invoking import functions_in, settings_for
+from kernelmatch.runs.records import CommandRecord, RunRecord
+from kernelmatch.runs.tuned import tuned_in
+from kernelmatch.workers.crew import Crew
+from kernelmatch.workers.worker import Worker
+from kernelmatch.workloads.planner import Prepared
+
+
+def worth_timing(run: RunRecord, workload: Prepared) -> Iterator[ImplementationId]:
+    """The recommended one and its rivals: NumPy, and for a GPU the best CPU code.
+
+    Each costs a process or two, so there are none where NumPy itself is recommended.
+    """
+    (machine,) = machines_of([run])
+    for study in machine.studies:
+        if study.headline.workload.id != workload.record.id:
+            continue
+        decision = decide(study.headline, compile_times(study))
+        if decision and (chosen := decision.choice.entry) is not decision.ranking.numpy:
+            rivals = [decision.ranking.numpy, decision.ranking.cpu if chosen.is_gpu else None]
+            yield from dict.fromkeys(entry.case.id for entry in (chosen, *rivals) if entry)
+
+
+@machine_alone()
+def time_command(
+    crew: Crew, selection: Selection, run: RunRecord, workload: Prepared, name: ImplementationId
+) -> CommandRecord:
+    """`selection` is the user's, before its functions were adopted. Raises WorkerError."""
+    record = workload.record
+    assert record.invocation is not None
+    functions = functions_in(selection, record)
+    paths = tuple(str(Path(path).resolve()) for path in selection.sources.paths)
+    is_tuned = bool(run.searches or selection.sources.tuned)
+    sources = replace(selection.sources, paths=paths, tuned=tuned_in(run) if is_tuned else ())
+    samples = []
+    # The first command fills the caches that the second, like the user's next, then finds.
+    # NumPy compiles nothing.
+    for _ in range(1 if name.backend == BASELINE else 2):
+        folder = crew.new_folder()
+        request = Request(
+            record.operation,
+            selection.inputs,
+            f"{folder}/{record.invocation.out}",
+            settings_for(selection, workload),
+            Wish(name.backend, name.short, selection.device),
+            nodata=selection.nodata,
+        )
+        began = time.perf_counter()
+        worker: Worker[FirstInput] = crew.spawn(limiting_variables(selection.threads))
+        try:
+            worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
+            worker.build(FirstInput)
+            all_calls = worker.call(FirstInput.apply, functions, sources, request)
+        finally:
+            worker.stop()
+        samples.append(round(time.perf_counter() - began, 4))
+        shutil.rmtree(folder, ignore_errors=True)
+    return CommandRecord(name, record.id, samples[0], samples[-1], all_calls)
