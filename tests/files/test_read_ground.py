@@ -1,7 +1,5 @@
 """Rasters whose ground is not what their grid says."""
 
-import re
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -40,22 +38,21 @@ def geotiff(values=RAMP, crs="EPSG:32616", corner=(7e5, 4e6), cell=30, scale=1):
 )
 def test_a_crs_that_stretches_the_ground(crs, corner, ground):
     path = geotiff(RAMP * np.float32(ground[0] * np.tan(np.pi / 6)), crs, corner, 20)
-    (note,) = read(path, op="slope").notes
-    dx, dy = map(float, re.search(r"set dx=(\S+) dy=(\S+),", note).groups())
-    assert (dx, dy) == pytest.approx(ground, rel=0.005)
-    assert_allclose(km.apply("slope", path, dx=dx, dy=dy)[1:-1, 1:-1], 30, atol=0.1)
-    assert read(path, op="slope", dx=dx, dy=dy).notes == read(path).notes == ()
+    inputs = read(path, op="slope")
+    assert (inputs.parameters["dx"], inputs.parameters["dy"]) == pytest.approx(ground, rel=0.005)
+    assert_allclose(km.apply("slope", path)[1:-1, 1:-1], 30, atol=0.1)
+    assert inputs.notes == ()
 
 
-@pytest.mark.parametrize(("crs", "corner"), [("EPSG:32616", (7e5, 4e6)), ("EPSG:3857", (0, 1e5))])
-def test_a_scale_within_two_percent_is_not_remarked(crs, corner):
-    assert read(geotiff(crs=crs, corner=corner), op="hillshade").notes == ()
+def test_a_local_projection_is_used_as_it_is():
+    inputs = read(geotiff(), op="hillshade")
+    assert (inputs.parameters, inputs.notes) == ({"dx": 30, "dy": 30}, ())
 
 
-@pytest.mark.parametrize(("cell", "warned"), [(0.05, False), (0.1, True)])
-def test_a_wide_span_of_latitude(cell, warned):
-    (note,) = read(geotiff(crs="EPSG:4326", corner=(10, 61), cell=cell), op="slope").notes
-    assert ("dx=5405 at latitude 60.95" in note) == ("spans" in note) == warned
+def test_mercator_is_corrected_even_near_the_equator():
+    path = geotiff(crs="+proj=merc +R=6378137", corner=(0, 1e6))
+    wanted = 30 / np.cosh((1e6 - 300) / 6378137)
+    assert read(path, op="slope").parameters == pytest.approx({"dx": wanted, "dy": wanted})
 
 
 @pytest.mark.parametrize(

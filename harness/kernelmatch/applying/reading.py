@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from kernelmatch.applying.bands import in_bands, row_bands
+from kernelmatch.applying.cell_bands import jobs_for, split_by_cell_size
 from kernelmatch.base.arrays import Held
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import available_memory
@@ -34,7 +35,7 @@ SCRATCH_FACTOR = 4
 @dataclass(frozen=True)
 class Portion:
     job: Job
-    """Of one colour."""
+    """Of one colour, with the parameters for these rows."""
     arrays: Sequence[Held]
     is_first: bool
     band: slice | None = None
@@ -67,15 +68,20 @@ class Reader:
         return {key[0]: self._masters[key] for key in feeds}
 
     def portions(self) -> Generator[Portion | None, None, None]:
-        """None follows the last frame of a job that is not in bands."""
+        """None follows a job's last portion, unless the job is one frame in bands."""
+        operation = self._plan.operation
         for job in self._plan.jobs:
-            if len(bands := self._bands(job)) > 1:
+            to_read = self._bands(job)
+            bands = split_by_cell_size(operation, job, to_read, self._is_divisible(job))
+            if len(to_read) > 1:
                 for colour in job.colours:
                     yield from self._in_bands(colour, bands)
                 continue
             for colours in zip(*map(self._frames, job.colours), strict=True):
-                yield from colours
-            yield None
+                for portion in colours:
+                    yield from self._split(portion, bands) if len(bands) > 1 else [portion]
+            if len(bands) == 1 or job.lead.is_series:
+                yield None
 
     def _frames(self, job: Job) -> Iterator[Portion]:
         masters = self.masters(job)
@@ -84,9 +90,19 @@ class Reader:
                 arrays = [masters.get(place, frame) for place in range(len(job.feeds))]
                 yield Portion(job, arrays, is_first=not number)
 
+    def _split(self, frame: Portion, bands: list[slice]) -> Iterator[Portion]:
+        """A frame that is already in memory."""
+        jobs = jobs_for(self._plan.operation, frame.job, bands)
+        for job, band, window in zip(jobs, bands, self._windows(bands), strict=True):
+            inputs = zip(job.feeds, frame.arrays, strict=True)
+            arrays = [feed.layout.rows(array, window) for feed, array in inputs]
+            yield Portion(job, arrays, frame.is_first and not band.start, band, window)
+
+    def _windows(self, bands: list[slice]) -> list[slice]:
+        return [window_for(band, self._plan.operation.reach or 0, bands[-1].stop) for band in bands]
+
     def _in_bands(self, job: Job, bands: list[slice]) -> Iterator[Portion]:
-        operation = self._plan.operation
-        windows = [window_for(band, operation.reach or 0, bands[-1].stop) for band in bands]
+        operation, windows = self._plan.operation, self._windows(bands)
         masters = self.masters(job) if operation.derive else {}
 
         def read(place: int, feed: Feed) -> Generator[Held, None, None]:
@@ -97,19 +113,24 @@ class Reader:
 
         with ExitStack() as cleanup:
             readers = [cleanup.enter_context(closing(read(*each))) for each in enumerate(job.feeds)]
-            for band, window, *arrays in zip(bands, windows, *readers, strict=True):
-                yield Portion(job, arrays, not band.start, band, window)
+            jobs = jobs_for(operation, job, bands)
+            for own, band, window, *arrays in zip(jobs, bands, windows, *readers, strict=True):
+                yield Portion(own, arrays, not band.start, band, window)
+
+    def _is_divisible(self, job: Job) -> bool:
+        operation = self._plan.operation
+        by_rows = cached_layout(operation).is_divisible and job.lead.layout.kind != "array"
+        return by_rows and operation.reach is not None and not self.needs_whole_lead
 
     def _bands(self, job: Job) -> list[slice]:
         """One band, unless the job is large and its operation allows more."""
         operation, lead, size = self._plan.operation, job.lead, job.lead.first.size
         layout = cached_layout(operation)
-        total = sum(feed.nbytes for feed in job.feeds)
-        total += sum(each.bytes_at(self._plan.size_of(job)) for each in layout.results)
-        if total <= BAND_BYTES:
+        result_bytes = sum(each.bytes_at(self._plan.size_of(job)) for each in layout.results)
+        if fits_whole(job, result_bytes):
             return [slice(0, size[0])]
-        by_rows = layout.is_divisible and lead.layout.kind != "array" and not lead.is_series
-        if operation.reach is None or self.needs_whole_lead or not by_rows:
+        total = sum(feed.nbytes for feed in job.feeds) + result_bytes
+        if lead.is_series or not self._is_divisible(job):
             _require_room(job, total, min(self._free, available_memory()))
             return [slice(0, size[0])]
         room = self._free // SCRATCH_FACTOR
@@ -120,7 +141,12 @@ class Reader:
             room = min(room, BAND_BYTES // share)
         loaded = sum(feed.nbytes for feed in job.feeds if not feed.streams_rows)
         _require_room(job, loaded, available_memory())
-        return row_bands(size[0], total, room, operation.reach)
+        return row_bands(size[0], total, room, operation.reach or 0)
+
+
+def fits_whole(job: Job, result_bytes: int) -> bool:
+    """Whether memory is no reason to go in bands."""
+    return sum(feed.nbytes for feed in job.feeds) + result_bytes <= BAND_BYTES
 
 
 def _is_streamed(feed: Feed) -> bool:

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from kernelmatch.applying.engine import Done
+from kernelmatch.applying.reading import fits_whole
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.progress import Progress
 from kernelmatch.formats.result import Banded, whole
@@ -39,7 +40,7 @@ class Results:
                 planes += [[*map(whole, self._values(self._next(), gaps))] for _ in range(2)]
                 values = tuple(map(np.stack, zip(*planes, strict=True)))
             yield values
-            if done.band:
+            if done.band and not job.lead.is_series:
                 return
         job.lead.first.notes += gaps.notes(job.lead.first.name)
 
@@ -53,7 +54,9 @@ class Results:
             gaps.add(done.results[0])
             return tuple(done.results)
         layout = cached_layout(self._operation).output
-        return (Banded(self._bands(done), layout, done.job.lead.first.size[0]),)
+        banded = Banded(self._bands(done), layout, done.job.lead.first.size[0])
+        is_small = done.job.lead.is_series or fits_whole(done.job, banded.nbytes)
+        return (banded.whole() if is_small else banded,)
 
     def _bands(self, first: Done) -> Iterator[tuple[slice, Array]]:
         source, gaps = first.job.lead.first, Gaps(self._operation)

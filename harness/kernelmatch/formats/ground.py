@@ -5,65 +5,86 @@ from __future__ import annotations
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.base.arrays import Array
+from kernelmatch.formats.cells import Cells
 from kernelmatch.formats.gdal import confined
-from kernelmatch.formats.source import Source
 
 METRES_PER_DEGREE = 111_319.49
 LARGEST_LIKELY_DEGREES = 0.01
 TOLERATED = 0.02
+"""The relative error in a distance that is accepted where it cannot be, or is not, corrected."""
+FEW_SAMPLES, MANY_SAMPLES = 9, 257
+STEP_METRES = 10
+"""Long enough to hide PROJ's rounding, and short enough to hide the globe's curvature."""
 FEET, METRES = re.compile(r"(?i)f[eo]{2}t|\bft"), re.compile(r"(?i)^(m|met(re|er)s?)$")
 ELLIPSOID = re.compile(r'(?:SPHEROID|ELLIPSOID)\["[^"]*",([\d.]+),([\d.]+)')
-REPROJECT = "reproject it to a local CRS such as UTM with gdalwarp, or work on smaller parts"
-
-
-@dataclass(frozen=True)
-class Cells:
-    dx: float | None = None
-    dy: float | None = None
-    note: str = ""
-    problem: str = ""
+REPROJECT = "reproject it to a local CRS such as UTM with gdalwarp"
 
 
 def measure_cells(raster: Any) -> Cells:
-    transform, crs = raster.transform, raster.crs
-    dx, dy = transform.a, -transform.e
-    if abs(transform.b) > 1e-9 * abs(dx) or abs(transform.d) > 1e-9 * abs(dy):
-        return Cells(problem="is a rotated grid; make it north-up first, with gdalwarp")
+    grid, crs = raster.transform, raster.crs
+    stated = Cells(np.zeros(1), np.array([grid.a]), np.array([-grid.e]))
+    if abs(grid.b) > 1e-9 * abs(grid.a) or abs(grid.d) > 1e-9 * abs(grid.e):
+        return replace(stated, problem="is a rotated grid; make it north-up first, with gdalwarp")
     west, south, east, north = raster.bounds
     on_globe = max(abs(south), abs(north)) <= 90.5 and max(abs(west), abs(east)) <= 360.5
-    guessed = not crs and on_globe and max(abs(dx), abs(dy)) < LARGEST_LIKELY_DEGREES
-    remarks = []
+    guessed = not crs and on_globe and max(abs(grid.a), abs(grid.e)) < LARGEST_LIKELY_DEGREES
+    cells, remarks = stated, []
     if guessed or (crs and crs.is_geographic):
         if not on_globe:
-            return Cells(problem="says degrees but lies off the globe; correct its CRS")
-        degrees = math.degrees(crs.units_factor[1]) if crs else 1.0
-        latitude = degrees * (north + south) / 2
-        metres = degrees * _metres_per_degree(crs)
-        edges = [degrees * (north - dy / 2), degrees * (south + dy / 2)]
-        widths = {at: dx * metres * math.cos(math.radians(at)) for at in (*edges, latitude)}
-        dx, dy = widths[latitude], dy * metres
-        cells = "it has no CRS and its cells look like" if guessed else "cells are in"
-        remarks.append(
-            f"{cells} degrees; taken as {abs(dx):.4g} by {abs(dy):.4g} m "
-            f"at latitude {latitude:.4g}, with heights in metres"
-        )
-        if (error := max(abs(widths[at] / dx - 1) for at in edges)) > TOLERATED:
-            values = " and ".join(f"dx={widths[at]:.4g} at latitude {at:.4g}" for at in edges)
-            remarks.append(
-                f"it spans so much latitude that east-west slopes are wrong by up to {error:.0%} "
-                f"({values}); {REPROJECT}"
-            )
-    elif crs and crs.is_projected and crs.linear_units_factor[1] != 1:
-        remarks.append(f"cells are in {crs.linear_units}; heights are taken in the same unit")
+            return replace(stated, problem="says degrees but lies off the globe; correct its CRS")
+        cells = _from_degrees(raster)
+    elif crs and crs.is_projected:
+        cells = _from_projection(raster, stated)
+        if crs.linear_units_factor[1] != 1:
+            remarks.append(f"cells are in {crs.linear_units}; heights are taken in the same unit")
     if crs:
         remarks.append(_mixed_units(crs, raster.units[0] or ""))
-    return Cells(dx, dy, "; ".join(filter(None, remarks)))
+    return replace(cells, note="; ".join(filter(None, [cells.note, *remarks])))
+
+
+def _from_degrees(raster: Any) -> Cells:
+    crs, grid, height = raster.crs, raster.transform, raster.height
+    degrees = math.degrees(crs.units_factor[1]) if crs else 1.0
+    metres = degrees * _metres_per_degree(crs)
+    rows = np.arange(2 * height + 1) / 2
+    limit = 90 - abs(degrees * grid.e) / 4  # A row that is centred on a pole would have no width.
+    latitudes = np.clip(degrees * (grid.f + rows * grid.e), -limit, limit)
+    dx = grid.a * metres * np.cos(np.radians(latitudes))
+    dy = np.full_like(dx, -grid.e * metres)
+    cells = "cells are in" if crs else "it has no CRS and its cells look like"
+    note = (
+        f"{cells} degrees; taken as {abs(dx[height]):.4g} by {abs(dy[height]):.4g} m at latitude "
+        f"{latitudes[height]:.4g}, with widths that follow the latitude, and heights in metres"
+    )
+    return Cells(rows, dx, dy, note)
+
+
+def _from_projection(raster: Any, stated: Cells) -> Cells:
+    rows, scales, skew = _sample_scales(raster, FEW_SAMPLES)
+    if not rows.size:
+        note = "its CRS cannot place it on the ground, so its scale is not checked; check the CRS"
+        return replace(stated, note=note)
+    # A local projection such as UTM is meant to be used as it is, and other programs do so.
+    is_true = max(np.nanmax(np.abs(scales - 1)), skew) <= TOLERATED
+    if is_true and raster.crs.to_dict().get("proj") != "merc":
+        return stated
+    # A skewed grid is refused anyway, and often reaches off the globe, where sampling is slow.
+    if skew <= TOLERATED < np.nanmax(np.abs(scales / np.nanmean(scales, axis=(0, 1)) - 1)):
+        rows, scales, skew = _sample_scales(raster, MANY_SAMPLES)
+    middle = (np.nanmin(scales, axis=1) + np.nanmax(scales, axis=1)) / 2
+    if (error := max(np.nanmax(np.abs(middle[:, None] / scales - 1)), skew)) > TOLERATED:
+        problem = (
+            f"has a CRS that distorts its cells along each row, so slopes would be wrong by up to "
+            f"{error:.0%}; {REPROJECT}, or set dx and dy"
+        )
+        return replace(stated, problem=problem)
+    return Cells(rows, stated.dx * middle[:, 0], stated.dy * middle[:, 1])
 
 
 def _metres_per_degree(crs: Any) -> float:
@@ -83,43 +104,45 @@ def _mixed_units(crs: Any, heights: str) -> str:
     return ""
 
 
-def scale_warning(source: Source) -> str:
-    """For a projection that stretches the ground. It asks PROJ, so it is made only on demand."""
-    grid, dx, dy = source.grid, source.info.dx, source.info.dy
-    if grid is None or dx is None or dy is None or not (grid.crs and grid.crs.is_projected):
-        return ""
-    height, width = source.size
-    places = product((height / 2, 0, height - 1), (width / 2, 0, width - 1))
-    measured = [_ground_size(grid.crs, grid.transform, row, column) for row, column in places]
-    if not (sizes := [each for each in measured if each]):
-        return "its CRS cannot place it on the ground, so its scale is not checked; check the CRS"
-    error = float(np.abs(np.divide(sizes, np.abs([dx, dy])) - 1).max())
-    if error <= TOLERATED:
-        return ""
-    x, y = np.copysign(sizes[0], [dx, dy])
-    warning = (
-        f"its CRS stretches the ground, so slopes are wrong by up to {error:.0%}; "
-        f"set dx={x:.5g} dy={y:.5g}, a cell's true size at the centre"
-    )
-    if (spread := float(np.abs(np.divide(sizes, sizes[0]) - 1).max())) > TOLERATED:
-        warning += f"; the edges are then still {spread:.0%} off, unless you {REPROJECT}"
-    return warning
+def _sample_scales(raster: Any, row_count: int) -> tuple[Array, Array, float]:
+    """Ground distance over map distance, at points spread over the raster.
 
-
-def _ground_size(crs: Any, transform: Any, row: float, column: float) -> tuple[float, ...]:
-    """A cell's width and height in the CRS's unit; empty where it lies off the globe."""
+    Returns the rows that have a point on the globe; the scales, by row, column and axis (x, y),
+    with NaN off the globe; and the largest error in a slope from axes that are not at right angles.
+    """
     from rasterio import warp
     from rasterio._err import CPLE_BaseError
 
+    crs, grid = raster.crs, raster.transform
     if not (ellipsoid := ELLIPSOID.search(crs.to_wkt())):
-        return ()
+        return np.empty(0), np.empty(0), 0.0
     radius, flattening = ellipsoid.groups()
     shape = f"+a={radius} +rf={flattening}" if float(flattening) else f"+R={radius}"
-    x, y = transform.c + column * transform.a, transform.f + row * transform.e
-    xs, ys = [x, x + transform.a, x], [y, y, y + transform.e]
-    with confined(), suppress(CPLE_BaseError):
-        points = np.array(warp.transform(crs, f"+proj=geocent {shape}", xs, ys, [0] * 3)).T
-        if np.isfinite(points).all():
-            metres = np.linalg.norm(points[1:] - points[0], axis=1)
-            return tuple(metres / crs.linear_units_factor[1]) if metres.all() else ()
-    return ()
+    step = STEP_METRES / crs.linear_units_factor[1]
+
+    def steps_on_ground(rows: Array, columns: Array) -> Array:
+        """Geocentric vectors across each point, by row, column and axis."""
+        xs, ys = np.meshgrid(grid.c + columns * grid.a, grid.f + rows * grid.e)
+        xs = (xs[..., None] + step * np.array([-0.5, 0.5, 0, 0])).ravel()
+        ys = (ys[..., None] + step * np.array([0, 0, -0.5, 0.5])).ravel()
+        points = np.array(warp.transform(crs, f"+proj=geocent {shape}", xs, ys, np.zeros_like(xs)))
+        ends = np.where(np.isfinite(points), points, np.nan).T.reshape(len(rows), -1, 2, 2, 3)
+        return np.asarray(ends[..., 1, :] - ends[..., 0, :])
+
+    rows = np.linspace(0.5, raster.height - 0.5, min(raster.height, row_count))
+    columns = np.linspace(0.5, raster.width - 0.5, FEW_SAMPLES)
+    with confined():
+        try:
+            steps = steps_on_ground(rows, columns)
+        except CPLE_BaseError:  # One point off the globe fails the whole call.
+            steps = np.full((len(rows), len(columns), 2, 3), np.nan)
+            for row, column in np.ndindex(steps.shape[:2]):
+                with suppress(CPLE_BaseError):
+                    steps[row, column] = steps_on_ground(rows[[row]], columns[[column]])[0, 0]
+    lengths = np.linalg.norm(steps, axis=-1)
+    on_globe = (lengths > 0).all(axis=-1)
+    lengths[~on_globe] = np.nan
+    cosines = (steps[..., 0, :] * steps[..., 1, :]).sum(axis=-1) / lengths.prod(axis=-1)
+    skew = float(np.abs(cosines[on_globe]).max(initial=0)) / 2
+    kept = on_globe.any(axis=1)
+    return rows[kept], lengths[kept] / STEP_METRES, skew

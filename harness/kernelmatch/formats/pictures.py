@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, ImageSequence, TiffImagePlugin
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.formats.source import Source, decoding, unequal_pages
@@ -20,7 +20,7 @@ QUARTER_TURNS = (5, 6, 7, 8)
 PNG_DEPTH_OFFSET = 24
 GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 42113)
 """Pixel scale, tie points, transform, keys, and GDAL's metadata and nodata."""
-SUBFILE_TYPE, OVERVIEW_OR_MASK = 254, 0b101
+SUBFILE_TYPE, MASK, OVERVIEW_OR_MASK = 254, 0b100, 0b101
 
 
 @contextmanager
@@ -39,9 +39,10 @@ def _opened(path: Path, every_tag: bool = False) -> Iterator[Any]:
 
 
 def is_plain_tiff(path: Path) -> bool:
-    """Whether a TIFF has no place on a map, and samples that Pillow reads rightly."""
+    """Whether a TIFF has no georeferencing or mask, and has samples that Pillow reads rightly."""
     sidecars = [path.with_suffix(s) for s in (".tfw", ".TFW", ".tifw", ".wld")]
-    if any(each.exists() for each in [*sidecars, path.with_name(f"{path.name}.aux.xml")]):
+    sidecars += [path.with_name(path.name + suffix) for suffix in (".aux.xml", ".msk")]
+    if any(each.exists() for each in sidecars):
         return False
     try:
         with _opened(path, every_tag=True) as image:
@@ -49,7 +50,10 @@ def is_plain_tiff(path: Path) -> bool:
             deep = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
             planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2
             several = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
-            return not any(tag in tags for tag in GEO_TAGS) and not (deep and planar and several)
+            if any(tag in tags for tag in GEO_TAGS) or (deep and planar and several):
+                return False
+            pages: Iterator[Any] = ImageSequence.Iterator(image)
+            return not any(page.tag_v2.get(SUBFILE_TYPE, 0) & MASK for page in pages)
     except (OSError, ValueError, SyntaxError, Warning):
         return False
 

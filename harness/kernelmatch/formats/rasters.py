@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 import shutil
@@ -33,6 +32,7 @@ from kernelmatch.formats.source import (
     unmasked,
     with_nan,
 )
+from kernelmatch.formats.truncation import require_whole
 from kernelmatch.model.definitions import FileInfo
 from kernelmatch.model.layout import Kind
 
@@ -41,26 +41,6 @@ KINDS = {
     "GTiff": "is a GeoTIFF, has 16-bit colour, or is a TIFF that Pillow finds damaged or unusual",
     "PNG": "has 16-bit colour or alpha",
 }
-
-
-@contextmanager
-def _refusing_lost_tags(name: str) -> Iterator[None]:
-    """When a file's end is cut off, and its CRS or nodata with it, GDAL only logs a warning."""
-    losses: list[str] = []
-
-    def watch(record: logging.LogRecord) -> bool:
-        lost = "IO error" in record.getMessage()
-        losses.extend([record.getMessage()] * lost)
-        return not lost
-
-    logger = logging.getLogger("rasterio._env")
-    logger.addFilter(watch)
-    try:
-        yield
-    finally:
-        logger.removeFilter(watch)
-    if losses:
-        raise damaged(name, "some of its tags lie past its end")
 
 
 class RasterSource(Source):
@@ -77,7 +57,9 @@ class RasterSource(Source):
         self._unchecked_text = driver == "AAIGrid"
         members = members_of(self._path) if driver == "VRT" else []
         check_sidecars(self._path)
-        with _refusing_lost_tags(name), decoding(name), confined():
+        with decoding(name), confined():
+            for file in (self._path, *members):
+                require_whole(file)
             self._pages = [self._dataset()]
             with open_raster(self._pages[0], self._driver) as raster:
                 self.parts = (*members, *(p for p in map(Path, raster.files) if p.is_file()))
@@ -129,6 +111,8 @@ class RasterSource(Source):
         self._palette = raster.colormap(1) if painted else None
         self.colour = bool(self._palette) or roles[:3] == ["red", "green", "blue"]
         self._wants_colour = expects == "colour"
+        if self._palette or (self.colour and self._wants_colour):
+            self.colour_holes = self._colour_holes
         self._pages += self._further_pages(raster)
         self.count = len(self._pages) * (1 if self.colour else len(self._bands))
         self.scalings = tuple(set(zip(raster.scales, raster.offsets, strict=True)))
@@ -141,9 +125,10 @@ class RasterSource(Source):
             meaning = raster.tags().get("AREA_OR_POINT")
             self.grid = Grid(crs, transform, raster.nodata, meaning, gcps or None, raster.rpcs)
         if placed:
-            cells = measure_cells(raster)
-            self.info = FileInfo(dx=cells.dx, dy=cells.dy)
-            self.cell_note, self.cell_problem = cells.note, cells.problem
+            self.cells = measure_cells(raster)
+            if not self.cells.problem:
+                dx, dy = self.cells.at(raster.height / 2).tolist()
+                self.info = FileInfo(dx=dx, dy=dy)
 
     def _check_length(self, raster: Any) -> None:
         """GDAL takes the missing end of an ENVI file for zeros."""
@@ -203,6 +188,15 @@ class RasterSource(Source):
             if self._wants_colour:
                 return np.asarray(raster.read([1, 2, 3], window=window)).transpose(1, 2, 0)
             return np.stack([self._band(raster, band, window) for band in (1, 2, 3)], axis=-1)
+
+    def _colour_holes(self, frame: int, rows: slice) -> Array:
+        """A pixel is missing only if all its colours are: pure red has a green of 0."""
+        window = rows.indices(self.size[0])[:2], (0, self.size[1])
+        with self._opened(self._pages[frame]) as raster, decoding(self.name), confined():
+            holes = ~raster.read_masks([1] if self._palette else [1, 2, 3], window=window).any(0)
+            if self._alpha:
+                holes |= raster.read(self._alpha, window=window) == 0
+        return np.asarray(holes)
 
     def _band(self, raster: Any, band: int, window: Any) -> Array:
         values: Array = unmasked(raster.read(band, window=window, masked=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -11,7 +12,7 @@ import numpy as np
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.machine import available_memory
-from kernelmatch.base.units import format_bytes
+from kernelmatch.base.units import format_bytes, format_size
 from kernelmatch.formats.source import Source
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.layout import ArrayLayout
@@ -27,13 +28,13 @@ class Banded:
         lengths = zip(layout.axes, first[1].shape, strict=True)
         self.shape = tuple(height if axis == "H" else length for axis, length in lengths)
         self.dtype, self._layout = first[1].dtype, layout
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         self.parts = chain([first], parts)
         self._whole: Array | None = None
 
     def whole(self) -> Array:
         if self._whole is None:
-            nbytes = int(np.prod(self.shape)) * self.dtype.itemsize
-            if nbytes > (free := available_memory()):
+            if (nbytes := self.nbytes) > (free := available_memory()):
                 raise KernelmatchError(
                     f"the result needs {format_bytes(nbytes)} of memory and {format_bytes(free)} "
                     "is free; use the apply command with one input and a .npy, .fits or GeoTIFF "
@@ -65,6 +66,10 @@ class Result:
     """How many were stacked."""
     disputed: tuple[str, ...] = ()
     """The fields of `FileInfo` on which those frames differ."""
+    inputs: tuple[tuple[Source, ...], ...] = ()
+    """The sources of each input, for their holes."""
+    nodata: float | None = None
+    """The value that marks holes, if the values are integers."""
 
     @property
     def array(self) -> Array:
@@ -78,16 +83,44 @@ class Result:
     @property
     def on_source_grid(self) -> bool:
         """Whether its pixels lie where the source's do; a histogram's do not."""
-        return self.source.size in (self.values.shape[-2:], self.values.shape[:2])
+        return self.values.shape[-2:] == self.source.size or self.bands_last
+
+    @property
+    def bands_last(self) -> bool:
+        """Whether it is (H, W, N). Where it could also be (N, H, W), it is as its source is."""
+        shape, size = self.values.shape, self.source.size
+        return shape[-3:-1] == size and (shape[-2:] != size or self.source.colour)
 
     @property
     def is_rgb(self) -> bool:
-        return self.values.shape == (*self.source.size, 3)
+        return self.bands_last and self.values.shape == (*self.source.size, 3)
+
+    @property
+    def plane_axes(self) -> tuple[int, ...]:
+        """The lengths of the axes that are not the image's."""
+        shape = self.values.shape
+        return (*shape[:-3], shape[-1]) if self.bands_last else shape[:-2]
+
+    @property
+    def bands_first(self) -> Array:
+        return np.moveaxis(self.array, -1, -3) if self.bands_last else self.array
 
     @property
     def planes(self) -> Array:
         """As (N, H, W)."""
-        return _as_planes(self.array.transpose(2, 0, 1) if self.is_rgb else self.array)
+        return _as_planes(self.bands_first)
+
+    def from_planes(self, planes: Array) -> Array:
+        """The inverse of `planes`, for a result on its source's grid."""
+        values = planes.reshape(*self.plane_axes, *self.source.size)
+        return np.moveaxis(values, -3, -1) if self.bands_last else values
+
+    def note_unplaced(self, lost: str) -> None:
+        """Say that the result is written without what placed its source."""
+        self.notes.append(
+            f"{self.source.name}: the result is {format_size(self.values.shape) or 'one value'} "
+            f"and the input's grid is {format_size(self.source.size)}, so the result has no {lost}"
+        )
 
     def bands(self) -> Iterator[tuple[int, Array]]:
         """`planes` from the top down, each part with the number of its first row."""
@@ -97,5 +130,5 @@ class Result:
 
 
 def _as_planes(values: Array) -> Array:
-    values = values.view("u1") if values.dtype == bool else values
+    values = values.astype(np.uint8) if values.dtype == bool else values
     return values.reshape(-1, *(1, 1, *values.shape)[-2:])

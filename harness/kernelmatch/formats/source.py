@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -18,6 +18,7 @@ from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError, install_hint
 from kernelmatch.base.text import printable
 from kernelmatch.base.units import format_size
+from kernelmatch.formats.cells import Cells
 from kernelmatch.model.definitions import FileInfo
 
 MAX_PIXELS = 2_000_000_000
@@ -39,6 +40,10 @@ class Grid:
     rpcs: Any = None
     """Control points or a camera model, which place a raster that has no transform."""
 
+    @property
+    def is_placed(self) -> bool:
+        return bool(self.crs or self.transform or self.gcps or self.rpcs)
+
 
 class Source(ABC):
     """Frames of one size: (H, W) each, or (H, W, 3) in colour. Missing data reads as NaN.
@@ -48,9 +53,9 @@ class Source(ABC):
 
     DESCRIPTION = (
         *("notes", "size", "count", "colour", "is_video", "seeks_rows", "is_raster", "depth"),
-        *("reduced", "is_image", "rgb_planes", "channels_last", "info", "cell_note", "grid"),
-        *("cell_problem", "header", "stored_shape", "row_order", "made_by", "selector"),
-        *("scalings", "parts", "may_be_rgb"),
+        *("reduced", "is_image", "rgb_planes", "channels_last", "info", "cells", "grid"),
+        *("header", "stored_shape", "row_order", "made_by", "selector"),
+        *("scalings", "parts", "may_be_rgb", "colour_holes"),
     )
     """What a view of it shares."""
 
@@ -75,10 +80,10 @@ class Source(ABC):
     channels_last = False
     """Whether an array that was not opened as colour has the shape of a colour picture."""
     info = FileInfo()
-    cell_note = ""
-    """How `info.dx` and `info.dy` were arrived at, for operations that use them."""
-    cell_problem = ""
-    """Why the file's cells cannot be used."""
+    cells: Cells | None = None
+    """The size of a raster's cells in each row. `info` has that of the middle row."""
+    colour_holes: Callable[[int, slice], Array] | None = None
+    """The missing pixels in some rows of a frame, where colours are read without them as NaN."""
     header: Any = None
     """The astropy header, for results to keep."""
     stored_shape: tuple[int, ...] = ()

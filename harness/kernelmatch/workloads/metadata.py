@@ -10,7 +10,6 @@ from typing import Any
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import listed
 from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.formats.ground import scale_warning
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.model.definitions import FileInfo, Operation
 from kernelmatch.workloads.binding import Feed
@@ -29,7 +28,7 @@ def header_parameters(
     """What `operation.file_parameters` makes of the sources, with notes on what they lack."""
     for feed in feeds:
         notes += _disagreements(feed)
-    infos = [replace(feed.first.info, **dict.fromkeys(disputed(feed))) for feed in feeds]
+    infos = [_info(feed) for feed in feeds]
     found = dict(operation.file_parameters(*infos)) if operation.file_parameters else {}
     if operation.file_parameters and operation.links and operation.links[0].is_mapped:
         _require_alike(operation, feeds, settings)
@@ -39,11 +38,11 @@ def header_parameters(
         source = feeds[index].first
         unset = [name for name in names if name not in settings]
         stated = getattr(infos[index], fact)
-        if fact != "exposure" and unset:
-            if source.cell_problem:
-                raise KernelmatchError(f"{source.name} {source.cell_problem}")
-            remarks = (source.cell_note, scale_warning(source))
-            notes += [f"{source.name}: {remark}" for remark in remarks if remark]
+        if fact != "exposure" and unset and (cells := source.cells):
+            if cells.problem:
+                raise KernelmatchError(f"{source.name} {cells.problem}")
+            if cells.note:
+                notes.append(f"{source.name}: {cells.note}")
         # A dark of 0 s states a time, but none that can be used.
         unusable = stated is None or (stated == 0 and not found.keys() >= set(unset))
         if unset and unusable and not isinstance(source, UniformSource):
@@ -59,6 +58,23 @@ def header_parameters(
                     f"so {name}={settings[name]} mirrors it; use {name}={-settings[name]}"
                 )
     return found
+
+
+@in_plugins_folder()
+def band_parameters(operation: Operation, feeds: Sequence[Feed], band: slice) -> Mapping[str, Any]:
+    """What `operation.file_parameters` makes of the cells in the middle of a band of rows."""
+    assert operation.file_parameters
+    middle = (band.start + band.stop) / 2
+    return operation.file_parameters(*(_info(feed, middle) for feed in feeds))
+
+
+def _info(feed: Feed, row: float | None = None) -> FileInfo:
+    """Without what a stack's frames dispute, and with the size of the cells at a row."""
+    info, cells = replace(feed.first.info, **dict.fromkeys(disputed(feed))), feed.first.cells
+    if row is None or cells is None:
+        return info
+    dx, dy = cells.at(row).tolist()
+    return replace(info, dx=dx, dy=dy)
 
 
 def _require_alike(chain: Operation, feeds: Sequence[Feed], settings: Mapping[str, Any]) -> None:

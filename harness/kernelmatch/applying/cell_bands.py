@@ -1,0 +1,77 @@
+"""Bands of rows that each get their own cell size, where that changes down a raster."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.formats.cells import Cells
+from kernelmatch.formats.ground import REPROJECT, TOLERATED
+from kernelmatch.model.definitions import Operation
+from kernelmatch.workloads.jobs import Job
+from kernelmatch.workloads.metadata import band_parameters, file_parameter_names
+
+BAND_ERROR = 0.001
+"""In a cell's width or height. It moves a slope by at most 0.03 degrees."""
+
+
+def split_by_cell_size(
+    operation: Operation, job: Job, bands: Sequence[slice], is_divisible: bool
+) -> list[slice]:
+    """The bands, divided until one cell size holds for each."""
+    cells = _varying_cells(operation, job)
+    if cells is None:
+        return list(bands)
+    if is_divisible:
+        return [part for band in bands for part in _halved(band, cells)]
+    if (error := cells.error_within(slice(0, job.lead.first.size[0]))) > TOLERATED:
+        fix = "apply its stages one at a time" if operation.links else "declare halo= or by_rows="
+        raise KernelmatchError(
+            f"the cells of {job.lead.first.name} change size from row to row, so one size is wrong "
+            f"by up to {error:.0%}, and {operation.name} cannot go in bands of rows; {fix}, "
+            f"{REPROJECT}, or set {' and '.join(_unset(operation, job))}"
+        )
+    return list(bands)
+
+
+def jobs_for(operation: Operation, job: Job, bands: Sequence[slice]) -> list[Job]:
+    """The job as it is for each band."""
+    if _varying_cells(operation, job) is None:
+        return [job] * len(bands)
+    return [_for_band(operation, job, band) for band in bands]
+
+
+def _for_band(operation: Operation, job: Job, band: slice) -> Job:
+    found = band_parameters(operation, job.feeds, band)
+    changed = {name: found[name] for name in _unset(operation, job) if name in found}
+    return replace(job, parameters={**job.parameters, **changed})
+
+
+def _unset(operation: Operation, job: Job) -> list[str]:
+    return [name for name in file_parameter_names(operation, "dx") if name not in job.given]
+
+
+def _varying_cells(operation: Operation, job: Job) -> Cells | None:
+    """None if the job's own parameters hold for every row."""
+    source = next((feed.first for feed in job.feeds if feed.first.cells), None)
+    if not (source and source.cells and (names := _unset(operation, job))):
+        return None
+    cells, height = source.cells, source.size[0]
+    if cells.error_within(slice(0, height)) <= BAND_ERROR:
+        return None
+    # Where only the width changes and the user has set dx, nothing that is left to us changes.
+    top, bottom = (_for_band(operation, job, slice(row, row + 1)) for row in (0, height - 1))
+    is_constant = all(
+        top.parameters.get(name) == job.parameters.get(name) == bottom.parameters.get(name)
+        for name in names
+    )
+    return None if is_constant else cells
+
+
+def _halved(band: slice, cells: Cells) -> Iterator[slice]:
+    """Halving gives few different heights, and each new one may cost buffers and compiling."""
+    if cells.error_within(band) <= BAND_ERROR:
+        yield band
+        return
+    middle = (band.start + band.stop) // 2
+    yield from _halved(slice(band.start, middle), cells)
+    yield from _halved(slice(middle, band.stop), cells)
