@@ -3,15 +3,21 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from kernelmatch.applying.choice import Choice
 from kernelmatch.applying.engine import Done
 from kernelmatch.applying.results import Results
 from kernelmatch.base import __version__
+from kernelmatch.base.arrays import Array
 from kernelmatch.base.progress import Progress
 from kernelmatch.base.text import count
 from kernelmatch.base.units import format_seconds, format_size, three_figures
-from kernelmatch.formats.result import Result
+from kernelmatch.formats.result import Banded, Result
+from kernelmatch.formats.source import Source
+from kernelmatch.model.definitions import Operation
 from kernelmatch.workloads.jobs import Job, Worklist
 from kernelmatch.workloads.metadata import disputed
 
@@ -33,16 +39,8 @@ class Stream:
 
     def of(self, job: Job) -> Frames:
         history, total = self._history(job), self._plan.calls
-        operation = self._plan.asked
         for frame, values in enumerate(self._results.of(job)):
-            source, frames = job.lead.first, self._results.frames
-            colour = bool(job.green_and_blue) or (job.lead.is_series and source.rgb_planes)
-            self._last = [
-                Result(
-                    each, operation, source, history, self.notes, colour, frames, disputed(job.lead)
-                )
-                for each in values
-            ]
+            self._last = [self._result(job, array, history) for array in values]
             yield frame, self._last
             self._count += 1
             if total > 1:
@@ -51,6 +49,25 @@ class Stream:
     def __iter__(self) -> Frames:
         for job in self._plan.jobs:
             yield from self.of(job)
+
+    def _result(self, job: Job, values: Array | Banded, history: str) -> Result:
+        operation, lead = self._plan.asked, job.lead
+        inputs = tuple(
+            tuple(source for feed in colours for source in feed.sources)
+            for colours in zip(job.feeds, *job.green_and_blue, strict=True)
+        )
+        return Result(
+            values,
+            operation,
+            _placed_source(job),
+            history,
+            self.notes,
+            colour=bool(job.green_and_blue) or (lead.is_series and lead.first.rgb_planes),
+            frames=self._results.frames,
+            disputed=disputed(lead),
+            inputs=inputs,
+            nodata=_nodata(operation, values.dtype),
+        )
 
     def _history(self, job: Job) -> str:
         terms = [f"kernelmatch {__version__}: {self._choice.title}"]
@@ -76,3 +93,19 @@ class Stream:
         if first.frames is not None:
             what += f" from {count(first.frames, 'frame')}"
         return f"Wrote {path}: {what}, in {format_seconds(seconds)}"
+
+
+def _placed_source(job: Job) -> Source:
+    """The leading input, unless it has no header and another input is a georeferenced raster."""
+    lead = job.lead.first
+    if lead.header is not None or (lead.grid and lead.grid.is_placed):
+        return lead
+    return next((f.first for f in job.feeds if f.first.grid and f.first.grid.is_placed), lead)
+
+
+def _nodata(operation: Operation, dtype: np.dtype[Any]) -> float | None:
+    """An operation declares one value, which may not suit each of its results."""
+    if operation.nodata is None or dtype.kind not in "iu":
+        return None
+    limits = np.iinfo(dtype)
+    return operation.nodata if limits.min <= operation.nodata <= limits.max else None

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kernelmatch.applying.stream import Frames, Stream
+from kernelmatch.base.atomic import naming_failures
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import listed
 from kernelmatch.formats import outputs
@@ -96,7 +97,7 @@ class Target:
             if not labels:
                 ((_, results),) = frames
             elif set(kinds) == {"npy"}:
-                outputs.stack_into((each for _, each in frames), partials)
+                outputs.stack_into((each for _, each in frames), partials, paths)
                 return
             else:
                 count = len(self._layout.results)
@@ -105,11 +106,13 @@ class Target:
                 ]
                 for spool in spools:
                     stack.callback(spool.unlink, missing_ok=True)
-                results = outputs.stack_into((each for _, each in frames), spools)
+                names = paths * count if kinds == ["npz"] else paths
+                results = outputs.stack_into((each for _, each in frames), spools, names)
             if kinds == ["npz"]:
                 outputs.write_npz(
                     dict(zip(self._layout.result_names, results, strict=True)), partials[0]
                 )
                 return
-            for result, kind, partial in zip(results, kinds, partials, strict=True):
-                outputs.write(result, kind, partial)
+            for result, kind, path, partial in zip(results, kinds, paths, partials, strict=True):
+                with naming_failures(path, partial):
+                    outputs.write(result, kind, partial)

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from kernelmatch.base.arrays import bytes_of, native
-from kernelmatch.base.atomic import atomic_path
+from kernelmatch.base.atomic import atomic_path, naming_failures
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import csv_cell
 from kernelmatch.formats.locate import IMAGE_SUFFIX, SIDECAR_SUFFIXES
@@ -61,7 +61,7 @@ def name_in_folder(source: Source, output: ArrayLayout, colour: bool, result: st
     stem = re.sub(r"(?i)\.fits?$", "", IMAGE_SUFFIX.sub("", source.path.name))
     if source.is_raster and stem == source.path.name and source.path.suffix.lower() != ".txt":
         stem = source.path.stem
-    if output.dtype.kind == "c" or (result and len(output.axes) > 3):
+    if output.dtype.kind == "c" or (len(output.axes) > 3 and (result or source.grid)):
         suffix = ".npy"
     elif len(output.axes) < 2:
         suffix = (
@@ -158,26 +158,37 @@ def write_rows(results: Iterable[tuple[int, Result]], labels: Sequence[str], pat
             table.writerow([*(known[label] for label in labels), *_cells(result.array.ravel())])
 
 
-def stack_into(frames: Iterator[Sequence[Result]], paths: Sequence[Path]) -> list[Result]:
-    """Each result's frames along a new first axis of a .npy file, with one frame in memory."""
+def stack_into(
+    frames: Iterator[Sequence[Result]], paths: Sequence[Path], names: Sequence[Path]
+) -> list[Result]:
+    """Each result's frames along a new first axis of a .npy file, with one frame in memory.
+
+    `names` are the files that the user asked for, which an error names in place of `paths`.
+    """
     first = last = next(frames)
+    files = list(zip(names, paths, strict=True))
     with ExitStack() as stack:
-        streams = [stack.enter_context(path.open("wb")) for path in paths]
+        streams = []
+        for name, path in files:
+            stack.enter_context(naming_failures(name, path))
+            streams.append(stack.enter_context(path.open("wb")))
 
         def write_headers(count: int) -> None:
-            for each, stream in zip(first, streams, strict=True):
-                stream.seek(0)
-                stream.write(_npy_header((count, *each.values.shape), each.values.dtype))
+            for result, stream, file in zip(first, streams, files, strict=True):
+                with naming_failures(*file):
+                    stream.seek(0)
+                    stream.write(_npy_header((count, *result.values.shape), result.values.dtype))
 
         write_headers(count := 0)
         for last in chain([first], frames):
-            for result, like, stream in zip(last, first, streams, strict=True):
+            for result, like, stream, file in zip(last, first, streams, files, strict=True):
                 if result.values.shape != like.values.shape:
                     raise KernelmatchError(
                         f"the result for {result.source.name} differs in shape from those before "
                         "it; give a folder as --out"
                     )
-                _write_values(result, stream)
+                with naming_failures(*file):
+                    _write_values(result, stream)
             count += 1
         write_headers(count)
     return [replace(r, values=np.load(p, mmap_mode="c")) for r, p in zip(last, paths, strict=True)]

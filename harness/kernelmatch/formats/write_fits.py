@@ -12,6 +12,7 @@ from astropy.io import fits
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.formats.fits import COLOUR_KEYS, DTYPES, EXPOSURE_KEYS, card_text, leniently
+from kernelmatch.formats.holes import lacks_holes, with_nodata
 from kernelmatch.formats.result import Result
 
 STALE = re.compile(
@@ -32,16 +33,37 @@ DISTORTION_KINDS = ("CPDIS1", "CPDIS2", "D2IMDIS1", "D2IMDIS2")
 
 
 def write_fits(result: Result, path: Path) -> None:
-    stored = result.source.stored_shape
+    header = result.source.header
+    has_wcs = header is not None and any(map(WCS.fullmatch, header))
+    if has_wcs and not result.on_source_grid:
+        result.note_unplaced("WCS")
+    if lacks_holes(result):
+        result = with_nodata(result)
     storable = result.values.dtype.newbyteorder(">") in map(np.dtype, DTYPES.values())
-    if result.streams and storable and path.suffix.lower() != ".gz":
+    is_compressed = path.suffix.lower() == ".gz"
+    if result.streams and storable and not is_compressed:
         _stream(result, path)
-        return
-    values = result.planes if result.is_rgb else np.atleast_1d(result.array)
+    else:
+        _write_whole(result, path, has_wcs)
+    if not is_compressed:
+        _check_length(path)
+
+
+def _check_length(path: Path) -> None:
+    """astropy writes with NumPy's `tofile`, which does not notice that its last bytes were lost."""
+    with leniently(), path.open("rb") as stream:
+        data_bytes = fits.Header.fromfile(stream).data_size_padded
+        if path.stat().st_size < stream.tell() + data_bytes:
+            raise OSError("its last rows were not written")
+
+
+def _write_whole(result: Result, path: Path, has_wcs: bool) -> None:
+    # A WCS describes the last two axes, and viewers expect colours on the first.
+    values = np.atleast_1d(result.bands_first if has_wcs or result.is_rgb else result.array)
     if values.dtype in (np.bool_, np.float16):
         values = values.astype(np.uint8 if values.dtype == bool else np.float32)
     if _keeps_axes(result):
-        values = values.reshape(stored)
+        values = values.reshape(result.source.stored_shape)
     with leniently():
         unit = _unit(result, values, values.shape)
         unit.writeto(path.absolute(), output_verify="silentfix+ignore", overwrite=True)
@@ -68,10 +90,10 @@ def _stream(result: Result, path: Path) -> None:
 def _unit(result: Result, values: Array, shape: tuple[int, ...]) -> Any:
     stored = result.source.stored_shape
     unit = fits.PrimaryHDU(values)
-    for card in _kept_cards(result, collapsed=len(stored) > 2 and shape == stored[-2:]):
+    for card in _kept_cards(result, collapsed=len(stored) > 2 and shape != stored):
         unit.header.append(card, end=True)
-    if result.operation.nodata is not None and values.dtype.kind in "iu":
-        unit.header["BLANK"] = int(result.operation.nodata) - int(unit.header.get("BZERO", 0))
+    if result.nodata is not None:
+        unit.header["BLANK"] = int(result.nodata) - int(unit.header.get("BZERO", 0))
     if result.frames is not None:
         unit.header["NCOMBINE"] = result.frames
     if result.colour and shape[:-2] == (3,):
@@ -81,7 +103,7 @@ def _unit(result: Result, values: Array, shape: tuple[int, ...]) -> Any:
 
 
 def _kept_cards(result: Result, collapsed: bool) -> list[Any]:
-    """`collapsed` says that a cube has become one image."""
+    """`collapsed` says that a cube has lost or changed its further axes."""
     if result.source.header is None:
         return []
     kept, dropped = [], []

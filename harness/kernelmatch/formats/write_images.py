@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from kernelmatch.base.arrays import Array
+from kernelmatch.formats.holes import lacks_holes
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Grid
 from kernelmatch.formats.write_rasters import write_raster
@@ -18,14 +20,22 @@ STRETCH_SAMPLES = 1_000_000
 
 
 def write_tiff(result: Result, path: Path) -> None:
-    grid = result.source.grid if result.on_source_grid else None
+    grid = result.source.grid
+    if grid and not result.on_source_grid:
+        if grid.is_placed:
+            result.note_unplaced("CRS or other georeferencing")
+        grid = None
     plain = result.values.dtype.name in (*PILLOW_DTYPES, "bool") and not result.colour
-    if grid is not None or not plain:
-        write_raster(result, grid or Grid(None, None, None, None), path)
+    masked = lacks_holes(result)
+    if grid is not None or masked or not plain:
+        write_raster(result, grid or Grid(None, None, None, None), path, masked)
         return
     rgb = result.is_rgb and result.values.dtype == np.uint8
     first, *others = map(Image.fromarray, [result.array] if rgb else result.planes)
-    first.save(path, "TIFF", save_all=bool(others), append_images=others, software=result.history)
+    # Given a file, Pillow does not notice when its last write is cut short.
+    buffer = io.BytesIO()
+    first.save(buffer, "TIFF", save_all=bool(others), append_images=others, software=result.history)
+    path.write_bytes(buffer.getbuffer())
 
 
 def write_png(result: Result, path: Path) -> None:

@@ -17,23 +17,35 @@ from kernelmatch.base.arrays import Array
 from kernelmatch.base.text import printable
 from kernelmatch.base.units import format_bytes
 from kernelmatch.formats.gdal import confined
+from kernelmatch.formats.holes import input_holes, with_nodata
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Grid, needed, require_utf8_name
+from kernelmatch.formats.truncation import holds_its_tags
 
 COMPRESSED = {"compress": "deflate", "zlevel": 1, "tiled": True}
+NODATA_NEARNESS = 5e-7
+"""GDAL takes a float for nodata if it is within this fraction of it."""
 
 
-def write_raster(result: Result, grid: Grid, path: Path) -> None:
+def write_raster(result: Result, grid: Grid, path: Path, masked: bool) -> None:
+    """`masked` asks for the inputs' holes. A mask band marks them without changing a value."""
     rasterio = needed("rasterio", "geo", f"writing this TIFF of {result.values.dtype}")
-    bands = result.bands()
+    # A TIFF has one mask for all its bands.
+    if masked and result.plane_axes and any((h != h[:1]).any() for _, h in input_holes(result)):
+        result, masked = with_nodata(result), False
+    bands = ((top, _storable(planes)) for top, planes in result.bands())
     first = next(bands)
     count, height, width = first[1].shape
+    nodata = _nodata(result, grid, first[1].dtype)
     profile = {
         "driver": "GTiff",
         "count": count,
         "height": result.values.shape[0] if result.streams else height,
         "width": width,
         "dtype": first[1].dtype,
+        # GDAL skips a block that holds only nodata (zeros, if there is none), and fills it in on
+        # closing. So the file must know its nodata value whenever a block is written.
+        "nodata": nodata,
         "crs": grid.crs,
         "transform": grid.transform,
         "gcps": grid.gcps,
@@ -46,24 +58,38 @@ def write_raster(result: Result, grid: Grid, path: Path) -> None:
             raster.update_tags(TIFFTAG_SOFTWARE=printable(result.history))
             if grid.area_or_point:
                 raster.update_tags(AREA_OR_POINT=grid.area_or_point)
-        nodata = _nodata(result, grid)
         for top, planes in chain([first], bands):
             with _writing(rasterio):
                 if planes.dtype.kind == "f" and nodata is not None and not math.isnan(nodata):
-                    if (planes == nodata).any():
+                    if _passes_for(nodata, planes):
                         _refill(raster, top, planes.shape[1], nodata)
-                        nodata = _given_up(result, nodata)
+                        raster.nodata = nodata = _given_up(result, nodata)
                     else:
                         planes = np.where(np.isnan(planes), planes.dtype.type(nodata), planes)
                 raster.write(planes, window=((top, top + planes.shape[1]), (0, width)))
-        with _writing(rasterio):
-            raster.nodata = nodata
+        hole_count = 0
+        for top, holes in input_holes(result) if masked else ():
+            hole_count += int(np.count_nonzero(holes[0]))
+            with _writing(rasterio):
+                raster.write_mask(~holes[0], window=((top, top + holes.shape[1]), (0, width)))
+    if result.streams:
+        _check_written(rasterio, path, hole_count, result.source.pieces(profile["height"]))
+
+
+def _storable(planes: Array) -> Array:
+    return planes.astype(np.float32) if planes.dtype == np.float16 else planes
+
+
+def _passes_for(nodata: float, planes: Array) -> bool:
+    margin = abs(nodata) * NODATA_NEARNESS if math.isfinite(nodata) else 0
+    with np.errstate(over="ignore"):  # The nodata value is often the dtype's last.
+        return bool(((planes >= nodata - margin) & (planes <= nodata + margin)).any())
 
 
 @contextmanager
 def _writing(rasterio: Any) -> Iterator[None]:
     """Not around the reading of inputs, which may need their .aux.xml files."""
-    with confined(), rasterio.Env(GDAL_PAM_ENABLED="NO"):
+    with confined(), rasterio.Env(GDAL_PAM_ENABLED="NO", GDAL_TIFF_INTERNAL_MASK="YES"):
         try:
             yield
         except rasterio.errors.RasterioError as error:
@@ -88,15 +114,31 @@ def _on_disk(rasterio: Any, profile: dict[str, Any], path: Path) -> Iterator[Any
         raise OSError(
             errno.ENOSPC, f"it needs {format_bytes(nbytes)}, of {format_bytes(free)} free"
         )
+    with path.open("wb") as stream:
+        stream.truncate(nbytes)  # Meets a limit on file sizes now, and with its true cause.
+    path.unlink()
     with _closing(rasterio, lambda: rasterio.open(path.absolute(), "w+", **profile)) as raster:
         yield raster
-    # GDAL only logs a write that fails while it closes a file.
-    with _closing(rasterio, lambda: rasterio.open(path.absolute(), driver="GTiff")) as raster:
-        blocks = math.ceil(raster.height / raster.block_shapes[0][0])
-        if not all(raster.get_tag_item(f"BLOCK_OFFSET_0_{n}", "TIFF", 1) for n in range(blocks)):
-            raise OSError(errno.EIO, "some rows were not written")
-    if path.stat().st_size < nbytes:
-        raise OSError(errno.EIO, "its last rows were not written")
+
+
+def _check_written(rasterio: Any, path: Path, hole_count: int, pieces: list[slice]) -> None:
+    """GDAL only logs a write that fails while it closes a file."""
+    opened = _closing(rasterio, lambda: rasterio.open(path.absolute(), driver="GTiff"))
+    with opened as raster, _writing(rasterio):
+        length = path.stat().st_size
+        for block in range(math.ceil(raster.height / raster.block_shapes[0][0])):
+            offset, nbytes = (
+                int(raster.get_tag_item(f"BLOCK_{item}_0_{block}", "TIFF", 1) or 0)
+                for item in ("OFFSET", "SIZE")
+            )
+            if not offset or not nbytes or offset + nbytes > length:
+                raise OSError("some rows were not written")
+        if not holds_its_tags(path):
+            raise OSError("some tags were not written")
+        windows = [((rows.start, rows.stop), (0, raster.width)) for rows in pieces if hole_count]
+        masks = (raster.read_masks(1, window=window) for window in windows)
+        if sum(mask.size - np.count_nonzero(mask) for mask in masks) != hole_count:
+            raise OSError("its mask was not written")
 
 
 @contextmanager
@@ -110,10 +152,10 @@ def _closing(rasterio: Any, opener: Callable[[], Any]) -> Iterator[Any]:
             raster.close()
 
 
-def _nodata(result: Result, grid: Grid) -> float | None:
-    dtype, declared = result.values.dtype, grid.nodata
+def _nodata(result: Result, grid: Grid, dtype: np.dtype[Any]) -> float | None:
+    declared = grid.nodata
     if dtype.kind != "f":
-        return result.operation.nodata
+        return result.nodata
     if declared is None or math.isnan(declared):
         return math.nan
     if abs(declared) <= float(np.finfo(dtype).max):
