@@ -93,6 +93,13 @@ def test_torchs_newer_switches_come_back_after_an_error(torch, device_type):
     assert torch.backends.cuda.matmul.fp32_precision == "ieee"
 
 
+def test_torch_makes_arrays_in_numpys_default_dtype(torch):
+    backend, x = opened("torch"), np.ones(7)
+    kernel = backend.take(lambda x: x * np.fft.fftfreq(len(x)), [x.dtype])
+    np.testing.assert_allclose(result_of(backend, kernel, x), np.fft.fftfreq(7), rtol=1e-14)
+    assert torch.get_default_dtype() == torch.float32
+
+
 def test_a_buffer_made_in_inference_mode_serves_a_later_call(torch):
     backend = opened("torch")
     with torch.inference_mode():

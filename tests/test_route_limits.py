@@ -1,5 +1,6 @@
 """Where a library would differ from NumPy in silence, or compile without end."""
 
+import re
 from types import ModuleType
 
 import numpy as np
@@ -38,7 +39,9 @@ def test_a_long_loop_is_refused_at_the_users_line_and_a_short_one_runs(name, com
     backend, message = opened(name), f"{compiler} unrolls Python loops"
     with pytest.raises(RefusedError, match=message) as caught:
         result_of(backend, backend.take(counted_loop, [DOUBLE]), np.ones(20_000))
-    assert "(test_route_limits.py, line 2" in describe_error(caught.value)[0]
+    summary, detail = describe_error(caught.value)
+    assert re.search(r"\(test_route_limits.py, line \d+\)$", summary)
+    assert re.search(r"in range\(1, len\(x\)\):|\] \+ x\[i\]", detail)
     kernel = backend.take(lambda x, steps: halved(x, steps), [DOUBLE])
     np.testing.assert_array_equal(result_of(backend, kernel, GRID, steps=2), GRID / 4)
     with pytest.raises(RefusedError, match=message):

@@ -21,6 +21,12 @@ _TRACED: tuple[tuple[type, ...], ...] = (
 that sets a shape, a branch or a loop, and then compiles again for each value."""
 
 
+def _drop_traceback_note(error: Exception) -> None:
+    """JAX adds a note about its traceback, which would end up in a reason that shows none."""
+    notes = getattr(error, "__notes__", ())
+    error.__notes__ = [note for note in notes if "JAX_TRACEBACK_FILTERING" not in note]
+
+
 class JittedFunction:
     """A kernel that returns the function's outputs, and then the inputs that it wrote to."""
 
@@ -45,8 +51,10 @@ class JittedFunction:
             try:
                 results, out_of_bounds = self._jitted(fixed)(*arrays, **parameters)
                 break
-            except (TypeError, IndexError, ValueError):
-                if len(fixed) == len(parameters):
+            except Exception as error:
+                may_need_values = isinstance(error, TypeError | IndexError | ValueError)
+                if not may_need_values or len(fixed) == len(parameters):
+                    _drop_traceback_note(error)
                     raise
                 del self._kinds[0]
         if out_of_bounds:

@@ -86,4 +86,5 @@ def refuse(reason: str, place: tuple[str, int] | None, cause: BaseException | No
     if place is None:
         raise error from cause
     code = compile("\n" * (place[1] - 1) + "raise error from cause", place[0], "exec")
-    exec(code, {"error": error, "cause": cause})
+    # Of a frame named "<module>", a message would quote only this statement's columns.
+    exec(code.replace(co_name="refused"), {"error": error, "cause": cause})

@@ -80,6 +80,15 @@ class CompiledFunction:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if self._has_loops:
             self._require_short_loops(arguments, named)
+        # PyTorch's stand-ins for np.fft.fftfreq and the like use its default dtype, not NumPy's.
+        torch, dtype = self._torch, self._torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            return self._call_or_refuse(arguments, named)
+        finally:
+            torch.set_default_dtype(dtype)
+
+    def _call_or_refuse(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         try:
             if self._makes_arrays:
                 return self._call_with_the_card_as_default(arguments, named)
@@ -88,7 +97,7 @@ class CompiledFunction:
             if self._makes_arrays or self._place.type != "cuda":
                 self._refuse(error)
         self._makes_arrays = True
-        return self(*arguments, **named)
+        return self._call_or_refuse(arguments, named)
 
     def _require_short_loops(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         """A loop that Dynamo can unroll has a length that only shapes and parameters decide."""
@@ -111,7 +120,7 @@ class CompiledFunction:
         # Not `with torch.device(...)`: under it, Dynamo cannot add two NumPy arrays.
         torch, dtype = self._torch, self._torch.get_default_dtype()
         with warnings.catch_warnings(action="ignore"):
-            torch.set_default_tensor_type(torch.cuda.FloatTensor)
+            torch.set_default_tensor_type(torch.cuda.DoubleTensor)
         try:
             return self._call(arguments, named)
         finally:
