@@ -100,6 +100,20 @@ def test_torch_makes_arrays_in_numpys_default_dtype(torch):
     assert torch.get_default_dtype() == torch.float32
 
 
+def test_cupy_works_on_the_default_stream_and_leaves_the_callers_current():
+    backend, streams = opened("cupy"), []
+    import cupy
+
+    def doubled(x):
+        streams.append(cupy.cuda.get_current_stream().ptr)
+        return 2 * x
+
+    with cupy.cuda.Stream(non_blocking=True) as own:
+        np.testing.assert_array_equal(result_of(backend, doubled, X), 2 * X)
+        assert cupy.cuda.get_current_stream().ptr == own.ptr
+    assert streams == [0]
+
+
 def test_a_buffer_made_in_inference_mode_serves_a_later_call(torch):
     backend = opened("torch")
     with torch.inference_mode():

@@ -165,8 +165,15 @@ class Backend(ABC):
         self.is_measuring = True
 
     def own_settings(self) -> AbstractContextManager[None]:
-        """Inside, the library computes in full precision. The caller's settings then return."""
+        """Inside, the library has the settings that kernels need, whatever the caller's are."""
         return nullcontext()
+
+    def in_own_settings(self, call: Callable[[], object]) -> Callable[[], object]:
+        def call_inside() -> object:
+            with self.own_settings():
+                return call()
+
+        return call if self.is_measuring else call_inside
 
     def code_cache(self) -> CodeCache:
         """For `apply` alone: a measured first call must compile."""

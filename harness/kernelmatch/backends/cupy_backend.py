@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from operator import methodcaller
 from typing import Any, ClassVar
@@ -75,6 +76,15 @@ class CuPyBackend(CudaBackend):
     def double(self, out: DeviceArray, x: DeviceArray) -> None:
         self._cupy.ElementwiseKernel("float32 x", "float32 o", "o = 2 * x", "twice")(x, out)
 
+    def own_settings(self) -> AbstractContextManager[None]:
+        """Our copies are ordered with the default stream, and the caller may have left it."""
+        return nullcontext() if self.is_measuring else self._cupy.cuda.Stream.null
+
+    def bound(
+        self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        return self.in_own_settings(super().bound(kernel, arguments, parameters))
+
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
         swapped = NumpySwapper(function, self._cupy, self.to_device).function
         return finishing(by_name(function, swapped), dtypes, self._finished)
@@ -97,7 +107,8 @@ class CuPyBackend(CudaBackend):
         super().activate()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        return self._cupy.empty(shape, dtype)
+        with self.own_settings():
+            return self._cupy.empty(shape, dtype)
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
@@ -114,19 +125,24 @@ class CuPyBackend(CudaBackend):
         return self._cupy.from_dlpack(foreign)
 
     def contiguous(self, array: DeviceArray) -> DeviceArray:
-        return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
+        with self.own_settings():
+            return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
 
     def upload(self, target: DeviceArray, source: Array) -> None:
-        target.set(source)
+        with self.own_settings():
+            target.set(source)
 
     def download(self, target: Array, source: DeviceArray) -> None:
-        source.get(out=target)
+        with self.own_settings():
+            source.get(out=target)
 
     def to_device(self, source: Array) -> DeviceArray:
-        return self._cupy.asarray(source)
+        with self.own_settings():
+            return self._cupy.asarray(source)
 
     def to_host(self, source: DeviceArray) -> Array:
-        return np.asarray(source.get())
+        with self.own_settings():
+            return np.asarray(source.get())
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.asarray(self._cupyx.empty_pinned(shape, dtype))

@@ -72,13 +72,6 @@ class CardOrCpuBackend(Backend):
     def device_of(cls, foreign: Any) -> str | None:
         return str(ordinal) if (ordinal := cuda_driver.ordinal_of(foreign)) else None
 
-    def in_own_settings(self, call: Callable[[], object]) -> Callable[[], object]:
-        def call_inside() -> object:
-            with self.own_settings():
-                return call()
-
-        return call if self.is_measuring else call_inside
-
     def add_note(self, note: str) -> None:
         self.record = replace(self.record, notes=(*self.record.notes, f"{self.name}: {note}"))
 
