@@ -126,7 +126,7 @@ def _in_python(verb: str, invocation: Invocation, options: Mapping[str, Argument
     arguments = [f"km.chain({', '.join(stages)})" if stages[1:] else stages[0]]
     inputs = [*map(_source, invocation.inputs)]
     settings = {name: _source(value) for name, value in invocation.settings.items()}
-    keywords = {}
+    keywords: dict[str, str] = {}
     if verb == "apply":
         arguments += inputs
         keywords |= settings
