@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelmatch.applying.batch import Request
 from kernelmatch.applying.choice import Wish
 from kernelmatch.applying.timing import prepare_job, sample_job
+from kernelmatch.backends import backend_class
 from kernelmatch.bench.bench import Bench, Checked
 from kernelmatch.bench.loop import Allowance, Stint
 from kernelmatch.lifecycle.stations import Station
@@ -32,7 +33,11 @@ class Trial:
         self.failure: Failure | None = None
         self.failed_screening = False
         self.checked = Checked()
-        self.threads: int | None = None
+        adopted = station.selection.adopted.get(name.operation)
+        is_route = adopted is not None and name in adopted.automatic
+        is_serial = is_route and name.name == backend_class(name.backend).serial_route
+        self.threads = 1 if is_serial else None
+        """Until it is measured, which not every scope does. None stands for the backend's."""
         self._verified_in: int | None = None
         self._job_ready_in: int | None = None
         self.stages: tuple[StageRecord, ...] = ()
@@ -112,7 +117,8 @@ class Trial:
     def recheck(self) -> None:
         """After timing."""
         with self._step():
-            self.threads = self.station.call(Bench.recheck, self.name, self.workload.folder)
+            measured = self.station.call(Bench.recheck, self.name, self.workload.folder)
+            self.threads = measured or self.threads
 
     def first_call(self) -> Timing:
         with self._step():
