@@ -107,6 +107,22 @@ def test_arrays_given_to_a_built_in_are_private(tmp_path):
     assert run.pictures and PNG not in (tmp_path / "run.json").read_text()
 
 
+def test_a_port_with_elements_of_an_array_keeps_no_source(tmp_path):
+    pytest.importorskip("numba")
+
+    def weighted(x, weights=X[0]):
+        return np.sqrt(x) * weights[0]
+
+    def scaled(x, gain=2.0):
+        return np.sqrt(x) * gain
+
+    out = tmp_path / "run.json"
+    run = km.verify(weighted, scaled, sizes="9x7", implementations="numba-cpu/ported", out=out)
+    assert run.ok and MARK in run.implementations[0].sources[0].text
+    assert MARK not in words_in(out.read_text())
+    assert km.load(out).implementations[1] == run.implementations[1]
+
+
 @dataclass
 class Holder:
     array: np.ndarray

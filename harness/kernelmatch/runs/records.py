@@ -77,6 +77,8 @@ class OperationRecord:
 class SourceFile:
     name: str
     text: str
+    is_private: bool = False
+    """Whether it was generated with values of the user's arrays, which a run file leaves out."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 from kernelmatch.model.settings import MOST_NUMBERS_SHOWN
 from kernelmatch.runs.invocation import Argument, Invocation
-from kernelmatch.runs.records import Case, RunRecord, Workload
+from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord, Workload
 
 _Record = TypeVar("_Record")
 
 _HIDDEN = "#"
+_LEFT_OUT = "# Left out, since it may hold values of an array that the function reads."
 # A message may come from any library or from the user's own print, so every number in it counts as
 # data unless it stands in one of these places.
 _NOT_DATA = (
@@ -57,7 +58,10 @@ class Redactor:
             shown = {key for w in workloads for key in (w.input_picture, w.reference_picture)}
             shown |= {key for c in cases for key in (c.result_picture, c.difference_picture)}
             pictures = {key: png for key, png in pictures.items() if key in shown}
-        return replace(run, workloads=workloads, cases=cases, pictures=pictures)
+        sources = [self._once(_redacted_sources, record) for record in run.implementations]
+        return replace(
+            run, implementations=sources, workloads=workloads, cases=cases, pictures=pictures
+        )
 
     def _once(self, redact: Callable[[_Record], _Record], record: _Record) -> _Record:
         if id(record) not in self._copies:
@@ -79,6 +83,11 @@ def _redacted_workload(workload: Workload) -> Workload:
         parameters=workload.parameters | dict.fromkeys(workload.derived, _HIDDEN),
         notes=tuple(map(without_values, workload.notes)),
     )
+
+
+def _redacted_sources(record: ImplementationRecord) -> ImplementationRecord:
+    files = (replace(file, text=_LEFT_OUT) if file.is_private else file for file in record.sources)
+    return replace(record, sources=tuple(files))
 
 
 def _redacted_case(case: Case) -> Case:

@@ -14,11 +14,11 @@ from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.base.units import format_size
 from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.definitions import Definition, Inputs, Operation, function_of
+from kernelmatch.model.definitions import Inputs, Operation
 from kernelmatch.model.form import Spec
 from kernelmatch.model.layout import Layout
 from kernelmatch.model.selection import Selection
-from kernelmatch.model.settings import describe_value, is_shown_in_full
+from kernelmatch.model.settings import describe_value
 from kernelmatch.model.sizes import Size
 from kernelmatch.operations.compare import identical
 from kernelmatch.operations.evaluate import call_with, generate, require_same_kinds
@@ -28,12 +28,12 @@ from kernelmatch.operations.previews import preview_png, preview_text
 from kernelmatch.operations.probes import is_refill
 from kernelmatch.operations.problem import Problem, solve, solve_probe
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.loader import bundled_root
 from kernelmatch.runs.records import ArrayRecord, Workload
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.doubts import result_doubts
 from kernelmatch.workloads.inputs import OwnInputs, read_inputs
 from kernelmatch.workloads.plan import Plan, WorkloadPlan, make_plan
+from kernelmatch.workloads.privacy import is_private, with_private_ports
 from kernelmatch.workloads.storage import Stored, store
 
 # Above this, a second reference costs more than it can find: the probes have had new values too.
@@ -66,7 +66,8 @@ class Planner:
 
     def plan(self) -> Plan:
         self._step("trying the generators and references on small inputs")
-        return make_plan(self._catalog, self._selection)
+        plan = make_plan(self._catalog, self._selection)
+        return with_private_ports(self._catalog, self._selection, plan)
 
     def prepare(self, plan: WorkloadPlan, folder: Path) -> Prepared:
         self._step(f"making the inputs and the reference for {plan.operation}")
@@ -93,7 +94,7 @@ class Planner:
         told = {**operation.defaults, **inputs.parameters, **settings}
         record = replace(
             _record(operation, plan, size, problem, notes),
-            is_private=not self._is_built_in(plan),
+            is_private=is_private(self._catalog, self._selection, plan),
             derived=tuple(
                 name
                 for name, value in problem.parameters.items()
@@ -104,19 +105,6 @@ class Planner:
         is_as_given = plan.size in (None, adopted and adopted.example_size)
         is_files = is_as_given and self._selection.files_of(plan.operation) is not None
         return Prepared(record, folder, settings, bool(problem.stored or operation.links), is_files)
-
-    def _is_built_in(self, plan: WorkloadPlan) -> bool:
-        """Whether all its data is our own. The user's code may read data from anywhere."""
-        catalog = self._catalog
-        if self._selection.inputs or not all(map(is_shown_in_full, plan.settings.values())):
-            return False
-        links = catalog.operation(plan.operation).links
-        stages = [link.operation.name for link in links] or [plan.operation]
-        datasets = (
-            catalog.datasets.get((name, plan.dataset)) for name in (plan.operation, *stages)
-        )
-        definitions: list[Definition] = [*map(catalog.operation, stages), *filter(None, datasets)]
-        return all(map(_is_bundled, definitions))
 
     def _inputs(
         self, operation: Operation, plan: WorkloadPlan, settings: Mapping[str, Any], layout: Layout
@@ -129,12 +117,6 @@ class Planner:
         settings, nodata = {**self._selection.settings, **settings}, self._selection.nodata
         inputs = read_inputs(self._catalog, operation, given, settings, nodata, plan.size)
         return inputs if plan.size is None else _resized(operation, inputs, layout, plan.size)
-
-
-def _is_bundled(definition: Definition) -> bool:
-    code = getattr(function_of(definition), "__code__", None)
-    folders = bundled_root() / "implementations", bundled_root() / "datasets"
-    return code is not None and any(map(Path(code.co_filename).is_relative_to, folders))
 
 
 def _resized(operation: Operation, inputs: Inputs, layout: Layout, size: Size) -> Inputs:
