@@ -1,6 +1,6 @@
 """`tolerance="measured"`: how far the reference itself moves when its numbers are rounded.
 
-The reference runs again in float64, and on inputs nudged up and down by the same random amounts.
+The reference runs again in more precision, and on inputs nudged up and down by the same amounts.
 A smooth result moves in opposite directions, which gives its bound. One on a threshold or a tie
 jumps on one side only, and may take either value. One that jumps the same way on both sides tests
 for an exact value, such as a code for missing data, and gets no allowance.
@@ -9,7 +9,8 @@ for an exact value, such as a code for missing data, and gets no allowance.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,16 @@ from kernelmatch.base.arrays import Array
 from kernelmatch.base.parallel import map_slices
 from kernelmatch.model.definitions import DEFAULT_ULPS
 from kernelmatch.operations.compare import Alternatives, Expectation, agrees, error_of, widened
+from kernelmatch.operations.noise import (
+    EXPONENTS,
+    STEP,
+    Pair,
+    exponents_of,
+    nudge_noise,
+    pooled,
+    rounding_error,
+    step_noise,
+)
 
 Results = tuple[Array, ...]
 Compute = Callable[[Sequence[Array], Mapping[str, Any]], Results]
@@ -29,7 +40,24 @@ _LEAST_MARGIN, _MOST_MARGIN = 1.5, 32
 _OWN_ERRORS = 8
 _FEW_TERMS = 100
 _PIECE = 1 << 17
-_EXPONENTS = 1100
+_STEPPED_PAIRS = 2
+_PLAUSIBLE_ERROR = 1e-3
+"""Of a typical result. More than this comes from thresholds, and not from rounding alone."""
+
+
+class _Reruns(NamedTuple):
+    """One result of the reference's other runs, flat and in the result's dtype."""
+
+    nudged: Sequence[Pair]
+    stepped: Sequence[Pair]
+    precise: Array
+
+    def at(self, where: Array | slice) -> "_Reruns":
+        nudged, stepped = (
+            [(up[where], down[where]) for up, down in pairs]
+            for pairs in (self.nudged, self.stepped)
+        )
+        return _Reruns(nudged, stepped, self.precise[where])
 
 
 def measured(
@@ -51,30 +79,79 @@ def measured(
     is_whole = not any(each.dtype.kind in "fc" for each in arrays)
     if is_whole and floats and attempt(cast := [a.astype(precision) for a in arrays], parameters):
         arrays = cast  # Counts that the reference turns into floats; indices would have raised.
-    wide = [widened(each) if each.dtype.kind in "fc" else each for each in arrays]
-    is_wider = any(a.dtype != b.dtype for a, b in zip(arrays, wide, strict=True))
-    precise = attempt(wide, parameters) if is_wider else None
-    del wide
-    pairs = []
-    for noise in _noises(arrays):
-        up, down = (
-            attempt(*_nudged(arrays, parameters if is_whole else {}, noise, n, parameters))
-            for n in (nudge, -nudge)
-        )
-        if up and down:
-            pairs.append((up, down))
+
+    def moved_by(amount: float, most_pairs: int | None = None) -> list[tuple[Results, Results]]:
+        movable, pairs = parameters if is_whole else {}, []
+        for noise in islice(_noises(arrays), most_pairs):
+            up, down = (
+                attempt(*_nudged(arrays, movable, noise, signed, parameters))
+                for signed in (amount, -amount)
+            )
+            if up and down:
+                pairs.append((up, down))
+        return pairs
+
     share = min(0.25, max(1 / 512, 32 / max(1, sum(each.size for each in arrays))))
     jolted = attempt(_jolted(arrays, share), parameters)
-    return [
-        _expectation(
-            result,
-            [(up[place], down[place]) for up, down in pairs],
-            precise[place] if precise else result,
-            _terms(arrays, result, jolted[place] if jolted else None, share),
-            nudge,
-        )
+    terms = [
+        _terms(arrays, result, jolted[place] if jolted else None, share)
         for place, result in enumerate(wanted)
     ]
+    del jolted
+    is_double = precision.type in (np.float64, np.complex128)
+    precise = None
+    if not is_double:
+        precise = attempt(wide, parameters) if (wide := _widened(arrays, np.float64)) else None
+    elif _can_afford_long_double(wanted, terms) and (wide := _widened(arrays, np.longdouble)):
+        precise = _if_plausible(attempt(wide, parameters), wanted)
+    wide = None
+    nudged = moved_by(nudge)
+    has_floats = any(result.dtype.kind in "fc" for result in wanted)
+    stepped = moved_by(STEP, _STEPPED_PAIRS) if is_double and has_floats else []
+
+    def reruns(place: int) -> _Reruns:
+        def flat(results: Results) -> Array:
+            with np.errstate(all="ignore"):
+                return results[place].reshape(-1).astype(wanted[place].dtype, copy=False)
+
+        near, far = ([(flat(up), flat(down)) for up, down in pairs] for pairs in (nudged, stepped))
+        return _Reruns(near, far, flat(precise or wanted))
+
+    return [
+        _expectation(result, reruns(place), terms[place], nudge)
+        for place, result in enumerate(wanted)
+    ]
+
+
+def _widened(arrays: Sequence[Array], least: type[np.floating[Any]]) -> list[Array] | None:
+    """None if no array would gain precision, as where a long double is a double."""
+    dtypes = [np.result_type(a, least) if a.dtype.kind in "fc" else a.dtype for a in arrays]
+    pairs = list(zip(arrays, dtypes, strict=True))
+    if all(array.itemsize == dtype.itemsize for array, dtype in pairs):
+        return None
+    return [array.astype(dtype, copy=False) for array, dtype in pairs]
+
+
+def _can_afford_long_double(wanted: Results, terms: Sequence[float]) -> bool:
+    """Long doubles get no BLAS, so a matrix product would take a thousand times as long.
+
+    Whole numbers, as from `sign(a @ b)`, change too seldom to tell how many terms they have.
+    """
+    floats = (result for result in wanted if result.dtype.kind in "fc")
+    return max(terms) < _FEW_TERMS and any((np.abs(r - np.rint(r)) > 0).any() for r in floats)
+
+
+def _if_plausible(precise: Results | None, wanted: Results) -> Results | None:
+    """Compiled code that expects doubles may read long doubles as nonsense, and raise nothing."""
+    with np.errstate(all="ignore"):
+        for rerun, result in zip(precise or (), wanted, strict=False):
+            is_finite = np.isfinite(result)
+            if result.dtype.kind in "fc" and is_finite.any():
+                values, others = result[is_finite], rerun[is_finite].astype(result.dtype)
+                is_near = np.abs(others - values) <= _PLAUSIBLE_ERROR * np.abs(values).max()
+                if is_near.mean() < 0.5:
+                    return None
+    return precise
 
 
 def _noises(arrays: Sequence[Array]) -> Iterator[list[Array | float]]:
@@ -124,19 +201,18 @@ def _terms(arrays: Sequence[Array], result: Array, jolted: Array | None, share: 
     return min(most, -math.log1p(-changed) / share) if 0 < changed < 0.9 else most
 
 
-def _expectation(
-    wanted: Array, pairs: list[tuple[Array, Array]], precise: Array, terms: float, nudge: float
-) -> Expectation:
+def _expectation(wanted: Array, reruns: _Reruns, terms: float, nudge: float) -> Expectation:
     if not wanted.size:
         return Expectation(wanted)
     # A kernel may add its terms in any order, and its error grows as the root of their number.
     margin = min(max(math.sqrt(terms) / 2, _LEAST_MARGIN), _MOST_MARGIN)
     flat, is_float = wanted.reshape(-1), wanted.dtype.kind in "fc"
-    with np.errstate(all="ignore"):
-        precise = precise.reshape(-1).astype(wanted.dtype)
-        runs = [[each.reshape(-1).astype(wanted.dtype, copy=False) for each in p] for p in pairs]
+    runs, precise = reruns.nudged, reruns.precise
     bound = np.zeros(flat.size, flat.real.dtype if is_float and flat.itemsize > 2 else np.float32)
-    levels = _levels(flat, runs, precise, margin, nudge) if is_float else np.zeros(2 * _EXPONENTS)
+    levels, typical = np.zeros(2 * EXPONENTS), 0.0
+    if is_float and (sample := _sample(flat)).size:
+        typical = float(np.sum(np.abs(widened(flat[sample])) / sample.size))
+        levels = _levels(flat[sample], reruns.at(sample), margin, nudge, typical)
     wander = 0.0 if is_float or terms < _FEW_TERMS else _wander_of_counts(flat, runs)
 
     def usual_bound(values: Array) -> Array:
@@ -144,14 +220,16 @@ def _expectation(
         sizes = np.nan_to_num(np.abs(widened(values)), posinf=0)
         if not is_float:
             return np.where(sizes >= 100 * wander, wander, 0)
-        return np.asarray(np.maximum(levels[_exponents(values)], margin * nudge / 4 * sizes))
+        return np.asarray(np.maximum(levels[exponents_of(values)], margin * nudge / 4 * sizes))
 
     def study(piece: slice) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
             here = flat[piece]
             bound[piece] = allowed = usual_bound(here)
             if is_float:
-                bound[piece] = np.maximum(allowed, margin * _smooth(flat, runs, piece))
+                nearby = reruns.at(piece)
+                smooth = margin * _smooth(here, nearby.nudged)
+                bound[piece] = np.max([allowed, smooth, _noise(here, nearby, margin, typical)], 0)
                 allowed = bound[piece] + DEFAULT_ULPS * widened(np.spacing(np.abs(here)))
             others = [here, precise[piece]]
             for up, down in ((a[piece], b[piece]) for a, b in runs):
@@ -175,7 +253,7 @@ def _expectation(
     return Expectation(wanted, atol, ulps=DEFAULT_ULPS, alternatives=others, is_measured=True)
 
 
-def _wander_of_counts(flat: Array, runs: list[list[Array]]) -> float:
+def _wander_of_counts(flat: Array, runs: Sequence[Pair]) -> float:
     """Large counts, as in a histogram, gain and lose so many borderline items that none is sure."""
     moved = np.max(
         [np.zeros(flat.size), *(error_of(each, flat) for p in runs for each in p)], axis=0
@@ -190,45 +268,60 @@ def _opposed(up: Array, down: Array, wanted: Array) -> Array:
     return np.asarray((np.sign(rise) * np.conj(np.sign(fall))).real < 0)
 
 
-def _smooth(flat: Array, runs: list[list[Array]], where: slice) -> Array:
-    here = flat[where]
-    moved = np.zeros(here.size)
-    for up, down in ((a[where], b[where]) for a, b in runs):
-        least = np.minimum(error_of(up, here), error_of(down, here))
-        moved = np.maximum(moved, np.where(_opposed(up, down, here) & np.isfinite(least), least, 0))
+def _smooth(wanted: Array, runs: Sequence[Pair]) -> Array:
+    moved = np.zeros(wanted.size)
+    for up, down in runs:
+        least = np.minimum(error_of(up, wanted), error_of(down, wanted))
+        is_smooth = _opposed(up, down, wanted) & np.isfinite(least)
+        moved = np.maximum(moved, np.where(is_smooth, least, 0))
     return moved
 
 
-def _exponents(values: Array) -> Array:
-    """Zero has a place of its own."""
-    exponents = np.frexp(np.abs(widened(values)))[1].clip(2 - _EXPONENTS, _EXPONENTS - 1)
-    return np.asarray(np.where(values == 0, 0, _EXPONENTS + exponents))
-
-
-def _levels(
-    flat: Array, runs: list[list[Array]], precise: Array, margin: float, nudge: float
-) -> Array:
-    """The bound for results of each magnitude. One element's movement may be small by chance."""
-    some = slice(None, None, max(1, flat.size // _SMALL) | 1)
-    with np.errstate(all="ignore"):
-        own_error = np.nan_to_num(error_of(precise[some], flat[some]), posinf=0)
-        smooth, exponents = _smooth(flat, runs, some), _exponents(flat[some])
-    is_finite = np.isfinite(flat[some])
-    if not (found := np.unique(exponents[is_finite])).size:
-        return np.zeros(2 * _EXPONENTS)
-    if (
-        all(np.array_equal(each[some], flat[some], equal_nan=True) for p in runs for each in p)
-        and not own_error.any()
+def _noise(wanted: Array, reruns: _Reruns, margin: float, typical: float) -> Array:
+    """The bound that the reference's own rounding errors call for."""
+    nudged, stepped, precise = reruns
+    bound = np.zeros(wanted.size)
+    for factor, error in (
+        (max(margin, _OWN_ERRORS), nudge_noise(wanted, nudged)),
+        (max(margin, _OWN_ERRORS), step_noise(wanted, stepped)),
+        (_OWN_ERRORS, rounding_error(wanted, precise, nudged)),
     ):
+        bound = np.maximum(bound, np.where(error <= _PLAUSIBLE_ERROR * typical, factor * error, 0))
+    return bound
+
+
+def _sample(flat: Array) -> Array:
+    """The indices of some finite elements, among which is every magnitude that occurs."""
+    spaced = np.arange(0, flat.size, max(1, flat.size // _SMALL) | 1)
+    if spaced.size < flat.size:
+        is_missing = np.bincount(exponents_of(flat[spaced]), minlength=2 * EXPONENTS) == 0
+
+        def missing(piece: slice) -> Array:
+            with np.errstate(all="ignore"):
+                return piece.start + np.flatnonzero(is_missing[exponents_of(flat[piece])])
+
+        spaced = np.concatenate([spaced, *map_slices(missing, flat.size, _PIECE)])
+    return np.asarray(spaced[np.isfinite(flat[spaced])])
+
+
+@np.errstate(all="ignore")
+def _levels(values: Array, reruns: _Reruns, margin: float, nudge: float, typical: float) -> Array:
+    """The bound for results of each magnitude. One element's movement may be small by chance."""
+    own_error = np.nan_to_num(error_of(reruns.precise, values), posinf=0)
+    if not own_error.any() and all(np.array_equal(r, values) for p in reruns.nudged for r in p):
         # Nothing could be nudged, as with no input. A typical result's rounding has to serve.
-        return np.full(
-            2 * _EXPONENTS, margin * nudge / 4 * np.median(np.abs(flat[some][is_finite]))
-        )
-    spreads = margin * smooth, max(margin, _OWN_ERRORS) * own_error
-    typical = [max(np.median(each[exponents == e]) for each in spreads) for e in found]
+        return np.full(2 * EXPONENTS, margin * nudge / 4 * np.median(np.abs(values)))
+    exponents = exponents_of(values)
+    order = np.argsort(exponents, kind="stable")
+    found, starts = np.unique(exponents[order], return_index=True)
+    groups = np.split(order, starts[1:])
+    spreads = margin * _smooth(values, reruns.nudged), max(margin, _OWN_ERRORS) * own_error
+    medians = [max(np.median(spread[group]) for spread in spreads) for group in groups]
+    noise, usual = _noise(values, reruns, margin, typical), _OWN_ERRORS * nudge / _NUDGE_EPSILONS
+    levels = np.maximum(medians, pooled(noise, groups, found, usual))
     if found[0] == 0 and len(found) > 1:  # Exact zeros say nothing about small values.
-        return np.array([typical[0], *np.interp(range(1, 2 * _EXPONENTS), found[1:], typical[1:])])
-    return np.asarray(np.interp(range(2 * _EXPONENTS), found, typical))
+        return np.array([levels[0], *np.interp(range(1, 2 * EXPONENTS), found[1:], levels[1:])])
+    return np.asarray(np.interp(range(2 * EXPONENTS), found, levels))
 
 
 def _slack(values: Array) -> Array:
