@@ -19,8 +19,13 @@ from kernelmatch.operations.evaluate import first_accepted, generate, require_sa
 from kernelmatch.operations.layout import cached_layout, layout_of, specialised
 from kernelmatch.operations.probe_sizes import probe_sizes
 from kernelmatch.operations.problem import Problem, solve_probe
+from kernelmatch.operations.uninitialised import reads_uninitialised
 
 _OTHER_SEEDS = range(1, 9)
+
+
+class UndefinedResultError(KernelmatchError):
+    """A probe has no right answer, because the reference reads uninitialised memory on it."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,17 @@ class Probes:
         """Other values for the same buffers, with another answer; None if there are none."""
         if self.operation.known_layout:  # Its one probe is of full size.
             return None
-        others = (_sized(self.operation, self.settings, self.usual, n) for n in _OTHER_SEEDS)
-        return next((each for each in others if is_refill(self.ordinary, each)), None)
+        return next((each for each in self._reseeded() if is_refill(self.ordinary, each)), None)
 
     @property
     def reseeded_form_differs(self) -> bool:
         """Whether the shape of a result depends on the values."""
-        others = (_sized(self.operation, self.settings, self.usual, n) for n in _OTHER_SEEDS)
-        return any(each.form != self.ordinary.form for each in others)
+        return any(each.form != self.ordinary.form for each in self._reseeded())
+
+    def _reseeded(self) -> Iterator[Problem]:
+        for seed in _OTHER_SEEDS:
+            with suppress(UndefinedResultError):
+                yield _sized(self.operation, self.settings, self.usual, seed)
 
     @cached_property
     def variations(self) -> list[Problem]:
@@ -68,7 +76,7 @@ class Probes:
         for change, arrays in mixes.items():
             with suppress(Exception):  # The mix is no valid input.
                 inputs = Inputs(arrays, first.parameters)
-                found.append(solve_probe(self.operation, f"{first.label} with {change}", inputs))
+                found.append(_solved(self.operation, f"{first.label} with {change}", inputs))
         return [each for each in found if is_refill(first, each)]
 
     @cached_property
@@ -85,7 +93,7 @@ class Probes:
                     f"{first.label} with {name}={value}",
                     Inputs(first.arrays, first.parameters),
                 )
-                problem = solve_probe(self.operation, label, inputs, {name: value})
+                problem = _solved(self.operation, label, inputs, {name: value})
                 is_set = problem.parameters[name] == value and not problem.is_empty
                 if is_set and (problem.form != first.form or not problem.accepts(old)):
                     yield problem
@@ -104,16 +112,25 @@ class Probes:
 
     @property
     def skipped(self) -> list[str]:
-        """Sizes that the operation itself does not accept."""
+        """Sizes and edge cases on which the operation itself has no answer."""
         refused = [each for each in self.awkward_sizes if each not in self._awkward]
-        return [*map(format_size, (*self.refused_sizes, *refused))]
+        undefined = [label for label, problem in self._edge_cases.items() if problem is None]
+        return [*map(format_size, (*self.refused_sizes, *refused)), *undefined]
 
     @cached_property
+    def _edge_cases(self) -> dict[str, Problem | None]:
+        found: dict[str, Problem | None] = {}
+        for name, generator in self.operation.edge_cases.items():
+            label = f"the edge case '{name}'"
+            try:
+                found[label] = _make(self.operation, self.settings, generator, self.usual, label)
+            except UndefinedResultError:
+                found[label] = None
+        return found
+
+    @property
     def edge_cases(self) -> list[Problem]:
-        return [
-            _make(self.operation, self.settings, generator, self.usual, f"the edge case '{name}'")
-            for name, generator in self.operation.edge_cases.items()
-        ]
+        return [problem for problem in self._edge_cases.values() if problem]
 
     def require_sound_edge_cases(self) -> None:
         dtypes = [each.dtype for each in self.ordinary.arrays]
@@ -162,9 +179,19 @@ def _make(
     inputs = generate(operation, generator, size, seed)
     # An edge case may exist to try one parameter value, so its own values come first.
     own = {} if generator is operation.inputs else inputs.parameters
-    return solve_probe(
-        operation, label, inputs, {k: v for k, v in settings.items() if k not in own}
-    )
+    return _solved(operation, label, inputs, {k: v for k, v in settings.items() if k not in own})
+
+
+def _solved(
+    operation: Operation, label: str, inputs: Inputs, settings: Mapping[str, Any] | None = None
+) -> Problem:
+    problem = solve_probe(operation, label, inputs, settings)
+    if reads_uninitialised(operation, problem):
+        raise UndefinedResultError(
+            f"the result of {operation.name} depends on uninitialised memory, on {label}; "
+            "fill all of any np.empty, or use np.zeros"
+        )
+    return problem
 
 
 def _require_elements(operation: Operation, problem: Problem) -> None:
