@@ -85,6 +85,7 @@ class Bench:
         self._kernels: dict[ImplementationId, Compiled] = {}
         self._probes: tuple[object, Probes] | None = None
         self._loaded: _Loaded | None = None
+        self._repeated: set[tuple[ImplementationId, Path]] = set()
         np.seterr(all="ignore")
         self._backend.allow_small_inputs()
         # After the backend, so that a file that compiles as it loads finds the chosen device.
@@ -161,11 +162,15 @@ class Bench:
         """Verify on a workload."""
         stored, loaded = fetch(folder), self._load(folder)
         with self._verifier(name) as verifier:
-            got = verifier.check(loaded.rig, stored.refill)
-        loaded.last, problem = name, stored.problem
+            got, problem = verifier.check(loaded.rig, stored.refill), stored.problem
+            picture = preview_png(got[0], problem.expectation.wanted) if stored.pictured else ""
+            checked = Checked(picture, preview_text(*got), problem.count_excused(got))
+            if (name, folder) not in self._repeated:
+                verifier.check_many_calls(loaded.rig, got)
+        self._repeated.add((name, folder))
+        loaded.last = name
         loaded.unchecked.clear()
-        picture = preview_png(got[0], problem.expectation.wanted) if stored.pictured else ""
-        return Checked(picture, preview_text(*got), problem.count_excused(got))
+        return checked
 
     def sample(
         self, name: ImplementationId, folder: Path, scope: str, allowance: Allowance, on_gpu: int

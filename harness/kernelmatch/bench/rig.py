@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -164,6 +165,19 @@ class Rig(Buffers):
             nbytes = sum(each.nbytes for each in (*self.form.inputs, *self.form.results))
             if _COPIES_TO_SPARE * nbytes < self.backend.free_memory():
                 self.precedent = Precedent(self.backend)
+
+    @contextmanager
+    def repeating(self, call: Call) -> Iterator[None]:
+        """Keep a call's results, which have just passed, as the precedent for a while."""
+        had_precedent = self.precedent is not None
+        if self._is_filled_by(call):
+            self.expect_repeats()
+        self.set_precedent(call)
+        try:
+            yield
+        finally:
+            if not had_precedent:  # Its memory may be needed for the timing.
+                self.precedent = None
 
     def set_precedent(self, call: Call) -> None:
         """Its results have just passed, with the inputs intact."""

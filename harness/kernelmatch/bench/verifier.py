@@ -18,6 +18,7 @@ from kernelmatch.base.units import format_size
 from kernelmatch.bench.buffers import Compiled
 from kernelmatch.bench.calling import POISONS, ZEROS, Poison, byte_of, results_of
 from kernelmatch.bench.faults import WrongResultError, locate, require_intact, wrong_values
+from kernelmatch.bench.races import INTERMITTENT, WORN_OUT, CallCost, require_repeatable
 from kernelmatch.bench.rig import Rig
 from kernelmatch.model.declaring import require_arguments
 from kernelmatch.model.definitions import Kernel, Operation
@@ -78,6 +79,7 @@ class Verifier:
         self._passed_before: Problem | None = None
         self._threads_before = set(threading.enumerate())
         self._returned: object = None
+        self._cost = CallCost()
 
     def screen(self, probes: Probes) -> Probes:
         """Returns those that it used."""
@@ -157,6 +159,10 @@ class Verifier:
         self._judge(rig, got := self._result(rig, POISONS[1], held=True))
         return got
 
+    def check_many_calls(self, rig: Rig, passed: Results) -> None:
+        """Straight after `check`, with its results. A race may need the full size to show."""
+        require_repeatable(rig, self._compiled, passed, self._cost, self._on_step)
+
     def judge_last_call(self, rig: Rig) -> None:
         """Of many. This kernel must be the one that ran last."""
         self._on_step(f"checking {rig.problem.label} after many calls")
@@ -191,7 +197,8 @@ class Verifier:
     ) -> Results:
         """Of one call. The next call overwrites them."""
         self._on_step(f"checking {rig.problem.label}")
-        got, self._returned = results_of(rig, self._compiled, poison, held, if_new)
+        with self._cost:
+            got, self._returned = results_of(rig, self._compiled, poison, held, if_new)
         return got
 
     def _call_many_times(self, rig: Rig) -> None:
@@ -234,8 +241,7 @@ class Verifier:
         got = _copies(got)
         self._require_seen_work(rig, mismatch, got)
         if late or self._has_gone_wrong():
-            fault = "right at first but wrong after many calls"
-            raise WrongResultError(fault, rig.problem, mismatch, got)
+            raise WrongResultError(WORN_OUT, rig.problem, mismatch, got)
         if mismatch.result >= len(rig.form.outputs):
             self._require_updating(rig, mismatch, got)
         elif not self._compiled.returns:
@@ -267,8 +273,7 @@ class Verifier:
         for _ in range(_RACE_TRIES):
             if not rig.problem.accepts(self._result(rig, POISONS[1], held=True)):
                 raise WrongResultError(_UNSEEN_WORK, rig.problem, mismatch, got, _UNSEEN_ADVICE)
-        fault = "right on some calls and wrong on others, as with a race, a cache or another thread"
-        raise WrongResultError(fault, rig.problem, mismatch, got)
+        raise WrongResultError(INTERMITTENT, rig.problem, mismatch, got)
 
     def _require_updating(self, rig: Rig, mismatch: Mismatch, got: Results) -> None:
         place = rig.form.updates[mismatch.result - len(rig.form.outputs)]

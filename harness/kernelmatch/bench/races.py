@@ -1,0 +1,80 @@
+"""Looks for a race by checking many calls on the full-size data, outside the clock."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from kernelmatch.backends.base import Backend
+from kernelmatch.base.arrays import Array
+from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.calling import POISONS, results_of
+from kernelmatch.bench.faults import WrongResultError, require_intact
+from kernelmatch.bench.rig import Rig
+from kernelmatch.operations.compare import identical
+
+CALLS = 66
+"""A fault that spoils one call in ten escapes them all with a probability of 0.9**66, or 0.1%."""
+SERIAL_SECONDS, CONCURRENT_SECONDS = 1.0, 30.0
+INTERMITTENT = "right on some calls and wrong on others, as with a race, a cache or another thread"
+WORN_OUT = "right at first but wrong after many calls"
+
+_BUSY_SHARE = 0.05
+_FURTHER_CALLS = 4
+
+
+class CallCost:
+    """How long the last call took, and whether any call kept other threads busy."""
+
+    def __init__(self) -> None:
+        self.seconds, self.used_threads = 0.0, False
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter(), time.process_time(), time.thread_time()
+
+    def __exit__(self, *error: object) -> None:
+        wall, process, thread = self._began
+        self.seconds = time.perf_counter() - wall
+        in_process = time.process_time() - process
+        self.used_threads |= in_process - (time.thread_time() - thread) > _BUSY_SHARE * in_process
+
+
+def seconds_for_repeats(backend: Backend, cost: CallCost) -> float:
+    """Little for code that cannot race, since a slow baseline would take up most of a run.
+
+    The threads under NumPy are those of BLAS, and immutable arrays leave nothing to race for.
+    """
+    is_concurrent = backend.device.is_gpu or cost.used_threads
+    can_race = is_concurrent and backend.is_mutable and backend.name != "numpy"
+    return CONCURRENT_SECONDS if can_race else SERIAL_SECONDS
+
+
+def require_repeatable(
+    rig: Rig,
+    compiled: Compiled,
+    passed: Sequence[Array],
+    cost: CallCost,
+    on_step: Callable[[str], object],
+) -> None:
+    """`passed` are the results of the last call. Only results with other bits need judging."""
+    deadline = time.perf_counter() + seconds_for_repeats(rig.backend, cost)
+    if cost.seconds > deadline - time.perf_counter():
+        return
+    passed = [result.copy() for result in passed]
+
+    def new_results(number: int) -> list[Array]:
+        on_step(f"checking many calls on {rig.problem.label}")
+        with cost:
+            got, _ = results_of(rig, compiled, POISONS[number % 2], if_new=True)
+        return [] if all(map(identical, got, passed)) else got
+
+    with rig.repeating(rig.call_of(compiled)):
+        for number in range(CALLS):
+            if (got := new_results(number)) and (mismatch := rig.problem.mismatch(got)):
+                got = [result.copy() for result in got]
+                require_intact(rig)
+                later = map(new_results, range(_FURTHER_CALLS))
+                recovers = any(not again or rig.problem.accepts(again) for again in later)
+                fault = INTERMITTENT if recovers else WORN_OUT
+                raise WrongResultError(fault, rig.problem, mismatch, got)
+            if time.perf_counter() + cost.seconds > deadline:
+                break
+        require_intact(rig)
