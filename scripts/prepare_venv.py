@@ -148,7 +148,7 @@ def main(named: set[str]) -> None:
         # The pip that comes with Python 3.11 takes twice as long as the pinned one.
         for command in ([*PIP_INSTALL, "pip"], [*pip_install(extras), "--no-compile"]):
             if subprocess.run([*command, "--quiet"], cwd=ROOT).returncode:
-                sys.exit("pip failed; see its message above. The pins are for Python 3.11 to 3.13.")
+                sys.exit("pip failed; see its message above. The pins are for Python 3.11 to 3.14.")
         write_bytecode()
         state.recipe, state.extras = recipe, sorted(extras)
         state.save()
