@@ -7,7 +7,7 @@ import linecache
 import marshal
 from collections.abc import Callable
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -26,7 +26,28 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
             return _restored, (marshal.dumps(value), linecache.getlines(value.co_filename))
-        return super().reducer_override(value)
+        try:
+            return super().reducer_override(value)
+        except NameError:
+            # cloudpickle evaluates annotations, which from Python 3.14 on may name nothing.
+            if not isinstance(value, FunctionType):
+                raise
+            return super().reducer_override(_without_annotations(value))
+
+
+def _without_annotations(function: FunctionType) -> FunctionType:
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in (
+        "__name__",
+        "__qualname__",
+        "__module__",
+        "__doc__",
+        "__defaults__",
+        "__kwdefaults__",
+        "__dict__",
+    ):
+        setattr(copy, name, getattr(function, name))
+    return copy
 
 
 def _restored(marshalled: bytes, lines: list[str]) -> CodeType:
