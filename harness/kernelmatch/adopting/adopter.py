@@ -12,6 +12,7 @@ from kernelmatch.adopting.finding import Function, load_function, place_of
 from kernelmatch.adopting.given import (
     Given,
     arguments_for,
+    calls_for,
     require_fit_for_its_place,
     spent_settings,
 )
@@ -125,7 +126,12 @@ class Adopter:
         self._step("reading the examples")
         read: list[str] = []
         given = Given(selection.inputs, selection.settings, selection.varied, selection.nodata)
-        arguments = arguments_for(plain, function, given, self._catalog, read)
+        calls = calls_for(plain, function, given, self._catalog, read)
+        arguments = arguments_for(plain, function, given, self._catalog, calls).as_examples()
+        for stored in (*calls[0].positional, *calls[0].named.values()) if calls else ():
+            if stored.is_video:
+                stored.sources[0].remark("only its first frame is used")
+            read += [note for source in stored.sources for note in source.notes]
         self._step(f"calling {plain.name}")
         with in_plugins_folder():
             study, notes = study_function(plain.name, function, arguments, selection.tolerance)

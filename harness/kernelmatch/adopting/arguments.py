@@ -3,7 +3,7 @@
 import inspect
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelmatch.adopting.examples import as_example
 from kernelmatch.adopting.finding import Function
-from kernelmatch.base.arrays import Array
+from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import count, listed
 from kernelmatch.model.settings import typed_settings
@@ -38,6 +38,13 @@ class Arguments:
     def parameters(self) -> dict[str, Any]:
         return {k: v for k, v in self.values.items() if not isinstance(v, np.ndarray)}
 
+    def with_arrays(self, arrays: Sequence[Array]) -> "Arguments":
+        return replace(self, values={**self.values, **dict(zip(self.arrays, arrays, strict=True))})
+
+    def as_examples(self) -> "Arguments":
+        """With its arrays as the verifier and the kernels need them."""
+        return self.with_arrays([*map(native, self.arrays.values())])
+
 
 def bind_examples(
     name: str,
@@ -45,11 +52,19 @@ def bind_examples(
     examples: Sequence[Any],
     settings: Mapping[str, Any],
     varied: Mapping[str, Sequence[Any]],
+    is_exact: bool = False,
 ) -> Arguments:
-    """With no example, each argument that lacks a value gets a random float32 image."""
+    """With no example, each argument that lacks a value gets a random float32 image.
+
+    Settings are read as the command line's text is, unless they are `is_exact` Python values.
+    """
     declared = declared_arguments(name, function, len(examples))
     chosen = {k: [v] for k, v in settings.items()} | dict(varied)
-    named = {a.name: _value_for(a, chosen[a.name]) for a in declared if a.name in chosen}
+    named = {
+        a.name: settings[a.name] if is_exact else _value_for(a, chosen[a.name])
+        for a in declared
+        if a.name in chosen
+    }
     waiting, given = list(examples), {}
     for argument in declared:
         if waiting and not (argument.name in named and isinstance(waiting[0], np.ndarray)):
@@ -109,7 +124,7 @@ def _value_for(argument: Parameter, choices: Sequence[Any]) -> Any:
     if default is argument.empty or type(default) is int:
         if is_fraction and isinstance(read[0], int):
             return float(read[0])
-        if is_fraction or default is argument.empty:
+        if isinstance(read[0], float) or default is argument.empty:
             return as_example(name, read[0])
     return as_example(name, typed_settings({name: choices[0]}, {name: default})[name])
 

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.adopting.arguments import Arguments
 from kernelmatch.adopting.finding import Function
-from kernelmatch.base.arrays import NUMERIC_KINDS, Array, repeats_memory
+from kernelmatch.base.arrays import NUMERIC_KINDS, Array, native, repeats_memory
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.tracebacks import describe_error
 from kernelmatch.model.form import Form, Spec, as_results
@@ -39,70 +39,94 @@ def finite_share(results: Sequence[Array]) -> float:
 
 
 def observe(name: str, function: Function, arguments: Arguments) -> Behaviour:
-    """Two calls, unless it writes to an input without changing it."""
-    examples = arguments.arrays
+    """Calls it twice, to see that it is deterministic, and more often if it writes to an input."""
+    behaviour, first = observe_once(name, function, arguments)
+    if not all(result.size for result in first):
+        raise KernelmatchError(f"{name} has an empty result on these examples; give others")
+    try:
+        answer, given = _call(function, arguments, behaviour.updates)
+    except Exception as error:
+        raise _refused(name, arguments, error, is_repeat=True) from None
+    second = checked_results(name, answer, [given[key] for key in behaviour.updates])
+    notes = (*_require_repeatable(name, first, second), *behaviour.notes)
+    return replace(behaviour, notes=notes)
 
-    def call(writable: Collection[str]) -> tuple[Any, dict[str, Array]]:
-        given = {k: a.copy() if k in writable else a.view() for k, a in examples.items()}
-        for key, array in given.items():
-            array.flags.writeable = key in writable
-        named = {**arguments.values, **given}
-        with np.errstate(all="ignore"):
-            return function(*[named.pop(each) for each in arguments.positional], **named), given
+
+def observe_once(
+    name: str, function: Function, arguments: Arguments
+) -> tuple[Behaviour, list[Array]]:
+    """Also returns that call's results: what it returned, and then the inputs that it updated."""
+    examples = arguments.arrays
 
     def can_be_read_only(key: str) -> bool:
         with suppress(Exception):
-            call(examples.keys() - {key})
+            _call(function, arguments, examples.keys() - {key})
             return True
         return False
 
-    began = time.thread_time()
+    began, writable = time.thread_time(), set[str]()
     try:
-        answer, given = call(examples)
-    except (Exception, SystemExit) as error:
-        raise _refused(name, arguments, error) from None
-    seconds = time.thread_time() - began
-    updates = [key for key in examples if not identical(given[key], examples[key])]
-    if answer is None and not updates:  # The examples may be a steady state.
-        updates = [key for key in examples if not can_be_read_only(key)]
-    # Copied, since it may hand out one buffer twice.
-    first = [each.copy() for each in _results(name, answer, given, updates)]
-    try:
-        answer, given = call(updates)
-    except Exception:
-        changed, updates = updates, [k for k in examples if k in updates or not can_be_read_only(k)]
+        answer, given = _call(function, arguments, writable)
+    except (Exception, SystemExit):
+        began, writable = time.thread_time(), set(examples)
         try:
-            first = [each.copy() for each in _results(name, *call(updates), updates)]
-            answer, given = call(updates)
-        except Exception as error:
-            raise _refused(name, arguments, error, is_repeat=changed == updates) from None
-    results = _results(name, answer, given, updates)
-    notes = [*_require_repeatable(name, first, results)]
-    outputs = results[: len(results) - len(updates)]
+            answer, given = _call(function, arguments, writable)
+        except (Exception, SystemExit) as error:
+            raise _refused(name, arguments, error) from None
+    seconds = time.thread_time() - began
+    changed = [k for k in examples if not identical(native(given[k]), native(examples[k]))]
+    # The results are copied first, since a later call may write to the same buffer.
+    returned = [(item, np.array(item)) for item in checked_results(name, answer, [])]
+    # An input that is written to counts even if its values stay the same, as in a steady state.
+    updates = [k for k in examples if k in changed or (writable and not can_be_read_only(k))]
+    updated = [given[key] for key in updates]
+    outputs = [pair for pair in returned if not any(pair[0] is array for array in updated)]
+    results = [*(copy for _, copy in outputs), *updated]
+    if not results:
+        raise KernelmatchError(
+            f"{name} returns nothing and changes none of these examples; return its result"
+        )
     has_views = any(
-        repeats_memory(each) or any(np.may_share_memory(each, a) for a in given.values())
-        for each in outputs
+        repeats_memory(output) or any(np.may_share_memory(output, a) for a in given.values())
+        for output, _ in outputs
     )
-    if has_views:
-        notes.append(f"{name} returns a view, so its times include a copy of that")
     is_tuple = isinstance(as_results(answer), tuple) and bool(outputs)
     form = Form(
-        tuple(Spec(key, a.shape, a.dtype) for key, a in examples.items()),
+        tuple(Spec(key, a.shape, a.dtype.newbyteorder("=")) for key, a in examples.items()),
         tuple(
-            Spec(f"out{n}" if is_tuple else "out", a.shape, a.dtype) for n, a in enumerate(outputs)
+            Spec(f"out{n}" if is_tuple else "out", a.shape, a.dtype.newbyteorder("="))
+            for n, (a, _) in enumerate(outputs)
         ),
         is_tuple,
         tuple(map([*examples].index, updates)),
     )
-    return Behaviour(
+    behaviour = Behaviour(
         tuple(updates),
         has_views,
         dict if isinstance(answer, Mapping) else list if isinstance(answer, list) else None,
         form,
         finite_share(results),
         seconds,
-        tuple(notes),
+        (f"{name} returns a view, so its times include a copy of that",) if has_views else (),
     )
+    return behaviour, results
+
+
+def _call(
+    function: Function, arguments: Arguments, writable: Collection[str]
+) -> tuple[Any, dict[str, Array]]:
+    """On copies, since `ufunc.at` and some compiled code write even to a read-only array."""
+    given = {key: own_copy(array) for key, array in arguments.arrays.items()}
+    for key, array in given.items():
+        array.flags.writeable = key in writable
+    named = {**arguments.values, **given}
+    with np.errstate(all="ignore"):
+        return function(*[named.pop(key) for key in arguments.positional], **named), given
+
+
+def own_copy(array: Array) -> Array:
+    """In native byte order, and in the same memory order, on which a sum's rounding depends."""
+    return array.astype(array.dtype.newbyteorder("="))
 
 
 def _refused(
@@ -118,23 +142,17 @@ def _refused(
     return KernelmatchError(f"{name} fails {what}: {summary}; {fix}\n{detail}".rstrip())
 
 
-def _results(name: str, answer: Any, given: dict[str, Array], updates: list[str]) -> list[Array]:
-    updated = [given[each] for each in updates]
+def checked_results(name: str, answer: Any, updated: Sequence[Array]) -> list[Array]:
+    """What a call returned, as arrays, followed by the inputs that it updated."""
     results = []
-    for each in (*without(as_results(answer), updated), *updated):
-        is_plain = not isinstance(each, tuple | list | np.ma.MaskedArray)
-        if not is_plain or np.asarray(each).dtype.kind not in NUMERIC_KINDS:
+    for item in (*without(as_results(answer), updated), *updated):
+        is_plain = not isinstance(item, tuple | list | np.ma.MaskedArray)
+        if not is_plain or np.asarray(item).dtype.kind not in NUMERIC_KINDS:
             raise KernelmatchError(
-                f"{name} returns a {type(each).__name__}, which cannot be verified; return plain "
+                f"{name} returns a {type(item).__name__}, which cannot be verified; return plain "
                 "numeric arrays or numbers, several as one tuple"
             )
-        results.append(np.asarray(each))
-    if not results:
-        raise KernelmatchError(
-            f"{name} returns nothing and changes none of these examples; return its result"
-        )
-    if not all(each.size for each in results):
-        raise KernelmatchError(f"{name} has an empty result on these examples; give others")
+        results.append(np.asarray(item))
     return results
 
 

@@ -1,6 +1,7 @@
-"""Example arguments, from files or from Python, as they are stored."""
+"""Telling a function's array arguments from its parameters, and reading them as examples."""
 
 import numbers
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 
 from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import with_holes
@@ -24,37 +24,15 @@ def is_array(value: Any) -> bool:
 def is_data(value: Any) -> bool:
     """Among examples: an array, its frames or its files, and not a parameter."""
     is_frames = isinstance(value, tuple) and bool(value) and all(map(is_array, value))
-    return isinstance(value, str) or is_array(value) or is_frames
+    return isinstance(value, str | os.PathLike) or is_array(value) or is_frames
 
 
-def read_examples(given: Sequence[Any], nodata: float | None, notes: list[str]) -> list[Any]:
-    """Text names files. A folder or a pattern is one array: the stack of its frames."""
-    examples = []
-    for number, each in enumerate(given, 1):
-        if isinstance(each, str):
-            sources = with_holes(open_sources([each], "plane", notes), nodata)
-            examples.append(_stacked(each, sources))
-            notes += [note for source in sources for note in source.notes]
-        else:
-            examples.append(as_example(f"example {number}", each, nodata))
-    return examples
-
-
-def as_example(name: str, value: Any, nodata: float | None = None) -> Any:
+def as_example(name: str, value: Any) -> Any:
     if not is_array(value):
         return value
     if isinstance(value, np.ndarray) and not value.size:
         raise KernelmatchError(f"{name} is empty; give an array with at least one element")
-    source = ArraySource(name, value, "plane")
-    return stored_array(with_holes([source], nodata)[0]).reshape(source.shape)
-
-
-def stored_array(source: Source) -> Array:
-    source.check_frame_size()
-    if not source.is_video:
-        return native(source.whole())
-    source.remark("only its first frame is used")
-    return native(np.array(next(iter(source.frames()))))
+    return ArraySource(name, value, "plane").whole()
 
 
 def first_frame(stack: Any, nodata: float | None) -> Array:
@@ -72,10 +50,3 @@ def label_of(given: Sequence[Any]) -> str:
         return "examples"
     first = paths[0].name or paths[0].resolve().name
     return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"
-
-
-def _stacked(name: str, sources: Sequence[Source]) -> Array:
-    if len({each.shape for each in sources}) > 1:
-        raise KernelmatchError(f"the files of {name} differ in shape; give frames of one shape")
-    arrays = [stored_array(each) for each in sources]
-    return arrays[0] if len(arrays) == 1 else np.stack(arrays)

@@ -3,20 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.adopting.arguments import Arguments, bind_examples, declared_arguments
-from kernelmatch.adopting.examples import (
-    as_example,
-    first_frame,
-    is_array,
-    is_data,
-    read_examples,
-    stored_array,
-)
+from kernelmatch.adopting.examples import as_example, first_frame, is_array, is_data
 from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.base.arrays import Array
@@ -31,6 +25,8 @@ from kernelmatch.operations.evaluate import evaluate, generate, parameters_for
 from kernelmatch.operations.layout import cached_layout, small_inputs
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.inputs import size_of_inputs
+from kernelmatch.workloads.opening import NUMBER
+from kernelmatch.workloads.stored import StoredCall, StoredInput, is_path, open_calls
 
 _MOST_PLANES = 4
 
@@ -41,45 +37,102 @@ class Given:
     settings: Mapping[str, Any]
     varied: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     nodata: float | None = None
-    is_series: bool = False
+    per_file: bool = False
     """Whether each file is to get a result of its own, even in a folder."""
+    is_exact: bool = False
+    """Whether the settings are Python values that the function must get as they are."""
+
+
+def calls_for(
+    plain: PlainFunction, function: Function, given: Given, catalog: Catalog, notes: list[str]
+) -> list[StoredCall]:
+    """The user's inputs as calls of the function; none if a chain gives it its first arrays."""
+    if plain.before or _is_mapped(plain, catalog):
+        return []
+    settings, inputs = _own(plain, given.settings), given.inputs
+    declared = declared_arguments(plain.name, function, len(inputs))
+    unnamed = [a for a in declared if a.name not in {**settings, **given.varied}]
+    needed = sum(argument.default is argument.empty for argument in unnamed)
+    are_files = bool(inputs) and all(map(is_path, inputs))
+    per_file = are_files and needed <= 1 and (given.per_file or len(inputs) > len(unnamed))
+    if are_files and given.per_file and not per_file:
+        inputs = _one_file_each(plain.name, inputs, needed, len(unnamed))
+    named = _named_arrays(declared, settings, given.is_exact)
+    return open_calls([*filter(is_data, inputs)], named, per_file, given.nodata, notes)
 
 
 def arguments_for(
-    plain: PlainFunction, function: Function, given: Given, catalog: Catalog, notes: list[str]
+    plain: PlainFunction,
+    function: Function,
+    given: Given,
+    catalog: Catalog,
+    calls: Sequence[StoredCall],
 ) -> Arguments:
-    """Only a stage needs the catalog, which must hold the stages before it."""
-    settings = _own(plain, given.settings)
+    """For the first of `calls_for`. A stage's catalog must hold the stages before it."""
+    call = calls[0] if calls else None
+    settings, varied = _own(plain, given.settings), _own(plain, given.varied)
     declared = declared_arguments(plain.name, function, len(given.inputs))
-    required = [each.name for each in declared if each.default is each.empty]
-    files = {k: os.fspath(v) for k, v in settings.items() if k in required and _is_file(v)}
-    settings |= zip(files, read_examples([*files.values()], given.nodata, notes), strict=True)
-    varied = _own(plain, given.varied)
-    free = [each for each in required if each not in settings and each not in varied]
-    is_mapped = not plain.before and any(_takes_a_stack(catalog, each) for each in plain.after)
-    are_files = bool(given.inputs) and all(isinstance(each, str) for each in given.inputs)
-    is_surplus = len(free) == 1 and len(given.inputs) > len(declared) - len(files)
-    if plain.before:
-        named = {a.name: settings[a.name] for a in declared if is_array(settings.get(a.name))}
-        arrays = {name: as_example(name, value) for name, value in named.items()}
-        examples, resized = _handed_on(plain, given, catalog, arrays, len(free))
+    named = _named_arrays(declared, settings, given.is_exact)
+    stored = (call or open_calls((), named, False, given.nodata, [])[0]).named
+    settings |= {name: _example(array) for name, array in stored.items()}
+    required = [a.name for a in declared if a.default is a.empty]
+    free = sum(name not in settings and name not in varied for name in required)
+    if call:
+        examples = _with_arrays(given.inputs, call)
+    elif plain.before:
+        arrays = {name: settings[name] for name in stored}
+        examples, resized = _handed_on(plain, given, catalog, arrays, free)
         settings |= resized
-    elif is_mapped and given.inputs:
-        examples = _with_one_frame(given, len(free))
-    elif are_files and (given.is_series or is_surplus):
-        examples = [*map(stored_array, _sources(given.inputs, given)[: len(free) or None])]
     else:
-        examples = read_examples(given.inputs, given.nodata, notes)
-    arguments = bind_examples(plain.name, function, examples, settings, varied)
+        examples = _with_one_frame(given, free) if given.inputs else []
+    arguments = bind_examples(plain.name, function, examples, settings, varied, given.is_exact)
     if plain.before:  # Its examples are our own samples, whose lengths the user never saw.
         arguments = replace(arguments, may_be_lengths=())
-    leading = [*arguments.arrays][: len(examples) if plain.before else is_mapped]
-    if misplaced := [name for name in leading if name in settings]:
+    from_chain = [] if call else [*arguments.arrays][: len(examples) if plain.before else 1]
+    if misplaced := [name for name in from_chain if name in settings]:
         raise KernelmatchError(
             f"in {plain.chain}, the first arrays of {plain.name} come from the chain, so "
             f"{misplaced[0]} cannot be given by name; move it after them"
         )
     return arguments
+
+
+def _named_arrays(
+    declared: Sequence[Parameter], settings: Mapping[str, Any], is_exact: bool
+) -> dict[str, Any]:
+    """The settings that are arrays, or files for arguments that have no default."""
+
+    def is_input(argument: Parameter, value: Any) -> bool:
+        if is_exact and isinstance(value, list):  # A list of numbers stays a list.
+            return any(_is_file(item) or getattr(item, "ndim", 0) for item in value)
+        return is_array(value) or (argument.default is argument.empty and _is_file(value))
+
+    given = (argument for argument in declared if argument.name in settings)
+    return {a.name: settings[a.name] for a in given if is_input(a, settings[a.name])}
+
+
+def _one_file_each(name: str, inputs: Sequence[Any], least: int, most: int) -> list[str]:
+    """Nothing is stacked when results go to a folder, so a folder or pattern gives its files."""
+    sources = open_sources([*map(os.fspath, inputs)], "plane", [])
+    if len(sources) > max(most, len(inputs)):
+        raise KernelmatchError(
+            f"{name} takes {least} arrays, but these are {len(sources)} files; give one for each, "
+            "or all but one by name (--param NAME=FILE), or one file as --out to stack each folder"
+        )
+    return [f"{s.path}[{s.selector}]" if s.selector else str(s.path) for s in sources]
+
+
+def _with_arrays(inputs: Sequence[Any], call: StoredCall) -> list[Any]:
+    """The positional arguments, with the call's arrays where the user gave data."""
+    arrays = [*map(_example, call.positional)]
+    if all(map(is_data, inputs)):
+        return arrays
+    return [arrays.pop(0) if is_data(value) else value for value in inputs]
+
+
+def _example(stored: StoredInput) -> Array:
+    example: Array = as_example(stored.sources[0].name, stored.example())
+    return example
 
 
 def require_fit_for_its_place(plain: PlainFunction, study: FunctionStudy) -> None:
@@ -104,8 +157,15 @@ def _own(plain: PlainFunction, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_file(value: Any) -> bool:
-    text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    """A number stays a number, even if a file or a folder happens to have that name."""
+    if not is_path(value) or NUMBER.fullmatch(text := os.fspath(value)):
+        return False
     return os.path.lexists(text.partition("[")[0]) or os.path.lexists(text)
+
+
+def _is_mapped(plain: PlainFunction, catalog: Catalog) -> bool:
+    """Whether it is a chain's first stage, and gets each frame of a later stage's stack."""
+    return not plain.before and any(_takes_a_stack(catalog, name) for name in plain.after)
 
 
 def _takes_a_stack(catalog: Catalog, name: str) -> bool:
@@ -129,7 +189,8 @@ def _with_one_frame(given: Given, free: int) -> list[Any]:
     stack = inputs[0] if isinstance(inputs[0], list | tuple) and inputs[0] else inputs[:taken]
     names = [os.fspath(each) for each in stack if isinstance(each, str | os.PathLike)]
     first = _sources(names, given)[0] if names else stack[0]
-    return [first_frame(first, given.nodata), *read_examples(inputs[taken:], given.nodata, [])]
+    (others,) = open_calls([*filter(is_data, inputs[taken:])], {}, False, given.nodata, [])
+    return [first_frame(first, given.nodata), *_with_arrays(inputs[taken:], others)]
 
 
 def _handed_on(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kernelmatch.adopting.arguments import Arguments
-from kernelmatch.adopting.behaviour import finite_share, observe
+from kernelmatch.adopting.behaviour import finite_share, observe, observe_once
 from kernelmatch.adopting.finding import Function
 from kernelmatch.adopting.patience import TooSlowError, giving_up_after
 from kernelmatch.adopting.study import FunctionStudy, Values
@@ -59,6 +59,16 @@ def study_function(
     cached = ", and a cached result would pass" * (study.values == "same")
     notes.append(f"{name} {why}, so only the data that is timed is verified{cached}")
     return replace(study, known_layout=_layout(study)), notes
+
+
+def study_one_call(
+    name: str, function: Function, arguments: Arguments
+) -> tuple[FunctionStudy, list[Array]]:
+    """For a function that only NumPy will run, and so needs no probes. Also returns its results."""
+    behaviour, results = observe_once(name, function, arguments)
+    ties = possible_ties(arguments, [spec.shape for spec in behaviour.form.results])[0]
+    study = FunctionStudy(name, arguments, behaviour, ties, "same", is_resizable=False)
+    return replace(study, known_layout=_layout(study)), results
 
 
 def has_sound_probes(operation: Operation) -> bool:

@@ -5,44 +5,49 @@ from __future__ import annotations
 import logging
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import partial
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.adopting.arguments import declared_arguments
+from kernelmatch.adopting.finding import Function
+from kernelmatch.adopting.given import Given
+from kernelmatch.applying.catalogs import Plugin, catalog_with
 from kernelmatch.applying.choice import Choice, InheritedBackendError, Wish, choice_for
 from kernelmatch.applying.engine import Engine
 from kernelmatch.applying.forked import apply_in_worker, one_at_a_time
+from kernelmatch.applying.functions import FunctionJob, function_in_file
 from kernelmatch.applying.on_device import (
     apply_on_device,
     choice_where_they_lie,
+    downloaded,
     is_on_device,
     require_room_in,
+    require_writable,
     stand_in,
 )
 from kernelmatch.applying.results import Results
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import count
-from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.result import whole
 from kernelmatch.model.chain import Chain
 from kernelmatch.model.definitions import Definition, Implementation, Operation
 from kernelmatch.model.functions import PlainFunction, placed
-from kernelmatch.model.sources import Sources
+from kernelmatch.model.tolerance import stated_tolerance
 from kernelmatch.plugins.carrying import is_plain_function, name_of, row_of
-from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.tuned import earlier_run, tuned_in
 from kernelmatch.workloads.jobs import Worklist, list_jobs
 from kernelmatch.workloads.metadata import condensed
 from kernelmatch.workloads.opening import open_inputs
-
-Plugin = str | os.PathLike[str] | Definition
+from kernelmatch.workloads.stored import is_path
 
 _log = logging.getLogger("kernelmatch")
 
@@ -63,7 +68,8 @@ def apply(
 
     Several results come as a tuple. Inputs that it updates come last, and yours stay as they are.
 
-    The implementation is compiled and verified on small cases once in each process.
+    The implementation is compiled and verified once in each process, and again if its code changes.
+    Your own code's first result for each shape and dtype is compared with its reference's.
 
     operation: a name, a decorated operation, a chain, or a plain NumPy function.
     arrays: the inputs in order, of any dtype and memory order; masked values count as NaN.
@@ -74,7 +80,8 @@ def apply(
     plugins: files, folders, or decorated operations and implementations.
     out: an array to put the result in, or a tuple of them.
     parameters: the operation's own, such as `dx=30`; or inputs by name, such as `dark=0`; or
-        `nodata`, the value that marks holes, unless the operation has a parameter of that name.
+        `nodata`, the value that marks holes, and a plain function's `rtol` and `atol`, unless it
+        has a parameter of that name.
     """
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     own = [each for each in (*stages, implementation) if isinstance(each, Definition)]
@@ -88,68 +95,83 @@ def apply(
         None if device is None else str(device),
         None if from_run is None else earlier_run(from_run),
     )
-    with one_at_a_time():
-        inputs, values = list(arrays), dict(parameters)
-        catalog = _catalog([*given, *own], tuple(each.name for each in functions))
-        if functions:
-            from kernelmatch.applying.functions import adopt_for_arrays
-
-            passed = [each for each in stages if callable(each) and is_plain_function(each)]
-            catalog, inputs, values = adopt_for_arrays(
-                functions, passed, catalog, arrays, values, wish
-            )
-        chosen = catalog.operation(names[0] if names else functions[0].name)
+    awaited = tuple(function.name for function in functions)
+    with one_at_a_time(), catalog_with([*given, *own], awaited) as catalog:
         notes: list[str] = []
-        if wish.run is not None:
-            known, catalog = catalog.notes, catalog.with_tuned(tuned_in(wish.run))
-            notes += catalog.notes[len(known) :]
-
-        if out is not None and "out" in (*chosen.defaults, *chosen.input_names):
-            values["out"], out = out, None
-        for each in _as_tuple(out):
-            if not (is_on_device(each) or (isinstance(each, np.ndarray) and each.flags.writeable)):
-                raise KernelmatchError(
-                    "out must be an array that can be written to, or a tuple of them"
-                )
+        passed = [stage for stage in stages if callable(stage) and is_plain_function(stage)]
+        loaded = {f: function_in_file(f) if f.path else passed.pop(0) for f in functions}
+        name = names[0] if names else functions[0].name
+        keywords = _keywords_of(catalog, name, loaded)
+        if out is not None and "out" in keywords:
+            parameters["out"], out = out, None
+        for target in _as_tuple(out):
+            require_writable(target)
+        call = _Call(arrays, parameters, keywords, wish, _as_tuple(out), notes)
         try:
-            firsts = [each[0] for each in inputs if isinstance(each, list | tuple) and each]
-            is_remote = any(
-                map(is_on_device, [*inputs, *firsts, *values.values(), *_as_tuple(out)])
-            )
-            compute = _compute_on_device if is_remote else _compute
-            results = compute(catalog, chosen, inputs, values, wish, _as_tuple(out), notes)
+            if functions:
+                results = _apply_functions(catalog, loaded, call)
+            else:
+                results = _apply_operation(catalog, catalog.operation(name), call)
         except InheritedBackendError:
             named = {"backend": backend, "device": device, "from_run": wish.run, **parameters}
-            named |= {"out": values["out"]} if "out" in values else {}
-            made = apply_in_worker(apply, (operation, implementation, tuple(given)), arrays, named)
-            results = _delivered(chosen, _as_tuple(made), _as_tuple(out))
+            definitions = operation, implementation, tuple(given)
+            made = apply_in_worker(apply, definitions, arrays, named, [*loaded.values()])
+            results = _delivered(name, _as_tuple(made), _as_tuple(out))
     for note in condensed(notes):
         warnings.warn(note, stacklevel=2)
     return tuple(results) if len(results) > 1 else results[0]
 
 
+@dataclass(frozen=True)
+class _Call:
+    """The arguments of `apply`."""
+
+    arrays: Sequence[Any]
+    parameters: Mapping[str, Any]
+    keywords: Collection[str]
+    """The names that the operation takes. Our own options give way to them."""
+    wish: Wish
+    out: tuple[Any, ...]
+    notes: list[str]
+
+    def option(self, name: str) -> Any:
+        return None if name in self.keywords else self.parameters.get(name)
+
+    def without(self, *options: str) -> dict[str, Any]:
+        ours = set(options).difference(self.keywords)
+        return {name: value for name, value in self.parameters.items() if name not in ours}
+
+    @property
+    def is_on_device(self) -> bool:
+        firsts = [array[0] for array in self.arrays if isinstance(array, list | tuple) and array]
+        return any(map(is_on_device, [*self.arrays, *firsts, *self.parameters.values(), *self.out]))
+
+    @property
+    def nodata(self) -> float | None:
+        if (nodata := self.option("nodata")) is None:
+            return None
+        if not isinstance(nodata, Real):
+            raise KernelmatchError(
+                f"nodata={nodata!r} is no number; give the value that marks holes"
+            )
+        if self.is_on_device:
+            raise KernelmatchError("nodata= does not take arrays on a device; set the holes to NaN")
+        return float(nodata)
+
+
+def _keywords_of(
+    catalog: Catalog, name: str, functions: Mapping[PlainFunction, Function]
+) -> set[str]:
+    """A function's `out=None` is left out, since it means what ours does."""
+    stages = {stage for f in functions for stage in (*f.before, *f.after)} if functions else {name}
+    operations = [catalog.operation(stage) for stage in stages - catalog.awaited if stage.strip()]
+    keywords = {key for stage in operations for key in (*stage.defaults, *stage.input_names)}
+    declared = (a for plain, f in functions.items() for a in declared_arguments(plain.name, f, 0))
+    return keywords | {a.name for a in declared if not (a.name == "out" and a.default is None)}
+
+
 def _as_tuple(arrays: Any) -> tuple[Any, ...]:
     return () if arrays is None else arrays if isinstance(arrays, tuple) else (arrays,)
-
-
-def _listed(
-    catalog: Catalog,
-    operation: Operation,
-    arrays: Sequence[Any],
-    parameters: Mapping[str, Any],
-    notes: list[str],
-) -> Worklist:
-    settings = dict(parameters)
-    nodata = None if "nodata" in operation.defaults else settings.pop("nodata", None)
-    if not isinstance(nodata, Real | None):
-        raise KernelmatchError(f"nodata={nodata!r} is no number; give the value that marks holes")
-    holes = None if nodata is None else float(nodata)
-    assumed: list[str] = []
-    opened = open_inputs(catalog, operation, arrays, settings, notes, holes)
-    plan = list_jobs(catalog, operation, opened, assumed)
-    if any(source.path for source in plan.sources):
-        notes += assumed  # An array has no header, so its caller knows that defaults apply.
-    return plan
 
 
 def _logged(choice: Choice) -> Choice:
@@ -158,35 +180,73 @@ def _logged(choice: Choice) -> Choice:
     return choice
 
 
-def _compute(
-    catalog: Catalog,
-    operation: Operation,
-    arrays: Sequence[Any],
-    parameters: Mapping[str, Any],
-    wish: Wish,
-    out: tuple[Any, ...],
-    notes: list[str],
-) -> Sequence[Array]:
-    plan = _listed(catalog, operation, arrays, parameters, notes)
-    engine, job = Engine(plan, _logged(choice_for(catalog, plan, wish))), plan.jobs[0]
+def _apply_operation(catalog: Catalog, operation: Operation, call: _Call) -> Sequence[Any]:
+    """Stand-ins take the places of arrays on a device while the job is checked."""
+    if call.wish.run is not None:
+        known, catalog = catalog.notes, catalog.with_tuned(tuned_in(call.wish.run))
+        call.notes.extend(catalog.notes[len(known) :])
+    settings = {name: stand_in(value) for name, value in call.without("nodata").items()}
+    notes: list[str] = []
+    opened = open_inputs(
+        catalog, operation, [*map(stand_in, call.arrays)], settings, call.notes, call.nodata
+    )
+    plan = list_jobs(catalog, operation, opened, notes)
+    if any(source.path for source in plan.sources):
+        call.notes.extend(notes)  # An array has no header, so its caller knows that defaults apply.
+    if call.is_on_device:
+        inputs = _inputs_in_order(plan, call.arrays, call.parameters)
+        choice = choice_where_they_lie(catalog, plan, call.wish, [*inputs, *call.out])
+        return apply_on_device(plan.jobs[0], _logged(choice), inputs, call.out)
+    return _computed(plan, Engine(plan, _logged(choice_for(catalog, plan, call.wish))), call)
+
+
+def _apply_functions(
+    catalog: Catalog, functions: Mapping[PlainFunction, Function], call: _Call
+) -> Sequence[Any]:
+    def given(convert: Callable[[Any], Any]) -> Given:
+        inputs = [os.fspath(v) if is_path(v) else convert(v) for v in call.arrays]
+        settings = {k: convert(v) for k, v in call.without("nodata", "rtol", "atol").items()}
+        return Given(inputs, settings, nodata=call.nodata, is_exact=True)
+
+    tolerance = stated_tolerance(call.option("rtol"), call.option("atol"), has_functions=True)
+    download = partial(given, downloaded) if call.is_on_device else None
+    job = FunctionJob(
+        functions, given(stand_in), catalog, call.wish, tolerance, call.notes, download
+    )
+    if call.is_on_device:
+        positional = [call.arrays[place] for place in job.input_places]
+        inputs = _inputs_in_order(job.plan, positional, call.parameters)
+        return job.attempt(
+            lambda choice: apply_on_device(job.plan.jobs[0], _logged(choice), inputs, call.out),
+            partial(choice_where_they_lie, arrays=[*inputs, *call.out]),
+        )
+    engine = Engine(job.plan, _logged(job.choice()), with_stage=job.with_stage)
+    results = _computed(job.plan, engine, call)
+    if job.form and job.form.is_scalars and not call.out:
+        # The engine carries a tuple of numbers as one array.
+        numbers = zip(np.moveaxis(results[0], -1, 0), job.form.outputs, strict=True)
+        return [(n if spec.dtype.kind == "c" else n.real).astype(spec.dtype) for n, spec in numbers]
+    return results
+
+
+def _computed(plan: Worklist, engine: Engine, call: _Call) -> Sequence[Array]:
+    job = plan.jobs[0]
     is_series = len(plan.jobs) > 1 or job.lead.is_series
-    with closing(engine.work(None if is_series or job.green_and_blue else out)) as work:
+    with closing(engine.work(None if is_series or job.green_and_blue else call.out)) as work:
         made = Results(plan.operation, work)
-        calls = [[*map(whole, values)] for each in plan.jobs for values in made.of(each)]
-    if len({tuple(each.shape for each in call) for call in calls}) > 1:
+        calls = [[*map(whole, values)] for job in plan.jobs for values in made.of(job)]
+    if len({tuple(result.shape for result in results) for results in calls}) > 1:
         raise KernelmatchError("the files differ in shape; call km.apply once for each")
     for line in plan.settled():
         _log.info("%s", line)
     if made.frames is not None:
         _log.info("%s used", count(made.frames, "frame"))
-    notes += [note for source in plan.sources for note in source.notes]
+    call.notes.extend(note for source in plan.sources for note in source.notes)
     results = [*map(np.stack, zip(*calls, strict=True))] if is_series else calls[0]
-    return _delivered(operation, results, out)
+    return _delivered(plan.asked.name, results, call.out)
 
 
-def _delivered(
-    operation: Operation, results: Sequence[Array], out: tuple[Any, ...]
-) -> Sequence[Array]:
+def _delivered(operation: str, results: Sequence[Array], out: tuple[Any, ...]) -> Sequence[Array]:
     if not out:
         return results
     require_room_in(operation, results, out)
@@ -196,49 +256,15 @@ def _delivered(
     return out
 
 
-def _compute_on_device(
-    catalog: Catalog,
-    operation: Operation,
-    arrays: Sequence[Any],
-    parameters: Mapping[str, Any],
-    wish: Wish,
-    out: tuple[Any, ...],
-    notes: list[str],
-) -> Sequence[Any]:
-    """Stand-ins take the arrays' places while the job is checked as any other is."""
-    if "nodata" in parameters and "nodata" not in operation.defaults:
-        raise KernelmatchError("nodata= does not take arrays on a device; set the holes to NaN")
-    named = {name: stand_in(value) for name, value in parameters.items()}
-    plan = _listed(catalog, operation, [*map(stand_in, arrays)], named, notes)
+def _inputs_in_order(
+    plan: Worklist, arrays: Sequence[Any], parameters: Mapping[str, Any]
+) -> list[Any]:
+    """For a call on a device, which takes the caller's arrays as they are."""
     free = [name for name in plan.operation.input_names if name not in parameters]
     if len(free) != len(arrays) or plan.calls > 1 or plan.jobs[0].green_and_blue:
         raise KernelmatchError(
-            f"on a device, {operation.name} takes one array for each input ({', '.join(free)}); "
+            f"on a device, {plan.asked.name} takes one array for each input ({', '.join(free)}); "
             "give a stack as one array, and colours one at a time"
         )
     by_name = {**parameters, **dict(zip(free, arrays, strict=True))}
-    inputs = [by_name[name] for name in plan.operation.input_names]
-    choice = _logged(choice_where_they_lie(catalog, plan, wish, [*inputs, *out]))
-    return apply_on_device(plan.jobs[0], choice, inputs, out)
-
-
-def _catalog(plugins: Sequence[Plugin], awaited: tuple[str, ...] = ()) -> Catalog:
-    paths = tuple(str(Path(p).resolve()) for p in plugins if not isinstance(p, Definition))
-    loaded = _loaded(paths, awaited)
-    own = [each for each in dict.fromkeys(plugins) if isinstance(each, Definition)]
-    if not own:
-        return loaded
-    catalog = loaded.copy()
-    for each in own:
-        if isinstance(each, Implementation):  # The caller's takes the place of its namesake.
-            catalog.own.add(each.id)
-            catalog.implementations.pop(each.id, None)
-    catalog.add(own)
-    return catalog
-
-
-@lru_cache(maxsize=16)
-@in_plugins_folder()
-def _loaded(paths: tuple[str, ...], awaited: tuple[str, ...] = ()) -> Catalog:
-    """Kept, because compiled kernels are found by the objects that a load makes."""
-    return load_catalog(Sources(paths), awaited)
+    return [by_name[name] for name in plan.operation.input_names]

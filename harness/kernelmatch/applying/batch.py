@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.applying.choice import Wish, choice_for
-from kernelmatch.applying.engine import Done, Engine
+from kernelmatch.applying.choice import Choice, Wish, choice_for
+from kernelmatch.applying.engine import Done, Engine, WithStage
 from kernelmatch.applying.stream import Stream
 from kernelmatch.applying.target import Target
+from kernelmatch.backends import backend_class
 from kernelmatch.base.parallel import behind
 from kernelmatch.base.progress import Progress
-from kernelmatch.base.workdir import plugins_have_moved
-from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.workloads.jobs import Worklist, list_jobs
+from kernelmatch.base.workdir import in_plugins_folder, plugins_have_moved
+from kernelmatch.model.functions import PlainFunction
+from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.sources import Sources
+from kernelmatch.model.tolerance import Tolerance
+from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.workloads.jobs import Worklist, plan_jobs
 from kernelmatch.workloads.metadata import condensed
-from kernelmatch.workloads.opening import open_inputs
 
 
 @dataclass(frozen=True)
@@ -37,17 +43,55 @@ class Request:
 
 
 def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
-    say, notes = progress.say, list(catalog.notes)
+    notes = list(catalog.notes)
     plan = list_files(catalog, request, notes)
+    _carry_out(plan, request, progress, notes, partial(choice_for, catalog, plan, request.wish))
+
+
+def apply_functions_to_files(
+    stages: Sequence[PlainFunction],
+    sources: Sources,
+    request: Request,
+    tolerance: Tolerance | None,
+    progress: Progress,
+) -> None:
+    """As `apply_files`, for a plain function or a chain that holds some."""
+    from kernelmatch.adopting.given import Given
+    from kernelmatch.applying.functions import FunctionJob, function_in_file
+
+    stages = [replace(stage, path=str(Path(stage.path).resolve())) for stage in stages]
+    functions = {stage: function_in_file(stage) for stage in stages}
+    with in_plugins_folder():
+        catalog = load_catalog(sources, [stage.name for stage in stages])
+    if request.wish.backend in BACKENDS:  # Only now, since a file may set CUDA_VISIBLE_DEVICES.
+        backend_class(request.wish.backend).start_opening(request.wish.device)
+    out = Path(request.out).expanduser()
+    per_file = request.out.endswith(("/", os.sep)) or out.is_dir()
+    given = Given(request.inputs, request.settings, nodata=request.nodata, per_file=per_file)
+    notes = list(catalog.notes)
+    job = FunctionJob(functions, given, catalog, request.wish, tolerance, notes)
+    _carry_out(job.plan, request, progress, notes, job.choice, job.with_stage)
+
+
+def _carry_out(
+    plan: Worklist,
+    request: Request,
+    progress: Progress,
+    notes: list[str],
+    choose: Callable[[], Choice],
+    with_stage: WithStage | None = None,
+) -> None:
+    say = progress.say
     target = Target(plan, request.out, request.overwrite, request.also_read)
-    choice = choice_for(catalog, plan, request.wish)
+    choice = choose()
     for line in choice.describe():
         say(f"Using {line}")
-    engine = Engine(plan, choice, progress, target.folder or target.path.parent)
-    say("Verified on small cases")
+    engine = Engine(plan, choice, progress, target.folder or target.path.parent, with_stage)
+    if with_stage is None:
+        say("Verified on small cases")
     if settled := plan.settled():
         say(f"With {', '.join(settled)}")
-    shown = set(condensed(notes))
+    shown, told = set(condensed(notes)), len(notes)
     for note in condensed(notes):
         say(f"Note: {note}")
     stream = Stream(plan, choice, progress)
@@ -56,18 +100,17 @@ def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
         write_results(engine, stream, target)
     finally:
         later = [*(note for source in plan.sources for note in source.notes), *stream.notes]
-        for note in condensed(later):
+        for note in condensed([*notes[told:], *later]):
             if note not in shown:
                 say(f"Note: {note}")
+    if engine.has_checked_data:
+        say("Verified on your data: the first result for each shape and dtype")
     say(stream.summary(target.path, time.perf_counter() - started))
 
 
 def list_files(catalog: Catalog, request: Request, notes: list[str]) -> Worklist:
     operation = catalog.operation(request.operation)
-    opened = open_inputs(
-        catalog, operation, request.inputs, request.settings, notes, request.nodata
-    )
-    return list_jobs(catalog, operation, opened, notes)
+    return plan_jobs(catalog, operation, request.inputs, request.settings, notes, request.nodata)
 
 
 def write_results(engine: Engine, stream: Stream, target: Target) -> None:

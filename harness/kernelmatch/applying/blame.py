@@ -13,6 +13,8 @@ from kernelmatch.bench.returned import BadReturnError
 from kernelmatch.bench.verifier import WrongResultError
 from kernelmatch.model.definitions import Implementation, Operation
 
+ANOTHER = "choose another backend or implementation"
+
 
 class ImplementationError(KernelmatchError):
     """The implementation, and not the user's input, is at fault: it is wrong or it failed."""
@@ -20,7 +22,7 @@ class ImplementationError(KernelmatchError):
 
 @contextmanager
 def blaming(implementation: Implementation) -> Iterator[None]:
-    advice = "choose another backend or implementation"
+    advice = ANOTHER
     try:
         with in_plugins_folder():
             yield

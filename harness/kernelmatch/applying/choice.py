@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
@@ -13,14 +13,15 @@ from kernelmatch.base.forks import was_imported_before_fork
 from kernelmatch.base.units import format_seconds
 from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.model.failure import FAULTS
-from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.libraries import BACKENDS, BASELINE
 from kernelmatch.model.scopes import JOB, ROUNDTRIP, STAGED
 from kernelmatch.model.selection import select_among
 from kernelmatch.model.sizes import Size, elements_in
 from kernelmatch.model.space import configuration_of
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.plugins.chains import joined, rank_by_name
+from kernelmatch.plugins.chains import SERIAL, joined, rank_by_name
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.statistics import summarise
 from kernelmatch.runs.tuned import INTERRUPTED, tuned_in
@@ -52,6 +53,8 @@ class Choice:
     reason: str
     before: tuple[Choice, ...] = ()
     """Where it is a chain with `via` in front, the two that were joined."""
+    untrusted: frozenset[ImplementationId] = frozenset()
+    """It, or those of its parts, that come from the user's code and are checked on their data."""
 
     @property
     def title(self) -> str:
@@ -77,7 +80,8 @@ def choice_for(catalog: Catalog, plan: Worklist, wish: Wish) -> Choice:
         return main
     via, own = _choose_via(catalog, main, wish, size, plan.nbytes), main.implementation
     both = joined(plan.operation, own.backend, own.name, via.implementation, own)
-    return Choice(plan.operation, both, main.backend, main.reason, (via, main))
+    untrusted = via.untrusted | main.untrusted
+    return Choice(plan.operation, both, main.backend, main.reason, (via, main), untrusted)
 
 
 def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbytes: int) -> Choice:
@@ -105,10 +109,26 @@ def choose(catalog: Catalog, operation: Operation, wish: Wish, size: Size, nbyte
         there = {each.name: each.label for each in wish.run.backends} if wish.run else {}
         if there.get(backend.name, backend.record.label) != backend.record.label:
             reason += "; that run was made on another device"
-        return Choice(operation, implementation, backend, reason)
+        untrusted = _untrusted(catalog, operation, implementation)
+        return Choice(operation, implementation, backend, reason, untrusted=untrusted)
     causes = " or ".join(f"{name} ({error.cause})" for name, error in absent.items())
     fix = next(iter(absent.values())).fix if len(absent) == 1 else "see `kernelmatch doctor`"
     raise UnavailableError(f"{operation.name} cannot run on {causes}", fix)
+
+
+def is_plain_call(operation: Operation, implementation: Implementation) -> bool:
+    """Whether the implementation is the user's function itself, run by NumPy."""
+    is_route = implementation.name == backend_class(BASELINE).route
+    return bool(operation.function) and implementation.backend == BASELINE and is_route
+
+
+def _untrusted(
+    catalog: Catalog, operation: Operation, implementation: Implementation
+) -> frozenset[ImplementationId]:
+    stages = [link.operation for link in operation.links] if implementation.parts else [operation]
+    parts = zip(stages, implementation.parts or [implementation], strict=True)
+    own = (part.id for stage, part in parts if not is_plain_call(stage, part))
+    return frozenset(catalog.own.intersection(own))
 
 
 def _tunes_only_stages(run: RunRecord, operation: Operation) -> bool:
@@ -136,7 +156,7 @@ def _choose_via(catalog: Catalog, main: Choice, wish: Wish, size: Size, nbytes: 
     offered = any(each.backend == name for each in catalog.implementations_of(via.name))
     if offered and (wish.backend or not main.backend.shares_host_memory):
         found = choose(catalog, via, Wish(name, device=wish.device), size, nbytes)
-        return Choice(via, found.implementation, found.backend, f"feeds {main.operation.name}")
+        return replace(found, reason=f"feeds {main.operation.name}")
     return choose(catalog, via, Wish(), size, nbytes)
 
 
@@ -149,9 +169,9 @@ def _by_rule(
             each for each in candidates if not BACKENDS[each.backend].is_host
         ] or candidates
 
-    def rank(each: Implementation) -> tuple[int, int]:
+    def rank(each: Implementation) -> tuple[int, ...]:
         place = backend_class(each.backend).rank(nbytes, eight_bit)
-        return place, rank_by_name(each)
+        return place, rank_by_name(each), each.name == SERIAL
 
     for each in sorted(candidates, key=rank):
         if wish.implementation or wish.backend or wish.device:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,17 +13,21 @@ import numpy as np
 
 from kernelmatch.applying.blame import ImplementationError, asking
 from kernelmatch.applying.choice import Choice
+from kernelmatch.applying.direct import DirectStage
 from kernelmatch.applying.reading import Portion, Reader
-from kernelmatch.applying.stage import stage_for
-from kernelmatch.base.arrays import Array, Frames
+from kernelmatch.applying.stage import Stage, stage_for
+from kernelmatch.backends.base import Backend
+from kernelmatch.base.arrays import Array, Frames, Held
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.parallel import ahead
 from kernelmatch.base.progress import Progress
+from kernelmatch.base.text import count
 from kernelmatch.base.workdir import plugins_have_moved
 from kernelmatch.bench.conveyor import Load
 from kernelmatch.model.definitions import Inputs
 from kernelmatch.operations.deriving import parameters_from_few
 from kernelmatch.operations.evaluate import parameters_for
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.shapes import conformed
 from kernelmatch.workloads.doubts import input_doubts
 from kernelmatch.workloads.jobs import Job, Worklist
@@ -36,6 +40,15 @@ class Done(NamedTuple):
     window: slice | None
     frames: int | None
     """How many were stacked. A video's header only estimates that."""
+    title: str
+    """The full name of the implementation that made them."""
+
+
+class _Started(NamedTuple):
+    portion: Portion
+    load: Load
+    stage: AnyStage
+    title: str
 
 
 def _fit(out: Sequence[Array], load: Load) -> bool:
@@ -50,8 +63,13 @@ def _fit(out: Sequence[Array], load: Load) -> bool:
     return is_plain and not overlaps and [(each.shape, each.dtype) for each in out] == wanted
 
 
+AnyStage = Stage | DirectStage
+WithStage = Callable[[Sequence[Held], Callable[[Choice, AnyStage], Load]], Load]
+"""Given a call's arrays, calls the function with a stage for them, and may then try another."""
+
+
 class Engine:
-    """Making one compiles and verifies the chosen implementation."""
+    """Making one compiles and verifies the chosen implementation, unless `with_stage` will."""
 
     def __init__(
         self,
@@ -59,30 +77,44 @@ class Engine:
         choice: Choice,
         progress: Progress | None = None,
         scratch: Path | None = None,
+        with_stage: WithStage | None = None,
     ) -> None:
-        self._plan, self._operation, self._stage = plan, plan.operation, stage_for(choice)
+        self._plan, self._operation = plan, plan.operation
+        if with_stage is None:
+            only = stage_for(choice)
+            self._with_stage: WithStage = lambda _, start: start(choice, only)
+        else:
+            self._with_stage = with_stage
         free, is_host = choice.backend.free_memory(), choice.backend.shares_host_memory
         self.reader = Reader(plan, free, is_host, scratch, progress or Progress())
         self._derived: dict[object, Mapping[str, Any] | None] = {}
-        self._job, self._backend = plan.jobs[0], choice.backend
+        self._job = plan.jobs[0]
+        self._stage: AnyStage | None = None
+        self.has_checked_data = False
+        """Whether a result has been compared with the reference's, now or in an earlier call."""
 
     def work(self, out: Sequence[Array] | None = None) -> Generator[Done | None, None, None]:
         """For each of the reader's portions. `out` takes the results of one call, if it fits."""
-        waiting: deque[tuple[Portion, Load] | None] = deque()
+        waiting: deque[_Started | None] = deque()
         try:
             with self._minding_memory(), closing(self._portions()) as portions:
                 try:
                     for portion in portions:
-                        waiting.append((portion, self._start(portion, out)) if portion else None)
+                        waiting.append(self._start(portion, out) if portion else None)
                         yield from self._finished(waiting)
                 except KernelmatchError:  # The results before a bad file are still good.
-                    self._stage.finish()
+                    self._finish()
                     yield from self._finished(waiting)
                     raise
-                self._stage.finish()
+                self._finish()
                 yield from self._finished(waiting)
         finally:
-            self._stage.rest()
+            if self._stage:
+                self._stage.rest()
+
+    def _finish(self) -> None:
+        if self._stage:
+            self._stage.finish()
 
     def _portions(self) -> Generator[Portion | None, None, None]:
         self.reader.needs_whole_lead = self._without_lead(self._plan.jobs[0]) is None
@@ -94,9 +126,34 @@ class Engine:
             warnings.filterwarnings("ignore", module="astropy")
             yield from ahead(self.reader.portions(), 2)
 
-    def _start(self, portion: Portion, out: Sequence[Array] | None) -> Load:
-        job, arrays, stage = portion.job, portion.arrays, self._stage
-        self._job = job
+    def _start(self, portion: Portion, out: Sequence[Array] | None) -> _Started:
+        self._job, titles = portion.job, []
+
+        def start(choice: Choice, stage: AnyStage) -> Load:
+            if self._stage and stage is not self._stage:
+                self._stage.finish()
+                self._stage.rest()
+            self._stage = stage
+            titles.append(choice.title)
+            return self._start_on(stage, choice.backend, portion, out)
+
+        try:
+            load = self._with_stage(portion.arrays, start)
+        except KernelmatchError as error:
+            name = portion.job.lead.first.name
+            if len(self._plan.jobs) == 1 or name in str(error):
+                raise
+            is_fault = isinstance(error, ImplementationError)
+            kind = ImplementationError if is_fault else KernelmatchError
+            raise kind(f"on {name}, {error}") from error
+        assert self._stage
+        self.has_checked_data |= self._stage.has_checked_data
+        return _Started(portion, load, self._stage, titles[-1])
+
+    def _start_on(
+        self, stage: AnyStage, backend: Backend, portion: Portion, out: Sequence[Array] | None
+    ) -> Load:
+        job, arrays = portion.job, portion.arrays
         if portion.is_first:
             stage.check_parameters(job.parameters)
         parameters = self._without_lead(job)
@@ -115,29 +172,35 @@ class Engine:
         else:  # Bands of files overlap one another already.
             load.may_split = job.lead.first.path is None
         is_read_ahead = job.lead.first.path and (portion.band or self._plan.calls > 1)
-        with self._backend.beside_readers() if is_read_ahead else nullcontext():
-            try:
-                stage.start(load)
-            except ImplementationError as error:
-                if len(self._plan.jobs) == 1:
-                    raise
-                raise ImplementationError(f"on {job.lead.first.name}, {error}") from error
+        with backend.beside_readers() if is_read_ahead else nullcontext():
+            stage.start(load)
         return load
 
-    def _finished(self, waiting: deque[tuple[Portion, Load] | None]) -> Iterator[Done | None]:
-        while waiting and (waiting[0] is None or waiting[0][1].is_done):
+    def _finished(self, waiting: deque[_Started | None]) -> Iterator[Done | None]:
+        while waiting and (waiting[0] is None or waiting[0].load.is_done):
             if (first := waiting.popleft()) is None:
                 yield None
                 continue
-            portion, load = first
+            portion, load, stage, title = first
+            job, results = portion.job, load.results or ()
             try:
-                self._stage.check_a_row(load)
+                stage.check_a_row(load)
+                self._require_like_the_first(job, results)
             except KernelmatchError:
                 waiting.clear()  # They would take this one's place.
                 raise
-            pairs = zip(portion.job.feeds, portion.arrays, strict=True)
-            frames = next((len(a) for feed, a in pairs if feed.layout.kind == "stack"), None)
-            yield Done(portion.job, load.results or (), portion.band, portion.window, frames)
+            pairs = zip(job.feeds, portion.arrays, strict=True)
+            frames = next((len(array) for feed, array in pairs if feed.is_stack), None)
+            yield Done(job, results, portion.band, portion.window, frames, title)
+
+    def _require_like_the_first(self, job: Job, results: Sequence[Array]) -> None:
+        """The files for the results were named after the first call's."""
+        usual = len(cached_layout(self._operation).results)
+        if self._plan.calls > 1 and len(results) != usual:
+            raise KernelmatchError(
+                f"{self._operation.name} gives {count(len(results), 'result')} for "
+                f"{job.lead.first.name}, and {usual} for the first input; apply it to each apart"
+            )
 
     def _without_lead(self, job: Job) -> Mapping[str, Any] | None:
         """The parameters with the derived ones, unless those need the leading input."""

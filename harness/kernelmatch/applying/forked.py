@@ -8,16 +8,19 @@ from __future__ import annotations
 import logging
 import os
 import pickle
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kernelmatch.backends.numba_key import NumbaFingerprint
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.fingerprint import OpaqueError
 from kernelmatch.base.waiting import slices
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.workers.parent import tell_parent
@@ -54,9 +57,14 @@ def apply_in_worker(
     definitions: tuple[Any, Any, tuple[Any, ...]],
     arrays: Sequence[Any],
     named: Mapping[str, Any],
+    functions: Sequence[object],
 ) -> Array:
-    """`definitions` are the operation, the implementation and the plug-ins, as they were given."""
-    call = _pickled_once(definitions), _pickled((arrays, named))
+    """`definitions` are the operation, the implementation and the plug-ins, as they were given.
+
+    `functions` are the plain functions among them.
+    """
+    with _by_value(functions):
+        call = _pickled(definitions), _pickled((arrays, named))
     worker = _workers.get(os.getpid())
     try:
         if worker is None or not worker.alive:
@@ -95,8 +103,24 @@ def _pickled(value: object) -> bytes:
         ) from None
 
 
+@contextmanager
+def _by_value(functions: Sequence[object]) -> Iterator[None]:
+    """Else the worker would import their modules anew, without the globals that were set since."""
+    import cloudpickle
+
+    walk = NumbaFingerprint(*functions)
+    with suppress(OpaqueError):  # It has still noted the code that it followed until then.
+        walk.of(*functions)
+    registered = cloudpickle.list_registry_pickle_by_value()
+    names = {name for name in walk.own_modules - registered if name in sys.modules}
+    with ExitStack() as undo:
+        for module in map(sys.modules.__getitem__, names):
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
 # Compiled kernels are found by their definitions' identity, so the worker must keep the same ones.
-_pickled_once = lru_cache(maxsize=128)(_pickled)
 _unpickled_once = lru_cache(maxsize=128)(pickle.loads)
 
 

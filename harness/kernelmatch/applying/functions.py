@@ -1,168 +1,238 @@
-"""Applying a plain function, which is adopted in this process with its inputs as the examples."""
+"""Applying plain functions, each adopted in this process for the arrays that it is given."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
-from kernelmatch.adopting.arguments import Arguments, declared_arguments
+from kernelmatch.adopting.arguments import Arguments
 from kernelmatch.adopting.examples import is_data
 from kernelmatch.adopting.finding import Function, load_function
 from kernelmatch.adopting.given import (
     Given,
     arguments_for,
+    calls_for,
     require_fit_for_its_place,
     spent_settings,
 )
-from kernelmatch.adopting.ports import ports_of, with_reach
-from kernelmatch.adopting.routes import definitions_for
-from kernelmatch.adopting.study import FunctionStudy
-from kernelmatch.adopting.trying import study_function
-from kernelmatch.applying.batch import Request
-from kernelmatch.applying.choice import Wish
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.applying.adoptions import Adoption, Adoptions, Needs, adopt_for_numpy
+from kernelmatch.applying.blame import ANOTHER, ImplementationError
+from kernelmatch.applying.choice import Choice, InheritedBackendError, Wish, choice_for
+from kernelmatch.applying.direct import DirectStage
+from kernelmatch.applying.engine import AnyStage
+from kernelmatch.applying.stage import stage_for
+from kernelmatch.backends import backend_class
+from kernelmatch.base.arrays import Held
+from kernelmatch.base.errors import KernelmatchError, UnavailableError
 from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.definitions import Definition, Implementation, Inputs, Operation
+from kernelmatch.bench.conveyor import Load
+from kernelmatch.model.definitions import Operation
 from kernelmatch.model.functions import PlainFunction
-from kernelmatch.model.libraries import BASELINE
-from kernelmatch.model.sources import Sources
-from kernelmatch.operations.probes import probes_for
-from kernelmatch.operations.problem import Problem, solve
-from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.model.libraries import BACKENDS, BASELINE
+from kernelmatch.model.tolerance import Tolerance
+from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.plugins.chains import AS_IS, SERIAL
+from kernelmatch.plugins.reloading import load_unless_unchanged
+from kernelmatch.runs.tuned import tuned_in
+from kernelmatch.workloads.jobs import Worklist, plan_jobs
 
-_MOST_KEPT, _LONGEST_KEPT = 8, 256
+_T = TypeVar("_T")
+Choose = Callable[[Catalog, Worklist, Wish], Choice]
 
-
-@dataclass(frozen=True)
-class _Remembered:
-    definitions: list[Definition]
-    study: FunctionStudy
-    answer: Callable[[], Problem]
-    """On a probe, now. A change shows that a global has changed since its ports were written."""
-    first: Problem
+_needing_serial: WeakSet[Operation] = WeakSet()
+"""Those on which Numba's parallel=True has failed, so that it is not compiled in every call."""
 
 
-_remembered: dict[object, _Remembered] = {}
-
-
-def adopt_for_files(
-    stages: Sequence[PlainFunction], request: Request, sources: Sources
-) -> tuple[Catalog, Request]:
-    """Where the results go to a folder, the first file stands for all."""
-    stages = [replace(each, path=str(Path(each.path).resolve())) for each in stages]
+def function_in_file(plain: PlainFunction) -> Function:
+    """It is loaded again after an edit to its file, or to a neighbour that the file imports."""
+    path = Path(plain.path).resolve()
+    located = PlainFunction(plain.name_in_file or plain.name, str(path))
     with in_plugins_folder():
-        functions = {each: load_function(each) for each in stages}
-        catalog = load_catalog(sources, [each.name for each in stages])
-    is_series = request.out.endswith(("/", os.sep)) or Path(request.out).is_dir()
-    given = Given(request.inputs, request.settings, nodata=request.nodata, is_series=is_series)
-    catalog, settings = _adopt_all(functions, given, catalog, request.wish)
-    return catalog, replace(request, operation=stages[0].chain, settings=settings)
+        return load_unless_unchanged(located, [path], partial(load_function, located))
 
 
-def adopt_for_arrays(
-    stages: Sequence[PlainFunction],
-    passed: Iterable[Function],
-    catalog: Catalog,
-    arrays: Sequence[Any],
-    named: Mapping[str, Any],
-    wish: Wish,
-) -> tuple[Catalog, list[Any], dict[str, Any]]:
-    """`passed` are those that are in no file. Also returns the operation's inputs and settings."""
-    passed = iter(passed)
-    functions = {
-        each: _in_file(Path(each.path).resolve(), each.name_in_file or each.name)
-        if each.path
-        else next(passed)
-        for each in stages
-    }
-    inputs = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in arrays]
-    declared = (a.name for s, f in functions.items() for a in declared_arguments(s.name, f, 0))
-    nodata = None if "nodata" in declared else named.get("nodata")
-    catalog, settings = _adopt_all(functions, Given(inputs, named, nodata=nodata), catalog, wish)
-    return catalog, inputs if stages[0].before else [*filter(is_data, inputs)], settings
+class FunctionJob:
+    """One use of `apply` on a plain function, or on a chain that holds some."""
 
+    def __init__(
+        self,
+        functions: Mapping[PlainFunction, Function],
+        given: Given,
+        catalog: Catalog,
+        wish: Wish,
+        tolerance: Tolerance | None,
+        notes: list[str],
+        download: Callable[[], Given] | None = None,
+    ) -> None:
+        """If `given` has stand-ins for device arrays, `download` gives it with their values."""
+        self._functions, self._given, self._base = functions, given, catalog
+        self._wish, self._notes, self._download = wish, notes, download and cache(download)
+        self._first = first = next(iter(functions))
+        has_kernels = any(own.operation in catalog.awaited for own in catalog.own)
+        is_numpy = replace(wish, backend=wish.backend or BASELINE) == Wish(BASELINE)
+        is_numpy = is_numpy and not (has_kernels or download)
+        self._needs = Needs(not is_numpy, wish.device, tolerance)
+        self._calls = calls_for(first, functions[first], given, catalog, notes)
+        self._arguments = self._arguments_of(first, catalog)
+        self._adoptions: dict[PlainFunction, Adoptions] = {}
+        self._stages: dict[object, tuple[Choice, AnyStage]] = {}
+        self._direct: DirectStage | None = None
+        if is_numpy and not first.is_stage:
+            adoption, results = adopt_for_numpy(first, functions[first], self._arguments)
+            self.catalog, adoptions = catalog.with_function(adoption.definitions), [adoption]
+            self._direct = DirectStage(adoption.operation, results)
+        else:
+            self.catalog, adoptions = self._adopt(self._arguments, is_exact=False)
+        self.operation = self.catalog.operation(first.chain)
+        self.form = None if first.is_stage else adoptions[0].study.behaviour.form
+        """Of the first call, where the function stands alone."""
+        self.input_places = [n for n, v in enumerate(given.inputs) if first.before or is_data(v)]
+        """Which positional arguments are inputs. The others have become defaults."""
+        inputs, settings = [given.inputs[n] for n in self.input_places], self._unspent(adoptions)
+        self.plan = plan_jobs(
+            self.catalog,
+            self.operation,
+            inputs,
+            settings,
+            notes,
+            given.nodata,
+            self._calls,
+        )
+        self._first_try = _kind_of([*self._arguments.arrays.values()]), self.catalog, adoptions[0]
+        if (
+            self._calls
+        ):  # Each call brings its own arrays, so the first file need not stay in memory.
+            arrays = self._arguments.arrays.values()
+            hollow = [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in arrays]
+            self._arguments = self._arguments.with_arrays(hollow)
 
-def _adopt_all(
-    functions: Mapping[PlainFunction, Function], given: Given, catalog: Catalog, wish: Wish
-) -> tuple[Catalog, dict[str, Any]]:
-    """Also returns the settings that are left."""
-    spent: list[str] = []
-    for plain, function in functions.items():
-        arguments = arguments_for(plain, function, given, catalog, [])
+    def choice(self) -> Choice:
+        """What is tried first."""
+        return choice_for(self.catalog, self.plan, self._wish)
+
+    def with_stage(self, arrays: Sequence[Held], start: Callable[[Choice, AnyStage], Load]) -> Load:
+        """For the engine: starts a call on a stage that suits its arrays."""
+        stored = arrays[: len(self.operation.stored_inputs)]
+        kind = None if self._direct else _kind_of(stored)
+        if kind in self._stages:
+            return start(*self._stages[kind])
+
+        def run(choice: Choice) -> Load:
+            load = start(choice, stage := self._direct or stage_for(choice))
+            self._stages[kind] = choice, stage
+            return load
+
+        return run(self.choice()) if self._direct else self.attempt(run, choice_for, stored)
+
+    def attempt(
+        self, run: Callable[[Choice], _T], choose: Choose, stored: Sequence[Held] = ()
+    ) -> _T:
+        """`stored` are the first stage's arrays, or empty for those that the user gave first.
+
+        Kernels that were made for other shapes go first. If they fail, the function is adopted
+        for these very shapes, and only that failure is the user's to see.
+        """
+        arguments = self._arguments
+        if stored:
+            arguments = arguments.with_arrays([*map(np.asarray, stored)])
+        arrays = [*arguments.arrays.values()]
+        if self._first_try[0] == _kind_of(arrays):
+            _, catalog, adoption = self._first_try
+        else:
+            catalog, (adoption, *_) = self._adopt(arguments, is_exact=False)
+        if adoption.shapes != tuple(array.shape for array in arrays):
+            try:
+                return run(choose(catalog, self._planned(catalog), self._wish_for(catalog)))
+            except (UnavailableError, InheritedBackendError):
+                raise
+            except KernelmatchError:
+                catalog, _ = self._adopt(arguments, is_exact=True)
+        return self._with_or_without_threads(run, choose, catalog)
+
+    def _with_or_without_threads(
+        self, run: Callable[[Choice], _T], choose: Choose, catalog: Catalog
+    ) -> _T:
+        plan = self._planned(catalog)
+        choice = choose(catalog, plan, self._wish_for(catalog))
+        try:
+            return run(choice)
+        except ImplementationError as error:
+            parts = choice.implementation.parts or [choice.implementation]
+            if not (self._names_only_a_backend and any(part.name == AS_IS for part in parts)):
+                raise
+            cause = str(error).partition("\n")[0].removesuffix(f"; {ANOTHER}")
+        _needing_serial.add(plan.asked)
+        self._notes.append(f"{choice.backend.name}/{SERIAL} is tried, because {cause}")
+        return run(choose(catalog, plan, self._wish_for(catalog)))
+
+    def _wish_for(self, catalog: Catalog) -> Wish:
+        needs_serial = catalog.operation(self._first.chain) in _needing_serial
+        if needs_serial and self._names_only_a_backend:
+            return replace(self._wish, implementation=SERIAL)
+        return self._wish
+
+    @property
+    def _names_only_a_backend(self) -> bool:
+        """Of those that have a serial route. The user has then left the choice within it to us."""
+        name = self._wish.backend or ""
+        has_serial = name in BACKENDS and bool(backend_class(name).serial_route)
+        return has_serial and not (self._wish.implementation or self._wish.run)
+
+    def _planned(self, catalog: Catalog) -> Worklist:
+        """The same jobs, for choosing among another adoption's implementations."""
+        if catalog is self.catalog or not self._calls:
+            return self.plan
+        operation = catalog.operation(self._first.chain)
+        return replace(self.plan, asked=operation, operation=operation)
+
+    def _arguments_of(self, plain: PlainFunction, catalog: Catalog) -> Arguments:
+        calls = self._calls if plain == self._first else ()
+        arguments = arguments_for(plain, self._functions[plain], self._given, catalog, calls)
         if arguments.are_random:
-            names = ", ".join(arguments.arrays)
-            raise KernelmatchError(f"{plain.name} got no input; give {names}")
-        definitions, study = _adopted(plain, function, arguments, wish)
-        require_fit_for_its_place(plain, study)
-        catalog = catalog.with_function(definitions)
-        spent += spent_settings(plain, study)
-    return catalog, {k: v for k, v in given.settings.items() if k not in spent}
+            raise KernelmatchError(f"{plain.name} got no input; give {', '.join(arguments.arrays)}")
+        return arguments
+
+    def _adopt(self, first: Arguments, is_exact: bool) -> tuple[Catalog, list[Adoption]]:
+        """Each function in turn, since a stage's examples come from the stages before it."""
+        catalog, adoptions = self._base, []
+        for plain, function in self._functions.items():
+            arguments = first if plain == self._first else self._arguments_of(plain, catalog)
+            if plain not in self._adoptions:
+                self._adoptions[plain] = Adoptions(plain, function, arguments, self._needs)
+            with_values = partial(self._with_values, plain, catalog, arguments)
+            is_first_stage = bool(self._calls) and plain == self._first
+            adoption = self._adoptions[plain].for_arrays(
+                arguments, is_exact or not is_first_stage, with_values
+            )
+            require_fit_for_its_place(plain, adoption.study)
+            catalog = catalog.with_function(adoption.definitions)
+            adoptions.append(adoption)
+        return catalog.with_tuned(tuned_in(self._wish.run) if self._wish.run else ()), adoptions
+
+    def _with_values(
+        self, plain: PlainFunction, catalog: Catalog, arguments: Arguments
+    ) -> Arguments:
+        if not self._download:
+            return arguments
+        function, given = self._functions[plain], self._download()
+        calls = calls_for(plain, function, given, catalog, [])
+        return arguments_for(plain, function, given, catalog, calls)
+
+    def _unspent(self, adoptions: Sequence[Adoption]) -> dict[str, Any]:
+        """A function's parameters are its operation's defaults now, and nothing may retype them."""
+        spent = set() if self.operation.links else set(self.operation.defaults)
+        for link in self.operation.links:
+            spent |= set(link.names.values()) if link.operation.function else set()
+        for plain, adoption in zip(self._functions, adoptions, strict=True):
+            spent |= {*spent_settings(plain, adoption.study), *adoption.operation.lengths}
+        return {name: value for name, value in self._given.settings.items() if name not in spent}
 
 
-@lru_cache(maxsize=_MOST_KEPT)
-@in_plugins_folder()
-def _in_file(path: Path, name: str) -> Function:
-    """Once in a process, as a plug-in is."""
-    return load_function(PlainFunction(name, str(path)))
-
-
-@in_plugins_folder()
-def _adopted(
-    plain: PlainFunction, function: Function, arguments: Arguments, wish: Wish
-) -> tuple[list[Definition], FunctionStudy]:
-    """Kept, because compiled kernels are found by the objects that an adoption makes."""
-    name, is_asked = plain.name, wish != Wish()
-    kinds = [(key, each.shape, each.dtype) for key, each in arguments.arrays.items()]
-    key = plain, id(function), repr(kinds), repr(arguments.parameters), wish.device, is_asked
-    if known := _remembered.get(key):
-        with suppress(Exception):  # Adopting it again will say what is wrong.
-            now = [each.wanted for each in known.answer().expectations]
-            then = [each.wanted for each in known.first.expectations]
-            if all(map(partial(np.array_equal, equal_nan=True), now, then)):
-                return known.definitions, known.study
-    study, _ = study_function(name, function, arguments)
-    # A stage is always traced, since only that shows whether its chain can go in bands.
-    ports = ports_of(study, function, name) if is_asked or plain.is_stage else None
-    study = study if study.known_layout else _with_small_examples(study)
-    study = with_reach(study, function, ports) if ports else study
-    operation, *others = definitions_for(
-        study, function, ports.refused if ports else {}, wish.device
-    )
-    assert isinstance(operation, Operation)
-    routes = [each for each in others if isinstance(each, Implementation)]
-    if ports and is_asked:
-        definitions: list[Definition] = [operation, *ports.implementations, *routes]
-    else:  # The function is held to itself, so the costly tolerance would add nothing.
-        operation = replace(operation, is_measured=False)
-        definitions = [operation, *(each for each in routes if each.backend == BASELINE)]
-    if not study.known_layout:
-        exact = replace(operation, is_measured=False)
-        probe = probes_for(exact).ordinary
-        answer = partial(solve, exact, probe.label, Inputs(probe.arrays, probe.parameters))
-        _remembered[key] = _Remembered(definitions, study, answer, probe)
-        for stale in [*_remembered][:-_MOST_KEPT]:
-            del _remembered[stale]
-    return definitions, study
-
-
-def _with_small_examples(study: FunctionStudy) -> FunctionStudy:
-    """Copies of a part, so that the caller's arrays are neither held nor watched."""
-    size = tuple(min(each, _LONGEST_KEPT) for each in study.ties.size)
-    arrays = study.arguments.arrays
-    if not arrays:
-        return study
-    rng = np.random.default_rng(0) if study.values == "moved" else None
-    parts = map(np.array, study.ties.resized([*arrays.values()], size, rng))
-    values = {**study.arguments.values, **dict(zip(arrays, parts, strict=True))}
-    return replace(
-        study,
-        arguments=replace(study.arguments, values=values),
-        ties=replace(study.ties, size=size),
-    )
+def _kind_of(arrays: Sequence[Held]) -> object:
+    return tuple((array.shape, array.dtype.newbyteorder("=")) for array in arrays)

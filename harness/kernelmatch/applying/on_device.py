@@ -11,15 +11,14 @@ import numpy as np
 
 from kernelmatch.applying.blame import asking
 from kernelmatch.applying.choice import Choice, Wish, choice_for
-from kernelmatch.applying.stage import stage_for
-from kernelmatch.backends import backend_class
+from kernelmatch.applying.stage import compiled_stage
+from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Array, is_c_ordered
+from kernelmatch.base.arrays import Array, is_c_ordered, native
 from kernelmatch.base.errors import KernelmatchError, UnavailableError
 from kernelmatch.base.units import format_size
 from kernelmatch.bench.transfers import is_widened_on_device
-from kernelmatch.model.definitions import Operation
 from kernelmatch.model.form import Spec
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.selection import is_selected
@@ -28,15 +27,70 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.jobs import Job, Worklist
 
-_DLPACK_CUDA = 2
+_DLPACK_HOSTS = (1, 3, 11)
+"""The CPU, and host memory that CUDA or ROCm has pinned."""
 _ALIGNMENT = 16
 """Bytes, of the widest load that a kernel may make."""
 
 
 def is_on_device(value: object) -> bool:
-    if _library_of(value) == "pyopencl" or hasattr(value, "__cuda_array_interface__"):
+    """On any vendor's, whether or not a library here can use it."""
+    if isinstance(value, np.ndarray | type):
+        return False
+    if _library_of(value) == "pyopencl":
         return True
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+    if not hasattr(value, "__dlpack_device__"):
+        return hasattr(value, "__cuda_array_interface__")
+    try:
+        return value.__dlpack_device__()[0] not in _DLPACK_HOSTS
+    except (BufferError, ValueError):  # DLPack has no name for it, as with a TPU or several cards.
+        return True
+
+
+def require_writable(target: object) -> None:
+    if is_on_device(target):
+        own = (backend_class(name) for name in BACKENDS if name == _library_of(target))
+        is_read_only = _interface_of(target).get("data", (0, False))[1]
+        if not is_read_only and all(library.is_mutable for library in own):
+            return
+    elif isinstance(target, np.ndarray) and target.flags.writeable:
+        return
+    raise KernelmatchError(
+        "out must be an array that can be written to, or a tuple of them; leave it out to get a "
+        "new array"
+    )
+
+
+def _interface_of(array: object) -> dict[str, Any]:
+    """Empty if it has no CUDA array interface."""
+    try:
+        return dict(getattr(array, "__cuda_array_interface__", {}))
+    except (RuntimeError, KeyError) as error:
+        raise KernelmatchError(
+            f"this array of {_library_of(array)} cannot be used on its device ({error}); give a "
+            "plain numeric one"
+        ) from None
+
+
+def downloaded(value: Any) -> Any:
+    """The values of an array on a device. Anything else is returned as it is."""
+    if not is_on_device(value):
+        return value
+    for name in _able_to_borrow(value):
+        with suppress(UnavailableError):
+            backend = open_backend(name, backend_class(name).device_of(value)).beside(value)
+            backend.activate()
+            return backend.to_host(_borrowed(backend, "an input", value))
+    raise KernelmatchError(
+        f"no library here can use this array of {_library_of(value)}; give a NumPy array"
+    )
+
+
+def _able_to_borrow(array: Any) -> list[str]:
+    """The array's own library comes first."""
+    able = [name for name in BACKENDS if backend_class(name).can_borrow(array)]
+    library = _library_of(array)
+    return sorted(able, key=lambda n: (not n.startswith(library), backend_class(n).usual_rank))
 
 
 def _library_of(value: object) -> str:
@@ -49,9 +103,11 @@ def stand_in(value: Any) -> Any:
         raise KernelmatchError("these frames are on a device; give the stack as one array")
     if not is_on_device(value):
         return value
-    told = getattr(value, "__cuda_array_interface__", None)
-    dtype = told["typestr"] if told else str(value.dtype).rpartition(".")[2]
-    return np.broadcast_to(np.zeros((), dtype), tuple(value.shape))
+    dtype = _interface_of(value).get("typestr") or str(value.dtype).rpartition(".")[2]
+    try:
+        return np.broadcast_to(np.zeros((), dtype), tuple(value.shape))
+    except TypeError:
+        raise KernelmatchError(f"NumPy has no dtype {dtype}; cast the array to float32") from None
 
 
 def choice_where_they_lie(
@@ -60,8 +116,7 @@ def choice_where_they_lie(
     """The arrays' own library, unless it has no kernel or another is asked for."""
     first = next(filter(is_on_device, arrays))
     offered = {each.backend for each in catalog.implementations_of(plan.asked.name)}
-    able = [name for name in BACKENDS if name in offered and backend_class(name).can_borrow(first)]
-    able.sort(key=lambda n: (not n.startswith(_library_of(first)), backend_class(n).usual_rank))
+    able = [name for name in _able_to_borrow(first) if name in offered]
     if wish.implementation:
         own = [
             x.backend
@@ -104,12 +159,21 @@ class _Downloadable:
 def apply_on_device(
     job: Job, choice: Choice, given: Sequence[Any], out: Sequence[Any]
 ) -> Sequence[Any]:
-    operation, backend, stage = choice.operation, choice.backend, stage_for(choice)
+    operation, backend, stage = choice.operation, choice.backend, compiled_stage(choice)
     stage.check_parameters(job.parameters)
     inputs = [
         _input(backend, feed, each, is_updated=feed.name in operation.updates)
         for feed, each in zip(job.feeds, given, strict=True)
     ]
+    if any(
+        part.name == backend.route
+        for part in choice.implementation.parts or [choice.implementation]
+    ):
+        # Another library's kernels would add up a True that is stored as 255.
+        inputs = [
+            backend.to_device(native(backend.to_host(x))) if feed.layout.dtype == bool else x
+            for feed, x in zip(job.feeds, inputs, strict=True)
+        ]
     lazy: list[Any] = [_Downloadable(backend, each) for each in inputs]
     with asking(operation):
         parameters = parameters_from_few(operation, lambda n: lazy[n].values, job.parameters)
@@ -131,7 +195,9 @@ def apply_on_device(
     if not out:
         like = next(filter(is_on_device, given))
         return [_in_library_of(like, each) for each in results]
-    require_room_in(operation, [_Downloadable(backend, r) for r in results], [*map(stand_in, out)])
+    require_room_in(
+        operation.name, [_Downloadable(backend, r) for r in results], [*map(stand_in, out)]
+    )
     for target, result in zip(targets, results, strict=True):
         if isinstance(target, np.ndarray):
             target[...] = backend.to_host(result)
@@ -141,13 +207,13 @@ def apply_on_device(
     return out
 
 
-def require_room_in(operation: Operation, results: Sequence[Any], out: Sequence[Any]) -> None:
+def require_room_in(operation: str, results: Sequence[Any], out: Sequence[Any]) -> None:
     def described(arrays: Sequence[Any]) -> str:
         return " and ".join(f"{format_size(a.shape) or 'one'} {np.dtype(a.dtype)}" for a in arrays)
 
     if described(out) != described(results):
         raise KernelmatchError(
-            f"out is {described(out)}, but {operation.name} gives {described(results)}; "
+            f"out is {described(out)}, but {operation} gives {described(results)}; "
             "make it the same, or leave it out"
         )
 
@@ -155,7 +221,7 @@ def require_room_in(operation: Operation, results: Sequence[Any], out: Sequence[
 def _input(backend: Backend, feed: Feed, given: Any, is_updated: bool) -> DeviceArray:
     spec = Spec(feed.name, feed.shape, feed.layout.dtype)
     if not is_on_device(given):
-        return backend.to_device(np.asarray(feed.array(), spec.dtype, order="C"))
+        return backend.to_device(native(np.asarray(feed.array(), spec.dtype)))
     array = _borrowed(backend, spec.name, given)
     shape, _, dtype = backend.placement(array)
     is_narrow = backend.has_lanes and dtype.isnative and is_widened_on_device(dtype, spec.dtype)

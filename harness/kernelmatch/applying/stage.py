@@ -8,13 +8,17 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from kernelmatch.applying.blame import asking, blaming
-from kernelmatch.applying.choice import Choice
+from kernelmatch.applying.checking import CheckedKernel, checking
+from kernelmatch.applying.choice import Choice, is_plain_call
+from kernelmatch.applying.direct import DirectStage
 from kernelmatch.applying.verified import verified
 from kernelmatch.backends import open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Held, native
+from kernelmatch.base.arrays import Held, native, plain_bools
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.bench.buffers import Buffers, Call, Compiled
 from kernelmatch.bench.compiling import compile_for
@@ -23,6 +27,7 @@ from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier, WrongResultError
 from kernelmatch.model.definitions import Implementation, Inputs, Operation
 from kernelmatch.model.form import Form, Spec
+from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.evaluate import generate
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.operations.probes import Probes
@@ -35,38 +40,65 @@ _KEPT_BYTES = 256 << 20
 _checked_parameters: dict[Compiled, set[str]] = {}
 
 
-def stage_for(choice: Choice) -> Stage:
+def stage_for(choice: Choice) -> Stage | DirectStage:
+    is_function_itself = is_plain_call(choice.operation, choice.implementation)
+    return DirectStage(choice.operation) if is_function_itself else compiled_stage(choice)
+
+
+def compiled_stage(choice: Choice) -> Stage:
     """Only the main thread keeps one: some libraries tie memory to the thread that allocated it."""
     choice.backend.activate()
-    is_kept = threading.current_thread() is threading.main_thread()
-    return (_kept if is_kept else Stage)(choice.operation, choice.implementation, choice.backend)
+    make = _kept if threading.current_thread() is threading.main_thread() else Stage
+    return make(choice.operation, choice.implementation, choice.backend, choice.untrusted)
 
 
 @lru_cache(maxsize=128)
 def _verified_whole(
-    operation: Operation, implementation: Implementation, backend: Backend
-) -> tuple[Compiled, Probes]:
+    operation: Operation,
+    implementation: Implementation,
+    backend: Backend,
+    untrusted: frozenset[ImplementationId],
+) -> tuple[Compiled, Probes, list[CheckedKernel]]:
     """A chain's stages are verified first, since only they have edge cases."""
+    checked: list[CheckedKernel] = []
 
     def compile_part(stage: Operation, part: Implementation) -> tuple[Backend, Compiled]:
         own = backend if part.backend == backend.name else open_backend(part.backend)
-        return own, verified(stage, part, own)[0]
+        compiled, _, key = verified(stage, part, own)
+        if part.id not in untrusted:
+            return own, compiled
+        # Adopting a function has called it on this data already, so a stored pass saves little.
+        checked.append(CheckedKernel(stage, part, own, compiled, None if stage.function else key))
+        return own, replace(compiled, kernel=checked[-1])
 
-    if not implementation.parts:
-        return verified(operation, implementation, backend)
-    compiled = compile_for(backend, operation, implementation, compile_part)
-    return verified(operation, implementation, backend, compiled)
+    if implementation.parts:
+        compiled = compile_for(backend, operation, implementation, compile_part)
+        return compiled, verified(operation, implementation, backend, compiled).probes, checked
+    _, compiled = compile_part(operation, implementation)
+    return compiled, verified(operation, implementation, backend).probes, checked
 
 
 class Stage:
+    """A verified kernel with the buffers that carry the user's data to it and back."""
+
     def __init__(
-        self, operation: Operation, implementation: Implementation, backend: Backend
+        self,
+        operation: Operation,
+        implementation: Implementation,
+        backend: Backend,
+        untrusted: frozenset[ImplementationId] = frozenset(),
     ) -> None:
         self._operation, self._implementation, self._backend = operation, implementation, backend
         self._layout = cached_layout(operation)
-        self._compiled, self._probes = _verified_whole(operation, implementation, backend)
+        whole = _verified_whole(operation, implementation, backend, untrusted)
+        self._compiled, self._probes, self._checked = whole
         self._conveyor = Conveyor(backend, operation)
         self._checked_forms: set[Form] = set()
+
+    @property
+    def has_checked_data(self) -> bool:
+        """Whether first results on the user's data are compared with the reference's."""
+        return bool(self._checked)
 
     def check_parameters(self, parameters: Mapping[str, Any]) -> None:
         """One more small case, since a kernel that ignores a parameter is right at its default.
@@ -74,7 +106,8 @@ class Stage:
         The reach too is tried with them, since a radius may outgrow the halo.
         """
         operation, checked = self._operation, _checked_parameters.setdefault(self._compiled, set())
-        if repr(parameters) in checked:
+        # A function's probes already have the user's parameters.
+        if operation.function or repr(parameters) in checked:
             return
         with asking(operation):
             refuse_false_reach(operation, self._layout, parameters)
@@ -102,10 +135,18 @@ class Stage:
         return form.with_shapes([a.shape for a in arrays], [s.shape for s in form.outputs])
 
     def load(self, arrays: Sequence[Held], parameters: Mapping[str, Any]) -> Load:
+        specs = self.specs(arrays)
+        for spec, array in zip(specs[: len(self._operation.stored_inputs)], arrays):  # noqa: B905
+            if array.dtype.newbyteorder("=") != spec.dtype:
+                raise KernelmatchError(
+                    f"{self._implementation.full_name} was made for a {spec.dtype} {spec.name}, "
+                    f"and got {array.dtype.name}; give files of one dtype"
+                )
+        arrays = [plain_bools(np.asarray(a)) if a.dtype == bool else a for a in arrays]
         return Load(self._compiled, self.form_for(arrays, parameters), arrays, parameters)
 
     def start(self, load: Load) -> None:
-        with blaming(self._implementation):
+        with blaming(self._implementation), checking(self._checked, load.arrays):
             self._conveyor.carry(load)
 
     def finish(self) -> None:
@@ -124,7 +165,7 @@ class Stage:
         outputs: Sequence[DeviceArray] | None,
     ) -> Call:
         """It changes the inputs that the operation updates."""
-        with blaming(self._implementation):
+        with blaming(self._implementation), checking(self._checked):
             (buffers := Buffers(self._backend, form)).feed(inputs)
             if outputs is not None:
                 buffers.aim(outputs)
@@ -138,7 +179,8 @@ class Stage:
     def check_a_row(self, load: Load) -> None:
         """The small cases cannot know how many frames the real stack has."""
         operation, layout = self._operation, self._layout
-        if not (operation.by_rows and layout.is_divisible) or load.form in self._checked_forms:
+        has_rows = operation.by_rows and layout.is_divisible and not operation.function
+        if not has_rows or load.form in self._checked_forms:
             return
         assert load.results
         height = layout.size_of(load.arrays)[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from kernelmatch.applying.blame import blaming
 from kernelmatch.applying.pass_key import pass_key
@@ -14,13 +15,19 @@ from kernelmatch.model.definitions import Implementation, Operation
 from kernelmatch.operations.probes import Probes
 
 
+class Verified(NamedTuple):
+    compiled: Compiled
+    probes: Probes
+    pass_key: str | None
+
+
 @lru_cache(maxsize=128)
 def verified(
     operation: Operation,
     implementation: Implementation,
     backend: Backend,
     compiled: Compiled | None = None,
-) -> tuple[Compiled, Probes]:
+) -> Verified:
     """`compiled` is for an implementation that the caller has built already, from its parts."""
     # Before building, which may change globals.
     key = pass_key(operation, implementation, backend)
@@ -30,7 +37,7 @@ def verified(
             if compiled is None:
                 kernel = code.around(implementation)(backend.device)
                 compiled = Compiled(code.around(kernel), implementation.returns)
-            return compiled, _screened(operation, compiled, backend, key)
+            return Verified(compiled, _screened(operation, compiled, backend, key), key)
         except Exception:
             code.forget()  # Should kept code be to blame, the next command is rid of it.
             raise

@@ -11,9 +11,16 @@ NUMERIC_KINDS = "biufc"
 
 
 def native(array: Any) -> Array:
-    """C-contiguous and in native byte order, copied only if it has to be."""
+    """C-contiguous, in native byte order and with `plain_bools`, copied only if it has to be."""
     array = np.asarray(array)
-    return np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
+    return plain_bools(np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C"))
+
+
+def plain_bools(array: Array) -> Array:
+    """With True stored as 1. NumPy takes any byte but 0 as true, and other libraries add it up."""
+    if array.dtype != bool or array.view(np.uint8).max(initial=0) <= 1:
+        return array
+    return np.asarray(array.view(np.uint8) != 0)
 
 
 def bytes_of(array: Array) -> Array:

@@ -11,7 +11,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial, reduce
 from pathlib import Path, PurePath
@@ -58,6 +58,15 @@ class Fingerprint:
         """Those of the functions that were followed."""
         self.texts: set[str] = set()
         """The strings in them and in the values."""
+        self.own_modules: set[str] = set()
+        """The names of the modules that were followed, as opposed to libraries."""
+        self.packages: set[str] = set()
+        """The libraries that they use, and whatever they import as they run."""
+
+    @property
+    def names(self) -> Collection[str]:
+        """The globals, attributes and strings that their code names."""
+        return self._names.keys()
 
     def of(self, *values: object) -> str:
         try:
@@ -136,6 +145,7 @@ class Fingerprint:
         self._names.update((each, None) for each in code.co_consts if isinstance(each, str))
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
         names = code.co_qualname, code.co_names, code.co_varnames, code.co_freevars
+        self.packages.update(_packages_imported_by(code))
         self._write(repr((counts, names, code.co_code, code.co_exceptiontable)))
         self.add(code.co_consts)
 
@@ -197,9 +207,14 @@ class Fingerprint:
                     self.add((place, name, value))
 
     def _is_library(self, module: object) -> bool:
-        return isinstance(module, str) and (
-            module.partition(".")[0] not in self._own and _is_installed(module)
-        )
+        if not isinstance(module, str):
+            return False
+        package = module.partition(".")[0]
+        if is_library := package not in self._own and is_installed(module):
+            self.packages.add(package)
+        else:
+            self.own_modules.add(module)
+        return is_library
 
     def _name_in_library(self, value: object) -> tuple[str, str] | None:
         with suppress(AttributeError, KeyError):
@@ -240,12 +255,18 @@ def _loads(code: CodeType) -> Iterator[str]:
             yield from _loads(inner)
 
 
+@lru_cache(maxsize=1024)
+def _packages_imported_by(code: CodeType) -> frozenset[str]:
+    imports = (op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME")
+    return frozenset(module.partition(".")[0] for module in imports)
+
+
 def _file_of(module: str) -> str | None:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
     return file if isinstance(file, str) else None
 
 
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     package = module.partition(".")[0]
     file = _file_of(package)
     if package in _ALWAYS_LIBRARIES or package == "__main__":

@@ -45,6 +45,8 @@ def apply(
     plugin: options.Plugins = None,
     device: options.Device = None,
     nodata: options.Nodata = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace results that exist, but never an input.")
     ] = False,
@@ -74,6 +76,8 @@ def apply(
         plugins=tuple(plugin or ()),
         overwrite=overwrite,
         nodata=nodata,
+        rtol=rtol,
+        atol=atol,
     )
     carry_out = apply_in_worker if context.obj is options.OWN_PROCESS else apply_here
     with showing_progress() as progress:

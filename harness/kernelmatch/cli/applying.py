@@ -22,6 +22,7 @@ from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.functions import placed, stages_in
 from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sources import Sources
+from kernelmatch.model.tolerance import stated_tolerance
 from kernelmatch.workers.parent import tell_parent
 from kernelmatch.workers.worker import Step
 
@@ -45,11 +46,13 @@ class Order:
     plugins: tuple[str, ...]
     overwrite: bool
     nodata: float | None
+    rtol: float | None = None
+    atol: float | None = None
 
 
 def apply_here(progress: Progress, order: Order) -> str | None:
     """Returns the implementation's fault, if it has one."""
-    from kernelmatch.applying.batch import Request, apply_files
+    from kernelmatch.applying.batch import Request, apply_files, apply_functions_to_files
     from kernelmatch.applying.blame import ImplementationError
     from kernelmatch.applying.choice import Wish
     from kernelmatch.backends import backend_class
@@ -68,16 +71,16 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     )
     tuned = tuned_in(order.run) if order.run else ()
     sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins), tuned=tuned)
-    if functions := placed([stages_in(order.operation)])[1]:
-        from kernelmatch.applying.functions import adopt_for_files
-
-        catalog, request = adopt_for_files(functions, request, sources)
-    else:
+    functions = placed([stages_in(order.operation)])[1]
+    tolerance = stated_tolerance(order.rtol, order.atol, bool(functions))
+    try:
+        if functions:
+            apply_functions_to_files(functions, sources, request, tolerance, progress)
+            return None
         with in_plugins_folder():
             catalog = load_catalog(sources)
-    if order.backend in BACKENDS:  # Only now, since a plug-in may set CUDA_VISIBLE_DEVICES.
-        backend_class(order.backend).start_opening(order.device)
-    try:
+        if order.backend in BACKENDS:  # Only now, since a plug-in may set CUDA_VISIBLE_DEVICES.
+            backend_class(order.backend).start_opening(order.device)
         apply_files(catalog, request, progress)
     except ImplementationError as error:
         return str(error)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,13 @@ _Rows = TypeVar("_Rows", bound=Array | Frames)
 Kind = Literal["plane", "stack", "colour", "array"]
 IMAGE = ("H", "W")
 """The labels of any size that has two lengths."""
+
+
+class Shaped(Protocol):
+    """An array, or something that stands for one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,19 @@ class Layout:
             if isinstance(axis, str) and axis in layout.labels and len(shape) == len(layout.axes)
         }
 
-    def size_of(self, arrays: Sequence[Array | Frames]) -> Size:
+    def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Whether its leading inputs can have these shapes, at some size."""
+        lengths: dict[str, int] = {}
+        for layout, shape in zip(self.inputs, shapes, strict=False):
+            if len(layout.axes) != len(shape):
+                return False
+            for axis, length in zip(layout.axes, shape, strict=True):
+                wanted = axis if isinstance(axis, int) else lengths.setdefault(axis, length)
+                if axis != "?" and wanted != length:
+                    return False
+        return True
+
+    def size_of(self, arrays: Sequence[Shaped]) -> Size:
         """The size that stands for these inputs in tables."""
         lengths, labels = self.lengths_in([each.shape for each in arrays]), self.output.labels
         if len(lengths) == len(labels):

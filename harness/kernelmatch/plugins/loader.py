@@ -21,6 +21,7 @@ from kernelmatch.plugins.absent import standing_in_for
 PACKAGE_PREFIX = "_kernelmatch_plugin_"
 
 _package_roots: dict[str, Path] = {}
+_added_to_path: set[str] = set()
 
 
 def bundled_root() -> Path:
@@ -49,11 +50,21 @@ def _modules(path: Path) -> list[ModuleType]:
     package = _new_package(root)
     # Last on the path, so `import helpers` finds a neighbour but no neighbour hides a library.
     # It stays there, for imports inside an implementation.
-    if str(root) not in sys.path and root.parent != bundled_root():
-        sys.path.append(str(root))
+    if root.parent != bundled_root():
+        _add_to_path(str(root))
     with _without_bytecode():
-        files = _python_files(path) if path.is_dir() else [path]
+        files = python_files(path) if path.is_dir() else [path]
         return [_import_despite_absent_libraries(package, root, file) for file in files]
+
+
+def _add_to_path(folder: str) -> None:
+    """Ahead of the folders of earlier loads, which may have neighbours of the same names."""
+    if folder in sys.path and folder not in _added_to_path:
+        return
+    _added_to_path.add(folder)
+    others = [entry for entry in sys.path if entry != folder]
+    place = next((n for n, entry in enumerate(others) if entry in _added_to_path), len(others))
+    sys.path[:] = [*others[:place], folder, *others[place:]]
 
 
 def definitions_in(module: ModuleType) -> list[Definition]:
@@ -62,12 +73,12 @@ def definitions_in(module: ModuleType) -> list[Definition]:
     return list(dict.fromkeys(v for v in values if issubclass(type(v), Definition)))
 
 
-def _python_files(folder: Path) -> Iterator[Path]:
+def python_files(folder: Path) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith((".", "__pycache__", "test_", "conftest.", "setup.", "__main__")):
             continue
         if entry.is_dir() and not (entry / "pyvenv.cfg").exists():
-            yield from _python_files(entry)
+            yield from python_files(entry)
         elif entry.suffix == ".py":
             yield entry
 

@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from kernelmatch.base.units import format_size
 from kernelmatch.formats.convert import as_colour, as_held, as_plane, require_full_depth
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.formats.source import Source
-from kernelmatch.formats.views import Cropped, Flipped
+from kernelmatch.formats.views import Cropped, Flipped, ValueView
 from kernelmatch.formats.voids import WatchedForVoids
 from kernelmatch.model.definitions import Operation
 from kernelmatch.model.layout import ArrayLayout, Kind
@@ -44,6 +45,10 @@ class Feed:
         """Whether a source's three frames are one picture's red, green and blue, as in FITS."""
         source = self.first
         return self.layout.kind == "colour" and source.count == 3 and not source.colour
+
+    @property
+    def is_stack(self) -> bool:
+        return self.layout.kind == "stack"
 
     @property
     def calls(self) -> int:
@@ -168,13 +173,19 @@ def bind(operation: Operation, sources: Sequence[Source]) -> list[Feed]:
 
 
 def feeds_of(
-    operation: Operation, groups: Sequence[Sequence[Source]], leading: int = 0
+    operation: Operation,
+    groups: Sequence[Sequence[Source]],
+    leading: int = 0,
+    stored: Sequence[Feed] = (),
 ) -> list[Feed]:
-    """The result keeps the header of the `leading` input, so the others follow its row order."""
-    layouts = cached_layout(operation).inputs
+    """The result keeps the header of the `leading` input, so the others follow its row order.
+
+    `stored` are the feeds of the operation's `stored_inputs`, and `groups` are for the rest.
+    """
+    inputs = [*zip(operation.input_names, cached_layout(operation).inputs, strict=True)]
     feeds = [
         Feed(name, layout, tuple(group))
-        for name, layout, group in zip(operation.input_names, layouts, groups, strict=True)
+        for (name, layout), group in zip(inputs[len(stored) :], groups, strict=True)
     ]
     for feed in feeds:
         for source in feed.sources:
@@ -186,18 +197,48 @@ def feeds_of(
                 f"{source.name} is {format_size(source.size)} but {images[0].name} is "
                 f"{format_size(images[0].size)}; give frames of one shape"
             )
-    _check_places(images)
+    lead = [*stored, *feeds][leading].first
+    require_one_grid([lead, *images] if images and lead.size == images[0].size else images)
     _check_arrays(operation, feeds)
-    stated = next((s for s in (feeds[leading].first, *images) if s.row_order), None)
-    return [
-        replace(feed, sources=tuple(_watched(operation, _upright(s, stated)) for s in feed.sources))
+    stated = next((s for s in (lead, *images) if s.row_order), None)
+    aligned = [
+        replace(feed, sources=tuple(_watched(operation, upright(s, stated)) for s in feed.sources))
         if feed.layout.kind != "array"
         else feed
         for feed in feeds
     ]
+    if operation.links and operation.links[0].operation.function and not stored:
+        aligned[0] = _unconverted(aligned[0], operation.links[0].operation.name)
+    return [*stored, *aligned]
 
 
-def _upright(source: Source, stated: Source | None) -> Source:
+def _unconverted(stack: Feed, function: str) -> Feed:
+    """For a stack whose frames each go to a plain function, which has one dtype for them all."""
+    views = (_OfOneDtype(source, stack.layout.dtype, function) for source in stack.sources)
+    return replace(stack, sources=tuple(views))
+
+
+class _OfOneDtype(ValueView):
+    """A source that refuses to give frames of another dtype than the stack's first."""
+
+    def __init__(self, inner: Source, dtype: np.dtype[Any], function: str) -> None:
+        super().__init__(inner, dtype)
+        self._dtype, self._function = dtype, function
+
+    def _seen(self, values: Array) -> Array:
+        # Rows with no hole are still integers where their whole frame has become floats.
+        is_band = len(values) < self.size[0] and values.dtype.kind in "iu"
+        widened = np.promote_types(values.dtype, np.float32) if is_band else values.dtype
+        if self._dtype not in (values.dtype.newbyteorder("="), widened.newbyteorder("=")):
+            raise KernelmatchError(
+                f"{self.name} holds {values.dtype.name} and the first frame {self._dtype}, but "
+                f"{self._function} gets one dtype in a chain; apply {self._function} first, with a "
+                "folder as --out, and stack its results"
+            )
+        return values
+
+
+def upright(source: Source, stated: Source | None) -> Source:
     if stated is None or source.row_order == stated.row_order:
         return source
     if source.row_order:
@@ -215,7 +256,7 @@ def _watched(operation: Operation, source: Source) -> Source:
     return WatchedForVoids(source, are_heights)
 
 
-def _check_places(images: Sequence[Source]) -> None:
+def require_one_grid(images: Sequence[Source]) -> None:
     """Cells are combined by their row and column, so rasters must cover the same ground."""
     placed = [(s, s.grid.transform) for s in images if s.grid and s.grid.transform]
     for (before, wanted), (source, transform) in pairwise(placed):

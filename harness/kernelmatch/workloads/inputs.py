@@ -18,9 +18,9 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.runs.records import NOT_TIMED
 from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.doubts import input_doubts
-from kernelmatch.workloads.jobs import BY_PLANE, Worklist, list_jobs
+from kernelmatch.workloads.jobs import BY_PLANE, Worklist, plan_jobs
 from kernelmatch.workloads.metadata import condensed, file_parameter_names
-from kernelmatch.workloads.opening import open_inputs
+from kernelmatch.workloads.stored import StoredFeed
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,9 @@ def read_inputs(
         notes.append(f"only the first of {len(plan.jobs)} inputs is used, except in a job")
     feeds = _cropped([*job.feeds], within, notes)
     held = [feed.array() for feed in feeds]
-    arrays = tuple(
-        np.asarray(a, f.layout.dtype, order="C") for a, f in zip(held, feeds, strict=True)
-    )
+    arrays = tuple(native(np.asarray(a, f.layout.dtype)) for a, f in zip(held, feeds, strict=True))
     for feed, array in zip(feeds, arrays, strict=True):
-        if feed.layout.kind == "stack" and feed.first.path:
+        if feed.is_stack and feed.first.path:
             notes.append(f"{count(len(array), 'frame')} used")
     notes += [f"{name}={parameters[name]}" for name in file_parameter_names(first, "exposure")]
     if first.doubts:
@@ -134,12 +132,12 @@ def _listed(
     notes: list[str],
 ) -> Worklist:
     own = own_settings(catalog, operation, settings)
-    opened = open_inputs(catalog, operation, given, own, notes, nodata)
-    return list_jobs(catalog, operation, opened, notes)
+    return plan_jobs(catalog, operation, given, own, notes, nodata)
 
 
 def _cropped(feeds: list[Feed], size: Size | None, notes: list[str]) -> list[Feed]:
-    if size is None or not feeds or any(feed.layout.kind == "array" for feed in feeds):
+    is_whole = any(isinstance(f, StoredFeed) or f.layout.kind == "array" for f in feeds)
+    if size is None or not feeds or is_whole:
         return feeds
     full = feeds[0].first.size
     if size[0] >= full[0] and size[1] >= full[1]:

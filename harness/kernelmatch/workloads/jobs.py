@@ -25,7 +25,8 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import Feed, bind, check_single, feeds_of
 from kernelmatch.workloads.colours import by_colour
 from kernelmatch.workloads.metadata import file_parameter_names, header_parameters
-from kernelmatch.workloads.opening import Opened, roles_note, route
+from kernelmatch.workloads.opening import Opened, open_inputs, roles_note, route
+from kernelmatch.workloads.stored import StoredCall, is_path, open_calls, stored_feed
 
 BY_PLANE = "in colour, so taken plane by plane"
 
@@ -92,9 +93,11 @@ class Worklist:
         return list(dict.fromkeys(every))
 
     def size_of(self, job: Job) -> Size:
-        if not (axes := self.operation.axes):
-            return job.lead.first.size
         layout = cached_layout(self.operation)
+        if not (axes := self.operation.axes):
+            return (
+                layout.size_of(job.feeds) if self.operation.stored_inputs else job.lead.first.size
+            )
         told = layout.lengths_in([feed.shape for feed in job.feeds])
         named = zip(layout.output.labels, axes, strict=True)
         return tuple(told.get(label) or job.parameters.get(name, 1) for label, name in named)
@@ -107,6 +110,59 @@ class Worklist:
             if used := sorted({float(each) for each in own if isinstance(each, Real)}):
                 lines.append(f"{name}={used[0]:.7g}" + f" to {used[-1]:.7g}" * (len(used) > 1))
         return lines
+
+
+def plan_jobs(
+    catalog: Catalog,
+    operation: Operation,
+    given: Sequence[Any],
+    settings: Mapping[str, Any],
+    notes: list[str],
+    nodata: float | None = None,
+    calls: Sequence[StoredCall] = (),
+) -> Worklist:
+    """The jobs for what the user gave. `calls` hold the `stored_inputs`, if those are open."""
+    if not (names := operation.stored_inputs):
+        opened = open_inputs(catalog, operation, given, settings, notes, nodata)
+        return list_jobs(catalog, operation, opened, notes)
+    named = {name: settings[name] for name in names if name in settings}
+    if not calls:
+        is_surplus = len(names) - len(named) == 1 < len(given) and all(map(is_path, given))
+        calls = open_calls(given, named, is_surplus, nodata, notes)
+    others = {name: value for name, value in settings.items() if name not in named}
+    opened = open_inputs(catalog, operation, (), others, notes, nodata)
+    return _list_stored_jobs(operation, calls, opened, notes)
+
+
+def _list_stored_jobs(
+    operation: Operation, calls: Sequence[StoredCall], opened: Opened, notes: list[str]
+) -> Worklist:
+    """`opened` has the parameters, and the inputs of a chain's later stages."""
+    names, layout = operation.stored_inputs, cached_layout(operation)
+    later = operation.input_names[len(names) :]
+    if missing := [name for name in later if name not in opened.named]:
+        raise KernelmatchError(
+            f"{operation.name} has no input {missing[0]}; give it as --param {missing[0]}=FILE"
+        )
+    require_known(opened.settings, [*operation.defaults, *later], operation.name)
+    own = typed_settings(opened.settings, operation.defaults)
+    leading = next((n for n, name in enumerate(names) if name not in calls[0].named), 0)
+    jobs = []
+    for call in calls:
+        inputs = call.in_order(names)
+        fits = layout.fits([stored.shape for stored in inputs])
+        stored = [stored_feed(*parts, fits) for parts in zip(names, layout.inputs, inputs)]  # noqa: B905
+        groups = _as_sources(operation, opened.named, inputs[leading].sources)
+        feeds = feeds_of(operation, [groups[name] for name in later], leading, stored)
+        check_single(operation, feeds[:leading] + feeds[leading + 1 :])
+        headers = header_parameters(operation, feeds, own, notes)
+        parameters = {**operation.defaults, **operation.lengths, **headers, **own}
+        jobs.append(Job(tuple(feeds), leading, parameters, given=frozenset(own)))
+    if len(calls[0].positional) > 1:
+        notes += roles_note(jobs[0].feeds)
+    by_name = {*calls[0].named, *later}
+    places = (n for n, name in enumerate(operation.input_names) if name in by_name)
+    return Worklist(operation, operation, tuple(jobs), tuple(n for n in places if n != leading))
 
 
 def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[str]) -> Worklist:
@@ -163,6 +219,10 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
 
 def _without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters, among them the lengths of the size, which are set by their axes' names."""
+    if operation.function:
+        require_known(settings, operation.defaults, operation.name)
+        own = typed_settings(settings, operation.defaults)
+        return {**operation.defaults, **operation.lengths, **own}
     axes = operation.axes or ("height", "width")
     usual = dict(zip(axes, operation.reference_size, strict=True))
     require_known(settings, [*usual, *operation.defaults], operation.name)

@@ -21,7 +21,7 @@ from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.workloads.binding import Feed, expected_kind, goes_via, holds_all_inputs
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def open_inputs(
     masters: dict[Path, str] = {}
     for name in (each for each in operation.input_names if each in settings):
         value = settings[name]
-        is_text = isinstance(value, str) and _NUMBER.fullmatch(value) and not os.path.lexists(value)
+        is_text = isinstance(value, str) and NUMBER.fullmatch(value) and not os.path.lexists(value)
         if is_text or isinstance(value, Real):
             named[name] = float(value)
         else:

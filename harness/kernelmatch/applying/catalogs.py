@@ -1,0 +1,58 @@
+"""The catalog for a call of `km.apply`, whose definitions last for as long as their code does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.base.fingerprint import OpaqueError
+from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.model.definitions import Definition, Implementation, function_of
+from kernelmatch.model.sources import Sources
+from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.plugins.reloading import load_unless_unchanged
+
+Plugin = str | os.PathLike[str] | Definition
+
+_fingerprints: WeakKeyDictionary[Definition, str | None] = WeakKeyDictionary()
+_copies: WeakKeyDictionary[Definition, Definition] = WeakKeyDictionary()
+"""Compiled kernels are found by a definition's identity, so a copy gets new ones."""
+
+
+@contextmanager
+def catalog_with(plugins: Sequence[Plugin], awaited: tuple[str, ...]) -> Iterator[Catalog]:
+    """`awaited` are the names of the plain functions that will be added to it."""
+    paths = [Path(path).resolve() for path in plugins if not isinstance(path, Definition)]
+    load = partial(load_catalog, Sources(tuple(map(str, paths))), awaited)
+    with in_plugins_folder():
+        catalog = load_unless_unchanged((*paths, awaited), paths, load)
+    own = [plugin for plugin in dict.fromkeys(plugins) if isinstance(plugin, Definition)]
+    if own:
+        catalog = catalog.copy()
+        for implementation in (x for x in own if isinstance(x, Implementation)):
+            catalog.own.add(implementation.id)
+            catalog.implementations.pop(implementation.id, None)  # The caller's takes its place.
+        catalog.add([*map(_current, own)])
+    try:
+        yield catalog
+    finally:  # Afterwards, since a kernel may keep a cache or a counter in a global.
+        _fingerprints.update({definition: _fingerprint(definition) for definition in own})
+
+
+def _current(definition: Definition) -> Definition:
+    if definition in _fingerprints and _fingerprints[definition] != _fingerprint(definition):
+        _copies[definition] = replace(definition)
+    return _copies.get(definition, definition)
+
+
+def _fingerprint(definition: Definition) -> str | None:
+    """None if it holds an object whose state cannot be read, such as a compiled kernel."""
+    with suppress(OpaqueError):
+        return NumbaFingerprint(function_of(definition)).of(definition)
+    return None

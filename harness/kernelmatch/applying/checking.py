@@ -1,0 +1,137 @@
+"""Comparing a kernel's first result for each shape of the user's data with the reference's."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.applying.blame import asking, blaming
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.base import cache
+from kernelmatch.base.arrays import Array, Held
+from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.faults import wrong_values
+from kernelmatch.bench.returned import checked_returns
+from kernelmatch.model.definitions import Implementation, Inputs, Operation
+from kernelmatch.model.form import Form
+from kernelmatch.operations.problem import solve
+from kernelmatch.operations.subnormals import has_subnormals
+
+_Shapes = tuple[tuple[int, ...], ...]
+
+
+class CheckedKernel:
+    """A kernel that compares its results with the reference's while it is `checking`.
+
+    It has one dtype for each input, so only the shapes tell one kind of call from another.
+    """
+
+    def __init__(
+        self,
+        operation: Operation,
+        implementation: Implementation,
+        backend: Backend,
+        compiled: Compiled,
+        pass_key: str | None,
+    ) -> None:
+        """A pass is kept on disk under `pass_key`, if there is one."""
+        # A call's parameters include the derived ones, and real data gets no time limit.
+        reference = operation.function or operation.reference
+        self._operation = replace(operation, reference=reference, derive=None)
+        self._implementation, self._backend, self._compiled = implementation, backend, compiled
+        self._pass_key = pass_key
+        self.may_flush = backend.flushes_subnormals and implementation.name == backend.route
+        self._passed: set[_Shapes] = set()
+        self._being_checked: set[_Shapes] | None = None
+        self._checks_every_call = False
+
+    @contextmanager
+    def checking(self, every_call: bool) -> Iterator[None]:
+        """Around the calls that make one result, such as its bands. They pass only together."""
+        self._being_checked, self._checks_every_call = (checked := set[_Shapes]()), every_call
+        try:
+            yield
+        finally:
+            self._being_checked = None
+        self._passed |= checked
+        for key in filter(None, map(self._key, checked)):
+            cache.keep(key, b"")
+
+    def __call__(self, *arguments: Any, **parameters: Any) -> object:
+        if self._being_checked is None:
+            return self._compiled.kernel(*arguments, **parameters)
+        outputs = len(arguments) - len(self._operation.input_names)
+        shapes = tuple(tuple(array.shape) for array in arguments[outputs:])
+        if not self._checks_every_call and self._has_passed(shapes):
+            return self._compiled.kernel(*arguments, **parameters)
+        self._being_checked.add(shapes)
+        return self._compared(arguments[:outputs], arguments[outputs:], parameters)
+
+    def _key(self, shapes: _Shapes) -> str | None:
+        return self._pass_key and hashlib.sha256(f"{self._pass_key}{shapes}".encode()).hexdigest()
+
+    def _has_passed(self, shapes: _Shapes) -> bool:
+        if shapes not in self._passed and (key := self._key(shapes)):
+            self._passed |= set() if cache.fetch(key) is None else {shapes}
+        return shapes in self._passed
+
+    def _compared(
+        self, out: Sequence[Any], inputs: Sequence[DeviceArray], parameters: Mapping[str, Any]
+    ) -> object:
+        operation = self._operation
+        self._backend.wait()
+        data = Inputs(tuple(map(self._downloaded, inputs)), parameters)
+        # A measured tolerance costs a dozen calls, and most results pass without it.
+        strict = replace(operation, is_measured=False, expectations=None)
+        with asking(operation):
+            problem = solve(strict, "your data", data)
+        with blaming(self._implementation):
+            returned = self._compiled.kernel(*out, *inputs, **parameters)
+            results = self._results(problem.form, returned, out, inputs)
+            if (operation.is_measured or operation.expectations) and not problem.accepts(results):
+                problem = solve(operation, "your data", data)
+            if mismatch := problem.mismatch(results):
+                raise wrong_values(problem, mismatch, results)
+        return returned
+
+    def _results(
+        self, form: Form, returned: object, out: Sequence[Any], inputs: Sequence[DeviceArray]
+    ) -> list[Array]:
+        """On the host, as the reference has them."""
+        backend = self._backend
+        if self._compiled.returns:
+            arrays = checked_returns(backend, form, returned, inputs)
+        else:
+            arrays = [*out[0]] if out and isinstance(out[0], tuple) else [*out]
+        if backend.is_mutable:
+            arrays += [inputs[place] for place in form.updates]
+        backend.wait()
+        results = [*map(self._downloaded, arrays)]
+        if form.is_scalars and self._compiled.packs:
+            results = [np.asarray(number) for number in results[0]]
+        pairs = zip(results, form.results, strict=True)
+        return [result.reshape(spec.shape) for result, spec in pairs]
+
+    def _downloaded(self, array: DeviceArray) -> Array:
+        if isinstance(array, np.ndarray | np.generic):
+            return np.array(array, order="C")
+        shape, _, dtype = self._backend.placement(array)
+        self._backend.download(copy := np.empty(shape, dtype), array)
+        return copy
+
+
+@contextmanager
+def checking(kernels: Sequence[CheckedKernel], on_host: Sequence[Held] = ()) -> Iterator[None]:
+    """Around one result. An earlier pass says nothing of a library that flushes subnormals."""
+    is_at_risk = any(kernel.may_flush for kernel in kernels)
+    has_any = is_at_risk and any(has_subnormals(np.asarray(array)) for array in on_host)
+    with ExitStack() as stack:
+        for kernel in kernels:
+            stack.enter_context(kernel.checking(every_call=has_any and kernel.may_flush))
+        yield

@@ -1,0 +1,32 @@
+"""The key under which what was compiled from a function may be used again in this process."""
+
+from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.base.cache import log
+from kernelmatch.base.fingerprint import OpaqueError
+
+_PURE_PACKAGES = {
+    *("numpy", "scipy", "numba", "kernelmatch", "builtins", "math", "cmath", "statistics"),
+    *("operator", "_operator", "itertools", "functools", "_functools", "collections", "copy"),
+    *("dataclasses", "enum", "typing", "abc", "numbers", "fractions", "contextlib", "warnings"),
+}
+"""Their results follow from their arguments, but for the functions below."""
+_READERS = {
+    *("open", "input", "eval", "exec", "globals", "__import__", "load", "loadtxt", "loadmat"),
+    *("genfromtxt", "fromfile", "memmap", "read_text", "read_bytes"),
+}
+
+
+def code_key(name: str, function: object, *values: object) -> str | None:
+    """Covers its code, its helpers and the values that they read; None if that is not everything.
+
+    A trace turns whatever the function reads from a file or the environment into a constant.
+    """
+    walk = NumbaFingerprint(function)
+    try:
+        key = walk.of(function, *values)
+        if outside := (walk.packages - _PURE_PACKAGES) | _READERS.intersection(walk.names):
+            raise OpaqueError(f"it uses {min(outside)}, which may read outside state")
+    except OpaqueError as error:
+        log.debug("%s is compiled every time: %s", name, error)
+        return None
+    return key

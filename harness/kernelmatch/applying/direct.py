@@ -1,0 +1,92 @@
+"""Calling a plain function itself, which needs no compiling, verifying or transfer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.adopting.behaviour import checked_results, own_copy
+from kernelmatch.applying.blame import asking
+from kernelmatch.base.arrays import Array, Held, native
+from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.conveyor import Load
+from kernelmatch.model.definitions import Operation
+from kernelmatch.model.form import Form, Spec
+
+
+class DirectStage:
+    """What the engine needs of a `Stage`, for a function that NumPy runs."""
+
+    has_checked_data = False
+
+    def __init__(self, operation: Operation, first_results: list[Array] | None = None) -> None:
+        """`first_results` are those of the first load, if adopting the function has made them."""
+        assert operation.function
+        self._operation, self._function = operation, operation.function
+        self._first_results = first_results
+
+    def check_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """The function is its own reference."""
+
+    def specs(self, arrays: Sequence[Held]) -> list[Spec]:
+        inputs = zip(self._operation.input_names, arrays, strict=True)
+        return [Spec(name, array.shape, array.dtype) for name, array in inputs]
+
+    def load(self, arrays: Sequence[Held], parameters: Mapping[str, Any]) -> Load:
+        form = Form(tuple(self.specs(arrays)), ())
+        return Load(Compiled(self._function, returns=True), form, arrays, parameters)
+
+    def start(self, load: Load) -> None:
+        results, self._first_results = self._first_results or self._call(load), None
+        is_numbers = len(results) > 1 and not any(result.shape for result in results)
+        if is_numbers and not self._operation.updates:
+            results = [self._packed(results)]
+        load.results, load.is_done = [*map(native, results)], True
+
+    def _call(self, load: Load) -> list[Array]:
+        operation = self._operation
+
+        def call(writable: Collection[str]) -> list[Array]:
+            given = {
+                name: _argument(np.asarray(array), name in writable)
+                for name, array in zip(operation.input_names, load.arrays, strict=True)
+            }
+            with np.errstate(all="ignore"):
+                answer = self._function(*given.values(), **load.parameters)
+            updated = [given[name] for name in operation.updates]
+            # Copies, since a result may be a view of an input, or a buffer that it fills again.
+            return [*map(np.array, checked_results(operation.name, answer, updated))]
+
+        with asking(operation):
+            try:
+                return call(operation.updates)
+            except Exception:  # It may write to an input that it left alone in the first file.
+                return call(operation.input_names)
+
+    def _packed(self, numbers: Sequence[Array]) -> Array:
+        packed = np.stack(numbers)
+        for before, after in zip(numbers, packed, strict=True):
+            if before.dtype.kind in "iu" and before.item() != after.item():
+                raise KernelmatchError(
+                    f"{self._operation.name} returns the integer {before} among numbers that need "
+                    f"{packed.dtype}, which would round it; return it in an array of one element"
+                )
+        return packed
+
+    def finish(self) -> None:
+        """Each load is done as soon as it is started."""
+
+    def rest(self) -> None:
+        """It keeps no buffers."""
+
+    def check_a_row(self, load: Load) -> None:
+        """The function is its own reference."""
+
+
+def _argument(array: Array, is_writable: bool) -> Array:
+    given = own_copy(array) if is_writable or not array.dtype.isnative else array.view()
+    given.flags.writeable = is_writable
+    return given
