@@ -121,7 +121,7 @@ def summed(x):
 def test_a_stated_tolerance_replaces_the_measured_one():
     x = np.full((2048, 2048), 0.1, np.float32)
     serial = {"implementation": "numba-cpu/serial"}
-    with pytest.raises(km.KernelmatchError, match=r"is wrong: .* on your data"):
+    with pytest.raises(km.KernelmatchError, match="serial is wrong"):
         km.apply(summed, x, **serial)
     assert_allclose(km.apply(summed, x, rtol=0.1, **serial), summed(x), rtol=0.1)
     run = km.verify(summed, inputs=IMAGE, rtol=0.01, atol=2, backends="numpy")

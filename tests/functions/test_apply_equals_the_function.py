@@ -224,6 +224,13 @@ def test_values_may_decide_the_dtype_and_what_is_written_to(here):
             assert_written(here / name / f"f{number}", FUNCTIONS[name](array.copy()))
 
 
+def test_results_of_two_dtypes_are_not_joined_in_one_file(here):
+    folder_of(here, [values((6, 7), "f4"), values((6, 7), "i4")])
+    with pytest.raises(km.KernelmatchError, match=r"f1.npy differs in shape or dtype"):
+        apply("mine.py:doubled", "--input", "in/f0.npy", "in/f1.npy", "--out=o.npy")
+    assert not (here / "o.npy").exists()
+
+
 def test_the_callers_arrays_stay_as_they_are():
     def counted(x):
         np.add.at(x, [0, 0], 1)

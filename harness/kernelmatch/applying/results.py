@@ -29,12 +29,14 @@ class Results:
         self._operation, self._work, self._progress = operation, work, progress or Progress()
         self.frames: int | None = None
         """How many the last result stacked."""
+        self.title = ""
+        """The implementation that made the last result."""
 
     def of(self, job: Job) -> Iterator[Values]:
         """For each frame of its leading input. Doubts about them join that source's notes."""
         gaps = Gaps(self._operation)
         while done := next(self._work):
-            self.frames, values = done.frames, self._values(done, gaps)
+            self.frames, self.title, values = done.frames, done.title, self._values(done, gaps)
             if job.green_and_blue:
                 planes = [[*map(whole, values)]]
                 planes += [[*map(whole, self._values(self._next(), gaps))] for _ in range(2)]

@@ -38,8 +38,9 @@ class Stream:
         return self
 
     def of(self, job: Job) -> Frames:
-        history, total = self._history(job), self._plan.calls
+        total = self._plan.calls
         for frame, values in enumerate(self._results.of(job)):
+            history = self._history(job)
             self._last = [self._result(job, array, history) for array in values]
             yield frame, self._last
             self._count += 1
@@ -70,7 +71,7 @@ class Stream:
         )
 
     def _history(self, job: Job) -> str:
-        terms = [f"kernelmatch {__version__}: {self._choice.title}"]
+        terms = [f"kernelmatch {__version__}: {self._results.title}"]
         for feed in job.feeds:
             more = f" and {len(feed.sources) - 1} more" if len(feed.sources) > 1 else ""
             terms.append(f"{feed.name}={feed.first.name}{more}")

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from kernelmatch.applying.stream import Frames, Stream
@@ -10,6 +12,8 @@ from kernelmatch.base.atomic import naming_failures
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.text import listed
 from kernelmatch.formats import outputs
+from kernelmatch.formats.result import Result
+from kernelmatch.model.layout import Layout
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.workloads.jobs import Job, Worklist
 
@@ -62,12 +66,12 @@ class Target:
         if os.path.isfile(self.path):  # noqa: PTH113
             raise KernelmatchError(f"{self.path} is a file; give a folder as --out")
         for job in self._plan.jobs:
-            for path in self._in_folder(job):
+            for path in self._in_folder(job, self._layout):
                 self._guard.claim(path)
 
-    def _in_folder(self, job: Job) -> list[Path]:
+    def _in_folder(self, job: Job, layout: Layout) -> list[Path]:
         """A file for each result."""
-        source, colour, layout = job.lead.first, bool(job.green_and_blue), self._layout
+        source, colour = job.lead.first, bool(job.green_and_blue)
         stem = self._operation.name if source.path is None else ""
         if len(layout.results) == 1:
             return [self.path / outputs.name_in_folder(source, layout.output, colour, stem)]
@@ -80,15 +84,31 @@ class Target:
     def write(self, stream: Stream) -> None:
         if not self.folder:
             labels = ["file"] * (len(self._plan.jobs) > 1) + ["frame"] * self._series
-            self._write([self.path], iter(stream), labels)
+            self._write([self.path], iter(stream), labels, self._layout)
             return
         for job in self._plan.jobs:
-            self._write(self._in_folder(job), stream.of(job), ["frame"] * job.lead.is_series)
+            first = next(frames := stream.of(job))
+            layout = self._layout_of(first[1])
+            paths, claimed = self._in_folder(job, layout), self._in_folder(job, self._layout)
+            for path in set(paths).difference(claimed):
+                self._guard.claim(path)
+            self._write(paths, chain([first], frames), ["frame"] * job.lead.is_series, layout)
 
-    def _write(self, paths: list[Path], frames: Frames, labels: list[str]) -> None:
+    def _layout_of(self, results: Sequence[Result]) -> Layout:
+        """A function's results may have other ranks and dtypes for this file than for the first."""
+        if not self._operation.stored_inputs:
+            return self._layout
+        layouts = []
+        for usual, result in zip(self._layout.results, results, strict=True):
+            shape = result.values.shape
+            axes = usual.axes if len(shape) == len(usual.axes) else ("?",) * len(shape)
+            layouts.append(replace(usual, dtype=result.values.dtype, axes=axes))
+        return replace(self._layout, results=tuple(layouts))
+
+    def _write(self, paths: list[Path], frames: Frames, labels: list[str], layout: Layout) -> None:
         """`labels` say what tells the frames apart; with none, there is one."""
-        layouts = zip(paths, self._layout.results, strict=False)
-        kinds = [outputs.format_of(path, self._operation, layout) for path, layout in layouts]
+        pairs = zip(paths, layout.results, strict=False)
+        kinds = [outputs.format_of(path, self._operation, result) for path, result in pairs]
         with ExitStack() as stack:
             partials = [stack.enter_context(self._guard.writing(path)) for path in paths]
             if labels and kinds == ["csv"]:

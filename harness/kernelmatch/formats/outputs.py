@@ -182,10 +182,13 @@ def stack_into(
         write_headers(count := 0)
         for last in chain([first], frames):
             for result, like, stream, file in zip(last, first, streams, files, strict=True):
-                if result.values.shape != like.values.shape:
+                if (result.values.shape, result.values.dtype) != (
+                    like.values.shape,
+                    like.values.dtype,
+                ):
                     raise KernelmatchError(
-                        f"the result for {result.source.name} differs in shape from those before "
-                        "it; give a folder as --out"
+                        f"the result for {result.source.name} differs in shape or dtype from those "
+                        "before it; give a folder as --out"
                     )
                 with naming_failures(*file):
                     _write_values(result, stream)

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import cloudpickle
 import numpy as np
 
+from kernelmatch.base.atomic import naming_failures
 from kernelmatch.operations.problem import Problem
 
 _MAPPED_FROM = 1 << 16
@@ -32,8 +33,10 @@ class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is not np.ndarray or value.nbytes < _MAPPED_FROM or value.dtype.hasobject:
             return None
         self._count += 1
-        np.save(self._folder / f"{self._count}.npy", value)
-        return f"{self._count}.npy"
+        path = self._folder / f"{self._count}.npy"
+        with naming_failures(path, path):
+            np.save(path, value)
+        return path.name
 
 
 class _Reader(pickle.Unpickler):
@@ -46,7 +49,7 @@ class _Reader(pickle.Unpickler):
 
 
 def store(stored: object, folder: Path) -> None:
-    with (folder / _INDEX).open("wb") as stream:
+    with naming_failures(path := folder / _INDEX, path), path.open("wb") as stream:
         _Writer(stream, folder).dump(stored)
 
 
