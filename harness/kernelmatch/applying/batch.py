@@ -11,8 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kernelmatch.adopting.given import Given
 from kernelmatch.applying.choice import Choice, Wish, choice_for
 from kernelmatch.applying.engine import Done, Engine, WithStage
+from kernelmatch.applying.functions import FunctionJob, function_in_file
 from kernelmatch.applying.stream import Stream
 from kernelmatch.applying.target import Target
 from kernelmatch.backends import backend_class
@@ -40,37 +42,31 @@ class Request:
     also_read: Sequence[Path] = ()
     """Files besides the inputs that must not be replaced."""
     nodata: float | None = None
+    tolerance: Tolerance | None = None
+    most_calls: int | None = None
+    """To stop early, when only the command's start-up is of interest."""
 
 
-def apply_files(catalog: Catalog, request: Request, progress: Progress) -> None:
-    notes = list(catalog.notes)
-    plan = list_files(catalog, request, notes)
-    _carry_out(plan, request, progress, notes, partial(choice_for, catalog, plan, request.wish))
-
-
-def apply_functions_to_files(
-    stages: Sequence[PlainFunction],
-    sources: Sources,
-    request: Request,
-    tolerance: Tolerance | None,
-    progress: Progress,
-) -> None:
-    """As `apply_files`, for a plain function or a chain that holds some."""
-    from kernelmatch.adopting.given import Given
-    from kernelmatch.applying.functions import FunctionJob, function_in_file
-
-    stages = [replace(stage, path=str(Path(stage.path).resolve())) for stage in stages]
-    functions = {stage: function_in_file(stage) for stage in stages}
+def apply_files(
+    functions: Sequence[PlainFunction], sources: Sources, request: Request, progress: Progress
+) -> int:
+    """`functions` are the plain ones in what is applied. Returns the calls that all inputs take."""
+    located = [replace(f, path=str(Path(f.path).resolve())) for f in functions]
+    loaded = {function: function_in_file(function) for function in located}
     with in_plugins_folder():
-        catalog = load_catalog(sources, [stage.name for stage in stages])
-    if request.wish.backend in BACKENDS:  # Only now, since a file may set CUDA_VISIBLE_DEVICES.
-        backend_class(request.wish.backend).start_opening(request.wish.device)
-    out = Path(request.out).expanduser()
-    per_file = request.out.endswith(("/", os.sep)) or out.is_dir()
+        catalog = load_catalog(sources, [function.name for function in functions])
+    wish, notes = request.wish, list(catalog.notes)
+    if wish.backend in BACKENDS:  # Only now, since the user's code may set CUDA_VISIBLE_DEVICES.
+        backend_class(wish.backend).start_opening(wish.device)
+    if not functions:
+        plan = list_files(catalog, request, notes)
+        _carry_out(plan, request, progress, notes, partial(choice_for, catalog, plan, wish))
+        return plan.calls
+    per_file = request.out.endswith(("/", os.sep)) or os.path.isdir(os.path.expanduser(request.out))  # noqa: PTH111, PTH112
     given = Given(request.inputs, request.settings, nodata=request.nodata, per_file=per_file)
-    notes = list(catalog.notes)
-    job = FunctionJob(functions, given, catalog, request.wish, tolerance, notes)
+    job = FunctionJob(loaded, given, catalog, wish, request.tolerance, notes)
     _carry_out(job.plan, request, progress, notes, job.choice, job.with_stage)
+    return job.plan.calls
 
 
 def _carry_out(
@@ -81,7 +77,7 @@ def _carry_out(
     choose: Callable[[], Choice],
     with_stage: WithStage | None = None,
 ) -> None:
-    say = progress.say
+    say, plan = progress.say, plan.first(request.most_calls) if request.most_calls else plan
     target = Target(plan, request.out, request.overwrite, request.also_read)
     choice = choose()
     for line in choice.describe():

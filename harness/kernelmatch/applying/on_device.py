@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -194,7 +194,7 @@ def apply_on_device(
         results = [backend.to_device(np.array(each)) for each in call.form.pack(call.read())]
     if not out:
         like = next(filter(is_on_device, given))
-        return [_in_library_of(like, each) for each in results]
+        return [_in_library_of(like, backend.export(each)) for each in results]
     require_room_in(
         operation.name, [_Downloadable(backend, r) for r in results], [*map(stand_in, out)]
     )
@@ -260,4 +260,8 @@ def _in_library_of(like: Any, result: DeviceArray) -> Any:
     """PyTorch and JAX get their own kind back, from a library that had the kernel."""
     home = {"torch": "torch", "jax": "jax.numpy"}.get(_library_of(like))
     is_foreign = _library_of(like) != _library_of(result) and hasattr(result, "__dlpack__")
-    return sys.modules[home].from_dlpack(result) if home and is_foreign else result
+    if not (home and is_foreign):
+        return result
+    # JAX would narrow a 64-bit result unless it is told otherwise.
+    with sys.modules["jax"].enable_x64(True) if home == "jax.numpy" else nullcontext():
+        return sys.modules[home].from_dlpack(result)

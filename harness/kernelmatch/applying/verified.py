@@ -32,7 +32,7 @@ def verified(
     # Before building, which may change globals.
     key = pass_key(operation, implementation, backend)
     code = backend.code_cache()
-    with blaming(implementation):
+    with blaming(implementation), backend.own_settings():
         try:
             if compiled is None:
                 kernel = code.around(implementation)(backend.device)

@@ -16,11 +16,9 @@ from typing import TYPE_CHECKING, Any
 from kernelmatch.base.atomic import unfinished_pattern
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
-from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.cli.head_start import applying_worker
 from kernelmatch.model.failure import WorkerError
 from kernelmatch.model.functions import placed, stages_in
-from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.sources import Sources
 from kernelmatch.model.tolerance import stated_tolerance
 from kernelmatch.workers.parent import tell_parent
@@ -52,13 +50,12 @@ class Order:
 
 def apply_here(progress: Progress, order: Order) -> str | None:
     """Returns the implementation's fault, if it has one."""
-    from kernelmatch.applying.batch import Request, apply_files, apply_functions_to_files
+    from kernelmatch.applying.batch import Request, apply_files
     from kernelmatch.applying.blame import ImplementationError
     from kernelmatch.applying.choice import Wish
-    from kernelmatch.backends import backend_class
-    from kernelmatch.plugins.catalog import load_catalog
     from kernelmatch.runs.tuned import tuned_in
 
+    functions = placed([stages_in(order.operation)])[1]
     request = Request(
         order.operation,
         order.inputs,
@@ -68,20 +65,12 @@ def apply_here(progress: Progress, order: Order) -> str | None:
         order.overwrite,
         also_read=[order.from_run] if order.from_run else [],
         nodata=order.nodata,
+        tolerance=stated_tolerance(order.rtol, order.atol, bool(functions)),
     )
     tuned = tuned_in(order.run) if order.run else ()
     sources = Sources(tuple(str(Path(each).resolve()) for each in order.plugins), tuned=tuned)
-    functions = placed([stages_in(order.operation)])[1]
-    tolerance = stated_tolerance(order.rtol, order.atol, bool(functions))
     try:
-        if functions:
-            apply_functions_to_files(functions, sources, request, tolerance, progress)
-            return None
-        with in_plugins_folder():
-            catalog = load_catalog(sources)
-        if order.backend in BACKENDS:  # Only now, since a plug-in may set CUDA_VISIBLE_DEVICES.
-            backend_class(order.backend).start_opening(order.device)
-        apply_files(catalog, request, progress)
+        apply_files(functions, sources, request, progress)
     except ImplementationError as error:
         return str(error)
     return None
