@@ -203,6 +203,7 @@ def test_a_search_is_shared_out_and_its_result_travels(cluster, tmp_path):
     )
     assert runs.ok and [[s.best for s in run.searches] for run in runs.values()] == [["nap=0"]] * 2
     assert any("log10 declares tune=" in note for note in runs["b"].notes)
+    assert "preset='sweep'" in runs["b"].summary() and "from_run=run" in runs["b"].summary()
     again = km.verify(from_run=runs["b"], scheduler=cluster.address, **chosen)
     (run,) = again.values()
     assert {c.implementation: c.configuration for c in run.cases} == {
@@ -224,8 +225,11 @@ def test_a_chains_frames_and_named_inputs_travel(cluster, tmp_path):
         backends="numpy",
         scopes="job",
         scheduler=cluster.client,
+        out=tmp_path / "cards",
     )
     (run,) = runs.values()
+    (file,) = (tmp_path / "cards").iterdir()
+    assert run.pictures and not km.load(file).pictures and tmp_path.name not in file.read_text()
     assert runs.ok and len(run.jobs) == 1 and all("job" in c.timings for c in run.cases)
     assert [each.shape for each in run.workloads[0].inputs] == [(3, 12, 16), *[(12, 16)] * 3]
 

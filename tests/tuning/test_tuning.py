@@ -68,6 +68,12 @@ def test_the_best_is_named_with_its_gain_and_ties(tuned):
     assert "all 6 configurations: 6 timed" in text
 
 
+def test_the_file_names_itself_for_the_next_run_and_holds_no_preview(tuned):
+    run = km.load(tuned)
+    assert run.workloads[0].invocation.options["from_run"].value == "run.json"
+    assert not run.pictures
+
+
 def test_the_slow_get_few_samples_and_stay_out_of_the_tables(tuned):
     run = km.load(tuned)
     cases = by_configuration(run)

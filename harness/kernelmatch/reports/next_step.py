@@ -14,6 +14,7 @@ from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study
 from kernelmatch.runs.invocation import Argument, Invocation
+from kernelmatch.runs.tuned import tuned_in
 
 # The command line's options, by the keywords of km.run and km.apply.
 _FLAGS = {
@@ -51,7 +52,7 @@ def next_step(study: Study, decision: Decision | None) -> NextStep:
 def _adopt(study: Study, decision: Decision) -> NextStep:
     entry, workload = decision.choice.entry, decision.contest.workload
     invocation = workload.invocation or _UNKNOWN
-    if not (entry.case.configuration or (entry.source and entry.source.parts)):
+    if not tuned_in(decision.contest.run):
         invocation = _without(invocation, "from_run")
     named = {spec.name for spec in workload.inputs} & invocation.settings.keys()
     if invocation.inputs or named or not workload.inputs:
