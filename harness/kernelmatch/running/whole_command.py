@@ -24,6 +24,9 @@ from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.worker import Worker
 from kernelmatch.workloads.planner import Prepared
 
+# NumPy compiles nothing, so caches save it too little to be worth repeating a command this long.
+_SLOW_NUMPY_SECONDS = 3.0
+
 
 def worth_timing(run: RunRecord, workload: Prepared) -> Iterator[ImplementationId]:
     """The recommended one and its rivals: NumPy, and for a GPU the best CPU code.
@@ -53,8 +56,7 @@ def time_command(
     sources = replace(selection.sources, paths=paths, tuned=tuned_in(run) if is_tuned else ())
     samples = []
     # The first command fills the caches that the second, like the user's next, then finds.
-    # NumPy compiles nothing.
-    for _ in range(1 if name.backend == BASELINE else 2):
+    for _ in range(2):
         folder = crew.new_folder()
         request = Request(
             record.operation,
@@ -74,4 +76,6 @@ def time_command(
             worker.stop()
         samples.append(round(time.perf_counter() - began, 4))
         shutil.rmtree(folder, ignore_errors=True)
+        if name.backend == BASELINE and samples[0] > _SLOW_NUMPY_SECONDS:
+            break
     return CommandRecord(name, record.id, samples[0], samples[-1], all_calls)
