@@ -1,6 +1,5 @@
 """Calling an operation's own functions: its generators, its reference and its parameters."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from kernelmatch.base.arrays import NUMERIC_KINDS, Array, native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.signatures import signature_of
 from kernelmatch.base.text import listed
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import Generator, Inputs, Operation
@@ -28,7 +28,7 @@ def call_with(
     function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]
 ) -> Any:
     """Call with those of the named values that the function asks for."""
-    accepted = inspect.signature(function).parameters
+    accepted = signature_of(function).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
         named = {name: value for name, value in named.items() if name in accepted}
     return function(*arguments, **named)
@@ -36,7 +36,7 @@ def call_with(
 
 def options_of(generator: Generator) -> dict[str, Any]:
     """A generator's keyword-only settings, such as the number of frames, with their defaults."""
-    arguments = inspect.signature(generator).parameters.values()
+    arguments = signature_of(generator).parameters.values()
     return {a.name: a.default for a in arguments if a.kind is a.KEYWORD_ONLY}
 
 
