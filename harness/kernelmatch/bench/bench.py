@@ -88,6 +88,7 @@ class Bench:
         self._repeated: set[tuple[ImplementationId, Path]] = set()
         np.seterr(all="ignore")
         self._backend.allow_small_inputs()
+        self._backend.start_measuring()
         # After the backend, so that a file that compiles as it loads finds the chosen device.
         step("loading plug-ins")
         self._catalog = load_catalog(sources)
@@ -277,6 +278,10 @@ class Bench:
             kernel.release()
         gc.collect(1)
         self._backend.release()
+
+    def retained_memory(self) -> int:
+        """Bytes of the GPU that `release` could not give back."""
+        return self._backend.retained_memory()
 
     def require_sound(self) -> None:
         """After a kernel has raised. A device that has faulted fails every request from then on."""
