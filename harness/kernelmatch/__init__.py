@@ -13,6 +13,7 @@ from kernelmatch.base.forks import watch_forks
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.arrays import apply
+    from kernelmatch.backends.cupy_compiling import cupy_module
     from kernelmatch.model.chain import chain
     from kernelmatch.model.declaring import dataset, implementation, operation
     from kernelmatch.model.definitions import Device, FileInfo, Inputs, Kernel
@@ -27,6 +28,7 @@ __all__ = [
     "Unsupported",
     "apply",
     "chain",
+    "cupy_module",
     "dataset",
     "implementation",
     "load",
@@ -43,6 +45,7 @@ _HOMES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.arrays",
     "chain": "model.chain",
+    "cupy_module": "backends.cupy_compiling",
     **dict.fromkeys(("dataset", "implementation", "operation"), "model.declaring"),
 }
 

@@ -29,11 +29,9 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("calibrate", backend="cupy", tune=SPACE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
-    """A RawKernel with four pixels a thread."""
-    import cupy
-
+    """A raw kernel with four pixels a thread."""
     source = Path(__file__).with_name("calibrate_tuned.cu").read_text()
-    calibrate = cupy.RawKernel(source, "calibrate_tuned")
+    calibrate = km.cupy_module(source).get_function("calibrate_tuned")
 
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
         numbers = np.float32(dark_scale), np.float32(flat_mean), np.uint64(out.size)

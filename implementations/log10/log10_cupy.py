@@ -20,10 +20,9 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("log10", backend="cupy", tune=SPACE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
-    """A RawKernel with four pixels a thread."""
-    import cupy
-
-    log10 = cupy.RawKernel(Path(__file__).with_name("log10_tuned.cu").read_text(), "log10_tuned")
+    """A raw kernel with four pixels a thread."""
+    source = Path(__file__).with_name("log10_tuned.cu").read_text()
+    log10 = km.cupy_module(source).get_function("log10_tuned")
 
     def kernel(out: Any, image: Any) -> None:
         blocks = ceil(image.size / (4 * threads))

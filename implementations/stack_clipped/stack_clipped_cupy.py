@@ -31,9 +31,7 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_clipped", backend="cupy", tune=SPACE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
-    """RawKernels: a sorting network in registers for up to 128 frames, and bisection beyond."""
-    import cupy
-
+    """Raw kernels: a sorting network in registers for up to 128 frames, and bisection beyond."""
     network = Path(__file__).with_name("stack_clipped_tuned.cu").read_text()
     bisection = Path(__file__).with_name("stack_clipped_plain.cu").read_text()
 
@@ -42,7 +40,7 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
         block = threads_that_fit(slots, threads)
         source = network_macros(slots, block) + network if slots else bisection
         name = "stack_clipped_tuned" if slots else "stack_clipped_plain"
-        return cupy.RawKernel(source, name), block
+        return km.cupy_module(source).get_function(name), block
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
         clip, block = compiled(register_slots(len(frames)))

@@ -38,11 +38,9 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_mean", backend="cupy", tune=SPACE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
-    """A RawKernel with eight frames in flight at a time."""
-    import cupy
-
+    """A raw kernel with eight frames in flight at a time."""
     source = Path(__file__).with_name("stack_mean_tuned.cu").read_text()
-    mean = cupy.RawKernel(source, "stack_mean_tuned")
+    mean = km.cupy_module(source).get_function("stack_mean_tuned")
 
     def kernel(out: Any, frames: Any) -> None:
         sizes = np.int32(len(frames)), np.uint64(out.size)

@@ -53,17 +53,16 @@ def plain(device: km.Device) -> km.Kernel:
 
 @km.implementation("stack_median", backend="cupy", tune=SPACE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
-    """RawKernels: a median network in registers for up to 128 frames, a radix selection beyond."""
-    import cupy
-
+    """Raw kernels: a median network in registers for up to 128 frames, radix selection beyond."""
     network = Path(__file__).with_name("stack_median_tuned.cu").read_text()
     radix = Path(__file__).with_name("stack_median_radix.cu").read_text()
 
     @cache
     def compiled(slots: int | None) -> Any:
         if slots:
-            return cupy.RawKernel(network_macros(slots) + network, "stack_median_tuned")
-        return cupy.RawKernel(radix, "stack_median_radix", options=(f"-DTHREADS={threads}",))
+            module = km.cupy_module(network_macros(slots) + network)
+            return module.get_function("stack_median_tuned")
+        return km.cupy_module(radix, [f"-DTHREADS={threads}"]).get_function("stack_median_radix")
 
     def kernel(out: Any, frames: Any) -> None:
         median = compiled(register_slots(len(frames)))

@@ -3,6 +3,7 @@
 Arrays are NumPy's, and NumPy answers library calls, so that later kernels get the right types.
 """
 
+import json
 import sys
 import warnings
 from functools import partial
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 import cupy
 import numpy as np
+from cuda.bindings import nvrtc
 from cuda_compilers import describe, function_in, nvrtc_ptx, require
 
 _OPTIONS = ("-ftz=true", "--std=c++17", f"-I{cupy._core.core._get_header_dir_path()}")
@@ -26,7 +28,7 @@ def to_device(array):
 
 def _compile(session, source, options=()):
     require(isinstance(options, tuple), "CuPy takes options as a tuple")
-    everything = *_OPTIONS, *cupy._core.core._get_cccl_include_options(), *options
+    everything = *cupy._core.core._get_cccl_include_options(), *options, *_OPTIONS
     return session.load_c(nvrtc_ptx(source, everything, session.card.architecture), source)
 
 
@@ -50,6 +52,32 @@ class RawModule:
 
     def get_function(self, name):
         return RawFunction(self._session, function_in(self._entries, name))
+
+
+class CompiledModule(RawModule):
+    """`cupy.cuda.Module`. What it loads names a source and options, which are compiled as given."""
+
+    def __init__(self, session):
+        self._session = session
+
+    def load(self, binary):
+        source, options = json.loads(binary)
+        ptx = nvrtc_ptx(source, tuple(options), self._session.card.architecture)
+        self._entries = self._session.load_c(ptx, source)
+
+
+def _cuda_namespace(session):
+    def compile_using_nvrtc(source, options):
+        require(isinstance(options, tuple), "CuPy takes options as a tuple")
+        return json.dumps([source, options]).encode(), None
+
+    return SimpleNamespace(
+        Module=partial(CompiledModule, session),
+        # No real card's name, so that nothing cached here is ever loaded on one.
+        Device=lambda: SimpleNamespace(compute_capability="fake"),
+        nvrtc=SimpleNamespace(getVersion=nvrtc.nvrtcVersion),
+        compiler=SimpleNamespace(compile_using_nvrtc=compile_using_nvrtc),
+    )
 
 
 def raw_kernel(session, code, name, options=()):
@@ -173,6 +201,8 @@ class Module:
         self.RawModule = partial(RawModule, session)
         self.ElementwiseKernel = partial(elementwise_kernel, session)
         self.ReductionKernel = partial(reduction_kernel, session)
+        self.cuda = _cuda_namespace(session)
+        self.asnumpy = np.ones_like  # No kernel has run, so the values mean nothing.
         self.fuse = partial(fuse, session)
         self.cublas = SimpleNamespace(gemm=self._gemm)
 

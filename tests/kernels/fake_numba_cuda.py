@@ -30,6 +30,9 @@ class DeviceArray:
     def reshape(self, *shape):
         return to_device(np.empty(self.shape, self.dtype).reshape(*shape))
 
+    def copy_to_host(self):
+        return np.ones(self.shape, self.dtype)  # No kernel has run, so the values mean nothing.
+
     def ravel(self):
         return self.reshape(-1)
 

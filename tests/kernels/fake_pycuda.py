@@ -24,6 +24,9 @@ class GPUArray:
     def __len__(self):
         return self.shape[0]
 
+    def get(self):
+        return np.ones(self.shape, self.dtype)  # No kernel has run, so the values mean nothing.
+
     def fill(self, value):
         self.dtype.type(value)
 

@@ -3,7 +3,9 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from backend_names import opened
 
+import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.model.identity import ImplementationId
 from kernelmatch.operations.evaluate import generate, reference_result
@@ -65,3 +67,10 @@ def test_opencv_finds_a_lone_special_value_whatever_its_build_returns(
     wanted = np.full_like(image, math.log10(100))
     image[-1, -1], wanted[-1, -1] = value, SPECIAL[value]
     np.testing.assert_allclose(opencv_log10(image), wanted, rtol=1e-6)
+
+
+def test_the_tuned_cupy_kernel_keeps_subnormal_numbers():
+    opened("cupy")
+    image = np.full((8, 8), 1e-40, np.float32)
+    got = km.apply("log10", image, backend="cupy", implementation="tuned")
+    np.testing.assert_allclose(got, np.log10(image.astype(float)), rtol=1e-6)

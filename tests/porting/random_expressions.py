@@ -40,6 +40,7 @@ def special_inputs(count, seed):
         elif dtype.startswith("float"):
             most = np.finfo(dtype).max
             special = [0.0, -0.0, np.nan, np.inf, -np.inf, most, -most, 0.5, -2.5, 1, -1, 3, 1e9]
+            special += [np.finfo(dtype).tiny / 100, -np.finfo(dtype).smallest_subnormal]
             pool = np.array([*special, *rng.normal(0, 50, 12)], dtype)
         else:
             ends = np.iinfo(dtype)

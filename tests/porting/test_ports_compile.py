@@ -1,5 +1,6 @@
 """The CUDA ports compile and are launched legally. No GPU takes part, so none of them runs."""
 
+import math
 import re
 from pathlib import Path
 
@@ -50,6 +51,22 @@ def test_it_compiles_with_no_float64_or_local_memory(rehearse, name):
     size = (5, 23, 29) if name == "frames" else (23, 29)
     ptx = rehearse(function, inputs(size, np.random.default_rng(0)))
     assert not re.findall(r"\.f64|\.local|atom\.", ptx)
+
+
+def test_no_arithmetic_flushes_subnormal_numbers(rehearse):
+    def scaled(x):
+        return np.where(x > 0, x * x + x, np.sqrt(x) / x), x.max()
+
+    ptx = rehearse(scaled, [np.ones((23, 29), np.float32)])
+    assert "mul.rn.f32" in ptx
+    assert ".ftz" not in ptx
+
+
+def test_checks_on_the_host_compile(rehearse):
+    def spread(x):
+        return x / math.sqrt(x[x > 0].min())
+
+    rehearse(spread, [np.ones((23, 29), np.float32)])
 
 
 def test_random_expressions_compile(rehearse):

@@ -1,5 +1,7 @@
 """The property: whatever the dtypes and values, a port gives what NumPy gives."""
 
+import platform
+
 import numpy as np
 import pytest
 from porting_kit import BENCHMARKS, call, module_of, needs_port, ports_of
@@ -11,8 +13,6 @@ from kernelmatch.porting.ufuncs import C_NAMES
 
 def _differences(got, wanted):
     is_same = (got == wanted) | ((got != got) & (wanted != wanted))
-    if wanted.dtype == np.float32:  # CuPy flushes subnormal numbers to zero.
-        is_same |= (got == 0) & (abs(wanted) < np.finfo(np.float32).tiny)
     return np.flatnonzero(~is_same)
 
 
@@ -42,7 +42,7 @@ def test_each_rounded_function_is_close(backend):
     kernel = ports_of(rounded, x, y, 1.5)[backend.name](backend.device)
     got, wanted = call(backend, kernel, rounded, x, y, exponent=0.5)
     for name, own, right in zip([*ufuncs, "** 0.5", "** -1"], got, wanted, strict=True):
-        np.testing.assert_allclose(own, right, rtol=3e-6, atol=2e-38, err_msg=str(name))
+        np.testing.assert_allclose(own, right, rtol=3e-6, atol=1e-44, err_msg=str(name))
 
 
 def test_arcsinh_is_close_at_every_magnitude(backend):
@@ -80,3 +80,67 @@ def test_the_wide_index_of_huge_arrays_gives_the_same(backend):
     assert "< 2**30" in text
     builder = getattr(module_of(text.replace("< 2**30", "< 0")), f"both_{backend.name}")
     np.testing.assert_equal(*call(backend, builder(backend.device), both, x))
+
+
+def _results(backend, function, *arrays, **parameters):
+    kernel = ports_of(function, *arrays, **parameters)[backend.name](backend.device)
+    return call(backend, kernel, function, *arrays, **parameters)
+
+
+def test_subnormal_numbers_are_kept(backend):
+    needs_port(backend)
+
+    def faint(x, gain):
+        return np.log(x), x * gain, x > 0, x.astype(float), x.max(), x.sum(axis=0), x * 0 + 1e-42
+
+    x = np.float32([[1e-40, 3e-39, 1e-45], [2e-41, 1e-38, 7e-44]])
+    for got, wanted in zip(*_results(backend, faint, x, gain=0.75), strict=True):
+        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=1e-6)
+
+
+def test_any_byte_but_zero_is_true(backend):
+    needs_port(backend)
+
+    def counted(a, b):
+        shifted = a[1:] * np.int32(3) + b[:-1]
+        return a.sum(axis=0), a.sum(), a == b, a ^ b, ~a, shifted, a[::-1] & b, a.T != b.T, a.all()
+
+    rng = np.random.default_rng(0)
+    stored = rng.choice(np.uint8([0, 1, 2, 128, 255]), (2, 37, 45))
+    kernel = ports_of(counted, *(stored != 0))[backend.name](backend.device)
+    got, _ = call(backend, kernel, counted, *stored.view(bool))
+    np.testing.assert_equal(tuple(got), counted(*(stored != 0)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_float_that_no_integer_holds_is_cast_as_in_numpy(backend, dtype):
+    needs_port(backend)
+
+    def truncated(x):
+        # NumPy's own uint32 differs between its vector loop and its scalar one.
+        return tuple(x.astype(code) for code in ("i1", "u1", "i2", "u2", "i4", "i8", "u8"))
+
+    x = np.array([np.nan, np.inf, 2**31, 3e9, 2**63, 1e19, 2**64, 1e30, 300.7, 0.9], dtype)
+    if platform.machine() not in ("x86_64", "AMD64"):
+        x = x[:2]  # Elsewhere, NumPy's loops for narrow integers disagree among themselves.
+    np.testing.assert_equal(*_results(backend, truncated, np.concatenate([x, -x])))
+
+
+def test_an_empty_selection_has_numpys_statistics(backend):
+    needs_port(backend)
+
+    def statistics(x):
+        return x[x > 9].std(), x[x > 9].all()
+
+    with pytest.warns(RuntimeWarning):
+        np.testing.assert_equal(*_results(backend, statistics, np.arange(10, dtype=np.float32)))
+
+
+def test_a_root_given_as_a_parameter_keeps_the_sign_of_zero(backend):
+    needs_port(backend)
+
+    def inverse_power(x, exponent):
+        return (1 / x**exponent,)
+
+    x = np.float32([-0.0, 0, 4, -np.inf])
+    np.testing.assert_equal(*_results(backend, inverse_power, x, exponent=0.5))

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kernelmatch.porting.fields import Values, combined, uniform
-from kernelmatch.porting.graph import BOOL, Dtype, index_of, select
-from kernelmatch.porting.host import HostNumber, example_of
+from kernelmatch.porting.graph import BOOL, Dtype, Storage, Sweep, index_of, select
+from kernelmatch.porting.host import HostNumber, example_of, source_of
 from kernelmatch.porting.linear import ONE, Lengths
 from kernelmatch.porting.record import RECORDING
 from kernelmatch.porting.refusal import Refusal, users_frame
@@ -87,6 +87,7 @@ class TracedArray:
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "TracedArray":
         note_names()
+        _refuse_error_handling()
         if not copy and np.dtype(dtype) == self.dtype:
             return self
         return TracedArray(self.read().cast(np.dtype(dtype)), None, self.chosen_by, self.is_number)
@@ -112,6 +113,7 @@ class TracedArray:
     def __setitem__(self, key: Any, value: Any) -> None:
         note_names()
         new = values_of(value, self.dtype)
+        _check_assignment(value, self.dtype, is_masked=isinstance(key, TracedArray))
         if not isinstance(key, TracedArray):
             require_choice(None, value)
             TracedArray(self.contents, self.window.indexed(self._items(key))).write(new)
@@ -142,10 +144,12 @@ class TracedArray:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **named: Any) -> Any:
         note_names()
+        _refuse_error_handling()
         return HANDLERS[np.ufunc](ufunc, method, *given, **named)
 
     def __array_function__(self, function: Any, types: Any, given: Any, named: Any) -> Any:
         note_names()
+        _refuse_error_handling()
         name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
         if function not in HANDLERS:
             raise Refusal(name)
@@ -176,6 +180,11 @@ class TracedArray:
         return _operate(np.power, self, exponent)
 
 
+def _refuse_error_handling() -> None:
+    if {"raise", "call"} & set(np.geterr().values()):
+        raise Refusal("an np.errstate that raises or calls")
+
+
 def note_names() -> None:
     """Give values the names of the variables that hold them."""
     frame = users_frame()
@@ -190,6 +199,46 @@ def values_of(operand: Any, dtype: Dtype) -> Values:
     if isinstance(operand, TracedArray):
         return operand.read().cast(dtype)
     return uniform(operand, dtype)
+
+
+def check_on_host(template: str, *numbers: Any) -> None:
+    """Have each call run Python that raises where the function does. It has `{}` for each number.
+
+    Kernels cannot raise, so a number that comes from an array is downloaded first.
+    """
+    recording = RECORDING.get()
+    if not any(isinstance(number, TracedArray) for number in numbers):
+        if any(isinstance(number, HostNumber) for number in numbers):
+            recording.fallible[template.format(*map(source_of, numbers))] = None
+        return
+    sweep, sources = Sweep((), [], []), []
+    for number in numbers:
+        if not isinstance(number, TracedArray | HostNumber):
+            sources.append(source_of(number))
+            continue
+        values = values_of(number, getattr(example_of(number), "dtype", np.dtype(float)))
+        sweep.targets.append(Storage("checked", (), values.dtype, is_scratch=True))
+        sweep.values.append(values.at(()))
+        sources.append("float({})" if _is_weak(number) else "{}")
+    sweep.check = template.format(*sources)
+    recording.sweeps.append(sweep)
+
+
+def _check_assignment(value: Any, dtype: Dtype, is_masked: bool) -> None:
+    """NumPy refuses to store a number that an integer cannot hold, though it wraps an array's."""
+    is_number = value.is_number if isinstance(value, TracedArray) else isinstance(value, HostNumber)
+    if not is_number or dtype.kind not in "iu":
+        return
+    if _is_weak(value) or not (
+        is_masked or np.can_cast(getattr(example_of(value), "dtype", BOOL), dtype)
+    ):
+        check_on_host(f"np.zeros(1, np.{dtype.name}).fill({{}})", value)
+
+
+def _is_weak(operand: Any) -> bool:
+    if isinstance(operand, TracedArray):
+        return operand.is_weak
+    return type(example_of(operand)) in (int, float)
 
 
 def require_choice(mask: Values | None, *operands: Any) -> None:
@@ -228,10 +277,12 @@ def deliver(made: TracedArray, out: Any) -> TracedArray:
 
 def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     made = ufunc(*operands)
-    made.is_weak = made.dtype.kind == "f" and all(
-        each.is_weak if isinstance(each, TracedArray) else type(example_of(each)) in (int, float)
-        for each in operands
-    )
+    made.is_weak = made.dtype.kind == "f" and all(map(_is_weak, operands))
+    # Python's floats raise where NumPy's give infinity or NaN.
+    if made.is_weak and ufunc is np.power:
+        check_on_host("math.pow({}, {})", *operands)
+    elif made.is_weak and ufunc in (np.divide, np.floor_divide, np.remainder):
+        check_on_host("1 / ({})", operands[1])
     return made
 
 

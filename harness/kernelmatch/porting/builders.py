@@ -4,14 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernelmatch.porting.c_language import CudaC, ElementwiseC, OpenclC
-from kernelmatch.porting.checks import array_names, returned_names, unpacking
+from kernelmatch.porting.c_language import CudaC, OpenclC
+from kernelmatch.porting.checks import (
+    array_names,
+    math_import,
+    reporting_errors,
+    returned_names,
+    unpacking,
+)
 from kernelmatch.porting.cpu_kernels import cpu_functions
-from kernelmatch.porting.elements import element_function, routines
-from kernelmatch.porting.gpu_kernels import finish_slots, gpu_functions, strip_of_thread
+from kernelmatch.porting.elements import routines
+from kernelmatch.porting.gpu_kernels import finish_slots, gpu_functions
 from kernelmatch.porting.graph import Program, Storage
 from kernelmatch.porting.language import Formal, Language
-from kernelmatch.porting.layout import Lines, as_tuple, indented, literals, paragraphs, quoted
+from kernelmatch.porting.layout import Lines, as_tuple, indented, paragraphs, quoted
 from kernelmatch.porting.linear import product
 from kernelmatch.porting.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.porting.record import Recording
@@ -40,6 +46,8 @@ class PortWriter(ABC):
     language: Language
     allocation: str
     """Of a scratch array of `size` and `dtype`."""
+    download = "{}.get()"
+    """Makes a NumPy array of a scratch array, once the kernels before it have finished."""
     has_index = True
     """Whether the kernels are compiled for the narrowest index that will do."""
 
@@ -65,12 +73,12 @@ class PortWriter(ABC):
             return f"Numba takes {_LONGEST_NUMBA_TUPLE} results of one shape, and there are {most}"
         return ""
 
-    def functions(self, stages: Sequence[KernelStage]) -> list[Lines]:
-        own = (each for stage in stages for each in gpu_functions(self.language, stage))
-        return [*routines(self.language, stages), *own]
+    def functions(self) -> list[Lines]:
+        own = (each for stage in self.stages for each in gpu_functions(self.language, stage))
+        return [*routines(self.language, self.stages), *own]
 
-    def kernel_names(self, stages: Sequence[KernelStage] | None = None) -> Iterator[str]:
-        for stage in self.stages if stages is None else stages:
+    def kernel_names(self) -> Iterator[str]:
+        for stage in self.stages:
             yield f"{stage.name}_kernel"
             yield from [f"{stage.name}_finish"] * bool(stage.sweep.reduction)
 
@@ -124,6 +132,13 @@ class PortWriter(ABC):
             ]
         return [*lines, *map(_scratch, self.scratches)]
 
+    def _check(self, stage: KernelStage) -> Lines:
+        sweep = stage.sweep
+        if not sweep.check:
+            return []
+        numbers = [f"{self.download.format(target.name)}[0]" for target in sweep.targets]
+        return reporting_errors(self.subject.operation, [sweep.check.format(*numbers)])
+
     def text(self) -> Lines:
         operation, stem, program, *_ = self.subject
         scratch = [
@@ -131,9 +146,12 @@ class PortWriter(ABC):
             "def scratch(name, size, dtype):",
             f"    return {self.allocation}",
         ] * bool(self.scratch_count())
-        work = [*self._preparation(), *(line for each in self.stages for line in self.run(each))]
+        work = self._preparation()
+        for stage in self.stages:
+            work += [*self.run(stage), *self._check(stage)]
+        needs_math = math_import(stage.sweep.check for stage in self.stages)
         body = paragraphs(
-            ["import functools"] * bool(self.has_index or scratch),
+            ["import functools"] * bool(self.has_index or scratch) + needs_math,
             self.imports(),
             *self.definitions(),
             scratch,
@@ -173,7 +191,7 @@ class PycudaWriter(PortWriter):
         module = 'module = SourceModule(header + source, options=["--fmad=false"])'
         kernels = [f'"{each}": module.get_function("{each}"),' for each in self.kernel_names()]
         build = _build([*self.header(), _NO_FUSING, module], kernels)
-        return [_text("source", self.functions(self.stages)), build]
+        return [_text("source", self.functions()), build]
 
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f'kernels["{name}"]({given}, block=({THREADS}, 1, 1), grid=({blocks}, 1))'
@@ -196,6 +214,11 @@ class PyopenclWriter(PortWriter):
                 "if not device.queue.device.double_fp_config:",
                 '    raise km.Unsupported("the device has no float64")',
             ]
+        if any(node.dtype == "float32" for stage in self.stages for node in stage.nodes):
+            needs += [
+                "if not device.queue.device.single_fp_config & cl.device_fp_config.DENORM:",
+                '    raise km.Unsupported("the device flushes subnormal float32 numbers to zero")',
+            ]
         needs += [
             "options = []",
             "if device.queue.device.single_fp_config"
@@ -208,7 +231,7 @@ class PyopenclWriter(PortWriter):
             "program = cl.Program(device.context, header + source).build(options)",
         ]
         build = _build(program, [f'"{each}": program.{each},' for each in self.kernel_names()])
-        return [needs, _text("source", [pragma, *self.functions(self.stages)]), build]
+        return [needs, _text("source", [pragma, *self.functions()]), build]
 
     def argument(self, slot: Formal, value: str) -> str:
         return f"{value}.data" if slot.is_array else super().argument(slot, value)
@@ -219,74 +242,35 @@ class PyopenclWriter(PortWriter):
 
 
 class CupyWriter(PortWriter):
-    """Reductions are raw kernels, since an ElementwiseKernel's threads cannot share memory."""
-
     backend, language, allocation = "cupy", CudaC(), "cupy.empty(size, dtype)"
+    download = "cupy.asnumpy({})"
 
     def imports(self) -> Lines:
-        return ["import cupy"]
-
-    def tuned(self) -> list[str]:
-        """An ElementwiseKernel chooses its own block, so `threads` only spaces a flat strip."""
-        uses_threads = self.reductions or any(len(each.shape) == 1 for each in self.stages)
-        return [name for name in super().tuned() if name != THREADS or uses_threads]
+        return ["import cupy"] if self.scratch_count() else []
 
     def definitions(self) -> list[Lines]:
-        maps = [each for each in self.stages if not each.sweep.reduction]
-        body = [*self.header(), _NO_FUSING, 'options = ("--fmad=false",)']
-        texts, kernels = [], []
-        if self.reductions:
-            texts.append(_text("source", self.functions(self.reductions)))
-            body.append("module = cupy.RawModule(code=header + source, options=options)")
-            names = self.kernel_names(self.reductions)
-            kernels += [f'"{each}": module.get_function("{each}"),' for each in names]
-        if maps:
-            own = (element_function(self.language, each) for each in maps)
-            texts.append(_text("preamble", [*routines(self.language, maps), *own]))
-        for stage in maps:
-            name, language = f"{stage.name}_kernel", ElementwiseC()
-            texts.append(_text(name, [strip_of_thread(language, stage, language.thread)]))
-            read, written = map(_declarations, _by_direction(stage))
-            rest = [f"{name},", f'"{name}",', "preamble=header + preamble,", "options=options,"]
-            given = indented([*read, *written, *rest])
-            kernels += [f'"{name}": cupy.ElementwiseKernel(', *given, "),"]
-        return [*texts, _build(body, kernels)]
+        module = [
+            "# CuPy's own kernel classes would flush subnormal numbers to zero.",
+            'module = km.cupy_module(header + source, options=["--fmad=false"])',
+        ]
+        kernels = [f'"{name}": module.get_function("{name}"),' for name in self.kernel_names()]
+        build = _build([*self.header(), _NO_FUSING, *module], kernels)
+        return [_text("source", self.functions()), build]
 
     def launch(self, name: str, blocks: str, given: str) -> str:
-        return f'kernels["{name}"](({blocks},), ({THREADS},), ({given}))'
-
-    def run(self, stage: KernelStage) -> Lines:
-        if stage.sweep.reduction:
-            return super().run(stage)
-        read, written = _by_direction(stage)
-        given = self.arguments(stage, [*read, *written])
-        return [f"size = {stage.threads}", f'kernels["{stage.name}_kernel"]({given}, size=size)']
-
-
-def _by_direction(stage: KernelStage) -> tuple[list[Formal], list[Formal]]:
-    slots = stage.kernel_slots
-    return [s for s in slots if not s.is_written], [s for s in slots if s.is_written]
-
-
-def _declarations(slots: Sequence[Formal]) -> Lines:
-    kinds = ("{index.__name__}" if s.dtype is None else s.dtype.name for s in slots)
-    text = ", ".join(
-        f"{'raw ' * s.is_array}{k} {s.name}" for s, k in zip(slots, kinds, strict=True)
-    )
-    *pieces, last = ("f" * ("{" in each) + each for each in literals(text))
-    return [*pieces, f"{last},"]
+        return f'kernels["{name}"](({blocks},), ({THREADS},), {as_tuple(given.split(", "))})'
 
 
 class NumbaCudaWriter(PortWriter):
     backend, language, has_index = "numba-cuda", NumbaCudaPython(), False
-    allocation = "cuda.device_array(size, dtype)"
+    allocation, download = "cuda.device_array(size, dtype)", "{}.copy_to_host()"
 
     def imports(self) -> Lines:
         is_used = any("libdevice." in line for each in self.definitions() for line in each)
         return ["from numba import cuda", *["from numba.cuda import libdevice"] * is_used]
 
     def definitions(self) -> list[Lines]:
-        return self.functions(self.stages)
+        return self.functions()
 
     def launch(self, name: str, blocks: str, given: str) -> str:
         return f"{name}[{blocks}, {THREADS}]({given})"
@@ -294,7 +278,7 @@ class NumbaCudaWriter(PortWriter):
 
 class NumbaCpuWriter(PortWriter):
     backend, language, has_index = "numba-cpu", NumbaPython(), False
-    allocation = "np.empty(size, dtype)"
+    allocation, download = "np.empty(size, dtype)", "{}"
 
     def imports(self) -> Lines:
         return ["import numba"]

@@ -30,7 +30,7 @@ class CudaC(Language):
     long_suffix, float_suffix = "ll", "f"
     not_a_number, infinity = 'nanf("")', "__int_as_float(0x7f800000)"
     helper_mark, kernel_mark = "__device__ __forceinline__", 'extern "C" __global__'
-    global_mark, shared_mark, stored_bool = "", "__shared__ ", "bool"
+    global_mark, shared_mark, stored_bool = "", "__shared__ ", "unsigned char"
     fast_functions: tuple[str, ...] = ("asinh",)
 
     def type(self, dtype: Dtype | None) -> str:
@@ -86,6 +86,11 @@ class CudaC(Language):
 
     def item(self, array: str, offset: str) -> str:
         return f"{array}[{offset}]"
+
+    def load(self, array: str, offset: str, dtype: Dtype) -> Phrase:
+        stored = Phrase(self.item(array, offset))
+        # NumPy takes any byte but 0 as true, and a view of uint8 may hold 255.
+        return infix(stored, "!=", Phrase("0")) if dtype == BOOL else stored
 
     def as_index(self, length: Linear) -> str:
         # A bare number is an int, and `min` needs two of one type.
@@ -145,15 +150,6 @@ class CudaC(Language):
     def kernel(self, name: str, slots: Sequence[Formal], body: Lines) -> Lines:
         head = f"{self.kernel_mark} void {name}({', '.join(map(self._slot, slots))})"
         return [head, "{", *indented(body), "}"]
-
-
-class ElementwiseC(CudaC):
-    """The body of CuPy's ElementwiseKernel, whose raw arrays are objects."""
-
-    thread = "i"
-
-    def address(self, array: str) -> str:
-        return f"&{array}[0]"
 
 
 class OpenclC(CudaC):

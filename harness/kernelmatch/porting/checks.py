@@ -1,6 +1,7 @@
 """The function that every port calls first: it refuses what the trace did not cover."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from kernelmatch.porting.numba_language import numpy_type
 from kernelmatch.porting.record import Recording
 from kernelmatch.porting.refusal import Refusal
 
-_NEEDED_NAMES = {"np", "km", "out", "type", "isinstance", "len", "int"}
+_NEEDED_NAMES = {"np", "km", "out", "type", "isinstance", "len", "int", "math"}
 
 
 def free_axes(recording: Recording) -> list[str]:
@@ -31,6 +32,32 @@ def array_names(program: Program) -> list[str]:
 
 def unpacking(program: Program) -> Lines:
     return [f"{as_tuple(each.name for each in program.outputs)} = out"] * program.is_tuple
+
+
+def math_import(sources: Iterable[str]) -> Lines:
+    return ["import math"] if any(re.search(r"\bmath\.", source) for source in sources) else []
+
+
+def reporting_errors(operation: str, body: Lines) -> Lines:
+    """Around Python that repeats steps of the function, so that the input is blamed for errors."""
+    message = quoted(f"{operation} cannot take these inputs and parameters: ")
+    return [
+        "try:",
+        *indented(body),
+        "except (ArithmeticError, ValueError) as error:",
+        f'    cause = {message} f"{{type(error).__name__}}: {{error}}"',
+        "    raise km.KernelmatchError(cause) from None",
+    ]
+
+
+def _not_evaluated(fallible: Iterable[str], evaluated: Iterable[str]) -> Lines:
+    """Those that are no part of a longer expression, in their order."""
+    text, left = "\n".join(evaluated), []
+    for source in reversed([*fallible]):
+        if not re.search(rf"(?<![\w.]){re.escape(source)}(?![\w.])", text):
+            text += f"\n{source}"
+            left.append(source)
+    return left[::-1]
 
 
 def _refusing(condition: str, need: str) -> Lines:
@@ -85,6 +112,7 @@ def _shape(array: Storage, with_dtype: bool) -> Lines:
 
 def check_function(
     name: str,
+    operation: str,
     program: Program,
     recording: Recording,
     parameters: Mapping[str, Any],
@@ -112,17 +140,23 @@ def check_function(
     body += shapes
     for own, value in parameters.items():
         body += _parameter(own, value, own in recording.known.fixed, takes_either)
-    body += [f"{own} = int({source})" for source, own in recording.derived.items()]
+    steps = [f"{own} = int({source})" for source, own in recording.derived.items()]
     bounds = [*_bounds(program, recording)]
     if slight := [Linear.of(axis) - 1 for axis in free if Linear.of(axis) - 1 in bounds]:
-        body += _refusing(f"0 in {as_tuple(each.names[0] for each in slight)}", "some elements")
+        steps += _refusing(f"0 in {as_tuple(each.names[0] for each in slight)}", "some elements")
     conditions = [each.as_condition() for each in bounds if each not in slight]
     for condition in dict.fromkeys([*conditions, *recording.conditions]):
         is_negated = condition.startswith("not ")
-        body += _refusing(condition[4:] if is_negated else f"not ({condition})", condition)
+        steps += _refusing(condition[4:] if is_negated else f"not ({condition})", condition)
     for array in program.outputs:
-        body += _shape(array, True)
+        steps += _shape(array, True)
     numbers = [f"{numpy_type(dtype)}({source})" for source, dtype in recording.numbers]
     values = [*free, *recording.derived.values(), *numbers]
-    body.append(f"return {', '.join(values) if values[1:] else as_tuple(values)}")
+    steps += _not_evaluated(
+        recording.fallible, [*recording.derived, *recording.conditions, *numbers]
+    )
+    steps.append(f"return {', '.join(values) if values[1:] else as_tuple(values)}")
+    can_raise = recording.fallible or numbers
+    body[1:1] = math_import(recording.fallible)
+    body += reporting_errors(operation, steps) if can_raise else steps
     return [f"def {name}({', '.join([*array_names(program), *parameters])}):", *indented(body)]

@@ -71,7 +71,7 @@ class _Body:
     def _phrase(self, node: Node, known: Mapping[Node, Phrase]) -> Phrase:
         if node.op == "load":
             storage, index = node.detail
-            return Phrase(self._language.item(storage.name, offset(index, storage.shape)))
+            return self._language.load(storage.name, offset(index, storage.shape), storage.dtype)
         operands = [known[each] for each in node.operands]
         return phrase_of(self._language, node, operands, node in self._added)
 
@@ -162,7 +162,7 @@ def call_element(
         elif slot.name == "edge":
             given.append(language.truths[is_edge])
         else:
-            given.append(language.address(slot.name) if slot.is_array else slot.name)
+            given.append(slot.name)
     name = f"{stage.name}_at"
     if stage.sweep.reduction and not places:
         return [combine(language, stage, "reduced", f"{name}({', '.join(given)})")]

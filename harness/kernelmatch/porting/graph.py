@@ -140,13 +140,26 @@ def cast(value: Node, dtype: Dtype) -> Node:
         return constant(value.value.astype(dtype), dtype)
     if dtype == BOOL:
         return value.compare("!=", 0)
-    if value.dtype.kind == "f" and dtype.kind != "f" and dtype.name not in ("int32", "int64"):
-        # NumPy wraps -1.0 to 255, where a GPU's direct conversion would give 0.
-        wide = node("cast", np.dtype(np.int32 if dtype.itemsize < 4 else np.int64), value)
-        if dtype.itemsize == 8:
-            return select(value < 0, node("cast", dtype, wide), node("cast", dtype, value))
-        value = wide
+    if value.dtype.kind == "f" and dtype.kind != "f":
+        return _truncated(value, dtype)
     return node("cast", dtype, value)
+
+
+def _truncated(value: Node, dtype: Dtype) -> Node:
+    """A float as an integer, with this machine's NumPy's answers where C defines none."""
+    # NumPy wraps -1.0 to 255, where a GPU's direct conversion would give 0.
+    signed = np.dtype(np.int32 if dtype.itemsize < 4 or dtype == np.int32 else np.int64)
+    limit = 2.0 ** (8 * signed.itemsize - 1)
+    with np.errstate(invalid="ignore"):
+        if_nan, if_low, if_high = (
+            constant(np.array(special, value.dtype).astype(dtype), dtype)
+            for special in (np.nan, -np.inf, np.inf)
+        )
+    if dtype == np.uint64:
+        if_high = select(value < 2 * limit, node("cast", dtype, value), if_high)
+    beyond = if_nan if if_low is if_nan else select(value < 0, if_low, if_nan)
+    beyond = beyond if if_high is beyond else select(value > 0, if_high, beyond)
+    return select(math("fabs", value) < limit, cast(node("cast", signed, value), dtype), beyond)
 
 
 def walk(roots: Iterable[Node], always: bool = False) -> list[Node]:
@@ -196,6 +209,9 @@ class Sweep:
     values: list[Node]
     reduction: str = ""
     """The ufunc's name."""
+    check: str = ""
+    """Python that the host then runs, with `{}` for each target's number. It raises where the
+    function does."""
 
     @property
     def loads(self) -> list[Node]:

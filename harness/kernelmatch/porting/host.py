@@ -28,6 +28,7 @@ _OPERATORS = {
     "xor": ("^", 3),
     "or": ("|", 2),
 }
+_FAILING_ON_RIGHT = ("truediv", "floordiv", "mod", "lshift", "rshift")
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
@@ -79,7 +80,8 @@ class HostNumber:
     @staticmethod
     def of_call(name: str, function: Callable[..., Any], *given: Any) -> "HostNumber":
         source = f"{name}({', '.join(map(source_of, given))})"
-        return HostNumber(source, function(*map(example_of, given)), _parameters(given))
+        RECORDING.get().fallible[source] = None
+        return HostNumber(source, _evaluated(function, *given), _parameters(given))
 
     def as_argument(self, dtype: Dtype) -> Node:
         """Of the kernels."""
@@ -188,6 +190,17 @@ def _parameters(values: tuple[Any, ...]) -> frozenset[str]:
     return frozenset().union(*(each.parameters for each in values if isinstance(each, HostNumber)))
 
 
+def _evaluated(function: Callable[..., Any], *given: Any) -> Any:
+    try:
+        return function(*map(example_of, given))
+    except (ArithmeticError, ValueError):
+        # The user's code may catch it, and the path that it then takes holds for these values only.
+        for number in given:
+            if isinstance(number, HostNumber):
+                number.fixed()
+        raise
+
+
 def _grouped(value: Any, least: int) -> str:
     source = source_of(value)
     own = value.precedence if isinstance(value, HostNumber) else _ATOM - 2 * (source[0] == "-")
@@ -204,12 +217,14 @@ def _counted(value: Any) -> Any:
 def _combine(name: str, symbol: str, precedence: int, a: Any, b: Any) -> Any:
     if not all(isinstance(each, (HostNumber, *NUMBERS)) for each in (a, b)):
         return NotImplemented
-    example = getattr(operator, f"__{name}__")(example_of(a), example_of(b))
+    example = _evaluated(getattr(operator, f"__{name}__"), a, b)
     if name == "pow" and type(example_of(a)) is type(example_of(b)) is int:
         bool(b >= 0)  # The sign decides between int and float, so it becomes a condition.
     left = _grouped(a, precedence + (precedence in (1, 9)))
     source = f"{left} {symbol} {_grouped(b, precedence + 1)}"
     made = HostNumber(source, example, _parameters((a, b)), precedence)
+    if name == "pow" or (name in _FAILING_ON_RIGHT and isinstance(b, HostNumber)):
+        RECORDING.get().fallible[source] = None
     one, other = _counted(a), _counted(b)
     if one and other and name in ("add", "sub"):
         return made._is(one + other if name == "add" else one - other)

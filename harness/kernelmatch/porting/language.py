@@ -98,6 +98,6 @@ class Language(ABC):
     def as_index(self, length: Linear) -> str:
         return str(length)
 
-    def address(self, array: str) -> str:
-        """Of a kernel's array, to pass it on."""
-        return array
+    def load(self, array: str, offset: str, dtype: Dtype) -> Phrase:
+        """An element of an array, as an operand."""
+        return Phrase(self.item(array, offset))

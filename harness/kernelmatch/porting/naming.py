@@ -19,6 +19,7 @@ _RESERVED = """
     device out source build scratch index idx_t parameters module program options kernels blocks
     i k n row column plane layer thread lane first last start stop edge size strips folded reduced
     partials shared gap block count chunk preamble SourceModule len round threads strip header
+    math error cause
 """
 _TAKEN = {
     *_RESERVED.split(),

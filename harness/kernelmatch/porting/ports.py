@@ -58,7 +58,9 @@ def _subject(function: Callable[..., Any], arguments: Mapping[str, Any], operati
 def _check(subject: Subject, arguments: Mapping[str, Any], takes_either: bool) -> Lines:
     parameters = {n: each for n, each in arguments.items() if not isinstance(each, np.ndarray)}
     name = f"{subject.stem}_numbers"
-    return check_function(name, subject.program, subject.recording, parameters, takes_either)
+    return check_function(
+        name, subject.operation, subject.program, subject.recording, parameters, takes_either
+    )
 
 
 def _takes_either(

@@ -15,7 +15,11 @@ def goes_by_rows(program: Program, recording: Recording) -> bool:
     if sweep.reduction or len(sweep.shape) != 2 or sweep.targets != program.outputs[:1]:
         return False
     here, height = index_of(sweep.shape), {*sweep.shape[0].names}
-    lengths = [*recording.derived, *(source for source, _ in recording.numbers)]
+    lengths = [
+        *recording.derived,
+        *recording.fallible,
+        *(source for source, _ in recording.numbers),
+    ]
     return (
         not height & {word for each in lengths for word in re.findall(r"\w+", each)}
         and all(each.op != "region" for each in walk(sweep.values))

@@ -58,6 +58,8 @@ class Recording:
     """The names of lengths that are not linear, by their Python expressions."""
     numbers: dict[tuple[str, Dtype], str] = field(default_factory=dict)
     """The names of the kernels' scalar arguments, by their Python expressions."""
+    fallible: dict[str, None] = field(default_factory=dict)
+    """Python expressions of parameters and lengths that may raise, whether or not they are used."""
     sweeps: list[Sweep] = field(default_factory=list)
     names: dict[Node, str] = field(default_factory=dict)
     steps: int = 0

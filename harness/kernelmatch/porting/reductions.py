@@ -37,7 +37,9 @@ def _is_whole(a: TracedArray, axis: Any) -> bool:
     return len(axes) == a.ndim
 
 
-def _reduce(name: str, a: TracedArray, axis: Any, dtype: Any, keepdims: Any) -> TracedArray:
+def _reduce(
+    name: str, a: TracedArray, axis: Any, dtype: Any, keepdims: Any, check: str = ""
+) -> TracedArray:
     recording, values = RECORDING.get(), a.read().cast(dtype)
     start, shape = identity(name, values.dtype), values.shape
     if a.chosen_by:
@@ -50,7 +52,7 @@ def _reduce(name: str, a: TracedArray, axis: Any, dtype: Any, keepdims: Any) -> 
         made: Values = values
     elif is_whole:
         made = stored(target)
-        recording.sweeps.append(Sweep(shape, [target], [values.at(index_of(shape))], name))
+        recording.sweeps.append(Sweep(shape, [target], [values.at(index_of(shape))], name, check))
     else:
         term = values.at((Linear.of(LAYER), *index_of(target.shape)))
         step = MEANINGS[name](variable("folded", values.dtype), term)
@@ -106,6 +108,9 @@ def _count_nonzero(a: TracedArray, axis: Any = None, *, keepdims: Any = False) -
 
 
 def _extreme(name: str, dtype: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    if a.chosen_by and dtype is None:  # Unlike `all` and `any`, it has no answer for no elements.
+        check = f"np.{name}.reduce(np.zeros(int({{}})))"
+        _reduce("maximum", TracedArray(a.chosen_by), None, BOOL, False, check)
     return _reduce(name, a, axis, a.dtype if dtype is None else dtype, keepdims)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.porting import reductions
-from kernelmatch.porting.arrays import TracedArray
+from kernelmatch.porting.arrays import TracedArray, check_on_host
 from kernelmatch.porting.functions import filled, sample
 from kernelmatch.porting.host import HostNumber, example_of
 from kernelmatch.porting.refusal import Refusal, is_users
@@ -69,6 +69,8 @@ class _NumberType(type):
             return value if is_same else HostNumber.of_call(name, real, value)
         if not isinstance(value, TracedArray) or real is int:
             return real(*given)
+        if value.is_weak and np.dtype(real).kind in "iu":
+            check_on_host(f"np.{np.dtype(real).name}({{}})", value)
         made = value.astype(real)
         made.is_number, made.is_weak = not made.ndim, real is float
         return made
@@ -119,7 +121,10 @@ def _mathematical(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
     def call(*given: Any) -> Any:
         if not _is_traced(given) or len(given) != ufunc.nin:
             return getattr(math, name)(*given)
-        return _STAND_INS[id(float)](ufunc(*map(_STAND_INS[id(float)], given)))
+        numbers = [*map(_STAND_INS[id(float)], given)]
+        if name in _MATH_THAT_RAISES:
+            check_on_host(f"math.{name}({{}})", *numbers)
+        return _STAND_INS[id(float)](ufunc(*numbers))
 
     return call
 
@@ -135,6 +140,10 @@ class _Module:
 
 _TYPES: set[type[Any]] = {float, int, *(np.dtype(code).type for code in "bhiqlBHIQLfd")}
 _MATH = {**C_NAMES, "radians": "radians", "degrees": "degrees"}
+_MATH_THAT_RAISES = {
+    *("sqrt", "log", "log2", "log10", "log1p", "exp", "exp2", "expm1"),
+    *("sin", "cos", "tan", "asin", "acos", "sinh", "cosh", "acosh", "atanh"),
+}
 _PAIRS: list[tuple[Any, Any]] = [
     *((t, _NumberType(t.__name__, (), {"real": t, "dtype": np.dtype(t)})) for t in _TYPES),
     *((f, _maker(f, n)) for f, n in ((np.zeros, 0), (np.empty, 0), (np.ones, 1))),

@@ -156,7 +156,7 @@ def _ordered(
     sweeps = [*_by_shape(stores), *_by_shape(copies)]
     needed |= {each.detail[0] for sweep in sweeps for each in sweep.loads}
     for sweep in reversed(recording.sweeps):
-        if sweep.targets[0] in needed:
+        if sweep.check or sweep.targets[0] in needed:
             sweeps.insert(0, sweep)
             needed |= {each.detail[0] for each in sweep.loads}
     for target in (each for sweep in sweeps for each in sweep.targets if each.is_scratch):

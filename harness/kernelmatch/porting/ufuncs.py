@@ -182,8 +182,8 @@ def _power(a: Node, b: Node) -> Node:
     if b.value == 0.5:
         return math("sqrt", a)
     if b.op == "variable":
-        # NumPy takes the root for a lone exponent of 0.5, and pow differs from that at -inf.
-        a = select(b.compare("==", 0.5) & (a < 0), np.nan, a)
+        # NumPy takes the root for a lone exponent of 0.5. pow differs from that at -inf and -0.0.
+        return select(b.compare("==", 0.5), math("sqrt", a), math("pow", a, b))
     return a.like(1) / a if b.value == -1 else math("pow", a, b)
 
 
