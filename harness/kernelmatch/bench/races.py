@@ -1,7 +1,7 @@
 """Looks for a race by checking many calls on the full-size data, outside the clock."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.base.arrays import Array
@@ -13,10 +13,12 @@ from kernelmatch.operations.compare import identical
 
 CALLS = 66
 """A fault that spoils one call in ten escapes them all with a probability of 0.9**66, or 0.1%."""
-SERIAL_SECONDS, CONCURRENT_SECONDS = 1.0, 30.0
 INTERMITTENT = "right on some calls and wrong on others, as with a race, a cache or another thread"
 WORN_OUT = "right at first but wrong after many calls"
 
+_SERIAL_SECONDS, _CONCURRENT_SECONDS = 1.0, 30.0
+_LEAST_CPU_SECONDS = 0.3
+"""A CPU's races come in bursts, while the scheduler has the threads on different cores."""
 _BUSY_SHARE = 0.05
 _FURTHER_CALLS = 4
 
@@ -37,14 +39,19 @@ class CallCost:
         self.used_threads |= in_process - (time.thread_time() - thread) > _BUSY_SHARE * in_process
 
 
-def seconds_for_repeats(backend: Backend, cost: CallCost) -> float:
-    """Little for code that cannot race, since a slow baseline would take up most of a run.
+def _call_numbers(backend: Backend, cost: CallCost) -> Iterator[int]:
+    """Code that cannot race gets little time, since a slow baseline would take up most of a run.
 
     The threads under NumPy are those of BLAS, and immutable arrays leave nothing to race for.
     """
-    is_concurrent = backend.device.is_gpu or cost.used_threads
-    can_race = is_concurrent and backend.is_mutable and backend.name != "numpy"
-    return CONCURRENT_SECONDS if can_race else SERIAL_SECONDS
+    is_gpu = backend.device.is_gpu
+    can_race = (is_gpu or cost.used_threads) and backend.is_mutable and backend.name != "numpy"
+    least_seconds = _LEAST_CPU_SECONDS if can_race and not is_gpu else 0.0
+    most_seconds = _CONCURRENT_SECONDS if can_race else _SERIAL_SECONDS
+    began, number, spent = time.perf_counter(), 0, 0.0
+    while (number < CALLS or spent < least_seconds) and spent + cost.seconds <= most_seconds:
+        yield number
+        number, spent = number + 1, time.perf_counter() - began
 
 
 def require_repeatable(
@@ -55,9 +62,6 @@ def require_repeatable(
     on_step: Callable[[str], object],
 ) -> None:
     """`passed` are the results of the last call. Only results with other bits need judging."""
-    deadline = time.perf_counter() + seconds_for_repeats(rig.backend, cost)
-    if cost.seconds > deadline - time.perf_counter():
-        return
     passed = [result.copy() for result in passed]
 
     def new_results(number: int) -> list[Array]:
@@ -67,7 +71,7 @@ def require_repeatable(
         return [] if all(map(identical, got, passed)) else got
 
     with rig.repeating(rig.call_of(compiled)):
-        for number in range(CALLS):
+        for number in _call_numbers(rig.backend, cost):
             if (got := new_results(number)) and (mismatch := rig.problem.mismatch(got)):
                 got = [result.copy() for result in got]
                 require_intact(rig)
@@ -75,6 +79,4 @@ def require_repeatable(
                 recovers = any(not again or rig.problem.accepts(again) for again in later)
                 fault = INTERMITTENT if recovers else WORN_OUT
                 raise WrongResultError(fault, rig.problem, mismatch, got)
-            if time.perf_counter() + cost.seconds > deadline:
-                break
         require_intact(rig)

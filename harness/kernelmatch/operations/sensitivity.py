@@ -141,17 +141,19 @@ def _can_afford_long_double(wanted: Results, terms: Sequence[float]) -> bool:
     return max(terms) < _FEW_TERMS and any((np.abs(r - np.rint(r)) > 0).any() for r in floats)
 
 
+@np.errstate(all="ignore")
 def _if_plausible(precise: Results | None, wanted: Results) -> Results | None:
     """Compiled code that expects doubles may read long doubles as nonsense, and raise nothing."""
-    with np.errstate(all="ignore"):
-        for rerun, result in zip(precise or (), wanted, strict=False):
-            is_finite = np.isfinite(result)
-            if result.dtype.kind in "fc" and is_finite.any():
-                values, others = result[is_finite], rerun[is_finite].astype(result.dtype)
-                is_near = np.abs(others - values) <= _PLAUSIBLE_ERROR * np.abs(values).max()
-                if is_near.mean() < 0.5:
-                    return None
-    return precise
+    if precise is None:
+        return None
+    rounded = tuple(rerun.astype(r.dtype) for rerun, r in zip(precise, wanted, strict=True))
+    for rerun, result in zip(rounded, wanted, strict=True):
+        if result.dtype.kind in "fc" and (is_finite := np.isfinite(result)).any():
+            values = result[is_finite]
+            is_near = np.abs(rerun[is_finite] - values) <= _PLAUSIBLE_ERROR * np.abs(values).max()
+            if is_near.mean() < 0.5:
+                return None
+    return rounded
 
 
 def _noises(arrays: Sequence[Array]) -> Iterator[list[Array | float]]:
