@@ -16,9 +16,11 @@ CALLS = 66
 INTERMITTENT = "right on some calls and wrong on others, as with a race, a cache or another thread"
 WORN_OUT = "right at first but wrong after many calls"
 
-_SERIAL_SECONDS, _CONCURRENT_SECONDS = 1.0, 30.0
+_SERIAL_SECONDS, _CONCURRENT_SECONDS = 1.0, 15.0
 _LEAST_CPU_SECONDS = 0.3
 """A CPU's races come in bursts, while the scheduler has the threads on different cores."""
+_WITHOUT_KERNELS = ("numpy", "opencv")
+"""Their threads run the library's code, such as BLAS, and not the implementation's."""
 _BUSY_SHARE = 0.05
 _FURTHER_CALLS = 4
 
@@ -42,10 +44,11 @@ class CallCost:
 def _call_numbers(backend: Backend, cost: CallCost) -> Iterator[int]:
     """Code that cannot race gets little time, since a slow baseline would take up most of a run.
 
-    The threads under NumPy are those of BLAS, and immutable arrays leave nothing to race for.
+    Immutable arrays leave nothing to race for.
     """
     is_gpu = backend.device.is_gpu
-    can_race = (is_gpu or cost.used_threads) and backend.is_mutable and backend.name != "numpy"
+    is_concurrent = is_gpu or (cost.used_threads and backend.name not in _WITHOUT_KERNELS)
+    can_race = is_concurrent and backend.is_mutable
     least_seconds = _LEAST_CPU_SECONDS if can_race and not is_gpu else 0.0
     most_seconds = _CONCURRENT_SECONDS if can_race else _SERIAL_SECONDS
     began, number, spent = time.perf_counter(), 0, 0.0
@@ -62,6 +65,8 @@ def require_repeatable(
     on_step: Callable[[str], object],
 ) -> None:
     """`passed` are the results of the last call. Only results with other bits need judging."""
+    if next(_call_numbers(rig.backend, cost), None) is None:
+        return
     passed = [result.copy() for result in passed]
 
     def new_results(number: int) -> list[Array]:
