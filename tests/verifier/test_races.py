@@ -10,6 +10,7 @@ import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.bench import races
 from kernelmatch.bench.buffers import Compiled
+from kernelmatch.bench.calling import POISONS, results_of
 from kernelmatch.bench.rig import Rig
 from kernelmatch.bench.verifier import Verifier, WrongResultError
 from kernelmatch.operations.evaluate import generate
@@ -54,6 +55,20 @@ def test_one_bad_call_among_many_is_caught(backend, returns):
     returns = returns or not backend.is_mutable
     with pytest.raises(WrongResultError, match=r"right on some calls.*\[7, 7\]"):
         check(backend, lambda call, right: spoilt(right) if call == 40 else right, returns)
+
+
+def test_repeats_are_compared_on_the_device(backend):
+    if not backend.can_compare:
+        pytest.skip("it compares on the host")
+    problem = solve(negate, "the data", generate(negate, negate.inputs, (30, 40)))
+    values, rig = problem.expectation.wanted.copy(), Rig(backend, problem)
+    compiled = Compiled(lambda out, x: backend.upload(out, values))
+    Verifier(backend, compiled).check(rig)
+    with rig.repeating(rig.call_of(compiled)):
+        assert results_of(rig, compiled, POISONS[0], if_new=True)[0] == []
+        spoilt(values)
+        assert problem.mismatch(results_of(rig, compiled, POISONS[0], if_new=True)[0]).count == 1
+    assert rig.precedent is None
 
 
 def test_a_call_that_writes_nothing_is_caught():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.base.arrays import Array
@@ -75,7 +76,8 @@ def require_repeatable(
             got, _ = results_of(rig, compiled, POISONS[number % 2], if_new=True)
         return [] if all(map(identical, got, passed)) else got
 
-    with rig.repeating(rig.call_of(compiled)):
+    # Comparing on a GPU saves the download. On a CPU, NumPy compares several times as fast.
+    with rig.repeating(rig.call_of(compiled)) if rig.backend.device.is_gpu else nullcontext():
         for number in _call_numbers(rig.backend, cost):
             if (got := new_results(number)) and (mismatch := rig.problem.mismatch(got)):
                 got = [result.copy() for result in got]

@@ -68,6 +68,7 @@ def _remainder_and_move(wanted: Array, up: Array, down: Array) -> tuple[Array, A
     return np.abs(rise + fall) / 2, np.minimum(np.abs(rise), np.abs(fall))
 
 
+@np.errstate(all="ignore")
 def exponents_of(values: Array) -> Array:
     """Group numbers by magnitude, from 0 up to twice `EXPONENTS`. Zero has group 0 to itself."""
     exponents = np.frexp(np.abs(widened(values)))[1].clip(2 - EXPONENTS, EXPONENTS - 1)

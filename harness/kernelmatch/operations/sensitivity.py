@@ -299,8 +299,7 @@ def _sample(flat: Array) -> Array:
         is_missing = np.bincount(exponents_of(flat[spaced]), minlength=2 * EXPONENTS) == 0
 
         def missing(piece: slice) -> Array:
-            with np.errstate(all="ignore"):
-                return piece.start + np.flatnonzero(is_missing[exponents_of(flat[piece])])
+            return np.asarray(piece.start + np.flatnonzero(is_missing[exponents_of(flat[piece])]))
 
         spaced = np.concatenate([spaced, *map_slices(missing, flat.size, _PIECE)])
     return np.asarray(spaced[np.isfinite(flat[spaced])])
