@@ -178,7 +178,8 @@ def test_the_next_step_follows_from_what_the_run_left_open(run, command):
 
 
 def test_a_run_file_without_its_arguments_says_what_to_fill_in():
-    assert step_of(run_with(None)).lead == "Next, with your own OP and FILE:"
+    step = step_of(run_with(None))
+    assert "your FILE" in step.lead and step.command.startswith("kernelmatch apply log10 --input F")
 
 
 def test_a_run_file_keeps_no_folder_and_no_long_list(tmp_path):

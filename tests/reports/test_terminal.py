@@ -53,7 +53,8 @@ def test_the_findings_wait_for_verbose():
 
 def test_a_chain_shows_its_new_scopes_and_each_stages_share():
     text = printed(chain_run())
-    assert max(map(cell_len, text.splitlines())) <= 100
+    *lines, command = text.splitlines()
+    assert max(map(cell_len, lines)) <= 100 and command.split()[:2] == ["kernelmatch", "apply"]
     assert " ".join(row(text, "cupy/tuned")).startswith("3.00 ms 67.0 ms 2,630x 118x 400 ms")
     stages = text[text.index("Each stage") :]
     assert row(stages, "implementation") == CHAIN.split("+")

@@ -24,8 +24,8 @@ _FLAGS = {
     "from_run": "--from",
 }
 _ONLY_FOR_RUNS = ("sizes", "datasets")
-_UNKNOWN = Invocation((Argument("text", "OP"),), (Argument("text", "FILE"),))
-"""For a run file that has not recorded its arguments."""
+_ANY_FILE = Argument("text", "FILE")
+"""The input of a run whose file has not recorded its arguments."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def next_step(study: Study, decision: Decision | None) -> NextStep:
 
 def _adopt(study: Study, decision: Decision) -> NextStep:
     entry, workload = decision.choice.entry, decision.contest.workload
-    invocation = workload.invocation or _UNKNOWN
+    invocation = _invocation_of(decision.contest)
     if not tuned_in(decision.contest.run):
         invocation = _without(invocation, "from_run")
     named = {spec.name for spec in workload.inputs} & invocation.settings.keys()
@@ -67,8 +67,13 @@ def _adopt(study: Study, decision: Decision) -> NextStep:
     return _step("apply", invocation, purpose, implementation=entry.name)
 
 
+def _invocation_of(contest: Contest) -> Invocation:
+    workload = contest.workload
+    return workload.invocation or Invocation((Argument("text", workload.operation),), (_ANY_FILE,))
+
+
 def _untuned(contest: Contest) -> Invocation:
-    return _without(contest.workload.invocation or _UNKNOWN, "from_run")
+    return _without(_invocation_of(contest), "from_run")
 
 
 def _without(invocation: Invocation, *options: str) -> Invocation:
@@ -78,8 +83,8 @@ def _without(invocation: Invocation, *options: str) -> Invocation:
 
 def _step(verb: str, invocation: Invocation, purpose: str = "", **more: str) -> NextStep:
     clauses = ["Next", purpose]
-    if invocation == _UNKNOWN:
-        clauses.append("with your own OP and FILE")
+    if any(file is _ANY_FILE for file in invocation.inputs):
+        clauses.append("with your FILE and the path of any function or plug-in")
     if invocation.lacks_folders:
         clauses.append("with the files' folders put back")
     variables = [a.value.lstrip("*") for a in invocation.arguments if a.kind == "variable"]
