@@ -25,6 +25,8 @@ _R = TypeVar("_R")
 _P = ParamSpec("_P")
 
 _PLANNER_TIMEOUT = 600.0
+_MOST_RETAINED_BYTES = 256 << 20
+"""A worker whose library keeps more of the GPU than this is replaced, which frees it."""
 
 
 class PlannerStation:
@@ -159,6 +161,8 @@ class Station:
         if self._worker is not None and self._worker.alive:
             with suppress(WorkerError):  # The worker is then gone, and its memory with it.
                 self.call(Bench.release)
+                if self.call(Bench.retained_memory) > _MOST_RETAINED_BYTES:
+                    self.stop()
 
     def stop(self) -> None:
         if self._worker is not None:
