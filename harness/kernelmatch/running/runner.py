@@ -25,7 +25,7 @@ from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.presets import PRESETS, preset_scopes
 from kernelmatch.model.scopes import FIRST_CALL, JOB, KERNEL, in_order
 from kernelmatch.model.selection import Selection
-from kernelmatch.running.invoking import invocation_of
+from kernelmatch.running.invoking import functions_in, invocation_of
 from kernelmatch.running.recorder import Recorder
 from kernelmatch.running.whole_command import time_command, worth_timing
 from kernelmatch.running.yardsticks import Yardsticks
@@ -151,7 +151,9 @@ class Runner:
 
     def _time_commands(self, workload: Prepared) -> None:
         given = self._as_given
-        if not given.has_files or given.is_resized:
+        # No command can apply a function that exists only in the caller's process.
+        are_in_files = all(function.path for function in functions_in(given, workload.record))
+        if given.is_resized or not (given.has_files and are_in_files):
             return
         for name in worth_timing(self._run, workload):
             self._progress.announce(f"{name}: the whole command, in a fresh process")

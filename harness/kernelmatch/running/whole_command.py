@@ -65,6 +65,7 @@ def time_command(
             settings_for(selection, workload),
             Wish(name.backend, name.short, selection.device),
             nodata=selection.nodata,
+            tolerance=selection.tolerance,
         )
         began = time.perf_counter()
         worker: Worker[FirstInput] = crew.spawn(limiting_variables(selection.threads))
