@@ -136,11 +136,11 @@ def test_an_empty_selection_has_numpys_statistics(backend):
         np.testing.assert_equal(*_results(backend, statistics, np.arange(10, dtype=np.float32)))
 
 
-def test_a_root_given_as_a_parameter_keeps_the_sign_of_zero(backend):
+def test_the_sign_of_zero_is_kept(backend):
     needs_port(backend)
 
-    def inverse_power(x, exponent):
-        return (1 / x**exponent,)
+    def inverses(x, exponent):
+        return 1 / x**exponent, 1 / np.clip(x, 0, 1), 1 / np.clip(x, -1, 0)
 
-    x = np.float32([-0.0, 0, 4, -np.inf])
-    np.testing.assert_equal(*_results(backend, inverse_power, x, exponent=0.5))
+    x = np.float32([-0.0, 0, 4, -np.inf, np.nan])
+    np.testing.assert_equal(*_results(backend, inverses, x, exponent=0.5))

@@ -129,9 +129,13 @@ def _clip(
         high = None if type(example_of(high)) is int and high > ends.max else high
     dtype = np.result_type(own, *(sample(each) for each in (low, high) if each is not None))
     values = values_of(a, dtype)
-    for name, limit in ("maximum", low), ("minimum", high):
-        if limit is not None:
-            values = combined(MEANINGS[name], dtype, values, values_of(limit, dtype))
+    named = ("maximum", low), ("minimum", high)
+    limits = {name: values_of(limit, dtype) for name, limit in named if limit is not None}
+    # Of 0.0 and -0.0 the second operand wins, and between two numbers NumPy keeps the array's.
+    keeps_own_zero = len(limits) == 2 and not any(limit.shape for limit in limits.values())
+    for name, limit in limits.items():
+        operands = (limit, values) if keeps_own_zero else (values, limit)
+        values = combined(MEANINGS[name], dtype, *operands)
     return deliver(result(values, a, low, high), out)
 
 
