@@ -13,6 +13,7 @@ from kernelmatch.regression.duel import Duel
 from kernelmatch.regression.output import conclusion
 from kernelmatch.regression.stored import compare_runs
 from kernelmatch.regression.thresholds import Thresholds
+from kernelmatch.runs.records import BackendRecord, DeviceRecord
 
 # The clock reports the seconds that the last call stated, so a time shows its arguments.
 CLOCK = """
@@ -150,6 +151,7 @@ class Route(FakeSide):
         (Route, {"check": WRONG}, {"check": WRONG}, "", False),
         (Route, {"probes": ABSENT}, {"check": WRONG}, "", False),
         (Route, {"check": WRONG}, {}, "", False),
+        (Route, {"check": ABSENT}, {}, "", True),
         (Route, {"check": ABSENT}, {}, "another dtype", True),
         (Route, {"check": WRONG}, {"probes": ABSENT}, "another dtype", True),
         (Route, {"probes": ABSENT}, {"probes": ABSENT}, "another dtype", False),
@@ -160,6 +162,13 @@ def test_only_what_the_old_code_could_time_counts(side, old, new, mismatch, not_
     advance(duel, side(**old), side(**new))
     (finding,) = duel.findings
     assert (finding.not_compared, finding.verdict == "broken") == (not_compared, False)
+
+
+def test_a_library_that_starts_on_one_side_only_does_not_pass():
+    duel, new = Duel(NAME, WORKLOAD, {"kernel": 5}, True), FakeSide()
+    new.record = BackendRecord("numpy", DeviceRecord("CPU", is_gpu=False))
+    advance(duel, FakeSide(probes=ABSENT), new)
+    assert duel.findings[0].not_compared
 
 
 TIMED = case("numba-cpu/as_is", kernel=1.0)

@@ -137,4 +137,7 @@ def _other_results(old: Form, new: Form) -> str:
         ", ".join(f"{result.dtype} {result.shape}" for result in form.results)
         for form in (old, new)
     )
-    return "" if before == after else f"it gives {before}, and the new code gives {after}"
+    if before != after:
+        return f"it gives {before}, and the new code gives {after}"
+    is_alike = (old.updates, old.is_tuple) == (new.updates, new.is_tuple)
+    return "" if is_alike else "it returns its results, or updates its inputs, in another way"

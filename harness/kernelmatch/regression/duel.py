@@ -113,24 +113,31 @@ class Duel:
 
     def _close_without_times(self, old: Trial, new: Trial) -> None:
         before, after = _state(old.failure) if self.has_old else None, _state(new.failure)
-        # Once past its own probes, the old code may fail only because today's workload differs.
-        # An automatic route that fails where its function passes would fail without the change.
-        is_held_to_today = (
-            old.failure is not None
-            and (self._pairs > 0 or not old.failed_screening)
-            and (bool(self._mismatch) or not old.station.is_automatic(self.name, old.failure))
-        )
-        if is_held_to_today and new.failure is None:
+        was_timed = self._fails_only_here(old, new)
+        if was_timed and new.failure is None:
             why = "the old code does not pass on today's inputs, parameters and reference"
             cause = self._mismatch or _state(old.failure).reason
             return self._close("skipped", f"{why}: {cause}", not_compared=True)
-        if is_held_to_today and (self._mismatch or _state(old.failure).status in FAULTS):
+        if was_timed and (self._mismatch or _state(old.failure).status in FAULTS):
             before = State("ok")
         if new.failure and new.station.is_automatic(self.name, new.failure):
             return self._close(*verdict_on_route(before, after), not_compared=before == State("ok"))
         verdict, reason = verdict_without_times(before, after)
         detail = new.failure.detail if new.failure and verdict == "broken" else ""
         return self._close(verdict, reason, detail)
+
+    def _fails_only_here(self, old: Trial, new: Trial) -> bool:
+        """Whether the old code may have failed only through today's workload, or its rival."""
+        if old.failure is None:
+            return False
+        if new.station.record.device and not old.station.record.device:
+            return True  # The library is there, but the device may admit only one process.
+        is_out_of_room = old.failure.kind == "absent"
+        if old.station.is_automatic(self.name, old.failure) and not (
+            self._mismatch or is_out_of_room
+        ):
+            return False  # Its function passes on this workload, so the fault is the route's own.
+        return self._pairs > 0 or not old.failed_screening
 
     def _close(
         self, verdict: Ruling, reason: str, detail: str = "", not_compared: bool = False
