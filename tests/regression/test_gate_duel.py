@@ -10,6 +10,7 @@ from kernelmatch.bench.bench import Bench
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import Failure, WorkerError
 from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.selection import Selection
 from kernelmatch.regression.duel import Duel
 from kernelmatch.regression.findings import Comparison
 from kernelmatch.regression.output import to_markdown
@@ -25,7 +26,7 @@ class FakeSide:
     """A station."""
 
     is_gpu, record, crew = False, BackendRecord("numpy"), SimpleNamespace(on_gpu=0)
-    worker_id = 1
+    worker_id, selection = 1, Selection()
 
     def __init__(self, seconds=1.0, *, probes=None, check=None, recheck=None, flags=()):
         self.failures = {Bench.check: check, Bench.recheck: recheck}

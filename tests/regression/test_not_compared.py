@@ -71,6 +71,13 @@ def function(arguments, seconds, result="2 * x"):
             id="the user's values go to both",
         ),
         pytest.param(
+            function("width, n=1", "n * width", "x.reshape(-1, width) * 2"),
+            function("width, n=3", "n * width", "x.reshape(-1, width) * 2"),
+            "new.py:f --param width=48 --size=8x16",
+            [(16, 48)],
+            id="a length follows the size on both",
+        ),
+        pytest.param(
             "def g(x, n=1):\n    return x + n\n" + function("n=1, given=1", "n * given"),
             "def g(x, n=1):\n    return x + n\n" + function("n=3, given=2", "n * given"),
             "log10+new.py:g+new.py:f --param given=5",
@@ -101,6 +108,12 @@ def test_a_function_that_cannot_be_compared_spoils_the_pass_of_another(tmp_path,
     assert "f/numpy/plain" in done.stderr and why in done.stdout
     assert {row["operation"] for row in cases if row["not_compared"]} == {"f"}
     assert "same" in [row["verdict"] for row in cases]
+
+
+def test_a_stated_tolerance_lets_slightly_other_values_be_compared(tmp_path):
+    old, new = function("n=1", 1), function("n=1", 1, "2.001 * x")
+    done, (row,) = gate(tmp_path, old, new, "new.py:f --rtol=0.01")
+    assert (done.returncode, row["verdict"]) == (0, "same")
 
 
 def test_a_lost_port_does_not_pass_but_a_library_that_never_ran_does_not_matter(tmp_path):

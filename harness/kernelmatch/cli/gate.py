@@ -51,6 +51,8 @@ def gate(
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
     threads: options.Threads = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
 ) -> None:
     """Run old and new code in turns, and fail if the new is slower or wrong.
 

@@ -75,7 +75,7 @@ class _OldFunctions:
         operation, stored = self._catalog.operation(name), fetch(today.folder)
         problem = stored.problem
         shared, defaults = _todays_values(
-            stages, stages_of(operation, self._selection), problem.parameters, today.settings
+            stages, stages_of(operation), problem.parameters, today.settings
         )
         inputs = Inputs(problem.arrays, shared | typed_settings(shared, operation.defaults))
         own = parameters_for(operation, inputs)

@@ -71,19 +71,17 @@ def count(_: object, selection: Selection, entry_points: Collection[str]) -> Inv
         broken,
         {name: frozenset(catalog.generators_of(name)) for name in operations},
         {name: len(operation.reference_size) for name, operation in operations.items()},
-        {name: stages_of(catalog.operation(name), selection) for name in selection.adopted},
+        {name: stages_of(catalog.operation(name)) for name in selection.adopted},
     )
 
 
-def stages_of(operation: Operation, selection: Selection) -> tuple[StageParameters, ...]:
+def stages_of(operation: Operation) -> tuple[StageParameters, ...]:
     def described(stage: Operation, names: Mapping[str, str]) -> StageParameters:
-        is_function = stage.name in selection.adopted
-        return StageParameters(names, frozenset(stage.defaults if is_function else ()))
+        return StageParameters(names, frozenset(stage.defaults if stage.function else ()))
 
     if operation.links:
         return tuple(described(link.operation, link.names) for link in operation.links)
-    # The arguments that follow the size have no default.
-    names = (*operation.defaults, *selection.adopted[operation.name].not_parameters)
+    names = (*operation.defaults, *operation.lengths)
     return (described(operation, {name: name for name in names}),)
 
 
