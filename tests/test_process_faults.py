@@ -11,6 +11,7 @@ import pytest
 from real_command import COMMAND, kernelmatch, write_plugin
 
 import kernelmatch as km
+from kernelmatch.bench.races import CALLS
 
 FAULTS = {
     "segfault": ("ctypes.string_at(8)", "SIGSEGV"),
@@ -55,13 +56,13 @@ def test_each_fault_fails_one_case_and_the_run_goes_on(tmp_path):
 def test_a_kernel_that_goes_wrong_during_timing_gets_no_time(tmp_path):
     plugin = write_plugin(
         tmp_path,
-        """
+        f"""
 @km.implementation("double", backend="numpy")
 def tires(device):
     calls = []
     def kernel(out, x):
         calls.extend([None] * (x.shape == (50, 50)))
-        np.add(x, x + (len(calls) > 5), out=out)
+        np.add(x, x + (len(calls) > {CALLS + 5}), out=out)
     return kernel
 """,
     )
