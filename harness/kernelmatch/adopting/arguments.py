@@ -1,6 +1,5 @@
 """Which example is which of a function's arguments."""
 
-import inspect
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from kernelmatch.adopting.examples import as_example
 from kernelmatch.adopting.finding import Function
 from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.signatures import signature_of
 from kernelmatch.base.text import count, listed
 from kernelmatch.model.settings import typed_settings
 
@@ -100,7 +100,7 @@ def declared_arguments(name: str, function: Function, examples: int) -> list[Par
     if isinstance(function, np.ufunc):
         return [Parameter(f"x{n + 1}", Parameter.POSITIONAL_ONLY) for n in range(function.nin)]
     try:
-        arguments = list(inspect.signature(function).parameters.values())
+        arguments = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):
         raise KernelmatchError(
             f"{name} does not tell its arguments; call it from a function of your own"

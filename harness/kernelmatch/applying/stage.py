@@ -34,6 +34,7 @@ from kernelmatch.operations.probes import Probes
 from kernelmatch.operations.problem import solve, solve_probe
 from kernelmatch.operations.reach import refuse_false_reach
 from kernelmatch.operations.shapes import conformed, form_for
+from kernelmatch.operations.uninitialised import reads_uninitialised
 
 _KEPT_BYTES = 256 << 20
 """Of buffers, from one call of `km.apply` to the next."""
@@ -116,7 +117,7 @@ class Stage:
             own = {k: v for k, v in parameters.items() if k not in operation.axes}
             label = "a probe with your parameters"
             problem = solve_probe(operation, label, inputs, own) if parameters else None
-        if problem and not problem.is_empty:
+        if problem and not (problem.is_empty or reads_uninitialised(operation, problem)):
             with blaming(self._implementation):
                 Verifier(self._backend, self._compiled).check(Rig(self._backend, problem))
         checked.add(repr(parameters))

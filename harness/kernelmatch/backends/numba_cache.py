@@ -5,7 +5,6 @@ for that. Numba's insides change between releases, so any error here means only 
 """
 
 import copy
-import inspect
 import io
 import itertools
 import pickle
@@ -21,6 +20,7 @@ from typing import Any
 from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.numba_key import key_for
 from kernelmatch.base import cache as disk
+from kernelmatch.base.signatures import signature_of
 
 _calling: ContextVar["NumbaCache | None"] = ContextVar("calling", default=None)
 
@@ -39,7 +39,7 @@ class NumbaCache(CodeCache, ABC):
         if not callable(function):
             return function  # The verifier says what is wrong with it.
         with suppress(ValueError):  # Some compiled functions do not tell theirs.
-            vars(call)["__signature__"] = inspect.signature(function, follow_wrapped=False)
+            vars(call)["__signature__"] = signature_of(function, follow_wrapped=False)
         return call
 
     def forget(self) -> None:

@@ -36,6 +36,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _BOOKKEEPING = {
     *("__dict__", "__weakref__", "__annotations__", "__firstlineno__", "__orig_bases__"),
     *("__dataclass_fields__", "__dataclass_params__", "__slotnames__", "_abc_impl"),
+    *("__annotate_func__", "__annotations_cache__", "__classdictcell__"),
 }
 """What Python adds to a class, and no result depends on."""
 

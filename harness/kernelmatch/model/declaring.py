@@ -1,6 +1,5 @@
 """The decorators with which plug-ins declare things, and their checks."""
 
-import inspect
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.base.signatures import signature_of
 from kernelmatch.base.text import require_among
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.model.definitions import (
@@ -103,7 +103,7 @@ def operation(
         raise KernelmatchError('give tolerance="measured", or else rtol, atol or ulps')
 
     def declare(reference: Callable[..., Any]) -> Operation:
-        arguments = inspect.signature(reference).parameters.values()
+        arguments = signature_of(reference).parameters.values()
         positional = [
             a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)
         ]
@@ -202,7 +202,7 @@ def dataset(
 def require_arguments(function: Any, what: str, form: str, /, *given: Any, **named: Any) -> None:
     """Raise unless `function` could be called so. Python's own error would not say what we want."""
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*given, **named)
+        signature_of(function, follow_wrapped=False).bind(*given, **named)
     except TypeError as error:
         raise KernelmatchError(f"{what} must be a function of {form} ({error})") from None
     except ValueError:

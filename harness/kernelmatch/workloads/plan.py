@@ -185,7 +185,7 @@ def _examine(operation: Operation, settings: dict[str, Any], notes: list[str]) -
     if probes.skipped:
         notes.append(
             f"{name} was not probed at {', '.join(probes.skipped)}, "
-            "which its generator or reference does not accept"
+            "which its generator or reference does not accept, or where it reads unset memory"
         )
     if probes.refilled is None and not probes.variations:
         advice = "make its generator vary more" if operation.input_names else "it takes no array"
