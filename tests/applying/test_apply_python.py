@@ -105,8 +105,21 @@ def test_a_kernel_that_ignores_a_parameter_is_caught():
 
 def test_a_kernel_that_fails_only_on_a_deep_stack_is_caught():
     total, _ = scaling(lambda frames, factor: frames[:64].sum(axis=0) * factor)
-    with pytest.raises(km.KernelmatchError, match=r"is wrong.*a row of your input"):
+    with pytest.raises(km.KernelmatchError, match=r"is wrong.*on your data"):
         total(np.ones((65, 2, 2)))
+
+
+def test_a_built_in_kernel_never_flushes_a_subnormal_unseen(backend, catalog):
+    tiny = np.ones((40, 50), np.float32)
+    tiny[39, 0] = 1e-40
+    for kernel in (k for k in catalog.implementations_of("log10") if k.backend == backend.name):
+        km.apply("log10", tiny + 1, implementation=kernel.full_name)
+        try:
+            got = km.apply("log10", tiny, implementation=kernel.full_name)
+        except km.KernelmatchError as error:
+            assert "is wrong" in str(error) and kernel.name != "tuned"
+        else:
+            assert got[39, 0] == pytest.approx(-40, abs=1e-3)
 
 
 def test_a_plugin_file(tmp_path):

@@ -159,6 +159,7 @@ def test_a_route_that_fails_only_leaves_its_library_out(folder):
     cases = {each.id.short: each for each in run.cases}
     assert {name: each.status for name, each in cases.items()} == {
         "numba-cpu/tuned": "unavailable",
+        "numba-cpu/serial": "unavailable",
         "numba-cpu/with_numpy": "ok",
         "pyopencl/tuned": "unavailable",
     }

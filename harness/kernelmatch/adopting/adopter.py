@@ -21,6 +21,7 @@ from kernelmatch.adopting.ports import HEADER, ports_of, with_reach
 from kernelmatch.adopting.routes import PORTED, Handover, routes_of
 from kernelmatch.adopting.study import FunctionStudy
 from kernelmatch.adopting.trying import study_function
+from kernelmatch.backends import backend_class
 from kernelmatch.base.tracebacks import SHADOWED
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.model.definitions import Link
@@ -31,7 +32,7 @@ from kernelmatch.model.selection import Selection
 from kernelmatch.model.settings import require_known
 from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog, load_catalog
-from kernelmatch.plugins.chains import COMPOSED
+from kernelmatch.plugins.chains import COMPOSED, SERIAL
 from kernelmatch.workers.worker import Step
 from kernelmatch.workloads.metadata import condensed
 from kernelmatch.workloads.storage import store
@@ -97,7 +98,9 @@ class Adopter:
         owners = {name, *(link.operation.name for link in links)}
         by_hand = {each.backend for each in self._catalog.own if each.operation in owners}
         backends = {each.backend for function in functions for each in function.automatic}
-        automatic = {ImplementationId(name, each, COMPOSED): "" for each in backends - by_hand}
+        rows = [(backend, COMPOSED) for backend in backends - by_hand]
+        rows += [(b, SERIAL) for b in backends - by_hand if backend_class(b).serial_route]
+        automatic = {ImplementationId(name, *row): "" for row in rows}
         place = " or ".join(each.place for each in functions)
         return Adopted(name, "", place, automatic, None, True, True, (), (*_narrowings(links),))
 

@@ -54,7 +54,7 @@ def apply_files(
     located = [replace(f, path=str(Path(f.path).resolve())) for f in functions]
     loaded = {function: function_in_file(function) for function in located}
     with in_plugins_folder():
-        catalog = load_catalog(sources, [function.name for function in functions])
+        catalog = load_catalog(sources, tuple(function.name for function in functions))
     wish, notes = request.wish, list(catalog.notes)
     if wish.backend in BACKENDS:  # Only now, since the user's code may set CUDA_VISIBLE_DEVICES.
         backend_class(wish.backend).start_opening(wish.device)
@@ -90,7 +90,7 @@ def _carry_out(
     shown, told = set(condensed(notes)), len(notes)
     for note in condensed(notes):
         say(f"Note: {note}")
-    stream = Stream(plan, choice, progress)
+    stream = Stream(plan, progress)
     started = time.perf_counter()
     try:
         write_results(engine, stream, target)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.adopting.routes import PORTED
 from kernelmatch.applying.blame import asking, blaming
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
@@ -24,6 +25,8 @@ from kernelmatch.operations.problem import solve
 from kernelmatch.operations.subnormals import has_subnormals
 
 _Shapes = tuple[tuple[int, ...], ...]
+_TUNED = "tuned"
+"""Built-in kernels of this name are compiled so as to keep subnormal numbers, as ports are."""
 
 
 class CheckedKernel:
@@ -39,14 +42,19 @@ class CheckedKernel:
         backend: Backend,
         compiled: Compiled,
         pass_key: str | None,
+        is_trusted: bool,
     ) -> None:
-        """A pass is kept on disk under `pass_key`, if there is one."""
+        """A pass is kept on disk under `pass_key`, if there is one.
+
+        A built-in kernel `is_trusted`, and is checked only on inputs that it may flush.
+        """
         # A call's parameters include the derived ones, and real data gets no time limit.
         reference = operation.function or operation.reference
         self._operation = replace(operation, reference=reference, derive=None)
         self._implementation, self._backend, self._compiled = implementation, backend, compiled
-        self._pass_key = pass_key
-        self.may_flush = backend.flushes_subnormals and implementation.name == backend.route
+        self._pass_key, self.is_trusted = pass_key, is_trusted
+        keeps_subnormals = implementation.name == (_TUNED if is_trusted else PORTED)
+        self.may_flush = backend.flushes_subnormals and not keeps_subnormals
         self._passed: set[_Shapes] = set()
         self._being_checked: set[_Shapes] | None = None
         self._checks_every_call = False
@@ -68,10 +76,11 @@ class CheckedKernel:
             return self._compiled.kernel(*arguments, **parameters)
         outputs = len(arguments) - len(self._operation.input_names)
         shapes = tuple(tuple(array.shape) for array in arguments[outputs:])
-        if not self._checks_every_call and self._has_passed(shapes):
+        if not self._checks_every_call and (self.is_trusted or self._has_passed(shapes)):
             return self._compiled.kernel(*arguments, **parameters)
+        returned = self._compared(arguments[:outputs], arguments[outputs:], parameters)
         self._being_checked.add(shapes)
-        return self._compared(arguments[:outputs], arguments[outputs:], parameters)
+        return returned
 
     def _key(self, shapes: _Shapes) -> str | None:
         return self._pass_key and hashlib.sha256(f"{self._pass_key}{shapes}".encode()).hexdigest()
@@ -91,8 +100,8 @@ class CheckedKernel:
         strict = replace(operation, is_measured=False, expectations=None)
         with asking(operation):
             problem = solve(strict, "your data", data)
+        returned = self._compiled.kernel(*out, *inputs, **parameters)
         with blaming(self._implementation):
-            returned = self._compiled.kernel(*out, *inputs, **parameters)
             results = self._results(problem.form, returned, out, inputs)
             if (operation.is_measured or operation.expectations) and not problem.accepts(results):
                 problem = solve(operation, "your data", data)

@@ -66,10 +66,12 @@ def _verified_whole(
     def compile_part(stage: Operation, part: Implementation) -> tuple[Backend, Compiled]:
         own = backend if part.backend == backend.name else open_backend(part.backend)
         compiled, _, key = verified(stage, part, own)
-        if part.id not in untrusted:
+        is_trusted = part.id not in untrusted
+        if is_trusted and not own.flushes_subnormals:
             return own, compiled
         # Adopting a function has called it on this data already, so a stored pass saves little.
-        checked.append(CheckedKernel(stage, part, own, compiled, None if stage.function else key))
+        key = None if stage.function else key
+        checked.append(CheckedKernel(stage, part, own, compiled, key, is_trusted))
         return own, replace(compiled, kernel=checked[-1])
 
     if implementation.parts:
@@ -99,7 +101,7 @@ class Stage:
     @property
     def has_checked_data(self) -> bool:
         """Whether first results on the user's data are compared with the reference's."""
-        return bool(self._checked)
+        return not all(kernel.is_trusted for kernel in self._checked)
 
     def check_parameters(self, parameters: Mapping[str, Any]) -> None:
         """One more small case, since a kernel that ignores a parameter is right at its default.

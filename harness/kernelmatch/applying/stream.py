@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.choice import Choice
 from kernelmatch.applying.engine import Done
 from kernelmatch.applying.results import Results
 from kernelmatch.base import __version__
@@ -27,8 +26,8 @@ Frames = Iterator[tuple[int, list[Result]]]
 
 
 class Stream:
-    def __init__(self, plan: Worklist, choice: Choice, progress: Progress) -> None:
-        self._plan, self._choice, self._progress = plan, choice, progress
+    def __init__(self, plan: Worklist, progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
         self.notes: list[str] = []
         self._count = 0
         self._last: list[Result] = []

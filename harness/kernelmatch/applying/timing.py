@@ -38,7 +38,7 @@ def sample_job(bench: Bench, name: ImplementationId, request: Request, turn: All
         plan = _shortened(_listed(catalog, request))
         target = Target(plan, request.out, request.overwrite, ())
         choice = choice_for(catalog, plan, request.wish)
-        write_results(Engine(plan, choice), Stream(plan, choice, Progress()), target)
+        write_results(Engine(plan, choice), Stream(plan, Progress()), target)
 
     return take_stint(HostSampler(job, tuple), turn)
 

@@ -1,6 +1,6 @@
 """NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,4 +21,10 @@ class NumpyBackend(HostBackend):
         np.add(x, x, out=out)
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
-        return finishing(by_name(function, function), dtypes, finished)
+        return finishing(by_name(function, function), dtypes, _in_own_dtype)
+
+
+def _in_own_dtype(item: Any, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Any:
+    """The function's result is right as it is, even where other values give it another dtype."""
+    is_numpy = isinstance(item, np.ndarray | np.generic)
+    return finished(item, item.dtype.newbyteorder("=") if is_numpy else dtype, inputs)
