@@ -38,7 +38,7 @@ class Step(NamedTuple):
 
 
 @dataclass(eq=False)
-class Scope:
+class LexicalScope:
     """A module, or a function around the one whose source is wanted."""
 
     file: Path
@@ -48,9 +48,9 @@ class Scope:
     """What its names hold now, as far as that is known."""
     has_finished: bool
     """A script, or a function, may have handed a definition on before its last statement ran."""
-    parent: Scope | None = None
+    parent: LexicalScope | None = None
 
-    def holding(self, name: str, is_global: bool) -> Scope:
+    def holding(self, name: str, is_global: bool) -> LexicalScope:
         """The scope that the name belongs to, from here outwards."""
         if self.parent is None:
             return self

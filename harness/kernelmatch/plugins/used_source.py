@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from kernelmatch.plugins.bindings import Place, Scope, Unpacked, place_of
+from kernelmatch.plugins.bindings import LexicalScope, Place, Unpacked, place_of
 from kernelmatch.plugins.python_text import PythonText, python_text
 from kernelmatch.plugins.scoping import DEFINITIONS, FUNCTIONS, Read, bound_by, reads, root_of
 from kernelmatch.runs.records import SourceFile
@@ -42,11 +42,13 @@ def sources_of(function: Callable[..., Any]) -> tuple[SourceFile, ...]:
     return usage.sources()
 
 
-def _scope_around(node: ast.AST, file: Path, text: PythonText, function: FunctionType) -> Scope:
+def _scope_around(
+    node: ast.AST, file: Path, text: PythonText, function: FunctionType
+) -> LexicalScope:
     outer = text.parents[node]
     if isinstance(outer, ast.Module):
         is_script = function.__globals__.get("__name__") == "__main__"
-        return Scope(file, text, outer, function.__globals__, not is_script)
+        return LexicalScope(file, text, outer, function.__globals__, not is_script)
     scope = _scope_around(outer, file, text, function)
     if not isinstance(outer, FUNCTIONS):
         return scope
@@ -54,7 +56,7 @@ def _scope_around(node: ast.AST, file: Path, text: PythonText, function: Functio
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The variable has no value.
             values[name] = cell.cell_contents
-    return Scope(file, text, outer, values, False, scope)
+    return LexicalScope(file, text, outer, values, False, scope)
 
 
 class _Usage:
@@ -63,7 +65,7 @@ class _Usage:
     def __init__(self) -> None:
         self._shown: dict[Path, tuple[PythonText, list[ast.AST]]] = {}
         self._seen: set[tuple[ast.AST, Place | None]] = set()
-        self._modules: dict[Path, Scope] = {}
+        self._modules: dict[Path, LexicalScope] = {}
         self._members: set[ast.AST] = set()
         """Those of the used classes that are used themselves."""
         self._words: set[str] = set()
@@ -72,7 +74,7 @@ class _Usage:
         """Class members and item assignments, each to be added once one of its words occurs."""
         self._kernel_files: dict[Path, None] = {}
 
-    def add(self, scope: Scope, node: ast.AST, called_at: Place | None = None) -> None:
+    def add(self, scope: LexicalScope, node: ast.AST, called_at: Place | None = None) -> None:
         """`called_at` is given for a function that runs while its module loads."""
         if (node, called_at) not in self._seen:
             self._seen.add((node, called_at))
@@ -106,7 +108,9 @@ class _Usage:
             elif not _is_within(text, node, nodes):
                 yield text.text_of(node)
 
-    def _follow(self, scope: Scope, node: ast.AST, outer: list[Read], at: Place | None) -> None:
+    def _follow(
+        self, scope: LexicalScope, node: ast.AST, outer: list[Read], at: Place | None
+    ) -> None:
         """Add what a shown node needs. `outer` has the reads of its whole statement."""
         members = node.body if isinstance(node, ast.ClassDef) else []
         for member in members:
@@ -130,7 +134,7 @@ class _Usage:
                 self._resolve(scope, read, at if read.is_deferred else place_of(node))
 
     def _await_member(
-        self, scope: Scope, member: ast.stmt, outer: list[Read], at: Place | None
+        self, scope: LexicalScope, member: ast.stmt, outer: list[Read], at: Place | None
     ) -> None:
         def add() -> None:
             self._members.add(member)
@@ -144,7 +148,7 @@ class _Usage:
         else:
             self._waiting.append((names, add))
 
-    def _note_words(self, scope: Scope, node: ast.AST) -> None:
+    def _note_words(self, scope: LexicalScope, node: ast.AST) -> None:
         match node:
             case ast.Attribute(attr=word) | ast.keyword(arg=str(word)):
                 self._words.add(word)
@@ -155,7 +159,7 @@ class _Usage:
                 if not is_docstring and _KERNEL_FILE.fullmatch(word) and file.is_file():
                     self._kernel_files[file] = None
 
-    def _resolve(self, scope: Scope, read: Read, at: Place | None) -> None:
+    def _resolve(self, scope: LexicalScope, read: Read, at: Place | None) -> None:
         home = scope.holding(read.node.id, read.is_global)
         at = at if home is scope else None
         match scope.text.parents.get(read.node):
@@ -168,7 +172,7 @@ class _Usage:
 
     def _name(
         self,
-        scope: Scope,
+        scope: LexicalScope,
         name: str,
         at: Place | None,
         attributes: list[str],
@@ -189,7 +193,11 @@ class _Usage:
                     self.add(scope, statement)
 
     def _import(
-        self, scope: Scope, statement: ast.ImportFrom, alias: ast.alias, attributes: list[str]
+        self,
+        scope: LexicalScope,
+        statement: ast.ImportFrom,
+        alias: ast.alias,
+        attributes: list[str],
     ) -> None:
         """Only a relative import surely names the user's own file."""
         if not 0 < statement.level <= len(scope.file.parents):
@@ -203,14 +211,16 @@ class _Usage:
             if home := self._module(scope, statement.level, module):
                 self._name(home, alias.name, None, [])
 
-    def _module(self, importer: Scope, level: int, name: str) -> Scope | None:
+    def _module(self, importer: LexicalScope, level: int, name: str) -> LexicalScope | None:
         file = importer.file.parents[level - 1].joinpath(*name.split(".")).with_suffix(".py")
         if file not in self._modules and file.is_file() and (text := python_text(str(file))):
             loaded = None
             with suppress(ImportError):  # The importer came by value, without its package.
                 package = importer.holding("", is_global=True).values.get("__package__")
                 loaded = sys.modules.get(resolve_name("." * level + name, package))
-            self._modules[file] = Scope(file, text, text.tree, vars(loaded) if loaded else {}, True)
+            self._modules[file] = LexicalScope(
+                file, text, text.tree, vars(loaded) if loaded else {}, True
+            )
         return self._modules.get(file)
 
 
