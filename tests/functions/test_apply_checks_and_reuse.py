@@ -212,13 +212,17 @@ def test_a_function_takes_arrays_on_a_device(name, caplog):
     if name in ("torch", "jax") and not backend.device.is_gpu:
         pytest.skip(f"{name} has no GPU, so its arrays are on the host")
     caplog.set_level(logging.INFO, "kernelmatch")
+
+    def on_device(array):
+        return backend.export(backend.to_device(array))
+
     for image in (IMAGE, 2 * IMAGE):
-        x, mask = backend.to_device(image), backend.to_device(image > 1.5)
+        x, mask = on_device(image), on_device(image > 1.5)
         sums, updated = km.apply(relaxed, x, 0.5, mask=mask)
         assert type(sums) is type(updated) is type(x)
         assert_allclose(backend.to_host(updated), image + 0.5 * (image > 1.5), 1e-6)
         assert_allclose(backend.to_host(sums), relaxed(image.copy(), 0.5, image > 1.5), 1e-5)
         assert_array_equal(backend.to_host(x), image)
     assert f"relaxed/{name}/" in caplog.text
-    got = km.apply(km.chain("log10", lambda y: y * 2), backend.to_device(IMAGE))
+    got = km.apply(km.chain("log10", lambda y: y * 2), on_device(IMAGE))
     assert_allclose(backend.to_host(got), 2 * np.log10(IMAGE), atol=1e-6)

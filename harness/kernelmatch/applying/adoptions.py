@@ -28,7 +28,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What an adoption must offer, besides the function itself."""
 
     has_routes: bool
@@ -60,11 +60,11 @@ class Adoptions:
     """The adoptions of one function as it is now, with one set of parameters."""
 
     def __init__(
-        self, plain: PlainFunction, function: Function, arguments: Arguments, needs: Needs
+        self, plain: PlainFunction, function: Function, arguments: Arguments, required: Requirements
     ) -> None:
-        self._plain, self._function, self._needs = plain, function, needs
+        self._plain, self._function, self._required = plain, function, required
         code = code_key(plain.name, function, arguments.parameters)
-        self._key = plain, code or object(), needs, arguments.positional, (*arguments.arrays,)
+        self._key = plain, code or object(), required, arguments.positional, (*arguments.arrays,)
 
     def for_arrays(
         self, arguments: Arguments, is_exact: bool, with_values: Callable[[], Arguments]
@@ -80,7 +80,9 @@ class Adoptions:
         found = _kept.get((kind, shapes)) or next((a for a in alike if a.may_serve(shapes)), None)
         if found is None:
             examples = with_values().as_examples()
-            found = _kept[kind, shapes] = _adopt(self._plain, self._function, examples, self._needs)
+            found = _kept[kind, shapes] = _adopt(
+                self._plain, self._function, examples, self._required
+            )
             for oldest in [*_kept][:-_MOST_KEPT]:
                 del _kept[oldest]
         return found
@@ -105,14 +107,16 @@ def adopt_for_numpy(
 
 
 @in_plugins_folder()
-def _adopt(plain: PlainFunction, function: Function, examples: Arguments, needs: Needs) -> Adoption:
+def _adopt(
+    plain: PlainFunction, function: Function, examples: Arguments, required: Requirements
+) -> Adoption:
     shapes = tuple(array.shape for array in examples.arrays.values())
-    study, _ = study_function(plain.name, function, examples, needs.tolerance)
+    study, _ = study_function(plain.name, function, examples, required.tolerance)
     # A stage is traced even for NumPy, since only that shows whether its chain can go in bands.
     ports = ports_of(study, function, plain.name)
     study = with_reach(_with_own_examples(study), function, ports)
-    operation, routes = _split(definitions_for(study, function, ports.refused, needs.device))
-    if needs.has_routes:
+    operation, routes = _split(definitions_for(study, function, ports.refused, required.device))
+    if required.has_routes:
         return Adoption(study, operation, [*ports.implementations, *routes], shapes)
     # The function is compared with itself, so the costly tolerance would add nothing.
     return Adoption(study, replace(operation, is_measured=False), _in_numpy(routes), shapes)

@@ -21,7 +21,7 @@ from kernelmatch.adopting.given import (
     require_fit_for_its_place,
     spent_settings,
 )
-from kernelmatch.applying.adoptions import Adoption, Adoptions, Needs, adopt_for_numpy
+from kernelmatch.applying.adoptions import Adoption, Adoptions, Requirements, adopt_for_numpy
 from kernelmatch.applying.blame import ANOTHER, ImplementationError
 from kernelmatch.applying.choice import Choice, InheritedBackendError, Wish, choice_for
 from kernelmatch.applying.direct import DirectStage
@@ -77,7 +77,7 @@ class FunctionJob:
         has_kernels = any(own.operation in catalog.awaited for own in catalog.own)
         is_numpy = replace(wish, backend=wish.backend or BASELINE) == Wish(BASELINE)
         is_numpy = is_numpy and not (has_kernels or download)
-        self._needs = Needs(not is_numpy, wish.device, tolerance)
+        self._required = Requirements(not is_numpy, wish.device, tolerance)
         self._calls = calls_for(first, functions[first], given, catalog, notes)
         self._arguments = self._arguments_of(first, catalog)
         self._adoptions: dict[PlainFunction, Adoptions] = {}
@@ -204,7 +204,7 @@ class FunctionJob:
         for plain, function in self._functions.items():
             arguments = first if plain == self._first else self._arguments_of(plain, catalog)
             if plain not in self._adoptions:
-                self._adoptions[plain] = Adoptions(plain, function, arguments, self._needs)
+                self._adoptions[plain] = Adoptions(plain, function, arguments, self._required)
             with_values = partial(self._with_values, plain, catalog, arguments)
             is_first_stage = bool(self._calls) and plain == self._first
             adoption = self._adoptions[plain].for_arrays(

@@ -149,6 +149,8 @@ class Workload:
     """Why `ok` may say little on this data."""
     is_private: bool = False
     """Whether it may hold the user's data, of which a run file then gets no preview or value."""
+    is_from_inputs: bool = False
+    """Whether it is the user's files or arrays, whose values its notes may then quote."""
     derived: tuple[str, ...] = ()
     """The parameters that were computed from the inputs' values."""
     invocation: Invocation | None = None

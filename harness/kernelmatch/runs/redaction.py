@@ -75,13 +75,15 @@ def _redacted_workload(workload: Workload) -> Workload:
         workload = replace(workload, invocation=_redacted_invocation(workload.invocation))
     if not workload.is_private:
         return workload
+    # A generator's notes are its author's words for the report.
+    notes = map(without_values, workload.notes) if workload.is_from_inputs else workload.notes
     return replace(
         workload,
         input_picture="",
         reference_picture="",
         reference_text="",
         parameters=workload.parameters | dict.fromkeys(workload.derived, _HIDDEN),
-        notes=tuple(map(without_values, workload.notes)),
+        notes=tuple(notes),
     )
 
 

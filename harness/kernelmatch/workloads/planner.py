@@ -95,6 +95,9 @@ class Planner:
         record = replace(
             _record(operation, plan, size, problem, notes),
             is_private=is_private(self._catalog, self._selection, plan),
+            is_from_inputs=bool(
+                self._selection.inputs or plan.operation in self._selection.adopted
+            ),
             derived=tuple(
                 name
                 for name, value in problem.parameters.items()
