@@ -85,5 +85,6 @@ def require_repeatable(
                 later = map(new_results, range(_FURTHER_CALLS))
                 recovers = any(not again or rig.problem.accepts(again) for again in later)
                 fault = INTERMITTENT if recovers else WORN_OUT
-                raise WrongResultError(fault, rig.problem, mismatch, got)
+                advice = "" if recovers else "Look for state kept between calls, or for a race"
+                raise WrongResultError(fault, rig.problem, mismatch, got, advice)
         require_intact(rig)
