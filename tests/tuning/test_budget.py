@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kernelmatch.model.selection import Selection
 from kernelmatch.model.space import choices_in
 from kernelmatch.runs.records import ImplementationRecord, Timing
 from kernelmatch.tuning import search
@@ -30,7 +31,7 @@ def explore(monkeypatch):
     monkeypatch.setattr(search.Trial, "verify", compile_it)
     monkeypatch.setattr(search, "time_rivals", time_rivals)
     crew = SimpleNamespace(side_by_side=lambda tasks: [each() for each in tasks])
-    stations = [SimpleNamespace(crew=crew, worker_id=None)]
+    stations = [SimpleNamespace(crew=crew, worker_id=None, selection=Selection())]
 
     def explore(names, deadline):
         space, default = tuple((n, VALUES) for n in names), " ".join(f"{n}=0" for n in names)
