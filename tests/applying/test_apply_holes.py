@@ -33,6 +33,9 @@ def mean(x): return x.mean(axis=0)
 def pair_last(x): return np.stack([x, -x], axis=-1)
 def pair_first(x): return np.stack([x, -x])
 def steps(x): return x[:, 1:] - x[:, :-1]
+def missing(x): return np.isnan(x)
+def coarse(x): return x[::2, ::2]
+def same(x): return x + 1
 def half(x): return x.astype(np.float16)
 """
 PLUGIN = """
@@ -169,6 +172,40 @@ def test_each_band_keeps_its_own_holes(lowest, dtype):
 def test_one_band_from_several_has_the_holes_of_each():
     apply("mine.py:brightest", "--input", geotiff("a.tif", VALUES, HOLES), "--out", "b.tif")
     assert_result(written(), VALUES.argmax(axis=0), HOLES.any(axis=0))
+
+
+@pytest.mark.parametrize("banded", [False, True])
+@pytest.mark.parametrize("first", ["slope", "hillshade"])
+def test_a_chain_keeps_the_holes_that_a_stage_makes(request, first, banded):
+    if banded:
+        request.getfixturevalue("in_bands")
+    path = geotiff("a.tif", VALUES[0], HOLES[0] & HOLES[1])
+    apply(first, "--input", path, "--out", "first.tif")
+    apply(f"{first}+mine.py:level", "--input", path, "--out", "b.tif")
+    alone = written("first.tif")
+    assert_result(written(), alone.filled(0).astype("u1"), alone.mask)
+
+
+def test_a_stack_that_fills_holes_leaves_none():
+    paths = [geotiff(f"{n}.tif", VALUES[n], HOLES[n]) for n in range(2)]
+    apply("stack_mean+mine.py:high", "--input", *paths, "--out", "b.tif")
+    assert_array_equal(written().mask, HOLES[0] & HOLES[1])
+
+
+def test_fits_keeps_what_a_function_puts_into_holes():
+    fits.writeto("a.fits", np.where(HOLES[0], np.nan, VALUES[0]))
+    for out in ("b.fits", "b.fits.gz"):
+        apply("mine.py:missing", "--input", "a.fits", "--out", out)
+        assert_array_equal(fits.getdata(out), HOLES[0])
+        assert_array_equal(fits.getdata(out, "MASK"), HOLES[0])
+
+
+def test_cells_of_a_resampled_raster_must_be_given():
+    ramp = geotiff("a.tif", np.tile(np.arange(50, dtype="f4") * 30, (40, 1)))
+    with pytest.raises(km.KernelmatchError, match=r"coarse changes the shape .* dx=SIZE dy=SIZE"):
+        km.apply("mine.py:coarse+slope", ramp)
+    assert km.apply("mine.py:coarse+slope", ramp, dx=60, dy=60)[5, 5] == pytest.approx(45)
+    assert km.apply("mine.py:same+slope", ramp)[5, 5] == pytest.approx(45)
 
 
 def test_a_colour_operation_keeps_the_holes_of_a_mosaic():

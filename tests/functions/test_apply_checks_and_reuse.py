@@ -1,10 +1,12 @@
 """What `apply` checks on the user's own data, and when it may reuse compiled code."""
 
+import enum
+import functools
 import logging
 import multiprocessing
 import os
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import kinds_of_code as code
 import numpy as np
@@ -65,6 +67,49 @@ def test_a_function_that_reads_outside_state_is_never_reused(gain, tmp_path, mon
         monkeypatch.setenv("GAIN", value)
         (tmp_path / "gain.txt").write_text(value)
         assert_array_equal(km.apply(f, IMAGE, **PORT), f(IMAGE))
+
+
+INDIRECT = {
+    "by name": "NAME = 'TOP'\ndef top(): return getattr(settings, NAME)",
+    "an enum": "class E(enum.Enum):\n a = 1\n def top(self): return TOP\ntop = E.a.top",
+    "a cache": "top = functools.cache(lambda: TOP)",
+    "a metaclass": "class M(type):\n def __call__(c): return TOP\nclass top(metaclass=M): pass",
+}
+
+
+@pytest.mark.parametrize("source", INDIRECT.values(), ids=INDIRECT)
+def test_a_value_that_is_read_indirectly_counts_too(source):
+    settings = ModuleType("settings")
+    source += "\ndef f(x): return np.minimum(x, top())"
+    cell = defined(source, __name__="cell", enum=enum, functools=functools, settings=settings)
+    for top in (1.9, 1.5):
+        cell["TOP"] = settings.TOP = top
+        getattr(cell["top"], "cache_clear", tuple)()
+        assert km.apply(cell["f"], IMAGE, **PORT).max() == np.float32(top)
+
+
+def neighbours_mean(x):
+    """The sum of two uint8 values wraps in NumPy, and is widened in Numba."""
+    out = np.empty_like(x)
+    for n in range(x.size):
+        out[n] = (x[n] + x[n - 1]) // 2
+    return out
+
+
+def middle(x):
+    return np.median(x) + x[:1]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "odd_value"), [(neighbours_mean, "u1", 200), (middle, "f8", np.nan)]
+)
+def test_unchanged_code_is_checked_again_on_new_kinds_of_values(function, dtype, odd_value):
+    calm = np.random.default_rng(0).integers(60, 120, 50).astype(dtype)
+    serial = {"implementation": "numba-cpu/serial"}
+    assert_array_equal(km.apply(function, calm, **serial), function(calm))
+    calm[7] = odd_value
+    with pytest.raises(km.KernelmatchError, match=r"is wrong: .* on your data"):
+        km.apply(function, calm, **serial)
 
 
 def test_an_edited_file_or_neighbour_is_loaded_again(tmp_path):

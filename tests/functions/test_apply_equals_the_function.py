@@ -1,11 +1,13 @@
 """`apply` with a plain function gives what calling it on each file's array gives."""
 
+import functools
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 from astropy.io import fits
+from backend_names import opened
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -172,6 +174,48 @@ def test_parameters_from_python_keep_their_types():
     got = km.apply(recording, image, gain=3, count=2.0, mode="7", axes=[0, 1])
     assert repr(seen) == "[(3, 2.0, '7', [0, 1])]"
     assert_array_equal(got, image * 3, strict=True)
+
+
+def scaled(x, gain=2):
+    return x * gain
+
+
+@functools.wraps(scaled)
+def with_own_default(x, gain=7):
+    return scaled(x, gain)
+
+
+@functools.wraps(scaled)
+def with_set_default(*args, **kwargs):
+    return scaled(*args, **{"gain": 9, **kwargs})
+
+
+def with_any_keyword(x, **kwargs):
+    return scaled(x, **kwargs)
+
+
+@pytest.mark.parametrize("function", [with_own_default, with_set_default, with_any_keyword])
+@pytest.mark.parametrize("backend", ["numpy", "pyopencl"])
+def test_a_wrapper_keeps_its_own_defaults(function, backend):
+    opened(backend)
+    image = values((20, 30), "f4")
+    for named in ({}, {"gain": 4}):
+        got = km.apply(function, image, backend=backend, **named)
+        assert_array_equal(got, function(image, **named))
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 4), (4, 4, 2)])
+def test_a_chain_takes_arrays_that_are_too_small_to_resize(shape):
+    image = values(shape, "f4") + 1
+    assert_array_equal(km.apply(km.chain(scaled, scaled), image), 4 * image)
+    if image.ndim == 2:
+        assert_allclose(km.apply(km.chain(scaled, "log10"), image), np.log10(2 * image), 1e-6)
+
+
+def test_a_stage_may_take_one_number_or_a_global_of_the_real_size():
+    image = values((20, 24), "f4") + 1
+    assert km.apply(km.chain(lambda x: x.mean(), scaled), image) == 2 * image.mean()
+    assert_array_equal(km.apply(km.chain(lambda x: x / image, scaled), image), 2)
 
 
 def test_numbers_come_back_as_a_tuple_in_their_own_dtypes():

@@ -120,7 +120,9 @@ def test_a_function_that_cannot_be_a_stage_is_told_why():
     with pytest.raises(km.KernelmatchError, match="dark cannot be given by name; move it"):
         km.apply(km.chain("log10", lambda dark, x: x - dark), X, dark=X)
     with pytest.raises(km.KernelmatchError, match=r"cannot be a stage .* many sizes"):
-        km.apply(km.chain(lambda x: x + X, "log10"), X)
+        km.verify(km.chain(lambda x: x + X, "log10"), inputs=X)
+    with pytest.raises(km.KernelmatchError, match="fails on the small samples with which a chain"):
+        km.apply(km.chain("log10", lambda x: x + X), X)
 
 
 def test_the_command_applies_a_chain_and_writes_no_port_unless_asked(folder):

@@ -61,7 +61,7 @@ class Adopter:
     def adopt(self, plain: PlainFunction, folder: Path) -> Adopted:
         plain, selection = _located(plain), self._selection
         function, study, notes = self._study(plain)
-        require_fit_for_its_place(plain, study)
+        require_fit_for_its_place(plain, study, self._catalog)
         with in_plugins_folder():
             self._step(f"tracing {plain.name}")
             ports = ports_of(study, function, plain.name)

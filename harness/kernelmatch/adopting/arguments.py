@@ -1,7 +1,7 @@
 """Which example is which of a function's arguments."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from inspect import Parameter
 from typing import Any
@@ -12,12 +12,14 @@ from kernelmatch.adopting.examples import as_example
 from kernelmatch.adopting.finding import Function
 from kernelmatch.base.arrays import Array, native
 from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.signatures import signature_of
+from kernelmatch.base.signatures import call_signature, hands_on_arguments
 from kernelmatch.base.text import count, listed
 from kernelmatch.model.settings import typed_settings
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _RANDOM_SIDE = 64
+_LEFT_TO_THE_WRAPPER = object()
+"""In place of a default that we must not pass, since the wrapper may supply another."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Arguments:
     may_be_lengths: tuple[str, ...]
     """The whole numbers among the examples. A default is no example."""
     are_random: bool
+    are_samples: bool = False
+    """Whether they are what a chain's earlier stages make of small inputs of our own."""
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -53,12 +57,14 @@ def bind_examples(
     settings: Mapping[str, Any],
     varied: Mapping[str, Sequence[Any]],
     is_exact: bool = False,
+    keywords: Iterable[str] = (),
 ) -> Arguments:
     """With no example, each argument that lacks a value gets a random float32 image.
 
     Settings are read as the command line's text is, unless they are `is_exact` Python values.
+    `keywords` are those of them that may go to its `**kwargs`.
     """
-    declared = declared_arguments(name, function, len(examples))
+    declared = declared_arguments(name, function, len(examples), keywords)
     chosen = {k: [v] for k, v in settings.items()} | dict(varied)
     named = {
         a.name: settings[a.name] if is_exact else _value_for(a, chosen[a.name])
@@ -95,12 +101,17 @@ def bind_examples(
     return Arguments(values, _positional(declared, values), lengths, bool(missing))
 
 
-def declared_arguments(name: str, function: Function, examples: int) -> list[Parameter]:
-    """`*args` stands for as many arguments as there are examples left."""
+def declared_arguments(
+    name: str, function: Function, examples: int, keywords: Iterable[str] = ()
+) -> list[Parameter]:
+    """`*args` stands for as many arguments as there are examples left.
+
+    `**kwargs` stands for those of the `keywords` that it does not name.
+    """
     if isinstance(function, np.ufunc):
         return [Parameter(f"x{n + 1}", Parameter.POSITIONAL_ONLY) for n in range(function.nin)]
     try:
-        arguments = list(signature_of(function).parameters.values())
+        arguments = list(call_signature(function).parameters.values())
     except (TypeError, ValueError):
         raise KernelmatchError(
             f"{name} does not tell its arguments; call it from a function of your own"
@@ -111,7 +122,12 @@ def declared_arguments(name: str, function: Function, examples: int) -> list[Par
             declared = [a.replace(kind=a.POSITIONAL_ONLY) for a in declared]
             more = range(1, examples - len(declared) + 1)
             declared += [Parameter(f"{each.name}{n}", each.POSITIONAL_ONLY) for n in more]
-        elif each.kind is not each.VAR_KEYWORD:
+        elif each.kind is each.VAR_KEYWORD:
+            others = (key for key in keywords if key not in [a.name for a in declared])
+            declared += [Parameter(key, each.KEYWORD_ONLY) for key in others if key.isidentifier()]
+        elif each.default is not each.empty and hands_on_arguments(function):
+            declared.append(each.replace(default=_LEFT_TO_THE_WRAPPER))
+        else:
             declared.append(each)
     return declared
 

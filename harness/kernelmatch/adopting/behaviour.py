@@ -136,6 +136,9 @@ def _refused(
     what, fix = "on these examples", "mend it, or check their order"
     if is_repeat:
         what, fix = "when it is called again", "make it keep nothing from call to call"
+    elif arguments.are_samples:
+        what = "on the small samples with which a chain is verified"
+        fix = "make it take any size, with its other arrays as arguments, or apply it alone"
     elif arguments.are_random:
         what = f"with a random float32 image for {', '.join(arguments.arrays)}"
         fix = "give examples with --input, and numbers with --param NAME=VALUE"

@@ -50,7 +50,7 @@ def calls_for(
     if plain.before or _is_mapped(plain, catalog):
         return []
     settings, inputs = _own(plain, given.settings), given.inputs
-    declared = declared_arguments(plain.name, function, len(inputs))
+    declared = declared_arguments(plain.name, function, len(inputs), _keywords(plain, given))
     unnamed = [a for a in declared if a.name not in {**settings, **given.varied}]
     needed = sum(argument.default is argument.empty for argument in unnamed)
     are_files = bool(inputs) and all(map(is_path, inputs))
@@ -71,7 +71,8 @@ def arguments_for(
     """For the first of `calls_for`. A stage's catalog must hold the stages before it."""
     call = calls[0] if calls else None
     settings, varied = _own(plain, given.settings), _own(plain, given.varied)
-    declared = declared_arguments(plain.name, function, len(given.inputs))
+    keywords = _keywords(plain, given)
+    declared = declared_arguments(plain.name, function, len(given.inputs), keywords)
     named = _named_arrays(declared, settings, given.is_exact)
     stored = (call or open_calls((), named, False, given.nodata, [])[0]).named
     settings |= {name: _example(array) for name, array in stored.items()}
@@ -85,9 +86,11 @@ def arguments_for(
         settings |= resized
     else:
         examples = _with_one_frame(given, free) if given.inputs else []
-    arguments = bind_examples(plain.name, function, examples, settings, varied, given.is_exact)
+    arguments = bind_examples(
+        plain.name, function, examples, settings, varied, given.is_exact, keywords
+    )
     if plain.before:  # Its examples are our own samples, whose lengths the user never saw.
-        arguments = replace(arguments, may_be_lengths=())
+        arguments = replace(arguments, may_be_lengths=(), are_samples=True)
     from_chain = [] if call else [*arguments.arrays][: len(examples) if plain.before else 1]
     if misplaced := [name for name in from_chain if name in settings]:
         raise KernelmatchError(
@@ -95,6 +98,13 @@ def arguments_for(
             f"{misplaced[0]} cannot be given by name; move it after them"
         )
     return arguments
+
+
+def _keywords(plain: PlainFunction, given: Given) -> list[str]:
+    """For its `**kwargs`. In a chain, a setting is its own only with its name in front."""
+    prefix = f"{plain.name}_" if plain.is_stage else ""
+    names = (*given.settings, *given.varied)
+    return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
 
 def _named_arrays(
@@ -135,8 +145,22 @@ def _example(stored: StoredInput) -> Array:
     return example
 
 
-def require_fit_for_its_place(plain: PlainFunction, study: FunctionStudy) -> None:
-    if plain.is_stage and study.known_layout:
+def require_fit_for_its_place(
+    plain: PlainFunction, study: FunctionStudy, catalog: Catalog, may_keep_its_size: bool = False
+) -> None:
+    """A stage that takes only one size must be sure to get that size.
+
+    A chain that `may_keep_its_size` is never resized, so its first stage's arrays are sure.
+    """
+    if not (plain.is_stage and study.known_layout):
+        return
+    if plain.before:
+        layout = cached_layout(before := catalog.stage(JOIN.join(plain.before)))
+        is_fixed = all(isinstance(axis, int) for result in layout.results for axis in result.axes)
+        is_sure = is_fixed or bool(before.known_layout)
+    else:
+        is_sure = may_keep_its_size and not _is_mapped(plain, catalog)
+    if not is_sure:
         raise KernelmatchError(
             f"{plain.name} cannot be a stage of {plain.chain}: a chain is verified on small inputs "
             "of many sizes, which it refuses or is too slow for; run it alone"

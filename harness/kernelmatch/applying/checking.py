@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelmatch.adopting.routes import PORTED
 from kernelmatch.applying.blame import asking, blaming
+from kernelmatch.applying.value_ranges import ValueRange, range_of
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
 from kernelmatch.base import cache
@@ -55,6 +56,11 @@ class CheckedKernel:
         self._pass_key, self.is_trusted = pass_key, is_trusted
         keeps_subnormals = implementation.name == (_TUNED if is_trusted else PORTED)
         self.may_flush = backend.flushes_subnormals and not keeps_subnormals
+        routes = backend.route, backend.serial_route
+        self.is_route = bool(operation.function) and implementation.name in routes
+        """Whether it is NumPy code in a library with other rules, as for overflow or NaN."""
+        self.ranges: dict[_Shapes, list[ValueRange]] = {}
+        """For a route, by the shapes of a result's inputs: the values on which it has passed."""
         self._passed: set[_Shapes] = set()
         self._being_checked: set[_Shapes] | None = None
         self._checks_every_call = False
@@ -137,10 +143,17 @@ class CheckedKernel:
 
 @contextmanager
 def checking(kernels: Sequence[CheckedKernel], on_host: Sequence[Held] = ()) -> Iterator[None]:
-    """Around one result. An earlier pass says nothing of a library that flushes subnormals."""
+    """Around one result. It is checked again if its inputs are unlike those that have passed."""
     is_at_risk = any(kernel.may_flush for kernel in kernels)
     has_any = is_at_risk and any(has_subnormals(np.asarray(array)) for array in on_host)
+    routes = [kernel for kernel in kernels if kernel.is_route]
+    ranges = [range_of(np.asarray(array)) for array in on_host] if routes else []
+    shapes = tuple(array.shape for array in on_host)
     with ExitStack() as stack:
         for kernel in kernels:
-            stack.enter_context(kernel.checking(every_call=has_any and kernel.may_flush))
+            passed = kernel.ranges.get(shapes, ranges)
+            is_beyond = kernel.is_route and not all(map(ValueRange.covers, passed, ranges))
+            stack.enter_context(kernel.checking(is_beyond or (has_any and kernel.may_flush)))
         yield
+    for kernel in routes:
+        kernel.ranges[shapes] = [*map(ValueRange.joined, kernel.ranges.get(shapes, ranges), ranges)]

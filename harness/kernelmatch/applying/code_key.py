@@ -14,6 +14,8 @@ _READERS = {
     *("open", "input", "eval", "exec", "globals", "__import__", "load", "loadtxt", "loadmat"),
     *("genfromtxt", "fromfile", "memmap", "read_text", "read_bytes"),
 }
+_BY_COMPUTED_NAME = {"getattr", "vars", "__dict__", "attrgetter"}
+"""Of a module, only the attributes that the code names are in the key."""
 
 
 def code_key(name: str, function: object, *values: object) -> str | None:
@@ -24,7 +26,10 @@ def code_key(name: str, function: object, *values: object) -> str | None:
     walk = NumbaFingerprint(function)
     try:
         key = walk.of(function, *values)
-        if outside := (walk.packages - _PURE_PACKAGES) | _READERS.intersection(walk.names):
+        if walk.has_memos:
+            raise OpaqueError("it uses a cached function")
+        readers = (_READERS | _BY_COMPUTED_NAME).intersection(walk.names)
+        if outside := (walk.packages - _PURE_PACKAGES) | readers:
             raise OpaqueError(f"it uses {min(outside)}, which may read outside state")
     except OpaqueError as error:
         log.debug("%s is compiled every time: %s", name, error)

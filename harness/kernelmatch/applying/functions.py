@@ -210,7 +210,7 @@ class FunctionJob:
             adoption = self._adoptions[plain].for_arrays(
                 arguments, is_exact or not is_first_stage, with_values
             )
-            require_fit_for_its_place(plain, adoption.study)
+            require_fit_for_its_place(plain, adoption.study, catalog, may_keep_its_size=True)
             catalog = catalog.with_function(adoption.definitions)
             adoptions.append(adoption)
         return catalog.with_tuned(tuned_in(self._wish.run) if self._wish.run else ()), adoptions

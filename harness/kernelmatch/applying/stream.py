@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.applying.chain_holes import hole_sources
 from kernelmatch.applying.engine import Done
 from kernelmatch.applying.results import Results
 from kernelmatch.base import __version__
@@ -52,10 +53,6 @@ class Stream:
 
     def _result(self, job: Job, values: Array | Banded, history: str) -> Result:
         operation, lead = self._plan.asked, job.lead
-        inputs = tuple(
-            tuple(source for feed in colours for source in feed.sources)
-            for colours in zip(job.feeds, *job.green_and_blue, strict=True)
-        )
         return Result(
             values,
             operation,
@@ -65,7 +62,7 @@ class Stream:
             colour=bool(job.green_and_blue) or (lead.is_series and lead.first.rgb_planes),
             frames=self._results.frames,
             disputed=disputed(lead),
-            inputs=inputs,
+            inputs=hole_sources(self._plan.operation, job),
             nodata=_nodata(operation, values.dtype),
         )
 

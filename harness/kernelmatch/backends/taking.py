@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.signatures import signature_of
+from kernelmatch.base.signatures import call_signature
 from kernelmatch.model.definitions import Kernel
 
 Dtypes = Sequence[np.dtype[Any]]
@@ -23,7 +23,7 @@ class RefusedError(RuntimeError):
 def by_name(function: Callable[..., Any], call: Callable[..., Any]) -> Kernel:
     """`call`, which has the function's arguments, as a kernel: arrays first, the rest by name."""
     try:
-        arguments = list(signature_of(function).parameters.values())
+        arguments = list(call_signature(function).parameters.values())
     except ValueError:  # Some compiled functions do not tell their signature.
         return call
     names = [each.name for each in arguments if each.kind <= each.POSITIONAL_OR_KEYWORD]

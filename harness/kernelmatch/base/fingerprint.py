@@ -4,6 +4,7 @@ A function counts with its code, defaults, closure and the globals that it reads
 the end. A library's things count by name and version.
 """
 
+import builtins
 import dataclasses
 import dis
 import enum
@@ -11,6 +12,7 @@ import hashlib
 import os
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial, reduce
@@ -61,6 +63,8 @@ class Fingerprint:
         """The strings in them and in the values."""
         self.own_modules: set[str] = set()
         """The names of the modules that were followed, as opposed to libraries."""
+        self.has_memos = False
+        """Whether they use a cached function, whose stored results cannot be read."""
         self.packages: set[str] = set()
         """The libraries that they use, and whatever they import as they run."""
 
@@ -138,7 +142,8 @@ class Fingerprint:
         if self._is_library(module := scope.get("__name__")):
             return module, _release_of(module), code.co_qualname, code.co_firstlineno, held
         self.files.add(code.co_filename)
-        read = tuple((name, scope[name]) for name in _globals_read_by(code) if name in scope)
+        visible = ChainMap(scope, vars(builtins))
+        read = tuple((name, visible[name]) for name in _globals_read_by(code) if name in visible)
         return code, held, read, vars(function)
 
     def _add_code(self, code: CodeType) -> None:
@@ -153,21 +158,23 @@ class Fingerprint:
     def _class_parts(self, kind: type) -> object:
         members = tuple(each for each in vars(kind).items() if each[0] not in _BOOKKEEPING)
         if issubclass(kind, enum.Enum):
-            members = tuple((each.name, each.value) for each in kind)
+            methods = tuple(m for m in members if isinstance(m[1], FunctionType | property))
+            members = (*((each.name, _attributes(each)) for each in kind), *methods)
         elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
             made = (*kind._fields, "__new__", "__repr__", "__getnewargs__", "__replace__")
             members = tuple(each for each in members if each[0] not in made)
-        return kind.__module__, kind.__qualname__, kind.__bases__, members
+        return kind.__module__, kind.__qualname__, type(kind), kind.__bases__, members
 
     def _instance_parts(self, value: Any) -> object:
         kind = type(value)
         if kind is partial:
-            return value.func, value.args, value.keywords
+            return value.func, value.args, value.keywords, vars(value)
         if kind is MethodType:
             return value.__func__, value.__self__
         if kind is BuiltinFunctionType:
             return value.__name__, value.__self__
         if kind in (_MEMOISED, staticmethod, classmethod):
+            self.has_memos |= kind is _MEMOISED
             return value.__wrapped__
         if kind in (property, cached_property):
             return value.fget if kind is property else value.func
@@ -182,7 +189,7 @@ class Fingerprint:
         if issubclass(kind, enum.Enum):
             return kind, value.value
         if issubclass(kind, tuple):
-            return kind, tuple(value)
+            return kind, tuple(value), getattr(value, "__dict__", None)
         if dataclasses.is_dataclass(kind) and self._is_library(kind.__module__):
             return kind, tuple(getattr(value, f.name, None) for f in dataclasses.fields(kind))
         is_users = not any(self._is_library(each.__module__) for each in kind.__mro__[:-1])
@@ -229,6 +236,11 @@ class Fingerprint:
 
 def package_of(function: object) -> str:
     return str(getattr(function, "__module__", "")).partition(".")[0]
+
+
+def _attributes(member: enum.Enum) -> object:
+    own = tuple(item for item in vars(member).items() if not item[0].startswith("_"))
+    return member.value, own
 
 
 def _is_type_hint(kind: type) -> bool:

@@ -15,3 +15,19 @@ if sys.version_info >= (3, 14):
 
 def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
     return inspect.signature(function, follow_wrapped=follow_wrapped, **_LAZY_ANNOTATIONS)
+
+
+def hands_on_arguments(function: Callable[..., Any]) -> bool:
+    """Whether it is a decorator's wrapper that takes `*args`, to pass to what it wraps."""
+    if not hasattr(function, "__wrapped__"):
+        return False
+    if not inspect.isfunction(function):  # Such as a cached or a jitted function.
+        return True
+    arguments = signature_of(function, follow_wrapped=False).parameters.values()
+    return any(argument.kind is argument.VAR_POSITIONAL for argument in arguments)
+
+
+def call_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """How it is really called. `functools.wraps` also hides a wrapper's own arguments."""
+    is_own = hasattr(function, "__wrapped__") and not hands_on_arguments(function)
+    return signature_of(function, follow_wrapped=not is_own)

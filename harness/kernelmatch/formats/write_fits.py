@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from astropy.io import fits
 
 from kernelmatch.base.arrays import Array
 from kernelmatch.formats.fits import COLOUR_KEYS, DTYPES, EXPOSURE_KEYS, card_text, leniently
-from kernelmatch.formats.holes import lacks_holes, with_nodata
+from kernelmatch.formats.holes import input_holes, lacks_holes, with_nodata
 from kernelmatch.formats.result import Result
 
 STALE = re.compile(
@@ -37,27 +38,33 @@ def write_fits(result: Result, path: Path) -> None:
     has_wcs = header is not None and any(map(WCS.fullmatch, header))
     if has_wcs and not result.on_source_grid:
         result.note_unplaced("WCS")
+    links, mask = result.operation.links, None
     if lacks_holes(result):
-        result = with_nodata(result)
+        # BLANK would replace values that a user's function gave on purpose, as `np.isnan` does.
+        if (links[-1].operation if links else result.operation).function:
+            mask = np.concatenate([holes for _, holes in input_holes(result)], axis=1)
+        else:
+            result = with_nodata(result)
     storable = result.values.dtype.newbyteorder(">") in map(np.dtype, DTYPES.values())
     is_compressed = path.suffix.lower() == ".gz"
-    if result.streams and storable and not is_compressed:
+    if result.streams and storable and not is_compressed and mask is None:
         _stream(result, path)
     else:
-        _write_whole(result, path, has_wcs)
+        _write_whole(result, path, has_wcs, mask)
     if not is_compressed:
-        _check_length(path)
+        _check_length(path, units=1 if mask is None else 2)
 
 
-def _check_length(path: Path) -> None:
+def _check_length(path: Path, units: int) -> None:
     """astropy writes with NumPy's `tofile`, which does not notice that its last bytes were lost."""
     with leniently(), path.open("rb") as stream:
-        data_bytes = fits.Header.fromfile(stream).data_size_padded
-        if path.stat().st_size < stream.tell() + data_bytes:
-            raise OSError("its last rows were not written")
+        for _ in range(units):
+            data_bytes = fits.Header.fromfile(stream).data_size_padded
+            if path.stat().st_size < stream.seek(data_bytes, os.SEEK_CUR):
+                raise OSError("its last rows were not written")
 
 
-def _write_whole(result: Result, path: Path, has_wcs: bool) -> None:
+def _write_whole(result: Result, path: Path, has_wcs: bool, mask: Array | None) -> None:
     # A WCS describes the last two axes, and viewers expect colours on the first.
     values = np.atleast_1d(result.bands_first if has_wcs or result.is_rgb else result.array)
     if values.dtype in (np.bool_, np.float16):
@@ -65,8 +72,11 @@ def _write_whole(result: Result, path: Path, has_wcs: bool) -> None:
     if _keeps_axes(result):
         values = values.reshape(result.source.stored_shape)
     with leniently():
-        unit = _unit(result, values, values.shape)
-        unit.writeto(path.absolute(), output_verify="silentfix+ignore", overwrite=True)
+        units = fits.HDUList([_unit(result, values, values.shape)])
+        if mask is not None:
+            planes = mask[0] if len(mask) == 1 else mask
+            units.append(fits.ImageHDU(planes.astype(np.uint8), name="MASK"))
+        units.writeto(path.absolute(), output_verify="silentfix+ignore", overwrite=True)
 
 
 def _keeps_axes(result: Result) -> bool:

@@ -93,7 +93,7 @@ def _typed(name: str, value: Any, default: Any) -> Any:
         return describe_value(value) if isinstance(value, type) else value
     given = value
     if isinstance(value, str):
-        words = {"true": True, "false": False, "inf": float("inf"), "-inf": float("-inf")}
+        words = {"true": True, "false": False} | {w: float(w) for w in ("inf", "-inf", "nan")}
         try:
             value = words[value.lower()] if value.lower() in words else ast.literal_eval(value)
         except (ValueError, SyntaxError):

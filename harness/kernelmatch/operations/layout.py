@@ -67,6 +67,18 @@ def layout_of(
     return first_accepted(learn, _sample_sizes(operation))
 
 
+def fixed_layout(operation: Operation) -> Layout:
+    """Of an operation that takes no other size than its reference size."""
+    inputs = generate(operation, operation.inputs, operation.reference_size)
+    form = evaluate(operation, inputs.arrays, parameters_for(operation, inputs)).form.packed()
+
+    def layouts(specs: tuple[Spec, ...]) -> tuple[ArrayLayout, ...]:
+        return tuple(ArrayLayout(spec.dtype, spec.shape, operation.axes, 1, 1.0) for spec in specs)
+
+    names = tuple(spec.name for spec in form.results)
+    return Layout(layouts(form.inputs), layouts(form.results), names)
+
+
 def small_inputs(operation: Operation) -> Inputs:
     sizes = [small for small, _ in _sample_sizes(operation)]
     make = partial(generate, operation, operation.inputs)

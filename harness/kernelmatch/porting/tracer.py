@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.signatures import signature_of
+from kernelmatch.base.signatures import call_signature
 from kernelmatch.model.form import as_results
 from kernelmatch.porting.arrays import TracedArray
 from kernelmatch.porting.fields import TOO_LONG, Values, stored, uniform
@@ -87,7 +87,7 @@ def _attempt(
     given: dict[str, Any] = {**arguments, **arrays}
     for name in arguments.keys() - arrays.keys() - recording.known.fixed:
         given[name] = HostNumber(name, arguments[name], frozenset([name]))
-    wanted = signature_of(function).parameters.values()
+    wanted = call_signature(function).parameters.values()
     leading = [given.pop(p.name) for p in wanted if p.kind is p.POSITIONAL_ONLY and p.name in given]
     answer = as_results(with_stand_ins(function)(*leading, **given))
 

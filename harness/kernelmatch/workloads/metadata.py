@@ -12,6 +12,8 @@ from kernelmatch.base.text import listed
 from kernelmatch.base.workdir import in_plugins_folder
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.model.definitions import FileInfo, Operation
+from kernelmatch.model.layout import IMAGE
+from kernelmatch.operations.layout import cached_layout
 from kernelmatch.workloads.binding import Feed
 
 FACTS = {"exposure": "exposure time", "dx": "cell size", "dy": "cell size"}
@@ -41,6 +43,7 @@ def header_parameters(
         if fact != "exposure" and unset and (cells := source.cells):
             if cells.problem:
                 raise KernelmatchError(f"{source.name} {cells.problem}")
+            _require_same_cells(operation, unset, source.name)
             if cells.note:
                 notes.append(f"{source.name}: {cells.note}")
         # A dark of 0 s states a time, but none that can be used.
@@ -66,6 +69,21 @@ def band_parameters(operation: Operation, feeds: Sequence[Feed], band: slice) ->
     assert operation.file_parameters
     middle = (band.start + band.stop) / 2
     return operation.file_parameters(*(_info(feed, middle) for feed in feeds))
+
+
+def _require_same_cells(chain: Operation, names: Sequence[str], source: str) -> None:
+    """A stage that changes the height or the width may have resampled the raster."""
+    reshaping = None
+    for link in chain.links:
+        if reshaping and link.dtypes and (own := [n for n in names if n in link.names.values()]):
+            raise KernelmatchError(
+                f"{reshaping} changes the shape of {source}, so {link.operation.name} cannot know "
+                f"its cell size; set it with --param {' '.join(f'{name}=SIZE' for name in own)}"
+            )
+        layout = cached_layout(link.operation)
+        grids = ([a for a in part.axes if isinstance(a, str)] for part in layout.results)
+        if any(grid != [*IMAGE] for grid in grids):
+            reshaping = link.operation.name
 
 
 def _info(feed: Feed, row: float | None = None) -> FileInfo:

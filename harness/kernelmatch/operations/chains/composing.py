@@ -15,7 +15,7 @@ from kernelmatch.operations.chains.generating import FEW_FRAMES, chain_generator
 from kernelmatch.operations.chains.linking import wire
 from kernelmatch.operations.chains.stages import derived_for, run_stages
 from kernelmatch.operations.chains.tolerance import chain_expectations
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.operations.layout import cached_layout, fixed_layout
 
 
 @lru_cache(maxsize=64)
@@ -39,7 +39,7 @@ def compose(*stages: Operation) -> Operation:
     reach = None if None in reaches else sum(filter(None, reaches))
     derives = any(x.operation.derive and not x.derives_each_call for x in links)
     reads_headers = first.input_names and any(each.file_parameters for each in stages)
-    return replace(
+    chain = replace(
         first,
         name=JOIN.join(each.name for each in stages),
         reference=reference,
@@ -68,6 +68,7 @@ def compose(*stages: Operation) -> Operation:
         links=links,
         expectations=partial(chain_expectations, links),
     )
+    return replace(chain, known_layout=fixed_layout(chain)) if first.known_layout else chain
 
 
 def _reach(link: Link) -> int | None:

@@ -1,0 +1,97 @@
+"""The holes that a chain's earlier stages leave, which the last stage's integers cannot show."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+
+import numpy as np
+
+from kernelmatch.applying.bands import in_bands
+from kernelmatch.applying.blame import asking
+from kernelmatch.base.arrays import Array, Held
+from kernelmatch.base.progress import Progress
+from kernelmatch.formats.source import ALL, Source
+from kernelmatch.model.definitions import Inputs, Operation
+from kernelmatch.operations.chains.stages import run_stages
+from kernelmatch.operations.evaluate import parameters_for
+from kernelmatch.operations.layout import cached_layout
+from kernelmatch.operations.reach import window_for, within
+from kernelmatch.workloads.binding import Feed
+from kernelmatch.workloads.jobs import Job
+
+
+def hole_sources(operation: Operation, job: Job) -> tuple[tuple[Source, ...], ...]:
+    """For each input, the sources whose holes an integer result must keep.
+
+    In a raster's chain, the last stage that can mark holes stands for the inputs that it has seen,
+    as it would if its result had been written to a file.
+    """
+    inputs = tuple(
+        tuple(source for feed in colours for source in feed.sources)
+        for colours in zip(job.feeds, *job.green_and_blue, strict=True)
+    )
+    marking = [n for n, link in enumerate(operation.links[:-1]) if _marks_holes(link.operation)]
+    if not marking or not job.lead.first.grid or job.lead.is_series or job.green_and_blue:
+        return inputs
+    stages = marking[-1] + 1
+    seen = sum(len(link.places) for link in operation.links[:stages])
+    return (_StageResult(operation, stages, job),), *inputs[seen:]
+
+
+def _marks_holes(stage: Operation) -> bool:
+    return stage.nodata is not None or cached_layout(stage).output.dtype.kind in "fc"
+
+
+class _StageResult(Source):
+    """An image that is NaN where a stage's result has a hole. The references compute it again."""
+
+    def __init__(self, chain: Operation, stages: int, job: Job) -> None:
+        super().__init__(job.lead.first.name, None)
+        self.size, self._chain, self._links = job.lead.first.size, chain, chain.links[:stages]
+        self._job = job
+        self._packed: dict[tuple[int, int], Array] = {}
+
+    @property
+    def streams_rows(self) -> bool:
+        feeds = self._job.feeds
+        has_rows = all(feed.streams_rows and feed.layout.kind != "array" for feed in feeds)
+        return has_rows and self._chain.reach is not None and not self._chain.derive
+
+    def frames(self) -> Iterator[Array]:
+        yield self._image(slice(0, self.size[0]))
+
+    def bands(
+        self, frame: int, windows: Iterable[slice], columns: slice = ALL
+    ) -> Generator[Array, None, None]:
+        yield from (self._image(rows)[:, columns] for rows in windows)
+
+    def _image(self, rows: slice) -> Array:
+        if (key := (rows.start, rows.stop)) not in self._packed:  # A writer asks more than once.
+            self._packed[key] = np.packbits(self._holes(rows), axis=1)
+        holes = np.unpackbits(self._packed[key], axis=1, count=self.size[1])
+        return np.where(holes, np.float32(np.nan), np.float32(0))
+
+    def _holes(self, rows: slice) -> Array:
+        window = window_for(rows, self._chain.reach or 0, self.size[0])
+        shape, given = (window.stop - window.start, self.size[1]), self._job.parameters
+        arrays = tuple(np.asarray(self._read(feed, window)) for feed in self._job.feeds)
+        stored = len(self._chain.stored_inputs)
+        arrays = arrays[:stored] + tuple(
+            np.asarray(array, feed.layout.dtype)
+            for array, feed in zip(arrays[stored:], self._job.feeds[stored:], strict=True)
+        )
+        with asking(self._chain):
+            parameters = parameters_for(self._chain, Inputs(arrays, given), given)
+            results = run_stages(self._links, arrays, parameters)
+        holes, nodata = np.zeros(shape, bool), self._links[-1].operation.nodata
+        for result in (result for result in results if result.shape[-2:] == shape):
+            missing = np.isnan(result) | (nodata is not None and result == nodata)
+            holes |= missing.reshape(-1, *shape).any(axis=0)
+        return holes[within(rows, window)]
+
+    def _read(self, feed: Feed, window: slice) -> Held:
+        if window.stop - window.start == self.size[0]:
+            return feed.array()
+        with closing(in_bands(feed, [window], None, Progress())) as bands:
+            return next(bands)
