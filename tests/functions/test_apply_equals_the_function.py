@@ -176,6 +176,11 @@ def test_parameters_from_python_keep_their_types():
     assert_array_equal(got, image * 3, strict=True)
 
 
+def test_a_list_of_numbers_is_an_array_only_where_there_is_no_other():
+    assert km.apply(lambda x, axes: x + len(axes * 2), np.zeros(1), [0, 1]).tolist() == [4]
+    assert km.apply(lambda x: x * 2, [1, 2]).tolist() == [2, 4]
+
+
 def scaled(x, gain=2):
     return x * gain
 

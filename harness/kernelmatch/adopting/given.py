@@ -42,6 +42,19 @@ class Given:
     is_exact: bool = False
     """Whether the settings are Python values that the function must get as they are."""
 
+    def is_input(self, value: Any) -> bool:
+        """Among the positional arguments. A list of numbers stays one, unless nothing else is."""
+        if self.is_exact and _is_list_of_numbers(value):
+            others = (*self.inputs, *filter(is_array, self.settings.values()))
+            return all(map(_is_list_of_numbers, filter(is_data, others)))
+        return is_data(value)
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    if not isinstance(value, list):
+        return False
+    return not any(_is_file(item) or getattr(item, "ndim", 0) for item in value)
+
 
 def calls_for(
     plain: PlainFunction, function: Function, given: Given, catalog: Catalog, notes: list[str]
@@ -58,7 +71,7 @@ def calls_for(
     if are_files and given.per_file and not per_file:
         inputs = _one_file_each(plain.name, inputs, needed, len(unnamed))
     named = _named_arrays(declared, settings, given.is_exact)
-    return open_calls([*filter(is_data, inputs)], named, per_file, given.nodata, notes)
+    return open_calls([*filter(given.is_input, inputs)], named, per_file, given.nodata, notes)
 
 
 def arguments_for(
@@ -79,7 +92,7 @@ def arguments_for(
     required = [a.name for a in declared if a.default is a.empty]
     free = sum(name not in settings and name not in varied for name in required)
     if call:
-        examples = _with_arrays(given.inputs, call)
+        examples = _with_arrays(given.inputs, call, given)
     elif plain.before:
         arrays = {name: settings[name] for name in stored}
         examples, resized = _handed_on(plain, given, catalog, arrays, free)
@@ -113,8 +126,8 @@ def _named_arrays(
     """The settings that are arrays, or files for arguments that have no default."""
 
     def is_input(argument: Parameter, value: Any) -> bool:
-        if is_exact and isinstance(value, list):  # A list of numbers stays a list.
-            return any(_is_file(item) or getattr(item, "ndim", 0) for item in value)
+        if is_exact and _is_list_of_numbers(value):
+            return False
         return is_array(value) or (argument.default is argument.empty and _is_file(value))
 
     given = (argument for argument in declared if argument.name in settings)
@@ -132,12 +145,12 @@ def _one_file_each(name: str, inputs: Sequence[Any], least: int, most: int) -> l
     return [f"{s.path}[{s.selector}]" if s.selector else str(s.path) for s in sources]
 
 
-def _with_arrays(inputs: Sequence[Any], call: StoredCall) -> list[Any]:
+def _with_arrays(inputs: Sequence[Any], call: StoredCall, given: Given) -> list[Any]:
     """The positional arguments, with the call's arrays where the user gave data."""
     arrays = [*map(_example, call.positional)]
-    if all(map(is_data, inputs)):
+    if all(map(given.is_input, inputs)):
         return arrays
-    return [arrays.pop(0) if is_data(value) else value for value in inputs]
+    return [arrays.pop(0) if given.is_input(value) else value for value in inputs]
 
 
 def _example(stored: StoredInput) -> Array:
@@ -209,12 +222,12 @@ def _sources(names: Sequence[str], given: Given) -> list[Source]:
 def _with_one_frame(given: Given, free: int) -> list[Any]:
     """The stack takes as many of the inputs as the other arguments leave."""
     inputs = given.inputs
-    taken = max(1, len(inputs) - free + 1) if all(map(is_data, inputs)) else 1
+    taken = max(1, len(inputs) - free + 1) if all(map(given.is_input, inputs)) else 1
     stack = inputs[0] if isinstance(inputs[0], list | tuple) and inputs[0] else inputs[:taken]
     names = [os.fspath(each) for each in stack if isinstance(each, str | os.PathLike)]
     first = _sources(names, given)[0] if names else stack[0]
-    (others,) = open_calls([*filter(is_data, inputs[taken:])], {}, False, given.nodata, [])
-    return [first_frame(first, given.nodata), *_with_arrays(inputs[taken:], others)]
+    (others,) = open_calls([*filter(given.is_input, inputs[taken:])], {}, False, given.nodata, [])
+    return [first_frame(first, given.nodata), *_with_arrays(inputs[taken:], others, given)]
 
 
 def _handed_on(

@@ -12,7 +12,6 @@ from weakref import WeakSet
 import numpy as np
 
 from kernelmatch.adopting.arguments import Arguments
-from kernelmatch.adopting.examples import is_data
 from kernelmatch.adopting.finding import Function, load_function
 from kernelmatch.adopting.given import (
     Given,
@@ -92,7 +91,9 @@ class FunctionJob:
         self.operation = self.catalog.operation(first.chain)
         self.form = None if first.is_stage else adoptions[0].study.behaviour.form
         """Of the first call, where the function stands alone."""
-        self.input_places = [n for n, v in enumerate(given.inputs) if first.before or is_data(v)]
+        self.input_places = [
+            n for n, v in enumerate(given.inputs) if first.before or given.is_input(v)
+        ]
         """Which positional arguments are inputs. The others have become defaults."""
         inputs, settings = [given.inputs[n] for n in self.input_places], self._unspent(adoptions)
         self.plan = plan_jobs(
