@@ -45,6 +45,11 @@ class Arguments:
     def with_arrays(self, arrays: Sequence[Array]) -> "Arguments":
         return replace(self, values={**self.values, **dict(zip(self.arrays, arrays, strict=True))})
 
+    def without_values(self) -> "Arguments":
+        """With arrays of the same shapes and dtypes that take no memory."""
+        zeros = [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in self.arrays.values()]
+        return self.with_arrays(zeros)
+
     def as_examples(self) -> "Arguments":
         """With its arrays as the verifier and the kernels need them."""
         return self.with_arrays([*map(native, self.arrays.values())])

@@ -100,8 +100,7 @@ def adopt_for_numpy(
     study, results = study_one_call(plain.name, function, arguments)
     shapes = tuple(array.shape for array in arguments.arrays.values())
     # Caches hold on to operations, and must not keep the caller's arrays alive.
-    hollow = [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in arguments.arrays.values()]
-    study = replace(study, arguments=arguments.with_arrays(hollow))
+    study = replace(study, arguments=arguments.without_values())
     operation, routes = _split(definitions_for(study, function, {}, None))
     return Adoption(study, operation, _in_numpy(routes), shapes), results
 

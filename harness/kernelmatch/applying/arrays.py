@@ -44,9 +44,8 @@ from kernelmatch.plugins.carrying import is_plain_function, name_of, row_of
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.runs.records import RunRecord
 from kernelmatch.runs.tuned import earlier_run, tuned_in
-from kernelmatch.workloads.jobs import Worklist, list_jobs
+from kernelmatch.workloads.jobs import Worklist, plan_jobs
 from kernelmatch.workloads.metadata import condensed
-from kernelmatch.workloads.opening import open_inputs
 from kernelmatch.workloads.stored import is_path
 
 _log = logging.getLogger("kernelmatch")
@@ -187,10 +186,9 @@ def _apply_operation(catalog: Catalog, operation: Operation, call: _Call) -> Seq
         call.notes.extend(catalog.notes[len(known) :])
     settings = {name: stand_in(value) for name, value in call.without("nodata").items()}
     notes: list[str] = []
-    opened = open_inputs(
-        catalog, operation, [*map(stand_in, call.arrays)], settings, call.notes, call.nodata
+    plan = plan_jobs(
+        catalog, operation, [*map(stand_in, call.arrays)], settings, notes, call.nodata
     )
-    plan = list_jobs(catalog, operation, opened, notes)
     if any(source.path for source in plan.sources):
         call.notes.extend(notes)  # An array has no header, so its caller knows that defaults apply.
     if call.is_on_device:

@@ -95,23 +95,18 @@ class FunctionJob:
             n for n, v in enumerate(given.inputs) if first.before or given.is_input(v)
         ]
         """Which positional arguments are inputs. The others have become defaults."""
-        inputs, settings = [given.inputs[n] for n in self.input_places], self._unspent(adoptions)
-        self.plan = plan_jobs(
-            self.catalog,
-            self.operation,
-            inputs,
-            settings,
-            notes,
-            given.nodata,
-            self._calls,
-        )
+        self.plan = self._planned_first(self._unspent(adoptions))
         self._first_try = _kind_of([*self._arguments.arrays.values()]), self.catalog, adoptions[0]
-        if (
-            self._calls
-        ):  # Each call brings its own arrays, so the first file need not stay in memory.
-            arrays = self._arguments.arrays.values()
-            hollow = [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in arrays]
-            self._arguments = self._arguments.with_arrays(hollow)
+        if self._calls:  # Each call brings its own arrays, so the first file can leave memory.
+            self._arguments = self._arguments.without_values()
+
+    def _planned_first(self, settings: Mapping[str, Any]) -> Worklist:
+        inputs, nodata = [self._given.inputs[n] for n in self.input_places], self._given.nodata
+        notes: list[str] = []
+        plan = plan_jobs(self.catalog, self.operation, inputs, settings, notes, nodata, self._calls)
+        if any(source.path for source in plan.sources):
+            self._notes += notes  # An array has no header, so its caller knows that defaults apply.
+        return plan
 
     def choice(self) -> Choice:
         """What is tried first."""
