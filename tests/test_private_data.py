@@ -107,10 +107,11 @@ def test_arrays_given_to_a_built_in_are_private(tmp_path):
     assert run.pictures and PNG not in (tmp_path / "run.json").read_text()
 
 
-def test_a_port_with_elements_of_an_array_keeps_no_source(tmp_path):
+@pytest.mark.parametrize("row", [X[0], tuple(X[0, :2].tolist())])
+def test_a_port_with_elements_of_an_array_keeps_no_source(tmp_path, row):
     pytest.importorskip("numba")
 
-    def weighted(x, weights=X[0]):
+    def weighted(x, weights=row):
         return np.sqrt(x) * weights[0]
 
     def scaled(x, gain=2.0):

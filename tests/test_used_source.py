@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 from real_command import kernelmatch
 
-from kernelmatch.base.tracebacks import describe_error
+from kernelmatch.base.tracebacks import describe_error, without_paths
+from kernelmatch.plugins.literals import reads_only_literals
 from kernelmatch.plugins.loader import load_module
+from kernelmatch.plugins.source_text import record_implementation
 from kernelmatch.plugins.used_source import sources_of
 
 USES_GAIN = "def f(x):\n    return x * GAIN\n"
@@ -102,9 +104,10 @@ def test_only_the_statement_that_gave_the_value_is_kept(tmp_path, text):
         ("A = 2\ndef make():\n    return A\nGAIN = make()\nA = 'SECRET'\n{f}", ["A = 2"]),
         ("GAIN = 2\nGAIN *= 3\n{f}", ["GAIN = 2", "GAIN *= 3"]),
         (
-            "GAIN = [\n    # SECRET\n    1,  # SECRET\n    '#2',\n]\n{f}",
-            ["[\n    1,\n    '#2',\n]"],
+            "GAIN = [\n    # SECRET\n    1,  # SECRET\n    2,\n]\n{f}",
+            ["[\n    1,\n    2,\n]"],
         ),
+        ("GAIN = (  # SECRET\n    '#2'\n)\n{f}", ["(\n    '#2'\n)"]),
         ("GAIN = str('SECRET')\nfrom math import pi as GAIN\n{f}", []),
         ("GAIN = 'SECRET'\nfrom math import *\nglobals()['GAIN'] = pi\n{f}", []),
         ("GAIN = str('SECRET')\nfor GAIN in range(3):\n    pass\n{f}", []),
@@ -148,6 +151,97 @@ def test_of_a_helper_module_only_what_is_used_is_kept(tmp_path, text):
     shared = f"'SECRET'\nKEY = 'SECRET'\n# SECRET\nGAIN = 2\n{helper}"
     source = shown_from_file(tmp_path, text, shared=shared)
     assert source.endswith(f"GAIN = 2\n\n{helper}") and "SECRET" not in source
+
+
+SETTINGS = (
+    "from dataclasses import dataclass\n@dataclass\nclass Settings:\n    gain: int\n"
+    "    token: str = 'SECRET'\n    def __call__(self):\n        return self.gain\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "use"),
+    [
+        ("C = dict(\n    gain=22,\n    password='SECRET',\n)", "C['gain']"),
+        ("KEY = 'SECRET'\nC = {'gain': 22, 'key': KEY}", "C['gain']"),
+        ("C = (22, 'SECRET')", "C[0]"),
+        ("C = {}\nC |= {'gain': 22, 'key': 'SECRET'}", "C['gain']"),
+        ("C = {}\nC['a'] = {'gain': 22, 'key': 'SECRET'}", "C['a']['gain']"),
+        ("C = dict(gain=22, key='SECRET')\nC = C['gain']", "C"),
+        ("import json\nC = json.loads('[22, \"SECRET\"]')", "C[0]"),
+        ("C, key = tuple([22, 'SECRET'])", "C"),
+        ("class C:\n    table = {'gain': 22, 'key': 'SECRET'}", "C.table['gain']"),
+        (SETTINGS + "C = Settings(22, token='SECRET')", "C.gain"),
+        (SETTINGS + "C: Settings = Settings(22, 'SECRET')", "C()"),
+    ],
+)
+def test_settings_are_left_out_and_still_count_in_the_hash(tmp_path, text, use):
+    kernel = (
+        "import kernelmatch as km\n@km.implementation('log10', backend='numpy')\n"
+        f"def f(device):\n    return {use}\n"
+    )
+    records = []
+    for gain in ("22", "33"):
+        (file := tmp_path / f"gain{gain}.py").write_text(f"{text.replace('22', gain)}\n{kernel}")
+        records.append(record_implementation(load_module(file).f))
+    (source,) = records[0].sources
+    assert "= ..." in source.text and "SECRET" not in source.text
+    assert records[0].hash != records[1].hash
+
+
+@pytest.mark.parametrize("value", ["np.float32(2)", "np.array([1, 2, 1])", "[(1, 2), (3, 4)]"])
+def test_a_number_or_a_table_of_numbers_is_kept(tmp_path, value):
+    source = shown_from_file(tmp_path, f"import numpy as np\nGAIN = {value}\n{USES_GAIN}")
+    assert source.startswith(f"GAIN = {value}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_literal"),
+    [
+        ("W = 2.5\nf = lambda x, n=3, *, how='a': np.sqrt(x) * W * np.pi", True),
+        ("W: tuple = (1, -2, 1)\nf = lambda x: sum(w * x for w in W)", True),
+        ("from numpy import sum, exp\ng = lambda x: exp(x)\nf = lambda x: sum(g(x))", True),
+        ("from . import shared\nf = lambda x: shared.scaled(x) * shared.GAIN", True),
+        ("W = DATA.tolist()\nf = lambda x: sum(w * x for w in W)", False),
+        ("W = tuple(DATA)\nf = lambda x: x * W[0]", False),
+        ("W = int(DATA[0])\nf = lambda x: x * W + 1", False),
+        ("W = [0, 0]\nW[:] = DATA.tolist()\nf = lambda x: x * W[0]", False),
+        ("W = {'a': float(DATA[0])}\nf = lambda x: x * W['a']", False),
+        ("class C:\n    w = float(DATA[0])\nf = lambda x: x * C.w", False),
+        ("f = lambda x, w=tuple(DATA.tolist()): x * w[0]", False),
+        ("f = (lambda w: lambda x: x * w)(float(DATA[0]))", False),
+        ("p = np.poly1d(DATA)\nf = lambda x: p(x)", False),
+        ("f = lambda x: x * f.w\nf.w = DATA[0]", False),
+        ("item = DATA.item\nf = lambda x: x * item(0)", False),
+        ("g = functools.partial(np.add, DATA[0])\nf = lambda x: g(x)", False),
+        ("g = functools.cache(lambda: np.load('w.npy'))\nf = lambda x: x * g()[0]", False),
+        ("from numpy import load as get\nf = lambda x: x * get('w.npy')[0]", False),
+        ("def f(x):\n    from astropy.io import fits\n    return x * fits.getdata('w')[0]", False),
+        ("from . import shared\nshared.GAIN = int(DATA[0])\nf = lambda x: shared.scaled(x)", False),
+    ],
+)
+def test_values_from_outside_count_as_data_unless_they_are_literals(tmp_path, text, is_literal):
+    (tmp_path / "shared.py").write_text("GAIN = 2\ndef scaled(x):\n    return x * GAIN\n")
+    opening = "import functools\nimport numpy as np\nDATA = np.arange(1, 3)\n"
+    (tmp_path / "mine.py").write_text(f"{opening}{text}\n")
+    assert reads_only_literals(load_module(tmp_path / "mine.py").f) is is_literal
+
+
+@pytest.mark.parametrize(
+    ("message", "stored"),
+    [
+        ('File "../a/SECRET/m.py", line 16:', 'File "m.py", line 16:'),
+        ('File "/home/Ann SECRET/m.py", line 1', 'File "m.py", line 1'),
+        (r'File "..\SECRET\m.py", line 1', 'File "m.py", line 1'),
+        ("can't open 'SECRET/w.npy' or 'SECRET/v.npy'", "can't open 'w.npy' or 'v.npy'"),
+        ("here/w.txt not found; ../SECRET/k.cl:3:4", "w.txt not found; k.cl:3:4"),
+        ("x/y.size, '1/2.5', numpy/plain, 'https://a.org/b/c.html'", None),
+    ],
+)
+def test_a_message_keeps_no_relative_folder(tmp_path, monkeypatch, message, stored):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert without_paths(message) == (stored or message)
 
 
 def test_a_kernel_brings_its_own_file_and_neither_a_rivals_nor_the_reference(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import linecache
+import os
 import re
 import sys
 import sysconfig
@@ -14,6 +15,8 @@ from pathlib import Path
 SHADOWED = "__kernelmatch_definitions__"
 """The global in which a plug-in file keeps its definitions."""
 _ABSOLUTE_FOLDER = re.compile(r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^\s/\\:"'<>|*]+)+[/\\]""")
+_QUOTED_FOLDER = re.compile(r"""(?<!\w)(["'])(?:(?!\1|://).)*[/\\]([^"'/\\\n]+\.[A-Za-z]\w*\1)""")
+_RELATIVE_FOLDER = re.compile(r"(?<![\w.:/\\~-])(?:[\w.~-]+[/\\])+(?=[\w.-]+\.[A-Za-z])")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _QUOTED_SOURCE = re.compile(r'^(File ".*", line \d+:)\n(?:.*\n){1,4}? *\^$', re.MULTILINE)
 """How Numba shows a place. The lines that it quotes there may lie outside the function."""
@@ -25,7 +28,14 @@ def without_paths(text: str) -> str:
 
     Source that a compiler has quoted from around a line goes for the same reason.
     """
-    return _ABSOLUTE_FOLDER.sub("", _QUOTED_SOURCE.sub(r"\1", _COLOUR.sub("", text)))
+    text = _QUOTED_SOURCE.sub(r"\1", _COLOUR.sub("", text))
+    text = _ABSOLUTE_FOLDER.sub("", _QUOTED_FOLDER.sub(r"\1\2", text))
+    return _RELATIVE_FOLDER.sub(lambda found: "" if _is_folder(found[0]) else found[0], text)
+
+
+def _is_folder(text: str) -> bool:
+    """Without quotes, only the disk tells `data/a.npy` from the division `x/y.size`."""
+    return text.startswith(("./", "../")) or os.path.isdir(text)  # noqa: PTH112 (Path may raise)
 
 
 def describe_error(error: BaseException) -> tuple[str, str]:

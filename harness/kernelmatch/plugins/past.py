@@ -1,6 +1,7 @@
 """Making this process import an old copy of a work tree, however today's would be found.
 
-It also lists the code that the process uses, so that the gate can tell what was not old after all.
+It also lists the code and data files that the process uses, so that the gate can tell what was not
+old after all.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
@@ -22,7 +23,12 @@ import psutil
 
 from kernelmatch.model.sources import Past
 from kernelmatch.plugins.loader import PACKAGE_PREFIX
+from kernelmatch.plugins.opened_files import watch_reads
 
+PRESENT = Past((), (), frozenset(), "")
+"""For the new side, which swaps and lists nothing."""
+DATA = "<data>"
+"""In place of a module's name, for a file that was only read."""
 _LAYOUTS = ("", "src")
 _LIBRARY_SUFFIXES = {".so", ".dll", ".pyd"}
 
@@ -30,31 +36,39 @@ _LIBRARY_SUFFIXES = {".so", ".dll", ".pyd"}
 @cache
 def import_from(past: Past) -> None:
     """For the rest of the process, since a kernel may import at any time."""
+    if past == PRESENT:
+        # An audit hook slows some calls a little, so both sides must have one.
+        watch_reads(past, lambda file: None)
+        return
     ledger = _Ledger(Path(past.ledger))
+    watch_reads(past, partial(ledger.add, DATA))
     sys.meta_path.insert(0, _Finder(past, ledger))
-    # An audit hook would see more, but would slow only the old side's calls.
     atexit.register(ledger.add_all_in_memory)
 
 
-def code_used(past: Past) -> dict[Path, str]:
-    """Each file that such processes ran, with its module's name if it was imported."""
+def files_used(past: Past) -> dict[Path, str]:
+    """Each file that such processes ran or read, with its module's name if it was imported."""
     used: dict[Path, str] = {}
     for ledger in Path(past.ledger).iterdir():
         # A worker that was killed may have left half a line.
         for name, file in map(json.loads, ledger.read_bytes().split(b"\n")[:-1]):
-            used[Path(file)] = used.get(Path(file)) or name
+            names = used.get(Path(file), DATA), name
+            used[Path(file)] = min(names, key=lambda known: (known == DATA, not known))
     return used
 
 
 class _Ledger:
     def __init__(self, folder: Path) -> None:
         self._stream = (folder / str(os.getpid())).open("ab", buffering=0)
-        self._seen: set[str] = set()
+        self._seen: set[tuple[str, bool]] = set()
 
     def add(self, name: str, file: str) -> None:
-        if file not in self._seen:
-            self._seen.add(file)
-            self._stream.write(json.dumps([name, _real(file)]).encode() + b"\n")
+        is_data = name == DATA
+        if (file, is_data) not in self._seen:
+            self._seen.add((file, is_data))
+            self._stream.write(
+                json.dumps([name, file if is_data else _real(file)]).encode() + b"\n"
+            )
 
     def add_all_in_memory(self) -> None:
         for name, file in _code_in_memory():

@@ -9,7 +9,6 @@ import linecache
 import textwrap
 import tokenize
 import warnings
-from collections.abc import Collection
 from functools import lru_cache
 from types import CodeType
 
@@ -59,19 +58,13 @@ class PythonText:
         kept = (line for n, line in lines.items() if line or n not in self._comment_columns)
         return "\n".join(line.removeprefix(indent) for line in kept)
 
-    def text_of_class(self, node: ast.ClassDef, members: Collection[ast.AST]) -> str:
-        """With only these of its members."""
-        header = copy.copy(node)
-        header.body = []
-        texts = [
-            self.text_of_class(member, members)
-            if isinstance(member, ast.ClassDef)
-            else self.text_of(member)
-            for member in node.body
-            if member in members
-        ]
-        body = textwrap.indent("\n\n".join(texts) or "...", "    ")
-        return f"{ast.unparse(header).strip()}\n{body}"
+
+def text_of_class(node: ast.ClassDef, members: list[str]) -> str:
+    """With only these texts for its members."""
+    header = copy.copy(node)
+    header.body = []
+    body = textwrap.indent("\n\n".join(members) or "...", "    ")
+    return f"{ast.unparse(header).strip()}\n{body}"
 
 
 def python_text(filename: str) -> PythonText | None:

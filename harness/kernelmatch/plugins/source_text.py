@@ -29,7 +29,7 @@ def record_implementation(implementation: Implementation) -> ImplementationRecor
         return _record_of_chain(implementation)
     build = inspect.unwrap(implementation.build)
     sources = sources_of(build)
-    content = "\0".join(each.text for each in sources).encode()
+    content = "\0".join(file.text for file in sources_of(build, in_full=True)).encode()
     if not sources and hasattr(build, "__code__"):
         content = marshal.dumps(build.__code__.replace(co_filename=""))
     return ImplementationRecord(

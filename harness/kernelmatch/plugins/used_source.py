@@ -17,16 +17,24 @@ from types import FunctionType
 from typing import Any
 
 from kernelmatch.plugins.bindings import LexicalScope, Place, Unpacked, place_of
-from kernelmatch.plugins.python_text import PythonText, python_text
+from kernelmatch.plugins.python_text import PythonText, python_text, text_of_class
 from kernelmatch.plugins.scoping import DEFINITIONS, FUNCTIONS, Read, bound_by, reads, root_of
+from kernelmatch.plugins.settings_source import (
+    Assignment,
+    may_hold_unused_parts,
+    text_without_value,
+)
 from kernelmatch.runs.records import SourceFile
 
 _KERNEL_FILE = re.compile(r"[\w.-][\w./-]{0,190}\.(cu|cuh|cl|h|c|ptx)")
 _SHOWN = (*DEFINITIONS, ast.Assign, ast.AnnAssign, ast.AugAssign)
 
 
-def sources_of(function: Callable[..., Any]) -> tuple[SourceFile, ...]:
-    """Empty where Python has no source for it, as at the interactive prompt."""
+def sources_of(function: Callable[..., Any], *, in_full: bool = False) -> tuple[SourceFile, ...]:
+    """Empty where Python has no source for it, as at the interactive prompt.
+
+    `in_full` keeps the values that may have unused parts, so that text must not be stored.
+    """
     function = getattr(function, "__func__", function)
     if not isinstance(function, FunctionType):
         return ()
@@ -37,7 +45,7 @@ def sources_of(function: Callable[..., Any]) -> tuple[SourceFile, ...]:
         return ()
     if not file.is_file():  # Any other cell may have bound its names since.
         return (SourceFile("cell.py", text.text_of(node) + "\n"),)
-    usage = _Usage()
+    usage = _Usage(in_full)
     usage.add(_scope_around(node, file, text, function), node)
     return usage.sources()
 
@@ -62,7 +70,10 @@ def _scope_around(
 class _Usage:
     """The statements that are known to be used, growing from one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_full: bool) -> None:
+        self._in_full = in_full
+        self._elided: set[ast.AST] = set()
+        """The assignments that are shown without their values."""
         self._shown: dict[Path, tuple[PythonText, list[ast.AST]]] = {}
         self._seen: set[tuple[ast.AST, Place | None]] = set()
         self._modules: dict[Path, LexicalScope] = {}
@@ -101,12 +112,18 @@ class _Usage:
     def _texts(self, text: PythonText, nodes: list[ast.AST]) -> Iterator[str]:
         for node in sorted(nodes, key=place_of):
             assert isinstance(node, ast.stmt | ast.expr)
-            if isinstance(node, Unpacked):
-                yield f"{text.text_of(node.targets[0])} = {text.text_of(node.value)}"
-            elif isinstance(node, ast.ClassDef):
-                yield text.text_of_class(node, self._members)
-            elif not _is_within(text, node, nodes):
-                yield text.text_of(node)
+            if isinstance(node, ast.ClassDef) or not _is_within(text, node, nodes):
+                yield self._text(text, node)
+
+    def _text(self, text: PythonText, node: ast.stmt | ast.expr) -> str:
+        if isinstance(node, Assignment) and node in self._elided:
+            return text_without_value(node)
+        if isinstance(node, Unpacked):
+            return f"{text.text_of(node.targets[0])} = {text.text_of(node.value)}"
+        if isinstance(node, ast.ClassDef):
+            members = [self._text(text, member) for member in node.body if member in self._members]
+            return text_of_class(node, members)
+        return text.text_of(node)
 
     def _follow(
         self, scope: LexicalScope, node: ast.AST, outer: list[Read], at: Place | None
@@ -116,6 +133,14 @@ class _Usage:
         for member in members:
             self._await_member(scope, member, outer, at)
         own = set(ast.walk(node)).difference(*map(ast.walk, members))
+        if (
+            not self._in_full
+            and isinstance(node, Assignment)
+            and may_hold_unused_parts(scope, node)
+        ):
+            assert node.value is not None
+            self._elided.add(node)
+            own.difference_update(ast.walk(node.value))
         for part in sorted(own, key=place_of):
             self._note_words(scope, part)
             if isinstance(part, ast.ImportFrom):  # Inside a function.

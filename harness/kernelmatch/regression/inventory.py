@@ -16,6 +16,7 @@ from kernelmatch.model.identity import ImplementationId
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.plugins.catalog import ENTRY_POINTS, definitions_of, load_catalog
 from kernelmatch.plugins.loader import load_path
+from kernelmatch.plugins.past import PRESENT
 from kernelmatch.regression.versions import Version
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.worker import Step, Worker
@@ -51,7 +52,7 @@ def count(_: object, selection: Selection, entry_points: Collection[str]) -> Inv
     """It runs plug-ins' code, so it is a request for a worker, whatever that worker holds."""
     sources = selection.sources
     catalog = load_catalog(sources)
-    found, broken = _installed(entry_points, is_old=sources.past is not None)
+    found, broken = _installed(entry_points, is_old=sources.past != PRESENT)
     found += [each for path in sources.paths for each in load_path(Path(path))]
     names = own = frozenset(catalog.implementations)
     if not sources.builtin:

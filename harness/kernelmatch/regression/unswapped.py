@@ -1,4 +1,4 @@
-"""The code of the work tree that the old side ran as it is today, which no verdict can cover."""
+"""The code and data of the work tree that the old side used as they are today."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kernelmatch.base.text import listed
 from kernelmatch.model.sources import Past
 from kernelmatch.plugins.loader import PACKAGE_PREFIX, bundled_root
-from kernelmatch.plugins.past import code_used
+from kernelmatch.plugins.past import DATA, files_used
 from kernelmatch.regression import git
 from kernelmatch.regression.findings import Comparison
 from kernelmatch.regression.installed import HARNESS, Installed
@@ -30,6 +30,7 @@ _COMPILED = _Cause("compiled, and git holds no old build", _BY_HAND)
 _SUBMODULE = _Cause("in a submodule", _BY_HAND)
 _UNTRACKED = _Cause("generated or untracked, so git holds no old copy", "commit it")
 _BY_PATH = _Cause("loaded by its path, or as Python started", "import it by name in the plug-in")
+_DATA = _Cause("a data file in git", "open it by a path made from `__file__`")
 _BEYOND_BASE = _Cause("not part of --base", "give a git ref, or a copy of the whole project")
 
 
@@ -65,8 +66,9 @@ def report_unswapped(tree: WorkTree, unchanged: Collection[str], result: Compari
             result.notes.append(f"both sides share {', '.join(names)} ({cause.what}; unchanged)")
         else:
             doubtful += names
+            verb = "read" if cause is _DATA else "ran"
             result.notes.append(
-                f"the old side ran today's {', '.join(names)} ({cause.what}); "
+                f"the old side {verb} today's {', '.join(names)} ({cause.what}); "
                 f"to compare it, {cause.fix}"
             )
     if doubtful:
@@ -89,8 +91,12 @@ def _modules(tree: WorkTree) -> Iterator[_Module]:
     namesakes: dict[str, list[Path]] = defaultdict(list)
     for file in tree.tracked:
         namesakes[file.name].append(file)
-    for file, module in code_used(tree.past).items():
+    for file, module in files_used(tree.past).items():
         if _is_within(file, exempt):
+            continue
+        if module == DATA:
+            if _is_changed_data(tree, file):
+                yield _Module(file.relative_to(tree.root).as_posix(), _DATA)
             continue
         # A plug-in's neighbour has a package of our making in front of its name.
         name = module.partition(".")[2] if module.startswith(PACKAGE_PREFIX) else module
@@ -103,6 +109,17 @@ def _modules(tree: WorkTree) -> Iterator[_Module]:
             if file in copies or any(_is_copy(tree, file, source) for source in packages):
                 is_same = bool(packages) and all(_is_as_it_was(tree, p) for p in packages.values())
                 yield _Module(name, _COPY, is_same)
+
+
+def _is_changed_data(tree: WorkTree, file: Path) -> bool:
+    """A file that git holds on neither side is an input, which both sides are meant to share."""
+    if not file.is_relative_to(tree.root) or file.is_dir():
+        return False
+    if submodule := next((path for path in tree.submodules if path in file.parents), None):
+        return tree.commit is not None and not _submodule_is_as_it_was(tree, submodule)
+    old = Path(tree.past.then(str(file)) or file)
+    is_versioned = old.is_file() or (tree.commit is not None and file in tree.tracked)
+    return is_versioned and not _have_same_bytes(file, old)
 
 
 def _in_work_tree(tree: WorkTree, name: str, file: Path) -> _Module:

@@ -14,6 +14,7 @@ from pathlib import Path
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.selection import Selection
 from kernelmatch.model.sources import Past, Sources
+from kernelmatch.plugins.past import PRESENT
 from kernelmatch.regression import git
 from kernelmatch.regression.installed import HARNESS, Installed
 from kernelmatch.regression.unswapped import WorkTree
@@ -101,7 +102,7 @@ def _at_path(
     label = ", ".join(named) or "the built-in implementations"
     return (
         Version(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
-        Version(label, selection, entry_points),
+        _new_version(label, selection, entry_points),
     )
 
 
@@ -144,8 +145,13 @@ def _at_commit(
     old = dataclasses.replace(selection, sources=sources, functions=functions)
     return (
         Version(label, old, entry_points, _imports(work_tree.past), tuple(notes), work_tree),
-        Version("the work tree", selection, entry_points),
+        _new_version("the work tree", selection, entry_points),
     )
+
+
+def _new_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> Version:
+    sources = dataclasses.replace(selection.sources, past=PRESENT)
+    return Version(label, dataclasses.replace(selection, sources=sources), entry_points)
 
 
 def _work_tree(

@@ -13,7 +13,7 @@ from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord, Work
 _Record = TypeVar("_Record")
 
 _HIDDEN = "#"
-_LEFT_OUT = "# Left out, since it may hold values of an array that the function reads."
+_LEFT_OUT = "# Left out, since it may hold values that are not written in the function's source."
 # A message may come from any library or from the user's own print, so every number in it counts as
 # data unless it stands in one of these places.
 _NOT_DATA = (

@@ -1,17 +1,13 @@
 """Finding the records that may hold the user's data, which a run file then leaves out."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from kernelmatch.base.fingerprint import Fingerprint, OpaqueError
-from kernelmatch.model.definitions import Definition, function_of
+from kernelmatch.model.definitions import Definition, Operation, function_of
 from kernelmatch.model.selection import Selection
-from kernelmatch.model.settings import MOST_NUMBERS_SHOWN, is_shown_in_full
+from kernelmatch.model.settings import is_shown_in_full
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.plugins.literals import reads_only_literals
 from kernelmatch.plugins.loader import bundled_root
 from kernelmatch.runs.records import ImplementationRecord
 from kernelmatch.workloads.plan import Plan, WorkloadPlan
@@ -29,11 +25,11 @@ def is_private(catalog: Catalog, selection: Selection, plan: WorkloadPlan) -> bo
 
 
 def with_private_ports(catalog: Catalog, selection: Selection, plan: Plan) -> Plan:
-    """A port has as constants the elements that its function reads from a global or a default."""
+    """A port has as constants whatever its function takes from a global, a default or a file."""
     files = {
         Path(adopted.plugin).name
         for name, adopted in selection.adopted.items()
-        if adopted.plugin and _may_read_an_array(catalog.operation(name).reference)
+        if adopted.plugin and _may_hold_data(catalog.operation(name))
     }
 
     def marked(record: ImplementationRecord) -> ImplementationRecord:
@@ -53,18 +49,6 @@ def _is_bundled(definition: Definition) -> bool:
     return code is not None and any(map(Path(code.co_filename).is_relative_to, folders))
 
 
-class _ArrayFinder(Fingerprint):
-    """Follows a function's values, and stops at an array as it does at an unreadable object."""
-
-    def add(self, value: Any) -> None:
-        if type(value) is np.ndarray or (type(value) is list and len(value) > MOST_NUMBERS_SHOWN):
-            raise OpaqueError("it reads an array")
-        super().add(value)
-
-
-def _may_read_an_array(function: Callable[..., Any]) -> bool:
-    try:
-        _ArrayFinder().of(function)
-    except OpaqueError:
-        return True
-    return False
+def _may_hold_data(operation: Operation) -> bool:
+    are_shown = all(map(is_shown_in_full, operation.defaults.values()))
+    return not (are_shown and reads_only_literals(operation.reference))
