@@ -86,12 +86,24 @@ def test_the_table_holds_nothing_clearly_faster_than_what_the_verdict_names():
         # A GPU that only ties with the best CPU code has not won, and nor has a tie with that.
         assert calls[name] < min(calls.values()) * CLEARLY, seed
         assert (verdict.answer.choice == "gpu") == (name in ON_GPU), seed
-        assert verdict.next_step.command.endswith(f"--implementation {name}"), seed
         assert f"a call takes {format_seconds(calls[name])}" in verdict.reasons[0], seed
         if (speedup := table["speed-up with"][name]) > CLEARLY:
             assert f"{times(speedup)} as fast as NumPy" in verdict.reasons[0], seed
         named.add(name)
     assert named == {"numpy/plain", *ON_CPU, *ON_GPU}
+
+
+def test_the_next_command_is_never_one_that_the_table_shows_to_be_slower_than_numpy():
+    replaced = 0
+    for seed in SEEDS:
+        verdict, table, name = verdict_of(random_run(seed))
+        applied = verdict.next_step.command.rpartition("--implementation ")[2]
+        if seconds := table.get("whole command") or table.get("files to files"):
+            assert seconds[applied] <= seconds["numpy/plain"], seed
+            replaced += applied != name
+        else:
+            assert applied == name, seed
+    assert replaced > 20
 
 
 def test_start_up_is_quoted_from_the_table_or_not_at_all():

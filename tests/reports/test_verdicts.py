@@ -164,14 +164,12 @@ def on_files(*, commands=None, calls=1, all_calls=1, with_gpu=False, reading=0.0
 
 
 def test_with_files_the_call_still_decides_and_the_whole_command_follows():
-    # The port starts 0.62 s later, and saves 6.2 ms in each further call.
     assert lines(on_files(commands=[(0.5, 0.5), (4.0, 1.123)])) == [
         "log10: No GPU was timed; on the CPU, use numba-cpu/ported (16 threads): 32x as fast as "
         "NumPy.",
         "At 1024x1024, a call takes 200 µs: 32x as fast as NumPy (6.40 ms).",
         "The whole command takes 1.12 s, start-up included: 2.2x as slow as NumPy (500 ms).",
-        "Its start-up is repaid from 102 calls in one process. "
-        "The first time, it took 2.88 s more.",
+        "So apply loses the gain; even without start-up it is level with NumPy.",
         "A bound, not measured: with transfer on PCIe 5, no GPU can be over 96x as fast as NumPy.",
     ]
 
@@ -272,7 +270,8 @@ def test_every_published_verdict_is_a_few_short_lines():
     verdicts = [verdict for machine in machines_of(runs) for verdict in verdicts_of(machine)]
     assert len(verdicts) > 9
     for verdict in verdicts:
-        assert 3 <= len(lines(verdict)) <= 7 and max(map(len, lines(verdict))) <= 100
+        findings = [text for text in lines(verdict) if not text.startswith("Caution:")]
+        assert 3 <= len(findings) <= 7 and max(map(len, lines(verdict))) <= 100
 
 
 def test_the_readme_quotes_the_published_verdict():

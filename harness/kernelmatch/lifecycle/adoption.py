@@ -9,6 +9,7 @@ from kernelmatch.adopting.examples import is_data
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.base.progress import Progress
 from kernelmatch.model.failure import WorkerError
+from kernelmatch.model.libraries import BACKENDS
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.worker import Worker
@@ -29,6 +30,8 @@ def adopt(
         raise KernelmatchError(f"two things to run are named {twice[0]}; run them one at a time")
     alone = [each.name for each in functions if not each.is_stage]
     if selection.inputs and selection.operations and alone:
+        if word := next((word for word in selection.operations if word in BACKENDS), None):
+            raise KernelmatchError(f"{word!r} is a backend, not an operation; say --backend {word}")
         raise KernelmatchError(
             f"the function {alone[0]} takes its inputs as they are stored, and the operation "
             f"{selection.operations[0]} in its own way; run them one at a time"

@@ -68,6 +68,7 @@ def _doubtful_times(decision: Decision) -> Iterator[Caution]:
     contest, deciding = decision.contest, decision.ranking
     rankings = [deciding, *decision.gpu_wins_in, standing(contest, *WITHOUT_TRANSFER)]
     quoted: list[tuple[Entry, str]] = [(decision.choice.entry, deciding.scope)]
+    quoted += [(deciding.numpy, deciding.scope)] if deciding.numpy else []
     quoted += [(e, r.scope) for r in rankings if r for e in (r.gpu, r.cpu) if e]
     flagged: dict[str, dict[str, None]] = {}
     for entry, scope in quoted:

@@ -165,6 +165,8 @@ def _compile_cost(study: Study, decision: Decision) -> str | None:
         f"{rival.name}, {count(payback.calls, payback.unit)}{condition} "
         f"{'pays' if payback.calls == 1 else 'pay'} for that."
     )
+    if scope != JOB:
+        sentence += " What apply adds to each call is not counted."
     if (rivals := costs.compile_times(study).get(rival.name, 0)) > payback.cost / 10:
         sentence += f" That leaves out {rival.name}'s own {format_seconds(rivals)}."
     return sentence

@@ -13,7 +13,9 @@ from kernelmatch.model.identity import JOIN
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study
+from kernelmatch.reports.through_apply import best_in_apply
 from kernelmatch.runs.invocation import Argument, Invocation
+from kernelmatch.runs.records import Workload
 from kernelmatch.runs.tuned import tuned_in
 
 # The command line's options, by the keywords of km.run and km.apply.
@@ -56,7 +58,7 @@ def _adopt(study: Study, decision: Decision) -> NextStep:
         invocation = _without(invocation, "from_run")
     named = {spec.name for spec in workload.inputs} & invocation.settings.keys()
     if invocation.inputs or named or not workload.inputs:
-        return _step("apply", _without(invocation, *_ONLY_FOR_RUNS), implementation=entry.name)
+        return _on_own_data(decision, _without(invocation, *_ONLY_FOR_RUNS))
     if not study.sizes:
         return _step("run", _without(invocation, "sizes"), "to try other sizes", preset="sweep")
     # A dataset's options mean nothing to a file.
@@ -65,6 +67,50 @@ def _adopt(study: Study, decision: Decision) -> NextStep:
     invocation = replace(_without(invocation, *_ONLY_FOR_RUNS), inputs=files, settings=settings)
     purpose = f"with your files in place of {listed([file.value for file in files])}"
     return _step("apply", invocation, purpose, implementation=entry.name)
+
+
+def _on_own_data(decision: Decision, invocation: Invocation) -> NextStep:
+    """`apply` with what is fastest there. Where it loses the gain, a direct call keeps it."""
+    entry, best = decision.choice.entry, best_in_apply(decision)
+    if best is not entry and best is decision.ranking.numpy:
+        # A kernel that is called directly knows nothing of holes.
+        is_port = entry.name.endswith("/ported") and "nodata" not in invocation.options
+        is_held = invocation.stages[0].kind == "variable"
+        if is_port and invocation.is_function:
+            return _write_kernels(invocation, decision.contest.workload)
+        if invocation.is_on_arrays and invocation.is_function and is_held:
+            arguments = [*map(_source, invocation.inputs)]
+            arguments += [f"{k}={_source(value)}" for k, value in invocation.settings.items()]
+            call = f"{invocation.stages[0].value}({', '.join(arguments)})"
+            return NextStep("Next, go on calling it as it is:", call)
+        if invocation.is_on_arrays:
+            purpose = "keep to plain NumPy at this size, or try others"
+            return _step("run", _without(invocation, "from_run"), purpose, preset="sweep")
+    return _step("apply", invocation, implementation=best.name)
+
+
+def _write_kernels(invocation: Invocation, workload: Workload) -> NextStep:
+    """`new` takes only files, so whatever was given from Python gets the name of one."""
+    (function,), inputs, settings = invocation.stages, invocation.inputs, dict(invocation.settings)
+    arrays, needed = [spec.name for spec in workload.inputs], []
+    if function.kind == "variable":
+        function = Argument("text", f"FILE.py:{function.value}")
+        needed.append("the function in FILE.py")
+    if any(given.kind == "literal" for given in inputs):
+        numbers = {k: Argument("text", str(v)) for k, v in workload.parameters.items()}
+        inputs, settings = tuple(i for i in inputs if i.kind != "literal"), numbers | settings
+    if any(given.kind == "variable" for given in (*inputs, *settings.values())):
+        needed.append("the arrays saved")
+    if any(given.kind == "variable" for given in inputs):
+        inputs = tuple(Argument("text", f"{name}.npy") for name in arrays if name not in settings)
+    for name in [name for name, value in settings.items() if value.kind == "variable"]:
+        settings[name] = Argument("text", f"{name}.npy" if name in arrays else name.upper())
+    if invocation.lacks_folders:
+        needed.append("the files' folders put back")
+    words = ["kernelmatch", "new", shlex.quote(invocation.kernels), "--from", _path(function.value)]
+    words += _data_words("new", replace(invocation, inputs=inputs, settings=settings))
+    lead = "Next, to get the kernel and call it directly"
+    return NextStep(f"{lead}, with {listed(needed)}:" if needed else f"{lead}:", " ".join(words))
 
 
 def _invocation_of(contest: Contest) -> Invocation:
@@ -91,7 +137,7 @@ def _step(verb: str, invocation: Invocation, purpose: str = "", **more: str) -> 
     if variables:
         clauses.append(f"with your {listed(list(dict.fromkeys(variables)), 9)}")
     options = invocation.options | {name: Argument("text", text) for name, text in more.items()}
-    if variables or any(argument.kind == "literal" for argument in invocation.inputs):
+    if invocation.is_python:
         command = _in_python(verb, invocation, options)
     else:
         command = " ".join(_shell_words(verb, invocation, options))
@@ -104,6 +150,14 @@ def _shell_words(
     yield from ("kernelmatch", verb, _path(JOIN.join(stage.value for stage in invocation.stages)))
     for plugin in invocation.plugins:
         yield from ("--plugin", _path(plugin.value))
+    yield from _data_words(verb, invocation)
+    if verb == "apply":
+        yield from ("--out", _path(invocation.out))
+    for name, value in options.items():
+        yield from (_FLAGS.get(name, f"--{name}"), shlex.quote(value.value))
+
+
+def _data_words(verb: str, invocation: Invocation) -> Iterator[str]:
     for place, file in enumerate(invocation.inputs):
         if not place:
             yield "--input"
@@ -116,10 +170,6 @@ def _shell_words(
             yield _path(f"./{file.value}" if is_bare else file.value)
     for name, value in invocation.settings.items():
         yield from ("--param", shlex.quote(f"{name}={value.value}"))
-    if verb == "apply":
-        yield from ("--out", _path(invocation.out))
-    for name, value in options.items():
-        yield from (_FLAGS.get(name, f"--{name}"), shlex.quote(value.value))
 
 
 def _path(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from kernelmatch.base.text import count, listed
 from kernelmatch.base.units import format_seconds
@@ -12,7 +12,7 @@ from kernelmatch.reports.breakeven import break_even, sweep_scopes
 from kernelmatch.reports.cautions import Caution
 from kernelmatch.reports.choice import LONGER_COMPILE, Recommendation
 from kernelmatch.reports.commands import CommandTimes, command_times
-from kernelmatch.reports.contests import AS_CALLED, Contest
+from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
 from kernelmatch.reports.costs import calls_to_repay, compile_payback, transfer_payback
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study
@@ -22,6 +22,12 @@ from kernelmatch.reports.standings import (
     compared,
     ordinary_trip,
     standing,
+)
+from kernelmatch.reports.through_apply import (
+    CallTimes,
+    best_in_apply,
+    call_times,
+    saving_per_input,
 )
 from kernelmatch.reports.wording import as_fast_as, first_that_fits, times
 
@@ -34,7 +40,7 @@ def reasons_for(study: Study, decision: Decision | None, cautions: Sequence[Caut
         _call_line(decision),
         _other_side_line(decision),
         _tie_line(decision.choice),
-        *_start_up_lines(study, decision),
+        *_apply_lines(study, decision),
         _transfer_line(decision.contest),
         _sizes_line(decision.contest, study.sizes),
         _bound_line(decision),
@@ -91,13 +97,16 @@ def _tie_line(choice: Recommendation) -> str | None:
     )
 
 
-def _start_up_lines(study: Study, decision: Decision) -> Iterator[str]:
-    """What is left of the call's gain in a whole command, as far as the run has measured that."""
+def _apply_lines(study: Study, decision: Decision) -> Iterator[str]:
+    """What is left of the call's gain in `apply`, as far as the run has measured that."""
     contest, entry = decision.contest, decision.choice.entry
     if entry is decision.ranking.numpy:
         return
     commands, job = command_times(contest), standing(contest, JOB)
-    if commands and entry in commands.seconds:
+    invocation = contest.workload.invocation
+    if calls := call_times(decision):
+        yield from _km_apply_lines(decision, calls)
+    elif commands and entry in commands.seconds:
         yield from _command_lines(decision, commands)
     elif job and job.numpy and JOB in entry.times and decision.ranking.scope != JOB:
         yield (
@@ -105,10 +114,44 @@ def _start_up_lines(study: Study, decision: Decision) -> Iterator[str]:
             f"{baseline_name(job.numpy, entry)}, without start-up, which was not timed."
         )
     elif payback := compile_payback(study, decision):
+        caveat = "" if decision.ranking.scope == JOB else ", not counting what apply adds to each"
         yield (
             f"Compiling takes {format_seconds(payback.cost)}, which is repaid from "
-            f"{count(payback.calls, payback.unit)} in one process."
+            f"{count(payback.calls, payback.unit)}{caveat}."
         )
+    elif invocation and invocation.is_python:
+        yield "km.apply adds time of its own to each call, which was not timed."
+
+
+def _against_numpy(decision: Decision, seconds: Mapping[Entry, float]) -> str:
+    entry, numpy = decision.choice.entry, decision.ranking.numpy
+    if numpy is None or numpy not in seconds:
+        return ""
+    ratio = seconds[numpy] / seconds[entry]
+    speed = "level with" if max(ratio, 1 / ratio) <= 1 + HOST_TIE else as_fast_as(ratio)
+    return f": {speed} {baseline_name(numpy, entry)} ({format_seconds(seconds[numpy])})"
+
+
+def _other_cpu_line(decision: Decision, seconds: Mapping[Entry, float], what: str) -> Iterator[str]:
+    cpu = decision.ranking.cpu
+    if cpu and cpu not in (decision.choice.entry, decision.ranking.numpy) and cpu in seconds:
+        yield f"With {cpu.name}, {what} takes {format_seconds(seconds[cpu])}."
+
+
+def _km_apply_lines(decision: Decision, calls: CallTimes) -> Iterator[str]:
+    entry, numpy, seconds = decision.choice.entry, decision.ranking.numpy, calls.seconds
+    takes = f"it takes {format_seconds(seconds[entry])}{_against_numpy(decision, seconds)}"
+    best = best_in_apply(decision)
+    if best is numpy:
+        yield f"km.apply loses the gain, since {takes}."
+    else:
+        yield f"Through km.apply {takes}."
+    if best is entry and numpy and numpy in seconds:
+        first = calls.first_seconds[entry]
+        extra = max(0.0, first - calls.first_seconds[numpy])
+        repaid = count(1 + calls_to_repay(extra, seconds[numpy] - seconds[entry]), "call")
+        yield f"Its first call in a process takes {format_seconds(first)}, repaid from {repaid}."
+    yield from _other_cpu_line(decision, seconds, "km.apply")
 
 
 def _command_lines(decision: Decision, commands: CommandTimes) -> Iterator[str]:
@@ -123,26 +166,27 @@ def _command_lines(decision: Decision, commands: CommandTimes) -> Iterator[str]:
             else f"The command takes {format_seconds(seconds)} on 1 of {inputs}"
         )
     takes += ", start-up included"
-    remarks = []
-    if numpy and numpy in commands.seconds:
-        ratio = commands.seconds[numpy] / seconds
-        speed = "level with" if max(ratio, 1 / ratio) <= 1 + HOST_TIE else as_fast_as(ratio)
-        time = format_seconds(commands.seconds[numpy])
-        takes += f": {speed} {baseline_name(numpy, entry)} ({time})"
-        extra = own.again_s - commands.records[numpy].again_s
-        saving = numpy.median(ranking.scope) - entry.median(ranking.scope)
-        if ratio < 1 and extra > 0 and saving > 0 and ranking.scope != JOB:
-            # The command's own call is the first.
-            calls = 1 + calls_to_repay(extra, saving)
-            remarks.append(f"Its start-up is repaid from {count(calls, 'call')} in one process.")
-    yield f"{takes}."
-    if own.first_s > LONGER_COMPILE * own.again_s:
-        remarks.append(f"The first time, it took {format_seconds(own.first_s - own.again_s)} more.")
-    if remarks:
-        yield " ".join(remarks)
-    cpu = ranking.cpu
-    if cpu and cpu not in (entry, numpy) and cpu in commands.seconds:
-        yield f"With {cpu.name}, the command takes {format_seconds(commands.seconds[cpu])}."
+    yield f"{takes}{_against_numpy(decision, commands.seconds)}."
+    if numpy and best_in_apply(decision) is numpy:
+        yield _lost_gain_line(decision.contest, commands, entry, numpy)
+    elif own.first_s > LONGER_COMPILE * own.again_s:
+        yield f"The first time, it took {format_seconds(own.first_s - own.again_s)} more."
+    yield from _other_cpu_line(decision, commands.seconds, "the command")
+
+
+def _lost_gain_line(contest: Contest, commands: CommandTimes, entry: Entry, numpy: Entry) -> str:
+    lost = "So apply loses the gain"
+    if numpy not in commands.records or not (JOB in entry.times and JOB in numpy.times):
+        return f"{lost}."
+    if (saving := saving_per_input(contest, entry, numpy)) is None:
+        speed = f"{compared(entry, numpy, JOB)} {baseline_name(numpy, entry)}"
+        return f"{lost}; even without start-up it is {speed}."
+    extra = commands.records[entry].again_s - commands.records[numpy].again_s
+    # The command's own input is the first.
+    inputs = 1 + calls_to_repay(max(0.0, extra), saving)
+    if inputs <= commands.all_calls:
+        return f"{lost} on so few inputs."
+    return f"{lost}; its start-up is repaid from about {inputs:,} such inputs in one command."
 
 
 def _transfer_line(contest: Contest) -> str | None:

@@ -4,6 +4,7 @@ import ast
 import glob
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,7 @@ def invocation_of(selection: Selection, workload: Prepared, tuned: Argument | No
         tuple(plugins),
         given | ({"from_run": tuned} if tuned else {}),
         _free_name(selection, record, names[0] in functions),
+        kernels=_free_plugin_name(names[0]),
     )
 
 
@@ -97,6 +99,13 @@ def _inputs(given: Sequence[Any], names: Sequence[str]) -> tuple[Argument, ...]:
         if all(argument.value for argument in found):
             return tuple(found)
     return (Argument("variable", "*inputs"),)
+
+
+def _free_plugin_name(function: str) -> str:
+    """`new` takes only ASCII names that start with a letter, and may write a .npz too."""
+    stem = f"{function}_kernels" if re.fullmatch(r"[A-Za-z]\w*", function, re.ASCII) else "kernels"
+    stems = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(s for s in stems if not any(os.path.lexists(s + end) for end in (".py", ".npz")))
 
 
 def _free_name(selection: Selection, workload: Workload, starts_with_function: bool) -> str:

@@ -21,13 +21,13 @@ from kernelmatch.lifecycle.rivals import time_rivals
 from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
 from kernelmatch.lifecycle.trial import Trial
 from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.model.libraries import BACKENDS, BASELINE
 from kernelmatch.model.presets import PRESETS, preset_scopes
 from kernelmatch.model.scopes import FIRST_CALL, JOB, KERNEL, in_order
 from kernelmatch.model.selection import Selection
-from kernelmatch.running.invoking import functions_in, invocation_of
+from kernelmatch.running.invoking import invocation_of
 from kernelmatch.running.recorder import Recorder
-from kernelmatch.running.whole_command import time_command, worth_timing
+from kernelmatch.running.whole_command import time_calls, time_command, worth_timing
 from kernelmatch.running.yardsticks import Yardsticks
 from kernelmatch.runs.environment import describe_environment
 from kernelmatch.runs.invocation import Argument
@@ -134,7 +134,7 @@ class Runner:
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
             if JOB in self._scopes_at(workload.record.size, sizes):
-                self._time_commands(workload)
+                self._time_apply(workload)
             workload.discard()
 
     def _with_invocation(self, workload: Prepared) -> Prepared:
@@ -149,23 +149,24 @@ class Runner:
         """Whether `apply` needs this run to build the implementations as they are built here."""
         return bool(self._selection.sources.tuned)
 
-    def _time_commands(self, workload: Prepared) -> None:
-        given = self._as_given
-        # No command can apply a function that exists only in the caller's process.
-        are_in_files = all(function.path for function in functions_in(given, workload.record))
-        if given.is_resized or not (given.has_files and are_in_files):
+    def _time_apply(self, workload: Prepared) -> None:
+        """In the form that the verdict's next step has: a command, or a call from Python."""
+        given, run, invocation = self._as_given, self._run, workload.record.invocation
+        if invocation is None or given.is_resized or not given.inputs:
             return
-        for name in worth_timing(self._run, workload):
-            self._progress.announce(f"{name}: the whole command, in a fresh process")
+        for name in worth_timing(run, workload):
             try:
-                self._run.commands.append(
-                    time_command(self._crew, given, self._run, workload, name)
-                )
+                if not invocation.is_python:
+                    self._progress.announce(f"{name}: the whole command, in a fresh process")
+                    run.commands.append(time_command(self._crew, given, run, workload, name))
+                elif not (invocation.is_on_arrays and name.short == f"{BASELINE}/plain"):
+                    self._progress.announce(f"{name}: km.apply, in a fresh process")
+                    run.calls.append(time_calls(self._crew, given, run, workload, name))
             except WorkerError as error:
                 if self._crew.closed:  # An interruption has killed the worker.
                     raise KeyboardInterrupt from None
                 why = without_values(without_paths(error.failure.reason))
-                self._note(f"apply failed with {name}, so the whole command was not timed: {why}")
+                self._note(f"apply failed with {name}, so it was not timed: {why}")
                 return
 
     def _note_if_busy(self) -> None:

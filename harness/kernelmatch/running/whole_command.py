@@ -1,4 +1,4 @@
-"""Timing `apply` with its start-up, for the implementations that the verdict sets side by side."""
+"""Timing `apply` and `km.apply` as a user meets them, for what the verdict sets side by side."""
 
 import shutil
 import time
@@ -9,16 +9,17 @@ from pathlib import Path
 from kernelmatch.applying.batch import Request
 from kernelmatch.applying.choice import Wish
 from kernelmatch.applying.first_input import FirstInput
+from kernelmatch.applying.repeated_calls import RepeatedCalls
 from kernelmatch.base.turns import machine_alone
 from kernelmatch.lifecycle.thread_limit import limiting_variables
-from kernelmatch.model.identity import ImplementationId
+from kernelmatch.model.identity import JOIN, ImplementationId
 from kernelmatch.model.libraries import BASELINE
 from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.reports.costs import compile_times
 from kernelmatch.reports.decision import decide
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.running.invoking import functions_in, settings_for
-from kernelmatch.runs.records import CommandRecord, RunRecord
+from kernelmatch.runs.records import CallRecord, CommandRecord, RunRecord
 from kernelmatch.runs.tuned import tuned_in
 from kernelmatch.workers.crew import Crew
 from kernelmatch.workers.worker import Worker
@@ -80,3 +81,27 @@ def time_command(
         if name.backend == BASELINE and samples[0] > _SLOW_NUMPY_SECONDS:
             break
     return CommandRecord(name, record.id, samples[0], samples[-1], all_calls)
+
+
+@machine_alone()
+def time_calls(
+    crew: Crew, selection: Selection, run: RunRecord, workload: Prepared, name: ImplementationId
+) -> CallRecord:
+    """As `time_command`, for the call of `km.apply` that a verdict would end with."""
+    record = workload.record
+    functions = {function.name: function for function in functions_in(selection, record)}
+    row = [functions.get(stage, stage) for stage in record.operation.split(JOIN)]
+    options = {"implementation": name.short, "device": selection.device, "nodata": selection.nodata}
+    if functions and selection.tolerance:
+        options |= vars(selection.tolerance)
+    keywords = {key: value for key, value in options.items() if value is not None}
+    keywords |= settings_for(selection, workload)
+    tuned = {"from_run": run} if run.searches or selection.sources.tuned else {}
+    worker: Worker[RepeatedCalls] = crew.spawn(limiting_variables(selection.threads))
+    try:
+        worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
+        worker.build(RepeatedCalls)
+        given = row, selection.sources, selection.inputs, keywords | tuned
+        return CallRecord(name, record.id, *worker.call(RepeatedCalls.measure, *given))
+    finally:
+        worker.stop()

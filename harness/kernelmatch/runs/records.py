@@ -301,6 +301,17 @@ class CommandRecord:
 
 
 @dataclass(frozen=True)
+class CallRecord:
+    """`km.apply` with one implementation on a workload's inputs, in a fresh process."""
+
+    implementation: ImplementationId
+    workload: WorkloadId
+    first_s: float
+    later_s: float
+    """The median of the calls after the first."""
+
+
+@dataclass(frozen=True)
 class SearchRecord:
     """The tuning of one implementation on one workload. Each configuration tried is a case."""
 
@@ -335,6 +346,7 @@ class RunRecord:
     """Small PNG previews in base64, by a hash of their content."""
     searches: list[SearchRecord] = field(default_factory=list)
     commands: list[CommandRecord] = field(default_factory=list)
+    calls: list[CallRecord] = field(default_factory=list)
 
     @property
     def chosen_cases(self) -> list[Case]:

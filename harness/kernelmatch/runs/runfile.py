@@ -78,6 +78,7 @@ def _check_consistent(run: RunRecord) -> None:
         timings += [*case.timings.values(), *(stage.timing for stage in case.stages)]
     timings += [job.reading for job in run.jobs]
     timings += [Timing((command.first_s, command.again_s)) for command in run.commands]
+    timings += [Timing((call.first_s, call.later_s)) for call in run.calls]
     timings += [search.timing for search in run.searches if search.timing]
     spaces = {each.id: each.space for each in run.implementations}
     if not all(spaces.get(s.implementation) and s.workload in workloads for s in run.searches):
