@@ -12,14 +12,15 @@ from kernelmatch.adopting.study import FunctionStudy, Values
 from kernelmatch.adopting.ties import Ties, possible_ties
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.text import listed
-from kernelmatch.model.definitions import Operation
+from kernelmatch.model.definitions import Inputs, Operation
 from kernelmatch.model.form import Spec
 from kernelmatch.model.layout import IMAGE, ArrayLayout, Layout
 from kernelmatch.model.sizes import Size
 from kernelmatch.model.tolerance import Tolerance
 from kernelmatch.operations.evaluate import evaluate, generate, parameters_for
-from kernelmatch.operations.idleness import refuse_vacuous_tolerance
+from kernelmatch.operations.idleness import LooseToleranceError, refuse_vacuous_tolerance
 from kernelmatch.operations.probes import probes_for
+from kernelmatch.operations.problem import solve
 
 _SECONDS_FOR_A_SMALL_CALL = 1.0
 _LEAST_PATIENCE = 0.1
@@ -29,6 +30,7 @@ _LONG_LINE = 4099
 """As long as the ordinary probe. A few dozen samples leave most bins of a histogram empty."""
 _SLOW_SECONDS = 0.5
 """Of one call. Other values would cost as many more calls as the measured tolerance does."""
+_UNSTEADY = "is too slow or too unsteady on small inputs to be probed"
 
 
 def study_function(
@@ -41,16 +43,22 @@ def study_function(
     first = FunctionStudy(
         name, arguments, behaviour, choices[0], "same", is_resizable=False, tolerance=tolerance
     )
-    resizable = None
+    if tolerance:
+        # On the examples themselves, since a function that gets no probes has no other check.
+        operation, examples = first.operation(function), Inputs((*arguments.arrays.values(),))
+        refuse_vacuous_tolerance(operation, solve(operation, "its inputs", examples))
+    resizable, why = None, _UNSTEADY
     with suppress(TooSlowError):
         for study in _resizable(first, function, choices):
             resizable = resizable or study
-            if has_sound_probes(study.operation(function)):
+            fault = _fault_of_probes(study.operation(function))
+            if fault is None:
                 return study, notes + _on_lengths(study)
+            if tolerance and isinstance(fault, LooseToleranceError):
+                why = "has too loose an atol or rtol to be probed on small inputs"
     if resizable:
         study = resizable
         notes += _on_lengths(study)
-        why = "is too slow or too unsteady on small inputs to be probed"
     else:
         study = _with_other_values(first, function)
         why = "accepts no other size that was made from its examples"
@@ -72,13 +80,20 @@ def study_one_call(
 
 
 def has_sound_probes(operation: Operation) -> bool:
+    """Raises TooSlowError."""
+    return _fault_of_probes(operation) is None
+
+
+def _fault_of_probes(operation: Operation) -> Exception | None:
     """Makes all that a worker will. Raises TooSlowError."""
-    with giving_up_after(_SECONDS_FOR_PROBES), suppress(Exception):
-        probes = probes_for(operation)
-        refuse_vacuous_tolerance(operation, probes.ordinary)
-        _ = probes.shapes, probes.variations, probes.other_parameters
-        return True
-    return False
+    try:
+        with giving_up_after(_SECONDS_FOR_PROBES):
+            probes = probes_for(operation)
+            refuse_vacuous_tolerance(operation, probes.ordinary)
+            _ = probes.shapes, probes.variations, probes.other_parameters
+    except Exception as error:
+        return error
+    return None
 
 
 def accepts_other_sizes(study: FunctionStudy, operation: Operation) -> bool:

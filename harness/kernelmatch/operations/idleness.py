@@ -8,10 +8,14 @@ import numpy as np
 from kernelmatch.base.arrays import Array
 from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.model.definitions import Operation
-from kernelmatch.operations.compare import Expectation, would_pass
+from kernelmatch.operations.compare import Expectation, widened, would_pass
 from kernelmatch.operations.problem import Problem, describe_tolerance
 
 _MANY_RESTLESS, _FEW_RESTLESS = 0.01, 10
+
+
+class LooseToleranceError(KernelmatchError):
+    """A kernel that does nothing would pass."""
 
 
 def _idle_results(problem: Problem, wanted: Array) -> Iterator[tuple[str, Array]]:
@@ -34,7 +38,15 @@ def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
     fix = "tighten it, or generate inputs whose results are larger"
     if operation.is_measured:
         fix = "rounding decides the result, so use calmer inputs or state a tolerance"
-    raise KernelmatchError(
+    elif not operation.links:
+        without_atol = dataclasses.replace(problem.expectations[place], atol=0.0)
+        if not _idle_pass(operation, problem, without_atol):
+            wanted = without_atol.wanted
+            largest = np.abs(widened(wanted[_valid(operation, wanted)])).max()
+            fix = f"lower atol, since the result is at most {largest:.2g} in size"
+        elif operation.rtol:
+            fix = "lower rtol, or use inputs that the operation changes more"
+    raise LooseToleranceError(
         f"the tolerance of {operation.name} ({describe_tolerance(operation, problem)}) is so loose "
         f"that {found[place]} would pass{where} on {problem.label}; {fix}"
     )
@@ -43,8 +55,7 @@ def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
 def _idle_pass(operation: Operation, problem: Problem, expectation: Expectation) -> str | None:
     """What passes without being the answer."""
     wanted = expectation.wanted
-    # NaN at a border would fail any tolerance, and hide that the numbers go unchecked.
-    valid = np.isfinite(wanted) & (operation.nodata is None or wanted != operation.nodata)
+    valid = _valid(operation, wanted)
     stated = dataclasses.replace(expectation, nodata=None)
     exact = Expectation(wanted, flushed=expectation.flushed)
     for description, result in _idle_results(problem, wanted):
@@ -52,6 +63,12 @@ def _idle_pass(operation: Operation, problem: Problem, expectation: Expectation)
         if would_pass(numbers, stated) and not would_pass(numbers, exact):
             return description
     return None
+
+
+def _valid(operation: Operation, wanted: Array) -> Array:
+    """NaN at a border would fail any tolerance, and hide that the numbers go unchecked."""
+    is_data = operation.nodata is None or wanted != operation.nodata
+    return np.asarray(np.isfinite(wanted) & is_data)
 
 
 def _all_zeros_pass(problem: Problem) -> bool:
@@ -66,10 +83,13 @@ def cautions_about(problem: Problem) -> Iterator[str]:
     for spec, expectation in zip(problem.form.results, problem.expectations, strict=True):
         subject = f"the result {spec.name}" if several else "the result"
         idle = _idle_results(problem, expectation.wanted)
-        if same := next((what for what, result in idle if would_pass(result, expectation)), None):
+        if passing := next((pair for pair in idle if would_pass(pair[1], expectation)), None):
+            description, result = passing
+            is_equal = would_pass(result, Expectation(expectation.wanted))
+            relation = "equals" if is_equal else "is within the tolerance of"
             yield (
-                f"On this data {subject} equals {same}, so it cannot tell a kernel from one that "
-                "does nothing. Use inputs that the operation changes."
+                f"On this data {subject} {relation} {description}, so it cannot tell a kernel "
+                "from one that does nothing. Use inputs that the operation changes."
             )
         others = expectation.alternatives
         if others and others.places.size > max(
