@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import kernelmatch as km
+from kernelmatch.operations.idleness import cautions_about
 from kernelmatch.operations.problem import solve
 
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
@@ -76,6 +78,71 @@ def test_another_librarys_rounding_passes_and_lost_precision_does_not(case):
         assert not problem.accepts([function(np, *map(in_single, arrays)).astype(wanted.dtype)])
     assert not problem.accepts([in_single(wanted).astype(wanted.dtype)])
     assert not problem.accepts([wanted * (1 + 1e-8 if case == "1 - cos" else 1 + 1e-11)])
+
+
+def copied_into_zeros(x):
+    copy = np.zeros(x.shape)
+    copy[:] = x
+    return copy
+
+
+def imported_inside(x):
+    from numpy import ascontiguousarray
+
+    return ascontiguousarray(x, "float64")
+
+
+CASTS = {
+    "asarray": lambda x: np.asarray(x, dtype=float),
+    "array": lambda x: np.array(x, np.float64),
+    "astype": lambda x: x.astype(np.float64),
+    "astype after where": lambda x: np.where(x > 0, x, 0).astype("f8"),
+    "zeros": copied_into_zeros,
+    "imported inside": imported_inside,
+}
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u2"])
+@pytest.mark.parametrize("cast", CASTS.values(), ids=CASTS)
+def test_a_cast_to_float64_does_not_hide_the_rounding_after_it(cast, dtype):
+    def slope(library, x):
+        x = cast(x) / 1000
+        return (library.tanh(x + 1e-10) - library.tanh(x)) / 1e-10
+
+    x = np.random.default_rng(0).uniform(1, 1000, 5000).astype(dtype)
+    problem = problem_of(lambda x: slope(np, x), x)
+    exact = np.cosh(x.astype(float) / 1000) ** -2
+    assert problem.accepts([slope(OtherLibrary(), x)]) and problem.accepts([exact])
+    assert not problem.accepts([exact * 1.0001])
+    assert not list(cautions_about(problem))
+
+
+def test_an_updated_input_gets_the_same_allowance():
+    @km.operation(inputs=lambda shape, rng: rng.random(shape), tolerance="measured", updates=("x",))
+    def versine(x):
+        x[...] = 1 - np.cos(x.astype(float))
+
+    x = np.random.default_rng(0).uniform(0, 1e-5, 5000)
+    problem = solve(versine, "", km.Inputs((x,)))
+    exact = 2 * np.sin(x / 2) ** 2
+    assert problem.accepts([exact]) and not problem.accepts([exact * 1.001])
+
+
+def test_deliberate_rounding_after_a_cast_is_still_required():
+    x = np.random.default_rng(0).random(5000)
+    assert not problem_of(lambda x: np.round(np.asarray(x, float), 9), x).accepts([x])
+
+
+@pytest.mark.parametrize(
+    "cdf",
+    [special.ndtr, lambda x: special.erfc(-x / 2**0.5) / 2, lambda x: stats.norm.cdf(x)],
+    ids=["ndtr", "erfc", "norm"],
+)
+def test_scipys_functions_do_not_hide_the_rounding_around_them(cdf):
+    x = np.random.default_rng(0).uniform(-2, 2, 5000)
+    problem = problem_of(lambda x: (cdf(x + 1e-9) - cdf(x)) / 1e-9, x)
+    density = stats.norm.pdf(x)
+    assert problem.accepts([density]) and not problem.accepts([density * 1.0001])
 
 
 def test_a_slightly_wrong_constant_fails_where_results_cancel():

@@ -15,6 +15,7 @@ from kernelmatch.model.form import Form
 from kernelmatch.model.layout import Layout
 from kernelmatch.operations.compare import Expectation, Mismatch, excused, find_mismatch, would_pass
 from kernelmatch.operations.evaluate import Solution, call_with, evaluate, parameters_for
+from kernelmatch.operations.long_double import in_long_double, staying_long
 from kernelmatch.operations.sensitivity import measured
 from kernelmatch.operations.subnormals import flushed, has_subnormals
 
@@ -116,11 +117,16 @@ def solve_with(
     def compute(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
         return _in_bands(operation, arrays, parameters, bands).results
 
+    def compute_long(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
+        long_arrays = [*map(staying_long, arrays)]
+        results = _in_bands(in_long_double(operation), long_arrays, parameters, bands).results
+        return tuple(map(np.asarray, results))  # An updated input would still refuse to be rounded.
+
     form, wanted = _in_bands(operation, arrays, parameters, bands)
     if operation.expectations:
         expectations = operation.expectations(arrays, parameters, bands)
     elif operation.is_measured:
-        expectations = measured(compute, arrays, parameters, wanted)
+        expectations = measured(compute, compute_long, arrays, parameters, wanted)
     else:
         with np.errstate(all="ignore"):
             atol = operation.atol

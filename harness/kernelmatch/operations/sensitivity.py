@@ -41,6 +41,7 @@ _OWN_ERRORS = 8
 _FEW_TERMS = 100
 _PIECE = 1 << 17
 _STEPPED_PAIRS = 2
+_DOUBLES = (np.float64, np.complex128)
 _PLAUSIBLE_ERROR = 1e-3
 """Of a typical result. More than this comes from thresholds, and not from rounding alone."""
 
@@ -61,17 +62,24 @@ class _Reruns(NamedTuple):
 
 
 def measured(
-    compute: Compute, arrays: Sequence[Array], parameters: Mapping[str, Any], wanted: Results
+    compute: Compute,
+    compute_long: Compute,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    wanted: Results,
 ) -> list[Expectation]:
+    """`compute_long` is as `compute`, but does not round long doubles to float64 on the way."""
     floats: list[np.dtype[Any]] = [
         each.dtype for each in (*arrays, *wanted) if each.dtype.kind in "fc"
     ]
     precision = min([*floats, np.dtype(float)], key=lambda each: np.finfo(each).nmant)
     nudge = min(_NUDGE_EPSILONS * float(np.finfo(precision).eps), _LARGEST_NUDGE)
 
-    def attempt(inputs: Sequence[Array], values: Mapping[str, Any]) -> Results | None:
+    def attempt(
+        inputs: Sequence[Array], values: Mapping[str, Any], run: Compute = compute
+    ) -> Results | None:
         with suppress(Exception):  # These are no valid inputs, so they tell nothing.
-            results = compute(inputs, values)
+            results = run(inputs, values)
             if [each.shape for each in results] == [each.shape for each in wanted]:
                 return results
         return None
@@ -98,12 +106,20 @@ def measured(
         for place, result in enumerate(wanted)
     ]
     del jolted
-    is_double = precision.type in (np.float64, np.complex128)
+    is_double = precision.type in _DOUBLES
+    # Narrower inputs may be cast to float64 before the arithmetic that cancels.
+    gives_doubles = any(result.dtype.type in _DOUBLES for result in wanted)
     precise = None
-    if not is_double:
-        precise = attempt(wide, parameters) if (wide := _widened(arrays, np.float64)) else None
-    elif _can_afford_long_double(wanted, terms) and (wide := _widened(arrays, np.longdouble)):
-        precise = _if_plausible(attempt(wide, parameters), wanted)
+    if (
+        gives_doubles
+        and _can_afford_long_double(wanted, terms)
+        and (wide := _widened(arrays, np.longdouble))
+    ):
+        # A reference that checks the types of its arrays may refuse the stand-ins.
+        precise = attempt(wide, parameters, compute_long) or attempt(wide, parameters)
+        precise = _if_plausible(precise, wanted)
+    if not (precise or is_double) and (wide := _widened(arrays, np.float64)):
+        precise = attempt(wide, parameters)
     wide = None
     nudged = moved_by(nudge)
     has_floats = any(result.dtype.kind in "fc" for result in wanted)
