@@ -31,7 +31,10 @@ from typing import Any
 
 import numpy as np
 
-_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
+_PLAIN = (
+    *(type(None), type(...), type(NotImplemented)),
+    *(bool, int, float, complex, str, bytes, range, slice),
+)
 _MEMOISED = type(cache(len))
 _ALWAYS_LIBRARIES = {"kernelmatch", "numba", "numpy"}
 _INSTALLED = {"site-packages", "dist-packages"}
