@@ -39,6 +39,7 @@ def torch():
     torch.set_float32_matmul_precision("highest")
     for switch in torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul:
         switch.fp32_precision = "none"
+    torch.backends.cudnn.allow_tf32 = True  # PyTorch's default, which later tests start from.
 
 
 def test_jax_keeps_float64_while_the_caller_has_it_off():
