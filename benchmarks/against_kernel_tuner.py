@@ -115,7 +115,7 @@ def cold_seconds(*command: str) -> float:
 def careful_times() -> dict[str, float]:
     """The median of 300 samples of each configuration, taken in turns, with the cache cold."""
     from kernelmatch.backends import open_backend
-    from kernelmatch.bench.samplers import device_sampler
+    from kernelmatch.measuring.samplers import device_sampler
 
     backend = open_backend("cupy", None)
     x = backend.to_device(noise((SIDE, SIDE), np.random.default_rng(0)))

@@ -22,8 +22,8 @@ def run_nvbench(report: str) -> None:
     import cupy
     from cuda import bench
 
-    from kernelmatch.model.identity import ImplementationId
-    from kernelmatch.model.sources import Sources
+    from kernelmatch.core.identity import ImplementationId
+    from kernelmatch.core.plugin_sources import Sources
     from kernelmatch.plugins.catalog import load_catalog
 
     build = load_catalog(Sources()).implementations[ImplementationId("log10", "cupy", "plain")]

@@ -20,8 +20,8 @@ import numpy as np
 import psutil
 from astropy.io import fits
 
-from kernelmatch.base.machine import core_count, cpu_name
-from kernelmatch.base.units import format_bytes
+from kernelmatch.core.machine import core_count, cpu_name
+from kernelmatch.core.units import format_bytes
 
 # float32 like ours, since its default of float64 would double its work.
 CCDPROC = """

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 import kernelmatch as km
-from kernelmatch.base.units import format_seconds, three_figures
+from kernelmatch.core.units import format_seconds, three_figures
 
 LIBRARIES = ["pycuda", "pyopencl", "cupy", "numba-cuda"]
 # Microseconds in the `kernel` scope: for the best library on the natural dataset, and for each.

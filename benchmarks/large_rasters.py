@@ -17,8 +17,8 @@ import numpy as np
 import rasterio
 from apply_limits import Usage, judge, measure
 
-from kernelmatch.base.machine import core_count, cpu_name
-from kernelmatch.base.units import format_bytes
+from kernelmatch.core.machine import core_count, cpu_name
+from kernelmatch.core.units import format_bytes
 
 TILE = 512
 NODATA = -9999

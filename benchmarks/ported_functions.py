@@ -21,7 +21,7 @@ import pandas as pd
 
 import kernelmatch as km
 from kernelmatch.backends import cold_caches
-from kernelmatch.base.units import format_seconds
+from kernelmatch.core.units import format_seconds
 
 FILE = Path(__file__).resolve().with_name("numpy_functions.py")
 FUNCTIONS = ["ndvi", "stretch", "haversine", "laplacian", "mean3x3", "threshold", "rms"]

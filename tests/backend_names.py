@@ -6,8 +6,8 @@ import pytest
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.cuda_base import CudaBackend
 from kernelmatch.backends.pyopencl_backend import UNKNOWN_CPU
-from kernelmatch.base.errors import UnavailableError
-from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.core.errors import UnavailableError
+from kernelmatch.core.libraries import BACKENDS
 
 HOST_BACKENDS = tuple(name for name, each in BACKENDS.items() if each.is_host)
 CUDA_BACKENDS = tuple(name for name in BACKENDS if issubclass(backend_class(name), CudaBackend))

@@ -11,9 +11,9 @@ from backend_names import opened
 from real_command import first_on_path
 
 import kernelmatch
-from kernelmatch.base.machine import core_count
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.sources import Sources
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.machine import core_count
+from kernelmatch.core.plugin_sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.loader import bundled_root
 
@@ -22,7 +22,7 @@ from kernelmatch.plugins.loader import bundled_root
 LONGEST_FILES = [
     "backend_contract", "running_functions", "gate_imports", "opencl_under_oclgrind",
     "cuda_compiles", "ports_verify", "functions_in_chains", "on_dask", "any_shape", "main_job",
-    "diagnosis", "varying", "faulty_kernels", "taking", "stacks", "stack_clipped", "plugins",
+    "diagnosis", "varying", "faulty_kernels", "numpy_adapter", "stacks", "stack_clipped", "plugins",
     "chain_runs", "ports_match_numpy", "gate_command", "tuning", "declared_spaces",
     "pytest_benchmark", "apply_processes", "process_faults", "released_commands", "apply_cache",
     "neighbours", "chain_results", "page_in_browser", "charts",

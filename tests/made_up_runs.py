@@ -14,8 +14,8 @@ import random
 from backend_names import BUILT_IN_BACKENDS, CUDA_BACKENDS
 from PIL import Image
 
-from kernelmatch.model.sizes import read_size
-from kernelmatch.runs import records
+from kernelmatch.core.sizes import read_size
+from kernelmatch.results import records
 
 GPU = "Made-up GPU 80GB"
 CPU = "Made-up Processor 8468"

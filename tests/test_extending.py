@@ -40,9 +40,11 @@ def test_a_backend_is_a_file_and_a_line_and_a_scope_is_a_row_and_a_sampler(tmp_p
     for folder in ("implementations", "datasets"):
         (tmp_path / folder).mkdir()
     (copy / "backends/abacus_backend.py").write_text(BACKEND)
-    add_line(copy / "model/libraries.py", "BACKENDS = {", '"abacus": Library("#123456", True),')
-    add_line(copy / "model/scopes.py", "_ROWS = (", 'Scope("idle", "at rest"),')
-    add_line(copy / "bench/samplers.py", "Sampler]] = {", '"idle": lambda r, k: _on_host(r, int),')
+    add_line(copy / "core/libraries.py", "BACKENDS = {", '"abacus": Library("#123456", True),')
+    add_line(copy / "core/scopes.py", "_ROWS = (", 'Scope("idle", "at rest"),')
+    add_line(
+        copy / "measuring/samplers.py", "Sampler]] = {", '"idle": lambda r, k: _on_host(r, int),'
+    )
     options = "--plugin", write_plugin(tmp_path, RIVAL), "--scope=idle", "--scope=kernel"
     env = {"PYTHONPATH": first_on_path(copy.parent)}
     done = kernelmatch("run", *options, "--out=run.json", cwd=tmp_path, env=env)

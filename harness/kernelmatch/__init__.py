@@ -6,17 +6,17 @@ The names in `__all__` are the public interface. Submodules are internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from kernelmatch.base import __version__ as __version__
-from kernelmatch.base.errors import KernelmatchError, Unsupported
-from kernelmatch.base.forks import watch_forks
+from kernelmatch.core import __version__ as __version__
+from kernelmatch.core.errors import KernelmatchError, Unsupported
+from kernelmatch.core.forks import watch_forks
 
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.arrays import apply
     from kernelmatch.backends.cupy_compiling import cupy_module
-    from kernelmatch.model.chain import chain
-    from kernelmatch.model.declaring import dataset, implementation, operation
-    from kernelmatch.model.definitions import Device, FileInfo, Inputs, Kernel
+    from kernelmatch.core.chain import chain
+    from kernelmatch.core.decorators import dataset, implementation, operation
+    from kernelmatch.core.definitions import Device, FileInfo, Inputs, Kernel
 
 __all__ = [
     "Device",
@@ -44,16 +44,16 @@ watch_forks()
 _HOMES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.arrays",
-    "chain": "model.chain",
+    "chain": "core.chain",
     "cupy_module": "backends.cupy_compiling",
-    **dict.fromkeys(("dataset", "implementation", "operation"), "model.declaring"),
+    **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'kernelmatch' has no attribute {name!r}")
-    return getattr(import_module(f"kernelmatch.{_HOMES.get(name, 'model.definitions')}"), name)
+    return getattr(import_module(f"kernelmatch.{_HOMES.get(name, 'core.definitions')}"), name)
 
 
 def __dir__() -> list[str]:

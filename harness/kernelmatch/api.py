@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
-from kernelmatch.base.notebook import Shown, progress_in_notebook, show_as_picture
 from kernelmatch.cluster.spreading import spread
-from kernelmatch.model.definitions import Definition
-from kernelmatch.running.runner import execute
-from kernelmatch.runs import runfile
-from kernelmatch.runs.records import RunRecord
-from kernelmatch.runs.rows import to_frame
-from kernelmatch.tuning import tuner
+from kernelmatch.core.definitions import Definition
+from kernelmatch.core.notebook import Shown, progress_in_notebook, show_as_picture
+from kernelmatch.measuring.runner import execute
+from kernelmatch.measuring.tuning import tuner
+from kernelmatch.results import runfile
+from kernelmatch.results.records import RunRecord
+from kernelmatch.results.rows import to_frame
 from kernelmatch.workloads.options import Options, PathLike, select
 
 if TYPE_CHECKING:

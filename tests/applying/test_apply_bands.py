@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import kernelmatch as km
 from kernelmatch.applying import reading
 from kernelmatch.cli import display
+from kernelmatch.core.selection import Selection
 from kernelmatch.formats import source
-from kernelmatch.model.selection import Selection
 from kernelmatch.workloads.inputs import read_inputs
 from kernelmatch.workloads.plan import make_plan
 

@@ -18,10 +18,10 @@ import kernelmatch as km
 from kernelmatch.applying import verified as verifying
 from kernelmatch.applying.pass_key import pass_key
 from kernelmatch.backends.numba_key import NumbaFingerprint, key_for
-from kernelmatch.base import cache
-from kernelmatch.base.fingerprint import OpaqueError
-from kernelmatch.operations.layout import specialised
+from kernelmatch.core import cache
+from kernelmatch.core.fingerprint import OpaqueError
 from kernelmatch.plugins.loader import load_path
+from kernelmatch.verification.shape_inference import specialised
 
 
 @pytest.fixture(autouse=True)
@@ -97,8 +97,8 @@ class Project:
             return screen(*arguments)
 
         monkeypatch.setattr(verifying, "screen", counted)
-        monkeypatch.setattr("kernelmatch.bench.verifier._MANY_CALLS", 2)
-        monkeypatch.setattr("kernelmatch.bench.verifier._GRACE_SECONDS", 0)
+        monkeypatch.setattr("kernelmatch.verification.verifier._MANY_CALLS", 2)
+        monkeypatch.setattr("kernelmatch.verification.verifier._GRACE_SECONDS", 0)
 
     def load(self):
         return load_path(self.file)

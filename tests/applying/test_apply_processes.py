@@ -18,7 +18,7 @@ from real_command import COMMAND, DOUBLE, kernelmatch, write_plugin
 import kernelmatch as km
 from kernelmatch.applying.choice import InheritedBackendError, Wish, choose
 from kernelmatch.backends.cuda_driver import CudaError
-from kernelmatch.base import forks, workdir
+from kernelmatch.core import forks, workdir
 
 X = np.ones((51, 53), np.float32)
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and fork")
@@ -28,7 +28,7 @@ def on_the_input(statement):
     """An implementation that is well behaved on the small cases."""
     return f"""
 import ctypes, itertools, os, pathlib, tempfile
-from kernelmatch.base.atomic import scratch_prefix
+from kernelmatch.core.atomic import scratch_prefix
 
 @km.implementation("double", backend="numpy")
 def mine(device):

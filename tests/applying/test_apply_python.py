@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 import kernelmatch as km
 from kernelmatch.applying import choice
-from kernelmatch.base.errors import UnavailableError
 from kernelmatch.cli.main import app
-from kernelmatch.runs import records
-from kernelmatch.runs.runfile import save
+from kernelmatch.core.errors import UnavailableError
+from kernelmatch.results import records
+from kernelmatch.results.runfile import save
 
 WINDOW = np.array([[50, 45, 50], [30, 30, 30], [8, 10, 10]])
 PLUGIN = """

@@ -5,9 +5,10 @@ import pytest
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.base.parallel import ahead, behind
-from kernelmatch.base.recycling import recycled
-from kernelmatch.bench import conveyor, transfers
+from kernelmatch.core.array_reuse import recycled
+from kernelmatch.core.parallel import ahead, behind
+from kernelmatch.verification.transfers import pipeline as conveyor
+from kernelmatch.verification.transfers import staged as transfers
 
 LIBRARIES = ["pyopencl", "pycuda", "cupy", "numba-cuda"]
 RNG = np.random.default_rng(0)
@@ -141,7 +142,7 @@ def test_a_tensor_on_the_card_gets_a_tensor_back():
 
 
 def test_many_threads_copy_each_byte_once():
-    from kernelmatch.bench.copiers import copiers
+    from kernelmatch.verification.transfers.copy_threads import copiers
 
     sources = [RNG.integers(0, 256, n, np.uint8) for n in (1, 3_000_001, *[5000] * 1500)]
     for _ in range(3):

@@ -11,7 +11,7 @@ from command_line import apply
 
 import kernelmatch as km
 from kernelmatch.applying import reading
-from kernelmatch.base.atomic import atomic_path
+from kernelmatch.core.atomic import atomic_path
 
 resource = pytest.importorskip("resource")
 rasterio = pytest.importorskip("rasterio")

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from local_cluster import until
 
-from kernelmatch.base import turns
-from kernelmatch.cluster import luggage
+from kernelmatch.cluster import job_bundle as luggage
 from kernelmatch.cluster.shares import Pile
+from kernelmatch.core import host_lock as turns
+from kernelmatch.core.identity import Share
 from kernelmatch.formats.locate import open_sources
-from kernelmatch.model.identity import Share
-from kernelmatch.running import runner
+from kernelmatch.measuring import runner
 from kernelmatch.workloads.options import select
 
 
@@ -142,7 +142,7 @@ NEIGHBOUR = """
 import sys
 from pathlib import Path
 from types import SimpleNamespace
-from kernelmatch.base.turns import machine_alone, sharing_machine
+from kernelmatch.core.host_lock import machine_alone, sharing_machine
 
 name, card = sys.argv[1:]
 Path(f"{name}.began").touch()

@@ -12,10 +12,10 @@ from backend_names import opened
 from real_command import kernelmatch
 
 import kernelmatch as km
-from kernelmatch.adopting.arguments import bind_examples
-from kernelmatch.adopting.ports import ports_of, with_reach
-from kernelmatch.adopting.trying import study_function
-from kernelmatch.model.functions import placed, stages_in
+from kernelmatch.core.plain_functions import placed, stages_in
+from kernelmatch.functions.arguments import bind_examples
+from kernelmatch.functions.ports import ports_of, with_reach
+from kernelmatch.functions.trying import study_function
 
 MINE = """
 import numpy as np
@@ -190,7 +190,7 @@ def test_a_function_has_a_job_with_the_inputs_that_apply_takes(folder):
 
 TIMED = """
 import numpy as np
-from kernelmatch.bench.clocks import HostSampler
+from kernelmatch.measuring.clocks import HostSampler
 
 def stated_time(sampler):
     sampler._action()

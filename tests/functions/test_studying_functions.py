@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from kernelmatch import KernelmatchError
-from kernelmatch.adopting.arguments import bind_examples
-from kernelmatch.adopting.excerpt import excerpt_for
-from kernelmatch.adopting.routes import definitions_for
-from kernelmatch.adopting.trying import study_function
 from kernelmatch.backends import open_backend
-from kernelmatch.bench.buffers import Compiled
-from kernelmatch.bench.rig import Rig
-from kernelmatch.bench.verifier import Verifier
-from kernelmatch.operations.probes import probes_for
-from kernelmatch.operations.problem import solve
+from kernelmatch.functions.arguments import bind_examples
+from kernelmatch.functions.excerpt import excerpt_for
+from kernelmatch.functions.routes import definitions_for
+from kernelmatch.functions.trying import study_function
+from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.probes import probes_for
+from kernelmatch.verification.problem import solve
+from kernelmatch.verification.verifier import Verifier
 
 X = np.random.default_rng(0).random((20, 30))
 

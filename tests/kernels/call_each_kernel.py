@@ -16,14 +16,14 @@ from functools import cache
 from kernel_catalog import shipped
 
 from kernelmatch.backends import open_backend
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.units import format_size
-from kernelmatch.bench.buffers import Buffers, Compiled
-from kernelmatch.model.sources import Sources
-from kernelmatch.operations.evaluate import generate
-from kernelmatch.operations.probes import probes_for
-from kernelmatch.operations.problem import solve_probe
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.verification.buffers import Buffers, Compiled
+from kernelmatch.verification.evaluate import generate
+from kernelmatch.verification.probes import probes_for
+from kernelmatch.verification.problem import solve_probe
 
 CUDA_BACKENDS = ("pycuda", "cupy", "numba-cuda")
 SHAPES = ((1, 1), (7, 5), (1, 263), (263, 1), (61, 67))

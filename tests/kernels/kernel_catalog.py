@@ -10,7 +10,7 @@ from functools import cache
 import pytest
 
 from kernelmatch.cli.new import new
-from kernelmatch.model.sources import Sources
+from kernelmatch.core.plugin_sources import Sources
 from kernelmatch.plugins.catalog import load_catalog
 
 # Kept until exit, because Numba reads a kernel's source file.

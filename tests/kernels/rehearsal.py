@@ -18,7 +18,7 @@ try:
 except (ImportError, RuntimeError) as error:
     need(False, f"compiling CUDA kernels needs the cuda12 or cuda13 extra ({error})")
 
-from kernelmatch.operations.probes import probes_for
+from kernelmatch.verification.probes import probes_for
 
 __all__ = ["FAKES", "H100", "SMALL_CARD", "KernelError", "rehearse"]
 

@@ -8,7 +8,7 @@ from backend_names import opened
 from kernel_catalog import last_configuration, shipped
 
 import kernelmatch as km
-from kernelmatch.bench.verifier import screen
+from kernelmatch.verification.verifier import screen
 
 TUNED = {
     str(name): each

@@ -6,12 +6,12 @@ from made_up_runs import case, made_up_run, timing
 from real_command import kernelmatch
 from rich.console import Console
 
-from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli.compare import require_outputs
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.regression.output import print_comparison, to_markdown
 from kernelmatch.regression.stored import compare_runs
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.runs.runfile import save
+from kernelmatch.results.runfile import save
 
 
 def run(name="cupy/plain", *, machine=None, **fields):

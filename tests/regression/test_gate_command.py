@@ -9,14 +9,14 @@ import pytest
 from real_command import kernelmatch
 from timed_plugins import commit, plugin, write
 
-from kernelmatch.base.machine import move_to_core
-from kernelmatch.bench.bench import Bench
-from kernelmatch.lifecycle.stations import Station
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.sources import Sources
+from kernelmatch.core.machine import move_to_core
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.workers.group import Crew
+from kernelmatch.measuring.backend_worker import Bench
+from kernelmatch.measuring.clients import Station
 from kernelmatch.regression import gate
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.workers.crew import Crew
 
 ONE = "costing(1e-3)"
 

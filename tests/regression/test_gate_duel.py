@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 from made_up_runs import case, made_up_run
 
-from kernelmatch.bench.bench import Bench
-from kernelmatch.lifecycle.trial import Trial
-from kernelmatch.model.failure import Failure, WorkerError
-from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.selection import Selection
+from kernelmatch.core.failure import Failure, WorkerError
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.selection import Selection
+from kernelmatch.measuring.backend_worker import Bench
+from kernelmatch.measuring.trial import Trial
 from kernelmatch.regression.duel import Duel
 from kernelmatch.regression.findings import Comparison
 from kernelmatch.regression.output import to_markdown
-from kernelmatch.runs.records import BackendRecord, Timing
+from kernelmatch.results.records import BackendRecord, Timing
 from kernelmatch.workloads.planner import Prepared
 
 NAME = ImplementationId("log10", "numpy", "plain")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from timed_plugins import commit, git, write
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.sources import Sources
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.selection import Selection
 from kernelmatch.regression.thresholds import find_thresholds
 from kernelmatch.regression.versions import find_versions
 
@@ -17,7 +17,7 @@ SETTINGS = """
 threshold = 8
 scopes = { kernel = 1.5 }
 
-[tool.kernelmatch.operations.hsv]
+[tool.kernelmatch.verification.hsv]
 threshold = 3
 scopes = { roundtrip = 20 }
 """

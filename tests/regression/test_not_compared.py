@@ -13,13 +13,13 @@ from kernelmatch.regression.duel import Duel
 from kernelmatch.regression.output import conclusion
 from kernelmatch.regression.stored import compare_runs
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.runs.records import BackendRecord, DeviceRecord
+from kernelmatch.results.records import BackendRecord, DeviceRecord
 
 # The clock reports the seconds that the last call stated, so a time shows its arguments.
 CLOCK = """
 import builtins
 import numpy as np
-from kernelmatch.bench.clocks import HostSampler
+from kernelmatch.measuring.clocks import HostSampler
 
 HostSampler.__call__ = lambda sampler: (sampler._action(), builtins.stated)[1]
 

@@ -10,10 +10,10 @@ from made_up_runs import GPU, case, made_up_run
 from real_command import kernelmatch
 from timed_plugins import plugin, write
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.runs.pytest_benchmark import to_pytest_benchmark
-from kernelmatch.runs.records import Timing
-from kernelmatch.runs.runfile import save
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.results.pytest_benchmark import to_pytest_benchmark
+from kernelmatch.results.records import Timing
+from kernelmatch.results.runfile import save
 
 Stats = pytest.importorskip("pytest_benchmark.stats").Stats
 

@@ -5,7 +5,7 @@ import subprocess
 CLOCK = """
 import numpy as np
 import kernelmatch as km
-from kernelmatch.bench.clocks import HostSampler
+from kernelmatch.measuring.clocks import HostSampler
 
 spent = [0.0]
 

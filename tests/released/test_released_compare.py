@@ -64,8 +64,8 @@ def test_verdicts_without_times(compare):
 def test_thresholds_come_from_pyproject_unless_given(compare, tmp_path):
     (tmp_path / "pyproject.toml").write_text(
         "[tool.kernelmatch]\nthreshold = 8\nscopes = { kernel = 2 }\n"
-        "[tool.kernelmatch.operations.scale]\nscopes = { roundtrip = 15 }\n"
-        "[tool.kernelmatch.operations.log10]\nthreshold = 3\n"
+        "[tool.kernelmatch.verification.scale]\nscopes = { roundtrip = 15 }\n"
+        "[tool.kernelmatch.verification.log10]\nthreshold = 3\n"
     )
     result, cases = compare(ONE_SIZE, read_json(ONE_SIZE))
     assert result == (0, "passed")

@@ -4,8 +4,8 @@ import dataclasses
 
 from made_up_runs import case, made_up_run, modelled_run, picture, timing
 
-from kernelmatch.model.scopes import SCOPES
-from kernelmatch.runs.records import SourceFile
+from kernelmatch.core.scopes import SCOPES
+from kernelmatch.results.records import SourceFile
 
 SCRIPT = "<script>alert(1)<\\script>"
 CLOSER = "</pre></script><img src=x onerror=alert(2)>"

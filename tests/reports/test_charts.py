@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 from PIL import Image
 
-from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.reports.charts import gallery
 from kernelmatch.reports.machines import machines_of
 

@@ -14,8 +14,8 @@ import kernelmatch as km
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.markdown import summary
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.invocation import Argument, Invocation
-from kernelmatch.runs.runfile import save
+from kernelmatch.results.invocation import Argument, Invocation
+from kernelmatch.results.runfile import save
 
 X = np.random.default_rng(0).random((24, 36), np.float32)
 MINE = """

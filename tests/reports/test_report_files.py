@@ -8,11 +8,11 @@ from made_up_runs import CHAIN, case, chain_run, made_up_run
 from markdown_it import MarkdownIt
 
 import kernelmatch as km
-from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli.report import report
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.reports import build
 from kernelmatch.reports.build import write_report
-from kernelmatch.runs.runfile import save
+from kernelmatch.results.runfile import save
 
 PARTIAL = partial_runs()
 

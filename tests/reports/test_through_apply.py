@@ -12,8 +12,8 @@ from test_next_step import X, paste, run_with, text
 import kernelmatch as km
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.invocation import Argument, Invocation
-from kernelmatch.runs.records import CallRecord, CommandRecord
+from kernelmatch.results.invocation import Argument, Invocation
+from kernelmatch.results.records import CallRecord, CommandRecord
 
 ON_ARRAYS = Invocation((Argument("variable", "f"),), (Argument("variable", "image"),))
 ON_FILES = Invocation(text("mine.py:f"), text("my data.npy"), {"k": Argument("text", "3")})

@@ -7,8 +7,8 @@ import re
 import pytest
 from made_up_runs import GPU, case, made_up_run, timing, with_job
 
-from kernelmatch.base.text import markdown_text
-from kernelmatch.base.units import format_seconds
+from kernelmatch.core.text import markdown_text
+from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.markdown import summary
 from kernelmatch.reports.notebook import as_html, as_text
@@ -16,7 +16,7 @@ from kernelmatch.reports.page.render import render_page
 from kernelmatch.reports.tables import entry_columns
 from kernelmatch.reports.verdict import verdicts_of
 from kernelmatch.reports.wording import times
-from kernelmatch.runs.records import CommandRecord
+from kernelmatch.results.records import CommandRecord
 
 ON_CPU = "numba-cpu/as_is", "numba-cpu/serial", "numba-cpu/ported", "opencv/library"
 ON_GPU = "cupy/as_is", "cupy/ported", "pycuda/ported", "numba-cuda/ported"

@@ -8,8 +8,8 @@ from made_up_runs import CHAIN, GPU, case, chain_run, made_up_run, timing, with_
 
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.records import NOT_TIMED, CommandRecord
-from kernelmatch.runs.runfile import load
+from kernelmatch.results.records import NOT_TIMED, CommandRecord
+from kernelmatch.results.runfile import load
 
 NUMPY = case("numpy/plain", 16e-3)
 NUMBA = case("numba-cpu/plain", 8e-3)

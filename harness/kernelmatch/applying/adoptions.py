@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelmatch.adopting.arguments import Arguments
-from kernelmatch.adopting.finding import Function
-from kernelmatch.adopting.ports import ports_of, with_reach
-from kernelmatch.adopting.routes import definitions_for
-from kernelmatch.adopting.study import FunctionStudy
-from kernelmatch.adopting.trying import study_function, study_one_call
 from kernelmatch.applying.code_key import code_key
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.definitions import Definition, Implementation, Operation
-from kernelmatch.model.functions import PlainFunction
-from kernelmatch.model.libraries import BASELINE
-from kernelmatch.model.tolerance import Tolerance
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Definition, Implementation, Operation
+from kernelmatch.core.libraries import BASELINE
+from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.tolerance import Tolerance
+from kernelmatch.core.workdir import in_plugins_folder
+from kernelmatch.functions.arguments import Arguments
+from kernelmatch.functions.finding import Function
+from kernelmatch.functions.ports import ports_of, with_reach
+from kernelmatch.functions.routes import definitions_for
+from kernelmatch.functions.study import FunctionStudy
+from kernelmatch.functions.trying import study_function, study_one_call
+from kernelmatch.verification.shape_inference import cached_layout
 
 _MOST_KEPT, _LONGEST_KEPT = 16, 256
 

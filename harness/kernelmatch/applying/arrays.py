@@ -14,9 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.adopting.arguments import declared_arguments
-from kernelmatch.adopting.finding import Function
-from kernelmatch.adopting.given import Given
 from kernelmatch.applying.catalogs import Plugin, catalog_with
 from kernelmatch.applying.choice import Choice, InheritedBackendError, Wish, choice_for
 from kernelmatch.applying.engine import Engine
@@ -32,18 +29,21 @@ from kernelmatch.applying.on_device import (
     stand_in,
 )
 from kernelmatch.applying.results import Results
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import count
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.chain import Chain
+from kernelmatch.core.definitions import Definition, Implementation, Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plain_functions import PlainFunction, placed
+from kernelmatch.core.text import count
+from kernelmatch.core.tolerance import stated_tolerance
 from kernelmatch.formats.result import whole
-from kernelmatch.model.chain import Chain
-from kernelmatch.model.definitions import Definition, Implementation, Operation
-from kernelmatch.model.functions import PlainFunction, placed
-from kernelmatch.model.tolerance import stated_tolerance
-from kernelmatch.plugins.carrying import is_plain_function, name_of, row_of
+from kernelmatch.functions.arguments import declared_arguments
+from kernelmatch.functions.finding import Function
+from kernelmatch.functions.given import Given
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.runs.records import RunRecord
-from kernelmatch.runs.tuned import earlier_run, tuned_in
+from kernelmatch.plugins.pickling import is_plain_function, name_of, row_of
+from kernelmatch.results.records import RunRecord
+from kernelmatch.results.tuned import earlier_run, tuned_in
 from kernelmatch.workloads.jobs import Worklist, plan_jobs
 from kernelmatch.workloads.metadata import condensed
 from kernelmatch.workloads.stored import is_path

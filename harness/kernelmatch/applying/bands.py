@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from kernelmatch.base.arrays import Array, Frames, Held
-from kernelmatch.base.atomic import scratch_prefix
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.parallel import map_slices
-from kernelmatch.base.progress import Progress
+from kernelmatch.core.arrays import Array, Frames, Held
+from kernelmatch.core.atomic import scratch_prefix
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parallel import map_slices
+from kernelmatch.core.progress import Progress
 from kernelmatch.formats.convert import as_dtype, as_held, as_plane
 from kernelmatch.formats.raw import RawFrames
 from kernelmatch.formats.source import Source

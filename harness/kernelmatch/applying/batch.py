@@ -11,20 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.adopting.given import Given
 from kernelmatch.applying.choice import Choice, Wish, choice_for
 from kernelmatch.applying.engine import Done, Engine, WithStage
 from kernelmatch.applying.functions import FunctionJob, function_in_file
 from kernelmatch.applying.stream import Stream
 from kernelmatch.applying.target import Target
 from kernelmatch.backends import backend_class
-from kernelmatch.base.parallel import behind
-from kernelmatch.base.progress import Progress
-from kernelmatch.base.workdir import in_plugins_folder, plugins_have_moved
-from kernelmatch.model.functions import PlainFunction
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.sources import Sources
-from kernelmatch.model.tolerance import Tolerance
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.parallel import behind
+from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.tolerance import Tolerance
+from kernelmatch.core.workdir import in_plugins_folder, plugins_have_moved
+from kernelmatch.functions.given import Given
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.workloads.jobs import Worklist, plan_jobs
 from kernelmatch.workloads.metadata import condensed

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kernelmatch.backends import backend_class
-from kernelmatch.base.errors import KernelmatchError, Unsupported
-from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.bench.returned import BadReturnError
-from kernelmatch.bench.verifier import WrongResultError
-from kernelmatch.model.definitions import Implementation, Operation
+from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.core.errors import KernelmatchError, Unsupported
+from kernelmatch.core.tracebacks import describe_error
+from kernelmatch.core.workdir import in_plugins_folder
+from kernelmatch.verification.return_values import BadReturnError
+from kernelmatch.verification.verifier import WrongResultError
 
 ANOTHER = "choose another backend or implementation"
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from kernelmatch.backends.numba_key import NumbaFingerprint
-from kernelmatch.base.fingerprint import OpaqueError
-from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.definitions import Definition, Implementation, function_of
-from kernelmatch.model.sources import Sources
+from kernelmatch.core.definitions import Definition, Implementation, function_of
+from kernelmatch.core.fingerprint import OpaqueError
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.workdir import in_plugins_folder
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.plugins.reloading import load_unless_unchanged
 

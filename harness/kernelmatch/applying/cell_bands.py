@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.cells import Cells
 from kernelmatch.formats.ground import REPROJECT, TOLERATED
-from kernelmatch.model.definitions import Operation
 from kernelmatch.workloads.jobs import Job
 from kernelmatch.workloads.metadata import band_parameters, file_parameter_names
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from kernelmatch.applying.bands import in_bands
 from kernelmatch.applying.blame import asking
-from kernelmatch.base.arrays import Array, Held
-from kernelmatch.base.progress import Progress
+from kernelmatch.core.arrays import Array, Held
+from kernelmatch.core.definitions import Inputs, Operation
+from kernelmatch.core.progress import Progress
 from kernelmatch.formats.source import ALL, Source
-from kernelmatch.model.definitions import Inputs, Operation
-from kernelmatch.operations.chains.stages import run_stages
-from kernelmatch.operations.evaluate import parameters_for
-from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.reach import window_for, within
+from kernelmatch.verification.chain_stages import run_stages
+from kernelmatch.verification.evaluate import parameters_for
+from kernelmatch.verification.halo import window_for, within
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.jobs import Job
 

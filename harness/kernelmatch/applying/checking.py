@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.adopting.routes import PORTED
 from kernelmatch.applying.blame import asking, blaming
 from kernelmatch.applying.value_ranges import ValueRange, range_of
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base import cache
-from kernelmatch.base.arrays import Array, Held
-from kernelmatch.bench.buffers import Compiled
-from kernelmatch.bench.faults import wrong_values
-from kernelmatch.bench.returned import checked_returns
-from kernelmatch.model.definitions import Implementation, Inputs, Operation
-from kernelmatch.model.form import Form
-from kernelmatch.operations.problem import solve
-from kernelmatch.operations.subnormals import has_subnormals
+from kernelmatch.core import cache
+from kernelmatch.core.arrays import Array, Held
+from kernelmatch.core.call_signature import Form
+from kernelmatch.core.definitions import Implementation, Inputs, Operation
+from kernelmatch.functions.routes import PORTED
+from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.diagnosis import wrong_values
+from kernelmatch.verification.problem import solve
+from kernelmatch.verification.return_values import checked_returns
+from kernelmatch.verification.subnormals import has_subnormals
 
 _Shapes = tuple[tuple[int, ...], ...]
 _TUNED = "tuned"

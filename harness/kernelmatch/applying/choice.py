@@ -8,23 +8,23 @@ from dataclasses import dataclass, replace
 
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
-from kernelmatch.base.errors import KernelmatchError, UnavailableError
-from kernelmatch.base.forks import was_imported_before_fork
-from kernelmatch.base.units import format_seconds
-from kernelmatch.model.definitions import Implementation, Operation
-from kernelmatch.model.failure import FAULTS
-from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.libraries import BACKENDS, BASELINE
-from kernelmatch.model.scopes import JOB, ROUNDTRIP, STAGED
-from kernelmatch.model.selection import select_among
-from kernelmatch.model.sizes import Size, elements_in
-from kernelmatch.model.space import configuration_of
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.core.errors import KernelmatchError, UnavailableError
+from kernelmatch.core.failure import FAULTS
+from kernelmatch.core.forks import was_imported_before_fork
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.libraries import BACKENDS, BASELINE
+from kernelmatch.core.scopes import JOB, ROUNDTRIP, STAGED
+from kernelmatch.core.search_space import configuration_of
+from kernelmatch.core.selection import select_among
+from kernelmatch.core.sizes import Size, elements_in
+from kernelmatch.core.units import format_seconds
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.plugins.chains import SERIAL, joined, rank_by_name
-from kernelmatch.runs.records import RunRecord
-from kernelmatch.runs.statistics import summarise
-from kernelmatch.runs.tuned import INTERRUPTED, tuned_in
+from kernelmatch.plugins.chains.implementations import SERIAL, joined, rank_by_name
+from kernelmatch.results.records import RunRecord
+from kernelmatch.results.statistics import summarise
+from kernelmatch.results.tuned import INTERRUPTED, tuned_in
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.jobs import Worklist
 
 _DECIDING = (STAGED, ROUNDTRIP, JOB)

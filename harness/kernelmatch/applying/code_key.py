@@ -1,8 +1,8 @@
 """The key under which what was compiled from a function may be used again in this process."""
 
 from kernelmatch.backends.numba_key import NumbaFingerprint
-from kernelmatch.base.cache import log
-from kernelmatch.base.fingerprint import OpaqueError
+from kernelmatch.core.cache import log
+from kernelmatch.core.fingerprint import OpaqueError
 
 _PURE_PACKAGES = {
     *("numpy", "scipy", "numba", "kernelmatch", "builtins", "math", "cmath", "statistics"),

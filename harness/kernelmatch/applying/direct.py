@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.adopting.behaviour import checked_results, own_copy
 from kernelmatch.applying.blame import asking
-from kernelmatch.base.arrays import Array, Held, native
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.bench.buffers import Compiled
-from kernelmatch.bench.conveyor import Load
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.form import Form, Spec
+from kernelmatch.core.arrays import Array, Held, native
+from kernelmatch.core.call_signature import Form, Spec
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.functions.behaviour import checked_results, own_copy
+from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.transfers.pipeline import Load
 
 
 class DirectStage:

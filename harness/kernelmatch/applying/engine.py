@@ -17,20 +17,20 @@ from kernelmatch.applying.direct import DirectStage
 from kernelmatch.applying.reading import Portion, Reader
 from kernelmatch.applying.stage import Stage, stage_for
 from kernelmatch.backends.base import Backend
-from kernelmatch.base.arrays import Array, Frames, Held
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.parallel import ahead
-from kernelmatch.base.progress import Progress
-from kernelmatch.base.text import count
-from kernelmatch.base.workdir import plugins_have_moved
-from kernelmatch.bench.conveyor import Load
-from kernelmatch.model.definitions import Inputs
-from kernelmatch.operations.deriving import parameters_from_few
-from kernelmatch.operations.evaluate import parameters_for
-from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.shapes import conformed
-from kernelmatch.workloads.doubts import input_doubts
+from kernelmatch.core.arrays import Array, Frames, Held
+from kernelmatch.core.definitions import Inputs
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parallel import ahead
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.text import count
+from kernelmatch.core.workdir import plugins_have_moved
+from kernelmatch.verification.derived_parameters import parameters_from_few
+from kernelmatch.verification.evaluate import parameters_for
+from kernelmatch.verification.output_shapes import conformed
+from kernelmatch.verification.shape_inference import cached_layout
+from kernelmatch.verification.transfers.pipeline import Load
 from kernelmatch.workloads.jobs import Job, Worklist
+from kernelmatch.workloads.value_warnings import input_doubts
 
 
 class Done(NamedTuple):

@@ -18,16 +18,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelmatch.backends.numba_key import NumbaFingerprint
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.fingerprint import OpaqueError
-from kernelmatch.base.waiting import slices
-from kernelmatch.model.failure import WorkerError
-from kernelmatch.workers.parent import tell_parent
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.fingerprint import OpaqueError
+from kernelmatch.core.interruptible_wait import slices
+from kernelmatch.core.workers.channel import tell_parent
 
 if TYPE_CHECKING:
-    from kernelmatch.workers.crew import Crew
-    from kernelmatch.workers.worker import Step, Worker
+    from kernelmatch.core.workers.group import Crew
+    from kernelmatch.core.workers.worker import Step, Worker
 
 _SPAWN = 'start the processes with multiprocessing.get_context("spawn")'
 
@@ -86,7 +86,7 @@ def apply_in_worker(
 @cache
 def _crew(process: int) -> Crew:
     """Never closed: its janitor cleans up when this process ends, however it ends."""
-    from kernelmatch.workers.crew import Crew
+    from kernelmatch.core.workers.group import Crew
 
     return Crew()
 

@@ -11,15 +11,6 @@ from weakref import WeakSet
 
 import numpy as np
 
-from kernelmatch.adopting.arguments import Arguments
-from kernelmatch.adopting.finding import Function, load_function
-from kernelmatch.adopting.given import (
-    Given,
-    arguments_for,
-    calls_for,
-    require_fit_for_its_place,
-    spent_settings,
-)
 from kernelmatch.applying.adoptions import Adoption, Adoptions, Requirements, adopt_for_numpy
 from kernelmatch.applying.blame import ANOTHER, ImplementationError
 from kernelmatch.applying.choice import Choice, InheritedBackendError, Wish, choice_for
@@ -27,18 +18,27 @@ from kernelmatch.applying.direct import DirectStage
 from kernelmatch.applying.engine import AnyStage
 from kernelmatch.applying.stage import stage_for
 from kernelmatch.backends import backend_class
-from kernelmatch.base.arrays import Held
-from kernelmatch.base.errors import KernelmatchError, UnavailableError
-from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.bench.conveyor import Load
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.functions import PlainFunction
-from kernelmatch.model.libraries import BACKENDS, BASELINE
-from kernelmatch.model.tolerance import Tolerance
+from kernelmatch.core.arrays import Held
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError, UnavailableError
+from kernelmatch.core.libraries import BACKENDS, BASELINE
+from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.tolerance import Tolerance
+from kernelmatch.core.workdir import in_plugins_folder
+from kernelmatch.functions.arguments import Arguments
+from kernelmatch.functions.finding import Function, load_function
+from kernelmatch.functions.given import (
+    Given,
+    arguments_for,
+    calls_for,
+    require_fit_for_its_place,
+    spent_settings,
+)
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.plugins.chains import AS_IS, SERIAL
+from kernelmatch.plugins.chains.implementations import AS_IS, SERIAL
 from kernelmatch.plugins.reloading import load_unless_unchanged
-from kernelmatch.runs.tuned import tuned_in
+from kernelmatch.results.tuned import tuned_in
+from kernelmatch.verification.transfers.pipeline import Load
 from kernelmatch.workloads.jobs import Worklist, plan_jobs
 
 _T = TypeVar("_T")

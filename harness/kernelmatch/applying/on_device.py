@@ -15,15 +15,15 @@ from kernelmatch.applying.stage import compiled_stage
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Array, is_c_ordered, native
-from kernelmatch.base.errors import KernelmatchError, UnavailableError
-from kernelmatch.base.units import format_size
-from kernelmatch.bench.transfers import is_widened_on_device
-from kernelmatch.model.form import Spec
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.selection import is_selected
-from kernelmatch.operations.deriving import parameters_from_few
+from kernelmatch.core.arrays import Array, is_c_ordered, native
+from kernelmatch.core.call_signature import Spec
+from kernelmatch.core.errors import KernelmatchError, UnavailableError
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.selection import is_selected
+from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.verification.derived_parameters import parameters_from_few
+from kernelmatch.verification.transfers.staged import is_widened_on_device
 from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.jobs import Job, Worklist
 

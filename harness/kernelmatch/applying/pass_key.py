@@ -12,10 +12,10 @@ from pathlib import Path
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.numba_key import NumbaFingerprint
-from kernelmatch.base import __version__
-from kernelmatch.base.cache import log
-from kernelmatch.base.fingerprint import Fingerprint, OpaqueError, stamp_of
-from kernelmatch.model.definitions import Implementation, Operation
+from kernelmatch.core import __version__
+from kernelmatch.core.cache import log
+from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.core.fingerprint import Fingerprint, OpaqueError, stamp_of
 from kernelmatch.plugins.source_text import record_implementation
 
 _SOURCES = (".py", ".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".cpp", ".ptx", ".so", ".pyd")
@@ -72,5 +72,6 @@ def _variables(texts: set[str]) -> list[tuple[str, str]]:
 def _harness() -> object:
     """The files as well as the version, since a checkout's verifier changes under one version."""
     root = Path(__file__).parents[1]
-    parts = "backends", "bench", "model", "operations", "plugins"
-    return __version__, [_sources_in(root / each) for each in parts]
+    parts = "backends", "core", "plugins", "verification"
+    packages = sorted(path.parent for part in parts for path in (root / part).rglob("__init__.py"))
+    return __version__, [_sources_in(package) for package in packages]

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from kernelmatch.applying.bands import in_bands, row_bands
 from kernelmatch.applying.cell_bands import jobs_for, split_by_cell_size
-from kernelmatch.base.arrays import Held
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.machine import available_memory
-from kernelmatch.base.parallel import map_slices
-from kernelmatch.base.progress import Progress
-from kernelmatch.base.units import format_bytes
+from kernelmatch.core.arrays import Held
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.machine import available_memory
+from kernelmatch.core.parallel import map_slices
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.units import format_bytes
 from kernelmatch.formats.source import Source
-from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.reach import window_for
+from kernelmatch.verification.halo import window_for
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.binding import Feed
 from kernelmatch.workloads.jobs import Job, Worklist
 

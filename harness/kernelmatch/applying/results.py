@@ -7,14 +7,14 @@ import numpy as np
 
 from kernelmatch.applying.engine import Done
 from kernelmatch.applying.reading import fits_whole
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.progress import Progress
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.progress import Progress
 from kernelmatch.formats.result import Banded, whole
-from kernelmatch.model.definitions import Operation
-from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.reach import within
-from kernelmatch.workloads.doubts import Gaps
+from kernelmatch.verification.halo import within
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.jobs import Job
+from kernelmatch.workloads.value_warnings import Gaps
 
 Values = tuple[Array | Banded, ...]
 """One for each of an operation's results."""

@@ -18,23 +18,23 @@ from kernelmatch.applying.verified import verified
 from kernelmatch.backends import open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Held, native, plain_bools
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.bench.buffers import Buffers, Call, Compiled
-from kernelmatch.bench.compiling import compile_for
-from kernelmatch.bench.conveyor import Conveyor, Load
-from kernelmatch.bench.rig import Rig
-from kernelmatch.bench.verifier import Verifier, WrongResultError
-from kernelmatch.model.definitions import Implementation, Inputs, Operation
-from kernelmatch.model.form import Form, Spec
-from kernelmatch.model.identity import ImplementationId
-from kernelmatch.operations.evaluate import generate
-from kernelmatch.operations.layout import cached_layout
-from kernelmatch.operations.probes import Probes
-from kernelmatch.operations.problem import solve, solve_probe
-from kernelmatch.operations.reach import refuse_false_reach
-from kernelmatch.operations.shapes import conformed, form_for
-from kernelmatch.operations.uninitialised import reads_uninitialised
+from kernelmatch.core.arrays import Held, native, plain_bools
+from kernelmatch.core.call_signature import Form, Spec
+from kernelmatch.core.definitions import Implementation, Inputs, Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.verification.buffers import Buffers, Call, Compiled
+from kernelmatch.verification.build import compile_for
+from kernelmatch.verification.evaluate import generate
+from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.halo import refuse_false_reach
+from kernelmatch.verification.output_shapes import conformed, form_for
+from kernelmatch.verification.probes import Probes
+from kernelmatch.verification.problem import solve, solve_probe
+from kernelmatch.verification.shape_inference import cached_layout
+from kernelmatch.verification.transfers.pipeline import Conveyor, Load
+from kernelmatch.verification.uninitialised import reads_uninitialised
+from kernelmatch.verification.verifier import Verifier, WrongResultError
 
 _KEPT_BYTES = 256 << 20
 """Of buffers, from one call of `km.apply` to the next."""

@@ -10,14 +10,14 @@ import numpy as np
 from kernelmatch.applying.chain_holes import hole_sources
 from kernelmatch.applying.engine import Done
 from kernelmatch.applying.results import Results
-from kernelmatch.base import __version__
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.progress import Progress
-from kernelmatch.base.text import count
-from kernelmatch.base.units import format_seconds, format_size, three_figures
+from kernelmatch.core import __version__
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.text import count
+from kernelmatch.core.units import format_seconds, format_size, three_figures
 from kernelmatch.formats.result import Banded, Result
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Operation
 from kernelmatch.workloads.jobs import Job, Worklist
 from kernelmatch.workloads.metadata import disputed
 

@@ -8,13 +8,13 @@ from itertools import chain
 from pathlib import Path
 
 from kernelmatch.applying.stream import Frames, Stream
-from kernelmatch.base.atomic import naming_failures
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import listed
+from kernelmatch.core.atomic import naming_failures
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import Layout
+from kernelmatch.core.text import listed
 from kernelmatch.formats import outputs
 from kernelmatch.formats.result import Result
-from kernelmatch.model.layout import Layout
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.jobs import Job, Worklist
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 
 
 class ValueRange(NamedTuple):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from kernelmatch.applying.blame import blaming
 from kernelmatch.applying.pass_key import pass_key
 from kernelmatch.backends.base import Backend
-from kernelmatch.base import cache
-from kernelmatch.bench.buffers import Compiled
-from kernelmatch.bench.verifier import screen, spot_check
-from kernelmatch.model.definitions import Implementation, Operation
-from kernelmatch.operations.probes import Probes
+from kernelmatch.core import cache
+from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.probes import Probes
+from kernelmatch.verification.verifier import screen, spot_check
 
 
 class Verified(NamedTuple):

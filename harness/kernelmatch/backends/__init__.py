@@ -5,9 +5,9 @@ from functools import cache
 from importlib import import_module
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.base.errors import UnavailableError
-from kernelmatch.base.text import require_among
-from kernelmatch.model.libraries import BACKENDS
+from kernelmatch.core.errors import UnavailableError
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.text import require_among
 
 
 @cache

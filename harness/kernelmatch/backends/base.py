@@ -11,12 +11,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from kernelmatch.backends.facilities import Bridge, CodeCache, DeviceArray, DeviceTimeline
-from kernelmatch.base.arrays import Array, is_c_ordered
-from kernelmatch.base.errors import UnavailableError, Unsupported
-from kernelmatch.base.tracebacks import without_paths
-from kernelmatch.model.definitions import Device, Kernel
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.runs.records import BackendRecord, Flag
+from kernelmatch.core.arrays import Array, is_c_ordered
+from kernelmatch.core.definitions import Device, Kernel
+from kernelmatch.core.errors import UnavailableError, Unsupported
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.tracebacks import without_paths
+from kernelmatch.results.records import BackendRecord, Flag
 
 
 class Obstacle(NamedTuple):

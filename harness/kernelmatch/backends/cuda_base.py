@@ -16,15 +16,15 @@ import numpy as np
 
 from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.choice import choose_device
-from kernelmatch.backends.clock_proof import HostTimeline, clock_fault, host_clock_note
+from kernelmatch.backends.clock_check import HostTimeline, clock_fault, host_clock_note
 from kernelmatch.backends.cuda_driver import address_of
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.backends.cuda_transfers import CudaBridge, Widener
+from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.backends.facilities import Bridge, DeviceArray, DeviceTimeline
-from kernelmatch.base.errors import UnavailableError, install_hint
-from kernelmatch.model.definitions import Device
-from kernelmatch.runs.records import BackendRecord, DeviceRecord
+from kernelmatch.core.definitions import Device
+from kernelmatch.core.errors import UnavailableError, install_hint
+from kernelmatch.results.records import BackendRecord, DeviceRecord
 
 _UPDATE_DRIVER = "update the NVIDIA driver"
 _ALIGNMENT = 256

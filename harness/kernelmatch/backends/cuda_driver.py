@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import UnavailableError
+from kernelmatch.core.errors import UnavailableError
 
 _MAX_THREADS_PER_BLOCK = 1
 _MAX_SHARED_MEMORY = 8

@@ -4,7 +4,7 @@ from ctypes import byref, c_float, c_size_t, c_ubyte, c_uint64, c_void_p
 from functools import cached_property
 from pathlib import Path
 
-from kernelmatch.backends.clock_proof import LONGEST_HOLD
+from kernelmatch.backends.clock_check import LONGEST_HOLD
 from kernelmatch.backends.cuda_driver import Card, call, launch, load_kernels
 
 _THREADS = 256

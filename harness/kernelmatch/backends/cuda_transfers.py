@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelmatch.backends.cuda_driver import address_of, call, launch, load_kernels
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 
 _NON_BLOCKING = 1
 """Of a stream that does not wait for the default one, where the kernels are."""

@@ -14,12 +14,18 @@ from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Knob, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
 from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.numpy_adapter import (
+    Dtypes,
+    RefusedError,
+    by_name,
+    finished_number,
+    finishing,
+)
 from kernelmatch.backends.rebinding import NumpySwapper
-from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
-from kernelmatch.base.arrays import Array, repeats_memory
-from kernelmatch.base.errors import UnavailableError
-from kernelmatch.base.machine import installed_versions
-from kernelmatch.model.definitions import Kernel
+from kernelmatch.core.arrays import Array, repeats_memory
+from kernelmatch.core.definitions import Kernel
+from kernelmatch.core.errors import UnavailableError
+from kernelmatch.core.machine import installed_versions
 
 _WHEELS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 

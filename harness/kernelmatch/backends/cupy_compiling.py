@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from kernelmatch.base import cache
+from kernelmatch.core import cache
 
 
 def cupy_module(source: str, options: Sequence[str] = ()) -> Any:

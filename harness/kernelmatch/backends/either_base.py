@@ -6,11 +6,11 @@ from typing import Any
 
 from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.choice import choose_device
 from kernelmatch.backends.cuda_base import describe_card
+from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.backends.host_base import describe_cpu
-from kernelmatch.base.errors import UnavailableError
-from kernelmatch.base.machine import available_memory, cpu_name
+from kernelmatch.core.errors import UnavailableError
+from kernelmatch.core.machine import available_memory, cpu_name
 
 
 def card_names() -> list[str]:

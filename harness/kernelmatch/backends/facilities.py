@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 
 DeviceArray = Any
 """The library's own array type."""

@@ -8,12 +8,12 @@ import numpy as np
 import psutil
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.backends.taking import finished_number
-from kernelmatch.base.arrays import Array, bytes_of, repeats_memory
-from kernelmatch.base.machine import available_memory, core_count, cpu_name
-from kernelmatch.base.parallel import map_slices
-from kernelmatch.model.definitions import Device
-from kernelmatch.runs.records import BackendRecord, DeviceRecord
+from kernelmatch.backends.numpy_adapter import finished_number
+from kernelmatch.core.arrays import Array, bytes_of, repeats_memory
+from kernelmatch.core.definitions import Device
+from kernelmatch.core.machine import available_memory, core_count, cpu_name
+from kernelmatch.core.parallel import map_slices
+from kernelmatch.results.records import BackendRecord, DeviceRecord
 
 _PAGE, _MALLOC_HEADER = 4096, 16
 _COPY_PIECE = 2 << 20

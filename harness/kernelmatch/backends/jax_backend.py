@@ -17,16 +17,16 @@ import numpy as np
 
 from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Knob, Obstacle, Placement
-from kernelmatch.backends.clock_proof import HostTimeline
+from kernelmatch.backends.clock_check import HostTimeline
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.backends.either_base import CardOrCpuBackend
 from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
 from kernelmatch.backends.jax_jitting import JittedFunction
-from kernelmatch.backends.taking import Dtypes
-from kernelmatch.base.arrays import Array, bytes_of
-from kernelmatch.base.errors import Unsupported, install_hint
-from kernelmatch.base.machine import core_count, installed_versions
-from kernelmatch.model.definitions import Kernel
+from kernelmatch.backends.numpy_adapter import Dtypes
+from kernelmatch.core.arrays import Array, bytes_of
+from kernelmatch.core.definitions import Kernel
+from kernelmatch.core.errors import Unsupported, install_hint
+from kernelmatch.core.machine import core_count, installed_versions
 
 _SETTINGS = {
     "jax_enable_x64": False,

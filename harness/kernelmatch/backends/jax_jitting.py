@@ -9,8 +9,8 @@ import numpy as np
 
 from kernelmatch.backends.jax_tracing import tracing
 from kernelmatch.backends.jax_writable import Writable, adapted, unwrapped
+from kernelmatch.backends.numpy_adapter import Dtypes, RefusedError, by_name, outputs_among
 from kernelmatch.backends.rebinding import NumpySwapper
-from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, outputs_among
 
 _TRACED: tuple[tuple[type, ...], ...] = (
     (float, complex, np.inexact, int, np.integer, np.bool_),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.taking import UNROLLING_ADVICE, RefusedError
+from kernelmatch.backends.numpy_adapter import UNROLLING_ADVICE, RefusedError
 
 MOST_OPERATIONS = 10_000
 """XLA takes up to a minute to compile this many, and its time grows faster than their number."""

@@ -19,8 +19,8 @@ from typing import Any
 
 from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.numba_key import key_for
-from kernelmatch.base import cache as disk
-from kernelmatch.base.signatures import signature_of
+from kernelmatch.core import cache as disk
+from kernelmatch.core.signatures import signature_of
 
 _calling: ContextVar["NumbaCache | None"] = ContextVar("calling", default=None)
 

@@ -16,12 +16,12 @@ import numpy as np
 from kernelmatch.backends.base import Knob
 from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.host_base import HostBackend, finished
+from kernelmatch.backends.numpy_adapter import Dtypes, RefusedError, by_name, finishing, refuse
 from kernelmatch.backends.rebinding import Rebinder
-from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finishing, refuse
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import Unsupported
-from kernelmatch.base.machine import core_count
-from kernelmatch.model.definitions import Kernel
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Kernel
+from kernelmatch.core.errors import Unsupported
+from kernelmatch.core.machine import core_count
 
 WORTH_COMPILING = 300_000_000
 """Bytes of input, from which Numba is likely to win back the time that it takes to load. It

@@ -12,8 +12,8 @@ from kernelmatch.backends.base import Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
 from kernelmatch.backends.cuda_driver import address_of
 from kernelmatch.backends.facilities import CodeCache, DeviceArray
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.machine import installed_versions
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.machine import installed_versions
 
 
 def _release(version: str) -> tuple[int, ...]:

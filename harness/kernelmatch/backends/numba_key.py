@@ -12,8 +12,8 @@ from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from kernelmatch.base import __version__
-from kernelmatch.base.fingerprint import Fingerprint, OpaqueError, package_of
+from kernelmatch.core import __version__
+from kernelmatch.core.fingerprint import Fingerprint, OpaqueError, package_of
 
 _REGISTRIES = {
     "numba.core.typing.templates": "builtin_registry",

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.host_base import HostBackend, finished
-from kernelmatch.backends.taking import Dtypes, by_name, finishing
-from kernelmatch.base.arrays import Array
-from kernelmatch.model.definitions import Kernel
+from kernelmatch.backends.numpy_adapter import Dtypes, by_name, finishing
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Kernel
 
 
 class NumpyBackend(HostBackend):

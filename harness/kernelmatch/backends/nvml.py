@@ -6,7 +6,7 @@ from functools import cache
 
 import pynvml
 
-from kernelmatch.runs.records import Flag
+from kernelmatch.results.records import Flag
 
 # Power cap, hardware slowdown, thermal slowdown in software and hardware, and power brake.
 # Idling and clocks that an administrator has set are not throttling.

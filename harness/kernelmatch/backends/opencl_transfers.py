@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 
 _WIDEN = """__kernel void widen(__global float *target, __global const ushort *source, ulong count,
                     int sign_bit) {

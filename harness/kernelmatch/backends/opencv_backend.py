@@ -4,8 +4,8 @@ import sys
 
 from kernelmatch.backends.base import Knob
 from kernelmatch.backends.host_base import HostBackend
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import install_hint
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import install_hint
 
 
 class OpenCVBackend(HostBackend):

@@ -17,8 +17,8 @@ import numpy as np
 from kernelmatch.backends.base import Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, suitable_cuda, too_new
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import UnavailableError, install_hint
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import UnavailableError, install_hint
 
 _NO_CL = Obstacle(
     "no host compiler: nvcc needs cl.exe",

@@ -12,16 +12,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.choice import choose_device
-from kernelmatch.backends.clock_proof import HostTimeline, host_clock_note
+from kernelmatch.backends.clock_check import HostTimeline, host_clock_note
+from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.backends.facilities import Bridge, DeviceArray, DeviceTimeline
 from kernelmatch.backends.opencl_timeline import OpenCLTimeline
 from kernelmatch.backends.opencl_transfers import OpenCLBridge
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import UnavailableError, install_hint
-from kernelmatch.base.machine import installed_versions
-from kernelmatch.model.definitions import Device
-from kernelmatch.runs.records import BackendRecord, DeviceRecord
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Device
+from kernelmatch.core.errors import UnavailableError, install_hint
+from kernelmatch.core.machine import installed_versions
+from kernelmatch.results.records import BackendRecord, DeviceRecord
 
 # NVIDIA's own fill keeps only 32 bits of a length, and faults on a large offset.
 _LARGEST_FILL = 1 << 30

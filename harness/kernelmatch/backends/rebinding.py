@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import NUMERIC_KINDS, Array
+from kernelmatch.core.arrays import NUMERIC_KINDS, Array
 
 _NO_ARITHMETIC = frozenset({"errstate", "seterr", "geterr", "dtype", "finfo", "iinfo"})
 """These stay NumPy's. Whatever else a library lacks is an error, since NumPy runs on the host."""

@@ -19,14 +19,20 @@ from kernelmatch.backends.cuda_base import proved_timeline
 from kernelmatch.backends.cuda_timeline import CudaTimeline
 from kernelmatch.backends.either_base import CardOrCpuBackend
 from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
-from kernelmatch.backends.taking import Dtypes, RefusedError, by_name, finished_number, finishing
+from kernelmatch.backends.numpy_adapter import (
+    Dtypes,
+    RefusedError,
+    by_name,
+    finished_number,
+    finishing,
+)
 from kernelmatch.backends.torch_compiling import CompiledFunction
 from kernelmatch.backends.torch_devices import cuda_obstacle, other_gpu
 from kernelmatch.backends.torch_settings import change_settings, changed_settings
-from kernelmatch.base.arrays import Array, repeats_memory
-from kernelmatch.base.errors import UnavailableError, Unsupported, install_hint
-from kernelmatch.base.machine import core_count, installed_versions
-from kernelmatch.model.definitions import Kernel
+from kernelmatch.core.arrays import Array, repeats_memory
+from kernelmatch.core.definitions import Kernel
+from kernelmatch.core.errors import UnavailableError, Unsupported, install_hint
+from kernelmatch.core.machine import core_count, installed_versions
 
 
 def _is_recent(torch: Any) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.backends.numpy_adapter import RefusedError, refuse
 from kernelmatch.backends.rebinding import Rebinder
-from kernelmatch.backends.taking import RefusedError, refuse
 from kernelmatch.backends.torch_loops import has_loop, nested_code, refuse_long_loops
 
 _OPTIONS = {"compile_threads": 1}

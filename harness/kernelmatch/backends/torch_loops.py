@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.taking import UNROLLING_ADVICE, refuse
+from kernelmatch.backends.numpy_adapter import UNROLLING_ADVICE, refuse
 
 MOST_LINES = 4000
 """Dynamo and Inductor take about a tenth of a second for each line that works on arrays."""

@@ -52,15 +52,15 @@ def apply(
     ] = False,
 ) -> None:
     """Run an operation on your files, and write its result."""
-    from kernelmatch.base.text import printable
     from kernelmatch.cli.applying import Order, apply_here, apply_in_worker
     from kernelmatch.cli.display import showing_progress
-    from kernelmatch.model.settings import parse_settings
+    from kernelmatch.core.parameter_values import parse_settings
+    from kernelmatch.core.text import printable
 
     files, pairs = options.with_trailing(following or [], inputs or [], param or [])
     run = None
     if from_run:
-        from kernelmatch.runs.tuned import earlier_run
+        from kernelmatch.results.tuned import earlier_run
 
         run = earlier_run(from_run)
     order = Order(

@@ -13,19 +13,19 @@ from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernelmatch.base.atomic import unfinished_pattern
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.progress import Progress
 from kernelmatch.cli.head_start import applying_worker
-from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.functions import placed, stages_in
-from kernelmatch.model.sources import Sources
-from kernelmatch.model.tolerance import stated_tolerance
-from kernelmatch.workers.parent import tell_parent
-from kernelmatch.workers.worker import Step
+from kernelmatch.core.atomic import unfinished_pattern
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.plain_functions import placed, stages_in
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.tolerance import stated_tolerance
+from kernelmatch.core.workers.channel import tell_parent
+from kernelmatch.core.workers.worker import Step
 
 if TYPE_CHECKING:
-    from kernelmatch.runs.records import RunRecord
+    from kernelmatch.results.records import RunRecord
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def apply_here(progress: Progress, order: Order) -> str | None:
     from kernelmatch.applying.batch import Request, apply_files
     from kernelmatch.applying.blame import ImplementationError
     from kernelmatch.applying.choice import Wish
-    from kernelmatch.runs.tuned import tuned_in
+    from kernelmatch.results.tuned import tuned_in
 
     functions = placed([stages_in(order.operation)])[1]
     request = Request(

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import typer
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import listed, printable
 from kernelmatch.cli.display import console, showing_progress
 from kernelmatch.cli.status import exit_for
-from kernelmatch.cluster.luggage import Command
+from kernelmatch.cluster.job_bundle import Command
 from kernelmatch.cluster.outcome import Outcome
 from kernelmatch.cluster.spreading import spread
-from kernelmatch.model.selection import Selection
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.text import listed, printable
 from kernelmatch.reports.folder import check_folder
 from kernelmatch.reports.terminal import print_run
-from kernelmatch.runs.naming import fresh_path
+from kernelmatch.results.file_names import fresh_path
 
 
 def run_on_cluster(

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.base import __version__
 from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, report, run
+from kernelmatch.core import __version__
 
 app = typer.Typer(
     add_completion=False,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelmatch.base.atomic import atomic_path
-from kernelmatch.base.destinations import require_appendable, require_replaceable
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.atomic import atomic_path
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.output_paths import require_appendable, require_replaceable
 
 if TYPE_CHECKING:
     from kernelmatch.regression.findings import Comparison
@@ -44,7 +44,7 @@ def compare(
     """Find regressions between two stored runs. `gate` gives stronger evidence."""
     from kernelmatch.regression.stored import compare_runs
     from kernelmatch.regression.thresholds import find_thresholds
-    from kernelmatch.runs.runfile import load
+    from kernelmatch.results.runfile import load
 
     thresholds = find_thresholds(threshold, Path.cwd())
     require_outputs(markdown, json, old, new)

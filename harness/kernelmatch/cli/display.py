@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from kernelmatch.base.progress import Progress
-from kernelmatch.base.text import printable
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.text import printable
 
 _PIPED_WIDTH = 100
 SECONDS_BETWEEN_LINES = 5.0

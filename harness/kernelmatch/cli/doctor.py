@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.base.units import format_bytes
 from kernelmatch.cli import options
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.selection import Selection
-from kernelmatch.runs.records import BackendRecord
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.units import format_bytes
+from kernelmatch.results.records import BackendRecord
 
 
 def doctor(
@@ -23,9 +23,9 @@ def doctor(
     from rich.table import Table
 
     from kernelmatch.cli.display import console
-    from kernelmatch.lifecycle.stations import Station
-    from kernelmatch.runs.environment import describe_environment
-    from kernelmatch.workers.crew import Crew
+    from kernelmatch.core.workers.group import Crew
+    from kernelmatch.measuring.clients import Station
+    from kernelmatch.results.environment import describe_environment
 
     with Crew() as crew:
         stations = [Station(crew, Selection(device=device), name) for name in BACKENDS]

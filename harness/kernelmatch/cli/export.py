@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.base.text import require_among
-from kernelmatch.model.failure import FAULTS
+from kernelmatch.core.failure import FAULTS
+from kernelmatch.core.text import require_among
 
 
 def export(
@@ -20,9 +20,9 @@ def export(
     ] = "csv",
 ) -> None:
     """Write a run to standard output, for a spreadsheet or another tool."""
-    from kernelmatch.runs.pytest_benchmark import to_pytest_benchmark
-    from kernelmatch.runs.rows import write_csv
-    from kernelmatch.runs.runfile import load
+    from kernelmatch.results.pytest_benchmark import to_pytest_benchmark
+    from kernelmatch.results.rows import write_csv
+    from kernelmatch.results.runfile import load
 
     require_among("format", [form], ["csv", "pytest-benchmark"])
     run = load(run_file)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kernelmatch.workers.crew import Crew
-from kernelmatch.workers.worker import Worker
+from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.worker import Worker
 
 _NEEDED = ("kernelmatch.cli.applying", "kernelmatch.applying.batch")
 _started: list[tuple[Crew, Worker[Any]]] = []

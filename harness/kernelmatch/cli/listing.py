@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from kernelmatch.cli import options
-from kernelmatch.model.sources import Sources
+from kernelmatch.core.plugin_sources import Sources
 
 
 def list_operations(plugin: options.Plugins = None) -> None:
@@ -14,9 +14,9 @@ def list_operations(plugin: options.Plugins = None) -> None:
 
     from rich.table import Table
 
-    from kernelmatch.base.workdir import in_plugins_folder
     from kernelmatch.cli.display import console
-    from kernelmatch.model.space import spelled_space
+    from kernelmatch.core.search_space import spelled_space
+    from kernelmatch.core.workdir import in_plugins_folder
     from kernelmatch.plugins.catalog import load_catalog
     from kernelmatch.plugins.source_text import summary_of
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
 
 _INTERRUPTED = 130
 

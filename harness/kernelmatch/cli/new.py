@@ -11,12 +11,12 @@ from typing import Annotated, BinaryIO
 
 import typer
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import printable
 from kernelmatch.cli import options
-from kernelmatch.model.functions import function_in
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.settings import parse_settings
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parameter_values import parse_settings
+from kernelmatch.core.plain_functions import function_in
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.text import printable
 
 _TEMPLATE = Path(__file__).with_name("new_operation.py.txt")
 _PLACEHOLDER = "OPERATION"
@@ -62,10 +62,10 @@ def new(
 def _write_ports(
     path: Path, operation: str, origin: str, words: list[str], inputs: list[str], params: list[str]
 ) -> None:
-    from kernelmatch.adopting.adopter import Adopter
-    from kernelmatch.adopting.keeping import save_examples
-    from kernelmatch.lifecycle.adoption import adopter
-    from kernelmatch.workers.crew import Crew
+    from kernelmatch.core.workers.group import Crew
+    from kernelmatch.functions.adopter import Adopter
+    from kernelmatch.functions.keeping import save_examples
+    from kernelmatch.measuring.function_plugins import adopter
 
     if (function := function_in(origin)) is None:
         raise KernelmatchError(f"--from {origin} names no function; write it as mine.py:ndvi")

@@ -11,15 +11,15 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.functions import placed, stages_in
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.scopes import SCOPES
-from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
-from kernelmatch.model.settings import parse_settings, parse_varied
-from kernelmatch.model.sizes import read_size
-from kernelmatch.model.sources import Sources, Tuned
-from kernelmatch.model.tolerance import stated_tolerance
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.parameter_values import parse_settings, parse_varied
+from kernelmatch.core.plain_functions import placed, stages_in
+from kernelmatch.core.plugin_sources import Sources, Tuned
+from kernelmatch.core.scopes import SCOPES
+from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.sizes import read_size
+from kernelmatch.core.tolerance import stated_tolerance
 
 __all__ = ["DEFAULT_TIMEOUT"]
 
@@ -132,7 +132,7 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     inputs, listed[owner] = with_trailing(trailing, inputs, params)
     sizes, tuned = tuple(map(read_size, listed["size"])), tuple[Tuned, ...]()
     if given.get("from_run"):
-        from kernelmatch.runs.tuned import required_tuned
+        from kernelmatch.results.tuned import required_tuned
 
         tuned = required_tuned(given["from_run"], sizes)
     return Selection(

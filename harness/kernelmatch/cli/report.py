@@ -17,11 +17,11 @@ def report(
     verbose: options.Verbose = False,
 ) -> None:
     """Make a report from run files: index.html, summary.md, results.csv and the charts."""
-    from kernelmatch.base.text import printable
     from kernelmatch.cli.display import console
+    from kernelmatch.core.text import printable
     from kernelmatch.reports.build import write_report
     from kernelmatch.reports.terminal import print_verdicts
-    from kernelmatch.runs.runfile import load
+    from kernelmatch.results.runfile import load
 
     loaded = [load(path) for path in runs]
     index = write_report(loaded, out)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kernelmatch.base.errors import KernelmatchError
 from kernelmatch.cli import options
 from kernelmatch.cli.status import exit_for
-from kernelmatch.model.selection import Selection
-from kernelmatch.runs.naming import fresh_path
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.selection import Selection
+from kernelmatch.results.file_names import fresh_path
 
 if TYPE_CHECKING:
-    from kernelmatch.runs.records import RunRecord
+    from kernelmatch.results.records import RunRecord
 
 Command = Literal["run", "verify", "tune"]
 NoReport = Annotated[bool, typer.Option("--no-report", help="Make no charts or page.")]
@@ -140,9 +140,9 @@ def _execute(
     selection: Selection, command: Command, path: Path | None, verbose: bool = False
 ) -> RunRecord:
     from kernelmatch.cli.display import console, showing_progress
+    from kernelmatch.measuring.runner import execute
+    from kernelmatch.measuring.tuning.tuner import tune as search
     from kernelmatch.reports.terminal import print_run
-    from kernelmatch.running.runner import execute
-    from kernelmatch.tuning.tuner import tune as search
 
     before = _stamp(path)
     try:

@@ -2,9 +2,9 @@
 
 import typer
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.selection import Selection
-from kernelmatch.runs.records import RunRecord
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.selection import Selection
+from kernelmatch.results.records import RunRecord
 
 
 def exit_for(result: RunRecord, selection: Selection) -> None:

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
 
 # Windows reports a pipe whose reader has gone as an invalid argument.
 _READER_LEFT = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)

@@ -4,8 +4,8 @@ import hashlib
 import sys
 from pathlib import Path
 
-from kernelmatch.base import __version__
 from kernelmatch.cluster.companions import KERNEL_SUFFIXES
+from kernelmatch.core import __version__
 from kernelmatch.plugins.loader import bundled_root
 
 

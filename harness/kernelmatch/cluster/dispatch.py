@@ -9,20 +9,20 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.machine import current_commit
-from kernelmatch.base.progress import Progress
-from kernelmatch.base.text import count, listed
-from kernelmatch.base.tracebacks import without_paths
-from kernelmatch.base.units import format_bytes
-from kernelmatch.cluster.luggage import Luggage
+from kernelmatch.cluster.job_bundle import Luggage
 from kernelmatch.cluster.member import Member
 from kernelmatch.cluster.outcome import Outcome
 from kernelmatch.cluster.remote import CONNECT_SECONDS, Remote, StoppedError, workers_of
 from kernelmatch.cluster.shares import Pile
 from kernelmatch.cluster.visit import LOOK_SECONDS
-from kernelmatch.runs.joining import joined
-from kernelmatch.runs.runfile import require_writable
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.machine import current_commit
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.text import count, listed
+from kernelmatch.core.tracebacks import without_paths
+from kernelmatch.core.units import format_bytes
+from kernelmatch.results.merge import joined
+from kernelmatch.results.runfile import require_writable
 
 
 class Dispatch:

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.cluster.errand import Errand, Survey
-from kernelmatch.cluster.luggage import Luggage
+from kernelmatch.cluster.job_bundle import Luggage
 from kernelmatch.cluster.remote import Remote, StoppedError
+from kernelmatch.cluster.remote_runner import Errand, Survey
 from kernelmatch.cluster.shares import Pile
 from kernelmatch.cluster.visit import LostError, News, Visit
-from kernelmatch.model.identity import Share
-from kernelmatch.runs import runfile
-from kernelmatch.runs.invocation import Argument
-from kernelmatch.runs.joining import joined
-from kernelmatch.runs.records import RunRecord, Workload
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.identity import Share
+from kernelmatch.results import runfile
+from kernelmatch.results.invocation import Argument
+from kernelmatch.results.merge import joined
+from kernelmatch.results.records import RunRecord, Workload
 
 
 class UnsavedError(KernelmatchError):

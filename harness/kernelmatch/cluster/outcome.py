@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kernelmatch.runs.records import RunRecord
+from kernelmatch.results.records import RunRecord
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from typing import Any
 
 import distributed
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import one_line
-from kernelmatch.base.waiting import slices
 from kernelmatch.cluster.build import BUILD
 from kernelmatch.cluster.visit import LOOK_SECONDS, LostError, News, begin, perform
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.interruptible_wait import slices
+from kernelmatch.core.text import one_line
 
 CONNECT_SECONDS = 5
 _LONGEST_NAME = 60

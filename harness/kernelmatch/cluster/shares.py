@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 
-from kernelmatch.model.identity import Share
+from kernelmatch.core.identity import Share
 
 # A share that takes a machine down with it must not go on to take them all.
 _MOST_TRIES = 2

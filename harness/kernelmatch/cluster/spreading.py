@@ -3,11 +3,11 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError, install_hint
-from kernelmatch.base.progress import Progress
-from kernelmatch.cluster.luggage import Command, Luggage
+from kernelmatch.cluster.job_bundle import Command, Luggage
 from kernelmatch.cluster.outcome import Outcome
-from kernelmatch.model.selection import Selection
+from kernelmatch.core.errors import KernelmatchError, install_hint
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.selection import Selection
 
 
 def spread(

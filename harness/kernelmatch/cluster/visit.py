@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import dask.config
 import distributed
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.cluster.errand import RUN_FILE, Errand
-from kernelmatch.cluster.luggage import FILES, Parcel
-from kernelmatch.model.failure import WorkerError
-from kernelmatch.workers.crew import Crew
-from kernelmatch.workers.worker import Worker
+from kernelmatch.cluster.job_bundle import FILES, Parcel
+from kernelmatch.cluster.remote_runner import RUN_FILE, Errand
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.worker import Worker
 
 LOOK_SECONDS = 0.25
 

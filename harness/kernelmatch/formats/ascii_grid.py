@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import one_line
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.text import one_line
 
 KEYWORDS = (
     *("ncols", "nrows", "xllcorner", "yllcorner", "xllcenter", "yllcenter"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 
 
 @dataclass(frozen=True)

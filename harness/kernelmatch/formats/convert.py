@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.source import Source
 
 

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.recycling import recycled
+from kernelmatch.core.array_reuse import recycled
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import FileInfo
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.raw import RawFrames, open_bytes
 from kernelmatch.formats.source import Source, damaged, decoding, with_nan, without_unit_axes
-from kernelmatch.model.definitions import FileInfo
 
 BLOCK = 2880
 DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}

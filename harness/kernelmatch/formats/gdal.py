@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.source import damaged, require_utf8_name
 
 REMOTE_DRIVERS = (

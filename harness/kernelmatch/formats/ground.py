@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.cells import Cells
 from kernelmatch.formats.gdal import confined
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Source
 

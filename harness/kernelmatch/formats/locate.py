@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import Kind
 from kernelmatch.formats import unreadable
 from kernelmatch.formats.gdal import is_vrt
 from kernelmatch.formats.recognise import FORMATS, UnknownFormatError, format_of, open_source
 from kernelmatch.formats.source import Source
-from kernelmatch.model.layout import Kind
 
 IMAGE_SUFFIX = re.compile(
     r"(?i)\.(fits?|fts|fz|npy|png|jpe?g|tiff?|webp|gif|bmp|asc|mp4|mov|avi|mkv|webm)(\.gz|\.bz2)?$"

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import NUMERIC_KINDS, Array
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.arrays import NUMERIC_KINDS, Array
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import Kind
 from kernelmatch.formats.raw import RawFrames
 from kernelmatch.formats.source import ALL, Source, decoding, unmasked, without_unit_axes
-from kernelmatch.model.layout import Kind
 
 CODED_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV")
 """Pillow's modes whose numbers are neither grey levels nor red, green and blue."""

@@ -15,15 +15,15 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from kernelmatch.base.arrays import bytes_of, native
-from kernelmatch.base.atomic import atomic_path, naming_failures
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import csv_cell
+from kernelmatch.core.arrays import bytes_of, native
+from kernelmatch.core.atomic import atomic_path, naming_failures
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import ArrayLayout
+from kernelmatch.core.text import csv_cell
 from kernelmatch.formats.locate import IMAGE_SUFFIX, SIDECAR_SUFFIXES
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.layout import ArrayLayout
 
 SUFFIXES = {
     "fits": (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, TiffImagePlugin
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.source import Source, decoding, unequal_pages
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP")

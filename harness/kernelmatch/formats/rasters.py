@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import FileInfo
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import Kind
 from kernelmatch.formats import ascii_grid
 from kernelmatch.formats.gdal import check_sidecars, confined, members_of, open_raster
 from kernelmatch.formats.ground import measure_cells
@@ -33,8 +35,6 @@ from kernelmatch.formats.source import (
     with_nan,
 )
 from kernelmatch.formats.truncation import require_whole
-from kernelmatch.model.definitions import FileInfo
-from kernelmatch.model.layout import Kind
 
 KINDS = {
     "AAIGrid": "is an ESRI grid",

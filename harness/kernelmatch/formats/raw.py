@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.recycling import recycled
+from kernelmatch.core.array_reuse import recycled
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.source import damaged, decoding
 
 GZIP, BZIP2 = b"\x1f\x8b", b"BZh"

@@ -6,13 +6,13 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError, install_hint
+from kernelmatch.core.errors import KernelmatchError, install_hint
+from kernelmatch.core.shape_rule import Kind
 from kernelmatch.formats import ascii_grid, gdal, unreadable
 from kernelmatch.formats.ndarrays import NpySource
 from kernelmatch.formats.rasters import RasterSource
 from kernelmatch.formats.raw import BZIP2, GZIP, open_bytes
 from kernelmatch.formats.source import Source, decoding, no_parts
-from kernelmatch.model.layout import Kind
 
 SIGNATURES = {
     **unreadable.SIGNATURES,

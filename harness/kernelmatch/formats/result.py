@@ -9,13 +9,13 @@ from itertools import chain
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.machine import available_memory
-from kernelmatch.base.units import format_bytes, format_size
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.machine import available_memory
+from kernelmatch.core.shape_rule import ArrayLayout
+from kernelmatch.core.units import format_bytes, format_size
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.layout import ArrayLayout
 
 
 class Banded:

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError, install_hint
-from kernelmatch.base.text import printable
-from kernelmatch.base.units import format_size
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.definitions import FileInfo
+from kernelmatch.core.errors import KernelmatchError, install_hint
+from kernelmatch.core.text import printable
+from kernelmatch.core.units import format_size
 from kernelmatch.formats.cells import Cells
-from kernelmatch.model.definitions import FileInfo
 
 MAX_PIXELS = 2_000_000_000
 """In one frame: 44,721 squared, and still within a kernel's 32-bit index."""

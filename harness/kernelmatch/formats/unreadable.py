@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
 
 CAMERA_RAW, THUMBNAIL_FIRST = "camera raw", "thumbnail first"
 SIGNATURES = {

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.parallel import ahead
-from kernelmatch.base.recycling import recycled
+from kernelmatch.core.array_reuse import recycled
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parallel import ahead
 from kernelmatch.formats.containers import read_container
 from kernelmatch.formats.source import Source, damaged, needed, require_utf8_name
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.source import ALL, Source, with_nan
 
 

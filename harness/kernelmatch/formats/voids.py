@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import ValueView
 

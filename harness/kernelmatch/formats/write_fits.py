@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.fits import COLOUR_KEYS, DTYPES, EXPOSURE_KEYS, card_text, leniently
 from kernelmatch.formats.holes import input_holes, lacks_holes, with_nodata
 from kernelmatch.formats.result import Result

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from kernelmatch.base.arrays import Array
+from kernelmatch.core.arrays import Array
 from kernelmatch.formats.holes import lacks_holes
 from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Grid

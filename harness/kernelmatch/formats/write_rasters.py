@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.text import printable
-from kernelmatch.base.units import format_bytes
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.text import printable
+from kernelmatch.core.units import format_bytes
 from kernelmatch.formats.gdal import confined
 from kernelmatch.formats.holes import input_holes, with_nodata
 from kernelmatch.formats.result import Result

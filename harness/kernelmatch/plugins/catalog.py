@@ -13,11 +13,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import require_among, suggest
-from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.model.chain import stage_names
-from kernelmatch.model.definitions import (
+from kernelmatch.core.chain import stage_names
+from kernelmatch.core.definitions import (
     Dataset,
     Definition,
     Generator,
@@ -25,13 +22,16 @@ from kernelmatch.model.definitions import (
     Operation,
     function_of,
 )
-from kernelmatch.model.identity import JOIN, ImplementationId
-from kernelmatch.model.libraries import BACKENDS, place_of
-from kernelmatch.model.sources import Sources, Tuned
-from kernelmatch.model.space import configuration_of, values_in
-from kernelmatch.operations.chains.composing import compose
-from kernelmatch.operations.chains.generating import chain_generator
-from kernelmatch.plugins.chains import chain_implementations
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.identity import JOIN, ImplementationId
+from kernelmatch.core.libraries import BACKENDS, place_of
+from kernelmatch.core.plugin_sources import Sources, Tuned
+from kernelmatch.core.search_space import configuration_of, values_in
+from kernelmatch.core.text import require_among, suggest
+from kernelmatch.core.tracebacks import describe_error
+from kernelmatch.plugins.chains.generators import chain_generator
+from kernelmatch.plugins.chains.implementations import chain_implementations
+from kernelmatch.plugins.chains.operation import compose
 from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
 ENTRY_POINTS = "kernelmatch.plugins"
@@ -176,7 +176,7 @@ def _configured(implementation: Implementation, configuration: str) -> Implement
 def load_catalog(sources: Sources, awaited: Iterable[str] = ()) -> Catalog:
     """Built-in plug-ins, then installed ones, then the user's."""
     if sources.past:
-        from kernelmatch.plugins.past import import_from
+        from kernelmatch.plugins.base_imports import import_from
 
         import_from(sources.past)
     # Now, since a plug-in may change the working folder.

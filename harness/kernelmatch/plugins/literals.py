@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.fingerprint import is_installed
+from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.plugins.used_source import sources_of
 
 _COMPUTING_PACKAGES = {

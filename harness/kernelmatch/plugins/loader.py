@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType
 
 from kernelmatch.backends import backend_class
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.tracebacks import SHADOWED, describe_error
-from kernelmatch.model.definitions import Definition
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.plugins.absent import standing_in_for
+from kernelmatch.core.definitions import Definition
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.tracebacks import SHADOWED, describe_error
+from kernelmatch.plugins.missing_libraries import standing_in_for
 
 PACKAGE_PREFIX = "_kernelmatch_plugin_"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.model.sources import Past
+from kernelmatch.core.plugin_sources import Past
 
 _HARNESS = f"{Path(__file__).parents[1]}{os.sep}"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from kernelmatch.base.fingerprint import is_installed
+from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.plugins.loader import PACKAGE_PREFIX, python_files
 
 _T = TypeVar("_T")

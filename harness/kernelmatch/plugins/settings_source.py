@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from kernelmatch.base.fingerprint import is_installed
+from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.plugins.bindings import LexicalScope
 
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign

@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kernelmatch.model.definitions import Implementation
-from kernelmatch.model.space import configuration_of, spelled_space
+from kernelmatch.core.definitions import Implementation
+from kernelmatch.core.search_space import configuration_of, spelled_space
 from kernelmatch.plugins.used_source import sources_of
-from kernelmatch.runs.records import ImplementationRecord, SourceFile
+from kernelmatch.results.records import ImplementationRecord, SourceFile
 
 _COMMENTS = {
     "python": re.compile(r'^\s*#.*$|(?<=:\n)\s*"""[\s\S]*?"""', re.MULTILINE),

@@ -24,7 +24,7 @@ from kernelmatch.plugins.settings_source import (
     may_hold_unused_parts,
     text_without_value,
 )
-from kernelmatch.runs.records import SourceFile
+from kernelmatch.results.records import SourceFile
 
 _KERNEL_FILE = re.compile(r"[\w.-][\w./-]{0,190}\.(cu|cuh|cl|h|c|ptx)")
 _SHOWN = (*DEFINITIONS, ast.Assign, ast.AnnAssign, ast.AugAssign)

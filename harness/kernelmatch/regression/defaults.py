@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.definitions import Inputs, Operation
-from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.form import Form
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.settings import describe_settings, typed_settings
-from kernelmatch.operations.evaluate import evaluate, parameters_for
-from kernelmatch.operations.problem import Problem, solve
+from kernelmatch.core.call_signature import Form
+from kernelmatch.core.definitions import Inputs, Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.parameter_values import describe_settings, typed_settings
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.tracebacks import describe_error
+from kernelmatch.core.workdir import in_plugins_folder
+from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.worker import Step, Worker
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.regression.inventory import Inventory, StageParameters, stages_of
 from kernelmatch.regression.versions import Version
-from kernelmatch.workers.crew import Crew
-from kernelmatch.workers.worker import Step, Worker
+from kernelmatch.verification.evaluate import evaluate, parameters_for
+from kernelmatch.verification.problem import Problem, solve
 from kernelmatch.workloads.planner import Prepared
 from kernelmatch.workloads.storage import fetch, store
 

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from kernelmatch.bench.loop import Allowance
-from kernelmatch.lifecycle.trial import Trial
-from kernelmatch.model.failure import FAULTS, Failure, WorkerError
-from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.scopes import FIRST_CALL
+from kernelmatch.core.failure import FAULTS, Failure, WorkerError
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.scopes import FIRST_CALL
+from kernelmatch.measuring.timing_loop import Allowance
+from kernelmatch.measuring.trial import Trial
 from kernelmatch.regression.findings import (
     Finding,
     Ruling,

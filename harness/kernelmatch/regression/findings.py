@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kernelmatch.model.failure import FAULTS, Status
-from kernelmatch.model.identity import ImplementationId, WorkloadId
+from kernelmatch.core.failure import FAULTS, Status
+from kernelmatch.core.identity import ImplementationId, WorkloadId
 
 Ruling = Literal[
     "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"

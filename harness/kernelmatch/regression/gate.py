@@ -9,15 +9,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.machine import core_count
-from kernelmatch.base.progress import Progress
-from kernelmatch.lifecycle.adoption import adopt
-from kernelmatch.lifecycle.stations import PlannerStation, Station, require_device
-from kernelmatch.lifecycle.trial import Trial
-from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.scopes import KERNEL, RESIDENT, in_order
-from kernelmatch.model.selection import Selection
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.machine import core_count
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.scopes import KERNEL, RESIDENT, in_order
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.workers.group import Crew
+from kernelmatch.measuring.clients import PlannerStation, Station, require_device
+from kernelmatch.measuring.function_plugins import adopt
+from kernelmatch.measuring.trial import Trial
 from kernelmatch.regression.defaults import old_workloads
 from kernelmatch.regression.duel import Duel
 from kernelmatch.regression.findings import Comparison
@@ -27,8 +28,7 @@ from kernelmatch.regression.rule import LEAST_PAIRS
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.regression.unswapped import report_unswapped
 from kernelmatch.regression.versions import Version, find_versions
-from kernelmatch.runs.records import BackendRecord
-from kernelmatch.workers.crew import Crew
+from kernelmatch.results.records import BackendRecord
 from kernelmatch.workloads.plan import OperationPlan, Plan
 from kernelmatch.workloads.planner import Prepared
 

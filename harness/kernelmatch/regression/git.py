@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
 
 # Git sets these for a hook, and they would override the folder in which we run it.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.tracebacks import describe_error
-from kernelmatch.model.definitions import Definition, Implementation, Operation
-from kernelmatch.model.failure import WorkerError
-from kernelmatch.model.identity import ImplementationId
-from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.definitions import Definition, Implementation, Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.tracebacks import describe_error
+from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.worker import Step, Worker
+from kernelmatch.plugins.base_imports import PRESENT
 from kernelmatch.plugins.catalog import ENTRY_POINTS, definitions_of, load_catalog
 from kernelmatch.plugins.loader import load_path
-from kernelmatch.plugins.past import PRESENT
 from kernelmatch.regression.versions import Version
-from kernelmatch.workers.crew import Crew
-from kernelmatch.workers.worker import Step, Worker
 
 
 @dataclass(frozen=True)

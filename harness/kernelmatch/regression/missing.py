@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from kernelmatch.base.text import listed
-from kernelmatch.model.selection import is_selected
+from kernelmatch.core.selection import is_selected
+from kernelmatch.core.text import listed
 from kernelmatch.regression.findings import Finding
 from kernelmatch.regression.inventory import Inventory
 from kernelmatch.regression.versions import Version

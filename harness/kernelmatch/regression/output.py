@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelmatch.base.destinations import Document
-from kernelmatch.base.text import listed, markdown_text, one_line, printable
-from kernelmatch.base.units import format_seconds
+from kernelmatch.core.output_paths import Document
+from kernelmatch.core.text import listed, markdown_text, one_line, printable
+from kernelmatch.core.units import format_seconds
 from kernelmatch.regression.findings import Comparison, Finding, Ruling
 
 FORMAT = "kernelmatch-comparison"

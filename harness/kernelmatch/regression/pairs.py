@@ -7,8 +7,8 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from kernelmatch.base.machine import core_count, cores
-from kernelmatch.bench.clocks import Now
+from kernelmatch.core.machine import core_count, cores
+from kernelmatch.measuring.clocks import Now
 from kernelmatch.regression.rule import Reading, Turn, reading_of
 
 Slice = Callable[[int | None], Sequence[float]]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelmatch.regression.findings import Change, Ruling
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.results.statistics import summarise
 
 LEAST_PAIRS = 2
 """For a first opinion, and again to confirm a slowdown."""

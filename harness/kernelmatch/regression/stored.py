@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from kernelmatch.model.scopes import FIRST_CALL, KERNEL, in_order
+from kernelmatch.core.scopes import FIRST_CALL, KERNEL, in_order
 from kernelmatch.regression.findings import (
     Change,
     Comparison,
@@ -16,8 +16,8 @@ from kernelmatch.regression.findings import (
     verdict_without_times,
 )
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.runs.records import BackendRecord, Case, RunRecord, Timing, Workload
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.results.records import BackendRecord, Case, RunRecord, Timing, Workload
+from kernelmatch.results.statistics import summarise
 
 # How far the same code's median moves between processes, which no run's own samples can show.
 _DEVICE_CLOCK_DRIFT = 1.01

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import suggest
-from kernelmatch.model.scopes import SCOPES
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.scopes import SCOPES
+from kernelmatch.core.text import suggest
 
 DEFAULT_PERCENT = 5.0
 

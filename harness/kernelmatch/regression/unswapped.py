@@ -10,10 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelmatch.base.text import listed
-from kernelmatch.model.sources import Past
+from kernelmatch.core.plugin_sources import Past
+from kernelmatch.core.text import listed
+from kernelmatch.plugins.base_imports import DATA, files_used
 from kernelmatch.plugins.loader import PACKAGE_PREFIX, bundled_root
-from kernelmatch.plugins.past import DATA, files_used
 from kernelmatch.regression import git
 from kernelmatch.regression.findings import Comparison
 from kernelmatch.regression.installed import HARNESS, Installed

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.sources import Past, Sources
-from kernelmatch.plugins.past import PRESENT
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plugin_sources import Past, Sources
+from kernelmatch.core.selection import Selection
+from kernelmatch.plugins.base_imports import PRESENT
 from kernelmatch.regression import git
 from kernelmatch.regression.installed import HARNESS, Installed
 from kernelmatch.regression.unswapped import WorkTree

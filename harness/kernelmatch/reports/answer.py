@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelmatch.base.text import count
-from kernelmatch.model.scopes import JOB, PINNED, ROUNDTRIP, STAGED
+from kernelmatch.core.scopes import JOB, PINNED, ROUNDTRIP, STAGED
+from kernelmatch.core.text import count
 from kernelmatch.reports.contests import AS_CALLED, Contest
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.standings import baseline_name, compared, standing

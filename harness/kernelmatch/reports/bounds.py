@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import JOB, PINNED
+from kernelmatch.core.scopes import JOB, PINNED
 from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
 from kernelmatch.reports.standings import Standing, ordinary_trip, standing
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from kernelmatch.model.scopes import (
+from kernelmatch.core.scopes import (
     FRESH,
     ROUNDTRIP,
     STAGED,

@@ -6,15 +6,15 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.reports.charts.gallery import draw_charts
 from kernelmatch.reports.folder import check_folder, write_files
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.markdown import summary
 from kernelmatch.reports.page.render import render_page
 from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.runs.records import RunRecord
-from kernelmatch.runs.rows import write_csv
+from kernelmatch.results.records import RunRecord
+from kernelmatch.results.rows import write_csv
 
 
 def write_report(runs: Sequence[RunRecord], folder: Path) -> Path:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernelmatch.base.text import count, listed
-from kernelmatch.model.scopes import WITHOUT_TRANSFER
+from kernelmatch.core.scopes import WITHOUT_TRANSFER
+from kernelmatch.core.text import count, listed
 from kernelmatch.reports.breakeven import disturbed, sweep_scopes
 from kernelmatch.reports.contests import Entry
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.wording import flag_note
-from kernelmatch.runs.records import NOT_TIMED
+from kernelmatch.results.records import NOT_TIMED
 
 
 class Caution(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from kernelmatch.base.units import format_seconds
-from kernelmatch.model.libraries import library
-from kernelmatch.model.scopes import KERNEL, RESIDENT
+from kernelmatch.core.libraries import library
+from kernelmatch.core.scopes import KERNEL, RESIDENT
+from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.contests import AS_CALLED, Entry
 from kernelmatch.reports.standings import Standing, beats
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import JOB
+from kernelmatch.core.scopes import JOB
 from kernelmatch.reports.contests import Contest, Entry
-from kernelmatch.runs.records import CommandRecord
+from kernelmatch.results.records import CommandRecord
 
 
 @dataclass(frozen=True)

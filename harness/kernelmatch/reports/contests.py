@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from kernelmatch.base.text import count, listed
-from kernelmatch.model.libraries import library, place_of
-from kernelmatch.model.scopes import (
+from kernelmatch.core.libraries import library, place_of
+from kernelmatch.core.parameter_values import describe_settings
+from kernelmatch.core.scopes import (
     JOB,
     KERNEL,
     RESIDENT,
@@ -16,10 +16,10 @@ from kernelmatch.model.scopes import (
     WITH_TRANSFER,
     WITHOUT_TRANSFER,
 )
-from kernelmatch.model.settings import describe_settings
-from kernelmatch.model.sizes import describe_axes, elements_in
-from kernelmatch.runs.figures import Figures, baseline_of, figures_by_workload
-from kernelmatch.runs.records import (
+from kernelmatch.core.sizes import describe_axes, elements_in
+from kernelmatch.core.text import count, listed
+from kernelmatch.results.metrics import Figures, baseline_of, figures_by_workload
+from kernelmatch.results.records import (
     Case,
     DeviceRecord,
     Flag,
@@ -28,7 +28,7 @@ from kernelmatch.runs.records import (
     RunRecord,
     Workload,
 )
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.results.statistics import summarise
 
 # A small call is mostly launch cost, which `kernel` hides, so decisions prefer `resident`.
 AS_CALLED = (RESIDENT, KERNEL)

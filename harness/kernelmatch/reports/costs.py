@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from kernelmatch.base.units import format_seconds, three_figures
-from kernelmatch.model.scopes import (
+from kernelmatch.core.scopes import (
     FIRST_CALL,
     JOB,
     KERNEL,
@@ -15,6 +14,7 @@ from kernelmatch.model.scopes import (
     WITHOUT_TRANSFER,
     described,
 )
+from kernelmatch.core.units import format_seconds, three_figures
 from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import JOB, PINNED
+from kernelmatch.core.scopes import JOB, PINNED
 from kernelmatch.reports.choice import Recommendation, choose
 from kernelmatch.reports.contests import AS_CALLED, Contest, Entry
 from kernelmatch.reports.standings import Standing, ordinary_trip, standing

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernelmatch.base.text import count, listed
-from kernelmatch.base.units import format_bytes, format_seconds
-from kernelmatch.model.scopes import (
+from kernelmatch.core.scopes import (
     JOB,
     KERNEL,
     RESIDENT,
@@ -16,6 +14,8 @@ from kernelmatch.model.scopes import (
     WITHOUT_TRANSFER,
     described,
 )
+from kernelmatch.core.text import count, listed
+from kernelmatch.core.units import format_bytes, format_seconds
 from kernelmatch.reports import costs
 from kernelmatch.reports.answer import answer_for
 from kernelmatch.reports.bounds import BUS, bound_of, bus_bytes

@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernelmatch.base.atomic import atomic_path
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.atomic import atomic_path
+from kernelmatch.core.errors import KernelmatchError
 
 # Each of the report's own files has this near its start.
 SIGNATURES = {

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kernelmatch.base.text import count
-from kernelmatch.model.settings import describe_settings
+from kernelmatch.core.parameter_values import describe_settings
+from kernelmatch.core.text import count
 from kernelmatch.reports.contests import Contest, by_size, contests_of
-from kernelmatch.runs.records import RunRecord
+from kernelmatch.results.records import RunRecord
 
 MOST_FULL_TABLES = 4
 

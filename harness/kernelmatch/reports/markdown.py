@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernelmatch.base.text import markdown_text, printable
+from kernelmatch.core.text import markdown_text, printable
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.problems import absence, absent_backends, problems_of

@@ -7,16 +7,16 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from kernelmatch.base.text import listed
-from kernelmatch.model.failure import FAULTS
-from kernelmatch.model.identity import JOIN
+from kernelmatch.core.failure import FAULTS
+from kernelmatch.core.identity import JOIN
+from kernelmatch.core.text import listed
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import Study
 from kernelmatch.reports.through_apply import best_in_apply
-from kernelmatch.runs.invocation import Argument, Invocation
-from kernelmatch.runs.records import Workload
-from kernelmatch.runs.tuned import tuned_in
+from kernelmatch.results.invocation import Argument, Invocation
+from kernelmatch.results.records import Workload
+from kernelmatch.results.tuned import tuned_in
 
 # The command line's options, by the keywords of km.run and km.apply.
 _FLAGS = {

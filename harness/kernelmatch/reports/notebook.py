@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import one_line, printable
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.text import one_line, printable
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.machines import machines_of
 from kernelmatch.reports.problems import absence, absent_backends, problems_of
@@ -19,7 +19,7 @@ from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, st
 from kernelmatch.reports.terminal import print_run
 from kernelmatch.reports.verdict import verdicts_of
 from kernelmatch.reports.wording import STAGE_NOTE, flag_note
-from kernelmatch.runs.records import RunRecord
+from kernelmatch.results.records import RunRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

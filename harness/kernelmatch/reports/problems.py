@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.base.text import listed, one_line
-from kernelmatch.runs.records import BackendRecord, Case, RunRecord
+from kernelmatch.core.text import listed, one_line
+from kernelmatch.results.records import BackendRecord, Case, RunRecord
 
 
 @dataclass(frozen=True, eq=False)

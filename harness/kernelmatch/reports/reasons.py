@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernelmatch.base.text import count, listed
-from kernelmatch.base.units import format_seconds
-from kernelmatch.model.scopes import JOB, described
+from kernelmatch.core.scopes import JOB, described
+from kernelmatch.core.text import count, listed
+from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.bounds import BUS, bound_of
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
 from kernelmatch.reports.cautions import Caution

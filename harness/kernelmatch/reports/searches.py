@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from kernelmatch.base.text import count, listed
-from kernelmatch.base.units import format_seconds
-from kernelmatch.model.scopes import KERNEL
-from kernelmatch.model.space import CLEARLY_SLOWER, size_of
+from kernelmatch.core.scopes import KERNEL
+from kernelmatch.core.search_space import CLEARLY_SLOWER, size_of
+from kernelmatch.core.text import count, listed
+from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.contests import Entry, contests_of
 from kernelmatch.reports.standings import is_tie
 from kernelmatch.reports.wording import flag_note
-from kernelmatch.runs.records import Case, ImplementationRecord, RunRecord, SearchRecord
+from kernelmatch.results.records import Case, ImplementationRecord, RunRecord, SearchRecord
 
 _MOST_TIES, _MOST_REASONS = 4, 3
 _SKIPPED = {"wrong": "Wrong", "failed": "Failed", "unavailable": "Unsupported"}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.libraries import BASELINE
-from kernelmatch.model.scopes import FRESH, KERNEL, ROUNDTRIP, STAGED
+from kernelmatch.core.libraries import BASELINE
+from kernelmatch.core.scopes import FRESH, KERNEL, ROUNDTRIP, STAGED
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.wording import as_fast_as
-from kernelmatch.runs.statistics import ratio_by_rounds
+from kernelmatch.results.statistics import ratio_by_rounds
 
 # An interval covers the noise within one process. Between processes, host-clock medians of the
 # same code move by up to a tenth, and device-clock medians by a few percent.

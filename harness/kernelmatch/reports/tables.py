@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from kernelmatch.base.units import format_seconds, three_figures
-from kernelmatch.model.scopes import (
+from kernelmatch.core.scopes import (
     FIRST_CALL,
     FRESH,
     JOB,
@@ -19,13 +18,14 @@ from kernelmatch.model.scopes import (
     described,
     in_order,
 )
+from kernelmatch.core.units import format_seconds, three_figures
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.commands import command_times
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.standings import standing
 from kernelmatch.reports.wording import marks, percent, times
-from kernelmatch.runs.records import Flag
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.results.records import Flag
+from kernelmatch.results.statistics import summarise
 
 WHOLE_COMMAND = "whole command"
 

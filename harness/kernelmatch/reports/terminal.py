@@ -10,9 +10,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from kernelmatch.base.text import listed, one_line, printable
-from kernelmatch.base.units import format_seconds
-from kernelmatch.model.scopes import JOB, KERNEL, STAGED, described
+from kernelmatch.core.scopes import JOB, KERNEL, STAGED, described
+from kernelmatch.core.text import listed, one_line, printable
+from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.contests import Contest, by_size
 from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
@@ -30,7 +30,7 @@ from kernelmatch.reports.tables import (
 )
 from kernelmatch.reports.verdict import Verdict, verdicts_of
 from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, WIDTH, flag_note, shorten
-from kernelmatch.runs.records import Flag, RunRecord
+from kernelmatch.results.records import Flag, RunRecord
 
 LONGEST_NAME = 36
 GAP = "  "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelmatch.model.scopes import JOB
+from kernelmatch.core.scopes import JOB
 from kernelmatch.reports.commands import command_times
 from kernelmatch.reports.contests import Contest, Entry
 from kernelmatch.reports.decision import Decision

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelmatch.runs.records import Flag, RunRecord
+from kernelmatch.results.records import Flag, RunRecord
 
 WIDTH = 100
 """Of the terminal's tables and verdicts."""

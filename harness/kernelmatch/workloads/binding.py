@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array, Frames, Held
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.parallel import map_slices
-from kernelmatch.base.units import format_size
+from kernelmatch.core.arrays import Array, Frames, Held
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parallel import map_slices
+from kernelmatch.core.shape_rule import ArrayLayout, Kind
+from kernelmatch.core.units import format_size
 from kernelmatch.formats.convert import as_colour, as_held, as_plane, require_full_depth
 from kernelmatch.formats.ndarrays import UniformSource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import Cropped, Flipped, ValueView
 from kernelmatch.formats.voids import WatchedForVoids
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.layout import ArrayLayout, Kind
-from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.verification.shape_inference import cached_layout
 
 CELLS_APART = 0.25
 """Allows for the rounded coordinates in text headers, but not for a half-cell shift."""

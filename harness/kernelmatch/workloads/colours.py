@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.convert import is_grey
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import ColourPlane
-from kernelmatch.model.definitions import Operation
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.binding import Feed
 
 

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import native
-from kernelmatch.base.text import count
-from kernelmatch.base.units import format_size
-from kernelmatch.model.definitions import Inputs, Operation
-from kernelmatch.model.identity import JOIN
-from kernelmatch.model.sizes import Size
-from kernelmatch.operations.evaluate import parameters_for, reference_result
-from kernelmatch.operations.layout import cached_layout, dtype_options, specialised
+from kernelmatch.core.arrays import native
+from kernelmatch.core.definitions import Inputs, Operation
+from kernelmatch.core.identity import JOIN
+from kernelmatch.core.sizes import Size
+from kernelmatch.core.text import count
+from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.runs.records import NOT_TIMED
+from kernelmatch.results.records import NOT_TIMED
+from kernelmatch.verification.evaluate import parameters_for, reference_result
+from kernelmatch.verification.shape_inference import cached_layout, dtype_options, specialised
 from kernelmatch.workloads.binding import Feed
-from kernelmatch.workloads.doubts import input_doubts
 from kernelmatch.workloads.jobs import BY_PLANE, Worklist, plan_jobs
 from kernelmatch.workloads.metadata import condensed, file_parameter_names
 from kernelmatch.workloads.stored import StoredFeed
+from kernelmatch.workloads.value_warnings import input_doubts
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parameter_values import require_known, typed_settings
+from kernelmatch.core.shape_rule import ArrayLayout
+from kernelmatch.core.sizes import Size, read_size
 from kernelmatch.formats.ndarrays import ArraySource, UniformSource
 from kernelmatch.formats.source import Source
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.layout import ArrayLayout
-from kernelmatch.model.settings import require_known, typed_settings
-from kernelmatch.model.sizes import Size, read_size
-from kernelmatch.operations.chains.composing import compose
-from kernelmatch.operations.evaluate import generate, parameters_for
-from kernelmatch.operations.layout import cached_layout, dtype_options, specialised
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.plugins.chains.operation import compose
+from kernelmatch.verification.evaluate import generate, parameters_for
+from kernelmatch.verification.shape_inference import cached_layout, dtype_options, specialised
 from kernelmatch.workloads.binding import Feed, bind, check_single, feeds_of
 from kernelmatch.workloads.colours import by_colour
 from kernelmatch.workloads.metadata import file_parameter_names, header_parameters

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import listed
-from kernelmatch.base.workdir import in_plugins_folder
+from kernelmatch.core.definitions import FileInfo, Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import IMAGE
+from kernelmatch.core.text import listed
+from kernelmatch.core.workdir import in_plugins_folder
 from kernelmatch.formats.ndarrays import UniformSource
-from kernelmatch.model.definitions import FileInfo, Operation
-from kernelmatch.model.layout import IMAGE
-from kernelmatch.operations.layout import cached_layout
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.binding import Feed
 
 FACTS = {"exposure": "exposure time", "dx": "cell size", "dy": "cell size"}

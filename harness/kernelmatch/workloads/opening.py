@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import with_holes
-from kernelmatch.model.definitions import Operation
-from kernelmatch.operations.layout import cached_layout
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.verification.shape_inference import cached_layout
 from kernelmatch.workloads.binding import Feed, expected_kind, goes_via, holds_all_inputs
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

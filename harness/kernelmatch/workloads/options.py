@@ -7,17 +7,17 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.text import suggest
-from kernelmatch.model.chain import Chain
-from kernelmatch.model.functions import placed
-from kernelmatch.model.selection import DEFAULT_TIMEOUT, Selection
-from kernelmatch.model.sizes import Size, read_size
-from kernelmatch.model.sources import Sources
-from kernelmatch.model.tolerance import stated_tolerance
-from kernelmatch.plugins.carrying import carried, is_plain_function, pickled, row_of
-from kernelmatch.runs.records import RunRecord
-from kernelmatch.runs.tuned import required_tuned
+from kernelmatch.core.chain import Chain
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plain_functions import placed
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.sizes import Size, read_size
+from kernelmatch.core.text import suggest
+from kernelmatch.core.tolerance import stated_tolerance
+from kernelmatch.plugins.pickling import carried, is_plain_function, pickled, row_of
+from kernelmatch.results.records import RunRecord
+from kernelmatch.results.tuned import required_tuned
 
 PathLike = str | os.PathLike[str]
 

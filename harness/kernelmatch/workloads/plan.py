@@ -9,25 +9,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.machine import available_memory
-from kernelmatch.base.text import listed, require_among
-from kernelmatch.base.units import format_bytes, format_size
-from kernelmatch.model.definitions import Operation
-from kernelmatch.model.presets import preset_sizes
-from kernelmatch.model.scopes import JOB
-from kernelmatch.model.selection import Selection, select_among
-from kernelmatch.model.settings import describe_settings, require_known, typed_settings
-from kernelmatch.model.sizes import Size, describe_axes
-from kernelmatch.operations.evaluate import options_of
-from kernelmatch.operations.idleness import refuse_vacuous_tolerance
-from kernelmatch.operations.layout import dtype_options, layout_of, specialised
-from kernelmatch.operations.probes import probes_for
-from kernelmatch.operations.problem import MEASURED, describe_tolerance
-from kernelmatch.operations.reach import refuse_false_reach
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.machine import available_memory
+from kernelmatch.core.parameter_values import describe_settings, require_known, typed_settings
+from kernelmatch.core.presets import preset_sizes
+from kernelmatch.core.scopes import JOB
+from kernelmatch.core.selection import Selection, select_among
+from kernelmatch.core.sizes import Size, describe_axes
+from kernelmatch.core.text import listed, require_among
+from kernelmatch.core.units import format_bytes, format_size
 from kernelmatch.plugins.catalog import GENERATED, Catalog
 from kernelmatch.plugins.source_text import record_implementation, summary_of
-from kernelmatch.runs.records import ImplementationRecord, OperationRecord
+from kernelmatch.results.records import ImplementationRecord, OperationRecord
+from kernelmatch.verification.evaluate import options_of
+from kernelmatch.verification.halo import refuse_false_reach
+from kernelmatch.verification.loose_tolerance import refuse_vacuous_tolerance
+from kernelmatch.verification.probes import probes_for
+from kernelmatch.verification.problem import MEASURED, describe_tolerance
+from kernelmatch.verification.shape_inference import dtype_options, layout_of, specialised
 from kernelmatch.workloads.inputs import input_bytes
 
 # The stored copy, the one on a CPU device, the staging and pinned ones, and the reference's own.

@@ -9,32 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array, bytes_of
-from kernelmatch.base.errors import KernelmatchError
-from kernelmatch.base.parallel import map_slices
-from kernelmatch.base.units import format_size
-from kernelmatch.base.workdir import in_plugins_folder
-from kernelmatch.model.definitions import Inputs, Operation
-from kernelmatch.model.form import Spec
-from kernelmatch.model.layout import Layout
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.settings import describe_value
-from kernelmatch.model.sizes import Size
-from kernelmatch.operations.compare import identical
-from kernelmatch.operations.evaluate import call_with, generate, require_same_kinds
-from kernelmatch.operations.idleness import cautions_about
-from kernelmatch.operations.layout import layout_of, specialised
-from kernelmatch.operations.previews import preview_png, preview_text
-from kernelmatch.operations.probes import is_refill
-from kernelmatch.operations.problem import Problem, solve, solve_probe
+from kernelmatch.core.arrays import Array, bytes_of
+from kernelmatch.core.call_signature import Spec
+from kernelmatch.core.definitions import Inputs, Operation
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parallel import map_slices
+from kernelmatch.core.parameter_values import describe_value
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.shape_rule import Layout
+from kernelmatch.core.sizes import Size
+from kernelmatch.core.units import format_size
+from kernelmatch.core.workdir import in_plugins_folder
+from kernelmatch.core.workers.worker import Step
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.runs.records import ArrayRecord, Workload
-from kernelmatch.workers.worker import Step
-from kernelmatch.workloads.doubts import result_doubts
+from kernelmatch.results.records import ArrayRecord, Workload
+from kernelmatch.verification.compare import identical
+from kernelmatch.verification.evaluate import call_with, generate, require_same_kinds
+from kernelmatch.verification.loose_tolerance import cautions_about
+from kernelmatch.verification.previews import preview_png, preview_text
+from kernelmatch.verification.probes import is_refill
+from kernelmatch.verification.problem import Problem, solve, solve_probe
+from kernelmatch.verification.shape_inference import layout_of, specialised
 from kernelmatch.workloads.inputs import OwnInputs, read_inputs
 from kernelmatch.workloads.plan import Plan, WorkloadPlan, make_plan
 from kernelmatch.workloads.privacy import is_private, with_private_ports
 from kernelmatch.workloads.storage import Stored, store
+from kernelmatch.workloads.value_warnings import result_doubts
 
 # Above this, a second reference costs more than it can find: the probes have had new values too.
 _REFILL_UP_TO = 32 << 20

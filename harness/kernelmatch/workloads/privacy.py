@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kernelmatch.model.definitions import Definition, Operation, function_of
-from kernelmatch.model.selection import Selection
-from kernelmatch.model.settings import is_shown_in_full
+from kernelmatch.core.definitions import Definition, Operation, function_of
+from kernelmatch.core.parameter_values import is_shown_in_full
+from kernelmatch.core.selection import Selection
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.literals import reads_only_literals
 from kernelmatch.plugins.loader import bundled_root
-from kernelmatch.runs.records import ImplementationRecord
+from kernelmatch.results.records import ImplementationRecord
 from kernelmatch.workloads.plan import Plan, WorkloadPlan
 
 

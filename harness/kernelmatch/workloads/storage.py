@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 import cloudpickle
 import numpy as np
 
-from kernelmatch.base.atomic import naming_failures
-from kernelmatch.operations.problem import Problem
+from kernelmatch.core.atomic import naming_failures
+from kernelmatch.verification.problem import Problem
 
 _MAPPED_FROM = 1 << 16
 _INDEX = "problems.pickle"

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.base.arrays import Array
-from kernelmatch.base.errors import KernelmatchError
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.shape_rule import ArrayLayout
 from kernelmatch.formats.locate import locate, open_sources
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import with_holes
-from kernelmatch.model.layout import ArrayLayout
 from kernelmatch.workloads.binding import Feed, require_one_grid, upright
 
 

@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from kernelmatch.base.units import format_seconds, three_figures
-from kernelmatch.model.libraries import library
-from kernelmatch.model.scopes import (
+from kernelmatch.core.libraries import library
+from kernelmatch.core.scopes import (
     DOWNLOAD,
     FIRST_CALL,
     JOB,
@@ -23,6 +22,7 @@ from kernelmatch.model.scopes import (
     ROUNDTRIP,
     UPLOAD,
 )
+from kernelmatch.core.units import format_seconds, three_figures
 from kernelmatch.reports.charts.sheet import (
     INK,
     MUTED,

@@ -18,7 +18,7 @@ from kernelmatch.reports.charts.sheet import STYLE
 from kernelmatch.reports.costs import first_call_contest
 from kernelmatch.reports.machines import Machine, Study
 from kernelmatch.reports.searches import landscapes_of
-from kernelmatch.runs.records import SearchRecord
+from kernelmatch.results.records import SearchRecord
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from kernelmatch.model.libraries import library
-from kernelmatch.model.scopes import KERNEL
-from kernelmatch.model.space import choices_in
+from kernelmatch.core.libraries import library
+from kernelmatch.core.scopes import KERNEL
+from kernelmatch.core.search_space import choices_in
 from kernelmatch.reports.charts import sheet
 from kernelmatch.reports.charts.sheet import INK, Sheet
 from kernelmatch.reports.contests import Entry

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from kernelmatch.model.libraries import BASELINE, library, place_of
-from kernelmatch.model.scopes import (
+from kernelmatch.core.libraries import BASELINE, library, place_of
+from kernelmatch.core.scopes import (
     RESIDENT,
     described,
 )

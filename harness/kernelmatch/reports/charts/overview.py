@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from kernelmatch.model.libraries import library, place_of
-from kernelmatch.model.scopes import (
+from kernelmatch.core.libraries import library, place_of
+from kernelmatch.core.scopes import (
     ROUNDTRIP,
     STAGED,
     WITHOUT_TRANSFER,

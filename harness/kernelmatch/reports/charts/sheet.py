@@ -19,7 +19,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedFormatter, FixedLocator, NullLocator
 
-from kernelmatch.base.text import one_line
+from kernelmatch.core.text import one_line
 from kernelmatch.reports.wording import shorten
 
 INK, MUTED, GRID = "#1f2328", "#59636e", "#dde1e6"

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from kernelmatch.model.scopes import (
+from kernelmatch.core.scopes import (
     WITHOUT_TRANSFER,
 )
 from kernelmatch.reports.contests import Contest
 from kernelmatch.reports.problems import Mishap
 from kernelmatch.reports.standings import standing
-from kernelmatch.runs.records import Case, RunRecord, Workload
+from kernelmatch.results.records import Case, RunRecord, Workload
 
 LARGEST_PIXELS = 1024 * 1024
 

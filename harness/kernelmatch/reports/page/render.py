@@ -9,10 +9,8 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from kernelmatch.base.text import count, printable
-from kernelmatch.base.units import format_bytes, format_size, three_figures
-from kernelmatch.model.libraries import BACKENDS
-from kernelmatch.model.scopes import (
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.scopes import (
     JOB,
     PINNED,
     ROUNDTRIP,
@@ -20,6 +18,8 @@ from kernelmatch.model.scopes import (
     WITHOUT_TRANSFER,
     described,
 )
+from kernelmatch.core.text import count, printable
+from kernelmatch.core.units import format_bytes, format_size, three_figures
 from kernelmatch.reports import wording
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
 from kernelmatch.reports.charts.gallery import Chart
@@ -39,8 +39,8 @@ from kernelmatch.reports.tables import (
     time_cell,
 )
 from kernelmatch.reports.verdict import Verdict
-from kernelmatch.runs.records import ImplementationRecord, OperationRecord, Timing
-from kernelmatch.runs.statistics import summarise
+from kernelmatch.results.records import ImplementationRecord, OperationRecord, Timing
+from kernelmatch.results.statistics import summarise
 
 
 @dataclass

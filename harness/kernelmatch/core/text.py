@@ -1,0 +1,60 @@
+"""Wording that messages share, and keeping users' text as text wherever it is shown."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from kernelmatch.core.errors import KernelmatchError
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The second half of a message about an unknown name."""
+    names = list(dict.fromkeys(known))
+    choices = f"choose from {', '.join(names)}" if names else "there are none to choose from"
+    close = get_close_matches(wrong, names, n=1)
+    return f"did you mean {close[0]}? ({choices})" if close else choices
+
+
+def require_among(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            raise KernelmatchError(f"there is no {kind} {name!r}; {suggest(name, choices)}")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which terminals obey and XML forbids, and lone surrogates."""
+    return re.sub(
+        "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]",
+        lambda found: found[0].encode("unicode_escape").decode(),
+        text.replace("\r\n", "\n"),
+    )
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text: no HTML, emphasis, link, table cell or formula."""
+    # An underscore inside a word, as in stack_mean, means nothing to Markdown.
+    text = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def csv_cell(value: object) -> object:
+    """Spreadsheets run text that starts like a formula; an apostrophe keeps it text."""
+    if isinstance(value, str):
+        text = value.replace("\r", " ")
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return f"{value:.6g}" if isinstance(value, float) else value

@@ -1,0 +1,52 @@
+"""Telling a function's array arguments from its parameters, and reading them as examples."""
+
+import numbers
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.core.arrays import Array, native
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.formats.ndarrays import ArraySource
+from kernelmatch.formats.source import Source
+from kernelmatch.formats.views import with_holes
+
+
+def is_array(value: Any) -> bool:
+    """NumPy's scalars have `__array__` too, but are numbers."""
+    is_scalar = isinstance(value, np.generic | numbers.Number | type)
+    return not is_scalar and (isinstance(value, list) or hasattr(value, "__array__"))
+
+
+def is_data(value: Any) -> bool:
+    """Among examples: an array, its frames or its files, and not a parameter."""
+    is_frames = isinstance(value, tuple) and bool(value) and all(map(is_array, value))
+    return isinstance(value, str | os.PathLike) or is_array(value) or is_frames
+
+
+def as_example(name: str, value: Any) -> Any:
+    if not is_array(value):
+        return value
+    if isinstance(value, np.ndarray) and not value.size:
+        raise KernelmatchError(f"{name} is empty; give an array with at least one element")
+    return ArraySource(name, value, "plane").whole()
+
+
+def first_frame(stack: Any, nodata: float | None) -> Array:
+    """Of a source, or of an array."""
+    if not isinstance(stack, Source):
+        (stack,) = with_holes([ArraySource("the stack", stack, "stack")], nodata)
+    stack.check_frame_size()
+    return native(np.array(next(iter(stack.frames()))))
+
+
+def label_of(given: Sequence[Any]) -> str:
+    """The name of the dataset that they make."""
+    paths = [Path(each) for each in given if isinstance(each, str)]
+    if not paths:
+        return "examples"
+    first = paths[0].name or paths[0].resolve().name
+    return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"

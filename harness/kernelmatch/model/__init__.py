@@ -1,1 +1,0 @@
-"""The vocabulary, as plain data: definitions, identities, scopes, selections and failures."""

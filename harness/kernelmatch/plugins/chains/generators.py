@@ -1,0 +1,63 @@
+"""A chain's generators, made from those of its stages."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.core.definitions import Generator, Inputs, Link
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.sizes import Size
+from kernelmatch.verification.chain_stages import derived_for, handed_on, run_stages
+from kernelmatch.verification.evaluate import generate, options_of
+from kernelmatch.verification.shape_inference import cached_layout
+
+FRAMES, FEW_FRAMES = 32, 8
+
+
+def chain_generator(links: Sequence[Link], first: Generator, frames: int = FRAMES) -> Generator:
+    """`first` is one of the first stage's. A stack's `count` joins its options."""
+    head = links[0]
+    options = {**({"count": frames} if head.is_mapped else {}), **options_of(first)}
+
+    def make(shape: Size, rng: np.random.Generator, **given: Any) -> Inputs:
+        settings, seed = options | given, int(rng.integers(1 << 30))
+        made = generate(head.operation, first, shape, seed, settings)
+        arrays, parameters = [*made.arrays], head.shared(made.parameters)
+        if head.is_mapped:
+            if (count := settings["count"]) < 1:
+                raise KernelmatchError(
+                    f"count={count} is no number of frames; give 1, 2, 3 or more"
+                )
+            stack = np.empty((count, *arrays[0].shape), arrays[0].dtype)
+            stack[0], arrays[0] = arrays[0], stack
+            for n in range(1, count):
+                stack[n] = generate(head.operation, first, shape, seed + n, settings).arrays[0]
+        for number, link in enumerate(links):
+            if number and link.places:
+                size = _size_at(links[:number], link, arrays, parameters)
+                own = generate(link.operation, link.operation.inputs, size, seed + number)
+                arrays += own.arrays[len(link.dtypes) :]
+                parameters = link.shared(own.parameters) | parameters
+        return Inputs(tuple(arrays), parameters, made.notes)
+
+    argument = inspect.Parameter
+    signature = [argument(name, argument.POSITIONAL_ONLY) for name in ("shape", "rng")]
+    signature += [argument(k, argument.KEYWORD_ONLY, default=v) for k, v in options.items()]
+    make.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
+    return make
+
+
+def _size_at(
+    before: Sequence[Link], link: Link, arrays: Sequence[Any], parameters: dict[str, Any]
+) -> Size:
+    """Of a later stage, which only the stages before it can tell."""
+    defaults = {k: v for each in before for k, v in each.shared(each.operation.defaults).items()}
+    results = run_stages(before, arrays, defaults | parameters | derived_for(before, *arrays))
+    given = handed_on(link, results)
+    layout = cached_layout(link.operation)
+    shapes = [each.shape[link.is_mapped :] for each in given]
+    told = layout.lengths_in([*shapes, *[()] * len(link.places)])
+    usual = zip(layout.output.labels, link.operation.reference_size, strict=True)
+    return tuple(told.get(label, min([length, *told.values()])) for label, length in usual)

@@ -1,6 +1,0 @@
-"""Turning a NumPy function into the source of a plug-in's kernels."""
-
-from kernelmatch.porting.ports import Ports, write_ports
-from kernelmatch.porting.refusal import UnportableError
-
-__all__ = ["Ports", "UnportableError", "write_ports"]

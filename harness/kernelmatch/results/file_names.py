@@ -1,0 +1,44 @@
+"""A name for a run file that no other run has, even one that began in the same second."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from kernelmatch.core.errors import KernelmatchError
+
+
+@contextmanager
+def fresh_path(folder: Path) -> Iterator[Path]:
+    """A hidden file holds the name meanwhile. An empty run file would break `report *.json`."""
+    stem, is_new = f"run-{datetime.now():%Y%m%d-%H%M%S}", not folder.exists()
+    try:
+        for number in itertools.count(1):
+            path = folder / (f"{stem}-{number}.json" if number > 1 else f"{stem}.json")
+            claim = path.with_name(f".{path.stem}.claim")
+            if _create(claim):
+                try:
+                    if not path.exists():
+                        yield path
+                        return
+                finally:
+                    claim.unlink(missing_ok=True)
+    finally:
+        if is_new:
+            with suppress(OSError):  # It goes only if it is empty.
+                folder.rmdir()
+
+
+def _create(claim: Path) -> bool:
+    try:
+        claim.parent.mkdir(parents=True, exist_ok=True)
+        # The folder is not found if a run that failed has just removed it.
+        with suppress(FileExistsError, FileNotFoundError):
+            claim.touch(exist_ok=False)
+            return True
+    except OSError as error:
+        raise KernelmatchError(
+            f"cannot write in {claim.parent}: {error.strerror}; choose another place with --out"
+        ) from None
+    return False

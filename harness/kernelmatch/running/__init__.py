@@ -1,1 +1,0 @@
-"""`run` and `verify`: which cases, in what order, and keeping their results."""

@@ -1,0 +1,99 @@
+"""What a kernel may return: results that are finished, and its own."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.backends.base import Backend
+from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.core.arrays import repeats_memory
+from kernelmatch.core.call_signature import Form, Spec
+from kernelmatch.core.text import count
+from kernelmatch.verification.evaluate import without
+
+_PYTHON_KINDS = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
+IMMUTABLE_ADVICE = (
+    "Declare the kernel with returns=True, and return the reference's results, then each input "
+    "that it updates, in the order of the arguments"
+)
+
+
+class BadReturnError(Exception):
+    def __init__(self, fault: str, evidence: str, advice: str) -> None:
+        super().__init__(f"{fault}: {evidence}. {advice}")
+        self.fault, self.evidence, self.advice = fault, evidence, advice
+
+
+def checked_returns(
+    backend: Backend, form: Form, returned: object, inputs: Sequence[DeviceArray]
+) -> list[Any]:
+    """Device arrays that can be downloaded, and NumPy scalars.
+
+    Where arrays are immutable, the updated inputs follow the outputs.
+    """
+    if form.updates and not backend.is_mutable:
+        return _checked_with_updates(backend, form, without(returned, ()), inputs)
+    items = without(returned, [inputs[place] for place in form.updates])
+    if len(items) != len(form.outputs):
+        raise BadReturnError(
+            f"returned {count(len(items), 'result')}",
+            f"the reference returns {len(form.outputs)}",
+            "With returns=True, return what the reference does, several as a tuple",
+        )
+    return [
+        _checked(backend, form, spec, item, inputs)
+        for spec, item in zip(form.outputs, items, strict=True)
+    ]
+
+
+def _checked_with_updates(
+    backend: Backend, form: Form, items: Sequence[Any], inputs: Sequence[DeviceArray]
+) -> list[Any]:
+    if len(items) != len(form.results):
+        wanted = ", ".join(each.name for each in form.results)
+        evidence = f"the arrays of {backend.name} cannot be written to, so it must return {wanted}"
+        raise BadReturnError(f"returned {count(len(items), 'result')}", evidence, IMMUTABLE_ADVICE)
+    # An update may have nothing to change, and its values tell whether it had.
+    return [
+        _checked(backend, form, spec, item, inputs if place < len(form.outputs) else ())
+        for place, (spec, item) in enumerate(zip(form.results, items, strict=True))
+    ]
+
+
+def _checked(
+    backend: Backend, form: Form, spec: Spec, item: Any, inputs: Sequence[DeviceArray]
+) -> Any:
+    # A Python number has no dtype of its own, so it takes the reference's.
+    if spec.dtype.kind in _PYTHON_KINDS.get(type(item), ""):
+        item = spec.dtype.type(item)
+    elif type(item) in _PYTHON_KINDS or (type(item) is np.ndarray and not item.shape):
+        item = np.asarray(item)[()]
+    is_number = isinstance(item, np.generic)
+    if not (is_number or backend.is_array(item)):
+        raise BadReturnError(
+            "returned something other than an array",
+            f"{type(item).__module__}.{type(item).__name__}, whose work the clock may miss",
+            f"Return finished arrays of {backend.name} on its device, or numbers",
+        )
+    # Not every library can make an array with no axes.
+    shape = () if not spec.shape and math.prod(item.shape) == 1 else tuple(item.shape)
+    placed = item if is_number else backend.placement(item)
+    for what, got, wanted in (("shape", shape, spec.shape), ("dtype", placed.dtype, spec.dtype)):
+        if got != wanted:
+            evidence = f"{spec.name} has {got}, and the reference's has {wanted}"
+            raise BadReturnError(f"returned the wrong {what}", evidence, "Make it the same")
+    if is_number:
+        return item
+    for each, array in zip(form.inputs, inputs, strict=False):
+        if backend.starts_in(item, array):
+            evidence = f"{spec.name} lies in input {each.name}, so nothing was written"
+            raise BadReturnError("returned a view of an input", evidence, "Return a copy")
+    if repeats_memory(placed):
+        evidence = f"{spec.name} repeats its memory, so the work is left to whoever reads it"
+        raise BadReturnError("returned a lazy view", evidence, "Return a copy")
+    if (whole := backend.contiguous(item)) is None:
+        evidence = f"{backend.name} cannot download {spec.name}"
+        raise BadReturnError("returned a strided array", evidence, "Return it in C order")
+    return whole

@@ -1,0 +1,1 @@
+"""Measuring how much rounding error a result may have."""

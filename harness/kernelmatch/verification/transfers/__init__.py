@@ -1,0 +1,1 @@
+"""Copying ordinary arrays to and from a device through pinned memory."""

@@ -1,0 +1,159 @@
+"""Whose device arrays a backend takes, and what it says of a GPU that it cannot use."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from backend_names import OPTIONAL_BACKENDS, opened
+
+from kernelmatch.backends import backend_class, cuda_driver, either_base, open_backend
+from kernelmatch.backends.torch_backend import TorchBackend
+from kernelmatch.core.errors import UnavailableError
+from kernelmatch.core.libraries import BACKENDS
+
+CPU, CUDA, PINNED, METAL, ROCM, ONEAPI = 1, 2, 3, 8, 10, 14
+CUDA_LIBRARIES = {"pycuda", "cupy", "numba-cuda"}
+
+
+def array_from(module, dlpack_device=None, **attributes):
+    members = {"__module__": module, "__cuda_array_interface__": {}, **attributes}
+    if dlpack_device:
+        members["__dlpack_device__"] = lambda self: (dlpack_device, 1)
+    return type("Array", (), members)()
+
+
+@pytest.mark.parametrize(
+    ("array", "borrowers"),
+    [
+        (array_from("numba.cuda.cudadrv.devicearray"), CUDA_LIBRARIES),
+        (array_from("torch", CUDA), {*CUDA_LIBRARIES, "torch"}),
+        (array_from("jaxlib._jax", CUDA), {*CUDA_LIBRARIES, "jax"}),
+        (array_from("torch", CUDA, requires_grad=True), set()),
+        *((array_from("torch", kind), set()) for kind in (CPU, PINNED, METAL, ROCM, ONEAPI)),
+        (array_from("cupy", ROCM), set()),
+        (np.ones(3), set()),
+    ],
+)
+def test_only_cuda_libraries_take_arrays_and_only_from_nvidia_cards(array, borrowers):
+    assert {name for name in BACKENDS if backend_class(name).can_borrow(array)} == borrowers
+
+
+@pytest.mark.parametrize("name", OPTIONAL_BACKENDS)
+def test_an_array_on_the_second_card_chooses_that_card(name):
+    assert backend_class(name).device_of(array_from(name, CUDA)) == "1"
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    """With no GPU of any kind, until a test gives it one."""
+    opened("torch")
+    import torch
+
+    monkeypatch.setattr(either_base, "card_names", list)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    return torch
+
+
+@pytest.mark.parametrize(
+    ("build", "driver", "reason"),
+    [
+        (None, (13, 0), "built without CUDA"),
+        ("13.0", (12, 4), r"driver is too old: it runs CUDA 12\.4"),
+        ("12.8", (13, 0), "does not start"),
+    ],
+)
+def test_torch_says_why_it_leaves_a_card_unused(torch, monkeypatch, build, driver, reason):
+    monkeypatch.setattr(either_base, "card_names", lambda: ["NVIDIA T4"])
+    monkeypatch.setattr(cuda_driver, "supported_version", lambda: driver)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    for wanted in ("0", "T4"):
+        with pytest.raises(UnavailableError, match=reason) as caught:
+            TorchBackend(wanted)
+    record = TorchBackend(None).record
+    assert record.label.endswith("(CPU)")
+    assert f"not on NVIDIA T4, because {caught.value.cause}" in record.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["ROCm", "XPU", "MPS"])
+def test_torch_names_another_vendors_gpu_that_it_leaves_unused(torch, monkeypatch, kind):
+    module = {"ROCm": torch.cuda, "XPU": torch.xpu, "MPS": torch.backends.mps}[kind]
+    monkeypatch.setattr(module, "is_available", lambda: True)
+    monkeypatch.setattr(module, "get_device_name", lambda index: "a card", raising=False)
+    monkeypatch.setattr(torch.version, "hip", "6.4" if kind == "ROCm" else None)
+    record = TorchBackend(None).record
+    assert record.label.endswith("(CPU)")
+    assert "runs on the CPU and not on" in record.notes[0] and f"({kind})" in record.notes[0]
+
+
+def test_torch_does_not_open_on_a_card_that_its_build_has_no_code_for(torch, monkeypatch):
+    def launch(*arguments, **named):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    def open_device(self, *arguments):
+        self.card = SimpleNamespace(ordinal=0)
+
+    for name in ("activate", "add_note"):
+        monkeypatch.setattr(TorchBackend, name, lambda *arguments: None)
+    monkeypatch.setattr(TorchBackend, "open_device", open_device)
+    monkeypatch.setattr(torch, "ones", launch)
+    with pytest.raises(UnavailableError, match="does not support the card"):
+        open_backend("torch", "an old card")
+
+
+TWO_DEVICES = """
+import numpy as np, pyopencl as cl, pyopencl.array, kernelmatch as km
+from kernelmatch.backends import open_backend
+
+backend = open_backend("pyopencl", "cpu")
+context = cl.Context(backend.queue.device.platform.get_devices())
+if len(context.devices) < 2:
+    raise SystemExit(77)
+for device in reversed(context.devices):
+    x = cl.array.to_device(cl.CommandQueue(context, device), np.full((4, 4), 100, np.float32))
+    result = km.apply("log10", x, device="cpu")
+    assert result.queue.device == device and np.allclose(result.get(), 2)
+    bridge = backend.beside(x).bridge()
+    assert bridge.up.device == bridge.down.device == device
+"""
+
+
+def test_an_opencl_array_is_computed_on_its_own_device_of_a_context():
+    if "PoCL" not in opened("pyopencl").record.versions["platform"]:
+        pytest.skip("only PoCL can be asked for two devices")
+    environment = {**os.environ, "POCL_DEVICES": "pthread pthread"}
+    done = subprocess.run(
+        [sys.executable, "-c", TWO_DEVICES], env=environment, capture_output=True, text=True
+    )
+    if done.returncode == 77:
+        pytest.skip("this PoCL does not offer two devices")
+    assert done.returncode == 0, done.stderr
+
+
+def on_a_card(name):
+    if not (backend := opened(name)).device.is_gpu:
+        pytest.skip(f"{name} has no GPU")
+    return backend
+
+
+@pytest.mark.parametrize("name", OPTIONAL_BACKENDS)
+def test_a_library_borrows_its_own_array_on_the_card(name):
+    backend, values = on_a_card(name), np.arange(6, dtype=np.float32)
+    own = backend.export(backend.to_device(values))
+    assert backend.can_borrow(own) and backend.device_of(own) is None
+    borrowed = backend.borrow(own)
+    assert backend.starts_in(borrowed, own)
+    result = backend.bound(backend.take(lambda x: 2 * x, [values.dtype]), [borrowed], {})()
+    assert type(backend.export(result)) is type(own)
+    np.testing.assert_array_equal(backend.to_host(result), 2 * values)
+
+
+def test_jax_counts_the_memory_that_its_pool_keeps():
+    backend, nbytes = on_a_card("jax"), 1 << 30
+    array = backend.to_device(np.zeros(nbytes, np.uint8))
+    held = backend.retained_memory()
+    del array
+    backend.release()
+    assert backend.retained_memory() >= held + nbytes

@@ -1,0 +1,172 @@
+"""A NumPy function, handed as it is to each library that takes one."""
+
+import inspect
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+from backend_names import opened
+from sample_plugins import functions
+
+import kernelmatch as km
+from kernelmatch.backends import backend_class
+from kernelmatch.backends.numpy_adapter import RefusedError
+from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.tracebacks import describe_error
+from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.probes import probes_for
+from kernelmatch.verification.verifier import Verifier
+
+ROUTES = [name for name in BACKENDS if backend_class(name).route]
+FLOAT = np.dtype(np.float32)
+
+
+@pytest.fixture(params=ROUTES)
+def backend(request):
+    return opened(request.param)
+
+
+def probes_of(reference, updates=()):
+    arguments = inspect.signature(reference).parameters.values()
+    count = sum(each.default is each.empty for each in arguments)
+    operation = km.operation(
+        inputs=lambda shape, rng: tuple(1 + rng.random((count, *shape), np.float32)),
+        name="taken",
+        updates=updates,
+        rtol=1e-5,
+    )(reference)
+    return probes_for(operation)
+
+
+def verifier_of(backend, function, probes):
+    dtypes = [each.dtype for each in probes.ordinary.form.outputs]
+    return Verifier(backend, Compiled(backend.take(function, dtypes), returns=True))
+
+
+def call(backend, kernel, *arrays, **parameters):
+    return backend.bound(kernel, [*map(backend.to_device, arrays)], parameters)()
+
+
+@pytest.mark.parametrize(
+    ("name", "updates"),
+    [
+        ("uses_its_module", ()),
+        ("hands_back", "y"),
+        ("views", ()),
+        ("masks", ()),
+        ("writes_through_views", "y"),
+        ("repeats", ()),
+        ("imports_inside", ()),
+    ],
+)
+def test_the_kernel_satisfies_the_verifier(backend, name, updates):
+    if (backend.name, name) in {("numba-cpu", "imports_inside"), ("torch", "imports_inside")}:
+        pytest.skip("its compiler takes no np.errstate")
+    function = getattr(functions, name)
+    probes, before = probes_of(function, updates), dict(vars(functions))
+    verifier = verifier_of(backend, function, probes)
+    verifier.first_check(probes)
+    assert verifier.try_parameters(probes) == []
+    assert all(vars(functions)[name] is value for name, value in before.items())
+
+
+def test_parameters_may_stand_before_the_arrays(backend):
+    probes = probes_of(lambda y, x, gain=2.0: functions.updates(gain, y, x), "y")
+    verifier_of(backend, functions.updates, probes).first_check(probes)
+
+
+def test_a_function_from_a_notebook(backend):
+    cell = "import numpy as np\ndef twice(x): return np.add(x, x)\ndef f(x): return twice(x) / 3.0"
+    exec(compile(cell, "<cell>", "exec"), notebook := {"__name__": "__main__"})
+    function = cloudpickle.loads(cloudpickle.dumps(notebook["f"]))
+    verifier_of(backend, function, probes := probes_of(function)).first_check(probes)
+
+
+def test_a_helper_in_another_module_of_the_users(backend):
+    def through_a_module(x):
+        return functions.length(x, x)
+
+    verifier_of(backend, through_a_module, probes := probes_of(through_a_module)).first_check(
+        probes
+    )
+
+
+def test_work_that_would_leave_the_library_is_refused_at_the_users_line(backend):
+    if backend.name == "numpy":
+        pytest.skip("all of it is NumPy's work")
+    kernel = backend.take(functions.leaves_the_library, [FLOAT])
+    with pytest.raises((RefusedError, TypeError)) as caught:
+        call(backend, kernel, np.ones((3, 4), FLOAT))
+    line = functions.on_the_host.__code__.co_firstlineno + 1
+    assert f"(functions.py, line {line})" in describe_error(caught.value)[0]
+
+
+def test_a_result_that_needs_nothing_is_not_copied():
+    result = np.ones(3, FLOAT)
+    assert opened("numpy").take(lambda x: result, [FLOAT])(np.ones(3, FLOAT)) is result
+
+
+def test_torch_compiles_for_the_first_shape_for_the_awkward_ones_and_for_the_timed_one():
+    backend, probes = opened("torch"), probes_of(functions.length)
+    from torch._dynamo.utils import counters
+
+    verifier, before = verifier_of(backend, functions.length, probes), counters["stats"].copy()
+    verifier.screen(probes)
+    assert (counters["stats"] - before)["unique_graphs"] == 2
+    verifier.check(Rig(backend, probes.shapes[-1]))
+    assert (counters["stats"] - before)["unique_graphs"] == 3
+
+
+def test_torch_never_reaches_its_limit_of_compiles():
+    backend = opened("torch")
+    import torch
+
+    compiled = torch.compile(
+        lambda x: x + torch.compiler.is_compiling(), dynamic=False, backend="eager"
+    )
+    assert [call(backend, compiled, np.zeros(n))[0].item() for n in range(1, 13)] == [1] * 12
+
+
+@pytest.mark.parametrize(
+    ("name", "variable"), [("torch", "TORCHDYNAMO_DISABLE"), ("jax", "JAX_DISABLE_JIT")]
+)
+def test_a_compiler_that_is_turned_off_is_an_error(name, variable):
+    opened(name)
+    code = (
+        "import numpy as np; from kernelmatch.backends import open_backend\n"
+        f"b, x = open_backend({name!r}), np.ones(3)\n"
+        "b.bound(b.take(lambda x: x + x, [x.dtype]), [b.to_device(x)], {})()"
+    )
+    environment = {**os.environ, variable: "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert "is turned off" in done.stderr.splitlines()[-1], done.stderr
+
+
+def test_jax_keeps_a_parameter_as_an_argument():
+    backend, traces = opened("jax"), []
+
+    def scaled(x, gain, shift, trace=traces.append):
+        trace(gain)
+        return x * gain + shift
+
+    kernel, x = backend.take(scaled, [FLOAT]), np.ones(1, FLOAT)
+    assert [call(backend, kernel, x, gain=n / 2, shift=n)[0] for n in (2, 4)] == [3, 6]
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_a_taken_function_is_timed_on_the_librarys_own_clock(name):
+    backend = opened(name)
+    plugin = Path(functions.__file__).with_name("taken.py")
+    run = km.run(plugins=plugin, backends=name, scopes=["kernel", "roundtrip", "roundtrip_fresh"])
+    (case,) = run.cases
+    assert (case.status, case.reason) == ("ok", "")
+    is_flagged = "includes_host_time" in case.timings["kernel"].flags
+    assert is_flagged == (name == "jax" and backend.device.is_gpu)

@@ -1,0 +1,94 @@
+"""Makes a plug-in of a function and its ports, as a user's file would be."""
+
+import importlib.util
+import inspect
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pytest
+
+import kernelmatch as km
+from kernelmatch.compiler import write_ports
+from kernelmatch.core.definitions import Implementation
+from kernelmatch.verification.verifier import Verifier, screen
+
+PORTED = ("pycuda", "pyopencl", "cupy", "numba-cuda", "numba-cpu")
+_FOLDER = TemporaryDirectory()
+
+
+def module_at(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    sys.modules[path.stem] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def module_of(text):
+    path = Path(_FOLDER.name, f"ported_{len([*Path(_FOLDER.name).iterdir()])}.py")
+    path.write_text(f"import numpy as np\n\nimport kernelmatch as km\n\n\n{text}")
+    return module_at(path)
+
+
+BENCHMARKS = module_at(Path(__file__).parents[2] / "benchmarks" / "numpy_functions.py")
+
+
+def arguments_of(function, *arrays, **parameters):
+    bound = inspect.signature(function).bind(*arrays, **parameters)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def ports_of(function, *arrays, **parameters):
+    """By backend."""
+    ports = write_ports(function, arguments_of(function, *arrays, **parameters), function.__name__)
+    assert not ports.refused
+    assert [line for line in ports.text.splitlines() if len(line) > 100] == []
+    found = vars(module_of(ports.text)).values()
+    return {each.backend: each for each in found if isinstance(each, Implementation)}
+
+
+def images(count=1, dtype=np.float32):
+    return lambda shape, rng: tuple(rng.random((count, *shape)).astype(dtype))
+
+
+def ported(function, inputs, **options):
+    """The operation, and its ports."""
+    operation = km.operation(inputs=inputs, tolerance="measured", **options)(function)
+    size = (23, 29, 31)[: len(operation.reference_size)]
+    return operation, ports_of(function, *inputs(size, np.random.default_rng(0)))
+
+
+def needs_port(backend):
+    if backend.name not in PORTED:
+        pytest.skip(f"{backend.name} has no ports")
+
+
+def verify(backend, operation, ports):
+    """Returns the shapes of the first input that the port declined."""
+    kernel, declined = ports[backend.name](backend.device), set()
+
+    def watched(*arrays, **parameters):
+        try:
+            kernel(*arrays, **parameters)
+        except km.Unsupported:
+            declined.add(arrays[-len(operation.input_names)].shape)
+            raise
+
+    watched.__signature__ = inspect.signature(kernel)
+    probes = screen(backend, operation, watched)
+    shapes = set(declined)
+    assert Verifier(backend, kernel).try_parameters(probes) == []
+    return shapes
+
+
+def call(backend, kernel, function, *arrays, **parameters):
+    """The kernel's results and NumPy's, for a function that returns a tuple."""
+    with np.errstate(all="ignore"):
+        wanted = [np.asarray(each) for each in function(*arrays, **parameters)]
+    out = tuple(backend.empty(each.shape, each.dtype) for each in wanted)
+    backend.allow_small_inputs()
+    kernel(out, *map(backend.to_device, arrays), **parameters)
+    backend.wait()
+    return [backend.to_host(each) for each in out], wanted

@@ -1,0 +1,136 @@
+"""What cannot be traced is named with its line, and a port declines what it was not traced for."""
+
+import itertools
+
+import numpy as np
+import pytest
+from porting_kit import BENCHMARKS, PORTED, arguments_of, call, module_of, ports_of
+
+import kernelmatch as km
+from kernelmatch.backends import open_backend
+from kernelmatch.compiler import UnportableError, write_ports
+
+X = np.ones((40, 50), np.float32)
+TABLE = np.arange(50.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "what"),
+    [
+        (lambda x: np.sort(x), "np.sort"),
+        (lambda x: np.linalg.norm(x), "np.linalg.norm"),
+        (lambda x: x.cumsum(), "ndarray.cumsum"),
+        (lambda x: x @ x.T, "np.matmul"),
+        (lambda x: np.add.accumulate(x), "np.add.accumulate"),
+        (lambda x: x.sum(where=x > 0), "np.sum with where="),
+        (lambda x: x.sum(axis=1), "a reduction over an axis other than the first"),
+        (lambda x: x if x.max() > 0 else -x, "a branch on an array's values"),
+        (lambda x: x[x.astype(int)], "indexing with an array"),
+        (lambda x: x[x > 0] + x[x > 1], "mixing the elements chosen by two masks"),
+        (lambda x: x[x > 0], "returning an array whose length depends on a mask"),
+        (lambda x: x * TABLE, "an array that is not made from the arguments"),
+        (lambda x: sum(x), "a loop or a Python number that follows a length over 32"),
+    ],
+)
+def test_the_reason_names_the_line(function, what):
+    with pytest.raises(UnportableError) as caught:
+        write_ports(function, {"x": X}, "mine")
+    line = function.__code__.co_firstlineno
+    assert str(caught.value) == f"{what}, test_ports_refuse.py line {line}, has no port"
+
+
+def test_a_handler_of_the_users_does_not_hide_a_refusal():
+    def forgiving(x):
+        try:
+            return np.sort(x)
+        except Exception:
+            return x + 1
+
+    with pytest.raises(UnportableError, match=f"line {forgiving.__code__.co_firstlineno + 2},"):
+        write_ports(forgiving, {"x": X}, "mine")
+
+
+def test_a_dtype_without_kernels_is_refused_for_each_library():
+    ports = write_ports(lambda x: np.sqrt(x), {"x": X.astype(np.uint8)}, "mine")
+    assert (ports.text, [*ports.refused]) == ("", [*PORTED])
+    assert ports.refused["cupy"].startswith("the dtype float16, test_ports_refuse.py line")
+
+
+def test_one_library_may_be_refused_alone():
+    ports = write_ports(lambda x: tuple(x + n for n in range(31)), {"x": X}, "mine")
+    assert [*ports.refused] == ["numba-cuda", "numba-cpu"]
+    assert "numba" not in ports.text
+    assert 'backend="cupy"' in ports.text
+
+
+def _shifted(x, counts, lag=1, gain=2, mode="add"):
+    scaled = counts * gain if gain > 0 else counts
+    return x[lag:] + x[:-lag] + x[2, 0] if mode == "add" else x, scaled
+
+
+@pytest.mark.parametrize(
+    ("change", "need"),
+    [
+        ({"x": X.astype(float)}, "x to be a 2-D array of float32"),
+        ({"x": X[0]}, "x to be a 2-D array of float32"),
+        ({"x": X[:2]}, "height >= 3"),
+        ({"lag": 2}, "lag=1"),
+        ({"mode": "copy"}, "mode=add"),
+        ({"gain": -1}, "gain > 0"),
+        ({"gain": 2.5}, "gain to be of type int"),
+        ({"gain": 300}, "0 <= gain <= 255"),
+    ],
+)
+def test_a_broken_assumption_is_unsupported(change, need):
+    arguments = arguments_of(_shifted, X, X.astype(np.uint8))
+    check = module_of(write_ports(_shifted, arguments, "mine").text).mine_numbers
+    check(out := _shifted(**arguments), **arguments)
+    with pytest.raises(km.Unsupported, match=need):
+        check(out, **arguments | change)
+
+
+def test_lengths_must_still_match_and_an_int_may_stand_for_a_float():
+    def blend(a, b, share=0.5):
+        return a * share + b
+
+    check = module_of(write_ports(blend, arguments_of(blend, X, X), "mine").text).mine_numbers
+    assert check(X, X, X, share=1) == (40, 50, 1.0)
+    with pytest.raises(km.Unsupported, match=r"b to have shape \(height, width\)"):
+        check(X, X, X[:1], share=0.5)
+
+
+def test_slices_are_right_or_declined_at_every_short_length():
+    def sliced(size, x):
+        y = x.copy()
+        y[2:-2] = x[4:] - x[:-4]
+        y[-2:] += x[:2]
+        y[1:][::-1][1:-1] *= x[3:]
+        return y, x[1::3]
+
+    backend, declined = open_backend("numba-cpu"), []
+    kernel = ports_of(sliced, X[0], X[0])[backend.name](backend.device)
+    for length in range(1, 12):
+        x = np.arange(length, dtype=np.float32) ** 2
+        try:
+            np.testing.assert_equal(*call(backend, kernel, sliced, x, x))
+        except km.Unsupported:
+            declined.append(length)
+    assert declined == [1]
+
+
+def test_the_text_has_the_users_names_and_nothing_of_the_tracer():
+    function = BENCHMARKS.haversine
+    text = write_ports(function, arguments_of(function, *itertools.repeat(X, 4)), "mine").text
+    assert "float phi1 = lat1 * 0.017453292f;" in text
+    assert "np.float32(2 * radius)" in text
+    assert "6371" not in text
+    assert "kernelmatch" not in text
+
+
+def test_too_many_time_steps_are_blamed_on_the_users_file():
+    def relax(a):
+        for _ in range(800):
+            a[1:-1] = (a[:-2] + a[2:]) / 2
+
+    with pytest.raises(UnportableError, match=r"so many steps, test_ports_refuse\.py line"):
+        write_ports(relax, {"a": np.ones(100)}, "relax")

@@ -1,0 +1,12 @@
+from functools import cache
+
+from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.plugins.catalog import load_catalog
+from kernelmatch.workloads.inputs import read_inputs
+
+_load_once = cache(load_catalog)
+
+
+def read(*paths, op="log10", **settings):
+    catalog = _load_once(Sources())
+    return read_inputs(catalog, catalog.operation(op), [str(path) for path in paths], settings)

@@ -1,0 +1,86 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from backend_names import built
+
+import kernelmatch as km
+from kernelmatch.core.call_signature import Form, Spec
+from kernelmatch.core.identity import ImplementationId
+from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.compare import Expectation
+from kernelmatch.verification.evaluate import generate
+from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.problem import Problem, solve
+from kernelmatch.verification.verifier import Verifier, screen
+
+
+@pytest.fixture
+def hsv(catalog):
+    return catalog.operation("hsv")
+
+
+@pytest.fixture(scope="module")
+def every_colour():
+    """All 2^24 colours, with OpenCV's result for them."""
+    cv2 = pytest.importorskip("cv2")
+    rgb = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3].copy()
+    planes = np.array(cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)))
+    exactly = Expectation(planes, atol=0.0, rtol=0.0, ulps=0.0)
+    form = Form((Spec("rgb", rgb.shape, rgb.dtype),), (Spec("out", planes.shape, planes.dtype),))
+    return Problem("every colour", form, (rgb,), {"min_value": 0}, (exactly,))
+
+
+def test_reference_equals_opencv_for_every_colour(hsv, every_colour):
+    [rgb], wanted = every_colour.arrays, every_colour.expectation.wanted
+    for top in range(0, len(rgb), 32):
+        np.testing.assert_array_equal(hsv(rgb[top : top + 32]), wanted[:, top : top + 32])
+
+
+def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_colour):
+    rig = Rig(backend, every_colour)
+    for each in catalog.implementations_of("hsv"):
+        if each.backend == backend.record.name:
+            backend.fill(rig.outputs(rig.form)[0], 0xFF)
+            (call := rig.call_of(Compiled(built(each, backend)))).run()
+            assert np.array_equal(rig.read(call)[0], every_colour.expectation.wanted), each.name
+
+
+def test_min_value_clears_the_saturation_below_it_and_nothing_else(hsv):
+    rgb = np.uint8([[[0, 39, 0], [0, 40, 0]]])
+    assert hsv(rgb).tolist() == [[[60, 60]], [[255, 255]], [[39, 40]]]
+    assert hsv(rgb, min_value=40).tolist() == [[[60, 60]], [[0, 255]], [[39, 40]]]
+
+
+@pytest.mark.parametrize("min_value", [-1, 256, 0.5])
+def test_min_value_must_be_a_byte(hsv, min_value):
+    with pytest.raises(km.KernelmatchError, match="from 0 to 255"):
+        hsv(np.zeros((1, 1, 3), np.uint8), min_value=min_value)
+
+
+@pytest.mark.parametrize("scale", [30, 255])
+def test_no_table_entry_is_near_a_rounding_boundary(scale):
+    """The GPU kernels rely on this to make their tables with an inexact float32 division."""
+    quotients = scale * 4096 / np.arange(1, 256)
+    assert (abs(quotients % 1 - 0.5) >= 4 * np.spacing(quotients.astype(np.float32))).all()
+
+
+@pytest.mark.parametrize("backend", ["pycuda", "pyopencl", "cupy", "numba-cuda"], indirect=True)
+def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
+    verifier = Verifier(
+        backend,
+        catalog.implementation(ImplementationId("hsv", backend.name, "tuned"))(backend.device),
+    )
+    # The last tile grows from nothing to more than one sector.
+    for pixels in range(8192, 8192 + 66):
+        verifier.check(
+            Rig(backend, solve(hsv, f"1x{pixels}", generate(hsv, hsv.inputs, (1, pixels))))
+        )
+
+
+@pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
+def test_tuned_is_right_in_small_work_groups(catalog, hsv, backend):
+    device = dataclasses.replace(backend.device, max_threads_per_block=8)
+    screen(
+        backend, hsv, catalog.implementation(ImplementationId("hsv", "pyopencl", "tuned"))(device)
+    )

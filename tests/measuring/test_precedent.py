@@ -1,0 +1,54 @@
+"""A result that repeats one which has passed is not downloaded. No fault may hide behind that."""
+
+import numpy as np
+import pytest
+
+import kernelmatch as km
+from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.probes import probes_for
+from kernelmatch.verification.verifier import Verifier, WrongResultError
+
+
+@km.operation(inputs=lambda shape, rng: 1 + rng.random(shape, np.float32))
+def same(x):
+    return x.copy()
+
+
+@pytest.fixture
+def rig(backend):
+    if not backend.can_compare:
+        pytest.skip(f"{backend.name} compares on the host")
+    rig = Rig(backend, probes_for(same).ordinary)
+    rig.expect_repeats()
+    Verifier(backend, backend.copy).check_once(rig)
+    return rig
+
+
+def test_only_new_bits_are_judged_on_the_host(backend, rig, monkeypatch):
+    reads, read = [], rig.read
+    monkeypatch.setattr(rig, "read", lambda *given: reads.append(1) or read(*given))
+    Verifier(backend, backend.copy).recheck(rig)
+    assert not reads
+    near = np.nextafter(rig.problem.arrays[0], np.float32(9))
+    Verifier(backend, lambda out, x: backend.upload(out, near)).check_once(rig)
+    assert len(reads) == 1
+
+
+@pytest.mark.parametrize(
+    "fault", ["one wrong element", "left unwritten", "changed input", "wrote past the end"]
+)
+def test_a_fault_is_still_found(backend, rig, fault):
+    spoilt = rig.problem.arrays[0].copy()
+    spoilt[-1, -1] = 0
+
+    def kernel(out, x):
+        if fault != "left unwritten":
+            backend.copy(out, x)
+        if fault == "wrote past the end":
+            guarded = rig.guarded[-1]
+            backend.write_bytes(guarded._block, guarded._end, ~guarded.pattern[1][:4])
+        elif fault != "left unwritten":
+            backend.upload(x if fault == "changed input" else out, spoilt)
+
+    with pytest.raises(WrongResultError, match=fault):
+        Verifier(backend, kernel).check_once(rig)
