@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import kernelmatch as km
-from kernelmatch.backends import cold_caches
+from kernelmatch.backends import cold_cache_environment
 
 SIDE = 4096
 SPACE = {
@@ -105,7 +105,7 @@ def run_kernel_tuner(report: str) -> None:
 
 def cold_seconds(*command: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        caches = cold_caches(partial(tempfile.mkdtemp, dir=folder))
+        caches = cold_cache_environment(partial(tempfile.mkdtemp, dir=folder))
         caches["KERNELMATCH_CACHE_DIR"] = folder
         began = time.perf_counter()
         subprocess.run([sys.executable, *command], env=os.environ | caches, check=True)

@@ -22,11 +22,13 @@ def run_nvbench(report: str) -> None:
     import cupy
     from cuda import bench
 
-    from kernelmatch.core.identity import ImplementationId
-    from kernelmatch.core.plugin_sources import Sources
+    from kernelmatch.core.ids import ImplementationId
+    from kernelmatch.core.plugin_sources import PluginSources
     from kernelmatch.plugins.catalog import load_catalog
 
-    build = load_catalog(Sources()).implementations[ImplementationId("log10", "cupy", "plain")]
+    build = load_catalog(PluginSources()).implementations[
+        ImplementationId("log10", "cupy", "plain")
+    ]
     kernel = build(km.Device("", is_gpu=True, multiprocessors=0))
 
     def log10(state: Any) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 import kernelmatch as km
-from kernelmatch.core.units import format_seconds, three_figures
+from kernelmatch.core.units import format_seconds, format_three_digits
 
 LIBRARIES = ["pycuda", "pyopencl", "cupy", "numba-cuda"]
 # Microseconds in the `kernel` scope: for the best library on the natural dataset, and for each.
@@ -46,8 +46,8 @@ def table_row(label: str, target: str, rows: pd.DataFrame) -> str:
         return format_seconds(chosen["median_s"].min())
 
     def cell(tuned: float, plain: float) -> str:
-        beside = f" / {three_figures(plain)}" if math.isfinite(plain) else ""
-        return f"**{three_figures(tuned)}**{beside}"
+        beside = f" / {format_three_digits(plain)}" if math.isfinite(plain) else ""
+        return f"**{format_three_digits(tuned)}**{beside}"
 
     numpy = rows[(rows["backend"] == "numpy") & (rows["implementation"] == "plain")]
     pairs = zip(microseconds(rows, "tuned"), microseconds(rows, "plain"), strict=True)

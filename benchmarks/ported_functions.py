@@ -20,7 +20,7 @@ from pathlib import Path
 import pandas as pd
 
 import kernelmatch as km
-from kernelmatch.backends import cold_caches
+from kernelmatch.backends import cold_cache_environment
 from kernelmatch.core.units import format_seconds
 
 FILE = Path(__file__).resolve().with_name("numpy_functions.py")
@@ -81,7 +81,7 @@ def table_misses(frame: pd.DataFrame) -> Iterator[str]:
 def cold_misses(function: str) -> Iterator[str]:
     """The whole command, with every library and the report, and each compiler's cache empty."""
     with tempfile.TemporaryDirectory() as folder:
-        empty = cold_caches(lambda: tempfile.mkdtemp(dir=folder))
+        empty = cold_cache_environment(lambda: tempfile.mkdtemp(dir=folder))
         command = [sys.executable, "-m", "kernelmatch", "run", f"{FILE}:{function}"]
         command += ["--out", str(Path(folder, "run.json"))]
         began = time.perf_counter()

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 from whole_jobs import MASTERS, NIGHT, SHAPE, make_film, night_arrays, night_files
 
-from kernelmatch.backends import cold_caches
+from kernelmatch.backends import cold_cache_environment
 
 HERE = Path(__file__).resolve().parent
 
@@ -61,7 +61,7 @@ def main(where: str, *names: str) -> int:
         words = [*RUNS[name](folder), "--out", f"{name}.json"]
         print(f"== kernelmatch run {' '.join(words)}", flush=True)
         with tempfile.TemporaryDirectory() as empty:
-            cold = cold_caches(partial(tempfile.mkdtemp, dir=empty))
+            cold = cold_cache_environment(partial(tempfile.mkdtemp, dir=empty))
             cold["KERNELMATCH_CACHE_DIR"] = empty
             command = [sys.executable, str(HERE / "preset_cost.py"), *words]
             worst = max(worst, subprocess.call(command, cwd=folder, env=os.environ | cold))

@@ -34,7 +34,7 @@ def opened(name):
 def _require_compiler(backend):
     """PoCL opens even on a CPU that it is too old for. Only that fault is a reason to skip."""
     try:
-        backend.prove()
+        backend.self_test()
     except UnavailableError as error:
         if error.cause == UNKNOWN_CPU.cause:
             raise

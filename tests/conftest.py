@@ -13,7 +13,7 @@ from real_command import first_on_path
 import kernelmatch
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.machine import core_count
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.loader import bundled_root
 
@@ -85,7 +85,7 @@ def _only_our_plugins_in_a_nested_pytest():
 
 @pytest.fixture(scope="session")
 def catalog():
-    return load_catalog(Sources())
+    return load_catalog(PluginSources())
 
 
 @pytest.fixture(scope="session")

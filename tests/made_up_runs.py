@@ -14,7 +14,7 @@ import random
 from backend_names import BUILT_IN_BACKENDS, CUDA_BACKENDS
 from PIL import Image
 
-from kernelmatch.core.sizes import read_size
+from kernelmatch.core.sizes import parse_size
 from kernelmatch.results import records
 
 GPU = "Made-up GPU 80GB"
@@ -71,12 +71,14 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
             records.ImplementationRecord(*names, "One way to do it.", (source,), length, digest)
         )
     for nbytes in sorted({workload.bytes_moved for workload in run.workloads}):
-        run.ceilings.append(records.Ceiling(f"{CPU} (CPU)", nbytes, timing(nbytes / 5e10)))
+        run.ceilings.append(records.CeilingRecord(f"{CPU} (CPU)", nbytes, timing(nbytes / 5e10)))
         if gpu:
-            run.ceilings.append(records.Ceiling(gpu, nbytes, timing(max(3e-6, nbytes / copy_rate))))
+            run.ceilings.append(
+                records.CeilingRecord(gpu, nbytes, timing(max(3e-6, nbytes / copy_rate)))
+            )
     if gpu:
         copies = map(timing, (10.5e-3, 6.5e-3, 1.5e-3, 1.3e-3))
-        run.buses.append(records.Bus(gpu, "cupy", 2**26, *copies))
+        run.buses.append(records.BusRecord(gpu, "cupy", 2**26, *copies))
     return run
 
 
@@ -128,7 +130,7 @@ def _backend(name, gpu, cores):
 
 
 def _workload(operation, dataset, size, variant):
-    shape = read_size(size)
+    shape = parse_size(size)
     nbytes = 4 * math.prod(shape)
     image = records.ArrayRecord("image", shape, "float32", nbytes, f"{dataset}-{size}")
     output = records.ArrayRecord("out", shape, "float32", nbytes)
@@ -190,7 +192,7 @@ def modelled_run(preset="reference", *, gpu=GPU, operations=tuple(SUITE), seed=0
 
 def _modelled_cases(operation, dataset, size, gpu, with_first_call, rng):
     _, numpy_ns, parallel_ns = SUITE[operation]
-    pixels = math.prod(read_size(size))
+    pixels = math.prod(parse_size(size))
     parallel = 8e-6 + pixels * parallel_ns * (1e-9 if gpu else 6e-9)
 
     def timed(name, first_call, **seconds):

@@ -12,7 +12,7 @@ from kernelmatch.core.forks import watch_forks
 
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
-    from kernelmatch.applying.arrays import apply
+    from kernelmatch.applying.apply_arrays import apply
     from kernelmatch.backends.cupy_compiling import cupy_module
     from kernelmatch.core.chain import chain
     from kernelmatch.core.decorators import dataset, implementation, operation
@@ -43,7 +43,7 @@ watch_forks()
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
 _HOMES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
-    "apply": "applying.arrays",
+    "apply": "applying.apply_arrays",
     "chain": "core.chain",
     "cupy_module": "backends.cupy_compiling",
     **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
-from kernelmatch.cluster.spreading import spread
+from kernelmatch.cluster.entry_point import execute_on_cluster
 from kernelmatch.core.definitions import Definition
-from kernelmatch.core.notebook import Shown, progress_in_notebook, show_as_picture
+from kernelmatch.core.notebook import DisplayText, add_png_repr, notebook_progress
 from kernelmatch.measuring.runner import execute
 from kernelmatch.measuring.tuning import tuner
 from kernelmatch.results import runfile
+from kernelmatch.results.csv_rows import to_frame
 from kernelmatch.results.records import RunRecord
-from kernelmatch.results.rows import to_frame
-from kernelmatch.workloads.options import Options, PathLike, select
+from kernelmatch.workloads.run_options import Options, PathLike, selection_from_options
 
 if TYPE_CHECKING:
     import pandas
@@ -46,13 +46,13 @@ class Run(RunRecord):
         """The tables and the verdict, as the command prints them; `verbose` adds the findings."""
         from kernelmatch.reports.notebook import as_text
 
-        return Shown(as_text(self, verbose))
+        return DisplayText(as_text(self, verbose))
 
     def plot(self) -> Figure:
         """The speed-ups, or the times against size if there are several sizes."""
         from kernelmatch.reports.notebook import as_figure
 
-        show_as_picture(figure := as_figure(self))
+        add_png_repr(figure := as_figure(self))
         return figure
 
     def report(self, folder: PathLike) -> Path:
@@ -90,7 +90,7 @@ class Runs(dict[str, Run]):
 
     def summary(self) -> str:
         """Each worker's tables and verdicts, as the command prints them."""
-        return Shown("\n".join(f"Worker {name}\n\n{e.summary()}" for name, e in self.items()))
+        return DisplayText("\n".join(f"Worker {name}\n\n{e.summary()}" for name, e in self.items()))
 
     def report(self, folder: PathLike) -> Path:
         """Write one page with the devices side by side. Returns its path."""
@@ -166,12 +166,15 @@ def _execute(
     scheduler: Scheduler | None,
     budget: float | None = None,
 ) -> Run | Runs:
-    selection, out = replace(select(what, options), budget=budget), options.get("out")
+    selection, out = (
+        replace(selection_from_options(what, options), budget=budget),
+        options.get("out"),
+    )
     path = Path(out) if out else None
-    with progress_in_notebook() as progress:
+    with notebook_progress() as progress:
         result: Run | Runs
         if scheduler is not None:
-            outcome = spread(command, selection, scheduler, path, progress)
+            outcome = execute_on_cluster(command, selection, scheduler, path, progress)
             result = Runs(outcome.runs, outcome.missing)
         elif command == "tune":
             result = Run(**vars(tuner.tune(selection, path, progress)))

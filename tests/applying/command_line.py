@@ -3,7 +3,7 @@ from unittest.mock import patch
 
 from typer.testing import CliRunner
 
-from kernelmatch.applying import batch
+from kernelmatch.applying import apply_files as batch
 from kernelmatch.cli.main import app
 from kernelmatch.plugins import catalog
 

@@ -9,12 +9,12 @@ from command_line import apply
 from numpy.testing import assert_array_equal
 
 import kernelmatch as km
-from kernelmatch.applying import reading
+from kernelmatch.applying import chunk_reader as reading
 from kernelmatch.cli import display
 from kernelmatch.core.selection import Selection
 from kernelmatch.formats import source
-from kernelmatch.workloads.inputs import read_inputs
 from kernelmatch.workloads.plan import make_plan
+from kernelmatch.workloads.user_inputs import read_inputs
 
 RNG = np.random.default_rng(0)
 HEIGHTS = (100 + 6 * RNG.random((83, 70))).astype("f4")
@@ -146,7 +146,7 @@ def test_run_crops_a_raster_far_larger_than_memory(catalog):
         )
     with pytest.raises(km.KernelmatchError, match="smaller size with --size"):
         make_plan(catalog, Selection(operations=("slope",), inputs=("huge.vrt",)))
-    inputs = read_inputs(catalog, catalog.operation("slope"), ["huge.vrt"], within=(40, 50))
+    inputs = read_inputs(catalog, catalog.operation("slope"), ["huge.vrt"], crop_to=(40, 50))
     assert_array_equal(inputs.arrays[0], HEIGHTS[:40, :50])
     chosen = {"backends": "numpy", "implementations": "plain", "sizes": "40x50"}
     run = km.verify("slope", inputs="huge.vrt", nodata=float(HEIGHTS[1, 1]), **chosen)

@@ -15,13 +15,13 @@ import pytest
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.applying import verified as verifying
+from kernelmatch.applying import verified_kernel as verifying
 from kernelmatch.applying.pass_key import pass_key
 from kernelmatch.backends.numba_key import NumbaFingerprint, key_for
-from kernelmatch.core import cache
-from kernelmatch.core.fingerprint import OpaqueError
+from kernelmatch.core import disk_cache as cache
+from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.plugins.loader import load_path
-from kernelmatch.verification.shape_inference import specialised
+from kernelmatch.verification.shape_inference import with_dtype_options
 
 
 @pytest.fixture(autouse=True)
@@ -31,24 +31,24 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_damaged_or_misplaced_entry_is_absent(folder):
-    cache.keep("a", b"content")
-    assert cache.fetch("a") == b"content"
+    cache.write_entry("a", b"content")
+    assert cache.read_entry("a") == b"content"
     whole = (folder / "a.kept").read_bytes()
     (folder / "b.kept").write_bytes(whole)
-    assert cache.fetch("b") is None
+    assert cache.read_entry("b") is None
     for damaged in b"", whole[:-1], whole[:-1] + b"!":
         (folder / "a.kept").write_bytes(damaged)
-        assert cache.fetch("a") is None
+        assert cache.read_entry("a") is None
 
 
 def test_the_longest_unused_entries_make_room_and_other_files_stay(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 25_000)
+    monkeypatch.setattr(cache, "MAX_BYTES", 25_000)
     for age, key in enumerate("ab"):
-        cache.keep(key, bytes(10_000))
+        cache.write_entry(key, bytes(10_000))
         os.utime(folder / f"{key}.kept", (age, age))
     (folder / "mine.npy").write_bytes(bytes(50_000))
-    cache.fetch("a")
-    cache.keep("c", bytes(10_000))
+    cache.read_entry("a")
+    cache.write_entry("c", bytes(10_000))
     assert sorted(each.name for each in folder.iterdir()) == ["a.kept", "c.kept", "mine.npy"]
 
 
@@ -90,13 +90,13 @@ class Project:
         self.file.write_text(PLUGIN)
         self.file.with_name("kernel1.cl").write_text("")
         self.screenings = 0
-        screen = verifying.screen
+        screen = verifying.verify_probes
 
         def counted(*arguments):
             self.screenings += 1
             return screen(*arguments)
 
-        monkeypatch.setattr(verifying, "screen", counted)
+        monkeypatch.setattr(verifying, "verify_probes", counted)
         monkeypatch.setattr("kernelmatch.verification.verifier._MANY_CALLS", 2)
         monkeypatch.setattr("kernelmatch.verification.verifier._GRACE_SECONDS", 0)
 
@@ -154,7 +154,7 @@ def test_each_change_needs_a_new_pass(project, monkeypatch):
         keys.append(pass_key(operation, implementation, backend))
 
     changed(implementation=replace(implementation, configuration={"group": 2}))
-    changed(specialised(operation, {"dtype": "float64"}))
+    changed(with_dtype_options(operation, {"dtype": "float64"}))
     changed(replace(operation, rtol=1e-7))
     operation.reference.__globals__["UNIT"] = 2.0
     changed()
@@ -271,7 +271,7 @@ def test_code_is_not_kept_if_a_helper_froze_an_older_global():
     scope["helper"](1.0)
     key_for(scope["kernel"], FLOAT, "")
     scope["SCALE"] = 3.0
-    with pytest.raises(OpaqueError, match="helper may have been compiled with other values"):
+    with pytest.raises(FingerprintError, match="helper may have been compiled with other values"):
         key_for(scope["kernel"], FLOAT, "")
 
 
@@ -341,4 +341,6 @@ def test_numba_cuda_compiles_once(folder):
 
 def test_a_key_does_not_depend_on_whether_numba_has_compiled_anything():
     before, after = map(import_module, ("numba.core.types", "numba.types"))
-    assert before is not after and NumbaFingerprint().of(before) == NumbaFingerprint().of(after)
+    assert before is not after and NumbaFingerprint().digest(before) == NumbaFingerprint().digest(
+        after
+    )

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import kernelmatch as km
-from kernelmatch.applying import reading
-from kernelmatch.workloads.inputs import read_inputs
+from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.workloads.user_inputs import read_inputs
 
 RAMP = np.arange(32 * 48).reshape(32, 48)
 PLANES = np.stack([RAMP + 1000, RAMP + 2000, RAMP + 6000]).astype("u2")

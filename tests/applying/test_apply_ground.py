@@ -7,7 +7,7 @@ from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernelmatch as km
-from kernelmatch.applying import reading
+from kernelmatch.applying import chunk_reader as reading
 
 rasterio = pytest.importorskip("rasterio")
 pytestmark = pytest.mark.filterwarnings("ignore:.*cells are in degrees")

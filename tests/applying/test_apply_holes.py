@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.applying import reading
+from kernelmatch.applying import chunk_reader as reading
 from kernelmatch.cli.main import app
 from kernelmatch.formats import source
 

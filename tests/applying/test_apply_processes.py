@@ -16,9 +16,14 @@ from made_up_runs import case, made_up_run
 from real_command import COMMAND, DOUBLE, kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.applying.choice import InheritedBackendError, Wish, choose
+from kernelmatch.applying.implementation_choice import (
+    ImplementationPreference,
+    InheritedBackendError,
+    choose_implementation,
+)
 from kernelmatch.backends.cuda_driver import CudaError
-from kernelmatch.core import forks, workdir
+from kernelmatch.core import forks
+from kernelmatch.core import plugin_cwd as workdir
 
 X = np.ones((51, 53), np.float32)
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and fork")
@@ -28,7 +33,7 @@ def on_the_input(statement):
     """An implementation that is well behaved on the small cases."""
     return f"""
 import ctypes, itertools, os, pathlib, tempfile
-from kernelmatch.core.atomic import scratch_prefix
+from kernelmatch.core.atomic_write import scratch_prefix
 
 @km.implementation("double", backend="numpy")
 def mine(device):
@@ -131,7 +136,7 @@ def test_a_plugin_changes_only_its_own_folder(tmp_path, arguments, monkeypatch, 
 
 def test_overlapping_threads_return_to_the_users_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(workdir, "_where_plugins_went", [tmp_path])
-    home, first, second = Path.cwd(), workdir.in_plugins_folder(), workdir.in_plugins_folder()
+    home, first, second = Path.cwd(), workdir.in_plugin_cwd(), workdir.in_plugin_cwd()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
@@ -202,10 +207,15 @@ def test_an_inherited_gpu_library_rules_out_the_others_but_not_the_cpu(
 ):
     monkeypatch.setattr(forks, "_inherited", {module})
     log10 = catalog.operation("log10")
-    assert choose(catalog, log10, Wish("numpy"), (8, 8), 256).backend.name == "numpy"
+    assert (
+        choose_implementation(
+            catalog, log10, ImplementationPreference("numpy"), (8, 8), 256
+        ).backend.name
+        == "numpy"
+    )
     for name in ("numba-cuda", "pyopencl"):
         with pytest.raises(InheritedBackendError, match=f"so {name} may hang or fail"):
-            choose(catalog, log10, Wish(name), (8, 8), 256)
+            choose_implementation(catalog, log10, ImplementationPreference(name), (8, 8), 256)
 
 
 def test_a_drivers_error_can_come_back_from_a_pool():

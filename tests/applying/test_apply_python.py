@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.applying import choice
+from kernelmatch.applying import implementation_choice as choice
 from kernelmatch.cli.main import app
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.results import records
@@ -141,7 +141,9 @@ def test_a_plugin_file(tmp_path):
 )
 def test_the_default_is_on_the_cpu(catalog, operation, nbytes, wanted):
     pytest.importorskip("cv2")
-    found = choice.choose(catalog, catalog.operation(operation), choice.Wish(), (9, 9), nbytes)
+    found = choice.choose_implementation(
+        catalog, catalog.operation(operation), choice.ImplementationPreference(), (9, 9), nbytes
+    )
     assert found.implementation.backend == wanted
 
 

@@ -5,8 +5,8 @@ import pytest
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.core.array_reuse import recycled
-from kernelmatch.core.parallel import ahead, behind
+from kernelmatch.core.array_pool import pooled_empty
+from kernelmatch.core.parallel import consume_in_thread, prefetch
 from kernelmatch.verification.transfers import pipeline as conveyor
 from kernelmatch.verification.transfers import staged as transfers
 
@@ -17,9 +17,9 @@ X = 1 + RNG.random((300, 70), np.float32)
 
 @pytest.fixture
 def small_legs(monkeypatch):
-    monkeypatch.setattr(conveyor, "LEG_BYTES", 30_000)
-    monkeypatch.setattr(transfers, "LEAST_STAGED_BYTES", 2000)
-    monkeypatch.setattr(conveyor, "SMALL_LEGS_IN_ONE", 1)
+    monkeypatch.setattr(conveyor, "CHUNK_BYTES", 30_000)
+    monkeypatch.setattr(transfers, "MIN_STAGED_BYTES", 2000)
+    monkeypatch.setattr(conveyor, "CHUNKS_PER_LARGE_CHUNK", 1)
 
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])
@@ -154,22 +154,22 @@ def test_many_threads_copy_each_byte_once():
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_an_array_larger_than_all_the_lanes(library):
     planes = RNG.integers(0, 256, (3500, 4900, 3), np.uint8)
-    assert planes.nbytes > transfers.LANES * transfers.LANE_BYTES
+    assert planes.nbytes > transfers.STAGING_BUFFERS * transfers.STAGING_BUFFER_BYTES
     backend, back = opened(library), np.empty_like(planes)
-    mover, there = transfers.transfers_of(backend), backend.empty(planes.shape, planes.dtype)
-    mover.up(there, planes, planes.dtype)
-    mover.down(back, there)
-    mover.land(mover.fetched)
+    mover, there = transfers.staged_transfers(backend), backend.empty(planes.shape, planes.dtype)
+    mover.upload(there, planes, planes.dtype)
+    mover.download(back, there)
+    mover.finish_downloads(mover.fetched)
     assert np.array_equal(back, planes)
 
 
 def test_memory_is_only_used_again_when_no_view_of_it_is_left():
-    first = recycled((1 << 20,), np.dtype("u2"))
+    first = pooled_empty((1 << 20,), np.dtype("u2"))
     view, address = first[5:].view("i2"), first.ctypes.data
     del first
-    assert (second := recycled((1 << 20,), np.dtype("u2"))).ctypes.data != address
+    assert (second := pooled_empty((1 << 20,), np.dtype("u2"))).ctypes.data != address
     del view
-    assert recycled(second.shape, second.dtype).ctypes.data == address
+    assert pooled_empty(second.shape, second.dtype).ctypes.data == address
 
 
 def failing_after(count, closed):
@@ -183,12 +183,12 @@ def failing_after(count, closed):
 def test_an_error_in_reading_arrives_after_the_items_before_it():
     seen, closed = [], []
     with pytest.raises(km.KernelmatchError, match="bad file"):
-        behind(seen.extend, ahead(failing_after(5, closed), 2))
+        consume_in_thread(seen.extend, prefetch(failing_after(5, closed), 2))
     assert seen == [0, 1, 2, 3, 4] and closed
 
 
 def test_an_error_in_writing_stops_the_work():
     work = iter(range(1000))
     with pytest.raises(ZeroDivisionError):
-        behind(lambda items: [1 / (3 - each) for each in items], work)
+        consume_in_thread(lambda items: [1 / (3 - each) for each in items], work)
     assert next(work) < 10

@@ -9,7 +9,7 @@ from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from kernelmatch.applying import reading
+from kernelmatch.applying import chunk_reader as reading
 from kernelmatch.cli import display
 
 RNG = np.random.default_rng(0)

@@ -10,8 +10,8 @@ import pytest
 from command_line import apply
 
 import kernelmatch as km
-from kernelmatch.applying import reading
-from kernelmatch.core.atomic import atomic_path
+from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.core.atomic_write import atomic_path
 
 resource = pytest.importorskip("resource")
 rasterio = pytest.importorskip("rasterio")

@@ -7,9 +7,9 @@ import pytest
 from backend_names import OPTIONAL_BACKENDS, built
 
 from kernelmatch.applying.pass_key import pass_key
-from kernelmatch.backends.clock_check import HostTimeline
-from kernelmatch.core.cache import keep
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.backends.clock_check import HostClockTimer
+from kernelmatch.core.disk_cache import write_entry
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.measuring.clocks import DeviceSampler
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.verification import verifier
@@ -32,24 +32,24 @@ def fetched(backend, array, like):
 
 
 def test_it_compiles_and_launches_and_describes_itself(backend):
-    backend.prove()
+    backend.self_test()
     device = backend.record.device
     assert device.is_gpu == backend.device.is_gpu != device.label.endswith("(CPU)")
     assert backend.device.multiprocessors >= 1
     assert (backend.record.threads is None) == device.is_gpu
-    assert backend.free_memory() > 0 and backend.largest_array() > 0
+    assert backend.free_memory() > 0 and backend.max_allocation_bytes() > 0
 
 
 @pytest.mark.parametrize("values", ARRAYS.values(), ids=ARRAYS)
 def test_arrays_cross_unchanged_by_every_route(backend, values):
     plain = backend.empty(values.shape, values.dtype)
     inside = backend.empty(values.shape, values.dtype)
-    if backend.is_mutable:
-        inside = backend.view(backend.block(8192), 4096, values.shape, values.dtype)
-    pinned = backend.pinned(values.shape, values.dtype)
+    if backend.has_mutable_arrays:
+        inside = backend.view(backend.allocate_block(8192), 4096, values.shape, values.dtype)
+    pinned = backend.empty_pinned(values.shape, values.dtype)
     pinned[...] = values
     for array, source in ((plain, values), (inside, pinned)):
-        placed = backend.placement(array)
+        placed = backend.layout_of(array)
         assert (placed.shape, placed.dtype) == (values.shape, values.dtype)
         backend.upload(array, source)
         np.testing.assert_array_equal(fetched(backend, array, values), values)
@@ -57,10 +57,10 @@ def test_arrays_cross_unchanged_by_every_route(backend, values):
 
 
 def test_an_upload_is_a_copy_and_so_is_each_download(backend):
-    values = backend.pinned((1024,), np.dtype(np.float32))
+    values = backend.empty_pinned((1024,), np.dtype(np.float32))
     values[:], array = 1, backend.empty(values.shape, values.dtype)
     backend.upload(array, values)
-    backend.wait()
+    backend.synchronize()
     for _ in range(2):
         values[:] = 2
         backend.download(values, array)
@@ -75,9 +75,9 @@ def test_a_copy_takes_a_plane_from_an_offset(backend):
 
 
 def test_fill_and_copy_touch_only_their_bytes(backend):
-    if not backend.is_mutable:
+    if not backend.has_mutable_arrays:
         pytest.skip("it cannot write to part of an array")
-    block = backend.block(8192)
+    block = backend.allocate_block(8192)
     backend.fill(block, 1)
     view = backend.view(block, 4096, (3,), np.dtype(np.uint8))
     backend.fill(view, 2)
@@ -89,11 +89,15 @@ def test_fill_and_copy_touch_only_their_bytes(backend):
 
 def test_fill_and_copy_reach_past_4_gigabytes(backend):
     nbytes = 5 << 30
-    if not backend.is_mutable:
+    if not backend.has_mutable_arrays:
         pytest.skip("it replaces whole arrays, and takes no offsets of ours")
-    if not backend.device.is_gpu or backend.largest_array() < 3 * nbytes:
+    if not backend.device.is_gpu or backend.max_allocation_bytes() < 3 * nbytes:
         pytest.skip(f"{backend.device.name} is no GPU with room for it")
-    source, target, found = backend.block(nbytes), backend.block(nbytes), np.zeros(2, np.uint8)
+    source, target, found = (
+        backend.allocate_block(nbytes),
+        backend.allocate_block(nbytes),
+        np.zeros(2, np.uint8),
+    )
     backend.fill(source, 7)
     backend.copy(target, source)
     for offset in (0, 3 << 30, nbytes - 2):
@@ -103,10 +107,10 @@ def test_fill_and_copy_reach_past_4_gigabytes(backend):
 
 def test_the_copy_that_sets_the_ceiling_moves_every_byte(backend):
     values = np.random.default_rng(0).integers(1, 256, 3 * 4096, np.uint8)
-    source, target = backend.block(values.size), backend.block(values.size)
+    source, target = backend.allocate_block(values.size), backend.allocate_block(values.size)
     backend.upload(source, values)
     backend.fill(target, 0)
-    backend.stream(target, source)
+    backend.copy_at_peak_bandwidth(target, source)
     np.testing.assert_array_equal(fetched(backend, target, values), values)
 
 
@@ -115,20 +119,20 @@ def test_a_real_gpus_own_clock_passes_the_proof(backend):
         pytest.skip(f"{backend.device.name} is no GPU, so the host's clock times it")
     if not backend.pci_address:
         pytest.skip("only NVIDIA's markers are known to hold")
-    backend.prove()
+    backend.self_test()
     if backend.name == "jax":
-        assert isinstance(backend.timeline(), HostTimeline)
+        assert isinstance(backend.device_timer(), HostClockTimer)
         assert "streams of its own" in backend.record.notes[0]
         return
     assert backend.record.notes == ()
-    assert not isinstance(backend.timeline(), HostTimeline)
+    assert not isinstance(backend.device_timer(), HostClockTimer)
 
 
 def test_the_device_clock_gives_a_reading(backend):
-    timeline = backend.timeline()
+    timeline = backend.device_timer()
     if timeline is None:
         pytest.skip("calls are timed on the host")
-    block = backend.block(32 << 20)
+    block = backend.allocate_block(32 << 20)
     assert DeviceSampler(lambda: backend.fill(block, 3), timeline)() > 0
     assert fetched(backend, block, np.zeros(32 << 20, np.uint8)).min() == 3
 
@@ -141,7 +145,7 @@ def shared_probes():
 
 
 @pytest.mark.usefixtures("shared_probes")
-@pytest.mark.parametrize("name", load_catalog(Sources()).operations)
+@pytest.mark.parametrize("name", load_catalog(PluginSources()).operations)
 def test_every_built_in_implementation_passes_the_verifier(backend, catalog, name):
     """By way of `apply`'s cache, where later tests find the pass and the compiled code."""
     if backend.name in OPTIONAL_BACKENDS:
@@ -151,8 +155,8 @@ def test_every_built_in_implementation_passes_the_verifier(backend, catalog, nam
     assert own or backend.name == "opencv" or (name, backend.name) == ("gemm", "numba-cpu")
     for implementation in own:
         key = pass_key(operation, implementation, backend)
-        verifier.screen(backend, operation, built(implementation, backend))
-        keep(key, b"")
+        verifier.verify_probes(backend, operation, built(implementation, backend))
+        write_entry(key, b"")
 
 
 @pytest.mark.parametrize("place", [None, 0, 500, 1030])

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelmatch.backends import cuda_base, cuda_timeline
+from kernelmatch.backends import cuda_base
+from kernelmatch.backends import cuda_timer as cuda_timeline
 from kernelmatch.backends.base import Backend
-from kernelmatch.backends.clock_check import LONGEST_HOLD, HostTimeline, clock_fault
+from kernelmatch.backends.clock_check import MAX_BLOCK_SECONDS, HostClockTimer, clock_fault
 from kernelmatch.backends.cupy_backend import CuPyBackend
-from kernelmatch.backends.opencl_timeline import OpenCLTimeline
+from kernelmatch.backends.opencl_timer import OpenCLTimer
 from kernelmatch.backends.pyopencl_backend import OpenCLBackend
 from kernelmatch.core.definitions import Device
 from kernelmatch.measuring.clocks import DeviceSampler, HostSampler
@@ -93,14 +94,14 @@ class Card:
 @pytest.fixture
 def proved(monkeypatch):
     """A backend on a simulated card, after `prove`."""
-    monkeypatch.setattr(Backend, "prove", lambda backend: None)
+    monkeypatch.setattr(Backend, "self_test", lambda backend: None)
 
     def prove(card, kind=OpenCLBackend):
         monkeypatch.setattr(cuda_base, "time", SimpleNamespace(perf_counter=card.now))
         backend = object.__new__(kind)
         backend.device, backend.record = Device("Card", True, 1), BackendRecord(kind.name)
-        backend.wait, backend._timeline = card.finish, OpenCLTimeline(card, card, card.now)
-        backend.prove()
+        backend.synchronize, backend._timeline = card.finish, OpenCLTimer(card, card, card.now)
+        backend.self_test()
         return backend
 
     return prove
@@ -114,9 +115,9 @@ def test_a_right_clock_is_proved_quickly_once_and_kept(proved):
     card = Card(fills="zero")
     backend = proved(card)
     spent = card.time - 1
-    backend.prove()
+    backend.self_test()
     assert card.time - 1 == spent < 0.025
-    sampler = sampler_on(card, backend.timeline())
+    sampler = sampler_on(card, backend.device_timer())
     assert sampler() == pytest.approx(KERNEL)
     assert (backend.record.notes, sampler.flags) == ((), ())
 
@@ -137,7 +138,7 @@ def test_fills_replace_markers_that_do_not_hold(proved, markers):
     backend = proved(card)
     (note,) = backend.record.notes
     assert "Card is timed between small buffer fills, because its markers" in note
-    sampler = sampler_on(card, backend.timeline())
+    sampler = sampler_on(card, backend.device_timer())
     assert (sampler(), sampler.flags) == (pytest.approx(KERNEL), ())
 
 
@@ -157,15 +158,15 @@ def test_the_host_clock_is_the_last_resort_and_the_spin_keeps_its_length(proved,
     (note,) = backend.record.notes
     assert "the clock of Card does not hold" in note and "times are the host's" in note
     assert device_sampler(backend, lambda: card.run(KERNEL)).flags == FLAGGED
-    backend.timeline().hold(2e-3)
+    backend.device_timer().block_stream(2e-3)
     assert 2e-3 <= card.spins[-1] < 3e-3
-    backend.timeline().hold(60)
+    backend.device_timer().block_stream(60)
     assert max(card.spins) < 0.3
 
 
 def test_the_host_clock_leaves_out_the_hold_and_the_scrub():
     card = Card(unit=0)
-    timeline = HostTimeline(OpenCLTimeline(card, card, card.now), card.finish, card.now)
+    timeline = HostClockTimer(OpenCLTimer(card, card, card.now), card.finish, card.now)
     assert sampler_on(card, timeline)() == pytest.approx(LAUNCH + KERNEL)
 
 
@@ -174,12 +175,12 @@ def test_cuda_proves_its_clock_too(proved, unit, flags):
     card = Card(unit=unit)
     backend = proved(card, CuPyBackend)
     assert len(backend.record.notes) == len(flags)
-    assert sampler_on(card, backend.timeline()).flags == flags
+    assert sampler_on(card, backend.device_timer()).flags == flags
 
 
 def test_one_stall_between_wrong_stamps_is_no_proof():
     card = Card("when queued")
-    timeline = OpenCLTimeline(card, card, card.now)
+    timeline = OpenCLTimer(card, card, card.now)
     timeline.elapsed = timeline._stamps.elapsed
     stalls = itertools.chain([0.05], itertools.repeat(0))
 
@@ -195,31 +196,31 @@ def test_the_cuda_spin_is_capped(monkeypatch):
     monkeypatch.setattr(cuda_timeline, "call", lambda *arguments: None)
     monkeypatch.setattr(cuda_timeline, "launch", lambda *arguments: launches.append(arguments))
     monkeypatch.setattr(cuda_timeline, "load_kernels", lambda ptx, *names: names)
-    timeline = cuda_timeline.CudaTimeline(SimpleNamespace(cache_bytes=0))
-    timeline.hold(1e-3)
-    timeline.hold(60)
+    timeline = cuda_timeline.CudaTimer(SimpleNamespace(cache_bytes=0))
+    timeline.block_stream(1e-3)
+    timeline.block_stream(60)
     assert [each[-1] for each in launches] == [1_000_000, 200_000_000]
 
 
 @pytest.mark.parametrize("quick_calls", [0, 3])
 def test_a_very_slow_launch_is_flagged_and_asks_for_no_long_spin(proved, quick_calls):
     card, holds = Card(), []
-    timeline = proved(card).timeline()
-    hold = timeline.hold
-    timeline.hold = lambda seconds: (holds.append(seconds), hold(seconds))
+    timeline = proved(card).device_timer()
+    hold = timeline.block_stream
+    timeline.block_stream = lambda seconds: (holds.append(seconds), hold(seconds))
     costs = itertools.chain([0] * quick_calls, itertools.repeat(3.0))
 
     def launch():
         card.time += next(costs)
 
     sampler = DeviceSampler(launch, timeline, card.now)
-    assert (sampler() > 2, sampler.flags, max(holds)) == (True, FLAGGED, LONGEST_HOLD)
+    assert (sampler() > 2, sampler.flags, max(holds)) == (True, FLAGGED, MAX_BLOCK_SECONDS)
 
 
 @pytest.mark.parametrize("wrong", [0.0, -1e-6])
 def test_a_reading_that_is_no_time_is_taken_again(proved, wrong):
     card = Card()
-    timeline = proved(card).timeline()
+    timeline = proved(card).device_timer()
     sampler = sampler_on(card, timeline)
     timeline.elapsed = iter([wrong, wrong, 5e-6]).__next__
     assert (sampler(), sampler.flags) == (5e-6, ())
@@ -227,7 +228,7 @@ def test_a_reading_that_is_no_time_is_taken_again(proved, wrong):
 
 def test_work_shorter_than_the_stamps_overhead_is_timed_on_the_host(proved):
     card = Card()
-    timeline = proved(card).timeline()
+    timeline = proved(card).device_timer()
     timeline._stamp_overhead = 5e-6
     sampler = sampler_on(card, timeline, 1e-6)
     assert [sampler(), sampler()] == pytest.approx([2 * LAUNCH + 1e-6] * 2)

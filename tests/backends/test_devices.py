@@ -15,8 +15,8 @@ from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.core import machine
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.selection import Selection
-from kernelmatch.core.workers.group import Crew
-from kernelmatch.measuring.clients import Station
+from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.measuring.clients import BackendClient
 
 LABELS = ["NVIDIA GeForce RTX 4090", "NVIDIA H100", "pthread-AMD EPYC (CPU)"]
 
@@ -117,8 +117,10 @@ def test_an_apple_chip_has_its_own_name(monkeypatch):
 
 
 def test_a_first_call_finds_each_vendors_cache_empty():
-    with Crew() as crew:
-        variables = Station(crew, Selection(), "pyopencl").cold()._environment
+    with WorkerGroup() as crew:
+        variables = (
+            BackendClient(crew, Selection(), "pyopencl").clone_with_cold_caches()._environment
+        )
         for name in ("NEO_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR"):
             assert list(Path(variables[name]).iterdir()) == []
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from backend_names import OPTIONAL_BACKENDS, opened
 
-from kernelmatch.backends import backend_class, cuda_driver, either_base, open_backend
+from kernelmatch.backends import backend_class, cuda_driver, open_backend
+from kernelmatch.backends import cuda_or_cpu_base as either_base
 from kernelmatch.backends.torch_backend import TorchBackend
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
@@ -145,7 +146,7 @@ def test_a_library_borrows_its_own_array_on_the_card(name):
     assert backend.can_borrow(own) and backend.device_of(own) is None
     borrowed = backend.borrow(own)
     assert backend.starts_in(borrowed, own)
-    result = backend.bound(backend.take(lambda x: 2 * x, [values.dtype]), [borrowed], {})()
+    result = backend.bind_arguments(backend.take(lambda x: 2 * x, [values.dtype]), [borrowed], {})()
     assert type(backend.export(result)) is type(own)
     np.testing.assert_array_equal(backend.to_host(result), 2 * values)
 
@@ -153,7 +154,7 @@ def test_a_library_borrows_its_own_array_on_the_card(name):
 def test_jax_counts_the_memory_that_its_pool_keeps():
     backend, nbytes = on_a_card("jax"), 1 << 30
     array = backend.to_device(np.zeros(nbytes, np.uint8))
-    held = backend.retained_memory()
+    held = backend.retained_bytes()
     del array
-    backend.release()
-    assert backend.retained_memory() >= held + nbytes
+    backend.release_unused()
+    assert backend.retained_bytes() >= held + nbytes

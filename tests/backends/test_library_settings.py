@@ -12,7 +12,7 @@ IDENTITY = np.eye(128, dtype=np.float32)
 
 
 def result_of(backend, kernel, *arrays):
-    return backend.to_host(backend.bound(kernel, [*map(backend.to_device, arrays)], {})())
+    return backend.to_host(backend.bind_arguments(kernel, [*map(backend.to_device, arrays)], {})())
 
 
 def torch_state(torch):

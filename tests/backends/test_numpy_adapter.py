@@ -17,12 +17,12 @@ from kernelmatch.backends import backend_class
 from kernelmatch.backends.numpy_adapter import RefusedError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.tracebacks import describe_error
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.verifier import Verifier
 
-ROUTES = [name for name in BACKENDS if backend_class(name).route]
+ROUTES = [name for name in BACKENDS if backend_class(name).as_is_name]
 FLOAT = np.dtype(np.float32)
 
 
@@ -45,11 +45,11 @@ def probes_of(reference, updates=()):
 
 def verifier_of(backend, function, probes):
     dtypes = [each.dtype for each in probes.ordinary.form.outputs]
-    return Verifier(backend, Compiled(backend.take(function, dtypes), returns=True))
+    return Verifier(backend, CompiledKernel(backend.take(function, dtypes), returns=True))
 
 
 def call(backend, kernel, *arrays, **parameters):
-    return backend.bound(kernel, [*map(backend.to_device, arrays)], parameters)()
+    return backend.bind_arguments(kernel, [*map(backend.to_device, arrays)], parameters)()
 
 
 @pytest.mark.parametrize(
@@ -70,30 +70,30 @@ def test_the_kernel_satisfies_the_verifier(backend, name, updates):
     function = getattr(functions, name)
     probes, before = probes_of(function, updates), dict(vars(functions))
     verifier = verifier_of(backend, function, probes)
-    verifier.first_check(probes)
-    assert verifier.try_parameters(probes) == []
+    verifier.verify_ordinary_probe(probes)
+    assert verifier.verify_parameters(probes) == []
     assert all(vars(functions)[name] is value for name, value in before.items())
 
 
 def test_parameters_may_stand_before_the_arrays(backend):
     probes = probes_of(lambda y, x, gain=2.0: functions.updates(gain, y, x), "y")
-    verifier_of(backend, functions.updates, probes).first_check(probes)
+    verifier_of(backend, functions.updates, probes).verify_ordinary_probe(probes)
 
 
 def test_a_function_from_a_notebook(backend):
     cell = "import numpy as np\ndef twice(x): return np.add(x, x)\ndef f(x): return twice(x) / 3.0"
     exec(compile(cell, "<cell>", "exec"), notebook := {"__name__": "__main__"})
     function = cloudpickle.loads(cloudpickle.dumps(notebook["f"]))
-    verifier_of(backend, function, probes := probes_of(function)).first_check(probes)
+    verifier_of(backend, function, probes := probes_of(function)).verify_ordinary_probe(probes)
 
 
 def test_a_helper_in_another_module_of_the_users(backend):
     def through_a_module(x):
         return functions.length(x, x)
 
-    verifier_of(backend, through_a_module, probes := probes_of(through_a_module)).first_check(
-        probes
-    )
+    verifier_of(
+        backend, through_a_module, probes := probes_of(through_a_module)
+    ).verify_ordinary_probe(probes)
 
 
 def test_work_that_would_leave_the_library_is_refused_at_the_users_line(backend):
@@ -116,9 +116,9 @@ def test_torch_compiles_for_the_first_shape_for_the_awkward_ones_and_for_the_tim
     from torch._dynamo.utils import counters
 
     verifier, before = verifier_of(backend, functions.length, probes), counters["stats"].copy()
-    verifier.screen(probes)
+    verifier.verify_probes(probes)
     assert (counters["stats"] - before)["unique_graphs"] == 2
-    verifier.check(Rig(backend, probes.shapes[-1]))
+    verifier.check(GuardedBuffers(backend, probes.awkward_shapes[-1]))
     assert (counters["stats"] - before)["unique_graphs"] == 3
 
 

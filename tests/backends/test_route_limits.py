@@ -16,7 +16,7 @@ GRID = np.arange(12.0).reshape(3, 4)
 
 
 def result_of(backend, kernel, *arrays, **parameters):
-    returned = backend.bound(kernel, [*map(backend.to_device, arrays)], parameters)()
+    returned = backend.bind_arguments(kernel, [*map(backend.to_device, arrays)], parameters)()
     return backend.to_host(returned)
 
 

@@ -6,11 +6,12 @@ from backend_names import BUILT_IN_BACKENDS, OPTIONAL_BACKENDS, opened
 from sample_plugins import shapes
 
 import kernelmatch as km
-from kernelmatch.backends import backend_class, either_base
+from kernelmatch.backends import backend_class
+from kernelmatch.backends import cuda_or_cpu_base as either_base
 from kernelmatch.core.errors import NoSuchDeviceError
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.verifier import WrongResultError, screen
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.verifier import WrongResultError, verify_probes
 
 
 @pytest.fixture(params=OPTIONAL_BACKENDS)
@@ -20,7 +21,7 @@ def backend(request):
 
 def test_colours_differ_and_apply_prefers_any_other_library():
     assert len({each.colour for each in BACKENDS.values()}) == len(BACKENDS)
-    ranks = {name: backend_class(name).rank(1 << 20, False) for name in BACKENDS}
+    ranks = {name: backend_class(name).default_rank(1 << 20, False) for name in BACKENDS}
     assert min(map(ranks.get, OPTIONAL_BACKENDS)) > max(map(ranks.get, BUILT_IN_BACKENDS))
 
 
@@ -51,7 +52,7 @@ def test_the_cpu_can_be_asked_for_and_is_labelled(backend):
 def test_products_keep_all_of_float32(backend):
     x = np.full((256, 256), 1 + 2**-14, np.float32)  # TF32 would round it to 1.
     arrays = [*map(backend.to_device, (x, np.eye(256, dtype=np.float32)))]
-    product = backend.bound(lambda a, b: a @ b, arrays, {})()
+    product = backend.bind_arguments(lambda a, b: a @ b, arrays, {})()
     np.testing.assert_array_equal(backend.to_host(product), x)
 
 
@@ -61,7 +62,7 @@ def test_a_setting_that_a_kernel_changes_can_be_put_back(backend):
         "jax": {"jax_enable_x64": True, "jax_default_matmul_precision": "bfloat16"},
     }
     for name, other in others[backend.name].items():
-        knob = backend.knobs()[name]
+        knob = backend.global_settings()[name]
         before = knob.read()
         knob.write(other)
         changed = knob.read()
@@ -80,7 +81,7 @@ def test_a_setting_that_a_kernel_changes_can_be_put_back(backend):
 )
 def test_a_tensor_that_skips_work_is_wrong(kernel, fault):
     with pytest.raises(WrongResultError, match=fault):
-        screen(opened("torch"), shapes.triple, Compiled(kernel, returns=True))
+        verify_probes(opened("torch"), shapes.triple, CompiledKernel(kernel, returns=True))
 
 
 def test_torch_refuses_a_graph_with_arrays_on_the_host():

@@ -26,7 +26,7 @@ from kernelmatch.backends import (
 from kernelmatch.cli.doctor import doctor
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.measuring.clients import Station
+from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.results.records import BackendRecord, DeviceRecord
 
 LEFT_OUT = ("cupy", "cuda", "pycuda", "numba", "_numba", "cv2", "opencv", "__pycache__")
@@ -274,7 +274,7 @@ def test_an_old_card_beside_a_new_one_does_not_stop_cuda_13(with_driver, monkeyp
 
 def test_doctor_shows_a_backends_notes(monkeypatch, capsys):
     record = BackendRecord("pyopencl", DeviceRecord("Arc", True), notes=("its clock is slow",))
-    monkeypatch.setattr(Station, "open", lambda station: record)
+    monkeypatch.setattr(BackendClient, "open", lambda station: record)
     doctor()
     assert "note: its clock is slow" in capsys.readouterr().out
 
@@ -323,16 +323,18 @@ def test_a_complaint_about_the_test_kernel_is_explained(complaint, cause, comman
         raise RuntimeError(complaint)
 
     backend = open_backend("numpy")
-    monkeypatch.setattr(backend, "double", compile_and_launch)
+    monkeypatch.setattr(backend, "run_test_kernel", compile_and_launch)
     monkeypatch.setattr(
-        backend, "explain", backend_class("pyopencl" if "PoCL" in cause else "pycuda").explain
+        backend,
+        "explain_error",
+        backend_class("pyopencl" if "PoCL" in cause else "pycuda").explain_error,
     )
     with pytest.raises(UnavailableError, match=cause) as caught:
-        backend.prove()
+        backend.self_test()
     assert command in caught.value.fix
 
 
 def test_a_test_kernel_that_does_nothing_is_no_proof(monkeypatch):
-    monkeypatch.setattr(open_backend("numpy"), "double", lambda out, x: None)
+    monkeypatch.setattr(open_backend("numpy"), "run_test_kernel", lambda out, x: None)
     with pytest.raises(UnavailableError, match="a test kernel gave a wrong result"):
-        open_backend("numpy").prove()
+        open_backend("numpy").self_test()

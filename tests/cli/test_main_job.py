@@ -15,7 +15,7 @@ from real_command import kernelmatch, refusal_of, write_plugin
 
 import kernelmatch as km
 from kernelmatch.core.scopes import SCOPES
-from kernelmatch.results.rows import COLUMNS
+from kernelmatch.results.csv_rows import COLUMNS
 
 
 @pytest.fixture(scope="module")

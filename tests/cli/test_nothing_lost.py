@@ -16,9 +16,9 @@ import pytest
 from real_command import COMMAND, kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.cli.compare import require_outputs
+from kernelmatch.cli.compare import check_output_paths
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.results import file_names as naming
 from kernelmatch.results.runfile import require_writable
 
@@ -33,8 +33,8 @@ CONTENTS = {
 }
 CHECKS = {
     "--out": (require_writable, {"run", "empty"}),
-    "--json": (lambda path: require_outputs(None, path), {"comparison", "empty"}),
-    "--markdown": (lambda path: require_outputs(path, None), {"list", "text", "empty"}),
+    "--json": (lambda path: check_output_paths(None, path), {"comparison", "empty"}),
+    "--markdown": (lambda path: check_output_paths(path, None), {"list", "text", "empty"}),
 }
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and pipes")
 
@@ -66,10 +66,10 @@ def test_the_commands_and_python_refuse_before_any_work_and_repeat_their_own(tmp
 def test_runs_that_begin_in_one_second_get_a_file_each(tmp_path, monkeypatch):
     monkeypatch.setattr(naming, "datetime", SimpleNamespace(now=lambda: datetime(2030, 1, 2)))
     folder = tmp_path / "results"
-    with naming.fresh_path(folder) as finished:
+    with naming.reserve_run_path(folder) as finished:
         finished.touch()
     with ExitStack() as running:
-        paths = [running.enter_context(naming.fresh_path(folder)) for _ in range(3)]
+        paths = [running.enter_context(naming.reserve_run_path(folder)) for _ in range(3)]
     assert len({finished, *paths}) == 4
     assert list(folder.iterdir()) == [finished]
 
@@ -106,7 +106,7 @@ def test_a_flood_of_printing_fills_neither_disk_nor_memory():
         print("last words", flush=True)
         raise ValueError
 
-    with Crew() as crew:
+    with WorkerGroup() as crew:
         worker = crew.spawn()
         worker.build(lambda step: object())
         tracemalloc.start()

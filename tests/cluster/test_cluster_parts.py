@@ -15,10 +15,10 @@ from local_cluster import until
 from kernelmatch.cluster import job_bundle as luggage
 from kernelmatch.cluster.shares import Pile
 from kernelmatch.core import host_lock as turns
-from kernelmatch.core.identity import Share
+from kernelmatch.core.ids import PlanShare
 from kernelmatch.formats.locate import open_sources
 from kernelmatch.measuring import runner
-from kernelmatch.workloads.options import select
+from kernelmatch.workloads.run_options import selection_from_options
 
 
 @pytest.fixture
@@ -35,13 +35,16 @@ def write(files):
 
 
 def sent(*what, **options):
-    return {os.path.relpath(each) for each in luggage.Luggage("run", select(what, options)).files}
+    return {
+        os.path.relpath(each)
+        for each in luggage.JobBundle("run", selection_from_options(what, options)).files
+    }
 
 
 def arrived(home, **options):
     """Moves to a worker's copy of the working folder, with the original gone."""
     there = home.with_name("there")
-    for parcel in luggage.Luggage("run", select(["log10"], options)).parcels():
+    for parcel in luggage.JobBundle("run", selection_from_options(["log10"], options)).parcels():
         for name, piece in parcel:
             (there / name).parent.mkdir(parents=True, exist_ok=True)
             with (there / name).open("ab") as stream:
@@ -94,7 +97,9 @@ def test_every_kind_of_name_means_the_same_files_there(home, monkeypatch):
     names = [str(home / "night"), "~/night/*.npy", "empty/../night", "../home/n*/?.npy"]
     selection = arrived(home, inputs=names, vary={"bias": [home / "night/1.npy", "none"]})
     for name in selection.inputs:
-        assert np.array_equal([each.whole() for each in open_sources([name], "plane", [])], frames)
+        assert np.array_equal(
+            [each.read_all() for each in open_sources([name], "plane", [])], frames
+        )
     assert selection.varied == {"bias": ["night/1.npy", "none"]}
 
 
@@ -112,7 +117,7 @@ def test_a_mosaic_brings_its_tiles(home):
         "</SimpleSource></VRTRasterBand></VRTDataset>"
     )
     (source,) = open_sources(arrived(home, inputs=home / "all.vrt").inputs, "plane", [])
-    assert np.array_equal(source.whole(), heights)
+    assert np.array_equal(source.read_all(), heights)
 
 
 def test_workers_names_become_distinct_file_names():
@@ -126,7 +131,7 @@ def test_workers_names_become_distinct_file_names():
 
 
 def test_an_idle_worker_waits_for_a_lost_share_which_is_tried_only_twice():
-    pile, taken = Pile("card", [share := Share("log10", "")]), []
+    pile, taken = Pile("card", [share := PlanShare("log10", "")]), []
     assert pile.take() == share
     idle = threading.Thread(target=lambda: taken.append(pile.take()))
     idle.start()
@@ -193,6 +198,8 @@ def test_a_neighbour_s_compiling_is_not_blamed_on_other_programs(home, monkeypat
     was_alone = []
     monkeypatch.setattr(runner, "is_busy", lambda _: was_alone.append(turns._seats[-1].is_alone))
     run = SimpleNamespace(command="run", notes=[])
-    with turns.sharing_machine():
-        runner.Runner._note_if_busy(SimpleNamespace(_run=run, _selection=select([], {})))
+    with turns.shared_host_lock():
+        runner.Runner._note_if_busy(
+            SimpleNamespace(_run=run, _selection=selection_from_options([], {}))
+        )
     assert was_alone == [True]

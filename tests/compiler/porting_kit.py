@@ -12,7 +12,7 @@ import pytest
 import kernelmatch as km
 from kernelmatch.compiler import write_ports
 from kernelmatch.core.definitions import Implementation
-from kernelmatch.verification.verifier import Verifier, screen
+from kernelmatch.verification.verifier import Verifier, verify_probes
 
 PORTED = ("pycuda", "pyopencl", "cupy", "numba-cuda", "numba-cpu")
 _FOLDER = TemporaryDirectory()
@@ -77,9 +77,9 @@ def verify(backend, operation, ports):
             raise
 
     watched.__signature__ = inspect.signature(kernel)
-    probes = screen(backend, operation, watched)
+    probes = verify_probes(backend, operation, watched)
     shapes = set(declined)
-    assert Verifier(backend, kernel).try_parameters(probes) == []
+    assert Verifier(backend, kernel).verify_parameters(probes) == []
     return shapes
 
 
@@ -88,7 +88,7 @@ def call(backend, kernel, function, *arrays, **parameters):
     with np.errstate(all="ignore"):
         wanted = [np.asarray(each) for each in function(*arrays, **parameters)]
     out = tuple(backend.empty(each.shape, each.dtype) for each in wanted)
-    backend.allow_small_inputs()
+    backend.silence_small_input_warnings()
     kernel(out, *map(backend.to_device, arrays), **parameters)
-    backend.wait()
+    backend.synchronize()
     return [backend.to_host(each) for each in out], wanted

@@ -45,6 +45,6 @@ def test_a_function_with_such_annotations_keeps_its_routes_and_ports():
 
 def test_reading_the_annotations_of_a_class_leaves_its_fingerprint():
     exec("class Tile:\n    rows: int = 2\n", script := {"__name__": "__main__"})
-    before = Fingerprint().of(script["Tile"])
+    before = Fingerprint().digest(script["Tile"])
     assert script["Tile"].__annotations__ == {"rows": int}
-    assert Fingerprint().of(script["Tile"]) == before
+    assert Fingerprint().digest(script["Tile"]) == before

@@ -11,7 +11,7 @@ import pytest
 from real_command import COMMAND, kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.verification.races import CALLS
+from kernelmatch.verification.races import RACE_CALLS
 
 FAULTS = {
     "segfault": ("ctypes.string_at(8)", "SIGSEGV"),
@@ -62,7 +62,7 @@ def tires(device):
     calls = []
     def kernel(out, x):
         calls.extend([None] * (x.shape == (50, 50)))
-        np.add(x, x + (len(calls) > {CALLS + 5}), out=out)
+        np.add(x, x + (len(calls) > {RACE_CALLS + 5}), out=out)
     return kernel
 """,
     )

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.group import WorkerGroup
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
@@ -20,7 +20,7 @@ def test_pausing_freezes_the_interpreter_behind_a_launcher(tmp_path, monkeypatch
     launcher.write_text(f'#!/bin/sh\n{shlex.quote(sys.executable)} "$@"\nexit $?\n')
     launcher.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(launcher))
-    with Crew() as crew:
+    with WorkerGroup() as crew:
         worker = crew.spawn()
         worker.build(lambda step: object())
         interpreter = psutil.Process(worker.call(lambda _: os.getpid()))
@@ -49,12 +49,12 @@ def test_ctrl_c_ends_a_wait_that_no_signal_wakes(tmp_path, side_by_side):
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt), Crew() as crew:
+        with pytest.raises(KeyboardInterrupt), WorkerGroup() as crew:
             worker = crew.spawn()
             worker.build(lambda step: object())
             threading.Thread(target=interrupt, daemon=True).start()
             if side_by_side:
-                crew.side_by_side([lambda: worker.call(long_call)])
+                crew.run_concurrently([lambda: worker.call(long_call)])
             else:
                 worker.call(long_call)
     finally:

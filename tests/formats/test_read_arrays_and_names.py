@@ -8,7 +8,7 @@ from PIL import Image
 from reading import read
 
 import kernelmatch as km
-from kernelmatch.workloads.inputs import read_inputs
+from kernelmatch.workloads.user_inputs import read_inputs
 
 VALUES = np.arange(1, 36, dtype=np.float32).reshape(5, 7)
 FORMS = {

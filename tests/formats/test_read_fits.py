@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from reading import read
 
 from kernelmatch import KernelmatchError
-from kernelmatch.workloads.inputs import input_bytes
+from kernelmatch.workloads.user_inputs import input_bytes
 
 VALUES = np.arange(1, 36).reshape(5, 7)
 

@@ -7,7 +7,7 @@ from PIL import Image
 from reading import read
 
 from kernelmatch import KernelmatchError
-from kernelmatch.workloads.inputs import input_bytes
+from kernelmatch.workloads.user_inputs import input_bytes
 
 RGB = np.random.default_rng(0).integers(0, 256, (18, 24, 3), np.uint8)
 GREY = RGB[..., 0]

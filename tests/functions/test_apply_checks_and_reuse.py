@@ -15,8 +15,8 @@ from backend_names import opened
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernelmatch as km
-from kernelmatch.applying import adoptions
-from kernelmatch.applying.on_device import is_on_device
+from kernelmatch.applying import wrapping_cache as adoptions
+from kernelmatch.applying.device_arrays import is_on_device
 
 IMAGE = np.random.default_rng(0).random((300, 320), np.float32) + 1
 PORT = {"backend": "numba-cpu"}

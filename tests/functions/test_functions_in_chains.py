@@ -12,10 +12,10 @@ from backend_names import opened
 from real_command import kernelmatch
 
 import kernelmatch as km
-from kernelmatch.core.plain_functions import placed, stages_in
+from kernelmatch.core.plain_functions import name_stages, parse_stages
+from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
-from kernelmatch.functions.ports import ports_of, with_reach
-from kernelmatch.functions.trying import study_function
+from kernelmatch.functions.ports import generate_ports, with_by_rows_if_true
 
 MINE = """
 import numpy as np
@@ -63,8 +63,8 @@ def scaled(x, by=1.0):
 )
 def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths):
     (tmp_path / "a+b.py").touch()
-    names, functions = placed([stages_in(word, tmp_path)])
-    assert {*names, *(each.chain for each in functions)} == {chain}
+    names, functions = name_stages([parse_stages(word, tmp_path)])
+    assert {*names, *(each.chain_name for each in functions)} == {chain}
     assert [each.path for each in functions] == paths
 
 
@@ -82,10 +82,12 @@ def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths
     ],
 )
 def test_only_a_function_whose_rows_stand_alone_goes_in_bands(function, by_rows):
-    study, _ = study_function("f", function, bind_examples("f", function, [X], {}, {}))
-    ports = ports_of(study, function, "f")
+    study, _ = analyse_function("f", function, bind_examples("f", function, [X], {}, {}))
+    ports = generate_ports(study, function, "f")
     assert (
-        ports.by_rows == with_reach(study, function, ports).operation(function).by_rows == by_rows
+        ports.by_rows
+        == with_by_rows_if_true(study, function, ports).operation(function).by_rows
+        == by_rows
     )
 
 
@@ -158,7 +160,7 @@ def test_a_route_that_fails_only_leaves_its_library_out(folder):
 
     chain = km.chain(wordy, "log10")
     run = km.verify(chain, backends=["numba-cpu", "pyopencl"], sizes=(16, 16))
-    cases = {each.id.short: each for each in run.cases}
+    cases = {each.id.short_name: each for each in run.cases}
     assert {name: each.status for name, each in cases.items()} == {
         "numba-cpu/tuned": "unavailable",
         "numba-cpu/serial": "unavailable",

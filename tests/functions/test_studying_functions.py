@@ -6,12 +6,12 @@ import pytest
 
 from kernelmatch import KernelmatchError
 from kernelmatch.backends import open_backend
+from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
+from kernelmatch.functions.definitions import function_definitions
 from kernelmatch.functions.excerpt import excerpt_for
-from kernelmatch.functions.routes import definitions_for
-from kernelmatch.functions.trying import study_function
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier
@@ -22,7 +22,7 @@ X = np.random.default_rng(0).random((20, 30))
 def studied(function, examples=None, **settings):
     examples = code.EXAMPLES[function] if examples is None else examples
     arguments = bind_examples(function.__name__, function, examples, settings, {})
-    return study_function(function.__name__, function, arguments)
+    return analyse_function(function.__name__, function, arguments)
 
 
 @pytest.mark.parametrize(
@@ -45,12 +45,12 @@ def test_sizes_updates_and_parameters_are_found(function, size, updates, paramet
     before = [np.copy(each) for each in code.EXAMPLES[function]]
     study, _ = studied(function)
     operation = study.operation(function)
-    assert (study.ties.size, operation.updates, study.lengths) == (size, updates, lengths)
+    assert (study.dims.size, operation.updates, study.length_names) == (size, updates, lengths)
     assert list(operation.defaults) == parameters
     assert study.known_layout is None
     probes = probes_for(operation)
-    assert len(probes.shapes) >= 3
-    assert (probes.refilled is not None) == bool(operation.input_names)
+    assert len(probes.awkward_shapes) >= 3
+    assert (probes.refill is not None) == bool(operation.input_names)
     assert all(map(np.array_equal, before, code.EXAMPLES[function]))
 
 
@@ -65,15 +65,17 @@ def test_where_nothing_else_is_accepted_the_examples_serve_with_a_note(function)
 @pytest.mark.parametrize("function", code.EXAMPLES)
 def test_the_function_itself_passes_the_verifier_on_its_examples(function):
     study, _ = studied(function)
-    operation, examples, plain, *_ = definitions_for(study, function, {}, None)
-    problem = solve(operation, "the examples", examples(study.ties.size, None))
+    operation, examples, plain, *_ = function_definitions(study, function, {}, None)
+    problem = solve(operation, "the examples", examples(study.dims.size, None))
     backend = open_backend(plain.backend)
-    Verifier(backend, Compiled(plain(backend.device), True)).check(Rig(backend, problem))
+    Verifier(backend, CompiledKernel(plain(backend.device), True)).check(
+        GuardedBuffers(backend, problem)
+    )
 
 
 def test_indices_keep_their_values_when_the_rest_get_others():
     study, _ = studied(code.sparse_rows)
-    other = study.operation(code.sparse_rows).inputs(study.ties.size, np.random.default_rng(1))
+    other = study.operation(code.sparse_rows).inputs(study.dims.size, np.random.default_rng(1))
     same = map(np.array_equal, other.arrays, code.EXAMPLES[code.sparse_rows])
     assert list(same) == [True, True, False, False]
 

@@ -7,9 +7,9 @@ import pytest
 from backend_names import built
 
 import kernelmatch as km
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier
 
@@ -52,7 +52,7 @@ def test_a_count_that_float32_cannot_hold_is_exact(catalog, histogram2d, backend
     ]
     for each in present:
         if each.name != "plain":  # On this input those take seconds.
-            Verifier(backend, built(each, backend)).check(Rig(backend, problem))
+            Verifier(backend, built(each, backend)).check(GuardedBuffers(backend, problem))
 
 
 @on_gpu_libraries
@@ -66,7 +66,7 @@ def test_tuned_is_right_with_less_shared_memory(catalog, histogram2d, backend, k
     generators = {**histogram2d.edge_cases, "photo": catalog.generators_of("histogram2d")["photo"]}
     for name, generator in generators.items():
         problem = solve(histogram2d, name, generate(histogram2d, generator, (509, 601)))
-        Verifier(backend, kernel).check(Rig(backend, problem))
+        Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
 
 
 @on_gpu_libraries

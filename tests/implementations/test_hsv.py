@@ -5,14 +5,14 @@ import pytest
 from backend_names import built
 
 import kernelmatch as km
-from kernelmatch.core.call_signature import Form, Spec
-from kernelmatch.core.identity import ImplementationId
-from kernelmatch.verification.buffers import Compiled
+from kernelmatch.core.call_signature import ArraySpec, CallSignature
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.compare import Expectation
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import Problem, solve
-from kernelmatch.verification.verifier import Verifier, screen
+from kernelmatch.verification.verifier import Verifier, verify_probes
 
 
 @pytest.fixture
@@ -27,7 +27,9 @@ def every_colour():
     rgb = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3].copy()
     planes = np.array(cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)))
     exactly = Expectation(planes, atol=0.0, rtol=0.0, ulps=0.0)
-    form = Form((Spec("rgb", rgb.shape, rgb.dtype),), (Spec("out", planes.shape, planes.dtype),))
+    form = CallSignature(
+        (ArraySpec("rgb", rgb.shape, rgb.dtype),), (ArraySpec("out", planes.shape, planes.dtype),)
+    )
     return Problem("every colour", form, (rgb,), {"min_value": 0}, (exactly,))
 
 
@@ -38,11 +40,11 @@ def test_reference_equals_opencv_for_every_colour(hsv, every_colour):
 
 
 def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_colour):
-    rig = Rig(backend, every_colour)
+    rig = GuardedBuffers(backend, every_colour)
     for each in catalog.implementations_of("hsv"):
         if each.backend == backend.record.name:
-            backend.fill(rig.outputs(rig.form)[0], 0xFF)
-            (call := rig.call_of(Compiled(built(each, backend)))).run()
+            backend.fill(rig.outputs(rig.signature)[0], 0xFF)
+            (call := rig.bind_problem(CompiledKernel(built(each, backend)))).run()
             assert np.array_equal(rig.read(call)[0], every_colour.expectation.wanted), each.name
 
 
@@ -74,13 +76,15 @@ def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
     # The last tile grows from nothing to more than one sector.
     for pixels in range(8192, 8192 + 66):
         verifier.check(
-            Rig(backend, solve(hsv, f"1x{pixels}", generate(hsv, hsv.inputs, (1, pixels))))
+            GuardedBuffers(
+                backend, solve(hsv, f"1x{pixels}", generate(hsv, hsv.inputs, (1, pixels)))
+            )
         )
 
 
 @pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
 def test_tuned_is_right_in_small_work_groups(catalog, hsv, backend):
     device = dataclasses.replace(backend.device, max_threads_per_block=8)
-    screen(
+    verify_probes(
         backend, hsv, catalog.implementation(ImplementationId("hsv", "pyopencl", "tuned"))(device)
     )

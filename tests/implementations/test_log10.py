@@ -7,7 +7,7 @@ from backend_names import opened
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.evaluate import generate, reference_result
 
 SPECIAL = {0.0: -np.inf, -1.0: np.nan, np.nan: np.nan, np.inf: np.inf, -np.inf: np.nan, 1.0: 0.0}

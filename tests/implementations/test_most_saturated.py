@@ -4,9 +4,9 @@ from backend_names import built
 from PIL import Image
 
 import kernelmatch as km
-from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
 
 
@@ -53,8 +53,8 @@ def test_implementations_find_the_first_maximum_wherever_it_is(catalog, most_sat
     for place in [*range(17), *seams, *range(hue.size - 24, hue.size)]:
         saturation = background.copy()
         saturation.flat[[place, *rng.integers(place, hue.size, 3)]] = 200
-        rig = Rig(backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation))))
+        rig = GuardedBuffers(backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation))))
         for name, kernel in kernels.items():
-            backend.fill(rig.outputs(rig.form)[0], 0xFF)
-            (call := rig.call_of(Compiled(kernel))).run()
+            backend.fill(rig.outputs(rig.signature)[0], 0xFF)
+            (call := rig.bind_problem(CompiledKernel(kernel))).run()
             assert rig.read(call)[0].tolist() == [hue.flat[place], 200, *divmod(place, 277)], name

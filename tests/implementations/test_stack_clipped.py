@@ -8,7 +8,7 @@ from backend_names import built
 import kernelmatch as km
 from kernelmatch.plugins.loader import bundled_root
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier
 
@@ -178,7 +178,7 @@ def test_kernels_on_dense_ties_and_at_the_counts_where_they_change_course(
     for each in present:
         kernel = built(each, backend)
         for problem in problems:
-            Verifier(backend, kernel).check(Rig(backend, problem))
+            Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
 
 
 @pytest.mark.parametrize("sigma", [1.5, 2.5, 3, 4])

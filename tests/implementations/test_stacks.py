@@ -6,10 +6,10 @@ import pytest
 from backend_names import built, opened
 
 import kernelmatch as km
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.compare import find_mismatch
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier
 
@@ -129,7 +129,7 @@ def test_counts_at_which_the_kernels_change_course(catalog, backend, name):
     ]
     for kernel in kernels_on(catalog, backend, name).values():
         for problem in problems:
-            Verifier(backend, kernel).check(Rig(backend, problem))
+            Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
 
 
 @pytest.mark.parametrize("is_gpu", [False, True])
@@ -149,7 +149,7 @@ def test_opencl_compiles_a_long_network_only_for_a_gpu(catalog, monkeypatch, nam
     tuned = catalog.implementation(ImplementationId(name, "pyopencl", "tuned"))
     kernel = tuned(replace(backend.device, is_gpu=is_gpu))
     problem = problem_of(catalog, name, frames_with_gaps(count))
-    Verifier(backend, kernel).check(Rig(backend, problem))
+    Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
     assert any("#define NETWORK" in source for source in sources) == is_gpu
 
 
@@ -163,11 +163,11 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
     if not backend.device.is_gpu:
         pytest.skip(f"{backend.record.name} has no GPU here")
     kernels = kernels_on(catalog, backend, name)
-    if backend.largest_array() < nbytes or backend.free_memory() < 1.1 * nbytes:
+    if backend.max_allocation_bytes() < nbytes or backend.free_memory() < 1.1 * nbytes:
         pytest.skip(f"{backend.device.name} has no room for {nbytes / 1e9:.1f} GB")
 
     ends = problem_of(catalog, name, frames_with_gaps(count, (2, strip)))
-    block = backend.block(nbytes)
+    block = backend.allocate_block(nbytes)
     backend.fill(block, byte)
     for index, (first, last) in enumerate(ends.arrays[0].view(np.uint8)):
         backend.write_bytes(block, 4 * index * pixels, first)
@@ -185,4 +185,4 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
         assert find_mismatch(np.stack([first, last]), ends.expectation) is None, implementation
         assert [middle.min(), middle.max()] == pytest.approx([constant] * 2), implementation
     del block, frames, out
-    backend.release()
+    backend.release_unused()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.verification.evaluate import generate, parameters_for, reference_result
+from kernelmatch.verification.evaluate import generate, kernel_parameters, reference_result
 
 SERVED = ["log10", "calibrate", "stack_mean", "stack_median"]
 
@@ -47,7 +47,7 @@ def test_a_raw_frame_holds_whole_16_bit_counts_and_bright_stars(stars):
 def test_the_masters_remove_vignetting_and_hot_pixels(catalog, stars):
     calibrate, inputs = catalog.operation("calibrate"), stars("calibrate", (512, 512))
     raw, bias, dark, _ = inputs.arrays
-    result = reference_result(calibrate, inputs.arrays, parameters_for(calibrate, inputs))
+    result = reference_result(calibrate, inputs.arrays, kernel_parameters(calibrate, inputs))
 
     def corner_over_centre(image):
         return np.median(image[:64, :64]) / np.median(image[224:288, 224:288])

@@ -9,11 +9,11 @@ from backend_names import built
 from scipy import ndimage
 
 import kernelmatch as km
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.plugins.loader import bundled_root
 from kernelmatch.verification.compare import find_mismatch
-from kernelmatch.verification.evaluate import generate, parameters_for, reference_result
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.evaluate import generate, kernel_parameters, reference_result
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier
 
@@ -24,7 +24,7 @@ both = pytest.mark.parametrize("name", ["slope", "hillshade"])
 def reference(catalog):
     def call(name, elevation, **parameters):
         operation, inputs = catalog.operation(name), km.Inputs((np.float32(elevation),), parameters)
-        return reference_result(operation, inputs.arrays, parameters_for(operation, inputs))
+        return reference_result(operation, inputs.arrays, kernel_parameters(operation, inputs))
 
     return call
 
@@ -194,7 +194,7 @@ def test_kernels_on_every_strip_length_and_more_strips_than_a_grid_axis_holds(
     short = [(height, width) for height in range(1, 20) for width in (131, 132)]
     for shape in [*short, (8 * 65535 + 11, 3)]:
         problem = solve(operation, str(shape), generate(operation, operation.inputs, shape))
-        verifier.check(Rig(backend, problem))
+        verifier.check(GuardedBuffers(backend, problem))
 
 
 def test_the_terrain_dataset_has_cells_in_metres(catalog, reference):

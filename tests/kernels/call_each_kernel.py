@@ -17,10 +17,10 @@ from kernel_catalog import shipped
 
 from kernelmatch.backends import open_backend
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.verification.buffers import Buffers, Compiled
+from kernelmatch.verification.buffers import CompiledKernel, KernelBuffers
 from kernelmatch.verification.evaluate import generate
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.problem import solve_probe
@@ -35,7 +35,7 @@ EDGE_CASE_SHAPE = (9, 19)
 def problems_for(operation, most_bytes):
     if operation.axes:
         probes = probes_for(operation)
-        return [probes.ordinary, *probes.shapes, *probes.edge_cases]
+        return [probes.ordinary, *probes.awkward_shapes, *probes.edge_cases]
     plans = [(format_size(shape), operation.inputs, shape) for shape in (*SHAPES, SEVERAL_TILES)]
     plans += [(name, each, EDGE_CASE_SHAPE) for name, each in operation.edge_cases.items()]
     made = [(label, generate(operation, generator, shape)) for label, generator, shape in plans]
@@ -48,14 +48,16 @@ def problems_for(operation, most_bytes):
 
 def faults_of(backend, compiled, problems):
     for problem in problems:
-        buffers = Buffers(backend, problem.form)
-        buffers.feed([backend.to_device(array) for array in problem.arrays])
+        buffers = KernelBuffers(backend, problem.signature)
+        buffers.set_inputs([backend.to_device(array) for array in problem.arrays])
         call = buffers.bind(compiled, problem.parameters)
         for output in call.outputs:
             backend.fill(output, 0x7E)
         call.run()
         results = call.read()
-        if mismatch := problem.mismatch(results if call.form == problem.form else list(results[0])):
+        if mismatch := problem.mismatch(
+            results if call.signature == problem.signature else list(results[0])
+        ):
             yield f"wrong on {problem.label}: {mismatch}"
 
 
@@ -84,8 +86,12 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
-    catalog = load_catalog(Sources(paths=(arguments.plugin,))) if arguments.plugin else shipped()
-    names = arguments.operations or (catalog.touched if arguments.plugin else catalog.operations)
+    catalog = (
+        load_catalog(PluginSources(paths=(arguments.plugin,))) if arguments.plugin else shipped()
+    )
+    names = arguments.operations or (
+        catalog.user_operations if arguments.plugin else catalog.operations
+    )
     operations = [catalog.operation(name) for name in names]
     passed = failed = 0
     for name in arguments.backend or CUDA_BACKENDS:
@@ -99,7 +105,7 @@ def main():
                 # Named first, so that a checker's complaint comes after the name of its cause.
                 print(f"{each.full_name}: {len(problems)} problems", flush=True)
                 faults = list(
-                    faults_of(backend, Compiled(each(backend.device), each.returns), problems)
+                    faults_of(backend, CompiledKernel(each(backend.device), each.returns), problems)
                 )
                 for fault in faults:
                     print(f"  {fault}", flush=True)

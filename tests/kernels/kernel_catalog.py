@@ -10,7 +10,7 @@ from functools import cache
 import pytest
 
 from kernelmatch.cli.new import new
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.plugins.catalog import load_catalog
 
 # Kept until exit, because Numba reads a kernel's source file.
@@ -21,7 +21,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 def shipped():
     with contextlib.chdir(_FOLDER.name), contextlib.redirect_stdout(io.StringIO()):
         new("template")
-    return load_catalog(Sources(paths=(_FOLDER.name,)))
+    return load_catalog(PluginSources(paths=(_FOLDER.name,)))
 
 
 def last_configuration(implementation):

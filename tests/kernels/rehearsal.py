@@ -26,7 +26,7 @@ __all__ = ["FAKES", "H100", "SMALL_CARD", "KernelError", "rehearse"]
 @cache
 def _problems(operation):
     probes = probes_for(operation)
-    return probes.ordinary, *probes.shapes, *probes.edge_cases
+    return probes.ordinary, *probes.awkward_shapes, *probes.edge_cases
 
 
 def rehearse(operation, implementation, card):
@@ -36,6 +36,9 @@ def rehearse(operation, implementation, card):
         fake.install(session, patch)
         kernel = implementation(card.device)
         for problem in problems:
-            arrays = *(np.zeros(s.shape, s.dtype) for s in problem.form.outputs), *problem.arrays
+            arrays = (
+                *(np.zeros(s.shape, s.dtype) for s in problem.signature.outputs),
+                *problem.arrays,
+            )
             kernel(*map(fake.to_device, arrays), **problem.parameters)
     return session

@@ -8,7 +8,7 @@ from backend_names import opened
 from kernel_catalog import last_configuration, shipped
 
 import kernelmatch as km
-from kernelmatch.verification.verifier import screen
+from kernelmatch.verification.verifier import verify_probes
 
 TUNED = {
     str(name): each
@@ -24,7 +24,7 @@ def test_configurations_are_right(name):
     tuned = TUNED[name]
     backend, operation = opened(tuned.backend), shipped().operation(tuned.operation)
     if not backend.device.is_gpu:
-        screen(backend, operation, last_configuration(tuned)(backend.device))
+        verify_probes(backend, operation, last_configuration(tuned)(backend.device))
         return
     for values in product(*tuned.space.values()):
         configured = replace(tuned, configuration=dict(zip(tuned.space, values, strict=True)))
@@ -33,7 +33,7 @@ def test_configurations_are_right(name):
         except km.Unsupported:
             assert configured.configuration != tuned.configuration
         else:
-            screen(backend, operation, kernel)
+            verify_probes(backend, operation, kernel)
 
 
 def test_only_the_default_block_shrinks_to_fit():
@@ -48,4 +48,6 @@ def test_only_the_default_block_shrinks_to_fit():
 def test_the_largest_defaults_are_right_on_a_small_device(operation):
     backend = opened("pyopencl")
     small = replace(backend.device, max_threads_per_block=8, shared_memory=32 << 10)
-    screen(backend, shipped().operation(operation), TUNED[f"{operation}/pyopencl/tuned"](small))
+    verify_probes(
+        backend, shipped().operation(operation), TUNED[f"{operation}/pyopencl/tuned"](small)
+    )

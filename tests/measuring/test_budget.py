@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelmatch.core.search_space import choices_in
+from kernelmatch.core.search_space import split_configuration
 from kernelmatch.core.selection import Selection
 from kernelmatch.measuring.tuning import search
 from kernelmatch.results.records import ImplementationRecord, Timing
@@ -14,7 +14,7 @@ SECONDS_TO_COMPILE = 0.25
 
 
 def cost(configuration):
-    return 1 + sum(abs(int(each) - 13) for each in choices_in(configuration).values())
+    return 1 + sum(abs(int(each) - 13) for each in split_configuration(configuration).values())
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def explore(monkeypatch):
             each.timings["kernel"] = Timing((cost(each.name.configuration),))
 
     monkeypatch.setattr(search.Trial, "verify", compile_it)
-    monkeypatch.setattr(search, "time_rivals", time_rivals)
+    monkeypatch.setattr(search, "time_interleaved", time_rivals)
     crew = SimpleNamespace(side_by_side=lambda tasks: [each() for each in tasks])
     stations = [SimpleNamespace(crew=crew, worker_id=None, selection=Selection())]
 
@@ -56,6 +56,6 @@ def test_past_the_budget_the_space_is_sampled_and_not_walked(explore):
     tried = explore("abcd", 50)
     assert len(set(tried)) == 50 / SECONDS_TO_COMPILE
     for name in "abcd":
-        assert len({choices_in(each)[name] for each in tried}) >= 18
+        assert len({split_configuration(each)[name] for each in tried}) >= 18
     # 41 of the 160,000 are as good, so 200 at random would find one once in twenty searches.
     assert min(map(cost, tried)) <= 3

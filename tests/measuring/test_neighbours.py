@@ -6,7 +6,7 @@ from real_command import write_plugin
 
 import kernelmatch as km
 from kernelmatch.core.machine import core_count
-from kernelmatch.verification.races import CALLS
+from kernelmatch.verification.races import RACE_CALLS
 
 SETTINGS = {
     "folder": ("os.chdir('/')", "os.getcwd()"),
@@ -73,7 +73,7 @@ def test_apply_leaves_the_shapes_of_the_callers_arrays_alone():
 
 def test_the_rival_that_spoils_shared_inputs_while_timed_is_the_one_blamed(tmp_path):
     cases = timed(
-        tmp_path, rival("spoils", f"x[0, 0] += len(calls) == {CALLS + 9}"), rival("after")
+        tmp_path, rival("spoils", f"x[0, 0] += len(calls) == {RACE_CALLS + 9}"), rival("after")
     )
     assert [case.status for case in cases.values()] == ["ok", "wrong", "ok"]
     assert "changed input x" in cases["spoils"].reason
@@ -82,7 +82,7 @@ def test_the_rival_that_spoils_shared_inputs_while_timed_is_the_one_blamed(tmp_p
 
 def test_a_crash_while_timed_costs_the_others_nothing(tmp_path):
     cases = timed(
-        tmp_path, rival("crashes", f"len(calls) > {CALLS + 30} and os.abort()"), rival("after")
+        tmp_path, rival("crashes", f"len(calls) > {RACE_CALLS + 30} and os.abort()"), rival("after")
     )
     assert [bool(case.timings) for case in cases.values()] == [True, False, True]
 

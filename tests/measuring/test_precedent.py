@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.verifier import Verifier, WrongResultError
 
@@ -18,8 +18,8 @@ def same(x):
 def rig(backend):
     if not backend.can_compare:
         pytest.skip(f"{backend.name} compares on the host")
-    rig = Rig(backend, probes_for(same).ordinary)
-    rig.expect_repeats()
+    rig = GuardedBuffers(backend, probes_for(same).ordinary)
+    rig.enable_device_comparison()
     Verifier(backend, backend.copy).check_once(rig)
     return rig
 
@@ -45,7 +45,7 @@ def test_a_fault_is_still_found(backend, rig, fault):
         if fault != "left unwritten":
             backend.copy(out, x)
         if fault == "wrote past the end":
-            guarded = rig.guarded[-1]
+            guarded = rig.guarded_arrays[-1]
             backend.write_bytes(guarded._block, guarded._end, ~guarded.pattern[1][:4])
         elif fault != "left unwritten":
             backend.upload(x if fault == "changed input" else out, spoilt)

@@ -5,10 +5,10 @@ import statistics
 
 import pytest
 
-from kernelmatch.core.presets import Budget
+from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.measuring import gpu_conditions as gpu_turns
 from kernelmatch.measuring.clocks import HostSampler
-from kernelmatch.measuring.timing_loop import Allowance, take_rounds, take_stint
+from kernelmatch.measuring.timing_loop import TurnLimits, sample_in_rounds, sample_turn
 from kernelmatch.results.records import Timing
 from kernelmatch.results.statistics import ratio_by_rounds
 
@@ -29,13 +29,13 @@ class Machine:
 
         def turn(allowance):
             self.turns.append((turn, allowance.core))
-            return take_stint(sampler, allowance, lambda: self.waited, lambda: self.time)
+            return sample_turn(sampler, allowance, lambda: self.waited, lambda: self.time)
 
         return turn
 
     def race(self, *durations, budget=0.12):
         endless = (itertools.repeat(d) if isinstance(d, float) else d for d in durations)
-        return take_rounds([*map(self.rival, endless)], Budget(budget))
+        return sample_in_rounds([*map(self.rival, endless)], SamplingBudget(budget))
 
 
 def medians(timings):
@@ -56,22 +56,22 @@ def test_short_calls_warm_up_for_longer_than_one():
 def test_a_gpus_launches_warm_up_before_the_turn_begins(scope, slowest):
     just_woken = Machine(slowness=lambda time: 1.1 if time < 5e-3 else 1)
     turn = just_woken.rival(itertools.repeat(1e-4))
-    stint = gpu_turns.take_gpu_turn(scope, turn, Allowance(3e-3, 16, warm_below=1))
+    stint = gpu_turns.sample_gpu_turn(scope, turn, TurnLimits(3e-3, 16, warm_up_below_seconds=1))
     assert len(stint.samples) == 16 and max(stint.samples) == pytest.approx(slowest)
     assert stint.seconds < 3e-3
 
 
 def test_a_turn_without_a_warm_up_has_no_lead_in():
     turn = Machine().rival(itertools.repeat(2e-3))
-    stint = gpu_turns.take_gpu_turn("resident", turn, Allowance(9e-3))
+    stint = gpu_turns.sample_gpu_turn("resident", turn, TurnLimits(9e-3))
     assert len(stint.samples) == 4 and stint.seconds == pytest.approx(8e-3)
 
 
 @pytest.mark.parametrize(("scope", "waits"), [("roundtrip_staged", 1), ("roundtrip", 0)])
 def test_a_staged_turn_ends_when_its_threads_sleep(scope, waits, monkeypatch):
     machine, waited_at = Machine(), []
-    monkeypatch.setattr(gpu_turns, "settle", lambda: waited_at.append(machine.time))
-    gpu_turns.take_gpu_turn(scope, machine.rival(itertools.repeat(1e-3)), Allowance(9e-3))
+    monkeypatch.setattr(gpu_turns, "wait_for_idle_threads", lambda: waited_at.append(machine.time))
+    gpu_turns.sample_gpu_turn(scope, machine.rival(itertools.repeat(1e-3)), TurnLimits(9e-3))
     assert machine.time > 0 and waited_at == [machine.time] * waits
 
 

@@ -9,7 +9,7 @@ from real_command import kernelmatch, write_plugin
 import kernelmatch as km
 from kernelmatch.core import machine
 from kernelmatch.core.selection import Selection
-from kernelmatch.measuring.thread_limit import limiting_variables
+from kernelmatch.measuring.thread_limit import thread_limit_variables
 
 needs_two_cores = pytest.mark.skipif(
     machine.core_count() < 2 or not hasattr(os, "sched_setaffinity"),
@@ -76,14 +76,14 @@ def test_nonsense_is_refused(threads):
 
 def test_a_larger_machine_is_refused():
     with pytest.raises(km.KernelmatchError, match=f"give at most {machine.core_count()}"):
-        limiting_variables(machine.core_count() + 1)
+        thread_limit_variables(machine.core_count() + 1)
 
 
 def test_a_limit_never_raises_a_lower_one(monkeypatch):
-    monkeypatch.setattr(machine, "cores", lambda: list(range(16)))
+    monkeypatch.setattr(machine, "allowed_cores", lambda: list(range(16)))
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     monkeypatch.setenv("NUMBA_NUM_THREADS", "8")
-    variables = limiting_variables(4)
+    variables = thread_limit_variables(4)
     assert "OMP_NUM_THREADS" not in variables and variables["NUMBA_NUM_THREADS"] == "4"
 
 
@@ -92,5 +92,5 @@ def test_whole_cores_are_taken_before_their_second_threads(monkeypatch, tmp_path
         (folder := tmp_path / f"cpu{core}" / "topology").mkdir(parents=True)
         (folder / "thread_siblings_list").write_text(f"{core & ~1}-{core | 1}\n")
     monkeypatch.setattr(machine, "_CPUS", tmp_path)
-    monkeypatch.setattr(machine, "cores", lambda: list(range(6)))
-    assert machine.first_cores(4) == [0, 2, 4, 1]
+    monkeypatch.setattr(machine, "allowed_cores", lambda: list(range(6)))
+    assert machine.preferred_cores(4) == [0, 2, 4, 1]

@@ -9,10 +9,13 @@ from made_up_runs import case, made_up_run
 
 import kernelmatch as km
 from kernelmatch.api import Runs
-from kernelmatch.reports.charts.landscape import landscape_chart
-from kernelmatch.reports.searches import landscapes_of
+from kernelmatch.reports.charts.tuning import tuning_chart
+from kernelmatch.reports.searches import summarise_searches
 from kernelmatch.results.records import SearchRecord
-from kernelmatch.results.tuned import misfit_notes, tuned_in
+from kernelmatch.results.tuned_configurations import (
+    configuration_mismatch_notes,
+    tuned_configurations_of,
+)
 
 
 @pytest.fixture
@@ -32,7 +35,9 @@ def test_from_names_what_is_not_as_it_was_tuned(run):
     (tuned,) = run.implementations
 
     def notes(*implementations, sizes=("1024x1024",)):
-        return " ".join(misfit_notes(tuned_in(run), implementations, sizes))
+        return " ".join(
+            configuration_mismatch_notes(tuned_configurations_of(run), implementations, sizes)
+        )
 
     rival = replace(tuned, backend="cupy")
     fixed = replace(rival, space=(), configuration="")
@@ -42,7 +47,7 @@ def test_from_names_what_is_not_as_it_was_tuned(run):
     assert "no configuration for log10/cupy/plain, so" in notes(chain)
     assert "log10/numpy/plain changed after" in notes(replace(tuned, hash="edited"))
     assert "at 1024x1024, which may not suit 8x8;" in notes(tuned, sizes=["8x8", "1024x1024"])
-    assert not list(misfit_notes((), [rival], ["8x8"]))
+    assert not list(configuration_mismatch_notes((), [rival], ["8x8"]))
 
 
 @pytest.mark.parametrize("use", [km.run, lambda *op, **o: km.apply(*op, np.ones((2, 2)), **o)])
@@ -67,7 +72,7 @@ def test_a_search_does_not_take_another_s_choice_for_the_default(run):
 
 
 def test_the_chart_has_a_scale_and_no_time_for_a_wrong_value(run):
-    (panel,) = (each for each in landscape_chart(*landscapes_of(run)).axes if each.lines)
+    (panel,) = (each for each in tuning_chart(*summarise_searches(run)).axes if each.lines)
     (line,) = (each for each in panel.lines if each.get_linestyle() == "-")
     assert [math.isnan(each) for each in line.get_ydata()] == [False, True, False]
     assert len(panel.get_yticks()) >= 2

@@ -8,7 +8,7 @@ from astropy.io import fits
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.applying import reading
+from kernelmatch.applying import chunk_reader as reading
 from kernelmatch.verification.transfers import pipeline as conveyor
 from kernelmatch.verification.transfers import staged as transfers
 
@@ -57,9 +57,9 @@ def test_stages_of_every_shape(library, name, named, wanted):
 @pytest.mark.parametrize("shape", [(200, 64), (131, 37)], ids=["aligned", "odd"])
 def test_a_night_in_staged_bands(library, shape, monkeypatch):
     opened(library)
-    monkeypatch.setattr(conveyor, "LEG_BYTES", 40_000)
-    monkeypatch.setattr(conveyor, "SMALL_LEGS_IN_ONE", 1)
-    monkeypatch.setattr(transfers, "LEAST_STAGED_BYTES", 3000)
+    monkeypatch.setattr(conveyor, "CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(conveyor, "CHUNKS_PER_LARGE_CHUNK", 1)
+    monkeypatch.setattr(transfers, "MIN_STAGED_BYTES", 3000)
     lights, masters = night(shape)
     wanted = np.log10(calibrated(lights, **masters).mean(axis=0))
     for given in (lights, [*lights.astype(">u2")], lights.astype(np.float32)):

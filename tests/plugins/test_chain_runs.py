@@ -7,7 +7,7 @@ from backend_names import opened
 
 import kernelmatch as km
 from kernelmatch.core.definitions import Inputs
-from kernelmatch.plugins.chains.operation import compose
+from kernelmatch.plugins.chains.operation import compose_chain
 from kernelmatch.verification.problem import solve
 
 
@@ -29,7 +29,7 @@ def test_a_night_is_timed_as_one_case_for_each_library(night):
         backends=["numpy", "pyopencl"],
         scopes=["kernel", "roundtrip", "roundtrip_staged", "job"],
     )
-    assert [(c.id.short, c.status) for c in run.cases] == [
+    assert [(c.id.short_name, c.status) for c in run.cases] == [
         ("numpy/plain", "ok"),
         ("numpy/tuned", "ok"),
         ("pyopencl/tuned", "ok"),
@@ -41,7 +41,7 @@ def test_a_night_is_timed_as_one_case_for_each_library(night):
         "stack_mean/pyopencl/tuned",
     ]
     assert [each.is_setup for each in workload.inputs] == [False, True, True, True]
-    assert workload.least_transfer == (4 * 40 * 64 * 2, 40 * 64 * 4)
+    assert workload.min_transfer_bytes == (4 * 40 * 64 * 2, 40 * 64 * 4)
     assert (job.workload, job.calls) == (workload.id, 1)
 
 
@@ -113,7 +113,7 @@ def test_ranks_that_a_stages_error_could_swap_are_all_found(catalog):
 
     heights = np.random.default_rng(0).random((131, 509), np.float32)
     slope = catalog.operation("slope")
-    problem = solve(compose(slope, rank), "", Inputs((heights,)))
+    problem = solve(compose_chain(slope, rank), "", Inputs((heights,)))
     error = np.random.default_rng(1).uniform(-2e-4, 2e-4, heights.shape).astype(np.float32)
     assert not np.array_equal(got := rank(slope(heights) + error), problem.expectation.wanted)
     assert problem.accepts([got]) and not problem.accepts([rank(slope(heights) + 100 * error)])

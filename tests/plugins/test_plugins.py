@@ -9,14 +9,14 @@ import pytest
 from real_command import DOUBLE, kernelmatch, write_plugin
 
 import kernelmatch as km
-from kernelmatch.core.identity import ImplementationId
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.plugins.source_text import record_implementation
+from kernelmatch.plugins.implementation_record import record_implementation
 
 
 def catalog_with(path):
-    return load_catalog(Sources((str(path),)))
+    return load_catalog(PluginSources((str(path),)))
 
 
 def test_new_writes_a_working_file_for_five_libraries_and_never_overwrites(tmp_path):

@@ -12,9 +12,9 @@ import pytest
 from real_command import kernelmatch
 
 from kernelmatch.core.tracebacks import describe_error, without_paths
+from kernelmatch.plugins.implementation_record import record_implementation
 from kernelmatch.plugins.literals import reads_only_literals
 from kernelmatch.plugins.loader import load_module
-from kernelmatch.plugins.source_text import record_implementation
 from kernelmatch.plugins.used_source import sources_of
 
 USES_GAIN = "def f(x):\n    return x * GAIN\n"

@@ -6,10 +6,10 @@ from made_up_runs import case, made_up_run, timing
 from real_command import kernelmatch
 from rich.console import Console
 
-from kernelmatch.cli.compare import require_outputs
+from kernelmatch.cli.compare import check_output_paths
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.regression.compare_runs import compare_runs
 from kernelmatch.regression.output import print_comparison, to_markdown
-from kernelmatch.regression.stored import compare_runs
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.results.runfile import save
 
@@ -137,4 +137,4 @@ def test_the_command(tmp_path, seconds, status, words):
 def test_an_output_never_replaces_other_work(tmp_path, target):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(KernelmatchError, match="--json"):
-        require_outputs(None, tmp_path / target, tmp_path / "old.json")
+        check_output_paths(None, tmp_path / target, tmp_path / "old.json")

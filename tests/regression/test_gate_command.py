@@ -10,11 +10,11 @@ from real_command import kernelmatch
 from timed_plugins import commit, plugin, write
 
 from kernelmatch.core.machine import move_to_core
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.selection import Selection
-from kernelmatch.core.workers.group import Crew
-from kernelmatch.measuring.backend_worker import Bench
-from kernelmatch.measuring.clients import Station
+from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.measuring.backend_worker import BackendWorker
+from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.regression import gate
 from kernelmatch.regression.thresholds import Thresholds
 
@@ -53,7 +53,7 @@ def test_both_sides_get_todays_inputs_and_a_speed_up_passes(tmp_path, monkeypatc
     new = plugin(plain=by_input, quick="costing(5e-4)").replace("rng.random", "1 + rng.random")
     write(tmp_path, {"old.py": old, "new.py": new})
     monkeypatch.setattr(gate, "core_count", lambda: 4)  # Two pairs then start at once.
-    selection = Selection(Sources((str(tmp_path / "new.py"),)), scopes=("kernel",))
+    selection = Selection(PluginSources((str(tmp_path / "new.py"),)), scopes=("kernel",))
     result = gate.run_gate(selection, str(tmp_path / "old.py"), Thresholds())
     assert result.outcome == "passed"
     assert [(each.verdict, each.old_s) for each in result.findings] == [
@@ -95,11 +95,11 @@ def test_moving_to_a_core_leaves_a_kernel_all_of_them():
 
 
 def test_a_resting_cpu_worker_is_frozen_and_still_answers():
-    with Crew() as crew:
-        side = Station(crew, Selection(), "numpy")
+    with WorkerGroup() as crew:
+        side = BackendClient(crew, Selection(), "numpy")
         process = psutil.Process(side.call(lambda bench: os.getpid()))
         states = (time.sleep(0.01) or process.status() for _ in range(1000))
         assert psutil.STATUS_STOPPED in states
-        assert side.call(Bench.describe).name == "numpy"
+        assert side.call(BackendWorker.describe).name == "numpy"
         side.stop()
         assert not process.is_running()

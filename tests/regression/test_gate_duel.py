@@ -7,18 +7,18 @@ import pytest
 from made_up_runs import case, made_up_run
 
 from kernelmatch.core.failure import Failure, WorkerError
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.selection import Selection
-from kernelmatch.measuring.backend_worker import Bench
+from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.trial import Trial
-from kernelmatch.regression.duel import Duel
+from kernelmatch.regression.case_comparison import CaseComparison
 from kernelmatch.regression.findings import Comparison
 from kernelmatch.regression.output import to_markdown
 from kernelmatch.results.records import BackendRecord, Timing
-from kernelmatch.workloads.planner import Prepared
+from kernelmatch.workloads.planner import PreparedWorkload
 
 NAME = ImplementationId("log10", "numpy", "plain")
-WORKLOAD = Prepared(made_up_run([case(str(NAME))]).workloads[0], Path(), {})
+WORKLOAD = PreparedWorkload(made_up_run([case(str(NAME))]).workloads[0], Path(), {})
 WRONG, FAILED, ABSENT = (Failure(kind, "why") for kind in ("wrong", "error", "absent"))
 
 
@@ -29,7 +29,10 @@ class FakeSide:
     worker_id, selection = 1, Selection()
 
     def __init__(self, seconds=1.0, *, probes=None, check=None, recheck=None, flags=()):
-        self.failures = {Bench.check: check, Bench.recheck: recheck}
+        self.failures = {
+            BackendWorker.verify_workload: check,
+            BackendWorker.verify_after_timing: recheck,
+        }
         self.seconds, self.probes, self.flags, self.sampled = seconds, probes, flags, set()
 
     def screen(self, name, settings, is_brief):
@@ -38,7 +41,7 @@ class FakeSide:
     def call(self, method, name, folder, *arguments):
         if failure := self.failures.get(method):
             raise WorkerError(failure)
-        if method is Bench.sample:
+        if method is BackendWorker.sample:
             self.sampled.add(arguments[0])
             return Timing((self.seconds,), self.flags)
         return self.seconds
@@ -57,16 +60,16 @@ class FakeSide:
 
 
 def duel(has_old=True, **thresholds):
-    return Duel(NAME, WORKLOAD, thresholds or {"kernel": 5}, has_old)
+    return CaseComparison(NAME, WORKLOAD, thresholds or {"kernel": 5}, has_old)
 
 
 def advance(one, old, new):
-    one.advance(Trial(old, NAME, WORKLOAD), Trial(new, NAME, WORKLOAD))
+    one.measure_pair(Trial(old, NAME, WORKLOAD), Trial(new, NAME, WORKLOAD))
 
 
 def findings(old, new, **thresholds):
     one = duel(old is not None, **thresholds)
-    while one.is_open:
+    while one.is_undecided:
         advance(one, old or FakeSide(), new)
     return one.findings
 

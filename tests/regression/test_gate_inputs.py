@@ -7,7 +7,7 @@ import pytest
 from timed_plugins import commit, git, write
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.selection import Selection
 from kernelmatch.regression.thresholds import find_thresholds
 from kernelmatch.regression.versions import find_versions
@@ -28,12 +28,12 @@ def test_the_most_specific_threshold_counts_and_the_flag_beats_all(tmp_path):
     keys = [("log10", "resident"), ("log10", "kernel"), ("hsv", "kernel"), ("hsv", "roundtrip")]
     for given, wanted in ((None, [8, 1.5, 3, 20]), (2.0, [2] * 4)):
         thresholds = find_thresholds(given, tmp_path / "inner")
-        assert [thresholds.of(*key) for key in keys] == wanted
+        assert [thresholds.percent_for(*key) for key in keys] == wanted
 
 
 def test_settings_outside_the_repository_do_not_count(tmp_path):
     write(tmp_path, {"pyproject.toml": SETTINGS, "inner/.git": ""})
-    assert find_thresholds(None, tmp_path / "inner").of("log10", "kernel") == 5
+    assert find_thresholds(None, tmp_path / "inner").percent_for("log10", "kernel") == 5
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def repository(tmp_path, monkeypatch):
 @pytest.fixture
 def versions(tmp_path_factory):
     return lambda base, *plugins: find_versions(
-        Selection(Sources(plugins)), base, tmp_path_factory.mktemp("scratch")
+        Selection(PluginSources(plugins)), base, tmp_path_factory.mktemp("scratch")
     )
 
 

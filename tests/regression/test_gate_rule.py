@@ -5,22 +5,29 @@ import random
 import pytest
 from scipy import stats
 
-from kernelmatch.regression.pairs import take_turns
-from kernelmatch.regression.rule import MOST_PAIRS, T_95, Reading, change_of, decide, reading_of
+from kernelmatch.regression.decision import (
+    MAX_PAIRS,
+    T_95,
+    PairResult,
+    combine_pairs,
+    decide,
+    summarise_turns,
+)
+from kernelmatch.regression.turns import take_turns
 
 
 def judged(ratios, threshold=5, error=0.002):
     """The verdict, and how many pairs it took."""
     readings = []
     for ratio in ratios:
-        readings.append(Reading(ratio, error, 1e-3))
+        readings.append(PairResult(ratio, error, 1e-3))
         if verdict := decide(readings, threshold):
             return verdict, len(readings)
     return None, len(readings)
 
 
 def noisy(ratio, deviation, rng):
-    return (ratio * math.exp(rng.gauss(0, deviation)) for _ in range(MOST_PAIRS))
+    return (ratio * math.exp(rng.gauss(0, deviation)) for _ in range(MAX_PAIRS))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +50,7 @@ def test_a_suspicion_that_fresh_pairs_do_not_repeat_never_fails():
 
 
 def test_pairs_that_agree_by_luck_are_held_to_their_own_error():
-    assert judged([1.08] * MOST_PAIRS, error=0.3) == ("inconclusive", MOST_PAIRS)
+    assert judged([1.08] * MAX_PAIRS, error=0.3) == ("inconclusive", MAX_PAIRS)
 
 
 def test_one_disturbed_pair_does_not_leave_a_case_undecided():
@@ -63,11 +70,11 @@ def test_a_slowdown_of_twice_the_threshold_is_caught():
     assert [judged(noisy(1.1, 0.025, rng))[0] for _ in range(200)].count("slower") >= 190
 
 
-@pytest.mark.parametrize("count", range(2, MOST_PAIRS + 1))
+@pytest.mark.parametrize("count", range(2, MAX_PAIRS + 1))
 def test_the_interval_covers_the_truth_95_times_in_100(count):
     rng = random.Random(count)
     changes = [
-        change_of([Reading(math.exp(rng.gauss(0, 0.05)), 0, 1) for _ in range(count)])
+        combine_pairs([PairResult(math.exp(rng.gauss(0, 0.05)), 0, 1) for _ in range(count)])
         for _ in range(400)
     ]
     assert 365 <= sum(each.low <= 1 <= each.high for each in changes) <= 395
@@ -80,7 +87,7 @@ def test_the_table_is_students_t():
 def test_slices_that_other_programs_spoiled_do_not_move_the_ratio():
     calm = ([1.5, 1.0, 1.0, 1.0], [1.9, 1.1, 1.1, 4.0])
     spoiled = ([1.5, 1.0, 1.0, 1.0], [2.5, 2.0, 2.1, 2.0])
-    assert reading_of([calm] * 8 + [spoiled] * 16) == Reading(1.1, 0.0, 1.0)
+    assert summarise_turns([calm] * 8 + [spoiled] * 16) == PairResult(1.1, 0.0, 1.0)
 
 
 class Machine:

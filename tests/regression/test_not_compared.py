@@ -9,9 +9,9 @@ from real_command import kernelmatch
 from test_gate_duel import ABSENT, NAME, WORKLOAD, WRONG, FakeSide, advance
 from timed_plugins import plugin, write
 
-from kernelmatch.regression.duel import Duel
+from kernelmatch.regression.case_comparison import CaseComparison
+from kernelmatch.regression.compare_runs import compare_runs
 from kernelmatch.regression.output import conclusion
-from kernelmatch.regression.stored import compare_runs
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.results.records import BackendRecord, DeviceRecord
 
@@ -171,14 +171,14 @@ class Route(FakeSide):
     ],
 )
 def test_only_what_the_old_code_could_time_counts(side, old, new, mismatch, not_compared):
-    duel = Duel(NAME, WORKLOAD, {"kernel": 5}, True, mismatch)
+    duel = CaseComparison(NAME, WORKLOAD, {"kernel": 5}, True, mismatch)
     advance(duel, side(**old), side(**new))
     (finding,) = duel.findings
     assert (finding.not_compared, finding.verdict == "broken") == (not_compared, False)
 
 
 def test_a_library_that_starts_on_one_side_only_does_not_pass():
-    duel, new = Duel(NAME, WORKLOAD, {"kernel": 5}, True), FakeSide()
+    duel, new = CaseComparison(NAME, WORKLOAD, {"kernel": 5}, True), FakeSide()
     new.record = BackendRecord("numpy", DeviceRecord("CPU", is_gpu=False))
     advance(duel, FakeSide(probes=ABSENT), new)
     assert duel.findings[0].not_compared

@@ -12,8 +12,8 @@ from matplotlib.text import Text
 from PIL import Image
 
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.reports.charts import gallery
-from kernelmatch.reports.machines import machines_of
+from kernelmatch.reports.charts import report_charts as gallery
+from kernelmatch.reports.machines import group_by_machine
 
 PARTIAL = partial_runs()
 
@@ -45,7 +45,7 @@ def check_labels(monkeypatch):
     monkeypatch.setattr(Text, "draw", record)
     monkeypatch.setattr(gallery, "to_png", check)
     monkeypatch.setattr(gallery, "to_svg", lambda figure: "")
-    return lambda *runs: [chart.name for chart in gallery.draw_charts(machines_of(runs))]
+    return lambda *runs: [chart.name for chart in gallery.draw_charts(group_by_machine(runs))]
 
 
 def test_no_labels_overlap_at_the_extremes_of_the_suite(check_labels):
@@ -84,7 +84,7 @@ def test_a_partial_run_gets_the_charts_that_it_has_times_for(check_labels, name,
 
 
 def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
-    charts = gallery.draw_charts(machines_of([modelled_run("sweep", operations=["log10"])]))
+    charts = gallery.draw_charts(group_by_machine([modelled_run("sweep", operations=["log10"])]))
     assert all(any(GPU in text for text in words(chart)) for chart in charts)
     speedup, sizes, *_ = charts
     assert "1024x1024 and 2048x2048" in words(sizes)
@@ -99,7 +99,7 @@ def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
 
 def test_text_stays_text_whatever_the_users_matplotlib_settings():
     with matplotlib.rc_context({"text.usetex": True}):
-        speedup, *_ = gallery.draw_charts(machines_of([marked_up_run()]))
+        speedup, *_ = gallery.draw_charts(group_by_machine([marked_up_run()]))
         assert matplotlib.rcParams["text.usetex"]
     assert f"cupy/{FORMULA}" in words(speedup)
     assert speedup.name == "script-alert-1-script-speedup"

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from real_command import COMMAND, kernelmatch
 
 import kernelmatch as km
-from kernelmatch.reports.machines import machines_of
-from kernelmatch.reports.markdown import summary
-from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.markdown import render_markdown
+from kernelmatch.reports.verdict import build_verdicts
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.runfile import save
 
@@ -53,7 +53,7 @@ def paste(command, folder):
 
 
 def step_of(run):
-    return verdicts_of(machines_of([run])[0])[0].next_step
+    return build_verdicts(group_by_machine([run])[0])[0].next_step
 
 
 def text(*values):
@@ -104,7 +104,7 @@ def test_the_whole_command_is_timed_for_the_winner_and_numpy(folder):
     given = "--plugin=awake.py", "--input", *names, "--scope=job"
     done = kernelmatch("run", "mine.py:dozing", *given, *QUICKLY, cwd=folder)
     run = km.load(folder / "run.json")
-    timed = [(command.implementation.short, command.all_calls) for command in run.commands]
+    timed = [(command.implementation.short_name, command.all_calls) for command in run.commands]
     assert timed == [("numpy/awake", 9), ("numpy/plain", 9)], done.stdout
     assert "on 9 inputs, start-up included" in done.stdout
     assert "--input 'day '*.npy --out" in last_line(done.stdout)
@@ -194,7 +194,7 @@ def test_a_run_file_keeps_no_folder_and_no_long_list(tmp_path):
 
 def test_a_command_stays_text_in_markdown():
     run = run_with(Invocation(text("log10"), text("a\n```\n<b>*x*.npy")))
-    (machine,) = machines_of([run])
-    tokens = MarkdownIt().parse(summary({machine: verdicts_of(machine)}))
+    (machine,) = group_by_machine([run])
+    tokens = MarkdownIt().parse(render_markdown({machine: build_verdicts(machine)}))
     (fence,) = (token for token in tokens if token.type == "fence")
     assert fence.content == f"{step_of(run).command}\n"

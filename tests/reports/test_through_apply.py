@@ -10,8 +10,8 @@ from real_command import kernelmatch
 from test_next_step import X, paste, run_with, text
 
 import kernelmatch as km
-from kernelmatch.reports.machines import machines_of
-from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.verdict import build_verdicts
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import CallRecord, CommandRecord
 
@@ -20,7 +20,7 @@ ON_FILES = Invocation(text("mine.py:f"), text("my data.npy"), {"k": Argument("te
 
 
 def verdict_of(run):
-    return verdicts_of(machines_of([run])[0])[0]
+    return build_verdicts(group_by_machine([run])[0])[0]
 
 
 def from_python(later_s, name="numba-cpu/ported", invocation=ON_ARRAYS):
@@ -101,7 +101,7 @@ def test_a_run_from_python_times_km_apply(tmp_path):
         return lambda x, gain: gain * x
 
     run = km.run(dozing, awake, inputs=(X, 2.0), backends="numpy", out=tmp_path / "run.json")
-    assert [call.implementation.short for call in run.calls] == ["numpy/awake"], run.notes
+    assert [call.implementation.short_name for call in run.calls] == ["numpy/awake"], run.notes
     assert km.load(tmp_path / "run.json").calls == run.calls
 
 

@@ -7,15 +7,15 @@ import re
 import pytest
 from made_up_runs import GPU, case, made_up_run, timing, with_job
 
-from kernelmatch.core.text import markdown_text
+from kernelmatch.core.text import escape_markdown
 from kernelmatch.core.units import format_seconds
-from kernelmatch.reports.machines import machines_of
-from kernelmatch.reports.markdown import summary
+from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.markdown import render_markdown
 from kernelmatch.reports.notebook import as_html, as_text
 from kernelmatch.reports.page.render import render_page
 from kernelmatch.reports.tables import entry_columns
-from kernelmatch.reports.verdict import verdicts_of
-from kernelmatch.reports.wording import times
+from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.wording import format_ratio
 from kernelmatch.results.records import CommandRecord
 
 ON_CPU = "numba-cpu/as_is", "numba-cpu/serial", "numba-cpu/ported", "opencv/library"
@@ -58,7 +58,7 @@ def random_run(seed):
 
 def table_of(verdict):
     """By heading and then by implementation, the values of the cells."""
-    contest = verdict.study.headline
+    contest = verdict.operation.headline
     names = [entry.name for entry in contest.ranked()]
     return {
         column.heading: {n: c.value for n, c in zip(names, column.cells, strict=True) if c.value}
@@ -67,7 +67,7 @@ def table_of(verdict):
 
 
 def verdict_of(run):
-    (verdict,) = verdicts_of(machines_of([run])[0])
+    (verdict,) = build_verdicts(group_by_machine([run])[0])
     return verdict, table_of(verdict), re.search(r"[\w-]+/\w+", verdict.answer.text)[0]
 
 
@@ -88,7 +88,7 @@ def test_the_table_holds_nothing_clearly_faster_than_what_the_verdict_names():
         assert (verdict.answer.choice == "gpu") == (name in ON_GPU), seed
         assert f"a call takes {format_seconds(calls[name])}" in verdict.reasons[0], seed
         if (speedup := table["speed-up with"][name]) > CLEARLY:
-            assert f"{times(speedup)} as fast as NumPy" in verdict.reasons[0], seed
+            assert f"{format_ratio(speedup)} as fast as NumPy" in verdict.reasons[0], seed
         named.add(name)
     assert named == {"numpy/plain", *ON_CPU, *ON_GPU}
 
@@ -143,20 +143,20 @@ def test_there_is_at_most_one_bound_and_every_wrong_result_is_counted():
         if "Reading alone" in text:
             jobs = table["files to files"]
             assert float(bounds[0]) > jobs["numpy/plain"] / min(jobs.values()) * 0.94, seed
-        wrong = [one.id.short for one in run.cases if one.status == "wrong"]
+        wrong = [one.id.short_name for one in run.cases if one.status == "wrong"]
         counted = f"{len(wrong)} implementations were wrong" if wrong[1:] else "was wrong"
         assert (counted in text) == bool(wrong), seed
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_form_of_a_report_has_the_same_verdict(seed):
-    (machine,) = machines_of([run := random_run(seed)])
-    (verdict,) = verdicts = verdicts_of(machine)
+    (machine,) = group_by_machine([run := random_run(seed)])
+    (verdict,) = verdicts = build_verdicts(machine)
     sentences = [verdict.answer.text, *verdict.reasons, verdict.next_step.lead]
     pages = as_html(run), render_page({machine: verdicts}, [])
     for text in (as_text(run, verbose=False), *map(html.unescape, pages)):
         for sentence in (*sentences, verdict.next_step.command):
             assert sentence in " ".join(text.split())
-    markdown = summary({machine: verdicts})
-    assert all(markdown_text(sentence) in markdown for sentence in sentences)
+    markdown = render_markdown({machine: verdicts})
+    assert all(escape_markdown(sentence) in markdown for sentence in sentences)
     assert verdict.next_step.command in markdown

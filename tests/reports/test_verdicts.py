@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from made_up_runs import CHAIN, GPU, case, chain_run, made_up_run, timing, with_job
 
-from kernelmatch.reports.machines import machines_of
-from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.verdict import build_verdicts
 from kernelmatch.results.records import NOT_TIMED, CommandRecord
 from kernelmatch.results.runfile import load
 
@@ -21,7 +21,7 @@ def on_gpu(name="cupy/tuned", **seconds):
 
 
 def verdict_of(*cases, **options):
-    return verdicts_of(machines_of([made_up_run(cases, **options)])[0])[0]
+    return build_verdicts(group_by_machine([made_up_run(cases, **options)])[0])[0]
 
 
 def said(verdict, topic):
@@ -160,7 +160,7 @@ def on_files(*, commands=None, calls=1, all_calls=1, with_gpu=False, reading=0.0
     run = with_job(made_up_run(cases, gpu=GPU if with_gpu else None), reading, calls, all_calls)
     for one, (first, again) in zip(cases, commands or (), strict=False):
         run.commands.append(CommandRecord(one.id, one.workload_id, first, again, all_calls))
-    return verdicts_of(machines_of([run])[0])[0]
+    return build_verdicts(group_by_machine([run])[0])[0]
 
 
 def test_with_files_the_call_still_decides_and_the_whole_command_follows():
@@ -210,7 +210,7 @@ def test_the_gpu_code_that_repays_its_transfer_soonest_is_named():
 def test_without_a_gpu_the_bytes_give_a_bound():
     # The busier direction carries 4.19 MB, which takes 66.6 µs.
     run = made_up_run([NUMPY, NUMBA], gpu=None)
-    (verdict,) = verdicts_of(machines_of([run])[0])
+    (verdict,) = build_verdicts(group_by_machine([run])[0])
     assert line(verdict, "bound").endswith("no GPU can be over 240x as fast as NumPy.")
     assert said(verdict, "Bound").startswith("Not a measurement.")
     quick = verdict_of(NUMPY, case("numba-cpu/plain", 60e-6), gpu=None)
@@ -220,16 +220,16 @@ def test_without_a_gpu_the_bytes_give_a_bound():
     frames = dataclasses.replace(workload.inputs[0], nbytes=2**25, stored_nbytes=2**24)
     master = dataclasses.replace(workload.inputs[0], nbytes=2**30, is_setup=True)
     run.workloads = [dataclasses.replace(workload, inputs=(frames, master))]
-    assert line(verdicts_of(machines_of([run])[0])[0], "over 60x as fast")
+    assert line(build_verdicts(group_by_machine([run])[0])[0], "over 60x as fast")
     assert not said(verdict_of(NUMPY, on_gpu()), "Bound")
 
 
 def test_a_thread_limit_is_shown_and_makes_another_machine():
     whole, limited = (made_up_run([NUMPY, NUMBA, on_gpu()]) for _ in range(2))
     limited.environment = dataclasses.replace(limited.environment, thread_limit=4)
-    first, second = machines_of([whole, limited])
-    assert "4 of 16 cores" in second.name and "--threads" not in lines(verdicts_of(first)[0])[0]
-    (verdict,) = verdicts_of(second)
+    first, second = group_by_machine([whole, limited])
+    assert "4 of 16 cores" in second.name and "--threads" not in lines(build_verdicts(first)[0])[0]
+    (verdict,) = build_verdicts(second)
     assert verdict.headline.startswith("log10, --threads 4: ")
     assert verdict.reasons[-1] == "Caution: numba-cpu/plain used more than 4 threads."
 
@@ -249,7 +249,7 @@ def test_one_short_line_keeps_every_caution():
     where = {"dataset": "lights", "size": "4096x4096"}
     run.cases += [case(f"{CHAIN}/opencv/{s}", status=s, **where) for s in ("wrong", "failed")]
     run.workloads = [dataclasses.replace(run.workloads[0], cautions=("All is zero.",))]
-    (verdict,) = verdicts_of(machines_of([run])[0])
+    (verdict,) = build_verdicts(group_by_machine([run])[0])
     assert max(map(len, lines(verdict))) <= 100
     assert verdict.reasons[-1] == (
         "Caution: 1 wrong, 1 failed, weak test, interrupted, noisy, throttled, shared GPU."
@@ -261,13 +261,15 @@ def test_work_that_was_not_timed_is_in_the_verdict():
     run = made_up_run([NUMPY, on_gpu()])
     notes = ("tiled", f"hsv made the inputs, and is {NOT_TIMED}")
     run.workloads = [dataclasses.replace(run.workloads[0], notes=notes)]
-    (verdict,) = verdicts_of(machines_of([run])[0])
+    (verdict,) = build_verdicts(group_by_machine([run])[0])
     assert verdict.reasons[-1] == "Caution: hsv made the inputs, and is not timed."
 
 
 def test_every_published_verdict_is_a_few_short_lines():
     runs = [load(path) for path in Path(__file__).parents[2].glob("results/published/*.json")]
-    verdicts = [verdict for machine in machines_of(runs) for verdict in verdicts_of(machine)]
+    verdicts = [
+        verdict for machine in group_by_machine(runs) for verdict in build_verdicts(machine)
+    ]
     assert len(verdicts) > 9
     for verdict in verdicts:
         findings = [text for text in lines(verdict) if not text.startswith("Caution:")]
@@ -276,7 +278,9 @@ def test_every_published_verdict_is_a_few_short_lines():
 
 def test_the_readme_quotes_the_published_verdict():
     root = Path(__file__).parents[2]
-    (verdict,) = verdicts_of(machines_of([load(root / "results/published/h100-ndvi.json")])[0])
+    (verdict,) = build_verdicts(
+        group_by_machine([load(root / "results/published/h100-ndvi.json")])[0]
+    )
     assert "\n  ".join(lines(verdict)) in (root / "README.md").read_text("utf-8")
 
 
@@ -340,7 +344,7 @@ def test_code_that_another_run_found_wrong_is_not_recommended(is_mended):
     wrong = [case("cupy/tuned", status="wrong")]
     old = made_up_run(wrong, created="2025-01-01T00:00:00Z", lines={"cupy/tuned": 10 + is_mended})
     new = made_up_run([NUMPY, on_gpu(roundtrip=1e-3), on_gpu("cupy/plain", roundtrip=4e-3)])
-    (verdict,) = verdicts_of(machines_of([old, new])[0])
+    (verdict,) = build_verdicts(group_by_machine([old, new])[0])
     assert ("cupy/tuned" in verdict.answer.text) == is_mended
     assert ("Caution: cupy/tuned was wrong." in verdict.reasons) != is_mended
 
@@ -401,7 +405,7 @@ def test_a_cheaper_operation_on_the_same_inputs_is_set_beside_the_dear_one():
         case("most_saturated/numpy/plain", 2e-3, dataset="photo"),
         case("slope/numpy/plain", 1e-3, dataset="terrain"),
     ]
-    dear, cheap, unrelated = verdicts_of(machines_of([made_up_run(cases)])[0])
+    dear, cheap, unrelated = build_verdicts(group_by_machine([made_up_run(cases)])[0])
     assert "histogram2d 400 ms, 200x as long" in said(cheap, "Same inputs")
     assert not said(dear, "Same inputs") and not said(unrelated, "Same inputs")
 
@@ -415,8 +419,11 @@ def test_doubts_about_the_winner_are_in_the_verdict():
 def test_an_interrupted_run_still_speaks_for_the_operations_that_it_finished():
     cases = [NUMPY, case("hsv/numpy/plain", 1e-3)]
     cut, whole = made_up_run(cases, complete=False), made_up_run(cases, preset="quick")
-    assert [each.headline.run for each in machines_of([cut, whole])[0].studies] == [cut, whole]
-    cautions = [said(each, "Caution") for each in verdicts_of(machines_of([cut])[0])]
+    assert [each.primary.run for each in group_by_machine([cut, whole])[0].operations] == [
+        cut,
+        whole,
+    ]
+    cautions = [said(each, "Caution") for each in build_verdicts(group_by_machine([cut])[0])]
     assert ["interrupted" in each for each in cautions] == [False, True]
 
 
@@ -457,7 +464,7 @@ WIN, TIE, LOSE = 0.5e-3, 0.97e-3, 2e-3
     ],
 )
 def test_break_even(gpu_seconds, text):
-    (verdict,) = verdicts_of(machines_of([sweep(gpu_seconds)])[0])
+    (verdict,) = build_verdicts(group_by_machine([sweep(gpu_seconds)])[0])
     assert text in said(verdict, "Break-even")
 
 
@@ -466,7 +473,7 @@ def test_break_even(gpu_seconds, text):
     [(WIN, "from 200x200 to the largest measured."), (LOSE, "from 200x200 to 300x300.")],
 )
 def test_the_verdict_ends_a_winning_range_only_where_the_gpu_loses_again(last, text):
-    (verdict,) = verdicts_of(machines_of([sweep([LOSE, WIN, WIN, last])])[0])
+    (verdict,) = build_verdicts(group_by_machine([sweep([LOSE, WIN, WIN, last])])[0])
     assert line(verdict, f"the GPU wins {text}")
 
 
@@ -475,7 +482,7 @@ def test_a_size_at_which_the_cpu_was_held_up_is_no_win_for_the_gpu():
     for size, cpu in {"100x100": 1e-4, "200x200": 8e-3, "300x300": 9e-4}.items():
         cases += [case("numba-cpu/plain", roundtrip=cpu, size=size)]
         cases += [case("cupy/plain", roundtrip=2e-3, size=size)]
-    (verdict,) = verdicts_of(machines_of([made_up_run(cases, preset="sweep")])[0])
+    (verdict,) = build_verdicts(group_by_machine([made_up_run(cases, preset="sweep")])[0])
     assert "the GPU wins at none" in said(verdict, "Break-even")
     assert "leaves out 200x200" in said(verdict, "Caution")
 
@@ -483,27 +490,29 @@ def test_a_size_at_which_the_cpu_was_held_up_is_no_win_for_the_gpu():
 def test_the_reference_run_gives_the_headline_and_a_later_sweep_the_break_even():
     seconds = {"numpy/plain": 3e-3, "cupy/plain": 1e-3}
     reference = made_up_run([case(c, roundtrip=t, size="200x200") for c, t in seconds.items()])
-    (machine,) = machines_of([sweep([LOSE, WIN], created="2026-02-01T00:00:00Z"), reference])
-    (verdict,) = verdicts_of(machine)
+    (machine,) = group_by_machine([sweep([LOSE, WIN], created="2026-02-01T00:00:00Z"), reference])
+    (verdict,) = build_verdicts(machine)
     assert line(verdict, "3.0x as fast as the best CPU code")
     assert line(verdict, "With transfer, the GPU wins at 200x200.")
     assert "between 100x100 and 200x200" in said(verdict, "Break-even")
-    assert verdict.study.repeats == []
+    assert verdict.operation.history == []
 
 
 def test_different_cards_are_never_pooled():
     fast = made_up_run([NUMPY, on_gpu(roundtrip=2e-3)], gpu="Fast card")
     slow = made_up_run([NUMPY, on_gpu(roundtrip=90e-3)], gpu="Slow card")
-    choices = {m.name: verdicts_of(m)[0].answer.choice for m in machines_of([fast, slow, fast])}
+    choices = {
+        m.name: build_verdicts(m)[0].answer.choice for m in group_by_machine([fast, slow, fast])
+    }
     assert choices == {"Fast card": "gpu", "Slow card": "cpu"}
 
 
 def test_repeated_runs_make_a_history_and_the_latest_speaks():
     old = made_up_run([NUMPY, on_gpu(roundtrip=2e-3)], created="2026-01-01T00:00:00Z")
     new = made_up_run([NUMPY, on_gpu(roundtrip=8e-3)], created="2026-03-01T00:00:00Z")
-    (verdict,) = verdicts_of(machines_of([new, old])[0])
+    (verdict,) = build_verdicts(group_by_machine([new, old])[0])
     assert line(verdict, "2.0x as fast as NumPy")
-    assert [contest.run for contest in verdict.study.repeats] == [old, new]
+    assert [contest.run for contest in verdict.operation.history] == [old, new]
 
     new.workloads = [dataclasses.replace(new.workloads[0], parameters={"gain": "2"})]
-    assert machines_of([new, old])[0].studies[0].repeats == []
+    assert group_by_machine([new, old])[0].operations[0].history == []

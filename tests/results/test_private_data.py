@@ -9,7 +9,7 @@ import pytest
 import kernelmatch as km
 from kernelmatch.core.parameter_values import describe_value
 from kernelmatch.measuring.recorder import Recorder
-from kernelmatch.results.redaction import without_values
+from kernelmatch.results.redaction import redact_numbers
 
 MARK = "73519"
 X = np.full((12, 20), float(MARK), np.float32) + np.arange(20, dtype=np.float32) / 32
@@ -157,4 +157,4 @@ def test_other_parameters_are_shown(value):
     ],
 )
 def test_a_message_keeps_its_places_and_loses_its_values(message, stored):
-    assert without_values(message) == stored
+    assert redact_numbers(message) == stored

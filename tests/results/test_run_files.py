@@ -7,7 +7,7 @@ import pytest
 from real_command import kernelmatch
 
 import kernelmatch as km
-from kernelmatch.results.rows import write_csv
+from kernelmatch.results.csv_rows import write_csv
 from kernelmatch.results.runfile import save
 
 # Written by the release that introduced each format version. Never regenerate them.

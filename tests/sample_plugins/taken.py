@@ -24,5 +24,5 @@ def declare(backend, route):
 
 
 for each in BACKENDS:
-    if backend_class(each).route:
-        declare(each, backend_class(each).route)
+    if backend_class(each).as_is_name:
+        declare(each, backend_class(each).as_is_name)

@@ -11,8 +11,8 @@ from sample_plugins import shapes
 import kernelmatch as km
 from kernelmatch.core.scopes import FIRST_CALL, JOB, RESIDENT, SCOPES
 from kernelmatch.measuring.samplers import SAMPLERS
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier, WrongResultError
@@ -50,7 +50,7 @@ RIGHT = [each for each in EVERY if each not in FAULTS]
 
 @cache
 def library_of(backend):
-    if not backend.is_mutable:
+    if not backend.has_mutable_arrays:
         pytest.skip("its arrays cannot be written to, so test_immutable_arrays.py has its kernels")
     if backend.name not in shapes.LIBRARIES:
         pytest.skip("its arrays are NumPy's")
@@ -60,8 +60,10 @@ def library_of(backend):
 def verify(backend, case):
     operation, name = case.split("/")
     kernel = shapes.kernels(library_of(backend))[operation][name]
-    verifier = Verifier(backend, Compiled(kernel, name.startswith("returns")))
-    return verifier.try_parameters(verifier.screen(probes_for(getattr(shapes, operation))))
+    verifier = Verifier(backend, CompiledKernel(kernel, name.startswith("returns")))
+    return verifier.verify_parameters(
+        verifier.verify_probes(probes_for(getattr(shapes, operation)))
+    )
 
 
 @pytest.mark.parametrize("case", RIGHT)
@@ -91,8 +93,8 @@ def test_each_shape_is_timed_in_every_scope(backend):
 
 def test_the_last_timed_result_is_kept_for_the_verifier_to_poison():
     x, made = np.ones(5, np.float32), []
-    rig = Rig(opened("numpy"), solve(shapes.triple, "ones", km.Inputs((x,))))
-    call = rig.call_of(Compiled(lambda x: made.append(3 * x) or made[-1], returns=True))
+    rig = GuardedBuffers(opened("numpy"), solve(shapes.triple, "ones", km.Inputs((x,))))
+    call = rig.bind_problem(CompiledKernel(lambda x: made.append(3 * x) or made[-1], returns=True))
     SAMPLERS[RESIDENT](rig, call)()
     assert rig.returned is made[-1]
 

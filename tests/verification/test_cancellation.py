@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import kernelmatch as km
-from kernelmatch.verification.loose_tolerance import cautions_about
+from kernelmatch.verification.loose_tolerance import weak_data_cautions
 from kernelmatch.verification.problem import solve
 
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
@@ -114,7 +114,7 @@ def test_a_cast_to_float64_does_not_hide_the_rounding_after_it(cast, dtype):
     exact = np.cosh(x.astype(float) / 1000) ** -2
     assert problem.accepts([slope(OtherLibrary(), x)]) and problem.accepts([exact])
     assert not problem.accepts([exact * 1.0001])
-    assert not list(cautions_about(problem))
+    assert not list(weak_data_cautions(problem))
 
 
 def test_an_updated_input_gets_the_same_allowance():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.verification.compare import Expectation, find_mismatch
-from kernelmatch.verification.shape_inference import layout_of
-from kernelmatch.verification.verifier import WrongResultError, screen
+from kernelmatch.verification.shape_inference import infer_shape_rule
+from kernelmatch.verification.verifier import WrongResultError, verify_probes
 
 
 def passes(got, wanted, dtype=np.float32, **tolerance):
@@ -19,7 +19,7 @@ def passes(got, wanted, dtype=np.float32, **tolerance):
 
 
 def screened(operation, kernel):
-    screen(open_backend("numpy"), operation, kernel)
+    verify_probes(open_backend("numpy"), operation, kernel)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -162,7 +162,7 @@ def test_shapes_that_the_reference_refuses_are_not_held_against_a_kernel():
 )
 def test_an_operation_may_need_a_certain_shape(reference):
     operation = km.operation(inputs=lambda shape, rng: rng.random(shape), name="f")(reference)
-    assert layout_of(operation).inputs[0].kind == "plane"
+    assert infer_shape_rule(operation).inputs[0].kind == "plane"
     screened(operation, lambda out, x: np.copyto(out, reference(x)))
 
 

@@ -7,7 +7,7 @@ import pytest
 from sample_plugins import faulty
 
 import kernelmatch as km
-from kernelmatch.verification.verifier import WrongResultError, screen
+from kernelmatch.verification.verifier import WrongResultError, verify_probes
 
 NAMES = {
     "one_element": r"one wrong element, on a 61x67 probe: 1 of 4087 .*\[30, 33\]",
@@ -31,7 +31,7 @@ NAMES = {
 
 @cache
 def library_of(backend):
-    if not backend.is_mutable:
+    if not backend.has_mutable_arrays:
         pytest.skip("its arrays cannot be written to, so test_immutable_arrays.py has its kernels")
     if backend.name == "torch" and backend.device.is_gpu:
         pytest.importorskip("cupy", reason="PyTorch's faulty kernels are launched by CuPy")
@@ -42,14 +42,14 @@ def library_of(backend):
 def test_a_fault_is_named_with_its_evidence(backend, fault):
     kernel = faulty.make_kernel(library_of(backend), fault)
     with pytest.raises(WrongResultError, match=NAMES[fault]) as caught:
-        screen(backend, faulty.triple, kernel)
+        verify_probes(backend, faulty.triple, kernel)
     assert re.search(r"\d+ .*elements; worst .*got .*wanted .*bound", str(caught.value))
 
 
 @pytest.mark.parametrize("style", ["right", "synchronises"])
 def test_a_right_kernel_is_not_flagged(backend, style):
     kernel, calls = faulty.make_kernel(library_of(backend), style), []
-    screen(backend, faulty.triple, lambda out, x: (calls.append(out.shape), kernel(out, x)))
+    verify_probes(backend, faulty.triple, lambda out, x: (calls.append(out.shape), kernel(out, x)))
     assert {(1, 1), (1, 263), (263, 1), (61, 67)} <= set(calls)
 
 

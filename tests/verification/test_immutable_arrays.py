@@ -9,8 +9,8 @@ from sample_plugins import shapes
 import kernelmatch as km
 from kernelmatch.core.scopes import FIRST_CALL, JOB, SCOPES
 from kernelmatch.measuring.samplers import SAMPLERS
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.verifier import Verifier, WrongResultError
 
@@ -37,8 +37,10 @@ def backend():
 def verify(backend, case, returns=True):
     operation, name = case.split("/")
     kernel = shapes.jax_kernels(pytest.importorskip("jax"))[operation][name]
-    verifier = Verifier(backend, Compiled(kernel, returns))
-    return verifier.try_parameters(verifier.screen(probes_for(getattr(shapes, operation))))
+    verifier = Verifier(backend, CompiledKernel(kernel, returns))
+    return verifier.verify_parameters(
+        verifier.verify_probes(probes_for(getattr(shapes, operation)))
+    )
 
 
 @pytest.mark.parametrize("case", FAULTS)
@@ -85,8 +87,8 @@ def test_a_sample_ends_with_the_work_and_no_cache_can_know_its_input(backend, sc
     def slow(x):
         return jax.lax.fori_loop(0, 2000, lambda _, each: jax.numpy.sin(each), x)
 
-    rig = Rig(backend, probes_for(shapes.triple).ordinary)
-    call = rig.call_of(Compiled(lambda x: (seen.append(x), slow(x))[1], returns=True))
+    rig = GuardedBuffers(backend, probes_for(shapes.triple).ordinary)
+    call = rig.bind_problem(CompiledKernel(lambda x: (seen.append(x), slow(x))[1], returns=True))
     sampler = SAMPLERS[scope](rig, call)
     for _ in range(2):
         sampler()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.verification.loose_tolerance import cautions_about
+from kernelmatch.verification.loose_tolerance import weak_data_cautions
 from kernelmatch.verification.problem import solve
 
 IMAGE = np.random.default_rng(0).random((40, 40))
@@ -47,4 +47,4 @@ def test_apply_refuses_it_and_takes_a_tighter_one():
 def test_a_small_result_is_not_said_to_equal_zeros(scale, words):
     operation = km.operation(inputs=lambda shape, rng: rng.random(shape), atol=1e-8)(tiny)
     problem = solve(operation, "", km.Inputs((scale * IMAGE,)))
-    assert f"the result {words} all zeros" in next(cautions_about(problem))
+    assert f"the result {words} all zeros" in next(weak_data_cautions(problem))

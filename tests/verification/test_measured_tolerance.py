@@ -5,7 +5,7 @@ import pytest
 
 import kernelmatch as km
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.loose_tolerance import cautions_about
+from kernelmatch.verification.loose_tolerance import weak_data_cautions
 from kernelmatch.verification.problem import solve
 
 
@@ -159,4 +159,4 @@ def test_every_element_on_a_threshold_is_excused_alike():
     problem = problem_of(lambda x: np.where(x > 110, x, 0), counts, (700, 700))
     (x,) = problem.arrays
     assert problem.count_excused([np.where(x >= 110, x, 0)]) == (x == 110).sum()
-    assert "2% of the result sits on a threshold" in next(cautions_about(problem))
+    assert "2% of the result sits on a threshold" in next(weak_data_cautions(problem))

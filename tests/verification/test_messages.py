@@ -8,9 +8,9 @@ import pytest
 import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.core.tracebacks import describe_error
-from kernelmatch.verification.buffers import Compiled
+from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.probes import probes_for
-from kernelmatch.verification.verifier import Verifier, WrongResultError, screen
+from kernelmatch.verification.verifier import Verifier, WrongResultError, verify_probes
 
 
 def image(shape, rng):
@@ -22,7 +22,7 @@ def declared(reference, inputs=image, **more):
 
 
 def screened(operation, kernel, returns=False):
-    screen(open_backend("numpy"), operation, Compiled(kernel, returns))
+    verify_probes(open_backend("numpy"), operation, CompiledKernel(kernel, returns))
 
 
 def test_precision_is_not_blamed_for_a_dropped_element():
@@ -109,7 +109,7 @@ def test_trouble_with_a_guessed_value_is_only_a_note():
         np.square(x, out=out)
 
     probes = probes_for(declared(lambda x, power=2.0: x**power))
-    notes = Verifier(open_backend("numpy"), kernel).try_parameters(probes)
+    notes = Verifier(open_backend("numpy"), kernel).verify_parameters(probes)
     assert notes == ["fails on a 61x67 probe with power=1.5 (AssertionError)"]
 
 
@@ -134,7 +134,7 @@ def test_a_kernel_that_supports_no_probe_is_not_taken_on_trust():
 )
 def test_probes_stay_small_at_any_rank(inputs, size):
     probes = probes_for(declared(lambda x: 2 * x, inputs, reference_size=size))
-    elements = [each.arrays[0].size for each in (probes.ordinary, *probes.shapes)]
+    elements = [each.arrays[0].size for each in (probes.ordinary, *probes.awkward_shapes)]
     assert len(elements) >= 5 and 2000 < max(elements) <= 200_000 and min(elements) < 10
 
 

@@ -9,10 +9,10 @@ import pytest
 import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.verification import races
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.checked_call import POISONS, results_of
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.checked_call import POISONS, checked_call
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
 from kernelmatch.verification.verifier import Verifier, WrongResultError
 
@@ -36,12 +36,12 @@ def check(backend, result_of_call, returns=False):
 
     def returning(x):
         array = backend.to_device(values())
-        return array if backend.is_mutable else array.array
+        return array if backend.has_mutable_arrays else array.array
 
-    verifier = Verifier(backend, Compiled(returning if returns else filling, returns))
-    rig = Rig(backend, problem)
+    verifier = Verifier(backend, CompiledKernel(returning if returns else filling, returns))
+    rig = GuardedBuffers(backend, problem)
     verifier.check_many_calls(rig, verifier.check(rig))
-    assert rig.precedent is None
+    assert rig.verified_copies is None
     return next(calls) - 1
 
 
@@ -52,7 +52,7 @@ def spoilt(right):
 
 @pytest.mark.parametrize("returns", [False, True])
 def test_one_bad_call_among_many_is_caught(backend, returns):
-    returns = returns or not backend.is_mutable
+    returns = returns or not backend.has_mutable_arrays
     with pytest.raises(WrongResultError, match=r"right on some calls.*\[7, 7\]"):
         check(backend, lambda call, right: spoilt(right) if call == 40 else right, returns)
 
@@ -61,14 +61,14 @@ def test_repeats_are_compared_on_the_device(backend):
     if not backend.can_compare:
         pytest.skip("it compares on the host")
     problem = solve(negate, "the data", generate(negate, negate.inputs, (30, 40)))
-    values, rig = problem.expectation.wanted.copy(), Rig(backend, problem)
-    compiled = Compiled(lambda out, x: backend.upload(out, values))
+    values, rig = problem.expectation.wanted.copy(), GuardedBuffers(backend, problem)
+    compiled = CompiledKernel(lambda out, x: backend.upload(out, values))
     Verifier(backend, compiled).check(rig)
-    with rig.repeating(rig.call_of(compiled)):
-        assert results_of(rig, compiled, POISONS[0], if_new=True)[0] == []
+    with rig.comparing_on_device(rig.bind_problem(compiled)):
+        assert checked_call(rig, compiled, POISONS[0], if_new=True)[0] == []
         spoilt(values)
-        assert problem.mismatch(results_of(rig, compiled, POISONS[0], if_new=True)[0]).count == 1
-    assert rig.precedent is None
+        assert problem.mismatch(checked_call(rig, compiled, POISONS[0], if_new=True)[0]).count == 1
+    assert rig.verified_copies is None
 
 
 def test_a_call_that_writes_nothing_is_caught():

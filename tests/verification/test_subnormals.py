@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
-from kernelmatch.verification.diagnosis import wrong_values
+from kernelmatch.verification.diagnosis import wrong_values_error
 from kernelmatch.verification.problem import solve, solve_probe
 
 CASES = {
@@ -45,4 +45,4 @@ def test_flushing_passes_on_a_probe_alone(case, tolerance):
 def test_the_message_names_subnormal_numbers(case, words):
     problem, got = flushed_once(solve, case, {})
     with pytest.raises(Exception, match=words):
-        raise wrong_values(problem, problem.mismatch([got]), [got])
+        raise wrong_values_error(problem, problem.mismatch([got]), [got])

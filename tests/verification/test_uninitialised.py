@@ -5,7 +5,7 @@ import pytest
 from numpy import empty_like
 
 import kernelmatch as km
-from kernelmatch.plugins.chains.operation import compose
+from kernelmatch.plugins.chains.operation import compose_chain
 from kernelmatch.verification.probes import probes_for
 
 
@@ -84,7 +84,7 @@ def test_a_stage_of_a_chain_is_looked_into():
     def negated(x):
         return -x
 
-    chain = compose(operation_of(negated), operation_of(by_helper))
+    chain = compose_chain(operation_of(negated), operation_of(by_helper))
     assert probes_for(chain).skipped == ["1x1", "1x263", "2x3"]
 
 

@@ -1,8 +1,8 @@
 """The key under which what was compiled from a function may be used again in this process."""
 
 from kernelmatch.backends.numba_key import NumbaFingerprint
-from kernelmatch.core.cache import log
-from kernelmatch.core.fingerprint import OpaqueError
+from kernelmatch.core.disk_cache import log
+from kernelmatch.core.fingerprint import FingerprintError
 
 _PURE_PACKAGES = {
     *("numpy", "scipy", "numba", "kernelmatch", "builtins", "math", "cmath", "statistics"),
@@ -25,13 +25,13 @@ def code_key(name: str, function: object, *values: object) -> str | None:
     """
     walk = NumbaFingerprint(function)
     try:
-        key = walk.of(function, *values)
-        if walk.has_memos:
-            raise OpaqueError("it uses a cached function")
+        key = walk.digest(function, *values)
+        if walk.uses_cached_function:
+            raise FingerprintError("it uses a cached function")
         readers = (_READERS | _BY_COMPUTED_NAME).intersection(walk.names)
         if outside := (walk.packages - _PURE_PACKAGES) | readers:
-            raise OpaqueError(f"it uses {min(outside)}, which may read outside state")
-    except OpaqueError as error:
+            raise FingerprintError(f"it uses {min(outside)}, which may read outside state")
+    except FingerprintError as error:
         log.debug("%s is compiled every time: %s", name, error)
         return None
     return key

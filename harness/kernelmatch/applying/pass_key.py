@@ -13,10 +13,10 @@ from pathlib import Path
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.numba_key import NumbaFingerprint
 from kernelmatch.core import __version__
-from kernelmatch.core.cache import log
 from kernelmatch.core.definitions import Implementation, Operation
-from kernelmatch.core.fingerprint import Fingerprint, OpaqueError, stamp_of
-from kernelmatch.plugins.source_text import record_implementation
+from kernelmatch.core.disk_cache import log
+from kernelmatch.core.fingerprint import Fingerprint, FingerprintError, file_stamp
+from kernelmatch.plugins.implementation_record import record_implementation
 
 _SOURCES = (".py", ".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".cpp", ".ptx", ".so", ".pyd")
 _LIBRARY_SETTINGS = ("CUPY_", "JAX_", "NUMBA_", "NVCC_", "POCL_", "PYCUDA_", "PYOPENCL_", "XLA_")
@@ -27,16 +27,16 @@ def pass_key(operation: Operation, implementation: Implementation, backend: Back
     try:
         record = record_implementation(implementation)
         if not (record.sources and _has_source(operation.reference)):
-            raise OpaqueError("it has no source")
+            raise FingerprintError("it has no source")
         walk = NumbaFingerprint(implementation.build, operation.reference)
-        definitions = walk.of(operation, implementation)
+        definitions = walk.digest(operation, implementation)
         folders = sorted({each.parent for each in map(Path, walk.files) if each.is_file()})
-        return Fingerprint().of(
+        return Fingerprint().digest(
             definitions,
             [each.text for each in record.sources],
             [_sources_in(each) for each in folders],
-            [*_named_files(walk.texts, folders)],
-            _variables(walk.texts),
+            [*_named_files(walk.strings, folders)],
+            _variables(walk.strings),
             replace(backend.record, notes=()),
             _harness(),
         )
@@ -53,13 +53,13 @@ def _has_source(function: Callable[..., object]) -> bool:
 def _sources_in(folder: Path) -> list[object]:
     """A builder may import any of them, or put a kernel file's name together."""
     files = sorted(each for each in folder.iterdir() if each.suffix in _SOURCES)
-    return [(each.name, stamp_of(each)) for each in files]
+    return [(each.name, file_stamp(each)) for each in files]
 
 
 def _named_files(texts: Iterable[str], folders: list[Path]) -> Iterator[object]:
     for text in sorted(each for each in texts if "." in each[1:] and "\n" not in each):
         for folder in (*folders, Path()):
-            if stamp := stamp_of(folder / text):
+            if stamp := file_stamp(folder / text):
                 yield text, stamp
 
 

@@ -31,10 +31,12 @@ def _open(kind: type[Backend], device: str | None) -> Backend:
     except UnavailableError:
         raise
     except Exception as error:
-        raise kind.explain(f"{type(error).__name__}: {error}") from error
+        raise kind.explain_error(f"{type(error).__name__}: {error}") from error
 
 
-def cold_caches(new_folder: Callable[[], object]) -> dict[str, str]:
+def cold_cache_environment(new_folder: Callable[[], object]) -> dict[str, str]:
     """The environment in which every compiler's disk cache is empty."""
-    caches = {k: v for name in BACKENDS for k, v in backend_class(name).caches.items()}
+    caches = {
+        k: v for name in BACKENDS for k, v in backend_class(name).cold_cache_variables.items()
+    }
     return {name: value or str(new_folder()) for name, value in caches.items()}

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from kernelmatch.backends.facilities import Bridge, CodeCache, DeviceArray, DeviceTimeline
+from kernelmatch.backends.facilities import CodeCache, CopyStreams, DeviceArray, DeviceTimer
 from kernelmatch.core.arrays import Array, is_c_ordered
 from kernelmatch.core.definitions import Device, Kernel
 from kernelmatch.core.errors import UnavailableError, Unsupported
@@ -26,7 +26,7 @@ class Obstacle(NamedTuple):
     fix: str
 
 
-class Placement(NamedTuple):
+class ArrayLayout(NamedTuple):
     """How an array of any library lies in memory, in NumPy's terms."""
 
     shape: tuple[int, ...]
@@ -34,7 +34,7 @@ class Placement(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Knob(NamedTuple):
+class GlobalSetting(NamedTuple):
     """A setting of the whole process."""
 
     read: Callable[[], Any]
@@ -53,23 +53,23 @@ class Backend(ABC):
     """How to get them."""
     symptoms: ClassVar[Mapping[str, Obstacle]] = {}
     """By a pattern in the library's error message."""
-    caches: ClassVar[Mapping[str, str | None]] = {}
+    cold_cache_variables: ClassVar[Mapping[str, str | None]] = {}
     """Variables that make its compilers' disk caches cold. None stands for an empty folder."""
     thread_variables: ClassVar[tuple[str, ...]] = ()
     """Those that limit its own threads on a CPU, besides OpenMP's and BLAS's."""
     usual_rank: ClassVar[int] = 20
-    route: ClassVar[str] = ""
+    as_is_name: ClassVar[str] = ""
     """The name of the implementation that `take` makes; empty if it takes no NumPy code."""
-    serial_route: ClassVar[str] = ""
+    serial_name: ClassVar[str] = ""
     """The name of the implementation that `take_serial` makes; empty if there is none."""
-    is_mutable: ClassVar[bool] = True
+    has_mutable_arrays: ClassVar[bool] = True
     """If not, nothing can write to its arrays or near them, and kernels return what they update."""
     has_lanes: ClassVar[bool] = False
     """Whether it has `bridge` and `widen`."""
     can_compare: ClassVar[bool] = False
     widens_on_host: ClassVar[bool] = False
     """Whether it has `widen` for NumPy arrays, because other threads would hold up its own."""
-    copies_in_parallel = False
+    has_parallel_copy = False
     """Whether `stream` may beat that of other libraries on the same device."""
     flushes_subnormals = False
     """Whether the kernels that `take` makes may treat a subnormal float as zero."""
@@ -90,12 +90,12 @@ class Backend(ABC):
         """Begin, on another thread, what is slow and needs no Python. Errors are left for later."""
 
     @classmethod
-    def rank(cls, nbytes: int, eight_bit: bool) -> int:
+    def default_rank(cls, nbytes: int, eight_bit: bool) -> int:
         """`apply` takes the lowest, for so much input, if nothing was measured or asked for."""
         return cls.usual_rank
 
     @classmethod
-    def knobs(cls) -> dict[str, Knob]:
+    def global_settings(cls) -> dict[str, GlobalSetting]:
         """The settings that a kernel of any backend may change, if this library is loaded."""
         return {}
 
@@ -117,7 +117,7 @@ class Backend(ABC):
         return next(known, None)
 
     @classmethod
-    def explain(cls, message: str) -> UnavailableError:
+    def explain_error(cls, message: str) -> UnavailableError:
         """For an import, a compile or a launch that went wrong although the prerequisites hold."""
         if obstacle := cls.obstacle_in(message):
             return UnavailableError(*obstacle)
@@ -127,7 +127,7 @@ class Backend(ABC):
         )
 
     @abstractmethod
-    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: DeviceArray, x: DeviceArray) -> None:
         """Compile and launch a kernel that doubles 64 float32 values."""
 
     def take(self, function: Callable[..., Any], dtypes: Sequence[np.dtype[Any]]) -> Kernel:
@@ -179,7 +179,7 @@ class Backend(ABC):
         """For `apply` alone: a measured first call must compile."""
         return CodeCache()
 
-    def beside_readers(self) -> AbstractContextManager[None]:
+    def leaving_cores_for_readers(self) -> AbstractContextManager[None]:
         """For calls that are made while other threads read and decode."""
         return nullcontext()
 
@@ -187,36 +187,36 @@ class Backend(ABC):
         """Calls inside are never timed, so `take`'s kernel may compile once for all shapes."""
         return nullcontext()
 
-    def bound(
+    def bind_arguments(
         self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
     ) -> Callable[[], object]:
         """A call whose work `wait` will wait for."""
         return partial(kernel, *arguments, **parameters)
 
-    def renew(self, array: DeviceArray) -> None:  # noqa: B027
+    def rewrap(self, array: DeviceArray) -> None:  # noqa: B027
         """Where arrays are immutable, give kernels another object for the same values.
 
         New values always come in a new object, so no check could show a cache that is keyed by it.
         """
 
-    def prove(self) -> None:
+    def self_test(self) -> None:
         """An import proves nothing. This raises UnavailableError, or crashes: use a worker."""
         values = np.arange(64, dtype=np.float32)
         try:
             out = self.to_device(np.zeros_like(values))
-            self.double(out, self.to_device(values))
-            self.wait()
+            self.run_test_kernel(out, self.to_device(values))
+            self.synchronize()
             doubled = self.to_host(out)
         except Exception as error:
-            raise self.explain(f"{type(error).__name__}: {error}") from error
+            raise self.explain_error(f"{type(error).__name__}: {error}") from error
         if not np.array_equal(doubled, 2 * values):
-            raise self.explain("a test kernel gave a wrong result")
+            raise self.explain_error("a test kernel gave a wrong result")
 
     @cached_property
     def shares_host_memory(self) -> bool:
         return BACKENDS[self.name].is_host
 
-    def allow_small_inputs(self) -> None:  # noqa: B027
+    def silence_small_input_warnings(self) -> None:  # noqa: B027
         """Silence the library's warnings about them. The probes are small on purpose."""
 
     def activate(self) -> None:  # noqa: B027
@@ -226,7 +226,7 @@ class Backend(ABC):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         """A new array, from the library's ordinary allocator."""
 
-    def block(self, nbytes: int) -> DeviceArray:
+    def allocate_block(self, nbytes: int) -> DeviceArray:
         """Bytes for `view` to divide up."""
         return self.empty((nbytes,), np.dtype(np.uint8))
 
@@ -248,14 +248,14 @@ class Backend(ABC):
     def _array_type(self) -> type:
         return type(self.empty((1,), np.dtype(np.uint8)))
 
-    def placement(self, array: DeviceArray) -> Placement:
-        return Placement(tuple(array.shape), array.strides, array.dtype)
+    def layout_of(self, array: DeviceArray) -> ArrayLayout:
+        return ArrayLayout(tuple(array.shape), array.strides, array.dtype)
 
     @abstractmethod
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         """Whether an array begins in the other's memory."""
 
-    def contiguous(self, array: DeviceArray) -> DeviceArray | None:
+    def as_contiguous(self, array: DeviceArray) -> DeviceArray | None:
         """In a form that can be downloaded, or None if the library cannot make one."""
         return array if is_c_ordered(array) else None
 
@@ -284,10 +284,10 @@ class Backend(ABC):
         """Allocate and download, as the library's tutorial does."""
 
     @abstractmethod
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """A new page-locked host array."""
 
-    def bridge(self) -> Bridge:
+    def copy_streams(self) -> CopyStreams:
         raise NotImplementedError
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
@@ -308,7 +308,7 @@ class Backend(ABC):
         """As `--device` would name it; None for the default."""
         return None
 
-    def beside(self, foreign: Any) -> "Backend":
+    def backend_for(self, foreign: Any) -> "Backend":
         """Its like, in the context that a caller's array belongs to."""
         return self
 
@@ -320,11 +320,11 @@ class Backend(ABC):
         """One of this backend's arrays, as the object that a user of the library expects."""
         return array
 
-    def frame(self, stack: DeviceArray, index: int) -> DeviceArray | None:
+    def frame_view(self, stack: DeviceArray, index: int) -> DeviceArray | None:
         """A view, or None where it would not be aligned as kernels expect of a new array."""
         return None
 
-    def put_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
+    def write_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
         stack[index] = source
 
     @abstractmethod
@@ -335,7 +335,7 @@ class Backend(ABC):
     def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
         """Fill `target` with the bytes of `source` from `offset` on, within the device."""
 
-    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+    def copy_at_peak_bandwidth(self, target: DeviceArray, source: DeviceArray) -> None:
         """Copy between blocks of a multiple of 4096 bytes as fast as a kernel could.
 
         A driver's own copy costs about 2 microseconds more, so small kernels would beat it.
@@ -343,18 +343,18 @@ class Backend(ABC):
         self.copy(target, source)
 
     @abstractmethod
-    def wait(self) -> None:
+    def synchronize(self) -> None:
         """Return when the device has finished its work."""
 
     @abstractmethod
     def free_memory(self) -> int:
         """Bytes that could be allocated now."""
 
-    def largest_array(self) -> int:
+    def max_allocation_bytes(self) -> int:
         """Bytes in the largest single allocation."""
         return self.free_memory()
 
-    def timeline(self) -> DeviceTimeline | None:
+    def device_timer(self) -> DeviceTimer | None:
         """The device's own clock and queue; None where calls run on the host as they are made."""
         return None
 
@@ -366,9 +366,9 @@ class Backend(ABC):
 
         return disturbances(self.pci_address, own_processes)
 
-    def release(self) -> None:  # noqa: B027
+    def release_unused(self) -> None:  # noqa: B027
         """Give back memory that the library keeps in a pool or frees late."""
 
-    def retained_memory(self) -> int:
+    def retained_bytes(self) -> int:
         """Bytes of a GPU that hold no array, and that only the end of the process gives back."""
         return 0

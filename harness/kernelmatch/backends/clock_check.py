@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.facilities import DeviceTimeline
+from kernelmatch.backends.facilities import DeviceTimer
 
 Now = Callable[[], float]
 
-LONGEST_HOLD = 0.2
+MAX_BLOCK_SECONDS = 0.2
 """Seconds. A display's watchdog resets the card at 2, and a throttled card spins for longer."""
 FIRST_SPIN = 2e-3
-_LONG_SPIN = LONGEST_HOLD / 2
+_LONG_SPIN = MAX_BLOCK_SECONDS / 2
 _TOLERANCE = 0.25
 _TRIES = 14
 _AGREEMENTS = 2
@@ -69,20 +69,20 @@ def host_clock_note(backend: str, device: str, fault: str) -> str:
     )
 
 
-class HostTimeline:
+class HostClockTimer:
     """A device's queue with the host's clock. Its readings include the launch and the wait."""
 
     def __init__(
-        self, device: DeviceTimeline, wait: Callable[[], object], now: Now = time.perf_counter
+        self, device: DeviceTimer, wait: Callable[[], object], now: Now = time.perf_counter
     ) -> None:
         self._device, self._wait, self._now = device, wait, now
         self._start = 0.0
 
-    def hold(self, seconds: float) -> None:
-        self._device.hold(seconds)
+    def block_stream(self, seconds: float) -> None:
+        self._device.block_stream(seconds)
 
-    def scrub(self) -> None:
-        self._device.scrub()
+    def flush_l2(self) -> None:
+        self._device.flush_l2()
 
     def start(self) -> None:
         self._wait()

@@ -16,12 +16,12 @@ import numpy as np
 
 from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.clock_check import HostTimeline, clock_fault, host_clock_note
+from kernelmatch.backends.clock_check import HostClockTimer, clock_fault, host_clock_note
 from kernelmatch.backends.cuda_driver import address_of
-from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.cuda_transfers import CudaBridge, Widener
+from kernelmatch.backends.cuda_timer import CudaTimer
+from kernelmatch.backends.cuda_transfers import CudaCopyStreams, Widener
 from kernelmatch.backends.device_selection import choose_device
-from kernelmatch.backends.facilities import Bridge, DeviceArray, DeviceTimeline
+from kernelmatch.backends.facilities import CopyStreams, DeviceArray, DeviceTimer
 from kernelmatch.core.definitions import Device
 from kernelmatch.core.errors import UnavailableError, install_hint
 from kernelmatch.results.records import BackendRecord, DeviceRecord
@@ -36,7 +36,7 @@ _TURING = (7, 5)
 class CudaBackend(Backend):
     has_lanes = True
     can_compare = True
-    caches: ClassVar = {"CUDA_CACHE_PATH": None}
+    cold_cache_variables: ClassVar = {"CUDA_CACHE_PATH": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         r"InsufficientDriver|INSUFFICIENT_DRIVER|UNSUPPORTED_PTX_VERSION|unsupported toolchain": (
             Obstacle("the NVIDIA driver is too old for this CUDA runtime", _UPDATE_DRIVER)
@@ -77,9 +77,9 @@ class CudaBackend(Backend):
         self.pci_address = card.pci_address
         self.device, self.record = describe_card(self.name, card, versions)
 
-    def prove(self) -> None:
-        super().prove()
-        self.timeline()
+    def self_test(self) -> None:
+        super().self_test()
+        self.device_timer()
 
     def activate(self) -> None:
         self.card.make_current()
@@ -87,8 +87,8 @@ class CudaBackend(Backend):
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         return bool(0 <= address_of(array) - address_of(other) < other.nbytes)
 
-    def bridge(self) -> Bridge:
-        return CudaBridge()
+    def copy_streams(self) -> CopyStreams:
+        return CudaCopyStreams()
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
         blocks = min(-(-first.nbytes // _THREADS), _MOST_BLOCKS)
@@ -122,13 +122,13 @@ class CudaBackend(Backend):
     def wrapped(self, foreign: Any) -> DeviceArray:
         """For an array that it can borrow."""
 
-    def frame(self, stack: DeviceArray, index: int) -> DeviceArray | None:
+    def frame_view(self, stack: DeviceArray, index: int) -> DeviceArray | None:
         offset = index * (stack.nbytes // stack.shape[0])
         if offset % _ALIGNMENT:
             return None
         return self.view(stack, offset, stack.shape[1:], stack.dtype)
 
-    def put_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
+    def write_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
         self.copy(self.view(stack, index * source.nbytes, source.shape, source.dtype), source)
 
     def fill(self, target: DeviceArray, byte: int) -> None:
@@ -139,25 +139,25 @@ class CudaBackend(Backend):
         to, of = c_uint64(address_of(target)), c_uint64(address_of(source) + offset)
         cuda_driver.call("cuMemcpyDtoDAsync_v2", to, of, c_size_t(target.nbytes), None)
 
-    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+    def copy_at_peak_bandwidth(self, target: DeviceArray, source: DeviceArray) -> None:
         self._timeline.stream(address_of(target), address_of(source), target.nbytes)
 
-    def wait(self) -> None:
+    def synchronize(self) -> None:
         cuda_driver.call("cuCtxSynchronize")
 
     def free_memory(self) -> int:
         return self.card.memory()[0]
 
-    def timeline(self) -> DeviceTimeline:
+    def device_timer(self) -> DeviceTimer:
         return self._proved_timeline
 
     @cached_property
-    def _proved_timeline(self) -> DeviceTimeline:
+    def _proved_timeline(self) -> DeviceTimer:
         return proved_timeline(self, self._timeline)
 
     @cached_property
-    def _timeline(self) -> CudaTimeline:
-        return CudaTimeline(self.card)
+    def _timeline(self) -> CudaTimer:
+        return CudaTimer(self.card)
 
 
 def describe_card(
@@ -174,13 +174,17 @@ def describe_card(
     return device, BackendRecord(backend, record, None, {"numpy": np.__version__, **versions})
 
 
-def proved_timeline(backend: Backend, timeline: CudaTimeline) -> DeviceTimeline:
+def proved_timeline(backend: Backend, timeline: CudaTimer) -> DeviceTimer:
     """Or the host's in its place, with a note in the backend's record."""
-    if not (fault := clock_fault(timeline, timeline.hold, backend.wait, time.perf_counter)):
+    if not (
+        fault := clock_fault(
+            timeline, timeline.block_stream, backend.synchronize, time.perf_counter
+        )
+    ):
         return timeline
     note = host_clock_note(backend.name, backend.device.name, f"its events {fault}")
     backend.record = replace(backend.record, notes=(*backend.record.notes, note))
-    return HostTimeline(timeline, backend.wait)
+    return HostClockTimer(timeline, backend.synchronize)
 
 
 def suitable_cuda() -> int:

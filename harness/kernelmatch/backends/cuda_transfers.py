@@ -15,7 +15,7 @@ _UNTIMED = 2
 _THREADS, _MOST_BLOCKS = 256, 16384
 
 
-class CudaBridge:
+class CudaCopyStreams:
     """A stream for each direction."""
 
     def __init__(self) -> None:
@@ -23,28 +23,28 @@ class CudaBridge:
         for stream in (self.up, self.down):
             call("cuStreamCreate", byref(stream), _NON_BLOCKING)
 
-    def lane(self, memory: Array) -> "CudaLane":
-        return CudaLane(self, memory)
+    def staging_buffer(self, memory: Array) -> "CudaStagingBuffer":
+        return CudaStagingBuffer(self, memory)
 
-    def before_kernels(self) -> None:
+    def order_kernels_after_uploads(self) -> None:
         call("cuEventRecord", self._event, self.up)
         call("cuStreamWaitEvent", None, self._event, 0)
 
-    def after_kernels(self) -> None:
+    def order_downloads_after_kernels(self) -> None:
         call("cuEventRecord", self._event, None)
         call("cuStreamWaitEvent", self.down, self._event, 0)
 
 
-class CudaLane:
-    def __init__(self, bridge: CudaBridge, memory: Array) -> None:
+class CudaStagingBuffer:
+    def __init__(self, bridge: CudaCopyStreams, memory: Array) -> None:
         self.memory, self._bridge = memory, bridge
         self._address, self._done = c_void_p(memory.ctypes.data), _event()
 
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+    def start_upload(self, target: DeviceArray, offset: int, nbytes: int) -> None:
         ends = c_uint64(address_of(target) + offset), self._address
         self._copy("cuMemcpyHtoDAsync_v2", ends, nbytes, self._bridge.up)
 
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
+    def start_download(self, source: DeviceArray, offset: int, nbytes: int) -> None:
         ends = self._address, c_uint64(address_of(source) + offset)
         self._copy("cuMemcpyDtoHAsync_v2", ends, nbytes, self._bridge.down)
 

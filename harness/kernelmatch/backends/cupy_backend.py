@@ -11,18 +11,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Knob, Obstacle
+from kernelmatch.backends.base import GlobalSetting, Obstacle
 from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
 from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.function_copier import NumpySwapper
 from kernelmatch.backends.numpy_adapter import (
     Dtypes,
     RefusedError,
-    by_name,
     finished_number,
     finishing,
+    with_parameters_by_name,
 )
-from kernelmatch.backends.rebinding import NumpySwapper
-from kernelmatch.core.arrays import Array, repeats_memory
+from kernelmatch.core.arrays import Array, has_overlapping_elements
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.machine import installed_versions
@@ -35,9 +35,9 @@ def _reinstall() -> str:
 
 
 class CuPyBackend(CudaBackend):
-    name, modules, usual_rank, route = "cupy", ("cupy", "cupyx"), 10, "as_is"
+    name, modules, usual_rank, as_is_name = "cupy", ("cupy", "cupyx"), 10, "as_is"
     flushes_subnormals = True  # It compiles its own kernels with -ftz=true.
-    caches: ClassVar = {**CudaBackend.caches, "CUPY_CACHE_DIR": None}
+    cold_cache_variables: ClassVar = {**CudaBackend.cold_cache_variables, "CUPY_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:
         import cupy
@@ -60,40 +60,42 @@ class CuPyBackend(CudaBackend):
             yield from too_new(f"the CuPy wheel {wheel[0]}", int(wheel[1]), _reinstall())
 
     @classmethod
-    def explain(cls, message: str) -> UnavailableError:
+    def explain_error(cls, message: str) -> UnavailableError:
         missing = re.search(r"\b((?:lib)?(?:nvrtc|cudart|nvvm)[\w.*-]*)", message)
         if missing and re.search(r"No such file|not found|Failure finding", message):
             return UnavailableError(
                 f"the CuPy wheel is for a CUDA Toolkit that is not here ({missing[1]} is missing)",
                 _reinstall(),
             )
-        return super().explain(message)
+        return super().explain_error(message)
 
     @classmethod
-    def knobs(cls) -> dict[str, Knob]:
+    def global_settings(cls) -> dict[str, GlobalSetting]:
         if not (cuda := sys.modules.get("cupy.cuda")) or not cuda.is_available():
             return {}
         pool = sys.modules["cupy"].get_default_memory_pool()
         return {
-            "cupy stream": Knob(cuda.get_current_stream, methodcaller("use"), cuda.Stream.null),
-            "cupy allocator": Knob(cuda.get_allocator, cuda.set_allocator, pool.malloc),
+            "cupy stream": GlobalSetting(
+                cuda.get_current_stream, methodcaller("use"), cuda.Stream.null
+            ),
+            "cupy allocator": GlobalSetting(cuda.get_allocator, cuda.set_allocator, pool.malloc),
         }
 
-    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: DeviceArray, x: DeviceArray) -> None:
         self._cupy.ElementwiseKernel("float32 x", "float32 o", "o = 2 * x", "twice")(x, out)
 
     def own_settings(self) -> AbstractContextManager[None]:
         """Our copies are ordered with the default stream, and the caller may have left it."""
         return nullcontext() if self.is_measuring else self._cupy.cuda.Stream.null
 
-    def bound(
+    def bind_arguments(
         self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
     ) -> Callable[[], object]:
-        return self.in_own_settings(super().bound(kernel, arguments, parameters))
+        return self.in_own_settings(super().bind_arguments(kernel, arguments, parameters))
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
         swapped = NumpySwapper(function, self._cupy, self.to_device).function
-        return finishing(by_name(function, swapped), dtypes, self._finished)
+        return finishing(with_parameters_by_name(function, swapped), dtypes, self._finished)
 
     def _finished(self, item: Any, dtype: np.dtype[Any], inputs: Sequence[DeviceArray]) -> Any:
         if isinstance(item, np.ndarray):
@@ -103,7 +105,7 @@ class CuPyBackend(CudaBackend):
         if not isinstance(item, self._cupy.ndarray):
             return finished_number(item, dtype)
         is_borrowed = any(0 <= item.data.ptr - each.data.ptr < each.nbytes for each in inputs)
-        is_lazy = not item.flags.c_contiguous and repeats_memory(item)
+        is_lazy = not item.flags.c_contiguous and has_overlapping_elements(item)
         if item.dtype != dtype or is_borrowed or is_lazy:
             return item.astype(dtype, order="C")
         return item
@@ -130,7 +132,7 @@ class CuPyBackend(CudaBackend):
             return self._cupy.asarray(foreign)
         return self._cupy.from_dlpack(foreign)
 
-    def contiguous(self, array: DeviceArray) -> DeviceArray:
+    def as_contiguous(self, array: DeviceArray) -> DeviceArray:
         with self.own_settings():
             return array if array.flags.c_contiguous else self._cupy.ascontiguousarray(array)
 
@@ -150,9 +152,9 @@ class CuPyBackend(CudaBackend):
         with self.own_settings():
             return np.asarray(source.get())
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.asarray(self._cupyx.empty_pinned(shape, dtype))
 
-    def release(self) -> None:
+    def release_unused(self) -> None:
         self._cupy.get_default_memory_pool().free_all_blocks()
         self._cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from kernelmatch.core import cache
+from kernelmatch.core import disk_cache as cache
 
 
 def cupy_module(source: str, options: Sequence[str] = ()) -> Any:
@@ -21,10 +21,10 @@ def cupy_module(source: str, options: Sequence[str] = ()) -> Any:
     # A new CUPY_CACHE_DIR is how `first_call` asks for a cold compile.
     recipe = source, tuple(options), target, os.environ.get("CUPY_CACHE_DIR")
     key = hashlib.sha256(repr(recipe).encode()).hexdigest()
-    binary = cache.fetch(key)
+    binary = cache.read_entry(key)
     if binary is None:
         binary, _ = cupy.cuda.compiler.compile_using_nvrtc(source, tuple(options))
-        cache.keep(key, binary)
+        cache.write_entry(key, binary)
     module = cupy.cuda.Module()
     module.load(binary)
     return module

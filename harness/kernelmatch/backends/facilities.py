@@ -9,13 +9,13 @@ DeviceArray = Any
 """The library's own array type."""
 
 
-class DeviceTimeline(Protocol):
+class DeviceTimer(Protocol):
     """A device's queue of work. Only `elapsed` waits."""
 
-    def hold(self, seconds: float) -> None:
+    def block_stream(self, seconds: float) -> None:
         """Keep the queue busy for at least this long."""
 
-    def scrub(self) -> None:
+    def flush_l2(self) -> None:
         """Evict the cache by reading. Writing would leave dirty lines for the kernel to flush."""
 
     def start(self) -> None: ...
@@ -37,28 +37,28 @@ class CodeCache:
         """Delete what has been kept for it."""
 
 
-class Lane(Protocol):
+class StagingBuffer(Protocol):
     """Pinned memory with a way to the device beside the kernels'."""
 
     memory: Array
 
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+    def start_upload(self, target: DeviceArray, offset: int, nbytes: int) -> None:
         """Start a copy from the start of `memory` to a byte offset."""
 
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
+    def start_download(self, source: DeviceArray, offset: int, nbytes: int) -> None:
         """Start a copy the other way."""
 
     def wait(self) -> None:
         """Until its last copy has finished."""
 
 
-class Bridge(Protocol):
+class CopyStreams(Protocol):
     """What a backend's lanes share."""
 
-    def lane(self, memory: Array) -> Lane: ...
+    def staging_buffer(self, memory: Array) -> StagingBuffer: ...
 
-    def before_kernels(self) -> None:
+    def order_kernels_after_uploads(self) -> None:
         """Kernels from now on come after what has been sent."""
 
-    def after_kernels(self) -> None:
+    def order_downloads_after_kernels(self) -> None:
         """What is fetched from now on comes after the kernels so far."""

@@ -9,7 +9,7 @@ import psutil
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.numpy_adapter import finished_number
-from kernelmatch.core.arrays import Array, bytes_of, repeats_memory
+from kernelmatch.core.arrays import Array, byte_view, has_overlapping_elements
 from kernelmatch.core.definitions import Device
 from kernelmatch.core.machine import available_memory, core_count, cpu_name
 from kernelmatch.core.parallel import map_slices
@@ -33,7 +33,11 @@ def finished(item: Any, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Any:
         return finished_number(item, dtype)
     array = np.asarray(item)
     is_borrowed = any(np.may_share_memory(array, each) for each in inputs)
-    if array.dtype != dtype or is_borrowed or (array.base is not None and repeats_memory(array)):
+    if (
+        array.dtype != dtype
+        or is_borrowed
+        or (array.base is not None and has_overlapping_elements(array))
+    ):
         return array.astype(dtype, order="C")
     return array
 
@@ -45,7 +49,7 @@ class HostBackend(Backend):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
 
-    def block(self, nbytes: int) -> Array:
+    def allocate_block(self, nbytes: int) -> Array:
         # Where malloc puts a large array, since the place within a cache line matters and must not
         # be left to chance. On a Xeon, np.log10 took 2 to 3 times as long into an aligned output.
         memory = np.empty(nbytes + _PAGE, np.uint8)
@@ -63,7 +67,7 @@ class HostBackend(Backend):
     def starts_in(self, array: Array, other: Array) -> bool:
         return bool(np.may_share_memory(array, other))
 
-    def contiguous(self, array: Array) -> Array:
+    def as_contiguous(self, array: Array) -> Array:
         return array
 
     def upload(self, target: Array, source: Array) -> None:
@@ -78,27 +82,27 @@ class HostBackend(Backend):
     def to_host(self, source: Array) -> Array:
         return source
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
 
-    def frame(self, stack: Array, index: int) -> Array:
+    def frame_view(self, stack: Array, index: int) -> Array:
         return stack[index, ...]
 
     def fill(self, target: Array, byte: int) -> None:
-        bytes_of(target).fill(byte)
+        byte_view(target).fill(byte)
 
     def copy(self, target: Array, source: Array, offset: int = 0) -> None:
         # On all cores: as the ceiling, one core's copy would be beaten by any parallel kernel.
-        to, of = bytes_of(target), bytes_of(np.ascontiguousarray(source))[offset:]
+        to, of = byte_view(target), byte_view(np.ascontiguousarray(source))[offset:]
         map_slices(lambda piece: np.copyto(to[piece], of[piece]), to.size, _COPY_PIECE)
 
-    def stream(self, target: Array, source: Array) -> None:
+    def copy_at_peak_bandwidth(self, target: Array, source: Array) -> None:
         if target.nbytes <= 2 * _COPY_PIECE:
             np.copyto(target, source)
         else:
             self.copy(target, source)
 
-    def wait(self) -> None:
+    def synchronize(self) -> None:
         """Calls have finished when they return."""
 
     def free_memory(self) -> int:

@@ -16,14 +16,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends import cuda_driver
-from kernelmatch.backends.base import Knob, Obstacle, Placement
-from kernelmatch.backends.clock_check import HostTimeline
-from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.either_base import CardOrCpuBackend
-from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
+from kernelmatch.backends.base import ArrayLayout, GlobalSetting, Obstacle
+from kernelmatch.backends.clock_check import HostClockTimer
+from kernelmatch.backends.cuda_or_cpu_base import CudaOrCpuBackend
+from kernelmatch.backends.cuda_timer import CudaTimer
+from kernelmatch.backends.facilities import DeviceArray, DeviceTimer
 from kernelmatch.backends.jax_jitting import JittedFunction
 from kernelmatch.backends.numpy_adapter import Dtypes
-from kernelmatch.core.arrays import Array, bytes_of
+from kernelmatch.core.arrays import Array, byte_view
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import Unsupported, install_hint
 from kernelmatch.core.machine import core_count, installed_versions
@@ -57,11 +57,14 @@ def _array(each: DeviceArray) -> Any:
     return each.array if type(each) is Slot else each
 
 
-class JaxBackend(CardOrCpuBackend):
+class JaxBackend(CudaOrCpuBackend):
     name, modules, install = "jax", ("jax", "jaxlib"), install_hint("jax")
-    usual_rank, route, is_mutable = 31, "jit", False
+    usual_rank, as_is_name, has_mutable_arrays = 31, "jit", False
     flushes_subnormals = True  # XLA always does on a CPU, and promises nothing on a GPU.
-    caches: ClassVar = {"CUDA_CACHE_PATH": None, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    cold_cache_variables: ClassVar = {
+        "CUDA_CACHE_PATH": None,
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
     thread_variables = ("PJRT_NPROC",)
     symptoms: ClassVar = {
         r"jaxlib (is )?version|requires jaxlib": Obstacle(
@@ -93,7 +96,7 @@ class JaxBackend(CardOrCpuBackend):
         try:
             cause = "" if ordinal in self._cards() else "JAX does not see that card"
         except RuntimeError as error:
-            cause = f"JAX's CUDA plug-in does not start ({self.explain(str(error)).cause})"
+            cause = f"JAX's CUDA plug-in does not start ({self.explain_error(str(error)).cause})"
         return Obstacle(cause, "check the driver and JAX's CUDA plug-in") if cause else None
 
     def _other_gpu(self) -> str | None:
@@ -120,33 +123,35 @@ class JaxBackend(CardOrCpuBackend):
         return nullcontext() if self.is_measuring else self._changed_settings()
 
     @classmethod
-    def knobs(cls) -> dict[str, Knob]:
+    def global_settings(cls) -> dict[str, GlobalSetting]:
         if not (jax := sys.modules.get("jax")):
             return {}
         return {
-            name: Knob(partial(getattr, jax.config, name), partial(jax.config.update, name), usual)
+            name: GlobalSetting(
+                partial(getattr, jax.config, name), partial(jax.config.update, name), usual
+            )
             for name, usual in _SETTINGS.items()
         }
 
-    def double(self, out: Slot, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: Slot, x: DeviceArray) -> None:
         out.array = self._jax.jit(lambda x: x + x)(_array(x)).block_until_ready()
 
-    def prove(self) -> None:
-        super().prove()
-        self.timeline()
+    def self_test(self) -> None:
+        super().self_test()
+        self.device_timer()
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
         with self.own_settings():
             return JittedFunction(function, dtypes, self._place, not self.is_measuring)
 
-    def bound(
+    def bind_arguments(
         self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
     ) -> Callable[[], object]:
         # Only its results tell when work has finished: JAX may not even have queued it yet.
         finish = self._jax.block_until_ready
         return self.in_own_settings(lambda: finish(kernel(*map(_array, arguments), **parameters)))
 
-    def renew(self, array: Slot) -> None:
+    def rewrap(self, array: Slot) -> None:
         if not (old := array.array).is_deleted():
             remade = self._jax.make_array_from_single_device_arrays
             with self.own_settings():
@@ -168,10 +173,10 @@ class JaxBackend(CardOrCpuBackend):
     def _array_type(self) -> type:
         return type(self._put(np.zeros(1, np.uint8)))
 
-    def placement(self, array: DeviceArray) -> Placement:
+    def layout_of(self, array: DeviceArray) -> ArrayLayout:
         shape, size = array.shape, array.dtype.itemsize
         strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return Placement(shape, strides, array.dtype)
+        return ArrayLayout(shape, strides, array.dtype)
 
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         one, another = _array(array), _array(other)
@@ -179,7 +184,7 @@ class JaxBackend(CardOrCpuBackend):
             return False
         return bool(one.unsafe_buffer_pointer() == another.unsafe_buffer_pointer())
 
-    def contiguous(self, array: DeviceArray) -> DeviceArray:
+    def as_contiguous(self, array: DeviceArray) -> DeviceArray:
         return array
 
     def _put(self, source: Array) -> Any:
@@ -216,7 +221,7 @@ class JaxBackend(CardOrCpuBackend):
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(_array(source))
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         if not self.card:
             return np.empty(shape, dtype)
         address, nbytes = ctypes.c_void_p(), math.prod(shape) * dtype.itemsize
@@ -238,7 +243,7 @@ class JaxBackend(CardOrCpuBackend):
 
     def fill(self, target: Slot, byte: int) -> None:
         values = np.empty(target.shape, target.dtype)
-        bytes_of(values).fill(byte)
+        byte_view(values).fill(byte)
         self.upload(target, values)
 
     def copy(self, target: Slot, source: DeviceArray, offset: int = 0) -> None:
@@ -254,22 +259,22 @@ class JaxBackend(CardOrCpuBackend):
     def _copy(self) -> Any:
         return self._jax.jit(self._jax.numpy.copy)
 
-    def release(self) -> None:
+    def release_unused(self) -> None:
         gc.collect()  # An array is freed only with its last reference, which may be in a cycle.
 
-    def retained_memory(self) -> int:
+    def retained_bytes(self) -> int:
         """JAX's pool only grows. Its one allocator that frees is too slow to time fairly."""
         stats = (self._place.memory_stats() if self.card else None) or {}
         pool = stats.get("pool_bytes") or stats.get("peak_bytes_in_use", 0)
         return int(pool - stats.get("bytes_in_use", 0))
 
     def free_memory(self) -> int:
-        return super().free_memory() + self.retained_memory()
+        return super().free_memory() + self.retained_bytes()
 
-    def timeline(self) -> DeviceTimeline | None:
+    def device_timer(self) -> DeviceTimer | None:
         return self._host_timeline
 
     @cached_property
-    def _host_timeline(self) -> DeviceTimeline | None:
+    def _host_timeline(self) -> DeviceTimer | None:
         """Events on the default stream would miss the work. That stream only evicts the cache."""
-        return HostTimeline(CudaTimeline(self.card), self.wait) if self.card else None
+        return HostClockTimer(CudaTimer(self.card), self.synchronize) if self.card else None

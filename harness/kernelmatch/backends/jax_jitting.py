@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.backends.function_copier import NumpySwapper
 from kernelmatch.backends.jax_tracing import tracing
 from kernelmatch.backends.jax_writable import Writable, adapted, unwrapped
-from kernelmatch.backends.numpy_adapter import Dtypes, RefusedError, by_name, outputs_among
-from kernelmatch.backends.rebinding import NumpySwapper
+from kernelmatch.backends.numpy_adapter import (
+    Dtypes,
+    RefusedError,
+    outputs_among,
+    with_parameters_by_name,
+)
 
 _TRACED: tuple[tuple[type, ...], ...] = (
     (float, complex, np.inexact, int, np.integer, np.bool_),
@@ -39,7 +44,11 @@ class JittedFunction:
             return Writable(jax.device_put(array.copy(), place))
 
         swapped = NumpySwapper(function, jax.numpy, constant, adapted).function
-        self._jax, self._function, self._dtypes = jax, by_name(function, swapped), dtypes
+        self._jax, self._function, self._dtypes = (
+            jax,
+            with_parameters_by_name(function, swapped),
+            dtypes,
+        )
         self._jitted = cache(lambda fixed: jax.jit(self._trace, static_argnames=fixed))
         self._kinds, self._checks_indices = list(_TRACED), checks_indices
         self._written: set[int] = set()

@@ -19,8 +19,8 @@ from typing import Any
 
 from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.numba_key import key_for
-from kernelmatch.core import cache as disk
-from kernelmatch.core.signatures import signature_of
+from kernelmatch.core import disk_cache as disk
+from kernelmatch.core.python_signatures import signature_of
 
 _calling: ContextVar["NumbaCache | None"] = ContextVar("calling", default=None)
 
@@ -44,7 +44,7 @@ class NumbaCache(CodeCache, ABC):
 
     def forget(self) -> None:
         for key in self._keys:
-            disk.forget(key)
+            disk.delete_entry(key)
 
     @abstractmethod
     def dispatcher_class(self) -> Any: ...
@@ -83,7 +83,7 @@ class _Entry:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            if signature is self._signature and (content := disk.fetch(self._key)):
+            if signature is self._signature and (content := disk.read_entry(self._key)):
                 return self._owner.unpacked(pickle.loads(content), context)
         except Exception as error:
             disk.log.debug("kept code did not load: %r", error)
@@ -92,7 +92,7 @@ class _Entry:
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             if signature is self._signature:
-                disk.keep(self._key, _pickled(self._owner.packed(compiled)))
+                disk.write_entry(self._key, _pickled(self._owner.packed(compiled)))
         except Exception as error:
             disk.log.debug("compiled code is not kept: %r", error)
 

@@ -13,30 +13,36 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Knob
+from kernelmatch.backends.base import GlobalSetting
 from kernelmatch.backends.facilities import CodeCache
+from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.backends.host_base import HostBackend, finished
-from kernelmatch.backends.numpy_adapter import Dtypes, RefusedError, by_name, finishing, refuse
-from kernelmatch.backends.rebinding import Rebinder
+from kernelmatch.backends.numpy_adapter import (
+    Dtypes,
+    RefusedError,
+    finishing,
+    refuse,
+    with_parameters_by_name,
+)
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.machine import core_count
 
-WORTH_COMPILING = 300_000_000
+MIN_BYTES_WORTH_COMPILING = 300_000_000
 """Bytes of input, from which Numba is likely to win back the time that it takes to load. It
 compiles only once, since `apply` keeps the code on disk."""
 _SHARE_BESIDE_READERS = 0.5
 
 
-class _Jitter(Rebinder):
+class _Jitter(FunctionCopier):
     """Numba calls only what it has compiled, so each helper is compiled too."""
 
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
         self._options = options
         super().__init__(function)
 
-    def helper(self, function: FunctionType) -> Any:
+    def convert_function(self, function: FunctionType) -> Any:
         import numba
 
         return numba.njit(**self._options)(function)
@@ -58,9 +64,9 @@ def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
 
 class NumbaCpuBackend(HostBackend):
     name, modules, install = "numba-cpu", ("numba",), "pip install numba"
-    caches: ClassVar = {"NUMBA_CACHE_DIR": None}
-    copies_in_parallel, widens_on_host = True, True
-    route, serial_route = "as_is", "serial"
+    cold_cache_variables: ClassVar = {"NUMBA_CACHE_DIR": None}
+    has_parallel_copy, widens_on_host = True, True
+    as_is_name, serial_name = "as_is", "serial"
     thread_variables = ("NUMBA_NUM_THREADS",)
 
     def __init__(self, device: str | None) -> None:
@@ -70,19 +76,19 @@ class NumbaCpuBackend(HostBackend):
         self.describe(numba.get_num_threads(), {"numba": numba.__version__})
 
     @classmethod
-    def rank(cls, nbytes: int, eight_bit: bool) -> int:
-        return 0 if nbytes >= WORTH_COMPILING else 3
+    def default_rank(cls, nbytes: int, eight_bit: bool) -> int:
+        return 0 if nbytes >= MIN_BYTES_WORTH_COMPILING else 3
 
     @classmethod
-    def knobs(cls) -> dict[str, Knob]:
+    def global_settings(cls) -> dict[str, GlobalSetting]:
         with suppress(KeyError, ValueError):  # It is not loaded, or has started no threads.
             numba = sys.modules["numba"]
             numba.threading_layer()
             most = numba.config.NUMBA_NUM_THREADS
-            return {"numba": Knob(numba.get_num_threads, numba.set_num_threads, most)}
+            return {"numba": GlobalSetting(numba.get_num_threads, numba.set_num_threads, most)}
         return {}
 
-    def double(self, out: Array, x: Array) -> None:
+    def run_test_kernel(self, out: Array, x: Array) -> None:
         def double(out: Array, x: Array) -> None:
             for i in range(x.size):
                 out[i] = x[i] + x[i]
@@ -95,7 +101,7 @@ class NumbaCpuBackend(HostBackend):
         return CpuCache()
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
-        return self.take_adapted(function, partial(by_name, function), dtypes)
+        return self.take_adapted(function, partial(with_parameters_by_name, function), dtypes)
 
     def take_adapted(
         self,
@@ -137,11 +143,11 @@ class NumbaCpuBackend(HostBackend):
 
         return finishing(adapt(call), dtypes, finished)
 
-    def stream(self, target: Array, source: Array) -> None:
+    def copy_at_peak_bandwidth(self, target: Array, source: Array) -> None:
         self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
 
     @contextmanager
-    def beside_readers(self) -> Iterator[None]:
+    def leaving_cores_for_readers(self) -> Iterator[None]:
         """A parallel loop waits for its slowest thread, and one that shares a core takes ages."""
         threads = self._numba.get_num_threads()
         self._numba.set_num_threads(min(threads, math.ceil(core_count() * _SHARE_BESIDE_READERS)))

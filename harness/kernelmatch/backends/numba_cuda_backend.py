@@ -22,7 +22,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 class NumbaCudaBackend(CudaBackend):
     name, modules, usual_rank = "numba-cuda", ("numba.cuda",), 12
-    caches: ClassVar = {**CudaBackend.caches, "NUMBA_CACHE_DIR": None}
+    cold_cache_variables: ClassVar = {**CudaBackend.cold_cache_variables, "NUMBA_CACHE_DIR": None}
 
     def __init__(self, device: str | None) -> None:
         from numba import cuda
@@ -48,10 +48,10 @@ class NumbaCudaBackend(CudaBackend):
         if "cuda-bindings" in versions:
             yield from too_new("cuda-bindings", _release(versions["cuda-bindings"])[0], cuda_hint())
 
-    def allow_small_inputs(self) -> None:
+    def silence_small_input_warnings(self) -> None:
         warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")
 
-    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: DeviceArray, x: DeviceArray) -> None:
         cuda = self._cuda
 
         def double(out: DeviceArray, x: DeviceArray) -> None:
@@ -91,9 +91,9 @@ class NumbaCudaBackend(CudaBackend):
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.copy_to_host())
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.asarray(self._cuda.pinned_array(shape, dtype))
 
-    def release(self) -> None:
+    def release_unused(self) -> None:
         # Numba frees in batches, and a batch left for later would land inside some timing.
         self._cuda.current_context().memory_manager.deallocations.clear()

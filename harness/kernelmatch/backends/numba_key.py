@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from kernelmatch.core import __version__
-from kernelmatch.core.fingerprint import Fingerprint, OpaqueError, package_of
+from kernelmatch.core.fingerprint import Fingerprint, FingerprintError, package_of
 
 _REGISTRIES = {
     "numba.core.typing.templates": "builtin_registry",
@@ -37,9 +37,9 @@ class NumbaFingerprint(Fingerprint):
         is_alias = value is sys.modules.get("numba.types", self)
         super().add(sys.modules["numba.core.types"] if is_alias else value)
 
-    def parts_of_other(self, value: Any) -> object:
+    def describe_library_object(self, value: Any) -> object:
         if package_of(type(value)) != "numba":
-            return super().parts_of_other(value)
+            return super().describe_library_object(value)
         kinds = {each.__name__ for each in type(value).__mro__}
         if "_DispatcherBase" in kinds:
             self.dispatchers.append(value)
@@ -53,22 +53,22 @@ class NumbaFingerprint(Fingerprint):
             return value.return_type, value.args
         if "Type" in kinds:
             return value.name, value.key
-        return super().parts_of_other(value)
+        return super().describe_library_object(value)
 
 
 def key_for(dispatcher: Any, signature: object, target: object) -> str:
     """Raises OpaqueError if its code must not be kept."""
     walk = NumbaFingerprint(dispatcher.py_func)
-    key = walk.of(dispatcher, signature, target, _compiler(), _settings(), tuple(_extensions()))
+    key = walk.digest(dispatcher, signature, target, _compiler(), _settings(), tuple(_extensions()))
     for each in walk.dispatchers:
         if not _is_current(each) and each is not dispatcher:
-            raise OpaqueError(f"{each.__name__} may have been compiled with other values")
+            raise FingerprintError(f"{each.__name__} may have been compiled with other values")
     return key
 
 
 def _is_current(dispatcher: Any) -> bool:
     """Numba freezes globals as it compiles, and links the code that a helper already has."""
-    now = NumbaFingerprint(dispatcher.py_func).of(dispatcher)
+    now = NumbaFingerprint(dispatcher.py_func).digest(dispatcher)
     if not dispatcher.overloads:
         _before_compiling[dispatcher] = now
     return _before_compiling.get(dispatcher) == now and dispatcher._cache.cache_path is None

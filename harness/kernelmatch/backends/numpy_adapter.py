@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.core.definitions import Kernel
-from kernelmatch.core.signatures import call_signature
+from kernelmatch.core.python_signatures import effective_signature
 
 Dtypes = Sequence[np.dtype[Any]]
 Finish = Callable[[Any, np.dtype[Any], Sequence[Any]], Any]
@@ -20,10 +20,10 @@ class RefusedError(RuntimeError):
     """A library cannot take the code. Not `Unsupported`, which would only leave out a probe."""
 
 
-def by_name(function: Callable[..., Any], call: Callable[..., Any]) -> Kernel:
+def with_parameters_by_name(function: Callable[..., Any], call: Callable[..., Any]) -> Kernel:
     """`call`, which has the function's arguments, as a kernel: arrays first, the rest by name."""
     try:
-        arguments = list(call_signature(function).parameters.values())
+        arguments = list(effective_signature(function).parameters.values())
     except ValueError:  # Some compiled functions do not tell their signature.
         return call
     names = [each.name for each in arguments if each.kind <= each.POSITIONAL_OR_KEYWORD]

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.host_base import HostBackend, finished
-from kernelmatch.backends.numpy_adapter import Dtypes, by_name, finishing
+from kernelmatch.backends.numpy_adapter import Dtypes, finishing, with_parameters_by_name
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Kernel
 
 
 class NumpyBackend(HostBackend):
-    name, usual_rank, route = "numpy", 2, "plain"
+    name, usual_rank, as_is_name = "numpy", 2, "plain"
 
     def __init__(self, device: str | None) -> None:
         self.describe(1, {})
 
-    def double(self, out: Array, x: Array) -> None:
+    def run_test_kernel(self, out: Array, x: Array) -> None:
         np.add(x, x, out=out)
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
-        return finishing(by_name(function, function), dtypes, _in_own_dtype)
+        return finishing(with_parameters_by_name(function, function), dtypes, _in_own_dtype)
 
 
 def _in_own_dtype(item: Any, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Any:

@@ -16,7 +16,7 @@ _WIDEN = """__kernel void widen(__global float *target, __global const ushort *s
 _GROUP, _MOST_ITEMS = 256, 1 << 22
 
 
-class OpenCLBridge:
+class OpenCLCopyStreams:
     """A queue for each direction."""
 
     def __init__(self, cl: Any, queue: Any) -> None:
@@ -24,13 +24,13 @@ class OpenCLBridge:
         self.up = cl.CommandQueue(queue.context, queue.device)
         self.down = cl.CommandQueue(queue.context, queue.device)
 
-    def lane(self, memory: Array) -> "OpenCLLane":
-        return OpenCLLane(self, memory)
+    def staging_buffer(self, memory: Array) -> "OpenCLStagingBuffer":
+        return OpenCLStagingBuffer(self, memory)
 
-    def before_kernels(self) -> None:
+    def order_kernels_after_uploads(self) -> None:
         self._follow(self._queue, self.up)
 
-    def after_kernels(self) -> None:
+    def order_downloads_after_kernels(self) -> None:
         self._follow(self.down, self._queue)
 
     def _follow(self, queue: Any, other: Any) -> None:
@@ -48,19 +48,19 @@ class OpenCLBridge:
         return self.cl.Program(self._queue.context, _WIDEN).build().widen
 
 
-class OpenCLLane:
-    def __init__(self, bridge: OpenCLBridge, memory: Array) -> None:
+class OpenCLStagingBuffer:
+    def __init__(self, bridge: OpenCLCopyStreams, memory: Array) -> None:
         self.memory, self._bridge = memory, bridge
         self._copy = partial(bridge.cl.enqueue_copy, is_blocking=False)
         self._last: Any = None
 
-    def send(self, target: DeviceArray, offset: int, nbytes: int) -> None:
+    def start_upload(self, target: DeviceArray, offset: int, nbytes: int) -> None:
         self._last = self._copy(
             self._bridge.up, target.data, self.memory[:nbytes], dst_offset=offset
         )
         self._bridge.up.flush()
 
-    def fetch(self, source: DeviceArray, offset: int, nbytes: int) -> None:
+    def start_download(self, source: DeviceArray, offset: int, nbytes: int) -> None:
         self._last = self._copy(
             self._bridge.down, self.memory[:nbytes], source.data, src_offset=offset
         )

@@ -2,7 +2,7 @@
 
 import sys
 
-from kernelmatch.backends.base import Knob
+from kernelmatch.backends.base import GlobalSetting
 from kernelmatch.backends.host_base import HostBackend
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import install_hint
@@ -19,13 +19,13 @@ class OpenCVBackend(HostBackend):
         self.describe(max(1, cv2.getNumThreads()), {"opencv": cv2.__version__})
 
     @classmethod
-    def rank(cls, nbytes: int, eight_bit: bool) -> int:
+    def default_rank(cls, nbytes: int, eight_bit: bool) -> int:
         return 1 if eight_bit else 4  # Its home ground, with nothing to compile.
 
     @classmethod
-    def knobs(cls) -> dict[str, Knob]:
+    def global_settings(cls) -> dict[str, GlobalSetting]:
         cv2 = sys.modules.get("cv2")
-        return {"cv2": Knob(cv2.getNumThreads, cv2.setNumThreads, -1)} if cv2 else {}
+        return {"cv2": GlobalSetting(cv2.getNumThreads, cv2.setNumThreads, -1)} if cv2 else {}
 
-    def double(self, out: Array, x: Array) -> None:
+    def run_test_kernel(self, out: Array, x: Array) -> None:
         out[:] = self._cv2.add(x, x).ravel()

@@ -61,7 +61,7 @@ class _Pushed:
 
 class PyCudaBackend(CudaBackend):
     name, modules, usual_rank = "pycuda", ("pycuda",), 11
-    caches: ClassVar = {**CudaBackend.caches, "PYCUDA_CACHE_DIR": None}
+    cold_cache_variables: ClassVar = {**CudaBackend.cold_cache_variables, "PYCUDA_CACHE_DIR": None}
     symptoms: ClassVar[Mapping[str, Obstacle]] = {
         **CudaBackend.symptoms,
         r"Cannot find compiler 'cl.exe'": _NO_CL,
@@ -96,7 +96,7 @@ class PyCudaBackend(CudaBackend):
         if not shutil.which(os.environ.get("NVCC_CCBIN") or compiler):
             yield absent
 
-    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: DeviceArray, x: DeviceArray) -> None:
         from pycuda.compiler import SourceModule
 
         code = "__global__ void twice(float *o, float *x) { o[threadIdx.x] = 2 * x[threadIdx.x]; }"
@@ -139,5 +139,5 @@ class PyCudaBackend(CudaBackend):
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.get())
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.asarray(self._driver.pagelocked_empty(shape or (1,), dtype)).reshape(shape)

@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.clock_check import HostTimeline, host_clock_note
+from kernelmatch.backends.clock_check import HostClockTimer, host_clock_note
 from kernelmatch.backends.device_selection import choose_device
-from kernelmatch.backends.facilities import Bridge, DeviceArray, DeviceTimeline
-from kernelmatch.backends.opencl_timeline import OpenCLTimeline
-from kernelmatch.backends.opencl_transfers import OpenCLBridge
+from kernelmatch.backends.facilities import CopyStreams, DeviceArray, DeviceTimer
+from kernelmatch.backends.opencl_timer import OpenCLTimer
+from kernelmatch.backends.opencl_transfers import OpenCLCopyStreams
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Device
 from kernelmatch.core.errors import UnavailableError, install_hint
@@ -103,7 +103,7 @@ class OpenCLBackend(Backend):
     name, modules, install, usual_rank = "pyopencl", ("pyopencl",), "pip install pyopencl", 13
     has_lanes = True
     can_compare = True
-    caches: ClassVar = {
+    cold_cache_variables: ClassVar = {
         "PYOPENCL_NO_CACHE": "1",
         "POCL_CACHE_DIR": None,
         "CUDA_CACHE_PATH": None,
@@ -160,23 +160,23 @@ class OpenCLBackend(Backend):
         threads = None if record.is_gpu else chosen.max_compute_units
         self.record = BackendRecord(self.name, record, threads, versions)
 
-    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: DeviceArray, x: DeviceArray) -> None:
         program = self._cl.Program(self.context, _TWICE).build()
         program.twice(self.queue, x.shape, None, out.data, x.data)
 
-    def prove(self) -> None:
-        super().prove()
+    def self_test(self) -> None:
+        super().self_test()
         if self.device.is_gpu:
-            self.timeline()
+            self.device_timer()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         return self._cl.array.empty(self.queue, shape, dtype)
 
-    def block(self, nbytes: int) -> DeviceArray:
+    def allocate_block(self, nbytes: int) -> DeviceArray:
         # On NVIDIA, a sub-buffer shares its parent's memory only once the parent is on the device.
-        block = super().block(nbytes)
+        block = super().allocate_block(nbytes)
         self.fill(block, 0)
-        self.wait()
+        self.synchronize()
         return block
 
     def view(
@@ -191,8 +191,8 @@ class OpenCLBackend(Backend):
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         return bool(array.base_data == other.base_data)
 
-    def contiguous(self, array: DeviceArray) -> DeviceArray | None:
-        whole = super().contiguous(array)
+    def as_contiguous(self, array: DeviceArray) -> DeviceArray | None:
+        whole = super().as_contiguous(array)
         return whole.copy(self.queue) if whole is not None and whole.offset else whole
 
     def write_bytes(self, block: DeviceArray, offset: int, source: Array) -> None:
@@ -213,7 +213,7 @@ class OpenCLBackend(Backend):
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.get())
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         count = math.prod(shape)
         flags = self._cl.mem_flags.READ_WRITE | self._cl.mem_flags.ALLOC_HOST_PTR
         buffer = self._cl.Buffer(self.context, flags, count * dtype.itemsize)
@@ -221,7 +221,7 @@ class OpenCLBackend(Backend):
         mapped, _ = self._cl.enqueue_map_buffer(self.queue, buffer, access, 0, (count,), dtype)
         return np.asarray(mapped).reshape(shape)
 
-    def bridge(self) -> Bridge:
+    def copy_streams(self) -> CopyStreams:
         return self._bridge
 
     def compare(self, flag: DeviceArray, first: DeviceArray, second: DeviceArray) -> None:
@@ -236,14 +236,14 @@ class OpenCLBackend(Backend):
         self._bridge.widen(target, source)
 
     @cached_property
-    def _bridge(self) -> OpenCLBridge:
-        return OpenCLBridge(self._cl, self.queue)
+    def _bridge(self) -> OpenCLCopyStreams:
+        return OpenCLCopyStreams(self._cl, self.queue)
 
     @classmethod
     def can_borrow(cls, foreign: Any) -> bool:
         return type(foreign).__module__ == "pyopencl.array"
 
-    def beside(self, foreign: Any) -> Backend:
+    def backend_for(self, foreign: Any) -> Backend:
         # A context may have several devices, and only the array's queue tells which is its own.
         queue = foreign.queue or self._cl.CommandQueue(foreign.context)
         if (place := (foreign.context, queue.device)) not in self._others:
@@ -257,7 +257,7 @@ class OpenCLBackend(Backend):
             foreign.queue.finish()
         return foreign.with_queue(self.queue)
 
-    def frame(self, stack: DeviceArray, index: int) -> DeviceArray | None:
+    def frame_view(self, stack: DeviceArray, index: int) -> DeviceArray | None:
         nbytes, info = stack.nbytes // stack.shape[0], self._cl.mem_info
         if 8 * index * nbytes % self._device.mem_base_addr_align:
             return None
@@ -266,7 +266,7 @@ class OpenCLBackend(Backend):
         region = parent.get_sub_region(stack.data.get_info(info.OFFSET) + index * nbytes, nbytes)
         return self._cl.array.Array(self.queue, stack.shape[1:], stack.dtype, data=region)
 
-    def put_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
+    def write_frame(self, stack: DeviceArray, index: int, source: DeviceArray) -> None:
         count = source.nbytes
         self._cl.enqueue_copy(
             self.queue, stack.data, source.data, byte_count=count, dst_offset=index * count
@@ -288,25 +288,25 @@ class OpenCLBackend(Backend):
             self.queue, target.data, source.data, byte_count=target.nbytes, src_offset=offset
         )
 
-    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+    def copy_at_peak_bandwidth(self, target: DeviceArray, source: DeviceArray) -> None:
         self._timeline.stream(target.data, source.data)
 
-    def wait(self) -> None:
+    def synchronize(self) -> None:
         self.queue.finish()
 
     def free_memory(self) -> int:
         """All of it: OpenCL does not tell how much is in use."""
         return int(self._device.global_mem_size)
 
-    def largest_array(self) -> int:
+    def max_allocation_bytes(self) -> int:
         return int(self._device.max_mem_alloc_size)
 
-    def timeline(self) -> DeviceTimeline:
+    def device_timer(self) -> DeviceTimer:
         return self._proved_timeline
 
     @cached_property
-    def _proved_timeline(self) -> DeviceTimeline:
-        on_host = HostTimeline(self._timeline, self.wait)
+    def _proved_timeline(self) -> DeviceTimer:
+        on_host = HostClockTimer(self._timeline, self.synchronize)
         if not self.device.is_gpu:  # Only its hold is used.
             return on_host
         holds, fault = self._timeline.prove()
@@ -320,5 +320,5 @@ class OpenCLBackend(Backend):
         return self._timeline if holds else on_host
 
     @cached_property
-    def _timeline(self) -> OpenCLTimeline:
-        return OpenCLTimeline(self._cl, self.queue)
+    def _timeline(self) -> OpenCLTimer:
+        return OpenCLTimer(self._cl, self.queue)

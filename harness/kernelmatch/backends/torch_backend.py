@@ -14,22 +14,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends.base import Knob, Obstacle, Placement
+from kernelmatch.backends.base import ArrayLayout, GlobalSetting, Obstacle
 from kernelmatch.backends.cuda_base import proved_timeline
-from kernelmatch.backends.cuda_timeline import CudaTimeline
-from kernelmatch.backends.either_base import CardOrCpuBackend
-from kernelmatch.backends.facilities import DeviceArray, DeviceTimeline
+from kernelmatch.backends.cuda_or_cpu_base import CudaOrCpuBackend
+from kernelmatch.backends.cuda_timer import CudaTimer
+from kernelmatch.backends.facilities import DeviceArray, DeviceTimer
 from kernelmatch.backends.numpy_adapter import (
     Dtypes,
     RefusedError,
-    by_name,
     finished_number,
     finishing,
+    with_parameters_by_name,
 )
 from kernelmatch.backends.torch_compiling import CompiledFunction
 from kernelmatch.backends.torch_devices import cuda_obstacle, other_gpu
 from kernelmatch.backends.torch_settings import change_settings, changed_settings
-from kernelmatch.core.arrays import Array, repeats_memory
+from kernelmatch.core.arrays import Array, has_overlapping_elements
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import UnavailableError, Unsupported, install_hint
 from kernelmatch.core.machine import core_count, installed_versions
@@ -47,10 +47,10 @@ def _matmul_precision(backends: Any) -> str:
     return "high" if backends.cuda.matmul.fp32_precision == "tf32" else "highest"
 
 
-class TorchBackend(CardOrCpuBackend):
+class TorchBackend(CudaOrCpuBackend):
     name, modules, install = "torch", ("torch", "triton"), install_hint("torch")
-    usual_rank, route = 30, "compiled"
-    caches: ClassVar = {
+    usual_rank, as_is_name = 30, "compiled"
+    cold_cache_variables: ClassVar = {
         "CUDA_CACHE_PATH": None,
         "PYTORCH_KERNEL_CACHE_PATH": None,
         "TORCH_EXTENSIONS_DIR": None,
@@ -101,37 +101,41 @@ class TorchBackend(CardOrCpuBackend):
             return nullcontext()
         return changed_settings(self._torch, self._place.type)
 
-    def bound(
+    def bind_arguments(
         self, kernel: Kernel, arguments: Sequence[Any], parameters: Mapping[str, Any]
     ) -> Callable[[], object]:
-        return self.in_own_settings(super().bound(kernel, arguments, parameters))
+        return self.in_own_settings(super().bind_arguments(kernel, arguments, parameters))
 
     @classmethod
-    def knobs(cls) -> dict[str, Knob]:
+    def global_settings(cls) -> dict[str, GlobalSetting]:
         if not (torch := sys.modules.get("torch")) or not _is_recent(torch):
             return {}
         cuda, cudnn = torch.cuda, torch.backends.cudnn
         precision = partial(_matmul_precision, torch.backends)
         knobs = {
-            "torch threads": Knob(torch.get_num_threads, torch.set_num_threads, core_count()),
-            "torch dtype": Knob(torch.get_default_dtype, torch.set_default_dtype, torch.float32),
-            "torch gradients": Knob(torch.is_grad_enabled, torch.set_grad_enabled, True),
-            "torch matmul": Knob(precision, torch.set_float32_matmul_precision, "highest"),
-            "torch cudnn": Knob(
+            "torch threads": GlobalSetting(
+                torch.get_num_threads, torch.set_num_threads, core_count()
+            ),
+            "torch dtype": GlobalSetting(
+                torch.get_default_dtype, torch.set_default_dtype, torch.float32
+            ),
+            "torch gradients": GlobalSetting(torch.is_grad_enabled, torch.set_grad_enabled, True),
+            "torch matmul": GlobalSetting(precision, torch.set_float32_matmul_precision, "highest"),
+            "torch cudnn": GlobalSetting(
                 lambda: cudnn.conv.fp32_precision == "tf32",
                 partial(setattr, cudnn, "allow_tf32"),
                 True,
             ),
         }
         for kind in ("cpu", "cuda"):
-            knobs[f"torch autocast on {kind}"] = Knob(
+            knobs[f"torch autocast on {kind}"] = GlobalSetting(
                 partial(torch.is_autocast_enabled, kind),
                 partial(torch.set_autocast_enabled, kind),
                 False,
             )
         if cuda.is_initialized():
             default = cuda.default_stream()
-            knobs["torch stream"] = Knob(cuda.current_stream, cuda.set_stream, default)
+            knobs["torch stream"] = GlobalSetting(cuda.current_stream, cuda.set_stream, default)
         return knobs
 
     def activate(self) -> None:
@@ -140,16 +144,18 @@ class TorchBackend(CardOrCpuBackend):
             self._torch.cuda.set_device(self._place)
         super().activate()
 
-    def double(self, out: DeviceArray, x: DeviceArray) -> None:
+    def run_test_kernel(self, out: DeviceArray, x: DeviceArray) -> None:
         self._torch.add(x, x, out=out)
 
-    def prove(self) -> None:
-        super().prove()
-        self.timeline()
+    def self_test(self) -> None:
+        super().self_test()
+        self.device_timer()
 
     def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
         compiled = CompiledFunction(function, self._place, lambda: self._is_probing)
-        return finishing(by_name(function, compiled), dtypes, self._finished, self._is_same)
+        return finishing(
+            with_parameters_by_name(function, compiled), dtypes, self._finished, self._is_same
+        )
 
     @contextmanager
     def probing(self) -> Iterator[None]:
@@ -173,7 +179,7 @@ class TorchBackend(CardOrCpuBackend):
             raise RefusedError("its result is not on the card, so it was computed on the host")
         wanted = self._torch_dtype(dtype)
         is_borrowed = any(self.starts_in(item, each) for each in inputs)
-        is_lazy = not item.is_contiguous() and repeats_memory(self.placement(item))
+        is_lazy = not item.is_contiguous() and has_overlapping_elements(self.layout_of(item))
         if item.dtype != wanted or is_borrowed or is_lazy or item.is_conj() or item.is_neg():
             return self.empty(item.shape, dtype).copy_(item)
         return item
@@ -217,16 +223,16 @@ class TorchBackend(CardOrCpuBackend):
         is_tensor = type(value) is self._torch.Tensor
         return is_tensor and value.device == self._place and value.layout == self._torch.strided
 
-    def placement(self, array: DeviceArray) -> Placement:
+    def layout_of(self, array: DeviceArray) -> ArrayLayout:
         size = array.element_size()
         known = (own for own, each in self._torch_dtypes.items() if each == array.dtype)
         strides = tuple(size * each for each in array.stride())
-        return Placement(tuple(array.shape), strides, next(known, np.dtype((np.void, size))))
+        return ArrayLayout(tuple(array.shape), strides, next(known, np.dtype((np.void, size))))
 
     def starts_in(self, array: DeviceArray, other: DeviceArray) -> bool:
         return bool(0 <= array.data_ptr() - other.data_ptr() < other.nbytes)
 
-    def contiguous(self, array: DeviceArray) -> DeviceArray | None:
+    def as_contiguous(self, array: DeviceArray) -> DeviceArray | None:
         # These two bits put off the work until somebody reads the values.
         return None if array.is_conj() or array.is_neg() else array.contiguous()
 
@@ -248,7 +254,7 @@ class TorchBackend(CardOrCpuBackend):
     def to_host(self, source: DeviceArray) -> Array:
         return np.asarray(source.numpy(force=True))
 
-    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty_pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         own, is_locked = self._torch_dtype(dtype), self.card is not None
         return np.asarray(self._torch.empty(shape, dtype=own, device="cpu", pin_memory=is_locked))
 
@@ -264,24 +270,24 @@ class TorchBackend(CardOrCpuBackend):
     def copy(self, target: DeviceArray, source: DeviceArray, offset: int = 0) -> None:
         self._bytes(target).copy_(self._bytes(source)[offset : offset + target.nbytes])
 
-    def stream(self, target: DeviceArray, source: DeviceArray) -> None:
+    def copy_at_peak_bandwidth(self, target: DeviceArray, source: DeviceArray) -> None:
         if self.card:
             self._timeline.stream(target.data_ptr(), source.data_ptr(), target.nbytes)
         else:
             self.copy(target, source)
 
-    def timeline(self) -> DeviceTimeline | None:
+    def device_timer(self) -> DeviceTimer | None:
         return self._proved_timeline if self.card else None
 
     @cached_property
-    def _proved_timeline(self) -> DeviceTimeline:
+    def _proved_timeline(self) -> DeviceTimer:
         return proved_timeline(self, self._timeline)
 
     @cached_property
-    def _timeline(self) -> CudaTimeline:
+    def _timeline(self) -> CudaTimer:
         assert self.card is not None
-        return CudaTimeline(self.card)
+        return CudaTimer(self.card)
 
-    def release(self) -> None:
+    def release_unused(self) -> None:
         if self.card:
             self._torch.cuda.empty_cache()

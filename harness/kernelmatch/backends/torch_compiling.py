@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.backends.numpy_adapter import RefusedError, refuse
-from kernelmatch.backends.rebinding import Rebinder
 from kernelmatch.backends.torch_loops import has_loop, nested_code, refuse_long_loops
 
 _OPTIONS = {"compile_threads": 1}
 """A pool of compilers takes longer to start than it saves, and is still starting during timing."""
 
 
-class _Detacher(Rebinder):
+class _Detacher(FunctionCopier):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.users_code: set[CodeType] = set()
         super().__init__(function)
 
-    def helper(self, function: FunctionType) -> Any:
+    def convert_function(self, function: FunctionType) -> Any:
         if not str(function.__globals__.get("__name__")).startswith("kernelmatch."):
             self.users_code.update(nested_code(function.__code__))
         # Dynamo would look globals up in the module of that name, and a notebook's is not here.

@@ -52,18 +52,18 @@ def apply(
     ] = False,
 ) -> None:
     """Run an operation on your files, and write its result."""
-    from kernelmatch.cli.applying import Order, apply_here, apply_in_worker
-    from kernelmatch.cli.display import showing_progress
+    from kernelmatch.cli.apply_worker import ApplyArguments, apply_here, apply_in_worker
+    from kernelmatch.cli.display import progress_display
     from kernelmatch.core.parameter_values import parse_settings
     from kernelmatch.core.text import printable
 
-    files, pairs = options.with_trailing(following or [], inputs or [], param or [])
+    files, pairs = options.assign_trailing_words(following or [], inputs or [], param or [])
     run = None
     if from_run:
-        from kernelmatch.results.tuned import earlier_run
+        from kernelmatch.results.tuned_configurations import load_earlier_run
 
-        run = earlier_run(from_run)
-    order = Order(
+        run = load_earlier_run(from_run)
+    order = ApplyArguments(
         operation=operation,
         inputs=files,
         out=out,
@@ -80,7 +80,7 @@ def apply(
         atol=atol,
     )
     carry_out = apply_in_worker if context.obj is options.OWN_PROCESS else apply_here
-    with showing_progress() as progress:
+    with progress_display() as progress:
         fault = carry_out(progress, order)
     if fault:
         typer.echo(printable(f"Error: {fault}"), err=True)

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import typer
 
-from kernelmatch.cli.display import console, showing_progress
-from kernelmatch.cli.status import exit_for
+from kernelmatch.cli.display import console, progress_display
+from kernelmatch.cli.exit_status import raise_exit_status
+from kernelmatch.cluster.entry_point import execute_on_cluster
 from kernelmatch.cluster.job_bundle import Command
-from kernelmatch.cluster.outcome import Outcome
-from kernelmatch.cluster.spreading import spread
+from kernelmatch.cluster.result import ClusterResult
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.selection import Selection
-from kernelmatch.core.text import listed, printable
-from kernelmatch.reports.folder import check_folder
+from kernelmatch.core.text import join_names, printable
+from kernelmatch.reports.output_folder import check_folder
 from kernelmatch.reports.terminal import print_run
-from kernelmatch.results.file_names import fresh_path
+from kernelmatch.results.file_names import reserve_run_path
 
 
 def run_on_cluster(
@@ -30,7 +30,7 @@ def run_on_cluster(
     no_report: bool,
     verbose: bool,
 ) -> None:
-    with nullcontext(out) if out else fresh_path(Path("results")) as path:
+    with nullcontext(out) if out else reserve_run_path(Path("results")) as path:
         folder = out or path.with_suffix("")
         report = out / "report" if out else Path("reports", folder.name)
         if not no_report:
@@ -54,13 +54,13 @@ def _spread_and_print(
     scheduler: str,
     folder: Path | None,
     verbose: bool = False,
-) -> Outcome:
+) -> ClusterResult:
     # Dask's client logs a traceback for each broken connection, which we report in a line.
     logging.getLogger("distributed.client").addFilter(lambda record: False)
     before = _stamps(folder)
     try:
-        with showing_progress() as progress:
-            outcome = spread(command, selection, scheduler, folder, progress)
+        with progress_display() as progress:
+            outcome = execute_on_cluster(command, selection, scheduler, folder, progress)
     except (KeyboardInterrupt, KernelmatchError):
         if _stamps(folder) != before:
             print(f"The finished cases are in {folder}", file=sys.stderr)
@@ -69,13 +69,13 @@ def _spread_and_print(
         print(f"\nWorker {name}")
         print_run(run, console(), verbose)
     print()
-    if outcome.idle:
-        print(f"No case ran on {listed(outcome.idle, len(outcome.idle))}.")
+    if outcome.idle_workers:
+        print(f"No case ran on {join_names(outcome.idle_workers, len(outcome.idle_workers))}.")
     if folder:
         paths = [folder / f"{name}.json" for name in outcome.runs]
         print(f"Run files: {' '.join(map(str, paths))}")
         if older := sorted(each.name for each in before if each not in paths):
-            print(printable(f"Already in {folder}, and no part of this run: {listed(older)}"))
+            print(printable(f"Already in {folder}, and no part of this run: {join_names(older)}"))
     return outcome
 
 
@@ -84,13 +84,13 @@ def _stamps(folder: Path | None) -> dict[Path, int]:
     return {each: each.lstat().st_mtime_ns for each in files}
 
 
-def _exit_for(outcome: Outcome, selection: Selection) -> None:
+def _exit_for(outcome: ClusterResult, selection: Selection) -> None:
     if any(run.has_faults for run in outcome.runs.values()):
         raise typer.Exit(1)
     if outcome.missing:
         raise KernelmatchError("\n  ".join(["these are missing:", *outcome.missing]))
-    for device, run in outcome.by_kind:
+    for device, run in outcome.runs_by_device:
         try:
-            exit_for(run, selection)
+            raise_exit_status(run, selection)
         except KernelmatchError as error:
             raise KernelmatchError(f"on {device}, {error}") from None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelmatch.core.atomic import atomic_path
+from kernelmatch.core.atomic_write import atomic_path
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.output_paths import require_appendable, require_replaceable
 
@@ -42,19 +42,19 @@ def compare(
     json: JsonOut = None,
 ) -> None:
     """Find regressions between two stored runs. `gate` gives stronger evidence."""
-    from kernelmatch.regression.stored import compare_runs
+    from kernelmatch.regression.compare_runs import compare_runs
     from kernelmatch.regression.thresholds import find_thresholds
     from kernelmatch.results.runfile import load
 
     thresholds = find_thresholds(threshold, Path.cwd())
-    require_outputs(markdown, json, old, new)
+    check_output_paths(markdown, json, old, new)
     labels = str(old), str(new)
-    conclude(compare_runs(load(old), load(new), labels, thresholds, force), markdown, json)
+    report_comparison(compare_runs(load(old), load(new), labels, thresholds, force), markdown, json)
 
 
-def require_outputs(markdown: Path | None, json: Path | None, *inputs: Path) -> None:
+def check_output_paths(markdown: Path | None, json: Path | None, *inputs: Path) -> None:
     """Find out before the measuring, not after it."""
-    from kernelmatch.regression.output import COMPARISON
+    from kernelmatch.regression.output import COMPARISON_DOCUMENT
 
     taken = [each.resolve() for each in inputs]
     for flag, path in (("--markdown", markdown), ("--json", json)):
@@ -66,15 +66,15 @@ def require_outputs(markdown: Path | None, json: Path | None, *inputs: Path) -> 
     if markdown:
         require_appendable(markdown, "--markdown")
     if json:
-        require_replaceable(json, "--json", COMPARISON)
+        require_replaceable(json, "--json", COMPARISON_DOCUMENT)
 
 
-def conclude(comparison: Comparison, markdown: Path | None, json: Path | None) -> None:
+def report_comparison(comparison: Comparison, markdown: Path | None, json: Path | None) -> None:
     from kernelmatch.cli.display import console
     from kernelmatch.regression import output
 
     output.print_comparison(comparison, console())
-    require_outputs(markdown, json)  # Again, since a gate can take long.
+    check_output_paths(markdown, json)  # Again, since a gate can take long.
     if json:
         with atomic_path(json) as partial:
             partial.write_text(output.to_json(comparison), encoding="utf-8")

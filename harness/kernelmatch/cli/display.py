@@ -29,18 +29,18 @@ class _Lines(Progress):
     def __init__(self) -> None:
         self._shown = time.monotonic()
 
-    def announce(self, phase: str) -> None:
+    def start_phase(self, phase: str) -> None:
         print(printable(phase), file=sys.stderr, flush=True)
         self._shown = time.monotonic()
 
-    def count(self, done: int, total: int, what: str) -> None:
+    def count_items(self, done: int, total: int, what: str) -> None:
         if time.monotonic() - self._shown >= SECONDS_BETWEEN_LINES:
-            self.announce(f"{done} of {total} {what}")
+            self.start_phase(f"{done} of {total} {what}")
 
-    def finish(self, done: int, total: int, outcome: str) -> None:
-        self.announce(f"[{done}/{total}] {outcome}")
+    def finish_case(self, done: int, total: int, outcome: str) -> None:
+        self.start_phase(f"[{done}/{total}] {outcome}")
 
-    def say(self, text: str) -> None:
+    def print_line(self, text: str) -> None:
         print(printable(text), flush=True)
         self._shown = time.monotonic()
 
@@ -50,26 +50,26 @@ class _Bar(_Lines):
         super().__init__()
         self._bar, self._task = bar, bar.add_task("", total=None)
 
-    def announce(self, phase: str) -> None:
+    def start_phase(self, phase: str) -> None:
         self._bar.start()
         self._bar.update(self._task, description=printable(phase), refresh=True)
         self._shown = time.monotonic()
 
-    def count(self, done: int, total: int, what: str) -> None:
+    def count_items(self, done: int, total: int, what: str) -> None:
         if time.monotonic() - self._shown >= _SECONDS_BETWEEN_DRAWS:
-            self.finish(done, total, what)
+            self.finish_case(done, total, what)
 
-    def finish(self, done: int, total: int, outcome: str) -> None:
+    def finish_case(self, done: int, total: int, outcome: str) -> None:
         self._bar.update(self._task, completed=done, total=total)
-        self.announce(outcome)
+        self.start_phase(outcome)
 
-    def say(self, text: str) -> None:
+    def print_line(self, text: str) -> None:
         self._bar.live.stop()
-        super().say(text)
+        super().print_line(text)
 
 
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
+def progress_display() -> Iterator[Progress]:
     """A bar on a terminal and plain lines elsewhere, on standard error."""
     # It is drawn between steps only: a thread that redraws it would disturb the timing.
     bar = rich.progress.Progress(

@@ -23,13 +23,13 @@ def doctor(
     from rich.table import Table
 
     from kernelmatch.cli.display import console
-    from kernelmatch.core.workers.group import Crew
-    from kernelmatch.measuring.clients import Station
+    from kernelmatch.core.workers.group import WorkerGroup
+    from kernelmatch.measuring.clients import BackendClient
     from kernelmatch.results.environment import describe_environment
 
-    with Crew() as crew:
-        stations = [Station(crew, Selection(device=device), name) for name in BACKENDS]
-        records = crew.side_by_side(each.open for each in stations)
+    with WorkerGroup() as crew:
+        stations = [BackendClient(crew, Selection(device=device), name) for name in BACKENDS]
+        records = crew.run_concurrently(each.open for each in stations)
     environment = describe_environment()
     if as_json:
         backends = [{"ok": bool(each.device), **dataclasses.asdict(each)} for each in records]

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.core.failure import FAULTS
+from kernelmatch.core.failure import FAULT_STATUSES
 from kernelmatch.core.text import require_among
 
 
@@ -20,8 +20,8 @@ def export(
     ] = "csv",
 ) -> None:
     """Write a run to standard output, for a spreadsheet or another tool."""
+    from kernelmatch.results.csv_rows import write_csv
     from kernelmatch.results.pytest_benchmark import to_pytest_benchmark
-    from kernelmatch.results.rows import write_csv
     from kernelmatch.results.runfile import load
 
     require_among("format", [form], ["csv", "pytest-benchmark"])
@@ -30,5 +30,5 @@ def export(
         write_csv([run], sys.stdout)
         return
     print(json.dumps(to_pytest_benchmark(run), indent=2))
-    if broken := sum(case.status in FAULTS for case in run.cases):
+    if broken := sum(case.status in FAULT_STATUSES for case in run.cases):
         print(f"Left out wrong or failed cases, which have no times: {broken}", file=sys.stderr)

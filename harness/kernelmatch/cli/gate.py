@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 
 from kernelmatch.cli import options
-from kernelmatch.cli.compare import JsonOut, MarkdownOut, Threshold, conclude, require_outputs
+from kernelmatch.cli.compare import (
+    JsonOut,
+    MarkdownOut,
+    Threshold,
+    check_output_paths,
+    report_comparison,
+)
 
 Base = Annotated[
     str,
@@ -58,13 +64,13 @@ def gate(
 
     Without --scope, it times kernel and resident.
     """
-    from kernelmatch.cli.display import showing_progress
+    from kernelmatch.cli.display import progress_display
     from kernelmatch.regression.gate import run_gate
     from kernelmatch.regression.thresholds import find_thresholds
 
-    selection = options.selection_of(locals())
+    selection = options.build_selection(locals())
     thresholds = find_thresholds(threshold, Path.cwd())
-    require_outputs(markdown, json, *map(Path, [base, *(plugin or ()), *(inputs or ())]))
-    with showing_progress() as progress:
+    check_output_paths(markdown, json, *map(Path, [base, *(plugin or ()), *(inputs or ())]))
+    with progress_display() as progress:
         comparison = run_gate(selection, base, thresholds, progress, unchanged or ())
-    conclude(comparison, markdown, json)
+    report_comparison(comparison, markdown, json)

@@ -67,9 +67,9 @@ def _run() -> None:
     try:
         with ExitStack() as stack:
             if sys.argv[1:2] == ["apply"]:
-                from kernelmatch.cli.head_start import head_start
+                from kernelmatch.cli.prestarted_worker import prestart_worker
 
-                stack.enter_context(head_start())
+                stack.enter_context(prestart_worker())
             from kernelmatch.cli.commands import app
             from kernelmatch.cli.options import OWN_PROCESS
 

@@ -14,7 +14,7 @@ import typer
 from kernelmatch.cli import options
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parameter_values import parse_settings
-from kernelmatch.core.plain_functions import function_in
+from kernelmatch.core.plain_functions import parse_function
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.text import printable
 
@@ -62,17 +62,17 @@ def new(
 def _write_ports(
     path: Path, operation: str, origin: str, words: list[str], inputs: list[str], params: list[str]
 ) -> None:
-    from kernelmatch.core.workers.group import Crew
-    from kernelmatch.functions.adopter import Adopter
-    from kernelmatch.functions.keeping import save_examples
-    from kernelmatch.measuring.function_plugins import adopter
+    from kernelmatch.core.workers.group import WorkerGroup
+    from kernelmatch.functions.export import save_examples
+    from kernelmatch.functions.function_worker import FunctionWorker
+    from kernelmatch.measuring.function_plugins import function_worker
 
-    if (function := function_in(origin)) is None:
+    if (function := parse_function(origin)) is None:
         raise KernelmatchError(f"--from {origin} names no function; write it as mine.py:ndvi")
-    files, pairs = options.with_trailing(words, inputs, params)
+    files, pairs = options.assign_trailing_words(words, inputs, params)
     selection = Selection(inputs=tuple(files), settings=parse_settings(pairs))
-    with Crew() as crew, adopter(crew, selection) as worker:
-        kept = worker.call(Adopter.keep, function, operation, str(path))
+    with WorkerGroup() as crew, function_worker(crew, selection) as worker:
+        kept = worker.call(FunctionWorker.export, function, operation, str(path))
     with _created(path) as stream:
         stream.write(kept.text.encode())
         if kept.examples:

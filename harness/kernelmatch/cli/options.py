@@ -14,12 +14,12 @@ import typer
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.parameter_values import parse_settings, parse_varied
-from kernelmatch.core.plain_functions import placed, stages_in
-from kernelmatch.core.plugin_sources import Sources, Tuned
+from kernelmatch.core.plain_functions import name_stages, parse_stages
+from kernelmatch.core.plugin_sources import PluginSources, TunedConfiguration
 from kernelmatch.core.scopes import SCOPES
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
-from kernelmatch.core.sizes import read_size
-from kernelmatch.core.tolerance import stated_tolerance
+from kernelmatch.core.sizes import parse_size
+from kernelmatch.core.stated_tolerance import parse_tolerance
 
 __all__ = ["DEFAULT_TIMEOUT"]
 
@@ -106,7 +106,7 @@ RunOut = Annotated[
 ]
 
 
-def with_trailing(
+def assign_trailing_words(
     following: list[str], inputs: list[str], params: list[str]
 ) -> tuple[list[str], list[str]]:
     """An option takes one value, so the rest of `--input *.fits` or `--param a=1 b=2` trails."""
@@ -120,23 +120,25 @@ def with_trailing(
     return inputs + files, params + pairs
 
 
-def selection_of(given: Mapping[str, Any]) -> Selection:
+def build_selection(given: Mapping[str, Any]) -> Selection:
     """From a command's own arguments, which have the names that `run` gives them."""
     listed = defaultdict(list, {k: v for k, v in given.items() if isinstance(v, list)})
     # Words such as b=2 trail --param if it was given, and otherwise --vary.
     owner = "param" if listed["param"] else "vary"
     words, inputs, params = listed["operations"], listed["inputs"], listed[owner]
-    names = [word for word in words if stages_in(word) == [word]]
+    names = [word for word in words if parse_stages(word) == [word]]
     trailing = [w for w in names if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
-    operations, functions = placed([stages_in(word) for word in words if word not in trailing])
-    inputs, listed[owner] = with_trailing(trailing, inputs, params)
-    sizes, tuned = tuple(map(read_size, listed["size"])), tuple[Tuned, ...]()
+    operations, functions = name_stages(
+        [parse_stages(word) for word in words if word not in trailing]
+    )
+    inputs, listed[owner] = assign_trailing_words(trailing, inputs, params)
+    sizes, tuned = tuple(map(parse_size, listed["size"])), tuple[TunedConfiguration, ...]()
     if given.get("from_run"):
-        from kernelmatch.results.tuned import required_tuned
+        from kernelmatch.results.tuned_configurations import require_tuned_configurations
 
-        tuned = required_tuned(given["from_run"], sizes)
+        tuned = require_tuned_configurations(given["from_run"], sizes)
     return Selection(
-        sources=Sources(tuple(listed["plugin"]), tuned=tuned),
+        sources=PluginSources(tuple(listed["plugin"]), tuned=tuned),
         operations=operations,
         backends=tuple(listed["backend"]),
         implementations=tuple(listed["implementation"]),
@@ -153,5 +155,5 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         threads=given.get("threads"),
         functions=functions,
         budget=given.get("budget"),
-        tolerance=stated_tolerance(given.get("rtol"), given.get("atol"), bool(functions)),
+        tolerance=parse_tolerance(given.get("rtol"), given.get("atol"), bool(functions)),
     )

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from kernelmatch.cli import options
-from kernelmatch.cli.status import exit_for
+from kernelmatch.cli.exit_status import raise_exit_status
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.selection import Selection
-from kernelmatch.results.file_names import fresh_path
+from kernelmatch.results.file_names import reserve_run_path
 
 if TYPE_CHECKING:
     from kernelmatch.results.records import RunRecord
@@ -47,7 +47,7 @@ def run(
     verbose: options.Verbose = False,
 ) -> None:
     """Verify every implementation, time those that are right, and give the answer."""
-    _measure(options.selection_of(locals()), "run", scheduler, out, no_report, verbose)
+    _measure(options.build_selection(locals()), "run", scheduler, out, no_report, verbose)
 
 
 def tune(
@@ -80,7 +80,7 @@ def tune(
     verbose: options.Verbose = False,
 ) -> None:
     """Find the best configuration of each implementation, then run them as `run` does."""
-    _measure(options.selection_of(locals()), "tune", scheduler, out, no_report, verbose)
+    _measure(options.build_selection(locals()), "tune", scheduler, out, no_report, verbose)
 
 
 def _measure(
@@ -96,14 +96,14 @@ def _measure(
 
         run_on_cluster(command, selection, scheduler, out, no_report, verbose)
         return
-    with nullcontext(out) if out else fresh_path(Path("results")) as path:
+    with nullcontext(out) if out else reserve_run_path(Path("results")) as path:
         result = _execute(selection, command, path, verbose)
     if not no_report and any(case.status != "unavailable" for case in result.cases):
         from kernelmatch.reports.build import write_report
 
         folder = out.with_name(f"{out.stem}-report") if out else Path("reports", path.stem)
         print(f"Report and charts: {write_report([result], folder)}")
-    exit_for(result, selection)
+    raise_exit_status(result, selection)
 
 
 def verify(
@@ -127,26 +127,26 @@ def verify(
     out: options.RunOut = None,
 ) -> None:
     """Check every implementation against the reference, and time nothing."""
-    selection = options.selection_of(locals())
+    selection = options.build_selection(locals())
     if scheduler is not None:
         from kernelmatch.cli.cluster import verify_on_cluster
 
         verify_on_cluster(selection, scheduler, out)
     else:
-        exit_for(_execute(selection, "verify", out), selection)
+        raise_exit_status(_execute(selection, "verify", out), selection)
 
 
 def _execute(
     selection: Selection, command: Command, path: Path | None, verbose: bool = False
 ) -> RunRecord:
-    from kernelmatch.cli.display import console, showing_progress
+    from kernelmatch.cli.display import console, progress_display
     from kernelmatch.measuring.runner import execute
     from kernelmatch.measuring.tuning.tuner import tune as search
     from kernelmatch.reports.terminal import print_run
 
     before = _stamp(path)
     try:
-        with showing_progress() as progress:
+        with progress_display() as progress:
             if command == "tune":
                 result = search(selection, path, progress)
             else:

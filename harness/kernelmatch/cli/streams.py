@@ -14,7 +14,7 @@ from kernelmatch.core.errors import KernelmatchError
 _READER_LEFT = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
 
 
-class _Outlet(io.FileIO):
+class _UnfailingFile(io.FileIO):
     """After a failure, it drops what it is given."""
 
     failure: OSError | None = None
@@ -36,7 +36,7 @@ def protect_streams() -> None:
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
             if stream is getattr(sys, f"__{name}__") and not stream.isatty():
-                buffer = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+                buffer = io.BufferedWriter(_UnfailingFile(stream.fileno(), "w", closefd=False))
                 by_line = stream.line_buffering or stream.write_through
                 wrapper = io.TextIOWrapper(buffer, stream.encoding, stream.errors, None, by_line)
                 setattr(sys, name, wrapper)
@@ -46,7 +46,11 @@ def require_output_written() -> None:
     """A reader that leaves early, such as `head`, has all that it wanted."""
     sys.stdout.flush()
     outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
-    if isinstance(outlet, _Outlet) and outlet.failure and outlet.failure.errno not in _READER_LEFT:
+    if (
+        isinstance(outlet, _UnfailingFile)
+        and outlet.failure
+        and outlet.failure.errno not in _READER_LEFT
+    ):
         raise KernelmatchError(
             f"cannot write the output: {outlet.failure.strerror}; free space, or send it elsewhere"
         )

@@ -9,19 +9,19 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from kernelmatch.cluster.job_bundle import Luggage
+from kernelmatch.cluster.job_bundle import JobBundle
 from kernelmatch.cluster.member import Member
-from kernelmatch.cluster.outcome import Outcome
 from kernelmatch.cluster.remote import CONNECT_SECONDS, Remote, StoppedError, workers_of
+from kernelmatch.cluster.result import ClusterResult
 from kernelmatch.cluster.shares import Pile
 from kernelmatch.cluster.visit import LOOK_SECONDS
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.machine import current_commit
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.text import count, listed
+from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.tracebacks import without_paths
 from kernelmatch.core.units import format_bytes
-from kernelmatch.results.merge import joined
+from kernelmatch.results.merge import merge_runs
 from kernelmatch.results.runfile import require_writable
 
 
@@ -39,11 +39,13 @@ class Dispatch:
             remote = Remote(client, address, self._stopping)
             self._members.append(Member(name, remote, path, commit, self._lines.put))
 
-    def carry_out(self, luggage: Luggage) -> Outcome:
+    def carry_out(self, luggage: JobBundle) -> ClusterResult:
         try:
-            files = f", with {count(len(luggage.files), 'file')} of {format_bytes(luggage.nbytes)},"
-            names = listed([each.name for each in self._members])
-            self._progress.announce(f"sending the work{files * bool(luggage.files)} to {names}")
+            files = (
+                f", with {pluralise(len(luggage.files), 'file')} of {format_bytes(luggage.nbytes)},"
+            )
+            names = join_names([each.name for each in self._members])
+            self._progress.start_phase(f"sending the work{files * bool(luggage.files)} to {names}")
             self._side_by_side(partial(each.arrive, luggage) for each in self._members)
             self._side_by_side(partial(m.work_through, pile) for m, pile in self._sorted().items())
         finally:
@@ -59,7 +61,7 @@ class Dispatch:
                 places[each].workers += 1
         for each in self._members if places else ():
             what = each.survey.device if each.survey else f"left out: {each.refusal}"
-            self._progress.announce(f"{each.name}: {what}")
+            self._progress.start_phase(f"{each.name}: {what}")
         return places
 
     def _side_by_side(self, tasks: Iterable[Callable[[], None]]) -> None:
@@ -85,9 +87,9 @@ class Dispatch:
     def _show(self, line: str) -> None:
         piles = self._piles.values()
         if total := sum(each.size for each in piles):
-            self._progress.finish(sum(each.settled for each in piles), total, line)
+            self._progress.finish_case(sum(each.settled for each in piles), total, line)
         else:
-            self._progress.announce(line)
+            self._progress.start_phase(line)
 
     def _wind_up(self) -> None:
         """The members first save the last of their news."""
@@ -98,13 +100,13 @@ class Dispatch:
             thread.start()
         _join(endings)
 
-    def _concluded(self) -> Outcome:
+    def _concluded(self) -> ClusterResult:
         runs = {each.name: each.run for each in self._members if each.run}
         refusals = _by_reason((each.name, each.refusal) for each in self._members if each.refusal)
-        missing = [f"everything on {listed(names)}: {why}" for why, names in refusals.items()]
+        missing = [f"everything on {join_names(names)}: {why}" for why, names in refusals.items()]
         for pile in self._piles.values():
             for why, shares in _by_reason(pile.missing.items()).items():
-                missing.append(f"{listed(shares, len(shares))} on {pile.device}: {why}")
+                missing.append(f"{join_names(shares, len(shares))} on {pile.device}: {why}")
         if not runs:
             reasons = {*refusals, *(w for p in self._piles.values() for w in p.missing.values())}
             is_usage = len(reasons) == 1 and not any(each.loss for each in self._members)
@@ -118,7 +120,7 @@ class Dispatch:
                 each.save()
         idle = [each.name for each in self._members if each.survey and not each.run]
         by_kind = [
-            (pile.device, reduce(joined, own))
+            (pile.device, reduce(merge_runs, own))
             for kind, pile in self._piles.items()
             if (
                 own := [
@@ -126,7 +128,7 @@ class Dispatch:
                 ]
             )
         ]
-        return Outcome(runs, missing, idle, by_kind)
+        return ClusterResult(runs, missing, idle, by_kind)
 
 
 def _by_reason(pairs: Iterable[tuple[object, str]]) -> dict[str, list[str]]:

@@ -16,11 +16,11 @@ from typing import Any, Literal
 
 import cloudpickle
 
-from kernelmatch.cluster.companions import Companions
+from kernelmatch.cluster.code_files import CodeFiles
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.selection import Selection
-from kernelmatch.formats.locate import locate
-from kernelmatch.formats.recognise import format_of, open_source
+from kernelmatch.formats.locate import resolve_name
+from kernelmatch.formats.recognise import detect_format, open_source
 
 FILES, ORDER = "files", "order.pickle"
 _PARCEL_BYTES = 8 << 20  # Dask warns of a task above 10 MB.
@@ -33,7 +33,7 @@ Parcel = list[tuple[str, bytes]]
 
 
 @dataclass(frozen=True)
-class Consignment:
+class BundleManifest:
     """Its paths are relative to the folder in which the worker keeps the luggage."""
 
     command: Command
@@ -42,9 +42,9 @@ class Consignment:
     import_roots: tuple[str, ...]
 
 
-class Luggage:
+class JobBundle:
     def __init__(self, command: Command, selection: Selection) -> None:
-        self._code = Companions()
+        self._code = CodeFiles()
         self._data: set[Path] = set()
         try:
             packed = self._packed(selection)
@@ -55,7 +55,7 @@ class Luggage:
         roots = tuple(map(_mirrored, self._code.import_roots))
         try:
             self._order = cloudpickle.dumps(
-                Consignment(command, packed, _mirrored(Path.cwd()), roots)
+                BundleManifest(command, packed, _mirrored(Path.cwd()), roots)
             )
         except (pickle.PicklingError, TypeError) as error:
             raise KernelmatchError(
@@ -110,7 +110,7 @@ class Luggage:
         return _relative(path)
 
     def _input(self, name: str) -> str:
-        place, selector, entries = locate(name)
+        place, selector, entries = resolve_name(name)
         files = [each for each in entries or [Path(place)] if each.is_file()]
         if not files:
             raise KernelmatchError(f"{name} holds no file to send; give a file, folder or pattern")
@@ -144,8 +144,8 @@ def _sidecars_in(folder: Path) -> dict[str, list[Path]]:
 def _parts_of(file: Path, selector: str) -> tuple[Path, ...]:
     """GDAL knows the other files of a raster, such as a mosaic's tiles."""
     with suppress(KernelmatchError):  # The worker says what is wrong with it, if it is used.
-        if format_of(file) is None and find_spec("rasterio"):
-            return open_source(file, selector, "plane").parts
+        if detect_format(file) is None and find_spec("rasterio"):
+            return open_source(file, selector, "plane").extra_files
     return ()
 
 

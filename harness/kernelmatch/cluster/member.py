@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from kernelmatch.cluster.job_bundle import Luggage
+from kernelmatch.cluster.job_bundle import JobBundle
 from kernelmatch.cluster.remote import Remote, StoppedError
-from kernelmatch.cluster.remote_runner import Errand, Survey
+from kernelmatch.cluster.remote_runner import RemoteRunner, Survey
 from kernelmatch.cluster.shares import Pile
 from kernelmatch.cluster.visit import LostError, News, Visit
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.identity import Share
+from kernelmatch.core.ids import PlanShare
 from kernelmatch.results import runfile
 from kernelmatch.results.invocation import Argument
-from kernelmatch.results.merge import joined
+from kernelmatch.results.merge import merge_runs
 from kernelmatch.results.records import RunRecord, Workload
 
 
@@ -37,12 +37,14 @@ class Member:
         self._before: RunRecord | None = None
         """Of its earlier shares."""
 
-    def arrive(self, luggage: Luggage) -> None:
+    def arrive(self, luggage: JobBundle) -> None:
         try:
             self.remote.begin()
             for parcel in luggage.parcels():
                 self.remote.call(Visit.receive, parcel)
-            self.survey = self.remote.call(Visit.run_errand, Errand.survey, on_news=self._hear)
+            self.survey = self.remote.call(
+                Visit.run_errand, RemoteRunner.survey, on_news=self._hear
+            )
         except KernelmatchError as error:
             self.refusal = str(error)
         except LostError as error:
@@ -76,10 +78,10 @@ class Member:
             except KernelmatchError as error:
                 raise UnsavedError(str(error)) from None
 
-    def _carry_out(self, share: Share, budget_fraction: float) -> None:
+    def _carry_out(self, share: PlanShare, budget_fraction: float) -> None:
         assert self.survey is not None
         self._before, terms = self.run, (share, self.survey.cards, budget_fraction)
-        self.remote.call(Visit.run_errand, Errand.carry_out, *terms, on_news=self._hear)
+        self.remote.call(Visit.run_errand, RemoteRunner.carry_out, *terms, on_news=self._hear)
 
     def _hear(self, news: News) -> None:
         """A case is saved before it is shown as finished."""
@@ -87,7 +89,7 @@ class Member:
             part = runfile.parse(news.run_file, f"the run file of worker {self.name}")
             if part.cases:
                 part.workloads = [*map(self._naming_our_file, part.workloads)]
-                self.run = joined(self._before or self._opening(part), part)
+                self.run = merge_runs(self._before or self._opening(part), part)
                 self.run.complete = False
                 self.save()
         for line in news.lines:

@@ -14,7 +14,7 @@ from typing import Any
 
 import distributed
 
-from kernelmatch.cluster.build import BUILD
+from kernelmatch.cluster.version import BUILD
 from kernelmatch.cluster.visit import LOOK_SECONDS, LostError, News, begin, perform
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.interruptible_wait import slices
@@ -115,7 +115,7 @@ def _require_same_build(client: Any, names: dict[str, str]) -> None:
     def ask(name: str, addresses: list[str]) -> Any:
         return client.run(resolve_name, name, workers=addresses, on_error="return")
 
-    for address, build in ask("kernelmatch.cluster.build:BUILD", list(names)).items():
+    for address, build in ask("kernelmatch.cluster.version:BUILD", list(names)).items():
         if isinstance(build, OSError):
             raise KernelmatchError(
                 f"worker {names[address]} does not answer the scheduler ({_cause(build)}); "

@@ -10,19 +10,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelmatch.cluster.job_bundle import ORDER, Consignment
-from kernelmatch.core.host_lock import sharing_machine
-from kernelmatch.core.identity import Share
+from kernelmatch.cluster.job_bundle import ORDER, BundleManifest
+from kernelmatch.core.host_lock import shared_host_lock
+from kernelmatch.core.ids import PlanShare
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.workers.channel import tell_parent
-from kernelmatch.core.workers.group import Crew
-from kernelmatch.core.workers.worker import Step
-from kernelmatch.measuring.backend_worker import Bench
-from kernelmatch.measuring.clients import PlannerStation, Station, require_device
-from kernelmatch.measuring.function_plugins import adopt
+from kernelmatch.core.workers.channel import notify_parent
+from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.core.workers.worker import ReportStep
+from kernelmatch.measuring.backend_worker import BackendWorker
+from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
+from kernelmatch.measuring.function_plugins import wrap_functions
 from kernelmatch.measuring.runner import execute
-from kernelmatch.measuring.tuning.tuner import tunable, tune
+from kernelmatch.measuring.tuning.tuner import tunable_part, tune
 from kernelmatch.results.environment import describe_environment
 from kernelmatch.results.records import BackendRecord, Environment
 
@@ -36,7 +36,7 @@ class Survey:
     environment: Environment
     backends: tuple[BackendRecord, ...]
     cards: tuple[str, ...]
-    shares: tuple[Share, ...]
+    shares: tuple[PlanShare, ...]
     notes: tuple[str, ...]
 
     @property
@@ -52,18 +52,18 @@ class Survey:
 
 
 class _Relayed(Progress):
-    def announce(self, phase: str) -> None:
-        tell_parent(phase)
+    def start_phase(self, phase: str) -> None:
+        notify_parent(phase)
 
-    def count(self, done: int, total: int, what: str) -> None:
-        tell_parent(f"{done} of {total} {what}")
+    def count_items(self, done: int, total: int, what: str) -> None:
+        notify_parent(f"{done} of {total} {what}")
 
-    def finish(self, done: int, total: int, outcome: str) -> None:
-        tell_parent(outcome)
+    def finish_case(self, done: int, total: int, outcome: str) -> None:
+        notify_parent(outcome)
 
 
-class Errand:
-    def __init__(self, step: Step, folder: Path, unwanted: Sequence[str]) -> None:
+class RemoteRunner:
+    def __init__(self, step: ReportStep, folder: Path, unwanted: Sequence[str]) -> None:
         """`unwanted` are variables that the workers of this process must not inherit."""
         step("unpacking")
         for name in unwanted:
@@ -72,30 +72,32 @@ class Errand:
         if (started_in := Path.cwd()) != Path(__file__).resolve().parents[2]:
             sys.path[:] = [each for each in sys.path if Path(each) != started_in]
         self._folder = folder
-        self._order: Consignment = pickle.loads((folder / ORDER).read_bytes())
+        self._order: BundleManifest = pickle.loads((folder / ORDER).read_bytes())
         sys.path += [str(folder / each) for each in self._order.import_roots]
         (folder / self._order.working_folder).mkdir(parents=True, exist_ok=True)
         os.chdir(folder / self._order.working_folder)
 
     def survey(self) -> Survey:
-        with sharing_machine(), Crew() as crew:
-            selection = adopt(crew, self._order.selection, _Relayed())
-            plan = PlannerStation(crew, selection).plan()
-            plan = tunable(plan) if self._order.command == "tune" else plan
-            stations = [Station(crew, selection, b) for b in BACKENDS if b in plan.backends]
-            backends = crew.side_by_side(each.open for each in stations)
+        with shared_host_lock(), WorkerGroup() as crew:
+            selection = wrap_functions(crew, self._order.selection, _Relayed())
+            plan = PlannerClient(crew, selection).plan()
+            plan = tunable_part(plan) if self._order.command == "tune" else plan
+            stations = [BackendClient(crew, selection, b) for b in BACKENDS if b in plan.backends]
+            backends = crew.run_concurrently(each.open for each in stations)
             require_device(stations)
-            cards = [each.call(Bench.card) for each in stations if each.is_gpu]
-        shares = [Share(each.record.name, each.workloads[0].variant) for each in plan.operations]
+            cards = [each.call(BackendWorker.gpu_id) for each in stations if each.is_gpu]
+        shares = [
+            PlanShare(each.record.name, each.workloads[0].variant) for each in plan.operations
+        ]
         return Survey(
             describe_environment(), tuple(backends), tuple(cards), tuple(shares), plan.notes
         )
 
-    def carry_out(self, share: Share, cards: Sequence[str], budget_fraction: float) -> None:
+    def carry_out(self, share: PlanShare, cards: Sequence[str], budget_fraction: float) -> None:
         whole, out = self._order.selection, self._folder / RUN_FILE
         budget = whole.budget and whole.budget * budget_fraction
         selection = replace(whole, share=share, budget=budget)
-        with sharing_machine(cards):
+        with shared_host_lock(cards):
             if self._order.command == "tune":
                 tune(selection, out, _Relayed())
             else:

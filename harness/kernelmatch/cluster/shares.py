@@ -5,17 +5,17 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 
-from kernelmatch.core.identity import Share
+from kernelmatch.core.ids import PlanShare
 
 # A share that takes a machine down with it must not go on to take them all.
 _MOST_TRIES = 2
 
 
 class Pile:
-    def __init__(self, device: str, shares: Iterable[Share]) -> None:
+    def __init__(self, device: str, shares: Iterable[PlanShare]) -> None:
         self.device = device
-        self._waiting, self._taken = list(shares), set[Share]()
-        self._tries = Counter[Share]()
+        self._waiting, self._taken = list(shares), set[PlanShare]()
+        self._tries = Counter[PlanShare]()
         self._changed = threading.Condition()
         self.size, self.settled = len(self._waiting), 0
         self.workers = 0
@@ -27,7 +27,7 @@ class Pile:
         """Each share's, so that the workers, side by side, search for about the whole budget."""
         return 1 / math.ceil(self.size / self.workers)
 
-    def take(self) -> Share | None:
+    def take(self) -> PlanShare | None:
         """With none waiting, it waits for the others: a lost worker's share may come back."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or not self._taken)
@@ -37,7 +37,7 @@ class Pile:
             self._tries[share] += 1
             return share
 
-    def settle(self, share: Share, error: str = "") -> None:
+    def settle(self, share: PlanShare, error: str = "") -> None:
         with self._changed:
             self._taken.remove(share)
             self.settled += 1
@@ -47,7 +47,7 @@ class Pile:
                 del self.missing[share]
             self._changed.notify_all()
 
-    def give_back(self, share: Share, why: str) -> None:
+    def give_back(self, share: PlanShare, why: str) -> None:
         with self._changed:
             if self._tries[share] == _MOST_TRIES:
                 self.settle(share, f"{_MOST_TRIES} workers were lost while they had it")

@@ -14,10 +14,10 @@ import dask.config
 import distributed
 
 from kernelmatch.cluster.job_bundle import FILES, Parcel
-from kernelmatch.cluster.remote_runner import RUN_FILE, Errand
+from kernelmatch.cluster.remote_runner import RUN_FILE, RemoteRunner
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
 
 LOOK_SECONDS = 0.25
@@ -63,8 +63,8 @@ class Visit:
 
     def __init__(self, name: str, ticket: str) -> None:
         self._name, self._host = name, distributed.get_worker()
-        self._crew = Crew()
-        self._errand: Worker[Errand] | None = None
+        self._crew = WorkerGroup()
+        self._errand: Worker[RemoteRunner] | None = None
         threading.Thread(target=self._end_with, args=[ticket], daemon=True).start()
 
     def receive(self, parcel: Parcel) -> None:
@@ -103,8 +103,8 @@ class Visit:
         try:
             if self._errand is None or not self._errand.alive:
                 self._errand = self._crew.spawn()
-                self._errand.build(Errand, self._crew.folder, self._nannys_variables())
-            self._errand.on_news = on_news
+                self._errand.build(RemoteRunner, self._crew.folder, self._nannys_variables())
+            self._errand.on_notification = on_news
             return self._errand.call(method, *rest)
         except WorkerError as error:
             if self._crew.closed:

@@ -17,8 +17,8 @@ from kernelmatch.compiler.naming import Namespace
 from kernelmatch.compiler.record import RECORDING, Knowledge, Recording, Retrace
 from kernelmatch.compiler.refusal import Refusal, UnportableError, is_users, sentence
 from kernelmatch.compiler.stand_ins import with_stand_ins
-from kernelmatch.core.call_signature import as_results
-from kernelmatch.core.signatures import call_signature
+from kernelmatch.core.call_signature import collection_to_tuple
+from kernelmatch.core.python_signatures import effective_signature
 
 _AXES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 
@@ -87,9 +87,9 @@ def _attempt(
     given: dict[str, Any] = {**arguments, **arrays}
     for name in arguments.keys() - arrays.keys() - recording.known.fixed:
         given[name] = HostNumber(name, arguments[name], frozenset([name]))
-    wanted = call_signature(function).parameters.values()
+    wanted = effective_signature(function).parameters.values()
     leading = [given.pop(p.name) for p in wanted if p.kind is p.POSITIONAL_ONLY and p.name in given]
-    answer = as_results(with_stand_ins(function)(*leading, **given))
+    answer = collection_to_tuple(with_stand_ins(function)(*leading, **given))
 
     updated = {n: each for n, each in arrays.items() if each.contents.values is not originals[n]}
     items = answer if isinstance(answer, tuple) else () if answer is None else (answer,)

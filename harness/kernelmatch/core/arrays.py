@@ -10,20 +10,20 @@ Array = NDArray[Any]
 NUMERIC_KINDS = "biufc"
 
 
-def native(array: Any) -> Array:
+def to_native(array: Any) -> Array:
     """C-contiguous, in native byte order and with `plain_bools`, copied only if it has to be."""
     array = np.asarray(array)
-    return plain_bools(np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C"))
+    return normalise_bools(np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C"))
 
 
-def plain_bools(array: Array) -> Array:
+def normalise_bools(array: Array) -> Array:
     """With True stored as 1. NumPy takes any byte but 0 as true, and other libraries add it up."""
     if array.dtype != bool or array.view(np.uint8).max(initial=0) <= 1:
         return array
     return np.asarray(array.view(np.uint8) != 0)
 
 
-def bytes_of(array: Array) -> Array:
+def byte_view(array: Array) -> Array:
     """A contiguous array's memory."""
     return array.reshape(-1).view(np.uint8)
 
@@ -38,7 +38,7 @@ def is_c_ordered(array: Any) -> bool:
     return True
 
 
-def repeats_memory(array: Any) -> bool:
+def has_overlapping_elements(array: Any) -> bool:
     """As a broadcast or a sliding window does."""
     covered = array.dtype.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
@@ -48,7 +48,7 @@ def repeats_memory(array: Any) -> bool:
     return False
 
 
-class Frames:
+class FrameList:
     """A stack that is a list of its frames, which need not be copied together to be uploaded."""
 
     def __init__(self, frames: Sequence[Array]) -> None:
@@ -62,12 +62,12 @@ class Frames:
     def __iter__(self) -> Iterator[Array]:
         return iter(self._frames)
 
-    def __getitem__(self, index: tuple[slice, ...]) -> "Frames":
-        return Frames([each[index[1:]] for each in self._frames[index[0]]])
+    def __getitem__(self, index: tuple[slice, ...]) -> "FrameList":
+        return FrameList([each[index[1:]] for each in self._frames[index[0]]])
 
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         return np.stack(self._frames, dtype=dtype or self.dtype)
 
 
-Held = Array | Frames
+HostInput = Array | FrameList
 """An input as the user holds it: in any memory order, and any dtype that widens exactly."""

@@ -10,7 +10,7 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 
 
-class Spec(NamedTuple):
+class ArraySpec(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -24,56 +24,62 @@ class Spec(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Form:
+class CallSignature:
     """Problems of one form fit the same buffers."""
 
-    inputs: tuple[Spec, ...]
-    outputs: tuple[Spec, ...]
+    inputs: tuple[ArraySpec, ...]
+    outputs: tuple[ArraySpec, ...]
     """What the reference returns."""
-    is_tuple: bool = False
-    updates: tuple[int, ...] = ()
+    returns_tuple: bool = False
+    updated_indices: tuple[int, ...] = ()
     """The places of the inputs that change."""
 
     @property
-    def results(self) -> tuple[Spec, ...]:
-        return *self.outputs, *(self.inputs[place] for place in self.updates)
+    def results(self) -> tuple[ArraySpec, ...]:
+        return *self.outputs, *(self.inputs[place] for place in self.updated_indices)
 
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in (*self.inputs, *self.outputs))
 
     @property
-    def is_scalars(self) -> bool:
+    def returns_scalars(self) -> bool:
         """A tuple of numbers, which may also be taken as one short array."""
-        return self.is_tuple and not self.updates and not any(each.shape for each in self.outputs)
+        return (
+            self.returns_tuple
+            and not self.updated_indices
+            and not any(each.shape for each in self.outputs)
+        )
 
-    def packed(self) -> "Form":
+    def with_scalars_packed(self) -> "CallSignature":
         """With a tuple of numbers as one array."""
-        if not self.is_scalars:
+        if not self.returns_scalars:
             return self
         dtype = np.result_type(*(each.dtype for each in self.outputs))
-        return Form(self.inputs, (Spec("out", (len(self.outputs),), dtype),))
+        return CallSignature(self.inputs, (ArraySpec("out", (len(self.outputs),), dtype),))
 
-    def pack(self, results: Sequence[Array]) -> tuple[Array, ...]:
+    def pack_scalars(self, results: Sequence[Array]) -> tuple[Array, ...]:
         """These results, as `packed` has them."""
-        return (np.stack(results),) if self.is_scalars else tuple(results)
+        return (np.stack(results),) if self.returns_scalars else tuple(results)
 
     def with_shapes(
         self, inputs: Sequence[tuple[int, ...]], outputs: Sequence[tuple[int, ...]]
-    ) -> "Form":
-        def reshaped(specs: Sequence[Spec], shapes: Sequence[tuple[int, ...]]) -> tuple[Spec, ...]:
+    ) -> "CallSignature":
+        def reshaped(
+            specs: Sequence[ArraySpec], shapes: Sequence[tuple[int, ...]]
+        ) -> tuple[ArraySpec, ...]:
             return tuple(s._replace(shape=shape) for s, shape in zip(specs, shapes, strict=False))
 
         return replace(
             self, inputs=reshaped(self.inputs, inputs), outputs=reshaped(self.outputs, outputs)
         )
 
-    def arguments(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def kernel_arguments(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
         """In a kernel's order."""
-        return (tuple(outputs), *inputs) if self.is_tuple else (*outputs, *inputs)
+        return (tuple(outputs), *inputs) if self.returns_tuple else (*outputs, *inputs)
 
 
-def as_results(answer: Any) -> Any:
+def collection_to_tuple(answer: Any) -> Any:
     """A list or a dict of results, from a user's plain function, counts as a tuple."""
     if isinstance(answer, Mapping):  # Numba's dict is no `dict`.
         return tuple(answer.values())

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.identity import JOIN
+from kernelmatch.core.ids import STAGE_SEPARATOR
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,13 @@ def chain(*stages: str | Operation | Chain | Callable[..., Any]) -> Chain:
     return Chain(tuple(flat))
 
 
-def stage_names(name: str, is_known: Callable[[str], bool]) -> list[str]:
+def split_stage_names(name: str, is_known: Callable[[str], bool]) -> list[str]:
     """An operation whose own name holds a + wins over the chain."""
-    words, names = name.split(JOIN), []
+    words, names = name.split(STAGE_SEPARATOR), []
     while words:
-        count = next((n for n in range(len(words), 1, -1) if is_known(JOIN.join(words[:n]))), 1)
-        names.append(JOIN.join(words[:count]))
+        count = next(
+            (n for n in range(len(words), 1, -1) if is_known(STAGE_SEPARATOR.join(words[:n]))), 1
+        )
+        names.append(STAGE_SEPARATOR.join(words[:count]))
         words = words[count:]
     return names

@@ -11,31 +11,31 @@ import numpy as np
 from kernelmatch.core.definitions import (
     DEFAULT_ULPS,
     Dataset,
-    Generator,
     Implementation,
+    InputGenerator,
     Inputs,
     Kernel,
     Operation,
 )
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.core.search_space import checked_space
-from kernelmatch.core.signatures import signature_of
+from kernelmatch.core.python_signatures import signature_of
+from kernelmatch.core.search_space import validate_space
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import require_among
-from kernelmatch.core.tracebacks import SHADOWED
+from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 
 _D = TypeVar("_D", Operation, Implementation, Dataset)
 
 
 def operation(
     *,
-    inputs: Generator | None = None,
+    inputs: InputGenerator | None = None,
     tolerance: Literal["measured"] | None = None,
     rtol: float | None = None,
     atol: float | Callable[..., Any] | None = None,
     ulps: float | None = None,
-    edge_cases: Mapping[str, Generator] | None = None,
+    edge_cases: Mapping[str, InputGenerator] | None = None,
     derive: Callable[..., Mapping[str, Any]] | None = None,
     bytes_moved: Callable[..., int] | None = None,
     datasets: Sequence[str] = (),
@@ -86,7 +86,7 @@ def operation(
     size, axis_names = _checked_size(reference_size, _as_tuple(axes))
     make_inputs = inputs or partial(_lengths_alone, axis_names)
     for label, generator in {"inputs=": make_inputs, **(edge_cases or {})}.items():
-        require_arguments(generator, label, "(shape, rng)", None, None)
+        require_callable_with(generator, label, "(shape, rng)", None, None)
     for label, bound in {
         "rtol": rtol,
         "atol": None if callable(atol) else atol,
@@ -134,7 +134,7 @@ def operation(
                 reference_size=size,
                 axes=axis_names,
                 updates=tuple(name for name in input_names if name in _as_tuple(updates)),
-                is_measured=tolerance is not None,
+                has_measured_tolerance=tolerance is not None,
                 flops=flops,
                 by_rows=by_rows,
                 halo=halo,
@@ -164,12 +164,12 @@ def implementation(
         first of each list is the default.
     """
     require_among("backend", [backend], BACKENDS)
-    space = checked_space({} if tune is None else tune)
+    space = validate_space({} if tune is None else tune)
     default = {key: values[0] for key, values in space.items()}
 
     def declare(build: Callable[..., Kernel]) -> Implementation:
         form = f"({', '.join(['device', *space])}) that returns the kernel"
-        require_arguments(build, "an implementation", form, None, **default)
+        require_callable_with(build, "an implementation", form, None, **default)
         bare_name = _checked_name(name or build.__name__)
         made = Implementation(
             _name_of(operation), backend, bare_name, build, returns, space, default
@@ -181,7 +181,7 @@ def implementation(
 
 def dataset(
     *operations: str | Operation, name: str | None = None
-) -> Callable[[Generator], Dataset]:
+) -> Callable[[InputGenerator], Dataset]:
     """Declare a function `(shape, rng)` that makes inputs for these operations.
 
     Its keyword-only arguments can be set with `--param`.
@@ -189,8 +189,8 @@ def dataset(
     if not operations or not all(isinstance(each, str | Operation) for each in operations):
         raise KernelmatchError('name the operations that the dataset serves: @km.dataset("log10")')
 
-    def declare(generate: Generator) -> Dataset:
-        require_arguments(generate, "a dataset", "(shape, rng)", None, None)
+    def declare(generate: InputGenerator) -> Dataset:
+        require_callable_with(generate, "a dataset", "(shape, rng)", None, None)
         served = tuple(_name_of(each) for each in operations)
         return _remembered(
             generate, Dataset(_checked_name(name or generate.__name__), served, generate)
@@ -199,7 +199,9 @@ def dataset(
     return declare
 
 
-def require_arguments(function: Any, what: str, form: str, /, *given: Any, **named: Any) -> None:
+def require_callable_with(
+    function: Any, what: str, form: str, /, *given: Any, **named: Any
+) -> None:
     """Raise unless `function` could be called so. Python's own error would not say what we want."""
     try:
         signature_of(function, follow_wrapped=False).bind(*given, **named)
@@ -247,5 +249,5 @@ def _checked_name(name: str) -> str:
 def _remembered(function: Callable[..., Any], definition: _D) -> _D:
     # One file may define `plain` once for each backend. Each definition rebinds the name, so
     # the file's own namespace also keeps a list, or all but the last would vanish unnoticed.
-    getattr(function, "__globals__", {}).setdefault(SHADOWED, []).append(definition)
+    getattr(function, "__globals__", {}).setdefault(DEFINITIONS_GLOBAL, []).append(definition)
     return definition

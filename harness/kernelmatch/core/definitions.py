@@ -8,9 +8,9 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import Unsupported
-from kernelmatch.core.identity import ImplementationId
-from kernelmatch.core.search_space import Space
-from kernelmatch.core.shape_rule import Layout
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.search_space import SearchSpace
+from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 
 Kernel = Callable[..., object]
@@ -71,7 +71,7 @@ class FileInfo:
     """As in FITS IMAGETYP: light, dark, flat or bias, in the capture program's words."""
 
 
-Generator = Callable[..., "Array | Sequence[Array] | Inputs"]
+InputGenerator = Callable[..., "Array | Sequence[Array] | Inputs"]
 """`generator(shape, rng, **options)`: inputs for a size, by default an image's (height, width)."""
 
 
@@ -83,11 +83,11 @@ class Operation:
     reference: Callable[..., Any]
     input_names: tuple[str, ...]
     defaults: Mapping[str, Any]
-    inputs: Generator
+    inputs: InputGenerator
     rtol: float
     atol: float | Callable[..., Any]
     ulps: float
-    edge_cases: Mapping[str, Generator]
+    edge_cases: Mapping[str, InputGenerator]
     derive: Callable[..., Mapping[str, Any]] | None
     bytes_moved: Callable[..., int] | None
     datasets: tuple[str, ...]
@@ -95,7 +95,7 @@ class Operation:
     axes: tuple[str, ...]
     """The names of the size's lengths; empty for an image's height and width."""
     updates: tuple[str, ...]
-    is_measured: bool
+    has_measured_tolerance: bool
     """Whether the tolerance comes from the reference's own sensitivity to rounding."""
     flops: Callable[..., float] | None
     by_rows: bool
@@ -105,26 +105,26 @@ class Operation:
     columns: tuple[str, ...]
     nodata: float | None
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None
-    known_layout: Layout | None = None
+    known_shape_rule: ShapeRule | None = None
     """Only of an operation that cannot be tried on small inputs, and so has no probes."""
-    links: tuple["Link", ...] = ()
+    stages: tuple["ChainStage", ...] = ()
     """Of a chain: its stages."""
-    expectations: Callable[..., Any] | None = None
+    chain_expectations: Callable[..., Any] | None = None
     """Of a chain: its inputs and parameters to its form and its results with their bounds."""
-    function: Callable[..., Any] | None = None
+    plain_function: Callable[..., Any] | None = None
     """The user's plain function, called as a reference is, if the operation was made from one."""
-    lengths: Mapping[str, Any] = field(default_factory=dict)
+    size_arguments: Mapping[str, Any] = field(default_factory=dict)
     """The user's values for a function's integer arguments that follow the size on probes."""
 
     @property
-    def stored_inputs(self) -> tuple[str, ...]:
+    def unconverted_inputs(self) -> tuple[str, ...]:
         """The leading inputs that go straight to a plain function, so nothing may convert them."""
-        if not self.links:
-            return self.input_names if self.function else ()
-        return () if self.links[0].is_mapped else self.links[0].operation.stored_inputs
+        if not self.stages:
+            return self.input_names if self.plain_function else ()
+        return () if self.stages[0].runs_per_frame else self.stages[0].operation.unconverted_inputs
 
     @property
-    def reach(self) -> int | None:
+    def halo_rows(self) -> int | None:
         """The input rows either side that an output row needs; None if it may need them all."""
         return 0 if self.by_rows else self.halo
 
@@ -133,40 +133,44 @@ class Operation:
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class ChainStage:
     """A stage of a chain, and where its arguments come from."""
 
     operation: Operation
-    dtypes: tuple[np.dtype[Any], ...]
+    piped_dtypes: tuple[np.dtype[Any], ...]
     """Of its leading inputs, which the stage before it gives."""
     takes_planes: bool
     """Whether those are the leading planes of one result."""
-    places: tuple[int, ...]
+    extra_input_indices: tuple[int, ...]
     """Of its other inputs, among the chain's."""
-    names: Mapping[str, str]
+    parameter_names: Mapping[str, str]
     """The chain's name for each of its parameters."""
-    is_mapped: bool
+    runs_per_frame: bool
     """Whether it is called for each frame of its first input, which is a stack."""
     derives_each_call: bool
     """Whether its `derive` needs values that only exist part of the way through the chain."""
-    hole: float | None
+    piped_nodata: float | None
     """The `nodata` of the stage before, which reaches this one as NaN if it takes floats."""
 
-    def taken(self, place: int, array: Array) -> Array:
+    def convert_piped(self, place: int, array: Array) -> Array:
         """A result of the stage before, as its input."""
-        dtype = self.dtypes[place]
-        if self.hole is None or array.dtype.kind in "fc" or dtype.kind not in "fc":
+        dtype = self.piped_dtypes[place]
+        if self.piped_nodata is None or array.dtype.kind in "fc" or dtype.kind not in "fc":
             return np.asarray(array, dtype)
-        return np.where(array == self.hole, np.nan, array).astype(dtype)
+        return np.where(array == self.piped_nodata, np.nan, array).astype(dtype)
 
-    def others(self, inputs: Sequence[_T]) -> list[_T]:
-        return [inputs[place] for place in self.places]
+    def extra_inputs(self, inputs: Sequence[_T]) -> list[_T]:
+        return [inputs[place] for place in self.extra_input_indices]
 
-    def own(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        return {own: parameters[name] for own, name in self.names.items() if name in parameters}
+    def to_stage_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            own: parameters[name]
+            for own, name in self.parameter_names.items()
+            if name in parameters
+        }
 
-    def shared(self, own: Mapping[str, Any]) -> dict[str, Any]:
-        return {self.names.get(name, name): value for name, value in own.items()}
+    def to_chain_parameters(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.parameter_names.get(name, name): value for name, value in own.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +182,7 @@ class Implementation:
     name: str
     build: Callable[..., Kernel]
     returns: bool = False
-    space: Space = field(default_factory=dict)
+    space: SearchSpace = field(default_factory=dict)
     configuration: Mapping[str, Any] = field(default_factory=dict)
     """The values from `space` that it is built with."""
     parts: tuple["Implementation", ...] = ()
@@ -204,7 +208,7 @@ class Dataset:
 
     name: str
     operations: tuple[str, ...]
-    generate: Generator
+    generate: InputGenerator
 
     def __call__(self, shape: Size, rng: np.random.Generator, **options: Any) -> Any:
         return self.generate(shape, rng, **options)
@@ -213,7 +217,7 @@ class Dataset:
 Definition = Operation | Implementation | Dataset
 
 
-def function_of(definition: Definition) -> Callable[..., Any]:
+def decorated_function(definition: Definition) -> Callable[..., Any]:
     if isinstance(definition, Operation):
         return definition.reference
     return definition.build if isinstance(definition, Implementation) else definition.generate

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 
 Status = Literal["ok", "wrong", "failed", "unavailable"]
-FAULTS = ("wrong", "failed")
+FAULT_STATUSES = ("wrong", "failed")
 """The statuses that count against an implementation."""
 
 FailureKind = Literal[

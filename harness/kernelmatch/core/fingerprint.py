@@ -46,7 +46,7 @@ _BOOKKEEPING = {
 """What Python adds to a class, and no result depends on."""
 
 
-class OpaqueError(Exception):
+class FingerprintError(Exception):
     """A value's state cannot be read, so two that differ could get the same fingerprint."""
 
 
@@ -62,11 +62,11 @@ class Fingerprint:
         self._names: dict[str, None] = {"__getattr__": None}
         self.files: set[str] = set()
         """Those of the functions that were followed."""
-        self.texts: set[str] = set()
+        self.strings: set[str] = set()
         """The strings in them and in the values."""
-        self.own_modules: set[str] = set()
+        self.user_modules: set[str] = set()
         """The names of the modules that were followed, as opposed to libraries."""
-        self.has_memos = False
+        self.uses_cached_function = False
         """Whether they use a cached function, whose stored results cannot be read."""
         self.packages: set[str] = set()
         """The libraries that they use, and whatever they import as they run."""
@@ -76,24 +76,24 @@ class Fingerprint:
         """The globals, attributes and strings that their code names."""
         return self._names.keys()
 
-    def of(self, *values: object) -> str:
+    def digest(self, *values: object) -> str:
         try:
             self.add(values)
             self._add_attributes_of_modules()
         except RecursionError:
-            raise OpaqueError("its values are nested too deeply") from None
+            raise FingerprintError("its values are nested too deeply") from None
         return self._hash.hexdigest()
 
-    def parts_of_other(self, value: Any) -> object:
+    def describe_library_object(self, value: Any) -> object:
         """What stands for an object of a library's class. A subclass may know more of them."""
-        raise OpaqueError(f"it uses a {type(value).__module__}.{type(value).__qualname__}")
+        raise FingerprintError(f"it uses a {type(value).__module__}.{type(value).__qualname__}")
 
     def add(self, value: Any) -> None:
         kind = type(value)
         if kind in _PLAIN:
             self._write(repr(value))
             if kind is str:
-                self.texts.add(value)
+                self.strings.add(value)
         elif kind is tuple:
             self._write(f"tuple of {len(value)}")
             for each in value:
@@ -177,7 +177,7 @@ class Fingerprint:
         if kind is BuiltinFunctionType:
             return value.__name__, value.__self__
         if kind in (_MEMOISED, staticmethod, classmethod):
-            self.has_memos |= kind is _MEMOISED
+            self.uses_cached_function |= kind is _MEMOISED
             return value.__wrapped__
         if kind in (property, cached_property):
             return value.fget if kind is property else value.func
@@ -198,7 +198,7 @@ class Fingerprint:
         is_users = not any(self._is_library(each.__module__) for each in kind.__mro__[:-1])
         if is_users and hasattr(value, "__dict__") and not hasattr(kind, "__slots__"):
             return kind, vars(value)
-        return self.parts_of_other(value)
+        return self.describe_library_object(value)
 
     def _add_attributes_of_modules(self) -> None:
         """Any that any of the code names, since a module can be passed from one to another."""
@@ -224,7 +224,7 @@ class Fingerprint:
         if is_library := package not in self._own and is_installed(module):
             self.packages.add(package)
         else:
-            self.own_modules.add(module)
+            self.user_modules.add(module)
         return is_library
 
     def _name_in_library(self, value: object) -> tuple[str, str] | None:
@@ -252,7 +252,7 @@ def _is_type_hint(kind: type) -> bool:
 
 def _array_parts(array: np.ndarray[Any, Any]) -> object:
     if array.dtype.hasobject:
-        raise OpaqueError("it uses an array of objects")
+        raise FingerprintError("it uses an array of objects")
     content = hashlib.sha256(array.tobytes()).hexdigest()
     return repr(array.dtype), array.shape, array.strides, content
 
@@ -299,10 +299,10 @@ def _release_of(module: str) -> str:
     if package in sys.stdlib_module_names:
         return ""
     version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
-    return f"{version} {stamp_of(_file_of(package) or '')}"
+    return f"{version} {file_stamp(_file_of(package) or '')}"
 
 
-def stamp_of(file: str | os.PathLike[str]) -> tuple[int, int] | None:
+def file_stamp(file: str | os.PathLike[str]) -> tuple[int, int] | None:
     """It changes whenever the file is written."""
     try:
         status = Path(file).stat()

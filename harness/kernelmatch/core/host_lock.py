@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kernelmatch.core.errors import KernelmatchError
 
-FOLDER_VARIABLE = "KERNELMATCH_LOCKS"
+LOCK_FOLDER_VARIABLE = "KERNELMATCH_LOCKS"
 # Not the temporary folder, which batch systems give each job separately.
 _USUAL_FOLDER = "/tmp"
 
@@ -37,12 +37,12 @@ _seats: list[_Seat] = []
 
 
 @contextmanager
-def sharing_machine(cards: Iterable[str] = ()) -> Iterator[None]:
+def shared_host_lock(gpus: Iterable[str] = ()) -> Iterator[None]:
     """Around all of this process's work. The cards are its own throughout."""
     import fcntl
 
     with ExitStack() as stack:
-        for card in sorted(set(cards)):
+        for card in sorted(set(gpus)):
             name = f"card-{hashlib.sha256(card.encode()).hexdigest()[:12]}"
             fcntl.flock(stack.enter_context(_lock_file(name)), fcntl.LOCK_EX)
         seat = _Seat(*(stack.enter_context(_lock_file(name)) for name in ("door", "room")))
@@ -53,7 +53,7 @@ def sharing_machine(cards: Iterable[str] = ()) -> Iterator[None]:
 
 
 @contextmanager
-def machine_alone(is_needed: bool = True) -> Iterator[None]:
+def exclusive_host_lock(is_needed: bool = True) -> Iterator[None]:
     """Around whatever reads the host's clock. Outside `sharing_machine`, nobody is waited for."""
     if not (is_needed and _seats) or _seats[-1].is_alone:
         yield
@@ -67,7 +67,7 @@ def machine_alone(is_needed: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _lock_file(name: str) -> Iterator[int]:
-    path = Path(os.environ.get(FOLDER_VARIABLE) or _USUAL_FOLDER, f"kernelmatch-{name}.lock")
+    path = Path(os.environ.get(LOCK_FOLDER_VARIABLE) or _USUAL_FOLDER, f"kernelmatch-{name}.lock")
     try:
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
@@ -77,7 +77,7 @@ def _lock_file(name: str) -> Iterator[int]:
     except OSError as error:
         raise KernelmatchError(
             f"cannot open {path}: {error.strerror}; start this host's workers with "
-            f"{FOLDER_VARIABLE} naming one folder that they can all write in"
+            f"{LOCK_FOLDER_VARIABLE} naming one folder that they can all write in"
         ) from None
     try:
         yield descriptor

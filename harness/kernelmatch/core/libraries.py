@@ -6,14 +6,14 @@ Only what definitions and reports need is here, because neither may load a backe
 from typing import NamedTuple
 
 
-class Needs(NamedTuple):
+class InstallCost(NamedTuple):
     """What must be installed. Between libraries that tie in all else, the lighter is named."""
 
-    burden: int
+    rank: int
     text: str
 
 
-_CUDA_WHEELS, _FRAMEWORK = Needs(3, "CUDA's wheels"), Needs(4, "gigabytes of wheels")
+_CUDA_WHEELS, _FRAMEWORK = InstallCost(3, "CUDA's wheels"), InstallCost(4, "gigabytes of wheels")
 
 
 class Library(NamedTuple):
@@ -21,29 +21,29 @@ class Library(NamedTuple):
     """In charts: from Okabe and Ito's set and Tol's muted one, for colour-blind readers."""
     is_host: bool = False
     """Whether its arrays are NumPy's, so that nothing has to move."""
-    needs: Needs = Needs(9, "a backend of its own")
+    install_cost: InstallCost = InstallCost(9, "a backend of its own")
 
 
 BACKENDS = {
-    "numpy": Library("#737373", is_host=True, needs=Needs(0, "nothing")),
-    "numba-cpu": Library("#e69f00", is_host=True, needs=Needs(1, "a wheel")),
-    "opencv": Library("#cc79a7", is_host=True, needs=Needs(1, "a wheel")),
-    "pycuda": Library("#009e73", needs=Needs(5, "nvcc and a C++ compiler")),
-    "pyopencl": Library("#d55e00", needs=Needs(2, "an OpenCL driver")),
-    "cupy": Library("#0072b2", needs=_CUDA_WHEELS),
-    "numba-cuda": Library("#56b4e9", needs=_CUDA_WHEELS),
-    "torch": Library("#882255", needs=_FRAMEWORK),
-    "jax": Library("#332288", needs=_FRAMEWORK),
+    "numpy": Library("#737373", is_host=True, install_cost=InstallCost(0, "nothing")),
+    "numba-cpu": Library("#e69f00", is_host=True, install_cost=InstallCost(1, "a wheel")),
+    "opencv": Library("#cc79a7", is_host=True, install_cost=InstallCost(1, "a wheel")),
+    "pycuda": Library("#009e73", install_cost=InstallCost(5, "nvcc and a C++ compiler")),
+    "pyopencl": Library("#d55e00", install_cost=InstallCost(2, "an OpenCL driver")),
+    "cupy": Library("#0072b2", install_cost=_CUDA_WHEELS),
+    "numba-cuda": Library("#56b4e9", install_cost=_CUDA_WHEELS),
+    "torch": Library("#882255", install_cost=_FRAMEWORK),
+    "jax": Library("#332288", install_cost=_FRAMEWORK),
 }
-BASELINE = "numpy"
+BASELINE_BACKEND = "numpy"
 """The backend that speed-ups are over."""
 
 
-def library(name: str) -> Library:
+def library_named(name: str) -> Library:
     """A run file may name one that this release lacks."""
     return BACKENDS.get(name, Library("#000000"))
 
 
-def place_of(name: str) -> int:
+def display_order(name: str) -> int:
     """In tables and charts."""
     return [*BACKENDS, name].index(name)

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import psutil
 
-from kernelmatch.core.host_lock import machine_alone
+from kernelmatch.core.host_lock import exclusive_host_lock
 
-WORKER_THREADS = "KERNELMATCH_WORKER_THREADS"
+WORKER_THREADS_VARIABLE = "KERNELMATCH_WORKER_THREADS"
 """Set for a worker that stands for a machine with this many cores."""
 _CPUS = Path("/sys/devices/system/cpu")
 
 
-def cores() -> list[int]:
+def allowed_cores() -> list[int]:
     """Those that this process may use."""
     told = hasattr(os, "sched_getaffinity")
     return sorted(os.sched_getaffinity(0) if told else range(os.cpu_count() or 1))
@@ -26,10 +26,10 @@ def cores() -> list[int]:
 
 def core_count() -> int:
     """How many threads are worth starting."""
-    return int(os.environ.get(WORKER_THREADS) or len(cores()))
+    return int(os.environ.get(WORKER_THREADS_VARIABLE) or len(allowed_cores()))
 
 
-def first_cores(count: int) -> list[int]:
+def preferred_cores(count: int) -> list[int]:
     """Whole cores before their second hardware threads, which add far less."""
     taken: Counter[str] = Counter()
 
@@ -40,19 +40,19 @@ def first_cores(count: int) -> list[int]:
         taken[siblings] += 1
         return taken[siblings]
 
-    return sorted(cores(), key=place_among_siblings)[:count]
+    return sorted(allowed_cores(), key=place_among_siblings)[:count]
 
 
-def keep_to_thread_limit() -> None:
+def apply_thread_limit() -> None:
     """Call it before any thread starts: only those that start later inherit it."""
-    if WORKER_THREADS in os.environ and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, first_cores(core_count()))
+    if WORKER_THREADS_VARIABLE in os.environ and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, preferred_cores(core_count()))
 
 
 def move_to_core(core: int | None) -> None:
     """Moved, not pinned, so that a parallel kernel keeps every core."""
     if hasattr(os, "sched_setaffinity") and core is not None:
-        allowed = cores()
+        allowed = allowed_cores()
         # Under a thread limit, the parent chooses among more cores than its workers have.
         os.sched_setaffinity(0, {core if core in allowed else allowed[core % len(allowed)]})
         os.sched_setaffinity(0, allowed)
@@ -80,10 +80,10 @@ def available_memory() -> int:
     return min(limits)
 
 
-@machine_alone()
+@exclusive_host_lock()
 def is_busy(threads: int | None = None) -> bool:
     """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
-    ours = first_cores(threads) if threads else cores()
+    ours = preferred_cores(threads) if threads else allowed_cores()
 
     def percent() -> float:
         loads = psutil.cpu_percent(0.1, percpu=True)

@@ -11,7 +11,7 @@ from kernelmatch.core.progress import Progress
 from kernelmatch.core.text import one_line
 
 
-class Shown(str):
+class DisplayText(str):
     """Text that a prompt or a cell shows as lines, not as a quoted string."""
 
     def __repr__(self) -> str:
@@ -22,18 +22,18 @@ class _CellProgress(Progress):
     def __init__(self, handle: Any) -> None:
         self._handle, self._amount = handle, ""
 
-    def announce(self, phase: str) -> None:
+    def start_phase(self, phase: str) -> None:
         text = one_line(phase)
         html = f"<progress{self._amount}></progress> {escape(text)}"
         self._handle.update({"text/plain": text, "text/html": html}, raw=True)
 
-    def finish(self, done: int, total: int, outcome: str) -> None:
+    def finish_case(self, done: int, total: int, outcome: str) -> None:
         self._amount = f' value="{done}" max="{total}"'
-        self.announce(outcome)
+        self.start_phase(outcome)
 
 
 @contextmanager
-def progress_in_notebook() -> Iterator[Progress]:
+def notebook_progress() -> Iterator[Progress]:
     """One line in the cell's output, which goes when the work ends."""
     ipython = sys.modules.get("IPython")
     if getattr(ipython and ipython.get_ipython(), "kernel", None) is None:
@@ -47,7 +47,7 @@ def progress_in_notebook() -> Iterator[Progress]:
         handle.update(nothing, raw=True)
 
 
-def show_as_picture(figure: Any) -> None:
+def add_png_repr(figure: Any) -> None:
     """A notebook draws a figure by itself only once pyplot has been used."""
 
     def png() -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from kernelmatch.core.errors import KernelmatchError
 
 
-class Document(NamedTuple):
+class JsonFileKind(NamedTuple):
     """A kind of JSON file that we write."""
 
     format: str
@@ -16,7 +16,7 @@ class Document(NamedTuple):
     noun: str
 
 
-def require_replaceable(path: Path, flag: str, kind: Document) -> None:
+def require_replaceable(path: Path, flag: str, kind: JsonFileKind) -> None:
     """Only an empty file, or an earlier one of the same kind, may be replaced."""
     _require_writable(path, flag, in_place=False)
     if _has_content(path) and (_json_object(path, flag) or {}).get("format") != kind.format:

@@ -33,7 +33,7 @@ def map_slices(function: Callable[[slice], _T], length: int, step: int) -> list[
     return list(_pool(os.getpid()).map(function, slices))
 
 
-def ahead(items: Generator[_T, None, None], depth: int = 1) -> Generator[_T, None, None]:
+def prefetch(items: Generator[_T, None, None], depth: int = 1) -> Generator[_T, None, None]:
     """The same items and errors, made by a thread of their own up to `depth` early."""
     with ThreadPoolExecutor(1) as thread:
         coming = deque(thread.submit(next, items, _END) for _ in range(depth))
@@ -47,7 +47,7 @@ def ahead(items: Generator[_T, None, None], depth: int = 1) -> Generator[_T, Non
             thread.submit(items.close)
 
 
-def behind(consume: Callable[[Iterator[_T]], object], items: Iterator[_T]) -> None:
+def consume_in_thread(consume: Callable[[Iterator[_T]], object], items: Iterator[_T]) -> None:
     """`consume(items)` in a thread of its own, while this one makes the items, two early at most.
 
     An error in making one reaches the consumer in that item's place, so that it can clean up.

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.text import suggest
+from kernelmatch.core.text import suggest_names
 from kernelmatch.core.tracebacks import without_paths
 
-MOST_NUMBERS_SHOWN = 8
+MAX_NUMBERS_SHOWN = 8
 """A longer list or tuple counts as an array."""
 _CONTAINERS = (list, tuple, set, Mapping)
 _DTYPE_ADVICE = (
@@ -71,19 +71,19 @@ def is_shown_in_full(value: Any) -> bool:
         return getattr(value, "shape", None) == ()
     if isinstance(value, _CONTAINERS):
         parts = value.values() if isinstance(value, Mapping) else value
-        return all(map(is_shown_in_full, parts)) and str(value).count(",") < MOST_NUMBERS_SHOWN
+        return all(map(is_shown_in_full, parts)) and str(value).count(",") < MAX_NUMBERS_SHOWN
     return "[" not in str(value)  # Any other object may print the arrays that it holds.
 
 
-def require_known(settings: Mapping[str, Any], known: Iterable[str], owner: str) -> None:
+def require_known_parameters(settings: Mapping[str, Any], known: Iterable[str], owner: str) -> None:
     names = list(known)
     for name in settings:
         if name not in names:
-            fix = suggest(name, names) + _DTYPE_ADVICE * (name == "dtype")
+            fix = suggest_names(name, names) + _DTYPE_ADVICE * (name == "dtype")
             raise KernelmatchError(f"{owner} has no parameter {name!r}; {fix}")
 
 
-def typed_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def coerce_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the settings that are in `defaults`, each as its default's type."""
     return {k: _typed(k, value, defaults[k]) for k, value in settings.items() if k in defaults}
 

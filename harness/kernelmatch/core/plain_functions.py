@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelmatch.core.failure import FAULTS, Failure
-from kernelmatch.core.identity import JOIN, ImplementationId
+from kernelmatch.core.failure import FAULT_STATUSES, Failure
+from kernelmatch.core.ids import STAGE_SEPARATOR, ImplementationId
 from kernelmatch.core.sizes import Size
 
 _MOST_DETAIL_LINES = 8
@@ -21,33 +21,33 @@ class PlainFunction:
     name: str
     path: str = ""
     pickled: bytes = b""
-    before: tuple[str, ...] = ()
+    earlier_stages: tuple[str, ...] = ()
     """In a chain, the names of the stages before it."""
-    after: tuple[str, ...] = ()
+    later_stages: tuple[str, ...] = ()
     name_in_file: str = ""
     """Where that is not its operation's."""
 
     @property
     def is_stage(self) -> bool:
-        return bool(self.before or self.after)
+        return bool(self.earlier_stages or self.later_stages)
 
     @property
-    def chain(self) -> str:
+    def chain_name(self) -> str:
         """The name of what is run: its own, if it stands alone."""
-        return JOIN.join([*self.before, self.name, *self.after])
+        return STAGE_SEPARATOR.join([*self.earlier_stages, self.name, *self.later_stages])
 
 
-Row = Sequence[str | PlainFunction]
+Stages = Sequence[str | PlainFunction]
 """A chain's stages, or one thing that stands alone."""
 
 
-def function_in(word: str) -> PlainFunction | None:
+def parse_function(word: str) -> PlainFunction | None:
     """What a word such as mine.py:ndvi names."""
     found = re.fullmatch(r"(.+\.py):([^:/\\]*)", word)
     return PlainFunction(found[2], found[1]) if found else None
 
 
-def stages_in(word: str, folder: str | os.PathLike[str] = "") -> list[str | PlainFunction]:
+def parse_stages(word: str, folder: str | os.PathLike[str] = "") -> list[str | PlainFunction]:
     """As in calibrate+stack_mean+mine.py:f. Names with no function between them stay one word.
 
     A + belongs to a path if there is such a file in the folder.
@@ -58,16 +58,16 @@ def stages_in(word: str, folder: str | os.PathLike[str] = "") -> list[str | Plai
     starts = [0, *(each.end() for each in re.finditer(r"(?<!\+)\+(?!\+)", path))]
     exists = (n for n in starts if os.path.isfile(os.path.join(folder, path[n:])))  # noqa: PTH113, PTH118
     start = next(exists, starts[-1])
-    before = stages_in(path[: start - 1], folder) if start else []
+    before = parse_stages(path[: start - 1], folder) if start else []
     return [*before, PlainFunction(name, path[start:]), *([] if rest is None else [rest])]
 
 
-def placed(rows: Sequence[Row]) -> tuple[tuple[str, ...], tuple[PlainFunction, ...]]:
+def name_stages(rows: Sequence[Stages]) -> tuple[tuple[str, ...], tuple[PlainFunction, ...]]:
     """The names of the operations and chains, and the functions in order.
 
     Each place gives a function other examples, so a stage whose name is taken gets a number.
     """
-    taken = {n for row in rows for e in row if isinstance(e, str) for n in e.split(JOIN)}
+    taken = {n for row in rows for e in row if isinstance(e, str) for n in e.split(STAGE_SEPARATOR)}
     taken |= {row[0].name for row in rows if len(row) == 1 and not isinstance(row[0], str)}
 
     def new_name(function: PlainFunction) -> str:
@@ -82,7 +82,7 @@ def placed(rows: Sequence[Row]) -> tuple[tuple[str, ...], tuple[PlainFunction, .
             functions.append(row[0])
             continue
         names = tuple(each if isinstance(each, str) else new_name(each) for each in row)
-        operations.append(JOIN.join(names))
+        operations.append(STAGE_SEPARATOR.join(names))
         functions += [
             PlainFunction(names[n], e.path, e.pickled, names[:n], names[n + 1 :], e.name)
             for n, e in enumerate(row)
@@ -92,47 +92,47 @@ def placed(rows: Sequence[Row]) -> tuple[tuple[str, ...], tuple[PlainFunction, .
 
 
 @dataclass(frozen=True)
-class Files:
+class ExampleFiles:
     """A function's examples, as `apply` would be given them."""
 
     inputs: tuple[str, ...]
-    named: Mapping[str, Any] = field(default_factory=dict)
+    named_inputs: Mapping[str, Any] = field(default_factory=dict)
     nodata: float | None = None
 
 
 @dataclass(frozen=True)
-class Adopted:
+class WrappedFunction:
     """A function that has become a plug-in, or a chain that holds such functions."""
 
     name: str
     plugin: str
-    place: str
+    location: str
     """Where the user wrote it, as "ndvi (mine.py line 3)"."""
     automatic: Mapping[ImplementationId, str]
     """The implementations that nobody wrote, each with why it was refused, or else empty."""
     example_size: Size | None
     """None where the examples are random."""
     is_resizable: bool
-    is_probed: bool
-    not_parameters: tuple[str, ...]
+    has_probes: bool
+    consumed_settings: tuple[str, ...]
     """The settings that are spent, such as its inputs and the arguments that follow the size."""
     notes: tuple[str, ...]
-    files: Files | None = None
+    files: ExampleFiles | None = None
     """Where it stands alone, and has a job."""
 
-    def refusal(self, name: ImplementationId) -> Failure | None:
+    def known_refusal(self, name: ImplementationId) -> Failure | None:
         why = self.automatic.get(name)
         return Failure("unsupported", why) if why else None
 
-    def excused(self, name: ImplementationId, failure: Failure) -> Failure:
+    def excuse_if_automatic(self, name: ImplementationId, failure: Failure) -> Failure:
         """The user cannot mend an automatic route, so its fault does not fail the run.
 
         A wrong result keeps its status. A route that cannot run at all is only unavailable.
         """
-        if name not in self.automatic or failure.status not in FAULTS:
+        if name not in self.automatic or failure.status not in FAULT_STATUSES:
             return failure
         is_wrong = failure.kind == "wrong"
-        what = f"gets {self.place} wrong" if is_wrong else f"cannot run {self.place}"
+        what = f"gets {self.location} wrong" if is_wrong else f"cannot run {self.location}"
         return replace(
             failure,
             kind="wrong" if is_wrong else "unsupported",

@@ -3,28 +3,28 @@
 import os
 from dataclasses import dataclass
 
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 
 
 @dataclass(frozen=True)
-class Past:
+class BaseTree:
     """An old copy of a work tree. Every path is absolute and free of links."""
 
     folders: tuple[tuple[str, str], ...]
     """Each of today's, with its old copy."""
-    libraries: tuple[str, ...]
+    library_folders: tuple[str, ...]
     """Folders inside today's that have no old copy to look for, such as a virtual environment."""
-    added: frozenset[str]
+    added_modules: frozenset[str]
     """Today's tracked modules that did not exist then."""
     ledger: str
     """A folder in which the old side's workers list the code that they use."""
 
-    def then(self, path: str) -> str | None:
+    def to_base_path(self, path: str) -> str | None:
         """Where one of today's paths would be in the old copy."""
         today, old, is_old = self._nearest(path)
         return old + path[len(today) :] if old and not is_old else None
 
-    def now(self, path: str) -> str | None:
+    def to_head_path(self, path: str) -> str | None:
         """Where an old path would be today."""
         today, old, is_old = self._nearest(path)
         return today + path[len(old) :] if is_old else None
@@ -32,7 +32,7 @@ class Past:
     def _nearest(self, path: str) -> tuple[str, str, bool]:
         """The innermost folder decides, since an old copy may lie inside the work tree."""
         found = [("", "", "", False)]
-        found += [(each, "", "", False) for each in self.libraries]
+        found += [(each, "", "", False) for each in self.library_folders]
         for today, old in self.folders:
             found += [(today, today, old, False), (old, today, old, True)]
         around = [e for e in found if not e[0] or f"{path}{os.sep}".startswith(e[0] + os.sep)]
@@ -40,7 +40,7 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedConfiguration:
     """A configuration that a run found best."""
 
     name: ImplementationId
@@ -51,14 +51,14 @@ class Tuned:
 
 
 @dataclass(frozen=True)
-class Sources:
+class PluginSources:
     paths: tuple[str, ...] = ()
     """The user's plug-in files and folders."""
     pickled: bytes = b""
     """A list of definitions from a script or notebook, carried by cloudpickle."""
     builtin: str | None = None
     """A folder to load in place of the bundled implementations/, such as an older copy of it."""
-    past: Past | None = None
+    base_tree: BaseTree | None = None
     """Where to import the work tree's modules from instead."""
-    tuned: tuple[Tuned, ...] = ()
+    tuned: tuple[TunedConfiguration, ...] = ()
     """These take the place of their implementations' defaults."""

@@ -5,25 +5,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kernelmatch.core.scopes import FIRST_CALL, SCOPES
-from kernelmatch.core.sizes import Size, elements_in
+from kernelmatch.core.sizes import Size, count_elements
 
 
 @dataclass(frozen=True)
-class Budget:
+class SamplingBudget:
     seconds: float
     """For one scope of one case, once it has three samples."""
     rounds: int = 12
-    patience: float = 3.0
+    slow_limit_seconds: float = 3.0
     """Seconds after which fewer than three will do."""
 
-    def for_scope(self, scope: str) -> "Budget":
+    def for_scope(self, scope: str) -> "SamplingBudget":
         """Copies take most of a run's time, and are ranked no finer than to a tenth."""
         if SCOPES[scope].kind == "work":
             return self
         return replace(self, seconds=self.seconds / 2, rounds=self.rounds // 2)
 
 
-PRESETS = {"quick": Budget(0.1), "reference": Budget(0.1), "sweep": Budget(0.02, 4, 1.0)}
+PRESETS = {
+    "quick": SamplingBudget(0.1),
+    "reference": SamplingBudget(0.1),
+    "sweep": SamplingBudget(0.02, 4, 1.0),
+}
 _SMALLEST_SIDE = 64
 # By this much input, no cache holds it and the cost of a launch is lost in the work.
 _LEVELS_OFF_AT_BYTES = 64 << 20
@@ -53,10 +57,10 @@ def preset_sizes(
 
 def preset_scopes(preset: str, is_whole_suite: bool, size: str, sizes: Sequence[str]) -> list[str]:
     """A sweep leaves out what says nothing about the break-even, or measures it at one size."""
-    ends = {"smallest": min(sizes, key=elements_in), "largest": max(sizes, key=elements_in)}
+    ends = {"smallest": min(sizes, key=count_elements), "largest": max(sizes, key=count_elements)}
     return [
         name
         for name, scope in SCOPES.items()
-        if (preset != "sweep" or scope.in_sweep == "all" or ends.get(scope.in_sweep) == size)
+        if (preset != "sweep" or scope.sweep_sizes == "all" or ends.get(scope.sweep_sizes) == size)
         and (name != FIRST_CALL or preset == "reference" or not is_whole_suite)
     ]

@@ -9,50 +9,50 @@ import numpy as np
 
 from kernelmatch.core.errors import KernelmatchError
 
-Space = Mapping[str, tuple[Any, ...]]
+SearchSpace = Mapping[str, tuple[Any, ...]]
 """The values of each of a builder's arguments. The first is the default."""
 
-Spelled = tuple[tuple[str, tuple[str, ...]], ...]
+SpaceText = tuple[tuple[str, tuple[str, ...]], ...]
 """A space as records hold it: each name with its values, as text."""
 
-CLEARLY_SLOWER = 1.25
+CLEARLY_SLOWER_RATIO = 1.25
 """A configuration that takes this many times as long as the best is out of the running."""
 
 _EXAMPLE = 'tune={"group": [256, 64]}'
 
 
-def checked_space(given: object) -> Space:
+def validate_space(given: object) -> SearchSpace:
     if not isinstance(given, Mapping):
         raise KernelmatchError(f"tune= must give a list of values for each name, as {_EXAMPLE}")
     return {_checked_name(name): _checked_values(name, values) for name, values in given.items()}
 
 
-def spelled(value: object) -> str:
+def format_choice(value: object) -> str:
     """A value as run files and tables hold it. It tells a name's values apart."""
-    return "x".join(map(spelled, value)) if isinstance(value, tuple) else str(value)
+    return "x".join(map(format_choice, value)) if isinstance(value, tuple) else str(value)
 
 
-def spelled_space(space: Space) -> Spelled:
-    return tuple((name, tuple(map(spelled, values))) for name, values in space.items())
+def format_space(space: SearchSpace) -> SpaceText:
+    return tuple((name, tuple(map(format_choice, values))) for name, values in space.items())
 
 
-def size_of(space: Spelled) -> int:
+def count_configurations(space: SpaceText) -> int:
     return math.prod(len(values) for _, values in space)
 
 
-def configuration_of(values: Mapping[str, Any]) -> str:
+def format_configuration(values: Mapping[str, Any]) -> str:
     """As group=64 rows=2."""
-    return " ".join(f"{name}={spelled(value)}" for name, value in values.items())
+    return " ".join(f"{name}={format_choice(value)}" for name, value in values.items())
 
 
-def choices_in(configuration: str) -> dict[str, str]:
+def split_configuration(configuration: str) -> dict[str, str]:
     return {name: text for name, _, text in (each.partition("=") for each in configuration.split())}
 
 
-def values_in(configuration: str, space: Space) -> dict[str, Any]:
+def parse_configuration(configuration: str, space: SearchSpace) -> dict[str, Any]:
     """Raises KeyError if the space lacks one."""
-    known = {(name, spelled(each)): each for name, values in space.items() for each in values}
-    return {name: known[name, text] for name, text in choices_in(configuration).items()}
+    known = {(name, format_choice(each)): each for name, values in space.items() for each in values}
+    return {name: known[name, text] for name, text in split_configuration(configuration).items()}
 
 
 def _checked_name(name: object) -> str:
@@ -71,7 +71,7 @@ def _checked_values(name: str, values: object) -> tuple[Any, ...]:
     plain = tuple(_plain(name, each) for each in values)
     if not plain:
         raise KernelmatchError(f"tune= gives {name} no values; give at least its default")
-    texts = [spelled(each) for each in plain]
+    texts = [format_choice(each) for each in plain]
     if twice := [each for each in texts if texts.count(each) > 1]:
         raise KernelmatchError(f"tune= gives {name} the value {twice[0]} twice; give it once")
     return plain

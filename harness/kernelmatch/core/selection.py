@@ -6,15 +6,15 @@ from numbers import Integral, Real
 from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.identity import ImplementationId, Share
+from kernelmatch.core.ids import ImplementationId, PlanShare
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.core.plain_functions import Adopted, Files, PlainFunction
-from kernelmatch.core.plugin_sources import Sources
+from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, WrappedFunction
+from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import PRESETS
 from kernelmatch.core.scopes import SCOPES
 from kernelmatch.core.sizes import Size
+from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.text import require_among
-from kernelmatch.core.tolerance import Tolerance
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -23,7 +23,7 @@ DEFAULT_TIMEOUT = 120.0
 class Selection:
     """An empty field means the default: usually everything."""
 
-    sources: Sources = field(default_factory=Sources)
+    sources: PluginSources = field(default_factory=PluginSources)
     operations: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()
     implementations: tuple[str, ...] = ()
@@ -43,13 +43,13 @@ class Selection:
     """How many cores each library may use."""
     functions: tuple[PlainFunction, ...] = ()
     """Those that are still to be adopted."""
-    adopted: Mapping[str, Adopted] = field(default_factory=dict)
+    wrapped_functions: Mapping[str, WrappedFunction] = field(default_factory=dict)
     """By the names of their operations."""
-    share: Share | None = None
+    share: PlanShare | None = None
     """The one part of its plan to carry out. Naming fewer operations would change the plan."""
     budget: float | None = None
     """The seconds that `tune` may spend on trying configurations."""
-    tolerance: Tolerance | None = None
+    tolerance: StatedTolerance | None = None
     """What the user stated for the plain functions; None to have it measured."""
 
     def __post_init__(self) -> None:
@@ -81,21 +81,21 @@ class Selection:
     def has_files(self) -> bool:
         return bool(self.inputs) and all(isinstance(each, str) for each in self.inputs)
 
-    def files_of(self, operation: str) -> Files | None:
+    def job_files(self, operation: str) -> ExampleFiles | None:
         """What its job reads."""
         if self.has_files:
-            return Files(self.inputs, nodata=self.nodata)
-        adopted = self.adopted.get(operation)
+            return ExampleFiles(self.inputs, nodata=self.nodata)
+        adopted = self.wrapped_functions.get(operation)
         return adopted.files if adopted else None
 
 
 def is_selected(each: ImplementationId, backends: Sequence[str], names: Sequence[str]) -> bool:
     """A name is bare, as plain; has its backend, as cupy/plain; or is in full."""
-    is_named = not names or bool({each.name, each.short, str(each)} & set(names))
+    is_named = not names or bool({each.name, each.short_name, str(each)} & set(names))
     return is_named and (not backends or each.backend in backends)
 
 
-def select_among(
+def select_implementations(
     offered: Sequence[ImplementationId], owner: str, backends: Sequence[str], names: Sequence[str]
 ) -> list[ImplementationId]:
     """Raises if there is none, or if one of the backends or names matches nothing."""

@@ -9,7 +9,7 @@ from kernelmatch.core.errors import KernelmatchError
 Size = tuple[int, ...]
 
 
-def read_size(size: str | int | Sequence[int]) -> Size:
+def parse_size(size: str | int | Sequence[int]) -> Size:
     text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
     parts = [each.strip() for each in re.split(r"[xX\N{MULTIPLICATION SIGN}]", text)]
     if not all(re.fullmatch(r"\d{1,18}", each) and int(each) for each in parts):
@@ -24,6 +24,6 @@ def describe_axes(axes: Sequence[str]) -> str:
     return " x ".join(axes or ("height", "width"))
 
 
-def elements_in(size: str) -> int:
+def count_elements(size: str) -> int:
     """Of a recorded size, whatever its form: the product of its numbers."""
     return math.prod(max(1, int(each)) for each in re.findall(r"\d{1,18}", size))

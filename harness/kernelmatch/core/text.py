@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from kernelmatch.core.errors import KernelmatchError
 
 
-def suggest(wrong: str, known: Iterable[str]) -> str:
+def suggest_names(wrong: str, known: Iterable[str]) -> str:
     """The second half of a message about an unknown name."""
     names = list(dict.fromkeys(known))
     choices = f"choose from {', '.join(names)}" if names else "there are none to choose from"
@@ -19,16 +19,16 @@ def require_among(kind: str, names: Iterable[str], known: Iterable[str]) -> None
     choices = list(known)
     for name in names:
         if name not in choices:
-            raise KernelmatchError(f"there is no {kind} {name!r}; {suggest(name, choices)}")
+            raise KernelmatchError(f"there is no {kind} {name!r}; {suggest_names(name, choices)}")
 
 
-def count(number: int, noun: str) -> str:
+def pluralise(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Sequence[str], most: int = 4) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+def join_names(names: Sequence[str], max_names: int = 4) -> str:
+    if len(names) > max_names:
+        names = [*names[: max_names - 1], f"{len(names) - max_names + 1} others"]
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
@@ -45,7 +45,7 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def markdown_text(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Text that stays text: no HTML, emphasis, link, table cell or formula."""
     # An underscore inside a word, as in stack_mean, means nothing to Markdown.
     text = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-SHADOWED = "__kernelmatch_definitions__"
+DEFINITIONS_GLOBAL = "__kernelmatch_definitions__"
 """The global in which a plug-in file keeps its definitions."""
 _ABSOLUTE_FOLDER = re.compile(r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^\s/\\:"'<>|*]+)+[/\\]""")
 _QUOTED_FOLDER = re.compile(r"""(?<!\w)(["'])(?:(?!\1|://).)*[/\\]([^"'/\\\n]+\.[A-Za-z]\w*\1)""")
@@ -46,7 +46,7 @@ def describe_error(error: BaseException) -> tuple[str, str]:
         for summary, (frame, _) in zip(
             traceback.extract_tb(trace), traceback.walk_tb(trace), strict=False
         )
-        if _is_users(summary.filename, defines_plugins=SHADOWED in frame.f_globals)
+        if _is_users(summary.filename, defines_plugins=DEFINITIONS_GLOBAL in frame.f_globals)
     ]
     places = [(Path(f.filename).name, f.lineno, _running_code(f)) for f in frames]
     message = str(error).strip()

@@ -3,7 +3,7 @@
 import math
 
 
-def three_figures(value: float) -> str:
+def format_three_digits(value: float) -> str:
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     rounded = float(f"{value:.3g}")
@@ -13,14 +13,14 @@ def three_figures(value: float) -> str:
 def format_seconds(seconds: float) -> str:
     for unit, scale in (("s", 1.0), ("ms", 1e-3)):
         if seconds >= 0.9995 * scale:
-            return f"{three_figures(seconds / scale)} {unit}"
-    return f"{three_figures(seconds * 1e6)} µs"
+            return f"{format_three_digits(seconds / scale)} {unit}"
+    return f"{format_three_digits(seconds * 1e6)} µs"
 
 
 def format_bytes(count: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= 0.9995 * scale:
-            return f"{three_figures(count / scale)} {unit}"
+            return f"{format_three_digits(count / scale)} {unit}"
     return f"{count:.0f} bytes"
 
 

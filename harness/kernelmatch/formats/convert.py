@@ -22,7 +22,7 @@ def as_dtype(values: Array, dtype: np.dtype[Any], source: Source) -> Array:
     return out
 
 
-def as_held(values: Array, dtype: np.dtype[Any], source: Source) -> Array:
+def as_dtype_unless_widening(values: Array, dtype: np.dtype[Any], source: Source) -> Array:
     """As they are, if they widen to the dtype exactly; that is left to whoever copies them."""
     return values if _always_exact(values.dtype, dtype) else as_dtype(values, dtype, source)
 
@@ -53,7 +53,7 @@ def _check(values: Array, converted: Array, source: Source) -> None:
             "rescale it, or mark such values as missing"
         )
     digits = np.finfo(dtype).precision + 1
-    source.remark(f"{values.dtype.name} values lose precision as {dtype} ({digits} digits)")
+    source.add_note(f"{values.dtype.name} values lose precision as {dtype} ({digits} digits)")
 
 
 def is_grey(frame: Array) -> bool:
@@ -62,20 +62,21 @@ def is_grey(frame: Array) -> bool:
 
 
 def require_full_depth(source: Source) -> None:
-    if source.reduced:
+    if source.is_reduced_to_8_bits:
         fix = (
             "convert it with ffmpeg -c:v ffv1 -pix_fmt gray16le, or export its frames as 16-bit PNG"
             if source.is_video
             else "save it upright, or one band of it as plain 16-bit grey"
         )
         raise KernelmatchError(
-            f"{source.name} has {source.depth}-bit samples, of which only 8 bits can be read; {fix}"
+            f"{source.name} has {source.bit_depth}-bit samples, of which only 8 bits can "
+            f"be read; {fix}"
         )
 
 
 def as_plane(frame: Array, source: Source) -> Array:
     """Grey that was saved as colour is one band still; WebP and palettes have no other way."""
-    if not source.colour:
+    if not source.is_colour:
         return frame
     if not is_grey(frame):
         raise KernelmatchError(
@@ -87,9 +88,9 @@ def as_plane(frame: Array, source: Source) -> Array:
 
 def as_colour(frame: Array, dtype: np.dtype[Any], source: Source) -> Array:
     if dtype == np.uint8 and frame.dtype.kind == "u" and frame.dtype.itemsize == 2:
-        source.remark("16-bit values scaled to 8 bits")
+        source.add_note("16-bit values scaled to 8 bits")
         frame = (frame >> 8).astype(np.uint8)
     if frame.ndim == 2:
-        source.remark("grey, so red, green and blue are equal")
+        source.add_note("grey, so red, green and blue are equal")
         return np.repeat(frame[..., None], 3, axis=2)
     return frame

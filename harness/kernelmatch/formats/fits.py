@@ -15,12 +15,18 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from kernelmatch.core.array_reuse import recycled
+from kernelmatch.core.array_pool import pooled_empty
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import FileInfo
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.formats.raw import RawFrames, open_bytes
-from kernelmatch.formats.source import Source, damaged, decoding, with_nan, without_unit_axes
+from kernelmatch.formats.raw_frames import RawFrames, open_bytes
+from kernelmatch.formats.source import (
+    Source,
+    damaged_file_error,
+    explain_decode_errors,
+    with_nan,
+    without_unit_axes,
+)
 
 BLOCK = 2880
 DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -29,7 +35,7 @@ COLOUR_KEYS = ("CTYPE3", "COLORSPC", "CSPACE")
 
 
 @contextmanager
-def leniently() -> Iterator[None]:
+def ignore_fits_warnings() -> Iterator[None]:
     """Capture software breaks the standard in ways that astropy can read, and warns of each."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -114,17 +120,17 @@ class FitsSource(Source):
     def __init__(self, name: str, path: Path, selector: str) -> None:
         super().__init__(name, path)
         self._path, self.selector = path, selector
-        with decoding(name), leniently(), open_bytes(path) as stream:
+        with explain_decode_errors(name), ignore_fits_warnings(), open_bytes(path) as stream:
             plain = isinstance(stream, io.BufferedReader)
             primary, self._unit = self._choose(_units(stream), selector, look_further=plain)
             self.stored_shape = self._unit.image_shape
             self.set_shape(without_unit_axes(self.stored_shape))
             self._describe(primary)
-        self.seeks_rows = plain and not self._unit.tiled
-        if self.seeks_rows:
+        self.can_seek_rows = plain and not self._unit.tiled
+        if self.can_seek_rows:
             self._raw.check_length()
         elif plain and path.stat().st_size < self._unit.offset + self._unit.data_bytes:
-            raise damaged(name, "the compressed tiles end early")
+            raise damaged_file_error(name, "the compressed tiles end early")
 
     def _choose(
         self, units: Iterator[_Unit], selector: str, look_further: bool
@@ -151,12 +157,12 @@ class FitsSource(Source):
         own = self._unit.header
         bitpix = own["ZBITPIX" if self._unit.tiled else "BITPIX"]
         if bitpix not in DTYPES:
-            raise damaged(self.name, f"BITPIX is {bitpix}")
+            raise damaged_file_error(self.name, f"BITPIX is {bitpix}")
         self._raw = RawFrames(
             self.name,
             self._path,
             self._unit.offset,
-            self.count,
+            self.frame_count,
             self.size,
             np.dtype(DTYPES[bitpix]),
         )
@@ -178,12 +184,12 @@ class FitsSource(Source):
         if (order := card_text(self.header, "ROWORDER").upper()) in ("TOP-DOWN", "BOTTOM-UP"):
             self.row_order = order
         history = "".join(map(str, self.header.get("HISTORY", ())))
-        self.made_by = history.rpartition("kernelmatch ")[2]
-        self.rgb_planes = self.count == 3 and any(
+        self.written_by = history.rpartition("kernelmatch ")[2]
+        self.has_rgb_planes = self.frame_count == 3 and any(
             "RGB" in card_text(self.header, key).upper() for key in COLOUR_KEYS
         )
         third_axis = card_text(self.header, "CTYPE3").upper()
-        self.may_be_rgb = self.count == 3 and third_axis in ("", "LINEAR", "PIXEL")
+        self.may_be_rgb = self.frame_count == 3 and third_axis in ("", "LINEAR", "PIXEL")
 
     def _scaling(self, key: str) -> float | None:
         text = card_text(self._unit.header, key)
@@ -216,14 +222,14 @@ class FitsSource(Source):
         return map(self._physical, self._expanded() if self._unit.tiled else self._raw.frames())
 
     def _expanded(self) -> Iterator[Array]:
-        with decoding(self.name), leniently(), self._tiles() as unit:
+        with explain_decode_errors(self.name), ignore_fits_warnings(), self._tiles() as unit:
             if self.stored_shape[-2:] != self.size:
-                yield from unit.data.reshape(self.count, *self.size)
+                yield from unit.data.reshape(self.frame_count, *self.size)
             else:
                 for index in np.ndindex(self.stored_shape[:-2]):
                     yield unit.section[(*index, slice(None), slice(None))]
 
-    def band(self, frame: int, rows: slice) -> Array:
+    def read_band(self, frame: int, rows: slice) -> Array:
         return self._physical(self._raw.band(frame, rows))
 
     def _physical(self, stored: Array) -> Array:
@@ -233,7 +239,7 @@ class FitsSource(Source):
         if scale == 1 and stored.dtype.kind == "i" and self._zero == sign_bit:
             unsigned = np.dtype(f"u{stored.itemsize}")
             bits = stored.view(unsigned.newbyteorder(stored.dtype.byteorder))
-            values = np.bitwise_xor(bits, sign_bit, out=recycled(stored.shape, unsigned))
+            values = np.bitwise_xor(bits, sign_bit, out=pooled_empty(stored.shape, unsigned))
         elif scale != 1 or self._zero:
             values = stored.astype(np.float64) * scale + float(self._zero)
         return values if self._blank is None else with_nan(values, stored == self._blank)

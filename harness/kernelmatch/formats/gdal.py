@@ -13,7 +13,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.formats.source import damaged, require_utf8_name
+from kernelmatch.formats.source import damaged_file_error, require_utf8_name
 
 REMOTE_DRIVERS = (
     *("DAAS", "EEDA", "EEDAI", "HTTP", "NGW", "OGCAPI", "PLMOSAIC", "PostGISRaster", "WCS"),
@@ -39,7 +39,7 @@ DEEPEST = 16
 
 
 @contextmanager
-def confined() -> Iterator[None]:
+def restricted_gdal() -> Iterator[None]:
     """Around every call that reads. It must not span a yield, since these nest like a stack."""
     import rasterio
 
@@ -60,7 +60,7 @@ def open_raster(name: str | Path, driver: str | None = None) -> Any:
     """`name` is an absolute path, or GDAL's own name for a part of a file."""
     import rasterio
 
-    with confined():
+    with restricted_gdal():
         drivers = [driver] if driver else _local_drivers()
         return rasterio.io.DatasetReader(os.fspath(name), driver=drivers)
 
@@ -88,10 +88,10 @@ def check_sidecars(path: Path) -> None:
     """GDAL opens a raster's overviews and mask unasked, and either may be a VRT."""
     for sidecar in (path.with_name(path.name + suffix) for suffix in (".ovr", ".msk")):
         if sidecar.is_file() and is_vrt(sidecar):
-            members_of(sidecar)
+            vrt_member_files(sidecar)
 
 
-def members_of(vrt: Path, depth: int = 0) -> list[Path]:
+def vrt_member_files(vrt: Path, depth: int = 0) -> list[Path]:
     """The files behind a VRT, however deep. It is refused unless they are all local data."""
     if depth > DEEPEST:
         raise KernelmatchError(f"{vrt.name} refers to itself; build it again with gdalbuildvrt")
@@ -116,7 +116,7 @@ def members_of(vrt: Path, depth: int = 0) -> list[Path]:
                 f"{vrt.name} points to {path}, which is damaged or no local raster; replace it"
             )
         if driver == "VRT":
-            members += members_of(path, depth + 1)
+            members += vrt_member_files(path, depth + 1)
     return members
 
 
@@ -125,7 +125,7 @@ def _references(vrt: Path) -> Iterator[tuple[str, bool, bool]]:
     try:
         root = ElementTree.fromstring(vrt.read_text("utf-8-sig", "replace").strip())
     except ElementTree.ParseError as error:
-        raise damaged(vrt.name, error) from None
+        raise damaged_file_error(vrt.name, error) from None
     for parent in root.iter():
         # GDAL ignores case, and takes an attribute for a child of the same name.
         fields: list[tuple[str, str, dict[str, str]]]

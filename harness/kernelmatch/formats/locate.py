@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import Kind
-from kernelmatch.formats import unreadable
+from kernelmatch.core.shape_rule import ArrayKind
+from kernelmatch.formats import unsupported_formats as unreadable
 from kernelmatch.formats.gdal import is_vrt
-from kernelmatch.formats.recognise import FORMATS, UnknownFormatError, format_of, open_source
+from kernelmatch.formats.recognise import FORMATS, UnknownFormatError, detect_format, open_source
 from kernelmatch.formats.source import Source
 
 IMAGE_SUFFIX = re.compile(
@@ -25,7 +25,7 @@ OVERVIEW_SUFFIXES = (*SIDECAR_SUFFIXES, ".aux", ".rrd")
 PREVIEW_MARK = re.compile(r"(?i)[-_. ]?(thn|thumb(nail)?|preview|small)$")
 
 
-def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[Source]:
+def open_sources(names: Sequence[str], expects: ArrayKind, notes: list[str]) -> list[Source]:
     """Every file that the names stand for, with its header read. Skipped files get a note."""
     sources = []
     for name in names:
@@ -39,32 +39,32 @@ def open_sources(names: Sequence[str], expects: Kind, notes: list[str]) -> list[
     if expects == "stack":  # The shell may have expanded a pattern.
         sources = _without_previews(sources, notes, by_name_only=True)
     for source in sources:
-        if not source.streams_rows:
+        if not source.can_stream_rows:
             source.check_frame_size()
     return sources
 
 
-class Located(NamedTuple):
-    place: str
+class ResolvedName(NamedTuple):
+    path: str
     """The name without its selector."""
     selector: str
     entries: list[Path] | None
     """The visible files of a folder or a pattern. None where the place is one file."""
 
 
-def locate(name: str) -> Located:
+def resolve_name(name: str) -> ResolvedName:
     readings = [(name, "")]
     if picked := re.fullmatch(r"(.+)\[([^][]+)\]", name):
         readings.append((picked[1], picked[2]))
     readings = [(os.path.expanduser(text), selector) for text, selector in readings if text]  # noqa: PTH111
     for text, selector in readings:
         if Path(text).is_dir():
-            return Located(text, selector, _visible(Path(text).iterdir()))
+            return ResolvedName(text, selector, _visible(Path(text).iterdir()))
         if Path(text).exists():
-            return Located(text, selector, None)
+            return ResolvedName(text, selector, None)
     for text, selector in readings:
         if matches := glob.glob(text, recursive=True):  # noqa: PTH207
-            return Located(text, selector, _visible(map(Path, matches)))
+            return ResolvedName(text, selector, _visible(map(Path, matches)))
     if "://" in name or name.startswith("/vsi"):
         raise KernelmatchError(f"{name} is not a local file; download it first")
     cause = "matches no file" if re.search(r"[*?]", name) else "does not exist"
@@ -75,19 +75,19 @@ def _visible(entries: Iterable[Path]) -> list[Path]:
     return [each for each in entries if not each.name.startswith(".") and not each.is_dir()]
 
 
-def _open_all(name: str, expects: Kind, notes: list[str]) -> list[Source]:
-    place, selector, entries = locate(name)
+def _open_all(name: str, expects: ArrayKind, notes: list[str]) -> list[Source]:
+    place, selector, entries = resolve_name(name)
     if entries is None:
         return [open_source(Path(place), selector, expects)]
     return _images_among(entries, name, selector, expects, notes)
 
 
 def _images_among(
-    entries: list[Path], name: str, selector: str, expects: Kind, notes: list[str]
+    entries: list[Path], name: str, selector: str, expects: ArrayKind, notes: list[str]
 ) -> list[Source]:
     files = sorted(entries, key=_natural_order)
     candidates = [path for path in files if not path.name.endswith(OVERVIEW_SUFFIXES)]
-    kinds = {path: format_of(path) if path.is_file() else None for path in candidates}
+    kinds = {path: detect_format(path) if path.is_file() else None for path in candidates}
     refused = {path: kind for path, kind in kinds.items() if kind and kind in unreadable.REFUSALS}
     # A camera saves a JPEG beside each raw file.
     shots = {path.with_suffix("") for path in refused}
@@ -116,7 +116,7 @@ def _images_among(
 
 
 def _rasters_among(
-    paths: list[Path], images: list[Source], selector: str, expects: Kind
+    paths: list[Path], images: list[Source], selector: str, expects: ArrayKind
 ) -> dict[Path, Source]:
     """GDAL takes even a table of numbers for a raster, so beside other images one needs a CRS."""
     rasters: dict[Path, Source] = {}
@@ -129,7 +129,7 @@ def _rasters_among(
         except KernelmatchError as error:
             refusals[path] = error
             continue
-        if not images or (source.grid and source.grid.crs):
+        if not images or (source.georeference and source.georeference.crs):
             rasters[path] = source
     suffixes = {path.suffix for path in rasters} - {".adf", ""}  # An ArcInfo grid's files share it.
     for path, refusal in refusals.items():
@@ -145,7 +145,7 @@ def _once_each(rasters: dict[Path, Source], images: list[Source]) -> dict[Path, 
     sidecars = {
         part
         for path, source in rasters.items()
-        for part in source.parts
+        for part in source.extra_files
         if path not in mosaics and part != path.absolute()
     }
     taken = {source.path.resolve() for source in images if source.path}
@@ -153,7 +153,7 @@ def _once_each(rasters: dict[Path, Source], images: list[Source]) -> dict[Path, 
     for path in sorted(
         rasters, key=lambda p: (p in mosaics, p.absolute() in sidecars, -p.stat().st_size)
     ):
-        own = {each.resolve() for each in (path, *rasters[path].parts)}
+        own = {each.resolve() for each in (path, *rasters[path].extra_files)}
         if own.isdisjoint(taken):
             kept[path] = rasters[path]
         taken |= own
@@ -166,7 +166,7 @@ def _without_previews(
     """An 8-bit picture is a preview if it is named after deeper data, or is a JPEG among FITS."""
 
     def is_picture(source: Source) -> bool:
-        return source.depth is not None and source.depth <= 8 and not source.is_video
+        return source.bit_depth is not None and source.bit_depth <= 8 and not source.is_video
 
     def subject(source: Source) -> Path:
         assert source.path is not None
@@ -174,7 +174,7 @@ def _without_previews(
         return source.path.parent / IMAGE_SUFFIX.sub("", stem)
 
     def is_jpeg(source: Source) -> bool:
-        return source.path is not None and format_of(source.path) == "jpeg"
+        return source.path is not None and detect_format(source.path) == "jpeg"
 
     pictures = {source: is_jpeg(source) for source in sources if is_picture(source)}
     deep = {subject(source) for source in sources if source not in pictures}

@@ -10,9 +10,15 @@ import numpy as np
 
 from kernelmatch.core.arrays import NUMERIC_KINDS, Array
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import Kind
-from kernelmatch.formats.raw import RawFrames
-from kernelmatch.formats.source import ALL, Source, decoding, unmasked, without_unit_axes
+from kernelmatch.core.shape_rule import ArrayKind
+from kernelmatch.formats.raw_frames import RawFrames
+from kernelmatch.formats.source import (
+    ALL,
+    Source,
+    explain_decode_errors,
+    mask_to_nan,
+    without_unit_axes,
+)
 
 CODED_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV")
 """Pillow's modes whose numbers are neither grey levels nor red, green and blue."""
@@ -21,21 +27,21 @@ CODED_MODES = ("P", "PA", "CMYK", "YCbCr", "LAB", "HSV")
 class _Shaped(Source):
     """Nothing but the shape tells colour from a stack, so the caller says which it expects."""
 
-    def _interpret(self, shape: tuple[int, ...], dtype: np.dtype[Any], expects: Kind) -> None:
+    def _interpret(self, shape: tuple[int, ...], dtype: np.dtype[Any], expects: ArrayKind) -> None:
         if dtype.kind not in NUMERIC_KINDS:
             raise KernelmatchError(f"{self.name} has dtype {dtype}; give a numeric array")
         self._shape = shape
-        self.colour = expects == "colour" and len(shape) >= 3 and shape[-1] in (3, 4)
-        if self.colour:
+        self.is_colour = expects == "colour" and len(shape) >= 3 and shape[-1] in (3, 4)
+        if self.is_colour:
             self.set_shape(shape[:-1])
         else:
             exact = expects == "stack" and len(shape) == 3  # Its frames may be one pixel wide.
             self.set_shape(shape if exact else without_unit_axes(shape))
-        self._frame_shape = self.size + shape[-1:] * self.colour
-        self.is_image = len(shape) >= 2 and len(without_unit_axes(shape)) <= 3 + self.colour
+        self._frame_shape = self.size + shape[-1:] * self.is_colour
+        self.is_image = len(shape) >= 2 and len(without_unit_axes(shape)) <= 3 + self.is_colour
         pictorial = len(shape) == 3 and shape[-1] in (3, 4) and min(shape[:2]) > 16
-        self.channels_last = pictorial and (expects != "stack" or dtype.kind == "u")
-        if self.colour and shape[-1] == 4:
+        self.looks_like_colour = pictorial and (expects != "stack" or dtype.kind == "u")
+        if self.is_colour and shape[-1] == 4:
             self.notes.append(f"{self.name}: the fourth channel is taken as alpha and dropped")
 
     @property
@@ -43,10 +49,10 @@ class _Shaped(Source):
         return self._shape
 
     def frames(self) -> Iterator[Array]:
-        return (self.band(index, ALL) for index in range(self.count))
+        return (self.read_band(index, ALL) for index in range(self.frame_count))
 
     def _without_alpha(self, values: Array) -> Array:
-        return values[..., :3] if self.colour else values
+        return values[..., :3] if self.is_colour else values
 
 
 def _as_array(values: Any) -> Array:
@@ -61,22 +67,22 @@ def _as_array(values: Any) -> Array:
 
 
 class ArraySource(_Shaped):
-    seeks_rows = True
+    can_seek_rows = True
 
-    def __init__(self, name: str, values: Any, expects: Kind) -> None:
+    def __init__(self, name: str, values: Any, expects: ArrayKind) -> None:
         super().__init__(name, None)
         try:
             self._values = _as_array(values)
         except (TypeError, ValueError) as error:
             raise KernelmatchError(f"{name} is not an array ({error}); give a NumPy one") from None
         self._interpret(self._values.shape, self._values.dtype, expects)
-        self._frames = self._values.reshape(self.count, *self._frame_shape)
+        self._frames = self._values.reshape(self.frame_count, *self._frame_shape)
 
-    def band(self, frame: int, rows: slice) -> Array:
-        return self._without_alpha(unmasked(self._frames[frame, rows]))
+    def read_band(self, frame: int, rows: slice) -> Array:
+        return self._without_alpha(mask_to_nan(self._frames[frame, rows]))
 
-    def whole(self) -> Array:
-        return unmasked(self._values)
+    def read_all(self) -> Array:
+        return mask_to_nan(self._values)
 
 
 class UniformSource(ArraySource):
@@ -87,9 +93,9 @@ class UniformSource(ArraySource):
 
 
 class NpySource(_Shaped):
-    def __init__(self, name: str, path: Path, expects: Kind) -> None:
+    def __init__(self, name: str, path: Path, expects: ArrayKind) -> None:
         super().__init__(name, path)
-        with decoding(name), path.open("rb") as stream:
+        with explain_decode_errors(name), path.open("rb") as stream:
             major, _ = np.lib.format.read_magic(stream)
             if major == 1:
                 shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
@@ -97,18 +103,20 @@ class NpySource(_Shaped):
                 shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
             offset = stream.tell()
         self._interpret(shape, dtype, expects)
-        self._raw = RawFrames(name, path, offset, self.count, self._frame_shape, dtype)
+        self._raw = RawFrames(name, path, offset, self.frame_count, self._frame_shape, dtype)
         self._raw.check_length()
-        self.seeks_rows = not fortran
+        self.can_seek_rows = not fortran
 
     def frames(self) -> Iterator[Array]:
-        if self.seeks_rows:
+        if self.can_seek_rows:
             return super().frames()
-        return map(self._without_alpha, self.whole().reshape(self.count, *self._frame_shape))
+        return map(
+            self._without_alpha, self.read_all().reshape(self.frame_count, *self._frame_shape)
+        )
 
-    def band(self, frame: int, rows: slice) -> Array:
+    def read_band(self, frame: int, rows: slice) -> Array:
         return self._without_alpha(self._raw.band(frame, rows))
 
-    def whole(self) -> Array:
-        with decoding(self.name):
+    def read_all(self) -> Array:
+        with explain_decode_errors(self.name):
             return np.asarray(np.load(self._raw.path, allow_pickle=False))

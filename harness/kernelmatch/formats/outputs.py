@@ -15,15 +15,15 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from kernelmatch.core.arrays import bytes_of, native
-from kernelmatch.core.atomic import atomic_path, naming_failures
+from kernelmatch.core.arrays import byte_view, to_native
+from kernelmatch.core.atomic_write import atomic_path, explain_write_errors
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import ArrayLayout
+from kernelmatch.core.shape_rule import ArrayShapeRule
 from kernelmatch.core.text import csv_cell
 from kernelmatch.formats.locate import IMAGE_SUFFIX, SIDECAR_SUFFIXES
-from kernelmatch.formats.result import Result
 from kernelmatch.formats.source import Source
+from kernelmatch.formats.writable_result import WritableResult
 
 SUFFIXES = {
     "fits": (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"),
@@ -35,7 +35,7 @@ SUFFIXES = {
 }
 
 
-def format_of(path: Path, operation: Operation, output: ArrayLayout) -> str:
+def output_format(path: Path, operation: Operation, output: ArrayShapeRule) -> str:
     """The format that the suffix names, if it can hold the operation's result."""
     name = path.name.lower()
     kind = next((kind for kind, endings in SUFFIXES.items() if name.endswith(endings)), None)
@@ -54,14 +54,14 @@ def format_of(path: Path, operation: Operation, output: ArrayLayout) -> str:
     return kind
 
 
-def name_in_folder(source: Source, output: ArrayLayout, colour: bool, result: str = "") -> str:
+def name_in_folder(source: Source, output: ArrayShapeRule, colour: bool, result: str = "") -> str:
     """The input's name, with the suffix of a format that keeps its header and its numbers."""
     if source.path is None:
         return f"{result}.npy"
     stem = re.sub(r"(?i)\.fits?$", "", IMAGE_SUFFIX.sub("", source.path.name))
     if source.is_raster and stem == source.path.name and source.path.suffix.lower() != ".txt":
         stem = source.path.stem
-    if output.dtype.kind == "c" or (len(output.axes) > 3 and (result or source.grid)):
+    if output.dtype.kind == "c" or (len(output.axes) > 3 and (result or source.georeference)):
         suffix = ".npy"
     elif len(output.axes) < 2:
         suffix = (
@@ -71,11 +71,11 @@ def name_in_folder(source: Source, output: ArrayLayout, colour: bool, result: st
         own = source.path.name[len(stem) :].removesuffix(".gz")
         suffix = own if own.lower() in SUFFIXES["fits"] else ".fits"
     else:
-        suffix = ".tif" if source.grid else ".fits" if colour else ".npy"
+        suffix = ".tif" if source.georeference else ".fits" if colour else ".npy"
     return "_".join([stem, *re.findall(r"\w+", source.selector), *filter(None, [result])]) + suffix
 
 
-class Guard:
+class OverwriteGuard:
     """Refuses to write over an input, over an earlier result of this command, or unasked."""
 
     def __init__(self, inputs: Iterable[Path], overwrite: bool) -> None:
@@ -129,7 +129,7 @@ def _identity(path: Path) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
-def write(result: Result, kind: str, path: Path) -> None:
+def write_result(result: WritableResult, kind: str, path: Path) -> None:
     if kind == "fits":
         from kernelmatch.formats.write_fits import write_fits
 
@@ -148,7 +148,9 @@ def write(result: Result, kind: str, path: Path) -> None:
         (write_png if kind == "png" else write_tiff)(result, path)
 
 
-def write_rows(results: Iterable[tuple[int, Result]], labels: Sequence[str], path: Path) -> None:
+def write_csv_rows(
+    results: Iterable[tuple[int, WritableResult]], labels: Sequence[str], path: Path
+) -> None:
     """A CSV row for each result, led by those of "file" and "frame" that are in `labels`."""
     with _csv(path) as table:
         for number, (frame, result) in enumerate(results):
@@ -158,9 +160,9 @@ def write_rows(results: Iterable[tuple[int, Result]], labels: Sequence[str], pat
             table.writerow([*(known[label] for label in labels), *_cells(result.array.ravel())])
 
 
-def stack_into(
-    frames: Iterator[Sequence[Result]], paths: Sequence[Path], names: Sequence[Path]
-) -> list[Result]:
+def write_npy_stacks(
+    frames: Iterator[Sequence[WritableResult]], paths: Sequence[Path], names: Sequence[Path]
+) -> list[WritableResult]:
     """Each result's frames along a new first axis of a .npy file, with one frame in memory.
 
     `names` are the files that the user asked for, which an error names in place of `paths`.
@@ -170,12 +172,12 @@ def stack_into(
     with ExitStack() as stack:
         streams = []
         for name, path in files:
-            stack.enter_context(naming_failures(name, path))
+            stack.enter_context(explain_write_errors(name, path))
             streams.append(stack.enter_context(path.open("wb")))
 
         def write_headers(count: int) -> None:
             for result, stream, file in zip(first, streams, files, strict=True):
-                with naming_failures(*file):
+                with explain_write_errors(*file):
                     stream.seek(0)
                     stream.write(_npy_header((count, *result.values.shape), result.values.dtype))
 
@@ -190,14 +192,14 @@ def stack_into(
                         f"the result for {result.source.name} differs in shape or dtype from those "
                         "before it; give a folder as --out"
                     )
-                with naming_failures(*file):
+                with explain_write_errors(*file):
                     _write_values(result, stream)
             count += 1
         write_headers(count)
     return [replace(r, values=np.load(p, mmap_mode="c")) for r, p in zip(last, paths, strict=True)]
 
 
-def write_npz(results: Mapping[str, Result], path: Path) -> None:
+def write_npz(results: Mapping[str, WritableResult], path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, result in results.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -211,14 +213,14 @@ def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     return buffer.getvalue()
 
 
-def _save_npy(result: Result, stream: BinaryIO) -> None:
+def _save_npy(result: WritableResult, stream: BinaryIO) -> None:
     stream.write(_npy_header(result.values.shape, result.values.dtype))
     _write_values(result, stream)
 
 
-def _write_values(result: Result, stream: BinaryIO) -> None:
-    for part in (planes for _, planes in result.bands()) if result.streams else [result.array]:
-        stream.write(bytes_of(native(part)).data)
+def _write_values(result: WritableResult, stream: BinaryIO) -> None:
+    for part in (planes for _, planes in result.bands()) if result.is_streamed else [result.array]:
+        stream.write(byte_view(to_native(part)).data)
 
 
 @contextmanager
@@ -227,7 +229,7 @@ def _csv(path: Path) -> Iterator[Any]:
         yield csv.writer(stream, lineterminator="\n")
 
 
-def _columns(result: Result) -> list[object]:
+def _columns(result: WritableResult) -> list[object]:
     names, count = result.operation.columns, result.array.size
     if len(names) != count:
         names = ("value",) if count == 1 else tuple(f"value_{n}" for n in range(count))

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, TiffImagePlugin
 
 from kernelmatch.core.arrays import Array
-from kernelmatch.formats.source import Source, decoding, unequal_pages
+from kernelmatch.formats.source import Source, explain_decode_errors, unequal_pages_error
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP")
 GREY_MODES = ("1", "L", "LA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
@@ -62,16 +62,16 @@ class PictureSource(Source):
     def __init__(self, name: str, path: Path) -> None:
         super().__init__(name, path)
         self._path = path
-        with decoding(name), _opened(path) as image:
+        with explain_decode_errors(name), _opened(path) as image:
             self._pages = self._pages_of(image)
             image.seek(self._pages[0])
             self.set_size(image.height, image.width)
-            self.colour = image.mode not in GREY_MODES
-            self.depth = self._depth(image)
-            self.reduced = self.colour and self.depth > 8
+            self.is_colour = image.mode not in GREY_MODES
+            self.bit_depth = self._depth(image)
+            self.is_reduced_to_8_bits = self.is_colour and self.bit_depth > 8
             self._describe(image)
-            self.count = len(self._pages)
-            self.is_video = self.count > 1 and image.format != "TIFF"
+            self.frame_count = len(self._pages)
+            self.is_video = self.frame_count > 1 and image.format != "TIFF"
 
     def _depth(self, image: Any) -> int:
         if image.format == "TIFF":
@@ -87,7 +87,7 @@ class PictureSource(Source):
         self.turned = orientation in range(2, 9)
         if image.format == "TIFF":
             tags = image.tag_v2
-            self.made_by = str(tags.get(TiffImagePlugin.SOFTWARE, ""))
+            self.written_by = str(tags.get(TiffImagePlugin.SOFTWARE, ""))
             self.size = tags[TiffImagePlugin.IMAGELENGTH], tags[TiffImagePlugin.IMAGEWIDTH]
         if orientation in QUARTER_TURNS:
             self.size = self.size[::-1]
@@ -95,7 +95,7 @@ class PictureSource(Source):
             "turned upright, as its EXIF orientation says": self.turned,
             "alpha dropped": image.has_transparency_data,
             "CMYK converted to RGB without a colour profile": image.mode == "CMYK",
-            "16-bit colour scaled to 8 bits": self.reduced,
+            "16-bit colour scaled to 8 bits": self.is_reduced_to_8_bits,
         }
         self.notes += [f"{self.name}: {remark}" for remark, holds in remarks.items() if holds]
 
@@ -110,11 +110,11 @@ class PictureSource(Source):
             if not image.tag_v2.get(SUBFILE_TYPE, 0) & OVERVIEW_OR_MASK:
                 pages[page] = image.size, image.mode
         if len(set(pages.values())) > 1:
-            raise unequal_pages(self.name)
+            raise unequal_pages_error(self.name)
         return list(pages) or [0]  # A file of overviews has nothing else.
 
     def frames(self) -> Iterator[Array]:
-        with decoding(self.name), _opened(self._path) as image:
+        with explain_decode_errors(self.name), _opened(self._path) as image:
             for page in self._pages:
                 image.seek(page)
                 yield self._pixels(image)
@@ -123,7 +123,7 @@ class PictureSource(Source):
         swapped = _swapped_twice(image)
         image.load()
         upright = ImageOps.exif_transpose(image) if self.turned else image
-        if self.colour:
+        if self.is_colour:
             return np.asarray(upright if upright.mode == "RGB" else upright.convert("RGB"))
         grey = upright.mode in GREY_MODES and upright.mode not in ("1", "LA")
         values = np.asarray(upright if grey else upright.convert("L"))

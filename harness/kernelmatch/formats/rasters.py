@@ -17,24 +17,24 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import FileInfo
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import Kind
+from kernelmatch.core.shape_rule import ArrayKind
 from kernelmatch.formats import ascii_grid
-from kernelmatch.formats.gdal import check_sidecars, confined, members_of, open_raster
-from kernelmatch.formats.ground import measure_cells
+from kernelmatch.formats.gdal import check_sidecars, open_raster, restricted_gdal, vrt_member_files
+from kernelmatch.formats.geodesy import measure_cell_sizes
 from kernelmatch.formats.source import (
     ALL,
-    Grid,
+    Georeference,
     Source,
-    damaged,
-    decoding,
-    needed,
-    no_parts,
+    damaged_file_error,
+    explain_decode_errors,
+    import_extra,
+    mask_to_nan,
+    no_such_part_error,
     require_utf8_name,
-    unequal_pages,
-    unmasked,
+    unequal_pages_error,
     with_nan,
 )
-from kernelmatch.formats.truncation import require_whole
+from kernelmatch.formats.truncation import require_not_truncated
 
 KINDS = {
     "AAIGrid": "is an ESRI grid",
@@ -47,22 +47,22 @@ class RasterSource(Source):
     is_raster = True
 
     def __init__(
-        self, name: str, path: Path, driver: str, expects: Kind, selector: str = ""
+        self, name: str, path: Path, driver: str, expects: ArrayKind, selector: str = ""
     ) -> None:
         super().__init__(name, path)
-        needed("rasterio", "geo", f"{name} {KINDS.get(driver, 'is a raster')}, which")
+        import_extra("rasterio", "geo", f"{name} {KINDS.get(driver, 'is a raster')}, which")
         require_utf8_name(path)
         self._path, self.selector = path.absolute(), selector
         self._driver: str | None = driver
         self._unchecked_text = driver == "AAIGrid"
-        members = members_of(self._path) if driver == "VRT" else []
+        members = vrt_member_files(self._path) if driver == "VRT" else []
         check_sidecars(self._path)
-        with decoding(name), confined():
+        with explain_decode_errors(name), restricted_gdal():
             for file in (self._path, *members):
-                require_whole(file)
+                require_not_truncated(file)
             self._pages = [self._dataset()]
             with open_raster(self._pages[0], self._driver) as raster:
-                self.parts = (*members, *(p for p in map(Path, raster.files) if p.is_file()))
+                self.extra_files = (*members, *(p for p in map(Path, raster.files) if p.is_file()))
                 self._describe(raster, expects)
 
     def _dataset(self) -> str:
@@ -85,7 +85,7 @@ class RasterSource(Source):
             if whole.count and not parts:
                 # NetCDF shows its only variable as the file itself.
                 if self.selector not in ("", whole.tags(1).get("NETCDF_VARNAME")):
-                    raise no_parts(self._path, self.selector)
+                    raise no_such_part_error(self._path, self.selector)
                 return str(self._path)
             if whole.count and not self.selector:
                 return str(self._path)
@@ -99,7 +99,7 @@ class RasterSource(Source):
         self._driver = None  # Another one may read the parts, as with HDF5.
         return str(parts[chosen])
 
-    def _describe(self, raster: Any, expects: Kind) -> None:
+    def _describe(self, raster: Any, expects: ArrayKind) -> None:
         self.set_size(raster.height, raster.width)
         if self._driver == "ENVI":
             self._check_length(raster)
@@ -109,25 +109,27 @@ class RasterSource(Source):
         # On a map, a colour table only styles the band, whose numbers are the data.
         painted = roles[0] == "palette" and (expects == "colour" or not raster.crs)
         self._palette = raster.colormap(1) if painted else None
-        self.colour = bool(self._palette) or roles[:3] == ["red", "green", "blue"]
+        self.is_colour = bool(self._palette) or roles[:3] == ["red", "green", "blue"]
         self._wants_colour = expects == "colour"
-        if self._palette or (self.colour and self._wants_colour):
+        if self._palette or (self.is_colour and self._wants_colour):
             self.colour_holes = self._colour_holes
         self._pages += self._further_pages(raster)
-        self.count = len(self._pages) * (1 if self.colour else len(self._bands))
+        self.frame_count = len(self._pages) * (1 if self.is_colour else len(self._bands))
         self.scalings = tuple(set(zip(raster.scales, raster.offsets, strict=True)))
-        self.made_by = raster.tags().get("TIFFTAG_SOFTWARE", "")
+        self.written_by = raster.tags().get("TIFFTAG_SOFTWARE", "")
         placed = not raster.transform.is_identity
         gcps, gcp_crs = raster.gcps
         crs = raster.crs or gcp_crs
         if placed or crs or gcps or raster.rpcs or raster.nodata is not None:
             transform = raster.transform if placed else None
             meaning = raster.tags().get("AREA_OR_POINT")
-            self.grid = Grid(crs, transform, raster.nodata, meaning, gcps or None, raster.rpcs)
+            self.georeference = Georeference(
+                crs, transform, raster.nodata, meaning, gcps or None, raster.rpcs
+            )
         if placed:
-            self.cells = measure_cells(raster)
-            if not self.cells.problem:
-                dx, dy = self.cells.at(raster.height / 2).tolist()
+            self.cell_sizes = measure_cell_sizes(raster)
+            if not self.cell_sizes.problem:
+                dx, dy = self.cell_sizes.at_rows(raster.height / 2).tolist()
                 self.info = FileInfo(dx=dx, dy=dy)
 
     def _check_length(self, raster: Any) -> None:
@@ -136,7 +138,9 @@ class RasterSource(Source):
         values = math.prod(self.size) * raster.count * np.dtype(raster.dtypes[0]).itemsize
         wanted, length = int(header.get("header_offset", 0)) + values, self._path.stat().st_size
         if length < wanted and header.get("file_compression", "0") == "0":
-            raise damaged(self.name, f"it has {length:,} bytes and its header needs {wanted:,}")
+            raise damaged_file_error(
+                self.name, f"it has {length:,} bytes and its header needs {wanted:,}"
+            )
 
     def _further_pages(self, first: Any) -> list[str]:
         """GDAL shows only a TIFF's first page, and lists them all as GTIFF_DIR:page:path."""
@@ -145,12 +149,12 @@ class RasterSource(Source):
         for page in pages:
             with open_raster(page, self._driver) as other:
                 if (other.shape, other.colorinterp) != (first.shape, first.colorinterp):
-                    raise unequal_pages(self.name)
+                    raise unequal_pages_error(self.name)
         return pages
 
     @contextmanager
     def _opened(self, page: str) -> Iterator[Any]:
-        with decoding(self.name):
+        with explain_decode_errors(self.name):
             if self._unchecked_text:
                 ascii_grid.check_values(self.name, self._path, self.size)
                 self._unchecked_text = False
@@ -164,26 +168,26 @@ class RasterSource(Source):
         self.check_frame_size()
         for page in self._pages:
             with self._opened(page) as raster:
-                for index in range(self.count // len(self._pages)):
+                for index in range(self.frame_count // len(self._pages)):
                     yield self._read(raster, index, ALL, ALL)
 
-    def bands(
+    def read_bands(
         self, frame: int, windows: Iterable[slice], columns: slice = ALL
     ) -> Generator[Array, None, None]:
-        page, index = divmod(frame, self.count // len(self._pages))
+        page, index = divmod(frame, self.frame_count // len(self._pages))
         with self._opened(self._pages[page]) as raster:
             for rows in windows:
                 yield self._read(raster, index, rows, columns)
 
     def _read(self, raster: Any, index: int, rows: slice, columns: slice) -> Array:
         window = rows.indices(self.size[0])[:2], columns.indices(self.size[1])[:2]
-        with decoding(self.name), confined():
+        with explain_decode_errors(self.name), restricted_gdal():
             if self._palette:
                 table = np.array(
                     [self._palette[n][:3] for n in range(len(self._palette))], np.uint8
                 )
                 return np.asarray(table[raster.read(1, window=window)])
-            if not self.colour:
+            if not self.is_colour:
                 return self._band(raster, self._bands[index], window)
             if self._wants_colour:
                 return np.asarray(raster.read([1, 2, 3], window=window)).transpose(1, 2, 0)
@@ -192,14 +196,18 @@ class RasterSource(Source):
     def _colour_holes(self, frame: int, rows: slice) -> Array:
         """A pixel is missing only if all its colours are: pure red has a green of 0."""
         window = rows.indices(self.size[0])[:2], (0, self.size[1])
-        with self._opened(self._pages[frame]) as raster, decoding(self.name), confined():
+        with (
+            self._opened(self._pages[frame]) as raster,
+            explain_decode_errors(self.name),
+            restricted_gdal(),
+        ):
             holes = ~raster.read_masks([1] if self._palette else [1, 2, 3], window=window).any(0)
             if self._alpha:
                 holes |= raster.read(self._alpha, window=window) == 0
         return np.asarray(holes)
 
     def _band(self, raster: Any, band: int, window: Any) -> Array:
-        values: Array = unmasked(raster.read(band, window=window, masked=True))
+        values: Array = mask_to_nan(raster.read(band, window=window, masked=True))
         if self._alpha:  # GDAL makes a mask of it only for some types and band counts.
             values = with_nan(values, raster.read(self._alpha, window=window) == 0)
         scale, offset = raster.scales[band - 1], raster.offsets[band - 1]

@@ -7,12 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from kernelmatch.core.errors import KernelmatchError, install_hint
-from kernelmatch.core.shape_rule import Kind
-from kernelmatch.formats import ascii_grid, gdal, unreadable
+from kernelmatch.core.shape_rule import ArrayKind
+from kernelmatch.formats import ascii_grid, gdal
+from kernelmatch.formats import unsupported_formats as unreadable
 from kernelmatch.formats.ndarrays import NpySource
 from kernelmatch.formats.rasters import RasterSource
-from kernelmatch.formats.raw import BZIP2, GZIP, open_bytes
-from kernelmatch.formats.source import Source, decoding, no_parts
+from kernelmatch.formats.raw_frames import BZIP2, GZIP, open_bytes
+from kernelmatch.formats.source import Source, explain_decode_errors, no_such_part_error
 
 SIGNATURES = {
     **unreadable.SIGNATURES,
@@ -32,23 +33,23 @@ class UnknownFormatError(KernelmatchError):
     """In a folder, such a file is left out."""
 
 
-def format_of(path: Path) -> str | None:
+def detect_format(path: Path) -> str | None:
     """None leaves it to GDAL."""
     with path.open("rb") as stream:
         start = stream.read(1024)
     if start.startswith((GZIP, BZIP2)):
-        with decoding(path.name), open_bytes(path) as expanded:
+        with explain_decode_errors(path.name), open_bytes(path) as expanded:
             return "fits" if re.match(SIGNATURES["fits"], expanded.read(80)) else None
     kind = next((k for k, sign in SIGNATURES.items() if re.match(sign, start, re.DOTALL)), None)
     return (unreadable.unreadable_tiff(path) or kind) if kind == "tiff" else kind
 
 
-def open_source(path: Path, selector: str, expects: Kind) -> Source:
+def open_source(path: Path, selector: str, expects: ArrayKind) -> Source:
     name = f"{path.name}[{selector}]" if selector else path.name
     if path.stat().st_size == 0 or not path.is_file():
         state = "is empty" if path.is_file() else "is a pipe or a device"
         raise KernelmatchError(f"{path} {state}; give a file with an image in it")
-    kind = format_of(path)
+    kind = detect_format(path)
     if kind is None:
         return RasterSource(name, path, _driver_for(path), expects, selector)
     if kind in unreadable.REFUSALS:
@@ -58,7 +59,7 @@ def open_source(path: Path, selector: str, expects: Kind) -> Source:
 
         return FitsSource(name, path, selector)
     if selector:
-        raise no_parts(path, selector)
+        raise no_such_part_error(path, selector)
     if kind == "npy":
         return NpySource(name, path, expects)
     if kind == "video":
@@ -72,7 +73,7 @@ def open_source(path: Path, selector: str, expects: Kind) -> Source:
     if kind == "tiff" and not is_plain_tiff(path):
         return RasterSource(name, path, "GTiff", expects)
     picture = PictureSource(name, path)
-    if picture.reduced and expects != "colour" and not picture.turned:
+    if picture.is_reduced_to_8_bits and expects != "colour" and not picture.turned:
         return RasterSource(name, path, "GTiff" if kind == "tiff" else "PNG", expects)
     return picture
 

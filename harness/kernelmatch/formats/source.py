@@ -19,7 +19,7 @@ from kernelmatch.core.definitions import FileInfo
 from kernelmatch.core.errors import KernelmatchError, install_hint
 from kernelmatch.core.text import printable
 from kernelmatch.core.units import format_size
-from kernelmatch.formats.cells import Cells
+from kernelmatch.formats.cell_sizes import CellSizes
 
 MAX_PIXELS = 2_000_000_000
 """In one frame: 44,721 squared, and still within a kernel's 32-bit index."""
@@ -29,7 +29,7 @@ PIECE_PIXELS = 1 << 23
 
 
 @dataclass(frozen=True)
-class Grid:
+class Georeference:
     """Where a raster lies, in rasterio's types."""
 
     crs: Any
@@ -41,7 +41,7 @@ class Grid:
     """Control points or a camera model, which place a raster that has no transform."""
 
     @property
-    def is_placed(self) -> bool:
+    def has_location(self) -> bool:
         return bool(self.crs or self.transform or self.gcps or self.rpcs)
 
 
@@ -59,28 +59,28 @@ class Source(ABC):
     )
     """What a view of it shares."""
 
-    count = 1
+    frame_count = 1
     """Frames. A video's header gives only an estimate."""
-    colour = False
+    is_colour = False
     is_video = False
-    seeks_rows = False
+    can_seek_rows = False
     """Whether a band of rows costs only its share of the file."""
     is_raster = False
     """Whether GDAL reads it, which gives bands of rows cheaply while the file stays open."""
-    depth: int | None = None
+    bit_depth: int | None = None
     """The bits in a sample of a picture or video."""
-    reduced = False
+    is_reduced_to_8_bits = False
     """Whether the decoder keeps only 8 of them."""
     is_image = True
     """False for an array with too few or too many axes to be frames."""
-    rgb_planes = False
+    has_rgb_planes = False
     """Whether its three frames say that they are red, green and blue."""
     may_be_rgb = False
     """Whether it has three frames and no word on what they are, as most colour FITS files do."""
-    channels_last = False
+    looks_like_colour = False
     """Whether an array that was not opened as colour has the shape of a colour picture."""
     info = FileInfo()
-    cells: Cells | None = None
+    cell_sizes: CellSizes | None = None
     """The size of a raster's cells in each row. `info` has that of the middle row."""
     colour_holes: Callable[[int, slice], Array] | None = None
     """The missing pixels in some rows of a frame, where colours are read without them as NaN."""
@@ -92,13 +92,13 @@ class Source(ABC):
     """TOP-DOWN or BOTTOM-UP, where the file says."""
     scalings: tuple[tuple[float, float], ...] = ((1, 0),)
     """The scales and offsets that turn stored numbers into values."""
-    parts: tuple[Path, ...] = ()
+    extra_files: tuple[Path, ...] = ()
     """Other files that it is read from."""
-    made_by: str | None = None
+    written_by: str | None = None
     """The file's own account of what wrote it; None where its format has no place for one."""
     selector: str = ""
     """Which of the file's images was asked for."""
-    grid: Grid | None = None
+    georeference: Georeference | None = None
     size: tuple[int, int]
 
     def __init__(self, name: str, path: Path | None) -> None:
@@ -110,26 +110,26 @@ class Source(ABC):
     def frames(self) -> Iterator[Array]:
         """Each frame in turn. None is overwritten, since the next is read while one is in use."""
 
-    def band(self, frame: int, rows: slice) -> Array:
+    def read_band(self, frame: int, rows: slice) -> Array:
         """Some rows of a frame, where `seeks_rows`."""
         raise TypeError(f"{self.name} can only be read frame by frame")
 
     @property
-    def streams_rows(self) -> bool:
+    def can_stream_rows(self) -> bool:
         """Whether `bands` does without loading the frame."""
-        return self.seeks_rows or self.is_raster
+        return self.can_seek_rows or self.is_raster
 
-    def bands(
+    def read_bands(
         self, frame: int, windows: Iterable[slice], columns: slice = ALL
     ) -> Generator[Array, None, None]:
         """Some rows of a frame for each window in turn."""
-        if self.seeks_rows:
-            yield from (self.band(frame, rows)[:, columns] for rows in windows)
+        if self.can_seek_rows:
+            yield from (self.read_band(frame, rows)[:, columns] for rows in windows)
             return
         whole = next(islice(self.frames(), frame, None))
         yield from (whole[rows, columns] for rows in windows)
 
-    def pieces(self, height: int) -> list[slice]:
+    def split_rows(self, height: int) -> list[slice]:
         """Its first rows, in windows that take little memory."""
         step = max(1, PIECE_PIXELS // self.size[1])
         return [slice(start, min(start + step, height)) for start in range(0, height, step)]
@@ -137,13 +137,13 @@ class Source(ABC):
     @property
     def shape(self) -> tuple[int, ...]:
         """Of all its values as one array."""
-        return (self.count,) * (self.count > 1) + self.size + (3,) * self.colour
+        return (self.frame_count,) * (self.frame_count > 1) + self.size + (3,) * self.is_colour
 
-    def whole(self) -> Array:
+    def read_all(self) -> Array:
         frames = [np.array(frame) for frame in self.frames()]
         return frames[0] if len(frames) == 1 else np.stack(frames)
 
-    def remark(self, text: str) -> None:
+    def add_note(self, text: str) -> None:
         if (note := f"{self.name}: {text}") not in self.notes:
             self.notes.append(note)
 
@@ -163,15 +163,15 @@ class Source(ABC):
     def set_shape(self, shape: tuple[int, ...]) -> None:
         """Take the last two axes as the image and count the others as frames."""
         *leading, height, width = shape
-        self.count = math.prod(leading)
-        self.set_size(height if self.count else 0, width)
+        self.frame_count = math.prod(leading)
+        self.set_size(height if self.frame_count else 0, width)
 
     def describe(self) -> str:
-        kind = "colour " if self.colour else ""
+        kind = "colour " if self.is_colour else ""
         if self.is_video:
             return f"a video of {format_size(self.size)}"
-        if self.count > 1:
-            return f"{self.count} {kind}frames of {format_size(self.size)}"
+        if self.frame_count > 1:
+            return f"{self.frame_count} {kind}frames of {format_size(self.size)}"
         return f"one {kind}image of {format_size(self.size)}"
 
 
@@ -191,17 +191,17 @@ def with_nan(values: Array, missing: Array) -> Array:
     return floats
 
 
-def unmasked(values: Array) -> Array:
+def mask_to_nan(values: Array) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         return with_nan(np.asarray(values.data), np.ma.getmaskarray(values))
     return values
 
 
-def damaged(name: str, cause: object) -> KernelmatchError:
+def damaged_file_error(name: str, cause: object) -> KernelmatchError:
     return KernelmatchError(f"{name} is truncated or damaged ({cause}); copy or export it again")
 
 
-def no_parts(path: Path, selector: str) -> KernelmatchError:
+def no_such_part_error(path: Path, selector: str) -> KernelmatchError:
     return KernelmatchError(f"{path.name} is not FITS and has no such part; drop [{selector}]")
 
 
@@ -216,14 +216,14 @@ def require_utf8_name(path: Path) -> None:
         ) from None
 
 
-def unequal_pages(name: str) -> KernelmatchError:
+def unequal_pages_error(name: str) -> KernelmatchError:
     return KernelmatchError(
         f"the pages of {name} differ in size or kind; save the one you want alone"
     )
 
 
 @contextmanager
-def decoding(name: str) -> Iterator[None]:
+def explain_decode_errors(name: str) -> Iterator[None]:
     """Decoders raise nearly any type of error on a bad file, so all are put down to the file."""
     try:
         yield
@@ -231,10 +231,10 @@ def decoding(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = error.__cause__ or error
-        raise damaged(name, str(cause).strip() or type(cause).__name__) from None
+        raise damaged_file_error(name, str(cause).strip() or type(cause).__name__) from None
 
 
-def needed(module: str, extra: str, purpose: str) -> Any:
+def import_extra(module: str, extra: str, purpose: str) -> Any:
     """Import an optional library, or say how to get it."""
     try:
         return importlib.import_module(module)

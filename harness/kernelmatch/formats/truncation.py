@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 from xml.etree import ElementTree
 
-from kernelmatch.formats.source import damaged
+from kernelmatch.formats.source import damaged_file_error
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 TYPES_BY_BYTES = {1: (1, 2, 6, 7), 2: (3, 8), 4: (4, 9, 11, 13), 8: (5, 10, 12, 16, 17, 18)}
@@ -17,16 +17,16 @@ TYPES_BY_BYTES = {1: (1, 2, 6, 7), 2: (3, 8), 4: (4, 9, 11, 13), 8: (5, 10, 12, 
 TYPE_BYTES = {kind: nbytes for nbytes, kinds in TYPES_BY_BYTES.items() for kind in kinds}
 
 
-def require_whole(path: Path) -> None:
+def require_not_truncated(path: Path) -> None:
     """Check a raster's file, and the mask and metadata that GDAL reads beside it."""
     for file in (path, path.with_name(f"{path.name}.msk")):
         if file.is_file() and not holds_its_tags(file):
-            raise damaged(file.name, "some of its tags lie past its end")
+            raise damaged_file_error(file.name, "some of its tags lie past its end")
     if (metadata := path.with_name(f"{path.name}.aux.xml")).is_file():
         try:
             ElementTree.fromstring(metadata.read_text("utf-8-sig", "replace").strip())
         except ElementTree.ParseError as error:
-            raise damaged(metadata.name, error) from None
+            raise damaged_file_error(metadata.name, error) from None
 
 
 def holds_its_tags(path: Path) -> bool:

@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.core.array_reuse import recycled
+from kernelmatch.core.array_pool import pooled_empty
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.parallel import ahead
-from kernelmatch.formats.containers import read_container
-from kernelmatch.formats.source import Source, damaged, needed, require_utf8_name
+from kernelmatch.core.parallel import prefetch
+from kernelmatch.formats.source import Source, damaged_file_error, import_extra, require_utf8_name
+from kernelmatch.formats.video_containers import read_container
 
 _FRAMES_AHEAD = 4
 GREY_16 = b"Y1\x00\x10"
@@ -39,35 +39,37 @@ class VideoSource(Source):
         super().__init__(name, path)
         self._path = path
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-        self._cv2 = cv2 = needed("cv2", "video", f"{name} is a video, which")
+        self._cv2 = cv2 = import_extra("cv2", "video", f"{name} is a video, which")
         require_utf8_name(path)
         # A decoder takes the end of a cut file for the end of the film.
         container, length = read_container(path), path.stat().st_size
         if container.length > length:
-            raise damaged(
+            raise damaged_file_error(
                 name, f"it has {length:,} bytes and its header needs {container.length:,}"
             )
         with self._opened() as capture:
             height, width = cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH
             self.set_size(int(capture.get(height)), int(capture.get(width)))
-            self.count = max(1, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
+            self.frame_count = max(1, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
             rate = capture.get(cv2.CAP_PROP_FPS)
             tag = int(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) & 0xFFFFFFFF
         if container.seconds and rate > 0:
-            self.count = max(1, min(self.count, round(container.seconds * rate)))
+            self.frame_count = max(1, min(self.frame_count, round(container.seconds * rate)))
         # The count can come from the duration, and the sound often outlasts the last frame.
         self._slack = max(2, rate / 2)
         pixel_format = tag.to_bytes(4, "little")
-        self.depth = _depth_of(pixel_format)
-        self.colour = pixel_format != GREY_16  # The one deep format that OpenCV hands over whole.
-        self.reduced = self.colour and self.depth > 8
+        self.bit_depth = _depth_of(pixel_format)
+        self.is_colour = (
+            pixel_format != GREY_16
+        )  # The one deep format that OpenCV hands over whole.
+        self.is_reduced_to_8_bits = self.is_colour and self.bit_depth > 8
         if container.hdr:
             self.notes.append(
                 f"{name}: {container.hdr} (HDR) video converted to 8-bit RGB, so hue and "
                 "saturation are not those of the HDR picture"
             )
-        elif self.reduced:
-            self.notes.append(f"{name}: {self.depth}-bit video converted to 8-bit RGB")
+        elif self.is_reduced_to_8_bits:
+            self.notes.append(f"{name}: {self.bit_depth}-bit video converted to 8-bit RGB")
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -90,12 +92,12 @@ class VideoSource(Source):
     def frames(self) -> Iterator[Array]:
         """Decoding has a thread to itself, since it sets the pace of most jobs."""
         decoded, cv2 = 0, self._cv2
-        with closing(ahead(self._decoded(), _FRAMES_AHEAD)) as coming:
+        with closing(prefetch(self._decoded(), _FRAMES_AHEAD)) as coming:
             for frame in coming:
                 decoded += 1
-                if self.colour:
+                if self.is_colour:
                     # As one row, so that OpenCV's threads leave the cores to the decoder's.
-                    rgb = recycled(frame.shape, frame.dtype)
+                    rgb = pooled_empty(frame.shape, frame.dtype)
                     cv2.cvtColor(frame.reshape(1, -1, 3), cv2.COLOR_BGR2RGB, rgb.reshape(1, -1, 3))
                     yield rgb
                 elif frame.dtype == "uint16":
@@ -107,17 +109,18 @@ class VideoSource(Source):
                     )
         if not decoded:
             raise self._undecodable()
-        if decoded < self.count - self._slack:
+        if decoded < self.frame_count - self._slack:
             self.notes.append(
-                f"{self.name}: {decoded} frames decoded where its header suggests {self.count}; "
+                f"{self.name}: {decoded} frames decoded where its header suggests "
+                f"{self.frame_count}; "
                 "it is damaged, or its frame rate varies"
             )
 
     def _decoded(self) -> Generator[Array, None, None]:
         with self._opened() as capture:
-            if not self.colour:
+            if not self.is_colour:
                 capture.set(self._cv2.CAP_PROP_CONVERT_RGB, 0)
             is_found, frame = capture.read()
             while is_found:
                 yield frame
-                is_found, frame = capture.read(recycled(frame.shape, frame.dtype))
+                is_found, frame = capture.read(pooled_empty(frame.shape, frame.dtype))

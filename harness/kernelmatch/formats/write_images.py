@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from kernelmatch.core.arrays import Array
-from kernelmatch.formats.holes import lacks_holes
-from kernelmatch.formats.result import Result
-from kernelmatch.formats.source import Grid
+from kernelmatch.formats.result_holes import has_unmarked_holes
+from kernelmatch.formats.source import Georeference
+from kernelmatch.formats.writable_result import WritableResult
 from kernelmatch.formats.write_rasters import write_raster
 
 PILLOW_DTYPES = ("uint8", "uint16", "int32", "float32")
@@ -19,16 +19,16 @@ STRETCH_PERCENTILES = (0.5, 99.5)
 STRETCH_SAMPLES = 1_000_000
 
 
-def write_tiff(result: Result, path: Path) -> None:
-    grid = result.source.grid
+def write_tiff(result: WritableResult, path: Path) -> None:
+    grid = result.source.georeference
     if grid and not result.on_source_grid:
-        if grid.is_placed:
-            result.note_unplaced("CRS or other georeferencing")
+        if grid.has_location:
+            result.note_lost_coordinates("CRS or other georeferencing")
         grid = None
-    plain = result.values.dtype.name in (*PILLOW_DTYPES, "bool") and not result.colour
-    masked = lacks_holes(result)
+    plain = result.values.dtype.name in (*PILLOW_DTYPES, "bool") and not result.is_colour
+    masked = has_unmarked_holes(result)
     if grid is not None or masked or not plain:
-        write_raster(result, grid or Grid(None, None, None, None), path, masked)
+        write_raster(result, grid or Georeference(None, None, None, None), path, masked)
         return
     rgb = result.is_rgb and result.values.dtype == np.uint8
     first, *others = map(Image.fromarray, [result.array] if rgb else result.planes)
@@ -38,11 +38,11 @@ def write_tiff(result: Result, path: Path) -> None:
     path.write_bytes(buffer.getbuffer())
 
 
-def write_png(result: Result, path: Path) -> None:
+def write_png(result: WritableResult, path: Path) -> None:
     """At full size, with planes side by side. Missing data is black."""
     if result.is_rgb:
         grey = _levels(result.array, counts=False)
-    elif result.colour and len(result.planes) == 3:
+    elif result.is_colour and len(result.planes) == 3:
         grey = _levels(result.planes, counts=False).transpose(1, 2, 0)
     else:
         counts = not result.on_source_grid and result.values.dtype.kind == "u"

@@ -16,20 +16,20 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.text import printable
 from kernelmatch.core.units import format_bytes
-from kernelmatch.formats.gdal import confined
-from kernelmatch.formats.holes import input_holes, with_nodata
-from kernelmatch.formats.result import Result
-from kernelmatch.formats.source import Grid, needed, require_utf8_name
+from kernelmatch.formats.gdal import restricted_gdal
+from kernelmatch.formats.result_holes import input_holes, with_nodata
+from kernelmatch.formats.source import Georeference, import_extra, require_utf8_name
 from kernelmatch.formats.truncation import holds_its_tags
+from kernelmatch.formats.writable_result import WritableResult
 
 COMPRESSED = {"compress": "deflate", "zlevel": 1, "tiled": True}
 NODATA_NEARNESS = 5e-7
 """GDAL takes a float for nodata if it is within this fraction of it."""
 
 
-def write_raster(result: Result, grid: Grid, path: Path, masked: bool) -> None:
+def write_raster(result: WritableResult, grid: Georeference, path: Path, masked: bool) -> None:
     """`masked` asks for the inputs' holes. A mask band marks them without changing a value."""
-    rasterio = needed("rasterio", "geo", f"writing this TIFF of {result.values.dtype}")
+    rasterio = import_extra("rasterio", "geo", f"writing this TIFF of {result.values.dtype}")
     # A TIFF has one mask for all its bands.
     if masked and result.plane_axes and any((h != h[:1]).any() for _, h in input_holes(result)):
         result, masked = with_nodata(result), False
@@ -40,7 +40,7 @@ def write_raster(result: Result, grid: Grid, path: Path, masked: bool) -> None:
     profile = {
         "driver": "GTiff",
         "count": count,
-        "height": result.values.shape[0] if result.streams else height,
+        "height": result.values.shape[0] if result.is_streamed else height,
         "width": width,
         "dtype": first[1].dtype,
         # GDAL skips a block that holds only nodata (zeros, if there is none), and fills it in on
@@ -50,10 +50,12 @@ def write_raster(result: Result, grid: Grid, path: Path, masked: bool) -> None:
         "transform": grid.transform,
         "gcps": grid.gcps,
         "rpcs": grid.rpcs,
-        "photometric": "RGB" if result.is_rgb or (result.colour and count == 3) else "MINISBLACK",
+        "photometric": "RGB"
+        if result.is_rgb or (result.is_colour and count == 3)
+        else "MINISBLACK",
         "bigtiff": "IF_SAFER",
     }
-    with (_on_disk if result.streams else _in_memory)(rasterio, profile, path) as raster:
+    with (_on_disk if result.is_streamed else _in_memory)(rasterio, profile, path) as raster:
         with _writing(rasterio):
             raster.update_tags(TIFFTAG_SOFTWARE=printable(result.history))
             if grid.area_or_point:
@@ -72,8 +74,8 @@ def write_raster(result: Result, grid: Grid, path: Path, masked: bool) -> None:
             hole_count += int(np.count_nonzero(holes[0]))
             with _writing(rasterio):
                 raster.write_mask(~holes[0], window=((top, top + holes.shape[1]), (0, width)))
-    if result.streams:
-        _check_written(rasterio, path, hole_count, result.source.pieces(profile["height"]))
+    if result.is_streamed:
+        _check_written(rasterio, path, hole_count, result.source.split_rows(profile["height"]))
 
 
 def _storable(planes: Array) -> Array:
@@ -89,7 +91,7 @@ def _passes_for(nodata: float, planes: Array) -> bool:
 @contextmanager
 def _writing(rasterio: Any) -> Iterator[None]:
     """Not around the reading of inputs, which may need their .aux.xml files."""
-    with confined(), rasterio.Env(GDAL_PAM_ENABLED="NO", GDAL_TIFF_INTERNAL_MASK="YES"):
+    with restricted_gdal(), rasterio.Env(GDAL_PAM_ENABLED="NO", GDAL_TIFF_INTERNAL_MASK="YES"):
         try:
             yield
         except rasterio.errors.RasterioError as error:
@@ -152,7 +154,7 @@ def _closing(rasterio: Any, opener: Callable[[], Any]) -> Iterator[Any]:
             raster.close()
 
 
-def _nodata(result: Result, grid: Grid, dtype: np.dtype[Any]) -> float | None:
+def _nodata(result: WritableResult, grid: Georeference, dtype: np.dtype[Any]) -> float | None:
     declared = grid.nodata
     if dtype.kind != "f":
         return result.nodata
@@ -163,7 +165,7 @@ def _nodata(result: Result, grid: Grid, dtype: np.dtype[Any]) -> float | None:
     return _given_up(result, declared)
 
 
-def _given_up(result: Result, nodata: float) -> float:
+def _given_up(result: WritableResult, nodata: float) -> float:
     result.notes.append(
         f"{result.source.name}: nodata {nodata:g} cannot mark this result's holes, so NaN does"
     )

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import Array, native
+from kernelmatch.core.arrays import Array, to_native
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.parameter_values import typed_settings
-from kernelmatch.core.signatures import call_signature, hands_on_arguments
-from kernelmatch.core.text import count, listed
+from kernelmatch.core.parameter_values import coerce_settings
+from kernelmatch.core.python_signatures import effective_signature, forwards_arguments
+from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.functions.examples import as_example
-from kernelmatch.functions.finding import Function
+from kernelmatch.functions.loading import Function
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _RANDOM_SIDE = 64
@@ -23,15 +23,15 @@ _LEFT_TO_THE_WRAPPER = object()
 
 
 @dataclass(frozen=True)
-class Arguments:
+class BoundArguments:
     values: Mapping[str, Any]
     """In the function's order. Arrays are inputs, and the rest are parameters."""
     positional: tuple[str, ...]
     """Those that a call passes by position."""
-    may_be_lengths: tuple[str, ...]
+    length_candidates: tuple[str, ...]
     """The whole numbers among the examples. A default is no example."""
     are_random: bool
-    are_samples: bool = False
+    are_from_earlier_stages: bool = False
     """Whether they are what a chain's earlier stages make of small inputs of our own."""
 
     @property
@@ -42,17 +42,17 @@ class Arguments:
     def parameters(self) -> dict[str, Any]:
         return {k: v for k, v in self.values.items() if not isinstance(v, np.ndarray)}
 
-    def with_arrays(self, arrays: Sequence[Array]) -> "Arguments":
+    def with_arrays(self, arrays: Sequence[Array]) -> "BoundArguments":
         return replace(self, values={**self.values, **dict(zip(self.arrays, arrays, strict=True))})
 
-    def without_values(self) -> "Arguments":
+    def without_values(self) -> "BoundArguments":
         """With arrays of the same shapes and dtypes that take no memory."""
         zeros = [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in self.arrays.values()]
         return self.with_arrays(zeros)
 
-    def as_examples(self) -> "Arguments":
+    def as_examples(self) -> "BoundArguments":
         """With its arrays as the verifier and the kernels need them."""
-        return self.with_arrays([*map(native, self.arrays.values())])
+        return self.with_arrays([*map(to_native, self.arrays.values())])
 
 
 def bind_examples(
@@ -63,7 +63,7 @@ def bind_examples(
     varied: Mapping[str, Sequence[Any]],
     is_exact: bool = False,
     keywords: Iterable[str] = (),
-) -> Arguments:
+) -> BoundArguments:
     """With no example, each argument that lacks a value gets a random float32 image.
 
     Settings are read as the command line's text is, unless they are `is_exact` Python values.
@@ -83,14 +83,15 @@ def bind_examples(
     if waiting:
         free = [each.name for each in declared if each.name in given]
         raise KernelmatchError(
-            f"{name} takes {count(len(free), 'example')} ({', '.join(free)}), but got "
+            f"{name} takes {pluralise(len(free), 'example')} ({', '.join(free)}), but got "
             f"{len(examples)}; give one for each argument, in order"
         )
     given |= named
     missing = [a.name for a in declared if a.name not in given and a.default is a.empty]
     if missing and (examples or any(isinstance(each, np.ndarray) for each in named.values())):
         raise KernelmatchError(
-            f"{name} has no value for {listed(missing, 9)}; give an example for each argument, in "
+            f"{name} has no value for {join_names(missing, 9)}; give an example for each "
+            "argument, in "
             f"order, or a number by name, as --param {missing[-1]}=1"
         )
     rng = np.random.default_rng(0)
@@ -103,7 +104,7 @@ def bind_examples(
     required = {a.name for a in declared if a.default is a.empty}
     whole = (k for k, v in given.items() if isinstance(v, int | np.integer) and v is not True)
     lengths = tuple(k for k in whole if k not in varied and (k in required or k not in named))
-    return Arguments(values, _positional(declared, values), lengths, bool(missing))
+    return BoundArguments(values, _positional(declared, values), lengths, bool(missing))
 
 
 def declared_arguments(
@@ -116,7 +117,7 @@ def declared_arguments(
     if isinstance(function, np.ufunc):
         return [Parameter(f"x{n + 1}", Parameter.POSITIONAL_ONLY) for n in range(function.nin)]
     try:
-        arguments = list(call_signature(function).parameters.values())
+        arguments = list(effective_signature(function).parameters.values())
     except (TypeError, ValueError):
         raise KernelmatchError(
             f"{name} does not tell its arguments; call it from a function of your own"
@@ -130,7 +131,7 @@ def declared_arguments(
         elif each.kind is each.VAR_KEYWORD:
             others = (key for key in keywords if key not in [a.name for a in declared])
             declared += [Parameter(key, each.KEYWORD_ONLY) for key in others if key.isidentifier()]
-        elif each.default is not each.empty and hands_on_arguments(function):
+        elif each.default is not each.empty and forwards_arguments(function):
             declared.append(each.replace(default=_LEFT_TO_THE_WRAPPER))
         else:
             declared.append(each)
@@ -140,14 +141,14 @@ def declared_arguments(
 def _value_for(argument: Parameter, choices: Sequence[Any]) -> Any:
     """The first choice, in a type that holds them all: a default of 2 does not forbid 2.5."""
     name, default = argument.name, argument.default
-    read = [typed_settings({name: each}, {name: None})[name] for each in choices]
+    read = [coerce_settings({name: each}, {name: None})[name] for each in choices]
     is_fraction = any(isinstance(each, float) and each % 1 for each in read)
     if default is argument.empty or type(default) is int:
         if is_fraction and isinstance(read[0], int):
             return float(read[0])
         if isinstance(read[0], float) or default is argument.empty:
             return as_example(name, read[0])
-    return as_example(name, typed_settings({name: choices[0]}, {name: default})[name])
+    return as_example(name, coerce_settings({name: choices[0]}, {name: default})[name])
 
 
 def _positional(declared: Sequence[Parameter], values: Mapping[str, Any]) -> tuple[str, ...]:

@@ -8,28 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import NUMERIC_KINDS, Array, native, repeats_memory
-from kernelmatch.core.call_signature import Form, Spec, as_results
+from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elements, to_native
+from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.tracebacks import describe_error
-from kernelmatch.functions.arguments import Arguments
-from kernelmatch.functions.finding import Function
+from kernelmatch.functions.arguments import BoundArguments
+from kernelmatch.functions.loading import Function
 from kernelmatch.verification.compare import identical
-from kernelmatch.verification.evaluate import without
+from kernelmatch.verification.evaluate import returned_outputs
 
 _ROUNDING_EPSILONS = 64
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class FunctionBehaviour:
     updates: tuple[str, ...]
-    has_views: bool
+    returns_views: bool
     """Among what it returns. No kernel may hand those back uncopied."""
     container: type | None
     """The list or the dict in which it returns its results."""
-    form: Form
+    signature: CallSignature
     finite_share: float
-    seconds: float
+    cpu_seconds_per_call: float
     """Of the CPU, for one call."""
     notes: tuple[str, ...]
 
@@ -38,7 +38,7 @@ def finite_share(results: Sequence[Array]) -> float:
     return min(np.count_nonzero(np.isfinite(each)) / max(1, each.size) for each in results)
 
 
-def observe(name: str, function: Function, arguments: Arguments) -> Behaviour:
+def observe(name: str, function: Function, arguments: BoundArguments) -> FunctionBehaviour:
     """Calls it twice, to see that it is deterministic, and more often if it writes to an input."""
     behaviour, first = observe_once(name, function, arguments)
     if not all(result.size for result in first):
@@ -53,8 +53,8 @@ def observe(name: str, function: Function, arguments: Arguments) -> Behaviour:
 
 
 def observe_once(
-    name: str, function: Function, arguments: Arguments
-) -> tuple[Behaviour, list[Array]]:
+    name: str, function: Function, arguments: BoundArguments
+) -> tuple[FunctionBehaviour, list[Array]]:
     """Also returns that call's results: what it returned, and then the inputs that it updated."""
     examples = arguments.arrays
 
@@ -74,7 +74,7 @@ def observe_once(
         except (Exception, SystemExit) as error:
             raise _refused(name, arguments, error) from None
     seconds = time.thread_time() - began
-    changed = [k for k in examples if not identical(native(given[k]), native(examples[k]))]
+    changed = [k for k in examples if not identical(to_native(given[k]), to_native(examples[k]))]
     # The results are copied first, since a later call may write to the same buffer.
     returned = [(item, np.array(item)) for item in checked_results(name, answer, [])]
     # An input that is written to counts even if its values stay the same, as in a steady state.
@@ -87,20 +87,21 @@ def observe_once(
             f"{name} returns nothing and changes none of these examples; return its result"
         )
     has_views = any(
-        repeats_memory(output) or any(np.may_share_memory(output, a) for a in given.values())
+        has_overlapping_elements(output)
+        or any(np.may_share_memory(output, a) for a in given.values())
         for output, _ in outputs
     )
-    is_tuple = isinstance(as_results(answer), tuple) and bool(outputs)
-    form = Form(
-        tuple(Spec(key, a.shape, a.dtype.newbyteorder("=")) for key, a in examples.items()),
+    is_tuple = isinstance(collection_to_tuple(answer), tuple) and bool(outputs)
+    form = CallSignature(
+        tuple(ArraySpec(key, a.shape, a.dtype.newbyteorder("=")) for key, a in examples.items()),
         tuple(
-            Spec(f"out{n}" if is_tuple else "out", a.shape, a.dtype.newbyteorder("="))
+            ArraySpec(f"out{n}" if is_tuple else "out", a.shape, a.dtype.newbyteorder("="))
             for n, (a, _) in enumerate(outputs)
         ),
         is_tuple,
         tuple(map([*examples].index, updates)),
     )
-    behaviour = Behaviour(
+    behaviour = FunctionBehaviour(
         tuple(updates),
         has_views,
         dict if isinstance(answer, Mapping) else list if isinstance(answer, list) else None,
@@ -113,10 +114,10 @@ def observe_once(
 
 
 def _call(
-    function: Function, arguments: Arguments, writable: Collection[str]
+    function: Function, arguments: BoundArguments, writable: Collection[str]
 ) -> tuple[Any, dict[str, Array]]:
     """On copies, since `ufunc.at` and some compiled code write even to a read-only array."""
-    given = {key: own_copy(array) for key, array in arguments.arrays.items()}
+    given = {key: native_copy(array) for key, array in arguments.arrays.items()}
     for key, array in given.items():
         array.flags.writeable = key in writable
     named = {**arguments.values, **given}
@@ -124,19 +125,19 @@ def _call(
         return function(*[named.pop(key) for key in arguments.positional], **named), given
 
 
-def own_copy(array: Array) -> Array:
+def native_copy(array: Array) -> Array:
     """In native byte order, and in the same memory order, on which a sum's rounding depends."""
     return array.astype(array.dtype.newbyteorder("="))
 
 
 def _refused(
-    name: str, arguments: Arguments, error: BaseException, is_repeat: bool = False
+    name: str, arguments: BoundArguments, error: BaseException, is_repeat: bool = False
 ) -> KernelmatchError:
     summary, detail = describe_error(error)
     what, fix = "on these examples", "mend it, or check their order"
     if is_repeat:
         what, fix = "when it is called again", "make it keep nothing from call to call"
-    elif arguments.are_samples:
+    elif arguments.are_from_earlier_stages:
         what = "on the small samples with which a chain is verified"
         fix = "make it take any size, with its other arrays as arguments, or apply it alone"
     elif arguments.are_random:
@@ -148,7 +149,7 @@ def _refused(
 def checked_results(name: str, answer: Any, updated: Sequence[Array]) -> list[Array]:
     """What a call returned, as arrays, followed by the inputs that it updated."""
     results = []
-    for item in (*without(as_results(answer), updated), *updated):
+    for item in (*returned_outputs(collection_to_tuple(answer), updated), *updated):
         is_plain = not isinstance(item, tuple | list | np.ma.MaskedArray)
         if not is_plain or np.asarray(item).dtype.kind not in NUMERIC_KINDS:
             raise KernelmatchError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.sizes import Size
-from kernelmatch.functions.arguments import Arguments
+from kernelmatch.functions.arguments import BoundArguments
 
 _NEAR = 4
 """Lengths this close may be one length and its border. No longer axis counts channels."""
@@ -19,38 +19,42 @@ _Groups = tuple[tuple[int, int] | None, ...]
 """For each axis that follows the size: its group's shortest length, and which such group it is."""
 
 
-class Tie(NamedTuple):
-    place: int
+class Dim(NamedTuple):
+    size_axis: int
     """Among the size's lengths."""
-    extra: int = 0
+    offset: int = 0
 
-    def at(self, size: Size) -> int:
-        return size[self.place] + self.extra
+    def length_at(self, size: Size) -> int:
+        return size[self.size_axis] + self.offset
 
 
 @dataclass(frozen=True)
-class Ties:
-    size: Size
+class DimMap:
+    example_size: Size
     """Of the examples."""
-    axes: tuple[tuple[Tie | None, ...], ...]
+    input_dims: tuple[tuple[Dim | None, ...], ...]
     """For each axis of each input; None where it keeps its length."""
-    lengths: Mapping[str, Tie]
+    length_arguments: Mapping[str, Dim]
     """The arguments that follow the size."""
 
     @property
     def is_image(self) -> bool:
-        free = ([tie for tie in axes if tie] for axes in self.axes)
-        return len(self.size) == 2 and not self.lengths and [Tie(0), Tie(1)] in free
+        free = ([tie for tie in axes if tie] for axes in self.input_dims)
+        return (
+            len(self.example_size) == 2 and not self.length_arguments and [Dim(0), Dim(1)] in free
+        )
 
     @property
-    def names(self) -> tuple[str, ...]:
+    def axis_names(self) -> tuple[str, ...]:
         """As an operation's `axes`."""
         if self.is_image:
             return ()
         given = {
-            tie.place: name for name, tie in reversed([*self.lengths.items()]) if not tie.extra
+            tie.size_axis: name
+            for name, tie in reversed([*self.length_arguments.items()])
+            if not tie.offset
         }
-        rank = len(self.size)
+        rank = len(self.example_size)
         return tuple(given.get(n, f"n{n + 1}" if rank > 1 else "n") for n in range(rank))
 
     def resized(
@@ -60,21 +64,23 @@ class Ties:
 
         Equal lengths start at the same place, which keeps a matrix positive definite.
         """
-        starts = {n: int(rng.integers(n)) if rng else 0 for n in self.size}
+        starts = {n: int(rng.integers(n)) if rng else 0 for n in self.example_size}
         found = []
-        for array, ties in zip(arrays, self.axes, strict=True):
+        for array, ties in zip(arrays, self.input_dims, strict=True):
             for axis, tie in enumerate(ties):
-                start = starts[self.size[tie.place]] if tie else 0
-                if tie and (start or tie.at(size) != array.shape[axis]):
-                    array = np.take(array, start + np.arange(tie.at(size)), axis, mode="wrap")
+                start = starts[self.example_size[tie.size_axis]] if tie else 0
+                if tie and (start or tie.length_at(size) != array.shape[axis]):
+                    array = np.take(
+                        array, start + np.arange(tie.length_at(size)), axis, mode="wrap"
+                    )
             found.append(array)
         return found
 
 
-def possible_ties(arguments: Arguments, result_shapes: Sequence[Shape]) -> list[Ties]:
+def candidate_dim_maps(arguments: BoundArguments, result_shapes: Sequence[Shape]) -> list[DimMap]:
     """Loosest first: a square is two lengths, then one, and then near lengths are one too."""
     shapes = [each.shape for each in arguments.arrays.values()]
-    numbers = {name: int(arguments.values[name]) for name in arguments.may_be_lengths}
+    numbers = {name: int(arguments.values[name]) for name in arguments.length_candidates}
     # With no array, the numbers that give a result's shape are the size.
     told = shapes or [tuple(n for n in shape if n in numbers.values()) for shape in result_shapes]
     free = _free_lengths(told)
@@ -83,10 +89,10 @@ def possible_ties(arguments: Arguments, result_shapes: Sequence[Shape]) -> list[
         for near in (0, _NEAR)
         for splits in (True, False)
     ]
-    found: list[Ties] = []
+    found: list[DimMap] = []
     for groups, near in (*groupings, (_by_axis(told, free), _NEAR)):
         ties = _ties(told, groups, {k: n for k, n in numbers.items() if n in free}, near)
-        ties = ties if shapes else Ties(ties.size, (), ties.lengths)
+        ties = ties if shapes else DimMap(ties.example_size, (), ties.length_arguments)
         if ties not in found:
             found.append(ties)
     return found
@@ -131,20 +137,20 @@ def _by_axis(shapes: Sequence[Shape], free: set[int]) -> list[_Groups]:
 
 def _ties(
     shapes: Sequence[Shape], groups: Sequence[_Groups], numbers: Mapping[str, int], near: int
-) -> Ties:
+) -> DimMap:
     widest_first = sorted(groups, key=lambda keys: -sum(map(bool, keys)))
     order = list(dict.fromkeys(key for keys in widest_first for key in keys if key))
     axes = tuple(
         tuple(
-            key and Tie(order.index(key), length - key[0])
+            key and Dim(order.index(key), length - key[0])
             for key, length in zip(keys, shape, strict=True)
         )
         for keys, shape in zip(groups, shapes, strict=True)
     )
     size = tuple(base for base, _ in order)
-    lengths: dict[str, Tie] = {}
+    lengths: dict[str, Dim] = {}
     for name, value in numbers.items():
         places = [place for place, base in enumerate(size) if 0 <= value - base <= near]
-        place = min(places, key=[tie.place for tie in lengths.values()].count)
-        lengths[name] = Tie(place, value - size[place])
-    return Ties(size or (max([1, *(n for shape in shapes for n in shape)]),), axes, lengths)
+        place = min(places, key=[tie.size_axis for tie in lengths.values()].count)
+        lengths[name] = Dim(place, value - size[place])
+    return DimMap(size or (max([1, *(n for shape in shapes for n in shape)]),), axes, lengths)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import Array, native
+from kernelmatch.core.arrays import Array, to_native
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
@@ -32,7 +32,7 @@ def as_example(name: str, value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray) and not value.size:
         raise KernelmatchError(f"{name} is empty; give an array with at least one element")
-    return ArraySource(name, value, "plane").whole()
+    return ArraySource(name, value, "plane").read_all()
 
 
 def first_frame(stack: Any, nodata: float | None) -> Array:
@@ -40,10 +40,10 @@ def first_frame(stack: Any, nodata: float | None) -> Array:
     if not isinstance(stack, Source):
         (stack,) = with_holes([ArraySource("the stack", stack, "stack")], nodata)
     stack.check_frame_size()
-    return native(np.array(next(iter(stack.frames()))))
+    return to_native(np.array(next(iter(stack.frames()))))
 
 
-def label_of(given: Sequence[Any]) -> str:
+def dataset_name(given: Sequence[Any]) -> str:
     """The name of the dataset that they make."""
     paths = [Path(each) for each in given if isinstance(each, str)]
     if not paths:

@@ -11,47 +11,51 @@ import numpy as np
 from kernelmatch.compiler import UnportableError, write_ports
 from kernelmatch.core.definitions import Implementation
 from kernelmatch.core.tracebacks import describe_error
-from kernelmatch.functions.finding import Function, place_of
-from kernelmatch.functions.study import FunctionStudy
-from kernelmatch.functions.timeout import TooSlowError, giving_up_after
+from kernelmatch.functions.function_info import FunctionInfo
+from kernelmatch.functions.loading import Function, source_location
+from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
 from kernelmatch.plugins.loader import definitions_in
-from kernelmatch.verification.halo import refuse_false_reach
-from kernelmatch.verification.shape_inference import layout_of
+from kernelmatch.verification.halo import require_true_halo
+from kernelmatch.verification.shape_inference import infer_shape_rule
 
 HEADER = "import numpy as np\n\nimport kernelmatch as km\n"
 PORTED_BACKENDS = ("numba-cpu", "pycuda", "pyopencl", "cupy", "numba-cuda")
 _SECONDS_TO_TRACE = 10.0
 
 
-class Written(NamedTuple):
+class GeneratedPorts(NamedTuple):
     text: str
     implementations: list[Implementation]
     refused: Mapping[str, str]
     by_rows: bool = False
 
 
-def ports_of(study: FunctionStudy, function: Function, operation: str) -> Written:
-    place = place_of(study.name, function)
+def generate_ports(study: FunctionInfo, function: Function, operation: str) -> GeneratedPorts:
+    place = source_location(study.name, function)
     try:
-        with giving_up_after(_SECONDS_TO_TRACE), np.errstate(all="ignore"):
+        with cpu_time_limit(_SECONDS_TO_TRACE), np.errstate(all="ignore"):
             ports = write_ports(function, study.arguments.values, operation)
-        return Written(ports.text, _declared_by(ports.text), dict(ports.refused), ports.by_rows)
+        return GeneratedPorts(
+            ports.text, _declared_by(ports.text), dict(ports.refused), ports.by_rows
+        )
     except UnportableError as error:
         why = str(error)
     except TooSlowError:
         why = f"{place} has too many steps to be traced, so it has no port"
     except Exception as error:
         why = f"{place} could not be traced, so it has no port: {describe_error(error)[0]}"
-    return Written("", [], dict.fromkeys(PORTED_BACKENDS, why))
+    return GeneratedPorts("", [], dict.fromkeys(PORTED_BACKENDS, why))
 
 
-def with_reach(study: FunctionStudy, function: Function, ports: Written) -> FunctionStudy:
+def with_by_rows_if_true(
+    study: FunctionInfo, function: Function, ports: GeneratedPorts
+) -> FunctionInfo:
     """What the trace shows is tried on the function too, since its user could not mend a claim."""
-    if ports.by_rows and study.ties.is_image and not study.known_layout:
+    if ports.by_rows and study.dims.is_image and not study.known_layout:
         claiming = replace(study, by_rows=True)
         with suppress(Exception):
             operation = claiming.operation(function)
-            refuse_false_reach(operation, layout_of(operation), {})
+            require_true_halo(operation, infer_shape_rule(operation), {})
             return claiming
     return study
 

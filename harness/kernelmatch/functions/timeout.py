@@ -17,7 +17,7 @@ class TooSlowError(BaseException):
 
 
 @contextmanager
-def giving_up_after(seconds: float) -> Iterator[None]:
+def cpu_time_limit(seconds: float) -> Iterator[None]:
     """Of this thread's CPU time, so that a busy machine decides the same.
 
     A loop that runs until it converges may never end on other values. A signal would reach only
@@ -43,12 +43,12 @@ def giving_up_after(seconds: float) -> Iterator[None]:
         sys.settrace(previous)
 
 
-def impatient(function: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+def with_timeout(function: Callable[..., Any], seconds: float) -> Callable[..., Any]:
     """It refuses, with an ordinary error, the inputs on which it takes longer."""
 
     def call(*arguments: Any, **named: Any) -> Any:
         try:
-            with giving_up_after(seconds):
+            with cpu_time_limit(seconds):
                 return function(*arguments, **named)
         except TooSlowError:
             raise TimeoutError(f"it did not end within {seconds:.2g} s") from None

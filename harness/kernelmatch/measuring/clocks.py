@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.clock_check import LONGEST_HOLD, HostTimeline
-from kernelmatch.backends.facilities import DeviceTimeline
+from kernelmatch.backends.clock_check import MAX_BLOCK_SECONDS, HostClockTimer
+from kernelmatch.backends.facilities import DeviceTimer
 from kernelmatch.results.records import Flag
 
 Action = Callable[[], object]
-Now = Callable[[], float]
+ReadClock = Callable[[], float]
 
 _LEAST_HOLD = 150e-6
 _PROBING_HOLD = 2e-3
@@ -31,7 +31,7 @@ class HostSampler:
         self,
         action: Action,
         wait: Action,
-        now: Now = time.perf_counter,
+        now: ReadClock = time.perf_counter,
         reset: Action | None = None,
         keep: Callable[[object], None] | None = None,
     ) -> None:
@@ -67,21 +67,21 @@ class DeviceSampler:
     def __init__(
         self,
         action: Action,
-        timeline: DeviceTimeline,
-        now: Now = time.perf_counter,
+        timeline: DeviceTimer,
+        now: ReadClock = time.perf_counter,
         reset: Action | None = None,
     ) -> None:
         self._reset = reset
         self._action, self._timeline, self._now = action, timeline, now
         self._on_host: HostSampler | None = None
         self._attempt(0.0)  # The timeline sets itself up on first use.
-        if isinstance(timeline, HostTimeline):
+        if isinstance(timeline, HostClockTimer):
             self.flags, self._hold = ("includes_host_time",), 0.0
             return
         queueing = self._attempt(0.0)[1]
-        self._hold = min(_LEAST_HOLD + 2 * queueing, LONGEST_HOLD)
+        self._hold = min(_LEAST_HOLD + 2 * queueing, MAX_BLOCK_SECONDS)
         # Work that waits for the device outlasts any hold, however generous.
-        generous = min(_PROBING_HOLD + 2 * queueing, LONGEST_HOLD)
+        generous = min(_PROBING_HOLD + 2 * queueing, MAX_BLOCK_SECONDS)
         if all(self._attempt(generous)[1] > generous for _ in range(3)):
             self.flags, self._hold = ("includes_host_time",), _LEAST_HOLD
 
@@ -93,7 +93,7 @@ class DeviceSampler:
             seconds, queueing = self._attempt(hold)
             if queueing > hold and not self.flags:
                 # The device may have sat idle inside the sample, waiting for the host.
-                hold = min(2 * queueing, LONGEST_HOLD)
+                hold = min(2 * queueing, MAX_BLOCK_SECONDS)
             elif seconds > 0:
                 return seconds
         self.flags = ("includes_host_time",)
@@ -113,8 +113,8 @@ class DeviceSampler:
         if self._reset:
             self._reset()
         began = self._now()
-        timeline.hold(hold)
-        timeline.scrub()
+        timeline.block_stream(hold)
+        timeline.flush_l2()
         timeline.start()
         self._action()
         timeline.stop()

@@ -9,14 +9,14 @@ from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
-from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
-from kernelmatch.functions.adopter import Adopter
 from kernelmatch.functions.examples import is_data
+from kernelmatch.functions.function_worker import FunctionWorker
 
 
-def adopt(
-    crew: Crew,
+def wrap_functions(
+    crew: WorkerGroup,
     selection: Selection,
     progress: Progress | None = None,
     environment: Mapping[str, str] | None = None,
@@ -37,15 +37,15 @@ def adopt(
             f"{selection.operations[0]} in its own way; run them one at a time"
         )
     adopted = {}
-    with adopter(crew, selection, environment) as worker:
+    with function_worker(crew, selection, environment) as worker:
         for each in functions:
-            (progress or Progress()).announce(f"{each.name}: calling it, and writing its ports")
-            adopted[each.name] = worker.call(Adopter.adopt, each, crew.new_folder())
+            (progress or Progress()).start_phase(f"{each.name}: calling it, and writing its ports")
+            adopted[each.name] = worker.call(FunctionWorker.wrap, each, crew.new_folder())
         plugins = (*selection.sources.paths, *(each.plugin for each in adopted.values()))
-        for chain in dict.fromkeys(each.chain for each in functions if each.is_stage):
-            stages = [adopted[each.name] for each in functions if each.chain == chain]
-            adopted[chain] = worker.call(Adopter.adopt_chain, chain, stages)
-    taken = {name for each in adopted.values() for name in each.not_parameters}
+        for chain in dict.fromkeys(each.chain_name for each in functions if each.is_stage):
+            stages = [adopted[each.name] for each in functions if each.chain_name == chain]
+            adopted[chain] = worker.call(FunctionWorker.wrap_chain, chain, stages)
+    taken = {name for each in adopted.values() for name in each.consumed_settings}
     # A chain reads its inputs as any operation does. Numbers among them have become defaults.
     inputs = () if alone else tuple(filter(is_data, selection.inputs))
     return replace(
@@ -56,19 +56,19 @@ def adopt(
         nodata=None if selection.inputs and not inputs else selection.nodata,
         settings={k: v for k, v in selection.settings.items() if k not in taken},
         functions=(),
-        adopted=adopted,
+        wrapped_functions=adopted,
     )
 
 
 @contextmanager
-def adopter(
-    crew: Crew, selection: Selection, environment: Mapping[str, str] | None = None
-) -> Iterator[Worker[Adopter]]:
+def function_worker(
+    crew: WorkerGroup, selection: Selection, environment: Mapping[str, str] | None = None
+) -> Iterator[Worker[FunctionWorker]]:
     """A failure here is the function's or its examples', so it is a usage error."""
-    worker: Worker[Adopter] = crew.spawn(environment)
+    worker: Worker[FunctionWorker] = crew.spawn(environment)
     try:
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
-        worker.build(Adopter, selection)
+        worker.build(FunctionWorker, selection)
         worker.timeout = selection.timeout
         yield worker
     except WorkerError as error:

@@ -7,20 +7,22 @@ from functools import partial
 from itertools import groupby
 
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.host_lock import machine_alone
-from kernelmatch.core.identity import JOIN
-from kernelmatch.core.libraries import BASELINE
+from kernelmatch.core.host_lock import exclusive_host_lock
+from kernelmatch.core.ids import STAGE_SEPARATOR
+from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.machine import core_count
-from kernelmatch.core.presets import Budget
+from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, RESIDENT, ROUNDTRIP, SCOPES, STAGED
-from kernelmatch.measuring.clients import Station
-from kernelmatch.measuring.timing_loop import take_rounds
+from kernelmatch.measuring.clients import BackendClient
+from kernelmatch.measuring.timing_loop import sample_in_rounds
 from kernelmatch.measuring.trial import Trial
 from kernelmatch.results.statistics import summarise
 
 
-@machine_alone()
-def time_rivals(trials: Sequence[Trial], scopes: Sequence[str], budget: Budget) -> bool:
+@exclusive_host_lock()
+def time_interleaved(
+    trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget
+) -> bool:
     """Verify, sample in rounds, and verify again. Returns False if they could not take turns.
 
     A failure takes the worker's other rivals with it unchecked, so the rest start again.
@@ -28,18 +30,20 @@ def time_rivals(trials: Sequence[Trial], scopes: Sequence[str], budget: Budget) 
     while living := _verified(trials):
         with suppress(WorkerError):
             _sample(living, [each for each in scopes if each != JOB], budget)
-            if JOB in scopes and living[0].workload.is_files:
+            if JOB in scopes and living[0].workload.is_users_files:
                 finalists = _finalists(living)
-                finalists[0].station.crew.side_by_side(map(_prepared, _by_station(finalists)))
+                finalists[0].client.workers.run_concurrently(map(_prepared, _by_station(finalists)))
                 _sample(finalists, [JOB], budget)
-            for trial in (each for each in living if JOIN in each.name.operation):
-                trial.time_stages(replace(budget, seconds=budget.seconds / 4, patience=0))
+            for trial in (
+                each for each in living if STAGE_SEPARATOR in each.implementation.operation
+            ):
+                trial.time_stages(replace(budget, seconds=budget.seconds / 4, slow_limit_seconds=0))
             if _recheck(living):
                 break
         if not any(each.failure for each in living):
             # Shared buffers were spoilt. Alone, the culprit shows.
             for trial in living:
-                time_rivals([trial], scopes, budget)
+                time_interleaved([trial], scopes, budget)
             if not any(each.failure for each in living):
                 return False
     return True
@@ -55,16 +59,16 @@ def _verified(trials: Sequence[Trial]) -> list[Trial]:
 def _recheck(trials: Sequence[Trial]) -> bool:
     """Whether all passed. Stations do it side by side."""
 
-    def passes(station: Station) -> bool:
+    def passes(station: BackendClient) -> bool:
         with suppress(WorkerError):
-            for trial in (each for each in trials if each.station is station):
-                trial.recheck()
+            for trial in (each for each in trials if each.client is station):
+                trial.verify_after_timing()
             return True
         return False
 
-    stations = dict.fromkeys(each.station for each in trials)
+    stations = dict.fromkeys(each.client for each in trials)
     tasks = [partial(passes, each) for each in stations]
-    return all(trials[0].station.crew.side_by_side(tasks, core_count()))
+    return all(trials[0].client.workers.run_concurrently(tasks, core_count()))
 
 
 def _finalists(trials: Sequence[Trial]) -> list[Trial]:
@@ -74,14 +78,14 @@ def _finalists(trials: Sequence[Trial]) -> list[Trial]:
         timings = trial.timings_in((STAGED, ROUNDTRIP, RESIDENT, KERNEL)).values()
         return next((summarise(each.samples).median for each in timings), 0.0)
 
-    best = {own[0].station: min(map(time, own)) for own in _by_station(trials)}
-    numpy = [each for each in trials if each.name.backend == BASELINE]
-    baseline = min(numpy, key=lambda each: each.name.name != "plain", default=None)
-    return [each for each in trials if each is baseline or time(each) == best[each.station]]
+    best = {own[0].client: min(map(time, own)) for own in _by_station(trials)}
+    numpy = [each for each in trials if each.implementation.backend == BASELINE_BACKEND]
+    baseline = min(numpy, key=lambda each: each.implementation.name != "plain", default=None)
+    return [each for each in trials if each is baseline or time(each) == best[each.client]]
 
 
 def _by_station(trials: Sequence[Trial]) -> list[list[Trial]]:
-    return [[*own] for _, own in groupby(trials, lambda each: each.station)]
+    return [[*own] for _, own in groupby(trials, lambda each: each.client)]
 
 
 def _prepared(trials: Sequence[Trial]) -> Callable[[], None]:
@@ -93,7 +97,7 @@ def _prepared(trials: Sequence[Trial]) -> Callable[[], None]:
     return prepare
 
 
-def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: Budget) -> None:
+def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: SamplingBudget) -> None:
     """A CPU's one call takes turns with the GPU's `resident`, which verdicts set against it."""
     wanted: dict[str, list[Trial]] = {}
     for trial in trials:
@@ -103,9 +107,9 @@ def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: Budget) -> N
     for scope, rivals in wanted.items():
         # Copies do not depend on the implementation, so a station's trials share them.
         is_copy = SCOPES[scope].kind == "copy"
-        sampled = {(each.station if is_copy else each): each for each in rivals}
+        sampled = {(each.client if is_copy else each): each for each in rivals}
         turns = [partial(each.sample, scope) for each in sampled.values()]
-        timings = take_rounds(turns, budget.for_scope(scope))
+        timings = sample_in_rounds(turns, budget.for_scope(scope))
         found = dict(zip(sampled, timings, strict=True))
         for each in rivals:
-            each.timings[scope] = found[each.station if is_copy else each]
+            each.timings[scope] = found[each.client if is_copy else each]

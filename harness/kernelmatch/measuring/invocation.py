@@ -10,23 +10,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.core.identity import JOIN
+from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.parameter_values import is_shown_in_full
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.selection import Selection
 from kernelmatch.functions.examples import is_data
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import Workload
-from kernelmatch.workloads.planner import Prepared
+from kernelmatch.workloads.planner import PreparedWorkload
 
 _MOST_LISTED_FILES = 8
 
 
-def invocation_of(selection: Selection, workload: Prepared, tuned: Argument | None) -> Invocation:
+def describe_invocation(
+    selection: Selection, workload: PreparedWorkload, tuned: Argument | None
+) -> Invocation:
     """`selection` is the user's, before its functions were adopted. `tuned` names the run."""
     record = workload.record
     functions = {function.name: function for function in functions_in(selection, record)}
-    names = record.operation.split(JOIN)
+    names = record.operation.split(STAGE_SEPARATOR)
     settings = settings_for(selection, workload)
     plugins = [_argument("plugin", path) for path in selection.sources.paths]
     if selection.sources.pickled:
@@ -54,10 +56,12 @@ def invocation_of(selection: Selection, workload: Prepared, tuned: Argument | No
 
 
 def functions_in(selection: Selection, workload: Workload) -> list[PlainFunction]:
-    return [function for function in selection.functions if function.chain == workload.operation]
+    return [
+        function for function in selection.functions if function.chain_name == workload.operation
+    ]
 
 
-def settings_for(selection: Selection, workload: Prepared) -> dict[str, Any]:
+def settings_for(selection: Selection, workload: PreparedWorkload) -> dict[str, Any]:
     """Those that this workload used. The others are for the selection's other operations."""
     record = workload.record
     known = {*workload.settings, *record.parameters, *(spec.name for spec in record.inputs)}
@@ -114,6 +118,6 @@ def _free_name(selection: Selection, workload: Workload, starts_with_function: b
     ending = "/"
     if starts_with_function and is_stack:
         ending = ".npz" if workload.other_results else ".npy"
-    stem = f"{workload.operation.rpartition(JOIN)[2]}-result"
+    stem = f"{workload.operation.rpartition(STAGE_SEPARATOR)[2]}-result"
     stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(name for name in stems if not os.path.lexists(name + ending.strip("/"))) + ending

@@ -3,62 +3,68 @@
 from collections import deque
 from dataclasses import replace
 
-from kernelmatch.applying.batch import Request, list_files, write_results
-from kernelmatch.applying.choice import choice_for
-from kernelmatch.applying.engine import Engine
-from kernelmatch.applying.reading import Reader
-from kernelmatch.applying.stream import Stream
-from kernelmatch.applying.target import Target
-from kernelmatch.core.identity import ImplementationId, WorkloadId
+from kernelmatch.applying.apply_files import ApplyRequest, plan_request, write_results
+from kernelmatch.applying.chunk_reader import ChunkReader
+from kernelmatch.applying.engine import ApplyEngine
+from kernelmatch.applying.implementation_choice import choose_for_plan
+from kernelmatch.applying.output_writer import OutputWriter
+from kernelmatch.applying.result_frames import ResultFrames
+from kernelmatch.core.ids import ImplementationId, WorkloadId
 from kernelmatch.core.machine import available_memory
-from kernelmatch.core.presets import Budget
+from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.core.progress import Progress
-from kernelmatch.measuring.backend_worker import Bench
+from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.clocks import HostSampler
-from kernelmatch.measuring.timing_loop import Allowance, Stint, measure, take_stint
+from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, sample_alone, sample_turn
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.results.records import JobRecord
-from kernelmatch.workloads.inputs import own_settings
-from kernelmatch.workloads.jobs import Worklist
+from kernelmatch.workloads.jobs import JobList
+from kernelmatch.workloads.user_inputs import settings_for_operation
 
-MOST_CALLS, MOST_BYTES = 100, 1 << 30
+MAX_JOB_CALLS, MAX_JOB_BYTES = 100, 1 << 30
 """Of a long job. Its first frames or files stand for the rest."""
 
 
-def prepare_job(bench: Bench, name: ImplementationId, request: Request) -> None:
+def prepare_job(bench: BackendWorker, name: ImplementationId, request: ApplyRequest) -> None:
     """Compile and verify as `apply` does, which a first sample would otherwise include."""
-    catalog = bench.catalog_for(name, "preparing the job")
-    plan = _listed(catalog, request).first(1)
-    deque(Engine(plan, choice_for(catalog, plan, request.wish)).work(), 0)
+    catalog = bench.begin_step(name, "preparing the job")
+    plan = _listed(catalog, request).truncated(1)
+    deque(ApplyEngine(plan, choose_for_plan(catalog, plan, request.preference)).result_chunks(), 0)
 
 
-def sample_job(bench: Bench, name: ImplementationId, request: Request, turn: Allowance) -> Stint:
+def sample_job(
+    bench: BackendWorker, name: ImplementationId, request: ApplyRequest, turn: TurnLimits
+) -> TurnResult:
     def job() -> None:
-        catalog = bench.catalog_for(name, "timing the job")
+        catalog = bench.begin_step(name, "timing the job")
         plan = _shortened(_listed(catalog, request))
-        target = Target(plan, request.out, request.overwrite, ())
-        choice = choice_for(catalog, plan, request.wish)
-        write_results(Engine(plan, choice), Stream(plan, Progress()), target)
+        target = OutputWriter(plan, request.out, request.overwrite, ())
+        choice = choose_for_plan(catalog, plan, request.preference)
+        write_results(ApplyEngine(plan, choice), ResultFrames(plan, Progress()), target)
 
-    return take_stint(HostSampler(job, tuple), turn)
+    return sample_turn(HostSampler(job, tuple), turn)
 
 
-def time_reading(bench: Bench, workload: WorkloadId, request: Request, budget: Budget) -> JobRecord:
+def time_reading(
+    bench: BackendWorker, workload: WorkloadId, request: ApplyRequest, budget: SamplingBudget
+) -> JobRecord:
     def read() -> None:
-        plan = _shortened(_listed(bench.catalog_for(None, "reading the files"), request))
-        deque(Reader(plan, available_memory(), True, None, Progress()).portions(), 0)
+        plan = _shortened(_listed(bench.begin_step(None, "reading the files"), request))
+        deque(ChunkReader(plan, available_memory(), True, None, Progress()).chunks(), 0)
 
-    plan = _listed(bench.catalog_for(None, "listing the files"), request)
-    timing = measure(HostSampler(read, tuple), budget)
-    return JobRecord(workload, _shortened(plan).calls, plan.calls, timing)
+    plan = _listed(bench.begin_step(None, "listing the files"), request)
+    timing = sample_alone(HostSampler(read, tuple), budget)
+    return JobRecord(workload, _shortened(plan).call_count, plan.call_count, timing)
 
 
-def _listed(catalog: Catalog, request: Request) -> Worklist:
+def _listed(catalog: Catalog, request: ApplyRequest) -> JobList:
     """A run's settings may be for its other operations too."""
     operation = catalog.operation(request.operation)
-    settings = own_settings(catalog, operation, request.settings)
-    return list_files(catalog, replace(request, settings=settings), [])
+    settings = settings_for_operation(catalog, operation, request.settings)
+    return plan_request(catalog, replace(request, settings=settings), [])
 
 
-def _shortened(plan: Worklist) -> Worklist:
-    return plan.first(min(MOST_CALLS, max(1, MOST_BYTES * plan.calls // plan.nbytes)))
+def _shortened(plan: JobList) -> JobList:
+    return plan.truncated(
+        min(MAX_JOB_CALLS, max(1, MAX_JOB_BYTES * plan.call_count // plan.nbytes))
+    )

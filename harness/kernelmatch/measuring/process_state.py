@@ -12,17 +12,17 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kernelmatch.backends import backend_class
-from kernelmatch.backends.base import Knob
+from kernelmatch.backends.base import GlobalSetting
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.machine import core_count
 
 
-class Surroundings:
+class ProcessState:
     """Make it once the plug-ins have loaded: what they set as they load holds for all."""
 
     def __init__(self) -> None:
         self._backends = [backend_class(name) for name in BACKENDS]
-        self._pools: dict[str, Knob] = {}
+        self._pools: dict[str, GlobalSetting] = {}
         self._modules_seen = 0
         pools = ThreadpoolController().lib_controllers
         self._usual_threads = pools[0].num_threads if pools else core_count()
@@ -32,7 +32,7 @@ class Surroundings:
         self._first = {name: knob.read() for name, knob in self._knobs().items()}
         self._states: dict[object, dict[str, Any]] = {}
 
-    def enter(self, owner: object) -> None:
+    def switch_to(self, owner: object) -> None:
         """None stands for the harness itself."""
         if owner == self._owner:
             return
@@ -47,18 +47,24 @@ class Surroundings:
             os.dup2(self._log, descriptor)
         sys.stdout = sys.stderr = os.fdopen(2, "w", 1, errors="backslashreplace", closefd=False)
 
-    def _knobs(self) -> dict[str, Knob]:
+    def _knobs(self) -> dict[str, GlobalSetting]:
         if self._modules_seen != len(sys.modules):  # Looking for thread pools takes milliseconds.
             self._modules_seen = len(sys.modules)
             for pool in ThreadpoolController().lib_controllers:
-                knob = Knob(pool.get_num_threads, pool.set_num_threads, self._usual_threads)
+                knob = GlobalSetting(
+                    pool.get_num_threads, pool.set_num_threads, self._usual_threads
+                )
                 self._pools.setdefault(pool.filepath, knob)
         return {
-            "folder": Knob(Path.cwd, os.chdir),
-            "environment": Knob(os.environ.copy, _set_environment),
-            "errors": Knob(np.geterr, lambda kinds: np.seterr(**kinds)),
+            "folder": GlobalSetting(Path.cwd, os.chdir),
+            "environment": GlobalSetting(os.environ.copy, _set_environment),
+            "errors": GlobalSetting(np.geterr, lambda kinds: np.seterr(**kinds)),
             **self._pools,
-            **{name: knob for each in self._backends for name, knob in each.knobs().items()},
+            **{
+                name: knob
+                for each in self._backends
+                for name, knob in each.global_settings().items()
+            },
         }
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernelmatch.core.identity import ImplementationId, WorkloadId
+from kernelmatch.core.ids import ImplementationId, WorkloadId
 from kernelmatch.measuring.trial import Trial
 from kernelmatch.results.records import Case, RunRecord, Workload
 from kernelmatch.results.runfile import RunWriter
@@ -33,25 +33,29 @@ class Recorder:
     def add_case(self, trial: Trial, scopes: Iterable[str], passed_over: bool = False) -> Case:
         """Replaces an earlier record of the same case."""
         key, failure = trial.workload.record.id, trial.failure
-        usual = (each.configuration for each in self.run.implementations if each.id == trial.name)
+        usual = (
+            each.configuration
+            for each in self.run.implementations
+            if each.id == trial.implementation
+        )
         case = Case(
-            *trial.name[:3],
+            *trial.implementation[:3],
             key.dataset,
             key.size,
             "ok",
             variant=key.variant,
-            configuration=trial.name.configuration or next(usual, ""),
+            configuration=trial.implementation.configuration or next(usual, ""),
             passed_over=passed_over,
         )
         if failure is None:
             case = dataclasses.replace(
                 case,
                 timings=trial.timings_in(scopes),
-                result_picture=self._keep(trial.checked.result_png),
-                result_text=trial.checked.result_text,
+                result_picture=self._keep(trial.result.result_png),
+                result_text=trial.result.result_text,
                 threads=trial.threads,
                 stages=trial.stages,
-                excused=trial.checked.excused,
+                excused=trial.result.excused,
             )
         else:
             case = dataclasses.replace(
@@ -63,7 +67,7 @@ class Recorder:
                 result_picture=self._keep(failure.result_png),
                 difference_picture=self._keep(failure.difference_png),
             )
-        self._cases[trial.name, key] = case
+        self._cases[trial.implementation, key] = case
         return case
 
     def save(self) -> None:

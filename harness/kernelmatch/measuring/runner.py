@@ -12,32 +12,39 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.host_lock import machine_alone
-from kernelmatch.core.libraries import BACKENDS, BASELINE
+from kernelmatch.core.host_lock import exclusive_host_lock
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.machine import available_memory, core_count, is_busy
 from kernelmatch.core.presets import PRESETS, preset_scopes
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, in_order
+from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, sort_scopes
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.tracebacks import without_paths
-from kernelmatch.core.workers.group import Crew
-from kernelmatch.measuring.bandwidth_records import Yardsticks
-from kernelmatch.measuring.clients import PlannerStation, Station, require_device
-from kernelmatch.measuring.function_plugins import adopt
-from kernelmatch.measuring.interleaving import time_rivals
-from kernelmatch.measuring.invocation import invocation_of
+from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.measuring.apply_timing import (
+    implementations_worth_timing,
+    time_apply_calls,
+    time_apply_command,
+)
+from kernelmatch.measuring.bandwidth_records import BandwidthRecorder
+from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
+from kernelmatch.measuring.function_plugins import wrap_functions
+from kernelmatch.measuring.interleaving import time_interleaved
+from kernelmatch.measuring.invocation import describe_invocation
 from kernelmatch.measuring.recorder import Recorder
 from kernelmatch.measuring.trial import Trial
-from kernelmatch.measuring.whole_command import time_calls, time_command, worth_timing
 from kernelmatch.results.environment import describe_environment
 from kernelmatch.results.invocation import Argument
 from kernelmatch.results.records import Case, ImplementationRecord, RunRecord
-from kernelmatch.results.redaction import without_values
+from kernelmatch.results.redaction import redact_numbers
 from kernelmatch.results.runfile import require_writable
-from kernelmatch.results.tuned import misfit_notes, tuned_notes
+from kernelmatch.results.tuned_configurations import (
+    configuration_mismatch_notes,
+    device_mismatch_notes,
+)
 from kernelmatch.verification.guarded_buffers import DEVICE_COPIES
 from kernelmatch.workloads.plan import OperationPlan, Plan
-from kernelmatch.workloads.planner import Prepared
+from kernelmatch.workloads.planner import PreparedWorkload
 
 _CORES_PER_COLD_COMPILE = 2
 # A backend's own or pinned copy, and the one that results are read back into, with room to spare.
@@ -63,7 +70,7 @@ def execute(
     run = RunRecord(created, command, selection.preset, environment)
     # The file of a cluster's share only carries it to the client, which writes the run file.
     recorder = Recorder(run, out, with_data=selection.share is not None)
-    with Crew() as crew:
+    with WorkerGroup() as crew:
         (runner or Runner)(crew, selection, recorder, progress or Progress()).run()
     recorder.run.complete = True
     recorder.save()
@@ -74,17 +81,17 @@ class Runner:
     """Tuning overrides what it plans, how it starts, and which trials it makes."""
 
     def __init__(
-        self, crew: Crew, selection: Selection, recorder: Recorder, progress: Progress
+        self, crew: WorkerGroup, selection: Selection, recorder: Recorder, progress: Progress
     ) -> None:
-        self._as_given, selection = selection, adopt(crew, selection, progress)
+        self._as_given, selection = selection, wrap_functions(crew, selection, progress)
         self._crew, self._selection, self._recorder = crew, selection, recorder
         self._progress, self._run = progress, recorder.run
         self._budget = PRESETS[selection.preset]
-        self._planner = PlannerStation(crew, selection)
+        self._planner = PlannerClient(crew, selection)
         self._plan = plan = self._make_plan()
         names = [name for name in BACKENDS if name in plan.backends]
-        self._stations = {name: Station(crew, selection, name) for name in names}
-        self._yardsticks = Yardsticks(self._run, self._stations.values(), self._budget)
+        self._stations = {name: BackendClient(crew, selection, name) for name in names}
+        self._yardsticks = BandwidthRecorder(self._run, self._stations.values(), self._budget)
         self._cores = selection.threads or core_count()
         self._done = self._total = 0
         self._lock = threading.Lock()
@@ -92,12 +99,12 @@ class Runner:
     def run(self) -> None:
         plans = self._plan.operations
         self._run.notes += self._plan.notes
-        self._progress.announce("starting the libraries")
+        self._progress.start_phase("starting the libraries")
         self._open()
         self._run.backends = [each.record for each in self._stations.values()]
         require_device(self._stations.values())
         self._run.notes += [note for each in self._run.backends for note in each.notes]
-        self._run.notes += tuned_notes(self._selection.sources.tuned, self._run.backends)
+        self._run.notes += device_mismatch_notes(self._selection.sources.tuned, self._run.backends)
         present = {each.name for each in self._run.backends if each.device}
         self._total = sum(
             len(p.workloads) for p in plans for i in p.implementations if i.backend in present
@@ -106,7 +113,7 @@ class Runner:
             self._run_operation(plan)
 
     def _run_operation(self, plan: OperationPlan) -> None:
-        self._progress.announce(f"{plan.record.name}: compiling, and verifying on small inputs")
+        self._progress.start_phase(f"{plan.record.name}: compiling, and verifying on small inputs")
         if all(each.name != plan.record.name for each in self._run.operations):
             self._run.operations.append(plan.record)
             self._run.implementations += plan.implementations
@@ -115,12 +122,12 @@ class Runner:
             partial(self._prepare, plan),
             *(partial(self._get_ready, each, plan) for each in self._stations.values()),
         ]
-        workloads = [*map(self._with_invocation, self._crew.side_by_side(tasks)[0])]
+        workloads = [*map(self._with_invocation, self._crew.run_concurrently(tasks)[0])]
         for note in (note for each in self._stations.values() for note in each.notes):
             self._note(note)
         sizes = [each.record.size for each in workloads]
-        present = [i for i in plan.implementations if not self._stations[i.backend].absence]
-        for note in misfit_notes(self._selection.sources.tuned, present, sizes):
+        present = [i for i in plan.implementations if not self._stations[i.backend].open_failure]
+        for note in configuration_mismatch_notes(self._selection.sources.tuned, present, sizes):
             self._note(note)
         self._note_if_busy()
         first_calls: dict[Trial, list[str]] = {}
@@ -137,11 +144,11 @@ class Runner:
                 self._time_apply(workload)
             workload.discard()
 
-    def _with_invocation(self, workload: Prepared) -> Prepared:
+    def _with_invocation(self, workload: PreparedWorkload) -> PreparedWorkload:
         tuned, path = None, self._recorder.path
         if self._is_tuned:
             tuned = Argument("text", str(path)) if path else Argument("variable", "run")
-        invocation = invocation_of(self._as_given, workload, tuned)
+        invocation = describe_invocation(self._as_given, workload, tuned)
         return replace(workload, record=replace(workload.record, invocation=invocation))
 
     @property
@@ -149,29 +156,33 @@ class Runner:
         """Whether `apply` needs this run to build the implementations as they are built here."""
         return bool(self._selection.sources.tuned)
 
-    def _time_apply(self, workload: Prepared) -> None:
+    def _time_apply(self, workload: PreparedWorkload) -> None:
         """In the form that the verdict's next step has: a command, or a call from Python."""
         given, run, invocation = self._as_given, self._run, workload.record.invocation
         if invocation is None or given.is_resized or not given.inputs:
             return
-        for name in worth_timing(run, workload):
+        for name in implementations_worth_timing(run, workload):
             try:
                 if not invocation.is_python:
-                    self._progress.announce(f"{name}: the whole command, in a fresh process")
-                    run.commands.append(time_command(self._crew, given, run, workload, name))
-                elif not (invocation.is_on_arrays and name.short == f"{BASELINE}/plain"):
-                    self._progress.announce(f"{name}: km.apply, in a fresh process")
-                    run.calls.append(time_calls(self._crew, given, run, workload, name))
+                    self._progress.start_phase(f"{name}: the whole command, in a fresh process")
+                    run.commands.append(time_apply_command(self._crew, given, run, workload, name))
+                elif not (
+                    invocation.is_on_arrays and name.short_name == f"{BASELINE_BACKEND}/plain"
+                ):
+                    self._progress.start_phase(f"{name}: km.apply, in a fresh process")
+                    run.calls.append(time_apply_calls(self._crew, given, run, workload, name))
             except WorkerError as error:
                 if self._crew.closed:  # An interruption has killed the worker.
                     raise KeyboardInterrupt from None
-                why = without_values(without_paths(error.failure.reason))
+                why = redact_numbers(without_paths(error.failure.reason))
                 self._note(f"apply failed with {name}, so it was not timed: {why}")
                 return
 
     def _note_if_busy(self) -> None:
         if self._run.command == "run" and _BUSY_NOTE not in self._run.notes:
-            with machine_alone():  # A cluster's other workers here will not disturb the timing.
+            with (
+                exclusive_host_lock()
+            ):  # A cluster's other workers here will not disturb the timing.
                 if is_busy(self._selection.threads):
                     self._note(_BUSY_NOTE)
 
@@ -179,33 +190,33 @@ class Runner:
         return self._planner.plan()
 
     def _open(self) -> None:
-        self._crew.side_by_side(each.open for each in self._stations.values())
+        self._crew.run_concurrently(each.open for each in self._stations.values())
 
-    def _prepare(self, plan: OperationPlan) -> list[Prepared]:
-        return [self._planner.prepare(each, pictures=True) for each in plan.workloads]
+    def _prepare(self, plan: OperationPlan) -> list[PreparedWorkload]:
+        return [self._planner.prepare(each, with_previews=True) for each in plan.workloads]
 
-    def _get_ready(self, station: Station, plan: OperationPlan) -> None:
+    def _get_ready(self, station: BackendClient, plan: OperationPlan) -> None:
         for each in plan.implementations:
             if each.backend == station.backend:
-                station.screen(each.id, plan.settings)
+                station.verify_probes(each.id, plan.settings)
 
-    def _trial_of(self, implementation: ImplementationRecord, workload: Prepared) -> Trial:
+    def _trial_of(self, implementation: ImplementationRecord, workload: PreparedWorkload) -> Trial:
         return Trial(self._stations[implementation.backend], implementation.id, workload)
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":
             return []
         # A first call compiles again, and a function has many routes that compile slowly.
-        is_many = self._plan.is_whole_suite or bool(self._selection.adopted)
-        return in_order(self._selection.scopes) or preset_scopes(
+        is_many = self._plan.is_whole_suite or bool(self._selection.wrapped_functions)
+        return sort_scopes(self._selection.scopes) or preset_scopes(
             self._selection.preset, is_many, size, sizes
         )
 
     def _heats(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
         """All together, if every backend can hold the workload at the same time."""
-        by_station = [list(own) for _, own in groupby(trials, lambda each: each.station)]
+        by_station = [list(own) for _, own in groupby(trials, lambda each: each.client)]
         workload = trials[0].workload.record
-        devices = [own[0].station.record.device for own in by_station]
+        devices = [own[0].client.record.device for own in by_station]
         nbytes = workload.nbytes
         cards = Counter(each for each in devices if each and each.is_gpu)
         fits = _HOST_COPIES * nbytes * sum(map(bool, devices)) < available_memory() and all(
@@ -219,54 +230,54 @@ class Runner:
         return [trials] if fits else by_station
 
     def _run_heat(self, trials: list[Trial], scopes: list[str]) -> None:
-        stations = list(dict.fromkeys(each.station for each in trials))
+        stations = list(dict.fromkeys(each.client for each in trials))
         workload = trials[0].workload.record
 
-        def verify(station: Station) -> None:
-            for trial in (each for each in trials if each.station is station):
+        def verify(station: BackendClient) -> None:
+            for trial in (each for each in trials if each.client is station):
                 with suppress(WorkerError):  # The trial keeps its failure.
                     trial.verify()
                 self._record([trial], scopes)
 
-        self._crew.side_by_side((partial(verify, each) for each in stations), self._cores)
+        self._crew.run_concurrently((partial(verify, each) for each in stations), self._cores)
         right = next((each for each in trials if not each.failure), None)
         if (
             JOB in scopes
             and right
-            and right.workload.is_files
+            and right.workload.is_users_files
             and not self._yardsticks.time_reading(right)
         ):
             scopes = [each for each in scopes if each != JOB]
         if scopes:
-            self._progress.announce(f"{workload.operation} {workload.size}: timing, in rounds")
-            if not time_rivals(trials, scopes, self._budget):
+            self._progress.start_phase(f"{workload.operation} {workload.size}: timing, in rounds")
+            if not time_interleaved(trials, scopes, self._budget):
                 self._note(
                     f"an implementation of {workload.operation} once wrote outside its output, "
                     "but none did so alone; they were timed one after another"
                 )
         for station in stations:
-            station.release()
+            station.release_workload()
         for trial in (each for each in trials if each.timings):
             if KERNEL in scopes:
                 self._yardsticks.flag_if_beyond_ceiling(trial)
-            self._yardsticks.time_bus(trial.station, workload.operation)
+            self._yardsticks.time_bus(trial.client, workload.operation)
         for trial, case in zip(trials, self._record(trials, scopes), strict=True):
-            if trial.station.record.device:
+            if trial.client.record.device:
                 self._done += 1
-                outcome = f"{case.id} {case.workload_id.data} {case.size}: {case.status}"
-                self._progress.finish(self._done, self._total, outcome)
+                outcome = f"{case.id} {case.workload_id.data_label} {case.size}: {case.status}"
+                self._progress.finish_case(self._done, self._total, outcome)
 
     def _time_first_calls(self, operation: str, trials: dict[Trial, list[str]]) -> None:
         def time_one(trial: Trial) -> None:
             with suppress(WorkerError):
-                trial.first_call()
+                trial.time_first_call()
             self._record([trial], trials[trial])
 
         if trials:
-            self._progress.announce(f"{operation}: first calls, in fresh processes")
+            self._progress.start_phase(f"{operation}: first calls, in fresh processes")
             most = max(1, self._cores // _CORES_PER_COLD_COMPILE)
-            with machine_alone():
-                self._crew.side_by_side((partial(time_one, each) for each in trials), most)
+            with exclusive_host_lock():
+                self._crew.run_concurrently((partial(time_one, each) for each in trials), most)
 
     def _record(self, trials: list[Trial], scopes: list[str]) -> list[Case]:
         with self._lock:

@@ -5,8 +5,8 @@ import os
 from kernelmatch.backends import backend_class
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.core.machine import WORKER_THREADS, core_count
-from kernelmatch.core.text import count
+from kernelmatch.core.machine import WORKER_THREADS_VARIABLE, core_count
+from kernelmatch.core.text import pluralise
 
 # A library that counts the machine's cores would otherwise crowd its threads onto ours.
 _SHARED_POOLS = (
@@ -20,16 +20,17 @@ _SHARED_POOLS = (
 )
 
 
-def limiting_variables(threads: int | None) -> dict[str, str]:
+def thread_limit_variables(threads: int | None) -> dict[str, str]:
     """For a worker's environment. A lower limit that the user has set already stays."""
     if threads is None:
         return {}
     if threads > core_count():
         raise KernelmatchError(
-            f"--threads {threads} is more than the {count(core_count(), 'core')} here, and a run "
+            f"--threads {threads} is more than the {pluralise(core_count(), 'core')} "
+            "here, and a run "
             f"cannot answer for a larger machine; give at most {core_count()}"
         )
     own = (name for each in BACKENDS for name in backend_class(each).thread_variables)
     lower = {str(number) for number in range(1, threads)}
     names = [name for name in (*_SHARED_POOLS, *own) if os.environ.get(name) not in lower]
-    return dict.fromkeys([WORKER_THREADS, *names], str(threads))
+    return dict.fromkeys([WORKER_THREADS_VARIABLE, *names], str(threads))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from kernelmatch.core.machine import cores
+from kernelmatch.core.machine import allowed_cores
 
 _TASKS = "/proc/self/task"
 _WORKING_SHARE = 0.1
@@ -28,7 +28,7 @@ def _seconds_run() -> dict[int, float]:
     return found
 
 
-def seconds_waited() -> float:
+def run_queue_seconds() -> float:
     """How long the threads have been ready with no core; 0 where that is not told."""
     nanoseconds = 0
     for thread in _thread_ids():
@@ -37,18 +37,18 @@ def seconds_waited() -> float:
     return nanoseconds / 1e9
 
 
-def threads_used(work: Callable[[], object]) -> int:
-    settle()
+def count_threads_used(work: Callable[[], object]) -> int:
+    wait_for_idle_threads()
     before, cpu, began = _seconds_run(), time.process_time(), time.perf_counter()
     work()
     # This also covers threads that end within a call, which leave no clock to read.
     busy_cores = (time.process_time() - cpu) / (time.perf_counter() - began)
     spent = [now - before.get(thread, 0.0) for thread, now in _seconds_run().items()]
     working = sum(each >= _WORKING_SHARE * max(spent) for each in spent)
-    return min(max(1, working, round(busy_cores)), len(cores()))
+    return min(max(1, working, round(busy_cores)), len(allowed_cores()))
 
 
-def settle() -> None:
+def wait_for_idle_threads() -> None:
     """Wait for idle threads to stop spinning, as OpenMP's and OpenBLAS's do after a call."""
     deadline = time.perf_counter() + _MOST_SETTLING_SECONDS
     while time.perf_counter() < deadline and _others_are_running():

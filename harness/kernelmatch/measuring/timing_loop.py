@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from kernelmatch.core.machine import cores
-from kernelmatch.core.presets import Budget
-from kernelmatch.measuring.clocks import Now, Sampler
-from kernelmatch.measuring.thread_usage import seconds_waited
+from kernelmatch.core.machine import allowed_cores
+from kernelmatch.core.presets import SamplingBudget
+from kernelmatch.measuring.clocks import ReadClock, Sampler
+from kernelmatch.measuring.thread_usage import run_queue_seconds
 from kernelmatch.results.records import Flag, Timing
 from kernelmatch.results.statistics import summarise
 
-TIGHT = 0.005
+TARGET_UNCERTAINTY = 0.005
 """Sampling stops when every median is known to this share of itself."""
-NOISY = 0.05
+NOISY_UNCERTAINTY = 0.05
 _NOISY_EXTENSION = 4
 """A noisy case gets this many times the budget, since disturbances tend to pass."""
 _CLOSE = 1.25
@@ -30,70 +30,72 @@ _WARMING_SECONDS = 5e-4
 
 
 @dataclass(frozen=True)
-class Allowance:
+class TurnLimits:
     """For one turn."""
 
     seconds: float
-    most_samples: int = 1_000_000
-    warm_below: float = 0.0
+    max_samples: int = 1_000_000
+    warm_up_below_seconds: float = 0.0
     """A first call shorter than this only warms the caches that the rivals have used."""
     core: int | None = None
     """To start on. On a shared host, one core can run at half the speed of the next."""
-    lead_in: float = 0.0
+    extra_warm_up_seconds: float = 0.0
     """Seconds of further warming, which do not count as the turn's."""
 
 
 @dataclass(frozen=True)
-class Stint:
+class TurnResult:
     """What one turn gave."""
 
     samples: tuple[float, ...]
     flags: tuple[Flag, ...] = ()
     seconds: float = 0.0
-    starved: bool = False
+    is_starved: bool = False
     """Whether threads waited for a core. Linux sometimes leaves two of OpenMP's on one, and each
     call then reads about 8 ms, with so little spread that it looks trustworthy."""
 
 
-Rival = Callable[[Allowance], Stint]
+Competitor = Callable[[TurnLimits], TurnResult]
 
 
-def take_stint(
-    sampler: Sampler, allowance: Allowance, waited: Now | None = None, now: Now = time.perf_counter
-) -> Stint:
+def sample_turn(
+    sampler: Sampler,
+    allowance: TurnLimits,
+    waited: ReadClock | None = None,
+    now: ReadClock = time.perf_counter,
+) -> TurnResult:
     """At least one sample."""
     waited_before = waited() if waited else 0.0
-    with collector_paused():
+    with gc_disabled():
         began, samples = now(), [sampler()]
-        if now() - began < allowance.warm_below:
-            began += allowance.lead_in
+        if now() - began < allowance.warm_up_below_seconds:
+            began += allowance.extra_warm_up_seconds
             while now() - began < _WARMING_SECONDS:
                 sampler()
             samples = [sampler()]
         while (
-            len(samples) < allowance.most_samples
-            and now() - began + samples[-1] < allowance.seconds
+            len(samples) < allowance.max_samples and now() - began + samples[-1] < allowance.seconds
         ):
             samples.append(sampler())
         seconds = now() - began
     starved = waited is not None and waited() - waited_before >= _STARVED_SHARE * seconds
-    return Stint(tuple(samples), sampler.flags, seconds, starved)
+    return TurnResult(tuple(samples), sampler.flags, seconds, starved)
 
 
 @dataclass
 class _Tally:
-    rival: Rival
-    stints: list[Stint] = field(default_factory=list)
+    rival: Competitor
+    stints: list[TurnResult] = field(default_factory=list)
     rounds: list[int] = field(default_factory=list)
     """The number of each stint's."""
     turns_spent: float = 0
     """A long call takes the time of several."""
 
     @property
-    def trusted(self) -> dict[int, Stint]:
+    def trusted(self) -> dict[int, TurnResult]:
         """By round."""
         every = dict(zip(self.rounds, self.stints, strict=True))
-        calm = {number: stint for number, stint in every.items() if not stint.starved}
+        calm = {number: stint for number, stint in every.items() if not stint.is_starved}
         return calm if sum(len(s.samples) for s in calm.values()) >= _LEAST_SAMPLES else every
 
     @property
@@ -102,13 +104,13 @@ class _Tally:
 
     @property
     def is_noisy(self) -> bool:
-        calm = sum(len(stint.samples) for stint in self.stints if not stint.starved)
-        return calm < _LEAST_SAMPLES or summarise(self.samples).uncertainty > NOISY
+        calm = sum(len(stint.samples) for stint in self.stints if not stint.is_starved)
+        return calm < _LEAST_SAMPLES or summarise(self.samples).uncertainty > NOISY_UNCERTAINTY
 
     @property
     def is_tight(self) -> bool:
         is_enough = len(self.samples) >= _USUAL_SAMPLES and not self.is_noisy
-        return is_enough and summarise(self.samples).uncertainty <= TIGHT
+        return is_enough and summarise(self.samples).uncertainty <= TARGET_UNCERTAINTY
 
     @property
     def median(self) -> float:
@@ -121,17 +123,17 @@ class _Tally:
         return self.turns_spent < number + 0.5
 
 
-def take_rounds(rivals: Sequence[Rival], budget: Budget) -> list[Timing]:
+def sample_in_rounds(rivals: Sequence[Competitor], budget: SamplingBudget) -> list[Timing]:
     """Until the medians are tight or the time is up. An error in a rival ends it all."""
     tallies, chance = [_Tally(each) for each in rivals], random.Random(0)
     share, most = budget.seconds / budget.rounds, _MOST_SAMPLES // budget.rounds
     for number in range(_NOISY_EXTENSION * budget.rounds):
         if not (wanted := _unsettled(tallies, number, budget)):
             break
-        playing = [each for each in wanted if each.is_due(number, budget.patience)]
+        playing = [each for each in wanted if each.is_due(number, budget.slow_limit_seconds)]
         # Verification has called them already, and what else warms up is lost in a long call.
-        warm_below = 3 * share if number else budget.patience / 10
-        allowance = Allowance(share, most, warm_below, chance.choice(cores()))
+        warm_below = 3 * share if number else budget.slow_limit_seconds / 10
+        allowance = TurnLimits(share, most, warm_below, chance.choice(allowed_cores()))
         for tally in chance.sample(playing, len(playing)):
             tally.stints.append(stint := tally.rival(allowance))
             tally.rounds.append(number)
@@ -139,7 +141,7 @@ def take_rounds(rivals: Sequence[Rival], budget: Budget) -> list[Timing]:
     return [_timing(each) for each in tallies]
 
 
-def _unsettled(tallies: list[_Tally], number: int, budget: Budget) -> list[_Tally]:
+def _unsettled(tallies: list[_Tally], number: int, budget: SamplingBudget) -> list[_Tally]:
     """Those whose medians need more samples, and any that are close enough to be their rivals."""
     if number < min(_LEAST_ROUNDS, budget.rounds):
         return tallies
@@ -163,14 +165,14 @@ def _timing(tally: _Tally) -> Timing:
     )
 
 
-def measure(sampler: Sampler, budget: Budget, on_host: bool = False) -> Timing:
+def sample_alone(sampler: Sampler, budget: SamplingBudget, on_host: bool = False) -> Timing:
     """Something that has no rival."""
-    waited = seconds_waited if on_host else None
-    return take_rounds([lambda allowance: take_stint(sampler, allowance, waited)], budget)[0]
+    waited = run_queue_seconds if on_host else None
+    return sample_in_rounds([lambda allowance: sample_turn(sampler, allowance, waited)], budget)[0]
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_disabled() -> Iterator[None]:
     enabled = gc.isenabled()
     gc.disable()
     try:

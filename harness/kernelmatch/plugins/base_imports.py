@@ -21,11 +21,11 @@ from types import FunctionType, ModuleType
 
 import psutil
 
-from kernelmatch.core.plugin_sources import Past
+from kernelmatch.core.plugin_sources import BaseTree
 from kernelmatch.plugins.loader import PACKAGE_PREFIX
 from kernelmatch.plugins.opened_files import watch_reads
 
-PRESENT = Past((), (), frozenset(), "")
+NO_REDIRECTION = BaseTree((), (), frozenset(), "")
 """For the new side, which swaps and lists nothing."""
 DATA = "<data>"
 """In place of a module's name, for a file that was only read."""
@@ -34,9 +34,9 @@ _LIBRARY_SUFFIXES = {".so", ".dll", ".pyd"}
 
 
 @cache
-def import_from(past: Past) -> None:
+def redirect_imports(past: BaseTree) -> None:
     """For the rest of the process, since a kernel may import at any time."""
-    if past == PRESENT:
+    if past == NO_REDIRECTION:
         # An audit hook slows some calls a little, so both sides must have one.
         watch_reads(past, lambda file: None)
         return
@@ -46,7 +46,7 @@ def import_from(past: Past) -> None:
     atexit.register(ledger.add_all_in_memory)
 
 
-def files_used(past: Past) -> dict[Path, str]:
+def files_used(past: BaseTree) -> dict[Path, str]:
     """Each file that such processes ran or read, with its module's name if it was imported."""
     used: dict[Path, str] = {}
     for ledger in Path(past.ledger).iterdir():
@@ -84,13 +84,15 @@ class _NamespacePath(list[str]):
 class _Finder(MetaPathFinder):
     """Asks the other finders, whatever they are, and moves their answer to the old copy."""
 
-    def __init__(self, past: Past, ledger: _Ledger) -> None:
+    def __init__(self, past: BaseTree, ledger: _Ledger) -> None:
         self._past, self._ledger = past, ledger
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.startswith(PACKAGE_PREFIX) and not any(self._past.now(p) for p in path or ()):
+        if name.startswith(PACKAGE_PREFIX) and not any(
+            self._past.to_head_path(p) for p in path or ()
+        ):
             return None  # Part of a plug-in that is today's on purpose, such as a built-in one.
         spec = self._ask(name, None if path is None else self._then_and_now(path), target)
         if path is None and (spec is None or spec.origin is None):
@@ -120,7 +122,11 @@ class _Finder(MetaPathFinder):
         found: list[str | None] = []
         for folder in folders:
             real = _real(folder)
-            found += [_existing(self._past.then(real)), folder, _existing(self._past.now(real))]
+            found += [
+                _existing(self._past.to_base_path(real)),
+                folder,
+                _existing(self._past.to_head_path(real)),
+            ]
         return list(dict.fromkeys(each for each in found if each is not None))
 
     def _beyond_the_path(self, name: str, namespace: ModuleSpec | None) -> ModuleSpec | None:
@@ -145,7 +151,7 @@ class _Finder(MetaPathFinder):
 
     def _older_portion(self, name: str, folder: str) -> str:
         """Of a namespace package, which may have moved to or from src."""
-        same_place = self._past.then(_real(folder))
+        same_place = self._past.to_base_path(_real(folder))
         if same_place is None or not Path(folder).is_dir():  # Hooks add names that are no folders.
             return folder
         roots = [Path(old, layout) for _, old in self._past.folders for layout in _LAYOUTS]
@@ -154,14 +160,14 @@ class _Finder(MetaPathFinder):
 
     def _older(self, spec: ModuleSpec) -> ModuleSpec:
         file = _real(spec.origin or "")
-        if today := self._past.now(file):
+        if today := self._past.to_head_path(file):
             return self._built_today(spec.name, today) or spec
-        old = self._past.then(file)
+        old = self._past.to_base_path(file)
         if old is None:
             return spec
         if _existing(old):
             return spec_from_file_location(spec.name, old) or spec
-        if file not in self._past.added:
+        if file not in self._past.added_modules:
             return spec
         # A module may have become a package, or the other way round.
         found = PathFinder.find_spec(spec.name, [_search_folder(old)])
@@ -173,7 +179,7 @@ class _Finder(MetaPathFinder):
         """If today's source is compiled in place, the old source alone would be slower."""
         spec = PathFinder.find_spec(name, [_search_folder(source)])
         if spec and spec.origin and isinstance(spec.loader, ExtensionFileLoader):
-            return None if _existing(self._past.then(spec.origin)) else spec
+            return None if _existing(self._past.to_base_path(spec.origin)) else spec
         return None
 
 

@@ -15,7 +15,7 @@ from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.core.tracebacks import SHADOWED, describe_error
+from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL, describe_error
 from kernelmatch.plugins.missing_libraries import standing_in_for
 
 PACKAGE_PREFIX = "_kernelmatch_plugin_"
@@ -68,7 +68,7 @@ def _add_to_path(folder: str) -> None:
 
 
 def definitions_in(module: ModuleType) -> list[Definition]:
-    values = [*vars(module).get(SHADOWED, []), *vars(module).values()]
+    values = [*vars(module).get(DEFINITIONS_GLOBAL, []), *vars(module).values()]
     # Not isinstance: it reads `__class__`, which the stand-in for an absent library would answer.
     return list(dict.fromkeys(v for v in values if issubclass(type(v), Definition)))
 

@@ -13,10 +13,10 @@ from typing import Any
 import cloudpickle
 
 from kernelmatch.core.chain import Chain
-from kernelmatch.core.definitions import Definition, Implementation, Operation, function_of
+from kernelmatch.core.definitions import Definition, Implementation, Operation, decorated_function
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plain_functions import PlainFunction, stages_in
-from kernelmatch.core.tracebacks import SHADOWED
+from kernelmatch.core.plain_functions import PlainFunction, parse_stages
+from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -57,7 +57,7 @@ def _restored(marshalled: bytes, lines: list[str]) -> CodeType:
     return code
 
 
-def pickled(given: list[Any]) -> bytes:
+def pickle_definitions(given: list[Any]) -> bytes:
     for each in given:
         if not isinstance(each, Definition):
             raise KernelmatchError(
@@ -75,8 +75,8 @@ def pickled(given: list[Any]) -> bytes:
     return stream.getvalue()
 
 
-def carried(function: Callable[..., Any]) -> PlainFunction:
-    name = name_of(function)
+def pickle_function(function: Callable[..., Any]) -> PlainFunction:
+    name = function_name(function)
     stream = io.BytesIO()
     try:
         _Pickler(stream).dump(function)
@@ -88,14 +88,14 @@ def carried(function: Callable[..., Any]) -> PlainFunction:
     return PlainFunction(name, pickled=stream.getvalue())
 
 
-def row_of(
+def chain_stages_of(
     given: Any, plain: Callable[[Callable[..., Any]], PlainFunction], folder: Path = Path()
 ) -> list[str | PlainFunction]:
     """The stages of a chain, or the one name or function that stands alone."""
     row: list[str | PlainFunction] = []
     for each in given.stages if isinstance(given, Chain) else [given]:
         if isinstance(each, str):
-            row += stages_in(each, folder)
+            row += parse_stages(each, folder)
         else:
             row.append(each.name if isinstance(each, Definition) else plain(each))
     return row
@@ -105,7 +105,7 @@ def is_plain_function(given: object) -> bool:
     return callable(given) and not isinstance(given, Definition)
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def function_name(function: Callable[..., Any]) -> str:
     name = getattr(getattr(function, "func", function), "__name__", "")
     return name if name.isidentifier() else "function"
 
@@ -116,8 +116,10 @@ def _with_their_companions(given: list[Definition]) -> list[Definition]:
     An operation passed with none of its implementations brings them all, and an implementation
     brings its operation. A cell that was run again has defined things twice: the last counts.
     """
-    functions = [function_of(each) for each in given]
-    nearby = [d for f in functions for d in getattr(f, "__globals__", {}).get(SHADOWED, [])]
+    functions = [decorated_function(each) for each in given]
+    nearby = [
+        d for f in functions for d in getattr(f, "__globals__", {}).get(DEFINITIONS_GLOBAL, [])
+    ]
     implemented = {each.operation for each in given if isinstance(each, Implementation)}
     declared = {each.name for each in given if isinstance(each, Operation)}
     chosen: dict[str, Definition] = {}
@@ -135,6 +137,6 @@ def _with_their_companions(given: list[Definition]) -> list[Definition]:
 
 
 def _is_deleted(definition: Definition) -> bool:
-    function = function_of(definition)
+    function = decorated_function(definition)
     name = getattr(function, "__qualname__", "")
     return name.isidentifier() and name not in getattr(function, "__globals__", {})

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kernelmatch.core.failure import FAULTS, Status
-from kernelmatch.core.identity import ImplementationId, WorkloadId
+from kernelmatch.core.failure import FAULT_STATUSES, Status
+from kernelmatch.core.ids import ImplementationId, WorkloadId
 
-Ruling = Literal[
+ComparisonVerdict = Literal[
     "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"
 ]
 """In the order in which they are shown."""
 
 
-class Change(NamedTuple):
+class TimeRatio(NamedTuple):
     """The new time over the old, and the interval of that ratio."""
 
     ratio: float
@@ -29,12 +29,12 @@ class Finding:
     name: ImplementationId
     dataset: str
     size: str
-    verdict: Ruling
+    verdict: ComparisonVerdict
     reason: str = ""
     detail: str = ""
     device: str = ""
     scope: str = ""
-    change: Change | None = None
+    change: TimeRatio | None = None
     threshold: float | None = None
     """Percent."""
     old_s: float | None = None
@@ -48,9 +48,9 @@ class Finding:
     """Whether the old code had a time here that cannot be compared now, which rules out a pass."""
 
     @property
-    def where(self) -> str:
+    def workload_label(self) -> str:
         workload = WorkloadId(self.name.operation, self.dataset, self.size, self.variant)
-        return f"{workload.data} at {self.size}"
+        return f"{workload.data_label} at {self.size}"
 
 
 @dataclass
@@ -74,36 +74,38 @@ class Comparison:
         return "passed" if judged and is_complete else "error"
 
 
-class State(NamedTuple):
+class CaseStatus(NamedTuple):
     """How a case fared on one side."""
 
     status: Status
     reason: str = ""
 
 
-def verdict_without_times(old: State | None, new: State) -> tuple[Ruling, str]:
+def verdict_without_times(old: CaseStatus | None, new: CaseStatus) -> tuple[ComparisonVerdict, str]:
     """For a case that the old side lacks, or that is not `ok` on both."""
     if new.status == "ok":
         if old is None:
             return "added", ""
-        verdict: Ruling = "fixed" if old.status in FAULTS else "skipped"
+        verdict: ComparisonVerdict = "fixed" if old.status in FAULT_STATUSES else "skipped"
         return verdict, f"the old code is {_described(old)}"
     if old is not None and old.status == "ok":
         what = "became wrong" if new.status == "wrong" else "stopped running"
         return "broken", f"{what}: {new.reason}"
-    if new.status not in FAULTS:
+    if new.status not in FAULT_STATUSES:
         return ("added" if old is None else "skipped"), _described(new)
-    if old is not None and old.status in FAULTS:
+    if old is not None and old.status in FAULT_STATUSES:
         return "skipped", f"broken in the old code too, and still {_described(new)}"
     return "broken", f"{'new, and ' if old is None else ''}{_described(new)}"
 
 
-def verdict_on_route(old: State | None, new: State) -> tuple[Ruling, str]:
+def verdict_for_automatic_case(
+    old: CaseStatus | None, new: CaseStatus
+) -> tuple[ComparisonVerdict, str]:
     """For an automatic route that is not `ok` now. Nobody wrote it, so it is never `broken`."""
     if old is not None and old.status == "ok":
         return "skipped", f"it ran with the old code, and is now {_described(new)}"
     return "skipped", _described(new)
 
 
-def _described(state: State) -> str:
+def _described(state: CaseStatus) -> str:
     return f"{'failing' if state.status == 'failed' else state.status}: {state.reason}"

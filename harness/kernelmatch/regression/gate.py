@@ -10,32 +10,32 @@ from pathlib import Path
 from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.identity import ImplementationId
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.machine import core_count
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.scopes import KERNEL, RESIDENT, in_order
+from kernelmatch.core.scopes import KERNEL, RESIDENT, sort_scopes
 from kernelmatch.core.selection import Selection
-from kernelmatch.core.workers.group import Crew
-from kernelmatch.measuring.clients import PlannerStation, Station, require_device
-from kernelmatch.measuring.function_plugins import adopt
+from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
+from kernelmatch.measuring.function_plugins import wrap_functions
 from kernelmatch.measuring.trial import Trial
-from kernelmatch.regression.defaults import old_workloads
-from kernelmatch.regression.duel import Duel
+from kernelmatch.regression.base_workloads import base_workloads
+from kernelmatch.regression.case_comparison import CaseComparison
+from kernelmatch.regression.decision import MIN_PAIRS
 from kernelmatch.regression.findings import Comparison
-from kernelmatch.regression.inventory import Inventory, count, take_inventory
-from kernelmatch.regression.missing import missing_cases
-from kernelmatch.regression.rule import LEAST_PAIRS
+from kernelmatch.regression.inventory import Inventory, build_inventory, take_inventory
+from kernelmatch.regression.missing_cases import missing_cases
+from kernelmatch.regression.shared_code import report_shared_code
 from kernelmatch.regression.thresholds import Thresholds
-from kernelmatch.regression.unswapped import report_unswapped
-from kernelmatch.regression.versions import Version, find_versions
+from kernelmatch.regression.versions import CodeVersion, find_versions
 from kernelmatch.results.records import BackendRecord
 from kernelmatch.workloads.plan import OperationPlan, Plan
-from kernelmatch.workloads.planner import Prepared
+from kernelmatch.workloads.planner import PreparedWorkload
 
 DEFAULT_SCOPES = (KERNEL, RESIDENT)
 """The other scopes add copies to these, which an implementation does not control."""
 
-Pair = tuple[Station, Station]
+Pair = tuple[BackendClient, BackendClient]
 
 
 def run_gate(
@@ -45,19 +45,19 @@ def run_gate(
     progress: Progress | None = None,
     unchanged: Collection[str] = (),
 ) -> Comparison:
-    with Crew() as crew:
+    with WorkerGroup() as crew:
         old, new = find_versions(selection, base, crew.new_folder())
-        new, old = crew.side_by_side(partial(_adopted, crew, each) for each in (new, old))
+        new, old = crew.run_concurrently(partial(_adopted, crew, each) for each in (new, old))
         result = _Gate(crew, old, new, thresholds, progress or Progress()).run()
         assert old.work_tree is not None
-        report_unswapped(old.work_tree, unchanged, result)
+        report_shared_code(old.work_tree, unchanged, result)
         return result
 
 
-def _adopted(crew: Crew, version: Version) -> Version:
+def _adopted(crew: WorkerGroup, version: CodeVersion) -> CodeVersion:
     """Each side has its own version of a function, and so its own routes and ports."""
     try:
-        selection = adopt(crew, version.selection, environment=version.environment)
+        selection = wrap_functions(crew, version.selection, environment=version.environment)
     except KernelmatchError as error:
         if version.work_tree is None:
             raise
@@ -67,21 +67,26 @@ def _adopted(crew: Crew, version: Version) -> Version:
 
 class _Gate:
     def __init__(
-        self, crew: Crew, old: Version, new: Version, thresholds: Thresholds, progress: Progress
+        self,
+        crew: WorkerGroup,
+        old: CodeVersion,
+        new: CodeVersion,
+        thresholds: Thresholds,
+        progress: Progress,
     ) -> None:
         self._crew, self._old, self._new = crew, old, new
         self._thresholds, self._progress, self._selection = thresholds, progress, new.selection
-        self._scopes = in_order(new.selection.scopes or DEFAULT_SCOPES)
+        self._scopes = sort_scopes(new.selection.scopes or DEFAULT_SCOPES)
         self._backends: dict[str, BackendRecord] = {}
         self._result = Comparison("gate", old.label, new.label, notes=list(old.notes))
 
     def run(self) -> Comparison:
-        self._progress.announce(f"loading {self._old.label} and {self._new.label}")
+        self._progress.start_phase(f"loading {self._old.label} and {self._new.label}")
         tasks: list[Callable[[], Any]] = [
             self._plan,
             partial(take_inventory, self._crew, self._old),
         ]
-        (planner, plan, now), then = self._crew.side_by_side(tasks)
+        (planner, plan, now), then = self._crew.run_concurrently(tasks)
         self._result.notes += plan.notes
         if threads := self._selection.threads:
             self._result.notes.append(f"both sides ran with --threads {threads}")
@@ -108,9 +113,9 @@ class _Gate:
         self._result.notes = list(dict.fromkeys(self._result.notes))
         return self._result
 
-    def _plan(self) -> tuple[PlannerStation, Plan, Inventory]:
-        planner = PlannerStation(self._crew, self._selection)
-        now = planner.call(count, self._selection, self._new.entry_points)
+    def _plan(self) -> tuple[PlannerClient, Plan, Inventory]:
+        planner = PlannerClient(self._crew, self._selection)
+        now = planner.call(build_inventory, self._selection, self._new.entry_points)
         return planner, planner.plan(), now
 
     def _choose(
@@ -130,7 +135,7 @@ class _Gate:
 
     def _judge_operation(
         self,
-        planner: PlannerStation,
+        planner: PlannerClient,
         plan: OperationPlan,
         names: list[ImplementationId],
         then: Inventory,
@@ -140,53 +145,60 @@ class _Gate:
         # Today's generators make the inputs for both sides, so a change in them cancels out.
         workloads = [planner.prepare(each) for each in plan.workloads]
         self._result.notes += [f"{operation}: {c}" for w in workloads for c in w.record.cautions]
-        limits = {scope: self._thresholds.of(operation, scope) for scope in self._scopes}
-        older = old_workloads(self._crew, self._old, now, workloads)
+        limits = {scope: self._thresholds.percent_for(operation, scope) for scope in self._scopes}
+        older = base_workloads(self._crew, self._old, now, workloads)
         self._result.notes += [old.note for old in older if old.note]
         both = list(zip(older, workloads, strict=True))
         for_old = {new.folder: old.prepared for old, new in both}
         duels = [
-            Duel(name, new, limits, name in then.names, old.mismatch)
+            CaseComparison(name, new, limits, name in then.names, old.mismatch)
             for old, new in both
             for name in names
         ]
         used = 0
-        while waiting := [each for each in duels if each.is_open]:
+        while waiting := [each for each in duels if each.is_undecided]:
             rounds = self._start_pairs(waiting, for_old, thorough=not used)
             for pairs in rounds:
-                if waiting := [each for each in waiting if each.is_open]:
+                if waiting := [each for each in waiting if each.is_undecided]:
                     used += 1
-                    self._progress.announce(f"{operation}: pair {used}, cases: {len(waiting)}")
+                    self._progress.start_phase(f"{operation}: pair {used}, cases: {len(waiting)}")
                     self._advance(waiting, for_old, pairs)
             sides = [side for pairs in rounds for pair in pairs.values() for side in pair]
-            self._crew.side_by_side(side.stop for side in sides)
+            self._crew.run_concurrently(side.stop for side in sides)
         self._result.findings += [finding for each in duels for finding in each.findings]
         for workload in (*workloads, *for_old.values()):
             workload.discard()
 
     def _start_pairs(
-        self, waiting: list[Duel], for_old: Mapping[Path, Prepared], thorough: bool
+        self,
+        waiting: list[CaseComparison],
+        for_old: Mapping[Path, PreparedWorkload],
+        thorough: bool,
     ) -> list[dict[str, Pair]]:
         """A fresh pair for each backend, for as many rounds as the cores can start at once."""
         backends = list(dict.fromkeys(each.name.backend for each in waiting))
         cores = self._selection.threads or core_count()
-        ahead = min(2 * LEAST_PAIRS, max(1, cores // (2 * len(backends))))
+        ahead = min(2 * MIN_PAIRS, max(1, cores // (2 * len(backends))))
 
-        def station(version: Version, backend: str) -> Station:
-            return Station(self._crew, version.selection, backend, version.environment, thorough)
+        def station(version: CodeVersion, backend: str) -> BackendClient:
+            return BackendClient(
+                self._crew, version.selection, backend, version.environment, thorough
+            )
 
-        def screen(side: Station, is_new: bool) -> None:
+        def screen(side: BackendClient, is_new: bool) -> None:
             for each in waiting:
-                if each.name.backend == side.backend and (is_new or each.has_old):
+                if each.name.backend == side.backend and (is_new or each.exists_in_base):
                     workload = each.workload if is_new else for_old[each.workload.folder]
-                    side.screen(each.name, workload.settings)
+                    side.verify_probes(each.name, workload.settings)
 
         rounds = [
             {name: (station(self._old, name), station(self._new, name)) for name in backends}
             for _ in range(ahead)
         ]
         pairs = [pair for each in rounds for pair in each.values()]
-        self._crew.side_by_side(partial(screen, s, s is pair[1]) for pair in pairs for s in pair)
+        self._crew.run_concurrently(
+            partial(screen, s, s is pair[1]) for pair in pairs for s in pair
+        )
         if thorough:
             self._backends |= {name: new.record for name, (_, new) in rounds[0].items()}
             self._result.notes += [note for _, new in rounds[0].values() for note in new.notes]
@@ -194,14 +206,17 @@ class _Gate:
         return rounds
 
     def _advance(
-        self, waiting: list[Duel], for_old: Mapping[Path, Prepared], pairs: dict[str, Pair]
+        self,
+        waiting: list[CaseComparison],
+        for_old: Mapping[Path, PreparedWorkload],
+        pairs: dict[str, Pair],
     ) -> None:
         for (_, backend), duels in groupby(waiting, lambda d: (d.workload.folder, d.name.backend)):
             old, new = pairs[backend]
             for duel in duels:
-                duel.advance(
+                duel.measure_pair(
                     Trial(old, duel.name, for_old[duel.workload.folder]),
                     Trial(new, duel.name, duel.workload),
                 )
             for side in pairs[backend]:
-                side.release()
+                side.release_workload()

@@ -11,16 +11,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelmatch.core.output_paths import Document
-from kernelmatch.core.text import listed, markdown_text, one_line, printable
+from kernelmatch.core.output_paths import JsonFileKind
+from kernelmatch.core.text import escape_markdown, join_names, one_line, printable
 from kernelmatch.core.units import format_seconds
-from kernelmatch.regression.findings import Comparison, Finding, Ruling
+from kernelmatch.regression.findings import Comparison, ComparisonVerdict, Finding
 
 FORMAT = "kernelmatch-comparison"
 VERSION = 1
-COMPARISON = Document(FORMAT, "earlier comparison")
+COMPARISON_DOCUMENT = JsonFileKind(FORMAT, "earlier comparison")
 
-_ORDER: tuple[Ruling, ...] = get_args(Ruling)
+_ORDER: tuple[ComparisonVerdict, ...] = get_args(ComparisonVerdict)
 _STYLES = {"broken": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
 _HEADINGS = ("verdict", "case", "scope", "old", "new", "ratio", "interval", "limit")
 _FIRST_NUMBER = _HEADINGS.index("old")
@@ -37,7 +37,8 @@ def conclusion(comparison: Comparison) -> str:
     if names and not comparison.error:
         return (
             f"not all that the old code timed was compared ({tally}); see why for "
-            f"{listed(list(names))}, and leave a case out of the selection if its change is meant"
+            f"{join_names(list(names))}, and leave a case out of the selection if its "
+            "change is meant"
         )
     return comparison.error or (
         f"nothing was compared ({tally or 'no cases'}); "
@@ -90,22 +91,24 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 def to_markdown(comparison: Comparison) -> str:
     lead = "Error: " if comparison.outcome == "error" else ""
     blocks = [
-        f"## kernelmatch {comparison.command}: {markdown_text(_title(comparison))}",
-        f"**{lead}{markdown_text(conclusion(comparison))}**",
-        "\n".join(f"- **{f.verdict}**: {markdown_text(text)}" for f, text in _untimed(comparison)),
+        f"## kernelmatch {comparison.command}: {escape_markdown(_title(comparison))}",
+        f"**{lead}{escape_markdown(conclusion(comparison))}**",
+        "\n".join(
+            f"- **{f.verdict}**: {escape_markdown(text)}" for f, text in _untimed(comparison)
+        ),
     ]
     rule = ["---"] * _FIRST_NUMBER + ["--:"] * (len(_HEADINGS) - _FIRST_NUMBER)
     for heading, rows in _tables(comparison).items():
         lines = [list(_HEADINGS), rule]
         for verdict, *cells in rows:
             lines.append(
-                [f"**{verdict}**" if verdict == "slower" else verdict, *map(markdown_text, cells)]
+                [f"**{verdict}**" if verdict == "slower" else verdict, *map(escape_markdown, cells)]
             )
         blocks += [
-            f"### {markdown_text(heading)}",
+            f"### {escape_markdown(heading)}",
             "\n".join(f"| {' | '.join(c)} |" for c in lines),
         ]
-    blocks += map(markdown_text, _footnotes(comparison))
+    blocks += map(escape_markdown, _footnotes(comparison))
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 
 
@@ -149,8 +152,8 @@ def _tables(comparison: Comparison) -> dict[str, list[list[str]]]:
     tables: dict[str, list[list[str]]] = {}
     for each, scopes in _rows(comparison):
         if each.change and each.old_s and each.new_s:
-            operation, name = each.name.operation, each.name.short
-            heading = one_line(f"{operation}, {each.where}, on {each.device}")
+            operation, name = each.name.operation, each.name.short_name
+            heading = one_line(f"{operation}, {each.workload_label}, on {each.device}")
             tables.setdefault(heading, []).append(
                 [
                     each.verdict,
@@ -176,9 +179,9 @@ def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
     lines = []
     for group in groups.values():
         first = group[0]
-        text = listed(list(dict.fromkeys(str(each.name) for each in group)))
+        text = join_names(list(dict.fromkeys(str(each.name) for each in group)))
         if first.size and len(group) == 1:
-            text += f" on {first.where}"
+            text += f" on {first.workload_label}"
         reason = f"cannot be compared: {first.reason}" if first.not_compared else first.reason
         lines.append((first, one_line(f"{text}: {reason}" if reason else text)))
     return lines
@@ -188,5 +191,5 @@ def _footnotes(comparison: Comparison) -> list[str]:
     notes = [f"Note: {one_line(note)}" for note in comparison.notes]
     for flag in dict.fromkeys(flag for each in comparison.findings for flag in each.flags):
         names = dict.fromkeys(str(each.name) for each in comparison.findings if flag in each.flags)
-        notes.append(one_line(f"Warning: flagged {flag}: {listed(list(names))}"))
+        notes.append(one_line(f"Warning: flagged {flag}: {join_names(list(names))}"))
     return [*notes, *filter(None, [warning(comparison)])]

@@ -11,7 +11,7 @@ from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.scopes import SCOPES
-from kernelmatch.core.text import suggest
+from kernelmatch.core.text import suggest_names
 
 DEFAULT_PERCENT = 5.0
 
@@ -23,7 +23,7 @@ Key = tuple[str | None, str | None]
 class Thresholds:
     percents: Mapping[Key, float] = field(default_factory=dict)
 
-    def of(self, operation: str, scope: str) -> float:
+    def percent_for(self, operation: str, scope: str) -> float:
         keys = [(operation, scope), (operation, None), (None, scope), (None, None)]
         return next((self.percents[key] for key in keys if key in self.percents), DEFAULT_PERCENT)
 
@@ -74,7 +74,7 @@ def _table(value: Any, where: str, keys: Collection[str] | None = None) -> dict[
         raise KernelmatchError(f"{where} is {value!r}; make it a table {held}")
     for key in value:
         if keys and key not in keys:
-            raise KernelmatchError(f"{where} has no setting {key!r}; {suggest(key, keys)}")
+            raise KernelmatchError(f"{where} has no setting {key!r}; {suggest_names(key, keys)}")
     return value
 
 

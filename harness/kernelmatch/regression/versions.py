@@ -12,19 +12,19 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plugin_sources import Past, Sources
+from kernelmatch.core.plugin_sources import BaseTree, PluginSources
 from kernelmatch.core.selection import Selection
-from kernelmatch.plugins.base_imports import PRESENT
+from kernelmatch.plugins.base_imports import NO_REDIRECTION
 from kernelmatch.regression import git
-from kernelmatch.regression.installed import HARNESS, Installed
-from kernelmatch.regression.unswapped import WorkTree
+from kernelmatch.regression.installed_code import HARNESS_FOLDER, InstalledCode
+from kernelmatch.regression.shared_code import WorkTree
 
 _BUILT_IN = "implementations"
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
-class Version:
+class CodeVersion:
     label: str
     selection: Selection
     entry_points: tuple[str, ...]
@@ -36,7 +36,9 @@ class Version:
     """What the old version stands in for."""
 
 
-def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Version, Version]:
+def find_versions(
+    selection: Selection, base: str, scratch: Path
+) -> tuple[CodeVersion, CodeVersion]:
     """The old and the new."""
     if not base or base.startswith("-"):
         raise KernelmatchError(
@@ -74,7 +76,7 @@ def find_versions(selection: Selection, base: str, scratch: Path) -> tuple[Versi
 
 def _at_path(
     selection: Selection, plugins: list[Path], base: str, repository: Path | None, scratch: Path
-) -> tuple[Version, Version]:
+) -> tuple[CodeVersion, CodeVersion]:
     path, homes = Path(base).resolve(), list(dict.fromkeys(map(_folder_of, plugins)))
     root = repository or _project_of(homes[0] if homes else Path.cwd())
     there = _folder_of(path)
@@ -93,7 +95,7 @@ def _at_path(
         dataclasses.replace(f, path=str(path / Path(f.path).name if path.is_dir() else path))
         for f in selection.functions
     )
-    sources = Sources(paths, past=work_tree.past)
+    sources = PluginSources(paths, base_tree=work_tree.past)
     old = dataclasses.replace(selection, sources=sources, functions=functions)
     named = [
         *selection.sources.paths,
@@ -101,14 +103,14 @@ def _at_path(
     ]
     label = ", ".join(named) or "the built-in implementations"
     return (
-        Version(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
+        CodeVersion(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
         _new_version(label, selection, entry_points),
     )
 
 
 def _at_commit(
     selection: Selection, plugins: list[Path], label: str, root: Path, commit: str, scratch: Path
-) -> tuple[Version, Version]:
+) -> tuple[CodeVersion, CodeVersion]:
     tree = git.copy_of(root, commit, scratch)
     work_tree = _work_tree(root, {root: tree}, commit, [tree], scratch)
     entry_points = work_tree.installed.plugins()
@@ -123,20 +125,22 @@ def _at_commit(
         notes.append(f"{today.relative_to(root)} does not exist at {label}")
         return None
 
-    sources = Sources(tuple(filter(None, map(older, plugins))), past=work_tree.past)
+    sources = PluginSources(tuple(filter(None, map(older, plugins))), base_tree=work_tree.past)
     paths = {each: older(Path(each.path).resolve()) for each in selection.functions}
-    added = {each.chain for each, path in paths.items() if path is None}
+    added = {each.chain_name for each, path in paths.items() if path is None}
     functions = tuple(
         dataclasses.replace(each, path=path)
         for each, path in paths.items()
-        if path and each.chain not in added
+        if path and each.chain_name not in added
     )
     is_named = bool(plugins or selection.functions)
     if not is_named and (root / _BUILT_IN).is_dir():
         if not (tree / _BUILT_IN).exists():
             raise KernelmatchError(f"{label} has no {_BUILT_IN} folder; choose a later --base")
-        sources = Sources(builtin=str(tree / _BUILT_IN), past=work_tree.past)
-        selection = dataclasses.replace(selection, sources=Sources(builtin=str(root / _BUILT_IN)))
+        sources = PluginSources(builtin=str(tree / _BUILT_IN), base_tree=work_tree.past)
+        selection = dataclasses.replace(
+            selection, sources=PluginSources(builtin=str(root / _BUILT_IN))
+        )
     elif not is_named and not entry_points:
         raise KernelmatchError(
             f"{root} has no {_BUILT_IN} folder and no installed plug-in, so nothing says what to "
@@ -144,25 +148,25 @@ def _at_commit(
         )
     old = dataclasses.replace(selection, sources=sources, functions=functions)
     return (
-        Version(label, old, entry_points, _imports(work_tree.past), tuple(notes), work_tree),
+        CodeVersion(label, old, entry_points, _imports(work_tree.past), tuple(notes), work_tree),
         _new_version("the work tree", selection, entry_points),
     )
 
 
-def _new_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> Version:
-    sources = dataclasses.replace(selection.sources, past=PRESENT)
-    return Version(label, dataclasses.replace(selection, sources=sources), entry_points)
+def _new_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> CodeVersion:
+    sources = dataclasses.replace(selection.sources, base_tree=NO_REDIRECTION)
+    return CodeVersion(label, dataclasses.replace(selection, sources=sources), entry_points)
 
 
 def _work_tree(
     root: Path, folders: dict[Path, Path], commit: str | None, old_code: list[Path], scratch: Path
 ) -> WorkTree:
     tracked, submodules = git.tracked(root)
-    installed = Installed(root, tracked)
+    installed = InstalledCode(root, tracked)
     modules = [each for each in tracked if commit and each.name.endswith(tuple(all_suffixes()))]
     added = (each for each in modules if not (folders[root] / each.relative_to(root)).exists())
     (ledger := scratch.resolve() / "used").mkdir()
-    past = Past(
+    past = BaseTree(
         tuple((str(today), str(old)) for today, old in folders.items()),
         tuple(map(str, installed.libraries())),
         frozenset(map(str, added)),
@@ -171,11 +175,11 @@ def _work_tree(
     return WorkTree(root, past, installed, tracked, submodules, commit, tuple(old_code))
 
 
-def _imports(past: Past) -> dict[str, str]:
+def _imports(past: BaseTree) -> dict[str, str]:
     """Each folder's old copy goes ahead of it, for modules that have since been deleted."""
     folders: list[str] = []
     for entry in (Path(each).resolve() for each in sys.path):
-        older = None if entry == HARNESS.parent else past.then(str(entry))
+        older = None if entry == HARNESS_FOLDER.parent else past.to_base_path(str(entry))
         folders += [older, str(entry)] if older and Path(older).exists() else [str(entry)]
     return {"PYTHONPATH": os.pathsep.join(folders)}
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelmatch.core.scopes import JOB, PINNED, ROUNDTRIP, STAGED
-from kernelmatch.core.text import count
-from kernelmatch.reports.contests import AS_CALLED, Contest
+from kernelmatch.core.text import pluralise
 from kernelmatch.reports.decision import Decision
-from kernelmatch.reports.standings import baseline_name, compared, standing
+from kernelmatch.reports.ranking import baseline_name, describe_ratio, rank
+from kernelmatch.reports.summaries import RESIDENT_FIRST, WorkloadSummary
 from kernelmatch.reports.wording import LINE_WIDTH, first_that_fits
 
 Leaning = Literal["gpu", "depends", "cpu", "no-gpu", "open", "right", "broken"]
@@ -23,41 +23,41 @@ class Answer:
 
 
 def answer_for(decision: Decision, room: int = LINE_WIDTH) -> Answer:
-    ranking, entry = decision.ranking, decision.choice.entry
+    ranking, entry = decision.ranking, decision.recommendation.entry
     gain = ""
     if ranking.numpy and entry is not ranking.numpy:
-        speed = compared(entry, ranking.numpy, ranking.scope)
+        speed = describe_ratio(entry, ranking.numpy, ranking.scope)
         gain = f": {speed} {baseline_name(ranking.numpy, entry)}"
 
     def worded(*openings: str) -> str:
         wordings = [f"{opening}{gain}." for opening in openings]
         return first_that_fits(*wordings, f"{openings[-1]}.", room=room)
 
-    if ranking.gpu is None:
-        why = "No GPU code passed" if _has_faulty_gpu_code(decision.contest) else "No GPU was timed"
+    if ranking.best_gpu is None:
+        why = "No GPU code passed" if _has_faulty_gpu_code(decision.summary) else "No GPU was timed"
         advice = f"{'keep' if entry is ranking.numpy else 'use'} {entry.label}"
         return Answer("no-gpu", worded(f"{why}; on the CPU, {advice}", f"{why}; {advice}"))
-    if ranking.cpu is None:
+    if ranking.best_cpu is None:
         return Answer("open", f"No CPU time to compare with; on the GPU, use {entry.name}.")
     if not entry.is_gpu:
         stay = "Stay on the CPU, with"
         return Answer("cpu", worded(f"{stay} {entry.label}", f"{stay} {entry.name}"))
-    if ranking.scope in AS_CALLED:
+    if ranking.scope in RESIDENT_FIRST:
         return Answer("open", f"Transfer was not measured; without it, {entry.name} wins.")
     use = f"Use the GPU, with {entry.name}"
     if ranking.scope == PINNED:
         return Answer("depends", worded(f"{use} and pinned memory"))
-    plain = standing(decision.contest, ROUNDTRIP)
+    plain = rank(decision.summary, ROUNDTRIP)
     if ranking.scope not in (STAGED, JOB) or (plain and plain.gpu_wins):
         return Answer("gpu", worded(use))
     use += " in apply" if ranking.scope == JOB else " in km.apply"
-    if not (plain and plain.side):
+    if not (plain and plain.winning_side):
         return Answer("gpu", worded(use))
     endings = "; a plain copy does not win.", ", not plain copies."
     return Answer("gpu", first_that_fits(*(f"{use}{end}" for end in endings), room=room))
 
 
-def _has_faulty_gpu_code(contest: Contest) -> bool:
+def _has_faulty_gpu_code(contest: WorkloadSummary) -> bool:
     gpus = {each.name for each in contest.run.backends if each.device and each.device.is_gpu}
     tried = [case for case in contest.cases if case.backend in gpus]
     return any(case.status in ("wrong", "failed") for case in tried) or any(
@@ -65,7 +65,7 @@ def _has_faulty_gpu_code(contest: Contest) -> bool:
     )
 
 
-def answer_without_times(contests: list[Contest]) -> Answer:
+def answer_without_times(contests: list[WorkloadSummary]) -> Answer:
     cases = [case for each in contests for case in each.cases if case.status != "unavailable"]
     tried = {case.id for case in cases}
     wrong = {case.id for case in cases if case.status == "wrong"}
@@ -75,7 +75,7 @@ def answer_without_times(contests: list[Contest]) -> Answer:
         return Answer("broken", "Nothing could run.")
     if wrong | failed == tried:
         return Answer("broken", "No implementation passed, so there is nothing to recommend.")
-    passed = f"{count(len(tried - wrong - failed), 'implementation')} verified"
+    passed = f"{pluralise(len(tried - wrong - failed), 'implementation')} verified"
     if wrong or failed:
         faults = {"wrong": wrong, "failed": failed}
         counts = [f"{len(names)} {status}" for status, names in faults.items() if names]

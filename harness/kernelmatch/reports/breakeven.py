@@ -12,8 +12,8 @@ from kernelmatch.core.scopes import (
     STAGED,
     WITH_TRANSFER,
 )
-from kernelmatch.reports.contests import AS_CALLED, Contest
-from kernelmatch.reports.standings import standing
+from kernelmatch.reports.ranking import rank
+from kernelmatch.reports.summaries import RESIDENT_FIRST, WorkloadSummary
 
 _IMPLAUSIBLY_SLOWER = 2
 
@@ -21,11 +21,11 @@ _IMPLAUSIBLY_SLOWER = 2
 @dataclass(frozen=True)
 class BreakEven:
     scope: str
-    outcomes: list[tuple[Contest, bool]]
+    outcomes: list[tuple[WorkloadSummary, bool]]
     """Two or more sizes, smallest first, and whether the GPU clearly wins at each."""
 
     @property
-    def crossings(self) -> list[tuple[Contest, Contest]]:
+    def crossings(self) -> list[tuple[WorkloadSummary, WorkloadSummary]]:
         """The neighbouring sizes between which the winner changes."""
         return [(a, b) for (a, won), (b, wins) in pairwise(self.outcomes) if won != wins]
 
@@ -64,44 +64,44 @@ class BreakEven:
         return (" and " if wanted else " or ").join(spans)
 
 
-def disturbed(sizes: Sequence[Contest], scope: str) -> list[Contest]:
+def disturbed(sizes: Sequence[WorkloadSummary], scope: str) -> list[WorkloadSummary]:
     """Sizes at which the best CPU code of a larger size took over twice as long as it did there.
 
     Other work on the host can hold up a CPU's threads, and the GPU would then seem to win.
     """
-    found: list[Contest] = []
+    found: list[WorkloadSummary] = []
     best_times: dict[str, float] = {}
     for contest in reversed(sizes):
-        if ranking := standing(contest, scope):
-            times = {entry.name: entry.median(scope) for entry in ranking.order}
+        if ranking := rank(contest, scope):
+            times = {entry.name: entry.median(scope) for entry in ranking.entries}
             if any(times.get(name, 0) > _IMPLAUSIBLY_SLOWER * t for name, t in best_times.items()):
                 found.insert(0, contest)
-            if ranking.cpu:
-                best_times[ranking.cpu.name] = times[ranking.cpu.name]
+            if ranking.best_cpu:
+                best_times[ranking.best_cpu.name] = times[ranking.best_cpu.name]
     return found
 
 
 def break_even(
-    sizes: Sequence[Contest], scope: str, *, over_numpy: bool = False
+    sizes: Sequence[WorkloadSummary], scope: str, *, over_numpy: bool = False
 ) -> BreakEven | None:
     """Against the best CPU code at each size, or NumPy. None if under two sizes have both sides."""
     outcomes, left_out = [], disturbed(sizes, scope)
     for contest in sizes:
-        if (ranking := standing(contest, scope)) and not any(contest is c for c in left_out):
-            rival = ranking.numpy if over_numpy else ranking.cpu
-            if ranking.gpu and rival:
+        if (ranking := rank(contest, scope)) and not any(contest is c for c in left_out):
+            rival = ranking.numpy if over_numpy else ranking.best_cpu
+            if ranking.best_gpu and rival:
                 outcomes.append((contest, bool(ranking.gpus_that_beat(rival))))
     return BreakEven(scope, outcomes) if len(outcomes) > 1 else None
 
 
-def sweep_scopes(sizes: Sequence[Contest]) -> list[str]:
+def sweep_scopes(sizes: Sequence[WorkloadSummary]) -> list[str]:
     """To follow across sizes: a scope without transfer, the trip that decides, then the others."""
     measured = {scope for contest in sizes for entry in contest.entries for scope in entry.times}
-    without = [scope for scope in AS_CALLED if scope in measured]
+    without = [scope for scope in RESIDENT_FIRST if scope in measured]
     trips = [scope for scope in WITH_TRANSFER if scope in measured]
     if ROUNDTRIP in trips and FRESH in trips:
         trips.remove(FRESH)
-    if any(contest.trip_scope == STAGED for contest in sizes):
+    if any(contest.transfer_scope == STAGED for contest in sizes):
         trips.sort(key=lambda scope: scope != STAGED)
     elif ROUNDTRIP in trips and STAGED in trips:
         trips.remove(STAGED)

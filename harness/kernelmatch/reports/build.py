@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.reports.charts.gallery import draw_charts
-from kernelmatch.reports.folder import check_folder, write_files
-from kernelmatch.reports.machines import machines_of
-from kernelmatch.reports.markdown import summary
+from kernelmatch.reports.charts.report_charts import draw_charts
+from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.markdown import render_markdown
+from kernelmatch.reports.output_folder import check_folder, write_files
 from kernelmatch.reports.page.render import render_page
-from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.results.csv_rows import write_csv
 from kernelmatch.results.records import RunRecord
-from kernelmatch.results.rows import write_csv
 
 
 def write_report(runs: Sequence[RunRecord], folder: Path) -> Path:
@@ -22,8 +22,8 @@ def write_report(runs: Sequence[RunRecord], folder: Path) -> Path:
     if not runs:
         raise KernelmatchError("there is no run to report on; give at least one run file")
     check_folder(folder)
-    machines = machines_of(runs)
-    verdicts = {machine: verdicts_of(machine) for machine in machines}
+    machines = group_by_machine(runs)
+    verdicts = {machine: build_verdicts(machine) for machine in machines}
     charts = draw_charts(machines)
     table = io.StringIO()
     write_csv([run for machine in machines for run in machine.runs], table)
@@ -31,7 +31,7 @@ def write_report(runs: Sequence[RunRecord], folder: Path) -> Path:
     files = {f"charts/{chart.name}.png": chart.png for chart in charts}
     texts = {f"charts/{chart.name}.svg": chart.svg for chart in charts} | {
         "results.csv": table.getvalue(),
-        "summary.md": summary(verdicts),
+        "summary.md": render_markdown(verdicts),
         "index.html": render_page(verdicts, charts),
     }
     files |= {name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()}

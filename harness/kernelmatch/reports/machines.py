@@ -10,51 +10,51 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernelmatch.core.parameter_values import describe_settings
-from kernelmatch.core.text import count
-from kernelmatch.reports.contests import Contest, by_size, contests_of
+from kernelmatch.core.text import pluralise
+from kernelmatch.reports.summaries import WorkloadSummary, group_by_size, summarise_workloads
 from kernelmatch.results.records import RunRecord
 
-MOST_FULL_TABLES = 4
+MAX_FULL_TABLES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class OperationSummary:
     """What one machine's runs say about one operation, with one set of parameters."""
 
-    operation: str
+    label: str
     """With those parameters, where the machine has others too."""
-    headlines: list[Contest]
+    per_dataset: list[WorkloadSummary]
     """One for each dataset. The first is the one that the verdict is about."""
-    sizes: list[Contest]
+    sweep: list[WorkloadSummary]
     """From the run that measured the most sizes, smallest first; empty if that is only one."""
-    contests: list[Contest]
+    summaries: list[WorkloadSummary]
     """All of them, from every run, oldest run first."""
 
     @property
-    def headline(self) -> Contest:
-        return self.headlines[0]
+    def primary(self) -> WorkloadSummary:
+        return self.per_dataset[0]
 
     @property
-    def in_full(self) -> list[Contest]:
+    def with_full_table(self) -> list[WorkloadSummary]:
         """The contests that get a whole table: the headlines, and sizes too few to be a sweep."""
-        few = self.sizes if len(self.sizes) <= MOST_FULL_TABLES else []
-        return list(dict.fromkeys([*self.headlines, *few]))
+        few = self.sweep if len(self.sweep) <= MAX_FULL_TABLES else []
+        return list(dict.fromkeys([*self.per_dataset, *few]))
 
     @property
-    def repeats(self) -> list[Contest]:
+    def history(self) -> list[WorkloadSummary]:
         """The workload that most runs of one preset timed, oldest first; empty if none recurs.
 
         A sweep that passes through the reference size is no repeat of the reference run.
         """
-        groups: dict[object, list[Contest]] = {}
-        for contest in self.contests:
-            if scopes := contest.lead_scopes:
+        groups: dict[object, list[WorkloadSummary]] = {}
+        for contest in self.summaries:
+            if scopes := contest.main_scopes:
                 workload = contest.workload
                 same = workload.id, workload.inputs, tuple(sorted(workload.parameters.items()))
                 groups.setdefault((contest.run.preset, scopes[0], same), []).append(contest)
         return max(
             (group for group in groups.values() if _shares_a_case(group)),
-            key=lambda group: (len(group), self.headline in group, group[0].elements),
+            key=lambda group: (len(group), self.primary in group, group[0].elements),
             default=[],
         )
 
@@ -64,16 +64,16 @@ class Machine:
     name: str
     runs: list[RunRecord]
     """Oldest first."""
-    studies: list[Study]
+    operations: list[OperationSummary]
 
 
-def machines_of(runs: Sequence[RunRecord]) -> list[Machine]:
+def group_by_machine(runs: Sequence[RunRecord]) -> list[Machine]:
     """In the order given. A run file has no host name, so like hardware counts as one machine."""
     groups: dict[tuple[str, str], list[RunRecord]] = {}
     for run in runs:
         gpus = sorted({b.device.name for b in run.backends if b.device and b.device.is_gpu})
         limit = f"{run.environment.thread_limit} of " if run.environment.thread_limit else ""
-        host = f"{run.environment.cpu} (CPU, {limit}{count(run.environment.cores, 'core')})"
+        host = f"{run.environment.cpu} (CPU, {limit}{pluralise(run.environment.cores, 'core')})"
         group = groups.setdefault((" + ".join(gpus), host), [])
         if run not in group:
             group.append(run)
@@ -87,18 +87,18 @@ def machines_of(runs: Sequence[RunRecord]) -> list[Machine]:
     return machines
 
 
-def _studies(runs: list[RunRecord]) -> list[Study]:
-    operations: dict[str, list[Contest]] = {}
+def _studies(runs: list[RunRecord]) -> list[OperationSummary]:
+    operations: dict[str, list[WorkloadSummary]] = {}
     for run in runs:
-        for contest in contests_of(run, runs):
+        for contest in summarise_workloads(run, runs):
             operations.setdefault(contest.workload.operation, []).append(contest)
-    subjects: dict[str, list[Contest]] = {}
+    subjects: dict[str, list[WorkloadSummary]] = {}
     for contest in (each for own in operations.values() for each in _told_apart(own)):
-        subjects.setdefault(contest.subject, []).append(contest)
+        subjects.setdefault(contest.operation_label, []).append(contest)
     return [_study(subject, contests) for subject, contests in subjects.items()]
 
 
-def _told_apart(contests: list[Contest]) -> list[Contest]:
+def _told_apart(contests: list[WorkloadSummary]) -> list[WorkloadSummary]:
     """By what users set. A run file may not say what that was, but it shows on like inputs."""
     names = {name: None for each in contests for name in each.workload.settings}
     seen: dict[object, dict[str, str]] = {}
@@ -106,7 +106,7 @@ def _told_apart(contests: list[Contest]) -> list[Contest]:
         first = seen.setdefault((workload.dataset, workload.inputs), workload.parameters)
         if workload.inputs:
             names |= {k: None for k, v in workload.parameters.items() if first.get(k, v) != v}
-    values = [each.workload.values for each in contests]
+    values = [each.workload.all_settings for each in contests]
     telling = [name for name in names if len({own.get(name) for own in values}) > 1]
     return [
         replace(each, variant=describe_settings({k: own[k] for k in telling if k in own}))
@@ -114,10 +114,10 @@ def _told_apart(contests: list[Contest]) -> list[Contest]:
     ]
 
 
-def _study(operation: str, contests: list[Contest]) -> Study:
+def _study(operation: str, contests: list[WorkloadSummary]) -> OperationSummary:
     # The sort is stable, so the datasets of one run stay in order, the natural one first.
-    series = sorted(by_size(contests), key=_authority, reverse=True)
-    headlines: dict[str, Contest] = {}
+    series = sorted(group_by_size(contests), key=_authority, reverse=True)
+    headlines: dict[str, WorkloadSummary] = {}
     for sizes in series:
         headlines.setdefault(sizes[0].workload.dataset, max(sizes, key=_fullness))
     dataset = next(iter(headlines))
@@ -126,20 +126,20 @@ def _study(operation: str, contests: list[Contest]) -> Study:
         key=lambda sizes: (sizes[0].workload.dataset == dataset, len(sizes), sizes[0].run.created),
         default=[],
     )
-    return Study(operation, list(headlines.values()), sweep, contests)
+    return OperationSummary(operation, list(headlines.values()), sweep, contests)
 
 
-def _authority(sizes: list[Contest]) -> tuple[bool, bool, int, str]:
+def _authority(sizes: list[WorkloadSummary]) -> tuple[bool, bool, int, str]:
     run = sizes[0].run
     preset = {"reference": 2, "sweep": 1}.get(run.preset, 0)
     return run.command == "run", sizes[0].is_finished, preset, run.created
 
 
-def _fullness(contest: Contest) -> tuple[int, int]:
+def _fullness(contest: WorkloadSummary) -> tuple[int, int]:
     """The largest size at which both sides ran: a sweep may end early, or run out of memory."""
     return len({entry.is_gpu for entry in contest.entries}), contest.elements
 
 
-def _shares_a_case(contests: list[Contest]) -> bool:
+def _shares_a_case(contests: list[WorkloadSummary]) -> bool:
     names = [entry.name for contest in contests for entry in contest.entries]
     return len(set(names)) < len(names)

@@ -7,16 +7,16 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from kernelmatch.core.failure import FAULTS
-from kernelmatch.core.identity import JOIN
-from kernelmatch.core.text import listed
-from kernelmatch.reports.contests import Contest
+from kernelmatch.core.failure import FAULT_STATUSES
+from kernelmatch.core.ids import STAGE_SEPARATOR
+from kernelmatch.core.text import join_names
 from kernelmatch.reports.decision import Decision
-from kernelmatch.reports.machines import Study
+from kernelmatch.reports.machines import OperationSummary
+from kernelmatch.reports.summaries import WorkloadSummary
 from kernelmatch.reports.through_apply import best_in_apply
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import Workload
-from kernelmatch.results.tuned import tuned_in
+from kernelmatch.results.tuned_configurations import tuned_configurations_of
 
 # The command line's options, by the keywords of km.run and km.apply.
 _FLAGS = {
@@ -37,47 +37,49 @@ class NextStep:
     command: str
 
 
-def next_step(study: Study, decision: Decision | None) -> NextStep:
+def next_step(study: OperationSummary, decision: Decision | None) -> NextStep:
     if decision and decision.is_settled:
         return _adopt(study, decision)
-    contests = [contest for contest in study.contests if contest.run is study.headline.run]
+    contests = [contest for contest in study.summaries if contest.run is study.primary.run]
     for contest in contests:
         for case in contest.cases:
-            if case.status in FAULTS and not case.automatic:
-                purpose = f"once {case.id.short} is mended"
-                return _step("verify", _untuned(contest), purpose, implementations=case.id.short)
-    if not any(backend.device for backend in study.headline.run.backends):
+            if case.status in FAULT_STATUSES and not case.automatic:
+                purpose = f"once {case.id.short_name} is mended"
+                return _step(
+                    "verify", _untuned(contest), purpose, implementations=case.id.short_name
+                )
+    if not any(backend.device for backend in study.primary.run.backends):
         return NextStep("Next:", "kernelmatch doctor")
-    return _step("run", _untuned(study.headline), "to time every library")
+    return _step("run", _untuned(study.primary), "to time every library")
 
 
-def _adopt(study: Study, decision: Decision) -> NextStep:
-    entry, workload = decision.choice.entry, decision.contest.workload
-    invocation = _invocation_of(decision.contest)
-    if not tuned_in(decision.contest.run):
+def _adopt(study: OperationSummary, decision: Decision) -> NextStep:
+    entry, workload = decision.recommendation.entry, decision.summary.workload
+    invocation = _invocation_of(decision.summary)
+    if not tuned_configurations_of(decision.summary.run):
         invocation = _without(invocation, "from_run")
     named = {spec.name for spec in workload.inputs} & invocation.settings.keys()
     if invocation.inputs or named or not workload.inputs:
         return _on_own_data(decision, _without(invocation, *_ONLY_FOR_RUNS))
-    if not study.sizes:
+    if not study.sweep:
         return _step("run", _without(invocation, "sizes"), "to try other sizes", preset="sweep")
     # A dataset's options mean nothing to a file.
     settings = {k: v for k, v in invocation.settings.items() if k in workload.parameters}
     files = tuple(Argument("text", spec.name.upper()) for spec in workload.inputs)
     invocation = replace(_without(invocation, *_ONLY_FOR_RUNS), inputs=files, settings=settings)
-    purpose = f"with your files in place of {listed([file.value for file in files])}"
+    purpose = f"with your files in place of {join_names([file.value for file in files])}"
     return _step("apply", invocation, purpose, implementation=entry.name)
 
 
 def _on_own_data(decision: Decision, invocation: Invocation) -> NextStep:
     """`apply` with what is fastest there. Where it loses the gain, a direct call keeps it."""
-    entry, best = decision.choice.entry, best_in_apply(decision)
+    entry, best = decision.recommendation.entry, best_in_apply(decision)
     if best is not entry and best is decision.ranking.numpy:
         # A kernel that is called directly knows nothing of holes.
         is_port = entry.name.endswith("/ported") and "nodata" not in invocation.options
         is_held = invocation.stages[0].kind == "variable"
         if is_port and invocation.is_function:
-            return _write_kernels(invocation, decision.contest.workload)
+            return _write_kernels(invocation, decision.summary.workload)
         if invocation.is_on_arrays and invocation.is_function and is_held:
             arguments = [*map(_source, invocation.inputs)]
             arguments += [f"{k}={_source(value)}" for k, value in invocation.settings.items()]
@@ -110,15 +112,17 @@ def _write_kernels(invocation: Invocation, workload: Workload) -> NextStep:
     words = ["kernelmatch", "new", shlex.quote(invocation.kernels), "--from", _path(function.value)]
     words += _data_words("new", replace(invocation, inputs=inputs, settings=settings))
     lead = "Next, to get the kernel and call it directly"
-    return NextStep(f"{lead}, with {listed(needed)}:" if needed else f"{lead}:", " ".join(words))
+    return NextStep(
+        f"{lead}, with {join_names(needed)}:" if needed else f"{lead}:", " ".join(words)
+    )
 
 
-def _invocation_of(contest: Contest) -> Invocation:
+def _invocation_of(contest: WorkloadSummary) -> Invocation:
     workload = contest.workload
     return workload.invocation or Invocation((Argument("text", workload.operation),), (_ANY_FILE,))
 
 
-def _untuned(contest: Contest) -> Invocation:
+def _untuned(contest: WorkloadSummary) -> Invocation:
     return _without(_invocation_of(contest), "from_run")
 
 
@@ -135,7 +139,7 @@ def _step(verb: str, invocation: Invocation, purpose: str = "", **more: str) -> 
         clauses.append("with the files' folders put back")
     variables = [a.value.lstrip("*") for a in invocation.arguments if a.kind == "variable"]
     if variables:
-        clauses.append(f"with your {listed(list(dict.fromkeys(variables)), 9)}")
+        clauses.append(f"with your {join_names(list(dict.fromkeys(variables)), 9)}")
     options = invocation.options | {name: Argument("text", text) for name, text in more.items()}
     if invocation.is_python:
         command = _in_python(verb, invocation, options)
@@ -147,7 +151,11 @@ def _step(verb: str, invocation: Invocation, purpose: str = "", **more: str) -> 
 def _shell_words(
     verb: str, invocation: Invocation, options: Mapping[str, Argument]
 ) -> Iterator[str]:
-    yield from ("kernelmatch", verb, _path(JOIN.join(stage.value for stage in invocation.stages)))
+    yield from (
+        "kernelmatch",
+        verb,
+        _path(STAGE_SEPARATOR.join(stage.value for stage in invocation.stages)),
+    )
     for plugin in invocation.plugins:
         yield from ("--plugin", _path(plugin.value))
     yield from _data_words(verb, invocation)

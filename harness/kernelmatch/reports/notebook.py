@@ -11,13 +11,17 @@ from rich.console import Console
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.text import one_line, printable
-from kernelmatch.reports.contests import Contest
-from kernelmatch.reports.machines import machines_of
-from kernelmatch.reports.problems import absence, absent_backends, problems_of
-from kernelmatch.reports.searches import landscapes_of
+from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.searches import summarise_searches
+from kernelmatch.reports.summaries import WorkloadSummary
 from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, stage_columns
 from kernelmatch.reports.terminal import print_run
-from kernelmatch.reports.verdict import verdicts_of
+from kernelmatch.reports.untimed import (
+    describe_unavailable,
+    group_untimed_cases,
+    unavailable_backends,
+)
+from kernelmatch.reports.verdict import build_verdicts
 from kernelmatch.reports.wording import STAGE_NOTE, flag_note
 from kernelmatch.results.records import RunRecord
 
@@ -32,10 +36,10 @@ def as_text(run: RunRecord, verbose: bool) -> str:
 
 
 def as_html(run: RunRecord) -> str:
-    (machine,) = machines_of([run])
+    (machine,) = group_by_machine([run])
     parts = []
-    for verdict in verdicts_of(machine):
-        headline = verdict.study.headline
+    for verdict in build_verdicts(machine):
+        headline = verdict.operation.primary
         parts += [_tag("h4", verdict.headline), _list(verdict.reasons)]
         parts.append(_tag("p", verdict.next_step.lead))
         parts.append(f"<pre>{escape(printable(verdict.next_step.command))}</pre>")
@@ -45,12 +49,12 @@ def as_html(run: RunRecord) -> str:
         if stages := stage_columns(headline):
             parts += [_tag("p", STAGE_NOTE), *_table(stages)]
         parts.append(_list(f"Note: {note}" for note in headline.notes))
-    for each in landscapes_of(run):
+    for each in summarise_searches(run):
         parts.append(_tag("h4", f"{each.title}, on {each.device}"))
         parts.append(_list(f"{topic}: {text}" for topic, text in each.findings))
-    problems = (f"{p.case.status}: {p.case.id}: {p.case.reason}" for p in problems_of(run))
+    problems = (f"{p.case.status}: {p.case.id}: {p.case.reason}" for p in group_untimed_cases(run))
     notes = (f"Note: {note}" for note in run.notes)
-    parts.append(_list([*problems, *map(absence, absent_backends(run)), *notes]))
+    parts.append(_list([*problems, *map(describe_unavailable, unavailable_backends(run)), *notes]))
     # The classes keep Jupyter from reading dollar signs as formulas.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -60,27 +64,27 @@ def as_figure(run: RunRecord) -> Figure:
     import matplotlib.style
 
     from kernelmatch.reports.charts.bars import speedup_chart
-    from kernelmatch.reports.charts.landscape import landscape_chart
-    from kernelmatch.reports.charts.lines import scaling_chart
+    from kernelmatch.reports.charts.layout import STYLE
+    from kernelmatch.reports.charts.lines import sizes_chart
     from kernelmatch.reports.charts.overview import overview_chart
-    from kernelmatch.reports.charts.sheet import STYLE
+    from kernelmatch.reports.charts.tuning import tuning_chart
 
-    (machine,) = machines_of([run])
+    (machine,) = group_by_machine([run])
     figure = None
     with matplotlib.style.context(["default", STYLE]):
         if len(run.searches) == 1:
-            figure = landscape_chart(landscapes_of(run)[0])
-        elif len(machine.studies) > 1:
+            figure = tuning_chart(summarise_searches(run)[0])
+        elif len(machine.operations) > 1:
             figure = overview_chart(machine)
-        for study in machine.studies:
-            figure = figure or (scaling_chart(study.sizes) if study.sizes else None)
-            figure = figure or speedup_chart(study.headline)
+        for study in machine.operations:
+            figure = figure or (sizes_chart(study.sweep) if study.sweep else None)
+            figure = figure or speedup_chart(study.primary)
     if figure is None:
         raise KernelmatchError("this run has no times to plot; make one with km.run")
     return figure
 
 
-def _columns(contest: Contest) -> list[Column]:
+def _columns(contest: WorkloadSummary) -> list[Column]:
     entries = contest.ranked()
     columns = [
         Column("implementation", [Cell(each.name) for each in entries]),
@@ -96,7 +100,7 @@ def _columns(contest: Contest) -> list[Column]:
 def _table(columns: list[Column]) -> Iterator[str]:
     yield f"<table><tr>{''.join(_tag('th', each.heading) for each in columns)}</tr>"
     for cells in zip(*(each.cells for each in columns), strict=True):
-        yield f"<tr>{''.join(_tag('th' if c.best else 'td', c.marked) for c in cells)}</tr>"
+        yield f"<tr>{''.join(_tag('th' if c.best else 'td', c.marked_text) for c in cells)}</tr>"
     yield "</table>"
     yield _list(f"{note.mark} {note.text}" for note in map(flag_note, sorted(flags_in(columns))))
 

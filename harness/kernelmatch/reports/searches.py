@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kernelmatch.core.scopes import KERNEL
-from kernelmatch.core.search_space import CLEARLY_SLOWER, size_of
-from kernelmatch.core.text import count, listed
+from kernelmatch.core.search_space import CLEARLY_SLOWER_RATIO, count_configurations
+from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.units import format_seconds
-from kernelmatch.reports.contests import Entry, contests_of
-from kernelmatch.reports.standings import is_tie
+from kernelmatch.reports.ranking import is_tie
+from kernelmatch.reports.summaries import CaseSummary, summarise_workloads
 from kernelmatch.reports.wording import flag_note
 from kernelmatch.results.records import Case, ImplementationRecord, RunRecord, SearchRecord
 
@@ -19,39 +19,43 @@ _SKIPPED = {"wrong": "Wrong", "failed": "Failed", "unavailable": "Unsupported"}
 
 
 @dataclass(frozen=True, eq=False)
-class Landscape:
+class SearchSummary:
     search: SearchRecord
     implementation: ImplementationRecord
     device: str
     cases: list[Case]
-    entries: list[Entry]
+    entries: list[CaseSummary]
     """Those that were timed, quickest first."""
 
     @property
     def title(self) -> str:
         workload = self.search.workload
-        return f"Tuning {self.implementation.id} on {workload.data}, {workload.size}"
+        return f"Tuning {self.implementation.id} on {workload.data_label}, {workload.size}"
 
     @property
-    def best(self) -> Entry | None:
+    def best(self) -> CaseSummary | None:
         return self._entry(self.search.best)
 
     @property
-    def default(self) -> Entry | None:
+    def default(self) -> CaseSummary | None:
         return self._entry(self.implementation.configuration)
 
     @property
-    def tied(self) -> list[Entry]:
+    def tied(self) -> list[CaseSummary]:
         if (best := self.best) is None:
             return []
         # The few samples of one that was dropped as slow may be too scattered to tell it apart.
-        near = (e for e in self.entries if e.median(KERNEL) <= CLEARLY_SLOWER * best.median(KERNEL))
+        near = (
+            e
+            for e in self.entries
+            if e.median(KERNEL) <= CLEARLY_SLOWER_RATIO * best.median(KERNEL)
+        )
         return [each for each in near if each is not best and is_tie(best, each, KERNEL)]
 
     @property
     def coverage(self) -> str:
-        size, tried = size_of(self.implementation.space), len(self.cases)
-        whole = count(size, "configuration")
+        size, tried = count_configurations(self.implementation.space), len(self.cases)
+        whole = pluralise(size, "configuration")
         seen = f"all {whole}" if tried == size else f"a sample, {tried:,} of {whole}"
         statuses: list[str] = [case.status for case in self.cases]
         parts = [f"{n:,} {w.lower()}" for s, w in _SKIPPED.items() if (n := statuses.count(s))]
@@ -62,7 +66,7 @@ class Landscape:
         """Each with its topic."""
         return [*self._outcome(), ("Tried", self.coverage), *self._skipped()]
 
-    def _entry(self, configuration: str) -> Entry | None:
+    def _entry(self, configuration: str) -> CaseSummary | None:
         return next((e for e in self.entries if e.case.configuration == configuration), None)
 
     def _outcome(self) -> Iterator[tuple[str, str]]:
@@ -101,15 +105,13 @@ class Landscape:
                 reasons.setdefault(reason, []).append(case.configuration)
             groups = [*reasons.items()]
             for reason, (first, *others) in groups[:_MOST_REASONS]:
-                yield (
-                    topic,
-                    f"{listed([first, *[count(len(others), 'other')] * bool(others)])}: {reason}",
-                )
+                names = [first, pluralise(len(others), "other")] if others else [first]
+                yield topic, f"{join_names(names)}: {reason}"
             if rest := sum(len(each) for _, each in groups[_MOST_REASONS:]):
                 yield topic, f"{rest} more, for reasons that the CSV gives"
 
 
-def landscapes_of(run: RunRecord) -> list[Landscape]:
+def summarise_searches(run: RunRecord) -> list[SearchSummary]:
     implementations = {each.id: each for each in run.implementations}
     devices = {each.name: each.label for each in run.backends}
     found = []
@@ -119,11 +121,13 @@ def landscapes_of(run: RunRecord) -> list[Landscape]:
             for case in run.cases
             if (case.id, case.workload_id) == (search.implementation, search.workload)
         ]
-        timed = (e for each in contests_of(replace(run, cases=cases)) for e in each.timed(KERNEL))
+        timed = (
+            e for each in summarise_workloads(replace(run, cases=cases)) for e in each.timed(KERNEL)
+        )
         entries = sorted(timed, key=lambda each: each.median(KERNEL))
         name = search.implementation
         device = devices.get(name.backend, "")
-        found.append(Landscape(search, implementations[name], device, cases, entries))
+        found.append(SearchSummary(search, implementations[name], device, cases, entries))
     return found
 
 
@@ -133,7 +137,7 @@ def _as_searched(case: Case, search: SearchRecord) -> Case:
     return replace(case, passed_over=False)
 
 
-def _told(entry: Entry) -> str:
+def _told(entry: CaseSummary) -> str:
     flags = (flag_note(each).name for each in entry.flags(KERNEL))
     return (
         f"{entry.case.configuration} ({', '.join([format_seconds(entry.median(KERNEL)), *flags])})"

@@ -10,15 +10,14 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from kernelmatch.core.scopes import JOB, KERNEL, STAGED, described
-from kernelmatch.core.text import listed, one_line, printable
+from kernelmatch.core.scopes import JOB, KERNEL, STAGED, scope_named
+from kernelmatch.core.text import join_names, one_line, printable
 from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.breakeven import sweep_scopes
-from kernelmatch.reports.contests import Contest, by_size
-from kernelmatch.reports.machines import MOST_FULL_TABLES, machines_of
-from kernelmatch.reports.problems import absence, absent_backends, problems_of
-from kernelmatch.reports.searches import Landscape, landscapes_of
-from kernelmatch.reports.standings import standing
+from kernelmatch.reports.machines import MAX_FULL_TABLES, group_by_machine
+from kernelmatch.reports.ranking import rank
+from kernelmatch.reports.searches import SearchSummary, summarise_searches
+from kernelmatch.reports.summaries import WorkloadSummary, group_by_size
 from kernelmatch.reports.tables import (
     WHOLE_COMMAND,
     Cell,
@@ -28,7 +27,12 @@ from kernelmatch.reports.tables import (
     stage_columns,
     sweep_columns,
 )
-from kernelmatch.reports.verdict import Verdict, verdicts_of
+from kernelmatch.reports.untimed import (
+    describe_unavailable,
+    group_untimed_cases,
+    unavailable_backends,
+)
+from kernelmatch.reports.verdict import Verdict, build_verdicts
 from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, WIDTH, flag_note, shorten
 from kernelmatch.results.records import Flag, RunRecord
 
@@ -39,11 +43,11 @@ STYLES = {"ok": "green", "wrong": "bold red", "failed": "bold red", "unavailable
 
 def print_run(run: RunRecord, console: Console, verbose: bool = False) -> None:
     out = _Printer(console)
-    (machine,) = machines_of([run])
-    contests = [contest for study in machine.studies for contest in study.contests]
-    for sizes in by_size(contests):
+    (machine,) = group_by_machine([run])
+    contests = [contest for study in machine.operations for contest in study.summaries]
+    for sizes in group_by_size(contests):
         timed = [contest for contest in sizes if contest.is_timed]
-        if len(timed) > MOST_FULL_TABLES and sweep_scopes(timed):
+        if len(timed) > MAX_FULL_TABLES and sweep_scopes(timed):
             _print_sweep(out, timed)
         elif not timed:
             _print_statuses(out, sizes)
@@ -52,19 +56,19 @@ def print_run(run: RunRecord, console: Console, verbose: bool = False) -> None:
                 _print_contest(out, contest)
     _print_legend(out, contests, verbose)
     _print_problems(out, run)
-    for verdict in verdicts_of(machine):
+    for verdict in build_verdicts(machine):
         _print_verdict(out, verdict, verbose)
-    for landscape in landscapes_of(run):
+    for landscape in summarise_searches(run):
         _print_landscape(out, landscape)
 
 
 def print_verdicts(runs: Sequence[RunRecord], console: Console, verbose: bool = False) -> None:
     out = _Printer(console)
-    for number, machine in enumerate(machines_of(runs)):
+    for number, machine in enumerate(group_by_machine(runs)):
         if number:
             out.line()
         out.paragraph(machine.name, "cyan")
-        for verdict in verdicts_of(machine):
+        for verdict in build_verdicts(machine):
             _print_verdict(out, verdict, verbose)
 
 
@@ -104,9 +108,13 @@ class _Printer:
         rows = [Text() for _ in range(2 + len(columns[0].cells))]
         for column in columns:
             top, _, bottom = column.heading.rpartition(" ")
-            texts = [top, bottom, *(cell.marked for cell in column.cells)]
+            texts = [top, bottom, *(cell.marked_text for cell in column.cells)]
             texts = [shorten(self.clean(one_line(text)), LONGEST_NAME) for text in texts]
-            styles = ["dim", "dim", *("bold green" if cell.best else "" for cell in column.cells)]
+            styles = [
+                "dim",
+                "dim",
+                *("bold green" if cell.is_best else "" for cell in column.cells),
+            ]
             width = max(map(cell_len, texts))
             if rows[0].cell_len + len(GAP) + width > self.width and column is not columns[0]:
                 break
@@ -126,7 +134,7 @@ class _Printer:
         return fitted
 
 
-def _print_contest(out: _Printer, contest: Contest) -> None:
+def _print_contest(out: _Printer, contest: WorkloadSummary) -> None:
     out.line()
     out.paragraph(contest.title, "bold")
     entries = contest.ranked()
@@ -137,26 +145,28 @@ def _print_contest(out: _Printer, contest: Contest) -> None:
                 sections[number] = entry.device.label
         names = Column("implementation", [Cell(entry.name) for entry in entries])
         out.table([names, *entry_columns(contest)], sections)
-    ranking = standing(contest, *reversed(contest.lead_scopes))
-    if ranking and ranking.cpu:
-        time = format_seconds(ranking.cpu.median(ranking.scope))
-        out.paragraph(f"Best CPU time: {time}, {ranking.cpu.label}.", lead=GAP)
+    ranking = rank(contest, *reversed(contest.main_scopes))
+    if ranking and ranking.best_cpu:
+        time = format_seconds(ranking.best_cpu.median(ranking.scope))
+        out.paragraph(f"Best CPU time: {time}, {ranking.best_cpu.label}.", lead=GAP)
     _print_stages(out, contest)
     _print_notes(out, [contest])
 
 
-def _print_stages(out: _Printer, contest: Contest) -> None:
+def _print_stages(out: _Printer, contest: WorkloadSummary) -> None:
     if not (columns := stage_columns(contest)):
         return
     names, *stages = columns
-    out.paragraph(f"{STAGE_NOTE}, at {contest.size}:", "cyan")
+    out.paragraph(f"{STAGE_NOTE}, at {contest.size_label}:", "cyan")
     while stages:
         stages = stages[max(1, out.table([names, *stages], {}) - 1) :]
 
 
-def _print_sweep(out: _Printer, sizes: list[Contest]) -> None:
+def _print_sweep(out: _Printer, sizes: list[WorkloadSummary]) -> None:
     out.line()
-    out.paragraph(f"{sizes[0].subject} on {sizes[0].data}: the best time at each size", "bold")
+    out.paragraph(
+        f"{sizes[0].operation_label} on {sizes[0].data_label}: the best time at each size", "bold"
+    )
     out.paragraph(", ".join(dict.fromkeys(d for each in sizes for d in each.devices)), "cyan")
     out.table(sweep_columns(sizes), {})
     if staged := [each for each in sizes if stage_columns(each)]:
@@ -164,7 +174,7 @@ def _print_sweep(out: _Printer, sizes: list[Contest]) -> None:
     _print_notes(out, sizes)
 
 
-def _print_statuses(out: _Printer, sizes: list[Contest]) -> None:
+def _print_statuses(out: _Printer, sizes: list[WorkloadSummary]) -> None:
     for contest in sizes:
         out.line()
         out.paragraph(contest.title, "bold")
@@ -174,18 +184,20 @@ def _print_statuses(out: _Printer, sizes: list[Contest]) -> None:
         _print_notes(out, [contest])
 
 
-def _print_notes(out: _Printer, contests: list[Contest]) -> None:
+def _print_notes(out: _Printer, contests: list[WorkloadSummary]) -> None:
     for status in ("wrong", "failed"):
-        names = Counter(c.id.short for each in contests for c in each.cases if c.status == status)
+        names = Counter(
+            c.id.short_name for each in contests for c in each.cases if c.status == status
+        )
         if names:
-            out.paragraph(listed(list(names), len(names)), STYLES[status], f"{GAP}{status:8}")
+            out.paragraph(join_names(list(names), len(names)), STYLES[status], f"{GAP}{status:8}")
     for note in dict.fromkeys(note for each in contests for note in each.notes):
         out.paragraph(note, "dim", f"{GAP}Note: ")
     for caution in dict.fromkeys(text for each in contests for text in each.workload.cautions):
         out.paragraph(caution, "yellow", f"{GAP}Caution: ")
 
 
-def _print_legend(out: _Printer, contests: list[Contest], verbose: bool) -> None:
+def _print_legend(out: _Printer, contests: list[WorkloadSummary], verbose: bool) -> None:
     timed = [contest for contest in contests if contest.is_timed]
     if not timed:
         return
@@ -193,9 +205,9 @@ def _print_legend(out: _Printer, contests: list[Contest], verbose: bool) -> None
     legend = "Times are medians."
     if any(heading.startswith("speed-up") for heading in out.headings):
         legend += " Speed-ups are over NumPy, without and with transfer."
-    if out.headings & {described(STAGED).heading, f"GPU {described(STAGED).brief}"}:
+    if out.headings & {scope_named(STAGED).heading, f"GPU {scope_named(STAGED).short_heading}"}:
         legend += " Staged transfer moves ordinary arrays as km.apply does."
-    if described(JOB).heading in out.headings:
+    if scope_named(JOB).heading in out.headings:
         legend += " Files to files is a job as apply does it, less start-up and compiling."
     if WHOLE_COMMAND in out.headings:
         legend += " The whole command is apply in a fresh process, start-up included."
@@ -214,7 +226,7 @@ def _print_legend(out: _Printer, contests: list[Contest], verbose: bool) -> None
 
 def _print_problems(out: _Printer, run: RunRecord) -> None:
     shown: set[tuple[object, str]] = set()
-    for problem in problems_of(run):
+    for problem in group_untimed_cases(run):
         case = problem.case
         out.line()
         out.paragraph(f"{case.status}: {case.id} on {problem.where}", STYLES[case.status])
@@ -223,11 +235,11 @@ def _print_problems(out: _Printer, run: RunRecord) -> None:
             shown.add((case.id, case.detail))
             for line in case.detail.splitlines():
                 out.line(f"{GAP * 2}{line}".rstrip())
-    absent = absent_backends(run)
+    absent = unavailable_backends(run)
     if absent or run.notes or not run.complete:
         out.line()
     for backend in absent:
-        out.line(absence(backend), "dim")
+        out.line(describe_unavailable(backend), "dim")
     for note in run.notes:
         out.paragraph(note, lead="Note: ")
     if not run.complete:
@@ -248,9 +260,11 @@ def _print_verdict(out: _Printer, verdict: Verdict, verbose: bool) -> None:
 
 def _print_findings(out: _Printer, verdict: Verdict) -> None:
     out.line()
-    headline = verdict.study.headline
-    if headline.is_timed and len(verdict.study.contests) > 1:
-        out.paragraph(f"{headline.data}, {headline.size}", lead=f"{GAP}{'Judged on':18}")
+    headline = verdict.operation.primary
+    if headline.is_timed and len(verdict.operation.summaries) > 1:
+        out.paragraph(
+            f"{headline.data_label}, {headline.size_label}", lead=f"{GAP}{'Judged on':18}"
+        )
     previous = ""
     for topic, text in verdict.findings:
         out.paragraph(text, lead=f"{GAP}{'' if topic == previous else topic:18}")
@@ -258,7 +272,7 @@ def _print_findings(out: _Printer, verdict: Verdict) -> None:
     out.line()
 
 
-def _print_landscape(out: _Printer, landscape: Landscape) -> None:
+def _print_landscape(out: _Printer, landscape: SearchSummary) -> None:
     out.line()
     out.paragraph(landscape.title, "bold")
     out.paragraph(landscape.device, "cyan")

@@ -8,8 +8,8 @@ from kernelmatch.reports.answer import Answer, answer_for, answer_without_times
 from kernelmatch.reports.cautions import cautions_of
 from kernelmatch.reports.costs import compile_times
 from kernelmatch.reports.decision import decide
-from kernelmatch.reports.findings import Remark, findings_of
-from kernelmatch.reports.machines import Machine, Study
+from kernelmatch.reports.findings import TopicLine, findings_of
+from kernelmatch.reports.machines import Machine, OperationSummary
 from kernelmatch.reports.next_step import NextStep, next_step
 from kernelmatch.reports.reasons import reasons_for
 from kernelmatch.reports.wording import WIDTH
@@ -17,35 +17,35 @@ from kernelmatch.reports.wording import WIDTH
 
 @dataclass(frozen=True)
 class Verdict:
-    study: Study
+    operation: OperationSummary
     subject: str
     """The operation, with the limit on threads if there was one."""
     answer: Answer
     reasons: list[str]
     next_step: NextStep
-    findings: list[Remark]
+    findings: list[TopicLine]
 
     @property
     def headline(self) -> str:
         return f"{self.subject}: {self.answer.text}"
 
 
-def verdicts_of(machine: Machine) -> list[Verdict]:
-    return [_verdict(machine, study) for study in machine.studies]
+def build_verdicts(machine: Machine) -> list[Verdict]:
+    return [_verdict(machine, study) for study in machine.operations]
 
 
-def _verdict(machine: Machine, study: Study) -> Verdict:
-    contest = study.headline
+def _verdict(machine: Machine, study: OperationSummary) -> Verdict:
+    contest = study.primary
     limit = contest.run.environment.thread_limit
-    subject = f"{study.operation}, --threads {limit}" if limit else study.operation
+    subject = f"{study.label}, --threads {limit}" if limit else study.label
     if decision := decide(contest, compile_times(study)):
         answer = answer_for(decision, WIDTH - len(f"{subject}: "))
     else:
-        answer = answer_without_times([each for each in study.contests if each.run is contest.run])
+        answer = answer_without_times([each for each in study.summaries if each.run is contest.run])
     if contest.workload.cautions and answer.choice != "broken":
         answer = replace(answer, choice="open")
     cautions = list(cautions_of(study, decision))
     findings = findings_of(machine, study, decision)
-    findings += [Remark("Caution", each.text) for each in cautions]
+    findings += [TopicLine("Caution", each.text) for each in cautions]
     reasons = reasons_for(study, decision, cautions)
     return Verdict(study, subject, answer, reasons, next_step(study, decision), findings)

@@ -57,11 +57,11 @@ def flag_note(flag: Flag) -> FlagNote:
     return FLAGS.get(flag, FlagNote("?", flag, "a later kernelmatch flagged it."))
 
 
-def marks(flags: Sequence[Flag]) -> str:
+def flag_marks(flags: Sequence[Flag]) -> str:
     return "".join(flag_note(flag).mark for flag in flags)
 
 
-def times(ratio: float) -> str:
+def format_ratio(ratio: float) -> str:
     """A ratio such as 0.48x, 2.9x or 1,250x, with no more figures than noise allows."""
     if ratio >= 9.95:
         return f"{float(f'{ratio:.3g}'):,.0f}x"
@@ -69,7 +69,11 @@ def times(ratio: float) -> str:
 
 
 def as_fast_as(ratio: float) -> str:
-    return f"{times(ratio)} as fast as" if ratio > 1 else f"{times(1 / ratio)} as slow as"
+    return (
+        f"{format_ratio(ratio)} as fast as"
+        if ratio > 1
+        else f"{format_ratio(1 / ratio)} as slow as"
+    )
 
 
 def first_that_fits(*wordings: str, room: int = LINE_WIDTH) -> str:
@@ -77,7 +81,7 @@ def first_that_fits(*wordings: str, room: int = LINE_WIDTH) -> str:
     return next((text for text in wordings if len(text) <= room), wordings[-1])
 
 
-def percent(share: float) -> str:
+def format_percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.0095 else f"{share:.1%}" if share >= 0.0005 else "<0.1%"
 
 
@@ -89,5 +93,5 @@ def shorten(text: str, most: int) -> str:
     return f"{text[: most - 3 - tail]}...{text[len(text) - tail :]}"
 
 
-def date_of(run: RunRecord) -> str:
+def format_run_date(run: RunRecord) -> str:
     return run.created[:16].replace("T", " ")

@@ -10,7 +10,7 @@ from kernelmatch.core.errors import KernelmatchError
 
 
 @contextmanager
-def fresh_path(folder: Path) -> Iterator[Path]:
+def reserve_run_path(folder: Path) -> Iterator[Path]:
     """A hidden file holds the name meanwhile. An empty run file would break `report *.json`."""
     stem, is_new = f"run-{datetime.now():%Y%m%d-%H%M%S}", not folder.exists()
     try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernelmatch.core.plain_functions import function_in
+from kernelmatch.core.plain_functions import parse_function
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Invocation:
     def is_function(self) -> bool:
         """Whether it is a plain function, and in no chain."""
         first, *others = self.stages
-        return not others and (first.kind == "variable" or function_in(first.value) is not None)
+        return not others and (first.kind == "variable" or parse_function(first.value) is not None)
 
     @property
     def is_on_arrays(self) -> bool:

@@ -18,7 +18,7 @@ _KEYS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def joined(earlier: RunRecord, later: RunRecord) -> RunRecord:
+def merge_runs(earlier: RunRecord, later: RunRecord) -> RunRecord:
     lists: dict[str, Any] = {}
     for name, first in vars(earlier).items():
         if isinstance(first, list):

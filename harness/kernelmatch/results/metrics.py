@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kernelmatch.core.identity import WorkloadId
-from kernelmatch.core.libraries import BASELINE
-from kernelmatch.core.scopes import KERNEL, in_order
+from kernelmatch.core.ids import WorkloadId
+from kernelmatch.core.libraries import BASELINE_BACKEND
+from kernelmatch.core.scopes import KERNEL, sort_scopes
 from kernelmatch.results.records import Case, DeviceRecord, RunRecord, Workload
-from kernelmatch.results.statistics import Summary, summarise
+from kernelmatch.results.statistics import SampleSummary, summarise
 
 
 @dataclass(frozen=True, eq=False)
-class Figures:
+class CaseMetrics:
     case: Case
     threads: int | None
-    times: dict[str, Summary]
+    times: dict[str, SampleSummary]
     speedups: dict[str, float]
     """The baseline's time over this one, in the same scope."""
     gb_per_s: float | None
@@ -24,14 +24,14 @@ class Figures:
 
 def baseline_of(cases: Iterable[Case]) -> Case | None:
     """Among one workload's cases, NumPy's `plain`, or its first if none has that name."""
-    numpy = [case for case in cases if case.backend == BASELINE and not case.passed_over]
+    numpy = [case for case in cases if case.backend == BASELINE_BACKEND and not case.passed_over]
     chosen = [case for case in numpy if case.implementation == "plain"] or numpy
     return chosen[0] if chosen and chosen[0].status == "ok" else None
 
 
-def figures_by_workload(
+def metrics_by_workload(
     run: RunRecord,
-) -> Iterator[tuple[Workload, list[tuple[DeviceRecord | None, Figures]]]]:
+) -> Iterator[tuple[Workload, list[tuple[DeviceRecord | None, CaseMetrics]]]]:
     """For each case, its device and its figures."""
     backends = {each.name: each for each in run.backends}
     workloads = {each.id: each for each in run.workloads}
@@ -51,13 +51,13 @@ def figures_by_workload(
                     flop_rate = flops / times[KERNEL].median / 1e9
                 if ceiling := ceilings.get((backend.device.label, moved)):
                     share = ceiling / times[KERNEL].median
-            figures = Figures(
+            figures = CaseMetrics(
                 case, case.threads or backend.threads, times, speedups, rate, share, flop_rate
             )
             found.append((backend.device, figures))
         yield workloads[key], found
 
 
-def _times(case: Case | None) -> dict[str, Summary]:
+def _times(case: Case | None) -> dict[str, SampleSummary]:
     timings = case.timings if case else {}
-    return {scope: summarise(timings[scope].samples) for scope in in_order(timings)}
+    return {scope: summarise(timings[scope].samples) for scope in sort_scopes(timings)}

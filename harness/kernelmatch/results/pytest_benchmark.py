@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.identity import ImplementationId
-from kernelmatch.core.scopes import in_order
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.scopes import sort_scopes
 from kernelmatch.results.records import BackendRecord, RunRecord, Timing
 
 MACHINE_KEY = "kernelmatch"
@@ -48,7 +48,7 @@ class BenchmarkId:
         return {name: value for name, value in asdict(self).items() if value}
 
 
-def devices_of(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
+def describe_devices(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
     return {
         each.name: {
             "device": each.label,
@@ -71,7 +71,7 @@ def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
     backends = {each.name: each for each in run.backends}
     benchmarks, limit = [], run.environment.thread_limit
     for case in run.chosen_cases:
-        for scope in in_order(case.timings):
+        for scope in sort_scopes(case.timings):
             identity = BenchmarkId(*case.id[:3], case.dataset, case.size, scope, case.variant)
             timing = case.timings[scope]
             benchmarks.append(
@@ -98,7 +98,7 @@ def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
             "machine": machine,
             "python_version": environment.python,
             "cpu": {"brand_raw": environment.cpu, "count": environment.cores},
-            MACHINE_KEY: devices_of(run.backends),
+            MACHINE_KEY: describe_devices(run.backends),
         },
         "commit_info": {
             "id": environment.commit.removesuffix("-dirty") or "unversioned",

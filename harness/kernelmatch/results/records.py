@@ -7,9 +7,9 @@ open; any other change needs a new format version and a migration in `runfile`.
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernelmatch.core.failure import FAULTS, Status
-from kernelmatch.core.identity import ImplementationId, WorkloadId
-from kernelmatch.core.search_space import Spelled
+from kernelmatch.core.failure import FAULT_STATUSES, Status
+from kernelmatch.core.ids import ImplementationId, WorkloadId
+from kernelmatch.core.search_space import SpaceText
 from kernelmatch.results.invocation import Invocation
 
 Flag = str
@@ -95,7 +95,7 @@ class ImplementationRecord:
     hash: str
     returns: bool = False
     """Whether it allocates and returns its results, which its times then include."""
-    space: Spelled = ()
+    space: SpaceText = ()
     configuration: str = ""
     """What it is built with, unless a case says otherwise."""
     parts: tuple[ImplementationId, ...] = ()
@@ -165,13 +165,13 @@ class Workload:
         return sum(each.nbytes for each in (*self.inputs, *self.results))
 
     @property
-    def least_transfer(self) -> tuple[int, int]:
+    def min_transfer_bytes(self) -> tuple[int, int]:
         """The fewest bytes that a round trip can move: up, and down."""
         up = sum(each.stored_nbytes or each.nbytes for each in self.inputs if not each.is_setup)
         return up, sum(each.nbytes for each in self.results)
 
     @property
-    def values(self) -> dict[str, str]:
+    def all_settings(self) -> dict[str, str]:
         return self.settings | self.parameters
 
     @property
@@ -250,7 +250,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Ceiling:
+class CeilingRecord:
     """A plain copy on a device, timed as `kernel` is, that reads and writes `nbytes` in all."""
 
     device: str
@@ -260,7 +260,7 @@ class Ceiling:
 
 
 @dataclass(frozen=True)
-class Bus:
+class BusRecord:
     """Copies of `nbytes` between the host and a GPU, through one backend."""
 
     device: str
@@ -339,8 +339,8 @@ class RunRecord:
     implementations: list[ImplementationRecord] = field(default_factory=list)
     workloads: list[Workload] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
-    ceilings: list[Ceiling] = field(default_factory=list)
-    buses: list[Bus] = field(default_factory=list)
+    ceilings: list[CeilingRecord] = field(default_factory=list)
+    buses: list[BusRecord] = field(default_factory=list)
     jobs: list[JobRecord] = field(default_factory=list)
     pictures: dict[str, str] = field(default_factory=dict)
     """Small PNG previews in base64, by a hash of their content."""
@@ -360,7 +360,7 @@ class RunRecord:
         A search expects some configurations to fail, but none to be wrong.
         """
         written = (case for case in self.cases if not case.automatic)
-        return any(c.status in (("wrong",) if c.passed_over else FAULTS) for c in written)
+        return any(c.status in (("wrong",) if c.passed_over else FAULT_STATUSES) for c in written)
 
     @property
     def ok(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from kernelmatch.core.parameter_values import MOST_NUMBERS_SHOWN
+from kernelmatch.core.parameter_values import MAX_NUMBERS_SHOWN
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import Case, ImplementationRecord, RunRecord, Workload
 
@@ -30,7 +30,7 @@ _VALUE = r"-?(?:\d+(?:\.?\d*e[-+]?\d+|\.\d+)?|True|False|nan|inf)"
 _TOKEN = re.compile(f"({'|'.join(_NOT_DATA)})|{_VALUE}", re.MULTILINE)
 
 
-def without_values(message: str) -> str:
+def redact_numbers(message: str) -> str:
     """With # in place of each number that could have come from an array."""
     return _TOKEN.sub(lambda token: token[1] or _HIDDEN, message)
 
@@ -76,7 +76,7 @@ def _redacted_workload(workload: Workload) -> Workload:
     if not workload.is_private:
         return workload
     # A generator's notes are its author's words for the report.
-    notes = map(without_values, workload.notes) if workload.is_from_inputs else workload.notes
+    notes = map(redact_numbers, workload.notes) if workload.is_from_inputs else workload.notes
     return replace(
         workload,
         input_picture="",
@@ -95,8 +95,8 @@ def _redacted_sources(record: ImplementationRecord) -> ImplementationRecord:
 def _redacted_case(case: Case) -> Case:
     return replace(
         case,
-        reason=without_values(case.reason),
-        detail=without_values(case.detail),
+        reason=redact_numbers(case.reason),
+        detail=redact_numbers(case.detail),
         result_picture="",
         difference_picture="",
         result_text="",
@@ -105,7 +105,7 @@ def _redacted_case(case: Case) -> Case:
 
 def _redacted_invocation(invocation: Invocation) -> Invocation:
     settings = {
-        name: Argument("variable", name) if value.value.count(",") >= MOST_NUMBERS_SHOWN else value
+        name: Argument("variable", name) if value.value.count(",") >= MAX_NUMBERS_SHOWN else value
         for name, value in invocation.settings.items()
     }
     whole = replace(invocation, settings=settings)

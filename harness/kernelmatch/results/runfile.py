@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from kernelmatch.core.atomic import atomic_path
+from kernelmatch.core.atomic_write import atomic_path
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.output_paths import Document, require_replaceable
-from kernelmatch.core.sizes import elements_in
+from kernelmatch.core.output_paths import JsonFileKind, require_replaceable
+from kernelmatch.core.sizes import count_elements
 from kernelmatch.results.records import RunRecord, Timing
 from kernelmatch.results.redaction import Redactor
 
@@ -90,7 +90,7 @@ def _check_consistent(run: RunRecord) -> None:
     for sample in (each for timing in timings for each in timing.samples):
         if not _SHORTEST_SECONDS <= sample <= _LONGEST_SECONDS:
             raise msgspec.ValidationError(f"no call takes {sample:g} s")
-    if any(elements_in(each.size) > _LARGEST for each in run.workloads):
+    if any(count_elements(each.size) > _LARGEST for each in run.workloads):
         raise msgspec.ValidationError("a workload has an impossible size")
     _check_amounts(run, "the run")
 
@@ -109,7 +109,7 @@ def _check_amounts(value: object, name: str) -> None:
 
 
 def require_writable(path: Path) -> None:
-    require_replaceable(path, "--out", Document(FORMAT, "run file"))
+    require_replaceable(path, "--out", JsonFileKind(FORMAT, "run file"))
 
 
 class RunWriter:

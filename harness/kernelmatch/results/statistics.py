@@ -13,7 +13,7 @@ _LEAST_SHARED_ROUNDS = 8
 
 
 @dataclass(frozen=True)
-class Summary:
+class SampleSummary:
     count: int
     median: float
     low: float
@@ -28,7 +28,7 @@ class Summary:
         return (self.high - self.low) / 2 / self.median
 
 
-def summarise(samples: Sequence[float]) -> Summary:
+def summarise(samples: Sequence[float]) -> SampleSummary:
     """The interval comes from order statistics, because times are skewed, not normal."""
     ordered = sorted(samples)
     count = len(ordered)
@@ -36,10 +36,10 @@ def summarise(samples: Sequence[float]) -> Summary:
     rank = max(0, math.floor((count + 1 - _Z_95 * math.sqrt(count)) / 2) - 1)
     quartiles = statistics.quantiles(ordered, method="inclusive") if count > 1 else [median] * 3
     spread = (quartiles[2] - quartiles[0]) / median
-    return Summary(count, median, ordered[rank], ordered[-1 - rank], spread)
+    return SampleSummary(count, median, ordered[rank], ordered[-1 - rank], spread)
 
 
-def ratio_by_rounds(slow: Timing, fast: Timing) -> Summary | None:
+def ratio_by_rounds(slow: Timing, fast: Timing) -> SampleSummary | None:
     """Of two that took turns. A machine that swings between two speeds blurs their medians, but
     not their ratio within a round."""
 

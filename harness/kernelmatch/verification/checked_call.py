@@ -7,10 +7,10 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array, is_c_ordered
 from kernelmatch.core.errors import Unsupported
-from kernelmatch.verification.buffers import Call, Compiled
+from kernelmatch.verification.buffers import CompiledKernel, KernelCall
 from kernelmatch.verification.diagnosis import WrongResultError
-from kernelmatch.verification.evaluate import SCALAR_ADVICE, without
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.evaluate import SCALAR_ADVICE, returned_outputs
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.return_values import BadReturnError
 
 _HOLD_SECONDS = 2e-3
@@ -21,54 +21,63 @@ POISONS: tuple[Poison, Poison] = ((0xFF, 1), (0x7E, 0))
 ZEROS: Poison = (0, 0)
 
 
-def byte_of(poison: Poison, dtype: np.dtype[Any]) -> int:
+def poison_byte(poison: Poison, dtype: np.dtype[Any]) -> int:
     return poison[dtype.kind == "b"]
 
 
-def results_of(
-    rig: Rig, compiled: Compiled, poison: Poison | None, held: bool = False, if_new: bool = False
+def checked_call(
+    rig: GuardedBuffers,
+    compiled: CompiledKernel,
+    poison: Poison | None,
+    held: bool = False,
+    if_new: bool = False,
 ) -> tuple[list[Array], object]:
     """The results, which the next call overwrites; and whatever the kernel returned.
 
     `if_new`: there are no results if they repeat the rig's precedent.
     """
     try:
-        return _results_of(rig, rig.call_of(compiled), compiled.returns, poison, held, if_new)
+        return _results_of(rig, rig.bind_problem(compiled), compiled.returns, poison, held, if_new)
     except BadReturnError as bad:
         raise WrongResultError(bad.fault, rig.problem, bad.evidence, None, bad.advice) from None
     except (WrongResultError, Unsupported):
         raise
     except Exception as error:
-        if scalars := [each.name for each in rig.form.inputs if not each.shape]:
+        if scalars := [each.name for each in rig.signature.inputs if not each.shape]:
             error.add_note(f"{scalars[0]} arrives as an array with no axes; {SCALAR_ADVICE}")
-        elif rig.form.is_tuple and not compiled.returns and isinstance(error, TypeError):
+        elif rig.signature.returns_tuple and not compiled.returns and isinstance(error, TypeError):
             error.add_note("`out` is a tuple of arrays; fill each, as out[0][...] = value does")
         raise
 
 
 def _results_of(
-    rig: Rig, call: Call, returns: bool, poison: Poison | None, held: bool, if_new: bool
+    rig: GuardedBuffers,
+    call: KernelCall,
+    returns: bool,
+    poison: Poison | None,
+    held: bool,
+    if_new: bool,
 ) -> tuple[list[Array], object]:
     backend = rig.backend
-    earlier = [each for each in without(rig.returned, ()) if backend.is_array(each)]
+    earlier = [each for each in returned_outputs(rig.returned, ()) if backend.is_array(each)]
     # An immutable array cannot be read before its work has finished, on whatever stream.
-    timeline = backend.timeline() if held and backend.is_mutable else None
+    timeline = backend.device_timer() if held and backend.has_mutable_arrays else None
     if timeline:
-        snapshots = [backend.empty(each.shape, each.dtype) for each in call.form.results]
+        snapshots = [backend.empty(each.shape, each.dtype) for each in call.signature.results]
         hidden = _hide_inputs(rig) if returns else []
         # Work that does not queue behind the hold runs before the poison, which wipes it out.
-        timeline.hold(_HOLD_SECONDS)
+        timeline.block_stream(_HOLD_SECONDS)
         for array, values in hidden:
             backend.copy(array, values)
     rig.reset()
-    for output, spec in zip(call.outputs if poison else (), call.form.outputs, strict=False):
-        backend.fill(output, byte_of(poison or ZEROS, spec.dtype))
+    for output, spec in zip(call.outputs if poison else (), call.signature.outputs, strict=False):
+        backend.fill(output, poison_byte(poison or ZEROS, spec.dtype))
     if not timeline:
-        backend.wait()
+        backend.synchronize()
     with np.errstate(all="ignore"):
         returned = call.run()
     results = call.results()
-    if if_new and rig.repeats_precedent(call):
+    if if_new and rig.matches_verified_results(call):
         return [], returned
     if timeline:
         # Queued where the stop event would be, so they hold only what the clock would have seen.
@@ -80,26 +89,28 @@ def _results_of(
         ]
     got = rig.read(call, seen if timeline else results)
     if returns:
-        made = results[: len(call.form.outputs)] if backend.is_mutable else results
+        made = results[: len(call.signature.outputs)] if backend.has_mutable_arrays else results
         _retire(rig, earlier, made, poison or POISONS[0])
     return got, returned
 
 
-def _hide_inputs(rig: Rig) -> list[tuple[Any, Any]]:
+def _hide_inputs(rig: GuardedBuffers) -> list[tuple[Any, Any]]:
     """A returned array cannot be poisoned beforehand, so early work must find no inputs."""
     backend = rig.backend
     hidden = [
         (array, backend.empty(spec.shape, spec.dtype))
-        for array, spec in zip(rig.inputs, rig.form.inputs, strict=True)
+        for array, spec in zip(rig.inputs, rig.signature.inputs, strict=True)
     ]
     for array, values in hidden:
         backend.copy(values, array)
         backend.fill(array, 0)
-    backend.wait()
+    backend.synchronize()
     return hidden
 
 
-def _retire(rig: Rig, earlier: Sequence[Any], results: Sequence[Any], poison: Poison) -> None:
+def _retire(
+    rig: GuardedBuffers, earlier: Sequence[Any], results: Sequence[Any], poison: Poison
+) -> None:
     """Poison the results of the call before, or a memory pool would hand out right answers."""
     backend = rig.backend
     for old in earlier:
@@ -112,8 +123,10 @@ def _retire(rig: Rig, earlier: Sequence[Any], results: Sequence[Any], poison: Po
                 "a cached or reused array, so the time would leave out work",
                 advice="Return a new array, or fill `out` without returns=True",
             )
-        if not backend.is_mutable or (isinstance(old, np.ndarray) and not old.flags.writeable):
+        if not backend.has_mutable_arrays or (
+            isinstance(old, np.ndarray) and not old.flags.writeable
+        ):
             continue
-        if is_c_ordered(placed := backend.placement(old)) and backend.contiguous(old) is old:
-            backend.fill(old, byte_of(poison, placed.dtype))
-    backend.wait()
+        if is_c_ordered(placed := backend.layout_of(old)) and backend.as_contiguous(old) is old:
+            backend.fill(old, poison_byte(poison, placed.dtype))
+    backend.synchronize()

@@ -7,13 +7,13 @@ from typing import Any
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Inputs, Operation
-from kernelmatch.verification.evaluate import parameters_for
+from kernelmatch.verification.evaluate import kernel_parameters
 from kernelmatch.verification.shape_inference import small_inputs
 
 Fetch = Callable[[int], Array | None]
 
 
-class Untouchable:
+class InputPlaceholder:
     """Stands for an input that `derive` should not need. It notes any use, and refuses it."""
 
     __slots__ = ("uses",)
@@ -30,7 +30,7 @@ class Untouchable:
     __class__ = property(_refuse)  # `isinstance` asks for it.
 
 
-def parameters_from_few(
+def derive_parameters_lazily(
     operation: Operation, fetch: Fetch, parameters: Mapping[str, Any]
 ) -> dict[str, Any] | None:
     """With the derived ones. `fetch` gives the input at a place, once that is needed.
@@ -38,7 +38,7 @@ def parameters_from_few(
     Returns None if it is asked for one that it does not have.
     """
     if operation.derive is None:
-        return parameters_for(operation, Inputs((), parameters), parameters)
+        return kernel_parameters(operation, Inputs((), parameters), parameters)
     return _derived(operation, fetch, parameters, is_sparing=_may_be_spared(operation))
 
 
@@ -58,17 +58,17 @@ def _may_be_spared(operation: Operation) -> bool:
 def _derived(
     operation: Operation, fetch: Fetch, parameters: Mapping[str, Any], is_sparing: bool
 ) -> dict[str, Any] | None:
-    arrays: list[Any] = [Untouchable() for _ in operation.input_names]
+    arrays: list[Any] = [InputPlaceholder() for _ in operation.input_names]
     needed = [] if is_sparing else [*range(len(arrays))]
     while True:
         for place in needed:
             arrays[place] = fetch(place)
             if arrays[place] is None:
                 return None
-        unfetched = [n for n, each in enumerate(arrays) if type(each) is Untouchable]
+        unfetched = [n for n, each in enumerate(arrays) if type(each) is InputPlaceholder]
         found = None
         try:
-            found = parameters_for(operation, Inputs(tuple(arrays), parameters), parameters)
+            found = kernel_parameters(operation, Inputs(tuple(arrays), parameters), parameters)
         except Exception:  # Perhaps from `2 * x`, which Python refuses without asking x.
             if not unfetched:
                 raise

@@ -11,16 +11,16 @@ from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.verification.compare import (
     Expectation,
     Mismatch,
+    absolute_error,
+    at_least_float64,
     describe_elements,
     differing_bits,
-    error_of,
     identical,
-    widened,
 )
-from kernelmatch.verification.guarded_buffers import Guarded, Rig
+from kernelmatch.verification.guarded_buffers import GuardedArray, GuardedBuffers
 from kernelmatch.verification.previews import difference_png, preview_png
 from kernelmatch.verification.problem import Problem
-from kernelmatch.verification.subnormals import flushed, has_subnormals
+from kernelmatch.verification.subnormals import flush_subnormals, has_subnormals
 
 _ROUNDING_EPSILONS = 64
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -40,7 +40,7 @@ class WrongResultError(Exception):
         found = evidence if isinstance(evidence, Mismatch) else None
         place = found.result if found else 0
         if got is not None and len(got) > 1:
-            evidence = f"in {problem.form.results[place].name}, {evidence}"
+            evidence = f"in {problem.signature.results[place].name}, {evidence}"
         message = f"{fault}, on {problem.label}: {evidence}"
         super().__init__(f"{message}. {advice}" if advice else message)
         self.fault, self.wanted = fault, problem.expectations[place].wanted
@@ -48,20 +48,20 @@ class WrongResultError(Exception):
         self.mask = found.mask if found else None
 
 
-def require_intact(rig: Rig) -> None:
+def require_no_stray_writes(rig: GuardedBuffers) -> None:
     """Raise if the kernel wrote anywhere but in its results."""
-    for guarded in reversed(rig.guarded):
+    for guarded in reversed(rig.guarded_arrays):
         _require_guards(guarded, rig.problem)
     for place, now in rig.read_inputs():
         if not identical(now, before := rig.problem.arrays[place]):
             changed = np.flatnonzero(differing_bits(now, before))
             evidence = describe_elements(now, Expectation(before), changed)
-            fault = f"changed input {rig.form.inputs[place].name}"
+            fault = f"changed input {rig.signature.inputs[place].name}"
             advice = "A kernel may write only to the inputs that the operation `updates`"
             raise WrongResultError(fault, rig.problem, evidence, advice=advice)
 
 
-def _require_guards(guarded: Guarded, problem: Problem) -> None:
+def _require_guards(guarded: GuardedArray, problem: Problem) -> None:
     found = guarded.guards()
     for side, place in ((1, "past the end of"), (0, "before the start of")):
         if np.array_equal(found[side], guarded.pattern[side]):
@@ -79,12 +79,12 @@ def _require_guards(guarded: Guarded, problem: Problem) -> None:
         )
 
 
-def wrong_values(
+def wrong_values_error(
     problem: Problem, mismatch: Mismatch, got: Sequence[Array], when: str = ""
 ) -> WrongResultError:
     """Named from the kind of error and where it lies."""
     wanted = problem.expectations[mismatch.result].wanted[mismatch.mask]
-    if np.array_equal(got[mismatch.result][mismatch.mask], flushed(wanted)):
+    if np.array_equal(got[mismatch.result][mismatch.mask], flush_subnormals(wanted)):
         fault = f"subnormal results flushed to zero{when}"
         advice = f"If zero will do for them, atol={2 * np.abs(wanted).max():.1g} would pass here"
         return WrongResultError(fault, problem, mismatch, got, advice)
@@ -99,7 +99,9 @@ def wrong_values(
         kind = "one wrong element" if mismatch.count == 1 else "wrong values"
     if not advice and any(map(has_subnormals, problem.arrays)):
         advice = "The inputs hold subnormal numbers, which some libraries take for zero"
-    return WrongResultError(kind + locate(mismatch.mask) + when, problem, mismatch, got, advice)
+    return WrongResultError(
+        kind + describe_location(mismatch.mask) + when, problem, mismatch, got, advice
+    )
 
 
 def _tolerance_for(problem: Problem, results: Sequence[Array], place: int) -> str:
@@ -108,7 +110,10 @@ def _tolerance_for(problem: Problem, results: Sequence[Array], place: int) -> st
     if got.dtype.kind not in "fc":
         return ""
     finite = np.isfinite(got) & np.isfinite(wanted)
-    errors, sizes = error_of(got[finite], wanted[finite]), np.abs(widened(wanted[finite]))
+    errors, sizes = (
+        absolute_error(got[finite], wanted[finite]),
+        np.abs(at_least_float64(wanted[finite])),
+    )
     typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
     # A sum's error grows as the root of the number of its terms.
     terms = max([1, *(each.size // got.size for each in problem.arrays)])
@@ -125,7 +130,7 @@ def _tolerance_for(problem: Problem, results: Sequence[Array], place: int) -> st
     return f"If rounding explains that, {terms_text} would pass here"
 
 
-def locate(mask: Array) -> str:
+def describe_location(mask: Array) -> str:
     flat, count = mask.reshape(-1), int(np.count_nonzero(mask))
     if count > flat.size // 2:
         return ""
@@ -136,7 +141,7 @@ def locate(mask: Array) -> str:
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def wrong_results_as_failures() -> Iterator[None]:
     """Turn a wrong result into plain data, with its pictures."""
     try:
         yield

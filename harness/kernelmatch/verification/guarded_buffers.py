@@ -10,14 +10,14 @@ import numpy as np
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.core.arrays import Array, bytes_of
-from kernelmatch.core.call_signature import Form, Spec
+from kernelmatch.core.arrays import Array, byte_view
+from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.units import format_bytes
-from kernelmatch.verification.buffers import Buffers, Call, Compiled
+from kernelmatch.verification.buffers import CompiledKernel, KernelBuffers, KernelCall
 from kernelmatch.verification.problem import Problem
-from kernelmatch.verification.transfers.pipeline import Conveyor
-from kernelmatch.verification.verified_copies import Precedent
+from kernelmatch.verification.transfers.pipeline import TransferPipeline
+from kernelmatch.verification.verified_copies import VerifiedCopies
 
 GUARD_BYTES = 256 << 10
 DEVICE_COPIES = 2
@@ -38,11 +38,11 @@ def _pattern(seed: int) -> Array:
     return np.random.default_rng(seed).integers(0, 256, (2, GUARD_BYTES), _BYTE)
 
 
-def require_room(backend: Backend, form: Form) -> None:
+def require_device_memory(backend: Backend, form: CallSignature) -> None:
     sizes = [each.nbytes for each in (*form.inputs, *form.results)]
     for what, need, limit in (
         ("device memory", DEVICE_COPIES * sum(sizes), backend.free_memory()),
-        ("device memory in one array", max(sizes), backend.largest_array()),
+        ("device memory in one array", max(sizes), backend.max_allocation_bytes()),
     ):
         if need > limit:
             raise UnavailableError(
@@ -52,7 +52,7 @@ def require_room(backend: Backend, form: Form) -> None:
             )
 
 
-class Guarded:
+class GuardedArray:
     def __init__(
         self, backend: Backend, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], seed: int
     ) -> None:
@@ -60,7 +60,7 @@ class Guarded:
         self.pattern = _pattern(seed)
         self._backend = backend
         self._end = GUARD_BYTES + math.prod(shape) * dtype.itemsize
-        self._block = backend.block(self._end + GUARD_BYTES)
+        self._block = backend.allocate_block(self._end + GUARD_BYTES)
         backend.write_bytes(self._block, 0, self.pattern[0])
         backend.write_bytes(self._block, self._end, self.pattern[1])
         self.array = backend.view(self._block, GUARD_BYTES, shape, dtype)
@@ -73,62 +73,66 @@ class Guarded:
         return found
 
 
-class Rig(Buffers):
+class GuardedBuffers(KernelBuffers):
     def __init__(
-        self, backend: Backend, problem: Problem, conveyor: Conveyor | None = None
+        self, backend: Backend, problem: Problem, conveyor: TransferPipeline | None = None
     ) -> None:
-        self.conveyor = conveyor
+        self.pipeline = conveyor
         """For staged round trips, which have buffers of their own."""
-        self.guarded: list[Guarded] = []
+        self.guarded_arrays: list[GuardedArray] = []
         self._guarded_bytes = 0
         """Summed beforehand, since any Python that `reset` runs slows the shortest calls."""
-        super().__init__(backend, problem.form)
-        self.feed([self._allocate(spec, is_input=True) for spec in self.form.inputs])
+        super().__init__(backend, problem.signature)
+        self.set_inputs([self._allocate(spec, is_input=True) for spec in self.signature.inputs])
         self.host_inputs: list[Array] = (
-            self.inputs if backend.shares_host_memory else [s.empty() for s in self.form.inputs]
+            self.inputs
+            if backend.shares_host_memory
+            else [s.empty() for s in self.signature.inputs]
         )
         """Ordinary arrays with the inputs: as `read_inputs` found them, or before their update."""
         self._originals: dict[int, DeviceArray] = {}
-        self._pinned: dict[tuple[Spec, ...], list[Array]] = {}
-        self.load(problem)
+        self._pinned: dict[tuple[ArraySpec, ...], list[Array]] = {}
+        self.set_problem(problem)
 
-    def _allocate(self, spec: Spec, is_input: bool) -> DeviceArray:
-        if not self.backend.is_mutable:  # Nothing can write near them either.
+    def _allocate(self, spec: ArraySpec, is_input: bool) -> DeviceArray:
+        if not self.backend.has_mutable_arrays:  # Nothing can write near them either.
             return super()._allocate(spec, is_input)
-        single = "the output" if len(self.form.outputs) == 1 or spec.name == "out" else ""
+        single = "the output" if len(self.signature.outputs) == 1 or spec.name == "out" else ""
         name = f"input {spec.name}" if is_input else single or f"output {spec.name}"
-        self.guarded.append(Guarded(self.backend, name, spec.shape, spec.dtype, len(self.guarded)))
+        self.guarded_arrays.append(
+            GuardedArray(self.backend, name, spec.shape, spec.dtype, len(self.guarded_arrays))
+        )
         self._guarded_bytes += spec.nbytes
-        return self.guarded[-1].array
+        return self.guarded_arrays[-1].array
 
-    def load(self, problem: Problem) -> None:
+    def set_problem(self, problem: Problem) -> None:
         """Put a problem of the same form into the same buffers."""
         self.problem = problem
-        self.precedent: Precedent | None = None
+        self.verified_copies: VerifiedCopies | None = None
         self.upload(problem.arrays)
-        for place in () if self.backend.shares_host_memory else self.form.updates:
+        for place in () if self.backend.shares_host_memory else self.signature.updated_indices:
             array = self.host_inputs[place]
             array[...] = problem.arrays[place]
             if place not in self._originals:
                 self._originals[place] = self.backend.empty(array.shape, array.dtype)
             self.backend.upload(self._originals[place], array)
 
-    def call_of(self, compiled: Compiled) -> Call:
+    def bind_problem(self, compiled: CompiledKernel) -> KernelCall:
         return self.bind(compiled, self.problem.parameters)
 
     def reset(self) -> None:
         """What goes before each call, outside the clock. On a device it is queued."""
         self.returned = None
-        for place in self.form.updates:
+        for place in self.signature.updated_indices:
             if self.backend.shares_host_memory:
                 # On this thread, so that the array is in this core's cache as after a call.
                 np.copyto(self.inputs[place], self.problem.arrays[place])
             else:
                 self.backend.copy(self.inputs[place], self._originals[place])
-        if self.form.updates and self.backend.shares_host_memory:
+        if self.signature.updated_indices and self.backend.shares_host_memory:
             self._warm()
-        for array in () if self.backend.is_mutable else self.inputs:
-            self.backend.renew(array)
+        for array in () if self.backend.has_mutable_arrays else self.inputs:
+            self.backend.rewrap(array)
 
     def _warm(self) -> None:
         """Restoring reads one more array, which pushes the call's own out of the cache.
@@ -136,82 +140,86 @@ class Rig(Buffers):
         Where they only just fit, that made `y += x` read a third slower than it does in a loop.
         """
         if self._guarded_bytes in _CONTESTED_BYTES:
-            for each in self.guarded * _WARMING_WALKS:
-                np.bitwise_or.reduce(bytes_of(each.array)[::_CACHE_LINE])
+            for each in self.guarded_arrays * _WARMING_WALKS:
+                np.bitwise_or.reduce(byte_view(each.array)[::_CACHE_LINE])
 
-    def pinned(self, form: Form) -> tuple[list[Array], list[Array]]:
+    def pinned_copies(self, form: CallSignature) -> tuple[list[Array], list[Array]]:
         """Page-locked twins of the host's inputs, and of the results' landings."""
-        for key, arrays in (((), self.host_inputs), (form.results, self.landings(form))):
+        for key, arrays in (((), self.host_inputs), (form.results, self.download_targets(form))):
             if key not in self._pinned:
-                self._pinned[key] = [self.backend.pinned(a.shape, a.dtype) for a in arrays]
+                self._pinned[key] = [self.backend.empty_pinned(a.shape, a.dtype) for a in arrays]
                 for twin, array in zip(self._pinned[key], arrays, strict=True):
                     twin[...] = array
         return self._pinned[()], self._pinned[form.results]
 
     @cached_property
-    def held_inputs(self) -> list[Array]:
+    def user_inputs(self) -> list[Array]:
         """Ordinary arrays with the inputs, in the dtypes that the user has them in."""
         problem, pairs = self.problem, enumerate(self.host_inputs)
         return [
-            problem.arrays[n].astype(problem.stored.get(n, array.dtype))
-            if n in problem.stored or n in self.form.updates
+            problem.arrays[n].astype(problem.narrow_dtypes.get(n, array.dtype))
+            if n in problem.narrow_dtypes or n in self.signature.updated_indices
             else array
             for n, array in pairs
         ]
 
-    def expect_repeats(self) -> None:
+    def enable_device_comparison(self) -> None:
         """Of the same results. If there is room, what passes is then kept to compare them with."""
-        if self.precedent is None and self.backend.can_compare:
-            nbytes = sum(each.nbytes for each in (*self.form.inputs, *self.form.results))
+        if self.verified_copies is None and self.backend.can_compare:
+            nbytes = sum(each.nbytes for each in (*self.signature.inputs, *self.signature.results))
             if _COPIES_TO_SPARE * nbytes < self.backend.free_memory():
-                self.precedent = Precedent(self.backend)
+                self.verified_copies = VerifiedCopies(self.backend)
 
     @contextmanager
-    def repeating(self, call: Call) -> Iterator[None]:
+    def comparing_on_device(self, call: KernelCall) -> Iterator[None]:
         """Keep a call's results, which have just passed, as the precedent for a while."""
-        had_precedent = self.precedent is not None
+        had_precedent = self.verified_copies is not None
         if self._is_filled_by(call):
-            self.expect_repeats()
-        self.set_precedent(call)
+            self.enable_device_comparison()
+        self.keep_verified_copies(call)
         try:
             yield
         finally:
             if not had_precedent:  # Its memory may be needed for the timing.
-                self.precedent = None
+                self.verified_copies = None
 
-    def set_precedent(self, call: Call) -> None:
+    def keep_verified_copies(self, call: KernelCall) -> None:
         """Its results have just passed, with the inputs intact."""
-        if self.precedent:
-            self.precedent.keep("inputs", self._fixed_inputs)
+        if self.verified_copies:
+            self.verified_copies.keep("inputs", self._fixed_inputs)
             if self._is_filled_by(call):
-                self.precedent.keep("results", call.results())
+                self.verified_copies.keep("results", call.results())
 
-    def repeats_precedent(self, call: Call) -> bool:
-        precedent = self.precedent if self._is_filled_by(call) else None
+    def matches_verified_results(self, call: KernelCall) -> bool:
+        precedent = self.verified_copies if self._is_filled_by(call) else None
         return precedent is not None and precedent.matches("results", call.results())
 
-    def _is_filled_by(self, call: Call) -> bool:
+    def _is_filled_by(self, call: KernelCall) -> bool:
         """An array that a kernel returns may lie in memory in any order."""
-        return call.form == self.form and len(call.outputs) == len(self.form.outputs)
+        return call.signature == self.signature and len(call.outputs) == len(self.signature.outputs)
 
     @property
     def _fixed_inputs(self) -> list[DeviceArray]:
-        return [each for place, each in enumerate(self.inputs) if place not in self.form.updates]
+        return [
+            each
+            for place, each in enumerate(self.inputs)
+            if place not in self.signature.updated_indices
+        ]
 
     def read_inputs(self) -> Iterator[tuple[int, Array]]:
         """Those that must not change and may have, with their places."""
-        if self.precedent and self.precedent.matches("inputs", self._fixed_inputs):
+        if self.verified_copies and self.verified_copies.matches("inputs", self._fixed_inputs):
             return
         for place, array in enumerate(self.host_inputs):
-            if place not in self.form.updates:
+            if place not in self.signature.updated_indices:
                 if not self.backend.shares_host_memory:
                     self.backend.download(array, self.inputs[place])
                 yield place, array
 
-    def read(self, call: Call, results: Sequence[Any] | None = None) -> list[Array]:
+    def read(self, call: KernelCall, results: Sequence[Any] | None = None) -> list[Array]:
         """A copy of the call's results, or of snapshots of them, in the problem's own form."""
-        self.backend.wait()
-        results, landings = results or call.results(), self.landings(call.form)
+        self.backend.synchronize()
+        results, landings = results or call.results(), self.download_targets(call.signature)
         if self.backend.shares_host_memory:
             # The ends first: a copy from the start could trail behind a thread that still writes.
             ends = [np.array(np.asarray(each).flat[-16:]) for each in results]
@@ -220,6 +228,6 @@ class Rig(Buffers):
                 landing.flat[-16:] = end
         else:
             call.download(landings, results)
-        if call.form == self.form:
+        if call.signature == self.signature:
             return landings
         return [landings[0][place, ...] for place in range(landings[0].size)]

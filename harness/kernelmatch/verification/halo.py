@@ -7,12 +7,12 @@ import numpy as np
 
 from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import Layout
+from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.verification.evaluate import (
     first_accepted,
     generate,
-    parameters_for,
+    kernel_parameters,
     reference_result,
 )
 
@@ -29,20 +29,20 @@ def window_for(band: slice, halo: int, height: int) -> slice:
     return slice(start, start + length)
 
 
-def within(band: slice, window: slice) -> slice:
+def band_in_window(band: slice, window: slice) -> slice:
     """Where a band lies in the result for its window."""
     return slice(band.start - window.start, band.stop - window.start)
 
 
-def refuse_false_reach(operation: Operation, layout: Layout, settings: Mapping[str, Any]) -> None:
+def require_true_halo(operation: Operation, layout: ShapeRule, settings: Mapping[str, Any]) -> None:
     """A false `by_rows` or `halo` would leave seams between bands, or get the kernels blamed."""
-    halo = operation.reach
-    if halo is None or not layout.is_divisible or (axis := layout.output.row_axis) is None:
+    halo = operation.halo_rows
+    if halo is None or not layout.can_split_rows or (axis := layout.output.row_axis) is None:
         return
 
     def sample(shape: Size) -> tuple[Inputs, dict[str, Any], Any]:
         inputs = generate(operation, operation.inputs, shape)
-        parameters = parameters_for(operation, inputs, settings)
+        parameters = kernel_parameters(operation, inputs, settings)
         return inputs, parameters, reference_result(operation, inputs.arrays, parameters)
 
     shapes = [(rows + 4 * halo, columns) for rows, columns in _SHAPES]
@@ -55,11 +55,13 @@ def refuse_false_reach(operation: Operation, layout: Layout, settings: Mapping[s
     cuts = [0, height // 3, height // 2, height] if halo else [0, 1, height]
     for band in map(slice, cuts, cuts[1:]):
         window = window_for(band, halo, height)
-        parts = [each.rows(a, window) for each, a in zip(layout.inputs, inputs.arrays, strict=True)]
+        parts = [
+            each.take_rows(a, window) for each, a in zip(layout.inputs, inputs.arrays, strict=True)
+        ]
         result = reference_result(operation, parts, parameters)
         got, wanted = (
-            layout.output.rows(result, within(band, window)),
-            layout.output.rows(whole, band),
+            layout.output.take_rows(result, band_in_window(band, window)),
+            layout.output.take_rows(whole, band),
         )
         if got.shape != wanted.shape or not np.allclose(got, wanted, atol=slack, equal_nan=True):
             raise KernelmatchError(

@@ -8,7 +8,7 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.verification.compare import Expectation, widened, would_pass
+from kernelmatch.verification.compare import Expectation, at_least_float64, would_pass
 from kernelmatch.verification.problem import Problem, describe_tolerance
 
 _MANY_RESTLESS, _FEW_RESTLESS = 0.01, 10
@@ -20,29 +20,29 @@ class LooseToleranceError(KernelmatchError):
 
 def _idle_results(problem: Problem, wanted: Array) -> Iterator[tuple[str, Array]]:
     yield "all zeros", np.zeros(wanted.shape, wanted.dtype)
-    for spec, array in zip(problem.form.inputs, problem.arrays, strict=True):
+    for spec, array in zip(problem.signature.inputs, problem.arrays, strict=True):
         if array.shape == wanted.shape and (array.dtype.kind != "c" or wanted.dtype.kind == "c"):
             with np.errstate(all="ignore"):
                 yield f"the unchanged input {spec.name}", array.astype(wanted.dtype, copy=False)
 
 
-def refuse_vacuous_tolerance(operation: Operation, problem: Problem) -> None:
+def refuse_loose_tolerance(operation: Operation, problem: Problem) -> None:
     """A test that doing nothing would pass says nothing."""
     found = [_idle_pass(operation, problem, each) for each in problem.expectations]
     # One of several numbers may well be near zero, and a measured bound cannot be tightened.
-    is_lenient = problem.form.is_scalars or operation.is_measured
+    is_lenient = problem.signature.returns_scalars or operation.has_measured_tolerance
     if not (all(found) if is_lenient else any(found)):
         return
     place = next(number for number, each in enumerate(found) if each)
-    where = f" as {problem.form.results[place].name}" if len(found) > 1 else ""
+    where = f" as {problem.signature.results[place].name}" if len(found) > 1 else ""
     fix = "tighten it, or generate inputs whose results are larger"
-    if operation.is_measured:
+    if operation.has_measured_tolerance:
         fix = "rounding decides the result, so use calmer inputs or state a tolerance"
-    elif not operation.links:
+    elif not operation.stages:
         without_atol = dataclasses.replace(problem.expectations[place], atol=0.0)
         if not _idle_pass(operation, problem, without_atol):
             wanted = without_atol.wanted
-            largest = np.abs(widened(wanted[_valid(operation, wanted)])).max()
+            largest = np.abs(at_least_float64(wanted[_valid(operation, wanted)])).max()
             fix = f"lower atol, since the result is at most {largest:.2g} in size"
         elif operation.rtol:
             fix = "lower rtol, or use inputs that the operation changes more"
@@ -57,7 +57,7 @@ def _idle_pass(operation: Operation, problem: Problem, expectation: Expectation)
     wanted = expectation.wanted
     valid = _valid(operation, wanted)
     stated = dataclasses.replace(expectation, nodata=None)
-    exact = Expectation(wanted, flushed=expectation.flushed)
+    exact = Expectation(wanted, wanted_if_flushed=expectation.wanted_if_flushed)
     for description, result in _idle_results(problem, wanted):
         numbers: Array = np.where(valid, result, wanted)
         if would_pass(numbers, stated) and not would_pass(numbers, exact):
@@ -75,12 +75,12 @@ def _all_zeros_pass(problem: Problem) -> bool:
     return problem.accepts([np.zeros_like(each.wanted) for each in problem.expectations])
 
 
-def cautions_about(problem: Problem) -> Iterator[str]:
+def weak_data_cautions(problem: Problem) -> Iterator[str]:
     """What a reader must know before trusting `ok` on this data."""
-    if problem.form.is_scalars and not _all_zeros_pass(problem):
+    if problem.signature.returns_scalars and not _all_zeros_pass(problem):
         return
     several = len(problem.expectations) > 1
-    for spec, expectation in zip(problem.form.results, problem.expectations, strict=True):
+    for spec, expectation in zip(problem.signature.results, problem.expectations, strict=True):
         subject = f"the result {spec.name}" if several else "the result"
         idle = _idle_results(problem, expectation.wanted)
         if passing := next((pair for pair in idle if would_pass(pair[1], expectation)), None):
@@ -92,10 +92,10 @@ def cautions_about(problem: Problem) -> Iterator[str]:
                 "from one that does nothing. Use inputs that the operation changes."
             )
         others = expectation.alternatives
-        if others and others.places.size > max(
+        if others and others.indices.size > max(
             _FEW_RESTLESS, _MANY_RESTLESS * expectation.wanted.size
         ):
             yield (
-                f"{others.places.size / expectation.wanted.size:.0%} of {subject} sits on a "
+                f"{others.indices.size / expectation.wanted.size:.0%} of {subject} sits on a "
                 "threshold or a tie, where either value passes. State a tolerance to test those."
             )

@@ -3,7 +3,7 @@
 import math
 
 from kernelmatch.core.definitions import Operation
-from kernelmatch.core.shape_rule import Layout
+from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 
 _ORDINARY = ((61, 67), (64, 96), (64, 64), (257, 263), (256, 320), (256, 256))
@@ -13,9 +13,9 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 6
 _USUAL_ELEMENTS, _MOST_ELEMENTS = 4096, 1 << 17
 
 
-def probe_sizes(operation: Operation, layout: Layout) -> tuple[list[Size], list[Size]]:
+def probe_sizes(operation: Operation, layout: ShapeRule) -> tuple[list[Size], list[Size]]:
     """Those that may serve as the ordinary size, best first; and the awkward ones."""
-    if operation.known_layout:
+    if operation.known_shape_rule:
         return [operation.reference_size], []
 
     def fitted(size: Size) -> Size:

@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import Array, native
-from kernelmatch.core.definitions import Generator, Inputs, Operation
+from kernelmatch.core.arrays import Array, to_native
+from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.units import format_size
 from kernelmatch.verification.compare import identical
-from kernelmatch.verification.evaluate import first_accepted, generate, require_same_kinds
+from kernelmatch.verification.evaluate import first_accepted, generate, require_same_dtypes
 from kernelmatch.verification.probe_sizes import probe_sizes
 from kernelmatch.verification.problem import Problem, solve_probe
-from kernelmatch.verification.shape_inference import cached_layout, layout_of, specialised
+from kernelmatch.verification.shape_inference import (
+    infer_shape_rule,
+    shape_rule_of,
+    with_dtype_options,
+)
 from kernelmatch.verification.uninitialised import reads_uninitialised
 
 _OTHER_SEEDS = range(1, 9)
@@ -34,7 +38,7 @@ class Probes:
 
     operation: Operation
     settings: Mapping[str, Any]
-    usual: Size
+    ordinary_size: Size
     ordinary: Problem
     later_sizes: list[Size]
     """That could also serve as the ordinary one."""
@@ -42,34 +46,36 @@ class Probes:
     refused_sizes: list[Size]
 
     @cached_property
-    def refilled(self) -> Problem | None:
+    def refill(self) -> Problem | None:
         """Other values for the same buffers, with another answer; None if there are none."""
-        if self.operation.known_layout:  # Its one probe is of full size.
+        if self.operation.known_shape_rule:  # Its one probe is of full size.
             return None
         return next((each for each in self._reseeded() if is_refill(self.ordinary, each)), None)
 
     @property
     def reseeded_form_differs(self) -> bool:
         """Whether the shape of a result depends on the values."""
-        return any(each.form != self.ordinary.form for each in self._reseeded())
+        return any(each.signature != self.ordinary.signature for each in self._reseeded())
 
     def _reseeded(self) -> Iterator[Problem]:
         for seed in _OTHER_SEEDS:
             with suppress(UndefinedResultError):
-                yield _sized(self.operation, self.settings, self.usual, seed)
+                yield _sized(self.operation, self.settings, self.ordinary_size, seed)
 
     @cached_property
     def variations(self) -> list[Problem]:
         """The ordinary inputs with one replaced, or all reversed. They may break a rule that the
         generator keeps, so only a stale answer counts against a kernel."""
-        first, second = self.ordinary, self.refilled
+        first, second = self.ordinary, self.refill
         mixes: dict[str, tuple[Array, ...]] = {}
-        if self.operation.known_layout:
+        if self.operation.known_shape_rule:
             return []
         if second is None:
-            mixes["its inputs reversed"] = tuple(native(np.flip(array)) for array in first.arrays)
+            mixes["its inputs reversed"] = tuple(
+                to_native(np.flip(array)) for array in first.arrays
+            )
         elif len(first.arrays) > 1:
-            for i, spec in enumerate(first.form.inputs):
+            for i, spec in enumerate(first.signature.inputs):
                 arrays = (*first.arrays[:i], second.arrays[i], *first.arrays[i + 1 :])
                 mixes[f"a new {spec.name} alone"] = arrays
         found = []
@@ -80,7 +86,7 @@ class Probes:
         return [each for each in found if is_refill(first, each)]
 
     @cached_property
-    def other_parameters(self) -> dict[str, Problem | None]:
+    def changed_parameters(self) -> dict[str, Problem | None]:
         """For each parameter, the ordinary inputs with a value that changes the answer."""
         return {name: next(self._with_other(name), None) for name in self.operation.defaults}
 
@@ -95,7 +101,7 @@ class Probes:
                 )
                 problem = _solved(self.operation, label, inputs, {name: value})
                 is_set = problem.parameters[name] == value and not problem.is_empty
-                if is_set and (problem.form != first.form or not problem.accepts(old)):
+                if is_set and (problem.signature != first.signature or not problem.accepts(old)):
                     yield problem
 
     @cached_property
@@ -107,7 +113,7 @@ class Probes:
         return {size: problem for size, problem in found.items() if not problem.is_empty}
 
     @property
-    def shapes(self) -> list[Problem]:
+    def awkward_shapes(self) -> list[Problem]:
         return [*self._awkward.values()]
 
     @property
@@ -123,7 +129,9 @@ class Probes:
         for name, generator in self.operation.edge_cases.items():
             label = f"the edge case '{name}'"
             try:
-                found[label] = _make(self.operation, self.settings, generator, self.usual, label)
+                found[label] = _make(
+                    self.operation, self.settings, generator, self.ordinary_size, label
+                )
             except UndefinedResultError:
                 found[label] = None
         return found
@@ -132,10 +140,10 @@ class Probes:
     def edge_cases(self) -> list[Problem]:
         return [problem for problem in self._edge_cases.values() if problem]
 
-    def require_sound_edge_cases(self) -> None:
+    def require_valid_edge_cases(self) -> None:
         dtypes = [each.dtype for each in self.ordinary.arrays]
         for problem in self.edge_cases:
-            require_same_kinds(self.operation, problem.label, problem.arrays, dtypes)
+            require_same_dtypes(self.operation, problem.label, problem.arrays, dtypes)
             _require_elements(self.operation, problem)
 
     @cached_property
@@ -148,9 +156,11 @@ class Probes:
 
 def probes_for(operation: Operation, settings: Mapping[str, Any] | None = None) -> Probes:
     settings = settings or {}
-    operation = specialised(operation, settings)
+    operation = with_dtype_options(operation, settings)
     parameters = {name: value for name, value in settings.items() if name in operation.defaults}
-    layout = layout_of(operation, settings=parameters) if parameters else cached_layout(operation)
+    layout = (
+        infer_shape_rule(operation, settings=parameters) if parameters else shape_rule_of(operation)
+    )
     return _around(operation, settings, *probe_sizes(operation, layout))
 
 
@@ -171,7 +181,7 @@ def _sized(operation: Operation, settings: Mapping[str, Any], size: Size, seed: 
 def _make(
     operation: Operation,
     settings: Mapping[str, Any],
-    generator: Generator,
+    generator: InputGenerator,
     size: Size,
     label: str,
     seed: int = 0,
@@ -219,4 +229,6 @@ def _other_values(value: Any) -> list[Any]:
 def is_refill(first: Problem, second: Problem) -> bool:
     """Whether the second fits the first's buffers, and a stale answer would show."""
     pairs = zip(first.expectations, second.expectations, strict=False)
-    return first.form == second.form and not all(identical(a.wanted, b.wanted) for a, b in pairs)
+    return first.signature == second.signature and not all(
+        identical(a.wanted, b.wanted) for a, b in pairs
+    )

@@ -6,13 +6,13 @@ from contextlib import nullcontext
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.arrays import Array
-from kernelmatch.verification.buffers import Compiled
-from kernelmatch.verification.checked_call import POISONS, results_of
+from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.checked_call import POISONS, checked_call
 from kernelmatch.verification.compare import identical
-from kernelmatch.verification.diagnosis import WrongResultError, require_intact
-from kernelmatch.verification.guarded_buffers import Rig
+from kernelmatch.verification.diagnosis import WrongResultError, require_no_stray_writes
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 
-CALLS = 66
+RACE_CALLS = 66
 """A fault that spoils one call in ten escapes them all with a probability of 0.9**66, or 0.1%."""
 INTERMITTENT = "right on some calls and wrong on others, as with a race, a cache or another thread"
 WORN_OUT = "right at first but wrong after many calls"
@@ -49,18 +49,18 @@ def _call_numbers(backend: Backend, cost: CallCost) -> Iterator[int]:
     """
     is_gpu = backend.device.is_gpu
     is_concurrent = is_gpu or (cost.used_threads and backend.name not in _WITHOUT_KERNELS)
-    can_race = is_concurrent and backend.is_mutable
+    can_race = is_concurrent and backend.has_mutable_arrays
     least_seconds = _LEAST_CPU_SECONDS if can_race and not is_gpu else 0.0
     most_seconds = _CONCURRENT_SECONDS if can_race else _SERIAL_SECONDS
     began, number, spent = time.perf_counter(), 0, 0.0
-    while (number < CALLS or spent < least_seconds) and spent + cost.seconds <= most_seconds:
+    while (number < RACE_CALLS or spent < least_seconds) and spent + cost.seconds <= most_seconds:
         yield number
         number, spent = number + 1, time.perf_counter() - began
 
 
 def require_repeatable(
-    rig: Rig,
-    compiled: Compiled,
+    rig: GuardedBuffers,
+    compiled: CompiledKernel,
     passed: Sequence[Array],
     cost: CallCost,
     on_step: Callable[[str], object],
@@ -73,18 +73,22 @@ def require_repeatable(
     def new_results(number: int) -> list[Array]:
         on_step(f"checking many calls on {rig.problem.label}")
         with cost:
-            got, _ = results_of(rig, compiled, POISONS[number % 2], if_new=True)
+            got, _ = checked_call(rig, compiled, POISONS[number % 2], if_new=True)
         return [] if all(map(identical, got, passed)) else got
 
     # Comparing on a GPU saves the download. On a CPU, NumPy compares several times as fast.
-    with rig.repeating(rig.call_of(compiled)) if rig.backend.device.is_gpu else nullcontext():
+    with (
+        rig.comparing_on_device(rig.bind_problem(compiled))
+        if rig.backend.device.is_gpu
+        else nullcontext()
+    ):
         for number in _call_numbers(rig.backend, cost):
             if (got := new_results(number)) and (mismatch := rig.problem.mismatch(got)):
                 got = [result.copy() for result in got]
-                require_intact(rig)
+                require_no_stray_writes(rig)
                 later = map(new_results, range(_FURTHER_CALLS))
                 recovers = any(not again or rig.problem.accepts(again) for again in later)
                 fault = INTERMITTENT if recovers else WORN_OUT
                 advice = "" if recovers else "Look for state kept between calls, or for a race"
                 raise WrongResultError(fault, rig.problem, mismatch, got, advice)
-        require_intact(rig)
+        require_no_stray_writes(rig)

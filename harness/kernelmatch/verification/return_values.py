@@ -8,10 +8,10 @@ import numpy as np
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
-from kernelmatch.core.arrays import repeats_memory
-from kernelmatch.core.call_signature import Form, Spec
-from kernelmatch.core.text import count
-from kernelmatch.verification.evaluate import without
+from kernelmatch.core.arrays import has_overlapping_elements
+from kernelmatch.core.call_signature import ArraySpec, CallSignature
+from kernelmatch.core.text import pluralise
+from kernelmatch.verification.evaluate import returned_outputs
 
 _PYTHON_KINDS = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 IMMUTABLE_ADVICE = (
@@ -27,18 +27,18 @@ class BadReturnError(Exception):
 
 
 def checked_returns(
-    backend: Backend, form: Form, returned: object, inputs: Sequence[DeviceArray]
+    backend: Backend, form: CallSignature, returned: object, inputs: Sequence[DeviceArray]
 ) -> list[Any]:
     """Device arrays that can be downloaded, and NumPy scalars.
 
     Where arrays are immutable, the updated inputs follow the outputs.
     """
-    if form.updates and not backend.is_mutable:
-        return _checked_with_updates(backend, form, without(returned, ()), inputs)
-    items = without(returned, [inputs[place] for place in form.updates])
+    if form.updated_indices and not backend.has_mutable_arrays:
+        return _checked_with_updates(backend, form, returned_outputs(returned, ()), inputs)
+    items = returned_outputs(returned, [inputs[place] for place in form.updated_indices])
     if len(items) != len(form.outputs):
         raise BadReturnError(
-            f"returned {count(len(items), 'result')}",
+            f"returned {pluralise(len(items), 'result')}",
             f"the reference returns {len(form.outputs)}",
             "With returns=True, return what the reference does, several as a tuple",
         )
@@ -49,12 +49,14 @@ def checked_returns(
 
 
 def _checked_with_updates(
-    backend: Backend, form: Form, items: Sequence[Any], inputs: Sequence[DeviceArray]
+    backend: Backend, form: CallSignature, items: Sequence[Any], inputs: Sequence[DeviceArray]
 ) -> list[Any]:
     if len(items) != len(form.results):
         wanted = ", ".join(each.name for each in form.results)
         evidence = f"the arrays of {backend.name} cannot be written to, so it must return {wanted}"
-        raise BadReturnError(f"returned {count(len(items), 'result')}", evidence, IMMUTABLE_ADVICE)
+        raise BadReturnError(
+            f"returned {pluralise(len(items), 'result')}", evidence, IMMUTABLE_ADVICE
+        )
     # An update may have nothing to change, and its values tell whether it had.
     return [
         _checked(backend, form, spec, item, inputs if place < len(form.outputs) else ())
@@ -63,7 +65,7 @@ def _checked_with_updates(
 
 
 def _checked(
-    backend: Backend, form: Form, spec: Spec, item: Any, inputs: Sequence[DeviceArray]
+    backend: Backend, form: CallSignature, spec: ArraySpec, item: Any, inputs: Sequence[DeviceArray]
 ) -> Any:
     # A Python number has no dtype of its own, so it takes the reference's.
     if spec.dtype.kind in _PYTHON_KINDS.get(type(item), ""):
@@ -79,7 +81,7 @@ def _checked(
         )
     # Not every library can make an array with no axes.
     shape = () if not spec.shape and math.prod(item.shape) == 1 else tuple(item.shape)
-    placed = item if is_number else backend.placement(item)
+    placed = item if is_number else backend.layout_of(item)
     for what, got, wanted in (("shape", shape, spec.shape), ("dtype", placed.dtype, spec.dtype)):
         if got != wanted:
             evidence = f"{spec.name} has {got}, and the reference's has {wanted}"
@@ -90,10 +92,10 @@ def _checked(
         if backend.starts_in(item, array):
             evidence = f"{spec.name} lies in input {each.name}, so nothing was written"
             raise BadReturnError("returned a view of an input", evidence, "Return a copy")
-    if repeats_memory(placed):
+    if has_overlapping_elements(placed):
         evidence = f"{spec.name} repeats its memory, so the work is left to whoever reads it"
         raise BadReturnError("returned a lazy view", evidence, "Return a copy")
-    if (whole := backend.contiguous(item)) is None:
+    if (whole := backend.as_contiguous(item)) is None:
         evidence = f"{backend.name} cannot download {spec.name}"
         raise BadReturnError("returned a strided array", evidence, "Return it in C order")
     return whole

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.call_signature import Form, Spec
-from kernelmatch.core.definitions import Generator, Inputs, Operation
+from kernelmatch.core.call_signature import ArraySpec, CallSignature
+from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import IMAGE, ArrayLayout, Layout
+from kernelmatch.core.shape_rule import IMAGE_AXES, ArrayShapeRule, ShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.verification.evaluate import (
     evaluate,
     first_accepted,
     generate,
-    options_of,
-    parameters_for,
+    generator_options,
+    kernel_parameters,
 )
 
 _DTYPES = str | bool | type | np.dtype
@@ -43,56 +43,60 @@ def _sample_sizes(operation: Operation) -> list[tuple[Size, Size]]:
     return [(small, larger), *(((side,) * rank, (2 * side,) * rank) for side in sides)]
 
 
-def layout_of(
+def infer_shape_rule(
     operation: Operation,
-    generator: Generator | None = None,
+    generator: InputGenerator | None = None,
     settings: Mapping[str, Any] | None = None,
-) -> Layout:
-    if operation.known_layout:
-        return operation.known_layout
-    labels = IMAGE if len(operation.reference_size) == 2 else operation.axes
+) -> ShapeRule:
+    if operation.known_shape_rule:
+        return operation.known_shape_rule
+    labels = IMAGE_AXES if len(operation.reference_size) == 2 else operation.axes
 
-    def sample(shape: Size) -> Form:
+    def sample(shape: Size) -> CallSignature:
         inputs = generate(operation, generator or operation.inputs, shape, settings=settings)
-        parameters = parameters_for(operation, inputs, settings)
-        return evaluate(operation, inputs.arrays, parameters).form.packed()
+        parameters = kernel_parameters(operation, inputs, settings)
+        return evaluate(operation, inputs.arrays, parameters).signature.with_scalars_packed()
 
-    def learn(sizes: tuple[Size, Size]) -> Layout:
+    def learn(sizes: tuple[Size, Size]) -> ShapeRule:
         small, larger = map(sample, sizes)
         both = partial(_array_layout, labels, sizes)
         names = tuple(each.name for each in small.results)
         inputs = tuple(map(both, small.inputs, larger.inputs))
-        return Layout(inputs, tuple(map(both, small.results, larger.results)), names)
+        return ShapeRule(inputs, tuple(map(both, small.results, larger.results)), names)
 
     return first_accepted(learn, _sample_sizes(operation))
 
 
-def fixed_layout(operation: Operation) -> Layout:
+def fixed_shape_rule(operation: Operation) -> ShapeRule:
     """Of an operation that takes no other size than its reference size."""
     inputs = generate(operation, operation.inputs, operation.reference_size)
-    form = evaluate(operation, inputs.arrays, parameters_for(operation, inputs)).form.packed()
+    form = evaluate(
+        operation, inputs.arrays, kernel_parameters(operation, inputs)
+    ).signature.with_scalars_packed()
 
-    def layouts(specs: tuple[Spec, ...]) -> tuple[ArrayLayout, ...]:
-        return tuple(ArrayLayout(spec.dtype, spec.shape, operation.axes, 1, 1.0) for spec in specs)
+    def layouts(specs: tuple[ArraySpec, ...]) -> tuple[ArrayShapeRule, ...]:
+        return tuple(
+            ArrayShapeRule(spec.dtype, spec.shape, operation.axes, 1, 1.0) for spec in specs
+        )
 
     names = tuple(spec.name for spec in form.results)
-    return Layout(layouts(form.inputs), layouts(form.results), names)
+    return ShapeRule(layouts(form.inputs), layouts(form.results), names)
 
 
 def small_inputs(operation: Operation) -> Inputs:
     sizes = [small for small, _ in _sample_sizes(operation)]
     make = partial(generate, operation, operation.inputs)
-    return first_accepted(make, [operation.reference_size] if operation.known_layout else sizes)
+    return first_accepted(make, [operation.reference_size] if operation.known_shape_rule else sizes)
 
 
 @lru_cache(maxsize=64)
-def cached_layout(operation: Operation) -> Layout:
-    return layout_of(operation)
+def shape_rule_of(operation: Operation) -> ShapeRule:
+    return infer_shape_rule(operation)
 
 
 def _array_layout(
-    labels: tuple[str, ...], sizes: tuple[Size, Size], small: Spec, larger: Spec
-) -> ArrayLayout:
+    labels: tuple[str, ...], sizes: tuple[Size, Size], small: ArraySpec, larger: ArraySpec
+) -> ArrayShapeRule:
     pairs = dict(zip(labels, zip(*sizes, strict=True), strict=True))
     axes: list[int | str] = []
     for lengths in zip(small.shape, larger.shape, strict=False):
@@ -105,10 +109,10 @@ def _array_layout(
     )
     # Rounded down, since a border that is cut off makes small samples seem to grow faster.
     power = max(1, math.floor(math.log(more / fewer, high / low) + 0.25))
-    return ArrayLayout(small.dtype, tuple(axes), labels, power, more / high**power)
+    return ArrayShapeRule(small.dtype, tuple(axes), labels, power, more / high**power)
 
 
-def specialised(operation: Operation, settings: Mapping[str, Any]) -> Operation:
+def with_dtype_options(operation: Operation, settings: Mapping[str, Any]) -> Operation:
     """With those of its generator's options built in that choose dtypes.
 
     Probes, files and kernels must all follow such an option. Others, such as a number of frames,
@@ -121,7 +125,7 @@ def specialised(operation: Operation, settings: Mapping[str, Any]) -> Operation:
 
 def dtype_options(operation: Operation) -> dict[str, Any]:
     """Those of its generator's options that could choose a dtype, with their defaults."""
-    return {k: v for k, v in options_of(operation.inputs).items() if isinstance(v, _DTYPES)}
+    return {k: v for k, v in generator_options(operation.inputs).items() if isinstance(v, _DTYPES)}
 
 
 @lru_cache(maxsize=64)
@@ -144,7 +148,7 @@ def _specialised(operation: Operation, options: tuple[tuple[str, Any], ...]) -> 
     if not bound:
         return operation
 
-    def edge_case(generator: Generator, shape: Size, rng: np.random.Generator) -> Inputs:
+    def edge_case(generator: InputGenerator, shape: Size, rng: np.random.Generator) -> Inputs:
         made = generate(operation, generator, shape, settings=bound)
         arrays = (a.astype(dtype) for a, dtype in zip(made.arrays, dtypes(bound), strict=True))
         return dataclasses.replace(made, arrays=tuple(arrays))

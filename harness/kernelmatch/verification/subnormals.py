@@ -9,7 +9,7 @@ def has_subnormals(array: Array) -> bool:
     return _can_be_flushed(array) and any(_is_subnormal(part).any() for part in _parts(array))
 
 
-def flushed(array: Array) -> Array:
+def flush_subnormals(array: Array) -> Array:
     if not has_subnormals(array):
         return array
     copy = np.array(array)

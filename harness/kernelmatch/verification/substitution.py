@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.rebinding import Rebinder
-from kernelmatch.core.definitions import Link, Operation
+from kernelmatch.backends.function_copier import FunctionCopier
+from kernelmatch.core.definitions import ChainStage, Operation
 
 Swap = Callable[[Any], Any]
 """Returns a value's stand-in, or else the value."""
@@ -17,7 +17,7 @@ Swap = Callable[[Any], Any]
 
 def with_stand_ins(operation: Operation, swap: Swap) -> Operation:
     def swapped(value: Any) -> Any:
-        if isinstance(value, Link):
+        if isinstance(value, ChainStage):
             return replace(value, operation=with_stand_ins(value.operation, swap))
         return swap(value)
 
@@ -33,7 +33,7 @@ def numpy_swap(functions: Mapping[str, Callable[..., Any]]) -> Swap:
     return lambda value: stand_ins.get(id(value), value)
 
 
-class _Swapper(Rebinder):
+class _Swapper(FunctionCopier):
     """Copies a reference and its helpers, with the values that they name swapped."""
 
     def __init__(self, function: Callable[..., Any], swapped: Callable[[Any], Any]) -> None:
@@ -41,7 +41,7 @@ class _Swapper(Rebinder):
         super().__init__(function)
         self._builtins["__import__"] = lambda *a, **k: swapped(builtins.__import__(*a, **k))
 
-    def other(self, value: Any) -> Any:
+    def convert_other(self, value: Any) -> Any:
         return self._swapped(value)
 
     def _is_users(self, value: object, file: str | None) -> bool:

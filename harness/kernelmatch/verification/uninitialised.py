@@ -13,7 +13,7 @@ import numpy as np
 from kernelmatch.core.arrays import NUMERIC_KINDS, Array
 from kernelmatch.core.definitions import Operation
 from kernelmatch.verification.compare import identical
-from kernelmatch.verification.evaluate import Solution, evaluate
+from kernelmatch.verification.evaluate import Evaluation, evaluate
 from kernelmatch.verification.problem import Problem
 from kernelmatch.verification.substitution import numpy_swap, with_stand_ins
 
@@ -23,7 +23,7 @@ _FILLS = (0, 1, -123_456_789, np.nan)
 
 def reads_uninitialised(operation: Operation, problem: Problem) -> bool:
     numpy = _FillingNumpy()
-    solutions: list[Solution | None] = []
+    solutions: list[Evaluation | None] = []
     for fill in _FILLS:
         numpy.fill, solution = fill, None
         with suppress(Exception):  # The filling may be used as an index.
@@ -36,10 +36,12 @@ def reads_uninitialised(operation: Operation, problem: Problem) -> bool:
     if len(solved) < len(solutions):
         return bool(solved)
     first = solved[0]
-    if all(form == first.form and all(map(identical, got, first.results)) for form, got in solved):
+    if all(
+        form == first.signature and all(map(identical, got, first.results)) for form, got in solved
+    ):
         return False
     # A reference that sums on several threads may round differently in each call.
-    return not all(form == problem.form and problem.accepts(got) for form, got in solved)
+    return not all(form == problem.signature and problem.accepts(got) for form, got in solved)
 
 
 class _FillingNumpy:

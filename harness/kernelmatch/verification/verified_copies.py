@@ -12,7 +12,7 @@ from kernelmatch.backends.base import Backend
 from kernelmatch.backends.facilities import DeviceArray
 
 
-class Precedent:
+class VerifiedCopies:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._flag = backend.empty((1,), np.dtype(np.uint8))
@@ -29,7 +29,7 @@ class Precedent:
         """Bit for bit. If not, they may still be right."""
         if role not in self._copies:
             return False
-        self._backend.wait()
+        self._backend.synchronize()
         self._backend.fill(self._flag, 0)
         for copy, array in zip(self._copies[role], arrays, strict=True):
             self._backend.compare(self._flag, copy, array)

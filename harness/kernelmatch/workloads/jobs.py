@@ -13,20 +13,24 @@ import numpy as np
 
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.parameter_values import require_known, typed_settings
-from kernelmatch.core.shape_rule import ArrayLayout
-from kernelmatch.core.sizes import Size, read_size
+from kernelmatch.core.parameter_values import coerce_settings, require_known_parameters
+from kernelmatch.core.shape_rule import ArrayShapeRule
+from kernelmatch.core.sizes import Size, parse_size
 from kernelmatch.formats.ndarrays import ArraySource, UniformSource
 from kernelmatch.formats.source import Source
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.plugins.chains.operation import compose
-from kernelmatch.verification.evaluate import generate, parameters_for
-from kernelmatch.verification.shape_inference import cached_layout, dtype_options, specialised
-from kernelmatch.workloads.binding import Feed, bind, check_single, feeds_of
-from kernelmatch.workloads.colours import by_colour
-from kernelmatch.workloads.metadata import file_parameter_names, header_parameters
-from kernelmatch.workloads.opening import Opened, open_inputs, roles_note, route
-from kernelmatch.workloads.stored import StoredCall, is_path, open_calls, stored_feed
+from kernelmatch.plugins.chains.operation import compose_chain
+from kernelmatch.verification.evaluate import generate, kernel_parameters
+from kernelmatch.verification.shape_inference import (
+    dtype_options,
+    shape_rule_of,
+    with_dtype_options,
+)
+from kernelmatch.workloads.binding import BoundInput, bind, check_single, feeds_of
+from kernelmatch.workloads.colour_planes import by_colour
+from kernelmatch.workloads.file_headers import file_parameter_names, header_parameters
+from kernelmatch.workloads.input_sources import OpenedInputs, open_inputs, roles_note, route
+from kernelmatch.workloads.raw_inputs import RawCallInputs, is_path, open_raw_calls, stored_feed
 
 BY_PLANE = "in colour, so taken plane by plane"
 
@@ -35,74 +39,81 @@ BY_PLANE = "in colour, so taken plane by plane"
 class Job:
     """One set of inputs. The leading one may be a video or a cube, and give many results."""
 
-    feeds: tuple[Feed, ...]
-    leading: int
+    inputs: tuple[BoundInput, ...]
+    leading_index: int
     parameters: Mapping[str, Any]
     """Derived ones come later."""
-    green_and_blue: tuple[tuple[Feed, ...], ...] = ()
+    green_and_blue: tuple[tuple[BoundInput, ...], ...] = ()
     """For colour frames that go plane by plane, where `feeds` are the red ones."""
-    given: frozenset[str] = frozenset()
+    user_set_names: frozenset[str] = frozenset()
     """The names of the parameters that the user set, which no header may change."""
 
     @cached_property
-    def stand_in(self) -> Feed:
+    def stand_in(self) -> BoundInput:
         """Where there is no input, something that has no header and gives one call."""
-        return Feed(
-            "", ArrayLayout(np.dtype(int), (), (), 1, 1), (ArraySource("result", 0, "array"),)
+        return BoundInput(
+            "", ArrayShapeRule(np.dtype(int), (), (), 1, 1), (ArraySource("result", 0, "array"),)
         )
 
     @property
-    def colours(self) -> list[Job]:
+    def colour_jobs(self) -> list[Job]:
         """A job for each plane."""
-        sets = (self.feeds, *self.green_and_blue)
-        return [replace(self, feeds=feeds, green_and_blue=()) for feeds in sets]
+        sets = (self.inputs, *self.green_and_blue)
+        return [replace(self, inputs=feeds, green_and_blue=()) for feeds in sets]
 
     @property
-    def lead(self) -> Feed:
-        return self.feeds[self.leading] if self.feeds else self.stand_in
+    def leading_input(self) -> BoundInput:
+        return self.inputs[self.leading_index] if self.inputs else self.stand_in
 
 
 @dataclass(frozen=True)
-class Worklist:
-    asked: Operation
+class JobList:
+    requested: Operation
     operation: Operation
     """The same, or if the inputs need its `via`, the chain of the two."""
     jobs: tuple[Job, ...]
-    named: tuple[int, ...] = ()
+    named_inputs: tuple[int, ...] = ()
     """The places of the inputs that were given by name."""
-    most_frames: int | None = None
+    max_frames: int | None = None
     """To take from each job."""
 
-    def first(self, calls: int) -> Worklist:
+    def truncated(self, calls: int) -> JobList:
         """Cut short, to about so many calls."""
-        totals = accumulate(job.lead.calls for job in self.jobs)
+        totals = accumulate(job.leading_input.call_count for job in self.jobs)
         jobs = self.jobs[: 1 + sum(total < calls for total in totals)]
-        return replace(self, jobs=jobs, most_frames=calls)
+        return replace(self, jobs=jobs, max_frames=calls)
 
     @property
-    def calls(self) -> int:
-        return sum(min(job.lead.calls, self.most_frames or job.lead.calls) for job in self.jobs)
+    def call_count(self) -> int:
+        return sum(
+            min(job.leading_input.call_count, self.max_frames or job.leading_input.call_count)
+            for job in self.jobs
+        )
 
     @property
     def nbytes(self) -> int:
-        return sum(job.lead.calls * feed.nbytes for job in self.jobs for feed in job.feeds)
+        return sum(
+            job.leading_input.call_count * feed.nbytes for job in self.jobs for feed in job.inputs
+        )
 
     @property
     def sources(self) -> list[Source]:
-        every = (source for job in self.jobs for feed in job.feeds for source in feed.sources)
+        every = (source for job in self.jobs for feed in job.inputs for source in feed.sources)
         return list(dict.fromkeys(every))
 
     def size_of(self, job: Job) -> Size:
-        layout = cached_layout(self.operation)
+        layout = shape_rule_of(self.operation)
         if not (axes := self.operation.axes):
             return (
-                layout.size_of(job.feeds) if self.operation.stored_inputs else job.lead.first.size
+                layout.size_of(job.inputs)
+                if self.operation.unconverted_inputs
+                else job.leading_input.first_source.size
             )
-        told = layout.lengths_in([feed.shape for feed in job.feeds])
-        named = zip(layout.output.labels, axes, strict=True)
+        told = layout.lengths_in([feed.shape for feed in job.inputs])
+        named = zip(layout.output.size_labels, axes, strict=True)
         return tuple(told.get(label) or job.parameters.get(name, 1) for label, name in named)
 
-    def settled(self) -> list[str]:
+    def describe_header_parameters(self) -> list[str]:
         """The parameters that headers may set, as they will be used."""
         lines = []
         for name in file_parameter_names(self.operation):
@@ -119,66 +130,68 @@ def plan_jobs(
     settings: Mapping[str, Any],
     notes: list[str],
     nodata: float | None = None,
-    calls: Sequence[StoredCall] = (),
-) -> Worklist:
+    calls: Sequence[RawCallInputs] = (),
+) -> JobList:
     """The jobs for what the user gave. `calls` hold the `stored_inputs`, if those are open."""
-    if not (names := operation.stored_inputs):
+    if not (names := operation.unconverted_inputs):
         opened = open_inputs(catalog, operation, given, settings, notes, nodata)
         return list_jobs(catalog, operation, opened, notes)
     named = {name: settings[name] for name in names if name in settings}
     if not calls:
         is_surplus = len(names) - len(named) == 1 < len(given) and all(map(is_path, given))
-        calls = open_calls(given, named, is_surplus, nodata, notes)
+        calls = open_raw_calls(given, named, is_surplus, nodata, notes)
     others = {name: value for name, value in settings.items() if name not in named}
     opened = open_inputs(catalog, operation, (), others, notes, nodata)
     return _list_stored_jobs(operation, calls, opened, notes)
 
 
 def _list_stored_jobs(
-    operation: Operation, calls: Sequence[StoredCall], opened: Opened, notes: list[str]
-) -> Worklist:
+    operation: Operation, calls: Sequence[RawCallInputs], opened: OpenedInputs, notes: list[str]
+) -> JobList:
     """`opened` has the parameters, and the inputs of a chain's later stages."""
-    names, layout = operation.stored_inputs, cached_layout(operation)
+    names, layout = operation.unconverted_inputs, shape_rule_of(operation)
     later = operation.input_names[len(names) :]
     if missing := [name for name in later if name not in opened.named]:
         raise KernelmatchError(
             f"{operation.name} has no input {missing[0]}; give it as --param {missing[0]}=FILE"
         )
-    require_known(opened.settings, [*operation.defaults, *later], operation.name)
-    own = typed_settings(opened.settings, operation.defaults)
+    require_known_parameters(opened.settings, [*operation.defaults, *later], operation.name)
+    own = coerce_settings(opened.settings, operation.defaults)
     leading = next((n for n, name in enumerate(names) if name not in calls[0].named), 0)
     jobs = []
     for call in calls:
         inputs = call.in_order(names)
-        fits = layout.fits([stored.shape for stored in inputs])
+        fits = layout.accepts_shapes([stored.shape for stored in inputs])
         stored = [stored_feed(*parts, fits) for parts in zip(names, layout.inputs, inputs)]  # noqa: B905
         groups = _as_sources(operation, opened.named, inputs[leading].sources)
         feeds = feeds_of(operation, [groups[name] for name in later], leading, stored)
         check_single(operation, feeds[:leading] + feeds[leading + 1 :])
         headers = header_parameters(operation, feeds, own, notes)
-        parameters = {**operation.defaults, **operation.lengths, **headers, **own}
-        jobs.append(Job(tuple(feeds), leading, parameters, given=frozenset(own)))
+        parameters = {**operation.defaults, **operation.size_arguments, **headers, **own}
+        jobs.append(Job(tuple(feeds), leading, parameters, user_set_names=frozenset(own)))
     if len(calls[0].positional) > 1:
-        notes += roles_note(jobs[0].feeds)
+        notes += roles_note(jobs[0].inputs)
     by_name = {*calls[0].named, *later}
     places = (n for n, name in enumerate(operation.input_names) if name in by_name)
-    return Worklist(operation, operation, tuple(jobs), tuple(n for n in places if n != leading))
+    return JobList(operation, operation, tuple(jobs), tuple(n for n in places if n != leading))
 
 
-def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[str]) -> Worklist:
+def list_jobs(
+    catalog: Catalog, asked: Operation, opened: OpenedInputs, notes: list[str]
+) -> JobList:
     """Named inputs are the same in every job. If one input is left, each source is a job."""
     sources, named, settings = opened.sources, opened.named, opened.settings
     options = {k: v for k, v in settings.items() if k in dtype_options(asked)}
-    if (chosen := specialised(asked, options)) is not asked or "dtype" in options:
+    if (chosen := with_dtype_options(asked, options)) is not asked or "dtype" in options:
         settings = {k: v for k, v in settings.items() if k not in options or k in asked.defaults}
     operation = first = asked = chosen
     if not asked.input_names and not sources:
-        return Worklist(asked, asked, (Job((), 0, _without_inputs(asked, settings)),))
+        return JobList(asked, asked, (Job((), 0, _without_inputs(asked, settings)),))
     if not named:
         first, sources = route(catalog, asked, sources)
     if first is not asked:
-        operation = compose(first, asked)
-        settings = {**operation.links[1].shared(settings), **settings}
+        operation = compose_chain(first, asked)
+        settings = {**operation.stages[1].to_chain_parameters(settings), **settings}
     elif asked.via:
         for name in sorted(set(settings) & set(catalog.operation(asked.via).defaults)):
             if name not in asked.defaults:
@@ -187,8 +200,8 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
                     f"give it when you apply {asked.via}, or give that operation's input here"
                 )
     by_name = asked.input_names if len(asked.input_names) > 1 else ()
-    require_known(settings, [*operation.defaults, *by_name], asked.name)
-    own = typed_settings(settings, operation.defaults)
+    require_known_parameters(settings, [*operation.defaults, *by_name], asked.name)
+    own = coerce_settings(settings, operation.defaults)
     free = [name for name in operation.input_names if name not in named]
     leading = operation.input_names.index(free[0]) if free else 0
     jobs = []
@@ -196,13 +209,13 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
     for bound in _feed_sets(operation, sources, groups, free, leading, notes):
         feeds, *others = by_colour(operation, bound, leading)
         if others:
-            notes.append(f"{feeds[leading].first.name}: {BY_PLANE}")
-        lead = feeds[leading].first
-        is_one_array = lead.path is None and not lead.colour
+            notes.append(f"{feeds[leading].first_source.name}: {BY_PLANE}")
+        lead = feeds[leading].first_source
+        is_one_array = lead.path is None and not lead.is_colour
         check_single(first, feeds if is_one_array else feeds[:leading] + feeds[leading + 1 :])
         parameters = {
             **operation.defaults,
-            **operation.lengths,
+            **operation.size_arguments,
             **header_parameters(operation, feeds, own, notes),
             **own,
         }
@@ -210,25 +223,26 @@ def list_jobs(catalog: Catalog, asked: Operation, opened: Opened, notes: list[st
         jobs.append(Job(tuple(feeds), leading, parameters, green_and_blue, frozenset(own)))
     if len(jobs) > 1 and any(source.path is None for source in sources):
         raise KernelmatchError(
-            f"{first.name} takes one array as {jobs[0].lead.name}, but got {len(sources)}; "
+            f"{first.name} takes one array as {jobs[0].leading_input.name}, but got "
+            f"{len(sources)}; "
             "call it once for each, and give parameters by name"
         )
     places = tuple(n for n, name in enumerate(operation.input_names) if name in named)
-    return Worklist(asked, operation, tuple(jobs), tuple(n for n in places if n != leading))
+    return JobList(asked, operation, tuple(jobs), tuple(n for n in places if n != leading))
 
 
 def _without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters, among them the lengths of the size, which are set by their axes' names."""
-    if operation.function:
-        require_known(settings, operation.defaults, operation.name)
-        own = typed_settings(settings, operation.defaults)
-        return {**operation.defaults, **operation.lengths, **own}
+    if operation.plain_function:
+        require_known_parameters(settings, operation.defaults, operation.name)
+        own = coerce_settings(settings, operation.defaults)
+        return {**operation.defaults, **operation.size_arguments, **own}
     axes = operation.axes or ("height", "width")
     usual = dict(zip(axes, operation.reference_size, strict=True))
-    require_known(settings, [*usual, *operation.defaults], operation.name)
-    size = read_size([*(usual | typed_settings(settings, usual)).values()])
+    require_known_parameters(settings, [*usual, *operation.defaults], operation.name)
+    size = parse_size([*(usual | coerce_settings(settings, usual)).values()])
     inputs = generate(operation, operation.inputs, size)
-    return parameters_for(operation, inputs, typed_settings(settings, operation.defaults))
+    return kernel_parameters(operation, inputs, coerce_settings(settings, operation.defaults))
 
 
 def _as_sources(
@@ -236,7 +250,7 @@ def _as_sources(
 ) -> dict[str, Sequence[Source]]:
     """A number stands for an image of that value, the size of the other inputs, unless the input
     has no axes."""
-    layouts = dict(zip(operation.input_names, cached_layout(operation).inputs, strict=True))
+    layouts = dict(zip(operation.input_names, shape_rule_of(operation).inputs, strict=True))
     groups = {name: given for name, given in named.items() if isinstance(given, Sequence)}
     images = [*others, *(source for group in groups.values() for source in group)]
     for name, given in named.items():
@@ -258,9 +272,9 @@ def _feed_sets(
     free: Sequence[str],
     leading: int,
     notes: list[str],
-) -> list[list[Feed]]:
+) -> list[list[BoundInput]]:
     names = operation.input_names
-    kinds = {n: each.kind for n, each in zip(names, cached_layout(operation).inputs, strict=True)}
+    kinds = {n: each.kind for n, each in zip(names, shape_rule_of(operation).inputs, strict=True)}
     for name, group in named.items():
         if len(group) > 1 and kinds[name] != "stack":
             raise KernelmatchError(

@@ -12,23 +12,31 @@ from typing import Any
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.machine import available_memory
-from kernelmatch.core.parameter_values import describe_settings, require_known, typed_settings
+from kernelmatch.core.parameter_values import (
+    coerce_settings,
+    describe_settings,
+    require_known_parameters,
+)
 from kernelmatch.core.presets import preset_sizes
 from kernelmatch.core.scopes import JOB
-from kernelmatch.core.selection import Selection, select_among
+from kernelmatch.core.selection import Selection, select_implementations
 from kernelmatch.core.sizes import Size, describe_axes
-from kernelmatch.core.text import listed, require_among
+from kernelmatch.core.text import join_names, require_among
 from kernelmatch.core.units import format_bytes, format_size
-from kernelmatch.plugins.catalog import GENERATED, Catalog
-from kernelmatch.plugins.source_text import record_implementation, summary_of
+from kernelmatch.plugins.catalog import GENERATED_DATASET, Catalog
+from kernelmatch.plugins.implementation_record import docstring_summary, record_implementation
 from kernelmatch.results.records import ImplementationRecord, OperationRecord
-from kernelmatch.verification.evaluate import options_of
-from kernelmatch.verification.halo import refuse_false_reach
-from kernelmatch.verification.loose_tolerance import refuse_vacuous_tolerance
+from kernelmatch.verification.evaluate import generator_options
+from kernelmatch.verification.halo import require_true_halo
+from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import probes_for
-from kernelmatch.verification.problem import MEASURED, describe_tolerance
-from kernelmatch.verification.shape_inference import dtype_options, layout_of, specialised
-from kernelmatch.workloads.inputs import input_bytes
+from kernelmatch.verification.problem import MEASURED_DESCRIPTION, describe_tolerance
+from kernelmatch.verification.shape_inference import (
+    dtype_options,
+    infer_shape_rule,
+    with_dtype_options,
+)
+from kernelmatch.workloads.user_inputs import input_bytes
 
 # The stored copy, the one on a CPU device, the staging and pinned ones, and the reference's own.
 _HOST_COPIES = 5
@@ -41,7 +49,7 @@ class WorkloadPlan:
     dataset: str
     size: Size | None
     """None for the user's inputs as they are."""
-    pictured: bool
+    has_pictures: bool
     settings: Mapping[str, Any] = field(compare=False)
     variant: str
 
@@ -68,12 +76,19 @@ class Plan:
 
 
 def make_plan(catalog: Catalog, selection: Selection) -> Plan:
-    names = list(dict.fromkeys(selection.operations or catalog.touched or catalog.operations))
+    names = list(
+        dict.fromkeys(selection.operations or catalog.user_operations or catalog.operations)
+    )
     operations = [catalog.operation(name) for name in names]
     offered = [each.id for name in names for each in catalog.implementations_of(name)]
-    chosen = select_among(offered, ", ".join(names), selection.backends, selection.implementations)
+    chosen = select_implementations(
+        offered, ", ".join(names), selection.backends, selection.implementations
+    )
     implementations = [catalog.implementation(each) for each in chosen]
-    notes = [*catalog.notes, *(note for each in selection.adopted.values() for note in each.notes)]
+    notes = [
+        *catalog.notes,
+        *(note for each in selection.wrapped_functions.values() for note in each.notes),
+    ]
     notes += [] if selection.backends else [n for name in names for n in catalog.chain_notes(name)]
     served = {each.operation for each in implementations}
     if selection.datasets:
@@ -86,7 +101,7 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
     operations = [each for each in operations if each.name in served]
     if not operations:
         raise KernelmatchError("no implementation runs on that dataset; see `kernelmatch list`")
-    if left_out := [n for n in selection.operations or catalog.touched if n in unserved]:
+    if left_out := [n for n in selection.operations or catalog.user_operations if n in unserved]:
         notes.append(f"left out {', '.join(left_out)}: no implementation or dataset was selected")
     if selection.inputs and len(operations) > 1 and not selection.operations:
         raise KernelmatchError(
@@ -94,7 +109,7 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
         )
     if selection.nodata is not None and not selection.inputs:
         raise KernelmatchError("--nodata marks the holes in your own data; give it with --input")
-    has_files = all(map(selection.files_of, served))
+    has_files = all(map(selection.job_files, served))
     if JOB in selection.scopes and (selection.is_resized or not has_files):
         raise KernelmatchError(
             "the job scope times your files as they are; give --input, and no size"
@@ -107,17 +122,17 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
     ]
     if not selection.inputs and (named := [name for name in by_name if name in selection.settings]):
         raise KernelmatchError(f"{named[0]} is an input, so give the first one too, with --input")
-    require_known(selection.settings, [*known, *by_name], owner)
-    require_known(selection.varied, known, owner)
+    require_known_parameters(selection.settings, [*known, *by_name], owner)
+    require_known_parameters(selection.varied, known, owner)
     plans = []
     for operation in operations:
         own = [each for each in implementations if each.operation == operation.name]
-        settings = typed_settings(selection.settings, defaults[operation.name])
+        settings = coerce_settings(selection.settings, defaults[operation.name])
         for variant, varied in _variants(selection.varied, defaults[operation.name]).items():
             if selection.share not in (None, (operation.name, variant)):
                 continue
             chosen_values = settings | varied
-            record = _examine(specialised(operation, chosen_values), chosen_values, notes)
+            record = _examine(with_dtype_options(operation, chosen_values), chosen_values, notes)
             workloads = _plan_workloads(catalog, operation, selection, chosen_values, variant)
             records = tuple(map(record_implementation, own))
             plans.append(OperationPlan(record, chosen_values, records, tuple(workloads)))
@@ -149,7 +164,7 @@ def _variants(
     """By their descriptions. An operation that lacks a name is not varied over it."""
     names = [name for name in varied if name in defaults]
     combinations = itertools.product(*(varied[name] for name in names))
-    typed = (typed_settings(dict(zip(names, c, strict=True)), defaults) for c in combinations)
+    typed = (coerce_settings(dict(zip(names, c, strict=True)), defaults) for c in combinations)
     return {describe_settings(each): each for each in typed}
 
 
@@ -157,7 +172,7 @@ def _datasets(catalog: Catalog, operation: Operation, selection: Selection) -> l
     generators = catalog.generators_of(operation.name)
     if selection.datasets:
         return [name for name in dict.fromkeys(selection.datasets) if name in generators]
-    natural = list(operation.datasets or [GENERATED])
+    natural = list(operation.datasets or [GENERATED_DATASET])
     require_among(f"{operation.name} dataset", natural, generators)
     return natural if selection.preset == "reference" else natural[:1]
 
@@ -167,7 +182,7 @@ def _defaults(catalog: Catalog, operation: Operation, selection: Selection) -> d
     defaults: dict[str, Any] = {}
     if not selection.inputs:
         for name in _datasets(catalog, operation, selection):
-            defaults |= options_of(catalog.generators_of(operation.name)[name])
+            defaults |= generator_options(catalog.generators_of(operation.name)[name])
     else:
         defaults |= catalog.operation(operation.via).defaults if operation.via else {}
         defaults |= dtype_options(operation)
@@ -176,32 +191,35 @@ def _defaults(catalog: Catalog, operation: Operation, selection: Selection) -> d
 
 def _examine(operation: Operation, settings: dict[str, Any], notes: list[str]) -> OperationRecord:
     """Refuse an operation whose checks would be false or empty, and note where they are weak."""
-    if operation.known_layout:
-        return OperationRecord(operation.name, summary_of(operation.reference), MEASURED)
+    if operation.known_shape_rule:
+        return OperationRecord(
+            operation.name, docstring_summary(operation.reference), MEASURED_DESCRIPTION
+        )
     probes, name = probes_for(operation, settings), operation.name
-    probes.require_sound_edge_cases()
-    refuse_vacuous_tolerance(operation, probes.ordinary)
-    refuse_false_reach(operation, layout_of(operation, settings=settings), settings)
+    probes.require_valid_edge_cases()
+    refuse_loose_tolerance(operation, probes.ordinary)
+    require_true_halo(operation, infer_shape_rule(operation, settings=settings), settings)
     if probes.skipped:
         notes.append(
             f"{name} was not probed at {', '.join(probes.skipped)}, "
             "which its generator or reference does not accept, or where it reads unset memory"
         )
-    if probes.refilled is None and not probes.variations:
+    if probes.refill is None and not probes.variations:
         advice = "make its generator vary more" if operation.input_names else "it takes no array"
         notes.append(
             f"no other inputs of {name} were found that change its answer, so a cached "
             f"result would pass; {advice}"
         )
-    others = {} if operation.links else probes.other_parameters  # Its stages are tried alone.
+    others = {} if operation.stages else probes.changed_parameters  # Its stages are tried alone.
     untried = [key for key, other in others.items() if other is None]
     if untried := [key for key in untried if operation.defaults[key] is not None]:
         notes.append(
-            f"no other value of {listed(untried)} was found that changes the answer of {name}, so "
+            f"no other value of {join_names(untried)} was found that changes the answer "
+            f"of {name}, so "
             "a kernel that ignores it would pass; try some with --vary"
         )
     tolerance = describe_tolerance(operation, probes.ordinary)
-    return OperationRecord(name, summary_of(operation.reference), tolerance)
+    return OperationRecord(name, docstring_summary(operation.reference), tolerance)
 
 
 def _plan_workloads(
@@ -211,15 +229,15 @@ def _plan_workloads(
     settings: dict[str, Any],
     variant: str,
 ) -> list[WorkloadPlan]:
-    operation = specialised(operation, settings)
+    operation = with_dtype_options(operation, settings)
     if selection.inputs:
-        layouts = {_label_of(selection.inputs): layout_of(operation, settings=settings)}
+        layouts = {_label_of(selection.inputs): infer_shape_rule(operation, settings=settings)}
     else:
         generators = catalog.generators_of(operation.name)
         names = _datasets(catalog, operation, selection)
-        layouts = {name: layout_of(operation, generators[name], settings) for name in names}
+        layouts = {name: infer_shape_rule(operation, generators[name], settings) for name in names}
     sizes = [s for s in dict.fromkeys(selection.sizes) if len(s) == len(operation.reference_size)]
-    if (adopted := selection.adopted.get(operation.name)) and adopted.example_size:
+    if (adopted := selection.wrapped_functions.get(operation.name)) and adopted.example_size:
         is_resized = adopted.is_resizable and (sizes or selection.preset == "sweep")
         sizes = sizes if is_resized else [adopted.example_size]
     if not sizes and (not selection.inputs or selection.preset == "sweep"):
@@ -263,7 +281,7 @@ def _refuse_what_cannot_fit(operation: Operation, needs: dict[str, int], dataset
     limits = [
         (
             "memory",
-            (_MEASURED_COPIES if operation.is_measured else _HOST_COPIES) * needs[size],
+            (_MEASURED_COPIES if operation.has_measured_tolerance else _HOST_COPIES) * needs[size],
             available_memory(),
             "choose a smaller size with --size",
         ),

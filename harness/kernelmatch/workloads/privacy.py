@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kernelmatch.core.definitions import Definition, Operation, function_of
+from kernelmatch.core.definitions import Definition, Operation, decorated_function
 from kernelmatch.core.parameter_values import is_shown_in_full
 from kernelmatch.core.selection import Selection
 from kernelmatch.plugins.catalog import Catalog
@@ -17,7 +17,7 @@ def is_private(catalog: Catalog, selection: Selection, plan: WorkloadPlan) -> bo
     """True unless all of it is built in, since the user's code may read data from anywhere."""
     if selection.inputs or not all(map(is_shown_in_full, plan.settings.values())):
         return True
-    links = catalog.operation(plan.operation).links
+    links = catalog.operation(plan.operation).stages
     stages = [link.operation.name for link in links] or [plan.operation]
     datasets = (catalog.datasets.get((name, plan.dataset)) for name in (plan.operation, *stages))
     definitions: list[Definition] = [*map(catalog.operation, stages), *filter(None, datasets)]
@@ -28,7 +28,7 @@ def with_private_ports(catalog: Catalog, selection: Selection, plan: Plan) -> Pl
     """A port has as constants whatever its function takes from a global, a default or a file."""
     files = {
         Path(adopted.plugin).name
-        for name, adopted in selection.adopted.items()
+        for name, adopted in selection.wrapped_functions.items()
         if adopted.plugin and _may_hold_data(catalog.operation(name))
     }
 
@@ -44,7 +44,7 @@ def with_private_ports(catalog: Catalog, selection: Selection, plan: Plan) -> Pl
 
 
 def _is_bundled(definition: Definition) -> bool:
-    code = getattr(function_of(definition), "__code__", None)
+    code = getattr(decorated_function(definition), "__code__", None)
     folders = bundled_root() / "implementations", bundled_root() / "datasets"
     return code is not None and any(map(Path(code.co_filename).is_relative_to, folders))
 

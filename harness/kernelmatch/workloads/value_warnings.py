@@ -5,40 +5,42 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import Array, Held
+from kernelmatch.core.arrays import Array, HostInput
 from kernelmatch.core.definitions import Operation
 from kernelmatch.formats.ndarrays import UniformSource
-from kernelmatch.plugins.chains.input_warnings import rows_to_doubt
-from kernelmatch.verification.evaluate import call_with
-from kernelmatch.workloads.binding import Feed
+from kernelmatch.plugins.chains.input_warnings import rows_checked_for_warnings
+from kernelmatch.verification.evaluate import call_with_accepted
+from kernelmatch.workloads.binding import BoundInput
 
 _SAMPLE = 1 << 16
 
 
-def input_doubts(
+def input_warnings(
     operation: Operation,
-    feeds: Sequence[Feed],
-    held: Sequence[Held],
+    feeds: Sequence[BoundInput],
+    held: Sequence[HostInput],
     parameters: Mapping[str, Any],
 ) -> list[str]:
     """What `operation.doubts` says, except about numbers that were typed in place of images."""
     if operation.doubts is None:
         return []
-    rows = rows_to_doubt(operation)
+    rows = rows_checked_for_warnings(operation)
     arrays = [
-        np.asarray(feed.layout.rows(each, rows), feed.layout.dtype, order="C")
+        np.asarray(feed.rule.take_rows(each, rows), feed.rule.dtype, order="C")
         for feed, each in zip(feeds, held, strict=True)
     ]
-    sources = {feed.name: feed.first for feed in feeds}
+    sources = {feed.name: feed.first_source for feed in feeds}
     files = {name: source.info for name, source in sources.items()}
     return [
         f"{sources[name].name}: {remark}"
-        for name, remark in call_with(operation.doubts, arrays, {**parameters, "files": files})
+        for name, remark in call_with_accepted(
+            operation.doubts, arrays, {**parameters, "files": files}
+        )
         if not isinstance(sources[name], UniformSource)
     ]
 
 
-class Gaps:
+class MissingValueCounter:
     """Counts what is missing from a result, which may come in parts."""
 
     def __init__(self, operation: Operation) -> None:
@@ -67,7 +69,7 @@ class Gaps:
         ]
 
 
-def result_doubts(operation: Operation, subject: str, result: Array) -> list[str]:
-    gaps = Gaps(operation)
+def result_warnings(operation: Operation, subject: str, result: Array) -> list[str]:
+    gaps = MissingValueCounter(operation)
     gaps.add(result)
     return gaps.notes(subject)

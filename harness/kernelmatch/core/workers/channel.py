@@ -26,6 +26,6 @@ class Channel:
             self.send("step", text)
 
 
-def tell_parent(news: object) -> None:
+def notify_parent(news: object) -> None:
     """Pass something to the `on_news` of this process's `Worker`, during a request."""
     Channel.current.send("news", news)

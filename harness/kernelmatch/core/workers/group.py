@@ -21,7 +21,7 @@ from kernelmatch.core.workers.worker import Worker, detached
 _R = TypeVar("_R")
 
 
-class Crew:
+class WorkerGroup:
     """A context manager that leaves no process and no file, even if this process is killed."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Crew:
             self._janitor.wait()
 
     @property
-    def on_gpu(self) -> int:
+    def gpu_worker_count(self) -> int:
         """How many workers hold a GPU. Any more processes on a card are somebody else's."""
         with self._lock:
             return sum(each.holds_gpu for each in self._workers.values())
@@ -96,9 +96,11 @@ class Crew:
             self._tell_janitor(f"+{worker.pid}")
         return worker
 
-    def side_by_side(self, tasks: Iterable[Callable[[], _R]], most: int = 16) -> list[_R]:
+    def run_concurrently(
+        self, tasks: Iterable[Callable[[], _R]], max_threads: int = 16
+    ) -> list[_R]:
         """Run tasks that wait on workers. An error leaves at once; closing ends the others."""
-        pool = ThreadPoolExecutor(most)
+        pool = ThreadPoolExecutor(max_threads)
         try:
             return [_result_of(future) for future in [pool.submit(task) for task in tasks]]
         finally:

@@ -12,17 +12,17 @@ _SHOWN_CHARACTERS, _SHOWN_LINES = 3000, 30
 _CLOSING_SECONDS = 1
 
 
-class Printed:
+class OutputTail:
     def __init__(self, stream: IO[bytes]) -> None:
         self._tail = b""
         self._total = self._start = 0
         self._reader = threading.Thread(target=self._read, args=[stream], daemon=True)
         self._reader.start()
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._start = self._total
 
-    def last_words(self) -> str:
+    def read_after_exit(self) -> str:
         """Since `forget`, once the worker has ended."""
         self._reader.join(_CLOSING_SECONDS)  # A process that left its group may hold the pipe.
         recent = self._tail[max(0, len(self._tail) - (self._total - self._start)) :]

@@ -16,14 +16,14 @@ import psutil
 
 from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.core.interruptible_wait import slices
-from kernelmatch.core.workers.output_tail import Printed
+from kernelmatch.core.workers.output_tail import OutputTail
 from kernelmatch.core.workers.watchdog import kill_tree
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _P = ParamSpec("_P")
 
-Step = Callable[[str], None]
+ReportStep = Callable[[str], None]
 
 _EXIT_SECONDS = 5
 _MOST_UNREAD = 256
@@ -59,9 +59,9 @@ class Worker(Generic[_T]):
         """Seconds that one step may take."""
         self.alive = True
         self.holds_gpu = False
-        self.on_news: Callable[[Any], None] = lambda news: None
+        self.on_notification: Callable[[Any], None] = lambda news: None
         """Gets what the worker passes to `tell_parent`."""
-        self.recovery: Callable[[_T], None] | None = None
+        self.health_check: Callable[[_T], None] | None = None
         """If given, it outlives a refusal or an exception after which this returns."""
         self._interpreter: psutil.Process | None = None
         self._is_paused = False
@@ -77,12 +77,15 @@ class Worker(Generic[_T]):
         self.pid = self._process.pid
         self.interpreter_pid = self.pid
         """Known after the first request. In a venv on Windows, `pid` is only a launcher's."""
-        self._printed = Printed(self._process.stderr) if self._process.stderr else None
+        self._printed = OutputTail(self._process.stderr) if self._process.stderr else None
         self._replies: queue.Queue[tuple[Any, Any]] = queue.Queue(_MOST_UNREAD)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def build(
-        self, factory: Callable[Concatenate[Step, _P], _T], *arguments: _P.args, **named: _P.kwargs
+        self,
+        factory: Callable[Concatenate[ReportStep, _P], _T],
+        *arguments: _P.args,
+        **named: _P.kwargs,
     ) -> None:
         self._request(factory, arguments, named)
 
@@ -137,7 +140,7 @@ class Worker(Generic[_T]):
         assert self._process.stdin is not None
         self._resume()
         if self._printed:
-            self._printed.forget()
+            self._printed.clear()
         step, message = "starting", cloudpickle.dumps((function, arguments, named))
         with suppress(OSError, ValueError):  # If it has died, the listener will say so.
             self._process.stdin.write(message)
@@ -149,7 +152,7 @@ class Worker(Generic[_T]):
             if kind == "step":
                 step = value
             elif kind == "news":
-                self.on_news(value)
+                self.on_notification(value)
             elif kind == "pid":
                 self.interpreter_pid = value
                 with suppress(psutil.NoSuchProcess):
@@ -160,17 +163,17 @@ class Worker(Generic[_T]):
         if self._recovers_from(failure):
             raise WorkerError(failure)
         self.kill()
-        if self._printed and (printed := self._printed.last_words()):
+        if self._printed and (printed := self._printed.read_after_exit()):
             failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
         raise WorkerError(failure)
 
     def _recovers_from(self, failure: Failure) -> bool:
-        recovery, self.recovery = self.recovery, None
+        recovery, self.health_check = self.health_check, None
         if recovery and failure.kind in ("unsupported", "error"):
             with suppress(WorkerError):
                 self._request(recovery, (), {})
-                self.recovery = recovery
-        return self.recovery is not None
+                self.health_check = recovery
+        return self.health_check is not None
 
     def _next_reply(self) -> tuple[Any, Any]:
         for seconds in slices(self.timeout):

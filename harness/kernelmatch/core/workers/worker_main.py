@@ -21,7 +21,7 @@ from kernelmatch.core.errors import (
     Unsupported,
 )
 from kernelmatch.core.failure import Failure, WorkerError
-from kernelmatch.core.machine import keep_to_thread_limit
+from kernelmatch.core.machine import apply_thread_limit
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.core.workers.allocator import settle_allocator
 from kernelmatch.core.workers.channel import Channel
@@ -57,7 +57,7 @@ def _load(modules: list[str]) -> None:
 
 
 def main() -> None:
-    keep_to_thread_limit()
+    apply_thread_limit()
     settle_allocator()
     # Whatever plug-ins and libraries print or read must stay out of the conversation.
     requests, channel = os.fdopen(os.dup(0), "rb"), Channel(os.fdopen(os.dup(1), "wb"))

@@ -8,10 +8,10 @@ import math
 from contextlib import suppress
 
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.host_lock import machine_alone
+from kernelmatch.core.host_lock import exclusive_host_lock
 from kernelmatch.core.machine import available_memory, core_count
-from kernelmatch.measuring.backend_worker import Bench
-from kernelmatch.measuring.clients import Station
+from kernelmatch.measuring.backend_worker import BackendWorker
+from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.verification.guarded_buffers import DEVICE_COPIES
 
 _MOST = 8
@@ -22,35 +22,37 @@ _OWN_BYTES = 1 << 30
 _HOST_COPIES = 4
 
 
-class Scouts:
+class CompilePool:
     """Only one backend has any at a time."""
 
     def __init__(self) -> None:
-        self._twins: list[Station] = []
-        self._unproved: list[Station] = []
+        self._twins: list[BackendClient] = []
+        self._unproved: list[BackendClient] = []
 
-    def start(self, station: Station, configurations: int, nbytes: int) -> list[Station]:
+    def start(
+        self, station: BackendClient, configurations: int, nbytes: int
+    ) -> list[BackendClient]:
         """The station and its twins. It may be called early, before the station is open."""
         wanted = _count(station, configurations, nbytes) - 1
         kept = [each for each in self._twins if each.backend == station.backend]
         kept = kept[: _count(station, _MOST * _CONFIGURATIONS_EACH, nbytes) - 1]
-        station.crew.side_by_side(each.stop for each in self._twins if each not in kept)
-        new = [station.twin() for _ in range(wanted - len(kept))]
-        station.crew.side_by_side(each.open for each in new)
+        station.workers.run_concurrently(each.stop for each in self._twins if each not in kept)
+        new = [station.clone() for _ in range(wanted - len(kept))]
+        station.workers.run_concurrently(each.open for each in new)
         # A card in exclusive mode admits only one process.
-        new = [each for each in new if each.absence is None]
+        new = [each for each in new if each.open_failure is None]
         self._twins, self._unproved = kept + new, self._unproved + new
         for each in (station, *new):
-            each.is_forgiving = True
+            each.keeps_worker_after_error = True
         return [station, *self._twins[:wanted]]
 
-    @machine_alone()
+    @exclusive_host_lock()
     def prove_clocks(self) -> None:
         """One by one, when nothing else is at work."""
         for each in self._unproved:
-            if each.worker_id:
+            if each.worker_pid:
                 with suppress(WorkerError):  # Its next worker will try again.
-                    each.call(Bench.prove_clock)
+                    each.call(BackendWorker.check_device_clock)
         self._unproved = []
 
     def stop(self) -> None:
@@ -60,10 +62,10 @@ class Scouts:
 
     def release(self) -> None:
         if self._twins:
-            self._twins[0].crew.side_by_side(each.release for each in self._twins)
+            self._twins[0].workers.run_concurrently(each.release_workload for each in self._twins)
 
 
-def _count(station: Station, configurations: int, nbytes: int) -> int:
+def _count(station: BackendClient, configurations: int, nbytes: int) -> int:
     limits = [
         _MOST,
         core_count(),

@@ -4,14 +4,19 @@ import random
 import threading
 from collections.abc import Iterable
 
-from kernelmatch.core.search_space import Spelled, choices_in, configuration_of, size_of
+from kernelmatch.core.search_space import (
+    SpaceText,
+    count_configurations,
+    format_configuration,
+    split_configuration,
+)
 
 
-class Course:
+class SearchOrder:
     """The default; then by turns one at random, and one that differs from the best in one value."""
 
-    def __init__(self, space: Spelled, default: str) -> None:
-        self.size, self.best = size_of(space), default
+    def __init__(self, space: SpaceText, default: str) -> None:
+        self.size, self.best = count_configurations(space), default
         self._space = space
         self._seen: set[str] = set()
         self._chance, self._lock = random.Random(0), threading.Lock()
@@ -38,8 +43,12 @@ class Course:
         return [each for each in configurations if each not in self._seen]
 
     def _neighbours(self) -> Iterable[str]:
-        best = choices_in(self.best)
-        return (configuration_of(best | {name: v}) for name, values in self._space for v in values)
+        best = split_configuration(self.best)
+        return (
+            format_configuration(best | {name: v}) for name, values in self._space for v in values
+        )
 
     def _any(self) -> str:
-        return configuration_of({name: self._chance.choice(values) for name, values in self._space})
+        return format_configuration(
+            {name: self._chance.choice(values) for name, values in self._space}
+        )

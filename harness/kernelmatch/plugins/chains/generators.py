@@ -6,26 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.definitions import Generator, Inputs, Link
+from kernelmatch.core.definitions import ChainStage, InputGenerator, Inputs
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.sizes import Size
-from kernelmatch.verification.chain_stages import derived_for, handed_on, run_stages
-from kernelmatch.verification.evaluate import generate, options_of
-from kernelmatch.verification.shape_inference import cached_layout
+from kernelmatch.verification.chain_stages import (
+    derive_chain_parameters,
+    inputs_from_previous,
+    run_stages,
+)
+from kernelmatch.verification.evaluate import generate, generator_options
+from kernelmatch.verification.shape_inference import shape_rule_of
 
 FRAMES, FEW_FRAMES = 32, 8
 
 
-def chain_generator(links: Sequence[Link], first: Generator, frames: int = FRAMES) -> Generator:
+def chain_generator(
+    links: Sequence[ChainStage], first: InputGenerator, frames: int = FRAMES
+) -> InputGenerator:
     """`first` is one of the first stage's. A stack's `count` joins its options."""
     head = links[0]
-    options = {**({"count": frames} if head.is_mapped else {}), **options_of(first)}
+    options = {**({"count": frames} if head.runs_per_frame else {}), **generator_options(first)}
 
     def make(shape: Size, rng: np.random.Generator, **given: Any) -> Inputs:
         settings, seed = options | given, int(rng.integers(1 << 30))
         made = generate(head.operation, first, shape, seed, settings)
-        arrays, parameters = [*made.arrays], head.shared(made.parameters)
-        if head.is_mapped:
+        arrays, parameters = [*made.arrays], head.to_chain_parameters(made.parameters)
+        if head.runs_per_frame:
             if (count := settings["count"]) < 1:
                 raise KernelmatchError(
                     f"count={count} is no number of frames; give 1, 2, 3 or more"
@@ -35,11 +41,11 @@ def chain_generator(links: Sequence[Link], first: Generator, frames: int = FRAME
             for n in range(1, count):
                 stack[n] = generate(head.operation, first, shape, seed + n, settings).arrays[0]
         for number, link in enumerate(links):
-            if number and link.places:
+            if number and link.extra_input_indices:
                 size = _size_at(links[:number], link, arrays, parameters)
                 own = generate(link.operation, link.operation.inputs, size, seed + number)
-                arrays += own.arrays[len(link.dtypes) :]
-                parameters = link.shared(own.parameters) | parameters
+                arrays += own.arrays[len(link.piped_dtypes) :]
+                parameters = link.to_chain_parameters(own.parameters) | parameters
         return Inputs(tuple(arrays), parameters, made.notes)
 
     argument = inspect.Parameter
@@ -50,14 +56,23 @@ def chain_generator(links: Sequence[Link], first: Generator, frames: int = FRAME
 
 
 def _size_at(
-    before: Sequence[Link], link: Link, arrays: Sequence[Any], parameters: dict[str, Any]
+    before: Sequence[ChainStage],
+    link: ChainStage,
+    arrays: Sequence[Any],
+    parameters: dict[str, Any],
 ) -> Size:
     """Of a later stage, which only the stages before it can tell."""
-    defaults = {k: v for each in before for k, v in each.shared(each.operation.defaults).items()}
-    results = run_stages(before, arrays, defaults | parameters | derived_for(before, *arrays))
-    given = handed_on(link, results)
-    layout = cached_layout(link.operation)
-    shapes = [each.shape[link.is_mapped :] for each in given]
-    told = layout.lengths_in([*shapes, *[()] * len(link.places)])
-    usual = zip(layout.output.labels, link.operation.reference_size, strict=True)
+    defaults = {
+        k: v
+        for each in before
+        for k, v in each.to_chain_parameters(each.operation.defaults).items()
+    }
+    results = run_stages(
+        before, arrays, defaults | parameters | derive_chain_parameters(before, *arrays)
+    )
+    given = inputs_from_previous(link, results)
+    layout = shape_rule_of(link.operation)
+    shapes = [each.shape[link.runs_per_frame :] for each in given]
+    told = layout.lengths_in([*shapes, *[()] * len(link.extra_input_indices)])
+    usual = zip(layout.output.size_labels, link.operation.reference_size, strict=True)
     return tuple(told.get(label, min([length, *told.values()])) for label, length in usual)

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import Device, Implementation, Kernel, Operation
-from kernelmatch.core.identity import ImplementationId
-from kernelmatch.core.libraries import BACKENDS, BASELINE
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 
-COMPOSED = "tuned"
+BEST_CHAIN_NAME = "tuned"
 """The name of a library's chain."""
 _NAME_RANKS = {"tuned": 0, "plain": 2, "library": 3, "astropy": 3}
 _OWN_NAME_RANK = 1
@@ -40,14 +40,14 @@ def chain_implementations(
         return min(own, key=rank, default=None)
 
     def baseline(stage: Sequence[Implementation]) -> Implementation | None:
-        own = [each for each in stage if each.backend == BASELINE]
+        own = [each for each in stage if each.backend == BASELINE_BACKEND]
         return min(own, key=lambda each: each.name != "plain", default=None)
 
     def or_numpy(
         part: Implementation | None, stage: Sequence[Implementation]
     ) -> Implementation | None:
         """NumPy can serve any library whose arrays are NumPy's."""
-        return part or best(stage, BASELINE)
+        return part or best(stage, BASELINE_BACKEND)
 
     def without_threads(
         part: Implementation | None, stage: Sequence[Implementation]
@@ -58,11 +58,13 @@ def chain_implementations(
         wanted = part.id._replace(name=SERIAL)
         return next((other for other in stage if other.id == wanted), part)
 
-    rows = {(BASELINE, "plain"): [*map(baseline, offered)]}
+    rows = {(BASELINE_BACKEND, "plain"): [*map(baseline, offered)]}
     for backend, library in BACKENDS.items():
         parts = [best(stage, backend) for stage in offered]
-        if any(parts) and parts != rows[BASELINE, "plain"]:
-            rows[backend, COMPOSED] = [*map(or_numpy, parts, offered)] if library.is_host else parts
+        if any(parts) and parts != rows[BASELINE_BACKEND, "plain"]:
+            rows[backend, BEST_CHAIN_NAME] = (
+                [*map(or_numpy, parts, offered)] if library.is_host else parts
+            )
             # Should it refuse a function's code, the other stages' speed must still be seen.
             taken = [None if part and part.name == AS_IS else part for part in parts]
             serial = [*map(without_threads, parts, offered)]
@@ -72,18 +74,22 @@ def chain_implementations(
                 rows[backend, "with_numpy"] = [*map(or_numpy, taken, offered)]
     found, notes = [], []
     for (backend, name), parts in rows.items():
-        lacking = [x.operation.name for x, part in zip(chain.links, parts, strict=True) if not part]
+        lacking = [
+            x.operation.name for x, part in zip(chain.stages, parts, strict=True) if not part
+        ]
         if lacking:
             notes.append(f"{chain.name} leaves out {backend}, which has no {lacking[0]}")
-        elif not backend_class(backend).is_mutable:
+        elif not backend_class(backend).has_mutable_arrays:
             notes.append(f"{chain.name} leaves out {backend}, whose arrays cannot be written to")
         else:
-            found.append(joined(chain, backend, name, *filter(None, parts)))
+            found.append(join_implementations(chain, backend, name, *filter(None, parts)))
     return found, notes
 
 
 @lru_cache(maxsize=256)
-def joined(chain: Operation, backend: str, name: str, *parts: Implementation) -> Implementation:
+def join_implementations(
+    chain: Operation, backend: str, name: str, *parts: Implementation
+) -> Implementation:
     """Kept, because compiled kernels are found by their implementation."""
 
     def build(device: Device) -> Kernel:

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.core.arrays import Array
-from kernelmatch.core.definitions import Link
+from kernelmatch.core.definitions import ChainStage
 from kernelmatch.core.parallel import map_slices
-from kernelmatch.core.shape_rule import Layout
+from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.verification.chain_stages import (
-    arguments_of,
-    each_call,
-    gathered,
-    handed_on,
+    gather_results,
+    inputs_from_previous,
+    map_stage_calls,
     run_stage,
+    stage_arguments,
 )
-from kernelmatch.verification.compare import Alternatives, Expectation, bound_of, distance
-from kernelmatch.verification.problem import solve_with
+from kernelmatch.verification.compare import Alternatives, Expectation, distance, total_bound
+from kernelmatch.verification.problem import expected_results
 
 _LEAST_RANDOM_PAIRS, _MOST_RANDOM_PAIRS, _QUIET_PAIRS = 3, 24, 6
 _MARGIN = 2
@@ -37,17 +37,17 @@ _Bounded = tuple[tuple[Array, ...], tuple[Array, ...]]
 
 
 def chain_expectations(
-    links: Sequence[Link],
+    links: Sequence[ChainStage],
     arrays: Sequence[Array],
     parameters: Mapping[str, Any],
-    bands: Layout | None,
+    bands: ShapeRule | None,
 ) -> list[Expectation]:
     """Given a layout, it goes in bands of rows, on all cores."""
     if bands is None:
         return [*map(_expectation, *_carried(links, arrays, parameters))]
 
     def band(rows: slice) -> _Bounded:
-        parts = [part.rows(a, rows) for part, a in zip(bands.inputs, arrays, strict=True)]
+        parts = [part.take_rows(a, rows) for part, a in zip(bands.inputs, arrays, strict=True)]
         return _carried(links, parts, parameters)
 
     height = bands.size_of(arrays)[0]
@@ -58,21 +58,24 @@ def chain_expectations(
 
 
 def _carried(
-    links: Sequence[Link], inputs: Sequence[Array], parameters: Mapping[str, Any]
+    links: Sequence[ChainStage], inputs: Sequence[Array], parameters: Mapping[str, Any]
 ) -> _Bounded:
     results: tuple[Array, ...] = ()
     bounds: tuple[Array, ...] = ()
     rng = np.random.default_rng(0)
     for link in links:
-        arrays = arguments_of(link, results, inputs)
-        given, allowed = handed_on(link, results), handed_on(link, bounds)
+        arrays = stage_arguments(link, results, inputs)
+        given, allowed = inputs_from_previous(link, results), inputs_from_previous(link, bounds)
         results, own = _solved(link, arrays, parameters)
         moved = [np.zeros_like(each) for each in own]
         touched, quiet = 0, 0
-        for pair, variants in enumerate(_variants(given, allowed, link.hole, rng)):
+        for pair, variants in enumerate(_variants(given, allowed, link.piped_nodata, rng)):
             for variant in variants:
                 with suppress(Exception):  # These are no valid inputs, so they tell nothing.
-                    others = [*starmap(link.taken, enumerate(variant)), *arrays[len(variant) :]]
+                    others = [
+                        *starmap(link.convert_piped, enumerate(variant)),
+                        *arrays[len(variant) :],
+                    ]
                     others = [*run_stage(link, others, parameters).results]
                     for most, other, result in zip(moved, others, results, strict=True):
                         np.maximum(most, distance(other, result), out=most, casting="unsafe")
@@ -85,12 +88,14 @@ def _carried(
     return results, bounds
 
 
-def _solved(link: Link, arrays: Sequence[Array], parameters: Mapping[str, Any]) -> _Bounded:
-    calls = each_call(link, arrays, parameters, lambda a, own: solve_with(link.operation, a, own))
+def _solved(link: ChainStage, arrays: Sequence[Array], parameters: Mapping[str, Any]) -> _Bounded:
+    calls = map_stage_calls(
+        link, arrays, parameters, lambda a, own: expected_results(link.operation, a, own)
+    )
     form = calls[0][0]
     results = [[each.wanted for each in expectations] for _, expectations in calls]
-    bounds = [[bound_of(each) for each in expectations] for _, expectations in calls]
-    return gathered(link, form, results), gathered(link, form, bounds)
+    bounds = [[total_bound(each) for each in expectations] for _, expectations in calls]
+    return gather_results(link, form, results), gather_results(link, form, bounds)
 
 
 def _variants(

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.definitions import Link, Operation
+from kernelmatch.core.definitions import ChainStage, Operation
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import ArrayLayout, Layout
-from kernelmatch.verification.derived_parameters import parameters_from_few
-from kernelmatch.verification.shape_inference import cached_layout, small_inputs
+from kernelmatch.core.shape_rule import ArrayShapeRule, ShapeRule
+from kernelmatch.verification.derived_parameters import derive_parameters_lazily
+from kernelmatch.verification.shape_inference import shape_rule_of, small_inputs
 
 
 @dataclass
 class Wiring:
-    links: list[Link] = field(default_factory=list)
+    links: list[ChainStage] = field(default_factory=list)
     input_names: list[str] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
     """Each name, with its default or else a mark of its own, so that it is never shared."""
@@ -32,7 +32,7 @@ class Wiring:
 
         A plain function shares only with other functions, since a header may set an operation's.
         """
-        default = (bool(stage.function), stage.defaults[name]) if is_shareable else object()
+        default = (bool(stage.plain_function), stage.defaults[name]) if is_shareable else object()
         if name in self.parameters and repr(self.parameters[name]) == repr(default):
             return name
         self.parameters[shared := self.new_name(stage, name)] = default
@@ -42,7 +42,7 @@ class Wiring:
 
 
 def wire(stages: Sequence[Operation]) -> Wiring:
-    wiring, layouts = Wiring(), [cached_layout(each) for each in stages]
+    wiring, layouts = Wiring(), [shape_rule_of(each) for each in stages]
     mapped = _mapped(stages, layouts)
     for number, (stage, layout) in enumerate(zip(stages, layouts, strict=True)):
         taken, takes_planes = 0, False
@@ -59,9 +59,9 @@ def wire(stages: Sequence[Operation]) -> Wiring:
         }
         unseen = max(taken, mapped[number])
         seen = [*[None] * unseen, *sample.arrays[unseen:]]
-        early = parameters_from_few(stage, seen.__getitem__, sample.parameters)
+        early = derive_parameters_lazily(stage, seen.__getitem__, sample.parameters)
         wiring.links.append(
-            Link(
+            ChainStage(
                 stage,
                 tuple(each.dtype for each in layout.inputs[:taken]),
                 takes_planes,
@@ -69,16 +69,16 @@ def wire(stages: Sequence[Operation]) -> Wiring:
                 names,
                 mapped[number],
                 derives_each_call=early is None,
-                hole=stages[number - 1].nodata if number else None,
+                piped_nodata=stages[number - 1].nodata if number else None,
             )
         )
     return wiring
 
 
-def _mapped(stages: Sequence[Operation], layouts: Sequence[Layout]) -> list[bool]:
+def _mapped(stages: Sequence[Operation], layouts: Sequence[ShapeRule]) -> list[bool]:
     """One-image stages that come before a stack's stage, or after a stage that gives a stack."""
 
-    def is_one_image(layout: Layout) -> bool:
+    def is_one_image(layout: ShapeRule) -> bool:
         kinds = [each.kind for each in (*layout.inputs[:1], *layout.results)]
         return kinds == ["plane", "plane"]
 
@@ -94,7 +94,7 @@ def _mapped(stages: Sequence[Operation], layouts: Sequence[Layout]) -> list[bool
     return mapped
 
 
-def _takes_planes(before: Layout, layout: Layout) -> bool:
+def _takes_planes(before: ShapeRule, layout: ShapeRule) -> bool:
     """As hue and saturation are taken from hsv. A stack that is fed from a stack has frames."""
     count, *plane = before.output.axes or (0,)
     has_planes = isinstance(count, int) and 1 < len(layout.inputs) <= count
@@ -104,7 +104,7 @@ def _takes_planes(before: Layout, layout: Layout) -> bool:
 
 
 def _joint(
-    stages: Sequence[Operation], layouts: Sequence[Layout], mapped: Sequence[bool], number: int
+    stages: Sequence[Operation], layouts: Sequence[ShapeRule], mapped: Sequence[bool], number: int
 ) -> tuple[int, bool]:
     """How many inputs a stage gets from the one before, and whether they are planes."""
     giver, taker = stages[number - 1 : number + 1]
@@ -135,7 +135,7 @@ def _joint(
     return len(given), takes_planes
 
 
-def _axes_fit(axes: Sequence[int | str], wanted: ArrayLayout) -> bool:
+def _axes_fit(axes: Sequence[int | str], wanted: ArrayShapeRule) -> bool:
     """A kernel trusts a fixed length, but for the number of a stack's frames."""
     if len(axes) != len(wanted.axes):
         return False

@@ -40,10 +40,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         nothing = pytest.param(None, id="all", marks=pytest.mark.skip(reason=reason))
         metafunc.parametrize(FIXTURE, [nothing], indirect=True)
         return
-    from kernelmatch.regression.pytest_plugin.session import Session
+    from kernelmatch.regression.pytest_plugin.session import BenchmarkSession
 
     if (session := config.pluginmanager.get_plugin(_SESSION)) is None:
-        config.pluginmanager.register(session := Session(config), _SESSION)
+        config.pluginmanager.register(session := BenchmarkSession(config), _SESSION)
     session.parametrize(metafunc, marker)
 
 

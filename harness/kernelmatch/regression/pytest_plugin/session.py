@@ -17,16 +17,21 @@ import pytest
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.selection import Selection
-from kernelmatch.core.workers.group import Crew
+from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.regression.pytest_plugin import FIXTURE, SAVED_BENCHMARKS, SAVED_DEVICES
-from kernelmatch.regression.pytest_plugin.suite import Suite
-from kernelmatch.results.pytest_benchmark import MACHINE_KEY, BenchmarkId, devices_of, extra_info
-from kernelmatch.workloads.options import Options, select
+from kernelmatch.regression.pytest_plugin.suite import MarkedTest
+from kernelmatch.results.pytest_benchmark import (
+    MACHINE_KEY,
+    BenchmarkId,
+    describe_devices,
+    extra_info,
+)
+from kernelmatch.workloads.run_options import Options, selection_from_options
 
 _NOT_COMPARED = "the saved time cannot be compared"
 
 
-class Replay:
+class SampleClock:
     """A clock that each round moves on by one of a worker's samples.
 
     pytest-benchmark's own clock would time the launch or the wait, not the device's work. And
@@ -51,28 +56,28 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Benchmarked:
-    suite: Suite
+class BenchmarkCase:
+    suite: MarkedTest
     identity: BenchmarkId
-    replay: Replay
+    replay: SampleClock
     was_timed: bool
     """Whether a saved run has a time that this case must be compared with."""
 
 
-class Session:
+class BenchmarkSession:
     """A pytest plug-in that exists only once a marked test has been collected."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         resources = ExitStack()
         config.add_cleanup(resources.close)
-        self._crew = resources.enter_context(Crew())
-        self._suites: list[Suite] = []
-        self._active: Suite | None = None
+        self._crew = resources.enter_context(WorkerGroup())
+        self._suites: list[MarkedTest] = []
+        self._active: MarkedTest | None = None
 
     def parametrize(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
         try:
-            suite = Suite(self._crew, _selection(metafunc, marker))
+            suite = MarkedTest(self._crew, _selection(metafunc, marker))
         except (KernelmatchError, TypeError) as error:
             raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
         self._suites.append(suite)
@@ -81,11 +86,12 @@ class Session:
         remaining = {case.id for case in suite.cases}
         lost = [case for case in saved if case not in suite.cases and case.id in remaining]
         entries = [
-            Benchmarked(suite, case, Replay(), case in saved) for case in (*suite.cases, *lost)
+            BenchmarkCase(suite, case, SampleClock(), case in saved)
+            for case in (*suite.cases, *lost)
         ]
         metafunc.parametrize(FIXTURE, entries, indirect=True, ids=lambda each: each.identity.name)
 
-    def run(self, entry: Benchmarked, benchmark: Any) -> None:
+    def run(self, entry: BenchmarkCase, benchmark: Any) -> None:
         __tracebackhide__ = True
         suite, case = entry.suite, entry.identity
         if case not in suite.cases:
@@ -116,7 +122,7 @@ class Session:
         others = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
         benchmark.params = {**case.params, **others}
         benchmark.group = benchmark.group or case.group
-        benchmark.extra_info.update(extra_info(trial.station.record, timing, suite.thread_limit))
+        benchmark.extra_info.update(extra_info(trial.client.record, timing, suite.thread_limit))
         entry.replay.play(benchmark, timing.samples)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -155,7 +161,9 @@ class Session:
         return list(dict.fromkeys(cases))
 
     def _devices(self) -> dict[str, dict[str, Any]]:
-        return devices_of(each.record for suite in self._suites for each in suite.stations.values())
+        return describe_devices(
+            each.record for suite in self._suites for each in suite.stations.values()
+        )
 
 
 def _selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:
@@ -167,7 +175,7 @@ def _selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:
         if metafunc.module.__name__ in sys.modules:
             cloudpickle.register_pickle_by_value(metafunc.module)
             stack.callback(cloudpickle.unregister_pickle_by_value, metafunc.module)
-        selection = select(marker.args, cast(Options, marker.kwargs), folder)
+        selection = selection_from_options(marker.args, cast(Options, marker.kwargs), folder)
     return _beside(selection, folder)
 
 

@@ -11,30 +11,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from kernelmatch.core.libraries import BASELINE, library, place_of
+from kernelmatch.core.libraries import BASELINE_BACKEND, display_order, library_named
 from kernelmatch.core.scopes import (
     RESIDENT,
-    described,
+    scope_named,
 )
 from kernelmatch.reports.breakeven import BreakEven, break_even, sweep_scopes
-from kernelmatch.reports.charts.sheet import (
+from kernelmatch.reports.charts.layout import (
     MUTED,
     WIDE,
-    Sheet,
-    fitted,
+    ChartLayout,
+    format_tick_seconds,
     log_ticks,
-    round_seconds,
     set_ticks,
+    shorten_to_width,
 )
-from kernelmatch.reports.contests import Contest, Entry
+from kernelmatch.reports.summaries import CaseSummary, WorkloadSummary
 from kernelmatch.reports.tables import scope_heading
-from kernelmatch.reports.wording import date_of
+from kernelmatch.reports.wording import format_run_date
 
 LEFT = 56.0
 HEADINGS = {RESIDENT: "without transfer (call and wait)"}
 
 
-def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
+def sizes_chart(sizes: Sequence[WorkloadSummary]) -> Figure | None:
     scopes = sweep_scopes(sizes)
     entries = {entry.case.backend: entry for contest in sizes for entry in contest.entries}
     scopes = scopes[: 3 if any(entry.is_gpu for entry in entries.values()) else 2]
@@ -42,10 +42,13 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
     if all(table.empty for table in tables):
         return None
     drawn = [
-        name for name in sorted(entries, key=place_of) if any(name in table for table in tables)
+        name
+        for name in sorted(entries, key=display_order)
+        if any(name in table for table in tables)
     ]
     numpy_is_alone = all(
-        sum(entry.case.backend == BASELINE for entry in contest.entries) < 2 for contest in sizes
+        sum(entry.case.backend == BASELINE_BACKEND for entry in contest.entries) < 2
+        for contest in sizes
     )
     workload = sizes[0].workload
     across = " x ".join(workload.axes) or "pixels in the image"
@@ -54,9 +57,9 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
     note += "." if numpy_is_alone else ", which for NumPy need not be the baseline."
     if any(each and each.crossings for each in break_evens):
         note += " Shaded: the best GPU and CPU code change places."
-    sheet = Sheet(
-        f"{sizes[0].subject}: time against size",
-        [sizes[0].data, *dict.fromkeys(device for each in sizes for device in each.devices)],
+    sheet = ChartLayout(
+        f"{sizes[0].operation_label}: time against size",
+        [sizes[0].data_label, *dict.fromkeys(device for each in sizes for device in each.devices)],
         width=WIDE,
         left=LEFT,
         plot_height=200,
@@ -81,7 +84,9 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
         else:
             set_ticks(panel.xaxis, log_ticks(left * 1.2, right / 1.2, 5), _round_count)
         is_first = panel is sheet.panels[0]
-        set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds if is_first else lambda _: "")
+        set_ticks(
+            panel.yaxis, log_ticks(low, high, 8), format_tick_seconds if is_first else lambda _: ""
+        )
         for name in drawn:
             if name in table:
                 panel.add_line(_line(entries[name], name, table[name].dropna()))
@@ -90,7 +95,7 @@ def scaling_chart(sizes: Sequence[Contest]) -> Figure | None:
     return sheet.figure
 
 
-def _best_of_each_library(sizes: Sequence[Contest], scope: str) -> pandas.DataFrame:
+def _best_of_each_library(sizes: Sequence[WorkloadSummary], scope: str) -> pandas.DataFrame:
     """Seconds, by size and library."""
     rows = [
         (contest.elements, entry.case.backend, entry.median(scope))
@@ -121,7 +126,7 @@ def _mark(panel: Axes, found: BreakEven) -> None:
     panel.text(0.04, 0.98, text, transform=panel.transAxes, va="top", size=8)
 
 
-def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
+def history_chart(repeats: Sequence[WorkloadSummary], scope: str) -> Figure:
     """`repeats` are one workload in several runs of one machine, oldest first."""
     times = pandas.DataFrame(
         [{entry.name: entry.median(scope) for entry in contest.timed(scope)} for contest in repeats]
@@ -130,10 +135,10 @@ def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
     markers = {backend: cycle("os^Dv<>") for backend in {e.case.backend for e in entries.values()}}
     shapes = {name: next(markers[entry.case.backend]) for name, entry in entries.items()}
     first = repeats[0]
-    sheet = Sheet(
-        f"{first.subject}: time {described(scope).heading}, run by run",
+    sheet = ChartLayout(
+        f"{first.operation_label}: time {scope_named(scope).heading}, run by run",
         [
-            f"{first.data}, {first.size}",
+            f"{first.data_label}, {first.size_label}",
             *dict.fromkeys(e.device.label for e in entries.values()),
         ],
         width=WIDE,
@@ -147,11 +152,12 @@ def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
     low, high = _limits(times)
     step = math.ceil(len(repeats) / 5)
     panel.set(yscale="log", ylim=(low, high), xlim=(-step / 2, len(repeats) - 1 + step / 2))
-    set_ticks(panel.yaxis, log_ticks(low, high, 8), round_seconds)
+    set_ticks(panel.yaxis, log_ticks(low, high, 8), format_tick_seconds)
 
     def when(place: float) -> str:
         run = repeats[int(place)].run
-        return f"{fitted(date_of(run), 90, 8)}\n{fitted(run.environment.commit[:7], 90, 8)}"
+        lines = format_run_date(run), run.environment.commit[:7]
+        return "\n".join(shorten_to_width(line, 90, 8) for line in lines)
 
     set_ticks(panel.xaxis, range(0, len(repeats), step), when)
     for name, entry in entries.items():
@@ -160,14 +166,14 @@ def history_chart(repeats: Sequence[Contest], scope: str) -> Figure:
 
 
 def _line(
-    entry: Entry, name: str, series: pandas.Series[float] | None = None, marker: str = "o"
+    entry: CaseSummary, name: str, series: pandas.Series[float] | None = None, marker: str = "o"
 ) -> Line2D:
     """Without `series`, the legend's sample. Lines on a CPU are dashed."""
     return Line2D(
         [] if series is None else series.index,
         [] if series is None else series.to_numpy(),
-        label=fitted(name if entry.is_gpu else f"{name} (CPU)", 150, 8),
-        color=library(entry.case.backend).colour,
+        label=shorten_to_width(name if entry.is_gpu else f"{name} (CPU)", 150, 8),
+        color=library_named(entry.case.backend).colour,
         linestyle="-" if entry.is_gpu else (0, (3, 1.5)),
         linewidth=1.3,
         marker=marker,

@@ -9,16 +9,16 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from kernelmatch.core.libraries import library, place_of
+from kernelmatch.core.libraries import display_order, library_named
 from kernelmatch.core.scopes import (
     ROUNDTRIP,
     STAGED,
     WITHOUT_TRANSFER,
 )
-from kernelmatch.reports.charts.sheet import INK, MUTED, WIDE, Sheet, label_margin
-from kernelmatch.reports.contests import Contest
+from kernelmatch.reports.charts.layout import INK, MUTED, WIDE, ChartLayout, label_margin
 from kernelmatch.reports.machines import Machine
-from kernelmatch.reports.wording import times
+from kernelmatch.reports.summaries import WorkloadSummary
+from kernelmatch.reports.wording import format_ratio
 
 SIDES = ("Without transfer", "With transfer")
 DEEPEST = 3.5
@@ -26,16 +26,16 @@ DEEPEST = 3.5
 
 
 def overview_chart(machine: Machine) -> Figure | None:
-    contests = [study.headline for study in machine.studies]
+    contests = [study.primary for study in machine.operations]
     frame = _speedups(contests)
     operations = list(frame["operation"].unique())
     if len(operations) < 2:
         return None
     on_gpu = {e.case.backend: e.is_gpu for contest in contests for e in contest.entries}
-    libraries = sorted(frame["library"].unique(), key=lambda n: (on_gpu[n], place_of(n)))
+    libraries = sorted(frame["library"].unique(), key=lambda n: (on_gpu[n], display_order(n)))
     sides = [side for side in SIDES if side in frame["side"].array]
-    is_staged = any(contest.trip_scope == STAGED for contest in contests)
-    sheet = Sheet(
+    is_staged = any(contest.transfer_scope == STAGED for contest in contests)
+    sheet = ChartLayout(
         "Speed-up over NumPy, by operation and library",
         list(dict.fromkeys(device for contest in contests for device in contest.devices)),
         width=WIDE + 100,
@@ -64,8 +64,12 @@ def overview_chart(machine: Machine) -> Figure | None:
                 panel.text(
                     column,
                     row,
-                    times(ratio),
-                    size=8 if len(times(ratio)) < 7 else 7.5 if len(times(ratio)) < 8 else 6,
+                    format_ratio(ratio),
+                    size=8
+                    if len(format_ratio(ratio)) < 7
+                    else 7.5
+                    if len(format_ratio(ratio)) < 8
+                    else 6,
                     ha="center",
                     va="center_baseline",
                     color="white" if abs(depth) > 0.68 else INK,
@@ -74,7 +78,7 @@ def overview_chart(machine: Machine) -> Figure | None:
         for column, name in enumerate(libraries):
             y = len(operations) - 0.4
             stripe = Rectangle(
-                (column - 0.48, y), 0.96, 0.14, fc=library(name).colour, clip_on=False
+                (column - 0.48, y), 0.96, 0.14, fc=library_named(name).colour, clip_on=False
             )
             panel.add_artist(stripe)
             panel.text(column, y + 0.3, name.replace("-", "-\n"), size=8, ha="center", va="top")
@@ -83,12 +87,12 @@ def overview_chart(machine: Machine) -> Figure | None:
     return sheet.figure
 
 
-def _speedups(contests: list[Contest]) -> pandas.DataFrame:
+def _speedups(contests: list[WorkloadSummary]) -> pandas.DataFrame:
     rows = [
-        (side, contest.subject, entry.case.backend, entry.speedups.get(scope or ""))
+        (side, contest.operation_label, entry.case.backend, entry.speedups.get(scope or ""))
         for contest in contests
         for side, scope in zip(
-            SIDES, (contest.first_scope(WITHOUT_TRANSFER), contest.trip_scope), strict=True
+            SIDES, (contest.first_scope(WITHOUT_TRANSFER), contest.transfer_scope), strict=True
         )
         if scope in (*WITHOUT_TRANSFER, ROUNDTRIP, STAGED)
         for entry in contest.entries

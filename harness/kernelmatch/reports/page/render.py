@@ -16,19 +16,18 @@ from kernelmatch.core.scopes import (
     ROUNDTRIP,
     STAGED,
     WITHOUT_TRANSFER,
-    described,
+    scope_named,
 )
-from kernelmatch.core.text import count, printable
-from kernelmatch.core.units import format_bytes, format_size, three_figures
+from kernelmatch.core.text import pluralise, printable
+from kernelmatch.core.units import format_bytes, format_size, format_three_digits
 from kernelmatch.reports import wording
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
-from kernelmatch.reports.charts.gallery import Chart
-from kernelmatch.reports.contests import Contest
+from kernelmatch.reports.charts.report_charts import Chart
 from kernelmatch.reports.machines import Machine
-from kernelmatch.reports.page.pictures import Album
-from kernelmatch.reports.problems import absent_backends, problems_of
-from kernelmatch.reports.searches import landscapes_of
-from kernelmatch.reports.standings import DEVICE_TIE, HOST_TIE, standing
+from kernelmatch.reports.page.previews import PreviewStore
+from kernelmatch.reports.ranking import DEVICE_TIE_MARGIN, HOST_TIE_MARGIN, rank
+from kernelmatch.reports.searches import summarise_searches
+from kernelmatch.reports.summaries import WorkloadSummary
 from kernelmatch.reports.tables import (
     Cell,
     Column,
@@ -38,6 +37,7 @@ from kernelmatch.reports.tables import (
     sweep_columns,
     time_cell,
 )
+from kernelmatch.reports.untimed import group_untimed_cases, unavailable_backends
 from kernelmatch.reports.verdict import Verdict
 from kernelmatch.results.records import ImplementationRecord, OperationRecord, Timing
 from kernelmatch.results.statistics import summarise
@@ -67,34 +67,36 @@ def render_page(verdicts: Mapping[Machine, list[Verdict]], charts: Sequence[Char
     templates.filters |= {
         "bytes": format_bytes,
         "shape": format_size,
-        "date": wording.date_of,
-        "counted": count,
+        "date": wording.format_run_date,
+        "counted": pluralise,
         "svg_address": _svg_address,
         "rate": _rate,
         "breakable": _breakable,
     }
     templates.globals |= {
-        "absent_backends": absent_backends,
+        "absent_backends": unavailable_backends,
         "break_even": break_even,
         "entry_columns": entry_columns,
         "flags_in": flags_in,
         "machine_columns": _machine_columns,
-        "problems_of": problems_of,
+        "problems_of": group_untimed_cases,
         "stage_columns": stage_columns,
         "sweep_columns": sweep_columns,
         "sweep_scopes": sweep_scopes,
-        "album": Album(),
+        "album": PreviewStore(),
         "colours": {name: each.colour for name, each in BACKENDS.items()},
-        "described": described,
+        "described": scope_named,
         "wording": wording,
     }
     return templates.get_template("index.html").render(
         machines=list(verdicts),
         sections=_sections(verdicts),
         charts=charts,
-        landscapes=[e for machine in verdicts for run in machine.runs for e in landscapes_of(run)],
-        host_tie=wording.percent(HOST_TIE),
-        device_tie=wording.percent(DEVICE_TIE),
+        landscapes=[
+            e for machine in verdicts for run in machine.runs for e in summarise_searches(run)
+        ],
+        host_tie=wording.format_percent(HOST_TIE_MARGIN),
+        device_tie=wording.format_percent(DEVICE_TIE_MARGIN),
     )
 
 
@@ -102,19 +104,19 @@ def _sections(verdicts: Mapping[Machine, list[Verdict]]) -> list[Section]:
     sections: dict[str, Section] = {}
     for machine, its_verdicts in verdicts.items():
         for verdict in its_verdicts:
-            study = verdict.study
-            name, operation = study.operation, study.headline.workload.operation
+            study = verdict.operation
+            name, operation = study.label, study.primary.workload.operation
             section = sections.setdefault(name, Section(name, f"operation-{len(sections) + 1}"))
             section.verdicts[machine] = verdict
-            records = (each for each in study.headline.run.operations if each.name == operation)
+            records = (each for each in study.primary.run.operations if each.name == operation)
             section.record = section.record or next(records, None)
-            for source in _sources([*study.headlines, *study.sizes]):
+            for source in _sources([*study.per_dataset, *study.sweep]):
                 anchor = f"{section.anchor}-source-{len(section.sources) + 1}"
                 section.sources.setdefault(source, anchor)
     return list(sections.values())
 
 
-def _sources(contests: Iterable[Contest]) -> Iterable[ImplementationRecord]:
+def _sources(contests: Iterable[WorkloadSummary]) -> Iterable[ImplementationRecord]:
     for contest in contests:
         ran = {case.id for case in contest.cases if case.status != "unavailable"}
         yield from (each for each in contest.run.implementations if each.id in ran)
@@ -122,17 +124,17 @@ def _sources(contests: Iterable[Contest]) -> Iterable[ImplementationRecord]:
 
 def _machine_columns(section: Section) -> list[Column]:
     """A row for each machine: its own best times, never mixed with another's."""
-    contests = [verdict.study.headline for verdict in section.verdicts.values()]
+    contests = [verdict.operation.primary for verdict in section.verdicts.values()]
 
     def best(heading: str, side: str, *scopes: str) -> Column:
-        rankings = [standing(contest, *scopes) for contest in contests]
+        rankings = [rank(contest, *scopes) for contest in contests]
         return Column(
             heading, [time_cell(getattr(r, side), r.scope) if r else Cell() for r in rankings]
         )
 
     columns = [
         Column("machine", [Cell(machine.name) for machine in section.verdicts]),
-        Column("input", [Cell(f"{c.data}, {c.size}") for c in contests]),
+        Column("input", [Cell(f"{c.data_label}, {c.size_label}") for c in contests]),
         best("NumPy", "numpy", ROUNDTRIP, *WITHOUT_TRANSFER),
         best("best CPU", "cpu", ROUNDTRIP, *WITHOUT_TRANSFER),
         best("GPU without transfer", "gpu", *WITHOUT_TRANSFER),
@@ -160,4 +162,4 @@ def _svg_address(svg: str) -> Markup:
 
 
 def _rate(timing: Timing, nbytes: int) -> str:
-    return f"{three_figures(nbytes / summarise(timing.samples).median / 1e9)} GB/s"
+    return f"{format_three_digits(nbytes / summarise(timing.samples).median / 1e9)} GB/s"

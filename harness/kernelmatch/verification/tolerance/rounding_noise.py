@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernelmatch.core.arrays import Array
-from kernelmatch.verification.compare import error_of, widened
+from kernelmatch.verification.compare import absolute_error, at_least_float64
 
 Pair = Sequence[Array]
 """The results for inputs that were moved up, and down by the same amounts."""
@@ -36,12 +36,12 @@ def nudge_noise(wanted: Array, nudged: Sequence[Pair]) -> Array:
     for up, down in nudged:
         noise = np.maximum(noise, _remainder_and_move(wanted, up, down)[0])
     results = [result for pair in nudged for result in pair]
-    moves = [error_of(result, wanted) for result in results]
+    moves = [absolute_error(result, wanted) for result in results]
     longest, third_value = np.zeros(wanted.size), np.zeros(wanted.size)
     for result, move in zip(results, moves, strict=True):
         furthest, longest = np.where(move > longest, result, furthest), np.fmax(longest, move)
     for result, move in zip(results, moves, strict=True):
-        third_value = np.fmax(third_value, np.minimum(move, error_of(result, furthest)))
+        third_value = np.fmax(third_value, np.minimum(move, absolute_error(result, furthest)))
     return np.asarray(np.nan_to_num(np.minimum(noise, third_value), posinf=0))
 
 
@@ -56,22 +56,22 @@ def step_noise(wanted: Array, stepped: Sequence[Pair]) -> Array:
 
 def rounding_error(wanted: Array, precise: Array, nudged: Sequence[Pair]) -> Array:
     """The error against a more precise run, unless a nudge makes the same jump at a threshold."""
-    error = np.nan_to_num(error_of(precise, wanted), posinf=0)
+    error = np.nan_to_num(absolute_error(precise, wanted), posinf=0)
     for pair in nudged:
         for result in pair:
-            error[error_of(result, precise) < _SAME_JUMP * error] = 0
+            error[absolute_error(result, precise) < _SAME_JUMP * error] = 0
     return error
 
 
 def _remainder_and_move(wanted: Array, up: Array, down: Array) -> tuple[Array, Array]:
-    rise, fall = (widened(result) - widened(wanted) for result in (up, down))
+    rise, fall = (at_least_float64(result) - at_least_float64(wanted) for result in (up, down))
     return np.abs(rise + fall) / 2, np.minimum(np.abs(rise), np.abs(fall))
 
 
 @np.errstate(all="ignore")
 def exponents_of(values: Array) -> Array:
     """Group numbers by magnitude, from 0 up to twice `EXPONENTS`. Zero has group 0 to itself."""
-    exponents = np.frexp(np.abs(widened(values)))[1].clip(2 - EXPONENTS, EXPONENTS - 1)
+    exponents = np.frexp(np.abs(at_least_float64(values)))[1].clip(2 - EXPONENTS, EXPONENTS - 1)
     return np.asarray(np.where(values == 0, 0, EXPONENTS + exponents))
 
 

@@ -17,7 +17,13 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import DEFAULT_ULPS
 from kernelmatch.core.parallel import map_slices
-from kernelmatch.verification.compare import Alternatives, Expectation, agrees, error_of, widened
+from kernelmatch.verification.compare import (
+    Alternatives,
+    Expectation,
+    absolute_error,
+    agrees,
+    at_least_float64,
+)
 from kernelmatch.verification.tolerance.rounding_noise import (
     EXPONENTS,
     STEP,
@@ -229,13 +235,13 @@ def _expectation(wanted: Array, reruns: _Reruns, terms: float, nudge: float) -> 
     bound = np.zeros(flat.size, flat.real.dtype if is_float and flat.itemsize > 2 else np.float32)
     levels, typical = np.zeros(2 * EXPONENTS), 0.0
     if is_float and (sample := _sample(flat)).size:
-        typical = float(np.sum(np.abs(widened(flat[sample])) / sample.size))
+        typical = float(np.sum(np.abs(at_least_float64(flat[sample])) / sample.size))
         levels = _levels(flat[sample], reruns.at(sample), margin, nudge, typical)
     wander = 0.0 if is_float or terms < _FEW_TERMS else _wander_of_counts(flat, runs)
 
     def usual_bound(values: Array) -> Array:
         """Even a result that does not move, such as a ratio of 1, is rounded on the way."""
-        sizes = np.nan_to_num(np.abs(widened(values)), posinf=0)
+        sizes = np.nan_to_num(np.abs(at_least_float64(values)), posinf=0)
         if not is_float:
             return np.where(sizes >= 100 * wander, wander, 0)
         return np.asarray(np.maximum(levels[exponents_of(values)], margin * nudge / 4 * sizes))
@@ -248,7 +254,7 @@ def _expectation(wanted: Array, reruns: _Reruns, terms: float, nudge: float) -> 
                 nearby = reruns.at(piece)
                 smooth = margin * _smooth(here, nearby.nudged)
                 bound[piece] = np.max([allowed, smooth, _noise(here, nearby, margin, typical)], 0)
-                allowed = bound[piece] + DEFAULT_ULPS * widened(np.spacing(np.abs(here)))
+                allowed = bound[piece] + DEFAULT_ULPS * at_least_float64(np.spacing(np.abs(here)))
             others = [here, precise[piece]]
             for up, down in ((a[piece], b[piece]) for a, b in runs):
                 both = ~agrees(up, here, allowed, None) & ~agrees(down, here, allowed, None)
@@ -274,22 +280,22 @@ def _expectation(wanted: Array, reruns: _Reruns, terms: float, nudge: float) -> 
 def _wander_of_counts(flat: Array, runs: Sequence[Pair]) -> float:
     """Large counts, as in a histogram, gain and lose so many borderline items that none is sure."""
     moved = np.max(
-        [np.zeros(flat.size), *(error_of(each, flat) for p in runs for each in p)], axis=0
+        [np.zeros(flat.size), *(absolute_error(each, flat) for p in runs for each in p)], axis=0
     )
-    slightly = (moved > 0) & (moved <= np.abs(widened(flat)) / 100)
+    slightly = (moved > 0) & (moved <= np.abs(at_least_float64(flat)) / 100)
     return float(moved[slightly].max()) if slightly.mean() > 0.1 else 0.0
 
 
 def _opposed(up: Array, down: Array, wanted: Array) -> Array:
-    base = widened(wanted)
-    rise, fall = widened(up) - base, widened(down) - base
+    base = at_least_float64(wanted)
+    rise, fall = at_least_float64(up) - base, at_least_float64(down) - base
     return np.asarray((np.sign(rise) * np.conj(np.sign(fall))).real < 0)
 
 
 def _smooth(wanted: Array, runs: Sequence[Pair]) -> Array:
     moved = np.zeros(wanted.size)
     for up, down in runs:
-        least = np.minimum(error_of(up, wanted), error_of(down, wanted))
+        least = np.minimum(absolute_error(up, wanted), absolute_error(down, wanted))
         is_smooth = _opposed(up, down, wanted) & np.isfinite(least)
         moved = np.maximum(moved, np.where(is_smooth, least, 0))
     return moved
@@ -324,7 +330,7 @@ def _sample(flat: Array) -> Array:
 @np.errstate(all="ignore")
 def _levels(values: Array, reruns: _Reruns, margin: float, nudge: float, typical: float) -> Array:
     """The bound for results of each magnitude. One element's movement may be small by chance."""
-    own_error = np.nan_to_num(error_of(reruns.precise, values), posinf=0)
+    own_error = np.nan_to_num(absolute_error(reruns.precise, values), posinf=0)
     if not own_error.any() and all(np.array_equal(r, values) for p in reruns.nudged for r in p):
         # Nothing could be nudged, as with no input. A typical result's rounding has to serve.
         return np.full(2 * EXPONENTS, margin * nudge / 4 * np.median(np.abs(values)))
@@ -344,7 +350,11 @@ def _levels(values: Array, reruns: _Reruns, margin: float, nudge: float, typical
 def _slack(values: Array) -> Array:
     """None between two clusters, and all of the range where the values spread over it."""
     with np.errstate(all="ignore"):
-        numbers = np.abs(widened(values)) if values.dtype.kind == "c" else widened(values)
+        numbers = (
+            np.abs(at_least_float64(values))
+            if values.dtype.kind == "c"
+            else at_least_float64(values)
+        )
         ordered = np.sort(np.where(np.isfinite(numbers), numbers, np.nan), axis=0)
         gaps = np.nan_to_num(np.diff(ordered, axis=0))
         spread = gaps.sum(axis=0)

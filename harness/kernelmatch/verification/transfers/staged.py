@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import Bridge, DeviceArray, Lane
-from kernelmatch.core.arrays import Array, Frames, Held
+from kernelmatch.backends.facilities import CopyStreams, DeviceArray, StagingBuffer
+from kernelmatch.core.arrays import Array, FrameList, HostInput
 from kernelmatch.core.machine import core_count
 from kernelmatch.core.parallel import map_slices
 
 _Parcel = list[Array]
 """Pieces that follow one another on the device, and fit a lane together."""
 
-LANE_BYTES = 16 << 20
-LANES = 3
+STAGING_BUFFER_BYTES = 16 << 20
+STAGING_BUFFERS = 3
 """In each direction."""
-LEAST_STAGED_BYTES = 8 << 20
+MIN_STAGED_BYTES = 8 << 20
 """For less, such as a frame of HD video, the threads cost a decoder more than they save."""
 _CONVERTED_PIECE = 1 << 19
 _BYTE = np.dtype(np.uint8)
@@ -34,19 +34,19 @@ def is_widened_on_device(have: np.dtype[Any], want: np.dtype[Any]) -> bool:
     return want == np.float32 and have.newbyteorder("=") in _SIXTEEN_BITS
 
 
-class Transfers:
+class StagedTransfers:
     """Copies are in order with the kernels before and after them."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._has_helpers = core_count() > 1 and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
-        self._up: deque[Lane] = deque()
-        self._down: deque[Lane] = deque()
-        self._arriving: deque[tuple[Lane, _Parcel]] = deque()
+        self._up: deque[StagingBuffer] = deque()
+        self._down: deque[StagingBuffer] = deque()
+        self._arriving: deque[tuple[StagingBuffer, _Parcel]] = deque()
         self.fetched = 0
         """How many parcels have been asked for."""
 
-    def up(self, target: DeviceArray, source: Held, dtype: np.dtype[Any]) -> None:
+    def upload(self, target: DeviceArray, source: HostInput, dtype: np.dtype[Any]) -> None:
         """`dtype` is the target's, which no running kernel may be using."""
         if self._backend.shares_host_memory:
             _copy(_packed(target, [*_pieces(source, _CONVERTED_PIECE)], dtype), False)
@@ -56,10 +56,12 @@ class Transfers:
             for offset, parcel in _parcels(source, dtype):
                 lane = self._next(self._up)
                 _copy(_packed(lane.memory, parcel, dtype), True)
-                lane.send(target, offset, sum(each.size for each in parcel) * dtype.itemsize)
-            self._bridge.before_kernels()
+                lane.start_upload(
+                    target, offset, sum(each.size for each in parcel) * dtype.itemsize
+                )
+            self._bridge.order_kernels_after_uploads()
 
-    def down(self, target: Array, source: DeviceArray, start: int = 0) -> None:
+    def download(self, target: Array, source: DeviceArray, start: int = 0) -> None:
         """From the source's element `start` on. It is complete after `land`.
 
         Where the backend has no lanes, it must be all of the source.
@@ -69,15 +71,17 @@ class Transfers:
         if is_whole and not self._is_staged(target, dtype):
             self._backend.download(target.reshape(source.shape), source)
             return
-        self._bridge.after_kernels()
+        self._bridge.order_downloads_after_kernels()
         for offset, parcel in _parcels(target, dtype):
-            self.land(self.fetched + 1 - LANES)
+            self.finish_downloads(self.fetched + 1 - STAGING_BUFFERS)
             lane = self._next(self._down)
-            lane.fetch(source, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel))
+            lane.start_download(
+                source, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel)
+            )
             self._arriving.append((lane, parcel))
             self.fetched += 1
 
-    def land(self, fetched: int) -> None:
+    def finish_downloads(self, fetched: int) -> None:
         """Finish the downloads up to the time when `fetched` had this value."""
         while self.fetched - len(self._arriving) < fetched:
             lane, parcel = self._arriving.popleft()
@@ -90,7 +94,7 @@ class Transfers:
     def abandon(self) -> None:
         self._arriving.clear()
 
-    def make_room(self, new: Array) -> None:
+    def prefault(self, new: Array) -> None:
         """Page faults cost less on all cores at once than during a download."""
         if self._is_staged(new, new.dtype):
             from kernelmatch.verification.transfers.copy_threads import copiers
@@ -104,20 +108,20 @@ class Transfers:
 
             copiers()
 
-    def _is_staged(self, array: Held, dtype: np.dtype[Any]) -> bool:
+    def _is_staged(self, array: HostInput, dtype: np.dtype[Any]) -> bool:
         return self._stages(math.prod(array.shape) * dtype.itemsize)
 
     def _stages(self, nbytes: int) -> bool:
-        return self._backend.has_lanes and nbytes >= LEAST_STAGED_BYTES and self._has_helpers
+        return self._backend.has_lanes and nbytes >= MIN_STAGED_BYTES and self._has_helpers
 
     @cached_property
-    def _bridge(self) -> Bridge:
-        return self._backend.bridge()
+    def _bridge(self) -> CopyStreams:
+        return self._backend.copy_streams()
 
-    def _next(self, lanes: deque[Lane]) -> Lane:
-        is_new = len(lanes) < LANES
+    def _next(self, lanes: deque[StagingBuffer]) -> StagingBuffer:
+        is_new = len(lanes) < STAGING_BUFFERS
         lane = (
-            self._bridge.lane(self._backend.pinned((LANE_BYTES,), _BYTE))
+            self._bridge.staging_buffer(self._backend.empty_pinned((STAGING_BUFFER_BYTES,), _BYTE))
             if is_new
             else lanes.popleft()
         )
@@ -127,9 +131,9 @@ class Transfers:
 
 
 @cache
-def transfers_of(backend: Backend) -> Transfers:
+def staged_transfers(backend: Backend) -> StagedTransfers:
     """Pinning memory is slow, so a process does it once."""
-    return Transfers(backend)
+    return StagedTransfers(backend)
 
 
 def _copy(pairs: Sequence[tuple[Array, Array]], has_helpers: bool) -> None:
@@ -156,9 +160,9 @@ def _copy(pairs: Sequence[tuple[Array, Array]], has_helpers: bool) -> None:
     map_slices(convert, len(parts), math.ceil(len(parts) * _CONVERTED_PIECE / max(1, count)))
 
 
-def _parcels(array: Held, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Parcel]]:
+def _parcels(array: HostInput, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Parcel]]:
     """Each with its byte offset."""
-    limit, start, count = LANE_BYTES // dtype.itemsize, 0, 0
+    limit, start, count = STAGING_BUFFER_BYTES // dtype.itemsize, 0, 0
     parcel: _Parcel = []
     for piece in _pieces(array, limit):
         if count + piece.size > limit:
@@ -169,9 +173,13 @@ def _parcels(array: Held, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Parcel]]
     yield start * dtype.itemsize, parcel
 
 
-def _pieces(array: Held, limit: int) -> Iterator[Array]:
+def _pieces(array: HostInput, limit: int) -> Iterator[Array]:
     """Views of at most `limit` elements, in C order."""
-    if isinstance(array, Frames) or _is_band_of_frames(array) or math.prod(array.shape[1:]) > limit:
+    if (
+        isinstance(array, FrameList)
+        or _is_band_of_frames(array)
+        or math.prod(array.shape[1:]) > limit
+    ):
         for each in array:
             yield from _pieces(each, limit)
     elif array.size <= limit:
