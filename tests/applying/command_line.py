@@ -3,7 +3,7 @@ from unittest.mock import patch
 
 from typer.testing import CliRunner
 
-from kernelmatch.applying import apply_files as batch
+from kernelmatch.applying import apply_files
 from kernelmatch.cli.main import app
 from kernelmatch.plugins import catalog
 
@@ -13,7 +13,7 @@ _load_once = cache(catalog.load_catalog)
 
 def apply(*arguments):
     """Run `kernelmatch apply` in this process, and return what it printed."""
-    with patch.object(batch, "load_catalog", _load_once):
+    with patch.object(apply_files, "load_catalog", _load_once):
         result = CliRunner().invoke(app, ["apply", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output

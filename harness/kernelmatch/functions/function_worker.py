@@ -37,9 +37,9 @@ from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.file_headers import merge_notes
 from kernelmatch.workloads.problem_store import save_mapped
 
-_OPENING = f"""{HEADER}from kernelmatch.functions.definitions import definitions_beside
+_OPENING = f"""{HEADER}from kernelmatch.functions.definitions import load_stored_definitions
 
-{DEFINITIONS_GLOBAL} = definitions_beside(__file__)
+{DEFINITIONS_GLOBAL} = load_stored_definitions(__file__)
 
 """
 
