@@ -136,7 +136,7 @@ def test_a_tiff_loads_no_library_of_another_format(tmp_path):
     Image.fromarray(VALUES).save(tmp_path / "a.tif")
     script = (
         "import sys; from kernelmatch.formats.locate import open_sources;"
-        "open_sources(sys.argv[1:], 'plane', [])[0].whole();"
+        "open_sources(sys.argv[1:], 'plane', [])[0].read_all();"
         "print({'astropy', 'rasterio', 'cv2'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, tmp_path / "a.tif"]

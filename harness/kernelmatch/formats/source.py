@@ -52,10 +52,10 @@ class Source(ABC):
     """
 
     DESCRIPTION = (
-        *("notes", "size", "count", "colour", "is_video", "seeks_rows", "is_raster", "depth"),
-        *("reduced", "is_image", "rgb_planes", "channels_last", "info", "cells", "grid"),
-        *("header", "stored_shape", "row_order", "made_by", "selector"),
-        *("scalings", "parts", "may_be_rgb", "colour_holes"),
+        *("notes", "size", "frame_count", "is_colour", "is_video", "can_seek_rows", "is_raster"),
+        *("bit_depth", "is_reduced_to_8_bits", "is_image", "has_rgb_planes", "looks_like_colour"),
+        *("info", "cell_sizes", "georeference", "header", "stored_shape", "row_order"),
+        *("written_by", "selector", "scalings", "extra_files", "may_be_rgb", "colour_holes"),
     )
     """What a view of it shares."""
 
