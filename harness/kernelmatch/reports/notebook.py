@@ -100,7 +100,7 @@ def _columns(contest: WorkloadSummary) -> list[Column]:
 def _table(columns: list[Column]) -> Iterator[str]:
     yield f"<table><tr>{''.join(_tag('th', each.heading) for each in columns)}</tr>"
     for cells in zip(*(each.cells for each in columns), strict=True):
-        yield f"<tr>{''.join(_tag('th' if c.best else 'td', c.marked_text) for c in cells)}</tr>"
+        yield f"<tr>{''.join(_tag('th' if c.is_best else 'td', c.marked_text) for c in cells)}</tr>"
     yield "</table>"
     yield _list(f"{note.mark} {note.text}" for note in map(flag_note, sorted(flags_in(columns))))
 

@@ -136,13 +136,13 @@ def _machine_columns(section: Section) -> list[Column]:
         Column("machine", [Cell(machine.name) for machine in section.verdicts]),
         Column("input", [Cell(f"{c.data_label}, {c.size_label}") for c in contests]),
         best("NumPy", "numpy", ROUNDTRIP, *WITHOUT_TRANSFER),
-        best("best CPU", "cpu", ROUNDTRIP, *WITHOUT_TRANSFER),
-        best("GPU without transfer", "gpu", *WITHOUT_TRANSFER),
-        best("GPU with transfer", "gpu", ROUNDTRIP),
-        best("GPU staged", "gpu", STAGED),
-        best("GPU pinned", "gpu", PINNED),
-        best("CPU job", "cpu", JOB),
-        best("GPU job", "gpu", JOB),
+        best("best CPU", "best_cpu", ROUNDTRIP, *WITHOUT_TRANSFER),
+        best("GPU without transfer", "best_gpu", *WITHOUT_TRANSFER),
+        best("GPU with transfer", "best_gpu", ROUNDTRIP),
+        best("GPU staged", "best_gpu", STAGED),
+        best("GPU pinned", "best_gpu", PINNED),
+        best("CPU job", "best_cpu", JOB),
+        best("GPU job", "best_gpu", JOB),
     ]
     return [column for column in columns if any(cell.text for cell in column.cells)]
 
