@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 
 from kernelmatch.backends import backend_class, open_backend
-from kernelmatch.backends.cuda_base import CudaBackend
+from kernelmatch.backends.cuda.base import CudaBackend
 from kernelmatch.backends.pyopencl_backend import UNKNOWN_CPU
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
@@ -43,5 +43,4 @@ def _require_compiler(backend):
 
 def built(implementation, backend):
     """Its kernel, with the code that Numba has compiled for it in any test so far."""
-    code = backend.code_cache()
-    return code.around(code.around(implementation)(backend.device))
+    return backend.code_cache.wrap(implementation(backend.device))

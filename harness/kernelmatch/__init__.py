@@ -13,7 +13,7 @@ from kernelmatch.core.forks import watch_forks
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.apply_arrays import apply
-    from kernelmatch.backends.cupy_compiling import cupy_module
+    from kernelmatch.backends.cupy_backend.nvrtc import cupy_module
     from kernelmatch.core.chain import chain
     from kernelmatch.core.decorators import dataset, implementation, operation
     from kernelmatch.core.definitions import Device, FileInfo, Inputs, Kernel
@@ -45,7 +45,7 @@ _HOMES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.apply_arrays",
     "chain": "core.chain",
-    "cupy_module": "backends.cupy_compiling",
+    "cupy_module": "backends.cupy_backend.nvrtc",
     **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),
 }
 

@@ -1,15 +1,10 @@
 """What `apply` keeps on disk: that it is found again, and that it never costs the result."""
 
-import json
 import logging
 import os
-import subprocess
 import sys
 from dataclasses import replace
-from importlib import import_module
-from types import ModuleType
 
-import numba
 import numpy as np
 import pytest
 from backend_names import opened
@@ -17,9 +12,7 @@ from backend_names import opened
 import kernelmatch as km
 from kernelmatch.applying import verified_kernel as verifying
 from kernelmatch.applying.pass_key import pass_key
-from kernelmatch.backends.numba_key import NumbaFingerprint, key_for
 from kernelmatch.core import disk_cache as cache
-from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.verification.shape_inference import with_dtype_options
 
@@ -189,158 +182,3 @@ def test_verify_neither_reads_nor_writes_it(project, folder):
     run = km.verify("ends", plugins=[project.file], backends=["numpy"])
     assert {case.status for case in run.cases} == {"ok"}
     assert not folder.exists()
-
-
-KERNEL = """
-import numba
-import numpy as np
-from numba.extending import intrinsic
-
-SCALE, TABLE, UNUSED = 2.0, np.arange(3), 0
-
-@numba.njit
-def helper(x, offset=1):
-    return x + offset + 10
-
-@intrinsic
-def four(context):
-    return numba.int64(), lambda context, *_: context.get_constant(numba.int64, 4)
-
-def build(steps):
-    @numba.njit(fastmath=False)
-    def inner(x):
-        return helper(x) * steps
-
-    @numba.njit
-    def kernel(x):
-        return np.sin(inner(x)) * SCALE + TABLE[1] + four() + neighbour.value - 7
-
-    return kernel
-
-neighbour.value = 5
-kernel = build(3)
-"""
-FLOAT = (numba.float64,)
-
-
-def module_of(text):
-    exec(text, scope := {"neighbour": ModuleType("neighbour")})
-    return scope
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("- 7", "- 8"),
-        ("np.sin", "np.cos"),
-        ("2.0", "2"),
-        ("arange(3)", "arange(1, 4)"),
-        ("+ 10", "+ 11"),
-        ("offset=1", "offset=2"),
-        ("build(3)", "build(4)"),
-        ("fastmath=False", "fastmath=True"),
-        ("int64, 4", "int64, 5"),
-        ("value = 5", "value = 6"),
-    ],
-)
-def test_each_edit_gives_compiled_code_another_key(old, new):
-    assert old in KERNEL
-    texts = KERNEL, KERNEL.replace("3), 0", "3), 1"), KERNEL.replace(old, new)
-    first, same, edited = (key_for(module_of(each)["kernel"], FLOAT, "") for each in texts)
-    assert first == same != edited
-
-
-def test_types_settings_and_overloads_are_in_the_key(monkeypatch):
-    from numba.core.typing.templates import builtin_registry
-
-    kernel = module_of(KERNEL)["kernel"]
-    keys = [key_for(kernel, FLOAT, ""), key_for(kernel, FLOAT, "another CPU")]
-    keys.append(key_for(kernel, (numba.float32,), ""))
-    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
-    keys.append(key_for(kernel, FLOAT, ""))
-    for name in "functions", "globals":
-        monkeypatch.setattr(builtin_registry, name, [*getattr(builtin_registry, name)])
-    numba.extending.overload(lambda x: None)(lambda x: lambda x: x)
-    keys.append(key_for(kernel, FLOAT, ""))
-    assert len(set(keys)) == len(keys)
-
-
-def test_code_is_not_kept_if_a_helper_froze_an_older_global():
-    scope = module_of(KERNEL.replace("+ 10", "+ SCALE"))
-    key_for(scope["kernel"], FLOAT, "")
-    scope["helper"](1.0)
-    key_for(scope["kernel"], FLOAT, "")
-    scope["SCALE"] = 3.0
-    with pytest.raises(FingerprintError, match="helper may have been compiled with other values"):
-        key_for(scope["kernel"], FLOAT, "")
-
-
-def test_only_an_implementations_own_calls_are_kept(folder):
-    mine, its = numba.njit(lambda x: x + 1), numba.njit(lambda x: x + 2)
-    kernel = opened("numba-cpu").code_cache().around(its)
-    assert mine(1) == 2
-    assert not folder.exists()
-    assert kernel(1) == 3
-    assert its(1.5) == 3.5
-    assert len([*folder.iterdir()]) == 1
-
-
-PROCESS = """
-import json, sys
-import numba, numpy as np
-from numba.core import event
-import kernelmatch as km
-from kernelmatch.backends import open_backend
-
-def scaler(factor):
-    return numba.njit(lambda x: np.full(2, x * factor))
-
-def stretch(x):
-    return np.sqrt(x) + 1
-
-backend, results = open_backend(sys.argv[1]), []
-with event.install_recorder("numba:compile") as recorder:
-    for job in sys.argv[2:]:
-        if job == "median":
-            frames = np.arange(5 * 6, dtype=np.float32).reshape(5, 2, 3)
-            results.append(km.apply("stack_median", frames, backend=backend.name)[0, 0])
-        elif job == "port":
-            x = np.full((8, 8), 9, np.float32)
-            got = km.apply(stretch, x, backend=backend.name, implementation="ported")
-            results.append(got[0, 0])
-        else:
-            results.append(backend.code_cache().around(scaler(int(job)))(1)[0])
-print(json.dumps([[*map(float, results)], len(recorder.buffer)]))
-"""
-
-
-def started(*arguments):
-    return subprocess.Popen([sys.executable, "-c", PROCESS, *arguments], stdout=subprocess.PIPE)
-
-
-def outcome(process):
-    return json.loads(process.communicate()[0])
-
-
-def test_later_processes_compile_nothing_and_tell_closures_apart():
-    writers = [started("numba-cpu", "2", "median"), started("numba-cpu", "3", "port")]
-    results, compilations = zip(*map(outcome, writers), strict=True)
-    assert results == ([2, 12], [3, 4])
-    assert all(compilations)
-    assert outcome(started("numba-cpu", "2", "3", "2", "median", "port")) == [[2, 3, 2, 12, 4], 0]
-
-
-def test_numba_cuda_compiles_once(folder):
-    opened("numba-cuda")
-    assert outcome(started("numba-cuda", "median"))[0] == [12]
-    files = {each.name: each.stat().st_ino for each in folder.iterdir()}
-    assert len(files) > 1
-    assert outcome(started("numba-cuda", "median"))[0] == [12]
-    assert {each.name: each.stat().st_ino for each in folder.iterdir()} == files
-
-
-def test_a_key_does_not_depend_on_whether_numba_has_compiled_anything():
-    before, after = map(import_module, ("numba.core.types", "numba.types"))
-    assert before is not after and NumbaFingerprint().digest(before) == NumbaFingerprint().digest(
-        after
-    )

@@ -21,7 +21,7 @@ from kernelmatch.applying.implementation_choice import (
     InheritedBackendError,
     choose_implementation,
 )
-from kernelmatch.backends.cuda_driver import CudaError
+from kernelmatch.backends.cuda.driver import CudaError
 from kernelmatch.core import forks
 from kernelmatch.core import plugin_cwd as workdir
 

@@ -103,7 +103,7 @@ def test_device_arrays_go_in_and_come_out(library):
     backend = opened(library)
     x, out = backend.to_device(X), backend.to_device(0 * X)
     result = km.apply("log10", x)
-    assert backend.is_array(result)
+    assert backend.arrays.is_array(result)
     np.testing.assert_allclose(backend.to_host(result), np.log10(X), atol=1e-6)
     counts = backend.to_device((1000 * X).astype(np.uint16))
     assert km.apply("calibrate", counts, bias=1, dark=0 * X, flat=x, out=out) is out

@@ -7,7 +7,7 @@ import pytest
 from backend_names import OPTIONAL_BACKENDS, built
 
 from kernelmatch.applying.pass_key import pass_key
-from kernelmatch.backends.clock_check import HostClockTimer
+from kernelmatch.backends.abilities.timer import HostClockTimer
 from kernelmatch.core.disk_cache import write_entry
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.measuring.clocks import DeviceSampler
@@ -37,7 +37,7 @@ def test_it_compiles_and_launches_and_describes_itself(backend):
     assert device.is_gpu == backend.device.is_gpu != device.label.endswith("(CPU)")
     assert backend.device.multiprocessors >= 1
     assert (backend.record.threads is None) == device.is_gpu
-    assert backend.free_memory() > 0 and backend.max_allocation_bytes() > 0
+    assert backend.free_memory() > 0 and backend.memory.max_allocation_bytes() > 0
 
 
 @pytest.mark.parametrize("values", ARRAYS.values(), ids=ARRAYS)
@@ -45,11 +45,13 @@ def test_arrays_cross_unchanged_by_every_route(backend, values):
     plain = backend.empty(values.shape, values.dtype)
     inside = backend.empty(values.shape, values.dtype)
     if backend.has_mutable_arrays:
-        inside = backend.view(backend.allocate_block(8192), 4096, values.shape, values.dtype)
+        inside = backend.views.view(
+            backend.views.allocate_block(8192), 4096, values.shape, values.dtype
+        )
     pinned = backend.empty_pinned(values.shape, values.dtype)
     pinned[...] = values
     for array, source in ((plain, values), (inside, pinned)):
-        placed = backend.layout_of(array)
+        placed = backend.arrays.layout_of(array)
         assert (placed.shape, placed.dtype) == (values.shape, values.dtype)
         backend.upload(array, source)
         np.testing.assert_array_equal(fetched(backend, array, values), values)
@@ -77,11 +79,11 @@ def test_a_copy_takes_a_plane_from_an_offset(backend):
 def test_fill_and_copy_touch_only_their_bytes(backend):
     if not backend.has_mutable_arrays:
         pytest.skip("it cannot write to part of an array")
-    block = backend.allocate_block(8192)
+    block = backend.views.allocate_block(8192)
     backend.fill(block, 1)
-    view = backend.view(block, 4096, (3,), np.dtype(np.uint8))
+    view = backend.views.view(block, 4096, (3,), np.dtype(np.uint8))
     backend.fill(view, 2)
-    backend.write_bytes(block, 4101, np.array([9], np.uint8))
+    backend.views.write_bytes(block, 4101, np.array([9], np.uint8))
     target = backend.empty((7,), np.dtype(np.uint8))
     backend.copy(target, block, 4095)
     assert fetched(backend, target, np.zeros(7, np.uint8)).tolist() == [1, 2, 2, 2, 1, 1, 9]
@@ -91,26 +93,29 @@ def test_fill_and_copy_reach_past_4_gigabytes(backend):
     nbytes = 5 << 30
     if not backend.has_mutable_arrays:
         pytest.skip("it replaces whole arrays, and takes no offsets of ours")
-    if not backend.device.is_gpu or backend.max_allocation_bytes() < 3 * nbytes:
+    if not backend.device.is_gpu or backend.memory.max_allocation_bytes() < 3 * nbytes:
         pytest.skip(f"{backend.device.name} is no GPU with room for it")
     source, target, found = (
-        backend.allocate_block(nbytes),
-        backend.allocate_block(nbytes),
+        backend.views.allocate_block(nbytes),
+        backend.views.allocate_block(nbytes),
         np.zeros(2, np.uint8),
     )
     backend.fill(source, 7)
     backend.copy(target, source)
     for offset in (0, 3 << 30, nbytes - 2):
-        backend.read_bytes(found, target, offset)
+        backend.views.read_bytes(found, target, offset)
         assert found.tolist() == [7, 7]
 
 
 def test_the_copy_that_sets_the_ceiling_moves_every_byte(backend):
     values = np.random.default_rng(0).integers(1, 256, 3 * 4096, np.uint8)
-    source, target = backend.allocate_block(values.size), backend.allocate_block(values.size)
+    source, target = (
+        backend.views.allocate_block(values.size),
+        backend.views.allocate_block(values.size),
+    )
     backend.upload(source, values)
     backend.fill(target, 0)
-    backend.copy_at_peak_bandwidth(target, source)
+    backend.memory.copy_at_peak_bandwidth(target, source)
     np.testing.assert_array_equal(fetched(backend, target, values), values)
 
 
@@ -132,7 +137,7 @@ def test_the_device_clock_gives_a_reading(backend):
     timeline = backend.device_timer()
     if timeline is None:
         pytest.skip("calls are timed on the host")
-    block = backend.allocate_block(32 << 20)
+    block = backend.views.allocate_block(32 << 20)
     assert DeviceSampler(lambda: backend.fill(block, 3), timeline)() > 0
     assert fetched(backend, block, np.zeros(32 << 20, np.uint8)).min() == 3
 
@@ -161,12 +166,12 @@ def test_every_built_in_implementation_passes_the_verifier(backend, catalog, nam
 
 @pytest.mark.parametrize("place", [None, 0, 500, 1030])
 def test_arrays_compared_on_the_device_differ_by_any_one_bit(backend, place):
-    if not backend.can_compare:
+    if not backend.compare_on_device:
         pytest.skip(f"{backend.name} compares on the host")
     first = np.full(1031, np.nan, np.float32)
     second = first.copy()
     if place is not None:
         second.view(np.uint32)[place] ^= 1 << (31 if place else 0)
     flag = backend.to_device(np.zeros(1, np.uint8))
-    backend.compare(flag, backend.to_device(first), backend.to_device(second))
+    backend.compare_on_device(flag, backend.to_device(first), backend.to_device(second))
     assert backend.to_host(flag)[0] == (place is not None)

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelmatch.backends import cuda_base
-from kernelmatch.backends import cuda_timer as cuda_timeline
+from kernelmatch.backends.abilities.timer import MAX_BLOCK_SECONDS, HostClockTimer, clock_fault
 from kernelmatch.backends.base import Backend
-from kernelmatch.backends.clock_check import MAX_BLOCK_SECONDS, HostClockTimer, clock_fault
+from kernelmatch.backends.cuda import base as cuda_base
+from kernelmatch.backends.cuda import timer as cuda_timeline
 from kernelmatch.backends.cupy_backend import CuPyBackend
 from kernelmatch.backends.opencl_timer import OpenCLTimer
 from kernelmatch.backends.pyopencl_backend import OpenCLBackend

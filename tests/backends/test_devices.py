@@ -10,7 +10,8 @@ import pytest
 from real_command import write_plugin
 
 import kernelmatch as km
-from kernelmatch.backends import nvml, pyopencl_backend
+from kernelmatch.backends import pyopencl_backend
+from kernelmatch.backends.cuda import nvml
 from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.core import machine
 from kernelmatch.core.errors import UnavailableError

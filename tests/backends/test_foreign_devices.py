@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from backend_names import OPTIONAL_BACKENDS, opened
 
-from kernelmatch.backends import backend_class, cuda_driver, open_backend
+from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends import cuda_or_cpu_base as either_base
+from kernelmatch.backends.cuda import driver as cuda_driver
 from kernelmatch.backends.torch_backend import TorchBackend
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
@@ -39,12 +40,14 @@ def array_from(module, dlpack_device=None, **attributes):
     ],
 )
 def test_only_cuda_libraries_take_arrays_and_only_from_nvidia_cards(array, borrowers):
-    assert {name for name in BACKENDS if backend_class(name).can_borrow(array)} == borrowers
+    assert {
+        name for name in BACKENDS if backend_class(name).interop_class.can_borrow(array)
+    } == borrowers
 
 
 @pytest.mark.parametrize("name", OPTIONAL_BACKENDS)
 def test_an_array_on_the_second_card_chooses_that_card(name):
-    assert backend_class(name).device_of(array_from(name, CUDA)) == "1"
+    assert backend_class(name).interop_class.device_of(array_from(name, CUDA)) == "1"
 
 
 @pytest.fixture
@@ -142,19 +145,21 @@ def on_a_card(name):
 @pytest.mark.parametrize("name", OPTIONAL_BACKENDS)
 def test_a_library_borrows_its_own_array_on_the_card(name):
     backend, values = on_a_card(name), np.arange(6, dtype=np.float32)
-    own = backend.export(backend.to_device(values))
-    assert backend.can_borrow(own) and backend.device_of(own) is None
-    borrowed = backend.borrow(own)
-    assert backend.starts_in(borrowed, own)
-    result = backend.bind_arguments(backend.take(lambda x: 2 * x, [values.dtype]), [borrowed], {})()
-    assert type(backend.export(result)) is type(own)
+    own = backend.interop.export(backend.to_device(values))
+    assert backend.interop.can_borrow(own) and backend.interop.device_of(own) is None
+    borrowed = backend.interop.borrow(own)
+    assert backend.arrays.starts_in(borrowed, own)
+    result = backend.bind_arguments(
+        backend.numpy_compiler.compile(lambda x: 2 * x, [values.dtype]), [borrowed], {}
+    )()
+    assert type(backend.interop.export(result)) is type(own)
     np.testing.assert_array_equal(backend.to_host(result), 2 * values)
 
 
 def test_jax_counts_the_memory_that_its_pool_keeps():
     backend, nbytes = on_a_card("jax"), 1 << 30
     array = backend.to_device(np.zeros(nbytes, np.uint8))
-    held = backend.retained_bytes()
+    held = backend.memory.retained_bytes()
     del array
-    backend.release_unused()
-    assert backend.retained_bytes() >= held + nbytes
+    backend.memory.release_unused()
+    assert backend.memory.retained_bytes() >= held + nbytes

@@ -48,7 +48,7 @@ def test_jax_keeps_float64_while_the_caller_has_it_off():
 
     tiny = np.full(3, 2.0**-40)
     with jax.enable_x64(False), jax.default_matmul_precision("bfloat16"):
-        kernel = backend.take(lambda x: (x + tiny) - 1, [tiny.dtype])
+        kernel = backend.numpy_compiler.compile(lambda x: (x + tiny) - 1, [tiny.dtype])
         np.testing.assert_array_equal(result_of(backend, kernel, 1 + tiny), 2 * tiny, strict=True)
         np.testing.assert_array_equal(result_of(backend, lambda a, b: a @ b, X, IDENTITY), X)
         assert jax.numpy.ones(1).dtype == np.float32
@@ -68,7 +68,7 @@ def test_apply_leaves_jax_as_it_found_it():
 
 def test_torch_ignores_the_callers_reduced_precision(torch):
     backend = opened("torch")
-    kernels = backend.take(lambda a, b: a @ b, [X.dtype]), torch.matmul
+    kernels = backend.numpy_compiler.compile(lambda a, b: a @ b, [X.dtype]), torch.matmul
     torch.set_float32_matmul_precision("medium")
     torch.set_default_dtype(torch.float16)
     with torch.autocast("cuda" if backend.device.is_gpu else "cpu"):
@@ -96,7 +96,7 @@ def test_torchs_newer_switches_come_back_after_an_error(torch, device_type):
 
 def test_torch_makes_arrays_in_numpys_default_dtype(torch):
     backend, x = opened("torch"), np.ones(7)
-    kernel = backend.take(lambda x: x * np.fft.fftfreq(len(x)), [x.dtype])
+    kernel = backend.numpy_compiler.compile(lambda x: x * np.fft.fftfreq(len(x)), [x.dtype])
     np.testing.assert_allclose(result_of(backend, kernel, x), np.fft.fftfreq(7), rtol=1e-14)
     assert torch.get_default_dtype() == torch.float32
 

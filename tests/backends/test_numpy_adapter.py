@@ -45,7 +45,9 @@ def probes_of(reference, updates=()):
 
 def verifier_of(backend, function, probes):
     dtypes = [each.dtype for each in probes.ordinary.form.outputs]
-    return Verifier(backend, CompiledKernel(backend.take(function, dtypes), returns=True))
+    return Verifier(
+        backend, CompiledKernel(backend.numpy_compiler.compile(function, dtypes), returns=True)
+    )
 
 
 def call(backend, kernel, *arrays, **parameters):
@@ -99,7 +101,7 @@ def test_a_helper_in_another_module_of_the_users(backend):
 def test_work_that_would_leave_the_library_is_refused_at_the_users_line(backend):
     if backend.name == "numpy":
         pytest.skip("all of it is NumPy's work")
-    kernel = backend.take(functions.leaves_the_library, [FLOAT])
+    kernel = backend.numpy_compiler.compile(functions.leaves_the_library, [FLOAT])
     with pytest.raises((RefusedError, TypeError)) as caught:
         call(backend, kernel, np.ones((3, 4), FLOAT))
     line = functions.on_the_host.__code__.co_firstlineno + 1
@@ -108,7 +110,10 @@ def test_work_that_would_leave_the_library_is_refused_at_the_users_line(backend)
 
 def test_a_result_that_needs_nothing_is_not_copied():
     result = np.ones(3, FLOAT)
-    assert opened("numpy").take(lambda x: result, [FLOAT])(np.ones(3, FLOAT)) is result
+    assert (
+        opened("numpy").numpy_compiler.compile(lambda x: result, [FLOAT])(np.ones(3, FLOAT))
+        is result
+    )
 
 
 def test_torch_compiles_for_the_first_shape_for_the_awkward_ones_and_for_the_timed_one():
@@ -140,7 +145,7 @@ def test_a_compiler_that_is_turned_off_is_an_error(name, variable):
     code = (
         "import numpy as np; from kernelmatch.backends import open_backend\n"
         f"b, x = open_backend({name!r}), np.ones(3)\n"
-        "b.bound(b.take(lambda x: x + x, [x.dtype]), [b.to_device(x)], {})()"
+        "b.bound(b.numpy_compiler.compile(lambda x: x + x, [x.dtype]), [b.to_device(x)], {})()"
     )
     environment = {**os.environ, variable: "1"}
     done = subprocess.run(
@@ -156,7 +161,7 @@ def test_jax_keeps_a_parameter_as_an_argument():
         trace(gain)
         return x * gain + shift
 
-    kernel, x = backend.take(scaled, [FLOAT]), np.ones(1, FLOAT)
+    kernel, x = backend.numpy_compiler.compile(scaled, [FLOAT]), np.ones(1, FLOAT)
     assert [call(backend, kernel, x, gain=n / 2, shift=n)[0] for n in (2, 4)] == [3, 6]
     assert len(traces) == 1
 

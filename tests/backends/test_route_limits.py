@@ -38,11 +38,11 @@ def test_a_long_loop_is_refused_at_the_users_line_and_a_short_one_runs(name, com
     monkeypatch.setattr(jax_tracing, "MOST_OPERATIONS", 300)  # Tracing 10,000 takes seconds.
     backend, message = opened(name), f"{compiler} unrolls Python loops"
     with pytest.raises(RefusedError, match=message) as caught:
-        result_of(backend, backend.take(counted_loop, [DOUBLE]), np.ones(20_000))
+        result_of(backend, backend.numpy_compiler.compile(counted_loop, [DOUBLE]), np.ones(20_000))
     summary, detail = describe_error(caught.value)
     assert re.search(r"\(test_route_limits.py, line \d+\)$", summary)
     assert re.search(r"in range\(1, len\(x\)\):|\] \+ x\[i\]", detail)
-    kernel = backend.take(lambda x, steps: halved(x, steps), [DOUBLE])
+    kernel = backend.numpy_compiler.compile(lambda x, steps: halved(x, steps), [DOUBLE])
     np.testing.assert_array_equal(result_of(backend, kernel, GRID, steps=2), GRID / 4)
     with pytest.raises(RefusedError, match=message):
         result_of(backend, kernel, GRID, steps=20_000)
@@ -72,7 +72,7 @@ def looked_up(grid, index):
 )
 def test_an_index_out_of_bounds_is_an_error_as_in_numpy(name, function):
     backend = opened(name)
-    kernel, inside = backend.take(function, [DOUBLE]), np.array([3, -4])
+    kernel, inside = backend.numpy_compiler.compile(function, [DOUBLE]), np.array([3, -4])
     np.testing.assert_array_equal(result_of(backend, kernel, GRID, inside), function(GRID, inside))
     for outside in ([4, 0], [0, -5]):
         with pytest.raises((IndexError, RefusedError), match="out of bounds"):
@@ -81,20 +81,22 @@ def test_an_index_out_of_bounds_is_an_error_as_in_numpy(name, function):
 
 def test_jax_checks_a_row_number_but_lets_take_clip():
     backend = opened("jax")
-    kernel = backend.take(lambda grid, row: grid[row], [DOUBLE])
+    kernel = backend.numpy_compiler.compile(lambda grid, row: grid[row], [DOUBLE])
     np.testing.assert_array_equal(result_of(backend, kernel, GRID, row=2), GRID[2])
     with pytest.raises(IndexError, match="out of bounds"):
         result_of(backend, kernel, GRID, row=3)
     with pytest.raises(IndexError, match="out of bounds"):
-        result_of(backend, backend.take(lambda grid: grid[3], [DOUBLE]), GRID)
-    clipping = backend.take(lambda grid, index: np.take(grid, index, mode="clip"), [DOUBLE])
+        result_of(backend, backend.numpy_compiler.compile(lambda grid: grid[3], [DOUBLE]), GRID)
+    clipping = backend.numpy_compiler.compile(
+        lambda grid, index: np.take(grid, index, mode="clip"), [DOUBLE]
+    )
     assert result_of(backend, clipping, GRID, np.array([99])) == [11]
 
 
 @pytest.mark.parametrize("name", ["numba-cpu", "cupy", "torch", "jax"])
 def test_a_library_that_flushes_subnormals_says_so(name):
     backend, x = opened(name), np.full(64, 1e-40, np.float32)
-    got = result_of(backend, backend.take(lambda x: np.log(x), [x.dtype]), x)
+    got = result_of(backend, backend.numpy_compiler.compile(lambda x: np.log(x), [x.dtype]), x)
     assert np.allclose(got, np.log(x)) or backend.flushes_subnormals
 
 
@@ -114,7 +116,7 @@ def test_a_function_taken_again_reads_todays_values(name):
     function = script["function"]
 
     def take():
-        return backend.code_cache().around(backend.take(function, [DOUBLE]))
+        return backend.code_cache.wrap(backend.numpy_compiler.compile(function, [DOUBLE]))
 
     edits = "GAIN = 3.0", "TABLE[1] = 7", "settings.OFFSET = 0.5", "def helper(x): return x - 1"
     for edit in ("", *edits):

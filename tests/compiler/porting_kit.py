@@ -88,7 +88,7 @@ def call(backend, kernel, function, *arrays, **parameters):
     with np.errstate(all="ignore"):
         wanted = [np.asarray(each) for each in function(*arrays, **parameters)]
     out = tuple(backend.empty(each.shape, each.dtype) for each in wanted)
-    backend.silence_small_input_warnings()
+    backend.settings.silence_small_input_warnings()
     kernel(out, *map(backend.to_device, arrays), **parameters)
     backend.synchronize()
     return [backend.to_host(each) for each in out], wanted

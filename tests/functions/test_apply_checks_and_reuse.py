@@ -259,7 +259,7 @@ def test_a_function_takes_arrays_on_a_device(name, caplog):
     caplog.set_level(logging.INFO, "kernelmatch")
 
     def on_device(array):
-        return backend.export(backend.to_device(array))
+        return backend.interop.export(backend.to_device(array))
 
     for image in (IMAGE, 2 * IMAGE):
         x, mask = on_device(image), on_device(image > 1.5)

@@ -163,16 +163,16 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
     if not backend.device.is_gpu:
         pytest.skip(f"{backend.record.name} has no GPU here")
     kernels = kernels_on(catalog, backend, name)
-    if backend.max_allocation_bytes() < nbytes or backend.free_memory() < 1.1 * nbytes:
+    if backend.memory.max_allocation_bytes() < nbytes or backend.free_memory() < 1.1 * nbytes:
         pytest.skip(f"{backend.device.name} has no room for {nbytes / 1e9:.1f} GB")
 
     ends = problem_of(catalog, name, frames_with_gaps(count, (2, strip)))
-    block = backend.allocate_block(nbytes)
+    block = backend.views.allocate_block(nbytes)
     backend.fill(block, byte)
     for index, (first, last) in enumerate(ends.arrays[0].view(np.uint8)):
-        backend.write_bytes(block, 4 * index * pixels, first)
-        backend.write_bytes(block, 4 * ((index + 1) * pixels - strip), last)
-    frames, out = backend.view(block, 0, shape, FLOAT32), backend.empty(shape[1:], FLOAT32)
+        backend.views.write_bytes(block, 4 * index * pixels, first)
+        backend.views.write_bytes(block, 4 * ((index + 1) * pixels - strip), last)
+    frames, out = backend.views.view(block, 0, shape, FLOAT32), backend.empty(shape[1:], FLOAT32)
     constant = np.full(4, byte, np.uint8).view(np.float32).item()
     result = np.empty(shape[1:], np.float32)
 
@@ -185,4 +185,4 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
         assert find_mismatch(np.stack([first, last]), ends.expectation) is None, implementation
         assert [middle.min(), middle.max()] == pytest.approx([constant] * 2), implementation
     del block, frames, out
-    backend.release_unused()
+    backend.memory.release_unused()

@@ -16,7 +16,7 @@ def same(x):
 
 @pytest.fixture
 def rig(backend):
-    if not backend.can_compare:
+    if not backend.compare_on_device:
         pytest.skip(f"{backend.name} compares on the host")
     rig = GuardedBuffers(backend, probes_for(same).ordinary)
     rig.enable_device_comparison()
@@ -46,7 +46,7 @@ def test_a_fault_is_still_found(backend, rig, fault):
             backend.copy(out, x)
         if fault == "wrote past the end":
             guarded = rig.guarded_arrays[-1]
-            backend.write_bytes(guarded._block, guarded._end, ~guarded.pattern[1][:4])
+            backend.views.write_bytes(guarded._block, guarded._end, ~guarded.pattern[1][:4])
         elif fault != "left unwritten":
             backend.upload(x if fault == "changed input" else out, spoilt)
 

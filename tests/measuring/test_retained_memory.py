@@ -8,9 +8,9 @@ PLUGIN = """
 import os
 import numpy as np
 import kernelmatch as km
-from kernelmatch.backends.numpy_backend import NumpyBackend
+from kernelmatch.backends.abilities.memory import DeviceMemory
 
-NumpyBackend.retained_memory = lambda self: {retained}
+DeviceMemory.retained_bytes = lambda self: {retained}
 
 @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32))
 def twice(x):

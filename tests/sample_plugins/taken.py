@@ -19,7 +19,9 @@ operation = km.operation(
 
 def declare(backend, route):
     km.implementation(operation, backend=backend, name=route, returns=True)(
-        lambda device: open_backend(backend, None).take(ndvi, [np.dtype(np.float32)])
+        lambda device: open_backend(backend, None).numpy_compiler.compile(
+            ndvi, [np.dtype(np.float32)]
+        )
     )
 
 

@@ -58,7 +58,7 @@ def test_one_bad_call_among_many_is_caught(backend, returns):
 
 
 def test_repeats_are_compared_on_the_device(backend):
-    if not backend.can_compare:
+    if not backend.compare_on_device:
         pytest.skip("it compares on the host")
     problem = solve(negate, "the data", generate(negate, negate.inputs, (30, 40)))
     values, rig = problem.expectation.wanted.copy(), GuardedBuffers(backend, problem)

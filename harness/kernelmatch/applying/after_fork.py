@@ -17,7 +17,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError

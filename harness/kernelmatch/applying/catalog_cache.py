@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.definitions import Definition, Implementation, decorated_function
 from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.core.plugin_cwd import in_plugin_cwd

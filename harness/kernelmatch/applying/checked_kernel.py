@@ -12,8 +12,7 @@ import numpy as np
 
 from kernelmatch.applying.error_attribution import implementation_errors, reference_errors
 from kernelmatch.applying.value_ranges import ValueRange, range_of
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core import disk_cache as cache
 from kernelmatch.core.arrays import Array, HostInput
 from kernelmatch.core.call_signature import CallSignature
@@ -142,7 +141,7 @@ class CheckedKernel:
     def _downloaded(self, array: DeviceArray) -> Array:
         if isinstance(array, np.ndarray | np.generic):
             return np.array(array, order="C")
-        shape, _, dtype = self._backend.layout_of(array)
+        shape, _, dtype = self._backend.arrays.layout_of(array)
         self._backend.download(copy := np.empty(shape, dtype), array)
         return copy
 

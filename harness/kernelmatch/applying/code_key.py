@@ -1,6 +1,6 @@
 """The key under which what was compiled from a function may be used again in this process."""
 
-from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.disk_cache import log
 from kernelmatch.core.fingerprint import FingerprintError
 

@@ -1,8 +1,7 @@
 """`km.apply` on arrays that are on a device already, and stay there."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,9 +15,9 @@ from kernelmatch.applying.implementation_choice import (
     choose_for_plan,
 )
 from kernelmatch.applying.kernel_executor import kernel_executor_for
-from kernelmatch.backends import backend_class, open_backend
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends import backend_class, backend_class_of, open_backend, to_library_of
+from kernelmatch.backends.abilities.interop import library_of
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array, is_c_ordered, to_native
 from kernelmatch.core.call_signature import ArraySpec
 from kernelmatch.core.errors import KernelmatchError, UnavailableError
@@ -33,15 +32,13 @@ from kernelmatch.workloads.jobs import Job, JobList
 
 _DLPACK_HOSTS = (1, 3, 11)
 """The CPU, and host memory that CUDA or ROCm has pinned."""
-_ALIGNMENT = 16
-"""Bytes, of the widest load that a kernel may make."""
 
 
 def is_on_device(value: object) -> bool:
     """On any vendor's, whether or not a library here can use it."""
     if isinstance(value, np.ndarray | type):
         return False
-    if _library_of(value) == "pyopencl":
+    if (own := backend_class_of(value)) and own.interop_class.is_always_on_device:
         return True
     if not hasattr(value, "__dlpack_device__"):
         return hasattr(value, "__cuda_array_interface__")
@@ -53,9 +50,9 @@ def is_on_device(value: object) -> bool:
 
 def require_writable(target: object) -> None:
     if is_on_device(target):
-        own = (backend_class(name) for name in BACKENDS if name == _library_of(target))
+        own = backend_class_of(target)
         is_read_only = _interface_of(target).get("data", (0, False))[1]
-        if not is_read_only and all(library.has_mutable_arrays for library in own):
+        if not is_read_only and (own is None or own.has_mutable_arrays):
             return
     elif isinstance(target, np.ndarray) and target.flags.writeable:
         return
@@ -71,7 +68,7 @@ def _interface_of(array: object) -> dict[str, Any]:
         return dict(getattr(array, "__cuda_array_interface__", {}))
     except (RuntimeError, KeyError) as error:
         raise KernelmatchError(
-            f"this array of {_library_of(array)} cannot be used on its device ({error}); give a "
+            f"this array of {library_of(array)} cannot be used on its device ({error}); give a "
             "plain numeric one"
         ) from None
 
@@ -82,23 +79,21 @@ def downloaded(value: Any) -> Any:
         return value
     for name in _able_to_borrow(value):
         with suppress(UnavailableError):
-            backend = open_backend(name, backend_class(name).device_of(value)).backend_for(value)
+            backend = open_backend(
+                name, backend_class(name).interop_class.device_of(value)
+            ).interop.backend_for(value)
             backend.activate()
             return backend.to_host(_borrowed(backend, "an input", value))
     raise KernelmatchError(
-        f"no library here can use this array of {_library_of(value)}; give a NumPy array"
+        f"no library here can use this array of {library_of(value)}; give a NumPy array"
     )
 
 
 def _able_to_borrow(array: Any) -> list[str]:
     """The array's own library comes first."""
-    able = [name for name in BACKENDS if backend_class(name).can_borrow(array)]
-    library = _library_of(array)
+    able = [name for name in BACKENDS if backend_class(name).interop_class.can_borrow(array)]
+    library = library_of(array)
     return sorted(able, key=lambda n: (not n.startswith(library), backend_class(n).usual_rank))
-
-
-def _library_of(value: object) -> str:
-    return type(value).__module__.partition(".")[0].removesuffix("lib").removesuffix("_cuda")
 
 
 def host_placeholder(value: Any) -> Any:
@@ -130,14 +125,14 @@ def choice_where_they_lie(
         able = [name for name in able if name in own]
     for name in (each for each in able if wish.backend in (None, each)):
         with suppress(UnavailableError):
-            device = wish.device or backend_class(name).device_of(first)
+            device = wish.device or backend_class(name).interop_class.device_of(first)
             choice = choose_for_plan(catalog, plan, replace(wish, backend=name, device=device))
-            return replace(choice, backend=choice.backend.backend_for(first))
+            return replace(choice, backend=choice.backend.interop.backend_for(first))
     raise KernelmatchError(
         f"{wish.backend or wish.implementation or 'no library here'} "
         f"{'cannot' if wish.backend or wish.implementation else 'can'} run "
         f"{plan.requested.name} on an "
-        f"array of {_library_of(first)} on its device; give a NumPy array"
+        f"array of {library_of(first)} on its device; give a NumPy array"
         + f", or choose from {', '.join(able)}"
         * bool(able and wish.backend)
     )
@@ -148,7 +143,7 @@ class _Downloadable:
 
     def __init__(self, backend: Backend, array: DeviceArray) -> None:
         self._backend, self._array = backend, array
-        self.shape, _, self.dtype = backend.layout_of(array)
+        self.shape, _, self.dtype = backend.arrays.layout_of(array)
 
     @cached_property
     def values(self) -> Array:
@@ -188,7 +183,8 @@ def apply_on_device(
     is_direct = (
         not (choice.implementation.returns or form.updated_indices or form.returns_scalars)
         and all(map(is_on_device, out))
-        and [backend.layout_of(each)[::2] for each in targets] == [s[1:] for s in form.outputs]
+        and [backend.arrays.layout_of(each)[::2] for each in targets]
+        == [s[1:] for s in form.outputs]
         and not any(_overlap(backend, target, each) for target in targets for each in inputs)
     )
     call = stage.call_on_device(form, inputs, parameters, targets if is_direct else None)
@@ -201,7 +197,7 @@ def apply_on_device(
         ]
     if not out:
         like = next(filter(is_on_device, given))
-        return [_in_library_of(like, backend.export(each)) for each in results]
+        return [to_library_of(like, backend.interop.export(result)) for result in results]
     require_room_in(
         operation.name, [_Downloadable(backend, r) for r in results], [*map(host_placeholder, out)]
     )
@@ -230,8 +226,9 @@ def _input(backend: Backend, feed: BoundInput, given: Any, is_updated: bool) -> 
     if not is_on_device(given):
         return backend.to_device(to_native(np.asarray(feed.first_array(), spec.dtype)))
     array = _borrowed(backend, spec.name, given)
-    shape, _, dtype = backend.layout_of(array)
-    is_narrow = backend.has_lanes and dtype.isnative and is_widened_on_device(dtype, spec.dtype)
+    shape, _, dtype = backend.arrays.layout_of(array)
+    staging = backend.staging
+    is_narrow = staging is not None and dtype.isnative and is_widened_on_device(dtype, spec.dtype)
     if shape != spec.shape or (dtype != spec.dtype and not is_narrow):
         raise KernelmatchError(
             f"{spec.name} is {format_size(shape)} {dtype} on the device, where it is taken as it "
@@ -240,35 +237,25 @@ def _input(backend: Backend, feed: BoundInput, given: Any, is_updated: bool) -> 
     if not (is_narrow or is_updated):
         return array
     own = backend.empty(spec.shape, spec.dtype)
-    (backend.widen if is_narrow else backend.copy)(own, array)
+    if staging and is_narrow:
+        staging.widen(own, array)
+    else:
+        backend.copy(own, array)
     return own
 
 
 def _borrowed(backend: Backend, name: str, given: Any) -> DeviceArray:
-    array = backend.borrow(given) if backend.can_borrow(given) else None
+    array = backend.interop.borrow(given) if backend.interop.can_borrow(given) else None
     if array is None:
         raise KernelmatchError(
             f"{name} is not on {backend.device.name} with {backend.name}, as the others are; "
             "keep them all on one device, in one context"
         )
-    told = getattr(array, "__cuda_array_interface__", None)
-    is_offset = told["data"][0] % _ALIGNMENT if told else getattr(array, "offset", 0)
-    if is_offset or not is_c_ordered(backend.layout_of(array)):
+    if not backend.interop.is_aligned(array) or not is_c_ordered(backend.arrays.layout_of(array)):
         raise KernelmatchError(f"{name} is a slice or a strided view on the device; give a copy")
     backend.synchronize()  # For whatever still makes it, on any stream.
     return array
 
 
 def _overlap(backend: Backend, one: DeviceArray, other: DeviceArray) -> bool:
-    return backend.starts_in(one, other) or backend.starts_in(other, one)
-
-
-def _in_library_of(like: Any, result: DeviceArray) -> Any:
-    """PyTorch and JAX get their own kind back, from a library that had the kernel."""
-    home = {"torch": "torch", "jax": "jax.numpy"}.get(_library_of(like))
-    is_foreign = _library_of(like) != _library_of(result) and hasattr(result, "__dlpack__")
-    if not (home and is_foreign):
-        return result
-    # JAX would narrow a 64-bit result unless it is told otherwise.
-    with sys.modules["jax"].enable_x64(True) if home == "jax.numpy" else nullcontext():
-        return sys.modules[home].from_dlpack(result)
+    return backend.arrays.starts_in(one, other) or backend.arrays.starts_in(other, one)

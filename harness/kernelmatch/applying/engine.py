@@ -182,7 +182,7 @@ class ApplyEngine:
         is_read_ahead = job.leading_input.first_source.path and (
             portion.band or self._plan.call_count > 1
         )
-        with backend.leaving_cores_for_readers() if is_read_ahead else nullcontext():
+        with backend.settings.leaving_cores_for_readers() if is_read_ahead else nullcontext():
             stage.start(load)
         return load
 

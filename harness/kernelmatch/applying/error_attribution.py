@@ -39,7 +39,7 @@ def implementation_errors(implementation: Implementation) -> Iterator[None]:
     except Exception as error:
         summary, detail = describe_error(error)
         # No test kernel has proved the library, so the installation may be what failed.
-        if obstacle := backend_class(implementation.backend).obstacle_in(str(error)):
+        if obstacle := backend_class(implementation.backend).diagnosis.obstacle_in(str(error)):
             summary, advice, detail = *obstacle, ""
         raise ImplementationError(
             f"{implementation.full_name} failed: {summary}; {advice}\n{detail}".rstrip()

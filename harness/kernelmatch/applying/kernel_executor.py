@@ -16,8 +16,7 @@ from kernelmatch.applying.implementation_choice import ChosenImplementation, is_
 from kernelmatch.applying.numpy_executor import NumpyExecutor
 from kernelmatch.applying.verified_kernel import build_and_verify
 from kernelmatch.backends import open_backend
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import HostInput, normalise_bools, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Implementation, Inputs, Operation

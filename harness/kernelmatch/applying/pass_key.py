@@ -10,8 +10,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from kernelmatch.backends import library_variable_prefixes
 from kernelmatch.backends.base import Backend
-from kernelmatch.backends.numba_key import NumbaFingerprint
+from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core import __version__
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.disk_cache import log
@@ -19,7 +20,6 @@ from kernelmatch.core.fingerprint import Fingerprint, FingerprintError, file_sta
 from kernelmatch.plugins.implementation_record import record_implementation
 
 _SOURCES = (".py", ".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".cpp", ".ptx", ".so", ".pyd")
-_LIBRARY_SETTINGS = ("CUPY_", "JAX_", "NUMBA_", "NVCC_", "POCL_", "PYCUDA_", "PYOPENCL_", "XLA_")
 
 
 def pass_key(operation: Operation, implementation: Implementation, backend: Backend) -> str | None:
@@ -65,7 +65,9 @@ def _named_files(texts: Iterable[str], folders: list[Path]) -> Iterator[object]:
 
 def _variables(texts: set[str]) -> list[tuple[str, str]]:
     found = os.environ.items()
-    return sorted((k, v) for k, v in found if k in texts or k.startswith(_LIBRARY_SETTINGS))
+    return sorted(
+        (k, v) for k, v in found if k in texts or k.startswith(library_variable_prefixes())
+    )
 
 
 @cache

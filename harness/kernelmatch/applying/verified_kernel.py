@@ -31,16 +31,15 @@ def build_and_verify(
     """`compiled` is for an implementation that the caller has built already, from its parts."""
     # Before building, which may change globals.
     key = pass_key(operation, implementation, backend)
-    code = backend.code_cache()
-    with implementation_errors(implementation), backend.own_settings():
-        try:
-            if compiled is None:
-                kernel = code.around(implementation)(backend.device)
-                compiled = CompiledKernel(code.around(kernel), implementation.returns)
-            return VerifiedKernel(compiled, _screened(operation, compiled, backend, key), key)
-        except Exception:
-            code.forget()  # Should kept code be to blame, the next command is rid of it.
-            raise
+    with (
+        implementation_errors(implementation),
+        backend.settings.applied(),
+        backend.code_cache.discarded_on_error(),
+    ):
+        if compiled is None:
+            kernel = backend.code_cache.wrap(implementation(backend.device))
+            compiled = CompiledKernel(kernel, implementation.returns)
+        return VerifiedKernel(compiled, _screened(operation, compiled, backend, key), key)
 
 
 def _screened(

@@ -10,7 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from kernelmatch.backends.facilities import CodeCache, CopyStreams, DeviceArray, DeviceTimer
+from kernelmatch.backends.abilities.transfers import (
+    CodeCache,
+    CopyStreams,
+    DeviceArray,
+    DeviceTimer,
+)
+from kernelmatch.backends.numpy_adapter import with_parameters_by_name
 from kernelmatch.core.arrays import Array, is_c_ordered
 from kernelmatch.core.definitions import Device, Kernel
 from kernelmatch.core.errors import UnavailableError, Unsupported
@@ -41,6 +47,9 @@ class GlobalSetting(NamedTuple):
     write: Callable[[Any], object]
     default: Any = None
     """Its value in a library that has just loaded."""
+
+
+__all__ = ["ArrayLayout", "Backend", "DeviceArray", "GlobalSetting", "Obstacle"]
 
 
 class Backend(ABC):
@@ -84,6 +93,39 @@ class Backend(ABC):
     @abstractmethod
     def __init__(self, device: str | None) -> None:
         """Import the library, and open the device that `--device` names."""
+
+    diagnosis: ClassVar[Any]
+    interop_class: ClassVar[Any]
+    is_always_on_device: ClassVar[bool] = False
+    runs_custom_kernels: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        cls.diagnosis = cls.interop_class = cls
+        cls.is_always_on_device = cls.name == "pyopencl"
+        cls.runs_custom_kernels = cls.name not in ("numpy", "opencv")
+
+    arrays: Any = property(lambda self: self)
+    views = settings = memory = interop = numpy_compiler = code_cache = arrays
+    staging: Any = property(lambda self: self if self.has_lanes else None)
+    compare_on_device: Any = property(lambda self: self.compare if self.can_compare else None)
+    widen_on_host: Any = property(lambda self: self.widen if self.widens_on_host else None)
+    applied: Any = property(lambda self: self.own_settings)
+    discarded_on_error = nullcontext
+
+    def wrap(self, kernel: Kernel) -> Kernel:
+        return self.new_code_cache().around(kernel)
+
+    def is_aligned(self, array: DeviceArray) -> bool:
+        told = getattr(array, "__cuda_array_interface__", None)
+        return not (told["data"][0] % 16 if told else getattr(array, "offset", 0))
+
+    def compile(
+        self, function: Any, dtypes: Any, adapt: Any = None, serial: bool = False
+    ) -> Kernel:
+        if serial:
+            adapt = adapt or partial(with_parameters_by_name, function)
+            return self.take_serial(function, adapt, dtypes)
+        return self.take_adapted(function, adapt, dtypes) if adapt else self.take(function, dtypes)
 
     @classmethod  # noqa: B027
     def start_opening(cls, device: str | None) -> None:
@@ -175,7 +217,7 @@ class Backend(ABC):
 
         return call if self.is_measuring else call_inside
 
-    def code_cache(self) -> CodeCache:
+    def new_code_cache(self) -> CodeCache:
         """For `apply` alone: a measured first call must compile."""
         return CodeCache()
 
@@ -362,7 +404,7 @@ class Backend(ABC):
         """What may be slowing the device now."""
         if not self.pci_address:
             return ()
-        from kernelmatch.backends.nvml import disturbances
+        from kernelmatch.backends.cuda.nvml import disturbances
 
         return disturbances(self.pci_address, own_processes)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.cuda_base import describe_card
+from kernelmatch.backends.cuda import driver as cuda_driver
+from kernelmatch.backends.cuda.base import describe_card
 from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.backends.host_base import describe_cpu
 from kernelmatch.core.errors import UnavailableError

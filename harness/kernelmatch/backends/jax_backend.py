@@ -15,12 +15,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends import cuda_driver
+from kernelmatch.backends.abilities.timer import HostClockTimer
+from kernelmatch.backends.abilities.transfers import DeviceArray, DeviceTimer
 from kernelmatch.backends.base import ArrayLayout, GlobalSetting, Obstacle
-from kernelmatch.backends.clock_check import HostClockTimer
+from kernelmatch.backends.cuda import driver as cuda_driver
+from kernelmatch.backends.cuda.timer import CudaTimer
 from kernelmatch.backends.cuda_or_cpu_base import CudaOrCpuBackend
-from kernelmatch.backends.cuda_timer import CudaTimer
-from kernelmatch.backends.facilities import DeviceArray, DeviceTimer
 from kernelmatch.backends.jax_jitting import JittedFunction
 from kernelmatch.backends.numpy_adapter import Dtypes
 from kernelmatch.core.arrays import Array, byte_view

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmatch.backends.abilities.transfers import CodeCache
 from kernelmatch.backends.base import GlobalSetting
-from kernelmatch.backends.facilities import CodeCache
 from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.backends.host_base import HostBackend, finished
 from kernelmatch.backends.numpy_adapter import (
@@ -95,8 +95,8 @@ class NumbaCpuBackend(HostBackend):
 
         self._numba.njit(double)(out, x)
 
-    def code_cache(self) -> CodeCache:
-        from kernelmatch.backends.numba_cache import CpuCache
+    def new_code_cache(self) -> CodeCache:
+        from kernelmatch.backends.numba_shared.cache import CpuCache
 
         return CpuCache()
 
@@ -161,7 +161,7 @@ class NumbaCpuBackend(HostBackend):
 
     @cached_property
     def _kept_copy(self) -> Callable[[Array, Array], None]:
-        return self.code_cache().around(self._parallel_copy)
+        return self.new_code_cache().around(self._parallel_copy)
 
     @cached_property
     def _parallel_copy(self) -> Callable[[Array, Array], None]:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmatch.backends.abilities.transfers import CodeCache, DeviceArray
 from kernelmatch.backends.base import Obstacle
-from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
-from kernelmatch.backends.cuda_driver import address_of
-from kernelmatch.backends.facilities import CodeCache, DeviceArray
+from kernelmatch.backends.cuda.base import CudaBackend, cuda_hint, too_new
+from kernelmatch.backends.cuda.driver import address_of
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.machine import installed_versions
 
@@ -60,8 +60,8 @@ class NumbaCudaBackend(CudaBackend):
 
         cuda.jit(double)[1, x.size](out, x)
 
-    def code_cache(self) -> CodeCache:
-        from kernelmatch.backends.numba_cache import CudaCache
+    def new_code_cache(self) -> CodeCache:
+        from kernelmatch.backends.numba_shared.cache import CudaCache
 
         return CudaCache((self.record.device, self.record.versions))
 

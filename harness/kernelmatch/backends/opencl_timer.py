@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.clock_check import FIRST_SPIN, MAX_BLOCK_SECONDS, Clock, Now, clock_fault
+from kernelmatch.backends.abilities.timer import (
+    FIRST_SPIN,
+    MAX_BLOCK_SECONDS,
+    Clock,
+    Now,
+    clock_fault,
+)
 
 # NVIDIA reports a 4 MB cache on a card with 50 MB, so the reported size is only a lower limit.
 _LEAST_SCRUB_BYTES = 256 << 20

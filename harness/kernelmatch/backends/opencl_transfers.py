@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.abilities.transfers import DeviceArray
 from kernelmatch.core.arrays import Array
 
 _WIDEN = """__kernel void widen(__global float *target, __global const ushort *source, ulong count,

@@ -14,9 +14,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmatch.backends.abilities.transfers import DeviceArray
 from kernelmatch.backends.base import Obstacle
-from kernelmatch.backends.cuda_base import CudaBackend, suitable_cuda, too_new
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.cuda.base import CudaBackend, suitable_cuda, too_new
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import UnavailableError, install_hint
 

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmatch.backends.abilities.timer import HostClockTimer, host_clock_note
+from kernelmatch.backends.abilities.transfers import CopyStreams, DeviceArray, DeviceTimer
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.clock_check import HostClockTimer, host_clock_note
 from kernelmatch.backends.device_selection import choose_device
-from kernelmatch.backends.facilities import CopyStreams, DeviceArray, DeviceTimer
 from kernelmatch.backends.opencl_timer import OpenCLTimer
 from kernelmatch.backends.opencl_transfers import OpenCLCopyStreams
 from kernelmatch.core.arrays import Array

@@ -14,11 +14,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelmatch.backends.abilities.transfers import DeviceArray, DeviceTimer
 from kernelmatch.backends.base import ArrayLayout, GlobalSetting, Obstacle
-from kernelmatch.backends.cuda_base import proved_timeline
+from kernelmatch.backends.cuda.base import proved_timeline
+from kernelmatch.backends.cuda.timer import CudaTimer
 from kernelmatch.backends.cuda_or_cpu_base import CudaOrCpuBackend
-from kernelmatch.backends.cuda_timer import CudaTimer
-from kernelmatch.backends.facilities import DeviceArray, DeviceTimer
 from kernelmatch.backends.numpy_adapter import (
     Dtypes,
     RefusedError,

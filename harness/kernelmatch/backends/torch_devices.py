@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kernelmatch.backends import cuda_driver
 from kernelmatch.backends.base import Obstacle
+from kernelmatch.backends.cuda import driver as cuda_driver
 
 
 def cuda_obstacle(torch: Any) -> Obstacle | None:

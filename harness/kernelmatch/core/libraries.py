@@ -22,19 +22,25 @@ class Library(NamedTuple):
     is_host: bool = False
     """Whether its arrays are NumPy's, so that nothing has to move."""
     install_cost: InstallCost = InstallCost(9, "a backend of its own")
+    has_ports: bool = False
 
 
 BACKENDS = {
     "numpy": Library("#737373", is_host=True, install_cost=InstallCost(0, "nothing")),
-    "numba-cpu": Library("#e69f00", is_host=True, install_cost=InstallCost(1, "a wheel")),
+    "numba-cpu": Library(
+        "#e69f00", is_host=True, install_cost=InstallCost(1, "a wheel"), has_ports=True
+    ),
     "opencv": Library("#cc79a7", is_host=True, install_cost=InstallCost(1, "a wheel")),
-    "pycuda": Library("#009e73", install_cost=InstallCost(5, "nvcc and a C++ compiler")),
-    "pyopencl": Library("#d55e00", install_cost=InstallCost(2, "an OpenCL driver")),
-    "cupy": Library("#0072b2", install_cost=_CUDA_WHEELS),
-    "numba-cuda": Library("#56b4e9", install_cost=_CUDA_WHEELS),
+    "pycuda": Library(
+        "#009e73", install_cost=InstallCost(5, "nvcc and a C++ compiler"), has_ports=True
+    ),
+    "pyopencl": Library("#d55e00", install_cost=InstallCost(2, "an OpenCL driver"), has_ports=True),
+    "cupy": Library("#0072b2", install_cost=_CUDA_WHEELS, has_ports=True),
+    "numba-cuda": Library("#56b4e9", install_cost=_CUDA_WHEELS, has_ports=True),
     "torch": Library("#882255", install_cost=_FRAMEWORK),
     "jax": Library("#332288", install_cost=_FRAMEWORK),
 }
+PORTED_BACKENDS = tuple(name for name, library in BACKENDS.items() if library.has_ports)
 BASELINE_BACKEND = "numpy"
 """The backend that speed-ups are over."""
 

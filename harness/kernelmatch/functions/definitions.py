@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from pathlib import Path
 
 from kernelmatch.backends import backend_class, open_backend
-from kernelmatch.backends.numpy_adapter import with_parameters_by_name
 from kernelmatch.core.definitions import Definition, Device, Implementation, Kernel
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.ids import ImplementationId
@@ -67,16 +66,10 @@ def _route(
 
     def build(device: Device) -> Kernel:
         backend = open_backend(name.backend, chosen)
-        if name.name == backend.serial_name:
-            adapt = (
-                partial(with_parameters_by_name, function)
-                if study.has_kernel_signature
-                else study.as_kernel
-            )
-            return backend.take_serial(function, adapt, dtypes)
-        if study.has_kernel_signature:
-            return backend.take(function, dtypes)
-        return backend.take_adapted(function, study.as_kernel, dtypes)
+        assert backend.numpy_compiler is not None
+        adapt = None if study.has_kernel_signature else study.as_kernel
+        is_serial = name.name == backend.serial_name
+        return backend.numpy_compiler.compile(function, dtypes, adapt, serial=is_serial)
 
     # The report shows the wrapped function as the implementation's source.
     update_wrapper(build, function, assigned=(), updated=())

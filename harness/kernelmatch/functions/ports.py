@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelmatch.compiler import UnportableError, write_ports
 from kernelmatch.core.definitions import Implementation
+from kernelmatch.core.libraries import PORTED_BACKENDS
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, source_location
@@ -19,7 +20,6 @@ from kernelmatch.verification.halo import require_true_halo
 from kernelmatch.verification.shape_inference import infer_shape_rule
 
 HEADER = "import numpy as np\n\nimport kernelmatch as km\n"
-PORTED_BACKENDS = ("numba-cpu", "pycuda", "pyopencl", "cupy", "numba-cuda")
 _SECONDS_TO_TRACE = 10.0
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
+from kernelmatch.backends.cuda.nvml import disturbances
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.core.ids import ImplementationId
@@ -93,8 +94,8 @@ class BackendWorker:
         self._loaded: _Loaded | None = None
         self._repeated: set[tuple[ImplementationId, Path]] = set()
         np.seterr(all="ignore")
-        self._backend.silence_small_input_warnings()
-        self._backend.start_measuring()
+        self._backend.settings.silence_small_input_warnings()
+        self._backend.settings.start_measuring()
         # After the backend, so that a file that compiles as it loads finds the chosen device.
         step("loading plug-ins")
         self._catalog = load_catalog(sources)
@@ -193,7 +194,7 @@ class BackendWorker:
         if loaded.scope != scope and loaded.scope in _WITH_OWN_BUFFERS:
             # Not between its own turns, which would time an empty pool.
             loaded.conveyor.reset()
-            backend.release_unused()
+            backend.memory.release_unused()
         loaded.scope = scope
         if (name, scope) not in loaded.samplers:
             with wrong_results_as_failures():
@@ -216,7 +217,7 @@ class BackendWorker:
                 verifier.check_last_call(loaded.rig)
             loaded.judged.add(name)
         if time.monotonic() - self._looked[0] > _SECONDS_BETWEEN_LOOKS:
-            self._looked = time.monotonic(), backend.disturbances(on_gpu)
+            self._looked = time.monotonic(), disturbances(backend.pci_address, on_gpu)
         return replace(stint, flags=stint.flags + self._looked[1])
 
     def verify_after_timing(self, name: ImplementationId, folder: Path) -> int | None:
@@ -290,11 +291,11 @@ class BackendWorker:
         for kernel in self._kernels.values():
             kernel.release()
         gc.collect(1)
-        self._backend.release_unused()
+        self._backend.memory.release_unused()
 
     def retained_memory(self) -> int:
         """Bytes of the GPU that `release` could not give back."""
-        return self._backend.retained_bytes()
+        return self._backend.memory.retained_bytes()
 
     def require_healthy_device(self) -> None:
         """After a kernel has raised. A device that has faulted fails every request from then on."""

@@ -19,17 +19,19 @@ _BYTE = np.dtype(np.uint8)
 def measure_ceiling(backend: Backend, nbytes: int, budget: SamplingBudget) -> CeilingRecord:
     """A copy that moves as many bytes as the case, since small sizes cannot reach the peak."""
     source, target = (
-        backend.allocate_block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2)
+        backend.views.allocate_block(_PAGE * max(1, round(nbytes / 2 / _PAGE))) for _ in range(2)
     )
     backend.fill(source, 0x5A)
-    backend.copy_at_peak_bandwidth(target, source)  # It may compile.
-    sampler = device_sampler(backend, partial(backend.copy_at_peak_bandwidth, target, source))
+    backend.memory.copy_at_peak_bandwidth(target, source)  # It may compile.
+    sampler = device_sampler(
+        backend, partial(backend.memory.copy_at_peak_bandwidth, target, source)
+    )
     timing = sample_alone(sampler, budget, backend.shares_host_memory)
     return CeilingRecord(backend.record.label, nbytes, timing)
 
 
 def measure_bus(backend: Backend, budget: SamplingBudget) -> BusRecord:
-    resident = backend.allocate_block(BUS_BYTES)
+    resident = backend.views.allocate_block(BUS_BYTES)
     timings = []
     for host in (np.empty(BUS_BYTES, _BYTE), backend.empty_pinned((BUS_BYTES,), _BYTE)):
         host.fill(0x5A)

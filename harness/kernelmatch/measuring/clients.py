@@ -98,7 +98,7 @@ class BackendClient:
             except WorkerError as error:
                 self.open_failure = absence = error.failure
                 if absence.status != "unavailable":
-                    why = backend_class(self.backend).explain_error(str(error))
+                    why = backend_class(self.backend).diagnosis.explain_error(str(error))
                     self.open_failure = absence = Failure("absent", why.cause, fix=why.fix)
                 self.record = BackendRecord(self.backend, reason=absence.cause, fix=absence.fix)
         return self.record

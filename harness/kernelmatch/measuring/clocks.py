@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.clock_check import MAX_BLOCK_SECONDS, HostClockTimer
-from kernelmatch.backends.facilities import DeviceTimer
+from kernelmatch.backends.abilities.timer import MAX_BLOCK_SECONDS, DeviceTimer, HostClockTimer
 from kernelmatch.results.records import Flag
 
 Action = Callable[[], object]

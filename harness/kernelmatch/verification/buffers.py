@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Kernel
@@ -120,7 +119,7 @@ class KernelBuffers:
         # Its own array objects, so that it can reshape nobody else's. They stay the same from
         # call to call, so that a cache keyed by them shows in the checks as it would in the times.
         if compiled not in self._aliases:
-            self._aliases[compiled] = tuple(map(self.backend.alias, (*outputs, *self.inputs)))
+            self._aliases[compiled] = tuple(map(self.backend.views.alias, (*outputs, *self.inputs)))
         return KernelCall(self, compiled, form, outputs, self._aliases[compiled], parameters)
 
 

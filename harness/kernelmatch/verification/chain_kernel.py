@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import ChainStage
@@ -64,9 +63,9 @@ class _Room(KernelBuffers):
 
     def frame(self, role: object, stack: DeviceArray, index: int) -> DeviceArray:
         """A view if that can be had, and otherwise a copy."""
-        if (view := self.backend.frame_view(stack, index)) is not None:
+        if (view := self.backend.views.frame_view(stack, index)) is not None:
             return view
-        shape, _, dtype = self.backend.layout_of(stack)
+        shape, _, dtype = self.backend.arrays.layout_of(stack)
         copy = self.array(role, shape[1:], dtype)
         self.backend.copy(copy, stack, index * copy.nbytes)
         return copy
@@ -107,11 +106,11 @@ class _Step:
             shape = (given[0].shape[0], *spec.shape)
             results = targets or [room.array("stack", shape, spec.dtype)]
             for index in range(shape[0]):
-                view = backend.frame_view(results[0], index)
+                view = backend.views.frame_view(results[0], index)
                 frame = [room.frame("frame", given[0], index), *given[1:]]
                 (made,) = self._call(room, frame, own, None if view is None else [view])
                 if view is None:
-                    backend.write_frame(results[0], index, made)
+                    backend.views.write_frame(results[0], index, made)
         return [*map(self._chain_backend.to_device, results)] if self._is_away else results
 
     def _call(
@@ -153,7 +152,8 @@ class _Step:
         """In the stage's own dtype, and a copy if the stage changes it."""
         backend, spec = self._backend, room.signature.inputs[place]
         is_cast = (
-            place < len(self._link.piped_dtypes) and backend.layout_of(array).dtype != spec.dtype
+            place < len(self._link.piped_dtypes)
+            and backend.arrays.layout_of(array).dtype != spec.dtype
         )
         if not is_cast and place not in room.signature.updated_indices:
             return array
@@ -161,11 +161,11 @@ class _Step:
         if not is_cast:
             backend.copy(target, array)
         elif (
-            backend.has_lanes
+            backend.staging is not None
             and is_widened_on_device(array.dtype, spec.dtype)
             and self._link.piped_nodata is None
         ):
-            backend.widen(target, array)
+            backend.staging.widen(target, array)
         else:
             backend.upload(target, self._link.convert_piped(place, backend.to_host(array)))
         return target
@@ -187,7 +187,7 @@ class _Step:
 
     def _spec(self, place: int, array: DeviceArray) -> ArraySpec:
         link = self._link
-        shape, _, dtype = self._backend.layout_of(array)
+        shape, _, dtype = self._backend.arrays.layout_of(array)
         is_handed_on = place < len(link.piped_dtypes)
         is_sliced = (is_handed_on and link.takes_planes) or (link.runs_per_frame and not place)
         dtype = link.piped_dtypes[place] if is_handed_on else dtype
@@ -197,7 +197,7 @@ class _Step:
         """As the stage's first call gets it."""
         spec, backend = self._spec(place, array), self._backend
         if len(spec.shape) < len(array.shape):
-            whole, array = array, backend.empty(spec.shape, backend.layout_of(array).dtype)
+            whole, array = array, backend.empty(spec.shape, backend.arrays.layout_of(array).dtype)
             backend.copy(array, whole, place * array.nbytes)
         backend.synchronize()
         values = backend.to_host(array)

@@ -59,7 +59,7 @@ def _results_of(
     if_new: bool,
 ) -> tuple[list[Array], object]:
     backend = rig.backend
-    earlier = [each for each in returned_outputs(rig.returned, ()) if backend.is_array(each)]
+    earlier = [each for each in returned_outputs(rig.returned, ()) if backend.arrays.is_array(each)]
     # An immutable array cannot be read before its work has finished, on whatever stream.
     timeline = backend.device_timer() if held and backend.has_mutable_arrays else None
     if timeline:
@@ -114,9 +114,11 @@ def _retire(
     """Poison the results of the call before, or a memory pool would hand out right answers."""
     backend = rig.backend
     for old in earlier:
-        if any(backend.starts_in(old, array) for array in rig.inputs):
+        if any(backend.arrays.starts_in(old, array) for array in rig.inputs):
             continue  # An updated input that was handed back.
-        if any(backend.is_array(new) and backend.starts_in(new, old) for new in results):
+        if any(
+            backend.arrays.is_array(new) and backend.arrays.starts_in(new, old) for new in results
+        ):
             raise WrongResultError(
                 "returned the same memory as its last call",
                 rig.problem,
@@ -127,6 +129,9 @@ def _retire(
             isinstance(old, np.ndarray) and not old.flags.writeable
         ):
             continue
-        if is_c_ordered(placed := backend.layout_of(old)) and backend.as_contiguous(old) is old:
+        if (
+            is_c_ordered(placed := backend.arrays.layout_of(old))
+            and backend.arrays.as_contiguous(old) is old
+        ):
             backend.fill(old, poison_byte(poison, placed.dtype))
     backend.synchronize()

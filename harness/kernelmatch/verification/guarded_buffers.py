@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array, byte_view
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.errors import UnavailableError
@@ -42,7 +41,7 @@ def require_device_memory(backend: Backend, form: CallSignature) -> None:
     sizes = [each.nbytes for each in (*form.inputs, *form.results)]
     for what, need, limit in (
         ("device memory", DEVICE_COPIES * sum(sizes), backend.free_memory()),
-        ("device memory in one array", max(sizes), backend.max_allocation_bytes()),
+        ("device memory in one array", max(sizes), backend.memory.max_allocation_bytes()),
     ):
         if need > limit:
             raise UnavailableError(
@@ -60,16 +59,16 @@ class GuardedArray:
         self.pattern = _pattern(seed)
         self._backend = backend
         self._end = GUARD_BYTES + math.prod(shape) * dtype.itemsize
-        self._block = backend.allocate_block(self._end + GUARD_BYTES)
-        backend.write_bytes(self._block, 0, self.pattern[0])
-        backend.write_bytes(self._block, self._end, self.pattern[1])
-        self.array = backend.view(self._block, GUARD_BYTES, shape, dtype)
+        self._block = backend.views.allocate_block(self._end + GUARD_BYTES)
+        backend.views.write_bytes(self._block, 0, self.pattern[0])
+        backend.views.write_bytes(self._block, self._end, self.pattern[1])
+        self.array = backend.views.view(self._block, GUARD_BYTES, shape, dtype)
 
     def guards(self) -> Array:
         """What the bands before and after hold now."""
         found = np.empty_like(self.pattern)
-        self._backend.read_bytes(found[0], self._block, 0)
-        self._backend.read_bytes(found[1], self._block, self._end)
+        self._backend.views.read_bytes(found[0], self._block, 0)
+        self._backend.views.read_bytes(found[1], self._block, self._end)
         return found
 
 
@@ -132,7 +131,7 @@ class GuardedBuffers(KernelBuffers):
         if self.signature.updated_indices and self.backend.shares_host_memory:
             self._warm()
         for array in () if self.backend.has_mutable_arrays else self.inputs:
-            self.backend.rewrap(array)
+            self.backend.arrays.rewrap(array)
 
     def _warm(self) -> None:
         """Restoring reads one more array, which pushes the call's own out of the cache.
@@ -165,7 +164,7 @@ class GuardedBuffers(KernelBuffers):
 
     def enable_device_comparison(self) -> None:
         """Of the same results. If there is room, what passes is then kept to compare them with."""
-        if self.verified_copies is None and self.backend.can_compare:
+        if self.verified_copies is None and self.backend.compare_on_device:
             nbytes = sum(each.nbytes for each in (*self.signature.inputs, *self.signature.results))
             if _COPIES_TO_SPARE * nbytes < self.backend.free_memory():
                 self.verified_copies = VerifiedCopies(self.backend)

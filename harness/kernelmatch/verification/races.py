@@ -20,8 +20,6 @@ WORN_OUT = "right at first but wrong after many calls"
 _SERIAL_SECONDS, _CONCURRENT_SECONDS = 1.0, 15.0
 _LEAST_CPU_SECONDS = 0.3
 """A CPU's races come in bursts, while the scheduler has the threads on different cores."""
-_WITHOUT_KERNELS = ("numpy", "opencv")
-"""Their threads run the library's code, such as BLAS, and not the implementation's."""
 _BUSY_SHARE = 0.05
 _FURTHER_CALLS = 4
 
@@ -48,7 +46,7 @@ def _call_numbers(backend: Backend, cost: CallCost) -> Iterator[int]:
     Immutable arrays leave nothing to race for.
     """
     is_gpu = backend.device.is_gpu
-    is_concurrent = is_gpu or (cost.used_threads and backend.name not in _WITHOUT_KERNELS)
+    is_concurrent = is_gpu or (cost.used_threads and backend.runs_custom_kernels)
     can_race = is_concurrent and backend.has_mutable_arrays
     least_seconds = _LEAST_CPU_SECONDS if can_race and not is_gpu else 0.0
     most_seconds = _CONCURRENT_SECONDS if can_race else _SERIAL_SECONDS

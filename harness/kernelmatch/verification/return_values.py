@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import has_overlapping_elements
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.text import pluralise
@@ -73,7 +72,7 @@ def _checked(
     elif type(item) in _PYTHON_KINDS or (type(item) is np.ndarray and not item.shape):
         item = np.asarray(item)[()]
     is_number = isinstance(item, np.generic)
-    if not (is_number or backend.is_array(item)):
+    if not (is_number or backend.arrays.is_array(item)):
         raise BadReturnError(
             "returned something other than an array",
             f"{type(item).__module__}.{type(item).__name__}, whose work the clock may miss",
@@ -81,7 +80,7 @@ def _checked(
         )
     # Not every library can make an array with no axes.
     shape = () if not spec.shape and math.prod(item.shape) == 1 else tuple(item.shape)
-    placed = item if is_number else backend.layout_of(item)
+    placed = item if is_number else backend.arrays.layout_of(item)
     for what, got, wanted in (("shape", shape, spec.shape), ("dtype", placed.dtype, spec.dtype)):
         if got != wanted:
             evidence = f"{spec.name} has {got}, and the reference's has {wanted}"
@@ -89,13 +88,13 @@ def _checked(
     if is_number:
         return item
     for each, array in zip(form.inputs, inputs, strict=False):
-        if backend.starts_in(item, array):
+        if backend.arrays.starts_in(item, array):
             evidence = f"{spec.name} lies in input {each.name}, so nothing was written"
             raise BadReturnError("returned a view of an input", evidence, "Return a copy")
     if has_overlapping_elements(placed):
         evidence = f"{spec.name} repeats its memory, so the work is left to whoever reads it"
         raise BadReturnError("returned a lazy view", evidence, "Return a copy")
-    if (whole := backend.as_contiguous(item)) is None:
+    if (whole := backend.arrays.as_contiguous(item)) is None:
         evidence = f"{backend.name} cannot download {spec.name}"
         raise BadReturnError("returned a strided array", evidence, "Return it in C order")
     return whole

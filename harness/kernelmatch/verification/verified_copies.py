@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 
 
 class VerifiedCopies:
@@ -29,8 +28,9 @@ class VerifiedCopies:
         """Bit for bit. If not, they may still be right."""
         if role not in self._copies:
             return False
+        assert self._backend.compare_on_device is not None
         self._backend.synchronize()
         self._backend.fill(self._flag, 0)
         for copy, array in zip(self._copies[role], arrays, strict=True):
-            self._backend.compare(self._flag, copy, array)
+            self._backend.compare_on_device(self._flag, copy, array)
         return not self._backend.to_host(self._flag)[0]

@@ -51,7 +51,7 @@ Results = Sequence[Array]
 def spot_check(backend: Backend, operation: Operation, compiled: CompiledKernel) -> Probes:
     """One call on the ordinary probe, for a kernel that has passed `screen` before."""
     with warnings.catch_warnings():
-        backend.silence_small_input_warnings()
+        backend.settings.silence_small_input_warnings()
         return Verifier(backend, compiled).verify_ordinary_probe(probes_for(operation), once=True)[
             0
         ]
@@ -68,7 +68,7 @@ def verify_probes(
     probes.require_valid_edge_cases()
     refuse_loose_tolerance(operation, probes.ordinary)
     with warnings.catch_warnings():
-        backend.silence_small_input_warnings()
+        backend.settings.silence_small_input_warnings()
         return Verifier(backend, kernel).verify_probes(probes)
 
 
@@ -97,7 +97,7 @@ class Verifier:
                 self._require_fresh(rig, variation)
             rig.set_problem(probes.ordinary)
         self._passed_before, small = probes.ordinary, rig
-        with self._backend.probing():
+        with self._backend.settings.probing():
             for problem in (*probes.awkward_shapes, *probes.edge_cases):
                 with suppress(Unsupported):
                     self.check(other := GuardedBuffers(self._backend, problem))
@@ -129,7 +129,7 @@ class Verifier:
     def verify_probes_briefly(self, probes: Probes) -> None:
         """As `screen`, for one of many configurations: one call on each further probe."""
         probes, _ = self.verify_ordinary_probe(probes)
-        with self._backend.probing():
+        with self._backend.settings.probing():
             for problem in (*probes.awkward_shapes, *probes.edge_cases):
                 with suppress(Unsupported):
                     self.check_once(GuardedBuffers(self._backend, problem))
@@ -320,9 +320,9 @@ class Verifier:
     def _returned_a_result(self, rig: GuardedBuffers) -> bool:
         """Not an output that it hands back, as `np.add(x, y, out=out[0])` does."""
         value, backend = self._returned, self._backend
-        if backend.is_array(value):
+        if backend.arrays.is_array(value):
             outputs = rig.bind_problem(self._compiled).outputs
-            return not any(backend.starts_in(value, each) for each in outputs)
+            return not any(backend.arrays.starts_in(value, each) for each in outputs)
         return isinstance(value, tuple | np.ndarray | np.generic | int | float | complex)
 
 

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from kernelmatch.backends.numba_cache import CpuCache
+from kernelmatch.backends.numba_shared.cache import CpuCache
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.machine import core_count
 from kernelmatch.verification.transfers.copy_loops import ACQUIRE, BELLS, POSTED, compiled_work

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array, HostInput
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Operation
@@ -145,7 +144,7 @@ class TransferPipeline:
         if self._reach is None or not (load.may_split and load.compiled.takes_bands) or count < 2:
             return []
         is_copied = self._is_chain or not all(map(_fits, load.arrays, form.inputs))
-        if backend.has_lanes:
+        if backend.staging is not None:
             count = min(max(2, count // CHUNKS_PER_LARGE_CHUNK), MAX_DEVICE_CHUNKS)
         elif backend.shares_host_memory and is_copied:
             count = math.ceil(count / CHUNKS_PER_LARGE_CHUNK)
@@ -189,15 +188,15 @@ class TransferPipeline:
             self._resident[key] = array, target  # While it lives, no other array has its address.
         else:
             target = slot.own(place, spec.dtype)
-        if backend.has_lanes and is_widened_on_device(array.dtype, spec.dtype):
+        if backend.staging is not None and is_widened_on_device(array.dtype, spec.dtype):
             dtype = array.dtype.newbyteorder("=")
             self._transfers.upload(narrow := slot.own(place, dtype), array, dtype)
-            backend.widen(target, narrow)
-        elif backend.widens_on_host and _is_plain_16_bit(array, spec):
+            backend.staging.widen(target, narrow)
+        elif backend.widen_on_host and _is_plain_16_bit(array, spec):
             for frames in (
                 zip(target, array, strict=True) if len(spec.shape) > 2 else [(target, array)]
             ):
-                backend.widen(*frames)
+                backend.widen_on_host(*frames)
         else:
             self._transfers.upload(target, array, spec.dtype)
         return target

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.base import Backend
-from kernelmatch.backends.facilities import CopyStreams, DeviceArray, StagingBuffer
+from kernelmatch.backends.abilities.transfers import CopyStreams, StagingBuffer
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array, FrameList, HostInput
 from kernelmatch.core.machine import core_count
 from kernelmatch.core.parallel import map_slices
@@ -112,11 +112,14 @@ class StagedTransfers:
         return self._stages(math.prod(array.shape) * dtype.itemsize)
 
     def _stages(self, nbytes: int) -> bool:
-        return self._backend.has_lanes and nbytes >= MIN_STAGED_BYTES and self._has_helpers
+        return (
+            self._backend.staging is not None and nbytes >= MIN_STAGED_BYTES and self._has_helpers
+        )
 
     @cached_property
     def _bridge(self) -> CopyStreams:
-        return self._backend.copy_streams()
+        assert self._backend.staging is not None
+        return self._backend.staging.copy_streams()
 
     def _next(self, lanes: deque[StagingBuffer]) -> StagingBuffer:
         is_new = len(lanes) < STAGING_BUFFERS

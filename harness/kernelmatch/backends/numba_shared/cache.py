@@ -17,8 +17,8 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
 
-from kernelmatch.backends.facilities import CodeCache
-from kernelmatch.backends.numba_key import key_for
+from kernelmatch.backends.abilities.transfers import CodeCache
+from kernelmatch.backends.numba_shared.fingerprint import key_for
 from kernelmatch.core import disk_cache as disk
 from kernelmatch.core.python_signatures import signature_of
 

@@ -14,14 +14,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends import cuda_driver
+from kernelmatch.backends.abilities.timer import HostClockTimer, clock_fault, host_clock_note
+from kernelmatch.backends.abilities.transfers import CopyStreams, DeviceArray, DeviceTimer
 from kernelmatch.backends.base import Backend, Obstacle
-from kernelmatch.backends.clock_check import HostClockTimer, clock_fault, host_clock_note
-from kernelmatch.backends.cuda_driver import address_of
-from kernelmatch.backends.cuda_timer import CudaTimer
-from kernelmatch.backends.cuda_transfers import CudaCopyStreams, Widener
+from kernelmatch.backends.cuda import driver as cuda_driver
+from kernelmatch.backends.cuda.driver import address_of
+from kernelmatch.backends.cuda.timer import CudaTimer
+from kernelmatch.backends.cuda.transfers import CudaCopyStreams, Widener
 from kernelmatch.backends.device_selection import choose_device
-from kernelmatch.backends.facilities import CopyStreams, DeviceArray, DeviceTimer
 from kernelmatch.core.definitions import Device
 from kernelmatch.core.errors import UnavailableError, install_hint
 from kernelmatch.results.records import BackendRecord, DeviceRecord
@@ -163,7 +163,7 @@ class CudaBackend(Backend):
 def describe_card(
     backend: str, card: cuda_driver.Card, versions: dict[str, str]
 ) -> tuple[Device, BackendRecord]:
-    from kernelmatch.backends.nvml import driver_version
+    from kernelmatch.backends.cuda.nvml import driver_version
 
     device = Device(
         card.name, True, card.multiprocessors, card.shared_memory, card.max_threads_per_block

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kernelmatch.backends import cuda_driver
+from kernelmatch.backends.abilities.transfers import DeviceArray
 from kernelmatch.backends.base import GlobalSetting, Obstacle
-from kernelmatch.backends.cuda_base import CudaBackend, cuda_hint, too_new
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.cuda import driver as cuda_driver
+from kernelmatch.backends.cuda.base import CudaBackend, cuda_hint, too_new
 from kernelmatch.backends.function_copier import NumpySwapper
 from kernelmatch.backends.numpy_adapter import (
     Dtypes,

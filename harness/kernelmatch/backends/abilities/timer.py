@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.facilities import DeviceTimer
+from kernelmatch.backends.abilities.transfers import DeviceTimer
+
+__all__ = ["MAX_BLOCK_SECONDS", "DeviceTimer", "HostClockTimer"]
 
 Now = Callable[[], float]
 

@@ -5,8 +5,8 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.backends.cuda_driver import address_of, call, launch, load_kernels
-from kernelmatch.backends.facilities import DeviceArray
+from kernelmatch.backends.abilities.transfers import DeviceArray
+from kernelmatch.backends.cuda.driver import address_of, call, launch, load_kernels
 from kernelmatch.core.arrays import Array
 
 _NON_BLOCKING = 1

@@ -15,14 +15,9 @@ import pytest
 from backend_names import BUILT_IN_BACKENDS, CUDA_BACKENDS
 
 import kernelmatch
-from kernelmatch.backends import (
-    backend_class,
-    cuda_base,
-    cuda_driver,
-    numba_cuda_backend,
-    open_backend,
-    pycuda_backend,
-)
+from kernelmatch.backends import backend_class, numba_cuda_backend, open_backend, pycuda_backend
+from kernelmatch.backends.cuda import base as cuda_base
+from kernelmatch.backends.cuda import driver as cuda_driver
 from kernelmatch.cli.doctor import doctor
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
@@ -263,7 +258,7 @@ def with_driver(monkeypatch):
 
 def refusal_of(backend):
     with pytest.raises(UnavailableError) as caught:
-        backend_class(backend).require_prerequisites()
+        backend_class(backend).diagnosis.require_prerequisites()
     return caught.value
 
 
@@ -300,7 +295,7 @@ def test_numba_cuda_under_numpy_2_5(with_driver, monkeypatch):
     versions = {"numba-cuda": "0.30.4", "cuda-bindings": "13.0.1"}
     monkeypatch.setattr(metadata, "version", versions.get)
     monkeypatch.setattr(numba_cuda_backend, "np", SimpleNamespace(__version__="2.4.6"))
-    backend_class("numba-cuda").require_prerequisites()
+    backend_class("numba-cuda").diagnosis.require_prerequisites()
     monkeypatch.setattr(numba_cuda_backend, "np", SimpleNamespace(__version__="2.5.0"))
     refusal = refusal_of("numba-cuda")
     assert refusal.cause == "numba-cuda 0.30.4 compiles nothing under NumPy 2.5.0"
@@ -327,7 +322,7 @@ def test_a_complaint_about_the_test_kernel_is_explained(complaint, cause, comman
     monkeypatch.setattr(
         backend,
         "explain_error",
-        backend_class("pyopencl" if "PoCL" in cause else "pycuda").explain_error,
+        backend_class("pyopencl" if "PoCL" in cause else "pycuda").diagnosis.explain_error,
     )
     with pytest.raises(UnavailableError, match=cause) as caught:
         backend.self_test()

@@ -4,8 +4,8 @@ from ctypes import byref, c_float, c_size_t, c_ubyte, c_uint64, c_void_p
 from functools import cached_property
 from pathlib import Path
 
-from kernelmatch.backends.clock_check import MAX_BLOCK_SECONDS
-from kernelmatch.backends.cuda_driver import Card, call, launch, load_kernels
+from kernelmatch.backends.abilities.timer import MAX_BLOCK_SECONDS
+from kernelmatch.backends.cuda.driver import Card, call, launch, load_kernels
 
 _THREADS = 256
 _BYTES_PER_BLOCK = 16 * _THREADS

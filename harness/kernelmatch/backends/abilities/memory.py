@@ -1,0 +1,3 @@
+from kernelmatch.backends.base import Backend
+
+DeviceMemory = Backend
