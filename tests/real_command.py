@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kernelmatch import KernelmatchError
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 
 COMMAND = [sys.executable, "-m", "kernelmatch"]
 

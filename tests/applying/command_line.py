@@ -4,7 +4,7 @@ from unittest.mock import patch
 from typer.testing import CliRunner
 
 from kernelmatch.applying import apply_files
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 from kernelmatch.plugins import catalog
 
 # Each load makes new implementations, which would be compiled and verified again.

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import kernelmatch as km
 from kernelmatch.applying import chunk_reader as reading
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 from kernelmatch.formats import source
 
 rasterio = pytest.importorskip("rasterio")

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import kernelmatch as km
 from kernelmatch.applying import implementation_choice as choice
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.results import records
 from kernelmatch.results.runfile import save

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 
 IMAGE = np.arange(200 * 300, dtype="f4").reshape(200, 300)
 PLUGIN = """

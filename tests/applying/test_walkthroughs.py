@@ -10,7 +10,7 @@ from manual import ROOT, code_blocks, commands
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 
 PAGE = (ROOT / "docs" / "walkthroughs.md").read_text(encoding="utf-8")
 OPENING, NIGHT, VIDEO, TERRAIN = PAGE.split("\n## ")

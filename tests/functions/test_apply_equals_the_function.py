@@ -15,7 +15,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.cli.main import app
+from kernelmatch.cli.commands import app
 
 MINE = """
 import numpy as np

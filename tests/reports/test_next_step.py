@@ -13,7 +13,7 @@ from real_command import COMMAND, kernelmatch
 import kernelmatch as km
 from kernelmatch.reports.machines import group_by_machine
 from kernelmatch.reports.markdown import render_markdown
-from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.runfile import save
 

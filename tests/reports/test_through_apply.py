@@ -11,7 +11,7 @@ from test_next_step import X, paste, run_with, text
 
 import kernelmatch as km
 from kernelmatch.reports.machines import group_by_machine
-from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import CallRecord, CommandRecord
 

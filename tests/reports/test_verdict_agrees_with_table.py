@@ -14,7 +14,7 @@ from kernelmatch.reports.markdown import render_markdown
 from kernelmatch.reports.notebook import as_html, as_text
 from kernelmatch.reports.page.render import render_page
 from kernelmatch.reports.tables import entry_columns
-from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.reports.wording import format_ratio
 from kernelmatch.results.records import CommandRecord
 

@@ -7,7 +7,7 @@ import pytest
 from made_up_runs import CHAIN, GPU, case, chain_run, made_up_run, timing, with_job
 
 from kernelmatch.reports.machines import group_by_machine
-from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.results.records import NOT_TIMED, CommandRecord
 from kernelmatch.results.runfile import load
 

@@ -125,17 +125,17 @@ class _ProgressForwarder(Progress):
         )
 
     def start_phase(self, phase: str) -> None:
-        notify_parent(methodcaller("announce", phase))
+        notify_parent(methodcaller("start_phase", phase))
 
     def count_items(self, done: int, total: int, what: str) -> None:
-        notify_parent(methodcaller("count", done, total, what))
+        notify_parent(methodcaller("count_items", done, total, what))
 
     def finish_case(self, done: int, total: int, outcome: str) -> None:
-        notify_parent(methodcaller("finish", done, total, outcome))
+        notify_parent(methodcaller("finish_case", done, total, outcome))
 
     def print_line(self, text: str) -> None:
         sys.stdout.flush()
-        notify_parent(methodcaller("say", text))
+        notify_parent(methodcaller("print_line", text))
 
 
 class _StdoutForwarder(io.RawIOBase):

@@ -18,9 +18,8 @@ from kernelmatch.measuring.apply_call_worker import ApplyCallWorker
 from kernelmatch.measuring.apply_command_worker import ApplyCommandWorker
 from kernelmatch.measuring.invocation import functions_in, settings_for
 from kernelmatch.measuring.thread_limit import thread_limit_variables
-from kernelmatch.reports.costs import compile_times
-from kernelmatch.reports.decision import decide
 from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.verdict.decision import decide
 from kernelmatch.results.records import CallRecord, CommandRecord, RunRecord
 from kernelmatch.results.tuned_configurations import tuned_configurations_of
 from kernelmatch.workloads.planner import PreparedWorkload
@@ -40,7 +39,7 @@ def implementations_worth_timing(
     for study in machine.operations:
         if study.primary.workload.id != workload.record.id:
             continue
-        decision = decide(study.primary, compile_times(study))
+        decision = decide(study.primary, study.compile_seconds)
         if decision and (chosen := decision.recommendation.entry) is not decision.ranking.numpy:
             rivals = [decision.ranking.numpy, decision.ranking.best_cpu if chosen.is_gpu else None]
             yield from dict.fromkeys(entry.case.id for entry in (chosen, *rivals) if entry)

@@ -12,7 +12,7 @@ from kernelmatch.reports.machines import group_by_machine
 from kernelmatch.reports.markdown import render_markdown
 from kernelmatch.reports.output_folder import check_folder, write_files
 from kernelmatch.reports.page.render import render_page
-from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.results.csv_rows import write_csv
 from kernelmatch.results.records import RunRecord
 

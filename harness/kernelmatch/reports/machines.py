@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernelmatch.core.parameter_values import describe_settings
+from kernelmatch.core.scopes import FIRST_CALL
 from kernelmatch.core.text import pluralise
 from kernelmatch.reports.summaries import WorkloadSummary, group_by_size, summarise_workloads
 from kernelmatch.results.records import RunRecord
@@ -39,6 +40,22 @@ class OperationSummary:
         """The contests that get a whole table: the headlines, and sizes too few to be a sweep."""
         few = self.sweep if len(self.sweep) <= MAX_FULL_TABLES else []
         return list(dict.fromkeys([*self.per_dataset, *few]))
+
+    @property
+    def with_first_calls(self) -> WorkloadSummary | None:
+        """The workload that has first-call times. A sweep measures them at its smallest size."""
+        same_run = [summary for summary in self.summaries if summary.run is self.primary.run]
+        return next((s for s in (self.primary, *same_run) if s.timed(FIRST_CALL)), None)
+
+    @property
+    def compile_seconds(self) -> dict[str, float]:
+        """How much longer each implementation's first call takes than a later one, by name."""
+        if (summary := self.with_first_calls) is None:
+            return {}
+        return {
+            entry.name: max(0.0, entry.median(FIRST_CALL) - (entry.call_seconds or 0.0))
+            for entry in summary.timed(FIRST_CALL)
+        }
 
     @property
     def history(self) -> list[WorkloadSummary]:

@@ -15,7 +15,7 @@ from kernelmatch.reports.untimed import (
     group_untimed_cases,
     unavailable_backends,
 )
-from kernelmatch.reports.verdict import Verdict
+from kernelmatch.reports.verdict.build import Verdict
 from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, flag_note, format_run_date
 
 # Beyond this many, tables bury the answers, and a pull request's comment has limited room.

@@ -21,7 +21,7 @@ from kernelmatch.reports.untimed import (
     group_untimed_cases,
     unavailable_backends,
 )
-from kernelmatch.reports.verdict import build_verdicts
+from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.reports.wording import STAGE_NOTE, flag_note
 from kernelmatch.results.records import RunRecord
 

@@ -64,6 +64,11 @@ class CaseSummary(CaseMetrics):
     def label(self) -> str:
         return f"{self.name} ({', '.join(self.cpu_details)})" if self.cpu_details else self.name
 
+    @property
+    def call_seconds(self) -> float | None:
+        """The time of one call without transfer, if that was measured."""
+        return next((self.median(scope) for scope in RESIDENT_FIRST if scope in self.times), None)
+
     def median(self, scope: str) -> float:
         return self.times[scope].median
 

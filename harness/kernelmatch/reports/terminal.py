@@ -32,7 +32,7 @@ from kernelmatch.reports.untimed import (
     group_untimed_cases,
     unavailable_backends,
 )
-from kernelmatch.reports.verdict import Verdict, build_verdicts
+from kernelmatch.reports.verdict.build import Verdict, build_verdicts
 from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, WIDTH, flag_note, shorten
 from kernelmatch.results.records import Flag, RunRecord
 

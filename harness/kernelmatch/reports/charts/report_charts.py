@@ -15,9 +15,9 @@ from kernelmatch.reports.charts import bars
 from kernelmatch.reports.charts.export import to_png, to_svg
 from kernelmatch.reports.charts.layout import STYLE
 from kernelmatch.reports.charts.tuning import tuning_chart
-from kernelmatch.reports.costs import first_call_contest
 from kernelmatch.reports.machines import Machine, OperationSummary
 from kernelmatch.reports.searches import summarise_searches
+from kernelmatch.reports.verdict.costs import first_call_contest
 from kernelmatch.results.records import SearchRecord
 
 

@@ -38,7 +38,7 @@ from kernelmatch.reports.tables import (
     time_cell,
 )
 from kernelmatch.reports.untimed import group_untimed_cases, unavailable_backends
-from kernelmatch.reports.verdict import Verdict
+from kernelmatch.reports.verdict.build import Verdict
 from kernelmatch.results.records import ImplementationRecord, OperationRecord, Timing
 from kernelmatch.results.statistics import summarise
 

@@ -16,15 +16,15 @@ from kernelmatch.core.scopes import (
 )
 from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.units import format_bytes, format_seconds
-from kernelmatch.reports import costs
-from kernelmatch.reports.answer import answer_for
-from kernelmatch.reports.bounds import BUS, bound_of, bus_bytes
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
-from kernelmatch.reports.decision import Decision, decide
 from kernelmatch.reports.machines import Machine, OperationSummary
 from kernelmatch.reports.ranking import Ranking, is_tie, rank, rank_roundtrip
 from kernelmatch.reports.summaries import RESIDENT_FIRST, CaseSummary, WorkloadSummary
-from kernelmatch.reports.tie_break import SHORTER_CODE
+from kernelmatch.reports.verdict import costs
+from kernelmatch.reports.verdict.answer import answer_for
+from kernelmatch.reports.verdict.bounds import BUS, bound_of, bus_bytes
+from kernelmatch.reports.verdict.decision import Decision, decide
+from kernelmatch.reports.verdict.tie_break import SHORTER_CODE
 from kernelmatch.reports.wording import format_percent, format_ratio
 
 TOPICS: dict[str, tuple[str, ...]] = {"Without transfer": WITHOUT_TRANSFER}

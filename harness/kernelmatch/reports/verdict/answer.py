@@ -7,9 +7,9 @@ from typing import Literal
 
 from kernelmatch.core.scopes import JOB, PINNED, ROUNDTRIP, STAGED
 from kernelmatch.core.text import pluralise
-from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.ranking import baseline_name, describe_ratio, rank
 from kernelmatch.reports.summaries import RESIDENT_FIRST, WorkloadSummary
+from kernelmatch.reports.verdict.decision import Decision
 from kernelmatch.reports.wording import LINE_WIDTH, first_that_fits
 
 Leaning = Literal["gpu", "depends", "cpu", "no-gpu", "open", "right", "broken"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kernelmatch.core.scopes import JOB, PINNED
 from kernelmatch.reports.ranking import Ranking, rank, rank_roundtrip
 from kernelmatch.reports.summaries import RESIDENT_FIRST, CaseSummary, WorkloadSummary
-from kernelmatch.reports.tie_break import Recommendation, choose
+from kernelmatch.reports.verdict.tie_break import Recommendation, choose
 
 
 @dataclass(frozen=True)

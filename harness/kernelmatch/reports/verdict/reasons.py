@@ -7,12 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from kernelmatch.core.scopes import JOB, scope_named
 from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.units import format_seconds
-from kernelmatch.reports.bounds import BUS, bound_of
 from kernelmatch.reports.breakeven import break_even, sweep_scopes
-from kernelmatch.reports.cautions import Caution
 from kernelmatch.reports.command_times import CommandTimes, command_times
-from kernelmatch.reports.costs import calls_to_repay, compile_payback, transfer_payback
-from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import OperationSummary
 from kernelmatch.reports.ranking import (
     HOST_TIE_MARGIN,
@@ -22,13 +18,17 @@ from kernelmatch.reports.ranking import (
     rank_roundtrip,
 )
 from kernelmatch.reports.summaries import RESIDENT_FIRST, CaseSummary, WorkloadSummary
-from kernelmatch.reports.through_apply import (
+from kernelmatch.reports.verdict.bounds import BUS, bound_of
+from kernelmatch.reports.verdict.cautions import Caution
+from kernelmatch.reports.verdict.costs import calls_to_repay, compile_payback, transfer_payback
+from kernelmatch.reports.verdict.decision import Decision
+from kernelmatch.reports.verdict.through_apply import (
     CallTimes,
     best_in_apply,
     call_times,
     saving_per_input,
 )
-from kernelmatch.reports.tie_break import LONGER_COMPILE, Recommendation
+from kernelmatch.reports.verdict.tie_break import LONGER_COMPILE, Recommendation
 from kernelmatch.reports.wording import as_fast_as, first_that_fits, format_ratio
 
 

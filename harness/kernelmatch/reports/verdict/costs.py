@@ -15,10 +15,10 @@ from kernelmatch.core.scopes import (
     scope_named,
 )
 from kernelmatch.core.units import format_seconds, format_three_digits
-from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import OperationSummary
 from kernelmatch.reports.ranking import beats, rank, rank_roundtrip
 from kernelmatch.reports.summaries import RESIDENT_FIRST, CaseSummary, WorkloadSummary
+from kernelmatch.reports.verdict.decision import Decision
 from kernelmatch.reports.wording import format_percent
 
 NEAR_CEILING = 0.7

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from kernelmatch.core.failure import FAULT_STATUSES
 from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.text import join_names
-from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import OperationSummary
 from kernelmatch.reports.summaries import WorkloadSummary
-from kernelmatch.reports.through_apply import best_in_apply
+from kernelmatch.reports.verdict.decision import Decision
+from kernelmatch.reports.verdict.through_apply import best_in_apply
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import Workload
 from kernelmatch.results.tuned_configurations import tuned_configurations_of

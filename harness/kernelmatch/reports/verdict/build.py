@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernelmatch.reports.answer import Answer, answer_for, answer_without_times
-from kernelmatch.reports.cautions import cautions_of
-from kernelmatch.reports.costs import compile_times
-from kernelmatch.reports.decision import decide
-from kernelmatch.reports.findings import TopicLine, findings_of
 from kernelmatch.reports.machines import Machine, OperationSummary
-from kernelmatch.reports.next_step import NextStep, next_step
-from kernelmatch.reports.reasons import reasons_for
+from kernelmatch.reports.verdict.answer import Answer, answer_for, answer_without_times
+from kernelmatch.reports.verdict.cautions import cautions_of
+from kernelmatch.reports.verdict.costs import compile_times
+from kernelmatch.reports.verdict.decision import decide
+from kernelmatch.reports.verdict.findings import TopicLine, findings_of
+from kernelmatch.reports.verdict.next_step import NextStep, next_step
+from kernelmatch.reports.verdict.reasons import reasons_for
 from kernelmatch.reports.wording import WIDTH
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from kernelmatch.core.scopes import JOB
 from kernelmatch.reports.command_times import command_times
-from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.ranking import HOST_TIE_MARGIN, beats
 from kernelmatch.reports.summaries import CaseSummary, WorkloadSummary
+from kernelmatch.reports.verdict.decision import Decision
 
 
 @dataclass(frozen=True)

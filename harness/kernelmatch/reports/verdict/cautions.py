@@ -8,10 +8,10 @@ from typing import NamedTuple
 from kernelmatch.core.scopes import WITHOUT_TRANSFER
 from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.reports.breakeven import disturbed, sweep_scopes
-from kernelmatch.reports.decision import Decision
 from kernelmatch.reports.machines import OperationSummary
 from kernelmatch.reports.ranking import rank
 from kernelmatch.reports.summaries import CaseSummary
+from kernelmatch.reports.verdict.decision import Decision
 from kernelmatch.reports.wording import flag_note
 from kernelmatch.results.records import NOT_TIMED
 
