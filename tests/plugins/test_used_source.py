@@ -13,16 +13,16 @@ from real_command import kernelmatch
 
 from kernelmatch.core.tracebacks import describe_error, without_paths
 from kernelmatch.plugins.implementation_record import record_implementation
-from kernelmatch.plugins.literals import reads_only_literals
 from kernelmatch.plugins.loader import load_module
-from kernelmatch.plugins.used_source import sources_of
+from kernelmatch.plugins.source.literals import reads_only_literals
+from kernelmatch.plugins.source.used_source import used_source
 
 USES_GAIN = "def f(x):\n    return x * GAIN\n"
 GAIN_ALONE = f"GAIN = 2\n\n{USES_GAIN}"
 
 
 def shown(function):
-    return "".join(source.text for source in sources_of(inspect.unwrap(function)))
+    return "".join(source.text for source in used_source(inspect.unwrap(function)))
 
 
 def shown_from_file(folder, text, **neighbours):

@@ -3,17 +3,14 @@
 from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.disk_cache import log
 from kernelmatch.core.fingerprint import FingerprintError
+from kernelmatch.core.function_uses import DATA_READERS
 
 _PURE_PACKAGES = {
     *("numpy", "scipy", "numba", "kernelmatch", "builtins", "math", "cmath", "statistics"),
     *("operator", "_operator", "itertools", "functools", "_functools", "collections", "copy"),
     *("dataclasses", "enum", "typing", "abc", "numbers", "fractions", "contextlib", "warnings"),
 }
-"""Their results follow from their arguments, but for the functions below."""
-_READERS = {
-    *("open", "input", "eval", "exec", "globals", "__import__", "load", "loadtxt", "loadmat"),
-    *("genfromtxt", "fromfile", "memmap", "read_text", "read_bytes"),
-}
+"""Their results follow from their arguments, except for `DATA_READERS`."""
 _BY_COMPUTED_NAME = {"getattr", "vars", "__dict__", "attrgetter"}
 """Of a module, only the attributes that the code names are in the key."""
 
@@ -28,7 +25,7 @@ def code_key(name: str, function: object, *values: object) -> str | None:
         key = walk.digest(function, *values)
         if walk.uses_cached_function:
             raise FingerprintError("it uses a cached function")
-        readers = (_READERS | _BY_COMPUTED_NAME).intersection(walk.names)
+        readers = (DATA_READERS | _BY_COMPUTED_NAME).intersection(walk.names)
         if outside := (walk.packages - _PURE_PACKAGES) | readers:
             raise FingerprintError(f"it uses {min(outside)}, which may read outside state")
     except FingerprintError as error:

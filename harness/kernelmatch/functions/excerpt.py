@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelmatch.plugins.scoping import (
+from kernelmatch.plugins.source.syntax import (
     DEFINITIONS,
-    assigned_into,
-    bound_by,
+    bound_names,
     first_line,
-    in_own_scope,
     is_main_guard,
-    reads,
-    root_of,
+    item_assignments,
+    outer_reads,
+    root_name,
+    walk_own_namespace,
 )
 
 _CHANGING_METHODS = {"append", "extend", "insert", "update", "add", "sort", "fill", "seed"}
@@ -36,7 +36,7 @@ def excerpt_for(file: Path, name: str) -> Excerpt:
     needed, kept = {name, "*", "__future__"}, set[ast.stmt]()
     while more := [s for s in statements if s not in kept and needed & set(_changed_by(s))]:
         kept.update(more)
-        needed |= {read.node.id for statement in more for read in reads(statement)}
+        needed |= {read.name for statement in more for read in outer_reads(statement)}
     ordered = [each for each in statements if each in kept]
     opening = next((n for n, each in enumerate(ordered) if not _is_import(each)), len(ordered))
     lines = text.split("\n")
@@ -73,12 +73,12 @@ def _changed_by(statement: ast.stmt) -> Iterator[str]:
     if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
         yield "__future__"
         return
-    yield from bound_by(statement)
-    yield from (name for name, _ in assigned_into(statement))
-    for node in in_own_scope(statement):
+    yield from bound_names(statement)
+    yield from (name for name, _ in item_assignments(statement))
+    for node in walk_own_namespace(statement):
         match node:
             case ast.Expr(value=ast.Call(func=ast.Attribute(attr=method, value=owner))):
-                if method in _CHANGING_METHODS and (root := root_of(owner)):
+                if method in _CHANGING_METHODS and (root := root_name(owner)):
                     yield root.id
 
 

@@ -7,8 +7,8 @@ from kernelmatch.core.definitions import Definition, Operation, decorated_functi
 from kernelmatch.core.parameter_values import is_shown_in_full
 from kernelmatch.core.selection import Selection
 from kernelmatch.plugins.catalog import Catalog
-from kernelmatch.plugins.literals import reads_only_literals
 from kernelmatch.plugins.loader import bundled_root
+from kernelmatch.plugins.source.literals import reads_only_literals
 from kernelmatch.results.records import ImplementationRecord
 from kernelmatch.workloads.plan import Plan, WorkloadPlan
 
