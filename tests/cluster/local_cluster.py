@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import suppress
 
+from real_command import first_on_path
+
 # Without its own address, even a dashboard that is off listens on every interface.
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -28,7 +30,10 @@ class LocalCluster:
     def start(self):
         import distributed
 
-        self._start("scheduler", "scheduler", "--port", "0", "--scheduler-file", "address.json")
+        (hidden := self.folder / "hidden").mkdir()
+        (hidden / "kernelmatch.py").write_text("raise ImportError('a scheduler needs only Dask')")
+        options = ("--port", "0", "--scheduler-file", "address.json")
+        self._start("scheduler", "scheduler", *options, PYTHONPATH=first_on_path(hidden))
         self.address = until(self._address)
         self.client = distributed.Client(self.address, set_as_default=False)
 

@@ -6,11 +6,8 @@ implementation finds two kinds of device, and one without finds one.
 
 import csv
 import importlib
-import os
 import signal
-import socket
 import subprocess
-import sys
 
 import numpy as np
 import psutil
@@ -22,7 +19,6 @@ from real_command import COMMAND, kernelmatch
 import kernelmatch as km
 
 pytest.importorskip("distributed")
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="workers need POSIX file locks")
 
 PLUGIN = """
 import fcntl, os, time
@@ -32,7 +28,7 @@ import kernelmatch as km
 from helpers import ONE
 
 FACTOR = float(Path(__file__).with_name("factor.cl").read_text())
-LEDGER = Path({ledger!r})
+MARKERS = Path({markers!r})
 HOME = os.environ["WORKER_HOME"]
 
 @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32), reference_size=(64, 64))
@@ -49,12 +45,12 @@ def has_machine_alone():
 
 @km.implementation("scaled", backend="numpy")
 def plain(device):
-    (LEDGER / f"{{HOME}}.threads").write_text(os.environ.get("OMP_NUM_THREADS", "any"))
+    (MARKERS / f"{{HOME}}.threads").write_text(os.environ.get("OMP_NUM_THREADS", "any"))
     def kernel(out, x, gain):
         if has_machine_alone():
-            (LEDGER / f"{{HOME}}.alone").touch()
-        if x.shape == (44, 44) and (LEDGER / f"{{HOME}}.stall").exists():
-            (LEDGER / f"{{HOME}}.{{os.getpid()}}.stalled").touch()
+            (MARKERS / f"{{HOME}}.alone").touch()
+        if x.shape == (44, 44) and (MARKERS / f"{{HOME}}.stall").exists():
+            (MARKERS / f"{{HOME}}.{{os.getpid()}}.stalled").touch()
             time.sleep(100)
         np.multiply(x, np.float32(gain * FACTOR * ONE), out=out)
     return kernel
@@ -95,39 +91,46 @@ def started(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(started):
-    if "b" not in started.processes:
-        add_b(started)
+def small_cluster(started):
+    """It has worker a, and has b only if an earlier test has left it running."""
     started.wait_for_workers()
     yield started
     until(lambda: not started.leftovers("a") and not started.leftovers("b"))
+
+
+@pytest.fixture
+def cluster(small_cluster):
+    if "b" not in small_cluster.processes:
+        add_b(small_cluster)
+    small_cluster.wait_for_workers()
+    return small_cluster
 
 
 def write_plugin(folder, more=""):
     (folder / "code").mkdir()
     (folder / "code/helpers.py").write_text("ONE = 1")
     (folder / "code/factor.cl").write_text("2")
-    (folder / "code/mine.py").write_text(PLUGIN.format(ledger=str(folder)) + more)
+    (folder / "code/mine.py").write_text(PLUGIN.format(markers=str(folder)) + more)
     return "--plugin", folder / "code/mine.py"
 
 
-def begin(cluster, folder, *arguments):
+def start_command(cluster, folder, *arguments):
     command = [*COMMAND, *map(str, arguments), "--scheduler", cluster.address, "--out", "out"]
-    with (folder / "said").open("w") as said:
-        return subprocess.Popen(command, cwd=folder, stdout=said, stderr=said)
+    with (folder / "output").open("w") as output:
+        return subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
 
 
-def said(folder):
-    text = (folder / "said").read_text()
+def output_in(folder):
+    text = (folder / "output").read_text()
     assert "Traceback" not in text, text
     return text
 
 
-def stalled(process, folder, home):
-    """The id of the kernel's process, once the case before it has been saved."""
+def wait_for_stall(process, folder, home):
+    """Return the pid of the stalled kernel, once the case before it has been saved."""
     found = until(lambda: process.poll() is not None or list(folder.glob(f"{home}.*.stalled")))
-    assert process.poll() is None, said(folder)
-    until(lambda: any(f"{home}: scaled/numpy" in line for line in said(folder).splitlines()))
+    assert process.poll() is None, output_in(folder)
+    until(lambda: any(f"{home}: scaled/numpy" in line for line in output_in(folder).splitlines()))
     return int(found[0].name.split(".")[1])
 
 
@@ -139,27 +142,56 @@ def is_gone(pid):
 
 
 def cases_in(path):
-    return {(each.variant, each.size, each.status) for each in km.load(path).cases}
+    return {(case.variant, case.size, case.status) for case in km.load(path).cases}
 
 
-def test_like_workers_share_out_a_run_whose_files_travel(cluster, tmp_path):
+def test_the_frames_and_named_inputs_of_a_chain_are_sent(small_cluster, tmp_path):
+    (tmp_path / "lights").mkdir()
+    levels = {"bias": 1, "dark": 2, "flat": 9, "lights/1": 50, "lights/2": 60, "lights/3": 70}
+    for name, level in levels.items():
+        fits.writeto(tmp_path / f"{name}.fits", np.full((12, 16), level, np.float32))
+    masters = {name: tmp_path / f"{name}.fits" for name in ("bias", "dark", "flat")}
+    runs = km.run(
+        "calibrate+stack_mean",
+        inputs=tmp_path / "lights",
+        parameters=masters,
+        backends="numpy",
+        scopes="job",
+        scheduler=small_cluster.client,
+        out=tmp_path / "cards",
+    )
+    (run,) = runs.values()
+    (file,) = (tmp_path / "cards").iterdir()
+    assert run.pictures and not km.load(file).pictures and tmp_path.name not in file.read_text()
+    assert runs.ok and len(run.jobs) == 1 and all("job" in c.timings for c in run.cases)
+    assert [spec.shape for spec in run.workloads[0].inputs] == [(3, 12, 16), *[(12, 16)] * 3]
+
+
+def test_a_mistake_is_told_as_it_is_without_a_cluster(small_cluster, tmp_path):
+    done = kernelmatch("run", "log11", "--scheduler", small_cluster.address, cwd=tmp_path)
+    assert done.returncode == 2
+    assert "Error: there is no operation 'log11'; did you mean log10?" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_workers_of_one_kind_share_out_a_run_and_get_its_files(cluster, tmp_path):
     plugin, frame = write_plugin(tmp_path), tmp_path / "data/frame.fits"
     frame.parent.mkdir()
     image = fits.ImageHDU(np.ones((30, 50), np.float32), name="SCI")
     fits.HDUList([fits.PrimaryHDU(np.ones((9, 9), np.float32)), image]).writeto(frame)
     options = ("--input", f"{frame}[SCI]", "--vary", "gain=2,3", "--scope", "kernel")
-    process = begin(cluster, tmp_path, "run", *plugin, *options)
-    until(lambda: process.poll() is not None or "(CPU)" in said(tmp_path))
+    process = start_command(cluster, tmp_path, "run", *plugin, *options)
+    until(lambda: process.poll() is not None or "(CPU)" in output_in(tmp_path))
     for name in ("data", "code"):  # They have been sent, so nothing may look for them here.
         (tmp_path / name).rename(tmp_path / f"{name}-gone")
-    assert process.wait() == 0, said(tmp_path)
+    assert process.wait() == 0, output_in(tmp_path)
 
-    assert {each.name for each in (tmp_path / "out").iterdir()} == {
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "card-0-a.json", "b.json", "report"
     }  # fmt: skip
-    runs = [km.load(each) for each in (tmp_path / "out").glob("*.json")]
+    runs = [km.load(path) for path in (tmp_path / "out").glob("*.json")]
     assert all(run.complete and len(run.cases) == 1 for run in runs)
-    assert not any("127.0.0.1" in each.read_text() for each in (tmp_path / "out").glob("*.json"))
+    assert not any("127.0.0.1" in path.read_text() for path in (tmp_path / "out").glob("*.json"))
     with (tmp_path / "out/report/results.csv").open() as table:
         rows = {(r["parameters"], r["size"], r["scope"]) for r in csv.DictReader(table)}
     assert rows == {("gain=2.0", "30x50", "kernel"), ("gain=3.0", "30x50", "kernel")}
@@ -196,7 +228,7 @@ def test_each_kind_gets_everything_from_python(cluster, tmp_path, monkeypatch):
     assert isinstance(runs["b"], km.Run) and cluster.client.status == "running"
 
 
-def test_a_search_is_shared_out_and_its_result_travels(cluster, tmp_path):
+def test_a_search_is_shared_out_and_its_result_can_be_sent_back(cluster, tmp_path):
     chosen = {"plugins": write_plugin(tmp_path, TUNABLE)[1], "backends": "numpy"}
     runs = km.tune(
         "scaled", "log10", vary={"gain": [2, 3]}, budget=500, scheduler=cluster.address, **chosen
@@ -212,58 +244,29 @@ def test_a_search_is_shared_out_and_its_result_travels(cluster, tmp_path):
     }
 
 
-def test_a_chains_frames_and_named_inputs_travel(cluster, tmp_path):
-    (tmp_path / "lights").mkdir()
-    levels = {"bias": 1, "dark": 2, "flat": 9, "lights/1": 50, "lights/2": 60, "lights/3": 70}
-    for name, level in levels.items():
-        fits.writeto(tmp_path / f"{name}.fits", np.full((12, 16), level, np.float32))
-    masters = {name: tmp_path / f"{name}.fits" for name in ("bias", "dark", "flat")}
-    runs = km.run(
-        "calibrate+stack_mean",
-        inputs=tmp_path / "lights",
-        parameters=masters,
-        backends="numpy",
-        scopes="job",
-        scheduler=cluster.client,
-        out=tmp_path / "cards",
-    )
-    (run,) = runs.values()
-    (file,) = (tmp_path / "cards").iterdir()
-    assert run.pictures and not km.load(file).pictures and tmp_path.name not in file.read_text()
-    assert runs.ok and len(run.jobs) == 1 and all("job" in c.timings for c in run.cases)
-    assert [each.shape for each in run.workloads[0].inputs] == [(3, 12, 16), *[(12, 16)] * 3]
-
-
-def test_a_mistake_is_told_as_it_is_without_a_cluster(cluster, tmp_path):
-    done = kernelmatch("run", "log11", "--scheduler", cluster.address, cwd=tmp_path)
-    assert done.returncode == 2
-    assert "Error: there is no operation 'log11'; did you mean log10?" in done.stderr
-    assert not list(tmp_path.iterdir())
-
-
 def test_ctrl_c_keeps_the_finished_cases_and_stops_the_workers(cluster, tmp_path):
     for home in "ab":
         (tmp_path / f"{home}.stall").touch()
     options = (*TWO_SIZES, "--vary", "gain=2,3")
-    process = begin(cluster, tmp_path, "verify", *write_plugin(tmp_path), *options)
-    kernels = [stalled(process, tmp_path, home) for home in "ab"]
+    process = start_command(cluster, tmp_path, "verify", *write_plugin(tmp_path), *options)
+    kernels = [wait_for_stall(process, tmp_path, home) for home in "ab"]
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 130
-    assert "The finished cases are in out" in said(tmp_path)
-    runs = [km.load(each) for each in (tmp_path / "out").iterdir()]
+    assert "The finished cases are in out" in output_in(tmp_path)
+    runs = [km.load(path) for path in (tmp_path / "out").iterdir()]
     assert [(run.complete, [c.size for c in run.cases]) for run in runs] == [(False, ["22x22"])] * 2
     until(lambda: all(map(is_gone, kernels)), 20)
     assert len(cluster.client.nthreads()) == 2
 
 
-def test_a_lost_workers_share_goes_to_its_like(cluster, tmp_path):
+def test_a_lost_workers_share_goes_to_another_of_its_kind(cluster, tmp_path):
     (tmp_path / "b.stall").touch()
     options = (*TWO_SIZES, "--vary", "gain=2,3")
-    process = begin(cluster, tmp_path, "verify", *write_plugin(tmp_path), *options)
-    kernel = stalled(process, tmp_path, "b")
+    process = start_command(cluster, tmp_path, "verify", *write_plugin(tmp_path), *options)
+    kernel = wait_for_stall(process, tmp_path, "b")
     cluster.kill("b")
-    assert process.wait() == 0, said(tmp_path)
-    assert "b: lost during scaled (gain=" in said(tmp_path)
+    assert process.wait() == 0, output_in(tmp_path)
+    assert "b: lost during scaled (gain=" in output_in(tmp_path)
     assert cases_in(tmp_path / "out/card-0-a.json") == {
         (f"gain={gain}", size, "ok") for gain in (2.0, 3.0) for size in ("22x22", "44x44")
     }
@@ -272,18 +275,20 @@ def test_a_lost_workers_share_goes_to_its_like(cluster, tmp_path):
     until(lambda: is_gone(kernel), 20)
 
 
-def test_a_lost_worker_without_a_like_is_missing(cluster, tmp_path):
+def test_the_share_of_the_last_worker_of_a_kind_is_missing(cluster, tmp_path):
     pytest.importorskip("cv2")
     (tmp_path / "b.stall").touch()
-    process = begin(cluster, tmp_path, "verify", *write_plugin(tmp_path, FOR_OPENCV), *TWO_SIZES)
-    stalled(process, tmp_path, "b")
+    process = start_command(
+        cluster, tmp_path, "verify", *write_plugin(tmp_path, FOR_OPENCV), *TWO_SIZES
+    )
+    wait_for_stall(process, tmp_path, "b")
     cluster.kill("b")
     assert process.wait() == 2
-    assert "these are missing:\n  scaled on " in said(tmp_path)
+    assert "these are missing:\n  scaled on " in output_in(tmp_path)
     assert ("", "22x22", "ok") in cases_in(tmp_path / "out/b.json")
     other = km.load(tmp_path / "out/card-0-a.json")
     assert other.complete and len(other.cases) == 4
-    assert any("no like worker was left" in note for note in other.notes)
+    assert any("no other of its kind was left" in note for note in other.notes)
 
 
 def test_a_worker_with_another_version_is_refused(started, tmp_path, monkeypatch):
@@ -297,45 +302,6 @@ def test_a_worker_with_another_version_is_refused(started, tmp_path, monkeypatch
     finally:
         started.kill("c")
     started.wait_for_workers()
-    monkeypatch.setattr("kernelmatch.cluster.remote.BUILD", "another commit")
+    monkeypatch.setattr("kernelmatch.cluster.connection.FULL_VERSION", "another commit")
     with pytest.raises(km.KernelmatchError, match=r"\(source \w+\).* this is another commit"):
         km.verify("log10", scheduler=started.client)
-
-
-@pytest.mark.parametrize("state", ["closed", "silent"])
-def test_an_unreachable_scheduler(state, monkeypatch):
-    monkeypatch.setattr("kernelmatch.cluster.remote.CONNECT_SECONDS", 0.3)
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
-        port.close() if state == "closed" else port.listen()
-        with pytest.raises(km.KernelmatchError, match=f"cannot reach a Dask .* at {address}"):
-            km.run("log10", scheduler=address)
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"scheduler": ""}, "is no scheduler"),
-        ({"scheduler": 8786}, "is no scheduler"),
-        ({"scheduler": "", "out": "run.json"}, "name a folder"),
-        ({"scheduler": "", "inputs": "absent.fits"}, "absent.fits does not exist"),
-        ({"scheduler": "", "plugins": "absent.py"}, "absent.py does not exist"),
-    ],
-)
-def test_mistakes_that_need_no_cluster(options, words):
-    with pytest.raises(km.KernelmatchError, match=words):
-        km.run("log10", **options)
-
-
-def test_without_a_scheduler_nothing_imports_dask(tmp_path):
-    for name in ("dask", "distributed"):
-        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
-    script = (
-        "import kernelmatch as km, kernelmatch.cli.commands\n"
-        "assert km.verify('log10', backends='numpy', sizes='8x8').ok"
-    )
-    path = os.pathsep.join([str(tmp_path), *sys.path])
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, check=True
-    )

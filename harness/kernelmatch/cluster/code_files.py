@@ -1,4 +1,4 @@
-"""The files that users' code needs, found without running it: the libraries may be absent here."""
+"""Finds the files that a user's code needs. It never runs the code, whose imports may fail here."""
 
 import dis
 import marshal
@@ -14,119 +14,141 @@ from types import CodeType
 
 KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".ptx")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)', re.MULTILINE)
+_MARSHALLED_CODE_TAGS = (b"c", b"\xe3")
 
 
 class CodeFiles:
-    """Every path is absolute."""
+    """Collects the absolute paths of plug-ins, and of the modules and files that they refer to.
+
+    The methods pass on `roots`, the folders in which an absolute import is looked for.
+    """
 
     def __init__(self) -> None:
         self.files: set[Path] = set()
-        self.import_roots = _own_import_roots()
-        """The folders of this process's `sys.path` that hold no installed library."""
+        self.import_roots = _user_import_roots()
 
     def add_plugin(self, path: Path) -> None:
-        """A folder goes whole, and a file with what it imports and names."""
-        home = path if path.is_dir() else path.parent
-        for file in _tree(path) if path.is_dir() else [path]:
-            self._add(file, [*self.import_roots, home])
+        """Add a whole folder, or a file with all that it imports and names."""
+        if path.is_dir():
+            for file in _walk(path):
+                self._add_file(file, [*self.import_roots, path])
+        else:
+            self._add_file(path, [*self.import_roots, path.parent])
 
     def add_pickle(self, pickled: bytes) -> None:
-        """A script's functions are in it as code, and those of its modules only by name."""
+        """Add what pickled functions need. A script's are stored as code, a module's by name."""
         roots = self.import_roots
         for _, value, _ in pickletools.genops(pickled):
             if isinstance(value, str) and value in sys.modules:
                 self._add_module(value, roots, roots)
-            elif isinstance(value, bytes) and (code := _as_code(value)):
-                self._add_needs(code, Path.cwd() / "cell", roots)
+            elif isinstance(value, bytes) and (code := _unmarshal_code(value)):
+                self._add_references(code, Path.cwd() / "cell", roots)
 
-    def _add(self, file: Path, roots: list[Path]) -> None:
+    def _add_file(self, file: Path, roots: list[Path]) -> None:
         file = Path(os.path.normpath(file))
-        if file in self.files or not os.path.isfile(file):  # noqa: PTH113 (the name may be too long)
+        # Any string may come here, and Path.is_file raises if one is too long for a name.
+        if file in self.files or not os.path.isfile(file):  # noqa: PTH113
             return
         self.files.add(file)
         if file.suffix in KERNEL_SUFFIXES:
-            self._add_named(_INCLUDE.findall(file.read_text("latin-1")), file.parent, roots)
+            self._add_named_files(_INCLUDE.findall(file.read_text("latin-1")), file.parent, roots)
         elif file.suffix == ".py":
-            # If it does not compile, the worker that loads it says where.
+            # If it does not compile, the worker that loads it reports the line.
             with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-                self._add_needs(compile(file.read_bytes(), file, "exec"), file, roots)
-            # A kernel file's name is often put together, as f"{name}.cu".
-            self._add_kernels_in(file.parent, roots)
+                self._add_references(compile(file.read_bytes(), file, "exec"), file, roots)
+            # A kernel file's name is often computed, as in f"{name}.cu".
+            self._add_kernel_files(file.parent, roots)
 
-    def _add_needs(self, code: CodeType, file: Path, roots: list[Path]) -> None:
-        for level, module in _imports(code):
-            self._add_module(module, [*file.parents[level - 1 : level]] if level else roots, roots)
-        texts = list(_texts(code))
-        included = [name for text in texts for name in _INCLUDE.findall(text)]
-        self._add_named([*texts, *included], file.parent, roots)
+    def _add_references(self, code: CodeType, file: Path, roots: list[Path]) -> None:
+        """Add the modules that the code imports, and the files that its strings name."""
+        for dots, module in _imports(code):
+            folders = list(file.parents[dots - 1 : dots]) if dots else roots
+            self._add_module(module, folders, roots)
+        strings = list(_string_constants(code))
+        included = [name for string in strings for name in _INCLUDE.findall(string)]
+        self._add_named_files([*strings, *included], file.parent, roots)
 
-    def _add_module(self, module: str, places: list[Path], roots: list[Path]) -> None:
-        parts = [each for each in module.split(".") if each]
-        if parts[:1] != ["kernelmatch"]:
-            for place in places:
-                for depth in range(1, len(parts) + 1):
-                    stem = place.joinpath(*parts[:depth])
-                    self._add(stem / "__init__.py", roots)
-                    self._add(stem.with_name(f"{stem.name}.py"), roots)
-
-    def _add_named(self, texts: Iterable[str], home: Path, roots: list[Path]) -> None:
-        """Relative names, from the file's folder, the working folder, or one that it also names."""
-        names = {each for each in texts if each.strip("./") and not Path(each).is_absolute()}
-        starts = {home, Path.cwd()}
-        folders = {s / name for s in starts for name in names if os.path.isdir(s / name)}  # noqa: PTH112
+    def _add_module(self, module: str, folders: list[Path], roots: list[Path]) -> None:
+        """Add a module and its parent packages, from whichever of `folders` have them."""
+        parts = [part for part in module.split(".") if part]
+        if parts[:1] == ["kernelmatch"]:
+            return
         for folder in folders:
-            self._add_kernels_in(folder, roots)
-        for folder in starts | folders:
+            for depth in range(1, len(parts) + 1):
+                stem = folder.joinpath(*parts[:depth])
+                self._add_file(stem / "__init__.py", roots)
+                self._add_file(stem.with_name(f"{stem.name}.py"), roots)
+
+    def _add_named_files(self, strings: Iterable[str], own_folder: Path, roots: list[Path]) -> None:
+        """Try each string as a path from the code's folder, the working folder, or a named one."""
+        names = {name for name in strings if name.strip("./") and not Path(name).is_absolute()}
+        bases = {own_folder, Path.cwd()}
+        named_folders = set(
+            filter(os.path.isdir, (base / name for base in bases for name in names))
+        )
+        for folder in named_folders:
+            self._add_kernel_files(folder, roots)
+        for folder in bases | named_folders:
             for name in names:
-                self._add(folder / name, roots)
+                self._add_file(folder / name, roots)
 
-    def _add_kernels_in(self, folder: Path, roots: list[Path]) -> None:
-        for each in folder.glob("*"):
-            if each.suffix in KERNEL_SUFFIXES:
-                self._add(each, roots)
+    def _add_kernel_files(self, folder: Path, roots: list[Path]) -> None:
+        for path in folder.glob("*"):
+            if path.suffix in KERNEL_SUFFIXES:
+                self._add_file(path, roots)
 
 
-def _own_import_roots() -> list[Path]:
-    standard = Path(os.__file__).resolve().parent
+def _user_import_roots() -> list[Path]:
+    """Return the folders of `sys.path` that hold no installed library."""
+    standard_library = Path(os.__file__).resolve().parent
     return [
         folder
-        for folder in dict.fromkeys(Path(each).resolve() for each in sys.path)
-        if not folder.is_relative_to(standard)
+        for folder in dict.fromkeys(Path(entry).resolve() for entry in sys.path)
+        if not folder.is_relative_to(standard_library)
         and {"site-packages", "dist-packages"}.isdisjoint(folder.parts)
         and not any(folder.glob("*.dist-info"))
     ]
 
 
-def _tree(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) in above or (above and (folder / "pyvenv.cfg").exists()):
+def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield the visible files. Follow links, but not round a loop or into a virtual environment."""
+    real = folder.resolve()
+    if real in ancestors or (ancestors and (folder / "pyvenv.cfg").exists()):
         return
     for entry in folder.iterdir():
         if not entry.name.startswith((".", "__pycache__")):
-            yield from _tree(entry, (*above, real)) if entry.is_dir() else [entry]
+            yield from _walk(entry, (*ancestors, real)) if entry.is_dir() else [entry]
 
 
-def _as_code(data: bytes) -> CodeType | None:
-    """As `plugins.carrying` wrote it. Other bytes, such as an array's, are no code."""
-    if data[:1] in (b"c", b"\xe3"):
+def _unmarshal_code(data: bytes) -> CodeType | None:
+    """Return the code that `plugins.pickling` stored, or None for other bytes, such as an array."""
+    if data.startswith(_MARSHALLED_CODE_TAGS):
         with suppress(ValueError, EOFError, TypeError, SystemError, MemoryError):
             return code if isinstance(code := marshal.loads(data), CodeType) else None
     return None
 
 
 def _imports(code: CodeType) -> Iterator[tuple[int, str]]:
-    """Each with its number of leading dots. What is imported from a package may be a module."""
-    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME":
-            yield from ((level.argval, f"{step.argval}.{each}") for each in names.argval or [""])
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from _imports(each)
+    """Yield each import's number of leading dots, and its module.
+
+    `from a import b` gives `a.b`, since `b` may be a module.
+    """
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    triples = zip(instructions, instructions[1:], instructions[2:], strict=False)
+    for load_dots, load_names, instruction in triples:
+        if instruction.opname == "IMPORT_NAME":
+            for name in load_names.argval or [""]:
+                yield load_dots.argval, f"{instruction.argval}.{name}"
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imports(constant)
 
 
-def _texts(value: object) -> Iterator[str]:
+def _string_constants(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, CodeType | tuple | frozenset):
-        for each in value.co_consts if isinstance(value, CodeType) else value:
-            yield from _texts(each)
+    elif isinstance(value, CodeType):
+        yield from _string_constants(value.co_consts)
+    elif isinstance(value, tuple | frozenset):
+        for item in value:
+            yield from _string_constants(item)

@@ -1,4 +1,4 @@
-"""The way in. Dask is imported only once it is asked for."""
+"""The entry point for `--scheduler`. It imports Dask only when it is called."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,16 +17,19 @@ def execute_on_cluster(
     folder: Path | None,
     progress: Progress,
 ) -> ClusterResult:
-    """Raises if no case was run. Each worker's run file in `folder` grows as cases finish."""
+    """Run a command on every Dask worker, and raise KernelmatchError if no case was run.
+
+    Each worker's run file in `folder` grows as its cases finish.
+    """
     if not find_spec("distributed"):
         raise KernelmatchError(f"--scheduler needs Dask; {install_hint('cluster')}")
     if folder and not folder.is_dir() and (folder.exists() or folder.suffix == ".json"):
         raise KernelmatchError(
             f"with --scheduler, --out gets a run file for each worker; name a folder, not {folder}"
         )
-    from kernelmatch.cluster.dispatch import Dispatch
-    from kernelmatch.cluster.remote import connected
+    from kernelmatch.cluster.connection import connect
+    from kernelmatch.cluster.dispatch import Dispatcher
 
-    luggage = JobBundle(command, selection)
-    with connected(scheduler) as client:
-        return Dispatch(client, folder, progress).carry_out(luggage)
+    bundle = JobBundle(command, selection)
+    with connect(scheduler) as client:
+        return Dispatcher(client, folder, progress).run(bundle)

@@ -1,7 +1,7 @@
 """A selection and every file that it needs, for a machine that shares no disk with this one.
 
-A worker lays the files out as they are here, and works in its copy of the working folder. So names
-are sent as relative ones, and those inside plug-ins and mosaics keep their meaning.
+The Dask worker mirrors this machine's folder tree, and works in its copy of the working folder.
+Paths are therefore sent as relative ones, and those inside plug-ins and VRTs keep their meaning.
 """
 
 import os
@@ -22,19 +22,20 @@ from kernelmatch.core.selection import Selection
 from kernelmatch.formats.locate import resolve_name
 from kernelmatch.formats.recognise import detect_format, open_source
 
-FILES, ORDER = "files", "order.pickle"
-_PARCEL_BYTES = 8 << 20  # Dask warns of a task above 10 MB.
-# What follows a raster's stem or name: its header, projection, world file, overviews and mask.
+FILES_FOLDER = "files"
+MANIFEST_FILE = "manifest.pickle"
+_MAX_CHUNK_BYTES = 8 << 20  # Dask warns of a task that is larger than 10 MB.
+# A raster's header, projection, world file, overviews and mask add these to its stem or its name.
 _SIDECAR = re.compile(r"(?i)(.+)\.(hdr|prj|wld|tfw|tiff?w|jgw|pgw|aux|aux\.xml|ovr|msk|rrd)")
 
 Command = Literal["run", "verify", "tune"]
-Parcel = list[tuple[str, bytes]]
-"""What to append to each of some files."""
+Chunk = list[tuple[str, bytes]]
+"""Relative paths, each with the bytes to append to that file."""
 
 
 @dataclass(frozen=True)
 class BundleManifest:
-    """Its paths are relative to the folder in which the worker keeps the luggage."""
+    """What to run. Its folders are relative to the one that the bundle is written to."""
 
     command: Command
     selection: Selection
@@ -43,127 +44,158 @@ class BundleManifest:
 
 
 class JobBundle:
+    """Collects the code and the data that a selection names, and reads them out in chunks."""
+
     def __init__(self, command: Command, selection: Selection) -> None:
         self._code = CodeFiles()
-        self._data: set[Path] = set()
+        self._data_files: set[Path] = set()
         try:
-            packed = self._packed(selection)
-            self.files = sorted(self._code.files | self._data)
-            self.nbytes = sum(each.stat().st_size for each in self.files)
+            selection = self._add_selection(selection)
+            self.files = sorted(self._code.files | self._data_files)
+            self.nbytes = sum(file.stat().st_size for file in self.files)
         except OSError as error:
-            raise _unreadable(error) from None
-        roots = tuple(map(_mirrored, self._code.import_roots))
+            raise _unreadable_error(error) from None
+        import_roots = tuple(map(_mirror_path, self._code.import_roots))
+        manifest = BundleManifest(command, selection, _mirror_path(Path.cwd()), import_roots)
         try:
-            self._order = cloudpickle.dumps(
-                BundleManifest(command, packed, _mirrored(Path.cwd()), roots)
-            )
+            self._manifest = cloudpickle.dumps(manifest)
         except (pickle.PicklingError, TypeError) as error:
             raise KernelmatchError(
                 f"an input or a parameter cannot be sent to a worker ({error}); "
                 "give arrays, numbers, text and file names"
             ) from None
 
-    def parcels(self) -> Iterator[Parcel]:
-        parcel: Parcel = []
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the bundle for `write_chunk`, so that no process need hold a large input whole."""
+        chunk: Chunk = []
         nbytes = 0
         for name, piece in self._pieces():
-            if nbytes + len(piece) > _PARCEL_BYTES:
-                yield parcel
-                parcel, nbytes = [], 0
-            parcel.append((name, piece))
+            if nbytes + len(piece) > _MAX_CHUNK_BYTES:
+                yield chunk
+                chunk, nbytes = [], 0
+            chunk.append((name, piece))
             nbytes += len(piece)
-        yield parcel
+        yield chunk
 
     def _pieces(self) -> Iterator[tuple[str, bytes]]:
-        for start in range(0, len(self._order), _PARCEL_BYTES):
-            yield ORDER, self._order[start : start + _PARCEL_BYTES]
+        for start in range(0, len(self._manifest), _MAX_CHUNK_BYTES):
+            yield MANIFEST_FILE, self._manifest[start : start + _MAX_CHUNK_BYTES]
         for path in self.files:
             try:
                 with path.open("rb") as stream:
-                    yield _mirrored(path), stream.read(_PARCEL_BYTES)  # Even if it is empty.
-                    while piece := stream.read(_PARCEL_BYTES):
-                        yield _mirrored(path), piece
+                    # An empty file has a first piece too, or it would not be created.
+                    yield _mirror_path(path), stream.read(_MAX_CHUNK_BYTES)
+                    while piece := stream.read(_MAX_CHUNK_BYTES):
+                        yield _mirror_path(path), piece
             except OSError as error:
-                raise _unreadable(error) from None
+                raise _unreadable_error(error) from None
 
-    def _packed(self, selection: Selection) -> Selection:
+    def _add_selection(self, selection: Selection) -> Selection:
+        """Add the files that the selection names, and return it with relative paths to them."""
         sources, functions = selection.sources, selection.functions
-        for pickled in filter(None, [sources.pickled, *(each.pickled for each in functions)]):
+        for pickled in filter(None, [sources.pickled, *(f.pickled for f in functions)]):
             self._code.add_pickle(pickled)
         return replace(
             selection,
-            sources=replace(sources, paths=tuple(map(self._plugin, sources.paths))),
-            functions=tuple(replace(f, path=f.path and self._plugin(f.path)) for f in functions),
-            inputs=tuple(_if_name(each, self._input) for each in selection.inputs),
-            settings={k: _if_name(v, self._setting) for k, v in selection.settings.items()},
+            sources=replace(sources, paths=tuple(map(self._add_plugin, sources.paths))),
+            functions=tuple(
+                replace(function, path=self._add_plugin(function.path))
+                if function.path
+                else function
+                for function in functions
+            ),
+            inputs=tuple(_map_if_path(self._add_input, value) for value in selection.inputs),
+            settings={
+                name: _map_if_path(self._add_setting, value)
+                for name, value in selection.settings.items()
+            },
             varied={
-                name: [_if_name(each, self._setting) for each in values]
+                name: [_map_if_path(self._add_setting, value) for value in values]
                 for name, values in selection.varied.items()
             },
         )
 
-    def _plugin(self, name: str) -> str:
+    def _add_plugin(self, name: str) -> str:
         path = Path(name).resolve()
         if not path.exists():
             raise KernelmatchError(f"{name} does not exist; give a .py file or a plug-in's folder")
         self._code.add_plugin(path)
-        return _relative(path)
+        return _relative_path(path)
 
-    def _input(self, name: str) -> str:
-        place, selector, entries = resolve_name(name)
-        files = [each for each in entries or [Path(place)] if each.is_file()]
+    def _add_input(self, name: str) -> str:
+        path, selector, entries = resolve_name(name)
+        files = [entry for entry in entries or [Path(path)] if entry.is_file()]
         if not files:
             raise KernelmatchError(f"{name} holds no file to send; give a file, folder or pattern")
-        neighbours = {folder: _sidecars_in(folder) for folder in {each.parent for each in files}}
+        by_folder = {folder: _find_sidecars(folder) for folder in {file.parent for file in files}}
         for file in files:
-            sidecars = neighbours[file.parent]
-            own = [file, *sidecars.get(file.stem, []), *sidecars.get(file.name, [])]
-            self._data.update(map(_absolute, [*own, *_parts_of(file, selector)]))
-        return _relative(Path(place)) + f"[{selector}]" * bool(selector)
+            sidecars = by_folder[file.parent]
+            needed = [file, *sidecars.get(file.stem, []), *sidecars.get(file.name, [])]
+            self._data_files.update(map(_absolute, [*needed, *_files_from_gdal(file, selector)]))
+        relative = _relative_path(Path(path))
+        return f"{relative}[{selector}]" if selector else relative
 
-    def _setting(self, value: str) -> str:
-        """Only the operation knows which of its names are inputs, so any file's name counts."""
+    def _add_setting(self, value: str) -> str:
+        """Add any file that the value names, since only the operation knows if it is an input."""
         if value.strip("./\\*~"):
             with suppress(KernelmatchError, OSError, ValueError):
-                return self._input(value)
+                return self._add_input(value)
         return value
 
 
-def _if_name(value: Any, pack: Callable[[str], str]) -> Any:
-    return pack(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+def write_chunk(chunk: Chunk, folder: Path) -> None:
+    """Append a chunk to the Dask worker's copy of the bundle."""
+    try:
+        for name, piece in chunk:
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as stream:
+                stream.write(piece)
+    except OSError as error:
+        raise KernelmatchError(
+            f"cannot store the files that were sent: {error.strerror}; "
+            "start the worker with TMPDIR on a larger disk"
+        ) from None
 
 
-def _sidecars_in(folder: Path) -> dict[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
-    for each in folder.glob("*"):
-        if (match := _SIDECAR.fullmatch(each.name)) and each.is_file():
-            found.setdefault(match[1], []).append(each)
-    return found
+def _map_if_path(function: Callable[[str], str], value: Any) -> Any:
+    return function(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
-def _parts_of(file: Path, selector: str) -> tuple[Path, ...]:
-    """GDAL knows the other files of a raster, such as a mosaic's tiles."""
-    with suppress(KernelmatchError):  # The worker says what is wrong with it, if it is used.
+def _find_sidecars(folder: Path) -> dict[str, list[Path]]:
+    """Return the folder's side-car files, by the stem or name of the file that they belong to."""
+    sidecars: dict[str, list[Path]] = {}
+    for path in folder.glob("*"):
+        if (match := _SIDECAR.fullmatch(path.name)) and path.is_file():
+            sidecars.setdefault(match[1], []).append(path)
+    return sidecars
+
+
+def _files_from_gdal(file: Path, selector: str) -> tuple[Path, ...]:
+    """Return the other files that GDAL would read for a raster, such as a VRT's tiles."""
+    with suppress(KernelmatchError):  # If the file is bad and is used, the worker reports it.
         if detect_format(file) is None and find_spec("rasterio"):
             return open_source(file, selector, "plane").extra_files
     return ()
 
 
 def _absolute(path: Path) -> Path:
-    """Links are not followed, since a file's name is its dataset's."""
+    """Make a path absolute without following links, since a dataset is named after its file."""
     return Path(os.path.normpath(path.absolute()))
 
 
-def _mirrored(path: Path) -> str:
-    return "/".join([FILES, *filter(None, [re.sub(r"\W", "", path.drive)]), *path.parts[1:]])
+def _mirror_path(path: Path) -> str:
+    """Return where an absolute path of this machine lies in the bundle."""
+    return "/".join([FILES_FOLDER, *path.parts[1:]])
 
 
-def _relative(path: Path) -> str:
-    found = os.path.relpath(_mirrored(_absolute(path)), _mirrored(Path.cwd()))
-    return ("./" if found.startswith("~") else "") + Path(found).as_posix()
+def _relative_path(path: Path) -> str:
+    relative = os.path.relpath(_absolute(path))
+    # The worker would take a leading tilde for its home folder.
+    return f"./{relative}" if relative.startswith("~") else relative
 
 
-def _unreadable(error: OSError) -> KernelmatchError:
+def _unreadable_error(error: OSError) -> KernelmatchError:
     return KernelmatchError(
         f"cannot read {error.filename} to send it: {error.strerror}; check its permissions"
     )

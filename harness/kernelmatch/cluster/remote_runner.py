@@ -1,6 +1,6 @@
-"""The process that a Dask worker starts for a command. It stands where the user's shell would.
+"""The process in which a Dask worker runs a command, as the user's shell would run it locally.
 
-Being a process, it has a working folder of its own, and can be stopped in the middle of a kernel.
+A process of its own can have its own working folder, and can be killed in the middle of a kernel.
 """
 
 import os
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelmatch.cluster.job_bundle import ORDER, BundleManifest
+from kernelmatch.cluster.job_bundle import MANIFEST_FILE, BundleManifest
 from kernelmatch.core.host_lock import shared_host_lock
 from kernelmatch.core.ids import PlanShare
 from kernelmatch.core.libraries import BACKENDS
@@ -31,27 +31,32 @@ RUN_FILE = "run.json"
 
 @dataclass(frozen=True)
 class Survey:
-    """What a worker has, and what the selection comes to there."""
+    """A Dask worker's hardware and libraries, and the shares that the selection has there."""
 
     environment: Environment
     backends: tuple[BackendRecord, ...]
-    cards: tuple[str, ...]
+    gpu_ids: tuple[str, ...]
     shares: tuple[PlanShare, ...]
     notes: tuple[str, ...]
 
     @property
     def kind(self) -> object:
-        """Equal where one worker's results may stand for another's. The CPU is a rival too."""
-        devices = tuple((each.name, each.label) for each in self.backends)
+        """A key that is equal for interchangeable workers. It has the CPU, which is timed too."""
+        devices = tuple((backend.name, backend.label) for backend in self.backends)
         return self.environment.cpu, self.environment.cores, devices, self.shares
 
     @property
     def device(self) -> str:
-        cards = dict.fromkeys(b.label for b in self.backends if b.device and b.device.is_gpu)
-        return " + ".join(cards) or f"{self.environment.cpu} (CPU)"
+        """The names of the GPUs, or of the CPU if there is no GPU."""
+        gpus = dict.fromkeys(
+            backend.label for backend in self.backends if backend.device and backend.device.is_gpu
+        )
+        return " + ".join(gpus) or f"{self.environment.cpu} (CPU)"
 
 
-class _Relayed(Progress):
+class _ForwardedProgress(Progress):
+    """Sends each progress line to the Dask worker, which passes it on to the client."""
+
     def start_phase(self, phase: str) -> None:
         notify_parent(phase)
 
@@ -63,42 +68,48 @@ class _Relayed(Progress):
 
 
 class RemoteRunner:
-    def __init__(self, step: ReportStep, folder: Path, unwanted: Sequence[str]) -> None:
-        """`unwanted` are variables that the workers of this process must not inherit."""
+    """Runs the command of a `JobBundle` whose files have been written to `folder`."""
+
+    def __init__(self, step: ReportStep, folder: Path, variables_to_unset: Sequence[str]) -> None:
         step("unpacking")
-        for name in unwanted:
+        for name in variables_to_unset:
             os.environ.pop(name, None)
-        # An old copy of a plug-in's neighbour where the Dask worker started must not hide ours.
-        if (started_in := Path.cwd()) != Path(__file__).resolve().parents[2]:
-            sys.path[:] = [each for each in sys.path if Path(each) != started_in]
+        # An old copy of a user's module in the Dask worker's folder must not hide the one we sent.
+        # That folder stays on the path only if kernelmatch itself is imported from it.
+        if (start_folder := Path.cwd()) != Path(__file__).resolve().parents[2]:
+            sys.path[:] = [entry for entry in sys.path if Path(entry) != start_folder]
         self._folder = folder
-        self._order: BundleManifest = pickle.loads((folder / ORDER).read_bytes())
-        sys.path += [str(folder / each) for each in self._order.import_roots]
-        (folder / self._order.working_folder).mkdir(parents=True, exist_ok=True)
-        os.chdir(folder / self._order.working_folder)
+        self._manifest: BundleManifest = pickle.loads((folder / MANIFEST_FILE).read_bytes())
+        sys.path += [str(folder / root) for root in self._manifest.import_roots]
+        working_folder = folder / self._manifest.working_folder
+        working_folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(working_folder)
 
     def survey(self) -> Survey:
-        with shared_host_lock(), WorkerGroup() as crew:
-            selection = wrap_functions(crew, self._order.selection, _Relayed())
-            plan = PlannerClient(crew, selection).plan()
-            plan = tunable_part(plan) if self._order.command == "tune" else plan
-            stations = [BackendClient(crew, selection, b) for b in BACKENDS if b in plan.backends]
-            backends = crew.run_concurrently(each.open for each in stations)
-            require_device(stations)
-            cards = [each.call(BackendWorker.gpu_id) for each in stations if each.is_gpu]
-        shares = [
-            PlanShare(each.record.name, each.workloads[0].variant) for each in plan.operations
-        ]
-        return Survey(
-            describe_environment(), tuple(backends), tuple(cards), tuple(shares), plan.notes
+        """Plan the selection and open its backends, without running a case."""
+        with shared_host_lock(), WorkerGroup() as workers:
+            selection = wrap_functions(workers, self._manifest.selection, _ForwardedProgress())
+            plan = PlannerClient(workers, selection).plan()
+            if self._manifest.command == "tune":
+                plan = tunable_part(plan)
+            names = [name for name in BACKENDS if name in plan.backends]
+            clients = [BackendClient(workers, selection, name) for name in names]
+            backends = workers.run_concurrently(client.open for client in clients)
+            require_device(clients)
+            gpu_ids = [client.call(BackendWorker.gpu_id) for client in clients if client.is_gpu]
+        shares = tuple(
+            PlanShare(operation.record.name, operation.workloads[0].variant)
+            for operation in plan.operations
         )
+        return Survey(describe_environment(), tuple(backends), tuple(gpu_ids), shares, plan.notes)
 
-    def carry_out(self, share: PlanShare, cards: Sequence[str], budget_fraction: float) -> None:
-        whole, out = self._order.selection, self._folder / RUN_FILE
-        budget = whole.budget and whole.budget * budget_fraction
-        selection = replace(whole, share=share, budget=budget)
-        with shared_host_lock(cards):
-            if self._order.command == "tune":
-                tune(selection, out, _Relayed())
+    def run_share(self, share: PlanShare, gpu_ids: Sequence[str], budget_fraction: float) -> None:
+        """Run one share, and keep `RUN_FILE` up to date with its cases."""
+        selection, out = replace(self._manifest.selection, share=share), self._folder / RUN_FILE
+        if selection.budget:
+            selection = replace(selection, budget=selection.budget * budget_fraction)
+        with shared_host_lock(gpu_ids):
+            if self._manifest.command == "tune":
+                tune(selection, out, _ForwardedProgress())
             else:
-                execute(selection, self._order.command, out, _Relayed())
+                execute(selection, self._manifest.command, out, _ForwardedProgress())

@@ -1,4 +1,4 @@
-"""What a command on a cluster comes to."""
+"""The result of a command on a cluster."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,14 @@ from kernelmatch.results.records import RunRecord
 
 @dataclass(frozen=True)
 class ClusterResult:
+    """The runs that the Dask workers made, and the work that was left undone."""
+
     runs: dict[str, RunRecord]
-    """By the worker's name, which is its file's."""
+    """Each Dask worker's run, by the name that its run file has."""
     missing: list[str]
-    """What was not done, on which device, and why."""
+    """Lines that say what was not done, on which device, and why."""
     idle_workers: list[str]
-    """The workers that have no case, and so no run."""
+    """The names of the Dask workers that ran no case, and so have no run."""
     runs_by_device: list[tuple[str, RunRecord]]
-    """Each device with its workers' runs joined: for their statuses, never for their times."""
+    """Each kind of device, with its workers' runs merged. Use these for statuses only, since
+    their times come from different machines."""

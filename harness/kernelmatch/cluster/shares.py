@@ -1,58 +1,55 @@
-"""Handing out one kind of device's shares among the workers of that kind."""
+"""Hands out the shares of a plan among the Dask workers of one kind."""
 
 import math
-import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 
 from kernelmatch.core.ids import PlanShare
 
-# A share that takes a machine down with it must not go on to take them all.
-_MOST_TRIES = 2
+# A share that brings a machine down must not go on to bring them all down.
+_MAX_TRIES = 2
 
 
-class Pile:
+class ShareQueue:
+    """The shares that one kind of device must run, and what has become of them."""
+
     def __init__(self, device: str, shares: Iterable[PlanShare]) -> None:
         self.device = device
-        self._waiting, self._taken = list(shares), set[PlanShare]()
+        self._waiting = deque(shares)
         self._tries = Counter[PlanShare]()
-        self._changed = threading.Condition()
-        self.size, self.settled = len(self._waiting), 0
-        self.workers = 0
+        self.share_count = len(self._waiting)
+        self.ended_count = 0
+        self.worker_count = 0
         self.missing = dict.fromkeys(self._waiting, "no worker of its kind was left to begin it")
-        """Those that are not finished, each with why, should it stay so."""
+        """The unfinished shares, each with the reason to give if it stays unfinished."""
 
     @property
     def budget_fraction(self) -> float:
-        """Each share's, so that the workers, side by side, search for about the whole budget."""
-        return 1 / math.ceil(self.size / self.workers)
+        """Each share's part of `--budget`, such that every worker searches for about all of it."""
+        return 1 / math.ceil(self.share_count / self.worker_count)
 
     def take(self) -> PlanShare | None:
-        """With none waiting, it waits for the others: a lost worker's share may come back."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting or not self._taken)
-            if not self._waiting:
-                return None
-            self._taken.add(share := self._waiting.pop(0))
-            self._tries[share] += 1
-            return share
+        """Return the next share, or None if none is waiting. A lost share may still come back."""
+        if not self._waiting:
+            return None
+        share = self._waiting.popleft()
+        self._tries[share] += 1
+        return share
 
-    def settle(self, share: PlanShare, error: str = "") -> None:
-        with self._changed:
-            self._taken.remove(share)
-            self.settled += 1
-            if error:
-                self.missing[share] = error
-            else:
-                del self.missing[share]
-            self._changed.notify_all()
+    def mark_finished(self, share: PlanShare) -> None:
+        self.ended_count += 1
+        del self.missing[share]
 
-    def give_back(self, share: PlanShare, why: str) -> None:
-        with self._changed:
-            if self._tries[share] == _MOST_TRIES:
-                self.settle(share, f"{_MOST_TRIES} workers were lost while they had it")
-            else:
-                self._taken.remove(share)
-                self.missing[share] = f"{why}, and no like worker was left"
-                self._waiting.insert(0, share)
-                self._changed.notify_all()
+    def mark_failed(self, share: PlanShare, reason: str) -> None:
+        self.ended_count += 1
+        self.missing[share] = reason
+
+    def mark_lost(self, share: PlanShare, cause: str) -> None:
+        """Put back a share whose worker was lost, unless it has been tried often enough."""
+        if self._tries[share] == _MAX_TRIES:
+            self.mark_failed(share, f"{_MAX_TRIES} workers were lost while they had it")
+        else:
+            self.missing[share] = (
+                f"its worker was lost ({cause}), and no other of its kind was left"
+            )
+            self._waiting.appendleft(share)

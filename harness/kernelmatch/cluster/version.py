@@ -1,4 +1,4 @@
-"""What must be the same on every machine for their results to be compared."""
+"""Identifies this installation, which must match on all machines for their results to compare."""
 
 import hashlib
 import sys
@@ -10,11 +10,11 @@ from kernelmatch.plugins.loader import bundled_root
 
 
 def _source_digest() -> str:
-    """A version stays the same over many commits. A wheel and its checkout get one digest."""
+    """Hash the source, since many commits share a version. A wheel hashes as its checkout does."""
     package, bundled = Path(__file__).resolve().parents[1], bundled_root()
     digest = hashlib.sha256()
     for root in (package, bundled / "implementations", bundled / "datasets"):
-        files = {each.relative_to(root).as_posix(): each for each in root.rglob("*")}
+        files = {path.relative_to(root).as_posix(): path for path in root.rglob("*")}
         for name, path in sorted(files.items()):
             is_source = path.suffix in (".py", *KERNEL_SUFFIXES) and path.is_file()
             if is_source and not name.startswith(("bundled/", ".")) and "/." not in name:
@@ -22,6 +22,7 @@ def _source_digest() -> str:
     return digest.hexdigest()[:10]
 
 
-BUILD = "kernelmatch {} (source {}) on Python {}.{}".format(
-    __version__, _source_digest(), *sys.version_info
+FULL_VERSION = (
+    f"kernelmatch {__version__} (source {_source_digest()}) "
+    f"on Python {sys.version_info.major}.{sys.version_info.minor}"
 )
