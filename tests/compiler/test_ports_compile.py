@@ -12,21 +12,21 @@ from random_expressions import PARAMETERS, expressions, source_of, special_input
 
 
 @pytest.fixture(params=["pycuda", "cupy", "numba-cuda"])
-def rehearse(request, monkeypatch):
+def dry_run(request, monkeypatch):
     """Gives the PTX of each module that a function's port compiles."""
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "kernels")
-    import rehearsal
+    import cuda_dry_run
 
     compiled = []
 
-    class Session(rehearsal.Session):
+    class Session(cuda_dry_run.Session):
         def load(self, ptx, source, asks_for_double):
             compiled.append(ptx)
             return super().load(ptx, source, asks_for_double=True)
 
     # nvcc is slow to start, and NVRTC takes the same language.
-    monkeypatch.setattr("cuda_compilers.nvcc_ptx", rehearsal.nvrtc_ptx)
-    fake, session = rehearsal.FAKES[request.param], Session(rehearsal.H100)
+    monkeypatch.setattr("cuda_compilers.nvcc_ptx", cuda_dry_run.nvrtc_ptx)
+    fake, session = cuda_dry_run.FAKES[request.param], Session(cuda_dry_run.H100)
     fake.install(session, monkeypatch)
 
     def run(function, arrays, **parameters):
@@ -37,7 +37,7 @@ def rehearse(request, monkeypatch):
             out = [tuple(fake.to_device(np.asarray(each)) for each in wanted)]
         else:
             out = [] if wanted is None else [fake.to_device(np.asarray(wanted))]
-        kernel = ports_of(function, **arguments)[request.param](rehearsal.H100.device)
+        kernel = ports_of(function, **arguments)[request.param](cuda_dry_run.H100.device)
         kernel(*out, *map(fake.to_device, arrays), **dict([*arguments.items()][len(arrays) :]))
         assert session.launches
         return "".join(compiled)
@@ -46,29 +46,29 @@ def rehearse(request, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["stretch", "mean3x3", "rms", "diffuse", "balance", "frames"])
-def test_it_compiles_with_no_float64_or_local_memory(rehearse, name):
+def test_it_compiles_with_no_float64_or_local_memory(dry_run, name):
     function, inputs, _ = CASES[name]
     size = (5, 23, 29) if name == "frames" else (23, 29)
-    ptx = rehearse(function, inputs(size, np.random.default_rng(0)))
+    ptx = dry_run(function, inputs(size, np.random.default_rng(0)))
     assert not re.findall(r"\.f64|\.local|atom\.", ptx)
 
 
-def test_no_arithmetic_flushes_subnormal_numbers(rehearse):
+def test_no_arithmetic_flushes_subnormal_numbers(dry_run):
     def scaled(x):
         return np.where(x > 0, x * x + x, np.sqrt(x) / x), x.max()
 
-    ptx = rehearse(scaled, [np.ones((23, 29), np.float32)])
+    ptx = dry_run(scaled, [np.ones((23, 29), np.float32)])
     assert "mul.rn.f32" in ptx
     assert ".ftz" not in ptx
 
 
-def test_checks_on_the_host_compile(rehearse):
+def test_checks_on_the_host_compile(dry_run):
     def spread(x):
         return x / math.sqrt(x[x > 0].min())
 
-    rehearse(spread, [np.ones((23, 29), np.float32)])
+    dry_run(spread, [np.ones((23, 29), np.float32)])
 
 
-def test_random_expressions_compile(rehearse):
+def test_random_expressions_compile(dry_run):
     function = module_of(source_of(expressions(0, 30))).mixed
-    rehearse(function, [*special_inputs(9, 0).values()], **PARAMETERS)
+    dry_run(function, [*special_inputs(9, 0).values()], **PARAMETERS)

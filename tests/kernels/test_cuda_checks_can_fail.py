@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from rehearsal import H100, SMALL_CARD, KernelError, rehearse
+from cuda_dry_run import H100, SMALL_CARD, KernelError, dry_run
 
 import kernelmatch as km
 
@@ -28,7 +28,7 @@ def halve(x):
 
 
 def check(backend, build, card=SMALL_CARD):
-    return rehearse(halve, km.implementation(halve, backend=backend, name="t")(build), card)
+    return dry_run(halve, km.implementation(halve, backend=backend, name="t")(build), card)
 
 
 def with_pycuda(source, name, size, grid, threads, shared, opt_in):

@@ -3,8 +3,8 @@
 from functools import cache
 
 import pytest
+from cuda_dry_run import FAKES, H100, SMALL_CARD, dry_run
 from kernel_catalog import last_configuration, shipped
-from rehearsal import FAKES, H100, SMALL_CARD, rehearse
 
 from kernelmatch.plugins.loader import bundled_root
 
@@ -15,25 +15,25 @@ CU_FILES = sorted((bundled_root() / "implementations").rglob("*.cu"))
 
 
 @cache
-def rehearsed(name, card):
+def cached_dry_run(name, card):
     """The second card also tries a second configuration, which costs no further compiling."""
     implementation = IMPLEMENTATIONS[name]
     if card == SMALL_CARD:
         implementation = last_configuration(implementation)
-    return rehearse(shipped().operation(implementation.operation), implementation, card)
+    return dry_run(shipped().operation(implementation.operation), implementation, card)
 
 
 @pytest.mark.parametrize("card", [H100, SMALL_CARD], ids=["H100", "48KB"])
 @pytest.mark.parametrize("name", IMPLEMENTATIONS)
 def test_it_compiles_and_its_launches_fit(name, card):
-    session = rehearsed(name, card)
+    session = cached_dry_run(name, card)
     assert session.launches or (session.library_calls and not session.sources)
 
 
 def test_the_default_histogram_fits_the_small_card():
     """It alone sizes itself by the shared memory."""
     tuned = IMPLEMENTATIONS["histogram2d/cupy/tuned"]
-    assert rehearse(shipped().operation("histogram2d"), tuned, SMALL_CARD).launches
+    assert dry_run(shipped().operation("histogram2d"), tuned, SMALL_CARD).launches
 
 
 @pytest.mark.parametrize("file", CU_FILES, ids=lambda file: file.name)
@@ -44,7 +44,7 @@ def test_each_cu_file_is_compiled(file):
         if each.operation == file.parent.name and each.backend != "numba-cuda"
     ]
     text = file.read_text()
-    assert any(text in source for name in users for source in rehearsed(name, H100).sources)
+    assert any(text in source for name in users for source in cached_dry_run(name, H100).sources)
 
 
 def test_every_operation_and_the_template_have_each_cuda_library():

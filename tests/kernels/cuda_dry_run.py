@@ -20,7 +20,7 @@ except (ImportError, RuntimeError) as error:
 
 from kernelmatch.verification.probes import probes_for
 
-__all__ = ["FAKES", "H100", "SMALL_CARD", "KernelError", "rehearse"]
+__all__ = ["FAKES", "H100", "SMALL_CARD", "KernelError", "dry_run"]
 
 
 @cache
@@ -29,7 +29,7 @@ def _problems(operation):
     return probes.ordinary, *probes.awkward_shapes, *probes.edge_cases
 
 
-def rehearse(operation, implementation, card):
+def dry_run(operation, implementation, card):
     """Raises KernelError, or returns what was compiled and launched."""
     fake, session, problems = FAKES[implementation.backend], Session(card), _problems(operation)
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
