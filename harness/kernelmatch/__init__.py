@@ -1,4 +1,4 @@
-"""Should this array operation go on a GPU, through which library, and from what size?
+"""kernelmatch tells whether NumPy code should go on a GPU, with which library, from what size.
 
 The names in `__all__` are the public interface. Submodules are internal.
 """
@@ -41,19 +41,20 @@ __all__ = [
 watch_forks()
 
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
-_HOMES = {
+_LAZY_MODULES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.apply_arrays",
     "chain": "core.chain",
     "cupy_module": "backends.cupy_backend.nvrtc",
+    **dict.fromkeys(("Device", "FileInfo", "Inputs", "Kernel"), "core.definitions"),
     **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module 'kernelmatch' has no attribute {name!r}")
-    return getattr(import_module(f"kernelmatch.{_HOMES.get(name, 'core.definitions')}"), name)
+    return getattr(import_module(f"kernelmatch.{_LAZY_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,5 @@
+"""The entry point of `python -m kernelmatch`."""
+
 import sys
 from pathlib import Path
 

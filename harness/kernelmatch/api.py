@@ -1,9 +1,9 @@
-"""`km.run`, `km.tune`, `km.verify` and `km.load`, and the run that they return."""
+"""The Python interface: `km.run`, `km.tune`, `km.verify`, `km.load` and the runs they return."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
@@ -26,37 +26,38 @@ Subject = str | Definition | Callable[..., Any]
 Subjects = Subject | Iterable[Subject]
 
 
-class Client(Protocol):
-    """Dask's, which may not be installed."""
+class DaskClient(Protocol):
+    """Stands for Dask's client in annotations, since Dask may not be installed."""
 
     def scheduler_info(self) -> Any: ...
 
 
-Scheduler = str | Client
+Scheduler = str | DaskClient
 
 
 class Run(RunRecord):
-    """A run of `kernelmatch run` or `verify`. Its public part is `ok` and these methods."""
+    """The result of `run`, `verify` or `tune`. Its public part is `ok` and the methods below."""
 
     def to_frame(self) -> pandas.DataFrame:
-        """One row for each case and scope, with the CSV's columns."""
+        """Return one row for each case and scope, with the CSV's columns."""
         return to_frame(self)
 
     def summary(self, *, verbose: bool = False) -> str:
-        """The tables and the verdict, as the command prints them; `verbose` adds the findings."""
+        """Return the tables and verdict that the command prints. `verbose` adds the findings."""
         from kernelmatch.reports.notebook import as_text
 
         return DisplayText(as_text(self, verbose))
 
     def plot(self) -> Figure:
-        """The speed-ups, or the times against size if there are several sizes."""
+        """Plot the speed-ups, or the times against size if there are several sizes."""
         from kernelmatch.reports.notebook import as_figure
 
-        add_png_repr(figure := as_figure(self))
+        figure = as_figure(self)
+        add_png_repr(figure)
         return figure
 
     def report(self, folder: PathLike) -> Path:
-        """Write the page, the charts and the CSV. Returns the page's path."""
+        """Write the page, the charts and the CSV, and return the page's path."""
         from kernelmatch.reports.build import write_report
 
         return write_report([self], Path(folder))
@@ -71,29 +72,31 @@ class Runs(dict[str, Run]):
     """A cluster's runs, by the names of its workers."""
 
     def __init__(self, runs: Mapping[str, RunRecord], missing: Sequence[str]) -> None:
-        super().__init__({name: Run(**vars(each)) for name, each in runs.items()})
+        super().__init__({name: Run(**vars(record)) for name, record in runs.items()})
         self.missing = list(missing)
         """What was not done, on which device, and why."""
 
     @property
     def ok(self) -> bool:
         """Whether something ran, and nothing was wrong, failed or missing."""
-        is_spoilt = self.missing or any(each.has_faults for each in self.values())
-        return any(each.ok for each in self.values()) and not is_spoilt
+        if self.missing or any(run.has_faults for run in self.values()):
+            return False
+        return any(run.ok for run in self.values())
 
     def to_frame(self) -> pandas.DataFrame:
-        """The rows of all, with a last column, `worker`."""
+        """Return the rows of all the runs, with a last column, `worker`."""
         import pandas
 
-        frames = [each.to_frame().assign(worker=name) for name, each in self.items()]
+        frames = [run.to_frame().assign(worker=name) for name, run in self.items()]
         return pandas.concat(frames, ignore_index=True)
 
     def summary(self) -> str:
-        """Each worker's tables and verdicts, as the command prints them."""
-        return DisplayText("\n".join(f"Worker {name}\n\n{e.summary()}" for name, e in self.items()))
+        """Return each worker's tables and verdicts, as the command prints them."""
+        sections = (f"Worker {name}\n\n{run.summary()}" for name, run in self.items())
+        return DisplayText("\n".join(sections))
 
     def report(self, folder: PathLike) -> Path:
-        """Write one page with the devices side by side. Returns its path."""
+        """Write one page with the devices side by side, and return its path."""
         from kernelmatch.reports.build import write_report
 
         return write_report(list(self.values()), Path(folder))
@@ -131,7 +134,7 @@ def verify(*what: Subjects, scheduler: Scheduler, **options: Unpack[Options]) ->
 def verify(
     *what: Subjects, scheduler: Scheduler | None = None, **options: Unpack[Options]
 ) -> Run | Runs:
-    """As `run`, without timing."""
+    """Verify implementations without timing them. The arguments are those of `run`."""
     return _execute("verify", what, options, scheduler)
 
 
@@ -149,7 +152,7 @@ def tune(
     scheduler: Scheduler | None = None,
     **options: Unpack[Options],
 ) -> Run | Runs:
-    """As `run`, with each implementation that declares `tune=` in its best configuration.
+    """Find the best configuration of each implementation that declares `tune=`, and then `run`.
 
     budget: the seconds to spend on trying configurations; by default, all are tried.
     Give the result to `run` or `apply` as `from_run`.
@@ -166,10 +169,8 @@ def _execute(
     scheduler: Scheduler | None,
     budget: float | None = None,
 ) -> Run | Runs:
-    selection, out = (
-        replace(selection_from_options(what, options), budget=budget),
-        options.get("out"),
-    )
+    selection = replace(selection_from_options(what, options), budget=budget)
+    out = options.get("out")
     path = Path(out) if out else None
     with notebook_progress() as progress:
         result: Run | Runs
@@ -180,11 +181,16 @@ def _execute(
             result = Run(**vars(tuner.tune(selection, path, progress)))
         else:
             result = Run(**vars(execute(selection, command, path, progress)))
-    for line in result.missing if isinstance(result, Runs) else ():
-        warnings.warn(f"missing: {line}", stacklevel=3)
-    runs = result.values() if isinstance(result, Runs) else [result]
-    for backend in (each for own in runs for each in own.backends):
-        if backend.name in selection.backends and backend.device is None:
-            message = f"{backend.name} is unavailable: {backend.reason}; {backend.fix}"
-            warnings.warn(message, stacklevel=3)
+    for message in _warnings_for(result, selection.backends):
+        warnings.warn(message, stacklevel=3)
     return result
+
+
+def _warnings_for(result: Run | Runs, named_backends: Sequence[str]) -> Iterator[str]:
+    """Yield a message for each part of the work that the user asked for and did not get."""
+    if isinstance(result, Runs):
+        yield from (f"missing: {line}" for line in result.missing)
+    for run in result.values() if isinstance(result, Runs) else [result]:
+        for backend in run.backends:
+            if backend.name in named_backends and backend.device is None:
+                yield f"{backend.name} is unavailable: {backend.reason}; {backend.fix}"

@@ -1,4 +1,4 @@
-"""Writing a file so that readers see the old one or the whole new one, never a part."""
+"""Writes a file so that readers see the old one or the whole new one, never a part."""
 
 import errno
 import os
@@ -19,19 +19,19 @@ _FIXES_BY_ERRNO = {
 
 
 def partial_files_pattern(pid: int) -> str:
-    """Matches the partial files and scratch folders of a process, for when it has been killed."""
+    """Return a glob for the partial files and scratch folders that a killed process leaves."""
     return f".*.{pid}.partial*"
 
 
 def scratch_prefix() -> str:
-    """For a temporary folder beside a result."""
+    """Return the prefix for a temporary folder that `partial_files_pattern` will match."""
     return f".kernelmatch.{os.getpid()}.partial-"
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a neighbouring path to write; it replaces `path` if the block ends without error."""
-    # Not named after the file itself, whose name may already be as long as a name can be.
+    # The name holds a digest, because the real name may already be as long as a name can be.
     digest = zlib.crc32(os.fsencode(path.name))
     partial = path.parent / f".{digest:08x}.{os.getpid()}.partial{path.suffix}"
     try:
@@ -44,7 +44,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
             yield partial
             partial.replace(path)
     finally:
-        with suppress(OSError):  # It is gone, or could never be made.
+        with suppress(OSError):  # It has been renamed, or could never be created.
             partial.unlink()
 
 
@@ -54,13 +54,16 @@ def explain_write_errors(path: Path, partial: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = error if error.errno else _error_on_growing(partial) or error
+        cause = error if error.errno else _probe_write_error(partial) or error
         fix = _FIXES_BY_ERRNO.get(cause.errno or 0, "choose another name or place")
         raise KernelmatchError(f"cannot write {path}: {cause.strerror or cause}; {fix}") from None
 
 
-def _error_on_growing(partial: Path) -> OSError | None:
-    """NumPy, astropy and GDAL drop the system's reason for a short write, so ask for it again."""
+def _probe_write_error(partial: Path) -> OSError | None:
+    """Return the error from appending to the file, if any.
+
+    NumPy, astropy and GDAL drop the system's reason for a short write, so it is provoked again.
+    """
     try:
         with partial.open("ab") as stream:
             stream.write(bytes(1 << 20))

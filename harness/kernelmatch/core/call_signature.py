@@ -1,4 +1,4 @@
-"""The shapes and dtypes of one call's arrays."""
+"""The shapes and dtypes of the arrays in one call of a kernel."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,12 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array
 
+_Shapes = Sequence[tuple[int, ...]]
+
 
 class ArraySpec(NamedTuple):
+    """The name, shape and dtype of one array."""
+
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -25,62 +29,57 @@ class ArraySpec(NamedTuple):
 
 @dataclass(frozen=True)
 class CallSignature:
-    """Problems of one form fit the same buffers."""
+    """The arrays of one call. Calls with equal signatures can use the same buffers."""
 
     inputs: tuple[ArraySpec, ...]
     outputs: tuple[ArraySpec, ...]
-    """What the reference returns."""
+    """The arrays that the reference returns."""
     returns_tuple: bool = False
     updated_indices: tuple[int, ...] = ()
-    """The places of the inputs that change."""
+    """The indices of the inputs that are changed in place."""
 
     @property
     def results(self) -> tuple[ArraySpec, ...]:
-        return *self.outputs, *(self.inputs[place] for place in self.updated_indices)
+        """The outputs, followed by the inputs that are changed in place."""
+        return *self.outputs, *(self.inputs[index] for index in self.updated_indices)
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in (*self.inputs, *self.outputs))
+        return sum(spec.nbytes for spec in (*self.inputs, *self.outputs))
 
     @property
     def returns_scalars(self) -> bool:
-        """A tuple of numbers, which may also be taken as one short array."""
-        return (
-            self.returns_tuple
-            and not self.updated_indices
-            and not any(each.shape for each in self.outputs)
-        )
+        """Whether the only result is a tuple of numbers, which can be packed into one array."""
+        all_scalars = all(spec.shape == () for spec in self.outputs)
+        return self.returns_tuple and all_scalars and not self.updated_indices
 
     def with_scalars_packed(self) -> "CallSignature":
-        """With a tuple of numbers as one array."""
+        """Return the signature in which a tuple of numbers is one short array."""
         if not self.returns_scalars:
             return self
-        dtype = np.result_type(*(each.dtype for each in self.outputs))
+        dtype = np.result_type(*(spec.dtype for spec in self.outputs))
         return CallSignature(self.inputs, (ArraySpec("out", (len(self.outputs),), dtype),))
 
     def pack_scalars(self, results: Sequence[Array]) -> tuple[Array, ...]:
-        """These results, as `packed` has them."""
+        """Return the results as `with_scalars_packed` describes them."""
         return (np.stack(results),) if self.returns_scalars else tuple(results)
 
-    def with_shapes(
-        self, inputs: Sequence[tuple[int, ...]], outputs: Sequence[tuple[int, ...]]
-    ) -> "CallSignature":
-        def reshaped(
-            specs: Sequence[ArraySpec], shapes: Sequence[tuple[int, ...]]
-        ) -> tuple[ArraySpec, ...]:
-            return tuple(s._replace(shape=shape) for s, shape in zip(specs, shapes, strict=False))
-
+    def with_shapes(self, inputs: _Shapes, outputs: _Shapes) -> "CallSignature":
         return replace(
-            self, inputs=reshaped(self.inputs, inputs), outputs=reshaped(self.outputs, outputs)
+            self, inputs=_reshape(self.inputs, inputs), outputs=_reshape(self.outputs, outputs)
         )
 
     def kernel_arguments(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
-        """In a kernel's order."""
+        """Return a kernel's positional arguments: `out`, if there is one, and then the inputs."""
         return (tuple(outputs), *inputs) if self.returns_tuple else (*outputs, *inputs)
 
 
-def collection_to_tuple(answer: Any) -> Any:
-    """A list or a dict of results, from a user's plain function, counts as a tuple."""
-    if isinstance(answer, Mapping):  # Numba's dict is no `dict`.
-        return tuple(answer.values())
-    return tuple(answer) if isinstance(answer, list) else answer
+def _reshape(specs: Sequence[ArraySpec], shapes: _Shapes) -> tuple[ArraySpec, ...]:
+    return tuple(spec._replace(shape=shape) for spec, shape in zip(specs, shapes, strict=False))
+
+
+def collection_to_tuple(returned: Any) -> Any:
+    """Turn a list or a dict that a plain function returned into a tuple. Leave all else alone."""
+    if isinstance(returned, Mapping):  # Numba's dict is a Mapping, but not a `dict`.
+        return tuple(returned.values())
+    return tuple(returned) if isinstance(returned, list) else returned

@@ -1,4 +1,4 @@
-"""Chains: operations in a row, each of which takes the result of the one before."""
+"""`km.chain`, which joins operations so that each takes the result of the one before."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,21 +11,25 @@ from kernelmatch.core.ids import STAGE_SEPARATOR
 
 @dataclass(frozen=True)
 class Chain:
-    """What `km.chain` returns."""
+    """The stages that `km.chain` was given. The catalog composes them into one operation."""
 
     stages: tuple[str | Operation | Callable[..., Any], ...]
 
 
 def chain(*stages: str | Operation | Chain | Callable[..., Any]) -> Chain:
-    """Operations, their names or plain functions in a row, for `run`, `verify` and `apply`.
+    """Join operations, their names or plain functions, for `run`, `verify` and `apply`.
 
-    `km.chain(mine, "log10")` is "mine+log10", with the definition that the name needs.
+    `km.chain(mine, "log10")` means "mine+log10", and also supplies the definition of `mine`.
     """
-    flat = [s for each in stages for s in (each.stages if isinstance(each, Chain) else [each])]
-    for each in flat:
-        if not isinstance(each, str) and not callable(each):
+    flat: list[str | Operation | Callable[..., Any]] = []
+    for stage in stages:
+        if isinstance(stage, Chain):
+            flat += stage.stages
+        elif isinstance(stage, str) or callable(stage):
+            flat.append(stage)
+        else:
             raise KernelmatchError(
-                f"{each!r} cannot be a stage; give an operation, its name or a NumPy function"
+                f"{stage!r} cannot be a stage; give an operation, its name or a NumPy function"
             )
     if len(flat) < 2:
         raise KernelmatchError(
@@ -35,12 +39,12 @@ def chain(*stages: str | Operation | Chain | Callable[..., Any]) -> Chain:
 
 
 def split_stage_names(name: str, is_known: Callable[[str], bool]) -> list[str]:
-    """An operation whose own name holds a + wins over the chain."""
+    """Split a chain's name at each +, except inside the name of a known operation."""
     words, names = name.split(STAGE_SEPARATOR), []
     while words:
-        count = next(
-            (n for n in range(len(words), 1, -1) if is_known(STAGE_SEPARATOR.join(words[:n]))), 1
-        )
+        count = len(words)
+        while count > 1 and not is_known(STAGE_SEPARATOR.join(words[:count])):
+            count -= 1
         names.append(STAGE_SEPARATOR.join(words[:count]))
         words = words[count:]
     return names

@@ -1,5 +1,6 @@
-"""The decorators with which plug-ins declare things, and their checks."""
+"""The decorators `km.operation`, `km.implementation` and `km.dataset`, and their checks."""
 
+import inspect
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -56,58 +57,46 @@ def operation(
 
     The reference's positional arguments are the inputs; those with defaults are the parameters.
 
-    inputs: `(shape, rng)` to ordinary inputs. Its dtypes and axes also tell how files are read.
-        Without it there are none, and the size's lengths are parameters, named by `axes`.
-    tolerance: "measured" takes the bound from how far the reference moves with rounding.
+    inputs: a function of `(shape, rng)` that makes typical inputs. Their dtypes and axes also
+        decide how files are read. Without it, the operation has no input arrays, and the size's
+        lengths become parameters that are named by `axes`.
+    tolerance: "measured" takes the bound from how far rounding moves the reference's result.
     rtol, atol, ulps: an element passes within `atol + rtol * |wanted| + ulps * spacing(wanted)`.
         With none given, integers must be exact and floats within 6 ULP. `atol` may be a function
-        of `(*inputs, **parameters)` that gives a bound for each element.
+        of `(*inputs, **parameters)` that returns a bound for each element.
     edge_cases: more generators, by name, for values that kernels get wrong. They get a small
         shape, which they may ignore.
-    derive: `(*inputs)` to more parameters, computed on the host and never timed. One that
-        the reference declares with a default of None may be set instead.
-    bytes_moved: `(out, *inputs)` to the fewest bytes a call must move; default, all of them once.
-    flops: the same, to the floating-point operations of a call.
+    derive: a function of `(*inputs)` that returns more parameters. It runs on the host and is
+        never timed. A user may set one instead if the reference gives it a default of None.
+    bytes_moved: a function of `(out, *inputs)` that returns the fewest bytes that a call must
+        move. By default, every array counts once.
+    flops: a function of `(out, *inputs)` that returns the floating-point operations of a call.
     updates: the inputs that are changed in place. The reference gets copies of them.
     axes: names for the size's lengths.
     datasets: the natural dataset, then any more that the `reference` preset should run.
-    reference_size: the `shape` in the `reference` preset, of any length; the others scale from it.
-    by_rows: each output row depends on the same input rows alone, so work may go in bands.
+    reference_size: the `shape` in the `reference` preset. The other presets scale from it.
+    by_rows: each output row depends only on the same input rows, so work may go in bands.
     halo: each output row needs this many input rows either side, so work may go in overlapping
         bands.
-    via: an operation that files pass through first; the leading slices of its result are the
+    via: an operation that files pass through first. The leading slices of its result are the
         inputs of this one.
-    file_parameters: one `FileInfo` for each input to parameter values.
+    file_parameters: a function that takes a `FileInfo` for each input and returns parameters.
     columns: CSV column names for a one-dimensional result.
     nodata: the value that marks missing data in an integer result. It must match exactly.
-    doubts: `(*inputs, **parameters)` to (input name, warning) pairs, for users' own data. It may
-        also ask for `files`, each input's `FileInfo` by name.
+    doubts: a function of `(*inputs, **parameters)` that yields (input name, warning) pairs about
+        a user's own data. It may also take `files`, which has each input's `FileInfo` by name.
     """
-    size, axis_names = _checked_size(reference_size, _as_tuple(axes))
-    make_inputs = inputs or partial(_lengths_alone, axis_names)
+    size, axis_names = _validate_size(reference_size, _as_tuple(axes))
+    make_inputs = inputs or partial(_lengths_as_parameters, axis_names)
     for label, generator in {"inputs=": make_inputs, **(edge_cases or {})}.items():
         require_callable_with(generator, label, "(shape, rng)", None, None)
-    for label, bound in {
-        "rtol": rtol,
-        "atol": None if callable(atol) else atol,
-        "ulps": ulps,
-    }.items():
-        if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
-            raise KernelmatchError(f"{label}={bound} is no tolerance; give a number from 0 up")
-    if halo is not None and not (isinstance(halo, numbers.Integral) and halo >= 0):
-        raise KernelmatchError(f"halo={halo} is no number of rows; give a whole number from 0 up")
-    if by_rows and halo:
-        raise KernelmatchError(f"by_rows=True means a halo of 0, not {halo}; give one of the two")
-    stated = (rtol, atol, ulps) != (None, None, None)
-    if tolerance not in (None, "measured") or (tolerance and stated):
-        raise KernelmatchError('give tolerance="measured", or else rtol, atol or ulps')
+    _validate_tolerance(tolerance, rtol, atol, ulps)
+    _validate_halo(halo, by_rows)
+    has_stated_bound = any(bound is not None for bound in (rtol, atol, ulps))
 
     def declare(reference: Callable[..., Any]) -> Operation:
-        arguments = signature_of(reference).parameters.values()
-        positional = [
-            a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)
-        ]
-        input_names = tuple(a.name for a in positional if a.default is a.empty)
+        parameters = signature_of(reference).parameters.values()
+        input_names = tuple(p.name for p in parameters if _is_required_positional(p))
         if inputs is None:
             if not axes or not set(input_names) <= set(axis_names):
                 raise KernelmatchError(
@@ -116,17 +105,17 @@ def operation(
                 )
             input_names = ()
         require_among("input to update named", _as_tuple(updates), input_names)
-        return _remembered(
+        return _register(
             reference,
             Operation(
-                name=_checked_name(name or reference.__name__),
+                name=_validate_name(name or reference.__name__),
                 reference=reference,
                 input_names=input_names,
-                defaults={a.name: a.default for a in arguments if a.default is not a.empty},
+                defaults={p.name: p.default for p in parameters if p.default is not p.empty},
                 inputs=make_inputs,
                 rtol=rtol or 0.0,
                 atol=atol or 0.0,
-                ulps=(ulps or 0.0) if stated else DEFAULT_ULPS,
+                ulps=(ulps or 0.0) if has_stated_bound else DEFAULT_ULPS,
                 edge_cases=dict(edge_cases or {}),
                 derive=derive,
                 bytes_moved=bytes_moved,
@@ -168,13 +157,13 @@ def implementation(
     default = {key: values[0] for key, values in space.items()}
 
     def declare(build: Callable[..., Kernel]) -> Implementation:
-        form = f"({', '.join(['device', *space])}) that returns the kernel"
-        require_callable_with(build, "an implementation", form, None, **default)
-        bare_name = _checked_name(name or build.__name__)
-        made = Implementation(
-            _name_of(operation), backend, bare_name, build, returns, space, default
+        usage = f"({', '.join(['device', *space])}) that returns the kernel"
+        require_callable_with(build, "an implementation", usage, None, **default)
+        bare_name = _validate_name(name or build.__name__)
+        definition = Implementation(
+            _operation_name(operation), backend, bare_name, build, returns, space, default
         )
-        return _remembered(build, made)
+        return _register(build, definition)
 
     return declare
 
@@ -186,53 +175,83 @@ def dataset(
 
     Its keyword-only arguments can be set with `--param`.
     """
-    if not operations or not all(isinstance(each, str | Operation) for each in operations):
+    if not operations or not all(isinstance(op, str | Operation) for op in operations):
         raise KernelmatchError('name the operations that the dataset serves: @km.dataset("log10")')
 
     def declare(generate: InputGenerator) -> Dataset:
         require_callable_with(generate, "a dataset", "(shape, rng)", None, None)
-        served = tuple(_name_of(each) for each in operations)
-        return _remembered(
-            generate, Dataset(_checked_name(name or generate.__name__), served, generate)
+        names = tuple(map(_operation_name, operations))
+        return _register(
+            generate, Dataset(_validate_name(name or generate.__name__), names, generate)
         )
 
     return declare
 
 
 def require_callable_with(
-    function: Any, what: str, form: str, /, *given: Any, **named: Any
+    function: Any, what: str, usage: str, /, *args: Any, **kwargs: Any
 ) -> None:
-    """Raise unless `function` could be called so. Python's own error would not say what we want."""
+    """Raise unless `function` accepts these arguments. The message shows the right `usage`."""
     try:
-        signature_of(function, follow_wrapped=False).bind(*given, **named)
+        signature_of(function, follow_wrapped=False).bind(*args, **kwargs)
     except TypeError as error:
-        raise KernelmatchError(f"{what} must be a function of {form} ({error})") from None
+        raise KernelmatchError(f"{what} must be a function of {usage} ({error})") from None
     except ValueError:
-        return  # Some compiled functions do not tell their signature.
+        return  # Some compiled functions have no signature to check.
 
 
 def _as_tuple(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _checked_size(given: Any, axes: tuple[str, ...]) -> tuple[Size, tuple[str, ...]]:
-    lengths = np.atleast_1d(given)
-    is_numbers = lengths.ndim == 1 and lengths.size and lengths.dtype.kind in "iuf"
-    if not is_numbers or not all(each >= 1 and each % 1 == 0 for each in lengths):
-        raise KernelmatchError(f"reference_size={given} is no size; give lengths, as (1080, 1920)")
+def _is_required_positional(parameter: inspect.Parameter) -> bool:
+    positional_kinds = parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD
+    return parameter.kind in positional_kinds and parameter.default is parameter.empty
+
+
+def _validate_tolerance(tolerance: object, rtol: object, atol: object, ulps: object) -> None:
+    bounds = {"rtol": rtol, "atol": None if callable(atol) else atol, "ulps": ulps}
+    for name, bound in bounds.items():
+        if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
+            raise KernelmatchError(f"{name}={bound} is no tolerance; give a number from 0 up")
+    has_stated_bound = any(bound is not None for bound in (rtol, atol, ulps))
+    if tolerance not in (None, "measured") or (tolerance and has_stated_bound):
+        raise KernelmatchError('give tolerance="measured", or else rtol, atol or ulps')
+
+
+def _validate_halo(halo: int | None, by_rows: bool) -> None:
+    if halo is not None and not (isinstance(halo, numbers.Integral) and halo >= 0):
+        raise KernelmatchError(f"halo={halo} is no number of rows; give a whole number from 0 up")
+    if by_rows and halo:
+        raise KernelmatchError(f"by_rows=True means a halo of 0, not {halo}; give one of the two")
+
+
+def _validate_size(size: Any, axes: tuple[str, ...]) -> tuple[Size, tuple[str, ...]]:
+    """Return the reference size and the names of its axes, which get defaults if need be."""
+    lengths = np.atleast_1d(size)
+    is_numeric = lengths.ndim == 1 and lengths.size > 0 and lengths.dtype.kind in "iuf"
+    if not is_numeric or not all(length >= 1 and length % 1 == 0 for length in lengths):
+        raise KernelmatchError(f"reference_size={size} is no size; give lengths, as (1080, 1920)")
     if axes and not len(set(axes)) == len(axes) == len(lengths):
         raise KernelmatchError(
-            f"axes={axes} does not fit reference_size={given}; give each length a name of its own"
+            f"axes={axes} does not fit reference_size={size}; give each length a name of its own"
         )
-    unnamed = {1: ("n",), 2: ()}.get(len(lengths), (f"n{i + 1}" for i in range(len(lengths))))
-    return tuple(map(int, lengths)), axes or tuple(unnamed)
+    return tuple(map(int, lengths)), axes or _default_axis_names(len(lengths))
 
 
-def _lengths_alone(axes: tuple[str, ...], shape: Size, rng: np.random.Generator) -> Inputs:
+def _default_axis_names(count: int) -> tuple[str, ...]:
+    if count == 1:
+        return ("n",)
+    if count == 2:
+        return ()  # These are an image's height and width.
+    return tuple(f"n{number}" for number in range(1, count + 1))
+
+
+def _lengths_as_parameters(axes: tuple[str, ...], shape: Size, rng: np.random.Generator) -> Inputs:
     return Inputs((), dict(zip(axes, shape, strict=True)))
 
 
-def _name_of(operation: str | Operation) -> str:
+def _operation_name(operation: str | Operation) -> str:
     if isinstance(operation, Operation):
         return operation.name
     if isinstance(operation, str):
@@ -240,14 +259,17 @@ def _name_of(operation: str | Operation) -> str:
     raise KernelmatchError("the decorator's first argument must be an operation or its name")
 
 
-def _checked_name(name: str) -> str:
+def _validate_name(name: str) -> str:
     if not re.fullmatch(r"[^/\x00-\x1f]+", name) or name == "<lambda>":
         raise KernelmatchError(f"{name!r} cannot be a name; pass name= some text without a slash")
     return name
 
 
-def _remembered(function: Callable[..., Any], definition: _D) -> _D:
-    # One file may define `plain` once for each backend. Each definition rebinds the name, so
-    # the file's own namespace also keeps a list, or all but the last would vanish unnoticed.
+def _register(function: Callable[..., Any], definition: _D) -> _D:
+    """Add the definition to a list in its module's globals, where the loader finds it.
+
+    A file may define `plain` once for each backend. Each definition rebinds that name, so without
+    the list all but the last would vanish unnoticed.
+    """
     getattr(function, "__globals__", {}).setdefault(DEFINITIONS_GLOBAL, []).append(definition)
     return definition

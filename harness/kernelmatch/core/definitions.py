@@ -1,4 +1,4 @@
-"""What plug-ins define: operations, implementations and datasets."""
+"""The types that plug-ins define and use: operations, implementations and datasets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 
 Kernel = Callable[..., object]
-"""`kernel(out, *inputs, **parameters)`: fills all of `out` and leaves the inputs alone.
+"""`kernel(out, *inputs, **parameters)` fills all of `out` and leaves the inputs alone.
 
 `out` is a tuple if the reference returns one, and is absent if that returns nothing.
 """
@@ -25,23 +25,26 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Device:
-    """What a kernel needs in order to size itself."""
+    """The device that an implementation builds its kernel for."""
 
     name: str
     is_gpu: bool
     multiprocessors: int
-    """Multiprocessors on a GPU; threads on a CPU."""
+    """The number of multiprocessors on a GPU, or of threads on a CPU."""
     shared_memory: int = 0
-    """Most bytes of shared (local) memory a block can have. CUDA needs an opt-in above 48 KB."""
+    """The limit on a block's shared (local) memory in bytes. CUDA needs an opt-in above 48 KB."""
     max_threads_per_block: int = 1
     context: Any = None
-    """The `pyopencl.Context`; None on other backends."""
+    """The `pyopencl.Context`, or None on other backends."""
     queue: Any = None
-    """The `pyopencl.CommandQueue` that all work must go on; None on other backends."""
+    """The `pyopencl.CommandQueue` that all work must go on, or None on other backends."""
 
     def block_size(self, threads: int, default: int) -> int:
-        """`threads`, if a block can have them. Only the default shrinks to fit, so that it runs
-        anywhere and no other configuration is timed under a size that it did not have."""
+        """Return `threads` if a block can have that many, and otherwise raise Unsupported.
+
+        The default shrinks to fit instead, so that it runs anywhere. No other value does, since it
+        would then be timed under a size that it did not have.
+        """
         if threads > self.max_threads_per_block and threads != default:
             raise Unsupported(f"{self.name} allows {self.max_threads_per_block} threads a block")
         return min(threads, self.max_threads_per_block)
@@ -58,31 +61,35 @@ class Inputs:
 
 @dataclass(frozen=True)
 class FileInfo:
-    """What an input file says about itself; None where it is silent."""
+    """What an input file says about itself. A field is None if the file does not say."""
 
     exposure: float | None = None
-    """Seconds."""
+    """The exposure time in seconds."""
     dx: float | None = None
-    """Cell width; negative where columns run from east to west."""
+    """The cell width, which is negative if columns run from east to west."""
     dy: float | None = None
-    """Cell height; negative where rows run from south to north."""
+    """The cell height, which is negative if rows run from south to north."""
     filter: str | None = None
     frame_type: str | None = None
-    """As in FITS IMAGETYP: light, dark, flat or bias, in the capture program's words."""
+    """The FITS card IMAGETYP: light, dark, flat or bias, in the capture program's words."""
 
 
 InputGenerator = Callable[..., "Array | Sequence[Array] | Inputs"]
-"""`generator(shape, rng, **options)`: inputs for a size, by default an image's (height, width)."""
+"""`generator(shape, rng, **options)` makes the inputs for a size, such as (height, width)."""
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """What to compute and how closely. Calling it calls the reference."""
+    """What to compute and how closely. Calling it calls the reference.
+
+    Most fields are the arguments of `km.operation`, which describes them.
+    """
 
     name: str
     reference: Callable[..., Any]
     input_names: tuple[str, ...]
     defaults: Mapping[str, Any]
+    """The parameters, with their default values."""
     inputs: InputGenerator
     rtol: float
     atol: float | Callable[..., Any]
@@ -93,7 +100,7 @@ class Operation:
     datasets: tuple[str, ...]
     reference_size: Size
     axes: tuple[str, ...]
-    """The names of the size's lengths; empty for an image's height and width."""
+    """The names of the size's lengths. It is empty for an image's height and width."""
     updates: tuple[str, ...]
     has_measured_tolerance: bool
     """Whether the tolerance comes from the reference's own sensitivity to rounding."""
@@ -106,11 +113,11 @@ class Operation:
     nodata: float | None
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None
     known_shape_rule: ShapeRule | None = None
-    """Only of an operation that cannot be tried on small inputs, and so has no probes."""
+    """It is set only if the operation cannot be tried on small inputs, and so has no probes."""
     stages: tuple["ChainStage", ...] = ()
-    """Of a chain: its stages."""
+    """It is empty unless the operation is a chain."""
     chain_expectations: Callable[..., Any] | None = None
-    """Of a chain: its inputs and parameters to its form and its results with their bounds."""
+    """For a chain, the function that computes its expected results and their error bounds."""
     plain_function: Callable[..., Any] | None = None
     """The user's plain function, called as a reference is, if the operation was made from one."""
     size_arguments: Mapping[str, Any] = field(default_factory=dict)
@@ -125,7 +132,7 @@ class Operation:
 
     @property
     def halo_rows(self) -> int | None:
-        """The input rows either side that an output row needs; None if it may need them all."""
+        """The input rows that an output row needs on either side, or None if it may need all."""
         return 0 if self.by_rows else self.halo
 
     def __call__(self, *inputs: Any, **parameters: Any) -> Any:
@@ -134,15 +141,17 @@ class Operation:
 
 @dataclass(frozen=True, eq=False)
 class ChainStage:
-    """A stage of a chain, and where its arguments come from."""
+    """One stage of a chain, and where its arguments come from.
+
+    Its leading inputs are piped from the stage before. Any extra inputs are the chain's own.
+    """
 
     operation: Operation
     piped_dtypes: tuple[np.dtype[Any], ...]
-    """Of its leading inputs, which the stage before it gives."""
     takes_planes: bool
-    """Whether those are the leading planes of one result."""
+    """Whether the piped inputs are the leading planes of a single result."""
     extra_input_indices: tuple[int, ...]
-    """Of its other inputs, among the chain's."""
+    """The positions of its extra inputs among the chain's inputs."""
     parameter_names: Mapping[str, str]
     """The chain's name for each of its parameters."""
     runs_per_frame: bool
@@ -152,25 +161,27 @@ class ChainStage:
     piped_nodata: float | None
     """The `nodata` of the stage before, which reaches this one as NaN if it takes floats."""
 
-    def convert_piped(self, place: int, array: Array) -> Array:
-        """A result of the stage before, as its input."""
-        dtype = self.piped_dtypes[place]
+    def convert_piped(self, index: int, array: Array) -> Array:
+        """Convert a result of the stage before into this stage's input number `index`."""
+        dtype = self.piped_dtypes[index]
         if self.piped_nodata is None or array.dtype.kind in "fc" or dtype.kind not in "fc":
             return np.asarray(array, dtype)
         return np.where(array == self.piped_nodata, np.nan, array).astype(dtype)
 
     def extra_inputs(self, inputs: Sequence[_T]) -> list[_T]:
-        return [inputs[place] for place in self.extra_input_indices]
+        return [inputs[index] for index in self.extra_input_indices]
 
     def to_stage_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Pick this stage's parameters from the chain's, under the stage's own names."""
         return {
-            own: parameters[name]
-            for own, name in self.parameter_names.items()
-            if name in parameters
+            stage_name: parameters[chain_name]
+            for stage_name, chain_name in self.parameter_names.items()
+            if chain_name in parameters
         }
 
-    def to_chain_parameters(self, own: Mapping[str, Any]) -> dict[str, Any]:
-        return {self.parameter_names.get(name, name): value for name, value in own.items()}
+    def to_chain_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Give this stage's parameters the names that they have in the chain."""
+        return {self.parameter_names.get(name, name): value for name, value in parameters.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,13 +193,14 @@ class Implementation:
     name: str
     build: Callable[..., Kernel]
     returns: bool = False
+    """Whether the kernel returns its results, instead of filling `out`."""
     space: SearchSpace = field(default_factory=dict)
     configuration: Mapping[str, Any] = field(default_factory=dict)
     """The values from `space` that it is built with."""
     parts: tuple["Implementation", ...] = ()
-    """Of a chain: one for each stage. `bench.compiling` builds it from them."""
+    """For a chain, the implementation of each stage. The chain's kernel is built from these."""
     is_refusal: bool = False
-    """Whether building it only says why a function has no such port."""
+    """Whether it is a placeholder, whose builder only says why a function has no such port."""
 
     @property
     def id(self) -> ImplementationId:

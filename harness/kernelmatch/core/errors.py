@@ -1,12 +1,12 @@
-"""The errors that users see."""
+"""The exceptions that users see."""
 
 
 class KernelmatchError(Exception):
-    """Bad usage or input. The message names the cause and the fix."""
+    """The usage or the input is bad. The message names the cause and the fix."""
 
 
 class UnavailableError(KernelmatchError):
-    """A library or device is absent, which is no fault of an implementation."""
+    """A library or device is absent, which is not an implementation's fault."""
 
     def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(cause, fix)
@@ -22,9 +22,9 @@ class NoSuchDeviceError(UnavailableError):
 
 
 class Unsupported(UnavailableError):
-    """Raise it from a kernel or its builder: not for this shape, dtype or device.
+    """A kernel or its builder raises this to decline a shape, a dtype or a device.
 
-    It is no fault, and the case gets no time.
+    The case then gets no time, and does not count as a failure.
     """
 
     def __init__(self, why: str = "", fix: str = "") -> None:
@@ -32,5 +32,5 @@ class Unsupported(UnavailableError):
 
 
 def install_hint(extra: str) -> str:
-    """How to get an extra. The project is installed from a clone, never by name."""
+    """Return advice on installing an extra. The project installs from a clone, never by name."""
     return f'in a clone of kernelmatch, run: pip install ".[{extra}]"'

@@ -1,4 +1,4 @@
-"""Why a case is not `ok`."""
+"""The status of a case, and the description of why it is not `ok`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,8 +12,10 @@ FAULT_STATUSES = ("wrong", "failed")
 FailureKind = Literal[
     "wrong", "error", "crash", "timeout", "absent", "unsupported", "no_such_device", "unattributed"
 ]
-"""`unattributed`: one of several rivals spoilt the buffers that they share."""
-_STATUSES: dict[FailureKind, Status] = {
+"""Code branches on these, never on a message. `unattributed` means that one of several cases
+corrupted the buffers that they share, and it is not known which."""
+
+_STATUS_BY_KIND: dict[FailureKind, Status] = {
     "wrong": "wrong",
     "absent": "unavailable",
     "unsupported": "unavailable",
@@ -23,22 +25,26 @@ _STATUSES: dict[FailureKind, Status] = {
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a case got no time, as plain data that a worker can send to its parent."""
+
     kind: FailureKind
     cause: str
+    """One line that says what happened."""
     detail: str = ""
+    """The user's source lines and any compiler log."""
     fix: str = ""
     fault: str = ""
-    """The name of what a wrong result did, whatever the input on which it showed."""
+    """For a wrong result, a name for the mistake that is the same on every input."""
     result_png: str = ""
     difference_png: str = ""
     stage: ImplementationId | None = None
-    """Of a chain: the part that failed, where that is known."""
+    """For a chain, the stage that failed, if that is known."""
     automatic: bool = False
-    """Whether the fault is in a route or a port that nobody wrote, and so fails no run."""
+    """Whether the fault is in generated code, such as a port. It then does not fail the run."""
 
     @property
     def status(self) -> Status:
-        return _STATUSES.get(self.kind, "failed")
+        return _STATUS_BY_KIND.get(self.kind, "failed")
 
     @property
     def reason(self) -> str:
@@ -46,7 +52,7 @@ class Failure:
 
 
 class WorkerError(Exception):
-    """A request did not succeed. Its worker is gone, unless it has been found sound since."""
+    """A request to a worker failed. The worker has ended, unless it passed its health check."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)

@@ -1,17 +1,19 @@
-"""What tells implementations and workloads apart. A case is one of each."""
+"""The keys that identify implementations, workloads and parts of a plan."""
 
 from typing import NamedTuple
 
 STAGE_SEPARATOR = "+"
-"""Between the stages in a chain's name."""
+"""It joins the stages in a chain's name, as in hsv+histogram2d."""
 
 
 class ImplementationId(NamedTuple):
+    """Identifies an implementation. It prints as log10/cupy/tuned."""
+
     operation: str
     backend: str
     name: str
     configuration: str = ""
-    """As group=64 rows=2, where a search builds it with other values than the catalog's."""
+    """Text such as "group=64 rows=2", if it is built with other values than the catalog's."""
 
     @property
     def without_configuration(self) -> "ImplementationId":
@@ -25,24 +27,29 @@ class ImplementationId(NamedTuple):
         return f"{self.operation}/{self.short_name}"
 
 
+class WorkloadId(NamedTuple):
+    """Identifies a workload within a run."""
+
+    operation: str
+    dataset: str
+    size: str
+    variant: str = ""
+    """The values that `--vary` gave it, such as "dtype=float64"."""
+
+    @property
+    def data_label(self) -> str:
+        """The dataset and the variant, which the workloads of one sweep have in common."""
+        return f"{self.dataset} ({self.variant})" if self.variant else self.dataset
+
+
 class PlanShare(NamedTuple):
-    """The least that a cluster's worker takes on: all of a sweep, and all rivals, stay together."""
+    """The smallest part of a plan that a Dask worker takes on.
+
+    It holds every size and implementation, because they must be compared on one machine.
+    """
 
     operation: str
     variant: str
 
     def __str__(self) -> str:
         return f"{self.operation} ({self.variant})" if self.variant else self.operation
-
-
-class WorkloadId(NamedTuple):
-    operation: str
-    dataset: str
-    size: str
-    variant: str = ""
-    """The values that `--vary` gave it, as dtype=float64."""
-
-    @property
-    def data_label(self) -> str:
-        """What it is but for its size."""
-        return f"{self.dataset} ({self.variant})" if self.variant else self.dataset

@@ -1,4 +1,7 @@
-"""Facts about this machine, none of which names it or its user."""
+"""Facts about this machine, and control of which cores a process uses.
+
+Run files store these facts, so none of them may name the machine or its user.
+"""
 
 import os
 import platform
@@ -14,43 +17,44 @@ import psutil
 from kernelmatch.core.host_lock import exclusive_host_lock
 
 WORKER_THREADS_VARIABLE = "KERNELMATCH_WORKER_THREADS"
-"""Set for a worker that stands for a machine with this many cores."""
+"""`--threads` sets it for a worker, which then acts like a machine with that many cores."""
 _CPUS = Path("/sys/devices/system/cpu")
 
 
 def allowed_cores() -> list[int]:
-    """Those that this process may use."""
-    told = hasattr(os, "sched_getaffinity")
-    return sorted(os.sched_getaffinity(0) if told else range(os.cpu_count() or 1))
+    """Return the numbers of the cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def core_count() -> int:
-    """How many threads are worth starting."""
+    """Return how many threads are worth starting."""
     return int(os.environ.get(WORKER_THREADS_VARIABLE) or len(allowed_cores()))
 
 
 def preferred_cores(count: int) -> list[int]:
-    """Whole cores before their second hardware threads, which add far less."""
-    taken: Counter[str] = Counter()
+    """Choose `count` cores, with whole cores before second hardware threads, which add little."""
+    seen: Counter[str] = Counter()
 
-    def place_among_siblings(core: int) -> int:
+    def rank_among_siblings(core: int) -> int:
         siblings = str(core)
         with suppress(OSError):
             siblings = (_CPUS / f"cpu{core}/topology/thread_siblings_list").read_text()
-        taken[siblings] += 1
-        return taken[siblings]
+        seen[siblings] += 1
+        return seen[siblings]
 
-    return sorted(allowed_cores(), key=place_among_siblings)[:count]
+    return sorted(allowed_cores(), key=rank_among_siblings)[:count]
 
 
 def apply_thread_limit() -> None:
-    """Call it before any thread starts: only those that start later inherit it."""
+    """Restrict a worker to its share of the cores. Only threads that start later inherit this."""
     if WORKER_THREADS_VARIABLE in os.environ and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, preferred_cores(core_count()))
 
 
 def move_to_core(core: int | None) -> None:
-    """Moved, not pinned, so that a parallel kernel keeps every core."""
+    """Move this thread to a core without pinning it, so a parallel kernel keeps every core."""
     if hasattr(os, "sched_setaffinity") and core is not None:
         allowed = allowed_cores()
         # Under a thread limit, the parent chooses among more cores than its workers have.
@@ -72,46 +76,41 @@ def cpu_name() -> str:
 
 
 def available_memory() -> int:
-    """Bytes that can be had without swapping, within a container's limit if there is one."""
+    """Return the bytes that can be had without swapping, within any container's limit."""
     limits = [psutil.virtual_memory().available]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):  # Absent, or "max".
+        with suppress(OSError, ValueError):  # The file is absent, or it says "max".
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits)
 
 
 @exclusive_host_lock()
 def is_busy(threads: int | None = None) -> bool:
-    """Whether other work holds a quarter of our cores, twice running. Call it while idle."""
-    ours = preferred_cores(threads) if threads else allowed_cores()
+    """Return whether other work takes a quarter of our cores. Our own workers must be idle."""
+    cores = preferred_cores(threads) if threads else allowed_cores()
 
-    def percent() -> float:
+    def load_percent() -> float:
         loads = psutil.cpu_percent(0.1, percpu=True)
-        return sum(load for core, load in enumerate(loads) if core in ours) / len(ours)
+        return sum(load for core, load in enumerate(loads) if core in cores) / len(cores)
 
-    return percent() > 25 and percent() > 25
+    return all(load_percent() > 25 for _ in range(2))  # One brief spike does not count.
 
 
 def current_commit() -> str:
+    """Return the working folder's git commit, which ends in "-dirty" if there are changes."""
     command = ["git", "--no-optional-locks", "describe", "--always", "--dirty"]
-    try:
-        done = subprocess.run(
-            [*command, "--abbrev=12", "--exclude=*"], capture_output=True, text=True, timeout=10
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        done = None
-    if done and done.returncode == 0:
+    command += ["--abbrev=12", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
         return done.stdout.strip()
     # A copy of a checkout has no history to ask, so whoever made the copy can say.
     return os.environ.get("KERNELMATCH_COMMIT", "")
 
 
 def installed_versions(*distributions: str) -> dict[str, str]:
-    """The versions of those that are installed."""
-    found = {}
+    """Return the version of each of these distributions that is installed."""
+    versions = {}
     for name in distributions:
-        try:
-            found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return found
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -1,4 +1,4 @@
-"""Progress and figures in a notebook. Anywhere else, nothing here shows anything."""
+"""Helpers that show progress, text and figures in a Jupyter notebook."""
 
 import io
 import sys
@@ -19,39 +19,44 @@ class DisplayText(str):
 
 
 class _CellProgress(Progress):
+    """Shows a progress bar in a cell's output, through an IPython display handle."""
+
     def __init__(self, handle: Any) -> None:
-        self._handle, self._amount = handle, ""
+        self._handle = handle
+        self._bar_attributes = ""
 
     def start_phase(self, phase: str) -> None:
         text = one_line(phase)
-        html = f"<progress{self._amount}></progress> {escape(text)}"
+        html = f"<progress{self._bar_attributes}></progress> {escape(text)}"
         self._handle.update({"text/plain": text, "text/html": html}, raw=True)
 
     def finish_case(self, done: int, total: int, outcome: str) -> None:
-        self._amount = f' value="{done}" max="{total}"'
+        self._bar_attributes = f' value="{done}" max="{total}"'
         self.start_phase(outcome)
 
 
 @contextmanager
 def notebook_progress() -> Iterator[Progress]:
-    """One line in the cell's output, which goes when the work ends."""
+    """Show a progress bar while the block runs. Outside a notebook, nothing is shown."""
     ipython = sys.modules.get("IPython")
-    if getattr(ipython and ipython.get_ipython(), "kernel", None) is None:
+    shell = ipython.get_ipython() if ipython else None
+    if getattr(shell, "kernel", None) is None:
         yield Progress()
         return
-    nothing = {"text/plain": "", "text/html": ""}
-    handle = sys.modules["IPython.display"].display(nothing, raw=True, display_id=True)
+    blank = {"text/plain": "", "text/html": ""}
+    handle = sys.modules["IPython.display"].display(blank, raw=True, display_id=True)
     try:
         yield _CellProgress(handle)
     finally:
-        handle.update(nothing, raw=True)
+        handle.update(blank, raw=True)
 
 
 def add_png_repr(figure: Any) -> None:
-    """A notebook draws a figure by itself only once pyplot has been used."""
+    """Make a notebook draw the figure, which it otherwise does only once pyplot has been used."""
 
     def png() -> bytes:
-        figure.savefig(stream := io.BytesIO(), format="png")
+        stream = io.BytesIO()
+        figure.savefig(stream, format="png")
         return stream.getvalue()
 
     figure._repr_png_ = png

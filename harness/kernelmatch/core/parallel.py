@@ -1,78 +1,81 @@
-"""Spreading work over threads. NumPy, files and drivers release the interpreter lock."""
+"""Helpers that spread work over threads. NumPy, file I/O and drivers release the GIL."""
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from kernelmatch.core.machine import core_count
 
 _T = TypeVar("_T")
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 _END: Any = object()
 _this_thread = threading.local()
 
 
+def _mark_pool_thread() -> None:
+    _this_thread.is_in_pool = True
+
+
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child does not inherit the threads."""
-    mark = partial(setattr, _this_thread, "is_pooled", True)
-    return ThreadPoolExecutor(min(core_count(), _MOST_THREADS), initializer=mark)
+def _pool(pid: int) -> ThreadPoolExecutor:
+    """Return this process's pool. A forked child needs its own, since it inherits no threads."""
+    return ThreadPoolExecutor(min(core_count(), _MAX_THREADS), initializer=_mark_pool_thread)
 
 
 def map_slices(function: Callable[[slice], _T], length: int, step: int) -> list[_T]:
-    """The function's result for each consecutive slice of `range(length)`, in order."""
+    """Call the function in parallel on consecutive slices of `range(length)`, keeping the order."""
     slices = [slice(start, min(start + step, length)) for start in range(0, length, step)]
-    # Threads of the pool that waited for the pool could leave none to do the work.
-    if len(slices) <= 2 or hasattr(_this_thread, "is_pooled"):
-        return [function(each) for each in slices]
+    # A nested call runs serially: pool threads that waited for the pool could deadlock it.
+    if len(slices) <= 2 or hasattr(_this_thread, "is_in_pool"):
+        return [function(piece) for piece in slices]
     return list(_pool(os.getpid()).map(function, slices))
 
 
 def prefetch(items: Generator[_T, None, None], depth: int = 1) -> Generator[_T, None, None]:
-    """The same items and errors, made by a thread of their own up to `depth` early."""
+    """Yield the same items and errors, while a thread produces up to `depth` of them ahead."""
     with ThreadPoolExecutor(1) as thread:
-        coming = deque(thread.submit(next, items, _END) for _ in range(depth))
+        pending = deque(thread.submit(next, items, _END) for _ in range(depth))
         try:
-            while (item := coming.popleft().result()) is not _END:
-                coming.append(thread.submit(next, items, _END))
+            while (item := pending.popleft().result()) is not _END:
+                pending.append(thread.submit(next, items, _END))
                 yield item
         finally:
-            for each in coming:
-                each.cancel()
+            for future in pending:
+                future.cancel()
             thread.submit(items.close)
 
 
 def consume_in_thread(consume: Callable[[Iterator[_T]], object], items: Iterator[_T]) -> None:
-    """`consume(items)` in a thread of its own, while this one makes the items, two early at most.
+    """Run `consume(items)` in another thread, while this one produces at most two items ahead.
 
-    An error in making one reaches the consumer in that item's place, so that it can clean up.
+    An error in producing an item is also raised inside the consumer, so that it can clean up.
     """
-    made: SimpleQueue[_T | BaseException] = SimpleQueue()
-    room = threading.Semaphore(2)
+    produced: SimpleQueue[_T | BaseException] = SimpleQueue()
+    free_slots = threading.Semaphore(2)
 
-    def taken() -> Iterator[_T]:
-        while (item := made.get()) is not _END:
+    def receive() -> Iterator[_T]:
+        while (item := produced.get()) is not _END:
             if isinstance(item, BaseException):
                 raise item
             yield item
-            room.release()
+            free_slots.release()
 
     with ThreadPoolExecutor(1) as thread:
-        consuming = thread.submit(consume, taken())
-        consuming.add_done_callback(lambda _: room.release())
+        consumer = thread.submit(consume, receive())
+        consumer.add_done_callback(lambda _: free_slots.release())
         try:
             for item in items:
-                made.put(item)
-                room.acquire()
-                if consuming.done():
+                produced.put(item)
+                free_slots.acquire()
+                if consumer.done():
                     break
-            made.put(_END)
+            produced.put(_END)
         except BaseException as error:
-            made.put(error)
+            produced.put(error)
             raise
-        consuming.result()
+        consumer.result()

@@ -1,4 +1,4 @@
-"""Values from `--param NAME=VALUE` and `--vary NAME=A,B`."""
+"""Parses, converts and describes the settings that `--param` and `--vary` give."""
 
 import ast
 import hashlib
@@ -13,7 +13,7 @@ from kernelmatch.core.text import suggest_names
 from kernelmatch.core.tracebacks import without_paths
 
 MAX_NUMBERS_SHOWN = 8
-"""A longer list or tuple counts as an array."""
+"""A longer list or tuple counts as the user's data, and is described like an array."""
 _CONTAINERS = (list, tuple, set, Mapping)
 _DTYPE_ADVICE = (
     ". For another dtype, give a plain function examples of it, or give a plug-in's generator a "
@@ -22,10 +22,12 @@ _DTYPE_ADVICE = (
 
 
 def parse_settings(pairs: Iterable[str], flag: str = "--param") -> dict[str, str]:
+    """Parse NAME=VALUE pairs. The values stay text until `coerce_settings`."""
     settings: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
-        if not equals or not (name := name.strip()):
+        name = name.strip()
+        if not equals or not name:
             raise KernelmatchError(f"{flag} {pair} is not NAME=VALUE; write, say, {flag} dx=30")
         if settings.setdefault(name, value) != value:
             raise KernelmatchError(
@@ -36,10 +38,10 @@ def parse_settings(pairs: Iterable[str], flag: str = "--param") -> dict[str, str
 
 
 def parse_varied(pairs: Iterable[str]) -> dict[str, list[str]]:
-    """A comma inside brackets belongs to its value, as in window=(3,3),(5,5)."""
+    """Parse NAME=A,B pairs. A comma in brackets belongs to its value, as in window=(3,3),(5,5)."""
     varied = {}
     for name, text in parse_settings(pairs, "--vary").items():
-        varied[name] = [each.strip() for each in re.split(r",(?![^(\[]*[)\]])", text)]
+        varied[name] = [value.strip() for value in re.split(r",(?![^(\[]*[)\]])", text)]
         if not all(varied[name]):
             raise KernelmatchError(f"--vary {name}={text} has an empty value; write {name}=A,B")
     return varied
@@ -50,21 +52,23 @@ def describe_settings(settings: Mapping[str, Any]) -> str:
 
 
 def describe_value(value: Any) -> str:
-    """An array is described by its shape and a hash, since its values are the user's data."""
+    """Return a value as text. An array gives only its shape and a hash, since it is private."""
     if is_shown_in_full(value):
         return without_paths(value.__name__ if isinstance(value, type) else str(value))[:200]
     if hasattr(value, "__array__"):
         array = value.__array__()
-        kind, content = f"{array.dtype}[{'x'.join(map(str, array.shape))}]", array.tobytes()
+        kind = f"{array.dtype}[{'x'.join(map(str, array.shape))}]"
+        content = array.tobytes()
     else:
-        parts = value.items() if isinstance(value, Mapping) else value
-        text = [*map(describe_value, parts)] if isinstance(value, _CONTAINERS) else str(value)
-        kind, content = type(value).__name__, ascii(text).encode()
+        items = value.items() if isinstance(value, Mapping) else value
+        text = list(map(describe_value, items)) if isinstance(value, _CONTAINERS) else str(value)
+        kind = type(value).__name__
+        content = ascii(text).encode()
     return f"{kind}#{hashlib.sha256(content).hexdigest()[:8]}"
 
 
 def is_shown_in_full(value: Any) -> bool:
-    """True of text, and of anything else that prints as no more than a few numbers."""
+    """Return whether the value is text, or prints as no more than a few numbers."""
     if isinstance(value, str | type | os.PathLike):
         return True
     if hasattr(value, "__array__"):
@@ -79,40 +83,51 @@ def require_known_parameters(settings: Mapping[str, Any], known: Iterable[str], 
     names = list(known)
     for name in settings:
         if name not in names:
-            fix = suggest_names(name, names) + _DTYPE_ADVICE * (name == "dtype")
+            fix = suggest_names(name, names)
+            if name == "dtype":
+                fix += _DTYPE_ADVICE
             raise KernelmatchError(f"{owner} has no parameter {name!r}; {fix}")
 
 
 def coerce_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the settings that are in `defaults`, each as its default's type."""
-    return {k: _typed(k, value, defaults[k]) for k, value in settings.items() if k in defaults}
+    """Return the settings that are in `defaults`, each converted to its default's type."""
+    return {
+        name: _coerce(name, value, defaults[name])
+        for name, value in settings.items()
+        if name in defaults
+    }
 
 
-def _typed(name: str, value: Any, default: Any) -> Any:
+def _parse_literal(text: str) -> Any:
+    """Return the Python value that the text spells, or the text itself if it spells none."""
+    word = text.lower()
+    if word in ("true", "false"):
+        return word == "true"
+    if word in ("inf", "-inf", "nan"):
+        return float(word)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _coerce(name: str, given: Any, default: Any) -> Any:
     if isinstance(default, str):
-        return describe_value(value) if isinstance(value, type) else value
-    given = value
-    if isinstance(value, str):
-        words = {"true": True, "false": False} | {w: float(w) for w in ("inf", "-inf", "nan")}
-        try:
-            value = words[value.lower()] if value.lower() in words else ast.literal_eval(value)
-        except (ValueError, SyntaxError):
-            value = given
+        return describe_value(given) if isinstance(given, type) else given
+    value = _parse_literal(given) if isinstance(given, str) else given
     if isinstance(default, bool):
-        wanted, fits = "true or false", value in (0, 1)
+        expected, is_valid = "true or false", value in (0, 1)
     elif isinstance(default, numbers.Integral):
-        wanted, fits = "a whole number", isinstance(value, numbers.Real) and value % 1 == 0
+        expected, is_valid = "a whole number", isinstance(value, numbers.Real) and value % 1 == 0
     elif isinstance(default, numbers.Real):
-        wanted, fits = "a number", isinstance(value, numbers.Real)
+        expected, is_valid = "a number", isinstance(value, numbers.Real)
     else:
         return value
-    if not fits:
-        several = f"; to compare several, use --vary {name}={given}" * (
-            isinstance(given, str) and "," in given
-        )
-        raise KernelmatchError(
-            f"parameter {name} must be {wanted}, like {default}, not {given!r}{several}"
-        )
+    if not is_valid:
+        message = f"parameter {name} must be {expected}, like {default}, not {given!r}"
+        if isinstance(given, str) and "," in given:
+            message += f"; to compare several, use --vary {name}={given}"
+        raise KernelmatchError(message)
     try:
         return type(default)(value)
     except OverflowError:

@@ -1,6 +1,5 @@
-"""Plain functions that stand for operations, before and after they are adopted."""
+"""Descriptions of a user's plain NumPy functions, before and after they are wrapped as plug-ins."""
 
-import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,21 +10,21 @@ from kernelmatch.core.failure import FAULT_STATUSES, Failure
 from kernelmatch.core.ids import STAGE_SEPARATOR, ImplementationId
 from kernelmatch.core.sizes import Size
 
-_MOST_DETAIL_LINES = 8
+_MAX_DETAIL_LINES = 8
 
 
 @dataclass(frozen=True)
 class PlainFunction:
-    """In a file, or else carried by cloudpickle."""
+    """A reference to a user's function, which is either in the file at `path` or `pickled`."""
 
     name: str
+    """The name of the operation that it becomes."""
     path: str = ""
     pickled: bytes = b""
     earlier_stages: tuple[str, ...] = ()
-    """In a chain, the names of the stages before it."""
     later_stages: tuple[str, ...] = ()
     name_in_file: str = ""
-    """Where that is not its operation's."""
+    """For a stage of a chain, the function's own name, which may differ from `name`."""
 
     @property
     def is_stage(self) -> bool:
@@ -33,67 +32,99 @@ class PlainFunction:
 
     @property
     def chain_name(self) -> str:
-        """The name of what is run: its own, if it stands alone."""
+        """The name of its chain, or its own name if it stands alone."""
         return STAGE_SEPARATOR.join([*self.earlier_stages, self.name, *self.later_stages])
 
 
 Stages = Sequence[str | PlainFunction]
-"""A chain's stages, or one thing that stands alone."""
+"""The stages of a chain, or a single operation or function."""
 
 
 def parse_function(word: str) -> PlainFunction | None:
-    """What a word such as mine.py:ndvi names."""
-    found = re.fullmatch(r"(.+\.py):([^:/\\]*)", word)
-    return PlainFunction(found[2], found[1]) if found else None
+    """Return the function that a word such as mine.py:ndvi names, or None for any other word."""
+    match = re.fullmatch(r"(.+\.py):([^:/\\]*)", word)
+    return PlainFunction(name=match[2], path=match[1]) if match else None
 
 
 def parse_stages(word: str, folder: str | os.PathLike[str] = "") -> list[str | PlainFunction]:
-    """As in calibrate+stack_mean+mine.py:f. Names with no function between them stay one word.
+    """Split a word such as calibrate+stack_mean+mine.py:f at its functions.
 
-    A + belongs to a path if there is such a file in the folder.
+    Neighbouring names of operations stay joined. A + belongs to a function's path if `folder` has
+    a file of that name.
     """
-    if not (found := re.fullmatch(r"(.+\.py):([^:/\\+]*)(?:\+(.*))?", word)):
+    # This finds the last function. The text before its name may still hold earlier stages.
+    match = re.fullmatch(r"(.+\.py):([^:/\\+]*)(?:\+(.*))?", word)
+    if not match:
         return [word]
-    path, name, rest = found.groups()
-    starts = [0, *(each.end() for each in re.finditer(r"(?<!\+)\+(?!\+)", path))]
-    exists = (n for n in starts if os.path.isfile(os.path.join(folder, path[n:])))  # noqa: PTH113, PTH118
-    start = next(exists, starts[-1])
-    before = parse_stages(path[: start - 1], folder) if start else []
-    return [*before, PlainFunction(name, path[start:]), *([] if rest is None else [rest])]
+    prefix, name, later_names = match.groups()
+    start = _find_path_start(prefix, folder)
+    stages = parse_stages(prefix[: start - 1], folder) if start else []
+    stages.append(PlainFunction(name, path=prefix[start:]))
+    if later_names is not None:
+        stages.append(later_names)
+    return stages
 
 
-def name_stages(rows: Sequence[Stages]) -> tuple[tuple[str, ...], tuple[PlainFunction, ...]]:
-    """The names of the operations and chains, and the functions in order.
+def _find_path_start(text: str, folder: str | os.PathLike[str]) -> int:
+    """Return where the longest existing path at the end of the text starts, or the shortest."""
+    starts = [0, *(plus.end() for plus in re.finditer(r"(?<!\+)\+(?!\+)", text))]
+    for start in starts:
+        # Unlike Path.is_file, this never raises, even for a name that is too long.
+        if os.path.isfile(os.path.join(folder, text[start:])):  # noqa: PTH113, PTH118
+            return start
+    return starts[-1]
 
-    Each place gives a function other examples, so a stage whose name is taken gets a number.
+
+def name_stages(chains: Sequence[Stages]) -> tuple[tuple[str, ...], tuple[PlainFunction, ...]]:
+    """Return the names of the operations and chains to run, and every function to wrap.
+
+    A function gets different examples at each position in a chain, so each use of it becomes an
+    operation of its own. If its name is taken, it gets a number, as in smooth_2.
     """
-    taken = {n for row in rows for e in row if isinstance(e, str) for n in e.split(STAGE_SEPARATOR)}
-    taken |= {row[0].name for row in rows if len(row) == 1 and not isinstance(row[0], str)}
-
-    def new_name(function: PlainFunction) -> str:
-        names = (function.name + f"_{n}" * (n > 1) for n in itertools.count(1))
-        taken.add(name := next(each for each in names if each not in taken))
-        return name
+    taken: set[str] = set()
+    for stages in chains:
+        for stage in stages:
+            if isinstance(stage, str):
+                taken.update(stage.split(STAGE_SEPARATOR))
+            elif len(stages) == 1:
+                taken.add(stage.name)
 
     operations: list[str] = []
     functions: list[PlainFunction] = []
-    for row in dict.fromkeys(map(tuple, rows)):
-        if len(row) == 1 and not isinstance(row[0], str):
-            functions.append(row[0])
+    for stages in dict.fromkeys(map(tuple, chains)):
+        if len(stages) == 1 and isinstance(stages[0], PlainFunction):
+            functions.append(stages[0])
             continue
-        names = tuple(each if isinstance(each, str) else new_name(each) for each in row)
+        names = tuple(
+            stage if isinstance(stage, str) else _claim_name(stage.name, taken) for stage in stages
+        )
         operations.append(STAGE_SEPARATOR.join(names))
         functions += [
-            PlainFunction(names[n], e.path, e.pickled, names[:n], names[n + 1 :], e.name)
-            for n, e in enumerate(row)
-            if not isinstance(e, str)
+            replace(
+                stage,
+                name=names[index],
+                earlier_stages=names[:index],
+                later_stages=names[index + 1 :],
+                name_in_file=stage.name,
+            )
+            for index, stage in enumerate(stages)
+            if isinstance(stage, PlainFunction)
         ]
     return tuple(operations), tuple(functions)
 
 
+def _claim_name(preferred: str, taken: set[str]) -> str:
+    name, number = preferred, 1
+    while name in taken:
+        number += 1
+        name = f"{preferred}_{number}"
+    taken.add(name)
+    return name
+
+
 @dataclass(frozen=True)
 class ExampleFiles:
-    """A function's examples, as `apply` would be given them."""
+    """The files that serve as inputs, in the form in which `apply` takes them."""
 
     inputs: tuple[str, ...]
     named_inputs: Mapping[str, Any] = field(default_factory=dict)
@@ -102,41 +133,43 @@ class ExampleFiles:
 
 @dataclass(frozen=True)
 class WrappedFunction:
-    """A function that has become a plug-in, or a chain that holds such functions."""
+    """What the command knows of a function, or a chain with functions, once it is a plug-in."""
 
     name: str
     plugin: str
+    """The path of the generated plug-in."""
     location: str
-    """Where the user wrote it, as "ndvi (mine.py line 3)"."""
+    """Where the user wrote the function, such as "ndvi (mine.py line 3)"."""
     automatic: Mapping[ImplementationId, str]
-    """The implementations that nobody wrote, each with why it was refused, or else empty."""
+    """The generated implementations, each with the reason why it was refused, or else ""."""
     example_size: Size | None
-    """None where the examples are random."""
+    """The size of the user's examples, or None if the examples are random."""
     is_resizable: bool
     has_probes: bool
     consumed_settings: tuple[str, ...]
-    """The settings that are spent, such as its inputs and the arguments that follow the size."""
+    """The settings that are not parameters, such as inputs and arguments that follow the size."""
     notes: tuple[str, ...]
     files: ExampleFiles | None = None
-    """Where it stands alone, and has a job."""
+    """The files for its `job` scope, if it stands alone and its examples are files."""
 
     def known_refusal(self, name: ImplementationId) -> Failure | None:
-        why = self.automatic.get(name)
-        return Failure("unsupported", why) if why else None
+        """Return why an implementation cannot be generated, if that is known without trying it."""
+        reason = self.automatic.get(name)
+        return Failure("unsupported", reason) if reason else None
 
     def excuse_if_automatic(self, name: ImplementationId, failure: Failure) -> Failure:
-        """The user cannot mend an automatic route, so its fault does not fail the run.
+        """Keep a fault in generated code from failing the run, since the user cannot mend it.
 
-        A wrong result keeps its status. A route that cannot run at all is only unavailable.
+        A wrong result keeps its status. Code that cannot run at all becomes unavailable.
         """
         if name not in self.automatic or failure.status not in FAULT_STATUSES:
             return failure
         is_wrong = failure.kind == "wrong"
-        what = f"gets {self.location} wrong" if is_wrong else f"cannot run {self.location}"
+        summary = f"gets {self.location} wrong" if is_wrong else f"cannot run {self.location}"
         return replace(
             failure,
             kind="wrong" if is_wrong else "unsupported",
-            cause=f"it {what}: {failure.cause}",
-            detail="\n".join(failure.detail.splitlines()[:_MOST_DETAIL_LINES]),
+            cause=f"it {summary}: {failure.cause}",
+            detail="\n".join(failure.detail.splitlines()[:_MAX_DETAIL_LINES]),
             automatic=True,
         )

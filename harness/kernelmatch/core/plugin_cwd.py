@@ -1,4 +1,4 @@
-"""Giving plug-ins a working folder of their own, where they share a process with users' paths."""
+"""Keeps a plug-in's `os.chdir` from changing what the user's relative paths mean."""
 
 import os
 import threading
@@ -6,54 +6,61 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _where_plugins_went: list[str] = []
+"""The last folder that a plug-in changed to, as a list of at most one."""
 
 
-class _Visit:
-    """Shared by a process's threads, as the working folder is: the first in and last out move."""
+class _DirectorySwitch:
+    """Switches to the plug-ins' working folder and back.
+
+    All threads share one working folder, so only the first to enter and the last to leave switch.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
-        self._home: str | None = None
-        self._entered: str | None = None
+        self._lock = threading.Lock()
+        self._depth = 0
+        self._user_cwd: str | None = None
+        self._cwd_on_entry: str | None = None
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._inside:
-                self._home = _current()
-                for folder in _where_plugins_went:
-                    with suppress(OSError):  # It has been deleted since.
-                        os.chdir(folder)
-                self._entered = _current()
-            self._inside += 1
+            if self._depth == 0:
+                self._user_cwd = _cwd()
+                if _where_plugins_went:
+                    with suppress(OSError):  # The folder may have been deleted since.
+                        os.chdir(_where_plugins_went[0])
+                self._cwd_on_entry = _cwd()
+            self._depth += 1
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                left = _current()
-                if left and left != self._entered:
-                    _where_plugins_went[:] = [left]
-                if self._home and left != self._home:
-                    os.chdir(self._home)
+            self._depth -= 1
+            if self._depth == 0:
+                cwd_on_exit = _cwd()
+                if cwd_on_exit and cwd_on_exit != self._cwd_on_entry:
+                    _where_plugins_went[:] = [cwd_on_exit]
+                if self._user_cwd and cwd_on_exit != self._user_cwd:
+                    os.chdir(self._user_cwd)
 
 
-_visits: dict[int, _Visit] = {}
+# A forked child needs its own, since it may inherit the parent's while that is locked or entered.
+_switches_by_pid: dict[int, _DirectorySwitch] = {}
 
 
 @contextmanager
 def in_plugin_cwd() -> Iterator[None]:
-    """Around a plug-in's code. Its `os.chdir` holds in every such block, and nowhere else."""
-    with _visits.setdefault(os.getpid(), _Visit()):
+    """Run a plug-in's code. Its `os.chdir` holds in every such block, and nowhere else."""
+    with _switches_by_pid.setdefault(os.getpid(), _DirectorySwitch()):
         yield
 
 
 def plugin_changed_cwd() -> bool:
-    """If so, no other thread may use a relative path while their code runs."""
+    """Return whether one has. If so, no other thread may use a relative path while one runs."""
     return bool(_where_plugins_went)
 
 
-def _current() -> str | None:
+def _cwd() -> str | None:
     try:
-        return os.getcwd()  # noqa: PTH109  # Path.cwd takes five times as long, for each frame.
+        # This runs for every frame, and Path.cwd takes five times as long.
+        return os.getcwd()  # noqa: PTH109
     except FileNotFoundError:
         return None

@@ -1,4 +1,4 @@
-"""Where plug-ins come from, as plain data that can be sent to a worker."""
+"""Descriptions of where plug-ins come from, as plain data that can be sent to a worker."""
 
 import os
 from dataclasses import dataclass
@@ -8,57 +8,57 @@ from kernelmatch.core.ids import ImplementationId
 
 @dataclass(frozen=True)
 class BaseTree:
-    """An old copy of a work tree. Every path is absolute and free of links."""
+    """The gate's copy of the work tree at the base commit. Every path is absolute and resolved."""
 
     folders: tuple[tuple[str, str], ...]
-    """Each of today's, with its old copy."""
+    """Pairs of a folder in the head (the work tree) and its copy in the base."""
     library_folders: tuple[str, ...]
-    """Folders inside today's that have no old copy to look for, such as a virtual environment."""
+    """Folders inside the head that have no copy, such as a virtual environment."""
     added_modules: frozenset[str]
-    """Today's tracked modules that did not exist then."""
+    """The head's tracked modules that the base does not have."""
     ledger: str
-    """A folder in which the old side's workers list the code that they use."""
+    """A folder in which the base's workers list the code that they use."""
 
     def to_base_path(self, path: str) -> str | None:
-        """Where one of today's paths would be in the old copy."""
-        today, old, is_old = self._nearest(path)
-        return old + path[len(today) :] if old and not is_old else None
+        """Return where a path in the head would be in the base, or None if it is not the head's."""
+        return self._translate(path, dict(self.folders))
 
     def to_head_path(self, path: str) -> str | None:
-        """Where an old path would be today."""
-        today, old, is_old = self._nearest(path)
-        return today + path[len(old) :] if is_old else None
+        """Return where a path in the base would be in the head, or None if it is not the base's."""
+        return self._translate(path, {base: head for head, base in self.folders})
 
-    def _nearest(self, path: str) -> tuple[str, str, bool]:
-        """The innermost folder decides, since an old copy may lie inside the work tree."""
-        found = [("", "", "", False)]
-        found += [(each, "", "", False) for each in self.library_folders]
-        for today, old in self.folders:
-            found += [(today, today, old, False), (old, today, old, True)]
-        around = [e for e in found if not e[0] or f"{path}{os.sep}".startswith(e[0] + os.sep)]
-        return max(around, key=lambda each: len(each[0]))[1:]
+    def _translate(self, path: str, targets: dict[str, str]) -> str | None:
+        known = [*self.library_folders, *(folder for pair in self.folders for folder in pair)]
+        enclosing = [folder for folder in known if (path + os.sep).startswith(folder + os.sep)]
+        # The innermost folder decides, since the base's copy may lie inside the work tree.
+        innermost = max(enclosing, key=len, default=None)
+        if innermost not in targets or innermost in self.library_folders:
+            return None
+        return targets[innermost] + path[len(innermost) :]
 
 
 @dataclass(frozen=True)
 class TunedConfiguration:
-    """A configuration that a run found best."""
+    """The configuration that an earlier run found best for one implementation."""
 
     name: ImplementationId
     device: str
     size: str
     hash: str = ""
-    """Of its source then. Empty if the run has none, or knew it only as a stage of a chain."""
+    """The hash of its source in that run. It is empty if the run has none, as for a stage."""
 
 
 @dataclass(frozen=True)
 class PluginSources:
+    """Everything that a process needs in order to load the same catalog as the command."""
+
     paths: tuple[str, ...] = ()
     """The user's plug-in files and folders."""
     pickled: bytes = b""
-    """A list of definitions from a script or notebook, carried by cloudpickle."""
+    """A list of definitions from a script or a notebook, serialised by cloudpickle."""
     builtin: str | None = None
     """A folder to load in place of the bundled implementations/, such as an older copy of it."""
     base_tree: BaseTree | None = None
-    """Where to import the work tree's modules from instead."""
+    """If set, the work tree's modules are imported from this copy instead."""
     tuned: tuple[TunedConfiguration, ...] = ()
-    """These take the place of their implementations' defaults."""
+    """Configurations that replace their implementations' defaults."""

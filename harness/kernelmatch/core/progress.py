@@ -1,17 +1,17 @@
-"""Telling the user how far the work has come."""
+"""The interface through which long work reports its progress."""
 
 
 class Progress:
-    """Says nothing. The command line has subclasses that do."""
+    """Receives progress and shows nothing. The command line and notebooks have subclasses."""
 
     def start_phase(self, phase: str) -> None:
-        """A stretch of work is starting."""
+        """Report that a phase of the work, such as compiling, is starting."""
 
     def count_items(self, done: int, total: int, what: str) -> None:
-        """Of many small things, such as frames."""
+        """Report progress through many small items, such as frames."""
 
     def finish_case(self, done: int, total: int, outcome: str) -> None:
-        """A case is done."""
+        """Report that a case is done."""
 
     def print_line(self, text: str) -> None:
-        """A line of the command's own output."""
+        """Print a line of the command's own output without spoiling the progress display."""

@@ -1,4 +1,4 @@
-"""The signature of a user's function, whatever its annotations name."""
+"""Reads the Python signature of a user's function, through decorators and lazy annotations."""
 
 import inspect
 import sys
@@ -9,7 +9,7 @@ _LAZY_ANNOTATIONS: dict[str, Any] = {}
 if sys.version_info >= (3, 14):
     from annotationlib import Format
 
-    # Here an annotation may name what only a type checker imports, and evaluating it would raise.
+    # An annotation may name what only a type checker imports, and evaluating it would raise.
     _LAZY_ANNOTATIONS["annotation_format"] = Format.FORWARDREF
 
 
@@ -18,16 +18,16 @@ def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> i
 
 
 def forwards_arguments(function: Callable[..., Any]) -> bool:
-    """Whether it is a decorator's wrapper that takes `*args`, to pass to what it wraps."""
+    """Return whether it is a decorator's wrapper that passes `*args` on to what it wraps."""
     if not hasattr(function, "__wrapped__"):
         return False
-    if not inspect.isfunction(function):  # Such as a cached or a jitted function.
+    if not inspect.isfunction(function):  # It is an object, such as a cached or jitted function.
         return True
-    arguments = signature_of(function, follow_wrapped=False).parameters.values()
-    return any(argument.kind is argument.VAR_POSITIONAL for argument in arguments)
+    parameters = signature_of(function, follow_wrapped=False).parameters.values()
+    return any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
 
 
 def effective_signature(function: Callable[..., Any]) -> inspect.Signature:
-    """How it is really called. `functools.wraps` also hides a wrapper's own arguments."""
-    is_own = hasattr(function, "__wrapped__") and not forwards_arguments(function)
-    return signature_of(function, follow_wrapped=not is_own)
+    """Return how it must be called, even if `functools.wraps` hides a wrapper's own parameters."""
+    has_own_parameters = hasattr(function, "__wrapped__") and not forwards_arguments(function)
+    return signature_of(function, follow_wrapped=not has_own_parameters)

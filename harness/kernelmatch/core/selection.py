@@ -1,4 +1,4 @@
-"""What the user asked to run, as plain data, and the one matcher of implementations."""
+"""What the user asked to run, as plain data, and the matching of implementations against it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,36 +21,38 @@ DEFAULT_TIMEOUT = 120.0
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty field means the default: usually everything."""
+    """The options of one command. An empty field means the default, which is usually everything."""
 
     sources: PluginSources = field(default_factory=PluginSources)
     operations: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()
     implementations: tuple[str, ...] = ()
     inputs: tuple[Any, ...] = ()
-    """All paths, or all arrays; for functions, any example arguments."""
+    """These are all paths or all arrays. For a plain function, they are any example arguments."""
     sizes: tuple[Size, ...] = ()
     preset: str = "quick"
     datasets: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    """The values from `--param`."""
     varied: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values from `--vary`."""
     device: str | None = None
     scopes: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
     nodata: float | None = None
     """The value that marks a raster's holes."""
     threads: int | None = None
-    """How many cores each library may use."""
+    """How many cores candidate library may use."""
     functions: tuple[PlainFunction, ...] = ()
-    """Those that are still to be adopted."""
+    """The plain functions that have not been wrapped as plug-ins yet."""
     wrapped_functions: Mapping[str, WrappedFunction] = field(default_factory=dict)
-    """By the names of their operations."""
+    """The functions that have been, by the names of their operations."""
     share: PlanShare | None = None
-    """The one part of its plan to carry out. Naming fewer operations would change the plan."""
+    """On a cluster, the part of the plan to carry out. Naming fewer operations would change it."""
     budget: float | None = None
     """The seconds that `tune` may spend on trying configurations."""
     tolerance: StatedTolerance | None = None
-    """What the user stated for the plain functions; None to have it measured."""
+    """The tolerance for plain functions, or None to have it measured."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)
@@ -79,44 +81,46 @@ class Selection:
 
     @property
     def has_files(self) -> bool:
-        return bool(self.inputs) and all(isinstance(each, str) for each in self.inputs)
+        return bool(self.inputs) and all(isinstance(item, str) for item in self.inputs)
 
     def job_files(self, operation: str) -> ExampleFiles | None:
-        """What its job reads."""
+        """Return the files that an operation's `job` scope reads, if there are any."""
         if self.has_files:
             return ExampleFiles(self.inputs, nodata=self.nodata)
-        adopted = self.wrapped_functions.get(operation)
-        return adopted.files if adopted else None
+        wrapped = self.wrapped_functions.get(operation)
+        return wrapped.files if wrapped else None
 
 
-def is_selected(each: ImplementationId, backends: Sequence[str], names: Sequence[str]) -> bool:
-    """A name is bare, as plain; has its backend, as cupy/plain; or is in full."""
-    is_named = not names or bool({each.name, each.short_name, str(each)} & set(names))
-    return is_named and (not backends or each.backend in backends)
+def is_selected(candidate: ImplementationId, backends: Sequence[str], names: Sequence[str]) -> bool:
+    """Return whether it passes both filters. A name is plain, cupy/plain or log10/cupy/plain."""
+    spellings = {candidate.name, candidate.short_name, str(candidate)}
+    matches_name = not names or not spellings.isdisjoint(names)
+    matches_backend = not backends or candidate.backend in backends
+    return matches_name and matches_backend
 
 
 def select_implementations(
     offered: Sequence[ImplementationId], owner: str, backends: Sequence[str], names: Sequence[str]
 ) -> list[ImplementationId]:
-    """Raises if there is none, or if one of the backends or names matches nothing."""
+    """Return those that match. Raise if none is offered, or a backend or name matches nothing."""
     if not offered:
         raise KernelmatchError(
             f"{owner} has no implementation; declare one with @km.implementation, "
             "and load it as a plug-in"
         )
     require_among("backend", backends, BACKENDS)
-    present = dict.fromkeys(each.backend for each in offered)
+    present = dict.fromkeys(candidate.backend for candidate in offered)
     for backend in backends:
         if backend not in present:
             raise KernelmatchError(
                 f"{owner} has no implementation for {backend}; choose from {', '.join(present)}"
             )
-    found = [each for each in offered if is_selected(each, backends, ())]
+    on_backends = [candidate for candidate in offered if is_selected(candidate, backends, ())]
     for name in names:
-        if not any(is_selected(each, (), [name]) for each in found):
-            known = (str(each) if "/" in name else each.name for each in found)
+        if not any(is_selected(candidate, (), [name]) for candidate in on_backends):
+            known = (str(candidate) if "/" in name else candidate.name for candidate in on_backends)
             require_among("implementation", [name], known)
-    return [each for each in found if is_selected(each, (), names)]
+    return [candidate for candidate in on_backends if is_selected(candidate, (), names)]
 
 
 def _require_seconds(what: str, seconds: object) -> None:

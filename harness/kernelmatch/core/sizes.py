@@ -1,4 +1,4 @@
-"""Sizes, as users write them and as run files hold them."""
+"""Sizes such as 1080x1920, as users write them and as run files hold them."""
 
 import math
 import re
@@ -11,13 +11,13 @@ Size = tuple[int, ...]
 
 def parse_size(size: str | int | Sequence[int]) -> Size:
     text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    parts = [each.strip() for each in re.split(r"[xX\N{MULTIPLICATION SIGN}]", text)]
-    if not all(re.fullmatch(r"\d{1,18}", each) and int(each) for each in parts):
+    lengths = [part.strip() for part in re.split(r"[xX\N{MULTIPLICATION SIGN}]", text)]
+    if not all(re.fullmatch(r"\d{1,18}", length) and int(length) > 0 for length in lengths):
         raise KernelmatchError(
             f"{size!r} is not a size; write height x width, as in 1080x1920, or as many whole "
             "lengths as the operation has axes"
         )
-    return tuple(map(int, parts))
+    return tuple(map(int, lengths))
 
 
 def describe_axes(axes: Sequence[str]) -> str:
@@ -25,5 +25,5 @@ def describe_axes(axes: Sequence[str]) -> str:
 
 
 def count_elements(size: str) -> int:
-    """Of a recorded size, whatever its form: the product of its numbers."""
-    return math.prod(max(1, int(each)) for each in re.findall(r"\d{1,18}", size))
+    """Return the product of the numbers in a size's text. A later release may word it otherwise."""
+    return math.prod(max(1, int(digits)) for digits in re.findall(r"\d{1,18}", size))

@@ -16,17 +16,17 @@ class StatedTolerance:
 
 
 def parse_tolerance(rtol: object, atol: object, has_functions: bool) -> StatedTolerance | None:
-    """Returns None if neither term is given."""
+    """Return the tolerance that `rtol` and `atol` state, or None if neither is given."""
     if rtol is None and atol is None:
         return None
     if not has_functions:
         raise KernelmatchError(
             "rtol and atol are for plain functions; an operation states its own in @km.operation"
         )
-    return StatedTolerance(_term("rtol", rtol), _term("atol", atol))
+    return StatedTolerance(_validate_bound("rtol", rtol), _validate_bound("atol", atol))
 
 
-def _term(name: str, value: object) -> float:
+def _validate_bound(name: str, value: object) -> float:
     if value is None:
         return 0.0
     if not (isinstance(value, Real) and 0 <= float(value) < math.inf):

@@ -1,1 +1,1 @@
-"""What a run recorded, its file format, and the figures derived from it."""
+"""What a run records, the run file that stores it, and the figures and tables derived from it."""

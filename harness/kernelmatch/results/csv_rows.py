@@ -1,4 +1,4 @@
-"""A run as flat rows, one for each case and scope, and as CSV."""
+"""Flattens a run into one row for each case and scope, as CSV or as a DataFrame."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from kernelmatch.core.parameter_values import describe_settings
 from kernelmatch.core.scopes import KERNEL
 from kernelmatch.core.text import csv_cell
 from kernelmatch.results.metrics import CaseMetrics, metrics_by_workload
-from kernelmatch.results.records import RunRecord
+from kernelmatch.results.records import DeviceRecord, RunRecord
 
 if TYPE_CHECKING:
     import pandas
@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CsvRow:
-    """The fields are the CSV's columns, which scripts depend on: add at the end, never rename."""
+    """One row of the CSV, whose columns are described in docs/commands.md.
+
+    Users' scripts depend on the columns, so add new ones at the end and never rename any.
+    """
 
     device: str
     operation: str
@@ -37,7 +40,6 @@ class CsvRow:
     high_s: float | None = None
     spread: float | None = None
     speedup: float | None = None
-    """NumPy's baseline time over this one, in the same scope."""
     gb_per_s: float | None = None
     ceiling_share: float | None = None
     flags: str = ""
@@ -51,33 +53,48 @@ class CsvRow:
 
 
 COLUMNS = tuple(field.name for field in dataclasses.fields(CsvRow))
+# A column that may be empty needs its dtype stated, or pandas would choose by the values.
+_NULLABLE_DTYPES = {
+    **dict.fromkeys(("samples", "threads", "excused"), "Int64"),
+    **dict.fromkeys(("median_s", "low_s", "high_s", "spread", "speedup"), "float64"),
+    **dict.fromkeys(("gb_per_s", "ceiling_share", "gflop_per_s"), "float64"),
+}
 
 
 def rows_of(run: RunRecord) -> list[CsvRow]:
+    """Return a row for each case and scope. A case without times gets one with no scope."""
     rows: list[CsvRow] = []
     for workload, cases in metrics_by_workload(run):
-        for device, figures in cases:
-            case = figures.case
+        for device, metrics in cases:
+            case = metrics.case
             row = CsvRow(
-                device.label if device else "",
-                *case.id[:3],
-                case.dataset,
-                case.size,
-                case.status,
-                case.reason,
-                device_kind=("gpu" if device.is_gpu else "cpu") if device else "",
-                threads=figures.threads,
+                device=device.label if device else "",
+                operation=case.operation,
+                backend=case.backend,
+                implementation=case.implementation,
+                dataset=case.dataset,
+                size=case.size,
+                status=case.status,
+                reason=case.reason,
+                device_kind=_device_kind(device),
+                threads=metrics.threads,
                 created=run.created,
                 parameters=describe_settings(workload.all_settings),
                 excused=case.excused if case.status == "ok" else None,
                 configuration=case.configuration,
             )
-            rows += [_timed(row, figures, scope) for scope in figures.times] or [row]
+            rows += [_with_times(row, metrics, scope) for scope in metrics.times] or [row]
     return rows
 
 
-def _timed(row: CsvRow, figures: CaseMetrics, scope: str) -> CsvRow:
-    summary = figures.times[scope]
+def _device_kind(device: DeviceRecord | None) -> str:
+    if device is None:
+        return ""
+    return "gpu" if device.is_gpu else "cpu"
+
+
+def _with_times(row: CsvRow, metrics: CaseMetrics, scope: str) -> CsvRow:
+    summary = metrics.times[scope]
     return dataclasses.replace(
         row,
         scope=scope,
@@ -86,11 +103,11 @@ def _timed(row: CsvRow, figures: CaseMetrics, scope: str) -> CsvRow:
         low_s=summary.low,
         high_s=summary.high,
         spread=summary.spread,
-        speedup=figures.speedups.get(scope),
-        gb_per_s=figures.gb_per_s if scope == KERNEL else None,
-        ceiling_share=figures.ceiling_share if scope == KERNEL else None,
-        gflop_per_s=figures.gflop_per_s if scope == KERNEL else None,
-        flags=" ".join(figures.case.timings[scope].flags),
+        speedup=metrics.speedups.get(scope),
+        gb_per_s=metrics.gb_per_s if scope == KERNEL else None,
+        ceiling_share=metrics.ceiling_share if scope == KERNEL else None,
+        gflop_per_s=metrics.gflop_per_s if scope == KERNEL else None,
+        flags=" ".join(metrics.case.timings[scope].flags),
     )
 
 
@@ -98,9 +115,7 @@ def to_frame(run: RunRecord) -> pandas.DataFrame:
     import pandas
 
     frame = pandas.DataFrame([vars(row) for row in rows_of(run)], columns=list(COLUMNS))
-    floats = ("median_s", "low_s", "high_s", "spread", "speedup", "gb_per_s", "ceiling_share")
-    counts = dict.fromkeys(("samples", "threads", "excused"), "Int64")
-    return frame.astype({**counts, **dict.fromkeys((*floats, "gflop_per_s"), float)})
+    return frame.astype(_NULLABLE_DTYPES)
 
 
 def write_csv(runs: Iterable[RunRecord], stream: TextIO) -> None:

@@ -1,4 +1,4 @@
-"""The record of the machine that a run was made on."""
+"""Describes this machine for a run's record."""
 
 import platform
 
@@ -18,5 +18,5 @@ def describe_environment(thread_limit: int | None = None) -> Environment:
         python=platform.python_version(),
         kernelmatch=__version__,
         commit=current_commit(),
-        thread_limit=thread_limit and int(thread_limit),
+        thread_limit=int(thread_limit) if thread_limit else None,
     )

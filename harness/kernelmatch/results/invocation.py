@@ -1,4 +1,7 @@
-"""The arguments that made a workload, from which a verdict spells the command to run next."""
+"""The arguments that made a workload, from which a verdict builds the command to run next.
+
+These records are stored in run files, so their fields follow the rules in `records`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,6 +11,8 @@ from kernelmatch.core.plain_functions import parse_function
 
 @dataclass(frozen=True)
 class Argument:
+    """One argument of a command or a call, as text."""
+
     kind: Literal["text", "pattern", "literal", "variable"]
     """A pattern has one * for the shell to expand. A literal is Python source, such as 2.5.
     A variable names a Python object that cannot be written down, such as an array."""
@@ -16,24 +21,26 @@ class Argument:
 
 @dataclass(frozen=True)
 class Invocation:
+    """How the user asked for a workload."""
+
     stages: tuple[Argument, ...]
     """The operation or the function, or the stages of a chain."""
     inputs: tuple[Argument, ...] = ()
     settings: dict[str, Argument] = field(default_factory=dict)
     plugins: tuple[Argument, ...] = ()
     options: dict[str, Argument] = field(default_factory=dict)
-    """By the keywords of `km.run`, such as device and sizes."""
+    """The other options, under the keywords of `km.run`, such as device and sizes."""
     out: str = "results/"
-    """A name for the results of `apply`, which was free at the time of the run."""
+    """A name to suggest for the results of `apply`, which was unused at the time of the run."""
     lacks_folders: bool = False
     """Whether the run file has dropped a folder from one of its paths."""
     kernels: str = "kernels"
-    """A name for the plug-in that `new` writes, which was free too."""
+    """A name to suggest for the plug-in that `new` writes, which was also unused."""
 
     @property
     def arguments(self) -> list[Argument]:
-        named = [*self.settings.values(), *self.options.values()]
-        return [*self.stages, *self.inputs, *self.plugins, *named]
+        keywords = [*self.settings.values(), *self.options.values()]
+        return [*self.stages, *self.inputs, *self.plugins, *keywords]
 
     @property
     def is_python(self) -> bool:
@@ -43,11 +50,12 @@ class Invocation:
 
     @property
     def is_function(self) -> bool:
-        """Whether it is a plain function, and in no chain."""
+        """Whether it runs a plain function that is not part of a chain."""
         first, *others = self.stages
         return not others and (first.kind == "variable" or parse_function(first.value) is not None)
 
     @property
     def is_on_arrays(self) -> bool:
         """Whether the user holds the inputs in memory, and so can run NumPy on them directly."""
-        return bool(self.inputs) and all(i.kind in ("variable", "literal") for i in self.inputs)
+        kinds = {argument.kind for argument in self.inputs}
+        return bool(kinds) and kinds <= {"variable", "literal"}

@@ -1,4 +1,4 @@
-"""One machine's runs of different parts of a selection, as the one run that it could have made."""
+"""Merges one machine's runs of different parts of a selection into a single run."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,28 +6,31 @@ from typing import Any
 
 from kernelmatch.results.records import RunRecord
 
-# A run has one record for each of these, whichever part needed it first.
-_KEYS: dict[str, Callable[[Any], object]] = {
-    "backends": lambda each: each.name,
-    "operations": lambda each: each.name,
-    "implementations": lambda each: each.id,
-    "workloads": lambda each: each.id,
-    "cases": lambda each: (each.id, each.configuration, each.workload_id),
-    "ceilings": lambda each: (each.device, each.nbytes),
-    "buses": lambda each: (each.device, each.operation),
+# A run has one record for each key, so the earlier part's record wins. In a list that is not named
+# here, the whole record is the key.
+_KEYS_BY_FIELD: dict[str, Callable[[Any], object]] = {
+    "backends": lambda backend: backend.name,
+    "operations": lambda operation: operation.name,
+    "implementations": lambda implementation: implementation.id,
+    "workloads": lambda workload: workload.id,
+    "cases": lambda case: (case.id, case.configuration, case.workload_id),
+    "ceilings": lambda ceiling: (ceiling.device, ceiling.nbytes),
+    "buses": lambda bus: (bus.device, bus.operation),
 }
 
 
 def merge_runs(earlier: RunRecord, later: RunRecord) -> RunRecord:
-    lists: dict[str, Any] = {}
-    for name, first in vars(earlier).items():
-        if isinstance(first, list):
-            key: Callable[[Any], object] = _KEYS.get(name, lambda each: each)
-            known = list(map(key, first))
-            lists[name] = first + [each for each in vars(later)[name] if key(each) not in known]
+    lists: dict[str, Any] = {
+        field: _merge_lists(field, records, getattr(later, field))
+        for field, records in vars(earlier).items()
+        if isinstance(records, list)
+    }
     # A library that failed to start for one part may have times in another.
-    working = {each.name: each for each in later.backends if each.device}
-    lists["backends"] = [b if b.device else working.get(b.name, b) for b in lists["backends"]]
+    started_later = {backend.name: backend for backend in later.backends if backend.device}
+    lists["backends"] = [
+        backend if backend.device else started_later.get(backend.name, backend)
+        for backend in lists["backends"]
+    ]
     return replace(
         earlier,
         complete=earlier.complete and later.complete,
@@ -35,3 +38,9 @@ def merge_runs(earlier: RunRecord, later: RunRecord) -> RunRecord:
         pictures=earlier.pictures | later.pictures,
         **lists,
     )
+
+
+def _merge_lists(field: str, earlier: list[Any], later: list[Any]) -> list[Any]:
+    key: Callable[[Any], object] = _KEYS_BY_FIELD.get(field, lambda record: record)
+    known_keys = [key(record) for record in earlier]
+    return earlier + [record for record in later if key(record) not in known_keys]

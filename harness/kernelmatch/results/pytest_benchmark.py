@@ -1,4 +1,4 @@
-"""A run in pytest-benchmark's JSON format, and the names that the pytest plug-in shares with it."""
+"""Exports a run as pytest-benchmark's JSON. The pytest plug-in uses the same names and keys."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -13,13 +13,13 @@ from kernelmatch.core.scopes import sort_scopes
 from kernelmatch.results.records import BackendRecord, RunRecord, Timing
 
 MACHINE_KEY = "kernelmatch"
-"""Our part of machine_info."""
+"""The key in `machine_info` under which the devices are listed."""
 _FORMAT_VERSION = "5.0.0"
 
 
 @dataclass(frozen=True)
 class BenchmarkId:
-    """Histories are matched by `name`, so it must stay as it is."""
+    """Identifies one case in one scope. Stored histories match on `name`, so it must not change."""
 
     operation: str
     backend: str
@@ -35,9 +35,8 @@ class BenchmarkId:
 
     @property
     def name(self) -> str:
-        return "-".join(
-            filter(None, [str(self.id), self.dataset, self.variant, self.size, self.scope])
-        )
+        parts = str(self.id), self.dataset, self.variant, self.size, self.scope
+        return "-".join(part for part in parts if part)
 
     @property
     def group(self) -> str:
@@ -50,15 +49,15 @@ class BenchmarkId:
 
 def describe_devices(backends: Iterable[BackendRecord]) -> dict[str, dict[str, Any]]:
     return {
-        each.name: {
-            "device": each.label,
-            "is_gpu": each.device.is_gpu,
-            "driver": each.device.driver,
-            "threads": each.threads,
-            "versions": each.versions,
+        backend.name: {
+            "device": backend.label,
+            "is_gpu": backend.device.is_gpu,
+            "driver": backend.device.driver,
+            "threads": backend.threads,
+            "versions": backend.versions,
         }
-        for each in backends
-        if each.device
+        for backend in backends
+        if backend.device
     }
 
 
@@ -68,20 +67,22 @@ def extra_info(backend: BackendRecord, timing: Timing, thread_limit: int | None)
 
 
 def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
-    backends = {each.name: each for each in run.backends}
-    benchmarks, limit = [], run.environment.thread_limit
+    backends = {backend.name: backend for backend in run.backends}
+    environment = run.environment
+    benchmarks = []
     for case in run.chosen_cases:
         for scope in sort_scopes(case.timings):
-            identity = BenchmarkId(*case.id[:3], case.dataset, case.size, scope, case.variant)
+            benchmark = BenchmarkId(*case.id[:3], case.dataset, case.size, scope, case.variant)
             timing = case.timings[scope]
+            info = extra_info(backends[case.backend], timing, environment.thread_limit)
             benchmarks.append(
                 {
-                    "group": identity.group,
-                    "name": identity.name,
-                    "fullname": identity.name,
-                    "params": identity.params,
-                    "param": identity.name,
-                    "extra_info": extra_info(backends[case.backend], timing, limit),
+                    "group": benchmark.group,
+                    "name": benchmark.name,
+                    "fullname": benchmark.name,
+                    "params": benchmark.params,
+                    "param": benchmark.name,
+                    "extra_info": info,
                     "options": {"timer": "kernelmatch"},
                     "stats": _stats(timing.samples),
                 }
@@ -90,7 +91,6 @@ def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
         raise KernelmatchError(
             "this run has no times; export one that `kernelmatch run` wrote, or use --format csv"
         )
-    environment = run.environment
     system, _, machine = environment.system.partition(" ")
     return {
         "machine_info": {
@@ -111,27 +111,29 @@ def to_pytest_benchmark(run: RunRecord) -> dict[str, Any]:
 
 
 def _stats(samples: Sequence[float]) -> dict[str, Any]:
-    """As pytest-benchmark defines them. It is an optional extra, so its own code may be absent."""
+    """Compute pytest-benchmark's statistics without importing it, since it is an optional extra."""
     count, mean = len(samples), statistics.mean(samples)
-    deviation = statistics.stdev(samples) if count > 1 else 0.0
+    stddev = statistics.stdev(samples) if count > 1 else 0.0
     q1, q3 = np.quantile(samples, [0.25, 0.75], method="hazen").tolist()
-    inside = [each for each in samples if q1 - 1.5 * (q3 - q1) <= each <= q3 + 1.5 * (q3 - q1)]
-    far = sum(not mean - deviation <= each <= mean + deviation for each in samples)
+    iqr = q3 - q1
+    inliers = [sample for sample in samples if q1 - 1.5 * iqr <= sample <= q3 + 1.5 * iqr]
+    iqr_outliers = count - len(inliers)
+    stddev_outliers = sum(not mean - stddev <= sample <= mean + stddev for sample in samples)
     return {
         "min": min(samples),
         "max": max(samples),
         "mean": mean,
-        "stddev": deviation,
+        "stddev": stddev,
         "rounds": count,
         "median": statistics.median(samples),
-        "iqr": q3 - q1,
+        "iqr": iqr,
         "q1": q1,
         "q3": q3,
-        "iqr_outliers": count - len(inside),
-        "stddev_outliers": far,
-        "outliers": f"{far};{count - len(inside)}",
-        "ld15iqr": min(inside),
-        "hd15iqr": max(inside),
+        "iqr_outliers": iqr_outliers,
+        "stddev_outliers": stddev_outliers,
+        "outliers": f"{stddev_outliers};{iqr_outliers}",
+        "ld15iqr": min(inliers),
+        "hd15iqr": max(inliers),
         "ops": 1 / mean,
         "total": sum(samples),
         "data": list(samples),

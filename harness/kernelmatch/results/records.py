@@ -1,7 +1,7 @@
-"""What a run records. Only measurements are stored; medians and speed-ups are derived.
+"""The records of a run, whose fields are the run file's format. Medians are derived, not stored.
 
-These fields are the run file's format. A new field needs a default, so that older files still
-open; any other change needs a new format version and a migration in `runfile`.
+A new field needs a default, so that older files still open. Any other change, even to a field's
+name, needs a new format version and a migration in `runfile`.
 """
 
 from dataclasses import dataclass, field
@@ -13,13 +13,15 @@ from kernelmatch.core.search_space import SpaceText
 from kernelmatch.results.invocation import Invocation
 
 Flag = str
-"""One of reports.wording.FLAGS, or in a run file, one that a later release knows."""
+"""The name of a warning about a timing. A run file may have one that this release lacks."""
 NOT_TIMED = "not timed"
-"""In a workload's note, marks work that its times leave out. The verdict repeats such a note."""
+"""These words in a workload's note mark work that its times leave out. The verdict repeats it."""
 
 
 @dataclass(frozen=True)
 class Environment:
+    """The machine that made a run, with the versions of Python and kernelmatch."""
+
     system: str
     cpu: str
     cores: int
@@ -27,13 +29,15 @@ class Environment:
     python: str
     kernelmatch: str
     commit: str = ""
-    """Of the working directory's repository, with "-dirty" appended if it has changes."""
+    """The working folder's git commit, with "-dirty" appended if there were changes."""
     thread_limit: int | None = None
-    """From --threads: how many of the cores each library could use."""
+    """How many of the cores each library could use, if `--threads` was given."""
 
 
 @dataclass(frozen=True)
 class DeviceRecord:
+    """The GPU or CPU that a backend ran on."""
+
     name: str
     is_gpu: bool
     driver: str = ""
@@ -48,26 +52,28 @@ class DeviceRecord:
 
 @dataclass(frozen=True)
 class BackendRecord:
+    """A backend in a run. If it was unavailable, it has a reason and a fix instead of a device."""
+
     name: str
     device: DeviceRecord | None = None
-    """None where the backend is unavailable."""
     threads: int | None = None
-    """On a CPU device, how many threads the library offers."""
+    """How many threads the library offers, if its device is a CPU."""
     versions: dict[str, str] = field(default_factory=dict)
     reason: str = ""
-    """Why it is unavailable."""
     fix: str = ""
     notes: tuple[str, ...] = ()
-    """What a reader of its times must know, such as that its device's clock does not hold."""
+    """What a reader of its times must know, such as that its device's clock is unreliable."""
 
     @property
     def label(self) -> str:
-        """Of its device."""
+        """Its device's label, or "" if it was unavailable."""
         return self.device.label if self.device else ""
 
 
 @dataclass(frozen=True)
 class OperationRecord:
+    """An operation, with its docstring's summary and its tolerance in words."""
+
     name: str
     summary: str
     tolerance: str
@@ -75,14 +81,18 @@ class OperationRecord:
 
 @dataclass(frozen=True)
 class SourceFile:
+    """The part of a source file that an implementation uses."""
+
     name: str
     text: str
     is_private: bool = False
-    """Whether it was generated with values of the user's arrays, which a run file leaves out."""
+    """Whether it is generated code that holds the user's values. A run file then omits the text."""
 
 
 @dataclass(frozen=True)
 class ImplementationRecord:
+    """An implementation and its source code."""
+
     operation: str
     backend: str
     name: str
@@ -91,15 +101,17 @@ class ImplementationRecord:
     sources: tuple[SourceFile, ...]
     """Its function, the helpers that it uses, and its kernel files."""
     lines: int
-    """Of code in those: no blank lines, comments or docstrings."""
+    """The number of lines in `sources`, without blank lines, comments and docstrings."""
     hash: str
+    """A digest of the source, which shows whether it changed between two runs."""
     returns: bool = False
     """Whether it allocates and returns its results, which its times then include."""
     space: SpaceText = ()
+    """The values that `tune` may try."""
     configuration: str = ""
-    """What it is built with, unless a case says otherwise."""
+    """The values that it is built with, unless a case says otherwise."""
     parts: tuple[ImplementationId, ...] = ()
-    """Of a chain, each with its configuration."""
+    """For a chain, the implementation of each stage, with its configuration."""
 
     @property
     def id(self) -> ImplementationId:
@@ -108,15 +120,18 @@ class ImplementationRecord:
 
 @dataclass(frozen=True)
 class ArrayRecord:
+    """One input or result of a workload, without its values."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
     nbytes: int
     hash: str = ""
+    """A digest of an input's values, which shows whether two runs had the same data."""
     is_setup: bool = False
-    """An input that was given by name. It is uploaded once, outside every round trip."""
+    """Whether it is an input that was given by name, and so is uploaded outside any round trip."""
     stored_nbytes: int | None = None
-    """Of an input that the user holds in a narrower dtype, as `roundtrip_staged` moves it."""
+    """The bytes that `roundtrip_staged` moves, if the user holds this input in a narrower dtype."""
 
 
 @dataclass(frozen=True)
@@ -126,34 +141,42 @@ class Workload:
     operation: str
     dataset: str
     size: str
-    """As 1080x1920, with any number of lengths."""
+    """Text such as 1080x1920, with any number of lengths."""
     inputs: tuple[ArrayRecord, ...]
     output: ArrayRecord
-    """The first result: an output, or else an updated input."""
+    """The first result, which is an output or else an updated input."""
     bytes_moved: int
+    """The fewest bytes that a kernel must read and write. Data rates are based on it."""
     parameters: dict[str, str] = field(default_factory=dict)
+    """The keyword arguments that kernels get, as text."""
     notes: tuple[str, ...] = ()
     input_picture: str = ""
-    """A key of `Run.pictures`, or empty."""
+    """This and `reference_picture` are keys of `RunRecord.pictures`, or empty."""
     reference_picture: str = ""
     reference_text: str = ""
-    """In place of a picture, where the result is a few numbers."""
+    """The reference's result, in place of a picture, if it is only a few numbers."""
     variant: str = ""
+    """The values that `--vary` gave it, such as "dtype=float64"."""
     settings: dict[str, str] = field(default_factory=dict)
     """The parameters and the generator's options that the user set or varied."""
     axes: tuple[str, ...] = ()
-    """The names of the size's lengths; empty for an image."""
+    """The names of the size's lengths. It is empty for an image."""
     other_results: tuple[ArrayRecord, ...] = ()
     flops: float | None = None
+    """The floating-point operations of one call, if the operation declares them."""
     cautions: tuple[str, ...] = ()
-    """Why `ok` may say little on this data."""
+    """Reasons why passing verification may prove little on this data."""
     is_private: bool = False
-    """Whether it may hold the user's data, of which a run file then gets no preview or value."""
+    """Whether it may hold the user's data. A run file then gets no preview or value of it."""
     is_from_inputs: bool = False
-    """Whether it is the user's files or arrays, whose values its notes may then quote."""
+    """Whether it came from the user's files or arrays, whose values its notes may then quote."""
     derived: tuple[str, ...] = ()
-    """The parameters that were computed from the inputs' values."""
+    """The names of the parameters that were computed from the inputs' values."""
     invocation: Invocation | None = None
+
+    @property
+    def id(self) -> WorkloadId:
+        return WorkloadId(self.operation, self.dataset, self.size, self.variant)
 
     @property
     def results(self) -> tuple[ArrayRecord, ...]:
@@ -161,49 +184,44 @@ class Workload:
 
     @property
     def nbytes(self) -> int:
-        """Of the inputs and the results: what a round trip copies."""
-        return sum(each.nbytes for each in (*self.inputs, *self.results))
+        """The bytes of the inputs and the results, which a round trip copies."""
+        return sum(array.nbytes for array in (*self.inputs, *self.results))
 
     @property
     def min_transfer_bytes(self) -> tuple[int, int]:
-        """The fewest bytes that a round trip can move: up, and down."""
-        up = sum(each.stored_nbytes or each.nbytes for each in self.inputs if not each.is_setup)
-        return up, sum(each.nbytes for each in self.results)
+        """The fewest bytes that a round trip can upload, and the fewest that it can download."""
+        uploads = (array for array in self.inputs if not array.is_setup)
+        upload_bytes = sum(array.stored_nbytes or array.nbytes for array in uploads)
+        return upload_bytes, sum(array.nbytes for array in self.results)
 
     @property
     def all_settings(self) -> dict[str, str]:
         return self.settings | self.parameters
 
-    @property
-    def id(self) -> WorkloadId:
-        return WorkloadId(self.operation, self.dataset, self.size, self.variant)
-
-    @property
-    def key(self) -> tuple[str, str, str]:
-        """Without the variant, since programs unpack it into three."""
-        return self.id[:3]
-
 
 @dataclass(frozen=True)
 class Timing:
+    """The samples of one measurement."""
+
     samples: tuple[float, ...]
-    """Seconds, in the order taken, warm-up excluded."""
+    """The times in seconds, in the order in which they were taken, without the warm-up."""
     flags: tuple[Flag, ...] = ()
     rounds: tuple[int, ...] = ()
-    """How many of the samples each round gave, where rivals took turns."""
+    """How many of the samples each round gave, if several cases took turns."""
 
 
 @dataclass(frozen=True)
 class StageRecord:
+    """The time of one stage of a chain alone, taken as in the `kernel` scope."""
+
     name: str
-    """The implementation's, in full."""
+    """The full name of the stage's implementation."""
     timing: Timing
-    """Of this stage alone, taken as `kernel` is."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """One implementation on one workload. Only an `ok` case has timings."""
+    """One implementation on one workload. Only an `ok` case has timings, which are by scope."""
 
     operation: str
     backend: str
@@ -212,28 +230,28 @@ class Case:
     size: str
     status: Status
     reason: str = ""
-    """One line."""
+    """One line that says why it is not `ok`."""
     detail: str = ""
-    """The user's lines and the compiler's log, where there are any."""
+    """The user's source lines and the compiler's log, if there are any."""
     timings: dict[str, Timing] = field(default_factory=dict)
-    """By scope."""
     result_picture: str = ""
+    """This and `difference_picture` are keys of `RunRecord.pictures`, or empty."""
     difference_picture: str = ""
-    """Where a wrong result differs. The failing input may be a small probe, not the workload."""
+    """It shows where a result is wrong. The failing input may be a probe, not the workload."""
     result_text: str = ""
+    """The result, in place of a picture, if it is only a few numbers."""
     threads: int | None = None
-    """How many worked while it was timed on a CPU. Where None, the backend's figure is shown."""
+    """How many CPU threads were busy while it was timed. If None, the backend's count is shown."""
     variant: str = ""
     excused: int = 0
-    """Elements that passed only because they sit on a threshold or a tie."""
+    """The number of elements that passed only because they sit on a threshold or a tie."""
     stages: tuple[StageRecord, ...] = ()
-    """Of a chain, in order."""
     configuration: str = ""
-    """As group=64 rows=2."""
+    """The values that a tunable implementation was built with, such as "group=64 rows=2"."""
     passed_over: bool = False
-    """Whether a search tried it and did not choose it. Only the search's own tables show it."""
+    """Whether a search tried it and chose another. Only the search's own tables show it."""
     automatic: bool = False
-    """Whether its fault is in a route or a port that nobody wrote, and so fails no run."""
+    """Whether its fault is in generated code, such as a port. It then does not fail the run."""
 
     @property
     def id(self) -> ImplementationId:
@@ -243,15 +261,10 @@ class Case:
     def workload_id(self) -> WorkloadId:
         return WorkloadId(self.operation, self.dataset, self.size, self.variant)
 
-    @property
-    def workload_key(self) -> tuple[str, str, str]:
-        """Without the variant, since programs unpack it into three."""
-        return self.workload_id[:3]
-
 
 @dataclass(frozen=True)
 class CeilingRecord:
-    """A plain copy on a device, timed as `kernel` is, that reads and writes `nbytes` in all."""
+    """A plain copy on a device that reads and writes `nbytes` in all, timed as a kernel is."""
 
     device: str
     """A `DeviceRecord.label`."""
@@ -261,7 +274,7 @@ class CeilingRecord:
 
 @dataclass(frozen=True)
 class BusRecord:
-    """Copies of `nbytes` between the host and a GPU, through one backend."""
+    """The times to copy `nbytes` between the host and a GPU, through one backend."""
 
     device: str
     backend: str
@@ -271,7 +284,7 @@ class BusRecord:
     upload_pinned: Timing
     download_pinned: Timing
     operation: str = ""
-    """The one whose cases it was measured among."""
+    """The operation among whose cases it was measured."""
 
 
 @dataclass(frozen=True)
@@ -280,29 +293,29 @@ class JobRecord:
 
     workload: WorkloadId
     calls: int
-    """The frames or sets of files that were timed."""
+    """How many frames or sets of files were timed."""
     all_calls: int
-    """Those that the inputs hold."""
+    """How many the inputs hold."""
     reading: Timing
-    """Of reading and decoding them alone, as `apply` does. No implementation can be faster."""
+    """The time only to read and decode them, as `apply` does. No implementation can beat it."""
 
 
 @dataclass(frozen=True)
 class CommandRecord:
-    """The life of a fresh process that applies one implementation to a workload's first input."""
+    """The seconds from start to exit of a process that applies an implementation to one input."""
 
     implementation: ImplementationId
     workload: WorkloadId
     first_s: float
     again_s: float
-    """Of a second process, which finds in the caches whatever the first compiled and verified."""
+    """A second process, which finds in the caches whatever the first compiled and verified."""
     all_calls: int
-    """How many calls all of the inputs would take."""
+    """How many calls all of the workload's inputs would take."""
 
 
 @dataclass(frozen=True)
 class CallRecord:
-    """`km.apply` with one implementation on a workload's inputs, in a fresh process."""
+    """The seconds that `km.apply` takes on a workload's inputs, in a fresh process."""
 
     implementation: ImplementationId
     workload: WorkloadId
@@ -318,20 +331,22 @@ class SearchRecord:
     implementation: ImplementationId
     workload: WorkloadId
     best: str = ""
-    """Empty if none was right, or if the search was interrupted."""
+    """The best configuration. It is empty if none was right, or if the search was interrupted."""
     timing: Timing | None = None
-    """Of the best, in turns with the other finalists. Its case has those with its rivals."""
+    """The best one's samples against the other finalists. Its case has the later, full timings."""
 
 
 @dataclass(repr=False)
 class RunRecord:
+    """Everything that a run file holds. It grows while the run goes on."""
+
     created: str
-    """ISO 8601, UTC."""
+    """When the run began, in ISO 8601 and UTC."""
     command: Literal["run", "verify"]
     preset: str
     environment: Environment
     complete: bool = False
-    """False if the run was interrupted."""
+    """It stays False if the run is interrupted."""
     elapsed_s: float = 0.0
     notes: list[str] = field(default_factory=list)
     backends: list[BackendRecord] = field(default_factory=list)
@@ -350,23 +365,26 @@ class RunRecord:
 
     @property
     def chosen_cases(self) -> list[Case]:
-        """One for each implementation and workload."""
+        """One case for each implementation and workload, without those that a search rejected."""
         return [case for case in self.cases if not case.passed_over]
 
     @property
     def has_faults(self) -> bool:
-        """Whether code that somebody wrote was wrong or failed.
+        """Whether any code was wrong or failed, other than generated code.
 
         A search expects some configurations to fail, but none to be wrong.
         """
-        written = (case for case in self.cases if not case.automatic)
-        return any(c.status in (("wrong",) if c.passed_over else FAULT_STATUSES) for c in written)
+        return any(
+            case.status == "wrong" if case.passed_over else case.status in FAULT_STATUSES
+            for case in self.cases
+            if not case.automatic
+        )
 
     @property
     def ok(self) -> bool:
-        """Whether something ran and nothing was wrong or failed but an automatic route."""
+        """Whether something ran, and nothing was wrong or failed other than generated code."""
         return any(case.status == "ok" for case in self.cases) and not self.has_faults
 
     def __repr__(self) -> str:
-        right = sum(case.status == "ok" for case in self.cases)
-        return f"<kernelmatch run of {self.created}: {right} of {len(self.cases)} cases ok>"
+        ok_count = sum(case.status == "ok" for case in self.cases)
+        return f"<kernelmatch run of {self.created}: {ok_count} of {len(self.cases)} cases ok>"

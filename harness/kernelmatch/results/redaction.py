@@ -1,4 +1,4 @@
-"""Removing the user's data and folders from records, on their way into a run file."""
+"""Removes the user's data and folders from records before they go into a run file."""
 
 import re
 from collections.abc import Callable
@@ -31,43 +31,51 @@ _TOKEN = re.compile(f"({'|'.join(_NOT_DATA)})|{_VALUE}", re.MULTILINE)
 
 
 def redact_numbers(message: str) -> str:
-    """With # in place of each number that could have come from an array."""
+    """Replace each number that could have come from an array with #."""
     return _TOKEN.sub(lambda token: token[1] or _HIDDEN, message)
 
 
 class Redactor:
-    """Gives the same copy of a record each time, so that a growing run is not redone."""
+    """Redacts a growing run. Each record is redacted once, and always gives the same copy."""
 
     def __init__(self) -> None:
         # The record is kept beside its copy so that its id cannot pass to another object.
         self._copies: dict[int, tuple[Any, Any]] = {}
 
     def redacted(self, run: RunRecord) -> RunRecord:
+        """Return a copy of the run that is safe to share."""
         private = {workload.id for workload in run.workloads if workload.is_private}
         # A library that did not start has seen no data, and its reason names versions.
         started = {backend.name for backend in run.backends if backend.device}
-        workloads = [self._once(_redacted_workload, workload) for workload in run.workloads]
+        workloads = [self._cached(_redacted_workload, workload) for workload in run.workloads]
         cases = [
-            self._once(_redacted_case, case)
+            self._cached(_redacted_case, case)
             if case.workload_id in private and case.backend in started
             else case
             for case in run.cases
         ]
-        pictures = run.pictures
-        if private:
-            shown = {key for w in workloads for key in (w.input_picture, w.reference_picture)}
-            shown |= {key for c in cases for key in (c.result_picture, c.difference_picture)}
-            pictures = {key: png for key, png in pictures.items() if key in shown}
-        sources = [self._once(_redacted_sources, record) for record in run.implementations]
+        pictures = _used_pictures(run.pictures, workloads, cases) if private else run.pictures
+        sources = [self._cached(_redacted_sources, record) for record in run.implementations]
         return replace(
             run, implementations=sources, workloads=workloads, cases=cases, pictures=pictures
         )
 
-    def _once(self, redact: Callable[[_Record], _Record], record: _Record) -> _Record:
+    def _cached(self, redact: Callable[[_Record], _Record], record: _Record) -> _Record:
         if id(record) not in self._copies:
             self._copies[id(record)] = record, redact(record)
         copy: _Record = self._copies[id(record)][1]
         return copy
+
+
+def _used_pictures(
+    pictures: dict[str, str], workloads: list[Workload], cases: list[Case]
+) -> dict[str, str]:
+    used: set[str] = set()
+    for workload in workloads:
+        used |= {workload.input_picture, workload.reference_picture}
+    for case in cases:
+        used |= {case.result_picture, case.difference_picture}
+    return {key: png for key, png in pictures.items() if key in used}
 
 
 def _redacted_workload(workload: Workload) -> Workload:
@@ -75,7 +83,7 @@ def _redacted_workload(workload: Workload) -> Workload:
         workload = replace(workload, invocation=_redacted_invocation(workload.invocation))
     if not workload.is_private:
         return workload
-    # A generator's notes are its author's words for the report.
+    # A generator's notes stay whole, since its author wrote them for the report.
     notes = map(redact_numbers, workload.notes) if workload.is_from_inputs else workload.notes
     return replace(
         workload,
@@ -104,20 +112,25 @@ def _redacted_case(case: Case) -> Case:
 
 
 def _redacted_invocation(invocation: Invocation) -> Invocation:
+    # A long list of numbers is data, so only its name is kept.
     settings = {
         name: Argument("variable", name) if value.value.count(",") >= MAX_NUMBERS_SHOWN else value
         for name, value in invocation.settings.items()
     }
-    whole = replace(invocation, settings=settings)
-    bare = replace(
-        whole,
-        stages=tuple(map(_without_folder, whole.stages)),
-        inputs=tuple(map(_without_folder, whole.inputs)),
-        plugins=tuple(map(_without_folder, whole.plugins)),
+    with_folders = replace(invocation, settings=settings)
+    without_folders = replace(
+        with_folders,
+        stages=tuple(map(_without_folder, with_folders.stages)),
+        inputs=tuple(map(_without_folder, with_folders.inputs)),
+        plugins=tuple(map(_without_folder, with_folders.plugins)),
         settings={name: _without_folder(value) for name, value in settings.items()},
-        options={name: _without_folder(value) for name, value in whole.options.items()},
+        options={name: _without_folder(value) for name, value in with_folders.options.items()},
     )
-    return bare if bare == whole else replace(bare, lacks_folders=True)
+    return (
+        without_folders
+        if without_folders == with_folders
+        else replace(without_folders, lacks_folders=True)
+    )
 
 
 def _without_folder(argument: Argument) -> Argument:

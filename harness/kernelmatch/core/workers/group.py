@@ -8,35 +8,43 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from kernelmatch.core.interruptible_wait import slices
-from kernelmatch.core.workers import watchdog as janitor
-from kernelmatch.core.workers.worker import Worker, detached
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.workers import watchdog
+from kernelmatch.core.workers.worker import Worker
 
 _R = TypeVar("_R")
 
 
 class WorkerGroup:
-    """A context manager that leaves no process and no file, even if this process is killed."""
+    """A context manager that spawns workers and owns a temporary folder.
+
+    Its watchdog process ensures that no worker and no file is left, even if this process is killed.
+    """
 
     def __init__(self) -> None:
+        if not hasattr(os, "killpg"):
+            raise KernelmatchError(
+                "worker processes need POSIX process groups, which native Windows lacks; "
+                "run kernelmatch in WSL 2"
+            )
         self.folder = Path(tempfile.mkdtemp(prefix="kernelmatch-"))
-        self._workers: dict[int, Worker[Any]] = {}
-        self._numbers = itertools.count()
-        self._lock = threading.RLock()
         self.closed = False
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", janitor.__file__, str(self.folder)],
+        self._workers: dict[int, Worker[Any]] = {}
+        self._folder_numbers = itertools.count()
+        self._lock = threading.RLock()
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", watchdog.__file__, str(self.folder)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            **detached(),
+            start_new_session=True,  # Ctrl-C must not reach it.
         )
 
     def __enter__(self) -> Self:
@@ -44,7 +52,7 @@ class WorkerGroup:
 
     def __exit__(
         self,
-        kind: type[BaseException] | None,
+        error_type: type[BaseException] | None,
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
@@ -53,30 +61,34 @@ class WorkerGroup:
             workers = list(self._workers.values())
         try:
             if error is None:
-                for worker in workers:
+                for worker in workers:  # Ask them all first, so that they exit side by side.
                     worker.ask_to_stop()
-            for worker in workers:
-                worker.stop() if error is None else worker.kill()
+                for worker in workers:
+                    worker.stop()
+            else:
+                for worker in workers:
+                    worker.kill()
         finally:
-            assert self._janitor.stdin is not None
-            self._janitor.stdin.close()
-            self._janitor.wait()
+            assert self._watchdog.stdin is not None
+            self._watchdog.stdin.close()
+            self._watchdog.wait()
 
     @property
     def gpu_worker_count(self) -> int:
-        """How many workers hold a GPU. Any more processes on a card are somebody else's."""
+        """How many workers hold a GPU. Any further processes on the GPU are somebody else's."""
         with self._lock:
-            return sum(each.holds_gpu for each in self._workers.values())
+            return sum(worker.holds_gpu for worker in self._workers.values())
 
     def new_folder(self) -> Path:
-        folder = self.folder / str(next(self._numbers))
+        """Create an empty folder, which is deleted with the group."""
+        folder = self.folder / str(next(self._folder_numbers))
         folder.mkdir()
         return folder
 
     def delete_at_end(self, folder: Path, pattern: str) -> None:
-        """Whatever matches there once the workers have gone. The folder must be absolute."""
+        """Delete what matches the pattern in this absolute folder, once the workers have gone."""
         with self._lock:
-            self._tell_janitor(f"*{json.dumps([str(folder), pattern])}")
+            self._tell_watchdog(f"*{json.dumps([str(folder), pattern])}")
 
     def spawn(
         self,
@@ -84,41 +96,38 @@ class WorkerGroup:
         shares_stderr: bool = False,
         imports: Sequence[str] = (),
     ) -> Worker[Any]:
-        """It loads the modules in `imports` while it waits for its first request."""
-        # The worker must find what this process finds, whether or not it is installed.
-        path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
-        variables = {**os.environ, "PYTHONPATH": path, **(environment or {})}
+        """Start a worker. It loads the modules in `imports` while it waits for a request."""
+        # The worker must find every module that this process finds, installed or not.
+        python_path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+        variables = {**os.environ, "PYTHONPATH": python_path, **(environment or {})}
         with self._lock:
-            if self.closed:
+            if self.closed:  # The main thread has left the group, so this thread must stop too.
                 raise KeyboardInterrupt
-            worker: Worker[Any] = Worker(variables, self._forget, shares_stderr, imports)
+            worker: Worker[Any] = Worker(variables, self._on_worker_exit, shares_stderr, imports)
             self._workers[worker.pid] = worker
-            self._tell_janitor(f"+{worker.pid}")
+            self._tell_watchdog(f"+{worker.pid}")
         return worker
 
     def run_concurrently(
         self, tasks: Iterable[Callable[[], _R]], max_threads: int = 16
     ) -> list[_R]:
-        """Run tasks that wait on workers. An error leaves at once; closing ends the others."""
+        """Run tasks that wait on workers, each in a thread, and return their results in order.
+
+        An error is raised without waiting for the later tasks, which end when the group closes.
+        """
         pool = ThreadPoolExecutor(max_threads)
         try:
-            return [_result_of(future) for future in [pool.submit(task) for task in tasks]]
+            futures = [pool.submit(task) for task in tasks]
+            return [future.result() for future in futures]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _forget(self, pid: int) -> None:
+    def _on_worker_exit(self, pid: int) -> None:
         with self._lock:
             self._workers.pop(pid, None)
-            self._tell_janitor(f"-{pid}")
+            self._tell_watchdog(f"-{pid}")
 
-    def _tell_janitor(self, line: str) -> None:
-        assert self._janitor.stdin is not None
-        with suppress(OSError, ValueError):
-            self._janitor.stdin.write(f"{line}\n".encode())
-
-
-def _result_of(future: Future[_R]) -> _R:
-    for seconds in slices():
-        if wait([future], seconds).done:
-            break
-    return future.result()
+    def _tell_watchdog(self, line: str) -> None:
+        assert self._watchdog.stdin is not None
+        with suppress(OSError, ValueError):  # It has died, or the group has been closed.
+            self._watchdog.stdin.write(f"{line}\n".encode())

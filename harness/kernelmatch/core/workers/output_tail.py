@@ -1,4 +1,4 @@
-"""The end of what a worker prints. The rest is dropped, since a kernel may print for ever."""
+"""Keeps the last lines that a worker printed, to show them if it fails."""
 
 import os
 import threading
@@ -7,38 +7,40 @@ from typing import IO
 
 from kernelmatch.core.tracebacks import without_paths
 
-_KEPT_BYTES = 30_000
-_SHOWN_CHARACTERS, _SHOWN_LINES = 3000, 30
-_CLOSING_SECONDS = 1
+_MAX_KEPT_BYTES = 30_000
+_MAX_SHOWN_CHARACTERS, _MAX_SHOWN_LINES = 3000, 30
+_DRAIN_SECONDS = 1
 
 
 class OutputTail:
+    """Reads a stream in a thread and keeps only its end, since a kernel may print for ever."""
+
     def __init__(self, stream: IO[bytes]) -> None:
         self._tail = b""
-        self._total = self._start = 0
+        self._bytes_read = self._bytes_read_at_clear = 0
         self._reader = threading.Thread(target=self._read, args=[stream], daemon=True)
         self._reader.start()
 
     def clear(self) -> None:
-        self._start = self._total
+        self._bytes_read_at_clear = self._bytes_read
 
     def read_after_exit(self) -> str:
-        """Since `forget`, once the worker has ended."""
-        self._reader.join(_CLOSING_SECONDS)  # A process that left its group may hold the pipe.
-        recent = self._tail[max(0, len(self._tail) - (self._total - self._start)) :]
-        # A crash dump lists our own frames and every loaded extension; the user's lines matter.
-        ours = str(Path(__file__).parents[2])
-        kept = [
-            line
-            for line in recent.decode(errors="replace").splitlines()
-            if line.strip()
-            and (ours not in line or "bundled" in line)
-            and not line.startswith(("Extension modules:", '  File "<frozen'))
-        ]
-        return without_paths("\n".join(kept[-_SHOWN_LINES:]))[-_SHOWN_CHARACTERS:]
+        """Return the last lines that were printed since `clear`. The worker must have ended."""
+        # The wait is limited because a process that left the worker's group may hold the pipe.
+        self._reader.join(_DRAIN_SECONDS)
+        new_bytes = self._bytes_read - self._bytes_read_at_clear
+        text = self._tail[max(0, len(self._tail) - new_bytes) :].decode(errors="replace")
+        lines = [line for line in text.splitlines() if line.strip() and not _is_noise(line)]
+        return without_paths("\n".join(lines[-_MAX_SHOWN_LINES:]))[-_MAX_SHOWN_CHARACTERS:]
 
     def _read(self, stream: IO[bytes]) -> None:
         with stream:
-            while piece := os.read(stream.fileno(), 1 << 16):
-                self._tail = (self._tail + piece)[-_KEPT_BYTES:]
-                self._total += len(piece)
+            while chunk := os.read(stream.fileno(), 1 << 16):
+                self._tail = (self._tail + chunk)[-_MAX_KEPT_BYTES:]
+                self._bytes_read += len(chunk)
+
+
+def _is_noise(line: str) -> bool:
+    """A crash dump lists the harness's frames and every extension. Only the user's lines help."""
+    is_harness_frame = str(Path(__file__).parents[2]) in line and "bundled" not in line
+    return is_harness_frame or line.startswith(("Extension modules:", '  File "<frozen'))

@@ -1,57 +1,60 @@
-"""Outlives a killed parent just long enough to kill its workers and delete their files.
+"""A process that outlives its parent just long enough to kill the workers and delete their files.
 
-A worker cannot do this for itself: an endless kernel may hold the interpreter lock. This file
-runs as a script with the standard library alone, reading "+PID", "-PID" and "*[FOLDER, PATTERN]"
-lines until its standard input closes, which happens however the parent ends.
+A worker cannot do this for itself, since an endless kernel may hold the GIL. This file runs as a
+script with the standard library alone. It reads these lines until its standard input closes, which
+happens however the parent ends:
+
+    +PID                  a worker has started
+    -PID                  a worker has ended
+    *[FOLDER, PATTERN]    delete these files too
 """
 
 import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
 
-def kill_tree(pid: int) -> None:
+def kill_process_group(pid: int) -> None:
     """Kill a worker and whatever it started, such as a compiler."""
     with suppress(OSError):
-        if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
-        else:
-            os.killpg(pid, signal.SIGKILL)
+        os.killpg(pid, signal.SIGKILL)
 
 
-def main(folder: Path) -> None:
+def main(temporary_folder: Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    living: set[int] = set()
+    live_pids: set[int] = set()
     patterns: list[list[str]] = []
     for line in sys.stdin:
-        if line[0] == "*":
-            patterns.append(json.loads(line[1:]))
+        command, argument = line[0], line[1:]
+        if command == "+":
+            live_pids.add(int(argument))
+        elif command == "-":
+            live_pids.discard(int(argument))
         else:
-            (living.add if line[0] == "+" else living.discard)(int(line[1:]))
-    for pid in living:
-        kill_tree(pid)
-    for _ in range(20):  # A dying worker may still hold or add files.
-        for path in _remains(folder, patterns):
+            patterns.append(json.loads(argument))
+    for pid in live_pids:
+        kill_process_group(pid)
+    for _ in range(20):  # A dying worker may still add files.
+        for path in _leftovers(temporary_folder, patterns):
             shutil.rmtree(path, ignore_errors=True)
             with suppress(OSError):
                 path.unlink()
-        if not _remains(folder, patterns):
+        if not _leftovers(temporary_folder, patterns):
             break
         time.sleep(0.1)
 
 
-def _remains(folder: Path, patterns: list[list[str]]) -> list[Path]:
-    found = [folder] if folder.exists() else []
-    for place, pattern in patterns:
+def _leftovers(temporary_folder: Path, patterns: list[list[str]]) -> list[Path]:
+    paths = [temporary_folder] if temporary_folder.exists() else []
+    for folder, pattern in patterns:
         with suppress(OSError):
-            found += Path(place).glob(pattern)
-    return found
+            paths += Path(folder).glob(pattern)
+    return paths
 
 
 if __name__ == "__main__":

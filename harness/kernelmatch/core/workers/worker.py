@@ -1,4 +1,4 @@
-"""The parent's end of a worker process."""
+"""The parent's handle on one worker process."""
 
 import dataclasses
 import pickle
@@ -15,19 +15,19 @@ import cloudpickle
 import psutil
 
 from kernelmatch.core.failure import Failure, WorkerError
-from kernelmatch.core.interruptible_wait import slices
 from kernelmatch.core.workers.output_tail import OutputTail
-from kernelmatch.core.workers.watchdog import kill_tree
+from kernelmatch.core.workers.watchdog import kill_process_group
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _P = ParamSpec("_P")
 
 ReportStep = Callable[[str], None]
+"""Code in a worker calls this to say what it is doing, which also restarts the time limit."""
 
 _EXIT_SECONDS = 5
-_MOST_UNREAD = 256
-_CRASHES = {
+_MAX_UNREAD_MESSAGES = 256
+_SIGNAL_MEANINGS = {
     "SIGSEGV": "segmentation fault",
     "SIGBUS": "bus error",
     "SIGABRT": "aborted",
@@ -35,68 +35,65 @@ _CRASHES = {
     "SIGILL": "illegal instruction",
     "SIGKILL": "killed, most likely for running out of memory",
 }
-_WINDOWS_ACCESS_VIOLATION = 0xC0000005
-
-
-def detached() -> dict[str, Any]:
-    """Popen options that keep Ctrl-C for the parent, which then winds things up in order."""
-    if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"start_new_session": True}
 
 
 class Worker(Generic[_T]):
-    """A process that holds one `_T`. A failure raises WorkerError and ends the process."""
+    """A process that holds one object of type `_T`, whose methods the parent calls.
+
+    A request that fails, crashes or times out raises WorkerError, and normally ends the process.
+    """
 
     def __init__(
         self,
         environment: Mapping[str, str],
-        on_end: Callable[[int], None],
+        on_exit: Callable[[int], None],
         shares_stderr: bool,
         imports: Sequence[str],
     ) -> None:
         self.timeout = float("inf")
-        """Seconds that one step may take."""
+        """The seconds that one step may take."""
         self.alive = True
         self.holds_gpu = False
-        self.on_notification: Callable[[Any], None] = lambda news: None
-        """Gets what the worker passes to `tell_parent`."""
+        self.on_notification: Callable[[Any], None] = lambda notification: None
+        """It receives what the worker passes to `notify_parent`."""
         self.health_check: Callable[[_T], None] | None = None
-        """If given, it outlives a refusal or an exception after which this returns."""
+        """If set, it runs in the worker after an exception. The worker lives on if it passes."""
         self._interpreter: psutil.Process | None = None
         self._is_paused = False
-        self._on_end = on_end
+        self._on_exit = on_exit
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "kernelmatch.core.workers.worker_main", *imports],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if shares_stderr else subprocess.PIPE,
             env=environment,
-            **detached(),
+            start_new_session=True,  # Ctrl-C goes to the parent alone, which then stops workers.
         )
         self.pid = self._process.pid
         self.interpreter_pid = self.pid
-        """Known after the first request. In a venv on Windows, `pid` is only a launcher's."""
-        self._printed = OutputTail(self._process.stderr) if self._process.stderr else None
-        self._replies: queue.Queue[tuple[Any, Any]] = queue.Queue(_MOST_UNREAD)
-        threading.Thread(target=self._listen, daemon=True).start()
+        """It differs from `pid` if `sys.executable` is a launcher. The first request sets it."""
+        self._output = OutputTail(self._process.stderr) if self._process.stderr else None
+        self._messages: queue.Queue[tuple[Any, Any]] = queue.Queue(_MAX_UNREAD_MESSAGES)
+        threading.Thread(target=self._read_messages, daemon=True).start()
 
     def build(
         self,
         factory: Callable[Concatenate[ReportStep, _P], _T],
-        *arguments: _P.args,
-        **named: _P.kwargs,
+        *args: _P.args,
+        **kwargs: _P.kwargs,
     ) -> None:
-        self._request(factory, arguments, named)
+        """Create the worker's object. This must be the first request."""
+        self._request(factory, args, kwargs)
 
     def call(
-        self, method: Callable[Concatenate[_T, _P], _R], *arguments: _P.args, **named: _P.kwargs
+        self, method: Callable[Concatenate[_T, _P], _R], *args: _P.args, **kwargs: _P.kwargs
     ) -> _R:
-        result: _R = self._request(method, arguments, named)
+        """Call a method on the worker's object, and return its result."""
+        result: _R = self._request(method, args, kwargs)
         return result
 
     def pause(self) -> None:
-        """Freeze it until its next request, so that its idle threads cannot spin."""
+        """Freeze the process until its next request, so that its idle threads cannot spin."""
         if self.alive and self._interpreter and not self._is_paused:
             self._is_paused = True
             with suppress(psutil.NoSuchProcess):  # The next request will say how it died.
@@ -109,6 +106,7 @@ class Worker(Generic[_T]):
                 self._interpreter.resume()
 
     def ask_to_stop(self) -> None:
+        """Close its input, on which it exits, and do not wait for that."""
         assert self._process.stdin is not None
         self._resume()
         with suppress(OSError):
@@ -122,31 +120,27 @@ class Worker(Generic[_T]):
         self.kill()
 
     def kill(self) -> None:
+        """End it at once, along with any process that it started."""
         if self.alive:
-            kill_tree(self.pid)
+            kill_process_group(self.pid)
             self._process.wait()
             self.alive = False
             self.ask_to_stop()
-            self._on_end(self.pid)
+            self._on_exit(self.pid)
 
-    def _listen(self) -> None:
+    def _read_messages(self) -> None:
         assert self._process.stdout is not None
-        with self._process.stdout as stream, suppress(Exception):  # However it ends, it has ended.
+        # A dying process can leave half a pickle, and reading that may raise any type of error.
+        with self._process.stdout as stream, suppress(Exception):
             while True:
-                self._replies.put(pickle.load(stream))
-        self._replies.put(("crash", None))
+                self._messages.put(pickle.load(stream))
+        self._messages.put(("crash", None))
 
-    def _request(self, function: Any, arguments: Any, named: Any) -> Any:
-        assert self._process.stdin is not None
-        self._resume()
-        if self._printed:
-            self._printed.clear()
-        step, message = "starting", cloudpickle.dumps((function, arguments, named))
-        with suppress(OSError, ValueError):  # If it has died, the listener will say so.
-            self._process.stdin.write(message)
-            self._process.stdin.flush()
+    def _request(self, function: Any, args: Any, kwargs: Any) -> Any:
+        self._send(function, args, kwargs)
+        step = "starting"
         while True:
-            kind, value = self._next_reply()
+            kind, value = self._next_message()
             if kind == "result":
                 return value
             if kind == "step":
@@ -157,43 +151,66 @@ class Worker(Generic[_T]):
                 self.interpreter_pid = value
                 with suppress(psutil.NoSuchProcess):
                     self._interpreter = psutil.Process(value)
+            elif kind == "failure":
+                raise self._fail(value)
+            elif kind == "timeout":
+                raise self._fail(Failure("timeout", self._describe_timeout(step)))
             else:
-                break
-        failure = value if kind == "failure" else Failure(kind, self._cause(kind, step))
-        if self._recovers_from(failure):
-            raise WorkerError(failure)
-        self.kill()
-        if self._printed and (printed := self._printed.read_after_exit()):
-            failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
-        raise WorkerError(failure)
+                raise self._fail(Failure("crash", self._describe_crash(step)))
 
-    def _recovers_from(self, failure: Failure) -> bool:
-        recovery, self.health_check = self.health_check, None
-        if recovery and failure.kind in ("unsupported", "error"):
-            with suppress(WorkerError):
-                self._request(recovery, (), {})
-                self.health_check = recovery
-        return self.health_check is not None
+    def _send(self, function: Any, args: Any, kwargs: Any) -> None:
+        assert self._process.stdin is not None
+        self._resume()
+        if self._output:
+            self._output.clear()
+        request = cloudpickle.dumps((function, args, kwargs))
+        with suppress(OSError, ValueError):  # If it has died, the next message will say so.
+            self._process.stdin.write(request)
+            self._process.stdin.flush()
 
-    def _next_reply(self) -> tuple[Any, Any]:
-        for seconds in slices(self.timeout):
-            with suppress(queue.Empty):
-                return self._replies.get(timeout=seconds)
-        return "timeout", None
-
-    def _cause(self, kind: str, step: str) -> str:
-        if kind == "timeout":
-            return (
-                f"timed out after {self.timeout:g} s while {step}; "
-                "look for an endless loop, or raise --timeout"
-            )
+    def _next_message(self) -> tuple[Any, Any]:
+        timeout = self.timeout if self.timeout < threading.TIMEOUT_MAX else None
         try:
-            code = self._process.wait(_EXIT_SECONDS)
+            return self._messages.get(timeout=timeout)
+        except queue.Empty:
+            return "timeout", None
+
+    def _fail(self, failure: Failure) -> WorkerError:
+        """Kill the worker unless it is still healthy, and return the error to raise."""
+        if self._is_healthy_after(failure):
+            return WorkerError(failure)
+        self.kill()
+        if self._output and (printed := self._output.read_after_exit()):
+            failure = dataclasses.replace(failure, detail=f"{failure.detail}\n{printed}".strip())
+        return WorkerError(failure)
+
+    def _is_healthy_after(self, failure: Failure) -> bool:
+        # The check is unset while it runs, so that its own failure is not checked again.
+        health_check, self.health_check = self.health_check, None
+        if health_check is None or failure.kind not in ("unsupported", "error"):
+            return False
+        try:
+            self._request(health_check, (), {})
+        except WorkerError:
+            return False
+        self.health_check = health_check
+        return True
+
+    def _describe_timeout(self, step: str) -> str:
+        return (
+            f"timed out after {self.timeout:g} s while {step}; "
+            "look for an endless loop, or raise --timeout"
+        )
+
+    def _describe_crash(self, step: str) -> str:
+        try:
+            status = self._process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             return f"the process stopped answering while {step}"
-        if code == _WINDOWS_ACCESS_VIOLATION:
-            return f"crashed (access violation) while {step}"
-        if code >= 0:
-            return f"the process exited with status {code} while {step}"
-        name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
-        return f"{_CRASHES.get(name, 'crashed')} ({name}) while {step}"
+        if status >= 0:
+            return f"the process exited with status {status} while {step}"
+        try:
+            name = signal.Signals(-status).name
+        except ValueError:
+            name = f"signal {-status}"
+        return f"{_SIGNAL_MEANINGS.get(name, 'crashed')} ({name}) while {step}"

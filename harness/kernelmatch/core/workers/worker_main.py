@@ -1,4 +1,4 @@
-"""The worker process: builds one object, then calls its methods as the parent asks.
+"""The main loop of a worker process, which builds one object and calls its methods on request.
 
 It is started as a module, not through multiprocessing, so the user's script is never imported
 again and needs no `__main__` guard.
@@ -28,6 +28,7 @@ from kernelmatch.core.workers.channel import Channel
 
 
 def failure_of(error: BaseException) -> Failure:
+    """Classify an exception, and describe it as data that the parent can unpickle."""
     if isinstance(error, WorkerError):
         return error.failure
     if isinstance(error, Unsupported):
@@ -47,9 +48,9 @@ def failure_of(error: BaseException) -> Failure:
     return Failure("error", summary, detail)
 
 
-def _load(modules: list[str]) -> None:
+def _preload(modules: list[str]) -> None:
     gc.disable()  # Importing makes many objects and no garbage.
-    with suppress(Exception):  # The request that needs the module will tell.
+    with suppress(Exception):  # The request that needs the module will report the error.
         for name in modules:
             importlib.import_module(name)
     gc.freeze()
@@ -59,8 +60,9 @@ def _load(modules: list[str]) -> None:
 def main() -> None:
     apply_thread_limit()
     settle_allocator()
-    # Whatever plug-ins and libraries print or read must stay out of the conversation.
-    requests, channel = os.fdopen(os.dup(0), "rb"), Channel(os.fdopen(os.dup(1), "wb"))
+    # The pipes get private descriptors, so that plug-ins that print or read cannot spoil them.
+    requests = os.fdopen(os.dup(0), "rb")
+    channel = Channel(os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
@@ -69,19 +71,19 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     Channel.current = channel
     channel.send("pid", os.getpid())
-    _load(sys.argv[1:])
+    _preload(sys.argv[1:])
     del sys.argv[1:]
-    subject: Any = None
+    instance: Any = None
     while True:
         try:
-            function, arguments, named = pickle.load(requests)
+            function, args, kwargs = pickle.load(requests)
         except EOFError:
             return
         try:
-            if subject is None:
-                subject, result = function(channel.step, *arguments, **named), None
+            if instance is None:
+                instance, result = function(channel.report_step, *args, **kwargs), None
             else:
-                result = function(subject, *arguments, **named)
+                result = function(instance, *args, **kwargs)
         except BaseException as error:
             channel.send("failure", failure_of(error))
         else:
