@@ -204,4 +204,4 @@ def test_a_lone_small_result_in_a_large_array_is_held_to_its_own_size():
     x = 1 + np.random.default_rng(0).random(600_000, np.float32)
     x[1] = 1e-40
     problem = problem_of(lambda x: x * np.float32(1e30), x)
-    assert problem.mismatch([np.where(x < 1, 0, problem.expectation.wanted)]).index == (1,)
+    assert problem.mismatch([np.where(x < 1, 0, problem.expectation.wanted)]).worst_index == (1,)

@@ -65,9 +65,12 @@ def test_repeats_are_compared_on_the_device(backend):
     compiled = CompiledKernel(lambda out, x: backend.upload(out, values))
     Verifier(backend, compiled).check(rig)
     with rig.comparing_on_device(rig.bind_problem(compiled)):
-        assert checked_call(rig, compiled, POISONS[0], if_new=True)[0] == []
+        assert checked_call(rig, compiled, POISONS[0], skip_verified=True)[0] == []
         spoilt(values)
-        assert problem.mismatch(checked_call(rig, compiled, POISONS[0], if_new=True)[0]).count == 1
+        assert (
+            problem.mismatch(checked_call(rig, compiled, POISONS[0], skip_verified=True)[0]).count
+            == 1
+        )
     assert rig.verified_copies is None
 
 

@@ -35,7 +35,7 @@ def test_flushing_passes_on_a_probe_alone(case, tolerance):
     probe, got = flushed_once(solve_probe, case, tolerance)
     assert probe.mismatch([got]) is None
     real, got = flushed_once(solve, case, tolerance)
-    assert real.mismatch([got]).index == (1,)
+    assert real.mismatch([got]).worst_index == (1,)
 
 
 @pytest.mark.parametrize(

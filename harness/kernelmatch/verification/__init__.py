@@ -1,1 +1,1 @@
-"""Evaluating an operation: its generators, its reference, its probes and its tolerance."""
+"""Decides whether a kernel is right, by comparing its results with its operation's reference."""

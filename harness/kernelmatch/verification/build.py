@@ -1,4 +1,4 @@
-"""Building an implementation for a backend."""
+"""Builds an implementation's kernel for a backend."""
 
 from collections.abc import Callable
 
@@ -12,13 +12,12 @@ def build_kernel(
     backend: Backend,
     operation: Operation,
     implementation: Implementation,
-    compile_part: Callable[[Operation, Implementation], tuple[Backend, CompiledKernel]],
+    build_stage: Callable[[Operation, Implementation], tuple[Backend, CompiledKernel]],
 ) -> CompiledKernel:
-    """`compile_part` gives each stage of a chain, and the backend that it runs on."""
+    """Return the kernel. For a chain, `build_stage` gives each stage's backend and kernel."""
     if not implementation.parts:
         return CompiledKernel(implementation(backend.device), implementation.returns)
-    stages = zip(operation.stages, implementation.parts, strict=True)
-    kernel = ChainKernel(
-        backend, [(link, *compile_part(link.operation, part)) for link, part in stages]
-    )
+    pairs = zip(operation.stages, implementation.parts, strict=True)
+    stages = [(stage, *build_stage(stage.operation, part)) for stage, part in pairs]
+    kernel = ChainKernel(backend, stages)
     return CompiledKernel(kernel, release=kernel.release)

@@ -1,4 +1,4 @@
-"""The kernel of a chain: its stages' kernels in turn, with what they hand on kept on the device."""
+"""Runs the kernels of a chain's stages in turn, keeping intermediate results on the device."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,194 +15,225 @@ from kernelmatch.verification.chain_stages import require_matching_axes, with_de
 from kernelmatch.verification.output_shapes import shapes_depend_on_values, signature_for
 from kernelmatch.verification.transfers.staged import is_widened_on_device
 
-_MOST_SHAPES = 2
-"""A last band may be shorter than the others."""
+_MAX_BUFFER_SETS = 2
+"""A stage keeps buffers for two shapes, because the last band of rows may be shorter."""
 
 
 class ChainKernel:
+    """The kernel of a whole chain, which is called like any kernel that fills `out`."""
+
     def __init__(
         self, backend: Backend, stages: Sequence[tuple[ChainStage, Backend, CompiledKernel]]
     ) -> None:
-        self._steps = [_Step(backend, *each) for each in stages]
+        self._runners = [_StageRunner(backend, *stage) for stage in stages]
 
     def __call__(self, out: Any, *inputs: DeviceArray, **parameters: Any) -> None:
         results: Sequence[DeviceArray] = ()
-        for step in self._steps:
-            results = step.run(
-                results, inputs, parameters, out if step is self._steps[-1] else None
-            )
+        for runner in self._runners:
+            target = out if runner is self._runners[-1] else None
+            results = runner.run(results, inputs, parameters, target)
 
     def stage_calls(
         self, out: Any, *inputs: DeviceArray, **parameters: Any
     ) -> list[Callable[[], Any]]:
-        """Calls that each repeat one stage."""
+        """Run the chain once, and return for each stage a function that runs it again."""
         results: Sequence[DeviceArray] = ()
         calls: list[Callable[[], Any]] = []
-        for step in self._steps:
-            target = out if step is self._steps[-1] else None
-            calls.append(partial(step.run, results, inputs, parameters, target))
+        for runner in self._runners:
+            target = out if runner is self._runners[-1] else None
+            calls.append(partial(runner.run, results, inputs, parameters, target))
             results = calls[-1]()
         return calls
 
     def release(self) -> None:
-        for step in self._steps:
-            step.rooms.clear()
+        """Free the intermediate arrays."""
+        for runner in self._runners:
+            runner.buffer_sets.clear()
 
 
-class _Room(KernelBuffers):
-    """What a stage keeps for inputs of one shape."""
+class _StageBuffers(KernelBuffers):
+    """A stage's outputs and scratch arrays, for inputs of one shape."""
 
-    def __init__(self, backend: Backend, form: CallSignature) -> None:
-        super().__init__(backend, form)
-        self._kept: dict[object, DeviceArray] = {}
+    def __init__(self, backend: Backend, signature: CallSignature) -> None:
+        super().__init__(backend, signature)
+        self._scratch: dict[object, DeviceArray] = {}
 
-    def array(self, role: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        if role not in self._kept:
-            self._kept[role] = self.backend.empty(shape, dtype)
-        return self._kept[role]
+    def scratch(self, key: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        if key not in self._scratch:
+            self._scratch[key] = self.backend.empty(shape, dtype)
+        return self._scratch[key]
 
-    def frame(self, role: object, stack: DeviceArray, index: int) -> DeviceArray:
-        """A view if that can be had, and otherwise a copy."""
+    def frame(self, key: object, stack: DeviceArray, index: int) -> DeviceArray:
+        """Return `stack[index]` as a view if the library can make one, and else as a copy."""
         if (view := self.backend.views.frame_view(stack, index)) is not None:
             return view
         shape, _, dtype = self.backend.arrays.layout_of(stack)
-        copy = self.array(role, shape[1:], dtype)
+        copy = self.scratch(key, shape[1:], dtype)
         self.backend.copy(copy, stack, index * copy.nbytes)
         return copy
 
 
-class _Step:
-    """`own` is not the chain's backend only where `via` has no kernel there."""
+class _StageRunner:
+    """Runs one stage, on the chain's backend or, for a `via` with no kernel there, on the host."""
 
     def __init__(
-        self, backend: Backend, link: ChainStage, own: Backend, compiled: CompiledKernel
+        self, chain_backend: Backend, stage: ChainStage, backend: Backend, compiled: CompiledKernel
     ) -> None:
-        self._chain_backend, self._link, self._compiled = backend, link, compiled
-        self._is_away = own is not backend and not backend.shares_host_memory
-        self._backend = own
-        self.rooms: dict[object, _Room] = {}
+        self._chain_backend = chain_backend
+        self._stage = stage
+        self._backend = backend
+        self._compiled = compiled
+        self._leaves_device = backend is not chain_backend and not chain_backend.shares_host_memory
+        self.buffer_sets: dict[object, _StageBuffers] = {}
 
     def run(
         self,
-        before: Sequence[DeviceArray],
-        inputs: Sequence[DeviceArray],
-        parameters: Mapping[str, Any],
+        previous_results: Sequence[DeviceArray],
+        chain_inputs: Sequence[DeviceArray],
+        chain_parameters: Mapping[str, Any],
         out: Any,
     ) -> Sequence[DeviceArray]:
-        """Returns its results. The last stage puts them into `out`."""
-        link, backend, own = self._link, self._backend, self._link.to_stage_parameters(parameters)
-        given = [before[0] for _ in link.piped_dtypes] if link.takes_planes else [*before]
-        given += link.extra_inputs(inputs)
-        if self._is_away:
-            given = [*map(self._chain_backend.to_host, given)]
-        room = self._room(given, own)
-        targets = None if out is None or self._is_away else out if type(out) is tuple else (out,)
-        for place in range(len(link.piped_dtypes) * link.takes_planes):
-            given[place] = room.frame(("plane", place), given[place], place)
-        if not link.runs_per_frame:
-            results = self._call(room, given, own, targets)
+        """Return the stage's results. They are written into `out` unless that is None."""
+        stage = self._stage
+        parameters = stage.to_stage_parameters(chain_parameters)
+        plane_count = len(stage.piped_dtypes) if stage.takes_planes else 0
+        if stage.takes_planes:
+            inputs = [previous_results[0] for _ in range(plane_count)]
         else:
-            (spec,) = room.signature.results
-            shape = (given[0].shape[0], *spec.shape)
-            results = targets or [room.array("stack", shape, spec.dtype)]
-            for index in range(shape[0]):
-                view = backend.views.frame_view(results[0], index)
-                frame = [room.frame("frame", given[0], index), *given[1:]]
-                (made,) = self._call(room, frame, own, None if view is None else [view])
-                if view is None:
-                    backend.views.write_frame(results[0], index, made)
-        return [*map(self._chain_backend.to_device, results)] if self._is_away else results
+            inputs = [*previous_results]
+        inputs += stage.extra_inputs(chain_inputs)
+        targets = None
+        if self._leaves_device:
+            inputs = [*map(self._chain_backend.to_host, inputs)]
+        elif out is not None:
+            targets = out if type(out) is tuple else (out,)
+        buffers = self._buffers_for(inputs, parameters)
+        for index in range(plane_count):
+            inputs[index] = buffers.frame(("plane", index), inputs[index], index)
+        call = self._call_per_frame if stage.runs_per_frame else self._call
+        results = call(buffers, inputs, parameters, targets)
+        return [*map(self._chain_backend.to_device, results)] if self._leaves_device else results
+
+    def _call_per_frame(
+        self,
+        buffers: _StageBuffers,
+        inputs: Sequence[DeviceArray],
+        parameters: Mapping[str, Any],
+        targets: Sequence[DeviceArray] | None,
+    ) -> Sequence[DeviceArray]:
+        stack, *others = inputs
+        (spec,) = buffers.signature.results
+        frame_count = stack.shape[0]
+        results = targets or [buffers.scratch("stack", (frame_count, *spec.shape), spec.dtype)]
+        for index in range(frame_count):
+            view = self._backend.views.frame_view(results[0], index)
+            frame_inputs = [buffers.frame("frame", stack, index), *others]
+            frame_targets = None if view is None else [view]
+            (result,) = self._call(buffers, frame_inputs, parameters, frame_targets)
+            if view is None:
+                self._backend.views.write_frame(results[0], index, result)
+        return results
 
     def _call(
         self,
-        room: _Room,
-        given: Sequence[DeviceArray],
-        own: Mapping[str, Any],
+        buffers: _StageBuffers,
+        inputs: Sequence[DeviceArray],
+        parameters: Mapping[str, Any],
         targets: Sequence[DeviceArray] | None,
     ) -> Sequence[DeviceArray]:
-        backend, compiled, form = self._backend, self._compiled, room.signature
-        inputs = [self._fitted(room, place, array) for place, array in enumerate(given)]
-        if self._link.derives_each_call:
-            own = with_derived_parameters(self._link, [*map(backend.to_host, inputs)], own)
-        if not (compiled.returns or form.updated_indices or form.returns_scalars):
-            call = room.bind_to_arrays(compiled, own, targets or room.outputs(form), inputs)
+        backend, compiled, signature = self._backend, self._compiled, buffers.signature
+        inputs = [self._converted(buffers, index, array) for index, array in enumerate(inputs)]
+        if self._stage.derives_each_call:
+            on_host = [*map(backend.to_host, inputs)]
+            parameters = with_derived_parameters(self._stage, on_host, parameters)
+        if not (compiled.returns or signature.updated_indices or signature.returns_scalars):
+            outputs = targets or buffers.outputs(signature)
+            call = buffers.bind_to_arrays(compiled, parameters, outputs, inputs)
             call.run()
             return call.outputs
-        room.set_inputs(inputs)
-        call = room.bind(compiled, own)
+        buffers.set_inputs(inputs)
+        call = buffers.bind(compiled, parameters)
         call.run()
-        results = self._as_arrays(room, call)
+        results = self._results_as_arrays(buffers, call)
         for target, result in zip(targets or (), results, strict=False):
             backend.copy(target, result)
         return targets or results
 
-    def _as_arrays(self, room: _Room, call: KernelCall) -> Sequence[DeviceArray]:
-        """Numbers that a kernel returned go back to the device, several as one array."""
+    def _results_as_arrays(self, buffers: _StageBuffers, call: KernelCall) -> Sequence[DeviceArray]:
+        """Return contiguous device arrays. Numbers are uploaded, several of them as one array."""
         results: Sequence[Any] = call.results()
         if call.signature.returns_scalars:
             results = call.signature.pack_scalars(call.read())
-        arrays = [*results]
-        for place, result in enumerate(results):
+        arrays = []
+        for index, result in enumerate(results):
+            array = result
             if call.signature.returns_scalars or isinstance(result, np.generic):
-                arrays[place] = room.array(("numbers", place), result.shape, result.dtype)
-                self._backend.upload(arrays[place], np.asarray(result))
-        return [np.ascontiguousarray(a) if type(a) is np.ndarray and a.ndim else a for a in arrays]
+                array = buffers.scratch(("numbers", index), result.shape, result.dtype)
+                self._backend.upload(array, np.asarray(result))
+            if type(array) is np.ndarray and array.ndim:
+                array = np.ascontiguousarray(array)
+            arrays.append(array)
+        return arrays
 
-    def _fitted(self, room: _Room, place: int, array: DeviceArray) -> DeviceArray:
-        """In the stage's own dtype, and a copy if the stage changes it."""
-        backend, spec = self._backend, room.signature.inputs[place]
-        is_cast = (
-            place < len(self._link.piped_dtypes)
-            and backend.arrays.layout_of(array).dtype != spec.dtype
-        )
-        if not is_cast and place not in room.signature.updated_indices:
+    def _converted(self, buffers: _StageBuffers, index: int, array: DeviceArray) -> DeviceArray:
+        """Return an input in the stage's own dtype, and as a copy if the stage updates it."""
+        backend, stage, spec = self._backend, self._stage, buffers.signature.inputs[index]
+        is_piped = index < len(stage.piped_dtypes)
+        needs_cast = is_piped and backend.arrays.layout_of(array).dtype != spec.dtype
+        if not needs_cast and index not in buffers.signature.updated_indices:
             return array
-        target = room.array(("input", place), spec.shape, spec.dtype)
-        if not is_cast:
+        target = buffers.scratch(("input", index), spec.shape, spec.dtype)
+        if not needs_cast:
             backend.copy(target, array)
         elif (
             backend.staging is not None
             and is_widened_on_device(array.dtype, spec.dtype)
-            and self._link.piped_nodata is None
+            and stage.piped_nodata is None
         ):
             backend.staging.widen(target, array)
         else:
-            backend.upload(target, self._link.convert_piped(place, backend.to_host(array)))
+            backend.upload(target, stage.convert_piped(index, backend.to_host(array)))
         return target
 
-    def _room(self, given: Sequence[DeviceArray], own: Mapping[str, Any]) -> _Room:
-        link = self._link
-        key = *(tuple(each.shape) for each in given), repr(own)
-        if key not in self.rooms or shapes_depend_on_values(link.operation):
-            if len(self.rooms) >= _MOST_SHAPES:
-                self.rooms.clear()
-            specs = [self._spec(place, array) for place, array in enumerate(given)]
-            require_matching_axes(link, [each.shape for each in specs])
-            arrays = [partial(self._on_host, place, a) for place, a in enumerate(given)]
-            if link.derives_each_call:
-                own = with_derived_parameters(link, [each() for each in arrays], own)
-            form = signature_for(link.operation, specs, lambda: [each() for each in arrays], own)
-            self.rooms[key] = _Room(self._backend, form)
-        return self.rooms[key]
+    def _buffers_for(
+        self, inputs: Sequence[DeviceArray], parameters: Mapping[str, Any]
+    ) -> _StageBuffers:
+        stage = self._stage
+        key = *(tuple(array.shape) for array in inputs), repr(parameters)
+        if key in self.buffer_sets and not shapes_depend_on_values(stage.operation):
+            return self.buffer_sets[key]
+        if len(self.buffer_sets) >= _MAX_BUFFER_SETS:
+            self.buffer_sets.clear()
+        specs = [self._input_spec(index, array) for index, array in enumerate(inputs)]
+        require_matching_axes(stage, [spec.shape for spec in specs])
 
-    def _spec(self, place: int, array: DeviceArray) -> ArraySpec:
-        link = self._link
+        def download_inputs() -> list[Array]:
+            return [self._download_input(index, array) for index, array in enumerate(inputs)]
+
+        if stage.derives_each_call:
+            parameters = with_derived_parameters(stage, download_inputs(), parameters)
+        signature = signature_for(stage.operation, specs, download_inputs, parameters)
+        self.buffer_sets[key] = _StageBuffers(self._backend, signature)
+        return self.buffer_sets[key]
+
+    def _input_spec(self, index: int, array: DeviceArray) -> ArraySpec:
+        stage = self._stage
         shape, _, dtype = self._backend.arrays.layout_of(array)
-        is_handed_on = place < len(link.piped_dtypes)
-        is_sliced = (is_handed_on and link.takes_planes) or (link.runs_per_frame and not place)
-        dtype = link.piped_dtypes[place] if is_handed_on else dtype
-        return ArraySpec(link.operation.input_names[place], shape[is_sliced:], dtype)
+        is_piped = index < len(stage.piped_dtypes)
+        if (is_piped and stage.takes_planes) or (stage.runs_per_frame and index == 0):
+            shape = shape[1:]
+        if is_piped:
+            dtype = stage.piped_dtypes[index]
+        return ArraySpec(stage.operation.input_names[index], shape, dtype)
 
-    def _on_host(self, place: int, array: DeviceArray) -> Array:
-        """As the stage's first call gets it."""
-        spec, backend = self._spec(place, array), self._backend
+    def _download_input(self, index: int, array: DeviceArray) -> Array:
+        """Return on the host what the stage's first call gets as this input."""
+        stage, backend = self._stage, self._backend
+        spec = self._input_spec(index, array)
         if len(spec.shape) < len(array.shape):
-            whole, array = array, backend.empty(spec.shape, backend.arrays.layout_of(array).dtype)
-            backend.copy(array, whole, place * array.nbytes)
+            stack = array
+            array = backend.empty(spec.shape, backend.arrays.layout_of(stack).dtype)
+            backend.copy(array, stack, index * array.nbytes)
         backend.synchronize()
         values = backend.to_host(array)
-        return (
-            self._link.convert_piped(place, values)
-            if place < len(self._link.piped_dtypes)
-            else values
-        )
+        return stage.convert_piped(index, values) if index < len(stage.piped_dtypes) else values

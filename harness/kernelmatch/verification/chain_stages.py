@@ -1,7 +1,6 @@
-"""One stage of a chain on the host: its arguments, and its reference."""
+"""Runs the references of a chain's stages on the host, passing each one's results to the next."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,93 +17,101 @@ from kernelmatch.verification.shape_inference import shape_rule_of
 _T = TypeVar("_T")
 
 
-def inputs_from_previous(link: ChainStage, results: Sequence[Array]) -> list[Array]:
-    """Its leading inputs, from the results of the stage before, or from their bounds."""
-    return [*results[0][: len(link.piped_dtypes)]] if link.takes_planes else [*results]
-
-
-def stage_arguments(
-    link: ChainStage, results: Sequence[Array], inputs: Sequence[Array]
-) -> list[Array]:
-    return [
-        *starmap(link.convert_piped, enumerate(inputs_from_previous(link, results))),
-        *link.extra_inputs(inputs),
-    ]
-
-
-def map_stage_calls(
-    link: ChainStage,
-    arrays: Sequence[Array],
-    parameters: Mapping[str, Any],
-    call: Callable[[Sequence[Array], Mapping[str, Any]], _T],
-) -> list[_T]:
-    """One call, or one for each frame. `parameters` are the chain's."""
-    own, found = link.to_stage_parameters(parameters), []
-    for each in ([frame, *arrays[1:]] for frame in arrays[0]) if link.runs_per_frame else [arrays]:
-        require_matching_axes(link, [array.shape for array in each])
-        found.append(
-            call(each, with_derived_parameters(link, each, own) if link.derives_each_call else own)
-        )
-    return found
-
-
-def with_derived_parameters(
-    link: ChainStage, arrays: Sequence[Array], own: Mapping[str, Any]
-) -> dict[str, Any]:
-    return kernel_parameters(link.operation, Inputs(tuple(arrays), own), own)
-
-
-def derive_chain_parameters(links: Sequence[ChainStage], *inputs: Array) -> dict[str, Any]:
-    """The parameters that can be derived before the chain starts."""
-    found: dict[str, Any] = {}
-    for link in links:
-        if link.operation.derive and not link.derives_each_call:
-            arrays: list[Any] = [*link.piped_dtypes, *link.extra_inputs(inputs)]
-            for place in range(max(len(link.piped_dtypes), link.runs_per_frame)):
-                arrays[place] = InputPlaceholder()
-            found |= link.to_chain_parameters(link.operation.derive(*arrays))
-    return found
-
-
-def require_matching_axes(link: ChainStage, shapes: Sequence[tuple[int, ...]]) -> None:
-    """A reference might broadcast what a kernel would read past the end of."""
-    if link.piped_dtypes and link.extra_input_indices:
-        layout, names = shape_rule_of(link.operation), link.operation.input_names
-        lengths = layout.lengths_in(shapes)
-        for name, part, shape in zip(names, layout.inputs, shapes, strict=True):
-            if any(lengths.get(str(a), n) != n for a, n in zip(part.axes, shape, strict=False)):
-                raise KernelmatchError(
-                    f"{name} of {link.operation.name} is {format_size(shape)}, but the stage "
-                    f"before gives {format_size(shapes[0])}; give inputs that fit"
-                )
+def run_stages(
+    stages: Sequence[ChainStage], chain_inputs: Sequence[Array], chain_parameters: Mapping[str, Any]
+) -> tuple[Array, ...]:
+    """Return the results of the last stage."""
+    results: tuple[Array, ...] = ()
+    for stage in stages:
+        arrays = stage_arguments(stage, results, chain_inputs)
+        results = run_stage(stage, arrays, chain_parameters).results
+    return results
 
 
 def run_stage(
-    link: ChainStage, arrays: Sequence[Array], parameters: Mapping[str, Any]
+    stage: ChainStage, arrays: Sequence[Array], chain_parameters: Mapping[str, Any]
 ) -> Evaluation:
-    calls = map_stage_calls(
-        link, arrays, parameters, lambda a, own: evaluate(link.operation, a, own)
-    )
-    return Evaluation(
-        calls[0].signature, gather_results(link, calls[0].signature, [c.results for c in calls])
-    )
+    def run_reference(inputs: Sequence[Array], parameters: Mapping[str, Any]) -> Evaluation:
+        return evaluate(stage.operation, inputs, parameters)
+
+    calls = map_stage_calls(stage, arrays, chain_parameters, run_reference)
+    signature = calls[0].signature
+    return Evaluation(signature, gather_results(stage, signature, [call.results for call in calls]))
+
+
+def inputs_from_previous(stage: ChainStage, results: Sequence[Array]) -> list[Array]:
+    """Return the stage's leading inputs, from the previous stage's results or from their bounds."""
+    return [*results[0][: len(stage.piped_dtypes)]] if stage.takes_planes else [*results]
+
+
+def stage_arguments(
+    stage: ChainStage, previous_results: Sequence[Array], chain_inputs: Sequence[Array]
+) -> list[Array]:
+    piped = inputs_from_previous(stage, previous_results)
+    converted = [stage.convert_piped(index, array) for index, array in enumerate(piped)]
+    return [*converted, *stage.extra_inputs(chain_inputs)]
+
+
+def map_stage_calls(
+    stage: ChainStage,
+    arrays: Sequence[Array],
+    chain_parameters: Mapping[str, Any],
+    function: Callable[[Sequence[Array], Mapping[str, Any]], _T],
+) -> list[_T]:
+    """Return `function(inputs, parameters)` for the stage's one call, or for each frame's call."""
+    parameters = stage.to_stage_parameters(chain_parameters)
+    calls = ([frame, *arrays[1:]] for frame in arrays[0]) if stage.runs_per_frame else [arrays]
+    results = []
+    for inputs in calls:
+        require_matching_axes(stage, [array.shape for array in inputs])
+        if stage.derives_each_call:
+            results.append(function(inputs, with_derived_parameters(stage, inputs, parameters)))
+        else:
+            results.append(function(inputs, parameters))
+    return results
 
 
 def gather_results(
-    link: ChainStage, form: CallSignature, calls: Sequence[Sequence[Array]]
+    stage: ChainStage, signature: CallSignature, call_results: Sequence[Sequence[Array]]
 ) -> tuple[Array, ...]:
-    """The calls' results as the next stage takes them."""
-    return (
-        (np.stack([each[0] for each in calls]),)
-        if link.runs_per_frame
-        else form.pack_scalars(calls[0])
-    )
+    """Combine the results of a stage's calls into the arrays that the next stage takes."""
+    if stage.runs_per_frame:
+        return (np.stack([results[0] for results in call_results]),)
+    return signature.pack_scalars(call_results[0])
 
 
-def run_stages(
-    links: Sequence[ChainStage], inputs: Sequence[Array], parameters: Mapping[str, Any]
-) -> tuple[Array, ...]:
-    results: tuple[Array, ...] = ()
-    for link in links:
-        results = run_stage(link, stage_arguments(link, results, inputs), parameters).results
-    return results
+def with_derived_parameters(
+    stage: ChainStage, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> dict[str, Any]:
+    return kernel_parameters(stage.operation, Inputs(tuple(arrays), parameters), parameters)
+
+
+def derive_chain_parameters(stages: Sequence[ChainStage], *chain_inputs: Array) -> dict[str, Any]:
+    """Return the parameters that can be derived before any stage has run."""
+    derived: dict[str, Any] = {}
+    for stage in stages:
+        if stage.operation.derive and not stage.derives_each_call:
+            arrays: list[Any] = [InputPlaceholder() for _ in stage.piped_dtypes]
+            arrays += stage.extra_inputs(chain_inputs)
+            if stage.runs_per_frame:
+                arrays[0] = InputPlaceholder()
+            derived |= stage.to_chain_parameters(stage.operation.derive(*arrays))
+    return derived
+
+
+def require_matching_axes(stage: ChainStage, shapes: Sequence[tuple[int, ...]]) -> None:
+    """Raise if a stage's extra inputs do not fit the previous stage's result.
+
+    A reference might broadcast them, where a kernel would read past their end.
+    """
+    if not (stage.piped_dtypes and stage.extra_input_indices):
+        return
+    rule, names = shape_rule_of(stage.operation), stage.operation.input_names
+    lengths = rule.lengths_in(shapes)
+    for name, input_rule, shape in zip(names, rule.inputs, shapes, strict=True):
+        axes = zip(input_rule.axes, shape, strict=False)
+        if any(lengths.get(str(axis), length) != length for axis, length in axes):
+            raise KernelmatchError(
+                f"{name} of {stage.operation.name} is {format_size(shape)}, but the stage "
+                f"before gives {format_size(shapes[0])}; give inputs that fit"
+            )

@@ -1,7 +1,11 @@
-"""One call as the verifier makes it: on poisoned outputs, and perhaps behind a busy device."""
+"""Calls a kernel once, in a way that exposes unwritten outputs and work that the clock would miss.
+
+The outputs are first filled with poison. The call can also be queued behind a blocked stream: work
+on any other stream then runs too early or too late to be in the result.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,125 +17,135 @@ from kernelmatch.verification.evaluate import SCALAR_ADVICE, returned_outputs
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.return_values import BadReturnError
 
-_HOLD_SECONDS = 2e-3
-Poison = tuple[int, int]
-"""A byte for numbers, and one for booleans."""
-POISONS: tuple[Poison, Poison] = ((0xFF, 1), (0x7E, 0))
-"""Two, since any one of them is the right answer to something."""
-ZEROS: Poison = (0, 0)
+_BLOCK_SECONDS = 2e-3
+
+
+class Poison(NamedTuple):
+    """The bytes that outputs are filled with before a call."""
+
+    number_byte: int
+    boolean_byte: int
+
+
+POISONS = (Poison(0xFF, 1), Poison(0x7E, 0))
+"""There are two, because either one alone could happen to be the right answer."""
+ZEROS = Poison(0, 0)
 
 
 def poison_byte(poison: Poison, dtype: np.dtype[Any]) -> int:
-    return poison[dtype.kind == "b"]
+    return poison.boolean_byte if dtype.kind == "b" else poison.number_byte
 
 
 def checked_call(
-    rig: GuardedBuffers,
+    buffers: GuardedBuffers,
     compiled: CompiledKernel,
     poison: Poison | None,
-    held: bool = False,
-    if_new: bool = False,
+    block_stream: bool = False,
+    skip_verified: bool = False,
 ) -> tuple[list[Array], object]:
-    """The results, which the next call overwrites; and whatever the kernel returned.
+    """Return the results on the host, which the next call overwrites, and the kernel's own return.
 
-    `if_new`: there are no results if they repeat the rig's precedent.
+    With `skip_verified`, results that have the same bits as the buffers' verified copies are not
+    downloaded, and the list is empty.
     """
     try:
-        return _results_of(rig, rig.bind_problem(compiled), compiled.returns, poison, held, if_new)
+        return _run(buffers, buffers.bind_problem(compiled), poison, block_stream, skip_verified)
     except BadReturnError as bad:
-        raise WrongResultError(bad.fault, rig.problem, bad.evidence, None, bad.advice) from None
+        raise WrongResultError(bad.fault, buffers.problem, bad.evidence, None, bad.advice) from None
     except (WrongResultError, Unsupported):
         raise
     except Exception as error:
-        if scalars := [each.name for each in rig.signature.inputs if not each.shape]:
+        signature = buffers.signature
+        if scalars := [spec.name for spec in signature.inputs if not spec.shape]:
             error.add_note(f"{scalars[0]} arrives as an array with no axes; {SCALAR_ADVICE}")
-        elif rig.signature.returns_tuple and not compiled.returns and isinstance(error, TypeError):
+        elif signature.returns_tuple and not compiled.returns and isinstance(error, TypeError):
             error.add_note("`out` is a tuple of arrays; fill each, as out[0][...] = value does")
         raise
 
 
-def _results_of(
-    rig: GuardedBuffers,
+def _run(
+    buffers: GuardedBuffers,
     call: KernelCall,
-    returns: bool,
     poison: Poison | None,
-    held: bool,
-    if_new: bool,
+    block_stream: bool,
+    skip_verified: bool,
 ) -> tuple[list[Array], object]:
-    backend = rig.backend
-    earlier = [each for each in returned_outputs(rig.returned, ()) if backend.arrays.is_array(each)]
+    backend, returns = buffers.backend, call.compiled.returns
+    previous = [
+        item for item in returned_outputs(buffers.returned, ()) if backend.arrays.is_array(item)
+    ]
     # An immutable array cannot be read before its work has finished, on whatever stream.
-    timeline = backend.device_timer() if held and backend.has_mutable_arrays else None
-    if timeline:
-        snapshots = [backend.empty(each.shape, each.dtype) for each in call.signature.results]
-        hidden = _hide_inputs(rig) if returns else []
-        # Work that does not queue behind the hold runs before the poison, which wipes it out.
-        timeline.block_stream(_HOLD_SECONDS)
-        for array, values in hidden:
-            backend.copy(array, values)
-    rig.reset()
-    for output, spec in zip(call.outputs if poison else (), call.signature.outputs, strict=False):
-        backend.fill(output, poison_byte(poison or ZEROS, spec.dtype))
-    if not timeline:
+    timer = backend.device_timer() if block_stream and backend.has_mutable_arrays else None
+    if timer:
+        snapshots = [backend.empty(spec.shape, spec.dtype) for spec in call.signature.results]
+        hidden_inputs = _hide_inputs(buffers) if returns else []
+        # Work that is not queued behind the block runs before the poison, which wipes it out.
+        timer.block_stream(_BLOCK_SECONDS)
+        for array, saved in hidden_inputs:
+            backend.copy(array, saved)
+    buffers.reset()
+    if poison:
+        for output, spec in zip(call.outputs, call.signature.outputs, strict=False):
+            backend.fill(output, poison_byte(poison, spec.dtype))
+    if not timer:
         backend.synchronize()
     with np.errstate(all="ignore"):
         returned = call.run()
     results = call.results()
-    if if_new and rig.matches_verified_results(call):
+    if skip_verified and buffers.matches_verified_results(call):
         return [], returned
-    if timeline:
-        # Queued where the stop event would be, so they hold only what the clock would have seen.
-        for place, result in enumerate(results):
+    to_read = [*results]
+    if timer:
+        # These copies are queued where the stop event would be, so they hold only timed work.
+        for index, result in enumerate(results):
             if not isinstance(result, np.generic):
-                backend.copy(snapshots[place], result)
-        seen = [
-            r if isinstance(r, np.generic) else s for r, s in zip(results, snapshots, strict=True)
-        ]
-    got = rig.read(call, seen if timeline else results)
+                backend.copy(snapshots[index], result)
+                to_read[index] = snapshots[index]
+    got = buffers.read(call, to_read)
     if returns:
-        made = results[: len(call.signature.outputs)] if backend.has_mutable_arrays else results
-        _retire(rig, earlier, made, poison or POISONS[0])
+        new = results[: len(call.signature.outputs)] if backend.has_mutable_arrays else results
+        _poison_previous_results(buffers, previous, new, poison or POISONS[0])
     return got, returned
 
 
-def _hide_inputs(rig: GuardedBuffers) -> list[tuple[Any, Any]]:
-    """A returned array cannot be poisoned beforehand, so early work must find no inputs."""
-    backend = rig.backend
-    hidden = [
+def _hide_inputs(buffers: GuardedBuffers) -> list[tuple[Any, Any]]:
+    """Zero the inputs, and return each of them with a copy of its values.
+
+    A returned array cannot be poisoned beforehand, so work that starts early must find no inputs.
+    """
+    backend = buffers.backend
+    pairs = [
         (array, backend.empty(spec.shape, spec.dtype))
-        for array, spec in zip(rig.inputs, rig.signature.inputs, strict=True)
+        for array, spec in zip(buffers.inputs, buffers.signature.inputs, strict=True)
     ]
-    for array, values in hidden:
-        backend.copy(values, array)
+    for array, saved in pairs:
+        backend.copy(saved, array)
         backend.fill(array, 0)
     backend.synchronize()
-    return hidden
+    return pairs
 
 
-def _retire(
-    rig: GuardedBuffers, earlier: Sequence[Any], results: Sequence[Any], poison: Poison
+def _poison_previous_results(
+    buffers: GuardedBuffers, previous: Sequence[Any], results: Sequence[Any], poison: Poison
 ) -> None:
-    """Poison the results of the call before, or a memory pool would hand out right answers."""
-    backend = rig.backend
-    for old in earlier:
-        if any(backend.arrays.starts_in(old, array) for array in rig.inputs):
-            continue  # An updated input that was handed back.
+    """Overwrite what the previous call returned, or a memory pool would hand out right answers."""
+    backend = buffers.backend
+    for old in previous:
+        if any(backend.arrays.starts_in(old, array) for array in buffers.inputs):
+            continue  # It is an updated input that the kernel handed back.
         if any(
             backend.arrays.is_array(new) and backend.arrays.starts_in(new, old) for new in results
         ):
             raise WrongResultError(
                 "returned the same memory as its last call",
-                rig.problem,
+                buffers.problem,
                 "a cached or reused array, so the time would leave out work",
                 advice="Return a new array, or fill `out` without returns=True",
             )
-        if not backend.has_mutable_arrays or (
-            isinstance(old, np.ndarray) and not old.flags.writeable
-        ):
+        is_read_only = isinstance(old, np.ndarray) and not old.flags.writeable
+        if is_read_only or not backend.has_mutable_arrays:
             continue
-        if (
-            is_c_ordered(placed := backend.arrays.layout_of(old))
-            and backend.arrays.as_contiguous(old) is old
-        ):
-            backend.fill(old, poison_byte(poison, placed.dtype))
+        layout = backend.arrays.layout_of(old)
+        if is_c_ordered(layout) and backend.arrays.as_contiguous(old) is old:
+            backend.fill(old, poison_byte(poison, layout.dtype))
     backend.synchronize()

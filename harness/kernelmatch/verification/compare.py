@@ -1,4 +1,4 @@
-"""Comparing every element of a result with the reference."""
+"""Compares every element of a result with the reference's, within a tolerance."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,126 +8,140 @@ import numpy as np
 from kernelmatch.core.arrays import Array, byte_view
 from kernelmatch.core.parallel import map_slices
 
-_PIECE = 1 << 18
+_CHUNK_ELEMENTS = 1 << 18
+_CHUNK_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
 class Alternatives:
-    """Other right values, for the few elements that sit on a threshold or a tie."""
+    """Other right values for the few elements that sit on a threshold or a tie."""
 
     indices: Array
-    """Flat indices, in order."""
+    """The flat indices of those elements, in rising order."""
     values: Array
-    """A column for each place."""
+    """Has one column of right values for each index."""
     slack: Array
-    """How far from one of its values each may lie, beyond its usual bound."""
+    """How far each element may lie from one of its values, beyond its usual bound."""
 
 
 @dataclass(frozen=True)
 class Expectation:
+    """One result of the reference, and how far a kernel's result may differ from it."""
+
     wanted: Array
     atol: float | Array = 0.0
     """A number, or an array of the same shape as `wanted`."""
     rtol: float = 0.0
     ulps: float = 0.0
     wanted_if_flushed: Array | None = None
-    """On a probe, the result when subnormal inputs and results count as zero is also right."""
+    """The result when subnormal numbers count as zero, which is also right on a probe."""
     nodata: float | None = None
-    """Must sit in exactly the same places, however near the valid values are."""
+    """This value must be in exactly the same places, however near the valid values are to it."""
     alternatives: Alternatives | None = None
     is_measured: bool = False
+    """Whether the tolerance was measured, and not stated by the user."""
 
 
 @dataclass(frozen=True)
 class Mismatch:
+    """The wrong elements of one result, with the values of the worst."""
+
     mask: Array
     """True at each wrong element."""
-    index: tuple[int, ...]
-    """Of the worst one."""
+    worst_index: tuple[int, ...]
     got: Any
     wanted: Any
     bound: float
-    misplaced: int
-    """How many involve NaN or infinity."""
-    result: int = 0
-    """Its place among the operation's results."""
+    non_finite_count: int
+    """How many of the wrong elements are NaN or infinite, or should be."""
+    result_index: int = 0
 
     @property
     def count(self) -> int:
         return int(np.count_nonzero(self.mask))
 
     def __str__(self) -> str:
-        place = f"{self.count} of {self.mask.size} elements; worst at {list(self.index)}: "
-        return (
-            f"{place if self.index else ''}"
-            f"got {self.got!s}, wanted {self.wanted!s}, bound {self.bound:.3g}"
-        )
+        values = f"got {self.got!s}, wanted {self.wanted!s}, bound {self.bound:.3g}"
+        if not self.worst_index:
+            return values
+        worst = list(self.worst_index)
+        return f"{self.count} of {self.mask.size} elements; worst at {worst}: {values}"
 
 
 def identical(first: Array, second: Array) -> bool:
-    """Bit for bit."""
-    a, b = byte_view(first), byte_view(second)
-    return all(map_slices(lambda piece: np.array_equal(a[piece], b[piece]), a.size, 8 * _PIECE))
+    """Return whether two contiguous arrays are equal bit for bit."""
+    first_bytes, second_bytes = byte_view(first), byte_view(second)
+
+    def is_equal(chunk: slice) -> bool:
+        return np.array_equal(first_bytes[chunk], second_bytes[chunk])
+
+    return all(map_slices(is_equal, first_bytes.size, _CHUNK_BYTES))
 
 
 def differing_bits(first: Array, second: Array) -> Array:
-    """Which elements differ in any bit."""
+    """Return a mask of the elements that differ in any bit."""
     unequal = (byte_view(first) != byte_view(second)).reshape(*first.shape, first.itemsize)
     return np.asarray(unequal.any(axis=-1))
 
 
 def find_mismatch(got: Array, expectation: Expectation) -> Mismatch | None:
+    """Return the wrong elements, or None if there are none."""
     flat = got.reshape(-1)
-    pieces = map_slices(lambda piece: _wrong_in(flat, expectation, piece), flat.size, _PIECE)
-    wrong = np.concatenate(pieces)
+    wrong = np.concatenate(
+        map_slices(lambda at: _wrong_indices(flat, expectation, at), flat.size, _CHUNK_ELEMENTS)
+    )
     if wrong.size and expectation.alternatives:
         wrong = np.setdiff1d(wrong, excused_indices(got, expectation), assume_unique=True)
-    return describe_elements(got, expectation, wrong) if wrong.size else None
-
-
-def excused_indices(got: Array, expectation: Expectation) -> Array:
-    """The flat indices of the elements that pass only because they sit on a threshold."""
-    if (others := expectation.alternatives) is None:
-        return np.empty(0, np.intp)
-    values, wanted = (each.reshape(-1)[others.indices] for each in (got, expectation.wanted))
-    with np.errstate(all="ignore"):
-        usual = agrees(values, wanted, _bound(expectation, wanted, others.indices), None)
-        near = [
-            agrees(values, row, _bound(expectation, row, others.indices) + others.slack, None)
-            for row in others.values
-        ]
-    return np.asarray(others.indices[np.any(near, axis=0) & ~usual])
+    return mismatch_at(got, expectation, wrong) if wrong.size else None
 
 
 def would_pass(got: Array, expectation: Expectation) -> bool:
-    """As `find_mismatch`, but quick to say no."""
-    flat, others = got.reshape(-1), excused_indices(got, expectation)
-    pieces = (slice(start, start + _PIECE) for start in range(0, flat.size, _PIECE))
-    return all(np.isin(_wrong_in(flat, expectation, each), others).all() for each in pieces)
+    """Return whether `find_mismatch` would find nothing. It stops at the first wrong chunk."""
+    flat, excused = got.reshape(-1), excused_indices(got, expectation)
+    for start in range(0, flat.size, _CHUNK_ELEMENTS):
+        wrong = _wrong_indices(flat, expectation, slice(start, start + _CHUNK_ELEMENTS))
+        if not np.isin(wrong, excused).all():
+            return False
+    return True
 
 
-def describe_elements(got: Array, expectation: Expectation, wrong: Array) -> Mismatch:
-    """`wrong` holds flat indices."""
+def excused_indices(got: Array, expectation: Expectation) -> Array:
+    """Return the flat indices of the elements that pass only by taking an alternative value."""
+    if (alternatives := expectation.alternatives) is None:
+        return np.empty(0, np.intp)
+    indices = alternatives.indices
+    values, wanted = got.reshape(-1)[indices], expectation.wanted.reshape(-1)[indices]
+    with np.errstate(all="ignore"):
+        is_near_wanted = agrees(values, wanted, _bound(expectation, wanted, indices))
+        is_near_alternative = [
+            agrees(values, row, _bound(expectation, row, indices) + alternatives.slack)
+            for row in alternatives.values
+        ]
+    return np.asarray(indices[np.any(is_near_alternative, axis=0) & ~is_near_wanted])
+
+
+def mismatch_at(got: Array, expectation: Expectation, wrong: Array) -> Mismatch:
+    """Return the mismatch that is made up of the elements at the flat indices `wrong`."""
     values, wanted = got.reshape(-1)[wrong], expectation.wanted.reshape(-1)[wrong]
     with np.errstate(all="ignore"):
         error, bound = absolute_error(values, wanted), _bound(expectation, wanted, wrong)
-        finite = np.isfinite(values) & np.isfinite(wanted)
-        worst = int(np.argmax(np.where(finite, error - bound, np.inf)))
+        is_finite = np.isfinite(values) & np.isfinite(wanted)
+        worst = int(np.argmax(np.where(is_finite, error - bound, np.inf)))
     mask = np.zeros(got.size, bool)
     mask[wrong] = True
     return Mismatch(
-        mask.reshape(got.shape),
-        tuple(int(i) for i in np.unravel_index(wrong[worst], got.shape)),
-        values[worst],
-        wanted[worst],
-        float(bound[worst]),
-        int(np.count_nonzero(~finite)),
+        mask=mask.reshape(got.shape),
+        worst_index=tuple(int(i) for i in np.unravel_index(wrong[worst], got.shape)),
+        got=values[worst],
+        wanted=wanted[worst],
+        bound=float(bound[worst]),
+        non_finite_count=int(np.count_nonzero(~is_finite)),
     )
 
 
-def _wrong_in(got: Array, expectation: Expectation, piece: slice) -> Array:
+def _wrong_indices(got: Array, expectation: Expectation, chunk: slice) -> Array:
     with np.errstate(all="ignore"):
-        suspects = piece.start + np.flatnonzero(_suspect(got[piece], expectation, piece))
+        suspects = chunk.start + np.flatnonzero(_may_be_wrong(got[chunk], expectation, chunk))
         for answer in (expectation.wanted, expectation.wanted_if_flushed):
             if answer is not None and suspects.size:
                 wanted = answer.reshape(-1)[suspects]
@@ -136,56 +150,58 @@ def _wrong_in(got: Array, expectation: Expectation, piece: slice) -> Array:
     return np.asarray(suspects)
 
 
-def _suspect(got: Array, expectation: Expectation, piece: slice) -> Array:
-    """A cheap first pass, which never clears an element that the exact test would not."""
-    wanted = expectation.wanted.reshape(-1)[piece]
+def _may_be_wrong(got: Array, expectation: Expectation, chunk: slice) -> Array:
+    """Return a cheap mask that includes every element that the exact test would reject."""
+    wanted = expectation.wanted.reshape(-1)[chunk]
     if wanted.dtype.kind != "f" or wanted.itemsize < 4 or expectation.nodata is not None:
         return np.asarray(got != wanted)
     # A unit in the last place is at least half of eps times the value.
     relative = expectation.rtol + expectation.ulps * float(np.finfo(wanted.dtype).eps) / 2
-    bound = 0.999 * (np.abs(wanted) * relative + _atol(expectation, piece))
+    bound = 0.999 * (np.abs(wanted) * relative + _atol(expectation, chunk))
     return ~np.asarray(np.abs(got - wanted) - bound <= 0)
 
 
-def agrees(got: Array, wanted: Array, bound: Array, nodata: float | None) -> Array:
-    close = (absolute_error(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
+def agrees(got: Array, wanted: Array, bound: Array, nodata: float | None = None) -> Array:
+    """Return a mask of the elements within `bound`. NaN, infinity and nodata must match exactly."""
+    is_close = (absolute_error(got, wanted) <= bound) & np.isfinite(got) & np.isfinite(wanted)
     if nodata is not None:
-        close &= (got == nodata) == (wanted == nodata)
-    return np.asarray(close | (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
+        is_close &= (got == nodata) == (wanted == nodata)
+    return np.asarray(is_close | (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
 
 
 def absolute_error(got: Array, wanted: Array) -> Array:
     if got.dtype.kind in "iu":
-        # Subtract first: float64 cannot tell large 64-bit integers apart.
+        # Subtract before converting, because float64 cannot tell large 64-bit integers apart.
         difference = np.maximum(got, wanted) - np.minimum(got, wanted)
         return np.asarray(difference.view(f"u{got.itemsize}"), np.float64)
     return np.asarray(np.abs(at_least_float64(got) - at_least_float64(wanted)))
 
 
 def distance(first: Array, second: Array) -> Array:
-    """Infinite where they differ and one is not finite."""
+    """Return the absolute difference, which is 0 between two NaNs and infinite from only one."""
     with np.errstate(all="ignore"):
         is_same = (first == second) | ((first != first) & (second != second))
-        return np.where(
-            is_same, 0, np.nan_to_num(absolute_error(first, second), nan=np.inf, posinf=np.inf)
-        )
+        error = np.nan_to_num(absolute_error(first, second), nan=np.inf, posinf=np.inf)
+        return np.where(is_same, 0, error)
 
 
 def total_bound(expectation: Expectation) -> Array:
-    """For each element, how far from the wanted value a right one may lie, by any of its rules."""
+    """Return how far each element may lie from `wanted`, with flushing and alternatives too."""
     wanted = expectation.wanted.reshape(-1)
     with np.errstate(all="ignore"):
         bound = _bound(expectation, wanted, slice(None))
         if expectation.wanted_if_flushed is not None:
             bound += distance(expectation.wanted_if_flushed.reshape(-1), wanted)
-        if others := expectation.alternatives:
-            apart = distance(*np.broadcast_arrays(others.values, wanted[others.indices]))
-            bound[others.indices] += apart.max(axis=0) + others.slack
+        if alternatives := expectation.alternatives:
+            indices = alternatives.indices
+            distances = distance(*np.broadcast_arrays(alternatives.values, wanted[indices]))
+            bound[indices] += distances.max(axis=0) + alternatives.slack
         dtype = np.float32 if wanted.dtype == np.float32 else float
         return bound.astype(dtype, copy=False).reshape(expectation.wanted.shape)
 
 
 def _bound(expectation: Expectation, wanted: Array, where: Array | slice) -> Array:
+    """Return atol + rtol + ULPs for `wanted`, which holds the elements at the indices `where`."""
     bound = _atol(expectation, where) + expectation.rtol * np.abs(at_least_float64(wanted))
     if wanted.dtype.kind in "fc":
         bound = bound + expectation.ulps * at_least_float64(np.spacing(np.abs(wanted)))

@@ -1,7 +1,9 @@
-"""Deriving parameters without the inputs that `derive` does not look at, which may be costly."""
+"""Runs an operation's `derive` without fetching the inputs that it does not look at.
+
+An input can be costly to fetch, because it may be on a device or in a large file.
+"""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,20 +12,21 @@ from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.verification.evaluate import kernel_parameters
 from kernelmatch.verification.shape_inference import small_inputs
 
-Fetch = Callable[[int], Array | None]
+FetchInput = Callable[[int], Array | None]
+"""Returns the input with this index, or None if it is not available."""
 
 
 class InputPlaceholder:
-    """Stands for an input that `derive` should not need. It notes any use, and refuses it."""
+    """Stands in for an input that `derive` may not need. Any use of it is recorded, and raises."""
 
-    __slots__ = ("uses",)
+    __slots__ = ("was_used",)
 
     def __init__(self) -> None:
-        self.uses = 0
+        self.was_used = False
 
-    def _refuse(self, *_: Any, **__: Any) -> Any:
-        self.uses += 1
-        raise TypeError("this input is not to be had yet")
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        self.was_used = True
+        raise TypeError("this input is not available yet")
 
     __getattr__ = __array__ = __array_function__ = __array_ufunc__ = _refuse
     __getitem__ = __len__ = __bool__ = __eq__ = __hash__ = __repr__ = _refuse
@@ -31,48 +34,49 @@ class InputPlaceholder:
 
 
 def derive_parameters_lazily(
-    operation: Operation, fetch: Fetch, parameters: Mapping[str, Any]
+    operation: Operation, fetch: FetchInput, parameters: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """With the derived ones. `fetch` gives the input at a place, once that is needed.
-
-    Returns None if it is asked for one that it does not have.
-    """
+    """Return the parameters with the derived ones, or None if a needed input is not available."""
     if operation.derive is None:
         return kernel_parameters(operation, Inputs((), parameters), parameters)
-    return _derived(operation, fetch, parameters, is_sparing=_may_be_spared(operation))
+    return _derive(operation, fetch, parameters, lazily=_accepts_placeholders(operation))
 
 
 @lru_cache(maxsize=64)
-def _may_be_spared(operation: Operation) -> bool:
-    """Not if it tells a stand-in from an array unnoticed, as by its type, or hands one on."""
-    with suppress(Exception):
+def _accepts_placeholders(operation: Operation) -> bool:
+    """Return whether `derive` gives the same values with placeholders, on a small sample.
+
+    It does not if it passes one on, or notices one in a way that is not recorded, as `type(x)`.
+    """
+    try:
         sample = small_inputs(operation)
-        sparing, plain = (
-            _derived(operation, sample.arrays.__getitem__, sample.parameters, each)
-            for each in (True, False)
-        )
-        return repr(sparing) == repr(plain)
-    return False
+        fetch = sample.arrays.__getitem__
+        lazy = _derive(operation, fetch, sample.parameters, lazily=True)
+        eager = _derive(operation, fetch, sample.parameters, lazily=False)
+        return repr(lazy) == repr(eager)
+    except Exception:
+        return False
 
 
-def _derived(
-    operation: Operation, fetch: Fetch, parameters: Mapping[str, Any], is_sparing: bool
+def _derive(
+    operation: Operation, fetch: FetchInput, parameters: Mapping[str, Any], lazily: bool
 ) -> dict[str, Any] | None:
+    """Call `derive` again and again, each time with the inputs that it last tried to use."""
     arrays: list[Any] = [InputPlaceholder() for _ in operation.input_names]
-    needed = [] if is_sparing else [*range(len(arrays))]
+    needed = [] if lazily else [*range(len(arrays))]
     while True:
-        for place in needed:
-            arrays[place] = fetch(place)
-            if arrays[place] is None:
+        for index in needed:
+            arrays[index] = fetch(index)
+            if arrays[index] is None:
                 return None
-        unfetched = [n for n, each in enumerate(arrays) if type(each) is InputPlaceholder]
-        found = None
+        unfetched = [index for index, array in enumerate(arrays) if type(array) is InputPlaceholder]
+        derived = None
         try:
-            found = kernel_parameters(operation, Inputs(tuple(arrays), parameters), parameters)
-        except Exception:  # Perhaps from `2 * x`, which Python refuses without asking x.
+            derived = kernel_parameters(operation, Inputs(tuple(arrays), parameters), parameters)
+        except Exception:  # The cause may be `2 * x`, which Python refuses without asking x.
             if not unfetched:
                 raise
-        needed = [place for place in unfetched if arrays[place].uses]
-        if found is not None and not needed:
-            return found
+        needed = [index for index in unfetched if arrays[index].was_used]
+        if derived is not None and not needed:
+            return derived
         needed = needed or unfetched

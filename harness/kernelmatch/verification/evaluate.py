@@ -1,4 +1,4 @@
-"""Calling an operation's own functions: its generators, its reference and its parameters."""
+"""Calls an operation's own functions: its input generators, its reference and its `derive`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -20,24 +20,48 @@ SCALAR_ADVICE = (
 )
 _COUNT_ADVICE = "return a tuple with one array for each, and put a derived parameter after a *"
 
-_S = TypeVar("_S")
+_Choice = TypeVar("_Choice")
 _T = TypeVar("_T")
 
 
+class Evaluation(NamedTuple):
+    """What one call of a reference gave: its outputs, and then the inputs that it updated."""
+
+    signature: CallSignature
+    results: tuple[Array, ...]
+
+
 def call_with_accepted(
-    function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Call with those of the named values that the function asks for."""
+    """Call a function, leaving out the keyword arguments that it does not take."""
     accepted = signature_of(function).parameters
-    if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
-        named = {name: value for name, value in named.items() if name in accepted}
-    return function(*arguments, **named)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        kwargs = {name: value for name, value in kwargs.items() if name in accepted}
+    return function(*args, **kwargs)
+
+
+def first_accepted(attempt: Callable[[_Choice], _T], choices: Sequence[_Choice]) -> _T:
+    """Return `attempt(choice)` for the first choice that does not raise, or raise the first error.
+
+    This finds a size for an operation that needs, say, a square or a large input.
+    """
+    errors = []
+    for choice in choices:
+        try:
+            return attempt(choice)
+        except Exception as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def generator_options(generator: InputGenerator) -> dict[str, Any]:
-    """A generator's keyword-only settings, such as the number of frames, with their defaults."""
-    arguments = signature_of(generator).parameters.values()
-    return {a.name: a.default for a in arguments if a.kind is a.KEYWORD_ONLY}
+    """Return a generator's keyword-only options, such as a number of frames, with the defaults."""
+    return {
+        name: parameter.default
+        for name, parameter in signature_of(generator).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
 
 
 @in_plugin_cwd()
@@ -48,21 +72,20 @@ def generate(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> Inputs:
-    """Run a generator and put whatever it returns into one form."""
+    """Run a generator, and return what it made as contiguous numeric arrays, one for each input."""
     options = {k: v for k, v in (settings or {}).items() if k in generator_options(generator)}
     made = generator(shape, np.random.default_rng(seed), **options)
     if not isinstance(made, Inputs):
         made = Inputs(tuple(made) if isinstance(made, tuple | list) else (np.asarray(made),))
     given = (made.arrays,) if isinstance(made.arrays, np.ndarray) else made.arrays
-    arrays = tuple(to_native(array) for array in given)
-    if len(arrays) != len(operation.input_names):
-        is_scalar = len(arrays) > len(operation.input_names) and not all(a.ndim for a in arrays)
+    arrays, names = tuple(map(to_native, given)), operation.input_names
+    if len(arrays) != len(names):
+        has_extra_scalar = len(arrays) > len(names) and any(array.ndim == 0 for array in arrays)
         raise KernelmatchError(
-            f"{operation.name} takes {len(operation.input_names)} input(s) "
-            f"({', '.join(operation.input_names)}) but its generator returned {len(arrays)}; "
-            + (SCALAR_ADVICE if is_scalar else _COUNT_ADVICE)
+            f"{operation.name} takes {len(names)} input(s) ({', '.join(names)}) but its generator "
+            f"returned {len(arrays)}; {SCALAR_ADVICE if has_extra_scalar else _COUNT_ADVICE}"
         )
-    for name, array in zip(operation.input_names, arrays, strict=True):
+    for name, array in zip(names, arrays, strict=True):
         if array.dtype.kind not in NUMERIC_KINDS:
             raise KernelmatchError(
                 f"input {name} of {operation.name} has dtype {array.dtype}; use a numeric one"
@@ -73,7 +96,7 @@ def generate(
 def require_same_dtypes(
     operation: Operation, label: str, arrays: Sequence[Array], dtypes: Sequence[np.dtype[Any]]
 ) -> None:
-    """A kernel that is given another dtype reads nonsense, and would be blamed for it."""
+    """Raise if an array has another dtype, since a kernel would misread it and get the blame."""
     for name, array, dtype in zip(operation.input_names, arrays, dtypes, strict=True):
         if array.dtype != dtype:
             raise KernelmatchError(
@@ -82,92 +105,90 @@ def require_same_dtypes(
             )
 
 
-def first_accepted(attempt: Callable[[_S], _T], choices: Sequence[_S]) -> _T:
-    """For operations that need, say, a square or a large input. Raises the first choice's error."""
-    errors = []
-    for choice in choices:
-        try:
-            return attempt(choice)
-        except Exception as error:
-            errors.append(error)
-    raise errors[0]
-
-
 @in_plugin_cwd()
 def kernel_parameters(
     operation: Operation, inputs: Inputs, settings: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """What a kernel is called with: defaults, then the data's values, the user's, and derived."""
-    chosen = {k: v for k, v in (settings or {}).items() if k in operation.defaults}
+    """Return the keyword arguments of a kernel.
+
+    The defaults yield to the data's own values, those to the user's, and those to derived ones.
+    But where a default is None, the user's value wins over a derived one.
+    """
+    defaults = operation.defaults
+    chosen = {name: value for name, value in (settings or {}).items() if name in defaults}
     derived = operation.derive(*inputs.arrays) if operation.derive else {}
     if not isinstance(derived, Mapping):
         raise KernelmatchError(
             f'derive= of {operation.name} must return a dict, as {{"mean": 3.5}}'
         )
-    given = {k: v for k, v in chosen.items() if operation.defaults[k] is None and v is not None}
-    return {**operation.defaults, **inputs.parameters, **chosen, **derived, **given}
-
-
-class Evaluation(NamedTuple):
-    signature: CallSignature
-    results: tuple[Array, ...]
+    overrides = {k: v for k, v in chosen.items() if defaults[k] is None and v is not None}
+    return {**defaults, **inputs.parameters, **chosen, **derived, **overrides}
 
 
 @in_plugin_cwd()
 def evaluate(
     operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
 ) -> Evaluation:
-    """Call the reference, on copies of what it updates and read-only views of the rest."""
+    """Call the reference, on copies of the inputs that it updates and read-only views of others."""
     names = operation.input_names
-    updates = tuple(names.index(name) for name in operation.updates)
-    given = [array.copy() if i in updates else array.view() for i, array in enumerate(arrays)]
-    for place, array in enumerate(given):
-        array.flags.writeable = place in updates
+    updated_indices = tuple(names.index(name) for name in operation.updates)
+    args = []
+    for index, array in enumerate(arrays):
+        is_updated = index in updated_indices
+        args.append(array.copy() if is_updated else array.view())
+        args[-1].flags.writeable = is_updated
     with np.errstate(all="ignore"):
         try:
-            answer = call_with_accepted(operation.reference, given, parameters)
+            returned = call_with_accepted(operation.reference, args, parameters)
         except ValueError:
             _refuse_undeclared_updates(operation, arrays, parameters)
             raise
-    updated = [given[place] for place in updates]
-    outputs = [*map(to_native, returned_outputs(answer, updated))]
-    if not (outputs or updates) or any(each.dtype.kind not in NUMERIC_KINDS for each in outputs):
+    updated = [args[index] for index in updated_indices]
+    outputs = [*map(to_native, returned_outputs(returned, updated))]
+    if not (outputs or updated) or any(array.dtype.kind not in NUMERIC_KINDS for array in outputs):
         raise KernelmatchError(
-            f"the reference of {operation.name} returned {type(answer).__name__}; it must return "
+            f"the reference of {operation.name} returned {type(returned).__name__}; it must return "
             "a numeric array, a number or a tuple of them, or name what it changes in updates="
         )
-    is_tuple = isinstance(answer, tuple) and bool(outputs)
-    fields = getattr(answer, "_fields", ()) if not updates else ()
-    labels = fields or ([f"out{i}" for i in range(len(outputs))] if is_tuple else ["out"])
-    form = CallSignature(_specs(names, arrays), _specs(labels, outputs), is_tuple, updates)
-    return Evaluation(form, (*outputs, *updated))
+    returns_tuple = isinstance(returned, tuple) and bool(outputs)
+    output_names = () if updated else getattr(returned, "_fields", ())  # It may be a named tuple.
+    if not output_names:
+        output_names = [f"out{i}" for i in range(len(outputs))] if returns_tuple else ["out"]
+    signature = CallSignature(
+        _specs(names, arrays), _specs(output_names, outputs), returns_tuple, updated_indices
+    )
+    return Evaluation(signature, (*outputs, *updated))
 
 
 def returned_outputs(returned: Any, updated: Sequence[Any]) -> list[Any]:
-    """What a call returned, but for the inputs that it updated and handed back, as NumPy does."""
-    items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
-    return [each for each in items if not any(each is array for array in updated)]
+    """Return the items that a call returned, without the updated inputs that it handed back."""
+    if returned is None:
+        return []
+    items = returned if isinstance(returned, tuple) else (returned,)
+    return [item for item in items if not any(item is array for array in updated)]
 
 
 def reference_result(
     operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
 ) -> Array:
-    """The first result, which for most operations is the only one."""
-    form, results = evaluate(operation, arrays, parameters)
-    return form.pack_scalars(results)[0]
+    """Return the reference's first result, which for most operations is the only one."""
+    signature, results = evaluate(operation, arrays, parameters)
+    return signature.pack_scalars(results)[0]
 
 
 def _specs(names: Sequence[str], arrays: Sequence[Array]) -> tuple[ArraySpec, ...]:
-    return tuple(ArraySpec(name, a.shape, a.dtype) for name, a in zip(names, arrays, strict=False))
+    pairs = zip(names, arrays, strict=False)
+    return tuple(ArraySpec(name, array.shape, array.dtype) for name, array in pairs)
 
 
 def _refuse_undeclared_updates(
     operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
 ) -> None:
+    """Raise a helpful error if the reference failed because it writes to a read-only input."""
     copies = [array.copy() for array in arrays]
     try:
         call_with_accepted(operation.reference, copies, parameters)
-    except Exception:  # So the read-only views were not the cause.
+    except Exception:  # It fails on writable arrays too, so the cause lies elsewhere.
         return
     pairs = zip(operation.input_names, arrays, copies, strict=True)
     changed = [name for name, old, new in pairs if not np.array_equal(old, new, equal_nan=True)]

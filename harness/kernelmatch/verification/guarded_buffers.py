@@ -1,4 +1,4 @@
-"""A problem's arrays on a device, each between two guard bands."""
+"""Puts a problem's arrays on a device between guard bands, which reveal out-of-bounds writes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,213 +20,232 @@ from kernelmatch.verification.verified_copies import VerifiedCopies
 
 GUARD_BYTES = 256 << 10
 DEVICE_COPIES = 2
-"""The guarded arrays, and either the verifier's snapshot or the fresh round trip's arrays."""
-_COPIES_TO_SPARE = 4
-"""For a precedent, the verifier's snapshot, and kernels' own arrays."""
-_BYTE = np.dtype(np.uint8)
-_CACHE_LINE = 64
-_CONTESTED_BYTES = range(256 << 10, 64 << 20)
+"""A device holds the guarded arrays, and a snapshot or an allocating round trip's arrays."""
+_SPARE_DEVICE_COPIES = 4
+"""Comparing on the device needs memory for verified copies, a snapshot and kernels' own arrays."""
+_CACHE_LINE_BYTES = 64
+_CACHE_SENSITIVE_BYTES = range(256 << 10, 64 << 20)
 """Less than this stays in a CPU's cache whatever else is read, and more never does."""
-_WARMING_WALKS = 3
+_CACHE_WARMING_PASSES = 3
 """A cache keeps a line only after it has been used repeatedly."""
+_TAIL_ELEMENTS = 16
 
 
-@cache
-def _pattern(seed: int) -> Array:
-    """Random, and different for each array: a kernel that overruns may copy one into another."""
-    return np.random.default_rng(seed).integers(0, 256, (2, GUARD_BYTES), _BYTE)
-
-
-def require_device_memory(backend: Backend, form: CallSignature) -> None:
-    sizes = [each.nbytes for each in (*form.inputs, *form.results)]
-    for what, need, limit in (
+def require_device_memory(backend: Backend, signature: CallSignature) -> None:
+    """Raise UnavailableError if the device is too small to verify and time calls of this size."""
+    sizes = [spec.nbytes for spec in (*signature.inputs, *signature.results)]
+    for resource, needed, limit in (
         ("device memory", DEVICE_COPIES * sum(sizes), backend.free_memory()),
         ("device memory in one array", max(sizes), backend.memory.max_allocation_bytes()),
     ):
-        if need > limit:
+        if needed > limit:
             raise UnavailableError(
-                f"this size needs {format_bytes(need)} of {what}, "
+                f"this size needs {format_bytes(needed)} of {resource}, "
                 f"and the limit is {format_bytes(limit)}",
                 "choose a smaller size",
             )
 
 
+@cache
+def _guard_pattern(seed: int) -> Array:
+    """Return the bytes of two guard bands.
+
+    Each array has its own seed, because a kernel that overruns may copy one band into another.
+    """
+    return np.random.default_rng(seed).integers(0, 256, (2, GUARD_BYTES), np.uint8)
+
+
 class GuardedArray:
+    """A device array with a guard band of random bytes before it, and another after it."""
+
     def __init__(
         self, backend: Backend, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], seed: int
     ) -> None:
-        self.name, self.dtype = name, dtype
-        self.pattern = _pattern(seed)
+        self.name = name
+        self.dtype = dtype
+        self.pattern = _guard_pattern(seed)
         self._backend = backend
-        self._end = GUARD_BYTES + math.prod(shape) * dtype.itemsize
-        self._block = backend.views.allocate_block(self._end + GUARD_BYTES)
+        self._end_offset = GUARD_BYTES + math.prod(shape) * dtype.itemsize
+        self._block = backend.views.allocate_block(self._end_offset + GUARD_BYTES)
         backend.views.write_bytes(self._block, 0, self.pattern[0])
-        backend.views.write_bytes(self._block, self._end, self.pattern[1])
+        backend.views.write_bytes(self._block, self._end_offset, self.pattern[1])
         self.array = backend.views.view(self._block, GUARD_BYTES, shape, dtype)
 
-    def guards(self) -> Array:
-        """What the bands before and after hold now."""
-        found = np.empty_like(self.pattern)
-        self._backend.views.read_bytes(found[0], self._block, 0)
-        self._backend.views.read_bytes(found[1], self._block, self._end)
-        return found
+    def read_guard_bands(self) -> Array:
+        """Return what the two bands hold now, in the same shape as `pattern`."""
+        bands = np.empty_like(self.pattern)
+        self._backend.views.read_bytes(bands[0], self._block, 0)
+        self._backend.views.read_bytes(bands[1], self._block, self._end_offset)
+        return bands
 
 
 class GuardedBuffers(KernelBuffers):
+    """The buffers on which kernels are verified and timed, loaded with one problem's inputs."""
+
     def __init__(
-        self, backend: Backend, problem: Problem, conveyor: TransferPipeline | None = None
+        self, backend: Backend, problem: Problem, pipeline: TransferPipeline | None = None
     ) -> None:
-        self.pipeline = conveyor
-        """For staged round trips, which have buffers of their own."""
-        self.guarded_arrays: list[GuardedArray] = []
-        self._guarded_bytes = 0
-        """Summed beforehand, since any Python that `reset` runs slows the shortest calls."""
         super().__init__(backend, problem.signature)
-        self.set_inputs([self._allocate(spec, is_input=True) for spec in self.signature.inputs])
+        self.pipeline = pipeline
+        """Makes the staged round trips, on buffers of its own."""
+        self.guarded_arrays: list[GuardedArray] = []
+        # A running total, because any Python that `reset` runs slows the shortest calls.
+        self._guarded_bytes = 0
+        specs = self.signature.inputs
+        self.set_inputs([self._allocate(spec, is_input=True) for spec in specs])
         self.host_inputs: list[Array] = (
-            self.inputs
-            if backend.shares_host_memory
-            else [s.empty() for s in self.signature.inputs]
+            self.inputs if backend.shares_host_memory else [spec.empty() for spec in specs]
         )
-        """Ordinary arrays with the inputs: as `read_inputs` found them, or before their update."""
-        self._originals: dict[int, DeviceArray] = {}
+        """The inputs on the host: as `read_inputs` found them, or as they are before an update."""
+        self._before_update: dict[int, DeviceArray] = {}
         self._pinned: dict[tuple[ArraySpec, ...], list[Array]] = {}
         self.set_problem(problem)
 
     def _allocate(self, spec: ArraySpec, is_input: bool) -> DeviceArray:
-        if not self.backend.has_mutable_arrays:  # Nothing can write near them either.
+        if not self.backend.has_mutable_arrays:  # Then no kernel can write out of bounds.
             return super()._allocate(spec, is_input)
-        single = "the output" if len(self.signature.outputs) == 1 or spec.name == "out" else ""
-        name = f"input {spec.name}" if is_input else single or f"output {spec.name}"
-        self.guarded_arrays.append(
-            GuardedArray(self.backend, name, spec.shape, spec.dtype, len(self.guarded_arrays))
-        )
+        if is_input:
+            name = f"input {spec.name}"
+        elif len(self.signature.outputs) == 1 or spec.name == "out":
+            name = "the output"
+        else:
+            name = f"output {spec.name}"
+        guarded = GuardedArray(self.backend, name, spec.shape, spec.dtype, len(self.guarded_arrays))
+        self.guarded_arrays.append(guarded)
         self._guarded_bytes += spec.nbytes
-        return self.guarded_arrays[-1].array
+        return guarded.array
 
     def set_problem(self, problem: Problem) -> None:
-        """Put a problem of the same form into the same buffers."""
+        """Upload the inputs of a problem that has the same signature."""
         self.problem = problem
         self.verified_copies: VerifiedCopies | None = None
         self.upload(problem.arrays)
-        for place in () if self.backend.shares_host_memory else self.signature.updated_indices:
-            array = self.host_inputs[place]
-            array[...] = problem.arrays[place]
-            if place not in self._originals:
-                self._originals[place] = self.backend.empty(array.shape, array.dtype)
-            self.backend.upload(self._originals[place], array)
+        if self.backend.shares_host_memory:
+            return
+        for index in self.signature.updated_indices:
+            array = self.host_inputs[index]
+            array[...] = problem.arrays[index]
+            if index not in self._before_update:
+                self._before_update[index] = self.backend.empty(array.shape, array.dtype)
+            self.backend.upload(self._before_update[index], array)
 
     def bind_problem(self, compiled: CompiledKernel) -> KernelCall:
         return self.bind(compiled, self.problem.parameters)
 
     def reset(self) -> None:
-        """What goes before each call, outside the clock. On a device it is queued."""
+        """Undo the last call, outside the clock. On a device the copies are only queued."""
         self.returned = None
-        for place in self.signature.updated_indices:
+        for index in self.signature.updated_indices:
             if self.backend.shares_host_memory:
-                # On this thread, so that the array is in this core's cache as after a call.
-                np.copyto(self.inputs[place], self.problem.arrays[place])
+                # Copying on this thread leaves the array in this core's cache, as a call does.
+                np.copyto(self.inputs[index], self.problem.arrays[index])
             else:
-                self.backend.copy(self.inputs[place], self._originals[place])
+                self.backend.copy(self.inputs[index], self._before_update[index])
         if self.signature.updated_indices and self.backend.shares_host_memory:
-            self._warm()
-        for array in () if self.backend.has_mutable_arrays else self.inputs:
-            self.backend.arrays.rewrap(array)
+            self._warm_cache()
+        if not self.backend.has_mutable_arrays:
+            for array in self.inputs:
+                self.backend.arrays.rewrap(array)
 
-    def _warm(self) -> None:
-        """Restoring reads one more array, which pushes the call's own out of the cache.
+    def _warm_cache(self) -> None:
+        """Read the call's arrays again, since restoring an input has pushed them out of the cache.
 
-        Where they only just fit, that made `y += x` read a third slower than it does in a loop.
+        Where they only just fit, `y += x` would otherwise seem a third slower than in a loop.
         """
-        if self._guarded_bytes in _CONTESTED_BYTES:
-            for each in self.guarded_arrays * _WARMING_WALKS:
-                np.bitwise_or.reduce(byte_view(each.array)[::_CACHE_LINE])
+        if self._guarded_bytes in _CACHE_SENSITIVE_BYTES:
+            for guarded in self.guarded_arrays * _CACHE_WARMING_PASSES:
+                np.bitwise_or.reduce(byte_view(guarded.array)[::_CACHE_LINE_BYTES])
 
-    def pinned_copies(self, form: CallSignature) -> tuple[list[Array], list[Array]]:
-        """Page-locked twins of the host's inputs, and of the results' landings."""
-        for key, arrays in (((), self.host_inputs), (form.results, self.download_targets(form))):
-            if key not in self._pinned:
-                self._pinned[key] = [self.backend.empty_pinned(a.shape, a.dtype) for a in arrays]
-                for twin, array in zip(self._pinned[key], arrays, strict=True):
-                    twin[...] = array
-        return self._pinned[()], self._pinned[form.results]
+    def pinned_copies(self, signature: CallSignature) -> tuple[list[Array], list[Array]]:
+        """Return page-locked copies of the host inputs, and of the download targets."""
+        targets = self.download_targets(signature)
+        return self._pinned_copy((), self.host_inputs), self._pinned_copy(
+            signature.results, targets
+        )
+
+    def _pinned_copy(self, key: tuple[ArraySpec, ...], arrays: Sequence[Array]) -> list[Array]:
+        if key not in self._pinned:
+            copies = [self.backend.empty_pinned(array.shape, array.dtype) for array in arrays]
+            for copy, array in zip(copies, arrays, strict=True):
+                copy[...] = array
+            self._pinned[key] = copies
+        return self._pinned[key]
 
     @cached_property
     def user_inputs(self) -> list[Array]:
-        """Ordinary arrays with the inputs, in the dtypes that the user has them in."""
-        problem, pairs = self.problem, enumerate(self.host_inputs)
-        return [
-            problem.arrays[n].astype(problem.narrow_dtypes.get(n, array.dtype))
-            if n in problem.narrow_dtypes or n in self.signature.updated_indices
-            else array
-            for n, array in pairs
-        ]
+        """The inputs on the host, in the dtypes in which the user holds them."""
+        problem, arrays = self.problem, []
+        for index, array in enumerate(self.host_inputs):
+            if index in problem.narrow_dtypes or index in self.signature.updated_indices:
+                array = problem.arrays[index].astype(problem.narrow_dtypes.get(index, array.dtype))
+            arrays.append(array)
+        return arrays
+
+    def read_inputs(self) -> Iterator[tuple[int, Array]]:
+        """Yield the index and values of each read-only input, unless none can have changed."""
+        if self.verified_copies and self.verified_copies.matches("inputs", self._read_only_inputs):
+            return
+        for index, array in enumerate(self.host_inputs):
+            if index not in self.signature.updated_indices:
+                if not self.backend.shares_host_memory:
+                    self.backend.download(array, self.inputs[index])
+                yield index, array
+
+    def read(self, call: KernelCall, results: Sequence[Any] | None = None) -> list[Array]:
+        """Return host copies of `results` or else the call's, with any packed scalars apart."""
+        self.backend.synchronize()
+        results = results or call.results()
+        targets = self.download_targets(call.signature)
+        if self.backend.shares_host_memory:
+            # The tails are read first, or the copy could trail behind a thread that still writes.
+            tails = [np.array(np.asarray(result).flat[-_TAIL_ELEMENTS:]) for result in results]
+            call.download(targets, results)
+            for target, tail in zip(targets, tails, strict=True):
+                target.flat[-_TAIL_ELEMENTS:] = tail
+        else:
+            call.download(targets, results)
+        if call.signature == self.signature:
+            return targets
+        packed_scalars = targets[0]
+        return [packed_scalars[index, ...] for index in range(packed_scalars.size)]
 
     def enable_device_comparison(self) -> None:
-        """Of the same results. If there is room, what passes is then kept to compare them with."""
+        """Keep what passes on the device from now on, to compare with, if there is the memory."""
         if self.verified_copies is None and self.backend.compare_on_device:
-            nbytes = sum(each.nbytes for each in (*self.signature.inputs, *self.signature.results))
-            if _COPIES_TO_SPARE * nbytes < self.backend.free_memory():
+            nbytes = sum(spec.nbytes for spec in (*self.signature.inputs, *self.signature.results))
+            if _SPARE_DEVICE_COPIES * nbytes < self.backend.free_memory():
                 self.verified_copies = VerifiedCopies(self.backend)
 
     @contextmanager
     def comparing_on_device(self, call: KernelCall) -> Iterator[None]:
-        """Keep a call's results, which have just passed, as the precedent for a while."""
-        had_precedent = self.verified_copies is not None
-        if self._is_filled_by(call):
+        """Compare on the device within this block, with this call, which has just passed."""
+        was_enabled = self.verified_copies is not None
+        if self._holds_results_of(call):
             self.enable_device_comparison()
         self.keep_verified_copies(call)
         try:
             yield
         finally:
-            if not had_precedent:  # Its memory may be needed for the timing.
+            if not was_enabled:  # The timing may need that memory.
                 self.verified_copies = None
 
     def keep_verified_copies(self, call: KernelCall) -> None:
-        """Its results have just passed, with the inputs intact."""
+        """Record that the call's results have just passed, and that it left the inputs intact."""
         if self.verified_copies:
-            self.verified_copies.keep("inputs", self._fixed_inputs)
-            if self._is_filled_by(call):
+            self.verified_copies.keep("inputs", self._read_only_inputs)
+            if self._holds_results_of(call):
                 self.verified_copies.keep("results", call.results())
 
     def matches_verified_results(self, call: KernelCall) -> bool:
-        precedent = self.verified_copies if self._is_filled_by(call) else None
-        return precedent is not None and precedent.matches("results", call.results())
+        if self.verified_copies is None or not self._holds_results_of(call):
+            return False
+        return self.verified_copies.matches("results", call.results())
 
-    def _is_filled_by(self, call: KernelCall) -> bool:
-        """An array that a kernel returns may lie in memory in any order."""
+    def _holds_results_of(self, call: KernelCall) -> bool:
+        """Only such results can be compared as bytes. A returned array may be in any order."""
         return call.signature == self.signature and len(call.outputs) == len(self.signature.outputs)
 
     @property
-    def _fixed_inputs(self) -> list[DeviceArray]:
-        return [
-            each
-            for place, each in enumerate(self.inputs)
-            if place not in self.signature.updated_indices
-        ]
-
-    def read_inputs(self) -> Iterator[tuple[int, Array]]:
-        """Those that must not change and may have, with their places."""
-        if self.verified_copies and self.verified_copies.matches("inputs", self._fixed_inputs):
-            return
-        for place, array in enumerate(self.host_inputs):
-            if place not in self.signature.updated_indices:
-                if not self.backend.shares_host_memory:
-                    self.backend.download(array, self.inputs[place])
-                yield place, array
-
-    def read(self, call: KernelCall, results: Sequence[Any] | None = None) -> list[Array]:
-        """A copy of the call's results, or of snapshots of them, in the problem's own form."""
-        self.backend.synchronize()
-        results, landings = results or call.results(), self.download_targets(call.signature)
-        if self.backend.shares_host_memory:
-            # The ends first: a copy from the start could trail behind a thread that still writes.
-            ends = [np.array(np.asarray(each).flat[-16:]) for each in results]
-            call.download(landings, results)
-            for landing, end in zip(landings, ends, strict=True):
-                landing.flat[-16:] = end
-        else:
-            call.download(landings, results)
-        if call.signature == self.signature:
-            return landings
-        return [landings[0][place, ...] for place in range(landings[0].size)]
+    def _read_only_inputs(self) -> list[DeviceArray]:
+        updated = self.signature.updated_indices
+        return [array for index, array in enumerate(self.inputs) if index not in updated]

@@ -1,4 +1,4 @@
-"""The small problems that every implementation must solve before it sees the real one."""
+"""Makes the probes: small problems that a kernel must solve before it gets the real one."""
 
 import numbers
 from collections.abc import Iterator, Mapping
@@ -34,123 +34,127 @@ class UndefinedResultError(KernelmatchError):
 
 @dataclass(frozen=True)
 class Probes:
-    """Each is made when it is first asked for."""
+    """An operation's probes. All but the ordinary one are made when they are first asked for."""
 
     operation: Operation
     settings: Mapping[str, Any]
     ordinary_size: Size
     ordinary: Problem
-    later_sizes: list[Size]
-    """That could also serve as the ordinary one."""
+    """The operation's usual data, at a small size."""
+    fallback_sizes: list[Size]
+    """Other sizes that could serve as the ordinary one."""
     awkward_sizes: list[Size]
     refused_sizes: list[Size]
+    """Sizes that were tried as the ordinary one, and that the operation did not accept."""
 
     @cached_property
     def refill(self) -> Problem | None:
-        """Other values for the same buffers, with another answer; None if there are none."""
-        if self.operation.known_shape_rule:  # Its one probe is of full size.
+        """New values for the ordinary probe's buffers, which expose a cached result."""
+        if self.operation.known_shape_rule:  # Its only probe is of full size.
             return None
-        return next((each for each in self._reseeded() if is_refill(self.ordinary, each)), None)
+        refills = (other for other in self._with_other_seeds() if is_refill(self.ordinary, other))
+        return next(refills, None)
 
     @property
-    def reseeded_form_differs(self) -> bool:
-        """Whether the shape of a result depends on the values."""
-        return any(each.signature != self.ordinary.signature for each in self._reseeded())
+    def signature_depends_on_seed(self) -> bool:
+        """Whether the shape of a result depends on the values of the inputs."""
+        return any(other.signature != self.ordinary.signature for other in self._with_other_seeds())
 
-    def _reseeded(self) -> Iterator[Problem]:
+    def _with_other_seeds(self) -> Iterator[Problem]:
         for seed in _OTHER_SEEDS:
             with suppress(UndefinedResultError):
-                yield _sized(self.operation, self.settings, self.ordinary_size, seed)
+                yield _probe_of_size(self.operation, self.settings, self.ordinary_size, seed)
 
     @cached_property
     def variations(self) -> list[Problem]:
-        """The ordinary inputs with one replaced, or all reversed. They may break a rule that the
-        generator keeps, so only a stale answer counts against a kernel."""
-        first, second = self.ordinary, self.refill
-        mixes: dict[str, tuple[Array, ...]] = {}
+        """The ordinary probe with one input replaced, or with all reversed if there is no refill.
+
+        They may break a rule that the generator keeps, so only a stale answer counts as a fault.
+        """
         if self.operation.known_shape_rule:
             return []
-        if second is None:
-            mixes["its inputs reversed"] = tuple(
-                to_native(np.flip(array)) for array in first.arrays
-            )
-        elif len(first.arrays) > 1:
-            for i, spec in enumerate(first.signature.inputs):
-                arrays = (*first.arrays[:i], second.arrays[i], *first.arrays[i + 1 :])
-                mixes[f"a new {spec.name} alone"] = arrays
-        found = []
-        for change, arrays in mixes.items():
-            with suppress(Exception):  # The mix is no valid input.
-                inputs = Inputs(arrays, first.parameters)
-                found.append(_solved(self.operation, f"{first.label} with {change}", inputs))
-        return [each for each in found if is_refill(first, each)]
+        ordinary, refill = self.ordinary, self.refill
+        changes: dict[str, tuple[Array, ...]] = {}
+        if refill is None:
+            changes["its inputs reversed"] = tuple(to_native(np.flip(a)) for a in ordinary.arrays)
+        elif len(ordinary.arrays) > 1:
+            for i, spec in enumerate(ordinary.signature.inputs):
+                arrays = (*ordinary.arrays[:i], refill.arrays[i], *ordinary.arrays[i + 1 :])
+                changes[f"a new {spec.name} alone"] = arrays
+        problems = []
+        for change, arrays in changes.items():
+            with suppress(Exception):  # The reference does not accept these inputs.
+                label = f"{ordinary.label} with {change}"
+                problems.append(_solve(self.operation, label, Inputs(arrays, ordinary.parameters)))
+        return [problem for problem in problems if is_refill(ordinary, problem)]
 
     @cached_property
     def changed_parameters(self) -> dict[str, Problem | None]:
-        """For each parameter, the ordinary inputs with a value that changes the answer."""
-        return {name: next(self._with_other(name), None) for name in self.operation.defaults}
+        """For each parameter, the ordinary probe with a value that changes the answer, if any."""
+        return {name: self._with_parameter_changed(name) for name in self.operation.defaults}
 
-    def _with_other(self, name: str) -> Iterator[Problem]:
-        first = self.ordinary
-        old = [each.wanted for each in first.expectations]
-        for value in _other_values(first.parameters[name]):
-            with suppress(Exception):  # The reference does not take that value.
-                label, inputs = (
-                    f"{first.label} with {name}={value}",
-                    Inputs(first.arrays, first.parameters),
-                )
-                problem = _solved(self.operation, label, inputs, {name: value})
-                is_set = problem.parameters[name] == value and not problem.is_empty
-                if is_set and (problem.signature != first.signature or not problem.accepts(old)):
-                    yield problem
+    def _with_parameter_changed(self, name: str) -> Problem | None:
+        ordinary = self.ordinary
+        inputs = Inputs(ordinary.arrays, ordinary.parameters)
+        old_results = [expectation.wanted for expectation in ordinary.expectations]
+        for value in _nearby_values(ordinary.parameters[name]):
+            with suppress(Exception):  # The reference does not accept this value.
+                label = f"{ordinary.label} with {name}={value}"
+                problem = _solve(self.operation, label, inputs, {name: value})
+                if problem.parameters[name] != value or problem.is_empty:
+                    continue
+                if problem.signature != ordinary.signature or not problem.accepts(old_results):
+                    return problem
+        return None
 
     @cached_property
-    def _awkward(self) -> dict[Size, Problem]:
-        found = {}
+    def _awkward_by_size(self) -> dict[Size, Problem]:
+        problems = {}
         for size in self.awkward_sizes:
             with suppress(Exception):  # The generator or the reference needs a larger input.
-                found[size] = _sized(self.operation, self.settings, size)
-        return {size: problem for size, problem in found.items() if not problem.is_empty}
+                problems[size] = _probe_of_size(self.operation, self.settings, size)
+        return {size: problem for size, problem in problems.items() if not problem.is_empty}
 
     @property
     def awkward_shapes(self) -> list[Problem]:
-        return [*self._awkward.values()]
-
-    @property
-    def skipped(self) -> list[str]:
-        """Sizes and edge cases on which the operation itself has no answer."""
-        refused = [each for each in self.awkward_sizes if each not in self._awkward]
-        undefined = [label for label, problem in self._edge_cases.items() if problem is None]
-        return [*map(format_size, (*self.refused_sizes, *refused)), *undefined]
+        """The operation's usual data, at sizes such as 1x1 and 1x263."""
+        return [*self._awkward_by_size.values()]
 
     @cached_property
-    def _edge_cases(self) -> dict[str, Problem | None]:
-        found: dict[str, Problem | None] = {}
-        for name, generator in self.operation.edge_cases.items():
+    def _edge_cases_by_label(self) -> dict[str, Problem | None]:
+        operation, size = self.operation, self.ordinary_size
+        problems: dict[str, Problem | None] = {}
+        for name, generator in operation.edge_cases.items():
             label = f"the edge case '{name}'"
             try:
-                found[label] = _make(
-                    self.operation, self.settings, generator, self.ordinary_size, label
-                )
+                problems[label] = _generate_probe(operation, self.settings, generator, size, label)
             except UndefinedResultError:
-                found[label] = None
-        return found
+                problems[label] = None
+        return problems
 
     @property
     def edge_cases(self) -> list[Problem]:
-        return [problem for problem in self._edge_cases.values() if problem]
+        return [problem for problem in self._edge_cases_by_label.values() if problem]
+
+    @property
+    def skipped(self) -> list[str]:
+        """The sizes and edge cases on which the operation itself has no answer."""
+        refused = [size for size in self.awkward_sizes if size not in self._awkward_by_size]
+        undefined = [label for label, problem in self._edge_cases_by_label.items() if not problem]
+        return [*map(format_size, (*self.refused_sizes, *refused)), *undefined]
 
     def require_valid_edge_cases(self) -> None:
-        dtypes = [each.dtype for each in self.ordinary.arrays]
+        """Raise if an edge case is empty, or has other dtypes than the ordinary probe."""
+        dtypes = [array.dtype for array in self.ordinary.arrays]
         for problem in self.edge_cases:
             require_same_dtypes(self.operation, problem.label, problem.arrays, dtypes)
             _require_elements(self.operation, problem)
 
     @cached_property
     def fallback(self) -> "Probes | None":
-        """Around another ordinary size, for a kernel that does not support this one."""
-        with suppress(Exception):
-            return _around(self.operation, self.settings, self.later_sizes, self.awkward_sizes)
+        """The probes with the next ordinary size, for a kernel that does not support this one."""
+        with suppress(Exception):  # No size is left that the operation accepts.
+            return _probes(self.operation, self.settings, self.fallback_sizes, self.awkward_sizes)
         return None
 
 
@@ -158,27 +162,42 @@ def probes_for(operation: Operation, settings: Mapping[str, Any] | None = None) 
     settings = settings or {}
     operation = with_dtype_options(operation, settings)
     parameters = {name: value for name, value in settings.items() if name in operation.defaults}
-    layout = (
-        infer_shape_rule(operation, settings=parameters) if parameters else shape_rule_of(operation)
-    )
-    return _around(operation, settings, *probe_sizes(operation, layout))
+    if parameters:
+        rule = infer_shape_rule(operation, settings=parameters)
+    else:
+        rule = shape_rule_of(operation)
+    return _probes(operation, settings, *probe_sizes(operation, rule))
 
 
-def _around(
-    operation: Operation, settings: Mapping[str, Any], sizes: list[Size], awkward: list[Size]
+def is_refill(first: Problem, second: Problem) -> bool:
+    """Return whether the second problem fits the first one's buffers, and has another answer."""
+    if first.signature != second.signature:
+        return False
+    pairs = zip(first.expectations, second.expectations, strict=True)
+    return not all(identical(old.wanted, new.wanted) for old, new in pairs)
+
+
+def _probes(
+    operation: Operation, settings: Mapping[str, Any], candidates: list[Size], awkward: list[Size]
 ) -> Probes:
-    usual, ordinary = first_accepted(lambda size: (size, _sized(operation, settings, size)), sizes)
+    """Return the probes whose ordinary size is the first candidate that the operation accepts."""
+    size, ordinary = first_accepted(
+        lambda size: (size, _probe_of_size(operation, settings, size)), candidates
+    )
     _require_elements(operation, ordinary)
-    place = sizes.index(usual)
-    return Probes(operation, settings, usual, ordinary, sizes[place + 1 :], awkward, sizes[:place])
+    index = candidates.index(size)
+    refused, untried = candidates[:index], candidates[index + 1 :]
+    return Probes(operation, settings, size, ordinary, untried, awkward, refused)
 
 
-def _sized(operation: Operation, settings: Mapping[str, Any], size: Size, seed: int = 0) -> Problem:
+def _probe_of_size(
+    operation: Operation, settings: Mapping[str, Any], size: Size, seed: int = 0
+) -> Problem:
     label = f"a {format_size(size)} probe" if len(size) > 1 else f"a probe of size {size[0]}"
-    return _make(operation, settings, operation.inputs, size, label, seed)
+    return _generate_probe(operation, settings, operation.inputs, size, label, seed)
 
 
-def _make(
+def _generate_probe(
     operation: Operation,
     settings: Mapping[str, Any],
     generator: InputGenerator,
@@ -187,12 +206,13 @@ def _make(
     seed: int = 0,
 ) -> Problem:
     inputs = generate(operation, generator, size, seed)
-    # An edge case may exist to try one parameter value, so its own values come first.
-    own = {} if generator is operation.inputs else inputs.parameters
-    return _solved(operation, label, inputs, {k: v for k, v in settings.items() if k not in own})
+    if generator is not operation.inputs:
+        # An edge case may exist to try one parameter value, so its values win over the user's.
+        settings = {k: v for k, v in settings.items() if k not in inputs.parameters}
+    return _solve(operation, label, inputs, settings)
 
 
-def _solved(
+def _solve(
     operation: Operation, label: str, inputs: Inputs, settings: Mapping[str, Any] | None = None
 ) -> Problem:
     problem = solve_probe(operation, label, inputs, settings)
@@ -212,23 +232,16 @@ def _require_elements(operation: Operation, problem: Problem) -> None:
         )
 
 
-def _other_values(value: Any) -> list[Any]:
-    """Near ones first, and smaller before larger, since a kernel's room may be limited."""
+def _nearby_values(value: Any) -> list[Any]:
+    """Return other values of the same type, smaller ones first since a kernel may have a limit."""
+    same_type = type(value)
     if isinstance(value, bool | np.bool_):
         return [not value]
     if isinstance(value, numbers.Integral):
-        whole = int(value)
-        others: list[Any] = [whole - 2, whole - 1, whole // 2, whole + 2, whole + 1, whole + 64]
-        return [type(value)(each) for each in others if each > 0 or whole < 0]  # type: ignore[call-arg]
+        n = int(value)
+        integers = (n - 2, n - 1, n // 2, n + 2, n + 1, n + 64)
+        return [same_type(other) for other in integers if other > 0 or n < 0]
     if isinstance(value, numbers.Real):
-        real = float(value)
-        return [type(value)(each) for each in (0.75 * real, real + 0.5, 4 * real)]  # type: ignore[call-arg]
+        x = float(value)
+        return [same_type(other) for other in (0.75 * x, x + 0.5, 4 * x)]
     return []
-
-
-def is_refill(first: Problem, second: Problem) -> bool:
-    """Whether the second fits the first's buffers, and a stale answer would show."""
-    pairs = zip(first.expectations, second.expectations, strict=False)
-    return first.signature == second.signature and not all(
-        identical(a.wanted, b.wanted) for a, b in pairs
-    )

@@ -1,4 +1,4 @@
-"""Inputs together with the answer that they must give."""
+"""Runs the reference on a set of inputs, to make a problem that kernels can be checked against."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,8 +27,8 @@ from kernelmatch.verification.evaluate import (
     kernel_parameters,
 )
 from kernelmatch.verification.subnormals import flush_subnormals, has_subnormals
-from kernelmatch.verification.tolerance.long_double import in_long_double, staying_long
-from kernelmatch.verification.tolerance.sensitivity import measured
+from kernelmatch.verification.tolerance.long_double import keep_long, with_long_double_reference
+from kernelmatch.verification.tolerance.measured import measure_expectations
 
 MEASURED_DESCRIPTION = "measured from the reference's own sensitivity to rounding"
 _BAND_BYTES = 4 << 20
@@ -36,44 +36,47 @@ _BAND_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Problem:
+    """The inputs and parameters of a call, together with the results that it must give."""
+
     label: str
-    """Completes "on ..." in a message."""
+    """Names the problem in a message, after "on": for example "a 61x67 probe"."""
     signature: CallSignature
     arrays: tuple[Array, ...]
     parameters: Mapping[str, Any]
     expectations: tuple[Expectation, ...]
-    """For each of the form's results."""
+    """There is one for each of the signature's results."""
     setup_inputs: tuple[int, ...] = ()
-    """The places of the inputs that are uploaded once, outside any round trip."""
+    """The indices of the inputs that are uploaded once, outside any round trip."""
     narrow_dtypes: Mapping[int, np.dtype[Any]] = field(default_factory=dict)
-    """By place, the narrower dtypes in which the user holds some inputs."""
+    """By index, the dtypes of the inputs that the user holds in a narrower one than kernels get."""
 
     @property
     def expectation(self) -> Expectation:
-        """Of the first result, which for most operations is the only one."""
+        """The expectation for the first result, which for most operations is the only one."""
         return self.expectations[0]
 
     @property
     def is_empty(self) -> bool:
-        return any(0 in each.shape for each in (*self.signature.inputs, *self.signature.outputs))
+        return any(0 in spec.shape for spec in (*self.signature.inputs, *self.signature.outputs))
 
     def accepts(self, results: Sequence[Array]) -> bool:
-        return all(would_pass(got, wanted) for got, wanted in self._pairs(results))
+        return all(would_pass(got, expectation) for got, expectation in self._pairs(results))
 
     def mismatch(self, results: Sequence[Array]) -> Mismatch | None:
-        """In the first result that has one."""
-        for place, (got, wanted) in enumerate(self._pairs(results)):
-            if found := find_mismatch(got, wanted):
-                return replace(found, result=place)
+        """Return the wrong elements of the first result that has any."""
+        for index, (got, expectation) in enumerate(self._pairs(results)):
+            if mismatch := find_mismatch(got, expectation):
+                return replace(mismatch, result_index=index)
         return None
 
     def count_excused(self, results: Sequence[Array]) -> int:
-        return sum(excused_indices(got, wanted).size for got, wanted in self._pairs(results))
+        """Return how many elements pass only because they sit on a threshold or a tie."""
+        return sum(excused_indices(*pair).size for pair in self._pairs(results))
 
     def _pairs(self, results: Sequence[Array]) -> Iterator[tuple[Array, Expectation]]:
-        for got, each in zip(results, self.expectations, strict=True):
-            # Numbers that came as one array have its dtype.
-            yield got, replace(each, wanted=each.wanted.astype(got.dtype, copy=False))
+        for got, expectation in zip(results, self.expectations, strict=True):
+            # Numbers that a kernel packed into one array all have that array's dtype.
+            yield got, replace(expectation, wanted=expectation.wanted.astype(got.dtype, copy=False))
 
 
 def solve(
@@ -81,16 +84,16 @@ def solve(
     label: str,
     inputs: Inputs,
     settings: Mapping[str, Any] | None = None,
-    layout: ShapeRule | None = None,
+    rule: ShapeRule | None = None,
 ) -> Problem:
-    """Run the reference. Given a layout, an operation that works by rows runs on all cores.
+    """Return the problem for real data, on which flushing a subnormal number is an error.
 
-    This is for real data, on which a flushed subnormal number that changes a result is an error.
+    Given its shape rule, the reference of a `by_rows` operation runs in bands on all cores.
     """
-    parameters, arrays = kernel_parameters(operation, inputs, settings), inputs.arrays
-    bands = layout if operation.by_rows and layout and layout.can_split_rows else None
-    form, expectations = expected_results(operation, arrays, parameters, bands)
-    return Problem(label, form, arrays, parameters, expectations)
+    parameters = kernel_parameters(operation, inputs, settings)
+    band_rule = rule if operation.by_rows and rule and rule.can_split_rows else None
+    signature, expectations = expected_results(operation, inputs.arrays, parameters, band_rule)
+    return Problem(label, signature, inputs.arrays, parameters, expectations)
 
 
 def solve_probe(
@@ -98,98 +101,63 @@ def solve_probe(
     label: str,
     inputs: Inputs,
     settings: Mapping[str, Any] | None = None,
-    layout: ShapeRule | None = None,
+    rule: ShapeRule | None = None,
 ) -> Problem:
-    """As `solve`, for inputs of our own making, on which subnormal numbers may count as zero.
+    """Return the problem for inputs of our own making, where subnormal numbers may count as zero.
 
     Some libraries always flush them, and are still right on data that has none.
     """
-    problem = solve(operation, label, inputs, settings, layout)
+    problem = solve(operation, label, inputs, settings, rule)
     results = tuple(expectation.wanted for expectation in problem.expectations)
     if any(map(has_subnormals, problem.arrays)):
         with suppress(Exception):  # The reference may refuse a zero.
-            again = evaluate(
+            rerun = evaluate(
                 operation, [*map(flush_subnormals, problem.arrays)], problem.parameters
             )
-            results = again.results if again.signature == problem.signature else results
+            if rerun.signature == problem.signature:
+                results = rerun.results
     elif not any(map(has_subnormals, results)):
         return problem
-    pairs = zip(problem.expectations, results, strict=True)
-    allowed = tuple(
-        replace(exact, wanted_if_flushed=flush_subnormals(result)) for exact, result in pairs
+    expectations = tuple(
+        replace(expectation, wanted_if_flushed=flush_subnormals(result))
+        for expectation, result in zip(problem.expectations, results, strict=True)
     )
-    return replace(problem, expectations=allowed)
+    return replace(problem, expectations=expectations)
 
 
 def expected_results(
     operation: Operation,
     arrays: Sequence[Array],
     parameters: Mapping[str, Any],
-    bands: ShapeRule | None = None,
+    band_rule: ShapeRule | None = None,
 ) -> tuple[CallSignature, tuple[Expectation, ...]]:
-    """The parameters are complete, with the derived ones."""
+    """Run the reference, and attach the tolerance. `parameters` must include the derived ones."""
 
-    def compute(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
-        return _in_bands(operation, arrays, parameters, bands).results
+    def run(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
+        return _evaluate_in_bands(operation, arrays, parameters, band_rule).results
 
-    def compute_long(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
-        long_arrays = [*map(staying_long, arrays)]
-        results = _in_bands(in_long_double(operation), long_arrays, parameters, bands).results
+    def run_long(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
+        long_operation, long_arrays = with_long_double_reference(operation), map(keep_long, arrays)
+        _, results = _evaluate_in_bands(long_operation, [*long_arrays], parameters, band_rule)
         return tuple(map(np.asarray, results))  # An updated input would still refuse to be rounded.
 
-    form, wanted = _in_bands(operation, arrays, parameters, bands)
+    signature, wanted = _evaluate_in_bands(operation, arrays, parameters, band_rule)
     if operation.chain_expectations:
-        expectations = operation.chain_expectations(arrays, parameters, bands)
+        expectations = operation.chain_expectations(arrays, parameters, band_rule)
     elif operation.has_measured_tolerance:
-        expectations = measured(compute, compute_long, arrays, parameters, wanted)
+        expectations = measure_expectations(run, run_long, arrays, parameters, wanted)
     else:
-        with np.errstate(all="ignore"):
-            atol = operation.atol
-            atol = call_with_accepted(atol, arrays, parameters) if callable(atol) else atol
+        atol = operation.atol
+        if callable(atol):
+            with np.errstate(all="ignore"):
+                atol = call_with_accepted(atol, arrays, parameters)
+        atols = _atol_for_each_result(operation, atol, signature)
         expectations = [
-            Expectation(result, bound, operation.rtol, operation.ulps)
-            for result, bound in zip(wanted, _bounds(operation, atol, form), strict=True)
+            Expectation(result, result_atol, operation.rtol, operation.ulps)
+            for result, result_atol in zip(wanted, atols, strict=True)
         ]
-    return form, tuple(replace(each, nodata=operation.nodata) for each in expectations)
-
-
-def _bounds(operation: Operation, atol: Any, form: CallSignature) -> list[float | Array]:
-    """`atol` is for every result, or has a part for each."""
-    specs = form.results
-    has_parts = (isinstance(atol, tuple) and len(specs) > 1) or (
-        form.returns_scalars and np.ndim(atol)
-    )
-    try:
-        parts = zip(atol if has_parts else [atol] * len(specs), specs, strict=True)
-        cleaned = ((np.nan_to_num(np.asarray(a), nan=0.0, posinf=0.0), s) for a, s in parts)
-        return [np.broadcast_to(a, s.shape).copy() if a.ndim else float(a) for a, s in cleaned]
-    except ValueError:
-        raise KernelmatchError(
-            f"atol= of {operation.name} does not fit its results; return a number or an array of "
-            "the result's shape, or a tuple with one for each result"
-        ) from None
-
-
-def _in_bands(
-    operation: Operation,
-    arrays: Sequence[Array],
-    parameters: Mapping[str, Any],
-    layout: ShapeRule | None,
-) -> Evaluation:
-    if layout is None:
-        return evaluate(operation, arrays, parameters)
-    height = layout.size_of(arrays)[0]
-
-    def band(rows: slice) -> Evaluation:
-        parts = [part.take_rows(a, rows) for part, a in zip(layout.inputs, arrays, strict=True)]
-        return evaluate(operation, parts, parameters)
-
-    step = max(1, height * _BAND_BYTES // sum(array.nbytes for array in arrays))
-    bands = map_slices(band, height, step)
-    whole = np.concatenate([each.results[0] for each in bands], axis=layout.output.row_axis)
-    return Evaluation(
-        bands[0].signature.with_shapes([a.shape for a in arrays], [whole.shape]), (whole,)
-    )
+    nodata = operation.nodata
+    return signature, tuple(replace(expectation, nodata=nodata) for expectation in expectations)
 
 
 def describe_tolerance(operation: Operation, problem: Problem) -> str:
@@ -204,6 +172,54 @@ def describe_tolerance(operation: Operation, problem: Problem) -> str:
         terms.append(f"{operation.atol:g}")
     if operation.rtol:
         terms.append(f"{operation.rtol:g} of the value")
-    if operation.ulps and any(each.dtype.kind in "fc" for each in problem.signature.results):
+    if operation.ulps and any(spec.dtype.kind in "fc" for spec in problem.signature.results):
         terms.append(f"{operation.ulps:g} ULP")
     return " + ".join(terms) or "exact"
+
+
+def _atol_for_each_result(
+    operation: Operation, atol: Any, signature: CallSignature
+) -> list[float | Array]:
+    """`atol` is a number or an array for all results, or a sequence with one for each."""
+    specs = signature.results
+    is_one_per_result = (isinstance(atol, tuple) and len(specs) > 1) or (
+        signature.returns_scalars and np.ndim(atol) > 0
+    )
+    atols: list[float | Array] = []
+    try:
+        for value, spec in zip(
+            atol if is_one_per_result else [atol] * len(specs), specs, strict=True
+        ):
+            finite = np.nan_to_num(np.asarray(value), nan=0.0, posinf=0.0)
+            atols.append(
+                np.broadcast_to(finite, spec.shape).copy() if finite.ndim else float(finite)
+            )
+    except ValueError:
+        raise KernelmatchError(
+            f"atol= of {operation.name} does not fit its results; return a number or an array of "
+            "the result's shape, or a tuple with one for each result"
+        ) from None
+    return atols
+
+
+def _evaluate_in_bands(
+    operation: Operation,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    rule: ShapeRule | None,
+) -> Evaluation:
+    """Run the reference in bands of rows on all cores, or in one call if there is no rule."""
+    if rule is None:
+        return evaluate(operation, arrays, parameters)
+
+    def evaluate_band(rows: slice) -> Evaluation:
+        pairs = zip(rule.inputs, arrays, strict=True)
+        band = [input_rule.take_rows(array, rows) for input_rule, array in pairs]
+        return evaluate(operation, band, parameters)
+
+    height = rule.size_of(arrays)[0]
+    band_rows = max(1, height * _BAND_BYTES // sum(array.nbytes for array in arrays))
+    bands = map_slices(evaluate_band, height, band_rows)
+    whole = np.concatenate([band.results[0] for band in bands], axis=rule.output.row_axis)
+    signature = bands[0].signature.with_shapes([array.shape for array in arrays], [whole.shape])
+    return Evaluation(signature, (whole,))

@@ -1,8 +1,11 @@
-"""Learning an operation's layout from two small samples of its inputs."""
+"""Infers how an operation's shapes follow its size, by running it at two small sizes.
 
-import dataclasses
+It also finds the generator options that choose the dtypes of the inputs.
+"""
+
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,8 +25,8 @@ from kernelmatch.verification.evaluate import (
     kernel_parameters,
 )
 
-_DTYPES = str | bool | type | np.dtype
-_IMAGE_SAMPLES = [
+_DTYPE_OPTION_TYPES = str | bool | type | np.dtype
+_IMAGE_SIZE_PAIRS = [
     ((48, 80), (112, 96)),
     ((64, 64), (128, 128)),
     ((256, 320), (384, 512)),
@@ -31,16 +34,10 @@ _IMAGE_SAMPLES = [
 ]
 
 
-def _sample_sizes(operation: Operation) -> list[tuple[Size, Size]]:
-    """In order of preference. No two axes of the first have the same pair of lengths."""
-    if not operation.axes:
-        return [*_IMAGE_SAMPLES]
-    rank = len(operation.axes)
-    unit = {1: 8, 2: 8, 3: 4, 4: 2}.get(rank, 1)
-    small = tuple(unit * (3 + axis % 3) for axis in range(rank))
-    larger = tuple(length + unit * (2 + axis // 3) for axis, length in enumerate(small))
-    sides = [side for side in (4, 16, 32, 128, 1024) if (2 * side) ** rank <= 1 << 24]
-    return [(small, larger), *(((side,) * rank, (2 * side,) * rank) for side in sides)]
+@lru_cache(maxsize=64)
+def shape_rule_of(operation: Operation) -> ShapeRule:
+    """Return the shape rule for the operation's own generator and default parameters."""
+    return infer_shape_rule(operation)
 
 
 def infer_shape_rule(
@@ -52,107 +49,140 @@ def infer_shape_rule(
         return operation.known_shape_rule
     labels = IMAGE_AXES if len(operation.reference_size) == 2 else operation.axes
 
-    def sample(shape: Size) -> CallSignature:
-        inputs = generate(operation, generator or operation.inputs, shape, settings=settings)
-        parameters = kernel_parameters(operation, inputs, settings)
-        return evaluate(operation, inputs.arrays, parameters).signature.with_scalars_packed()
+    def infer(sizes: tuple[Size, Size]) -> ShapeRule:
+        small, large = (_signature_at(operation, size, generator, settings) for size in sizes)
+        infer_array = partial(_infer_array_rule, labels, sizes)
+        return ShapeRule(
+            tuple(map(infer_array, small.inputs, large.inputs)),
+            tuple(map(infer_array, small.results, large.results)),
+            tuple(spec.name for spec in small.results),
+        )
 
-    def learn(sizes: tuple[Size, Size]) -> ShapeRule:
-        small, larger = map(sample, sizes)
-        both = partial(_array_layout, labels, sizes)
-        names = tuple(each.name for each in small.results)
-        inputs = tuple(map(both, small.inputs, larger.inputs))
-        return ShapeRule(inputs, tuple(map(both, small.results, larger.results)), names)
-
-    return first_accepted(learn, _sample_sizes(operation))
+    return first_accepted(infer, _size_pairs(operation))
 
 
 def fixed_shape_rule(operation: Operation) -> ShapeRule:
-    """Of an operation that takes no other size than its reference size."""
-    inputs = generate(operation, operation.inputs, operation.reference_size)
-    form = evaluate(
-        operation, inputs.arrays, kernel_parameters(operation, inputs)
-    ).signature.with_scalars_packed()
+    """Return the shape rule of an operation that accepts only its reference size."""
+    signature = _signature_at(operation, operation.reference_size)
 
-    def layouts(specs: tuple[ArraySpec, ...]) -> tuple[ArrayShapeRule, ...]:
-        return tuple(
-            ArrayShapeRule(spec.dtype, spec.shape, operation.axes, 1, 1.0) for spec in specs
-        )
+    def fixed(spec: ArraySpec) -> ArrayShapeRule:
+        return ArrayShapeRule(spec.dtype, spec.shape, operation.axes, 1, 1.0)
 
-    names = tuple(spec.name for spec in form.results)
-    return ShapeRule(layouts(form.inputs), layouts(form.results), names)
+    return ShapeRule(
+        tuple(map(fixed, signature.inputs)),
+        tuple(map(fixed, signature.results)),
+        tuple(spec.name for spec in signature.results),
+    )
 
 
 def small_inputs(operation: Operation) -> Inputs:
-    sizes = [small for small, _ in _sample_sizes(operation)]
-    make = partial(generate, operation, operation.inputs)
-    return first_accepted(make, [operation.reference_size] if operation.known_shape_rule else sizes)
+    """Return inputs of the smallest sample size that the operation's generator accepts."""
+    sizes = [operation.reference_size] if operation.known_shape_rule else _small_sizes(operation)
+    return first_accepted(partial(generate, operation, operation.inputs), sizes)
 
 
-@lru_cache(maxsize=64)
-def shape_rule_of(operation: Operation) -> ShapeRule:
-    return infer_shape_rule(operation)
+def _signature_at(
+    operation: Operation,
+    size: Size,
+    generator: InputGenerator | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> CallSignature:
+    inputs = generate(operation, generator or operation.inputs, size, settings=settings)
+    parameters = kernel_parameters(operation, inputs, settings)
+    return evaluate(operation, inputs.arrays, parameters).signature.with_scalars_packed()
 
 
-def _array_layout(
-    labels: tuple[str, ...], sizes: tuple[Size, Size], small: ArraySpec, larger: ArraySpec
-) -> ArrayShapeRule:
-    pairs = dict(zip(labels, zip(*sizes, strict=True), strict=True))
-    axes: list[int | str] = []
-    for lengths in zip(small.shape, larger.shape, strict=False):
-        fitting = [label for label, pair in pairs.items() if pair == lengths]
-        # Where the samples are square, the axes take the labels in turn.
-        fitting.sort(key=lambda label: label in axes)
-        axes.append(fitting[0] if fitting else lengths[0] if lengths[0] == lengths[1] else "?")
-    (fewer, more), (low, high) = (
-        [max(1, math.prod(each)) for each in two] for two in ((small.shape, larger.shape), sizes)
-    )
-    # Rounded down, since a border that is cut off makes small samples seem to grow faster.
-    power = max(1, math.floor(math.log(more / fewer, high / low) + 0.25))
-    return ArrayShapeRule(small.dtype, tuple(axes), labels, power, more / high**power)
+def _size_pairs(operation: Operation) -> list[tuple[Size, Size]]:
+    """Return pairs of a small and a larger size, with the best first.
 
-
-def with_dtype_options(operation: Operation, settings: Mapping[str, Any]) -> Operation:
-    """With those of its generator's options built in that choose dtypes.
-
-    Probes, files and kernels must all follow such an option. Others, such as a number of frames,
-    stay out of the probes, which they could make large.
+    In the first pair no two axes have the same two lengths, so that they can be told apart.
     """
-    options = dtype_options(operation)
-    chosen = tuple((k, v) for k, v in settings.items() if k in options and isinstance(v, _DTYPES))
-    return _specialised(operation, chosen) if chosen else operation
+    if not operation.axes:
+        return [*_IMAGE_SIZE_PAIRS]
+    rank = len(operation.axes)
+    unit = {1: 8, 2: 8, 3: 4, 4: 2}.get(rank, 1)
+    small = tuple(unit * (3 + axis % 3) for axis in range(rank))
+    large = tuple(length + unit * (2 + axis // 3) for axis, length in enumerate(small))
+    sides = [side for side in (4, 16, 32, 128, 1024) if (2 * side) ** rank <= 1 << 24]
+    cubes = [((side,) * rank, (2 * side,) * rank) for side in sides]
+    return [(small, large), *cubes]
+
+
+def _small_sizes(operation: Operation) -> list[Size]:
+    return [small for small, _ in _size_pairs(operation)]
+
+
+def _infer_array_rule(
+    labels: tuple[str, ...], sizes: tuple[Size, Size], small: ArraySpec, large: ArraySpec
+) -> ArrayShapeRule:
+    """An axis gets the label whose two lengths it has, or a fixed length, or else "?"."""
+    lengths_by_label = dict(zip(labels, zip(*sizes, strict=True), strict=True))
+    axes: list[int | str] = []
+    for lengths in zip(small.shape, large.shape, strict=False):
+        if matches := [label for label, pair in lengths_by_label.items() if pair == lengths]:
+            # Where the samples are square, the axes take the labels in turn.
+            unused = [label for label in matches if label not in axes]
+            axes.append((unused or matches)[0])
+        else:
+            axes.append(lengths[0] if lengths[0] == lengths[1] else "?")
+
+    def elements(shape: tuple[int, ...]) -> int:
+        return max(1, math.prod(shape))
+
+    array_growth = elements(large.shape) / elements(small.shape)
+    size_growth = elements(sizes[1]) / elements(sizes[0])
+    # This rounds down, since a border that is cut off makes small samples seem to grow faster.
+    power = max(1, math.floor(math.log(array_growth, size_growth) + 0.25))
+    factor = elements(large.shape) / elements(sizes[1]) ** power
+    return ArrayShapeRule(small.dtype, tuple(axes), labels, power, factor)
 
 
 def dtype_options(operation: Operation) -> dict[str, Any]:
-    """Those of its generator's options that could choose a dtype, with their defaults."""
-    return {k: v for k, v in generator_options(operation.inputs).items() if isinstance(v, _DTYPES)}
+    """Return the generator's options that could choose a dtype, with their defaults."""
+    options = generator_options(operation.inputs)
+    return {k: v for k, v in options.items() if isinstance(v, _DTYPE_OPTION_TYPES)}
+
+
+def with_dtype_options(operation: Operation, settings: Mapping[str, Any]) -> Operation:
+    """Return the operation with the settings that change its dtypes built into its generators.
+
+    Probes, files and kernels must all follow such an option. Other options, such as a number of
+    frames, stay out of the probes, which they could make large.
+    """
+    options = dtype_options(operation)
+    chosen = tuple(
+        (name, value)
+        for name, value in settings.items()
+        if name in options and isinstance(value, _DTYPE_OPTION_TYPES)
+    )
+    return _with_dtype_options(operation, chosen) if chosen else operation
 
 
 @lru_cache(maxsize=64)
-def _specialised(operation: Operation, options: tuple[tuple[str, Any], ...]) -> Operation:
-    def dtypes(settings: dict[str, Any]) -> list[np.dtype[Any]]:
-        sizes = [small for small, _ in _sample_sizes(operation)]
+def _with_dtype_options(operation: Operation, chosen: tuple[tuple[str, Any], ...]) -> Operation:
+    def dtypes_with(settings: dict[str, Any]) -> list[np.dtype[Any]]:
         make = partial(generate, operation, operation.inputs, settings=settings)
-        return [each.dtype for each in first_accepted(make, sizes).arrays]
+        return [array.dtype for array in first_accepted(make, _small_sizes(operation)).arrays]
 
-    usual, bound = dtypes({}), {}
-    for name, value in options:
+    default_dtypes, options = dtypes_with({}), {}
+    for name, value in chosen:
         try:
-            if dtypes({name: value}) != usual:
-                bound[name] = value
+            if dtypes_with({name: value}) != default_dtypes:
+                options[name] = value
         except Exception as error:
             raise KernelmatchError(
                 f"{operation.name} cannot make inputs with {name}={value}: "
                 f"{describe_error(error)[0]}; choose another value"
             ) from None
-    if not bound:
+    if not options:
         return operation
 
-    def edge_case(generator: InputGenerator, shape: Size, rng: np.random.Generator) -> Inputs:
-        made = generate(operation, generator, shape, settings=bound)
-        arrays = (a.astype(dtype) for a, dtype in zip(made.arrays, dtypes(bound), strict=True))
-        return dataclasses.replace(made, arrays=tuple(arrays))
+    def cast_edge_case(generator: InputGenerator, shape: Size, rng: np.random.Generator) -> Inputs:
+        inputs = generate(operation, generator, shape, settings=options)
+        pairs = zip(inputs.arrays, dtypes_with(options), strict=True)
+        return replace(inputs, arrays=tuple(array.astype(dtype) for array, dtype in pairs))
 
-    edge_cases = {name: partial(edge_case, each) for name, each in operation.edge_cases.items()}
-    inputs = partial(operation.inputs, **bound)
-    return dataclasses.replace(operation, inputs=inputs, edge_cases=edge_cases)
+    edge_cases = {
+        name: partial(cast_edge_case, generator) for name, generator in operation.edge_cases.items()
+    }
+    return replace(operation, inputs=partial(operation.inputs, **options), edge_cases=edge_cases)

@@ -6,14 +6,16 @@ from kernelmatch.core.arrays import Array
 
 
 def has_subnormals(array: Array) -> bool:
-    return _can_be_flushed(array) and any(_is_subnormal(part).any() for part in _parts(array))
+    return _can_be_flushed(array) and any(
+        _is_subnormal(part).any() for part in _real_and_imaginary(array)
+    )
 
 
 def flush_subnormals(array: Array) -> Array:
     if not has_subnormals(array):
         return array
     copy = np.array(array)
-    for part in _parts(copy):
+    for part in _real_and_imaginary(copy):
         np.multiply(part, 0, out=part, where=_is_subnormal(part))  # This keeps the sign.
     return copy
 
@@ -23,7 +25,7 @@ def _can_be_flushed(array: Array) -> bool:
     return array.dtype.kind in "fc" and array.dtype != np.float16
 
 
-def _parts(array: Array) -> tuple[Array, ...]:
+def _real_and_imaginary(array: Array) -> tuple[Array, ...]:
     return (array.real, array.imag) if array.dtype.kind == "c" else (array,)
 
 

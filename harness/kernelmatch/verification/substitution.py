@@ -1,4 +1,4 @@
-"""Copies an operation's reference, with stand-ins for some of the library objects that it names."""
+"""Copies an operation's reference, with substitutes for some library objects that it uses."""
 
 import builtins
 from collections.abc import Callable, Mapping
@@ -11,41 +11,47 @@ import numpy as np
 from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.core.definitions import ChainStage, Operation
 
-Swap = Callable[[Any], Any]
-"""Returns a value's stand-in, or else the value."""
+Substitution = Callable[[Any], Any]
+"""Returns a value's substitute, or else the value itself."""
 
 
-def with_stand_ins(operation: Operation, swap: Swap) -> Operation:
-    def swapped(value: Any) -> Any:
+def with_substitutes(operation: Operation, substitution: Substitution) -> Operation:
+    """Return a copy of the operation, in which the reference of any stage is copied too."""
+
+    def substitute(value: Any) -> Any:
         if isinstance(value, ChainStage):
-            return replace(value, operation=with_stand_ins(value.operation, swap))
-        return swap(value)
+            return replace(value, operation=with_substitutes(value.operation, substitution))
+        return substitution(value)
 
-    return replace(operation, reference=_Swapper(operation.reference, swapped).function)
+    reference = _SubstitutingCopier(operation.reference, substitute).function
+    return replace(operation, reference=reference)
 
 
-def numpy_swap(functions: Mapping[str, Callable[..., Any]]) -> Swap:
-    """Replaces these functions of NumPy, whether they were imported by name or through it."""
+def numpy_substitution(functions: Mapping[str, Callable[..., Any]]) -> Substitution:
+    """Return a substitution for NumPy's functions of these names, however they were imported."""
     module = ModuleType("numpy")
     vars(module).update({**vars(np), **functions})
-    stand_ins: dict[int, Any] = {id(getattr(np, name)): new for name, new in functions.items()}
-    stand_ins[id(np)] = module
-    return lambda value: stand_ins.get(id(value), value)
+    substitutes: dict[int, Any] = {id(getattr(np, name)): new for name, new in functions.items()}
+    substitutes[id(np)] = module
+    return lambda value: substitutes.get(id(value), value)
 
 
-class _Swapper(FunctionCopier):
-    """Copies a reference and its helpers, with the values that they name swapped."""
+class _SubstitutingCopier(FunctionCopier):
+    """Copies a reference and its helpers, substituting the values that they name or import."""
 
-    def __init__(self, function: Callable[..., Any], swapped: Callable[[Any], Any]) -> None:
-        self._swapped = swapped
+    def __init__(self, function: Callable[..., Any], substitution: Substitution) -> None:
+        self._substitution = substitution
         super().__init__(function)
-        self._builtins["__import__"] = lambda *a, **k: swapped(builtins.__import__(*a, **k))
+        self._builtins["__import__"] = self._import
+
+    def _import(self, *args: Any, **kwargs: Any) -> Any:
+        return self._substitution(builtins.__import__(*args, **kwargs))
 
     def convert_other(self, value: Any) -> Any:
-        return self._swapped(value)
+        return self._substitution(value)
 
     def _is_users(self, value: object, file: str | None) -> bool:
-        """Our own wrappers are followed too, and the function inside names the user's package."""
+        """Follow our own wrappers too. The function inside one gives the user's package."""
         if isinstance(value, FunctionType):
             package = str(value.__module__).partition(".")[0]
             if package == "kernelmatch":

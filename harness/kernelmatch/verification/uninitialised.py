@@ -15,49 +15,52 @@ from kernelmatch.core.definitions import Operation
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import Evaluation, evaluate
 from kernelmatch.verification.problem import Problem
-from kernelmatch.verification.substitution import numpy_swap, with_stand_ins
+from kernelmatch.verification.substitution import numpy_substitution, with_substitutes
 
-_FILLS = (0, 1, -123_456_789, np.nan)
-"""Several, since a maximum, a comparison or a product may hide any one of them."""
+_FILL_VALUES = (0, 1, -123_456_789, np.nan)
+"""There are several, because a maximum, a comparison or a product may hide any one of them."""
 
 
 def reads_uninitialised(operation: Operation, problem: Problem) -> bool:
-    numpy = _FillingNumpy()
-    solutions: list[Evaluation | None] = []
-    for fill in _FILLS:
-        numpy.fill, solution = fill, None
-        with suppress(Exception):  # The filling may be used as an index.
-            filling = with_stand_ins(operation, numpy.swap)
-            solution = evaluate(filling, problem.arrays, problem.parameters)
-        if not numpy.has_filled:
+    allocators = _FillingAllocators()
+    runs: list[Evaluation] = []
+    for value in _FILL_VALUES:
+        allocators.fill_value = value
+        with suppress(Exception):  # The reference may use the fill value as an index.
+            filling = with_substitutes(operation, allocators.substitution)
+            runs.append(evaluate(filling, problem.arrays, problem.parameters))
+        if not allocators.were_called:
             return False
-        solutions.append(solution)
-    solved = [solution for solution in solutions if solution]
-    if len(solved) < len(solutions):
-        return bool(solved)
-    first = solved[0]
+    if len(runs) < len(_FILL_VALUES):
+        return bool(runs)  # If only some fill values make it raise, then it reads them.
+    first = runs[0]
     if all(
-        form == first.signature and all(map(identical, got, first.results)) for form, got in solved
+        run.signature == first.signature and all(map(identical, run.results, first.results))
+        for run in runs
     ):
         return False
     # A reference that sums on several threads may round differently in each call.
-    return not all(form == problem.signature and problem.accepts(got) for form, got in solved)
+    return not all(
+        run.signature == problem.signature and problem.accepts(run.results) for run in runs
+    )
 
 
-class _FillingNumpy:
-    """A stand-in for NumPy whose new arrays hold `fill`."""
+class _FillingAllocators:
+    """Substitutes for `np.empty` and `np.empty_like` whose new arrays hold `fill_value`."""
 
     def __init__(self) -> None:
-        self.fill: float = 0
-        self.has_filled = False
-        self.swap = numpy_swap({k: self._filling(getattr(np, k)) for k in ("empty", "empty_like")})
+        self.fill_value: float = 0
+        self.were_called = False
+        self.substitution = numpy_substitution(
+            {"empty": self._filling(np.empty), "empty_like": self._filling(np.empty_like)}
+        )
 
     def _filling(self, allocator: Callable[..., Array]) -> Callable[..., Array]:
-        def allocate(*arguments: Any, **named: Any) -> Array:
-            array = allocator(*arguments, **named)
+        def allocate(*args: Any, **kwargs: Any) -> Array:
+            array = allocator(*args, **kwargs)
             if array.dtype.kind in NUMERIC_KINDS:
-                np.copyto(array, np.float64(self.fill), casting="unsafe")
-                self.has_filled = True
+                np.copyto(array, np.float64(self.fill_value), casting="unsafe")
+                self.were_called = True
             return array
 
         return allocate

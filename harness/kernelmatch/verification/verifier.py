@@ -1,4 +1,4 @@
-"""The one verifier, for every backend."""
+"""Checks a kernel of any backend against the reference, and names the fault if it is wrong."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.checked_call import POISONS, ZEROS, Poison, checked_call, poison_byte
-from kernelmatch.verification.compare import Mismatch, describe_elements, differing_bits, identical
+from kernelmatch.verification.compare import Mismatch, differing_bits, identical, mismatch_at
 from kernelmatch.verification.diagnosis import (
     WrongResultError,
     describe_location,
@@ -30,31 +30,28 @@ from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import Probes, probes_for
 from kernelmatch.verification.problem import Problem
-from kernelmatch.verification.races import INTERMITTENT, WORN_OUT, CallCost, require_repeatable
+from kernelmatch.verification.races import (
+    INTERMITTENT,
+    WRONG_AFTER_MANY_CALLS,
+    CallCost,
+    require_repeatable,
+)
 
 __all__ = ["Verifier", "WrongResultError", "spot_check", "verify_probes"]
 
 _GRACE_SECONDS = 0.25
-_RACE_TRIES = 20
+"""After a wrong result, work on another thread or stream gets this long to finish."""
+_HIDDEN_WORK_TRIES = 20
 _MANY_CALLS = 1024
 _MANY_CALLS_SECONDS = 0.5
-_UNSEEN_WORK = "work left on another stream or thread, where the clock misses it"
-_UNSEEN_ADVICE = (
+_HIDDEN_WORK = "work left on another stream or thread, where the clock misses it"
+_HIDDEN_WORK_ADVICE = (
     "Use the default stream or device.queue, or make another wait for it before starting and be "
     "waited for after; join threads before returning"
 )
 _RETURNS_ADVICE = "If it returns its result, declare it with @km.implementation(..., returns=True)"
 
 Results = Sequence[Array]
-
-
-def spot_check(backend: Backend, operation: Operation, compiled: CompiledKernel) -> Probes:
-    """One call on the ordinary probe, for a kernel that has passed `screen` before."""
-    with warnings.catch_warnings():
-        backend.settings.silence_small_input_warnings()
-        return Verifier(backend, compiled).verify_ordinary_probe(probes_for(operation), once=True)[
-            0
-        ]
 
 
 def verify_probes(
@@ -72,6 +69,15 @@ def verify_probes(
         return Verifier(backend, kernel).verify_probes(probes)
 
 
+def spot_check(backend: Backend, operation: Operation, compiled: CompiledKernel) -> Probes:
+    """Check one call on the ordinary probe, for a kernel that has passed all probes before."""
+    with warnings.catch_warnings():
+        backend.settings.silence_small_input_warnings()
+        verifier = Verifier(backend, compiled)
+        probes, _ = verifier.verify_ordinary_probe(probes_for(operation), once=True)
+        return probes
+
+
 class Verifier:
     """Checks one kernel. Each method returns if it is right, and raises WrongResultError if not."""
 
@@ -81,250 +87,295 @@ class Verifier:
         kernel: Kernel | CompiledKernel,
         on_step: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self._backend, self._on_step = backend, on_step
+        self._backend = backend
         self._compiled = kernel if isinstance(kernel, CompiledKernel) else CompiledKernel(kernel)
-        self._passed_before: Problem | None = None
-        self._threads_before = set(threading.enumerate())
-        self._returned: object = None
+        self._on_step = on_step
+        self._passed_probe: Problem | None = None
+        self._threads_at_start = set(threading.enumerate())
+        self._last_returned: object = None
         self._cost = CallCost()
 
     def verify_probes(self, probes: Probes) -> Probes:
-        """Returns those that it used."""
-        probes, rig = self.verify_ordinary_probe(probes)
+        """Check every probe. Return `probes`, or their fallback if the kernel needed that."""
+        probes, ordinary = self.verify_ordinary_probe(probes)
         for variation in probes.variations:
             with suppress(Unsupported):
-                self._result(rig, poison=None)
-                self._require_fresh(rig, variation)
-            rig.set_problem(probes.ordinary)
-        self._passed_before, small = probes.ordinary, rig
+                self._call(ordinary, poison=None)
+                self._call_with_new_values(ordinary, variation)
+            ordinary.set_problem(probes.ordinary)
+        self._passed_probe = probes.ordinary
+        small = None
         with self._backend.settings.probing():
-            for problem in (*probes.awkward_shapes, *probes.edge_cases):
-                with suppress(Unsupported):
-                    self.check(other := GuardedBuffers(self._backend, problem))
-                    if small is rig and any(problem is p for p in probes.awkward_shapes):
-                        small = other
-            self._call_many_times(small)
-            self.recheck(small)
-        self.check(rig, probes.refill)
+            for problem in probes.awkward_shapes:
+                buffers = self._check_if_supported(problem)
+                small = small or buffers
+            for problem in probes.edge_cases:
+                self._check_if_supported(problem)
+            self._call_many_times(small or ordinary)
+            self.recheck(small or ordinary)
+        self.check(ordinary, probes.refill)
         return probes
 
-    def verify_ordinary_probe(
-        self, probes: Probes, once: bool = False
-    ) -> tuple[Probes, GuardedBuffers]:
-        """On the first ordinary probe that the kernel supports."""
-        self._require_signature(probes.ordinary)
-        declined: list[str] = []
-        while True:
-            try:
-                rig = GuardedBuffers(self._backend, probes.ordinary)
-                self.check_once(rig) if once else self.check(rig, probes.refill)
-                return probes, rig
-            except Unsupported as why:
-                declined.append(format_size(probes.ordinary_size))
-                if probes.fallback is None:
-                    tried = f"it declines each of the probes {join_names(declined, 9)}"
-                    raise Unsupported(why.cause, f"{tried}, so it cannot be verified") from None
-                probes = probes.fallback
-
     def verify_probes_briefly(self, probes: Probes) -> None:
-        """As `screen`, for one of many configurations: one call on each further probe."""
+        """Check the ordinary probe and one call on each other, as suits a tuning search."""
         probes, _ = self.verify_ordinary_probe(probes)
         with self._backend.settings.probing():
             for problem in (*probes.awkward_shapes, *probes.edge_cases):
                 with suppress(Unsupported):
                     self.check_once(GuardedBuffers(self._backend, problem))
 
+    def verify_ordinary_probe(
+        self, probes: Probes, once: bool = False
+    ) -> tuple[Probes, GuardedBuffers]:
+        """Check the first ordinary probe that the kernel supports, and return it in its buffers."""
+        _require_kernel_arguments(self._compiled, probes.ordinary)
+        declined: list[str] = []
+        while True:
+            try:
+                buffers = GuardedBuffers(self._backend, probes.ordinary)
+                if once:
+                    self.check_once(buffers)
+                else:
+                    self.check(buffers, probes.refill)
+                return probes, buffers
+            except Unsupported as error:
+                declined.append(format_size(probes.ordinary_size))
+                if probes.fallback is None:
+                    tried = f"it declines each of the probes {join_names(declined, 9)}"
+                    raise Unsupported(error.cause, f"{tried}, so it cannot be verified") from None
+                probes = probes.fallback
+
     def verify_parameters(self, probes: Probes) -> list[str]:
-        """Raise if it ignores one. The values are our own guesses, so other trouble is a note."""
-        first, notes = probes.ordinary, []
-        for name, other in probes.changed_parameters.items():
-            if other is None:
+        """Raise if the kernel ignores a parameter, and return notes on any other trouble.
+
+        The changed values are our own guesses, so failing on them does not make a kernel wrong.
+        """
+        ordinary, notes = probes.ordinary, []
+        for name, changed in probes.changed_parameters.items():
+            if changed is None:
                 continue
             try:
-                got = self._result(GuardedBuffers(self._backend, other), POISONS[0])
+                got = self._call(GuardedBuffers(self._backend, changed), POISONS[0])
             except Unsupported:
                 continue
             except Exception as error:
-                notes.append(f"fails on {other.label} ({type(error).__name__})")
+                notes.append(f"fails on {changed.label} ({type(error).__name__})")
                 continue
-            if mismatch := other.mismatch(got):
-                if other.signature == first.signature and first.accepts(got):
+            if mismatch := changed.mismatch(got):
+                if changed.signature == ordinary.signature and ordinary.accepts(got):
                     advice = "Use it, or raise km.Unsupported for values that the kernel lacks"
-                    raise WrongResultError(f"ignores {name}", other, mismatch, got, advice)
-                notes.append(f"is wrong on {other.label}")
+                    raise WrongResultError(f"ignores {name}", changed, mismatch, got, advice)
+                notes.append(f"is wrong on {changed.label}")
         return notes
 
-    def check_once(self, rig: GuardedBuffers) -> None:
-        self._judge_if_new(rig, self._result(rig, POISONS[0], if_new=True))
+    def check_once(self, buffers: GuardedBuffers) -> None:
+        """Check one call on poisoned outputs."""
+        self._judge_if_new(buffers, self._call(buffers, POISONS[0], skip_verified=True))
 
-    def check(self, rig: GuardedBuffers, refill: Problem | None = None) -> Results:
-        """Call on poisoned outputs, then again on another poison and behind a busy device."""
-        self.check_once(rig)
+    def check(self, buffers: GuardedBuffers, refill: Problem | None = None) -> Results:
+        """Check a call, one on the refill's values, and one behind a blocked stream."""
+        self.check_once(buffers)
         if refill is not None:
-            original = rig.problem
+            original = buffers.problem
             with suppress(Unsupported):
-                self._judge(rig, self._require_fresh(rig, refill))
-            rig.set_problem(original)
-        self._judge(rig, got := self._result(rig, POISONS[1], held=True))
+                self._judge(buffers, self._call_with_new_values(buffers, refill))
+            buffers.set_problem(original)
+        got = self._call(buffers, POISONS[1], block_stream=True)
+        self._judge(buffers, got)
         return got
 
-    def check_many_calls(self, rig: GuardedBuffers, passed: Results) -> None:
-        """Straight after `check`, with its results. A race may need the full size to show."""
-        require_repeatable(rig, self._compiled, passed, self._cost, self._on_step)
+    def check_many_calls(self, buffers: GuardedBuffers, passed: Results) -> None:
+        """Look for a race. Call this straight after `check`, with the results that it returned."""
+        require_repeatable(buffers, self._compiled, passed, self._cost, self._on_step)
 
-    def check_last_call(self, rig: GuardedBuffers) -> None:
-        """Of many. This kernel must be the one that ran last."""
-        self._on_step(f"checking {rig.problem.label} after many calls")
-        call = rig.bind_problem(self._compiled)
-        self._judge_if_new(
-            rig, [] if rig.matches_verified_results(call) else rig.read(call), late=True
-        )
+    def check_last_call(self, buffers: GuardedBuffers) -> None:
+        """Check the results that timing left in the buffers. This kernel must have run last."""
+        self._on_step(f"checking {buffers.problem.label} after many calls")
+        call = buffers.bind_problem(self._compiled)
+        got = [] if buffers.matches_verified_results(call) else buffers.read(call)
+        self._judge_if_new(buffers, got, after_many_calls=True)
 
-    def recheck(self, rig: GuardedBuffers) -> None:
-        """After many calls, one more on poisoned outputs."""
-        self._judge_if_new(rig, self._result(rig, POISONS[1], if_new=True), late=True)
+    def recheck(self, buffers: GuardedBuffers) -> None:
+        """Check one more call on poisoned outputs, after many calls have been made."""
+        got = self._call(buffers, POISONS[1], skip_verified=True)
+        self._judge_if_new(buffers, got, after_many_calls=True)
 
-    def _require_signature(self, problem: Problem) -> None:
-        names, parameters = [each.name for each in problem.signature.inputs], problem.parameters
-        returns, has_outputs = self._compiled.returns, bool(problem.signature.outputs)
+    def _check_if_supported(self, problem: Problem) -> GuardedBuffers | None:
+        with suppress(Unsupported):
+            buffers = GuardedBuffers(self._backend, problem)
+            self.check(buffers)
+            return buffers
+        return None
 
-        def require(arrays: list[str]) -> None:
-            what, form = "what an implementation returns", f"({', '.join([*arrays, *parameters])})"
-            require_callable_with(self._compiled.kernel, what, form, *arrays, **parameters)
-
-        wanted, other = (["out", *names], names)[:: 1 if has_outputs and not returns else -1]
-        try:
-            require(wanted)
-        except KernelmatchError as error:
-            with suppress(KernelmatchError):
-                require(other)
-                takes_none = "returns=True" if has_outputs else "a reference that returns nothing"
-                advice = _RETURNS_ADVICE if other is names else f"With {takes_none}, it gets no out"
-                error = KernelmatchError(f"{error}. {advice}")
-            raise error from None
-
-    def _result(
-        self, rig: GuardedBuffers, poison: Poison | None, held: bool = False, if_new: bool = False
+    def _call(
+        self,
+        buffers: GuardedBuffers,
+        poison: Poison | None,
+        block_stream: bool = False,
+        skip_verified: bool = False,
     ) -> Results:
-        """Of one call. The next call overwrites them."""
-        self._on_step(f"checking {rig.problem.label}")
+        """Return the results of one call, which the next call overwrites."""
+        self._on_step(f"checking {buffers.problem.label}")
         with self._cost:
-            got, self._returned = checked_call(rig, self._compiled, poison, held, if_new)
+            got, self._last_returned = checked_call(
+                buffers, self._compiled, poison, block_stream, skip_verified
+            )
         return got
 
-    def _call_many_times(self, rig: GuardedBuffers) -> None:
-        deadline, passed = time.monotonic() + _MANY_CALLS_SECONDS, b""
+    def _call_many_times(self, buffers: GuardedBuffers) -> None:
+        deadline, last_bytes = time.monotonic() + _MANY_CALLS_SECONDS, b""
         for _ in range(_MANY_CALLS):
-            got = self._result(rig, poison=None)
-            if (now := b"".join(each.tobytes() for each in got)) != passed:
-                passed = now
-                self._judge(rig, got, late=True)
+            got = self._call(buffers, poison=None)
+            got_bytes = b"".join(result.tobytes() for result in got)
+            if got_bytes != last_bytes:
+                last_bytes = got_bytes
+                self._judge(buffers, got, after_many_calls=True)
             if time.monotonic() > deadline:
                 return
 
-    def _require_fresh(self, rig: GuardedBuffers, refill: Problem) -> Results:
-        """Load new values and call. Returns the results, unless one is the old values' answer."""
-        original = rig.problem
-        rig.set_problem(refill)
-        got = _copies(self._result(rig, poison=None))
+    def _call_with_new_values(self, buffers: GuardedBuffers, refill: Problem) -> Results:
+        """Return the results on the refill's values, or raise if one is the old values' answer."""
+        original = buffers.problem
+        buffers.set_problem(refill)
+        got = _copies(self._call(buffers, poison=None))
         if mismatch := refill.mismatch(got):
-            old = original.expectations[mismatch.result]
-            if replace(original, expectations=(old,)).accepts([got[mismatch.result]]):
-                self._require_seen_work(rig, mismatch, got)
+            index = mismatch.result_index
+            old_answer = replace(original, expectations=(original.expectations[index],))
+            if old_answer.accepts([got[index]]):
+                self._raise_if_hidden_work(buffers, mismatch, got)
                 fault = "a result cached from an earlier call, after new values in the same buffers"
                 raise WrongResultError(fault, refill, mismatch, got)
         return got
 
-    def _judge_if_new(self, rig: GuardedBuffers, got: Results, late: bool = False) -> None:
-        """There are no results if they are, bit for bit, some that have passed."""
+    def _judge_if_new(
+        self, buffers: GuardedBuffers, got: Results, after_many_calls: bool = False
+    ) -> None:
+        """`got` is empty if the results have the same bits as some that have passed."""
         if not got:
-            require_no_stray_writes(rig)
+            require_no_stray_writes(buffers)
             return
-        self._judge(rig, got, late)
-        if rig.verified_copies:
-            rig.keep_verified_copies(rig.bind_problem(self._compiled))
+        self._judge(buffers, got, after_many_calls)
+        if buffers.verified_copies:
+            buffers.keep_verified_copies(buffers.bind_problem(self._compiled))
 
-    def _judge(self, rig: GuardedBuffers, got: Results, late: bool = False) -> None:
-        mismatch = rig.problem.mismatch(got)
-        require_no_stray_writes(rig)
-        if mismatch is None:
-            return
-        got = _copies(got)
-        self._require_seen_work(rig, mismatch, got)
-        if late or self._has_gone_wrong():
-            raise WrongResultError(WORN_OUT, rig.problem, mismatch, got)
-        if mismatch.result >= len(rig.signature.outputs):
-            self._require_updating(rig, mismatch, got)
+    def _judge(self, buffers: GuardedBuffers, got: Results, after_many_calls: bool = False) -> None:
+        mismatch = buffers.problem.mismatch(got)
+        require_no_stray_writes(buffers)
+        if mismatch:
+            self._raise_named_fault(buffers, mismatch, _copies(got), after_many_calls)
+
+    # The methods below run only after a wrong result. They call the kernel again to find the cause.
+
+    def _raise_named_fault(
+        self, buffers: GuardedBuffers, mismatch: Mismatch, got: Results, after_many_calls: bool
+    ) -> NoReturn:
+        self._raise_if_hidden_work(buffers, mismatch, got)
+        if after_many_calls or self._fails_passed_probe():
+            raise WrongResultError(WRONG_AFTER_MANY_CALLS, buffers.problem, mismatch, got)
+        if mismatch.result_index >= len(buffers.signature.outputs):
+            self._raise_if_not_updated(buffers, mismatch, got)
         elif not self._compiled.returns:
-            self._require_overwriting(rig, mismatch.result)
-        raise wrong_values_error(rig.problem, mismatch, got)
+            self._raise_if_accumulated(buffers)
+            self._raise_if_unwritten(buffers, mismatch.result_index)
+        raise wrong_values_error(buffers.problem, mismatch, got)
 
-    # The rest runs only after a failure, to find its name.
-
-    def _has_gone_wrong(self) -> bool:
-        with suppress(Exception):  # A failure here must not replace the one being named.
-            if (before := self._passed_before) is not None:
-                return not before.accepts(
-                    self._result(GuardedBuffers(self._backend, before), POISONS[0])
-                )
+    def _fails_passed_probe(self) -> bool:
+        with suppress(Exception):  # An error here must not replace the fault that is being named.
+            if (probe := self._passed_probe) is not None:
+                got = self._call(GuardedBuffers(self._backend, probe), POISONS[0])
+                return not probe.accepts(got)
         return False
 
-    def _settle(self) -> None:
+    def _wait_for_background_work(self) -> None:
         time.sleep(_GRACE_SECONDS)
-        for thread in set(threading.enumerate()) - self._threads_before:
-            if not thread.name.startswith("ThreadPoolExecutor"):
-                thread.join(10 * _GRACE_SECONDS * (not thread.daemon))
+        for thread in set(threading.enumerate()) - self._threads_at_start:
+            if not (thread.daemon or thread.name.startswith("ThreadPoolExecutor")):
+                thread.join(10 * _GRACE_SECONDS)
 
-    def _require_seen_work(self, rig: GuardedBuffers, mismatch: Mismatch, got: Results) -> None:
+    def _raise_if_hidden_work(
+        self, buffers: GuardedBuffers, mismatch: Mismatch, got: Results
+    ) -> None:
         """Raise if the result is right whenever it is given time, but not when the clock stops."""
-        self._settle()
+        problem = buffers.problem
+        self._wait_for_background_work()
         for poison in POISONS:
-            self._result(rig, poison)
-            self._settle()
-            if not rig.problem.accepts(rig.read(rig.bind_problem(self._compiled))):
+            self._call(buffers, poison)
+            self._wait_for_background_work()
+            if not problem.accepts(buffers.read(buffers.bind_problem(self._compiled))):
                 return
-        for _ in range(_RACE_TRIES):
-            if not rig.problem.accepts(self._result(rig, POISONS[1], held=True)):
-                raise WrongResultError(_UNSEEN_WORK, rig.problem, mismatch, got, _UNSEEN_ADVICE)
-        raise WrongResultError(INTERMITTENT, rig.problem, mismatch, got)
+        for _ in range(_HIDDEN_WORK_TRIES):
+            if not problem.accepts(self._call(buffers, POISONS[1], block_stream=True)):
+                raise WrongResultError(_HIDDEN_WORK, problem, mismatch, got, _HIDDEN_WORK_ADVICE)
+        raise WrongResultError(INTERMITTENT, problem, mismatch, got)
 
-    def _require_updating(self, rig: GuardedBuffers, mismatch: Mismatch, got: Results) -> None:
-        place = rig.signature.updated_indices[mismatch.result - len(rig.signature.outputs)]
-        if identical(got[mismatch.result], rig.problem.arrays[place]):
-            fault = f"left {rig.signature.inputs[place].name} unchanged"
-            advice = "Write into it, as `y[...] = ` and `y += ` do and `y = ` does not"
-            advice = advice if self._backend.has_mutable_arrays else "Return its new values"
-            raise WrongResultError(fault, rig.problem, mismatch, got, advice)
+    def _raise_if_not_updated(
+        self, buffers: GuardedBuffers, mismatch: Mismatch, got: Results
+    ) -> None:
+        signature = buffers.signature
+        index = signature.updated_indices[mismatch.result_index - len(signature.outputs)]
+        if identical(got[mismatch.result_index], buffers.problem.arrays[index]):
+            fault = f"left {signature.inputs[index].name} unchanged"
+            advice = "Return its new values"
+            if self._backend.has_mutable_arrays:
+                advice = "Write into it, as `y[...] = ` and `y += ` do and `y = ` does not"
+            raise WrongResultError(fault, buffers.problem, mismatch, got, advice)
 
-    def _require_overwriting(self, rig: GuardedBuffers, place: int) -> None:
-        """Raise if a result depends on what its output held before."""
-        problem = rig.problem
-        if problem.accepts(self._result(rig, ZEROS)):
-            again = _copies(self._result(rig, poison=None))
-            if mismatch := problem.mismatch(again):
+    def _raise_if_accumulated(self, buffers: GuardedBuffers) -> None:
+        """Raise if the kernel is right on zeroed outputs, but wrong when it is called again."""
+        problem = buffers.problem
+        if problem.accepts(self._call(buffers, ZEROS)):
+            got = _copies(self._call(buffers, poison=None))
+            if mismatch := problem.mismatch(got):
                 fault, advice = "output accumulated from call to call", "Clear it in each call"
-                raise WrongResultError(fault, problem, mismatch, again, advice)
-        untouched = np.ones(rig.signature.outputs[place].shape, bool)
-        for poison in POISONS:
-            got = _copies(self._result(rig, poison))
-            own = got[place]
-            poisoned = np.full(own.nbytes, poison_byte(poison, own.dtype), np.uint8).view(own.dtype)
-            untouched &= ~differing_bits(own, poisoned.reshape(own.shape))
-        if untouched.any():
-            found = describe_elements(own, problem.expectations[place], np.flatnonzero(untouched))
-            fault, advice = f"output left unwritten{describe_location(untouched)}", ""
-            if untouched.all() and self._returned_a_result(rig):
-                fault, advice = "returned its result and left `out` unwritten", _RETURNS_ADVICE
-            raise WrongResultError(fault, problem, replace(found, result=place), got, advice)
+                raise WrongResultError(fault, problem, mismatch, got, advice)
 
-    def _returned_a_result(self, rig: GuardedBuffers) -> bool:
-        """Not an output that it hands back, as `np.add(x, y, out=out[0])` does."""
-        value, backend = self._returned, self._backend
+    def _raise_if_unwritten(self, buffers: GuardedBuffers, index: int) -> None:
+        """Raise if some elements of this output still hold the poison, whichever one is used."""
+        problem = buffers.problem
+        unwritten = np.ones(buffers.signature.outputs[index].shape, bool)
+        for poison in POISONS:
+            got = _copies(self._call(buffers, poison))
+            output = got[index]
+            poisoned = np.full(output.nbytes, poison_byte(poison, output.dtype), np.uint8)
+            unwritten &= ~differing_bits(output, poisoned.view(output.dtype).reshape(output.shape))
+        if not unwritten.any():
+            return
+        mismatch = mismatch_at(output, problem.expectations[index], np.flatnonzero(unwritten))
+        fault, advice = f"output left unwritten{describe_location(unwritten)}", ""
+        if unwritten.all() and self._returned_a_result(buffers):
+            fault, advice = "returned its result and left `out` unwritten", _RETURNS_ADVICE
+        raise WrongResultError(fault, problem, replace(mismatch, result_index=index), got, advice)
+
+    def _returned_a_result(self, buffers: GuardedBuffers) -> bool:
+        """An output that is handed back, as by `np.add(x, y, out=out[0])`, does not count."""
+        value, backend = self._last_returned, self._backend
         if backend.arrays.is_array(value):
-            outputs = rig.bind_problem(self._compiled).outputs
-            return not any(backend.arrays.starts_in(value, each) for each in outputs)
+            outputs = buffers.bind_problem(self._compiled).outputs
+            return not any(backend.arrays.starts_in(value, output) for output in outputs)
         return isinstance(value, tuple | np.ndarray | np.generic | int | float | complex)
 
 
+def _require_kernel_arguments(compiled: CompiledKernel, problem: Problem) -> None:
+    """Raise if the kernel cannot take the problem's arguments, with advice if `out` is why."""
+    names, parameters = [spec.name for spec in problem.signature.inputs], problem.parameters
+    has_outputs = bool(problem.signature.outputs)
+    gets_out = has_outputs and not compiled.returns
+
+    def require(with_out: bool) -> None:
+        arrays = ["out", *names] if with_out else names
+        subject, shown = "what an implementation returns", f"({', '.join([*arrays, *parameters])})"
+        require_callable_with(compiled.kernel, subject, shown, *arrays, **parameters)
+
+    try:
+        require(with_out=gets_out)
+    except KernelmatchError as error:
+        with suppress(KernelmatchError):
+            require(with_out=not gets_out)
+            cause = "returns=True" if has_outputs else "a reference that returns nothing"
+            advice = _RETURNS_ADVICE if gets_out else f"With {cause}, it gets no out"
+            error = KernelmatchError(f"{error}. {advice}")
+        raise error from None
+
+
 def _copies(results: Results) -> Results:
-    return [each.copy() for each in results]
+    return [result.copy() for result in results]

@@ -1,1 +1,1 @@
-"""Measuring how much rounding error a result may have."""
+"""Measures how much rounding error a result may have, for `tolerance="measured"`."""

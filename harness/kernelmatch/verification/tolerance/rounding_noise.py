@@ -1,7 +1,7 @@
 """Estimates the rounding error that a reference makes in its own intermediate values.
 
-Nudging the inputs does not show it. In `1 - cos(x)` for a small `x`, the cosine does not move at
-all, and yet its last bit decides most digits of the result.
+How far a nudge moves the result does not show it. In `1 - cos(x)` for a small `x`, the cosine does
+not move at all, and yet its last bit decides most digits of the result.
 """
 
 from collections.abc import Sequence
@@ -10,83 +10,95 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.verification.compare import absolute_error, at_least_float64
+from kernelmatch.verification.tolerance.reruns import UpAndDown
 
-Pair = Sequence[Array]
-"""The results for inputs that were moved up, and down by the same amounts."""
+_MAX_EXPONENT = 1100
+"""This is beyond the binary exponent of any float64, large or small."""
+MAGNITUDE_BINS = 2 * _MAX_EXPONENT
 
-STEP = 2.0**-30
-"""Moves float64 intermediates by many units in the last place, while its square is below one."""
-EXPONENTS = 1100
-"""More than a float64 has on either side of zero."""
-
-_LEAST_STRAIGHTNESS = 16
-_SAME_JUMP = 0.25
-_QUANTILE = 0.99
-_CANCELLING_EPSILONS = 256
-_FEW_ELEMENTS = 8
-_NEAR_EXPONENTS = 16
+_MIN_MOVE_PER_REMAINDER = 16
+_SAME_JUMP_SHARE = 0.25
+_BIN_QUANTILE = 0.99
+_CANCELLATION_FACTOR = 256
+_MIN_BIN_ELEMENTS = 8
+_MAX_NEIGHBOUR_BINS = 16
 
 
-def nudge_noise(wanted: Array, nudged: Sequence[Pair]) -> Array:
-    """For each element, the rounding error that is left when opposite nudges are averaged.
+def nudge_noise(wanted: Array, nudged: Sequence[UpAndDown]) -> Array:
+    """Return each element's rounding error, as what is left when opposite nudges are averaged.
 
-    A threshold leaves a remainder too, but its element takes only two values.
+    A threshold leaves a remainder too, but its element takes only two values. So the noise is
+    limited to how far some third value lies from those two.
     """
-    noise, furthest = np.zeros(wanted.size), wanted
+    noise = np.zeros(wanted.size)
     for up, down in nudged:
-        noise = np.maximum(noise, _remainder_and_move(wanted, up, down)[0])
+        remainder, _ = _remainder_and_move(wanted, up, down)
+        noise = np.maximum(noise, remainder)
     results = [result for pair in nudged for result in pair]
     moves = [absolute_error(result, wanted) for result in results]
-    longest, third_value = np.zeros(wanted.size), np.zeros(wanted.size)
+    furthest_value, longest_move = wanted, np.zeros(wanted.size)
     for result, move in zip(results, moves, strict=True):
-        furthest, longest = np.where(move > longest, result, furthest), np.fmax(longest, move)
+        furthest_value = np.where(move > longest_move, result, furthest_value)
+        longest_move = np.fmax(longest_move, move)
+    third_value_distance = np.zeros(wanted.size)
     for result, move in zip(results, moves, strict=True):
-        third_value = np.fmax(third_value, np.minimum(move, absolute_error(result, furthest)))
-    return np.asarray(np.nan_to_num(np.minimum(noise, third_value), posinf=0))
+        distance = np.minimum(move, absolute_error(result, furthest_value))
+        third_value_distance = np.fmax(third_value_distance, distance)
+    return np.asarray(np.nan_to_num(np.minimum(noise, third_value_distance), posinf=0))
 
 
-def step_noise(wanted: Array, stepped: Sequence[Pair]) -> Array:
-    """As `nudge_noise`, for steps. A threshold or a kink leaves about as much as it moves."""
+def step_noise(wanted: Array, stepped: Sequence[UpAndDown]) -> Array:
+    """Return each element's rounding error, as what is left when opposite steps are averaged.
+
+    A threshold or a kink leaves about as much as it moves, and so does not count.
+    """
     noise = np.zeros(wanted.size)
     for up, down in stepped:
         remainder, move = _remainder_and_move(wanted, up, down)
-        noise = np.maximum(noise, np.where(_LEAST_STRAIGHTNESS * remainder < move, remainder, 0))
+        is_straight = _MIN_MOVE_PER_REMAINDER * remainder < move
+        noise = np.maximum(noise, np.where(is_straight, remainder, 0))
     return noise
 
 
-def rounding_error(wanted: Array, precise: Array, nudged: Sequence[Pair]) -> Array:
-    """The error against a more precise run, unless a nudge makes the same jump at a threshold."""
+def rounding_error(wanted: Array, precise: Array, nudged: Sequence[UpAndDown]) -> Array:
+    """Return the error against a more precise run, except where a nudge makes the same jump."""
     error = np.nan_to_num(absolute_error(precise, wanted), posinf=0)
     for pair in nudged:
         for result in pair:
-            error[absolute_error(result, precise) < _SAME_JUMP * error] = 0
+            error[absolute_error(result, precise) < _SAME_JUMP_SHARE * error] = 0
     return error
 
 
 def _remainder_and_move(wanted: Array, up: Array, down: Array) -> tuple[Array, Array]:
-    rise, fall = (at_least_float64(result) - at_least_float64(wanted) for result in (up, down))
+    """Return how far the mean of the two lies from `wanted`, and how far the nearer one does."""
+    rise = at_least_float64(up) - at_least_float64(wanted)
+    fall = at_least_float64(down) - at_least_float64(wanted)
     return np.abs(rise + fall) / 2, np.minimum(np.abs(rise), np.abs(fall))
 
 
 @np.errstate(all="ignore")
-def exponents_of(values: Array) -> Array:
-    """Group numbers by magnitude, from 0 up to twice `EXPONENTS`. Zero has group 0 to itself."""
-    exponents = np.frexp(np.abs(at_least_float64(values)))[1].clip(2 - EXPONENTS, EXPONENTS - 1)
-    return np.asarray(np.where(values == 0, 0, EXPONENTS + exponents))
+def magnitude_bins(values: Array) -> Array:
+    """Return each number's bin, of which there is one for each power of two. Bin 0 holds zero."""
+    _, exponents = np.frexp(np.abs(at_least_float64(values)))
+    bins = _MAX_EXPONENT + exponents.clip(2 - _MAX_EXPONENT, _MAX_EXPONENT - 1)
+    return np.asarray(np.where(values == 0, 0, bins))
 
 
-def pooled(noise: Array, groups: Sequence[Array], exponents: Array, epsilon: float) -> Array:
-    """The noise of each group of elements, since that of one element may be small by chance.
+def noise_of_each_bin(
+    noise: Array, members: Sequence[Array], bins: Array, usual_relative_error: float
+) -> Array:
+    """Return a high quantile of the noise in each bin, since one element's may be low by chance.
 
-    `groups` holds their indices, and `exponents` their magnitudes in rising order. Where results
-    cancel, the smallest are too few or too coarse to show noise, and get that of the next group.
+    `bins` are in rising order, and `members` holds the indices of the elements in each. Where
+    results cancel, the smallest are too few or too coarse to show noise, and get the next bin's.
     """
-    levels = np.array([np.quantile(noise[group], _QUANTILE) for group in groups])
-    sizes = np.ldexp(0.5, exponents - EXPONENTS)
-    for place in reversed(range(len(groups) - 1)):
-        above = place + 1
-        is_unknown = not levels[place] or groups[place].size < _FEW_ELEMENTS
-        is_near = not exponents[place] or exponents[above] - exponents[place] <= _NEAR_EXPONENTS
-        if is_unknown and is_near and levels[above] > _CANCELLING_EPSILONS * epsilon * sizes[above]:
-            levels[place] = max(levels[place], levels[above])
+    levels = np.array([np.quantile(noise[indices], _BIN_QUANTILE) for indices in members])
+    magnitudes = np.ldexp(0.5, bins - _MAX_EXPONENT)
+    for index in reversed(range(len(members) - 1)):
+        above = index + 1
+        is_unknown = not levels[index] or members[index].size < _MIN_BIN_ELEMENTS
+        is_near = bins[index] == 0 or bins[above] - bins[index] <= _MAX_NEIGHBOUR_BINS
+        cancels = levels[above] > _CANCELLATION_FACTOR * usual_relative_error * magnitudes[above]
+        if is_unknown and is_near and cancels:
+            levels[index] = max(levels[index], levels[above])
     return levels

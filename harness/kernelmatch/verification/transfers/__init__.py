@@ -1,1 +1,1 @@
-"""Copying ordinary arrays to and from a device through pinned memory."""
+"""Moves ordinary NumPy arrays to and from a device quickly, through pinned staging buffers."""

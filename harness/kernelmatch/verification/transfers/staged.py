@@ -1,203 +1,179 @@
-"""Staged copies: several cores move parcels of an ordinary array through pinned memory, while the
-bus carries the parcel before. A driver does that on one core, at a fifth of the bus's speed."""
+"""Uploads and downloads ordinary arrays through a ring of pinned staging buffers.
+
+Several cores fill or empty one buffer while the bus carries another. A driver does the same on one
+core, at a fifth of the bus's speed.
+"""
 
 import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.backends.abilities.transfers import CopyStreams, StagingBuffer
 from kernelmatch.backends.base import Backend, DeviceArray
-from kernelmatch.core.arrays import Array, FrameList, HostInput
+from kernelmatch.core.arrays import Array, HostInput
+from kernelmatch.core.forks import was_imported_before_fork
 from kernelmatch.core.machine import core_count
-from kernelmatch.core.parallel import map_slices
-
-_Parcel = list[Array]
-"""Pieces that follow one another on the device, and fit a lane together."""
+from kernelmatch.verification.transfers.numpy_copy import ELEMENTS_PER_TASK, copy_with_numpy, split
 
 STAGING_BUFFER_BYTES = 16 << 20
 STAGING_BUFFERS = 3
-"""In each direction."""
+"""There are this many for uploads, and as many for downloads."""
 MIN_STAGED_BYTES = 8 << 20
 """For less, such as a frame of HD video, the threads cost a decoder more than they save."""
-_CONVERTED_PIECE = 1 << 19
-_BYTE = np.dtype(np.uint8)
-_SIXTEEN_BITS = (np.dtype(np.uint16), np.dtype(np.int16))
+_MIN_NUMBA_COPY_BYTES = 256 << 10
+"""Numba's threads share one piece at a time, so smaller pieces would not repay waking them."""
+_16_BIT_INTEGERS = (np.dtype(np.uint16), np.dtype(np.int16))
+
+_Batch = list[Array]
+"""Views of a host array that follow one another on the device, and fit one staging buffer."""
 
 
-def is_widened_on_device(have: np.dtype[Any], want: np.dtype[Any]) -> bool:
-    return want == np.float32 and have.newbyteorder("=") in _SIXTEEN_BITS
+def is_widened_on_device(host_dtype: np.dtype[Any], kernel_dtype: np.dtype[Any]) -> bool:
+    """Return whether such an array is uploaded as it is, and converted afterwards."""
+    return kernel_dtype == np.float32 and host_dtype.newbyteorder("=") in _16_BIT_INTEGERS
 
 
 class StagedTransfers:
-    """Copies are in order with the kernels before and after them."""
+    """One backend's uploads and downloads, which keep their order with the kernels around them."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._has_helpers = core_count() > 1 and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
-        self._up: deque[StagingBuffer] = deque()
-        self._down: deque[StagingBuffer] = deque()
-        self._arriving: deque[tuple[StagingBuffer, _Parcel]] = deque()
-        self.fetched = 0
-        """How many parcels have been asked for."""
+        self._has_threads = core_count() > 1 and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
+        self._upload_buffers: deque[StagingBuffer] = deque()
+        self._download_buffers: deque[StagingBuffer] = deque()
+        self._pending_downloads: deque[tuple[StagingBuffer, _Batch]] = deque()
+        self.downloads_started = 0
+        """How many batches have started to download. Pass it to `finish_downloads` later."""
 
     def upload(self, target: DeviceArray, source: HostInput, dtype: np.dtype[Any]) -> None:
-        """`dtype` is the target's, which no running kernel may be using."""
+        """Copy the source into a target of this dtype, which no running kernel may be using."""
         if self._backend.shares_host_memory:
-            _copy(_packed(target, [*_pieces(source, _CONVERTED_PIECE)], dtype), False)
-        elif not self._is_staged(source, dtype):
+            pieces = [*split(source, ELEMENTS_PER_TASK)]
+            copy_with_numpy([*zip(_lay_out(target, pieces, dtype), pieces, strict=True)])
+        elif not self._is_staged(math.prod(source.shape) * dtype.itemsize):
             self._backend.upload(target, np.asarray(source, dtype, order="C"))
         else:
-            for offset, parcel in _parcels(source, dtype):
-                lane = self._next(self._up)
-                _copy(_packed(lane.memory, parcel, dtype), True)
-                lane.start_upload(
-                    target, offset, sum(each.size for each in parcel) * dtype.itemsize
-                )
-            self._bridge.order_kernels_after_uploads()
+            for offset, batch in _batches(source, dtype):
+                buffer = self._next_buffer(self._upload_buffers)
+                staged = _lay_out(buffer.memory, batch, dtype)
+                self._copy(staged, batch)
+                buffer.start_upload(target, offset, sum(piece.nbytes for piece in staged))
+            self._streams.order_kernels_after_uploads()
 
     def download(self, target: Array, source: DeviceArray, start: int = 0) -> None:
-        """From the source's element `start` on. It is complete after `land`.
+        """Start to fill the target, from the source's element `start` on.
 
-        Where the backend has no lanes, it must be all of the source.
+        The target is complete after `finish_downloads`. On a backend that cannot stage, it must be
+        contiguous and take all of the source.
         """
-        dtype = target.dtype
         is_whole = target.flags.c_contiguous and target.size == math.prod(source.shape)
-        if is_whole and not self._is_staged(target, dtype):
+        if is_whole and not self._is_staged(target.nbytes):
             self._backend.download(target.reshape(source.shape), source)
             return
-        self._bridge.order_downloads_after_kernels()
-        for offset, parcel in _parcels(target, dtype):
-            self.finish_downloads(self.fetched + 1 - STAGING_BUFFERS)
-            lane = self._next(self._down)
-            lane.start_download(
-                source, start * dtype.itemsize + offset, sum(p.nbytes for p in parcel)
-            )
-            self._arriving.append((lane, parcel))
-            self.fetched += 1
+        self._streams.order_downloads_after_kernels()
+        for offset, batch in _batches(target, target.dtype):
+            self.finish_downloads(self.downloads_started + 1 - STAGING_BUFFERS)  # Frees a buffer.
+            buffer = self._next_buffer(self._download_buffers)
+            nbytes = sum(piece.nbytes for piece in batch)
+            buffer.start_download(source, start * target.itemsize + offset, nbytes)
+            self._pending_downloads.append((buffer, batch))
+            self.downloads_started += 1
 
-    def finish_downloads(self, fetched: int) -> None:
-        """Finish the downloads up to the time when `fetched` had this value."""
-        while self.fetched - len(self._arriving) < fetched:
-            lane, parcel = self._arriving.popleft()
-            lane.wait()
-            _copy(
-                [pair[::-1] for pair in _packed(lane.memory, parcel, parcel[0].dtype)],
-                self._has_helpers,
-            )
+    def finish_downloads(self, count: int) -> None:
+        """Finish the downloads that had started when `downloads_started` was `count`."""
+        while self.downloads_started - len(self._pending_downloads) < count:
+            buffer, batch = self._pending_downloads.popleft()
+            buffer.wait()
+            self._copy(batch, _lay_out(buffer.memory, batch, batch[0].dtype))
 
-    def abandon(self) -> None:
-        self._arriving.clear()
+    def abandon_downloads(self) -> None:
+        self._pending_downloads.clear()
 
     def prefault(self, new: Array) -> None:
-        """Page faults cost less on all cores at once than during a download."""
-        if self._is_staged(new, new.dtype):
-            from kernelmatch.verification.transfers.copy_threads import copiers
+        """Give a new array its pages on all cores, which costs less than during its download."""
+        if self._is_staged(new.nbytes) and self._can_use_numba:
+            from kernelmatch.verification.transfers import numba_copy
 
-            copiers().touch(new)
+            numba_copy.prefault(new)
 
     def prepare(self, nbytes: int) -> None:
-        """Otherwise the first copy of that size does, which can take seconds."""
-        if self._stages(nbytes):
-            from kernelmatch.verification.transfers.copy_threads import copiers
+        """Load what copies of this size need. Otherwise the first one does, and takes seconds."""
+        if self._is_staged(nbytes) and self._can_use_numba:
+            from kernelmatch.verification.transfers import numba_copy
 
-            copiers()
+            numba_copy.compile_loops()
 
-    def _is_staged(self, array: HostInput, dtype: np.dtype[Any]) -> bool:
-        return self._stages(math.prod(array.shape) * dtype.itemsize)
+    def _is_staged(self, nbytes: int) -> bool:
+        can_stage = self._backend.staging is not None and self._has_threads
+        return can_stage and nbytes >= MIN_STAGED_BYTES
 
-    def _stages(self, nbytes: int) -> bool:
-        return (
-            self._backend.staging is not None and nbytes >= MIN_STAGED_BYTES and self._has_helpers
-        )
+    @property
+    def _can_use_numba(self) -> bool:
+        """Numba aborts a forked child if the parent has used its OpenMP threads."""
+        return self._has_threads and not was_imported_before_fork("numba")
+
+    def _copy(self, targets: Sequence[Array], sources: Sequence[Array]) -> None:
+        pairs = [*zip(targets, sources, strict=True)]
+        is_large = sum(target.nbytes for target in targets) >= len(pairs) * _MIN_NUMBA_COPY_BYTES
+        if self._can_use_numba and is_large and all(_is_byte_copy(*pair) for pair in pairs):
+            from kernelmatch.verification.transfers import numba_copy
+
+            for target, source in pairs:
+                numba_copy.copy(target, source)
+        else:
+            copy_with_numpy(pairs)
 
     @cached_property
-    def _bridge(self) -> CopyStreams:
+    def _streams(self) -> CopyStreams:
         assert self._backend.staging is not None
         return self._backend.staging.copy_streams()
 
-    def _next(self, lanes: deque[StagingBuffer]) -> StagingBuffer:
-        is_new = len(lanes) < STAGING_BUFFERS
-        lane = (
-            self._bridge.staging_buffer(self._backend.empty_pinned((STAGING_BUFFER_BYTES,), _BYTE))
-            if is_new
-            else lanes.popleft()
-        )
-        lanes.append(lane)
-        lane.wait()
-        return lane
+    def _next_buffer(self, ring: deque[StagingBuffer]) -> StagingBuffer:
+        """Return a new buffer, or the one that was used longest ago, once its transfer is done."""
+        if len(ring) < STAGING_BUFFERS:
+            memory = self._backend.empty_pinned((STAGING_BUFFER_BYTES,), np.dtype(np.uint8))
+            buffer = self._streams.staging_buffer(memory)
+        else:
+            buffer = ring.popleft()
+        ring.append(buffer)
+        buffer.wait()
+        return buffer
 
 
 @cache
 def staged_transfers(backend: Backend) -> StagedTransfers:
-    """Pinning memory is slow, so a process does it once."""
+    """Return the backend's one instance, since pinning memory is slow."""
     return StagedTransfers(backend)
 
 
-def _copy(pairs: Sequence[tuple[Array, Array]], has_helpers: bool) -> None:
-    """Targets and sources. Only NumPy's own threads can convert or gather."""
-    is_plain = all(
-        a.dtype == b.dtype and a.flags.c_contiguous and b.flags.c_contiguous for a, b in pairs
-    )
-    if has_helpers and is_plain:
-        from kernelmatch.verification.transfers.copy_threads import copiers
-
-        copiers().copy(pairs)
-        return
-    parts = [
-        part
-        for pair in pairs
-        for part in zip(*(_pieces(each, _CONVERTED_PIECE) for each in pair), strict=True)
-    ]
-
-    def convert(some: slice) -> None:
-        for target, source in parts[some]:
-            np.copyto(target, source, casting="unsafe")
-
-    count = sum(target.size for target, _ in parts)
-    map_slices(convert, len(parts), math.ceil(len(parts) * _CONVERTED_PIECE / max(1, count)))
+def _is_byte_copy(target: Array, source: Array) -> bool:
+    return target.dtype == source.dtype and target.flags.c_contiguous and source.flags.c_contiguous
 
 
-def _parcels(array: HostInput, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Parcel]]:
-    """Each with its byte offset."""
-    limit, start, count = STAGING_BUFFER_BYTES // dtype.itemsize, 0, 0
-    parcel: _Parcel = []
-    for piece in _pieces(array, limit):
-        if count + piece.size > limit:
-            yield start * dtype.itemsize, parcel
-            start, count, parcel = start + count, 0, []
-        parcel.append(piece)
-        count += piece.size
-    yield start * dtype.itemsize, parcel
+def _batches(array: HostInput, dtype: np.dtype[Any]) -> Iterator[tuple[int, _Batch]]:
+    """Yield each batch after its byte offset in a device array of this dtype."""
+    capacity = STAGING_BUFFER_BYTES // dtype.itemsize
+    start = elements = 0
+    batch: _Batch = []
+    for piece in split(array, capacity):
+        if elements + piece.size > capacity:
+            yield start * dtype.itemsize, batch
+            start, elements, batch = start + elements, 0, []
+        batch.append(piece)
+        elements += piece.size
+    yield start * dtype.itemsize, batch
 
 
-def _pieces(array: HostInput, limit: int) -> Iterator[Array]:
-    """Views of at most `limit` elements, in C order."""
-    if (
-        isinstance(array, FrameList)
-        or _is_band_of_frames(array)
-        or math.prod(array.shape[1:]) > limit
-    ):
-        for each in array:
-            yield from _pieces(each, limit)
-    elif array.size <= limit:
-        yield array
-    else:
-        step = limit // math.prod(array.shape[1:])
-        yield from (array[start : start + step] for start in range(0, len(array), step))
-
-
-def _is_band_of_frames(array: Array) -> bool:
-    return array.ndim > 2 and not array.flags.c_contiguous and array[0].flags.c_contiguous
-
-
-def _packed(memory: Array, parcel: _Parcel, dtype: np.dtype[Any]) -> list[tuple[Array, Array]]:
-    """Each piece's place in the memory, and the piece."""
-    offsets = accumulate((piece.size * dtype.itemsize for piece in parcel), initial=0)
-    pairs = zip(parcel, offsets, strict=False)
-    return [(np.ndarray(piece.shape, dtype, memory, at), piece) for piece, at in pairs]
+def _lay_out(memory: Array, pieces: Sequence[Array], dtype: np.dtype[Any]) -> list[Array]:
+    """Return views of the memory, one after another, with the shapes of the pieces."""
+    views: list[Array] = []
+    offset = 0
+    for piece in pieces:
+        views.append(np.ndarray(piece.shape, dtype, memory, offset))
+        offset += views[-1].nbytes
+    return views
