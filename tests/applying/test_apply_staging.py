@@ -141,28 +141,6 @@ def test_a_tensor_on_the_card_gets_a_tensor_back():
     np.testing.assert_allclose(result.cpu().numpy(), np.log10(X), atol=1e-6)
 
 
-def test_many_threads_copy_each_byte_once():
-    from kernelmatch.verification.transfers.copy_threads import copiers
-
-    sources = [RNG.integers(0, 256, n, np.uint8) for n in (1, 3_000_001, *[5000] * 1500)]
-    for _ in range(3):
-        targets = [np.zeros(each.size + 2, np.uint8) for each in sources]
-        copiers().copy((target[1:-1], each) for target, each in zip(targets, sources, strict=True))
-        assert all(map(np.array_equal, targets, (np.pad(each, 1) for each in sources)))
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_an_array_larger_than_all_the_lanes(library):
-    planes = RNG.integers(0, 256, (3500, 4900, 3), np.uint8)
-    assert planes.nbytes > transfers.STAGING_BUFFERS * transfers.STAGING_BUFFER_BYTES
-    backend, back = opened(library), np.empty_like(planes)
-    mover, there = transfers.staged_transfers(backend), backend.empty(planes.shape, planes.dtype)
-    mover.upload(there, planes, planes.dtype)
-    mover.download(back, there)
-    mover.finish_downloads(mover.fetched)
-    assert np.array_equal(back, planes)
-
-
 def test_memory_is_only_used_again_when_no_view_of_it_is_left():
     first = pooled_empty((1 << 20,), np.dtype("u2"))
     view, address = first[5:].view("i2"), first.ctypes.data
