@@ -79,7 +79,7 @@ def _not_an_xdist_worker():
 def _only_our_plugins_in_a_nested_pytest():
     """Other installed plug-ins are slow to load, and some import NumPy."""
     wanted = ("kernelmatch", "benchmark")
-    others = [each.name for each in entry_points(group="pytest11") if each.name not in wanted]
+    others = [plugin.name for plugin in entry_points(group="pytest11") if plugin.name not in wanted]
     os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in others)
 
 

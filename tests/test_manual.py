@@ -8,13 +8,15 @@ from manual import PAGES, ROOT, code_blocks, tokens
 
 
 def inline_parts(page):
-    return [part for each in tokens(page.read_text("utf-8")) for part in each.children or ()]
+    return [part for token in tokens(page.read_text("utf-8")) for part in token.children or ()]
 
 
 def anchors(page):
     """As GitHub makes them from headings."""
     found = tokens(page.read_text("utf-8"))
-    titles = [found[n + 1].children for n, each in enumerate(found) if each.type == "heading_open"]
+    titles = [
+        found[n + 1].children for n, token in enumerate(found) if token.type == "heading_open"
+    ]
     texts = ("".join(part.content for part in title).lower() for title in titles)
     return {re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in texts}
 

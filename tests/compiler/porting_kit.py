@@ -46,7 +46,7 @@ def ports_of(function, *arrays, **parameters):
     assert not ports.refused
     assert [line for line in ports.text.splitlines() if len(line) > 100] == []
     found = vars(module_of(ports.text)).values()
-    return {each.backend: each for each in found if isinstance(each, Implementation)}
+    return {value.backend: value for value in found if isinstance(value, Implementation)}
 
 
 def images(count=1, dtype=np.float32):
@@ -86,9 +86,9 @@ def verify(backend, operation, ports):
 def call(backend, kernel, function, *arrays, **parameters):
     """The kernel's results and NumPy's, for a function that returns a tuple."""
     with np.errstate(all="ignore"):
-        wanted = [np.asarray(each) for each in function(*arrays, **parameters)]
-    out = tuple(backend.empty(each.shape, each.dtype) for each in wanted)
+        wanted = [np.asarray(result) for result in function(*arrays, **parameters)]
+    out = tuple(backend.empty(array.shape, array.dtype) for array in wanted)
     backend.settings.silence_small_input_warnings()
     kernel(out, *map(backend.to_device, arrays), **parameters)
     backend.synchronize()
-    return [backend.to_host(each) for each in out], wanted
+    return [backend.to_host(buffer) for buffer in out], wanted

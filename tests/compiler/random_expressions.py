@@ -6,20 +6,26 @@ import numpy as np
 
 DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES += ("float32", "float64")
-NAMES = {f"{np.dtype(each).kind}{np.dtype(each).itemsize}": each for each in DTYPES}
+NAMES = {f"{np.dtype(code).kind}{np.dtype(code).itemsize}": code for code in DTYPES}
 PARAMETERS = {"whole": 3, "real": -2.5}
 _NUMBERS = ("0", "1", "-1", "2", "7", "-3", "300", "0.5", "-1.5", "0.1", "True", "np.float32(3)")
 _NUMBERS += ("np.int8(-2)", "np.float64(0.3)", "np.nan", "np.inf", *PARAMETERS)
 _OPERATORS = ("+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>", "<", "<=", ">", "==", "!=")
 # These round exactly, so a port must match NumPy bit for bit, but for the signs of zeros.
 EXACT = (
-    *(f"({{}} {each} {{}})" for each in (*_OPERATORS, "//", "%", "+", "*")),
-    *(f"np.{each}({{}}, {{}})" for each in ("fmod", "logical_and", "logical_xor")),
-    *(f"np.{each}({{}})" for each in ("sign", "floor", "ceil", "trunc", "rint", "sqrt", "square")),
-    *(f"np.{each}({{}})" for each in ("isnan", "isinf", "isfinite", "logical_not", "radians")),
+    *(f"({{}} {symbol} {{}})" for symbol in (*_OPERATORS, "//", "%", "+", "*")),
+    *(f"np.{function}({{}}, {{}})" for function in ("fmod", "logical_and", "logical_xor")),
+    *(
+        f"np.{function}({{}})"
+        for function in ("sign", "floor", "ceil", "trunc", "rint", "sqrt", "square")
+    ),
+    *(
+        f"np.{function}({{}})"
+        for function in ("isnan", "isinf", "isfinite", "logical_not", "radians")
+    ),
     *("(-{})", "(~{})", "abs({})", "({}) ** 2", "np.where({}, {}, {})", "np.where({}, {}, {})"),
-    *(f"np.asarray({{}}).astype(np.{each})" for each in ("float32", "float64", "bool_")),
-    *(f"wrapped({{}}, np.{each})" for each in ("uint8", "int16", "int32", "uint64")),
+    *(f"np.asarray({{}}).astype(np.{target})" for target in ("float32", "float64", "bool_")),
+    *(f"wrapped({{}}, np.{target})" for target in ("uint8", "int16", "int32", "uint64")),
 )
 # NumPy gives either zero for these, by processor, so no division may follow them.
 _LAST = ("np.minimum({}, {})", "np.maximum({}, {})", "np.fmax({}, {})", "np.clip({}, {}, {})")
@@ -78,5 +84,5 @@ def expressions(seed, count):
 
 def source_of(texts):
     arguments = ", ".join([*NAMES, *PARAMETERS])
-    results = "".join(f"        {each},\n" for each in texts)
+    results = "".join(f"        {text},\n" for text in texts)
     return f"{HELPERS}\n\ndef mixed({arguments}):\n    return (\n{results}    )\n"

@@ -34,7 +34,7 @@ def dry_run(request, monkeypatch):
         with np.errstate(all="ignore"):
             wanted = function(*map(np.copy, arrays), **parameters)
         if isinstance(wanted, tuple):
-            out = [tuple(fake.to_device(np.asarray(each)) for each in wanted)]
+            out = [tuple(fake.to_device(np.asarray(result)) for result in wanted)]
         else:
             out = [] if wanted is None else [fake.to_device(np.asarray(wanted))]
         kernel = ports_of(function, **arguments)[request.param](cuda_dry_run.H100.device)

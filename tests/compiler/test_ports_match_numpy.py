@@ -26,17 +26,17 @@ def test_random_expressions_match_exactly(backend, seed):
         got, wanted = call(backend, kernel, function, *inputs.values(), **parameters)
         for text, own, right in zip(texts, got, wanted, strict=True):
             for i in _differences(own, right)[:1]:
-                given = {name: each[i] for name, each in inputs.items() if name in text}
+                given = {name: array[i] for name, array in inputs.items() if name in text}
                 pytest.fail(f"{text} of {given} is {own[i]}, not {right[i]}")
 
 
 def test_each_rounded_function_is_close(backend):
     needs_port(backend)
     names = sorted({*C_NAMES, "logaddexp", "power", "heaviside"} - {"sqrt", "rint"})
-    ufuncs = [getattr(np, each) for each in names]
+    ufuncs = [getattr(np, ufunc_name) for ufunc_name in names]
 
     def rounded(x, y, exponent):
-        return *(each(*(x, y)[: each.nin]) for each in ufuncs), x**exponent, x**-1
+        return *(ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs), x**exponent, x**-1
 
     x, y = (special_inputs(3000, seed)["f4"] for seed in (0, 1))
     kernel = ports_of(rounded, x, y, 1.5)[backend.name](backend.device)

@@ -32,6 +32,6 @@ def test_it_is_right_in_other_configurations(backend, name, threads, strip):
     port, values = ports[backend.name], {"threads": threads, "strip": strip}
     if not port.space:
         pytest.skip(f"the port to {backend.name} has nothing to tune")
-    assert all(values[each] in port.space[each] for each in port.space)
-    other = replace(port, configuration={each: values[each] for each in port.space})
+    assert all(values[setting] in port.space[setting] for setting in port.space)
+    other = replace(port, configuration={setting: values[setting] for setting in port.space})
     assert verify(backend, operation, {backend.name: other}) == DECLINED.get(name, set())
