@@ -1,4 +1,4 @@
-"""photo: a real photograph, the portrait of Grace Hopper that comes with matplotlib."""
+"""Defines the `photo` dataset from the portrait of Grace Hopper that comes with matplotlib."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 import kernelmatch as km
 
 FILE_NAME = "grace_hopper.jpg"
-OWN_SIZE = (600, 512)
-PIXELS_A_BAND = 1 << 16
+ORIGINAL_SHAPE = (600, 512)
+CHUNK_PIXELS = 1 << 16
 
 Bytes = NDArray[np.uint8]
 
@@ -35,16 +35,18 @@ def planes(shape: tuple[int, int], rng: np.random.Generator) -> km.Inputs:
     photo = colours(shape, rng)
     pixels = photo.arrays[0].reshape(-1, 3)
     hue, saturation = np.empty((2, len(pixels)), np.uint8)
-    for start in range(0, len(pixels), PIXELS_A_BAND):
-        band = slice(start, start + PIXELS_A_BAND)
-        hue[band], saturation[band] = _hue_and_saturation(pixels[band])
+    for start in range(0, len(pixels), CHUNK_PIXELS):
+        chunk = slice(start, start + CHUNK_PIXELS)
+        hue[chunk], saturation[chunk] = _hue_and_saturation(pixels[chunk])
     return km.Inputs((hue.reshape(shape), saturation.reshape(shape)), notes=photo.notes)
 
 
 @km.dataset("peak_hue", name="photo")
 def histogram(shape: tuple[int, int], rng: np.random.Generator) -> NDArray[np.uint32]:
     """The colours of a portrait photograph, counted in so many bins of hue and of saturation."""
-    hue, saturation = (each.ravel().astype(np.intp) for each in planes(OWN_SIZE, rng).arrays)
+    hue, saturation = (
+        plane.ravel().astype(np.intp) for plane in planes(ORIGINAL_SHAPE, rng).arrays
+    )
     bins = hue * shape[0] // 180 * shape[1] + saturation * shape[1] // 256
     return np.bincount(bins, minlength=shape[0] * shape[1]).astype(np.uint32).reshape(shape)
 
@@ -63,16 +65,16 @@ def _sample_file() -> Path:
 
 
 def _hue_and_saturation(pixels: Bytes) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """What the hsv operation gives. Pillow's own conversion has other scales and rounding."""
+    """Return what the hsv operation would. Pillow's conversion has other scales and rounding."""
     red, green, blue = pixels.T.astype(np.int32, order="C")
-    top = np.maximum(np.maximum(red, green), blue)
-    spread = top - np.minimum(np.minimum(red, green), blue)
+    value = np.maximum(np.maximum(red, green), blue)
+    spread = value - np.minimum(np.minimum(red, green), blue)
     sixths = np.select(
-        [top == red, top == green],
+        [value == red, value == green],
         [green - blue, blue - red + 2 * spread],
         red - green + 4 * spread,
     )
-    return _scaled_ratio(30, sixths, spread) % 180, _scaled_ratio(255, spread, top)
+    return _scaled_ratio(30, sixths, spread) % 180, _scaled_ratio(255, spread, value)
 
 
 def _scaled_ratio(

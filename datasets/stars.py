@@ -1,4 +1,7 @@
-"""A seeded model of a 16-bit CCD: stars, sky, vignetting, hot pixels, shot and read noise."""
+"""Defines the `stars` dataset from a seeded model of a 16-bit CCD camera.
+
+The model has stars, sky, vignetting, hot pixels, shot noise and read noise.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,17 +20,17 @@ READ_NOISE = 8.0
 SKY_LEVEL = 400.0
 FLAT_LEVEL = 30000.0
 SATURATION = 65535.0
-DARK_CURRENT = 0.1  # counts a second, in an ordinary pixel
-EXPOSURE, DARK_EXPOSURE = 90.0, 120.0  # seconds
+DARK_CURRENT = 0.1  # An ordinary pixel gains this many counts a second.
+EXPOSURE_SECONDS, DARK_EXPOSURE_SECONDS = 90.0, 120.0
 PIXELS_PER_STAR, PIXELS_PER_HOT_PIXEL = 5000, 2000
-SEEING = 1.6  # the standard deviation of a star's image, in pixels
+SEEING = 1.6  # This is the standard deviation of a star's image, in pixels.
 STAR_RADIUS = 8
-PIXELS_PER_COSMIC_RAY, LONGEST_TRACK = 10000, 8  # in each frame; pixels
+PIXELS_PER_COSMIC_RAY, MAX_TRACK_PIXELS = 10000, 8
 TRAIL_PEAK = 600.0
 BAND_PIXELS = 1 << 18
 
 
-def in_bands(
+def fill_in_bands(
     shape: tuple[int, int],
     rng: np.random.Generator,
     fill: Callable[[slice, np.random.Generator], None],
@@ -58,17 +61,17 @@ def sky_with_stars(shape: tuple[int, int], rng: np.random.Generator) -> Image:
 
 
 def add_cosmic_rays(frame: Image, rng: np.random.Generator) -> None:
-    """Short straight tracks, from barely above the noise to far above it."""
+    """Add short straight tracks, from barely above the noise to far above it."""
     count = rng.poisson(frame.size / PIXELS_PER_COSMIC_RAY)
     y, x = (rng.uniform(0, length, (count, 1)) for length in frame.shape)
-    angle, steps = rng.uniform(0, 2 * np.pi, (count, 1)), np.arange(LONGEST_TRACK)
-    charge = 10 ** rng.uniform(2, 4, (count, 1)) * rng.uniform(0.5, 1, (count, LONGEST_TRACK))
-    charge *= steps <= rng.integers(0, LONGEST_TRACK, (count, 1))
+    angle, steps = rng.uniform(0, 2 * np.pi, (count, 1)), np.arange(MAX_TRACK_PIXELS)
+    charge = 10 ** rng.uniform(2, 4, (count, 1)) * rng.uniform(0.5, 1, (count, MAX_TRACK_PIXELS))
+    charge *= steps <= rng.integers(0, MAX_TRACK_PIXELS, (count, 1))
     add_counts(frame, y + steps * np.sin(angle), x + steps * np.cos(angle), charge)
 
 
 def add_satellite_trail(frame: Image, rng: np.random.Generator) -> None:
-    """A line from the left edge to the right one, as wide as a star."""
+    """Add a line from the left edge to the right one, as wide as a star."""
     height, width = frame.shape
     centre = np.linspace(rng.uniform(0, height), rng.uniform(0, height), width)
     rows = np.floor(centre) + np.arange(-STAR_RADIUS, STAR_RADIUS + 1)[:, None]
@@ -83,7 +86,7 @@ def add_counts(frame: Image, y: NDArray[Any], x: NDArray[Any], counts: NDArray[A
 
 
 class Camera:
-    """One detector's fixed patterns. Its master frames are free of noise."""
+    """A simulated detector with fixed patterns, whose master frames are free of noise."""
 
     def __init__(self, shape: tuple[int, int], rng: np.random.Generator) -> None:
         height, width = self.shape = shape
@@ -102,17 +105,17 @@ class Camera:
         return np.broadcast_to(self.column_bias, self.shape).copy()
 
     def dark(self) -> Image:
-        return self._add_dark_current(np.zeros(self.shape, np.float32), DARK_EXPOSURE)
+        return self._add_dark_current(np.zeros(self.shape, np.float32), DARK_EXPOSURE_SECONDS)
 
     def flat(self) -> Image:
         return np.outer(self.row_response * np.float32(FLAT_LEVEL), self.column_response)
 
     def expose(self, count: int, rng: np.random.Generator) -> Image:
-        """`count` raw frames of one star field, in whole counts, differing only in their noise."""
+        """Return `count` raw frames of one star field, in whole counts, each with its own noise."""
         signal = sky_with_stars(self.shape, rng)
         signal *= self.row_response[:, None]
         signal *= self.column_response
-        self._add_dark_current(signal, EXPOSURE)
+        self._add_dark_current(signal, EXPOSURE_SECONDS)
         frames = np.empty((count, *self.shape), np.float32)
 
         def read_out(rows: slice, rng: np.random.Generator) -> None:
@@ -125,7 +128,7 @@ class Camera:
                 band += level
                 np.rint(band, out=band).clip(0, SATURATION, out=band)
 
-        in_bands(self.shape, rng, read_out)
+        fill_in_bands(self.shape, rng, read_out)
         return frames
 
     def _add_dark_current(self, image: Image, seconds: float) -> Image:
@@ -145,7 +148,7 @@ def frame_with_masters(shape: tuple[int, int], rng: np.random.Generator) -> km.I
     """A raw frame with its camera's master bias, dark and flat."""
     camera = Camera(shape, rng)
     arrays = camera.expose(1, rng)[0], camera.bias(), camera.dark(), camera.flat()
-    return km.Inputs(arrays, {"dark_scale": EXPOSURE / DARK_EXPOSURE})
+    return km.Inputs(arrays, {"dark_scale": EXPOSURE_SECONDS / DARK_EXPOSURE_SECONDS})
 
 
 @km.dataset("stack_mean", "stack_median", name="stars")
@@ -162,7 +165,7 @@ def frames_with_outliers(
 ) -> Image:
     """Aligned raw frames of one field, with cosmic rays in each and a satellite's trail in one."""
     stack: Image = frames(shape, rng, count=count)
-    for each in stack:
-        add_cosmic_rays(each, rng)
+    for image in stack:
+        add_cosmic_rays(image, rng)
     add_satellite_trail(stack[len(stack) // 2], rng)
     return stack

@@ -1,4 +1,4 @@
-"""A real elevation model: the Jacksboro fault in Tennessee, from matplotlib's sample data."""
+"""Defines the `terrain` dataset from matplotlib's elevation model of the Jacksboro fault."""
 
 import math
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""calibrate: the bias, dark and flat correction of a CCD frame, as ccdproc does it."""
+"""Defines calibrate: the bias, dark and flat correction of a CCD frame, as ccdproc does it."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 import kernelmatch as km
 
 Image = NDArray[np.float32]
-DARK_SCALE = 0.7  # Not 1, or a kernel that ignored it would pass.
-SAMPLES = 100_000
-COUNTS = 20  # A frame whose median is above this is in a camera's counts, and not scaled to 0..1.
-# A dark of the flat's exposure often serves as its bias.
+DARK_SCALE = 0.7  # With 1, a kernel that ignored the scale would pass.
+MAX_SAMPLED_PIXELS = 100_000
+# A frame whose median is above this is in a camera's counts, and not scaled to 0..1.
+MIN_MEDIAN_IN_COUNTS = 20
+# These words in a file's IMAGETYP suit each master frame. A dark of the flat's exposure often
+# serves as its bias.
 FRAME_TYPES = {"bias": ("bias", "zero", "offset", "dark"), "dark": ("dark",), "flat": ("flat",)}
 
 
@@ -24,7 +26,7 @@ def uniform_frames(shape: tuple[int, int], rng: np.random.Generator) -> km.Input
 
 
 def no_light(shape: tuple[int, int], rng: np.random.Generator) -> km.Inputs:
-    """Results of either sign near zero, which are what is left of large terms that cancel."""
+    """Return frames whose large terms cancel, leaving results of either sign near zero."""
     _, bias, dark, flat = uniform_frames(shape, rng).arrays
     dark *= 100
     raw = (bias + DARK_SCALE * dark + rng.normal(0, 0.1, shape)).astype(np.float32)
@@ -41,7 +43,7 @@ def bad_pixels(shape: tuple[int, int], rng: np.random.Generator) -> km.Inputs:
 
 
 def mean_of_flat(raw: Image, bias: Image, dark: Image, flat: Image) -> dict[str, float]:
-    """Over finite pixels: in ccdproc, one NaN in the flat spoils the whole frame."""
+    """Return the mean of the flat's finite pixels. In ccdproc, one NaN spoils the whole frame."""
     with np.errstate(invalid="ignore"):
         total, count = float(flat.sum(dtype=np.float64)), flat.size
     if not math.isfinite(total):
@@ -58,37 +60,41 @@ def mean_of_flat(raw: Image, bias: Image, dark: Image, flat: Image) -> dict[str,
 def exposure_ratio(
     raw: km.FileInfo, bias: km.FileInfo, dark: km.FileInfo, flat: km.FileInfo
 ) -> dict[str, float]:
-    # A dark of 0 seconds has no rate to scale; its header is taken as silent.
+    # A dark of 0 seconds has no rate to scale; its exposure counts as unknown.
     if raw.exposure is None or not dark.exposure:
         return {}
     return {"dark_scale": raw.exposure / dark.exposure}
 
 
-def sample_of(image: Image) -> Image:
-    values = image.ravel()[:: 1 + image.size // SAMPLES]
+def finite_sample(image: Image) -> Image:
+    values = image.ravel()[:: 1 + image.size // MAX_SAMPLED_PIXELS]
     finite: Image = values[np.isfinite(values)]
     return finite if finite.size else np.zeros(1, np.float32)
 
 
 def mismatched_levels(raw: Image, bias: Image, dark: Image) -> Iterator[tuple[str, str]]:
-    samples = {"bias": sample_of(bias), "dark": sample_of(dark)}
-    light = sample_of(raw)
-    level, floor, glow = (float(np.median(each)) for each in (light, *samples.values()))
+    """Yield (input name, warning) for a master frame whose values do not suit the raw frame."""
+    samples = {"bias": finite_sample(bias), "dark": finite_sample(dark)}
+    light = finite_sample(raw)
+    level = float(np.median(light))
+    medians = {name: float(np.median(values)) for name, values in samples.items()}
     for name, values in samples.items():
-        median = float(np.median(values))
-        if level > COUNTS and median > 0 and values.min() >= 0 and values.max() <= 1:
+        median = medians[name]
+        if level > MIN_MEDIAN_IN_COUNTS and median > 0 and values.min() >= 0 and values.max() <= 1:
             yield name, "it seems scaled to 0..1, unlike the frames; multiply it by 65535"
         elif 0 < light.max() <= 1 and median > 1:
             yield name, "it is in counts, but the frames seem scaled to 0..1; divide it by 65535"
         elif name == "bias" and median > 2 * level > 0:
             yield name, "it is far above the frames' level; check that both are on one scale"
     # Dark current seldom reaches the bias level, and a dark that holds the bias always does.
-    if 0 < 0.95 * floor <= glow and (floor > 1 or glow <= 1):
+    bias_level, dark_level = medians["bias"], medians["dark"]
+    if 0 < 0.95 * bias_level <= dark_level and (bias_level > 1 or dark_level <= 1):
         fix = "calibrate it first with dark=0 flat=1, or give bias=0 if the exposures are equal"
         yield "dark", f"this dark seems to hold the bias, which is then subtracted twice; {fix}"
 
 
 def mismatched_headers(files: Mapping[str, km.FileInfo]) -> Iterator[tuple[str, str]]:
+    """Yield (input name, warning) for a master frame of the wrong filter or frame type."""
     light, flat = files["raw"].filter, files["flat"].filter
     if light and flat and light.casefold() != flat.casefold():
         yield "flat", f"its FILTER is {flat}, but a frame's is {light}; use that filter's flat"
@@ -109,7 +115,7 @@ def mismatched_masters(
 def cancellation_error(
     raw: Image, bias: Image, dark: Image, flat: Image, dark_scale: float = 1.0, *, flat_mean: float
 ) -> Image:
-    """What float32 can lose in the subtractions, whichever of them comes first.
+    """Return what float32 can lose in the subtractions, whichever of them comes first.
 
     The loss follows the size of the terms, not of the result. The dark counts twice because its
     scale and the product are rounded too.

@@ -1,3 +1,5 @@
+"""The implementations of calibrate in CuPy."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .calibrate_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 
 @km.implementation("calibrate", backend="cupy")
@@ -27,7 +29,7 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("calibrate", backend="cupy", tune=SPACE)
+@km.implementation("calibrate", backend="cupy", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A raw kernel with four pixels a thread."""
     source = Path(__file__).with_name("calibrate_tuned.cu").read_text()

@@ -1,3 +1,5 @@
+"""The implementations of calibrate in Numba CUDA."""
+
 from math import ceil
 from typing import Any
 
@@ -5,16 +7,16 @@ import numpy as np
 
 import kernelmatch as km
 
-from .calibrate_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 THREADS = 256
 
 
-def launcher(calibrate: Any, threads: int, pixels_a_thread: int) -> km.Kernel:
+def launcher(calibrate: Any, threads: int, pixels_per_thread: int) -> km.Kernel:
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
         # Passed as Python floats, these two would turn the arithmetic into float64.
         numbers = np.float32(dark_scale), np.float32(flat_mean)
-        calibrate[ceil(out.size / (pixels_a_thread * threads)), threads](out, *inputs, *numbers)
+        calibrate[ceil(out.size / (pixels_per_thread * threads)), threads](out, *inputs, *numbers)
 
     return kernel
 
@@ -36,7 +38,7 @@ def plain(device: km.Device) -> km.Kernel:
     return launcher(calibrate, THREADS, 1)
 
 
-@km.implementation("calibrate", backend="numba-cuda", tune=SPACE)
+@km.implementation("calibrate", backend="numba-cuda", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Two pixels a thread, for more loads in flight, and one division a pixel in place of two."""
     from numba import cuda

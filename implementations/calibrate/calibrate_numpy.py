@@ -1,3 +1,5 @@
+"""The implementations of calibrate in NumPy."""
+
 from typing import Any
 
 import numpy as np

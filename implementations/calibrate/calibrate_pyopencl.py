@@ -1,3 +1,5 @@
+"""The implementations of calibrate in PyOpenCL."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .calibrate_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 
 @km.implementation("calibrate", backend="pyopencl")
@@ -26,7 +28,7 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("calibrate", backend="pyopencl", tune=SPACE)
+@km.implementation("calibrate", backend="pyopencl", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a work-item, and argument types declared once."""
     import pyopencl as cl
@@ -34,7 +36,7 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
     source = Path(__file__).with_name("calibrate_tuned.cl").read_text()
     calibrate = cl.Program(device.context, source).build().calibrate_tuned
     calibrate.set_scalar_arg_dtypes([*[None] * 5, np.float32, np.float32, np.uint64])
-    group = device.block_size(threads, default=SPACE["threads"][0])
+    group = device.block_size(threads, default=ANY_BLOCK_SIZE["threads"][0])
 
     def kernel(out: Any, *inputs: Any, dark_scale: float, flat_mean: float) -> None:
         items = ceil(out.size / (4 * group)) * group

@@ -1,4 +1,4 @@
-// Four pixels a work-item in 16-byte loads, and one division a pixel in place of two.
+// Each work-item loads four pixels at once, and makes one division a pixel in place of two.
 // The casts promise the alignment that buffers have; vload4 would assume only 4 bytes.
 #define QUAD(array) ((__global const float4 *)array)[quad]
 

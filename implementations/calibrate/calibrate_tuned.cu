@@ -1,4 +1,4 @@
-// Four pixels a thread in 16-byte loads, and one division a pixel in place of two.
+// Each thread loads four pixels at once, and makes one division a pixel in place of two.
 // All arrays must be 16-byte aligned, as fresh allocations are.
 extern "C" __global__ void calibrate_tuned(float *__restrict__ out, const float *__restrict__ raw,
                                            const float *__restrict__ bias,

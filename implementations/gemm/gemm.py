@@ -1,4 +1,4 @@
-"""The matrix product of BLAS, in place: the work that a GPU does best."""
+"""Defines gemm, the in-place matrix product of BLAS, which is the work that a GPU does best."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ Matrix = NDArray[np.floating[Any]]
 def matrices(
     shape: tuple[int, int, int], rng: np.random.Generator, *, dtype: str = "float32"
 ) -> tuple[Matrix, ...]:
-    """Centred on zero, so that the rounding of an input shows and does not average out."""
+    """Return c, a and b, centred on zero so that rounding shows and does not average out."""
     if dtype not in ("float32", "float64"):
         raise km.KernelmatchError(f"gemm takes dtype=float32 or float64, not {dtype}")
     m, n, k = shape
-    return tuple(rng.standard_normal(each, np.dtype(dtype)) for each in ((m, n), (m, k), (k, n)))
+    return tuple(rng.standard_normal(dims, np.dtype(dtype)) for dims in ((m, n), (m, k), (k, n)))
 
 
 @km.operation(

@@ -1,3 +1,5 @@
+"""The implementations of gemm in CuPy."""
+
 from typing import Any
 
 import kernelmatch as km

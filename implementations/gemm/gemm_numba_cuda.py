@@ -1,3 +1,5 @@
+"""The implementation of gemm in Numba CUDA."""
+
 from math import ceil
 from typing import Any
 

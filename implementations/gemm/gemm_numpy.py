@@ -1,3 +1,5 @@
+"""The implementation of gemm in NumPy."""
+
 from typing import Any
 
 import kernelmatch as km

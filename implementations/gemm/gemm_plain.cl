@@ -1,4 +1,4 @@
-// One element of c a work-item. Neighbouring work-items read neighbouring elements of b.
+// Each work-item computes one element of c. Neighbouring ones read neighbouring elements of b.
 __kernel void gemm(__global REAL *c, __global const REAL *a, __global const REAL *b, REAL alpha,
                    REAL beta, int m, int n, int k)
 {

@@ -1,4 +1,4 @@
-// One element of c a thread. Neighbouring threads read neighbouring elements of b.
+// Each thread computes one element of c. Neighbouring threads read neighbouring elements of b.
 extern "C" __global__ void gemm(REAL *c, const REAL *a, const REAL *b, REAL alpha, REAL beta,
                                 int m, int n, int k)
 {

@@ -1,4 +1,4 @@
-"""hillshade: an elevation model lit by a distant sun, by Horn's method as gdaldem has it."""
+"""Defines hillshade: an elevation model lit by a distant sun, by Horn's method as in gdaldem."""
 
 import math
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 import kernelmatch as km
 
-from .hillshade_surface import (
+from ..common.elevation_models import (
     EDGE_CASES,
     Image,
     cell_size,

@@ -1,3 +1,5 @@
+"""The implementations of hillshade in CuPy."""
+
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import SPACE, Strips, factors, strips_for
+from .hillshade_launch import SPACE, Strips, scales_and_sun, strips_for
 
 # `i` is the index of the output cell, so the window's last corner is called k here.
 PLAIN_BODY = """
@@ -39,7 +41,7 @@ def plain(device: km.Device) -> km.Kernel:
     )
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        hillshade(elevation, *map(np.int32, elevation.shape), *factors(**parameters), out)
+        hillshade(elevation, *map(np.int32, elevation.shape), *scales_and_sun(**parameters), out)
 
     return kernel
 
@@ -53,11 +55,11 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
 
     @cache
     def compiled(strips: Strips) -> Any:
-        return cupy.RawKernel(source, "hillshade_tuned", options=strips.options)
+        return cupy.RawKernel(source, "hillshade_tuned", options=tuple(strips.compiler_options))
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         strips = strips_for(elevation.shape, threads, rows)
-        arguments = out, elevation, *map(np.int32, elevation.shape), *factors(**parameters)
+        arguments = out, elevation, *map(np.int32, elevation.shape), *scales_and_sun(**parameters)
         compiled(strips)(strips.grid(elevation.shape), (threads,), arguments)
 
     return kernel
@@ -86,6 +88,6 @@ def fused(device: km.Device) -> km.Kernel:
         out[:, :: width - 1].fill(0)
         shifts = slice(None, -2), slice(1, -1), slice(2, None)
         window = [elevation[rows, columns] for rows in shifts for columns in shifts]
-        hillshade(out[1:-1, 1:-1], *window, *factors(**parameters))
+        hillshade(out[1:-1, 1:-1], *window, *scales_and_sun(**parameters))
 
     return kernel

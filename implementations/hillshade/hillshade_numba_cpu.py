@@ -1,3 +1,5 @@
+"""The implementation of hillshade in Numba, on the CPU."""
+
 import math
 from typing import Any
 
@@ -5,11 +7,12 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import factors
+from .hillshade_launch import scales_and_sun
 
 # Bare literals would turn the arithmetic into float64.
 ZERO, ONE, TWO = np.array([0, 1, 2], np.float32)
-LEVELS, DARKEST = np.float32(254), np.float32(1.5)  # Shade 1, and a half so that casts round.
+# The darkest shade is 1. The extra half makes a cast to an integer round to the nearest.
+LEVELS, DARKEST = np.float32(254), np.float32(1.5)
 
 
 @km.implementation("hillshade", backend="numba-cpu")
@@ -38,7 +41,7 @@ def parallel(device: km.Device) -> km.Kernel:
             row[0] = row[-1] = 0
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        hillshade(out, elevation, *factors(**parameters))
+        hillshade(out, elevation, *scales_and_sun(**parameters))
         out[0] = out[-1] = 0
 
     return kernel

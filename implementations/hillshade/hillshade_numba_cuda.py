@@ -1,3 +1,5 @@
+"""The implementations of hillshade in Numba CUDA."""
+
 import math
 from functools import cache
 from typing import Any
@@ -6,12 +8,15 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import SPACE, Strips, factors, strips_for
+from ..common.numba_intrinsics import flushing_rsqrt, vector_loader, vector_storer
+from .hillshade_launch import SPACE, Strips, scales_and_sun, strips_for
 
 # Bare literals would turn the arithmetic into float64.
 ZERO, ONE, TWO = np.array([0, 1, 2], np.float32)
-LEVELS, DARKEST = np.float32(254), np.float32(1.5)  # Shade 1, and a half so that casts round.
+# The darkest shade is 1. The extra half makes a cast to an integer round to the nearest.
+LEVELS, DARKEST = np.float32(254), np.float32(1.5)
 NODATA, HOLE = np.uint8(0), np.float32(np.nan)
+THREADS = 256
 
 
 @km.implementation("hillshade", backend="numba-cuda")
@@ -41,7 +46,8 @@ def plain(device: km.Device) -> km.Kernel:
         out[y, x] = shade if math.isfinite(gx + gy + e) else NODATA
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        hillshade[math.ceil(out.size / 256), 256](out, elevation, *factors(**parameters))
+        blocks = math.ceil(out.size / THREADS)
+        hillshade[blocks, THREADS](out, elevation, *scales_and_sun(**parameters))
 
     return kernel
 
@@ -54,18 +60,19 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         strips = strips_for(elevation.shape, threads, rows)
         launch = compiled(strips)[strips.grid(elevation.shape), threads]
-        launch(out, elevation, *factors(**parameters))
+        launch(out, elevation, *scales_and_sun(**parameters))
 
     return kernel
 
 
 def strip_kernel(strips: Strips) -> Any:
-    """The design of hillshade_tuned.cu, which gives the reasons for each step."""
+    """Return a kernel that follows hillshade_tuned.cu, whose comments explain each step."""
     from numba import cuda
 
     rows, columns = strips.rows, strips.columns
     window = rows + 2, columns + 2
-    load_heights, store_shades = wide_access(columns)
+    load_heights = vector_loader("float32", columns)
+    store_shades = vector_storer(f"uint{8 * columns}", 1)  # The shades are packed in one integer.
     rsqrt = flushing_rsqrt()
 
     # Indexing through `flat` skips the test for a negative index on every access.
@@ -76,26 +83,26 @@ def strip_kernel(strips: Strips) -> Any:
         height, width = elevation.shape
         x = columns * cuda.grid(1)
         strip = cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y
-        above = np.int32(strip * rows)  # The row above the strip.
-        remaining = np.int32(height - 2 - above)  # The inner rows below it.
+        row_above = np.int32(strip * rows)
+        rows_left = np.int32(height - 2 - row_above)
         if x >= width:
             return
-        if above == 0:
+        if row_above == 0:
             for column in range(columns):
                 out.flat[x + column] = out.flat[out.size - width + x + column] = NODATA
-        if remaining < 1:
+        if rows_left < 1:
             return
-        source = target = above * width + x
+        source = target = row_above * width + x
 
         # These loops have fixed lengths, so they unroll and the array lives in registers.
         z = cuda.local.array(window, np.float32)
         for r in range(rows + 2):
-            own = load_heights(elevation, source)
+            heights = load_heights(elevation, source)
             for column in range(columns):
-                z[r, column + 1] = own[column]
+                z[r, column + 1] = heights[column]
             z[r, 0] = elevation.flat[source - 1] if x > 0 else HOLE
             z[r, columns + 1] = elevation.flat[source + columns] if x + columns < width else HOLE
-            if r <= remaining:  # A short strip reads its last row again.
+            if r <= rows_left:  # A short strip reads its last row again.
                 source += width
         for r in range(rows):
             shades = np.uint32(0)
@@ -110,59 +117,7 @@ def strip_kernel(strips: Strips) -> Any:
                 shade = ZERO if math.isnan(light) else DARKEST + LEVELS * max(light, ZERO)
                 shades = np.uint32(shades + (np.uint32(shade) << 8 * k))
             target += width
-            if r < remaining:
-                store_shades(out, target, shades)
+            if r < rows_left:
+                store_shades(out, target, (shades,))
 
     return hillshade
-
-
-def flushing_rsqrt() -> Any:
-    """One instruction, where libdevice's takes four. `fastmath` would also give up NaN."""
-    from llvmlite import ir
-    from numba.cuda import types
-    from numba.cuda.extending import intrinsic
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()])
-        return builder.asm(kind, "rsqrt.approx.ftz.f32 $0, $1;", "=f,f", arguments, False)
-
-    @intrinsic
-    def rsqrt(typing_context: Any, value: Any) -> Any:
-        return types.float32(types.float32), emit
-
-    return rsqrt
-
-
-def wide_access(count: int) -> tuple[Any, Any]:
-    """`load(elevation, i)` and `store(out, i, word)` for `count` cells at once.
-
-    Numba would move each alone. `i` must be a multiple of `count`.
-    """
-    from llvmlite import ir
-    from numba.cuda import types
-    from numba.cuda.extending import intrinsic
-
-    def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-        cells = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        return builder.bitcast(builder.gep(cells, [arguments[1]]), kind.as_pointer())
-
-    @intrinsic
-    def load(typing_context: Any, elevation: Any, i: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            kind = ir.ArrayType(ir.FloatType(), count)
-            source = address(context, builder, signature, arguments, kind)
-            return builder.load(source, align=4 * count)
-
-        return types.UniTuple(types.float32, count)(elevation, types.int64), emit
-
-    @intrinsic
-    def store(typing_context: Any, out: Any, i: Any, word: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            kind = ir.IntType(8 * count)
-            target = address(context, builder, signature, arguments, kind)
-            builder.store(builder.trunc(arguments[2], kind), target, align=count)
-            return context.get_dummy_value()
-
-        return types.none(out, types.int64, types.uint32), emit
-
-    return load, store

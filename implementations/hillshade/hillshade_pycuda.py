@@ -1,3 +1,5 @@
+"""The implementations of hillshade in PyCUDA."""
+
 from functools import cache
 from math import ceil
 from pathlib import Path
@@ -7,7 +9,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .hillshade_launch import SPACE, Strips, factors, strips_for
+from .hillshade_launch import SPACE, Strips, scales_and_sun, strips_for
 
 
 @km.implementation("hillshade", backend="pycuda")
@@ -19,7 +21,7 @@ def plain(device: km.Device) -> km.Kernel:
     hillshade = SourceModule(source).get_function("hillshade_plain")
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        numbers = *map(np.int32, elevation.shape), *factors(**parameters)
+        numbers = *map(np.int32, elevation.shape), *scales_and_sun(**parameters)
         hillshade(out, elevation, *numbers, block=(256, 1, 1), grid=(ceil(out.size / 256), 1))
 
     return kernel
@@ -35,12 +37,12 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
     @cache
     def compiled(strips: Strips) -> Any:
         # Flushing subnormals, as CuPy always does, makes rsqrtf one instruction instead of four.
-        module = SourceModule(source, options=["-ftz=true", *strips.options])
+        module = SourceModule(source, options=["-ftz=true", *strips.compiler_options])
         return module.get_function("hillshade_tuned").prepare("PPiifffff")
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         strips = strips_for(elevation.shape, threads, rows)
-        arguments = out.gpudata, elevation.gpudata, *elevation.shape, *factors(**parameters)
+        arguments = out.gpudata, elevation.gpudata, *elevation.shape, *scales_and_sun(**parameters)
         compiled(strips).prepared_call(strips.grid(elevation.shape), (threads, 1, 1), *arguments)
 
     return kernel

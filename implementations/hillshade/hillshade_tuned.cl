@@ -18,18 +18,18 @@ __kernel void hillshade_tuned(
     const uchar nodata = 0;
     int x = COLUMNS * get_global_id(0);
     int strip = get_global_id(2) * get_global_size(1) + get_global_id(1);
-    int above = strip * ROWS;  // The row above the strip.
-    int rows = height - 2 - above;  // The inner rows that remain below it.
+    int row_above = strip * ROWS;
+    int rows_left = height - 2 - row_above;
     if (x >= width)
         return;
-    if (above == 0) {
+    if (row_above == 0) {
         for (int c = 0; c < COLUMNS; ++c)
             out[x + c] = out[(size_t)(height - 1) * width + x + c] = nodata;
     }
-    if (rows < 1)
+    if (rows_left < 1)
         return;
-    out += (size_t)above * width + x;
-    elevation += (size_t)above * width + x;
+    out += (size_t)row_above * width + x;
+    elevation += (size_t)row_above * width + x;
 
     float z[ROWS + 2][COLUMNS + 2];
 #pragma unroll
@@ -41,7 +41,7 @@ __kernel void hillshade_tuned(
         // Holes beyond the sides make the first and last columns nodata.
         z[r][0] = x > 0 ? elevation[-1] : NAN;
         z[r][COLUMNS + 1] = x + COLUMNS < width ? elevation[COLUMNS] : NAN;
-        elevation += r <= rows ? width : 0;  // A short strip reads its last row again.
+        elevation += r <= rows_left ? width : 0;  // A short strip reads its last row again.
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -58,7 +58,7 @@ __kernel void hillshade_tuned(
             shades.level[c] = isnan(light) ? nodata : (int)(1.5f + 254 * fmax(light, 0.0f));
         }
         out += width;
-        if (r < rows)
+        if (r < rows_left)
             *(__global Shades *)out = shades.all;
     }
 }

@@ -17,18 +17,18 @@ hillshade_tuned(unsigned char *out, const float *elevation, int height, int widt
     const unsigned char nodata = 0;
     const float hole = __int_as_float(0x7fc00000);
     int x = COLUMNS * (blockIdx.x * THREADS + threadIdx.x);
-    int above = (blockIdx.z * gridDim.y + blockIdx.y) * ROWS;  // The row above the strip.
-    int rows = height - 2 - above;  // The inner rows that remain below it.
+    int row_above = (blockIdx.z * gridDim.y + blockIdx.y) * ROWS;
+    int rows_left = height - 2 - row_above;
     if (x >= width)
         return;
-    if (above == 0) {
+    if (row_above == 0) {
         for (int c = 0; c < COLUMNS; ++c)
             out[x + c] = out[(size_t)(height - 1) * width + x + c] = nodata;
     }
-    if (rows < 1)
+    if (rows_left < 1)
         return;
-    out += (size_t)above * width + x;
-    elevation += (size_t)above * width + x;
+    out += (size_t)row_above * width + x;
+    elevation += (size_t)row_above * width + x;
 
     float z[ROWS + 2][COLUMNS + 2];
 #pragma unroll
@@ -39,7 +39,7 @@ hillshade_tuned(unsigned char *out, const float *elevation, int height, int widt
         // Holes beyond the sides make the first and last columns nodata.
         z[r][0] = x > 0 ? elevation[-1] : hole;
         z[r][COLUMNS + 1] = x + COLUMNS < width ? elevation[COLUMNS] : hole;
-        elevation += r <= rows ? width : 0;  // A short strip reads its last row again.
+        elevation += r <= rows_left ? width : 0;  // A short strip reads its last row again.
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -56,7 +56,7 @@ hillshade_tuned(unsigned char *out, const float *elevation, int height, int widt
             shades.level[c] = isnan(light) ? nodata : (int)(1.5f + 254 * fmaxf(light, 0.0f));
         }
         out += width;
-        if (r < rows)
+        if (r < rows_left)
             *reinterpret_cast<Shades *>(out) = shades;
     }
 }

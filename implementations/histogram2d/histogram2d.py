@@ -1,4 +1,4 @@
-"""histogram2d: scattered counting, where speed depends on the picture as well as on its size."""
+"""Defines histogram2d, a scattered count whose speed depends on the picture and on its size."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +25,12 @@ def ends_of_the_ranges(shape: tuple[int, int], rng: np.random.Generator) -> tupl
 
 
 def one_colour(shape: tuple[int, int], rng: np.random.Generator) -> tuple[Plane, Plane]:
-    """More pixels in one bin than a 16-bit counter holds."""
+    """Return more pixels of one colour than a 16-bit counter holds."""
     return np.full((263, 257), 179, np.uint8), np.full((263, 257), 254, np.uint8)
 
 
 def runs(shape: tuple[int, int], rng: np.random.Generator) -> tuple[Plane, Plane]:
-    """Flat stretches, which some kernels count in one step, ending apart in the two planes."""
+    """Return runs of one value, which some kernels count in one step, unaligned between planes."""
     hue, saturation = (
         np.resize(np.repeat(values, rng.integers(1, 100, values.size)), (181, 223))
         for values in rng.integers(0, 256, (2, 1000), np.uint8)

@@ -1,3 +1,5 @@
+"""The implementations of histogram2d in CuPy."""
+
 from pathlib import Path
 from typing import Any
 
@@ -6,7 +8,7 @@ import numpy as np
 import kernelmatch as km
 
 from .histogram2d import HUES, SATURATIONS
-from .histogram2d_bands import SPACE, divided
+from .histogram2d_launch import SPACE, band_layout
 from .histogram2d_numpy import LIMITS
 
 
@@ -34,16 +36,16 @@ def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) ->
     """One launch of a RawKernel with bins in shared memory and 16 pixels a load."""
     import cupy
 
-    division = divided(device, threads, bands, spare_bins)
+    layout = band_layout(device, threads, bands, spare_bins)
     source = Path(__file__).with_name("histogram2d_tuned.cu").read_text()
-    count = cupy.RawKernel(source, "histogram2d_tuned", options=division.options)
-    count.max_dynamic_shared_size_bytes = division.shared_bytes
+    count = cupy.RawKernel(source, "histogram2d_tuned", options=tuple(layout.compiler_options))
+    count.max_dynamic_shared_size_bytes = layout.shared_bytes
     gate = cupy.zeros(1, np.uint32)
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        grid, share = division.launch(hue.size)
-        arguments = out, gate, hue, saturation, np.uint64(hue.size), np.uint32(share)
-        count(grid, (division.threads,), arguments, shared_mem=division.shared_bytes)
+        grid, slice_loads = layout.grid_and_slice(hue.size)
+        arguments = out, gate, hue, saturation, np.uint64(hue.size), np.uint32(slice_loads)
+        count(grid, (layout.threads,), arguments, shared_mem=layout.shared_bytes)
 
     return kernel
 

@@ -1,3 +1,5 @@
+"""The implementation of histogram2d in Numba, on the CPU."""
+
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import kernelmatch as km
 from .histogram2d import HUES, SATURATIONS
 
 # Clearing and adding up one more table costs about as much as counting this many pixels.
-PIXELS_WORTH_A_THREAD = 1 << 16
+MIN_PIXELS_PER_THREAD = 1 << 16
 
 
 @km.implementation("histogram2d", backend="numba-cpu")
@@ -35,7 +37,7 @@ def parallel(device: km.Device) -> km.Kernel:
     tables = np.empty((device.multiprocessors, 256, SATURATIONS), np.uint32)
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        parts = max(1, hue.size // PIXELS_WORTH_A_THREAD)
+        parts = max(1, hue.size // MIN_PIXELS_PER_THREAD)
         histogram2d(out, hue.ravel(), saturation.ravel(), tables[:parts])
 
     return kernel

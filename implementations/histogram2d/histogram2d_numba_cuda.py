@@ -1,3 +1,5 @@
+"""The implementations of histogram2d in Numba CUDA."""
+
 from math import ceil
 from typing import Any
 
@@ -6,11 +8,13 @@ from numpy import int64, uint32, uint64
 
 import kernelmatch as km
 
+from ..common.numba_intrinsics import uint64_adder, vector_loader, vector_storer
 from .histogram2d import HUES
-from .histogram2d_bands import SPACE, STAGGER, Bands, divided
+from .histogram2d_launch import SPACE, STAGGER, BandLayout, band_layout
 
 THREADS = 256
 EACH_BYTE = 0x01010101
+ZERO_VECTOR = (uint32(0),) * 4
 
 
 @km.implementation("histogram2d", backend="numba-cuda")
@@ -40,28 +44,31 @@ def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) ->
     """One launch with bins in shared memory and 16 pixels a load; it needs Numba's internals."""
     from numba import cuda
 
-    division = divided(device, threads, bands, spare_bins)
-    count = banded_kernel(division)
-    allow_shared_memory(count, division.shared_bytes)
+    layout = band_layout(device, threads, bands, spare_bins)
+    count = banded_kernel(layout)
+    allow_shared_memory(count, layout.shared_bytes)
     gate = cuda.to_device(np.zeros(1, uint32))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        grid, share = division.launch(hue.size)
-        count[grid, division.threads, 0, division.shared_bytes](out, gate, hue, saturation, share)
+        grid, slice_loads = layout.grid_and_slice(hue.size)
+        count[grid, layout.threads, 0, layout.shared_bytes](out, gate, hue, saturation, slice_loads)
 
     return kernel
 
 
-def banded_kernel(bands: Bands) -> Any:
-    """The design of histogram2d_tuned.cu, which gives the reasons for each step.
+def banded_kernel(layout: BandLayout) -> Any:
+    """Return a kernel that follows histogram2d_tuned.cu, whose comments explain each step.
 
     Numba widens every integer result to 64 bits; the casts narrow them again.
     """
     from numba import cuda
 
-    load_vector, clear_quad, add_pair = wide_access()
-    bits, threads, band_bins, band_pairs = bands.bits, bands.threads, bands.bins, bands.bins // 2
-    band_count, band_rows, spare_bins = bands.count, bands.bins // 256, bands.spare_bins
+    load_vector = vector_loader("uint32", 4, index_vectors=True)
+    store_vector = vector_storer("uint32", 4, index_vectors=True)
+    add_pair = uint64_adder()
+    bits, band_count, threads = layout.band_bits, layout.band_count, layout.threads
+    band_bins, spare_bins = layout.bins_per_band, layout.spare_bins
+    band_pairs, band_rows = band_bins // 2, band_bins // 256
     row_bits = (0xFF >> bits) * EACH_BYTE
 
     @cuda.jit(device=True)
@@ -95,34 +102,34 @@ def banded_kernel(bands: Bands) -> Any:
     signature = "void(uint32[:, ::1], uint32[::1], uint8[:, ::1], uint8[:, ::1], uint32)"
 
     @cuda.jit(signature, launch_bounds=threads)
-    def histogram2d(out: Any, gate: Any, hue: Any, saturation: Any, share: Any) -> None:
+    def histogram2d(out: Any, gate: Any, hue: Any, saturation: Any, slice_loads: Any) -> None:
         # Both names are the same dynamic shared memory.
         bins, pairs = cuda.shared.array(0, uint32), cuda.shared.array(0, uint64)
         thread, band = cuda.threadIdx.x & (threads - 1), cuda.blockIdx.x if bits else 0
         last_block = uint32(band_count * cuda.gridDim.y - 1)
         if cuda.blockIdx.y == 0:
             for quad in range(band * threads + thread, HUES * 64, band_count * threads):
-                clear_quad(out, quad)
+                store_vector(out, quad, ZERO_VECTOR)
             cuda.syncthreads()
             if thread == 0:
                 cuda.threadfence()
                 cuda.atomic.inc(gate, 0, last_block)
             return
 
-        part, vectors = cuda.blockIdx.y - 1, hue.size >> 4
-        end = min(vectors, (part + 1) * int64(share))
-        v = part * int64(share) + thread
+        slice_index, vectors = cuda.blockIdx.y - 1, hue.size >> 4
+        end = min(vectors, (slice_index + 1) * int64(slice_loads))
+        v = slice_index * int64(slice_loads) + thread
 
-        next_h = next_s = (uint32(0), uint32(0), uint32(0), uint32(0))
+        next_h = next_s = ZERO_VECTOR
         if v < end:
             next_h, next_s = load_vector(hue, v), load_vector(saturation, v)
-        for skipped in range(0, band_pairs, threads):
-            if skipped + thread < band_pairs:
-                pairs[skipped + thread] = 0
+        for base in range(0, band_pairs, threads):
+            if base + thread < band_pairs:
+                pairs[base + thread] = 0
         cuda.syncthreads()
 
         leftover = 16 * vectors + thread
-        if part == 0 and leftover < hue.size:
+        if slice_index == 0 and leftover < hue.size:
             add(bins, bin_of(uint32(hue.flat[leftover]), saturation.flat[leftover], band), 1)
         run_bin, run = uint32(0xFFFFFFFF), uint32(0)
         while v < end:
@@ -150,62 +157,16 @@ def banded_kernel(bands: Bands) -> Any:
             cuda.atomic.inc(gate, 0, last_block)
         cuda.syncthreads()
 
-        start = uint32(part * STAGGER) % uint32(band_rows) * 128
-        for skipped in range(0, band_pairs, threads):
-            if skipped + thread < band_pairs:
-                pair = uint32(start + skipped + thread)
+        start = uint32(slice_index * STAGGER) % uint32(band_rows) * 128
+        for base in range(0, band_pairs, threads):
+            if base + thread < band_pairs:
+                pair = uint32(start + base + thread)
                 pair = min(pair, uint32(pair - band_pairs))
                 out_row, counts = uint32(pair >> 7 << bits | band), pairs[pair]
                 if counts and out_row < HUES:
                     add_pair(out, uint32(out_row * 128 + (pair & 127)), counts)
 
     return histogram2d
-
-
-def wide_access() -> tuple[Any, Any, Any]:
-    """What Numba would do in small pieces, or with an atomic that waits for its answer.
-
-    `load(plane, v)` gives pixels 16v to 16v + 15 as four words, `clear(out, quad)` zeroes four
-    bins, and `add(out, pair, counts)` adds to two.
-    """
-    from llvmlite import ir
-    from numba.cuda import types
-    from numba.cuda.extending import intrinsic
-
-    four_words, two_words = ir.ArrayType(ir.IntType(32), 4), ir.IntType(64)
-
-    def address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        return builder.gep(builder.bitcast(data, kind.as_pointer()), [arguments[1]])
-
-    @intrinsic
-    def load(typing_context: Any, plane: Any, v: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            source = address(context, builder, signature, arguments, four_words)
-            return builder.load(source, align=16)
-
-        return types.UniTuple(types.uint32, 4)(plane, types.int64), emit
-
-    @intrinsic
-    def clear(typing_context: Any, out: Any, quad: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            target = address(context, builder, signature, arguments, four_words)
-            builder.store(four_words(None), target, align=16)
-            return context.get_dummy_value()
-
-        return types.none(out, types.int64), emit
-
-    @intrinsic
-    def add(typing_context: Any, out: Any, pair: Any, counts: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            target = address(context, builder, signature, arguments, two_words)
-            kind = ir.FunctionType(ir.VoidType(), [target.type, two_words])
-            builder.asm(kind, "red.global.add.u64 [$0], $1;", "l,l", [target, arguments[2]], True)
-            return context.get_dummy_value()
-
-        return types.none(out, types.int64, types.uint64), emit
-
-    return load, clear, add
 
 
 def allow_shared_memory(kernel: Any, size: int) -> None:

@@ -1,3 +1,5 @@
+"""The implementations of histogram2d in NumPy."""
+
 from typing import Any
 
 import numpy as np
@@ -6,9 +8,9 @@ import kernelmatch as km
 
 from .histogram2d import HUES, SATURATIONS
 
-# Edges halfway between whole numbers: an edge at 180 would count hue 180 in the last bin.
+# The edges lie halfway between whole numbers. An edge at 180 would count hue 180 in the last bin.
 LIMITS = ((-0.5, HUES - 0.5), (-0.5, SATURATIONS - 0.5))
-CHUNK = 1 << 18
+CHUNK_PIXELS = 1 << 18
 
 
 @km.implementation("histogram2d", backend="numpy")
@@ -28,10 +30,10 @@ def bincount(device: km.Device) -> km.Kernel:
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
         hue, saturation = hue.ravel(), saturation.ravel()
         counts = np.zeros(out.size, np.intp)
-        for start in range(0, hue.size, CHUNK):
-            bins = hue[start : start + CHUNK].astype(np.uint16)
+        for start in range(0, hue.size, CHUNK_PIXELS):
+            bins = hue[start : start + CHUNK_PIXELS].astype(np.uint16)
             bins *= SATURATIONS
-            bins += saturation[start : start + CHUNK]
+            bins += saturation[start : start + CHUNK_PIXELS]
             counts += np.bincount(bins, minlength=out.size)[: out.size]
         out[...] = counts.reshape(out.shape)
 

@@ -1,3 +1,5 @@
+"""The implementation of histogram2d in OpenCV."""
+
 from typing import Any
 
 import numpy as np
@@ -6,7 +8,7 @@ import kernelmatch as km
 
 from .histogram2d import HUES, SATURATIONS
 
-EXACT_IN_FLOAT32 = 1 << 24
+MAX_EXACT_COUNT = 1 << 24
 
 
 @km.implementation("histogram2d", backend="opencv")
@@ -17,8 +19,8 @@ def library(device: km.Device) -> km.Kernel:
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
         rows = hue.reshape(1, -1), saturation.reshape(1, -1)
         out.fill(0)
-        for start in range(0, hue.size, EXACT_IN_FLOAT32):
-            chunks = [row[:, start : start + EXACT_IN_FLOAT32] for row in rows]
+        for start in range(0, hue.size, MAX_EXACT_COUNT):
+            chunks = [row[:, start : start + MAX_EXACT_COUNT] for row in rows]
             counts = cv2.calcHist(
                 chunks, [0, 1], None, [HUES, SATURATIONS], [0, HUES, 0, SATURATIONS]
             )

@@ -1,3 +1,5 @@
+"""The implementations of histogram2d in PyCUDA."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .histogram2d_bands import SPACE, divided
+from .histogram2d_launch import SPACE, band_layout
 
 THREADS = 256
 
@@ -33,17 +35,17 @@ def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) ->
     from pycuda import driver, gpuarray
     from pycuda.compiler import SourceModule
 
-    division = divided(device, threads, bands, spare_bins)
-    block, shared = (division.threads, 1, 1), division.shared_bytes
+    layout = band_layout(device, threads, bands, spare_bins)
+    block, shared = (layout.threads, 1, 1), layout.shared_bytes
     source = Path(__file__).with_name("histogram2d_tuned.cu").read_text()
-    module = SourceModule(source, options=list(division.options))
+    module = SourceModule(source, options=layout.compiler_options)
     count = module.get_function("histogram2d_tuned").prepare("PPPPNI")
     count.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
     gate = gpuarray.to_gpu(np.zeros(1, np.uint32))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        grid, share = division.launch(hue.size)
+        grid, slice_loads = layout.grid_and_slice(hue.size)
         arrays = out.gpudata, gate.gpudata, hue.gpudata, saturation.gpudata
-        count.prepared_call(grid, block, *arrays, hue.size, share, shared_size=shared)
+        count.prepared_call(grid, block, *arrays, hue.size, slice_loads, shared_size=shared)
 
     return kernel

@@ -1,3 +1,5 @@
+"""The implementations of histogram2d in PyOpenCL."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .histogram2d_bands import SPACE, divided
+from .histogram2d_launch import SPACE, band_layout
 
 
 @km.implementation("histogram2d", backend="pyopencl")
@@ -34,9 +36,9 @@ def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) ->
 
     # OpenCL has no fence between work-groups, but NVIDIA's compiler takes one as assembly.
     clears = device.queue.device.platform.name == "NVIDIA CUDA"
-    division = divided(device, threads, bands, spare_bins, clears)
+    layout = band_layout(device, threads, bands, spare_bins, clears)
     source = Path(__file__).with_name("histogram2d_tuned.cl").read_text()
-    program = cl.Program(device.context, source).build(list(division.options))
+    program = cl.Program(device.context, source).build(layout.compiler_options)
     clear, count = program.histogram2d_clear, program.histogram2d_tuned
     count.set_scalar_arg_dtypes([None, None, None, None, np.uint64, np.uint32])
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
@@ -45,9 +47,9 @@ def tuned(device: km.Device, threads: int, bands: int | str, spare_bins: int) ->
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
         if not clears:
             clear(device.queue, (out.size // 4,), None, out.data)
-        (across, down), share = division.launch(hue.size)
-        items, group = (across * division.threads, down), (division.threads, 1)
+        (across, down), slice_loads = layout.grid_and_slice(hue.size)
+        items, group = (across * layout.threads, down), (layout.threads, 1)
         arrays = out.data, gate, hue.data, saturation.data
-        count(device.queue, items, group, *arrays, hue.size, share)
+        count(device.queue, items, group, *arrays, hue.size, slice_loads)
 
     return kernel

@@ -1,7 +1,7 @@
 // Work-group (band, CLEARS + slice) counts one band of hues over one slice of the image in local
 // memory, then adds its bins to `out`. With CLEARS, the groups (band, 0) clear that meanwhile;
 // without, histogram2d_clear goes first.
-// histogram2d_bands.py sizes the launch and defines the macros.
+// histogram2d_launch.py sizes the launch and defines the macros.
 #define BANDS (1 << BAND_BITS)
 #define ROWS ((HUES + BANDS - 1) / BANDS)
 #define BINS (ROWS * 256)
@@ -33,20 +33,20 @@ void count_four(__local uint *bins, uint rows, uint saturations)
     add(bins, odd >> 16, 1);
 }
 
-// Zero if all 16 bytes are the same.
+// Returns zero if all 16 bytes are the same.
 uint variation(uint4 v)
 {
     v ^= (v.x & 0xff) * EACH_BYTE;
     return v.x | v.y | v.z | v.w;
 }
 
-// A kernel and not a fill command, which a driver may hand to another engine and then wait for.
+// This is a kernel because a driver may hand a fill command to another engine and wait for it.
 __kernel void histogram2d_clear(__global uint4 *out)
 {
     out[get_global_id(0)] = 0;
 }
 
-#if CLEARS  // Only on NVIDIA, which also starts groups in order.
+#if CLEARS  // This is set only on NVIDIA, which starts groups in order.
 // Each group adds one to the gate, and the last wraps it to zero for the next launch.
 void pass(volatile __global uint *gate)
 {
@@ -66,7 +66,7 @@ void merge(__global uint *bin, uint count)
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void histogram2d_tuned(__global uint *out, volatile __global uint *gate,
                        __global const uchar *restrict hue,
-                       __global const uchar *restrict saturation, ulong n, uint share)
+                       __global const uchar *restrict saturation, ulong n, uint slice_loads)
 {
     __local uint bins[BINS + SPARE_BINS];
     const uint item = get_local_id(0), band = get_group_id(0);
@@ -84,10 +84,10 @@ void histogram2d_tuned(__global uint *out, volatile __global uint *gate,
     // A slice is contiguous: it then holds fewer colours, and only used bins have to be merged.
     // The casts promise the alignment that buffers have; vload16 would load single bytes.
     const uint slice = get_group_id(1) - CLEARS;
-    const ulong vectors = n / 16, first = min(vectors, slice * (ulong)share);
+    const ulong vectors = n / 16, first = min(vectors, slice * (ulong)slice_loads);
     __global const uint4 *hues = (__global const uint4 *)hue + first;
     __global const uint4 *saturations = (__global const uint4 *)saturation + first;
-    const uint end = min(vectors - first, (ulong)share);
+    const uint end = min(vectors - first, (ulong)slice_loads);
     uint v = item;
 
     // Loads are issued one step ahead, to arrive while bins are being cleared or counted.

@@ -1,6 +1,6 @@
 // Block (band, 1 + slice) counts one band of hues over one slice of the image in shared memory,
 // then adds its bins to `out`, which the blocks (band, 0) have cleared meanwhile.
-// histogram2d_bands.py sizes the launch and defines the macros.
+// histogram2d_launch.py sizes the launch and defines the macros.
 // The arrays must be 16-byte aligned, as fresh allocations are.
 typedef unsigned long long BinPair;
 
@@ -17,7 +17,7 @@ __device__ inline unsigned rows_of(unsigned hues, unsigned band)
     return (hues >> BAND_BITS & ROW_BITS) | (hues << (8 - BAND_BITS) & ~ROW_BITS);
 }
 
-// Of the first pixel in each word.
+// Returns the bin of the first pixel in the two words.
 __device__ inline unsigned bin_of(unsigned hues, unsigned saturations, unsigned band)
 {
     return (rows_of(hues, band) & 0xff) * 256 + (saturations & 0xff);
@@ -40,7 +40,7 @@ __device__ inline void count_four(unsigned *bins, unsigned rows, unsigned satura
     add(bins, second >> 16, 1);
 }
 
-// Zero if all 16 bytes are the same.
+// Returns zero if all 16 bytes are the same.
 __device__ inline unsigned variation(uint4 v)
 {
     unsigned first = (v.x & 0xff) * EACH_BYTE;
@@ -56,7 +56,7 @@ __device__ inline void pass(unsigned *gate)
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 histogram2d_tuned(unsigned *out, unsigned *gate, const unsigned char *__restrict__ hue,
-                  const unsigned char *__restrict__ saturation, size_t n, unsigned share)
+                  const unsigned char *__restrict__ saturation, size_t n, unsigned slice_loads)
 {
     const unsigned band = BAND_BITS ? blockIdx.x : 0;
     if (blockIdx.y == 0) {
@@ -72,10 +72,10 @@ histogram2d_tuned(unsigned *out, unsigned *gate, const unsigned char *__restrict
 
     // A slice is contiguous: it then holds fewer colours, and only used bins have to be merged.
     const unsigned slice = blockIdx.y - 1;
-    const size_t vectors = n / 16, first = min(vectors, slice * (size_t)share);
+    const size_t vectors = n / 16, first = min(vectors, slice * (size_t)slice_loads);
     const uint4 *hues = reinterpret_cast<const uint4 *>(hue) + first;
     const uint4 *saturations = reinterpret_cast<const uint4 *>(saturation) + first;
-    const unsigned end = min(vectors - first, (size_t)share);
+    const unsigned end = min(vectors - first, (size_t)slice_loads);
     unsigned v = threadIdx.x;
 
     // Loads are issued one step ahead, to arrive while bins are being cleared or counted.
@@ -83,9 +83,9 @@ histogram2d_tuned(unsigned *out, unsigned *gate, const unsigned char *__restrict
     if (v < end)
         next_h = hues[v], next_s = saturations[v];
 #pragma unroll
-    for (unsigned skipped = 0; skipped < PAIRS; skipped += THREADS)
-        if (skipped + threadIdx.x < PAIRS)
-            pairs[skipped + threadIdx.x] = 0;
+    for (unsigned base = 0; base < PAIRS; base += THREADS)
+        if (base + threadIdx.x < PAIRS)
+            pairs[base + threadIdx.x] = 0;
     __syncthreads();
     const size_t leftover = 16 * vectors + threadIdx.x;
     if (slice == 0 && leftover < n)
@@ -124,11 +124,11 @@ histogram2d_tuned(unsigned *out, unsigned *gate, const unsigned char *__restrict
     // One 64-bit addition merges two bins; nothing carries while counts fit their 32 bits.
     const unsigned start = slice * STAGGER % ROWS * 128;
 #pragma unroll
-    for (unsigned skipped = 0; skipped < PAIRS; skipped += THREADS) {
-        unsigned pair = start + skipped + threadIdx.x;
+    for (unsigned base = 0; base < PAIRS; base += THREADS) {
+        unsigned pair = start + base + threadIdx.x;
         pair = min(pair, pair - PAIRS);  // Unsigned, so this wraps around.
         const unsigned out_row = pair / 128 << BAND_BITS | band;
-        const BinPair counts = skipped + threadIdx.x < PAIRS ? pairs[pair] : 0;
+        const BinPair counts = base + threadIdx.x < PAIRS ? pairs[pair] : 0;
         const BinPair *target = reinterpret_cast<BinPair *>(out) + (out_row * 128 + pair % 128);
         // In a kernel with a fence, atomicAdd sends back the old value, which halves its rate.
         if (counts != 0 && out_row < HUES)

@@ -1,4 +1,4 @@
-"""hsv: OpenCV's 8-bit colour conversion, bit for bit, with each channel in a plane of its own."""
+"""Defines hsv: OpenCV's 8-bit colour conversion, bit for bit, with a plane for each channel."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +8,13 @@ import kernelmatch as km
 Bytes = NDArray[np.uint8]
 
 
-def divisions(scale: int) -> NDArray[np.int32]:
-    """`scale / i` for each byte value, with 12 bits of fraction; 0 for 0."""
+def reciprocal_table(scale: int) -> NDArray[np.int32]:
+    """Return `scale / i` for each byte value i, with 12 bits of fraction, and 0 for i = 0."""
     return np.append(0, np.rint(scale * 4096 / np.arange(1, 256))).astype(np.int32)
 
 
 # Dividing exactly, or in floating point, would give another result for 2 to 3% of all colours.
-HUE_FACTORS, SATURATION_FACTORS = divisions(30), divisions(255)
+HUE_FACTORS, SATURATION_FACTORS = reciprocal_table(30), reciprocal_table(255)
 
 
 def any_colour(shape: tuple[int, int], rng: np.random.Generator) -> Bytes:
@@ -26,7 +26,7 @@ def equal_channels(shape: tuple[int, int], rng: np.random.Generator) -> Bytes:
 
 
 def reds(shape: tuple[int, int], rng: np.random.Generator) -> Bytes:
-    """Hues on both sides of 0, where rounding decides between 179 and 0, and 180 is wrong."""
+    """Return hues on both sides of 0, where rounding decides between 179 and 0. 180 is wrong."""
     return rng.integers((128, 0, 0), (256, 8, 8), (*shape, 3)).astype(np.uint8)
 
 
@@ -66,4 +66,6 @@ def hsv(rgb: Bytes, min_value: int = 0) -> Bytes:
     )
     hue = (sixths * HUE_FACTORS[spread] + 2048) >> 12
     saturation = (spread * SATURATION_FACTORS[value] + 2048) >> 12
-    return np.array([hue + 180 * (hue < 0), saturation * (value >= min_value), value], np.uint8)
+    hue[hue < 0] += 180
+    saturation[value < min_value] = 0
+    return np.array([hue, saturation, value], np.uint8)

@@ -1,3 +1,5 @@
+"""The implementations of hsv in CuPy."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,5 @@
-"""The block sizes that the tuned kernels can take. The first is the default."""
+"""The tuning space of the tuned hsv kernels."""
 
-# In CUDA, a thread stores at most one of a tile's odd bytes, of which there can be 34.
+# The first value is the default. A block needs at least 34 threads: a tile can have that many bytes
+# outside its aligned words, and a CUDA thread stores at most one of them.
 SPACE = {"threads": [256, 64, 128, 512]}

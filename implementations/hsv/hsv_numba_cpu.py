@@ -1,3 +1,5 @@
+"""The implementation of hsv in Numba, on the CPU."""
+
 from typing import Any
 
 import kernelmatch as km

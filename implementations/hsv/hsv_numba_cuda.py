@@ -1,3 +1,5 @@
+"""The implementations of hsv in Numba CUDA."""
+
 from math import ceil
 from typing import Any
 
@@ -5,12 +7,13 @@ from numpy import float32, int32, uint32, uint64
 
 import kernelmatch as km
 
+from ..common.numba_intrinsics import vector_loader, vector_storer
 from .hsv import HUE_FACTORS, SATURATION_FACTORS
 from .hsv_launch import SPACE
 from .hsv_pixel import pixel_to_hsv
 
 THREADS = 256
-SECTOR = 32
+SECTOR = 32  # A GPU writes to memory in aligned sectors of this many bytes.
 
 
 @km.implementation("hsv", backend="numba-cuda")
@@ -50,13 +53,14 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
 
 
 def tiled_kernel(threads: int) -> Any:
-    """The design of hsv_tuned.cu, which gives the reasons for each step."""
+    """Return a kernel that follows hsv_tuned.cu, whose comments explain each step."""
     from numba import cuda
     from numba.cuda import libdevice
 
     tile_pixels = 16 * threads
     tile_words = (tile_pixels + SECTOR) // 4
-    load_words, store_words = word_access()
+    load_words, store_word = vector_loader("uint32", 4), vector_storer("uint32", 1)
+    store_words = vector_storer("uint32", 4, index_vectors=True)
     convert = cuda.jit(pixel_to_hsv, device=True)
 
     @cuda.jit(device=True)
@@ -69,7 +73,7 @@ def tiled_kernel(threads: int) -> Any:
 
     @cuda.jit(device=True)
     def convert_four(a: Any, b: Any, c: Any, hues: Any, saturations: Any) -> Any:
-        """Three words of interleaved channels to one word of each plane."""
+        """Convert three words of interleaved channels to one word of each plane."""
         h0, s0, v0 = convert(a & 255, a >> 8 & 255, a >> 16 & 255, hues, saturations)
         h1, s1, v1 = convert(a >> 24, b & 255, b >> 8 & 255, hues, saturations)
         h2, s2, v2 = convert(b >> 16 & 255, b >> 24, c & 255, hues, saturations)
@@ -84,7 +88,7 @@ def tiled_kernel(threads: int) -> Any:
         for i in range(0, tile_pixels // 4, threads):
             word = (uint64(tile[source + i + 1]) << 32 | tile[source + i]) >> (head & 3) * 8
             if uint32(i + t) < uint32(words):
-                store_words(out, start + head + 4 * (i + t), (uint32(word),))
+                store_word(out, start + head + 4 * (i + t), (uint32(word),))
         if t < int32(count - 4 * words):
             edge = uint32(t) if t < head else uint32(t + 4 * words)
             out.flat[start + edge] = tile[edge >> 2] >> (edge & 3) * 8
@@ -103,8 +107,8 @@ def tiled_kernel(threads: int) -> Any:
         if 16 * t < whole:
             at = 3 * (first + 16 * t)
             a, b, c = load_words(rgb, at), load_words(rgb, at + 16), load_words(rgb, at + 32)
-        for skipped in range(0, 256, threads):
-            entry = skipped + t
+        for base in range(0, 256, threads):
+            entry = base + t
             if entry < 256:
                 hues[entry] = factor(30, entry) if entry else 0
                 saturations[entry] = factor(255, entry) if entry and entry >= min_value else 0
@@ -115,9 +119,9 @@ def tiled_kernel(threads: int) -> Any:
             q = convert_four(a[3], b[0], b[1], hues, saturations)
             r = convert_four(b[2], b[3], c[0], hues, saturations)
             s = convert_four(c[1], c[2], c[3], hues, saturations)
-            store_words(tiles[0], 16 * t, (p[0], q[0], r[0], s[0]))
-            store_words(tiles[1], 16 * t, (p[1], q[1], r[1], s[1]))
-            store_words(tiles[2], 16 * t, (p[2], q[2], r[2], s[2]))
+            store_words(tiles[0], t, (p[0], q[0], r[0], s[0]))
+            store_words(tiles[1], t, (p[1], q[1], r[1], s[1]))
+            store_words(tiles[2], t, (p[2], q[2], r[2], s[2]))
         if whole + t < pixels:
             i = first + whole + t
             red, green, blue = rgb.flat[3 * i], rgb.flat[3 * i + 1], rgb.flat[3 * i + 2]
@@ -130,36 +134,3 @@ def tiled_kernel(threads: int) -> Any:
         store(out, 2 * n + first, tiles[2], whole)
 
     return hsv
-
-
-def word_access() -> tuple[Any, Any]:
-    """`load(array, offset)` for four uint32 words, and `store(array, offset, words)` for a tuple.
-
-    Offsets are in bytes and must be multiples of the access's size. Numba alone would move bytes.
-    """
-    from llvmlite import ir
-    from numba.cuda import types
-    from numba.cuda.extending import intrinsic
-
-    def words_at(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        byte = builder.gep(builder.bitcast(data, ir.IntType(8).as_pointer()), [arguments[1]])
-        return builder.bitcast(byte, ir.ArrayType(ir.IntType(32), count).as_pointer())
-
-    @intrinsic
-    def load(typing_context: Any, array: Any, offset: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.load(words_at(context, builder, signature, arguments, 4), align=16)
-
-        return types.UniTuple(types.uint32, 4)(array, types.int64), emit
-
-    @intrinsic
-    def store(typing_context: Any, array: Any, offset: Any, words: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            target = words_at(context, builder, signature, arguments, words.count)
-            builder.store(arguments[2], target, align=4 * words.count)
-            return context.get_dummy_value()
-
-        return types.none(array, types.int64, types.UniTuple(types.uint32, words.count)), emit
-
-    return load, store

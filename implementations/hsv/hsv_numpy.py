@@ -1,3 +1,5 @@
+"""The implementations of hsv in NumPy."""
+
 from typing import Any
 
 import numpy as np
@@ -6,7 +8,7 @@ import kernelmatch as km
 
 from .hsv import HUE_FACTORS, SATURATION_FACTORS
 
-CHUNK = 1 << 16
+CHUNK_PIXELS = 1 << 16
 
 
 @km.implementation("hsv", backend="numpy")
@@ -36,9 +38,9 @@ def tuned(device: km.Device) -> km.Kernel:
 
     def kernel(out: Any, rgb: Any, min_value: int) -> None:
         planes, pixels = out.reshape(3, -1), rgb.reshape(-1, 3)
-        for start in range(0, len(pixels), CHUNK):
-            h, s, v = planes[:, start : start + CHUNK]
-            r, g, b = pixels[start : start + CHUNK].T.copy()
+        for start in range(0, len(pixels), CHUNK_PIXELS):
+            h, s, v = planes[:, start : start + CHUNK_PIXELS]
+            r, g, b = pixels[start : start + CHUNK_PIXELS].T.copy()
             np.maximum(np.maximum(r, g), b, out=v)
             index = np.multiply(v, 256, dtype=np.uint16)
             index += v - np.minimum(np.minimum(r, g), b)
@@ -54,7 +56,7 @@ def tuned(device: km.Device) -> km.Kernel:
 
 
 def hue_of(r: Any, g: Any, b: Any) -> Any:
-    """Adding one number to all three channels changes nothing, so they may be negative."""
+    """Return the hue. It depends only on the channels' differences, so they may be negative."""
     v = np.maximum(np.maximum(r, g), b)
     d = v - np.minimum(np.minimum(r, g), b)
     sixths = np.where(v == r, g - b, np.where(v == g, b - r + 2 * d, r - g + 4 * d))

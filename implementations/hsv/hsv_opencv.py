@@ -1,3 +1,5 @@
+"""The implementation of hsv in OpenCV."""
+
 from typing import Any
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The conversion of one pixel, for Numba to compile for the CPU or for CUDA."""
+"""Converts one pixel to HSV, in code that Numba compiles for the CPU or for CUDA."""
 
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The implementations of hsv in PyCUDA."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,8 @@ def plain(device: km.Device) -> km.Kernel:
     """A SourceModule with one pixel a thread."""
     from pycuda.compiler import SourceModule
 
-    hsv = SourceModule(Path(__file__).with_name("hsv_plain.cu").read_text()).get_function(
-        "hsv_plain"
-    )
+    source = Path(__file__).with_name("hsv_plain.cu").read_text()
+    hsv = SourceModule(source).get_function("hsv_plain")
 
     def kernel(out: Any, rgb: Any, min_value: int) -> None:
         n = rgb.size // 3

@@ -1,3 +1,5 @@
+"""The implementations of hsv in PyOpenCL."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any

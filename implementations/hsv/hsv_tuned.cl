@@ -1,5 +1,5 @@
-// Sixteen pixels a work-item, read as three 16-byte vectors. The second and third planes of `out`
-// start at any byte, so results pass through local memory and are shifted into aligned words.
+// Each work-item reads sixteen pixels as three 16-byte vectors. The second and third planes of
+// `out` start at any byte, so results pass through local memory and are shifted into aligned words.
 // The casts promise the alignment that buffers have; vload16 would load single bytes.
 // The host defines THREADS, the size of a work-group.
 #define TILE (16 * THREADS)
@@ -19,7 +19,7 @@ uint3 convert(int r, int g, int b, __local const Factors *factors)
     return (uint3)(min(h, h + (180 << 12)) >> 12, s >> 12, (uint)v);
 }
 
-// Three words of interleaved channels to one word of each plane.
+// Converts three words of interleaved channels to one word of each plane.
 uint3 convert_four(uint a, uint b, uint c, __local const Factors *factors)
 {
     return convert(a & 255, (a >> 8) & 255, (a >> 16) & 255, factors)

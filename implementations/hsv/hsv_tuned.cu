@@ -1,4 +1,4 @@
-// Sixteen pixels a thread, read as three 16-byte vectors. The second and third planes of `out`
+// Each thread reads sixteen pixels as three 16-byte vectors. The second and third planes of `out`
 // start at any byte, so results pass through shared memory and are shifted into aligned words.
 // Both arrays must be 32-byte aligned, as fresh allocations are.
 // The host defines THREADS, the size of a block.

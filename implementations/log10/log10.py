@@ -1,4 +1,4 @@
-"""log10: the simplest elementwise operation, and a common stretch for CCD frames."""
+"""Defines log10, the simplest elementwise operation and a common stretch for CCD frames."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ import kernelmatch as km
 Image = NDArray[np.float32]
 
 
-def counts(shape: tuple[int, int], rng: np.random.Generator) -> Image:
+def ccd_counts(shape: tuple[int, int], rng: np.random.Generator) -> Image:
     return 1 + 65534 * rng.random(shape, np.float32)
 
 
@@ -18,7 +18,7 @@ def special_values(shape: tuple[int, int], rng: np.random.Generator) -> Image:
 
 
 def near_one(shape: tuple[int, int], rng: np.random.Generator) -> Image:
-    """Results near zero, where fast-math logarithms lose most of their digits."""
+    """Return values with logarithms near zero, where fast math loses most of its digits."""
     return rng.uniform(0.99, 1.01, shape).astype(np.float32)
 
 
@@ -27,7 +27,7 @@ def every_magnitude(shape: tuple[int, int], rng: np.random.Generator) -> Image:
 
 
 @km.operation(
-    inputs=counts,
+    inputs=ccd_counts,
     ulps=6,  # OpenCL allows 3, and NumPy's own float32 result can be 3.5 off.
     edge_cases={
         "zeros, negatives, NaN and infinity": special_values,

@@ -1,3 +1,5 @@
+"""The implementations of log10 in CuPy."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .log10_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 
 @km.implementation("log10", backend="cupy")
@@ -18,7 +20,7 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, image: log10(image, out)
 
 
-@km.implementation("log10", backend="cupy", tune=SPACE)
+@km.implementation("log10", backend="cupy", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A raw kernel with four pixels a thread."""
     source = Path(__file__).with_name("log10_tuned.cu").read_text()

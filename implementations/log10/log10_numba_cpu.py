@@ -1,3 +1,5 @@
+"""The implementations of log10 in Numba, on the CPU."""
+
 import math
 from typing import Any
 
@@ -5,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-BITS_OF_ROOT_HALF = 0x3F3504F3
+BITS_OF_ROOT_HALF = 0x3F3504F3  # This is sqrt(1/2) as a float32.
 LOG10_OF_2, LOG10_OF_E = math.log10(2), math.log10(math.e)
 
 

@@ -1,3 +1,5 @@
+"""The implementation of log10 in NumPy."""
+
 import numpy as np
 
 import kernelmatch as km

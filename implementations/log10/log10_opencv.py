@@ -1,3 +1,5 @@
+"""The implementation of log10 in OpenCV."""
+
 import math
 from typing import Any
 
@@ -6,11 +8,11 @@ import numpy as np
 import kernelmatch as km
 
 LOG10_E = math.log10(math.e)
-CHUNK = 1 << 17  # Pixels: few enough that the passes over a chunk stay in the cache.
+CHUNK_PIXELS = 1 << 17  # A chunk this small stays in the cache between passes.
 
-# Near 1, float32 cv2.log is from 2 to 150 ULP off, by OpenCV build and processor. From here up
-# it is within 3, and the only check needed is that a chunk's values are in range.
-FLOAT32_FROM = 4.0
+# Near 1, float32 cv2.log is from 2 to 150 ULP off, depending on the OpenCV build and the
+# processor. From this value up it is within 3 ULP.
+MIN_VALUE_FOR_FLOAT32 = 4.0
 
 
 @km.implementation("log10", backend="opencv")
@@ -20,9 +22,12 @@ def library(device: km.Device) -> km.Kernel:
 
     def kernel(out: Any, image: Any) -> None:
         out, image = out.reshape(1, -1), image.reshape(1, -1)
-        for start in range(0, image.size, CHUNK):
-            logs, values = out[:, start : start + CHUNK], image[:, start : start + CHUNK]
-            if values.min() >= FLOAT32_FROM and values.max() < np.inf:
+        for start in range(0, image.size, CHUNK_PIXELS):
+            logs, values = (
+                out[:, start : start + CHUNK_PIXELS],
+                image[:, start : start + CHUNK_PIXELS],
+            )
+            if values.min() >= MIN_VALUE_FOR_FLOAT32 and values.max() < np.inf:
                 cv2.log(values, logs)
                 logs *= LOG10_E
             else:

@@ -1,3 +1,5 @@
+"""The implementations of log10 in PyOpenCL."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .log10_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 
 @km.implementation("log10", backend="pyopencl")
@@ -25,7 +27,7 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("log10", backend="pyopencl", tune=SPACE)
+@km.implementation("log10", backend="pyopencl", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Four pixels a work-item, and argument types declared once."""
     import pyopencl as cl
@@ -33,7 +35,7 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
     source = Path(__file__).with_name("log10_tuned.cl").read_text()
     log10 = cl.Program(device.context, source).build().log10_tuned
     log10.set_scalar_arg_dtypes([None, None, np.uint64])
-    group = device.block_size(threads, default=SPACE["threads"][0])
+    group = device.block_size(threads, default=ANY_BLOCK_SIZE["threads"][0])
 
     def kernel(out: Any, image: Any) -> None:
         items = ceil(image.size / (4 * group)) * group

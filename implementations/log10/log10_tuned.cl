@@ -1,4 +1,4 @@
-// Four pixels a work-item: 16-byte loads keep enough bytes in flight to fill the memory bus.
+// Each work-item takes four pixels: 16-byte loads keep enough in flight to fill the memory bus.
 // The casts promise the alignment that buffers have; vload4 would assume only 4 bytes.
 __kernel void log10_tuned(__global float *restrict out, __global const float *restrict image,
                           ulong n)

@@ -1,4 +1,4 @@
-// Four pixels a thread: 16-byte loads keep enough bytes in flight to fill the memory bus.
+// Each thread takes four pixels: 16-byte loads keep enough in flight to fill the memory bus.
 // Both arrays must be 16-byte aligned, as fresh allocations are.
 extern "C" __global__ void log10_tuned(float *__restrict__ out, const float *__restrict__ image,
                                        size_t n)

@@ -1,4 +1,4 @@
-"""most_saturated: a reduction to one pixel, which needs no histogram."""
+"""Defines most_saturated, a reduction to one pixel that needs no histogram."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,15 +8,15 @@ import kernelmatch as km
 Plane = NDArray[np.uint8]
 Planes = tuple[Plane, Plane]
 
-# Several blocks of any kernel, and a pixel count that no vector width divides.
+# This shape takes several blocks in any kernel, and no vector width divides its pixel count.
 LARGE = (367, 419)
 
 
-def with_peaks(rng: np.random.Generator, shape: tuple[int, int], *places: int) -> Planes:
-    """Random colours, of which those at `places` in row order tie for the highest saturation."""
+def with_peaks(rng: np.random.Generator, shape: tuple[int, int], *peak_indices: int) -> Planes:
+    """Return random colours, of which those at the flat `peak_indices` are the most saturated."""
     peak = int(rng.integers(200, 256))
     saturation = rng.integers(0, peak, shape, np.uint8)
-    saturation.flat[list(places)] = peak
+    saturation.flat[list(peak_indices)] = peak
     return rng.integers(0, 180, shape, np.uint8), saturation
 
 

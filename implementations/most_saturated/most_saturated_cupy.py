@@ -1,3 +1,5 @@
+"""The implementations of most_saturated in CuPy."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .most_saturated_launch import SPACE, macros, tile_pixels
+from .most_saturated_launch import SPACE, compiler_options, tile_pixels
 
 
 @km.implementation("most_saturated", backend="cupy")
@@ -46,7 +48,9 @@ def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
     import cupy
 
     source = Path(__file__).with_name("most_saturated_tuned.cu").read_text()
-    search = cupy.RawKernel(source, "most_saturated_tuned", options=tuple(macros(threads, loads)))
+    search = cupy.RawKernel(
+        source, "most_saturated_tuned", options=tuple(compiler_options(threads, loads))
+    )
     scratch = cupy.zeros(2, np.uint64)
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:

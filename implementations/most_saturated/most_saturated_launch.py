@@ -1,13 +1,14 @@
-"""The tile that one block of a tuned kernel searches."""
+"""The tuning space of the tuned most_saturated kernels, and the tile that each block searches."""
 
+from ..common.launch import define_options
+
+# A thread has `loads` loads of 16 pixels in flight at once. The first values are the defaults.
 SPACE = {"threads": [512, 128, 256], "loads": [4, 2, 8]}
-"""A thread's loads, of 16 pixels each, are all in flight at once."""
 
 
 def tile_pixels(threads: int, loads: int) -> int:
     return 16 * loads * threads
 
 
-def macros(threads: int, loads: int) -> list[str]:
-    """Compiler options for most_saturated_tuned.cu and most_saturated_tuned.cl."""
-    return [f"-DTHREADS={threads}", f"-DLOADS={loads}", f"-DTILE={tile_pixels(threads, loads)}"]
+def compiler_options(threads: int, loads: int) -> list[str]:
+    return define_options(THREADS=threads, LOADS=loads, TILE=tile_pixels(threads, loads))

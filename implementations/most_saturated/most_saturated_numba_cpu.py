@@ -1,10 +1,12 @@
+"""The implementation of most_saturated in Numba, on the CPU."""
+
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-CHUNK = 1 << 13
+CHUNK_PIXELS = 1 << 13
 
 
 @km.implementation("most_saturated", backend="numba-cpu")
@@ -23,13 +25,13 @@ def parallel(device: km.Device) -> km.Kernel:
     @numba.njit(parallel=True)
     def find_maxima(maxima: Any, values: Any) -> None:
         for chunk in numba.prange(maxima.size):
-            maxima[chunk] = highest(values[chunk * CHUNK : (chunk + 1) * CHUNK])
+            maxima[chunk] = highest(values[chunk * CHUNK_PIXELS : (chunk + 1) * CHUNK_PIXELS])
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
-        values, maxima = saturation.ravel(), np.empty(-(-saturation.size // CHUNK), np.uint8)
+        values, maxima = saturation.ravel(), np.empty(-(-saturation.size // CHUNK_PIXELS), np.uint8)
         find_maxima(maxima, values)
-        start = maxima.argmax() * CHUNK
-        i = start + values[start : start + CHUNK].argmax()
+        start = maxima.argmax() * CHUNK_PIXELS
+        i = start + values[start : start + CHUNK_PIXELS].argmax()
         out[:] = hue.flat[i], values[i], *divmod(i, saturation.shape[1])
 
     return kernel

@@ -1,3 +1,5 @@
+"""The implementations of most_saturated in Numba CUDA."""
+
 from math import ceil
 from typing import Any
 
@@ -6,6 +8,7 @@ from numpy import int64, uint32, uint64
 
 import kernelmatch as km
 
+from ..common.numba_intrinsics import vector_loader
 from .most_saturated_launch import SPACE, tile_pixels
 
 THREADS = 256
@@ -36,7 +39,7 @@ def plain(device: km.Device) -> km.Kernel:
     @cuda.jit
     def describe(out: Any, best: Any, hue: Any) -> None:
         write(out, best[0], hue)
-        best[0] = 0  # For the next call.
+        best[0] = 0  # The next call needs it cleared.
 
     best = cuda.to_device(np.zeros(1, uint64))
 
@@ -52,7 +55,7 @@ def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
     """One launch with 16 pixels a load, read by an intrinsic; the last block answers."""
     from numba import cuda
 
-    write, load_vector = cuda.jit(write_answer, device=True), vector_loader()
+    write, load_vector = cuda.jit(write_answer, device=True), vector_loader("uint32", 4)
     tile = tile_pixels(threads, loads)
 
     @cuda.jit(device=True)
@@ -66,7 +69,7 @@ def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
 
     @cuda.jit(launch_bounds=(threads, 2))
     def search(out: Any, scratch: Any, hue: Any, saturation: Any) -> None:
-        """The design of most_saturated_tuned.cu, which gives the reasons for each step."""
+        """This follows most_saturated_tuned.cu, whose comments explain each step."""
         block_best = cuda.shared.array(1, uint32)
         thread, first = cuda.threadIdx.x, cuda.blockIdx.x * tile
         pixels = min(saturation.size - first, tile)
@@ -100,30 +103,10 @@ def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
             scratch[1] = 0
             write(out, cuda.atomic.exch(scratch, 0, 0), hue)
 
-    scratch = cuda.to_device(np.zeros(2, uint64))  # The best key, and how many blocks are done.
+    # This holds the best key so far, and the number of blocks that are done.
+    scratch = cuda.to_device(np.zeros(2, uint64))
 
     def kernel(out: Any, hue: Any, saturation: Any) -> None:
         search[ceil(hue.size / tile), threads](out, scratch, hue, saturation)
 
     return kernel
-
-
-def vector_loader() -> Any:
-    """`load(plane, i)`: 16 pixels from `i`, a multiple of 16, as four words and not as bytes."""
-    from numba.cuda import types
-    from numba.cuda.extending import intrinsic
-
-    words = types.UniTuple(types.uint32, 4)
-
-    @intrinsic
-    def load(typing_context: Any, plane: Any, i: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pixels = context.make_array(plane)(context, builder, arguments[0]).data
-            pointer = context.get_value_type(words).as_pointer()
-            return builder.load(
-                builder.bitcast(builder.gep(pixels, [arguments[1]]), pointer), align=16
-            )
-
-        return words(plane, types.int64), emit
-
-    return load

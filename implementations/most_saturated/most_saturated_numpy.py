@@ -1,3 +1,5 @@
+"""The implementation of most_saturated in NumPy."""
+
 from typing import Any
 
 import numpy as np

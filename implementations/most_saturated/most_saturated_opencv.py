@@ -1,3 +1,5 @@
+"""The implementation of most_saturated in OpenCV."""
+
 from typing import Any
 
 import kernelmatch as km

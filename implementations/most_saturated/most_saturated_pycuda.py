@@ -1,3 +1,5 @@
+"""The implementations of most_saturated in PyCUDA."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .most_saturated_launch import SPACE, macros, tile_pixels
+from .most_saturated_launch import SPACE, compiler_options, tile_pixels
 
 THREADS = 256
 
@@ -37,7 +39,7 @@ def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("most_saturated_tuned.cu").read_text()
-    module = SourceModule(source, options=macros(threads, loads))
+    module = SourceModule(source, options=compiler_options(threads, loads))
     search = module.get_function("most_saturated_tuned").prepare("PPPPNN")
     scratch = gpuarray.to_gpu(np.zeros(2, np.uint64))
 

@@ -1,3 +1,5 @@
+"""The implementations of most_saturated in PyOpenCL."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .most_saturated_launch import SPACE, macros, tile_pixels
+from .most_saturated_launch import SPACE, compiler_options, tile_pixels
 
 
 @km.implementation("most_saturated", backend="pyopencl")
@@ -37,7 +39,11 @@ def tuned(device: km.Device, threads: int, loads: int) -> km.Kernel:
 
     group = device.block_size(threads, default=SPACE["threads"][0])
     source = Path(__file__).with_name("most_saturated_tuned.cl").read_text()
-    search = cl.Program(device.context, source).build(macros(group, loads)).most_saturated_tuned
+    search = (
+        cl.Program(device.context, source)
+        .build(compiler_options(group, loads))
+        .most_saturated_tuned
+    )
     search.set_scalar_arg_dtypes([None, None, None, None, np.uint64, np.uint64])
 
     def scratch_for(tiles: int) -> Any:

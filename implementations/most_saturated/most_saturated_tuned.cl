@@ -1,4 +1,4 @@
-// One launch: each work-group searches a tile, and the last group to finish writes the answer.
+// In one launch, each work-group searches a tile, and the last group to finish writes the answer.
 // A key holds a saturation above an inverted position, so the highest key is the first maximum.
 // Every pixel is read whatever the picture.
 // most_saturated_launch.py defines THREADS, LOADS and TILE.
@@ -70,12 +70,12 @@ void most_saturated_tuned(__global int *restrict out, volatile __global uint *sc
         return;
 
     uint best_tile = 0, key_in_tile = 0;
-    for (uint each = item; each < tiles; each += THREADS) {
+    for (uint group = item; group < tiles; group += THREADS) {
         uint key = 0;
         while (key == 0)
-            key = atomic_xchg(&keys[each], 0);
-        if (key_of(key >> 24, each) > best_tile)
-            best_tile = key_of(key >> 24, each), key_in_tile = key;
+            key = atomic_xchg(&keys[group], 0);
+        if (key_of(key >> 24, group) > best_tile)
+            best_tile = key_of(key >> 24, group), key_in_tile = key;
     }
     if (best_of_group(&group_best, best_tile) == best_tile) {
         ulong i = (~best_tile & POSITION_MASK) * (ulong)TILE + (~key_in_tile & POSITION_MASK);

@@ -1,4 +1,4 @@
-// One launch: each block searches a tile, and the last block to finish writes the answer.
+// In one launch, each block searches a tile, and the last block to finish writes the answer.
 // A key holds a saturation above an inverted position, so the highest key is the first maximum.
 // Every pixel is read whatever the picture. The arrays must be 16-byte aligned.
 // most_saturated_launch.py defines THREADS, LOADS and TILE.
@@ -6,13 +6,13 @@ constexpr unsigned OFFSET_MASK = 0xffff;
 constexpr unsigned long long INDEX_MASK = (1ull << 56) - 1;
 static_assert(TILE <= OFFSET_MASK + 1, "an offset in a tile must fit below the saturation");
 
-// All zero before the first launch; each launch leaves it so.
+// This must be all zero before the first launch, and each launch leaves it so.
 struct Scratch {
     unsigned long long best;
     unsigned blocks_done;
 };
 
-// The key of the best of four pixels, with positions in a vector counted down from 15.
+// Returns the key of the best of four pixels, with positions in a vector counted down from 15.
 __device__ inline unsigned best_of_four(unsigned word, unsigned index_of_word)
 {
     // Byte 2 of each key comes from the word, byte 0 from the positions, and the others are zero.
@@ -55,7 +55,8 @@ most_saturated_tuned(int *__restrict__ out, Scratch *scratch, const unsigned cha
         return;
 
     size_t i = first + (~block_best & OFFSET_MASK);
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(hue + i));  // Or the last block waits for memory.
+    // Without this, the last block would wait for the hue to come from memory.
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(hue + i));
     atomicMax(&scratch->best, (unsigned long long)(block_best >> 16) << 56 | (~i & INDEX_MASK));
     __threadfence();  // A block counts as done only once its key has arrived.
     if (atomicInc(&scratch->blocks_done, gridDim.x - 1) != gridDim.x - 1)  // The last wraps to 0.

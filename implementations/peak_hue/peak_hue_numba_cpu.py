@@ -1,3 +1,5 @@
+"""The implementation of peak_hue in Numba, on the CPU."""
+
 from typing import Any
 
 import kernelmatch as km

@@ -1,3 +1,5 @@
+"""The implementation of peak_hue in NumPy."""
+
 from typing import Any
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The implementation of peak_hue in OpenCV."""
+
 from typing import Any
 
 import numpy as np

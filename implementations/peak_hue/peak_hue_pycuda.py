@@ -1,9 +1,11 @@
+"""The implementation of peak_hue in PyCUDA."""
+
 from pathlib import Path
 from typing import Any
 
 import kernelmatch as km
 
-from .peak_hue_launch import COLUMNS, ROWS, macros
+from .peak_hue_launch import COLUMNS, ROWS, compiler_options
 
 
 @km.implementation("peak_hue", backend="pycuda")
@@ -12,7 +14,11 @@ def tuned(device: km.Device) -> km.Kernel:
     from pycuda.compiler import SourceModule
 
     source = Path(__file__).with_name("peak_hue_tuned.cu").read_text()
-    search = SourceModule(source, options=macros()).get_function("peak_hue_tuned").prepare("PPii")
+    search = (
+        SourceModule(source, options=compiler_options())
+        .get_function("peak_hue_tuned")
+        .prepare("PPii")
+    )
 
     def kernel(out: Any, histogram: Any) -> None:
         arguments = out.gpudata, histogram.gpudata, *histogram.shape

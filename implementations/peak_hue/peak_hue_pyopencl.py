@@ -1,3 +1,5 @@
+"""The implementation of peak_hue in PyOpenCL."""
+
 from pathlib import Path
 from typing import Any
 
@@ -5,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .peak_hue_launch import COLUMNS, ROWS, macros
+from .peak_hue_launch import COLUMNS, ROWS, compiler_options
 
 
 @km.implementation("peak_hue", backend="pyopencl")
@@ -16,7 +18,7 @@ def tuned(device: km.Device) -> km.Kernel:
     columns = min(COLUMNS, device.max_threads_per_block)
     group = columns, min(ROWS, device.max_threads_per_block // columns)
     source = Path(__file__).with_name("peak_hue_tuned.cl").read_text()
-    search = cl.Program(device.context, source).build(macros(*group)).peak_hue_tuned
+    search = cl.Program(device.context, source).build(compiler_options(*group)).peak_hue_tuned
     search.set_scalar_arg_dtypes([None, None, np.int32, np.int32])
 
     def kernel(out: Any, histogram: Any) -> None:

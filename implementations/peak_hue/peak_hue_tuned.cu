@@ -1,16 +1,16 @@
-// One launch of one block, which needs no scratch memory and nothing cleared. It takes COLUMNS
+// A single block does it all, with no scratch memory and nothing to clear. It takes COLUMNS
 // saturations at a time from the top, so for most pictures it waits for memory only once.
 // peak_hue_launch.py defines COLUMNS, ROWS and BATCH.
 extern "C" __global__ void __launch_bounds__(COLUMNS * ROWS, 1)
 peak_hue_tuned(int *__restrict__ out, const unsigned *__restrict__ histogram, int hues,
                int saturations)
 {
-    __shared__ unsigned top, most, peak;
-    const bool leads = threadIdx.x == 0 && threadIdx.y == 0;
-    if (leads)
-        top = 0, most = 0, peak = ~0u;
+    __shared__ unsigned top, top_count, top_hue;
+    const bool is_leader = threadIdx.x == 0 && threadIdx.y == 0;
+    if (is_leader)
+        top = 0, top_count = 0, top_hue = ~0u;
 
-    unsigned saturation, own_most = 0, own_peak = 0;
+    unsigned saturation, own_count = 0, own_hue = 0;
     int end = saturations;
     do {
         // Past an edge, the last bin is read again: a branch would hold up the loads.
@@ -24,18 +24,18 @@ peak_hue_tuned(int *__restrict__ out, const unsigned *__restrict__ histogram, in
             }
 #pragma unroll
             for (int k = 0; k < BATCH; ++k)
-                if (counts[k] > own_most)
-                    own_most = counts[k], own_peak = min(first + k * ROWS, hues - 1);
+                if (counts[k] > own_count)
+                    own_count = counts[k], own_hue = min(first + k * ROWS, hues - 1);
         }
         end -= COLUMNS;
-    } while (!__syncthreads_or(own_most != 0) && end > 0);
+    } while (!__syncthreads_or(own_count != 0) && end > 0);
 
-    atomicMax(&top, own_most ? saturation : 0);
+    atomicMax(&top, own_count ? saturation : 0);
     __syncthreads();
-    atomicMax(&most, saturation == top ? own_most : 0);
+    atomicMax(&top_count, saturation == top ? own_count : 0);
     __syncthreads();
-    atomicMin(&peak, saturation == top && own_most == most ? own_peak : ~0u);
+    atomicMin(&top_hue, saturation == top && own_count == top_count ? own_hue : ~0u);
     __syncthreads();
-    if (leads)
-        out[0] = peak, out[1] = top, out[2] = min(most, 0x7fffffffu);
+    if (is_leader)
+        out[0] = top_hue, out[1] = top, out[2] = min(top_count, 0x7fffffffu);
 }

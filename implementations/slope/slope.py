@@ -1,10 +1,10 @@
-"""slope: how steep each cell of an elevation model is, by Horn's method as gdaldem has it."""
+"""Defines slope: how steep each cell of an elevation model is, by Horn's method as in gdaldem."""
 
 import numpy as np
 
 import kernelmatch as km
 
-from .slope_surface import EDGE_CASES, Image, cell_size, gradient, rough_ground
+from ..common.elevation_models import EDGE_CASES, Image, cell_size, gradient, rough_ground
 
 
 @km.operation(

@@ -1,3 +1,5 @@
+"""The implementations of slope in CuPy."""
+
 from pathlib import Path
 from typing import Any
 
@@ -5,7 +7,8 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import SPACE, macros, scales, strip_grid
+from ..common.launch import strip_grid
+from .slope_launch import SPACE, compiler_options, gradient_scales
 
 # `i` is the index of the output cell, so the window's last corner is called k here.
 PLAIN_BODY = """
@@ -36,7 +39,7 @@ def plain(device: km.Device) -> km.Kernel:
     )
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        slope(elevation, *map(np.int32, elevation.shape), *scales(**parameters), out)
+        slope(elevation, *map(np.int32, elevation.shape), *gradient_scales(**parameters), out)
 
     return kernel
 
@@ -47,10 +50,10 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
     import cupy
 
     source = Path(__file__).with_name("slope_tuned.cu").read_text()
-    slope = cupy.RawKernel(source, "slope_tuned", options=tuple(macros(rows)))
+    slope = cupy.RawKernel(source, "slope_tuned", options=tuple(compiler_options(rows)))
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        arguments = out, elevation, *map(np.int32, elevation.shape), *scales(**parameters)
+        arguments = out, elevation, *map(np.int32, elevation.shape), *gradient_scales(**parameters)
         slope(strip_grid(elevation.shape, threads, rows), (threads,), arguments)
 
     return kernel
@@ -67,7 +70,7 @@ def fused(device: km.Device) -> km.Kernel:
         gx = scale_x * ((c - a) + 2 * (f - d) + (i - g))
         gy = scale_y * ((g - a) + 2 * (h - b) + (i - c))
         degrees = cupy.degrees(cupy.arctan(cupy.hypot(gx, gy)))
-        inner[...] = degrees + 0 * (gx + gy + e)  # NaN if the window holds NaN or infinity.
+        inner[...] = degrees + 0 * (gx + gy + e)  # A hole in the window makes this NaN.
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         height, width = elevation.shape
@@ -78,6 +81,6 @@ def fused(device: km.Device) -> km.Kernel:
         out[:, :: width - 1].fill(np.nan)
         shifts = slice(None, -2), slice(1, -1), slice(2, None)
         window = [elevation[rows, columns] for rows in shifts for columns in shifts]
-        slope(out[1:-1, 1:-1], *window, *scales(**parameters))
+        slope(out[1:-1, 1:-1], *window, *gradient_scales(**parameters))
 
     return kernel

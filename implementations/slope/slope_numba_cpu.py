@@ -1,3 +1,5 @@
+"""The implementation of slope in Numba, on the CPU."""
+
 import math
 from typing import Any
 
@@ -5,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import ATAN_DEGREES, scales
+from .slope_launch import ATAN_DEGREES, gradient_scales
 
 # Bare literals would turn the arithmetic into float64.
 ZERO, TINY, ONE, TWO, RIGHT_ANGLE = np.array([0, 1e-30, 1, 2, 90], np.float32)
@@ -20,7 +22,7 @@ def parallel(device: km.Device) -> km.Kernel:
     @numba.njit(inline="always")
     def degrees_from_squared_tangent(squared: Any) -> Any:
         cotangent = ONE / math.sqrt(max(squared, TINY))
-        tangent = squared * cotangent  # NaN unless `squared` is finite.
+        tangent = squared * cotangent  # This is NaN unless `squared` is finite.
         t = cotangent if tangent > ONE else tangent
         u = t * t
         angle = t * (C0 + u * (C1 + u * (C2 + u * (C3 + u * (C4 + u * (C5 + u * C6))))))
@@ -43,7 +45,7 @@ def parallel(device: km.Device) -> km.Kernel:
             row[0] = row[-1] = np.nan
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        slope(out, elevation, *scales(**parameters))
+        slope(out, elevation, *gradient_scales(**parameters))
         out[0] = out[-1] = np.nan
 
     return kernel

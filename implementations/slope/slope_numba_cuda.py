@@ -1,3 +1,5 @@
+"""The implementations of slope in Numba CUDA."""
+
 import math
 from typing import Any
 
@@ -5,12 +7,14 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import ATAN_DEGREES, SPACE, scales, strip_grid
+from ..common.launch import strip_grid
+from .slope_launch import ATAN_DEGREES, SPACE, gradient_scales
 
 # Bare literals would turn the arithmetic into float64.
 ZERO, TINY, ONE, TWO, RIGHT_ANGLE = np.array([0, 1e-30, 1, 2, 90], np.float32)
 C0, C1, C2, C3, C4, C5, C6 = ATAN_DEGREES
 DEGREES_PER_RADIAN, NODATA = np.float32(180 / np.pi), np.float32(np.nan)
+THREADS = 256
 
 
 @km.implementation("slope", backend="numba-cuda")
@@ -37,7 +41,9 @@ def plain(device: km.Device) -> km.Kernel:
         out[y, x] = degrees if math.isfinite(gx + gy + e) else NODATA
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        slope[math.ceil(out.size / 256), 256](out, elevation, *scales(**parameters))
+        slope[math.ceil(out.size / THREADS), THREADS](
+            out, elevation, *gradient_scales(**parameters)
+        )
 
     return kernel
 
@@ -53,7 +59,7 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
     @cuda.jit(device=True)
     def degrees_from_squared_tangent(squared: Any) -> Any:
         cotangent = libdevice.rsqrtf(max(squared, TINY))
-        tangent = squared * cotangent  # NaN unless `squared` is finite.
+        tangent = squared * cotangent  # This is NaN unless `squared` is finite.
         t = cotangent if tangent > ONE else tangent
         u = t * t
         angle = t * (C0 + u * (C1 + u * (C2 + u * (C3 + u * (C4 + u * (C5 + u * C6))))))
@@ -65,17 +71,17 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
         height, width = elevation.shape
         x = cuda.grid(1)
         strip = cuda.blockIdx.z * cuda.gridDim.y + cuda.blockIdx.y
-        above = np.int32(strip * rows)  # The row above the strip.
-        remaining = np.int32(height - 2 - above)  # The inner rows below it.
+        row_above = np.int32(strip * rows)
+        rows_left = np.int32(height - 2 - row_above)
         if x >= width:
             return
-        if above == 0:
+        if row_above == 0:
             out.flat[x] = out.flat[out.size - width + x] = NODATA
-        if remaining < 1:
+        if rows_left < 1:
             return
-        source = target = above * width + x
+        source = target = row_above * width + x
         if x == 0 or x == width - 1:
-            for _ in range(min(int(remaining), rows)):
+            for _ in range(min(int(rows_left), rows)):
                 target += width
                 out.flat[target] = NODATA
             return
@@ -85,10 +91,10 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
         for r in range(window_rows):
             for column in range(3):
                 z[r, column] = elevation.flat[source + column - 1]
-            if r <= remaining:  # A short strip reads its last row again.
+            if r <= rows_left:  # A short strip reads its last row again.
                 source += width
         for r in range(rows):
-            if r < remaining:
+            if r < rows_left:
                 target += width
                 a, b, c = z[r, 0], z[r, 1], z[r, 2]
                 d, e, f = z[r + 1, 0], z[r + 1, 1], z[r + 1, 2]
@@ -100,6 +106,6 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
         grid = strip_grid(elevation.shape, threads, rows)
-        slope[grid, threads](out, elevation, *scales(**parameters))
+        slope[grid, threads](out, elevation, *gradient_scales(**parameters))
 
     return kernel

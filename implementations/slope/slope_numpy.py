@@ -1,10 +1,12 @@
+"""The implementations of slope in NumPy."""
+
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import scales
+from .slope_launch import gradient_scales
 
 BAND_CELLS = 1 << 16
 
@@ -14,7 +16,7 @@ def plain(device: km.Device) -> km.Kernel:
     """The formula over nine shifted views."""
 
     def kernel(out: Any, z: Any, **parameters: float) -> None:
-        scale_x, scale_y = scales(**parameters)
+        scale_x, scale_y = gradient_scales(**parameters)
         a, b, c = z[:-2, :-2], z[:-2, 1:-1], z[:-2, 2:]
         d, e, f = z[1:-1, :-2], z[1:-1, 1:-1], z[1:-1, 2:]
         g, h, i = z[2:, :-2], z[2:, 1:-1], z[2:, 2:]
@@ -32,7 +34,7 @@ def banded(device: km.Device) -> km.Kernel:
     """Bands of rows that stay in the cache, with each difference taken once."""
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        scale_x, scale_y = scales(**parameters)
+        scale_x, scale_y = gradient_scales(**parameters)
         height, width = elevation.shape
         rows = max(1, BAND_CELLS // width)
         for above in range(0, height - 2, rows):

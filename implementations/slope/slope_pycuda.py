@@ -1,3 +1,5 @@
+"""The implementations of slope in PyCUDA."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,8 @@ import numpy as np
 
 import kernelmatch as km
 
-from .slope_launch import SPACE, macros, scales, strip_grid
+from ..common.launch import strip_grid
+from .slope_launch import SPACE, compiler_options, gradient_scales
 
 
 @km.implementation("slope", backend="pycuda")
@@ -18,7 +21,7 @@ def plain(device: km.Device) -> km.Kernel:
     slope = SourceModule(source).get_function("slope_plain")
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        numbers = *map(np.int32, elevation.shape), *scales(**parameters)
+        numbers = *map(np.int32, elevation.shape), *gradient_scales(**parameters)
         slope(out, elevation, *numbers, block=(256, 1, 1), grid=(ceil(out.size / 256), 1))
 
     return kernel
@@ -31,11 +34,11 @@ def tuned(device: km.Device, threads: int, rows: int) -> km.Kernel:
 
     source = Path(__file__).with_name("slope_tuned.cu").read_text()
     # Flushing subnormals, as CuPy always does, makes rsqrtf one instruction instead of four.
-    module = SourceModule(source, options=["-ftz=true", *macros(rows)])
+    module = SourceModule(source, options=["-ftz=true", *compiler_options(rows)])
     slope = module.get_function("slope_tuned").prepare("PPiiff")
 
     def kernel(out: Any, elevation: Any, **parameters: float) -> None:
-        arguments = out.gpudata, elevation.gpudata, *elevation.shape, *scales(**parameters)
+        arguments = out.gpudata, elevation.gpudata, *elevation.shape, *gradient_scales(**parameters)
         grid = strip_grid(elevation.shape, threads, rows)
         slope.prepared_call(grid, (threads, 1, 1), *arguments)
 

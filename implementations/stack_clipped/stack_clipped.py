@@ -1,39 +1,39 @@
-"""stack_clipped: the mean of each pixel over a stack of frames, without its outliers."""
+"""Defines stack_clipped: the mean of each pixel over a stack of frames, without its outliers."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 import kernelmatch as km
 
-from .stack_clipped_rounds import Values, clipped, sorted_pixels
-
-Frames = NDArray[np.float32]
-Image = NDArray[np.float32]
-Shape = tuple[int, int]
+from ..common.frame_stacks import (
+    LONG_STACK_SHAPE,
+    Frames,
+    Image,
+    Shape,
+    checked_frame_count,
+    three_values_a_pixel,
+)
+from .stack_clipped_reference import Values, clip, sorted_pixels
 
 # With smaller chunks or more threads, the threads mostly wait for one another's turn in Python.
 CHUNK_VALUES, THREADS = 1 << 20, 8
 SPECIAL = np.array([np.inf, -np.inf, np.nan, -np.nan, 0.0, -0.0, 1, -2.5], np.float32)
-LONG_STACK_SHAPE = (3, 15)
 
 
 def long_tailed(shape: Shape, rng: np.random.Generator, *, count: int = 32) -> Frames:
-    """Outliers of every size, so that each round of clipping changes some pixels."""
-    if count < 1 or count != int(count):
-        raise km.KernelmatchError(f"count={count} is no number of frames; give 1, 2, 3 or more")
-    frames = rng.standard_normal((int(count), *shape), np.float32)
+    """Return frames with outliers of every size, so that each round of clipping has an effect."""
+    frames = rng.standard_normal((checked_frame_count(count), *shape), np.float32)
     for frame in frames:
         frame /= rng.random(shape, np.float32) / 20 + 1e-4
         frame += 1000
     return frames
 
 
-def awkward(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
-    """Each pixel has its own level, share of ties and share of NaN, from none to all."""
+def nan_and_ties(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
+    """Return frames in which each pixel has its own level, and its own share of ties and NaN."""
     size = (count, *shape)
     values = rng.normal(0, 5, shape) + rng.uniform(0, 3, shape) * rng.standard_t(2, size)
     values = np.where(rng.random(shape) < 0.5, values.round(), values)
@@ -42,24 +42,23 @@ def awkward(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
 
 
 def special_values(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
-    """Each pixel draws on only three of the values, so that some have no finite one."""
-    palette = rng.choice(SPECIAL, (3, *shape))
-    return np.take_along_axis(palette, rng.integers(0, 3, (count, *shape)), axis=0)
+    return three_values_a_pixel(SPECIAL, count, shape, rng)
 
 
 def extreme_values(shape: Shape, rng: np.random.Generator) -> Frames:
-    """Fluxes in physical units, and nodata values that nobody declared."""
+    """Return fluxes in physical units, mixed with nodata values that nobody declared."""
     frames = long_tailed(shape, rng) * (10 ** rng.uniform(-28, 30, shape)).astype(np.float32)
     frames[rng.random(frames.shape) < 0.02] = np.finfo(np.float32).min
     return frames
 
 
 def tight_bounds(sigma: float, shape: Shape, rng: np.random.Generator) -> km.Inputs:
-    """The median moves far, so the last bounds take back some values that were clipped."""
-    return km.Inputs((awkward(29, shape, rng),), {"sigma": sigma, "iterations": 7})
+    """Return inputs whose median moves so far that the last bounds take back clipped values."""
+    return km.Inputs((nan_and_ties(29, shape, rng),), {"sigma": sigma, "iterations": 7})
 
 
 def by_chunks(frames: Frames, function: Callable[[Values], Values], threads: int) -> Image:
+    """Return the image that `function` computes from each chunk's sorted pixels."""
     pixels = frames.reshape(len(frames), -1)
     step = max(1, CHUNK_VALUES // len(frames))
 
@@ -72,21 +71,28 @@ def by_chunks(frames: Frames, function: Callable[[Values], Values], threads: int
     return np.concatenate(parts).reshape(frames.shape[1:])
 
 
-def rounding_and_thresholds(frames: Frames, sigma: float, iterations: int) -> Image:
-    """Float32 rounding; and where that could move a bound past a value, what follows from it."""
+def tolerance(frames: Frames, sigma: float, iterations: int) -> Image:
+    """Return each pixel's tolerance.
+
+    It covers float32 rounding, and any other mean that results if rounding moves a bound past a
+    value.
+    """
 
     def bound(values: Values) -> Values:
-        outcomes = clipped(values, sigma, iterations, either_way=True)
+        outcomes = clip(values, sigma, iterations, with_alternatives=True)
         errors = np.abs(outcomes.means - outcomes.exact_means()[outcomes.pixels])
         furthest = np.zeros(values.shape[1])
-        np.maximum.at(furthest, outcomes.pixels, errors + outcomes.roundings)
+        np.maximum.at(furthest, outcomes.pixels, errors + outcomes.rounding_errors)
         return furthest
 
     return by_chunks(frames, bound, THREADS)
 
 
 def too_few_frames(frames: Frames, sigma: float) -> Iterator[tuple[str, str]]:
-    """An outlier among n values widens their spread so much that it is n / sqrt(n - 1) away."""
+    """Warn if no lone outlier can be clipped.
+
+    Among n values, it widens their spread so much that it is at most n / sqrt(n - 1) sigmas away.
+    """
     count = len(frames)
     if count < 3 or count**2 <= sigma**2 * (count - 1):
         remark = f"in a stack of {count}, sigma={sigma:g} keeps even a very large outlier"
@@ -95,20 +101,20 @@ def too_few_frames(frames: Frames, sigma: float) -> Iterator[tuple[str, str]]:
 
 @km.operation(
     inputs=long_tailed,
-    atol=rounding_and_thresholds,
+    atol=tolerance,
     ulps=1,
     # Tuned kernels compile once for every eight frames, so these counts are grouped.
     edge_cases={
-        "one frame": partial(awkward, 1),
-        "two frames": partial(awkward, 2),
-        "NaN and ties in 7 frames": partial(awkward, 7),
-        "NaN and ties in 25 frames": partial(awkward, 25),
+        "one frame": partial(nan_and_ties, 1),
+        "two frames": partial(nan_and_ties, 2),
+        "NaN and ties in 7 frames": partial(nan_and_ties, 7),
+        "NaN and ties in 25 frames": partial(nan_and_ties, 25),
         "infinities in 6 frames": partial(special_values, 6),
         "squares beyond float32": extreme_values,
         "sigma 1": partial(tight_bounds, 1.0),
         "sigma 1.3": partial(tight_bounds, 1.3),
         "infinities in 130 frames": lambda _, rng: special_values(130, LONG_STACK_SHAPE, rng),
-        "1,031 frames": lambda _, rng: awkward(1031, (2, 9), rng),
+        "1,031 frames": lambda _, rng: nan_and_ties(1031, (2, 9), rng),
     },
     datasets=["stars"],
     reference_size=(2048, 2048),
@@ -126,5 +132,7 @@ def stack_clipped(frames: Frames, sigma: float = 3.0, iterations: int = 5) -> Im
             f"iterations={iterations} is out of range; give 1 to 1000000 (clipping stops early "
             "once nothing changes), or use stack_mean for none"
         )
-    # One thread, since by_rows has it called on all cores.
-    return by_chunks(frames, lambda each: clipped(each, sigma, iterations).exact_means(), threads=1)
+    # One thread is enough, because by_rows makes the harness call this on all cores.
+    return by_chunks(
+        frames, lambda values: clip(values, sigma, iterations).exact_means(), threads=1
+    )

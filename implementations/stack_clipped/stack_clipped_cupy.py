@@ -1,13 +1,16 @@
+"""The implementations of stack_clipped in CuPy."""
+
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
+from ..common.portable_c import as_cuda
+from ..common.sorting_networks import NETWORK_BLOCK_SIZES, register_slots
+from .stack_clipped_launch import plain_source, threads_that_fit, tuned_source
 
 
 @km.implementation("stack_clipped", backend="cupy")
@@ -20,7 +23,7 @@ def plain(device: km.Device) -> km.Kernel:
         "float32 out",
         "out = clipped_mean(&frames[i], count, _ind.size(), sigma, iterations)",
         "stack_clipped_elementwise",
-        preamble=Path(__file__).with_name("stack_clipped_plain.cu").read_text(),
+        preamble=as_cuda(plain_source()),
     )
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
@@ -29,18 +32,15 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_clipped", backend="cupy", tune=SPACE)
+@km.implementation("stack_clipped", backend="cupy", tune=NETWORK_BLOCK_SIZES)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Raw kernels: a sorting network in registers for up to 128 frames, and bisection beyond."""
-    network = Path(__file__).with_name("stack_clipped_tuned.cu").read_text()
-    bisection = Path(__file__).with_name("stack_clipped_plain.cu").read_text()
 
     @cache
     def compiled(slots: int | None) -> tuple[Any, int]:
         block = threads_that_fit(slots, threads)
-        source = network_macros(slots, block) + network if slots else bisection
-        name = "stack_clipped_tuned" if slots else "stack_clipped_plain"
-        return km.cupy_module(source).get_function(name), block
+        source, name = tuned_source(slots, block)
+        return km.cupy_module(as_cuda(source)).get_function(name), block
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
         clip, block = compiled(register_slots(len(frames)))

@@ -1,15 +1,21 @@
+"""The implementation of stack_clipped in Numba, on the CPU."""
+
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import sorting_network
+from ..common.sorting_networks import (
+    INFINITY_BITS,
+    MAGNITUDE_BITS,
+    flip_negative_bits,
+    sorting_network,
+)
 
 TILE_PIXELS = 192
-MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000  # As bits of a float32.
 # Float64 sums are trusted while the variance is at least this share of what went into them.
-TRUSTED = 1e-8
+MIN_VARIANCE_RATIO = 1e-8
 
 
 @km.implementation("stack_clipped", backend="numba-cpu")
@@ -18,41 +24,36 @@ def parallel(device: km.Device) -> km.Kernel:
     import numba
 
     jit = numba.njit(error_model="numpy", fastmath={"contract"})
-
-    # The network runs on integer keys. With floats, LLVM turns each min and max into a masked
-    # store, which is four times slower on AMD's Zen 3.
-    @jit
-    def reordered(bits: Any) -> Any:
-        """From a float's bits to an integer that sorts as the float does, or back again."""
-        return np.int32(bits ^ ((bits >> 31) & MAGNITUDE))
+    flip = jit(flip_negative_bits)
 
     @jit
     def value_of(key: Any) -> Any:
-        return np.float64(np.int32(reordered(key)).view(np.float32))
+        return np.float64(np.int32(flip(key)).view(np.float32))
 
     @jit
     def clip_pixel(
         keys: Any, i: int, total: float, squares: float, sigma: float, iterations: int
     ) -> Any:
-        """Moves the two ends of a sorted column, and takes what they pass out of the sums."""
+        """Return the clipped mean of sorted column `i`, taking clipped values out of its sums."""
         valid = len(keys)
-        while valid and keys[valid - 1, i] == INFINITY:
+        while valid and keys[valid - 1, i] == INFINITY_BITS:
             valid -= 1
-        first, last, origin, largest, left = 0, valid - 1, 0.0, squares, iterations
+        first, last, rounds_left = 0, valid - 1, iterations
+        origin, initial_squares = 0.0, squares
         while valid:
             n = last - first + 1
             lower = value_of(keys[(first + last) >> 1, i])
             upper = value_of(keys[(first + last + 1) >> 1, i])
             if keys[first, i] == keys[last, i]:
                 return lower
-            if not squares - total * total / n > TRUSTED * largest:
+            if not squares - total * total / n > MIN_VARIANCE_RATIO * initial_squares:
                 origin, total, squares = lower, 0.0, 0.0
                 for rank in range(first, last + 1):
                     deviation = value_of(keys[rank, i]) - origin
                     total, squares = total + deviation, squares + deviation * deviation
-                largest = squares
+                initial_squares = squares
             mean, median = total / n, (lower + upper) / 2
-            if left == 0:
+            if rounds_left == 0:
                 return origin + mean
             # The middle two stop the searches: a sigma of 1 or more keeps them.
             reach = sigma * np.sqrt(squares / n - mean * mean)
@@ -64,16 +65,16 @@ def parallel(device: km.Device) -> km.Kernel:
                 end -= 1
             if start == first and end == last:
                 return origin + mean
-            left = 0 if start <= first and last <= end else left - 1
+            rounds_left = 0 if start <= first and last <= end else rounds_left - 1
             for rank in range(first, start):
                 deviation = value_of(keys[rank, i]) - origin
                 total, squares = total - deviation, squares - deviation * deviation
             for rank in range(end + 1, last + 1):
                 deviation = value_of(keys[rank, i]) - origin
                 total, squares = total - deviation, squares - deviation * deviation
-            if left == 0 and (start < first or last < end):
+            if rounds_left == 0 and (start < first or last < end):
                 # As in astropy, the last bounds take back values that were clipped. Sum afresh.
-                first, last, largest = start, end, np.inf
+                first, last, initial_squares = start, end, np.inf
             else:
                 first, last = max(first, start), min(last, end)
         return np.nan
@@ -88,9 +89,10 @@ def parallel(device: km.Device) -> km.Kernel:
         total, squares = np.zeros(width), np.zeros(width)
         for frame in range(count):
             bits = frame_bits[frame, start : start + width]
-            for i in range(width):  # Bit masks, since an `if` here also gives masked stores.
-                finite = np.int32(-np.int32((bits[i] & MAGNITUDE) < INFINITY))
-                keys[frame, i] = reordered(np.int32(bits[i] & finite | INFINITY & ~finite))
+            for i in range(width):
+                # An `if` in place of this bit mask would compile to slow masked stores.
+                finite = np.int32(-np.int32((bits[i] & MAGNITUDE_BITS) < INFINITY_BITS))
+                keys[frame, i] = flip(np.int32(bits[i] & finite | INFINITY_BITS & ~finite))
                 value = np.float64(np.int32(bits[i] & finite).view(np.float32))
                 total[i] += value
                 squares[i] += value * value
@@ -98,15 +100,17 @@ def parallel(device: km.Device) -> km.Kernel:
             low, high = keys[steps[step, 0]], keys[steps[step, 1]]
             for i in range(width):
                 low[i], high[i] = min(low[i], high[i]), max(low[i], high[i])
-        share = 1 / count
+        inverse_count = 1 / count
         for i in range(width):
             median = (value_of(keys[(count - 1) // 2, i]) + value_of(keys[count // 2, i])) / 2
-            # Infinite where a value is missing.
+            # This is infinite if a value is missing.
             furthest = max(median - value_of(keys[0, i]), value_of(keys[count - 1, i]) - median)
-            mean, mean_square = total[i] * share, squares[i] * share
+            mean, mean_square = total[i] * inverse_count, squares[i] * inverse_count
             variance = mean_square - mean * mean
-            is_sure = (variance > TRUSTED * mean_square) & (furthest**2 < sigma**2 * variance)
-            out[i] = mean if is_sure else np.nan
+            is_unclipped = (variance > MIN_VARIANCE_RATIO * mean_square) & (
+                furthest**2 < sigma**2 * variance
+            )
+            out[i] = mean if is_unclipped else np.nan
         for i in range(width):
             if np.isnan(out[i]):
                 out[i] = clip_pixel(keys, i, total[i], squares[i], sigma, iterations)

@@ -1,3 +1,5 @@
+"""The implementations of stack_clipped in NumPy."""
+
 import warnings
 from typing import Any
 
@@ -5,32 +7,32 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import sorting_network
+from ..common.sorting_networks import order_rows, sorting_network
 
 CHUNK_PIXELS, CHUNK_VALUES = 1 << 13, 1 << 17
 # In a longer stack most pixels have something to clip, so the network would settle few.
-MOST_NETWORK_FRAMES = 128
+MAX_NETWORK_FRAMES = 128
 
 
 def clipped_mean(pixels: Any, sigma: float, iterations: int) -> Any:
-    """Of each column. np.nanmedian would take several times as long as this sort."""
+    """Return the clipped mean of each column. Sorting is several times faster than nanmedian."""
     low, high = np.empty((2, pixels.shape[1]))
     values = np.where(np.isfinite(pixels), pixels, np.nan)
-    changing, in_play = np.arange(pixels.shape[1]), values
+    changing, unclipped = np.arange(pixels.shape[1]), values
     for _ in range(iterations):
-        in_play = np.sort(in_play, axis=0)  # NaN goes last.
-        valid = ~np.isnan(in_play)
+        unclipped = np.sort(unclipped, axis=0)  # NaN goes last.
+        valid = ~np.isnan(unclipped)
         count = valid.sum(axis=0)
-        middle = np.take_along_axis(in_play, np.stack([(count - 1) // 2, count // 2]), axis=0)
+        middle = np.take_along_axis(unclipped, np.stack([(count - 1) // 2, count // 2]), axis=0)
         median = middle.mean(axis=0, dtype=np.float64)
-        reach = sigma * in_play.std(axis=0, dtype=np.float64, where=valid)
+        reach = sigma * unclipped.std(axis=0, dtype=np.float64, where=valid)
         # Rounding must not clip the middle two, which a sigma of 1 or more always keeps.
         low[changing] = np.minimum(median - reach, middle[0])
         high[changing] = np.maximum(median + reach, middle[1])
-        outside = (in_play < low[changing]) | (in_play > high[changing])
-        in_play[outside] = np.nan
+        outside = (unclipped < low[changing]) | (unclipped > high[changing])
+        unclipped[outside] = np.nan
         changed = outside.any(axis=0)
-        changing, in_play = changing[changed], in_play[:, changed]
+        changing, unclipped = changing[changed], unclipped[:, changed]
         if not changing.size:
             break
     # As in astropy, the last bounds may take back values that were clipped.
@@ -42,28 +44,26 @@ def plain(device: km.Device) -> km.Kernel:
     """np.sort, std and mean along the stack; later rounds take only the pixels that changed."""
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN pixels.
+        # NumPy warns of each pixel that is NaN in every frame.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             out.ravel()[:] = clipped_mean(frames.reshape(len(frames), -1), sigma, iterations)
 
     return kernel
 
 
 def mean_if_unclipped(chunk: Any, steps: list[list[int]], sigma: float) -> Any:
-    """Of each column; NaN where one has an outlier, a gap, or squares that float32 cannot hold."""
+    """Return each column's mean, or NaN if it has an outlier, a gap, or squares beyond float32."""
     count = len(chunk)
     spare, *rows = np.concatenate([chunk[:1], chunk])
-    for low, high in steps:
-        np.minimum(rows[low], rows[high], out=spare)
-        np.maximum(rows[low], rows[high], out=rows[high])
-        rows[low], spare = spare, rows[low]
+    order_rows(rows, spare, steps)
     median = (rows[(count - 1) // 2] + rows[count // 2]) / 2
     deviations = chunk - median
     mean = deviations.mean(axis=0)
     variance = np.einsum("ij,ij->j", deviations, deviations) / count - mean * mean
     furthest = np.maximum(median - rows[0], rows[-1] - median)
-    is_sure = (furthest <= sigma * np.sqrt(variance)) & (furthest < 1e15)
-    is_sure &= (furthest > 1e-15) | (furthest == 0)
-    return np.where(is_sure, median + mean, np.nan)
+    is_unclipped = (furthest <= sigma * np.sqrt(variance)) & (furthest < 1e15)
+    is_unclipped &= (furthest > 1e-15) | (furthest == 0)
+    return np.where(is_unclipped, median + mean, np.nan)
 
 
 @km.implementation("stack_clipped", backend="numpy")
@@ -75,15 +75,15 @@ def tuned(device: km.Device) -> km.Kernel:
         out, frames = out.ravel(), frames.reshape(count, -1)
         out[:] = np.nan
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            if count <= MOST_NETWORK_FRAMES:
+            if count <= MAX_NETWORK_FRAMES:
                 steps = sorting_network(count).tolist()
                 for start in range(0, out.size, CHUNK_PIXELS):
                     chunk = slice(start, start + CHUNK_PIXELS)
                     out[chunk] = mean_if_unclipped(frames[:, chunk], steps, sigma)
             rest, step = np.flatnonzero(np.isnan(out)), max(1, CHUNK_VALUES // count)
             for start in range(0, rest.size, step):
-                some = rest[start : start + step]
-                out[some] = clipped_mean(frames[:, some], sigma, iterations)
+                pixels = rest[start : start + step]
+                out[pixels] = clipped_mean(frames[:, pixels], sigma, iterations)
 
     return kernel
 
@@ -95,7 +95,8 @@ def with_astropy(device: km.Device) -> km.Kernel:
     from astropy.utils.exceptions import AstropyUserWarning
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
-        with warnings.catch_warnings(action="ignore", category=AstropyUserWarning):  # Any NaN.
+        # Astropy warns if any value is NaN.
+        with warnings.catch_warnings(action="ignore", category=AstropyUserWarning):
             kept = sigma_clip(frames, sigma, maxiters=iterations, axis=0)
         out[...] = kept.mean(axis=0, dtype=np.float64).filled(np.nan)
 

@@ -1,13 +1,16 @@
+"""The implementations of stack_clipped in PyCUDA."""
+
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
+from ..common.portable_c import as_cuda
+from ..common.sorting_networks import NETWORK_BLOCK_SIZES, register_slots
+from .stack_clipped_launch import plain_source, threads_that_fit, tuned_source
 
 THREADS = 128
 
@@ -17,8 +20,7 @@ def plain(device: km.Device) -> km.Kernel:
     """A SourceModule in which each thread clips one pixel, finding medians by bisection."""
     from pycuda.compiler import SourceModule
 
-    source = Path(__file__).with_name("stack_clipped_plain.cu").read_text()
-    clip = SourceModule(source).get_function("stack_clipped_plain")
+    clip = SourceModule(as_cuda(plain_source())).get_function("stack_clipped_plain")
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
         sizes = np.int32(frames.shape[0]), np.uint64(out.size)
@@ -28,20 +30,16 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_clipped", backend="pycuda", tune=SPACE)
+@km.implementation("stack_clipped", backend="pycuda", tune=NETWORK_BLOCK_SIZES)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A sorting network in registers for up to 128 frames, and the plain kernel beyond."""
     from pycuda.compiler import SourceModule
 
-    network = Path(__file__).with_name("stack_clipped_tuned.cu").read_text()
-    bisection = Path(__file__).with_name("stack_clipped_plain.cu").read_text()
-
     @cache
     def compiled(slots: int | None) -> tuple[Any, int]:
         block = threads_that_fit(slots, threads)
-        source = network_macros(slots, block) + network if slots else bisection
-        name = "stack_clipped_tuned" if slots else "stack_clipped_plain"
-        return SourceModule(source).get_function(name).prepare("PPiNfi"), block
+        source, name = tuned_source(slots, block)
+        return SourceModule(as_cuda(source)).get_function(name).prepare("PPiNfi"), block
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
         clip, block = compiled(register_slots(frames.shape[0]))

@@ -1,23 +1,29 @@
+"""The implementations of stack_clipped in PyOpenCL."""
+
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_clipped_network import SPACE, network_macros, register_slots, threads_that_fit
+from ..common.portable_c import as_opencl
+from ..common.sorting_networks import (
+    MAX_SLOTS_IN_CPU_OPENCL,
+    MAX_SLOTS_ON_A_GPU,
+    NETWORK_BLOCK_SIZES,
+    register_slots,
+)
+from .stack_clipped_launch import plain_source, threads_that_fit, tuned_source
 
 GROUP = 128
-# PoCL's compile time grows so steeply with the network that 128 frames take many minutes.
-MOST_SORTED_ON_A_CPU = 40
 
 
-def built(device: km.Device, source: str, group: int) -> km.Kernel:
+def build_kernel(device: km.Device, source: str, group: int) -> km.Kernel:
     import pyopencl as cl
 
-    (clip,) = cl.Program(device.context, source).build().all_kernels()
+    (clip,) = cl.Program(device.context, as_opencl(source)).build().all_kernels()
     clip.set_scalar_arg_dtypes([None, None, np.int32, np.uint64, np.float32, np.int32])
     # A kernel that needs many registers may be allowed smaller groups than the device's limit.
     limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
@@ -33,23 +39,21 @@ def built(device: km.Device, source: str, group: int) -> km.Kernel:
 @km.implementation("stack_clipped", backend="pyopencl")
 def plain(device: km.Device) -> km.Kernel:
     """An OpenCL program in which each work-item clips one pixel, finding medians by bisection."""
-    return built(device, Path(__file__).with_name("stack_clipped_plain.cl").read_text(), GROUP)
+    return build_kernel(device, plain_source(), GROUP)
 
 
-@km.implementation("stack_clipped", backend="pyopencl", tune=SPACE)
+@km.implementation("stack_clipped", backend="pyopencl", tune=NETWORK_BLOCK_SIZES)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A sorting network in registers for up to 128 frames, and the plain kernel beyond."""
-    network = Path(__file__).with_name("stack_clipped_tuned.cl").read_text()
-    bisection = Path(__file__).with_name("stack_clipped_plain.cl").read_text()
+    max_slots = MAX_SLOTS_ON_A_GPU if device.is_gpu else MAX_SLOTS_IN_CPU_OPENCL
 
     @cache
     def compiled(slots: int | None) -> km.Kernel:
-        items = threads_that_fit(slots, threads)
-        return built(device, network_macros(slots, items) + network if slots else bisection, items)
+        group = threads_that_fit(slots, threads)
+        source, _ = tuned_source(slots, group)
+        return build_kernel(device, source, group)
 
     def kernel(out: Any, frames: Any, sigma: float, iterations: int) -> None:
-        count = frames.shape[0]
-        sorts = device.is_gpu or count <= MOST_SORTED_ON_A_CPU
-        compiled(register_slots(count) if sorts else None)(out, frames, sigma, iterations)
+        compiled(register_slots(frames.shape[0], max_slots))(out, frames, sigma, iterations)
 
     return kernel

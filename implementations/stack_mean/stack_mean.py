@@ -1,37 +1,27 @@
-"""stack_mean: the mean of each pixel over a stack of frames, skipping NaN."""
+"""Defines stack_mean: the mean of each pixel over a stack of frames, skipping NaN."""
 
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 import kernelmatch as km
 
-Frames = NDArray[np.float32]
-Image = NDArray[np.float32]
+from ..common.frame_stacks import Frames, Image, Shape, uniform_frames
 
 
-def uniform_frames(shape: tuple[int, int], rng: np.random.Generator, *, count: int = 32) -> Frames:
-    if count < 1 or count != int(count):
-        raise km.KernelmatchError(f"count={count} is no number of frames; give 1, 2, 3 or more")
-    frames = rng.random((int(count), *shape), np.float32)
-    frames *= 65535
-    return frames
-
-
-def with_gaps(count: int, shape: tuple[int, int], rng: np.random.Generator) -> Frames:
-    """Values of both signs. Some pixels have no NaN, some have several and some nothing else."""
+def with_gaps(count: int, shape: Shape, rng: np.random.Generator) -> Frames:
+    """Return values of both signs. Some pixels have no NaN, some several and some nothing else."""
     frames = rng.normal(0, 1000, (count, *shape)).astype(np.float32)
     frames[rng.random(frames.shape) < rng.uniform(-0.2, 1.2, shape)] = np.nan
     return frames
 
 
-def infinities(shape: tuple[int, int], rng: np.random.Generator) -> Frames:
+def infinities(shape: Shape, rng: np.random.Generator) -> Frames:
     return rng.choice(np.array([np.inf, -np.inf, np.nan, 0, 1, -7.5], np.float32), (4, *shape))
 
 
-def bright_frames(shape: tuple[int, int], rng: np.random.Generator) -> Frames:
-    """A running float32 sum of these is up to 0.1 count off in the mean."""
+def bright_frames(shape: Shape, rng: np.random.Generator) -> Frames:
+    """Return frames whose mean is up to 0.1 count off if it comes from a running float32 sum."""
     return rng.normal(60000, 250, (1003, 6, 22)).astype(np.float32)
 
 
@@ -46,7 +36,7 @@ def mean_of_valid(frames: Frames, *, magnitudes: bool = False) -> Image:
 
 
 def cancellation_error(frames: Frames) -> Image:
-    """Frames of mixed sign can have a mean near 0, so the bound follows the size of the values.
+    """Return a bound that follows the size of the values, since their mean may cancel to near 0.
 
     It does not grow with their number: float64, compensated and pairwise sums pass at any count,
     and a running float32 sum fails once it has lost digits.

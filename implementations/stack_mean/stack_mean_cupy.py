@@ -1,3 +1,5 @@
+"""The implementations of stack_mean in CuPy."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_mean_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 
 @km.implementation("stack_mean", backend="cupy")
@@ -36,7 +38,7 @@ def plain(device: km.Device) -> km.Kernel:
     return lambda out, frames: mean(frames, np.int32(len(frames)), out)
 
 
-@km.implementation("stack_mean", backend="cupy", tune=SPACE)
+@km.implementation("stack_mean", backend="cupy", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A raw kernel with eight frames in flight at a time."""
     source = Path(__file__).with_name("stack_mean_tuned.cu").read_text()

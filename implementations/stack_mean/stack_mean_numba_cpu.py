@@ -1,3 +1,5 @@
+"""The implementation of stack_mean in Numba, on the CPU."""
+
 from typing import Any
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The implementations of stack_mean in Numba CUDA."""
+
 import math
 from typing import Any
 
@@ -5,15 +7,18 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_mean_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 THREADS = 256
 # Bare literals would make the arithmetic float64.
 ZERO, ONE, EIGHT = np.float32(0), np.float32(1), np.float32(8)
 
 
-def add(total: Any, value: Any, weight: Any) -> Any:
-    """A compensated sum that skips NaN: `lost` collects the rounding errors (Knuth's two-sum)."""
+def compensated_add(total: Any, value: Any, weight: Any) -> Any:
+    """Return `total` plus `value`, unless that is NaN. `weight` is how many frames it stands for.
+
+    A total is (sum, lost, valid), where `lost` collects the rounding errors (Knuth's two-sum).
+    """
     before, lost, valid = total
     if math.isnan(value):
         return total
@@ -32,7 +37,7 @@ def plain(device: km.Device) -> km.Kernel:
     """cuda.jit, with each thread making a compensated sum of one pixel."""
     from numba import cuda
 
-    added_to, finish = cuda.jit(add, device=True), cuda.jit(mean_of, device=True)
+    add, finish = cuda.jit(compensated_add, device=True), cuda.jit(mean_of, device=True)
 
     @cuda.jit
     def mean(out: Any, frames: Any) -> None:
@@ -40,18 +45,18 @@ def plain(device: km.Device) -> km.Kernel:
         if i < out.size:
             total = ZERO, ZERO, ZERO
             for frame in range(len(frames)):
-                total = added_to(total, frames.flat[frame * out.size + i], ONE)
+                total = add(total, frames.flat[frame * out.size + i], ONE)
             out.flat[i] = finish(total)
 
     return lambda out, frames: mean[math.ceil(out.size / THREADS), THREADS](out, frames)
 
 
-@km.implementation("stack_mean", backend="numba-cuda", tune=SPACE)
+@km.implementation("stack_mean", backend="numba-cuda", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Eight frames in flight at a time, and unsigned indices, which Numba need not wrap around."""
     from numba import cuda
 
-    added_to, finish = cuda.jit(add, device=True), cuda.jit(mean_of, device=True)
+    add, finish = cuda.jit(compensated_add, device=True), cuda.jit(mean_of, device=True)
 
     @cuda.jit
     def mean(out: Any, frames: Any) -> None:
@@ -68,11 +73,11 @@ def tuned(device: km.Device, threads: int) -> km.Kernel:
             batch = ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]))
             if math.isnan(batch):
                 for k in range(8):
-                    total = added_to(total, v[k], ONE)
+                    total = add(total, v[k], ONE)
             else:
-                total = added_to(total, batch, EIGHT)
+                total = add(total, batch, EIGHT)
         for _ in range(len(frames) % 8):
-            total = added_to(total, frames.flat[source], ONE)
+            total = add(total, frames.flat[source], ONE)
             source += pixels
         out.flat[i] = finish(total)
 

@@ -1,3 +1,5 @@
+"""The implementations of stack_mean in NumPy."""
+
 import warnings
 from typing import Any
 
@@ -13,7 +15,8 @@ def plain(device: km.Device) -> km.Kernel:
     """np.nanmean with a float64 sum; it copies the whole stack."""
 
     def kernel(out: Any, frames: Any) -> None:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN pixels.
+        # NumPy warns of each pixel that is NaN in every frame.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             out[...] = np.nanmean(frames, axis=0, dtype=np.float64)
 
     return kernel
@@ -28,11 +31,11 @@ def chunked(device: km.Device) -> km.Kernel:
         for start in range(0, out.size, CHUNK_PIXELS):
             chunk = frames[:, start : start + CHUNK_PIXELS]
             mean = chunk.mean(axis=0, dtype=np.float64)
-            spoilt = np.flatnonzero(np.isnan(mean))
-            if spoilt.size:
-                values = chunk[:, spoilt]
+            with_nan = np.flatnonzero(np.isnan(mean))
+            if with_nan.size:
+                values = chunk[:, with_nan]
                 valid = np.count_nonzero(~np.isnan(values), axis=0)
-                mean[spoilt] = np.nansum(values, axis=0, dtype=np.float64) / valid
+                mean[with_nan] = np.nansum(values, axis=0, dtype=np.float64) / valid
             out[start : start + CHUNK_PIXELS] = mean
 
     return kernel

@@ -1,3 +1,5 @@
+"""The implementations of stack_mean in PyCUDA."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,7 +8,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_mean_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 THREADS = 256
 
@@ -26,7 +28,7 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_mean", backend="pycuda", tune=SPACE)
+@km.implementation("stack_mean", backend="pycuda", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Eight frames in flight at a time, and a prepared call."""
     from pycuda.compiler import SourceModule

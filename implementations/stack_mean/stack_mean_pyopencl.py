@@ -1,3 +1,5 @@
+"""The implementations of stack_mean in PyOpenCL."""
+
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -6,10 +8,10 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_mean_launch import SPACE
+from ..common.launch import ANY_BLOCK_SIZE
 
 
-def built(device: km.Device, file_name: str, group: int) -> km.Kernel:
+def build_kernel(device: km.Device, file_name: str, group: int) -> km.Kernel:
     import pyopencl as cl
 
     source = Path(__file__).with_name(file_name).read_text()
@@ -26,11 +28,11 @@ def built(device: km.Device, file_name: str, group: int) -> km.Kernel:
 @km.implementation("stack_mean", backend="pyopencl")
 def plain(device: km.Device) -> km.Kernel:
     """An OpenCL program in which each work-item makes a compensated sum of one pixel."""
-    return built(device, "stack_mean_plain.cl", min(256, device.max_threads_per_block))
+    return build_kernel(device, "stack_mean_plain.cl", min(256, device.max_threads_per_block))
 
 
-@km.implementation("stack_mean", backend="pyopencl", tune=SPACE)
+@km.implementation("stack_mean", backend="pyopencl", tune=ANY_BLOCK_SIZE)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Eight frames in flight at a time."""
-    group = device.block_size(threads, default=SPACE["threads"][0])
-    return built(device, "stack_mean_tuned.cl", group)
+    group = device.block_size(threads, default=ANY_BLOCK_SIZE["threads"][0])
+    return build_kernel(device, "stack_mean_tuned.cl", group)

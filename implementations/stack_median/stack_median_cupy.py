@@ -1,14 +1,16 @@
+"""The implementations of stack_median in CuPy."""
+
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_median_launch import SPACE
-from .stack_median_network import network_macros, register_slots
+from ..common.portable_c import as_cuda
+from ..common.sorting_networks import NETWORK_BLOCK_SIZES, register_slots
+from .stack_median_launch import keys_source, tuned_source
 
 
 @km.implementation("stack_median", backend="cupy")
@@ -37,32 +39,19 @@ def plain(device: km.Device) -> km.Kernel:
         out = 0.5f * value_of(lower) + 0.5f * value_of(upper);
         """,
         "stack_median_plain",
-        preamble="""
-        // Keys are in the same order as the floats that they stand for, with NaN last.
-        __device__ unsigned key_of(float value) {
-            unsigned bits = __float_as_uint(value);
-            return isnan(value) ? ~0u : bits >> 31 ? ~bits : bits | 0x80000000u;
-        }
-        __device__ float value_of(unsigned key) {
-            return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
-        }
-        """,
+        preamble=as_cuda(keys_source()),
     )
     return lambda out, frames: median(frames, np.int32(len(frames)), out)
 
 
-@km.implementation("stack_median", backend="cupy", tune=SPACE)
+@km.implementation("stack_median", backend="cupy", tune=NETWORK_BLOCK_SIZES)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """Raw kernels: a median network in registers for up to 128 frames, radix selection beyond."""
-    network = Path(__file__).with_name("stack_median_tuned.cu").read_text()
-    radix = Path(__file__).with_name("stack_median_radix.cu").read_text()
 
     @cache
     def compiled(slots: int | None) -> Any:
-        if slots:
-            module = km.cupy_module(network_macros(slots) + network)
-            return module.get_function("stack_median_tuned")
-        return km.cupy_module(radix, [f"-DTHREADS={threads}"]).get_function("stack_median_radix")
+        source, name = tuned_source(slots, threads)
+        return km.cupy_module(as_cuda(source)).get_function(name)
 
     def kernel(out: Any, frames: Any) -> None:
         median = compiled(register_slots(len(frames)))

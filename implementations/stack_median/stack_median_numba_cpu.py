@@ -1,13 +1,19 @@
+"""The implementation of stack_median in Numba, on the CPU."""
+
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_median_network import median_network
+from ..common.sorting_networks import (
+    INFINITY_BITS,
+    MAGNITUDE_BITS,
+    flip_negative_bits,
+    median_network,
+)
 
 TILE_PIXELS = 256
-MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000  # As bits of a float32.
 
 
 @km.implementation("stack_median", backend="numba-cpu")
@@ -15,12 +21,7 @@ def parallel(device: km.Device) -> km.Kernel:
     """Tiles in parallel, each put through a median network whose steps are SIMD loops."""
     import numba
 
-    # The network runs on integer keys. With floats, LLVM turns each min and max into a masked
-    # store, which is four times slower on AMD's Zen 3.
-    @numba.njit
-    def reordered(bits: Any) -> Any:
-        """From a float's bits to an integer that sorts as the float does, or back again."""
-        return np.int32(bits ^ ((bits >> 31) & MAGNITUDE))
+    flip = numba.njit(flip_negative_bits)
 
     # The network is data here, so one compilation serves every number of frames.
     @numba.njit
@@ -31,13 +32,14 @@ def parallel(device: km.Device) -> km.Kernel:
         tile = np.empty((slots + 1, width), np.int32)
         fill = tile[slots]
         for i in range(width):
-            tile[count, i] = INFINITY  # An odd count leaves a spare slot, which takes the first.
-            fill[i] = ~INFINITY if count % 2 else INFINITY
+            # An odd count leaves a spare slot, which takes the first fill.
+            tile[count, i] = INFINITY_BITS
+            fill[i] = ~INFINITY_BITS if count % 2 else INFINITY_BITS
         for frame in range(count):
             bits = frame_bits[frame, start : start + width]
             for i in range(width):
-                missing = (bits[i] & MAGNITUDE) > INFINITY
-                key, infinity = reordered(bits[i]), fill[i]
+                missing = (bits[i] & MAGNITUDE_BITS) > INFINITY_BITS
+                key, infinity = flip(bits[i]), fill[i]
                 tile[frame, i] = infinity if missing else key
                 fill[i] = infinity ^ -np.int32(missing)
         for step in range(len(steps)):
@@ -45,8 +47,8 @@ def parallel(device: km.Device) -> km.Kernel:
             for i in range(width):
                 low[i], high[i] = min(low[i], high[i]), max(low[i], high[i])
         for i in range(width):
-            lower = np.int32(reordered(tile[slots // 2 - 1, i])).view(np.float32)
-            upper = np.int32(reordered(tile[slots // 2, i])).view(np.float32)
+            lower = np.int32(flip(tile[slots // 2 - 1, i])).view(np.float32)
+            upper = np.int32(flip(tile[slots // 2, i])).view(np.float32)
             out[i] = lower if fill[i] < 0 else 0.5 * lower + 0.5 * upper
 
     @numba.njit(parallel=True)

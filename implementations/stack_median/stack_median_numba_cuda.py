@@ -1,3 +1,5 @@
+"""The implementations of stack_median in Numba CUDA."""
+
 import math
 from functools import cache
 from typing import Any
@@ -6,8 +8,8 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_median_launch import SPACE
-from .stack_median_network import SLOT_STEP, median_network, register_slots
+from ..common.numba_intrinsics import unrolled_network
+from ..common.sorting_networks import NETWORK_BLOCK_SIZES, SLOT_STEP, median_network, register_slots
 
 THREADS = 128
 BINS = 16
@@ -17,7 +19,7 @@ SIGN, LAST_KEY = np.uint32(0x80000000), np.uint32(0xFFFFFFFF)
 
 
 def key_functions() -> tuple[Any, Any]:
-    """To and from integer keys that are in the same order as the floats, with NaN last."""
+    """Return conversions to and from integer keys that sort as the floats do, with NaN last."""
     from numba import cuda
 
     @cuda.jit(device=True)
@@ -65,27 +67,10 @@ def plain(device: km.Device) -> km.Kernel:
 
 
 def network_kernel(slots: int) -> Any:
-    """Reads each frame once, into a register. stack_median_network.py explains the fills."""
-    from numba import cuda, types
-    from numba.cuda.extending import intrinsic
+    """Return a kernel that follows stack_median_tuned.c, whose comments explain each step."""
+    from numba import cuda
 
-    # An array stays in registers only if every index is a constant, and Numba cannot be told to
-    # unroll a loop as long as the network. So this function writes out the steps as it compiles.
-    @intrinsic
-    def middle_two(typing_context: Any, array: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            data = context.make_array(array)(context, builder, arguments[0]).data
-            indices = (context.get_constant(types.intp, k) for k in range(slots))
-            slot = [builder.load(builder.gep(data, [index])) for index in indices]
-            binary = types.float32(types.float32, types.float32)
-            least, greatest = context.get_function(min, binary), context.get_function(max, binary)
-            for low, high in median_network(slots):
-                pair = slot[low], slot[high]
-                slot[low], slot[high] = least(builder, pair), greatest(builder, pair)
-            middle = slot[slots // 2 - 1 : slots // 2 + 1]
-            return context.make_tuple(builder, signature.return_type, middle)
-
-        return types.UniTuple(types.float32, 2)(array), generate
+    order = unrolled_network(slots, median_network(slots))
 
     @cuda.jit
     def median(out: Any, frames: Any) -> None:
@@ -102,14 +87,15 @@ def network_kernel(slots: int) -> Any:
         for k in range(slots):
             if math.isnan(slot[k]):
                 slot[k], fill = fill, -fill
-        lower, upper = middle_two(slot)
+        order(slot)
+        lower, upper = slot[slots // 2 - 1], slot[slots // 2]
         out.flat[i] = lower if fill == -INFINITY else HALF * lower + HALF * upper
 
     return median
 
 
 def radix_kernel(threads: int) -> Any:
-    """Finds four bits of the lower middle key in each pass, so it takes any number of frames."""
+    """Return a kernel for any number of frames, which follows stack_median_radix.c."""
     from numba import cuda
 
     key_of, value_of = key_functions()
@@ -142,7 +128,7 @@ def radix_kernel(threads: int) -> Any:
             known |= (BINS - 1) << shift
             if candidates == 1:
                 break
-        # What candidates remain are equal. The upper middle is one of them, or the next key up.
+        # The remaining candidates are equal. The upper middle is one of them, or the next key up.
         lower = following = LAST_KEY
         for frame in range(len(frames)):
             key = key_of(frames.flat[np.uint64(frame * out.size + i)])
@@ -154,7 +140,7 @@ def radix_kernel(threads: int) -> Any:
     return median
 
 
-@km.implementation("stack_median", backend="numba-cuda", tune=SPACE)
+@km.implementation("stack_median", backend="numba-cuda", tune=NETWORK_BLOCK_SIZES)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A median network in registers for up to 128 frames, and a radix selection beyond."""
 

@@ -1,3 +1,5 @@
+"""The implementations of stack_median in NumPy."""
+
 import warnings
 from typing import Any
 
@@ -5,7 +7,7 @@ import numpy as np
 
 import kernelmatch as km
 
-from .stack_median_network import median_network
+from ..common.sorting_networks import median_network, order_rows
 
 CHUNK_PIXELS = 1 << 14
 
@@ -15,7 +17,8 @@ def plain(device: km.Device) -> km.Kernel:
     """np.nanmedian."""
 
     def kernel(out: Any, frames: Any) -> None:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN pixels.
+        # NumPy warns of each pixel that is NaN in every frame.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             np.nanmedian(frames, axis=0, out=out)
 
     return kernel
@@ -41,10 +44,7 @@ def network(device: km.Device) -> km.Kernel:
                 if missing.any():
                     np.copyto(row, fill, where=missing)
                     np.negative(fill, out=fill, where=missing)
-            for low, high in steps:
-                np.minimum(rows[low], rows[high], out=spare)
-                np.maximum(rows[low], rows[high], out=rows[high])
-                rows[low], spare = spare, rows[low]
+            order_rows(rows, spare, steps)
             lower, upper = rows[slots // 2 - 1], rows[slots // 2]
             out[start : start + CHUNK_PIXELS] = np.where(fill < 0, lower, lower / 2 + upper / 2)
 

@@ -1,14 +1,16 @@
+"""The implementations of stack_median in PyCUDA."""
+
 from functools import cache
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kernelmatch as km
 
-from .stack_median_launch import SPACE
-from .stack_median_network import network_macros, register_slots
+from ..common.portable_c import as_cuda
+from ..common.sorting_networks import NETWORK_BLOCK_SIZES, register_slots
+from .stack_median_launch import plain_source, tuned_source
 
 THREADS = 128
 
@@ -18,8 +20,7 @@ def plain(device: km.Device) -> km.Kernel:
     """A SourceModule in which each thread finds one pixel's median by bisection."""
     from pycuda.compiler import SourceModule
 
-    source = Path(__file__).with_name("stack_median_plain.cu").read_text()
-    median = SourceModule(source).get_function("stack_median_plain")
+    median = SourceModule(as_cuda(plain_source())).get_function("stack_median_plain")
 
     def kernel(out: Any, frames: Any) -> None:
         sizes = np.int32(frames.shape[0]), np.uint64(out.size)
@@ -28,20 +29,15 @@ def plain(device: km.Device) -> km.Kernel:
     return kernel
 
 
-@km.implementation("stack_median", backend="pycuda", tune=SPACE)
+@km.implementation("stack_median", backend="pycuda", tune=NETWORK_BLOCK_SIZES)
 def tuned(device: km.Device, threads: int) -> km.Kernel:
     """A median network in registers for up to 128 frames, and a radix selection beyond."""
     from pycuda.compiler import SourceModule
 
-    network = Path(__file__).with_name("stack_median_tuned.cu").read_text()
-    radix = Path(__file__).with_name("stack_median_radix.cu").read_text()
-
     @cache
     def compiled(slots: int | None) -> Any:
-        source = network_macros(slots) + network if slots else radix
-        name = "stack_median_tuned" if slots else "stack_median_radix"
-        module = SourceModule(source, options=[f"-DTHREADS={threads}"])
-        return module.get_function(name).prepare("PPiN")
+        source, name = tuned_source(slots, threads)
+        return SourceModule(as_cuda(source)).get_function(name).prepare("PPiN")
 
     def kernel(out: Any, frames: Any) -> None:
         median = compiled(register_slots(frames.shape[0]))

@@ -1,3 +1,5 @@
+"""Tests the reference, tolerance and parameters of calibrate."""
+
 import numpy as np
 import pytest
 from astropy import units

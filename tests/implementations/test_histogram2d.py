@@ -1,21 +1,16 @@
+"""Tests the reference and kernels of histogram2d, and the photo dataset."""
+
 import dataclasses
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from backend_names import built
+from builtin_kernels import assert_right, kernels_on, on_gpu_libraries, tuned_implementation
 
 import kernelmatch as km
-from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
-from kernelmatch.verification.verifier import Verifier
-
-on_gpu_libraries = pytest.mark.parametrize(
-    "backend", ["pycuda", "pyopencl", "cupy", "numba-cuda"], indirect=True
-)
 
 
 @pytest.fixture
@@ -47,12 +42,10 @@ def test_a_count_that_float32_cannot_hold_is_exact(catalog, histogram2d, backend
     planes = np.full((1, pixels), 9, np.uint8), np.full((1, pixels), 200, np.uint8)
     problem = solve(histogram2d, "one colour", km.Inputs(planes))
     assert problem.expectation.wanted[9, 200] == pixels
-    present = [
-        e for e in catalog.implementations_of("histogram2d") if e.backend == backend.record.name
-    ]
-    for each in present:
-        if each.name != "plain":  # On this input those take seconds.
-            Verifier(backend, built(each, backend)).check(GuardedBuffers(backend, problem))
+    # The plain kernels take seconds on this input.
+    names = {found.name for found in catalog.implementations_of("histogram2d")} - {"plain"}
+    for kernel in kernels_on(catalog, "histogram2d", backend, names).values():
+        assert_right(backend, kernel, problem)
 
 
 @on_gpu_libraries
@@ -62,18 +55,18 @@ def test_tuned_is_right_with_less_shared_memory(catalog, histogram2d, backend, k
         pytest.skip(f"the device has less than {kilobytes} KB of shared memory")
     # Few multiprocessors give several slices, and each thread several loads, on a small image.
     device = dataclasses.replace(backend.device, shared_memory=kilobytes << 10, multiprocessors=17)
-    kernel = catalog.implementation(ImplementationId("histogram2d", backend.name, "tuned"))(device)
+    kernel = tuned_implementation(catalog, "histogram2d", backend)(device)
     generators = {**histogram2d.edge_cases, "photo": catalog.generators_of("histogram2d")["photo"]}
     for name, generator in generators.items():
         problem = solve(histogram2d, name, generate(histogram2d, generator, (509, 601)))
-        Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
+        assert_right(backend, kernel, problem)
 
 
 @on_gpu_libraries
 def test_tuned_refuses_a_device_without_room_for_its_bins(catalog, backend):
     device = dataclasses.replace(backend.device, shared_memory=1024)
     with pytest.raises(km.KernelmatchError, match="only 1024 bytes of shared memory"):
-        catalog.implementation(ImplementationId("histogram2d", backend.name, "tuned"))(device)
+        tuned_implementation(catalog, "histogram2d", backend)(device)
 
 
 @pytest.mark.parametrize("shape", [(600, 512), (301, 703), (1, 1)])
@@ -104,7 +97,7 @@ print(sorted({"PIL", "cv2", "matplotlib"} & set(sys.modules)))
 
 @on_gpu_libraries
 def test_tuned_refuses_bands_that_do_not_fit_and_does_not_take_others(catalog, backend):
-    tuned = catalog.implementation(ImplementationId("histogram2d", backend.name, "tuned"))
+    tuned = tuned_implementation(catalog, "histogram2d", backend)
     one_band = dataclasses.replace(tuned, configuration={**tuned.configuration, "bands": 1})
     with pytest.raises(km.Unsupported, match="only 49152 bytes"):
         one_band(dataclasses.replace(backend.device, shared_memory=48 << 10))

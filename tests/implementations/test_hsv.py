@@ -1,18 +1,19 @@
+"""Tests the reference and kernels of hsv, against OpenCV."""
+
 import dataclasses
 
 import numpy as np
 import pytest
-from backend_names import built
+from builtin_kernels import assert_right, kernels_on, on_gpu_libraries, tuned_implementation
 
 import kernelmatch as km
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
-from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.compare import Expectation
 from kernelmatch.verification.evaluate import generate
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import Problem, solve
-from kernelmatch.verification.verifier import Verifier, verify_probes
+from kernelmatch.verification.verifier import verify_probes
 
 
 @pytest.fixture
@@ -22,15 +23,15 @@ def hsv(catalog):
 
 @pytest.fixture(scope="module")
 def every_colour():
-    """All 2^24 colours, with OpenCV's result for them."""
+    """Return a problem of all 2^24 colours, with OpenCV's result for them."""
     cv2 = pytest.importorskip("cv2")
     rgb = np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3].copy()
     planes = np.array(cv2.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)))
     exactly = Expectation(planes, atol=0.0, rtol=0.0, ulps=0.0)
-    form = CallSignature(
+    signature = CallSignature(
         (ArraySpec("rgb", rgb.shape, rgb.dtype),), (ArraySpec("out", planes.shape, planes.dtype),)
     )
-    return Problem("every colour", form, (rgb,), {"min_value": 0}, (exactly,))
+    return Problem("every colour", signature, (rgb,), {"min_value": 0}, (exactly,))
 
 
 def test_reference_equals_opencv_for_every_colour(hsv, every_colour):
@@ -40,12 +41,13 @@ def test_reference_equals_opencv_for_every_colour(hsv, every_colour):
 
 
 def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_colour):
-    rig = GuardedBuffers(backend, every_colour)
-    for each in catalog.implementations_of("hsv"):
-        if each.backend == backend.record.name:
-            backend.fill(rig.outputs(rig.signature)[0], 0xFF)
-            (call := rig.bind_problem(CompiledKernel(built(each, backend)))).run()
-            assert np.array_equal(rig.read(call)[0], every_colour.expectation.wanted), each.name
+    kernels = kernels_on(catalog, "hsv", backend)
+    buffers = GuardedBuffers(backend, every_colour)
+    for name, kernel in kernels.items():
+        backend.fill(buffers.outputs(buffers.signature)[0], 0xFF)
+        call = buffers.bind_problem(CompiledKernel(kernel))
+        call.run()
+        assert np.array_equal(buffers.read(call)[0], every_colour.expectation.wanted), name
 
 
 def test_min_value_clears_the_saturation_below_it_and_nothing_else(hsv):
@@ -67,24 +69,16 @@ def test_no_table_entry_is_near_a_rounding_boundary(scale):
     assert (abs(quotients % 1 - 0.5) >= 4 * np.spacing(quotients.astype(np.float32))).all()
 
 
-@pytest.mark.parametrize("backend", ["pycuda", "pyopencl", "cupy", "numba-cuda"], indirect=True)
+@on_gpu_libraries
 def test_tuned_is_right_at_every_alignment_of_the_planes(catalog, hsv, backend):
-    verifier = Verifier(
-        backend,
-        catalog.implementation(ImplementationId("hsv", backend.name, "tuned"))(backend.device),
-    )
+    kernel = tuned_implementation(catalog, "hsv", backend)(backend.device)
     # The last tile grows from nothing to more than one sector.
     for pixels in range(8192, 8192 + 66):
-        verifier.check(
-            GuardedBuffers(
-                backend, solve(hsv, f"1x{pixels}", generate(hsv, hsv.inputs, (1, pixels)))
-            )
-        )
+        problem = solve(hsv, f"1x{pixels}", generate(hsv, hsv.inputs, (1, pixels)))
+        assert_right(backend, kernel, problem)
 
 
 @pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
 def test_tuned_is_right_in_small_work_groups(catalog, hsv, backend):
     device = dataclasses.replace(backend.device, max_threads_per_block=8)
-    verify_probes(
-        backend, hsv, catalog.implementation(ImplementationId("hsv", "pyopencl", "tuned"))(device)
-    )
+    verify_probes(backend, hsv, tuned_implementation(catalog, "hsv", backend)(device))

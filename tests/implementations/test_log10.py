@@ -1,3 +1,5 @@
+"""Tests the reference of log10, and the kernels that need special care."""
+
 import math
 from decimal import Decimal
 

@@ -1,6 +1,8 @@
+"""Tests the reference and kernels of most_saturated."""
+
 import numpy as np
 import pytest
-from backend_names import built
+from builtin_kernels import kernels_on
 from PIL import Image
 
 import kernelmatch as km
@@ -31,7 +33,7 @@ def test_a_tie_goes_to_the_earlier_row_and_then_the_earlier_column(most_saturate
 
 def test_generated_answers_lie_all_over_the_image(most_saturated):
     samples = [generate(most_saturated, most_saturated.inputs, (100, 100), s) for s in range(40)]
-    _, saturations, rows, _ = np.array([most_saturated(*each.arrays) for each in samples]).T
+    _, saturations, rows, _ = np.array([most_saturated(*sample.arrays) for sample in samples]).T
     assert rows.min() < 10 and rows.max() > 50
     assert len(set(saturations)) > 10
 
@@ -43,18 +45,19 @@ def test_only_the_saturation_counts_as_bytes_moved(most_saturated):
 
 def test_implementations_find_the_first_maximum_wherever_it_is(catalog, most_saturated, backend):
     """An image has one answer, so a pixel that a kernel skips shows only when it is that answer."""
-    present = [
-        e for e in catalog.implementations_of("most_saturated") if e.backend == backend.record.name
-    ]
-    kernels = {each.name: built(each, backend) for each in present}
+    kernels = kernels_on(catalog, "most_saturated", backend)
     rng = np.random.default_rng(0)
     hue, background = rng.integers(0, 180, (2, 251, 277), np.uint8)
     seams = [edge + step for edge in range(8192, hue.size, 8192) for step in (-1, 0)]
     for place in [*range(17), *seams, *range(hue.size - 24, hue.size)]:
         saturation = background.copy()
         saturation.flat[[place, *rng.integers(place, hue.size, 3)]] = 200
-        rig = GuardedBuffers(backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation))))
+        buffers = GuardedBuffers(
+            backend, solve(most_saturated, "a tie", km.Inputs((hue, saturation)))
+        )
         for name, kernel in kernels.items():
-            backend.fill(rig.outputs(rig.signature)[0], 0xFF)
-            (call := rig.bind_problem(CompiledKernel(kernel))).run()
-            assert rig.read(call)[0].tolist() == [hue.flat[place], 200, *divmod(place, 277)], name
+            backend.fill(buffers.outputs(buffers.signature)[0], 0xFF)
+            call = buffers.bind_problem(CompiledKernel(kernel))
+            call.run()
+            wanted = [hue.flat[place], 200, *divmod(place, 277)]
+            assert buffers.read(call)[0].tolist() == wanted, name

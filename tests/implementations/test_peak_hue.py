@@ -1,3 +1,5 @@
+"""Tests the reference and test inputs of peak_hue."""
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -33,7 +35,7 @@ def test_the_meaning(peak_hue, histogram, wanted):
 
 def test_generated_answers_lie_all_over_the_histogram(peak_hue):
     samples = [generate(peak_hue, peak_hue.inputs, (180, 256), seed) for seed in range(40)]
-    hues, saturations, _ = np.array([peak_hue(*each.arrays) for each in samples]).T
+    hues, saturations, _ = np.array([peak_hue(*sample.arrays) for sample in samples]).T
     assert np.ptp(hues) > 120 and np.ptp(saturations) > 180
 
 

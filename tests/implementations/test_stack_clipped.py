@@ -1,16 +1,16 @@
+"""Tests the reference, tolerance and kernels of stack_clipped."""
+
 from runpy import run_path
 
 import numpy as np
 import pytest
 from astropy.stats import sigma_clip
-from backend_names import built
+from builtin_kernels import assert_right, kernels_on
 
 import kernelmatch as km
 from kernelmatch.plugins.loader import bundled_root
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
-from kernelmatch.verification.verifier import Verifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:Input data contains invalid values")
 NAN, INF = np.nan, np.inf
@@ -35,7 +35,7 @@ def problem_of(operation, frames, **parameters):
 
 
 def rough_frames(count, shape=(6, 50)):
-    """Long tails, and every share of NaN and infinity; every other row is full of ties."""
+    """Return frames with long tails, every share of NaN and infinity, and ties in half the rows."""
     rng = np.random.default_rng(count)
     frames = rng.normal(0, 50, shape) + rng.standard_t(2, (count, *shape))
     frames[:, ::2] = frames[:, ::2].round()
@@ -144,7 +144,7 @@ def test_clipping_removes_the_cosmic_rays_and_the_trail_of_the_star_field(catalo
 
 
 def test_the_network_sorts_all_zeros_and_ones_and_any_count_to_130():
-    file = bundled_root() / "implementations" / "stack_clipped" / "stack_clipped_network.py"
+    file = bundled_root() / "implementations" / "common" / "sorting_networks.py"
     sorting_network = run_path(file)["sorting_network"]
     for count in range(1, 131):
         # By the zero-one principle, the first kind of input proves a network right for all values.
@@ -159,14 +159,10 @@ def test_the_network_sorts_all_zeros_and_ones_and_any_count_to_130():
         np.testing.assert_array_equal(rows, wanted, f"{count} slots")
 
 
-def test_kernels_on_dense_ties_and_at_the_counts_where_they_change_course(
+def test_kernels_on_dense_ties_and_at_the_counts_where_they_change_method(
     catalog, stack_clipped, backend
 ):
-    present = [
-        e for e in catalog.implementations_of("stack_clipped") if e.backend == backend.record.name
-    ]
-    if not present:
-        pytest.skip(f"stack_clipped has no implementation in {backend.record.name}")
+    kernels = kernels_on(catalog, "stack_clipped", backend)
     rng = np.random.default_rng(0)
     few_counts = np.where(rng.random((32, 40, 250)) < 0.6, NAN, rng.poisson(2, (32, 40, 250)))
     problems = [
@@ -174,11 +170,10 @@ def test_kernels_on_dense_ties_and_at_the_counts_where_they_change_course(
         problem_of(stack_clipped, 60000 + few_counts),
         *(problem_of(stack_clipped, rough_frames(count)) for count in (25, 72, 129)),
     ]
-    assert np.mean(problems[0].expectation.atol > 1e-3) > 0.003  # So many sit exactly on a bound.
-    for each in present:
-        kernel = built(each, backend)
+    assert np.mean(problems[0].expectation.atol > 1e-3) > 0.003  # These sit exactly on a bound.
+    for kernel in kernels.values():
         for problem in problems:
-            Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
+            assert_right(backend, kernel, problem)
 
 
 @pytest.mark.parametrize("sigma", [1.5, 2.5, 3, 4])

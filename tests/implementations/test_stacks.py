@@ -1,17 +1,18 @@
+"""Tests the references, tolerances and kernels of stack_mean and stack_median."""
+
 import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from backend_names import built, opened
+from backend_names import opened
+from builtin_kernels import assert_right, kernels_on, tuned_implementation
 
 import kernelmatch as km
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.compare import find_mismatch
 from kernelmatch.verification.evaluate import generate
-from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
-from kernelmatch.verification.verifier import Verifier
 
 STACKS = ["stack_mean", "stack_median"]
 FLOAT32 = np.dtype(np.float32)
@@ -30,15 +31,6 @@ def frames_with_gaps(count, shape=(5, 29)):
     frames[:, ::2] = frames[:, ::2].round()
     frames[rng.random(frames.shape) < np.linspace(-0.2, 1.2, shape[1])] = NAN
     return frames
-
-
-def kernels_on(catalog, backend, name):
-    found = [
-        each for each in catalog.implementations_of(name) if each.backend == backend.record.name
-    ]
-    if not found:
-        pytest.skip(f"{name} has no implementation in {backend.record.name}")
-    return {each.name: built(each, backend) for each in found}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -93,7 +85,7 @@ def test_the_median_s_tolerance_rejects_the_lower_of_the_middle_two(catalog):
 
 @pytest.fixture(scope="module")
 def network_median(catalog):
-    """The NumPy kernel, which runs the same networks as the others and compiles nothing."""
+    """Return the NumPy kernel, which runs the same networks as the others and compiles nothing."""
     kernel = catalog.implementation(ImplementationId("stack_median", "numpy", "network"))(
         km.Device("CPU", False, 1)
     )
@@ -123,13 +115,13 @@ def test_the_network_is_right_for_every_count_to_130(catalog, network_median):
 
 
 @pytest.mark.parametrize("name", STACKS)
-def test_counts_at_which_the_kernels_change_course(catalog, backend, name):
+def test_counts_at_which_the_kernels_change_method(catalog, backend, name):
     problems = [
         problem_of(catalog, name, frames_with_gaps(n)) for n in (9, 16, 121, 128, 129, 2050)
     ]
-    for kernel in kernels_on(catalog, backend, name).values():
+    for kernel in kernels_on(catalog, name, backend).values():
         for problem in problems:
-            Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
+            assert_right(backend, kernel, problem)
 
 
 @pytest.mark.parametrize("is_gpu", [False, True])
@@ -146,10 +138,10 @@ def test_opencl_compiles_a_long_network_only_for_a_gpu(catalog, monkeypatch, nam
             super().__init__(context, source)
 
     monkeypatch.setattr(cl, "Program", Program)
-    tuned = catalog.implementation(ImplementationId(name, "pyopencl", "tuned"))
+    tuned = tuned_implementation(catalog, name, backend)
     kernel = tuned(replace(backend.device, is_gpu=is_gpu))
     problem = problem_of(catalog, name, frames_with_gaps(count))
-    Verifier(backend, kernel).check(GuardedBuffers(backend, problem))
+    assert_right(backend, kernel, problem)
     assert any("#define NETWORK" in source for source in sources) == is_gpu
 
 
@@ -162,7 +154,7 @@ def test_a_stack_of_more_than_2_to_the_31_elements(catalog, backend, name, shape
     nbytes = 4 * count * pixels
     if not backend.device.is_gpu:
         pytest.skip(f"{backend.record.name} has no GPU here")
-    kernels = kernels_on(catalog, backend, name)
+    kernels = kernels_on(catalog, name, backend)
     if backend.memory.max_allocation_bytes() < nbytes or backend.free_memory() < 1.1 * nbytes:
         pytest.skip(f"{backend.device.name} has no room for {nbytes / 1e9:.1f} GB")
 

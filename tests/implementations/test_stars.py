@@ -1,3 +1,5 @@
+"""Tests the stars dataset and its model of a camera."""
+
 import os
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Tests the references and kernels of slope and hillshade, and the terrain dataset."""
+
 import math
 import shutil
 import subprocess
@@ -5,19 +7,16 @@ import sys
 
 import numpy as np
 import pytest
-from backend_names import built
+from builtin_kernels import assert_right, kernels_on
 from scipy import ndimage
 
 import kernelmatch as km
-from kernelmatch.core.ids import ImplementationId
 from kernelmatch.plugins.loader import bundled_root
 from kernelmatch.verification.compare import find_mismatch
 from kernelmatch.verification.evaluate import generate, kernel_parameters, reference_result
-from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.problem import solve
-from kernelmatch.verification.verifier import Verifier
 
-both = pytest.mark.parametrize("name", ["slope", "hillshade"])
+both_operations = pytest.mark.parametrize("name", ["slope", "hillshade"])
 
 
 @pytest.fixture
@@ -97,7 +96,7 @@ def test_a_plane_is_brightest_facing_the_sun_and_darkest_facing_away(reference, 
     assert reference("hillshade", 2 * to_sun, azimuth=azimuth)[1, 1] == 1
 
 
-@both
+@both_operations
 @pytest.mark.parametrize("hole", [np.nan, np.inf, -np.inf])
 def test_a_hole_spoils_exactly_the_windows_that_hold_it(reference, name, hole):
     rng = np.random.default_rng(1)
@@ -107,13 +106,13 @@ def test_a_hole_spoils_exactly_the_windows_that_hold_it(reference, name, hole):
     np.testing.assert_array_equal(is_nodata(got), wanted)
 
 
-@both
+@both_operations
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (2, 5), (5, 2)])
 def test_a_model_with_no_inner_cell_is_all_nodata(reference, name, shape):
     np.testing.assert_array_equal(is_nodata(reference(name, np.ones(shape))), np.ones(shape, bool))
 
 
-@both
+@both_operations
 @pytest.mark.parametrize(("axis", "signs"), [(0, {"dy": -1}), (1, {"dx": -1})])
 def test_a_flipped_file_gives_the_flipped_result(reference, name, axis, signs):
     elevation = np.random.default_rng(2).integers(0, 4, (9, 11))
@@ -121,14 +120,14 @@ def test_a_flipped_file_gives_the_flipped_result(reference, name, axis, signs):
     np.testing.assert_array_equal(got, np.flip(reference(name, elevation), axis))
 
 
-@both
+@both_operations
 def test_files_give_their_signed_cell_size_where_they_have_one(catalog, name):
     from_file = catalog.operation(name).file_parameters
     assert from_file(km.FileInfo(dx=30.0, dy=-20.0)) == {"dx": 30.0, "dy": -20.0}
     assert from_file(km.FileInfo()) == {}
 
 
-@both
+@both_operations
 @pytest.mark.parametrize(
     ("parameter", "value"),
     [("dx", 0), ("dy", 0.0), ("dx", np.nan), ("dy", -np.inf), ("dx", "wide"), ("z_factor", np.inf)],
@@ -143,7 +142,7 @@ def test_a_sun_that_is_nowhere_is_refused(reference):
         reference("hillshade", np.ones((3, 3)), azimuth=np.nan)
 
 
-@both
+@both_operations
 def test_an_undeclared_nodata_value_is_refused(reference, name):
     with pytest.raises(km.KernelmatchError, match=r"-3\.40282e\+38.*nodata"):
         reference(name, [[1, 2, np.finfo(np.float32).min]])
@@ -173,28 +172,16 @@ def test_the_plateau_catches_summing_before_subtracting(catalog):
     assert find_mismatch(got, expectation) is not None
 
 
-def test_both_operations_see_the_same_surface():
-    slope, hillshade = (
-        (bundled_root() / "implementations" / name / f"{name}_surface.py").read_text()
-        for name in ("slope", "hillshade")
-    )
-    assert slope == hillshade
-
-
-@both
+@both_operations
 def test_kernels_on_every_strip_length_and_more_strips_than_a_grid_axis_holds(
     catalog, backend, name
 ):
-    names = (ImplementationId(name, backend.name, each) for each in ("tuned", "banded"))
-    found = [catalog.implementations[each] for each in names if each in catalog.implementations]
-    if not found:
-        pytest.skip(f"{backend.record.name} has no {name} kernel that works in strips")
-    verifier = Verifier(backend, built(found[0], backend))
+    (kernel,) = kernels_on(catalog, name, backend, names=("tuned", "banded")).values()
     operation = catalog.operation(name)
     short = [(height, width) for height in range(1, 20) for width in (131, 132)]
     for shape in [*short, (8 * 65535 + 11, 3)]:
         problem = solve(operation, str(shape), generate(operation, operation.inputs, shape))
-        verifier.check(GuardedBuffers(backend, problem))
+        assert_right(backend, kernel, problem)
 
 
 def test_the_terrain_dataset_has_cells_in_metres(catalog, reference):

@@ -1,28 +1,16 @@
-// For more frames than a thread has registers: a radix selection, which finds four bits of the
-// lower middle value in each pass. It reads the stack at most nine times, however long that is.
-// The host defines THREADS, the size of a block.
+// This radix selection is for stacks with more frames than a thread has registers. Each pass finds
+// four bits of the lower middle key, so it reads the stack at most nine times, however long it is.
+// common/portable_c.py makes this CUDA or OpenCL, stack_median_keys.h defines the keys, and
+// stack_median_launch.py defines THREADS, the largest size of a block.
 #define BINS 16
 
-// Keys are in the same order as the floats that they stand for, with NaN last.
-__device__ unsigned key_of(float value)
-{
-    unsigned bits = __float_as_uint(value);
-    return isnan(value) ? ~0u : bits >> 31 ? ~bits : bits | 0x80000000u;
-}
-
-__device__ float value_of(unsigned key)
-{
-    return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
-}
-
-extern "C" __global__ void stack_median_radix(float *__restrict__ out,
-                                              const float *__restrict__ frames, int count,
-                                              size_t pixels)
+KERNEL stack_median_radix(GLOBAL float *RESTRICT out, GLOBAL const float *RESTRICT frames,
+                          int count, Size pixels)
 {
     // Each thread has a column to itself, so there are no barriers and no bank conflicts.
-    __shared__ int bins[BINS][THREADS];
-    const unsigned column = threadIdx.x;
-    size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
+    SHARED int bins[BINS][THREADS];
+    const unsigned column = LOCAL_ID;
+    size_t i = GLOBAL_ID(BLOCK_SIZE);
     if (i >= pixels)
         return;
 
@@ -33,7 +21,9 @@ extern "C" __global__ void stack_median_radix(float *__restrict__ out,
         for (int bin = 0; bin < BINS; ++bin)
             bins[bin][column] = 0;
         valid = 0;
+#ifdef __CUDACC__
 #pragma unroll 8
+#endif
         for (int frame = 0; frame < count; ++frame) {
             unsigned key = key_of(frames[frame * pixels + i]);
             valid += key != ~0u;
@@ -51,9 +41,11 @@ extern "C" __global__ void stack_median_radix(float *__restrict__ out,
             break;
     }
 
-    // What candidates remain are equal. The upper middle is one of them, or else the next key up.
+    // The remaining candidates are equal. The upper middle is one of them, or the next key up.
     unsigned lower = 0, next = ~0u;
+#ifdef __CUDACC__
 #pragma unroll 8
+#endif
     for (int frame = 0; frame < count; ++frame) {
         unsigned key = key_of(frames[frame * pixels + i]);
         lower = (key & known) == prefix ? key : lower;

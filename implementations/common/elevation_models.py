@@ -1,7 +1,4 @@
-"""Elevation models: Horn's gradient in float64, cell sizes, and the ground that kernels get wrong.
-
-slope and hillshade each have this file, so that either folder works as a plug-in on its own.
-"""
+"""The reference gradient, cell sizes and test inputs that slope and hillshade have in common."""
 
 import math
 from collections.abc import Callable
@@ -16,13 +13,16 @@ Image = NDArray[np.float32]
 Shape = tuple[int, int]
 
 # Beyond this a squared gradient overflows float32. Only an undeclared nodata value gets there.
-HIGHEST = 1e15
+MAX_ELEVATION = 1e15
 
 
 def gradient(
     elevation: Image, dx: float, dy: float, z_factor: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The rise to the east and to the south of each inner cell; NaN where its window has a hole."""
+    """Return Horn's gradient to the east and to the south for each inner cell, in float64.
+
+    Both are NaN where the cell's 3x3 window has a hole, which is a NaN or an infinity.
+    """
     require_finite(dx=dx, dy=dy, z_factor=z_factor)
     if dx == 0 or dy == 0:
         raise km.KernelmatchError(
@@ -30,7 +30,7 @@ def gradient(
         )
     z = elevation.astype(np.float64)
     z[np.isinf(z)] = np.nan
-    if (absurd := z[np.abs(z) > HIGHEST]).size:
+    if (absurd := z[np.abs(z) > MAX_ELEVATION]).size:
         raise km.KernelmatchError(
             f"an elevation of {absurd[0]:g} is no height; if it marks missing data, declare it "
             f"as the file's nodata value, add --nodata {np.float32(absurd[0])!s}, "
@@ -51,17 +51,17 @@ def require_finite(**parameters: object) -> None:
 
 
 def cell_size(file: km.FileInfo) -> dict[str, float]:
-    """The signs stay, so a south-up or east-to-west file needs no flipping."""
+    """Return the file's dx and dy with their signs, so that a south-up file needs no flipping."""
     return {name: size for name, size in (("dx", file.dx), ("dy", file.dy)) if size is not None}
 
 
 def rough_ground(shape: Shape, rng: np.random.Generator) -> Image:
-    """Slopes on both sides of 45 degrees, for cells of size 1."""
+    """Return ground with slopes on both sides of 45 degrees, if the cells have size 1."""
     return 100 + 6 * rng.random(shape, np.float32)
 
 
 def holes(shape: Shape, rng: np.random.Generator) -> Image:
-    """Mostly lone holes, which show whether the window's centre is checked."""
+    """Return ground with mostly lone holes, which show whether the window's centre is checked."""
     ground = rough_ground(shape, rng)
     hole = rng.random(shape) < 0.04
     ground[hole] = rng.choice([np.nan, np.nan, np.inf, -np.inf], hole.sum())
@@ -69,7 +69,7 @@ def holes(shape: Shape, rng: np.random.Generator) -> Image:
 
 
 def high_plateau(shape: Shape, rng: np.random.Generator) -> km.Inputs:
-    """Centimetres of relief at 8,000 m, lost if float32 sums come before differences."""
+    """Return centimetres of relief at 8,000 m, which float32 loses if it sums first."""
     return km.Inputs((8000 + 0.05 * rng.random(shape, np.float32),), {"dx": 0.5, "dy": 0.5})
 
 
@@ -78,7 +78,7 @@ def flat_ground(shape: Shape, rng: np.random.Generator) -> Image:
 
 
 def cliffs(shape: Shape, rng: np.random.Generator) -> Image:
-    # In whole metres: with fractions, float32 itself misses the tolerance where two cliffs cancel.
+    # Heights are whole metres. With fractions, float32 misses the tolerance where cliffs cancel.
     drop = rng.choice([0, 30, 9000], shape, p=[0.9, 0.05, 0.05])
     return np.asarray(rough_ground(shape, rng).round() - drop, np.float32)
 
