@@ -13,7 +13,7 @@ import sys
 import warnings
 from functools import cache
 
-from kernel_catalog import shipped
+from kernel_catalog import shipped_catalog
 
 from kernelmatch.backends import open_backend
 from kernelmatch.core.errors import KernelmatchError
@@ -32,21 +32,25 @@ EDGE_CASE_SHAPE = (9, 19)
 
 
 @cache
-def problems_for(operation, most_bytes):
+def problems_for(operation, max_bytes):
     if operation.axes:
         probes = probes_for(operation)
         return [probes.ordinary, *probes.awkward_shapes, *probes.edge_cases]
     plans = [(format_size(shape), operation.inputs, shape) for shape in (*SHAPES, SEVERAL_TILES)]
-    plans += [(name, each, EDGE_CASE_SHAPE) for name, each in operation.edge_cases.items()]
-    made = [(label, generate(operation, generator, shape)) for label, generator, shape in plans]
+    plans += [
+        (name, generator, EDGE_CASE_SHAPE) for name, generator in operation.edge_cases.items()
+    ]
+    generated = [
+        (label, generate(operation, generator, shape)) for label, generator, shape in plans
+    ]
     return [
         solve_probe(operation, label, inputs)
-        for label, inputs in made
-        if sum(array.nbytes for array in inputs.arrays) <= most_bytes
+        for label, inputs in generated
+        if sum(array.nbytes for array in inputs.arrays) <= max_bytes
     ]
 
 
-def faults_of(backend, compiled, problems):
+def wrong_results(backend, compiled, problems):
     for problem in problems:
         buffers = KernelBuffers(backend, problem.signature)
         buffers.set_inputs([backend.to_device(array) for array in problem.arrays])
@@ -55,9 +59,9 @@ def faults_of(backend, compiled, problems):
             backend.fill(output, 0x7E)
         call.run()
         results = call.read()
-        if mismatch := problem.mismatch(
-            results if call.signature == problem.signature else list(results[0])
-        ):
+        if call.signature != problem.signature:  # The kernel packed its numbers in one array.
+            results = list(results[0])
+        if mismatch := problem.mismatch(results):
             yield f"wrong on {problem.label}: {mismatch}"
 
 
@@ -79,37 +83,37 @@ def parse_arguments():
     parser.add_argument("--backend", action="append", help="default: the three CUDA libraries")
     parser.add_argument("--device")
     parser.add_argument("--plugin", help="call this file's operations instead")
-    parser.add_argument("--most-bytes", type=int, default=8 << 20, help="leave out larger inputs")
+    parser.add_argument("--max-bytes", type=int, default=8 << 20, help="leave out larger inputs")
     parser.add_argument("--skip", action="append", default=[], help="an implementation's name")
     return parser.parse_args()
 
 
 def main():
-    arguments = parse_arguments()
-    catalog = (
-        load_catalog(PluginSources(paths=(arguments.plugin,))) if arguments.plugin else shipped()
-    )
-    names = arguments.operations or (
-        catalog.user_operations if arguments.plugin else catalog.operations
-    )
+    args = parse_arguments()
+    if args.plugin:
+        catalog = load_catalog(PluginSources(paths=(args.plugin,)))
+        names = args.operations or catalog.user_operations
+    else:
+        catalog = shipped_catalog()
+        names = args.operations or catalog.operations
     operations = [catalog.operation(name) for name in names]
     passed = failed = 0
-    for name in arguments.backend or CUDA_BACKENDS:
-        backend = open_unpooled(name, arguments.device)
+    for name in args.backend or CUDA_BACKENDS:
+        backend = open_unpooled(name, args.device)
         print(f"{name} on {backend.device.name}")
         for operation in operations:
-            problems = problems_for(operation, arguments.most_bytes)
-            for each in catalog.implementations_of(operation.name):
-                if each.backend != name or each.name in arguments.skip:
+            problems = problems_for(operation, args.max_bytes)
+            for implementation in catalog.implementations_of(operation.name):
+                if implementation.backend != name or implementation.name in args.skip:
                     continue
-                # Named first, so that a checker's complaint comes after the name of its cause.
-                print(f"{each.full_name}: {len(problems)} problems", flush=True)
-                faults = list(
-                    faults_of(backend, CompiledKernel(each(backend.device), each.returns), problems)
-                )
-                for fault in faults:
-                    print(f"  {fault}", flush=True)
-                passed, failed = passed + (not faults), failed + bool(faults)
+                # The name goes first, so that a checker's complaint follows its cause.
+                print(f"{implementation.full_name}: {len(problems)} problems", flush=True)
+                kernel = CompiledKernel(implementation(backend.device), implementation.returns)
+                if faults := list(wrong_results(backend, kernel, problems)):
+                    print(*(f"  {fault}" for fault in faults), sep="\n", flush=True)
+                    failed += 1
+                else:
+                    passed += 1
     print(f"{passed} right, {failed} wrong")
     return 0 if passed and not failed else 1
 

@@ -1,4 +1,4 @@
-"""Real CUDA compilers that need no driver, and the rules that a driver applies to a launch."""
+"""Runs the real CUDA compilers, which need no driver, and checks launches as a driver would."""
 
 import math
 import re
@@ -15,13 +15,13 @@ from cuda.pathfinder import find_nvidia_header_directory
 from kernelmatch import Device
 
 DEFAULT_SHARED_BYTES = 48 << 10
-REGISTERS_A_BLOCK = 65536
-LARGEST_GRID = (2**31 - 1, 65535, 65535)
-LARGEST_BLOCK = (1024, 1024, 64)
+REGISTERS_PER_BLOCK = 65536
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
 
 
 class KernelError(Exception):
-    """Something that would fail, or go silently wrong, on a card."""
+    """A kernel or a launch would fail on a card, or go wrong silently."""
 
 
 def require(condition, message):
@@ -31,11 +31,15 @@ def require(condition, message):
 
 @dataclass(frozen=True)
 class Card:
+    """A GPU that kernels are compiled for and checked against."""
+
     device: Device
     architecture: int
+    uses_nvcc: bool = False
+    """PyCUDA compiles with nvcc, which is slow. Without this, NVRTC stands in for it."""
 
 
-H100 = Card(Device("H100", True, 132, 227 << 10, 1024), 90)
+H100 = Card(Device("H100", True, 132, 227 << 10, 1024), 90, uses_nvcc=True)
 SMALL_CARD = Card(Device("48 KB card", True, 14, DEFAULT_SHARED_BYTES, 1024), 75)
 
 
@@ -45,8 +49,7 @@ class Entry:
 
     name: str
     card: Card
-    parameters: list[str]
-    """As `describe` spells them."""
+    parameter_types: list[str]
     registers: int
     static_shared: int
     launch_bound: int
@@ -61,34 +64,40 @@ class Entry:
         self.opted_in = size
 
     def check_arguments(self, given):
+        wanted = self.parameter_types
         require(
-            given == self.parameters,
-            f"{self.name} takes ({', '.join(self.parameters)}) but is given ({', '.join(given)})",
+            given == wanted,
+            f"{self.name} takes ({', '.join(wanted)}) but is given ({', '.join(given)})",
         )
 
     def check_launch(self, grid, block, shared):
-        for label, sizes, limits in ("grid", grid, LARGEST_GRID), ("block", block, LARGEST_BLOCK):
+        for label, sizes, limits in ("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK):
             fits = all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=False))
             require(fits and 1 <= len(sizes) <= 3, f"{self.name} cannot have a {label} of {sizes}")
         threads = math.prod(block)
-        most = min(self.launch_bound, self.card.device.max_threads_per_block)
-        require(threads <= most, f"{self.name} allows {most} threads a block, not {threads}")
+        max_threads = min(self.launch_bound, self.card.device.max_threads_per_block)
+        require(
+            threads <= max_threads,
+            f"{self.name} allows {max_threads} threads a block, not {threads}",
+        )
         # Registers are handed out eight a thread at a time, to whole warps.
         registers = 8 * math.ceil(self.registers / 8) * 32 * math.ceil(threads / 32)
         require(
-            registers <= REGISTERS_A_BLOCK,
+            registers <= REGISTERS_PER_BLOCK,
             f"{threads} threads of {self.name} need {registers} registers",
         )
-        room = DEFAULT_SHARED_BYTES - self.static_shared if self.opted_in is None else self.opted_in
+        max_shared = (
+            DEFAULT_SHARED_BYTES - self.static_shared if self.opted_in is None else self.opted_in
+        )
         require(
-            shared <= room,
-            f"{self.name} may have {room} bytes of dynamic shared memory, not {shared}",
+            shared <= max_shared,
+            f"{self.name} may have {max_shared} bytes of dynamic shared memory, not {shared}",
         )
 
 
 @dataclass
 class Session:
-    """What one implementation compiled and launched for one card."""
+    """A record of what one implementation compiled and launched for one card."""
 
     card: Card
     sources: list[str] = field(default_factory=list)
@@ -96,7 +105,7 @@ class Session:
     library_calls: int = 0
 
     def load(self, ptx, source, asks_for_double):
-        """The functions of a module, by name."""
+        """Check and assemble a module, and return its functions by name."""
         self.sources.append(source)
         doubles = re.findall(r"^\s*(\S*\.f64\b.*)", ptx, re.MULTILINE)
         require(
@@ -111,10 +120,10 @@ class Session:
             entries[name] = Entry(
                 name,
                 self.card,
-                [_parameter(text) for text in re.findall(r"\.param\s([^,)]*)", head)],
+                [_parameter_type(text) for text in re.findall(r"\.param\s([^,)]*)", head)],
                 int(usage[1]),
                 int(shared[1]) if shared else 0,
-                math.prod(map(int, bound[1].split(","))) if bound else LARGEST_BLOCK[0],
+                math.prod(map(int, bound[1].split(","))) if bound else MAX_BLOCK[0],
             )
         return entries
 
@@ -132,12 +141,12 @@ def function_in(entries, name):
     return entries[name]
 
 
-def describe(dtype):
-    """PTX tells floats from integers, but not signed from unsigned or from a pointer."""
+def ptx_type(dtype):
+    """Return a name such as int32. PTX does not tell signed from unsigned or from a pointer."""
     return f"{'float' if dtype.kind == 'f' else 'int'}{8 * dtype.itemsize}"
 
 
-def _parameter(text):
+def _parameter_type(text):
     kind, bits = re.search(r"\.([usbf])(\d+)\b", text).groups()
     if length := re.search(r"\[(\d+)\]", text):
         return f"struct{int(bits) * int(length[1])}"
@@ -172,8 +181,8 @@ def nvcc_ptx(source, options, architecture):
 
 
 def pycuda_ptx(source, options, card):
-    """PyCUDA uses nvcc. It is slow and not in any wheel, so it gets one card where it is there."""
-    compiler = nvcc_ptx if card == H100 and shutil.which("nvcc") else nvrtc_ptx
+    """nvcc is in no wheel, so NVRTC also stands in for it where it is missing."""
+    compiler = nvcc_ptx if card.uses_nvcc and shutil.which("nvcc") else nvrtc_ptx
     return compiler(source, options, card.architecture)
 
 

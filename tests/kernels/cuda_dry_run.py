@@ -5,7 +5,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from kernel_catalog import need
+from kernel_catalog import skip_unless
 
 try:
     from cuda_compilers import H100, SMALL_CARD, KernelError, Session, nvrtc_ptx
@@ -16,7 +16,7 @@ try:
         for backend in ("pycuda", "cupy", "numba-cuda")
     }
 except (ImportError, RuntimeError) as error:
-    need(False, f"compiling CUDA kernels needs the cuda12 or cuda13 extra ({error})")
+    skip_unless(False, f"compiling CUDA kernels needs the cuda12 or cuda13 extra ({error})")
 
 from kernelmatch.verification.probes import probes_for
 
@@ -30,15 +30,12 @@ def _problems(operation):
 
 
 def dry_run(operation, implementation, card):
-    """Raises KernelError, or returns what was compiled and launched."""
+    """Return a Session with what was compiled and launched, or raise KernelError."""
     fake, session, problems = FAKES[implementation.backend], Session(card), _problems(operation)
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
         fake.install(session, patch)
         kernel = implementation(card.device)
         for problem in problems:
-            arrays = (
-                *(np.zeros(s.shape, s.dtype) for s in problem.signature.outputs),
-                *problem.arrays,
-            )
-            kernel(*map(fake.to_device, arrays), **problem.parameters)
+            outputs = [np.zeros(spec.shape, spec.dtype) for spec in problem.signature.outputs]
+            kernel(*map(fake.to_device, [*outputs, *problem.arrays]), **problem.parameters)
     return session

@@ -1,4 +1,4 @@
-"""CuPy's entry points. They compile for real and check each launch, which then does nothing.
+"""A fake CuPy that really compiles its kernels and checks each launch, but runs nothing.
 
 Arrays are NumPy's, and NumPy answers library calls, so that later kernels get the right types.
 """
@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import cupy
 import numpy as np
 from cuda.bindings import nvrtc
-from cuda_compilers import describe, function_in, nvrtc_ptx, require
+from cuda_compilers import function_in, nvrtc_ptx, ptx_type, require
 
 _OPTIONS = ("-ftz=true", "--std=c++17", f"-I{cupy._core.core._get_header_dir_path()}")
 _CUPY_HEADERS = "".join(
@@ -28,25 +28,29 @@ def to_device(array):
 
 def _compile(session, source, options=()):
     require(isinstance(options, tuple), "CuPy takes options as a tuple")
-    everything = *cupy._core.core._get_cccl_include_options(), *options, *_OPTIONS
-    return session.load_c(nvrtc_ptx(source, everything, session.card.architecture), source)
+    all_options = *cupy._core.core._get_cccl_include_options(), *options, *_OPTIONS
+    return session.load_c(nvrtc_ptx(source, all_options, session.card.architecture), source)
 
 
 class RawFunction:
+    """A fake raw kernel, which checks its arguments against the compiled PTX."""
+
     def __init__(self, session, entry):
         self._session, self._entry = session, entry
 
-    def __call__(self, grid, block, arguments, *, shared_mem=0):
+    def __call__(self, grid, block, args, *, shared_mem=0):
         require(type(grid) is type(block) is tuple, "CuPy takes the grid and the block as tuples")
         # An array goes as its address, and a Python number as int64 or float64.
-        dtypes = [np.intp if isinstance(a, np.ndarray) else np.asarray(a).dtype for a in arguments]
-        self._entry.check_arguments([describe(np.dtype(dtype)) for dtype in dtypes])
+        dtypes = [np.intp if isinstance(a, np.ndarray) else np.asarray(a).dtype for a in args]
+        self._entry.check_arguments([ptx_type(np.dtype(dtype)) for dtype in dtypes])
         self._session.launch(self._entry, grid, block, shared_mem)
 
     max_dynamic_shared_size_bytes = property(fset=lambda self, n: self._entry.allow_shared(n))
 
 
 class RawModule:
+    """A fake `cupy.RawModule`, which compiles with the options that CuPy adds."""
+
     def __init__(self, session, *, code, options=()):
         self._session, self._entries = session, _compile(session, code, options)
 
@@ -55,7 +59,7 @@ class RawModule:
 
 
 class CompiledModule(RawModule):
-    """`cupy.cuda.Module`. What it loads names a source and options, which are compiled as given."""
+    """A fake `cupy.cuda.Module`, whose "binary" is a source and the options to compile it with."""
 
     def __init__(self, session):
         self._session = session
@@ -73,7 +77,7 @@ def _cuda_namespace(session):
 
     return SimpleNamespace(
         Module=partial(CompiledModule, session),
-        # No real card's name, so that nothing cached here is ever loaded on one.
+        # No real card has this capability, so nothing cached here is ever loaded on one.
         Device=lambda: SimpleNamespace(compute_capability="fake"),
         nvrtc=SimpleNamespace(getVersion=nvrtc.nvrtcVersion),
         compiler=SimpleNamespace(compile_using_nvrtc=compile_using_nvrtc),
@@ -84,10 +88,10 @@ def raw_kernel(session, code, name, options=()):
     return RawModule(session, code=code, options=options).get_function(name)
 
 
-def _bind(kernel, arguments):
-    """Each parameter with its argument and C type, and the typedefs for placeholders such as T."""
+def _bind(kernel, args):
+    """Return (parameter, argument, C type) triples, and typedefs for placeholders such as T."""
     bound, placeholders = [], {}
-    for parameter, value in zip((*kernel.in_params, *kernel.out_params), arguments, strict=False):
+    for parameter, value in zip((*kernel.in_params, *kernel.out_params), args, strict=False):
         dtype = np.asarray(value).dtype
         if parameter.dtype is None:
             wanted = placeholders.setdefault(parameter.ctype, dtype)
@@ -101,18 +105,22 @@ def _bind(kernel, arguments):
     return bound, "".join(f"typedef {_c_type(d)} {name};\n" for name, d in placeholders.items())
 
 
-def _run_elementwise(session, kernel, arguments, size=None):
-    """Wraps the body as CuPy does. CuPy itself would accept any text until the first launch."""
+def _qualifier(parameter):
+    return "const " if parameter.is_const else ""
+
+
+def _run_elementwise(session, kernel, args, size=None):
+    """Wrap the body as CuPy does. CuPy itself would accept any text until the first launch."""
     require(
-        len(arguments) == kernel.nargs,
-        f"{kernel.name} takes {kernel.nargs} arguments but is given {len(arguments)}",
+        len(args) == kernel.nargs,
+        f"{kernel.name} takes {kernel.nargs} arguments but is given {len(args)}",
     )
-    bound, typedefs = _bind(kernel, arguments)
+    bound, typedefs = _bind(kernel, args)
     shapes = [v.shape for p, v, _ in bound if isinstance(v, np.ndarray) and not p.raw]
     require(bool(shapes) == (size is None), f"{kernel.name} needs size= if all arrays are raw")
     declarations, elements = [], []
     for parameter, value, c_type in bound:
-        const = "const " * parameter.is_const
+        const = _qualifier(parameter)
         if not isinstance(value, np.ndarray):
             require(parameter.is_const, f"output {parameter.name} of {kernel.name} is no array")
             declarations.append(f"const {c_type} {parameter.name}")
@@ -141,20 +149,20 @@ def _run_elementwise(session, kernel, arguments, size=None):
     session.launch(entries[kernel.name], (1,), (128,))
 
 
-def elementwise_kernel(session, *definition, **named):
-    kernel = cupy.ElementwiseKernel(*definition, **named)
-    return lambda *arguments, size=None: _run_elementwise(session, kernel, arguments, size)
+def elementwise_kernel(session, *definition, **kwargs):
+    kernel = cupy.ElementwiseKernel(*definition, **kwargs)
+    return lambda *args, size=None: _run_elementwise(session, kernel, args, size)
 
 
-def reduction_kernel(session, *definition, **named):
-    kernel = cupy.ReductionKernel(*definition, **named)
+def reduction_kernel(session, *definition, **kwargs):
+    kernel = cupy.ReductionKernel(*definition, **kwargs)
 
     def reduce(*inputs, axis=None):
         (result,) = kernel.out_params
         shape = np.broadcast_arrays(*inputs)[0].any(axis=axis).shape
         out = np.zeros(shape, inputs[0].dtype if result.dtype is None else result.dtype)
         bound, typedefs = _bind(kernel, (*inputs, out))
-        values = ", ".join(f"{'const ' * p.is_const}{c_type} &{p.name}" for p, _, c_type in bound)
+        values = ", ".join(f"{_qualifier(p)}{c_type} &{p.name}" for p, _, c_type in bound)
         source = f"""{_CUPY_HEADERS}{typedefs}{kernel.preamble}
             typedef {kernel.reduce_type} _type_reduce;
             extern "C" __global__ void {kernel.name}({values}) {{
@@ -170,7 +178,7 @@ def reduction_kernel(session, *definition, **named):
 
 
 def _unbacked(array):
-    """A real CuPy array with no memory behind it, which is enough for tracing."""
+    """Return a real CuPy array with no memory behind it, which is enough for tracing."""
     memory = cupy.cuda.UnownedMemory(4096, array.nbytes, None, device_id=0)
     return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
@@ -179,14 +187,14 @@ def fuse(session, *decorated, kernel_name="fused"):
     """CuPy traces the function into an ElementwiseKernel, which is then checked like any other."""
     state = cupy._core._fusion_thread_local.thread_local
 
-    def call(function, *arguments):
-        operands = [_unbacked(a) if isinstance(a, np.ndarray) else a for a in arguments]
+    def call(function, *args):
+        operands = [_unbacked(a) if isinstance(a, np.ndarray) else a for a in args]
         state.history, state.is_old_fusing = cupy._core.fusion._FusionHistory(), True
         try:
             kernel, _ = state.history.get_fusion(function, operands, kernel_name)
         finally:
             state.history, state.is_old_fusing = None, False
-        _run_elementwise(session, kernel, arguments)
+        _run_elementwise(session, kernel, args)
 
     def decorate(function):
         return partial(call, function)
@@ -194,7 +202,9 @@ def fuse(session, *decorated, kernel_name="fused"):
     return decorate(*decorated) if decorated else decorate
 
 
-class Module:
+class FakeCupy:
+    """The object that stands in for the `cupy` module."""
+
     def __init__(self, session):
         self._session = session
         self.RawKernel = partial(raw_kernel, session)
@@ -206,7 +216,7 @@ class Module:
         self.fuse = partial(fuse, session)
         self.cublas = SimpleNamespace(gemm=self._gemm)
 
-    def _gemm(self, first_form, second_form, a, b, out, alpha, beta):
+    def _gemm(self, transpose_a, transpose_b, a, b, out, alpha, beta):
         require(a.dtype == b.dtype == out.dtype, "cuBLAS takes matrices of one dtype")
         require((a @ b).shape == out.shape, "the product does not fit its output")
         self._session.library_calls += 1
@@ -216,16 +226,16 @@ class Module:
         if isinstance(real, type) or cupy._core._fusion_thread_local.is_fusing():
             return real
 
-        def library_call(*arguments, **named):
+        def library_call(*args, **kwargs):
             self._session.library_calls += 1
             with warnings.catch_warnings(action="ignore"):
-                answer = getattr(np, name)(*arguments, **named)
+                answer = getattr(np, name)(*args, **kwargs)
             return np.asarray(answer) if isinstance(answer, np.generic) else answer
 
         return library_call
 
 
 def install(session, patch):
-    patch.setitem(sys.modules, "cupy", Module(session))
+    patch.setitem(sys.modules, "cupy", FakeCupy(session))
     raw = SimpleNamespace(setMathMode=lambda handle, mode: None, CUBLAS_DEFAULT_MATH=0)
     patch.setitem(sys.modules, "cupy.cuda", SimpleNamespace(cublas=raw, get_cublas_handle=int))

@@ -1,4 +1,4 @@
-"""Numba's entry points. They compile for real and check each launch, which then does nothing."""
+"""Patches Numba CUDA so that it really compiles kernels and checks launches, but runs nothing."""
 
 import inspect
 from functools import partial
@@ -19,6 +19,8 @@ _real_jit = cuda.jit
 
 
 class DeviceArray:
+    """A fake device array, which has a shape and a dtype but no values."""
+
     def __init__(self, shape, dtype):
         self.shape, self.dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
         self.ndim, self.size = len(self.shape), int(np.prod(self.shape))
@@ -54,6 +56,8 @@ def _asks_for_double(function):
 
 
 class Kernel:
+    """The result of the fake `cuda.jit`, which compiles to PTX for each set of argument types."""
+
     def __init__(self, session, signature, options, function):
         self._session, self._options, self._function = session, options, function
         self.overloads = {}
@@ -69,7 +73,7 @@ class Kernel:
             (entry,) = self._session.load(
                 ptx, function.__name__, _asks_for_double(function)
             ).values()
-            # The way to a function's handle, for kernels that opt in to more shared memory.
+            # Kernels that opt in to more shared memory reach the function's handle this way.
             library = SimpleNamespace(get_cufunc=lambda: SimpleNamespace(handle=entry))
             self.overloads[argument_types] = SimpleNamespace(library=library)
         return self.overloads[argument_types].library.get_cufunc().handle
@@ -77,9 +81,9 @@ class Kernel:
     def __getitem__(self, configuration):
         return partial(self._launch, *(*configuration, 0, 0)[:4])
 
-    def _launch(self, grid, block, stream, shared, *arguments):
+    def _launch(self, grid, block, stream, shared, *args):
         require(stream == 0, "work goes on the default stream")
-        given, name = tuple(map(_type_of, arguments)), self._function.__name__
+        given, name = tuple(map(_type_of, args)), self._function.__name__
         count = len(inspect.signature(self._function).parameters)
         require(len(given) == count, f"{name} takes {count} arguments but is given {len(given)}")
         if self._declared:
@@ -96,12 +100,12 @@ class Kernel:
 
 
 def install(session, patch):
-    def jit(first=None, device=False, **options):
+    def jit(function_or_signature=None, device=False, **options):
         if device:
-            return _real_jit(first, device=True, **options)
-        if inspect.isfunction(first):
-            return Kernel(session, None, options, first)
-        return partial(Kernel, session, first, options)
+            return _real_jit(function_or_signature, device=True, **options)
+        if inspect.isfunction(function_or_signature):
+            return Kernel(session, None, options, function_or_signature)
+        return partial(Kernel, session, function_or_signature, options)
 
     def set_attribute(attribute, size, entry, device):
         assert attribute == CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

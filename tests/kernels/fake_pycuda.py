@@ -1,20 +1,22 @@
-"""PyCUDA's entry points. They compile for real and check each launch, which then does nothing."""
+"""A fake PyCUDA that really compiles its kernels and checks each launch, but runs nothing."""
 
 import struct
 import sys
 from types import SimpleNamespace
 
 import numpy as np
-from cuda_compilers import KernelError, describe, function_in, pycuda_ptx, require
+from cuda_compilers import KernelError, function_in, ptx_type, pycuda_ptx, require
 
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 
 
 class Allocation:
-    """Not an int, so that a pointer in a number's place shows."""
+    """A fake device pointer. It is not an int, so that passing it as a number is caught."""
 
 
 class GPUArray:
+    """A fake device array, which has a shape and a dtype but no values."""
+
     def __init__(self, shape, dtype):
         self.shape, self.dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
         self.ndim, self.size = len(self.shape), int(np.prod(self.shape))
@@ -36,26 +38,28 @@ def to_device(array):
 
 
 class Function:
+    """A fake kernel, which checks its arguments as PyCUDA would and against the compiled PTX."""
+
     def __init__(self, session, entry):
         self._session, self._entry = session, entry
 
-    def __call__(self, *arguments, block, grid=(1, 1), shared=0):
-        for each in arguments:
+    def __call__(self, *args, block, grid=(1, 1), shared=0):
+        for argument in args:
             require(
-                isinstance(each, GPUArray | Allocation | np.number),
-                f"PyCUDA refuses {type(each).__name__} as an argument of {self._entry.name}",
+                isinstance(argument, GPUArray | Allocation | np.number),
+                f"PyCUDA refuses {type(argument).__name__} as an argument of {self._entry.name}",
             )
-        dtypes = [a.dtype if isinstance(a, np.number) else np.dtype(np.intp) for a in arguments]
+        dtypes = [a.dtype if isinstance(a, np.number) else np.dtype(np.intp) for a in args]
         self._launch(dtypes, grid, block, shared)
 
     def prepare(self, codes):
         self._codes = [c if isinstance(c, str) else np.dtype(c).char for c in codes]
         return self
 
-    def prepared_call(self, grid, block, *arguments, shared_size=0):
+    def prepared_call(self, grid, block, *args, shared_size=0):
         codes, name = "".join(self._codes), self._entry.name
-        require(len(codes) == len(arguments), f"{name} is prepared for {len(codes)} arguments")
-        pairs = zip(codes, arguments, strict=True)
+        require(len(codes) == len(args), f"{name} is prepared for {len(codes)} arguments")
+        pairs = zip(codes, args, strict=True)
         try:
             struct.pack(codes, *(0 if c == "P" and type(a) is Allocation else a for c, a in pairs))
         except struct.error as error:
@@ -70,7 +74,7 @@ class Function:
     def _launch(self, dtypes, grid, block, shared):
         require(len(block) == 3, f"PyCUDA needs three block sizes, not {block}")
         require(all(type(n) is int for n in (*grid, *block)), "PyCUDA needs sizes of type int")
-        self._entry.check_arguments([describe(dtype) for dtype in dtypes])
+        self._entry.check_arguments([ptx_type(dtype) for dtype in dtypes])
         self._session.launch(self._entry, grid, block, shared)
 
 

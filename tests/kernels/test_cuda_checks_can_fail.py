@@ -1,4 +1,4 @@
-"""Each check on CUDA kernels, with a kernel that fails it."""
+"""Each check on CUDA kernels fails for a kernel that has the fault that it looks for."""
 
 import numpy as np
 import pytest
@@ -10,12 +10,12 @@ HALVE = """extern "C" __global__ void halve(float *out, const float *x, size_t n
     size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
     if (i < n) out[i] = x[i] * 0.5f;
 }"""
-WIDENED = HALVE.replace("0.5f", "0.51")
+WITH_FLOAT64 = HALVE.replace("0.5f", "0.51")
 BOUNDED = HALVE.replace("void", "void __launch_bounds__(128)")
 WITH_TILE = HALVE.replace(
     "if (i < n)", "__shared__ float t[BYTES / 4]; t[i] = x[i]; __syncthreads(); out[0] = t[n];"
 )
-GREEDY = """extern "C" __global__ void halve(float *out, const volatile float *x, size_t n) {
+REGISTER_HOG = """extern "C" __global__ void halve(float *out, const volatile float *x, size_t n) {
     float kept[100];
     _Pragma("unroll") for (int k = 0; k < 100; ++k) kept[k] = x[k];
     _Pragma("unroll") for (int k = 99; k >= 0; --k) ((volatile float *)out)[k] = kept[k];
@@ -70,12 +70,12 @@ def check_c(backend, card=SMALL_CARD, **changes):
         ({"grid": (1, 65536)}, "cannot have a grid"),
         ({"threads": 2048}, "cannot have a block"),
         ({"source": BOUNDED}, "allows 128 threads"),
-        ({"source": GREEDY, "threads": 1024}, "registers"),
+        ({"source": REGISTER_HOG, "threads": 1024}, "registers"),
         ({"shared": 50_000}, "dynamic shared memory, not 50000"),
         ({"shared": 50_000, "opt_in": 50_000}, "the card has 49152"),
         ({"source": WITH_TILE.replace("BYTES", "40000"), "shared": 10_000}, "not 10000"),
         ({"source": WITH_TILE.replace("BYTES", "50000")}, "too much shared data"),
-        ({"source": f"// no double here\n{WIDENED}"}, "float64 arithmetic"),
+        ({"source": f"// no double here\n{WITH_FLOAT64}"}, "float64 arithmetic"),
     ],
 )
 def test_a_fault_in_cuda_c_is_named(backend, changes, message):

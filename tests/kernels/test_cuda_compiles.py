@@ -1,53 +1,71 @@
 """Every CUDA kernel compiles and is launched legally. No GPU takes part, so none of them runs."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
 from cuda_dry_run import FAKES, H100, SMALL_CARD, dry_run
-from kernel_catalog import last_configuration, shipped
+from kernel_catalog import last_configuration, shipped_catalog
 
 from kernelmatch.plugins.loader import bundled_root
 
 IMPLEMENTATIONS = {
-    str(n): each for n, each in shipped().implementations.items() if each.backend in FAKES
+    str(name): implementation
+    for name, implementation in shipped_catalog().implementations.items()
+    if implementation.backend in FAKES
 }
-CU_FILES = sorted((bundled_root() / "implementations").rglob("*.cu"))
+TUNABLE = [name for name, implementation in IMPLEMENTATIONS.items() if implementation.space]
+CUDA_FILES = sorted(
+    file
+    for pattern in ("*.cu", "*.c", "*.h")
+    for file in (bundled_root() / "implementations").rglob(pattern)
+    if "opencl" not in file.name
+)
+
+
+def dry_run_on(card, implementation):
+    return dry_run(shipped_catalog().operation(implementation.operation), implementation, card)
 
 
 @cache
-def cached_dry_run(name, card):
-    """The second card also tries a second configuration, which costs no further compiling."""
-    implementation = IMPLEMENTATIONS[name]
-    if card == SMALL_CARD:
-        implementation = last_configuration(implementation)
-    return dry_run(shipped().operation(implementation.operation), implementation, card)
+def default_dry_run(name):
+    """A tunable kernel's defaults are meant for an H100. The others are the same on any card, so
+    they are compiled once, for the card with the tighter limits."""
+    card = H100 if name in TUNABLE else replace(SMALL_CARD, uses_nvcc=True)
+    return dry_run_on(card, IMPLEMENTATIONS[name])
 
 
-@pytest.mark.parametrize("card", [H100, SMALL_CARD], ids=["H100", "48KB"])
 @pytest.mark.parametrize("name", IMPLEMENTATIONS)
-def test_it_compiles_and_its_launches_fit(name, card):
-    session = cached_dry_run(name, card)
+def test_it_compiles_and_its_launches_fit(name):
+    session = default_dry_run(name)
     assert session.launches or (session.library_calls and not session.sources)
 
 
+@pytest.mark.parametrize("name", TUNABLE)
+def test_another_configuration_fits_the_small_card(name):
+    assert dry_run_on(SMALL_CARD, last_configuration(IMPLEMENTATIONS[name])).launches
+
+
 def test_the_default_histogram_fits_the_small_card():
-    """It alone sizes itself by the shared memory."""
-    tuned = IMPLEMENTATIONS["histogram2d/cupy/tuned"]
-    assert dry_run(shipped().operation("histogram2d"), tuned, SMALL_CARD).launches
+    """No other kernel sizes itself by the card's shared memory."""
+    assert dry_run_on(SMALL_CARD, IMPLEMENTATIONS["histogram2d/cupy/tuned"]).launches
 
 
-@pytest.mark.parametrize("file", CU_FILES, ids=lambda file: file.name)
-def test_each_cu_file_is_compiled(file):
-    users = [
+@pytest.mark.parametrize("file", CUDA_FILES, ids=lambda file: file.name)
+def test_every_kernel_file_is_compiled(file):
+    candidates = [
         name
-        for name, each in IMPLEMENTATIONS.items()
-        if each.operation == file.parent.name and each.backend != "numba-cuda"
+        for name, implementation in IMPLEMENTATIONS.items()
+        if file.parent.name in (implementation.operation, "common")
+        and implementation.backend != "numba-cuda"
     ]
     text = file.read_text()
-    assert any(text in source for name in users for source in cached_dry_run(name, H100).sources)
+    assert any(text in source for name in candidates for source in default_dry_run(name).sources)
 
 
-def test_every_operation_and_the_template_have_each_cuda_library():
-    found = {(each.operation, each.backend) for each in IMPLEMENTATIONS.values()}
-    assert "template" in shipped().operations
-    assert found == {(name, backend) for name in shipped().operations for backend in FAKES}
+def test_every_operation_and_the_template_have_every_cuda_library():
+    operations = shipped_catalog().operations
+    assert "template" in operations
+    assert {(found.operation, found.backend) for found in IMPLEMENTATIONS.values()} == {
+        (operation, backend) for operation in operations for backend in FAKES
+    }

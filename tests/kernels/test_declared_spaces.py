@@ -5,24 +5,25 @@ from itertools import product
 
 import pytest
 from backend_names import opened
-from kernel_catalog import last_configuration, shipped
+from kernel_catalog import last_configuration, shipped_catalog
 
 import kernelmatch as km
 from kernelmatch.verification.verifier import verify_probes
 
 TUNED = {
-    str(name): each
-    for name, each in shipped().implementations.items()
-    if each.name == "tuned" and each.backend in ("pycuda", "pyopencl", "cupy", "numba-cuda")
+    str(name): implementation
+    for name, implementation in shipped_catalog().implementations.items()
+    if implementation.name == "tuned"
+    and implementation.backend in ("pycuda", "pyopencl", "cupy", "numba-cuda")
 }
-WITH_SPACES = [name for name, each in TUNED.items() if each.space]
+WITH_SPACES = [name for name, tuned in TUNED.items() if tuned.space]
 
 
 @pytest.mark.parametrize("name", WITH_SPACES)
 def test_configurations_are_right(name):
-    """All of them on a GPU. A CPU's OpenCL compiles slowly, and gets only the last."""
+    """A GPU tries all of them. OpenCL compiles slowly for a CPU, which tries only the last."""
     tuned = TUNED[name]
-    backend, operation = opened(tuned.backend), shipped().operation(tuned.operation)
+    backend, operation = opened(tuned.backend), shipped_catalog().operation(tuned.operation)
     if not backend.device.is_gpu:
         verify_probes(backend, operation, last_configuration(tuned)(backend.device))
         return
@@ -49,5 +50,5 @@ def test_the_largest_defaults_are_right_on_a_small_device(operation):
     backend = opened("pyopencl")
     small = replace(backend.device, max_threads_per_block=8, shared_memory=32 << 10)
     verify_probes(
-        backend, shipped().operation(operation), TUNED[f"{operation}/pyopencl/tuned"](small)
+        backend, shipped_catalog().operation(operation), TUNED[f"{operation}/pyopencl/tuned"](small)
     )

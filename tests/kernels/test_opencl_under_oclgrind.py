@@ -1,4 +1,4 @@
-"""Every OpenCL kernel on a simulator that reports each stray access and each data race."""
+"""Runs every OpenCL kernel on a simulator that reports stray accesses and data races."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from kernel_catalog import need, shipped
+from kernel_catalog import shipped_catalog, skip_unless
 
 DRIVER = Path(__file__).with_name("call_each_kernel.py")
 PLANTED = '''
@@ -35,25 +35,25 @@ def planted(device):
 '''
 
 
-def under_oclgrind(folder, *arguments):
-    """The finished process, and the log: oclgrind's findings do not change the exit status."""
-    need(shutil.which("oclgrind"), "oclgrind is not on PATH (apt install oclgrind)")
+def under_oclgrind(folder, *args):
+    """Return the finished process and oclgrind's log. Findings do not change the exit status."""
+    skip_unless(shutil.which("oclgrind"), "oclgrind is not on PATH (apt install oclgrind)")
     log = folder / "oclgrind.log"
     limits = "--local-mem-size", "49152", "--max-errors", "5"
     checker = "oclgrind", "--data-races", "--log", log, *limits
     driver = sys.executable, DRIVER, "--backend", "pyopencl", "--device", "oclgrind"
-    done = subprocess.run([*checker, *driver, *arguments], capture_output=True, text=True)
+    done = subprocess.run([*checker, *driver, *args], capture_output=True, text=True)
     assert "pyopencl on Oclgrind" in done.stdout, done.stderr
     return done, log.read_text()
 
 
-@pytest.mark.parametrize("operation", shipped().operations)
-def test_kernels_are_right_with_no_stray_access_or_race(operation, tmp_path):
-    done, log = under_oclgrind(tmp_path, operation, "--most-bytes", "300000")
+def test_kernels_are_right_with_no_stray_access_or_race(tmp_path):
+    done, log = under_oclgrind(tmp_path, "--max-bytes", "300000")
     assert log == ""
     assert done.returncode == 0, done.stdout + done.stderr
-    for each in shipped().implementations_of(operation):
-        assert (each.full_name in done.stdout) == (each.backend == "pyopencl")
+    for implementation in shipped_catalog().implementations.values():
+        was_called = f"{implementation.full_name}:" in done.stdout
+        assert was_called == (implementation.backend == "pyopencl")
 
 
 @pytest.mark.parametrize(
@@ -68,6 +68,6 @@ def test_kernels_are_right_with_no_stray_access_or_race(operation, tmp_path):
 def test_a_planted_fault_is_found(body, finding, status, tmp_path):
     plugin = tmp_path / "planted.py"
     plugin.write_text(PLANTED.replace("BODY", body))
-    done, log = under_oclgrind(tmp_path, "--plugin", plugin, "--most-bytes", "200")
+    done, log = under_oclgrind(tmp_path, "--plugin", plugin, "--max-bytes", "200")
     assert done.returncode == status, done.stdout + done.stderr
     assert finding in log if finding else "wrong on 7x5" in done.stdout
