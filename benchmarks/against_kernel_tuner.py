@@ -28,8 +28,8 @@ SPACE = {
     "block_size_y": [1, 2, 4, 8, 16],
     "rows": [1, 2, 4, 8, 16],
 }
-MOST_THREADS = 1024
-LEAST_RATIO, MOST_LOSS = 3.0, 0.02
+MAX_THREADS = 1024
+MIN_SPEEDUP, MAX_LOSS = 3.0, 0.02
 TOLERANCE = 1e-5
 
 SOURCE = """
@@ -65,8 +65,8 @@ def stencil(x: Any) -> Any:
 def tiled(device: km.Device, block_size_x: int, block_size_y: int, rows: int) -> km.Kernel:
     import cupy
 
-    if block_size_x * block_size_y > MOST_THREADS:
-        raise km.Unsupported(f"a block has at most {MOST_THREADS} threads")
+    if block_size_x * block_size_y > MAX_THREADS:
+        raise km.Unsupported(f"a block has at most {MAX_THREADS} threads")
     options = f"-Dblock_size_x={block_size_x}", f"-Dblock_size_y={block_size_y}", f"-Drows={rows}"
     launch = cupy.RawKernel(SOURCE, "stencil", options)
 
@@ -78,7 +78,7 @@ def tiled(device: km.Device, block_size_x: int, block_size_y: int, rows: int) ->
     return kernel
 
 
-def described(values: dict[str, int]) -> str:
+def configuration_text(values: dict[str, int]) -> str:
     return " ".join(f"{name}={values[name]}" for name in SPACE)
 
 
@@ -93,14 +93,14 @@ def run_kernel_tuner(report: str) -> None:
         [np.zeros_like(x), x, np.int32(SIDE), np.int32(SIDE)],
         SPACE,
         grid_div_y=["block_size_y", "rows"],
-        restrictions=[f"block_size_x * block_size_y <= {MOST_THREADS}"],
+        restrictions=[f"block_size_x * block_size_y <= {MAX_THREADS}"],
         answer=[stencil(x), None, None, None],
         atol=TOLERANCE,
         lang="cupy",
         quiet=True,
     )
-    best = min(results, key=lambda each: each["time"])
-    Path(report).write_text(json.dumps([described(best), len(results)]))
+    best = min(results, key=lambda result: result["time"])
+    Path(report).write_text(json.dumps([configuration_text(best), len(results)]))
 
 
 def cold_seconds(*command: str) -> float:
@@ -113,7 +113,7 @@ def cold_seconds(*command: str) -> float:
 
 
 def careful_times() -> dict[str, float]:
-    """The median of 300 samples of each configuration, taken in turns, with the cache cold."""
+    """Return each configuration's median of 300 samples, taken in rounds with a cold L2 cache."""
     from kernelmatch.backends import open_backend
     from kernelmatch.measuring.samplers import device_sampler
 
@@ -121,20 +121,20 @@ def careful_times() -> dict[str, float]:
     x = backend.to_device(noise((SIDE, SIDE), np.random.default_rng(0)))
     out, samplers = backend.empty(x.shape, x.dtype), {}
     for values in itertools.product(*SPACE.values()):
-        if values[0] * values[1] <= MOST_THREADS:
+        if values[0] * values[1] <= MAX_THREADS:
             call = partial(tiled.build(backend.device, *values), out, x)
-            samplers[described(dict(zip(SPACE, values, strict=True)))] = device_sampler(
+            samplers[configuration_text(dict(zip(SPACE, values, strict=True)))] = device_sampler(
                 backend, call
             )
     samples: dict[str, list[float]] = {name: [] for name in samplers}
     for _ in range(20):
         for name, sampler in samplers.items():
             samples[name] += [sampler() for _ in range(15)]
-    return {name: statistics.median(each) for name, each in samples.items()}
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def main() -> int:
-    # Or whichever went first would pay for reading the libraries from the disk.
+    # Without this, whichever tool went first would pay for reading the libraries from the disk.
     cold_seconds("-c", "import cupy, kernel_tuner, numba; cupy.arange(2) + 1")
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "run.json"), Path(folder, "theirs.json")
@@ -153,7 +153,7 @@ def main() -> int:
     ):
         print(f"{tool} timed {timed} and picked {pick}: {times[pick] / best - 1:.2%} slower")
     ratio = their_seconds / our_seconds
-    is_met = ratio >= LEAST_RATIO and times[our_pick] <= best * (1 + MOST_LOSS)
+    is_met = ratio >= MIN_SPEEDUP and times[our_pick] <= best * (1 + MAX_LOSS)
     is_met = is_met and our_count == len(times)
     print(f"{ratio:.2f} times as fast as Kernel Tuner: {'met' if is_met else 'MISSED'}")
     return 0 if is_met else 1

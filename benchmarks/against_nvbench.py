@@ -15,7 +15,7 @@ from typing import Any
 import kernelmatch as km
 
 SIDES = (256, 1024, 4096, 8192)
-RELATIVE, ABSOLUTE = 0.02, 0.5e-6
+MAX_RELATIVE_ERROR, MAX_ERROR_SECONDS = 0.02, 0.5e-6
 
 
 def run_nvbench(report: str) -> None:
@@ -26,14 +26,13 @@ def run_nvbench(report: str) -> None:
     from kernelmatch.core.plugin_sources import PluginSources
     from kernelmatch.plugins.catalog import load_catalog
 
-    build = load_catalog(PluginSources()).implementations[
-        ImplementationId("log10", "cupy", "plain")
-    ]
+    catalog = load_catalog(PluginSources())
+    build = catalog.implementations[ImplementationId("log10", "cupy", "plain")]
     kernel = build(km.Device("", is_gpu=True, multiprocessors=0))
 
     def log10(state: Any) -> None:
         side = state.get_int64("side")
-        # Like a CCD frame's sky. The kernel's time does not depend on the values.
+        # This resembles a CCD frame's sky. The kernel's time does not depend on the values.
         image = 1000 + 100 * cupy.sin(cupy.arange(side * side, dtype=cupy.float32))
         image = image.reshape(side, side)
         out = cupy.empty_like(image)
@@ -55,9 +54,9 @@ def nvbench_medians(report: Path) -> list[float]:
     ]
 
 
-def seconds_for(*arguments: str) -> float:
+def seconds_for(*args: str) -> float:
     began = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([sys.executable, *args], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - began
 
 
@@ -74,7 +73,7 @@ def main() -> int:
     print(f"{frame['device'][0]}\n     size  kernelmatch     NVBench  difference")
     met = our_seconds <= their_seconds / 2
     for size, our, their in zip(frame["size"], frame["median_s"], their_medians, strict=True):
-        agrees = abs(our - their) <= max(ABSOLUTE, RELATIVE * their)
+        agrees = abs(our - their) <= max(MAX_ERROR_SECONDS, MAX_RELATIVE_ERROR * their)
         met &= agrees
         figures = f"{our * 1e6:9.2f} µs {their * 1e6:8.2f} µs {(our - their) * 1e6:+8.2f} µs"
         print(f"{size:>9} {figures}  {'agrees' if agrees else 'DIFFERS'}")

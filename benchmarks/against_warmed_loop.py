@@ -1,4 +1,4 @@
-"""Whether kernelmatch's time for NumPy is within 25% of the same function in a user's own loop.
+"""Checks that kernelmatch's time for a NumPy function is within 25% of a user's own loop.
 
     python benchmarks/against_warmed_loop.py
 
@@ -19,7 +19,7 @@ import kernelmatch as km
 
 SIDES = (256, 512, 1024, 2304)
 REPEATS = 3
-SHARE = 0.25
+MAX_RELATIVE_ERROR = 0.25
 LOOP_SECONDS = 0.3
 
 
@@ -60,8 +60,8 @@ def loop_seconds(function: Callable[..., Any], side: int, is_settled: bool) -> f
     return statistics.median(samples[len(samples) // 2 :])
 
 
-def three_ways(function: Callable[..., Any], side: int) -> list[float]:
-    """Seconds a call by `km.run`, in the settled loop and in the fresh one."""
+def time_three_ways(function: Callable[..., Any], side: int) -> list[float]:
+    """Return the seconds a call by `km.run`, in the settled loop and in the fresh one."""
     run = km.run(function, inputs=inputs_of(side), backends="numpy", scopes="resident")
     assert run.ok, run.summary()
     (ours,) = run.to_frame().median_s
@@ -75,9 +75,9 @@ def main() -> int:
     missed = 0
     for function in (normalised_difference, advect, correlation):
         for side in SIDES:
-            repeats = [three_ways(function, side) for _ in range(REPEATS)]
+            repeats = [time_three_ways(function, side) for _ in range(REPEATS)]
             ours, settled, fresh = 1e3 * np.median(repeats, axis=0)
-            is_met = abs(ours - settled) <= SHARE * settled
+            is_met = abs(ours - settled) <= MAX_RELATIVE_ERROR * settled
             missed += not is_met
             figures = f"{ours:8.3f} {settled:8.3f} {fresh:8.3f} {ours / settled:12.2f}"
             outcome = "met" if is_met else "MISSED"

@@ -1,4 +1,4 @@
-"""Measure `kernelmatch apply` against its limits: memory, scaling, ccdproc and long video.
+"""Measures `kernelmatch apply` against its limits: memory, scaling, ccdproc and long video.
 
 Every figure is for a fresh process, with start-up, reading and writing. It needs the dev and video
 extras, and about 3.5 GB of scratch space. The exit status is 1 if a target is missed.
@@ -23,7 +23,7 @@ from astropy.io import fits
 from kernelmatch.core.machine import core_count, cpu_name
 from kernelmatch.core.units import format_bytes
 
-# float32 like ours, since its default of float64 would double its work.
+# ccdproc is given float32, since its default of float64 would double its work.
 CCDPROC = """
 import sys, ccdproc
 ccdproc.combine(sys.argv[2:], sys.argv[1], method="median", unit="adu", dtype="float32")
@@ -32,14 +32,16 @@ ccdproc.combine(sys.argv[2:], sys.argv[1], method="median", unit="adu", dtype="f
 
 @dataclass(frozen=True)
 class Usage:
+    """The time and memory that one command took."""
+
     seconds: float
     cpu_seconds: float
     peak_bytes: int
 
 
 def measure(label: str, *command: str | Path) -> Usage:
-    """Of the command with its children, whose peaks are added up."""
-    os.sync()  # Or this command would wait for the last one's writes.
+    """Run the command, and return its usage. Its children's peaks are added to its own."""
+    os.sync()  # Otherwise this command would wait for the last one's writes.
     before, started = os.times(), time.perf_counter()
     child = psutil.Popen(
         list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -47,8 +49,8 @@ def measure(label: str, *command: str | Path) -> Usage:
     peaks: dict[int, int] = {}
     while child.poll() is None:
         with suppress(psutil.Error, OSError):
-            for each in (child, *child.children(recursive=True)):
-                peaks[each.pid] = max(peaks.get(each.pid, 0), peak_so_far(each))
+            for process in (child, *child.children(recursive=True)):
+                peaks[process.pid] = max(peaks.get(process.pid, 0), peak_so_far(process))
         time.sleep(0.05)
     if child.returncode:
         raise SystemExit(f"{label} ended with status {child.returncode}")
@@ -60,12 +62,11 @@ def measure(label: str, *command: str | Path) -> Usage:
 
 
 def peak_so_far(process: psutil.Process) -> int:
-    """The system's own high-water mark where it keeps one, else the present size."""
+    """Return the process's peak memory on Linux, and its present size elsewhere."""
     if sys.platform == "linux":
         status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
         return int(status.split()[0]) * 1024 if status else 0
-    memory = process.memory_info()
-    return int(getattr(memory, "peak_wset", memory.rss))
+    return int(process.memory_info().rss)
 
 
 def apply(label: str, operation: str, inputs: list[Path], out: Path) -> Usage:
@@ -73,7 +74,7 @@ def apply(label: str, operation: str, inputs: list[Path], out: Path) -> Usage:
     return measure(f"{operation}, {label}", sys.executable, *command, "--input", *inputs)
 
 
-def judge(claim: str, holds: bool) -> bool:
+def print_outcome(claim: str, holds: bool) -> bool:
     print(f"  {'met' if holds else 'MISSED'}: {claim}", flush=True)
     return holds
 
@@ -83,21 +84,21 @@ def stacks(folder: Path, side: int) -> list[bool]:
     frames = [folder / f"frame{number:03}.fits" for number in range(100)]
     for path in frames:
         fits.writeto(path, rng.integers(1000, 3000, (side, side), np.uint16))
-    out, rival_out = folder / "stack.fits", folder / "ccdproc.fits"
-    verdicts = []
+    out, ccdproc_out = folder / "stack.fits", folder / "ccdproc.fits"
+    met = []
     for operation in ("stack_mean", "stack_median"):
         few, many = (apply(f"{n} frames", operation, frames[:n], out) for n in (10, 100))
         growth = many.seconds / few.seconds
-        verdicts.append(judge("100 frames in under 2 GB", many.peak_bytes < 2e9))
-        verdicts.append(judge(f"{growth:.1f} times as long as 10, of at most 12", growth <= 12))
+        met.append(print_outcome("100 frames in under 2 GB", many.peak_bytes < 2e9))
+        met.append(print_outcome(f"{growth:.1f} times as long as 10, of at most 12", growth <= 12))
     ours = apply("25 frames", "stack_median", frames[:25], out)
-    rival = measure(
-        "ccdproc.combine, 25 frames", sys.executable, "-c", CCDPROC, rival_out, *frames[:25]
+    theirs = measure(
+        "ccdproc.combine, 25 frames", sys.executable, "-c", CCDPROC, ccdproc_out, *frames[:25]
     )
-    ratio = rival.seconds / ours.seconds
-    same = np.array_equal(fits.getdata(out), fits.getdata(rival_out))
-    verdicts.append(judge(f"{ratio:.1f} times as fast as ccdproc, of at least 3", ratio >= 3))
-    return [*verdicts, judge("every pixel equals ccdproc's", same)]
+    ratio = theirs.seconds / ours.seconds
+    same = np.array_equal(fits.getdata(out), fits.getdata(ccdproc_out))
+    met.append(print_outcome(f"{ratio:.1f} times as fast as ccdproc, of at least 3", ratio >= 3))
+    return [*met, print_outcome("every pixel equals ccdproc's", same)]
 
 
 def video(folder: Path) -> list[bool]:
@@ -115,7 +116,7 @@ def video(folder: Path) -> list[bool]:
         usage = apply(f"{count} frames", "most_saturated", [path], folder / "rows.csv")
         peaks.append(usage.peak_bytes)
     growth = peaks[1] / peaks[0]
-    return [judge(f"{growth:.2f} times the memory for 10 times the video", growth < 1.1)]
+    return [print_outcome(f"{growth:.2f} times the memory for 10 times the video", growth < 1.1)]
 
 
 def main() -> int:
@@ -125,7 +126,8 @@ def main() -> int:
     options = parser.parse_args()
     print(f"{cpu_name()}, {core_count()} cores")
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
-        return int(not all([*stacks(Path(folder), options.side), *video(Path(folder))]))
+        met = [*stacks(Path(folder), options.side), *video(Path(folder))]
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How often `kernelmatch gate` raises a false alarm, and how often it catches a planted slowdown.
+"""Counts how often `kernelmatch gate` raises a false alarm, and catches a planted slowdown.
 
     python benchmarks/gate_accuracy.py cpu    NumPy, threshold 5%, 10% more work, 50 trials each way
     python benchmarks/gate_accuracy.py gpu    CuPy, threshold 1%, 3% more work, 5 trials each way
@@ -64,13 +64,14 @@ def plain(device):
 
 @dataclass(frozen=True)
 class Mode:
+    """The plug-in to gate on one kind of device, and the targets for it."""
+
     plugin: str
     extra_percent: int
     options: str
     trials: int
-    most_false_alarms: float
-    least_caught: float
-    """Both as shares of the trials."""
+    max_false_alarm_rate: float
+    min_catch_rate: float
 
 
 MODES = {
@@ -80,7 +81,7 @@ MODES = {
 
 
 def trial(mode: Mode, folder: Path, new: str) -> dict[str, Any]:
-    """The gate's finding, with the seconds that the command took."""
+    """Run the gate, and return its finding with the seconds that the command took."""
     command = [sys.executable, "-m", "kernelmatch", "gate", "--plugin", str(folder / f"{new}.py")]
     command += ["--base", str(folder / "base.py"), "--json", str(folder / "gate.json")]
     began = time.perf_counter()
@@ -96,7 +97,7 @@ def trial(mode: Mode, folder: Path, new: str) -> dict[str, Any]:
 
 
 def describe(found: dict[str, Any]) -> str:
-    pairs = " ".join(f"{each:.4f}" for each in found["pair_ratios"])
+    pairs = " ".join(f"{ratio:.4f}" for ratio in found["pair_ratios"])
     return (
         f"{found['verdict']:12} {found['ratio']:.4f} ({found['low']:.4f} to {found['high']:.4f}), "
         f"old {found['old_s'] * 1e3:.3f} ms, {found['seconds']:.1f} s, load {found['load']:.1f}, "
@@ -105,9 +106,9 @@ def describe(found: dict[str, Any]) -> str:
 
 
 def spread(results: list[dict[str, Any]], key: str, digits: int) -> str:
-    values = [each[key] for each in results]
+    values = [result[key] for result in results]
     figures = (statistics.median(values), min(values), max(values))
-    return "{} {} ({} to {})".format(key, *(f"{each:.{digits}f}" for each in figures))
+    return "{} {} ({} to {})".format(key, *(f"{figure:.{digits}f}" for figure in figures))
 
 
 def main() -> int:
@@ -116,9 +117,9 @@ def main() -> int:
     )
     parser.add_argument("mode", choices=MODES)
     parser.add_argument("--trials", type=int, help="each way")
-    arguments = parser.parse_args()
-    mode = MODES[arguments.mode]
-    trials = arguments.trials or mode.trials
+    args = parser.parse_args()
+    mode = MODES[args.mode]
+    trials = args.trials or mode.trials
     results: dict[str, list[dict[str, Any]]] = {"identical": [], "planted": []}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -131,11 +132,14 @@ def main() -> int:
     print(f"\nOn {results['planted'][0]['device']}; medians, with their ranges:")
     alarms = {}
     for kind, found in results.items():
-        verdicts = Counter(each["verdict"] for each in found)
+        verdicts = Counter(finding["verdict"] for finding in found)
         alarms[kind] = verdicts["slower"] / trials
-        figures = [spread(found, *each) for each in (("ratio", 4), ("seconds", 1), ("load", 1))]
+        figures = [spread(found, *figure) for figure in (("ratio", 4), ("seconds", 1), ("load", 1))]
         print(f"{kind}: {dict(verdicts)}; {'; '.join(figures)}")
-    met = alarms["identical"] <= mode.most_false_alarms and alarms["planted"] >= mode.least_caught
+    met = (
+        alarms["identical"] <= mode.max_false_alarm_rate
+        and alarms["planted"] >= mode.min_catch_rate
+    )
     print("Accuracy targets:", "met" if met else "MISSED")
     return 0 if met else 1
 

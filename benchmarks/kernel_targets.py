@@ -1,4 +1,4 @@
-"""Holds a reference run on an H100 against the project's targets, and prints its figures.
+"""Checks a reference run on an H100 against the project's targets, and prints its figures.
 
     kernelmatch run --preset reference --out reference.json
     python benchmarks/kernel_targets.py reference.json
@@ -17,7 +17,8 @@ import kernelmatch as km
 from kernelmatch.core.units import format_seconds, format_three_digits
 
 LIBRARIES = ["pycuda", "pyopencl", "cupy", "numba-cuda"]
-# Microseconds in the `kernel` scope: for the best library on the natural dataset, and for each.
+# The targets are microseconds in the `kernel` scope. The first is for the best library on the
+# default dataset, and the second is for every library on every dataset.
 TARGETS = {
     "log10": (45, 45),
     "calibrate": (110, 116),
@@ -34,7 +35,7 @@ TARGETS = {
 
 
 def microseconds(rows: pd.DataFrame, implementation: str) -> list[float]:
-    """For each library; infinite where its case has no time."""
+    """Return each library's time, which is infinite if its case has none."""
     chosen = rows[(rows["implementation"] == implementation) & (rows["scope"] == "kernel")]
     times = dict(zip(chosen["backend"], chosen["median_s"] * 1e6, strict=True))
     return [times.get(library, math.inf) for library in LIBRARIES]
@@ -65,16 +66,16 @@ def table_row(label: str, target: str, rows: pd.DataFrame) -> str:
 
 
 def kernel_misses(frame: pd.DataFrame) -> Iterator[str]:
-    for operation, (for_best, for_each) in TARGETS.items():
-        own = frame[(frame["operation"] == operation) & frame["median_s"].notna()]
-        if own.empty:
+    for operation, (best_target, general_target) in TARGETS.items():
+        timed = frame[(frame["operation"] == operation) & frame["median_s"].notna()]
+        if timed.empty:
             yield f"{operation} was not timed"
-        for index, (dataset, rows) in enumerate(own.groupby("dataset", sort=False)):
+        for index, (dataset, rows) in enumerate(timed.groupby("dataset", sort=False)):
             label = f"`{operation}`, {dataset!s}"
-            limit = for_each if index else for_best
-            print(table_row(label, f"{limit} / {for_each}", rows))
+            limit = general_target if index else best_target
+            print(table_row(label, f"{limit} / {general_target}", rows))
             tuned = microseconds(rows, "tuned")
-            if min(tuned) > limit or max(tuned) > for_each:
+            if min(tuned) > limit or max(tuned) > general_target:
                 yield f"{label} took {min(tuned):.1f} to {max(tuned):.1f} µs"
 
 
@@ -82,7 +83,7 @@ def log10_misses(run: km.Run, frame: pd.DataFrame) -> Iterator[str]:
     rows = frame[(frame["operation"] == "log10") & (frame["implementation"] == "tuned")]
     tuned = microseconds(rows, "tuned")
     apart = max(tuned) / min(tuned) - 1
-    (bus,) = (each for each in run.buses if each.operation == "log10")
+    (bus,) = (bus for bus in run.buses if bus.operation == "log10")
     copies = sum(statistics.median(t.samples) for t in (bus.upload_pinned, bus.download_pinned))
     over = rows[rows["scope"] == "roundtrip_pinned"]["median_s"].max() / copies - 1
     print(f"\nTuned log10: the libraries are {apart:.1%} apart. The slowest pinned round trip is")

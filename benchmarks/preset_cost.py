@@ -1,4 +1,4 @@
-"""The time and peak host memory of one `kernelmatch run`, whose arguments follow.
+"""Prints the time and peak host memory of one `kernelmatch run` with the given arguments.
 
     python benchmarks/preset_cost.py --preset reference --out reference.json
 
@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 
-def in_use(folder: Path) -> int:
+def bytes_in_use(folder: Path) -> int:
     memory = psutil.virtual_memory()
     files = 0
     with suppress(FileNotFoundError):  # The run deletes them as it goes.
@@ -27,12 +27,12 @@ def in_use(folder: Path) -> int:
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        idle = peak = in_use(Path(folder))
+        idle = peak = bytes_in_use(Path(folder))
         began = time.perf_counter()
         command = [sys.executable, "-m", "kernelmatch", "run", *sys.argv[1:]]
         with subprocess.Popen(command, env={**os.environ, "TMPDIR": folder}) as run:
             while run.poll() is None:
-                peak = max(peak, in_use(Path(folder)))
+                peak = max(peak, bytes_in_use(Path(folder)))
                 time.sleep(0.25)
     print(f"{time.perf_counter() - began:.0f} s, peak host memory {(peak - idle) / 1e9:.1f} GB")
     return run.returncode

@@ -51,21 +51,22 @@ def ndvi(folder: Path) -> list[str]:
     return ["mine.py:ndvi", "--input", "nir.tif", "red.tif"]
 
 
-RUNS = {each.__name__: each for each in (reference, sweep, night, video, ndvi)}
+# Each function makes a run's inputs in the folder, and returns its arguments.
+RUNS = {prepare.__name__: prepare for prepare in (reference, sweep, night, video, ndvi)}
 
 
-def main(where: str, *names: str) -> int:
-    folder, worst = Path(where), 0
+def main(folder_name: str, *names: str) -> int:
+    folder, status = Path(folder_name), 0
     folder.mkdir(parents=True, exist_ok=True)
     for name in names or RUNS:
-        words = [*RUNS[name](folder), "--out", f"{name}.json"]
-        print(f"== kernelmatch run {' '.join(words)}", flush=True)
+        args = [*RUNS[name](folder), "--out", f"{name}.json"]
+        print(f"== kernelmatch run {' '.join(args)}", flush=True)
         with tempfile.TemporaryDirectory() as empty:
             cold = cold_cache_environment(partial(tempfile.mkdtemp, dir=empty))
             cold["KERNELMATCH_CACHE_DIR"] = empty
-            command = [sys.executable, str(HERE / "preset_cost.py"), *words]
-            worst = max(worst, subprocess.call(command, cwd=folder, env=os.environ | cold))
-    return worst
+            command = [sys.executable, str(HERE / "preset_cost.py"), *args]
+            status = max(status, subprocess.call(command, cwd=folder, env=os.environ | cold))
+    return status
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Whole jobs against what people run today, as ratios within one run. It needs a GPU and 16 cores.
+"""Times whole jobs against the scripts that people run today. It needs a GPU and 16 cores.
 
     python benchmarks/whole_jobs.py [staged] [apply] [night] [files] [memory] [video]
 
@@ -54,14 +54,16 @@ np.save("usual.npy", np.array(counts, np.uint32))
 """
 
 
-def show(what: str, slow: float, fast: float, least: float) -> None:
-    outcome = "met" if slow / fast >= least else "MISSED"
+def print_ratio(what: str, slow: float, fast: float, min_ratio: float) -> None:
+    outcome = "met" if slow / fast >= min_ratio else "MISSED"
     times = f"{slow * 1e3:9.1f} / {fast * 1e3:8.1f} ms"
-    print(f"{what:52} {times} = {slow / fast:5.2f} (at least {least:.2f}) {outcome}", flush=True)
+    print(
+        f"{what:52} {times} = {slow / fast:5.2f} (at least {min_ratio:.2f}) {outcome}", flush=True
+    )
 
 
-def in_turns(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Medians. The first round only warms up."""
+def time_in_rounds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Return each call's median time. The calls take turns, and the first round only warms up."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(1 + rounds):
         for name, call in calls.items():
@@ -76,16 +78,16 @@ def medians(run: km.Run) -> Any:
     return run.to_frame().groupby(["backend", "scope"]).median_s.min()
 
 
-def command(folder: Path, *words: str) -> tuple[float, int]:
-    """Its seconds, and the most memory that it and its workers held."""
+def run_command(folder: Path, *args: str) -> tuple[float, int]:
+    """Run a command, and return its seconds and the peak memory of it and its workers."""
     began, peak = time.perf_counter(), 0
-    with psutil.Popen(words, cwd=folder, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(args, cwd=folder, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_info().rss for each in family))
+                peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.02)
-    assert process.returncode == 0, words
+    assert process.returncode == 0, args
     return time.perf_counter() - began, peak
 
 
@@ -101,11 +103,12 @@ def night_arrays(shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
 
 
 def night_files(folder: Path, shape: tuple[int, int] = SHAPE, frames: int = FRAMES) -> list[str]:
+    """Write a night's FITS files if need be, and return the arguments of `apply` for it."""
     from astropy.io import fits
 
-    words = [NIGHT, "--out", "ours.fits", "--param", *(f"{n}={n}.fits" for n in MASTERS)]
+    args = [NIGHT, "--out", "ours.fits", "--param", *(f"{n}={n}.fits" for n in MASTERS)]
     if (folder / "flat.fits").exists():
-        return words
+        return args
     lights, masters = night_arrays(shape)
     for name in ("lights", "many"):
         (folder / name).mkdir()
@@ -116,7 +119,7 @@ def night_files(folder: Path, shape: tuple[int, int] = SHAPE, frames: int = FRAM
         (folder / f"many/{number:03}.fits").hardlink_to(paths[number % frames])
     for name, master in masters.items():
         fits.writeto(folder / f"{name}.fits", master)
-    return words
+    return args
 
 
 def staged(folder: Path) -> None:
@@ -125,18 +128,18 @@ def staged(folder: Path) -> None:
     times = medians(km.run("log10", preset="reference", **options))
     for library in LIBRARIES:
         plain, fast = times[library][scopes]
-        show(f"log10, {library}: round trip / staged", plain, fast, 2.5)
+        print_ratio(f"log10, {library}: round trip / staged", plain, fast, 2.5)
 
 
 def apply(folder: Path) -> None:
     x = 1 + np.random.default_rng(0).random(SHAPE, np.float32)
     calls = {name: partial(km.apply, "log10", x, backend=name) for name in LIBRARIES}
-    times = in_turns(
+    times = time_in_rounds(
         {"np": lambda: np.log10(x), "default": lambda: km.apply("log10", x), **calls}, 15
     )
-    show("np.log10 / km.apply, by default", times["np"], times["default"], 1 / 1.1)
+    print_ratio("np.log10 / km.apply, by default", times["np"], times["default"], 1 / 1.1)
     for library in LIBRARIES:
-        show(f"np.log10 / km.apply, {library}", times["np"], times[library], 2)
+        print_ratio(f"np.log10 / km.apply, {library}", times["np"], times[library], 2)
 
 
 def night(folder: Path) -> None:
@@ -145,26 +148,30 @@ def night(folder: Path) -> None:
     options: Any = {"backends": ["numba-cpu", "cupy"], "scopes": ["resident", "roundtrip_staged"]}
     times = medians(km.run(NIGHT, inputs=lights, parameters=masters, **options))
     gpu = times["cupy"]["roundtrip_staged"]
-    show("night, staged: Numba on the CPU / CuPy", times["numba-cpu"]["roundtrip_staged"], gpu, 3)
-    show("  the same, the CPU's frames float32 already", times["numba-cpu"]["resident"], gpu, 3)
+    print_ratio(
+        "night, staged: Numba on the CPU / CuPy", times["numba-cpu"]["roundtrip_staged"], gpu, 3
+    )
+    print_ratio(
+        "  the same, the CPU's frames float32 already", times["numba-cpu"]["resident"], gpu, 3
+    )
 
 
 def files(folder: Path) -> None:
     from astropy.io import fits
 
-    words = [*APPLY, *night_files(folder), "--input", "lights"]
-    usual = command(folder, sys.executable, "-c", USUAL_NIGHT)[0]
-    for label, more in (("by default", []), ("cupy", ["--backend", "cupy"])):
-        _, (seconds, peak) = (command(folder, *words, *more) for _ in range(2))
-        show(f"night of files, script / {label} ({peak / 1e9:.2f} GB)", usual, seconds, 6)
+    args = [*APPLY, *night_files(folder), "--input", "lights"]
+    usual = run_command(folder, sys.executable, "-c", USUAL_NIGHT)[0]
+    for label, backend_args in (("by default", []), ("cupy", ["--backend", "cupy"])):
+        _, (seconds, peak) = (run_command(folder, *args, *backend_args) for _ in range(2))
+        print_ratio(f"night of files, script / {label} ({peak / 1e9:.2f} GB)", usual, seconds, 6)
         ours, wanted = (fits.getdata(folder / f"{name}.fits") for name in ("ours", "usual"))
         np.testing.assert_allclose(ours, wanted, rtol=1e-5)
 
 
 def memory(folder: Path) -> None:
-    words = [*APPLY, *night_files(folder), "--input", "many"]
-    for label, more in (("by default", []), ("cupy", ["--backend", "cupy"])):
-        peak = command(folder, *words, *more)[1]
+    args = [*APPLY, *night_files(folder), "--input", "many"]
+    for label, backend_args in (("by default", []), ("cupy", ["--backend", "cupy"])):
+        peak = run_command(folder, *args, *backend_args)[1]
         outcome = "met" if peak < 2e9 else "MISSED"
         print(f"{10 * FRAMES} frames, {label}: {peak / 1e9:.2f} GB (under 2) {outcome}")
 
@@ -172,22 +179,23 @@ def memory(folder: Path) -> None:
 def video(folder: Path) -> None:
     if not (folder / "film.mp4").exists():
         make_film(folder / "film.mp4")
-    words = [*APPLY, "histogram2d", "--input", "film.mp4", "--out", "ours.npy"]
-    decoding = command(folder, sys.executable, "-c", DECODING)[0]
-    usual = command(folder, sys.executable, "-c", USUAL_VIDEO)[0]
+    args = [*APPLY, "histogram2d", "--input", "film.mp4", "--out", "ours.npy"]
+    decoding = run_command(folder, sys.executable, "-c", DECODING)[0]
+    usual = run_command(folder, sys.executable, "-c", USUAL_VIDEO)[0]
     make_film(folder / "short.mp4", 60)
-    for label, more in (("by default", []), ("cupy", ["--backend", "cupy"])):
-        command(folder, *(word.replace("film", "short") for word in words), *more)  # Warms.
-        seconds = command(folder, *words, *more)[0]
-        if more:
-            show("video: decoding alone / cupy", decoding, seconds, 1 / 2)
+    for label, backend_args in (("by default", []), ("cupy", ["--backend", "cupy"])):
+        # A short film fills the caches first.
+        run_command(folder, *(arg.replace("film", "short") for arg in args), *backend_args)
+        seconds = run_command(folder, *args, *backend_args)[0]
+        if backend_args:
+            print_ratio("video: decoding alone / cupy", decoding, seconds, 1 / 2)
         else:
-            show(f"video: the OpenCV loop / {label}", usual, seconds, 1.5)
+            print_ratio(f"video: the OpenCV loop / {label}", usual, seconds, 1.5)
         assert np.array_equal(np.load(folder / "ours.npy"), np.load(folder / "usual.npy"))
 
 
 def make_film(path: Path, frames: int = VIDEO_FRAMES) -> None:
-    """A slow pan over matplotlib's photograph."""
+    """Write a slow pan over matplotlib's photograph."""
     import cv2
     from matplotlib.cbook import get_sample_data
 
@@ -200,14 +208,20 @@ def make_film(path: Path, frames: int = VIDEO_FRAMES) -> None:
     writer.release()
 
 
-PARTS = {each.__name__: each for each in (staged, apply, night, files, memory, video)}
+PARTS = {part.__name__: part for part in (staged, apply, night, files, memory, video)}
 
-if __name__ == "__main__":
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--keep", type=Path, metavar="FOLDER")
-    given = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (home := given.keep or Path(scratch)).mkdir(exist_ok=True)
-        for part in given.parts or PARTS:
-            PARTS[part](home)
+        folder = options.keep or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        for part in options.parts or PARTS:
+            PARTS[part](folder)
+
+
+if __name__ == "__main__":
+    main()

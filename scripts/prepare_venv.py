@@ -1,6 +1,6 @@
-"""Bring .venv up to date for the Makefile: `python scripts/prepare_venv.py [EXTRA...]`.
+"""Brings .venv up to date for the Makefile: `python scripts/prepare_venv.py [EXTRA...]`.
 
-Installs the named extras, and the ones that suit this machine's GPU or its lack of one.
+Installs the requested extras, and the ones that suit this machine's GPU or its lack of one.
 It runs before anything is installed, so it may use only the standard library.
 """
 
@@ -20,19 +20,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+PYTHON = VENV / "bin/python"
 STATE = VENV / "kernelmatch-setup.json"
 PYCUDA_LOG = VENV / "pycuda-build.log"
 PIP_INSTALL = [str(PYTHON), "-m", "pip", "install", "-c", "constraints.txt"]
 
 CUDA_EXTRAS = {"cuda12", "cuda13"}
 OLDEST_CARD_FOR_CUDA_13 = (7, 5)
+# These are the driver's attribute numbers for a card's major and minor compute capability.
 CAPABILITY_ATTRIBUTES = (75, 76)
 
 
 @dataclass
 class State:
-    """What an earlier call installed."""
+    """A record, kept in .venv, of what earlier calls installed."""
 
     recipe: str = ""
     extras: list[str] = field(default_factory=list)
@@ -48,13 +49,13 @@ def note(text: str) -> None:
 
 def extra_for_this_machine() -> str:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return "pocl"
 
-    def read(function: str, *arguments: int) -> int:
+    def read(function: str, *args: int) -> int:
         value = ctypes.c_int()
-        getattr(driver, function)(ctypes.byref(value), *arguments)
+        getattr(driver, function)(ctypes.byref(value), *args)
         return value.value
 
     if driver.cuInit(0) or not (count := read("cuDeviceGetCount")):
@@ -65,7 +66,7 @@ def extra_for_this_machine() -> str:
         note(f"The NVIDIA driver runs only CUDA {major}. Update it to use the CUDA libraries.")
         return "pocl"
     oldest = min(
-        tuple(read("cuDeviceGetAttribute", each, card) for each in CAPABILITY_ATTRIBUTES)
+        tuple(read("cuDeviceGetAttribute", attribute, card) for attribute in CAPABILITY_ATTRIBUTES)
         for card in (read("cuDeviceGet", ordinal) for ordinal in range(count))
     )
     # A CUDA 13 driver still runs Maxwell, Pascal and Volta cards, but its compilers do not.
@@ -83,8 +84,8 @@ def create_venv() -> None:
         sys.exit("Could not create .venv; see the message above.")
 
 
-def recipe_digest() -> str:
-    """The folder counts too: an editable install and its commands hold absolute paths."""
+def requirements_hash() -> str:
+    """Return a hash of the requirements and the folder, since .venv holds absolute paths."""
     texts = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
     return hashlib.sha256(b"".join([os.fsencode(ROOT), *texts])).hexdigest()
 
@@ -95,16 +96,17 @@ def pip_install(extras: set[str]) -> list[str]:
 
 
 def write_bytecode() -> None:
-    """pip would use one core, and spend half its time on the libraries' own tests.
+    """Compile .venv's Python files on all cores, leaving out the libraries' own tests.
 
+    pip would use one core, and spend half its time on those tests.
     As with pip, a file that does not compile is no failure: some are only templates.
     """
-    their_tests = r"site-packages.*[/\\]tests[/\\]"
+    their_tests = r"site-packages.*/tests/"
     subprocess.run([PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0", "-x", their_tests, VENV])
 
 
 def add_pycuda(state: State) -> None:
-    """PyCUDA has no wheels. A failed build must not stop the rest, or be repeated on each call."""
+    """Build PyCUDA, which has no wheels. A failure neither stops the setup nor is tried again."""
     nvcc = shutil.which("nvcc")
     if not nvcc:
         note("Going on without PyCUDA: it needs the CUDA Toolkit's nvcc on PATH.")
@@ -124,24 +126,26 @@ def add_pycuda(state: State) -> None:
         )
 
 
-def main(named: set[str]) -> None:
+def main(requested: set[str]) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     known = project["optional-dependencies"]
-    if unknown := named - set(known):
+    if unknown := requested - set(known):
         sys.exit(f"There is no extra {min(unknown)}; choose from {', '.join(known)}.")
-    if named >= CUDA_EXTRAS:
+    if requested >= CUDA_EXTRAS:
         sys.exit("cuda12 and cuda13 overwrite each other; choose one.")
     if not (PYTHON.exists() and shutil.which("pip", path=PYTHON.parent)):
         create_venv()
     state = State(**json.loads(STATE.read_text(encoding="utf-8"))) if STATE.exists() else State()
 
-    native, installed = extra_for_this_machine(), set(state.extras)
-    # A CUDA extra that was named or is there already stays: two CuPy wheels break each other.
-    chosen = (named | installed) & CUDA_EXTRAS
-    if len(chosen) > 1:
-        sys.exit(f".venv has {min(installed & chosen)}. Delete .venv to change CUDA versions.")
-    wanted = named | (set() if chosen and native in CUDA_EXTRAS else {native})
-    recipe = recipe_digest()
+    for_this_machine, installed = extra_for_this_machine(), set(state.extras)
+    # A CUDA extra that was requested or is there already stays: two CuPy wheels break each other.
+    cuda_extras = (requested | installed) & CUDA_EXTRAS
+    if len(cuda_extras) > 1:
+        sys.exit(f".venv has {min(installed & cuda_extras)}. Delete .venv to change CUDA versions.")
+    wanted = requested | (
+        set() if cuda_extras and for_this_machine in CUDA_EXTRAS else {for_this_machine}
+    )
+    recipe = requirements_hash()
     if state.recipe != recipe or not wanted <= installed:
         extras = (wanted | installed) & set(known)
         note(f"Installing into .venv, with the extras {', '.join(sorted(extras))}.")
@@ -152,7 +156,7 @@ def main(named: set[str]) -> None:
         write_bytecode()
         state.recipe, state.extras = recipe, sorted(extras)
         state.save()
-    if native in CUDA_EXTRAS and "pycuda" not in state.extras:
+    if for_this_machine in CUDA_EXTRAS and "pycuda" not in state.extras:
         add_pycuda(state)
 
 
