@@ -90,10 +90,8 @@ def clip(
         found = np.stack([pixels, is_exact, first, stop, start, end])[:, ~is_settled]
         if with_alternatives:
             slack = rounding_error((middle[0] + middle[1]) / 2, reach, stop - first)
-            wide, narrow = (
-                ranks_within(columns, middle, reach + slack),
-                ranks_within(columns, middle, reach - slack),
-            )
+            wide = ranks_within(columns, middle, reach + slack)
+            narrow = ranks_within(columns, middle, reach - slack)
             if (near := np.flatnonzero((wide != narrow).any(axis=0))).size:
                 alternatives = [
                     np.stack([pixels[near], np.zeros_like(near), first[near], stop[near], *cuts])

@@ -88,8 +88,8 @@ def test_photo_imports_neither_matplotlib_nor_opencv():
     script = """
 import sys
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.core.plugin_sources import Sources
-load_catalog(Sources()).datasets["histogram2d", "photo"]((8, 8), None)
+from kernelmatch.core.plugin_sources import PluginSources
+load_catalog(PluginSources()).datasets["histogram2d", "photo"]((8, 8), None)
 print(sorted({"PIL", "cv2", "matplotlib"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['PIL']"
