@@ -24,9 +24,9 @@ def pool(device):
     from kernelmatch.core.machine import core_count
     threads = ThreadPoolExecutor(4)
     seen = dict(
-        cores=max(len(os.sched_getaffinity(int(each))) for each in os.listdir("/proc/self/task")),
+        cores=max(len(os.sched_getaffinity(int(task))) for task in os.listdir("/proc/self/task")),
         staging=core_count(),
-        blas=max(each["num_threads"] for each in threadpoolctl.threadpool_info()),
+        blas=max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()),
     )
     with open(__file__ + ".seen", "a") as stream:
         print(json.dumps(seen), file=stream)
@@ -44,15 +44,15 @@ def seen_by(plugin):
 
 @needs_two_cores
 def test_every_library_and_a_users_own_pool_keep_to_the_limit(tmp_path):
-    rivals = "".join(
+    others = "".join(
         f'\nkm.implementation("double", backend="{name}", name="plain")(lambda device: '
         "lambda out, x: np.add(x, x, out=out))"
         for name in ("numba-cpu", "opencv")
     )
-    plugin = write_plugin(tmp_path, OWN_POOL + rivals)
+    plugin = write_plugin(tmp_path, OWN_POOL + others)
     run = km.run(plugins=plugin, scopes="kernel", threads=1, out=tmp_path / "run.json")
     assert run.ok and seen_by(plugin) == {1}
-    assert {each.threads for each in run.backends if each.device} == {1}
+    assert {backend.threads for backend in run.backends if backend.device} == {1}
     assert set(run.to_frame().query("status == 'ok'").threads) == {1}
     saved = km.load(tmp_path / "run.json").environment
     assert (saved.thread_limit, saved.cores) == (1, machine.core_count())

@@ -33,7 +33,8 @@ def napping(device, ms, twin):
     log(ms, twin)
 
     def kernel(out, x):
-        time.sleep(ms / 1000 * is_workload(x))
+        if is_workload(x):
+            time.sleep(ms / 1000)
         np.multiply(x, 2, out=out)
 
     return kernel
@@ -52,7 +53,8 @@ def faulty(device, fault):
         calls += x.shape == (7, 5)
         if fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
-        time.sleep({"none": 0.004, "slower": 0.02}.get(fault, 0) * is_workload(x))
+        if is_workload(x):
+            time.sleep({"none": 0.004, "slower": 0.02}.get(fault, 0))
         np.multiply(x, 2, out=out)
         if {"tail": x.shape[1] == 1, "big": is_workload(x), "tired": calls > 10}.get(fault):
             out[-1] = -1
@@ -82,13 +84,15 @@ def launched(device, group, by):
 
 @km.implementation(twice, backend="numpy", tune={"a": range(1000), "b": range(1000)})
 def endless(device, a, b):
+    time.sleep(0.2)  # A slow build keeps a batch small.
     return lambda out, x: np.multiply(x, 2, out=out)
 
 
 @km.implementation(twice, backend="numpy")
 def fixed(device):
     def kernel(out, x):
-        time.sleep(0.005 * is_workload(x))
+        if is_workload(x):
+            time.sleep(0.005)
         np.multiply(x, 2, out=out)
 
     return kernel

@@ -1,4 +1,4 @@
-"""What `km.apply` costs a program that calls it again and again."""
+"""Times `km.apply` as a program that calls it repeatedly would see it."""
 
 import pickle
 import statistics
@@ -13,33 +13,36 @@ from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.functions.loading import load_function
 
-_MOST_CALLS, _ENOUGH_SECONDS = 50, 0.2
+_MAX_CALLS = 50
+_MAX_SECONDS = 0.2
 
 
 class ApplyCallWorker:
-    """The subject of a fresh worker, so that its first call imports and compiles as a user's."""
+    """Runs in a fresh process, so that its first call imports and compiles as a user's does."""
 
     def __init__(self, step: ReportStep) -> None:
         step("calling km.apply in a fresh process")
 
     def measure(
         self,
-        row: Stages,
+        stages: Stages,
         sources: PluginSources,
         inputs: Sequence[Any],
-        keywords: Mapping[str, Any],
+        kwargs: Mapping[str, Any],
     ) -> tuple[float, float]:
-        """The seconds of the first call, and the median of those after it."""
-        stages = [load_function(s) if isinstance(s, PlainFunction) else s for s in row]
-        subject = Chain(tuple(stages)) if stages[1:] else stages[0]
+        """Return the seconds of the first call, and the median of those after it."""
+        loaded = [
+            load_function(stage) if isinstance(stage, PlainFunction) else stage for stage in stages
+        ]
+        subject = Chain(tuple(loaded)) if len(loaded) > 1 else loaded[0]
         plugins = [*sources.paths, *(pickle.loads(sources.pickled) if sources.pickled else ())]
 
         def call() -> float:
-            began = time.perf_counter()
-            apply(subject, *inputs, plugins=plugins, **keywords)
-            return time.perf_counter() - began
+            start = time.perf_counter()
+            apply(subject, *inputs, plugins=plugins, **kwargs)
+            return time.perf_counter() - start
 
         first, later = call(), [call()]
-        while len(later) < _MOST_CALLS and sum(later) < _ENOUGH_SECONDS:
+        while len(later) < _MAX_CALLS and sum(later) < _MAX_SECONDS:
             later.append(call())
         return first, statistics.median(later)

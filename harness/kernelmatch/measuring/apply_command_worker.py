@@ -1,4 +1,4 @@
-"""What `kernelmatch apply` does in a fresh process, up to the end of its first result."""
+"""Does what `kernelmatch apply` does in a fresh process, up to the end of its first result."""
 
 import atexit
 import gc
@@ -13,7 +13,7 @@ from kernelmatch.core.workers.worker import ReportStep
 
 
 class ApplyCommandWorker:
-    """The subject of a worker whose whole life is timed, so it imports only what `apply` does."""
+    """Runs in a process whose whole life is timed, so it may import only what `apply` does."""
 
     def __init__(self, step: ReportStep) -> None:
         step("applying it in a fresh process")
@@ -22,5 +22,5 @@ class ApplyCommandWorker:
     def apply(
         self, functions: Sequence[PlainFunction], sources: PluginSources, request: ApplyRequest
     ) -> int:
-        """Returns how many calls all of the inputs would take."""
+        """Write the first result, and return how many calls all of the inputs would take."""
         return apply_files(functions, sources, replace(request, max_calls=1), Progress())

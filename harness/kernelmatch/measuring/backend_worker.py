@@ -1,11 +1,10 @@
-"""The worker that holds one backend: it compiles, verifies and times implementations."""
+"""The code that runs in a backend's worker process, where kernels are verified and timed."""
 
 import gc
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,16 @@ from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.cuda.nvml import disturbances
 from kernelmatch.core.definitions import Implementation, Operation
-from kernelmatch.core.failure import Failure, WorkerError
+from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import SamplingBudget
-from kernelmatch.core.scopes import FRESH, SCOPES, STAGED
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.measuring.bandwidth import measure_bus, measure_ceiling
-from kernelmatch.measuring.clocks import Sampler
-from kernelmatch.measuring.cpu_conditions import CpuConditions
-from kernelmatch.measuring.gpu_conditions import sample_gpu_turn
+from kernelmatch.measuring.loaded_workload import LoadedWorkload
 from kernelmatch.measuring.process_state import ProcessState
-from kernelmatch.measuring.samplers import SAMPLERS, device_sampler
-from kernelmatch.measuring.thread_usage import run_queue_seconds
-from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, sample_alone, sample_turn
+from kernelmatch.measuring.samplers import device_sampler
+from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, sample_alone
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.results.records import BackendRecord, BusRecord, CeilingRecord, Flag, StageRecord
 from kernelmatch.verification.buffers import CompiledKernel
@@ -39,48 +34,30 @@ from kernelmatch.verification.diagnosis import (
     wrong_results_as_failures,
     wrong_values_error,
 )
-from kernelmatch.verification.guarded_buffers import GuardedBuffers, require_device_memory
 from kernelmatch.verification.previews import preview_png, preview_text
 from kernelmatch.verification.probes import Probes, probes_for
-from kernelmatch.verification.transfers.pipeline import TransferPipeline
 from kernelmatch.verification.transfers.staged import staged_transfers
-from kernelmatch.verification.verifier import Verifier, WrongResultError
+from kernelmatch.verification.verifier import Verifier
 from kernelmatch.workloads.problem_store import load_problem
 
-_WITH_OWN_BUFFERS = (FRESH, STAGED)
 _SLOW_CALL_SECONDS = 0.5
-_SECONDS_BETWEEN_LOOKS = 0.5
+_GPU_STATUS_INTERVAL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class VerifiedResult:
-    """What a right implementation gave."""
+    """Previews of a result that passed, and the number of its elements that were excused."""
 
     result_png: str = ""
     result_text: str = ""
     excused: int = 0
 
 
-@dataclass
-class _Loaded:
-    """The workload on the device. It stays there for all of the backend's implementations."""
-
-    folder: Path
-    rig: GuardedBuffers
-    conveyor: TransferPipeline
-    samplers: dict[tuple[ImplementationId, str], Sampler] = field(default_factory=dict)
-    cpu: CpuConditions = field(default_factory=CpuConditions)
-    scope: str = ""
-    last: ImplementationId | None = None
-    """Whose result the output holds."""
-    unchecked: set[ImplementationId] = field(default_factory=set)
-    """Those that have run since the inputs and the guards were last looked at."""
-    judged: set[ImplementationId] = field(default_factory=set)
-    """Those so slow that each of their turns is checked."""
-
-
 class BackendWorker:
-    """Workloads go by their folders."""
+    """Holds one open backend, its compiled kernels, and one workload at a time.
+
+    A `BackendClient` calls its methods. They name a workload by the folder that stores it.
+    """
 
     def __init__(
         self, step: ReportStep, sources: PluginSources, backend: str, device: str | None
@@ -89,24 +66,27 @@ class BackendWorker:
         self._step = step
         backend_class(backend).start_opening(device)
         self._backend = open_backend(backend, device)
-        self._kernels: dict[ImplementationId, CompiledKernel] = {}
-        self._probes: tuple[object, Probes] | None = None
-        self._loaded: _Loaded | None = None
-        self._repeated: set[tuple[ImplementationId, Path]] = set()
         np.seterr(all="ignore")
         self._backend.settings.silence_small_input_warnings()
         self._backend.settings.start_measuring()
-        # After the backend, so that a file that compiles as it loads finds the chosen device.
+        # The backend opens first, so that a plug-in that compiles as it loads finds the device.
         step("loading plug-ins")
         self._catalog = load_catalog(sources)
-        self._surroundings = ProcessState()
-        self._looked: tuple[float, tuple[Flag, ...]] = (0.0, ())
+        self._process_state = ProcessState()
+        self._kernels: dict[ImplementationId, CompiledKernel] = {}
+        self._last_probes: tuple[object, Probes] | None = None
+        self._workload: LoadedWorkload | None = None
+        self._passed_many_calls: set[tuple[ImplementationId, Path]] = set()
+        self._gpu_flags: tuple[Flag, ...] = ()
+        self._gpu_flags_time = 0.0
+
+    # The device
 
     def describe(self) -> BackendRecord:
         return self._backend.record
 
     def gpu_id(self) -> str:
-        """What tells its GPU from the host's others, as far as that is known; empty on a CPU."""
+        """Return the GPU's PCI address, or its name if that is unknown. A CPU gives ""."""
         device = self._backend.record.device
         if device is None or not device.is_gpu:
             return ""
@@ -118,247 +98,233 @@ class BackendWorker:
         return self._backend.record
 
     def check_device_clock(self) -> None:
-        """Otherwise that happens when it is first needed, however busy the device is then."""
+        """Test the clock now. Otherwise its first use tests it, however busy the device is then."""
         self._backend.device_timer()
 
-    def prepare_transfers(self, nbytes: int) -> None:
-        self._step("compiling the loops that copy")
-        self._surroundings.switch_to(None)
-        staged_transfers(self._backend).prepare(nbytes)
+    def require_healthy_device(self) -> None:
+        """Raise if a kernel's error has damaged the buffers, or left the device unusable."""
+        self._step("checking the device")
+        self._process_state.switch_to(None)
+        self._backend.synchronize()
+        self._backend.to_host(self._backend.to_device(np.ones(1, np.uint8)))
+        if self._workload:
+            self._workload.last_writer = None
+            require_no_stray_writes(self._workload.buffers)
+
+    # The steps of a case, in order
 
     def verify_probes(
-        self, name: ImplementationId, settings: Mapping[str, Any], thorough: bool
+        self, implementation: ImplementationId, settings: Mapping[str, Any], thorough: bool
     ) -> list[str]:
-        """Compile, and verify on the operation's probes, or else on one. Returns notes."""
-        notes = self._screen_stages(name, settings) if thorough else []
-        probes = self._probes_of(name.operation, settings)
-        with self._verifier(name) as verifier:
+        """Compile, verify on every probe (or on one, if not `thorough`), and return notes."""
+        notes = self._verify_stages(implementation, settings) if thorough else []
+        probes = self._probes(implementation.operation, settings)
+        with self._verifier(implementation) as verifier:
             if not thorough:
                 verifier.verify_ordinary_probe(probes)
                 return []
             probes = verifier.verify_probes(probes)
-            return notes + [f"{name} {note}" for note in verifier.verify_parameters(probes)]
-
-    def _screen_stages(self, chain: ImplementationId, settings: Mapping[str, Any]) -> list[str]:
-        """Only a chain's stages have edge cases."""
-        links, notes = self._catalog.operation(chain.operation).stages, []
-        for link, part in zip(links, self._catalog.implementation(chain).parts, strict=False):
-            try:
-                notes += self.verify_probes(
-                    part.id,
-                    link.to_stage_parameters(settings) if link.piped_dtypes else settings,
-                    True,
-                )
-            except WorkerError as error:
-                cause = f"its stage {part.id}: {error.failure.cause}"
-                raise WorkerError(replace(error.failure, cause=cause, stage=part.id)) from None
+            notes += [f"{implementation} {note}" for note in verifier.verify_parameters(probes)]
         return notes
 
-    def verify_probes_briefly(self, name: ImplementationId, settings: Mapping[str, Any]) -> None:
-        """As `screen`, briefly."""
-        probes = self._probes_of(name.operation, settings)
-        with self._verifier(name) as verifier:
-            verifier.verify_probes_briefly(probes)
-
-    def verify_workload_briefly(self, name: ImplementationId, folder: Path) -> VerifiedResult:
-        """As `check`, briefly."""
-        loaded = self._load(folder)
-        with self._verifier(name) as verifier:
-            loaded.rig.enable_device_comparison()
-            verifier.check_once(loaded.rig)
-        loaded.last = name
-        loaded.unchecked.clear()
-        return VerifiedResult()
-
-    def verify_workload(self, name: ImplementationId, folder: Path) -> VerifiedResult:
-        """Verify on a workload."""
-        stored, loaded = load_problem(folder), self._load(folder)
-        with self._verifier(name) as verifier:
-            got, problem = verifier.check(loaded.rig, stored.refill), stored.problem
+    def verify_workload(self, implementation: ImplementationId, folder: Path) -> VerifiedResult:
+        stored, workload = load_problem(folder), self._load(folder)
+        with self._verifier(implementation) as verifier:
+            got, problem = verifier.check(workload.buffers, stored.refill), stored.problem
             picture = preview_png(got[0], problem.expectation.wanted) if stored.has_pictures else ""
-            checked = VerifiedResult(picture, preview_text(*got), problem.count_excused(got))
-            if (name, folder) not in self._repeated:
-                verifier.check_many_calls(loaded.rig, got)
-        self._repeated.add((name, folder))
-        loaded.last = name
-        loaded.unchecked.clear()
-        return checked
+            result = VerifiedResult(picture, preview_text(*got), problem.count_excused(got))
+            if (implementation, folder) not in self._passed_many_calls:
+                verifier.check_many_calls(workload.buffers, got)
+        self._passed_many_calls.add((implementation, folder))
+        workload.mark_verified(implementation)
+        return result
 
     def sample(
-        self, name: ImplementationId, folder: Path, scope: str, allowance: TurnLimits, on_gpu: int
+        self,
+        implementation: ImplementationId,
+        folder: Path,
+        scope: str,
+        limits: TurnLimits,
+        own_gpu_processes: int,
     ) -> TurnResult:
-        """One turn of a case that `check` has passed. `on_gpu` counts our own processes there."""
-        loaded, backend, kernel = self._load(folder), self._backend, self._kernel(name)
+        """Take one turn of a case that has passed `verify_workload`."""
+        workload, kernel = self._load(folder), self._kernel(implementation)
         self._step(f"timing {scope}")
-        loaded.unchecked.add(name)
-        if loaded.scope != scope and loaded.scope in _WITH_OWN_BUFFERS:
-            # Not between its own turns, which would time an empty pool.
-            loaded.conveyor.reset()
-            backend.memory.release_unused()
-        loaded.scope = scope
-        if (name, scope) not in loaded.samplers:
-            with wrong_results_as_failures():
-                sampler = SAMPLERS[scope](loaded.rig, loaded.rig.bind_problem(kernel))
-            loaded.samplers[name, scope] = sampler
-        waited = run_queue_seconds if backend.device_timer() is None else None
-        take = partial(sample_turn, loaded.samplers[name, scope], waited=waited)
-        is_call = SCOPES[scope].kind != "copy"
-        if backend.device.is_gpu:
-            stint = sample_gpu_turn(scope, take, allowance)
-        elif is_call:
-            turn = partial(take, allowance)
-            stint = loaded.cpu.take(name, turn, allowance.core, after_rival=loaded.last != name)
-        else:
-            stint = take(allowance)
-        loaded.last = name if is_call and scope not in _WITH_OWN_BUFFERS else None
-        if loaded.last and min(stint.samples) > _SLOW_CALL_SECONDS:  # A later call would cost more.
-            self._blame_nobody_for_a_rival(loaded)
-            with self._verifier(name) as verifier:
-                verifier.check_last_call(loaded.rig)
-            loaded.judged.add(name)
-        if time.monotonic() - self._looked[0] > _SECONDS_BETWEEN_LOOKS:
-            self._looked = time.monotonic(), disturbances(backend.pci_address, on_gpu)
-        return replace(stint, flags=stint.flags + self._looked[1])
-
-    def verify_after_timing(self, name: ImplementationId, folder: Path) -> int | None:
-        """Verify after timing. Returns how many threads it used, on a CPU."""
-        loaded = self._load(folder)
-        self._blame_nobody_for_a_rival(loaded)
-        if name not in loaded.judged:
-            with self._verifier(name) as verifier:
-                if loaded.last == name:
-                    verifier.check_last_call(loaded.rig)
-                verifier.recheck(loaded.rig)
-            loaded.last = name
-        return loaded.cpu.threads.get(name)
+        turn = workload.sample(implementation, kernel, scope, limits)
+        # For a slow kernel, checking this turn's result costs less than one more call later.
+        if workload.last_writer and min(turn.samples) > _SLOW_CALL_SECONDS:
+            workload.check_shared_buffers()
+            with self._verifier(implementation) as verifier:
+                verifier.check_last_call(workload.buffers)
+            workload.checked_every_turn.add(implementation)
+        if time.monotonic() - self._gpu_flags_time > _GPU_STATUS_INTERVAL_SECONDS:
+            self._gpu_flags_time = time.monotonic()
+            self._gpu_flags = disturbances(self._backend.pci_address, own_gpu_processes)
+        return replace(turn, flags=turn.flags + self._gpu_flags)
 
     def time_stages(
-        self, name: ImplementationId, folder: Path, budget: SamplingBudget
+        self, implementation: ImplementationId, folder: Path, budget: SamplingBudget
     ) -> tuple[StageRecord, ...]:
         """Time each stage of a chain alone."""
-        loaded, compiled = self._load(folder), self._kernel(name)
+        workload, compiled = self._load(folder), self._kernel(implementation)
         if not isinstance(compiled.kernel, ChainKernel):
             return ()
         self._step("timing its stages")
-        calls, loaded.last = (
-            loaded.rig.bind_problem(compiled).pass_arguments_to(compiled.kernel.stage_calls),
-            None,
-        )
+        chain_call = workload.buffers.bind_problem(compiled)
+        calls = chain_call.pass_arguments_to(compiled.kernel.stage_calls)
+        workload.last_writer = None
+        parts = self._catalog.implementation(implementation).parts
         return tuple(
             StageRecord(part.full_name, sample_alone(device_sampler(self._backend, call), budget))
-            for part, call in zip(self._catalog.implementation(name).parts, calls, strict=True)
+            for part, call in zip(parts, calls, strict=True)
         )
 
-    def begin_step(self, name: ImplementationId | None, step: str) -> Catalog:
-        """For work that is done beside the bench, in that implementation's surroundings."""
-        self._step(step)
-        self._surroundings.switch_to(name)
-        if self._loaded:
-            self._loaded.conveyor.reset()
-        return self._catalog
+    def verify_after_timing(self, implementation: ImplementationId, folder: Path) -> int | None:
+        """Verify once more. On a CPU, return the number of threads that the case used."""
+        workload = self._load(folder)
+        workload.check_shared_buffers()
+        if implementation not in workload.checked_every_turn:
+            with self._verifier(implementation) as verifier:
+                if workload.last_writer == implementation:
+                    verifier.check_last_call(workload.buffers)
+                verifier.recheck(workload.buffers)
+            workload.last_writer = implementation
+        return workload.cpu_conditions.threads.get(implementation)
 
-    def time_first_call(self, name: ImplementationId, folder: Path) -> float:
-        """Only true in a fresh worker with cold caches."""
-        rig, is_filled = self._load(folder).rig, not self._catalog.implementation(name).returns
-        for output in rig.outputs(rig.signature) if is_filled else ():
-            self._backend.fill(output, 1)
-        self._surroundings.switch_to(name)
+    def time_first_call(self, implementation: ImplementationId, folder: Path) -> float:
+        """Time the compilation and the first launch. The worker must be fresh, with cold caches."""
+        buffers = self._load(folder).buffers
+        if not self._catalog.implementation(implementation).returns:
+            for output in buffers.outputs(buffers.signature):
+                self._backend.fill(output, 1)
+        self._process_state.switch_to(implementation)
         self._backend.synchronize()
-        began = time.perf_counter()
-        call = rig.bind_problem(self._kernel(name))
+        start = time.perf_counter()
+        call = buffers.bind_problem(self._kernel(implementation))
         call.run()
         self._backend.synchronize()
-        seconds = time.perf_counter() - began
+        seconds = time.perf_counter() - start
         with wrong_results_as_failures():
-            if mismatch := rig.problem.mismatch(got := rig.read(call)):
-                raise wrong_values_error(rig.problem, mismatch, got, " in a fresh process")
+            got = buffers.read(call)
+            if mismatch := buffers.problem.mismatch(got):
+                raise wrong_values_error(buffers.problem, mismatch, got, " in a fresh process")
         return seconds
-
-    def time_ceiling(self, nbytes: int, budget: SamplingBudget) -> CeilingRecord:
-        self._step("timing a plain copy")
-        self._surroundings.switch_to(None)
-        return measure_ceiling(self._backend, nbytes, budget)
-
-    def time_bus(self, budget: SamplingBudget) -> BusRecord:
-        self._step("timing the bus")
-        self._surroundings.switch_to(None)
-        return measure_bus(self._backend, budget)
 
     def release_workload(self) -> None:
         """Free the workload's memory for the next backend."""
-        self._surroundings.switch_to(None)
-        self._loaded = None
+        self._process_state.switch_to(None)
+        self._workload = None
         for kernel in self._kernels.values():
             kernel.release()
         gc.collect(1)
         self._backend.memory.release_unused()
 
     def retained_memory(self) -> int:
-        """Bytes of the GPU that `release` could not give back."""
+        """Return the bytes of GPU memory that `release_workload` could not give back."""
         return self._backend.memory.retained_bytes()
 
-    def require_healthy_device(self) -> None:
-        """After a kernel has raised. A device that has faulted fails every request from then on."""
-        self._step("checking the device")
-        self._surroundings.switch_to(None)
-        self._backend.synchronize()
-        self._backend.to_host(self._backend.to_device(np.ones(1, np.uint8)))
-        if self._loaded:
-            self._loaded.last = None
-            require_no_stray_writes(self._loaded.rig)
+    # Tuning, which verifies many configurations with fewer calls
 
-    def free_kernels(self, names: Collection[ImplementationId]) -> None:
+    def verify_probes_briefly(
+        self, implementation: ImplementationId, settings: Mapping[str, Any]
+    ) -> None:
+        probes = self._probes(implementation.operation, settings)
+        with self._verifier(implementation) as verifier:
+            verifier.verify_probes_briefly(probes)
+
+    def verify_workload_briefly(
+        self, implementation: ImplementationId, folder: Path
+    ) -> VerifiedResult:
+        workload = self._load(folder)
+        with self._verifier(implementation) as verifier:
+            workload.buffers.enable_device_comparison()
+            verifier.check_once(workload.buffers)
+        workload.mark_verified(implementation)
+        return VerifiedResult()
+
+    def prepare_transfers(self, nbytes: int) -> None:
+        self._step("compiling the loops that copy")
+        self._process_state.switch_to(None)
+        staged_transfers(self._backend).prepare(nbytes)
+
+    def free_kernels(self, implementations: Collection[ImplementationId]) -> None:
         """Free these kernels, and whatever memory they hold."""
-        for name in names:
-            if (compiled := self._kernels.pop(name, None)) and self._loaded:
-                self._loaded.rig.drop_aliases(compiled)
-        if loaded := self._loaded:
-            loaded.samplers = {k: each for k, each in loaded.samplers.items() if k[0] not in names}
+        for implementation in implementations:
+            compiled = self._kernels.pop(implementation, None)
+            if self._workload:
+                if compiled:
+                    self._workload.buffers.drop_aliases(compiled)
+                self._workload.drop_samplers(implementation)
         gc.collect(1)
 
-    def _probes_of(self, operation: str, settings: Mapping[str, Any]) -> Probes:
-        if self._probes is None or self._probes[0] != (operation, repr(settings)):
-            self._surroundings.switch_to(None)
-            probes = probes_for(self._catalog.operation(operation), settings)
-            self._probes = (operation, repr(settings)), probes
-        return self._probes[1]
+    # Timings of anything other than a kernel
 
-    def _blame_nobody_for_a_rival(self, loaded: _Loaded) -> None:
-        if len(loaded.unchecked) > 1:
+    def time_ceiling(self, nbytes: int, budget: SamplingBudget) -> CeilingRecord:
+        self._step("timing a plain copy")
+        self._process_state.switch_to(None)
+        return measure_ceiling(self._backend, nbytes, budget)
+
+    def time_bus(self, budget: SamplingBudget) -> BusRecord:
+        self._step("timing the bus")
+        self._process_state.switch_to(None)
+        return measure_bus(self._backend, budget)
+
+    def begin_step(self, implementation: ImplementationId | None, step: str) -> Catalog:
+        """Get ready for a step of `job_scope`, in this implementation's process state."""
+        self._step(step)
+        self._process_state.switch_to(implementation)
+        if self._workload:
+            self._workload.pipeline.reset()
+        return self._catalog
+
+    def _verify_stages(self, chain: ImplementationId, settings: Mapping[str, Any]) -> list[str]:
+        """Verify each stage of a chain on its own probes, since a chain's have no edge cases."""
+        stages, notes = self._catalog.operation(chain.operation).stages, []
+        for stage, part in zip(stages, self._catalog.implementation(chain).parts, strict=False):
             try:
-                require_no_stray_writes(loaded.rig)
-            except WrongResultError as wrong:
-                raise WorkerError(Failure("unattributed", str(wrong))) from None
-        loaded.unchecked.clear()
+                parameters = stage.to_stage_parameters(settings) if stage.piped_dtypes else settings
+                notes += self.verify_probes(part.id, parameters, thorough=True)
+            except WorkerError as error:
+                cause = f"its stage {part.id}: {error.failure.cause}"
+                raise WorkerError(replace(error.failure, cause=cause, stage=part.id)) from None
+        return notes
 
-    def _kernel(self, name: ImplementationId) -> CompiledKernel:
-        """Ready to be called."""
-        self._surroundings.switch_to(name)
-        if name not in self._kernels:
-            implementation = self._catalog.implementation(name)
-            operation = self._catalog.operation(name.operation)
+    def _probes(self, operation: str, settings: Mapping[str, Any]) -> Probes:
+        key = operation, repr(settings)
+        if self._last_probes is None or self._last_probes[0] != key:
+            self._process_state.switch_to(None)
+            self._last_probes = key, probes_for(self._catalog.operation(operation), settings)
+        return self._last_probes[1]
+
+    def _kernel(self, implementation: ImplementationId) -> CompiledKernel:
+        """Switch to the implementation's process state, and compile its kernel if need be."""
+        self._process_state.switch_to(implementation)
+        if implementation not in self._kernels:
+            definition = self._catalog.implementation(implementation)
+            operation = self._catalog.operation(implementation.operation)
             self._step("compiling")
-            self._kernels[name] = build_kernel(self._backend, operation, implementation, self._part)
-        return self._kernels[name]
+            self._kernels[implementation] = build_kernel(
+                self._backend, operation, definition, self._stage_kernel
+            )
+        return self._kernels[implementation]
 
-    def _part(self, operation: Operation, part: Implementation) -> tuple[Backend, CompiledKernel]:
+    def _stage_kernel(
+        self, operation: Operation, part: Implementation
+    ) -> tuple[Backend, CompiledKernel]:
         if part.id not in self._kernels:
-            self._kernels[part.id] = build_kernel(self._backend, operation, part, self._part)
+            self._kernels[part.id] = build_kernel(
+                self._backend, operation, part, self._stage_kernel
+            )
         return self._backend, self._kernels[part.id]
 
     @contextmanager
-    def _verifier(self, name: ImplementationId) -> Iterator[Verifier]:
+    def _verifier(self, implementation: ImplementationId) -> Iterator[Verifier]:
         with wrong_results_as_failures():
-            yield Verifier(self._backend, self._kernel(name), self._step)
+            yield Verifier(self._backend, self._kernel(implementation), self._step)
 
-    def _load(self, folder: Path) -> _Loaded:
-        if self._loaded is None or self._loaded.folder != folder:
+    def _load(self, folder: Path) -> LoadedWorkload:
+        if self._workload is None or self._workload.folder != folder:
             self.release_workload()
             self._step("uploading the inputs")
-            problem = (stored := load_problem(folder)).problem
-            require_device_memory(self._backend, problem.signature)
-            conveyor = TransferPipeline(self._backend, self._catalog.operation(stored.operation))
-            self._loaded = _Loaded(
-                folder, GuardedBuffers(self._backend, problem, conveyor), conveyor
-            )
-        return self._loaded
+            self._workload = LoadedWorkload(self._backend, self._catalog, folder)
+        return self._workload

@@ -1,4 +1,4 @@
-"""The plain copies that a run's cases are held against: within each device, and across its bus."""
+"""Adds to a run the plain transfers that its cases are compared with."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -16,41 +16,51 @@ from kernelmatch.measuring.trial import Trial
 from kernelmatch.results.records import RunRecord, Timing
 from kernelmatch.results.statistics import summarise
 
-# Right kernels can beat a copy, by only reading or by stopping early, but rarely this much.
+# A correct kernel can beat a copy, by only reading or by stopping early, but rarely this much.
 # A CPU gets more room, because its data may stay in the cache.
-_FAR_BEYOND_ON_GPU, _FAR_BEYOND_ON_CPU = 3, 10
-_CEILING_MEANS_LITTLE_BELOW = 1 << 20
+_MAX_SPEEDUP_OVER_COPY_ON_GPU = 3
+_MAX_SPEEDUP_OVER_COPY_ON_CPU = 10
+_MIN_BYTES_TO_FLAG = 1 << 20
 
 
 class BandwidthRecorder:
+    """Times a copy on each device, transfers over each GPU's bus, and the reading of job files."""
+
     def __init__(
-        self, run: RunRecord, stations: Collection[BackendClient], budget: SamplingBudget
+        self, run: RunRecord, clients: Collection[BackendClient], budget: SamplingBudget
     ) -> None:
-        self._run, self._stations, self._budget = run, stations, budget
+        self._run, self._clients, self._budget = run, clients, budget
 
     def flag_if_beyond_ceiling(self, trial: Trial) -> None:
-        scope, nbytes = trial.measured_as(KERNEL) or "", trial.workload.record.bytes_moved
-        timing = trial.timings.get(scope)
-        ceiling = self._ceiling(trial.client, nbytes) if timing else None
-        if timing and ceiling and nbytes >= _CEILING_MEANS_LITTLE_BELOW:
-            share = min(ceiling.samples) / summarise(timing.samples).median
-            if share > (_FAR_BEYOND_ON_GPU if trial.client.is_gpu else _FAR_BEYOND_ON_CPU):
+        """Record the ceiling for the trial's size, and flag a `kernel` time that far beats it."""
+        timing = trial.timings.get(trial.measured_as(KERNEL) or "")
+        if timing is None:
+            return
+        nbytes = trial.workload.record.bytes_moved
+        ceiling = self._ceiling(trial.client, nbytes)
+        if ceiling and nbytes >= _MIN_BYTES_TO_FLAG:
+            is_gpu = trial.client.is_gpu
+            limit = _MAX_SPEEDUP_OVER_COPY_ON_GPU if is_gpu else _MAX_SPEEDUP_OVER_COPY_ON_CPU
+            if min(ceiling.samples) / summarise(timing.samples).median > limit:
                 trial.timings[KERNEL] = replace(timing, flags=(*timing.flags, "beyond_ceiling"))
 
-    def time_bus(self, station: BackendClient, operation: str) -> None:
-        """Again for each operation: on a shared host the bus drifts by tens of percent."""
-        known = {(bus.device, bus.operation) for bus in self._run.buses}
-        if station.is_gpu and (station.record.label, operation) not in known:
+    def time_bus(self, client: BackendClient, operation: str) -> None:
+        """Time the bus once for each operation. On a shared host it drifts by tens of percent."""
+        recorded = {(bus.device, bus.operation) for bus in self._run.buses}
+        if client.is_gpu and (client.record.label, operation) not in recorded:
             try:
                 with exclusive_host_lock():
-                    bus = station.call(BackendWorker.time_bus, self._budget)
+                    bus = client.call(BackendWorker.time_bus, self._budget)
                 self._run.buses.append(replace(bus, operation=operation))
             except WorkerError as error:
                 self._run.notes.append(f"could not time the bus: {error.failure.reason}")
 
     @exclusive_host_lock()
     def time_reading(self, trial: Trial) -> bool:
-        """Returns whether all of the job's files can be read, since only the first have been."""
+        """Time the reading of a job's files. Return False if one cannot be read.
+
+        Until now, only the first of them have been opened.
+        """
         workload = trial.workload.record.id
         if all(job.workload != workload for job in self._run.jobs):
             try:
@@ -61,22 +71,27 @@ class BandwidthRecorder:
             self._run.jobs.append(job)
         return True
 
-    def _ceiling(self, station: BackendClient, nbytes: int) -> Timing | None:
-        """One for each device and byte count, so that all libraries are held to the same."""
-        label = station.record.label
-        for known in self._run.ceilings:
-            if (known.device, known.nbytes) == (label, nbytes):
-                return known.timing
+    def _ceiling(self, client: BackendClient, nbytes: int) -> Timing | None:
+        """Return the ceiling for this device and size, which all of its backends share."""
+        label = client.record.label
+        for ceiling in self._run.ceilings:
+            if (ceiling.device, ceiling.nbytes) == (label, nbytes):
+                return ceiling.timing
         # A parallel copy is the fastest, unless other programs hold up its threads.
-        alike = [each for each in self._stations if each.record.label == label]
-        copiers = {station, *(s for s in alike if backend_class(s.backend).has_parallel_copy)}
+        copiers = {client} | {
+            other
+            for other in self._clients
+            if other.record.label == label and backend_class(other.backend).has_parallel_copy
+        }
         try:
             with exclusive_host_lock():
                 copies = [
-                    each.call(BackendWorker.time_ceiling, nbytes, self._budget) for each in copiers
+                    copier.call(BackendWorker.time_ceiling, nbytes, self._budget)
+                    for copier in copiers
                 ]
         except WorkerError as error:
             self._run.notes.append(f"could not time a copy on {label}: {error.failure.reason}")
             return None
-        self._run.ceilings.append(min(copies, key=lambda c: summarise(c.timing.samples).median))
-        return self._run.ceilings[-1].timing
+        fastest = min(copies, key=lambda copy: summarise(copy.timing.samples).median)
+        self._run.ceilings.append(fastest)
+        return fastest.timing

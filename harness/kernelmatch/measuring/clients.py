@@ -1,4 +1,4 @@
-"""Starting planners and benches, and replacing a bench whose worker has been lost."""
+"""The command's side of the planner's worker process, and of each backend's."""
 
 from __future__ import annotations
 
@@ -25,26 +25,29 @@ _R = TypeVar("_R")
 _P = ParamSpec("_P")
 
 _PLANNER_TIMEOUT = 600.0
-_MOST_RETAINED_BYTES = 256 << 20
-"""A worker whose library keeps more of the GPU than this is replaced, which frees it."""
+_MAX_RETAINED_BYTES = 256 << 20
+"""A worker whose library keeps more GPU memory than this is replaced, which frees the memory."""
 
 
 class PlannerClient:
-    """A failure here is the operation's or the input's, not a case's, so it is a usage error."""
+    """Calls a `Planner` in a worker process.
 
-    def __init__(self, crew: WorkerGroup, selection: Selection) -> None:
-        self._crew, self.selection = crew, selection
+    A failure there is the fault of an operation or an input, and so is raised as a usage error.
+    """
+
+    def __init__(self, workers: WorkerGroup, selection: Selection) -> None:
+        self._workers, self.selection = workers, selection
         self._worker: Worker[Planner] | None = None
 
     def call(
-        self, method: Callable[Concatenate[Planner, _P], _R], *args: _P.args, **named: _P.kwargs
+        self, method: Callable[Concatenate[Planner, _P], _R], *args: _P.args, **kwargs: _P.kwargs
     ) -> _R:
         try:
             if self._worker is None or not self._worker.alive:
-                self._worker = self._crew.spawn()
+                self._worker = self._workers.spawn()
                 self._worker.timeout = max(self.selection.timeout, _PLANNER_TIMEOUT)
                 self._worker.build(Planner, self.selection)
-            return self._worker.call(method, *args, **named)
+            return self._worker.call(method, *args, **kwargs)
         except WorkerError as error:
             raise KernelmatchError(str(error)) from None
 
@@ -52,33 +55,37 @@ class PlannerClient:
         return self.call(Planner.plan)
 
     def prepare(self, workload: WorkloadPlan, with_previews: bool = False) -> PreparedWorkload:
-        """A preview can cost more than the check that it goes with, so only reports ask for one."""
+        """Store a workload's inputs and reference. Previews can cost more than verifying does."""
         plan = replace(workload, has_pictures=with_previews and workload.has_pictures)
-        return self.call(Planner.prepare, plan, self._crew.new_folder())
+        return self.call(Planner.prepare, plan, self._workers.new_folder())
 
 
 class BackendClient:
-    """One backend's bench. After a failure, the next call starts a fresh worker."""
+    """Calls one backend's `BackendWorker`. After a failure, the next call starts a fresh worker.
+
+    If another client has already tested this backend and verified this code, `thorough=False`
+    skips the test kernel and all but one of the probes.
+    """
 
     def __init__(
         self,
-        crew: WorkerGroup,
+        workers: WorkerGroup,
         selection: Selection,
         backend: str,
         environment: Mapping[str, str] | None = None,
         thorough: bool = True,
     ) -> None:
-        """Not `thorough`: another station has proved this backend and screened this code."""
-        self.backend, self.workers, self.record = backend, crew, BackendRecord(backend)
+        self.workers, self.selection, self.backend = workers, selection, backend
+        self.record = BackendRecord(backend)
         self.open_failure: Failure | None = None
-        self.selection, self._thorough = selection, thorough
+        self.keeps_worker_after_error = False
+        """Whether the worker survives a kernel's exception, if the device still works."""
+        self.notes: list[str] = []
+        """The notes that verifying on the probes has produced."""
+        self._thorough = thorough
         self._environment = {**(environment or {}), **thread_limit_variables(selection.threads)}
         self._worker: Worker[BackendWorker] | None = None
-        self.keeps_worker_after_error = False
-        """Whether its worker outlives a kernel's exception, if the device is still sound."""
-        self._screened: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
-        self.notes: list[str] = []
-        """From screening."""
+        self._probe_failures: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
 
     @property
     def is_gpu(self) -> bool:
@@ -89,100 +96,99 @@ class BackendClient:
         return self._worker.pid if self._worker and self._worker.alive else None
 
     def open(self) -> BackendRecord:
-        """Start the backend and prove that it works. The record has the reason if it does not."""
+        """Start the backend and run a test kernel. If that fails, the record gives the reason."""
         if self.record.device is None and self.open_failure is None:
             try:
-                worker = self._start()
+                worker = self._start_worker()
                 if self._thorough:
                     self.record = worker.call(BackendWorker.run_test_kernel)
             except WorkerError as error:
-                self.open_failure = absence = error.failure
-                if absence.status != "unavailable":
-                    why = backend_class(self.backend).diagnosis.explain_error(str(error))
-                    self.open_failure = absence = Failure("absent", why.cause, fix=why.fix)
-                self.record = BackendRecord(self.backend, reason=absence.cause, fix=absence.fix)
+                failure = error.failure
+                if failure.status != "unavailable":
+                    diagnosis = backend_class(self.backend).diagnosis.explain_error(str(error))
+                    failure = Failure("absent", diagnosis.cause, fix=diagnosis.fix)
+                self.open_failure = failure
+                self.record = BackendRecord(self.backend, reason=failure.cause, fix=failure.fix)
         return self.record
 
     def verify_probes(
-        self, name: ImplementationId, settings: Mapping[str, Any], is_brief: bool = False
+        self, implementation: ImplementationId, settings: Mapping[str, Any], is_brief: bool = False
     ) -> Failure | None:
-        """Compile, and verify on the probes, once."""
-        key, adopted = (
-            (name, repr(settings), is_brief),
-            self.selection.wrapped_functions.get(name.operation),
-        )
-        if adopted and (adopted.known_refusal(name) or not adopted.has_probes):
-            self.open()
-            return self.open_failure or adopted.known_refusal(name)
-        if self.open().device and key not in self._screened:
-            self._screened[key] = None
+        """Compile, verify on the probes, and return the failure, if any. The result is cached."""
+        self.open()
+        function = self.selection.wrapped_functions.get(implementation.operation)
+        if function and (function.known_refusal(implementation) or not function.has_probes):
+            return self.open_failure or function.known_refusal(implementation)
+        key = implementation, repr(settings), is_brief
+        if self.record.device and key not in self._probe_failures:
+            self._probe_failures[key] = None
             try:
                 if is_brief:
-                    self.call(BackendWorker.verify_probes_briefly, name, settings)
+                    self.call(BackendWorker.verify_probes_briefly, implementation, settings)
                 else:
                     self.notes += self.call(
-                        BackendWorker.verify_probes, name, settings, self._thorough
+                        BackendWorker.verify_probes, implementation, settings, self._thorough
                     )
             except WorkerError as error:
-                self._screened[key] = error.failure
-        return self.open_failure or self._screened[key]
+                self._probe_failures[key] = error.failure
+        return self.open_failure or self._probe_failures[key]
 
-    def is_automatic(self, name: ImplementationId, failure: Failure) -> bool:
-        """Whether nobody wrote the code that failed."""
-        name = failure.stage or name
-        adopted = self.selection.wrapped_functions.get(name.operation)
-        return adopted is not None and name in adopted.automatic
+    def is_automatic(self, implementation: ImplementationId, failure: Failure) -> bool:
+        """Return whether the code that failed was generated from a plain function."""
+        failed = failure.stage or implementation
+        function = self.selection.wrapped_functions.get(failed.operation)
+        return function is not None and failed in function.automatic
 
-    def excuse_if_automatic(self, name: ImplementationId, failure: Failure) -> Failure:
-        name = failure.stage or name
-        adopted = self.selection.wrapped_functions.get(name.operation)
-        return (
-            adopted.excuse_if_automatic(name.without_configuration, failure) if adopted else failure
-        )
+    def excuse_if_automatic(self, implementation: ImplementationId, failure: Failure) -> Failure:
+        """Return the failure to record. One in generated code is not the user's fault."""
+        failed = failure.stage or implementation
+        if function := self.selection.wrapped_functions.get(failed.operation):
+            return function.excuse_if_automatic(failed.without_configuration, failure)
+        return failure
 
     def call(
         self,
         method: Callable[Concatenate[BackendWorker, _P], _R],
         *args: _P.args,
-        **named: _P.kwargs,
+        **kwargs: _P.kwargs,
     ) -> _R:
-        """Raises WorkerError."""
-        worker = self._worker if self._worker and self._worker.alive else self._start()
+        """Call `method` in the worker. Raise WorkerError if it fails, crashes or times out."""
+        worker = self._worker if self._worker and self._worker.alive else self._start_worker()
         worker.timeout = self.selection.timeout
         worker.health_check = (
             BackendWorker.require_healthy_device if self.keeps_worker_after_error else None
         )
         try:
-            return worker.call(method, *args, **named)
+            return worker.call(method, *args, **kwargs)
         finally:
             if not self.is_gpu:
                 # OpenMP's and TBB's threads spin after a call, on cores that the next worker needs.
                 worker.pause()
 
     def clone(self) -> BackendClient:
-        """Another on the same device, which need not prove it again."""
+        """Return a client with a worker of its own, which does not test the device again."""
         return BackendClient(
             self.workers, self.selection, self.backend, self._environment, thorough=False
         )
 
     def clone_with_cold_caches(self) -> BackendClient:
-        """Its like, whose compilers find their caches empty."""
+        """Return a client whose worker's compilers find their disk caches empty."""
         environment = {**self._environment, **cold_cache_environment(self.workers.new_folder)}
         return BackendClient(self.workers, self.selection, self.backend, environment)
 
     def release_workload(self) -> None:
-        """Free the workload's memory."""
+        """Free the workload's memory, by stopping the worker if its library will not."""
         if self._worker is not None and self._worker.alive:
             with suppress(WorkerError):  # The worker is then gone, and its memory with it.
                 self.call(BackendWorker.release_workload)
-                if self.call(BackendWorker.retained_memory) > _MOST_RETAINED_BYTES:
+                if self.call(BackendWorker.retained_memory) > _MAX_RETAINED_BYTES:
                     self.stop()
 
     def stop(self) -> None:
         if self._worker is not None:
             self._worker.stop()
 
-    def _start(self) -> Worker[BackendWorker]:
+    def _start_worker(self) -> Worker[BackendWorker]:
         selection = self.selection
         self._worker = worker = self.workers.spawn(self._environment)
         # A short --timeout is meant for kernels, not for importing a library on a busy machine.
@@ -194,9 +200,10 @@ class BackendClient:
         return worker
 
 
-def require_device(stations: Collection[BackendClient]) -> None:
-    """A `--device` that matches nothing is a mistake, not a reason to run on the CPU alone."""
-    if not any(each.record.device for each in stations if not BACKENDS[each.backend].is_host):
-        for each in stations:
-            if each.open_failure and each.open_failure.kind == "no_such_device":
-                raise KernelmatchError(each.open_failure.reason)
+def require_device(clients: Collection[BackendClient]) -> None:
+    """Raise if `--device` matched nothing, which is no reason to run on the CPU alone."""
+    if any(client.record.device for client in clients if not BACKENDS[client.backend].is_host):
+        return
+    for client in clients:
+        if client.open_failure and client.open_failure.kind == "no_such_device":
+            raise KernelmatchError(client.open_failure.reason)

@@ -1,4 +1,4 @@
-"""Taking one sample, on the host's clock or on the device's."""
+"""Takes one sample, on the host's clock or on the device's."""
 
 import time
 from collections.abc import Callable
@@ -10,13 +10,15 @@ from kernelmatch.results.records import Flag
 Action = Callable[[], object]
 ReadClock = Callable[[], float]
 
-_LEAST_HOLD = 150e-6
-_PROBING_HOLD = 2e-3
-_TRIES = 6
-_MOST_CALLS_IN_A_TICK = 1_000_000
+_MIN_BLOCK_SECONDS = 150e-6
+_GENEROUS_BLOCK_SECONDS = 2e-3
+_MAX_ATTEMPTS = 6
+_MAX_CALLS_PER_TICK = 1_000_000
 
 
 class Sampler(Protocol):
+    """Times one piece of work. Its `flags` say if the times are not quite what the scope means."""
+
     flags: tuple[Flag, ...]
 
     def __call__(self) -> float:
@@ -24,6 +26,11 @@ class Sampler(Protocol):
 
 
 class HostSampler:
+    """Times `action`, and the `wait` for the device after it, on the host's clock.
+
+    Outside the clock, `reset` runs before each sample, and `keep` takes the action's result.
+    """
+
     flags: tuple[Flag, ...] = ()
 
     def __init__(
@@ -34,15 +41,15 @@ class HostSampler:
         reset: Action | None = None,
         keep: Callable[[object], None] | None = None,
     ) -> None:
-        """Outside the clock, `reset` goes before each sample and `keep` takes its result."""
         self._action, self._wait, self._now = action, wait, now
         self._reset, self._keep = reset, keep
         wait()
 
     def __call__(self) -> float:
-        action, wait, now = self._action, self._wait, self._now  # No look-ups inside the clock.
+        # Local names keep attribute look-ups out of the clock.
+        action, wait, now = self._action, self._wait, self._now
         # Work shorter than a tick of the clock reads zero, so it is repeated until one passes.
-        for calls in range(1, _MOST_CALLS_IN_A_TICK):
+        for calls in range(1, _MAX_CALLS_PER_TICK):
             if self._reset:
                 self._reset()
                 wait()
@@ -52,70 +59,73 @@ class HostSampler:
             seconds = now() - start
             if self._keep:
                 self._keep(result)
-            del result  # Or a repeat would free it inside the clock.
+            del result  # Otherwise a repeat would free it inside the clock.
             if seconds > 0:
                 return seconds / calls
         raise RuntimeError("the host's clock does not advance")
 
 
 class DeviceSampler:
-    """Queues the work behind a busy device, so that the cost of launching it is not counted."""
+    """Times `action` on the device's clock, with a cold L2 cache and without the launch cost.
+
+    A spin kernel blocks the stream until the host has queued all of the work behind it.
+    """
 
     flags: tuple[Flag, ...] = ()
 
     def __init__(
         self,
         action: Action,
-        timeline: DeviceTimer,
+        timer: DeviceTimer,
         now: ReadClock = time.perf_counter,
         reset: Action | None = None,
     ) -> None:
         self._reset = reset
-        self._action, self._timeline, self._now = action, timeline, now
-        self._on_host: HostSampler | None = None
-        self._attempt(0.0)  # The timeline sets itself up on first use.
-        if isinstance(timeline, HostClockTimer):
-            self.flags, self._hold = ("includes_host_time",), 0.0
+        self._action, self._timer, self._now = action, timer, now
+        self._host_fallback: HostSampler | None = None
+        self._attempt(0.0)  # The timer sets itself up on first use.
+        if isinstance(timer, HostClockTimer):
+            self.flags, self._block_seconds = ("includes_host_time",), 0.0
             return
-        queueing = self._attempt(0.0)[1]
-        self._hold = min(_LEAST_HOLD + 2 * queueing, MAX_BLOCK_SECONDS)
-        # Work that waits for the device outlasts any hold, however generous.
-        generous = min(_PROBING_HOLD + 2 * queueing, MAX_BLOCK_SECONDS)
+        queue_seconds = self._attempt(0.0)[1]
+        self._block_seconds = min(_MIN_BLOCK_SECONDS + 2 * queue_seconds, MAX_BLOCK_SECONDS)
+        # Work that waits for the device outlasts any block, however long it is.
+        generous = min(_GENEROUS_BLOCK_SECONDS + 2 * queue_seconds, MAX_BLOCK_SECONDS)
         if all(self._attempt(generous)[1] > generous for _ in range(3)):
-            self.flags, self._hold = ("includes_host_time",), _LEAST_HOLD
+            self.flags, self._block_seconds = ("includes_host_time",), _MIN_BLOCK_SECONDS
 
     def __call__(self) -> float:
-        if self._on_host:
-            return self._on_host()
-        hold = self._hold
-        for _ in range(_TRIES):
-            seconds, queueing = self._attempt(hold)
-            if queueing > hold and not self.flags:
+        if self._host_fallback:
+            return self._host_fallback()
+        block_seconds = self._block_seconds
+        for _ in range(_MAX_ATTEMPTS):
+            seconds, queue_seconds = self._attempt(block_seconds)
+            if queue_seconds > block_seconds and not self.flags:
                 # The device may have sat idle inside the sample, waiting for the host.
-                hold = min(2 * queueing, MAX_BLOCK_SECONDS)
+                block_seconds = min(2 * queue_seconds, MAX_BLOCK_SECONDS)
             elif seconds > 0:
                 return seconds
         self.flags = ("includes_host_time",)
         if seconds > 0:
             return seconds
         # The work is too short for the device's clock, or that clock has stopped.
-        self._on_host = HostSampler(self._action, self._wait, self._now, self._reset)
-        return self._on_host()
+        self._host_fallback = HostSampler(self._action, self._wait, self._now, self._reset)
+        return self._host_fallback()
 
     def _wait(self) -> None:
-        self._timeline.stop()
-        self._timeline.elapsed()
+        self._timer.stop()
+        self._timer.elapsed()
 
-    def _attempt(self, hold: float) -> tuple[float, float]:
-        """The device's seconds, and how long the host took to queue everything."""
-        timeline = self._timeline
+    def _attempt(self, block_seconds: float) -> tuple[float, float]:
+        """Return the device's time for the work, and the host's time for queueing it."""
+        timer = self._timer
         if self._reset:
             self._reset()
-        began = self._now()
-        timeline.block_stream(hold)
-        timeline.flush_l2()
-        timeline.start()
+        start = self._now()
+        timer.block_stream(block_seconds)
+        timer.flush_l2()
+        timer.start()
         self._action()
-        timeline.stop()
-        queueing = self._now() - began
-        return timeline.elapsed(), queueing
+        timer.stop()
+        queue_seconds = self._now() - start
+        return timer.elapsed(), queue_seconds

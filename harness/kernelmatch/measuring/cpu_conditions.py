@@ -6,35 +6,37 @@ from collections.abc import Callable
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.machine import move_to_core
 from kernelmatch.measuring.thread_usage import count_threads_used, wait_for_idle_threads
-from kernelmatch.measuring.timing_loop import TurnResult
+from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult
 
 _COUNTED_TURNS = 2
-"""Those in which a case's threads are counted. In one, a busy machine may keep some from work."""
+"""Threads are counted in this many turns, since in one a busy machine may keep some from work."""
 
 
 class CpuConditions:
+    """Counts each case's threads, and gives serial cases a quiet process and the round's core."""
+
     def __init__(self) -> None:
         self.threads: dict[ImplementationId, int] = {}
-        """How many each case was seen to use."""
-        self._turns: Counter[ImplementationId] = Counter()
+        """The number of threads that each case was seen to use."""
+        self._turn_counts: Counter[ImplementationId] = Counter()
 
-    def take(
+    def sample_turn(
         self,
-        name: ImplementationId,
-        turn: Callable[[], TurnResult],
-        core: int | None,
-        after_rival: bool,
+        implementation: ImplementationId,
+        turn: Callable[[TurnLimits], TurnResult],
+        limits: TurnLimits,
+        follows_another: bool,
     ) -> TurnResult:
-        self._turns[name] += 1
-        if self._turns[name] <= _COUNTED_TURNS:
-            stints: list[TurnResult] = []
-            used = count_threads_used(lambda: stints.append(turn()))
-            self.threads[name] = max(used, self.threads.get(name, 1))
-            if used == 1 and stints[0].is_starved:  # Its other threads may have had no core.
-                self._turns[name] -= 1
-            return stints[0]
-        if self.threads[name] == 1:
-            if after_rival and any(count > 1 for count in self.threads.values()):
+        """Take a turn. If it follows another case's, that case's threads may still spin."""
+        self._turn_counts[implementation] += 1
+        if self._turn_counts[implementation] <= _COUNTED_TURNS:
+            result, threads = count_threads_used(lambda: turn(limits))
+            self.threads[implementation] = max(threads, self.threads.get(implementation, 1))
+            if threads == 1 and result.is_starved:  # Its other threads may have had no core.
+                self._turn_counts[implementation] -= 1
+            return result
+        if self.threads[implementation] == 1:
+            if follows_another and any(count > 1 for count in self.threads.values()):
                 wait_for_idle_threads()
-            move_to_core(core)
-        return turn()
+            move_to_core(limits.core)
+        return turn(limits)

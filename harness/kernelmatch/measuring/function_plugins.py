@@ -1,4 +1,4 @@
-"""Turning the plain functions of a selection into plug-ins, in a worker, before anything else."""
+"""Turns the plain functions of a selection into plug-ins, in a worker, before a run is planned."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,56 +16,69 @@ from kernelmatch.functions.function_worker import FunctionWorker
 
 
 def wrap_functions(
-    crew: WorkerGroup,
+    workers: WorkerGroup,
     selection: Selection,
     progress: Progress | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> Selection:
-    """The same selection in terms of operations, where a lone one's dataset has its examples."""
+    """Return the same selection, with an operation in place of each plain function.
+
+    The examples of a function that is not in a chain become its operation's dataset.
+    """
     functions = list(dict.fromkeys(selection.functions))
     if not functions:
         return selection
-    names = [each.name for each in functions]
-    if twice := [name for name in names if [*names, *selection.operations].count(name) > 1]:
-        raise KernelmatchError(f"two things to run are named {twice[0]}; run them one at a time")
-    alone = [each.name for each in functions if not each.is_stage]
-    if selection.inputs and selection.operations and alone:
-        if word := next((word for word in selection.operations if word in BACKENDS), None):
-            raise KernelmatchError(f"{word!r} is a backend, not an operation; say --backend {word}")
-        raise KernelmatchError(
-            f"the function {alone[0]} takes its inputs as they are stored, and the operation "
-            f"{selection.operations[0]} in its own way; run them one at a time"
-        )
-    adopted = {}
-    with function_worker(crew, selection, environment) as worker:
-        for each in functions:
-            (progress or Progress()).start_phase(f"{each.name}: calling it, and writing its ports")
-            adopted[each.name] = worker.call(FunctionWorker.wrap, each, crew.new_folder())
-        plugins = (*selection.sources.paths, *(each.plugin for each in adopted.values()))
-        for chain in dict.fromkeys(each.chain_name for each in functions if each.is_stage):
-            stages = [adopted[each.name] for each in functions if each.chain_name == chain]
-            adopted[chain] = worker.call(FunctionWorker.wrap_chain, chain, stages)
-    taken = {name for each in adopted.values() for name in each.consumed_settings}
+    progress = progress or Progress()
+    standalone = [function.name for function in functions if not function.is_stage]
+    _require_compatible(selection, [function.name for function in functions], standalone)
+    wrapped = {}
+    with function_worker(workers, selection, environment) as worker:
+        for function in functions:
+            progress.start_phase(f"{function.name}: calling it, and writing its ports")
+            wrapped[function.name] = worker.call(
+                FunctionWorker.wrap, function, workers.new_folder()
+            )
+        plugins = (*selection.sources.paths, *(result.plugin for result in wrapped.values()))
+        for chain in dict.fromkeys(f.chain_name for f in functions if f.is_stage):
+            stages = [wrapped[f.name] for f in functions if f.chain_name == chain]
+            wrapped[chain] = worker.call(FunctionWorker.wrap_chain, chain, stages)
+    consumed = {name for result in wrapped.values() for name in result.consumed_settings}
     # A chain reads its inputs as any operation does. Numbers among them have become defaults.
-    inputs = () if alone else tuple(filter(is_data, selection.inputs))
+    inputs = () if standalone else tuple(filter(is_data, selection.inputs))
     return replace(
         selection,
         sources=replace(selection.sources, paths=plugins),
-        operations=(*selection.operations, *alone),
+        operations=(*selection.operations, *standalone),
         inputs=inputs,
         nodata=None if selection.inputs and not inputs else selection.nodata,
-        settings={k: v for k, v in selection.settings.items() if k not in taken},
+        settings={
+            name: value for name, value in selection.settings.items() if name not in consumed
+        },
         functions=(),
-        wrapped_functions=adopted,
+        wrapped_functions=wrapped,
     )
+
+
+def _require_compatible(selection: Selection, functions: list[str], standalone: list[str]) -> None:
+    """Raise if these functions cannot share a run with each other or with the operations."""
+    for name in functions:
+        if [*functions, *selection.operations].count(name) > 1:
+            raise KernelmatchError(f"two things to run are named {name}; run them one at a time")
+    if selection.inputs and selection.operations and standalone:
+        if word := next((word for word in selection.operations if word in BACKENDS), None):
+            raise KernelmatchError(f"{word!r} is a backend, not an operation; say --backend {word}")
+        raise KernelmatchError(
+            f"the function {standalone[0]} takes its inputs as they are stored, and the operation "
+            f"{selection.operations[0]} in its own way; run them one at a time"
+        )
 
 
 @contextmanager
 def function_worker(
-    crew: WorkerGroup, selection: Selection, environment: Mapping[str, str] | None = None
+    workers: WorkerGroup, selection: Selection, environment: Mapping[str, str] | None = None
 ) -> Iterator[Worker[FunctionWorker]]:
-    """A failure here is the function's or its examples', so it is a usage error."""
-    worker: Worker[FunctionWorker] = crew.spawn(environment)
+    """Start a `FunctionWorker`. Its failures are the function's fault, and become usage errors."""
+    worker: Worker[FunctionWorker] = workers.spawn(environment)
     try:
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
         worker.build(FunctionWorker, selection)

@@ -1,10 +1,9 @@
-"""Timing the trials of one workload together."""
+"""Times the trials of one workload together, so that they take turns in each scope."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.host_lock import exclusive_host_lock
@@ -13,9 +12,8 @@ from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.machine import core_count
 from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, RESIDENT, ROUNDTRIP, SCOPES, STAGED
-from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.timing_loop import sample_in_rounds
-from kernelmatch.measuring.trial import Trial
+from kernelmatch.measuring.trial import Trial, group_by_client
 from kernelmatch.results.statistics import summarise
 
 
@@ -23,93 +21,96 @@ from kernelmatch.results.statistics import summarise
 def time_interleaved(
     trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget
 ) -> bool:
-    """Verify, sample in rounds, and verify again. Returns False if they could not take turns.
+    """Verify, sample in rounds, and verify again. Return False if they had to be timed singly.
 
-    A failure takes the worker's other rivals with it unchecked, so the rest start again.
+    A failure ends a worker before its other trials are verified again, so all the rest start over.
     """
-    while living := _verified(trials):
+    while passing := _verify_all(trials):
         with suppress(WorkerError):
-            _sample(living, [each for each in scopes if each != JOB], budget)
-            if JOB in scopes and living[0].workload.is_users_files:
-                finalists = _finalists(living)
-                finalists[0].client.workers.run_concurrently(map(_prepared, _by_station(finalists)))
-                _sample(finalists, [JOB], budget)
-            for trial in (
-                each for each in living if STAGE_SEPARATOR in each.implementation.operation
-            ):
-                trial.time_stages(replace(budget, seconds=budget.seconds / 4, slow_limit_seconds=0))
-            if _recheck(living):
+            _sample_all(passing, scopes, budget)
+            if _verify_all_after_timing(passing):
                 break
-        if not any(each.failure for each in living):
-            # Shared buffers were spoilt. Alone, the culprit shows.
-            for trial in living:
+        if not any(trial.failure for trial in passing):
+            # One of them has damaged the shared buffers. Timing each alone shows which.
+            for trial in passing:
                 time_interleaved([trial], scopes, budget)
-            if not any(each.failure for each in living):
+            if not any(trial.failure for trial in passing):
                 return False
     return True
 
 
-def _verified(trials: Sequence[Trial]) -> list[Trial]:
-    while waiting := [each for each in trials if not (each.failure or each.is_verified)]:
+def _verify_all(trials: Sequence[Trial]) -> list[Trial]:
+    """Return the trials that have passed in their present workers. A failure can undo a pass."""
+    while waiting := [trial for trial in trials if not (trial.failure or trial.is_verified)]:
         with suppress(WorkerError):  # The trial keeps its failure.
             waiting[0].verify()
-    return [each for each in trials if not each.failure]
+    return [trial for trial in trials if not trial.failure]
 
 
-def _recheck(trials: Sequence[Trial]) -> bool:
-    """Whether all passed. Stations do it side by side."""
-
-    def passes(station: BackendClient) -> bool:
-        with suppress(WorkerError):
-            for trial in (each for each in trials if each.client is station):
-                trial.verify_after_timing()
-            return True
-        return False
-
-    stations = dict.fromkeys(each.client for each in trials)
-    tasks = [partial(passes, each) for each in stations]
-    return all(trials[0].client.workers.run_concurrently(tasks, core_count()))
+def _sample_all(trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget) -> None:
+    _sample_scopes(trials, [scope for scope in scopes if scope != JOB], budget)
+    if JOB in scopes and trials[0].workload.is_users_files:
+        job_trials = _worth_a_job(trials)
+        trials[0].client.workers.run_concurrently(
+            partial(_prepare_jobs, group) for group in group_by_client(job_trials).values()
+        )
+        _sample_scopes(job_trials, [JOB], budget)
+    for trial in trials:
+        if STAGE_SEPARATOR in trial.implementation.operation:
+            trial.time_stages(replace(budget, seconds=budget.seconds / 4, slow_limit_seconds=0))
 
 
-def _finalists(trials: Sequence[Trial]) -> list[Trial]:
-    """A job takes long, so only NumPy's baseline and each library's best get one."""
-
-    def time(trial: Trial) -> float:
-        timings = trial.timings_in((STAGED, ROUNDTRIP, RESIDENT, KERNEL)).values()
-        return next((summarise(each.samples).median for each in timings), 0.0)
-
-    best = {own[0].client: min(map(time, own)) for own in _by_station(trials)}
-    numpy = [each for each in trials if each.implementation.backend == BASELINE_BACKEND]
-    baseline = min(numpy, key=lambda each: each.implementation.name != "plain", default=None)
-    return [each for each in trials if each is baseline or time(each) == best[each.client]]
-
-
-def _by_station(trials: Sequence[Trial]) -> list[list[Trial]]:
-    return [[*own] for _, own in groupby(trials, lambda each: each.client)]
-
-
-def _prepared(trials: Sequence[Trial]) -> Callable[[], None]:
-    def prepare() -> None:
-        with suppress(WorkerError):  # The trial keeps its failure, which its first turn raises.
-            for trial in trials:
-                trial.prepare_job()
-
-    return prepare
-
-
-def _sample(trials: Sequence[Trial], scopes: Iterable[str], budget: SamplingBudget) -> None:
-    """A CPU's one call takes turns with the GPU's `resident`, which verdicts set against it."""
-    wanted: dict[str, list[Trial]] = {}
+def _sample_scopes(trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget) -> None:
+    # A CPU's call is sampled as `resident`, so it takes turns with the GPU time that it is
+    # compared with in a verdict.
+    trials_by_scope: dict[str, list[Trial]] = {}
     for trial in trials:
         for scope in dict.fromkeys(filter(None, map(trial.measured_as, scopes))):
-            wanted.setdefault(scope, []).append(trial)
-    wanted.pop(FIRST_CALL, None)
-    for scope, rivals in wanted.items():
-        # Copies do not depend on the implementation, so a station's trials share them.
-        is_copy = SCOPES[scope].kind == "copy"
-        sampled = {(each.client if is_copy else each): each for each in rivals}
-        turns = [partial(each.sample, scope) for each in sampled.values()]
+            trials_by_scope.setdefault(scope, []).append(trial)
+    trials_by_scope.pop(FIRST_CALL, None)
+    for scope, competitors in trials_by_scope.items():
+        if SCOPES[scope].kind == "copy":
+            # A copy does not depend on the implementation, so a backend's trials share its samples.
+            groups = list(group_by_client(competitors).values())
+        else:
+            groups = [[trial] for trial in competitors]
+        turns = [partial(group[-1].sample, scope) for group in groups]
         timings = sample_in_rounds(turns, budget.for_scope(scope))
-        found = dict(zip(sampled, timings, strict=True))
-        for each in rivals:
-            each.timings[scope] = found[each.client if is_copy else each]
+        for group, timing in zip(groups, timings, strict=True):
+            for trial in group:
+                trial.timings[scope] = timing
+
+
+def _worth_a_job(trials: Sequence[Trial]) -> list[Trial]:
+    """Return the baseline and each backend's quickest trial, since a job takes long to time."""
+
+    def seconds(trial: Trial) -> float:
+        timings = trial.timings_in((STAGED, ROUNDTRIP, RESIDENT, KERNEL)).values()
+        return next((summarise(timing.samples).median for timing in timings), 0.0)
+
+    best = {client: min(map(seconds, group)) for client, group in group_by_client(trials).items()}
+    on_numpy = [trial for trial in trials if trial.implementation.backend == BASELINE_BACKEND]
+    plain = [trial for trial in on_numpy if trial.implementation.name == "plain"]
+    baseline = next(iter(plain or on_numpy), None)
+    return [trial for trial in trials if trial is baseline or seconds(trial) == best[trial.client]]
+
+
+def _prepare_jobs(trials: Sequence[Trial]) -> None:
+    with suppress(WorkerError):  # The trial keeps its failure, which its first turn raises.
+        for trial in trials:
+            trial.prepare_job()
+
+
+def _verify_all_after_timing(trials: Sequence[Trial]) -> bool:
+    """Return whether all pass. The workers verify in parallel."""
+
+    def all_pass(group: list[Trial]) -> bool:
+        try:
+            for trial in group:
+                trial.verify_after_timing()
+        except WorkerError:
+            return False
+        return True
+
+    tasks = [partial(all_pass, group) for group in group_by_client(trials).values()]
+    return all(trials[0].client.workers.run_concurrently(tasks, core_count()))

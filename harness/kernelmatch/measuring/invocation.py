@@ -1,8 +1,11 @@
-"""Recording the arguments with which `apply`, or another run, would get the same workload."""
+"""Records the arguments with which `apply`, or another run, would get the same workload.
+
+A verdict prints them as the user's next step. Each `selection` here is the user's own, from before
+its plain functions were wrapped.
+"""
 
 import ast
 import glob
-import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -19,59 +22,65 @@ from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import Workload
 from kernelmatch.workloads.planner import PreparedWorkload
 
-_MOST_LISTED_FILES = 8
+_MAX_LISTED_FILES = 8
 
 
 def describe_invocation(
-    selection: Selection, workload: PreparedWorkload, tuned: Argument | None
+    selection: Selection, workload: PreparedWorkload, from_run: Argument | None
 ) -> Invocation:
-    """`selection` is the user's, before its functions were adopted. `tuned` names the run."""
+    """Return the arguments for this workload. `from_run` names the run, if it was tuned."""
     record = workload.record
     functions = {function.name: function for function in functions_in(selection, record)}
-    names = record.operation.split(STAGE_SEPARATOR)
+    stages = record.operation.split(STAGE_SEPARATOR)
     settings = settings_for(selection, workload)
     plugins = [_argument("plugin", path) for path in selection.sources.paths]
     if selection.sources.pickled:
         plugins.append(Argument("variable", "*definitions"))
-    options: dict[str, Any] = {
+    values: dict[str, Any] = {
         "device": selection.device,
         "nodata": selection.nodata,
         "sizes": record.size if selection.sizes else None,
         "datasets": record.dataset if selection.datasets else None,
     }
     if functions and selection.tolerance:
-        options |= vars(selection.tolerance)
-    given = {name: _argument(name, value) for name, value in options.items() if value is not None}
+        values |= vars(selection.tolerance)
+    options = {name: _argument(name, value) for name, value in values.items() if value is not None}
+    if from_run:
+        options["from_run"] = from_run
+    positional_names = [spec.name for spec in record.inputs if spec.name not in settings]
     return Invocation(
-        tuple(_stage(name, functions.get(name)) for name in names),
-        _inputs(
-            selection.inputs, [spec.name for spec in record.inputs if spec.name not in settings]
-        ),
+        tuple(_stage_argument(stage, functions.get(stage)) for stage in stages),
+        _input_arguments(selection.inputs, positional_names),
         {name: _argument(name, value) for name, value in settings.items()},
         tuple(plugins),
-        given | ({"from_run": tuned} if tuned else {}),
-        _free_name(selection, record, names[0] in functions),
-        kernels=_free_plugin_name(names[0]),
+        options,
+        _unused_output_name(selection, record, starts_with_function=stages[0] in functions),
+        kernels=_unused_plugin_name(stages[0]),
     )
 
 
 def functions_in(selection: Selection, workload: Workload) -> list[PlainFunction]:
+    """Return the plain functions that make up the workload's operation."""
     return [
         function for function in selection.functions if function.chain_name == workload.operation
     ]
 
 
 def settings_for(selection: Selection, workload: PreparedWorkload) -> dict[str, Any]:
-    """Those that this workload used. The others are for the selection's other operations."""
+    """Return the settings that this workload uses. The rest belong to other operations."""
     record = workload.record
     known = {*workload.settings, *record.parameters, *(spec.name for spec in record.inputs)}
     prefixes = tuple(f"{f.name}_" for f in functions_in(selection, record) if f.is_stage)
+    fixed = {
+        name: value
+        for name, value in selection.settings.items()
+        if name in known or name.startswith(prefixes)
+    }
     varied = {name: value for name, value in workload.settings.items() if name in selection.varied}
-    fixed = selection.settings.items()
-    return {name: v for name, v in fixed if name in known or name.startswith(prefixes)} | varied
+    return fixed | varied
 
 
-def _stage(name: str, function: PlainFunction | None) -> Argument:
+def _stage_argument(name: str, function: PlainFunction | None) -> Argument:
     if function is None:
         return Argument("text", name)
     own_name = function.name_in_file or function.name
@@ -81,6 +90,7 @@ def _stage(name: str, function: PlainFunction | None) -> Argument:
 
 
 def _argument(name: str, value: Any) -> Argument:
+    """Spell the value out if it is text or a short literal, and otherwise refer to it by name."""
     if isinstance(value, str | os.PathLike):
         return Argument("text", os.fspath(value))
     if is_shown_in_full(value) and not is_data(value):
@@ -89,35 +99,44 @@ def _argument(name: str, value: Any) -> Argument:
     return Argument("variable", name)
 
 
-def _inputs(given: Sequence[Any], names: Sequence[str]) -> tuple[Argument, ...]:
-    """`names` are those of the arrays that were given by position."""
-    are_files = all(isinstance(value, str) for value in given)
-    if are_files and len(given) > max(_MOST_LISTED_FILES, len(names)):
-        start = os.path.commonprefix(list(given))  # noqa: RUF071
-        pattern = f"{start}*{Path(given[0]).suffix}"
-        if glob.escape(start) == start and sorted(glob.glob(pattern)) == list(given):  # noqa: PTH207
+def _input_arguments(inputs: Sequence[Any], array_names: Sequence[str]) -> tuple[Argument, ...]:
+    """Return the positional inputs as one pattern, or one by one, or failing that as `*inputs`."""
+    are_files = all(isinstance(value, str) for value in inputs)
+    if are_files and len(inputs) > max(_MAX_LISTED_FILES, len(array_names)):
+        prefix = os.path.commonprefix(list(inputs))  # noqa: RUF071
+        pattern = f"{prefix}*{Path(inputs[0]).suffix}"
+        if glob.escape(prefix) == prefix and sorted(glob.glob(pattern)) == list(inputs):  # noqa: PTH207
             return (Argument("pattern", pattern),)
-    if are_files or sum(map(is_data, given)) == len(names):
-        waiting = iter(names)
-        found = [_argument(next(waiting, "") if is_data(v) else "", v) for v in given]
-        if all(argument.value for argument in found):
-            return tuple(found)
+    if are_files or sum(map(is_data, inputs)) == len(array_names):
+        names = iter(array_names)
+        arguments = [_argument(next(names, "") if is_data(v) else "", v) for v in inputs]
+        if all(argument.value for argument in arguments):
+            return tuple(arguments)
     return (Argument("variable", "*inputs"),)
 
 
-def _free_plugin_name(function: str) -> str:
-    """`new` takes only ASCII names that start with a letter, and may write a .npz too."""
+def _unused_plugin_name(function: str) -> str:
+    # The `new` command takes only ASCII names that start with a letter, and may write a .npz too.
     stem = f"{function}_kernels" if re.fullmatch(r"[A-Za-z]\w*", function, re.ASCII) else "kernels"
-    stems = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-    return next(s for s in stems if not any(os.path.lexists(s + end) for end in (".py", ".npz")))
+    return _unused_stem(stem, "_", (".py", ".npz"))
 
 
-def _free_name(selection: Selection, workload: Workload, starts_with_function: bool) -> str:
-    """A folder takes any results, but makes a function take a stack's files one by one."""
-    is_stack = any(isinstance(name, str) and not os.path.isfile(name) for name in selection.inputs)  # noqa: PTH113
-    ending = "/"
-    if starts_with_function and is_stack:
-        ending = ".npz" if workload.other_results else ".npy"
+def _unused_output_name(
+    selection: Selection, workload: Workload, starts_with_function: bool
+) -> str:
     stem = f"{workload.operation.rpartition(STAGE_SEPARATOR)[2]}-result"
-    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(name for name in stems if not os.path.lexists(name + ending.strip("/"))) + ending
+    is_stack = any(isinstance(name, str) and not os.path.isfile(name) for name in selection.inputs)  # noqa: PTH113
+    # A folder can hold any result, but would make a function take a stack's files one by one.
+    if starts_with_function and is_stack:
+        suffix = ".npz" if workload.other_results else ".npy"
+        return _unused_stem(stem, "-", (suffix,)) + suffix
+    return _unused_stem(stem, "-", ("",)) + "/"
+
+
+def _unused_stem(stem: str, separator: str, suffixes: Sequence[str]) -> str:
+    """Number the stem, if need be, so that no file has it with any of the suffixes."""
+    candidate, number = stem, 1
+    while any(os.path.lexists(candidate + suffix) for suffix in suffixes):
+        number += 1
+        candidate = f"{stem}{separator}{number}"
+    return candidate

@@ -1,4 +1,7 @@
-"""The `job` scope: `apply` from files to files, in a bench's worker, without its start-up."""
+"""The `job` scope, which times `apply` from files to files, without the command's start-up.
+
+These functions run in a backend's worker, and take its `BackendWorker` as their first argument.
+"""
 
 from collections import deque
 from dataclasses import replace
@@ -21,50 +24,60 @@ from kernelmatch.results.records import JobRecord
 from kernelmatch.workloads.jobs import JobList
 from kernelmatch.workloads.user_inputs import settings_for_operation
 
-MAX_JOB_CALLS, MAX_JOB_BYTES = 100, 1 << 30
-"""Of a long job. Its first frames or files stand for the rest."""
+# A job that is longer than this is timed on its first frames or files, which stand for the rest.
+MAX_JOB_CALLS = 100
+MAX_JOB_BYTES = 1 << 30
 
 
-def prepare_job(bench: BackendWorker, name: ImplementationId, request: ApplyRequest) -> None:
+def prepare_job(
+    worker: BackendWorker, implementation: ImplementationId, request: ApplyRequest
+) -> None:
     """Compile and verify as `apply` does, which a first sample would otherwise include."""
-    catalog = bench.begin_step(name, "preparing the job")
-    plan = _listed(catalog, request).truncated(1)
-    deque(ApplyEngine(plan, choose_for_plan(catalog, plan, request.preference)).result_chunks(), 0)
+    catalog = worker.begin_step(implementation, "preparing the job")
+    plan = _plan(catalog, request).truncated(1)
+    engine = ApplyEngine(plan, choose_for_plan(catalog, plan, request.preference))
+    deque(engine.result_chunks(), maxlen=0)
 
 
 def sample_job(
-    bench: BackendWorker, name: ImplementationId, request: ApplyRequest, turn: TurnLimits
+    worker: BackendWorker,
+    implementation: ImplementationId,
+    request: ApplyRequest,
+    limits: TurnLimits,
 ) -> TurnResult:
-    def job() -> None:
-        catalog = bench.begin_step(name, "timing the job")
-        plan = _shortened(_listed(catalog, request))
-        target = OutputWriter(plan, request.out, request.overwrite, ())
-        choice = choose_for_plan(catalog, plan, request.preference)
-        write_results(ApplyEngine(plan, choice), ResultFrames(plan, Progress()), target)
+    """Take one turn of listing, reading, computing and writing."""
 
-    return sample_turn(HostSampler(job, tuple), turn)
+    def job() -> None:
+        catalog = worker.begin_step(implementation, "timing the job")
+        plan = _truncate(_plan(catalog, request))
+        writer = OutputWriter(plan, request.out, request.overwrite, ())
+        choice = choose_for_plan(catalog, plan, request.preference)
+        write_results(ApplyEngine(plan, choice), ResultFrames(plan, Progress()), writer)
+
+    return sample_turn(HostSampler(job, wait=lambda: None), limits)
 
 
 def time_reading(
-    bench: BackendWorker, workload: WorkloadId, request: ApplyRequest, budget: SamplingBudget
+    worker: BackendWorker, workload: WorkloadId, request: ApplyRequest, budget: SamplingBudget
 ) -> JobRecord:
+    """Time the reading alone, which no implementation's job can beat."""
+
     def read() -> None:
-        plan = _shortened(_listed(bench.begin_step(None, "reading the files"), request))
-        deque(ChunkReader(plan, available_memory(), True, None, Progress()).chunks(), 0)
+        plan = _truncate(_plan(worker.begin_step(None, "reading the files"), request))
+        deque(ChunkReader(plan, available_memory(), True, None, Progress()).chunks(), maxlen=0)
 
-    plan = _listed(bench.begin_step(None, "listing the files"), request)
-    timing = sample_alone(HostSampler(read, tuple), budget)
-    return JobRecord(workload, _shortened(plan).call_count, plan.call_count, timing)
+    plan = _plan(worker.begin_step(None, "listing the files"), request)
+    timing = sample_alone(HostSampler(read, wait=lambda: None), budget)
+    return JobRecord(workload, _truncate(plan).call_count, plan.call_count, timing)
 
 
-def _listed(catalog: Catalog, request: ApplyRequest) -> JobList:
-    """A run's settings may be for its other operations too."""
+def _plan(catalog: Catalog, request: ApplyRequest) -> JobList:
+    # Some of a run's settings may be meant for its other operations.
     operation = catalog.operation(request.operation)
     settings = settings_for_operation(catalog, operation, request.settings)
     return plan_request(catalog, replace(request, settings=settings), [])
 
 
-def _shortened(plan: JobList) -> JobList:
-    return plan.truncated(
-        min(MAX_JOB_CALLS, max(1, MAX_JOB_BYTES * plan.call_count // plan.nbytes))
-    )
+def _truncate(plan: JobList) -> JobList:
+    calls_that_fit = MAX_JOB_BYTES * plan.call_count // plan.nbytes
+    return plan.truncated(min(MAX_JOB_CALLS, max(1, calls_that_fit)))

@@ -1,13 +1,11 @@
-"""Carrying out a plan. Compiling runs side by side; whatever is sampled has the machine alone."""
+"""Carries out `run` and `verify`. Backends compile in parallel, but only one is timed at a time."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,7 +30,7 @@ from kernelmatch.measuring.function_plugins import wrap_functions
 from kernelmatch.measuring.interleaving import time_interleaved
 from kernelmatch.measuring.invocation import describe_invocation
 from kernelmatch.measuring.recorder import Recorder
-from kernelmatch.measuring.trial import Trial
+from kernelmatch.measuring.trial import Trial, group_by_client
 from kernelmatch.results.environment import describe_environment
 from kernelmatch.results.invocation import Argument
 from kernelmatch.results.records import Case, ImplementationRecord, RunRecord
@@ -47,8 +45,9 @@ from kernelmatch.workloads.plan import OperationPlan, Plan
 from kernelmatch.workloads.planner import PreparedWorkload
 
 _CORES_PER_COLD_COMPILE = 2
-# A backend's own or pinned copy, and the one that results are read back into, with room to spare.
-_HOST_COPIES = 4
+HOST_COPIES = 4
+"""The host memory that a backend needs, in workloads: its own or pinned copy, the one that results
+are read back into, and room to spare."""
 
 _BUSY_NOTE = (
     "other programs were keeping the CPU busy, which slows multi-threaded implementations most; "
@@ -63,6 +62,7 @@ def execute(
     progress: Progress | None = None,
     runner: "type[Runner] | None" = None,
 ) -> RunRecord:
+    """Run or verify a selection, and return the run. `out` is saved as each case finishes."""
     if out:
         require_writable(out)
     created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -70,223 +70,241 @@ def execute(
     run = RunRecord(created, command, selection.preset, environment)
     # The file of a cluster's share only carries it to the client, which writes the run file.
     recorder = Recorder(run, out, with_data=selection.share is not None)
-    with WorkerGroup() as crew:
-        (runner or Runner)(crew, selection, recorder, progress or Progress()).run()
-    recorder.run.complete = True
+    with WorkerGroup() as workers:
+        (runner or Runner)(workers, selection, recorder, progress or Progress()).run()
+    run.complete = True
     recorder.save()
-    return recorder.run
+    return run
 
 
 class Runner:
-    """Tuning overrides what it plans, how it starts, and which trials it makes."""
+    """Plans a selection, and takes each of its cases through verification, timing and recording."""
 
     def __init__(
-        self, crew: WorkerGroup, selection: Selection, recorder: Recorder, progress: Progress
+        self, workers: WorkerGroup, selection: Selection, recorder: Recorder, progress: Progress
     ) -> None:
-        self._as_given, selection = selection, wrap_functions(crew, selection, progress)
-        self._crew, self._selection, self._recorder = crew, selection, recorder
-        self._progress, self._run = progress, recorder.run
+        self._workers, self._recorder, self._progress = workers, recorder, progress
+        self._run = recorder.run
+        self._user_selection = selection
+        self._selection = selection = wrap_functions(workers, selection, progress)
         self._budget = PRESETS[selection.preset]
-        self._planner = PlannerClient(crew, selection)
-        self._plan = plan = self._make_plan()
-        names = [name for name in BACKENDS if name in plan.backends]
-        self._stations = {name: BackendClient(crew, selection, name) for name in names}
-        self._yardsticks = BandwidthRecorder(self._run, self._stations.values(), self._budget)
+        self._planner = PlannerClient(workers, selection)
+        self._plan = self._make_plan()
+        self._clients = {
+            name: BackendClient(workers, selection, name)
+            for name in BACKENDS
+            if name in self._plan.backends
+        }
+        self._bandwidth = BandwidthRecorder(self._run, self._clients.values(), self._budget)
         self._cores = selection.threads or core_count()
-        self._done = self._total = 0
-        self._lock = threading.Lock()
+        self._finished_cases = self._total_cases = 0
+        self._record_lock = threading.Lock()
 
     def run(self) -> None:
-        plans = self._plan.operations
         self._run.notes += self._plan.notes
         self._progress.start_phase("starting the libraries")
-        self._open()
-        self._run.backends = [each.record for each in self._stations.values()]
-        require_device(self._stations.values())
-        self._run.notes += [note for each in self._run.backends for note in each.notes]
+        self._open_backends()
+        self._run.backends = [client.record for client in self._clients.values()]
+        require_device(self._clients.values())
+        self._run.notes += [note for backend in self._run.backends for note in backend.notes]
         self._run.notes += device_mismatch_notes(self._selection.sources.tuned, self._run.backends)
-        present = {each.name for each in self._run.backends if each.device}
-        self._total = sum(
-            len(p.workloads) for p in plans for i in p.implementations if i.backend in present
+        self._total_cases = sum(
+            len(plan.workloads) * len(self._available(plan)) for plan in self._plan.operations
         )
-        for plan in plans:
+        for plan in self._plan.operations:
             self._run_operation(plan)
 
     def _run_operation(self, plan: OperationPlan) -> None:
-        self._progress.start_phase(f"{plan.record.name}: compiling, and verifying on small inputs")
-        if all(each.name != plan.record.name for each in self._run.operations):
+        if all(operation.name != plan.record.name for operation in self._run.operations):
             self._run.operations.append(plan.record)
             self._run.implementations += plan.implementations
-        names = [each.id for each in plan.implementations]
-        tasks: list[Callable[[], Any]] = [
-            partial(self._prepare, plan),
-            *(partial(self._get_ready, each, plan) for each in self._stations.values()),
-        ]
-        workloads = [*map(self._with_invocation, self._crew.run_concurrently(tasks)[0])]
-        for note in (note for each in self._stations.values() for note in each.notes):
-            self._note(note)
-        sizes = [each.record.size for each in workloads]
-        present = [i for i in plan.implementations if not self._stations[i.backend].open_failure]
-        for note in configuration_mismatch_notes(self._selection.sources.tuned, present, sizes):
-            self._note(note)
+        workloads = self._prepare_operation(plan)
+        sizes = [workload.record.size for workload in workloads]
+        tuned = self._selection.sources.tuned
+        self._add_notes(*configuration_mismatch_notes(tuned, self._available(plan), sizes))
         self._note_if_busy()
         first_calls: dict[Trial, list[str]] = {}
         for workload in workloads:
-            self._recorder.add_workload(workload.record, names)
+            self._recorder.add_workload(workload.record, [i.id for i in plan.implementations])
             scopes = self._scopes_at(workload.record.size, sizes)
-            trials = [self._trial_of(each, workload) for each in plan.implementations]
-            for heat in self._heats(trials, is_timed=bool(scopes)):
-                self._run_heat(heat, scopes)
-            first_calls |= {t: scopes for t in trials if FIRST_CALL in scopes and not t.failure}
+            trials = [self._make_trial(i, workload) for i in plan.implementations]
+            for group in self._groups_that_fit(trials, is_timed=bool(scopes)):
+                self._run_trials(group, scopes)
+            if FIRST_CALL in scopes:
+                first_calls |= {trial: scopes for trial in trials if not trial.failure}
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
             if JOB in self._scopes_at(workload.record.size, sizes):
                 self._time_apply(workload)
             workload.discard()
 
+    def _prepare_operation(self, plan: OperationPlan) -> list[PreparedWorkload]:
+        """Prepare the workloads, while each backend compiles and verifies on the probes."""
+        self._progress.start_phase(f"{plan.record.name}: compiling, and verifying on small inputs")
+        tasks: list[Callable[[], Any]] = [
+            partial(self._prepare_workloads, plan),
+            *(partial(self._verify_probes, client, plan) for client in self._clients.values()),
+        ]
+        workloads = self._workers.run_concurrently(tasks)[0]
+        for client in self._clients.values():
+            self._add_notes(*client.notes)
+        return [self._with_invocation(workload) for workload in workloads]
+
+    def _groups_that_fit(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
+        """Return one group if all backends can hold the workload at once, or else one for each."""
+        workload, groups = trials[0].workload.record, group_by_client(trials)
+        devices = [client.record.device for client in groups if client.record.device]
+        gpus = [device for device in devices if device.is_gpu]
+        host_bytes = HOST_COPIES * workload.nbytes * len(devices)
+        gpu_bytes = DEVICE_COPIES * workload.nbytes * len(gpus)
+        if host_bytes < available_memory() and all(2 * gpu_bytes < g.memory_bytes for g in gpus):
+            return [trials]
+        if is_timed and len(devices) > 1:
+            self._add_notes(
+                f"{workload.operation} at {workload.size} is too large for all libraries to hold "
+                "at once, so they were timed one after another, and drift may favour one"
+            )
+        return list(groups.values())
+
+    def _run_trials(self, trials: list[Trial], scopes: list[str]) -> None:
+        """Verify, time and record the trials of one workload."""
+        workload, groups = trials[0].workload, group_by_client(trials)
+        self._workers.run_concurrently(
+            (partial(self._verify_trials, group, scopes) for group in groups.values()), self._cores
+        )
+        passing = [trial for trial in trials if not trial.failure]
+        has_job = JOB in scopes and workload.is_users_files
+        if has_job and passing and not self._bandwidth.time_reading(passing[0]):
+            scopes = [scope for scope in scopes if scope != JOB]
+        operation = workload.record.operation
+        if scopes:
+            self._progress.start_phase(f"{operation} {workload.record.size}: timing, in rounds")
+            if not time_interleaved(trials, scopes, self._budget):
+                self._add_notes(
+                    f"an implementation of {operation} once wrote outside its output, "
+                    "but none did so alone; they were timed one after another"
+                )
+        for client in groups:
+            client.release_workload()
+        for trial in trials:
+            if trial.timings:
+                if KERNEL in scopes:
+                    self._bandwidth.flag_if_beyond_ceiling(trial)
+                self._bandwidth.time_bus(trial.client, operation)
+        for trial, case in zip(trials, self._record(trials, scopes), strict=True):
+            if trial.client.record.device:
+                self._finished_cases += 1
+                outcome = f"{case.id} {case.workload_id.data_label} {case.size}: {case.status}"
+                self._progress.finish_case(self._finished_cases, self._total_cases, outcome)
+
+    def _verify_trials(self, trials: list[Trial], scopes: list[str]) -> None:
+        for trial in trials:
+            with suppress(WorkerError):  # The trial keeps its failure.
+                trial.verify()
+            self._record([trial], scopes)
+
+    def _time_first_calls(self, operation: str, scopes_by_trial: dict[Trial, list[str]]) -> None:
+        def time_first_call(trial: Trial) -> None:
+            with suppress(WorkerError):  # The trial keeps its failure.
+                trial.time_first_call()
+            self._record([trial], scopes_by_trial[trial])
+
+        if scopes_by_trial:
+            self._progress.start_phase(f"{operation}: first calls, in fresh processes")
+            tasks = [partial(time_first_call, trial) for trial in scopes_by_trial]
+            max_processes = max(1, self._cores // _CORES_PER_COLD_COMPILE)
+            with exclusive_host_lock():
+                self._workers.run_concurrently(tasks, max_processes)
+
+    def _time_apply(self, workload: PreparedWorkload) -> None:
+        """Time the verdict's next step, which is either a command or a call from Python."""
+        selection, run, invocation = self._user_selection, self._run, workload.record.invocation
+        if invocation is None or selection.is_resized or not selection.inputs:
+            return
+        for candidate in implementations_worth_timing(run, workload):
+            args = self._workers, selection, run, workload, candidate
+            is_baseline = candidate.short_name == f"{BASELINE_BACKEND}/plain"
+            try:
+                if not invocation.is_python:
+                    self._progress.start_phase(
+                        f"{candidate}: the whole command, in a fresh process"
+                    )
+                    run.commands.append(time_apply_command(*args))
+                elif not (invocation.is_on_arrays and is_baseline):
+                    self._progress.start_phase(f"{candidate}: km.apply, in a fresh process")
+                    run.calls.append(time_apply_calls(*args))
+            except WorkerError as error:
+                self._raise_if_interrupted()
+                reason = redact_numbers(without_paths(error.failure.reason))
+                self._add_notes(f"apply failed with {candidate}, so it was not timed: {reason}")
+                return
+
+    def _record(self, trials: list[Trial], scopes: list[str]) -> list[Case]:
+        with self._record_lock:
+            self._raise_if_interrupted()
+            cases = [self._recorder.add_case(trial, scopes) for trial in trials]
+            self._recorder.save()
+        return cases
+
+    def _raise_if_interrupted(self) -> None:
+        """An interruption kills the workers, and their cases must not be recorded as failed."""
+        if self._workers.closed:
+            raise KeyboardInterrupt from None
+
+    def _available(self, plan: OperationPlan) -> list[ImplementationRecord]:
+        """Return the implementations whose backends have not failed to open."""
+        return [i for i in plan.implementations if not self._clients[i.backend].open_failure]
+
     def _with_invocation(self, workload: PreparedWorkload) -> PreparedWorkload:
-        tuned, path = None, self._recorder.path
+        from_run, path = None, self._recorder.path
         if self._is_tuned:
-            tuned = Argument("text", str(path)) if path else Argument("variable", "run")
-        invocation = describe_invocation(self._as_given, workload, tuned)
+            from_run = Argument("text", str(path)) if path else Argument("variable", "run")
+        invocation = describe_invocation(self._user_selection, workload, from_run)
         return replace(workload, record=replace(workload.record, invocation=invocation))
+
+    def _note_if_busy(self) -> None:
+        if self._run.command == "run" and _BUSY_NOTE not in self._run.notes:
+            # A cluster's other workers on this host pause for each timing, so they do not count.
+            with exclusive_host_lock():
+                if is_busy(self._selection.threads):
+                    self._add_notes(_BUSY_NOTE)
+
+    def _add_notes(self, *notes: str) -> None:
+        for note in notes:
+            if note not in self._run.notes:
+                self._run.notes.append(note)
+
+    # `Tuner` overrides the methods below.
 
     @property
     def _is_tuned(self) -> bool:
         """Whether `apply` needs this run to build the implementations as they are built here."""
         return bool(self._selection.sources.tuned)
 
-    def _time_apply(self, workload: PreparedWorkload) -> None:
-        """In the form that the verdict's next step has: a command, or a call from Python."""
-        given, run, invocation = self._as_given, self._run, workload.record.invocation
-        if invocation is None or given.is_resized or not given.inputs:
-            return
-        for name in implementations_worth_timing(run, workload):
-            try:
-                if not invocation.is_python:
-                    self._progress.start_phase(f"{name}: the whole command, in a fresh process")
-                    run.commands.append(time_apply_command(self._crew, given, run, workload, name))
-                elif not (
-                    invocation.is_on_arrays and name.short_name == f"{BASELINE_BACKEND}/plain"
-                ):
-                    self._progress.start_phase(f"{name}: km.apply, in a fresh process")
-                    run.calls.append(time_apply_calls(self._crew, given, run, workload, name))
-            except WorkerError as error:
-                if self._crew.closed:  # An interruption has killed the worker.
-                    raise KeyboardInterrupt from None
-                why = redact_numbers(without_paths(error.failure.reason))
-                self._note(f"apply failed with {name}, so it was not timed: {why}")
-                return
-
-    def _note_if_busy(self) -> None:
-        if self._run.command == "run" and _BUSY_NOTE not in self._run.notes:
-            with (
-                exclusive_host_lock()
-            ):  # A cluster's other workers here will not disturb the timing.
-                if is_busy(self._selection.threads):
-                    self._note(_BUSY_NOTE)
-
     def _make_plan(self) -> Plan:
         return self._planner.plan()
 
-    def _open(self) -> None:
-        self._crew.run_concurrently(each.open for each in self._stations.values())
+    def _open_backends(self) -> None:
+        self._workers.run_concurrently(client.open for client in self._clients.values())
 
-    def _prepare(self, plan: OperationPlan) -> list[PreparedWorkload]:
-        return [self._planner.prepare(each, with_previews=True) for each in plan.workloads]
+    def _prepare_workloads(self, plan: OperationPlan) -> list[PreparedWorkload]:
+        return [self._planner.prepare(workload, with_previews=True) for workload in plan.workloads]
 
-    def _get_ready(self, station: BackendClient, plan: OperationPlan) -> None:
-        for each in plan.implementations:
-            if each.backend == station.backend:
-                station.verify_probes(each.id, plan.settings)
-
-    def _trial_of(self, implementation: ImplementationRecord, workload: PreparedWorkload) -> Trial:
-        return Trial(self._stations[implementation.backend], implementation.id, workload)
+    def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
+        for implementation in plan.implementations:
+            if implementation.backend == client.backend:
+                client.verify_probes(implementation.id, plan.settings)
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":
             return []
-        # A first call compiles again, and a function has many routes that compile slowly.
-        is_many = self._plan.is_whole_suite or bool(self._selection.wrapped_functions)
+        # Every first call compiles again, which is slow for the suite or for a function's ports.
+        has_many_cases = self._plan.is_whole_suite or bool(self._selection.wrapped_functions)
         return sort_scopes(self._selection.scopes) or preset_scopes(
-            self._selection.preset, is_many, size, sizes
+            self._selection.preset, has_many_cases, size, sizes
         )
 
-    def _heats(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
-        """All together, if every backend can hold the workload at the same time."""
-        by_station = [list(own) for _, own in groupby(trials, lambda each: each.client)]
-        workload = trials[0].workload.record
-        devices = [own[0].client.record.device for own in by_station]
-        nbytes = workload.nbytes
-        cards = Counter(each for each in devices if each and each.is_gpu)
-        fits = _HOST_COPIES * nbytes * sum(map(bool, devices)) < available_memory() and all(
-            2 * DEVICE_COPIES * nbytes * cards.total() < each.memory_bytes for each in cards
-        )
-        if is_timed and not fits and sum(map(bool, devices)) > 1:
-            self._note(
-                f"{workload.operation} at {workload.size} is too large for all libraries to hold "
-                "at once, so they were timed one after another, and drift may favour one"
-            )
-        return [trials] if fits else by_station
-
-    def _run_heat(self, trials: list[Trial], scopes: list[str]) -> None:
-        stations = list(dict.fromkeys(each.client for each in trials))
-        workload = trials[0].workload.record
-
-        def verify(station: BackendClient) -> None:
-            for trial in (each for each in trials if each.client is station):
-                with suppress(WorkerError):  # The trial keeps its failure.
-                    trial.verify()
-                self._record([trial], scopes)
-
-        self._crew.run_concurrently((partial(verify, each) for each in stations), self._cores)
-        right = next((each for each in trials if not each.failure), None)
-        if (
-            JOB in scopes
-            and right
-            and right.workload.is_users_files
-            and not self._yardsticks.time_reading(right)
-        ):
-            scopes = [each for each in scopes if each != JOB]
-        if scopes:
-            self._progress.start_phase(f"{workload.operation} {workload.size}: timing, in rounds")
-            if not time_interleaved(trials, scopes, self._budget):
-                self._note(
-                    f"an implementation of {workload.operation} once wrote outside its output, "
-                    "but none did so alone; they were timed one after another"
-                )
-        for station in stations:
-            station.release_workload()
-        for trial in (each for each in trials if each.timings):
-            if KERNEL in scopes:
-                self._yardsticks.flag_if_beyond_ceiling(trial)
-            self._yardsticks.time_bus(trial.client, workload.operation)
-        for trial, case in zip(trials, self._record(trials, scopes), strict=True):
-            if trial.client.record.device:
-                self._done += 1
-                outcome = f"{case.id} {case.workload_id.data_label} {case.size}: {case.status}"
-                self._progress.finish_case(self._done, self._total, outcome)
-
-    def _time_first_calls(self, operation: str, trials: dict[Trial, list[str]]) -> None:
-        def time_one(trial: Trial) -> None:
-            with suppress(WorkerError):
-                trial.time_first_call()
-            self._record([trial], trials[trial])
-
-        if trials:
-            self._progress.start_phase(f"{operation}: first calls, in fresh processes")
-            most = max(1, self._cores // _CORES_PER_COLD_COMPILE)
-            with exclusive_host_lock():
-                self._crew.run_concurrently((partial(time_one, each) for each in trials), most)
-
-    def _record(self, trials: list[Trial], scopes: list[str]) -> list[Case]:
-        with self._lock:
-            if self._crew.closed:  # An interruption has killed the workers; that is no failure.
-                raise KeyboardInterrupt
-            cases = [self._recorder.add_case(each, scopes) for each in trials]
-            self._recorder.save()
-        return cases
-
-    def _note(self, note: str) -> None:
-        if note not in self._run.notes:
-            self._run.notes.append(note)
+    def _make_trial(
+        self, implementation: ImplementationRecord, workload: PreparedWorkload
+    ) -> Trial:
+        return Trial(self._clients[implementation.backend], implementation.id, workload)

@@ -1,4 +1,7 @@
-"""What is inside each scope. They work on a verified rig, so what is timed is what was checked."""
+"""Defines what is inside each scope's clock.
+
+The samplers use the buffers that the verifier used, so that what is timed is what was checked.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,88 +18,100 @@ from kernelmatch.verification.transfers.pipeline import PipelineTask
 
 
 def device_sampler(backend: Backend, action: Action, reset: Action | None = None) -> Sampler:
-    """Times work as the `kernel` scope does."""
-    if backend.device.is_gpu and (timeline := backend.device_timer()):
-        return DeviceSampler(action, timeline, reset=reset)
+    """Return a sampler that times `action` as the `kernel` scope would."""
+    if backend.device.is_gpu and (timer := backend.device_timer()):
+        return DeviceSampler(action, timer, reset=reset)
     return HostSampler(action, backend.synchronize, reset=reset)
 
 
-def _on_host(rig: GuardedBuffers, action: Action) -> Sampler:
-    return HostSampler(action, rig.backend.synchronize, reset=rig.reset)
+def _on_host(buffers: GuardedBuffers, action: Action) -> Sampler:
+    return HostSampler(action, buffers.backend.synchronize, reset=buffers.reset)
 
 
-def _resident(rig: GuardedBuffers, call: KernelCall) -> Sampler:
-    """Keeping a result inside the clock would add 5% to a call of 3 µs."""
+def _kernel(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    return device_sampler(buffers.backend, call.run, buffers.reset)
+
+
+def _resident(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    # Storing a returned result inside the clock would add 5% to a call of 3 µs.
     return HostSampler(
-        call.run_bare, rig.backend.synchronize, reset=rig.reset, keep=call.store_returned
+        call.run_bare, buffers.backend.synchronize, reset=buffers.reset, keep=call.store_returned
     )
 
 
-def _download(rig: GuardedBuffers, call: KernelCall) -> Sampler:
-    rig.reset()
+def _upload(buffers: GuardedBuffers, _call: KernelCall) -> Sampler:
+    upload = partial(buffers.upload, buffers.host_inputs, buffers.problem.setup_inputs)
+    return _on_host(buffers, upload)
+
+
+def _download(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    buffers.reset()
     call.run()
-    return _on_host(
-        rig, partial(call.download, rig.download_targets(call.signature), call.results())
-    )
+    download = partial(call.download, buffers.download_targets(call.signature), call.results())
+    return _on_host(buffers, download)
+
+
+def _pageable_round_trip(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    return _round_trip(buffers, call, buffers.host_inputs, buffers.download_targets(call.signature))
+
+
+def _pinned_round_trip(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    return _round_trip(buffers, call, *buffers.pinned_copies(call.signature))
 
 
 def _round_trip(
-    rig: GuardedBuffers, call: KernelCall, inputs: Sequence[Array], results: Sequence[Array]
+    buffers: GuardedBuffers, call: KernelCall, inputs: Sequence[Array], results: Sequence[Array]
 ) -> Sampler:
-    def trip() -> None:
-        rig.upload(inputs, rig.problem.setup_inputs)
+    def round_trip() -> None:
+        buffers.upload(inputs, buffers.problem.setup_inputs)
         call.run()
         call.download(results)
 
-    return _on_host(rig, trip)
+    return _on_host(buffers, round_trip)
 
 
-def _staged(rig: GuardedBuffers, call: KernelCall) -> Sampler:
-    """It has other buffers than those that were verified, and may go in bands, so it is checked."""
-    problem, conveyor, results = (
-        rig.problem,
-        rig.pipeline,
-        rig.download_targets(rig.signature.with_scalars_packed()),
-    )
-    assert conveyor
+def _fresh_round_trip(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    inputs, setup_inputs = buffers.host_inputs, buffers.problem.setup_inputs
+    return _on_host(buffers, partial(call.allocating_round_trip, inputs, setup_inputs))
 
-    def trip() -> None:
-        arguments = (
-            rig.signature,
-            rig.user_inputs,
-            problem.parameters,
-            problem.setup_inputs,
-            results,
+
+def _staged_round_trip(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
+    problem, pipeline = buffers.problem, buffers.pipeline
+    results = buffers.download_targets(buffers.signature.with_scalars_packed())
+    assert pipeline
+
+    def round_trip() -> None:
+        pipeline.submit(
+            PipelineTask(
+                call.compiled,
+                buffers.signature,
+                buffers.user_inputs,
+                problem.parameters,
+                problem.setup_inputs,
+                results,
+            )
         )
-        conveyor.submit(PipelineTask(call.compiled, *arguments))
-        conveyor.finish()
+        pipeline.finish()
 
-    for each in results:
-        byte_view(each).fill(poison_byte(POISONS[1], each.dtype))
-    trip()
-    got = (
-        [results[0][n, ...] for n in range(results[0].size)]
-        if rig.signature.returns_scalars
-        else results
-    )
+    # The pipeline has buffers of its own and may work in bands, so its result is checked here.
+    for result in results:
+        byte_view(result).fill(poison_byte(POISONS[1], result.dtype))
+    round_trip()
+    got = results
+    if buffers.signature.returns_scalars:
+        got = [results[0][index, ...] for index in range(results[0].size)]
     if mismatch := problem.mismatch(got):
         raise wrong_values_error(problem, mismatch, got, " in a staged round trip")
-    return HostSampler(trip, rig.backend.synchronize)
+    return HostSampler(round_trip, buffers.backend.synchronize)
 
 
 SAMPLERS: dict[str, Callable[[GuardedBuffers, KernelCall], Sampler]] = {
-    scopes.KERNEL: lambda rig, call: device_sampler(rig.backend, call.run, rig.reset),
+    scopes.KERNEL: _kernel,
     scopes.RESIDENT: _resident,
-    scopes.UPLOAD: lambda rig, _: _on_host(
-        rig, partial(rig.upload, rig.host_inputs, rig.problem.setup_inputs)
-    ),
+    scopes.UPLOAD: _upload,
     scopes.DOWNLOAD: _download,
-    scopes.ROUNDTRIP: lambda rig, c: _round_trip(
-        rig, c, rig.host_inputs, rig.download_targets(c.signature)
-    ),
-    scopes.STAGED: _staged,
-    scopes.PINNED: lambda rig, call: _round_trip(rig, call, *rig.pinned_copies(call.signature)),
-    scopes.FRESH: lambda rig, call: _on_host(
-        rig, partial(call.allocating_round_trip, rig.host_inputs, rig.problem.setup_inputs)
-    ),
+    scopes.ROUNDTRIP: _pageable_round_trip,
+    scopes.STAGED: _staged_round_trip,
+    scopes.PINNED: _pinned_round_trip,
+    scopes.FRESH: _fresh_round_trip,
 }

@@ -1,4 +1,4 @@
-"""`--threads`: making a worker behave as it would on a machine with fewer cores."""
+"""Makes a worker behave as it would on a machine with fewer cores, for `--threads`."""
 
 import os
 
@@ -8,8 +8,8 @@ from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.machine import WORKER_THREADS_VARIABLE, core_count
 from kernelmatch.core.text import pluralise
 
-# A library that counts the machine's cores would otherwise crowd its threads onto ours.
-_SHARED_POOLS = (
+# A library that counts the machine's cores would otherwise crowd its threads onto the allowed ones.
+_COMMON_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -21,16 +21,17 @@ _SHARED_POOLS = (
 
 
 def thread_limit_variables(threads: int | None) -> dict[str, str]:
-    """For a worker's environment. A lower limit that the user has set already stays."""
+    """Return the variables that limit a worker. A lower limit that the user has set stays."""
     if threads is None:
         return {}
     if threads > core_count():
         raise KernelmatchError(
-            f"--threads {threads} is more than the {pluralise(core_count(), 'core')} "
-            "here, and a run "
-            f"cannot answer for a larger machine; give at most {core_count()}"
+            f"--threads {threads} is more than the {pluralise(core_count(), 'core')} here, "
+            f"and a run cannot answer for a larger machine; give at most {core_count()}"
         )
-    own = (name for each in BACKENDS for name in backend_class(each).thread_variables)
-    lower = {str(number) for number in range(1, threads)}
-    names = [name for name in (*_SHARED_POOLS, *own) if os.environ.get(name) not in lower]
+    names = list(_COMMON_VARIABLES)
+    for backend in BACKENDS:
+        names += backend_class(backend).thread_variables
+    lower_limits = {str(number) for number in range(1, threads)}
+    names = [name for name in names if os.environ.get(name) not in lower_limits]
     return dict.fromkeys([WORKER_THREADS_VARIABLE, *names], str(threads))

@@ -1,67 +1,79 @@
-"""What this process's threads did: how many worked, and whether they had to wait for a core.
+"""Reports how many of this process's threads worked, and how long they waited for a core.
 
-Only Linux tells this for each thread. Elsewhere, the count comes from the process's CPU time.
+Only Linux has figures for each thread. Elsewhere, the count comes from the process's CPU time.
 """
 
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from kernelmatch.core.machine import allowed_cores
 
-_TASKS = "/proc/self/task"
-_WORKING_SHARE = 0.1
-_LOOK_SECONDS, _MOST_SETTLING_SECONDS = 1e-3, 0.3
+_R = TypeVar("_R")
+
+_TASKS_FOLDER = "/proc/self/task"
+_MIN_WORK_FRACTION = 0.1
+"""A thread counts if it does at least this fraction of the busiest thread's work."""
+_POLL_SECONDS = 1e-3
+_MAX_IDLE_WAIT_SECONDS = 0.3
 
 
-def _thread_ids() -> list[int]:
-    return [*map(int, os.listdir(_TASKS))] if os.path.isdir(_TASKS) else []  # noqa: PTH112, PTH208
-
-
-def _seconds_run() -> dict[int, float]:
-    found = {}
-    for thread in _thread_ids():
-        with suppress(OSError):  # The thread has ended.
-            # Linux's id of a thread's CPU clock. The figures in /proc lag by a scheduler tick.
-            found[thread] = time.clock_gettime(~thread << 3 | 6)
-    return found
+def count_threads_used(work: Callable[[], _R]) -> tuple[_R, int]:
+    """Call `work`, and return its result and the number of threads that did it."""
+    wait_for_idle_threads()
+    before, cpu_start, start = _cpu_seconds_by_thread(), time.process_time(), time.perf_counter()
+    result = work()
+    # This also covers threads that end within a call, which leave no clock to read.
+    busy_cores = (time.process_time() - cpu_start) / (time.perf_counter() - start)
+    spent = [after - before.get(thread, 0.0) for thread, after in _cpu_seconds_by_thread().items()]
+    working = sum(seconds >= _MIN_WORK_FRACTION * max(spent) for seconds in spent)
+    return result, min(max(1, working, round(busy_cores)), len(allowed_cores()))
 
 
 def run_queue_seconds() -> float:
-    """How long the threads have been ready with no core; 0 where that is not told."""
-    nanoseconds = 0
-    for thread in _thread_ids():
-        with suppress(OSError), open(f"{_TASKS}/{thread}/schedstat", "rb", 0) as stream:  # noqa: PTH123
-            nanoseconds += int(stream.read().split()[1])
-    return nanoseconds / 1e9
-
-
-def count_threads_used(work: Callable[[], object]) -> int:
-    wait_for_idle_threads()
-    before, cpu, began = _seconds_run(), time.process_time(), time.perf_counter()
-    work()
-    # This also covers threads that end within a call, which leave no clock to read.
-    busy_cores = (time.process_time() - cpu) / (time.perf_counter() - began)
-    spent = [now - before.get(thread, 0.0) for thread, now in _seconds_run().items()]
-    working = sum(each >= _WORKING_SHARE * max(spent) for each in spent)
-    return min(max(1, working, round(busy_cores)), len(allowed_cores()))
+    """Return how long the threads have spent waiting for a core, or 0 if the system won't say."""
+    return sum(int(stats.split()[1]) for stats in _read_for_each_thread("schedstat")) / 1e9
 
 
 def wait_for_idle_threads() -> None:
     """Wait for idle threads to stop spinning, as OpenMP's and OpenBLAS's do after a call."""
-    deadline = time.perf_counter() + _MOST_SETTLING_SECONDS
-    while time.perf_counter() < deadline and _others_are_running():
-        time.sleep(_LOOK_SECONDS)
+    deadline = time.perf_counter() + _MAX_IDLE_WAIT_SECONDS
+    while time.perf_counter() < deadline and _other_threads_are_running():
+        time.sleep(_POLL_SECONDS)
 
 
-def _others_are_running() -> bool:
-    states = []
-    for thread in _thread_ids():
-        with suppress(OSError), open(f"{_TASKS}/{thread}/stat", "rb", 0) as stream:  # noqa: PTH123
-            states.append(stream.read().rpartition(b")")[2].split()[0])
+def _other_threads_are_running() -> bool:
+    # A thread's state follows its name, which is in parentheses.
+    states = [stats.rpartition(b")")[2].split()[0] for stats in _read_for_each_thread("stat")]
     if states:
         return states.count(b"R") > 1
+    # Without /proc, any CPU time that passes while this thread sleeps is another thread's.
     before = time.process_time()
-    time.sleep(20 * _LOOK_SECONDS)  # Windows counts CPU time in ticks of 16 ms.
-    return time.process_time() - before > 10 * _LOOK_SECONDS
+    time.sleep(20 * _POLL_SECONDS)
+    return time.process_time() - before > 10 * _POLL_SECONDS
+
+
+def _cpu_seconds_by_thread() -> dict[int, float]:
+    seconds = {}
+    for thread in _thread_ids():
+        with suppress(OSError):  # The thread has ended.
+            # This is Linux's id of a thread's CPU clock. The figures in /proc lag by a tick.
+            seconds[thread] = time.clock_gettime(~thread << 3 | 6)
+    return seconds
+
+
+def _read_for_each_thread(name: str) -> list[bytes]:
+    contents = []
+    for thread in _thread_ids():
+        # This runs between turns, so it avoids the cost of pathlib and of buffering.
+        with suppress(OSError), open(f"{_TASKS_FOLDER}/{thread}/{name}", "rb", 0) as stream:  # noqa: PTH123
+            contents.append(stream.read())
+    return contents
+
+
+def _thread_ids() -> list[int]:
+    if not os.path.isdir(_TASKS_FOLDER):  # noqa: PTH112
+        return []
+    return [int(name) for name in os.listdir(_TASKS_FOLDER)]  # noqa: PTH208

@@ -1,4 +1,4 @@
-"""One case, from its backend's opening to its last check."""
+"""The steps of one case, from opening its backend to the check after its timing."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,39 +16,107 @@ from kernelmatch.core.scopes import FIRST_CALL, JOB, STAGED, scope_to_sample
 from kernelmatch.measuring.backend_worker import BackendWorker, VerifiedResult
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.job_scope import prepare_job, sample_job
-from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult
+from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, round_sample
 from kernelmatch.results.records import StageRecord, Timing
 from kernelmatch.workloads.planner import PreparedWorkload
 
 
 class Trial:
-    """Each step raises WorkerError if it or an earlier one failed. A failure wipes the times."""
+    """One case in progress. Its steps run in the worker of its `BackendClient`.
+
+    A step raises WorkerError if it fails or an earlier one did, and a failure erases all times.
+    With `is_brief`, the verifier makes fewer calls on the same inputs, as a search needs.
+    """
 
     def __init__(
         self,
-        station: BackendClient,
-        name: ImplementationId,
+        client: BackendClient,
+        implementation: ImplementationId,
         workload: PreparedWorkload,
         is_brief: bool = False,
     ) -> None:
-        """`is_brief`: fewer calls verify it, on the same inputs. That is for a search's losers."""
-        self._is_brief = is_brief
-        self.client, self.implementation, self.workload = station, name, workload
+        self.client, self.implementation, self.workload = client, implementation, workload
         self.failure: Failure | None = None
         self.failed_on_probes = False
         self.result = VerifiedResult()
-        adopted = station.selection.wrapped_functions.get(name.operation)
-        is_route = adopted is not None and name in adopted.automatic
-        is_serial = is_route and name.name == backend_class(name.backend).serial_name
-        self.threads = 1 if is_serial else None
-        """Until it is measured, which not every scope does. None stands for the backend's."""
-        self._verified_in: int | None = None
-        self._job_ready_in: int | None = None
+        self.threads = 1 if self._is_generated_serial_code() else None
+        """The threads that it uses. Not every scope counts them; None means the backend's count."""
         self.stages: tuple[StageRecord, ...] = ()
         self.timings: dict[str, Timing] = {}
-        """By the scope that was measured, which on a CPU serves for several."""
+        """The timings by the scope that was sampled. On a CPU, one serves for several scopes."""
+        self._is_brief = is_brief
+        self._verified_in_pid: int | None = None
+        self._job_prepared_in_pid: int | None = None
+
+    def verify(self) -> None:
+        """Open the backend, and verify the implementation on the probes and then the workload."""
+        with self._recording_failure():
+            self._verified_in_pid = None
+            settings = self.workload.settings
+            if failure := self.client.verify_probes(self.implementation, settings, self._is_brief):
+                self.failed_on_probes = True
+                raise WorkerError(self._reproduce_on_workload(failure))
+            verify_workload = (
+                BackendWorker.verify_workload_briefly
+                if self._is_brief
+                else BackendWorker.verify_workload
+            )
+            self.result = self.client.call(
+                verify_workload, self.implementation, self.workload.folder
+            )
+            self._verified_in_pid = self.client.worker_pid
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether it passed in the present worker. Another case's failure replaces the worker."""
+        return self._is_present_worker(self._verified_in_pid)
+
+    def sample(self, scope: str, limits: TurnLimits) -> TurnResult:
+        """Take one turn's samples. The trial must be verified."""
+        if scope == FIRST_CALL:
+            return TurnResult(self.time_first_call().samples)
+        if scope == JOB:
+            self.prepare_job()
+            with self._recording_failure():
+                return self.client.call(sample_job, self.implementation, self.job_request, limits)
+        with self._recording_failure():
+            return self.client.call(
+                BackendWorker.sample,
+                self.implementation,
+                self.workload.folder,
+                scope,
+                limits,
+                self.client.workers.gpu_worker_count,
+            )
+
+    def time_stages(self, budget: SamplingBudget) -> None:
+        with self._recording_failure():
+            self.stages = self.client.call(
+                BackendWorker.time_stages, self.implementation, self.workload.folder, budget
+            )
+
+    def verify_after_timing(self) -> None:
+        with self._recording_failure():
+            threads = self.client.call(
+                BackendWorker.verify_after_timing, self.implementation, self.workload.folder
+            )
+            self.threads = threads or self.threads
+
+    def time_first_call(self) -> Timing:
+        """Time the compilation and the first launch, in a fresh worker with empty caches."""
+        with self._recording_failure():
+            cold_client = self.client.clone_with_cold_caches()
+            try:
+                seconds = cold_client.call(
+                    BackendWorker.time_first_call, self.implementation, self.workload.folder
+                )
+            finally:
+                cold_client.stop()
+        self.timings[FIRST_CALL] = Timing((round_sample(seconds),))
+        return self.timings[FIRST_CALL]
 
     def measured_as(self, scope: str) -> str | None:
+        """Return the scope whose samples serve for `scope`, or None if the case lacks it."""
         if scope == JOB:
             return JOB if self.workload.is_users_files else None
         if scope == STAGED and self.workload.is_staged_on_host:
@@ -57,124 +125,79 @@ class Trial:
         return scope_to_sample(scope, is_host=is_host, is_gpu=self.client.is_gpu)
 
     def timings_in(self, scopes: Iterable[str]) -> dict[str, Timing]:
-        known = self.timings
-        found = {
-            scope: known.get(scope) or known.get(self.measured_as(scope) or "") for scope in scopes
-        }
-        return {scope: timing for scope, timing in found.items() if timing}
-
-    def verify(self) -> None:
-        """Open the backend, screen the implementation, and check it on the workload."""
-        with self._step():
-            self._verified_in = None
-            if screened := self.client.verify_probes(
-                self.implementation, self.workload.settings, self._is_brief
-            ):
-                self.failed_on_probes = True
-                raise WorkerError(self._on_real_data(screened))
-            check = (
-                BackendWorker.verify_workload_briefly
-                if self._is_brief
-                else BackendWorker.verify_workload
-            )
-            self.result = self.client.call(check, self.implementation, self.workload.folder)
-            self._verified_in = self.client.worker_pid
-
-    @property
-    def is_verified(self) -> bool:
-        """In the worker that would time it, which a rival's failure may have replaced since."""
-        return self._verified_in is not None and self._verified_in == self.client.worker_pid
-
-    def sample(self, scope: str, allowance: TurnLimits) -> TurnResult:
-        """One turn, once it is verified."""
-        if scope == FIRST_CALL:
-            return TurnResult(self.time_first_call().samples)
-        if scope == JOB:
-            self.prepare_job()
-            with self._step():
-                return self.client.call(
-                    sample_job, self.implementation, self.job_request, allowance
-                )
-        with self._step():
-            where, on_gpu = (
-                (self.implementation, self.workload.folder, scope),
-                self.client.workers.gpu_worker_count,
-            )
-            return self.client.call(BackendWorker.sample, *where, allowance, on_gpu)
+        """Return the timing that serves for each of these scopes, where there is one."""
+        timings = {}
+        for scope in scopes:
+            sampled_scope = scope if scope in self.timings else self.measured_as(scope)
+            if sampled_scope in self.timings:
+                timings[scope] = self.timings[sampled_scope]
+        return timings
 
     @cached_property
     def job_request(self) -> ApplyRequest:
-        """What `apply` would be asked, to do this case's job."""
-        selection, name = self.client.selection, self.implementation
+        """The request with which `apply` would do this case's job."""
+        selection, implementation = self.client.selection, self.implementation
         folder = Path(self.workload.folder, "results")
-        files = selection.job_files(name.operation)
+        files = selection.job_files(implementation.operation)
         assert files
         return ApplyRequest(
-            name.operation,
+            implementation.operation,
             files.inputs,
             f"{folder}/",
             {**selection.settings, **files.named_inputs, **self.workload.settings},
-            ImplementationPreference(name.backend, str(name), selection.device),
+            ImplementationPreference(implementation.backend, str(implementation), selection.device),
             overwrite=True,
             nodata=files.nodata,
         )
 
     def prepare_job(self) -> None:
-        if self._job_ready_in is None or self._job_ready_in != self.client.worker_pid:
-            with self._step():
+        """Compile and verify for the `job` scope, once in each worker."""
+        if not self._is_present_worker(self._job_prepared_in_pid):
+            with self._recording_failure():
                 self.client.call(prepare_job, self.implementation, self.job_request)
-                self._job_ready_in = self.client.worker_pid
+                self._job_prepared_in_pid = self.client.worker_pid
 
-    def time_stages(self, budget: SamplingBudget) -> None:
-        with self._step():
-            self.stages = self.client.call(
-                BackendWorker.time_stages, self.implementation, self.workload.folder, budget
-            )
+    def _is_present_worker(self, pid: int | None) -> bool:
+        return pid is not None and pid == self.client.worker_pid
 
-    def verify_after_timing(self) -> None:
-        """After timing."""
-        with self._step():
-            measured = self.client.call(
-                BackendWorker.verify_after_timing, self.implementation, self.workload.folder
-            )
-            self.threads = measured or self.threads
-
-    def time_first_call(self) -> Timing:
-        with self._step():
-            cold = self.client.clone_with_cold_caches()
-            try:
-                seconds = cold.call(
-                    BackendWorker.time_first_call, self.implementation, self.workload.folder
-                )
-            finally:
-                cold.stop()
-        self.timings[FIRST_CALL] = Timing((float(f"{seconds:.5g}"),))
-        return self.timings[FIRST_CALL]
+    def _is_generated_serial_code(self) -> bool:
+        implementation = self.implementation
+        function = self.client.selection.wrapped_functions.get(implementation.operation)
+        return (
+            function is not None
+            and implementation in function.automatic
+            and implementation.name == backend_class(implementation.backend).serial_name
+        )
 
     @contextmanager
-    def _step(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         if self.failure:
             raise WorkerError(self.failure)
         try:
             yield
         except WorkerError as error:
-            if error.failure.kind == "unattributed":
+            if error.failure.kind == "unattributed":  # Another case may have caused it.
                 raise
-            self.failure, self.timings = (
-                self.client.excuse_if_automatic(self.implementation, error.failure),
-                {},
-            )
+            self.failure = self.client.excuse_if_automatic(self.implementation, error.failure)
+            self.timings = {}
             raise WorkerError(self.failure) from None
 
-    def _on_real_data(self, screened: Failure) -> Failure:
-        """A fault that a probe found says more if it also shows on the data that was asked for."""
-        if screened.kind == "wrong" and not self._is_brief and not screened.stage:
+    def _reproduce_on_workload(self, probe_failure: Failure) -> Failure:
+        """Return the same fault as the workload shows it, if it does. That tells the user more."""
+        if probe_failure.kind == "wrong" and not self._is_brief and not probe_failure.stage:
             try:
                 self.client.call(
                     BackendWorker.verify_workload, self.implementation, self.workload.folder
                 )
             except WorkerError as error:
-                if error.failure.fault == screened.fault:
+                if error.failure.fault == probe_failure.fault:
                     return error.failure
             self.client.stop()
-        return screened
+        return probe_failure
+
+
+def group_by_client(trials: Iterable[Trial]) -> dict[BackendClient, list[Trial]]:
+    groups: dict[BackendClient, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(trial.client, []).append(trial)
+    return groups

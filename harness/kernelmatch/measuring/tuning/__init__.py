@@ -1,1 +1,1 @@
-"""`tune`: which configurations to try, in what order, and which of them is best."""
+"""The `tune` command: a search for the quickest configuration of each implementation."""

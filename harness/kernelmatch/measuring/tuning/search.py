@@ -1,8 +1,8 @@
-"""One implementation's search on one workload: heats of a few samples, then finals."""
+"""Searches for one implementation's quickest configuration on one workload."""
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -18,101 +18,118 @@ from kernelmatch.measuring.tuning.search_order import SearchOrder
 from kernelmatch.results.records import ImplementationRecord
 from kernelmatch.workloads.planner import PreparedWorkload
 
-_HEAT = SamplingBudget(0.004, rounds=2, slow_limit_seconds=0.3)
-_FINALS = SamplingBudget(0.05)
-_HEAT_SECONDS = 2.0
-"""Of compiling. An interruption loses no more than one heat."""
-_MOST_FINALISTS = 8
+_BATCH_BUDGET = SamplingBudget(0.004, rounds=2, slow_limit_seconds=0.3)
+_SHORTLIST_BUDGET = SamplingBudget(0.05)
+_BATCH_COMPILE_SECONDS = 2.0
+"""A batch is kept this short because an interruption loses the one in progress."""
+_MAX_SHORTLIST = 8
 
 
 class Search:
+    """Times batches of configurations briefly, and then times a shortlist of them properly.
+
+    All `clients` take part in the batches, and the first one times the shortlist. `record` is
+    given the trials whenever they change.
+    """
+
     def __init__(
         self,
         implementation: ImplementationRecord,
         workload: PreparedWorkload,
-        stations: Sequence[BackendClient],
+        clients: Sequence[BackendClient],
         record: Callable[[Sequence[Trial]], None],
         now: Callable[[], float] = time.monotonic,
     ) -> None:
-        """The finals are at the first station. `record` gets each trial whenever it changes."""
-        self._implementation, self._workload, self._stations = implementation, workload, stations
+        self._implementation, self._workload = implementation, workload
+        self._clients, self._main_client = clients, clients[0]
         self._record, self._now = record, now
-        self._course = SearchOrder(implementation.space, implementation.configuration)
-        self.trials: dict[str, Trial] = {}
-        """The latest of each configuration."""
+        self._order = SearchOrder(implementation.space, implementation.configuration)
+        self._trials: dict[str, Trial] = {}
+        """The latest trial of each configuration."""
 
     def explore(self, deadline: float) -> None:
-        """The default is tried however little time there is."""
-        while not self._course.is_over and (not self.trials or self._now() < deadline):
-            ends = self._now() + min(_HEAT_SECONDS, (deadline - self._now()) / 2)
-            tasks = (partial(self._enter, each, ends) for each in self._stations)
-            entered = [t for own in self._stations[0].workers.run_concurrently(tasks) for t in own]
-            time_interleaved(entered, [KERNEL], _HEAT)
-            self._keep(entered)
-            if ranked := self._ranked():
-                self._course.best = ranked[0].implementation.configuration
-            self._free(entered)
+        """Try batches until the deadline. The default is tried however little time there is."""
+        while not self._order.is_exhausted and (not self._trials or self._now() < deadline):
+            batch_end = self._now() + min(_BATCH_COMPILE_SECONDS, (deadline - self._now()) / 2)
+            groups = self._main_client.workers.run_concurrently(
+                partial(self._compile_until, client, batch_end) for client in self._clients
+            )
+            batch = [trial for group in groups for trial in group]
+            time_interleaved(batch, [KERNEL], _BATCH_BUDGET)
+            self._update(batch)
+            if shortlist := self._shortlist():
+                self._order.best = shortlist[0].implementation.configuration
+            self._free_kernels(batch)
 
-    def conclude(self) -> Trial:
-        """The quickest that passes the whole verifier; or if none does, one that failed."""
+    def choose_winner(self) -> Trial:
+        """Return the quickest trial that passes the whole verifier, or else one that failed."""
         default = self._implementation.configuration
-        while contenders := [each.implementation.configuration for each in self._contenders()]:
-            entrants = (e for e in dict.fromkeys([*contenders, default]) if self._is_in(e))
-            finalists = [self._trial(self._stations[0], each) for each in entrants]
-            time_interleaved(finalists, [KERNEL], _FINALS)
-            self._keep(finalists)
-            for each in sorted((each for each in finalists if not each.failure), key=_median):
-                if not any(map(self._is_in, contenders)):
-                    break  # The default came only to be measured against. Others may beat it.
-                whole = Trial(each.client, each.implementation, self._workload)
+        while shortlist := [trial.implementation.configuration for trial in self._shortlist()]:
+            trials = [
+                self._brief_trial(self._main_client, configuration)
+                for configuration in dict.fromkeys([*shortlist, default])
+                if self._is_passing(configuration)
+            ]
+            time_interleaved(trials, [KERNEL], _SHORTLIST_BUDGET)
+            self._update(trials)
+            for brief in _rank(trials):
+                if not any(map(self._is_passing, shortlist)):
+                    break  # The default was only there for comparison, and others may beat it.
+                full = Trial(brief.client, brief.implementation, self._workload)
                 with suppress(WorkerError):
-                    whole.verify()
-                    whole.timings = dict(each.timings)
-                    return whole
-                self._keep([whole])
-        failed = [self.trials[default], *self.trials.values()]
-        return next(
-            (t for t in failed if t.failure and t.failure.status in FAULT_STATUSES), failed[0]
-        )
+                    full.verify()
+                    full.timings = dict(brief.timings)
+                    return full
+                self._update([full])
+        for trial in (self._trials[default], *self._trials.values()):
+            if trial.failure and trial.failure.status in FAULT_STATUSES:
+                return trial
+        return self._trials[default]
 
-    def _is_in(self, configuration: str) -> bool:
-        return self.trials[configuration].failure is None
-
-    def _trial(self, station: BackendClient, configuration: str) -> Trial:
-        name = self._implementation.id._replace(configuration=configuration)
-        return Trial(station, name, self._workload, is_brief=True)
-
-    def _enter(self, station: BackendClient, ends: float) -> list[Trial]:
-        entered: list[Trial] = []
-        is_spare = station is self._stations[0] and len(self._stations) > 1
-        if is_spare and not self.trials and ends - self._now() > _HEAT_SECONDS / 2:
-            # The winner's round trip will need it. Done now, it keeps no other station waiting.
+    def _compile_until(self, client: BackendClient, batch_end: float) -> list[Trial]:
+        """Compile and verify the next configurations in one worker, at least one if any is left."""
+        is_first_batch = not self._trials
+        has_time = batch_end - self._now() > _BATCH_COMPILE_SECONDS / 2
+        if client is self._main_client and len(self._clients) > 1 and is_first_batch and has_time:
+            # The winner's round trip will need this. Doing it now keeps no other worker waiting.
             with suppress(WorkerError):  # That round trip would fail in the same way, and say so.
-                station.call(BackendWorker.prepare_transfers, self._workload.record.nbytes)
-        while (not entered or self._now() < ends) and (configuration := self._course.take()):
-            entered.append(self._trial(station, configuration))
+                client.call(BackendWorker.prepare_transfers, self._workload.record.nbytes)
+        trials: list[Trial] = []
+        while (not trials or self._now() < batch_end) and (configuration := self._order.take()):
+            trials.append(self._brief_trial(client, configuration))
             with suppress(WorkerError):  # The trial keeps its failure.
-                entered[-1].verify()
-        return entered
+                trials[-1].verify()
+        return trials
 
-    def _keep(self, trials: Sequence[Trial]) -> None:
-        self.trials |= {each.implementation.configuration: each for each in trials}
+    def _brief_trial(self, client: BackendClient, configuration: str) -> Trial:
+        implementation = self._implementation.id._replace(configuration=configuration)
+        return Trial(client, implementation, self._workload, is_brief=True)
+
+    def _is_passing(self, configuration: str) -> bool:
+        return self._trials[configuration].failure is None
+
+    def _update(self, trials: Sequence[Trial]) -> None:
+        self._trials |= {trial.implementation.configuration: trial for trial in trials}
         self._record(trials)
 
-    def _ranked(self) -> list[Trial]:
-        return sorted((each for each in self.trials.values() if not each.failure), key=_median)
+    def _shortlist(self) -> list[Trial]:
+        """Return the quickest few trials, in order, without any that is clearly slower."""
+        best = _rank(self._trials.values())[:_MAX_SHORTLIST]
+        return [t for t in best if _median(t) <= CLEARLY_SLOWER_RATIO * _median(best[0])]
 
-    def _contenders(self) -> list[Trial]:
-        best = self._ranked()[:_MOST_FINALISTS]
-        return [each for each in best if _median(each) <= CLEARLY_SLOWER_RATIO * _median(best[0])]
+    def _free_kernels(self, trials: Sequence[Trial]) -> None:
+        """Free those that will not be timed again. Each may hold arrays of the workload's size."""
+        needed = [trial for trial in self._shortlist() if trial.client is self._main_client]
+        unneeded = {trial.implementation for trial in trials if trial not in needed}
+        for client in self._clients:
+            if client.worker_pid:
+                with suppress(WorkerError):  # The worker is then gone, and its memory with it.
+                    client.call(BackendWorker.free_kernels, unneeded)
 
-    def _free(self, trials: Sequence[Trial]) -> None:
-        """Each kernel may hold scratch arrays of the workload's size."""
-        kept = [each for each in self._contenders() if each.client is self._stations[0]]
-        names = {each.implementation for each in trials if each not in kept}
-        for station in (each for each in self._stations if each.worker_pid):
-            with suppress(WorkerError):  # The worker is then gone, and its memory with it.
-                station.call(BackendWorker.free_kernels, names)
+
+def _rank(trials: Iterable[Trial]) -> list[Trial]:
+    """Return the trials that have not failed, quickest first."""
+    return sorted((trial for trial in trials if not trial.failure), key=_median)
 
 
 def _median(trial: Trial) -> float:

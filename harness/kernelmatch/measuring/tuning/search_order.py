@@ -1,8 +1,7 @@
-"""The order in which a space is tried. Wherever it is cut short, it has been a fair sample."""
+"""Chooses which configuration to try next, so that a search cut short is still a fair sample."""
 
 import random
 import threading
-from collections.abc import Iterable
 
 from kernelmatch.core.search_space import (
     SpaceText,
@@ -13,42 +12,46 @@ from kernelmatch.core.search_space import (
 
 
 class SearchOrder:
-    """The default; then by turns one at random, and one that differs from the best in one value."""
+    """Gives the default first, then alternates a random configuration with a neighbour of the best.
+
+    A neighbour differs in one value. The caller keeps `best` up to date.
+    """
 
     def __init__(self, space: SpaceText, default: str) -> None:
         self.size, self.best = count_configurations(space), default
         self._space = space
-        self._seen: set[str] = set()
-        self._chance, self._lock = random.Random(0), threading.Lock()
+        self._taken: set[str] = set()
+        self._rng, self._lock = random.Random(0), threading.Lock()
 
     @property
-    def is_over(self) -> bool:
-        return len(self._seen) == self.size
+    def is_exhausted(self) -> bool:
+        return len(self._taken) == self.size
 
     def take(self) -> str | None:
-        """Each configuration once, to whichever thread asks."""
+        """Return a configuration that no thread has taken, or None if there is none left."""
         with self._lock:
-            if self.is_over:
+            if self.is_exhausted:
                 return None
-            if not self._seen:
+            if not self._taken:
                 chosen = self.best
-            elif len(self._seen) % 2 == 0 and (near := self._unseen(self._neighbours())):
-                chosen = self._chance.choice(near)
+            elif len(self._taken) % 2 == 0 and (neighbours := self._untried_neighbours()):
+                chosen = self._rng.choice(neighbours)
             else:
-                chosen = next(each for each in iter(self._any, None) if each not in self._seen)
-            self._seen.add(chosen)
+                chosen = self._untried_at_random()
+            self._taken.add(chosen)
             return chosen
 
-    def _unseen(self, configurations: Iterable[str]) -> list[str]:
-        return [each for each in configurations if each not in self._seen]
-
-    def _neighbours(self) -> Iterable[str]:
+    def _untried_neighbours(self) -> list[str]:
         best = split_configuration(self.best)
-        return (
-            format_configuration(best | {name: v}) for name, values in self._space for v in values
-        )
+        neighbours = [
+            format_configuration(best | {name: value})
+            for name, values in self._space
+            for value in values
+        ]
+        return [neighbour for neighbour in neighbours if neighbour not in self._taken]
 
-    def _any(self) -> str:
-        return format_configuration(
-            {name: self._chance.choice(values) for name, values in self._space}
-        )
+    def _untried_at_random(self) -> str:
+        while True:
+            choices = {name: self._rng.choice(values) for name, values in self._space}
+            if (configuration := format_configuration(choices)) not in self._taken:
+                return configuration

@@ -1,4 +1,4 @@
-"""A run in which each implementation that has a space first finds its best configuration."""
+"""Carries out `tune`: a run in which each tunable implementation is searched before it is timed."""
 
 import math
 import time
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.scopes import KERNEL, RESIDENT, ROUNDTRIP, STAGED, sort_scopes
 from kernelmatch.core.search_space import count_configurations
@@ -29,37 +30,44 @@ from kernelmatch.workloads.planner import PreparedWorkload
 def tune(
     selection: Selection, out: Path | None = None, progress: Progress | None = None
 ) -> RunRecord:
-    """As `execute`, within `selection.budget`."""
+    """Search within `selection.budget`, then time the winners, and return the run."""
     return execute(selection, "run", out, progress, Tuner)
 
 
 def tunable_part(plan: Plan) -> Plan:
-    """Without the operations in which there is nothing to search."""
-    kept = [each for each in plan.operations if any(i.space for i in each.implementations)]
-    names = list(dict.fromkeys(e.record.name for e in plan.operations if e not in kept))
-    if chains := [name for name in names if "+" in name]:
+    """Return the plan without the operations that have nothing to search. Raise if none is left."""
+    tunable, left_out = [], []
+    for operation in plan.operations:
+        if any(implementation.space for implementation in operation.implementations):
+            tunable.append(operation)
+        elif operation.record.name not in left_out:
+            left_out.append(operation.record.name)
+    if chains := [name for name in left_out if STAGE_SEPARATOR in name]:
+        stages = chains[0].replace(STAGE_SEPARATOR, " ")
         raise KernelmatchError(
-            f"a chain has no configurations of its own; tune its stages with `kernelmatch tune "
-            f"{chains[0].replace('+', ' ')} --out RUN.json`, then run it with --from RUN.json"
+            "a chain has no configurations of its own; tune its stages with "
+            f"`kernelmatch tune {stages} --out RUN.json`, then run it with --from RUN.json"
         )
-    if not names:
+    if not left_out:
         return plan
-    why = f"no selected implementation of {join_names(names)} declares tune="
-    if not kept:
+    reason = f"no selected implementation of {join_names(left_out)} declares tune="
+    if not tunable:
         raise KernelmatchError(
-            f"there is nothing to tune: {why}; give one the values to try, as "
+            f"there is nothing to tune: {reason}; give one the values to try, as "
             '@km.implementation(..., tune={"group": [256, 64]})'
         )
-    notes = (*plan.notes, f"left out, since {why}")
-    return replace(plan, operations=tuple(kept), notes=notes)
+    notes = (*plan.notes, f"left out, since {reason}")
+    return replace(plan, operations=tuple(tunable), notes=notes)
 
 
 class Tuner(Runner):
+    """A runner whose trial for a tunable implementation is the winner of a search."""
+
     def __init__(
-        self, crew: WorkerGroup, selection: Selection, recorder: Recorder, progress: Progress
+        self, workers: WorkerGroup, selection: Selection, recorder: Recorder, progress: Progress
     ) -> None:
-        super().__init__(crew, selection, recorder, progress)
-        self._scouts = CompilePool()
+        super().__init__(workers, selection, recorder, progress)
+        self._pool = CompilePool()
         self._first_workloads: list[PreparedWorkload] = []
         self._seconds_left = selection.budget or math.inf
 
@@ -70,80 +78,91 @@ class Tuner(Runner):
     def _make_plan(self) -> Plan:
         return tunable_part(super()._make_plan())
 
-    def _open(self) -> None:
-        """With the first search's scouts and data, which take as long again."""
+    def _open_backends(self) -> None:
+        """Also start the first search's pool and prepare its data, which each take as long."""
         if not self._plan.operations:
             return
         plan = self._plan.operations[0]
-        first = self._searched(plan)[0]
-        station = self._stations[first.backend]
+        first = self._to_search(plan)[0]
+        client = self._clients[first.backend]
         tasks: list[Callable[[], Any]] = [
-            partial(super()._prepare, plan),
-            partial(self._scouts.start, station, count_configurations(first.space), 0),
-            super()._open,
+            partial(super()._prepare_workloads, plan),
+            partial(self._pool.start, client, count_configurations(first.space), 0),
+            super()._open_backends,
         ]
-        self._first_workloads, stations, _ = self._crew.run_concurrently(tasks)
-        if station.open_failure and stations[1:]:  # They have left it no room on the card.
-            self._scouts.stop()
-            self._stations[first.backend] = BackendClient(
-                self._crew, self._selection, first.backend
+        self._first_workloads, pool_clients, _ = self._workers.run_concurrently(tasks)
+        if client.open_failure and len(pool_clients) > 1:
+            # Its clones have left it no room on the GPU, so it tries again without them.
+            self._pool.stop()
+            self._clients[first.backend] = BackendClient(
+                self._workers, self._selection, first.backend
             )
-            super()._open()
+            super()._open_backends()
 
-    def _prepare(self, plan: OperationPlan) -> list[PreparedWorkload]:
-        ready, self._first_workloads = self._first_workloads, []
-        return ready or super()._prepare(plan)
+    def _prepare_workloads(self, plan: OperationPlan) -> list[PreparedWorkload]:
+        prepared, self._first_workloads = self._first_workloads, []
+        return prepared or super()._prepare_workloads(plan)
 
-    def _get_ready(self, station: BackendClient, plan: OperationPlan) -> None:
-        fixed = tuple(each for each in plan.implementations if not each.space)
-        super()._get_ready(station, replace(plan, implementations=fixed))
+    def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
+        not_tunable = tuple(i for i in plan.implementations if not i.space)
+        super()._verify_probes(client, replace(plan, implementations=not_tunable))
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
-        """`apply --from` chooses by the round trip."""
+        # The round trip is always timed, because `apply --from` chooses by it.
         return sort_scopes([KERNEL, ROUNDTRIP, *(self._selection.scopes or (RESIDENT, STAGED))])
 
-    def _trial_of(self, implementation: ImplementationRecord, workload: PreparedWorkload) -> Trial:
-        station = self._stations[implementation.backend]
-        if not implementation.space or station.open_failure:
-            return super()._trial_of(implementation, workload)
-        size, searches = count_configurations(implementation.space), self._run.searches
-        title = f"{implementation.id} {workload.record.id.data_label} {workload.record.size}"
-        self._progress.start_phase(f"{title}: searching {size} configurations")
-        began, share = time.monotonic(), self._seconds_left / self._searches_left()
-        searches.append(SearchRecord(implementation.id, workload.record.id))
-        stations = self._scouts.start(station, size, workload.record.nbytes)
-        self._scouts.prove_clocks()
-        record = partial(self._record_tried, title, size, set())
-        search = Search(implementation, workload, stations, record)
-        search.explore(began + share)
-        self._seconds_left -= time.monotonic() - began
-        self._scouts.release()
-        winner = search.conclude()
-        if timing := winner.timings_in([KERNEL]).get(KERNEL):
-            searches[-1] = replace(
-                searches[-1], best=winner.implementation.configuration, timing=timing
-            )
+    def _make_trial(
+        self, implementation: ImplementationRecord, workload: PreparedWorkload
+    ) -> Trial:
+        client = self._clients[implementation.backend]
+        if not implementation.space or client.open_failure:
+            return super()._make_trial(implementation, workload)
+        winner = self._search(client, implementation, workload)
         self._record([winner], [KERNEL])
-        if len(self._stations) > 1:
-            station.release_workload()  # The next backend may need the room.
-        for note in station.notes:
-            self._note(note)
+        if len(self._clients) > 1:
+            client.release_workload()  # The next backend may need the room.
+        self._add_notes(*client.notes)
         return winner
 
-    def _searched(self, plan: OperationPlan) -> list[ImplementationRecord]:
-        return [
-            i
-            for i in plan.implementations
-            if i.space and not self._stations[i.backend].open_failure
-        ]
+    def _search(
+        self,
+        client: BackendClient,
+        implementation: ImplementationRecord,
+        workload: PreparedWorkload,
+    ) -> Trial:
+        size = count_configurations(implementation.space)
+        title = f"{implementation.id} {workload.record.id.data_label} {workload.record.size}"
+        self._progress.start_phase(f"{title}: searching {size} configurations")
+        tried: set[str] = set()
+
+        def record(trials: Sequence[Trial]) -> None:
+            for trial in trials:
+                self._recorder.add_case(trial, [KERNEL], passed_over=True)
+                tried.add(trial.implementation.configuration)
+            self._recorder.save()
+            self._progress.count_items(len(tried), size, f"configurations of {title}")
+
+        start = time.monotonic()
+        deadline = start + self._seconds_left / self._searches_left()
+        searches = self._run.searches
+        searches.append(SearchRecord(implementation.id, workload.record.id))
+        clients = self._pool.start(client, size, workload.record.nbytes)
+        self._pool.check_clocks()
+        search = Search(implementation, workload, clients, record)
+        search.explore(deadline)
+        self._seconds_left -= time.monotonic() - start
+        self._pool.release_workload()
+        winner = search.choose_winner()
+        if timing := winner.timings_in([KERNEL]).get(KERNEL):
+            best = winner.implementation.configuration
+            searches[-1] = replace(searches[-1], best=best, timing=timing)
+        return winner
+
+    def _to_search(self, plan: OperationPlan) -> list[ImplementationRecord]:
+        return [implementation for implementation in self._available(plan) if implementation.space]
 
     def _searches_left(self) -> int:
-        total = sum(len(p.workloads) * len(self._searched(p)) for p in self._plan.operations)
+        total = sum(
+            len(plan.workloads) * len(self._to_search(plan)) for plan in self._plan.operations
+        )
         return total - len(self._run.searches)
-
-    def _record_tried(self, title: str, size: int, seen: set[str], trials: Sequence[Trial]) -> None:
-        for trial in trials:
-            self._recorder.add_case(trial, [KERNEL], passed_over=True)
-        self._recorder.save()
-        seen.update(each.implementation.configuration for each in trials)
-        self._progress.count_items(len(seen), size, f"configurations of {title}")

@@ -1,4 +1,4 @@
-"""A search on a clock that only compiling moves."""
+"""How a search spends its budget, on a fake clock that only compiling advances."""
 
 from types import SimpleNamespace
 
@@ -14,7 +14,7 @@ SECONDS_TO_COMPILE = 0.25
 
 
 def cost(configuration):
-    return 1 + sum(abs(int(each) - 13) for each in split_configuration(configuration).values())
+    return 1 + sum(abs(int(value) - 13) for value in split_configuration(configuration).values())
 
 
 @pytest.fixture
@@ -24,21 +24,21 @@ def explore(monkeypatch):
     def compile_it(trial):
         clock.now += SECONDS_TO_COMPILE
 
-    def time_rivals(trials, scopes, budget):
-        for each in trials:
-            each.timings["kernel"] = Timing((cost(each.name.configuration),))
+    def time_interleaved(trials, scopes, budget):
+        for trial in trials:
+            trial.timings["kernel"] = Timing((cost(trial.implementation.configuration),))
 
     monkeypatch.setattr(search.Trial, "verify", compile_it)
-    monkeypatch.setattr(search, "time_interleaved", time_rivals)
-    crew = SimpleNamespace(side_by_side=lambda tasks: [each() for each in tasks])
-    stations = [SimpleNamespace(crew=crew, worker_id=None, selection=Selection())]
+    monkeypatch.setattr(search, "time_interleaved", time_interleaved)
+    workers = SimpleNamespace(run_concurrently=lambda tasks: [task() for task in tasks])
+    clients = [SimpleNamespace(workers=workers, worker_pid=None, selection=Selection())]
 
     def explore(names, deadline):
         space, default = tuple((n, VALUES) for n in names), " ".join(f"{n}=0" for n in names)
         record = ImplementationRecord("op", "numpy", "k", "", (), 0, "", False, space, default)
         tried = []
-        search.Search(record, None, stations, tried.extend, lambda: clock.now).explore(deadline)
-        return [each.name.configuration for each in tried]
+        search.Search(record, None, clients, tried.extend, lambda: clock.now).explore(deadline)
+        return [trial.implementation.configuration for trial in tried]
 
     return explore
 
@@ -56,6 +56,6 @@ def test_past_the_budget_the_space_is_sampled_and_not_walked(explore):
     tried = explore("abcd", 50)
     assert len(set(tried)) == 50 / SECONDS_TO_COMPILE
     for name in "abcd":
-        assert len({split_configuration(each)[name] for each in tried}) >= 18
+        assert len({split_configuration(configuration)[name] for configuration in tried}) >= 18
     # 41 of the 160,000 are as good, so 200 at random would find one once in twenty searches.
     assert min(map(cost, tried)) <= 3

@@ -39,15 +39,15 @@ def test_from_names_what_is_not_as_it_was_tuned(run):
             configuration_mismatch_notes(tuned_configurations_of(run), implementations, sizes)
         )
 
-    rival = replace(tuned, backend="cupy")
-    fixed = replace(rival, space=(), configuration="")
-    chain = replace(fixed, operation="hsv+log10", parts=(rival.id._replace(configuration="a=1"),))
+    untuned = replace(tuned, backend="cupy")
+    fixed = replace(untuned, space=(), configuration="")
+    chain = replace(fixed, operation="hsv+log10", parts=(untuned.id._replace(configuration="a=1"),))
     assert not notes(tuned, fixed)
-    assert "no configuration for log10/cupy/plain, so" in notes(tuned, rival)
+    assert "no configuration for log10/cupy/plain, so" in notes(tuned, untuned)
     assert "no configuration for log10/cupy/plain, so" in notes(chain)
     assert "log10/numpy/plain changed after" in notes(replace(tuned, hash="edited"))
     assert "at 1024x1024, which may not suit 8x8;" in notes(tuned, sizes=["8x8", "1024x1024"])
-    assert not list(configuration_mismatch_notes((), [rival], ["8x8"]))
+    assert not list(configuration_mismatch_notes((), [untuned], ["8x8"]))
 
 
 @pytest.mark.parametrize("use", [km.run, lambda *op, **o: km.apply(*op, np.ones((2, 2)), **o)])
@@ -66,13 +66,13 @@ def test_from_explains_what_it_cannot_use(run, use, tmp_path):
         use("log10", from_run=run)
 
 
-def test_a_search_does_not_take_another_s_choice_for_the_default(run):
+def test_a_search_does_not_take_an_earlier_choice_for_the_default(run):
     with pytest.raises(TypeError, match="give from_run to run or apply"):
         km.tune("log10", from_run=run)
 
 
 def test_the_chart_has_a_scale_and_no_time_for_a_wrong_value(run):
-    (panel,) = (each for each in tuning_chart(*summarise_searches(run)).axes if each.lines)
-    (line,) = (each for each in panel.lines if each.get_linestyle() == "-")
-    assert [math.isnan(each) for each in line.get_ydata()] == [False, True, False]
+    (panel,) = (axes for axes in tuning_chart(*summarise_searches(run)).axes if axes.lines)
+    (line,) = (line for line in panel.lines if line.get_linestyle() == "-")
+    assert [math.isnan(y) for y in line.get_ydata()] == [False, True, False]
     assert len(panel.get_yticks()) >= 2

@@ -1,3 +1,5 @@
+"""Real searches, on the implementations in tunable.py."""
+
 import json
 import logging
 import subprocess
@@ -28,10 +30,10 @@ def log(tmp_path_factory):
 
 
 def builds_since(log):
-    """Each one's process and values, since the last time that this was asked."""
+    """Return the process and the values of each build since the last call."""
     lines = log.read_text().splitlines() if log.exists() else []
     log.write_text("")
-    return [tuple(each.split(" ", 1)) for each in lines]
+    return [tuple(line.split(" ", 1)) for line in lines]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +55,7 @@ def test_the_best_is_named_with_its_gain_and_ties(tuned):
 
     def timing(configuration):
         scattered = (0.9, 30, 31)
-        return Timing(tuple(ms.get(configuration, each) / 1000 for each in scattered))
+        return Timing(tuple(ms.get(configuration, value) / 1000 for value in scattered))
 
     run.searches = [replace(run.searches[0], timing=timing(best))]
     run.cases = [
@@ -77,8 +79,8 @@ def test_the_file_names_itself_for_the_next_run_and_holds_no_preview(tuned):
 def test_the_slow_get_few_samples_and_stay_out_of_the_tables(tuned):
     run = km.load(tuned)
     cases = by_configuration(run)
-    finalist, slow = run.searches[0].timing, cases["ms=30 twin=True"].timings["kernel"]
-    assert len(slow.samples) <= 4 < len(finalist.samples)
+    winner, slow = run.searches[0].timing, cases["ms=30 twin=True"].timings["kernel"]
+    assert len(slow.samples) <= 4 < len(winner.samples)
     table = run.summary().partition("Times are medians")[0]
     assert [line.split()[0] for line in table.splitlines() if line.startswith("  numpy/")] == [
         "numpy/napping",
@@ -89,7 +91,7 @@ def test_the_slow_get_few_samples_and_stay_out_of_the_tables(tuned):
     assert set(frame[frame.scope == "roundtrip"].configuration) == {"", run.searches[0].best}
 
 
-def test_the_report_draws_the_landscape(tuned, tmp_path):
+def test_the_report_charts_the_search(tuned, tmp_path):
     page = km.load(tuned).report(tmp_path).read_text()
     (chart,) = (tmp_path / "charts").glob("*-tuning.svg")
     assert page.count(f"charts/{chart.name}") == 1
@@ -147,9 +149,9 @@ def test_a_configuration_that_has_gone_is_not_used_in_silence(tuned, tmp_path):
     np.save(tmp_path / "x.npy", np.ones((4, 4), np.float32))
     files = ["--input", tmp_path / "x.npy", "--out", tmp_path / "y.npy"]
     arguments = ["apply", "twice", "--plugin", PLUGIN, "--from", tmp_path / "old.json", *files]
-    said = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).output
-    assert "no longer offers ms=2" in said
-    assert "(ms=9 twin=False)" in said
+    output = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).output
+    assert "no longer offers ms=2" in output
+    assert "(ms=9 twin=False)" in output
 
 
 def test_nothing_wrong_gets_a_time_or_wins():

@@ -29,15 +29,15 @@ def test_the_host_clock_includes_the_wait():
 def test_restoring_inputs_and_keeping_a_result_are_outside_the_host_clock():
     clock, events = Clock(), []
 
-    def taking(seconds, name):
-        def step(*given):
+    def step_that_takes(seconds, name):
+        def step(*args):
             clock.time += seconds
-            events.append((name, *given))
+            events.append((name, *args))
             return name
 
         return step
 
-    reset, call, keep = taking(10, "reset"), taking(2, "call"), taking(100, "keep")
+    reset, call, keep = map(step_that_takes, (10, 2, 100), ("reset", "call", "keep"))
     assert HostSampler(call, int, clock, reset, keep)() == 2
     assert events == [("reset",), ("call",), ("keep", "call")]
 
@@ -46,23 +46,23 @@ def test_the_interval_holds_the_true_median_about_95_times_in_100():
     rng = random.Random(0)
     for count in (10, 30, 100):
         runs = [summarise([rng.lognormvariate(0, 1) for _ in range(count)]) for _ in range(600)]
-        assert 0.93 <= sum(each.low <= 1 <= each.high for each in runs) / 600 <= 0.995
+        assert 0.93 <= sum(run.low <= 1 <= run.high for run in runs) / 600 <= 0.995
 
 
 class FakeDevice:
     """An in-order queue: work starts when it has been launched and the device is free."""
 
     def __init__(self):
-        self.clock, self.free_at, self.scrubs = Clock(), 0.0, 0
+        self.clock, self.free_at, self.flushes = Clock(), 0.0, 0
 
     def run(self, seconds):
         self.free_at = max(self.free_at, self.clock.time) + seconds
         return self.free_at
 
-    hold = run
+    block_stream = run
 
-    def scrub(self):
-        self.scrubs += 1
+    def flush_l2(self):
+        self.flushes += 1
 
     def start(self):
         self.started = self.run(0)
@@ -86,13 +86,13 @@ class FakeDevice:
 
 
 @pytest.mark.parametrize("launch_cost", [10e-6, 5e-3])
-def test_the_launch_cost_is_hidden_and_the_cache_is_scrubbed(launch_cost):
+def test_the_launch_cost_is_hidden_and_the_cache_is_flushed(launch_cost):
     device = FakeDevice()
     kernel = device.kernel(itertools.repeat(launch_cost), 40e-6)
     sampler = DeviceSampler(kernel, device, device.clock)
-    scrubs = device.scrubs
+    flushes = device.flushes
     assert sampler() == pytest.approx(40e-6)
-    assert (sampler.flags, device.scrubs) == ((), scrubs + 1)
+    assert (sampler.flags, device.flushes) == ((), flushes + 1)
 
 
 def test_a_sample_in_which_the_host_was_too_slow_is_taken_again():

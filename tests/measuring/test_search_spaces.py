@@ -1,3 +1,5 @@
+"""Declaring the configurations of an implementation with `tune=`."""
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,7 @@ def test_the_first_values_are_the_default():
 
 
 @pytest.mark.parametrize(
-    ("tune", "said"),
+    ("tune", "message"),
     [
         ([1, 2], "a list of values for each name"),
         ({"group": 64, "rows": [1]}, "give a list with the default first"),
@@ -33,6 +35,6 @@ def test_the_first_values_are_the_default():
         ({"group": [1], "rows": [1], "wide": [1]}, "unexpected keyword argument 'wide'"),
     ],
 )
-def test_a_bad_space_is_explained(tune, said):
-    with pytest.raises(km.KernelmatchError, match=said):
+def test_a_bad_space_is_explained(tune, message):
+    with pytest.raises(km.KernelmatchError, match=message):
         declared(tune)

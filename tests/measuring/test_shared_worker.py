@@ -1,4 +1,4 @@
-"""Rivals share a worker and its buffers, but a case never depends on its neighbours."""
+"""Implementations share a worker and its buffers, but no case depends on the others."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ SETTINGS = {
 }
 
 
-def rival(name, body="pass", setup="pass", backend="numpy"):
+def implementation(name, body="pass", setup="pass", backend="numpy"):
     return f"""
 @km.implementation("double", backend="{backend}")
 def {name}(device):
@@ -36,27 +36,33 @@ def {name}(device):
 """
 
 
-def timed(tmp_path, *rivals, sizes="50x50"):
-    run = km.run(plugins=write_plugin(tmp_path, "".join(rivals)), sizes=sizes, scopes="kernel")
+def timed(tmp_path, *sources, sizes="50x50"):
+    run = km.run(plugins=write_plugin(tmp_path, "".join(sources)), sizes=sizes, scopes="kernel")
     return {case.implementation: case for case in run.cases}
 
 
-def test_each_rival_keeps_its_own_settings(tmp_path):
+@pytest.fixture(scope="module")
+def meddling(tmp_path_factory):
+    """The cases of one run, in which some kernels meddle and others assert that nothing changed."""
     changes = "; ".join(change for change, _ in SETTINGS.values())
     state = f"[{', '.join(look for _, look in SETTINGS.values())}]"
-    cases = timed(
-        tmp_path,
-        rival("before", f"assert {state} == km.usual", f"km.usual = {state}"),
-        rival("meddles", "assert os.getcwd() == '/' and os.environ['MINE']", changes),
-        rival("after", f"assert {state} == km.usual"),
+    return timed(
+        tmp_path_factory.mktemp("meddling"),
+        implementation("before", f"assert {state} == km.usual", f"km.usual = {state}"),
+        implementation("meddles", "assert os.getcwd() == '/' and os.environ['MINE']", changes),
+        implementation("after", f"assert {state} == km.usual"),
+        implementation("flattens", "out.shape = x.shape = (-1,); x.flags.writeable = False"),
+        implementation("needs_two_axes", "assert out.ndim == 2"),
     )
-    assert [(case.reason, bool(case.timings)) for case in cases.values()] == [("", True)] * 4
 
 
-def test_reshaping_an_array_harms_nobody(tmp_path):
-    flattens = "out.shape = x.shape = (-1,); x.flags.writeable = False"
-    cases = timed(tmp_path, rival("flattens", flattens), rival("after", "assert out.ndim == 2"))
-    assert {case.status for case in cases.values()} == {"ok"}
+def test_each_implementation_keeps_its_own_settings(meddling):
+    cases = [meddling[name] for name in ("plain", "before", "meddles", "after")]
+    assert [(case.reason, bool(case.timings)) for case in cases] == [("", True)] * 4
+
+
+def test_reshaping_an_array_harms_nobody(meddling):
+    assert {meddling[name].status for name in ("plain", "flattens", "needs_two_axes")} == {"ok"}
 
 
 def test_apply_leaves_the_shapes_of_the_callers_arrays_alone():
@@ -71,9 +77,11 @@ def test_apply_leaves_the_shapes_of_the_callers_arrays_alone():
     assert km.apply(double, image, implementation=flat).shape == image.shape == (2, 3)
 
 
-def test_the_rival_that_spoils_shared_inputs_while_timed_is_the_one_blamed(tmp_path):
+def test_the_implementation_that_spoils_shared_inputs_while_timed_is_the_one_blamed(tmp_path):
     cases = timed(
-        tmp_path, rival("spoils", f"x[0, 0] += len(calls) == {RACE_CALLS + 9}"), rival("after")
+        tmp_path,
+        implementation("spoils", f"x[0, 0] += len(calls) == {RACE_CALLS + 9}"),
+        implementation("after"),
     )
     assert [case.status for case in cases.values()] == ["ok", "wrong", "ok"]
     assert "changed input x" in cases["spoils"].reason
@@ -82,7 +90,9 @@ def test_the_rival_that_spoils_shared_inputs_while_timed_is_the_one_blamed(tmp_p
 
 def test_a_crash_while_timed_costs_the_others_nothing(tmp_path):
     cases = timed(
-        tmp_path, rival("crashes", f"len(calls) > {RACE_CALLS + 30} and os.abort()"), rival("after")
+        tmp_path,
+        implementation("crashes", f"len(calls) > {RACE_CALLS + 30} and os.abort()"),
+        implementation("after"),
     )
     assert [bool(case.timings) for case in cases.values()] == [True, False, True]
 
@@ -97,10 +107,10 @@ def test_thread_labels_tell_what_a_case_used(tmp_path, monkeypatch):
     large = "import cv2; large = np.ones((600, 600), 'u1')"
     cases = timed(
         tmp_path,
-        rival("blas", "calls and square @ square", "square = np.ones((300, 300))"),
-        rival("serial", backend="numba-cpu"),
-        rival("all_cores", f"calls and {blur}", large, "opencv"),
-        rival("one_core", f"calls and {blur}", f"{large}; cv2.setNumThreads(1)", "opencv"),
+        implementation("blas", "calls and square @ square", "square = np.ones((300, 300))"),
+        implementation("serial", backend="numba-cpu"),
+        implementation("all_cores", f"calls and {blur}", large, "opencv"),
+        implementation("one_core", f"calls and {blur}", f"{large}; cv2.setNumThreads(1)", "opencv"),
     )
     several = {name for name, case in cases.items() if case.threads > 1}
     assert several == {"blas", "all_cores"}
