@@ -1,6 +1,5 @@
 """Finds the files that a user's code needs. It never runs the code, whose imports may fail here."""
 
-import dis
 import marshal
 import os
 import pickletools
@@ -11,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType
+
+from kernelmatch.core.function_uses import code_uses
 
 KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".ptx")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)', re.MULTILINE)
@@ -61,9 +62,12 @@ class CodeFiles:
 
     def _add_references(self, code: CodeType, file: Path, roots: list[Path]) -> None:
         """Add the modules that the code imports, and the files that its strings name."""
-        for dots, module in _imports(code):
+        for module, names in code_uses(code).imports:
+            dots = len(module) - len(module.lstrip("."))
             folders = list(file.parents[dots - 1 : dots]) if dots else roots
-            self._add_module(module, folders, roots)
+            # In `from a import b`, `b` may be a module too.
+            for name in names or [""]:
+                self._add_module(f"{module}.{name}", folders, roots)
         strings = list(_string_constants(code))
         included = [name for string in strings for name in _INCLUDE.findall(string)]
         self._add_named_files([*strings, *included], file.parent, roots)
@@ -126,22 +130,6 @@ def _unmarshal_code(data: bytes) -> CodeType | None:
         with suppress(ValueError, EOFError, TypeError, SystemError, MemoryError):
             return code if isinstance(code := marshal.loads(data), CodeType) else None
     return None
-
-
-def _imports(code: CodeType) -> Iterator[tuple[int, str]]:
-    """Yield each import's number of leading dots, and its module.
-
-    `from a import b` gives `a.b`, since `b` may be a module.
-    """
-    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    triples = zip(instructions, instructions[1:], instructions[2:], strict=False)
-    for load_dots, load_names, instruction in triples:
-        if instruction.opname == "IMPORT_NAME":
-            for name in load_names.argval or [""]:
-                yield load_dots.argval, f"{instruction.argval}.{name}"
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _imports(constant)
 
 
 def _string_constants(value: object) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -14,7 +13,6 @@ import distributed
 
 from kernelmatch.cluster.version import FULL_VERSION
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.interruptible_wait import slices
 from kernelmatch.core.text import one_line
 
 _R = TypeVar("_R")
@@ -75,10 +73,8 @@ def call_with_timeout(function: Callable[[], _R], seconds: float) -> _R:
 def list_workers(client: Any) -> dict[str, str]:
     """Return each Dask worker's address, by a name that is safe to use as a file name."""
     try:
-        for seconds in slices(TIMEOUT_SECONDS):
-            if client.nthreads():
-                break
-            time.sleep(seconds)
+        with suppress(TimeoutError):  # The lack of a worker is reported below.
+            client.wait_for_workers(1, timeout=TIMEOUT_SECONDS)
         workers = client.scheduler_info(n_workers=-1)["workers"]
         names = {address: str(info["name"]) for address, info in workers.items()}
         _require_same_version(client, names)
