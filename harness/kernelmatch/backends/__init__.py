@@ -1,14 +1,15 @@
-"""One file for each library, which loads that library only when it is opened."""
+"""Backends: one module or package for each library, behind the interface in base.py.
 
-import sys
+A backend imports its library only when it is opened, so all of them load on any machine.
+"""
+
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from kernelmatch.backends.abilities.interop import library_of
-from kernelmatch.backends.base import Backend
+from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.text import require_among
@@ -16,47 +17,55 @@ from kernelmatch.core.text import require_among
 
 @cache
 def backend_class(name: str) -> type[Backend]:
+    """Return the class of the backend with this name, without importing its library."""
     require_among("backend", [name], BACKENDS)
     module = import_module(f"{__name__}.{name.replace('-', '_')}_backend")
-    found = (each for each in vars(module).values() if isinstance(each, type))
-    return next(each for each in found if issubclass(each, Backend) and each.name == name)
+    classes = (value for value in vars(module).values() if isinstance(value, type))
+    return next(cls for cls in classes if issubclass(cls, Backend) and cls.name == name)
 
 
 def open_backend(name: str, device: str | None = None) -> Backend:
-    """The backend on the chosen device, opened once a process. Raises UnavailableError."""
+    """Return the backend on the chosen device, opening it only once in a process.
+
+    Raise UnavailableError, with the cause and its fix, if it cannot be opened.
+    """
     return _open(backend_class(name), device)
 
 
 @cache
-def _open(kind: type[Backend], device: str | None) -> Backend:
-    kind.require_prerequisites()
+def _open(cls: type[Backend], device: str | None) -> Backend:
+    cls.diagnosis.require_prerequisites()
     try:
-        return kind(device)
+        return cls(device)
     except UnavailableError:
         raise
     except Exception as error:
-        raise kind.explain_error(f"{type(error).__name__}: {error}") from error
+        raise cls.diagnosis.explain_error(f"{type(error).__name__}: {error}") from error
 
 
 def cold_cache_environment(new_folder: Callable[[], object]) -> dict[str, str]:
-    """The environment in which every compiler's disk cache is empty."""
-    caches = {
-        k: v for name in BACKENDS for k, v in backend_class(name).cold_cache_variables.items()
-    }
-    return {name: value or str(new_folder()) for name, value in caches.items()}
+    """Return the environment variables under which every compiler's disk cache is empty."""
+    variables: dict[str, str | None] = {}
+    for name in BACKENDS:
+        variables |= backend_class(name).cold_cache_variables
+    return {variable: value or str(new_folder()) for variable, value in variables.items()}
 
 
+@cache
 def library_variable_prefixes() -> tuple[str, ...]:
-    return "CUPY_", "JAX_", "NUMBA_", "NVCC_", "POCL_", "PYCUDA_", "PYOPENCL_", "XLA_"
+    """Return the prefixes of the environment variables that can change a library's results."""
+    return tuple(prefix for name in BACKENDS for prefix in backend_class(name).variable_prefixes)
 
 
 def backend_class_of(array: object) -> type[Backend] | None:
-    return backend_class(name) if (name := library_of(array)) in BACKENDS else None
+    """Return the backend that is named after the array's library, if there is one."""
+    library = library_of(array)
+    return backend_class(library) if library in BACKENDS else None
 
 
-def to_library_of(like: Any, result: Any) -> Any:
-    home = {"torch": "torch", "jax": "jax.numpy"}.get(library_of(like))
-    if not (home and library_of(like) != library_of(result) and hasattr(result, "__dlpack__")):
-        return result
-    with sys.modules["jax"].enable_x64(True) if home == "jax.numpy" else nullcontext():
-        return sys.modules[home].from_dlpack(result)
+def to_library_of(example: Any, result: DeviceArray) -> Any:
+    """Return `result` as an array of the library that `example` is from, where that is offered."""
+    cls = backend_class_of(example)
+    if cls and library_of(result) != cls.name and hasattr(result, "__dlpack__"):
+        return cls.interop_class.from_other_library(result)
+    return result

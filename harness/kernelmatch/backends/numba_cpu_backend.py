@@ -1,4 +1,4 @@
-"""Numba on the CPU."""
+"""The backend for Numba on the CPU."""
 
 import math
 import re
@@ -6,87 +6,62 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from kernelmatch.backends.abilities.transfers import CodeCache
-from kernelmatch.backends.base import GlobalSetting
-from kernelmatch.backends.function_copier import FunctionCopier
-from kernelmatch.backends.host_base import HostBackend, finished
-from kernelmatch.backends.numpy_adapter import (
+from kernelmatch.backends.abilities.diagnosis import Diagnosis
+from kernelmatch.backends.abilities.memory import DeviceMemory
+from kernelmatch.backends.abilities.numpy_compiler import (
+    Adapter,
     Dtypes,
     RefusedError,
-    finishing,
     refuse,
+    with_converted_results,
     with_parameters_by_name,
 )
+from kernelmatch.backends.abilities.settings import GlobalSetting, KernelSettings
+from kernelmatch.backends.function_copier import FunctionCopier
+from kernelmatch.backends.host import HostBackend, convert_host_result
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.machine import core_count
 
 MIN_BYTES_WORTH_COMPILING = 300_000_000
-"""Bytes of input, from which Numba is likely to win back the time that it takes to load. It
-compiles only once, since `apply` keeps the code on disk."""
-_SHARE_BESIDE_READERS = 0.5
-
-
-class _Jitter(FunctionCopier):
-    """Numba calls only what it has compiled, so each helper is compiled too."""
-
-    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        self._options = options
-        super().__init__(function)
-
-    def convert_function(self, function: FunctionType) -> Any:
-        import numba
-
-        return numba.njit(**self._options)(function)
-
-
-def _refuse(error: Exception, files: set[str], code: CodeType) -> None:
-    """Numba's first line says only that it failed, and its first place is the innermost."""
-    message = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-    lines = [line.strip() for line in message.splitlines()]
-    telling = [line for line in lines if line.strip(">") and not line.startswith("Failed in ")]
-    reason = re.sub(r" at 0x\w+", "", telling[0] if telling else type(error).__name__)
-    paths = {Path(each).name: each for each in files}
-    named = re.findall(r'File "(.+?)", line (\d+)', message)
-    named += re.findall(r"Raised from (.+) \((\d+)", message)
-    places = [(paths[Path(f).name], int(line)) for f, line in named if Path(f).name in paths]
-    place = places[0] if places else (code.co_filename, code.co_firstlineno)
-    refuse(f"Numba cannot take this: {reason.rstrip(':')}", place, error)
+"""From this much input, Numba is likely to win back the time that it takes to load. It compiles
+only once, since `apply` keeps the code on disk."""
+_SHARE_OF_CORES_WHILE_READING = 0.5
 
 
 class NumbaCpuBackend(HostBackend):
-    name, modules, install = "numba-cpu", ("numba",), "pip install numba"
-    cold_cache_variables: ClassVar = {"NUMBA_CACHE_DIR": None}
-    has_parallel_copy, widens_on_host = True, True
-    as_is_name, serial_name = "as_is", "serial"
-    thread_variables = ("NUMBA_NUM_THREADS",)
+    """Runs functions that Numba has compiled for the CPU."""
 
-    def __init__(self, device: str | None) -> None:
+    name = "numba-cpu"
+    modules = ("numba",)
+    cold_cache_variables: ClassVar = {"NUMBA_CACHE_DIR": None}
+    thread_variables = ("NUMBA_NUM_THREADS",)
+    variable_prefixes = ("NUMBA_",)
+    as_is_name = "as_is"
+    serial_name = "serial"
+    has_parallel_copy = True
+    diagnosis = Diagnosis(name, "numba", "pip install numba")
+
+    def open(self, device: str | None) -> None:
         import numba
 
+        from kernelmatch.backends.numba_shared.cache import NumbaCodeCache
+
         self._numba = numba
-        self.describe(numba.get_num_threads(), {"numba": numba.__version__})
-
-    @classmethod
-    def default_rank(cls, nbytes: int, eight_bit: bool) -> int:
-        return 0 if nbytes >= MIN_BYTES_WORTH_COMPILING else 3
-
-    @classmethod
-    def global_settings(cls) -> dict[str, GlobalSetting]:
-        with suppress(KeyError, ValueError):  # It is not loaded, or has started no threads.
-            numba = sys.modules["numba"]
-            numba.threading_layer()
-            most = numba.config.NUMBA_NUM_THREADS
-            return {"numba": GlobalSetting(numba.get_num_threads, numba.set_num_threads, most)}
-        return {}
+        self.open_cpu(numba.get_num_threads(), {"numba": numba.__version__})
+        self.settings = _NumbaSettings()
+        self.memory = _NumbaMemory(self)
+        self.code_cache = NumbaCodeCache()
+        self.numpy_compiler = _NumbaCompiler(self.settings)
+        self.widen_on_host = self._widen
 
     def run_test_kernel(self, out: Array, x: Array) -> None:
         def double(out: Array, x: Array) -> None:
@@ -95,82 +70,129 @@ class NumbaCpuBackend(HostBackend):
 
         self._numba.njit(double)(out, x)
 
-    def new_code_cache(self) -> CodeCache:
-        from kernelmatch.backends.numba_shared.cache import CpuCache
+    @classmethod
+    def default_rank(cls, nbytes: int, eight_bit: bool) -> int:
+        return 0 if nbytes >= MIN_BYTES_WORTH_COMPILING else 3
 
-        return CpuCache()
+    @classmethod
+    def global_settings(cls) -> dict[str, GlobalSetting]:
+        with suppress(KeyError, ValueError):  # Numba is not loaded, or has started no threads.
+            numba = sys.modules["numba"]
+            numba.threading_layer()
+            default = numba.config.NUMBA_NUM_THREADS
+            return {"numba": GlobalSetting(numba.get_num_threads, numba.set_num_threads, default)}
+        return {}
 
-    def take(self, function: Callable[..., Any], dtypes: Dtypes) -> Kernel:
-        return self.take_adapted(function, partial(with_parameters_by_name, function), dtypes)
+    def _widen(self, target: Array, source: Array) -> None:
+        self._cached_copy(target.reshape(-1), source.reshape(-1))
 
-    def take_adapted(
+    @cached_property
+    def _cached_copy(self) -> Kernel:
+        return self.code_cache.wrap(_new_parallel_copy())
+
+
+def _new_parallel_copy() -> Kernel:
+    import numba
+
+    def copy(target: Array, source: Array) -> None:
+        for i in numba.prange(target.size):
+            target[i] = source[i]
+
+    kernel: Kernel = numba.njit(parallel=True)(copy)
+    return kernel
+
+
+class _NumbaMemory(DeviceMemory):
+    """Copies on Numba's threads, which start in microseconds. Python's would lower the ceiling."""
+
+    def copy_at_peak_bandwidth(self, target: Array, source: Array) -> None:
+        self._copy(target.view(np.uint64), source.view(np.uint64))
+
+    @cached_property
+    def _copy(self) -> Kernel:
+        return _new_parallel_copy()
+
+
+class _NumbaSettings(KernelSettings):
+    """Numba's thread count."""
+
+    @contextmanager
+    def leaving_cores_for_readers(self) -> Iterator[None]:
+        """A parallel loop waits for its slowest thread, and one that shares a core is very slow."""
+        import numba
+
+        threads = numba.get_num_threads()
+        numba.set_num_threads(min(threads, math.ceil(core_count() * _SHARE_OF_CORES_WHILE_READING)))
+        try:
+            yield
+        finally:
+            numba.set_num_threads(threads)
+
+
+class _NumbaCompiler:
+    """A NumpyCompiler that passes the function and its helpers to `numba.njit`."""
+
+    def __init__(self, settings: KernelSettings) -> None:
+        self._settings = settings
+
+    def compile(
         self,
         function: Callable[..., Any],
-        adapt: Callable[[Callable[..., Any]], Kernel],
         dtypes: Dtypes,
+        adapt: Adapter | None = None,
+        serial: bool = False,
     ) -> Kernel:
-        return self._jitted(function, adapt, dtypes, parallel=True)
+        import numba
 
-    def take_serial(
-        self,
-        function: Callable[..., Any],
-        adapt: Callable[[Callable[..., Any]], Kernel],
-        dtypes: Dtypes,
-    ) -> Kernel:
-        return self._jitted(function, adapt, dtypes, parallel=False)
-
-    def _jitted(
-        self,
-        function: Callable[..., Any],
-        adapt: Callable[[Callable[..., Any]], Kernel],
-        dtypes: Dtypes,
-        parallel: bool,
-    ) -> Kernel:
-        """Numba could not compile the adapter, so that stays outside."""
-        jitter = _Jitter(function, parallel=parallel, boundscheck=not self.is_measuring)
-        if not self._numba.extending.is_jitted(jitted := jitter.function):
+        njit = numba.njit(parallel=not serial, boundscheck=not self._settings.is_measuring)
+        copier = _JitCopier(function, njit)
+        jitted = copier.function
+        if not numba.extending.is_jitted(jitted):
             raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
         # A helper with nothing to run in parallel is no mistake of the user's.
         warnings.filterwarnings("ignore", r"(?s).*'parallel=True' was specified")
 
-        def call(*arguments: Any, **named: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             try:
-                return jitted(*arguments, **named)
+                return jitted(*args, **kwargs)
             except (MemoryError, Unsupported):
                 raise
             except Exception as error:  # Not all of the compiler's errors are NumbaErrors.
-                _refuse(error, jitter.files, function.__code__)
+                _refuse_at_users_line(error, copier.files, function.__code__)
 
-        return finishing(adapt(call), dtypes, finished)
+        # Numba could not compile the adapter, so that stays outside.
+        kernel = adapt(call) if adapt else with_parameters_by_name(function, call)
+        return with_converted_results(kernel, dtypes, convert_host_result)
 
-    def copy_at_peak_bandwidth(self, target: Array, source: Array) -> None:
-        self._parallel_copy(target.view(np.uint64), source.view(np.uint64))
 
-    @contextmanager
-    def leaving_cores_for_readers(self) -> Iterator[None]:
-        """A parallel loop waits for its slowest thread, and one that shares a core takes ages."""
-        threads = self._numba.get_num_threads()
-        self._numba.set_num_threads(min(threads, math.ceil(core_count() * _SHARE_BESIDE_READERS)))
-        try:
-            yield
-        finally:
-            self._numba.set_num_threads(threads)
+class _JitCopier(FunctionCopier):
+    """Jits a function and each of its helpers, since Numba calls only what it has compiled."""
 
-    def widen(self, target: Array, source: Array) -> None:
-        self._kept_copy(target.reshape(-1), source.reshape(-1))
+    def __init__(self, function: Callable[..., Any], njit: Callable[[FunctionType], Any]) -> None:
+        self._njit = njit
+        super().__init__(function)
 
-    @cached_property
-    def _kept_copy(self) -> Callable[[Array, Array], None]:
-        return self.new_code_cache().around(self._parallel_copy)
+    def convert_function(self, function: FunctionType) -> Any:
+        return self._njit(function)
 
-    @cached_property
-    def _parallel_copy(self) -> Callable[[Array, Array], None]:
-        """Numba's threads start in microseconds; Python's take too long to set a ceiling."""
-        numba = self._numba
 
-        def copy(target: Array, source: Array) -> None:
-            for i in numba.prange(target.size):
-                target[i] = source[i]
+def _refuse_at_users_line(error: Exception, user_files: set[str], code: CodeType) -> NoReturn:
+    """Raise RefusedError with the reason and the location that Numba's long message holds.
 
-        compiled: Callable[[Array, Array], None] = numba.njit(parallel=True)(copy)
-        return compiled
+    The message's first line says only that a step failed, and its first location is the innermost.
+    """
+    message = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # These are terminal colour codes.
+    lines = [line.strip() for line in message.splitlines()]
+    reasons = [line for line in lines if line.strip(">") and not line.startswith("Failed in ")]
+    reason = re.sub(r" at 0x\w+", "", reasons[0] if reasons else type(error).__name__)
+
+    paths_by_name = {Path(file).name: file for file in user_files}
+    mentioned = re.findall(r'File "(.+?)", line (\d+)', message)
+    mentioned += re.findall(r"Raised from (.+) \((\d+)", message)
+    locations = [
+        (paths_by_name[Path(file).name], int(line))
+        for file, line in mentioned
+        if Path(file).name in paths_by_name
+    ]
+    location = locations[0] if locations else (code.co_filename, code.co_firstlineno)
+    refuse(f"Numba cannot take this: {reason.rstrip(':')}", location, error)

@@ -1,40 +1,43 @@
-"""The table of backends. All else about one is in backends/NAME_backend.py.
+"""The table of backends, with what definitions and reports need to know about each.
 
-Only what definitions and reports need is here, because neither may load a backend.
+Neither of those may import backends/, which has everything else about a library.
 """
 
 from typing import NamedTuple
 
 
 class InstallCost(NamedTuple):
-    """What must be installed. Between libraries that tie in all else, the lighter is named."""
+    """What a library needs installed. Of two that tie in all else, a verdict names the lighter."""
 
     rank: int
     text: str
 
 
-_CUDA_WHEELS, _FRAMEWORK = InstallCost(3, "CUDA's wheels"), InstallCost(4, "gigabytes of wheels")
-
-
 class Library(NamedTuple):
+    """One row of the table."""
+
     colour: str
-    """In charts: from Okabe and Ito's set and Tol's muted one, for colour-blind readers."""
+    """Its colour in charts, from Okabe and Ito's or Tol's palettes for colour-blind readers."""
     is_host: bool = False
-    """Whether its arrays are NumPy's, so that nothing has to move."""
+    """Whether its arrays are NumPy's, so that nothing has to be transferred."""
     install_cost: InstallCost = InstallCost(9, "a backend of its own")
     has_ports: bool = False
+    """Whether the compiler generates kernels for it."""
 
+
+_NOTHING = InstallCost(0, "nothing")
+_WHEEL = InstallCost(1, "a wheel")
+_OPENCL_DRIVER = InstallCost(2, "an OpenCL driver")
+_CUDA_WHEELS = InstallCost(3, "CUDA's wheels")
+_FRAMEWORK = InstallCost(4, "gigabytes of wheels")
+_COMPILERS = InstallCost(5, "nvcc and a C++ compiler")
 
 BACKENDS = {
-    "numpy": Library("#737373", is_host=True, install_cost=InstallCost(0, "nothing")),
-    "numba-cpu": Library(
-        "#e69f00", is_host=True, install_cost=InstallCost(1, "a wheel"), has_ports=True
-    ),
-    "opencv": Library("#cc79a7", is_host=True, install_cost=InstallCost(1, "a wheel")),
-    "pycuda": Library(
-        "#009e73", install_cost=InstallCost(5, "nvcc and a C++ compiler"), has_ports=True
-    ),
-    "pyopencl": Library("#d55e00", install_cost=InstallCost(2, "an OpenCL driver"), has_ports=True),
+    "numpy": Library("#737373", is_host=True, install_cost=_NOTHING),
+    "numba-cpu": Library("#e69f00", is_host=True, install_cost=_WHEEL, has_ports=True),
+    "opencv": Library("#cc79a7", is_host=True, install_cost=_WHEEL),
+    "pycuda": Library("#009e73", install_cost=_COMPILERS, has_ports=True),
+    "pyopencl": Library("#d55e00", install_cost=_OPENCL_DRIVER, has_ports=True),
     "cupy": Library("#0072b2", install_cost=_CUDA_WHEELS, has_ports=True),
     "numba-cuda": Library("#56b4e9", install_cost=_CUDA_WHEELS, has_ports=True),
     "torch": Library("#882255", install_cost=_FRAMEWORK),
@@ -42,14 +45,14 @@ BACKENDS = {
 }
 PORTED_BACKENDS = tuple(name for name, library in BACKENDS.items() if library.has_ports)
 BASELINE_BACKEND = "numpy"
-"""The backend that speed-ups are over."""
+"""The backend that speed-ups are measured against."""
 
 
 def library_named(name: str) -> Library:
-    """A run file may name one that this release lacks."""
+    """Return a backend's row, or a default one, as a run file may name a backend that we lack."""
     return BACKENDS.get(name, Library("#000000"))
 
 
 def display_order(name: str) -> int:
-    """In tables and charts."""
+    """Return a backend's position in tables and charts. An unknown one comes last."""
     return [*BACKENDS, name].index(name)

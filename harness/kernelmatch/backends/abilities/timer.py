@@ -1,98 +1,116 @@
-"""Proving a device's clock against the host's, and standing in for one that fails."""
+"""Timing on a device's own clock, checking that clock, and falling back on the host's."""
 
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kernelmatch.backends.abilities.transfers import DeviceTimer
-
-__all__ = ["MAX_BLOCK_SECONDS", "DeviceTimer", "HostClockTimer"]
-
-Now = Callable[[], float]
+HostClock = Callable[[], float]
 
 MAX_BLOCK_SECONDS = 0.2
-"""Seconds. A display's watchdog resets the card at 2, and a throttled card spins for longer."""
-FIRST_SPIN = 2e-3
-_LONG_SPIN = MAX_BLOCK_SECONDS / 2
-_TOLERANCE = 0.25
-_TRIES = 14
-_AGREEMENTS = 2
-"""One could be a stall of the host that happened to fall between two wrong stamps."""
+"""A display's watchdog resets the card after 2 seconds, and a throttled card spins for longer."""
+FIRST_SPIN_SECONDS = 2e-3
+_MAX_SPIN_SECONDS = MAX_BLOCK_SECONDS / 2
+_RELATIVE_TOLERANCE = 0.25
+_MAX_TRIES = 14
+_AGREEMENTS_NEEDED = 2
+"""One agreement could be a stall of the host that happened to fall between two wrong timestamps."""
 
 
-class Clock(Protocol):
+class Stopwatch(Protocol):
+    """Measures the device's time between two points in a stream. Only `elapsed` waits."""
+
     def start(self) -> None: ...
 
     def stop(self) -> None: ...
 
-    def elapsed(self) -> float: ...
+    def elapsed(self) -> float:
+        """Return the seconds from `start` to `stop`."""
 
 
-def clock_fault(
-    clock: Clock, spin: Callable[[float], object], wait: Callable[[], object], now: Now
+class DeviceTimer(Stopwatch, Protocol):
+    """A stopwatch on the kernels' stream, with the two kernels that prepare a sample."""
+
+    def block_stream(self, seconds: float) -> None:
+        """Keep the stream busy for at least this long, so that the launch cost is hidden."""
+
+    def flush_l2(self) -> None:
+        """Evict the cache by reading. Writing would leave dirty lines for the kernel to flush."""
+
+
+def find_clock_fault(
+    stopwatch: Stopwatch,
+    spin: Callable[[float], object],
+    synchronize: Callable[[], object],
+    now: HostClock,
 ) -> str:
-    """What the clock reads wrongly, or "" if it holds. `spin` need only keep to proportion.
+    """Compare a device's clock with the host's. Return what it reads wrongly, or "" if nothing.
 
+    `spin` keeps the device busy for a time that need only be in proportion to its argument.
     A busy host reads too long, but by no more for a longer spin. So each disagreement doubles the
     spin, which drowns the host's delays and leaves a clock's error as it was.
     """
 
-    def timed(before: float, between: float) -> tuple[float, float]:
-        wait()
+    def time_spins(before_start: float, after_start: float) -> tuple[float, float]:
+        synchronize()
         began = now()
-        spin(before)
-        clock.start()
-        spin(between)
-        clock.stop()
-        wait()
-        host = now() - began
-        return clock.elapsed(), host
+        spin(before_start)
+        stopwatch.start()
+        spin(after_start)
+        stopwatch.stop()
+        synchronize()
+        host_seconds = now() - began
+        return stopwatch.elapsed(), host_seconds
 
-    seconds, agreements, fault = FIRST_SPIN, 0, ""
-    for _ in range(_TRIES):
-        reading, host = timed(0.0, seconds)
-        if not abs(reading - host) < _TOLERANCE * host:
-            fault = f"read {reading * 1e3:.3g} ms where the host read {host * 1e3:.3g} ms"
-        elif timed(seconds, 0.0)[0] > _TOLERANCE * reading:
+    spin_seconds, agreements, fault = FIRST_SPIN_SECONDS, 0, ""
+    for _ in range(_MAX_TRIES):
+        on_device, on_host = time_spins(0.0, spin_seconds)
+        if not abs(on_device - on_host) < _RELATIVE_TOLERANCE * on_host:
+            fault = f"read {on_device * 1e3:.3g} ms where the host read {on_host * 1e3:.3g} ms"
+        elif time_spins(spin_seconds, 0.0)[0] > _RELATIVE_TOLERANCE * on_device:
             fault = "counted work that was queued before the start"
-        elif (agreements := agreements + 1) == _AGREEMENTS:
-            return ""
         else:
+            agreements += 1
+            if agreements == _AGREEMENTS_NEEDED:
+                return ""
             continue
-        if host < _LONG_SPIN:
-            seconds *= 2
+        if on_host < _MAX_SPIN_SECONDS:
+            spin_seconds *= 2
     return fault
 
 
-def host_clock_note(backend: str, device: str, fault: str) -> str:
+def host_clock_note(device_name: str, fault: str) -> str:
+    """Return the note that tells a reader why a HostClockTimer is in use."""
     return (
-        f"{backend}: the clock of {device} does not hold ({fault}), so kernel times are "
+        f"the clock of {device_name} does not hold ({fault}), so kernel times are "
         "the host's, and include the launch and the wait"
     )
 
 
 class HostClockTimer:
-    """A device's queue with the host's clock. Its readings include the launch and the wait."""
+    """A DeviceTimer that reads the host's clock, so its times include the launch and the wait."""
 
     def __init__(
-        self, device: DeviceTimer, wait: Callable[[], object], now: Now = time.perf_counter
+        self,
+        device_timer: DeviceTimer,
+        synchronize: Callable[[], object],
+        now: HostClock = time.perf_counter,
     ) -> None:
-        self._device, self._wait, self._now = device, wait, now
-        self._start = 0.0
+        self._device_timer, self._synchronize, self._now = device_timer, synchronize, now
+        self._started_at = 0.0
 
     def block_stream(self, seconds: float) -> None:
-        self._device.block_stream(seconds)
+        self._device_timer.block_stream(seconds)
 
     def flush_l2(self) -> None:
-        self._device.flush_l2()
+        self._device_timer.flush_l2()
 
     def start(self) -> None:
-        self._wait()
-        self._start = self._now()
+        self._synchronize()
+        self._started_at = self._now()
 
     def stop(self) -> None:
-        """The reading ends in `elapsed`, after its wait."""
+        """Do nothing, because the reading ends in `elapsed`, once the device has finished."""
 
     def elapsed(self) -> float:
-        self._wait()
-        return self._now() - self._start
+        self._synchronize()
+        return self._now() - self._started_at

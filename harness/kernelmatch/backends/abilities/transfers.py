@@ -1,64 +1,49 @@
-"""What a backend offers beside its arrays: a clock, lanes for copies, and a cache of code."""
+"""Transfers through pinned staging buffers, on streams that overlap with the kernels' stream."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
+from kernelmatch.backends.abilities import DeviceArray
 from kernelmatch.core.arrays import Array
-
-DeviceArray = Any
-"""The library's own array type."""
-
-
-class DeviceTimer(Protocol):
-    """A device's queue of work. Only `elapsed` waits."""
-
-    def block_stream(self, seconds: float) -> None:
-        """Keep the queue busy for at least this long."""
-
-    def flush_l2(self) -> None:
-        """Evict the cache by reading. Writing would leave dirty lines for the kernel to flush."""
-
-    def start(self) -> None: ...
-
-    def stop(self) -> None: ...
-
-    def elapsed(self) -> float:
-        """Device seconds from `start` to `stop`."""
-
-
-class CodeCache:
-    """Keeps one implementation's compiled code on disk. Most libraries see to that themselves."""
-
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The builder or the kernel, with whatever it compiles kept."""
-        return function
-
-    def forget(self) -> None:
-        """Delete what has been kept for it."""
 
 
 class StagingBuffer(Protocol):
-    """Pinned memory with a way to the device beside the kernels'."""
+    """Pinned host memory that is copied to or from the device asynchronously."""
 
     memory: Array
 
     def start_upload(self, target: DeviceArray, offset: int, nbytes: int) -> None:
-        """Start a copy from the start of `memory` to a byte offset."""
+        """Start a copy from the start of `memory` to a byte offset in `target`."""
 
     def start_download(self, source: DeviceArray, offset: int, nbytes: int) -> None:
-        """Start a copy the other way."""
+        """Start a copy from a byte offset in `source` to the start of `memory`."""
 
     def wait(self) -> None:
-        """Until its last copy has finished."""
+        """Wait until the buffer's last copy has finished."""
 
 
 class CopyStreams(Protocol):
-    """What a backend's lanes share."""
+    """One stream for uploads and one for downloads, which staging buffers share."""
 
-    def staging_buffer(self, memory: Array) -> StagingBuffer: ...
+    def staging_buffer(self, memory: Array) -> StagingBuffer:
+        """Return a staging buffer that uses this pinned memory."""
 
     def order_kernels_after_uploads(self) -> None:
-        """Kernels from now on come after what has been sent."""
+        """Make the kernels from now on wait for the uploads that have been started."""
 
     def order_downloads_after_kernels(self) -> None:
-        """What is fetched from now on comes after the kernels so far."""
+        """Make the downloads from now on wait for the kernels that have been launched."""
+
+
+class StagedTransfers(Protocol):
+    """What a backend offers if its transfers can be staged."""
+
+    def copy_streams(self) -> CopyStreams: ...
+
+    def widen(self, target: DeviceArray, source: DeviceArray) -> None:
+        """Convert int16 or uint16 to float32 on the device, so that half the bytes cross over."""
+
+
+class WidenOnHost(Protocol):
+    """Converts int16 or uint16 to float32 on a library's own threads, which others would delay."""
+
+    def __call__(self, target: Array, source: Array) -> None: ...

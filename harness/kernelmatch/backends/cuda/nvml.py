@@ -1,20 +1,19 @@
-"""What NVML tells about a card. It is absent or partial on many systems, which is no error."""
+"""Asking NVML about a card. NVML is absent or partial on many systems, which is no error."""
 
-import sys
 from contextlib import suppress
 from functools import cache
 
-import pynvml
-
 from kernelmatch.results.records import Flag
 
-# Power cap, hardware slowdown, thermal slowdown in software and hardware, and power brake.
-# Idling and clocks that an administrator has set are not throttling.
-_THROTTLING = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
+# These bits are the power cap, hardware slowdown, thermal slowdown in software and in hardware,
+# and the power brake. Idling, and clocks that an administrator has set, are not throttling.
+_THROTTLE_REASONS = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 
 
 @cache
-def _started() -> bool:
+def _is_available() -> bool:
+    import pynvml
+
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -23,30 +22,27 @@ def _started() -> bool:
 
 
 def driver_version() -> str:
-    return str(pynvml.nvmlSystemGetDriverVersion()) if _started() else ""
+    """Return the NVIDIA driver's version, or "" without NVML."""
+    import pynvml
 
-
-def _computing(card: object) -> int:
-    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
-    if sys.platform == "win32":
-        # There, every program with a window is listed as both computing and drawing.
-        drawing = {each.pid for each in pynvml.nvmlDeviceGetGraphicsRunningProcesses(card)}
-        processes = [each for each in processes if each.pid not in drawing]
-    return len(processes)
+    return str(pynvml.nvmlSystemGetDriverVersion()) if _is_available() else ""
 
 
 def disturbances(pci_address: str, own_processes: int) -> tuple[Flag, ...]:
-    """What may be slowing the card now.
+    """Return a flag for each thing that may be slowing the card now, or none without an address.
 
-    Processes are counted, not matched: in a container NVML gives the host's process ids.
+    Processes are counted and not matched, because in a container NVML gives the host's process ids.
     """
+    if not (pci_address and _is_available()):
+        return ()
+    import pynvml
+
     flags: list[Flag] = []
-    if pci_address and _started():
+    with suppress(pynvml.NVMLError):
+        card = pynvml.nvmlDeviceGetHandleByPciBusId(pci_address)
         with suppress(pynvml.NVMLError):
-            card = pynvml.nvmlDeviceGetHandleByPciBusId(pci_address)
-            with suppress(pynvml.NVMLError):
-                if pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card) & _THROTTLING:
-                    flags.append("throttled")
-            if _computing(card) > own_processes:
-                flags.append("shared_gpu")
+            if pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card) & _THROTTLE_REASONS:
+                flags.append("throttled")
+        if len(pynvml.nvmlDeviceGetComputeRunningProcesses(card)) > own_processes:
+            flags.append("shared_gpu")
     return tuple(flags)

@@ -1,71 +1,79 @@
-"""The lanes and the widening kernel that the three CUDA libraries share."""
+"""Staged transfers for the CUDA libraries, on streams beside the default one."""
 
-import math
 from ctypes import byref, c_size_t, c_uint64, c_void_p
-from pathlib import Path
-from typing import Any
 
-from kernelmatch.backends.abilities.transfers import DeviceArray
-from kernelmatch.backends.cuda.driver import address_of, call, launch, load_kernels
+from kernelmatch.backends.abilities import DeviceArray
+from kernelmatch.backends.cuda.driver import address_of, call
+from kernelmatch.backends.cuda.kernels import CudaKernels
 from kernelmatch.core.arrays import Array
 
-_NON_BLOCKING = 1
-"""Of a stream that does not wait for the default one, where the kernels are."""
-_UNTIMED = 2
-_THREADS, _MOST_BLOCKS = 256, 16384
+_STREAM_NON_BLOCKING = 1
+"""Such a stream does not wait for the default stream, where the kernels are."""
+_EVENT_DISABLE_TIMING = 2
+_DEFAULT_STREAM = None
+
+
+class CudaStagedTransfers:
+    """The StagedTransfers of a CUDA backend."""
+
+    def __init__(self, kernels: CudaKernels) -> None:
+        self._kernels = kernels
+
+    def copy_streams(self) -> "CudaCopyStreams":
+        return CudaCopyStreams()
+
+    def widen(self, target: DeviceArray, source: DeviceArray) -> None:
+        self._kernels.widen(target, source)
 
 
 class CudaCopyStreams:
-    """A stream for each direction."""
+    """A CUDA stream for each direction, ordered with the default stream by an event."""
 
     def __init__(self) -> None:
-        self.up, self.down, self._event = c_void_p(), c_void_p(), _event()
-        for stream in (self.up, self.down):
-            call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+        self.upload_stream, self.download_stream = _new_stream(), _new_stream()
+        self._event = _new_event()
 
     def staging_buffer(self, memory: Array) -> "CudaStagingBuffer":
         return CudaStagingBuffer(self, memory)
 
     def order_kernels_after_uploads(self) -> None:
-        call("cuEventRecord", self._event, self.up)
-        call("cuStreamWaitEvent", None, self._event, 0)
+        call("cuEventRecord", self._event, self.upload_stream)
+        call("cuStreamWaitEvent", _DEFAULT_STREAM, self._event, 0)
 
     def order_downloads_after_kernels(self) -> None:
-        call("cuEventRecord", self._event, None)
-        call("cuStreamWaitEvent", self.down, self._event, 0)
+        call("cuEventRecord", self._event, _DEFAULT_STREAM)
+        call("cuStreamWaitEvent", self.download_stream, self._event, 0)
 
 
 class CudaStagingBuffer:
-    def __init__(self, bridge: CudaCopyStreams, memory: Array) -> None:
-        self.memory, self._bridge = memory, bridge
-        self._address, self._done = c_void_p(memory.ctypes.data), _event()
+    """Pinned memory, with an event that marks the end of its last copy."""
+
+    def __init__(self, streams: CudaCopyStreams, memory: Array) -> None:
+        self.memory, self._streams = memory, streams
+        self._host_address = c_void_p(memory.ctypes.data)
+        self._copied = _new_event()
 
     def start_upload(self, target: DeviceArray, offset: int, nbytes: int) -> None:
-        ends = c_uint64(address_of(target) + offset), self._address
-        self._copy("cuMemcpyHtoDAsync_v2", ends, nbytes, self._bridge.up)
+        address, stream = c_uint64(address_of(target) + offset), self._streams.upload_stream
+        call("cuMemcpyHtoDAsync_v2", address, self._host_address, c_size_t(nbytes), stream)
+        call("cuEventRecord", self._copied, stream)
 
     def start_download(self, source: DeviceArray, offset: int, nbytes: int) -> None:
-        ends = self._address, c_uint64(address_of(source) + offset)
-        self._copy("cuMemcpyDtoHAsync_v2", ends, nbytes, self._bridge.down)
-
-    def _copy(self, function: str, ends: tuple[Any, Any], nbytes: int, stream: c_void_p) -> None:
-        call(function, *ends, c_size_t(nbytes), stream)
-        call("cuEventRecord", self._done, stream)
+        address, stream = c_uint64(address_of(source) + offset), self._streams.download_stream
+        call("cuMemcpyDtoHAsync_v2", self._host_address, address, c_size_t(nbytes), stream)
+        call("cuEventRecord", self._copied, stream)
 
     def wait(self) -> None:
-        call("cuEventSynchronize", self._done)
+        call("cuEventSynchronize", self._copied)
 
 
-def _event() -> c_void_p:
-    call("cuEventCreate", byref(event := c_void_p()), _UNTIMED)
+def _new_stream() -> c_void_p:
+    stream = c_void_p()
+    call("cuStreamCreate", byref(stream), _STREAM_NON_BLOCKING)
+    return stream
+
+
+def _new_event() -> c_void_p:
+    event = c_void_p()
+    call("cuEventCreate", byref(event), _EVENT_DISABLE_TIMING)
     return event
-
-
-class Widener:
-    def __init__(self) -> None:
-        (self._kernel,) = load_kernels(Path(__file__).with_suffix(".ptx"), "widen")
-
-    def __call__(self, target: DeviceArray, source: DeviceArray) -> None:
-        count, sign_bit = math.prod(source.shape), 0x8000 * (source.dtype.kind == "i")
-        values = address_of(target), address_of(source), count, sign_bit
-        launch(self._kernel, min(math.ceil(count / _THREADS), _MOST_BLOCKS), _THREADS, *values)

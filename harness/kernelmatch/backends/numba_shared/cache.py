@@ -1,210 +1,129 @@
-"""Keeping on disk what Numba compiles for an implementation, on the CPU and for CUDA.
+"""The code cache of the Numba backends, which finds the jitted functions that a kernel calls."""
 
-A dispatcher is lent this cache for one compilation, and only if an implementation's own call asks
-for that. Numba's insides change between releases, so any error here means only that it compiles.
-"""
-
-import copy
-import io
-import itertools
-import pickle
-import secrets
-import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
-from contextvars import ContextVar
-from functools import cache, wraps
+import dis
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial, update_wrapper
+from types import CellType, FunctionType
 from typing import Any
 
-from kernelmatch.backends.abilities.transfers import CodeCache
-from kernelmatch.backends.numba_shared.fingerprint import key_for
-from kernelmatch.core import disk_cache as disk
-from kernelmatch.core.python_signatures import signature_of
+from kernelmatch.backends.abilities.code_cache import CodeCache
+from kernelmatch.backends.function_copier import nested_code, package_name
+from kernelmatch.backends.numba_shared.cached_dispatcher import CachedDispatcher
+from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
+from kernelmatch.core import disk_cache
+from kernelmatch.core.definitions import Kernel
+from kernelmatch.core.fingerprint import is_installed
 
-_calling: ContextVar["NumbaCache | None"] = ContextVar("calling", default=None)
+_MEMOISED_FUNCTION = type(cache(len))
 
 
-class NumbaCache(CodeCache, ABC):
-    def __init__(self, target: object) -> None:
-        """`target` tells the device, and any versions besides Numba's."""
+class NumbaCodeCache(CodeCache):
+    """Keeps the machine code of jitted functions on disk, for the CPU or for one CUDA device."""
+
+    def __init__(self, target: object = None) -> None:
+        """`target` describes a GPU and its libraries. Numba itself tells CPUs apart."""
         self._target = target
-        self._keys: list[str] = []
-        _intercept(self.dispatcher_class())
+        self._used_keys: list[str] = []
 
-    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **named: Any) -> Any:
-            return _call_with(self, function, arguments, named)
+    def wrap(self, kernel: Kernel) -> Kernel:
+        make_cached = partial(CachedDispatcher, target=self._target, on_use=self._used_keys.append)
+        wrapped: Kernel = _DispatcherReplacer(kernel, make_cached).replace(kernel)
+        return wrapped
 
-        if not callable(function):
-            return function  # The verifier says what is wrong with it.
-        with suppress(ValueError):  # Some compiled functions do not tell theirs.
-            vars(call)["__signature__"] = signature_of(function, follow_wrapped=False)
-        return call
-
-    def forget(self) -> None:
-        for key in self._keys:
-            disk.delete_entry(key)
-
-    @abstractmethod
-    def dispatcher_class(self) -> Any: ...
-
-    @abstractmethod
-    def packed(self, compiled: Any) -> object:
-        """Raises if it cannot serve another process."""
-
-    @abstractmethod
-    def unpacked(self, state: Any, context: Any) -> Any: ...
-
-    def compile(self, dispatcher: Any, signature: Any, compile_it: Callable[..., Any]) -> Any:
-        if not isinstance(dispatcher, self.dispatcher_class()):
-            return compile_it(dispatcher, signature)
+    @contextmanager
+    def discarded_on_error(self) -> Iterator[None]:
+        used_before = len(self._used_keys)
         try:
-            own = dispatcher._cache
-            if own.cache_path is None:  # One with cache=True keeps Numba's own.
-                self._keys.append(key := key_for(dispatcher, signature, self._target))
-                dispatcher._cache = _Entry(self, key, signature)
-        except Exception as error:
-            disk.log.debug("%s is not kept: %s", dispatcher, error)
-            return compile_it(dispatcher, signature)
-        try:
-            return compile_it(dispatcher, signature)
-        finally:
-            dispatcher._cache = own
+            yield
+        except Exception:
+            for key in self._used_keys[used_before:]:
+                disk_cache.delete_entry(key)
+            raise
 
 
-class _Entry:
-    """What a dispatcher asks of its cache."""
+class _DispatcherReplacer:
+    """Replaces the jitted functions that Python code reaches through its closures and globals.
 
-    cache_path = None
-
-    def __init__(self, owner: NumbaCache, key: str, signature: Any) -> None:
-        self._owner, self._key, self._signature = owner, key, signature
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            if signature is self._signature and (content := disk.read_entry(self._key)):
-                return self._owner.unpacked(pickle.loads(content), context)
-        except Exception as error:
-            disk.log.debug("kept code did not load: %r", error)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            if signature is self._signature:
-                disk.write_entry(self._key, _pickled(self._owner.packed(compiled)))
-        except Exception as error:
-            disk.log.debug("compiled code is not kept: %r", error)
-
-
-class CpuCache(NumbaCache):
-    def __init__(self) -> None:
-        from numba.core.registry import cpu_target
-
-        _number_functions_uniquely()
-        super().__init__(cpu_target.target_context.codegen().magic_tuple())
-
-    def dispatcher_class(self) -> Any:
-        from numba.core.registry import CPUDispatcher
-
-        return CPUDispatcher
-
-    def packed(self, compiled: Any) -> object:
-        if compiled.objectmode or compiled.lifted or compiled.library.has_dynamic_globals:
-            raise ValueError("it holds Python objects, or addresses in this process")
-        description = copy.copy(compiled.fndesc)
-        description.global_dict = None
-        module = compiled.library._final_module
-        linked = (
-            each.name
-            for each in (*module.functions, *module.global_variables)
-            if each.is_declaration
-        )
-        needs = [each for each in linked if not each.startswith(("llvm.", "NRT_"))]
-        return needs, compiled._replace(fndesc=description)._reduce()
-
-    def unpacked(self, state: Any, context: Any) -> Any:
-        from llvmlite.binding import address_of_symbol
-        from numba.core.compiler import CompileResult
-        from numba.core.runtime import rtsys
-
-        needs, reduced = state
-        rtsys.initialize(context)
-        # Refreshing imports all of Numba's library, and SciPy. Few kernels need either to run.
-        if not all(map(address_of_symbol, needs)):
-            context.refresh()
-        if missing := [each for each in needs if not address_of_symbol(each)]:
-            raise LookupError(f"{missing[0]} is not loaded")  # LLVM would abort the process.
-        return CompileResult._rebuild(context, *reduced)
-
-
-class CudaCache(NumbaCache):
-    def dispatcher_class(self) -> Any:
-        from numba.cuda.dispatcher import CUDADispatcher
-
-        return CUDADispatcher
-
-    def packed(self, compiled: Any) -> object:
-        if getattr(compiled, "launch_config_sensitive", False):
-            raise ValueError("it depends on the shape of its launch")
-        return compiled
-
-    def unpacked(self, state: Any, context: Any) -> Any:
-        state.bind()
-        return state
-
-
-def _call_with(keeper: NumbaCache | None, function: Any, arguments: Any, named: Any) -> Any:
-    token = _calling.set(keeper)
-    try:
-        return function(*arguments, **named)
-    finally:
-        _calling.reset(token)
-
-
-@cache
-def _intercept(dispatcher_class: Any) -> None:
-    original = dispatcher_class.compile
-
-    @wraps(original)
-    def compile(self: Any, sig: Any) -> Any:
-        if (keeper := _calling.get()) is None:
-            return original(self, sig)
-        # What it calls is compiled into it, and so needs no entry of its own.
-        return _call_with(None, keeper.compile, (self, sig, original), {})
-
-    dispatcher_class.compile = compile
-
-
-@cache
-def _number_functions_uniquely() -> None:
-    """Symbols are named by a count that starts at 1 in each process. Two closures of one function,
-    compiled by two processes and loaded by a third, would share a name, and one would run as both.
+    Only the functions that lead to one are copied, and they share all of their other state with
+    the originals. A jitted function that is reached in another way is compiled in each process.
     """
-    from numba.core.bytecode import FunctionIdentity
 
-    FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
+    def __init__(self, kernel: Kernel, make_cached: Callable[[Any], Any]) -> None:
+        self._package, self._make_cached = package_name(kernel), make_cached
+        self._replacements: dict[int, tuple[Any, Any]] = {}
+
+    def replace(self, value: Any) -> Any:
+        if not (is_dispatcher(value) or type(value) in (FunctionType, _MEMOISED_FUNCTION)):
+            return value
+        if id(value) not in self._replacements:
+            # The value is held so that its id stays unique, and stands for itself in a cycle.
+            self._replacements[id(value)] = value, value
+            self._replacements[id(value)] = value, self._replacement_for(value)
+        return self._replacements[id(value)][1]
+
+    def _replacement_for(self, value: Any) -> Any:
+        if is_dispatcher(value):
+            # One that has cache=True keeps Numba's own cache.
+            return value if value.stats.cache_path else self._make_cached(value)
+        if isinstance(value, FunctionType):
+            return self._copy_if_needed(value)
+        if "<locals>" not in getattr(value, "__qualname__", ""):
+            return value
+
+        # A builder's memoised function may make a jitted function for each shape.
+        def make_and_replace(*args: Any, **kwargs: Any) -> Any:
+            made = value(*args, **kwargs)
+            return self.replace(made) if is_dispatcher(made) else made
+
+        vars(make_and_replace).update(cache_clear=value.cache_clear, cache_info=value.cache_info)
+        return make_and_replace
+
+    def _copy_if_needed(self, function: FunctionType) -> FunctionType:
+        old_cells = function.__closure__ or ()
+        cells = tuple(map(self._replace_cell, old_cells))
+        new_globals = self._replaced_globals(function)
+        if not new_globals and all(new is old for new, old in zip(cells, old_cells, strict=True)):
+            return function
+        namespace = function.__globals__
+        if new_globals:
+            namespace = _GlobalsOverlay(namespace, new_globals)
+        copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        update_wrapper(copy, function)
+        copy.__dict__ = dict(vars(function))  # This drops the `__wrapped__` that was just added.
+        return copy
+
+    def _replace_cell(self, cell: CellType) -> CellType:
+        try:
+            value = cell.cell_contents
+        except ValueError:  # The cell is empty.
+            return cell
+        replacement = self.replace(value)
+        return cell if replacement is value else CellType(replacement)
+
+    def _replaced_globals(self, function: FunctionType) -> dict[str, Any]:
+        package = package_name(function)
+        if package == "kernelmatch" or (package != self._package and is_installed(package)):
+            return {}
+        codes = nested_code(function.__code__)
+        instructions = [instruction for code in codes for instruction in dis.get_instructions(code)]
+        if any(instruction.opname == "STORE_GLOBAL" for instruction in instructions):
+            return {}  # Its module would not see what it wrote to an overlay.
+        names = {step.argval for step in instructions if step.opname == "LOAD_GLOBAL"}
+        old = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+        new = {name: self.replace(value) for name, value in old.items()}
+        return {name: value for name, value in new.items() if value is not old[name]}
 
 
-def _pickled(state: object) -> bytes:
-    from numba.core.environment import Environment
-    from numba.core.serialize import NumbaPickler
+class _GlobalsOverlay(dict[str, Any]):
+    """A module's globals with a few replaced. The others are read from the module at each use."""
 
-    class Pickler(NumbaPickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, Environment):
-                return _environment, (value.env_name, value.consts)
-            return super().reducer_override(value)
+    def __init__(self, original: dict[str, Any], replaced: dict[str, Any]) -> None:
+        # Python reads names such as `__builtins__` directly, without calling `__missing__`.
+        special = {name: value for name, value in original.items() if name.startswith("__")}
+        super().__init__(special | replaced)
+        self._original = original
 
-    Pickler(stream := io.BytesIO()).dump(state)
-    return stream.getvalue()
-
-
-def _environment(name: str, constants: list[Any]) -> Any:
-    """Numba's own way imports the function's module, and generated code has none."""
-    environments = sys.modules["numba.core.environment"]
-    if (found := environments.lookup_environment(name)) is None:
-        found = environments.Environment({"__name__": __name__})
-        found.env_name, found.consts[:] = name, constants
-        environments.Environment._memo[name] = found
-    return found
+    def __missing__(self, name: str) -> Any:
+        return self._original[name]

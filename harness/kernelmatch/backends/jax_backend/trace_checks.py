@@ -1,4 +1,4 @@
-"""What is noted while JAX traces a function: how long it grows, and indices out of bounds."""
+"""Checks made while JAX traces a function: a limit on its length, and on its indices."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,67 +8,76 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.backends.numpy_adapter import UNROLLING_ADVICE, RefusedError
+from kernelmatch.backends.abilities.numpy_compiler import UNROLLING_ADVICE, RefusedError
 
-MOST_OPERATIONS = 10_000
+MAX_OPERATIONS = 10_000
 """XLA takes up to a minute to compile this many, and its time grows faster than their number."""
 
 
 @dataclass
-class Trace:
+class TraceState:
+    """What the checks have found so far in one trace."""
+
     checks_indices: bool
     operations: int = 0
     out_of_bounds: list[Any] = field(default_factory=list)
-    """A traced boolean for each index whose values only the call will know."""
+    """This has a traced boolean for each index whose values are known only when it runs."""
 
 
-_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+_current_trace: ContextVar[TraceState | None] = ContextVar("trace", default=None)
 
 
 @contextmanager
-def tracing(checks_indices: bool) -> Iterator[Trace]:
-    token = _current.set(trace := Trace(checks_indices))
+def checked_trace(checks_indices: bool) -> Iterator[TraceState]:
+    """Collect the findings of the checks that are made inside the `with` block."""
+    trace = TraceState(checks_indices)
+    token = _current_trace.set(trace)
     try:
         yield trace
     finally:
-        _current.reset(token)
+        _current_trace.reset(token)
 
 
 def count_operation() -> None:
-    if trace := _current.get():
+    """Raise RefusedError once the trace is too long to compile."""
+    if trace := _current_trace.get():
         trace.operations += 1
-        if trace.operations > MOST_OPERATIONS:
+        if trace.operations > MAX_OPERATIONS:
             raise RefusedError(
-                f"JAX unrolls Python loops, and this makes over {MOST_OPERATIONS:,} array "
+                f"JAX unrolls Python loops, and this makes over {MAX_OPERATIONS:,} array "
                 f"operations; {UNROLLING_ADVICE}"
             )
 
 
 def check_subscript(shape: tuple[int, ...], subscript: Any) -> None:
-    """Where NumPy raises, JAX would read the nearest element or drop the write."""
+    """Check each index. Where NumPy raises, JAX would read the nearest element or drop a write."""
     parts = subscript if isinstance(subscript, tuple) else (subscript,)
-    widths = [*map(_axes_indexed, parts)]
+    axis_counts = [_axes_indexed(part) for part in parts]
     axis = 0
-    for part, width in zip(parts, widths, strict=True):
-        if width and not isinstance(part, slice) and axis < len(shape):
+    for part, axis_count in zip(parts, axis_counts, strict=True):
+        if axis_count and not isinstance(part, slice) and axis < len(shape):
             _check_index(part, shape[axis])
-        axis += len(shape) - sum(widths) if part is ... else width
+        if part is ...:
+            axis += len(shape) - sum(axis_counts)
+        else:
+            axis += axis_count
 
 
 def check_take(
     a: Any, indices: Any, axis: int | None = None, out: None = None, mode: str | None = None
 ) -> None:
-    """Takes the arguments of np.take."""
+    """Check the indices in a call of np.take, given the same arguments."""
     if mode in (None, "raise"):
         _check_index(indices, a.size if axis is None else a.shape[axis])
 
 
 def check_take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> None:
-    """Takes the arguments of np.take_along_axis."""
+    """Check the indices in a call of np.take_along_axis, given the same arguments."""
     check_take(arr, indices, axis)
 
 
 def _axes_indexed(part: Any) -> int:
+    """Return the number of axes that one part of a subscript uses up."""
     if part is None or part is ... or isinstance(part, bool):
         return 0
     return int(part.ndim) if getattr(part, "dtype", None) == np.bool_ else 1
@@ -80,7 +89,7 @@ def _check_index(index: Any, length: int) -> None:
     if isinstance(index, int | np.integer):
         if not -length <= index < length:
             raise IndexError(f"index {index} is out of bounds for an axis of size {length}")
-    elif (trace := _current.get()) and trace.checks_indices:
+    elif (trace := _current_trace.get()) and trace.checks_indices:
         index = jnp.asarray(index)
         if index.dtype.kind in "iu":
             wide = index.astype(np.int64)
