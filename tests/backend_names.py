@@ -1,3 +1,5 @@
+"""The backends by kind, and helpers that open one or build a kernel for it."""
+
 import os
 from functools import cache
 
@@ -9,7 +11,7 @@ from kernelmatch.backends.pyopencl_backend import UNKNOWN_CPU
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
 
-HOST_BACKENDS = tuple(name for name, each in BACKENDS.items() if each.is_host)
+HOST_BACKENDS = tuple(name for name, library in BACKENDS.items() if library.is_host)
 CUDA_BACKENDS = tuple(name for name in BACKENDS if issubclass(backend_class(name), CudaBackend))
 OPTIONAL_BACKENDS = ("torch", "jax")
 """They have no built-in implementations, and only CI installs them."""
@@ -17,7 +19,7 @@ BUILT_IN_BACKENDS = tuple(name for name in BACKENDS if name not in OPTIONAL_BACK
 
 
 def opened(name):
-    """Skip without it, except where CI installs it."""
+    """Return the backend. Skip the test if it is unavailable, except where CI installs it."""
     try:
         backend = open_backend(name)
         if name == "pyopencl" and not backend.device.is_gpu:
@@ -42,5 +44,5 @@ def _require_compiler(backend):
 
 
 def built(implementation, backend):
-    """Its kernel, with the code that Numba has compiled for it in any test so far."""
+    """Return the kernel, which reuses whatever Numba has compiled for it in any test so far."""
     return backend.code_cache.wrap(implementation(backend.device))

@@ -11,18 +11,18 @@ import kernelmatch as km
 
 HARNESS = Path(km.__file__).parent
 BACKEND = """
-from kernelmatch.backends.host_base import HostBackend
+from kernelmatch.backends.host import HostBackend
 
 class AbacusBackend(HostBackend):
     name = "abacus"
 
-    def __init__(self, device):
-        self.describe(1, {"beads": "7"})
+    def open(self, device):
+        self.open_cpu(1, {"beads": "7"})
 
-    def double(self, out, x):
+    def run_test_kernel(self, out, x):
         out[:] = 2 * x
 """
-RIVAL = """
+IMPLEMENTATION = """
 @km.implementation("double", backend="abacus")
 def beads(device):
     return lambda out, x: np.add(x, x, out=out)
@@ -45,7 +45,7 @@ def test_a_backend_is_a_file_and_a_line_and_a_scope_is_a_row_and_a_sampler(tmp_p
     add_line(
         copy / "measuring/samplers.py", "Sampler]] = {", '"idle": lambda r, k: _on_host(r, int),'
     )
-    options = "--plugin", write_plugin(tmp_path, RIVAL), "--scope=idle", "--scope=kernel"
+    options = "--plugin", write_plugin(tmp_path, IMPLEMENTATION), "--scope=idle", "--scope=kernel"
     env = {"PYTHONPATH": first_on_path(copy.parent)}
     done = kernelmatch("run", *options, "--out=run.json", cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr

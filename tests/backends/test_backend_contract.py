@@ -8,6 +8,7 @@ from backend_names import OPTIONAL_BACKENDS, built
 
 from kernelmatch.applying.pass_key import pass_key
 from kernelmatch.backends.abilities.timer import HostClockTimer
+from kernelmatch.backends.base import Backend
 from kernelmatch.core.disk_cache import write_entry
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.measuring.clocks import DeviceSampler
@@ -25,10 +26,14 @@ ARRAYS = {
 }
 
 
-def fetched(backend, array, like):
+def downloaded(backend, array, like):
     host = np.zeros_like(like)
     backend.download(host, array)
     return host
+
+
+def test_a_backend_must_implement_only_a_dozen_methods():
+    assert len(Backend.__abstractmethods__) <= 12
 
 
 def test_it_compiles_and_launches_and_describes_itself(backend):
@@ -41,7 +46,7 @@ def test_it_compiles_and_launches_and_describes_itself(backend):
 
 
 @pytest.mark.parametrize("values", ARRAYS.values(), ids=ARRAYS)
-def test_arrays_cross_unchanged_by_every_route(backend, values):
+def test_arrays_cross_unchanged_by_every_path(backend, values):
     plain = backend.empty(values.shape, values.dtype)
     inside = backend.empty(values.shape, values.dtype)
     if backend.has_mutable_arrays:
@@ -51,10 +56,10 @@ def test_arrays_cross_unchanged_by_every_route(backend, values):
     pinned = backend.empty_pinned(values.shape, values.dtype)
     pinned[...] = values
     for array, source in ((plain, values), (inside, pinned)):
-        placed = backend.arrays.layout_of(array)
-        assert (placed.shape, placed.dtype) == (values.shape, values.dtype)
+        layout = backend.arrays.layout_of(array)
+        assert (layout.shape, layout.dtype) == (values.shape, values.dtype)
         backend.upload(array, source)
-        np.testing.assert_array_equal(fetched(backend, array, values), values)
+        np.testing.assert_array_equal(downloaded(backend, array, values), values)
     np.testing.assert_array_equal(backend.to_host(backend.to_device(values)), values)
 
 
@@ -73,7 +78,7 @@ def test_a_copy_takes_a_plane_from_an_offset(backend):
     cube = ARRAYS["cube"]
     plane = backend.empty(cube.shape[1:], cube.dtype)
     backend.copy(plane, backend.to_device(cube), cube[0].nbytes)
-    np.testing.assert_array_equal(fetched(backend, plane, cube[1]), cube[1])
+    np.testing.assert_array_equal(downloaded(backend, plane, cube[1]), cube[1])
 
 
 def test_fill_and_copy_touch_only_their_bytes(backend):
@@ -86,7 +91,7 @@ def test_fill_and_copy_touch_only_their_bytes(backend):
     backend.views.write_bytes(block, 4101, np.array([9], np.uint8))
     target = backend.empty((7,), np.dtype(np.uint8))
     backend.copy(target, block, 4095)
-    assert fetched(backend, target, np.zeros(7, np.uint8)).tolist() == [1, 2, 2, 2, 1, 1, 9]
+    assert downloaded(backend, target, np.zeros(7, np.uint8)).tolist() == [1, 2, 2, 2, 1, 1, 9]
 
 
 def test_fill_and_copy_reach_past_4_gigabytes(backend):
@@ -95,11 +100,8 @@ def test_fill_and_copy_reach_past_4_gigabytes(backend):
         pytest.skip("it replaces whole arrays, and takes no offsets of ours")
     if not backend.device.is_gpu or backend.memory.max_allocation_bytes() < 3 * nbytes:
         pytest.skip(f"{backend.device.name} is no GPU with room for it")
-    source, target, found = (
-        backend.views.allocate_block(nbytes),
-        backend.views.allocate_block(nbytes),
-        np.zeros(2, np.uint8),
-    )
+    source, target = backend.views.allocate_block(nbytes), backend.views.allocate_block(nbytes)
+    found = np.zeros(2, np.uint8)
     backend.fill(source, 7)
     backend.copy(target, source)
     for offset in (0, 3 << 30, nbytes - 2):
@@ -109,17 +111,15 @@ def test_fill_and_copy_reach_past_4_gigabytes(backend):
 
 def test_the_copy_that_sets_the_ceiling_moves_every_byte(backend):
     values = np.random.default_rng(0).integers(1, 256, 3 * 4096, np.uint8)
-    source, target = (
-        backend.views.allocate_block(values.size),
-        backend.views.allocate_block(values.size),
-    )
+    source = backend.views.allocate_block(values.size)
+    target = backend.views.allocate_block(values.size)
     backend.upload(source, values)
     backend.fill(target, 0)
     backend.memory.copy_at_peak_bandwidth(target, source)
-    np.testing.assert_array_equal(fetched(backend, target, values), values)
+    np.testing.assert_array_equal(downloaded(backend, target, values), values)
 
 
-def test_a_real_gpus_own_clock_passes_the_proof(backend):
+def test_a_real_gpus_own_clock_passes_its_check(backend):
     if not backend.device.is_gpu:
         pytest.skip(f"{backend.device.name} is no GPU, so the host's clock times it")
     if not backend.pci_address:
@@ -134,12 +134,12 @@ def test_a_real_gpus_own_clock_passes_the_proof(backend):
 
 
 def test_the_device_clock_gives_a_reading(backend):
-    timeline = backend.device_timer()
-    if timeline is None:
+    timer = backend.device_timer()
+    if timer is None:
         pytest.skip("calls are timed on the host")
     block = backend.views.allocate_block(32 << 20)
-    assert DeviceSampler(lambda: backend.fill(block, 3), timeline)() > 0
-    assert fetched(backend, block, np.zeros(32 << 20, np.uint8)).min() == 3
+    assert DeviceSampler(lambda: backend.fill(block, 3), timer)() > 0
+    assert downloaded(backend, block, np.zeros(32 << 20, np.uint8)).min() == 3
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +152,7 @@ def shared_probes():
 @pytest.mark.usefixtures("shared_probes")
 @pytest.mark.parametrize("name", load_catalog(PluginSources()).operations)
 def test_every_built_in_implementation_passes_the_verifier(backend, catalog, name):
-    """By way of `apply`'s cache, where later tests find the pass and the compiled code."""
+    """This goes through `apply`'s cache, where later tests find the pass and the compiled code."""
     if backend.name in OPTIONAL_BACKENDS:
         pytest.skip(f"{backend.name} has no built-in implementations")
     operation = catalog.operation(name)

@@ -1,7 +1,9 @@
 """Choosing a device, noticing what disturbs it, and refusing what does not fit on it."""
 
 import subprocess
+from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from types import SimpleNamespace
 
 import pynvml
@@ -10,14 +12,12 @@ import pytest
 from real_command import write_plugin
 
 import kernelmatch as km
-from kernelmatch.backends import pyopencl_backend
+from kernelmatch.backends import cold_cache_environment
 from kernelmatch.backends.cuda import nvml
 from kernelmatch.backends.device_selection import choose_device
+from kernelmatch.backends.pyopencl_backend.devices import describe_device, list_devices
 from kernelmatch.core import machine
 from kernelmatch.core.errors import UnavailableError
-from kernelmatch.core.selection import Selection
-from kernelmatch.core.workers.group import WorkerGroup
-from kernelmatch.measuring.clients import BackendClient
 
 LABELS = ["NVIDIA GeForce RTX 4090", "NVIDIA H100", "pthread-AMD EPYC (CPU)"]
 
@@ -49,26 +49,10 @@ def test_nvml_tells_of_throttling_and_of_other_processes(monkeypatch, reasons, p
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
         return reasons
 
-    monkeypatch.setattr(nvml, "_started", lambda: True)
+    monkeypatch.setattr(nvml, "_is_available", lambda: True)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", str)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", throttle_reasons)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: [0] * processes)
-    assert nvml.disturbances("0000:01:00.0", own_processes=2) == flags
-
-
-@pytest.mark.parametrize(
-    ("system", "computing", "flags"),
-    [("win32", 2, ()), ("win32", 3, ("shared_gpu",)), ("linux", 2, ("shared_gpu",))],
-)
-def test_desktop_programs_on_windows_do_not_share_the_gpu(monkeypatch, system, computing, flags):
-    desktop = [SimpleNamespace(pid=pid) for pid in range(100, 120)]
-    listed = desktop + [SimpleNamespace(pid=pid) for pid in range(computing)]
-    monkeypatch.setattr(nvml, "sys", SimpleNamespace(platform=system))
-    monkeypatch.setattr(nvml, "_started", lambda: True)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", str)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda _: 0)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: listed)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetGraphicsRunningProcesses", lambda _: desktop)
     assert nvml.disturbances("0000:01:00.0", own_processes=2) == flags
 
 
@@ -97,7 +81,7 @@ def gpu(name, integrated=False, extensions="", **more):
 def test_platforms_of_one_name_are_told_apart_by_their_devices(monkeypatch, platforms, names):
     listed = [SimpleNamespace(name="Intel", version="3", get_devices=p.copy) for p in platforms]
     monkeypatch.setattr(cl, "get_platforms", lambda: listed)
-    assert [each.name for each in pyopencl_backend.devices()] == names
+    assert [device.name for device in list_devices()] == names
 
 
 @pytest.mark.parametrize(
@@ -105,7 +89,7 @@ def test_platforms_of_one_name_are_told_apart_by_their_devices(monkeypatch, plat
 )
 def test_an_amd_card_has_its_products_name(board, name):
     card = gpu("gfx1030", extensions="cl_amd_device_attribute_query", board_name_amd=board)
-    assert pyopencl_backend.describe(card).name == name
+    assert describe_device(card).name == name
 
 
 def test_an_apple_chip_has_its_own_name(monkeypatch):
@@ -117,13 +101,10 @@ def test_an_apple_chip_has_its_own_name(monkeypatch):
     assert machine.cpu_name() == "Apple M2 Pro"
 
 
-def test_a_first_call_finds_each_vendors_cache_empty():
-    with WorkerGroup() as crew:
-        variables = (
-            BackendClient(crew, Selection(), "pyopencl").clone_with_cold_caches()._environment
-        )
-        for name in ("NEO_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR"):
-            assert list(Path(variables[name]).iterdir()) == []
+def test_a_first_call_finds_each_vendors_cache_empty(tmp_path):
+    variables = cold_cache_environment(partial(mkdtemp, dir=tmp_path))
+    for name in ("NEO_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR"):
+        assert list(Path(variables[name]).iterdir()) == []
 
 
 def test_a_size_too_large_for_one_device_leaves_the_others_running(tmp_path):

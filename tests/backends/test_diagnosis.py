@@ -16,8 +16,8 @@ from backend_names import BUILT_IN_BACKENDS, CUDA_BACKENDS
 
 import kernelmatch
 from kernelmatch.backends import backend_class, numba_cuda_backend, open_backend, pycuda_backend
-from kernelmatch.backends.cuda import base as cuda_base
-from kernelmatch.backends.cuda import driver as cuda_driver
+from kernelmatch.backends.cuda import diagnosis as cuda_diagnosis
+from kernelmatch.backends.cuda import driver
 from kernelmatch.cli.doctor import doctor
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.core.libraries import BACKENDS
@@ -50,7 +50,7 @@ class Machine:
         venv.create(folder, symlinks=True)
         (self.packages,) = folder.glob("lib/python*/site-packages")
         real = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *site.getsitepackages()]
-        for entry in (entry for each in real if each for entry in Path(each).resolve().glob("*")):
+        for entry in (entry for path in real if path for entry in Path(path).resolve().glob("*")):
             link = self.packages / entry.name
             if not entry.name.startswith(LEFT_OUT) and not link.exists():
                 link.symlink_to(entry)
@@ -82,8 +82,8 @@ class Machine:
         (self.folder / name).write_text(f"#!/bin/sh\necho '{prints}'\n")
         (self.folder / name).chmod(0o755)
 
-    def python(self, *arguments):
-        command = [self.folder / "bin/python", *arguments]
+    def python(self, *args):
+        command = [self.folder / "bin/python", *args]
         return subprocess.run(
             command, env=self.variables, cwd=self.folder, capture_output=True, text=True
         )
@@ -94,7 +94,7 @@ class Machine:
         program = ("-c", NARROWED.format(names)) if only else ("-m", "kernelmatch")
         done = self.python(*program, "doctor", "--json")
         assert done.returncode == 0, done.stderr
-        found = {each["name"]: each for each in json.loads(done.stdout)["backends"]}
+        found = {record["name"]: record for record in json.loads(done.stdout)["backends"]}
         assert list(found) == names
         assert found["numpy"]["ok"]
         return found
@@ -249,8 +249,8 @@ def test_pocl_without_a_linker(machine):
 
 @pytest.fixture
 def with_driver(monkeypatch):
-    monkeypatch.setattr(cuda_driver, "device_names", lambda: ["a card"])
-    monkeypatch.setattr(cuda_driver, "supported_version", lambda: (13, 0))
+    monkeypatch.setattr(driver, "device_names", lambda: ["a card"])
+    monkeypatch.setattr(driver, "supported_version", lambda: (13, 0))
     monkeypatch.setattr(pycuda_backend, "find_spec", lambda module: True)
     for name in SETTINGS:
         monkeypatch.delenv(name, raising=False)
@@ -263,32 +263,23 @@ def refusal_of(backend):
 
 
 def test_an_old_card_beside_a_new_one_does_not_stop_cuda_13(with_driver, monkeypatch):
-    monkeypatch.setattr(cuda_driver, "capabilities", lambda: [(6, 1), (8, 9)])
-    assert list(cuda_base.too_new("nvcc", 13, "")) == []
+    monkeypatch.setattr(driver, "capabilities", lambda: [(6, 1), (8, 9)])
+    assert list(cuda_diagnosis.version_obstacles("nvcc", 13, "")) == []
 
 
 def test_doctor_shows_a_backends_notes(monkeypatch, capsys):
     record = BackendRecord("pyopencl", DeviceRecord("Arc", True), notes=("its clock is slow",))
-    monkeypatch.setattr(BackendClient, "open", lambda station: record)
+    monkeypatch.setattr(BackendClient, "open", lambda client: record)
     doctor()
     assert "note: its clock is slow" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", CUDA_BACKENDS)
 def test_32_bit_python(name, with_driver, monkeypatch):
-    monkeypatch.setattr(cuda_base, "struct", SimpleNamespace(calcsize=lambda code: 4))
+    monkeypatch.setattr(cuda_diagnosis, "struct", SimpleNamespace(calcsize=lambda code: 4))
     refusal = refusal_of(name)
     assert refusal.cause.startswith("this Python is 32-bit")
     assert refusal.fix.startswith("install a 64-bit Python")
-
-
-def test_no_cl_exe_on_windows(with_driver, monkeypatch):
-    monkeypatch.setattr(pycuda_backend, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(pycuda_backend, "nvcc_version", lambda: (13, 0))
-    monkeypatch.setattr(shutil, "which", lambda program: program != "cl.exe")
-    refusal = refusal_of("pycuda")
-    assert refusal.cause == "no host compiler: nvcc needs cl.exe"
-    assert "Build Tools" in refusal.fix
 
 
 def test_numba_cuda_under_numpy_2_5(with_driver, monkeypatch):
@@ -319,17 +310,14 @@ def test_a_complaint_about_the_test_kernel_is_explained(complaint, cause, comman
 
     backend = open_backend("numpy")
     monkeypatch.setattr(backend, "run_test_kernel", compile_and_launch)
-    monkeypatch.setattr(
-        backend,
-        "explain_error",
-        backend_class("pyopencl" if "PoCL" in cause else "pycuda").diagnosis.explain_error,
-    )
+    library = "pyopencl" if "PoCL" in cause else "pycuda"
+    monkeypatch.setattr(backend, "diagnosis", backend_class(library).diagnosis)
     with pytest.raises(UnavailableError, match=cause) as caught:
         backend.self_test()
     assert command in caught.value.fix
 
 
-def test_a_test_kernel_that_does_nothing_is_no_proof(monkeypatch):
+def test_a_test_kernel_that_does_nothing_fails_the_self_test(monkeypatch):
     monkeypatch.setattr(open_backend("numpy"), "run_test_kernel", lambda out, x: None)
     with pytest.raises(UnavailableError, match="a test kernel gave a wrong result"):
         open_backend("numpy").self_test()

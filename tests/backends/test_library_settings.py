@@ -5,7 +5,7 @@ import pytest
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.backends.torch_settings import changed_settings
+from kernelmatch.backends.torch_backend.settings import TorchSettings
 
 X = np.full((128, 128), 1 + 2**-14, np.float32)  # TF32 and bfloat16 would round it to 1.
 IDENTITY = np.eye(128, dtype=np.float32)
@@ -84,9 +84,9 @@ def test_torch_ignores_the_callers_reduced_precision(torch):
 def test_torchs_newer_switches_come_back_after_an_error(torch, device_type):
     torch.backends.fp32_precision = "tf32"
     before = torch_state(torch)
-    with pytest.raises(ZeroDivisionError), changed_settings(torch, device_type):
-        convolver = torch.backends.cudnn if device_type == "cuda" else torch.backends.mkldnn
-        assert convolver.conv.fp32_precision == "ieee"
+    with pytest.raises(ZeroDivisionError), TorchSettings(torch, device_type).applied():
+        dnn = torch.backends.cudnn if device_type == "cuda" else torch.backends.mkldnn
+        assert dnn.conv.fp32_precision == "ieee"
         assert not torch.backends.cuda.matmul.allow_tf32
         raise ZeroDivisionError
     assert torch_state(torch) == before

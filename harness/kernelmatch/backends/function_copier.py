@@ -6,16 +6,17 @@ are. The copies also hold today's value of each global, whatever the user change
 
 import builtins
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.core.arrays import NUMERIC_KINDS, Array
+from kernelmatch.core.function_uses import code_uses
 
 
 class FunctionCopier:
@@ -72,7 +73,7 @@ class FunctionCopier:
         if identity in self._copies:
             return self._copies[identity]
         code = function.__code__
-        names = tuple(name for inner in nested_code(code) for name in inner.co_names)
+        names = code_uses(code).names
         self.files.add(code.co_filename)
         namespace = {**function.__globals__, "__builtins__": self._builtins}
         cells = tuple(CellType() for _ in code.co_freevars)
@@ -109,11 +110,3 @@ def package_name(value: object) -> str:
     """Return the top-level package of a module, or of the module that defines a value."""
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
     return str(name).partition(".")[0]
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """Yield the code, and that of the functions and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)

@@ -60,7 +60,7 @@ class NumbaCpuBackend(HostBackend):
         self.settings = _NumbaSettings()
         self.memory = _NumbaMemory(self)
         self.code_cache = NumbaCodeCache()
-        self.numpy_compiler = _NumbaCompiler(self.settings)
+        self.numpy_compiler = NumbaCompiler(self.settings)
         self.widen_on_host = self._widen
 
     def run_test_kernel(self, out: Array, x: Array) -> None:
@@ -129,7 +129,7 @@ class _NumbaSettings(KernelSettings):
             numba.set_num_threads(threads)
 
 
-class _NumbaCompiler:
+class NumbaCompiler:
     """A NumpyCompiler that passes the function and its helpers to `numba.njit`."""
 
     def __init__(self, settings: KernelSettings) -> None:

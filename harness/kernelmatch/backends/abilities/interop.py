@@ -8,7 +8,7 @@ _WIDEST_LOAD_BYTES = 16
 
 
 def library_of(value: object) -> str:
-    """Return the package that a value's type is from, with jaxlib as jax and numba_cuda as numba."""
+    """Return the package of a value's type, with jaxlib as jax and numba_cuda as numba."""
     return type(value).__module__.partition(".")[0].removesuffix("lib").removesuffix("_cuda")
 
 
@@ -19,7 +19,7 @@ class ArrayInterop:
     """
 
     is_always_on_device: ClassVar[bool] = False
-    """True if the library's arrays are on a device but have no DLPack or CUDA interface to say so."""
+    """True if its arrays are on a device, but have no DLPack or CUDA interface to say so."""
 
     def __init__(self, backend: Any) -> None:
         self._backend = backend

@@ -118,7 +118,7 @@ def convert_number(result: Any, dtype: np.dtype[Any]) -> Any:
 def refuse(
     reason: str, location: tuple[str, int] | None, cause: BaseException | None = None
 ) -> NoReturn:
-    """Raise RefusedError from a file and line of the user's, which a compiler read but never ran."""
+    """Raise RefusedError from the user's file and line, which a compiler read but never ran."""
     error = RefusedError(f"{reason}\n{cause}" if cause else reason)
     if location:
         file, line = location

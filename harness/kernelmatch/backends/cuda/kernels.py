@@ -32,7 +32,9 @@ class CudaKernels:
         """Set the one byte of `flag` if the arrays differ in any bit."""
         addresses = address_of(flag), address_of(first), address_of(second)
         blocks = _blocks_for(first.nbytes)
-        launch(self._functions["compare_bytes"], blocks, _THREADS_PER_BLOCK, *addresses, first.nbytes)
+        launch(
+            self._functions["compare_bytes"], blocks, _THREADS_PER_BLOCK, *addresses, first.nbytes
+        )
 
     def widen(self, target: DeviceArray, source: DeviceArray) -> None:
         """Convert int16 or uint16 to float32."""

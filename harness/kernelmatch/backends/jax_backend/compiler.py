@@ -77,7 +77,7 @@ class _JittedKernel:
         return results[0] if len(results) == 1 else tuple(results)
 
     def _call_jitted(self, arrays: tuple[Any, ...], parameters: dict[str, Any]) -> Any:
-        """Call the function, and make more of its parameters static for as long as that may help."""
+        """Call the function, making more of its parameters static for as long as that may help."""
         while True:
             traced_types = self._traced_type_choices[0]
             static = tuple(k for k, v in parameters.items() if not isinstance(v, traced_types))

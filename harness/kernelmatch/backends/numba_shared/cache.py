@@ -8,12 +8,13 @@ from types import CellType, FunctionType
 from typing import Any
 
 from kernelmatch.backends.abilities.code_cache import CodeCache
-from kernelmatch.backends.function_copier import nested_code, package_name
+from kernelmatch.backends.function_copier import package_name
 from kernelmatch.backends.numba_shared.cached_dispatcher import CachedDispatcher
 from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.core import disk_cache
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.fingerprint import is_installed
+from kernelmatch.core.function_uses import global_values
 
 _MEMOISED_FUNCTION = type(cache(len))
 
@@ -106,12 +107,9 @@ class _DispatcherReplacer:
         package = package_name(function)
         if package == "kernelmatch" or (package != self._package and is_installed(package)):
             return {}
-        codes = nested_code(function.__code__)
-        instructions = [instruction for code in codes for instruction in dis.get_instructions(code)]
-        if any(instruction.opname == "STORE_GLOBAL" for instruction in instructions):
+        if any(op.opname == "STORE_GLOBAL" for op in dis.get_instructions(function)):
             return {}  # Its module would not see what it wrote to an overlay.
-        names = {step.argval for step in instructions if step.opname == "LOAD_GLOBAL"}
-        old = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+        old = global_values(function)
         new = {name: self.replace(value) for name, value in old.items()}
         return {name: value for name, value in new.items() if value is not old[name]}
 

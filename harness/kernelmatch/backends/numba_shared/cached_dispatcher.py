@@ -25,7 +25,7 @@ from kernelmatch.core import disk_cache
 from kernelmatch.core.arrays import Array
 
 _MAX_CONSTANT_ARRAY_BYTES = 10**6
-"""Numba builds a contiguous array of up to this size into the code. Of others it keeps the address."""
+"""Numba builds a contiguous array of up to this size into the code, and others by address."""
 
 
 class CachedDispatcher:

@@ -21,9 +21,9 @@ from kernelmatch.backends.abilities.numpy_compiler import (
 )
 from kernelmatch.backends.abilities.settings import KernelSettings
 from kernelmatch.backends.base import Backend, DeviceArray
-from kernelmatch.backends.function_copier import FunctionCopier, nested_code
+from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.backends.torch_backend.arrays import is_lazy, torch_dtype
-from kernelmatch.backends.torch_backend.loop_limit import has_loop, refuse_long_loops
+from kernelmatch.backends.torch_backend.loop_limit import has_loop, nested_code, refuse_long_loops
 from kernelmatch.core.arrays import has_overlapping_elements
 from kernelmatch.core.definitions import Kernel
 

@@ -2,7 +2,7 @@
 
 import dis
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any
@@ -17,6 +17,14 @@ MAX_LINES = 4000
 
 class _LimitReached(BaseException):
     """Stops the trial call. It is no Exception, so that the user's own handlers let it through."""
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code, and that of the functions and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
 
 
 def has_loop(code: CodeType) -> bool:

@@ -14,7 +14,7 @@ from sample_plugins import functions
 
 import kernelmatch as km
 from kernelmatch.backends import backend_class
-from kernelmatch.backends.numpy_adapter import RefusedError
+from kernelmatch.backends.abilities.numpy_compiler import RefusedError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.verification.buffers import CompiledKernel
@@ -22,18 +22,18 @@ from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.verifier import Verifier
 
-ROUTES = [name for name in BACKENDS if backend_class(name).as_is_name]
+WITH_COMPILER = [name for name in BACKENDS if backend_class(name).as_is_name]
 FLOAT = np.dtype(np.float32)
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=WITH_COMPILER)
 def backend(request):
     return opened(request.param)
 
 
 def probes_of(reference, updates=()):
-    arguments = inspect.signature(reference).parameters.values()
-    count = sum(each.default is each.empty for each in arguments)
+    parameters = inspect.signature(reference).parameters.values()
+    count = sum(p.default is p.empty for p in parameters)
     operation = km.operation(
         inputs=lambda shape, rng: tuple(1 + rng.random((count, *shape), np.float32)),
         name="taken",
@@ -44,7 +44,7 @@ def probes_of(reference, updates=()):
 
 
 def verifier_of(backend, function, probes):
-    dtypes = [each.dtype for each in probes.ordinary.form.outputs]
+    dtypes = [spec.dtype for spec in probes.ordinary.signature.outputs]
     return Verifier(
         backend, CompiledKernel(backend.numpy_compiler.compile(function, dtypes), returns=True)
     )
@@ -145,7 +145,7 @@ def test_a_compiler_that_is_turned_off_is_an_error(name, variable):
     code = (
         "import numpy as np; from kernelmatch.backends import open_backend\n"
         f"b, x = open_backend({name!r}), np.ones(3)\n"
-        "b.bound(b.numpy_compiler.compile(lambda x: x + x, [x.dtype]), [b.to_device(x)], {})()"
+        "b.bind_arguments(b.numpy_compiler.compile(lambda x: x + x, [x.dtype]), [b.to_device(x)], {})()"
     )
     environment = {**os.environ, variable: "1"}
     done = subprocess.run(

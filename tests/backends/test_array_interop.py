@@ -1,19 +1,14 @@
-"""Whose device arrays a backend takes, and what it says of a GPU that it cannot use."""
+"""Which device arrays of a caller's each backend takes."""
 
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from backend_names import OPTIONAL_BACKENDS, opened
 
-from kernelmatch.backends import backend_class, open_backend
-from kernelmatch.backends import cuda_or_cpu_base as either_base
-from kernelmatch.backends.cuda import driver as cuda_driver
-from kernelmatch.backends.torch_backend import TorchBackend
-from kernelmatch.core.errors import UnavailableError
+from kernelmatch.backends import backend_class
 from kernelmatch.core.libraries import BACKENDS
 
 CPU, CUDA, PINNED, METAL, ROCM, ONEAPI = 1, 2, 3, 8, 10, 14
@@ -50,63 +45,6 @@ def test_an_array_on_the_second_card_chooses_that_card(name):
     assert backend_class(name).interop_class.device_of(array_from(name, CUDA)) == "1"
 
 
-@pytest.fixture
-def torch(monkeypatch):
-    """With no GPU of any kind, until a test gives it one."""
-    opened("torch")
-    import torch
-
-    monkeypatch.setattr(either_base, "card_names", list)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    return torch
-
-
-@pytest.mark.parametrize(
-    ("build", "driver", "reason"),
-    [
-        (None, (13, 0), "built without CUDA"),
-        ("13.0", (12, 4), r"driver is too old: it runs CUDA 12\.4"),
-        ("12.8", (13, 0), "does not start"),
-    ],
-)
-def test_torch_says_why_it_leaves_a_card_unused(torch, monkeypatch, build, driver, reason):
-    monkeypatch.setattr(either_base, "card_names", lambda: ["NVIDIA T4"])
-    monkeypatch.setattr(cuda_driver, "supported_version", lambda: driver)
-    monkeypatch.setattr(torch.version, "cuda", build)
-    for wanted in ("0", "T4"):
-        with pytest.raises(UnavailableError, match=reason) as caught:
-            TorchBackend(wanted)
-    record = TorchBackend(None).record
-    assert record.label.endswith("(CPU)")
-    assert f"not on NVIDIA T4, because {caught.value.cause}" in record.notes[0]
-
-
-@pytest.mark.parametrize("kind", ["ROCm", "XPU", "MPS"])
-def test_torch_names_another_vendors_gpu_that_it_leaves_unused(torch, monkeypatch, kind):
-    module = {"ROCm": torch.cuda, "XPU": torch.xpu, "MPS": torch.backends.mps}[kind]
-    monkeypatch.setattr(module, "is_available", lambda: True)
-    monkeypatch.setattr(module, "get_device_name", lambda index: "a card", raising=False)
-    monkeypatch.setattr(torch.version, "hip", "6.4" if kind == "ROCm" else None)
-    record = TorchBackend(None).record
-    assert record.label.endswith("(CPU)")
-    assert "runs on the CPU and not on" in record.notes[0] and f"({kind})" in record.notes[0]
-
-
-def test_torch_does_not_open_on_a_card_that_its_build_has_no_code_for(torch, monkeypatch):
-    def launch(*arguments, **named):
-        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
-
-    def open_device(self, *arguments):
-        self.card = SimpleNamespace(ordinal=0)
-
-    for name in ("activate", "add_note"):
-        monkeypatch.setattr(TorchBackend, name, lambda *arguments: None)
-    monkeypatch.setattr(TorchBackend, "open_device", open_device)
-    monkeypatch.setattr(torch, "ones", launch)
-    with pytest.raises(UnavailableError, match="does not support the card"):
-        open_backend("torch", "an old card")
-
-
 TWO_DEVICES = """
 import numpy as np, pyopencl as cl, pyopencl.array, kernelmatch as km
 from kernelmatch.backends import open_backend
@@ -119,8 +57,8 @@ for device in reversed(context.devices):
     x = cl.array.to_device(cl.CommandQueue(context, device), np.full((4, 4), 100, np.float32))
     result = km.apply("log10", x, device="cpu")
     assert result.queue.device == device and np.allclose(result.get(), 2)
-    bridge = backend.beside(x).bridge()
-    assert bridge.up.device == bridge.down.device == device
+    streams = backend.interop.backend_for(x).staging.copy_streams()
+    assert streams.upload_queue.device == streams.download_queue.device == device
 """
 
 

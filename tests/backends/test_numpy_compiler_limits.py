@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from backend_names import opened
 
-from kernelmatch.backends import jax_tracing
-from kernelmatch.backends.numpy_adapter import RefusedError
+from kernelmatch.backends.abilities.numpy_compiler import RefusedError
+from kernelmatch.backends.jax_backend import trace_checks
 from kernelmatch.core.tracebacks import describe_error
 
 DOUBLE = np.dtype(np.float64)
@@ -35,12 +35,12 @@ def halved(x, steps):
 
 @pytest.mark.parametrize(("name", "compiler"), [("jax", "JAX"), ("torch", "torch.compile")])
 def test_a_long_loop_is_refused_at_the_users_line_and_a_short_one_runs(name, compiler, monkeypatch):
-    monkeypatch.setattr(jax_tracing, "MOST_OPERATIONS", 300)  # Tracing 10,000 takes seconds.
+    monkeypatch.setattr(trace_checks, "MAX_OPERATIONS", 300)  # Tracing 10,000 takes seconds.
     backend, message = opened(name), f"{compiler} unrolls Python loops"
     with pytest.raises(RefusedError, match=message) as caught:
         result_of(backend, backend.numpy_compiler.compile(counted_loop, [DOUBLE]), np.ones(20_000))
     summary, detail = describe_error(caught.value)
-    assert re.search(r"\(test_route_limits.py, line \d+\)$", summary)
+    assert re.search(r"\(test_numpy_compiler_limits.py, line \d+\)$", summary)
     assert re.search(r"in range\(1, len\(x\)\):|\] \+ x\[i\]", detail)
     kernel = backend.numpy_compiler.compile(lambda x, steps: halved(x, steps), [DOUBLE])
     np.testing.assert_array_equal(result_of(backend, kernel, GRID, steps=2), GRID / 4)
@@ -108,21 +108,21 @@ def function(x): return helper(x) * GAIN + TABLE + settings.OFFSET
 
 
 @pytest.mark.parametrize("name", ["numba-cpu", "cupy", "torch", "jax"])
-def test_a_function_taken_again_reads_todays_values(name):
+def test_a_function_compiled_again_reads_todays_values(name):
     """Numba's code comes through the disk cache, as in `apply`."""
     backend, settings = opened(name), ModuleType("settings")
     vars(settings).update(__file__="settings.py", OFFSET=0.0)
     exec(SCRIPT, script := {"__name__": "__main__", "np": np, "settings": settings})
     function = script["function"]
 
-    def take():
+    def compile_again():
         return backend.code_cache.wrap(backend.numpy_compiler.compile(function, [DOUBLE]))
 
     edits = "GAIN = 3.0", "TABLE[1] = 7", "settings.OFFSET = 0.5", "def helper(x): return x - 1"
     for edit in ("", *edits):
         exec(edit, script)
-        kernel, wanted = take(), function(GRID)
+        kernel, wanted = compile_again(), function(GRID)
         np.testing.assert_array_equal(result_of(backend, kernel, GRID), wanted, err_msg=edit)
-    kernel = take()
+    kernel = compile_again()
     script["TABLE"][:] = -1  # Before it has compiled.
     np.testing.assert_array_equal(result_of(backend, kernel, GRID), wanted)
