@@ -154,7 +154,7 @@ def test_code_is_loaded_again_until_a_value_that_it_reads_changes(tmp_path, monk
             "address of a global array",
         ),
         (
-            "@numba.njit\ndef f(x):\n with numba.objmode(y='int64'): y = N\n return x + y\nN = 1",
+            "@numba.njit\ndef f(x):\n with numba.objmode(y='int64'): y = 1\n return x + y",
             "calls back into Python",
         ),
     ],
@@ -169,7 +169,7 @@ def test_what_no_key_could_cover_is_compiled_as_usual(folder, caplog, source, re
 def test_a_kernel_that_does_not_compile_raises_numbas_own_error():
     with pytest.raises(numba.TypingError, match="Unknown attribute 'nothing'") as caught:
         cached(numba.njit(lambda x: x.nothing))(1)
-    assert "kernel_" not in str(caught.value)
+    assert "arg0" not in str(caught.value)
 
 
 def test_jitted_functions_are_found_through_globals_closures_and_memoised_makers(folder):

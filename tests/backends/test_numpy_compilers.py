@@ -145,7 +145,8 @@ def test_a_compiler_that_is_turned_off_is_an_error(name, variable):
     code = (
         "import numpy as np; from kernelmatch.backends import open_backend\n"
         f"b, x = open_backend({name!r}), np.ones(3)\n"
-        "b.bind_arguments(b.numpy_compiler.compile(lambda x: x + x, [x.dtype]), [b.to_device(x)], {})()"
+        "kernel = b.numpy_compiler.compile(lambda x: x + x, [x.dtype])\n"
+        "b.bind_arguments(kernel, [b.to_device(x)], {})()"
     )
     environment = {**os.environ, variable: "1"}
     done = subprocess.run(
