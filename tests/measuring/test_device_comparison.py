@@ -46,7 +46,7 @@ def test_a_fault_is_still_found(backend, buffers, fault):
             backend.copy(out, x)
         if fault == "wrote past the end":
             guarded = buffers.guarded_arrays[-1]
-            backend.views.write_bytes(guarded._block, guarded._end, ~guarded.pattern[1][:4])
+            backend.views.write_bytes(guarded._block, guarded._end_offset, ~guarded.pattern[1][:4])
         elif fault != "left unwritten":
             backend.upload(x if fault == "changed input" else out, spoilt)
 
