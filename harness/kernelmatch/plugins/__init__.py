@@ -1,1 +1,1 @@
-"""Finding plug-in files and what they define."""
+"""Loads plug-ins into a `Catalog`, composes chains, and finds the source that a function uses."""

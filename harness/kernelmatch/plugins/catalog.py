@@ -1,4 +1,4 @@
-"""Every operation, implementation and dataset that a set of plug-ins gives."""
+"""Loads the built-in, installed and user's plug-ins into a `Catalog`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import importlib
 import pickle
 import pkgutil
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -36,56 +36,96 @@ from kernelmatch.plugins.loader import bundled_root, definitions_in, load_path
 
 ENTRY_POINT_GROUP = "kernelmatch.plugins"
 GENERATED_DATASET = "generated"
-"""The dataset that every operation has: its own `inputs` generator."""
+"""The name of the dataset that every operation has, which is its own `inputs` generator."""
 
 
 @dataclass
 class Catalog:
+    """The operations, implementations and datasets that the loaded plug-ins define.
+
+    Chains are not stored. They are composed when a name such as `hsv+histogram2d` is asked for.
+    """
+
     operations: dict[str, Operation] = field(default_factory=dict)
     implementations: dict[ImplementationId, Implementation] = field(default_factory=dict)
     datasets: dict[tuple[str, str], Dataset] = field(default_factory=dict)
-    """By (operation, dataset name)."""
+    """The key is the operation's name and the dataset's."""
     user_operations: list[str] = field(default_factory=list)
     """The operations that the user's own plug-ins define or add to."""
     notes: list[str] = field(default_factory=list)
     user_implementations: set[ImplementationId] = field(default_factory=set)
-    """The implementations from those plug-ins."""
     pending_functions: frozenset[str] = frozenset()
-    """The functions that are being adopted, which those plug-ins may add to already."""
+    """Plain functions that are not operations yet, but that plug-ins may already implement."""
 
     def operation(self, name: str) -> Operation:
-        if name.endswith(".py") and name not in self.operations:
-            raise KernelmatchError(
-                f"there is no operation {name!r}; name a function in it, as {name}:NAME, or load "
-                f"it with --plugin {name}"
-            )
-        if name not in self.operations and STAGE_SEPARATOR in name:
-            return compose_chain(
-                *map(self.stage_operation, split_stage_names(name, self.operations.__contains__))
-            )
-        if name in BACKENDS and name not in self.operations:
-            raise KernelmatchError(f"{name!r} is a backend, not an operation; say --backend {name}")
+        """Return an operation or a chain. Raise KernelmatchError if there is none."""
+        if name not in self.operations:
+            if name.endswith(".py"):
+                raise KernelmatchError(
+                    f"there is no operation {name!r}; name a function in it, as {name}:NAME, or "
+                    f"load it with --plugin {name}"
+                )
+            if STAGE_SEPARATOR in name:
+                stage_names = split_stage_names(name, self.operations.__contains__)
+                return compose_chain(*map(self.stage_operation, stage_names))
+            if name in BACKENDS:
+                raise KernelmatchError(
+                    f"{name!r} is a backend, not an operation; say --backend {name}"
+                )
         require_among("operation", [name], self.operations)
         return self.operations[name]
 
+    def stage_operation(self, name: str) -> Operation:
+        """Like `operation`, for a name that was written as part of a chain."""
+        if not name.strip():
+            raise KernelmatchError(
+                f"a chain has an empty stage; write it as hsv{STAGE_SEPARATOR}histogram2d"
+            )
+        return self.operation(name.strip())
+
     def implementation(self, name: ImplementationId) -> Implementation:
-        """Raises KeyError if there is none, or if its space lacks the configuration."""
-        composed = (
-            ()
-            if name.without_configuration in self.implementations
-            else self._of_chain(name.operation)[0]
-        )
-        found = ({each.id: each for each in composed} or self.implementations)[
-            name.without_configuration
-        ]
-        return _configured(found, name.configuration) if name.configuration else found
+        """Raise KeyError if there is none, or if its search space lacks the configuration."""
+        key = name.without_configuration
+        if key in self.implementations:
+            found = self.implementations[key]
+        else:
+            composed, _ = self._chain_implementations(name.operation)
+            found = {implementation.id: implementation for implementation in composed}[key]
+        return _with_configuration(found, name.configuration) if name.configuration else found
+
+    def implementations_of(self, operation: str) -> list[Implementation]:
+        """Return them in display order. For a chain, that includes the user's fused kernels."""
+        found = [impl for impl in self.implementations.values() if impl.operation == operation]
+        composed, _ = self._chain_implementations(operation)
+        found += [impl for impl in composed if impl.id not in self.implementations]
+        return sorted(found, key=lambda impl: display_order(impl.backend))
+
+    def chain_notes(self, operation: str) -> list[str]:
+        """Return the reasons why some libraries have no implementation of a chain."""
+        return self._chain_implementations(operation)[1]
+
+    def generators_of(self, operation: str) -> dict[str, InputGenerator]:
+        """Return the generator of each of the operation's datasets, by the dataset's name."""
+        definition = self.operation(operation)
+        generators = {GENERATED_DATASET: definition.inputs}
+        if stages := definition.stages:
+            for name, generator in self.generators_of(stages[0].operation.name).items():
+                if name != GENERATED_DATASET:
+                    generators[name] = chain_generator(stages, generator)
+        for (owner, name), dataset in self.datasets.items():
+            if owner == operation:
+                generators[name] = dataset.generate
+        return generators
+
+    def copy(self) -> Catalog:
+        return Catalog(**{name: copy.copy(value) for name, value in vars(self).items()})
 
     def with_tuned(self, tuned: Iterable[TunedConfiguration]) -> Catalog:
-        """A copy in which these configurations are the defaults."""
+        """Return a copy in which these configurations are the defaults."""
         implementations, notes = dict(self.implementations), list(self.notes)
-        for name in (
-            each.name for each in tuned if each.name.without_configuration in implementations
-        ):
+        for name in (configuration.name for configuration in tuned):
+            if name.without_configuration not in implementations:
+                continue
             try:
                 implementations[name.without_configuration] = self.implementation(name)
             except KeyError:
@@ -95,74 +135,54 @@ class Catalog:
                 )
         return replace(self, implementations=implementations, notes=notes)
 
-    def copy(self) -> Catalog:
-        return Catalog(*(copy.copy(getattr(self, each.name)) for each in fields(self)))
-
     def with_function(self, definitions: Iterable[Definition]) -> Catalog:
-        """A copy with one that it awaited. The user's kernels take the place of their namesakes."""
-        catalog = self.copy()
-        new = [
-            e
-            for e in definitions
-            if not isinstance(e, Implementation) or e.id not in self.user_implementations
+        """Return a copy with the definitions that were made for a pending plain function.
+
+        A kernel that the user wrote takes the place of a generated one with the same name.
+        """
+        added = [
+            new
+            for new in definitions
+            if not (isinstance(new, Implementation) and new.id in self.user_implementations)
         ]
-        catalog.add(new)
-        catalog.user_implementations |= {
-            each.id for each in new if isinstance(each, Implementation)
-        }
+        catalog = self.copy()
+        catalog.add(added)
+        catalog.user_implementations |= implementation_ids(added)
         return catalog
-
-    def stage_operation(self, name: str) -> Operation:
-        if not (name := name.strip()):
-            raise KernelmatchError(
-                f"a chain has an empty stage; write it as hsv{STAGE_SEPARATOR}histogram2d"
-            )
-        return self.operation(name)
-
-    def chain_notes(self, operation: str) -> list[str]:
-        """Why a library has no implementation of a chain."""
-        return self._of_chain(operation)[1]
-
-    def _of_chain(self, name: str) -> tuple[list[Implementation], list[str]]:
-        if name in self.operations or STAGE_SEPARATOR not in name:
-            return [], []
-        chain = self.operation(name)
-        offered = [self.implementations_of(link.operation.name) for link in chain.stages]
-        return chain_implementations(chain, offered, self.user_implementations)
-
-    def implementations_of(self, operation: str) -> list[Implementation]:
-        """A chain may have some of the user's too, such as a fused kernel."""
-        found = [each for each in self.implementations.values() if each.operation == operation]
-        found += [e for e in self._of_chain(operation)[0] if e.id not in self.implementations]
-        return sorted(found, key=lambda each: display_order(each.backend))
-
-    def generators_of(self, operation: str) -> dict[str, InputGenerator]:
-        """The operation's datasets, by name."""
-        named = {n: each.generate for (op, n), each in self.datasets.items() if op == operation}
-        if links := (own := self.operation(operation)).stages:
-            first = self.generators_of(links[0].operation.name)
-            del first[GENERATED_DATASET]
-            named = {n: chain_generator(links, each) for n, each in first.items()} | named
-        return {GENERATED_DATASET: own.inputs, **named}
 
     def add(self, definitions: list[Definition]) -> None:
         """Add one layer of plug-ins, whose operations replace those of earlier layers."""
-        operations = [each for each in definitions if isinstance(each, Operation)]
+        operations = [new for new in definitions if isinstance(new, Operation)]
+        names = [operation.name for operation in operations]
         for operation in operations:
-            if sum(each.name == operation.name for each in operations) > 1:
+            if names.count(operation.name) > 1:
                 raise KernelmatchError(f"operation {operation.name} is defined twice; rename one")
-            self._replace(operation)
-        for each in definitions:
-            if isinstance(each, Implementation):
-                self._add_implementation(each)
-            elif isinstance(each, Dataset):
-                self.datasets.update({(name, each.name): each for name in each.operations})
+            # It replaces and does not clash, so that a new built-in cannot break a user's file.
+            if self.operations.get(operation.name) is not operation:
+                self.remove_operation(operation.name, operation.datasets)
+            self.operations[operation.name] = operation
+        for definition in definitions:
+            if isinstance(definition, Implementation):
+                self._add_implementation(definition)
+            elif isinstance(definition, Dataset):
+                for name in definition.operations:
+                    self.datasets[name, definition.name] = definition
+
+    def remove_operation(self, name: str, kept_datasets: Container[str] = ()) -> None:
+        """Make way for the user's operation of this name, and add a note that says so."""
+        if name not in self.operations:
+            return
+        self.notes.append(f"your {name} replaces the built-in one and its implementations")
+        for implementation in self.implementations_of(name):
+            del self.implementations[implementation.id]
+        for operation, dataset in list(self.datasets):
+            if operation == name and dataset not in kept_datasets:
+                del self.datasets[operation, dataset]
+        del self.operations[name]
 
     def _add_implementation(self, new: Implementation) -> None:
-        if (
-            new.operation not in {*self.operations, *self.pending_functions}
-            and STAGE_SEPARATOR not in new.operation
-        ):
+        is_known = new.operation in self.operations or new.operation in self.pending_functions
+        if not is_known and STAGE_SEPARATOR not in new.operation:
             raise KernelmatchError(
                 f"{new.id} names an operation that nothing defines; "
                 f"{suggest_names(new.operation, self.operations)}"
@@ -170,96 +190,92 @@ class Catalog:
         if self.implementations.setdefault(new.id, new) is not new:
             raise KernelmatchError(f"{new.id} is defined twice; rename one of the functions")
 
-    def _replace(self, new: Operation) -> None:
-        if self.operations.get(new.name) is not new:
-            self.remove_operation(new.name, new.datasets)
-        self.operations[new.name] = new
-
-    def remove_operation(self, name: str, kept_datasets: Container[str] = ()) -> None:
-        # Replacing, not refusing: a built-in added later must not break a file that has its name.
-        if name in self.operations:
-            self.notes.append(f"your {name} replaces the built-in one and its implementations")
-            for each in self.implementations_of(name):
-                del self.implementations[each.id]
-            for key in [k for k in self.datasets if k[0] == name and k[1] not in kept_datasets]:
-                del self.datasets[key]
-            del self.operations[name]
-
-
-@lru_cache(maxsize=256)
-def _configured(implementation: Implementation, configuration: str) -> Implementation:
-    """The same object each time, since compiled kernels are found by it."""
-    values = {
-        **implementation.configuration,
-        **parse_configuration(configuration, implementation.space),
-    }
-    is_same = format_configuration(values) == format_configuration(implementation.configuration)
-    return implementation if is_same else replace(implementation, configuration=values)
+    def _chain_implementations(self, name: str) -> tuple[list[Implementation], list[str]]:
+        if name in self.operations or STAGE_SEPARATOR not in name:
+            return [], []
+        chain = self.operation(name)
+        candidates = [self.implementations_of(stage.operation.name) for stage in chain.stages]
+        return chain_implementations(chain, candidates, self.user_implementations)
 
 
 def load_catalog(sources: PluginSources, pending_functions: Iterable[str] = ()) -> Catalog:
-    """Built-in plug-ins, then installed ones, then the user's."""
+    """Load the built-in plug-ins, then the installed ones, then the user's."""
     if sources.base_tree:
         from kernelmatch.plugins.base_imports import redirect_imports
 
         redirect_imports(sources.base_tree)
-    # Now, since a plug-in may change the working folder.
-    paths = dict.fromkeys(Path(each).resolve() for each in sources.paths)
+    # The paths are resolved first, since a plug-in may change the working folder.
+    paths = dict.fromkeys(Path(path).resolve() for path in sources.paths)
     catalog = Catalog(pending_functions=frozenset(pending_functions))
-    implementations = Path(sources.builtin or bundled_root() / "implementations")
-    catalog.add(load_path(implementations) + load_path(bundled_root() / "datasets"))
-    catalog.add(_installed(catalog.notes))
+    built_in = Path(sources.builtin or bundled_root() / "implementations")
+    catalog.add(load_path(built_in) + load_path(bundled_root() / "datasets"))
+    catalog.add(_load_entry_points(catalog.notes))
     for name in sorted(catalog.pending_functions):
         catalog.remove_operation(name)
-    own: list[Definition] = pickle.loads(sources.pickled) if sources.pickled else []
+    user_definitions: list[Definition] = pickle.loads(sources.pickled) if sources.pickled else []
     for path in paths:
-        found = load_path(path)
-        if not found:
+        if not (definitions := load_path(path)):
             raise KernelmatchError(
                 f"plug-in {path.name} defines nothing; use @km.operation, @km.implementation "
                 "or @km.dataset (`kernelmatch new NAME` writes an example)"
             )
-        own += found
-    catalog.add(list({_origin(each): each for each in own}.values()))
-    catalog.user_implementations = {each.id for each in own if isinstance(each, Implementation)}
-    catalog.user_operations = list(
-        dict.fromkeys(name for each in own for name in _operations_of(each))
-    )
+        user_definitions += definitions
+    # A file that is both loaded and imported by a neighbour makes its definitions twice.
+    unique = {_origin(definition): definition for definition in user_definitions}
+    catalog.add(list(unique.values()))
+    catalog.user_implementations = implementation_ids(user_definitions)
+    names = (name for definition in user_definitions for name in _operation_names(definition))
+    catalog.user_operations = list(dict.fromkeys(names))
     return catalog.with_tuned(sources.tuned)
 
 
-def _origin(definition: Definition) -> object:
-    """A file that is both loaded and imported by a neighbour makes its definitions twice."""
-    code = getattr(decorated_function(definition), "__code__", None)
-    if code is None:
-        return definition
-    name = definition.id if isinstance(definition, Implementation) else definition.name
-    return name, _operations_of(definition), code.co_filename, code.co_firstlineno
-
-
-def _operations_of(definition: Definition) -> tuple[str, ...]:
-    if isinstance(definition, Dataset):
-        return definition.operations
-    return (definition.name if isinstance(definition, Operation) else definition.operation,)
-
-
-def _installed(notes: list[str]) -> list[Definition]:
-    found: list[Definition] = []
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            found += entry_point_definitions(entry.load())
-        except Exception as error:
-            # Somebody else's broken package must not stop work that does not need it.
-            notes.append(f"installed plug-in {entry.name} did not load: {describe_error(error)[0]}")
-    return list(dict.fromkeys(found))
+def implementation_ids(definitions: Iterable[Definition]) -> set[ImplementationId]:
+    return {found.id for found in definitions if isinstance(found, Implementation)}
 
 
 def entry_point_definitions(target: object) -> list[Definition]:
+    """Return what a loaded entry point defines. A package's submodules are imported too."""
     if isinstance(target, Definition):
         return [target]
     if not isinstance(target, ModuleType):
         raise TypeError("an entry point must name a module, a package or one definition")
-    inner = pkgutil.walk_packages(getattr(target, "__path__", []), f"{target.__name__}.")
-    names = [each.name for each in inner if not each.name.endswith(".__main__")]
+    submodules = pkgutil.walk_packages(getattr(target, "__path__", []), f"{target.__name__}.")
+    names = [module.name for module in submodules if not module.name.endswith(".__main__")]
     modules = [target, *map(importlib.import_module, names)]
-    return [each for module in modules for each in definitions_in(module)]
+    return [definition for module in modules for definition in definitions_in(module)]
+
+
+def _load_entry_points(notes: list[str]) -> list[Definition]:
+    definitions: list[Definition] = []
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            definitions += entry_point_definitions(entry.load())
+        except Exception as error:
+            # Somebody else's broken package must not stop work that does not need it.
+            notes.append(f"installed plug-in {entry.name} did not load: {describe_error(error)[0]}")
+    return list(dict.fromkeys(definitions))
+
+
+@lru_cache(maxsize=256)
+def _with_configuration(implementation: Implementation, configuration: str) -> Implementation:
+    """The same arguments give the same object, because compiled kernels are looked up by it."""
+    defaults = implementation.configuration
+    values = {**defaults, **parse_configuration(configuration, implementation.space)}
+    if format_configuration(values) == format_configuration(defaults):
+        return implementation
+    return replace(implementation, configuration=values)
+
+
+def _origin(definition: Definition) -> object:
+    """Return a key that is equal for two definitions made by the same line of one file."""
+    code = getattr(decorated_function(definition), "__code__", None)
+    if code is None:
+        return definition
+    name = definition.id if isinstance(definition, Implementation) else definition.name
+    return name, _operation_names(definition), code.co_filename, code.co_firstlineno
+
+
+def _operation_names(definition: Definition) -> tuple[str, ...]:
+    if isinstance(definition, Dataset):
+        return definition.operations
+    return (definition.name if isinstance(definition, Operation) else definition.operation,)

@@ -1,4 +1,4 @@
-"""Importing plug-in files and folders, and collecting what they define."""
+"""Imports plug-in files and folders, and collects what they define."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL, describe_error
-from kernelmatch.plugins.missing_libraries import standing_in_for
+from kernelmatch.plugins.missing_libraries import placeholders_for
 
 PACKAGE_PREFIX = "_kernelmatch_plugin_"
 
@@ -25,55 +25,62 @@ _added_to_path: set[str] = set()
 
 
 def bundled_root() -> Path:
-    """The folder that holds implementations/ and datasets/, in a wheel or in a checkout."""
+    """Return the folder that holds implementations/ and datasets/, in a wheel or in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "bundled" if (package / "bundled").is_dir() else package.parents[1]
 
 
 def load_path(path: Path) -> list[Definition]:
-    """Import a file, or each file of a folder, as part of a package so relative imports work."""
+    """Import a plug-in file, or each file of a folder, and return what they define."""
     path = path.resolve()
     if not path.exists():
         raise KernelmatchError(f"plug-in {path} does not exist; give a .py file or a folder")
     if path.is_file() and path.suffix != ".py":
         raise KernelmatchError(f"plug-in {path.name} is not a .py file; give one, or its folder")
-    return list(dict.fromkeys(each for m in _modules(path) for each in definitions_in(m)))
+    modules = _import_modules(path)
+    return list(dict.fromkeys(found for module in modules for found in definitions_in(module)))
 
 
 def load_module(file: Path) -> ModuleType:
-    """A file of plain functions, which imports as a plug-in does."""
-    return _modules(file.resolve())[0]
+    """Import a file of plain functions in the way that a plug-in is imported."""
+    return _import_modules(file.resolve())[0]
 
 
-def _modules(path: Path) -> list[ModuleType]:
+def _import_modules(path: Path) -> list[ModuleType]:
+    """Import the files as parts of a new package, so that their relative imports work."""
     root = path if path.is_dir() else path.parent
     package = _new_package(root)
-    # Last on the path, so `import helpers` finds a neighbour but no neighbour hides a library.
-    # It stays there, for imports inside an implementation.
     if root.parent != bundled_root():
         _add_to_path(str(root))
     with _without_bytecode():
         files = python_files(path) if path.is_dir() else [path]
-        return [_import_despite_absent_libraries(package, root, file) for file in files]
+        return [_import_despite_missing_libraries(package, root, file) for file in files]
 
 
 def _add_to_path(folder: str) -> None:
-    """Ahead of the folders of earlier loads, which may have neighbours of the same names."""
+    """Put a plug-in's folder on `sys.path`, so that `import helpers` finds a neighbour.
+
+    It goes after the libraries, so that no neighbour hides one, but ahead of earlier plug-ins'
+    folders, whose neighbours may have the same names. It stays, for imports inside a kernel.
+    """
     if folder in sys.path and folder not in _added_to_path:
         return
     _added_to_path.add(folder)
     others = [entry for entry in sys.path if entry != folder]
-    place = next((n for n, entry in enumerate(others) if entry in _added_to_path), len(others))
-    sys.path[:] = [*others[:place], folder, *others[place:]]
+    plugin_indices = (index for index, entry in enumerate(others) if entry in _added_to_path)
+    others.insert(next(plugin_indices, len(others)), folder)
+    sys.path[:] = others
 
 
 def definitions_in(module: ModuleType) -> list[Definition]:
+    """Return the module's definitions, even those whose name a later one has taken."""
     values = [*vars(module).get(DEFINITIONS_GLOBAL, []), *vars(module).values()]
-    # Not isinstance: it reads `__class__`, which the stand-in for an absent library would answer.
-    return list(dict.fromkeys(v for v in values if issubclass(type(v), Definition)))
+    # isinstance would read `__class__`, which a missing library's placeholder would answer.
+    return list(dict.fromkeys(value for value in values if issubclass(type(value), Definition)))
 
 
 def python_files(folder: Path) -> Iterator[Path]:
+    """Yield the files that loading a folder imports."""
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith((".", "__pycache__", "test_", "conftest.", "setup.", "__main__")):
             continue
@@ -84,11 +91,12 @@ def python_files(folder: Path) -> Iterator[Path]:
 
 
 def _new_package(root: Path) -> str:
-    # Named after the folder, not numbered: Numba's disk cache imports a function's module by name.
+    """Create an empty package for the folder, and return its name."""
+    # The name must be the same in every process, because Numba's disk cache imports by name.
     name = PACKAGE_PREFIX + re.sub(r"\W", "_", root.name)
     while _package_roots.setdefault(name, root) != root:
         name += "_"
-    for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+    for loaded in [module for module in sys.modules if module.partition(".")[0] == name]:
         del sys.modules[loaded]
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [str(root)]
@@ -98,7 +106,7 @@ def _new_package(root: Path) -> str:
 
 @contextmanager
 def _without_bytecode() -> Iterator[None]:
-    """Bytecode is keyed by size and a time in whole seconds, so it can hide a quick edit."""
+    """Write no .pyc files. Their key is a size and a time in seconds, which misses a quick edit."""
     previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
@@ -106,21 +114,22 @@ def _without_bytecode() -> Iterator[None]:
         sys.dont_write_bytecode = previous
 
 
-def _import_despite_absent_libraries(package: str, root: Path, file: Path) -> ModuleType:
-    absent: set[str] = set()
+def _import_despite_missing_libraries(package: str, root: Path, file: Path) -> ModuleType:
+    """Import a file, trying again with a placeholder for each backend's library that it lacks."""
+    missing: set[str] = set()
     while True:
         try:
-            with standing_in_for(absent):
+            with placeholders_for(missing):
                 return _import_file(package, root, file)
         except (Exception, SystemExit) as error:
             library = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
-            optional = [each for name in BACKENDS for each in backend_class(name).modules]
-            if library not in optional or library in absent:
+            optional = [module for name in BACKENDS for module in backend_class(name).modules]
+            if library not in optional or library in missing:
                 summary, detail = describe_error(error)
                 raise KernelmatchError(
                     f"plug-in {file.name} did not load: {summary}\n{detail}".rstrip()
                 ) from None
-            absent.add(library)
+            missing.add(library)
 
 
 def _import_file(package: str, root: Path, file: Path) -> ModuleType:

@@ -1,4 +1,4 @@
-"""Letting a file that imports an absent library at its top load all the same.
+"""Lets a plug-in load although it imports, at its top, a library that is not installed.
 
 Its implementations for that library are then listed as unavailable, and the others run.
 """
@@ -14,29 +14,31 @@ from types import ModuleType
 from typing import Any
 
 
-class _StandIn(ModuleType):
-    """Absorbs any use while its file loads, and raises the real error on any use after."""
+class _PlaceholderModule(ModuleType):
+    """A fake module that accepts any use while the plug-in loads, and raises on any later use."""
 
-    def __init__(self, name: str, finder: _Finder) -> None:
+    def __init__(self, name: str, finder: _PlaceholderFinder) -> None:
         super().__init__(name)
         self._finder = finder
 
-    def _absorb(self) -> _StandIn:
+    def _use(self) -> _PlaceholderModule:
         if self._finder not in sys.meta_path:
             library = self.__name__.partition(".")[0]
-            raise ModuleNotFoundError(f"No module named {library!r}", name=library)
-        return _StandIn(self.__name__, self._finder)
+            raise ModuleNotFoundError(f"No module kwargs {library!r}", name=library)
+        return _PlaceholderModule(self.__name__, self._finder)
 
-    def __getattr__(self, name: str) -> _StandIn:
+    def __getattr__(self, name: str) -> _PlaceholderModule:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self._absorb()
+        return self._use()
 
-    def __call__(self, *arguments: Any, **named: Any) -> _StandIn:
-        return self._absorb()
+    def __call__(self, *args: Any, **kwargs: Any) -> _PlaceholderModule:
+        return self._use()
 
 
-class _Finder(MetaPathFinder, Loader):
+class _PlaceholderFinder(MetaPathFinder, Loader):
+    """An import hook that answers with a placeholder for any module of these libraries."""
+
     def __init__(self, libraries: Collection[str]) -> None:
         self.libraries = libraries
 
@@ -49,18 +51,19 @@ class _Finder(MetaPathFinder, Loader):
         return ModuleSpec(name, self, is_package=True) if self.covers(name) else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _StandIn(spec.name, self)
+        return _PlaceholderModule(spec.name, self)
 
     def exec_module(self, module: ModuleType) -> None:
-        """A stand-in has no code to run."""
+        """A placeholder has no code to run."""
 
 
 @contextmanager
-def standing_in_for(libraries: Collection[str]) -> Iterator[None]:
-    if not libraries:  # The usual case, for each of a hundred files.
+def placeholders_for(libraries: Collection[str]) -> Iterator[None]:
+    """Make imports of these libraries give placeholders inside the block."""
+    if not libraries:  # This is the usual case, and it is met for each of a hundred files.
         yield
         return
-    finder = _Finder(libraries)
+    finder = _PlaceholderFinder(libraries)
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if finder.covers(name)}
     sys.meta_path.insert(0, finder)
     try:

@@ -1,4 +1,4 @@
-"""Sending definitions from a script or a notebook to a worker, with their source."""
+"""Pickles the definitions and functions of a script or notebook, to send them to a worker."""
 
 from __future__ import annotations
 
@@ -18,14 +18,22 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.plain_functions import PlainFunction, parse_stages
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 
+_COPIED_ATTRIBUTES = (
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+    *("__defaults__", "__kwdefaults__", "__dict__"),
+)
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle drops a function's file name, and a cell has no file, so errors and reports
-    would have no line to show. A worker is the same interpreter, so marshal is safe."""
+
+class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle that sends each code object with its file name and source lines.
+
+    cloudpickle drops the file name, and a cell has no file, so errors and reports would have no
+    line to show. A worker runs the same interpreter, so marshal is safe.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
-            return _restored, (marshal.dumps(value), linecache.getlines(value.co_filename))
+            return _restore_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
         try:
             return super().reducer_override(value)
         except NameError:
@@ -37,106 +45,107 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _without_annotations(function: FunctionType) -> FunctionType:
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    for name in (
-        "__name__",
-        "__qualname__",
-        "__module__",
-        "__doc__",
-        "__defaults__",
-        "__kwdefaults__",
-        "__dict__",
-    ):
+    for name in _COPIED_ATTRIBUTES:
         setattr(copy, name, getattr(function, name))
     return copy
 
 
-def _restored(marshalled: bytes, lines: list[str]) -> CodeType:
+def _restore_code(marshalled: bytes, lines: list[str]) -> CodeType:
     code: CodeType = marshal.loads(marshalled)
     if lines:
         linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)
     return code
 
 
-def pickle_definitions(given: list[Any]) -> bytes:
-    for each in given:
-        if not isinstance(each, Definition):
+def _dumps(value: object) -> bytes:
+    stream = io.BytesIO()
+    _SourcePickler(stream).dump(value)
+    return stream.getvalue()
+
+
+def pickle_definitions(definitions: list[Any]) -> bytes:
+    """Pickle the definitions, with those from the same script or notebook that they need."""
+    for definition in definitions:
+        if not isinstance(definition, Definition):
             raise KernelmatchError(
-                f"{each!r} is not an operation, implementation or dataset; "
+                f"{definition!r} is not an operation, implementation or dataset; "
                 "pass its name, or decorate it with @km.operation or @km.implementation"
             )
-    stream = io.BytesIO()
     try:
-        _Pickler(stream).dump(_with_their_companions(given))
+        return _dumps(_with_related_definitions(definitions))
     except Exception as error:
         raise KernelmatchError(
             f"these definitions cannot be sent to a worker ({error}); create device objects "
             "such as contexts and modules inside the implementation's function"
         ) from None
-    return stream.getvalue()
 
 
 def pickle_function(function: Callable[..., Any]) -> PlainFunction:
     name = function_name(function)
-    stream = io.BytesIO()
     try:
-        _Pickler(stream).dump(function)
+        pickled = _dumps(function)
     except Exception as error:
         raise KernelmatchError(
             f"{name} cannot be sent to a worker ({error}); keep open files, locks and device "
             "objects out of the globals that it uses"
         ) from None
-    return PlainFunction(name, pickled=stream.getvalue())
+    return PlainFunction(name, pickled=pickled)
 
 
 def chain_stages_of(
-    given: Any, plain: Callable[[Callable[..., Any]], PlainFunction], folder: Path = Path()
+    target: Any,
+    to_plain_function: Callable[[Callable[..., Any]], PlainFunction],
+    folder: Path = Path(),
 ) -> list[str | PlainFunction]:
-    """The stages of a chain, or the one name or function that stands alone."""
-    row: list[str | PlainFunction] = []
-    for each in given.stages if isinstance(given, Chain) else [given]:
-        if isinstance(each, str):
-            row += parse_stages(each, folder)
+    """Return the stages of a chain, or the single name or function that `target` is."""
+    stages: list[str | PlainFunction] = []
+    for stage in target.stages if isinstance(target, Chain) else [target]:
+        if isinstance(stage, str):
+            stages += parse_stages(stage, folder)
+        elif isinstance(stage, Definition):
+            stages.append(stage.name)
         else:
-            row.append(each.name if isinstance(each, Definition) else plain(each))
-    return row
+            stages.append(to_plain_function(stage))
+    return stages
 
 
-def is_plain_function(given: object) -> bool:
-    return callable(given) and not isinstance(given, Definition)
+def is_plain_function(target: object) -> bool:
+    return callable(target) and not isinstance(target, Definition)
 
 
 def function_name(function: Callable[..., Any]) -> str:
+    """Return the name of a function or a partial. A lambda is called "function"."""
     name = getattr(getattr(function, "func", function), "__name__", "")
     return name if name.isidentifier() else "function"
 
 
-def _with_their_companions(given: list[Definition]) -> list[Definition]:
+def _with_related_definitions(given: list[Definition]) -> list[Definition]:
     """Add what the same script or notebook defines and the given ones cannot run without.
 
     An operation passed with none of its implementations brings them all, and an implementation
-    brings its operation. A cell that was run again has defined things twice: the last counts.
+    brings its operation. A cell that was run again has defined things twice, and the last counts.
     """
-    functions = [decorated_function(each) for each in given]
-    nearby = [
-        d for f in functions for d in getattr(f, "__globals__", {}).get(DEFINITIONS_GLOBAL, [])
-    ]
-    implemented = {each.operation for each in given if isinstance(each, Implementation)}
-    declared = {each.name for each in given if isinstance(each, Operation)}
+    nearby: list[Definition] = []
+    for function in map(decorated_function, given):
+        nearby += getattr(function, "__globals__", {}).get(DEFINITIONS_GLOBAL, [])
+    implemented = {found.operation for found in given if isinstance(found, Implementation)}
+    declared = {found.name for found in given if isinstance(found, Operation)}
     chosen: dict[str, Definition] = {}
-    for each in (*nearby, *given):
-        if isinstance(each, Implementation):
-            key, needed = each.full_name, each.operation in declared - implemented
-        elif isinstance(each, Operation):
-            key, needed = each.name, each.name in implemented
+    for definition in (*nearby, *given):
+        if isinstance(definition, Implementation):
+            key, is_needed = definition.full_name, definition.operation in declared - implemented
+        elif isinstance(definition, Operation):
+            key, is_needed = definition.name, definition.name in implemented
         else:
-            key = f"{each.name} for {each.operations}"
-            needed = set(each.operations) <= declared | implemented
-        if each in given or (needed and not _is_deleted(each)):
-            chosen[key] = each
+            key = f"{definition.name} for {definition.operations}"
+            is_needed = set(definition.operations) <= declared | implemented
+        if definition in given or (is_needed and not _is_deleted(definition)):
+            chosen[key] = definition
     return list(chosen.values())
 
 
 def _is_deleted(definition: Definition) -> bool:
+    """Return whether the user has removed it with `del`, as one does with a notebook's draft."""
     function = decorated_function(definition)
     name = getattr(function, "__qualname__", "")
     return name.isidentifier() and name not in getattr(function, "__globals__", {})

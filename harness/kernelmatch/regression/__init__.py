@@ -1,1 +1,4 @@
-"""Whether new code is slower than old: measured now (`gate`) or read from runs (`compare`)."""
+"""Decides whether new code is slower than old, by timing both (`gate`) or from runs (`compare`).
+
+In the gate, the old code is called the base and the new code the head.
+"""

@@ -1,4 +1,4 @@
-"""Today's workloads for the old version of a plain function, with that version's own defaults."""
+"""Adapts the head's workloads to the base version of a plain function, which keeps its defaults."""
 
 from __future__ import annotations
 
@@ -18,126 +18,143 @@ from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import ReportStep, Worker
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.regression.inventory import Inventory, StageParameters, stages_of
+from kernelmatch.regression.inventory import Inventory, StageParameters, stage_parameters
 from kernelmatch.regression.versions import CodeVersion
 from kernelmatch.verification.evaluate import evaluate, kernel_parameters
 from kernelmatch.verification.problem import Problem, solve
 from kernelmatch.workloads.planner import PreparedWorkload
 from kernelmatch.workloads.problem_store import load_problem, save_mapped
 
-_LEAST_TIMEOUT = 600.0
-"""A measured tolerance calls the function many times, as it does in the planner."""
+_MIN_TIMEOUT_SECONDS = 600.0
+"""Measuring a tolerance calls the function many times, as it does in the planner."""
 
 
 @dataclass(frozen=True)
 class BaseWorkload:
+    """One of the head's workloads, in the form that the base side runs."""
+
     prepared: PreparedWorkload
     mismatch: str = ""
-    """How the old function's results differ from today's, unless its defaults explain that."""
+    """How the base function's results differ from the head's, unless its defaults explain that."""
     note: str = ""
 
 
 def base_workloads(
-    crew: WorkerGroup, old: CodeVersion, now: Inventory, workloads: Sequence[PreparedWorkload]
+    workers: WorkerGroup,
+    base: CodeVersion,
+    head_inventory: Inventory,
+    workloads: Sequence[PreparedWorkload],
 ) -> list[BaseWorkload]:
-    """The workloads are of one operation. A plug-in's go to both sides as they are."""
+    """Adapt one operation's workloads. Those of a plug-in go to both sides as they are."""
     name = workloads[0].record.operation
-    if name not in old.selection.wrapped_functions:
+    if name not in base.selection.wrapped_functions:
         return [BaseWorkload(workload) for workload in workloads]
-    worker: Worker[_OldFunctions] = crew.spawn(old.environment)
-    worker.timeout = max(old.selection.timeout, _LEAST_TIMEOUT)
+    worker: Worker[_BaseFunctionWorker] = workers.spawn(base.environment)
+    worker.timeout = max(base.selection.timeout, _MIN_TIMEOUT_SECONDS)
+    head_stages = head_inventory.stage_parameters[name]
     try:
-        worker.build(_OldFunctions, old.selection)
+        worker.build(_BaseFunctionWorker, base.selection)
         adapted = [
-            worker.call(_OldFunctions.adapt, workload, now.stages[name], crew.new_folder())
+            worker.call(_BaseFunctionWorker.adapt, workload, head_stages, workers.new_folder())
             for workload in workloads
         ]
     except WorkerError as error:
-        raise KernelmatchError(f"{name} cannot be compared with {old.label}: {error}") from None
+        raise KernelmatchError(f"{name} cannot be compared with {base.label}: {error}") from None
     worker.stop()
     return adapted
 
 
-class _OldFunctions:
-    """The worker that calls the old version of a function, or of a chain that holds one."""
+class _BaseFunctionWorker:
+    """The worker that calls the base version of a function, or of a chain that holds one."""
 
-    def __init__(self, step: ReportStep, selection: Selection) -> None:
-        step("loading plug-ins")
-        self._step, self._selection = step, selection
+    def __init__(self, report_step: ReportStep, selection: Selection) -> None:
+        report_step("loading plug-ins")
+        self._report_step, self._selection = report_step, selection
         with in_plugin_cwd():
             self._catalog = load_catalog(selection.sources)
 
     def adapt(
-        self, today: PreparedWorkload, stages: Sequence[StageParameters], folder: Path
+        self, head: PreparedWorkload, head_stages: Sequence[StageParameters], folder: Path
     ) -> BaseWorkload:
-        name = today.record.operation
-        self._step(f"calling the old {name}")
-        operation, stored = self._catalog.operation(name), load_problem(today.folder)
+        """Store the workload in `folder`, with the parameters and results that the base has."""
+        name = head.record.operation
+        self._report_step(f"calling the old {name}")
+        operation, stored = self._catalog.operation(name), load_problem(head.folder)
         problem = stored.problem
-        shared, defaults = _todays_values(
-            stages, stages_of(operation), problem.parameters, today.settings
+        shared, head_defaults = _split_head_parameters(
+            head_stages, stage_parameters(operation), problem.parameters, head.settings
         )
         inputs = Inputs(problem.arrays, shared | coerce_settings(shared, operation.defaults))
-        own = kernel_parameters(operation, inputs)
-        changed = {key: value for key, value in defaults.items() if repr(value) != repr(own[key])}
-        mismatch = _mismatch(operation, problem, own)
-        problem = replace(problem, parameters=own)
-        if mismatch and changed and not _mismatch(operation, problem, own | changed):
-            # Only the defaults make the results differ, so the old side gets its own reference.
+        parameters = kernel_parameters(operation, inputs)
+        changed = {
+            key: value
+            for key, value in head_defaults.items()
+            if repr(value) != repr(parameters[key])
+        }
+        mismatch = _result_mismatch(operation, problem, parameters)
+        problem = replace(problem, parameters=parameters)
+        if mismatch and changed and not _result_mismatch(operation, problem, parameters | changed):
+            # Only the defaults make the results differ, so the base gets its own reference.
             solved = solve(operation, problem.label, inputs)
-            if not (mismatch := _other_results(solved.signature, problem.signature)):
+            if not (mismatch := _signature_mismatch(solved.signature, problem.signature)):
                 problem = replace(problem, expectations=solved.expectations)
-        # The second set of inputs was solved with today's parameters.
+        # The second set of inputs is dropped, because it was solved with the head's parameters.
         save_mapped(replace(stored, problem=problem, refill=None), folder)
         prepared = replace(
-            today,
+            head,
             folder=folder,
-            settings={**today.settings, **coerce_settings(today.settings, operation.defaults)},
-            is_users_files=today.is_users_files and self._selection.job_files(name) is not None,
+            settings={**head.settings, **coerce_settings(head.settings, operation.defaults)},
+            is_users_files=head.is_users_files and self._selection.job_files(name) is not None,
         )
-        before, after = describe_settings({k: own[k] for k in changed}), describe_settings(changed)
+        if not changed:
+            return BaseWorkload(prepared, mismatch)
+        before = describe_settings({key: parameters[key] for key in changed})
+        after = describe_settings(changed)
         note = f"{name}: each side ran with its own defaults ({before}, then {after})"
-        return BaseWorkload(prepared, mismatch, note if changed else "")
+        return BaseWorkload(prepared, mismatch, note)
 
 
-def _todays_values(
-    new_stages: Sequence[StageParameters],
-    old_stages: Sequence[StageParameters],
+def _split_head_parameters(
+    head_stages: Sequence[StageParameters],
+    base_stages: Sequence[StageParameters],
     parameters: Mapping[str, Any],
-    settings: Mapping[str, Any],
+    user_settings: Mapping[str, Any],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that both sides get, and the functions' defaults, by the old side's names for them.
+    """Return the values that both sides get, and the head's own defaults, by the base's names.
 
-    A chain's name for a parameter depends on its stages' defaults, so the stages are matched.
+    A chain's name for a parameter depends on its stages' defaults, so they are matched by stage.
     """
     shared, defaults = {}, {}
-    for new, old in zip(new_stages, old_stages, strict=True):
-        for name in new.names.keys() & old.names.keys():
-            if (key := new.names[name]) in parameters:
-                if name not in new.own_defaults or key in settings:
-                    shared[old.names[name]] = parameters[key]
-                elif name in old.own_defaults:
-                    defaults[old.names[name]] = parameters[key]
+    for head, base in zip(head_stages, base_stages, strict=True):
+        for name in head.chain_names.keys() & base.chain_names.keys():
+            head_name, base_name = head.chain_names[name], base.chain_names[name]
+            if head_name not in parameters:
+                continue
+            if name not in head.with_function_default or head_name in user_settings:
+                shared[base_name] = parameters[head_name]
+            elif name in base.with_function_default:
+                defaults[base_name] = parameters[head_name]
     return shared, dict(sorted(defaults.items()))
 
 
-def _mismatch(operation: Operation, problem: Problem, parameters: Mapping[str, Any]) -> str:
-    """Empty if the operation solves the problem when it is called with these parameters."""
+def _result_mismatch(operation: Operation, problem: Problem, parameters: Mapping[str, Any]) -> str:
+    """Return how the operation fails to solve the problem, or "" if it solves it."""
     try:
-        form, results = evaluate(operation, problem.arrays, parameters)
+        signature, results = evaluate(operation, problem.arrays, parameters)
     except Exception as error:
         return f"it raises {describe_error(error)[0]}"
-    if other := _other_results(form, problem.signature):
-        return other
+    if mismatch := _signature_mismatch(signature, problem.signature):
+        return mismatch
     return "" if problem.accepts(results) else "it gives other values"
 
 
-def _other_results(old: CallSignature, new: CallSignature) -> str:
+def _signature_mismatch(base: CallSignature, head: CallSignature) -> str:
     before, after = (
-        ", ".join(f"{result.dtype} {result.shape}" for result in form.results)
-        for form in (old, new)
+        ", ".join(f"{result.dtype} {result.shape}" for result in signature.results)
+        for signature in (base, head)
     )
     if before != after:
         return f"it gives {before}, and the new code gives {after}"
-    is_alike = (old.updated_indices, old.returns_tuple) == (new.updated_indices, new.returns_tuple)
-    return "" if is_alike else "it returns its results, or updates its inputs, in another way"
+    if (base.updated_indices, base.returns_tuple) != (head.updated_indices, head.returns_tuple):
+        return "it returns its results, or updates its inputs, in another way"
+    return ""

@@ -1,12 +1,12 @@
-"""One case's way through the gate: verified, timed by pair after pair, and judged."""
+"""Takes one case through the gate, where pairs of workers verify and time it until it is judged."""
 
 from __future__ import annotations
 
-import dataclasses
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from kernelmatch.core.failure import FAULT_STATUSES, Failure, WorkerError
@@ -14,6 +14,7 @@ from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.scopes import FIRST_CALL
 from kernelmatch.measuring.timing_loop import TurnLimits
 from kernelmatch.measuring.trial import Trial
+from kernelmatch.regression.base_workloads import BaseWorkload
 from kernelmatch.regression.decision import PairResult, combine_pairs, decide, summarise_turns
 from kernelmatch.regression.findings import (
     CaseStatus,
@@ -29,139 +30,153 @@ _SLICE_SECONDS = 0.012
 
 
 class CaseComparison:
+    """The evidence about one case so far, and the findings that it has led to."""
+
     def __init__(
         self,
         name: ImplementationId,
-        workload: PreparedWorkload,
+        base: BaseWorkload,
+        head: PreparedWorkload,
         thresholds: Mapping[str, float],
-        has_old: bool,
-        mismatch: str = "",
+        exists_in_base: bool,
     ) -> None:
-        """`thresholds` has the scopes to time. `mismatch` is that of the `OldWorkload`."""
-        self._mismatch = mismatch
-        self.name, self.workload, self.exists_in_base = name, workload, has_old
-        self.device = ""
-        self._open = dict(thresholds)
-        self._readings: dict[str, list[PairResult]] = {scope: [] for scope in thresholds}
-        self._thresholds, self._pairs = thresholds, 0
-        self._findings: dict[str, Finding] = {}
+        """`thresholds` gives the scopes to time, each with its threshold in percent."""
+        self.name, self.base, self.head, self.exists_in_base = name, base, head, exists_in_base
+        self._thresholds = thresholds
+        self._undecided_scopes = list(thresholds)
+        self._device = ""
+        self._pair_count = 0
+        self._pair_results: dict[str, list[PairResult]] = defaultdict(list)
         self._flags: dict[str, set[str]] = defaultdict(set)
+        self._timed_findings: dict[str, Finding] = {}
+        self._untimed_finding: Finding | None = None
 
     @property
     def is_undecided(self) -> bool:
-        return bool(self._open)
+        return bool(self._undecided_scopes)
 
     @property
     def findings(self) -> list[Finding]:
-        return [self._findings[key] for key in ("", *self._thresholds) if key in self._findings]
+        # An untimed finding withdraws any earlier times, since a wrong result never gets one.
+        if self._untimed_finding:
+            return [self._untimed_finding]
+        return list(filter(None, map(self._timed_findings.get, self._thresholds)))
 
-    def measure_pair(self, old: Trial, new: Trial) -> None:
-        """Add the evidence of one fresh pair."""
-        # The new side first: if the two do not fit into memory, that must not count against it.
-        for trial in (new, old) if self.exists_in_base else (new,):
+    def measure_pair(self, base: Trial, head: Trial) -> None:
+        """Add the evidence of one fresh pair of workers."""
+        # The head goes first. If the two do not fit into memory, that must not count against it.
+        for trial in (head, base) if self.exists_in_base else (head,):
             with suppress(WorkerError):  # The trial keeps its failure.
                 trial.verify()
-        self.device = new.client.record.label
-        if self.exists_in_base and not (new.failure or old.failure):
+        self._device = head.client.record.label
+        if self.exists_in_base and not (head.failure or base.failure):
             with suppress(WorkerError):
-                return self._time(old, new)
-        return self._close_without_times(old, new)
+                self._time_pair(base, head)
+                return
+        self._decide_without_times(base, head)
 
-    def _time(self, old: Trial, new: Trial) -> None:
-        # On a CPU one call is several scopes, so they share its samples.
-        methods = {scope: old.measured_as(scope) and new.measured_as(scope) for scope in self._open}
-        readings = {}
-        for method in dict.fromkeys(filter(None, methods.values())):
-            of_old, of_new = (partial(self._slice, trial, method) for trial in (old, new))
-            if method == FIRST_CALL:
-                turn = take_turn(of_old, of_new, new_first=bool(self._pairs % 2))
-                readings[method] = summarise_turns([turn])
+    def _time_pair(self, base: Trial, head: Trial) -> None:
+        # On a CPU several scopes are the same call, so they share the samples of one of them.
+        measured_as = {
+            scope: base.measured_as(scope) and head.measured_as(scope)
+            for scope in self._undecided_scopes
+        }
+        results = {}
+        for measured in dict.fromkeys(filter(None, measured_as.values())):
+            sharing = [scope for scope in measured_as if measured_as[scope] == measured]
+            strictest = min(self._thresholds[scope] for scope in sharing)
+            results[measured] = self._time_scope(base, head, measured, strictest)
+        head.verify_after_timing()
+        base.verify_after_timing()
+        self._pair_count += 1
+        for scope, source in measured_as.items():
+            if source is None:
+                self._undecided_scopes.remove(scope)
             else:
-                strictest = min(self._open[s] for s in methods if methods[s] == method)
-                readings[method] = take_turns(of_old, of_new, strictest)
-        new.verify_after_timing()
-        old.verify_after_timing()
-        self._pairs += 1
-        for scope, its_method in methods.items():
-            if its_method is None:
-                del self._open[scope]
-            else:
-                self._record(scope, readings[its_method], self._flags[its_method])
-        if not readings:
-            self._close("skipped", f"{self.name.backend} has no {' or '.join(methods)} scope")
+                self._add_pair_result(scope, results[source], self._flags[source])
+        if not results:
+            scopes = " or ".join(measured_as)
+            self._finish_untimed("skipped", f"{self.name.backend} has no {scopes} scope")
 
-    def _slice(self, trial: Trial, scope: str, core: int | None) -> tuple[float, ...]:
-        stint = trial.sample(scope, TurnLimits(_SLICE_SECONDS, core=core))
-        self._flags[scope].update(stint.flags)
-        return stint.samples
+    def _time_scope(self, base: Trial, head: Trial, scope: str, threshold: float) -> PairResult:
+        def sample(trial: Trial, core: int | None) -> tuple[float, ...]:
+            timing = trial.sample(scope, TurnLimits(_SLICE_SECONDS, core=core))
+            self._flags[scope].update(timing.flags)
+            return timing.samples
 
-    def _record(self, scope: str, reading: PairResult, flags: set[str]) -> None:
-        readings = self._readings[scope]
-        readings.append(reading)
-        if verdict := decide(readings, self._open[scope]):
-            change, old_s = combine_pairs(readings), statistics.median(r.old_s for r in readings)
-            self._findings[scope] = dataclasses.replace(
+        sample_base, sample_head = partial(sample, base), partial(sample, head)
+        if scope == FIRST_CALL:
+            head_first = self._pair_count % 2 == 1
+            return summarise_turns([take_turn(sample_base, sample_head, head_first)])
+        return take_turns(sample_base, sample_head, threshold)
+
+    def _add_pair_result(self, scope: str, result: PairResult, flags: set[str]) -> None:
+        results = self._pair_results[scope]
+        results.append(result)
+        if verdict := decide(results, self._thresholds[scope]):
+            self._undecided_scopes.remove(scope)
+            change = combine_pairs(results)
+            base_seconds = statistics.median(pair.base_seconds for pair in results)
+            self._timed_findings[scope] = replace(
                 self._finding(verdict),
                 scope=scope,
                 change=change,
-                threshold=self._open.pop(scope),
-                old_s=old_s,
-                new_s=old_s * change.ratio,
-                pair_ratios=tuple(each.ratio for each in readings),
+                threshold=self._thresholds[scope],
+                old_s=base_seconds,
+                new_s=base_seconds * change.ratio,
+                pair_ratios=tuple(pair.ratio for pair in results),
                 flags=tuple(sorted(flags)),
             )
 
-    def _close_without_times(self, old: Trial, new: Trial) -> None:
-        before, after = _state(old.failure) if self.exists_in_base else None, _state(new.failure)
-        was_timed = self._fails_only_here(old, new)
-        if was_timed and new.failure is None:
-            why = "the old code does not pass on today's inputs, parameters and reference"
-            cause = self._mismatch or _state(old.failure).reason
-            return self._close("skipped", f"{why}: {cause}", not_compared=True)
-        if was_timed and (self._mismatch or _state(old.failure).status in FAULT_STATUSES):
-            before = CaseStatus("ok")
-        if new.failure and new.client.is_automatic(self.name, new.failure):
-            return self._close(
-                *verdict_for_automatic_case(before, after), not_compared=before == CaseStatus("ok")
-            )
-        verdict, reason = verdict_without_times(before, after)
-        detail = new.failure.detail if new.failure and verdict == "broken" else ""
-        return self._close(verdict, reason, detail)
+    def _decide_without_times(self, base: Trial, head: Trial) -> None:
+        base_status = _status_of(base.failure) if self.exists_in_base else None
+        head_status = _status_of(head.failure)
+        if base.failure and self._is_caused_by_the_gate(base.failure, base, head):
+            if head.failure is None:
+                why = "the old code does not pass on today's inputs, parameters and reference"
+                cause = self.base.mismatch or base.failure.reason
+                self._finish_untimed("skipped", f"{why}: {cause}", not_compared=True)
+                return
+            if self.base.mismatch or base.failure.status in FAULT_STATUSES:
+                base_status = CaseStatus("ok")
+        if head.failure and head.client.is_automatic(self.name, head.failure):
+            verdict, reason = verdict_for_automatic_case(base_status, head_status)
+            self._finish_untimed(verdict, reason, not_compared=base_status == CaseStatus("ok"))
+        else:
+            verdict, reason = verdict_without_times(base_status, head_status)
+            detail = head.failure.detail if head.failure and verdict == "broken" else ""
+            self._finish_untimed(verdict, reason, detail)
 
-    def _fails_only_here(self, old: Trial, new: Trial) -> bool:
-        """Whether the old code may have failed only through today's workload, or its rival."""
-        if old.failure is None:
-            return False
-        if new.client.record.device and not old.client.record.device:
+    def _is_caused_by_the_gate(self, base_failure: Failure, base: Trial, head: Trial) -> bool:
+        """Return whether the base may have failed only because it ran on the head's workload, or
+        beside the head's worker."""
+        if head.client.record.device and not base.client.record.device:
             return True  # The library is there, but the device may admit only one process.
-        is_out_of_room = old.failure.kind == "absent"
-        if old.client.is_automatic(self.name, old.failure) and not (
-            self._mismatch or is_out_of_room
-        ):
+        is_out_of_memory = base_failure.kind == "absent"
+        is_automatic = base.client.is_automatic(self.name, base_failure)
+        if is_automatic and not (self.base.mismatch or is_out_of_memory):
             return False  # Its function passes on this workload, so the fault is the route's own.
-        return self._pairs > 0 or not old.failed_on_probes
+        return self._pair_count > 0 or not base.failed_on_probes
 
-    def _close(
+    def _finish_untimed(
         self, verdict: ComparisonVerdict, reason: str, detail: str = "", not_compared: bool = False
     ) -> None:
-        """Times that were taken before go too: a wrong result never gets one."""
-        self._open.clear()
-        finding = self._finding(verdict, reason, detail)
-        self._findings = {"": dataclasses.replace(finding, not_compared=not_compared)}
+        self._undecided_scopes.clear()
+        self._untimed_finding = replace(
+            self._finding(verdict), reason=reason, detail=detail, not_compared=not_compared
+        )
 
-    def _finding(self, verdict: ComparisonVerdict, reason: str = "", detail: str = "") -> Finding:
-        record = self.workload.record
+    def _finding(self, verdict: ComparisonVerdict) -> Finding:
+        workload = self.head.record
         return Finding(
             self.name,
-            record.dataset,
-            record.size,
+            workload.dataset,
+            workload.size,
             verdict,
-            reason,
-            detail,
-            self.device,
-            variant=record.variant,
+            device=self._device,
+            variant=workload.variant,
         )
 
 
-def _state(failure: Failure | None) -> CaseStatus:
+def _status_of(failure: Failure | None) -> CaseStatus:
     return CaseStatus(failure.status, failure.reason) if failure else CaseStatus("ok")

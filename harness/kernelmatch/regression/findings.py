@@ -1,4 +1,4 @@
-"""What a comparison found, whichever way it was made."""
+"""Defines the result of a comparison, which `gate` and `compare` have in common."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from kernelmatch.core.ids import ImplementationId, WorkloadId
 ComparisonVerdict = Literal[
     "broken", "slower", "inconclusive", "faster", "same", "fixed", "added", "removed", "skipped"
 ]
-"""In the order in which they are shown."""
+"""The verdicts are listed in the order in which they are shown."""
 
 
 class TimeRatio(NamedTuple):
@@ -24,7 +24,7 @@ class TimeRatio(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """One case in one scope. Where there are no times, it covers the whole case."""
+    """The verdict on one case in one scope. A finding without times covers all of its scopes."""
 
     name: ImplementationId
     dataset: str
@@ -36,11 +36,11 @@ class Finding:
     scope: str = ""
     change: TimeRatio | None = None
     threshold: float | None = None
-    """Percent."""
+    """The slowdown that is allowed, in percent."""
     old_s: float | None = None
     new_s: float | None = None
     pair_ratios: tuple[float, ...] = ()
-    """One for each pair of workers, in the order measured."""
+    """The ratio that each pair of workers measured, in order."""
     flags: tuple[str, ...] = ()
     """What disturbed either side's samples."""
     variant: str = ""
@@ -55,6 +55,8 @@ class Finding:
 
 @dataclass
 class Comparison:
+    """All the findings about two versions. `old` and `new` are their labels."""
+
     command: Literal["gate", "compare"]
     old: str
     new: str
@@ -67,11 +69,11 @@ class Comparison:
 
     @property
     def outcome(self) -> Literal["passed", "failed", "error"]:
-        if any(each.verdict in ("slower", "broken") for each in self.findings):
+        if any(finding.verdict in ("slower", "broken") for finding in self.findings):
             return "failed"
-        judged = any(each.change for each in self.findings)
+        has_times = any(finding.change for finding in self.findings)
         is_complete = not (self.error or any(finding.not_compared for finding in self.findings))
-        return "passed" if judged and is_complete else "error"
+        return "passed" if has_times and is_complete else "error"
 
 
 class CaseStatus(NamedTuple):
@@ -82,30 +84,35 @@ class CaseStatus(NamedTuple):
 
 
 def verdict_without_times(old: CaseStatus | None, new: CaseStatus) -> tuple[ComparisonVerdict, str]:
-    """For a case that the old side lacks, or that is not `ok` on both."""
+    """Return the verdict and reason for a case that is new, or not `ok` on both sides."""
     if new.status == "ok":
         if old is None:
             return "added", ""
         verdict: ComparisonVerdict = "fixed" if old.status in FAULT_STATUSES else "skipped"
-        return verdict, f"the old code is {_described(old)}"
+        return verdict, f"the old code is {_describe_status(old)}"
     if old is not None and old.status == "ok":
         what = "became wrong" if new.status == "wrong" else "stopped running"
         return "broken", f"{what}: {new.reason}"
     if new.status not in FAULT_STATUSES:
-        return ("added" if old is None else "skipped"), _described(new)
+        return ("added" if old is None else "skipped"), _describe_status(new)
     if old is not None and old.status in FAULT_STATUSES:
-        return "skipped", f"broken in the old code too, and still {_described(new)}"
-    return "broken", f"{'new, and ' if old is None else ''}{_described(new)}"
+        return "skipped", f"broken in the old code too, and still {_describe_status(new)}"
+    if old is None:
+        return "broken", f"new, and {_describe_status(new)}"
+    return "broken", _describe_status(new)
 
 
 def verdict_for_automatic_case(
     old: CaseStatus | None, new: CaseStatus
 ) -> tuple[ComparisonVerdict, str]:
-    """For an automatic route that is not `ok` now. Nobody wrote it, so it is never `broken`."""
+    """Return the verdict and reason for a plain function's route or port that is not `ok` now.
+
+    The user did not write that code, so it is never `broken`.
+    """
     if old is not None and old.status == "ok":
-        return "skipped", f"it ran with the old code, and is now {_described(new)}"
-    return "skipped", _described(new)
+        return "skipped", f"it ran with the old code, and is now {_describe_status(new)}"
+    return "skipped", _describe_status(new)
 
 
-def _described(state: CaseStatus) -> str:
-    return f"{'failing' if state.status == 'failed' else state.status}: {state.reason}"
+def _describe_status(case: CaseStatus) -> str:
+    return f"{'failing' if case.status == 'failed' else case.status}: {case.reason}"

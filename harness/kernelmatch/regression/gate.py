@@ -1,13 +1,15 @@
-"""Running the old and the new code on this machine now, on the same inputs."""
+"""Runs the gate, which times the base and the head code in turns on the same inputs.
+
+Each case is measured by fresh pairs of workers, one for each side, until it has a verdict.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.ids import ImplementationId
@@ -23,7 +25,7 @@ from kernelmatch.regression.base_workloads import base_workloads
 from kernelmatch.regression.case_comparison import CaseComparison
 from kernelmatch.regression.decision import MIN_PAIRS
 from kernelmatch.regression.findings import Comparison
-from kernelmatch.regression.inventory import Inventory, build_inventory, take_inventory
+from kernelmatch.regression.inventory import Inventory, build_inventory, inventory_in_new_worker
 from kernelmatch.regression.missing_cases import missing_cases
 from kernelmatch.regression.shared_code import report_shared_code
 from kernelmatch.regression.thresholds import Thresholds
@@ -33,9 +35,18 @@ from kernelmatch.workloads.plan import OperationPlan, Plan
 from kernelmatch.workloads.planner import PreparedWorkload
 
 DEFAULT_SCOPES = (KERNEL, RESIDENT)
-"""The other scopes add copies to these, which an implementation does not control."""
+"""The other scopes only add copies, which an implementation does not control."""
 
-Pair = tuple[BackendClient, BackendClient]
+
+class _WorkerPair(NamedTuple):
+    """One backend's workers for the two sides."""
+
+    base: BackendClient
+    head: BackendClient
+
+
+_Round = dict[str, _WorkerPair]
+"""A fresh pair of workers for each backend."""
 
 
 def run_gate(
@@ -45,19 +56,27 @@ def run_gate(
     progress: Progress | None = None,
     unchanged: Collection[str] = (),
 ) -> Comparison:
-    with WorkerGroup() as crew:
-        old, new = find_versions(selection, base, crew.new_folder())
-        new, old = crew.run_concurrently(partial(_adopted, crew, each) for each in (new, old))
-        result = _Gate(crew, old, new, thresholds, progress or Progress()).run()
-        assert old.work_tree is not None
-        report_shared_code(old.work_tree, unchanged, result)
+    """Compare the selection with its version at `base`, which is a git ref or a path.
+
+    `unchanged` names the modules and data files that the user lets both sides share.
+    """
+    with WorkerGroup() as workers:
+        base_version, head_version = find_versions(selection, base, workers.new_folder())
+        head_version, base_version = workers.run_concurrently(
+            partial(_wrap_functions_of, version, workers)
+            for version in (head_version, base_version)
+        )
+        gate = _Gate(workers, base_version, head_version, thresholds, progress or Progress())
+        result = gate.run()
+        assert base_version.work_tree is not None
+        report_shared_code(base_version.work_tree, unchanged, result)
         return result
 
 
-def _adopted(crew: WorkerGroup, version: CodeVersion) -> CodeVersion:
-    """Each side has its own version of a function, and so its own routes and ports."""
+def _wrap_functions_of(version: CodeVersion, workers: WorkerGroup) -> CodeVersion:
+    """Each side has its own version of a plain function, and so its own routes and ports."""
     try:
-        selection = wrap_functions(crew, version.selection, environment=version.environment)
+        selection = wrap_functions(workers, version.selection, environment=version.environment)
     except KernelmatchError as error:
         if version.work_tree is None:
             raise
@@ -66,157 +85,166 @@ def _adopted(crew: WorkerGroup, version: CodeVersion) -> CodeVersion:
 
 
 class _Gate:
+    """One run of the gate. Creating it loads both sides and plans the head's cases."""
+
     def __init__(
         self,
-        crew: WorkerGroup,
-        old: CodeVersion,
-        new: CodeVersion,
+        workers: WorkerGroup,
+        base: CodeVersion,
+        head: CodeVersion,
         thresholds: Thresholds,
         progress: Progress,
     ) -> None:
-        self._crew, self._old, self._new = crew, old, new
-        self._thresholds, self._progress, self._selection = thresholds, progress, new.selection
-        self._scopes = sort_scopes(new.selection.scopes or DEFAULT_SCOPES)
+        self._workers, self._base, self._head = workers, base, head
+        self._thresholds, self._progress, self._selection = thresholds, progress, head.selection
         self._backends: dict[str, BackendRecord] = {}
-        self._result = Comparison("gate", old.label, new.label, notes=list(old.notes))
+        self._result = Comparison("gate", base.label, head.label, notes=list(base.notes))
+        progress.start_phase(f"loading {base.label} and {head.label}")
+        tasks: list[Callable[[], Any]] = [
+            self._load_head,
+            partial(inventory_in_new_worker, workers, base),
+        ]
+        loaded_head, base_inventory = workers.run_concurrently(tasks)
+        self._planner: PlannerClient = loaded_head[0]
+        self._plan: Plan = loaded_head[1]
+        self._head_inventory: Inventory = loaded_head[2]
+        self._base_inventory: Inventory = base_inventory
 
     def run(self) -> Comparison:
-        self._progress.start_phase(f"loading {self._old.label} and {self._new.label}")
-        tasks: list[Callable[[], Any]] = [
-            self._plan,
-            partial(take_inventory, self._crew, self._old),
-        ]
-        (planner, plan, now), then = self._crew.run_concurrently(tasks)
-        self._result.notes += plan.notes
+        result = self._result
+        result.notes += self._plan.notes
         if threads := self._selection.threads:
-            self._result.notes.append(f"both sides ran with --threads {threads}")
-        self._result.notes += [
+            result.notes.append(f"both sides ran with --threads {threads}")
+        result.notes += [
             f"pyproject.toml has a threshold for {name}, but no such operation is loaded"
             for name in self._thresholds.operations
-            if name not in now.operations
+            if name not in self._head_inventory.operations
         ]
-        # The cases of a plug-in that one side cannot load would look added or removed, and pass.
-        for name in sorted(then.broken.keys() ^ now.broken.keys()):
-            side, inventory = (self._old, then) if name in then.broken else (self._new, now)
+        self._require_same_plugins()
+        for operation, implementations in self._implementations_to_compare():
+            self._compare_operation(operation, implementations)
+        result.findings += missing_cases(
+            self._base, self._base_inventory, self._head, self._head_inventory, self._plan
+        )
+        for name, record in self._backends.items():
+            result.notes += record.notes
+            if name in self._selection.backends and record.device is None:
+                result.error = f"--backend {name} could not run: {record.reason}"
+        result.notes = list(dict.fromkeys(result.notes))
+        return result
+
+    def _load_head(self) -> tuple[PlannerClient, Plan, Inventory]:
+        planner = PlannerClient(self._workers, self._selection)
+        inventory = planner.call(build_inventory, self._selection, self._head.entry_points)
+        return planner, planner.plan(), inventory
+
+    def _require_same_plugins(self) -> None:
+        """The cases of a plug-in that only one side loads would look added or removed, and pass."""
+        in_base, in_head = self._base_inventory.load_errors, self._head_inventory.load_errors
+        if one_sided := in_base.keys() ^ in_head.keys():
+            name = min(one_sided)
+            side, errors = (self._base, in_base) if name in in_base else (self._head, in_head)
             raise KernelmatchError(
                 f"nothing can be compared until installed plug-in {name} loads in {side.label}: "
-                f"{inventory.broken[name]}"
+                f"{errors[name]}"
             )
-        chosen = self._choose(plan, then, now)
-        for operation, names in chosen:
-            self._judge_operation(planner, operation, names, then, now)
-        self._result.findings += missing_cases(self._old, then, self._new, now, plan)
-        for name, record in self._backends.items():
-            self._result.notes += record.notes
-            if name in self._selection.backends and record.device is None:
-                self._result.error = f"--backend {name} could not run: {record.reason}"
-        self._result.notes = list(dict.fromkeys(self._result.notes))
-        return self._result
 
-    def _plan(self) -> tuple[PlannerClient, Plan, Inventory]:
-        planner = PlannerClient(self._crew, self._selection)
-        now = planner.call(build_inventory, self._selection, self._new.entry_points)
-        return planner, planner.plan(), now
-
-    def _choose(
-        self, plan: Plan, then: Inventory, now: Inventory
-    ) -> list[tuple[OperationPlan, list[ImplementationId]]]:
-        """Leave out installed code that both sides share, unless it was asked for by name."""
-        shared = (then.names - then.own) & (now.names - now.own)
+    def _implementations_to_compare(self) -> list[tuple[OperationPlan, list[ImplementationId]]]:
+        """Leave out the installed code that both sides share, unless it was asked for by name."""
+        shared = self._base_inventory.installed & self._head_inventory.installed
         if self._selection.implementations:
             shared = frozenset()
-        names = [[each.id for each in part.implementations] for part in plan.operations]
-        if left_out := sum(name in shared for its_names in names for name in its_names):
+        chosen, left_out = [], 0
+        for operation in self._plan.operations:
+            names = [record.id for record in operation.implementations if record.id not in shared]
+            left_out += len(operation.implementations) - len(names)
+            if names:
+                chosen.append((operation, names))
+        if left_out:
             self._result.notes.append(
                 f"left out built-in implementations that both sides share: {left_out}"
             )
-        kept = [[name for name in its_names if name not in shared] for its_names in names]
-        return [each for each in zip(plan.operations, kept, strict=True) if each[1]]
+        return chosen
 
-    def _judge_operation(
-        self,
-        planner: PlannerClient,
-        plan: OperationPlan,
-        names: list[ImplementationId],
-        then: Inventory,
-        now: Inventory,
-    ) -> None:
+    def _compare_operation(self, plan: OperationPlan, names: list[ImplementationId]) -> None:
         operation = plan.record.name
-        # Today's generators make the inputs for both sides, so a change in them cancels out.
-        workloads = [planner.prepare(each) for each in plan.workloads]
-        self._result.notes += [f"{operation}: {c}" for w in workloads for c in w.record.cautions]
-        limits = {scope: self._thresholds.percent_for(operation, scope) for scope in self._scopes}
-        older = base_workloads(self._crew, self._old, now, workloads)
-        self._result.notes += [old.note for old in older if old.note]
-        both = list(zip(older, workloads, strict=True))
-        for_old = {new.folder: old.prepared for old, new in both}
-        duels = [
-            CaseComparison(name, new, limits, name in then.names, old.mismatch)
-            for old, new in both
+        # The head's generators make the inputs for both sides, so a change in them cancels out.
+        for_head = [self._planner.prepare(workload) for workload in plan.workloads]
+        for_base = base_workloads(self._workers, self._base, self._head_inventory, for_head)
+        for workload in for_head:
+            self._result.notes += [f"{operation}: {text}" for text in workload.record.cautions]
+        self._result.notes += [workload.note for workload in for_base if workload.note]
+        scopes = sort_scopes(self._selection.scopes or DEFAULT_SCOPES)
+        thresholds = {scope: self._thresholds.percent_for(operation, scope) for scope in scopes}
+        in_base = self._base_inventory.implementations
+        cases = [
+            CaseComparison(name, base, head, thresholds, exists_in_base=name in in_base)
+            for base, head in zip(for_base, for_head, strict=True)
             for name in names
         ]
-        used = 0
-        while waiting := [each for each in duels if each.is_undecided]:
-            rounds = self._start_pairs(waiting, for_old, thorough=not used)
-            for pairs in rounds:
-                if waiting := [each for each in waiting if each.is_undecided]:
-                    used += 1
-                    self._progress.start_phase(f"{operation}: pair {used}, cases: {len(waiting)}")
-                    self._advance(waiting, for_old, pairs)
-            sides = [side for pairs in rounds for pair in pairs.values() for side in pair]
-            self._crew.run_concurrently(side.stop for side in sides)
-        self._result.findings += [finding for each in duels for finding in each.findings]
-        for workload in (*workloads, *for_old.values()):
+        self._measure_until_decided(operation, cases)
+        self._result.findings += [finding for case in cases for finding in case.findings]
+        for workload in (*for_head, *(base.prepared for base in for_base)):
             workload.discard()
 
-    def _start_pairs(
-        self,
-        waiting: list[CaseComparison],
-        for_old: Mapping[Path, PreparedWorkload],
-        thorough: bool,
-    ) -> list[dict[str, Pair]]:
-        """A fresh pair for each backend, for as many rounds as the cores can start at once."""
-        backends = list(dict.fromkeys(each.name.backend for each in waiting))
-        cores = self._selection.threads or core_count()
-        ahead = min(2 * MIN_PAIRS, max(1, cores // (2 * len(backends))))
-
-        def station(version: CodeVersion, backend: str) -> BackendClient:
-            return BackendClient(
-                self._crew, version.selection, backend, version.environment, thorough
+    def _measure_until_decided(self, operation: str, cases: list[CaseComparison]) -> None:
+        pair_count = 0
+        while undecided := [case for case in cases if case.is_undecided]:
+            rounds = self._start_rounds(undecided, is_first=pair_count == 0)
+            for pairs in rounds:
+                if undecided := [case for case in undecided if case.is_undecided]:
+                    pair_count += 1
+                    phase = f"{operation}: pair {pair_count}, cases: {len(undecided)}"
+                    self._progress.start_phase(phase)
+                    _measure_round(undecided, pairs)
+            self._workers.run_concurrently(
+                client.stop for pairs in rounds for pair in pairs.values() for client in pair
             )
 
-        def screen(side: BackendClient, is_new: bool) -> None:
-            for each in waiting:
-                if each.name.backend == side.backend and (is_new or each.exists_in_base):
-                    workload = each.workload if is_new else for_old[each.workload.folder]
-                    side.verify_probes(each.name, workload.settings)
+    def _start_rounds(self, cases: list[CaseComparison], is_first: bool) -> list[_Round]:
+        """Start as many rounds as the cores can start at once, and verify the cases' probes.
 
-        rounds = [
-            {name: (station(self._old, name), station(self._new, name)) for name in backends}
-            for _ in range(ahead)
-        ]
-        pairs = [pair for each in rounds for pair in each.values()]
-        self._crew.run_concurrently(
-            partial(screen, s, s is pair[1]) for pair in pairs for s in pair
-        )
-        if thorough:
-            self._backends |= {name: new.record for name, (_, new) in rounds[0].items()}
-            self._result.notes += [note for _, new in rounds[0].values() for note in new.notes]
-            require_device([new for _, new in rounds[0].values()])
+        Only the first rounds check the backend and run every probe.
+        """
+        backends = list(dict.fromkeys(case.name.backend for case in cases))
+        cores = self._selection.threads or core_count()
+        round_count = min(2 * MIN_PAIRS, max(1, cores // (2 * len(backends))))
+
+        def new_client(side: CodeVersion, backend: str) -> BackendClient:
+            return BackendClient(self._workers, side.selection, backend, side.environment, is_first)
+
+        def new_pair(backend: str) -> _WorkerPair:
+            return _WorkerPair(new_client(self._base, backend), new_client(self._head, backend))
+
+        rounds = [{backend: new_pair(backend) for backend in backends} for _ in range(round_count)]
+        base_cases = [(case.name, case.base.prepared) for case in cases if case.exists_in_base]
+        head_cases = [(case.name, case.head) for case in cases]
+        tasks = []
+        for pair in (pair for pairs in rounds for pair in pairs.values()):
+            tasks.append(partial(_verify_probes, pair.base, base_cases))
+            tasks.append(partial(_verify_probes, pair.head, head_cases))
+        self._workers.run_concurrently(tasks)
+        if is_first:
+            heads = [pair.head for pair in rounds[0].values()]
+            self._backends |= {client.backend: client.record for client in heads}
+            self._result.notes += [note for client in heads for note in client.notes]
+            require_device(heads)
         return rounds
 
-    def _advance(
-        self,
-        waiting: list[CaseComparison],
-        for_old: Mapping[Path, PreparedWorkload],
-        pairs: dict[str, Pair],
-    ) -> None:
-        for (_, backend), duels in groupby(waiting, lambda d: (d.workload.folder, d.name.backend)):
-            old, new = pairs[backend]
-            for duel in duels:
-                duel.measure_pair(
-                    Trial(old, duel.name, for_old[duel.workload.folder]),
-                    Trial(new, duel.name, duel.workload),
-                )
-            for side in pairs[backend]:
-                side.release_workload()
+
+def _verify_probes(
+    client: BackendClient, cases: list[tuple[ImplementationId, PreparedWorkload]]
+) -> None:
+    for name, workload in cases:
+        if name.backend == client.backend:
+            client.verify_probes(name, workload.settings)
+
+
+def _measure_round(cases: list[CaseComparison], pairs: _Round) -> None:
+    for (_, backend), group in groupby(cases, lambda case: (case.head.folder, case.name.backend)):
+        pair = pairs[backend]
+        for case in group:
+            base_trial = Trial(pair.base, case.name, case.base.prepared)
+            case.measure_pair(base_trial, Trial(pair.head, case.name, case.head))
+        for client in pair:
+            client.release_workload()

@@ -1,4 +1,4 @@
-"""The cases that the selection has in the old code, and that today's plan lacks."""
+"""Finds the selected cases that the base has and the head's plan lacks."""
 
 from __future__ import annotations
 
@@ -11,37 +11,50 @@ from kernelmatch.workloads.plan import Plan
 
 
 def missing_cases(
-    old: CodeVersion, then: Inventory, new: CodeVersion, now: Inventory, plan: Plan
+    base: CodeVersion,
+    base_inventory: Inventory,
+    head: CodeVersion,
+    head_inventory: Inventory,
+    plan: Plan,
 ) -> list[Finding]:
-    """A removed implementation may pass. One that remains without its workload may not."""
-    selection, findings = new.selection, []
-    for name in sorted(then.names):
-        is_named = name.operation in (selection.operations or [name.operation])
-        if not (is_named and is_selected(name, selection.backends, selection.implementations)):
+    """A removed implementation lets the gate pass. One that has lost a workload does not."""
+    selection, findings = head.selection, []
+    for name in sorted(base_inventory.implementations):
+        if selection.operations and name.operation not in selection.operations:
             continue
-        if name not in now.names:
+        if not is_selected(name, selection.backends, selection.implementations):
+            continue
+        if name not in head_inventory.implementations:
             findings.append(Finding(name, "", "", "removed"))
-        elif name in then.own and (why := _lost_workloads(name.operation, old, then, new, plan)):
-            findings.append(Finding(name, "", "", "skipped", why, not_compared=True))
+        elif name not in base_inventory.installed:
+            reason = _describe_lost_workloads(name.operation, base, base_inventory, head, plan)
+            if reason:
+                findings.append(Finding(name, "", "", "skipped", reason, not_compared=True))
     return findings
 
 
-def _lost_workloads(
-    operation: str, old: CodeVersion, then: Inventory, new: CodeVersion, plan: Plan
+def _describe_lost_workloads(
+    operation: str, base: CodeVersion, base_inventory: Inventory, head: CodeVersion, plan: Plan
 ) -> str:
-    """Empty if the operation still runs on all that was asked for and that it ran on before."""
-    selection = new.selection
-    datasets = then.datasets[operation].intersection(selection.datasets)
+    """Return "" if the head runs on all the requested datasets and sizes that the base did."""
+    selection, base_rank = head.selection, base_inventory.ranks[operation]
+    base_datasets = base_inventory.datasets[operation].intersection(selection.datasets)
     ranks = {len(size) for size in selection.sizes}
-    if (selection.datasets and not datasets) or (ranks and then.ranks[operation] not in ranks):
-        return ""
-    workloads = [w for part in plan.operations for w in part.workloads if w.operation == operation]
-    if selection.datasets and (lost := datasets - {workload.dataset for workload in workloads}):
+    if (selection.datasets and not base_datasets) or (ranks and base_rank not in ranks):
+        return ""  # The base did not run on this selection either.
+    planned = [
+        workload
+        for operation_plan in plan.operations
+        for workload in operation_plan.workloads
+        if workload.operation == operation
+    ]
+    if lost := base_datasets - {workload.dataset for workload in planned}:
         return f"it no longer runs on the dataset {join_names(sorted(lost))}"
-    before, after = (version.selection.wrapped_functions.get(operation) for version in (old, new))
+    before = base.selection.wrapped_functions.get(operation)
+    after = head.selection.wrapped_functions.get(operation)
     is_resized = bool(ranks) or selection.preset == "sweep"
     became_fixed = before and after and before.is_resizable and not after.is_resizable
-    has_rank = any(len(workload.size or ()) == then.ranks[operation] for workload in workloads)
-    if (is_resized and became_fixed) or (ranks and not has_rank):
+    keeps_rank = any(len(workload.size or ()) == base_rank for workload in planned)
+    if (is_resized and became_fixed) or (ranks and not keeps_rank):
         return "it no longer takes the sizes that were asked for"
     return ""

@@ -1,4 +1,4 @@
-"""A comparison for the terminal, as Markdown for a job summary, and as JSON."""
+"""Renders a comparison for the terminal, as Markdown for a job summary, and as JSON."""
 
 from __future__ import annotations
 
@@ -20,16 +20,19 @@ FORMAT = "kernelmatch-comparison"
 VERSION = 1
 COMPARISON_DOCUMENT = JsonFileKind(FORMAT, "earlier comparison")
 
-_ORDER: tuple[ComparisonVerdict, ...] = get_args(ComparisonVerdict)
+_VERDICT_ORDER: tuple[ComparisonVerdict, ...] = get_args(ComparisonVerdict)
 _STYLES = {"broken": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
 _HEADINGS = ("verdict", "case", "scope", "old", "new", "ratio", "interval", "limit")
-_FIRST_NUMBER = _HEADINGS.index("old")
-_LONGEST_UNBROKEN, _ROOMY = 24, 100
+_FIRST_NUMERIC_COLUMN = _HEADINGS.index("old")
+_MAX_UNWRAPPED_LENGTH, _MIN_WIDTH_FOR_NO_WRAP = 24, 100
 
 
 def conclusion(comparison: Comparison) -> str:
-    counts = Counter(finding.verdict for finding, _ in _rows(comparison))
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict])
+    """Return the closing line, which is the error message if the outcome is an error."""
+    counts = Counter(finding.verdict for finding, _ in _merged_findings(comparison))
+    tally = ", ".join(
+        f"{counts[verdict]} {verdict}" for verdict in _VERDICT_ORDER if counts[verdict]
+    )
     if comparison.outcome != "error":
         caveat = f", but {comparison.caveat}" if comparison.caveat else ""
         return f"{comparison.outcome.capitalize()}: {tally}{caveat}."
@@ -46,67 +49,61 @@ def conclusion(comparison: Comparison) -> str:
     )
 
 
-def warning(comparison: Comparison) -> str:
-    if not any(each.verdict == "inconclusive" for each in comparison.findings):
-        return ""
-    fix = (
-        "Use a quieter machine, a larger size or a higher threshold."
-        if comparison.command == "gate"
-        else "`kernelmatch gate` can settle it."
-    )
-    return f"Warning: noise could hide or explain a change in the inconclusive cases. {fix}"
-
-
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    def say(text: str, style: str = "") -> None:
+    def print_line(text: str, style: str = "") -> None:
         console.print(Text(printable(text), style), soft_wrap=True)
 
-    say(_title(comparison), "bold")
+    print_line(_title(comparison), "bold")
     for heading, rows in _tables(comparison).items():
         table = Table(box=None, pad_edge=False, header_style="dim")
-        for place, name in enumerate(_HEADINGS):
-            is_short = name != "scope" and all(len(row[place]) <= _LONGEST_UNBROKEN for row in rows)
+        for column, name in enumerate(_HEADINGS):
+            is_short = name != "scope" and all(
+                len(row[column]) <= _MAX_UNWRAPPED_LENGTH for row in rows
+            )
             table.add_column(
                 name,
-                justify="right" if place >= _FIRST_NUMBER else "left",
+                justify="right" if column >= _FIRST_NUMERIC_COLUMN else "left",
                 overflow="fold",
-                no_wrap=is_short and console.width >= _ROOMY,
+                no_wrap=is_short and console.width >= _MIN_WIDTH_FOR_NO_WRAP,
             )
         for verdict, *cells in rows:
             table.add_row(Text(verdict, _STYLES.get(verdict, "")), *map(Text, cells))
-        say(f"\n{heading}")
+        print_line(f"\n{heading}")
         console.print(table)
-    say("")
-    for finding, text in _untimed(comparison):
+    print_line("")
+    for finding, text in _untimed_lines(comparison):
         style = "bold red" if finding.not_compared else _STYLES.get(finding.verdict, "")
-        say(f"{finding.verdict}: {text}", style)
+        print_line(f"{finding.verdict}: {text}", style)
         for line in finding.detail.splitlines():
-            say(f"    {line}")
+            print_line(f"    {line}")
     for line in _footnotes(comparison):
-        say(line)
+        print_line(line)
     if comparison.outcome != "error":
-        say(conclusion(comparison), "bold")
+        print_line(conclusion(comparison), "bold")
 
 
 def to_markdown(comparison: Comparison) -> str:
-    lead = "Error: " if comparison.outcome == "error" else ""
+    prefix = "Error: " if comparison.outcome == "error" else ""
     blocks = [
         f"## kernelmatch {comparison.command}: {escape_markdown(_title(comparison))}",
-        f"**{lead}{escape_markdown(conclusion(comparison))}**",
+        f"**{prefix}{escape_markdown(conclusion(comparison))}**",
         "\n".join(
-            f"- **{f.verdict}**: {escape_markdown(text)}" for f, text in _untimed(comparison)
+            f"- **{case.verdict}**: {escape_markdown(text)}"
+            for case, text in _untimed_lines(comparison)
         ),
     ]
-    rule = ["---"] * _FIRST_NUMBER + ["--:"] * (len(_HEADINGS) - _FIRST_NUMBER)
+    alignments = ["---"] * _FIRST_NUMERIC_COLUMN + ["--:"] * (
+        len(_HEADINGS) - _FIRST_NUMERIC_COLUMN
+    )
     for heading, rows in _tables(comparison).items():
-        lines = [list(_HEADINGS), rule]
+        lines = [list(_HEADINGS), alignments]
         for verdict, *cells in rows:
             lines.append(
                 [f"**{verdict}**" if verdict == "slower" else verdict, *map(escape_markdown, cells)]
             )
         blocks += [
             f"### {escape_markdown(heading)}",
-            "\n".join(f"| {' | '.join(c)} |" for c in lines),
+            "\n".join(f"| {' | '.join(line)} |" for line in lines),
         ]
     blocks += map(escape_markdown, _footnotes(comparison))
     return "\n\n".join(filter(None, blocks)) + "\n\n"
@@ -122,64 +119,78 @@ def to_json(comparison: Comparison) -> str:
         "outcome": comparison.outcome,
         "conclusion": conclusion(comparison),
         "notes": comparison.notes,
-        "cases": [_as_json(each) for each in comparison.findings],
+        "cases": [_as_json(finding) for finding in comparison.findings],
     }
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
 def _as_json(finding: Finding) -> dict[str, Any]:
     fields = dataclasses.asdict(finding)
-    names = zip(("operation", "backend", "implementation"), finding.name[:3], strict=True)
+    del fields["change"]
     fields["name"] = str(finding.name)
-    change = zip(("ratio", "low", "high"), fields.pop("change") or [None] * 3, strict=True)
     fields["threshold_percent"] = fields.pop("threshold")
-    return {**dict(names), **fields, **dict(change)}
+    operation, backend, implementation = finding.name[:3]
+    ratio, low, high = finding.change or (None, None, None)
+    return {
+        "operation": operation,
+        "backend": backend,
+        "implementation": implementation,
+        **fields,
+        "ratio": ratio,
+        "low": low,
+        "high": high,
+    }
 
 
 def _title(comparison: Comparison) -> str:
     return one_line(f"{comparison.new} against {comparison.old}")
 
 
-def _rows(comparison: Comparison) -> list[tuple[Finding, list[str]]]:
-    """Worst first. Scopes that share their samples and their verdict make one row."""
+def _merged_findings(comparison: Comparison) -> list[tuple[Finding, list[str]]]:
+    """Return the findings with their scopes, worst first. Scopes with equal findings are merged."""
     scopes: dict[Finding, list[str]] = {}
-    for each in sorted(comparison.findings, key=lambda each: _ORDER.index(each.verdict)):
-        scopes.setdefault(dataclasses.replace(each, scope=""), []).append(each.scope)
+    for finding in sorted(
+        comparison.findings, key=lambda finding: _VERDICT_ORDER.index(finding.verdict)
+    ):
+        scopes.setdefault(dataclasses.replace(finding, scope=""), []).append(finding.scope)
     return list(scopes.items())
 
 
 def _tables(comparison: Comparison) -> dict[str, list[list[str]]]:
+    """Return the rows of the timed cases, under a heading for finding workload and device."""
     tables: dict[str, list[list[str]]] = {}
-    for each, scopes in _rows(comparison):
-        if each.change and each.old_s and each.new_s:
-            operation, name = each.name.operation, each.name.short_name
-            heading = one_line(f"{operation}, {each.workload_label}, on {each.device}")
+    for finding, scopes in _merged_findings(comparison):
+        if finding.change and finding.old_s and finding.new_s:
+            operation, name = finding.name.operation, finding.name.short_name
+            heading = one_line(f"{operation}, {finding.workload_label}, on {finding.device}")
             tables.setdefault(heading, []).append(
                 [
-                    each.verdict,
+                    finding.verdict,
                     one_line(name),
                     ", ".join(scopes),
-                    format_seconds(each.old_s),
-                    format_seconds(each.new_s),
-                    f"{each.change.ratio:.3f}",
-                    f"{each.change.low:.3f} to {each.change.high:.3f}",
-                    f"{each.threshold:g}%",
+                    format_seconds(finding.old_s),
+                    format_seconds(finding.new_s),
+                    f"{finding.change.ratio:.3f}",
+                    f"{finding.change.low:.3f} to {finding.change.high:.3f}",
+                    f"{finding.threshold:g}%",
                 ]
             )
     return tables
 
 
-def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
-    """A line for each case, except that those skipped for one reason share a line."""
+def _untimed_lines(comparison: Comparison) -> list[tuple[Finding, str]]:
+    """Return a line for finding case without times. Those skipped for one reason share a line."""
     groups: dict[object, list[Finding]] = {}
-    for each, _ in _rows(comparison):
-        if each.change is None:
-            key = (each.reason, each.not_compared) if each.verdict == "skipped" else each
-            groups.setdefault(key, []).append(each)
+    for finding, _ in _merged_findings(comparison):
+        if finding.change is None:
+            key = (
+                (finding.reason, finding.not_compared) if finding.verdict == "skipped" else finding
+            )
+            groups.setdefault(key, []).append(finding)
     lines = []
     for group in groups.values():
         first = group[0]
-        text = join_names(list(dict.fromkeys(str(each.name) for each in group)))
+        text = join_names(list(dict.fromkeys(str(finding.name) for finding in group)))
         if first.size and len(group) == 1:
             text += f" on {first.workload_label}"
         reason = f"cannot be compared: {first.reason}" if first.not_compared else first.reason
@@ -188,8 +199,20 @@ def _untimed(comparison: Comparison) -> list[tuple[Finding, str]]:
 
 
 def _footnotes(comparison: Comparison) -> list[str]:
-    notes = [f"Note: {one_line(note)}" for note in comparison.notes]
-    for flag in dict.fromkeys(flag for each in comparison.findings for flag in each.flags):
-        names = dict.fromkeys(str(each.name) for each in comparison.findings if flag in each.flags)
-        notes.append(one_line(f"Warning: flagged {flag}: {join_names(list(names))}"))
-    return [*notes, *filter(None, [warning(comparison)])]
+    lines = [f"Note: {one_line(note)}" for note in comparison.notes]
+    flagged: dict[str, list[str]] = {}
+    for finding in comparison.findings:
+        for flag in finding.flags:
+            flagged.setdefault(flag, []).append(str(finding.name))
+    for flag, names in flagged.items():
+        lines.append(one_line(f"Warning: flagged {flag}: {join_names([*dict.fromkeys(names)])}"))
+    if any(finding.verdict == "inconclusive" for finding in comparison.findings):
+        remedy = (
+            "Use a quieter machine, a larger size or a higher threshold."
+            if comparison.command == "gate"
+            else "`kernelmatch gate` can settle it."
+        )
+        lines.append(
+            f"Warning: noise could hide or explain a change in the inconclusive cases. {remedy}"
+        )
+    return lines

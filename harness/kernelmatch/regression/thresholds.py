@@ -1,4 +1,4 @@
-"""How much slower is too slow: `--threshold`, or `[tool.kernelmatch]` in pyproject.toml."""
+"""Reads the allowed slowdown from `--threshold`, or from pyproject.toml."""
 
 from __future__ import annotations
 
@@ -15,15 +15,18 @@ from kernelmatch.core.text import suggest_names
 
 DEFAULT_PERCENT = 5.0
 
-Key = tuple[str | None, str | None]
-"""An operation and a scope; None stands for any."""
+_ThresholdKey = tuple[str | None, str | None]
+"""An operation's name and a scope, where None stands for any."""
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    percents: Mapping[Key, float] = field(default_factory=dict)
+    """The allowed slowdowns in percent, for particular operations and scopes or in general."""
+
+    percents: Mapping[_ThresholdKey, float] = field(default_factory=dict)
 
     def percent_for(self, operation: str, scope: str) -> float:
+        """Return the most specific threshold that applies."""
         keys = [(operation, scope), (operation, None), (None, scope), (None, None)]
         return next((self.percents[key] for key in keys if key in self.percents), DEFAULT_PERCENT)
 
@@ -32,20 +35,20 @@ class Thresholds:
         return list(dict.fromkeys(name for name, _ in self.percents if name is not None))
 
 
-def find_thresholds(given: float | None, start: Path) -> Thresholds:
-    """`given` overrides the file, which is the nearest one with our table in this repository."""
-    if given is not None:
-        return Thresholds({(None, None): _percent(given, "--threshold")})
+def find_thresholds(override: float | None, start: Path) -> Thresholds:
+    """Return `override`, or else the nearest `[tool.kernelmatch]` table in this repository."""
+    if override is not None:
+        return Thresholds({(None, None): _require_percent(override, "--threshold")})
     for folder in (start, *start.parents):
         file = folder / "pyproject.toml"
-        if file.is_file() and (table := _our_table(file)) is not None:
-            return Thresholds(_read(table, None, f"{file}: tool.kernelmatch"))
+        if file.is_file() and (table := _kernelmatch_table(file)) is not None:
+            return Thresholds(_read_percents(table, None, f"{file}: tool.kernelmatch"))
         if (folder / ".git").exists():
             break
     return Thresholds()
 
 
-def _our_table(file: Path) -> Any:
+def _kernelmatch_table(file: Path) -> Any:
     try:
         tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool")
     except (OSError, ValueError) as error:
@@ -55,30 +58,32 @@ def _our_table(file: Path) -> Any:
     return tools.get("kernelmatch") if isinstance(tools, dict) else None
 
 
-def _read(table: Any, operation: str | None, where: str) -> dict[Key, float]:
-    allowed = ["threshold", "scopes", *(["operations"] if operation is None else [])]
-    table = _table(table, where, allowed)
-    found: dict[Key, float] = {}
+def _read_percents(table: Any, operation: str | None, where: str) -> dict[_ThresholdKey, float]:
+    allowed = ["threshold", "scopes"]
+    if operation is None:
+        allowed.append("operations")
+    table = _require_table(table, where, allowed)
+    percents: dict[_ThresholdKey, float] = {}
     if "threshold" in table:
-        found[operation, None] = _percent(table["threshold"], f"{where}.threshold")
-    for scope, value in _table(table.get("scopes", {}), f"{where}.scopes", SCOPES).items():
-        found[operation, scope] = _percent(value, f"{where}.scopes.{scope}")
-    for name, inner in _table(table.get("operations", {}), f"{where}.operations").items():
-        found |= _read(inner, name, f"{where}.operations.{name}")
-    return found
+        percents[operation, None] = _require_percent(table["threshold"], f"{where}.threshold")
+    for scope, value in _require_table(table.get("scopes", {}), f"{where}.scopes", SCOPES).items():
+        percents[operation, scope] = _require_percent(value, f"{where}.scopes.{scope}")
+    for name, inner in _require_table(table.get("operations", {}), f"{where}.operations").items():
+        percents |= _read_percents(inner, name, f"{where}.operations.{name}")
+    return percents
 
 
-def _table(value: Any, where: str, keys: Collection[str] | None = None) -> dict[str, Any]:
+def _require_table(value: Any, where: str, keys: Collection[str] | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
-        held = f"of {', '.join(keys)}" if keys else "with a table for each operation"
-        raise KernelmatchError(f"{where} is {value!r}; make it a table {held}")
+        expected = f"of {', '.join(keys)}" if keys else "with a table for each operation"
+        raise KernelmatchError(f"{where} is {value!r}; make it a table {expected}")
     for key in value:
         if keys and key not in keys:
             raise KernelmatchError(f"{where} has no setting {key!r}; {suggest_names(key, keys)}")
     return value
 
 
-def _percent(value: Any, where: str) -> float:
+def _require_percent(value: Any, where: str) -> float:
     if type(value) not in (int, float) or not 0 < value < math.inf:
         raise KernelmatchError(f"{where} is {value!r}; give a percentage above 0, such as 5")
     return float(value)

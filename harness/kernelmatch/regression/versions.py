@@ -1,13 +1,12 @@
-"""Where the old and the new code are: `--base` as a path, or as a git ref copied to a folder."""
+"""Locates the gate's two versions of the code. `--base` is a path, or a git ref to copy out."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
@@ -19,48 +18,43 @@ from kernelmatch.regression import git
 from kernelmatch.regression.installed_code import HARNESS_FOLDER, InstalledCode
 from kernelmatch.regression.shared_code import WorkTree
 
-_BUILT_IN = "implementations"
+_BUILT_IN_FOLDER = "implementations"
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
 class CodeVersion:
+    """One side of the gate, with what its workers need to load it."""
+
     label: str
     selection: Selection
     entry_points: tuple[str, ...]
     """The names of the installed plug-ins that come from the work tree."""
     environment: Mapping[str, str] = field(default_factory=dict)
-    """For its workers."""
+    """Environment variables for its workers."""
     notes: tuple[str, ...] = ()
     work_tree: WorkTree | None = None
-    """What the old version stands in for."""
+    """The work tree that the base is an old copy of. The head has None."""
 
 
 def find_versions(
     selection: Selection, base: str, scratch: Path
 ) -> tuple[CodeVersion, CodeVersion]:
-    """The old and the new."""
+    """Return the base and the head. A git ref is copied into the folder `scratch`."""
     if not base or base.startswith("-"):
         raise KernelmatchError(
             f"--base {base!r} is not a git ref; give one, or a path such as ./{base or 'old.py'}"
         )
-    plugins = [Path(each).resolve() for each in selection.sources.paths]
-    for plugin in plugins:
-        if not plugin.exists():
-            raise KernelmatchError(f"plug-in {plugin} does not exist; give a .py file or a folder")
-    for each in selection.functions:
-        if not Path(each.path).is_file():
-            raise KernelmatchError(f"{each.path} does not exist; give a function as FILE.py:NAME")
-    files = [*plugins, *(Path(each.path).resolve() for each in selection.functions)]
-    root = next(filter(None, (git.root_of(_folder_of(each)) for each in files or [Path()])), None)
-    commit = git.commit_of(root, base) if root else None
+    folders = [_folder_of(path) for path in _selected_paths(selection)]
+    root = next(filter(None, map(git.repository_root, folders or [Path()])), None)
+    commit = git.resolve_commit(root, base) if root else None
     if os.path.exists(base):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         if commit:
             raise KernelmatchError(
                 f"--base {base} is both a git ref and a path; write ./{base} for the path, "
                 f"or {base}~0 for the ref"
             )
-        return _at_path(selection, files, base, root, scratch)
+        return _versions_at_path(selection, base, list(dict.fromkeys(folders)), root, scratch)
     if root is None:
         why = "the code is in no git repository" if shutil.which("git") else "git is not installed"
         raise KernelmatchError(
@@ -71,129 +65,160 @@ def find_versions(
             f"--base {base} is no file or folder, and no commit in {root}; check the name, "
             "or fetch it (a CI checkout is often shallow)"
         )
-    return _at_commit(selection, plugins, f"{base} ({commit[:10]})", root, commit, scratch)
+    return _versions_at_commit(selection, f"{base} ({commit[:10]})", root, commit, scratch)
 
 
-def _at_path(
-    selection: Selection, plugins: list[Path], base: str, repository: Path | None, scratch: Path
+def _selected_paths(selection: Selection) -> list[Path]:
+    """Return the plug-ins and the functions' files. Raise KernelmatchError if one is missing."""
+    plugins = [Path(path).resolve() for path in selection.sources.paths]
+    for plugin in plugins:
+        if not plugin.exists():
+            raise KernelmatchError(f"plug-in {plugin} does not exist; give a .py file or a folder")
+    files = [function.path for function in selection.functions]
+    for file in files:
+        if not Path(file).is_file():
+            raise KernelmatchError(f"{file} does not exist; give a function as FILE.py:NAME")
+    return [*plugins, *(Path(file).resolve() for file in files)]
+
+
+def _versions_at_path(
+    selection: Selection,
+    base: str,
+    head_folders: list[Path],
+    repository: Path | None,
+    scratch: Path,
 ) -> tuple[CodeVersion, CodeVersion]:
-    path, homes = Path(base).resolve(), list(dict.fromkeys(map(_folder_of, plugins)))
-    root = repository or _project_of(homes[0] if homes else Path.cwd())
-    there = _folder_of(path)
-    folders = dict.fromkeys(homes, there)
-    # In another checkout the plug-in has the same place, and the rest of the project is there too.
-    for home in (each for each in homes or [root / _BUILT_IN] if root in each.parents):
-        inner = home.relative_to(root).parts
-        if there.parts[-len(inner) :] == inner:
-            folders[root] = there.parents[len(inner) - 1]
-    folders = {today: old for today, old in folders.items() if today != old}
-    old_code = [path, *(old for old in folders.values() if not _holds_any(old, [root, *homes]))]
-    work_tree = _work_tree(root, folders, None, old_code, scratch)
-    entry_points = work_tree.installed.plugins()
-    paths = (str(path),) if selection.sources.paths or not selection.functions else ()
-    functions = tuple(
-        dataclasses.replace(f, path=str(path / Path(f.path).name if path.is_dir() else path))
-        for f in selection.functions
-    )
-    sources = PluginSources(paths, base_tree=work_tree.past)
-    old = dataclasses.replace(selection, sources=sources, functions=functions)
-    named = [
-        *selection.sources.paths,
-        *(f"{f.path}:{f.name_in_file or f.name}" for f in selection.functions),
+    base_path = Path(base).resolve()
+    root = repository or _project_root(head_folders[0] if head_folders else Path.cwd())
+    copies = _match_folders(root, head_folders, _folder_of(base_path))
+    # A folder that also holds the head, as with old.py beside new.py, is not all base code.
+    base_only = [
+        copy
+        for copy in copies.values()
+        if not any(head.is_relative_to(copy) for head in (root, *head_folders))
     ]
-    label = ", ".join(named) or "the built-in implementations"
+    work_tree = _describe_work_tree(root, copies, None, [base_path, *base_only], scratch)
+    has_plugin = selection.sources.paths or not selection.functions
+    sources = PluginSources((str(base_path),) if has_plugin else (), base_tree=work_tree.base)
+    functions, names = [], list(selection.sources.paths)
+    for function in selection.functions:
+        file = base_path / Path(function.path).name if base_path.is_dir() else base_path
+        functions.append(replace(function, path=str(file)))
+        names.append(f"{function.path}:{function.name_in_file or function.name}")
+    base_selection = replace(selection, sources=sources, functions=tuple(functions))
+    entry_points, environment = work_tree.installed.plugin_names(), _base_environment(work_tree)
     return (
-        CodeVersion(base, old, entry_points, _imports(work_tree.past), work_tree=work_tree),
-        _new_version(label, selection, entry_points),
+        CodeVersion(base, base_selection, entry_points, environment, work_tree=work_tree),
+        _head_version(", ".join(names) or "the built-in implementations", selection, entry_points),
     )
 
 
-def _at_commit(
-    selection: Selection, plugins: list[Path], label: str, root: Path, commit: str, scratch: Path
+def _match_folders(root: Path, head_folders: list[Path], base_folder: Path) -> dict[Path, Path]:
+    """Return the old copy of each of the head's folders that has one."""
+    copies = dict.fromkeys(head_folders, base_folder)
+    # If the plug-in has the same place in another checkout, the whole project is there too.
+    for folder in head_folders or [root / _BUILT_IN_FOLDER]:
+        if root in folder.parents:
+            place = folder.relative_to(root).parts
+            if base_folder.parts[-len(place) :] == place:
+                copies[root] = base_folder.parents[len(place) - 1]
+    return {head: copy for head, copy in copies.items() if head != copy}
+
+
+def _versions_at_commit(
+    selection: Selection, label: str, root: Path, commit: str, scratch: Path
 ) -> tuple[CodeVersion, CodeVersion]:
-    tree = git.copy_of(root, commit, scratch)
-    work_tree = _work_tree(root, {root: tree}, commit, [tree], scratch)
-    entry_points = work_tree.installed.plugins()
+    checkout = git.copy_commit(root, commit, scratch)
+    work_tree = _describe_work_tree(root, {root: checkout}, commit, [checkout], scratch)
+    entry_points = work_tree.installed.plugin_names()
     notes = []
 
-    def older(today: Path) -> str | None:
-        if not today.is_relative_to(root):
-            notes.append(f"{today.name} is outside the repository, so both sides use today's")
-            return str(today)
-        if (then := tree / today.relative_to(root)).exists():
-            return str(then)
-        notes.append(f"{today.relative_to(root)} does not exist at {label}")
+    def base_path_of(path: str) -> str | None:
+        head = Path(path).resolve()
+        if not head.is_relative_to(root):
+            notes.append(f"{head.name} is outside the repository, so both sides use today's")
+            return str(head)
+        if (copy := checkout / head.relative_to(root)).exists():
+            return str(copy)
+        notes.append(f"{head.relative_to(root)} does not exist at {label}")
         return None
 
-    sources = PluginSources(tuple(filter(None, map(older, plugins))), base_tree=work_tree.past)
-    paths = {each: older(Path(each.path).resolve()) for each in selection.functions}
-    added = {each.chain_name for each, path in paths.items() if path is None}
+    plugins = tuple(filter(None, map(base_path_of, selection.sources.paths)))
+    sources = PluginSources(plugins, base_tree=work_tree.base)
+    files = {function: base_path_of(function.path) for function in selection.functions}
+    added_chains = {function.chain_name for function, file in files.items() if file is None}
     functions = tuple(
-        dataclasses.replace(each, path=path)
-        for each, path in paths.items()
-        if path and each.chain_name not in added
+        replace(function, path=file)
+        for function, file in files.items()
+        if file and function.chain_name not in added_chains
     )
-    is_named = bool(plugins or selection.functions)
-    if not is_named and (root / _BUILT_IN).is_dir():
-        if not (tree / _BUILT_IN).exists():
-            raise KernelmatchError(f"{label} has no {_BUILT_IN} folder; choose a later --base")
-        sources = PluginSources(builtin=str(tree / _BUILT_IN), base_tree=work_tree.past)
-        selection = dataclasses.replace(
-            selection, sources=PluginSources(builtin=str(root / _BUILT_IN))
-        )
-    elif not is_named and not entry_points:
-        raise KernelmatchError(
-            f"{root} has no {_BUILT_IN} folder and no installed plug-in, so nothing says what to "
-            "compare; name your code with --plugin"
-        )
-    old = dataclasses.replace(selection, sources=sources, functions=functions)
+    if not (selection.sources.paths or selection.functions):
+        if (root / _BUILT_IN_FOLDER).is_dir():
+            if not (checkout / _BUILT_IN_FOLDER).exists():
+                raise KernelmatchError(
+                    f"{label} has no {_BUILT_IN_FOLDER} folder; choose a later --base"
+                )
+            sources = replace(sources, builtin=str(checkout / _BUILT_IN_FOLDER))
+            head_sources = PluginSources(builtin=str(root / _BUILT_IN_FOLDER))
+            selection = replace(selection, sources=head_sources)
+        elif not entry_points:
+            raise KernelmatchError(
+                f"{root} has no {_BUILT_IN_FOLDER} folder and no installed plug-in, so nothing "
+                "says what to compare; name your code with --plugin"
+            )
+    base_selection = replace(selection, sources=sources, functions=functions)
+    environment = _base_environment(work_tree)
     return (
-        CodeVersion(label, old, entry_points, _imports(work_tree.past), tuple(notes), work_tree),
-        _new_version("the work tree", selection, entry_points),
+        CodeVersion(label, base_selection, entry_points, environment, tuple(notes), work_tree),
+        _head_version("the work tree", selection, entry_points),
     )
 
 
-def _new_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> CodeVersion:
-    sources = dataclasses.replace(selection.sources, base_tree=NO_REDIRECTION)
-    return CodeVersion(label, dataclasses.replace(selection, sources=sources), entry_points)
+def _head_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> CodeVersion:
+    sources = replace(selection.sources, base_tree=NO_REDIRECTION)
+    return CodeVersion(label, replace(selection, sources=sources), entry_points)
 
 
-def _work_tree(
-    root: Path, folders: dict[Path, Path], commit: str | None, old_code: list[Path], scratch: Path
+def _describe_work_tree(
+    root: Path, copies: dict[Path, Path], commit: str | None, base_paths: list[Path], scratch: Path
 ) -> WorkTree:
-    tracked, submodules = git.tracked(root)
+    tracked, submodules = git.tracked_paths(root)
     installed = InstalledCode(root, tracked)
-    modules = [each for each in tracked if commit and each.name.endswith(tuple(all_suffixes()))]
-    added = (each for each in modules if not (folders[root] / each.relative_to(root)).exists())
-    (ledger := scratch.resolve() / "used").mkdir()
-    past = BaseTree(
-        tuple((str(today), str(old)) for today, old in folders.items()),
-        tuple(map(str, installed.libraries())),
-        frozenset(map(str, added)),
-        str(ledger),
+    added_modules = []
+    if commit:
+        modules = (file for file in tracked if file.name.endswith(tuple(all_suffixes())))
+        added_modules = [
+            file for file in modules if not (copies[root] / file.relative_to(root)).exists()
+        ]
+    log_folder = scratch.resolve() / "used"
+    log_folder.mkdir()
+    base_tree = BaseTree(
+        tuple((str(head), str(copy)) for head, copy in copies.items()),
+        tuple(map(str, installed.library_folders())),
+        frozenset(map(str, added_modules)),
+        str(log_folder),
     )
-    return WorkTree(root, past, installed, tracked, submodules, commit, tuple(old_code))
+    return WorkTree(root, base_tree, installed, tracked, submodules, commit, tuple(base_paths))
 
 
-def _imports(past: BaseTree) -> dict[str, str]:
-    """Each folder's old copy goes ahead of it, for modules that have since been deleted."""
+def _base_environment(work_tree: WorkTree) -> dict[str, str]:
+    """Put each folder's old copy ahead of it on the path, for modules that the head has deleted."""
     folders: list[str] = []
-    for entry in (Path(each).resolve() for each in sys.path):
-        older = None if entry == HARNESS_FOLDER.parent else past.to_base_path(str(entry))
-        folders += [older, str(entry)] if older and Path(older).exists() else [str(entry)]
+    for entry in sys.path:
+        folder = Path(entry).resolve()
+        copy = work_tree.base.to_base_path(str(folder))
+        if copy and folder != HARNESS_FOLDER.parent and Path(copy).exists():
+            folders.append(copy)
+        folders.append(str(folder))
     return {"PYTHONPATH": os.pathsep.join(folders)}
 
 
-def _project_of(folder: Path) -> Path:
-    """Outside a repository."""
-    for place in (folder, *folder.parents):
-        if any((place / name).is_file() for name in _PROJECT_FILES):
-            return place
+def _project_root(folder: Path) -> Path:
+    """Return the root of a project that is in no git repository."""
+    for candidate in (folder, *folder.parents):
+        if any((candidate / name).is_file() for name in _PROJECT_FILES):
+            return candidate
     return folder
-
-
-def _holds_any(folder: Path, paths: list[Path]) -> bool:
-    return any(each.is_relative_to(folder) for each in paths)
 
 
 def _folder_of(path: Path) -> Path:

@@ -1,1 +1,1 @@
-"""Composing operations into one, which the verifier and the timer take as any other."""
+"""Composes several operations into a chain, which is verified and timed like any operation."""

@@ -1,4 +1,4 @@
-"""What a chain's stages doubt about the user's data."""
+"""Collects the warnings that a chain's stages give about the user's data (their `doubts=`)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,39 +12,44 @@ from kernelmatch.verification.chain_stages import (
 )
 from kernelmatch.verification.evaluate import call_with_accepted
 
-_ROWS = 16
+_CHECKED_ROWS = 16
 
 
 def rows_checked_for_warnings(operation: Operation) -> slice:
-    """Later stages only get their inputs from the references, which are too slow for it all."""
+    """Return the rows of the inputs that an operation's warnings are based on.
+
+    A later stage's inputs come from the references, which are too slow to run on a whole raster.
+    """
     if not operation.stages or operation.halo_rows is None:
         return slice(None)
-    return slice(_ROWS + 2 * operation.halo_rows)
+    return slice(_CHECKED_ROWS + 2 * operation.halo_rows)
 
 
 def chain_input_warnings(
-    links: Sequence[ChainStage],
-    names: Sequence[str],
+    stages: Sequence[ChainStage],
+    input_names: Sequence[str],
     *inputs: Array,
     files: Mapping[str, FileInfo],
     **parameters: Any,
 ) -> Iterator[tuple[str, str]]:
-    """What a stage says of a result that it is handed is said of the chain's first input."""
-    last = max(number for number, link in enumerate(links) if link.operation.doubts)
+    """Yield each warning with the name of the chain's input that it is about.
+
+    A warning about an earlier stage's result is put down to the chain's first input.
+    """
+    last = max(index for index, stage in enumerate(stages) if stage.operation.doubts)
     results: tuple[Array, ...] = ()
-    for number, link in enumerate(links[: last + 1]):
-        stage, arrays = link.operation, stage_arguments(link, results, inputs)
-        if stage.doubts:
-            outer = [*(names[0] for _ in link.piped_dtypes), *link.extra_inputs(names)]
-            known = dict(zip(stage.input_names, outer, strict=True))
-            seen, own = (
-                [arrays[0][0] if link.runs_per_frame else arrays[0], *arrays[1:]],
-                link.to_stage_parameters(parameters),
-            )
-            own = with_derived_parameters(link, seen, own) if link.derives_each_call else own
-            own["files"] = {name: files[known[name]] for name in known}
-            yield from (
-                (known[name], text) for name, text in call_with_accepted(stage.doubts, seen, own)
-            )
-        if number < last:
-            results = run_stage(link, arrays, parameters).results
+    for index, stage in enumerate(stages[: last + 1]):
+        arrays = stage_arguments(stage, results, inputs)
+        if find_warnings := stage.operation.doubts:
+            piped_names = [input_names[0]] * len(stage.piped_dtypes)
+            sources = [*piped_names, *stage.extra_inputs(input_names)]
+            chain_names = dict(zip(stage.operation.input_names, sources, strict=True))
+            args = [arrays[0][0] if stage.runs_per_frame else arrays[0], *arrays[1:]]
+            kwargs = stage.to_stage_parameters(parameters)
+            if stage.derives_each_call:
+                kwargs = with_derived_parameters(stage, args, kwargs)
+            kwargs["files"] = {name: files[source] for name, source in chain_names.items()}
+            for name, warning in call_with_accepted(find_warnings, args, kwargs):
+                yield chain_names[name], warning
+        if index < last:
+            results = run_stage(stage, arrays, parameters).results

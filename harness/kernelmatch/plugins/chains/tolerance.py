@@ -1,14 +1,13 @@
-"""A chain's tolerance: each stage's own, carried through the stages after it.
+"""Works out a chain's tolerance by carrying each stage's error bound through the later stages.
 
-A stage may hand on any result within its bound. So the next one's reference runs again on results
-moved by that much, and each element is allowed how far it moved, on top of that stage's own bound.
-An exact stage therefore adds nothing.
+A stage may hand on any result within its bound. So the next stage's reference runs again on inputs
+perturbed by that much, and each element is allowed as far as it moved, on top of that stage's own
+bound. An exact stage therefore adds nothing.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,125 +25,157 @@ from kernelmatch.verification.chain_stages import (
 from kernelmatch.verification.compare import Alternatives, Expectation, distance, total_bound
 from kernelmatch.verification.problem import expected_results
 
-_LEAST_RANDOM_PAIRS, _MOST_RANDOM_PAIRS, _QUIET_PAIRS = 3, 24, 6
-_MARGIN = 2
-"""For the random draws, of which none need be the worst."""
+_MIN_RANDOM_DRAWS, _MAX_RANDOM_DRAWS = 3, 24
+_DRAWS_WITHOUT_CHANGE = 6
+_SAFETY_FACTOR = 2
+"""None of the random draws need be the worst case."""
 _BAND_BYTES = 16 << 20
-_ANYTHING = (0.0, np.nan, np.inf, -np.inf)
+_ANY_FLOAT = (0.0, np.nan, np.inf, -np.inf)
 
-_Bounded = tuple[tuple[Array, ...], tuple[Array, ...]]
-"""Results, and each one's bounds. An infinite one stands for any value, NaN included."""
+
+class _BoundedResults(NamedTuple):
+    """Results with an error bound for each element. An infinite bound allows even NaN."""
+
+    results: tuple[Array, ...]
+    bounds: tuple[Array, ...]
 
 
 def chain_expectations(
-    links: Sequence[ChainStage],
+    stages: Sequence[ChainStage],
     arrays: Sequence[Array],
     parameters: Mapping[str, Any],
-    bands: ShapeRule | None,
+    band_rule: ShapeRule | None,
 ) -> list[Expectation]:
-    """Given a layout, it goes in bands of rows, on all cores."""
-    if bands is None:
-        return [*map(_expectation, *_carried(links, arrays, parameters))]
+    """Return the chain's results with their bounds.
 
-    def band(rows: slice) -> _Bounded:
-        parts = [part.take_rows(a, rows) for part, a in zip(bands.inputs, arrays, strict=True)]
-        return _carried(links, parts, parameters)
+    With a `band_rule`, the work is split into bands of rows and uses all cores.
+    """
+    if band_rule is None:
+        results, bounds = _solve_chain(stages, arrays, parameters)
+        return list(map(_expectation, results, bounds))
 
-    height = bands.size_of(arrays)[0]
-    step = max(1, height * _BAND_BYTES // sum(array.nbytes for array in arrays))
-    sides = zip(*map_slices(band, height, step), strict=True)
-    joined = (np.concatenate([each[0] for each in side], bands.output.row_axis) for side in sides)
-    return [_expectation(*joined)]
+    def solve_band(rows: slice) -> _BoundedResults:
+        rules_and_arrays = zip(band_rule.inputs, arrays, strict=True)
+        band = [rule.take_rows(array, rows) for rule, array in rules_and_arrays]
+        return _solve_chain(stages, band, parameters)
+
+    height = band_rule.size_of(arrays)[0]
+    band_height = max(1, height * _BAND_BYTES // sum(array.nbytes for array in arrays))
+    bands = list(map_slices(solve_band, height, band_height))
+    result = np.concatenate([band.results[0] for band in bands], band_rule.output.row_axis)
+    bound = np.concatenate([band.bounds[0] for band in bands], band_rule.output.row_axis)
+    return [_expectation(result, bound)]
 
 
-def _carried(
-    links: Sequence[ChainStage], inputs: Sequence[Array], parameters: Mapping[str, Any]
-) -> _Bounded:
-    results: tuple[Array, ...] = ()
-    bounds: tuple[Array, ...] = ()
+def _solve_chain(
+    stages: Sequence[ChainStage], inputs: Sequence[Array], parameters: Mapping[str, Any]
+) -> _BoundedResults:
+    previous = _BoundedResults((), ())
     rng = np.random.default_rng(0)
-    for link in links:
-        arrays = stage_arguments(link, results, inputs)
-        given, allowed = inputs_from_previous(link, results), inputs_from_previous(link, bounds)
-        results, own = _solved(link, arrays, parameters)
-        moved = [np.zeros_like(each) for each in own]
-        touched, quiet = 0, 0
-        for pair, variants in enumerate(_variants(given, allowed, link.piped_nodata, rng)):
-            for variant in variants:
-                with suppress(Exception):  # These are no valid inputs, so they tell nothing.
-                    others = [
-                        *starmap(link.convert_piped, enumerate(variant)),
-                        *arrays[len(variant) :],
-                    ]
-                    others = [*run_stage(link, others, parameters).results]
-                    for most, other, result in zip(moved, others, results, strict=True):
-                        np.maximum(most, distance(other, result), out=most, casting="unsafe")
-            # A rank or a place moves in few draws, so they go on while they find new ones.
-            found = sum(int(np.sum((m > 0) & (b == 0))) for m, b in zip(moved, own, strict=True))
-            touched, quiet = found, (quiet + 1) * (found == touched)
-            if pair >= _LEAST_RANDOM_PAIRS and (not found or quiet >= _QUIET_PAIRS):
-                break
-        bounds = tuple(np.asarray(a + _MARGIN * b) for a, b in zip(own, moved, strict=True))
-    return results, bounds
-
-
-def _solved(link: ChainStage, arrays: Sequence[Array], parameters: Mapping[str, Any]) -> _Bounded:
-    calls = map_stage_calls(
-        link, arrays, parameters, lambda a, own: expected_results(link.operation, a, own)
-    )
-    form = calls[0][0]
-    results = [[each.wanted for each in expectations] for _, expectations in calls]
-    bounds = [[total_bound(each) for each in expectations] for _, expectations in calls]
-    return gather_results(link, form, results), gather_results(link, form, bounds)
-
-
-def _variants(
-    results: Sequence[Array],
-    bounds: Sequence[Array],
-    nodata: float | None,
-    rng: np.random.Generator,
-) -> Iterator[Iterator[list[Array]]]:
-    """In opposite pairs. First all one way, since random moves cancel out in a long sum."""
-    # Whole numbers move by whole steps.
-    pairs = zip(results, bounds, strict=True)
-    bounds = [bound if each.dtype.kind in "fc" else np.floor(bound) for each, bound in pairs]
-    if not any(each.any() for each in bounds):
-        return
-
-    def both_ways(steps: Sequence[Array]) -> Iterator[list[Array]]:
-        for sign in (1, -1):
-            yield [_moved(each, sign * s, nodata) for each, s in zip(results, steps, strict=True)]
-
-    for pair in range(1 + _MOST_RANDOM_PAIRS):
-        steps = [
-            bound * (2 * rng.integers(0, 2, bound.shape, np.int8) - 1) if pair else bound
-            for bound in bounds
-        ]
-        yield both_ways(steps)
-
-
-def _moved(result: Array, step: Array, nodata: float | None) -> Array:
-    with np.errstate(all="ignore"):
-        if result.dtype.kind in "fc":
-            moved = np.asarray(result + step, result.dtype)
-            if (is_free := np.isinf(step)).any():
-                moved[is_free] = np.where(step[is_free] > 0, np.inf, np.nan)
-            return moved
-        limits = (
-            (0, 1)
-            if result.dtype == bool
-            else (np.iinfo(result.dtype).min, np.iinfo(result.dtype).max)
+    for stage in stages:
+        arrays = stage_arguments(stage, previous.results, inputs)
+        solved = _solve_stage(stage, arrays, parameters)
+        inherited = _inherited_errors(stage, arrays, parameters, previous, solved, rng)
+        bounds = tuple(
+            np.asarray(bound + _SAFETY_FACTOR * error)
+            for bound, error in zip(solved.bounds, inherited, strict=True)
         )
-        moved = np.clip(result + step.astype(float), *limits).astype(result.dtype)
-    stays = (step == 0) | (result == nodata) | (moved == nodata)
-    return np.where(stays, result, moved)
+        previous = _BoundedResults(solved.results, bounds)
+    return previous
 
 
-def _expectation(wanted: Array, bound: Array) -> Expectation:
-    free = np.flatnonzero(np.isinf(bound))
-    if not free.size:
-        return Expectation(wanted, bound if bound.any() else 0.0)
-    anything = _ANYTHING if wanted.dtype.kind in "fc" else _ANYTHING[:1]
-    values = np.repeat(np.array(anything, wanted.dtype)[:, None], free.size, axis=1)
-    others = Alternatives(free, values, np.full(free.size, np.inf))
-    return Expectation(wanted, np.where(np.isinf(bound), 0, bound), alternatives=others)
+def _solve_stage(
+    stage: ChainStage, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> _BoundedResults:
+    """Return the stage's results, with the bounds that it would have on exact inputs."""
+    calls = map_stage_calls(
+        stage,
+        arrays,
+        parameters,
+        lambda args, kwargs: expected_results(stage.operation, args, kwargs),
+    )
+    signature = calls[0][0]
+    results = [[expected.wanted for expected in expectations] for _, expectations in calls]
+    bounds = [[total_bound(expected) for expected in expectations] for _, expectations in calls]
+    return _BoundedResults(
+        gather_results(stage, signature, results), gather_results(stage, signature, bounds)
+    )
+
+
+def _inherited_errors(
+    stage: ChainStage,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    previous: _BoundedResults,
+    solved: _BoundedResults,
+    rng: np.random.Generator,
+) -> list[Array]:
+    """Return how far each element of the results moves when the piped inputs are perturbed."""
+    piped = inputs_from_previous(stage, previous.results)
+    piped_bounds = inputs_from_previous(stage, previous.bounds)
+    errors = [np.zeros_like(bound) for bound in solved.bounds]
+    exact_but_moved, draws_without_change = 0, 0
+    for draw, steps in enumerate(_perturbations(piped, piped_bounds, rng)):
+        for sign in (1, -1):
+            perturbed = [
+                _perturb(array, sign * step, stage.piped_nodata)
+                for array, step in zip(piped, steps, strict=True)
+            ]
+            with suppress(Exception):  # Inputs that the stage refuses say nothing of its error.
+                args = [stage.convert_piped(index, array) for index, array in enumerate(perturbed)]
+                moved = run_stage(stage, [*args, *arrays[len(args) :]], parameters).results
+                for error, other, result in zip(errors, moved, solved.results, strict=True):
+                    np.maximum(error, distance(other, result), out=error, casting="unsafe")
+        # An exact result such as a rank or an index moves in only a few draws, so drawing goes on
+        # for as long as it finds new elements that move.
+        count = sum(
+            np.count_nonzero((error > 0) & (bound == 0))
+            for error, bound in zip(errors, solved.bounds, strict=True)
+        )
+        draws_without_change = draws_without_change + 1 if count == exact_but_moved else 0
+        exact_but_moved = int(count)
+        is_settled = not exact_but_moved or draws_without_change >= _DRAWS_WITHOUT_CHANGE
+        if draw >= _MIN_RANDOM_DRAWS and is_settled:
+            break
+    return errors
+
+
+def _perturbations(
+    arrays: Sequence[Array], bounds: Sequence[Array], rng: np.random.Generator
+) -> Iterator[list[Array]]:
+    """Yield steps that take every element of the arrays to one end of its bound."""
+    whole_steps = [
+        bound if array.dtype.kind in "fc" else np.floor(bound)  # Integers move by whole numbers.
+        for array, bound in zip(arrays, bounds, strict=True)
+    ]
+    if not any(step.any() for step in whole_steps):
+        return
+    yield whole_steps  # These all point one way, since random signs cancel out in a long sum.
+    for _ in range(_MAX_RANDOM_DRAWS):
+        yield [step * (2 * rng.integers(0, 2, step.shape, np.int8) - 1) for step in whole_steps]
+
+
+def _perturb(array: Array, step: Array, nodata: float | None) -> Array:
+    with np.errstate(all="ignore"):
+        if array.dtype.kind in "fc":
+            moved = np.asarray(array + step, array.dtype)
+            if (is_unbounded := np.isinf(step)).any():
+                moved[is_unbounded] = np.where(step[is_unbounded] > 0, np.inf, np.nan)
+            return moved
+        if array.dtype == bool:
+            low, high = 0, 1
+        else:
+            low, high = np.iinfo(array.dtype).min, np.iinfo(array.dtype).max
+        moved = np.clip(array + step.astype(float), low, high).astype(array.dtype)
+    stays = (step == 0) | (array == nodata) | (moved == nodata)
+    return np.where(stays, array, moved)
+
+
+def _expectation(result: Array, bound: Array) -> Expectation:
+    unbounded = np.flatnonzero(np.isinf(bound))
+    if not unbounded.size:
+        return Expectation(result, bound if bound.any() else 0.0)
+    any_value = np.array(_ANY_FLOAT if result.dtype.kind in "fc" else [0], result.dtype)
+    values = np.repeat(any_value[:, None], unbounded.size, axis=1)
+    alternatives = Alternatives(unbounded, values, np.full(unbounded.size, np.inf))
+    return Expectation(result, np.where(np.isinf(bound), 0, bound), alternatives=alternatives)

@@ -1,4 +1,4 @@
-"""How each stage of a chain takes its arguments, and why some cannot follow others."""
+"""Decides where each stage of a chain gets its arguments, and refuses stages that do not fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,134 +14,162 @@ from kernelmatch.verification.shape_inference import shape_rule_of, small_inputs
 
 
 @dataclass
-class Wiring:
-    links: list[ChainStage] = field(default_factory=list)
-    input_names: list[str] = field(default_factory=list)
-    parameters: dict[str, Any] = field(default_factory=dict)
-    """Each name, with its default or else a mark of its own, so that it is never shared."""
-    defaults: dict[str, Any] = field(default_factory=dict)
+class ChainWiring:
+    """A chain's stages, and the inputs and parameters of the chain as a whole."""
 
-    def new_name(self, stage: Operation, name: str) -> str:
-        """Its own if that is free, and otherwise with its stage's in front."""
-        while name in self.input_names or name in self.parameters:
-            name = f"{stage.name}_{name}"
+    stages: list[ChainStage] = field(default_factory=list)
+    input_names: list[str] = field(default_factory=list)
+    defaults: dict[str, Any] = field(default_factory=dict)
+    sharing_keys: dict[str, str | None] = field(default_factory=dict)
+    """For each parameter, what a later stage's must match to share it. None is never shared."""
+
+    def add_input(self, operation: Operation, name: str) -> int:
+        """Add a stage's input to the chain's, and return its index there."""
+        self.input_names.append(self._free_name(operation, name))
+        return len(self.input_names) - 1
+
+    def add_parameter(self, operation: Operation, name: str, is_shareable: bool) -> str:
+        """Add a stage's parameter, and return the chain's name for it.
+
+        Stages share a parameter that has the same name and default. A plain function shares only
+        with other plain functions, since a file's header may set an operation's parameter.
+        """
+        key = None
+        if is_shareable:
+            key = repr((bool(operation.plain_function), operation.defaults[name]))
+            if self.sharing_keys.get(name) == key:
+                return name
+        chain_name = self._free_name(operation, name)
+        self.sharing_keys[chain_name] = key
+        if name in operation.defaults:
+            self.defaults[chain_name] = operation.defaults[name]
+        return chain_name
+
+    def _free_name(self, operation: Operation, name: str) -> str:
+        while name in self.input_names or name in self.sharing_keys:
+            name = f"{operation.name}_{name}"
         return name
 
-    def add_parameter(self, stage: Operation, name: str, is_shareable: bool) -> str:
-        """Stages share one that has the same name and the same default.
 
-        A plain function shares only with other functions, since a header may set an operation's.
-        """
-        default = (bool(stage.plain_function), stage.defaults[name]) if is_shareable else object()
-        if name in self.parameters and repr(self.parameters[name]) == repr(default):
-            return name
-        self.parameters[shared := self.new_name(stage, name)] = default
-        if name in stage.defaults:
-            self.defaults[shared] = stage.defaults[name]
-        return shared
-
-
-def wire(stages: Sequence[Operation]) -> Wiring:
-    wiring, layouts = Wiring(), [shape_rule_of(each) for each in stages]
-    mapped = _mapped(stages, layouts)
-    for number, (stage, layout) in enumerate(zip(stages, layouts, strict=True)):
-        taken, takes_planes = 0, False
-        if number:
-            taken, takes_planes = _joint(stages, layouts, mapped, number)
-        first = len(wiring.input_names)
-        for name in stage.input_names[taken:]:
-            wiring.input_names.append(wiring.new_name(stage, name))
-        sample = small_inputs(stage)
-        derived = stage.derive(*sample.arrays) if stage.derive else {}
-        names = {
-            name: wiring.add_parameter(stage, name, name in stage.defaults and name not in derived)
-            for name in {**stage.defaults, **sample.parameters, **derived}
-        }
-        unseen = max(taken, mapped[number])
-        seen = [*[None] * unseen, *sample.arrays[unseen:]]
-        early = derive_parameters_lazily(stage, seen.__getitem__, sample.parameters)
-        wiring.links.append(
+def wire_stages(operations: Sequence[Operation]) -> ChainWiring:
+    """Raise KernelmatchError if an operation cannot take the results of the one before it."""
+    wiring = ChainWiring()
+    for operation, per_frame in zip(operations, _runs_per_frame(operations), strict=True):
+        previous = wiring.stages[-1] if wiring.stages else None
+        piped_count, takes_planes = 0, False
+        if previous:
+            piped_count, takes_planes = _connect(previous, operation, per_frame)
+        extra_names = operation.input_names[piped_count:]
+        extra_indices = tuple(wiring.add_input(operation, name) for name in extra_names)
+        sample = small_inputs(operation)
+        derived = operation.derive(*sample.arrays) if operation.derive else {}
+        parameter_names = {}
+        for name in {**operation.defaults, **sample.parameters, **derived}:
+            is_shareable = name in operation.defaults and name not in derived
+            parameter_names[name] = wiring.add_parameter(operation, name, is_shareable)
+        # Piped inputs and single frames do not exist before the chain runs. A `derive` that looks
+        # at one of them must wait for each call.
+        late_count = max(piped_count, 1 if per_frame else 0)
+        early_inputs = [*[None] * late_count, *sample.arrays[late_count:]]
+        early = derive_parameters_lazily(operation, early_inputs.__getitem__, sample.parameters)
+        piped_rules = shape_rule_of(operation).inputs[:piped_count]
+        wiring.stages.append(
             ChainStage(
-                stage,
-                tuple(each.dtype for each in layout.inputs[:taken]),
+                operation,
+                tuple(rule.dtype for rule in piped_rules),
                 takes_planes,
-                tuple(range(first, len(wiring.input_names))),
-                names,
-                mapped[number],
+                extra_indices,
+                parameter_names,
+                per_frame,
                 derives_each_call=early is None,
-                piped_nodata=stages[number - 1].nodata if number else None,
+                piped_nodata=previous.operation.nodata if previous else None,
             )
         )
     return wiring
 
 
-def _mapped(stages: Sequence[Operation], layouts: Sequence[ShapeRule]) -> list[bool]:
-    """One-image stages that come before a stack's stage, or after a stage that gives a stack."""
+def _runs_per_frame(operations: Sequence[Operation]) -> list[bool]:
+    """Return, for each stage, whether it is called for each frame of a stack.
 
-    def is_one_image(layout: ShapeRule) -> bool:
-        kinds = [each.kind for each in (*layout.inputs[:1], *layout.results)]
-        return kinds == ["plane", "plane"]
-
-    leading = next((n for n, each in enumerate(layouts) if not is_one_image(each)), 0)
-    is_stacked = bool(layouts[leading].inputs) and layouts[leading].inputs[0].kind == "stack"
-    mapped = [True] * leading if is_stacked and leading else [False]
-    for number in range(len(mapped), len(layouts)):
-        before, layout = layouts[number - 1], layouts[number]
-        gives_stack = mapped[-1] or (len(before.results) == 1 and before.output.kind == "stack")
-        is_via = stages[number].via == stages[number - 1].name
-        is_split = not mapped[-1] and (is_via or _takes_planes(before, layout))
-        mapped.append(gives_stack and is_one_image(layout) and not is_split)
-    return mapped
-
-
-def _takes_planes(before: ShapeRule, layout: ShapeRule) -> bool:
-    """As hue and saturation are taken from hsv. A stack that is fed from a stack has frames."""
-    count, *plane = before.output.axes or (0,)
-    has_planes = isinstance(count, int) and 1 < len(layout.inputs) <= count
-    is_alike = all(len(each.axes) == len(plane) for each in layout.inputs)
-    has_frames = any(each.kind == "stack" for each in before.inputs)
-    return len(before.results) == 1 and has_planes and is_alike and not has_frames
+    That holds for an image-to-image stage which leads up to a stage that takes a stack, or which
+    follows a stage that gives one.
+    """
+    rules = [shape_rule_of(operation) for operation in operations]
+    leading = next((index for index, rule in enumerate(rules) if not _is_image_to_image(rule)), 0)
+    takes_stack = bool(rules[leading].inputs) and rules[leading].inputs[0].kind == "stack"
+    per_frame = [True] * leading if takes_stack and leading else [False]
+    for index in range(len(per_frame), len(rules)):
+        previous, rule = rules[index - 1], rules[index]
+        if per_frame[-1]:
+            gets_frames = True
+        else:
+            gives_stack = len(previous.results) == 1 and previous.output.kind == "stack"
+            gets_frames = gives_stack and not _takes_planes(*operations[index - 1 : index + 1])
+        per_frame.append(gets_frames and _is_image_to_image(rule))
+    return per_frame
 
 
-def _joint(
-    stages: Sequence[Operation], layouts: Sequence[ShapeRule], mapped: Sequence[bool], number: int
-) -> tuple[int, bool]:
-    """How many inputs a stage gets from the one before, and whether they are planes."""
-    giver, taker = stages[number - 1 : number + 1]
-    before, layout = layouts[number - 1 : number + 1]
-    is_via = taker.via == giver.name and not mapped[number - 1]
-    takes_planes = is_via or (not mapped[number - 1] and _takes_planes(before, layout))
+def _is_image_to_image(rule: ShapeRule) -> bool:
+    return [array.kind for array in (*rule.inputs[:1], *rule.results)] == ["plane", "plane"]
+
+
+def _takes_planes(producer: Operation, consumer: Operation) -> bool:
+    """Return whether the consumer's inputs are the leading planes of the producer's one result,
+    as hue and saturation are of `hsv`'s."""
+    if consumer.via == producer.name:
+        return True
+    producer_rule, inputs = shape_rule_of(producer), shape_rule_of(consumer).inputs
+    plane_count, *plane_axes = producer_rule.output.axes or (0,)
+    has_planes = isinstance(plane_count, int) and 1 < len(inputs) <= plane_count
+    ranks_match = all(len(array.axes) == len(plane_axes) for array in inputs)
+    # A stack that is computed from a stack holds frames, not planes.
+    has_frames = any(array.kind == "stack" for array in producer_rule.inputs)
+    return len(producer_rule.results) == 1 and has_planes and ranks_match and not has_frames
+
+
+def _connect(previous: ChainStage, consumer: Operation, per_frame: bool) -> tuple[int, bool]:
+    """Return how many inputs the consumer gets from the stage before, and whether as planes."""
+    producer = previous.operation
+    producer_rule, inputs = shape_rule_of(producer), shape_rule_of(consumer).inputs
+    is_via = consumer.via == producer.name and not previous.runs_per_frame
+    takes_planes = not previous.runs_per_frame and _takes_planes(producer, consumer)
     if takes_planes:
-        given = [(before.output.axes[1:], before.output.dtype)] * len(layout.inputs)
+        piped = [(producer_rule.output.axes[1:], producer_rule.output.dtype)] * len(inputs)
     else:
-        given = [(each.axes, each.dtype) for each in before.results]
-    if mapped[number - 1] != mapped[number]:
-        axes, dtype = given[0]
-        given[0] = (("N", *axes) if mapped[number - 1] else axes[1:]), dtype
-    if len(given) > len(layout.inputs):
+        piped = [(result.axes, result.dtype) for result in producer_rule.results]
+    axes, dtype = piped[0]
+    if previous.runs_per_frame and not per_frame:
+        piped[0] = ("N", *axes), dtype
+    elif per_frame and not previous.runs_per_frame:
+        piped[0] = axes[1:], dtype
+    if len(piped) > len(inputs):
         raise KernelmatchError(
-            f"{taker.name} cannot follow {giver.name}: it takes {len(layout.inputs)} input(s), "
-            f"and {giver.name} gives {len(given)}; put a stage between them that picks some"
+            f"{consumer.name} cannot follow {producer.name}: it takes {len(inputs)} input(s), "
+            f"and {producer.name} gives {len(piped)}; put a stage between them that picks some"
         )
-    for name, (axes, dtype), wanted in zip(taker.input_names, given, layout.inputs, strict=False):
-        is_castable = is_via or np.can_cast(dtype, wanted.dtype, "same_kind")
-        is_narrowed = wanted.dtype.kind in "iu" and not np.can_cast(dtype, wanted.dtype)
-        if not _axes_fit(axes, wanted) or not is_castable or (is_narrowed and not is_via):
+    for name, (axes, dtype), wanted in zip(consumer.input_names, piped, inputs, strict=False):
+        if not (_axes_fit(axes, wanted) and (is_via or _can_cast(dtype, wanted.dtype))):
             raise KernelmatchError(
-                f"{taker.name} cannot follow {giver.name}: its input {name} is "
-                f"{_described(wanted.axes, wanted.dtype)}, and it would get "
-                f"{_described(axes, dtype)}; change the order, or put a stage between them"
+                f"{consumer.name} cannot follow {producer.name}: its input {name} is "
+                f"{_describe_array(wanted.axes, wanted.dtype)}, and it would get "
+                f"{_describe_array(axes, dtype)}; change the order, or put a stage between them"
             )
-    return len(given), takes_planes
+    return len(piped), takes_planes
+
+
+def _can_cast(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    """A float may lose precision on the way, but an integer must not lose range."""
+    return bool(np.can_cast(source, target, "safe" if target.kind in "iu" else "same_kind"))
 
 
 def _axes_fit(axes: Sequence[int | str], wanted: ArrayShapeRule) -> bool:
-    """A kernel trusts a fixed length, but for the number of a stack's frames."""
+    """A fixed length must match, since kernels rely on it. Only a stack's frame count may vary."""
     if len(axes) != len(wanted.axes):
         return False
-    pairs = [*zip(axes, wanted.axes, strict=True)][wanted.kind == "stack" :]
-    return all(got == want for got, want in pairs if isinstance(want, int))
+    first = 1 if wanted.kind == "stack" else 0
+    pairs = zip(axes[first:], wanted.axes[first:], strict=True)
+    return all(length == required for length, required in pairs if isinstance(required, int))
 
 
-def _described(axes: Sequence[int | str], dtype: np.dtype[Any]) -> str:
+def _describe_array(axes: Sequence[int | str], dtype: np.dtype[Any]) -> str:
     return f"{dtype} ({', '.join(map(str, axes))})"

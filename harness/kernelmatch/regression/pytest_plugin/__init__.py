@@ -1,4 +1,4 @@
-"""The pytest plug-in: the `kernelmatch` marker and the `kernelmatch_benchmark` fixture.
+"""Gives pytest the `kernelmatch` marker and the `kernelmatch_benchmark` fixture.
 
 pytest loads this for every suite on the machine, so it imports nothing until a test is marked.
 """
@@ -12,9 +12,9 @@ import pytest
 
 FIXTURE = "kernelmatch_benchmark"
 SAVED_DEVICES = pytest.StashKey[list[Any]]()
-"""From each file that --benchmark-compare loaded."""
+"""The devices recorded in each file that --benchmark-compare loaded."""
 SAVED_BENCHMARKS = pytest.StashKey[list[dict[str, Any]]]()
-"""Those in the same files, if --benchmark-compare-fail makes the comparison decide the outcome."""
+"""The benchmarks in those files. They are kept only under --benchmark-compare-fail."""
 _SESSION = "kernelmatch-session"
 
 
@@ -34,11 +34,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         raise pytest.Collector.CollectError(
             f'{metafunc.definition.name} uses {FIXTURE}; add @pytest.mark.kernelmatch("OPERATION")'
         )
-    skipping = config.getoption("benchmark_skip", None)
+    skipping = config.getoption("benchmark_skip", None)  # None means there is no pytest-benchmark.
     if skipping is None or (skipping and not config.getoption("benchmark_only")):
         reason = "--benchmark-skip" if skipping else "needs pytest-benchmark; pip install it"
-        nothing = pytest.param(None, id="all", marks=pytest.mark.skip(reason=reason))
-        metafunc.parametrize(FIXTURE, [nothing], indirect=True)
+        placeholder = pytest.param(None, id="all", marks=pytest.mark.skip(reason=reason))
+        metafunc.parametrize(FIXTURE, [placeholder], indirect=True)
         return
     from kernelmatch.regression.pytest_plugin.session import BenchmarkSession
 

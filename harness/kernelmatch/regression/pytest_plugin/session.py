@@ -1,4 +1,4 @@
-"""Turning marked tests into cases, and handing their times to pytest-benchmark."""
+"""Turns marked tests into cases, and hands their times to pytest-benchmark."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.regression.pytest_plugin import FIXTURE, SAVED_BENCHMARKS, SAVED_DEVICES
-from kernelmatch.regression.pytest_plugin.suite import MarkedTest
+from kernelmatch.regression.pytest_plugin.marked_test_cases import MarkedTest
 from kernelmatch.results.pytest_benchmark import (
     MACHINE_KEY,
     BenchmarkId,
@@ -32,7 +32,7 @@ _NOT_COMPARED = "the saved time cannot be compared"
 
 
 class SampleClock:
-    """A clock that each round moves on by one of a worker's samples.
+    """A timer for pytest-benchmark that advances by one of a worker's samples in each round.
 
     pytest-benchmark's own clock would time the launch or the wait, not the device's work. And
     since the samples come first, a case that goes wrong while it is timed records nothing.
@@ -47,7 +47,7 @@ class SampleClock:
         benchmark.pedantic(self._round, rounds=len(samples))
 
     def kernelmatch(self) -> float:
-        """The timer, which saved files know by this name."""
+        """Read the clock. Saved files show this method's name as their timer."""
         elapsed, self._elapsed = self._elapsed, 0.0
         return elapsed
 
@@ -57,9 +57,11 @@ class SampleClock:
 
 @dataclass(frozen=True)
 class BenchmarkCase:
-    suite: MarkedTest
+    """The parameter of one generated test: a case in one scope."""
+
+    test: MarkedTest
     identity: BenchmarkId
-    replay: SampleClock
+    clock: SampleClock
     was_timed: bool
     """Whether a saved run has a time that this case must be compared with."""
 
@@ -71,41 +73,40 @@ class BenchmarkSession:
         self._config = config
         resources = ExitStack()
         config.add_cleanup(resources.close)
-        self._crew = resources.enter_context(WorkerGroup())
-        self._suites: list[MarkedTest] = []
-        self._active: MarkedTest | None = None
+        self._workers = resources.enter_context(WorkerGroup())
+        self._tests: list[MarkedTest] = []
+        self._active_test: MarkedTest | None = None
 
     def parametrize(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
         try:
-            suite = MarkedTest(self._crew, _selection(metafunc, marker))
+            test = MarkedTest(self._workers, _marker_selection(metafunc, marker))
         except (KernelmatchError, TypeError) as error:
             raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
-        self._suites.append(suite)
+        self._tests.append(test)
         saved = self._saved_cases(metafunc.definition.nodeid)
         # A saved case whose workload or scope has gone stays a test, which fails.
-        remaining = {case.id for case in suite.cases}
-        lost = [case for case in saved if case not in suite.cases and case.id in remaining]
+        remaining = {case.id for case in test.cases}
+        lost = [case for case in saved if case not in test.cases and case.id in remaining]
         entries = [
-            BenchmarkCase(suite, case, SampleClock(), case in saved)
-            for case in (*suite.cases, *lost)
+            BenchmarkCase(test, case, SampleClock(), case in saved) for case in (*test.cases, *lost)
         ]
-        metafunc.parametrize(FIXTURE, entries, indirect=True, ids=lambda each: each.identity.name)
+        metafunc.parametrize(FIXTURE, entries, indirect=True, ids=lambda entry: entry.identity.name)
 
     def run(self, entry: BenchmarkCase, benchmark: Any) -> None:
         __tracebackhide__ = True
-        suite, case = entry.suite, entry.identity
-        if case not in suite.cases:
+        test, case = entry.test, entry.identity
+        if case not in test.cases:
             if benchmark.disabled:
                 pytest.skip("only the saved run has this case")
             pytest.fail(f"{_NOT_COMPARED}: the test no longer has {case.name}", pytrace=False)
-        if self._active and self._active is not suite:
-            self._active.rest()
-        self._active = suite
+        if self._active_test and self._active_test is not test:
+            self._active_test.stop_workers()
+        self._active_test = test
         try:
             if benchmark.disabled:
-                benchmark.pedantic(suite.trial(case).verify)
+                benchmark.pedantic(test.trial(case).verify)
                 return
-            timing = suite.time(case)
+            timing = test.time(case)
         except WorkerError as error:
             failure, reason = error.failure, error.failure.reason
             if failure.status == "unavailable" or failure.automatic:
@@ -117,20 +118,23 @@ class BenchmarkSession:
             raise pytest.fail.Exception(message, pytrace=False) from None
         except KernelmatchError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        trial = suite.trial(case)
+        trial = test.trial(case)
         case = dataclasses.replace(case, size=trial.workload.record.size)
-        others = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
-        benchmark.params = {**case.params, **others}
+        other_params = {name: value for name, value in benchmark.params.items() if name != FIXTURE}
+        benchmark.params = {**case.params, **other_params}
         benchmark.group = benchmark.group or case.group
-        benchmark.extra_info.update(extra_info(trial.client.record, timing, suite.thread_limit))
-        entry.replay.play(benchmark, timing.samples)
+        benchmark.extra_info.update(extra_info(trial.client.record, timing, test.thread_limit))
+        entry.clock.play(benchmark, timing.samples)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         for item in items:
-            if entry := item.callspec.params.get(FIXTURE) if hasattr(item, "callspec") else None:
+            if hasattr(item, "callspec") and (entry := item.callspec.params.get(FIXTURE)):
                 # Only the closest marker counts, so ours goes first and takes in the user's.
-                theirs = item.get_closest_marker("benchmark")
-                options = {**(theirs.kwargs if theirs else {}), "timer": entry.replay.kernelmatch}
+                user_marker = item.get_closest_marker("benchmark")
+                options = {
+                    **(user_marker.kwargs if user_marker else {}),
+                    "timer": entry.clock.kernelmatch,
+                }
                 item.add_marker(pytest.mark.benchmark(**options), append=False)
 
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
@@ -139,20 +143,23 @@ class BenchmarkSession:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for saved in self._config.stash.get(SAVED_DEVICES, []):
-            for backend, now in self._devices().items():
-                if (then := saved.get(backend, now)) != now:
-                    changes = [
-                        f"{k} {then.get(k)}, now {v}" for k, v in now.items() if then.get(k) != v
-                    ]
-                    line = f"kernelmatch: the saved {backend} times had {'; '.join(changes)}"
+        """Warn about each device that differs from the one in a saved run."""
+        for saved_devices in self._config.stash.get(SAVED_DEVICES, []):
+            for backend, device in self._devices().items():
+                if (saved := saved_devices.get(backend, device)) != device:
+                    changes = "; ".join(
+                        f"{key} {saved.get(key)}, now {value}"
+                        for key, value in device.items()
+                        if saved.get(key) != value
+                    )
+                    line = f"kernelmatch: the saved {backend} times had {changes}"
                     terminalreporter.write_line(line, yellow=True)
 
-    def _saved_cases(self, test: str) -> list[BenchmarkId]:
+    def _saved_cases(self, node_id: str) -> list[BenchmarkId]:
         cases = []
         for saved in self._config.stash.get(SAVED_BENCHMARKS, []):
             params = saved.get("params") or {}
-            if saved["fullname"].startswith(f"{test}[") and "implementation" in params:
+            if saved["fullname"].startswith(f"{node_id}[") and "implementation" in params:
                 names = (field.name for field in dataclasses.fields(BenchmarkId))
                 case = BenchmarkId(*(params.get(name, "") for name in names))
                 # The name of a case on the user's own inputs has no size, though its params do.
@@ -162,32 +169,34 @@ class BenchmarkSession:
 
     def _devices(self) -> dict[str, dict[str, Any]]:
         return describe_devices(
-            each.record for suite in self._suites for each in suite.stations.values()
+            client.record for test in self._tests for client in test.clients.values()
         )
 
 
-def _selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:
+def _marker_selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selection:
     if "out" in marker.kwargs:
         raise KernelmatchError("the marker has no out=; save with --benchmark-json")
     folder = metafunc.definition.path.parent
     with ExitStack() as stack:
-        # A worker may be unable to import the test file, so its functions travel whole.
+        # A worker may be unable to import the test file, so its functions are pickled by value.
         if metafunc.module.__name__ in sys.modules:
             cloudpickle.register_pickle_by_value(metafunc.module)
             stack.callback(cloudpickle.unregister_pickle_by_value, metafunc.module)
         selection = selection_from_options(marker.args, cast(Options, marker.kwargs), folder)
-    return _beside(selection, folder)
+    return _relative_to_folder(selection, folder)
 
 
-def _beside(selection: Selection, folder: Path) -> Selection:
-    """Paths start at the test file, wherever pytest was started."""
-    paths = tuple(str(folder / each) for each in selection.sources.paths)
+def _relative_to_folder(selection: Selection, folder: Path) -> Selection:
+    """Make relative paths start at the test file's folder, wherever pytest was started."""
+    paths = tuple(str(folder / path) for path in selection.sources.paths)
     return dataclasses.replace(
         selection,
         sources=dataclasses.replace(selection.sources, paths=paths),
-        inputs=tuple(str(folder / i) if isinstance(i, str) else i for i in selection.inputs),
+        inputs=tuple(
+            str(folder / given) if isinstance(given, str) else given for given in selection.inputs
+        ),
         functions=tuple(
-            dataclasses.replace(each, path=each.path and str(folder / each.path))
-            for each in selection.functions
+            dataclasses.replace(function, path=function.path and str(folder / function.path))
+            for function in selection.functions
         ),
     )

@@ -1,4 +1,4 @@
-"""The cases of one marked test, verified and timed in workers when their tests ask."""
+"""Verifies and times the cases of one marked test in workers, as pytest asks for them."""
 
 from __future__ import annotations
 
@@ -19,49 +19,55 @@ from kernelmatch.workloads.plan import WorkloadPlan
 from kernelmatch.workloads.planner import PreparedWorkload
 
 DEFAULT_SCOPES = (KERNEL, ROUNDTRIP)
-"""Without transfer, and with it."""
+"""These give one time without transfers and one with them."""
 
 
 class MarkedTest:
-    def __init__(self, crew: WorkerGroup, selection: Selection) -> None:
-        self._crew, self._budget = crew, PRESETS[selection.preset]
+    """The cases that one `kernelmatch` marker selects, and the workers that run them."""
+
+    def __init__(self, workers: WorkerGroup, selection: Selection) -> None:
+        self._workers, self._preset = workers, PRESETS[selection.preset]
         self.thread_limit = selection.threads
-        selection = wrap_functions(crew, selection)
-        self._planner = PlannerClient(crew, selection)
+        selection = wrap_functions(workers, selection)
+        self._planner = PlannerClient(workers, selection)
         plan = self._planner.plan()
         self.cases = {
             BenchmarkId(
-                *each.id[:3], work.dataset, format_size(work.size or ()), scope, work.variant
-            ): work
+                *record.id[:3],
+                workload.dataset,
+                format_size(workload.size or ()),
+                scope,
+                workload.variant,
+            ): workload
             for operation in plan.operations
-            for work in operation.workloads
-            for each in operation.implementations
+            for workload in operation.workloads
+            for record in operation.implementations
             for scope in selection.scopes or DEFAULT_SCOPES
         }
-        self.stations = {
-            name: BackendClient(crew, selection, name) for name in sorted(plan.backends)
+        self.clients = {
+            name: BackendClient(workers, selection, name) for name in sorted(plan.backends)
         }
         self._workload: tuple[WorkloadPlan, PreparedWorkload] | None = None
         self._trials: dict[ImplementationId, Trial] = {}
-        self._holder: BackendClient | None = None
+        self._active_client: BackendClient | None = None
 
     def trial(self, case: BenchmarkId) -> Trial:
-        """One workload at a time, on one station, since a suite's inputs can fill a disk."""
-        wanted, station = self.cases[case], self.stations[case.backend]
-        if self._holder and self._holder is not station:
-            self._holder.release_workload()
-        if self._workload is None or self._workload[0] != wanted:
+        """Return the case's trial. Only one workload is kept, since all of them can fill a disk."""
+        plan, client = self.cases[case], self.clients[case.backend]
+        if self._active_client and self._active_client is not client:
+            self._active_client.release_workload()
+        if self._workload is None or self._workload[0] != plan:
             self._drop_workload()
-            self._workload = wanted, self._planner.prepare(wanted)
-        self._holder = station
-        return self._trials.setdefault(case.id, Trial(station, case.id, self._workload[1]))
+            self._workload = plan, self._planner.prepare(plan)
+        self._active_client = client
+        return self._trials.setdefault(case.id, Trial(client, case.id, self._workload[1]))
 
     def time(self, case: BenchmarkId) -> Timing:
-        """Verified before and after. Raises WorkerError."""
+        """Time the case, verifying it before and after. Raise WorkerError if it gets no time."""
         trial = self.trial(case)
         if not trial.timings_in([case.scope]):
-            trial.verify()  # Its station may have been released since the last scope.
-            time_interleaved([trial], [case.scope], self._budget)
+            trial.verify()  # Its workload may have been released since the last scope.
+            time_interleaved([trial], [case.scope], self._preset)
         if trial.failure:
             raise WorkerError(trial.failure)
         if case.scope == FIRST_CALL:
@@ -71,10 +77,10 @@ class MarkedTest:
             raise WorkerError(Failure("absent", reason))
         return timings[case.scope]
 
-    def rest(self) -> None:
+    def stop_workers(self) -> None:
         """Give up the devices. A later case starts them again."""
         self._drop_workload()
-        self._crew.run_concurrently(each.stop for each in self.stations.values())
+        self._workers.run_concurrently(client.stop for client in self.clients.values())
 
     def _drop_workload(self) -> None:
         if self._workload:
