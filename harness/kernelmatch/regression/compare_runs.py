@@ -86,7 +86,7 @@ def _compare_case(
         return [_finding(new, case, verdict, reason, was_timed and case.automatic)]
     notes += _changed_software(_backend(old, case), _backend(new, case))
     findings = []
-    for scope in sort_scopes(case.timings.keys() & old_case.timings.keys()):
+    for scope in sort_scopes(scope for scope in case.timings if scope in old_case.timings):
         timings = old_case.timings[scope], case.timings[scope]
         change = _time_ratio(*timings, _drift_allowance(old, new, case, scope, timings))
         threshold = thresholds.percent_for(case.operation, scope)
@@ -100,7 +100,7 @@ def _compare_case(
                 new_s=summarise(timings[1].samples).median,
             )
         )
-    if lost := sort_scopes(old_case.timings.keys() - case.timings.keys()):
+    if lost := sort_scopes(scope for scope in old_case.timings if scope not in case.timings):
         reason = f"the new run has no {' or '.join(lost)} time"
         findings.append(_finding(new, case, "skipped", reason, not_compared=True))
     return findings or [_finding(new, case, "skipped", "no scope was timed in both runs")]
