@@ -1,4 +1,4 @@
-"""Stages of every shape, for NumPy and each GPU library that takes array code."""
+"""This plug-in has stages of every shape, for NumPy and each GPU library that takes array code."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ def image(shape, rng):
     return 1 + rng.random(shape, np.float32)
 
 
-def for_each(operation, kernel, backends=BACKENDS, **options):
+def implement(operation, kernel, backends=BACKENDS, **options):
     for backend in backends:
         km.implementation(operation, backend=backend, name="plain", **options)(lambda _: kernel)
 
@@ -69,11 +69,11 @@ def filling_both(out, x):
     assign(out[1], x * np.float32(3))
 
 
-for_each(gain, lambda x, by: x * np.float32(by), returns=True)
-for_each(lift, lifting)
-for_each(both, filling_both)
-for_each(ratio, lambda out, top, bottom: assign(out, top / bottom))
-for_each(normalise, lambda out, x, peak: assign(out, x / np.float32(peak)))
-for_each(extremes, lambda x: (x.min(), x.max()), ("numpy", "cupy"), returns=True)
-for_each(halve, lambda out, x: assign(out, x[::2, ::2]), ("numpy", "cupy"))
-for_each(plus_one, lambda out, x: assign(out, x + 1))
+implement(gain, lambda x, by: x * np.float32(by), returns=True)
+implement(lift, lifting)
+implement(both, filling_both)
+implement(ratio, lambda out, top, bottom: assign(out, top / bottom))
+implement(normalise, lambda out, x, peak: assign(out, x / np.float32(peak)))
+implement(extremes, lambda x: (x.min(), x.max()), ("numpy", "cupy"), returns=True)
+implement(halve, lambda out, x: assign(out, x[::2, ::2]), ("numpy", "cupy"))
+implement(plus_one, lambda out, x: assign(out, x + 1))

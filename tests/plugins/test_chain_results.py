@@ -8,9 +8,8 @@ from astropy.io import fits
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.applying import chunk_reader as reading
-from kernelmatch.verification.transfers import pipeline as conveyor
-from kernelmatch.verification.transfers import staged as transfers
+from kernelmatch.applying import chunk_reader
+from kernelmatch.verification.transfers import pipeline, staged
 
 PLUGIN = Path(__file__).with_name("stage_plugins.py")
 RNG = np.random.default_rng(0)
@@ -30,7 +29,7 @@ def calibrated(lights, bias, dark, flat, scale=1.0):
 
 @pytest.mark.parametrize("library", ["numpy", "pyopencl", "cupy"])
 @pytest.mark.parametrize(
-    ("name", "named", "wanted"),
+    ("name", "kwargs", "wanted"),
     [
         ("gain+gain", {"by": 3.0}, 9 * X),
         ("lift+gain", {"by": 1.0, "gain_by": 4.0}, 4 * (X + 1)),
@@ -43,12 +42,12 @@ def calibrated(lights, bias, dark, flat, scale=1.0):
         ("halve+gain+extremes", {}, 2 * np.array([X[::2, ::2].min(), X[::2, ::2].max()])),
     ],
 )
-def test_stages_of_every_shape(library, name, named, wanted):
+def test_stages_of_every_shape(library, name, kwargs, wanted):
     opened(library)
     if "halve" in name and library == "pyopencl":
         pytest.skip("PyOpenCL's arrays have no strided copy")
     given = X.copy()
-    got = km.apply(name, given, backend=library, plugins=PLUGIN, **named)
+    got = km.apply(name, given, backend=library, plugins=PLUGIN, **kwargs)
     np.testing.assert_allclose(got, wanted, rtol=1e-6)
     assert np.asarray(got).dtype == np.asarray(wanted).dtype and np.array_equal(given, X)
 
@@ -57,9 +56,9 @@ def test_stages_of_every_shape(library, name, named, wanted):
 @pytest.mark.parametrize("shape", [(200, 64), (131, 37)], ids=["aligned", "odd"])
 def test_a_night_in_staged_bands(library, shape, monkeypatch):
     opened(library)
-    monkeypatch.setattr(conveyor, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(conveyor, "CHUNKS_PER_LARGE_CHUNK", 1)
-    monkeypatch.setattr(transfers, "MIN_STAGED_BYTES", 3000)
+    monkeypatch.setattr(pipeline, "CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(pipeline, "CHUNKS_PER_LARGE_CHUNK", 1)
+    monkeypatch.setattr(staged, "MIN_STAGED_BYTES", 3000)
     lights, masters = night(shape)
     wanted = np.log10(calibrated(lights, **masters).mean(axis=0))
     for given in (lights, [*lights.astype(">u2")], lights.astype(np.float32)):
@@ -88,7 +87,7 @@ def saved_night(folder, exposures):
 
 
 def test_a_night_of_files_goes_in_bands_with_its_headers(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", 30_000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 30_000)
     lights, masters, files = saved_night(tmp_path, [60] * 4)
     got = km.apply("calibrate+stack_median", tmp_path / "lights", **files)
     wanted = np.median(calibrated(lights, **masters, scale=0.5), axis=0)
@@ -105,7 +104,7 @@ def test_frames_of_several_exposures_are_not_given_one_dark_scale(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "named", "message"),
+    ("name", "kwargs", "message"),
     [
         ("log10+hsv", {}, r"hsv cannot follow log10: its input rgb is uint8 \(H, W, 3\)"),
         ("both+gain", {}, "it takes 1 input.* and both gives 2"),
@@ -118,9 +117,9 @@ def test_frames_of_several_exposures_are_not_given_one_dark_scale(tmp_path):
         ),
     ],
 )
-def test_stages_that_do_not_fit_are_named(name, named, message):
+def test_stages_that_do_not_fit_are_named(name, kwargs, message):
     with pytest.raises(km.KernelmatchError, match=message):
-        km.apply(name, X, plugins=PLUGIN, **named)
+        km.apply(name, X, plugins=PLUGIN, **kwargs)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -132,7 +131,7 @@ def test_a_stages_nodata_reaches_the_next_as_nan(library):
     np.testing.assert_allclose(km.apply("hillshade+log10", X, backend=library), wanted, rtol=1e-6)
 
 
-def test_every_stage_has_its_doubts():
+def test_every_stage_gives_its_input_warnings():
     lights, masters = night((40, 24), 4)
     with pytest.warns(UserWarning, match="in a stack of 4, sigma=3 keeps"):
         km.apply("calibrate+stack_clipped", lights, **masters)

@@ -1,4 +1,4 @@
-"""Chains in `run` and `verify`, and the scopes that time whole jobs."""
+"""Chains are verified and timed by `run` and `verify`, also in the scopes that cover whole jobs."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def test_a_night_is_timed_as_one_case_for_each_library(night):
         "calibrate/pyopencl/tuned",
         "stack_mean/pyopencl/tuned",
     ]
-    assert [each.is_setup for each in workload.inputs] == [False, True, True, True]
+    assert [array.is_setup for array in workload.inputs] == [False, True, True, True]
     assert workload.min_transfer_bytes == (4 * 40 * 64 * 2, 40 * 64 * 4)
     assert (job.workload, job.calls) == (workload.id, 1)
 

@@ -1,4 +1,4 @@
-"""Users' own files, packages, scripts and notebook cells."""
+"""Plug-ins load from users' files, packages, scripts and notebook cells, and mistakes are named."""
 
 import linecache
 import subprocess
@@ -22,7 +22,7 @@ def catalog_with(path):
 def test_new_writes_a_working_file_for_five_libraries_and_never_overwrites(tmp_path):
     assert kernelmatch("new", "my_blend", cwd=tmp_path).returncode == 0
     run = km.verify(plugins=tmp_path / "my_blend.py", parameters={"weight": 0.5})
-    present = {each.name for each in run.backends if each.device}
+    present = {backend.name for backend in run.backends if backend.device}
     assert {c.backend: c.status for c in run.cases} == {
         name: "ok" if name in present else "unavailable"
         for name in ("numpy", "pycuda", "pyopencl", "cupy", "numba-cuda")
@@ -36,7 +36,7 @@ def test_new_writes_a_working_file_for_five_libraries_and_never_overwrites(tmp_p
 def test_one_name_may_serve_several_backends_in_one_file(tmp_path):
     more = '@km.implementation("double", backend="opencv")\ndef plain(device): ...\n'
     found = catalog_with(write_plugin(tmp_path, more)).implementations_of("double")
-    assert [each.full_name for each in found] == ["double/numpy/plain", "double/opencv/plain"]
+    assert [impl.full_name for impl in found] == ["double/numpy/plain", "double/opencv/plain"]
 
 
 @pytest.mark.parametrize(
@@ -102,19 +102,19 @@ def test_a_folder_shares_code_and_its_source_is_recorded(tmp_path):
     write_plugin(tmp_path, name="meaning.py")
     (tmp_path / "shared.py").write_text("FACTOR = 2\nUNUSED = 3\n")
     (tmp_path / "twice.cl").write_text("// a comment\nkernel text\n")
-    (tmp_path / "rival.py").write_text(
+    (tmp_path / "other.py").write_text(
         "import kernelmatch as km\nfrom .shared import FACTOR\n"
-        '@km.implementation("double", backend="numpy")\ndef rival(device):\n'
+        '@km.implementation("double", backend="numpy")\ndef other(device):\n'
         '    return "twice.cl", FACTOR\n'
     )
     before = record_implementation(
-        catalog_with(tmp_path).implementation(ImplementationId("double", "numpy", "rival"))
+        catalog_with(tmp_path).implementation(ImplementationId("double", "numpy", "other"))
     )
-    assert [each.name for each in before.sources] == ["rival.py", "shared.py", "twice.cl"]
+    assert [source.name for source in before.sources] == ["other.py", "shared.py", "twice.cl"]
     assert (before.sources[1].text, before.lines) == ("FACTOR = 2\n", 5)
     (tmp_path / "twice.cl").write_text("other text\n")
     after = record_implementation(
-        catalog_with(tmp_path).implementation(ImplementationId("double", "numpy", "rival"))
+        catalog_with(tmp_path).implementation(ImplementationId("double", "numpy", "other"))
     )
     assert after.hash != before.hash
 
@@ -122,7 +122,7 @@ def test_a_folder_shares_code_and_its_source_is_recorded(tmp_path):
 def test_a_users_operation_replaces_a_built_in_one_and_says_so(tmp_path):
     (tmp_path / "mine.py").write_text(DOUBLE.replace("double", "slope"))
     catalog = catalog_with(tmp_path / "mine.py")
-    assert [each.full_name for each in catalog.implementations_of("slope")] == ["slope/numpy/plain"]
+    assert [impl.full_name for impl in catalog.implementations_of("slope")] == ["slope/numpy/plain"]
     assert "replaces the built-in" in catalog.notes[0]
 
 
@@ -160,7 +160,7 @@ def test_kernels_from_a_cell_that_was_run_twice():
     assert [(case.status, case.size) for case in run.cases] == [("ok", "9x4")]
 
 
-def test_a_rival_joins_a_built_in_operation():
+def test_a_users_implementation_joins_a_built_in_operation():
     @km.implementation("log10", backend="numpy")
     def by_natural_log(device):
         return lambda out, image: np.copyto(out, np.log(image, dtype=float) / np.log(10))
@@ -210,10 +210,10 @@ def test_neighbours_may_be_imported_anywhere(tmp_path):
     (tmp_path / "second.py").write_text(
         "import kernelmatch as km\nfrom first import double\n"
         '@km.implementation(double, backend="numpy")\n'
-        "def rival(device):\n    import late\n    return late.twice\n"
+        "def other(device):\n    import late\n    return late.twice\n"
     )
     run = km.verify(plugins=[first, tmp_path / "second.py"])
-    assert [(c.implementation, c.status) for c in run.cases] == [("plain", "ok"), ("rival", "ok")]
+    assert [(c.implementation, c.status) for c in run.cases] == [("plain", "ok"), ("other", "ok")]
 
 
 def test_an_error_in_a_cell_shows_its_line_and_a_deleted_draft_is_left_out(monkeypatch):

@@ -67,6 +67,8 @@ def test_a_global_that_only_shares_a_name_is_left_out(tmp_path, function):
         "def f(x):\n    def inner(key):\n        pass\n    return key",
         "def f(x):\n    class Local:\n        key = 1\n        get = lambda self: key",
         "def f(x):\n    return f'{key}'",
+        "def f(x):\n    class Local:\n        key = key",
+        "def f(x):\n    def inner():\n        nonlocal x\n        x += key",
     ],
 )
 def test_a_global_that_is_read_is_kept(tmp_path, function):
@@ -171,6 +173,7 @@ SETTINGS = (
         ("import json\nC = json.loads('[22, \"SECRET\"]')", "C[0]"),
         ("C, key = tuple([22, 'SECRET'])", "C"),
         ("class C:\n    table = {'gain': 22, 'key': 'SECRET'}", "C.table['gain']"),
+        ("C, n = dict(gain=22, key='SECRET'), 1", "C['gain']"),
         (SETTINGS + "C = Settings(22, token='SECRET')", "C.gain"),
         (SETTINGS + "C: Settings = Settings(22, 'SECRET')", "C()"),
     ],
@@ -244,7 +247,7 @@ def test_a_message_keeps_no_relative_folder(tmp_path, monkeypatch, message, stor
     assert without_paths(message) == (stored or message)
 
 
-def test_a_kernel_brings_its_own_file_and_neither_a_rivals_nor_the_reference(tmp_path):
+def test_a_kernel_brings_its_own_file_and_neither_another_kernels_nor_the_reference(tmp_path):
     (tmp_path / "used.cl").write_text("its kernel")
     (tmp_path / "other.cl").write_text("SECRET")
     text = (

@@ -1,3 +1,5 @@
+"""`compare` judges stored runs with an allowance for drift, and only like with like."""
+
 import dataclasses
 import json
 
@@ -9,7 +11,7 @@ from rich.console import Console
 from kernelmatch.cli.compare import check_output_paths
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.regression.compare_runs import compare_runs
-from kernelmatch.regression.output import print_comparison, to_markdown
+from kernelmatch.regression.output import conclusion, print_comparison, to_markdown
 from kernelmatch.regression.thresholds import Thresholds
 from kernelmatch.results.runfile import save
 
@@ -23,7 +25,7 @@ def compared(old, new, force=False):
 
 
 def verdicts(old, new, force=False):
-    return [each.verdict for each in compared(old, new, force).findings]
+    return [finding.verdict for finding in compared(old, new, force).findings]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_the_command(tmp_path, seconds, status, words):
     assert words in done.stdout
     assert "weaker evidence" in done.stdout
     cases = json.loads((tmp_path / "out.json").read_text())["cases"]
-    assert [each["ratio"] for each in cases] == pytest.approx([seconds] * 5)
+    assert [row["ratio"] for row in cases] == pytest.approx([seconds] * 5)
 
 
 @pytest.mark.parametrize("target", ["old.json", "notes.txt", ".", "notes.txt/out.json"])
@@ -138,3 +140,35 @@ def test_an_output_never_replaces_other_work(tmp_path, target):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(KernelmatchError, match="--json"):
         check_output_paths(None, tmp_path / target, tmp_path / "old.json")
+
+
+TIMED = case("numba-cpu/as_is", kernel=1.0)
+WRONG_ROUTE = case("numba-cpu/as_is", status="wrong", automatic=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [
+        ([TIMED], [], "passed"),
+        ([TIMED, case("numba-cpu/as_is", kernel=1.0, size="8x8")], [TIMED], "error"),
+        ([case("numba-cpu/as_is", kernel=1.0, roundtrip=1.0)], [TIMED], "error"),
+        ([TIMED], [case("numba-cpu/as_is", kernel=1.0, roundtrip=1.0)], "passed"),
+        ([TIMED], [case("numba-cpu/as_is")], "error"),
+        ([case("numba-cpu/as_is")], [TIMED], "passed"),
+        ([TIMED], [WRONG_ROUTE], "error"),
+        ([case("numba-cpu/as_is", status="unavailable")], [WRONG_ROUTE], "passed"),
+        ([], [WRONG_ROUTE], "passed"),
+    ],
+)
+def test_only_what_the_old_run_timed_must_be_compared(old, new, outcome):
+    runs = (made_up_run([case("numpy/plain", kernel=1.0), *cases]) for cases in (old, new))
+    result = compared(*runs)
+    assert result.outcome == outcome
+    assert ("log10/numba-cpu/as_is" in conclusion(result)) == (outcome == "error")
+
+
+def test_stored_runs_on_another_card_do_not_pass_by_their_cpu_cases():
+    cases = [case("numpy/plain", kernel=1.0), case("cupy/plain", kernel=1.0)]
+    runs = made_up_run(cases), made_up_run(cases, gpu="Other")
+    outcomes = [compared(*runs, force).outcome for force in (False, True)]
+    assert outcomes == ["error", "passed"]

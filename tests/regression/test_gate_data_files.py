@@ -1,33 +1,39 @@
-"""The gate does not pass when the old side reads today's version of a tracked data file."""
+"""The gate does not pass when the base side reads the head's version of a tracked data file."""
 
-import subprocess
+import json
 
 import numpy as np
-import pytest
 from real_command import kernelmatch
-from test_not_compared import CLOCK
-from timed_plugins import write
+from timed_plugins import FUNCTION_CLOCK, NO_SLOWDOWN_FAILS, commit, write
 
-READ = "int(open('settings/n.txt').read())"
-BESIDE = "int(open(__file__.replace('mine.py', 'settings/n.txt')).read())"
-SHARED = "len(open('same.txt').read() + open('untracked.txt').read())"
+CHANGED = ["settings/at_import.txt", "settings/in_call.txt", "settings/beside.txt"]
 
 
-@pytest.mark.parametrize(
-    ("at_import", "in_call", "status"),
-    [(READ, "1", 2), ("1", READ, 2), (BESIDE, "1", 1), (SHARED, "1", 0)],
-    ids=["at import", "in the call", "beside the module", "shared"],
-)
-def test_a_changed_data_file_is_compared_or_named(tmp_path, at_import, in_call, status):
-    module = f"{CLOCK}N = {at_import}\ndef f(x):\n    return costing(N * {in_call}, x + 1)\n"
-    write(tmp_path, {"mine.py": module, "settings/n.txt": "1", "same.txt": "a"})
-    np.save(tmp_path / "x.npy", np.ones((8, 9), np.float32))
-    for words in ("init", "add .", "-c user.name=a -c user.email=a@example.com commit -m old"):
-        subprocess.run(["git", *words.split()], cwd=tmp_path, check=True, capture_output=True)
-    write(tmp_path, {"settings/n.txt": "30", "untracked.txt": "b"})
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((8, 9), np.float32))
-    words = "gate mine.py:f --base HEAD --input x.npy --implementation numpy/plain --scope kernel"
-    done = kernelmatch(*words.split(), cwd=tmp_path)
-    said = done.stdout + done.stderr
-    assert done.returncode == status, said
-    assert ("settings/n.txt" in said) == (status == 2)
+def gate(folder, at_import, in_call):
+    """Gate a function whose time is the product of two expressions, after its data changed."""
+    module = f"N = {at_import}\ndef f(x):\n    return costing(N * {in_call}, x + 1)\n"
+    np.save(folder / "x.npy", np.ones((8, 9), np.float32))
+    files = {"mine.py": FUNCTION_CLOCK + module, "same.txt": "a"}
+    commit(folder, files | dict.fromkeys(CHANGED, "1"))
+    write(folder, {"untracked.txt": "b"} | dict.fromkeys(CHANGED, "30"))
+    np.save(folder / "x.npy", np.random.default_rng(0).random((8, 9), np.float32))
+    words = "gate mine.py:f --base HEAD --input x.npy --scope kernel --json gate.json"
+    numpy_only = "--backend=numpy", "--implementation=plain"
+    return kernelmatch(*words.split(), *numpy_only, NO_SLOWDOWN_FAILS, cwd=folder)
+
+
+def test_a_changed_file_that_is_read_at_import_or_in_a_call_is_named(tmp_path):
+    at_import, in_call = (f"int(open({name!r}).read())" for name in CHANGED[:2])
+    done = gate(tmp_path, at_import, in_call)
+    assert done.returncode == 2
+    assert "add --unchanged settings/at_import.txt --unchanged settings/in_call.txt" in done.stderr
+
+
+def test_a_file_beside_the_module_is_compared_and_other_files_are_shared(tmp_path):
+    beside = "int(open(__file__.replace('mine.py', 'settings/beside.txt')).read())"
+    shared = "len(open('same.txt').read() + open('untracked.txt').read())"
+    done = gate(tmp_path, f"{beside} * {shared}", "1")
+    assert done.returncode == 0, done.stderr
+    assert ".txt" not in done.stdout + done.stderr
+    (case,) = json.loads((tmp_path / "gate.json").read_text())["cases"]
+    assert round(case["ratio"], 6) == 30

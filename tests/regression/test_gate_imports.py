@@ -7,7 +7,6 @@ import json
 import shutil
 import site
 import subprocess
-import sys
 import sysconfig
 import typing
 import venv
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from real_command import first_on_path
-from timed_plugins import commit, git, plugin, write
+from timed_plugins import NO_SLOWDOWN_FAILS, commit, git, plugin, write
 
 import kernelmatch
 
@@ -27,6 +26,7 @@ SETUPTOOLS = f'[build-system]\nrequires = []\nbuild-backend = "setuptools.build_
 HATCHLING = f'[build-system]\nrequires = []\nbuild-backend = "hatchling.build"\n{PROJECT}'
 FLAT = f'{SETUPTOOLS}[tool.setuptools.packages.find]\ninclude = ["shop*", "space*"]\n'
 WHEEL = f"{HATCHLING}[tool.hatch.build.targets.wheel]\n"
+IMPORT_MODULE = "from importlib import import_module\n"
 ENTRY_POINT = '[project.entry-points."kernelmatch.plugins"]\nshop = "shop.kernels"\n'
 
 
@@ -35,31 +35,34 @@ class Project:
 
     def __init__(self, root):
         self.root = root
-        venv.create(root / ".venv", symlinks=sys.platform != "win32")
+        venv.create(root / ".venv", symlinks=True)
         places = sysconfig.get_paths("venv", dict.fromkeys(["base", "platbase"], root / ".venv"))
         self.python, self.site = Path(places["scripts"], "python"), Path(places["purelib"])
         ours = [str(Path(kernelmatch.__file__).parents[1]), *site.getsitepackages()]
         write(self.site, {"0-first.pth": "\n".join(ours)})  # hatchling's hook needs `editables`.
         write(root, {".gitignore": ".venv\nbuild\n*.egg-info\n__pycache__\n*.so\ngate.json\n"})
 
-    def install(self, *arguments):
+    def install(self, *args):
         offline = "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"
-        done = self._run("pip", "install", *offline, *arguments)
+        done = self._run("pip", "install", *offline, *args)
         assert done.returncode == 0, done.stderr
 
-    def gate(self, *arguments, plugins=("--plugin=bench/mine.py",)):
-        """The process, and the ratio or else the verdict of each implementation."""
+    def gate(self, *args, plugins=("--plugin=bench/mine.py",)):
+        """Return the process, and the ratio or else the verdict of each implementation."""
         result = self.root / "gate.json"
         result.unlink(missing_ok=True)
         usual = "--base=HEAD", "--scope=kernel", f"--json={result}"
-        done = self._run("kernelmatch", "gate", *plugins, *usual, *arguments)
+        done = self._run("kernelmatch", "gate", *plugins, *usual, *args)
         assert "Traceback" not in done.stderr, done.stderr
         cases = json.loads(result.read_text())["cases"] if result.exists() else []
-        found = {c["implementation"]: round(c["ratio"] or 0, 2) or c["verdict"] for c in cases}
+        found = {
+            case["implementation"]: round(case["ratio"], 2) if case["ratio"] else case["verdict"]
+            for case in cases
+        }
         return done, found
 
-    def _run(self, *arguments):
-        command = [self.python, "-P", "-m", *arguments]  # As the script: no working folder.
+    def _run(self, *args):
+        command = [self.python, "-P", "-m", *args]  # -P leaves the working folder off the path.
         return subprocess.run(command, cwd=self.root, capture_output=True, text=True, timeout=600)
 
 
@@ -69,62 +72,94 @@ def project(tmp_path):
 
 
 def summing(*modules):
-    """A plug-in that costs the mean of the modules' COST, so each old one shows in the ratio.
+    """Return a plug-in that costs the mean of the modules' COST, so each shows in the ratio.
 
     The first is imported at the top, and the others inside the kernel.
     """
-    cost = f"sum(import_module(m).COST for m in {modules}) / {len(modules)}"
-    head = f"from importlib import import_module\nimport {modules[0]}\n"
-    return head + plugin(plain=f"lambda out, x: costing({cost})(out, x)")
+    return f"{IMPORT_MODULE}import {modules[0]}\n" + plugin(plain=mean_cost_kernel(modules))
 
 
-@pytest.mark.parametrize(
-    ("pyproject", "source", "options", "hook"),
-    [
-        (FLAT, "", [], "__editable___shop_1_finder.py"),
-        (SETUPTOOLS, "src/", [], None),
-        (FLAT, "", ["--config-settings=editable_mode=strict"], None),
-        (f'{WHEEL}packages = ["src/shop", "src/space"]\n', "src/", [], None),
-        (f'{WHEEL}packages = ["shop"]\ndev-mode-exact = true\n', "", [], "_*shop.py"),
-    ],
-    ids=["setuptools-hook", "setuptools-src", "setuptools-links", "hatch-path", "hatch-hook"],
-)
-def test_an_editable_install_is_old_on_the_old_side(project, pyproject, source, options, hook):
-    modules = ["shop", "shop.inner.lazy"] + ["space.part"] * ("exact" not in pyproject)
-    files = [f"{source}{n}.py" for n in ("shop/__init__", "shop/inner/lazy", "space/part")]
-    rest = {"pyproject.toml": pyproject, "bench/mine.py": summing(*modules)}
-    commit(project.root, dict.fromkeys(files, OLD) | rest)
-    write(project.root, dict.fromkeys(files, NEW))
-    project.install(*options, "-e", ".")
-    assert hook is None or any(project.site.glob(hook))
-    done, found = project.gate()
-    assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
-    assert "today's" not in done.stdout
+def mean_cost_kernel(modules):
+    cost = f"sum(import_module(name).COST for name in {modules}) / {len(modules)}"
+    return f"lambda out, x: costing({cost})(out, x)"
 
 
-def test_modules_that_came_went_or_moved(project):
-    old = """
-import importlib.resources, gone, space
+# For each kind of editable install: its pyproject.toml, its source folder and its import hook.
+EDITABLE = {
+    "setuptools_hook": (FLAT, "", "__editable___shop_1_finder.py"),
+    "setuptools_src": (SETUPTOOLS, "src/", None),
+    "setuptools_links": (FLAT, "", None),
+    "hatch_path": (f'{WHEEL}packages = ["src/shop", "src/space"]\n', "src/", None),
+    "hatch_hook": (f'{WHEEL}packages = ["shop"]\ndev-mode-exact = true\n', "", "_*shop.py"),
+}
+MOVED_PACKAGE = """
+import importlib.resources, gone, moved_space
 from . import deleted, grown
-assert (importlib.resources.files(space) / "data.txt").read_text() == "old"
+assert (importlib.resources.files(moved_space) / "data.txt").read_text() == "old"
 try:
     from .later import COST
 except ImportError:
     COST = (gone.COST + deleted.COST + grown.COST) / 3
 """
-    files = dict.fromkeys(["gone.py", "shop/deleted.py", "shop/grown.py"], OLD)
-    files |= {"shop/__init__.py": old, "space/data.txt": "old", "bench/mine.py": summing("shop")}
-    commit(project.root, files)
-    git(project.root, "rm", "-q", "gone.py", "shop/deleted.py", "shop/grown.py")
-    git(project.root, "mv", "shop", "lib")
+
+
+def renamed(text, kind):
+    """Give one install's packages names of their own."""
+    return text.replace("shop", kind).replace("space", f"space_{kind}")
+
+
+@pytest.fixture(scope="module")
+def every_way_to_import(tmp_path_factory):
+    """Run one gate, with an implementation for each way in which a module can be found."""
+    project = Project(tmp_path_factory.mktemp("imports").resolve() / "a project")
+    modules = {"moved": ["moved"], "pythonpath": ["first"], "added_by_plugin": ["second"]}
+    slowed, others = ["one/first.py", "two/second.py"], {}
+    for kind, (pyproject, source, _) in EDITABLE.items():
+        others[f"{kind}_project/pyproject.toml"] = renamed(pyproject, kind)
+        names = ["shop/__init__", "shop/inner/lazy", "space/part"]
+        slowed += [f"{kind}_project/{source}{renamed(name, kind)}.py" for name in names]
+        modules[kind] = [kind, f"{kind}.inner.lazy"]
+        if kind != "hatch_hook":  # It cannot install a namespace package.
+            modules[kind].append(f"space_{kind}.part")
+    imports = "".join(f"import {names[0]}\n" for names in modules.values())
+    opening = f"import sys\nsys.path.insert(0, 'two')\n{IMPORT_MODULE}{imports}"
+    others["bench/mine.py"] = opening + plugin(
+        **{kind: mean_cost_kernel(names) for kind, names in modules.items()}
+    )
+    removed = ["gone.py", "moved/deleted.py", "moved/grown.py"]
+    others |= {"moved/__init__.py": MOVED_PACKAGE, "moved_space/data.txt": "old"}
+    # A copy of the harness, and files named like a library's, must raise no alarm.
+    shutil.copytree(Path(kernelmatch.__file__).parent, project.root / "tools/kernelmatch")
+    others |= {"vendored/__init__.py": "", "vendored/typing.py": Path(typing.__file__).read_text()}
+    slowed.append("notes/numpy/__init__.py")
+    commit(project.root, dict.fromkeys([*slowed, *removed], OLD) | others)
+
+    git(project.root, "rm", "-q", *removed)
     (project.root / "src").mkdir()
-    git(project.root, "mv", "lib", "space", "src")
-    git(project.root, "mv", "src/lib", "src/shop")
-    files = dict.fromkeys(["src/shop/__init__.py", "src/shop/later.py"], NEW)
-    commit(project.root, files | {"src/space/data.txt": "new"})
-    write(project.site, {"shop.pth": str(project.root / "src")})
-    done, found = project.gate("--base=HEAD~1")
-    assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
+    git(project.root, "mv", "moved", "moved_space", "src")
+    in_src = dict.fromkeys(["src/moved/__init__.py", "src/moved/later.py"], NEW)
+    commit(project.root, in_src | {"src/moved_space/data.txt": "new"})
+    write(project.root, dict.fromkeys([*slowed, "vendored/typing.py"], NEW))
+    write(project.site, {"moved.pth": str(project.root / "src")})
+    project.install(*(f"--editable={kind}_project" for kind in EDITABLE if "links" not in kind))
+    project.install("--config-settings=editable_mode=strict", "-e", "setuptools_links_project")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", first_on_path("one"))
+        return project, *project.gate("--base=HEAD~1")
+
+
+@pytest.mark.parametrize("kind", [*EDITABLE, "moved", "pythonpath", "added_by_plugin"])
+def test_the_base_side_imports_the_old_modules(every_way_to_import, kind):
+    project, done, ratios = every_way_to_import
+    assert (done.returncode, ratios.get(kind)) == (1, 3), done.stdout + done.stderr
+    if kind in EDITABLE and (hook := EDITABLE[kind][2]):
+        assert any(project.site.glob(renamed(hook, kind)))
+
+
+def test_neither_the_harness_nor_namesakes_of_libraries_raise_an_alarm(every_way_to_import):
+    _, done, _ = every_way_to_import
+    assert "Failed: 8 slower." in done.stdout
+    assert "today's" not in done.stdout and "both sides share" not in done.stdout
 
 
 def test_a_plugin_that_arrives_by_entry_point(project):
@@ -132,8 +167,8 @@ def test_a_plugin_that_arrives_by_entry_point(project):
     commit(project.root, files | {"pyproject.toml": FLAT + ENTRY_POINT})
     project.install("-e", ".")
     write(project.root, {"shop/kernels.py": plugin(plain="costing(0.3)")})
-    done, found = project.gate("double", plugins=[])
-    assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
+    done, found = project.gate("double", NO_SLOWDOWN_FAILS, plugins=[])
+    assert (done.returncode, found) == (0, {"plain": 3}), done.stdout + done.stderr
     write(project.root, {"shop/kernels.py": "1 / 0"})
     done, _ = project.gate("log10", plugins=[])
     assert done.returncode == 2
@@ -146,8 +181,8 @@ def test_a_base_given_as_a_path(project, tmp_path):
     write(tmp_path / "checkout", files)
     commit(project.root, files | {"src/shop/__init__.py": NEW, "bench/helper.py": NEW})
     write(project.site, {"shop.pth": str(project.root / "src")})
-    done, found = project.gate(f"--base={tmp_path / 'checkout/bench/mine.py'}")
-    assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
+    done, found = project.gate(f"--base={tmp_path / 'checkout/bench/mine.py'}", NO_SLOWDOWN_FAILS)
+    assert (done.returncode, found) == (0, {"plain": 3}), done.stdout + done.stderr
     shutil.copytree(tmp_path / "checkout/bench", project.root / "old")
     done, found = project.gate("--base=old/mine.py", "--threshold=100")
     assert (done.returncode, found) == (0, {"plain": 1.5})
@@ -199,24 +234,3 @@ def test_what_has_no_old_copy_is_named_and_passes_only_if_vouched_for(project, t
     done, found = project.gate(*(f"--unchanged={name}" for name in vouched))
     assert (done.returncode, found) == (0, {"plain": 1}), done.stderr
     assert "both sides share shop.vendor (in a submodule; unchanged)" in done.stdout
-
-
-def test_pythonpath_and_a_folder_that_the_plugin_adds_itself(project, monkeypatch):
-    files = ["one/first.py", "two/second.py"]
-    mine = "import sys\nsys.path.insert(0, 'two')\n" + summing("first", "second")
-    commit(project.root, dict.fromkeys(files, OLD) | {"bench/mine.py": mine})
-    write(project.root, dict.fromkeys(files, NEW))
-    monkeypatch.setenv("PYTHONPATH", first_on_path("one"))
-    done, found = project.gate()
-    assert (done.returncode, found) == (1, {"plain": 3}), done.stdout + done.stderr
-
-
-def test_the_harness_and_namesakes_of_libraries_raise_no_alarm(project):
-    shutil.copytree(Path(kernelmatch.__file__).parent, project.root / "tools/kernelmatch")
-    files = {"bench/mine.py": plugin(plain="costing(0.1)"), "notes/numpy/__init__.py": OLD}
-    vendored = {"shop/__init__.py": "", "shop/typing.py": Path(typing.__file__).read_text()}
-    commit(project.root, files | vendored)
-    write(project.root, {"notes/numpy/__init__.py": NEW, "shop/typing.py": NEW})
-    done, found = project.gate()
-    assert (done.returncode, found) == (0, {"plain": 1}), done.stderr
-    assert "today's" not in done.stdout and "both sides share" not in done.stdout

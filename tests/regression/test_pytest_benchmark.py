@@ -1,4 +1,4 @@
-"""The plug-in and the export, against the real pytest-benchmark."""
+"""The pytest plug-in and the export work with the real pytest-benchmark."""
 
 import json
 import random
@@ -38,8 +38,8 @@ HostSampler.__call__ = lambda sampler: timed.append(1) or stated_time(sampler)
 """
 
 
-def python(folder, *arguments):
-    command = [sys.executable, "-m", *arguments]
+def python(folder, *args):
+    command = [sys.executable, "-m", *args]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
     return done.returncode, done.stdout + done.stderr
 
@@ -53,8 +53,8 @@ def test_only_right_cases_get_times_and_they_are_the_workers(tmp_path):
     )
     test = MARKED.format('plugins="mine.py", sizes="32x48", scopes=["kernel", "upload"]')
     write(tmp_path, {"b/mine.py": kernels + LATE, "b/test_it.py": test, "conftest.py": QUICK})
-    arguments = "-k", "not upload or plain", "--benchmark-json=out.json", "-rs"
-    status, output = python(tmp_path, "pytest", *arguments)
+    args = "-k", "not upload or plain", "--benchmark-json=out.json", "-rs"
+    status, output = python(tmp_path, "pytest", *args)
     assert status == 1
     assert "2 failed, 1 passed, 2 skipped" in output
     assert "not_there" in output
@@ -75,8 +75,8 @@ def test_autosave_compare_and_compare_fail(tmp_path):
     (stored,) = tmp_path.glob(".benchmarks/*/*.json")
     stored.write_text(stored.read_text().replace('"threads": 1', '"threads": 7'))
     write(tmp_path, {"mine.py": plugin(plain="costing(0.002)")})
-    arguments = "--benchmark-compare", "--benchmark-compare-fail=median:10%"
-    status, output = python(tmp_path, "pytest", *arguments)
+    args = "--benchmark-compare", "--benchmark-compare-fail=median:10%"
+    status, output = python(tmp_path, "pytest", *args)
     assert status != 0
     assert "Field 'median' has failed" in output
     assert "machine_info is different" not in output
@@ -105,7 +105,7 @@ import sys
 def test_other():
     assert "numpy" not in sys.modules
     ours = {name for name in sys.modules if name.startswith("kernelmatch.")}
-    light = "base", "base.errors", "base.forks", "pytest_plugin"
+    light = "core", "core.errors", "core.forks", "regression", "regression.pytest_plugin"
     assert ours == {"kernelmatch." + name for name in light}
 """
     write(tmp_path, {"test_it.py": MARKED.format('"log10"') + other})
@@ -151,8 +151,8 @@ def test_a_saved_time_that_cannot_be_compared_fails_unless_its_kernel_was_remove
     assert python(tmp_path, "pytest", "--benchmark-autosave")[0] == 0
     kernels = plugin(plain=one, absent="__import__('not_there')", never="__import__('not_there')")
     write(tmp_path, {"mine.py": kernels, "test_it.py": test.replace(', "9x9"', "")})
-    arguments = "--benchmark-compare", "--benchmark-compare-fail=median:10%"
-    _, output = python(tmp_path, "pytest", *arguments)
+    args = "--benchmark-compare", "--benchmark-compare-fail=median:10%"
+    _, output = python(tmp_path, "pytest", *args)
     assert "3 failed, 1 passed, 1 skipped" in output
     assert "cannot be compared: the test no longer has double/numpy/plain-generated-9x9" in output
     assert "cannot be compared: double/numpy/absent is unavailable" in output

@@ -28,11 +28,28 @@ def double(x):
 
 
 def plugin(**kernels):
-    """Each keyword is a NumPy implementation of `double`, as the expression for its kernel."""
+    """Return a plug-in with a NumPy implementation of `double` for each name and expression."""
     return CLOCK + "".join(
         f'\n@km.implementation("double", backend="numpy")\ndef {name}(device):\n    return {code}\n'
         for name, code in kernels.items()
     )
+
+
+# With this, a plain function states its own time, so a time shows which args it got.
+FUNCTION_CLOCK = """
+import builtins
+import numpy as np
+from kernelmatch.measuring.clocks import HostSampler
+
+HostSampler.__call__ = lambda sampler: (sampler._action(), builtins.stated)[1]
+
+def costing(seconds, result):
+    builtins.stated = seconds
+    return result
+"""
+
+NO_SLOWDOWN_FAILS = "--threshold=100000"
+"""A verdict of `same` takes half as many workers as `slower`, and gives the same ratio."""
 
 
 def write(folder, files):
@@ -41,9 +58,9 @@ def write(folder, files):
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def git(folder, *arguments):
+def git(folder, *args):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    command = ["git", *identity, "-c", "commit.gpgsign=false", *args]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
 
 

@@ -38,8 +38,9 @@ def used_reads(node: ast.stmt | ast.expr) -> tuple[GlobalRead, ...]:
         # `table["a"] = 1` does not use what the table held.
         for root in filter(None, map(root_name, node.targets)):
             root.id = "<written>"
+    _DropUnusedReads().visit(node)
     try:
-        return tuple(outer_reads(_DropUnusedReads().visit(node)))
+        return tuple(outer_reads(node))
     except SyntaxError:  # It is `x = yield` or `x = await y`, whose value comes from elsewhere.
         return ()
 

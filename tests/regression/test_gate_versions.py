@@ -1,4 +1,4 @@
-"""Thresholds, and finding the old code."""
+"""The gate finds the base's code from a git ref or a path, and refuses anything else."""
 
 import os
 from pathlib import Path
@@ -9,50 +9,7 @@ from timed_plugins import commit, git, write
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.selection import Selection
-from kernelmatch.regression.thresholds import find_thresholds
 from kernelmatch.regression.versions import find_versions
-
-SETTINGS = """
-[tool.kernelmatch]
-threshold = 8
-scopes = { kernel = 1.5 }
-
-[tool.kernelmatch.verification.hsv]
-threshold = 3
-scopes = { roundtrip = 20 }
-"""
-
-
-def test_the_most_specific_threshold_counts_and_the_flag_beats_all(tmp_path):
-    write(tmp_path, {"pyproject.toml": SETTINGS, "inner/pyproject.toml": "[project]"})
-    keys = [("log10", "resident"), ("log10", "kernel"), ("hsv", "kernel"), ("hsv", "roundtrip")]
-    for given, wanted in ((None, [8, 1.5, 3, 20]), (2.0, [2] * 4)):
-        thresholds = find_thresholds(given, tmp_path / "inner")
-        assert [thresholds.percent_for(*key) for key in keys] == wanted
-
-
-def test_settings_outside_the_repository_do_not_count(tmp_path):
-    write(tmp_path, {"pyproject.toml": SETTINGS, "inner/.git": ""})
-    assert find_thresholds(None, tmp_path / "inner").percent_for("log10", "kernel") == 5
-
-
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        ("treshold = 5", "did you mean threshold"),
-        ("threshold = '5%'", "percentage above 0"),
-        ("threshold = true", "percentage above 0"),
-        ("threshold = nan", "percentage above 0"),
-        ("threshold = 0", "percentage above 0"),
-        ("scopes.kernal = 1", "did you mean kernel"),
-        ("operations.hsv = 3", "operations.hsv is 3; make it a table"),
-        ("threshold = ", "cannot read"),
-    ],
-)
-def test_bad_settings_are_named(tmp_path, line, words):
-    write(tmp_path, {"pyproject.toml": f"[tool.kernelmatch]\n{line}\n"})
-    with pytest.raises(KernelmatchError, match=words):
-        find_thresholds(None, tmp_path)
 
 
 @pytest.fixture
@@ -74,13 +31,13 @@ def versions(tmp_path_factory):
 
 def test_a_ref_brings_its_whole_tree_and_leaves_the_repository_alone(repository, versions):
     git(repository, "add", "kernels")
-    before = {each: each.read_bytes() for each in repository.rglob("*") if each.is_file()}
+    before = {file: file.read_bytes() for file in repository.rglob("*") if file.is_file()}
     old, new = versions("HEAD", "mine.py")
     path = Path(old.selection.sources.paths[0])
     assert path.read_text() == "old"
     assert (path.parents[1] / "kernels/k.cu").read_text() == "old kernel"
     assert new.selection.sources.paths == ("mine.py",)
-    assert before == {each: each.read_bytes() for each in repository.rglob("*") if each.is_file()}
+    assert before == {file: file.read_bytes() for file in repository.rglob("*") if file.is_file()}
 
 
 def test_the_old_side_imports_the_old_package(repository, versions, monkeypatch):

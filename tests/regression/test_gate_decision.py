@@ -1,3 +1,5 @@
+"""The gate's statistics catch real slowdowns and rarely raise a false alarm."""
+
 import itertools
 import math
 import random
@@ -13,17 +15,16 @@ from kernelmatch.regression.decision import (
     decide,
     summarise_turns,
 )
-from kernelmatch.regression.turns import take_turns
 
 
 def judged(ratios, threshold=5, error=0.002):
-    """The verdict, and how many pairs it took."""
-    readings = []
+    """Return the verdict, and how many pairs it took."""
+    pairs = []
     for ratio in ratios:
-        readings.append(PairResult(ratio, error, 1e-3))
-        if verdict := decide(readings, threshold):
-            return verdict, len(readings)
-    return None, len(readings)
+        pairs.append(PairResult(ratio, error, 1e-3))
+        if verdict := decide(pairs, threshold):
+            return verdict, len(pairs)
+    return None, len(pairs)
 
 
 def noisy(ratio, deviation, rng):
@@ -77,7 +78,7 @@ def test_the_interval_covers_the_truth_95_times_in_100(count):
         combine_pairs([PairResult(math.exp(rng.gauss(0, 0.05)), 0, 1) for _ in range(count)])
         for _ in range(400)
     ]
-    assert 365 <= sum(each.low <= 1 <= each.high for each in changes) <= 395
+    assert 365 <= sum(change.low <= 1 <= change.high for change in changes) <= 395
 
 
 def test_the_table_is_students_t():
@@ -88,42 +89,3 @@ def test_slices_that_other_programs_spoiled_do_not_move_the_ratio():
     calm = ([1.5, 1.0, 1.0, 1.0], [1.9, 1.1, 1.1, 4.0])
     spoiled = ([1.5, 1.0, 1.0, 1.0], [2.5, 2.0, 2.1, 2.0])
     assert summarise_turns([calm] * 8 + [spoiled] * 16) == PairResult(1.1, 0.0, 1.0)
-
-
-class Machine:
-    """A clock that slices move on, and a speed that may change with it."""
-
-    def __init__(self, slowness):
-        self.time, self.slowness, self.order, self.cores = 0.0, slowness, "", []
-
-    def side(self, letter, seconds):
-        def sample(core):
-            self.cores.append(core)
-            self.order += letter
-            self.time += max(seconds, 0.012)
-            return [seconds * self.slowness(self.time)]
-
-        return sample
-
-    def race(self, old, new):
-        return take_turns(self.side("o", old), self.side("n", new), 5, lambda: self.time)
-
-
-def test_turns_swap_their_order_and_so_cancel_a_trend():
-    machine = Machine(lambda time: 1 + time / 2)
-    assert machine.race(1e-3, 1.1e-3).ratio == pytest.approx(1.1, abs=0.003)
-    assert machine.order == "no" + "onno" * 9
-    assert machine.cores[::2] == machine.cores[1::2]
-
-
-def test_a_noisy_pair_goes_on_until_the_time_is_up():
-    rng = random.Random(3)
-    machine = Machine(lambda time: rng.uniform(1, 3))
-    machine.race(1e-3, 1e-3)
-    assert 0.8 < machine.time < 0.9
-
-
-def test_slow_calls_get_few_turns():
-    machine = Machine(lambda time: 1)
-    assert machine.race(2.0, 3.0).ratio == 1.5
-    assert machine.order.count("o") == 5
