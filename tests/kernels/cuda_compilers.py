@@ -1,12 +1,16 @@
 """Runs the real CUDA compilers, which need no driver, and checks launches as a driver would."""
 
+import hashlib
+import inspect
 import math
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
+from importlib.metadata import distributions
 from pathlib import Path
 
 from cuda.bindings import nvjitlink, nvrtc
@@ -18,6 +22,7 @@ DEFAULT_SHARED_BYTES = 48 << 10
 REGISTERS_PER_BLOCK = 65536
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
+CACHE = Path(__file__).parents[2] / ".pytest_cache" / "cuda"
 
 
 class KernelError(Exception):
@@ -154,6 +159,36 @@ def _parameter_type(text):
 
 
 @cache
+def _toolchain():
+    """Return the versions of the compilers and of the packages that bring their headers."""
+    packages = sorted(
+        (package.name, package.version)
+        for package in distributions()
+        if package.name.startswith(("cuda", "cupy", "nvidia"))
+    )
+    nvcc = shutil.which("nvcc") and subprocess.check_output(["nvcc", "--version"])
+    return packages, nvcc, nvrtc.nvrtcVersion(), nvjitlink.version()
+
+
+def _cached_on_disk(compiler):
+    """Keep a compiler's output between test runs. A compile that fails is never kept."""
+
+    @wraps(compiler)
+    def cached(*args):
+        key = repr((inspect.getsource(compiler), _toolchain(), args))
+        file = CACHE / hashlib.sha256(key.encode()).hexdigest()
+        if not file.exists():
+            output = compiler(*args)
+            CACHE.mkdir(parents=True, exist_ok=True)
+            unfinished = file.with_suffix(f".{os.getpid()}")
+            unfinished.write_text(output)
+            unfinished.replace(file)
+        return file.read_text()
+
+    return cache(cached)
+
+
+@_cached_on_disk
 def nvrtc_ptx(source, options, architecture):
     headers = find_nvidia_header_directory("cudart")
     flags = [f"-arch=compute_{architecture}", f"-I{headers}", *options]
@@ -170,7 +205,7 @@ def nvrtc_ptx(source, options, architecture):
     return ptx.decode().rstrip("\0")
 
 
-@cache
+@_cached_on_disk
 def nvcc_ptx(source, options, architecture):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cu").write_text(source)
@@ -186,7 +221,7 @@ def pycuda_ptx(source, options, card):
     return compiler(source, options, card.architecture)
 
 
-@cache
+@_cached_on_disk
 def _assemble(ptx, architecture):
     """Make machine code, and return the assembler's account of registers and shared memory."""
     flags = [f"-arch=sm_{architecture}", "-Xptxas=-v", "-no-cache"]
