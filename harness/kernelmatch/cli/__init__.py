@@ -1,1 +1,4 @@
-"""The command line. Commands import what they need when called, so that --help is quick."""
+"""This package is the `kernelmatch` command line, with about one module for each command.
+
+Each command imports what it needs when it is called, so that --help stays quick.
+"""

@@ -1,4 +1,4 @@
-"""`kernelmatch apply`."""
+"""`kernelmatch apply` computes results from the user's files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,11 +17,11 @@ def apply(
         str,
         typer.Option(
             metavar="FILE",
-            help="A .fits, .tif, .png, .npy, .npz or .csv file, or a folder (ending in /) for "
-            "each result of each input.",
+            help="A .fits, .tif, .png, .npy, .npz or .csv file. Or a folder, ending in /, which "
+            "gets a file for each result of each input.",
         ),
     ],
-    following: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None,
+    trailing: options.TrailingWords = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="FILE...", help="Files, folders or patterns, in order."),
@@ -29,17 +29,22 @@ def apply(
     param: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=VALUE", help="A parameter, or an input by name: bias=master.fits."
+            metavar="NAME=VALUE", help="A parameter, or an input by name, as bias=master.fits."
         ),
     ] = None,
-    backend: Annotated[str | None, typer.Option(metavar="NAME", help="The backend.")] = None,
+    backend: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The library to run it in.")
+    ] = None,
     implementation: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A bare or a full name.")
+        str | None, typer.Option(metavar="NAME", help="The code to run, as tuned or cupy/tuned.")
     ] = None,
     from_run: Annotated[
         Path | None,
         typer.Option(
-            "--from", metavar="RUN.json", help="Use this run's fastest with transfer, as tuned."
+            "--from",
+            metavar="RUN.json",
+            help="Use the implementation that was fastest with transfer in this run, in its tuned "
+            "configuration.",
         ),
     ] = None,
     plugin: options.Plugins = None,
@@ -52,22 +57,22 @@ def apply(
     ] = False,
 ) -> None:
     """Run an operation on your files, and write its result."""
-    from kernelmatch.cli.apply_worker import ApplyArguments, apply_here, apply_in_worker
+    from kernelmatch.cli.apply_worker import ApplyArguments, apply_in_process, apply_in_worker
     from kernelmatch.cli.display import progress_display
     from kernelmatch.core.parameter_values import parse_settings
     from kernelmatch.core.text import printable
 
-    files, pairs = options.assign_trailing_words(following or [], inputs or [], param or [])
+    files, settings = options.assign_trailing_words(trailing or [], inputs or [], param or [])
     run = None
     if from_run:
         from kernelmatch.results.tuned_configurations import load_earlier_run
 
         run = load_earlier_run(from_run)
-    order = ApplyArguments(
+    arguments = ApplyArguments(
         operation=operation,
         inputs=files,
         out=out,
-        settings=parse_settings(pairs),
+        settings=parse_settings(settings),
         backend=backend,
         implementation=implementation,
         device=device,
@@ -79,9 +84,9 @@ def apply(
         rtol=rtol,
         atol=atol,
     )
-    carry_out = apply_in_worker if context.obj is options.OWN_PROCESS else apply_here
+    execute = apply_in_worker if context.obj is options.OWN_PROCESS else apply_in_process
     with progress_display() as progress:
-        fault = carry_out(progress, order)
-    if fault:
-        typer.echo(printable(f"Error: {fault}"), err=True)
+        failure = execute(progress, arguments)
+    if failure:
+        typer.echo(printable(f"Error: {failure}"), err=True)
         raise typer.Exit(1)

@@ -1,4 +1,7 @@
-"""The work of `kernelmatch apply`, which a worker does so that any kernel can be interrupted."""
+"""This module does the work of `kernelmatch apply` in a worker process.
+
+A running kernel cannot be interrupted from inside its own process, but a worker can be killed.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ApplyArguments:
-    """The command's arguments. Unlike a `Request`, making one does not import NumPy."""
+    """These are the command's arguments. Unlike an `ApplyRequest`, they need no NumPy import."""
 
     operation: str
     inputs: list[str]
@@ -48,80 +51,87 @@ class ApplyArguments:
     atol: float | None = None
 
 
-def apply_here(progress: Progress, order: ApplyArguments) -> str | None:
-    """Returns the implementation's fault, if it has one."""
+def apply_in_process(progress: Progress, arguments: ApplyArguments) -> str | None:
+    """Apply the operation. Return a message if the implementation was wrong or failed."""
     from kernelmatch.applying.apply_files import ApplyRequest, apply_files
     from kernelmatch.applying.error_attribution import ImplementationError
     from kernelmatch.applying.implementation_choice import ImplementationPreference
     from kernelmatch.results.tuned_configurations import tuned_configurations_of
 
-    functions = name_stages([parse_stages(order.operation)])[1]
+    _, functions = name_stages([parse_stages(arguments.operation)])
     request = ApplyRequest(
-        order.operation,
-        order.inputs,
-        order.out,
-        order.settings,
-        ImplementationPreference(order.backend, order.implementation, order.device, order.run),
-        order.overwrite,
-        protected_files=[order.from_run] if order.from_run else [],
-        nodata=order.nodata,
-        tolerance=parse_tolerance(order.rtol, order.atol, bool(functions)),
+        arguments.operation,
+        arguments.inputs,
+        arguments.out,
+        arguments.settings,
+        ImplementationPreference(
+            arguments.backend, arguments.implementation, arguments.device, arguments.run
+        ),
+        arguments.overwrite,
+        protected_files=[arguments.from_run] if arguments.from_run else [],
+        nodata=arguments.nodata,
+        tolerance=parse_tolerance(arguments.rtol, arguments.atol, bool(functions)),
     )
-    tuned = tuned_configurations_of(order.run) if order.run else ()
-    sources = PluginSources(tuple(str(Path(each).resolve()) for each in order.plugins), tuned=tuned)
+    tuned = tuned_configurations_of(arguments.run) if arguments.run else ()
+    plugin_paths = tuple(str(Path(path).resolve()) for path in arguments.plugins)
     try:
-        apply_files(functions, sources, request, progress)
+        apply_files(functions, PluginSources(plugin_paths, tuned=tuned), request, progress)
     except ImplementationError as error:
         return str(error)
     return None
 
 
-def apply_in_worker(progress: Progress, order: ApplyArguments) -> str | None:
-    """As `apply_here`. A crash is the implementation's fault too."""
+def apply_in_worker(progress: Progress, arguments: ApplyArguments) -> str | None:
+    """Call `apply_in_process` in a worker. A crash counts as the implementation's failure."""
 
-    def show(news: bytes | methodcaller) -> None:
-        if isinstance(news, bytes):
-            sys.stdout.buffer.write(news)
+    def show_message(message: bytes | methodcaller) -> None:
+        if isinstance(message, bytes):
+            sys.stdout.buffer.write(message)
             sys.stdout.flush()
         else:
-            news(progress)
+            message(progress)
 
-    out = Path(os.path.expanduser(order.out)).absolute()  # noqa: PTH111
-    order = replace(
-        order,
-        inputs=[_for_any_process(each) for each in order.inputs],
-        settings={name: _for_any_process(value) for name, value in order.settings.items()},
-        from_run=order.from_run.resolve() if order.from_run and order.from_run.is_file() else None,
+    # Path.expanduser would raise for a name such as ~result.npy, which is no user's home.
+    out = Path(os.path.expanduser(arguments.out)).absolute()  # noqa: PTH111
+    from_run = arguments.from_run
+    arguments = replace(
+        arguments,
+        inputs=[_resolve_descriptor(name) for name in arguments.inputs],
+        settings={name: _resolve_descriptor(value) for name, value in arguments.settings.items()},
+        from_run=from_run.resolve() if from_run and from_run.is_file() else None,
     )
-    with open_apply_worker() as (crew, worker):
-        worker.on_notification = show
+    with open_apply_worker() as (workers, worker):
+        worker.on_notification = show_message
         try:
             worker.build(_ProgressForwarder)
             for folder in (out, out.parent):
-                crew.delete_at_end(folder, partial_files_pattern(worker.interpreter_pid))
-            fault: str | None = worker.call(apply_here, order)
-            return fault
+                workers.delete_at_end(folder, partial_files_pattern(worker.interpreter_pid))
+            failure: str | None = worker.call(apply_in_process, arguments)
+            return failure
         except WorkerError as error:
             if error.failure.kind != "crash":
                 raise KernelmatchError(str(error)) from None
-            return f"{order.operation} failed: {error}; choose another backend or implementation"
+            return (
+                f"{arguments.operation} failed: {error}; choose another backend or implementation"
+            )
 
 
-def _for_any_process(name: str) -> str:
-    """A name for one of this process's descriptors would mean another file in the worker."""
+def _resolve_descriptor(name: str) -> str:
+    """Resolve a name such as /dev/stdin, which would mean another file in the worker."""
     is_descriptor = name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/"))
     return os.path.realpath(name) if is_descriptor and Path(name).is_file() else name
 
 
 class _ProgressForwarder(Progress):
-    """In the worker: has the command show its progress, and what plug-ins print."""
+    """This lives in the worker, and sends its progress and its printed text to the command."""
 
     def __init__(self, step: ReportStep) -> None:
         step("applying it")
-        atexit.register(gc.freeze)  # Python's last collections would walk every library's objects.
-        printed = io.BufferedWriter(_StdoutForwarder())
+        # Exiting is slow if Python's last garbage collections walk every library's objects.
+        atexit.register(gc.freeze)
+        stdout = io.BufferedWriter(_StdoutForwarder())
         sys.stdout = io.TextIOWrapper(
-            printed, sys.stdout.encoding, "backslashreplace", line_buffering=True
+            stdout, sys.stdout.encoding, "backslashreplace", line_buffering=True
         )
 
     def start_phase(self, phase: str) -> None:
@@ -139,6 +149,8 @@ class _ProgressForwarder(Progress):
 
 
 class _StdoutForwarder(io.RawIOBase):
+    """This is the worker's standard output, which sends every write to the command."""
+
     name = "<stdout>"
 
     def writable(self) -> bool:

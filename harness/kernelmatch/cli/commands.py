@@ -1,4 +1,4 @@
-"""The commands of `kernelmatch`."""
+"""This module gathers the commands into one Typer application."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ app.command()(doctor.doctor)
 app.command()(new.new)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         print(f"kernelmatch {__version__}")
         raise typer.Exit
 
@@ -43,6 +43,6 @@ def _root(
 ) -> None:
     """Should this array operation go on a GPU, through which library, and from what size?
 
-    Exit status: 0 fine; 1 a wrong, failed or regressed case; 2 bad usage or input, or nothing
-    could run.
+    The exit status is 0 for success, 1 if a case was wrong, failed or regressed, and 2 if the usage
+    or the input was bad or nothing could run.
     """

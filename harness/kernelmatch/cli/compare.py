@@ -1,4 +1,4 @@
-"""`kernelmatch compare`, and the options and outputs that `kernelmatch gate` shares with it."""
+"""`kernelmatch compare` finds regressions. `kernelmatch gate` shares its options and outputs."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ Threshold = Annotated[
     typer.Option(
         "--threshold",
         metavar="PERCENT",
-        help="The slowdown that fails. Default: [tool.kernelmatch] in pyproject.toml, or else 5.",
+        help="Fail above this slowdown. Default: [tool.kernelmatch] in pyproject.toml, or else 5.",
     ),
 ]
 MarkdownOut = Annotated[
     Path | None,
-    typer.Option("--markdown", metavar="FILE", help="Append the result here, for a job summary."),
+    typer.Option("--markdown", metavar="FILE", help="Append the result as Markdown to this file."),
 ]
 JsonOut = Annotated[
-    Path | None, typer.Option("--json", metavar="FILE.json", help="Write the result here.")
+    Path | None, typer.Option("--json", metavar="FILE.json", help="Write the result as JSON.")
 ]
 
 
@@ -36,7 +36,7 @@ def compare(
     new: Annotated[Path, typer.Argument(metavar="NEW.json")],
     threshold: Threshold = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Judge even across different devices or inputs.")
+        bool, typer.Option("--force", help="Compare even if the devices or inputs differ.")
     ] = False,
     markdown: MarkdownOut = None,
     json: JsonOut = None,
@@ -53,16 +53,16 @@ def compare(
 
 
 def check_output_paths(markdown: Path | None, json: Path | None, *inputs: Path) -> None:
-    """Find out before the measuring, not after it."""
+    """Raise KernelmatchError if --markdown or --json would damage an input or another file."""
     from kernelmatch.regression.output import COMPARISON_DOCUMENT
 
-    taken = [each.resolve() for each in inputs]
+    in_use = [path.resolve() for path in inputs]
     for flag, path in (("--markdown", markdown), ("--json", json)):
         if path is None:
             continue
-        if path.resolve() in taken:
+        if path.resolve() in in_use:
             raise KernelmatchError(f"{flag} {path} would spoil a file that is in use; name another")
-        taken.append(path.resolve())
+        in_use.append(path.resolve())
     if markdown:
         require_appendable(markdown, "--markdown")
     if json:
@@ -70,11 +70,12 @@ def check_output_paths(markdown: Path | None, json: Path | None, *inputs: Path) 
 
 
 def report_comparison(comparison: Comparison, markdown: Path | None, json: Path | None) -> None:
+    """Print and save the comparison, then exit with a status other than 0 unless it passed."""
     from kernelmatch.cli.display import console
     from kernelmatch.regression import output
 
     output.print_comparison(comparison, console())
-    check_output_paths(markdown, json)  # Again, since a gate can take long.
+    check_output_paths(markdown, json)  # The files may have changed during a long gate.
     if json:
         with atomic_path(json) as partial:
             partial.write_text(output.to_json(comparison), encoding="utf-8")

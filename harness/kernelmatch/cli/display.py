@@ -1,4 +1,4 @@
-"""The consoles, and progress on them."""
+"""This module shows progress, as a bar on a terminal and as plain lines anywhere else."""
 
 from __future__ import annotations
 
@@ -19,22 +19,24 @@ _SECONDS_BETWEEN_DRAWS = 0.1
 
 
 def console(stderr: bool = False) -> Console:
-    """Users' text must never be read as markup, so there is none."""
+    """Return a console with markup turned off, so that users' text is never read as markup."""
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _PIPED_WIDTH
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
-class _Lines(Progress):
+class _ProgressLines(Progress):
+    """This prints progress as lines on standard error, for a log or a pipe."""
+
     def __init__(self) -> None:
-        self._shown = time.monotonic()
+        self._last_shown_at = time.monotonic()
 
     def start_phase(self, phase: str) -> None:
         print(printable(phase), file=sys.stderr, flush=True)
-        self._shown = time.monotonic()
+        self._last_shown_at = time.monotonic()
 
     def count_items(self, done: int, total: int, what: str) -> None:
-        if time.monotonic() - self._shown >= SECONDS_BETWEEN_LINES:
+        if time.monotonic() - self._last_shown_at >= SECONDS_BETWEEN_LINES:
             self.start_phase(f"{done} of {total} {what}")
 
     def finish_case(self, done: int, total: int, outcome: str) -> None:
@@ -42,10 +44,12 @@ class _Lines(Progress):
 
     def print_line(self, text: str) -> None:
         print(printable(text), flush=True)
-        self._shown = time.monotonic()
+        self._last_shown_at = time.monotonic()
 
 
-class _Bar(_Lines):
+class _ProgressBar(_ProgressLines):
+    """This draws progress as a bar, which disappears when the work is done."""
+
     def __init__(self, bar: rich.progress.Progress) -> None:
         super().__init__()
         self._bar, self._task = bar, bar.add_task("", total=None)
@@ -53,10 +57,10 @@ class _Bar(_Lines):
     def start_phase(self, phase: str) -> None:
         self._bar.start()
         self._bar.update(self._task, description=printable(phase), refresh=True)
-        self._shown = time.monotonic()
+        self._last_shown_at = time.monotonic()
 
     def count_items(self, done: int, total: int, what: str) -> None:
-        if time.monotonic() - self._shown >= _SECONDS_BETWEEN_DRAWS:
+        if time.monotonic() - self._last_shown_at >= _SECONDS_BETWEEN_DRAWS:
             self.finish_case(done, total, what)
 
     def finish_case(self, done: int, total: int, outcome: str) -> None:
@@ -70,8 +74,8 @@ class _Bar(_Lines):
 
 @contextmanager
 def progress_display() -> Iterator[Progress]:
-    """A bar on a terminal and plain lines elsewhere, on standard error."""
-    # It is drawn between steps only: a thread that redraws it would disturb the timing.
+    """Yield the `Progress` that suits standard error."""
+    # The bar is drawn only between steps, since a thread that redrew it would disturb the timing.
     bar = rich.progress.Progress(
         rich.progress.BarColumn(24),
         rich.progress.MofNCompleteColumn(),
@@ -83,6 +87,6 @@ def progress_display() -> Iterator[Progress]:
         redirect_stdout=False,
     )
     try:
-        yield _Bar(bar) if sys.stderr.isatty() else _Lines()
+        yield _ProgressBar(bar) if sys.stderr.isatty() else _ProgressLines()
     finally:
         bar.live.stop()

@@ -1,4 +1,4 @@
-"""`kernelmatch export`."""
+"""`kernelmatch export` converts a run file for other tools."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from kernelmatch.core.text import require_among
 
 def export(
     run_file: Annotated[Path, typer.Argument(metavar="RUN.json")],
-    form: Annotated[
+    output_format: Annotated[
         str, typer.Option("--format", metavar="NAME", help="csv or pytest-benchmark.")
     ] = "csv",
 ) -> None:
@@ -24,11 +24,13 @@ def export(
     from kernelmatch.results.pytest_benchmark import to_pytest_benchmark
     from kernelmatch.results.runfile import load
 
-    require_among("format", [form], ["csv", "pytest-benchmark"])
+    require_among("format", [output_format], ["csv", "pytest-benchmark"])
     run = load(run_file)
-    if form == "csv":
+    if output_format == "csv":
         write_csv([run], sys.stdout)
         return
     print(json.dumps(to_pytest_benchmark(run), indent=2))
-    if broken := sum(case.status in FAULT_STATUSES for case in run.cases):
-        print(f"Left out wrong or failed cases, which have no times: {broken}", file=sys.stderr)
+    if fault_count := sum(case.status in FAULT_STATUSES for case in run.cases):
+        print(
+            f"Left out wrong or failed cases, which have no times: {fault_count}", file=sys.stderr
+        )

@@ -1,4 +1,4 @@
-"""`kernelmatch gate`."""
+"""`kernelmatch gate` fails if new code is slower than the old, or wrong."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from kernelmatch.cli.compare import (
     check_output_paths,
     report_comparison,
 )
+from kernelmatch.core.selection import DEFAULT_TIMEOUT
 
 Base = Annotated[
     str,
@@ -29,8 +30,8 @@ Unchanged = Annotated[
     typer.Option(
         "--unchanged",
         metavar="MODULE",
-        help="A module with no old copy, such as a compiled one, that both sides may share. "
-        "Repeatable.",
+        help="A module or data file that the old and the new code may share, such as a compiled "
+        "module. Repeatable.",
         show_default=False,
     ),
 ]
@@ -54,7 +55,7 @@ def gate(
     vary: options.Varied = None,
     preset: options.Preset = "quick",
     device: options.Device = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.Timeout = DEFAULT_TIMEOUT,
     nodata: options.Nodata = None,
     threads: options.Threads = None,
     rtol: options.Rtol = None,
@@ -70,7 +71,8 @@ def gate(
 
     selection = options.build_selection(locals())
     thresholds = find_thresholds(threshold, Path.cwd())
-    check_output_paths(markdown, json, *map(Path, [base, *(plugin or ()), *(inputs or ())]))
+    read_paths = [Path(name) for name in (base, *(plugin or ()), *(inputs or ()))]
+    check_output_paths(markdown, json, *read_paths)
     with progress_display() as progress:
         comparison = run_gate(selection, base, thresholds, progress, unchanged or ())
     report_comparison(comparison, markdown, json)

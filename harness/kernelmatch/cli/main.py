@@ -1,41 +1,47 @@
-"""The `kernelmatch` program. It imports almost nothing until Ctrl-C can be handled quietly."""
+"""This is the entry point of the `kernelmatch` program.
+
+It imports almost nothing until it can handle Ctrl-C without printing a traceback.
+"""
 
 import _thread
 import signal
 import sys
 from contextlib import ExitStack
-from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
 
-_INTERRUPTED = 130
+_INTERRUPTED_STATUS = 130
 
 
-class _Interruption:
-    """Ctrl-C or SIGTERM."""
+class _InterruptHandler:
+    """This turns Ctrl-C and SIGTERM into KeyboardInterrupt, and remembers that one arrived."""
 
     def __init__(self) -> None:
-        self.happened = False
-        self._numbers = [signal.SIGTERM]
-        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # As it is in a background job.
-            self._numbers.append(signal.SIGINT)
+        self.was_interrupted = False
+        self._signals = [signal.SIGTERM]
+        # A background job is started with SIGINT ignored, and must go on ignoring it.
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            self._signals.append(signal.SIGINT)
 
     def watch(self) -> None:
         sys.unraisablehook = self._repeat_if_swallowed
-        for number in self._numbers:
+        for number in self._signals:
             signal.signal(number, self._raise)
 
     def stop_watching(self) -> None:
-        """While Python shuts down, an exception could only print a traceback."""
-        for number in self._numbers:
+        """Let a signal simply kill us, since an exception during shutdown prints a traceback."""
+        for number in self._signals:
             signal.signal(number, signal.SIG_DFL)
 
     def _raise(self, number: int, frame: object) -> None:
-        self.happened = True
+        self.was_interrupted = True
         raise KeyboardInterrupt
 
     def _repeat_if_swallowed(self, event: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that lands in a finaliser, and importing runs many."""
+        """Interrupt again if the exception landed in a finaliser, where Python drops it.
+
+        Importing a library runs many finalisers.
+        """
         if event.exc_type is KeyboardInterrupt:
             _thread.start_new_thread(_thread.interrupt_main, (signal.SIGTERM,))
         else:
@@ -43,24 +49,24 @@ class _Interruption:
 
 
 def main() -> None:
-    interruption = _Interruption()
+    interrupts = _InterruptHandler()
     try:
         try:
-            interruption.watch()
-            _run()
+            interrupts.watch()
+            _run_command()
         finally:
-            interruption.stop_watching()
+            interrupts.stop_watching()
     except BaseException as error:
         # A compiled module that is interrupted as it loads raises ImportError instead.
-        if interruption.happened or isinstance(error, KeyboardInterrupt):
-            sys.exit(_INTERRUPTED)
+        if interrupts.was_interrupted or isinstance(error, KeyboardInterrupt):
+            sys.exit(_INTERRUPTED_STATUS)
         if not isinstance(error, KernelmatchError):
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
 
 
-def _run() -> None:
+def _run_command() -> None:
     from kernelmatch.cli.streams import protect_streams, require_output_written
 
     protect_streams()
@@ -74,15 +80,7 @@ def _run() -> None:
             from kernelmatch.cli.options import OWN_PROCESS
 
             app(prog_name="kernelmatch", obj=OWN_PROCESS)
-    except SystemExit as ending:
-        if not ending.code:
+    except SystemExit as system_exit:
+        if not system_exit.code:
             require_output_written()
         raise
-
-
-def __getattr__(name: str) -> Any:
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kernelmatch.cli.commands import app
-
-    return app

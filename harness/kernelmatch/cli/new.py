@@ -1,4 +1,4 @@
-"""`kernelmatch new`."""
+"""`kernelmatch new` writes a plug-in for the user to edit."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _PLACEHOLDER = "OPERATION"
 
 
 def new(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Of the operation.")],
-    following: Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)] = None,
-    origin: Annotated[
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The new operation's name.")],
+    trailing: options.TrailingWords = None,
+    function_name: Annotated[
         str | None,
-        typer.Option("--from", metavar="FILE.py:NAME", help="A NumPy function, to write ports of."),
+        typer.Option("--from", metavar="FILE.py:NAME", help="Start from this NumPy function."),
     ] = None,
     inputs: Annotated[
         list[str] | None,
@@ -35,9 +35,9 @@ def new(
     ] = None,
     param: options.Parameters = None,
 ) -> None:
-    """Write NAME.py: a small working operation in all five libraries, to edit.
+    """Write NAME.py: a small working operation in five libraries, for you to edit.
 
-    With --from, it holds your NumPy function and the kernels written from it.
+    With --from, it holds your NumPy function and the kernels generated from it.
     """
     path = Path(f"{name.removesuffix('.py')}.py")
     operation = path.stem.replace("-", "_")
@@ -45,47 +45,54 @@ def new(
         raise KernelmatchError(
             f"{path.stem!r} cannot name an operation; use letters, digits and _, as in my_blend"
         )
-    if origin is not None:
-        _write_ports(path, operation, origin, following or [], inputs or [], param or [])
-    elif following or inputs or param:
+    if function_name is not None:
+        _write_ports(path, operation, function_name, trailing or [], inputs or [], param or [])
+    elif trailing or inputs or param:
         raise KernelmatchError(
             "new takes one name, and examples only for a function; add --from FILE.py:NAME"
         )
     else:
         text = _TEMPLATE.read_text(encoding="utf-8")
         text = text.replace(f"{_PLACEHOLDER}.py", path.name).replace(_PLACEHOLDER, operation)
-        with _created(path) as stream:
+        with _create_file(path) as stream:
             stream.write(text.encode())
     print(f"Wrote {path}. Edit it, or try it as it is:\n  kernelmatch run --plugin {path}")
 
 
 def _write_ports(
-    path: Path, operation: str, origin: str, words: list[str], inputs: list[str], params: list[str]
+    path: Path,
+    operation: str,
+    function_name: str,
+    trailing: list[str],
+    inputs: list[str],
+    params: list[str],
 ) -> None:
     from kernelmatch.core.workers.group import WorkerGroup
     from kernelmatch.functions.export import save_examples
     from kernelmatch.functions.function_worker import FunctionWorker
     from kernelmatch.measuring.function_plugins import function_worker
 
-    if (function := parse_function(origin)) is None:
-        raise KernelmatchError(f"--from {origin} names no function; write it as mine.py:ndvi")
-    files, pairs = options.assign_trailing_words(words, inputs, params)
-    selection = Selection(inputs=tuple(files), settings=parse_settings(pairs))
-    with WorkerGroup() as crew, function_worker(crew, selection) as worker:
-        kept = worker.call(FunctionWorker.export, function, operation, str(path))
-    with _created(path) as stream:
-        stream.write(kept.text.encode())
-        if kept.examples:
-            with _created(path.with_suffix(".npz")) as beside:
-                save_examples(kept.examples, beside)
+    if (function := parse_function(function_name)) is None:
+        raise KernelmatchError(
+            f"--from {function_name} names no function; write it as mine.py:ndvi"
+        )
+    files, settings = options.assign_trailing_words(trailing, inputs, params)
+    selection = Selection(inputs=tuple(files), settings=parse_settings(settings))
+    with WorkerGroup() as workers, function_worker(workers, selection) as worker:
+        plugin = worker.call(FunctionWorker.export, function, operation, str(path))
+    with _create_file(path) as stream:
+        stream.write(plugin.text.encode())
+        if plugin.examples:
+            with _create_file(path.with_suffix(".npz")) as examples_stream:
+                save_examples(plugin.examples, examples_stream)
             print(f"Wrote {path.with_suffix('.npz')}: the examples, which {path} reads.")
-    for note in kept.notes:
+    for note in plugin.notes:
         print(printable(f"Note: {note}"))
 
 
 @contextmanager
-def _created(path: Path) -> Iterator[BinaryIO]:
-    """Never in place of another file, and gone again if it cannot be finished."""
+def _create_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that must not exist yet, and delete it if the block fails."""
     try:
         with path.open("xb") as stream, ExitStack() as undo:
             undo.callback(path.unlink)

@@ -1,10 +1,9 @@
-"""Options that several commands share."""
+"""This module declares the options that commands share, and turns them into a `Selection`."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,14 +16,12 @@ from kernelmatch.core.parameter_values import parse_settings, parse_varied
 from kernelmatch.core.plain_functions import name_stages, parse_stages
 from kernelmatch.core.plugin_sources import PluginSources, TunedConfiguration
 from kernelmatch.core.scopes import SCOPES
-from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.selection import Selection
 from kernelmatch.core.sizes import parse_size
 from kernelmatch.core.stated_tolerance import parse_tolerance
 
-__all__ = ["DEFAULT_TIMEOUT"]
-
 OWN_PROCESS = object()
-"""The context's `obj` when the command is the program, and so answers for its signals."""
+"""This is the Typer context's `obj` when kernelmatch is the main program and handles signals."""
 
 
 def _repeatable(flag: str, metavar: str, text: str) -> object:
@@ -35,46 +32,79 @@ Operations = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[OP]...",
-        help="A name, or a function as FILE.py:NAME. Default: those in --plugin, or else all.",
+        help="An operation, a NumPy function as FILE.py:NAME, or a chain as A+B. "
+        "Default: the operations in --plugin, or else all of them.",
     ),
 ]
-Backends = Annotated[list[str] | None, _repeatable("--backend", "NAME", f"{', '.join(BACKENDS)}.")]
-Implementations = Annotated[
-    list[str] | None, _repeatable("--implementation", "NAME", "As plain, or log10/cupy/plain.")
+TrailingWords = Annotated[list[str] | None, typer.Argument(metavar="FILE", hidden=True)]
+Backends = Annotated[
+    list[str] | None, _repeatable("--backend", "NAME", f"A library to use: {', '.join(BACKENDS)}.")
 ]
-Plugins = Annotated[list[str] | None, _repeatable("--plugin", "PATH", "Your own file or folder.")]
+Implementations = Annotated[
+    list[str] | None,
+    _repeatable(
+        "--implementation", "NAME", "An implementation to use, as plain or log10/cupy/plain."
+    ),
+]
+Plugins = Annotated[
+    list[str] | None,
+    _repeatable("--plugin", "PATH", "A file or folder with your own operations or kernels."),
+]
 Inputs = Annotated[
     list[str] | None,
     _repeatable(
-        "--input", "FILE", "The operation's inputs in order; for a stack, a folder or glob."
+        "--input",
+        "FILE",
+        "Your data: a file for each input in order, or a folder or a pattern for the first.",
     ),
 ]
 Sizes = Annotated[
     list[str] | None,
-    _repeatable("--size", "HxW", "Or a length for each axis, in place of the preset's sizes."),
+    _repeatable(
+        "--size", "HxW", "A size, with a length for each axis. It replaces the preset's sizes."
+    ),
 ]
-Preset = Annotated[str, typer.Option("--preset", metavar="NAME", help="quick, reference or sweep.")]
-Datasets = Annotated[list[str] | None, _repeatable("--dataset", "NAME", "Such as noise.")]
-Parameters = Annotated[list[str] | None, _repeatable("--param", "NAME=VALUE", "Such as dx=30.")]
+Preset = Annotated[
+    str,
+    typer.Option(
+        "--preset",
+        metavar="NAME",
+        help="The sizes and the sampling time: quick, reference or sweep.",
+    ),
+]
+Datasets = Annotated[
+    list[str] | None, _repeatable("--dataset", "NAME", "A built-in dataset, such as noise.")
+]
+Parameters = Annotated[
+    list[str] | None,
+    _repeatable("--param", "NAME=VALUE", "A parameter, such as dx=30, or an input by name."),
+]
 Varied = Annotated[
-    list[str] | None, _repeatable("--vary", "NAME=A,B", "Compare values, as dtype=float32,float64.")
+    list[str] | None,
+    _repeatable("--vary", "NAME=A,B", "Run with each value in turn, as dtype=float32,float64."),
 ]
-Scopes = Annotated[list[str] | None, _repeatable("--scope", "NAME", f"{', '.join(SCOPES)}.")]
+Scopes = Annotated[
+    list[str] | None, _repeatable("--scope", "NAME", f"What to time: {', '.join(SCOPES)}.")
+]
 Device = Annotated[
     str | None,
     typer.Option(
-        "--device", metavar="ID", help="A card or OpenCL device: its number or part of its name."
+        "--device",
+        metavar="ID",
+        help="A GPU or OpenCL device, by its number or part of its name.",
     ),
 ]
 Timeout = Annotated[
     float,
     typer.Option(
-        "--timeout", metavar="SECONDS", help="The most that one compile or call may take."
+        "--timeout", metavar="SECONDS", help="The time limit for one compile or one call."
     ),
 ]
 Nodata = Annotated[
     float | None,
-    typer.Option("--nodata", metavar="VALUE", help="The value that marks a raster's holes."),
+    typer.Option(
+        "--nodata", metavar="VALUE", help="The value that marks missing data in your input."
+    ),
 ]
 Rtol = Annotated[
     float | None,
@@ -90,7 +120,11 @@ FromRun = Annotated[
 ]
 Threads = Annotated[
     int | None,
-    typer.Option("--threads", metavar="N", help="Use N cores, to answer for a smaller machine."),
+    typer.Option(
+        "--threads",
+        metavar="N",
+        help="Use only N cores, to estimate the answer for a smaller machine.",
+    ),
 ]
 Verbose = Annotated[
     bool, typer.Option("--verbose", help="Print the findings behind each verdict too.")
@@ -107,53 +141,74 @@ RunOut = Annotated[
 
 
 def assign_trailing_words(
-    following: list[str], inputs: list[str], params: list[str]
+    trailing: list[str], inputs: list[str], settings: list[str]
 ) -> tuple[list[str], list[str]]:
-    """An option takes one value, so the rest of `--input *.fits` or `--param a=1 b=2` trails."""
-    pairs = [w for w in following if params and re.match(r"\w+=", w) and not os.path.lexists(w)]
-    files = [word for word in following if word not in pairs]
+    """Return the inputs and the settings, each extended by the trailing words that belong to it.
+
+    An option takes one value, so the rest of `--input *.fits` or `--param a=1 b=2` arrives as
+    positional arguments.
+    """
+
+    def is_setting(word: str) -> bool:
+        return bool(settings and re.match(r"\w+=", word)) and not os.path.lexists(word)
+
+    files = [word for word in trailing if not is_setting(word)]
     if files and len(inputs) > 1:
         raise KernelmatchError(
             "the order of the inputs is unclear; give them all after one --input, "
             "or each after its own"
         )
-    return inputs + files, params + pairs
+    return inputs + files, settings + [word for word in trailing if is_setting(word)]
 
 
-def build_selection(given: Mapping[str, Any]) -> Selection:
-    """From a command's own arguments, which have the names that `run` gives them."""
-    listed = defaultdict(list, {k: v for k, v in given.items() if isinstance(v, list)})
-    # Words such as b=2 trail --param if it was given, and otherwise --vary.
-    owner = "param" if listed["param"] else "vary"
-    words, inputs, params = listed["operations"], listed["inputs"], listed[owner]
-    names = [word for word in words if parse_stages(word) == [word]]
-    trailing = [w for w in names if (params and "=" in w) or (inputs and re.search(r"[./\\]", w))]
+def build_selection(arguments: Mapping[str, Any]) -> Selection:
+    """Build a selection from a command's `locals()`, which must use the names that `run` does."""
+
+    def values_of(option: str) -> list[str]:
+        return arguments.get(option) or []
+
+    inputs, params, varied = values_of("inputs"), values_of("param"), values_of("vary")
+    words = values_of("operations")
+    trailing = [word for word in words if _is_trailing(word, inputs, params + varied)]
     operations, functions = name_stages(
         [parse_stages(word) for word in words if word not in trailing]
     )
-    inputs, listed[owner] = assign_trailing_words(trailing, inputs, params)
-    sizes, tuned = tuple(map(parse_size, listed["size"])), tuple[TunedConfiguration, ...]()
-    if given.get("from_run"):
+    # A word such as b=2 belongs to --param if that was given, and otherwise to --vary.
+    if params:
+        inputs, params = assign_trailing_words(trailing, inputs, params)
+    else:
+        inputs, varied = assign_trailing_words(trailing, inputs, varied)
+
+    sizes = tuple(map(parse_size, values_of("size")))
+    tuned: tuple[TunedConfiguration, ...] = ()
+    if from_run := arguments.get("from_run"):
         from kernelmatch.results.tuned_configurations import require_tuned_configurations
 
-        tuned = require_tuned_configurations(given["from_run"], sizes)
+        tuned = require_tuned_configurations(from_run, sizes)
     return Selection(
-        sources=PluginSources(tuple(listed["plugin"]), tuned=tuned),
+        sources=PluginSources(tuple(values_of("plugin")), tuned=tuned),
         operations=operations,
-        backends=tuple(listed["backend"]),
-        implementations=tuple(listed["implementation"]),
+        backends=tuple(values_of("backend")),
+        implementations=tuple(values_of("implementation")),
         inputs=tuple(inputs),
         sizes=sizes,
-        preset=given["preset"],
-        datasets=tuple(listed["dataset"]),
-        settings=parse_settings(listed["param"]),
-        varied=parse_varied(listed["vary"]),
-        device=given["device"],
-        scopes=tuple(listed["scope"]),
-        timeout=given["timeout"],
-        nodata=given["nodata"],
-        threads=given.get("threads"),
+        preset=arguments["preset"],
+        datasets=tuple(values_of("dataset")),
+        settings=parse_settings(params),
+        varied=parse_varied(varied),
+        device=arguments["device"],
+        scopes=tuple(values_of("scope")),
+        timeout=arguments["timeout"],
+        nodata=arguments["nodata"],
+        threads=arguments.get("threads"),
         functions=functions,
-        budget=given.get("budget"),
-        tolerance=parse_tolerance(given.get("rtol"), given.get("atol"), bool(functions)),
+        budget=arguments.get("budget"),
+        tolerance=parse_tolerance(arguments["rtol"], arguments["atol"], bool(functions)),
     )
+
+
+def _is_trailing(word: str, inputs: list[str], settings: list[str]) -> bool:
+    """Return whether a positional word is one more file or setting, and not an operation."""
+    if parse_stages(word) != [word]:
+        return False  # It is a chain or a plain function.
+    return bool((settings and "=" in word) or (inputs and re.search(r"[./\\]", word)))

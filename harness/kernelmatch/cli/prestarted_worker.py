@@ -1,4 +1,7 @@
-"""The worker of `kernelmatch apply`, which loads NumPy while the command loads its parser."""
+"""This module starts the worker for `kernelmatch apply` before the arguments are parsed.
+
+The worker then imports NumPy while the command imports its parser, which shortens start-up.
+"""
 
 from __future__ import annotations
 
@@ -9,27 +12,28 @@ from typing import Any
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
 
-_NEEDED = ("kernelmatch.cli.apply_worker", "kernelmatch.applying.apply_files")
-_started: list[tuple[WorkerGroup, Worker[Any]]] = []
-
-
-@contextmanager
-def open_apply_worker() -> Iterator[tuple[WorkerGroup, Worker[Any]]]:
-    """The one that has a head start, or else a new one."""
-    if _started:
-        crew, worker = _started.pop()
-        with crew:
-            yield crew, worker
-        return
-    with WorkerGroup() as crew:
-        yield crew, crew.spawn(shares_stderr=True, imports=_NEEDED)
+_MODULES_TO_PRELOAD = ("kernelmatch.cli.apply_worker", "kernelmatch.applying.apply_files")
+_prestarted: list[tuple[WorkerGroup, Worker[Any]]] = []
 
 
 @contextmanager
 def prestart_worker() -> Iterator[None]:
-    with open_apply_worker() as started:
-        _started.append(started)
+    """Start a worker for `open_apply_worker` to take. It is stopped at the end, taken or not."""
+    with open_apply_worker() as group_and_worker:
+        _prestarted.append(group_and_worker)
         try:
             yield
         finally:
-            _started.clear()
+            _prestarted.clear()
+
+
+@contextmanager
+def open_apply_worker() -> Iterator[tuple[WorkerGroup, Worker[Any]]]:
+    """Yield the prestarted worker and its group, or else start a worker now."""
+    if _prestarted:
+        workers, worker = _prestarted.pop()
+        with workers:
+            yield workers, worker
+    else:
+        with WorkerGroup() as workers:
+            yield workers, workers.spawn(shares_stderr=True, imports=_MODULES_TO_PRELOAD)

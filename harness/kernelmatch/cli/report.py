@@ -1,4 +1,4 @@
-"""`kernelmatch report`."""
+"""`kernelmatch report` builds a report from run files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ from kernelmatch.cli import options
 
 
 def report(
-    runs: Annotated[
+    run_files: Annotated[
         list[Path],
         typer.Argument(metavar="RUN.json...", help="Run files, from one machine or several."),
     ],
@@ -23,7 +23,7 @@ def report(
     from kernelmatch.reports.terminal import print_verdicts
     from kernelmatch.results.runfile import load
 
-    loaded = [load(path) for path in runs]
-    index = write_report(loaded, out)
-    print_verdicts(loaded, console(), verbose)
+    runs = [load(path) for path in run_files]
+    index = write_report(runs, out)
+    print_verdicts(runs, console(), verbose)
     typer.echo(printable(f"Report: {index}"))

@@ -1,4 +1,4 @@
-"""Standard output and error that cannot end a command half-way, and so lose its work."""
+"""This module keeps a closed pipe or a full disk from ending a command before its work is saved."""
 
 from __future__ import annotations
 
@@ -10,47 +10,51 @@ from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
 
-# Windows reports a pipe whose reader has gone as an invalid argument.
-_READER_LEFT = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
-
 
 class _UnfailingFile(io.FileIO):
-    """After a failure, it drops what it is given."""
+    """This file remembers its first write error in place of raising it, and then drops all data."""
 
-    failure: OSError | None = None
+    error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        if self.failure is None:
+        if self.error is None:
             try:
                 return super().write(data)
             except OSError as error:
-                self.failure = error
+                self.error = error
         return len(data)
 
 
 def protect_streams() -> None:
+    """Make sure that writing to standard output or standard error cannot raise."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
-        if stream is None:  # The caller closed it.
+        if stream is None:  # The parent process closed it.
             setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace"))
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-            if stream is getattr(sys, f"__{name}__") and not stream.isatty():
-                buffer = io.BufferedWriter(_UnfailingFile(stream.fileno(), "w", closefd=False))
-                by_line = stream.line_buffering or stream.write_through
-                wrapper = io.TextIOWrapper(buffer, stream.encoding, stream.errors, None, by_line)
-                setattr(sys, name, wrapper)
+            is_original = stream is getattr(sys, f"__{name}__")
+            if is_original and not stream.isatty():
+                setattr(sys, name, _unfailing_copy(stream))
 
 
 def require_output_written() -> None:
-    """A reader that leaves early, such as `head`, has all that it wanted."""
+    """Raise KernelmatchError if any standard output was lost.
+
+    A broken pipe does not count, since a reader that leaves early, such as `head`, wants no more.
+    """
     sys.stdout.flush()
-    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
-    if (
-        isinstance(outlet, _UnfailingFile)
-        and outlet.failure
-        and outlet.failure.errno not in _READER_LEFT
-    ):
+    file = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    if isinstance(file, _UnfailingFile) and file.error and file.error.errno != errno.EPIPE:
         raise KernelmatchError(
-            f"cannot write the output: {outlet.failure.strerror}; free space, or send it elsewhere"
+            f"cannot write the output: {file.error.strerror}; free space, or send it elsewhere"
         )
+
+
+def _unfailing_copy(stream: io.TextIOWrapper) -> io.TextIOWrapper:
+    return io.TextIOWrapper(
+        io.BufferedWriter(_UnfailingFile(stream.fileno(), "w", closefd=False)),
+        stream.encoding,
+        stream.errors,
+        line_buffering=stream.line_buffering or stream.write_through,
+    )
