@@ -1,4 +1,4 @@
-"""Runs with invented times, for testing whatever reads a run. Nothing here was measured.
+"""These runs have invented times, for testing whatever reads a run. Nothing here was measured.
 
 `made_up_run` takes the times that a test wants. `modelled_run` computes a whole suite from a
 rough model of a large GPU, to give tables and charts realistic amounts and ranges of data.
@@ -6,6 +6,7 @@ rough model of a large GPU, to give tables and charts realistic amounts and rang
 
 import base64
 import dataclasses
+import functools
 import hashlib
 import io
 import math
@@ -25,29 +26,29 @@ CHAIN = "calibrate+stack_clipped+log10"
 
 
 def timing(median, *, noise=0.002, flags=()):
-    """Nine samples, evenly spread over `median * (1 +- noise)`."""
+    """Return nine samples, evenly spread over `median * (1 +- noise)`."""
     return records.Timing(tuple(median * (1 + noise * step / 4) for step in range(-4, 5)), flags)
 
 
-def case(name, call=None, *, size="1024x1024", dataset="stars", status="ok", **more):
-    """`name` is backend/implementation, with log10 or another operation in front.
+def case(name, call=None, *, size="1024x1024", dataset="stars", status="ok", **kwargs):
+    """Return a case. `name` is [operation/]backend/implementation, and log10 is the default.
 
     `call` is the time in the scopes that are one call on a CPU. Keywords that name a scope
     take seconds or a `Timing`; the rest are fields of `Case`.
     """
     operation, backend, implementation = ["log10", *name.split("/")][-3:]
-    own = {field.name for field in dataclasses.fields(records.Case)}
+    case_fields = {field.name for field in dataclasses.fields(records.Case)}
     seconds = dict.fromkeys(CALL_SCOPES, call) if call else {}
-    seconds |= {scope: value for scope, value in more.items() if scope not in own}
+    seconds |= {scope: value for scope, value in kwargs.items() if scope not in case_fields}
     timings = {s: t if isinstance(t, records.Timing) else timing(t) for s, t in seconds.items()}
-    fields = {key: value for key, value in more.items() if key in own}
+    fields = {key: value for key, value in kwargs.items() if key in case_fields}
     return records.Case(
         operation, backend, implementation, dataset, size, status, timings=timings, **fields
     )
 
 
 def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **fields):
-    """A complete run of `cases`. With `gpu=None`, CUDA is absent and OpenCL runs on the CPU.
+    """Return a complete run. With `gpu=None`, CUDA is absent and OpenCL runs on the CPU.
 
     Workloads move 8 bytes a pixel. `lines` maps backend/implementation to its length.
     """
@@ -59,7 +60,7 @@ def made_up_run(cases, *, gpu=GPU, cores=16, copy_rate=3e12, lines=None, **field
     run.cases = list(cases)
     run.backends = [_backend(name, gpu, cores) for name in BUILT_IN_BACKENDS]
     run.workloads = [_workload(*key) for key in dict.fromkeys(c.workload_id for c in run.cases)]
-    for name in dict.fromkeys(each.operation for each in run.cases):
+    for name in dict.fromkeys(c.operation for c in run.cases):
         run.operations.append(records.OperationRecord(name, f"What {name} computes.", "6 ULP"))
     for names in dict.fromkeys((c.operation, c.backend, c.implementation) for c in run.cases):
         length = (lines or {}).get("/".join(names[1:]), 10)
@@ -88,7 +89,7 @@ def with_job(run, reading, calls=1, all_calls=1):
 
 
 def chain_run(chain=CHAIN, **fields):
-    """A chain on files, in which only the staged trip wins. Stage n takes n parts of its time."""
+    """Return a chain on files where only staged transfer wins. Stage n takes n parts of a call."""
 
     def stages(name, total):
         parts = dict(enumerate(chain.split("+"), 1))
@@ -139,11 +140,16 @@ def _workload(operation, dataset, size, variant):
 
 def picture(run, seed):
     """Add a preview to the run and return its key."""
+    run.pictures[str(seed)] = _base64_png(seed)
+    return str(seed)
+
+
+@functools.cache
+def _base64_png(seed):
     corner = random.Random(seed).uniform(-1.5, -0.5)
     stream = io.BytesIO()
     Image.effect_mandelbrot((160, 160), (corner, -1, corner + 2, 1), 60).save(stream, "PNG")
-    run.pictures[str(seed)] = base64.b64encode(stream.getvalue()).decode()
-    return str(seed)
+    return base64.b64encode(stream.getvalue()).decode()
 
 
 # For each operation: its datasets, then NumPy's and the best parallel nanoseconds a pixel.
@@ -164,28 +170,29 @@ GPU_CODE = {"plain": (14, 1.9), "tuned": (48, 1.03), "library": (4, 2.4)}
 
 
 def modelled_run(preset="reference", *, gpu=GPU, operations=tuple(SUITE), seed=0, **fields):
+    """Return a run of the built-in operations, with times from a rough model of a large GPU."""
     rng = random.Random(seed)
     sizes = SWEEP if preset == "sweep" else ("4096x4096",)
     cases = [
-        each
+        modelled
         for operation in operations
         for dataset in SUITE[operation][0][: None if preset == "reference" else 1]
         for size in sizes
-        for each in _modelled_cases(operation, dataset, size, gpu, size == sizes[0], rng)
+        for modelled in _modelled_cases(operation, dataset, size, gpu, size == sizes[0], rng)
     ]
     lines = {f"{b}/{name}": code[0] for b in BUILT_IN_BACKENDS for name, code in GPU_CODE.items()}
     run = made_up_run(cases, gpu=gpu, cores=16 if gpu else 2, lines=lines, preset=preset, **fields)
     run.workloads = [
         dataclasses.replace(
-            each,
-            input_picture=picture(run, each.dataset),
-            reference_picture=picture(run, each.operation),
+            workload,
+            input_picture=picture(run, workload.dataset),
+            reference_picture=picture(run, workload.operation),
         )
-        for each in run.workloads
+        for workload in run.workloads
     ]
     run.cases = [
-        dataclasses.replace(each, result_picture=each.operation) if each.timings else each
-        for each in run.cases
+        dataclasses.replace(timed, result_picture=timed.operation) if timed.timings else timed
+        for timed in run.cases
     ]
     return run
 

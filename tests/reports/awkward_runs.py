@@ -1,4 +1,4 @@
-"""Runs that lack something, or hold text that could be taken for markup."""
+"""These made-up runs lack something, or hold text that could be taken for markup."""
 
 import dataclasses
 
@@ -13,6 +13,7 @@ FORMULA = r"$\nosuch{x$ [red]a|b"
 
 
 def marked_up_run():
+    """Return a run with HTML, TeX, Markdown and terminal codes wherever a user's text can be."""
     where = {"dataset": "=1+1 星"}
     seconds = {"upload": 1e-3, "download": 1e-3, "first_call": 0.5}
     run = made_up_run(
@@ -44,31 +45,35 @@ def marked_up_run():
 
 
 def partial_runs():
-    """By name: what `--scope`, `--backend`, `verify`, faults and interruptions leave of a run."""
+    """Return, by name, what --scope, --backend, verify, faults and Ctrl-C leave of a run."""
 
-    def cut(keep_case=lambda case: True, keep_scope=lambda scope: True, change=None, **fields):
+    def partial_run(
+        keep_case=lambda case: True, keep_scope=lambda scope: True, change=None, **fields
+    ):
         run = modelled_run("sweep", operations=("log10",), **fields)
         run.cases = [
             dataclasses.replace(
-                each,
-                timings={scope: t for scope, t in each.timings.items() if keep_scope(scope)},
+                modelled,
+                timings={scope: t for scope, t in modelled.timings.items() if keep_scope(scope)},
                 **(change or {}),
             )
-            for each in run.cases
-            if keep_case(each)
+            for modelled in run.cases
+            if keep_case(modelled)
         ]
         return run
 
-    def none(_):
+    def keep_nothing(_):
         return False
 
     return {
-        **{f"only {name}": cut(keep_scope=name.__eq__) for name in SCOPES},
-        "no numpy": cut(lambda each: each.backend != "numpy"),
-        "only numpy": cut(lambda each: each.backend == "numpy"),
-        "only cupy": cut(lambda each: each.backend == "cupy"),
-        "no gpu": cut(gpu=None),
-        "verify": cut(keep_scope=none, command="verify"),
-        "all wrong": cut(keep_scope=none, change={"status": "wrong", "reason": "3 is not 4"}),
-        "no cases": cut(none, complete=False),
+        **{f"only {name}": partial_run(keep_scope=name.__eq__) for name in SCOPES},
+        "no numpy": partial_run(lambda tried: tried.backend != "numpy"),
+        "only numpy": partial_run(lambda tried: tried.backend == "numpy"),
+        "only cupy": partial_run(lambda tried: tried.backend == "cupy"),
+        "no gpu": partial_run(gpu=None),
+        "verify": partial_run(keep_scope=keep_nothing, command="verify"),
+        "all wrong": partial_run(
+            keep_scope=keep_nothing, change={"status": "wrong", "reason": "3 is not 4"}
+        ),
+        "no cases": partial_run(keep_nothing, complete=False),
     }

@@ -1,3 +1,5 @@
+"""The charts are legible, and show what the runs have times for."""
+
 import io
 from itertools import combinations
 from xml.etree import ElementTree
@@ -12,13 +14,13 @@ from matplotlib.text import Text
 from PIL import Image
 
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.reports.charts import report_charts as gallery
+from kernelmatch.reports.charts import report_charts
 from kernelmatch.reports.machines import group_by_machine
 
-PARTIAL = partial_runs()
+PARTIAL_RUNS = partial_runs()
 
 
-def words(chart):
+def texts_in(chart):
     return [text.strip() for text in ElementTree.fromstring(chart.svg).itertext()]
 
 
@@ -43,9 +45,9 @@ def check_labels(monkeypatch):
         return b""
 
     monkeypatch.setattr(Text, "draw", record)
-    monkeypatch.setattr(gallery, "to_png", check)
-    monkeypatch.setattr(gallery, "to_svg", lambda figure: "")
-    return lambda *runs: [chart.name for chart in gallery.draw_charts(group_by_machine(runs))]
+    monkeypatch.setattr(report_charts, "to_png", check)
+    monkeypatch.setattr(report_charts, "to_svg", lambda figure: "")
+    return lambda *runs: [chart.name for chart in report_charts.draw_charts(group_by_machine(runs))]
 
 
 def test_no_labels_overlap_at_the_extremes_of_the_suite(check_labels):
@@ -80,14 +82,16 @@ def test_long_names_are_cut_to_fit(check_labels):
     ],
 )
 def test_a_partial_run_gets_the_charts_that_it_has_times_for(check_labels, name, kinds):
-    assert check_labels(PARTIAL[name]) == [f"log10-{kind}" for kind in kinds.split()]
+    assert check_labels(PARTIAL_RUNS[name]) == [f"log10-{kind}" for kind in kinds.split()]
 
 
 def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
-    charts = gallery.draw_charts(group_by_machine([modelled_run("sweep", operations=["log10"])]))
-    assert all(any(GPU in text for text in words(chart)) for chart in charts)
+    charts = report_charts.draw_charts(
+        group_by_machine([modelled_run("sweep", operations=["log10"])])
+    )
+    assert all(any(GPU in text for text in texts_in(chart)) for chart in charts)
     speedup, sizes, *_ = charts
-    assert "1024x1024 and 2048x2048" in words(sizes)
+    assert "1024x1024 and 2048x2048" in texts_in(sizes)
     image = Image.open(io.BytesIO(speedup.png)).convert("RGB")
     assert image.getpixel((0, 0)) == (255, 255, 255)
     fills = [colour for count, colour in image.getcolors() if count > 2000]
@@ -99,7 +103,7 @@ def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
 
 def test_text_stays_text_whatever_the_users_matplotlib_settings():
     with matplotlib.rc_context({"text.usetex": True}):
-        speedup, *_ = gallery.draw_charts(group_by_machine([marked_up_run()]))
+        speedup, *_ = report_charts.draw_charts(group_by_machine([marked_up_run()]))
         assert matplotlib.rcParams["text.usetex"]
-    assert f"cupy/{FORMULA}" in words(speedup)
+    assert f"cupy/{FORMULA}" in texts_in(speedup)
     assert speedup.name == "script-alert-1-script-speedup"

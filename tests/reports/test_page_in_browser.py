@@ -1,4 +1,4 @@
-"""index.html in Chromium, away from the rest of its folder."""
+"""index.html works in Chromium, offline and away from the rest of its folder."""
 
 import shutil
 from pathlib import Path
@@ -87,5 +87,5 @@ def test_text_stays_text(page):
 
 def test_nothing_sticks_out_on_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 740})
-    page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
+    page.eval_on_selector_all("details", "all => all.forEach(details => details.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -1,3 +1,5 @@
+"""A report's files are complete and reproducible, and replace nobody else's."""
+
 import csv
 import json
 import re
@@ -14,7 +16,7 @@ from kernelmatch.reports import build
 from kernelmatch.reports.build import write_report
 from kernelmatch.results.runfile import save
 
-PARTIAL = partial_runs()
+PARTIAL_RUNS = partial_runs()
 
 
 def tiny_run(*operations, **options):
@@ -129,8 +131,8 @@ def test_a_chains_decision_and_stages_are_in_each_form(tmp_path, without_charts,
 
 
 def test_every_partial_run_has_a_page_alone_and_beside_the_others(tmp_path, without_charts):
-    for runs in (*([run] for run in PARTIAL.values()), list(PARTIAL.values())):
+    for runs in (*([run] for run in PARTIAL_RUNS.values()), list(PARTIAL_RUNS.values())):
         page = write_report(runs, tmp_path).read_text(encoding="utf-8")
         assert ('class="answer"' in page) == any(run.cases for run in runs)
-        assert ("3 is not 4" in page) == (PARTIAL["all wrong"] in runs)
+        assert ("3 is not 4" in page) == (PARTIAL_RUNS["all wrong"] in runs)
         assert not re.search(r"\b(None|nan)\b", page)

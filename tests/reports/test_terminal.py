@@ -1,3 +1,5 @@
+"""The printed tables fit the terminal, and say only what the run measured."""
+
 import io
 import subprocess
 import sys
@@ -10,7 +12,7 @@ from rich.console import Console
 
 from kernelmatch.reports.terminal import print_run
 
-PARTIAL = partial_runs()
+PARTIAL_RUNS = partial_runs()
 
 
 def printed(run, encoding="utf-8", verbose=False, **options):
@@ -35,16 +37,17 @@ def test_a_row_leads_with_what_matters():
     assert "cold cache" in text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "ascii", "cp1252"])
 @pytest.mark.parametrize("preset", ["reference", "sweep"])
-def test_the_suite_fits_100_columns_in_any_encoding(preset, encoding):
-    text = printed(modelled_run(preset), encoding, verbose=True)
-    assert max(map(cell_len, text.splitlines())) <= 100
-    assert ("µs" if encoding == "utf-8" else " us") in text
+def test_the_suite_fits_100_columns_in_any_encoding(preset):
+    run = modelled_run(preset)
+    for encoding, unit in {"utf-8": "µs", "ascii": " us", "cp1252": " us"}.items():
+        text = printed(run, encoding, verbose=True)
+        assert max(map(cell_len, text.splitlines())) <= 100, encoding
+        assert unit in text, encoding
 
 
 def test_the_findings_wait_for_verbose():
-    short, full = (printed(chain_run(), verbose=each) for each in (False, True))
+    short, full = (printed(chain_run(), verbose=verbose) for verbose in (False, True))
     verdict = short[short.index(f"\n{CHAIN}: ") + 1 :]
     assert len(verdict.splitlines()) <= 9 and "Compile cost" not in short
     assert set(verdict.splitlines()) < set(full.splitlines()) and "Compile cost" in full
@@ -65,7 +68,7 @@ def test_no_stage_of_a_long_chain_is_left_off():
     names = [f"step{number}" for number in range(9)]
     stages = printed(chain_run("+".join(names))).partition("Each stage")[2]
     headings = [line.split()[1:] for line in stages.splitlines() if line.startswith("  implem")]
-    assert len(headings) > 1 and [name for each in headings for name in each] == names
+    assert len(headings) > 1 and [name for heading in headings for name in heading] == names
 
 
 def test_a_narrow_terminal_loses_columns_not_digits():
@@ -121,7 +124,7 @@ def test_text_stays_text(encoding):
     ],
 )
 def test_a_partial_run_says_only_what_it_knows(name, wanted):
-    assert wanted in printed(PARTIAL[name])
+    assert wanted in printed(PARTIAL_RUNS[name])
 
 
 def test_printing_loads_neither_pandas_nor_matplotlib():

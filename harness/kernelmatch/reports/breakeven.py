@@ -1,4 +1,4 @@
-"""From what size the GPU wins. Only measured sizes are ever named."""
+"""This module finds the sizes at which the GPU wins. It never interpolates between sizes."""
 
 from __future__ import annotations
 
@@ -6,103 +6,108 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from kernelmatch.core.scopes import (
-    FRESH,
-    ROUNDTRIP,
-    STAGED,
-    WITH_TRANSFER,
-)
+from kernelmatch.core.scopes import FRESH, ROUNDTRIP, STAGED, WITH_TRANSFER
 from kernelmatch.reports.ranking import rank
 from kernelmatch.reports.summaries import RESIDENT_FIRST, WorkloadSummary
 
-_IMPLAUSIBLY_SLOWER = 2
+# Code that takes this many times as long on a smaller input must have been disturbed.
+_DISTURBED_RATIO = 2
 
 
 @dataclass(frozen=True)
 class BreakEven:
+    """A break-even records whether the GPU clearly wins at each size of a sweep, in one scope."""
+
     scope: str
-    outcomes: list[tuple[WorkloadSummary, bool]]
-    """Two or more sizes, smallest first, and whether the GPU clearly wins at each."""
+    gpu_wins: dict[WorkloadSummary, bool]
+    """There are at least two sizes, and the smallest is first."""
 
     @property
-    def crossings(self) -> list[tuple[WorkloadSummary, WorkloadSummary]]:
-        """The neighbouring sizes between which the winner changes."""
-        return [(a, b) for (a, won), (b, wins) in pairwise(self.outcomes) if won != wins]
+    def sizes(self) -> list[str]:
+        return [summary.workload.size for summary in self.gpu_wins]
 
     @property
     def has_win(self) -> bool:
-        return any(won for _, won in self.outcomes)
+        return any(self.gpu_wins.values())
 
     @property
-    def brief(self) -> str:
-        """Where the GPU wins, in a few words."""
-        wins = {won for _, won in self.outcomes}
-        if len(wins) == 1:
-            return f"at {'every' if True in wins else 'no'} size measured"
-        if len(self.crossings) == 1 and all(won for _, won in self.outcomes[-2:]):
+    def crossings(self) -> list[tuple[WorkloadSummary, WorkloadSummary]]:
+        """The pairs of neighbouring sizes between which the winner changes."""
+        wins = self.gpu_wins
+        return [(below, above) for below, above in pairwise(wins) if wins[below] != wins[above]]
+
+    @property
+    def bracket(self) -> tuple[str, str] | None:
+        """The two sizes between which the GPU starts to win, if it then wins at all larger ones."""
+        if len(self.crossings) != 1:
+            return None
+        ((below, above),) = self.crossings
+        return (below.workload.size, above.workload.size) if self.gpu_wins[above] else None
+
+    @property
+    def winning_sizes(self) -> str:
+        """The words that follow "the GPU wins", such as "at every size measured"."""
+        if not self.crossings:
+            return f"at {'every' if self.has_win else 'no'} size measured"
+        if self.bracket and self.bracket[1] != self.sizes[-1]:
             # Naming the last size would read as if the GPU lost beyond it.
-            return f"from {self.crossings[0][1].workload.size} to the largest measured"
-        return self._spans(True)
-
-    def __str__(self) -> str:
-        sizes = [contest.workload.size for contest, _ in self.outcomes]
-        wins_at_first, crossings = self.outcomes[0][1], self.crossings
-        if not crossings:
-            outcome = "wins at each" if wins_at_first else "wins at none"
-            return f"not within the sizes measured ({sizes[0]} to {sizes[-1]}): the GPU {outcome}"
-        if len(crossings) == 1 and not wins_at_first:
-            below, above = (contest.workload.size for contest in crossings[0])
-            return f"between {below} and {above}: the GPU wins {self._spans(True)}"
-        return f"no single size: the GPU wins {self._spans(True)}, but not {self._spans(False)}"
-
-    def _spans(self, wanted: bool) -> str:
-        spans = []
-        for wins, group in groupby(self.outcomes, key=lambda outcome: outcome[1]):
-            first, *rest = (contest.workload.size for contest, _ in group)
-            if wins == wanted:
-                spans.append(f"from {first} to {rest[-1]}" if rest else f"at {first}")
-        return (" and " if wanted else " or ").join(spans)
+            return f"from {self.bracket[1]} to the largest measured"
+        ranges = []
+        for wins, summaries in groupby(self.gpu_wins, key=self.gpu_wins.get):
+            if wins:
+                first, *larger = (summary.workload.size for summary in summaries)
+                ranges.append(f"from {first} to {larger[-1]}" if larger else f"at {first}")
+        return " and ".join(ranges)
 
 
-def disturbed(sizes: Sequence[WorkloadSummary], scope: str) -> list[WorkloadSummary]:
-    """Sizes at which the best CPU code of a larger size took over twice as long as it did there.
+def find_break_even(
+    sweep: Sequence[WorkloadSummary], scope: str, *, over_numpy: bool = False
+) -> BreakEven | None:
+    """Compare the GPU with the best CPU code at each size, or with NumPy if `over_numpy`.
+
+    Return None if fewer than two sizes have a time on both sides.
+    """
+    disturbed = disturbed_sizes(sweep, scope)
+    gpu_wins = {}
+    for summary in sweep:
+        ranking = rank(summary, scope)
+        if ranking and ranking.best_gpu and summary not in disturbed:
+            cpu = ranking.numpy if over_numpy else ranking.best_cpu
+            if cpu:
+                gpu_wins[summary] = bool(ranking.gpus_that_beat(cpu))
+    return BreakEven(scope, gpu_wins) if len(gpu_wins) > 1 else None
+
+
+def disturbed_sizes(sweep: Sequence[WorkloadSummary], scope: str) -> list[WorkloadSummary]:
+    """Return the sizes at which a larger size's best CPU code took over twice as long as there.
 
     Other work on the host can hold up a CPU's threads, and the GPU would then seem to win.
     """
-    found: list[WorkloadSummary] = []
-    best_times: dict[str, float] = {}
-    for contest in reversed(sizes):
-        if ranking := rank(contest, scope):
-            times = {entry.name: entry.median(scope) for entry in ranking.entries}
-            if any(times.get(name, 0) > _IMPLAUSIBLY_SLOWER * t for name, t in best_times.items()):
-                found.insert(0, contest)
-            if ranking.best_cpu:
-                best_times[ranking.best_cpu.name] = times[ranking.best_cpu.name]
-    return found
+    disturbed: list[WorkloadSummary] = []
+    best_at_larger_size: dict[str, float] = {}
+    for summary in reversed(sweep):
+        if (ranking := rank(summary, scope)) is None:
+            continue
+        seconds = {entry.name: entry.median(scope) for entry in ranking.entries}
+        if any(
+            seconds.get(name, 0) > _DISTURBED_RATIO * larger_seconds
+            for name, larger_seconds in best_at_larger_size.items()
+        ):
+            disturbed.insert(0, summary)
+        if cpu := ranking.best_cpu:
+            best_at_larger_size[cpu.name] = seconds[cpu.name]
+    return disturbed
 
 
-def break_even(
-    sizes: Sequence[WorkloadSummary], scope: str, *, over_numpy: bool = False
-) -> BreakEven | None:
-    """Against the best CPU code at each size, or NumPy. None if under two sizes have both sides."""
-    outcomes, left_out = [], disturbed(sizes, scope)
-    for contest in sizes:
-        if (ranking := rank(contest, scope)) and not any(contest is c for c in left_out):
-            rival = ranking.numpy if over_numpy else ranking.best_cpu
-            if ranking.best_gpu and rival:
-                outcomes.append((contest, bool(ranking.gpus_that_beat(rival))))
-    return BreakEven(scope, outcomes) if len(outcomes) > 1 else None
-
-
-def sweep_scopes(sizes: Sequence[WorkloadSummary]) -> list[str]:
-    """To follow across sizes: a scope without transfer, the trip that decides, then the others."""
-    measured = {scope for contest in sizes for entry in contest.entries for scope in entry.times}
-    without = [scope for scope in RESIDENT_FIRST if scope in measured]
-    trips = [scope for scope in WITH_TRANSFER if scope in measured]
-    if ROUNDTRIP in trips and FRESH in trips:
-        trips.remove(FRESH)
-    if any(contest.transfer_scope == STAGED for contest in sizes):
-        trips.sort(key=lambda scope: scope != STAGED)
-    elif ROUNDTRIP in trips and STAGED in trips:
-        trips.remove(STAGED)
-    return without[:1] + trips
+def sweep_scopes(sweep: Sequence[WorkloadSummary]) -> list[str]:
+    """Return one scope without transfer, then the round trips, of which the first one decides."""
+    measured = {scope for summary in sweep for entry in summary.entries for scope in entry.times}
+    without_transfer = [scope for scope in RESIDENT_FIRST if scope in measured]
+    roundtrips = [scope for scope in WITH_TRANSFER if scope in measured]
+    if ROUNDTRIP in roundtrips and FRESH in roundtrips:
+        roundtrips.remove(FRESH)
+    if any(summary.transfer_scope == STAGED for summary in sweep):
+        roundtrips.sort(key=lambda scope: scope != STAGED)
+    elif ROUNDTRIP in roundtrips and STAGED in roundtrips:
+        roundtrips.remove(STAGED)  # Without a GPU, it repeats the plain round trip.
+    return without_transfer[:1] + roundtrips

@@ -1,4 +1,4 @@
-"""Making the whole report from runs."""
+"""This module writes a whole report: the page, the summary, the CSV file and the charts."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ def write_report(runs: Sequence[RunRecord], folder: Path) -> Path:
     machines = group_by_machine(runs)
     verdicts = {machine: build_verdicts(machine) for machine in machines}
     charts = draw_charts(machines)
-    table = io.StringIO()
-    write_csv([run for machine in machines for run in machine.runs], table)
+    csv_text = io.StringIO()
+    write_csv([run for machine in machines for run in machine.runs], csv_text)
 
     files = {f"charts/{chart.name}.png": chart.png for chart in charts}
     texts = {f"charts/{chart.name}.svg": chart.svg for chart in charts} | {
-        "results.csv": table.getvalue(),
+        "results.csv": csv_text.getvalue(),
         "summary.md": render_markdown(verdicts),
         "index.html": render_page(verdicts, charts),
     }

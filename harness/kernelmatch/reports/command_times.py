@@ -1,4 +1,4 @@
-"""What the whole `apply` command takes, start-up included."""
+"""This module estimates how long a whole `apply` command takes, start-up included."""
 
 from __future__ import annotations
 
@@ -11,23 +11,24 @@ from kernelmatch.results.records import CommandRecord
 
 @dataclass(frozen=True)
 class CommandTimes:
+    """This holds the time of `apply` with each implementation for which it was measured."""
+
     records: dict[CaseSummary, CommandRecord]
     seconds: dict[CaseSummary, float]
-    all_calls: int
-    is_whole: bool
-    """Whether `seconds` covers all the inputs. If not, it covers the first."""
+    input_count: int
+    covers_all_inputs: bool
+    """If this is false, `seconds` covers only the first input."""
 
 
-def command_times(contest: WorkloadSummary) -> CommandTimes | None:
-    """The first input is timed in a fresh process, and the others go at the `job` scope's rate."""
-    timed = {c.implementation: c for c in contest.run.commands if c.workload == contest.workload.id}
-    records = {entry: timed[entry.case.id] for entry in contest.entries if entry.case.id in timed}
+def command_times(summary: WorkloadSummary) -> CommandTimes | None:
+    """Add the other inputs, at the `job` scope's rate, to the measured time of the first."""
+    records = summary.by_entry(summary.run.commands)
     if not records:
         return None
-    all_calls = max(record.all_calls for record in records.values())
+    input_count = max(record.all_calls for record in records.values())
     seconds = {entry: record.again_s for entry, record in records.items()}
-    if (job := contest.job) is None or any(JOB not in entry.times for entry in records):
-        return CommandTimes(records, seconds, all_calls, is_whole=all_calls == 1)
+    if (job := summary.job) is None or any(JOB not in entry.times for entry in records):
+        return CommandTimes(records, seconds, input_count, covers_all_inputs=input_count == 1)
     for entry in seconds:
-        seconds[entry] += entry.median(JOB) / job.calls * (all_calls - 1)
-    return CommandTimes(records, seconds, all_calls, is_whole=True)
+        seconds[entry] += entry.median(JOB) / job.calls * (input_count - 1)
+    return CommandTimes(records, seconds, input_count, covers_all_inputs=True)

@@ -1,4 +1,4 @@
-"""Sorting runs by machine, and choosing which run speaks for each operation.
+"""This module groups runs by machine, and chooses which run each verdict comes from.
 
 Samples from different runs are never pooled: each figure in a report comes from one run.
 """
@@ -15,37 +15,44 @@ from kernelmatch.core.text import pluralise
 from kernelmatch.reports.summaries import WorkloadSummary, group_by_size, summarise_workloads
 from kernelmatch.results.records import RunRecord
 
+# With more sizes than this, each gets one row in place of a table of its own.
 MAX_FULL_TABLES = 4
+_PRESET_PRIORITY = {"reference": 2, "sweep": 1}
 
 
 @dataclass(frozen=True, eq=False)
 class OperationSummary:
-    """What one machine's runs say about one operation, with one set of parameters."""
+    """This is what one machine's runs say about one operation, with one set of parameters."""
 
     label: str
-    """With those parameters, where the machine has others too."""
+    """The operation's name, with its parameters if the machine also ran others."""
     per_dataset: list[WorkloadSummary]
-    """One for each dataset. The first is the one that the verdict is about."""
+    """The workload that represents each dataset. The verdict is about the first."""
     sweep: list[WorkloadSummary]
-    """From the run that measured the most sizes, smallest first; empty if that is only one."""
+    """The sizes of the run that timed the most, smallest first. It is empty for a single size."""
     summaries: list[WorkloadSummary]
-    """All of them, from every run, oldest run first."""
+    """Every workload of every run, oldest run first."""
 
     @property
     def primary(self) -> WorkloadSummary:
+        """The workload that the verdict is about."""
         return self.per_dataset[0]
 
     @property
+    def in_primary_run(self) -> list[WorkloadSummary]:
+        return [summary for summary in self.summaries if summary.run is self.primary.run]
+
+    @property
     def with_full_table(self) -> list[WorkloadSummary]:
-        """The contests that get a whole table: the headlines, and sizes too few to be a sweep."""
-        few = self.sweep if len(self.sweep) <= MAX_FULL_TABLES else []
-        return list(dict.fromkeys([*self.per_dataset, *few]))
+        """The workloads that get a table of their own."""
+        few_sizes = self.sweep if len(self.sweep) <= MAX_FULL_TABLES else []
+        return list(dict.fromkeys([*self.per_dataset, *few_sizes]))
 
     @property
     def with_first_calls(self) -> WorkloadSummary | None:
         """The workload that has first-call times. A sweep measures them at its smallest size."""
-        same_run = [summary for summary in self.summaries if summary.run is self.primary.run]
-        return next((s for s in (self.primary, *same_run) if s.timed(FIRST_CALL)), None)
+        candidates = self.primary, *self.in_primary_run
+        return next((summary for summary in candidates if summary.timed(FIRST_CALL)), None)
 
     @property
     def compile_seconds(self) -> dict[str, float]:
@@ -59,104 +66,135 @@ class OperationSummary:
 
     @property
     def history(self) -> list[WorkloadSummary]:
-        """The workload that most runs of one preset timed, oldest first; empty if none recurs.
+        """The workload that the most runs timed, oldest first. It is empty if none recurs.
 
-        A sweep that passes through the reference size is no repeat of the reference run.
+        The runs must share a preset, since a sweep that passes through the reference size does
+        not repeat the reference run.
         """
         groups: dict[object, list[WorkloadSummary]] = {}
-        for contest in self.summaries:
-            if scopes := contest.main_scopes:
-                workload = contest.workload
-                same = workload.id, workload.inputs, tuple(sorted(workload.parameters.items()))
-                groups.setdefault((contest.run.preset, scopes[0], same), []).append(contest)
+        for summary in self.summaries:
+            if scopes := summary.main_scopes:
+                workload = summary.workload
+                parameters = tuple(sorted(workload.parameters.items()))
+                key = summary.run.preset, scopes[0], workload.id, workload.inputs, parameters
+                groups.setdefault(key, []).append(summary)
         return max(
-            (group for group in groups.values() if _shares_a_case(group)),
-            key=lambda group: (len(group), self.primary in group, group[0].elements),
+            (group for group in groups.values() if _repeats_an_implementation(group)),
+            key=lambda group: (len(group), self.primary in group, group[0].element_count),
             default=[],
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Machine:
+    """A machine is all the runs with the same hardware and thread limit, oldest first."""
+
     name: str
     runs: list[RunRecord]
-    """Oldest first."""
     operations: list[OperationSummary]
 
 
 def group_by_machine(runs: Sequence[RunRecord]) -> list[Machine]:
-    """In the order given. A run file has no host name, so like hardware counts as one machine."""
+    """Group runs by hardware, since a run file has no host name. Keep the order given."""
     groups: dict[tuple[str, str], list[RunRecord]] = {}
     for run in runs:
-        gpus = sorted({b.device.name for b in run.backends if b.device and b.device.is_gpu})
-        limit = f"{run.environment.thread_limit} of " if run.environment.thread_limit else ""
-        host = f"{run.environment.cpu} (CPU, {limit}{pluralise(run.environment.cores, 'core')})"
-        group = groups.setdefault((" + ".join(gpus), host), [])
+        group = groups.setdefault((_describe_gpus(run), _describe_cpu(run)), [])
         if run not in group:
             group.append(run)
-    cards = Counter(gpus for gpus, _ in groups)
+    machines_per_gpu = Counter(gpus for gpus, _ in groups)
     machines = []
-    for (card, host), group in groups.items():
-        is_plain = cards[card] == 1 and not group[0].environment.thread_limit
-        name = host if not card else card if is_plain else f"{card} with {host}"
+    for (gpus, cpu), group in groups.items():
+        if not gpus:
+            name = cpu
+        elif machines_per_gpu[gpus] > 1 or group[0].environment.thread_limit:
+            name = f"{gpus} with {cpu}"
+        else:
+            name = gpus
         group.sort(key=lambda run: run.created)
-        machines.append(Machine(name, group, _studies(group)))
+        machines.append(Machine(name, group, _summarise_operations(group)))
     return machines
 
 
-def _studies(runs: list[RunRecord]) -> list[OperationSummary]:
-    operations: dict[str, list[WorkloadSummary]] = {}
+def _describe_gpus(run: RunRecord) -> str:
+    devices = [backend.device for backend in run.backends if backend.device]
+    return " + ".join(sorted({device.name for device in devices if device.is_gpu}))
+
+
+def _describe_cpu(run: RunRecord) -> str:
+    environment = run.environment
+    cores = pluralise(environment.cores, "core")
+    if environment.thread_limit:
+        cores = f"{environment.thread_limit} of {cores}"
+    return f"{environment.cpu} (CPU, {cores})"
+
+
+def _summarise_operations(runs: list[RunRecord]) -> list[OperationSummary]:
+    by_name: dict[str, list[WorkloadSummary]] = {}
     for run in runs:
-        for contest in summarise_workloads(run, runs):
-            operations.setdefault(contest.workload.operation, []).append(contest)
-    subjects: dict[str, list[WorkloadSummary]] = {}
-    for contest in (each for own in operations.values() for each in _told_apart(own)):
-        subjects.setdefault(contest.operation_label, []).append(contest)
-    return [_study(subject, contests) for subject, contests in subjects.items()]
+        for summary in summarise_workloads(run, runs):
+            by_name.setdefault(summary.workload.operation, []).append(summary)
+    by_label: dict[str, list[WorkloadSummary]] = {}
+    for summaries in by_name.values():
+        for summary in _label_variants(summaries):
+            by_label.setdefault(summary.operation_label, []).append(summary)
+    return [_summarise_operation(label, summaries) for label, summaries in by_label.items()]
 
 
-def _told_apart(contests: list[WorkloadSummary]) -> list[WorkloadSummary]:
-    """By what users set. A run file may not say what that was, but it shows on like inputs."""
-    names = {name: None for each in contests for name in each.workload.settings}
-    seen: dict[object, dict[str, str]] = {}
-    for workload in (each.workload for each in contests):
-        first = seen.setdefault((workload.dataset, workload.inputs), workload.parameters)
+def _label_variants(summaries: list[WorkloadSummary]) -> list[WorkloadSummary]:
+    """Give each workload of an operation the parameter values that tell it from the others."""
+    workloads = [summary.workload for summary in summaries]
+    set_by_user = [name for workload in workloads for name in workload.settings]
+    # A run file may not record what the user set. Parameters that are derived from the data are
+    # equal on equal inputs, so any that differs there must have been set.
+    first_parameters: dict[object, dict[str, str]] = {}
+    for workload in workloads:
         if workload.inputs:
-            names |= {k: None for k, v in workload.parameters.items() if first.get(k, v) != v}
-    values = [each.workload.all_settings for each in contests]
-    telling = [name for name in names if len({own.get(name) for own in values}) > 1]
-    return [
-        replace(each, variant=describe_settings({k: own[k] for k in telling if k in own}))
-        for each, own in zip(contests, values, strict=True)
+            key = workload.dataset, workload.inputs
+            first = first_parameters.setdefault(key, workload.parameters)
+            parameters = workload.parameters.items()
+            set_by_user += [name for name, value in parameters if first.get(name, value) != value]
+    varying = [
+        name
+        for name in dict.fromkeys(set_by_user)
+        if len({workload.all_settings.get(name) for workload in workloads}) > 1
     ]
 
+    def with_variant(summary: WorkloadSummary) -> WorkloadSummary:
+        settings = summary.workload.all_settings
+        shown = {name: settings[name] for name in varying if name in settings}
+        return replace(summary, variant=describe_settings(shown))
 
-def _study(operation: str, contests: list[WorkloadSummary]) -> OperationSummary:
-    # The sort is stable, so the datasets of one run stay in order, the natural one first.
-    series = sorted(group_by_size(contests), key=_authority, reverse=True)
-    headlines: dict[str, WorkloadSummary] = {}
-    for sizes in series:
-        headlines.setdefault(sizes[0].workload.dataset, max(sizes, key=_fullness))
-    dataset = next(iter(headlines))
-    sweep = max(
-        (sizes for sizes in series if sum(contest.is_timed for contest in sizes) > 1),
-        key=lambda sizes: (sizes[0].workload.dataset == dataset, len(sizes), sizes[0].run.created),
-        default=[],
-    )
-    return OperationSummary(operation, list(headlines.values()), sweep, contests)
+    return [with_variant(summary) for summary in summaries]
 
 
-def _authority(sizes: list[WorkloadSummary]) -> tuple[bool, bool, int, str]:
+def _summarise_operation(label: str, summaries: list[WorkloadSummary]) -> OperationSummary:
+    # The sort is stable, so one run's datasets stay in order, with the default one first.
+    size_groups = sorted(group_by_size(summaries), key=_run_priority, reverse=True)
+    per_dataset: dict[str, WorkloadSummary] = {}
+    for sizes in size_groups:
+        per_dataset.setdefault(sizes[0].workload.dataset, max(sizes, key=_size_priority))
+    primary_dataset = next(iter(per_dataset))
+
+    def sweep_priority(sizes: list[WorkloadSummary]) -> tuple[bool, int, str]:
+        return sizes[0].workload.dataset == primary_dataset, len(sizes), sizes[0].run.created
+
+    sweeps = [sizes for sizes in size_groups if sum(summary.is_timed for summary in sizes) > 1]
+    sweep = max(sweeps, key=sweep_priority, default=[])
+    return OperationSummary(label, list(per_dataset.values()), sweep, summaries)
+
+
+def _run_priority(sizes: list[WorkloadSummary]) -> tuple[bool, bool, int, str]:
     run = sizes[0].run
-    preset = {"reference": 2, "sweep": 1}.get(run.preset, 0)
-    return run.command == "run", sizes[0].is_finished, preset, run.created
+    preset_priority = _PRESET_PRIORITY.get(run.preset, 0)
+    return run.command == "run", sizes[0].is_finished, preset_priority, run.created
 
 
-def _fullness(contest: WorkloadSummary) -> tuple[int, int]:
-    """The largest size at which both sides ran: a sweep may end early, or run out of memory."""
-    return len({entry.is_gpu for entry in contest.entries}), contest.elements
+def _size_priority(summary: WorkloadSummary) -> tuple[int, int]:
+    """Prefer the largest size that both sides ran. A sweep may end early or run out of memory."""
+    side_count = len({entry.is_gpu for entry in summary.entries})
+    return side_count, summary.element_count
 
 
-def _shares_a_case(contests: list[WorkloadSummary]) -> bool:
-    names = [entry.name for contest in contests for entry in contest.entries]
+def _repeats_an_implementation(summaries: list[WorkloadSummary]) -> bool:
+    names = [entry.name for summary in summaries for entry in summary.entries]
     return len(set(names)) < len(names)

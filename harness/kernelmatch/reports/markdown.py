@@ -1,107 +1,112 @@
-"""summary.md: the verdicts, for a pull request or a CI job summary. It links to nothing."""
+"""This module writes summary.md, which stands alone in a pull request or a CI job summary."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kernelmatch.core.text import escape_markdown, printable
 from kernelmatch.reports.machines import Machine
 from kernelmatch.reports.searches import summarise_searches
-from kernelmatch.reports.summaries import WorkloadSummary
-from kernelmatch.reports.tables import Cell, Column, entry_columns, flags_in, stage_columns
+from kernelmatch.reports.tables import (
+    Column,
+    entry_columns,
+    flag_notes,
+    rows_of,
+    stage_columns,
+    text_column,
+)
 from kernelmatch.reports.untimed import (
     describe_unavailable,
     group_untimed_cases,
     unavailable_backends,
 )
-from kernelmatch.reports.verdict.build import Verdict
-from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, flag_note, format_run_date
+from kernelmatch.reports.verdict.model import Verdict
+from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, TopicLine, format_run_date
 
-# Beyond this many, tables bury the answers, and a pull request's comment has limited room.
-MOST_TABLES = 12
-MOST_COLUMNS = 7
+# More tables would bury the answers, and a pull request's comment has limited room.
+MAX_TABLES = 12
+MAX_FIGURE_COLUMNS = 7
 
 
-def render_markdown(verdicts: Mapping[Machine, list[Verdict]]) -> str:
-    with_tables = sum(map(len, verdicts.values())) <= MOST_TABLES
+def render_markdown(verdicts_by_machine: Mapping[Machine, list[Verdict]]) -> str:
+    all_verdicts = [verdict for verdicts in verdicts_by_machine.values() for verdict in verdicts]
     blocks = ["# kernelmatch report"]
-    for machine, its_verdicts in verdicts.items():
-        blocks += [f"## {escape_markdown(machine.name)}", _runs(machine)]
-        blocks.append("\n".join(line for each in its_verdicts for line in _decision(each)))
-        blocks += _problems(machine)
-        for each in (each for run in machine.runs for each in summarise_searches(run)):
-            blocks.append(f"### {escape_markdown(f'{each.title}, on {each.device}')}")
-            blocks.append("\n".join(f"- {t}: {escape_markdown(text)}" for t, text in each.findings))
-        for verdict in its_verdicts:
-            headline = verdict.operation.primary
-            blocks.append(f"### {escape_markdown(headline.title)}")
-            blocks.append(
-                "\n".join(f"- {topic}: {escape_markdown(text)}" for topic, text in verdict.findings)
-            )
-            blocks += [f"Note: {escape_markdown(note)}" for note in headline.notes]
-            if with_tables and headline.is_timed:
-                blocks += _times(headline)
-            if stages := stage_columns(headline):
-                blocks += [f"{STAGE_NOTE}:", *_table(stages)]
-    if any(
-        e.is_gpu for each in verdicts.values() for v in each for e in v.operation.primary.entries
-    ):
+    for machine, verdicts in verdicts_by_machine.items():
+        blocks += [f"## {escape_markdown(machine.name)}", _describe_runs(machine)]
+        blocks.append("\n".join(line for verdict in verdicts for line in _verdict_lines(verdict)))
+        blocks += _untimed_blocks(machine)
+        for run in machine.runs:
+            for search in summarise_searches(run):
+                blocks += _findings_blocks(f"{search.title}, on {search.device}", search.findings)
+        for verdict in verdicts:
+            blocks += _detail_blocks(verdict, with_table=len(all_verdicts) <= MAX_TABLES)
+    if any(verdict.operation.primary.has_gpu for verdict in all_verdicts):
         blocks.append(CACHE_NOTE)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _decision(verdict: Verdict) -> Iterator[str]:
-    yield f"- **{escape_markdown(verdict.subject)}**: {escape_markdown(verdict.answer.text)}"
-    yield from (f"  - {escape_markdown(reason)}" for reason in verdict.reasons)
-    yield f"  - {escape_markdown(verdict.next_step.lead)}"
-    # Inside a fence nothing is markup, so long as no run of backticks in it closes the fence.
-    command = printable(verdict.next_step.command)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
-    yield from (f"    {line}" for line in (fence, *command.split("\n"), fence))
-
-
-def _runs(machine: Machine) -> str:
-    runs = [
-        f"{run.preset if run.command == 'run' else 'verify'} of {format_run_date(run)} UTC"
-        + ("" if run.complete else " (interrupted)")
-        for run in machine.runs
-    ]
+def _describe_runs(machine: Machine) -> str:
+    descriptions = []
+    for run in machine.runs:
+        kind = run.preset if run.command == "run" else "verify"
+        ending = "" if run.complete else " (interrupted)"
+        descriptions.append(f"{kind} of {format_run_date(run)} UTC{ending}")
     notes = dict.fromkeys(f"Note: {note}" for run in machine.runs for note in run.notes)
-    return escape_markdown(" ".join([f"Runs: {'; '.join(runs)}.", *notes]))
+    return escape_markdown(" ".join([f"Runs: {'; '.join(descriptions)}.", *notes]))
 
 
-def _problems(machine: Machine) -> Iterator[str]:
-    lines = [
-        f"- **{p.case.status}**: {escape_markdown(f'{p.case.id} on {p.where}: {p.case.reason}')}"
-        for run in machine.runs
-        for p in group_untimed_cases(run)
-    ]
+def _verdict_lines(verdict: Verdict) -> Iterator[str]:
+    yield f"- **{escape_markdown(verdict.subject)}**: {escape_markdown(verdict.answer.text)}"
+    for line in (*verdict.reasons, verdict.caution, verdict.next_step.introduction):
+        if line:
+            yield f"  - {escape_markdown(line)}"
+    # Nothing inside a fence is markup, as long as the fence is longer than any run of backticks.
+    command = printable(verdict.next_step.command)
+    longest_backticks = max(map(len, re.findall("`+", command)), default=0)
+    fence = "`" * max(3, longest_backticks + 1)
+    for line in (fence, *command.split("\n"), fence):
+        yield f"    {line}"
+
+
+def _untimed_blocks(machine: Machine) -> list[str]:
+    lines = []
+    for run in machine.runs:
+        for group in group_untimed_cases(run):
+            text = f"{group.case.id} on {group.workloads_label}: {group.case.reason}"
+            lines.append(f"- **{group.case.status}**: {escape_markdown(text)}")
     lines += [
-        f"- {escape_markdown(describe_unavailable(each))}"
+        f"- {escape_markdown(describe_unavailable(backend))}"
         for run in machine.runs
-        for each in unavailable_backends(run)
+        for backend in unavailable_backends(run)
     ]
-    if lines:
-        yield "### Not timed"
-        yield "\n".join(dict.fromkeys(lines))
+    return ["### Not timed", "\n".join(dict.fromkeys(lines))] if lines else []
 
 
-def _times(contest: WorkloadSummary) -> Iterator[str]:
-    names = Column("implementation", [Cell(entry.label) for entry in contest.ranked()])
-    return _table([names, *entry_columns(contest)[:MOST_COLUMNS]])
+def _findings_blocks(title: str, findings: Iterable[TopicLine]) -> Iterator[str]:
+    yield f"### {escape_markdown(title)}"
+    yield "\n".join(f"- {topic}: {escape_markdown(text)}" for topic, text in findings)
 
 
-def _table(columns: Sequence[Column]) -> Iterator[str]:
-    rows: list[Sequence[str]] = [
+def _detail_blocks(verdict: Verdict, with_table: bool) -> Iterator[str]:
+    summary = verdict.operation.primary
+    yield from _findings_blocks(summary.title, verdict.findings)
+    for note in summary.notes:
+        yield f"Note: {escape_markdown(note)}"
+    if with_table and summary.is_timed:
+        names = text_column("implementation", (entry.label for entry in summary.in_table_order()))
+        yield from _table_blocks([names, *entry_columns(summary)[:MAX_FIGURE_COLUMNS]])
+    if stages := stage_columns(summary):
+        yield f"{STAGE_NOTE}:"
+        yield from _table_blocks(stages)
+
+
+def _table_blocks(columns: Sequence[Column]) -> Iterator[str]:
+    rows = [
         [escape_markdown(column.heading) for column in columns],
         ["--:" if column.is_numeric else "---" for column in columns],
-        *zip(
-            *([escape_markdown(cell.marked_text) for cell in column.cells] for column in columns),
-            strict=True,
-        ),
     ]
+    rows += [[escape_markdown(cell.marked_text) for cell in row] for row in rows_of(columns)]
     yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    yield from (
-        f"`{flag_note(flag).mark}` {flag_note(flag).text}" for flag in sorted(flags_in(columns))
-    )
+    for note in flag_notes(columns):
+        yield f"`{note.mark}` {note.text}"

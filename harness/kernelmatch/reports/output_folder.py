@@ -1,4 +1,4 @@
-"""Writing a report's files without harming anything else in the folder."""
+"""This module writes a report's files without harming anything else in the folder."""
 
 from __future__ import annotations
 
@@ -9,19 +9,21 @@ from pathlib import Path
 from kernelmatch.core.atomic_write import atomic_path
 from kernelmatch.core.errors import KernelmatchError
 
-# Each of the report's own files has this near its start.
-SIGNATURES = {
+# A file that kernelmatch wrote has its signature near the start.
+_SIGNATURES = {
     "index.html": b'<meta name="generator" content="kernelmatch">',
     "summary.md": b"# kernelmatch report",
     "results.csv": b"device,operation,backend,implementation,",
 }
-LEDGER = "charts/.written"
+# This lists the hash and the name of each chart, so that the next report can tell which to remove.
+_CHART_MANIFEST = "charts/.written"
 
 
 def check_folder(folder: Path) -> None:
+    """Raise KernelmatchError if a report in the folder would overwrite somebody else's file."""
     if folder.exists() and not folder.is_dir():
         raise KernelmatchError(f"{folder} is a file; name a folder for the report")
-    for name, signature in SIGNATURES.items():
+    for name, signature in _SIGNATURES.items():
         path = folder / name
         if path.is_file() and signature not in _read(path)[:400]:
             raise KernelmatchError(
@@ -31,25 +33,29 @@ def check_folder(folder: Path) -> None:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Also removes the charts of an earlier report that this one lacks, unless they were edited."""
-    ledger = folder / LEDGER
-    earlier = _read(ledger).splitlines() if ledger.is_file() else []
-    charts = [_receipt(name, data) for name, data in files.items() if name.startswith("charts/")]
-    for name, data in {**files, LEDGER: b"\n".join(charts)}.items():
+    """Write the files, and remove an earlier report's other charts unless they were edited."""
+    manifest = folder / _CHART_MANIFEST
+    old_lines = _read(manifest).splitlines() if manifest.is_file() else []
+    lines = [
+        _manifest_line(name, data) for name, data in files.items() if name.startswith("charts/")
+    ]
+    for name, data in {**files, _CHART_MANIFEST: b"\n".join(lines)}.items():
         with atomic_path(folder / name) as partial:
             partial.write_bytes(data)
-    for path in ledger.parent.iterdir():
+
+    old_names = {line.partition(b" ")[2] for line in old_lines}
+    for path in manifest.parent.iterdir():
         name = f"charts/{path.name}"
-        is_stale = name not in files and any(e.endswith(_encoded(name)) for e in earlier)
-        if is_stale and path.is_file() and _receipt(name, _read(path)) in earlier:
+        is_obsolete = name not in files and _encode(name) in old_names
+        if is_obsolete and path.is_file() and _manifest_line(name, _read(path)) in old_lines:
             path.unlink()
 
 
-def _receipt(name: str, data: bytes) -> bytes:
-    return _encoded(f"{hashlib.sha256(data).hexdigest()[:16]} {name}")
+def _manifest_line(name: str, data: bytes) -> bytes:
+    return _encode(f"{hashlib.sha256(data).hexdigest()[:16]} {name}")
 
 
-def _encoded(text: str) -> bytes:
+def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""Who is fastest in one scope, and which differences are too small to count."""
+"""This module ranks implementations by time, and says which differences are too small to count."""
 
 from __future__ import annotations
 
@@ -16,43 +16,15 @@ HOST_TIE_MARGIN = 0.10
 DEVICE_TIE_MARGIN = 0.03
 
 
-def is_tie(one: CaseSummary, other: CaseSummary, scope: str) -> bool:
-    quicker, slower = sorted((one, other), key=lambda each: each.median(scope))
-    fast, slow = quicker.times[scope], slower.times[scope]
-    on_device_clock = scope == KERNEL and one.is_gpu and other.is_gpu
-    floor = DEVICE_TIE_MARGIN if on_device_clock else HOST_TIE_MARGIN
-    if ratio := ratio_by_rounds(slower.case.timings[scope], quicker.case.timings[scope]):
-        return ratio.low <= 1 or ratio.median <= 1 + floor
-    return slow.low <= fast.high or slow.median <= fast.median * (1 + floor)
-
-
-def beats(one: CaseSummary, other: CaseSummary, scope: str) -> bool:
-    return one.median(scope) < other.median(scope) and not is_tie(one, other, scope)
-
-
-def describe_ratio(entry: CaseSummary, rival: CaseSummary, scope: str) -> str:
-    """The words that go before the rival's name, such as "2.0x as fast as"."""
-    ratio = rival.median(scope) / entry.median(scope)
-    if is_tie(entry, rival, scope):
-        return (
-            "level with"
-            if max(ratio, 1 / ratio) <= 1 + HOST_TIE_MARGIN
-            else "too noisy to tell from"
-        )
-    return as_fast_as(ratio)
-
-
-def baseline_name(baseline: CaseSummary, beside: CaseSummary) -> str:
-    """Beside another NumPy implementation, "NumPy" would not say which."""
-    return baseline.name if beside.case.backend == BASELINE_BACKEND else "NumPy"
-
-
 @dataclass(frozen=True)
 class Ranking:
+    """A ranking orders the implementations that can be recommended by their time in one scope."""
+
     scope: str
     entries: list[CaseSummary]
-    """Fastest first; never empty."""
+    """There is at least one, and the fastest is first."""
     numpy: CaseSummary | None
+    """The baseline, if it has a time in this scope."""
 
     @property
     def fastest(self) -> CaseSummary:
@@ -60,7 +32,7 @@ class Ranking:
 
     @property
     def tied(self) -> list[CaseSummary]:
-        """The others that the fastest does not clearly beat."""
+        """The other entries that the fastest does not clearly beat."""
         return [entry for entry in self.entries[1:] if is_tie(self.fastest, entry, self.scope)]
 
     @property
@@ -72,42 +44,76 @@ class Ranking:
         return next((entry for entry in self.entries if not entry.is_gpu), None)
 
     @property
-    def gpu_speedup(self) -> float | None:
-        """The best CPU time over the best GPU time."""
+    def has_both_sides(self) -> bool:
+        """Whether both a GPU and a CPU have a time."""
+        return self.best_gpu is not None and self.best_cpu is not None
+
+    @property
+    def sides_tie(self) -> bool:
+        """Whether the best GPU code ties with the best CPU code."""
         gpu, cpu = self.best_gpu, self.best_cpu
-        return cpu.median(self.scope) / gpu.median(self.scope) if gpu and cpu else None
+        return gpu is not None and cpu is not None and is_tie(gpu, cpu, self.scope)
 
     @property
     def gpu_wins(self) -> bool:
         return self.best_cpu is not None and bool(self.gpus_that_beat(self.best_cpu))
 
-    def gpus_that_beat(self, rival: CaseSummary) -> list[CaseSummary]:
-        """The one with the lowest median may be too noisy to be among them."""
-        return [entry for entry in self.entries if entry.is_gpu and beats(entry, rival, self.scope)]
-
-    @property
-    def winning_side(self) -> str:
-        """Who wins: GPU, CPU or tie. Empty unless both were measured."""
-        if not (self.best_gpu and self.best_cpu):
-            return ""
-        if self.gpu_wins:
-            return "GPU"
-        return "tie" if is_tie(self.best_gpu, self.best_cpu, self.scope) else "CPU"
+    def gpus_that_beat(self, other: CaseSummary) -> list[CaseSummary]:
+        """Return the GPU entries that clearly win. The fastest may be too noisy to be one."""
+        return [entry for entry in self.entries if entry.is_gpu and beats(entry, other, self.scope)]
 
 
-def rank(contest: WorkloadSummary, *scopes: str) -> Ranking | None:
-    """In the first of `scopes` that was measured."""
+def rank(summary: WorkloadSummary, *scopes: str) -> Ranking | None:
+    """Rank the entries in the first of `scopes` that was measured, or return None."""
     for scope in scopes:
-        trusted = [entry for entry in contest.timed(scope) if not entry.wrong_elsewhere]
-        if trusted:
-            numpy = contest.baseline if contest.baseline in contest.timed(scope) else None
+        timed = summary.timed(scope)
+        if trusted := [entry for entry in timed if not entry.wrong_elsewhere]:
+            numpy = summary.baseline if summary.baseline in timed else None
             return Ranking(scope, sorted(trusted, key=lambda entry: entry.median(scope)), numpy)
     return None
 
 
-def rank_roundtrip(contest: WorkloadSummary) -> Ranking | None:
-    """From ordinary arrays: staged, as `km.apply` moves them, unless only plain copies win."""
-    staged, plain = rank(contest, STAGED), rank(contest, ROUNDTRIP, FRESH)
-    if staged and staged.best_gpu and (staged.gpu_wins or not (plain and plain.gpu_wins)):
-        return staged
-    return plain or staged
+def rank_roundtrip(summary: WorkloadSummary) -> Ranking | None:
+    """Rank the round trip from ordinary arrays: the staged one, unless only plain copies win."""
+    staged, plain = rank(summary, STAGED), rank(summary, ROUNDTRIP, FRESH)
+    if staged is None or staged.best_gpu is None:
+        return plain or staged
+    return plain if plain and plain.gpu_wins and not staged.gpu_wins else staged
+
+
+def is_tie(one: CaseSummary, other: CaseSummary, scope: str) -> bool:
+    """Return whether two times differ by less than their noise, or by less than the margin."""
+    faster, slower = sorted((one, other), key=lambda entry: entry.median(scope))
+    on_device_clock = scope == KERNEL and one.is_gpu and other.is_gpu
+    max_ratio = 1 + (DEVICE_TIE_MARGIN if on_device_clock else HOST_TIE_MARGIN)
+    if ratio := ratio_by_rounds(slower.case.timings[scope], faster.case.timings[scope]):
+        return ratio.low <= 1 or ratio.median <= max_ratio
+    fast, slow = faster.times[scope], slower.times[scope]
+    return slow.low <= fast.high or slow.median <= fast.median * max_ratio
+
+
+def beats(one: CaseSummary, other: CaseSummary, scope: str) -> bool:
+    return one.median(scope) < other.median(scope) and not is_tie(one, other, scope)
+
+
+def is_level(ratio: float) -> bool:
+    """Return whether two times in this ratio are within the host's margin of each other."""
+    return max(ratio, 1 / ratio) <= 1 + HOST_TIE_MARGIN
+
+
+def describe_ratio(entry: CaseSummary, other: CaseSummary, scope: str) -> str:
+    """Return the words that go before the other's name, such as "2.0x as fast as"."""
+    ratio = other.median(scope) / entry.median(scope)
+    if is_tie(entry, other, scope):
+        return "level with" if is_level(ratio) else "too noisy to tell from"
+    return as_fast_as(ratio)
+
+
+def describe_against_numpy(entry: CaseSummary, numpy: CaseSummary, scope: str) -> str:
+    """Return a phrase such as "2.0x as fast as NumPy"."""
+    return f"{describe_ratio(entry, numpy, scope)} {baseline_name(numpy, entry)}"
+
+
+def baseline_name(baseline: CaseSummary, compared_with: CaseSummary) -> str:
+    """Return "NumPy", or the baseline's full name if it is compared with other NumPy code."""
+    return baseline.name if compared_with.backend == BASELINE_BACKEND else "NumPy"

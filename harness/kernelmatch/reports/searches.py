@@ -1,4 +1,4 @@
-"""What each of a run's searches found, in figures and in words."""
+"""This module summarises what each tuning search of a run found, in figures and in words."""
 
 from __future__ import annotations
 
@@ -7,25 +7,27 @@ from dataclasses import dataclass, replace
 
 from kernelmatch.core.scopes import KERNEL
 from kernelmatch.core.search_space import CLEARLY_SLOWER_RATIO, count_configurations
-from kernelmatch.core.text import join_names, pluralise
-from kernelmatch.core.units import format_seconds
+from kernelmatch.core.text import pluralise
 from kernelmatch.reports.ranking import is_tie
 from kernelmatch.reports.summaries import CaseSummary, summarise_workloads
-from kernelmatch.reports.wording import flag_note
+from kernelmatch.reports.wording import TopicLine, flag_note
 from kernelmatch.results.records import Case, ImplementationRecord, RunRecord, SearchRecord
 
-_MOST_TIES, _MOST_REASONS = 4, 3
-_SKIPPED = {"wrong": "Wrong", "failed": "Failed", "unavailable": "Unsupported"}
+_MAX_TIES_SHOWN = 4
+_MAX_REASONS_SHOWN = 3
+_UNTIMED_TOPICS = {"wrong": "Wrong", "failed": "Failed", "unavailable": "Unsupported"}
 
 
 @dataclass(frozen=True, eq=False)
 class SearchSummary:
+    """A search summary holds the configurations that were tried for one implementation."""
+
     search: SearchRecord
     implementation: ImplementationRecord
     device: str
     cases: list[Case]
     entries: list[CaseSummary]
-    """Those that were timed, quickest first."""
+    """The configurations that were timed, fastest first."""
 
     @property
     def title(self) -> str:
@@ -34,111 +36,116 @@ class SearchSummary:
 
     @property
     def best(self) -> CaseSummary | None:
-        return self._entry(self.search.best)
+        return self._entry_for(self.search.best)
 
     @property
     def default(self) -> CaseSummary | None:
-        return self._entry(self.implementation.configuration)
+        return self._entry_for(self.implementation.configuration)
 
     @property
     def tied(self) -> list[CaseSummary]:
+        """The other configurations that tie with the best."""
         if (best := self.best) is None:
             return []
-        # The few samples of one that was dropped as slow may be too scattered to tell it apart.
-        near = (
-            e
-            for e in self.entries
-            if e.median(KERNEL) <= CLEARLY_SLOWER_RATIO * best.median(KERNEL)
-        )
-        return [each for each in near if each is not best and is_tie(best, each, KERNEL)]
+        # One that was dropped as slow has few samples, which may be scattered enough to tie.
+        max_seconds = CLEARLY_SLOWER_RATIO * best.median(KERNEL)
+        close = [entry for entry in self.entries if entry.median(KERNEL) <= max_seconds]
+        return [entry for entry in close if entry is not best and is_tie(best, entry, KERNEL)]
 
     @property
     def coverage(self) -> str:
-        size, tried = count_configurations(self.implementation.space), len(self.cases)
-        whole = pluralise(size, "configuration")
-        seen = f"all {whole}" if tried == size else f"a sample, {tried:,} of {whole}"
-        statuses: list[str] = [case.status for case in self.cases]
-        parts = [f"{n:,} {w.lower()}" for s, w in _SKIPPED.items() if (n := statuses.count(s))]
-        return f"{seen}: {', '.join([f'{len(self.entries):,} timed', *parts])}"
+        """How much of the space was tried, as in "all 8 configurations: 7 timed, 1 wrong"."""
+        space_size = count_configurations(self.implementation.space)
+        whole_space = pluralise(space_size, "configuration")
+        if len(self.cases) == space_size:
+            tried = f"all {whole_space}"
+        else:
+            tried = f"a sample, {len(self.cases):,} of {whole_space}"
+        counts = [f"{len(self.entries):,} timed"]
+        for status, topic in _UNTIMED_TOPICS.items():
+            if count := sum(case.status == status for case in self.cases):
+                counts.append(f"{count:,} {topic.lower()}")
+        return f"{tried}: {', '.join(counts)}"
 
     @property
-    def findings(self) -> list[tuple[str, str]]:
-        """Each with its topic."""
-        return [*self._outcome(), ("Tried", self.coverage), *self._skipped()]
+    def findings(self) -> list[TopicLine]:
+        return [*self._best_lines(), TopicLine("Tried", self.coverage), *self._untimed_lines()]
 
-    def _entry(self, configuration: str) -> CaseSummary | None:
-        return next((e for e in self.entries if e.case.configuration == configuration), None)
+    def _entry_for(self, configuration: str) -> CaseSummary | None:
+        matches = (entry for entry in self.entries if entry.case.configuration == configuration)
+        return next(matches, None)
 
-    def _outcome(self) -> Iterator[tuple[str, str]]:
-        best, default, tied = self.best, self.default, self.tied
-        if best is None:
-            if self.entries:
-                yield (
-                    "Best",
-                    f"none chosen; {_told(self.entries[0])} leads, not fully verified",
-                )
-            else:
-                yield "Best", "none: no configuration has a time"
+    def _best_lines(self) -> Iterator[TopicLine]:
+        if not self.entries:
+            yield TopicLine("Best", "none: no configuration has a time")
             return
-        yield "Best", _told(best)
-        if default is None:
-            yield "Gain", f"the default, {self.implementation.configuration}, has no time"
-        elif default is best:
-            yield "Gain", "none: that is the default"
-        elif default in tied:
-            yield "Gain", f"none that counts: it ties with the default, {_told(default)}"
-        else:
-            gain = default.median(KERNEL) / best.median(KERNEL)
-            yield "Gain", f"{gain:.2f}x as fast as the default, {_told(default)}"
-        for each in tied[:_MOST_TIES]:
-            yield "Ties with", _told(each)
-        if more := tied[_MOST_TIES:]:
-            yield "Ties with", f"{len(more)} more, up to {format_seconds(more[-1].median(KERNEL))}"
+        if (best := self.best) is None:
+            leader = _describe(self.entries[0])
+            yield TopicLine("Best", f"none chosen; {leader} leads, not fully verified")
+            return
+        yield TopicLine("Best", _describe(best))
+        yield TopicLine("Gain", self._describe_gain(best))
+        tied = self.tied
+        for entry in tied[:_MAX_TIES_SHOWN]:
+            yield TopicLine("Ties with", _describe(entry))
+        if more := tied[_MAX_TIES_SHOWN:]:
+            yield TopicLine("Ties with", f"{len(more)} more, up to {more[-1].time_text(KERNEL)}")
         if tied:
-            yield "Caution", "only the best has passed the whole verifier; verify a tie before use"
+            caution = "only the best has passed the whole verifier; verify a tie before use"
+            yield TopicLine("Caution", caution)
 
-    def _skipped(self) -> Iterator[tuple[str, str]]:
-        for status, topic in _SKIPPED.items():
-            reasons: dict[str, list[str]] = {}
-            for case in (each for each in self.cases if each.status == status):
-                reason = case.reason.removeprefix("unsupported: ")
-                reasons.setdefault(reason, []).append(case.configuration)
-            groups = [*reasons.items()]
-            for reason, (first, *others) in groups[:_MOST_REASONS]:
-                names = [first, pluralise(len(others), "other")] if others else [first]
-                yield topic, f"{join_names(names)}: {reason}"
-            if rest := sum(len(each) for _, each in groups[_MOST_REASONS:]):
-                yield topic, f"{rest} more, for reasons that the CSV gives"
+    def _describe_gain(self, best: CaseSummary) -> str:
+        default = self.default
+        if default is None:
+            return f"the default, {self.implementation.configuration}, has no time"
+        if default is best:
+            return "none: that is the default"
+        if default in self.tied:
+            return f"none that counts: it ties with the default, {_describe(default)}"
+        speedup = default.median(KERNEL) / best.median(KERNEL)
+        return f"{speedup:.2f}x as fast as the default, {_describe(default)}"
+
+    def _untimed_lines(self) -> Iterator[TopicLine]:
+        for status, topic in _UNTIMED_TOPICS.items():
+            by_reason: dict[str, list[str]] = {}
+            for case in self.cases:
+                if case.status == status:
+                    reason = case.reason.removeprefix("unsupported: ")
+                    by_reason.setdefault(reason, []).append(case.configuration)
+            groups = list(by_reason.items())
+            for reason, (first, *others) in groups[:_MAX_REASONS_SHOWN]:
+                which = f"{first} and {pluralise(len(others), 'other')}" if others else first
+                yield TopicLine(topic, f"{which}: {reason}")
+            if count := sum(len(group) for _, group in groups[_MAX_REASONS_SHOWN:]):
+                yield TopicLine(topic, f"{count} more, for reasons that the CSV gives")
 
 
 def summarise_searches(run: RunRecord) -> list[SearchSummary]:
-    implementations = {each.id: each for each in run.implementations}
-    devices = {each.name: each.label for each in run.backends}
-    found = []
-    for search in run.searches:
-        cases = [
-            _as_searched(case, search)
-            for case in run.cases
-            if (case.id, case.workload_id) == (search.implementation, search.workload)
-        ]
-        timed = (
-            e for each in summarise_workloads(replace(run, cases=cases)) for e in each.timed(KERNEL)
-        )
-        entries = sorted(timed, key=lambda each: each.median(KERNEL))
-        name = search.implementation
-        device = devices.get(name.backend, "")
-        found.append(SearchSummary(search, implementations[name], device, cases, entries))
-    return found
+    return [_summarise_search(run, search) for search in run.searches]
 
 
-def _as_searched(case: Case, search: SearchRecord) -> Case:
+def _summarise_search(run: RunRecord, search: SearchRecord) -> SearchSummary:
+    implementations = {record.id: record for record in run.implementations}
+    devices = {backend.name: backend.label for backend in run.backends}
+    cases = [
+        _as_timed_in_search(case, search)
+        for case in run.cases
+        if (case.id, case.workload_id) == (search.implementation, search.workload)
+    ]
+    summaries = summarise_workloads(replace(run, cases=cases))
+    entries = [entry for summary in summaries for entry in summary.timed(KERNEL)]
+    entries.sort(key=lambda entry: entry.median(KERNEL))
+    device = devices.get(search.implementation.backend, "")
+    return SearchSummary(search, implementations[search.implementation], device, cases, entries)
+
+
+def _as_timed_in_search(case: Case, search: SearchRecord) -> Case:
+    """Give the best case its time from the search, and let the others into a summary too."""
     if search.timing and case.timings and case.configuration == search.best:
         return replace(case, timings={KERNEL: search.timing})
     return replace(case, passed_over=False)
 
 
-def _told(entry: CaseSummary) -> str:
-    flags = (flag_note(each).name for each in entry.flags(KERNEL))
-    return (
-        f"{entry.case.configuration} ({', '.join([format_seconds(entry.median(KERNEL)), *flags])})"
-    )
+def _describe(entry: CaseSummary) -> str:
+    details = [entry.time_text(KERNEL), *(flag_note(flag).name for flag in entry.flags(KERNEL))]
+    return f"{entry.case.configuration} ({', '.join(details)})"

@@ -1,26 +1,24 @@
-"""One workload of one run, with its samples summarised: the source of every table and chart."""
+"""This module summarises a run by workload and by case. Every table and chart starts here."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import display_order, library_named
 from kernelmatch.core.parameter_values import describe_settings
-from kernelmatch.core.scopes import (
-    JOB,
-    KERNEL,
-    RESIDENT,
-    STAGED,
-    WITH_TRANSFER,
-    WITHOUT_TRANSFER,
-)
+from kernelmatch.core.scopes import JOB, KERNEL, RESIDENT, STAGED, WITH_TRANSFER, WITHOUT_TRANSFER
 from kernelmatch.core.sizes import count_elements, describe_axes
 from kernelmatch.core.text import join_names, pluralise
+from kernelmatch.core.units import format_seconds
 from kernelmatch.results.metrics import CaseMetrics, baseline_of, metrics_by_workload
 from kernelmatch.results.records import (
+    CallRecord,
     Case,
+    CommandRecord,
     DeviceRecord,
     Flag,
     ImplementationRecord,
@@ -33,35 +31,52 @@ from kernelmatch.results.statistics import summarise
 # A small call is mostly launch cost, which `kernel` hides, so decisions prefer `resident`.
 RESIDENT_FIRST = (RESIDENT, KERNEL)
 
+_ApplyRecord = TypeVar("_ApplyRecord", CallRecord, CommandRecord)
+
 
 @dataclass(frozen=True, eq=False)
 class CaseSummary(CaseMetrics):
-    """A case that was right."""
+    """A case summary is a verified case with its figures, and is one entry of a table."""
 
     device: DeviceRecord
     source: ImplementationRecord | None
     wrong_elsewhere: bool
-    """The same code was wrong on another workload, so its times are shown but never recommended."""
+    """The same code was wrong on another workload, so it is shown but never recommended."""
 
     @property
     def name(self) -> str:
         return self.case.id.short_name
 
     @property
+    def backend(self) -> str:
+        return self.case.backend
+
+    @property
+    def colour(self) -> str:
+        return library_named(self.backend).colour
+
+    @property
     def is_gpu(self) -> bool:
         return self.device.is_gpu
 
     @property
+    def line_count(self) -> int:
+        """The length of its source, or 0 if the run does not have that."""
+        return self.source.lines if self.source else 0
+
+    @property
     def cpu_details(self) -> list[str]:
-        """What a reader must know about where it ran: OpenCL on a CPU is never left to guess."""
+        """Its thread count on a CPU, after the word "CPU" if its library could pass for a GPU's."""
         if self.is_gpu:
             return []
-        is_gpu_library = not library_named(self.case.backend).is_host
-        threads = [pluralise(self.threads, "thread")] if self.threads else []
-        return ["CPU", *threads] if is_gpu_library else threads
+        details = [] if library_named(self.backend).is_host else ["CPU"]
+        if self.threads:
+            details.append(pluralise(self.threads, "thread"))
+        return details
 
     @property
     def label(self) -> str:
+        """Its name with any CPU details, as in "pyopencl/tuned (CPU, 2 threads)"."""
         return f"{self.name} ({', '.join(self.cpu_details)})" if self.cpu_details else self.name
 
     @property
@@ -72,20 +87,26 @@ class CaseSummary(CaseMetrics):
     def median(self, scope: str) -> float:
         return self.times[scope].median
 
+    def time_text(self, scope: str) -> str:
+        """Return the median with its unit, as in "40.0 µs"."""
+        return format_seconds(self.median(scope))
+
     def flags(self, scope: str) -> tuple[Flag, ...]:
         return self.case.timings[scope].flags
 
 
 @dataclass(frozen=True, eq=False)
 class WorkloadSummary:
+    """A workload summary holds every implementation's result on one workload in one run."""
+
     run: RunRecord
     workload: Workload
     cases: list[Case]
     entries: list[CaseSummary]
-    """GPUs first, then in the order of the backends."""
+    """The verified cases, with GPUs first and then in the order of the backends."""
     baseline: CaseSummary | None
     variant: str = ""
-    """The values that tell it from other studies of its operation, if there are any."""
+    """The parameter values that tell it apart, if the operation was also run with others."""
 
     @property
     def operation_label(self) -> str:
@@ -94,47 +115,52 @@ class WorkloadSummary:
 
     @property
     def size_label(self) -> str:
-        """With the names of its axes."""
+        """The size, with the names of its axes if it has any."""
         axes = self.workload.axes
         return f"{self.workload.size} ({describe_axes(axes)})" if axes else self.workload.size
 
     @property
     def data_label(self) -> str:
-        """The dataset, with what the user set."""
+        """The dataset, with the user's settings unless the operation's label shows those."""
         settings = describe_settings(self.workload.settings)
-        shown = settings and not self.variant
-        return f"{self.workload.dataset} with {settings}" if shown else self.workload.dataset
-
-    @property
-    def notes(self) -> list[str]:
-        notes = [*self.workload.notes]
-        if names := [e.name for e in self.entries if e.times and e.source and e.source.returns]:
-            notes.append(f"the times of {join_names(names, 9)} include allocating the results")
-        for each in self.entries:
-            if each.case.excused:
-                notes.append(
-                    f"{each.name}: {pluralise(each.case.excused, 'element')} on a "
-                    "threshold or a tie "
-                    "took the other value, which is excused"
-                )
-        return notes
-
-    @property
-    def job(self) -> JobRecord | None:
-        return next((each for each in self.run.jobs if each.workload == self.workload.id), None)
-
-    @property
-    def reading_seconds(self) -> float | None:
-        """Of reading the job's files, and nothing else."""
-        return summarise(self.job.reading.samples).median if self.job else None
-
-    @property
-    def elements(self) -> int:
-        return count_elements(self.workload.size)
+        if settings and not self.variant:
+            return f"{self.workload.dataset} with {settings}"
+        return self.workload.dataset
 
     @property
     def title(self) -> str:
         return f"{self.operation_label} on {self.data_label}, {self.size_label}"
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self.workload.notes)
+        allocating = [
+            entry.name
+            for entry in self.entries
+            if entry.times and entry.source and entry.source.returns
+        ]
+        if allocating:
+            notes.append(f"the times of {join_names(allocating, 9)} include allocating the results")
+        notes += [
+            f"{entry.name}: {pluralise(entry.case.excused, 'element')} on a threshold or a tie "
+            "took the other value, which is excused"
+            for entry in self.entries
+            if entry.case.excused
+        ]
+        return notes
+
+    @property
+    def job(self) -> JobRecord | None:
+        return next((job for job in self.run.jobs if job.workload == self.workload.id), None)
+
+    @property
+    def reading_seconds(self) -> float | None:
+        """The time that it takes just to read the job's files."""
+        return summarise(self.job.reading.samples).median if self.job else None
+
+    @property
+    def element_count(self) -> int:
+        return count_elements(self.workload.size)
 
     @property
     def devices(self) -> list[str]:
@@ -142,34 +168,41 @@ class WorkloadSummary:
 
     @property
     def is_finished(self) -> bool:
-        """An interruption cuts short only the operation that the run had reached."""
-        is_passed = self.workload.operation != self.run.operations[-1].name
-        return self.run.complete or (is_passed and self.is_timed)
+        """Whether the run finished this operation. An interruption cuts short only the last."""
+        is_last = self.workload.operation == self.run.operations[-1].name
+        return self.run.complete or (self.is_timed and not is_last)
 
     @property
     def is_timed(self) -> bool:
         return any(entry.times for entry in self.entries)
 
-    def timed(self, scope: str) -> list[CaseSummary]:
-        return [entry for entry in self.entries if scope in entry.times]
-
-    def first_scope(self, choices: Iterable[str]) -> str | None:
-        return next((scope for scope in choices if self.timed(scope)), None)
+    @property
+    def has_gpu(self) -> bool:
+        return any(entry.is_gpu for entry in self.entries)
 
     @property
     def transfer_scope(self) -> str | None:
-        """The one that stands for "with transfer". Only a GPU has anything to stage."""
+        """The scope that stands for "with transfer". It is the staged one if a GPU has that."""
         is_staged = any(entry.is_gpu for entry in self.timed(STAGED))
-        return STAGED if is_staged else self.first_scope(WITH_TRANSFER)
+        return STAGED if is_staged else self.first_timed_scope(WITH_TRANSFER)
 
     @property
     def main_scopes(self) -> list[str]:
-        """The scope that stands for "without transfer" and the one for "with", where measured."""
-        found = self.first_scope(WITHOUT_TRANSFER), self.transfer_scope
-        return [scope for scope in found if scope] or ([JOB] if self.timed(JOB) else [])
+        """The measured scopes that stand for "without" and "with transfer", or else the job."""
+        candidates = self.first_timed_scope(WITHOUT_TRANSFER), self.transfer_scope
+        if scopes := [scope for scope in candidates if scope]:
+            return scopes
+        return [JOB] if self.timed(JOB) else []
 
-    def ranked(self) -> list[CaseSummary]:
-        """The entries device by device, fastest first."""
+    def timed(self, scope: str) -> list[CaseSummary]:
+        """Return the entries that have a time in the scope."""
+        return [entry for entry in self.entries if scope in entry.times]
+
+    def first_timed_scope(self, scopes: Iterable[str]) -> str | None:
+        return next((scope for scope in scopes if self.timed(scope)), None)
+
+    def in_table_order(self) -> list[CaseSummary]:
+        """Return the entries device by device, fastest first."""
         scope = next(iter(self.main_scopes), "")
         devices = self.devices
         return sorted(
@@ -180,34 +213,56 @@ class WorkloadSummary:
             ),
         )
 
+    def by_entry(self, records: Iterable[_ApplyRecord]) -> dict[CaseSummary, _ApplyRecord]:
+        """Pick out this workload's records from a run's, and key them by their entries."""
+        by_id = {
+            record.implementation: record
+            for record in records
+            if record.workload == self.workload.id
+        }
+        return {entry: by_id[entry.case.id] for entry in self.entries if entry.case.id in by_id}
 
-def summarise_workloads(run: RunRecord, beside: Iterable[RunRecord] = ()) -> list[WorkloadSummary]:
-    """`beside` are the machine's other runs, which may have found the same code wrong."""
+
+def summarise_workloads(
+    run: RunRecord, other_runs: Iterable[RunRecord] = ()
+) -> list[WorkloadSummary]:
+    """Summarise each workload. `other_runs` may have found the same code to be wrong."""
     sources = {source.id: source for source in run.implementations}
-    wrong = {case.id for case in run.chosen_cases if case.status == "wrong"}
-    for other in beside:
-        same = {s.id for s in other.implementations if s == sources.get(s.id)}
-        wrong |= {c.id for c in other.chosen_cases if c.status == "wrong" and c.id in same}
-    contests = []
-    for workload, found in metrics_by_workload(replace(run, cases=run.chosen_cases)):
-        cases = [figures.case for _, figures in found]
+    wrong_ids = _wrong_ids(run)
+    for other in other_runs:
+        same_code = {
+            source.id for source in other.implementations if source == sources.get(source.id)
+        }
+        wrong_ids |= _wrong_ids(other) & same_code
+
+    summaries = []
+    for workload, results in metrics_by_workload(replace(run, cases=run.chosen_cases)):
+        cases = [metrics.case for _, metrics in results]
         entries = [
             CaseSummary(
-                **vars(f), device=device, source=sources.get(name), wrong_elsewhere=name in wrong
+                **vars(metrics),
+                device=device,
+                source=sources.get(metrics.case.id),
+                wrong_elsewhere=metrics.case.id in wrong_ids,
             )
-            for device, f in found
-            if device and f.case.status == "ok" and (name := f.case.id)
+            for device, metrics in results
+            if device and metrics.case.status == "ok"
         ]
-        entries.sort(key=lambda entry: (not entry.is_gpu, display_order(entry.case.backend)))
-        baseline = next((entry for entry in entries if entry.case is baseline_of(cases)), None)
-        contests.append(WorkloadSummary(run, workload, cases, entries, baseline))
-    return contests
+        entries.sort(key=lambda entry: (not entry.is_gpu, display_order(entry.backend)))
+        baseline_case = baseline_of(cases)
+        baseline = next((entry for entry in entries if entry.case is baseline_case), None)
+        summaries.append(WorkloadSummary(run, workload, cases, entries, baseline))
+    return summaries
 
 
-def group_by_size(contests: Iterable[WorkloadSummary]) -> list[list[WorkloadSummary]]:
-    """Contests that differ in size alone, smallest first."""
+def group_by_size(summaries: Iterable[WorkloadSummary]) -> list[list[WorkloadSummary]]:
+    """Return groups of summaries that differ only in size, each with its smallest first."""
     groups: dict[object, list[WorkloadSummary]] = {}
-    for contest in contests:
-        key = id(contest.run), contest.operation_label, contest.workload.dataset
-        groups.setdefault(key, []).append(contest)
-    return [sorted(group, key=lambda contest: contest.elements) for group in groups.values()]
+    for summary in summaries:
+        key = id(summary.run), summary.operation_label, summary.workload.dataset
+        groups.setdefault(key, []).append(summary)
+    return [sorted(group, key=lambda summary: summary.element_count) for group in groups.values()]
+
+
+def _wrong_ids(run: RunRecord) -> set[ImplementationId]:
+    return {case.id for case in run.chosen_cases if case.status == "wrong"}

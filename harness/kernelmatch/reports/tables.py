@@ -1,10 +1,9 @@
-"""The tables of times, as cells that the terminal, the page and summary.md each lay out."""
+"""This module builds the tables of times as columns of cells, which each output format lays out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from kernelmatch.core.scopes import (
     FIRST_CALL,
@@ -23,18 +22,26 @@ from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.command_times import command_times
 from kernelmatch.reports.ranking import rank
 from kernelmatch.reports.summaries import CaseSummary, WorkloadSummary
-from kernelmatch.reports.wording import flag_marks, format_percent, format_ratio
+from kernelmatch.reports.wording import (
+    FlagNote,
+    flag_marks,
+    flag_note,
+    format_percent,
+    format_ratio,
+)
 from kernelmatch.results.records import Flag
 from kernelmatch.results.statistics import summarise
 
-WHOLE_COMMAND = "whole command"
+WHOLE_COMMAND_HEADING = "whole command"
 
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell is the text at one place in a table."""
+
     text: str = ""
     value: float | None = None
-    """What to sort by; None for words."""
+    """The number to sort by, or None if the cell holds words."""
     flags: tuple[Flag, ...] = ()
     is_best: bool = False
 
@@ -45,6 +52,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Column:
+    """A column is a heading and one cell for each row."""
+
     heading: str
     cells: list[Cell]
 
@@ -53,123 +62,148 @@ class Column:
         return any(cell.value is not None for cell in self.cells)
 
 
-def entry_columns(contest: WorkloadSummary) -> list[Column]:
-    """A cell for each of `contest.ranked()`, the columns that matter most first."""
-    entries, lead = contest.ranked(), contest.main_scopes
-
-    def time_column(scope: str) -> Column:
-        ranking = rank(contest, scope)
-        leaders = [ranking.fastest, *ranking.tied] if ranking and scope in (*lead, JOB) else []
-        cells = [time_cell(entry, scope, best=entry in leaders) for entry in entries]
-        return Column(scope_heading(contest, scope), cells)
-
-    def column(
-        heading: str, of: Callable[[CaseSummary], float | None], show: Callable[[float], str]
-    ) -> Column:
-        values = map(of, entries)
-        return Column(heading, [Cell() if v is None else Cell(show(v), v) for v in values])
-
-    def spread(entry: CaseSummary) -> float | None:
-        return next(
-            (entry.times[s].spread for s in (*lead, *entry.times) if s in entry.times), None
-        )
-
-    def speedup(scope: str, entry: CaseSummary) -> float | None:
-        return entry.speedups.get(scope)
-
-    def others(*scopes: str) -> list[Column]:
-        return [time_column(scope) for scope in scopes if scope not in lead]
-
-    # Without a GPU, these repeat the leading columns.
-    on_gpu = [name for name, each in SCOPES.items() if each.host_equivalent or name == RESIDENT]
-    placed = (*on_gpu, JOB, FIRST_CALL, FRESH)
-    gpu_has = {scope for entry in entries if entry.is_gpu for scope in entry.times}
-    trips = others(*(s for s in on_gpu if s in gpu_has and s in WITH_TRANSFER))
-    measured = sort_scopes(scope for entry in entries for scope in entry.times)
-    columns = [time_column(scope) for scope in lead]
-    for scope in lead:
-        side = "job" if scope == JOB else "with" if scope in WITH_TRANSFER else "without"
-        columns.append(column(f"speed-up {side}", partial(speedup, scope), format_ratio))
-    columns += others(JOB)
-    if commands := command_times(contest):
-        heading = WHOLE_COMMAND if commands.is_whole else "command, first input"
-        columns.append(column(heading, commands.seconds.get, format_seconds))
-    columns += [
-        column("GFLOP/s", lambda entry: entry.gflop_per_s, format_three_digits),
-        column("spread", spread, format_percent),
-        *trips[:1],
-        column("GB/s", lambda entry: entry.gb_per_s, format_three_digits),
-        column("of ceiling", lambda entry: entry.ceiling_share, format_percent),
-        *trips[1:],
-        *others(FIRST_CALL),
-        *(others(RESIDENT) if gpu_has else []),
-        *others(FRESH, *(scope for scope in measured if scope not in placed)),
-    ]
-    return [each for each in columns if each.is_numeric]
+def text_column(heading: str, texts: Iterable[str]) -> Column:
+    return Column(heading, [Cell(text) for text in texts])
 
 
-def scope_heading(contest: WorkloadSummary, scope: str) -> str:
-    """Beside a staged transfer, "with transfer" would not say which."""
-    is_plain = scope == ROUNDTRIP and contest.transfer_scope == STAGED
-    return "plain transfer" if is_plain else scope_named(scope).heading
-
-
-def stage_columns(contest: WorkloadSummary) -> list[Column]:
-    """Of a chain: the names, then each stage's share of the stages' total. Else empty."""
-    entries = [entry for entry in contest.ranked() if entry.case.stages]
-    if not entries:
-        return []
-    columns = [Column("implementation", [Cell(entry.label) for entry in entries])]
-    medians = [[summarise(s.timing.samples).median for s in e.case.stages] for e in entries]
-    longest = max(entries, key=lambda entry: len(entry.case.stages))
-    for place, stage in enumerate(longest.case.stages):
-        cells = []
-        for entry, own in zip(entries, medians, strict=True):
-            if place < len(own):
-                share, flags = own[place] / sum(own), entry.case.stages[place].timing.flags
-                cells.append(
-                    Cell(f"{format_seconds(own[place])} ({format_percent(share)})", share, flags)
-                )
-            else:
-                cells.append(Cell())
-        columns.append(Column(stage.name.rsplit("/", 2)[0], cells))
-    return columns
-
-
-def time_cell(entry: CaseSummary | None, scope: str, *, best: bool = False) -> Cell:
+def time_cell(entry: CaseSummary | None, scope: str, *, is_best: bool = False) -> Cell:
     if entry is None or scope not in entry.times:
         return Cell()
-    return Cell(format_seconds(entry.median(scope)), entry.median(scope), entry.flags(scope), best)
+    return Cell(entry.time_text(scope), entry.median(scope), entry.flags(scope), is_best)
 
 
-def sweep_columns(sizes: Sequence[WorkloadSummary]) -> list[Column]:
-    """A cell for each size: NumPy, the best CPU code and the best GPU code in each scope."""
-    scopes = sweep_scopes(sizes)
-    lead = [rank(contest, *scopes[:1]) for contest in sizes]
-    columns = [
-        Column(
-            "x".join(sizes[0].workload.axes) or "size",
-            [Cell(contest.workload.size, contest.elements) for contest in sizes],
-        ),
-        Column("NumPy", [time_cell(r.numpy, r.scope) if r else Cell() for r in lead]),
-        Column("best CPU", [time_cell(r.best_cpu, r.scope) if r else Cell() for r in lead]),
-    ]
-    on_gpu = []
-    for scope in scopes:
-        rankings = [rank(contest, scope) for contest in sizes]
-        cells = [time_cell(r.best_gpu, scope, best=r.gpu_wins) if r else Cell() for r in rankings]
-        is_plain = scope == ROUNDTRIP and STAGED in scopes
-        on_gpu.append(
-            Column(f"GPU {'+plain' if is_plain else scope_named(scope).short_heading}", cells)
-        )
-    columns += [
-        *on_gpu[:3],
-        Column("fastest on CPU", [Cell(r.best_cpu.name if r and r.best_cpu else "") for r in lead]),
-        Column("fastest on GPU", [Cell(r.best_gpu.name if r and r.best_gpu else "") for r in lead]),
-        *on_gpu[3:],
-    ]
+def rows_of(columns: Sequence[Column]) -> list[tuple[Cell, ...]]:
+    return list(zip(*(column.cells for column in columns), strict=True))
+
+
+def without_empty(columns: Iterable[Column]) -> list[Column]:
     return [column for column in columns if any(cell.text for cell in column.cells)]
 
 
-def flags_in(columns: Sequence[Column]) -> set[Flag]:
-    return {flag for column in columns for cell in column.cells for flag in cell.flags}
+def flag_notes(columns: Iterable[Column]) -> list[FlagNote]:
+    """Return the note for each flag that appears in the columns."""
+    flags = {flag for column in columns for cell in column.cells for flag in cell.flags}
+    return [flag_note(flag) for flag in sorted(flags)]
+
+
+def scope_heading(summary: WorkloadSummary, scope: str) -> str:
+    if scope == ROUNDTRIP and summary.transfer_scope == STAGED:
+        return "plain transfer"  # Beside a staged transfer, "with transfer" would be ambiguous.
+    return scope_named(scope).heading
+
+
+def entry_columns(summary: WorkloadSummary) -> list[Column]:
+    """Return the figures of `summary.in_table_order()`, with the most important columns first."""
+    entries, main_scopes = summary.in_table_order(), summary.main_scopes
+
+    def time_column(scope: str) -> Column:
+        ranking = rank(summary, scope) if scope in (*main_scopes, JOB) else None
+        winners = [ranking.fastest, *ranking.tied] if ranking else []
+        cells = [time_cell(entry, scope, is_best=entry in winners) for entry in entries]
+        return Column(scope_heading(summary, scope), cells)
+
+    def extra_time_columns(*scopes: str) -> list[Column]:
+        return [time_column(scope) for scope in scopes if scope not in main_scopes]
+
+    def figure_column(
+        heading: str, figure: Callable[[CaseSummary], float | None], show: Callable[[float], str]
+    ) -> Column:
+        values = [figure(entry) for entry in entries]
+        cells = [Cell() if value is None else Cell(show(value), value) for value in values]
+        return Column(heading, cells)
+
+    def speedup_column(scope: str) -> Column:
+        if scope == JOB:
+            heading = "speed-up job"
+        else:
+            heading = "speed-up with" if scope in WITH_TRANSFER else "speed-up without"
+        return figure_column(heading, lambda entry: entry.speedups.get(scope), format_ratio)
+
+    def first_spread(entry: CaseSummary) -> float | None:
+        scopes = [scope for scope in (*main_scopes, *entry.times) if scope in entry.times]
+        return entry.times[scopes[0]].spread if scopes else None
+
+    # On a CPU these scopes repeat the main ones, so they get columns only if a GPU has them.
+    gpu_only = [RESIDENT, *(name for name, scope in SCOPES.items() if scope.host_equivalent)]
+    on_gpu = {scope for entry in entries if entry.is_gpu for scope in entry.times}
+    roundtrips = extra_time_columns(
+        *(scope for scope in WITH_TRANSFER if scope in gpu_only and scope in on_gpu)
+    )
+    measured = sort_scopes(scope for entry in entries for scope in entry.times)
+    remaining = [scope for scope in measured if scope not in (*gpu_only, JOB, FIRST_CALL, FRESH)]
+
+    columns = [time_column(scope) for scope in main_scopes]
+    columns += [speedup_column(scope) for scope in main_scopes]
+    columns += extra_time_columns(JOB)
+    if commands := command_times(summary):
+        heading = WHOLE_COMMAND_HEADING if commands.covers_all_inputs else "command, first input"
+        columns.append(figure_column(heading, commands.seconds.get, format_seconds))
+    columns += [
+        figure_column("GFLOP/s", lambda entry: entry.gflop_per_s, format_three_digits),
+        figure_column("spread", first_spread, format_percent),
+        *roundtrips[:1],
+        figure_column("GB/s", lambda entry: entry.gb_per_s, format_three_digits),
+        figure_column("of ceiling", lambda entry: entry.ceiling_share, format_percent),
+        *roundtrips[1:],
+        *extra_time_columns(FIRST_CALL),
+    ]
+    if on_gpu:
+        columns += extra_time_columns(RESIDENT)
+    columns += extra_time_columns(FRESH, *remaining)
+    return without_empty(columns)
+
+
+def stage_columns(summary: WorkloadSummary) -> list[Column]:
+    """Return a chain's implementations and a column for each stage, or [] if it is no chain."""
+    entries = [entry for entry in summary.in_table_order() if entry.case.stages]
+    if not entries:
+        return []
+    columns = [text_column("implementation", (entry.label for entry in entries))]
+    all_stages = max((entry.case.stages for entry in entries), key=len)
+    for index, stage in enumerate(all_stages):
+        operation = stage.name.rsplit("/", 2)[0]
+        columns.append(Column(operation, [_stage_cell(entry, index) for entry in entries]))
+    return columns
+
+
+def _stage_cell(entry: CaseSummary, index: int) -> Cell:
+    stages = entry.case.stages
+    if index >= len(stages):
+        return Cell()
+    seconds = [summarise(stage.timing.samples).median for stage in stages]
+    share = seconds[index] / sum(seconds)
+    text = f"{format_seconds(seconds[index])} ({format_percent(share)})"
+    return Cell(text, share, stages[index].timing.flags)
+
+
+def sweep_columns(sweep: Sequence[WorkloadSummary]) -> list[Column]:
+    """Return a row for each size, with NumPy, the best CPU time and each scope's best GPU time."""
+    scopes = sweep_scopes(sweep)
+    first_scope = scopes[0]
+    rankings = [rank(summary, first_scope) for summary in sweep]
+    numpys = [ranking.numpy if ranking else None for ranking in rankings]
+    cpus = [ranking.best_cpu if ranking else None for ranking in rankings]
+    gpus = [ranking.best_gpu if ranking else None for ranking in rankings]
+
+    def gpu_column(scope: str) -> Column:
+        cells = [
+            time_cell(ranking.best_gpu, scope, is_best=ranking.gpu_wins) if ranking else Cell()
+            for ranking in (rank(summary, scope) for summary in sweep)
+        ]
+        if scope == ROUNDTRIP and STAGED in scopes:
+            return Column("GPU +plain", cells)
+        return Column(f"GPU {scope_named(scope).short_heading}", cells)
+
+    size_cells = [Cell(summary.workload.size, summary.element_count) for summary in sweep]
+    gpu_columns = [gpu_column(scope) for scope in scopes]
+    return without_empty(
+        [
+            Column("x".join(sweep[0].workload.axes) or "size", size_cells),
+            Column("NumPy", [time_cell(entry, first_scope) for entry in numpys]),
+            Column("best CPU", [time_cell(entry, first_scope) for entry in cpus]),
+            *gpu_columns[:3],
+            text_column("fastest on CPU", (entry.name if entry else "" for entry in cpus)),
+            text_column("fastest on GPU", (entry.name if entry else "" for entry in gpus)),
+            *gpu_columns[3:],
+        ]
+    )

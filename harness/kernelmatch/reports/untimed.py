@@ -1,4 +1,4 @@
-"""The cases that have no time, and why."""
+"""This module lists the cases and the backends that have no time, with their reasons."""
 
 from __future__ import annotations
 
@@ -10,33 +10,36 @@ from kernelmatch.results.records import BackendRecord, Case, RunRecord
 
 @dataclass(frozen=True, eq=False)
 class UntimedCases:
-    """One implementation going wrong in one way, on one or more workloads."""
+    """This groups the cases in which one implementation went untimed for one reason."""
 
     run: RunRecord
     cases: list[Case]
 
     @property
     def case(self) -> Case:
+        """The first case, whose status and reason stand for all of them."""
         return self.cases[0]
 
     @property
-    def where(self) -> str:
-        sizes: dict[str, list[str]] = {}
+    def workloads_label(self) -> str:
+        """Their datasets and sizes, as in "stars, 8x8 and 9x9"."""
+        sizes_by_dataset: dict[str, list[str]] = {}
         for case in self.cases:
-            sizes.setdefault(case.workload_id.data_label, []).append(case.size)
+            sizes_by_dataset.setdefault(case.workload_id.data_label, []).append(case.size)
         return "; ".join(
-            f"{dataset}, {join_names(each, len(each))}" for dataset, each in sizes.items()
+            f"{dataset}, {join_names(sizes, len(sizes))}"
+            for dataset, sizes in sizes_by_dataset.items()
         )
 
 
 def group_untimed_cases(run: RunRecord) -> list[UntimedCases]:
-    """Wrong and failed cases, then unavailable ones whose backend itself is present."""
-    absent = {backend.name for backend in unavailable_backends(run)}
+    """Return the wrong and failed cases, then the unavailable ones of backends that do work."""
+    unavailable = {backend.name for backend in unavailable_backends(run)}
     groups: dict[object, list[Case]] = {}
     for case in sorted(run.chosen_cases, key=lambda case: case.status == "unavailable"):
-        if case.status != "ok" and not (case.status == "unavailable" and case.backend in absent):
-            key = case.id, case.status, case.reason, case.detail
-            groups.setdefault(key, []).append(case)
+        if case.status == "ok" or (case.status == "unavailable" and case.backend in unavailable):
+            continue
+        groups.setdefault((case.id, case.status, case.reason, case.detail), []).append(case)
     return [UntimedCases(run, cases) for cases in groups.values()]
 
 

@@ -1,4 +1,4 @@
-"""Words and figures that the terminal, the page and the charts share."""
+"""This module has the phrases and number formats that every kind of output shares."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from kernelmatch.results.records import Flag, RunRecord
 
+# The terminal's tables and verdicts fit in WIDTH, and a verdict's lines are indented by two.
 WIDTH = 100
-"""Of the terminal's tables and verdicts."""
 LINE_WIDTH = WIDTH - 2
-"""Of a verdict's indented lines."""
+
 CACHE_NOTE = (
     "A GPU's time without transfer is the device's work alone, from a cold cache. NumPy, Numba "
     "on the CPU and OpenCV move nothing, so their time is the whole call, with warm caches."
@@ -18,7 +18,16 @@ CACHE_NOTE = (
 STAGE_NOTE = "Each stage alone, without transfer, and its share of their sum"
 
 
+class TopicLine(NamedTuple):
+    """A topic line is one finding, with the label that is shown beside it."""
+
+    topic: str
+    text: str
+
+
 class FlagNote(NamedTuple):
+    """A flag note explains the mark in front of a doubtful time, and says what to do."""
+
     mark: str
     name: str
     advice: str
@@ -28,7 +37,7 @@ class FlagNote(NamedTuple):
         return f"{self.name}: {self.advice}"
 
 
-FLAGS: dict[Flag, FlagNote] = {
+FLAG_NOTES: dict[Flag, FlagNote] = {
     "noisy": FlagNote(
         "~", "noisy", "the median was still uncertain. Close other programs and run again."
     ),
@@ -54,7 +63,8 @@ FLAGS: dict[Flag, FlagNote] = {
 
 
 def flag_note(flag: Flag) -> FlagNote:
-    return FLAGS.get(flag, FlagNote("?", flag, "a later kernelmatch flagged it."))
+    """Return the flag's note. A run file from a later release may hold a flag that is unknown."""
+    return FLAG_NOTES.get(flag, FlagNote("?", flag, "a later kernelmatch flagged it."))
 
 
 def flag_marks(flags: Sequence[Flag]) -> str:
@@ -62,36 +72,44 @@ def flag_marks(flags: Sequence[Flag]) -> str:
 
 
 def format_ratio(ratio: float) -> str:
-    """A ratio such as 0.48x, 2.9x or 1,250x, with no more figures than noise allows."""
+    """Return text such as 0.48x, 2.9x or 1,250x, with no more digits than noise allows."""
     if ratio >= 9.95:
-        return f"{float(f'{ratio:.3g}'):,.0f}x"
+        rounded = float(f"{ratio:.3g}")
+        return f"{rounded:,.0f}x"
     return f"{ratio:.1f}x" if ratio >= 0.995 else f"{ratio:#.2g}x"
 
 
-def as_fast_as(ratio: float) -> str:
-    return (
-        f"{format_ratio(ratio)} as fast as"
-        if ratio > 1
-        else f"{format_ratio(1 / ratio)} as slow as"
-    )
-
-
-def first_that_fits(*wordings: str, room: int = LINE_WIDTH) -> str:
-    """Or else the last."""
-    return next((text for text in wordings if len(text) <= room), wordings[-1])
+def as_fast_as(speedup: float) -> str:
+    """Return "2.0x as fast as" for a speed-up of 2, and "2.0x as slow as" for 0.5."""
+    if speedup > 1:
+        return f"{format_ratio(speedup)} as fast as"
+    return f"{format_ratio(1 / speedup)} as slow as"
 
 
 def format_percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.0095 else f"{share:.1%}" if share >= 0.0005 else "<0.1%"
-
-
-def shorten(text: str, most: int) -> str:
-    """Cut from the middle, since names that start alike usually differ at the end."""
-    if len(text) <= most:
-        return text
-    tail = (most - 3) // 2
-    return f"{text[: most - 3 - tail]}...{text[len(text) - tail :]}"
+    if share >= 0.0095:
+        return f"{share:.0%}"
+    return f"{share:.1%}" if share >= 0.0005 else "<0.1%"
 
 
 def format_run_date(run: RunRecord) -> str:
     return run.created[:16].replace("T", " ")
+
+
+def as_sentence(clause: str) -> str:
+    """Add a capital letter and a full stop."""
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def first_that_fits(*wordings: str, max_width: int = LINE_WIDTH) -> str:
+    """Return the first wording that is short enough, or the last if none is."""
+    return next((text for text in wordings if len(text) <= max_width), wordings[-1])
+
+
+def shorten(text: str, max_length: int) -> str:
+    """Cut text from the middle, since names that start alike usually differ at the end."""
+    if len(text) <= max_length:
+        return text
+    tail_length = (max_length - 3) // 2
+    head_length = max_length - 3 - tail_length
+    return f"{text[:head_length]}...{text[len(text) - tail_length :]}"

@@ -1,1 +1,1 @@
-"""The charts. Importing any module here loads matplotlib."""
+"""This package draws the charts. Importing any of its modules loads matplotlib."""

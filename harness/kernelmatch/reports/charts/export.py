@@ -1,4 +1,4 @@
-"""A figure as SVG and PNG."""
+"""This module turns a matplotlib figure into the contents of an SVG or a PNG file."""
 
 from __future__ import annotations
 
@@ -10,7 +10,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 DPI = 144
-NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+# Without a date and a version in them, the same runs always give the same files.
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+
+
+def to_svg(figure: Figure) -> str:
+    stream = io.StringIO()
+    FigureCanvasSVG(figure).print_svg(stream, metadata=_NO_METADATA)  # type: ignore[no-untyped-call]
+    return stream.getvalue()
 
 
 def to_png(figure: Figure) -> bytes:
@@ -20,20 +27,16 @@ def to_png(figure: Figure) -> bytes:
     pixels = canvas.buffer_rgba()  # type: ignore[no-untyped-call]
     image = Image.frombuffer("RGBA", canvas.get_width_height(), pixels).convert("RGB")
     stream = io.BytesIO()
-    _with_palette(image).save(stream, "PNG", dpi=(DPI, DPI))
+    _reduce_to_palette(image).save(stream, "PNG", dpi=(DPI, DPI))
     return stream.getvalue()
 
 
-def _with_palette(image: Image.Image) -> Image.Image:
-    small = image.quantize(128, Image.Quantize.FASTOCTREE)
-    # The octree averages near colours, which would leave the paper slightly grey.
-    palette, paper = small.getpalette() or [], small.tobytes()[0]
-    palette[3 * paper : 3 * paper + 3] = 255, 255, 255
-    small.putpalette(palette)
-    return small
-
-
-def to_svg(figure: Figure) -> str:
-    stream = io.StringIO()
-    FigureCanvasSVG(figure).print_svg(stream, metadata=NO_METADATA)  # type: ignore[no-untyped-call]
-    return stream.getvalue()
+def _reduce_to_palette(image: Image.Image) -> Image.Image:
+    """Keep only 128 colours, which makes the file much smaller."""
+    reduced = image.quantize(128, Image.Quantize.FASTOCTREE)
+    # The octree averages similar colours, which would leave the background slightly grey.
+    palette = reduced.getpalette() or []
+    background_index = reduced.tobytes()[0]
+    palette[3 * background_index : 3 * background_index + 3] = 255, 255, 255
+    reduced.putpalette(palette)
+    return reduced

@@ -1,1 +1,1 @@
-"""index.html: its template, style and script, and what fills them."""
+"""This package renders HTML from Jinja templates: a report's index.html, and a notebook's cell."""

@@ -1,4 +1,4 @@
-"""Which side wins, in which scope, and with what."""
+"""This module decides between GPU and CPU, and picks the implementation to recommend."""
 
 from __future__ import annotations
 
@@ -8,49 +8,52 @@ from dataclasses import dataclass
 from kernelmatch.core.scopes import JOB, PINNED
 from kernelmatch.reports.ranking import Ranking, rank, rank_roundtrip
 from kernelmatch.reports.summaries import RESIDENT_FIRST, CaseSummary, WorkloadSummary
-from kernelmatch.reports.verdict.tie_break import Recommendation, choose
+from kernelmatch.reports.verdict.tie_break import Recommendation, recommend
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A decision is the implementation to recommend, with the ranking that it rests on."""
+
     summary: WorkloadSummary
     ranking: Ranking
-    """In the scope that decides."""
+    """The ranking in the scope that decides."""
     recommendation: Recommendation
-    gpu_wins_in: list[Ranking]
-    """The other scopes in which the GPU wins."""
+    other_gpu_wins: list[Ranking]
+    """The rankings of the other scopes in which the GPU wins."""
 
     @property
-    def is_settled(self) -> bool:
-        """Whether the choice is one to adopt. A GPU must have beaten a CPU from ordinary arrays."""
-        is_fair = self.ranking.best_cpu is not None and self.ranking.scope not in (
-            PINNED,
-            *RESIDENT_FIRST,
-        )
-        return is_fair or not self.recommendation.entry.is_gpu
+    def recommended(self) -> CaseSummary:
+        return self.recommendation.entry
 
     @property
-    def gpu(self) -> CaseSummary | None:
-        """The GPU code whose time is quoted."""
-        return (
-            self.recommendation.entry if self.recommendation.entry.is_gpu else self.ranking.best_gpu
-        )
+    def recommends_numpy(self) -> bool:
+        return self.recommended is self.ranking.numpy
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether the advice is final. A GPU must have beaten a CPU, with ordinary transfer."""
+        if not self.recommended.is_gpu:
+            return True
+        has_transfer = self.ranking.scope not in (PINNED, *RESIDENT_FIRST)
+        return has_transfer and self.ranking.best_cpu is not None
 
 
-def decide(contest: WorkloadSummary, compiles: Mapping[str, float]) -> Decision | None:
-    """By the call itself, as people can make it. None if no such scope has a time.
+def decide(summary: WorkloadSummary, compile_seconds: Mapping[str, float]) -> Decision | None:
+    """Decide in the most realistic scope that both sides have, or return None if none has a time.
 
-    A job decides only where no call was timed, since reading and writing can hide any gain.
+    The job comes last, because reading and writing files can hide any gain in the call.
     """
-    nearest_first = (
-        rank_roundtrip(contest),
-        rank(contest, PINNED),
-        rank(contest, *RESIDENT_FIRST),
-        rank(contest, JOB),
+    most_realistic_first = (
+        rank_roundtrip(summary),
+        rank(summary, PINNED),
+        rank(summary, *RESIDENT_FIRST),
+        rank(summary, JOB),
     )
-    if not (measured := [ranking for ranking in nearest_first if ranking]):
+    rankings = [ranking for ranking in most_realistic_first if ranking]
+    if not rankings:
         return None
-    lead = next((ranking for ranking in measured if ranking.winning_side), measured[0])
-    choice = choose(lead, lead.gpu_wins or lead.best_cpu is None, compiles)
-    others = [ranking for ranking in measured if ranking is not lead and ranking.gpu_wins]
-    return Decision(contest, lead, choice, others)
+    deciding = next((ranking for ranking in rankings if ranking.has_both_sides), rankings[0])
+    on_gpu = deciding.gpu_wins or deciding.best_cpu is None
+    gpu_wins = [ranking for ranking in rankings if ranking is not deciding and ranking.gpu_wins]
+    return Decision(summary, deciding, recommend(deciding, on_gpu, compile_seconds), gpu_wins)

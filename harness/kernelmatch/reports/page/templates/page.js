@@ -1,3 +1,4 @@
+// This script sorts tables by a clicked heading, and opens folded sections that a link leads into.
 "use strict";
 
 function sortBy(table, heading) {
@@ -9,8 +10,8 @@ function sortBy(table, heading) {
     const [a, b] = [one, other].map((row) => row.cells[heading.cellIndex]);
     // Empty cells go last in both directions.
     if (!a.textContent || !b.textContent) return !a.textContent - !b.textContent;
-    const order = a.dataset.v ? a.dataset.v - b.dataset.v : a.textContent.localeCompare(b.textContent);
-    return direction * order;
+    if (a.dataset.value) return direction * (a.dataset.value - b.dataset.value);
+    return direction * a.textContent.localeCompare(b.textContent);
   });
   body.append(...rows);
 }
@@ -24,8 +25,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
   }
 }
 
-// A link into a closed <details> opens it.
-function reveal(hash) {
+function openEnclosingDetails(hash) {
   const target = document.getElementById(hash.slice(1));
   for (let node = target; node; node = node.parentElement) {
     if (node.tagName === "DETAILS") node.open = true;
@@ -34,6 +34,6 @@ function reveal(hash) {
 
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
-  if (link) reveal(link.hash);
+  if (link) openEnclosingDetails(link.hash);
 });
-reveal(location.hash);
+openEnclosingDetails(location.hash);
