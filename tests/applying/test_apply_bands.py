@@ -9,7 +9,7 @@ from command_line import apply
 from numpy.testing import assert_array_equal
 
 import kernelmatch as km
-from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.applying import chunk_reader
 from kernelmatch.cli import display
 from kernelmatch.core.selection import Selection
 from kernelmatch.formats import source
@@ -57,7 +57,7 @@ def test_bands_equal_the_whole(backend, catalog, operation, band_bytes, monkeypa
     if all(each.backend != name for each in catalog.implementations_of(operation)):
         pytest.skip(f"{operation} has no implementation for {name}")
     whole = km.apply(operation, HEIGHTS, backend=name)
-    monkeypatch.setattr(reading, "BAND_BYTES", band_bytes)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
     np.save("a.npy", HEIGHTS)
     assert "of 83 rows" in apply(operation, "--input", "a.npy", "--out", "b.npy", "--backend", name)
@@ -70,7 +70,7 @@ def test_bands_equal_the_whole(backend, catalog, operation, band_bytes, monkeypa
 def test_every_writer_gives_the_same_from_bands(operation, out, shape, monkeypatch):
     fits.writeto("a.fits", HEIGHTS.reshape(shape), fits.Header({"OBJECT": "hill"}))
     apply(operation, "--input", "a.fits", "--out", f"whole.{out}")
-    monkeypatch.setattr(reading, "BAND_BYTES", 25_000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 25_000)
     apply(operation, "--input", "a.fits", "--out", f"bands.{out}")
     if "fits" in out:
         assert fits.FITSDiff(f"whole.{out}", f"bands.{out}", ignore_comments=["*"]).identical
@@ -88,7 +88,7 @@ def test_a_geotiff_in_bands(operation, nodata, monkeypatch):
     heights = heights if nodata is None else np.nan_to_num(heights, nan=nodata)
     geotiff("a.tif", heights, nodata=nodata, tiled=True, blockxsize=16, blockysize=16)
     apply(operation, "--input", "a.tif", "--out", "whole.tif")
-    monkeypatch.setattr(reading, "BAND_BYTES", 25_000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 25_000)
     apply(operation, "--input", "a.tif", "--out", "bands.tif")
     with rasterio.open("whole.tif") as whole, rasterio.open("bands.tif") as bands:
         assert_array_equal(bands.read(), whole.read(), strict=True)
@@ -100,7 +100,7 @@ def test_a_geotiff_in_bands(operation, nodata, monkeypatch):
 def test_a_focal_operation_of_the_user(monkeypatch):
     operation, plain = blur(halo=2)
     np.save("a.npy", HEIGHTS)
-    monkeypatch.setattr(reading, "BAND_BYTES", 10_000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 10_000)
     assert_array_equal(km.apply(operation, "a.npy", implementation=plain), operation(HEIGHTS))
 
 
@@ -121,7 +121,7 @@ def test_a_false_halo_is_refused():
 def test_an_image_is_never_whole_in_memory(kind, monkeypatch):
     heights = np.tile(HEIGHTS, (30, 20))
     {"npy": np.save, "fits": fits.writeto, "tif": geotiff}[kind](f"a.{kind}", heights)
-    monkeypatch.setattr(reading, "BAND_BYTES", 1 << 20)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 1 << 20)
     monkeypatch.setattr(source, "MAX_PIXELS", heights.size - 1)
     command = ("slope", "--input", f"a.{kind}", "--out", f"b.{kind}", "--overwrite")
     apply(*command)

@@ -11,7 +11,7 @@ from backend_names import opened
 
 import kernelmatch as km
 from kernelmatch.applying import verified_kernel as verifying
-from kernelmatch.applying.pass_key import pass_key
+from kernelmatch.applying.verification_key import verification_key
 from kernelmatch.core import disk_cache as cache
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.verification.shape_inference import with_dtype_options
@@ -140,11 +140,11 @@ def test_a_cache_that_cannot_be_written_costs_only_time(project, folder):
 def test_each_change_needs_a_new_pass(project, monkeypatch):
     backend = opened("numpy")
     operation, implementation = project.load()
-    keys = [pass_key(operation, implementation, backend)]
-    assert keys == [pass_key(*project.load(), backend)]
+    keys = [verification_key(operation, implementation, backend)]
+    assert keys == [verification_key(*project.load(), backend)]
 
     def changed(operation=operation, implementation=implementation):
-        keys.append(pass_key(operation, implementation, backend))
+        keys.append(verification_key(operation, implementation, backend))
 
     changed(implementation=replace(implementation, configuration={"group": 2}))
     changed(with_dtype_options(operation, {"dtype": "float64"}))
@@ -168,13 +168,13 @@ def test_each_change_needs_a_new_pass(project, monkeypatch):
 
 def test_no_pass_is_kept_for_what_has_no_source():
     exec(PLUGIN, scope := {})
-    assert pass_key(scope["ends"], scope["plain"], opened("numpy")) is None
+    assert verification_key(scope["ends"], scope["plain"], opened("numpy")) is None
 
 
 def test_every_built_in_can_be_remembered(catalog, caplog):
     caplog.set_level(logging.DEBUG, "kernelmatch.cache")
     for each in catalog.implementations.values():
-        key = pass_key(catalog.operations[each.operation], each, opened("numpy"))
+        key = verification_key(catalog.operations[each.operation], each, opened("numpy"))
         assert key, caplog.text
 
 

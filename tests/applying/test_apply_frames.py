@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import kernelmatch as km
-from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.applying import chunk_reader
 from kernelmatch.workloads.user_inputs import read_inputs
 
 RAMP = np.arange(32 * 48).reshape(32, 48)
@@ -123,7 +123,7 @@ def test_a_thumbnail_before_the_image_is_passed_over():
 def test_colour_frames_are_stacked_plane_by_plane(backend, band_bytes, suffix, monkeypatch):
     if backend.name in ("opencv", "torch", "jax"):
         pytest.skip(f"{backend.name} has no stack")
-    monkeypatch.setattr(reading, "BAND_BYTES", band_bytes)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     for n in range(3):
         frame(f"colour/{n}.{suffix}", PLANES + n)
     image, printed = result_of("stack_mean", "colour", "--backend", backend.record.name)
@@ -183,7 +183,7 @@ def test_a_stack_of_different_kinds(key, other, for_run):
 
 @pytest.mark.parametrize("band_bytes", [1 << 30, 5000])
 def test_row_order_is_followed(band_bytes, monkeypatch, for_run):
-    monkeypatch.setattr(reading, "BAND_BYTES", band_bytes)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     light = frame("light.fit", PLANES[0], ROWORDER="TOP-DOWN")
     dark = frame("dark.fit", RAMP[::-1].astype("u2"), ROWORDER="BOTTOM-UP")
     image, printed = calibrated(light, dark=dark)
@@ -247,7 +247,7 @@ def test_the_mean_of_the_flat_can_be_set(backend, catalog):
 @pytest.mark.parametrize("band_bytes", [1 << 30, 5000])
 @pytest.mark.parametrize(("zero_at", "warned"), [(1000, True), (500, False)])
 def test_a_result_that_is_mostly_nan(zero_at, warned, band_bytes, monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", band_bytes)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     name = frame("a.fit", (RAMP - zero_at).astype("f4"))
     assert ("mostly NaN" in result_of("log10", name)[1]) == warned
 

@@ -7,7 +7,7 @@ from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernelmatch as km
-from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.applying import chunk_reader
 
 rasterio = pytest.importorskip("rasterio")
 pytestmark = pytest.mark.filterwarnings("ignore:.*cells are in degrees")
@@ -76,10 +76,10 @@ def test_rows_that_are_centred_on_the_poles():
     assert_array_equal(km.apply("slope", flat)[INNER], 0)
 
 
-@pytest.mark.parametrize("band_bytes", [reading.BAND_BYTES, 3000])
+@pytest.mark.parametrize("band_bytes", [chunk_reader.BAND_BYTES, 3000])
 @pytest.mark.parametrize("bands", [1, 2])
 def test_every_format_and_every_band_of_a_raster(band_bytes, bands, monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", band_bytes)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     path = eastward_ramp(bands=bands)
     for out in ("b.npy", "b.npz", "b.fits", "b.tif"):
         apply("slope", "--input", path, "--out", out)

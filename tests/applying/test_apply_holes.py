@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.applying import chunk_reader
 from kernelmatch.cli.commands import app
 from kernelmatch.formats import source
 
@@ -60,7 +60,7 @@ def in_scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def in_bands(monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", 8000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 8000)
     monkeypatch.setattr(source, "PIECE_PIXELS", 700)
 
 

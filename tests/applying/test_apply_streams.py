@@ -9,7 +9,7 @@ from command_line import apply
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.applying import chunk_reader
 from kernelmatch.cli import display
 
 RNG = np.random.default_rng(0)
@@ -67,7 +67,7 @@ def test_a_night_of_lights(backend, catalog, traffic, tmp_path):
 
 
 def test_a_stack_of_mixed_files_in_bands(backend, catalog, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", 7000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 7000)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
     fits.writeto("0.fits", FRAMES[:2])
     fits.writeto("1.fits.gz", FRAMES[2])
@@ -91,7 +91,7 @@ def peak_bytes(*arguments):
 
 
 def test_a_stack_is_never_whole_in_memory(monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", 1 << 20)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 1 << 20)
     cube = np.ones((100, 400, 400), np.uint16)
     np.save("cube.npy", cube)
     command = ("stack_mean", "--input", "cube.npy", "--out", "m.npy")

@@ -10,7 +10,7 @@ import pytest
 from command_line import apply
 
 import kernelmatch as km
-from kernelmatch.applying import chunk_reader as reading
+from kernelmatch.applying import chunk_reader
 from kernelmatch.core.atomic_write import atomic_path
 
 resource = pytest.importorskip("resource")
@@ -71,11 +71,11 @@ def assert_fails(name, limit, *arguments):
     assert not list(Path("out").iterdir())
 
 
-@pytest.mark.parametrize("band_bytes", [reading.BAND_BYTES, 400_000])
+@pytest.mark.parametrize("band_bytes", [chunk_reader.BAND_BYTES, 400_000])
 @pytest.mark.parametrize("source", ["a.npy", "a.tif"])
 @pytest.mark.parametrize("suffix", ["fits", "fits.gz", "tif", "png", "npy", "npz", "csv"])
 def test_every_format(suffix, source, band_bytes, monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", band_bytes)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     out = Path(f"out/b.{suffix}")
     apply(*(command := ("log10", "--input", source, "--out", out)))
     length = out.stat().st_size
@@ -85,7 +85,7 @@ def test_every_format(suffix, source, band_bytes, monkeypatch):
 
 
 def test_the_mask_at_the_end_of_a_geotiff_in_bands(monkeypatch):
-    monkeypatch.setattr(reading, "BAND_BYTES", 200_000)
+    monkeypatch.setattr(chunk_reader, "BAND_BYTES", 200_000)
     out = Path("out/b.tif")
     apply(*(command := ("high", "--plugin", "mine.py", "--input", "a.tif", "--out", out)))
     length = out.stat().st_size

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from backend_names import OPTIONAL_BACKENDS, built
 
-from kernelmatch.applying.pass_key import pass_key
+from kernelmatch.applying.verification_key import verification_key
 from kernelmatch.backends.abilities.timer import HostClockTimer
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.disk_cache import write_entry
@@ -159,7 +159,7 @@ def test_every_built_in_implementation_passes_the_verifier(backend, catalog, nam
     own = [i for i in catalog.implementations_of(name) if i.backend == backend.record.name]
     assert own or backend.name == "opencv" or (name, backend.name) == ("gemm", "numba-cpu")
     for implementation in own:
-        key = pass_key(operation, implementation, backend)
+        key = verification_key(operation, implementation, backend)
         verifier.verify_probes(backend, operation, built(implementation, backend))
         write_entry(key, b"")
 

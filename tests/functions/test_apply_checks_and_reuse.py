@@ -15,7 +15,7 @@ from backend_names import opened
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernelmatch as km
-from kernelmatch.applying import wrapping_cache as adoptions
+from kernelmatch.applying import specialisations
 from kernelmatch.applying.device_arrays import is_on_device
 
 IMAGE = np.random.default_rng(0).random((300, 320), np.float32) + 1
@@ -31,13 +31,13 @@ def defined(source, **values):
 @pytest.fixture
 def adopted(monkeypatch):
     """The names of the functions that are adopted from now on."""
-    names, adopt = [], adoptions._adopt
+    names, adopt = [], specialisations._specialise
 
-    def counting(plain, *others):
-        names.append(plain.name)
-        return adopt(plain, *others)
+    def counting(name, *others):
+        names.append(name)
+        return adopt(name, *others)
 
-    monkeypatch.setattr(adoptions, "_adopt", counting)
+    monkeypatch.setattr(specialisations, "_specialise", counting)
     return names
 
 

@@ -13,9 +13,8 @@ from real_command import kernelmatch
 
 import kernelmatch as km
 from kernelmatch.core.plain_functions import name_stages, parse_stages
-from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
-from kernelmatch.functions.ports import generate_ports, with_by_rows_if_true
+from kernelmatch.functions.wrapping import analyse_and_port
 
 MINE = """
 import numpy as np
@@ -82,13 +81,8 @@ def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths
     ],
 )
 def test_only_a_function_whose_rows_stand_alone_goes_in_bands(function, by_rows):
-    study, _ = analyse_function("f", function, bind_examples("f", function, [X], {}, {}))
-    ports = generate_ports(study, function, "f")
-    assert (
-        ports.by_rows
-        == with_by_rows_if_true(study, function, ports).operation(function).by_rows
-        == by_rows
-    )
+    info, ports, _ = analyse_and_port("f", function, bind_examples("f", function, [X], {}, {}))
+    assert ports.by_rows == info.operation(function).by_rows == by_rows
 
 
 def test_apply_takes_lambdas_and_partials():

@@ -140,7 +140,7 @@ def test_a_route_at_fault_is_left_out_but_a_written_kernel_fails(tmp_path):
     (tmp_path / "uncompiled.py").write_text(
         "import kernelmatch as km\n"
         "from kernelmatch.backends import numba_cpu_backend as module\n"
-        "module.NumbaCpuBackend.take = lambda self, function, dtypes: function\n"
+        "module.NumbaCompiler.compile = lambda self, function, *args, **kwargs: function\n"
         "@km.implementation('aborts', backend='numpy', returns=True)\n"
         "def by_hand(device):\n"
         "    return lambda x: 3 * x\n"

@@ -8,7 +8,7 @@ from kernelmatch import KernelmatchError
 from kernelmatch.backends import open_backend
 from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
-from kernelmatch.functions.definitions import function_definitions
+from kernelmatch.functions.definitions import unported_implementations
 from kernelmatch.functions.excerpt import excerpt_for
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
@@ -45,9 +45,13 @@ def test_sizes_updates_and_parameters_are_found(function, size, updates, paramet
     before = [np.copy(each) for each in code.EXAMPLES[function]]
     study, _ = studied(function)
     operation = study.operation(function)
-    assert (study.dims.size, operation.updates, study.length_names) == (size, updates, lengths)
+    assert (study.dims.example_size, operation.updates, study.length_names) == (
+        size,
+        updates,
+        lengths,
+    )
     assert list(operation.defaults) == parameters
-    assert study.known_layout is None
+    assert study.has_probes
     probes = probes_for(operation)
     assert len(probes.awkward_shapes) >= 3
     assert (probes.refill is not None) == bool(operation.input_names)
@@ -57,7 +61,7 @@ def test_sizes_updates_and_parameters_are_found(function, size, updates, paramet
 @pytest.mark.parametrize("function", [code.sparse_rows, code.one_shape, code.settle])
 def test_where_nothing_else_is_accepted_the_examples_serve_with_a_note(function):
     study, notes = studied(function)
-    assert study.known_layout and not study.is_resizable
+    assert not study.has_probes and not study.is_resizable
     assert "only the data that is timed is verified" in notes[-1]
     assert ("a cached result would pass" in notes[-1]) == (function is code.settle)
 
@@ -65,8 +69,9 @@ def test_where_nothing_else_is_accepted_the_examples_serve_with_a_note(function)
 @pytest.mark.parametrize("function", code.EXAMPLES)
 def test_the_function_itself_passes_the_verifier_on_its_examples(function):
     study, _ = studied(function)
-    operation, examples, plain, *_ = function_definitions(study, function, {}, None)
-    problem = solve(operation, "the examples", examples(study.dims.size, None))
+    operation, (examples,) = study.operation(function), study.datasets()
+    plain, *_ = unported_implementations(study, function, {}, None)
+    problem = solve(operation, "the examples", examples(study.dims.example_size, None))
     backend = open_backend(plain.backend)
     Verifier(backend, CompiledKernel(plain(backend.device), True)).check(
         GuardedBuffers(backend, problem)
@@ -75,7 +80,9 @@ def test_the_function_itself_passes_the_verifier_on_its_examples(function):
 
 def test_indices_keep_their_values_when_the_rest_get_others():
     study, _ = studied(code.sparse_rows)
-    other = study.operation(code.sparse_rows).inputs(study.dims.size, np.random.default_rng(1))
+    other = study.operation(code.sparse_rows).inputs(
+        study.dims.example_size, np.random.default_rng(1)
+    )
     same = map(np.array_equal, other.arrays, code.EXAMPLES[code.sparse_rows])
     assert list(same) == [True, True, False, False]
 
@@ -84,7 +91,7 @@ def test_a_default_that_equals_a_length_stays_a_parameter():
     def counts(x, bins=30):
         return np.histogram(x, bins)[0]
 
-    assert studied(counts, [X])[0].lengths == ()
+    assert studied(counts, [X])[0].length_names == ()
 
 
 def test_named_values_fill_any_place_and_may_outgrow_a_default():

@@ -1,6 +1,6 @@
-"""`km.apply` in a forked child, where a library that the parent has used can hang or abort.
+"""Make `km.apply` safe in a forked child, where a library that the parent used can hang or abort.
 
-Such a call goes to a worker, which the child keeps until it ends.
+Such a call is sent to a freshly spawned worker, which the child keeps until it ends.
 """
 
 from __future__ import annotations
@@ -22,61 +22,57 @@ from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.fingerprint import FingerprintError
-from kernelmatch.core.interruptible_wait import slices
 from kernelmatch.core.workers.channel import notify_parent
 
 if TYPE_CHECKING:
     from kernelmatch.core.workers.group import WorkerGroup
     from kernelmatch.core.workers.worker import ReportStep, Worker
 
-_SPAWN = 'start the processes with multiprocessing.get_context("spawn")'
+_USE_SPAWN = 'start the processes with multiprocessing.get_context("spawn")'
+_CALLERS_STACK_LEVEL = 6
+"""From `_relay`, this passes two Worker methods, `apply_in_worker` and `km.apply`."""
 
-_locks: dict[int, threading.RLock] = {}
-_workers: dict[int, Worker[object]] = {}
+_locks_by_pid: dict[int, threading.RLock] = {}
+_workers_by_pid: dict[int, Worker[object]] = {}
 
 
-@contextmanager
-def one_at_a_time() -> Iterator[None]:
-    """Kernels are shared between calls and may keep scratch buffers, and Numba's default thread
-    pool aborts the process if two threads enter it.
+def apply_lock() -> threading.RLock:
+    """Return the lock that lets one thread at a time into `km.apply`.
 
-    Each process has its own lock, since nothing in a child would release one that was held.
+    Calls share kernels, which may keep scratch buffers, and Numba's default thread pool aborts the
+    process if two threads enter it. Each process has its own lock, since nothing in a forked child
+    would release one that was held at the fork.
     """
-    lock = _locks.setdefault(os.getpid(), threading.RLock())
-    for seconds in slices():
-        if lock.acquire(timeout=seconds):
-            break
-    try:
-        yield
-    finally:
-        lock.release()
+    return _locks_by_pid.setdefault(os.getpid(), threading.RLock())
 
 
 def apply_in_worker(
     apply: Callable[..., Array],
     definitions: tuple[Any, Any, tuple[Any, ...]],
-    arrays: Sequence[Any],
-    named: Mapping[str, Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
     functions: Sequence[object],
 ) -> Array:
-    """`definitions` are the operation, the implementation and the plug-ins, as they were given.
+    """Call `apply` in this process's worker, and return its result.
 
+    `definitions` holds the operation, the implementation and the plug-ins, as the user gave them.
     `functions` are the plain functions among them.
     """
-    with _by_value(functions):
-        call = _pickled(definitions), _pickled((arrays, named))
-    worker = _workers.get(os.getpid())
+    with _pickling_by_value(functions):
+        pickled_definitions, pickled_arguments = _pickle(definitions), _pickle((args, kwargs))
+    pid = os.getpid()
+    worker = _workers_by_pid.get(pid)
     try:
         if worker is None or not worker.alive:
-            worker = _workers[os.getpid()] = _crew(os.getpid()).spawn(shares_stderr=True)
-            worker.on_notification = _repeat
-            worker.build(_start)
-        result = worker.call(_apply, apply, Path.cwd(), *call)
+            worker = _workers_by_pid[pid] = _worker_group(pid).spawn(shares_stderr=True)
+            worker.on_notification = _relay
+            worker.build(_set_up_worker)
+        result = worker.call(_call_apply, apply, Path.cwd(), pickled_definitions, pickled_arguments)
     except BaseException as error:
         if worker:
-            worker.kill()  # After Ctrl-C, its answer would be taken for the next call's.
+            worker.kill()  # After Ctrl-C, its late answer would be taken for the next call's.
         if isinstance(error, WorkerError):
-            raise KernelmatchError(f"{error}; this is a forked process, so {_SPAWN}") from None
+            raise KernelmatchError(f"{error}; this is a forked process, so {_USE_SPAWN}") from None
         raise
     if isinstance(result, Exception):
         raise result
@@ -84,14 +80,14 @@ def apply_in_worker(
 
 
 @cache
-def _crew(process: int) -> WorkerGroup:
-    """Never closed: its janitor cleans up when this process ends, however it ends."""
+def _worker_group(pid: int) -> WorkerGroup:
+    """Return this process's group. It is never closed: its watchdog cleans up when we end."""
     from kernelmatch.core.workers.group import WorkerGroup
 
     return WorkerGroup()
 
 
-def _pickled(value: object) -> bytes:
+def _pickle(value: object) -> bytes:
     import cloudpickle
 
     try:
@@ -99,60 +95,68 @@ def _pickled(value: object) -> bytes:
     except Exception as error:
         raise KernelmatchError(
             "this backend's library cannot be used after a fork, and the call cannot be sent to a "
-            f"fresh process ({error}); {_SPAWN}"
+            f"fresh process ({error}); {_USE_SPAWN}"
         ) from None
 
 
 @contextmanager
-def _by_value(functions: Sequence[object]) -> Iterator[None]:
-    """Else the worker would import their modules anew, without the globals that were set since."""
+def _pickling_by_value(functions: Sequence[object]) -> Iterator[None]:
+    """Have cloudpickle send the code and the current globals of the functions' modules.
+
+    Otherwise the worker would import those modules anew, and miss globals that were set since.
+    """
     import cloudpickle
 
-    walk = NumbaFingerprint(*functions)
-    with suppress(FingerprintError):  # It has still noted the code that it followed until then.
-        walk.digest(*functions)
-    registered = cloudpickle.list_registry_pickle_by_value()
-    names = {name for name in walk.user_modules - registered if name in sys.modules}
+    fingerprint = NumbaFingerprint(*functions)
+    with suppress(FingerprintError):  # The modules that it visited before the error still count.
+        fingerprint.digest(*functions)
+    names = fingerprint.user_modules - cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as undo:
-        for module in map(sys.modules.__getitem__, names):
+        for module in [sys.modules[name] for name in names if name in sys.modules]:
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
 
 
-# Compiled kernels are found by their definitions' identity, so the worker must keep the same ones.
-_unpickled_once = lru_cache(maxsize=128)(pickle.loads)
+def _relay(message: Warning | logging.LogRecord) -> None:
+    """Repeat a worker's warning or log record in this process."""
+    if isinstance(message, Warning):
+        warnings.warn(message, stacklevel=_CALLERS_STACK_LEVEL)
+    elif (log := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+        log.handle(message)
 
 
-def _repeat(news: Warning | logging.LogRecord) -> None:
-    if isinstance(news, Warning):
-        warnings.warn(news, stacklevel=6)  # Through the worker's two methods, to the user's call.
-    elif (log := logging.getLogger(news.name)).isEnabledFor(news.levelno):
-        log.handle(news)
+# The rest of this file runs in the worker.
 
 
-class _ToParent(logging.Handler):
+class _ParentLogHandler(logging.Handler):
+    """A logging handler that sends each record to the parent process."""
+
     def emit(self, record: logging.LogRecord) -> None:
         notify_parent(record)
 
 
-def _start(step: ReportStep) -> object:
-    step("applying it")
+def _set_up_worker(report_step: ReportStep) -> object:
+    report_step("applying it")
     log = logging.getLogger("kernelmatch")
     log.setLevel(logging.INFO)
-    log.addHandler(_ToParent())
+    log.addHandler(_ParentLogHandler())
     warnings.showwarning = lambda message, *_, **__: notify_parent(message)
     warnings.filterwarnings("always", category=UserWarning)
     return object()
 
 
-def _apply(
-    _: object, apply: Callable[..., Array], folder: Path, definitions: bytes, call: bytes
+# Compiled kernels are cached by their definitions' identity, so equal bytes must give one object.
+_unpickle_cached = lru_cache(maxsize=128)(pickle.loads)
+
+
+def _call_apply(
+    _: object, apply: Callable[..., Array], cwd: Path, definitions: bytes, arguments: bytes
 ) -> Array | Exception:
-    operation, implementation, plugins = _unpickled_once(definitions)
-    arrays, named = pickle.loads(call)
-    os.chdir(folder)
+    operation, implementation, plugins = _unpickle_cached(definitions)
+    args, kwargs = pickle.loads(arguments)
+    os.chdir(cwd)
     try:
-        return apply(operation, *arrays, implementation=implementation, plugins=plugins, **named)
+        return apply(operation, *args, implementation=implementation, plugins=plugins, **kwargs)
     except KernelmatchError as error:
         return error

@@ -1,4 +1,4 @@
-"""`km.apply`: NumPy arrays in, a NumPy array out, in the caller's process."""
+"""Implement `km.apply`, which takes and returns arrays and runs in the caller's process."""
 
 from __future__ import annotations
 
@@ -14,27 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.after_fork import apply_in_worker, one_at_a_time
+from kernelmatch.applying.after_fork import apply_in_worker, apply_lock
 from kernelmatch.applying.catalog_cache import Plugin, catalog_with
-from kernelmatch.applying.device_arrays import (
-    apply_on_device,
-    choice_where_they_lie,
-    downloaded,
-    host_placeholder,
-    is_on_device,
-    require_room_in,
-    require_writable,
-)
+from kernelmatch.applying.device_arrays import download_if_on_device, host_placeholder, is_on_device
+from kernelmatch.applying.device_call import apply_on_device, choose_for_device_arrays
+from kernelmatch.applying.dispatcher import Dispatcher
 from kernelmatch.applying.engine import ApplyEngine
-from kernelmatch.applying.function_dispatcher import FunctionDispatcher, function_in_file
 from kernelmatch.applying.implementation_choice import (
     ChosenImplementation,
     ImplementationPreference,
     InheritedBackendError,
-    choose_for_plan,
 )
+from kernelmatch.applying.out_arrays import copy_into_out, require_writable
+from kernelmatch.applying.planning import plan_apply
 from kernelmatch.applying.result_assembler import ResultAssembler
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.call_signature import ArraySpec
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.definitions import Definition, Implementation, Operation
 from kernelmatch.core.errors import KernelmatchError
@@ -43,14 +38,13 @@ from kernelmatch.core.stated_tolerance import parse_tolerance
 from kernelmatch.core.text import pluralise
 from kernelmatch.formats.writable_result import materialise
 from kernelmatch.functions.arguments import declared_arguments
-from kernelmatch.functions.loading import Function
+from kernelmatch.functions.loading import Function, load_function_cached
 from kernelmatch.functions.user_arguments import UserArguments
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.pickling import chain_stages_of, function_name, is_plain_function
 from kernelmatch.results.records import RunRecord
-from kernelmatch.results.tuned_configurations import load_earlier_run, tuned_configurations_of
+from kernelmatch.results.tuned_configurations import load_earlier_run
 from kernelmatch.workloads.file_headers import merge_notes
-from kernelmatch.workloads.jobs import JobList, plan_jobs
 from kernelmatch.workloads.raw_inputs import is_path
 
 _log = logging.getLogger("kernelmatch")
@@ -88,73 +82,79 @@ def apply(
         has a parameter of that name.
     """
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
-    own = [each for each in (*stages, implementation) if isinstance(each, Definition)]
-    if not all(isinstance(each, str | Operation) or is_plain_function(each) for each in stages):
+    if not all(isinstance(stage, str | Operation) or is_plain_function(stage) for stage in stages):
         raise KernelmatchError(f"{operation!r} is no operation; give its name, or a NumPy function")
-    names, functions = name_stages(
-        [chain_stages_of(operation, lambda each: PlainFunction(function_name(each)))]
-    )
-    given = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
-    wish = ImplementationPreference(
+    stage_list = chain_stages_of(operation, lambda function: PlainFunction(function_name(function)))
+    names, plain_functions = name_stages([stage_list])
+    name = names[0] if names else plain_functions[0].name
+    plugins = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
+    decorated = [item for item in (*stages, implementation) if isinstance(item, Definition)]
+    preference = ImplementationPreference(
         backend,
         implementation.full_name if isinstance(implementation, Implementation) else implementation,
         None if device is None else str(device),
         None if from_run is None else load_earlier_run(from_run),
     )
-    awaited = tuple(function.name for function in functions)
-    with one_at_a_time(), catalog_with([*given, *own], awaited) as catalog:
-        notes: list[str] = []
-        passed = [stage for stage in stages if callable(stage) and is_plain_function(stage)]
-        loaded = {f: function_in_file(f) if f.path else passed.pop(0) for f in functions}
-        name = names[0] if names else functions[0].name
-        keywords = _keywords_of(catalog, name, loaded)
-        if out is not None and "out" in keywords:
+    notes: list[str] = []
+    function_names = tuple(plain.name for plain in plain_functions)
+    with apply_lock(), catalog_with([*plugins, *decorated], function_names) as catalog:
+        objects = (stage for stage in stages if callable(stage) and is_plain_function(stage))
+        functions = {
+            plain: load_function_cached(plain) if plain.path else next(objects)
+            for plain in plain_functions
+        }
+        own_keywords = _keywords_taken_by(catalog, name, functions)
+        if out is not None and "out" in own_keywords:
             parameters["out"], out = out, None
-        for target in _as_tuple(out):
+        call = _ApplyCall(arrays, parameters, own_keywords, _as_tuple(out))
+        for target in call.out:
             require_writable(target)
-        call = _Call(arrays, parameters, keywords, wish, _as_tuple(out), notes)
         try:
-            if functions:
-                results = _apply_functions(catalog, loaded, call)
+            dispatcher = _plan(catalog, name, functions, call, preference, notes)
+            if call.is_on_device:
+                results = _run_on_device(dispatcher, call)
             else:
-                results = _apply_operation(catalog, catalog.operation(name), call)
+                results = _run_on_host(dispatcher, call, notes)
         except InheritedBackendError:
-            named = {"backend": backend, "device": device, "from_run": wish.run, **parameters}
-            definitions = operation, implementation, tuple(given)
-            made = apply_in_worker(apply, definitions, arrays, named, [*loaded.values()])
-            results = _delivered(name, _as_tuple(made), _as_tuple(out))
+            definitions = operation, implementation, tuple(plugins)
+            kwargs = {"backend": backend, "device": device, "from_run": preference.run} | parameters
+            returned = apply_in_worker(apply, definitions, arrays, kwargs, list(functions.values()))
+            results = copy_into_out(name, _as_tuple(returned), call.out)
     for note in merge_notes(notes):
         warnings.warn(note, stacklevel=2)
     return tuple(results) if len(results) > 1 else results[0]
 
 
 @dataclass(frozen=True)
-class _Call:
-    """The arguments of `apply`."""
+class _ApplyCall:
+    """The data arguments of one call of `km.apply`."""
 
-    arrays: Sequence[Any]
-    parameters: Mapping[str, Any]
-    keywords: Collection[str]
-    """The names that the operation takes. Our own options give way to them."""
-    wish: ImplementationPreference
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    operation_keywords: Collection[str]
+    """The operation takes these names, so they are not read as our options."""
     out: tuple[Any, ...]
-    notes: list[str]
 
     def option(self, name: str) -> Any:
-        return None if name in self.keywords else self.parameters.get(name)
+        return None if name in self.operation_keywords else self.kwargs.get(name)
 
-    def without(self, *options: str) -> dict[str, Any]:
-        ours = set(options).difference(self.keywords)
-        return {name: value for name, value in self.parameters.items() if name not in ours}
+    def user_arguments(
+        self, options: Collection[str], convert: Callable[[Any], Any]
+    ) -> UserArguments:
+        """Return the arguments without these options of ours, and with every value converted."""
+        ours = set(options).difference(self.operation_keywords)
+        inputs = [os.fspath(value) if is_path(value) else convert(value) for value in self.args]
+        settings = {name: convert(value) for name, value in self.kwargs.items() if name not in ours}
+        return UserArguments(inputs, settings, nodata=self._nodata(), keep_types=True)
 
     @property
     def is_on_device(self) -> bool:
-        firsts = [array[0] for array in self.arrays if isinstance(array, list | tuple) and array]
-        return any(map(is_on_device, [*self.arrays, *firsts, *self.parameters.values(), *self.out]))
+        first_frames = [arg[0] for arg in self.args if isinstance(arg, list | tuple) and arg]
+        return any(map(is_on_device, [*self.args, *first_frames, *self.kwargs.values(), *self.out]))
 
-    @property
-    def nodata(self) -> float | None:
-        if (nodata := self.option("nodata")) is None:
+    def _nodata(self) -> float | None:
+        nodata = self.option("nodata")
+        if nodata is None:
             return None
         if not isinstance(nodata, Real):
             raise KernelmatchError(
@@ -165,122 +165,106 @@ class _Call:
         return float(nodata)
 
 
-def _keywords_of(
+def _keywords_taken_by(
     catalog: Catalog, name: str, functions: Mapping[PlainFunction, Function]
 ) -> set[str]:
-    """A function's `out=None` is left out, since it means what ours does."""
-    stages = (
-        {stage for f in functions for stage in (*f.earlier_stages, *f.later_stages)}
-        if functions
-        else {name}
-    )
-    operations = [
-        catalog.operation(stage) for stage in stages - catalog.pending_functions if stage.strip()
-    ]
-    keywords = {key for stage in operations for key in (*stage.defaults, *stage.input_names)}
-    declared = (a for plain, f in functions.items() for a in declared_arguments(plain.name, f, 0))
-    return keywords | {a.name for a in declared if not (a.name == "out" and a.default is None)}
+    """Return the names of the inputs and parameters of the operation, or of a chain's stages."""
+    keywords: set[str] = set()
+    operation_names = set() if functions else {name}
+    for plain in functions:
+        operation_names.update(plain.earlier_stages, plain.later_stages)
+    for operation_name in operation_names - catalog.pending_functions:
+        if operation_name.strip():  # An empty stage gets its own error later.
+            operation = catalog.operation(operation_name)
+            keywords.update(operation.defaults, operation.input_names)
+    for plain, function in functions.items():
+        for arg in declared_arguments(plain.name, function, example_count=0):
+            # A function's `out=None` means what ours does, so we handle it.
+            if not (arg.name == "out" and arg.default is None):
+                keywords.add(arg.name)
+    return keywords
+
+
+def _plan(
+    catalog: Catalog,
+    name: str,
+    functions: Mapping[PlainFunction, Function],
+    call: _ApplyCall,
+    preference: ImplementationPreference,
+    notes: list[str],
+) -> Dispatcher:
+    """Plan the call, with placeholders for any arrays that are on a device."""
+    options, tolerance = ["nodata"], None
+    if functions:
+        options += ["rtol", "atol"]
+        tolerance = parse_tolerance(call.option("rtol"), call.option("atol"), has_functions=True)
+    user = call.user_arguments(options, host_placeholder)
+    download = None
+    if call.is_on_device:
+        download = partial(call.user_arguments, options, download_if_on_device)
+    return plan_apply(catalog, name, functions, user, preference, tolerance, notes, download)
+
+
+def _run_on_host(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> Sequence[Array]:
+    plan, first_job = dispatcher.plan, dispatcher.plan.jobs[0]
+    _log_choice(dispatcher.first_choice)
+    is_series = len(plan.jobs) > 1 or first_job.leading_input.is_series
+    is_one_call = not (is_series or first_job.green_and_blue)
+    engine = ApplyEngine(plan, dispatcher)
+    with closing(engine.result_chunks(call.out if is_one_call else None)) as chunks:
+        assembler = ResultAssembler(plan.operation, chunks)
+        frames = [
+            [materialise(result) for result in frame]
+            for job in plan.jobs
+            for frame in assembler.frames_of(job)
+        ]
+    if len({tuple(result.shape for result in frame) for frame in frames}) > 1:
+        raise KernelmatchError("the files differ in shape; call km.apply once for each")
+
+    for line in plan.describe_header_parameters():
+        _log.info("%s", line)
+    if assembler.stacked_frames is not None:
+        _log.info("%s used", pluralise(assembler.stacked_frames, "frame"))
+    notes += [note for source in plan.sources for note in source.notes]
+
+    results = [np.stack(series) for series in zip(*frames, strict=True)] if is_series else frames[0]
+    if dispatcher.scalar_outputs and not call.out:
+        return _unpack_scalars(results[0], dispatcher.scalar_outputs)
+    return copy_into_out(plan.requested.name, results, call.out)
+
+
+def _run_on_device(dispatcher: Dispatcher, call: _ApplyCall) -> Sequence[Any]:
+    """Make a single call on the caller's arrays as they are, with no reading and no bands."""
+    plan, positional = dispatcher.plan, dispatcher.select_inputs(call.args)
+    unnamed = [name for name in plan.operation.input_names if name not in call.kwargs]
+    if len(unnamed) != len(positional) or plan.call_count > 1 or plan.jobs[0].green_and_blue:
+        raise KernelmatchError(
+            f"on a device, {plan.requested.name} takes one array for each input "
+            f"({', '.join(unnamed)}); give a stack as one array, and colours one at a time"
+        )
+    by_name = {**call.kwargs, **dict(zip(unnamed, positional, strict=True))}
+    inputs = [by_name[name] for name in plan.operation.input_names]
+
+    def run(choice: ChosenImplementation) -> Sequence[Any]:
+        _log_choice(choice)
+        return apply_on_device(plan.jobs[0], choice, inputs, call.out)
+
+    choose = partial(choose_for_device_arrays, arrays=[*inputs, *call.out])
+    return dispatcher.with_choice(choose, run)
+
+
+def _unpack_scalars(packed: Array, specs: Sequence[ArraySpec]) -> list[Array]:
+    """Split the last axis into separate numbers, each in the dtype that the function gave it."""
+    pairs = zip(np.moveaxis(packed, -1, 0), specs, strict=True)
+    return [(n if spec.dtype.kind == "c" else n.real).astype(spec.dtype) for n, spec in pairs]
+
+
+def _log_choice(choice: ChosenImplementation) -> None:
+    for line in choice.describe():
+        _log.info("%s", line)
 
 
 def _as_tuple(arrays: Any) -> tuple[Any, ...]:
-    return () if arrays is None else arrays if isinstance(arrays, tuple) else (arrays,)
-
-
-def _logged(choice: ChosenImplementation) -> ChosenImplementation:
-    for line in choice.describe():
-        _log.info("%s", line)
-    return choice
-
-
-def _apply_operation(catalog: Catalog, operation: Operation, call: _Call) -> Sequence[Any]:
-    """Stand-ins take the places of arrays on a device while the job is checked."""
-    if call.wish.run is not None:
-        known, catalog = catalog.notes, catalog.with_tuned(tuned_configurations_of(call.wish.run))
-        call.notes.extend(catalog.notes[len(known) :])
-    settings = {name: host_placeholder(value) for name, value in call.without("nodata").items()}
-    notes: list[str] = []
-    plan = plan_jobs(
-        catalog, operation, [*map(host_placeholder, call.arrays)], settings, notes, call.nodata
-    )
-    if any(source.path for source in plan.sources):
-        call.notes.extend(notes)  # An array has no header, so its caller knows that defaults apply.
-    if call.is_on_device:
-        inputs = _inputs_in_order(plan, call.arrays, call.parameters)
-        choice = choice_where_they_lie(catalog, plan, call.wish, [*inputs, *call.out])
-        return apply_on_device(plan.jobs[0], _logged(choice), inputs, call.out)
-    return _computed(
-        plan, ApplyEngine(plan, _logged(choose_for_plan(catalog, plan, call.wish))), call
-    )
-
-
-def _apply_functions(
-    catalog: Catalog, functions: Mapping[PlainFunction, Function], call: _Call
-) -> Sequence[Any]:
-    def given(convert: Callable[[Any], Any]) -> UserArguments:
-        inputs = [os.fspath(v) if is_path(v) else convert(v) for v in call.arrays]
-        settings = {k: convert(v) for k, v in call.without("nodata", "rtol", "atol").items()}
-        return UserArguments(inputs, settings, nodata=call.nodata, is_exact=True)
-
-    tolerance = parse_tolerance(call.option("rtol"), call.option("atol"), has_functions=True)
-    download = partial(given, downloaded) if call.is_on_device else None
-    job = FunctionDispatcher(
-        functions, given(host_placeholder), catalog, call.wish, tolerance, call.notes, download
-    )
-    if call.is_on_device:
-        positional = [call.arrays[place] for place in job.input_places]
-        inputs = _inputs_in_order(job.plan, positional, call.parameters)
-        return job.attempt(
-            lambda choice: apply_on_device(job.plan.jobs[0], _logged(choice), inputs, call.out),
-            partial(choice_where_they_lie, arrays=[*inputs, *call.out]),
-        )
-    engine = ApplyEngine(job.plan, _logged(job.choice()), with_stage=job.with_stage)
-    results = _computed(job.plan, engine, call)
-    if job.form and job.form.returns_scalars and not call.out:
-        # The engine carries a tuple of numbers as one array.
-        numbers = zip(np.moveaxis(results[0], -1, 0), job.form.outputs, strict=True)
-        return [(n if spec.dtype.kind == "c" else n.real).astype(spec.dtype) for n, spec in numbers]
-    return results
-
-
-def _computed(plan: JobList, engine: ApplyEngine, call: _Call) -> Sequence[Array]:
-    job = plan.jobs[0]
-    is_series = len(plan.jobs) > 1 or job.leading_input.is_series
-    with closing(
-        engine.result_chunks(None if is_series or job.green_and_blue else call.out)
-    ) as work:
-        made = ResultAssembler(plan.operation, work)
-        calls = [[*map(materialise, values)] for job in plan.jobs for values in made.of(job)]
-    if len({tuple(result.shape for result in results) for results in calls}) > 1:
-        raise KernelmatchError("the files differ in shape; call km.apply once for each")
-    for line in plan.describe_header_parameters():
-        _log.info("%s", line)
-    if made.frames is not None:
-        _log.info("%s used", pluralise(made.frames, "frame"))
-    call.notes.extend(note for source in plan.sources for note in source.notes)
-    results = [*map(np.stack, zip(*calls, strict=True))] if is_series else calls[0]
-    return _delivered(plan.requested.name, results, call.out)
-
-
-def _delivered(operation: str, results: Sequence[Array], out: tuple[Any, ...]) -> Sequence[Array]:
-    if not out:
-        return results
-    require_room_in(operation, results, out)
-    for target, result in zip(out, results, strict=True):
-        if target is not result:
-            target[...] = result
-    return out
-
-
-def _inputs_in_order(
-    plan: JobList, arrays: Sequence[Any], parameters: Mapping[str, Any]
-) -> list[Any]:
-    """For a call on a device, which takes the caller's arrays as they are."""
-    free = [name for name in plan.operation.input_names if name not in parameters]
-    if len(free) != len(arrays) or plan.call_count > 1 or plan.jobs[0].green_and_blue:
-        raise KernelmatchError(
-            f"on a device, {plan.requested.name} takes one array for each input "
-            f"({', '.join(free)}); "
-            "give a stack as one array, and colours one at a time"
-        )
-    by_name = {**parameters, **dict(zip(free, arrays, strict=True))}
-    return [by_name[name] for name in plan.operation.input_names]
+    if arrays is None:
+        return ()
+    return arrays if isinstance(arrays, tuple) else (arrays,)

@@ -1,4 +1,4 @@
-"""Inputs read a band of rows at a time, so that a stack or a raster may be larger than memory."""
+"""Read an input a band of rows at a time, so that a stack or a raster may exceed memory."""
 
 from __future__ import annotations
 
@@ -19,78 +19,87 @@ from kernelmatch.formats.raw_frames import RawFrames
 from kernelmatch.formats.source import Source
 from kernelmatch.workloads.binding import BoundInput
 
-_READERS = 8
+_READER_THREADS = 8
+
+_RowReader = Callable[[slice], Array]
 
 
 def row_bands(height: int, total_bytes: int, band_bytes: int, halo: int = 0) -> list[slice]:
-    """Bands of nearly equal height, within `band_bytes` with their halos if that leaves room."""
-    fit = height * band_bytes // total_bytes
-    count = 1 if fit >= height else math.ceil(height / max(1, halo, fit - 2 * halo))
-    rows = math.ceil(height / count)
+    """Return bands of nearly equal height that, if possible, fit `band_bytes` with their halos."""
+    rows_that_fit = height * band_bytes // total_bytes
+    if rows_that_fit >= height:
+        return [slice(0, height)]
+    band_count = math.ceil(height / max(1, halo, rows_that_fit - 2 * halo))
+    rows = math.ceil(height / band_count)
     return [slice(start, min(start + rows, height)) for start in range(0, height, rows)]
 
 
 def read_bands(
-    feed: BoundInput, bands: list[slice], scratch: Path | None, progress: Progress
+    bound: BoundInput, bands: list[slice], scratch_folder: Path | None, progress: Progress
 ) -> Generator[HostInput, None, None]:
-    """The array of a feed that `streams_rows`, for each band."""
-    if feed.rule.kind != "stack":
-        with closing(feed.first_source.read_bands(0, bands)) as parts:
-            yield from map(feed.convert_frame, parts)
+    """Yield each band of an input that `streams_rows`. For a stack, it has every frame's rows."""
+    if bound.rule.kind != "stack":
+        with closing(bound.first_source.read_bands(0, bands)) as parts:
+            yield from map(bound.convert_frame, parts)
         return
 
-    def read(band: slice, some: slice) -> list[Array]:
+    def read(band: slice, frame_range: slice) -> list[Array]:
         return [
-            as_dtype_unless_widening(rows_of(band), feed.rule.dtype, source)
-            for source, rows_of in frames[some]
+            as_dtype_unless_widening(read_rows(band), bound.rule.dtype, source)
+            for source, read_rows in frames[frame_range]
         ]
 
     with ExitStack() as cleanup:
-        frames = _seekable_frames(feed, scratch, progress, cleanup)
-        step = math.ceil(len(frames) / _READERS)
+        frames = _seekable_frames(bound, scratch_folder, progress, cleanup)
+        frames_per_thread = math.ceil(len(frames) / _READER_THREADS)
         for band in bands:
-            groups = map_slices(partial(read, band), len(frames), step)
-            yield FrameList([frame for some in groups for frame in some])
+            groups = map_slices(partial(read, band), len(frames), frames_per_thread)
+            yield FrameList([frame for group in groups for frame in group])
 
 
 def _seekable_frames(
-    feed: BoundInput, scratch: Path | None, progress: Progress, cleanup: ExitStack
-) -> list[tuple[Source, Callable[[slice], Array]]]:
-    """Compressed frames are expanded once into a scratch file, not once for every band."""
-    frames: list[tuple[Source, Callable[[slice], Array]]] = []
+    bound: BoundInput, scratch_folder: Path | None, progress: Progress, cleanup: ExitStack
+) -> list[tuple[Source, _RowReader]]:
+    """Return each frame's source, and a function that reads any of its rows.
+
+    A compressed file is expanded once into a scratch file, so that it is not decoded for each band.
+    """
+    frames: list[tuple[Source, _RowReader]] = []
     folder = None
-    for number, source in enumerate(feed.sources):
+    for number, source in enumerate(bound.sources):
         if source.can_seek_rows and not source.is_colour:
-            frames += [
-                (source, partial(source.read_band, index)) for index in range(source.frame_count)
-            ]
+            frames += [(source, partial(source.read_band, n)) for n in range(source.frame_count)]
             continue
         try:
-            if folder is None:
-                if scratch:
-                    scratch.mkdir(parents=True, exist_ok=True)
-                made = tempfile.TemporaryDirectory(prefix=scratch_prefix(), dir=scratch)
-                folder = Path(cleanup.enter_context(made))
-            raw = _expand(source, feed, folder / str(number))
+            folder = folder or _temporary_folder(scratch_folder, cleanup)
+            raw = _expand(source, bound, folder / str(number))
         except OSError as error:
             raise KernelmatchError(
-                f"cannot expand {source.name} into {scratch or 'the temporary folder'}: "
+                f"cannot expand {source.name} into {scratch_folder or 'the temporary folder'}: "
                 f"{error.strerror}; free space there, or choose another place for the result"
             ) from None
-        frames += [(source, partial(raw.band, index)) for index in range(raw.count)]
-        progress.count_items(number + 1, len(feed.sources), "files expanded")
+        frames += [(source, partial(raw.band, n)) for n in range(raw.count)]
+        progress.count_items(number + 1, len(bound.sources), "files expanded")
     return frames
 
 
-def _expand(source: Source, feed: BoundInput, path: Path) -> RawFrames:
-    rows, dtype, height = 0, feed.rule.dtype, source.size[0]
-    pieces = (
-        part
-        for n in range(source.frame_count)
-        for part in source.read_bands(n, source.split_rows(height))
+def _temporary_folder(parent: Path | None, cleanup: ExitStack) -> Path:
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    folder = tempfile.TemporaryDirectory(prefix=scratch_prefix(), dir=parent)
+    return Path(cleanup.enter_context(folder))
+
+
+def _expand(source: Source, bound: BoundInput, path: Path) -> RawFrames:
+    """Decode the source into a raw file in the input's dtype, a few rows at a time if possible."""
+    rows, dtype, height = 0, bound.rule.dtype, source.size[0]
+    bands = (
+        band
+        for frame in range(source.frame_count)
+        for band in source.read_bands(frame, source.split_rows(height))
     )
-    with path.open("wb") as stream:
-        for part in pieces if source.can_stream_rows else source.frames():
-            stream.write(as_dtype(as_plane(part, source), dtype, source).data)
+    with path.open("wb") as file:
+        for part in bands if source.can_stream_rows else source.frames():
+            file.write(as_dtype(as_plane(part, source), dtype, source).data)
             rows += len(part)
     return RawFrames(source.name, path, 0, rows // height, source.size, dtype)

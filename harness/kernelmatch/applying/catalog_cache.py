@@ -1,4 +1,4 @@
-"""The catalog for a call of `km.apply`, whose definitions last for as long as their code does."""
+"""Give each call of `km.apply` a catalog whose definitions are reused until their code changes."""
 
 from __future__ import annotations
 
@@ -20,39 +20,47 @@ from kernelmatch.plugins.load_cache import load_cached
 
 Plugin = str | os.PathLike[str] | Definition
 
-_fingerprints: WeakKeyDictionary[Definition, str | None] = WeakKeyDictionary()
-_copies: WeakKeyDictionary[Definition, Definition] = WeakKeyDictionary()
-"""Compiled kernels are found by a definition's identity, so a copy gets new ones."""
+_last_fingerprints: WeakKeyDictionary[Definition, str | None] = WeakKeyDictionary()
+_fresh_copies: WeakKeyDictionary[Definition, Definition] = WeakKeyDictionary()
 
 
 @contextmanager
-def catalog_with(plugins: Sequence[Plugin], awaited: tuple[str, ...]) -> Iterator[Catalog]:
-    """`awaited` are the names of the plain functions that will be added to it."""
-    paths = [Path(path).resolve() for path in plugins if not isinstance(path, Definition)]
-    load = partial(load_catalog, PluginSources(tuple(map(str, paths))), awaited)
+def catalog_with(plugins: Sequence[Plugin], function_names: tuple[str, ...]) -> Iterator[Catalog]:
+    """Yield a catalog with these plug-ins, which expects the named plain functions to be added."""
+    paths = [Path(plugin).resolve() for plugin in plugins if not isinstance(plugin, Definition)]
+    load = partial(load_catalog, PluginSources(tuple(map(str, paths))), function_names)
     with in_plugin_cwd():
-        catalog = load_cached((*paths, awaited), paths, load)
-    own = [plugin for plugin in dict.fromkeys(plugins) if isinstance(plugin, Definition)]
-    if own:
+        catalog = load_cached((*paths, function_names), paths, load)
+    definitions = [plugin for plugin in dict.fromkeys(plugins) if isinstance(plugin, Definition)]
+    if definitions:
         catalog = catalog.copy()
-        for implementation in (x for x in own if isinstance(x, Implementation)):
-            catalog.user_implementations.add(implementation.id)
-            catalog.implementations.pop(implementation.id, None)  # The caller's takes its place.
-        catalog.add([*map(_current, own)])
+        for definition in definitions:
+            if isinstance(definition, Implementation):
+                # The caller's implementation replaces any other of the same name.
+                catalog.user_implementations.add(definition.id)
+                catalog.implementations.pop(definition.id, None)
+        catalog.add([_copy_if_changed(definition) for definition in definitions])
     try:
         yield catalog
-    finally:  # Afterwards, since a kernel may keep a cache or a counter in a global.
-        _fingerprints.update({definition: _fingerprint(definition) for definition in own})
+    finally:
+        # This is taken after the call, since a kernel may keep a cache or a counter in a global.
+        for definition in definitions:
+            _last_fingerprints[definition] = _fingerprint(definition)
 
 
-def _current(definition: Definition) -> Definition:
-    if definition in _fingerprints and _fingerprints[definition] != _fingerprint(definition):
-        _copies[definition] = replace(definition)
-    return _copies.get(definition, definition)
+def _copy_if_changed(definition: Definition) -> Definition:
+    """Return a new copy of the definition if its code or globals changed since the last call.
+
+    Compiled kernels are cached by their definition's identity, so the copy is compiled again.
+    """
+    is_known = definition in _last_fingerprints
+    if is_known and _last_fingerprints[definition] != _fingerprint(definition):
+        _fresh_copies[definition] = replace(definition)
+    return _fresh_copies.get(definition, definition)
 
 
 def _fingerprint(definition: Definition) -> str | None:
-    """None if it holds an object whose state cannot be read, such as a compiled kernel."""
+    """Return its hash, or None if it holds something opaque, such as a compiled kernel."""
     with suppress(FingerprintError):
         return NumbaFingerprint(decorated_function(definition)).digest(definition)
     return None

@@ -1,4 +1,4 @@
-"""Reading a worklist, a call's inputs at a time: a frame, or a band of rows to save memory."""
+"""Read a list of jobs one call at a time: a whole frame, or a band of rows to save memory."""
 
 from __future__ import annotations
 
@@ -23,153 +23,169 @@ from kernelmatch.workloads.binding import BoundInput
 from kernelmatch.workloads.jobs import Job, JobList
 
 BAND_BYTES = 256 << 20
-"""A job up to this size goes whole."""
-STACK_BANDS, IMAGE_BANDS = 2, 4
-"""Bands are this much smaller, since several are on their way at once."""
-DEVICE_BAND_BYTES = 2_000_000_000
-"""Keeps every offset within the 32-bit integers that kernels index with."""
-SCRATCH_FACTOR = 4
-"""A kernel may make a few temporary copies of its input."""
+"""A job up to this size is read whole. A larger one has about this much in memory at once."""
+_STACK_BANDS_IN_FLIGHT, _IMAGE_BANDS_IN_FLIGHT = 2, 4
+_MAX_DEVICE_BAND_BYTES = 2_000_000_000
+"""This keeps every offset within the 32-bit integers that kernels index with."""
+_SCRATCH_FACTOR = 4
+"""A band must fit into the free memory this many times, since a kernel may make a few copies."""
 
 
 @dataclass(frozen=True)
 class InputChunk:
+    """The inputs for one call of a kernel."""
+
     job: Job
-    """Of one colour, with the parameters for these rows."""
+    """This is the job for one colour plane, with the parameters that hold for these rows."""
     arrays: Sequence[HostInput]
     is_first: bool
     band: slice | None = None
-    """The rows of the result that it gives; None for all."""
+    """The call gives these rows of the result, or all of them if this is None."""
     window: slice | None = None
-    """The rows of the inputs that it holds."""
+    """The arrays hold these rows of the inputs: the band and its halo."""
 
 
 class ChunkReader:
+    """Reads the inputs of each job in turn, in bands of rows where memory or cell sizes need it."""
+
     def __init__(
-        self, plan: JobList, free: int, is_host: bool, scratch: Path | None, progress: Progress
+        self,
+        plan: JobList,
+        free_bytes: int,
+        is_host: bool,
+        scratch_folder: Path | None,
+        progress: Progress,
     ) -> None:
-        """`free` is the memory of the device that will do the work."""
-        self._plan, self._free, self._is_host = plan, free, is_host
-        self._scratch, self._progress = scratch, progress
-        self._masters: dict[tuple[int, Source], HostInput] = {}
-        self.needs_whole_lead = False
-        """To derive parameters from."""
+        """`free_bytes` and `is_host` describe the device that will do the work."""
+        self._plan, self._operation = plan, plan.operation
+        self._free_bytes, self._is_host = free_bytes, is_host
+        self._scratch_folder, self._progress = scratch_folder, progress
+        self._shared_arrays: dict[tuple[int, Source], HostInput] = {}
 
     def shared_inputs(self, job: Job) -> dict[int, HostInput]:
-        """All but the leading input, by place. They are read once for all jobs."""
-        feeds = {
-            (n, feed.first_source): feed
-            for n, feed in enumerate(job.inputs)
-            if n != job.leading_index
+        """Return all inputs but the leading one, by index. They are read once for all the jobs."""
+        inputs = {
+            (index, bound.first_source): bound
+            for index, bound in enumerate(job.inputs)
+            if index != job.leading_index
         }
-        new = [key for key in feeds if key not in self._masters]
+        unread = [key for key in inputs if key not in self._shared_arrays]
 
-        def read(some: slice) -> None:
-            self._masters.update({key: feeds[key].first_array() for key in new[some]})
+        def read(part: slice) -> None:
+            self._shared_arrays.update({key: inputs[key].first_array() for key in unread[part]})
 
-        is_plain = all(source.path and source.can_seek_rows for _, source in new)
-        map_slices(read, len(new), 1 if is_plain else len(new))
-        return {key[0]: self._masters[key] for key in feeds}
+        # Only uncompressed files are read in parallel.
+        are_seekable_files = all(source.path and source.can_seek_rows for _, source in unread)
+        map_slices(read, len(unread), 1 if are_seekable_files else len(unread))
+        return {index: self._shared_arrays[index, source] for index, source in inputs}
 
-    def chunks(self) -> Generator[InputChunk | None, None, None]:
-        """None follows a job's last portion, unless the job is one frame in bands."""
-        operation = self._plan.operation
+    def chunks(self, may_split: bool = True) -> Generator[InputChunk | None, None, None]:
+        """Yield every chunk, and None after each job whose end the consumer could not foresee.
+
+        That is every job but a single frame in bands, which ends with its last row. Pass
+        `may_split=False` if parameters are derived from the whole of the leading input.
+        """
         for job in self._plan.jobs:
-            to_read = self._bands(job)
-            bands = split_by_cell_size(operation, job, to_read, self._is_divisible(job))
-            if len(to_read) > 1:
-                for colour in job.colour_jobs:
-                    yield from self._in_bands(colour, bands)
+            can_split = may_split and self._can_split_rows(job)
+            memory_bands = self._bands_to_fit_memory(job, can_split)
+            bands = split_by_cell_size(self._operation, job, memory_bands, can_split)
+            if len(memory_bands) > 1:
+                for colour_job in job.colour_jobs:
+                    yield from self._read_in_bands(colour_job, bands)
                 continue
-            for colours in zip(*map(self._frames, job.colour_jobs), strict=True):
-                for portion in colours:
-                    yield from self._split(portion, bands) if len(bands) > 1 else [portion]
+            for planes in zip(*map(self._read_frames, job.colour_jobs), strict=True):
+                for plane in planes:
+                    yield from self._split_frame(plane, bands) if len(bands) > 1 else [plane]
             if len(bands) == 1 or job.leading_input.is_series:
                 yield None
 
-    def _frames(self, job: Job) -> Iterator[InputChunk]:
-        masters = self.shared_inputs(job)
+    def _read_frames(self, job: Job) -> Iterator[InputChunk]:
+        shared = self.shared_inputs(job)
         with closing(job.leading_input.arrays()) as frames:
             for number, frame in enumerate(islice(frames, self._plan.max_frames)):
-                arrays = [masters.get(place, frame) for place in range(len(job.inputs))]
-                yield InputChunk(job, arrays, is_first=not number)
+                arrays = [shared.get(index, frame) for index in range(len(job.inputs))]
+                yield InputChunk(job, arrays, is_first=number == 0)
 
-    def _split(self, frame: InputChunk, bands: list[slice]) -> Iterator[InputChunk]:
-        """A frame that is already in memory."""
-        jobs = job_per_band(self._plan.operation, frame.job, bands)
+    def _split_frame(self, frame: InputChunk, bands: list[slice]) -> Iterator[InputChunk]:
+        """Cut a frame that is already in memory into bands."""
+        jobs = job_per_band(self._operation, frame.job, bands)
         for job, band, window in zip(jobs, bands, self._windows(bands), strict=True):
             inputs = zip(job.inputs, frame.arrays, strict=True)
-            arrays = [feed.rule.take_rows(array, window) for feed, array in inputs]
-            yield InputChunk(job, arrays, frame.is_first and not band.start, band, window)
+            arrays = [bound.rule.take_rows(array, window) for bound, array in inputs]
+            yield InputChunk(job, arrays, frame.is_first and band.start == 0, band, window)
 
-    def _windows(self, bands: list[slice]) -> list[slice]:
-        return [
-            window_for(band, self._plan.operation.halo_rows or 0, bands[-1].stop) for band in bands
-        ]
+    def _read_in_bands(self, job: Job, bands: list[slice]) -> Iterator[InputChunk]:
+        windows = self._windows(bands)
+        # Deriving parameters has read the shared inputs whole, so their rows come from memory.
+        in_memory = self.shared_inputs(job) if self._operation.derive else {}
 
-    def _in_bands(self, job: Job, bands: list[slice]) -> Iterator[InputChunk]:
-        operation, windows = self._plan.operation, self._windows(bands)
-        masters = self.shared_inputs(job) if operation.derive else {}
-
-        def read(place: int, feed: BoundInput) -> Generator[HostInput, None, None]:
-            if place in masters or not _is_streamed(feed):
-                whole = masters[place] if place in masters else feed.first_array()
-                return (feed.rule.take_rows(whole, window) for window in windows)
-            return read_bands(feed, windows, self._scratch, self._progress)
+        def rows_of(index: int, bound: BoundInput) -> Generator[HostInput, None, None]:
+            if index not in in_memory and _is_read_by_band(bound):
+                return read_bands(bound, windows, self._scratch_folder, self._progress)
+            whole = in_memory[index] if index in in_memory else bound.first_array()
+            return (bound.rule.take_rows(whole, window) for window in windows)
 
         with ExitStack() as cleanup:
             readers = [
-                cleanup.enter_context(closing(read(*each))) for each in enumerate(job.inputs)
+                cleanup.enter_context(closing(rows_of(index, bound)))
+                for index, bound in enumerate(job.inputs)
             ]
-            jobs = job_per_band(operation, job, bands)
-            for own, band, window, *arrays in zip(jobs, bands, windows, *readers, strict=True):
-                yield InputChunk(own, arrays, not band.start, band, window)
+            jobs = job_per_band(self._operation, job, bands)
+            for band_job, band, window, *arrays in zip(jobs, bands, windows, *readers, strict=True):
+                yield InputChunk(band_job, arrays, band.start == 0, band, window)
 
-    def _is_divisible(self, job: Job) -> bool:
-        operation = self._plan.operation
-        by_rows = shape_rule_of(operation).can_split_rows and job.leading_input.rule.kind != "array"
-        return by_rows and operation.halo_rows is not None and not self.needs_whole_lead
+    def _windows(self, bands: list[slice]) -> list[slice]:
+        halo, height = self._operation.halo_rows or 0, bands[-1].stop
+        return [window_for(band, halo, height) for band in bands]
 
-    def _bands(self, job: Job) -> list[slice]:
-        """One band, unless the job is large and its operation allows more."""
-        operation, lead, size = (
-            self._plan.operation,
-            job.leading_input,
-            job.leading_input.first_source.size,
+    def _can_split_rows(self, job: Job) -> bool:
+        return (
+            shape_rule_of(self._operation).can_split_rows
+            and job.leading_input.rule.kind != "array"
+            and self._operation.halo_rows is not None
         )
-        layout = shape_rule_of(operation)
-        result_bytes = sum(each.bytes_at(self._plan.size_of(job)) for each in layout.results)
+
+    def _bands_to_fit_memory(self, job: Job, can_split: bool) -> list[slice]:
+        """Return one band, unless the job is large and can be split. Raise if it cannot fit."""
+        leading = job.leading_input
+        height = leading.first_source.size[0]
+        result_rules = shape_rule_of(self._operation).results
+        result_bytes = sum(rule.bytes_at(self._plan.size_of(job)) for rule in result_rules)
         if fits_whole(job, result_bytes):
-            return [slice(0, size[0])]
-        total = sum(feed.nbytes for feed in job.inputs) + result_bytes
-        if lead.is_series or not self._is_divisible(job):
-            _require_room(job, total, min(self._free, available_memory()))
-            return [slice(0, size[0])]
-        room = self._free // SCRATCH_FACTOR
+            return [slice(0, height)]
+        total_bytes = sum(bound.nbytes for bound in job.inputs) + result_bytes
+        if leading.is_series or not can_split:
+            _require_memory(job, total_bytes, min(self._free_bytes, available_memory()))
+            return [slice(0, height)]
+
+        band_bytes = self._free_bytes // _SCRATCH_FACTOR
         if not self._is_host:
-            room = min(room, DEVICE_BAND_BYTES)
-        if lead.first_source.path is not None:
-            share = STACK_BANDS if lead.rule.kind == "stack" else IMAGE_BANDS
-            room = min(room, BAND_BYTES // share)
-        loaded = sum(feed.nbytes for feed in job.inputs if not feed.streams_rows)
-        _require_room(job, loaded, available_memory())
-        return row_bands(size[0], total, room, operation.halo_rows or 0)
+            band_bytes = min(band_bytes, _MAX_DEVICE_BAND_BYTES)
+        if leading.first_source.path is not None:
+            is_stack = leading.rule.kind == "stack"
+            in_flight = _STACK_BANDS_IN_FLIGHT if is_stack else _IMAGE_BANDS_IN_FLIGHT
+            band_bytes = min(band_bytes, BAND_BYTES // in_flight)
+        bytes_read_whole = sum(bound.nbytes for bound in job.inputs if not bound.streams_rows)
+        _require_memory(job, bytes_read_whole, available_memory())
+        return row_bands(height, total_bytes, band_bytes, self._operation.halo_rows or 0)
 
 
 def fits_whole(job: Job, result_bytes: int) -> bool:
-    """Whether memory is no reason to go in bands."""
-    return sum(feed.nbytes for feed in job.inputs) + result_bytes <= BAND_BYTES
+    """Return whether the job is small enough that memory is no reason to use bands."""
+    return sum(bound.nbytes for bound in job.inputs) + result_bytes <= BAND_BYTES
 
 
-def _is_streamed(feed: BoundInput) -> bool:
-    """An array in memory may still need converting, which a band at a time does in less."""
-    return feed.streams_rows and (feed.rule.kind != "stack" or feed.first_source.path is not None)
+def _is_read_by_band(bound: BoundInput) -> bool:
+    """Include an image that is in memory already, since converting it by band takes less memory."""
+    is_stack_in_memory = bound.rule.kind == "stack" and bound.first_source.path is None
+    return bound.streams_rows and not is_stack_in_memory
 
 
-def _require_room(job: Job, nbytes: int, free: int) -> None:
-    if nbytes > free and job.leading_input.first_source.path is not None:
+def _require_memory(job: Job, needed_bytes: int, free_bytes: int) -> None:
+    source = job.leading_input.first_source
+    if needed_bytes > free_bytes and source.path is not None:
         raise KernelmatchError(
-            f"{job.leading_input.first_source.name} needs {format_bytes(nbytes)} of memory and "
-            f"{format_bytes(free)} is free; cut it into tiles, or use a larger machine or device "
-            "(an operation of your own goes in bands if it declares halo= or by_rows=)"
+            f"{source.name} needs {format_bytes(needed_bytes)} of memory and "
+            f"{format_bytes(free_bytes)} is free; cut it into tiles, or use a larger machine or "
+            "device (an operation of your own goes in bands if it declares halo= or by_rows=)"
         )

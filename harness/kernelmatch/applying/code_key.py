@@ -1,4 +1,4 @@
-"""The key under which what was compiled from a function may be used again in this process."""
+"""Hash a plain function, to tell when kernels compiled from it may be reused in this process."""
 
 from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.disk_cache import log
@@ -10,24 +10,25 @@ _PURE_PACKAGES = {
     *("operator", "_operator", "itertools", "functools", "_functools", "collections", "copy"),
     *("dataclasses", "enum", "typing", "abc", "numbers", "fractions", "contextlib", "warnings"),
 }
-"""Their results follow from their arguments, except for `DATA_READERS`."""
-_BY_COMPUTED_NAME = {"getattr", "vars", "__dict__", "attrgetter"}
-"""Of a module, only the attributes that the code names are in the key."""
+"""The results of these packages follow from their arguments, except for `DATA_READERS`."""
+_DYNAMIC_LOOKUPS = {"getattr", "vars", "__dict__", "attrgetter"}
+"""The key covers only the attributes that the code names, and these can reach the others."""
 
 
 def code_key(name: str, function: object, *values: object) -> str | None:
-    """Covers its code, its helpers and the values that they read; None if that is not everything.
+    """Hash the values, and the function's code, helpers and globals.
 
-    A trace turns whatever the function reads from a file or the environment into a constant.
+    Return None if the function may read anything else, such as a file or the environment. A trace
+    would have turned what it read into a constant.
     """
-    walk = NumbaFingerprint(function)
+    fingerprint = NumbaFingerprint(function)
     try:
-        key = walk.digest(function, *values)
-        if walk.uses_cached_function:
+        key = fingerprint.digest(function, *values)
+        if fingerprint.uses_cached_function:
             raise FingerprintError("it uses a cached function")
-        readers = (DATA_READERS | _BY_COMPUTED_NAME).intersection(walk.names)
-        if outside := (walk.packages - _PURE_PACKAGES) | readers:
-            raise FingerprintError(f"it uses {min(outside)}, which may read outside state")
+        readers = (DATA_READERS | _DYNAMIC_LOOKUPS).intersection(fingerprint.names)
+        if impure := (fingerprint.packages - _PURE_PACKAGES) | readers:
+            raise FingerprintError(f"it uses {min(impure)}, which may read outside state")
     except FingerprintError as error:
         log.debug("%s is compiled every time: %s", name, error)
         return None

@@ -1,4 +1,4 @@
-"""Whose fault an error is: the implementation's, or the input's."""
+"""Turn an exception in user or library code into an error about the implementation or the input."""
 
 from __future__ import annotations
 
@@ -13,42 +13,41 @@ from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.verification.return_values import BadReturnError
 from kernelmatch.verification.verifier import WrongResultError
 
-ANOTHER = "choose another backend or implementation"
+CHOOSE_ANOTHER = "choose another backend or implementation"
 
 
 class ImplementationError(KernelmatchError):
-    """The implementation, and not the user's input, is at fault: it is wrong or it failed."""
+    """The implementation is wrong or has failed. The user's input is not at fault."""
 
 
 @contextmanager
 def implementation_errors(implementation: Implementation) -> Iterator[None]:
-    advice = ANOTHER
+    """Run the implementation's code in the plug-ins' working folder, and name it in any error."""
+    name = implementation.full_name
     try:
         with in_plugin_cwd():
             yield
-    except Unsupported as why:
+    except Unsupported as reason:
         raise KernelmatchError(
-            f"{implementation.full_name} does not support these inputs ({why}); {advice}"
+            f"{name} does not support these inputs ({reason}); {CHOOSE_ANOTHER}"
         ) from None
     except (KernelmatchError, MemoryError):
         raise
     except (WrongResultError, BadReturnError) as error:
-        raise ImplementationError(
-            f"{implementation.full_name} is wrong: {error}; {advice}"
-        ) from None
+        raise ImplementationError(f"{name} is wrong: {error}; {CHOOSE_ANOTHER}") from None
     except Exception as error:
-        summary, detail = describe_error(error)
-        # No test kernel has proved the library, so the installation may be what failed.
+        # `apply` runs no test kernel first, so the installation may be what failed.
         if obstacle := backend_class(implementation.backend).diagnosis.obstacle_in(str(error)):
-            summary, advice, detail = *obstacle, ""
-        raise ImplementationError(
-            f"{implementation.full_name} failed: {summary}; {advice}\n{detail}".rstrip()
-        ) from error
+            cause, fix = obstacle
+            raise ImplementationError(f"{name} failed: {cause}; {fix}") from error
+        summary, detail = describe_error(error)
+        message = f"{name} failed: {summary}; {CHOOSE_ANOTHER}\n{detail}"
+        raise ImplementationError(message.rstrip()) from error
 
 
 @contextmanager
 def reference_errors(operation: Operation) -> Iterator[None]:
-    """What the reference cannot take is bad input."""
+    """Run the operation's code in the plug-ins' working folder. Any error means bad input."""
     try:
         with in_plugin_cwd():
             yield

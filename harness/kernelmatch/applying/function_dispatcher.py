@@ -1,31 +1,30 @@
-"""Applying plain functions, each adopted in this process for the arrays that it is given."""
+"""Dispatch the calls of a plain function, which is wrapped anew for other dtypes and shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
-from kernelmatch.applying.engine import AnyStage
-from kernelmatch.applying.error_attribution import ANOTHER, ImplementationError
+from kernelmatch.applying.dispatcher import Chooser, Dispatcher, T, executor_for, plan_with_notes
+from kernelmatch.applying.error_attribution import CHOOSE_ANOTHER, ImplementationError
+from kernelmatch.applying.executor import Executor
 from kernelmatch.applying.implementation_choice import (
     ChosenImplementation,
     ImplementationPreference,
     InheritedBackendError,
     choose_for_plan,
 )
-from kernelmatch.applying.kernel_executor import executor_for
 from kernelmatch.applying.numpy_executor import NumpyExecutor
-from kernelmatch.applying.wrapping_cache import (
-    Requirements,
+from kernelmatch.applying.specialisations import (
     Specialisation,
     SpecialisationCache,
-    adopt_for_numpy,
+    WrapOptions,
+    specialise_for_numpy,
 )
 from kernelmatch.backends import backend_class
 from kernelmatch.core.arrays import HostInput
@@ -33,227 +32,222 @@ from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError, UnavailableError
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
-from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.functions.arguments import BoundArguments
-from kernelmatch.functions.loading import Function, load_function
-from kernelmatch.functions.user_arguments import (
-    UserArguments,
-    bind_first_call,
-    consumed_settings,
-    open_function_calls,
-    require_usable_as_stage,
-)
+from kernelmatch.functions.chain_stage import require_usable_as_stage
+from kernelmatch.functions.first_call import bind_first_call, consumed_settings, open_function_calls
+from kernelmatch.functions.loading import Function
+from kernelmatch.functions.user_arguments import UserArguments
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.chains.implementations import AS_IS, SERIAL
-from kernelmatch.plugins.load_cache import load_cached
 from kernelmatch.results.tuned_configurations import tuned_configurations_of
-from kernelmatch.verification.transfers.pipeline import PipelineTask
-from kernelmatch.workloads.jobs import JobList, plan_jobs
+from kernelmatch.workloads.jobs import JobList
 
-_T = TypeVar("_T")
-Choose = Callable[[Catalog, JobList, ImplementationPreference], ChosenImplementation]
-
-_needing_serial: WeakSet[Operation] = WeakSet()
-"""Those on which Numba's parallel=True has failed, so that it is not compiled in every call."""
+_needs_serial: WeakSet[Operation] = WeakSet()
+"""Numba's parallel=True has failed on these, so it is not compiled again in every call."""
 
 
-def function_in_file(plain: PlainFunction) -> Function:
-    """It is loaded again after an edit to its file, or to a neighbour that the file imports."""
-    path = Path(plain.path).resolve()
-    located = PlainFunction(plain.name_in_file or plain.name, str(path))
-    with in_plugin_cwd():
-        return load_cached(located, [path], partial(load_function, located))
-
-
-class FunctionDispatcher:
-    """One use of `apply` on a plain function, or on a chain that holds some."""
+class FunctionDispatcher(Dispatcher):
+    """The dispatcher for one `apply` of a plain function, or of a chain that holds some."""
 
     def __init__(
         self,
-        functions: Mapping[PlainFunction, Function],
-        given: UserArguments,
         catalog: Catalog,
-        wish: ImplementationPreference,
+        functions: Mapping[PlainFunction, Function],
+        user: UserArguments,
+        preference: ImplementationPreference,
         tolerance: StatedTolerance | None,
         notes: list[str],
-        download: Callable[[], UserArguments] | None = None,
+        download: Callable[[], UserArguments] | None,
     ) -> None:
-        """If `given` has stand-ins for device arrays, `download` gives it with their values."""
-        self._functions, self._given, self._base = functions, given, catalog
-        self._wish, self._notes, self._download = wish, notes, download and cache(download)
+        self._base_catalog, self._functions, self._user = catalog, functions, user
+        self._preference, self._notes = preference, notes
+        self._download = cache(download) if download else None
         self._first = first = next(iter(functions))
-        has_kernels = any(
-            own.operation in catalog.pending_functions for own in catalog.user_implementations
+        numpy_only = not download and _only_numpy_can_be_chosen(catalog, preference)
+        self._options = WrapOptions(numpy_only, preference.device, tolerance)
+        self._caches: dict[PlainFunction, SpecialisationCache] = {}
+        self._executors: dict[object, tuple[ChosenImplementation, Executor]] = {}
+        self._calls = open_function_calls(first, functions[first], user, catalog, notes)
+        self._first_arguments = self._bind(first, catalog)
+
+        numpy_executor = None
+        if numpy_only and not first.is_stage:
+            made, results = specialise_for_numpy(
+                first.name, functions[first], self._first_arguments
+            )
+            catalog, specialisations = catalog.with_function(made.definitions), [made]
+            numpy_executor = NumpyExecutor(made.operation, results)
+        else:
+            catalog, specialisations = self._specialise(self._first_arguments, exact_shapes=False)
+        self._first_specialisation = specialisations[0]
+        signature = specialisations[0].info.behaviour.signature
+        if signature.returns_scalars and not first.is_stage:
+            self.scalar_outputs = signature.outputs
+
+        operation = catalog.operation(first.chain_name)
+        inputs = self.select_inputs(user.inputs)
+        settings = self._remaining_settings(operation, specialisations)
+        plan = plan_with_notes(
+            catalog, operation, inputs, settings, user.nodata, notes, self._calls
         )
-        is_numpy = replace(
-            wish, backend=wish.backend or BASELINE_BACKEND
-        ) == ImplementationPreference(BASELINE_BACKEND)
-        is_numpy = is_numpy and not (has_kernels or download)
-        self._required = Requirements(not is_numpy, wish.device, tolerance)
-        self._calls = open_function_calls(first, functions[first], given, catalog, notes)
-        self._arguments = self._arguments_of(first, catalog)
-        self._adoptions: dict[PlainFunction, SpecialisationCache] = {}
-        self._stages: dict[object, tuple[ChosenImplementation, AnyStage]] = {}
-        self._direct: NumpyExecutor | None = None
-        if is_numpy and not first.is_stage:
-            adoption, results = adopt_for_numpy(first, functions[first], self._arguments)
-            self.catalog, adoptions = catalog.with_function(adoption.definitions), [adoption]
-            self._direct = NumpyExecutor(adoption.operation, results)
-        else:
-            self.catalog, adoptions = self._adopt(self._arguments, is_exact=False)
-        self.operation = self.catalog.operation(first.chain_name)
-        self.form = None if first.is_stage else adoptions[0].info.behaviour.signature
-        """Of the first call, where the function stands alone."""
-        self.input_places = [
-            n for n, v in enumerate(given.inputs) if first.earlier_stages or given.is_input(v)
-        ]
-        """Which positional arguments are inputs. The others have become defaults."""
-        self.plan = self._planned_first(self._unspent(adoptions))
-        self._first_try = _kind_of([*self._arguments.arrays.values()]), self.catalog, adoptions[0]
+        super().__init__(catalog, plan, preference)
+        self._executor = numpy_executor
         if self._calls:  # Each call brings its own arrays, so the first file can leave memory.
-            self._arguments = self._arguments.without_values()
+            self._first_arguments = self._first_arguments.with_placeholder_arrays()
 
-    def _planned_first(self, settings: Mapping[str, Any]) -> JobList:
-        inputs, nodata = [self._given.inputs[n] for n in self.input_places], self._given.nodata
-        notes: list[str] = []
-        plan = plan_jobs(self.catalog, self.operation, inputs, settings, notes, nodata, self._calls)
-        if any(source.path for source in plan.sources):
-            self._notes += notes  # An array has no header, so its caller knows that defaults apply.
-        return plan
+    def prepare(self) -> None:
+        """Do nothing, since which kernels are needed depends on each call's arrays."""
 
-    def choice(self) -> ChosenImplementation:
-        """What is tried first."""
-        return choose_for_plan(self.catalog, self.plan, self._wish)
+    def select_inputs(self, args: Sequence[Any]) -> Sequence[Any]:
+        """Leave out the positional parameters, which have become the operation's defaults."""
+        if self._first.earlier_stages:
+            return args
+        pairs = zip(args, self._user.inputs, strict=True)
+        return [arg for arg, value in pairs if self._user.is_input(value)]
 
-    def with_stage(
-        self,
-        arrays: Sequence[HostInput],
-        start: Callable[[ChosenImplementation, AnyStage], PipelineTask],
-    ) -> PipelineTask:
-        """For the engine: starts a call on a stage that suits its arrays."""
-        stored = arrays[: len(self.operation.unconverted_inputs)]
-        kind = None if self._direct else _kind_of(stored)
-        if kind in self._stages:
-            return start(*self._stages[kind])
+    def with_executor(
+        self, arrays: Sequence[HostInput], run: Callable[[ChosenImplementation, Executor], T]
+    ) -> T:
+        if self._executor:
+            return super().with_executor(arrays, run)
+        # These are the first function's own inputs. There are none if the chain supplies them.
+        own_arrays = arrays[: len(self.plan.requested.unconverted_inputs)]
+        key = _shapes_and_dtypes(own_arrays)
+        if key in self._executors:
+            return run(*self._executors[key])
 
-        def run(choice: ChosenImplementation) -> PipelineTask:
-            load = start(choice, stage := self._direct or executor_for(choice))
-            self._stages[kind] = choice, stage
-            return load
+        def run_and_remember(choice: ChosenImplementation) -> T:
+            executor = executor_for(choice)
+            result = run(choice, executor)
+            self._executors[key] = choice, executor
+            return result
 
-        return run(self.choice()) if self._direct else self.attempt(run, choose_for_plan, stored)
+        arguments = self._first_arguments
+        if own_arrays:
+            arguments = arguments.with_arrays([np.asarray(array) for array in own_arrays])
+        return self._run_for(arguments, choose_for_plan, run_and_remember)
 
-    def attempt(
-        self,
-        run: Callable[[ChosenImplementation], _T],
-        choose: Choose,
-        stored: Sequence[HostInput] = (),
-    ) -> _T:
-        """`stored` are the first stage's arrays, or empty for those that the user gave first.
+    def with_choice(self, choose: Chooser, run: Callable[[ChosenImplementation], T]) -> T:
+        return self._run_for(self._first_arguments, choose, run)
 
-        Kernels that were made for other shapes go first. If they fail, the function is adopted
-        for these very shapes, and only that failure is the user's to see.
+    def _run_for(
+        self, arguments: BoundArguments, choose: Chooser, run: Callable[[ChosenImplementation], T]
+    ) -> T:
+        """Try kernels that were made for other shapes first, to save compiling.
+
+        If they fail, the function is wrapped for exactly these shapes, and the user sees only the
+        outcome of that.
         """
-        arguments = self._arguments
-        if stored:
-            arguments = arguments.with_arrays([*map(np.asarray, stored)])
-        arrays = [*arguments.arrays.values()]
-        if self._first_try[0] == _kind_of(arrays):
-            _, catalog, adoption = self._first_try
+        arrays, first_arrays = arguments.arrays.values(), self._first_arguments.arrays.values()
+        if _shapes_and_dtypes(arrays) == _shapes_and_dtypes(first_arrays):
+            catalog, specialisation = self._catalog, self._first_specialisation
         else:
-            catalog, (adoption, *_) = self._adopt(arguments, is_exact=False)
-        if adoption.shapes != tuple(array.shape for array in arrays):
+            catalog, (specialisation, *_) = self._specialise(arguments, exact_shapes=False)
+        if specialisation.example_shapes != arguments.shapes:
             try:
-                return run(choose(catalog, self._planned(catalog), self._wish_for(catalog)))
+                return run(self._choose_in(catalog, choose))
             except (UnavailableError, InheritedBackendError):
                 raise
             except KernelmatchError:
-                catalog, _ = self._adopt(arguments, is_exact=True)
-        return self._with_or_without_threads(run, choose, catalog)
+                catalog, _ = self._specialise(arguments, exact_shapes=True)
+        return self._run_with_serial_fallback(catalog, choose, run)
 
-    def _with_or_without_threads(
-        self, run: Callable[[ChosenImplementation], _T], choose: Choose, catalog: Catalog
-    ) -> _T:
-        plan = self._planned(catalog)
-        choice = choose(catalog, plan, self._wish_for(catalog))
+    def _run_with_serial_fallback(
+        self, catalog: Catalog, choose: Chooser, run: Callable[[ChosenImplementation], T]
+    ) -> T:
+        choice = self._choose_in(catalog, choose)
         try:
             return run(choice)
         except ImplementationError as error:
             parts = choice.implementation.parts or [choice.implementation]
-            if not (self._names_only_a_backend and any(part.name == AS_IS for part in parts)):
+            if not (self._may_choose_serial and any(part.name == AS_IS for part in parts)):
                 raise
-            cause = str(error).partition("\n")[0].removesuffix(f"; {ANOTHER}")
-        _needing_serial.add(plan.requested)
+            cause = str(error).partition("\n")[0].removesuffix(f"; {CHOOSE_ANOTHER}")
+        _needs_serial.add(self._plan_in(catalog).requested)
         self._notes.append(f"{choice.backend.name}/{SERIAL} is tried, because {cause}")
-        return run(choose(catalog, plan, self._wish_for(catalog)))
+        return run(self._choose_in(catalog, choose))
 
-    def _wish_for(self, catalog: Catalog) -> ImplementationPreference:
-        needs_serial = catalog.operation(self._first.chain_name) in _needing_serial
-        if needs_serial and self._names_only_a_backend:
-            return replace(self._wish, implementation=SERIAL)
-        return self._wish
+    def _choose_in(self, catalog: Catalog, choose: Chooser) -> ChosenImplementation:
+        preference = self._preference
+        if self._may_choose_serial and catalog.operation(self._first.chain_name) in _needs_serial:
+            preference = replace(preference, implementation=SERIAL)
+        return choose(catalog, self._plan_in(catalog), preference)
 
     @property
-    def _names_only_a_backend(self) -> bool:
-        """Of those that have a serial route. The user has then left the choice within it to us."""
-        name = self._wish.backend or ""
+    def _may_choose_serial(self) -> bool:
+        """Whether the user named a backend that has a serial mode, and left the rest to us."""
+        name = self._preference.backend or ""
         has_serial = name in BACKENDS and bool(backend_class(name).serial_name)
-        return has_serial and not (self._wish.implementation or self._wish.run)
+        return has_serial and not (self._preference.implementation or self._preference.run)
 
-    def _planned(self, catalog: Catalog) -> JobList:
-        """The same jobs, for choosing among another adoption's implementations."""
-        if catalog is self.catalog or not self._calls:
+    def _plan_in(self, catalog: Catalog) -> JobList:
+        """Return the same jobs for the operation of another specialisation."""
+        if catalog is self._catalog or not self._calls:
             return self.plan
         operation = catalog.operation(self._first.chain_name)
         return replace(self.plan, requested=operation, operation=operation)
 
-    def _arguments_of(self, plain: PlainFunction, catalog: Catalog) -> BoundArguments:
+    def _bind(self, plain: PlainFunction, catalog: Catalog) -> BoundArguments:
         calls = self._calls if plain == self._first else ()
-        arguments = bind_first_call(plain, self._functions[plain], self._given, catalog, calls)
+        arguments = bind_first_call(plain, self._functions[plain], self._user, catalog, calls)
         if arguments.are_random:
             raise KernelmatchError(f"{plain.name} got no input; give {', '.join(arguments.arrays)}")
         return arguments
 
-    def _adopt(self, first: BoundArguments, is_exact: bool) -> tuple[Catalog, list[Specialisation]]:
-        """Each function in turn, since a stage's examples come from the stages before it."""
-        catalog, adoptions = self._base, []
+    def _specialise(
+        self, first_arguments: BoundArguments, exact_shapes: bool
+    ) -> tuple[Catalog, list[Specialisation]]:
+        """Wrap each function in turn, since a stage's examples come from the stages before it."""
+        catalog, specialisations = self._base_catalog, []
         for plain, function in self._functions.items():
-            arguments = first if plain == self._first else self._arguments_of(plain, catalog)
-            if plain not in self._adoptions:
-                self._adoptions[plain] = SpecialisationCache(
-                    plain, function, arguments, self._required
-                )
-            with_values = partial(self._with_values, plain, catalog, arguments)
-            is_first_stage = bool(self._calls) and plain == self._first
-            adoption = self._adoptions[plain].for_arrays(
-                arguments, is_exact or not is_first_stage, with_values
+            is_first = plain == self._first
+            arguments = first_arguments if is_first else self._bind(plain, catalog)
+            if plain not in self._caches:
+                self._caches[plain] = SpecialisationCache(plain, function, arguments, self._options)
+            gets_user_arrays = is_first and bool(self._calls)
+            made = self._caches[plain].get(
+                arguments,
+                exact_shapes=exact_shapes or not gets_user_arrays,
+                load_examples=partial(self._with_real_values, plain, catalog, arguments),
             )
-            require_usable_as_stage(plain, adoption.info, catalog, may_keep_its_size=True)
-            catalog = catalog.with_function(adoption.definitions)
-            adoptions.append(adoption)
-        return catalog.with_tuned(
-            tuned_configurations_of(self._wish.run) if self._wish.run else ()
-        ), adoptions
+            require_usable_as_stage(plain, made.info, catalog, is_never_resized=True)
+            catalog = catalog.with_function(made.definitions)
+            specialisations.append(made)
+        run = self._preference.run
+        return catalog.with_tuned(tuned_configurations_of(run) if run else ()), specialisations
 
-    def _with_values(
+    def _with_real_values(
         self, plain: PlainFunction, catalog: Catalog, arguments: BoundArguments
     ) -> BoundArguments:
+        """Return the arguments, bound again to downloaded values if they are placeholders."""
         if not self._download:
             return arguments
-        function, given = self._functions[plain], self._download()
-        calls = open_function_calls(plain, function, given, catalog, [])
-        return bind_first_call(plain, function, given, catalog, calls)
+        function, user = self._functions[plain], self._download()
+        calls = open_function_calls(plain, function, user, catalog, [])
+        return bind_first_call(plain, function, user, catalog, calls)
 
-    def _unspent(self, adoptions: Sequence[Specialisation]) -> dict[str, Any]:
-        """A function's parameters are its operation's defaults now, and nothing may retype them."""
-        spent = set() if self.operation.stages else set(self.operation.defaults)
-        for link in self.operation.stages:
-            spent |= set(link.parameter_names.values()) if link.operation.plain_function else set()
-        for plain, adoption in zip(self._functions, adoptions, strict=True):
-            spent |= {*consumed_settings(plain, adoption.info), *adoption.operation.size_arguments}
-        return {name: value for name, value in self._given.settings.items() if name not in spent}
+    def _remaining_settings(
+        self, operation: Operation, specialisations: Sequence[Specialisation]
+    ) -> dict[str, Any]:
+        """Drop the functions' parameters, now defaults, since the planner would retype them."""
+        consumed = set() if operation.stages else set(operation.defaults)
+        for stage in operation.stages:
+            if stage.operation.plain_function:
+                consumed.update(stage.parameter_names.values())
+        for plain, made in zip(self._functions, specialisations, strict=True):
+            consumed.update(consumed_settings(plain, made.info))
+        return {name: value for name, value in self._user.settings.items() if name not in consumed}
 
 
-def _kind_of(arrays: Sequence[HostInput]) -> object:
+def _only_numpy_can_be_chosen(catalog: Catalog, preference: ImplementationPreference) -> bool:
+    """Return whether the user has neither asked for another library nor written a kernel."""
+    has_kernels = any(
+        own.operation in catalog.pending_functions for own in catalog.user_implementations
+    )
+    defaults = ImplementationPreference(), ImplementationPreference(BASELINE_BACKEND)
+    return preference in defaults and not has_kernels
+
+
+def _shapes_and_dtypes(arrays: Iterable[HostInput]) -> object:
     return tuple((array.shape, array.dtype.newbyteorder("=")) for array in arrays)

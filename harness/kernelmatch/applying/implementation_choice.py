@@ -1,4 +1,4 @@
-"""Which implementation to apply."""
+"""Choose the implementation that `apply` runs: as asked, from an earlier run, or by default."""
 
 from __future__ import annotations
 
@@ -21,23 +21,26 @@ from kernelmatch.core.sizes import Size, count_elements
 from kernelmatch.core.units import format_seconds
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.chains.implementations import SERIAL, join_implementations, rank_by_name
-from kernelmatch.results.records import RunRecord
+from kernelmatch.results.records import Case, RunRecord
 from kernelmatch.results.statistics import summarise
 from kernelmatch.results.tuned_configurations import TUNING_INTERRUPTED, tuned_configurations_of
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.jobs import JobList
 
-_DECIDING = (STAGED, ROUNDTRIP, JOB)
-"""The first that a run has. Jobs are last, since reading often leaves them all tied."""
+_DECIDING_SCOPES = (STAGED, ROUNDTRIP, JOB)
+"""The first of these that a run has decides. `job` is last, since reading often makes all tie."""
+
+_Ranking = Iterator[tuple[Implementation, str]]
+"""This yields the candidates from best to worst, each with the reason to show if it is used."""
 
 
 class InheritedBackendError(KernelmatchError):
-    """This is a forked child, and the chosen backend's library or driver is the parent's."""
+    """This process is a forked child, and its parent had loaded the backend's library or driver."""
 
 
 @dataclass(frozen=True)
 class ImplementationPreference:
-    """What the user said about the implementation."""
+    """What the user has said about which implementation to run."""
 
     backend: str | None = None
     implementation: str | None = None
@@ -47,111 +50,144 @@ class ImplementationPreference:
 
 @dataclass(frozen=True)
 class ChosenImplementation:
+    """An implementation on an open backend, with the reason why it was chosen."""
+
     operation: Operation
     implementation: Implementation
     backend: Backend
     reason: str
-    before: tuple[ChosenImplementation, ...] = ()
-    """Where it is a chain with `via` in front, the two that were joined."""
-    untrusted: frozenset[ImplementationId] = frozenset()
-    """It, or those of its parts, that come from the user's code and are checked on their data."""
+    untrusted: frozenset[ImplementationId]
+    """These parts of it are the user's own code, and so are checked on the user's data."""
+    joined_from: tuple[ChosenImplementation, ...] = ()
+    """If the inputs pass through a `via`, these are the choices for it and for the operation."""
 
     @property
-    def title(self) -> str:
-        return (self.before or (self,))[-1].implementation.full_name
+    def name(self) -> str:
+        """The full name of the implementation of the operation that the user asked for."""
+        main = self.joined_from[-1] if self.joined_from else self
+        return main.implementation.full_name
 
     def describe(self) -> list[str]:
-        if self.before:
-            return [line for each in self.before for line in each.describe()]
-        return [f"{_spelt(self.implementation)} on {self.backend.record.label}: {self.reason}"]
-
-
-def _spelt(implementation: Implementation) -> str:
-    """With a chain's stages, or else the configuration."""
-    inside = ", ".join(map(_spelt, implementation.parts))
-    inside = inside or format_configuration(implementation.configuration)
-    return implementation.full_name + (f" ({inside})" if inside else "")
+        """Return a line for the user on each choice that was made."""
+        if self.joined_from:
+            return [line for choice in self.joined_from for line in choice.describe()]
+        return [
+            f"{_with_details(self.implementation)} on {self.backend.record.label}: {self.reason}"
+        ]
 
 
 def choose_for_plan(
-    catalog: Catalog, plan: JobList, wish: ImplementationPreference
+    catalog: Catalog, plan: JobList, preference: ImplementationPreference
 ) -> ChosenImplementation:
+    """Choose for the requested operation, and for its `via` if the inputs pass through that.
+
+    The two are chosen separately, and not as a chain, because the user's options and an earlier
+    run's times are about the requested operation alone.
+    """
     size = plan.size_of(plan.jobs[0])
-    main = choose_implementation(catalog, plan.requested, wish, size, plan.nbytes)
+    main = choose_implementation(catalog, plan.requested, preference, size, plan.nbytes)
     if plan.operation is plan.requested:
         return main
-    via, own = _choose_via(catalog, main, wish, size, plan.nbytes), main.implementation
-    both = join_implementations(plan.operation, own.backend, own.name, via.implementation, own)
+    via = _choose_via(catalog, main, preference, size, plan.nbytes)
+    last = main.implementation
+    chain = join_implementations(plan.operation, last.backend, last.name, via.implementation, last)
     untrusted = via.untrusted | main.untrusted
     return ChosenImplementation(
-        plan.operation, both, main.backend, main.reason, (via, main), untrusted
+        plan.operation, chain, main.backend, main.reason, untrusted, joined_from=(via, main)
     )
 
 
 def choose_implementation(
-    catalog: Catalog, operation: Operation, wish: ImplementationPreference, size: Size, nbytes: int
+    catalog: Catalog,
+    operation: Operation,
+    preference: ImplementationPreference,
+    size: Size,
+    total_input_bytes: int,
 ) -> ChosenImplementation:
-    """The best candidate whose backend opens. `nbytes` is all the input that it will see."""
-    if wish.run is not None:
-        catalog = catalog.with_tuned(tuned_configurations_of(wish.run, [size]))
-    offered = [each.id for each in catalog.implementations_of(operation.name)]
-    asked = ([] if each is None else [each] for each in (wish.backend, wish.implementation))
-    candidates = [
-        catalog.implementation(n) for n in select_implementations(offered, operation.name, *asked)
-    ]
-    is_timed = wish.run is not None and not _tunes_only_stages(wish.run, operation)
-    if wish.run is not None and is_timed:
-        ranked = _by_run(operation, candidates, wish.run, size)
+    """Return the best candidate whose backend opens. Raise UnavailableError if none does."""
+    run = preference.run
+    if run is not None:
+        catalog = catalog.with_tuned(tuned_configurations_of(run, [size]))
+    candidates = _candidates(catalog, operation, preference)
+    uses_times = run is not None and not _only_tunes_stages(run, operation)
+    if run is not None and uses_times:
+        ranking = _rank_by_times(operation, candidates, run, size)
     else:
-        ranked = _by_rule(operation, candidates, wish, nbytes)
-    absent: dict[str, UnavailableError] = {}
-    for implementation, reason in ranked:
-        _require_own(implementation.backend)
+        ranking = _rank_by_default(operation, candidates, preference, total_input_bytes)
+
+    unavailable: dict[str, UnavailableError] = {}
+    for implementation, reason in ranking:
+        _require_not_inherited(implementation.backend)
         try:
-            backend = open_backend(implementation.backend, wish.device)
+            backend = open_backend(implementation.backend, preference.device)
         except UnavailableError as error:
-            absent[implementation.backend] = error
+            unavailable[implementation.backend] = error
             continue
-        if absent and is_timed:
-            reason += f"; faster there but unavailable here: {', '.join(absent)}"
-        there = {each.name: each.label for each in wish.run.backends} if wish.run else {}
-        if there.get(backend.name, backend.record.label) != backend.record.label:
+        if unavailable and uses_times:
+            reason += f"; faster there but unavailable here: {', '.join(unavailable)}"
+        label = backend.record.label
+        if run is not None and _device_labels(run).get(backend.name, label) != label:
             reason += "; that run was made on another device"
-        untrusted = _untrusted(catalog, operation, implementation)
-        return ChosenImplementation(operation, implementation, backend, reason, untrusted=untrusted)
-    causes = " or ".join(f"{name} ({error.cause})" for name, error in absent.items())
-    fix = next(iter(absent.values())).fix if len(absent) == 1 else "see `kernelmatch doctor`"
+        untrusted = _user_written_parts(catalog, operation, implementation)
+        return ChosenImplementation(operation, implementation, backend, reason, untrusted)
+    causes = " or ".join(f"{name} ({error.cause})" for name, error in unavailable.items())
+    errors = list(unavailable.values())
+    fix = errors[0].fix if len(errors) == 1 else "see `kernelmatch doctor`"
     raise UnavailableError(f"{operation.name} cannot run on {causes}", fix)
 
 
 def is_plain_call(operation: Operation, implementation: Implementation) -> bool:
-    """Whether the implementation is the user's function itself, run by NumPy."""
-    is_route = implementation.name == backend_class(BASELINE_BACKEND).as_is_name
+    """Return whether the implementation is the user's plain function itself, run by NumPy."""
     return (
-        bool(operation.plain_function) and implementation.backend == BASELINE_BACKEND and is_route
+        bool(operation.plain_function)
+        and implementation.backend == BASELINE_BACKEND
+        and implementation.name == backend_class(BASELINE_BACKEND).as_is_name
     )
 
 
-def _untrusted(
+def _with_details(implementation: Implementation) -> str:
+    """Return the full name, followed by a chain's stages or else by the configuration."""
+    details = ", ".join(map(_with_details, implementation.parts))
+    details = details or format_configuration(implementation.configuration)
+    return f"{implementation.full_name} ({details})" if details else implementation.full_name
+
+
+def _candidates(
+    catalog: Catalog, operation: Operation, preference: ImplementationPreference
+) -> list[Implementation]:
+    offered = [implementation.id for implementation in catalog.implementations_of(operation.name)]
+    backends = [] if preference.backend is None else [preference.backend]
+    names = [] if preference.implementation is None else [preference.implementation]
+    selected = select_implementations(offered, operation.name, backends, names)
+    return [catalog.implementation(name) for name in selected]
+
+
+def _user_written_parts(
     catalog: Catalog, operation: Operation, implementation: Implementation
 ) -> frozenset[ImplementationId]:
-    stages = [link.operation for link in operation.stages] if implementation.parts else [operation]
-    parts = zip(stages, implementation.parts or [implementation], strict=True)
-    own = (part.id for stage, part in parts if not is_plain_call(stage, part))
-    return frozenset(catalog.user_implementations.intersection(own))
+    if implementation.parts:
+        operations = [stage.operation for stage in operation.stages]
+        parts = list(zip(operations, implementation.parts, strict=True))
+    else:
+        parts = [(operation, implementation)]
+    kernels = [part.id for stage, part in parts if not is_plain_call(stage, part)]
+    return frozenset(catalog.user_implementations.intersection(kernels))
 
 
-def _tunes_only_stages(run: RunRecord, operation: Operation) -> bool:
-    """Such a run says how to build a chain, and nothing about its time."""
-    stages = {link.operation.name for link in operation.stages}
-    is_tuned = any(each.implementation.operation in stages for each in run.searches)
-    return is_tuned and all(case.operation != operation.name for case in run.cases)
+def _only_tunes_stages(run: RunRecord, operation: Operation) -> bool:
+    """Return whether the run says how to configure this chain's stages, but has no times for it."""
+    stages = {stage.operation.name for stage in operation.stages}
+    tunes_a_stage = any(search.implementation.operation in stages for search in run.searches)
+    return tunes_a_stage and all(case.operation != operation.name for case in run.cases)
 
 
-def _require_own(backend: str) -> None:
-    """The GPU libraries share one driver, which fails in a child if any of them has started it."""
-    on_devices = [name for name, each in BACKENDS.items() if not each.is_host]
-    for name in on_devices if backend in on_devices else [backend]:
+def _require_not_inherited(backend: str) -> None:
+    """Raise if this process was forked from one that had loaded the backend's library.
+
+    The GPU libraries share one driver, which fails in a child if any of them has started it.
+    """
+    gpu_backends = [name for name, library in BACKENDS.items() if not library.is_host]
+    for name in gpu_backends if backend in gpu_backends else [backend]:
         if any(map(was_imported_before_fork, backend_class(name).modules)):
             raise InheritedBackendError(
                 f"{name} was loaded before this process was forked, so {backend} may hang or fail "
@@ -162,81 +198,94 @@ def _require_own(backend: str) -> None:
 def _choose_via(
     catalog: Catalog,
     main: ChosenImplementation,
-    wish: ImplementationPreference,
+    preference: ImplementationPreference,
     size: Size,
-    nbytes: int,
+    total_input_bytes: int,
 ) -> ChosenImplementation:
-    """On the main operation's backend if that was named or has its own memory: planes stay put."""
+    """Use the main operation's backend if the user named it, or if that saves a transfer."""
     via = catalog.operation(main.operation.via or "")
-    name = main.implementation.backend
-    offered = any(each.backend == name for each in catalog.implementations_of(via.name))
-    if offered and (wish.backend or not main.backend.shares_host_memory):
-        found = choose_implementation(
-            catalog, via, ImplementationPreference(name, device=wish.device), size, nbytes
-        )
-        return replace(found, reason=f"feeds {main.operation.name}")
-    return choose_implementation(catalog, via, ImplementationPreference(), size, nbytes)
+    backend = main.implementation.backend
+    has_kernel = any(found.backend == backend for found in catalog.implementations_of(via.name))
+    if has_kernel and (preference.backend or not main.backend.shares_host_memory):
+        same_backend = ImplementationPreference(backend, device=preference.device)
+        choice = choose_implementation(catalog, via, same_backend, size, total_input_bytes)
+        return replace(choice, reason=f"feeds {main.operation.name}")
+    return choose_implementation(catalog, via, ImplementationPreference(), size, total_input_bytes)
 
 
-def _by_rule(
+def _rank_by_default(
     operation: Operation,
     candidates: list[Implementation],
-    wish: ImplementationPreference,
-    nbytes: int,
-) -> Iterator[tuple[Implementation, str]]:
-    eight_bit = all(each.dtype == "uint8" for each in shape_rule_of(operation).inputs)
-    if wish.device is not None:  # A device that is absent must not quietly become the CPU.
-        candidates = [
-            each for each in candidates if not BACKENDS[each.backend].is_host
-        ] or candidates
+    preference: ImplementationPreference,
+    total_input_bytes: int,
+) -> _Ranking:
+    is_8_bit = all(rule.dtype == "uint8" for rule in shape_rule_of(operation).inputs)
+    on_devices = [candidate for candidate in candidates if not BACKENDS[candidate.backend].is_host]
+    if preference.device is not None and on_devices:
+        candidates = on_devices  # A device that is absent must not quietly become the CPU.
 
-    def rank(each: Implementation) -> tuple[int, ...]:
-        place = backend_class(each.backend).default_rank(nbytes, eight_bit)
-        return place, rank_by_name(each), each.name == SERIAL
+    def rank(candidate: Implementation) -> tuple[int, ...]:
+        backend_rank = backend_class(candidate.backend).default_rank(total_input_bytes, is_8_bit)
+        return backend_rank, rank_by_name(candidate), candidate.name == SERIAL
 
-    for each in sorted(candidates, key=rank):
-        if wish.implementation or wish.backend or wish.device:
-            yield each, "as asked"
-        elif not BACKENDS[each.backend].is_host:
-            yield each, "there is no CPU implementation here"
+    for candidate in sorted(candidates, key=rank):
+        if preference.implementation or preference.backend or preference.device:
+            yield candidate, "as asked"
+        elif BACKENDS[candidate.backend].is_host:
+            yield candidate, "a default, not measured"
         else:
-            yield each, "a default, not measured"
+            yield candidate, "there is no CPU implementation here"
 
 
-def _by_run(
+def _rank_by_times(
     operation: Operation, candidates: list[Implementation], run: RunRecord, size: Size
-) -> Iterator[tuple[Implementation, str]]:
-    known = {each.id: each for each in candidates}
-    cases = [case for case in run.chosen_cases if case.id in known]
-    faulty = {case.id for case in cases if case.status in FAULT_STATUSES}
-    timed = [c for c in cases if c.timings.keys() & set(_DECIDING) and c.id not in faulty]
-    if faulty and not timed and all(c.id in faulty for c in cases if c.status != "unavailable"):
-        first = next(case for case in cases if case.status in FAULT_STATUSES)
+) -> _Ranking:
+    """Rank on the run's most similar workload, since times on different inputs do not compare."""
+    by_id = {candidate.id: candidate for candidate in candidates}
+    timed = _timed_cases(operation, [case for case in run.chosen_cases if case.id in by_id], run)
+    dtypes = [rule.dtype.name for rule in shape_rule_of(operation).inputs]
+    same_dtypes = {w.id for w in run.workloads if [array.dtype for array in w.inputs] == dtypes}
+
+    def dissimilarity(case: Case) -> tuple[bool, float]:
+        size_ratio = count_elements(case.size) / math.prod(size)
+        return case.workload_id not in same_dtypes, abs(math.log(size_ratio))
+
+    # A tie goes to the first workload, which has the most natural data.
+    nearest = min(timed, key=dissimilarity)
+    cases = [case for case in timed if case.workload_id == nearest.workload_id]
+    scope = next(s for s in _DECIDING_SCOPES if any(s in case.timings for case in cases))
+    medians = {
+        c.id: summarise(c.timings[scope].samples).median for c in cases if scope in c.timings
+    }
+    for name, seconds in sorted(medians.items(), key=lambda item: item[1]):
+        device = _device_labels(run)[by_id[name].backend]
+        measured = f"{format_seconds(seconds)} at {nearest.size} on {device}"
+        yield by_id[name], f"fastest with transfer in the run ({measured})"
+
+
+def _timed_cases(operation: Operation, cases: list[Case], run: RunRecord) -> list[Case]:
+    """Return the cases that can be ranked, or raise with the reason why there are none.
+
+    An implementation that was wrong or failed on any workload is left out altogether.
+    """
+    faults = [case for case in cases if case.status in FAULT_STATUSES]
+    faulty = {case.id for case in faults}
+    sound = [case for case in cases if case.id not in faulty]
+    if timed := [case for case in sound if case.timings.keys() & set(_DECIDING_SCOPES)]:
+        return timed
+    if faults and all(case.status == "unavailable" for case in sound):
         raise KernelmatchError(
             f"every matching implementation of {operation.name} that ran in that run was wrong or "
-            f"failed ({first.id}: {first.reason}); mend one and repeat the run, or leave out --from"
+            f"failed ({faults[0].id}: {faults[0].reason}); fix one and repeat the run, or leave "
+            "out --from"
         )
-    if not timed and not run.complete and any(not each.best for each in run.searches):
+    if not run.complete and any(not search.best for search in run.searches):
         raise KernelmatchError(f"that run {TUNING_INTERRUPTED}")
-    if not timed:
-        raise KernelmatchError(
-            f"that run has no round-trip time for a matching implementation of {operation.name}; "
-            f"make one with `kernelmatch run {operation.name} --input ... --out RUN.json`"
-        )
+    raise KernelmatchError(
+        f"that run has no round-trip time for a matching implementation of {operation.name}; "
+        f"make one with `kernelmatch run {operation.name} --input ... --out RUN.json`"
+    )
 
-    def distance(recorded: str) -> float:
-        return abs(math.log(count_elements(recorded) / math.prod(size)))
 
-    # One workload, because times on different inputs cannot be compared. Its first is natural.
-    dtypes = [each.dtype.name for each in shape_rule_of(operation).inputs]
-    alike = {w.id for w in run.workloads if [each.dtype for each in w.inputs] == dtypes}
-    nearest = min(timed, key=lambda case: (case.workload_id not in alike, distance(case.size)))
-    rivals = [case for case in timed if case.workload_id == nearest.workload_id]
-    scope = next(each for each in _DECIDING if any(each in case.timings for case in rivals))
-    medians = {
-        c.id: summarise(c.timings[scope].samples).median for c in rivals if scope in c.timings
-    }
-    devices = {each.name: each.label for each in run.backends}
-    for name in sorted(medians, key=medians.__getitem__):
-        time, there = format_seconds(medians[name]), devices[known[name].backend]
-        yield known[name], f"fastest with transfer in the run ({time} at {nearest.size} on {there})"
+def _device_labels(run: RunRecord) -> dict[str, str]:
+    return {backend.name: backend.label for backend in run.backends}

@@ -1,4 +1,4 @@
-"""A verified kernel, its conveyor, and the checks that only the user's own job can show."""
+"""Run a verified kernel on the user's data, with the checks that only that data makes possible."""
 
 from __future__ import annotations
 
@@ -10,210 +10,180 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.checked_kernel import CheckedKernel, checking_result
+from kernelmatch.applying.checked_kernel import checking_result
 from kernelmatch.applying.error_attribution import implementation_errors, reference_errors
-from kernelmatch.applying.implementation_choice import ChosenImplementation, is_plain_call
-from kernelmatch.applying.numpy_executor import NumpyExecutor
-from kernelmatch.applying.verified_kernel import build_and_verify
-from kernelmatch.backends import open_backend
+from kernelmatch.applying.implementation_choice import ChosenImplementation
+from kernelmatch.applying.verified_kernel import verified_kernel
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import HostInput, normalise_bools, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Implementation, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.verification.buffers import CompiledKernel, KernelBuffers, KernelCall
-from kernelmatch.verification.build import build_kernel
+from kernelmatch.verification.buffers import KernelBuffers, KernelCall
 from kernelmatch.verification.evaluate import generate
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.halo import require_true_halo
 from kernelmatch.verification.output_shapes import as_reference_inputs, signature_for
-from kernelmatch.verification.probes import Probes
 from kernelmatch.verification.problem import solve, solve_probe
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.verification.transfers.pipeline import PipelineTask, TransferPipeline
 from kernelmatch.verification.uninitialised import reads_uninitialised
 from kernelmatch.verification.verifier import Verifier, WrongResultError
 
-_KEPT_BYTES = 256 << 20
-"""Of buffers, from one call of `km.apply` to the next."""
-_checked_parameters: dict[CompiledKernel, set[str]] = {}
-
-
-def executor_for(choice: ChosenImplementation) -> KernelExecutor | NumpyExecutor:
-    is_function_itself = is_plain_call(choice.operation, choice.implementation)
-    return NumpyExecutor(choice.operation) if is_function_itself else kernel_executor_for(choice)
-
-
-def kernel_executor_for(choice: ChosenImplementation) -> KernelExecutor:
-    """Only the main thread keeps one: some libraries tie memory to the thread that allocated it."""
-    choice.backend.activate()
-    make = _kept if threading.current_thread() is threading.main_thread() else KernelExecutor
-    return make(choice.operation, choice.implementation, choice.backend, choice.untrusted)
-
-
-@lru_cache(maxsize=128)
-def _verified_whole(
-    operation: Operation,
-    implementation: Implementation,
-    backend: Backend,
-    untrusted: frozenset[ImplementationId],
-) -> tuple[CompiledKernel, Probes, list[CheckedKernel]]:
-    """A chain's stages are verified first, since only they have edge cases."""
-    checked: list[CheckedKernel] = []
-
-    def compile_part(stage: Operation, part: Implementation) -> tuple[Backend, CompiledKernel]:
-        own = backend if part.backend == backend.name else open_backend(part.backend)
-        compiled, _, key = build_and_verify(stage, part, own)
-        is_trusted = part.id not in untrusted
-        if is_trusted and not own.flushes_subnormals:
-            return own, compiled
-        # Adopting a function has called it on this data already, so a stored pass saves little.
-        key = None if stage.plain_function else key
-        checked.append(CheckedKernel(stage, part, own, compiled, key, is_trusted))
-        return own, replace(compiled, kernel=checked[-1])
-
-    if implementation.parts:
-        compiled = build_kernel(backend, operation, implementation, compile_part)
-        return (
-            compiled,
-            build_and_verify(operation, implementation, backend, compiled).probes,
-            checked,
-        )
-    _, compiled = compile_part(operation, implementation)
-    return compiled, build_and_verify(operation, implementation, backend).probes, checked
+_MAX_KEPT_BYTES = 256 << 20
+"""Buffers up to this size are kept from one call of `km.apply` to the next."""
 
 
 class KernelExecutor:
-    """A verified kernel with the buffers that carry the user's data to it and back."""
+    """The `Executor` for a compiled kernel, with the pipeline that moves data to it and back."""
 
     def __init__(
         self,
         operation: Operation,
         implementation: Implementation,
         backend: Backend,
-        untrusted: frozenset[ImplementationId] = frozenset(),
+        untrusted: frozenset[ImplementationId],
     ) -> None:
         self._operation, self._implementation, self._backend = operation, implementation, backend
-        self._layout = shape_rule_of(operation)
-        whole = _verified_whole(operation, implementation, backend, untrusted)
-        self._compiled, self._probes, self._checked = whole
-        self._conveyor = TransferPipeline(backend, operation)
-        self._checked_forms: set[CallSignature] = set()
+        self._shape_rule = shape_rule_of(operation)
+        self._verified = verified_kernel(operation, implementation, backend, untrusted)
+        self._compiled, self._probes = self._verified.compiled, self._verified.probes
+        self._pipeline = TransferPipeline(backend, operation)
+        self._row_checked_signatures: set[CallSignature] = set()
 
     @property
-    def has_checked_data(self) -> bool:
-        """Whether first results on the user's data are compared with the reference's."""
-        return not all(kernel.is_trusted for kernel in self._checked)
+    def checks_user_data(self) -> bool:
+        return not all(kernel.is_trusted for kernel in self._verified.checked_kernels)
 
     def check_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """One more small case, since a kernel that ignores a parameter is right at its default.
+        """Verify one more probe, since a kernel that ignores a parameter is right at its default.
 
-        The reach too is tried with them, since a radius may outgrow the halo.
+        The halo is tested with these parameters too, since a radius may outgrow it.
         """
-        operation, checked = self._operation, _checked_parameters.setdefault(self._compiled, set())
-        # A function's probes already have the user's parameters.
-        if operation.plain_function or repr(parameters) in checked:
+        operation, passed = self._operation, self._verified.passed_parameters
+        # A plain function's probes already have the user's parameters.
+        if operation.plain_function or repr(parameters) in passed:
             return
         with reference_errors(operation):
-            require_true_halo(operation, self._layout, parameters)
+            require_true_halo(operation, self._shape_rule, parameters)
             inputs = generate(operation, operation.inputs, self._probes.ordinary_size)
-            # Lengths that stand for the size stay the probe's, which is small.
-            own = {k: v for k, v in parameters.items() if k not in operation.axes}
+            # Parameters that are lengths of the size keep the probe's small values.
+            settings = {k: v for k, v in parameters.items() if k not in operation.axes}
             label = "a probe with your parameters"
-            problem = solve_probe(operation, label, inputs, own) if parameters else None
+            problem = solve_probe(operation, label, inputs, settings) if parameters else None
         if problem and not (problem.is_empty or reads_uninitialised(operation, problem)):
             with implementation_errors(self._implementation):
-                Verifier(self._backend, self._compiled).check(
-                    GuardedBuffers(self._backend, problem)
-                )
-        checked.add(repr(parameters))
+                buffers = GuardedBuffers(self._backend, problem)
+                Verifier(self._backend, self._compiled).check(buffers)
+        passed.add(repr(parameters))
 
-    def specs(self, arrays: Sequence[Any]) -> list[ArraySpec]:
-        """Of inputs with the shapes of these."""
+    def input_specs(self, arrays: Sequence[HostInput]) -> list[ArraySpec]:
         pairs = zip(self._probes.ordinary.signature.inputs, arrays, strict=True)
         return [spec._replace(shape=tuple(array.shape)) for spec, array in pairs]
 
-    def form_for(self, arrays: Sequence[HostInput], parameters: Mapping[str, Any]) -> CallSignature:
-        form = self._probes.ordinary.signature
+    def call_signature(
+        self, arrays: Sequence[HostInput], parameters: Mapping[str, Any]
+    ) -> CallSignature:
+        """Return the shapes and dtypes of a call on these arrays, which may run the reference."""
+        probe = self._probes.ordinary.signature
         # A kernel that returns its results need not be told their shapes, unless they go in bands.
-        if form.outputs and (not self._compiled.returns or self._operation.halo_rows is not None):
-            with reference_errors(self._operation):
-                return signature_for(
-                    self._operation, self.specs(arrays), lambda: arrays, parameters
-                )
-        return form.with_shapes([a.shape for a in arrays], [s.shape for s in form.outputs])
+        needs_output_shapes = not self._compiled.returns or self._operation.halo_rows is not None
+        if not (probe.outputs and needs_output_shapes):
+            return probe.with_shapes([a.shape for a in arrays], [s.shape for s in probe.outputs])
+        with reference_errors(self._operation):
+            specs = self.input_specs(arrays)
+            return signature_for(self._operation, specs, lambda: arrays, parameters)
 
-    def load(self, arrays: Sequence[HostInput], parameters: Mapping[str, Any]) -> PipelineTask:
-        specs = self.specs(arrays)
-        for spec, array in zip(specs[: len(self._operation.unconverted_inputs)], arrays):  # noqa: B905
+    def make_task(self, arrays: Sequence[HostInput], parameters: Mapping[str, Any]) -> PipelineTask:
+        unconverted = self.input_specs(arrays)[: len(self._operation.unconverted_inputs)]
+        for spec, array in zip(unconverted, arrays, strict=False):
             if array.dtype.newbyteorder("=") != spec.dtype:
                 raise KernelmatchError(
                     f"{self._implementation.full_name} was made for a {spec.dtype} {spec.name}, "
                     f"and got {array.dtype.name}; give files of one dtype"
                 )
         arrays = [normalise_bools(np.asarray(a)) if a.dtype == bool else a for a in arrays]
-        return PipelineTask(self._compiled, self.form_for(arrays, parameters), arrays, parameters)
+        signature = self.call_signature(arrays, parameters)
+        return PipelineTask(self._compiled, signature, arrays, parameters)
 
-    def start(self, load: PipelineTask) -> None:
+    def submit(self, task: PipelineTask) -> None:
         with (
             implementation_errors(self._implementation),
-            checking_result(self._checked, load.arrays),
+            checking_result(self._verified.checked_kernels, task.arrays),
         ):
-            self._conveyor.submit(load)
+            self._pipeline.submit(task)
 
     def finish(self) -> None:
         with implementation_errors(self._implementation):
-            self._conveyor.finish()
+            self._pipeline.finish()
 
-    def rest(self) -> None:
-        if not self._conveyor.reset(_KEPT_BYTES):
+    def release(self) -> None:
+        if not self._pipeline.reset(_MAX_KEPT_BYTES):
             self._compiled.release()
 
     def call_on_device(
         self,
-        form: CallSignature,
+        signature: CallSignature,
         inputs: Sequence[DeviceArray],
         parameters: Mapping[str, Any],
         outputs: Sequence[DeviceArray] | None,
     ) -> KernelCall:
-        """It changes the inputs that the operation updates."""
-        with implementation_errors(self._implementation), checking_result(self._checked):
-            (buffers := KernelBuffers(self._backend, form)).set_inputs(inputs)
+        """Run the kernel on device arrays and wait. Inputs that it updates are changed in place."""
+        with (
+            implementation_errors(self._implementation),
+            checking_result(self._verified.checked_kernels),
+        ):
+            buffers = KernelBuffers(self._backend, signature)
+            buffers.set_inputs(inputs)
             if outputs is not None:
                 buffers.set_outputs(outputs)
-            (call := buffers.bind(self._compiled, parameters)).run()
+            call = buffers.bind(self._compiled, parameters)
+            call.run()
             if self._compiled.returns:
                 call.use_returned_shapes()
             self._backend.synchronize()
         self._compiled.release()
         return call
 
-    def check_a_row(self, load: PipelineTask) -> None:
-        """The small cases cannot know how many frames the real stack has."""
-        operation, layout = self._operation, self._layout
-        has_rows = operation.by_rows and layout.can_split_rows and not operation.plain_function
-        if not has_rows or load.signature in self._checked_forms:
+    def check_middle_row(self, task: PipelineTask) -> None:
+        """Compare one real row with the reference, since no probe is as deep as a real stack."""
+        operation, rule = self._operation, self._shape_rule
+        can_check_row = operation.by_rows and rule.can_split_rows and not operation.plain_function
+        if not can_check_row or task.signature in self._row_checked_signatures:
             return
-        assert load.results
-        height = layout.size_of(load.arrays)[0]
-        row = slice(height // 2, height // 2 + 1)
-        parts = [each.take_rows(a, row) for each, a in zip(layout.inputs, load.arrays, strict=True)]
+        assert task.results
+        middle = rule.size_of(task.arrays)[0] // 2
+        row = slice(middle, middle + 1)
+        inputs = zip(rule.inputs, task.arrays, strict=True)
+        input_rows = [input_rule.take_rows(array, row) for input_rule, array in inputs]
         with reference_errors(operation):
-            inputs = Inputs(
-                tuple(as_reference_inputs(parts, load.signature.inputs)), load.parameters
-            )
-            problem = solve(replace(operation, derive=None), "a row of your input", inputs)
-        got = to_native(layout.output.take_rows(load.results[0], row))
-        if got.shape != problem.expectation.wanted.shape:
+            arrays = tuple(as_reference_inputs(input_rows, task.signature.inputs))
+            # The task's parameters already include those derived from the whole input.
+            underived = replace(operation, derive=None)
+            problem = solve(underived, "a row of your input", Inputs(arrays, task.parameters))
+        result_row = to_native(rule.output.take_rows(task.results[0], row))
+        if result_row.shape != problem.expectation.wanted.shape:
             raise KernelmatchError(
                 f"{operation.name} has by_rows=True, but with these parameters a row of input "
                 "does not give a row of output; remove it"
             )
         with implementation_errors(self._implementation):
-            if mismatch := problem.mismatch([got]):
+            if mismatch := problem.mismatch([result_row]):
                 raise WrongResultError("wrong values", problem, mismatch)
-        self._checked_forms.add(load.signature)
+        self._row_checked_signatures.add(task.signature)
 
 
-_kept = lru_cache(maxsize=4)(KernelExecutor)
+_cached_executor = lru_cache(maxsize=4)(KernelExecutor)
+
+
+def kernel_executor_for(choice: ChosenImplementation) -> KernelExecutor:
+    """Return an executor for the choice, compiling and verifying it if that is still to do.
+
+    Only the main thread reuses executors, because some libraries tie memory to the thread that
+    allocated it.
+    """
+    choice.backend.activate()
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    make = _cached_executor if is_main_thread else KernelExecutor
+    return make(choice.operation, choice.implementation, choice.backend, choice.untrusted)

@@ -1,4 +1,4 @@
-"""Where the results of `kernelmatch apply` go."""
+"""Decide which files the results of `kernelmatch apply` go to, and write them there."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from kernelmatch.applying.result_frames import Frames, ResultFrames
+from kernelmatch.applying.result_frames import NumberedFrames, ResultFrames
 from kernelmatch.core.atomic_write import explain_write_errors
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.shape_rule import ShapeRule
@@ -17,129 +17,154 @@ from kernelmatch.formats.writable_result import WritableResult
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.jobs import Job, JobList
 
+# os.path is used here because pathlib raises on an overlong name or an unknown ~user.
+
+
+def names_a_folder(out: str) -> bool:
+    """Return whether `--out` ends in a slash or is an existing folder."""
+    return out.endswith("/") or os.path.isdir(os.path.expanduser(out))  # noqa: PTH111, PTH112
+
 
 class OutputWriter:
-    """Making one refuses whatever can be refused before the work."""
+    """Writes every job's results into one file, or each job's into its own files in a folder."""
 
-    def __init__(self, plan: JobList, out: str, overwrite: bool, also_read: Sequence[Path]) -> None:
+    def __init__(
+        self, plan: JobList, out: str, overwrite: bool, protected_files: Sequence[Path]
+    ) -> None:
+        """Raise now, before any work, if the results could not or must not be written there."""
         if not out:
             raise KernelmatchError("--out is empty; name a file or a folder")
         self._plan, self._operation = plan, plan.requested
-        self._layout = shape_rule_of(self._operation)
+        self._rule = shape_rule_of(self._operation)
+        self._has_several_jobs = len(plan.jobs) > 1
+        self._has_series = any(job.leading_input.is_series for job in plan.jobs)
+        inputs = [path for s in plan.sources if s.path for path in (s.path, *s.extra_files)]
+        self._guard = outputs.OverwriteGuard([*inputs, *protected_files], overwrite)
         self.path = Path(os.path.expanduser(out))  # noqa: PTH111
-        read = [path for s in plan.sources if s.path for path in (s.path, *s.extra_files)]
-        self._guard = outputs.OverwriteGuard([*read, *also_read], overwrite)
-        self._series = any(job.leading_input.is_series for job in plan.jobs)
-        several = len(plan.jobs) > 1
-        named_folder = out.endswith(("/", os.sep)) or os.path.isdir(self.path)  # noqa: PTH112
-        self.folder = self.path if named_folder or (several and not self.path.suffix) else None
-        if self.folder:
+        is_folder = names_a_folder(out) or (self._has_several_jobs and not self.path.suffix)
+        self.folder = self.path if is_folder else None
+        if is_folder:
             self._claim_folder()
+        else:
+            self._claim_file()
+
+    def write(self, frames: ResultFrames) -> None:
+        if self.folder:
+            for job in self._plan.jobs:
+                self._write_into_folder(job, frames.for_job(job))
             return
-        self._format = outputs.output_format(self.path, self._operation, self._layout.output)
-        if len(self._layout.results) > 1 and self._format != "npz":
+        index_columns = []
+        if self._has_several_jobs:
+            index_columns.append("file")
+        if self._has_series:
+            index_columns.append("frame")
+        self._write_files([self.path], iter(frames), index_columns, self._rule)
+
+    def _claim_file(self) -> None:
+        name, rule, jobs = self.path.name, self._rule, self._plan.jobs
+        file_format = outputs.output_format(self.path, self._operation, rule.output)
+        if len(rule.results) > 1 and file_format != "npz":
             raise KernelmatchError(
-                f"{self.path.name} cannot hold the results "
-                f"{join_names(self._layout.result_names)} of "
+                f"{name} cannot hold the results {join_names(rule.result_names)} of "
                 f"{self._operation.name}; give a .npz file, or a folder, ending in /"
             )
-        if self._format == "csv" and any(job.green_and_blue for job in plan.jobs):
+        if file_format == "csv" and any(job.green_and_blue for job in jobs):
             raise KernelmatchError(
-                f"{self.path.name} cannot hold three colours; give a .fits, .tif or .npy file"
+                f"{name} cannot hold three colours; give a .fits, .tif or .npy file"
             )
-        if (several or self._series) and not self._holds_many(several):
-            what = (
-                f"{len(plan.jobs)} inputs"
-                if several
-                else plan.jobs[0].leading_input.first_source.describe()
-            )
-            single = ".csv" if len(self._layout.output.axes) < 2 else ".npy"
+        if (self._has_several_jobs or self._has_series) and not self._holds_frames(file_format):
+            first = jobs[0].leading_input.first_source
+            inputs = f"{len(jobs)} inputs" if self._has_several_jobs else first.describe()
+            suffix = ".csv" if self._holds_frames("csv") else ".npy"
             raise KernelmatchError(
-                f"{self.path.name} cannot hold the results for {what}; give a {single} file, "
+                f"{name} cannot hold the results for {inputs}; give a {suffix} file, "
                 "or a folder, ending in /"
             )
         self._guard.claim(self.path)
 
-    def _holds_many(self, several: bool) -> bool:
-        if self._format == "csv":
-            return len(self._layout.output.axes) < 2
-        return self._format in ("npy", "npz") or (self._format in ("fits", "tiff") and not several)
+    def _holds_frames(self, file_format: str) -> bool:
+        """Return whether one file of this format can hold the results of every frame."""
+        if file_format == "csv":
+            return len(self._rule.output.axes) < 2
+        if file_format in ("fits", "tiff"):
+            return not self._has_several_jobs
+        return file_format in ("npy", "npz")
 
     def _claim_folder(self) -> None:
         if os.path.isfile(self.path):  # noqa: PTH113
             raise KernelmatchError(f"{self.path} is a file; give a folder as --out")
         for job in self._plan.jobs:
-            for path in self._in_folder(job, self._layout):
+            for path in self._paths_in_folder(job, self._rule):
                 self._guard.claim(path)
 
-    def _in_folder(self, job: Job, layout: ShapeRule) -> list[Path]:
-        """A file for each result."""
-        source, colour = job.leading_input.first_source, bool(job.green_and_blue)
-        stem = self._operation.name if source.path is None else ""
-        if len(layout.results) == 1:
-            return [self.path / outputs.name_in_folder(source, layout.output, colour, stem)]
+    def _paths_in_folder(self, job: Job, rule: ShapeRule) -> list[Path]:
+        """Return a path for each of the job's results."""
+        source, is_colour = job.leading_input.first_source, bool(job.green_and_blue)
+        if len(rule.results) == 1:
+            stem = self._operation.name if source.path is None else ""
+            return [self.path / outputs.name_in_folder(source, rule.output, is_colour, stem)]
         paths = [
-            self.path / outputs.name_in_folder(source, each, colour, name)
-            for name, each in zip(layout.result_names, layout.results, strict=True)
+            self.path / outputs.name_in_folder(source, result, is_colour, name)
+            for name, result in zip(rule.result_names, rule.results, strict=True)
         ]
         return [p.with_suffix(".npy") for p in paths] if job.leading_input.is_series else paths
 
-    def write(self, stream: ResultFrames) -> None:
-        if not self.folder:
-            labels = ["file"] * (len(self._plan.jobs) > 1) + ["frame"] * self._series
-            self._write([self.path], iter(stream), labels, self._layout)
-            return
-        for job in self._plan.jobs:
-            first = next(frames := stream.of(job))
-            layout = self._layout_of(first[1])
-            paths, claimed = self._in_folder(job, layout), self._in_folder(job, self._layout)
-            for path in set(paths).difference(claimed):
-                self._guard.claim(path)
-            self._write(
-                paths, chain([first], frames), ["frame"] * job.leading_input.is_series, layout
-            )
+    def _write_into_folder(self, job: Job, frames: NumberedFrames) -> None:
+        first_frame = next(frames)
+        rule = self._actual_rule(first_frame[1])
+        paths = self._paths_in_folder(job, rule)
+        for unclaimed in set(paths).difference(self._paths_in_folder(job, self._rule)):
+            self._guard.claim(unclaimed)
+        index_columns = ["frame"] if job.leading_input.is_series else []
+        self._write_files(paths, chain([first_frame], frames), index_columns, rule)
 
-    def _layout_of(self, results: Sequence[WritableResult]) -> ShapeRule:
-        """A function's results may have other ranks and dtypes for this file than for the first."""
+    def _actual_rule(self, results: Sequence[WritableResult]) -> ShapeRule:
+        """Fit the rule to these results, since a function's ranks and dtypes may differ by file."""
         if not self._operation.unconverted_inputs:
-            return self._layout
-        layouts = []
-        for usual, result in zip(self._layout.results, results, strict=True):
-            shape = result.values.shape
-            axes = usual.axes if len(shape) == len(usual.axes) else ("?",) * len(shape)
-            layouts.append(replace(usual, dtype=result.values.dtype, axes=axes))
-        return replace(self._layout, results=tuple(layouts))
+            return self._rule
+        rules = []
+        for usual, result in zip(self._rule.results, results, strict=True):
+            rank = len(result.values.shape)
+            axes = usual.axes if rank == len(usual.axes) else ("?",) * rank
+            rules.append(replace(usual, dtype=result.values.dtype, axes=axes))
+        return replace(self._rule, results=tuple(rules))
 
-    def _write(
-        self, paths: list[Path], frames: Frames, labels: list[str], layout: ShapeRule
+    def _write_files(
+        self, paths: list[Path], frames: NumberedFrames, index_columns: list[str], rule: ShapeRule
     ) -> None:
-        """`labels` say what tells the frames apart; with none, there is one."""
-        pairs = zip(paths, layout.results, strict=False)
-        kinds = [outputs.output_format(path, self._operation, result) for path, result in pairs]
-        with ExitStack() as stack:
-            partials = [stack.enter_context(self._guard.writing(path)) for path in paths]
-            if labels and kinds == ["csv"]:
-                outputs.write_csv_rows(((n, only) for n, (only,) in frames), labels, partials[0])
-                return
-            if not labels:
+        """Write a file for each result, or one .npz file for all of them.
+
+        `index_columns` names what tells the frames apart. If it is empty, there is just one frame.
+        """
+        formats = [
+            outputs.output_format(path, self._operation, result)
+            for path, result in zip(paths, rule.results, strict=False)
+        ]
+        with ExitStack() as cleanup:
+            partials = [cleanup.enter_context(self._guard.writing(path)) for path in paths]
+            if not index_columns:
                 ((_, results),) = frames
-            elif set(kinds) == {"npy"}:
-                outputs.write_npy_stacks((each for _, each in frames), partials, paths)
+            elif formats == ["csv"]:
+                rows = ((number, result) for number, (result,) in frames)
+                outputs.write_csv_rows(rows, index_columns, partials[0])
+                return
+            elif set(formats) == {"npy"}:
+                outputs.write_npy_stacks((frame for _, frame in frames), partials, paths)
                 return
             else:
-                count = len(self._layout.results)
-                spools = [
-                    partials[0].with_name(f"{partials[0].name}.{n}.npy") for n in range(count)
-                ]
+                # The other formats need the whole stack, which is first spooled to .npy files.
+                count = len(rule.results)
+                spools = [Path(f"{partials[0]}.{n}.npy") for n in range(count)]
                 for spool in spools:
-                    stack.callback(spool.unlink, missing_ok=True)
-                names = paths * count if kinds == ["npz"] else paths
-                results = outputs.write_npy_stacks((each for _, each in frames), spools, names)
-            if kinds == ["npz"]:
-                outputs.write_npz(
-                    dict(zip(self._layout.result_names, results, strict=True)), partials[0]
-                )
+                    cleanup.callback(spool.unlink, missing_ok=True)
+                shown_paths = paths * count if formats == ["npz"] else paths
+                stacked = (frame for _, frame in frames)
+                results = outputs.write_npy_stacks(stacked, spools, shown_paths)
+
+            if formats == ["npz"]:
+                outputs.write_npz(dict(zip(rule.result_names, results, strict=True)), partials[0])
                 return
-            for result, kind, path, partial in zip(results, kinds, paths, partials, strict=True):
+            files = zip(results, formats, paths, partials, strict=True)
+            for result, file_format, path, partial in files:
                 with explain_write_errors(path, partial):
-                    outputs.write_result(result, kind, partial)
+                    outputs.write_result(result, file_format, partial)

@@ -1,4 +1,4 @@
-"""The engine's work, put together again as each job's results."""
+"""Put the engine's chunks of bands and colour planes together again as each job's results."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -16,62 +16,78 @@ from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.jobs import Job
 from kernelmatch.workloads.value_warnings import MissingValueCounter
 
-Values = tuple[Array | BandedArray, ...]
-"""One for each of an operation's results."""
+FrameResults = tuple[Array | BandedArray, ...]
+"""This has one entry for each of an operation's results."""
 
 
 class ResultAssembler:
-    """Ask for the jobs in their order, and read each result before the next."""
+    """Reads the engine's chunks as they are needed, so a large result is never whole in memory.
+
+    Ask for the jobs in order, and finish reading each result before asking for the next.
+    """
 
     def __init__(
         self,
         operation: Operation,
-        work: Iterator[ResultChunk | None],
+        chunks: Iterator[ResultChunk | None],
         progress: Progress | None = None,
     ) -> None:
-        self._operation, self._work, self._progress = operation, work, progress or Progress()
-        self.frames: int | None = None
-        """How many the last result stacked."""
-        self.title = ""
-        """The implementation that made the last result."""
+        self._operation, self._chunks, self._progress = operation, chunks, progress or Progress()
+        self.stacked_frames: int | None = None
+        """The latest result was stacked from this many frames."""
+        self.implementation_name = ""
+        """The latest result was made by this implementation."""
 
-    def of(self, job: Job) -> Iterator[Values]:
-        """For each frame of its leading input. Doubts about them join that source's notes."""
-        gaps = MissingValueCounter(self._operation)
-        while done := next(self._work):
-            self.frames, self.title, values = done.frames, done.title, self._values(done, gaps)
+    def frames_of(self, job: Job) -> Iterator[FrameResults]:
+        """Yield the results for each frame of the job's leading input.
+
+        Warnings about missing values in them are added to the notes of that input's source.
+        """
+        missing = MissingValueCounter(self._operation)
+        while chunk := next(self._chunks):
+            self.stacked_frames = chunk.stacked_frames
+            self.implementation_name = chunk.implementation_name
+            results = self._results_from(chunk, missing)
             if job.green_and_blue:
-                planes = [[*map(materialise, values)]]
-                planes += [[*map(materialise, self._values(self._next(), gaps))] for _ in range(2)]
-                values = tuple(map(np.stack, zip(*planes, strict=True)))
-            yield values
-            if done.band and not job.leading_input.is_series:
-                return
-        job.leading_input.first_source.notes += gaps.notes(job.leading_input.first_source.name)
+                results = self._with_green_and_blue(results, missing)
+            yield results
+            if chunk.band and not job.leading_input.is_series:
+                return  # No None follows a single frame in bands.
+        source = job.leading_input.first_source
+        source.notes += missing.notes(source.name)
 
-    def _next(self) -> ResultChunk:
-        done = next(self._work)
-        assert done
-        return done
+    def _next_chunk(self) -> ResultChunk:
+        chunk = next(self._chunks)
+        assert chunk
+        return chunk
 
-    def _values(self, done: ResultChunk, gaps: MissingValueCounter) -> Values:
-        if done.band is None:
-            gaps.add(done.results[0])
-            return tuple(done.results)
-        layout = shape_rule_of(self._operation).output
-        banded = BandedArray(self._bands(done), layout, done.job.leading_input.first_source.size[0])
-        is_small = done.job.leading_input.is_series or fits_whole(done.job, banded.nbytes)
+    def _with_green_and_blue(self, red: FrameResults, missing: MissingValueCounter) -> FrameResults:
+        planes = [[materialise(result) for result in red]]
+        for _ in ("green", "blue"):
+            results = self._results_from(self._next_chunk(), missing)
+            planes.append([materialise(result) for result in results])
+        return tuple(np.stack(colours) for colours in zip(*planes, strict=True))
+
+    def _results_from(self, first: ResultChunk, missing: MissingValueCounter) -> FrameResults:
+        """Return the results that begin with this chunk. Later bands are read from the engine."""
+        if first.band is None:
+            missing.add(first.results[0])
+            return tuple(first.results)
+        leading, rule = first.job.leading_input, shape_rule_of(self._operation).output
+        banded = BandedArray(self._bands_from(first), rule, leading.first_source.size[0])
+        is_small = leading.is_series or fits_whole(first.job, banded.nbytes)
         return (banded.to_array() if is_small else banded,)
 
-    def _bands(self, first: ResultChunk) -> Iterator[tuple[slice, Array]]:
-        source, gaps = first.job.leading_input.first_source, MissingValueCounter(self._operation)
-        layout, height = shape_rule_of(self._operation).output, source.size[0]
-        for done in chain([first], iter(self._next, None)):
-            assert done.band and done.window
-            part = layout.take_rows(done.results[0], band_in_window(done.band, done.window))
-            gaps.add(part, top=done.band.start == 0, bottom=done.band.stop == height)
-            yield done.band, part
-            self._progress.count_items(done.band.stop, height, "rows")
-            if done.band.stop == height:
+    def _bands_from(self, first: ResultChunk) -> Iterator[tuple[slice, Array]]:
+        """Yield each band's rows and values, without its halo."""
+        source, missing = first.job.leading_input.first_source, MissingValueCounter(self._operation)
+        rule, height = shape_rule_of(self._operation).output, source.size[0]
+        for chunk in chain([first], iter(self._next_chunk, None)):
+            assert chunk.band and chunk.window
+            values = rule.take_rows(chunk.results[0], band_in_window(chunk.band, chunk.window))
+            missing.add(values, top=chunk.band.start == 0, bottom=chunk.band.stop == height)
+            yield chunk.band, values
+            self._progress.count_items(chunk.band.stop, height, "rows")
+            if chunk.band.stop == height:
                 break
-        source.notes += gaps.notes(source.name)
+        source.notes += missing.notes(source.name)

@@ -1,36 +1,78 @@
-"""An implementation built, and verified on the probes, before `apply` trusts it with real data."""
+"""Build an implementation and verify it on the probes, before `apply` gives it real data."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
 
+from kernelmatch.applying.checked_kernel import CheckedKernel
 from kernelmatch.applying.error_attribution import implementation_errors
-from kernelmatch.applying.pass_key import pass_key
+from kernelmatch.applying.verification_key import verification_key
+from kernelmatch.backends import open_backend
 from kernelmatch.backends.base import Backend
-from kernelmatch.core import disk_cache as cache
+from kernelmatch.core import disk_cache
 from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.verification.buffers import CompiledKernel
+from kernelmatch.verification.build import build_kernel
 from kernelmatch.verification.probes import Probes
 from kernelmatch.verification.verifier import spot_check, verify_probes
 
 
-class VerifiedKernel(NamedTuple):
+@dataclass(frozen=True)
+class VerifiedKernel:
+    """A kernel that has passed its probes. Every executor of its implementation shares it."""
+
     compiled: CompiledKernel
     probes: Probes
-    pass_key: str | None
+    checked_kernels: list[CheckedKernel]
+    """These are the kernel itself or its stages, where they must be checked on real data too."""
+    passed_parameters: set[str] = field(default_factory=set)
+    """This holds the repr of each set of the user's parameters that it has been verified with."""
 
 
 @lru_cache(maxsize=128)
-def build_and_verify(
+def verified_kernel(
+    operation: Operation,
+    implementation: Implementation,
+    backend: Backend,
+    untrusted: frozenset[ImplementationId],
+) -> VerifiedKernel:
+    """Build and verify the implementation. A chain's stages go first: only they have edge cases."""
+    checked_kernels: list[CheckedKernel] = []
+
+    def build_stage(stage: Operation, part: Implementation) -> tuple[Backend, CompiledKernel]:
+        its_backend = backend if part.backend == backend.name else open_backend(part.backend)
+        compiled, _, key = _build_and_verify(stage, part, its_backend)
+        is_trusted = part.id not in untrusted
+        if is_trusted and not its_backend.flushes_subnormals:
+            return its_backend, compiled
+        if stage.plain_function:
+            key = (
+                None  # Wrapping has called it on this data already, so a stored pass saves little.
+            )
+        checked_kernels.append(CheckedKernel(stage, part, its_backend, compiled, key, is_trusted))
+        return its_backend, replace(compiled, kernel=checked_kernels[-1])
+
+    if implementation.parts:
+        compiled = build_kernel(backend, operation, implementation, build_stage)
+        _, probes, _ = _build_and_verify(operation, implementation, backend, compiled)
+    else:
+        _, compiled = build_stage(operation, implementation)
+        _, probes, _ = _build_and_verify(operation, implementation, backend)
+    return VerifiedKernel(compiled, probes, checked_kernels)
+
+
+@lru_cache(maxsize=128)
+def _build_and_verify(
     operation: Operation,
     implementation: Implementation,
     backend: Backend,
     compiled: CompiledKernel | None = None,
-) -> VerifiedKernel:
-    """`compiled` is for an implementation that the caller has built already, from its parts."""
-    # Before building, which may change globals.
-    key = pass_key(operation, implementation, backend)
+) -> tuple[CompiledKernel, Probes, str | None]:
+    """Return the kernel, its probes and its verification key. A chain comes already `compiled`."""
+    # The key is taken first, because building may change globals.
+    key = verification_key(operation, implementation, backend)
     with (
         implementation_errors(implementation),
         backend.settings.applied(),
@@ -39,20 +81,21 @@ def build_and_verify(
         if compiled is None:
             kernel = backend.code_cache.wrap(implementation(backend.device))
             compiled = CompiledKernel(kernel, implementation.returns)
-        return VerifiedKernel(compiled, _screened(operation, compiled, backend, key), key)
+        return compiled, _verify(operation, compiled, backend, key), key
 
 
-def _screened(
+def _verify(
     operation: Operation, compiled: CompiledKernel, backend: Backend, key: str | None
 ) -> Probes:
-    if key and cache.read_entry(key) is not None:
-        # No key can see everything that a kernel depends on.
+    """Run all the probes, unless the disk cache says that this kernel has passed them before."""
+    if key and disk_cache.read_entry(key) is not None:
+        # No key covers everything that a kernel depends on, so one quick check remains.
         try:
             return spot_check(backend, operation, compiled)
         except Exception:
-            cache.delete_entry(key)
+            disk_cache.delete_entry(key)
             raise
     probes = verify_probes(backend, operation, compiled)
     if key:
-        cache.write_entry(key, b"")
+        disk_cache.write_entry(key, b"")
     return probes

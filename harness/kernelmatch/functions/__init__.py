@@ -1,1 +1,1 @@
-"""Making a plain function and its example arguments into an ordinary plug-in."""
+"""This package wraps a user's plain NumPy function and its examples as an ordinary plug-in."""

@@ -1,4 +1,4 @@
-"""Finding out which other sizes and values a function accepts, and whether probes are cheap."""
+"""Find out by trial which other sizes and values a function accepts, and if it can have probes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,22 +18,20 @@ from kernelmatch.functions.function_info import FunctionInfo, ProbeValues
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
 from kernelmatch.verification.evaluate import evaluate, generate, kernel_parameters
-from kernelmatch.verification.loose_tolerance import (
-    LooseToleranceError,
-    refuse_loose_tolerance,
-)
+from kernelmatch.verification.loose_tolerance import LooseToleranceError, refuse_loose_tolerance
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.problem import solve
 
-_SECONDS_FOR_A_SMALL_CALL = 1.0
-_LEAST_PATIENCE = 0.1
-_SECONDS_FOR_PROBES = 4.0
-"""Every worker pays this again."""
-_LONG_LINE = 4099
-"""As long as the ordinary probe. A few dozen samples leave most bins of a histogram empty."""
-_SLOW_SECONDS = 0.5
-"""Of one call. Other values would cost as many more calls as the measured tolerance does."""
-_UNSTEADY = "is too slow or too unsteady on small inputs to be probed"
+_MAX_SMALL_CALL_SECONDS = 1.0
+_MAX_PROBE_SECONDS = 4.0
+"""Every worker makes the probes again, so they must be cheap."""
+_SLOW_CALL_SECONDS = 0.5
+"""A slower function gets no other values, which would cost as much as measuring the tolerance."""
+_MIN_TIMEOUT_SECONDS = 0.1
+_TIMEOUT_IN_CALLS = 20
+_LONG_VECTOR = 4099
+"""This is the ordinary probe's length. A short vector leaves most bins of a histogram empty."""
+_MAX_CROPS = 3
 
 
 def analyse_function(
@@ -42,58 +40,63 @@ def analyse_function(
     arguments: BoundArguments,
     tolerance: StatedTolerance | None = None,
 ) -> tuple[FunctionInfo, list[str]]:
-    """With notes on what will go unchecked."""
+    """Return what is known about the function, and notes on what will go unchecked."""
     behaviour = observe(name, function, arguments)
-    choices = candidate_dim_maps(arguments, [each.shape for each in behaviour.signature.results])
-    notes = list(behaviour.notes)
-    first = FunctionInfo(
-        name, arguments, behaviour, choices[0], "same", is_resizable=False, tolerance=tolerance
+    dim_maps = candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])
+    fixed = FunctionInfo(
+        name, arguments, behaviour, dim_maps[0], "same", is_resizable=False, tolerance=tolerance
     )
     if tolerance:
-        # On the examples themselves, since a function that gets no probes has no other check.
-        operation, examples = first.operation(function), Inputs((*arguments.arrays.values(),))
+        # This uses the examples themselves, since a function without probes has no other check.
+        operation, examples = fixed.operation(function), Inputs(tuple(arguments.arrays.values()))
         refuse_loose_tolerance(operation, solve(operation, "its inputs", examples))
-    resizable, why = None, _UNSTEADY
+
+    first_resizable = None
+    no_probes_reason = "is too slow or too unstable on small inputs to be probed"
     with suppress(TooSlowError):
-        for study in _resizable(first, function, choices):
-            resizable = resizable or study
-            fault = _fault_of_probes(study.operation(function))
-            if fault is None:
-                return study, notes + _on_lengths(study)
-            if tolerance and isinstance(fault, LooseToleranceError):
-                why = "has too loose an atol or rtol to be probed on small inputs"
-    if resizable:
-        study = resizable
-        notes += _on_lengths(study)
+        for info in _resizable_variants(fixed, function, dim_maps):
+            first_resizable = first_resizable or info
+            error = _error_making_probes(info.operation(function))
+            if error is None:
+                return info, [*behaviour.notes, *_length_notes(info)]
+            if tolerance and isinstance(error, LooseToleranceError):
+                no_probes_reason = "has too loose an atol or rtol to be probed on small inputs"
+
+    if first_resizable:
+        info = first_resizable
     else:
-        study = _with_other_values(first, function)
-        why = "accepts no other size that was made from its examples"
-    if behaviour.cpu_seconds_per_call > _SLOW_SECONDS and study.probe_values != "random":
-        study = replace(study, probe_values="same")
-    cached = ", and a cached result would pass" * (study.probe_values == "same")
-    notes.append(f"{name} {why}, so only the data that is timed is verified{cached}")
-    return replace(study, known_layout=_layout(study)), notes
+        info = _with_other_values(fixed, function)
+        no_probes_reason = "accepts no other size that was made from its examples"
+    if behaviour.cpu_seconds_per_call > _SLOW_CALL_SECONDS and info.probe_values != "random":
+        info = replace(info, probe_values="same")
+    note = f"{name} {no_probes_reason}, so only the data that is timed is verified"
+    if info.probe_values == "same":
+        note += ", and a cached result would pass"
+    return _without_probes(info), [*behaviour.notes, *_length_notes(info), note]
 
 
 def analyse_one_call(
     name: str, function: Function, arguments: BoundArguments
 ) -> tuple[FunctionInfo, list[Array]]:
-    """For a function that only NumPy will run, and so needs no probes. Also returns its results."""
+    """Analyse, without probes, a function that only NumPy will run. Return its results too."""
     behaviour, results = observe_once(name, function, arguments)
-    ties = candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])[0]
-    study = FunctionInfo(name, arguments, behaviour, ties, "same", is_resizable=False)
-    return replace(study, known_layout=_layout(study)), results
+    dims = candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])[0]
+    info = FunctionInfo(name, arguments, behaviour, dims, "same", is_resizable=False)
+    return _without_probes(info), results
 
 
-def has_sound_probes(operation: Operation) -> bool:
-    """Raises TooSlowError."""
-    return _fault_of_probes(operation) is None
-
-
-def _fault_of_probes(operation: Operation) -> Exception | None:
-    """Makes all that a worker will. Raises TooSlowError."""
+def can_be_probed(info: FunctionInfo, operation: Operation) -> bool:
+    """Return whether the operation's generator gives inputs that suit the function at any size."""
     try:
-        with cpu_time_limit(_SECONDS_FOR_PROBES):
+        return _accepts_other_sizes(info, operation) and _error_making_probes(operation) is None
+    except TooSlowError:
+        return False
+
+
+def _error_making_probes(operation: Operation) -> Exception | None:
+    """Make every probe that a worker will, and return the error, if any. May raise TooSlowError."""
+    try:
+        with cpu_time_limit(_MAX_PROBE_SECONDS):
             probes = probes_for(operation)
             refuse_loose_tolerance(operation, probes.ordinary)
             _ = probes.awkward_shapes, probes.variations, probes.changed_parameters
@@ -102,106 +105,120 @@ def _fault_of_probes(operation: Operation) -> Exception | None:
     return None
 
 
-def accepts_other_sizes(study: FunctionInfo, operation: Operation) -> bool:
-    """Raises TooSlowError."""
-    sizes = _trial_sizes(study.dims)
-    return any(_accepts(study, operation, size, _SECONDS_FOR_A_SMALL_CALL) for size in sizes)
-
-
-def _resizable(
-    first: FunctionInfo, function: Function, choices: list[DimMap]
+def _resizable_variants(
+    fixed: FunctionInfo, function: Function, dim_maps: list[DimMap]
 ) -> Iterator[FunctionInfo]:
-    if first.arguments.are_random:
-        yield replace(first, probe_values="random", is_resizable=True)
+    """For each map that the function accepts, yield it with the most varied values that work."""
+    if fixed.arguments.are_random:
+        yield replace(fixed, probe_values="random", is_resizable=True)
         return
-    if _has_indices([*first.arguments.arrays.values()]):
+    if _has_index_array(list(fixed.arguments.arrays.values())):
         return
-    kinds: tuple[ProbeValues, ...] = ("moved", "scaled", "same")
-    for ties in choices:
-        if ties.length_arguments or any(any(axes) for axes in ties.input_dims):
-            studies = (replace(first, dims=ties, probe_values=v, is_resizable=True) for v in kinds)
-            accepted = (s for s in studies if accepts_other_sizes(s, s.operation(function)))
-            if study := next(accepted, None):
-                yield study
+    most_varied_first: tuple[ProbeValues, ...] = ("shifted", "scaled", "same")
+    for dims in dim_maps:
+        if not dims.has_resizable_lengths:
+            continue
+        for probe_values in most_varied_first:
+            info = replace(fixed, dims=dims, probe_values=probe_values, is_resizable=True)
+            if _accepts_other_sizes(info, info.operation(function)):
+                yield info
+                break
 
 
-def _has_indices(arrays: list[Array]) -> bool:
-    """Whole numbers that span another array. Cropped, they may run without meaning anything."""
-    return any(
-        0.8 * length <= int(each.max()) <= length
-        for each in arrays
-        if each.dtype.kind in "iu" and each.itemsize >= 4 and each.min() >= 0
-        for other in arrays
-        if other.shape != each.shape
-        for length in other.shape
-    )
+def _has_index_array(arrays: list[Array]) -> bool:
+    """Return whether an array looks like indices into another, as in a sparse matrix.
 
-
-def _trial_sizes(ties: DimMap) -> list[Size]:
-    """No two lengths agree, so that any which must are found out: odd, even, and powers of two."""
-    rank = len(ties.example_size)
-    least = {1: 23, 2: 23, 3: 11}.get(rank, 5)
-    odd: list[int] = []
-    for place, own in enumerate(ties.example_size):
-        length = min(least + 2 * place, own - 1)
-        odd.append(next((n for n in range(length, 0, -1) if n not in odd), 1))
-    sizes = [tuple(odd)]
-    if rank <= 3:
-        sizes += [tuple(24 * (n + 1) for n in range(rank)), tuple(32 << n for n in range(rank))]
-    if rank == 1 and ties.example_size[0] > _LONG_LINE:
-        sizes.append((_LONG_LINE,))
-    return [each for each in sizes if each != ties.example_size]
-
-
-def _accepts(study: FunctionInfo, operation: Operation, size: Size, seconds: float) -> bool:
-    """Bad values, such as a matrix that is no longer definite, often show only as NaN."""
-    with cpu_time_limit(seconds), suppress(Exception):
-        for seed in range(3):
-            inputs = generate(operation, operation.inputs, size, seed)
-            results = evaluate(
-                operation, inputs.arrays, kernel_parameters(operation, inputs)
-            ).results
-            if len(results) != len(study.behaviour.signature.results):
-                return False
-            # A crop may fall into a hole of the examples, which is no fault of the size.
-            if not inputs.arrays or finite_share(inputs.arrays) > 0.5 or seed == 2:
-                is_finite = finite_share(results) >= study.behaviour.finite_share / 2
-                return is_finite and all(each.size for each in results)
+    Cropped indices may still run without an error, but they no longer mean anything.
+    """
+    for array in arrays:
+        if array.dtype.kind in "iu" and array.itemsize >= 4 and array.min() >= 0:
+            lengths = [n for other in arrays if other.shape != array.shape for n in other.shape]
+            largest = int(array.max())
+            if any(0.8 * length <= largest <= length for length in lengths):
+                return True
     return False
 
 
-def _with_other_values(first: FunctionInfo, function: Function) -> FunctionInfo:
-    """At the examples' own size, where the inputs may be indices that must stay as they are."""
-    arrays, seconds = first.arguments.arrays.values(), first.behaviour.cpu_seconds_per_call
-    if not arrays or seconds > _SLOW_SECONDS:
-        return first
-    values: ProbeValues = "scaled" if any(each.dtype.kind in "fc" for each in arrays) else "moved"
-    study, patience = replace(first, probe_values=values), _LEAST_PATIENCE + 20 * seconds
+def _accepts_other_sizes(info: FunctionInfo, operation: Operation) -> bool:
+    sizes = _sizes_to_try(info.dims.example_size)
+    return any(_accepts(info, operation, size, _MAX_SMALL_CALL_SECONDS) for size in sizes)
+
+
+def _sizes_to_try(example_size: Size) -> list[Size]:
+    """Return small sizes with odd lengths, even lengths and powers of two.
+
+    The lengths within a size all differ, so the function fails if two of them must agree.
+    """
+    rank = len(example_size)
+    first_odd = {1: 23, 2: 23, 3: 11}.get(rank, 5)
+    odd: list[int] = []
+    for axis, example_length in enumerate(example_size):
+        longest = min(first_odd + 2 * axis, example_length - 1)
+        odd.append(next((n for n in range(longest, 0, -1) if n not in odd), 1))
+    sizes = [tuple(odd)]
+    if rank <= 3:
+        sizes += [tuple(24 * (n + 1) for n in range(rank)), tuple(32 << n for n in range(rank))]
+    if rank == 1 and example_size[0] > _LONG_VECTOR:
+        sizes.append((_LONG_VECTOR,))
+    return [size for size in sizes if size != example_size]
+
+
+def _accepts(info: FunctionInfo, operation: Operation, size: Size, max_seconds: float) -> bool:
+    """Return whether the function gives sound results at this size. May raise TooSlowError.
+
+    Bad inputs, such as a matrix that is no longer definite, often show only as NaN in the result.
+    """
+    with cpu_time_limit(max_seconds), suppress(Exception):
+        for seed in range(_MAX_CROPS):
+            inputs = generate(operation, operation.inputs, size, seed)
+            parameters = kernel_parameters(operation, inputs)
+            results = evaluate(operation, inputs.arrays, parameters).results
+            if len(results) != len(info.behaviour.signature.results):
+                return False
+            # A crop may fall into a hole of the examples, which says nothing about the size.
+            if not inputs.arrays or finite_share(inputs.arrays) > 0.5 or seed == _MAX_CROPS - 1:
+                is_finite = finite_share(results) >= info.behaviour.finite_share / 2
+                return is_finite and all(result.size for result in results)
+    return False
+
+
+def _with_other_values(fixed: FunctionInfo, function: Function) -> FunctionInfo:
+    """Try other values at the examples' own size, so that a cached result can still be caught.
+
+    If there are floats, only they change, because the integers may be indices.
+    """
+    arrays, call_seconds = fixed.arguments.arrays.values(), fixed.behaviour.cpu_seconds_per_call
+    if not arrays or call_seconds > _SLOW_CALL_SECONDS:
+        return fixed
+    has_floats = any(array.dtype.kind in "fc" for array in arrays)
+    info = replace(fixed, probe_values="scaled" if has_floats else "shifted")
+    timeout = _MIN_TIMEOUT_SECONDS + _TIMEOUT_IN_CALLS * call_seconds
     try:
-        is_accepted = _accepts(study, study.operation(function), first.dims.example_size, patience)
+        is_accepted = _accepts(info, info.operation(function), fixed.dims.example_size, timeout)
     except TooSlowError:
-        return replace(first, timeout_seconds=patience)
-    return study if is_accepted else first
+        return replace(fixed, timeout_seconds=timeout)
+    return info if is_accepted else fixed
 
 
-def _on_lengths(study: FunctionInfo) -> list[str]:
-    if not study.length_names:
+def _length_notes(info: FunctionInfo) -> list[str]:
+    if not info.length_names:
         return []
-    return [f"the size of {study.name} also sets {join_names(study.length_names, 9)}"]
+    return [f"the size of {info.name} also sets {join_names(info.length_names, 9)}"]
 
 
-def _layout(study: FunctionInfo) -> ShapeRule:
-    """From the examples alone. A result's axis is taken to follow the length that it has."""
-    size = study.dims.example_size
-    labels = IMAGE_AXES if len(size) == 2 else study.dims.axis_names
+def _without_probes(info: FunctionInfo) -> FunctionInfo:
+    """Guess the shape rule from the examples: an axis follows the size's length that it equals."""
+    size = info.dims.example_size
+    labels = IMAGE_AXES if len(size) == 2 else info.dims.axis_names
 
-    def layout(spec: ArraySpec) -> ArrayShapeRule:
+    def rule(spec: ArraySpec) -> ArrayShapeRule:
         axes: list[int | str] = []
         for length in spec.shape:
-            fitting = [label for label, own in zip(labels, size, strict=True) if own == length]
-            axes.append(min(fitting, key=axes.count) if fitting else length)
+            matching = [label for label, n in zip(labels, size, strict=True) if n == length]
+            axes.append(min(matching, key=axes.count) if matching else length)
         return ArrayShapeRule(spec.dtype, tuple(axes), labels, 1, 1.0)
 
-    form = study.behaviour.signature.with_scalars_packed()
-    names = tuple(each.name for each in form.results)
-    return ShapeRule(tuple(map(layout, form.inputs)), tuple(map(layout, form.results)), names)
+    signature = info.behaviour.signature.with_scalars_packed()
+    inputs, results = tuple(map(rule, signature.inputs)), tuple(map(rule, signature.results))
+    result_names = tuple(spec.name for spec in signature.results)
+    return replace(info, guessed_shape_rule=ShapeRule(inputs, results, result_names))

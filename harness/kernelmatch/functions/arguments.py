@@ -1,4 +1,4 @@
-"""Which example is which of a function's arguments."""
+"""Bind example values and named settings to the arguments in a function's signature."""
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,23 +16,26 @@ from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.functions.examples import as_example
 from kernelmatch.functions.loading import Function
 
-_BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_RANDOM_SIDE = 64
-_LEFT_TO_THE_WRAPPER = object()
-"""In place of a default that we must not pass, since the wrapper may supply another."""
+_POSITIONAL_KINDS = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_RANDOM_IMAGE_SHAPE = (64, 64)
+_DECORATORS_DEFAULT = object()
+"""This replaces a default that we must not pass, because a decorator may supply another."""
 
 
 @dataclass(frozen=True)
 class BoundArguments:
+    """The values for one call of a plain function, by argument name."""
+
     values: Mapping[str, Any]
-    """In the function's order. Arrays are inputs, and the rest are parameters."""
+    """They are in the function's order. Arrays are inputs, and the rest are parameters."""
     positional: tuple[str, ...]
-    """Those that a call passes by position."""
+    """These arguments are passed by position, and the others by keyword."""
     length_candidates: tuple[str, ...]
-    """The whole numbers among the examples. A default is no example."""
+    """These arguments are integers that the user gave as examples, so they may be array lengths."""
     are_random: bool
+    """Whether the arrays are random images, because the user gave none."""
     are_from_earlier_stages: bool = False
-    """Whether they are what a chain's earlier stages make of small inputs of our own."""
+    """Whether the arrays are what a chain's earlier stages make of small generated inputs."""
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -42,17 +45,21 @@ class BoundArguments:
     def parameters(self) -> dict[str, Any]:
         return {k: v for k, v in self.values.items() if not isinstance(v, np.ndarray)}
 
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(array.shape for array in self.arrays.values())
+
     def with_arrays(self, arrays: Sequence[Array]) -> "BoundArguments":
         return replace(self, values={**self.values, **dict(zip(self.arrays, arrays, strict=True))})
 
-    def without_values(self) -> "BoundArguments":
-        """With arrays of the same shapes and dtypes that take no memory."""
+    def with_placeholder_arrays(self) -> "BoundArguments":
+        """Return a copy whose arrays have the same shapes and dtypes, but take no memory."""
         zeros = [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in self.arrays.values()]
         return self.with_arrays(zeros)
 
-    def as_examples(self) -> "BoundArguments":
-        """With its arrays as the verifier and the kernels need them."""
-        return self.with_arrays([*map(to_native, self.arrays.values())])
+    def with_native_arrays(self) -> "BoundArguments":
+        """Return a copy whose arrays are contiguous and in native byte order, as kernels need."""
+        return self.with_arrays([to_native(array) for array in self.arrays.values()])
 
 
 def bind_examples(
@@ -61,106 +68,118 @@ def bind_examples(
     examples: Sequence[Any],
     settings: Mapping[str, Any],
     varied: Mapping[str, Sequence[Any]],
-    is_exact: bool = False,
-    keywords: Iterable[str] = (),
+    keep_types: bool = False,
+    extra_keywords: Iterable[str] = (),
 ) -> BoundArguments:
-    """With no example, each argument that lacks a value gets a random float32 image.
+    """Bind settings by name and examples in order. With no arrays, use random float32 images.
 
-    Settings are read as the command line's text is, unless they are `is_exact` Python values.
-    `keywords` are those of them that may go to its `**kwargs`.
+    Settings are parsed like text from the command line, unless `keep_types` is set.
+    `extra_keywords` names the settings that may go to the function's `**kwargs`.
     """
-    declared = declared_arguments(name, function, len(examples), keywords)
-    chosen = {k: [v] for k, v in settings.items()} | dict(varied)
-    named = {
-        a.name: settings[a.name] if is_exact else _value_for(a, chosen[a.name])
-        for a in declared
-        if a.name in chosen
+    declared = declared_arguments(name, function, len(examples), extra_keywords)
+    choices = {key: [value] for key, value in settings.items()} | dict(varied)
+    by_name = {
+        arg.name: settings[arg.name] if keep_types else _parse_setting(arg, choices[arg.name])
+        for arg in declared
+        if arg.name in choices
     }
-    waiting, given = list(examples), {}
-    for argument in declared:
-        if waiting and not (argument.name in named and isinstance(waiting[0], np.ndarray)):
-            given[argument.name] = waiting.pop(0)
-    if waiting:
-        free = [each.name for each in declared if each.name in given]
+    given = _bind_in_order(name, declared, examples, by_name) | by_name
+
+    required = [arg.name for arg in declared if arg.default is arg.empty]
+    missing = [key for key in required if key not in given]
+    if missing and (examples or any(isinstance(value, np.ndarray) for value in by_name.values())):
         raise KernelmatchError(
-            f"{name} takes {pluralise(len(free), 'example')} ({', '.join(free)}), but got "
-            f"{len(examples)}; give one for each argument, in order"
-        )
-    given |= named
-    missing = [a.name for a in declared if a.name not in given and a.default is a.empty]
-    if missing and (examples or any(isinstance(each, np.ndarray) for each in named.values())):
-        raise KernelmatchError(
-            f"{name} has no value for {join_names(missing, 9)}; give an example for each "
-            "argument, in "
-            f"order, or a number by name, as --param {missing[-1]}=1"
+            f"{name} has no value for {join_names(missing, 9)}; give an example for each argument, "
+            f"in order, or a number by name, as --param {missing[-1]}=1"
         )
     rng = np.random.default_rng(0)
-    given |= {each: rng.random((_RANDOM_SIDE,) * 2, np.float32) for each in missing}
+    given |= {key: rng.random(_RANDOM_IMAGE_SHAPE, np.float32) for key in missing}
+
+    # Numeric defaults become parameters too, so that reports show them and users can vary them.
     values = {
-        a.name: given.get(a.name, a.default)
-        for a in declared
-        if a.name in given or isinstance(a.default, numbers.Number | np.bool_)
+        arg.name: given.get(arg.name, arg.default)
+        for arg in declared
+        if arg.name in given or isinstance(arg.default, numbers.Number | np.bool_)
     }
-    required = {a.name for a in declared if a.default is a.empty}
-    whole = (k for k, v in given.items() if isinstance(v, int | np.integer) and v is not True)
-    lengths = tuple(k for k in whole if k not in varied and (k in required or k not in named))
-    return BoundArguments(values, _positional(declared, values), lengths, bool(missing))
+    integers = [k for k, v in given.items() if isinstance(v, int | np.integer) and v is not True]
+    lengths = [k for k in integers if k not in varied and (k in required or k not in by_name)]
+    positional = _fewest_positional(declared, values)
+    return BoundArguments(values, positional, tuple(lengths), are_random=bool(missing))
 
 
 def declared_arguments(
-    name: str, function: Function, examples: int, keywords: Iterable[str] = ()
+    name: str, function: Function, example_count: int, extra_keywords: Iterable[str] = ()
 ) -> list[Parameter]:
-    """`*args` stands for as many arguments as there are examples left.
+    """Return the function's arguments, with `*args` and `**kwargs` expanded.
 
-    `**kwargs` stands for those of the `keywords` that it does not name.
+    `*args` becomes one argument for each example that is left. `**kwargs` becomes one for each of
+    the `extra_keywords` that the function does not name.
     """
     if isinstance(function, np.ufunc):
         return [Parameter(f"x{n + 1}", Parameter.POSITIONAL_ONLY) for n in range(function.nin)]
     try:
-        arguments = list(effective_signature(function).parameters.values())
+        signature = effective_signature(function)
     except (TypeError, ValueError):
         raise KernelmatchError(
-            f"{name} does not tell its arguments; call it from a function of your own"
+            f"{name} has no signature that Python can read; call it from a function of your own"
         ) from None
     declared: list[Parameter] = []
-    for each in arguments:
-        if each.kind is each.VAR_POSITIONAL:
-            declared = [a.replace(kind=a.POSITIONAL_ONLY) for a in declared]
-            more = range(1, examples - len(declared) + 1)
-            declared += [Parameter(f"{each.name}{n}", each.POSITIONAL_ONLY) for n in more]
-        elif each.kind is each.VAR_KEYWORD:
-            others = (key for key in keywords if key not in [a.name for a in declared])
-            declared += [Parameter(key, each.KEYWORD_ONLY) for key in others if key.isidentifier()]
-        elif each.default is not each.empty and forwards_arguments(function):
-            declared.append(each.replace(default=_LEFT_TO_THE_WRAPPER))
+    for arg in signature.parameters.values():
+        if arg.kind is Parameter.VAR_POSITIONAL:
+            declared = [earlier.replace(kind=Parameter.POSITIONAL_ONLY) for earlier in declared]
+            suffixes = range(1, example_count - len(declared) + 1)
+            declared += [Parameter(f"{arg.name}{n}", Parameter.POSITIONAL_ONLY) for n in suffixes]
+        elif arg.kind is Parameter.VAR_KEYWORD:
+            taken = {earlier.name for earlier in declared}
+            declared += [
+                Parameter(key, Parameter.KEYWORD_ONLY)
+                for key in dict.fromkeys(extra_keywords)
+                if key not in taken and key.isidentifier()
+            ]
+        elif arg.default is not arg.empty and forwards_arguments(function):
+            declared.append(arg.replace(default=_DECORATORS_DEFAULT))
         else:
-            declared.append(each)
+            declared.append(arg)
     return declared
 
 
-def _value_for(argument: Parameter, choices: Sequence[Any]) -> Any:
-    """The first choice, in a type that holds them all: a default of 2 does not forbid 2.5."""
+def _bind_in_order(
+    name: str, declared: Sequence[Parameter], examples: Sequence[Any], by_name: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Give each argument the next example. An array passes over arguments that are set by name."""
+    remaining, bound = list(examples), {}
+    for arg in declared:
+        if remaining and not (arg.name in by_name and isinstance(remaining[0], np.ndarray)):
+            bound[arg.name] = remaining.pop(0)
+    if remaining:
+        raise KernelmatchError(
+            f"{name} takes {pluralise(len(bound), 'example')} ({', '.join(bound)}), but got "
+            f"{len(examples)}; give one for each argument, in order"
+        )
+    return bound
+
+
+def _parse_setting(argument: Parameter, choices: Sequence[Any]) -> Any:
+    """Return the first choice, in a type that holds all of them. A default of 2 allows 2.5."""
     name, default = argument.name, argument.default
-    read = [coerce_settings({name: each}, {name: None})[name] for each in choices]
-    is_fraction = any(isinstance(each, float) and each % 1 for each in read)
     if default is argument.empty or type(default) is int:
-        if is_fraction and isinstance(read[0], int):
-            return float(read[0])
-        if isinstance(read[0], float) or default is argument.empty:
-            return as_example(name, read[0])
+        parsed = [coerce_settings({name: choice}, {name: None})[name] for choice in choices]
+        has_fraction = any(isinstance(value, float) and value % 1 for value in parsed)
+        if has_fraction and isinstance(parsed[0], int):
+            return float(parsed[0])
+        if isinstance(parsed[0], float) or default is argument.empty:
+            return as_example(name, parsed[0])
     return as_example(name, coerce_settings({name: choices[0]}, {name: default})[name])
 
 
-def _positional(declared: Sequence[Parameter], values: Mapping[str, Any]) -> tuple[str, ...]:
-    """As few as will do: up to the last array or the last that has no other way."""
-    leading: list[Parameter] = []
-    for each in declared:
-        if each.kind not in _BY_POSITION or each.name not in values:
+def _fewest_positional(declared: Sequence[Parameter], values: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the leading arguments, up to the last one that is an array or is positional-only."""
+    names: list[str] = []
+    needed = 0
+    for arg in declared:
+        if arg.kind not in _POSITIONAL_KINDS or arg.name not in values:
             break
-        leading.append(each)
-    while leading and not (
-        leading[-1].kind is Parameter.POSITIONAL_ONLY
-        or isinstance(values[leading[-1].name], np.ndarray)
-    ):
-        leading.pop()
-    return tuple(each.name for each in leading)
+        names.append(arg.name)
+        if arg.kind is Parameter.POSITIONAL_ONLY or isinstance(values[arg.name], np.ndarray):
+            needed = len(names)
+    return tuple(names[:needed])

@@ -1,8 +1,7 @@
-"""What a function updates and returns, found by calling it on copies."""
+"""Find what a function returns and which inputs it updates, by calling it on copies."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,139 +16,104 @@ from kernelmatch.functions.loading import Function
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import returned_outputs
 
-_ROUNDING_EPSILONS = 64
+_MAX_ROUNDING_EPSILONS = 64
 
 
 @dataclass(frozen=True)
 class FunctionBehaviour:
+    """What calling a plain function on its examples has shown."""
+
     updates: tuple[str, ...]
+    """The names of the inputs that it writes to."""
     returns_views: bool
-    """Among what it returns. No kernel may hand those back uncopied."""
+    """Whether a result shares memory with an input or with itself, so that it must be copied."""
     container: type | None
-    """The list or the dict in which it returns its results."""
+    """This is `list` or `dict` if the function returns its results in one."""
     signature: CallSignature
     finite_share: float
     cpu_seconds_per_call: float
-    """Of the CPU, for one call."""
     notes: tuple[str, ...]
 
 
-def finite_share(results: Sequence[Array]) -> float:
-    return min(np.count_nonzero(np.isfinite(each)) / max(1, each.size) for each in results)
+def finite_share(arrays: Sequence[Array]) -> float:
+    """Return the fraction of finite elements in the array where it is lowest."""
+    return min(np.count_nonzero(np.isfinite(array)) / max(1, array.size) for array in arrays)
 
 
 def observe(name: str, function: Function, arguments: BoundArguments) -> FunctionBehaviour:
-    """Calls it twice, to see that it is deterministic, and more often if it writes to an input."""
+    """Observe the function, and call it once more to check that it is deterministic."""
     behaviour, first = observe_once(name, function, arguments)
     if not all(result.size for result in first):
         raise KernelmatchError(f"{name} has an empty result on these examples; give others")
     try:
-        answer, given = _call(function, arguments, behaviour.updates)
+        returned, copies = _call_on_copies(function, arguments, behaviour.updates)
     except Exception as error:
-        raise _refused(name, arguments, error, is_repeat=True) from None
-    second = checked_results(name, answer, [given[key] for key in behaviour.updates])
-    notes = (*_require_repeatable(name, first, second), *behaviour.notes)
+        raise _call_error(name, arguments, error, is_repeat=True) from None
+    second = result_arrays(name, returned, [copies[key] for key in behaviour.updates])
+    notes = (*_require_deterministic(name, first, second), *behaviour.notes)
     return replace(behaviour, notes=notes)
 
 
 def observe_once(
     name: str, function: Function, arguments: BoundArguments
 ) -> tuple[FunctionBehaviour, list[Array]]:
-    """Also returns that call's results: what it returned, and then the inputs that it updated."""
+    """Return the function's behaviour, and the results of that call with updated inputs last.
+
+    The first call gets read-only inputs. Only if it fails are more calls needed, to find which
+    inputs the function writes to.
+    """
     examples = arguments.arrays
-
-    def can_be_read_only(key: str) -> bool:
-        with suppress(Exception):
-            _call(function, arguments, examples.keys() - {key})
-            return True
-        return False
-
-    began, writable = time.thread_time(), set[str]()
+    start, needs_writable = time.thread_time(), False
     try:
-        answer, given = _call(function, arguments, writable)
+        returned, copies = _call_on_copies(function, arguments, writable=())
     except (Exception, SystemExit):
-        began, writable = time.thread_time(), set(examples)
+        start, needs_writable = time.thread_time(), True
         try:
-            answer, given = _call(function, arguments, writable)
+            returned, copies = _call_on_copies(function, arguments, writable=examples)
         except (Exception, SystemExit) as error:
-            raise _refused(name, arguments, error) from None
-    seconds = time.thread_time() - began
-    changed = [k for k in examples if not identical(to_native(given[k]), to_native(examples[k]))]
-    # The results are copied first, since a later call may write to the same buffer.
-    returned = [(item, np.array(item)) for item in checked_results(name, answer, [])]
+            raise _call_error(name, arguments, error) from None
+    cpu_seconds = time.thread_time() - start
+
+    changed = [k for k in examples if not identical(to_native(copies[k]), to_native(examples[k]))]
+    # The results are copied now, because a later call may write to the same buffer.
+    snapshots = [(array, np.array(array)) for array in result_arrays(name, returned, [])]
     # An input that is written to counts even if its values stay the same, as in a steady state.
-    updates = [k for k in examples if k in changed or (writable and not can_be_read_only(k))]
-    updated = [given[key] for key in updates]
-    outputs = [pair for pair in returned if not any(pair[0] is array for array in updated)]
-    results = [*(copy for _, copy in outputs), *updated]
+    updates = [
+        key
+        for key in examples
+        if key in changed or (needs_writable and _fails_if_read_only(function, arguments, key))
+    ]
+    updated = [copies[key] for key in updates]
+    snapshots = [pair for pair in snapshots if not any(pair[0] is array for array in updated)]
+    outputs = [array for array, _ in snapshots]
+    results = [*(snapshot for _, snapshot in snapshots), *updated]
     if not results:
         raise KernelmatchError(
             f"{name} returns nothing and changes none of these examples; return its result"
         )
-    has_views = any(
-        has_overlapping_elements(output)
-        or any(np.may_share_memory(output, a) for a in given.values())
-        for output, _ in outputs
-    )
-    is_tuple = isinstance(collection_to_tuple(answer), tuple) and bool(outputs)
-    form = CallSignature(
-        tuple(ArraySpec(key, a.shape, a.dtype.newbyteorder("=")) for key, a in examples.items()),
-        tuple(
-            ArraySpec(f"out{n}" if is_tuple else "out", a.shape, a.dtype.newbyteorder("="))
-            for n, (a, _) in enumerate(outputs)
-        ),
-        is_tuple,
-        tuple(map([*examples].index, updates)),
-    )
+
+    returns_views = any(_is_view(output, copies.values()) for output in outputs)
     behaviour = FunctionBehaviour(
         tuple(updates),
-        has_views,
-        dict if isinstance(answer, Mapping) else list if isinstance(answer, list) else None,
-        form,
+        returns_views,
+        _container_of(returned),
+        _signature_of(examples, returned, outputs, updates),
         finite_share(results),
-        seconds,
-        (f"{name} returns a view, so its times include a copy of that",) if has_views else (),
+        cpu_seconds,
+        (f"{name} returns a view, so its times include a copy of that",) if returns_views else (),
     )
     return behaviour, results
 
 
-def _call(
-    function: Function, arguments: BoundArguments, writable: Collection[str]
-) -> tuple[Any, dict[str, Array]]:
-    """On copies, since `ufunc.at` and some compiled code write even to a read-only array."""
-    given = {key: native_copy(array) for key, array in arguments.arrays.items()}
-    for key, array in given.items():
-        array.flags.writeable = key in writable
-    named = {**arguments.values, **given}
-    with np.errstate(all="ignore"):
-        return function(*[named.pop(key) for key in arguments.positional], **named), given
-
-
 def native_copy(array: Array) -> Array:
-    """In native byte order, and in the same memory order, on which a sum's rounding depends."""
+    """Copy into native byte order. The memory order stays, since a sum's rounding depends on it."""
     return array.astype(array.dtype.newbyteorder("="))
 
 
-def _refused(
-    name: str, arguments: BoundArguments, error: BaseException, is_repeat: bool = False
-) -> KernelmatchError:
-    summary, detail = describe_error(error)
-    what, fix = "on these examples", "mend it, or check their order"
-    if is_repeat:
-        what, fix = "when it is called again", "make it keep nothing from call to call"
-    elif arguments.are_from_earlier_stages:
-        what = "on the small samples with which a chain is verified"
-        fix = "make it take any size, with its other arrays as arguments, or apply it alone"
-    elif arguments.are_random:
-        what = f"with a random float32 image for {', '.join(arguments.arrays)}"
-        fix = "give examples with --input, and numbers with --param NAME=VALUE"
-    return KernelmatchError(f"{name} fails {what}: {summary}; {fix}\n{detail}".rstrip())
-
-
-def checked_results(name: str, answer: Any, updated: Sequence[Array]) -> list[Array]:
-    """What a call returned, as arrays, followed by the inputs that it updated."""
+def result_arrays(name: str, returned: Any, updated: Sequence[Array]) -> list[Array]:
+    """Return a call's return values as arrays, and then its updated inputs. All must be numeric."""
     results = []
-    for item in (*returned_outputs(collection_to_tuple(answer), updated), *updated):
+    for item in (*returned_outputs(collection_to_tuple(returned), updated), *updated):
         is_plain = not isinstance(item, tuple | list | np.ma.MaskedArray)
         if not is_plain or np.asarray(item).dtype.kind not in NUMERIC_KINDS:
             raise KernelmatchError(
@@ -160,13 +124,81 @@ def checked_results(name: str, answer: Any, updated: Sequence[Array]) -> list[Ar
     return results
 
 
-def _require_repeatable(name: str, first: list[Array], second: list[Array]) -> list[str]:
-    pairs = list(zip(first, second, strict=False))
-    is_alike = [(a.shape, a.dtype) for a in first] == [(b.shape, b.dtype) for b in second]
-    if is_alike and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
-        return []
-    if is_alike and all(_is_rounding(a, b) for a, b in pairs):
-        return [f"{name} is not deterministic: two calls on the same inputs differ by rounding"]
+def _call_on_copies(
+    function: Function, arguments: BoundArguments, writable: Collection[str]
+) -> tuple[Any, dict[str, Array]]:
+    """Return what the function returned, and the copies that it was given.
+
+    Every input is copied, because `ufunc.at` and some compiled code write to read-only arrays.
+    """
+    copies = {key: native_copy(array) for key, array in arguments.arrays.items()}
+    for key, array in copies.items():
+        array.flags.writeable = key in writable
+    kwargs = {**arguments.values, **copies}
+    args = [kwargs.pop(key) for key in arguments.positional]
+    with np.errstate(all="ignore"):
+        return function(*args, **kwargs), copies
+
+
+def _fails_if_read_only(function: Function, arguments: BoundArguments, key: str) -> bool:
+    try:
+        _call_on_copies(function, arguments, writable=arguments.arrays.keys() - {key})
+    except Exception:
+        return True
+    return False
+
+
+def _is_view(output: Array, inputs: Collection[Array]) -> bool:
+    shares_an_input = any(np.may_share_memory(output, array) for array in inputs)
+    return shares_an_input or has_overlapping_elements(output)
+
+
+def _container_of(returned: Any) -> type | None:
+    if isinstance(returned, Mapping):
+        return dict
+    return list if isinstance(returned, list) else None
+
+
+def _signature_of(
+    inputs: Mapping[str, Array], returned: Any, outputs: Sequence[Array], updates: Sequence[str]
+) -> CallSignature:
+    def spec(name: str, array: Array) -> ArraySpec:
+        return ArraySpec(name, array.shape, array.dtype.newbyteorder("="))
+
+    is_tuple = isinstance(collection_to_tuple(returned), tuple) and bool(outputs)
+    return CallSignature(
+        tuple(spec(name, array) for name, array in inputs.items()),
+        tuple(spec(f"out{n}" if is_tuple else "out", array) for n, array in enumerate(outputs)),
+        is_tuple,
+        tuple(list(inputs).index(name) for name in updates),
+    )
+
+
+def _call_error(
+    name: str, arguments: BoundArguments, error: BaseException, is_repeat: bool = False
+) -> KernelmatchError:
+    if is_repeat:
+        when, fix = "when it is called again", "make it keep nothing from call to call"
+    elif arguments.are_from_earlier_stages:
+        when = "on the small samples with which a chain is verified"
+        fix = "make it take any size, with its other arrays as arguments, or apply it alone"
+    elif arguments.are_random:
+        when = f"with a random float32 image for {', '.join(arguments.arrays)}"
+        fix = "give examples with --input, and numbers with --param NAME=VALUE"
+    else:
+        when, fix = "on these examples", "fix it, or check their order"
+    summary, detail = describe_error(error)
+    return KernelmatchError(f"{name} fails {when}: {summary}; {fix}\n{detail}".rstrip())
+
+
+def _require_deterministic(name: str, first: list[Array], second: list[Array]) -> list[str]:
+    """Raise if two calls' results differ by more than rounding. Return a note if they do differ."""
+    if [(a.shape, a.dtype) for a in first] == [(b.shape, b.dtype) for b in second]:
+        pairs = list(zip(first, second, strict=True))
+        if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+            return []
+        if all(_equal_but_for_rounding(a, b) for a, b in pairs):
+            return [f"{name} is not deterministic: two calls on the same inputs differ by rounding"]
     raise KernelmatchError(
         f"{name} is not deterministic: two calls on the same inputs give different results, so "
         "nothing can be verified; seed its random numbers or pass them in, and fill all of any "
@@ -174,9 +206,9 @@ def _require_repeatable(name: str, first: list[Array], second: list[Array]) -> l
     )
 
 
-def _is_rounding(first: Array, second: Array) -> bool:
+def _equal_but_for_rounding(first: Array, second: Array) -> bool:
     if first.dtype.kind not in "fc":
         return np.array_equal(first, second)
     largest = np.abs(first[np.isfinite(first)]).max(initial=0)
-    slack = _ROUNDING_EPSILONS * np.finfo(first.dtype).eps * largest
-    return np.allclose(first, second, 0, slack, equal_nan=True)
+    atol = _MAX_ROUNDING_EPSILONS * np.finfo(first.dtype).eps * largest
+    return np.allclose(first, second, rtol=0, atol=atol, equal_nan=True)

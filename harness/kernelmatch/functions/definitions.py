@@ -1,4 +1,8 @@
-"""A studied function's definitions: its operation, its examples, and its way into each library."""
+"""Build the plug-in definitions of an analysed function, apart from its generated ports.
+
+These are its operation, its examples as a dataset, and its as-is implementations. An as-is
+implementation hands the unchanged NumPy code to a library, as `cupy/as_is` and `jax/jit` do.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,71 +17,65 @@ from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, load_function
+from kernelmatch.functions.ports import PORTED
 from kernelmatch.workloads.problem_store import load_mapped
-
-PORTED = "ported"
 
 
 @dataclass(frozen=True)
 class StoredFunction:
-    """What lies beside an adopted function's plug-in, with the large examples in mapped files."""
+    """The record saved beside a function's generated plug-in, which each worker loads again."""
 
-    source: PlainFunction
-    study: FunctionInfo
-    refused: Mapping[str, str]
-    """Why a backend has no port."""
+    plain: PlainFunction
+    info: FunctionInfo
+    refused_ports: Mapping[str, str]
     device: str | None
 
 
-def load_stored_definitions(plugin: str) -> list[Definition]:
-    handover: StoredFunction = load_mapped(Path(plugin).parent)
-    function = load_function(handover.source)
-    return function_definitions(handover.study, function, handover.refused, handover.device)
+def load_stored_definitions(plugin_file: str) -> list[Definition]:
+    """Return the definitions of the StoredFunction beside this file. Generated plug-ins call it."""
+    stored: StoredFunction = load_mapped(Path(plugin_file).parent)
+    info, function = stored.info, load_function(stored.plain)
+    implementations = unported_implementations(info, function, stored.refused_ports, stored.device)
+    return [info.operation(function), *info.datasets(), *implementations]
 
 
-def function_definitions(
-    study: FunctionInfo, function: Function, refused: Mapping[str, str], device: str | None
-) -> list[Definition]:
-    """All but the ports that were written."""
+def unported_implementations(
+    info: FunctionInfo, function: Function, refused_ports: Mapping[str, str], device: str | None
+) -> list[Implementation]:
+    """Return the as-is implementations, and for each refused port one that gives the reason."""
+    as_is = [_as_is(name, info, function, device) for name in as_is_ids(info.name)]
+    refusals = [_refusal(info.name, backend, reason) for backend, reason in refused_ports.items()]
+    return as_is + refusals
+
+
+def as_is_ids(operation: str) -> list[ImplementationId]:
     return [
-        study.operation(function),
-        *study.datasets(),
-        *(
-            _route(each, study, function, device)
-            for each in unported_implementation_ids(study.name)
-        ),
-        *(_refusal(ImplementationId(study.name, b, PORTED), why) for b, why in refused.items()),
-    ]
-
-
-def unported_implementation_ids(operation: str) -> list[ImplementationId]:
-    return [
-        ImplementationId(operation, backend.name, route)
+        ImplementationId(operation, backend.name, name)
         for backend in map(backend_class, BACKENDS)
-        for route in (backend.as_is_name, backend.serial_name)
-        if route
+        for name in (backend.as_is_name, backend.serial_name)
+        if name
     ]
 
 
-def _route(
-    name: ImplementationId, study: FunctionInfo, function: Function, chosen: str | None
+def _as_is(
+    name: ImplementationId, info: FunctionInfo, function: Function, device_name: str | None
 ) -> Implementation:
-    dtypes = [each.dtype for each in study.behaviour.signature.outputs]
+    dtypes = [spec.dtype for spec in info.behaviour.signature.outputs]
 
     def build(device: Device) -> Kernel:
-        backend = open_backend(name.backend, chosen)
+        backend = open_backend(name.backend, device_name)
         assert backend.numpy_compiler is not None
-        adapt = None if study.has_kernel_signature else study.as_kernel
+        adapt = None if info.has_kernel_signature else info.as_kernel
         is_serial = name.name == backend.serial_name
         return backend.numpy_compiler.compile(function, dtypes, adapt, serial=is_serial)
 
-    # The report shows the wrapped function as the implementation's source.
+    # This makes reports show the user's function as the implementation's source.
     update_wrapper(build, function, assigned=(), updated=())
-    return Implementation(*name[:3], build, returns=True)
+    return Implementation(name.operation, name.backend, name.name, build, returns=True)
 
 
-def _refusal(name: ImplementationId, why: str) -> Implementation:
+def _refusal(operation: str, backend: str, reason: str) -> Implementation:
     def build(device: Device) -> Kernel:
-        raise Unsupported(why)
+        raise Unsupported(reason)
 
-    return Implementation(*name[:3], build, is_refusal=True)
+    return Implementation(operation, backend, PORTED, build, is_refusal=True)

@@ -1,7 +1,8 @@
-"""The part of a user's file that a function needs, as they wrote it."""
+"""Copy out of a user's file the statements that a function needs, as the user wrote them."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,60 +17,64 @@ from kernelmatch.plugins.source.syntax import (
     walk_own_namespace,
 )
 
-_CHANGING_METHODS = {"append", "extend", "insert", "update", "add", "sort", "fill", "seed"}
+_MUTATING_METHODS = {"append", "extend", "insert", "update", "add", "sort", "fill", "seed"}
 
 
 class Excerpt(NamedTuple):
+    """A part of a Python file that runs on its own."""
+
     imports: list[str]
-    """Those at the top of the file, in its order."""
+    """These are the imports at the top of the file, in order. Later ones are in the body."""
     body: str
     names: set[str]
-    """All that they bind."""
+    """These are all the globals that the excerpt binds or changes."""
     neighbours: list[str]
-    """The modules beside the file that it imports."""
+    """These are the modules beside the file that the excerpt imports."""
 
 
 def excerpt_for(file: Path, name: str) -> Excerpt:
-    """It must run on its own, so it has every statement that may matter, unlike a run file."""
+    """Return the named function with every top-level statement that may affect it."""
     text = file.read_text(encoding="utf-8-sig")
-    statements = [each for each in ast.parse(text).body if not is_main_guard(each)]
-    needed, kept = {name, "*", "__future__"}, set[ast.stmt]()
-    while more := [s for s in statements if s not in kept and needed & set(_changed_by(s))]:
-        kept.update(more)
-        needed |= {read.name for statement in more for read in outer_reads(statement)}
-    ordered = [each for each in statements if each in kept]
-    opening = next((n for n, each in enumerate(ordered) if not _is_import(each)), len(ordered))
-    lines = text.split("\n")
-    body = ""
-    for before, statement in zip([None, *ordered[opening:]], ordered[opening:], strict=False):
-        is_apart = isinstance(before, DEFINITIONS) or isinstance(statement, DEFINITIONS)
-        body += ("\n\n" if before and is_apart else "") + _text_of(statement, lines) + "\n"
+    statements = [node for node in ast.parse(text).body if not is_main_guard(node)]
+    needed_names, needed = {name, "*", "__future__"}, set[ast.stmt]()
+    while new := [s for s in statements if s not in needed and needed_names & set(_changed_by(s))]:
+        needed.update(new)
+        needed_names |= {read.name for statement in new for read in outer_reads(statement)}
+    ordered = [statement for statement in statements if statement in needed]
+    imports = list(takewhile(lambda node: isinstance(node, ast.Import | ast.ImportFrom), ordered))
     return Excerpt(
-        [ast.unparse(each) for each in ordered[:opening]],
-        body,
-        {each for statement in ordered for each in _changed_by(statement)},
-        sorted({each for statement in ordered for each in _neighbours(statement, file.parent)}),
+        [ast.unparse(statement) for statement in imports],
+        _join(ordered[len(imports) :], text.split("\n")),
+        {changed for statement in ordered for changed in _changed_by(statement)},
+        sorted({module for node in ordered for module in _imported_neighbours(node, file.parent)}),
     )
 
 
-def _text_of(statement: ast.stmt, lines: list[str]) -> str:
-    """With the comments just above it."""
+def _join(statements: Sequence[ast.stmt], lines: list[str]) -> str:
+    """Return the statements' source, with two blank lines around each function or class."""
+    text, previous = "", None
+    for statement in statements:
+        if previous and (isinstance(previous, DEFINITIONS) or isinstance(statement, DEFINITIONS)):
+            text += "\n\n"
+        text += _source_with_comments(statement, lines) + "\n"
+        previous = statement
+    return text
+
+
+def _source_with_comments(statement: ast.stmt, lines: list[str]) -> str:
     start = first_line(statement) - 1
-    own = lines[start : statement.end_lineno]
-    after = own[-1].encode()[statement.end_col_offset :].strip()
-    if statement.col_offset or after.startswith(b";"):  # It shares a line.
+    last_line = lines[start : statement.end_lineno][-1]
+    rest_of_line = last_line.encode()[statement.end_col_offset :].strip()
+    shares_a_line = statement.col_offset > 0 or rest_of_line.startswith(b";")
+    if shares_a_line:
         return ast.unparse(statement)
     while start and lines[start - 1].startswith("#") and not lines[start - 1].startswith("#!"):
         start -= 1
     return "\n".join(lines[start : statement.end_lineno])
 
 
-def _is_import(statement: ast.AST) -> bool:
-    return isinstance(statement, ast.Import | ast.ImportFrom)
-
-
 def _changed_by(statement: ast.stmt) -> Iterator[str]:
-    """The globals that it binds, assigns into, or calls a method of for its effect."""
+    """Yield the globals that the statement binds, assigns into, or mutates through a method."""
     if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
         yield "__future__"
         return
@@ -78,15 +83,15 @@ def _changed_by(statement: ast.stmt) -> Iterator[str]:
     for node in walk_own_namespace(statement):
         match node:
             case ast.Expr(value=ast.Call(func=ast.Attribute(attr=method, value=owner))):
-                if method in _CHANGING_METHODS and (root := root_name(owner)):
+                if method in _MUTATING_METHODS and (root := root_name(owner)):
                     yield root.id
 
 
-def _neighbours(statement: ast.stmt, folder: Path) -> Iterator[str]:
+def _imported_neighbours(statement: ast.stmt, folder: Path) -> Iterator[str]:
     for node in ast.walk(statement):
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = getattr(node, "module", None)
-            for name in [module] if module else [each.name for each in node.names]:
+            for name in [module] if module else [alias.name for alias in node.names]:
                 top = name.partition(".")[0]
                 if (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file():
                     yield top

@@ -1,4 +1,4 @@
-"""All that is known of a function, and the ordinary operation that follows from it."""
+"""Hold what is known about a plain function, and build an ordinary operation from that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +19,20 @@ from kernelmatch.functions.dims import DimMap
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.timeout import with_timeout
 
-ProbeValues = Literal["random", "moved", "scaled", "same"]
-"""How a probe gets values of its own. Moved ones are scaled too; scaling keeps any structure."""
+ProbeValues = Literal["random", "shifted", "scaled", "same"]
+"""This says how a probe gets its values.
 
-_IMAGE_SIZE = (4096, 4096)
+They are random, or the examples rolled by a random offset and scaled, or the examples only scaled
+(which keeps any structure), or the examples as they are.
+"""
+
+_IMAGE_REFERENCE_SIZE = (4096, 4096)
 
 
 @dataclass(frozen=True)
 class FunctionInfo:
+    """The result of analysing a plain function. It is pickled, so it does not hold the function."""
+
     name: str
     arguments: BoundArguments
     behaviour: FunctionBehaviour
@@ -34,59 +40,66 @@ class FunctionInfo:
     probe_values: ProbeValues
     is_resizable: bool
     dataset_name: str = "examples"
-    """The name of the examples' dataset."""
     input_notes: tuple[str, ...] = ()
-    known_layout: ShapeRule | None = None
-    """Set where it gets no probes."""
+    guessed_shape_rule: ShapeRule | None = None
+    """A function that gets no probes has its shape rule guessed from the examples."""
     timeout_seconds: float | None = None
-    """Seconds for a call, where other values have kept it from ending. The tolerance tries some."""
+    """This limits the reference if it hung on other values, since the tolerance will try some."""
     by_rows: bool = False
     tolerance: StatedTolerance | None = None
-    """What the user stated; None to have it measured."""
+    """If the user stated none, it is measured."""
     derives_lengths: bool = False
-    """Whether `lengths` follow real inputs too, which is right only if the user asked for sizes."""
+    """Whether length arguments follow real inputs too. They do only if the user asked for sizes."""
+
+    @property
+    def has_probes(self) -> bool:
+        return self.guessed_shape_rule is None
 
     @property
     def length_names(self) -> tuple[str, ...]:
+        """The integer arguments that change with the size."""
         return tuple(self.dims.length_arguments) if self.is_resizable else ()
 
     @property
     def has_kernel_signature(self) -> bool:
-        """Whether a library can be handed the function itself."""
+        """Whether a library can take the function itself, without the adapter of `as_kernel`."""
         inputs, positional = self.arguments.arrays, self.arguments.positional
-        ends_well = not positional or positional[-1] in inputs
-        return ends_well and inputs.keys() <= set(positional) and not self.behaviour.container
+        ends_with_input = not positional or positional[-1] in inputs
+        inputs_are_positional = inputs.keys() <= set(positional)
+        return ends_with_input and inputs_are_positional and not self.behaviour.container
 
     def as_kernel(self, function: Function) -> Kernel:
-        """With the arguments `(*inputs, **parameters)`, and several results as a tuple."""
-        inputs, positional = tuple(self.arguments.arrays), self.arguments.positional
+        """Adapt the function to take `(*inputs, **parameters)` and return an array or a tuple."""
+        input_names, positional = tuple(self.arguments.arrays), self.arguments.positional
 
         def kernel(*arrays: Any, **parameters: Any) -> Any:
-            named = dict(zip(inputs, arrays, strict=True), **parameters)
-            return collection_to_tuple(function(*[named.pop(each) for each in positional], **named))
+            kwargs = dict(zip(input_names, arrays, strict=True), **parameters)
+            args = [kwargs.pop(name) for name in positional]
+            return collection_to_tuple(function(*args, **kwargs))
 
         return kernel
 
     def operation(self, function: Function) -> Operation:
+        """Return a new operation that has the function as its reference."""
         kernel, tolerance = self.as_kernel(function), self.tolerance
         reference = with_timeout(kernel, self.timeout_seconds) if self.timeout_seconds else kernel
         reference.__doc__ = function.__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
-        is_scalable = is_random or (self.dims.is_image and not self.known_layout)
+        takes_any_image = is_random or (self.dims.is_image and self.has_probes)
         return Operation(
             name=self.name,
             reference=reference,
             input_names=tuple(self.arguments.arrays),
             defaults={k: v for k, v in parameters.items() if k not in self.length_names},
-            inputs=self._other_inputs,
+            inputs=self._probe_inputs,
             rtol=tolerance.rtol if tolerance else 0.0,
             atol=tolerance.atol if tolerance else 0.0,
             ulps=0 if tolerance else DEFAULT_ULPS,
             edge_cases={},
-            derive=self._lengths_in if self.derives_lengths and self.length_names else None,
+            derive=self._derive_lengths if self.derives_lengths and self.length_names else None,
             bytes_moved=None,
             datasets=() if is_random else (self.dataset_name,),
-            reference_size=_IMAGE_SIZE if is_scalable else self.dims.example_size,
+            reference_size=_IMAGE_REFERENCE_SIZE if takes_any_image else self.dims.example_size,
             axes=self.dims.axis_names,
             updates=self.behaviour.updates,
             has_measured_tolerance=tolerance is None,
@@ -97,51 +110,51 @@ class FunctionInfo:
             file_parameters=None,
             columns=(),
             nodata=None,
-            known_shape_rule=self.known_layout,
+            known_shape_rule=self.guessed_shape_rule,
             plain_function=kernel,
             size_arguments={name: parameters[name] for name in self.length_names},
         )
 
     def datasets(self) -> list[Dataset]:
-        is_random = self.arguments.are_random
-        return [] if is_random else [Dataset(self.dataset_name, (self.name,), self._examples)]
+        """Return the user's examples as a dataset, or nothing if there were none."""
+        if self.arguments.are_random:
+            return []
+        return [Dataset(self.dataset_name, (self.name,), self._example_inputs)]
 
-    def _examples(self, size: Size, rng: np.random.Generator) -> Inputs:
-        own, notes = self.dims.example_size, self.input_notes
-        if size != own:
-            is_tiled = any(new > old for new, old in zip(size, own, strict=True))
-            notes += (f"{'tiled' if is_tiled else 'cropped'} from {format_size(own)}",)
-        return Inputs(tuple(self._resized(size)), self.lengths_at(size), notes)
+    def _example_inputs(self, size: Size, rng: np.random.Generator) -> Inputs:
+        example_size, notes = self.dims.example_size, self.input_notes
+        if size != example_size:
+            is_tiled = any(new > old for new, old in zip(size, example_size, strict=True))
+            notes += (f"{'tiled' if is_tiled else 'cropped'} from {format_size(example_size)}",)
+        return Inputs(tuple(self._resized(size)), self._lengths_at(size), notes)
 
-    def _other_inputs(self, size: Size, rng: np.random.Generator) -> Inputs:
+    def _probe_inputs(self, size: Size, rng: np.random.Generator) -> Inputs:
         if self.probe_values == "random":
             return Inputs(tuple(rng.random(size, np.float32) for _ in self.arguments.arrays))
-        arrays = self._resized(size, rng if self.probe_values == "moved" else None)
+        arrays = self._resized(size, rng if self.probe_values == "shifted" else None)
         if self.probe_values != "same":
-            arrays = [_scaled(each, rng) for each in arrays]
-        return Inputs(tuple(arrays), self.lengths_at(size))
+            arrays = [_scale_floats(array, rng) for array in arrays]
+        return Inputs(tuple(arrays), self._lengths_at(size))
 
     def _resized(self, size: Size, rng: np.random.Generator | None = None) -> Sequence[Array]:
         if size != self.dims.example_size and not self.is_resizable:
             raise ValueError(f"{self.name} takes no other size than that of its examples")
-        return self.dims.resized([*self.arguments.arrays.values()], size, rng)
+        return self.dims.resized(list(self.arguments.arrays.values()), size, rng)
 
-    def _lengths_in(self, *arrays: Array) -> dict[str, Any]:
-        told = {
-            tie.size_axis: length - tie.offset
-            for array, axes in zip(arrays, self.dims.input_dims, strict=True)
-            for length, tie in zip(array.shape, axes, strict=True)
-            if tie
+    def _derive_lengths(self, *arrays: Array) -> dict[str, Any]:
+        size_by_axis = {
+            dim.size_axis: length - dim.offset
+            for array, dims in zip(arrays, self.dims.input_dims, strict=True)
+            for length, dim in zip(array.shape, dims, strict=True)
+            if dim
         }
-        return self.lengths_at(tuple(told[place] for place in sorted(told)))
+        return self._lengths_at(tuple(size_by_axis[axis] for axis in sorted(size_by_axis)))
 
-    def lengths_at(self, size: Size) -> dict[str, Any]:
-        examples = self.arguments.values
-        return {
-            k: type(examples[k])(self.dims.length_arguments[k].length_at(size))
-            for k in self.length_names
-        }
+    def _lengths_at(self, size: Size) -> dict[str, Any]:
+        """Return the length arguments for this size, each in the integer type of its example."""
+        examples, dims = self.arguments.values, self.dims.length_arguments
+        return {k: type(examples[k])(dims[k].length_at(size)) for k in self.length_names}
 
 
-def _scaled(array: Array, rng: np.random.Generator) -> Array:
+def _scale_floats(array: Array, rng: np.random.Generator) -> Array:
     return array * float(rng.uniform(0.5, 0.95)) if array.dtype.kind in "fc" else array

@@ -1,4 +1,4 @@
-"""The worker that inspects, calls and traces a function, once, and hands on a plug-in."""
+"""Turn plain functions into plug-in files, inside a worker so that user code cannot stop a run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,27 +17,30 @@ from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 from kernelmatch.core.workers.worker import ReportStep
-from kernelmatch.functions.analysis import analyse_function
-from kernelmatch.functions.definitions import PORTED, StoredFunction, unported_implementation_ids
+from kernelmatch.functions.chain_stage import require_usable_as_stage
+from kernelmatch.functions.definitions import StoredFunction, as_is_ids
 from kernelmatch.functions.examples import dataset_name, is_data
 from kernelmatch.functions.export import ExportedPlugin, export_plugin
+from kernelmatch.functions.first_call import bind_first_call, consumed_settings, open_function_calls
 from kernelmatch.functions.function_info import FunctionInfo
-from kernelmatch.functions.loading import Function, load_function, source_location
-from kernelmatch.functions.ports import HEADER, generate_ports, with_by_rows_if_true
-from kernelmatch.functions.user_arguments import (
-    UserArguments,
-    bind_first_call,
-    consumed_settings,
-    open_function_calls,
-    require_usable_as_stage,
+from kernelmatch.functions.loading import (
+    Function,
+    load_function,
+    source_location,
+    with_absolute_path,
 )
+from kernelmatch.functions.ports import PORT_IMPORTS, PORTED, GeneratedPorts
+from kernelmatch.functions.user_arguments import UserArguments
+from kernelmatch.functions.wrapping import PortedFunction, analyse_and_port
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.plugins.chains.implementations import BEST_CHAIN_NAME, SERIAL
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.file_headers import merge_notes
 from kernelmatch.workloads.problem_store import save_mapped
+from kernelmatch.workloads.raw_inputs import RawCallInputs
 
-_OPENING = f"""{HEADER}from kernelmatch.functions.definitions import load_stored_definitions
+_PLUGIN_HEADER = f"""{PORT_IMPORTS}\
+from kernelmatch.functions.definitions import load_stored_definitions
 
 {DEFINITIONS_GLOBAL} = load_stored_definitions(__file__)
 
@@ -45,131 +48,154 @@ _OPENING = f"""{HEADER}from kernelmatch.functions.definitions import load_stored
 
 
 class FunctionWorker:
-    def __init__(self, step: ReportStep, selection: Selection) -> None:
-        self._step, self._selection = step, selection
+    """The object in a worker process that loads, calls and traces a selection's plain functions."""
+
+    def __init__(self, report_step: ReportStep, selection: Selection) -> None:
+        self._report_step, self._selection = report_step, selection
         self._catalog = Catalog()
-        if any(each.is_stage for each in selection.functions):
-            step("loading plug-ins")
+        # Only a stage of a chain needs the other operations.
+        if any(plain.is_stage for plain in selection.functions):
+            report_step("loading plug-ins")
             with in_plugin_cwd():
-                awaited = [each.name for each in selection.functions]
-                self._catalog = load_catalog(selection.sources, awaited)
+                names = [plain.name for plain in selection.functions]
+                self._catalog = load_catalog(selection.sources, names)
         elif selection.sources.base_tree:
             from kernelmatch.plugins.base_imports import redirect_imports
 
             redirect_imports(selection.sources.base_tree)
 
     def wrap(self, plain: PlainFunction, folder: Path) -> WrappedFunction:
-        plain, selection = _located(plain), self._selection
-        function, study, notes = self._study(plain)
-        require_usable_as_stage(plain, study, self._catalog)
-        with in_plugin_cwd():
-            self._step(f"tracing {plain.name}")
-            ports = generate_ports(study, function, plain.name)
-        study = with_by_rows_if_true(study, function, ports)
+        """Write the function's plug-in into the folder. A chain's stages must come in order."""
+        plain, selection = with_absolute_path(plain), self._selection
+        function, (info, ports, notes) = self._load_and_port(plain, plain.name)
+        require_usable_as_stage(plain, info, self._catalog)
+        consumed = consumed_settings(plain, info)
         if plain.is_stage:
-            is_fed_files = bool(study.arguments.arrays and selection.inputs)
-            study = replace(study, derives_lengths=is_fed_files and selection.is_resized)
-            self._catalog = self._catalog.with_function([study.operation(function)])
-        save_mapped(StoredFunction(plain, study, ports.refused, selection.device), folder)
-        plugin = folder / f"{plain.name}_ported.py"
-        plugin.write_text(_OPENING + ports.text, encoding="utf-8")
-        routes = [
-            each
-            for each in unported_implementation_ids(plain.name)
-            if each.backend != BASELINE_BACKEND
-        ]
-        automatic = dict.fromkeys([*routes, *(each.id for each in ports.implementations)], "")
-        automatic |= {ImplementationId(plain.name, b, PORTED): w for b, w in ports.refused.items()}
-        if not study.is_resizable and selection.is_resized:
+            has_user_inputs = bool(info.arguments.arrays and selection.inputs)
+            info = replace(info, derives_lengths=has_user_inputs and selection.is_resized)
+            self._catalog = self._catalog.with_function([info.operation(function)])
+        else:
+            consumed += tuple(info.arguments.arrays)
+        if selection.is_resized and not info.is_resizable:
             notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
+
+        save_mapped(StoredFunction(plain, info, ports.refused, selection.device), folder)
+        plugin = folder / f"{plain.name}_ported.py"
+        plugin.write_text(_PLUGIN_HEADER + ports.text, encoding="utf-8")
         return WrappedFunction(
             plain.name,
             str(plugin),
             source_location(plain.name, function),
-            automatic,
-            None if study.arguments.are_random else study.dims.example_size,
-            study.is_resizable,
-            study.known_layout is None,
-            consumed_settings(plain, study)
-            + (() if plain.is_stage else (*study.arguments.arrays,)),
-            tuple(notes),
-            None if plain.is_stage or study.known_layout else self._files(study),
+            _automatic_implementations(plain.name, ports),
+            example_size=None if info.arguments.are_random else info.dims.example_size,
+            is_resizable=info.is_resizable,
+            has_probes=info.has_probes,
+            consumed_settings=consumed,
+            notes=tuple(notes),
+            files=self._example_files(info) if info.has_probes and not plain.is_stage else None,
         )
 
     def wrap_chain(self, name: str, functions: Sequence[WrappedFunction]) -> WrappedFunction:
-        """A library's chain counts as automatic unless the user wrote a kernel of it."""
-        self._step(f"joining {name}")
-        links = self._catalog.operation(name).stages
-        owners = {name, *(link.operation.name for link in links)}
-        by_hand = {
-            each.backend for each in self._catalog.user_implementations if each.operation in owners
-        }
-        backends = {each.backend for function in functions for each in function.automatic}
-        rows = [(backend, BEST_CHAIN_NAME) for backend in backends - by_hand]
-        rows += [(b, SERIAL) for b in backends - by_hand if backend_class(b).serial_name]
-        automatic = {ImplementationId(name, *row): "" for row in rows}
-        place = " or ".join(each.location for each in functions)
-        return WrappedFunction(
-            name, "", place, automatic, None, True, True, (), (*_narrowings(links),)
-        )
+        """Describe a chain that holds these functions, which have been wrapped already.
 
-    def _files(self, study: FunctionInfo) -> ExampleFiles | None:
-        selection = self._selection
-        inputs = tuple(filter(is_data, selection.inputs))
-        if not inputs or not all(isinstance(each, str) for each in inputs):
-            return None
-        named = {k: v for k, v in selection.settings.items() if k in study.arguments.arrays}
-        return ExampleFiles(inputs, named, selection.nodata)
+        A library's chain counts as automatic unless the user wrote one of its kernels.
+        """
+        self._report_step(f"joining {name}")
+        stages = self._catalog.operation(name).stages
+        operations = {name, *(stage.operation.name for stage in stages)}
+        user_written = self._catalog.user_implementations
+        backends = {automatic.backend for wrapped in functions for automatic in wrapped.automatic}
+        backends -= {own.backend for own in user_written if own.operation in operations}
+        ids = [ImplementationId(name, backend, BEST_CHAIN_NAME) for backend in backends]
+        ids += [ImplementationId(name, b, SERIAL) for b in backends if backend_class(b).serial_name]
+        return WrappedFunction(
+            name,
+            plugin="",
+            location=" or ".join(wrapped.location for wrapped in functions),
+            automatic=dict.fromkeys(ids, ""),
+            example_size=None,
+            is_resizable=True,
+            has_probes=True,
+            consumed_settings=(),
+            notes=tuple(_host_cast_notes(stages)),
+        )
 
     def export(self, plain: PlainFunction, operation: str, file: str) -> ExportedPlugin:
-        plain = _located(plain)
-        home = Path(file).resolve()
-        function, study, _ = self._study(plain)
+        """Return the source of a stand-alone plug-in, which the caller will write to `file`."""
+        plain, target = with_absolute_path(plain), Path(file).resolve()
+        function, (info, ports, _) = self._load_and_port(plain, operation)
+        require_known_parameters(self._selection.settings, info.arguments.values, plain.name)
         with in_plugin_cwd():
-            require_known_parameters(self._selection.settings, study.arguments.values, plain.name)
-            self._step(f"tracing {plain.name}")
-            return export_plugin(study, function, Path(plain.path), operation, home)
+            return export_plugin(info, ports, function, Path(plain.path), operation, target)
 
-    def _study(self, plain: PlainFunction) -> tuple[Function, FunctionInfo, list[str]]:
+    def _load_and_port(
+        self, plain: PlainFunction, operation: str
+    ) -> tuple[Function, PortedFunction]:
         selection = self._selection
-        self._step(f"loading {plain.name}")
+        self._report_step(f"loading {plain.name}")
         with in_plugin_cwd():
             function = load_function(plain)
-        self._step("reading the examples")
-        read: list[str] = []
-        given = UserArguments(
+
+        self._report_step("reading the examples")
+        input_notes: list[str] = []
+        user = UserArguments(
             selection.inputs, selection.settings, selection.varied, selection.nodata
         )
-        calls = open_function_calls(plain, function, given, self._catalog, read)
-        arguments = bind_first_call(plain, function, given, self._catalog, calls).as_examples()
-        for stored in (*calls[0].positional, *calls[0].named.values()) if calls else ():
-            if stored.is_video:
-                stored.sources[0].add_note("only its first frame is used")
-            read += [note for source in stored.sources for note in source.notes]
-        self._step(f"calling {plain.name}")
-        with in_plugin_cwd():
-            study, notes = analyse_function(plain.name, function, arguments, selection.tolerance)
-        files = [Path(each).name for each in selection.inputs if isinstance(each, str)]
-        roles = []
-        if len(set(files)) > 1 and len(files) == len(arguments.arrays):
-            roles = [", ".join(map("{} is {}".format, arguments.arrays, files))]
-        input_notes = merge_notes([*roles, *read])
-        study = replace(study, dataset_name=dataset_name(selection.inputs), input_notes=input_notes)
-        return function, study, notes
+        calls = open_function_calls(plain, function, user, self._catalog, input_notes)
+        examples = bind_first_call(plain, function, user, self._catalog, calls)
+        if calls:
+            input_notes += _source_notes(calls[0])
+        files = [Path(value).name for value in selection.inputs if isinstance(value, str)]
+        if len(set(files)) > 1 and len(files) == len(examples.arrays):
+            roles = zip(examples.arrays, files, strict=True)
+            input_notes.insert(0, ", ".join(f"{name} is {file}" for name, file in roles))
+
+        info, ports, notes = analyse_and_port(
+            plain.name, function, examples, selection.tolerance, operation, self._report_step
+        )
+        info = replace(
+            info, dataset_name=dataset_name(selection.inputs), input_notes=merge_notes(input_notes)
+        )
+        return function, PortedFunction(info, ports, notes)
+
+    def _example_files(self, info: FunctionInfo) -> ExampleFiles | None:
+        """Return the inputs for the `job` scope, or None if they are not all files."""
+        selection = self._selection
+        inputs = tuple(filter(is_data, selection.inputs))
+        if not inputs or not all(isinstance(value, str) for value in inputs):
+            return None
+        by_name = {k: v for k, v in selection.settings.items() if k in info.arguments.arrays}
+        return ExampleFiles(inputs, by_name, selection.nodata)
 
 
-def _narrowings(links: Sequence[ChainStage]) -> Iterator[str]:
-    """NumPy code often returns float64 unasked, and no device has a kernel for that cast."""
-    for giver, taker in pairwise(links):
-        results = shape_rule_of(giver.operation).results
-        for result, dtype in zip(results, taker.piped_dtypes, strict=False):
+def _source_notes(call: RawCallInputs) -> list[str]:
+    notes = []
+    for raw_input in (*call.positional, *call.named.values()):
+        if raw_input.is_video:
+            raw_input.sources[0].add_note("only its first frame is used")
+        notes += [note for source in raw_input.sources for note in source.notes]
+    return notes
+
+
+def _automatic_implementations(name: str, ports: GeneratedPorts) -> dict[ImplementationId, str]:
+    """Map each implementation that nobody wrote to why it was refused, or to an empty string."""
+    as_is = [found for found in as_is_ids(name) if found.backend != BASELINE_BACKEND]
+    ported = [port.id for port in ports.implementations]
+    refused = {ImplementationId(name, b, PORTED): reason for b, reason in ports.refused.items()}
+    return dict.fromkeys(as_is + ported, "") | refused
+
+
+def _host_cast_notes(stages: Sequence[ChainStage]) -> Iterator[str]:
+    """Warn of narrowing casts between stages, for which no device has a kernel.
+
+    They are common, because NumPy code often returns float64 without meaning to.
+    """
+    for producer, consumer in pairwise(stages):
+        results = shape_rule_of(producer.operation).results
+        for result, dtype in zip(results, consumer.piped_dtypes, strict=False):
             if not np.can_cast(result.dtype, dtype):
                 yield (
-                    f"{giver.operation.name} gives {result.dtype}, which is cast for "
-                    f"{taker.operation.name} on the host, within the times; make it return {dtype}"
+                    f"{producer.operation.name} gives {result.dtype}, which is cast for "
+                    f"{consumer.operation.name} on the host, within the times; "
+                    f"make it return {dtype}"
                 )
-
-
-def _located(plain: PlainFunction) -> PlainFunction:
-    """Before its file has had a chance to change the working folder."""
-    return replace(plain, path=plain.path and str(Path(plain.path).resolve()))

@@ -1,46 +1,63 @@
-"""The function that a user named, and where they wrote it."""
+"""Load the plain function that a user named, and say where it is written."""
 
 import inspect
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.text import suggest_names
+from kernelmatch.plugins.load_cache import load_cached
 from kernelmatch.plugins.loader import load_module
 
 Function = Callable[..., Any]
 
 
 def load_function(plain: PlainFunction) -> Function:
+    """Import the function from its file, or unpickle it if it was passed as an object."""
     if not plain.path:
-        carried: Function = pickle.loads(plain.pickled)
-        return carried
+        unpickled: Function = pickle.loads(plain.pickled)
+        return unpickled
     path = Path(plain.path)
     if not path.is_file():
         raise KernelmatchError(f"{path} does not exist; give a file and its function, FILE.py:NAME")
-    module, wanted = load_module(path), plain.name_in_file or plain.name
-    found = vars(module).get(wanted)
+    module, name = load_module(path), plain.name_in_file or plain.name
+    found = vars(module).get(name)
     if issubclass(type(found), Definition):
         raise KernelmatchError(
-            f"{wanted} in {path.name} is already part of a plug-in; use --plugin {path.name}"
+            f"{name} in {path.name} is already part of a plug-in; use --plugin {path.name}"
         )
     if not callable(found):
-        own = [
-            name
-            for name, each in vars(module).items()
-            if inspect.isfunction(each) and each.__module__ == module.__name__
+        functions_in_file = [
+            key
+            for key, value in vars(module).items()
+            if inspect.isfunction(value) and value.__module__ == module.__name__
         ]
-        raise KernelmatchError(
-            f"{path.name} has no function {wanted!r}; {suggest_names(wanted, own)}"
-        )
+        suggestion = suggest_names(name, functions_in_file)
+        raise KernelmatchError(f"{path.name} has no function {name!r}; {suggestion}")
     function: Function = found
     return function
 
 
+def load_function_cached(plain: PlainFunction) -> Function:
+    """Return the same function object until its file, or a neighbour that it imports, is edited."""
+    path = Path(plain.path).resolve()
+    in_file = PlainFunction(plain.name_in_file or plain.name, str(path))
+    with in_plugin_cwd():
+        return load_cached(in_file, [path], lambda: load_function(in_file))
+
+
+def with_absolute_path(plain: PlainFunction) -> PlainFunction:
+    """Resolve the function's path. Do this before importing any user's file, which may chdir."""
+    return replace(plain, path=str(Path(plain.path).resolve())) if plain.path else plain
+
+
 def source_location(name: str, function: Function) -> str:
+    """Return text such as "ndvi (mine.py line 3)", or only the name if there is no Python code."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     return f"{name} ({Path(code.co_filename).name} line {code.co_firstlineno})" if code else name

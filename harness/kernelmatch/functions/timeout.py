@@ -1,4 +1,4 @@
-"""Giving up on a function that takes too long on inputs of our own making."""
+"""Limit the CPU time of a user's function, which may never end on inputs that we made up."""
 
 import sys
 import time
@@ -8,35 +8,38 @@ from itertools import count
 from types import FrameType
 from typing import Any
 
-_LINES_BETWEEN_LOOKS = 64
-_NOT_THE_USERS = ("kernelmatch", "numpy", "importlib", "inspect", "dataclasses")
+_LINES_BETWEEN_CLOCK_READS = 64
+_UNTRACED_PACKAGES = ("kernelmatch", "numpy", "importlib", "inspect", "dataclasses")
 
 
 class TooSlowError(BaseException):
-    """No Exception, which the probes would take for one refused input and carry on."""
+    """The time limit has passed.
+
+    It is not an Exception, because the probes would take that for one refused input and carry on.
+    """
 
 
 @contextmanager
 def cpu_time_limit(seconds: float) -> Iterator[None]:
-    """Of this thread's CPU time, so that a busy machine decides the same.
+    """Raise TooSlowError inside the user's code once this thread has used `seconds` of CPU time.
 
-    A loop that runs until it converges may never end on other values. A signal would reach only
-    a main thread, and not on every system.
+    CPU time makes the outcome the same on a busy machine. A trace function does the checking,
+    because a signal would reach only the main thread.
     """
-    deadline, lines = time.thread_time() + seconds, count()
+    deadline, line_numbers = time.thread_time() + seconds, count()
 
-    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
-        is_due = event == "call" or not next(lines) % _LINES_BETWEEN_LOOKS
+    def check_deadline(frame: FrameType, event: str, argument: Any) -> Any:
+        is_due = event == "call" or next(line_numbers) % _LINES_BETWEEN_CLOCK_READS == 0
         if is_due and time.thread_time() > deadline:
             raise TooSlowError
-        return on_line
+        return check_deadline
 
-    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        module = str(frame.f_globals.get("__name__")).partition(".")[0]
-        return None if module in _NOT_THE_USERS else on_line(frame, event, argument)
+    def trace_user_code(frame: FrameType, event: str, argument: Any) -> Any:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        return None if package in _UNTRACED_PACKAGES else check_deadline(frame, event, argument)
 
     previous = sys.gettrace()
-    sys.settrace(on_call)
+    sys.settrace(trace_user_code)
     try:
         yield
     finally:
@@ -44,12 +47,12 @@ def cpu_time_limit(seconds: float) -> Iterator[None]:
 
 
 def with_timeout(function: Callable[..., Any], seconds: float) -> Callable[..., Any]:
-    """It refuses, with an ordinary error, the inputs on which it takes longer."""
+    """Wrap the function so that a slow call raises TimeoutError, like any other refused input."""
 
-    def call(*arguments: Any, **named: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         try:
             with cpu_time_limit(seconds):
-                return function(*arguments, **named)
+                return function(*args, **kwargs)
         except TooSlowError:
             raise TimeoutError(f"it did not end within {seconds:.2g} s") from None
 

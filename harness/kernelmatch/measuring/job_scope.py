@@ -4,12 +4,11 @@ These functions run in a backend's worker, and take its `BackendWorker` as their
 """
 
 from collections import deque
-from dataclasses import replace
 
-from kernelmatch.applying.apply_files import ApplyRequest, plan_request, write_results
+from kernelmatch.applying.apply_files import ApplyRequest, write_results
 from kernelmatch.applying.chunk_reader import ChunkReader
+from kernelmatch.applying.dispatcher import Dispatcher
 from kernelmatch.applying.engine import ApplyEngine
-from kernelmatch.applying.implementation_choice import choose_for_plan
 from kernelmatch.applying.output_writer import OutputWriter
 from kernelmatch.applying.result_frames import ResultFrames
 from kernelmatch.core.ids import ImplementationId, WorkloadId
@@ -21,7 +20,7 @@ from kernelmatch.measuring.clocks import HostSampler
 from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, sample_alone, sample_turn
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.results.records import JobRecord
-from kernelmatch.workloads.jobs import JobList
+from kernelmatch.workloads.jobs import JobList, plan_jobs
 from kernelmatch.workloads.user_inputs import settings_for_operation
 
 # A job that is longer than this is timed on its first frames or files, which stand for the rest.
@@ -35,7 +34,7 @@ def prepare_job(
     """Compile and verify as `apply` does, which a first sample would otherwise include."""
     catalog = worker.begin_step(implementation, "preparing the job")
     plan = _plan(catalog, request).truncated(1)
-    engine = ApplyEngine(plan, choose_for_plan(catalog, plan, request.preference))
+    engine = ApplyEngine(plan, Dispatcher(catalog, plan, request.preference))
     deque(engine.result_chunks(), maxlen=0)
 
 
@@ -51,8 +50,8 @@ def sample_job(
         catalog = worker.begin_step(implementation, "timing the job")
         plan = _truncate(_plan(catalog, request))
         writer = OutputWriter(plan, request.out, request.overwrite, ())
-        choice = choose_for_plan(catalog, plan, request.preference)
-        write_results(ApplyEngine(plan, choice), ResultFrames(plan, Progress()), writer)
+        dispatcher = Dispatcher(catalog, plan, request.preference)
+        write_results(ApplyEngine(plan, dispatcher), ResultFrames(plan, Progress()), writer)
 
     return sample_turn(HostSampler(job, wait=lambda: None), limits)
 
@@ -75,7 +74,7 @@ def _plan(catalog: Catalog, request: ApplyRequest) -> JobList:
     # Some of a run's settings may be meant for its other operations.
     operation = catalog.operation(request.operation)
     settings = settings_for_operation(catalog, operation, request.settings)
-    return plan_request(catalog, replace(request, settings=settings), [])
+    return plan_jobs(catalog, operation, request.inputs, settings, [], request.nodata)
 
 
 def _truncate(plan: JobList) -> JobList:

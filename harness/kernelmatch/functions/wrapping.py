@@ -1,0 +1,55 @@
+"""Analyse a plain function and generate its ports. `run`, `apply` and `new` all start here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from kernelmatch.core.plugin_cwd import in_plugin_cwd
+from kernelmatch.core.stated_tolerance import StatedTolerance
+from kernelmatch.functions.analysis import analyse_function
+from kernelmatch.functions.arguments import BoundArguments
+from kernelmatch.functions.function_info import FunctionInfo
+from kernelmatch.functions.loading import Function
+from kernelmatch.functions.ports import GeneratedPorts, generate_ports
+from kernelmatch.verification.halo import require_true_halo
+from kernelmatch.verification.shape_inference import infer_shape_rule
+
+
+class PortedFunction(NamedTuple):
+    """A function's analysis and its ports, from which all of its definitions can be built."""
+
+    info: FunctionInfo
+    ports: GeneratedPorts
+    notes: list[str]
+
+
+@in_plugin_cwd()
+def analyse_and_port(
+    name: str,
+    function: Function,
+    examples: BoundArguments,
+    tolerance: StatedTolerance | None = None,
+    operation_name: str | None = None,
+    report_step: Callable[[str], object] = lambda step: None,
+) -> PortedFunction:
+    """Call and trace the function. Its ports implement `operation_name`, by default its own."""
+    examples = examples.with_native_arrays()
+    report_step(f"calling {name}")
+    info, notes = analyse_function(name, function, examples, tolerance)
+    report_step(f"tracing {name}")
+    ports = generate_ports(info, function, operation_name or name)
+    if ports.by_rows and _rows_are_independent(info, function):
+        info = replace(info, by_rows=True)
+    return PortedFunction(info, ports, notes)
+
+
+def _rows_are_independent(info: FunctionInfo, function: Function) -> bool:
+    """Test on the function what its trace shows, since the user could not fix a false `by_rows`."""
+    if not (info.dims.is_image and info.has_probes):
+        return False
+    operation = replace(info, by_rows=True).operation(function)
+    try:
+        require_true_halo(operation, infer_shape_rule(operation), {})
+    except Exception:
+        return False
+    return True
