@@ -49,7 +49,7 @@ class _DaskWorker:
     """How it was lost, after it had begun."""
 
 
-class Dispatcher:
+class ClusterDispatcher:
     """Runs one command on all of a cluster's workers."""
 
     def __init__(self, client: Any, folder: Path | None, progress: Progress) -> None:

@@ -28,8 +28,8 @@ def execute_on_cluster(
             f"with --scheduler, --out gets a run file for each worker; name a folder, not {folder}"
         )
     from kernelmatch.cluster.connection import connect
-    from kernelmatch.cluster.dispatch import Dispatcher
+    from kernelmatch.cluster.dispatch import ClusterDispatcher
 
     bundle = JobBundle(command, selection)
     with connect(scheduler) as client:
-        return Dispatcher(client, folder, progress).run(bundle)
+        return ClusterDispatcher(client, folder, progress).run(bundle)
