@@ -1,4 +1,4 @@
-"""The size of a raster's cells in each of its rows."""
+"""The size of a raster's cells on the ground, which may change from row to row."""
 
 from dataclasses import dataclass
 
@@ -9,22 +9,23 @@ from kernelmatch.core.arrays import Array
 
 @dataclass(frozen=True)
 class CellSizes:
-    """The signed width and height of cells on the ground, as they change down a raster."""
+    """The signed width `dx` and height `dy` of the cells, sampled at some rows."""
 
     rows: Array
-    """Increasing distances from the top edge, in rows."""
+    """The positions of the samples, as increasing distances in rows from the top edge."""
     dx: Array
     dy: Array
     note: str = ""
-    """What was assumed."""
+    """What had to be assumed, for the user to read."""
     problem: str = ""
-    """Why no width and height for each row can describe the cells."""
+    """If set, it says why one width and height for each row cannot describe the cells."""
 
     def at_rows(self, rows: Array | float) -> Array:
-        """dx and dy, along a new last axis."""
+        """Interpolate dx and dy at these rows, and return them along a new last axis."""
         return np.stack([np.interp(rows, self.rows, size) for size in (self.dx, self.dy)], axis=-1)
 
     def error_within(self, band: slice) -> float:
-        """How far the size at the band's middle is from that in any of its rows, as a fraction."""
-        sizes = self.at_rows(np.arange(band.start, band.stop) + 0.5)
-        return float(np.abs(self.at_rows((band.start + band.stop) / 2) / sizes - 1).max())
+        """Return the largest relative error from using the middle row's size for a whole band."""
+        middle_size = self.at_rows((band.start + band.stop) / 2)
+        true_sizes = self.at_rows(np.arange(band.start, band.stop) + 0.5)
+        return float(np.abs(middle_size / true_sizes - 1).max())

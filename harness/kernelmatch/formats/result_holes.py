@@ -1,6 +1,4 @@
-"""Carrying the inputs' holes into an integer or bool result, which has no NaN to show them."""
-
-from __future__ import annotations
+"""Carries the inputs' holes into an integer or bool result, which has no NaN to show them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,76 +12,93 @@ from kernelmatch.formats.writable_result import WritableResult
 
 
 def has_unmarked_holes(result: WritableResult) -> bool:
-    """Whether the inputs have holes that the result's own values do not mark."""
-    is_unmarked = result.values.dtype.kind in "biu" and result.nodata is None
-    return is_unmarked and result.on_source_grid and any(h.any() for _, h in input_holes(result))
+    """Return whether the inputs have holes that the result's own values do not mark."""
+    can_mark_holes = result.values.dtype.kind not in "biu" or result.nodata is not None
+    if can_mark_holes or not result.on_source_grid:
+        return False
+    return any(holes.any() for _, holes in input_holes(result))
 
 
 def input_holes(result: WritableResult) -> Iterator[tuple[int, Array]]:
-    """The holes from the top down, as `Result.bands` gives the values.
+    """Yield the inputs' holes in bands from the top down, each with the index of its first row.
 
-    Each part has a plane for each of the result's, or one for them all. The inputs are read again,
-    which costs only the results that need it.
+    A band has a plane for each of the result's planes, or one for them all. The inputs are read
+    again, so that only the results that need this pay for it.
     """
     height, width = size = result.source.size
     # A video has no holes, and its count of frames is only an estimate.
-    inputs = [[s for s in group if s.size == size and not s.is_video] for group in result.inputs]
-    in_pieces = result.is_streamed and all(s.can_stream_rows for sources in inputs for s in sources)
-    for rows in result.source.split_rows(height) if in_pieces else [slice(0, height)]:
+    inputs = [
+        [source for source in sources if source.size == size and not source.is_video]
+        for sources in result.inputs
+    ]
+    can_stream = all(source.can_stream_rows for sources in inputs for source in sources)
+    bands = [slice(0, height)]
+    if result.is_streamed and can_stream:
+        bands = result.source.split_rows(height)
+    for rows in bands:
         holes = np.zeros((1, rows.stop - rows.start, width), bool)
         for sources in inputs:
-            planes = (plane for source in sources for plane in _holes_in(source, rows))
-            if copies := _planes_for_each(result, sources):
-                holes = holes | np.repeat(np.stack(list(planes)), copies, axis=0)
+            planes = (plane for source in sources for plane in _hole_planes(source, rows))
+            if repeats := _result_planes_per_input_plane(result, sources):
+                holes = holes | np.repeat(np.stack(list(planes)), repeats, axis=0)
             else:
                 for plane in planes:
                     holes |= plane
         yield rows.start, holes
 
 
+def all_input_holes(result: WritableResult) -> Array:
+    """Return the bands of `input_holes` as one array."""
+    return np.concatenate([holes for _, holes in input_holes(result)], axis=1)
+
+
 def with_nodata(result: WritableResult) -> WritableResult:
-    """The result with a value in its holes that no valid cell has. It may need a wider dtype."""
+    """Fill the result's holes with a value that no valid cell has, in a wider dtype if need be."""
     planes = result.planes
-    holes = np.concatenate([part for _, part in input_holes(result)], axis=1)
-    holes = np.broadcast_to(holes, planes.shape)
+    holes = np.broadcast_to(all_input_holes(result), planes.shape)
     nodata = _unused_value(planes[~holes])
-    fits = nodata >= np.iinfo(planes.dtype).min
-    marked = planes.astype(planes.dtype if fits else f"i{2 * planes.itemsize}")
+    is_in_range = nodata >= np.iinfo(planes.dtype).min
+    marked = planes.astype(planes.dtype if is_in_range else f"i{2 * planes.itemsize}")
     marked[holes] = nodata
     return replace(result, values=result.from_planes(marked), nodata=nodata)
 
 
 def _unused_value(valid: Array) -> int:
-    """The lowest signed or highest unsigned value, or another; below the range if all are used."""
+    """Return a value that is not in the array. It is below the dtype's range if all are taken."""
     # GDAL keeps nodata as a float64, which cannot hold the ends of the 64-bit ranges.
     limits = np.iinfo(f"{valid.dtype.kind}{min(valid.itemsize, 4)}")
-    usual = limits.min if limits.min else limits.max
-    if not (valid == usual).any():
-        return usual
+    customary = limits.max if valid.dtype.kind == "u" else limits.min
+    if not (valid == customary).any():
+        return customary
     taken = np.unique(valid)
     candidates = np.arange(limits.min, min(limits.min + taken.size, limits.max) + 1)
-    free = candidates[~np.isin(candidates, taken)]
-    return int(free[0]) if free.size else limits.min - 1
+    unused = candidates[~np.isin(candidates, taken)]
+    return int(unused[0]) if unused.size else limits.min - 1
 
 
-def _planes_for_each(result: WritableResult, sources: Sequence[Source]) -> int:
-    """How many of the result's planes belong to each of an input's; 0 if they do not pair off."""
-    count = sum(s.frame_count * (3 if s.is_colour and not s.colour_holes else 1) for s in sources)
-    leading = result.plane_axes
-    is_paired = count > 1 and count in (math.prod(leading), *leading[:1])
-    return math.prod(leading) // count if is_paired else 0
+def _result_planes_per_input_plane(result: WritableResult, sources: Sequence[Source]) -> int:
+    """Return 0 if the input's planes do not correspond to the result's."""
+    input_planes = sum(
+        source.frame_count * (3 if source.is_colour and not source.colour_holes else 1)
+        for source in sources
+    )
+    result_planes = math.prod(result.plane_axes)
+    is_paired = input_planes > 1 and input_planes in (result_planes, *result.plane_axes[:1])
+    return result_planes // input_planes if is_paired else 0
 
 
-def _holes_in(source: Source, rows: slice) -> Iterator[Array]:
-    """For each band of each frame."""
+def _hole_planes(source: Source, rows: slice) -> Iterator[Array]:
+    """Yield the holes in these rows, for each channel of each frame."""
+    frame_indices = range(source.frame_count)
     if source.colour_holes:
-        yield from (source.colour_holes(frame, rows) for frame in range(source.frame_count))
+        yield from (source.colour_holes(index, rows) for index in frame_indices)
         return
     if rows.stop - rows.start == source.size[0]:
-        parts = source.frames()
+        bands = source.frames()
     else:
-        parts = (
-            part for frame in range(source.frame_count) for part in source.read_bands(frame, [rows])
-        )
-    for part in parts:
-        yield from np.moveaxis(np.isnan(part), -1, 0) if source.is_colour else [np.isnan(part)]
+        bands = (band for index in frame_indices for band in source.read_bands(index, [rows]))
+    for band in bands:
+        if source.is_colour:
+            yield from np.moveaxis(np.isnan(band), -1, 0)
+        else:
+            yield np.isnan(band)

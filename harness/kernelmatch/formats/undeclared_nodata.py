@@ -1,4 +1,4 @@
-"""Noticing values that mark holes in a raster that does not declare them."""
+"""Warns about values that seem to mark holes in a raster that does not declare them."""
 
 import numpy as np
 
@@ -6,27 +6,35 @@ from kernelmatch.core.arrays import Array
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import ValueView
 
-LOW_MARKS = (-999, -9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31)
-HIGH_MARKS = (9999, 32767, 65535, 99999, 2**31 - 1, 2**32 - 1)
-"""Suspect only as heights. In a picture they are saturated pixels."""
-ABSURD = 1e19
-NEAR = 50
-"""A sea floor that really reaches -999 has other depths within this of it."""
+_LOW_MARKERS = (-999, -9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31)
+# These are suspect only as heights. In a picture they are saturated pixels.
+_HIGH_MARKERS = (9999, 32767, 65535, 99999, 2**31 - 1, 2**32 - 1)
+_MAX_PLAUSIBLE_MAGNITUDE = 1e19
+# A sea floor that really reaches -999 has other depths within this distance of it.
+_NEIGHBOUR_DISTANCE = 50
 
 
 class NodataWarningView(ValueView):
+    """Passes values through unchanged, and adds a note if an extreme one looks like a marker."""
+
     def __init__(self, inner: Source, are_heights: bool) -> None:
         super().__init__(inner, are_heights)
-        marks = LOW_MARKS + HIGH_MARKS * are_heights
-        self._marks = {n * scale + offset: n for n in marks for scale, offset in inner.scalings}
+        markers = _LOW_MARKERS + _HIGH_MARKERS if are_heights else _LOW_MARKERS
+        self._markers_by_scaled_value = {
+            marker * scale + offset: marker
+            for marker in markers
+            for scale, offset in inner.scalings
+        }
 
     def _transform(self, values: Array) -> Array:
         if values.dtype.kind not in "iuf" or values.itemsize == 1:
             return values
         for extreme in (np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)):
-            mark = float(extreme)
-            if (mark in self._marks or ABSURD < abs(mark) < np.inf) and _is_apart(mark, values):
-                stored = str(self._marks.get(mark, extreme))
+            value = float(extreme)
+            is_marker = value in self._markers_by_scaled_value
+            is_implausible = _MAX_PLAUSIBLE_MAGNITUDE < abs(value) < np.inf
+            if (is_marker or is_implausible) and not _has_neighbours(value, values):
+                stored = str(self._markers_by_scaled_value.get(value, extreme))
                 self.add_note(
                     f"it holds {stored}, which probably marks voids but is taken as data; "
                     f"if so, add --nodata {stored}"
@@ -34,5 +42,6 @@ class NodataWarningView(ValueView):
         return values
 
 
-def _is_apart(mark: float, values: Array) -> bool:
-    return not ((values > mark - NEAR) & (values < mark + NEAR) & (values != mark)).any()
+def _has_neighbours(value: float, values: Array) -> bool:
+    is_near = (values > value - _NEIGHBOUR_DISTANCE) & (values < value + _NEIGHBOUR_DISTANCE)
+    return bool((is_near & (values != value)).any())

@@ -1,7 +1,6 @@
-"""A source seen another way: cropped, upside down, one colour of it, or with holes marked."""
+"""Views that wrap a source to crop it, flip it, pick one colour or mark its holes."""
 
-from __future__ import annotations
-
+import inspect
 from collections.abc import Generator, Hashable, Iterable, Iterator
 from itertools import islice
 
@@ -12,21 +11,24 @@ from kernelmatch.formats.source import ALL, Source, with_nan
 
 
 class SourceView(Source):
-    """It shares its source's description and notes. Views made alike are equal."""
+    """A source that transforms another's pixels, and shares its description and notes.
 
-    def __init__(self, inner: Source, detail: Hashable = None) -> None:
+    Two views of one type are equal if they have the same source and `key`.
+    """
+
+    def __init__(self, inner: Source, key: Hashable = None) -> None:
         super().__init__(inner.name, inner.path)
-        for name in Source.DESCRIPTION:
+        for name in inspect.get_annotations(Source):
             setattr(self, name, getattr(inner, name))
-        self._inner, self._detail = inner, detail
+        self._inner, self._key = inner, key
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, SourceView) or type(other) is not type(self):
             return False
-        return (other._inner, other._detail) == (self._inner, self._detail)
+        return (other._inner, other._key) == (self._inner, self._key)
 
     def __hash__(self) -> int:
-        return hash((self._inner, self._detail))
+        return hash((self._inner, self._key))
 
     def _transform(self, values: Array) -> Array:
         return values
@@ -41,21 +43,19 @@ class SourceView(Source):
         return map(self._transform, self._inner.frames())
 
     def read_band(self, frame: int, rows: slice) -> Array:
-        return self._transform(
-            self._inner.read_band(self._inner_frame(frame), self._inner_rows(rows))
-        )
+        band = self._inner.read_band(self._inner_frame(frame), self._inner_rows(rows))
+        return self._transform(band)
 
     def read_bands(
         self, frame: int, windows: Iterable[slice], columns: slice = ALL
     ) -> Generator[Array, None, None]:
-        for values in self._inner.read_bands(
-            self._inner_frame(frame), map(self._inner_rows, windows), columns
-        ):
-            yield self._transform(values)
+        inner_windows = map(self._inner_rows, windows)
+        for band in self._inner.read_bands(self._inner_frame(frame), inner_windows, columns):
+            yield self._transform(band)
 
 
 class ValueView(SourceView):
-    """Each value stays in its place, so the source may be an array of any shape."""
+    """A view that changes values and moves none, so its source may be an array of any shape."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,18 +66,22 @@ class ValueView(SourceView):
 
 
 class NodataView(ValueView):
+    """Reads one stored value as NaN, for `--nodata`."""
+
     def __init__(self, inner: Source, nodata: float) -> None:
         super().__init__(inner, nodata)
-        self._marks = {nodata * scale + offset for scale, offset in inner.scalings}
+        self._markers = {nodata * scale + offset for scale, offset in inner.scalings}
 
     def _transform(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
-            for mark in self._marks:  # A Python float is rounded to the array's own precision.
-                values = with_nan(values, values == mark)
+            for marker in self._markers:  # A Python float is rounded to the array's own precision.
+                values = with_nan(values, values == marker)
         return values
 
 
 class FlippedView(SourceView):
+    """Turns each frame upside down."""
+
     def _transform(self, values: Array) -> Array:
         return values[::-1]
 
@@ -87,7 +91,7 @@ class FlippedView(SourceView):
 
 
 class ColourPlaneView(SourceView):
-    """Red, green or blue, of colour frames or of three frames that make one picture."""
+    """Picks red, green or blue from colour frames, or from three frames that make one picture."""
 
     def __init__(self, inner: Source, index: int) -> None:
         super().__init__(inner, index)
@@ -108,7 +112,7 @@ class ColourPlaneView(SourceView):
 
 
 class CroppedView(SourceView):
-    """The first rows and columns. The rest is not loaded, where the format allows that."""
+    """Keeps the first rows and columns. The rest is not loaded, if the format allows that."""
 
     def __init__(self, inner: Source, size: tuple[int, int]) -> None:
         super().__init__(inner, size)
@@ -121,8 +125,9 @@ class CroppedView(SourceView):
             yield from (frame[:height, :width] for frame in self._inner.frames())
             return
         for frame in range(self.frame_count):
-            pieces = self._inner.read_bands(frame, self._inner.split_rows(height), slice(0, width))
-            yield np.concatenate([piece.copy() for piece in pieces])
+            bands = self._inner.read_bands(frame, self._inner.split_rows(height), slice(0, width))
+            # Copying each band at once frees the full-width rows that it may be a view of.
+            yield np.concatenate([band.copy() for band in bands])
 
     def read_bands(
         self, frame: int, windows: Iterable[slice], columns: slice = ALL
@@ -131,4 +136,7 @@ class CroppedView(SourceView):
 
 
 def with_holes(sources: Iterable[Source], nodata: float | None) -> list[Source]:
-    return [each if nodata is None else NodataView(each, float(nodata)) for each in sources]
+    """Wrap the sources so that `nodata`, if it is given, reads as NaN."""
+    if nodata is None:
+        return list(sources)
+    return [NodataView(source, float(nodata)) for source in sources]

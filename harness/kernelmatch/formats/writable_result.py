@@ -1,6 +1,4 @@
-"""A result, with what a writer needs to know about it."""
-
-from __future__ import annotations
+"""A computed result, together with what a writer needs to know about it."""
 
 import math
 from collections.abc import Iterator
@@ -19,31 +17,34 @@ from kernelmatch.formats.source import Source
 
 
 class BandedArray:
-    """An array that is computed as it is read, once, a band of rows at a time."""
+    """An array that is computed while it is read, a band of rows at a time. It reads only once."""
 
     def __init__(
-        self, parts: Iterator[tuple[slice, Array]], layout: ArrayShapeRule, height: int
+        self, bands: Iterator[tuple[slice, Array]], rule: ArrayShapeRule, height: int
     ) -> None:
-        first = next(parts)
-        lengths = zip(layout.axes, first[1].shape, strict=True)
+        first_rows, first_band = next(bands)
+        lengths = zip(rule.axes, first_band.shape, strict=True)
         self.shape = tuple(height if axis == "H" else length for axis, length in lengths)
-        self.dtype, self._layout = first[1].dtype, layout
+        self.dtype = first_band.dtype
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        self.parts = chain([first], parts)
-        self._whole: Array | None = None
+        self.bands = chain([(first_rows, first_band)], bands)
+        self._rule = rule
+        self._array: Array | None = None
 
     def to_array(self) -> Array:
-        if self._whole is None:
-            if (nbytes := self.nbytes) > (free := available_memory()):
+        """Compute all of it in memory, or raise if it does not fit. The array is then kept."""
+        if self._array is None:
+            free_bytes = available_memory()
+            if self.nbytes > free_bytes:
                 raise KernelmatchError(
-                    f"the result needs {format_bytes(nbytes)} of memory and {format_bytes(free)} "
-                    "is free; use the apply command with one input and a .npy, .fits or GeoTIFF "
-                    "result, or cut the input into tiles"
+                    f"the result needs {format_bytes(self.nbytes)} of memory and "
+                    f"{format_bytes(free_bytes)} is free; use the apply command with one input and "
+                    "a .npy, .fits or GeoTIFF result, or cut the input into tiles"
                 )
-            self._whole = np.empty(self.shape, self.dtype)
-            for band, part in self.parts:
-                self._layout.take_rows(self._whole, band)[...] = part
-        return self._whole
+            self._array = np.empty(self.shape, self.dtype)
+            for rows, band in self.bands:
+                self._rule.take_rows(self._array, rows)[...] = band
+        return self._array
 
 
 def materialise(values: Array | BandedArray) -> Array:
@@ -52,22 +53,24 @@ def materialise(values: Array | BandedArray) -> Array:
 
 @dataclass(frozen=True)
 class WritableResult:
+    """One result of an operation, ready to be written in any format."""
+
     values: Array | BandedArray
     operation: Operation
     source: Source
-    """The input whose header or grid the result keeps."""
+    """The input whose header or georeference the result keeps."""
     history: str
-    """How it was made."""
+    """A line on how it was made, which goes into the file."""
     notes: list[str]
-    """Writers add to these."""
+    """Notes for the user, which writers add to."""
     is_colour: bool = False
     """Whether its three planes are red, green and blue."""
     stacked_frames: int | None = None
-    """How many were stacked."""
+    """How many frames were combined into it, if it comes from a stack."""
     disputed_fields: tuple[str, ...] = ()
     """The fields of `FileInfo` on which those frames differ."""
     inputs: tuple[tuple[Source, ...], ...] = ()
-    """The sources of each input, for their holes."""
+    """The sources of each input, which are read again to find their holes."""
     nodata: float | None = None
     """The value that marks holes, if the values are integers."""
 
@@ -82,12 +85,12 @@ class WritableResult:
 
     @property
     def on_source_grid(self) -> bool:
-        """Whether its pixels lie where the source's do; a histogram's do not."""
+        """Whether its pixels lie where the source's do. A histogram's do not."""
         return self.values.shape[-2:] == self.source.size or self.is_channels_last
 
     @property
     def is_channels_last(self) -> bool:
-        """Whether it is (H, W, N). Where it could also be (N, H, W), it is as its source is."""
+        """Whether it is (H, W, N). If it could also be (N, H, W), the source decides."""
         shape, size = self.values.shape, self.source.size
         return shape[-3:-1] == size and (shape[-2:] != size or self.source.is_colour)
 
@@ -107,28 +110,30 @@ class WritableResult:
 
     @property
     def planes(self) -> Array:
-        """As (N, H, W)."""
+        """The values as (N, H, W), with bools as bytes."""
         return _as_planes(self.channels_first)
 
     def from_planes(self, planes: Array) -> Array:
-        """The inverse of `planes`, for a result on its source's grid."""
+        """Give planes the result's own shape again. The result must be on its source's grid."""
         values = planes.reshape(*self.plane_axes, *self.source.size)
         return np.moveaxis(values, -3, -1) if self.is_channels_last else values
 
     def note_lost_coordinates(self, lost: str) -> None:
-        """Say that the result is written without what placed its source."""
+        """Note that the result is written without its source's coordinates, which `lost` names."""
         self.notes.append(
             f"{self.source.name}: the result is {format_size(self.values.shape) or 'one value'} "
             f"and the input's grid is {format_size(self.source.size)}, so the result has no {lost}"
         )
 
     def bands(self) -> Iterator[tuple[int, Array]]:
-        """`planes` from the top down, each part with the number of its first row."""
+        """Return `planes` in bands from the top down, each with the index of its first row."""
         if isinstance(self.values, BandedArray) and self.is_streamed:
-            return ((band.start, _as_planes(part)) for band, part in self.values.parts)
+            return ((rows.start, _as_planes(band)) for rows, band in self.values.bands)
         return iter([(0, self.planes)])
 
 
 def _as_planes(values: Array) -> Array:
-    values = values.astype(np.uint8) if values.dtype == bool else values
-    return values.reshape(-1, *(1, 1, *values.shape)[-2:])
+    if values.dtype == bool:
+        values = values.astype(np.uint8)
+    height, width = np.atleast_2d(values).shape[-2:]
+    return values.reshape(-1, height, width)

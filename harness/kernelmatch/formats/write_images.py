@@ -1,6 +1,4 @@
-"""TIFF results, and PNG previews."""
-
-from __future__ import annotations
+"""Writes results as TIFF, and as PNG previews."""
 
 import io
 from pathlib import Path
@@ -14,52 +12,55 @@ from kernelmatch.formats.source import Georeference
 from kernelmatch.formats.writable_result import WritableResult
 from kernelmatch.formats.write_rasters import write_raster
 
-PILLOW_DTYPES = ("uint8", "uint16", "int32", "float32")
-STRETCH_PERCENTILES = (0.5, 99.5)
-STRETCH_SAMPLES = 1_000_000
+_PILLOW_DTYPES = ("bool", "uint8", "uint16", "int32", "float32")
+_STRETCH_PERCENTILES = (0.5, 99.5)
+_MAX_STRETCH_SAMPLES = 1_000_000
 
 
 def write_tiff(result: WritableResult, path: Path) -> None:
-    grid = result.source.georeference
-    if grid and not result.on_source_grid:
-        if grid.has_location:
+    """Write with Pillow if it can hold the result, and otherwise with GDAL, which is optional."""
+    georeference = result.source.georeference
+    if georeference and not result.on_source_grid:
+        if georeference.has_location:
             result.note_lost_coordinates("CRS or other georeferencing")
-        grid = None
-    plain = result.values.dtype.name in (*PILLOW_DTYPES, "bool") and not result.is_colour
-    masked = has_unmarked_holes(result)
-    if grid is not None or masked or not plain:
-        write_raster(result, grid or Georeference(None, None, None, None), path, masked)
+        georeference = None
+    suits_pillow = result.values.dtype.name in _PILLOW_DTYPES and not result.is_colour
+    needs_mask = has_unmarked_holes(result)
+    if georeference or needs_mask or not suits_pillow:
+        write_raster(result, georeference or Georeference(), path, needs_mask)
         return
-    rgb = result.is_rgb and result.values.dtype == np.uint8
-    first, *others = map(Image.fromarray, [result.array] if rgb else result.planes)
-    # Given a file, Pillow does not notice when its last write is cut short.
+    is_8_bit_rgb = result.is_rgb and result.values.dtype == np.uint8
+    first, *others = map(Image.fromarray, [result.array] if is_8_bit_rgb else result.planes)
+    # Python writes the file, because Pillow does not notice when its last write is cut short.
     buffer = io.BytesIO()
     first.save(buffer, "TIFF", save_all=bool(others), append_images=others, software=result.history)
     path.write_bytes(buffer.getbuffer())
 
 
 def write_png(result: WritableResult, path: Path) -> None:
-    """At full size, with planes side by side. Missing data is black."""
+    """Write a full-size preview, with the planes side by side. Missing data is black."""
     if result.is_rgb:
-        grey = _levels(result.array, counts=False)
+        pixels = _stretch_to_8_bits(result.array)
     elif result.is_colour and len(result.planes) == 3:
-        grey = _levels(result.planes, counts=False).transpose(1, 2, 0)
+        pixels = _stretch_to_8_bits(result.planes).transpose(1, 2, 0)
     else:
-        counts = not result.on_source_grid and result.values.dtype.kind == "u"
-        grey = np.hstack([_levels(plane, counts) for plane in result.planes])
-    Image.fromarray(grey).save(path, "PNG", compress_level=1)
+        is_histogram = not result.on_source_grid and result.values.dtype.kind == "u"
+        pixels = np.hstack([_stretch_to_8_bits(plane, is_histogram) for plane in result.planes])
+    Image.fromarray(pixels).save(path, "PNG", compress_level=1)
 
 
-def _levels(values: Array, counts: bool) -> Array:
+def _stretch_to_8_bits(values: Array, is_histogram: bool = False) -> Array:
     if values.dtype == np.uint8:
         return values
-    shown = np.log1p(values, dtype=np.float32) if counts else values.astype(np.float32)
-    finite = shown[np.isfinite(shown)]
+    levels = np.log1p(values, dtype=np.float32) if is_histogram else values.astype(np.float32)
+    finite = levels[np.isfinite(levels)]
     if not finite.size:
         return np.zeros(values.shape, np.uint8)
-    sample = finite[:: 1 + finite.size // STRETCH_SAMPLES].astype(float)
-    low, high = np.percentile(sample, STRETCH_PERCENTILES)
-    if counts or low == high:
+    subset = finite[:: 1 + finite.size // _MAX_STRETCH_SAMPLES].astype(float)
+    low, high = np.percentile(subset, _STRETCH_PERCENTILES)
+    if is_histogram or low == high:
         low, high = float(finite.min()), float(finite.max())
-    scaled = (shown - low) * (255 / (high - low)) if high > low else shown * 0 + 128
+    if low == high:  # A uniform image is mid-grey.
+        return np.where(np.isfinite(levels), 128, 0).astype(np.uint8)
+    scaled = (levels - low) * (255 / (high - low))
     return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
