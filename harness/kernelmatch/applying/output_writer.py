@@ -13,7 +13,10 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.text import join_names
 from kernelmatch.formats import outputs
+from kernelmatch.formats.overwrite_guard import OverwriteGuard
 from kernelmatch.formats.writable_result import WritableResult
+from kernelmatch.formats.write_csv import write_csv_rows
+from kernelmatch.formats.write_npy import write_npy_stacks, write_npz
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.jobs import Job, JobList
 
@@ -39,7 +42,7 @@ class OutputWriter:
         self._has_several_jobs = len(plan.jobs) > 1
         self._has_series = any(job.leading_input.is_series for job in plan.jobs)
         inputs = [path for s in plan.sources if s.path for path in (s.path, *s.extra_files)]
-        self._guard = outputs.OverwriteGuard([*inputs, *protected_files], overwrite)
+        self._guard = OverwriteGuard([*inputs, *protected_files], overwrite)
         self.path = Path(os.path.expanduser(out))  # noqa: PTH111
         is_folder = names_a_folder(out) or (self._has_several_jobs and not self.path.suffix)
         self.folder = self.path if is_folder else None
@@ -146,10 +149,10 @@ class OutputWriter:
                 ((_, results),) = frames
             elif formats == ["csv"]:
                 rows = ((number, result) for number, (result,) in frames)
-                outputs.write_csv_rows(rows, index_columns, partials[0])
+                write_csv_rows(rows, index_columns, partials[0])
                 return
             elif set(formats) == {"npy"}:
-                outputs.write_npy_stacks((frame for _, frame in frames), partials, paths)
+                write_npy_stacks((frame for _, frame in frames), partials, paths)
                 return
             else:
                 # The other formats need the whole stack, which is first spooled to .npy files.
@@ -159,10 +162,10 @@ class OutputWriter:
                     cleanup.callback(spool.unlink, missing_ok=True)
                 shown_paths = paths * count if formats == ["npz"] else paths
                 stacked = (frame for _, frame in frames)
-                results = outputs.write_npy_stacks(stacked, spools, shown_paths)
+                results = write_npy_stacks(stacked, spools, shown_paths)
 
             if formats == ["npz"]:
-                outputs.write_npz(dict(zip(rule.result_names, results, strict=True)), partials[0])
+                write_npz(dict(zip(rule.result_names, results, strict=True)), partials[0])
                 return
             files = zip(results, formats, paths, partials, strict=True)
             for result, file_format, path, partial in files:
