@@ -2,14 +2,15 @@
 
 import os
 import platform
+import resource
 import statistics
 
 import numpy as np
 import pytest
 
 import kernelmatch as km
+from kernelmatch.core.workers.group import WorkerGroup
 
-resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc's malloc")
 
 
@@ -19,9 +20,28 @@ def _default_allocator(monkeypatch):
         monkeypatch.delenv(name)
 
 
-def faults_per_call(tmp_path, count, nbytes):
-    """The median over the timed calls of a kernel that fills `count` temporary arrays."""
+def fault_counter(count, nbytes):
+    """Return a function that fills `count` temporary arrays, and returns its page faults."""
+
+    def count_faults(_=None):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        temporaries = [np.ones(nbytes, np.uint8) for _ in range(count)]
+        del temporaries
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    return count_faults
+
+
+def median_faults_in_a_worker(count, nbytes):
+    with WorkerGroup() as workers:
+        worker = workers.spawn()
+        worker.build(lambda report_step: object())
+        return statistics.median(worker.call(fault_counter(count, nbytes)) for _ in range(5))
+
+
+def test_a_timed_kernels_temporary_arrays_are_not_faulted_in_again(tmp_path):
     log, size = tmp_path / "faults", 12_345
+    count_faults = fault_counter(count=40, nbytes=1 << 20)
 
     @km.operation(inputs=lambda shape, rng: rng.random(shape), reference_size=size)
     def negated(x):
@@ -30,27 +50,20 @@ def faults_per_call(tmp_path, count, nbytes):
     def kernel(out, x):
         np.negative(x, out=out)
         if x.size == size:
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            temporaries = [np.ones(nbytes, np.uint8) for _ in range(count)]
-            del temporaries
             with log.open("a") as stream:
-                print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before, file=stream)
+                print(count_faults(), file=stream)
 
     plain = km.implementation(negated, backend="numpy", name="plain")(lambda device: kernel)
     run = km.run(negated, plain, sizes=[size], scopes="resident")
     assert run.ok, run.summary()
-    return statistics.median(map(int, log.read_text().split()))
+    assert statistics.median(map(int, log.read_text().split())) == 0
 
 
-def test_temporary_arrays_are_not_faulted_in_again(tmp_path):
-    assert faults_per_call(tmp_path, count=40, nbytes=1 << 20) == 0
-
-
-def test_an_array_too_large_for_any_programs_heap_still_is(tmp_path):
+def test_an_array_too_large_for_any_programs_heap_is_faulted_in_every_time():
     # It has 20 pages even if they are huge ones.
-    assert faults_per_call(tmp_path, count=1, nbytes=40 << 20) >= 20
+    assert median_faults_in_a_worker(count=1, nbytes=40 << 20) >= 20
 
 
-def test_the_users_own_allocator_setting_stays_in_force(tmp_path, monkeypatch):
+def test_the_users_own_allocator_setting_stays_in_force(monkeypatch):
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
-    assert faults_per_call(tmp_path, count=8, nbytes=1 << 20) >= 8
+    assert median_faults_in_a_worker(count=8, nbytes=1 << 20) >= 8

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 
 import psutil
@@ -13,6 +12,8 @@ from real_command import COMMAND, kernelmatch, write_plugin
 import kernelmatch as km
 from kernelmatch.verification.races import RACE_CALLS
 
+# This holds the GIL, as an endless kernel may, so no thread in the worker can step in.
+HANG = "ctypes.PyDLL(None).sleep(3600)"
 FAULTS = {
     "segfault": ("ctypes.string_at(8)", "SIGSEGV"),
     "exits": ("sys.exit(0)", "called exit"),
@@ -20,16 +21,15 @@ FAULTS = {
     "raises": ("1 / 0", "ZeroDivisionError: division by zero (mine.py, line"),
     "hungry": ("np.ones(1 << 50)", "out of memory"),
     "killed": ("os.kill(os.getpid(), 9)", "running out of memory"),
-    "endless": ("sum(itertools.repeat(1))", "timed out after 4 s"),
+    "endless": (HANG, "timed out after 4 s"),
 }
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 
 
 def implementation(name, statement):
     return f"""
 @km.implementation("double", backend="numpy")
 def {name}(device):
-    import ctypes, itertools, os, pathlib, sys
+    import ctypes, os, pathlib, sys
     def kernel(out, x):
         {statement}
         np.add(x, x, out=out)
@@ -37,7 +37,6 @@ def {name}(device):
 """
 
 
-@posix_only
 def test_each_fault_fails_one_case_and_the_run_goes_on(tmp_path):
     source = "".join(implementation(name, code) for name, (code, _) in FAULTS.items())
     plugin = write_plugin(tmp_path, source + implementation("chatty", "print('hello')"))
@@ -66,7 +65,7 @@ def tires(device):
     return kernel
 """,
     )
-    case = km.run(plugins=plugin, implementations="tires", sizes="50x50").cases[0]
+    case = km.run(plugins=plugin, implementations="tires", sizes="50x50", scopes="kernel").cases[0]
     assert (case.status, case.timings) == ("wrong", {})
     assert "wrong after many calls" in case.reason
 
@@ -85,16 +84,15 @@ def is_gone(process):
         return True
 
 
-@posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_an_interrupted_run_keeps_its_finished_cases_and_leaves_nothing(tmp_path, name):
-    # It holds the interpreter lock, so no thread in the worker could notice the parent's death.
-    hang = "x.shape == (50, 50) and (pathlib.Path('stuck').touch() or sum(itertools.repeat(1)))"
+    hang = f"x.shape == (50, 50) and (pathlib.Path('stuck').touch() or {HANG})"
     plugin = write_plugin(tmp_path, implementation("hangs", hang))
     scratch = tmp_path / "scratch"
     scratch.mkdir()
+    options = ("--size", "50x50", "--scope", "kernel", "--out", "run.json")
     with subprocess.Popen(
-        [*COMMAND, "run", "--plugin", plugin, "--size", "50x50", "--out", "run.json"],
+        [*COMMAND, "run", "--plugin", plugin, *options],
         cwd=tmp_path,
         env={**os.environ, "TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,

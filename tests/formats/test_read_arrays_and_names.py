@@ -1,3 +1,5 @@
+"""Reading arrays and .npy files, and expanding folders and patterns."""
+
 import subprocess
 import sys
 
@@ -5,13 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
-from reading import read
+from read_files import read
 
 import kernelmatch as km
 from kernelmatch.workloads.user_inputs import read_inputs
 
 VALUES = np.arange(1, 36, dtype=np.float32).reshape(5, 7)
-FORMS = {
+LAYOUTS = {
     "fortran": np.asfortranarray(VALUES),
     "strided": np.repeat(VALUES, 2, axis=1)[:, ::2],
     "swapped": VALUES.astype(">f8"),
@@ -21,40 +23,40 @@ FORMS = {
 
 
 @pytest.fixture
-def conform(catalog):
+def read_arrays(catalog):
     return lambda op, *arrays: read_inputs(catalog, catalog.operation(op), arrays)
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_any_memory_layout(conform, tmp_path, form):
-    np.save(tmp_path / "a.npy", FORMS[form])
-    for inputs in (conform("log10", FORMS[form]), read(tmp_path / "a.npy")):
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_memory_layout(read_arrays, tmp_path, layout):
+    np.save(tmp_path / "a.npy", LAYOUTS[layout])
+    for inputs in (read_arrays("log10", LAYOUTS[layout]), read(tmp_path / "a.npy")):
         assert_array_equal(inputs.arrays[0], VALUES, strict=True)
         assert inputs.arrays[0].flags.c_contiguous and not inputs.notes
 
 
-def test_an_array_that_fits_is_not_copied(conform):
+def test_an_array_that_fits_is_not_copied(read_arrays):
     cube = np.stack([VALUES] * 2)
-    assert np.shares_memory(conform("log10", VALUES).arrays[0], VALUES)
-    assert np.shares_memory(conform("stack_mean", cube).arrays[0], cube)
+    assert np.shares_memory(read_arrays("log10", VALUES).arrays[0], VALUES)
+    assert np.shares_memory(read_arrays("stack_mean", cube).arrays[0], cube)
 
 
-def test_masks_become_nan_and_the_original_is_kept(conform):
+def test_masks_become_nan_and_the_original_is_kept(read_arrays):
     masked = np.ma.masked_equal(VALUES.copy(), 3)
     wanted = np.where(VALUES == 3, np.nan, VALUES)
-    assert_array_equal(conform("log10", masked).arrays[0], wanted)
-    assert_array_equal(conform("stack_mean", [masked, VALUES]).arrays[0], [wanted, VALUES])
+    assert_array_equal(read_arrays("log10", masked).arrays[0], wanted)
+    assert_array_equal(read_arrays("stack_mean", [masked, VALUES]).arrays[0], [wanted, VALUES])
     assert_array_equal(masked.data, VALUES)
 
 
 @pytest.mark.parametrize("shape", [(4, 1, 9), (4, 9, 1), (1, 4, 9), (20, 20, 3)])
-def test_a_stack_keeps_its_axes(conform, shape):
-    assert conform("stack_mean", np.ones(shape)).arrays[0].shape == shape
+def test_a_stack_keeps_its_axes(read_arrays, shape):
+    assert read_arrays("stack_mean", np.ones(shape)).arrays[0].shape == shape
 
 
 @pytest.mark.parametrize("value", [0.1, 2**24 + 1])
-def test_lost_precision_is_noted(conform, value):
-    (note,) = conform("log10", np.full((2, 2), value)).notes
+def test_lost_precision_is_noted(read_arrays, value):
+    (note,) = read_arrays("log10", np.full((2, 2), value)).notes
     assert "lose precision as float32" in note
 
 
@@ -75,9 +77,9 @@ def test_lost_precision_is_noted(conform, value):
         ("histogram2d", [np.ma.masked_equal(VALUES, 3), VALUES], "missing data"),
     ],
 )
-def test_arrays_that_cannot_serve(conform, op, arrays, cause):
+def test_arrays_that_cannot_serve(read_arrays, op, arrays, cause):
     with pytest.raises(km.KernelmatchError, match=cause):
-        conform(op, *arrays)
+        read_arrays(op, *arrays)
 
 
 def test_a_users_operation_with_other_axes(catalog, tmp_path):

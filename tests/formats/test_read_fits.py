@@ -1,3 +1,5 @@
+"""Reading FITS files, including the malformed ones that capture software writes."""
+
 import bz2
 import gzip
 
@@ -6,7 +8,7 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 from numpy.testing import assert_array_equal
-from reading import read
+from read_files import read
 
 from kernelmatch import KernelmatchError
 from kernelmatch.workloads.user_inputs import input_bytes
@@ -15,7 +17,7 @@ VALUES = np.arange(1, 36).reshape(5, 7)
 
 
 def by_hand(path, *cards, shape=(5, 7), data=None):
-    """A 16-bit file with cards that astropy would refuse to write, and no padding at its end."""
+    """Write a 16-bit file with cards that astropy would refuse to write, and no final padding."""
     axes = [f"NAXIS{n}  = {length}" for n, length in enumerate(reversed(shape), 1)]
     lines = ["SIMPLE  = T", "BITPIX  = 16", f"NAXIS   = {len(shape)}", *axes, *cards, "END"]
     header = "".join(line.ljust(80) for line in lines).ljust(2880).encode("latin-1")

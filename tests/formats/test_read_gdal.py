@@ -1,4 +1,4 @@
-"""Whatever rasterio opens, so long as it is local data."""
+"""Any format that rasterio opens is read, so long as it is local data and carries no code."""
 
 import shutil
 import socket
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reading import read
+from read_files import read
 from real_command import kernelmatch
 
 import kernelmatch as km
@@ -32,7 +32,7 @@ def ramp(tmp_path, monkeypatch):
 
 @pytest.fixture
 def url(monkeypatch):
-    """Of a listener on this machine, which fails the test if anything connects."""
+    """Yield the address of a local listener, which fails the test if anything connects."""
     monkeypatch.setenv("GDAL_HTTP_TIMEOUT", "1")
     with socket.create_server(("127.0.0.1", 0)) as server:
         yield f"http://127.0.0.1:{server.getsockname()[1]}"

@@ -1,10 +1,12 @@
+"""Reading pictures through Pillow, and video that OpenCV wrote."""
+
 import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from reading import read
+from read_files import read
 
 from kernelmatch import KernelmatchError
 from kernelmatch.workloads.user_inputs import input_bytes
@@ -70,7 +72,7 @@ def test_exif_rotation(tmp_path, kind, orientation, turns):
     exif[0x0112] = orientation
     Image.fromarray(ramp).save(tmp_path / "a", kind, exif=exif, lossless=True)
     stack = read(tmp_path / "a", op="stack_mean").arrays[0]
-    assert_allclose(stack[0], np.rot90(ramp, turns), atol=4 * (kind == "JPEG"))
+    assert_allclose(stack[0], np.rot90(ramp, turns), atol=4 if kind == "JPEG" else 0)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"])

@@ -1,10 +1,12 @@
+"""Reading GeoTIFFs and ASCII grids."""
+
 import math
 import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from reading import read
+from read_files import read
 
 from kernelmatch import KernelmatchError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from reading import read
+from read_files import read
 
 import kernelmatch as km
 

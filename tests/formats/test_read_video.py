@@ -1,4 +1,4 @@
-"""Video as cameras and editors leave it."""
+"""Reading deep, HDR and edited video, as cameras and editors write it."""
 
 import shutil
 import subprocess
@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from reading import read
+from read_files import read
 
 import kernelmatch as km
 

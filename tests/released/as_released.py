@@ -1,13 +1,19 @@
-"""What release 0.1.0 promised. Later releases may add to it, and may change none of it.
+"""Helpers for the tests that pin what the manual of release 0.1.0 shows, and its run files.
 
-The tests in this folder use only `kernelmatch.__all__` and the command. A failure means that a
-user's program would break, so mend the code, not the test or the frozen files in tests/data.
+Later releases may add to that, and may change none of it. These tests use only the names in
+`kernelmatch.__all__` and the command. A failure means that a user's program would break, so mend
+the code, not the test or the frozen files in tests/data.
 """
 
+import contextlib
 import csv
 import io
 import json
 from pathlib import Path
+
+from typer.testing import CliRunner
+
+from kernelmatch.cli.commands import app
 
 DATA = Path(__file__).parents[1] / "data"
 ONE_SIZE = DATA / "run-version-1.json"
@@ -37,12 +43,18 @@ COMPARED_CASE_KEYS = set(
 )
 
 
+def in_process(*arguments, cwd):
+    """Run the command without starting a process. Bad input raises, where it would exit with 2."""
+    with contextlib.chdir(cwd):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
 def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
 def released_cells(text):
-    """A CSV's header and rows, without the columns that were added at the end."""
+    """Return a CSV's header and rows, without the columns that were added at the end."""
     return [row[: len(COLUMNS)] for row in csv.reader(io.StringIO(text))]
 
 
@@ -51,14 +63,14 @@ def frozen_cells(run_file):
 
 
 def values(records, *keys):
-    """The set of what the records hold under one key, or of tuples for several."""
+    """Return the set of what the records hold under one key, or of tuples for several."""
     found = {tuple(record[key] for key in keys) for record in records}
     return found if len(keys) > 1 else {only for (only,) in found}
 
 
 def assert_report_in(folder):
-    assert {"index.html", "summary.md", "results.csv"} <= {each.name for each in folder.iterdir()}
-    assert {".png", ".svg"} <= {each.suffix for each in (folder / "charts").iterdir()}
+    assert {"index.html", "summary.md", "results.csv"} <= {path.name for path in folder.iterdir()}
+    assert {".png", ".svg"} <= {path.suffix for path in (folder / "charts").iterdir()}
     assert released_cells((folder / "results.csv").read_text(encoding="utf-8"))[0] == COLUMNS
 
 

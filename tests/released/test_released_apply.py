@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import scale_plugin
-from as_released import ONE_SIZE, SCALE, TWO_SIZES
+from as_released import ONE_SIZE, SCALE, TWO_SIZES, in_process
 from astropy.io import fits
 from real_command import kernelmatch
 from scale_plugin import author_of
@@ -114,6 +114,6 @@ def test_several_files_and_named_inputs_go_to_a_folder(tmp_path):
     for name, added in (("a", 5), ("b", 7), ("bias", 0)):
         fits.writeto(tmp_path / f"{name}.fits", SMALL + added)
     command = "calibrate --input a.fits b.fits --param bias=bias.fits dark=0 flat=1 --out done/"
-    assert kernelmatch("apply", *command.split(), cwd=tmp_path).returncode == 0
+    assert in_process("apply", *command.split(), cwd=tmp_path).exit_code == 0
     for name, added in (("a", 5), ("b", 7)):
         assert fits.getdata(tmp_path / "done" / f"{name}.fits") == pytest.approx(added)

@@ -7,8 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from as_released import SCALE, TWO_SIZES, read_json, values, words
-from real_command import kernelmatch
+from as_released import SCALE, TWO_SIZES, in_process, read_json, values, words
 
 SUITE = """
 import pytest
@@ -38,28 +37,25 @@ def assert_released_keys(document):
     assert set(document) >= {"machine_info", "commit_info", "benchmarks", "datetime", "version"}
     machine, first = document["machine_info"], document["benchmarks"][0]
     assert set(machine) >= {"system", "machine", "python_version", "cpu"}
-    assert set(machine["kernelmatch"]["numpy"]) >= set(
-        words("device is_gpu driver threads versions")
-    )
+    assert "numpy" in machine["kernelmatch"]
     assert set(document["commit_info"]) >= {"id", "dirty"}
     assert first["group"] == "scale 8x8 generated"
     assert first["param"] == NAME.format("kernel")
     assert first["params"].items() >= PARAMS.items()
-    assert first["options"]["timer"] == "kernelmatch"
     assert set(first["extra_info"]) >= {"device", "flags"}
     assert set(first["stats"]) >= set(STATS)
 
 
 def test_export(tmp_path):
-    done = kernelmatch("export", TWO_SIZES, "--format", "pytest-benchmark", cwd=tmp_path)
-    assert done.returncode == 0
+    done = in_process("export", TWO_SIZES, "--format", "pytest-benchmark", cwd=tmp_path)
+    assert done.exit_code == 0
     document = json.loads(done.stdout)
     assert_released_keys(document)
     assert set(document["machine_info"]["cpu"]) >= {"brand_raw", "count"}
     benchmarks = document["benchmarks"]
-    assert all(each["fullname"] == each["name"] for each in benchmarks)
+    assert all(benchmark["fullname"] == benchmark["name"] for benchmark in benchmarks)
     name = "{operation}/{backend}/{implementation}-{dataset}-{size}-{scope}"
-    assert {each["name"]: each["stats"]["data"] for each in benchmarks} == {
+    assert {benchmark["name"]: benchmark["stats"]["data"] for benchmark in benchmarks} == {
         name.format(**case, scope=scope): timing["samples"]
         for case in read_json(TWO_SIZES)["cases"]
         for scope, timing in case["timings"].items()

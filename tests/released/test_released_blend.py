@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from as_released import BLEND, assert_report_in, read_json, values
+from as_released import BLEND, assert_report_in, in_process, read_json, values
 from real_command import kernelmatch
 
 
@@ -12,8 +12,8 @@ from real_command import kernelmatch
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("blend")
     shutil.copy(BLEND, folder / "blend.py")
-    done = kernelmatch("run", "--plugin", "blend.py", "--scope", "kernel", cwd=folder)
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = in_process("run", "--plugin", "blend.py", "--scope", "kernel", cwd=folder)
+    assert done.exit_code == 0, done.output
     return folder
 
 
@@ -26,8 +26,8 @@ def saved(folder):
 @pytest.mark.parametrize("backend", ["numpy", "pycuda", "pyopencl", "cupy", "numba-cuda"])
 def test_the_released_file_runs_in_each_library_that_is_present(saved, backend):
     document = read_json(saved)
-    (record,) = (each for each in document["backends"] if each["name"] == backend)
-    (case,) = (each for each in document["cases"] if each["backend"] == backend)
+    (record,) = (record for record in document["backends"] if record["name"] == backend)
+    (case,) = (case for case in document["cases"] if case["backend"] == backend)
     is_present = backend == "numpy" or record["device"]
     wanted = ("ok", ["kernel"]) if is_present else ("unavailable", [])
     assert (case["status"], list(case["timings"])) == wanted
@@ -47,8 +47,8 @@ def test_the_default_places(folder, saved):
 
 
 def test_new_writes_a_file_that_verifies_and_never_replaces_it(tmp_path):
-    assert kernelmatch("new", "mine", cwd=tmp_path).returncode == 0
+    assert in_process("new", "mine", cwd=tmp_path).exit_code == 0
     arguments = "mine", "--plugin", "mine.py", "--backend", "numpy", "--size", "8x8"
-    assert kernelmatch("verify", *arguments, cwd=tmp_path).returncode == 0
-    assert [each.name for each in tmp_path.iterdir() if each.name != "__pycache__"] == ["mine.py"]
+    assert in_process("verify", *arguments, cwd=tmp_path).exit_code == 0
+    assert [path.name for path in tmp_path.iterdir() if path.name != "__pycache__"] == ["mine.py"]
     assert kernelmatch("new", "mine", cwd=tmp_path).returncode == 2

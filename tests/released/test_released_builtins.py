@@ -9,6 +9,7 @@ from real_command import kernelmatch
 
 import kernelmatch as km
 
+# The released manual and the released run files name all of these.
 EVERYWHERE = words(
     "numpy/plain numba-cpu/parallel pycuda/plain pycuda/tuned pyopencl/plain pyopencl/tuned "
     "cupy/plain cupy/tuned numba-cuda/plain numba-cuda/tuned "

@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -10,29 +11,32 @@ from as_released import (
     ONE_SIZE,
     SCALE,
     assert_report_in,
+    in_process,
     read_json,
     values,
     words,
 )
-from real_command import kernelmatch
-
-import kernelmatch as km
+from real_command import first_on_path, kernelmatch
 
 FROZEN = read_json(ONE_SIZE)
 
 
 def command(text, folder):
+    return in_process(*words(text), "--plugin", SCALE, cwd=folder).exit_code
+
+
+def real_command(text, folder):
     return kernelmatch(*words(text), "--plugin", SCALE, cwd=folder).returncode
 
 
 def keys_of(value, where=""):
-    """The path to every key, with the members of a list taken together."""
+    """Return the path to every key, with the members of a list taken together."""
     if isinstance(value, list):
-        return {key for each in value for key in keys_of(each, where)}
+        return {key for item in value for key in keys_of(item, where)}
     if not isinstance(value, dict):
         return set()
-    paths = {f"{where}/{key}": each for key, each in value.items()}
-    return set(paths).union(*(keys_of(each, path) for path, each in paths.items()))
+    paths = {f"{where}/{key}": item for key, item in value.items()}
+    return set(paths).union(*(keys_of(item, path) for path, item in paths.items()))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +58,7 @@ def test_run_obeys_its_flags_and_puts_the_report_beside_out(folder):
     assert (case["implementation"], case["dataset"], case["size"]) == ("plain", "ramp", "64x128")
     assert float(workload["parameters"]["factor"]) == 3
     assert_report_in(folder / "out/x-report")
-    assert [each.name for each in folder.iterdir()] == ["out"]
+    assert [path.name for path in folder.iterdir()] == ["out"]
 
 
 def test_a_new_run_file_has_every_released_key_and_default_scope(folder):
@@ -75,7 +79,7 @@ def test_run_exits_1_for_a_failed_case(tmp_path):
     cases = read_json(tmp_path / "x.json")["cases"]
     assert values(cases, "implementation", "dataset", "status") == {("raises", "x.npy", "failed")}
     assert values(cases, "size") == {"4x4", "6x8"}
-    assert {each.name for each in tmp_path.iterdir()} == {"x.npy", "x.json"}
+    assert {path.name for path in tmp_path.iterdir()} == {"x.npy", "x.json"}
 
 
 def test_verify_exits_1_for_a_wrong_case(tmp_path):
@@ -85,7 +89,7 @@ def test_verify_exits_1_for_a_wrong_case(tmp_path):
 
 
 def test_verify_obeys_its_flags_and_exits_2_if_a_named_backend_cannot_run(tmp_path):
-    status = command(
+    status = real_command(
         "verify scale --backend numpy --backend cupy --implementation plain --implementation "
         "library --dataset ramp --param factor=3 --preset sweep --device 0 --timeout 300 "
         "--out x.json",
@@ -102,26 +106,31 @@ def test_verify_obeys_its_flags_and_exits_2_if_a_named_backend_cannot_run(tmp_pa
 
 
 def test_run_exits_2_for_bad_input(tmp_path):
-    assert command("run --size large", tmp_path) == 2
+    assert real_command("run --size large", tmp_path) == 2
 
 
 def test_the_default_timeout(tmp_path):
-    done = kernelmatch("run", "-h", cwd=tmp_path)
-    assert done.returncode == 0
+    done = in_process("run", "-h", cwd=tmp_path)
+    assert done.exit_code == 0
     assert re.search(r"\b120\b", done.stdout)
 
 
 def test_version(tmp_path):
     done = kernelmatch("--version", cwd=tmp_path)
-    assert (done.returncode, done.stdout.split()[-1]) == (0, km.__version__)
+    assert done.returncode == 0
+    assert done.stdout.split()[-1] == metadata.version("kernelmatch")
 
 
 def test_doctor_json(tmp_path):
-    done = kernelmatch("doctor", "--json", "--device", "0", cwd=tmp_path)
+    # These are slow to load, and the keys are the same for a library that is unavailable.
+    for name in ("numba", "pyopencl", "cv2", "torch", "jax"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError('hidden')")
+    hidden = {"PYTHONPATH": first_on_path(tmp_path)}
+    done = kernelmatch("doctor", "--json", "--device", "0", cwd=tmp_path.parent, env=hidden)
     assert done.returncode == 0
     document = json.loads(done.stdout)
     wanted = {key: FROZEN[key] for key in ("environment", "backends")}
     assert keys_of(wanted) - keys_of(document) == set()
     backends = document["backends"]
-    assert [each["name"] for each in backends if each["name"] in BACKENDS] == BACKENDS
-    assert all(each["ok"] is (each["device"] is not None) for each in backends)
+    assert [backend["name"] for backend in backends if backend["name"] in BACKENDS] == BACKENDS
+    assert all(backend["ok"] is (backend["device"] is not None) for backend in backends)

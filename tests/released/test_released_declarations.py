@@ -6,7 +6,7 @@ import shutil
 import keyword_plugin
 import numpy as np
 import pytest
-from as_released import SCALE, read_json, values
+from as_released import SCALE, in_process, read_json, values
 from astropy.io import fits
 from real_command import kernelmatch
 
@@ -76,7 +76,7 @@ def test_parameters_are_derived_and_read_from_files(tmp_path):
 def test_a_file_goes_via_another_operation_into_named_columns(tmp_path):
     np.save(tmp_path / "x.npy", IMAGE)
     arguments = "--plugin", PLUGIN, "--input", "x.npy", "--out", "peaks.csv"
-    assert kernelmatch("apply", "peaks", *arguments, cwd=tmp_path).returncode == 0
+    assert in_process("apply", "peaks", *arguments, cwd=tmp_path).exit_code == 0
     table = np.genfromtxt(tmp_path / "peaks.csv", delimiter=",", names=True)
     assert (table["first"], table["second"]) == (12, -1)
 
@@ -87,7 +87,7 @@ def test_the_reference_preset_follows_the_declaration(tmp_path):
     natural, other = workloads = read_json(out)["workloads"]
     assert (natural["dataset"], other["dataset"]) == ("natural", "other")
     assert values(workloads, "size", "bytes_moved") == {("24x40", 7 * 24 * 40)}
-    assert [float(each["parameters"]["weight"]) for each in workloads] == [3, 0.5]
+    assert [float(workload["parameters"]["weight"]) for workload in workloads] == [3, 0.5]
     assert "level 2.0" in natural["notes"]
 
 

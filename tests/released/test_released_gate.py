@@ -4,12 +4,12 @@ import shutil
 import subprocess
 
 import numpy as np
-from as_released import SCALE, read_comparison, values, words
+from as_released import SCALE, in_process, read_comparison, values, words
 from real_command import kernelmatch
 
 
 def gate(text, folder):
-    return kernelmatch("gate", *words(text), cwd=folder).returncode
+    return in_process("gate", *words(text), cwd=folder).exit_code
 
 
 def test_the_same_code_passes(tmp_path):
@@ -55,4 +55,5 @@ def test_code_that_became_wrong_since_a_commit_exits_1(tmp_path):
 
 def test_a_base_that_does_not_exist_exits_2(tmp_path):
     shutil.copy(SCALE, tmp_path / "new.py")
-    assert gate("--plugin new.py --base no-such.py", tmp_path) == 2
+    done = kernelmatch("gate", "--plugin", "new.py", "--base", "no-such.py", cwd=tmp_path)
+    assert done.returncode == 2

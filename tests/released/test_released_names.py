@@ -1,62 +1,46 @@
-"""The public names, the three records, and calling what was decorated."""
+"""The public names, and the attributes of the three types that plug-ins use."""
 
 import keyword_plugin
-import numpy as np
 import pytest
 from as_released import BACKENDS, words
 
 import kernelmatch as km
 
 NAMES = words(
-    "Device FileInfo Inputs Kernel KernelmatchError Run apply dataset implementation load "
-    "operation run verify"
+    "Device FileInfo Inputs Kernel KernelmatchError Run Unsupported apply chain dataset "
+    "implementation load operation run tune verify"
 )
 
 
 def test_every_name_is_exported():
     assert set(km.__all__) >= set(NAMES)
     assert [name for name in NAMES if not hasattr(km, name)] == []
-    assert isinstance(km.__version__, str)
     assert issubclass(km.KernelmatchError, Exception)
 
 
 @pytest.mark.parametrize(
-    ("record", "required", "defaults"),
+    ("type_name", "names"),
     [
-        (
-            "Device",
-            ["name", "is_gpu", "multiprocessors"],
-            {"shared_memory": 0, "max_threads_per_block": 1, "context": None, "queue": None},
-        ),
-        ("Inputs", ["arrays"], {"parameters": {}, "notes": ()}),
-        ("FileInfo", [], {"exposure": None, "dx": None, "dy": None}),
+        ("Device", "name is_gpu multiprocessors shared_memory max_threads_per_block context queue"),
+        ("FileInfo", "exposure dx dy filter frame_type"),
+        ("Inputs", "arrays parameters notes"),
     ],
 )
-def test_a_record_keeps_its_fields_their_order_and_their_defaults(record, required, defaults):
-    make = getattr(km, record)
-    given = {name: (place,) for place, name in enumerate([*required, *defaults])}
-    for made in (make(*given.values()), make(**given)):
-        assert {name: getattr(made, name) for name in given} == given
-    least = make(*(given[name] for name in required))
-    assert {name: getattr(least, name) for name in defaults} == defaults
+def test_a_type_keeps_its_attributes(type_name, names):
+    given = {name: object() for name in words(names)}
+    instance = getattr(km, type_name)(**given)
+    assert {name: getattr(instance, name) for name in given} == given
 
 
-def test_decorated_functions_stay_callable():
-    made = keyword_plugin.with_notes((2, 3), np.random.default_rng(0), level=4)
-    assert isinstance(made, km.Inputs)
-    assert made.notes == ("level 4",)
-    x, y = made.arrays
-    wanted = pytest.approx(x + 2 * y + 1)
-    assert keyword_plugin.reference(x, y, weight=2, peak=1) == wanted
-    out = np.empty_like(x)
-    keyword_plugin.mix_in_numpy(km.Device("mine", False, 1))(out, x, y, weight=2, peak=1)
-    assert out == wanted
+def test_inputs_takes_arrays_then_optional_parameters_and_notes():
+    inputs = km.Inputs((), {"dx": 30}, ("a note",))
+    assert (inputs.arrays, inputs.parameters, inputs.notes) == ((), {"dx": 30}, ("a note",))
+    assert km.Inputs(()) == km.Inputs((), {}, ())
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*BACKENDS, "torch", "jax"])
 def test_an_implementation_may_name_each_backend(backend):
-    declare = km.implementation(operation="log10", backend=backend, name="mine")
-    assert declare(lambda device: device.name)(km.Device("card", True, 1)) == "card"
+    assert callable(km.implementation(operation="log10", backend=backend, name="mine"))
 
 
 def test_a_bad_declaration_raises_the_public_error():

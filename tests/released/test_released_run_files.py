@@ -10,6 +10,7 @@ from as_released import (
     TWO_SIZES,
     assert_report_in,
     frozen_cells,
+    in_process,
     read_json,
     released_cells,
     words,
@@ -41,20 +42,20 @@ def test_load_gives_the_released_frame(path):
 )
 def test_ok_means_that_something_ran_and_nothing_went_wrong(statuses, ok, tmp_path):
     document = read_json(ONE_SIZE)
-    document["cases"] = [each for each in document["cases"] if each["status"] in words(statuses)]
+    document["cases"] = [case for case in document["cases"] if case["status"] in words(statuses)]
     (tmp_path / "run.json").write_text(json.dumps(document))
     assert km.load(tmp_path / "run.json").ok is ok
 
 
 @pytest.mark.parametrize(("path", "flags"), [(ONE_SIZE, ["--format", "csv"]), (TWO_SIZES, [])])
 def test_export_gives_the_released_csv(path, flags, tmp_path):
-    done = kernelmatch("export", path, *flags, cwd=tmp_path)
-    assert done.returncode == 0
+    done = in_process("export", path, *flags, cwd=tmp_path)
+    assert done.exit_code == 0
     assert released_cells(done.stdout) == frozen_cells(path)
 
 
 def test_report_takes_several_runs(tmp_path):
-    assert kernelmatch("report", ONE_SIZE, TWO_SIZES, "--out", "r", cwd=tmp_path).returncode == 0
+    assert in_process("report", ONE_SIZE, TWO_SIZES, "--out", "r", cwd=tmp_path).exit_code == 0
     assert_report_in(tmp_path / "r")
     rows = released_cells((tmp_path / "r/results.csv").read_text(encoding="utf-8"))[1:]
     assert sorted(rows) == sorted(frozen_cells(ONE_SIZE)[1:] + frozen_cells(TWO_SIZES)[1:])

@@ -62,5 +62,5 @@ def _stretch_to_8_bits(values: Array, is_histogram: bool = False) -> Array:
         low, high = float(finite.min()), float(finite.max())
     if low == high:  # A uniform image is mid-grey.
         return np.where(np.isfinite(levels), 128, 0).astype(np.uint8)
-    scaled = (levels - low) * (255 / (high - low))
+    scaled: Array = (levels - low) * (255 / (high - low))
     return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)

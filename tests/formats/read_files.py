@@ -1,3 +1,5 @@
+"""Reads files as the inputs of a built-in operation, as `apply` and `run --input` do."""
+
 from functools import cache
 
 from kernelmatch.core.plugin_sources import PluginSources

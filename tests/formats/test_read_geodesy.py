@@ -1,9 +1,9 @@
-"""Rasters whose ground is not what their grid says."""
+"""Rasters whose true cell sizes or holes differ from what their headers say."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from reading import read
+from read_files import read
 
 import kernelmatch as km
 

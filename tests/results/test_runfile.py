@@ -1,16 +1,19 @@
+"""Stored run files open whole, and damaged ones are refused with the cause."""
+
 import csv
 import io
 import json
 from pathlib import Path
 
 import pytest
-from real_command import kernelmatch
+from typer.testing import CliRunner
 
 import kernelmatch as km
+from kernelmatch.cli.commands import app
 from kernelmatch.results.csv_rows import write_csv
 from kernelmatch.results.runfile import save
 
-# Written by the release that introduced each format version. Never regenerate them.
+# The release that introduced each format version wrote these. Never regenerate them.
 STORED = sorted((Path(__file__).parents[1] / "data").glob("run-version-*.json"))
 PUBLISHED = sorted((Path(__file__).parents[2] / "results/published").glob("*.json"))
 
@@ -22,6 +25,12 @@ def contains(whole, part):
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(contains, whole, part))
     return whole == part
+
+
+def command_output(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 def edited(tmp_path, change):
@@ -40,13 +49,16 @@ def test_a_stored_run_opens_whole(path, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=99), "newer than this kernelmatch"),
-        (lambda d: d.pop("format"), "not a kernelmatch run file"),
-        (lambda d: d["cases"][0].pop("status"), r"missing .*status.*cases\[0\]"),
-        (lambda d: d["cases"][0].update(status="wrong"), "has times but did not run correctly"),
-        (lambda d: d["cases"][0]["timings"]["kernel"].update(samples=["1"]), "Expected `float`"),
-        (lambda d: d["cases"][0]["timings"]["kernel"].update(samples=[]), "has no samples"),
-        (lambda d: d.update(workloads=[]), "not listed"),
+        (lambda run: run.update(version=99), "newer than this kernelmatch"),
+        (lambda run: run.pop("format"), "not a kernelmatch run file"),
+        (lambda run: run["cases"][0].pop("status"), r"missing .*status.*cases\[0\]"),
+        (lambda run: run["cases"][0].update(status="wrong"), "has times but did not run correctly"),
+        (
+            lambda run: run["cases"][0]["timings"]["kernel"].update(samples=["1"]),
+            "Expected `float`",
+        ),
+        (lambda run: run["cases"][0]["timings"]["kernel"].update(samples=[]), "has no samples"),
+        (lambda run: run.update(workloads=[]), "not listed"),
     ],
 )
 def test_a_damaged_file_is_refused_with_the_cause(tmp_path, change, message):
@@ -73,7 +85,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_a_formula_stays_text_in_csv(tmp_path):
-    run = km.load(edited(tmp_path, lambda d: d["cases"][0].update(implementation="=1+1")))
+    run = km.load(edited(tmp_path, lambda run: run["cases"][0].update(implementation="=1+1")))
     stream = io.StringIO()
     write_csv([run], stream)
     assert next(csv.DictReader(io.StringIO(stream.getvalue())))["implementation"] == "'=1+1"
@@ -86,17 +98,22 @@ def test_what_a_later_release_added_is_shown(tmp_path):
         timing = {"samples": [0.25], "flags": ["entangled"]}
         document["cases"].append(case | {"backend": "quantum", "timings": {"kernel": timing}})
         case["timings"]["teleport"] = timing
-        for each in (*document["cases"], *document["workloads"]):
-            each["size"] = "7 qubits"
+        for record in (*document["cases"], *document["workloads"]):
+            record["size"] = "7 qubits"
 
     path = edited(tmp_path, add_novelties)
     frame = km.load(path).to_frame()
     assert set(frame["size"]) == {"7 qubits"} and "quantum" in set(frame.backend)
     assert frame[frame.scope == "teleport"].median_s.tolist() == [0.25]
-    assert kernelmatch("report", path, "--out", "page", cwd=tmp_path).returncode == 0
+    command_output("report", path, "--out", tmp_path / "page")
     page = (tmp_path / "page/index.html").read_text(encoding="utf-8")
     assert all(word in page for word in ("quantum/", "teleport", "entangled", "7 qubits"))
-    assert "teleport" in kernelmatch("compare", path, path, cwd=tmp_path).stdout
-    assert (
-        "teleport" in kernelmatch("export", path, "--format=pytest-benchmark", cwd=tmp_path).stdout
-    )
+    assert "teleport" in command_output("compare", path, path)
+    assert "teleport" in command_output("export", path, "--format=pytest-benchmark")
+
+
+def test_an_export_names_its_timer_and_describes_each_device():
+    document = json.loads(command_output("export", STORED[-1], "--format=pytest-benchmark"))
+    assert document["benchmarks"][0]["options"]["timer"] == "kernelmatch"
+    device = document["machine_info"]["kernelmatch"]["numpy"]
+    assert set(device) >= {"device", "is_gpu", "driver", "threads", "versions"}

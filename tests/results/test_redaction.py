@@ -57,7 +57,7 @@ def noisy(device):
 
 @pytest.fixture
 def every_save(monkeypatch):
-    """The file as each save leaves it, which is what an interruption then would leave."""
+    """Collect the file's text after each save, which is what an interruption would leave."""
     texts, save = [], Recorder.save
 
     def save_and_read(recorder):
@@ -69,7 +69,7 @@ def every_save(monkeypatch):
 
 
 def words_in(text):
-    """Every string of a run file. Its numbers are times and sizes."""
+    """Return a run file without its numbers, which are only times and sizes."""
     return json.dumps(json.loads(text, parse_float=lambda _: 0, parse_int=lambda _: 0))
 
 
@@ -96,32 +96,41 @@ def test_a_function_is_private_and_built_in_data_is_not(tmp_path):
     def offset(x):
         return x + X[0, 0]
 
-    km.verify(offset, "log10", sizes="9x7", backends="numpy", out=tmp_path / "run.json")
+    km.verify(
+        offset, "log10", sizes="9x7", implementations="numpy/plain", out=tmp_path / "run.json"
+    )
     run = km.load(tmp_path / "run.json")
-    shown = {w.operation: w.reference_picture in run.pictures for w in run.workloads}
+    shown = {
+        workload.operation: workload.reference_picture in run.pictures for workload in run.workloads
+    }
     assert shown == {"log10": True, "offset": False}
 
 
 def test_arrays_given_to_a_built_in_are_private(tmp_path):
-    run = km.verify("log10", inputs=X, backends="numpy", out=tmp_path / "run.json")
+    run = km.verify("log10", inputs=X, implementations="numpy/plain", out=tmp_path / "run.json")
     assert run.pictures and PNG not in (tmp_path / "run.json").read_text()
 
 
-@pytest.mark.parametrize("row", [X[0], tuple(X[0, :2].tolist())])
-def test_a_port_with_elements_of_an_array_keeps_no_source(tmp_path, row):
+def test_a_port_with_elements_of_an_array_keeps_no_source(tmp_path):
     pytest.importorskip("numba")
+    row, pair = X[0], tuple(X[0, :2].tolist())
 
-    def weighted(x, weights=row):
+    def from_array(x, weights=row):
+        return np.sqrt(x) * weights[0]
+
+    def from_tuple(x, weights=pair):
         return np.sqrt(x) * weights[0]
 
     def scaled(x, gain=2.0):
         return np.sqrt(x) * gain
 
     out = tmp_path / "run.json"
-    run = km.verify(weighted, scaled, sizes="9x7", implementations="numba-cpu/ported", out=out)
-    assert run.ok and MARK in run.implementations[0].sources[0].text
+    run = km.verify(
+        from_array, from_tuple, scaled, sizes="9x7", implementations="numba-cpu/ported", out=out
+    )
+    assert run.ok and all(MARK in port.sources[0].text for port in run.implementations[:2])
     assert MARK not in words_in(out.read_text())
-    assert km.load(out).implementations[1] == run.implementations[1]
+    assert km.load(out).implementations[2] == run.implementations[2]
 
 
 @dataclass
