@@ -43,15 +43,15 @@ def test_an_output_takes_only_the_place_of_its_own_kind(tmp_path, flag, content)
 def test_out_never_replaces_another_kind_of_file(tmp_path):
     plugin = write_plugin(tmp_path)
     before = plugin.read_text()
-    assert "no run file" in refusal_of("run --plugin mine.py --out mine.py", tmp_path)
+    assert "not a run file" in refusal_of("run --plugin mine.py --out mine.py", tmp_path)
     assert plugin.read_text() == before
 
 
 def test_the_commands_and_python_overwrite_only_their_own_kind_of_file(tmp_path):
     (other := tmp_path / "package.json").write_text(CONTENTS["settings"])
-    with pytest.raises(km.KernelmatchError, match="no run file"):
+    with pytest.raises(km.KernelmatchError, match="not a run file"):
         km.run("log10", out=other)
-    assert "no run file" in refusal_of("verify --out package.json", tmp_path)
+    assert "not a run file" in refusal_of("verify --out package.json", tmp_path)
     assert other.read_text() == CONTENTS["settings"]
     shutil.copy(RUN_FILE, tmp_path / "third.json")
     shutil.copy(RUN_FILE, tmp_path / "run.json")

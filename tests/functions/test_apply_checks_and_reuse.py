@@ -176,7 +176,7 @@ def test_a_stated_tolerance_replaces_the_measured_one():
 def test_a_tolerance_needs_a_function_and_a_number():
     with pytest.raises(km.KernelmatchError, match="rtol and atol are for plain functions"):
         km.verify("log10", rtol=0.1)
-    with pytest.raises(km.KernelmatchError, match="atol=-1 is no tolerance"):
+    with pytest.raises(km.KernelmatchError, match="atol=-1 is not a tolerance"):
         km.apply(summed, IMAGE, atol=-1)
 
 

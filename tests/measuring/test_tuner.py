@@ -215,5 +215,5 @@ def test_what_cannot_be_tuned_is_explained():
         km.tune(plugins=PLUGIN, implementations="fixed")
     with pytest.raises(km.KernelmatchError, match="budget of 0 s"):
         km.tune(plugins=PLUGIN, budget=0)
-    with pytest.raises(km.KernelmatchError, match="budget of '5s' is no number"):
+    with pytest.raises(km.KernelmatchError, match="budget of '5s' is not a number"):
         km.tune(plugins=PLUGIN, budget="5s")

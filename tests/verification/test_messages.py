@@ -144,7 +144,7 @@ def test_probes_stay_small_at_any_rank(inputs, size):
         ({"inputs": image, "updates": "z"}, "no input to update named 'z'"),
         ({"inputs": image, "axes": ("m",)}, "does not fit reference_size"),
         ({"inputs": image, "tolerance": "measured", "rtol": 1}, "or else rtol"),
-        ({"inputs": image, "reference_size": (3, 0)}, "is no size"),
+        ({"inputs": image, "reference_size": (3, 0)}, "is not a size"),
         ({}, "give inputs="),
     ],
 )

@@ -213,7 +213,7 @@ def _validate_tolerance(tolerance: object, rtol: object, atol: object, ulps: obj
     bounds = {"rtol": rtol, "atol": None if callable(atol) else atol, "ulps": ulps}
     for name, bound in bounds.items():
         if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
-            raise KernelmatchError(f"{name}={bound} is no tolerance; give a number from 0 up")
+            raise KernelmatchError(f"{name}={bound} is not a tolerance; give a number from 0 up")
     has_stated_bound = any(bound is not None for bound in (rtol, atol, ulps))
     if tolerance not in (None, "measured") or (tolerance and has_stated_bound):
         raise KernelmatchError('give tolerance="measured", or else rtol, atol or ulps')
@@ -221,7 +221,9 @@ def _validate_tolerance(tolerance: object, rtol: object, atol: object, ulps: obj
 
 def _validate_halo(halo: int | None, by_rows: bool) -> None:
     if halo is not None and not (isinstance(halo, numbers.Integral) and halo >= 0):
-        raise KernelmatchError(f"halo={halo} is no number of rows; give a whole number from 0 up")
+        raise KernelmatchError(
+            f"halo={halo} is not a number of rows; give a whole number from 0 up"
+        )
     if by_rows and halo:
         raise KernelmatchError(f"by_rows=True means a halo of 0, not {halo}; give one of the two")
 
@@ -231,7 +233,9 @@ def _validate_size(size: Any, axes: tuple[str, ...]) -> tuple[Size, tuple[str, .
     lengths = np.atleast_1d(size)
     is_numeric = lengths.ndim == 1 and lengths.size > 0 and lengths.dtype.kind in "iuf"
     if not is_numeric or not all(length >= 1 and length % 1 == 0 for length in lengths):
-        raise KernelmatchError(f"reference_size={size} is no size; give lengths, as (1080, 1920)")
+        raise KernelmatchError(
+            f"reference_size={size} is not a size; give lengths, as (1080, 1920)"
+        )
     if axes and not len(set(axes)) == len(axes) == len(lengths):
         raise KernelmatchError(
             f"axes={axes} does not fit reference_size={size}; give each length a name of its own"

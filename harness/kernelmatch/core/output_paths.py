@@ -22,7 +22,7 @@ def require_replaceable(path: Path, flag: str, kind: JsonFileKind) -> None:
     _require_writable(path, flag, in_place=False)
     if _has_content(path) and (_read_json_object(path, flag) or {}).get("format") != kind.format:
         raise KernelmatchError(
-            f"{flag} would replace {path}, which is no {kind.noun}; "
+            f"{flag} would replace {path}, which is not a {kind.noun}; "
             "choose another name, or delete that file first"
         )
 

@@ -64,7 +64,7 @@ class Selection:
         is_whole = isinstance(self.threads, Integral) and not isinstance(self.threads, bool)
         if self.threads is not None and not (is_whole and self.threads > 0):
             raise KernelmatchError(
-                f"{self.threads!r} is no number of threads; give a whole number of 1 or more"
+                f"{self.threads!r} is not a number of threads; give a whole number of 1 or more"
             )
         for name, values in self.varied.items():
             if name in self.settings or not values:
@@ -125,6 +125,8 @@ def select_implementations(
 
 def _require_seconds(what: str, seconds: object) -> None:
     if not isinstance(seconds, Real):
-        raise KernelmatchError(f"a {what} of {seconds!r} is no number; give it in seconds, as 30")
+        raise KernelmatchError(
+            f"a {what} of {seconds!r} is not a number; give it in seconds, as 30"
+        )
     if not float(seconds) > 0:
-        raise KernelmatchError(f"a {what} of {seconds} s is no time; give more than 0")
+        raise KernelmatchError(f"a {what} of {seconds} s is too short; give more than 0")

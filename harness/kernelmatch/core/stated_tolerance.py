@@ -30,5 +30,5 @@ def _validate_bound(name: str, value: object) -> float:
     if value is None:
         return 0.0
     if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-        raise KernelmatchError(f"{name}={value} is no tolerance; give a finite number from 0 up")
+        raise KernelmatchError(f"{name}={value} is not a tolerance; give a finite number from 0 up")
     return float(value)
