@@ -42,7 +42,7 @@ class Selection:
     nodata: float | None = None
     """The value that marks a raster's holes."""
     threads: int | None = None
-    """How many cores candidate library may use."""
+    """How many cores each library may use."""
     functions: tuple[PlainFunction, ...] = ()
     """The plain functions that have not been wrapped as plug-ins yet."""
     wrapped_functions: Mapping[str, WrappedFunction] = field(default_factory=dict)
