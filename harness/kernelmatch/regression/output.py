@@ -18,7 +18,7 @@ from kernelmatch.regression.findings import Comparison, ComparisonVerdict, Findi
 
 FORMAT = "kernelmatch-comparison"
 VERSION = 1
-COMPARISON_DOCUMENT = JsonFileKind(FORMAT, "earlier comparison")
+COMPARISON_DOCUMENT = JsonFileKind(FORMAT, "comparison file")
 
 _VERDICT_ORDER: tuple[ComparisonVerdict, ...] = get_args(ComparisonVerdict)
 _STYLES = {"broken": "bold red", "slower": "bold red", "inconclusive": "yellow", "faster": "green"}
