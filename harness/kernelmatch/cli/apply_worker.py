@@ -56,7 +56,6 @@ def apply_in_process(progress: Progress, arguments: ApplyArguments) -> str | Non
     from kernelmatch.applying.apply_files import ApplyRequest, apply_files
     from kernelmatch.applying.error_attribution import ImplementationError
     from kernelmatch.applying.implementation_choice import ImplementationPreference
-    from kernelmatch.results.tuned_configurations import tuned_configurations_of
 
     _, functions = name_stages([parse_stages(arguments.operation)])
     request = ApplyRequest(
@@ -72,10 +71,9 @@ def apply_in_process(progress: Progress, arguments: ApplyArguments) -> str | Non
         nodata=arguments.nodata,
         tolerance=parse_tolerance(arguments.rtol, arguments.atol, bool(functions)),
     )
-    tuned = tuned_configurations_of(arguments.run) if arguments.run else ()
     plugin_paths = tuple(str(Path(path).resolve()) for path in arguments.plugins)
     try:
-        apply_files(functions, PluginSources(plugin_paths, tuned=tuned), request, progress)
+        apply_files(functions, PluginSources(plugin_paths), request, progress)
     except ImplementationError as error:
         return str(error)
     return None
