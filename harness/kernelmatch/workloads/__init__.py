@@ -1,1 +1,1 @@
-"""Planning a selection, and binding files and datasets to an operation's inputs."""
+"""Plans what a selection will run, and turns files and datasets into an operation's inputs."""

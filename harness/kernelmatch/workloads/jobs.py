@@ -1,8 +1,11 @@
-"""From sources to jobs, using headers alone, so that bad input is refused before any work."""
+"""Turns the user's inputs into jobs, each of which gives one output of `apply`.
+
+Only headers are read, so that bad input is refused before any work is done.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -16,7 +19,7 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parameter_values import coerce_settings, require_known_parameters
 from kernelmatch.core.shape_rule import ArrayShapeRule
 from kernelmatch.core.sizes import Size, parse_size
-from kernelmatch.formats.ndarrays import ArraySource, UniformSource
+from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.chains.operation import compose_chain
@@ -26,100 +29,103 @@ from kernelmatch.verification.shape_inference import (
     shape_rule_of,
     with_dtype_options,
 )
-from kernelmatch.workloads.binding import BoundInput, bind, check_single, feeds_of
-from kernelmatch.workloads.colour_planes import by_colour
+from kernelmatch.workloads.assignment import assign_sources, named_sources, notes_on_assignment
+from kernelmatch.workloads.binding import BoundInput, bind_groups, require_single_frames
+from kernelmatch.workloads.colour_planes import split_by_colour
 from kernelmatch.workloads.file_headers import file_parameter_names, header_parameters
-from kernelmatch.workloads.input_sources import OpenedInputs, open_inputs, roles_note, route
-from kernelmatch.workloads.raw_inputs import RawCallInputs, is_path, open_raw_calls, stored_feed
+from kernelmatch.workloads.input_sources import OpenedInputs, open_inputs
+from kernelmatch.workloads.raw_inputs import RawCallInputs, is_path, open_raw_calls
+from kernelmatch.workloads.via import route_sources
 
-BY_PLANE = "in colour, so taken plane by plane"
+PLANE_BY_PLANE_NOTE = "in colour, so taken plane by plane"
 
 
 @dataclass(frozen=True)
 class Job:
-    """One set of inputs. The leading one may be a video or a cube, and give many results."""
+    """The inputs and parameters for one output of `apply`."""
 
     inputs: tuple[BoundInput, ...]
     leading_index: int
+    """Which input gives the output its header. Only that one may be a series, such as a video."""
     parameters: Mapping[str, Any]
-    """Derived ones come later."""
+    """These do not yet include the derived ones."""
     green_and_blue: tuple[tuple[BoundInput, ...], ...] = ()
-    """For colour frames that go plane by plane, where `feeds` are the red ones."""
+    """The inputs for the other two colours, where `inputs` are the red planes of colour frames."""
     user_set_names: frozenset[str] = frozenset()
-    """The names of the parameters that the user set, which no header may change."""
+    """The parameters that the user set, which no header may change."""
 
     @cached_property
-    def stand_in(self) -> BoundInput:
-        """Where there is no input, something that has no header and gives one call."""
-        return BoundInput(
-            "", ArrayShapeRule(np.dtype(int), (), (), 1, 1), (ArraySource("result", 0, "array"),)
-        )
+    def leading_input(self) -> BoundInput:
+        """With no inputs, this is a dummy that has no header and gives one call."""
+        if self.inputs:
+            return self.inputs[self.leading_index]
+        rule = ArrayShapeRule(np.dtype(int), (), (), 1, 1)
+        return BoundInput("", rule, (ArraySource("result", 0, "array"),))
 
     @property
     def colour_jobs(self) -> list[Job]:
-        """A job for each plane."""
-        sets = (self.inputs, *self.green_and_blue)
-        return [replace(self, inputs=feeds, green_and_blue=()) for feeds in sets]
-
-    @property
-    def leading_input(self) -> BoundInput:
-        return self.inputs[self.leading_index] if self.inputs else self.stand_in
+        """One job for each colour, or just one if the inputs are not split by colour."""
+        input_sets = (self.inputs, *self.green_and_blue)
+        return [replace(self, inputs=inputs, green_and_blue=()) for inputs in input_sets]
 
 
 @dataclass(frozen=True)
 class JobList:
+    """All the jobs of one `apply`, and the operation that runs them."""
+
     requested: Operation
     operation: Operation
-    """The same, or if the inputs need its `via`, the chain of the two."""
+    """The requested operation, or the chain of its `via` and itself if the inputs need that."""
     jobs: tuple[Job, ...]
     named_inputs: tuple[int, ...] = ()
-    """The places of the inputs that were given by name."""
+    """The indices of the inputs that were given by name, and so are the same in every job."""
     max_frames: int | None = None
-    """To take from each job."""
+    """The most frames to take from each job."""
 
     def truncated(self, calls: int) -> JobList:
-        """Cut short, to about so many calls."""
+        """Return the start of the list, with about this many calls."""
         totals = accumulate(job.leading_input.call_count for job in self.jobs)
         jobs = self.jobs[: 1 + sum(total < calls for total in totals)]
         return replace(self, jobs=jobs, max_frames=calls)
 
     @property
     def call_count(self) -> int:
-        return sum(
-            min(job.leading_input.call_count, self.max_frames or job.leading_input.call_count)
-            for job in self.jobs
-        )
+        counts = (job.leading_input.call_count for job in self.jobs)
+        return sum(min(count, self.max_frames or count) for count in counts)
 
     @property
     def nbytes(self) -> int:
+        """The size of the inputs of all the calls together."""
         return sum(
-            job.leading_input.call_count * feed.nbytes for job in self.jobs for feed in job.inputs
+            job.leading_input.call_count * bound.nbytes for job in self.jobs for bound in job.inputs
         )
 
     @property
     def sources(self) -> list[Source]:
-        every = (source for job in self.jobs for feed in job.inputs for source in feed.sources)
-        return list(dict.fromkeys(every))
+        sources = (source for job in self.jobs for bound in job.inputs for source in bound.sources)
+        return list(dict.fromkeys(sources))
 
     def size_of(self, job: Job) -> Size:
-        layout = shape_rule_of(self.operation)
-        if not (axes := self.operation.axes):
-            return (
-                layout.size_of(job.inputs)
-                if self.operation.unconverted_inputs
-                else job.leading_input.first_source.size
-            )
-        told = layout.lengths_in([feed.shape for feed in job.inputs])
-        named = zip(layout.output.size_labels, axes, strict=True)
-        return tuple(told.get(label) or job.parameters.get(name, 1) for label, name in named)
+        """Return the job's size, as `--size` would give it."""
+        operation, rule = self.operation, shape_rule_of(self.operation)
+        if operation.axes:
+            lengths = rule.lengths_in([bound.shape for bound in job.inputs])
+            axes = zip(rule.output.size_labels, operation.axes, strict=True)
+            return tuple(lengths.get(label) or job.parameters.get(name, 1) for label, name in axes)
+        if operation.unconverted_inputs:
+            return rule.size_of(job.inputs)
+        return job.leading_input.first_source.size
 
     def describe_header_parameters(self) -> list[str]:
-        """The parameters that headers may set, as they will be used."""
+        """Return the value or range that each parameter which headers may set will have."""
         lines = []
         for name in file_parameter_names(self.operation):
-            own = (job.parameters.get(name) for job in self.jobs)
-            if used := sorted({float(each) for each in own if isinstance(each, Real)}):
-                lines.append(f"{name}={used[0]:.7g}" + f" to {used[-1]:.7g}" * (len(used) > 1))
+            values = (job.parameters.get(name) for job in self.jobs)
+            numbers = sorted({float(value) for value in values if isinstance(value, Real)})
+            if len(numbers) == 1:
+                lines.append(f"{name}={numbers[0]:.7g}")
+            elif numbers:
+                lines.append(f"{name}={numbers[0]:.7g} to {numbers[-1]:.7g}")
         return lines
 
 
@@ -132,172 +138,150 @@ def plan_jobs(
     nodata: float | None = None,
     calls: Sequence[RawCallInputs] = (),
 ) -> JobList:
-    """The jobs for what the user gave. `calls` hold the `stored_inputs`, if those are open."""
-    if not (names := operation.unconverted_inputs):
+    """Return the jobs for the user's inputs. `calls` are a plain function's, if they are open."""
+    raw_names = operation.unconverted_inputs
+    if not raw_names:
         opened = open_inputs(catalog, operation, given, settings, notes, nodata)
-        return list_jobs(catalog, operation, opened, notes)
-    named = {name: settings[name] for name in names if name in settings}
+        return _operation_jobs(catalog, operation, opened, notes)
+    named = {name: settings[name] for name in raw_names if name in settings}
     if not calls:
-        is_surplus = len(names) - len(named) == 1 < len(given) and all(map(is_path, given))
-        calls = open_raw_calls(given, named, is_surplus, nodata, notes)
+        takes_one_positional = len(raw_names) - len(named) == 1
+        per_file = takes_one_positional and len(given) > 1 and all(map(is_path, given))
+        calls = open_raw_calls(given, named, per_file, nodata, notes)
     others = {name: value for name, value in settings.items() if name not in named}
     opened = open_inputs(catalog, operation, (), others, notes, nodata)
-    return _list_stored_jobs(operation, calls, opened, notes)
+    return _plain_function_jobs(operation, calls, opened, notes)
 
 
-def _list_stored_jobs(
+def _operation_jobs(
+    catalog: Catalog, requested: Operation, opened: OpenedInputs, notes: list[str]
+) -> JobList:
+    requested, settings = _take_dtype_options(requested, opened.settings)
+    first_stage, sources = requested, opened.positional
+    if not requested.input_names and not sources:
+        job = Job((), 0, _parameters_without_inputs(requested, settings))
+        return JobList(requested, requested, (job,))
+    if not opened.named:
+        first_stage, sources = route_sources(catalog, requested, sources)
+    operation = requested
+    if first_stage is not requested:
+        operation = compose_chain(first_stage, requested)
+        settings = {**operation.stages[1].to_chain_parameters(settings), **settings}
+    elif requested.via:
+        _refuse_settings_of_via(catalog.operation(requested.via), requested, settings)
+    nameable_inputs = requested.input_names if len(requested.input_names) > 1 else ()
+    require_known_parameters(settings, [*operation.defaults, *nameable_inputs], requested.name)
+    settings = coerce_settings(settings, operation.defaults)
+    leading_index = _first_unnamed(operation.input_names, opened.named)
+    named = named_sources(operation, opened.named, sources)
+    jobs = []
+    for input_set in assign_sources(operation, sources, named, leading_index, notes):
+        inputs, *green_and_blue = split_by_colour(operation, input_set, leading_index)
+        leading = inputs[leading_index].first_source
+        if green_and_blue:
+            notes.append(f"{leading.name}: {PLANE_BY_PLANE_NOTE}")
+        may_be_series = leading.path is not None or leading.is_colour
+        require_single_frames(
+            first_stage, _others(inputs, leading_index) if may_be_series else inputs
+        )
+        job = _job(operation, inputs, leading_index, settings, notes)
+        jobs.append(replace(job, green_and_blue=tuple(map(tuple, green_and_blue))))
+    if len(jobs) > 1 and any(source.path is None for source in sources):
+        raise KernelmatchError(
+            f"{first_stage.name} takes one array as {jobs[0].leading_input.name}, but got "
+            f"{len(sources)}; call it once for each, and give parameters by name"
+        )
+    named_indices = _named_indices(operation, opened.named, leading_index)
+    return JobList(requested, operation, tuple(jobs), named_indices)
+
+
+def _plain_function_jobs(
     operation: Operation, calls: Sequence[RawCallInputs], opened: OpenedInputs, notes: list[str]
 ) -> JobList:
-    """`opened` has the parameters, and the inputs of a chain's later stages."""
-    names, layout = operation.unconverted_inputs, shape_rule_of(operation)
-    later = operation.input_names[len(names) :]
-    if missing := [name for name in later if name not in opened.named]:
+    """`opened` has the parameters, and the inputs of any later stages of a chain."""
+    raw_names = operation.unconverted_inputs
+    later_names = operation.input_names[len(raw_names) :]
+    if missing := [name for name in later_names if name not in opened.named]:
         raise KernelmatchError(
             f"{operation.name} has no input {missing[0]}; give it as --param {missing[0]}=FILE"
         )
-    require_known_parameters(opened.settings, [*operation.defaults, *later], operation.name)
-    own = coerce_settings(opened.settings, operation.defaults)
-    leading = next((n for n, name in enumerate(names) if name not in calls[0].named), 0)
+    require_known_parameters(opened.settings, [*operation.defaults, *later_names], operation.name)
+    settings = coerce_settings(opened.settings, operation.defaults)
+    leading_index = _first_unnamed(raw_names, calls[0].named)
     jobs = []
     for call in calls:
-        inputs = call.in_order(names)
-        fits = layout.accepts_shapes([stored.shape for stored in inputs])
-        stored = [stored_feed(*parts, fits) for parts in zip(names, layout.inputs, inputs)]  # noqa: B905
-        groups = _as_sources(operation, opened.named, inputs[leading].sources)
-        feeds = feeds_of(operation, [groups[name] for name in later], leading, stored)
-        check_single(operation, feeds[:leading] + feeds[leading + 1 :])
-        headers = header_parameters(operation, feeds, own, notes)
-        parameters = {**operation.defaults, **operation.size_arguments, **headers, **own}
-        jobs.append(Job(tuple(feeds), leading, parameters, user_set_names=frozenset(own)))
+        raw_inputs = call.bind(raw_names, shape_rule_of(operation))
+        named = named_sources(operation, opened.named, raw_inputs[leading_index].sources)
+        groups = [named[name] for name in later_names]
+        inputs = bind_groups(operation, groups, leading_index, raw_inputs)
+        require_single_frames(operation, _others(inputs, leading_index))
+        jobs.append(_job(operation, inputs, leading_index, settings, notes))
     if len(calls[0].positional) > 1:
-        notes += roles_note(jobs[0].inputs)
-    by_name = {*calls[0].named, *later}
-    places = (n for n, name in enumerate(operation.input_names) if name in by_name)
-    return JobList(operation, operation, tuple(jobs), tuple(n for n in places if n != leading))
+        notes += notes_on_assignment(jobs[0].inputs)
+    named_indices = _named_indices(operation, {*calls[0].named, *later_names}, leading_index)
+    return JobList(operation, operation, tuple(jobs), named_indices)
 
 
-def list_jobs(
-    catalog: Catalog, asked: Operation, opened: OpenedInputs, notes: list[str]
-) -> JobList:
-    """Named inputs are the same in every job. If one input is left, each source is a job."""
-    sources, named, settings = opened.sources, opened.named, opened.settings
-    options = {k: v for k, v in settings.items() if k in dtype_options(asked)}
-    if (chosen := with_dtype_options(asked, options)) is not asked or "dtype" in options:
-        settings = {k: v for k, v in settings.items() if k not in options or k in asked.defaults}
-    operation = first = asked = chosen
-    if not asked.input_names and not sources:
-        return JobList(asked, asked, (Job((), 0, _without_inputs(asked, settings)),))
-    if not named:
-        first, sources = route(catalog, asked, sources)
-    if first is not asked:
-        operation = compose_chain(first, asked)
-        settings = {**operation.stages[1].to_chain_parameters(settings), **settings}
-    elif asked.via:
-        for name in sorted(set(settings) & set(catalog.operation(asked.via).defaults)):
-            if name not in asked.defaults:
-                raise KernelmatchError(
-                    f"{name} belongs to {asked.via}, which these inputs do not pass through; "
-                    f"give it when you apply {asked.via}, or give that operation's input here"
-                )
-    by_name = asked.input_names if len(asked.input_names) > 1 else ()
-    require_known_parameters(settings, [*operation.defaults, *by_name], asked.name)
-    own = coerce_settings(settings, operation.defaults)
-    free = [name for name in operation.input_names if name not in named]
-    leading = operation.input_names.index(free[0]) if free else 0
-    jobs = []
-    groups = _as_sources(operation, named, sources)
-    for bound in _feed_sets(operation, sources, groups, free, leading, notes):
-        feeds, *others = by_colour(operation, bound, leading)
-        if others:
-            notes.append(f"{feeds[leading].first_source.name}: {BY_PLANE}")
-        lead = feeds[leading].first_source
-        is_one_array = lead.path is None and not lead.is_colour
-        check_single(first, feeds if is_one_array else feeds[:leading] + feeds[leading + 1 :])
-        parameters = {
-            **operation.defaults,
-            **operation.size_arguments,
-            **header_parameters(operation, feeds, own, notes),
-            **own,
+def _job(
+    operation: Operation,
+    inputs: Sequence[BoundInput],
+    leading_index: int,
+    settings: Mapping[str, Any],
+    notes: list[str],
+) -> Job:
+    from_headers = header_parameters(operation, inputs, settings, notes)
+    parameters = {**operation.defaults, **operation.size_arguments, **from_headers, **settings}
+    return Job(tuple(inputs), leading_index, parameters, user_set_names=frozenset(settings))
+
+
+def _first_unnamed(names: Sequence[str], named: Collection[str]) -> int:
+    return next((index for index, name in enumerate(names) if name not in named), 0)
+
+
+def _named_indices(
+    operation: Operation, named: Collection[str], leading_index: int
+) -> tuple[int, ...]:
+    names = enumerate(operation.input_names)
+    return tuple(index for index, name in names if name in named and index != leading_index)
+
+
+def _others(inputs: Sequence[BoundInput], leading_index: int) -> list[BoundInput]:
+    return [bound for index, bound in enumerate(inputs) if index != leading_index]
+
+
+def _take_dtype_options(
+    operation: Operation, settings: Mapping[str, Any]
+) -> tuple[Operation, Mapping[str, Any]]:
+    """Return the operation in the dtypes that the settings choose, and the remaining settings."""
+    options = {k: v for k, v in settings.items() if k in dtype_options(operation)}
+    chosen = with_dtype_options(operation, options)
+    if chosen is not operation or "dtype" in options:
+        settings = {
+            k: v for k, v in settings.items() if k not in options or k in operation.defaults
         }
-        green_and_blue = tuple(map(tuple, others))
-        jobs.append(Job(tuple(feeds), leading, parameters, green_and_blue, frozenset(own)))
-    if len(jobs) > 1 and any(source.path is None for source in sources):
-        raise KernelmatchError(
-            f"{first.name} takes one array as {jobs[0].leading_input.name}, but got "
-            f"{len(sources)}; "
-            "call it once for each, and give parameters by name"
-        )
-    places = tuple(n for n, name in enumerate(operation.input_names) if name in named)
-    return JobList(asked, operation, tuple(jobs), tuple(n for n in places if n != leading))
+    return chosen, settings
 
 
-def _without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters, among them the lengths of the size, which are set by their axes' names."""
+def _refuse_settings_of_via(
+    via: Operation, operation: Operation, settings: Mapping[str, Any]
+) -> None:
+    for name in sorted(settings):
+        if name in via.defaults and name not in operation.defaults:
+            raise KernelmatchError(
+                f"{name} belongs to {via.name}, which these inputs do not pass through; "
+                f"give it when you apply {via.name}, or give that operation's input here"
+            )
+
+
+def _parameters_without_inputs(operation: Operation, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With no input to give the size, its lengths are settings too, named after their axes."""
     if operation.plain_function:
         require_known_parameters(settings, operation.defaults, operation.name)
-        own = coerce_settings(settings, operation.defaults)
-        return {**operation.defaults, **operation.size_arguments, **own}
+        settings = coerce_settings(settings, operation.defaults)
+        return {**operation.defaults, **operation.size_arguments, **settings}
     axes = operation.axes or ("height", "width")
-    usual = dict(zip(axes, operation.reference_size, strict=True))
-    require_known_parameters(settings, [*usual, *operation.defaults], operation.name)
-    size = parse_size([*(usual | coerce_settings(settings, usual)).values()])
-    inputs = generate(operation, operation.inputs, size)
+    lengths = dict(zip(axes, operation.reference_size, strict=True))
+    require_known_parameters(settings, [*lengths, *operation.defaults], operation.name)
+    lengths |= coerce_settings(settings, lengths)
+    inputs = generate(operation, operation.inputs, parse_size([*lengths.values()]))
     return kernel_parameters(operation, inputs, coerce_settings(settings, operation.defaults))
-
-
-def _as_sources(
-    operation: Operation, named: Mapping[str, Sequence[Source] | float], others: Sequence[Source]
-) -> dict[str, Sequence[Source]]:
-    """A number stands for an image of that value, the size of the other inputs, unless the input
-    has no axes."""
-    layouts = dict(zip(operation.input_names, shape_rule_of(operation).inputs, strict=True))
-    groups = {name: given for name, given in named.items() if isinstance(given, Sequence)}
-    images = [*others, *(source for group in groups.values() for source in group)]
-    for name, given in named.items():
-        if isinstance(given, Sequence):
-            continue
-        if not layouts[name].axes:
-            groups[name] = [ArraySource(f"{given:g}", given, "plane")]
-        elif images:
-            groups[name] = [UniformSource(given, images[0].size)]
-        else:
-            raise KernelmatchError(f"{name}={given:g} has no size; give an image as input too")
-    return groups
-
-
-def _feed_sets(
-    operation: Operation,
-    sources: Sequence[Source],
-    named: Mapping[str, Sequence[Source]],
-    free: Sequence[str],
-    leading: int,
-    notes: list[str],
-) -> list[list[BoundInput]]:
-    names = operation.input_names
-    kinds = {n: each.kind for n, each in zip(names, shape_rule_of(operation).inputs, strict=True)}
-    for name, group in named.items():
-        if len(group) > 1 and kinds[name] != "stack":
-            raise KernelmatchError(
-                f"{name} names {len(group)} files; give one, such as their stack_median"
-            )
-    if len(free) == 1 and sources:
-        groups = [sources] if kinds[free[0]] == "stack" else [[source] for source in sources]
-        return [
-            feeds_of(operation, [named.get(name, group) for name in names], leading)
-            for group in groups
-        ]
-    if len(sources) != len(free) and (named or "stack" not in kinds.values()):
-        wanted = f"takes {len(names)} inputs ({', '.join(names)})"
-        others = " ".join(f"--param {name}=FILE" for name in names[1:])
-        raise KernelmatchError(
-            f"{operation.name} {wanted}{', or colour pictures' * bool(operation.via)}, but got "
-            f"{len(sources) + len(named)}; give one for each, in order, or any number for "
-            f"{names[0]} and the others by name ({others})"
-        )
-    if named:
-        given = {**named, **{name: [source] for name, source in zip(free, sources, strict=True)}}
-        feeds = feeds_of(operation, [given[name] for name in names], leading)
-    else:
-        feeds = bind(operation, sources)
-    notes += roles_note(feeds)
-    return [feeds]

@@ -1,4 +1,4 @@
-"""Finding the records that may hold the user's data, which a run file then leaves out."""
+"""Marks the records that may hold the user's data, so that a run file leaves that data out."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,30 +14,33 @@ from kernelmatch.workloads.plan import Plan, WorkloadPlan
 
 
 def is_private(catalog: Catalog, selection: Selection, plan: WorkloadPlan) -> bool:
-    """True unless all of it is built in, since the user's code may read data from anywhere."""
+    """Return True unless the workload is all built in, since user code may read any data."""
     if selection.inputs or not all(map(is_shown_in_full, plan.settings.values())):
         return True
-    links = catalog.operation(plan.operation).stages
-    stages = [link.operation.name for link in links] or [plan.operation]
-    datasets = (catalog.datasets.get((name, plan.dataset)) for name in (plan.operation, *stages))
-    definitions: list[Definition] = [*map(catalog.operation, stages), *filter(None, datasets)]
+    stages = catalog.operation(plan.operation).stages
+    names = [stage.operation.name for stage in stages] or [plan.operation]
+    datasets = (catalog.datasets.get((name, plan.dataset)) for name in (plan.operation, *names))
+    definitions: list[Definition] = [*map(catalog.operation, names), *filter(None, datasets)]
     return not all(map(_is_bundled, definitions))
 
 
 def with_private_ports(catalog: Catalog, selection: Selection, plan: Plan) -> Plan:
-    """A port has as constants whatever its function takes from a global, a default or a file."""
-    files = {
-        Path(adopted.plugin).name
-        for name, adopted in selection.wrapped_functions.items()
-        if adopted.plugin and _may_hold_data(catalog.operation(name))
+    """Return the plan with the source of a port marked private if it may hold the user's data.
+
+    A port has as constants whatever its function takes from a global, a default or a file.
+    """
+    private_files = {
+        Path(function.plugin).name
+        for name, function in selection.wrapped_functions.items()
+        if function.plugin and _may_hold_data(catalog.operation(name))
     }
 
-    def marked(record: ImplementationRecord) -> ImplementationRecord:
-        sources = (replace(file, is_private=file.name in files) for file in record.sources)
+    def mark(record: ImplementationRecord) -> ImplementationRecord:
+        sources = (replace(file, is_private=file.name in private_files) for file in record.sources)
         return replace(record, sources=tuple(sources))
 
     operations = (
-        replace(operation, implementations=tuple(map(marked, operation.implementations)))
+        replace(operation, implementations=tuple(map(mark, operation.implementations)))
         for operation in plan.operations
     )
     return replace(plan, operations=tuple(operations))

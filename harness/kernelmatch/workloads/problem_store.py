@@ -1,4 +1,4 @@
-"""Handing problems from one process to others, with the large arrays in mapped files."""
+"""Passes problems between processes through a folder, with large arrays in memory-mapped files."""
 
 import pickle
 from dataclasses import dataclass
@@ -11,46 +11,32 @@ import numpy as np
 from kernelmatch.core.atomic_write import explain_write_errors
 from kernelmatch.verification.problem import Problem
 
-_MAPPED_FROM = 1 << 16
-_INDEX = "problems.pickle"
+_MIN_MAPPED_BYTES = 1 << 16
+_PICKLE_NAME = "problems.pickle"
 
 
 @dataclass(frozen=True)
 class StoredProblem:
+    """What a backend's worker needs in order to verify and time kernels on one workload."""
+
     problem: Problem
     refill: Problem | None
-    """Other values for the same buffers."""
+    """New values for the same buffers, which expose a cached result."""
     has_pictures: bool
     operation: str
 
 
-class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: BinaryIO, folder: Path) -> None:
-        super().__init__(stream)
-        self._folder, self._count = folder, 0
-
-    def persistent_id(self, value: Any) -> str | None:
-        if type(value) is not np.ndarray or value.nbytes < _MAPPED_FROM or value.dtype.hasobject:
-            return None
-        self._count += 1
-        path = self._folder / f"{self._count}.npy"
-        with explain_write_errors(path, path):
-            np.save(path, value)
-        return path.name
+def save_mapped(value: object, folder: Path) -> None:
+    """Pickle a value into the folder, with each large array in a file of its own."""
+    path = folder / _PICKLE_NAME
+    with explain_write_errors(path, path), path.open("wb") as file:
+        _ArraySavingPickler(file, folder).dump(value)
 
 
-class _Reader(pickle.Unpickler):
-    def __init__(self, stream: BinaryIO, folder: Path) -> None:
-        super().__init__(stream)
-        self._folder = folder
-
-    def persistent_load(self, name: str) -> Any:
-        return np.asarray(np.load(self._folder / name, mmap_mode="r"))
-
-
-def save_mapped(stored: object, folder: Path) -> None:
-    with explain_write_errors(path := folder / _INDEX, path), path.open("wb") as stream:
-        _Writer(stream, folder).dump(stored)
+def load_mapped(folder: Path) -> Any:
+    """Return what `save_mapped` saved. Its large arrays are read-only, and shared by processes."""
+    with (folder / _PICKLE_NAME).open("rb") as file:
+        return _ArrayMappingUnpickler(file, folder).load()
 
 
 def load_problem(folder: Path) -> StoredProblem:
@@ -58,6 +44,31 @@ def load_problem(folder: Path) -> StoredProblem:
     return stored
 
 
-def load_mapped(folder: Path) -> Any:
-    with (folder / _INDEX).open("rb") as stream:
-        return _Reader(stream, folder).load()
+class _ArraySavingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Saves each large array as a .npy file, and pickles only that file's name."""
+
+    def __init__(self, file: BinaryIO, folder: Path) -> None:
+        super().__init__(file)
+        self._folder = folder
+        self._array_count = 0
+
+    def persistent_id(self, value: Any) -> str | None:
+        is_mappable = type(value) is np.ndarray and not value.dtype.hasobject
+        if not is_mappable or value.nbytes < _MIN_MAPPED_BYTES:
+            return None
+        self._array_count += 1
+        path = self._folder / f"{self._array_count}.npy"
+        with explain_write_errors(path, path):
+            np.save(path, value)
+        return path.name
+
+
+class _ArrayMappingUnpickler(pickle.Unpickler):
+    """Maps the .npy files that a pickle names into memory."""
+
+    def __init__(self, file: BinaryIO, folder: Path) -> None:
+        super().__init__(file)
+        self._folder = folder
+
+    def persistent_load(self, name: str) -> Any:
+        return np.asarray(np.load(self._folder / name, mmap_mode="r"))

@@ -1,4 +1,8 @@
-"""A plain function's inputs: each file's array as it is stored, with no conversion or splitting."""
+"""Opens a plain function's inputs, each as the array that its file holds.
+
+An operation's inputs are converted to the dtype and channels that it declares. A plain function
+declares none, so nothing is converted or split.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +17,22 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.shape_rule import ArrayShapeRule
+from kernelmatch.core.shape_rule import ArrayShapeRule, ShapeRule
 from kernelmatch.formats.locate import open_sources, resolve_name
 from kernelmatch.formats.ndarrays import ArraySource
 from kernelmatch.formats.source import Source
 from kernelmatch.formats.views import with_holes
-from kernelmatch.workloads.binding import BoundInput, require_one_grid, upright
+from kernelmatch.workloads.alignment import in_row_order_of, require_one_grid
+from kernelmatch.workloads.binding import BoundInput
 
 
 @dataclass(frozen=True, eq=False)
 class RawInput:
-    """One array argument: a file, an array, or a stack of either."""
+    """One array argument of a plain function: a file, an array, or a stack of either."""
 
     sources: tuple[Source, ...]
     is_stack: bool = False
-    _read_ahead: list[Array] = field(default_factory=list, init=False)
+    _already_read: list[Array] = field(default_factory=list, init=False)
 
     @property
     def is_video(self) -> bool:
@@ -42,19 +47,19 @@ class RawInput:
         return (len(self.sources), *first.shape) if self.is_stack else first.shape
 
     def example(self) -> Array:
-        """The first call's array, which is kept for `arrays` so that it is read only once."""
+        """Return the first call's array, and keep it for `arrays` so that it is read only once."""
         with closing(self.arrays()) as arrays:
             array = next(arrays)
         if not self.is_video:
-            self._read_ahead.append(array)
+            self._already_read.append(array)
         return array
 
     def arrays(self) -> Generator[Array, None, None]:
-        """One array, or one for each frame of a video."""
+        """Yield one array, or one for each frame of a video."""
         for source in self.sources:
             source.check_frame_size()
-        if self._read_ahead:
-            yield self._read_ahead.pop()
+        if self._already_read:
+            yield self._already_read.pop()
         elif self.is_video:
             yield from self.sources[0].frames()
         elif self.is_stack:
@@ -70,17 +75,26 @@ class RawCallInputs:
     positional: tuple[RawInput, ...]
     named: Mapping[str, RawInput]
 
-    def in_order(self, names: Sequence[str]) -> list[RawInput]:
-        """`names` are the function's array arguments."""
+    def bind(self, names: Sequence[str], rule: ShapeRule) -> list[BoundInput]:
+        """Bind them to the function's array arguments, which have these names and this rule."""
         positional = iter(self.positional)
-        return [self.named.get(name) or next(positional) for name in names]
+        raw_inputs = [self.named.get(name) or next(positional) for name in names]
+        follows_rule = rule.accepts_shapes([raw.shape for raw in raw_inputs])
+        inputs: list[BoundInput] = []
+        for name, input_rule, raw in zip(names, rule.inputs, raw_inputs, strict=False):
+            # Bands are counted in the source's rows, so a rule serves only if it has the same.
+            axis = input_rule.row_axis
+            if not follows_rule or axis is None or raw.shape[axis] != raw.sources[0].size[0]:
+                input_rule = ArrayShapeRule(input_rule.dtype, ("?",) * len(raw.shape), (), 1, 1.0)
+            inputs.append(BoundRawInput(name, input_rule, raw.sources, raw))
+        return inputs
 
 
 @dataclass(frozen=True)
 class BoundRawInput(BoundInput):
-    """A feed that gives its input in whatever shape and dtype that has."""
+    """A bound input that gives its array in whatever shape and dtype that has."""
 
-    stored: RawInput
+    raw: RawInput
 
     @property
     def is_planar_colour(self) -> bool:
@@ -88,35 +102,27 @@ class BoundRawInput(BoundInput):
 
     @property
     def is_stack(self) -> bool:
-        return self.stored.is_stack
+        return self.raw.is_stack
 
     @property
     def call_count(self) -> int:
-        return self.first_source.frame_count if self.stored.is_video else 1
+        return self.first_source.frame_count if self.raw.is_video else 1
 
     @property
     def is_series(self) -> bool:
-        return self.stored.is_video
+        return self.raw.is_video
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.stored.shape
+        return self.raw.shape
 
     @property
     def streams_rows(self) -> bool:
-        """Never, since a hole anywhere in a file of integers makes all of it floats."""
+        """Always False, since a hole anywhere in a file of integers makes all of it floats."""
         return False
 
     def arrays(self) -> Generator[Array, None, None]:
-        return self.stored.arrays()
-
-
-def stored_feed(name: str, layout: ArrayShapeRule, stored: RawInput, fits: bool) -> BoundRawInput:
-    """Bands of rows are counted by the source's height, so only a layout that agrees may serve."""
-    axis = layout.row_axis
-    has_rows = fits and axis is not None and stored.shape[axis] == stored.sources[0].size[0]
-    unknown = ArrayShapeRule(layout.dtype, ("?",) * len(stored.shape), (), 1, 1.0)
-    return BoundRawInput(name, layout if has_rows else unknown, stored.sources, stored)
+        return self.raw.arrays()
 
 
 def is_path(value: object) -> bool:
@@ -130,30 +136,31 @@ def open_raw_calls(
     nodata: float | None,
     notes: list[str],
 ) -> list[RawCallInputs]:
-    """One call, or with `per_file` one for each of the positional files. Only headers are read."""
+    """Return one call, or with `per_file` one for each positional file. Only headers are read."""
     by_name = {name: _open(name, value, (), nodata, notes) for name, value in named.items()}
-    masters = {key for stored in by_name.values() for key in map(_file_key, stored.sources)}
+    named_files = {_file_key(source) for raw in by_name.values() for source in raw.sources}
     if per_file:
-        files = _without(
-            masters, open_sources([*map(os.fspath, positional)], "plane", notes), notes
-        )
-        rows = [[RawInput((source,))] for source in with_holes(files, nodata)]
-    else:
-        numbered = enumerate(positional, 1)
-        rows = [[_open(f"array {n}", value, masters, nodata, notes) for n, value in numbered]]
-    return [_aligned(row, by_name) for row in rows]
+        files = open_sources([*map(os.fspath, positional)], "plane", notes)
+        files = with_holes(_without_named_files(files, named_files, notes), nodata)
+        return [_aligned_call([RawInput((source,))], by_name) for source in files]
+    in_order = [
+        _open(f"array {number}", value, named_files, nodata, notes)
+        for number, value in enumerate(positional, 1)
+    ]
+    return [_aligned_call(in_order, by_name)]
 
 
 def _open(
-    name: str, value: Any, masters: Collection[object], nodata: float | None, notes: list[str]
+    name: str, value: Any, named_files: Collection[object], nodata: float | None, notes: list[str]
 ) -> RawInput:
     sources: list[Source]
     if is_path(value):
         sources = open_sources([os.fspath(value)], "plane", notes)
         is_stack = resolve_name(os.fspath(value)).entries is not None
-        sources = _without(masters, sources, notes) if is_stack else sources
+        if is_stack:
+            sources = _without_named_files(sources, named_files, notes)
     elif is_stack := _is_list_of_frames(value):
-        # Frame by frame, because np.asarray of a list would drop each frame's mask.
+        # Each frame is opened alone, because np.asarray of the list would drop their masks.
         frames = (_open(f"{name}[{n}]", frame, (), None, notes) for n, frame in enumerate(value))
         sources = [source for frame in frames for source in frame.sources]
     else:
@@ -182,26 +189,28 @@ def _file_key(source: Source) -> tuple[Path, str] | None:
     return (source.path.resolve(), source.selector) if source.path else None
 
 
-def _without(masters: Collection[object], sources: list[Source], notes: list[str]) -> list[Source]:
+def _without_named_files(
+    sources: list[Source], named_files: Collection[object], notes: list[str]
+) -> list[Source]:
     """A file that is given by name, such as a master dark, often lies among the others."""
-    others = [source for source in sources if _file_key(source) not in masters]
+    others = [source for source in sources if _file_key(source) not in named_files]
     if not others:
         return sources
     notes += [f"{s.name}: given by name, so left out" for s in sources if s not in others]
     return others
 
 
-def _aligned(positional: Sequence[RawInput], named: Mapping[str, RawInput]) -> RawCallInputs:
-    """With every frame in the row order of the first that states one."""
-    sources = [source for stored in (*positional, *named.values()) for source in stored.sources]
+def _aligned_call(positional: Sequence[RawInput], named: Mapping[str, RawInput]) -> RawCallInputs:
+    """Return the call, with every frame in the row order of the first that states one."""
+    sources = [source for raw in (*positional, *named.values()) for source in raw.sources]
     for size in {source.size for source in sources}:
         require_one_grid([source for source in sources if source.size == size])
-    stated = next((source for source in sources if source.row_order), None)
+    model = next((source for source in sources if source.row_order), None)
 
-    def flipped(stored: RawInput) -> RawInput:
-        views = tuple(upright(source, stated) for source in stored.sources)
-        return stored if views == stored.sources else replace(stored, sources=views)
+    def align(raw: RawInput) -> RawInput:
+        views = tuple(in_row_order_of(model, source) for source in raw.sources)
+        return raw if views == raw.sources else replace(raw, sources=views)
 
     return RawCallInputs(
-        tuple(map(flipped, positional)), {name: flipped(stored) for name, stored in named.items()}
+        tuple(map(align, positional)), {name: align(raw) for name, raw in named.items()}
     )

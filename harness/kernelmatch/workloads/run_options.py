@@ -1,4 +1,4 @@
-"""The keyword options of `km.run`, which the pytest marker takes too."""
+"""Turns the arguments of `km.run`, which the pytest marker takes too, into a selection."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
-    """The command line's options. One value may stand for a list of one."""
+    """The keyword arguments, which mirror the command's options. One value may stand for a list."""
 
     backends: str | Sequence[str]
     implementations: str | Sequence[str]
@@ -51,47 +51,43 @@ class Options(TypedDict, total=False):
 
 
 def selection_from_options(
-    what: Iterable[Any], options: Options, folder: Path = Path()
+    args: Iterable[Any], options: Options, folder: Path = Path()
 ) -> Selection:
-    """The selection that the arguments of `run` describe. Their paths start at `folder`."""
+    """Return the selection that these arguments describe. Relative paths start at `folder`."""
+    known = Options.__annotations__
     for name in options:
-        if name not in Options.__annotations__:
-            raise TypeError(
-                f"there is no option {name!r}; {suggest_names(name, Options.__annotations__)}"
-            )
-    items = [given for each in what for given in _several(each)]
-    subjects = [e for e in items if isinstance(e, str | Chain) or is_plain_function(e)]
+        if name not in known:
+            raise TypeError(f"there is no option {name!r}; {suggest_names(name, known)}")
+    items = [item for arg in args for item in _as_tuple(arg)]
+    to_run = [item for item in items if isinstance(item, Chain) or not _is_definition(item)]
     operations, functions = name_stages(
-        [chain_stages_of(each, pickle_function, folder) for each in subjects]
+        [chain_stages_of(item, pickle_function, folder) for item in to_run]
     )
-    parts = [part for e in items for part in (e.stages if isinstance(e, Chain) else [e])]
-    definitions = [e for e in parts if not isinstance(e, str) and not is_plain_function(e)]
-    are_examples = any(not each.earlier_stages for each in functions)
-    paths = tuple(os.fspath(each) for each in _several(options.get("plugins")))
-    sizes: Any = options.get("sizes", ())
-    one_size = isinstance(sizes, tuple) and sizes and isinstance(sizes[0], int | np.integer)
-    device = options.get("device")
-    sizes = tuple(map(parse_size, [sizes] if one_size else _several(sizes)))
-    earlier = options.get("from_run")
-    tuned = () if earlier is None else require_tuned_configurations(earlier, sizes)
+    stages = [s for item in items for s in (item.stages if isinstance(item, Chain) else [item])]
+    definitions = [*filter(_is_definition, stages)]
+    plugin_paths = tuple(map(os.fspath, _as_tuple(options.get("plugins"))))
+    sizes = _parse_sizes(options.get("sizes", ()))
+    from_run, device = options.get("from_run"), options.get("device")
+    tuned = () if from_run is None else require_tuned_configurations(from_run, sizes)
+    pickled = pickle_definitions(definitions) if definitions else b""
+    starts_with_function = any(not function.earlier_stages for function in functions)
+    read_inputs = _function_arguments if starts_with_function else _paths_or_arrays
     return Selection(
-        sources=PluginSources(
-            paths, pickle_definitions(definitions) if definitions else b"", tuned=tuned
-        ),
+        sources=PluginSources(plugin_paths, pickled, tuned=tuned),
         operations=operations,
-        backends=_several(options.get("backends")),
-        implementations=_several(options.get("implementations")),
-        inputs=(_examples if are_examples else _inputs)(options.get("inputs")),
+        backends=_as_tuple(options.get("backends")),
+        implementations=_as_tuple(options.get("implementations")),
+        inputs=read_inputs(_as_tuple(options.get("inputs"))),
         sizes=sizes,
         preset=options.get("preset", "quick"),
-        datasets=_several(options.get("datasets")),
+        datasets=_as_tuple(options.get("datasets")),
         settings=dict(options.get("parameters") or {}),
         varied={
-            name: _several(list(values) if isinstance(values, range | np.ndarray) else values)
+            name: tuple(values) if isinstance(values, range | np.ndarray) else _as_tuple(values)
             for name, values in (options.get("vary") or {}).items()
         },
         device=None if device is None else str(device),
-        scopes=_several(options.get("scopes")),
+        scopes=_as_tuple(options.get("scopes")),
         timeout=options.get("timeout", DEFAULT_TIMEOUT),
         nodata=options.get("nodata"),
         threads=options.get("threads"),
@@ -100,21 +96,32 @@ def selection_from_options(
     )
 
 
-def _several(value: Any) -> tuple[Any, ...]:
+def _as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return tuple(value) if isinstance(value, list | tuple | set) else (value,)
 
 
-def _examples(value: Any) -> tuple[Any, ...]:
-    return tuple(os.fspath(e) if isinstance(e, os.PathLike) else e for e in _several(value))
+def _is_definition(item: Any) -> bool:
+    """Anything but a name or a plain function is taken as an operation, dataset or the like."""
+    return not (isinstance(item, str) or is_plain_function(item))
 
 
-def _inputs(value: Any) -> tuple[Any, ...]:
-    given = _several(value)
-    are_paths = [isinstance(each, str | os.PathLike) for each in given]
+def _parse_sizes(value: Any) -> tuple[Size, ...]:
+    """A tuple of numbers is one size, while a list of numbers is several."""
+    is_one_size = isinstance(value, tuple) and value and isinstance(value[0], int | np.integer)
+    return tuple(map(parse_size, [value] if is_one_size else _as_tuple(value)))
+
+
+def _function_arguments(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A plain function may take any mix of files, arrays and numbers."""
+    return tuple(os.fspath(value) if isinstance(value, os.PathLike) else value for value in values)
+
+
+def _paths_or_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    are_paths = [isinstance(value, str | os.PathLike) for value in values]
     if all(are_paths):
-        return tuple(map(os.fspath, given))
+        return tuple(map(os.fspath, values))
     if any(are_paths):
         raise KernelmatchError("inputs holds both paths and arrays; give all as one or the other")
-    return tuple(np.asanyarray(each) for each in given)
+    return tuple(map(np.asanyarray, values))

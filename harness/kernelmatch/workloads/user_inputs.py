@@ -1,4 +1,4 @@
-"""A workload's inputs from users' files or arrays: those of `apply`'s first call."""
+"""Reads a workload's inputs from the user's files or arrays, as `apply`'s first call gets them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import to_native
+from kernelmatch.core.arrays import Array, to_native
 from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.sizes import Size
@@ -22,17 +22,19 @@ from kernelmatch.verification.shape_inference import (
 )
 from kernelmatch.workloads.binding import BoundInput
 from kernelmatch.workloads.file_headers import file_parameter_names, merge_notes
-from kernelmatch.workloads.jobs import BY_PLANE, JobList, plan_jobs
+from kernelmatch.workloads.jobs import PLANE_BY_PLANE_NOTE, JobList, plan_jobs
 from kernelmatch.workloads.raw_inputs import BoundRawInput
 from kernelmatch.workloads.value_warnings import input_warnings
 
 
 @dataclass(frozen=True)
 class UserInputs(Inputs):
+    """Inputs from the user's data, with what is needed to time their transfer fairly."""
+
     setup_inputs: tuple[int, ...] = ()
-    """The places of those given by name."""
+    """The indices of the inputs that were given by name, which a job uploads only once."""
     narrow_dtypes: Mapping[int, np.dtype[Any]] = field(default_factory=dict)
-    """By place, the dtypes of those that the user holds in a narrower one."""
+    """By index, the dtypes of the inputs that the user holds in a narrower one than kernels get."""
 
 
 def read_inputs(
@@ -43,61 +45,37 @@ def read_inputs(
     nodata: float | None = None,
     crop_to: Size | None = None,
 ) -> UserInputs:
-    """An array that fits is not copied. Images are cropped to `within` as they are read."""
+    """Return the first call's inputs. An array that needs no conversion is not copied."""
     notes: list[str] = []
-    plan = _listed(catalog, operation, given, settings or {}, nodata, notes)
-    job, first, parameters = plan.jobs[0], plan.operation, plan.jobs[0].parameters
+    job_list = _plan_jobs(catalog, operation, given, settings or {}, notes, nodata)
+    job, operation = job_list.jobs[0], job_list.operation
     if job.green_and_blue:
-        notes = [note for note in notes if not note.endswith(BY_PLANE)]
-        notes.append(
-            f"{job.leading_input.first_source.name}: only the red plane is timed, except in a job"
-        )
-    if job.leading_input.is_series:
-        notes.append(
-            f"{job.leading_input.first_source.name}: only its first frame is used, except in a job"
-        )
-    if len(plan.jobs) > 1:
-        notes.append(f"only the first of {len(plan.jobs)} inputs is used, except in a job")
-    feeds = _cropped([*job.inputs], crop_to, notes)
-    held = [feed.first_array() for feed in feeds]
-    arrays = tuple(to_native(np.asarray(a, f.rule.dtype)) for a, f in zip(held, feeds, strict=True))
-    for feed, array in zip(feeds, arrays, strict=True):
-        if feed.is_stack and feed.first_source.path:
+        notes = [note for note in notes if not note.endswith(PLANE_BY_PLANE_NOTE)]
+    notes += _notes_on_what_is_left_out(job_list)
+    inputs = _cropped(job.inputs, crop_to, notes)
+    as_read = [bound.first_array() for bound in inputs]
+    arrays = tuple(
+        to_native(np.asarray(array, bound.rule.dtype))
+        for array, bound in zip(as_read, inputs, strict=True)
+    )
+    for bound, array in zip(inputs, arrays, strict=True):
+        if bound.is_stack and bound.first_source.path:
             notes.append(f"{pluralise(len(array), 'frame')} used")
-    notes += [f"{name}={parameters[name]}" for name in file_parameter_names(first, "exposure")]
-    if first.doubts:
-        every = kernel_parameters(first, Inputs(arrays, parameters), parameters)
-        notes += input_warnings(first, feeds, arrays, every)
-    notes += [note for feed in job.inputs for source in feed.sources for note in source.notes]
-    if first is not plan.requested:
-        return _through_via(plan, arrays, notes)
-    stored = {
-        place: each.dtype.newbyteorder("=")
-        for place, each in enumerate(held)
-        if each.dtype.itemsize < arrays[place].itemsize
+    for name in file_parameter_names(operation, "exposure"):
+        notes.append(f"{name}={job.parameters[name]}")
+    if operation.doubts:
+        with_derived = kernel_parameters(operation, Inputs(arrays, job.parameters), job.parameters)
+        notes += input_warnings(operation, inputs, arrays, with_derived)
+    notes += [note for bound in job.inputs for source in bound.sources for note in source.notes]
+    if operation is not job_list.requested:
+        return _after_via(job_list, arrays, notes)
+    narrow_dtypes = {
+        index: array.dtype.newbyteorder("=")
+        for index, array in enumerate(as_read)
+        if array.dtype.itemsize < arrays[index].itemsize
     }
-    return UserInputs(
-        arrays, _told(first, parameters), merge_notes(notes), plan.named_inputs, stored
-    )
-
-
-def _through_via(plan: JobList, arrays: Sequence[Any], notes: list[str]) -> UserInputs:
-    job, (link, *later), asked = plan.jobs[0], plan.operation.stages, plan.requested
-    own = link.to_stage_parameters(job.parameters)
-    own = kernel_parameters(link.operation, Inputs(tuple(arrays), own), own)
-    planes = reference_result(link.operation, arrays, own)[: len(asked.input_names)]
-    notes.append(f"{job.leading_input.first_source.name}: passed through {asked.via} first")
-    notes.append(
-        f"{asked.via} is {NOT_TIMED}; run {asked.via}{STAGE_SEPARATOR}{asked.name} to include it"
-    )
-    told = job.parameters if asked.stages else later[0].to_stage_parameters(job.parameters)
-    parameters = _told(asked, {name: told[name] for name in told if name in asked.defaults})
-    return UserInputs(tuple(map(to_native, planes)), parameters, merge_notes(notes))
-
-
-def _told(operation: Operation, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that headers or the user have set."""
-    return {k: v for k, v in parameters.items() if v is not operation.defaults.get(k)}
+    parameters = _without_defaults(operation, job.parameters)
+    return UserInputs(arrays, parameters, merge_notes(notes), job_list.named_inputs, narrow_dtypes)
 
 
 def input_bytes(
@@ -107,54 +85,94 @@ def input_bytes(
     sizes: Sequence[Size] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> int:
-    """The most bytes that `read_inputs` would return within any of the sizes, from the headers."""
-    plan = _listed(catalog, operation, paths, settings or {}, None, [])
-    feeds = [*plan.jobs[0].inputs]
-    sets = [_cropped(feeds, size, []) for size in sizes] or [feeds]
-    if plan.operation is plan.requested:
-        return max(sum(feed.nbytes for feed in each) for each in sets)
-    layouts = shape_rule_of(operation).inputs
-    return max(sum(part.bytes_at(each[0].first_source.size) for part in layouts) for each in sets)
+    """Return the most bytes that `read_inputs` would give at any of the sizes, from the headers."""
+    job_list = _plan_jobs(catalog, operation, paths, settings or {}, [])
+    whole = job_list.jobs[0].inputs
+
+    def nbytes(inputs: Sequence[BoundInput]) -> int:
+        if job_list.operation is job_list.requested:
+            return sum(bound.nbytes for bound in inputs)
+        picture_size = inputs[0].first_source.size
+        return sum(rule.bytes_at(picture_size) for rule in shape_rule_of(operation).inputs)
+
+    return max(nbytes(_cropped(whole, size, [])) for size in sizes) if sizes else nbytes(whole)
 
 
 def size_of_inputs(
     catalog: Catalog, operation: Operation, given: Sequence[Any], settings: Mapping[str, Any]
 ) -> Size:
-    """From the headers."""
-    plan = _listed(catalog, operation, given, settings, None, [])
-    return plan.size_of(plan.jobs[0])
+    """Return the size of the first call, from the headers."""
+    job_list = _plan_jobs(catalog, operation, given, settings, [])
+    return job_list.size_of(job_list.jobs[0])
 
 
 def settings_for_operation(
-    catalog: Catalog, operation: Operation, given: Mapping[str, Any]
+    catalog: Catalog, operation: Operation, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Of a selection's, which the planner has checked, and which may be for other operations."""
-    via = catalog.operation(operation.via).defaults if operation.via else {}
-    choosers = (
-        dtype_options(operation) if with_dtype_options(operation, given) is not operation else {}
-    )
-    known = {*operation.input_names, *operation.defaults, *via, *choosers}
-    return {name: value for name, value in given.items() if name in known}
+    """Return those of a selection's settings that are meant for this one of its operations."""
+    names = {*operation.input_names, *operation.defaults}
+    if operation.via:
+        names.update(catalog.operation(operation.via).defaults)
+    if with_dtype_options(operation, settings) is not operation:
+        names.update(dtype_options(operation))
+    return {name: value for name, value in settings.items() if name in names}
 
 
-def _listed(
+def _plan_jobs(
     catalog: Catalog,
     operation: Operation,
     given: Sequence[Any],
     settings: Mapping[str, Any],
-    nodata: float | None,
     notes: list[str],
+    nodata: float | None = None,
 ) -> JobList:
-    own = settings_for_operation(catalog, operation, settings)
-    return plan_jobs(catalog, operation, given, own, notes, nodata)
+    settings = settings_for_operation(catalog, operation, settings)
+    return plan_jobs(catalog, operation, given, settings, notes, nodata)
 
 
-def _cropped(feeds: list[BoundInput], size: Size | None, notes: list[str]) -> list[BoundInput]:
-    is_whole = any(isinstance(f, BoundRawInput) or f.rule.kind == "array" for f in feeds)
-    if size is None or not feeds or is_whole:
-        return feeds
-    full = feeds[0].first_source.size
-    if size[0] >= full[0] and size[1] >= full[1]:
-        return feeds
-    notes.append(f"cropped from {format_size(full)}")
-    return [feed.cropped((size[0], size[1])) for feed in feeds]
+def _notes_on_what_is_left_out(job_list: JobList) -> list[str]:
+    job, notes = job_list.jobs[0], []
+    name = job.leading_input.first_source.name
+    if job.green_and_blue:
+        notes.append(f"{name}: only the red plane is timed, except in a job")
+    if job.leading_input.is_series:
+        notes.append(f"{name}: only its first frame is used, except in a job")
+    if len(job_list.jobs) > 1:
+        notes.append(f"only the first of {len(job_list.jobs)} inputs is used, except in a job")
+    return notes
+
+
+def _cropped(
+    inputs: Sequence[BoundInput], size: Size | None, notes: list[str]
+) -> Sequence[BoundInput]:
+    """Return inputs that read no more than `size`, if all of them are images."""
+    if size is None or not inputs:
+        return inputs
+    if any(isinstance(bound, BoundRawInput) or bound.rule.kind == "array" for bound in inputs):
+        return inputs
+    full_size = inputs[0].first_source.size
+    if size[0] >= full_size[0] and size[1] >= full_size[1]:
+        return inputs
+    notes.append(f"cropped from {format_size(full_size)}")
+    return [bound.cropped((size[0], size[1])) for bound in inputs]
+
+
+def _after_via(job_list: JobList, arrays: Sequence[Array], notes: list[str]) -> UserInputs:
+    """Run the reference of the `via`, and return its planes as the requested operation's inputs."""
+    job, requested = job_list.jobs[0], job_list.requested
+    via, next_stage = job_list.operation.stages[:2]
+    settings = via.to_stage_parameters(job.parameters)
+    via_parameters = kernel_parameters(via.operation, Inputs(tuple(arrays), settings), settings)
+    planes = reference_result(via.operation, arrays, via_parameters)[: len(requested.input_names)]
+    chain_name = f"{requested.via}{STAGE_SEPARATOR}{requested.name}"
+    notes.append(f"{job.leading_input.first_source.name}: passed through {requested.via} first")
+    notes.append(f"{requested.via} is {NOT_TIMED}; run {chain_name} to include it")
+    values = job.parameters if requested.stages else next_stage.to_stage_parameters(job.parameters)
+    values = {name: value for name, value in values.items() if name in requested.defaults}
+    parameters = _without_defaults(requested, values)
+    return UserInputs(tuple(map(to_native, planes)), parameters, merge_notes(notes))
+
+
+def _without_defaults(operation: Operation, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters that the user or a header has set."""
+    return {k: v for k, v in parameters.items() if v is not operation.defaults.get(k)}
