@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
+from kernelmatch.backends.numba_shared.cache import NumbaCodeCache
 from kernelmatch.core.arrays import Array, byte_view
 
 _MAX_THREADS = 16
@@ -35,9 +36,8 @@ def compile_loops() -> None:
     copy(target, np.zeros(1, np.uint8))
 
 
-def _parallel(loop: Callable[..., None]) -> Callable[..., None]:
-    compiled: Callable[..., None] = numba.njit(parallel=True, nogil=True)(loop)
-    return compiled
+def _parallel(loop: Callable[..., None]) -> Callable[..., object]:
+    return NumbaCodeCache().wrap(numba.njit(parallel=True, nogil=True)(loop))
 
 
 @_parallel
