@@ -82,12 +82,17 @@ def test_a_kernel_that_is_only_wrong_in_bands_gets_no_time():
 
     @km.implementation(twice, backend="pyopencl")
     def plain(device):
+        from kernelmatch.verification.transfers import pipeline
+
+        pipeline.CHUNK_BYTES = 100_000  # This runs in the worker, and makes a small array split.
+
         def kernel(out, x):
-            out[...] = x * np.float32(3 if x.shape[0] < 2048 < x.shape[1] else 2)
+            is_band = x.shape[0] < 256 and x.shape[1] == 1000
+            out[...] = x * np.float32(3 if is_band else 2)
 
         return kernel
 
-    (case,) = km.run(twice, plain, sizes=(2048, 4096), scopes="roundtrip_staged").cases
+    (case,) = km.run(twice, plain, sizes=(256, 1000), scopes="roundtrip_staged").cases
     assert case.status == "wrong" and "staged round trip" in case.reason
 
 

@@ -189,48 +189,64 @@ def test_a_base_given_as_a_path(project, tmp_path):
     assert "Passed: 1 same, but the old side ran today's shop." in done.stdout
 
 
-def test_a_copy_in_site_packages_is_named_and_passes_only_if_its_source_is_unchanged(project):
-    files = {"shop/__init__.py": OLD, "tools/loose.py": "# Copied by hand.\n" + OLD}
-    files |= {"pyproject.toml": FLAT, "bench/mine.py": summing("shop", "loose")}
-    commit(project.root, files)
-    project.install(".")
-    shutil.copy(project.root / "tools/loose.py", project.site)
-    done, _ = project.gate()
-    assert done.returncode == 0
-    assert "both sides share loose, shop (an installed copy" in done.stdout
-    write(project.root, {"shop/__init__.py": NEW, "tools/loose.py": NEW})
-    done, _ = project.gate()
-    assert done.returncode == 2 and "Passed" not in done.stdout
-    assert "today's loose, shop (an installed copy" in done.stdout
-
-
-def test_what_has_no_old_copy_is_named_and_passes_only_if_vouched_for(project, tmp_path):
+@pytest.fixture(scope="module")
+def without_old_copies(tmp_path_factory):
+    """Gate a plug-in that uses each kind of code with no old copy, first in a state that may pass
+    and then in one that may not."""
     from numpy.linalg import lapack_lite as some_extension
 
-    commit(tmp_path / "vendor", {"__init__.py": OLD})
-    by_path = "import runpy\nhelpers = runpy.run_path('tools/by_path.py')\n"
-    uses = summing("shop.made", "shop.vendor", "neighbour")
-    files = {"bench/mine.py": f"import shop.lapack_lite\n{by_path}{uses}"}
-    files |= {"shop/__init__.py": "", "tools/by_path.py": "def helper(): pass\n"}
-    commit(project.root, files | {"shop/lapack_lite.py": "# The extension's source.\n"})
-    add = "-c", "protocol.file.allow=always", "submodule", "add", "-q"
-    git(project.root, *add, str(tmp_path / "vendor"), "shop/vendor")
+    folder = tmp_path_factory.mktemp("shared").resolve()
+    project = Project(folder / "a project")
+    opening = "import lib.lapack_lite, runpy\nhelpers = runpy.run_path('tools/by_path.py')\n"
+    files = {
+        "bench/mine.py": opening + summing("lib.made", "lib.vendor", "neighbour", "shop", "loose"),
+        "pyproject.toml": FLAT,
+        "shop/__init__.py": OLD,
+        "src/lib/__init__.py": "",
+        "src/lib/lapack_lite.py": "# The extension's source.\n",
+        "tools/by_path.py": "def helper(): pass\n",
+        "tools/loose.py": "# Copied by hand.\n" + OLD,
+    }
+    commit(project.root, files)
+    commit(folder / "vendor", {"__init__.py": OLD})
+    add_submodule = "-c", "protocol.file.allow=always", "submodule", "add", "-q"
+    git(project.root, *add_submodule, str(folder / "vendor"), "src/lib/vendor")
     commit(project.root, {})
-    changed = ["shop/made.py", "bench/neighbour.py", "shop/vendor/__init__.py"]
-    write(project.root, dict.fromkeys(changed, NEW) | {"tools/by_path.py": "def other(): pass\n"})
-    shutil.copy(some_extension.__file__, project.root / f"shop/lapack_lite{EXTENSION_SUFFIXES[0]}")
-    write(project.site, {"shop.pth": str(project.root)})
-    done, _ = project.gate()
+    project.install(".")
+    shutil.copy(project.root / "tools/loose.py", project.site)
+    extension = project.root / f"src/lib/lapack_lite{EXTENSION_SUFFIXES[0]}"
+    shutil.copy(some_extension.__file__, extension)
+    write(project.site, {"lib.pth": str(project.root / "src")})
+    untracked = dict.fromkeys(["src/lib/made.py", "bench/neighbour.py"], NEW)
+    write(project.root, untracked | {"tools/by_path.py": "def other(): pass\n"})
+    declared = "neighbour", "lib.made", "lib.lapack_lite", "by_path.py"
+    passing = project.gate(*(f"--unchanged={name}" for name in declared))
+    changed = ["shop/__init__.py", "tools/loose.py", "src/lib/vendor/__init__.py"]
+    write(project.root, dict.fromkeys(changed, NEW))
+    return passing, project.gate()
+
+
+def test_shared_code_passes_if_it_is_unchanged_or_declared_so(without_old_copies):
+    (done, ratios), _ = without_old_copies
+    assert (done.returncode, ratios) == (0, {"plain": 1}), done.stderr
+    assert "both sides share loose, shop (an installed copy" in done.stdout
+    assert "both sides share lib.vendor (in a submodule; unchanged)" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["loose", "shop"], "an installed copy"),
+        (["lib.made", "neighbour"], "generated or untracked"),
+        (["lib.lapack_lite"], "compiled"),
+        (["lib.vendor"], "in a submodule"),
+        (["by_path.py"], "loaded by its path"),
+    ],
+)
+def test_shared_code_that_may_have_changed_is_named_and_cannot_pass(
+    without_old_copies, names, cause
+):
+    _, (done, _) = without_old_copies
     assert done.returncode == 2 and "Passed" not in done.stdout, done.stderr
-    for words in (
-        "today's neighbour, shop.made (generated or untracked",
-        "today's shop.lapack_lite (compiled",
-        "today's shop.vendor (in a submodule",
-        "today's by_path.py (loaded by its path",
-    ):
-        assert words in done.stdout
-    git(project.root / "shop/vendor", "checkout", ".")
-    vouched = "neighbour", "shop.made", "shop.lapack_lite", "by_path.py"
-    done, found = project.gate(*(f"--unchanged={name}" for name in vouched))
-    assert (done.returncode, found) == (0, {"plain": 1}), done.stderr
-    assert "both sides share shop.vendor (in a submodule; unchanged)" in done.stdout
+    assert f"today's {', '.join(names)} ({cause}" in done.stdout
+    assert all(f"--unchanged {name}" in done.stderr for name in names)
