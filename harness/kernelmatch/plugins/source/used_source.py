@@ -173,8 +173,9 @@ class _SourceCollector:
             if read.name in earlier_members and not read.is_in_function:
                 self._mentioned.add(read.name)
                 continue
-            is_global = read.name in declared_global
-            owner = namespace.module if is_global else namespace.owner_of(read.name)
+            owner = namespace.owner_of(read.name)
+            if read.name in declared_global and owner is not namespace.module:
+                continue  # The read may mean either the global or the enclosing function's name.
             read_at = None
             if owner is namespace:
                 read_at = called_at if read.is_in_function else position_of(node)
