@@ -13,7 +13,7 @@ from kernelmatch.plugins.loader import PACKAGE_PREFIX, python_files
 
 _T = TypeVar("_T")
 _MAX_ENTRIES = 32
-_KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h")
+_KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h", ".c")
 
 
 @dataclass(frozen=True)
