@@ -108,7 +108,9 @@ def _compile_through_disk_cache(entry: Any, signature: tuple[Any, ...], key: str
         if kept := disk_cache.read_entry(key):
             for name, content in pickle.loads(kept).items():
                 (folder / name).write_bytes(content)
-        entry.compile(signature)
+        compiled = entry.compile(signature)
+        if is_cuda_dispatcher(entry):
+            compiled.bind()  # Numba binds a kernel that it compiles, but not one that it loads.
         if entry.stats.cache_misses:
             files = {path.name: path.read_bytes() for path in our_files()}
             disk_cache.write_entry(key, pickle.dumps(files))
