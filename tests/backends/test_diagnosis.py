@@ -40,6 +40,19 @@ DRIVER = """
     int cuGetErrorString(int code, const char **text) { *text = "mismatch"; return 0; }
 """
 NARROWED = "from kernelmatch.cli import doctor, main; doctor.BACKENDS = {}; main.main()"
+OPEN_EACH = """
+import json, sys
+from kernelmatch.backends import open_backend
+from kernelmatch.core.errors import UnavailableError
+
+found = dict.fromkeys(sys.argv[1:], {"ok": True})
+for name in found:
+    try:
+        open_backend(name)
+    except UnavailableError as error:
+        found[name] = {"ok": False, "reason": error.cause, "fix": error.fix}
+print(json.dumps(found))
+"""
 
 
 class Machine:
@@ -88,8 +101,14 @@ class Machine:
             command, env=self.variables, cwd=self.folder, capture_output=True, text=True
         )
 
+    def diagnose(self, *names):
+        """Return what `doctor` would say of backends that do not open, without its workers."""
+        done = self.python("-c", OPEN_EACH, *names)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
     def doctor(self, *only):
-        """Each backend costs a worker, so a test may name those that it is about."""
+        """Run the real command. Each backend costs a worker, so a test may name those it needs."""
         names = [name for name in BACKENDS if not only or name in ("numpy", *only)]
         program = ("-c", NARROWED.format(names)) if only else ("-m", "kernelmatch")
         done = self.python(*program, "doctor", "--json")
@@ -146,7 +165,7 @@ def test_a_driver_that_is_absent_or_of_no_use(machine, status, cause, command):
     add_cuda_13_libraries(machine)
     if status:
         machine.add_driver(13, status)
-    found = machine.doctor(*CUDA_BACKENDS)
+    found = machine.diagnose(*CUDA_BACKENDS)
     for name in CUDA_BACKENDS:
         assert_diagnosis(found[name], cause, command)
 
@@ -155,7 +174,7 @@ def test_a_driver_that_is_absent_or_of_no_use(machine, status, cause, command):
 def test_a_driver_too_old_for_the_runtime(machine, cuda):
     add_cuda_13_libraries(machine)
     machine.add_driver(cuda)
-    found = machine.doctor(*CUDA_BACKENDS)
+    found = machine.diagnose(*CUDA_BACKENDS)
     parts = {"cupy": "the CuPy wheel cupy-cuda13x", "numba-cuda": "cuda-bindings", "pycuda": "nvcc"}
     for name, part in parts.items():
         cause = f"the NVIDIA driver is too old: it runs CUDA {cuda}, and {part} is for CUDA 13"
@@ -166,7 +185,7 @@ def test_a_driver_too_old_for_the_runtime(machine, cuda):
 @pytest.mark.parametrize(("cards", "extra"), [("61", 12), ("89,70", 12), ("75", 13)])
 def test_the_extra_suits_the_cards_too(machine, cards, extra):
     machine.add_driver(13, cards=cards)
-    found = machine.doctor("cupy", "numba-cuda")
+    found = machine.diagnose("cupy", "numba-cuda")
     assert_diagnosis(found["cupy"], "CuPy is not installed", f'".[cuda{extra}]"')
     assert_diagnosis(found["numba-cuda"], "numba-cuda is not installed", f'".[cuda{extra}]"')
 
@@ -174,7 +193,7 @@ def test_the_extra_suits_the_cards_too(machine, cards, extra):
 def test_cuda_13_installed_for_a_card_that_it_cannot_compile_for(machine):
     add_cuda_13_libraries(machine)
     machine.add_driver(13, cards="61")
-    found = machine.doctor(*CUDA_BACKENDS)
+    found = machine.diagnose(*CUDA_BACKENDS)
     for name, part, fix in [
         ("cupy", "the CuPy wheel cupy-cuda13x", '".[cuda12]"'),
         ("numba-cuda", "cuda-bindings", '".[cuda12]"'),
@@ -193,19 +212,19 @@ def test_the_wrong_cupy_wheel_and_no_host_compiler(machine):
     machine.add_package("cupy-cuda12x", "13.6.0", "cupy", f"raise ImportError({complaint!r})")
     machine.add_package("pycuda", "2026.1", "pycuda")
     machine.add_program("nvcc", "release 13.0")
-    found = machine.doctor("cupy", "pycuda")
+    found = machine.diagnose("cupy", "pycuda")
     cause = "the CuPy wheel is for a CUDA Toolkit that is not here (libnvrtc.so.12 is missing)"
     assert_diagnosis(found["cupy"], cause, "pip uninstall cupy-cuda12x", '".[cuda13]"')
     assert_diagnosis(found["pycuda"], "no host compiler: nvcc needs g++", "apt install g++")
 
 
-def test_two_cupy_wheels_no_nvcc_and_the_simulator_in_doctor_and_in_run(machine):
+def test_two_cupy_wheels_no_nvcc_and_the_simulator_are_reported_by_run_too(machine):
     add_cuda_13_libraries(machine)
     machine.add_driver(13)
     machine.add_package("cupy-cuda12x", "14.2.0")
     (machine.folder / "nvcc").unlink()
     machine.variables["NUMBA_ENABLE_CUDASIM"] = "1"
-    found = machine.doctor()
+    found = machine.diagnose(*BUILT_IN_BACKENDS)
     two = "two CuPy packages overwrite each other (cupy-cuda12x, cupy-cuda13x)"
     assert_diagnosis(found["cupy"], two, "pip uninstall cupy-cuda12x cupy-cuda13x", "[cuda13]")
     assert_diagnosis(found["pycuda"], "nvcc is not on PATH", "install the CUDA Toolkit")
@@ -241,10 +260,10 @@ def test_pocl_without_a_linker(machine):
     (machine.folder / "pocl.icd").write_text(str(library))
     machine.variables["OCL_ICD_VENDORS"] = str(machine.folder / "pocl.icd")
     cause = "PoCL has no linker (ld)"
-    assert_diagnosis(machine.doctor("pyopencl")["pyopencl"], cause, "apt install binutils")
+    assert_diagnosis(machine.diagnose("pyopencl")["pyopencl"], cause, "apt install binutils")
 
 
-# No environment here can produce the rest.
+# The remaining causes cannot be made in a real environment, so they are patched in.
 
 
 @pytest.fixture

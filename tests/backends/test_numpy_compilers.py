@@ -1,9 +1,8 @@
 """A NumPy function, handed as it is to each library that takes one."""
 
 import inspect
-import os
-import subprocess
-import sys
+from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
 import cloudpickle
@@ -116,15 +115,17 @@ def test_a_result_that_needs_nothing_is_not_copied():
     )
 
 
-def test_torch_compiles_for_the_first_shape_for_the_awkward_ones_and_for_the_timed_one():
+def test_torch_shares_kernels_among_awkward_probes_but_gives_a_timed_shape_its_own():
     backend, probes = opened("torch"), probes_of(functions.length)
     from torch._dynamo.utils import counters
 
     verifier, before = verifier_of(backend, functions.length, probes), counters["stats"].copy()
     verifier.verify_probes(probes)
-    assert (counters["stats"] - before)["unique_graphs"] == 2
+    for_probes = (counters["stats"] - before)["unique_graphs"]
+    # PyTorch compiles apart for a length of 1, and for two lengths that are equal.
+    assert for_probes <= 5 < len(probes.awkward_shapes)
     verifier.check(GuardedBuffers(backend, probes.awkward_shapes[-1]))
-    assert (counters["stats"] - before)["unique_graphs"] == 3
+    assert (counters["stats"] - before)["unique_graphs"] == for_probes + 1
 
 
 def test_torch_never_reaches_its_limit_of_compiles():
@@ -137,22 +138,13 @@ def test_torch_never_reaches_its_limit_of_compiles():
     assert [call(backend, compiled, np.zeros(n))[0].item() for n in range(1, 13)] == [1] * 12
 
 
-@pytest.mark.parametrize(
-    ("name", "variable"), [("torch", "TORCHDYNAMO_DISABLE"), ("jax", "JAX_DISABLE_JIT")]
-)
-def test_a_compiler_that_is_turned_off_is_an_error(name, variable):
-    opened(name)
-    code = (
-        "import numpy as np; from kernelmatch.backends import open_backend\n"
-        f"b, x = open_backend({name!r}), np.ones(3)\n"
-        "kernel = b.numpy_compiler.compile(lambda x: x + x, [x.dtype])\n"
-        "b.bind_arguments(kernel, [b.to_device(x)], {})()"
-    )
-    environment = {**os.environ, variable: "1"}
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
-    )
-    assert "is turned off" in done.stderr.splitlines()[-1], done.stderr
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_a_compiler_that_is_turned_off_is_an_error(name, monkeypatch):
+    backend, x = opened(name), np.ones(3)
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    turned_off = import_module("jax").disable_jit() if name == "jax" else nullcontext()
+    with turned_off, pytest.raises(RefusedError, match="is turned off"):
+        call(backend, backend.numpy_compiler.compile(lambda x: x + x, [x.dtype]), x)
 
 
 def test_jax_keeps_a_parameter_as_an_argument():
@@ -168,7 +160,7 @@ def test_jax_keeps_a_parameter_as_an_argument():
 
 
 @pytest.mark.parametrize("name", ["torch", "jax"])
-def test_a_taken_function_is_timed_on_the_librarys_own_clock(name):
+def test_a_compiled_function_is_timed_on_the_librarys_own_clock(name):
     backend = opened(name)
     plugin = Path(functions.__file__).with_name("taken.py")
     run = km.run(plugins=plugin, backends=name, scopes=["kernel", "roundtrip", "roundtrip_fresh"])

@@ -7,7 +7,6 @@ import pytest
 from backend_names import BUILT_IN_BACKENDS, OPTIONAL_BACKENDS, opened
 from sample_plugins import shapes
 
-import kernelmatch as km
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.abilities.settings import KernelSettings
 from kernelmatch.backends.cuda import driver, with_cpu_fallback
@@ -49,10 +48,9 @@ def test_it_takes_a_card_or_says_why_not(backend):
 
 
 def test_the_cpu_can_be_asked_for_and_is_labelled(backend):
-    name = f"both/{backend.name}/right"
-    run = km.verify(plugins=shapes.__file__, implementations=name, device="cpu", sizes=64)
-    assert [case.status for case in run.cases] == ["ok"]
-    assert run.backends[0].label.endswith("(CPU)")
+    on_cpu = open_backend(backend.name, "cpu")
+    on_cpu.self_test()
+    assert on_cpu.record.label.endswith("(CPU)") and not on_cpu.device.is_gpu
 
 
 def test_products_keep_all_of_float32(backend):

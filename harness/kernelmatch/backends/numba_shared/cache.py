@@ -55,7 +55,10 @@ class _DispatcherReplacer:
         self._replacements: dict[int, tuple[Any, Any]] = {}
 
     def replace(self, value: Any) -> Any:
-        if not (is_dispatcher(value) or type(value) in (FunctionType, _MEMOISED_FUNCTION)):
+        if _is_configured_launch(value):
+            configuration = value.griddim, value.blockdim, value.stream, value.sharedmem
+            return self.replace(value.dispatcher)[configuration]
+        if not (is_dispatcher(value) or isinstance(value, FunctionType)):
             return value
         if id(value) not in self._replacements:
             # The value is held so that its id stays unique, and stands for itself in a cycle.
@@ -64,21 +67,10 @@ class _DispatcherReplacer:
         return self._replacements[id(value)][1]
 
     def _replacement_for(self, value: Any) -> Any:
-        if is_dispatcher(value):
-            # One that has cache=True keeps Numba's own cache.
-            return value if value.stats.cache_path else self._make_cached(value)
         if isinstance(value, FunctionType):
             return self._copy_if_needed(value)
-        if "<locals>" not in getattr(value, "__qualname__", ""):
-            return value
-
-        # A builder's memoised function may make a jitted function for each shape.
-        def make_and_replace(*args: Any, **kwargs: Any) -> Any:
-            made = value(*args, **kwargs)
-            return self.replace(made) if is_dispatcher(made) else made
-
-        vars(make_and_replace).update(cache_clear=value.cache_clear, cache_info=value.cache_info)
-        return make_and_replace
+        has_numbas_own_cache = value.stats.cache_path is not None
+        return value if has_numbas_own_cache else self._make_cached(value)
 
     def _copy_if_needed(self, function: FunctionType) -> FunctionType:
         old_cells = function.__closure__ or ()
@@ -100,8 +92,25 @@ class _DispatcherReplacer:
             value = cell.cell_contents
         except ValueError:  # The cell is empty.
             return cell
+        if type(value) is _MEMOISED_FUNCTION:
+            return CellType(self._replacing_results_of(value))
         replacement = self.replace(value)
         return cell if replacement is value else CellType(replacement)
+
+    def _replacing_results_of(self, memoised: Any) -> Callable[..., Any]:
+        """A builder's `functools.cache` may make a jitted function for each shape as it runs."""
+
+        def replace_dispatcher(value: Any) -> Any:
+            return self.replace(value) if is_dispatcher(value) else value
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = memoised(*args, **kwargs)
+            if type(result) is tuple and any(map(is_dispatcher, result)):
+                return tuple(map(replace_dispatcher, result))
+            return replace_dispatcher(result)
+
+        vars(call).update(cache_clear=memoised.cache_clear, cache_info=memoised.cache_info)
+        return call
 
     def _replaced_globals(self, function: FunctionType) -> dict[str, Any]:
         package = package_name(function)
@@ -112,6 +121,12 @@ class _DispatcherReplacer:
         old = global_values(function)
         new = {name: self.replace(value) for name, value in old.items()}
         return {name: value for name, value in new.items() if value is not old[name]}
+
+
+def _is_configured_launch(value: object) -> bool:
+    """Return whether the value is a CUDA kernel with its grid, as made by `kernel[grid, block]`."""
+    is_launch = package_name(type(value)) == "numba" and hasattr(value, "griddim")
+    return is_launch and not getattr(value, "pre_launch_callbacks", None)
 
 
 class _GlobalsOverlay(dict[str, Any]):

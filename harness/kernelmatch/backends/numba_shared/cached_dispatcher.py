@@ -47,6 +47,8 @@ class CachedDispatcher:
         return self._original(*args, **kwargs)
 
     def __getitem__(self, launch_configuration: Any) -> Callable[..., Any]:
+        """Return a call that launches a CUDA kernel with this grid and block."""
+
         def launch(*args: Any) -> Any:
             return (self._entry_for(args, ()) or self._original)[launch_configuration](*args)
 
