@@ -40,11 +40,11 @@ def test_a_backend_is_a_file_and_a_line_and_a_scope_is_a_row_and_a_sampler(tmp_p
     for folder in ("implementations", "datasets"):
         (tmp_path / folder).mkdir()
     (copy / "backends/abacus_backend.py").write_text(BACKEND)
-    add_line(copy / "core/libraries.py", "BACKENDS = {", '"abacus": Library("#123456", True),')
-    add_line(copy / "core/scopes.py", "_ROWS = (", 'Scope("idle", "at rest"),')
-    add_line(
-        copy / "measuring/samplers.py", "Sampler]] = {", '"idle": lambda r, k: _on_host(r, int),'
-    )
+    row = '"abacus": Library("#123456", is_host=True),'
+    add_line(copy / "core/libraries.py", "BACKENDS = {", row)
+    add_line(copy / "core/scopes.py", "_TABLE = (", 'Scope("idle", heading="at rest"),')
+    sampler = '"idle": lambda buffers, call: _on_host(buffers, lambda: None),'
+    add_line(copy / "measuring/samplers.py", "Sampler]] = {", sampler)
     options = "--plugin", write_plugin(tmp_path, IMPLEMENTATION), "--scope=idle", "--scope=kernel"
     env = {"PYTHONPATH": first_on_path(copy.parent)}
     done = kernelmatch("run", *options, "--out=run.json", cwd=tmp_path, env=env)

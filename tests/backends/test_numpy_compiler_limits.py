@@ -116,7 +116,10 @@ def test_a_function_compiled_again_reads_todays_values(name):
     function = script["function"]
 
     def compile_again():
-        return backend.code_cache.wrap(backend.numpy_compiler.compile(function, [DOUBLE]))
+        serial = bool(backend.serial_name)  # This compiles much sooner.
+        return backend.code_cache.wrap(
+            backend.numpy_compiler.compile(function, [DOUBLE], serial=serial)
+        )
 
     edits = "GAIN = 3.0", "TABLE[1] = 7", "settings.OFFSET = 0.5", "def helper(x): return x - 1"
     for edit in ("", *edits):

@@ -42,10 +42,16 @@ def probes_of(reference, updates=()):
     return probes_for(operation)
 
 
-def verifier_of(backend, function, probes):
+def verifier_of(backend, function, probes, serial=False):
     dtypes = [spec.dtype for spec in probes.ordinary.signature.outputs]
-    return Verifier(
-        backend, CompiledKernel(backend.numpy_compiler.compile(function, dtypes), returns=True)
+    kernel = backend.numpy_compiler.compile(function, dtypes, serial=serial)
+    return Verifier(backend, CompiledKernel(kernel, returns=True))
+
+
+def verify_once(backend, function, probes):
+    """Check one probe, serially where that is offered, since it compiles much sooner."""
+    verifier_of(backend, function, probes, serial=bool(backend.serial_name)).verify_ordinary_probe(
+        probes
     )
 
 
@@ -78,14 +84,14 @@ def test_the_kernel_satisfies_the_verifier(backend, name, updates):
 
 def test_parameters_may_stand_before_the_arrays(backend):
     probes = probes_of(lambda y, x, gain=2.0: functions.updates(gain, y, x), "y")
-    verifier_of(backend, functions.updates, probes).verify_ordinary_probe(probes)
+    verify_once(backend, functions.updates, probes)
 
 
 def test_a_function_from_a_notebook(backend):
     cell = "import numpy as np\ndef twice(x): return np.add(x, x)\ndef f(x): return twice(x) / 3.0"
     exec(compile(cell, "<cell>", "exec"), notebook := {"__name__": "__main__"})
     function = cloudpickle.loads(cloudpickle.dumps(notebook["f"]))
-    verifier_of(backend, function, probes := probes_of(function)).verify_ordinary_probe(probes)
+    verify_once(backend, function, probes_of(function))
 
 
 def test_a_helper_in_another_module_of_the_users(backend):

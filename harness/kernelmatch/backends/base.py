@@ -18,7 +18,7 @@ from kernelmatch.backends.abilities.memory import DeviceMemory
 from kernelmatch.backends.abilities.numpy_compiler import NumpyCompiler
 from kernelmatch.backends.abilities.settings import GlobalSetting, KernelSettings
 from kernelmatch.backends.abilities.timer import DeviceTimer
-from kernelmatch.backends.abilities.transfers import StagedTransfers, WidenOnHost
+from kernelmatch.backends.abilities.transfers import StagingSupport, WidenOnHost
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Device, Kernel
 from kernelmatch.core.libraries import library_named
@@ -85,7 +85,7 @@ class Backend(ABC):
 
         # These are None unless the library offers them.
         self.numpy_compiler: NumpyCompiler | None = None
-        self.staging: StagedTransfers | None = None
+        self.staging: StagingSupport | None = None
         self.compare_on_device: CompareOnDevice | None = None
         self.widen_on_host: WidenOnHost | None = None
 

@@ -34,7 +34,7 @@ class CopyStreams(Protocol):
         """Make the downloads from now on wait for the kernels that have been launched."""
 
 
-class StagedTransfers(Protocol):
+class StagingSupport(Protocol):
     """What a backend offers if its transfers can be staged."""
 
     def copy_streams(self) -> CopyStreams: ...

@@ -18,7 +18,7 @@ from kernelmatch.backends.cuda import driver, nvml
 from kernelmatch.backends.cuda.driver import address_of
 from kernelmatch.backends.cuda.kernels import CudaKernels
 from kernelmatch.backends.cuda.timer import CudaTimer, checked_timer
-from kernelmatch.backends.cuda.transfers import CudaStagedTransfers
+from kernelmatch.backends.cuda.transfers import CudaStagingSupport
 from kernelmatch.backends.device_selection import choose_device
 from kernelmatch.core.definitions import Device
 from kernelmatch.core.errors import UnavailableError
@@ -50,7 +50,7 @@ class CudaBackend(Backend):
         kernels = CudaKernels()
         self.arrays = CudaArrays(self)
         self.memory = CudaMemory(self)
-        self.staging = CudaStagedTransfers(kernels)
+        self.staging = CudaStagingSupport(kernels)
         self.compare_on_device = kernels.compare
 
     def fill(self, target: DeviceArray, byte: int) -> None:

@@ -13,8 +13,8 @@ _EVENT_DISABLE_TIMING = 2
 _DEFAULT_STREAM = None
 
 
-class CudaStagedTransfers:
-    """The StagedTransfers of a CUDA backend."""
+class CudaStagingSupport:
+    """The StagingSupport of a CUDA backend."""
 
     def __init__(self, kernels: CudaKernels) -> None:
         self._kernels = kernels

@@ -21,7 +21,7 @@ from kernelmatch.backends.pyopencl_backend.devices import (
 )
 from kernelmatch.backends.pyopencl_backend.kernels import OpenCLKernels
 from kernelmatch.backends.pyopencl_backend.timer import OpenCLTimer, checked_opencl_timer
-from kernelmatch.backends.pyopencl_backend.transfers import OpenCLStagedTransfers
+from kernelmatch.backends.pyopencl_backend.transfers import OpenCLStagingSupport
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Device
 from kernelmatch.results.records import BackendRecord
@@ -86,7 +86,7 @@ class OpenCLBackend(Backend):
         self.arrays = OpenCLArrays(self, self.queue)
         self.views = OpenCLViews(self, self.queue)
         self.memory = _OpenCLMemory(self, self._kernels)
-        self.staging = OpenCLStagedTransfers(self.queue, self._kernels)
+        self.staging = OpenCLStagingSupport(self.queue, self._kernels)
         self.compare_on_device = self._kernels.compare
 
     def _describe(self, device: Any) -> None:

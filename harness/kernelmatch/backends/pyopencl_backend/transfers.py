@@ -8,8 +8,8 @@ from kernelmatch.backends.pyopencl_backend.kernels import OpenCLKernels
 from kernelmatch.core.arrays import Array
 
 
-class OpenCLStagedTransfers:
-    """The StagedTransfers of the PyOpenCL backend."""
+class OpenCLStagingSupport:
+    """The StagingSupport of the PyOpenCL backend."""
 
     def __init__(self, queue: Any, kernels: OpenCLKernels) -> None:
         self._queue, self._kernels = queue, kernels
