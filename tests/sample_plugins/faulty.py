@@ -1,20 +1,24 @@
-"""One small operation, with a kernel for each kind of fault in each library."""
+"""A plug-in with one small operation, and a kernel for each kind of fault in each library.
+
+Each `On...` class launches one kernel, whose `fault` argument chooses what it does wrong.
+"""
 
 import threading
 import time
 from math import ceil
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 import kernelmatch as km
 
 THREADS = 256
-IN_KERNEL = [
+KERNEL_FAULTS = [
     "right", "one_element", "border", "tail", "misplaced_nan", "imprecise", "unwritten",
     "accumulates", "overruns", "underruns", "overruns_input", "changes_input", "fails_at_1x1",
     "fails_on_negatives", "illegal_address", "endless",
 ]  # fmt: skip
-CODES = {name: code for code, name in enumerate(IN_KERNEL)}
+FAULT_CODES = {name: code for code, name in enumerate(KERNEL_FAULTS)}
 
 # "Endless" is a minute or so, in case the harness fails to stop it.
 BODY = """
@@ -36,7 +40,7 @@ BODY = """
     if (fault == {endless} && i == 0)
         for (long long k = 0; k < 10000000000; ++k) v = v * 0.5f + 1;
     out[i] = v;
-""".format(**CODES)
+""".format(**FAULT_CODES)
 CUDA = f"""extern "C" __global__ void triple(float *out, float *x, int n, int width, int fault)
 {{ int i = blockIdx.x * blockDim.x + threadIdx.x; {BODY} }}"""
 OPENCL = f"""__kernel void triple(__global float *out, __global float *x, int n, int width,
@@ -53,23 +57,25 @@ def triple(x):
     return (3 * x.astype(float) + 1).astype(np.float32)
 
 
-def blocks(out, fault):
-    """The classic mistake is one block too many."""
-    return ceil(out.size / THREADS) + (fault == CODES["overruns"])
+def block_count(out, fault):
+    """The kernel that overruns makes the classic mistake of launching one block too many."""
+    needed = ceil(out.size / THREADS)
+    return needed + 1 if fault == FAULT_CODES["overruns"] else needed
 
 
-def scalars(out, fault):
+def scalar_arguments(out, fault):
     return np.int32(out.size), np.int32(out.shape[1]), np.int32(fault)
 
 
 class OnNumpy:
+    """Imitates the faults of a GPU kernel, with a timer thread in place of a second stream."""
+
     def __init__(self, device):
         pass
 
     def launch(self, out, x, fault):
-        name, n = IN_KERNEL[fault], out.size
+        name, n = KERNEL_FAULTS[fault], out.size
         flat, values = out.reshape(-1), 3 * x.reshape(-1) + 1
-        beyond = np.lib.stride_tricks.as_strided
         match name:
             case "one_element":
                 values[n // 2] += 1
@@ -86,11 +92,11 @@ class OnNumpy:
             case "accumulates":
                 values += flat
             case "overruns":
-                beyond(flat, (blocks(out, fault) * THREADS,))[n:] = 1
+                as_strided(flat, (block_count(out, fault) * THREADS,))[n:] = 1
             case "underruns":
-                beyond(flat, (2,), (-4,))[1] = 1
+                as_strided(flat, (2,), (-4,))[1] = 1
             case "overruns_input":
-                beyond(x.reshape(-1), (n + 1,))[n] = 1
+                as_strided(x.reshape(-1), (n + 1,))[n] = 1
             case "changes_input":
                 x[0, 0] += 1
             case "fails_at_1x1" if n == 1:
@@ -98,7 +104,7 @@ class OnNumpy:
             case "fails_on_negatives":
                 values[x.reshape(-1) < 0] = 1
             case "illegal_address":
-                beyond(flat, (2,), (1 << 46,))[1] = 1
+                as_strided(flat, (2,), (1 << 46,))[1] = 1
             case "endless":
                 time.sleep(60)
         flat[:] = values
@@ -106,7 +112,7 @@ class OnNumpy:
     def clone(self, x):
         return x.copy()
 
-    def launch_aside(self, out, x):
+    def launch_on_side_stream(self, out, x):
         threading.Timer(0.02, self.launch, (out, x, 0)).start()
 
     def synchronise(self):
@@ -119,18 +125,18 @@ class OnPyCuda:
         from pycuda.compiler import SourceModule
 
         self.function = SourceModule(CUDA).get_function("triple")
-        self.aside = driver.Stream(flags=1)  # Non-blocking.
+        self.side_stream = driver.Stream(flags=1)  # Non-blocking.
         self.synchronise = driver.Context.synchronize
 
     def launch(self, out, x, fault, stream=None):
-        shape = {"block": (THREADS, 1, 1), "grid": (blocks(out, fault), 1), "stream": stream}
-        self.function(out.gpudata, x.gpudata, *scalars(out, fault), **shape)
+        shape = {"block": (THREADS, 1, 1), "grid": (block_count(out, fault), 1), "stream": stream}
+        self.function(out.gpudata, x.gpudata, *scalar_arguments(out, fault), **shape)
 
     def clone(self, x):
         return x.copy()
 
-    def launch_aside(self, out, x):
-        self.launch(out, x, 0, self.aside)
+    def launch_on_side_stream(self, out, x):
+        self.launch(out, x, 0, self.side_stream)
 
 
 class OnCuPy:
@@ -138,17 +144,19 @@ class OnCuPy:
         import cupy
 
         self.function = cupy.RawKernel(CUDA, "triple")
-        self.aside = cupy.cuda.Stream(non_blocking=True)
+        self.side_stream = cupy.cuda.Stream(non_blocking=True)
         self.synchronise = cupy.cuda.runtime.deviceSynchronize
 
     def launch(self, out, x, fault):
-        self.function((blocks(out, fault),), (THREADS,), (out, x, *scalars(out, fault)))
+        self.function(
+            (block_count(out, fault),), (THREADS,), (out, x, *scalar_arguments(out, fault))
+        )
 
     def clone(self, x):
         return x.copy()
 
-    def launch_aside(self, out, x):
-        with self.aside:
+    def launch_on_side_stream(self, out, x):
+        with self.side_stream:
             self.launch(out, x, 0)
 
 
@@ -157,35 +165,35 @@ class OnPyOpenCL:
         import pyopencl as cl
 
         self.function = cl.Program(device.context, OPENCL).build().triple
-        self.queue, self.aside = device.queue, cl.CommandQueue(device.context)
+        self.queue, self.side_stream = device.queue, cl.CommandQueue(device.context)
         self.synchronise, self.is_gpu = device.queue.finish, device.is_gpu
 
     def launch(self, out, x, fault, queue=None):
-        items = (blocks(out, fault) * THREADS,)
+        items = (block_count(out, fault) * THREADS,)
         self.function(
-            queue or self.queue, items, (THREADS,), out.data, x.data, *scalars(out, fault)
+            queue or self.queue, items, (THREADS,), out.data, x.data, *scalar_arguments(out, fault)
         )
 
     def clone(self, x):
         return x.copy()
 
-    def launch_aside(self, out, x):
+    def launch_on_side_stream(self, out, x):
         if not self.is_gpu:
-            self.delay_aside()
-        self.launch(out, x, 0, self.aside)
-        self.aside.flush()
+            self.delay_side_stream()
+        self.launch(out, x, 0, self.side_stream)
+        self.side_stream.flush()
 
-    def delay_aside(self):
+    def delay_side_stream(self):
         """A busy CPU runs the two queues in any order, and the fault is then named as a race."""
         import pyopencl as cl
 
-        gate = cl.UserEvent(self.aside.context)
-        cl.enqueue_barrier(self.aside, wait_for=[gate])
+        gate = cl.UserEvent(self.side_stream.context)
+        cl.enqueue_barrier(self.side_stream, wait_for=[gate])
         threading.Timer(0.02, gate.set_status, (cl.command_execution_status.COMPLETE,)).start()
 
 
 def numba_body(out, x, n, width, fault, i):
-    """The numbers are the places in IN_KERNEL."""
+    """The fault numbers are indices into KERNEL_FAULTS."""
     if i >= n and fault != 8:
         return
     v = np.float32(3) * x[i] + np.float32(1)
@@ -220,6 +228,8 @@ def numba_body(out, x, n, width, fault, i):
 
 
 class OnNumbaCpu(OnNumpy):
+    """Loops over the threads that a GPU would launch."""
+
     def __init__(self, device):
         import numba
 
@@ -233,7 +243,9 @@ class OnNumbaCpu(OnNumpy):
         self.function = function
 
     def launch(self, out, x, fault):
-        self.function(out.ravel(), x.ravel(), *scalars(out, fault), blocks(out, fault) * THREADS)
+        self.function(
+            out.ravel(), x.ravel(), *scalar_arguments(out, fault), block_count(out, fault) * THREADS
+        )
 
 
 class OnNumbaCuda:
@@ -248,41 +260,42 @@ class OnNumbaCuda:
             body(out, x, n, width, fault, cuda.grid(1))
 
         self.function, self.cuda, self.synchronise = function, cuda, cuda.synchronize
-        self.aside = cuda.external_stream(int(driver.cuStreamCreate(1)[1]))  # Non-blocking.
+        self.side_stream = cuda.external_stream(int(driver.cuStreamCreate(1)[1]))  # Non-blocking.
 
     def launch(self, out, x, fault, stream=0):
-        launch = self.function[blocks(out, fault), THREADS, stream]
-        launch(out.reshape(out.size), x.reshape(x.size), *scalars(out, fault))
+        launch = self.function[block_count(out, fault), THREADS, stream]
+        launch(out.reshape(out.size), x.reshape(x.size), *scalar_arguments(out, fault))
 
     def clone(self, x):
         return self.cuda.to_device(x.copy_to_host())
 
-    def launch_aside(self, out, x):
-        self.launch(out, x, 0, self.aside)
+    def launch_on_side_stream(self, out, x):
+        self.launch(out, x, 0, self.side_stream)
 
 
 class OnTorch:
-    """Another library's faulty kernels, in the tensors' memory: PyTorch's own check bounds."""
+    """Runs CuPy's or NumPy's kernels on the tensors' memory, since PyTorch's own check bounds."""
 
     def __init__(self, device):
-        import torch
-
-        self.torch, self.is_gpu = torch, device.is_gpu
+        self.is_gpu = device.is_gpu
         self.inner = (OnCuPy if device.is_gpu else OnNumpy)(device)
         self.synchronise = self.inner.synchronise
 
-    def lent(self, *tensors):
-        convert = __import__("cupy").asarray if self.is_gpu else self.torch.Tensor.numpy
-        return map(convert, tensors)
+    def views(self, *tensors):
+        if not self.is_gpu:
+            return [tensor.numpy() for tensor in tensors]
+        import cupy
+
+        return [cupy.asarray(tensor) for tensor in tensors]
 
     def launch(self, out, x, fault):
-        self.inner.launch(*self.lent(out, x), fault)
+        self.inner.launch(*self.views(out, x), fault)
 
     def clone(self, x):
         return x.clone()
 
-    def launch_aside(self, out, x):
-        self.inner.launch_aside(*self.lent(out, x))
+    def launch_on_side_stream(self, out, x):
+        self.inner.launch_on_side_stream(*self.views(out, x))
 
 
 LIBRARIES = {
@@ -307,18 +320,18 @@ def make_kernel(library, fault):
 
     def wears_out(out, x):
         calls.append(None)
-        library.launch(out, x, CODES["one_element"] if len(calls) > 50 else 0)
+        library.launch(out, x, FAULT_CODES["one_element"] if len(calls) > 50 else 0)
 
     def synchronises(out, x):
         library.launch(out, x, 0)
         library.synchronise()
 
-    if fault in CODES:
-        return lambda out, x: library.launch(out, x, CODES[fault])
+    if fault in FAULT_CODES:
+        return lambda out, x: library.launch(out, x, FAULT_CODES[fault])
     return {
         "cached": cached,
         "wears_out": wears_out,
-        "aside": library.launch_aside,
+        "aside": library.launch_on_side_stream,
         "synchronises": synchronises,
     }[fault]
 
@@ -329,6 +342,6 @@ def declare(backend, fault):
     )
 
 
-for each_backend in LIBRARIES:
-    for each_fault in [*IN_KERNEL[1:], "cached", "wears_out", "aside", "synchronises", "right"]:
-        declare(each_backend, each_fault)
+for backend_name in LIBRARIES:
+    for fault_name in [*KERNEL_FAULTS[1:], "cached", "wears_out", "aside", "synchronises", "right"]:
+        declare(backend_name, fault_name)

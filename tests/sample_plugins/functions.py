@@ -1,4 +1,4 @@
-"""Plain NumPy functions, written in the ways that people write them."""
+"""These plain NumPy functions are written in the ways that people write them."""
 
 import math
 

@@ -1,8 +1,11 @@
-"""An operation of each shape, with right and faulty kernels in each library.
+"""A plug-in with an operation of each call signature, and right and faulty kernels for each.
 
-Every kernel is built from one primitive, `axpy(out, a, x, b, y)`: out = a * x + b * y.
+Every kernel is built from one primitive, `axpy(out, a, x, b, y)`: out = a * x + b * y. Each `On...`
+class gives that in one library, with `aside=True` to run it on another stream or thread.
 """
 
+import importlib
+import threading
 from math import ceil
 
 import numpy as np
@@ -69,27 +72,21 @@ def ramp(n, step=0.5):
     return np.float32(step) * np.arange(n, dtype=np.float32)
 
 
-class Library:
-    def numbers(self, out, a, b, step, n):
-        return (
-            np.float32(a),
-            np.float32(b),
-            np.float32(step),
-            np.int32(out.size if n is None else n),
-        )
+def scalar_arguments(out, a, b, step, n):
+    return np.float32(a), np.float32(b), np.float32(step), np.int32(out.size if n is None else n)
 
 
-class OnNumpy(Library):
+class OnNumpy:
     def __init__(self, device):
         self.zeros, self.empty = np.zeros, np.empty
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
-        a, b, step, n = self.numbers(out, a, b, step, n)
+        a, b, step, n = scalar_arguments(out, a, b, step, n)
         out[...] = out  # A number in place of an array must raise, as it would in real code.
         flat = np.lib.stride_tricks.as_strided(out, (n,), (4,))
         values = a * np.resize(x, n) + b * np.resize(y, n) + step * np.arange(n, dtype="f4")
         if aside:
-            __import__("threading").Timer(0.02, np.copyto, (flat, values)).start()
+            threading.Timer(0.02, np.copyto, (flat, values)).start()
         else:
             flat[:] = values
 
@@ -97,18 +94,18 @@ class OnNumpy(Library):
         return array.copy()
 
 
-class OnPyOpenCL(Library):
+class OnPyOpenCL:
     def __init__(self, device):
         import pyopencl as cl
         import pyopencl.array
 
         self.function = cl.Program(device.context, OPENCL).build().axpy
         self.queue, self.aside = device.queue, pyopencl.CommandQueue(device.context)
-        self.zeros = lambda *form: cl.array.zeros(self.queue, *form)
-        self.empty = lambda *form: cl.array.empty(self.queue, *form)
+        self.zeros = lambda *args: cl.array.zeros(self.queue, *args)
+        self.empty = lambda *args: cl.array.empty(self.queue, *args)
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
-        a, b, step, n = self.numbers(out, a, b, step, n)
+        a, b, step, n = scalar_arguments(out, a, b, step, n)
         queue = self.aside if aside else self.queue
         self.function(queue, (max(1, int(n)),), None, out.data, a, x.data, b, y.data, step, n)
         queue.flush()
@@ -126,7 +123,7 @@ class OnPyCuda(OnPyOpenCL):
         self.zeros, self.empty, self.aside = gpuarray.zeros, gpuarray.empty, driver.Stream(flags=1)
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
-        a, b, step, n = self.numbers(out, a, b, step, n)
+        a, b, step, n = scalar_arguments(out, a, b, step, n)
         shape = {"block": (256, 1, 1), "grid": (ceil((n + 1) / 256), 1)}
         self.function(out, a, x, b, y, step, n, stream=self.aside if aside else None, **shape)
 
@@ -139,12 +136,12 @@ class OnCuPy(OnPyOpenCL):
         self.streams = cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
-        a, b, step, n = self.numbers(out, a, b, step, n)
-        with self.streams[aside]:
+        a, b, step, n = scalar_arguments(out, a, b, step, n)
+        with self.streams[1 if aside else 0]:
             self.function((ceil((n + 1) / 256),), (256,), (out, a, x, b, y, step, n))
 
 
-class OnNumbaCuda(Library):
+class OnNumbaCuda:
     def __init__(self, device):
         from cuda.bindings import driver
         from numba import cuda
@@ -156,11 +153,11 @@ class OnNumbaCuda(Library):
                 out[i] = a * x[i] + b * y[i] + step * np.float32(i)
 
         self.function, self.empty, self.cuda = function, cuda.device_array, cuda
-        self.zeros = lambda *form: cuda.to_device(np.zeros(*form))
+        self.zeros = lambda *args: cuda.to_device(np.zeros(*args))
         self.aside = cuda.external_stream(int(driver.cuStreamCreate(1)[1]))
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
-        a, b, step, n = self.numbers(out, a, b, step, n)
+        a, b, step, n = scalar_arguments(out, a, b, step, n)
         if not out.shape:
             view = {**out.__cuda_array_interface__, "shape": (1,), "strides": None}
             out = self.cuda.from_cuda_array_interface(view, owner=out, sync=False)
@@ -171,20 +168,20 @@ class OnNumbaCuda(Library):
         return array.copy_to_host()
 
 
-class OnTorch(Library):
-    """A Triton kernel on a card. On the CPU, NumPy's in the tensors' memory."""
+class OnTorch:
+    """Runs a Triton kernel on a GPU, and NumPy's on the tensors' memory on a CPU."""
 
     def __init__(self, device):
         import torch
 
-        self.torch, self.place = torch, "cuda" if device.is_gpu else "cpu"
+        self.torch, self.device_type = torch, "cuda" if device.is_gpu else "cpu"
         if device.is_gpu:
             self.function = triton_axpy()
             self.streams = torch.cuda.default_stream(), torch.cuda.Stream()
 
     def empty(self, shape, dtype):
         return self.torch.empty(
-            shape, dtype=getattr(self.torch, np.dtype(dtype).name), device=self.place
+            shape, dtype=getattr(self.torch, np.dtype(dtype).name), device=self.device_type
         )
 
     def zeros(self, shape, dtype):
@@ -192,11 +189,11 @@ class OnTorch(Library):
 
     def axpy(self, out, a, x, b, y, step=0, n=None, aside=False):
         n = out.numel() if n is None else n
-        if self.place == "cpu":
-            views = (each.numpy() for each in (out, x, y))
+        if self.device_type == "cpu":
+            views = (tensor.numpy() for tensor in (out, x, y))
             OnNumpy(None).axpy(next(views), a, next(views), b, next(views), step, n, aside)
             return
-        with self.torch.cuda.stream(self.streams[aside]):
+        with self.torch.cuda.stream(self.streams[1 if aside else 0]):
             self.function[(ceil((n + 1) / 256),)](out, float(a), x, float(b), y, float(step), n)
 
     def get(self, array):
@@ -228,12 +225,12 @@ LIBRARIES = {
 
 
 def kernels(lib):
-    """By operation and name. A name that starts with `returns` has returns=True."""
+    """Return the kernels by operation and name. Those named `returns...` have returns=True."""
     kept = {}
 
-    def new(a, x, b=0, y=None, shape=None, **more):
+    def new(a, x, b=0, y=None, shape=None, **options):
         out = lib.empty(x.shape if shape is None else shape, np.dtype("f4"))
-        lib.axpy(out, a, x, b, x if y is None else y, **more)
+        lib.axpy(out, a, x, b, x if y is None else y, **options)
         return out
 
     def fill_both(out, x, y, second=-1, n=None):
@@ -333,14 +330,14 @@ def declare(backend, operation, name):
     )
 
 
-for each_backend in LIBRARIES:
-    for each_operation, its_kernels in kernels(None).items():
-        for each_name in its_kernels:
-            declare(each_backend, each_operation, each_name)
+for backend_name in LIBRARIES:
+    for operation_name, kernels_by_name in kernels(None).items():
+        for kernel_name in kernels_by_name:
+            declare(backend_name, operation_name, kernel_name)
 
 
 def jax_kernels(jax):
-    """All have returns=True, but for `fills_out`."""
+    """Return JAX's kernels, which all have returns=True except for `fills_out`."""
     kept, jit = {}, jax.jit if jax else lambda function, **options: function
     return {
         "both": {"right": jit(lambda x, y: (x + y, x - y)), "one": lambda x, y: x + y},
@@ -372,10 +369,10 @@ def jax_kernels(jax):
 
 def declare_for_jax(operation, name):
     km.implementation(operation, backend="jax", name=name, returns=name != "fills_out")(
-        lambda device: jax_kernels(__import__("jax"))[operation][name]
+        lambda device: jax_kernels(importlib.import_module("jax"))[operation][name]
     )
 
 
-for each_operation, its_kernels in jax_kernels(None).items():
-    for each_name in its_kernels:
-        declare_for_jax(each_operation, each_name)
+for operation_name, kernels_by_name in jax_kernels(None).items():
+    for kernel_name in kernels_by_name:
+        declare_for_jax(operation_name, kernel_name)

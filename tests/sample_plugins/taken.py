@@ -1,4 +1,4 @@
-"""A function as its own reference, and as each library takes it."""
+"""A plug-in whose implementations are its own NumPy reference, as each library runs that."""
 
 import numpy as np
 
@@ -17,14 +17,14 @@ operation = km.operation(
 )(ndvi)
 
 
-def declare(backend, route):
-    km.implementation(operation, backend=backend, name=route, returns=True)(
+def declare(backend, name):
+    km.implementation(operation, backend=backend, name=name, returns=True)(
         lambda device: open_backend(backend, None).numpy_compiler.compile(
             ndvi, [np.dtype(np.float32)]
         )
     )
 
 
-for each in BACKENDS:
-    if backend_class(each).as_is_name:
-        declare(each, backend_class(each).as_is_name)
+for backend_name in BACKENDS:
+    if backend_class(backend_name).as_is_name:
+        declare(backend_name, backend_class(backend_name).as_is_name)

@@ -9,7 +9,7 @@ from sample_plugins import faulty
 import kernelmatch as km
 from kernelmatch.verification.verifier import WrongResultError, verify_probes
 
-NAMES = {
+MESSAGES = {
     "one_element": r"one wrong element, on a 61x67 probe: 1 of 4087 .*\[30, 33\]",
     "border": "wrong values on the border.*: 61 of 4087",
     "tail": "wrong values in the tail.*: 3 of 4087",
@@ -27,6 +27,7 @@ NAMES = {
     "wears_out": "right at first but wrong after many calls",
     "aside": "work left on another stream or thread",
 }
+SLOW_TO_SHOW = ("wears_out", "aside")
 
 
 @cache
@@ -38,16 +39,25 @@ def library_of(backend):
     return faulty.LIBRARIES[backend.record.name](backend.device)
 
 
-@pytest.mark.parametrize("fault", NAMES)
-def test_a_fault_is_named_with_its_evidence(backend, fault):
+def require_named_with_evidence(backend, fault):
     kernel = faulty.make_kernel(library_of(backend), fault)
-    with pytest.raises(WrongResultError, match=NAMES[fault]) as caught:
+    with pytest.raises(WrongResultError, match=MESSAGES[fault]) as caught:
         verify_probes(backend, faulty.triple, kernel)
     assert re.search(r"\d+ .*elements; worst .*got .*wanted .*bound", str(caught.value))
 
 
+@pytest.mark.parametrize("fault", [fault for fault in MESSAGES if fault not in SLOW_TO_SHOW])
+def test_a_fault_is_named_with_its_evidence(backend, fault):
+    require_named_with_evidence(backend, fault)
+
+
+@pytest.mark.parametrize("fault", SLOW_TO_SHOW)
+def test_a_fault_that_is_slow_to_show_is_named_too(backend, fault, real_waits):
+    require_named_with_evidence(backend, fault)
+
+
 @pytest.mark.parametrize("style", ["right", "synchronises"])
-def test_a_right_kernel_is_not_flagged(backend, style):
+def test_a_right_kernel_is_not_flagged(backend, style, real_waits):
     kernel, calls = faulty.make_kernel(library_of(backend), style), []
     verify_probes(backend, faulty.triple, lambda out, x: (calls.append(out.shape), kernel(out, x)))
     assert {(1, 1), (1, 263), (263, 1), (61, 67)} <= set(calls)

@@ -1,18 +1,19 @@
-"""JAX's kernels, which return what they update, under the one verifier and on an honest clock."""
+"""JAX's kernels return what they update, and are verified and timed like any others."""
 
 import numpy as np
 import pytest
 from backend_names import opened
 from numpy.testing import assert_allclose
 from sample_plugins import shapes
+from verifying import sample_each_scope, verify_with_parameters
 
 import kernelmatch as km
-from kernelmatch.core.scopes import FIRST_CALL, JOB, SCOPES
+from kernelmatch.core.scopes import JOB, SCOPES
 from kernelmatch.measuring.samplers import SAMPLERS
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
-from kernelmatch.verification.verifier import Verifier, WrongResultError
+from kernelmatch.verification.verifier import WrongResultError
 
 FAULTS = {
     "both/one": "returned 1 result.*the reference returns 2",
@@ -34,40 +35,39 @@ def backend():
     return opened("jax")
 
 
-def verify(backend, case, returns=True):
+def operation_and_kernel(case, returns=True):
     operation, name = case.split("/")
     kernel = shapes.jax_kernels(pytest.importorskip("jax"))[operation][name]
-    verifier = Verifier(backend, CompiledKernel(kernel, returns))
-    return verifier.verify_parameters(
-        verifier.verify_probes(probes_for(getattr(shapes, operation)))
-    )
+    return getattr(shapes, operation), CompiledKernel(kernel, returns)
 
 
 @pytest.mark.parametrize("case", FAULTS)
 def test_a_fault_is_named(backend, case):
     with pytest.raises(WrongResultError, match=FAULTS[case]):
-        verify(backend, case)
+        verify_with_parameters(backend, *operation_and_kernel(case))
 
 
 def test_a_kernel_that_takes_out_is_told_what_to_do(backend):
     with pytest.raises(km.KernelmatchError, match=r"cannot be written to.*returns=True"):
-        verify(backend, "triple/fills_out", returns=False)
+        verify_with_parameters(backend, *operation_and_kernel("triple/fills_out", returns=False))
 
 
-def test_each_shape_is_verified_and_timed_in_every_scope(backend):
-    names = [each.replace("/", "/jax/") for each in RIGHT]
-    scopes = [each for each in SCOPES if each not in (FIRST_CALL, JOB)]
-    options = {"implementations": names, "scopes": scopes, "sizes": 4097, "preset": "sweep"}
-    run = km.run(plugins=shapes.__file__, **options)
-    assert [(case.reason, len(case.timings)) for case in run.cases] == [("", 8)] * len(RIGHT)
-    flagged = {"includes_host_time" in case.timings["kernel"].flags for case in run.cases}
-    assert flagged == {backend.device.is_gpu}
+@pytest.mark.parametrize("case", RIGHT)
+def test_a_right_kernel_passes_and_stays_right_in_every_scope(backend, case):
+    operation, kernel = operation_and_kernel(case)
+    notes, probes = verify_with_parameters(backend, operation, kernel)
+    assert notes == []
+    samples = list(sample_each_scope(backend, probes, kernel))
+    assert len(samples) == len(SAMPLERS) and min(samples) > 0
 
 
-def test_a_first_call_may_update_and_return(backend):
-    name = "add_and_tell/jax/right"
-    run = km.run(plugins=shapes.__file__, implementations=name, scopes=FIRST_CALL)
-    assert [(case.reason, *case.timings) for case in run.cases] == [("", FIRST_CALL)]
+def test_a_kernel_that_updates_and_returns_is_timed_from_its_first_call_on(backend):
+    scopes = [scope for scope in SCOPES if scope != JOB]
+    options = {"scopes": scopes, "sizes": 4097, "preset": "sweep"}
+    run = km.run(plugins=shapes.__file__, implementations="add_and_tell/jax/right", **options)
+    (case,) = run.cases
+    assert (case.reason, set(case.timings)) == ("", set(scopes))
+    assert ("includes_host_time" in case.timings["kernel"].flags) == backend.device.is_gpu
 
 
 def test_apply_gives_the_outputs_and_the_updates(backend):
@@ -85,12 +85,14 @@ def test_a_sample_ends_with_the_work_and_no_cache_can_know_its_input(backend, sc
 
     @jax.jit
     def slow(x):
-        return jax.lax.fori_loop(0, 2000, lambda _, each: jax.numpy.sin(each), x)
+        return jax.lax.fori_loop(0, 2000, lambda _, values: jax.numpy.sin(values), x)
 
-    rig = GuardedBuffers(backend, probes_for(shapes.triple).ordinary)
-    call = rig.bind_problem(CompiledKernel(lambda x: (seen.append(x), slow(x))[1], returns=True))
-    sampler = SAMPLERS[scope](rig, call)
+    buffers = GuardedBuffers(backend, probes_for(shapes.triple).ordinary)
+    call = buffers.bind_problem(
+        CompiledKernel(lambda x: (seen.append(x), slow(x))[1], returns=True)
+    )
+    sampler = SAMPLERS[scope](buffers, call)
     for _ in range(2):
         sampler()
-        assert rig.returned.is_ready()
+        assert buffers.returned.is_ready()
     assert seen[-1] is not seen[-2]

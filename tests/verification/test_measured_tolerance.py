@@ -18,11 +18,11 @@ def problem_of(reference, inputs, shape):
     return solve(operation, "", generate(operation, inputs, shape))
 
 
-def halved(array):
+def through_float16(array):
     return array.astype(np.float16).astype(array.dtype)
 
 
-def one_by_one(a, b):
+def product_term_by_term(a, b):
     product = np.zeros((len(a), b.shape[1]), a.dtype)
     for column, row in zip(a.T, b, strict=True):
         product += np.outer(column, row)
@@ -37,7 +37,7 @@ def test_a_product_may_be_summed_in_any_order_but_not_from_less(dtype, k):
 
     problem = problem_of(lambda a, b: a @ b, matrices, (1, 1))
     a, b = problem.arrays
-    assert problem.accepts([one_by_one(a, b)])
+    assert problem.accepts([product_term_by_term(a, b)])
     assert not problem.accepts([(a.astype("f2" if dtype == "f4" else "f4").astype(dtype)) @ b])
     assert not problem.accepts([a[:, :-1] @ b[:-1]])
 
@@ -66,7 +66,7 @@ def test_a_sigma_clip_is_excused_only_on_its_threshold(dtype):
     assert problem.accepts([precise]) and problem.accepts([reordered])
     if dtype == "f4":
         assert 0 < problem.count_excused([precise]) + problem.count_excused([reordered]) < 50
-        assert not problem.accepts([clipped(halved(frames))])
+        assert not problem.accepts([clipped(through_float16(frames))])
     assert problem.count_excused([problem.expectation.wanted]) == 0
     assert not problem.accepts([clipped(frames, 2.0 * 1.003)])
     assert not problem.accepts([clipped(frames[:-1])])
@@ -89,14 +89,14 @@ def test_an_element_on_a_threshold_takes_either_value_and_no_other(value, passes
     assert not problem.accepts([got])
 
 
-@pytest.mark.parametrize(("place", "passes"), [(3, True), (70, True), (40, False)])
-def test_a_tie_may_go_either_way(place, passes):
+@pytest.mark.parametrize(("index", "passes"), [(3, True), (70, True), (40, False)])
+def test_a_tie_may_go_either_way(index, passes):
     def tied(shape, rng):
         x = rng.random(100, np.float32)
         x[[3, 70]] = 2
         return x
 
-    assert problem_of(lambda x: x.argmax(), tied, (1, 1)).accepts([np.array(place)]) == passes
+    assert problem_of(lambda x: x.argmax(), tied, (1, 1)).accepts([np.array(index)]) == passes
 
 
 def test_a_code_for_missing_data_is_no_threshold():

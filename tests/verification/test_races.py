@@ -22,8 +22,11 @@ def negate(x):
     return -x
 
 
-def check(backend, result_of_call, returns=False):
-    """`result_of_call(number, right)` gives a call's values, or None to leave them unwritten."""
+def check_many_calls(backend, result_of_call, returns=False):
+    """Verify a kernel on many calls, and return their number.
+
+    `result_of_call(number, right)` gives a call's values, or None to leave them unwritten.
+    """
     problem = solve(negate, "the data", generate(negate, negate.inputs, (30, 40)))
     calls = itertools.count(1)
 
@@ -39,13 +42,13 @@ def check(backend, result_of_call, returns=False):
         return array if backend.has_mutable_arrays else array.array
 
     verifier = Verifier(backend, CompiledKernel(returning if returns else filling, returns))
-    rig = GuardedBuffers(backend, problem)
-    verifier.check_many_calls(rig, verifier.check(rig))
-    assert rig.verified_copies is None
+    buffers = GuardedBuffers(backend, problem)
+    verifier.check_many_calls(buffers, verifier.check(buffers))
+    assert buffers.verified_copies is None
     return next(calls) - 1
 
 
-def spoilt(right):
+def spoil(right):
     right[7, 7] += 1
     return right
 
@@ -54,38 +57,42 @@ def spoilt(right):
 def test_one_bad_call_among_many_is_caught(backend, returns):
     returns = returns or not backend.has_mutable_arrays
     with pytest.raises(WrongResultError, match=r"right on some calls.*\[7, 7\]"):
-        check(backend, lambda call, right: spoilt(right) if call == 40 else right, returns)
+        check_many_calls(
+            backend, lambda call, right: spoil(right) if call == 40 else right, returns
+        )
 
 
 def test_repeats_are_compared_on_the_device(backend):
     if not backend.compare_on_device:
         pytest.skip("it compares on the host")
     problem = solve(negate, "the data", generate(negate, negate.inputs, (30, 40)))
-    values, rig = problem.expectation.wanted.copy(), GuardedBuffers(backend, problem)
+    values, buffers = problem.expectation.wanted.copy(), GuardedBuffers(backend, problem)
     compiled = CompiledKernel(lambda out, x: backend.upload(out, values))
-    Verifier(backend, compiled).check(rig)
-    with rig.comparing_on_device(rig.bind_problem(compiled)):
-        assert checked_call(rig, compiled, POISONS[0], skip_verified=True)[0] == []
-        spoilt(values)
-        assert (
-            problem.mismatch(checked_call(rig, compiled, POISONS[0], skip_verified=True)[0]).count
-            == 1
-        )
-    assert rig.verified_copies is None
+    Verifier(backend, compiled).check(buffers)
+    with buffers.comparing_on_device(buffers.bind_problem(compiled)):
+        assert checked_call(buffers, compiled, POISONS[0], skip_verified=True)[0] == []
+        spoil(values)
+        got, _ = checked_call(buffers, compiled, POISONS[0], skip_verified=True)
+        assert problem.mismatch(got).count == 1
+    assert buffers.verified_copies is None
 
 
 def test_a_call_that_writes_nothing_is_caught():
     with pytest.raises(WrongResultError, match="right on some calls"):
-        check(open_backend("numpy"), lambda call, right: None if call == 40 else right)
+        check_many_calls(open_backend("numpy"), lambda call, right: None if call == 40 else right)
 
 
 def test_a_fault_that_stays_is_not_called_a_race():
     with pytest.raises(WrongResultError, match="wrong after many calls"):
-        check(open_backend("numpy"), lambda call, right: spoilt(right) if call > 40 else right)
+        check_many_calls(
+            open_backend("numpy"), lambda call, right: spoil(right) if call > 40 else right
+        )
 
 
 def test_rounding_may_differ_from_call_to_call():
-    calls = check(open_backend("numpy"), lambda call, right: right * (1 + call % 3 * 1e-6))
+    calls = check_many_calls(
+        open_backend("numpy"), lambda call, right: right * (1 + call % 3 * 1e-6)
+    )
     assert 0.9 ** (calls - 2) < 1e-3
 
 
@@ -101,7 +108,7 @@ def test_a_slow_numpy_kernel_is_not_called_again(monkeypatch):
 
     fake = SimpleNamespace(perf_counter=clock, process_time=clock, thread_time=lambda: 0.0)
     monkeypatch.setattr(races, "time", fake)
-    assert check(open_backend("numpy"), slow) == 2
+    assert check_many_calls(open_backend("numpy"), slow) == 2
 
 
 @pytest.mark.parametrize("entry", [km.verify, km.run])

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from verifying import verify_on_numpy
 
 import kernelmatch as km
-from kernelmatch.verification.diagnosis import wrong_values_error
+from kernelmatch.verification.diagnosis import WrongResultError, wrong_values_error
 from kernelmatch.verification.problem import solve, solve_probe
 
 CASES = {
@@ -44,5 +45,17 @@ def test_flushing_passes_on_a_probe_alone(case, tolerance):
 )
 def test_the_message_names_subnormal_numbers(case, words):
     problem, got = flushed_once(solve, case, {})
-    with pytest.raises(Exception, match=words):
+    with pytest.raises(WrongResultError, match=words):
         raise wrong_values_error(problem, problem.mismatch([got]), [got])
+
+
+def test_subnormal_inputs_may_count_as_zero(catalog):
+    def flushing(out, image):
+        np.log10(np.where(np.abs(image) < np.finfo(np.float32).tiny, 0, image), out=out)
+
+    def flushing_too_much(out, image):
+        np.log10(np.where(np.abs(image) < 1e-30, 0, image), out=out)
+
+    verify_on_numpy(catalog.operation("log10"), flushing)
+    with pytest.raises(WrongResultError, match="misplaced"):
+        verify_on_numpy(catalog.operation("log10"), flushing_too_much)

@@ -1,5 +1,6 @@
 """Parameters are part of a case's identity, in runs, reports, comparisons and pytest."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -9,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from real_command import kernelmatch
+from typer.testing import CliRunner
 
 import kernelmatch as km
+from kernelmatch.cli.commands import app
 from kernelmatch.core.parameter_values import parse_varied
 from kernelmatch.core.presets import preset_sizes
 
@@ -48,6 +51,14 @@ def folder(tmp_path):
     return tmp_path
 
 
+def invoke(words, cwd):
+    """Run a command that starts no worker, in this process."""
+    with contextlib.chdir(cwd):
+        done = CliRunner().invoke(app, words.split(), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 def test_each_combination_is_a_case_with_its_own_verdict_and_charts(folder):
     varied = "--vary", "dtype=float32,float64", "gain=3,5", "--size=4x5x6", "--size=8x9x10"
     done = kernelmatch("run", *QUICK, *varied, "--out=run.json", cwd=folder)
@@ -56,22 +67,22 @@ def test_each_combination_is_a_case_with_its_own_verdict_and_charts(folder):
     combinations = [f"dtype={d} gain={g}" for d in ("float32", "float64") for g in (3.0, 5.0)]
     assert list(frame.parameters[::2]) == combinations
     assert frame.gflop_per_s[0] == pytest.approx(120 / frame.median_s[0] / 1e9)
-    assert all(f"\nscale ({each}): " in done.stdout for each in combinations)
+    assert all(f"\nscale ({variant}): " in done.stdout for variant in combinations)
     assert "8x9x10 (depth x rows x columns)" in done.stdout and "GFLOP/s" in done.stdout
     assert "the times of numpy/plain include allocating the results" in done.stdout
     charts = list((folder / "run-report/charts").glob("*-sizes.svg"))
     assert len(charts) == 4 and "depth x rows x columns" in charts[0].read_text("utf-8")
 
-    assert kernelmatch("compare", "run.json", "run.json", "--json=c.json", cwd=folder).stdout
+    assert invoke("compare run.json run.json --json=c.json", cwd=folder)
     cases = json.loads((folder / "c.json").read_text())["cases"]
-    assert [each["variant"] for each in cases[::2]] == combinations
+    assert [case["variant"] for case in cases[::2]] == combinations
 
 
 def test_probes_and_own_inputs_follow_the_dtype(folder):
     inputs = np.random.default_rng(0).random((3, 4, 5)).astype("f4")
     run = km.verify(plugins=folder / "mine.py", inputs=inputs, vary={"dtype": ["f4", np.float64]})
-    assert [each.inputs[0].dtype for each in run.workloads] == ["float32", "float64"]
-    assert [each.status for each in run.cases] == ["ok", "ok", "ok", "wrong"]
+    assert [workload.inputs[0].dtype for workload in run.workloads] == ["float32", "float64"]
+    assert [case.status for case in run.cases] == ["ok", "ok", "ok", "wrong"]
     assert run.workloads[0].size == "3x4x5"
 
 
@@ -80,8 +91,13 @@ def two_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     (folder / "mine.py").write_text(PLUGIN)
     for gain in (3, 5):
-        options = f"--param=gain={gain}", "--no-report", f"--out={gain}.json"
-        kernelmatch("run", *QUICK, *options, cwd=folder)
+        km.run(
+            plugins=folder / "mine.py",
+            implementations="plain",
+            scopes="kernel",
+            parameters={"gain": gain},
+            out=folder / f"{gain}.json",
+        )
     return {path.name: path.read_text() for path in folder.glob("*.json")}
 
 
@@ -92,7 +108,7 @@ def test_a_report_shows_both_of_two_runs_that_differ_in_a_parameter(
     for name, text in two_runs.items():
         older = re.sub(r'"settings":\{[^}]*\},', "", text)
         (folder / name).write_text(text if says_what_was_set else older)
-    assert kernelmatch("report", "3.json", "5.json", "--out=both", cwd=folder).returncode == 0
+    invoke("report 3.json 5.json --out=both", cwd=folder)
     summary = (folder / "both/summary.md").read_text("utf-8")
     assert "**scale (gain=3.0)**" in summary and "**scale (gain=5.0)**" in summary
 
@@ -101,7 +117,7 @@ def test_the_gate_and_pytest_tell_the_variants_apart(folder):
     options = "--base=mine.py", "--vary=gain=3,5", "--threshold=900", "--json=gate.json"
     done = kernelmatch("gate", *QUICK, *options, cwd=folder)
     cases = json.loads((folder / "gate.json").read_text())["cases"]
-    assert [each["variant"] for each in cases] == ["gain=3.0", "gain=5.0"]
+    assert [case["variant"] for case in cases] == ["gain=3.0", "gain=5.0"]
     assert "(gain=5.0)" in done.stdout
     (folder / "test_it.py").write_text(
         "import pytest\n"
@@ -118,7 +134,7 @@ def test_a_size_of_another_rank_leaves_out_an_operation_that_was_not_named(folde
         PLUGIN.replace("scale", "other").replace(", 32)", ")").replace(', "columns"', "")
     )
     run = km.verify(plugins=folder, sizes="4x4", implementations="plain")
-    assert [each.operation for each in run.cases] == ["other"]
+    assert [case.operation for case in run.cases] == ["other"]
     assert "left out scale, whose size is depth x rows x columns" in run.notes
 
 
@@ -140,4 +156,4 @@ def test_the_manuals_examples_are_right(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     (tmp_path / "manual.py").write_text("".join(blocks))
     run = km.verify(plugins=tmp_path / "manual.py", backends="numpy")
-    assert [each.status for each in run.cases] == ["ok"] * 5
+    assert [case.status for case in run.cases] == ["ok"] * 5

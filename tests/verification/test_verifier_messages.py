@@ -1,34 +1,30 @@
-"""What the verifier says about a mistake, a weak test, or an error of rounding."""
+"""The verifier names a mistake, a weak test or an error of rounding, and says what to do."""
 
 import re
 
 import numpy as np
 import pytest
+from verifying import verify_on_numpy
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.core.tracebacks import describe_error
-from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.probes import probes_for
-from kernelmatch.verification.verifier import Verifier, WrongResultError, verify_probes
+from kernelmatch.verification.verifier import Verifier, WrongResultError
 
 
 def image(shape, rng):
     return rng.random(shape, np.float32)
 
 
-def declared(reference, inputs=image, **more):
-    return km.operation(inputs=inputs, name="f", **more)(reference)
-
-
-def screened(operation, kernel, returns=False):
-    verify_probes(open_backend("numpy"), operation, CompiledKernel(kernel, returns))
+def declared(reference, inputs=image, **options):
+    return km.operation(inputs=inputs, name="f", **options)(reference)
 
 
 def test_precision_is_not_blamed_for_a_dropped_element():
     total = declared(lambda x: np.float32(x.sum(dtype=float)), rtol=1e-5)
     with pytest.raises(WrongResultError, match=r"^one wrong element") as caught:
-        screened(total, lambda out, x: np.copyto(out, x.ravel()[:-1].sum()))
+        verify_on_numpy(total, lambda out, x: np.copyto(out, x.ravel()[:-1].sum()))
     assert "rounding" not in str(caught.value)
 
 
@@ -41,23 +37,25 @@ def test_the_tolerance_that_is_named_for_rounding_does_pass(offset):
         out[...] = np.exp(x) / 3 * np.float32(1 + 1e-6) - np.float32(offset)
 
     with pytest.raises(WrongResultError, match=r"^precision below") as caught:
-        screened(declared(reference), kernel)
+        verify_on_numpy(declared(reference), kernel)
     named = {k: float(v) for k, v in re.findall(r"([ra]tol)=([\de.-]+)", str(caught.value))}
     assert ("atol" in named) == bool(offset) and named["rtol"] < 1e-4
-    screened(declared(reference, **named), kernel)
+    verify_on_numpy(declared(reference, **named), kernel)
 
 
 @pytest.mark.parametrize("filled", [0, 1])
 def test_a_forgotten_output_is_not_blamed_on_handing_back_the_other(filled):
     with pytest.raises(WrongResultError, match=f"^output left unwritten.*out{1 - filled}"):
-        screened(declared(lambda x: (-x, -x)), lambda out, x: np.negative(x, out=out[filled]))
+        verify_on_numpy(
+            declared(lambda x: (-x, -x)), lambda out, x: np.negative(x, out=out[filled])
+        )
 
 
 def test_a_kernel_with_no_out_is_told_of_returns():
     with pytest.raises(km.KernelmatchError, match=r"function of \(out, x\).*returns=True"):
-        screened(declared(lambda x: 2 * x), lambda x: 2 * x)
+        verify_on_numpy(declared(lambda x: 2 * x), lambda x: 2 * x)
     with pytest.raises(km.KernelmatchError, match="With returns=True, it gets no out"):
-        screened(declared(lambda x: 2 * x), lambda out, x: 2 * x, returns=True)
+        verify_on_numpy(declared(lambda x: 2 * x), lambda out, x: 2 * x, returns=True)
 
 
 def test_a_reference_that_writes_to_an_input_is_told_of_updates():
@@ -77,9 +75,9 @@ def test_a_scalar_among_the_inputs_is_named():
     with pytest.raises(km.KernelmatchError, match=r"NumPy scalar .* is a parameter"):
         probes_for(declared(lambda x, gain=2.0: gain * x, with_scalar))
     as_input = declared(lambda x, gain: gain * x, with_scalar)
-    screened(as_input, lambda out, x, gain: np.multiply(x, gain, out=out))
+    verify_on_numpy(as_input, lambda out, x, gain: np.multiply(x, gain, out=out))
     with pytest.raises(TypeError) as caught:
-        screened(as_input, lambda out, x, gain: np.multiply(x, round(gain), out=out))
+        verify_on_numpy(as_input, lambda out, x, gain: np.multiply(x, round(gain), out=out))
     assert (
         "gain arrives as an array with no axes; a NumPy scalar" in describe_error(caught.value)[0]
     )
@@ -88,19 +86,19 @@ def test_a_scalar_among_the_inputs_is_named():
 def test_a_lazy_view_is_refused():
     rows = declared(lambda x: np.repeat(x.sum(axis=0, keepdims=True), len(x), axis=0))
     with pytest.raises(WrongResultError, match="returned a lazy view"):
-        screened(rows, lambda x: np.broadcast_to(x.sum(axis=0), x.shape), returns=True)
-    screened(declared(lambda x: 2 * x.T), lambda x: 2 * x.T, returns=True)
+        verify_on_numpy(rows, lambda x: np.broadcast_to(x.sum(axis=0), x.shape), returns=True)
+    verify_on_numpy(declared(lambda x: 2 * x.T), lambda x: 2 * x.T, returns=True)
     with pytest.raises(WrongResultError, match="returned a view of an input"):
-        screened(declared(lambda x: x.T), lambda x: x.T, returns=True)
+        verify_on_numpy(declared(lambda x: x.T), lambda x: x.T, returns=True)
 
 
 def test_a_tuple_of_numbers_may_still_be_filled_as_one_array():
     def kernel(out, x):
         out[:] = x.max(), x.argmax()
 
-    screened(declared(lambda x: (x.max(), x.argmax())), kernel)
+    verify_on_numpy(declared(lambda x: (x.max(), x.argmax())), kernel)
     with pytest.raises(WrongResultError, match="in out1"):
-        screened(declared(lambda x: (x.max(), x.argmin())), kernel)
+        verify_on_numpy(declared(lambda x: (x.max(), x.argmin())), kernel)
 
 
 def test_trouble_with_a_guessed_value_is_only_a_note():
@@ -118,24 +116,7 @@ def test_a_kernel_that_supports_no_probe_is_not_taken_on_trust():
         raise km.Unsupported("only for 4096x4096")
 
     with pytest.raises(km.Unsupported, match=r"only for 4096x4096; .*cannot be verified"):
-        screened(declared(lambda x: 2 * x), kernel)
-
-
-@pytest.mark.parametrize(
-    ("inputs", "size"),
-    [
-        (lambda shape, rng: rng.random(shape), (25, 25, 25)),
-        (lambda shape, rng: rng.random(shape), (300,) * 3),
-        (lambda shape, rng: rng.random(shape), (40,) * 6),
-        (lambda shape, rng: rng.random(shape[:1] * 3), (25, 25)),
-        (lambda shape, rng: rng.random(shape * 3), 500),
-        (lambda shape, rng: rng.random((shape[0] + 2,) * 2), 8000),
-    ],
-)
-def test_probes_stay_small_at_any_rank(inputs, size):
-    probes = probes_for(declared(lambda x: 2 * x, inputs, reference_size=size))
-    elements = [each.arrays[0].size for each in (probes.ordinary, *probes.awkward_shapes)]
-    assert len(elements) >= 5 and 2000 < max(elements) <= 200_000 and min(elements) < 10
+        verify_on_numpy(declared(lambda x: 2 * x), kernel)
 
 
 @pytest.mark.parametrize(
@@ -157,4 +138,4 @@ def test_a_library_s_generated_code_is_not_the_user_s_line():
     launch = compile("1 / 0", "<generated: 'pyopencl invoker'>", "eval")
     with pytest.raises(ZeroDivisionError) as caught:
         eval(launch, {})
-    assert "(test_messages.py, line" in describe_error(caught.value)[0]
+    assert "(test_verifier_messages.py, line" in describe_error(caught.value)[0]

@@ -63,7 +63,7 @@ def problem_of(function, *arrays):
     return solve(declare(references[len(arrays)]), "", km.Inputs(arrays))
 
 
-def in_single(array):
+def in_single_precision(array):
     return array.astype("c8" if array.dtype.kind == "c" else "f4")
 
 
@@ -71,12 +71,14 @@ def in_single(array):
 def test_another_librarys_rounding_passes_and_lost_precision_does_not(case):
     function, make = CASES[case]
     arrays = make(np.random.default_rng(0), 20_000)
-    problem = problem_of(lambda *given: function(np, *given), *arrays)
+    problem = problem_of(lambda *arrays: function(np, *arrays), *arrays)
     wanted, other = problem.expectation.wanted, function(OtherLibrary(), *arrays)
     assert (other != wanted).any() and problem.mismatch([other]) is None
     with np.errstate(all="ignore"):
-        assert not problem.accepts([function(np, *map(in_single, arrays)).astype(wanted.dtype)])
-    assert not problem.accepts([in_single(wanted).astype(wanted.dtype)])
+        assert not problem.accepts(
+            [function(np, *map(in_single_precision, arrays)).astype(wanted.dtype)]
+        )
+    assert not problem.accepts([in_single_precision(wanted).astype(wanted.dtype)])
     assert not problem.accepts([wanted * (1 + 1e-8 if case == "1 - cos" else 1 + 1e-11)])
 
 
@@ -147,7 +149,7 @@ def test_scipys_functions_do_not_hide_the_rounding_around_them(cdf):
 
 def test_a_slightly_wrong_constant_fails_where_results_cancel():
     spot, strike, years = OPTIONS(np.random.default_rng(0), 5000)
-    problem = problem_of(lambda *given: put_price(np, *given), spot, strike, years)
+    problem = problem_of(lambda *arrays: put_price(np, *arrays), spot, strike, years)
     assert not problem.accepts([put_price(np, spot, strike, years * (1 + 1e-12))])
 
 
@@ -168,7 +170,7 @@ def test_a_variance_from_two_means_may_be_summed_in_another_order(shape):
     problem = problem_of(variance, x)
     assert problem.accepts([variance(x[::-1].copy())]) and problem.accepts([x.var(axis=0)[...]])
     assert not problem.accepts([x.var(axis=0, ddof=1)[...]])
-    assert not problem.accepts([variance(in_single(x).astype(float)[:-1])])
+    assert not problem.accepts([variance(in_single_precision(x).astype(float)[:-1])])
 
 
 def test_rounding_that_builds_up_over_many_steps_passes():
