@@ -34,6 +34,9 @@ def cache_key(dispatcher: Any, *context: object) -> str:
     key = fingerprint.digest(
         dispatcher, dispatcher.py_func.__code__, context, __version__, versions, _numba_settings()
     )
+    for function in fingerprint.dispatchers:
+        if function.overloads:  # Numba would link that code, with the globals that it froze then.
+            raise NotCacheableError(f"{function.__name__} may have been compiled with other values")
     if "objmode" in fingerprint.names or dispatcher.targetoptions.get("forceobj"):
         raise NotCacheableError("it calls back into Python")
     return key

@@ -127,8 +127,7 @@ def _compile_through_disk_cache(entry: Any, signature: tuple[Any, ...], key: str
 class _FreshCopy(FunctionCopier):
     """Copies a jitted function and its jitted helpers, none of them compiled yet.
 
-    Numba freezes globals as it compiles, and links the code that a helper already has. Compiling
-    new copies ensures that the code holds the very values that the key was made from.
+    Compiling copies leaves the user's functions uncompiled, so that they can be cached again.
     """
 
     def __init__(self, dispatcher: Any) -> None:
@@ -149,8 +148,6 @@ class _FreshCopy(FunctionCopier):
         function = value.py_func
         if value is not self._root and not self._is_users(function, function.__code__.co_filename):
             return value
-        if value.overloads:
-            raise NotCacheableError(f"{value.__name__} may have been compiled with other values")
         return self._copy_function(function, partial(self._jit_like, value), id(value))
 
     def _jit_like(self, original: Any, copy: FunctionType) -> Any:

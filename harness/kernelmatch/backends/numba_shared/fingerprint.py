@@ -10,8 +10,10 @@ from kernelmatch.core.fingerprint import Fingerprint
 class NumbaFingerprint(Fingerprint):
     """A Fingerprint that also follows jitted functions, intrinsics and Numba's types."""
 
-    def __init__(self, *own: object) -> None:
-        super().__init__(own)
+    def __init__(self, *user_functions: object) -> None:
+        super().__init__(user_functions)
+        self.dispatchers: list[Any] = []
+        """The user's jitted functions that were met."""
 
     def add(self, value: Any) -> None:
         # `from numba import types` gives this alias only once something has been compiled.
@@ -20,6 +22,7 @@ class NumbaFingerprint(Fingerprint):
 
     def describe_library_object(self, value: Any) -> object:
         if is_dispatcher(value):
+            self.dispatchers.append(value)
             options = tuple(sorted(value.targetoptions.items()))
             return value.py_func, options, getattr(value, "locals", None), _fixed_signatures(value)
         if package_name(type(value)) == "numba":
