@@ -1,3 +1,5 @@
+"""This helper runs `kernelmatch apply` without starting a process."""
+
 from functools import cache
 from unittest.mock import patch
 

@@ -1,4 +1,4 @@
-"""Images that go through memory in overlapping bands."""
+"""An image that is processed in overlapping bands gives the same result in less memory."""
 
 import tracemalloc
 
@@ -19,11 +19,6 @@ from kernelmatch.workloads.user_inputs import read_inputs
 RNG = np.random.default_rng(0)
 HEIGHTS = (100 + 6 * RNG.random((83, 70))).astype("f4")
 HEIGHTS[RNG.random(HEIGHTS.shape) < 0.01] = np.nan
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def geotiff(name, values, **options):
@@ -52,10 +47,8 @@ def blur(halo):
 
 @pytest.mark.parametrize("operation", ["slope", "hillshade"])
 @pytest.mark.parametrize("band_bytes", [1, 25_000])
-def test_bands_equal_the_whole(backend, catalog, operation, band_bytes, monkeypatch):
-    name = backend.record.name
-    if all(each.backend != name for each in catalog.implementations_of(operation)):
-        pytest.skip(f"{operation} has no implementation for {name}")
+def test_bands_equal_the_whole(backend_with, operation, band_bytes, monkeypatch):
+    name = backend_with(operation)
     whole = km.apply(operation, HEIGHTS, backend=name)
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)

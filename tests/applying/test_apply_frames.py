@@ -1,4 +1,4 @@
-"""Frames that are not the image, or that do not belong together."""
+"""`apply` leaves out, refuses or warns about astronomical frames that do not belong together."""
 
 import logging
 import struct
@@ -18,11 +18,6 @@ from kernelmatch.workloads.user_inputs import read_inputs
 
 RAMP = np.arange(32 * 48).reshape(32, 48)
 PLANES = np.stack([RAMP + 1000, RAMP + 2000, RAMP + 6000]).astype("u2")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -126,7 +121,7 @@ def test_colour_frames_are_stacked_plane_by_plane(backend, band_bytes, suffix, m
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
     for n in range(3):
         frame(f"colour/{n}.{suffix}", PLANES + n)
-    image, printed = result_of("stack_mean", "colour", "--backend", backend.record.name)
+    image, printed = result_of("stack_mean", "colour", "--backend", backend.name)
     assert_allclose(image, PLANES + 1, rtol=1e-6)
     assert "from 3 frames" in printed and fits.getval("out.fits", "CTYPE3") == "RGB"
 
@@ -155,10 +150,8 @@ def test_16_bit_colour_keeps_its_depth(suffix):
     assert_array_equal(result_of("stack_mean", "b.tif")[0], PLANES)
 
 
-def test_colour_frames_are_calibrated_plane_by_plane(backend, catalog):
-    name = backend.record.name
-    if all(each.backend != name for each in catalog.implementations_of("calibrate")):
-        pytest.skip(f"calibrate has no implementation for {name}")
+def test_colour_frames_are_calibrated_plane_by_plane(backend_with):
+    name = backend_with("calibrate")
     dark, flat = PLANES // 10, PLANES + np.uint16(500)
     for n in (1, 2):
         frame(f"lights/{n}.fit", PLANES * n)
@@ -232,10 +225,8 @@ def test_a_stack_of_unequal_exposures_has_none(for_run):
     assert "dark_scale=6.0" in for_run("calibrate", light, light, darks[0], light).notes
 
 
-def test_the_mean_of_the_flat_can_be_set(backend, catalog):
-    name = backend.record.name
-    if all(each.backend != name for each in catalog.implementations_of("calibrate")):
-        pytest.skip(f"calibrate has no implementation for {name}")
+def test_the_mean_of_the_flat_can_be_set(backend_with):
+    name = backend_with("calibrate")
     inputs = {"bias": 0, "dark": 0, "flat": level(4), "backend": name}
     assert_allclose(km.apply("calibrate", level(1600), **inputs, flat_mean=1), 400)
     assert_allclose(km.apply("calibrate", level(1600), **inputs), 1600)

@@ -1,4 +1,4 @@
-"""A raster's values, holes and place, from the input to the written result."""
+"""A raster's values, holes and georeference survive from the input to the written result."""
 
 from pathlib import Path
 
@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
+from command_line import apply
 from numpy.testing import assert_array_equal
-from typer.testing import CliRunner
 
 import kernelmatch as km
 from kernelmatch.applying import chunk_reader
-from kernelmatch.cli.commands import app
 from kernelmatch.formats import source
 
 rasterio = pytest.importorskip("rasterio")
@@ -53,8 +52,7 @@ def plain(device):
 
 
 @pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def input_files(in_tmp_path):
     Path("mine.py").write_text(FUNCTIONS)
 
 
@@ -62,12 +60,6 @@ def in_scratch(tmp_path, monkeypatch):
 def in_bands(monkeypatch):
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", 8000)
     monkeypatch.setattr(source, "PIECE_PIXELS", 700)
-
-
-def apply(*arguments):
-    result = CliRunner().invoke(app, ["apply", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
 
 
 def geotiff(name, values, holes=False, nodata=-9999, **options):
@@ -226,7 +218,7 @@ def test_holes_without_a_grid(out, dtype):
 
 
 @pytest.mark.parametrize("name", ["pair_first", "pair_last"])
-def test_another_number_of_bands_keeps_the_place(name):
+def test_another_number_of_bands_keeps_the_georeference(name):
     wanted = np.stack([VALUES[0], -VALUES[0]])
     fits.writeto("a.fits", VALUES[0], fits.Header(SKY))
     printed = apply(f"mine.py:{name}", "--input", geotiff("a.tif", VALUES[0]), "--out", "b.tif")
@@ -236,7 +228,7 @@ def test_another_number_of_bands_keeps_the_place(name):
     assert WCS(fits.getheader("b.fits")).has_celestial and "has no" not in printed
 
 
-def test_a_mean_over_bands_keeps_the_place():
+def test_a_mean_over_bands_keeps_the_georeference():
     apply("mine.py:mean", "--input", geotiff("a.tif", VALUES), "--out", "b.tif")
     assert_array_equal(written(), VALUES.mean(axis=0))
 
@@ -250,7 +242,7 @@ def test_an_unknown_grid_is_not_guessed():
         assert raster.crs is None and raster.transform.is_identity
 
 
-def test_the_place_of_a_later_input():
+def test_the_georeference_may_come_from_a_later_input():
     np.save("a.npy", VALUES[0])
     apply("mine.py:higher", "--input", "a.npy", geotiff("a.tif", VALUES[1]), "--out", "b.tif")
     assert_array_equal(written(), VALUES[0] > VALUES[1])

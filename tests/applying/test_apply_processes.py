@@ -1,4 +1,4 @@
-"""`apply` among signals, forks and plug-ins that change the working folder."""
+"""`apply` copes with signals, forks, and plug-ins that change the working folder."""
 
 import os
 import pickle
@@ -22,15 +22,13 @@ from kernelmatch.applying.implementation_choice import (
     choose_implementation,
 )
 from kernelmatch.backends.cuda.driver import CudaError
-from kernelmatch.core import forks
-from kernelmatch.core import plugin_cwd as workdir
+from kernelmatch.core import forks, plugin_cwd
 
 X = np.ones((51, 53), np.float32)
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and fork")
 
 
 def on_the_input(statement):
-    """An implementation that is well behaved on the small cases."""
+    """Return an implementation that runs the statement only on X, and so passes the probes."""
     return f"""
 import ctypes, itertools, os, pathlib, tempfile
 from kernelmatch.core.atomic_write import scratch_prefix
@@ -51,7 +49,6 @@ def arguments(tmp_path):
     return ["apply", "double", "--plugin=mine.py", "--implementation=mine", "--input=x.npy"]
 
 
-@posix_only
 @pytest.mark.parametrize(
     ("name", "out"), [("SIGINT", "out/y.npy"), ("SIGTERM", "out/"), ("SIGKILL", "out/y.fits")]
 )
@@ -59,11 +56,11 @@ def test_a_signal_ends_a_kernel_that_holds_the_lock_and_leaves_nothing(
     tmp_path, arguments, name, out
 ):
     # The partial file and the scratch folder, as a stack that is half written has them.
-    litter = (
+    leftovers = (
         "pathlib.Path(f'out/.y.{os.getpid()}.partial.npy').touch(); "
         "tempfile.mkdtemp(prefix=scratch_prefix(), dir='out'); pathlib.Path('stuck').touch()"
     )
-    write_plugin(tmp_path, on_the_input(f"{litter}; sum(itertools.repeat(1))"))
+    write_plugin(tmp_path, on_the_input(f"{leftovers}; sum(itertools.repeat(1))"))
     for folder in ("out", "scratch"):
         (tmp_path / folder).mkdir()
     (others := tmp_path / "out/.y.1.partial.npy").touch()
@@ -88,11 +85,10 @@ def test_a_signal_ends_a_kernel_that_holds_the_lock_and_leaves_nothing(
         assert not all(waiting)
     else:
         assert command.returncode == 130
-        assert not any(each.is_running() for each in children)
+        assert not any(child.is_running() for child in children)
     assert [*(tmp_path / "out").iterdir(), *(tmp_path / "scratch").iterdir()] == [others]
 
 
-@posix_only
 def test_a_crash_half_way_through_a_file_is_named_and_leaves_nothing(tmp_path, arguments):
     write_plugin(tmp_path, on_the_input("print('seen', x[0, 0]); x[0, 0] and ctypes.string_at(8)"))
     np.save(tmp_path / "w.npy", 0 * X)
@@ -102,7 +98,7 @@ def test_a_crash_half_way_through_a_file_is_named_and_leaves_nothing(tmp_path, a
     assert not any((tmp_path / "o").iterdir())
 
 
-WANDERERS = {
+PLUGINS_THAT_CHDIR = {
     "loading": DOUBLE
     + on_the_input("open('only-here').close()")
     + "os.chdir(pathlib.Path(__file__).with_name('elsewhere'))",
@@ -114,18 +110,18 @@ WANDERERS = {
 }
 
 
-@pytest.mark.parametrize("where", WANDERERS)
+@pytest.mark.parametrize("where", PLUGINS_THAT_CHDIR)
 def test_a_plugin_changes_only_its_own_folder(tmp_path, arguments, monkeypatch, where):
     (elsewhere := tmp_path / "elsewhere").mkdir()
     (elsewhere / "only-here").touch()
     np.save(elsewhere / "x.npy", 5 * X)
-    (tmp_path / "mine.py").write_text(WANDERERS[where])
+    (tmp_path / "mine.py").write_text(PLUGINS_THAT_CHDIR[where])
     write_plugin(tmp_path, name="second.py").write_text(DOUBLE.replace("double", "twice"))
     done = kernelmatch(*arguments, "--plugin=second.py", "--out=y.npy", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert np.array_equal(np.load(tmp_path / "y.npy"), 2 * X)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(workdir, "_where_plugins_went", [])
+    monkeypatch.setattr(plugin_cwd, "_where_plugins_went", [])
     for _ in range(2):
         result = km.apply("double", "x.npy", plugins="mine.py", implementation="mine")
         assert np.array_equal(result, 2 * X) and Path.cwd() == tmp_path.resolve()
@@ -135,8 +131,8 @@ def test_a_plugin_changes_only_its_own_folder(tmp_path, arguments, monkeypatch, 
 
 
 def test_overlapping_threads_return_to_the_users_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(workdir, "_where_plugins_went", [tmp_path])
-    home, first, second = Path.cwd(), workdir.in_plugin_cwd(), workdir.in_plugin_cwd()
+    monkeypatch.setattr(plugin_cwd, "_where_plugins_went", [tmp_path])
+    home, first, second = Path.cwd(), plugin_cwd.in_plugin_cwd(), plugin_cwd.in_plugin_cwd()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
@@ -181,20 +177,17 @@ def forking(script):
     return done.stdout.splitlines()
 
 
-@posix_only
-def test_a_forked_child_can_use_what_its_parent_has_used(backend, catalog):
-    if all(each.backend != backend.name for each in catalog.implementations_of("log10")):
-        pytest.skip(f"log10 has no implementation for {backend.name}")
+def test_a_forked_child_can_use_what_its_parent_has_used(backend_with):
+    name = backend_with("log10")
     script = f"""
 def twice():
-    return log10({backend.name!r}, 1e3), log10({backend.name!r}, 1e4)
-log10({backend.name!r})
+    return log10({name!r}, 1e3), log10({name!r}, 1e4)
+log10({name!r})
 in_child(twice)
 """
     assert forking(script) == ["(3, 4)"]
 
 
-@posix_only
 @pytest.mark.parametrize(("parents", "childs"), [("cupy", "pycuda"), ("numba-cuda", "pyopencl")])
 def test_a_forked_child_can_use_a_driver_that_another_library_has_started(parents, childs):
     opened(parents), opened(childs)
@@ -223,7 +216,6 @@ def test_a_drivers_error_can_come_back_from_a_pool():
     assert (str(error), error.code) == ("out of memory", 2)
 
 
-@posix_only
 def test_a_child_that_is_the_first_to_import_us():
     script = """
 import numba
@@ -233,7 +225,6 @@ in_child(log10, "numba-cpu")
     assert forking(script) == ["2"]
 
 
-@posix_only
 def test_a_fork_while_another_thread_is_in_a_call():
     script = """
 import kernelmatch as km
@@ -251,7 +242,6 @@ in_child(log10, "numpy")
     assert forking(script) == ["2"]
 
 
-@posix_only
 def test_a_forked_childs_definitions_messages_and_errors():
     script = """
 import numba
@@ -272,7 +262,7 @@ def calls():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         results = [log10(None, implementation=mine) for _ in range(2)]
-    print(results, [str(each.message) for each in caught])
+    print(results, [str(warning.message) for warning in caught])
     try:
         log10(None, implementation=bound)
     except km.KernelmatchError as error:

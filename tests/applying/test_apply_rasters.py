@@ -1,4 +1,4 @@
-"""What GIS software puts in and beside a raster."""
+"""`apply` handles what GIS software puts in and beside a raster."""
 
 from pathlib import Path
 
@@ -15,11 +15,6 @@ Affine = rasterio.Affine
 
 HEIGHTS = np.arange(100, 135, dtype=np.uint16).reshape(5, 7)
 NORTH_UP = Affine(30, 0, 500_000, 0, -20, 4_000_000)
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def geotiff(name="a.tif", values=HEIGHTS, transform=NORTH_UP, crs="EPSG:32611", **options):

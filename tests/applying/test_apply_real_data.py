@@ -1,4 +1,4 @@
-"""Known values for real files, through the command line, on every backend that is present."""
+"""`kernelmatch apply` gives known values for real files, on every backend that is present."""
 
 import csv
 
@@ -10,11 +10,9 @@ from numpy.testing import assert_allclose
 
 
 @pytest.fixture
-def run(backend, catalog, tmp_path):
+def run(backend_with, tmp_path):
     def on_backend(operation, *arguments, out):
-        name = backend.record.name
-        if all(each.backend != name for each in catalog.implementations_of(operation)):
-            pytest.skip(f"{operation} has no implementation for {name}")
+        name = backend_with(operation)
         printed = apply(operation, "--backend", name, "--out", tmp_path / out, *arguments)
         assert f"{operation}/{name}/" in printed
         return tmp_path / out
@@ -24,7 +22,7 @@ def run(backend, catalog, tmp_path):
 
 @pytest.fixture
 def dem(real_data):
-    """The GeoTIFF, or its heights with NaN holes on a machine without rasterio."""
+    """Return the options for the GeoTIFF, or for its heights as .npy where rasterio is absent."""
     path = real_data / "dem" / "meras_100m_dem.tif"
     if path.with_suffix(".npy").exists():
         return ["--input", path.with_suffix(".npy"), "--param", "dx=100", "--param", "dy=100"]

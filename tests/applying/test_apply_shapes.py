@@ -1,4 +1,4 @@
-"""`apply` with several results, none of its own inputs, and shapes that cannot be guessed."""
+"""`apply` handles several results, no inputs, and result shapes that cannot be guessed."""
 
 import numpy as np
 import pytest
@@ -36,8 +36,7 @@ def fills(device):
 
 
 @pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def input_files(in_tmp_path, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     fits.writeto("a.fits", IMAGE, fits.Header({"OBJECT": "M1"}))
     np.save("cube.npy", np.stack([IMAGE, 2 * IMAGE]))
@@ -65,7 +64,7 @@ def applier(reference, returns, **more):
             lambda x, factor=1: x.repeat(factor, 0).repeat(factor, 1),
             [{}, {"factor": 2}, {"factor": 3}],
         ),
-        (lambda x, most=150: 2 * x[:most], [{}, {"most": 170}]),
+        (lambda x, max_rows=150: 2 * x[:max_rows], [{}, {"max_rows": 170}]),
         (lambda x: 2 * x[:, :280], [{}]),
     ],
     ids=["a parameter", "a limit that is a parameter", "a fixed limit"],
@@ -78,7 +77,7 @@ def test_the_shape_is_the_references(reference, settings, returns):
 
 def test_a_shape_that_follows_the_values_is_found_for_each_call():
     bright = applier(lambda x: x[x > 0.5], returns=False)
-    assert [bright(np.float32(each)).size for each in ([[1, 0, 0]], [[1, 1, 0]])] == [1, 2]
+    assert [bright(np.float32(x)).size for x in ([[1, 0, 0]], [[1, 1, 0]])] == [1, 2]
 
 
 def test_by_rows_gives_the_height_but_not_the_width():
@@ -92,10 +91,10 @@ def test_several_results_go_to_an_npz_or_a_folder(tmp_path):
     with np.load("all.npz") as saved:
         assert list(saved) == ["out0", "out1", "x"] and saved["out0"] == IMAGE.max()
         assert_array_equal(saved["x"], IMAGE - IMAGE.max())
-    apply(*command, "each/")
-    names = sorted(each.name for each in (tmp_path / "each").iterdir())
+    apply(*command, "parts/")
+    names = sorted(path.name for path in (tmp_path / "parts").iterdir())
     assert names == ["a_out0.csv", "a_out1.fits", "a_x.fits"]
-    assert fits.getheader("each/a_x.fits")["OBJECT"] == "M1"
+    assert fits.getheader("parts/a_x.fits")["OBJECT"] == "M1"
     assert_array_equal(fits.getdata("a.fits"), IMAGE)
     with pytest.raises(km.KernelmatchError, match=r"cannot hold the results out0, out1 and x.*npz"):
         CliRunner().invoke(app, ["apply", *map(str, command), "one.fits"], catch_exceptions=False)
@@ -104,10 +103,10 @@ def test_several_results_go_to_an_npz_or_a_folder(tmp_path):
 def test_each_result_of_a_series_is_stacked(tmp_path):
     command = "centre", "--plugin", tmp_path / "mine.py", "--input", "cube.npy", "--out"
     apply(*command, "all.npz")
-    apply(*command, "each/")
-    for tops in (np.load("all.npz")["out0"], np.load("each/cube_out0.npy")):
+    apply(*command, "parts/")
+    for tops in (np.load("all.npz")["out0"], np.load("parts/cube_out0.npy")):
         assert tops.tolist() == [IMAGE.max(), 2 * IMAGE.max()]
-    assert np.load("each/cube_x.npy").shape == (2, 200, 300)
+    assert np.load("parts/cube_x.npy").shape == (2, 200, 300)
     assert not list(tmp_path.rglob(".*"))
 
 
@@ -117,11 +116,10 @@ def test_with_no_input_the_size_is_set_by_its_axes(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_gemm(backend, catalog, dtype):
-    if all(each.backend != backend.name for each in catalog.implementations_of("gemm")):
-        pytest.skip(f"gemm has no implementation for {backend.name}")
+def test_gemm(backend_with, dtype):
+    name = backend_with("gemm")
     c, a, b = (np.ones(shape, dtype) for shape in ((2, 3), (2, 5), (5, 3)))
-    got = km.apply("gemm", c, a, b, alpha=2, beta=3, dtype=dtype, backend=backend.name)
+    got = km.apply("gemm", c, a, b, alpha=2, beta=3, dtype=dtype, backend=name)
     assert got.dtype == dtype and (c == 1).all()
     assert_allclose(got, np.full((2, 3), 13))
     with pytest.raises(km.KernelmatchError, match=r"input b of gemm is \(5, 3\)"):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +14,6 @@ import kernelmatch as km
 from kernelmatch.applying import chunk_reader
 from kernelmatch.core.atomic_write import atomic_path
 
-resource = pytest.importorskip("resource")
 rasterio = pytest.importorskip("rasterio")
 
 # The values fill whole FITS blocks, so no padding follows that could reveal a short write.
@@ -45,8 +45,7 @@ def plain(device):
 
 
 @pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def input_files(in_tmp_path):
     Path("out").mkdir()
     Path("mine.py").write_text(PLUGIN)
     np.save("a.npy", VALUES)

@@ -1,4 +1,4 @@
-"""The commands in docs/walkthroughs.md, on made-up files whose answers are known."""
+"""The commands in docs/walkthroughs.md give the right answers on made-up files."""
 
 from pathlib import Path
 
@@ -14,11 +14,6 @@ from kernelmatch.cli.commands import app
 
 PAGE = (ROOT / "docs" / "walkthroughs.md").read_text(encoding="utf-8")
 OPENING, NIGHT, VIDEO, TERRAIN = PAGE.split("\n## ")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def follow(section):

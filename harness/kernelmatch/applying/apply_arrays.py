@@ -83,7 +83,7 @@ def apply(
     """
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     if not all(isinstance(stage, str | Operation) or is_plain_function(stage) for stage in stages):
-        raise KernelmatchError(f"{operation!r} is no operation; give its name, or a NumPy function")
+        raise KernelmatchError(f"{operation!r} is not an operation; give a name or a function")
     stage_list = chain_stages_of(operation, lambda function: PlainFunction(function_name(function)))
     names, plain_functions = name_stages([stage_list])
     name = names[0] if names else plain_functions[0].name
@@ -158,7 +158,7 @@ class _ApplyCall:
             return None
         if not isinstance(nodata, Real):
             raise KernelmatchError(
-                f"nodata={nodata!r} is no number; give the value that marks holes"
+                f"nodata={nodata!r} is not a number; give the value that marks holes"
             )
         if self.is_on_device:
             raise KernelmatchError("nodata= does not take arrays on a device; set the holes to NaN")

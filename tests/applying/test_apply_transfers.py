@@ -1,4 +1,4 @@
-"""Staged transfers, `out=`, and arrays that are on a device already."""
+"""Staged transfers, `out=` and the reading and writing threads change no result."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,7 @@ from backend_names import opened
 import kernelmatch as km
 from kernelmatch.core.array_pool import pooled_empty
 from kernelmatch.core.parallel import consume_in_thread, prefetch
-from kernelmatch.verification.transfers import pipeline as conveyor
-from kernelmatch.verification.transfers import staged as transfers
+from kernelmatch.verification.transfers import pipeline, staged
 
 LIBRARIES = ["pyopencl", "pycuda", "cupy", "numba-cuda"]
 RNG = np.random.default_rng(0)
@@ -16,14 +15,14 @@ X = 1 + RNG.random((300, 70), np.float32)
 
 
 @pytest.fixture
-def small_legs(monkeypatch):
-    monkeypatch.setattr(conveyor, "CHUNK_BYTES", 30_000)
-    monkeypatch.setattr(transfers, "MIN_STAGED_BYTES", 2000)
-    monkeypatch.setattr(conveyor, "CHUNKS_PER_LARGE_CHUNK", 1)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(pipeline, "CHUNK_BYTES", 30_000)
+    monkeypatch.setattr(staged, "MIN_STAGED_BYTES", 2000)
+    monkeypatch.setattr(pipeline, "CHUNKS_PER_LARGE_CHUNK", 1)
 
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])
-def test_bands_lanes_and_widening_change_no_result(library, request):
+def test_bands_staging_and_widening_change_no_result(library, request):
     opened(library)
     heights = RNG.integers(-30000, 30000, (300, 70), np.int16)
     picture = RNG.integers(0, 256, (300, 70, 3), np.uint8)
@@ -32,12 +31,12 @@ def test_bands_lanes_and_widening_change_no_result(library, request):
         km.apply(name, given.astype("u1" if name == "hsv" else "f4"), backend=library)
         for name, given in jobs
     ]
-    request.getfixturevalue("small_legs")
+    request.getfixturevalue("small_chunks")
     for (name, given), wanted in zip(jobs, whole, strict=True):
         np.testing.assert_array_equal(km.apply(name, given, backend=library), wanted)
 
 
-def test_a_kernel_that_declines_bands_gets_the_whole(small_legs):
+def test_a_kernel_that_declines_bands_gets_the_whole(small_chunks):
     opened("pyopencl")
 
     @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32), by_rows=True)
@@ -57,7 +56,7 @@ def test_a_kernel_that_declines_bands_gets_the_whole(small_legs):
 
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])
-def test_out_may_be_strided_or_the_input_itself(library, small_legs):
+def test_out_may_be_strided_or_the_input_itself(library, small_chunks):
     opened(library)
     wanted = km.apply("slope", X, backend=library)
     plain, strided, same = np.empty_like(X), np.empty_like(X, order="F"), X.copy()
@@ -98,49 +97,6 @@ def test_an_out_that_does_not_fit_is_left_alone():
     assert not out.any()
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_device_arrays_go_in_and_come_out(library):
-    backend = opened(library)
-    x, out = backend.to_device(X), backend.to_device(0 * X)
-    result = km.apply("log10", x)
-    assert backend.arrays.is_array(result)
-    np.testing.assert_allclose(backend.to_host(result), np.log10(X), atol=1e-6)
-    counts = backend.to_device((1000 * X).astype(np.uint16))
-    assert km.apply("calibrate", counts, bias=1, dark=0 * X, flat=x, out=out) is out
-    wanted = ((1000 * X).astype(np.uint16) - 1) / (X / X.mean())
-    np.testing.assert_allclose(backend.to_host(out), wanted, rtol=1e-5)
-    np.testing.assert_array_equal(km.apply("log10", x, out=0 * X), backend.to_host(result))
-    with pytest.raises(km.KernelmatchError, match=r"float64 on the device.*make it 300x70 float32"):
-        km.apply("log10", backend.to_device(X.astype(float)))
-    with pytest.raises(km.KernelmatchError, match="give the stack as one array"):
-        km.apply("stack_mean", [x, x])
-    with pytest.raises(km.KernelmatchError, match="out must be an array"):
-        km.apply("log10", x, out=[out])
-    with pytest.raises(km.KernelmatchError, match="numpy cannot run log10 on an array of"):
-        km.apply("log10", x, backend="numpy")
-
-
-def test_an_opencl_array_stays_in_its_own_context():
-    backend = opened("pyopencl")
-    import pyopencl as cl
-    import pyopencl.array
-
-    queue = cl.CommandQueue(cl.Context([backend.queue.device]))
-    result = km.apply("log10", pyopencl.array.to_device(queue, X))
-    assert result.context == queue.context
-    np.testing.assert_allclose(result.get(), np.log10(X), atol=1e-6)
-    with pytest.raises(km.KernelmatchError, match=">u2 on the device"):
-        km.apply("log10", pyopencl.array.to_device(queue, X.astype(">u2")))
-
-
-def test_a_tensor_on_the_card_gets_a_tensor_back():
-    opened("cupy")
-    torch = pytest.importorskip("torch")
-    result = km.apply("log10", torch.from_numpy(X).cuda())
-    assert result.is_cuda
-    np.testing.assert_allclose(result.cpu().numpy(), np.log10(X), atol=1e-6)
-
-
 def test_memory_is_only_used_again_when_no_view_of_it_is_left():
     first = pooled_empty((1 << 20,), np.dtype("u2"))
     view, address = first[5:].view("i2"), first.ctypes.data
@@ -168,5 +124,5 @@ def test_an_error_in_reading_arrives_after_the_items_before_it():
 def test_an_error_in_writing_stops_the_work():
     work = iter(range(1000))
     with pytest.raises(ZeroDivisionError):
-        consume_in_thread(lambda items: [1 / (3 - each) for each in items], work)
+        consume_in_thread(lambda items: [1 / (3 - item) for item in items], work)
     assert next(work) < 10

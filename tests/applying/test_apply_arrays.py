@@ -1,4 +1,4 @@
-"""`km.apply`, and how an implementation is chosen and verified."""
+"""`km.apply` takes arrays, and chooses and verifies an implementation."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,10 +35,8 @@ def wrong(device):
 """
 
 
-def test_the_textbook_window(backend, catalog):
-    name = backend.record.name
-    if all(each.backend != name for each in catalog.implementations_of("slope")):
-        pytest.skip(f"slope has no implementation for {name}")
+def test_the_textbook_window(backend_with):
+    name = backend_with("slope")
     slope = km.apply("slope", WINDOW, dx=5, dy=5, backend=name)
     assert type(slope) is np.ndarray and np.isnan(slope).sum() == 8
     assert slope[1, 1] == pytest.approx(75.25766, abs=1e-3)

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from backend_names import opened
+from command_line import apply
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.cli.commands import app
 
 MINE = """
 import numpy as np
@@ -49,6 +48,9 @@ def mended(x):
 def real_if_possible(x):
     return np.emath.sqrt(x)
 
+def blend(weight, x, y):
+    return weight * x + (1 - weight) * y
+
 def by_cell(x, dx=1.0):
     return x * dx
 """
@@ -68,12 +70,6 @@ def seeded(examples):
     return settings(max_examples=examples, derandomize=True, deadline=None, database=None)
 
 
-def apply(*words):
-    result = CliRunner().invoke(app, ["apply", *map(str, words)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
 def values(shape, dtype, seed=0):
     return (np.random.default_rng(seed).random(shape) * 120).astype(dtype)
 
@@ -90,20 +86,19 @@ def folder_of(root, arrays):
     return root / "in"
 
 
+@pytest.fixture
+def here(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    return tmp_path
+
+
 def assert_written(stem, wanted):
-    """A short result is a row of a table, which has no dtype."""
+    """Compare a written result. A short one is a row of a table, and so has no dtype."""
     if stem.with_suffix(".csv").exists():
         got = np.loadtxt(stem.with_suffix(".csv"), wanted.dtype, delimiter=",", skiprows=1)
         assert_array_equal(got.reshape(wanted.shape), wanted)
     else:
         assert_array_equal(np.load(stem.with_suffix(".npy")), wanted, strict=True)
-
-
-@pytest.fixture
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text(MINE)
-    return tmp_path
 
 
 @seeded(60)
@@ -138,9 +133,10 @@ def test_arrays_from_python(shape, dtype, name, k, order):
     assert_array_equal(km.apply(FUNCTIONS[name], x=array, k=k), wanted, strict=True)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba-cpu"])
+@pytest.mark.parametrize("backend", ["numpy", "pyopencl"])
 @pytest.mark.parametrize("chain", ["", "+mine.py:doubled"])
 def test_files_of_other_shapes_and_dtypes_get_kernels_of_their_own(here, backend, chain):
+    opened(backend)
     kinds = [((48, 80), "u2"), ((80, 17), "u2"), ((48, 80), "f4"), ((3, 20, 30), "u2")]
     arrays = [values(shape, dtype) for shape, dtype in kinds]
     words = "--input", folder_of(here, arrays), "--param=k=80", f"--backend={backend}"
@@ -155,12 +151,6 @@ def test_an_integer_reaches_any_stage_of_a_chain_unchanged(k):
     stack, shifted = values((5, 96, 80), "f4"), FUNCTIONS["shifted"]
     for stages in (("stack_mean", shifted), (shifted, "stack_mean")):
         assert_allclose(km.apply(km.chain(*stages), stack, k=k), stack.mean(0) - k, atol=1e-4)
-
-
-def test_a_run_keeps_an_integer_of_a_later_stage():
-    chain = km.chain("stack_mean", FUNCTIONS["shifted"])
-    run = km.verify(chain, parameters={"k": 80}, sizes="20x30", implementations="numpy/plain")
-    assert run.ok and run.workloads[0].parameters["k"] == "80"
 
 
 def test_parameters_from_python_keep_their_types():
@@ -204,9 +194,9 @@ def with_any_keyword(x, **kwargs):
 def test_a_wrapper_keeps_its_own_defaults(function, backend):
     opened(backend)
     image = values((20, 30), "f4")
-    for named in ({}, {"gain": 4}):
-        got = km.apply(function, image, backend=backend, **named)
-        assert_array_equal(got, function(image, **named))
+    for kwargs in ({}, {"gain": 4}):
+        got = km.apply(function, image, backend=backend, **kwargs)
+        assert_array_equal(got, function(image, **kwargs))
 
 
 @pytest.mark.parametrize("shape", [(3,), (3, 4), (4, 4, 2)])
@@ -256,7 +246,7 @@ def test_an_animation_goes_frame_by_frame(here):
     assert km.apply(lambda frame: frame.max(), "film.png").tolist() == [10, 20, 30]
 
 
-def test_a_master_among_the_files_is_left_out(here):
+def test_a_named_input_among_the_files_is_left_out(here):
     arrays = [values((6, 7), "u2", seed) for seed in range(3)]
     inputs = folder_of(here, arrays)
     apply("mine.py:difference", "--input", inputs, "--param=dark=in/f1.npy", "--out=o/")
@@ -301,3 +291,25 @@ def test_a_header_sets_no_parameter_of_a_function(here):
     with rasterio.open("dem.tif", "w", "GTiff", 30, 20, 1, dtype="float32", **place) as raster:
         raster.write(values((20, 30), "f4"), 1)
     assert_array_equal(km.apply("slope+mine.py:by_cell", "dem.tif"), km.apply("slope", "dem.tif"))
+
+
+def test_the_command_applies_a_chain_and_uses_no_port_unless_asked(here):
+    opened("pyopencl")
+    frames, dark = values((3, 40, 64), "u2"), values((40, 64), "f4")
+    np.save("dark.npy", dark)
+    chain = "mine.py:shifted+stack_mean+mine.py:difference"
+    words = chain, "--input", folder_of(here, frames), "--param", "k=0", "dark=dark.npy"
+    for options, name in ([], "numpy/plain"), (["--backend=pyopencl"], "pyopencl/ported"):
+        assert f"difference/{name}" in apply(*words, *options, "--out=o.npy", "--overwrite")
+        assert_allclose(np.load("o.npy"), frames.mean(0) - dark, atol=2e-5)
+
+
+def test_the_command_gives_files_to_the_arguments_that_have_no_value(here):
+    x, y = values((40, 60), "f4", 1), values((40, 60), "f4", 2)
+    folder_of(here, [x, y])
+    files = "--input", "in/f0.npy", "in/f1.npy"
+    options = "--param=weight=0.25", "--backend=numba-cpu", "--out=z.npy"
+    assert "blend/numba-cpu/ported" in apply("mine.py:blend", *files, *options)
+    assert_allclose(np.load("z.npy"), 0.25 * x + 0.75 * y, 1e-6)
+    apply("mine.py:doubled", *files, "--out=all/")
+    assert_written(here / "all" / "f1", 2 * y)

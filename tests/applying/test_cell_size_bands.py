@@ -1,4 +1,4 @@
-"""Slopes on rasters whose cells change size with the latitude, against analytic surfaces."""
+"""Slopes match analytic surfaces on rasters whose cells change size with the latitude."""
 
 import numpy as np
 import pytest
@@ -17,11 +17,6 @@ SPHERICAL_MERCATOR = f"+proj=merc +R={RADIUS}"
 RISE = np.tan(np.radians(30))
 HEIGHT, WIDTH = 60, 9
 INNER = np.s_[..., 1:-1, 1:-1]
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def geotiff(values, crs, left, top, dx, dy):
@@ -63,10 +58,8 @@ def test_a_ramp_over_many_latitudes(top, step):
     assert_allclose(shade[INNER], 1 + 254 * np.cos(np.radians(30)), atol=1)
 
 
-def test_each_backend_takes_new_sizes_for_each_band(backend, catalog):
-    name = backend.record.name
-    if all(found.backend != name for found in catalog.implementations_of("slope")):
-        pytest.skip(f"slope has no implementation for {name}")
+def test_each_backend_takes_new_sizes_for_each_band(backend_with):
+    name = backend_with("slope")
     assert_allclose(km.apply("slope", eastward_ramp(), backend=name)[INNER], 30, atol=0.03)
     assert_allclose(km.apply("slope", mercator_ramp(2000), backend=name)[INNER], 30, atol=0.03)
 

@@ -1,3 +1,5 @@
+"""`kernelmatch apply` writes each format with its header, and overwrites nothing unasked."""
+
 import gzip
 import os
 
@@ -16,8 +18,7 @@ SKY = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRVAL1": 10.0, "CDELT1": -1e
 
 
 @pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def input_files(in_tmp_path):
     np.save("a.npy", VALUES)
 
 

@@ -1,8 +1,6 @@
-"""Plain functions as stages of a chain, and the job of a function."""
+"""A plain function can be a stage of a chain, and has a `job` scope when its inputs are files."""
 
 import json
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -63,8 +61,8 @@ def scaled(x, by=1.0):
 def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths):
     (tmp_path / "a+b.py").touch()
     names, functions = name_stages([parse_stages(word, tmp_path)])
-    assert {*names, *(each.chain_name for each in functions)} == {chain}
-    assert [each.path for each in functions] == paths
+    assert {*names, *(plain.chain_name for plain in functions)} == {chain}
+    assert [plain.path for plain in functions] == paths
 
 
 @pytest.mark.parametrize(
@@ -90,6 +88,12 @@ def test_apply_takes_lambdas_and_partials():
     np.testing.assert_allclose(km.apply(chain, X), 2 * (np.log10(3 * X) - 1), 1e-5)
     twice = km.apply(km.chain(scaled, scaled), X, 3.0, scaled_2_by=5.0)
     np.testing.assert_allclose(twice, 15 * X, 1e-6)
+
+
+def test_a_run_keeps_an_integer_of_a_later_stage():
+    chain = km.chain("stack_mean", lambda x, k: x - k)
+    run = km.verify(chain, parameters={"k": 80}, sizes="20x30", implementations="numpy/plain")
+    assert run.ok and run.workloads[0].parameters["k"] == "80"
 
 
 def test_a_function_before_a_stack_gets_one_frame():
@@ -121,17 +125,6 @@ def test_a_function_that_cannot_be_a_stage_is_told_why():
         km.apply(km.chain("log10", lambda x: x + X), X)
 
 
-def test_the_command_applies_a_chain_and_writes_no_port_unless_asked(folder):
-    opened("pyopencl")
-    words = "apply mine.py:floats+stack_mean+mine.py:weighted --input night --param weights=x.npy"
-    for out, more in {"default.npy": [], "ported.npy": ["--backend=pyopencl"]}.items():
-        done = kernelmatch(*words.split(), "--out", out, *more, cwd=folder)
-        assert ("weighted/pyopencl/ported" if more else "weighted/numpy/plain") in done.stdout, (
-            done.stderr
-        )
-        np.testing.assert_allclose(np.load(out), (FRAMES.mean(0) + 1) * X, 1e-6)
-
-
 def test_a_night_ends_in_a_port_and_has_a_job(folder):
     opened("pyopencl")
     run = km.run(
@@ -146,7 +139,7 @@ def test_a_night_ends_in_a_port_and_has_a_job(folder):
     assert case.stages[-1].name == "stretch/pyopencl/ported"
 
 
-def test_a_route_that_fails_only_leaves_its_library_out(folder):
+def test_an_automatic_implementation_that_fails_only_leaves_its_library_out(folder):
     opened("pyopencl")
 
     def wordy(x):
@@ -154,8 +147,8 @@ def test_a_route_that_fails_only_leaves_its_library_out(folder):
 
     chain = km.chain(wordy, "log10")
     run = km.verify(chain, backends=["numba-cpu", "pyopencl"], sizes=(16, 16))
-    cases = {each.id.short_name: each for each in run.cases}
-    assert {name: each.status for name, each in cases.items()} == {
+    cases = {case.id.short_name: case for case in run.cases}
+    assert {name: case.status for name, case in cases.items()} == {
         "numba-cpu/tuned": "unavailable",
         "numba-cpu/serial": "unavailable",
         "numba-cpu/with_numpy": "ok",
@@ -181,7 +174,7 @@ def test_a_function_has_a_job_with_the_inputs_that_apply_takes(folder):
     options = {"backends": "numpy", "scopes": ["kernel", "job"]}
     run = km.run("mine.py:weighted", inputs=lights, parameters={"weights": "x.npy"}, **options)
     assert set(run.cases[0].timings) == {"kernel", "job"}, run.notes
-    assert [each.calls for each in run.jobs] == [3]
+    assert [job.calls for job in run.jobs] == [3]
 
 
 TIMED = """
@@ -208,15 +201,3 @@ def test_the_gate_finds_a_change_in_a_function_of_a_chain(folder):
     done = kernelmatch(*words.split(), "--implementation=numpy/plain", cwd=folder)
     (case,) = json.loads((folder / "gate.json").read_text())["cases"]
     assert (done.returncode, case["verdict"]) == (1, "slower"), done.stdout
-
-
-def test_the_pytest_marker_takes_a_chain(folder):
-    (folder / "test_mine.py").write_text(
-        "import pytest\nimport kernelmatch as km\n"
-        "chain = km.chain(lambda x: 2 * x, 'mine.py:stretch+log10')\n"
-        "@pytest.mark.kernelmatch(chain, inputs='x.npy', implementations='numpy/plain')\n"
-        "def test_chain(kernelmatch_benchmark):\n    kernelmatch_benchmark()\n"
-    )
-    command = [sys.executable, "-m", "pytest", "-v", "--benchmark-disable", folder]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=folder.parent)
-    assert "2 passed" in done.stdout and "function+stretch+log10" in done.stdout, done.stdout

@@ -1,4 +1,4 @@
-"""What `apply` keeps on disk: that it is found again, and that it never costs the result."""
+"""`apply` remembers a passed verification on disk, and that never lets a wrong result through."""
 
 import logging
 import os
@@ -10,9 +10,9 @@ import pytest
 from backend_names import opened
 
 import kernelmatch as km
-from kernelmatch.applying import verified_kernel as verifying
+from kernelmatch.applying import verified_kernel
 from kernelmatch.applying.verification_key import verification_key
-from kernelmatch.core import disk_cache as cache
+from kernelmatch.core import disk_cache
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.verification.shape_inference import with_dtype_options
 
@@ -24,25 +24,25 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_damaged_or_misplaced_entry_is_absent(folder):
-    cache.write_entry("a", b"content")
-    assert cache.read_entry("a") == b"content"
+    disk_cache.write_entry("a", b"content")
+    assert disk_cache.read_entry("a") == b"content"
     whole = (folder / "a.kept").read_bytes()
     (folder / "b.kept").write_bytes(whole)
-    assert cache.read_entry("b") is None
+    assert disk_cache.read_entry("b") is None
     for damaged in b"", whole[:-1], whole[:-1] + b"!":
         (folder / "a.kept").write_bytes(damaged)
-        assert cache.read_entry("a") is None
+        assert disk_cache.read_entry("a") is None
 
 
 def test_the_longest_unused_entries_make_room_and_other_files_stay(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 25_000)
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 25_000)
     for age, key in enumerate("ab"):
-        cache.write_entry(key, bytes(10_000))
+        disk_cache.write_entry(key, bytes(10_000))
         os.utime(folder / f"{key}.kept", (age, age))
     (folder / "mine.npy").write_bytes(bytes(50_000))
-    cache.read_entry("a")
-    cache.write_entry("c", bytes(10_000))
-    assert sorted(each.name for each in folder.iterdir()) == ["a.kept", "c.kept", "mine.npy"]
+    disk_cache.read_entry("a")
+    disk_cache.write_entry("c", bytes(10_000))
+    assert sorted(path.name for path in folder.iterdir()) == ["a.kept", "c.kept", "mine.npy"]
 
 
 PLUGIN = """
@@ -75,21 +75,21 @@ def plain(device, group):
 
 
 class Project:
-    """Each use loads the plug-in afresh, as a new command would."""
+    """A plug-in file that is loaded afresh for each use, as a new command would load it."""
 
     def __init__(self, folder, monkeypatch):
         self.file = folder / "plugin" / "ends.py"
         self.file.parent.mkdir()
         self.file.write_text(PLUGIN)
         self.file.with_name("kernel1.cl").write_text("")
-        self.screenings = 0
-        screen = verifying.verify_probes
+        self.full_verifications = 0
+        verify_probes = verified_kernel.verify_probes
 
-        def counted(*arguments):
-            self.screenings += 1
-            return screen(*arguments)
+        def counted(*args):
+            self.full_verifications += 1
+            return verify_probes(*args)
 
-        monkeypatch.setattr(verifying, "verify_probes", counted)
+        monkeypatch.setattr(verified_kernel, "verify_probes", counted)
         monkeypatch.setattr("kernelmatch.verification.verifier._MANY_CALLS", 2)
         monkeypatch.setattr("kernelmatch.verification.verifier._GRACE_SECONDS", 0)
 
@@ -108,9 +108,9 @@ def project(tmp_path, monkeypatch):
     return Project(tmp_path, monkeypatch)
 
 
-def test_a_pass_is_remembered_and_the_form_of_out_is_learnt_again(project):
+def test_a_pass_is_remembered_and_the_kind_of_out_is_learnt_again(project):
     assert project.apply() == project.apply() == (1, 5)
-    assert project.screenings == 1
+    assert project.full_verifications == 1
 
 
 def test_a_change_that_no_key_sees_is_caught_and_ends_the_pass(project, monkeypatch):
@@ -118,10 +118,10 @@ def test_a_change_that_no_key_sees_is_caught_and_ends_the_pass(project, monkeypa
     monkeypatch.setenv("UNSEEN", "2")
     with pytest.raises(km.KernelmatchError, match="ends/numpy/plain is wrong"):
         project.apply()
-    assert project.screenings == 1
+    assert project.full_verifications == 1
     monkeypatch.delenv("UNSEEN")
     assert project.apply() == (1, 5)
-    assert project.screenings == 2
+    assert project.full_verifications == 2
 
 
 def test_a_failure_is_not_remembered(project, monkeypatch, folder):
@@ -134,7 +134,7 @@ def test_a_failure_is_not_remembered(project, monkeypatch, folder):
 def test_a_cache_that_cannot_be_written_costs_only_time(project, folder):
     folder.write_text("a file")
     assert project.apply() == project.apply() == (1, 5)
-    assert project.screenings == 2
+    assert project.full_verifications == 2
 
 
 def test_each_change_needs_a_new_pass(project, monkeypatch):
@@ -173,8 +173,10 @@ def test_no_pass_is_kept_for_what_has_no_source():
 
 def test_every_built_in_can_be_remembered(catalog, caplog):
     caplog.set_level(logging.DEBUG, "kernelmatch.cache")
-    for each in catalog.implementations.values():
-        key = verification_key(catalog.operations[each.operation], each, opened("numpy"))
+    for implementation in catalog.implementations.values():
+        key = verification_key(
+            catalog.operations[implementation.operation], implementation, opened("numpy")
+        )
         assert key, caplog.text
 
 

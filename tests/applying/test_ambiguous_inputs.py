@@ -1,4 +1,4 @@
-"""Inputs that could be taken for something else, and results that must keep their place."""
+"""`apply` reads ambiguous inputs correctly or warns, and its results keep their coordinates."""
 
 import numpy as np
 import pytest
@@ -16,11 +16,6 @@ RGB = np.random.default_rng(0).integers(0, 256, (12, 20, 3)).astype(np.uint8)
 PLANES = RGB.transpose(2, 0, 1)
 VALUES = RGB[..., 0].astype(np.float32) + 1
 SKY = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRVAL1": 10.0, "CDELT1": -1e-3, "CDELT2": 1e-3}
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("saved", ["hsv.fits", "hsv.tif", "hsv.npy"])

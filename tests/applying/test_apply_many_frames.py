@@ -1,4 +1,4 @@
-"""Many frames: a night of lights, stacks in bands, and video."""
+"""`apply` works through many frames: a night of exposures, stacks in bands, and video."""
 
 import tracemalloc
 
@@ -17,14 +17,9 @@ FRAMES = RNG.integers(1000, 60000, (6, 37, 50)).astype(np.uint16)
 PICTURES = RNG.integers(0, 4, (5, 20, 30, 3), np.uint8) * 60 + 10
 
 
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def traffic(backend, monkeypatch):
-    """The shapes that are allocated, uploaded and downloaded on the backend."""
+    """Record the shapes that are allocated, uploaded and downloaded on the backend."""
     seen = {"empty": [], "upload": [], "download": []}
     for name, shapes in seen.items():
         method = getattr(backend, name)
@@ -37,15 +32,7 @@ def traffic(backend, monkeypatch):
     return seen
 
 
-def named(backend, catalog, *operations):
-    name = backend.record.name
-    for operation in operations:
-        if all(each.backend != name for each in catalog.implementations_of(operation)):
-            pytest.skip(f"{operation} has no implementation for {name}")
-    return ["--backend", name]
-
-
-def test_a_night_of_lights(backend, catalog, traffic, tmp_path):
+def test_a_night_of_lights(backend, backend_with, traffic, tmp_path):
     (tmp_path / "night").mkdir()
     masters = {"bias": FRAMES[0] / 100, "dark": FRAMES[1] / 1000, "flat": FRAMES[2] / 3e4 + 1}
     for name, image in masters.items():
@@ -53,7 +40,7 @@ def test_a_night_of_lights(backend, catalog, traffic, tmp_path):
     for n in (1, 2, 3):
         fits.writeto(f"night/light{n}.fit", FRAMES[2 + n], fits.Header({"EXPTIME": 30 * n}))
     by_name = [f"{name}=night/{name}.fits" for name in masters]
-    options = [*named(backend, catalog, "calibrate"), "--param", *by_name, "--out", "done"]
+    options = ["--backend", backend_with("calibrate"), "--param", *by_name, "--out", "done"]
     assert "3 frames" in apply("calibrate", "--input", "night", *options)
     bias, dark, flat = masters.values()
     for n in (1, 2, 3):
@@ -63,10 +50,10 @@ def test_a_night_of_lights(backend, catalog, traffic, tmp_path):
         assert header["EXPTIME"] == 30 * n
     if not backend.shares_host_memory:
         assert traffic["upload"].count((37, 50)) == 3 + 3
-        assert traffic["empty"].count((37, 50)) == 3 + 3 * 3  # Masters, and three legs' arrays.
+        assert traffic["empty"].count((37, 50)) == 3 + 3 * 3  # Masters, and three chunks' arrays.
 
 
-def test_a_stack_of_mixed_files_in_bands(backend, catalog, tmp_path, monkeypatch):
+def test_a_stack_of_mixed_files_in_bands(backend_with, tmp_path, monkeypatch):
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", 7000)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
     fits.writeto("0.fits", FRAMES[:2])
@@ -74,7 +61,7 @@ def test_a_stack_of_mixed_files_in_bands(backend, catalog, tmp_path, monkeypatch
     fits.CompImageHDU(FRAMES[3]).writeto("2.fz")
     Image.fromarray(FRAMES[4]).save("3.png")
     np.save("4.npy", FRAMES[5])
-    options = named(backend, catalog, "stack_median")
+    options = ["--backend", backend_with("stack_median")]
     printed = apply("stack_median", "--input", ".", "--out", "out/m.npy", *options)
     assert_array_equal(np.load("out/m.npy"), np.median(FRAMES, axis=0))
     assert "2 of 37 rows" in printed
@@ -99,10 +86,10 @@ def test_a_stack_is_never_whole_in_memory(monkeypatch):
     assert peak_bytes(*command) < cube.nbytes / 3
 
 
-def test_planes_stay_on_the_device(backend, catalog, traffic):
+def test_planes_stay_on_the_device(backend, backend_with, catalog, traffic):
     first, *others = map(Image.fromarray, PICTURES)
     first.save("film.png", save_all=True, append_images=others)
-    options = named(backend, catalog, "hsv", "most_saturated")
+    options = ["--backend", backend_with("hsv", "most_saturated")]
     printed = apply("most_saturated", "--input", "film.png", "--out", "rows.csv", *options)
     assert "frames per second" in printed
     hsv, most_saturated = catalog.operation("hsv"), catalog.operation("most_saturated")

@@ -1,4 +1,4 @@
-"""Functions of the kinds that people bring, each with example arguments."""
+"""These are functions of the kinds that users bring, each with example arguments."""
 
 from itertools import pairwise
 
@@ -59,7 +59,7 @@ def binned(places, weights):
 
 
 def relax(rod):
-    """Its example is a straight line, which it leaves as it is."""
+    """The example is a straight line, so this writes to it without changing its values."""
     rod[1:-1] = (rod[:-2] + rod[2:]) / 2
 
 
@@ -73,7 +73,7 @@ def rewrites(x, scratch):
 
 
 def settle(x):
-    """Ends on the example, whose values are whole, but never on any other."""
+    """The loop ends on the example, whose values are whole numbers, but never on fractions."""
     y = x.copy()
     while y.any():
         y = np.where(y != 0, y - 1, 0)
