@@ -14,7 +14,8 @@ from kernelmatch.core.text import pluralise
 from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.results.records import NOT_TIMED
-from kernelmatch.verification.evaluate import kernel_parameters, reference_result
+from kernelmatch.verification.chain_stages import run_stages, stage_arguments
+from kernelmatch.verification.evaluate import kernel_parameters
 from kernelmatch.verification.shape_inference import (
     dtype_options,
     shape_rule_of,
@@ -159,11 +160,10 @@ def _cropped(
 
 def _after_via(job_list: JobList, arrays: Sequence[Array], notes: list[str]) -> UserInputs:
     """Run the reference of the `via`, and return its planes as the requested operation's inputs."""
-    job, requested = job_list.jobs[0], job_list.requested
-    via, next_stage = job_list.operation.stages[:2]
-    settings = via.to_stage_parameters(job.parameters)
-    via_parameters = kernel_parameters(via.operation, Inputs(tuple(arrays), settings), settings)
-    planes = reference_result(via.operation, arrays, via_parameters)[: len(requested.input_names)]
+    job, chain, requested = job_list.jobs[0], job_list.operation, job_list.requested
+    via, next_stage = chain.stages[:2]
+    with_derived = kernel_parameters(chain, Inputs(tuple(arrays), job.parameters), job.parameters)
+    planes = stage_arguments(next_stage, run_stages([via], arrays, with_derived), arrays)
     chain_name = f"{requested.via}{STAGE_SEPARATOR}{requested.name}"
     notes.append(f"{job.leading_input.first_source.name}: passed through {requested.via} first")
     notes.append(f"{requested.via} is {NOT_TIMED}; run {chain_name} to include it")
