@@ -168,7 +168,7 @@ def test_jax_keeps_a_parameter_as_an_argument():
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_compiled_function_is_timed_on_the_librarys_own_clock(name):
     backend = opened(name)
-    plugin = Path(functions.__file__).with_name("taken.py")
+    plugin = Path(functions.__file__).with_name("as_is.py")
     run = km.run(plugins=plugin, backends=name, scopes=["kernel", "roundtrip", "roundtrip_fresh"])
     (case,) = run.cases
     assert (case.status, case.reason) == ("ok", "")
