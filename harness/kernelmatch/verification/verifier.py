@@ -1,14 +1,11 @@
-"""Checks a kernel of any backend against the reference, and names the fault if it is wrong."""
+"""Checks a kernel of any backend against the reference, on probes and on real data."""
 
-import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NoReturn
-
-import numpy as np
+from typing import Any
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.arrays import Array
@@ -18,21 +15,17 @@ from kernelmatch.core.errors import KernelmatchError, Unsupported
 from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
 from kernelmatch.verification.buffers import CompiledKernel
-from kernelmatch.verification.checked_call import POISONS, ZEROS, Poison, checked_call, poison_byte
-from kernelmatch.verification.compare import Mismatch, differing_bits, identical, mismatch_at
+from kernelmatch.verification.checked_call import POISONS, Poison, checked_call
 from kernelmatch.verification.diagnosis import (
     WrongResultError,
-    describe_location,
     require_no_stray_writes,
-    wrong_values_error,
 )
+from kernelmatch.verification.fault_finder import RETURNS_ADVICE, FaultFinder
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import Probes, probes_for
 from kernelmatch.verification.problem import Problem
 from kernelmatch.verification.races import (
-    INTERMITTENT,
-    WRONG_AFTER_MANY_CALLS,
     CallCost,
     require_repeatable,
 )
@@ -41,15 +34,8 @@ __all__ = ["Verifier", "WrongResultError", "spot_check", "verify_probes"]
 
 _GRACE_SECONDS = 0.25
 """After a wrong result, work on another thread or stream gets this long to finish."""
-_HIDDEN_WORK_TRIES = 20
 _MANY_CALLS = 1024
 _MANY_CALLS_SECONDS = 0.5
-_HIDDEN_WORK = "work left on another stream or thread, where the clock misses it"
-_HIDDEN_WORK_ADVICE = (
-    "Use the default stream or device.queue, or make another wait for it before starting and be "
-    "waited for after; join threads before returning"
-)
-_RETURNS_ADVICE = "If it returns its result, declare it with @km.implementation(..., returns=True)"
 
 Results = Sequence[Array]
 
@@ -90,9 +76,7 @@ class Verifier:
         self._backend = backend
         self._compiled = kernel if isinstance(kernel, CompiledKernel) else CompiledKernel(kernel)
         self._on_step = on_step
-        self._passed_probe: Problem | None = None
-        self._threads_at_start = set(threading.enumerate())
-        self._last_returned: object = None
+        self._faults = FaultFinder(backend, self._compiled, on_step, _GRACE_SECONDS)
         self._cost = CallCost()
 
     def verify_probes(self, probes: Probes) -> Probes:
@@ -103,7 +87,7 @@ class Verifier:
                 self._call(ordinary, poison=None)
                 self._call_with_new_values(ordinary, variation)
             ordinary.set_problem(probes.ordinary)
-        self._passed_probe = probes.ordinary
+        self._faults.passed_probe = probes.ordinary
         small = None
         with self._backend.settings.probing():
             for problem in probes.awkward_shapes:
@@ -217,9 +201,7 @@ class Verifier:
         """Return the results of one call, which the next call overwrites."""
         self._on_step(f"checking {buffers.problem.label}")
         with self._cost:
-            got, self._last_returned = checked_call(
-                buffers, self._compiled, poison, block_stream, skip_verified
-            )
+            got, _ = checked_call(buffers, self._compiled, poison, block_stream, skip_verified)
         return got
 
     def _call_many_times(self, buffers: GuardedBuffers) -> None:
@@ -237,12 +219,12 @@ class Verifier:
         """Return the results on the refill's values, or raise if one is the old values' answer."""
         original = buffers.problem
         buffers.set_problem(refill)
-        got = _copies(self._call(buffers, poison=None))
+        got = [result.copy() for result in self._call(buffers, poison=None)]
         if mismatch := refill.mismatch(got):
             index = mismatch.result_index
             old_answer = replace(original, expectations=(original.expectations[index],))
             if old_answer.accepts([got[index]]):
-                self._raise_if_hidden_work(buffers, mismatch, got)
+                self._faults.raise_if_hidden_work(buffers, mismatch, got)
                 fault = "a result cached from an earlier call, after new values in the same buffers"
                 raise WrongResultError(fault, refill, mismatch, got)
         return got
@@ -262,97 +244,7 @@ class Verifier:
         mismatch = buffers.problem.mismatch(got)
         require_no_stray_writes(buffers)
         if mismatch:
-            self._raise_named_fault(buffers, mismatch, _copies(got), after_many_calls)
-
-    # The methods below run only after a wrong result. They call the kernel again to find the cause.
-
-    def _raise_named_fault(
-        self, buffers: GuardedBuffers, mismatch: Mismatch, got: Results, after_many_calls: bool
-    ) -> NoReturn:
-        self._raise_if_hidden_work(buffers, mismatch, got)
-        if after_many_calls or self._fails_passed_probe():
-            raise WrongResultError(WRONG_AFTER_MANY_CALLS, buffers.problem, mismatch, got)
-        if mismatch.result_index >= len(buffers.signature.outputs):
-            self._raise_if_not_updated(buffers, mismatch, got)
-        elif not self._compiled.returns:
-            self._raise_if_accumulated(buffers)
-            self._raise_if_unwritten(buffers, mismatch.result_index)
-        raise wrong_values_error(buffers.problem, mismatch, got)
-
-    def _fails_passed_probe(self) -> bool:
-        with suppress(Exception):  # An error here must not replace the fault that is being named.
-            if (probe := self._passed_probe) is not None:
-                got = self._call(GuardedBuffers(self._backend, probe), POISONS[0])
-                return not probe.accepts(got)
-        return False
-
-    def _wait_for_background_work(self) -> None:
-        time.sleep(_GRACE_SECONDS)
-        for thread in set(threading.enumerate()) - self._threads_at_start:
-            if not (thread.daemon or thread.name.startswith("ThreadPoolExecutor")):
-                thread.join(10 * _GRACE_SECONDS)
-
-    def _raise_if_hidden_work(
-        self, buffers: GuardedBuffers, mismatch: Mismatch, got: Results
-    ) -> None:
-        """Raise if the result is right whenever it is given time, but not when the clock stops."""
-        problem = buffers.problem
-        self._wait_for_background_work()
-        for poison in POISONS:
-            self._call(buffers, poison)
-            self._wait_for_background_work()
-            if not problem.accepts(buffers.read(buffers.bind_problem(self._compiled))):
-                return
-        for _ in range(_HIDDEN_WORK_TRIES):
-            if not problem.accepts(self._call(buffers, POISONS[1], block_stream=True)):
-                raise WrongResultError(_HIDDEN_WORK, problem, mismatch, got, _HIDDEN_WORK_ADVICE)
-        raise WrongResultError(INTERMITTENT, problem, mismatch, got)
-
-    def _raise_if_not_updated(
-        self, buffers: GuardedBuffers, mismatch: Mismatch, got: Results
-    ) -> None:
-        signature = buffers.signature
-        index = signature.updated_indices[mismatch.result_index - len(signature.outputs)]
-        if identical(got[mismatch.result_index], buffers.problem.arrays[index]):
-            fault = f"left {signature.inputs[index].name} unchanged"
-            advice = "Return its new values"
-            if self._backend.has_mutable_arrays:
-                advice = "Write into it, as `y[...] = ` and `y += ` do and `y = ` does not"
-            raise WrongResultError(fault, buffers.problem, mismatch, got, advice)
-
-    def _raise_if_accumulated(self, buffers: GuardedBuffers) -> None:
-        """Raise if the kernel is right on zeroed outputs, but wrong when it is called again."""
-        problem = buffers.problem
-        if problem.accepts(self._call(buffers, ZEROS)):
-            got = _copies(self._call(buffers, poison=None))
-            if mismatch := problem.mismatch(got):
-                fault, advice = "output accumulated from call to call", "Clear it in each call"
-                raise WrongResultError(fault, problem, mismatch, got, advice)
-
-    def _raise_if_unwritten(self, buffers: GuardedBuffers, index: int) -> None:
-        """Raise if some elements of this output still hold the poison, whichever one is used."""
-        problem = buffers.problem
-        unwritten = np.ones(buffers.signature.outputs[index].shape, bool)
-        for poison in POISONS:
-            got = _copies(self._call(buffers, poison))
-            output = got[index]
-            poisoned = np.full(output.nbytes, poison_byte(poison, output.dtype), np.uint8)
-            unwritten &= ~differing_bits(output, poisoned.view(output.dtype).reshape(output.shape))
-        if not unwritten.any():
-            return
-        mismatch = mismatch_at(output, problem.expectations[index], np.flatnonzero(unwritten))
-        fault, advice = f"output left unwritten{describe_location(unwritten)}", ""
-        if unwritten.all() and self._returned_a_result(buffers):
-            fault, advice = "returned its result and left `out` unwritten", _RETURNS_ADVICE
-        raise WrongResultError(fault, problem, replace(mismatch, result_index=index), got, advice)
-
-    def _returned_a_result(self, buffers: GuardedBuffers) -> bool:
-        """An output that is handed back, as by `np.add(x, y, out=out[0])`, does not count."""
-        value, backend = self._last_returned, self._backend
-        if backend.arrays.is_array(value):
-            outputs = buffers.bind_problem(self._compiled).outputs
-            return not any(backend.arrays.starts_in(value, output) for output in outputs)
-        return isinstance(value, tuple | np.ndarray | np.generic | int | float | complex)
+            self._faults.raise_named_fault(buffers, mismatch, got, after_many_calls)
 
 
 def _require_kernel_arguments(compiled: CompiledKernel, problem: Problem) -> None:
@@ -372,10 +264,6 @@ def _require_kernel_arguments(compiled: CompiledKernel, problem: Problem) -> Non
         with suppress(KernelmatchError):
             require(with_out=not gets_out)
             cause = "returns=True" if has_outputs else "a reference that returns nothing"
-            advice = _RETURNS_ADVICE if gets_out else f"With {cause}, it gets no out"
+            advice = RETURNS_ADVICE if gets_out else f"With {cause}, it gets no out"
             error = KernelmatchError(f"{error}. {advice}")
         raise error from None
-
-
-def _copies(results: Results) -> Results:
-    return [result.copy() for result in results]

@@ -24,7 +24,7 @@ MAX_PLAUSIBLE_ERROR = 1e-3
 
 _MAX_NUDGE = 2e-3
 _STEP = 2.0**-30
-"""This moves float64 intermediates by many units in the last place, and its square by none."""
+"""This moves float64 intermediates by many ULPs, while its square is too small to show."""
 _STEPPED_PAIRS = 2
 _SMALL_ELEMENTS = 1 << 18
 _RANDOM_PAIRS_IF_SMALL = 8
