@@ -90,8 +90,6 @@ class Project:
             return verify_probes(*args)
 
         monkeypatch.setattr(verified_kernel, "verify_probes", counted)
-        monkeypatch.setattr("kernelmatch.verification.verifier._MANY_CALLS", 2)
-        monkeypatch.setattr("kernelmatch.verification.verifier._GRACE_SECONDS", 0)
 
     def load(self):
         return load_path(self.file)
