@@ -5,7 +5,7 @@ import shutil
 import pytest
 from backend_names import opened
 
-from kernelmatch.applying.pass_key import pass_key
+from kernelmatch.applying.verification_key import verification_key
 from kernelmatch.core.definitions import Implementation
 from kernelmatch.plugins.implementation_record import record_implementation
 from kernelmatch.plugins.loader import bundled_root, load_path
@@ -18,7 +18,7 @@ def identities(folder, catalog, name):
         for definition in load_path(folder)
         if isinstance(definition, Implementation) and definition.full_name == name
     )
-    key = pass_key(catalog.operation(found.operation), found, opened("numpy"))
+    key = verification_key(catalog.operation(found.operation), found, opened("numpy"))
     assert key is not None
     return record_implementation(found).hash, key
 

@@ -1,60 +1,91 @@
-"""Copies host memory on several cores, with Numba's threads. Importing this module loads Numba.
+"""Copies host memory on several cores, with threads that never take the interpreter lock.
 
-Python's threads would hand the interpreter lock over for each piece. On a virtual machine that
-takes 50 to 250 microseconds, which is as long as copying the piece.
+Python's threads hand that lock over for each piece. On a virtual machine that takes 50 to 250
+microseconds, which is as long as copying the piece. Numba's `prange` waits for every thread, even
+one that has lost its core. Importing this module loads Numba.
 """
 
-from collections.abc import Callable
+import os
+import threading
+from ctypes import PYFUNCTYPE, c_int, c_void_p, cast, pythonapi
+from functools import cache
 
-import numba
 import numpy as np
 
 from kernelmatch.backends.numba_shared.cache import NumbaCodeCache
-from kernelmatch.core.arrays import Array, byte_view
+from kernelmatch.core.arrays import Array
+from kernelmatch.core.machine import core_count
+from kernelmatch.verification.transfers import copy_loop
 
 _MAX_THREADS = 16
-_PAGE_BYTES = 4 << 10
+_TASK_BYTES = 512 << 10
+_BYTES_PER_WOKEN_THREAD = 1 << 20
 _HUGE_PAGE_BYTES = 2 << 20
+_QUEUE_LENGTH = 1024
+_POLLS_BEFORE_SLEEP = 2_000_000
+"""This takes about a millisecond, which bridges the gaps in a round trip."""
+
+# Compiled code can wait for Python's own locks, on every system.
+_allocate_lock = PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", pythonapi))
+_acquire_lock = PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", pythonapi))
+_release_lock = PYFUNCTYPE(None, c_void_p)(("PyThread_release_lock", pythonapi))
 
 
 def copy(target: Array, source: Array) -> None:
     """Copy between two contiguous arrays of the same size and dtype, which must not overlap."""
-    source_bytes = byte_view(source)
-    source_bytes.flags.writeable = False  # Numba would compile again for a writable one.
-    _copy_bytes(byte_view(target), source_bytes)
+    to, start, nbytes = target.ctypes.data, source.ctypes.data, source.nbytes
+    offsets = range(0, nbytes, _TASK_BYTES)
+    _pool(os.getpid()).run([(to + at, start + at, min(_TASK_BYTES, nbytes - at)) for at in offsets])
 
 
 def prefault(array: Array) -> None:
     """Make the system give a new contiguous array its pages. This overwrites some of its values."""
-    _write_to_each_page(byte_view(array))
+    # Threads that met in one huge page would each clear a copy of it.
+    start, nbytes = array.ctypes.data, array.nbytes
+    offsets = range(0, nbytes, _HUGE_PAGE_BYTES)
+    _pool(os.getpid()).run([(start + at, 0, min(_HUGE_PAGE_BYTES, nbytes - at)) for at in offsets])
 
 
 def compile_loops() -> None:
-    """Compile or load the loops now, and start the threads."""
-    target = np.empty(1, np.uint8)
-    prefault(target)
-    copy(target, np.zeros(1, np.uint8))
+    """Compile or load the loop now, and start the threads."""
+    _pool(os.getpid())
 
 
-def _parallel(loop: Callable[..., None]) -> Callable[..., object]:
-    return NumbaCodeCache().wrap(numba.njit(parallel=True, nogil=True)(loop))
+class _CopyPool:
+    """Threads that share a queue of copies. The caller works too, and waits for no idle thread."""
+
+    def __init__(self) -> None:
+        helpers = min(core_count(), _MAX_THREADS) - 1
+        self._sleep_flags = range(copy_loop.HELPERS, copy_loop.HELPERS + 2 * helpers, 2)
+        self._state = state = np.zeros(self._sleep_flags.stop, np.int64)
+        self._queue = np.zeros((_QUEUE_LENGTH, 3), np.int64)
+        self._caller_lock = threading.Lock()
+        self._work = NumbaCodeCache().wrap(copy_loop.work)
+        self._work(state, self._queue, 0, 0, 0)  # This compiles it before the threads need it.
+        state[copy_loop.ACQUIRE] = cast(pythonapi.PyThread_acquire_lock, c_void_p).value or 0
+        for flag in self._sleep_flags:
+            state[flag + 1] = lock = _allocate_lock()
+            _acquire_lock(lock, 1)
+            args = state, self._queue, 0, flag, _POLLS_BEFORE_SLEEP
+            threading.Thread(target=self._work, args=args, daemon=True).start()
+
+    def run(self, tasks: list[tuple[int, int, int]]) -> None:
+        """Run tasks of the form (target address, source address, bytes), and wait for them."""
+        state = self._state
+        wanted_helpers = sum(nbytes for _, _, nbytes in tasks) // _BYTES_PER_WOKEN_THREAD
+        with self._caller_lock:
+            for flag in self._sleep_flags[:wanted_helpers]:
+                if state[flag]:
+                    state[flag] = 0
+                    _release_lock(int(state[flag + 1]))
+            for start in range(0, len(tasks), _QUEUE_LENGTH):
+                batch = tasks[start : start + _QUEUE_LENGTH]
+                slots = (state[copy_loop.POSTED] + np.arange(len(batch))) % _QUEUE_LENGTH
+                self._queue[slots] = batch
+                self._work(state, self._queue, len(batch), 0, 0)
 
 
-@_parallel
-def _copy_bytes(target: Array, source: Array) -> None:
-    step = -(-source.size // _MAX_THREADS)
-    for part in numba.prange(_MAX_THREADS):
-        start = part * step
-        target_part, source_part = target[start : start + step], source[start : start + step]
-        for i in range(source_part.size):  # Numba's slice assignment is several times as slow.
-            target_part[i] = source_part[i]
-
-
-@_parallel
-def _write_to_each_page(memory: Array) -> None:
-    # Threads that met in one huge page would each clear a copy of it.
-    step = _HUGE_PAGE_BYTES * -(-memory.size // (_MAX_THREADS * _HUGE_PAGE_BYTES))
-    for part in numba.prange(_MAX_THREADS):
-        start = part * step
-        for offset in range(start, min(start + step, memory.size), _PAGE_BYTES):
-            memory[offset] = 0
+@cache
+def _pool(process_id: int) -> _CopyPool:
+    """There is one for each process, since a forked child does not inherit the threads."""
+    return _CopyPool()
