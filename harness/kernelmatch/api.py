@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 from kernelmatch.cluster.entry_point import execute_on_cluster
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.notebook import DisplayText, add_png_repr, notebook_progress
-from kernelmatch.measuring.runner import execute
+from kernelmatch.measuring.runner import execute_run
 from kernelmatch.measuring.tuning import tuner
 from kernelmatch.results import runfile
 from kernelmatch.results.csv_rows import to_frame
@@ -180,7 +180,7 @@ def _execute(
         elif command == "tune":
             result = Run(**vars(tuner.tune(selection, path, progress)))
         else:
-            result = Run(**vars(execute(selection, command, path, progress)))
+            result = Run(**vars(execute_run(selection, command, path, progress)))
     for message in _warnings_for(result, selection.backends):
         warnings.warn(message, stacklevel=3)
     return result

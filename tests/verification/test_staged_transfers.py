@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from backend_names import opened
 
-from kernelmatch.verification.transfers import numba_copy, staged
+from kernelmatch.verification.transfers import copy_threads as numba_copy
+from kernelmatch.verification.transfers import staged
 
 
 @pytest.mark.parametrize("nbytes", [1, 15, 17, 5000, 3_000_001])

@@ -78,7 +78,7 @@ def _seekable_frames(
                 f"cannot expand {source.name} into {scratch_folder or 'the temporary folder'}: "
                 f"{error.strerror}; free space there, or choose another place for the result"
             ) from None
-        frames += [(source, partial(raw.band, n)) for n in range(raw.count)]
+        frames += [(source, partial(raw.read_band, n)) for n in range(raw.frame_count)]
         progress.count_items(number + 1, len(bound.sources), "files expanded")
     return frames
 

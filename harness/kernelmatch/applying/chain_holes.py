@@ -62,7 +62,7 @@ class _StageHoles(Source):
     @property
     def can_stream_rows(self) -> bool:
         inputs = self._job.inputs
-        have_rows = all(bound.streams_rows and bound.rule.kind != "array" for bound in inputs)
+        have_rows = all(bound.can_stream_rows and bound.rule.kind != "array" for bound in inputs)
         return have_rows and self._chain.halo_rows is not None and not self._chain.derive
 
     def frames(self) -> Iterator[Array]:

@@ -165,7 +165,7 @@ class ChunkReader:
             is_stack = leading.rule.kind == "stack"
             in_flight = _STACK_BANDS_IN_FLIGHT if is_stack else _IMAGE_BANDS_IN_FLIGHT
             band_bytes = min(band_bytes, BAND_BYTES // in_flight)
-        bytes_read_whole = sum(bound.nbytes for bound in job.inputs if not bound.streams_rows)
+        bytes_read_whole = sum(bound.nbytes for bound in job.inputs if not bound.can_stream_rows)
         _require_memory(job, bytes_read_whole, available_memory())
         return row_bands(height, total_bytes, band_bytes, self._operation.halo_rows or 0)
 
@@ -178,7 +178,7 @@ def fits_whole(job: Job, result_bytes: int) -> bool:
 def _is_read_by_band(bound: BoundInput) -> bool:
     """Include an image that is in memory already, since converting it by band takes less memory."""
     is_stack_in_memory = bound.rule.kind == "stack" and bound.first_source.path is None
-    return bound.streams_rows and not is_stack_in_memory
+    return bound.can_stream_rows and not is_stack_in_memory
 
 
 def _require_memory(job: Job, needed_bytes: int, free_bytes: int) -> None:

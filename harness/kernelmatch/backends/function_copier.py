@@ -48,9 +48,11 @@ class FunctionCopier:
 
     def _copy_value(self, value: Any, names: tuple[str, ...]) -> Any:
         """`names` are all of the attributes that the code which holds the value could look up."""
-        if isinstance(value, FunctionType) and self._is_users(value, value.__code__.co_filename):
+        if isinstance(value, FunctionType) and self._is_user_code(
+            value, value.__code__.co_filename
+        ):
             return self._copy_function(value, self.convert_function, id(value))
-        if isinstance(value, ModuleType) and self._is_users(value, vars(value).get("__file__")):
+        if isinstance(value, ModuleType) and self._is_user_code(value, vars(value).get("__file__")):
             return self._copy_module(value, names)
         if type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
             if id(value) not in self._copies:
@@ -97,7 +99,7 @@ class FunctionCopier:
                 setattr(copy, name, self._copy_value(getattr(module, name), names))
         return copy
 
-    def _is_users(self, value: object, file: str | None) -> bool:
+    def _is_user_code(self, value: object, file: str | None) -> bool:
         """Return whether a function or module is the user's, and not an installed library's."""
         package = package_name(value)
         if package == "numpy" or not file:

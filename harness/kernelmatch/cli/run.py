@@ -141,7 +141,7 @@ def _execute_and_print(
     selection: Selection, command: Command, path: Path | None, verbose: bool = False
 ) -> RunRecord:
     from kernelmatch.cli.display import console, progress_display
-    from kernelmatch.measuring.runner import execute
+    from kernelmatch.measuring.runner import execute_run
     from kernelmatch.measuring.tuning import tuner
     from kernelmatch.reports.terminal import print_run
 
@@ -149,7 +149,7 @@ def _execute_and_print(
         if command == "tune":
             record = tuner.tune(selection, path, progress)
         else:
-            record = execute(selection, command, path, progress)
+            record = execute_run(selection, command, path, progress)
     print_run(record, console(), verbose)
     if path:
         print(f"Run file: {path}")

@@ -21,7 +21,7 @@ from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
 from kernelmatch.measuring.function_plugins import wrap_functions
-from kernelmatch.measuring.runner import execute
+from kernelmatch.measuring.runner import execute_run
 from kernelmatch.measuring.tuning.tuner import tunable_part, tune
 from kernelmatch.results.environment import describe_environment
 from kernelmatch.results.records import BackendRecord, Environment
@@ -112,4 +112,4 @@ class RemoteRunner:
             if self._manifest.command == "tune":
                 tune(selection, out, _ForwardedProgress())
             else:
-                execute(selection, self._manifest.command, out, _ForwardedProgress())
+                execute_run(selection, self._manifest.command, out, _ForwardedProgress())

@@ -16,7 +16,7 @@ class BaseTree:
     """Folders inside the head that have no copy, such as a virtual environment."""
     added_modules: frozenset[str]
     """The head's tracked modules that the base does not have."""
-    ledger: str
+    used_files_folder: str
     """A folder in which the base's workers list the code that they use."""
 
     def to_base_path(self, path: str) -> str | None:

@@ -148,7 +148,7 @@ class FitsSource(Source):
         return map(self._to_physical, stored)
 
     def read_band(self, frame: int, rows: slice) -> Array:
-        return self._to_physical(self._raw.band(frame, rows))
+        return self._to_physical(self._raw.read_band(frame, rows))
 
     def _expand_tiles(self) -> Iterator[Array]:
         with (

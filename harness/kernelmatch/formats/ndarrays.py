@@ -103,7 +103,7 @@ class NpySource(_NdarraySource):
         return map(self._without_alpha, frames)
 
     def read_band(self, frame: int, rows: slice) -> Array:
-        return self._without_alpha(self._raw.band(frame, rows))
+        return self._without_alpha(self._raw.read_band(frame, rows))
 
     def read_all(self) -> Array:
         with explain_decode_errors(self.name):

@@ -38,24 +38,24 @@ class RawFrames:
     name: str
     path: Path
     offset: int
-    count: int
+    frame_count: int
     frame_shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
     def check_length(self) -> None:
-        data_bytes = self.count * math.prod(self.frame_shape) * self.dtype.itemsize
+        data_bytes = self.frame_count * math.prod(self.frame_shape) * self.dtype.itemsize
         require_length(self.name, self.path, self.offset + data_bytes)
 
     def frames(self) -> Iterator[Array]:
         with explain_decode_errors(self.name), open_decompressed(self.path) as stream:
             stream.seek(self.offset)
-            for index in range(self.count):
+            for index in range(self.frame_count):
                 frame = self._read_rows(stream, self.frame_shape[0])
-                if index == self.count - 1 and not isinstance(stream, io.BufferedReader):
+                if index == self.frame_count - 1 and not isinstance(stream, io.BufferedReader):
                     stream.seek(0, io.SEEK_END)  # A decompressor tests its checksum at the end.
                 yield frame
 
-    def band(self, frame: int, rows: slice) -> Array:
+    def read_band(self, frame: int, rows: slice) -> Array:
         """Return some rows of a frame. The file must not be compressed."""
         height, *row_shape = self.frame_shape
         start, stop, _ = rows.indices(height)

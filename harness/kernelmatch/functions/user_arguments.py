@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.functions.examples import as_example, is_array, is_data
-from kernelmatch.workloads.input_sources import NUMBER
+from kernelmatch.workloads.input_sources import NUMBER_PATTERN
 from kernelmatch.workloads.raw_inputs import RawCallInputs, RawInput, is_path
 
 
@@ -62,6 +62,6 @@ def names_a_file(value: Any) -> bool:
     if not is_path(value):
         return False
     text = os.fspath(value)
-    if NUMBER.fullmatch(text):
+    if NUMBER_PATTERN.fullmatch(text):
         return False
     return os.path.lexists(text.partition("[")[0]) or os.path.lexists(text)

@@ -21,7 +21,7 @@ from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import ReportStep, Worker
 from kernelmatch.measuring.apply_call_worker import ApplyCallWorker
 from kernelmatch.measuring.apply_command_worker import ApplyCommandWorker
-from kernelmatch.measuring.invocation import functions_in, settings_for
+from kernelmatch.measuring.invocation import functions_of_workload, settings_of_workload
 from kernelmatch.measuring.thread_limit import thread_limit_variables
 from kernelmatch.reports.machines import group_by_machine
 from kernelmatch.reports.verdict.decision import decide
@@ -65,7 +65,7 @@ def time_apply_command(
     """Time the whole command on its first input, twice. Raise WorkerError if it fails."""
     record = workload.record
     assert record.invocation is not None
-    functions = functions_in(selection, record)
+    functions = functions_of_workload(selection, record)
     paths = tuple(str(Path(path).resolve()) for path in selection.sources.paths)
     is_tuned = bool(run.searches or selection.sources.tuned)
     sources = replace(
@@ -82,7 +82,7 @@ def time_apply_command(
             record.operation,
             selection.inputs,
             f"{folder}/{record.invocation.out}",
-            settings_for(selection, workload),
+            settings_of_workload(selection, workload),
             preference,
             nodata=selection.nodata,
             tolerance=selection.tolerance,
@@ -107,7 +107,7 @@ def time_apply_calls(
 ) -> CallRecord:
     """Time the call of `km.apply` that a verdict would end with. Raise WorkerError if it fails."""
     record = workload.record
-    functions = {function.name: function for function in functions_in(selection, record)}
+    functions = {function.name: function for function in functions_of_workload(selection, record)}
     stages = [functions.get(name, name) for name in record.operation.split(STAGE_SEPARATOR)]
     options: dict[str, Any] = {
         "implementation": implementation.short_name,
@@ -117,7 +117,7 @@ def time_apply_calls(
     if functions and selection.tolerance:
         options |= vars(selection.tolerance)
     kwargs = {name: value for name, value in options.items() if value is not None}
-    kwargs |= settings_for(selection, workload)
+    kwargs |= settings_of_workload(selection, workload)
     if run.searches or selection.sources.tuned:
         kwargs["from_run"] = run
     with _fresh_worker(workers, selection, ApplyCallWorker) as worker:

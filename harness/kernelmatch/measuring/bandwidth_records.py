@@ -33,7 +33,7 @@ class BandwidthRecorder:
 
     def flag_if_beyond_ceiling(self, trial: Trial) -> None:
         """Record the ceiling for the trial's size, and flag a `kernel` time that far beats it."""
-        timing = trial.timings.get(trial.measured_as(KERNEL) or "")
+        timing = trial.timings.get(trial.sampled_scope(KERNEL) or "")
         if timing is None:
             return
         nbytes = trial.workload.record.bytes_moved

@@ -65,7 +65,7 @@ def _sample_scopes(trials: Sequence[Trial], scopes: Sequence[str], budget: Sampl
     # compared with in a verdict.
     trials_by_scope: dict[str, list[Trial]] = {}
     for trial in trials:
-        for scope in dict.fromkeys(filter(None, map(trial.measured_as, scopes))):
+        for scope in dict.fromkeys(filter(None, map(trial.sampled_scope, scopes))):
             trials_by_scope.setdefault(scope, []).append(trial)
     trials_by_scope.pop(FIRST_CALL, None)
     for scope, competitors in trials_by_scope.items():
@@ -85,7 +85,7 @@ def _worth_a_job(trials: Sequence[Trial]) -> list[Trial]:
     """Return the baseline and each backend's quickest trial, since a job takes long to time."""
 
     def seconds(trial: Trial) -> float:
-        timings = trial.timings_in((STAGED, ROUNDTRIP, RESIDENT, KERNEL)).values()
+        timings = trial.timings_for((STAGED, ROUNDTRIP, RESIDENT, KERNEL)).values()
         return next((summarise(timing.samples).median for timing in timings), 0.0)
 
     best = {client: min(map(seconds, group)) for client, group in group_by_client(trials).items()}

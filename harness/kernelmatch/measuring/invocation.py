@@ -30,9 +30,9 @@ def describe_invocation(
 ) -> Invocation:
     """Return the arguments for this workload. `from_run` names the run, if it was tuned."""
     record = workload.record
-    functions = {function.name: function for function in functions_in(selection, record)}
+    functions = {function.name: function for function in functions_of_workload(selection, record)}
     stages = record.operation.split(STAGE_SEPARATOR)
-    settings = settings_for(selection, workload)
+    settings = settings_of_workload(selection, workload)
     plugins = [_argument("plugin", path) for path in selection.sources.paths]
     if selection.sources.pickled:
         plugins.append(Argument("variable", "*definitions"))
@@ -59,18 +59,18 @@ def describe_invocation(
     )
 
 
-def functions_in(selection: Selection, workload: Workload) -> list[PlainFunction]:
+def functions_of_workload(selection: Selection, workload: Workload) -> list[PlainFunction]:
     """Return the plain functions that make up the workload's operation."""
     return [
         function for function in selection.functions if function.chain_name == workload.operation
     ]
 
 
-def settings_for(selection: Selection, workload: PreparedWorkload) -> dict[str, Any]:
+def settings_of_workload(selection: Selection, workload: PreparedWorkload) -> dict[str, Any]:
     """Return the settings that this workload uses. The rest belong to other operations."""
     record = workload.record
     known = {*workload.settings, *record.parameters, *(spec.name for spec in record.inputs)}
-    prefixes = tuple(f"{f.name}_" for f in functions_in(selection, record) if f.is_stage)
+    prefixes = tuple(f"{f.name}_" for f in functions_of_workload(selection, record) if f.is_stage)
     fixed = {
         name: value
         for name, value in selection.settings.items()

@@ -59,7 +59,7 @@ class Recorder:
         else:
             case = replace(
                 case,
-                timings=trial.timings_in(scopes),
+                timings=trial.timings_for(scopes),
                 result_picture=self._store_picture(trial.result.result_png),
                 result_text=trial.result.result_text,
                 threads=trial.threads,

@@ -55,7 +55,7 @@ _BUSY_NOTE = (
 )
 
 
-def execute(
+def execute_run(
     selection: Selection,
     command: Literal["run", "verify"],
     out: Path | None = None,

@@ -115,20 +115,20 @@ class Trial:
         self.timings[FIRST_CALL] = Timing((round_sample(seconds),))
         return self.timings[FIRST_CALL]
 
-    def measured_as(self, scope: str) -> str | None:
+    def sampled_scope(self, scope: str) -> str | None:
         """Return the scope whose samples serve for `scope`, or None if the case lacks it."""
         if scope == JOB:
             return JOB if self.workload.is_users_files else None
-        if scope == STAGED and self.workload.is_staged_on_host:
+        if scope == STAGED and self.workload.needs_host_staging:
             return STAGED
         is_host = BACKENDS[self.implementation.backend].is_host
         return scope_to_sample(scope, is_host=is_host, is_gpu=self.client.is_gpu)
 
-    def timings_in(self, scopes: Iterable[str]) -> dict[str, Timing]:
+    def timings_for(self, scopes: Iterable[str]) -> dict[str, Timing]:
         """Return the timing that serves for each of these scopes, where there is one."""
         timings = {}
         for scope in scopes:
-            sampled_scope = scope if scope in self.timings else self.measured_as(scope)
+            sampled_scope = scope if scope in self.timings else self.sampled_scope(scope)
             if sampled_scope in self.timings:
                 timings[scope] = self.timings[sampled_scope]
         return timings

@@ -35,7 +35,7 @@ class UsedFileLog:
     """This process's log. Each file is written down at once, because a worker may be killed."""
 
     def __init__(self, tree: BaseTree) -> None:
-        self._stream = Path(tree.ledger, str(os.getpid())).open("ab", buffering=0)  # noqa: SIM115
+        self._stream = Path(tree.used_files_folder, str(os.getpid())).open("ab", buffering=0)  # noqa: SIM115
         self._logged: set[tuple[str, str]] = set()
         watch_data_reads(tree, lambda file: self._write("data", file))
         atexit.register(self._add_code_in_memory)
@@ -67,7 +67,7 @@ def read_used_files(tree: BaseTree) -> UsedFiles:
     """Merge the logs of all the base side's workers."""
     code: dict[Path, str] = {}
     data: set[Path] = set()
-    for log in Path(tree.ledger).iterdir():
+    for log in Path(tree.used_files_folder).iterdir():
         # A worker that was killed may have left half a line at the end.
         for kind, file, module in map(json.loads, log.read_bytes().split(b"\n")[:-1]):
             if kind == "data":

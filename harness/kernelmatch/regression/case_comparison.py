@@ -78,7 +78,7 @@ class CaseComparison:
     def _time_pair(self, base: Trial, head: Trial) -> None:
         # On a CPU several scopes are the same call, so they share the samples of one of them.
         measured_as = {
-            scope: base.measured_as(scope) and head.measured_as(scope)
+            scope: base.sampled_scope(scope) and head.sampled_scope(scope)
             for scope in self._undecided_scopes
         }
         results = {}

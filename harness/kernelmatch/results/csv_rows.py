@@ -61,7 +61,7 @@ _NULLABLE_DTYPES = {
 }
 
 
-def rows_of(run: RunRecord) -> list[CsvRow]:
+def csv_rows_of(run: RunRecord) -> list[CsvRow]:
     """Return a row for each case and scope. A case without times gets one with no scope."""
     rows: list[CsvRow] = []
     for workload, cases in metrics_by_workload(run):
@@ -114,7 +114,7 @@ def _with_times(row: CsvRow, metrics: CaseMetrics, scope: str) -> CsvRow:
 def to_frame(run: RunRecord) -> pandas.DataFrame:
     import pandas
 
-    frame = pandas.DataFrame([vars(row) for row in rows_of(run)], columns=list(COLUMNS))
+    frame = pandas.DataFrame([vars(row) for row in csv_rows_of(run)], columns=list(COLUMNS))
     return frame.astype(_NULLABLE_DTYPES)
 
 
@@ -122,4 +122,6 @@ def write_csv(runs: Iterable[RunRecord], stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(COLUMNS)
     for run in runs:
-        writer.writerows([csv_cell(value) for value in vars(row).values()] for row in rows_of(run))
+        writer.writerows(
+            [csv_cell(value) for value in vars(row).values()] for row in csv_rows_of(run)
+        )

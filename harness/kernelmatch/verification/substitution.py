@@ -50,7 +50,7 @@ class _SubstitutingCopier(FunctionCopier):
     def convert_other(self, value: Any) -> Any:
         return self._substitution(value)
 
-    def _is_users(self, value: object, file: str | None) -> bool:
+    def _is_user_code(self, value: object, file: str | None) -> bool:
         """Follow our own wrappers too. The function inside one gives the user's package."""
         if isinstance(value, FunctionType):
             package = str(value.__module__).partition(".")[0]
@@ -58,4 +58,4 @@ class _SubstitutingCopier(FunctionCopier):
                 return "<locals>" in value.__qualname__
             if self._package == "kernelmatch":
                 self._package = package
-        return super()._is_users(value, file)
+        return super()._is_user_code(value, file)

@@ -82,7 +82,7 @@ class BoundInput:
         return math.prod(self.shape) * self.rule.dtype.itemsize
 
     @property
-    def streams_rows(self) -> bool:
+    def can_stream_rows(self) -> bool:
         """Whether bands of it can be read without loading all of it."""
         is_one_frame = self.rule.kind in ("plane", "colour") and not self.is_planar_colour
         return self.rule.kind == "stack" or (is_one_frame and self.first_source.can_stream_rows)

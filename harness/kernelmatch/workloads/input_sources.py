@@ -21,7 +21,7 @@ from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.raw_inputs import is_path
 
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER_PATTERN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def open_inputs(
 
 def _is_number(value: Any) -> bool:
     if isinstance(value, str):
-        return bool(NUMBER.fullmatch(value)) and not os.path.lexists(value)
+        return bool(NUMBER_PATTERN.fullmatch(value)) and not os.path.lexists(value)
     return isinstance(value, Real)
 
 

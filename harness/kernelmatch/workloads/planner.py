@@ -43,7 +43,7 @@ class PreparedWorkload:
     """Its pictures are still base64, and not yet keys into the run file's pictures."""
     folder: Path
     settings: Mapping[str, Any]
-    is_staged_on_host: bool = False
+    needs_host_staging: bool = False
     """Whether `apply` would do more on a CPU than call the kernel: widen inputs, or use bands."""
     is_users_files: bool = False
     """Whether it is the user's files at their own size, so that the `job` scope can be timed."""
@@ -84,7 +84,7 @@ class Planner:
             self._record(operation, plan, size, inputs, problem),
             folder,
             settings,
-            is_staged_on_host=bool(problem.narrow_dtypes or operation.stages),
+            needs_host_staging=bool(problem.narrow_dtypes or operation.stages),
             is_users_files=self._is_users_files(plan),
         )
 

@@ -117,7 +117,7 @@ class BoundRawInput(BoundInput):
         return self.raw.shape
 
     @property
-    def streams_rows(self) -> bool:
+    def can_stream_rows(self) -> bool:
         """Always False, since a hole anywhere in a file of integers makes all of it floats."""
         return False
 

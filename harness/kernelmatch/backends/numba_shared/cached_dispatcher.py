@@ -146,7 +146,9 @@ class _FreshCopy(FunctionCopier):
         if not is_dispatcher(value):
             return value
         function = value.py_func
-        if value is not self._root and not self._is_users(function, function.__code__.co_filename):
+        if value is not self._root and not self._is_user_code(
+            function, function.__code__.co_filename
+        ):
             return value
         return self._copy_function(function, partial(self._jit_like, value), id(value))
 

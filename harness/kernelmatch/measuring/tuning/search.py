@@ -133,4 +133,4 @@ def _rank(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def _median(trial: Trial) -> float:
-    return statistics.median(trial.timings_in([KERNEL])[KERNEL].samples)
+    return statistics.median(trial.timings_for([KERNEL])[KERNEL].samples)

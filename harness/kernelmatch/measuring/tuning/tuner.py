@@ -18,7 +18,7 @@ from kernelmatch.core.text import join_names
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.recorder import Recorder
-from kernelmatch.measuring.runner import Runner, execute
+from kernelmatch.measuring.runner import Runner, execute_run
 from kernelmatch.measuring.trial import Trial
 from kernelmatch.measuring.tuning.compile_pool import CompilePool
 from kernelmatch.measuring.tuning.search import Search
@@ -31,7 +31,7 @@ def tune(
     selection: Selection, out: Path | None = None, progress: Progress | None = None
 ) -> RunRecord:
     """Search within `selection.budget`, then time the winners, and return the run."""
-    return execute(selection, "run", out, progress, Tuner)
+    return execute_run(selection, "run", out, progress, Tuner)
 
 
 def tunable_part(plan: Plan) -> Plan:
@@ -153,7 +153,7 @@ class Tuner(Runner):
         self._seconds_left -= time.monotonic() - start
         self._pool.release_workload()
         winner = search.choose_winner()
-        if timing := winner.timings_in([KERNEL]).get(KERNEL):
+        if timing := winner.timings_for([KERNEL]).get(KERNEL):
             best = winner.implementation.configuration
             searches[-1] = replace(searches[-1], best=best, timing=timing)
         return winner

@@ -65,14 +65,14 @@ class MarkedTest:
     def time(self, case: BenchmarkId) -> Timing:
         """Time the case, verifying it before and after. Raise WorkerError if it gets no time."""
         trial = self.trial(case)
-        if not trial.timings_in([case.scope]):
+        if not trial.timings_for([case.scope]):
             trial.verify()  # Its workload may have been released since the last scope.
             time_interleaved([trial], [case.scope], self._preset)
         if trial.failure:
             raise WorkerError(trial.failure)
         if case.scope == FIRST_CALL:
             return trial.time_first_call()
-        if not (timings := trial.timings_in([case.scope])):
+        if not (timings := trial.timings_for([case.scope])):
             reason = f"{case.backend} copies nothing, so it has no {case.scope} scope"
             raise WorkerError(Failure("absent", reason))
         return timings[case.scope]
