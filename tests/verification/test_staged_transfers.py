@@ -4,21 +4,20 @@ import numpy as np
 import pytest
 from backend_names import opened
 
-from kernelmatch.verification.transfers import copy_threads as numba_copy
-from kernelmatch.verification.transfers import staged
+from kernelmatch.verification.transfers import copy_threads, staged
 
 
 @pytest.mark.parametrize("nbytes", [1, 15, 17, 5000, 3_000_001])
 def test_the_threads_copy_each_byte_and_none_beyond(nbytes):
     source = np.random.default_rng(0).integers(1, 256, nbytes, np.uint8)
     padded = np.zeros(nbytes + 2, np.uint8)
-    numba_copy.copy(padded[1:-1], source)
+    copy_threads.copy(padded[1:-1], source)
     assert np.array_equal(padded, np.pad(source, 1)) and source.flags.writeable
 
 
 def test_prefaulting_writes_to_each_page_of_the_array_and_nowhere_else():
     padded = np.ones((5 << 20) + 1, np.uint8)
-    numba_copy.prefault(padded[1:-1])
+    copy_threads.prefault(padded[1:-1])
     assert np.array_equal(np.flatnonzero(padded == 0), np.arange(1, 5 << 20, 4096))
 
 
@@ -28,7 +27,7 @@ def test_an_array_larger_than_all_the_staging_buffers(library, is_forked, monkey
     backend = opened(library)
     if is_forked:
         monkeypatch.setattr(staged, "was_imported_before_fork", lambda module: True)
-        monkeypatch.delattr(numba_copy, "copy")
+        monkeypatch.delattr(copy_threads, "copy")
     picture = np.random.default_rng(0).integers(0, 256, (3500, 4900, 3), np.uint8)
     assert picture.nbytes > staged.STAGING_BUFFERS * staged.STAGING_BUFFER_BYTES
     transfers = staged.staged_transfers(backend)

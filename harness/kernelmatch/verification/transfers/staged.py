@@ -97,16 +97,16 @@ class StagedTransfers:
     def prefault(self, new: Array) -> None:
         """Give a new array its pages on all cores, which costs less than during its download."""
         if self._is_staged(new.nbytes) and self._can_use_numba:
-            from kernelmatch.verification.transfers import copy_threads as numba_copy
+            from kernelmatch.verification.transfers import copy_threads
 
-            numba_copy.prefault(new)
+            copy_threads.prefault(new)
 
     def prepare(self, nbytes: int) -> None:
         """Load what copies of this size need. Otherwise the first one does, and takes seconds."""
         if self._is_staged(nbytes) and self._can_use_numba:
-            from kernelmatch.verification.transfers import copy_threads as numba_copy
+            from kernelmatch.verification.transfers import copy_threads
 
-            numba_copy.compile_loops()
+            copy_threads.compile_loops()
 
     def _is_staged(self, nbytes: int) -> bool:
         can_stage = self._backend.staging is not None and self._has_threads
@@ -121,10 +121,10 @@ class StagedTransfers:
         pairs = [*zip(targets, sources, strict=True)]
         is_large = sum(target.nbytes for target in targets) >= len(pairs) * _MIN_NUMBA_COPY_BYTES
         if self._can_use_numba and is_large and all(_is_byte_copy(*pair) for pair in pairs):
-            from kernelmatch.verification.transfers import copy_threads as numba_copy
+            from kernelmatch.verification.transfers import copy_threads
 
             for target, source in pairs:
-                numba_copy.copy(target, source)
+                copy_threads.copy(target, source)
         else:
             copy_with_numpy(pairs)
 
