@@ -54,6 +54,10 @@ class CachedDispatcher:
 
         return launch
 
+    def compiled_for(self, *args: Any) -> Any:
+        """Return Numba's own function for such arguments, which is some 25 µs quicker to call."""
+        return self._entry_for(args, ()) or self._original
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 

@@ -10,12 +10,13 @@ Importing this module loads Numba.
 
 import os
 import threading
+from collections.abc import Iterable
 from ctypes import PYFUNCTYPE, c_int, c_void_p, cast, pythonapi
 from functools import cache
 
 import numpy as np
 
-from kernelmatch.backends.numba_shared.cache import NumbaCodeCache
+from kernelmatch.backends.numba_shared.cached_dispatcher import CachedDispatcher
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.machine import core_count
 from kernelmatch.verification.transfers import copy_loop
@@ -34,11 +35,17 @@ _acquire_lock = PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", pyt
 _release_lock = PYFUNCTYPE(None, c_void_p)(("PyThread_release_lock", pythonapi))
 
 
-def copy(target: Array, source: Array) -> None:
-    """Copy between two contiguous arrays of the same size and dtype, which must not overlap."""
-    to, start, nbytes = target.ctypes.data, source.ctypes.data, source.nbytes
-    offsets = range(0, nbytes, _TASK_BYTES)
-    _pool(os.getpid()).run([(to + at, start + at, min(_TASK_BYTES, nbytes - at)) for at in offsets])
+def copy(pairs: Iterable[tuple[Array, Array]]) -> None:
+    """Copy each source into its target. Both are contiguous, of one size and dtype, and disjoint.
+
+    The pairs go into the queue together, so that the small frames of a stack use every thread.
+    """
+    tasks = []
+    for target, source in pairs:
+        to, start, nbytes = target.ctypes.data, source.ctypes.data, source.nbytes
+        offsets = range(0, nbytes, _TASK_BYTES)
+        tasks += [(to + at, start + at, min(_TASK_BYTES, nbytes - at)) for at in offsets]
+    _pool(os.getpid()).run(tasks)
 
 
 def prefault(array: Array) -> None:
@@ -63,8 +70,9 @@ class _CopyPool:
         self._state = state = np.zeros(self._sleep_flags.stop, np.int64)
         self._queue = np.zeros((_QUEUE_LENGTH, 3), np.int64)
         self._caller_lock = threading.Lock()
-        self._work = NumbaCodeCache().wrap(copy_loop.work)
-        self._work(state, self._queue, 0, 0, 0)  # This compiles it before the threads need it.
+        cached = CachedDispatcher(copy_loop.work, target=None, on_use=lambda key: None)
+        self._work = cached.compiled_for(state, self._queue, 0, 0, 0)
+        self._work(state, self._queue, 0, 0, 0)  # If it could not be cached, this compiles it.
         state[copy_loop.ACQUIRE] = cast(pythonapi.PyThread_acquire_lock, c_void_p).value or 0
         for flag in self._sleep_flags:
             state[flag + 1] = lock = _allocate_lock()

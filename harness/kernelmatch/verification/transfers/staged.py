@@ -16,7 +16,6 @@ import numpy as np
 from kernelmatch.backends.abilities.transfers import CopyStreams, StagingBuffer
 from kernelmatch.backends.base import Backend, DeviceArray
 from kernelmatch.core.arrays import Array, HostInput
-from kernelmatch.core.forks import was_imported_before_fork
 from kernelmatch.core.machine import core_count
 from kernelmatch.verification.transfers.numpy_copy import ELEMENTS_PER_TASK, copy_with_numpy, split
 
@@ -25,8 +24,6 @@ STAGING_BUFFERS = 3
 """There are this many for uploads, and as many for downloads."""
 MIN_STAGED_BYTES = 8 << 20
 """For less, such as a frame of HD video, the threads cost a decoder more than they save."""
-_MIN_NUMBA_COPY_BYTES = 256 << 10
-"""Numba's threads share one piece at a time, so smaller pieces would not repay waking them."""
 _16_BIT_INTEGERS = (np.dtype(np.uint16), np.dtype(np.int16))
 
 _Batch = list[Array]
@@ -96,14 +93,14 @@ class StagedTransfers:
 
     def prefault(self, new: Array) -> None:
         """Give a new array its pages on all cores, which costs less than during its download."""
-        if self._is_staged(new.nbytes) and self._can_use_numba:
+        if self._is_staged(new.nbytes):
             from kernelmatch.verification.transfers import copy_threads
 
             copy_threads.prefault(new)
 
     def prepare(self, nbytes: int) -> None:
         """Load what copies of this size need. Otherwise the first one does, and takes seconds."""
-        if self._is_staged(nbytes) and self._can_use_numba:
+        if self._is_staged(nbytes):
             from kernelmatch.verification.transfers import copy_threads
 
             copy_threads.compile_loops()
@@ -112,19 +109,12 @@ class StagedTransfers:
         can_stage = self._backend.staging is not None and self._has_threads
         return can_stage and nbytes >= MIN_STAGED_BYTES
 
-    @property
-    def _can_use_numba(self) -> bool:
-        """Numba aborts a forked child if the parent has used its OpenMP threads."""
-        return self._has_threads and not was_imported_before_fork("numba")
-
     def _copy(self, targets: Sequence[Array], sources: Sequence[Array]) -> None:
         pairs = [*zip(targets, sources, strict=True)]
-        is_large = sum(target.nbytes for target in targets) >= len(pairs) * _MIN_NUMBA_COPY_BYTES
-        if self._can_use_numba and is_large and all(_is_byte_copy(*pair) for pair in pairs):
+        if self._has_threads and all(_is_byte_copy(*pair) for pair in pairs):
             from kernelmatch.verification.transfers import copy_threads
 
-            for target, source in pairs:
-                copy_threads.copy(target, source)
+            copy_threads.copy(pairs)
         else:
             copy_with_numpy(pairs)
 
