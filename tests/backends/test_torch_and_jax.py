@@ -92,10 +92,14 @@ def test_torch_refuses_a_graph_with_arrays_on_the_host():
     opened("torch")
     import torch
 
-    device = torch.device("meta")
-    compiled = CompiledFunction(lambda x: x + np.arange(9.0).sum(), device, KernelSettings())
+    def shifted(x, uses_host):
+        return x + np.arange(9.0).sum() if uses_host else x + 1
+
+    x = torch.empty(3, device="meta")
+    compiled = CompiledFunction(shifted, x.device, KernelSettings())
+    compiled._require_graph_on_device((x,), {"uses_host": False})
     with pytest.raises(RuntimeError, match="part of it would run on the host"):
-        compiled(torch.empty(3, device=device))
+        compiled(x, uses_host=True)
 
 
 def test_inspecting_a_graph_runs_nothing_and_leaves_the_function_compilable():

@@ -173,7 +173,9 @@ class CompiledFunction:
 
     def _require_graph_on_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Trace the function without running it, and raise if any of its arrays is on the host."""
-        key = self._creates_arrays, *_shapes_of(args)
+        # A parameter can choose a branch, and each branch has a graph of its own.
+        values = (*args, *kwargs.values())
+        key = self._creates_arrays, *[v.shape if hasattr(v, "shape") else repr(v) for v in values]
         if key in self._checked_graphs:
             return
 
