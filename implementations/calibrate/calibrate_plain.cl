@@ -1,3 +1,4 @@
+// Each work-item corrects one pixel for its bias, dark current and flat field.
 __kernel void calibrate_plain(__global float *out, __global const float *raw,
                               __global const float *bias, __global const float *dark,
                               __global const float *flat, float dark_scale, float flat_mean,

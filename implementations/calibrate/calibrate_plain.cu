@@ -1,3 +1,4 @@
+// Each thread corrects one pixel for its bias, dark current and flat field.
 extern "C" __global__ void calibrate_plain(float *out, const float *raw, const float *bias,
                                            const float *dark, const float *flat,
                                            float dark_scale, float flat_mean, size_t n)

@@ -1,3 +1,4 @@
+// Each work-item shades one cell, from the gradient across its neighbours.
 __kernel void hillshade_plain(
     __global uchar *out, __global const float *elevation, int height, int width,
     float scale_x, float scale_y, float east, float north, float up)

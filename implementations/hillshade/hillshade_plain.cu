@@ -1,3 +1,4 @@
+// Each thread shades one cell, from the gradient across its neighbours.
 extern "C" __global__ void hillshade_plain(
     unsigned char *out, const float *elevation, int height, int width, float scale_x, float scale_y,
     float east, float north, float up)

@@ -1,3 +1,4 @@
+// Each work-item adds one pixel to its bin, with a global atomic.
 // `out` must be cleared first.
 __kernel void histogram2d_plain(__global uint *out, __global const uchar *hue,
                                 __global const uchar *saturation, ulong n)

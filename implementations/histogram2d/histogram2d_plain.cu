@@ -1,3 +1,4 @@
+// Each thread adds one pixel to its bin, with a global atomic.
 // `out` must be cleared first.
 extern "C" __global__ void histogram2d_plain(unsigned *out, const unsigned char *hue,
                                              const unsigned char *saturation, size_t n)

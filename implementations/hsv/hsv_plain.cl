@@ -1,3 +1,4 @@
+// Each work-item converts one RGB pixel to hue, saturation and value.
 __kernel void hsv_plain(__global uchar *out, __global const uchar *rgb, ulong n, int min_value)
 {
     size_t i = get_global_id(0);

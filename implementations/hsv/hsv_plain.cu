@@ -1,3 +1,4 @@
+// Each thread converts one RGB pixel to hue, saturation and value.
 extern "C" __global__ void hsv_plain(unsigned char *out, const unsigned char *rgb, size_t n,
                                      int min_value)
 {

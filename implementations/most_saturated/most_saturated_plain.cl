@@ -1,3 +1,4 @@
+// Finds the first pixel of the highest saturation, with global atomics.
 // OpenCL only promises 32-bit atomics, too narrow for a saturation and a position together.
 // So one pass finds the highest saturation, and another its first place. Both start from zero:
 // the place is counted back from the end, where a maximum picks the first.

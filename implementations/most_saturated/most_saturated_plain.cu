@@ -1,3 +1,5 @@
+// Finds the first pixel of the highest saturation, with one global atomic for each pixel.
+
 // A key holds a saturation above an inverted index, so the highest key is the first maximum.
 #define INDEX_MASK ((1ull << 56) - 1)
 

@@ -1,3 +1,4 @@
+// Each work-item computes the slope of one cell, from the gradient across its neighbours.
 __kernel void slope_plain(
     __global float *out, __global const float *elevation, int height, int width,
     float scale_x, float scale_y)

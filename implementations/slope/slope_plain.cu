@@ -1,3 +1,4 @@
+// Each thread computes the slope of one cell, from the gradient across its neighbours.
 extern "C" __global__ void slope_plain(
     float *out, const float *elevation, int height, int width, float scale_x, float scale_y)
 {

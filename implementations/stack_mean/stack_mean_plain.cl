@@ -1,3 +1,4 @@
+// Each work-item averages one pixel over all frames.
 // A running float32 sum loses digits over many bright frames, and not every device has float64.
 // So `lost` collects the rounding error of each addition (Knuth's two-sum).
 __kernel void stack_mean_plain(__global float *out, __global const float *frames, int count,

@@ -1,3 +1,4 @@
+// Each thread averages one pixel over all frames.
 // A running float32 sum loses digits over many bright frames, and float64 is slow on most cards.
 // So `lost` collects the rounding error of each addition (Knuth's two-sum).
 extern "C" __global__ void stack_mean_plain(float *out, const float *frames, int count,

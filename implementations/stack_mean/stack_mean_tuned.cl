@@ -1,3 +1,5 @@
+// Averages a stack of frames pixel by pixel, leaving out NaN.
+
 // `lost` collects the rounding error of each addition to `sum` (Knuth's two-sum).
 typedef struct {
     float sum, lost, valid;

@@ -1,3 +1,5 @@
+// Averages a stack of frames pixel by pixel, leaving out NaN.
+
 // Each thread needs eight frames before it can go on, which keeps enough loads in flight to fill
 // the memory bus. Wide loads would do that too, but frames of an odd size are not aligned for them.
 extern "C" __global__ void stack_mean_tuned(float *__restrict__ out,

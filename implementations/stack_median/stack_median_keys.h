@@ -1,3 +1,5 @@
+// These helpers let the median kernels select among integer keys in place of floats.
+
 // An integer key sorts in the same order as the float that it stands for, with NaN last.
 DEVICE unsigned key_of(float value)
 {

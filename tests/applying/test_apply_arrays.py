@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
 import kernelmatch as km
-from kernelmatch.applying import implementation_choice as choice
+from kernelmatch.applying import implementation_choice
 from kernelmatch.cli.commands import app
 from kernelmatch.core.errors import UnavailableError
 from kernelmatch.results import records
@@ -139,8 +139,12 @@ def test_a_plugin_file(tmp_path):
 )
 def test_the_default_is_on_the_cpu(catalog, operation, nbytes, wanted):
     pytest.importorskip("cv2")
-    found = choice.choose_implementation(
-        catalog, catalog.operation(operation), choice.ImplementationPreference(), (9, 9), nbytes
+    found = implementation_choice.choose_implementation(
+        catalog,
+        catalog.operation(operation),
+        implementation_choice.ImplementationPreference(),
+        (9, 9),
+        nbytes,
     )
     assert found.implementation.backend == wanted
 
@@ -167,12 +171,12 @@ def test_a_known_fault_of_the_installation_comes_with_its_fix():
 
 
 def test_the_fastest_with_transfer_at_the_nearest_size(tmp_path, monkeypatch):
-    def without_cupy(name, device, real=choice.open_backend):
+    def without_cupy(name, device, real=implementation_choice.open_backend):
         if name == "cupy":
             raise UnavailableError("no driver")
         return real(name, device)
 
-    monkeypatch.setattr(choice, "open_backend", without_cupy)
+    monkeypatch.setattr(implementation_choice, "open_backend", without_cupy)
     run = records.RunRecord("2026-01-01", "run", "quick", records.Environment("", "", 1, 1, "", ""))
     names = [("numpy", "plain"), ("numba-cpu", "parallel"), ("cupy", "plain")]
     run.backends += [

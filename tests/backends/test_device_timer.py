@@ -21,10 +21,14 @@ FLAGGED = ("includes_host_time",)
 
 
 class ProfilingError(Exception):
+    """OpenCL raises this when an event has no profiling information."""
+
     code = -7
 
 
 class Untimed:
+    """An event of a device that cannot profile."""
+
     def wait(self):
         raise ProfilingError
 

@@ -23,6 +23,8 @@ def until(condition, seconds=120):
 
 
 class LocalCluster:
+    """Starts and stops a Dask scheduler and its workers on this machine."""
+
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
         self.client = None

@@ -80,6 +80,8 @@ class Function:
 
 def install(session, patch):
     class SourceModule:
+        """Stands in for PyCUDA's class, and checks its arguments as PyCUDA would."""
+
         def __init__(self, source, options=None, no_extern_c=False):
             whole = source if no_extern_c else f'extern "C" {{\n{source}\n}}\n'
             require(not isinstance(options, tuple), "PyCUDA appends to options, so give a list")

@@ -10,6 +10,8 @@ from kernelmatch.results.statistics import summarise
 
 
 class Clock:
+    """A fake clock, which moves only when a test moves it."""
+
     def __init__(self):
         self.time = 0.0
 

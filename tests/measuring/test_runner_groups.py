@@ -10,6 +10,8 @@ GIB = 1 << 30
 
 
 class FakeClient:
+    """A `BackendClient` on the CPU, or on a GPU with this much memory."""
+
     def __init__(self, gpu_bytes=0):
         device = SimpleNamespace(is_gpu=gpu_bytes > 0, memory_bytes=gpu_bytes)
         self.record = SimpleNamespace(device=device)

@@ -120,6 +120,8 @@ class OnNumpy:
 
 
 class OnPyCuda:
+    """Builds the faulty kernels with PyCUDA."""
+
     def __init__(self, device):
         from pycuda import driver
         from pycuda.compiler import SourceModule
@@ -140,6 +142,8 @@ class OnPyCuda:
 
 
 class OnCuPy:
+    """Builds the faulty kernels with CuPy."""
+
     def __init__(self, device):
         import cupy
 
@@ -161,6 +165,8 @@ class OnCuPy:
 
 
 class OnPyOpenCL:
+    """Builds the faulty kernels with PyOpenCL."""
+
     def __init__(self, device):
         import pyopencl as cl
 
@@ -249,6 +255,8 @@ class OnNumbaCpu(OnNumpy):
 
 
 class OnNumbaCuda:
+    """Builds the faulty kernels with Numba CUDA."""
+
     def __init__(self, device):
         from cuda.bindings import driver
         from numba import cuda

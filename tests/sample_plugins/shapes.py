@@ -77,6 +77,8 @@ def scalar_arguments(out, a, b, step, n):
 
 
 class OnNumpy:
+    """Gives the sample implementations their arrays and kernels in NumPy."""
+
     def __init__(self, device):
         self.zeros, self.empty = np.zeros, np.empty
 
@@ -95,6 +97,8 @@ class OnNumpy:
 
 
 class OnPyOpenCL:
+    """Gives the sample implementations their arrays and kernels in PyOpenCL."""
+
     def __init__(self, device):
         import pyopencl as cl
         import pyopencl.array
@@ -115,6 +119,8 @@ class OnPyOpenCL:
 
 
 class OnPyCuda(OnPyOpenCL):
+    """Gives the sample implementations their arrays and kernels in PyCUDA."""
+
     def __init__(self, device):
         from pycuda import driver, gpuarray
         from pycuda.compiler import SourceModule
@@ -129,6 +135,8 @@ class OnPyCuda(OnPyOpenCL):
 
 
 class OnCuPy(OnPyOpenCL):
+    """Gives the sample implementations their arrays and kernels in CuPy."""
+
     def __init__(self, device):
         import cupy
 
@@ -142,6 +150,8 @@ class OnCuPy(OnPyOpenCL):
 
 
 class OnNumbaCuda:
+    """Gives the sample implementations their arrays and kernels in Numba CUDA."""
+
     def __init__(self, device):
         from cuda.bindings import driver
         from numba import cuda

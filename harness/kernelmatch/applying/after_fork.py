@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _USE_SPAWN = 'start the processes with multiprocessing.get_context("spawn")'
 _CALLERS_STACK_LEVEL = 6
-"""From `_relay`, this passes two Worker methods, `apply_in_worker` and `km.apply`."""
+"""A warning from `_relay` skips two Worker methods, `apply_in_worker` and `km.apply`."""
 
 _locks_by_pid: dict[int, threading.RLock] = {}
 _workers_by_pid: dict[int, Worker[object]] = {}

@@ -37,7 +37,7 @@ def row_bands(height: int, total_bytes: int, band_bytes: int, halo: int = 0) -> 
 def read_bands(
     bound: BoundInput, bands: list[slice], scratch_folder: Path | None, progress: Progress
 ) -> Generator[HostInput, None, None]:
-    """Yield each band of an input that `streams_rows`. For a stack, it has every frame's rows."""
+    """Yield each band of an input that `can_stream_rows`. A stack's band covers every frame."""
     if bound.rule.kind != "stack":
         with closing(bound.first_source.read_bands(0, bands)) as parts:
             yield from map(bound.convert_frame, parts)

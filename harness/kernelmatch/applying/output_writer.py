@@ -101,7 +101,6 @@ class OutputWriter:
                 self._guard.claim(path)
 
     def _paths_in_folder(self, job: Job, rule: ShapeRule) -> list[Path]:
-        """Return a path for each of the job's results."""
         source, is_colour = job.leading_input.first_source, bool(job.green_and_blue)
         if len(rule.results) == 1:
             stem = self._operation.name if source.path is None else ""

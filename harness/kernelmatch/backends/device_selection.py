@@ -1,4 +1,4 @@
-"""Matching the `--device` option to one of a library's devices."""
+"""Matches the `--device` option to one of a library's devices."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Copying a function and its helpers, so that the names in them can mean other things.
+"""Copies a function and its helpers, so that the names in them can mean other things.
 
 The user's own functions and modules are never changed, because other backends need them as they
 are. The copies also hold today's value of each global, whatever the user changes later.

@@ -77,7 +77,7 @@ class _HostArrays(ArrayInspector):
 
 
 class _HostViews(ArrayViews):
-    """Views of NumPy's arrays."""
+    """Makes views of host memory as NumPy's arrays."""
 
     def allocate_block(self, nbytes: int) -> Array:
         # The block starts where malloc puts a large array, because the offset within a cache line

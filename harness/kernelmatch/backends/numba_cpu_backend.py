@@ -1,4 +1,4 @@
-"""The backend for Numba on the CPU."""
+"""The Numba CPU backend runs jitted code on NumPy's arrays, and jits plain functions."""
 
 import math
 import re
@@ -114,7 +114,7 @@ class _NumbaMemory(DeviceMemory):
 
 
 class _NumbaSettings(KernelSettings):
-    """Numba's thread count."""
+    """Controls how many threads Numba uses."""
 
     @contextmanager
     def leaving_cores_for_readers(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The Numba CUDA backend."""
+"""The Numba CUDA backend allocates and transfers Numba's device arrays on an NVIDIA card."""
 
 import os
 import re

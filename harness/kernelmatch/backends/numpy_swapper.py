@@ -1,4 +1,4 @@
-"""Copying a function so that, wherever it names NumPy, it gets a library that imitates NumPy."""
+"""Copies a function so that, wherever it names NumPy, it gets a library that imitates NumPy."""
 
 import builtins
 import sys

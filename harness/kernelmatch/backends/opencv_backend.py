@@ -1,4 +1,4 @@
-"""The OpenCV backend."""
+"""The OpenCV backend works on NumPy's arrays, as a CPU competitor to the GPU."""
 
 import sys
 

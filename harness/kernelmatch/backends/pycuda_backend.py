@@ -1,4 +1,4 @@
-"""The PyCUDA backend."""
+"""The PyCUDA backend allocates and transfers GPUArrays on an NVIDIA card."""
 
 import atexit
 import os
@@ -68,7 +68,7 @@ class _Address(int):
 
 
 class _PyCudaViews(CudaViews):
-    """Views as GPUArrays."""
+    """Makes views of device memory as GPUArrays."""
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]

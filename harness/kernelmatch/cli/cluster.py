@@ -15,10 +15,9 @@ from kernelmatch.cli.run_outputs import (
     write_report_if_anything_ran,
 )
 from kernelmatch.cluster.entry_point import execute_on_cluster
-from kernelmatch.cluster.job_bundle import Command
 from kernelmatch.cluster.result import ClusterResult
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.selection import Selection
+from kernelmatch.core.selection import Command, Selection
 from kernelmatch.core.text import join_names, printable
 from kernelmatch.reports.output_folder import check_folder
 from kernelmatch.reports.terminal import print_run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,12 +14,11 @@ from kernelmatch.cli.run_outputs import (
     run_path,
     write_report_if_anything_ran,
 )
-from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.selection import DEFAULT_TIMEOUT, Command, Selection
 
 if TYPE_CHECKING:
     from kernelmatch.results.records import RunRecord
 
-Command = Literal["run", "verify", "tune"]
 NoReport = Annotated[bool, typer.Option("--no-report", help="Do not write the HTML report.")]
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import CodeType
 
 from kernelmatch.core.function_uses import code_uses
+from kernelmatch.core.plugin_sources import KERNEL_SUFFIXES
 
-KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".ptx")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)', re.MULTILINE)
 _MARSHALLED_CODE_TAGS = (b"c", b"\xe3")
 

@@ -43,7 +43,7 @@ def connect(scheduler: object) -> Iterator[Any]:
         client = call_with_timeout(open_client, TIMEOUT_SECONDS + 1)
     except Exception as error:
         raise KernelmatchError(
-            f"cannot reach a Dask scheduler at {scheduler} ({describe_error(error)}); "
+            f"cannot reach a Dask scheduler at {scheduler} ({describe_dask_error(error)}); "
             "check the address, and that `dask scheduler` is running there"
         ) from None
     try:
@@ -80,7 +80,7 @@ def list_workers(client: Any) -> dict[str, str]:
         _require_same_version(client, names)
     except OSError as error:
         raise KernelmatchError(
-            f"lost the scheduler ({describe_error(error)}); start it again"
+            f"lost the scheduler ({describe_dask_error(error)}); start it again"
         ) from None
     if not names:
         raise KernelmatchError(
@@ -118,13 +118,13 @@ def _require_same_version(client: Any, names_by_address: dict[str, str]) -> None
         name = names_by_address[address]
         if isinstance(version, OSError):
             raise KernelmatchError(
-                f"worker {name} does not answer the scheduler ({describe_error(version)}); "
+                f"worker {name} does not answer the scheduler ({describe_dask_error(version)}); "
                 "open its port to the scheduler, or stop it"
             )
         if not isinstance(version, str):
             release = look_up("kernelmatch:__version__", [address])[address]
             installed = f"kernelmatch {release}" if isinstance(release, str) else "no kernelmatch"
-            version = f"{installed} ({describe_error(version)})"
+            version = f"{installed} ({describe_dask_error(version)})"
         if version != FULL_VERSION:
             raise KernelmatchError(
                 f"worker {name} has {version}, and this is {FULL_VERSION}; "
@@ -132,7 +132,7 @@ def _require_same_version(client: Any, names_by_address: dict[str, str]) -> None
             )
 
 
-def describe_error(error: BaseException) -> str:
+def describe_dask_error(error: BaseException) -> str:
     """Return one short line for one of Dask's errors, some of which have no message."""
     message = re.sub(r"^in <.*?>: ", "", one_line(str(error)))[:_MAX_ERROR_LENGTH]
     return message or ("no answer" if isinstance(error, TimeoutError) else type(error).__name__)

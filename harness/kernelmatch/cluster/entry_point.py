@@ -3,11 +3,11 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelmatch.cluster.job_bundle import Command, JobBundle
+from kernelmatch.cluster.job_bundle import JobBundle
 from kernelmatch.cluster.result import ClusterResult
 from kernelmatch.core.errors import KernelmatchError, install_hint
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.selection import Selection
+from kernelmatch.core.selection import Command, Selection
 
 
 def execute_on_cluster(

@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import cloudpickle
 
 from kernelmatch.cluster.code_files import CodeFiles
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.selection import Selection
+from kernelmatch.core.selection import Command, Selection
 from kernelmatch.formats.locate import resolve_name
 from kernelmatch.formats.recognise import detect_format, open_source
 
@@ -28,7 +28,6 @@ _MAX_CHUNK_BYTES = 8 << 20  # Dask warns of a task that is larger than 10 MB.
 # A raster's header, projection, world file, overviews and mask add these to its stem or its name.
 _SIDECAR = re.compile(r"(?i)(.+)\.(hdr|prj|wld|tfw|tiff?w|jgw|pgw|aux|aux\.xml|ovr|msk|rrd)")
 
-Command = Literal["run", "verify", "tune"]
 Chunk = list[tuple[str, bytes]]
 """Relative paths, each with the bytes to append to that file."""
 

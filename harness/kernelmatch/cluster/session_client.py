@@ -12,7 +12,7 @@ from typing import Any
 
 import distributed
 
-from kernelmatch.cluster.connection import TIMEOUT_SECONDS, describe_error
+from kernelmatch.cluster.connection import TIMEOUT_SECONDS, describe_dask_error
 from kernelmatch.cluster.worker_tasks import Update, WorkerLostError, lease_key
 from kernelmatch.core.errors import KernelmatchError
 
@@ -84,5 +84,5 @@ class SessionClient:
             raise
         except Exception as error:  # Dask's errors for a broken connection share no base class.
             # The message goes into run files, which must name no host.
-            cause = re.sub(r"( to)? \w+://\S+", "", describe_error(error))
+            cause = re.sub(r"( to)? \w+://\S+", "", describe_dask_error(error))
             self._loss = WorkerLostError(prefix + cause)

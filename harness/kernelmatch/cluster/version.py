@@ -4,8 +4,8 @@ import hashlib
 import sys
 from pathlib import Path
 
-from kernelmatch.cluster.code_files import KERNEL_SUFFIXES
 from kernelmatch.core import __version__
+from kernelmatch.core.plugin_sources import KERNEL_SUFFIXES
 from kernelmatch.plugins.loader import bundled_root
 
 

@@ -60,9 +60,9 @@ def shared_host_lock(gpus: Iterable[str] = ()) -> Iterator[None]:
 
 
 @contextmanager
-def exclusive_host_lock(is_needed: bool = True) -> Iterator[None]:
+def exclusive_host_lock() -> Iterator[None]:
     """Have the host alone while timing on its clock. It does nothing outside `shared_host_lock`."""
-    if not is_needed or not _held_locks or _held_locks[-1].is_exclusive:
+    if not _held_locks or _held_locks[-1].is_exclusive:
         yield
         return
     _held_locks[-1].acquire(exclusive=True)

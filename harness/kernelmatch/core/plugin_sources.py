@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from kernelmatch.core.ids import ImplementationId
 
+KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h", ".hpp", ".c", ".ptx")
+
 
 @dataclass(frozen=True)
 class BaseTree:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.ids import ImplementationId, PlanShare
@@ -16,6 +16,7 @@ from kernelmatch.core.sizes import Size
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.text import require_among
 
+Command = Literal["run", "verify", "tune"]
 DEFAULT_TIMEOUT = 120.0
 
 

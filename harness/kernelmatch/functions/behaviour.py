@@ -97,7 +97,7 @@ def observe_once(
         tuple(updates),
         returns_views,
         _container_of(returned),
-        _signature_of(examples, returned, outputs, updates),
+        _call_signature(examples, returned, outputs, updates),
         finite_share(results),
         cpu_seconds,
         (f"{name} returns a view, so its times include a copy of that",) if returns_views else (),
@@ -159,7 +159,7 @@ def _container_of(returned: Any) -> type | None:
     return list if isinstance(returned, list) else None
 
 
-def _signature_of(
+def _call_signature(
     inputs: Mapping[str, Array], returned: Any, outputs: Sequence[Array], updates: Sequence[str]
 ) -> CallSignature:
     def spec(name: str, array: Array) -> ArraySpec:

@@ -47,7 +47,7 @@ class FunctionInfo:
     """This limits the reference if it hung on other values, since the tolerance will try some."""
     by_rows: bool = False
     tolerance: StatedTolerance | None = None
-    """If the user stated none, it is measured."""
+    """None means that the user stated no tolerance, so one is measured."""
     derives_lengths: bool = False
     """Whether length arguments follow real inputs too. They do only if the user asked for sizes."""
 

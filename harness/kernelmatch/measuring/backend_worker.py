@@ -165,7 +165,6 @@ class BackendWorker:
     def time_stages(
         self, implementation: ImplementationId, folder: Path, budget: SamplingBudget
     ) -> tuple[StageRecord, ...]:
-        """Time each stage of a chain alone."""
         workload, compiled = self._load(folder), self._kernel(implementation)
         if not isinstance(compiled.kernel, ChainKernel):
             return ()

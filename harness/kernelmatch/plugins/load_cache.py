@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from kernelmatch.core.fingerprint import is_installed
+from kernelmatch.core.plugin_sources import KERNEL_SUFFIXES
 from kernelmatch.plugins.loader import PACKAGE_PREFIX, python_files
 
 _T = TypeVar("_T")
 _MAX_ENTRIES = 32
-_KERNEL_SUFFIXES = (".cu", ".cuh", ".cl", ".h", ".c")
 
 
 @dataclass(frozen=True)
@@ -84,4 +84,4 @@ def _source_files(path: Path) -> Iterator[Path]:
     scripts = list(python_files(path)) if path.is_dir() else [path]
     yield from scripts
     for folder in {script.parent for script in scripts if script.is_file()}:
-        yield from (file for file in folder.iterdir() if file.suffix in _KERNEL_SUFFIXES)
+        yield from (file for file in folder.iterdir() if file.suffix in KERNEL_SUFFIXES)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelmatch.regression.findings import ComparisonVerdict, TimeRatio
-from kernelmatch.results.statistics import summarise
+from kernelmatch.results.statistics import Z_95, summarise
 
 MIN_PAIRS = 2
 """This many pairs give a first verdict, and as many again confirm a slowdown."""
@@ -20,7 +20,6 @@ _MAX_PAIRS_BEFORE_CONFIRMING = 6
 MAX_PAIRS = 10
 _MIN_CALM_TURNS = 3
 _MIN_PAIRS_TO_TRIM = 5
-_Z_95 = 1.96
 # Student's t by degrees of freedom. Importing SciPy for it would slow every gate.
 T_95 = dict(enumerate((12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365), start=1))
 
@@ -49,7 +48,7 @@ def summarise_turns(turns: Sequence[Turn]) -> PairResult:
     )
     calm = times[: max(_MIN_CALM_TURNS, len(times) // 3)]
     ratios = summarise([head / base for base, head in calm])
-    error = math.log(ratios.high / ratios.low) / 2 / _Z_95
+    error = math.log(ratios.high / ratios.low) / 2 / Z_95
     return PairResult(ratios.median, error, statistics.median(base for base, _ in calm))
 
 
@@ -70,7 +69,7 @@ def combine_pairs(pairs: Sequence[PairResult]) -> TimeRatio:
     variance = statistics.variance(clipped) * (count - 1) / (len(kept) - 1)
     between = T_95[len(kept) - 1] * math.sqrt(variance / len(kept))
     # A few pairs can agree by luck, but they are never surer than their own turns allow.
-    within = _Z_95 * statistics.median(pair.error for pair in pairs) / math.sqrt(count)
+    within = Z_95 * statistics.median(pair.error for pair in pairs) / math.sqrt(count)
     centre, margin = statistics.fmean(kept), max(between, within)
     return TimeRatio(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 

@@ -81,7 +81,6 @@ def without_empty(columns: Iterable[Column]) -> list[Column]:
 
 
 def flag_notes(columns: Iterable[Column]) -> list[FlagNote]:
-    """Return the note for each flag that appears in the columns."""
     flags = {flag for column in columns for cell in column.cells for flag in cell.flags}
     return [flag_note(flag) for flag in sorted(flags)]
 

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from kernelmatch.results.records import Timing
 
-_Z_95 = 1.96
+Z_95 = 1.96
 _MIN_SHARED_ROUNDS = 8
 
 
@@ -37,7 +37,7 @@ def summarise(samples: Sequence[float]) -> SampleSummary:
     ordered = sorted(samples)
     count = len(ordered)
     median = statistics.median(ordered)
-    rank = max(0, math.floor((count + 1 - _Z_95 * math.sqrt(count)) / 2) - 1)
+    rank = max(0, math.floor((count + 1 - Z_95 * math.sqrt(count)) / 2) - 1)
     spread = 0.0
     if count > 1:
         q1, _, q3 = statistics.quantiles(ordered, method="inclusive")

@@ -2,10 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.arrays import Array
@@ -41,13 +40,10 @@ Results = Sequence[Array]
 
 
 def verify_probes(
-    backend: Backend,
-    operation: Operation,
-    kernel: Kernel | CompiledKernel,
-    settings: Mapping[str, Any] | None = None,
+    backend: Backend, operation: Operation, kernel: Kernel | CompiledKernel
 ) -> Probes:
     """Raise WrongResultError unless the kernel is right on the operation's probes."""
-    probes = probes_for(operation, settings)
+    probes = probes_for(operation)
     probes.require_valid_edge_cases()
     refuse_loose_tolerance(operation, probes.ordinary)
     with warnings.catch_warnings():

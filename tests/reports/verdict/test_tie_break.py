@@ -28,11 +28,11 @@ from verdict_helpers import (
     ],
 )
 def test_one_library_is_named_with_what_decided(pycuda, length, named, why):
-    rivals = [
+    competitors = [
         on_gpu(roundtrip=2e-3, first_call=0.5),
         on_gpu("pycuda/tuned", roundtrip=1.9e-3, **{"first_call": 0.5} | pycuda),
     ]
-    verdict = verdict_of(NUMPY, *rivals, lines={"cupy/tuned": 20, "pycuda/tuned": length})
+    verdict = verdict_of(NUMPY, *competitors, lines={"cupy/tuned": 20, "pycuda/tuned": length})
     assert verdict.answer.text.startswith(f"Use the GPU, with {named}/tuned:")
     assert why in reason_with(verdict, "ties with")
     assert "ruled out" in findings_on(verdict, "Library")
@@ -58,21 +58,25 @@ def test_a_tie_that_nothing_breaks_says_so():
 
 
 def test_a_tie_is_never_broken_for_code_that_does_not_itself_win():
-    rivals = on_gpu("pycuda/tuned", roundtrip=7e-3), on_gpu(roundtrip=7.6e-3)
-    assert verdict_of(NUMPY, NUMBA, *rivals).answer.text.startswith("Use the GPU, with pycuda/")
+    competitors = on_gpu("pycuda/tuned", roundtrip=7e-3), on_gpu(roundtrip=7.6e-3)
+    assert verdict_of(NUMPY, NUMBA, *competitors).answer.text.startswith(
+        "Use the GPU, with pycuda/"
+    )
 
 
 def test_a_noisy_leader_does_not_hide_a_clear_win():
     noisy = case("pyopencl/tuned", timing(9e-3, noise=0.99))
     verdict = verdict_of(NUMPY, noisy, case("numba-cpu/plain", 10e-3), gpu=None)
     assert "use numba-cpu/plain" in verdict.answer.text
-    rivals = on_gpu(roundtrip=timing(5e-3, noise=0.9)), on_gpu("pycuda/tuned", roundtrip=6e-3)
-    assert verdict_of(NUMPY, NUMBA, *rivals).answer.text.startswith("Use the GPU, with pycuda/")
+    competitors = on_gpu(roundtrip=timing(5e-3, noise=0.9)), on_gpu("pycuda/tuned", roundtrip=6e-3)
+    assert verdict_of(NUMPY, NUMBA, *competitors).answer.text.startswith(
+        "Use the GPU, with pycuda/"
+    )
 
 
 def test_much_shorter_code_that_ties_is_pointed_out():
-    rivals = on_gpu(roundtrip=2e-3), on_gpu("cupy/library", roundtrip=2.1e-3, resident=90e-6)
-    verdict = verdict_of(NUMPY, *rivals, lines={"cupy/tuned": 40, "cupy/library": 3})
+    competitors = on_gpu(roundtrip=2e-3), on_gpu("cupy/library", roundtrip=2.1e-3, resident=90e-6)
+    verdict = verdict_of(NUMPY, *competitors, lines={"cupy/tuned": 40, "cupy/library": 3})
     assert "cupy/library ties with cupy/tuned with transfer, in 3 lines against 40" in findings_on(
         verdict, "Effort"
     )

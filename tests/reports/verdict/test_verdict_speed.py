@@ -25,7 +25,7 @@ def test_each_winner_is_compared_with_numpy_and_the_other_side():
 
 
 @pytest.mark.parametrize(
-    ("scope", "topic", "rival", "is_tie"),
+    ("scope", "topic", "competitor", "is_tie"),
     [
         ("kernel", "Without transfer", timing(41e-6), True),
         ("kernel", "Without transfer", timing(43e-6), False),
@@ -34,6 +34,6 @@ def test_each_winner_is_compared_with_numpy_and_the_other_side():
         ("roundtrip_pinned", "Pinned memory", timing(4.6e-3), False),
     ],
 )
-def test_ties_have_a_wider_floor_on_the_host_clock(scope, topic, rival, is_tie):
-    verdict = verdict_of(NUMPY, on_gpu(), on_gpu("pycuda/tuned", **{scope: rival}))
+def test_ties_have_a_wider_floor_on_the_host_clock(scope, topic, competitor, is_tie):
+    verdict = verdict_of(NUMPY, on_gpu(), on_gpu("pycuda/tuned", **{scope: competitor}))
     assert ("It ties with pycuda/tuned" in findings_on(verdict, topic)) == is_tie

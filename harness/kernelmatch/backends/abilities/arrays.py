@@ -1,4 +1,4 @@
-"""Inspecting a library's arrays, and making views of their memory."""
+"""Inspects a library's arrays, and makes views of their memory."""
 
 import math
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Keeping a kernel's compiled code on disk, so that only the first `apply` compiles it."""
+"""Keeps a kernel's compiled code on disk, so that only the first `apply` compiles it."""
 
 from contextlib import AbstractContextManager, nullcontext
 

@@ -1,4 +1,4 @@
-"""Comparing two arrays where they are, which spares the verifier a download for each call."""
+"""Compares two arrays where they are, which spares the verifier a download for each call."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""Saying why a library does not work and how to mend it, for `doctor` and for error messages."""
+"""Says why a library does not work and how to mend it, for `doctor` and for error messages."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Taking arrays that a caller of `km.apply` has on a device already, and handing results back."""
+"""Takes arrays that a caller of `km.apply` has on a device already, and hands results back."""
 
 from typing import Any, ClassVar
 

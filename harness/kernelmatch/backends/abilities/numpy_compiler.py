@@ -1,4 +1,4 @@
-"""Handing a plain NumPy function to a library unchanged: its arguments, results and errors."""
+"""Hands a plain NumPy function to a library unchanged: its arguments, results and errors."""
 
 import operator
 from collections.abc import Callable, Sequence

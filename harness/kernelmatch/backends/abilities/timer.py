@@ -1,4 +1,4 @@
-"""Timing on a device's own clock, checking that clock, and falling back on the host's."""
+"""Times work on a device's own clock, checks that clock, and falls back on the host's."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Finding what keeps CUDA from working: the driver, the card's age, or too new a version."""
+"""Finds what keeps CUDA from working: the driver, the card's age, or too new a version."""
 
 import struct
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Launching the harness's own CUDA kernels, which are in kernels.ptx."""
+"""Launches the harness's own CUDA kernels, which are in kernels.ptx."""
 
 import math
 from ctypes import c_void_p

@@ -1,4 +1,4 @@
-"""Asking NVML about a card. NVML is absent or partial on many systems, which is no error."""
+"""Asks NVML about a card. NVML is absent or partial on many systems, which is no error."""
 
 from contextlib import suppress
 from functools import cache

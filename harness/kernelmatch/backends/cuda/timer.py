@@ -1,4 +1,4 @@
-"""Timing with CUDA events on the default stream, so that every CUDA library has the same clock."""
+"""Times work with CUDA events on the default stream, so that all CUDA libraries share a clock."""
 
 import time
 from ctypes import byref, c_float, c_size_t, c_ubyte, c_uint64, c_void_p

@@ -1,4 +1,4 @@
-"""The CuPy backend."""
+"""The CuPy backend allocates and transfers CuPy's arrays on an NVIDIA card."""
 
 import sys
 from contextlib import AbstractContextManager
@@ -37,7 +37,7 @@ class _CuPyArrays(CudaArrays):
 
 
 class _CuPyViews(CudaViews):
-    """Views as CuPy's arrays."""
+    """Makes views of device memory as CuPy's arrays."""
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]

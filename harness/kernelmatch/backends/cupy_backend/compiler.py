@@ -1,4 +1,4 @@
-"""Running a NumPy function on CuPy, by giving it `cupy` wherever it names `numpy`."""
+"""Runs a NumPy function on CuPy, by giving it `cupy` wherever it names `numpy`."""
 
 from collections.abc import Callable, Sequence
 from types import ModuleType

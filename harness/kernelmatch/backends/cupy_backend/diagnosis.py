@@ -1,4 +1,4 @@
-"""Finding what is wrong with an installation of CuPy, which has a wheel for each CUDA version."""
+"""Finds what is wrong with an installation of CuPy, which has a wheel for each CUDA version."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Compiling CUDA C for CuPy with NVRTC, without flushing subnormal numbers to zero."""
+"""Compiles CUDA C for CuPy with NVRTC, without flushing subnormal numbers to zero."""
 
 import hashlib
 import os

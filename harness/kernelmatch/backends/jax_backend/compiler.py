@@ -1,4 +1,4 @@
-"""Running a NumPy function under jax.jit, by giving it `jax.numpy` wherever it names `numpy`."""
+"""Runs a NumPy function under jax.jit, by giving it `jax.numpy` wherever it names `numpy`."""
 
 import operator
 from collections.abc import Callable

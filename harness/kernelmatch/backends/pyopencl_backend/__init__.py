@@ -1,4 +1,4 @@
-"""The PyOpenCL backend."""
+"""The PyOpenCL backend opens one OpenCL device, and allocates and transfers arrays on it."""
 
 import math
 from functools import cached_property

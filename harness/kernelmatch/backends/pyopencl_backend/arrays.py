@@ -1,4 +1,4 @@
-"""Inspecting, viewing and borrowing PyOpenCL's arrays, whose memory is a buffer, not an address."""
+"""Inspects, views and borrows PyOpenCL's arrays, whose memory is a buffer, not an address."""
 
 import math
 from typing import Any

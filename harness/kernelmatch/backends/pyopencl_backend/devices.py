@@ -1,4 +1,4 @@
-"""Listing and describing the machine's OpenCL devices."""
+"""Lists and describes the machine's OpenCL devices."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""Launching the harness's own OpenCL kernels, which are in kernels.cl."""
+"""Launches the harness's own OpenCL kernels, which are in kernels.cl."""
 
 import math
 from functools import cached_property

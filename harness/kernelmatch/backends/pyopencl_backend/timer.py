@@ -1,4 +1,4 @@
-"""Timing on an OpenCL device between two timestamps, so that a kernel may be several commands."""
+"""Times OpenCL work between two device timestamps, so that a kernel may be several commands."""
 
 import statistics
 import time

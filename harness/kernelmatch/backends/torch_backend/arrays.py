@@ -1,4 +1,4 @@
-"""Inspecting, viewing and borrowing PyTorch's tensors."""
+"""Inspects, views and borrows PyTorch's tensors."""
 
 import math
 from functools import cache
@@ -40,7 +40,7 @@ class TorchArrays(ArrayInspector):
 
 
 class TorchViews(ArrayViews):
-    """Views as tensors."""
+    """Makes views of device memory as PyTorch's tensors."""
 
     def view(
         self, block: DeviceArray, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]

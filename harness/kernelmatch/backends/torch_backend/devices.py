@@ -1,4 +1,4 @@
-"""Finding out why PyTorch does not use a GPU that the machine has."""
+"""Finds out why PyTorch does not use a GPU that the machine has."""
 
 from typing import Any
 

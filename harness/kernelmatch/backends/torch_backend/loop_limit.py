@@ -1,4 +1,4 @@
-"""Refusing a Python loop that is too long for torch.compile to unroll, before it starts to try."""
+"""Refuses a Python loop that is too long for torch.compile to unroll, before it starts to try."""
 
 import dis
 import sys

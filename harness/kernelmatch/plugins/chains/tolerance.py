@@ -28,7 +28,7 @@ from kernelmatch.verification.problem import expected_results
 _MIN_RANDOM_DRAWS, _MAX_RANDOM_DRAWS = 3, 24
 _DRAWS_WITHOUT_CHANGE = 6
 _SAFETY_FACTOR = 2
-"""None of the random draws need be the worst case."""
+"""The bound is widened, since the random draws may all miss the worst case."""
 _BAND_BYTES = 16 << 20
 _ANY_FLOAT = (0.0, np.nan, np.inf, -np.inf)
 

@@ -53,7 +53,6 @@ def without_members(node: ast.ClassDef) -> ast.ClassDef:
 
 
 def class_text(node: ast.ClassDef, member_texts: list[str]) -> str:
-    """Return the text of a class that has only these members."""
     header = ast.unparse(without_members(node)).strip().rpartition("\n")[0]
     body = textwrap.indent("\n\n".join(member_texts) or "...", "    ")
     return f"{header}\n{body}"

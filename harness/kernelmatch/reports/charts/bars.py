@@ -222,7 +222,6 @@ def _bar_layout(
     legend: Sequence[Patch] = (),
     notes: Sequence[str] = (),
 ) -> ChartLayout:
-    """Return a layout with a labelled row for each entry."""
     labels = [entry.label for entry in entries]
     devices = dict.fromkeys(entry.device.label for entry in entries)
     layout = ChartLayout(

@@ -36,11 +36,11 @@ class Reruns(NamedTuple):
     """What the reruns gave for one result. Each array is flat, and in that result's dtype."""
 
     nudged: Sequence[UpAndDown]
-    """From inputs that were moved by a few epsilons."""
+    """These come from inputs that were moved by a few epsilons."""
     stepped: Sequence[UpAndDown]
-    """From inputs that were moved by about 1e-9. Only float64 problems have these."""
+    """These come from inputs that were moved by about 1e-9. Only float64 problems have them."""
     precise: Array
-    """From a run in more precision, or else the result itself."""
+    """This comes from a run in more precision, or else it is the result itself."""
     nudge: float
     """The relative size of the largest nudge."""
     terms: float
