@@ -1,4 +1,4 @@
-"""Running a NumPy function under torch.compile: as one graph, on the device, and never eagerly."""
+"""Runs a NumPy function under torch.compile: as one graph, on the device, and never eagerly."""
 
 import re
 import warnings
