@@ -190,6 +190,41 @@ def test_jitted_functions_are_found_through_globals_closures_and_memoised_makers
     assert not twice.signatures and not namespace["add"].signatures
 
 
+REASSIGNING = """
+def adder(amount):
+    return numba.njit(lambda x: x + amount)
+
+def build():
+    {declaration}
+    add = adder(1)
+
+    def choose(amount):
+        {keyword} add
+        add = adder(amount)
+
+    def kernel(x, amount):
+        choose(amount)
+        return add(x)
+
+    return kernel
+"""
+
+
+@pytest.mark.parametrize(("declaration", "keyword"), [("", "nonlocal"), ("global add", "global")])
+def test_a_kernel_calls_the_jitted_function_that_its_helper_assigned_last(declaration, keyword):
+    namespace = namespace_of(REASSIGNING.format(declaration=declaration, keyword=keyword))
+    assert cached(namespace["build"]())(10, 5) == 15
+
+
+def test_a_global_that_a_nested_function_assigns_reaches_its_module():
+    namespace = namespace_of(
+        "add = numba.njit(lambda x: x + 1)\n"
+        "def kernel(x):\n def keep():\n  global last; last = add(x)\n keep()"
+    )
+    cached(namespace["kernel"])(1)
+    assert namespace["last"] == 2
+
+
 def test_a_cached_function_can_still_be_given_to_another_jitted_one():
     twice, call_it = numba.njit(lambda x: 2 * x), numba.njit(lambda f, x: f(x))
     assert cached(lambda x: call_it(twice, x) + numba.njit(lambda y: twice(y))(x))(3) == 12

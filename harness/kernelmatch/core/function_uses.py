@@ -58,6 +58,8 @@ class CodeUses(NamedTuple):
     imports: tuple[Import, ...]
     names: tuple[str, ...]
     """Every global, attribute and imported name that it mentions."""
+    assigned_globals: frozenset[str]
+    assigned_nonlocals: frozenset[str]
 
     @property
     def global_names(self) -> tuple[str, ...]:
@@ -70,12 +72,25 @@ def code_uses(code: CodeType) -> CodeUses:
     global_reads: list[GlobalRead] = []
     imports: list[Import] = []
     names: list[str] = []
+    assigned_globals: set[str] = set()
+    assigned_nonlocals: set[str] = set()
     for part, is_in_function in _nested_code(code, is_in_function=False):
         instructions = [op for op in dis.get_instructions(part) if op.opname != "EXTENDED_ARG"]
         global_reads += _global_reads(part, instructions, is_in_function)
         imports += _imports(instructions)
         names += part.co_names
-    return CodeUses(tuple(global_reads), tuple(imports), tuple(dict.fromkeys(names)))
+        for op in instructions:
+            if op.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+                assigned_globals.add(op.argval)
+            elif op.opname in ("STORE_DEREF", "DELETE_DEREF") and op.argval in part.co_freevars:
+                assigned_nonlocals.add(op.argval)
+    return CodeUses(
+        tuple(global_reads),
+        tuple(imports),
+        tuple(dict.fromkeys(names)),
+        frozenset(assigned_globals),
+        frozenset(assigned_nonlocals),
+    )
 
 
 def global_values(function: FunctionType) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The code cache of the Numba backends, which finds the jitted functions that a kernel calls."""
 
-import dis
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial, update_wrapper
@@ -14,7 +13,7 @@ from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.core import disk_cache
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.fingerprint import is_installed
-from kernelmatch.core.function_uses import global_values
+from kernelmatch.core.function_uses import closure_values, code_uses, global_values
 
 _MEMOISED_FUNCTION = type(cache(len))
 
@@ -53,6 +52,11 @@ class _DispatcherReplacer:
     def __init__(self, kernel: Kernel, make_cached: Callable[[Any], Any]) -> None:
         self._package, self._make_cached = package_name(kernel), make_cached
         self._replacements: dict[int, tuple[Any, Any]] = {}
+        self._assigned_nonlocals = {
+            name
+            for function in self._functions_reached_from(kernel)
+            for name in code_uses(function.__code__).assigned_nonlocals
+        }
 
     def replace(self, value: Any) -> Any:
         if _is_configured_launch(value):
@@ -74,7 +78,11 @@ class _DispatcherReplacer:
 
     def _copy_if_needed(self, function: FunctionType) -> FunctionType:
         old_cells = function.__closure__ or ()
-        cells = tuple(map(self._replace_cell, old_cells))
+        # A variable that is assigned again keeps its cell, so that every reader sees the change.
+        cells = tuple(
+            cell if name in self._assigned_nonlocals else self._replace_cell(cell)
+            for name, cell in zip(function.__code__.co_freevars, old_cells, strict=True)
+        )
         new_globals = self._replaced_globals(function)
         if not new_globals and all(new is old for new, old in zip(cells, old_cells, strict=True)):
             return function
@@ -84,7 +92,7 @@ class _DispatcherReplacer:
         copy = FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
         copy.__kwdefaults__ = function.__kwdefaults__
         update_wrapper(copy, function)
-        copy.__dict__ = dict(vars(function))  # This drops the `__wrapped__` that was just added.
+        copy.__dict__ = vars(function)  # This also drops the `__wrapped__` that was just added.
         return copy
 
     def _replace_cell(self, cell: CellType) -> CellType:
@@ -113,14 +121,30 @@ class _DispatcherReplacer:
         return call
 
     def _replaced_globals(self, function: FunctionType) -> dict[str, Any]:
+        if code_uses(function.__code__).assigned_globals:
+            return {}  # Its module would not see what it wrote to an overlay.
+        old = self._user_globals(function)
+        new = {name: self.replace(value) for name, value in old.items()}
+        return {name: value for name, value in new.items() if value is not old[name]}
+
+    def _user_globals(self, function: FunctionType) -> dict[str, Any]:
+        """Return the globals that the function reads, or none if it belongs to a library."""
         package = package_name(function)
         if package == "kernelmatch" or (package != self._package and is_installed(package)):
             return {}
-        if any(op.opname == "STORE_GLOBAL" for op in dis.get_instructions(function)):
-            return {}  # Its module would not see what it wrote to an overlay.
-        old = global_values(function)
-        new = {name: self.replace(value) for name, value in old.items()}
-        return {name: value for name, value in new.items() if value is not old[name]}
+        return global_values(function)
+
+    def _functions_reached_from(self, kernel: Kernel) -> set[FunctionType]:
+        functions: set[FunctionType] = set()
+        pending: list[Any] = [kernel]
+        while pending:
+            value = pending.pop()
+            if type(value) is _MEMOISED_FUNCTION:
+                pending.append(value.__wrapped__)
+            elif isinstance(value, FunctionType) and value not in functions:
+                functions.add(value)
+                pending += [*closure_values(value).values(), *self._user_globals(value).values()]
+        return functions
 
 
 def _is_configured_launch(value: object) -> bool:
@@ -130,13 +154,16 @@ def _is_configured_launch(value: object) -> bool:
 
 
 class _GlobalsOverlay(dict[str, Any]):
-    """A module's globals with a few replaced. The others are read from the module at each use."""
+    """A module's globals with a few replaced, each until the module gives it another value."""
 
     def __init__(self, original: dict[str, Any], replaced: dict[str, Any]) -> None:
         # Python reads names such as `__builtins__` directly, without calling `__missing__`.
         special = {name: value for name, value in original.items() if name.startswith("__")}
-        super().__init__(special | replaced)
+        super().__init__(special)
         self._original = original
+        self._replaced = {name: (original[name], new) for name, new in replaced.items()}
 
     def __missing__(self, name: str) -> Any:
-        return self._original[name]
+        value = self._original[name]
+        old, new = self._replaced.get(name, (value, value))
+        return new if value is old else value
