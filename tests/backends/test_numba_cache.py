@@ -225,6 +225,19 @@ def test_a_global_that_a_nested_function_assigns_reaches_its_module():
     assert namespace["last"] == 2
 
 
+def test_a_function_that_asks_to_be_inlined_keeps_its_options():
+    assert cached(numba.njit(lambda x: 1 / x, inline="always", error_model="numpy"))(0.0) == np.inf
+
+
+def test_recursive_code_that_would_crash_when_loaded_is_not_kept(folder):
+    namespace = namespace_of(
+        "@numba.njit\ndef factorial(n): return 1 if n < 2 else n * factorial(n - 1)\n"
+        "kernel = numba.njit(lambda x: x * factorial(3))"
+    )
+    assert cached(namespace["kernel"])(2) == 12
+    assert not folder.exists()
+
+
 def test_a_cached_function_can_still_be_given_to_another_jitted_one():
     twice, call_it = numba.njit(lambda x: 2 * x), numba.njit(lambda f, x: f(x))
     assert cached(lambda x: call_it(twice, x) + numba.njit(lambda y: twice(y))(x))(3) == 12

@@ -27,6 +27,9 @@ from kernelmatch.core.arrays import Array
 _MAX_CONSTANT_ARRAY_BYTES = 10**6
 """Numba builds a contiguous array of up to this size into the code, and others by address."""
 
+_RECURSIVE_CALL_MARK = ".numba.unresolved$"
+"""Numba's IR has this in the name of the pointer through which a recursive call goes."""
+
 
 class CachedDispatcher:
     """Stands in for a jitted function, and loads its machine code from disk if that is there.
@@ -117,7 +120,7 @@ def _compile_through_disk_cache(entry: Any, signature: tuple[Any, ...], key: str
         compiled = entry.compile(signature)
         if is_cuda_dispatcher(entry):
             compiled.bind()  # Numba binds a kernel that it compiles, but not one that it loads.
-        if entry.stats.cache_misses:
+        if entry.stats.cache_misses and _can_be_loaded(entry, signature):
             files = {path.name: path.read_bytes() for path in our_files()}
             disk_cache.write_entry(key, pickle.dumps(files))
     finally:
@@ -126,6 +129,11 @@ def _compile_through_disk_cache(entry: Any, signature: tuple[Any, ...], key: str
             path.unlink()
         with suppress(OSError):
             folder.rmdir()
+
+
+def _can_be_loaded(entry: Any, signature: tuple[Any, ...]) -> bool:
+    """Numba links a recursive call only as it compiles, so such code would crash if loaded."""
+    return is_cuda_dispatcher(entry) or _RECURSIVE_CALL_MARK not in entry.inspect_llvm(signature)
 
 
 class _FreshCopy(FunctionCopier):
@@ -165,6 +173,8 @@ class _FreshCopy(FunctionCopier):
         copy.__module__ = copy.__globals__["__name__"] = __name__
         options = dict(original.targetoptions)
         if not is_cuda_dispatcher(original):
+            if original is self._root:  # If the entry inlined it, it would lose its other options.
+                options.pop("inline", None)
             return numba.jit(copy, locals=original.locals, **options)
         from numba import cuda
 
