@@ -5,17 +5,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PREPARE = $(PYTHON) scripts/prepare_venv.py $(EXTRAS)
+TEST_EXTRAS := pocl video geo cluster pytest test
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test lint report python
+.PHONY: run check test lint report python
 .NOTPARALLEL:
 
 run: python
 	@$(PREPARE) video
 	$(BIN)/kernelmatch run log10 $(ARGS)
 
+check: lint
+	@$(PREPARE) $(TEST_EXTRAS)
+	$(PYTEST) -m "not slow" -q -rfE $(ARGS)
+
 test: python
-	@$(PREPARE) pocl video geo cluster pytest test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	@$(PREPARE) $(TEST_EXTRAS)
+	$(PYTEST) $(ARGS)
 
 # pytest is for the types of the plug-in that the package has for it.
 lint: python

@@ -1,6 +1,10 @@
+"""The order of the tests, their environment, the fast tier, and the fixtures that all share."""
+
 import compileall
 import gc
 import os
+import subprocess
+import sys
 from importlib.metadata import entry_points
 from pathlib import Path
 from py_compile import PycInvalidationMode
@@ -16,27 +20,52 @@ from kernelmatch.core.machine import core_count
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.plugins.loader import bundled_root
+from kernelmatch.verification import verifier
 
 # The longest start first, so that xdist's workers finish together. The first also leaves the
 # built-in kernels compiled and verified for `apply`.
 LONGEST_FILES = [
-    "backend_contract", "running_functions", "gate_imports", "opencl_under_oclgrind",
-    "cuda_compiles", "ports_verify", "functions_in_chains", "on_dask", "any_shape", "main_job",
-    "diagnosis", "varying", "faulty_kernels", "numpy_adapter", "stacks", "stack_clipped", "plugins",
-    "chain_runs", "ports_match_numpy", "gate_command", "tuning", "declared_spaces",
-    "pytest_benchmark", "apply_processes", "process_faults", "released_commands", "apply_cache",
-    "neighbours", "chain_results", "page_in_browser", "charts",
+    "backend_contract", "gate_functions", "function_worker", "cuda_compiles", "chain_stage",
+    "ports_verify", "faulty_kernels", "opencl_under_oclgrind", "gate_imports", "numpy_compilers",
+    "function_dispatcher", "ports_match_numpy", "on_dask", "any_shape", "next_step_works",
+    "varying", "gate_command", "plugins", "run_command", "pytest_benchmark", "chain_runs",
+    "checked_kernel", "as_is_in_numba", "tuner", "redaction", "chain_results", "gate_data_files",
+    "ports_raise", "ports_compile", "apply_processes",
 ]  # fmt: skip
+# The others are slow to import or compile anew in each process. OpenCL keeps its code on disk.
+FAST_BACKENDS = ("numpy", "opencv", "pyopencl")
+FOLDERS_WITH_SHORT_WAITS = ("applying", "functions", "verification")
 
 
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before -m selects by them.
 def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("backend", "numpy") not in FAST_BACKENDS:
+            item.add_marker(pytest.mark.slow)
     places = {f"test_{name}": place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """In the fast tier, fail a test if it or one of its fixtures starts a Python process."""
+    start = subprocess.Popen.__init__
+
+    def start_unless_python(self, args, *more, **options):
+        if isinstance(args, list | tuple) and str(args[0]) == sys.executable:
+            raise AssertionError("this test starts a Python process; mark it with pytest.mark.slow")
+        start(self, args, *more, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if item.config.getoption("markexpr") == "not slow":
+            patch.setattr(subprocess.Popen, "__init__", start_unless_python)
+        return (yield)
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """One more fills the time that tests spend waiting."""
+    """Use one more worker than there are cores, to fill the time that tests spend waiting."""
     return core_count() + 1
 
 
@@ -60,8 +89,7 @@ def pytest_configure(config):
 
 
 def _write_bytecode():
-    """Else each of a thousand processes compiles the plug-ins, and where Python is told to write
-    no bytecode, the harness too."""
+    """Compile the harness and the built-ins once, or each of a thousand processes would."""
     compileall.compile_dir(Path(kernelmatch.__file__).parent, quiet=2)
     for name in ("implementations", "datasets"):
         # By hash, since a size and a time in whole seconds can hide a quick edit.
@@ -81,6 +109,20 @@ def _only_our_plugins_in_a_nested_pytest():
     wanted = ("kernelmatch", "benchmark")
     others = [plugin.name for plugin in entry_points(group="pytest11") if plugin.name not in wanted]
     os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in others)
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(request, monkeypatch):
+    """Shorten the in-process checks for races and late work, which have tests of their own."""
+    folder = request.path.parent.name
+    if folder in FOLDERS_WITH_SHORT_WAITS and "real_waits" not in request.fixturenames:
+        monkeypatch.setattr(verifier, "_GRACE_SECONDS", 0)
+        monkeypatch.setattr(verifier, "_MANY_CALLS", 4)
+
+
+@pytest.fixture
+def real_waits():
+    """Ask for this in a test of late work, or of a fault that needs many calls to show."""
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from real_command import first_on_path, kernelmatch, write_plugin
 
 import kernelmatch as km
@@ -35,6 +36,7 @@ def add_line(file, after, line):
     file.write_text(text.replace(after, f"{after}\n{line}"), encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_backend_is_a_file_and_a_line_and_a_scope_is_a_row_and_a_sampler(tmp_path):
     copy = Path(shutil.copytree(HARNESS, tmp_path / "harness/kernelmatch"))
     for folder in ("implementations", "datasets"):

@@ -2,8 +2,6 @@
 
 import pytest
 
-from kernelmatch.verification import verifier
-
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
@@ -24,10 +22,3 @@ def backend_with(backend, catalog):
         return backend.name
 
     return name_or_skip
-
-
-@pytest.fixture(autouse=True)
-def quick_verifier(monkeypatch):
-    """Shorten the in-process checks for races and late work, which have their own tests."""
-    monkeypatch.setattr(verifier, "_GRACE_SECONDS", 0)
-    monkeypatch.setattr(verifier, "_MANY_CALLS", 4)

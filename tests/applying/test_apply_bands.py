@@ -45,6 +45,7 @@ def blur(halo):
     return operation, plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", ["slope", "hillshade"])
 @pytest.mark.parametrize("band_bytes", [1, 25_000])
 def test_bands_equal_the_whole(backend_with, operation, band_bytes, monkeypatch):
@@ -57,6 +58,7 @@ def test_bands_equal_the_whole(backend_with, operation, band_bytes, monkeypatch)
     assert_array_equal(np.load("b.npy"), whole, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", ["slope", "hillshade", "log10"])
 @pytest.mark.parametrize("out", ["fits", "fits.gz", "npy", "png", "csv", "tif"])
 @pytest.mark.parametrize("shape", [(83, 70), (1, 83, 70)])
@@ -97,6 +99,7 @@ def test_a_focal_operation_of_the_user(monkeypatch):
     assert_array_equal(km.apply(operation, "a.npy", implementation=plain), operation(HEIGHTS))
 
 
+@pytest.mark.slow
 def test_a_false_halo_is_refused():
     operation, plain = blur(halo=1)
     for call in (
@@ -110,6 +113,7 @@ def test_a_false_halo_is_refused():
         km.apply(operation, HEIGHTS, implementation=plain, radius=41)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["npy", "fits", "tif"])
 def test_an_image_is_never_whole_in_memory(kind, monkeypatch):
     heights = np.tile(HEIGHTS, (30, 20))
@@ -126,6 +130,7 @@ def test_an_image_is_never_whole_in_memory(kind, monkeypatch):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_run_crops_a_raster_far_larger_than_memory(catalog):
     geotiff("corner.tif", HEIGHTS)
     with open("huge.vrt", "w") as stream:  # noqa: PTH123

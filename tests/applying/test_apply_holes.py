@@ -88,6 +88,7 @@ def cast(dtype, nodata=None):
     return "cast", "--plugin", path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "declared", "nodata"),
     [
@@ -166,6 +167,7 @@ def test_one_band_from_several_has_the_holes_of_each():
     assert_result(written(), VALUES.argmax(axis=0), HOLES.any(axis=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("banded", [False, True])
 @pytest.mark.parametrize("first", ["slope", "hillshade"])
 def test_a_chain_keeps_the_holes_that_a_stage_makes(request, first, banded):
@@ -192,6 +194,7 @@ def test_fits_keeps_what_a_function_puts_into_holes():
         assert_array_equal(fits.getdata(out, "MASK"), HOLES[0])
 
 
+@pytest.mark.slow
 def test_cells_of_a_resampled_raster_must_be_given():
     ramp = geotiff("a.tif", np.tile(np.arange(50, dtype="f4") * 30, (40, 1)))
     with pytest.raises(km.KernelmatchError, match=r"coarse changes the shape .* dx=SIZE dy=SIZE"):

@@ -77,6 +77,7 @@ def peak_bytes(*arguments):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_a_stack_is_never_whole_in_memory(monkeypatch):
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", 1 << 20)
     cube = np.ones((100, 400, 400), np.uint16)

@@ -49,6 +49,7 @@ def arguments(tmp_path):
     return ["apply", "double", "--plugin=mine.py", "--implementation=mine", "--input=x.npy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "out"), [("SIGINT", "out/y.npy"), ("SIGTERM", "out/"), ("SIGKILL", "out/y.fits")]
 )
@@ -89,6 +90,7 @@ def test_a_signal_ends_a_kernel_that_holds_the_lock_and_leaves_nothing(
     assert [*(tmp_path / "out").iterdir(), *(tmp_path / "scratch").iterdir()] == [others]
 
 
+@pytest.mark.slow
 def test_a_crash_half_way_through_a_file_is_named_and_leaves_nothing(tmp_path, arguments):
     write_plugin(tmp_path, on_the_input("print('seen', x[0, 0]); x[0, 0] and ctypes.string_at(8)"))
     np.save(tmp_path / "w.npy", 0 * X)
@@ -110,6 +112,7 @@ PLUGINS_THAT_CHDIR = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", PLUGINS_THAT_CHDIR)
 def test_a_plugin_changes_only_its_own_folder(tmp_path, arguments, monkeypatch, where):
     (elsewhere := tmp_path / "elsewhere").mkdir()
@@ -141,6 +144,7 @@ def test_overlapping_threads_return_to_the_users_folder(tmp_path, monkeypatch):
     assert Path.cwd() == home
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/stdin to be a link")
 def test_the_commands_standard_input_may_be_a_file(tmp_path, arguments):
     with (tmp_path / "x.npy").open("rb") as stream:
@@ -177,6 +181,7 @@ def forking(script):
     return done.stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_a_forked_child_can_use_what_its_parent_has_used(backend_with):
     name = backend_with("log10")
     script = f"""
@@ -188,6 +193,7 @@ in_child(twice)
     assert forking(script) == ["(3, 4)"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("parents", "childs"), [("cupy", "pycuda"), ("numba-cuda", "pyopencl")])
 def test_a_forked_child_can_use_a_driver_that_another_library_has_started(parents, childs):
     opened(parents), opened(childs)
@@ -216,6 +222,7 @@ def test_a_drivers_error_can_come_back_from_a_pool():
     assert (str(error), error.code) == ("out of memory", 2)
 
 
+@pytest.mark.slow
 def test_a_child_that_is_the_first_to_import_us():
     script = """
 import numba
@@ -225,6 +232,7 @@ in_child(log10, "numba-cpu")
     assert forking(script) == ["2"]
 
 
+@pytest.mark.slow
 def test_a_fork_while_another_thread_is_in_a_call():
     script = """
 import kernelmatch as km
@@ -242,6 +250,7 @@ in_child(log10, "numpy")
     assert forking(script) == ["2"]
 
 
+@pytest.mark.slow
 def test_a_forked_childs_definitions_messages_and_errors():
     script = """
 import numba

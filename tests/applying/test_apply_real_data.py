@@ -65,6 +65,7 @@ def test_hillshade(run, dem):
     assert shade[shade > 0].mean() == pytest.approx(180.52704, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_photo(run, real_data):
     photo = ("--input", real_data / "photo" / "coffee.png")
     row = run("most_saturated", *photo, out="a.csv").read_text()
@@ -73,6 +74,7 @@ def test_photo(run, real_data):
     assert (counts.sum(), counts[:, 255].sum()) == (400 * 600, 2897)
 
 
+@pytest.mark.slow
 def test_video(run, real_data):
     cv2 = pytest.importorskip("cv2")
     path = real_data / "video" / "flower.webm"

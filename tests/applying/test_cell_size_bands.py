@@ -69,6 +69,7 @@ def test_rows_that_are_centred_on_the_poles():
     assert_array_equal(km.apply("slope", flat)[INNER], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("band_bytes", [chunk_reader.BAND_BYTES, 3000])
 @pytest.mark.parametrize("bands", [1, 2])
 def test_every_format_and_every_band_of_a_raster(band_bytes, bands, monkeypatch):

@@ -33,6 +33,7 @@ def middle(x):
     return np.median(x) + x[:1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "dtype", "odd_value"), [(neighbours_mean, "u1", 200), (middle, "f8", np.nan)]
 )
@@ -58,6 +59,7 @@ def summed(x):
     return x.ravel().sum() + x[:1, :1]
 
 
+@pytest.mark.slow
 def test_a_stated_tolerance_replaces_the_measured_one():
     x = np.full((2048, 2048), 0.1, np.float32)
     serial = {"implementation": "numba-cpu/serial"}
@@ -75,6 +77,7 @@ def test_a_tolerance_needs_a_function_and_a_number():
         km.apply(summed, IMAGE, atol=-1)
 
 
+@pytest.mark.slow
 def test_a_subnormal_in_a_later_call_is_not_flushed_unseen():
     opened("jax")
     tiny = IMAGE.copy()

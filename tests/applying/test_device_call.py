@@ -82,6 +82,7 @@ def relaxed(x, gain, mask):
     return x.sum(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pyopencl", "pycuda", "cupy", "numba-cuda", "torch", "jax"])
 def test_a_function_takes_arrays_on_a_device(name, caplog):
     backend = opened(name)

@@ -70,6 +70,7 @@ def assert_fails(name, limit, *arguments):
     assert not list(Path("out").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("band_bytes", [chunk_reader.BAND_BYTES, 400_000])
 @pytest.mark.parametrize("source", ["a.npy", "a.tif"])
 @pytest.mark.parametrize("suffix", ["fits", "fits.gz", "tif", "png", "npy", "npz", "csv"])

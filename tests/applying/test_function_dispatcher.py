@@ -101,6 +101,7 @@ def assert_written(stem, wanted):
         assert_array_equal(np.load(stem.with_suffix(".npy")), wanted, strict=True)
 
 
+@pytest.mark.slow
 @seeded(60)
 @given(FILES, NAMES, LENGTHS)
 def test_each_file_of_a_folder_gets_its_own_result(files, name, k):
@@ -113,6 +114,7 @@ def test_each_file_of_a_folder_gets_its_own_result(files, name, k):
             assert_written(root / "o" / f"f{number}", FUNCTIONS[name](native(array), k))
 
 
+@pytest.mark.slow
 @seeded(25)
 @given(SHAPES, st.lists(DTYPES, min_size=1, max_size=4), NAMES, LENGTHS)
 def test_a_folder_with_one_output_file_is_one_stack(shape, dtypes, name, k):
@@ -133,6 +135,7 @@ def test_arrays_from_python(shape, dtype, name, k, order):
     assert_array_equal(km.apply(FUNCTIONS[name], x=array, k=k), wanted, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "pyopencl"])
 @pytest.mark.parametrize("chain", ["", "+mine.py:doubled"])
 def test_files_of_other_shapes_and_dtypes_get_kernels_of_their_own(here, backend, chain):
@@ -146,6 +149,7 @@ def test_files_of_other_shapes_and_dtypes_get_kernels_of_their_own(here, backend
         assert_written(here / "o" / f"f{number}", wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [48, 80, 96])
 def test_an_integer_reaches_any_stage_of_a_chain_unchanged(k):
     stack, shifted = values((5, 96, 80), "f4"), FUNCTIONS["shifted"]
@@ -189,6 +193,7 @@ def with_any_keyword(x, **kwargs):
     return scaled(x, **kwargs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [with_own_default, with_set_default, with_any_keyword])
 @pytest.mark.parametrize("backend", ["numpy", "pyopencl"])
 def test_a_wrapper_keeps_its_own_defaults(function, backend):
@@ -293,6 +298,7 @@ def test_a_header_sets_no_parameter_of_a_function(here):
     assert_array_equal(km.apply("slope+mine.py:by_cell", "dem.tif"), km.apply("slope", "dem.tif"))
 
 
+@pytest.mark.slow
 def test_the_command_applies_a_chain_and_uses_no_port_unless_asked(here):
     opened("pyopencl")
     frames, dark = values((3, 40, 64), "u2"), values((40, 64), "f4")
@@ -304,6 +310,7 @@ def test_the_command_applies_a_chain_and_uses_no_port_unless_asked(here):
         assert_allclose(np.load("o.npy"), frames.mean(0) - dark, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_the_command_gives_files_to_the_arguments_that_have_no_value(here):
     x, y = values((40, 60), "f4", 1), values((40, 60), "f4", 2)
     folder_of(here, [x, y])

@@ -40,6 +40,7 @@ def wrapped(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_a_change_that_no_probe_shows_is_compiled_again(wrapped):
     starry = IMAGE.copy()
     starry[-1, -1] = 55000
@@ -50,6 +51,7 @@ def test_a_change_that_no_probe_shows_is_compiled_again(wrapped):
     assert len(wrapped) == 3
 
 
+@pytest.mark.slow
 def test_other_shapes_share_the_kernels_unless_they_do_not_fit(wrapped):
     def f(x):
         return x + 1 if len(x) > 2 else x - 1
@@ -59,6 +61,7 @@ def test_other_shapes_share_the_kernels_unless_they_do_not_fit(wrapped):
         assert len(wrapped) == wrapped_so_far
 
 
+@pytest.mark.slow
 def test_a_function_that_reads_outside_state_is_never_reused(monkeypatch):
     f = defined("def f(x): return x * float(os.environ['GAIN'])")["f"]
     for value in "23":
@@ -143,6 +146,7 @@ def _apply_with_gain(gain):
     return km.apply(amplified, IMAGE, **PORT)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_changed_global_of_a_module_is_noticed_even_from_a_forked_child():

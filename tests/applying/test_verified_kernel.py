@@ -169,6 +169,7 @@ def test_no_pass_is_kept_for_what_has_no_source():
     assert verification_key(scope["ends"], scope["plain"], opened("numpy")) is None
 
 
+@pytest.mark.slow
 def test_every_built_in_can_be_remembered(catalog, caplog):
     caplog.set_level(logging.DEBUG, "kernelmatch.cache")
     for implementation in catalog.implementations.values():
@@ -178,6 +179,7 @@ def test_every_built_in_can_be_remembered(catalog, caplog):
         assert key, caplog.text
 
 
+@pytest.mark.slow
 def test_verify_neither_reads_nor_writes_it(project, folder):
     run = km.verify("ends", plugins=[project.file], backends=["numpy"])
     assert {case.status for case in run.cases} == {"ok"}

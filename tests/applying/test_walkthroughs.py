@@ -63,6 +63,7 @@ def test_video():
     assert np.load("histograms.npy").shape == (2, 180, 256)
 
 
+@pytest.mark.slow
 def test_terrain():
     rasterio = pytest.importorskip("rasterio")
     grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -20, 4e6)}

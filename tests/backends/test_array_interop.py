@@ -62,6 +62,7 @@ for device in reversed(context.devices):
 """
 
 
+@pytest.mark.slow
 def test_an_opencl_array_is_computed_on_its_own_device_of_a_context():
     if "PoCL" not in opened("pyopencl").record.versions["platform"]:
         pytest.skip("only PoCL can be asked for two devices")
@@ -80,6 +81,7 @@ def on_a_card(name):
     return backend
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIONAL_BACKENDS)
 def test_a_library_borrows_its_own_array_on_the_card(name):
     backend, values = on_a_card(name), np.arange(6, dtype=np.float32)

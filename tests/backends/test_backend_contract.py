@@ -149,6 +149,7 @@ def shared_probes():
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shared_probes")
 @pytest.mark.parametrize("name", load_catalog(PluginSources()).operations)
 def test_every_built_in_implementation_passes_the_verifier(backend, catalog, name):

@@ -107,6 +107,7 @@ def test_a_first_call_finds_each_vendors_cache_empty(tmp_path):
         assert list(Path(variables[name]).iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_size_too_large_for_one_device_leaves_the_others_running(tmp_path):
     more = """
 @km.implementation("double", backend="opencv")

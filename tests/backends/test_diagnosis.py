@@ -132,6 +132,7 @@ def assert_diagnosis(record, cause, *commands):
     assert all(command in record["fix"] for command in commands), record["fix"]
 
 
+@pytest.mark.slow
 def test_absent_packages_name_the_extra_that_suits_the_driver(machine):
     machine.add_driver(12)
     found = machine.doctor()
@@ -182,6 +183,7 @@ def test_a_driver_too_old_for_the_runtime(machine, cuda):
     assert ('".[cuda12]"' in found["cupy"]["fix"]) == (cuda == 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cards", "extra"), [("61", 12), ("89,70", 12), ("75", 13)])
 def test_the_extra_suits_the_cards_too(machine, cards, extra):
     machine.add_driver(13, cards=cards)
@@ -218,6 +220,7 @@ def test_the_wrong_cupy_wheel_and_no_host_compiler(machine):
     assert_diagnosis(found["pycuda"], "no host compiler: nvcc needs g++", "apt install g++")
 
 
+@pytest.mark.slow
 def test_two_cupy_wheels_no_nvcc_and_the_simulator_are_reported_by_run_too(machine):
     add_cuda_13_libraries(machine)
     machine.add_driver(13)
@@ -243,6 +246,7 @@ def test_two_cupy_wheels_no_nvcc_and_the_simulator_are_reported_by_run_too(machi
         assert found[case.backend]["reason"] in " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_a_library_that_crashes_on_import_spoils_no_other(machine):
     machine.add_package("opencv-python", "5.0", "cv2", "import os; os.abort()")
     record = machine.doctor("opencv")["opencv"]
@@ -286,6 +290,7 @@ def test_an_old_card_beside_a_new_one_does_not_stop_cuda_13(with_driver, monkeyp
     assert list(cuda_diagnosis.version_obstacles("nvcc", 13, "")) == []
 
 
+@pytest.mark.slow
 def test_doctor_shows_a_backends_notes(monkeypatch, capsys):
     record = BackendRecord("pyopencl", DeviceRecord("Arc", True), notes=("its clock is slow",))
     monkeypatch.setattr(BackendClient, "open", lambda client: record)

@@ -7,6 +7,8 @@ from backend_names import opened
 import kernelmatch as km
 from kernelmatch.backends.torch_backend.settings import TorchSettings
 
+pytestmark = pytest.mark.slow
+
 X = np.full((128, 128), 1 + 2**-14, np.float32)  # TF32 and bfloat16 would round it to 1.
 IDENTITY = np.eye(128, dtype=np.float32)
 

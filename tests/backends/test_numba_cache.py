@@ -287,6 +287,7 @@ def run_jobs(*args):
     return json.loads(subprocess.check_output([sys.executable, "-c", PROCESS, *args]))
 
 
+@pytest.mark.slow
 def test_later_processes_compile_nothing_and_tell_closures_apart():
     writers = run_jobs("numba-cpu", "2", "stack_mean"), run_jobs("numba-cpu", "3", "port")
     results, compiles = zip(*writers, strict=True)

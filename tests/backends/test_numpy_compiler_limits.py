@@ -11,6 +11,8 @@ from kernelmatch.backends.abilities.numpy_compiler import RefusedError
 from kernelmatch.backends.jax_backend import trace_checks
 from kernelmatch.core.tracebacks import describe_error
 
+pytestmark = pytest.mark.slow
+
 DOUBLE = np.dtype(np.float64)
 GRID = np.arange(12.0).reshape(3, 4)
 

@@ -121,6 +121,7 @@ def test_a_result_that_needs_nothing_is_not_copied():
     )
 
 
+@pytest.mark.slow
 def test_torch_shares_kernels_among_awkward_probes_but_gives_a_timed_shape_its_own():
     backend, probes = opened("torch"), probes_of(functions.length)
     from torch._dynamo.utils import counters
@@ -134,6 +135,7 @@ def test_torch_shares_kernels_among_awkward_probes_but_gives_a_timed_shape_its_o
     assert (counters["stats"] - before)["unique_graphs"] == for_probes + 1
 
 
+@pytest.mark.slow
 def test_torch_never_reaches_its_limit_of_compiles():
     backend = opened("torch")
     import torch
@@ -144,6 +146,7 @@ def test_torch_never_reaches_its_limit_of_compiles():
     assert [call(backend, compiled, np.zeros(n))[0].item() for n in range(1, 13)] == [1] * 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_compiler_that_is_turned_off_is_an_error(name, monkeypatch):
     backend, x = opened(name), np.ones(3)
@@ -165,6 +168,7 @@ def test_jax_keeps_a_parameter_as_an_argument():
     assert len(traces) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_compiled_function_is_timed_on_the_librarys_own_clock(name):
     backend = opened(name)

@@ -17,6 +17,8 @@ from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.verifier import WrongResultError, verify_probes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=OPTIONAL_BACKENDS)
 def backend(request):

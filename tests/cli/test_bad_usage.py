@@ -3,6 +3,8 @@
 import pytest
 from real_command import kernelmatch, refusal_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

@@ -40,6 +40,7 @@ def finished_run(tmp_path_factory):
     return folder, done, path
 
 
+@pytest.mark.slow
 def test_every_library_present_is_timed_in_every_scope_and_the_others_say_why(finished_run):
     _, done, path = finished_run
     run = km.load(path)
@@ -57,6 +58,7 @@ def test_every_library_present_is_timed_in_every_scope_and_the_others_say_why(fi
         assert (backend.device.label in {bus.device for bus in run.buses}) == backend.device.is_gpu
 
 
+@pytest.mark.slow
 def test_it_leaves_a_chart_and_a_run_file_that_names_no_machine(finished_run):
     folder, _, path = finished_run
     assert list((folder / "reports" / path.stem).rglob("*.png"))
@@ -68,6 +70,7 @@ def test_it_leaves_a_chart_and_a_run_file_that_names_no_machine(finished_run):
     assert len({source.hash for source in run.implementations}) == len(run.implementations)
 
 
+@pytest.mark.slow
 def test_export_gives_the_documented_columns(finished_run):
     *_, path = finished_run
     rows = list(csv.DictReader(io.StringIO(output_of("export", path))))
@@ -84,6 +87,7 @@ def test_export_gives_the_documented_columns(finished_run):
     assert {row["speedup"] for row in rows if row["backend"] == "numpy"} == {"1"}
 
 
+@pytest.mark.slow
 def test_a_sweep_tiles_the_users_file_and_says_so(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((70, 70), np.float32))
     plugin = tmp_path / "larger.py"
@@ -96,6 +100,7 @@ def test_a_sweep_tiles_the_users_file_and_says_so(tmp_path):
     assert ["first_call" in case.timings for case in run.cases] == [True, False]
 
 
+@pytest.mark.slow
 def test_files_and_parameters_may_trail_one_option_as_a_shell_expands_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in "abcd":

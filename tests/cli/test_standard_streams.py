@@ -10,6 +10,8 @@ from real_command import COMMAND, write_plugin
 
 import kernelmatch as km
 
+pytestmark = pytest.mark.slow
+
 RUN_FILE = Path(__file__).parents[1] / "data/run-version-1.json"
 
 

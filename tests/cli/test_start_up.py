@@ -8,6 +8,8 @@ import sys
 import pytest
 from real_command import COMMAND
 
+pytestmark = pytest.mark.slow
+
 INTERRUPTED_IMPORTS = {
     "plain": "interrupt()",
     "converted": "try: interrupt()\nexcept KeyboardInterrupt: raise ImportError from None",

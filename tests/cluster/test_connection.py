@@ -45,6 +45,7 @@ def test_mistakes_that_need_no_cluster(options, words):
         km.run("log10", **options)
 
 
+@pytest.mark.slow
 def test_without_a_scheduler_nothing_imports_dask(tmp_path):
     for name in ("dask", "distributed"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")

@@ -18,6 +18,8 @@ from real_command import COMMAND, kernelmatch
 
 import kernelmatch as km
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("distributed")
 
 PLUGIN = """

@@ -37,6 +37,7 @@ with shared_host_lock([card]):
 """
 
 
+@pytest.mark.slow
 def test_neighbours_compile_together_but_time_alone_and_never_share_a_card():
     processes = {}
 

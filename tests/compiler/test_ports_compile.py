@@ -45,6 +45,7 @@ def dry_run(request, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stretch", "mean3x3", "rms", "diffuse", "balance", "frames"])
 def test_it_compiles_with_no_float64_or_local_memory(dry_run, name):
     function, inputs, _ = CASES[name]
@@ -62,6 +63,7 @@ def test_no_arithmetic_flushes_subnormal_numbers(dry_run):
     assert ".ftz" not in ptx
 
 
+@pytest.mark.slow
 def test_checks_on_the_host_compile(dry_run):
     def spread(x):
         return x / math.sqrt(x[x > 0].min())
@@ -69,6 +71,7 @@ def test_checks_on_the_host_compile(dry_run):
     dry_run(spread, [np.ones((23, 29), np.float32)])
 
 
+@pytest.mark.slow
 def test_random_expressions_compile(dry_run):
     function = module_of(source_of(expressions(0, 30))).mixed
     dry_run(function, [*special_inputs(9, 0).values()], **PARAMETERS)

@@ -7,6 +7,8 @@ import pytest
 from ported_functions import CASES
 from porting_kit import needs_port, ported, verify
 
+pytestmark = pytest.mark.slow
+
 # `smooth` branches on its size, and the branch that was not traced is refused.
 DECLINED = {"smooth": {(1,)}}
 

@@ -39,6 +39,7 @@ def median_faults_in_a_worker(count, nbytes):
         return statistics.median(worker.call(fault_counter(count, nbytes)) for _ in range(5))
 
 
+@pytest.mark.slow
 def test_a_timed_kernels_temporary_arrays_are_not_faulted_in_again(tmp_path):
     log, size = tmp_path / "faults", 12_345
     count_faults = fault_counter(count=40, nbytes=1 << 20)
@@ -59,11 +60,13 @@ def test_a_timed_kernels_temporary_arrays_are_not_faulted_in_again(tmp_path):
     assert statistics.median(map(int, log.read_text().split())) == 0
 
 
+@pytest.mark.slow
 def test_an_array_too_large_for_any_programs_heap_is_faulted_in_every_time():
     # It has 20 pages even if they are huge ones.
     assert median_faults_in_a_worker(count=1, nbytes=40 << 20) >= 20
 
 
+@pytest.mark.slow
 def test_the_users_own_allocator_setting_stays_in_force(monkeypatch):
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
     assert median_faults_in_a_worker(count=8, nbytes=1 << 20) >= 8

@@ -12,6 +12,8 @@ from real_command import COMMAND, kernelmatch, write_plugin
 import kernelmatch as km
 from kernelmatch.verification.races import RACE_CALLS
 
+pytestmark = pytest.mark.slow
+
 # This holds the GIL, as an endless kernel may, so no thread in the worker can step in.
 HANG = "ctypes.PyDLL(None).sleep(3600)"
 FAULTS = {

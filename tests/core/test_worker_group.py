@@ -21,6 +21,7 @@ def start_worker(workers):
     return worker
 
 
+@pytest.mark.slow
 def test_pausing_freezes_the_interpreter_behind_a_launcher(tmp_path, monkeypatch):
     launcher = tmp_path / "python"
     launcher.write_text(f'#!/bin/sh\n{shlex.quote(sys.executable)} "$@"\nexit $?\n')
@@ -36,6 +37,7 @@ def test_pausing_freezes_the_interpreter_behind_a_launcher(tmp_path, monkeypatch
         assert worker.call(lambda _: "awake") == "awake"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_ctrl_c_ends_the_wait_for_a_worker(tmp_path, in_thread):
     started, finished = tmp_path / "started", tmp_path / "finished"
@@ -65,6 +67,7 @@ def test_ctrl_c_ends_the_wait_for_a_worker(tmp_path, in_thread):
     assert not finished.exists() and not worker.alive
 
 
+@pytest.mark.slow
 def test_any_time_limit_can_be_waited_for():
     with WorkerGroup() as workers:
         worker = start_worker(workers)

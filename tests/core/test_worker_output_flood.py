@@ -8,6 +8,8 @@ import pytest
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.workers.group import WorkerGroup
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_flood_of_printing_fills_neither_disk_nor_memory():
     def flood(_):

@@ -134,6 +134,7 @@ def test_names_that_cannot_serve(tmp_path):
         read(cut.as_uri())
 
 
+@pytest.mark.slow
 def test_a_tiff_loads_no_library_of_another_format(tmp_path):
     Image.fromarray(VALUES).save(tmp_path / "a.tif")
     script = (

@@ -103,6 +103,7 @@ def test_a_folder_gives_each_raster_once():
     assert read(".", op="stack_mean").arrays[0].shape == (2, 20, 20)
 
 
+@pytest.mark.slow
 def test_the_tiles_of_a_mosaic_are_never_replaced(tmp_path):
     outer = vrt("outer.vrt", vrt("inner.vrt", "ramp.tif"))
     command = ("apply", "slope", "--input", outer, "--out", "ramp.tif", "--overwrite")

@@ -5,6 +5,8 @@ import pytest
 
 import kernelmatch as km
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).random((40, 30))
 
 

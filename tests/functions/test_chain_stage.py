@@ -65,6 +65,7 @@ def test_a_plus_joins_stages_unless_it_is_in_a_path(tmp_path, word, chain, paths
     assert [plain.path for plain in functions] == paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "by_rows"),
     [
@@ -83,6 +84,7 @@ def test_only_a_function_whose_rows_stand_alone_goes_in_bands(function, by_rows)
     assert ports.by_rows == info.operation(function).by_rows == by_rows
 
 
+@pytest.mark.slow
 def test_apply_takes_lambdas_and_partials():
     chain = km.chain(partial(scaled, by=3.0), "log10", lambda x: x - 1, partial(scaled, by=2.0))
     np.testing.assert_allclose(km.apply(chain, X), 2 * (np.log10(3 * X) - 1), 1e-5)
@@ -90,12 +92,14 @@ def test_apply_takes_lambdas_and_partials():
     np.testing.assert_allclose(twice, 15 * X, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_an_integer_of_a_later_stage():
     chain = km.chain("stack_mean", lambda x, k: x - k)
     run = km.verify(chain, parameters={"k": 80}, sizes="20x30", implementations="numpy/plain")
     assert run.ok and run.workloads[0].parameters["k"] == "80"
 
 
+@pytest.mark.slow
 def test_a_function_before_a_stack_gets_one_frame():
     def levelled(frame):
         assert frame.ndim == 2
@@ -116,6 +120,7 @@ def test_a_later_function_takes_planes_and_named_arrays():
     np.testing.assert_allclose(got, (FRAMES.mean(0) - X) * X[0], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_function_that_cannot_be_a_stage_is_told_why():
     with pytest.raises(km.KernelmatchError, match="dark cannot be given by name; move it"):
         km.apply(km.chain("log10", lambda dark, x: x - dark), X, dark=X)
@@ -125,6 +130,7 @@ def test_a_function_that_cannot_be_a_stage_is_told_why():
         km.apply(km.chain("log10", lambda x: x + X), X)
 
 
+@pytest.mark.slow
 def test_a_night_ends_in_a_port_and_has_a_job(folder):
     opened("pyopencl")
     run = km.run(
@@ -139,6 +145,7 @@ def test_a_night_ends_in_a_port_and_has_a_job(folder):
     assert case.stages[-1].name == "stretch/pyopencl/ported"
 
 
+@pytest.mark.slow
 def test_an_automatic_implementation_that_fails_only_leaves_its_library_out(folder):
     opened("pyopencl")
 
@@ -159,6 +166,7 @@ def test_an_automatic_implementation_that_fails_only_leaves_its_library_out(fold
     assert any("wordy gives float64, which is cast for log10" in note for note in run.notes)
 
 
+@pytest.mark.slow
 def test_a_wrong_kernel_beside_a_port_is_still_wrong(folder):
     @km.implementation("stretch", backend="numba-cpu")
     def rootless(device):
@@ -169,6 +177,7 @@ def test_a_wrong_kernel_beside_a_port_is_still_wrong(folder):
     assert case.status == "wrong" and "its stage stretch/numba-cpu/rootless" in case.reason
 
 
+@pytest.mark.slow
 def test_a_function_has_a_job_with_the_inputs_that_apply_takes(folder):
     lights = sorted(folder.glob("night/*"))
     options = {"backends": "numpy", "scopes": ["kernel", "job"]}
@@ -193,6 +202,7 @@ def stretch(x):
 """
 
 
+@pytest.mark.slow
 def test_the_gate_finds_a_change_in_a_function_of_a_chain(folder):
     """Each side's clock tells the time that its version of the file states."""
     (folder / "old.py").write_text(f"{TIMED}SECONDS = 0.1")

@@ -37,6 +37,7 @@ def analysed(function):
     return analysed_on(function, sample_functions.EXAMPLES[function])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "size", "updates", "parameters", "lengths"),
     [
@@ -71,6 +72,7 @@ def test_sizes_updates_and_parameters_are_found(function, size, updates, paramet
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function", [sample_functions.sparse_rows, sample_functions.one_shape, sample_functions.settle]
 )
@@ -89,6 +91,7 @@ def loaded_as_in_a_worker(function, folder):
     return operation, examples, CompiledKernel(in_numpy(open_backend("numpy").device), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", sample_functions.EXAMPLES)
 def test_the_function_itself_passes_the_verifier_on_its_examples(function, tmp_path):
     operation, examples, kernel = loaded_as_in_a_worker(function, tmp_path)

@@ -39,6 +39,7 @@ def export(*words):
     return result.output
 
 
+@pytest.mark.slow
 def test_exported_ports_work_without_the_original_file_or_the_compiler(folder):
     np.save("x.npy", X)
     np.save("y.npy", Y)
@@ -52,6 +53,7 @@ def test_exported_ports_work_without_the_original_file_or_the_compiler(folder):
         np.testing.assert_allclose(got, 2 * (0.9 * np.maximum(X, 0.25) + 0.1 * Y), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_examples_are_saved_where_random_values_will_not_do(folder):
     np.save("a.npy", *sample_functions.EXAMPLES[sample_functions.factor])
     printed = export("--from=mine.py:factor", "--input=a.npy")

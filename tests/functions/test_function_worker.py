@@ -18,6 +18,8 @@ from typer.testing import CliRunner
 import kernelmatch as km
 from kernelmatch.cli.commands import app
 
+pytestmark = pytest.mark.slow
+
 X, Y = np.random.default_rng(0).random((2, 40, 60), np.float32)
 MINE = """
 import numpy as np

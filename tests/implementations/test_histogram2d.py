@@ -84,6 +84,7 @@ def test_photo_says_when_it_was_resized(catalog):
     assert "resized from 600x512" in note
 
 
+@pytest.mark.slow
 def test_photo_imports_neither_matplotlib_nor_opencv():
     script = """
 import sys

@@ -40,6 +40,7 @@ def test_reference_equals_opencv_for_every_colour(hsv, every_colour):
         np.testing.assert_array_equal(hsv(rgb[top : top + 32]), wanted[:, top : top + 32])
 
 
+@pytest.mark.slow
 def test_implementations_equal_opencv_for_every_colour(catalog, backend, every_colour):
     kernels = kernels_on(catalog, "hsv", backend)
     buffers = GuardedBuffers(backend, every_colour)

@@ -71,6 +71,7 @@ def test_the_meaning_at_one_pixel(stack_clipped, values, sigma, wanted):
     np.testing.assert_allclose(problem.expectation.wanted.item(), wanted, rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bad",
     [{"sigma": 0.9}, {"sigma": NAN}, {"sigma": INF}, {"iterations": 0}, {"iterations": 2**31}],

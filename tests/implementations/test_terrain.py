@@ -172,6 +172,7 @@ def test_the_plateau_catches_summing_before_subtracting(catalog):
     assert find_mismatch(got, expectation) is not None
 
 
+@pytest.mark.slow
 @both_operations
 def test_kernels_on_every_strip_length_and_more_strips_than_a_grid_axis_holds(
     catalog, backend, name
@@ -204,6 +205,7 @@ def test_the_terrain_dataset_reaches_a_size_without_seams_and_says_how(catalog, 
         assert abs(np.diff(elevation, axis=axis)).max(initial=0) <= steepest
 
 
+@pytest.mark.slow
 def test_the_terrain_dataset_does_not_import_matplotlib():
     script = (
         "import runpy, sys; runpy.run_path(sys.argv[1])['terrain']((4, 4), None);"

@@ -9,6 +9,8 @@ from kernel_catalog import last_configuration, shipped_catalog
 
 from kernelmatch.plugins.loader import bundled_root
 
+pytestmark = pytest.mark.slow
+
 IMPLEMENTATIONS = {
     str(name): implementation
     for name, implementation in shipped_catalog().implementations.items()

@@ -19,6 +19,7 @@ TUNED = {
 WITH_SPACES = [name for name, tuned in TUNED.items() if tuned.space]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_SPACES)
 def test_configurations_are_right(name):
     """A GPU tries all of them. OpenCL compiles slowly for a CPU, which tries only the last."""

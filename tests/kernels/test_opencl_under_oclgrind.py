@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from kernel_catalog import shipped_catalog, skip_unless
 
+pytestmark = pytest.mark.slow
+
 DRIVER = Path(__file__).with_name("call_each_kernel.py")
 PLANTED = '''
 import numpy as np

@@ -4,6 +4,8 @@ import pytest
 
 import kernelmatch as km
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 import os
 import numpy as np

@@ -56,11 +56,13 @@ def meddling(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_each_implementation_keeps_its_own_settings(meddling):
     cases = [meddling[name] for name in ("plain", "before", "meddles", "after")]
     assert [(case.reason, bool(case.timings)) for case in cases] == [("", True)] * 4
 
 
+@pytest.mark.slow
 def test_reshaping_an_array_harms_nobody(meddling):
     assert {meddling[name].status for name in ("plain", "flattens", "needs_two_axes")} == {"ok"}
 
@@ -77,6 +79,7 @@ def test_apply_leaves_the_shapes_of_the_callers_arrays_alone():
     assert km.apply(double, image, implementation=flat).shape == image.shape == (2, 3)
 
 
+@pytest.mark.slow
 def test_the_implementation_that_spoils_shared_inputs_while_timed_is_the_one_blamed(tmp_path):
     cases = timed(
         tmp_path,
@@ -88,6 +91,7 @@ def test_the_implementation_that_spoils_shared_inputs_while_timed_is_the_one_bla
     assert [bool(case.timings) for case in cases.values()] == [True, False, True]
 
 
+@pytest.mark.slow
 def test_a_crash_while_timed_costs_the_others_nothing(tmp_path):
     cases = timed(
         tmp_path,
@@ -97,6 +101,7 @@ def test_a_crash_while_timed_costs_the_others_nothing(tmp_path):
     assert [bool(case.timings) for case in cases.values()] == [True, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(core_count() < 2, reason="needs two cores")
 def test_thread_labels_tell_what_a_case_used(tmp_path, monkeypatch):
     pytest.importorskip("cv2")

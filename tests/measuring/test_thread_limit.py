@@ -42,6 +42,7 @@ def seen_by(plugin):
     return {value for line in lines for value in json.loads(line).values()}
 
 
+@pytest.mark.slow
 @needs_two_cores
 def test_every_library_and_a_users_own_pool_keep_to_the_limit(tmp_path):
     others = "".join(
@@ -59,6 +60,7 @@ def test_every_library_and_a_users_own_pool_keep_to_the_limit(tmp_path):
     assert len(os.sched_getaffinity(0)) > 1
 
 
+@pytest.mark.slow
 @needs_two_cores
 def test_the_gate_limits_both_sides(tmp_path):
     old, new = (write_plugin(tmp_path, OWN_POOL, name) for name in ("old.py", "new.py"))

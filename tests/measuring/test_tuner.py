@@ -18,6 +18,8 @@ from kernelmatch.cli.commands import app
 from kernelmatch.results.records import Timing
 from kernelmatch.results.runfile import save
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = str(Path(__file__).with_name("tunable.py"))
 
 

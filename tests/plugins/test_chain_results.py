@@ -27,6 +27,7 @@ def calibrated(lights, bias, dark, flat, scale=1.0):
     return (lights.astype(float) - bias - scale * dark) / (flat / flat.mean(dtype=float))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["numpy", "pyopencl", "cupy"])
 @pytest.mark.parametrize(
     ("name", "kwargs", "wanted"),
@@ -52,6 +53,7 @@ def test_stages_of_every_shape(library, name, kwargs, wanted):
     assert np.asarray(got).dtype == np.asarray(wanted).dtype and np.array_equal(given, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("shape", [(200, 64), (131, 37)], ids=["aligned", "odd"])
 def test_a_night_in_staged_bands(library, shape, monkeypatch):
@@ -66,6 +68,7 @@ def test_a_night_in_staged_bands(library, shape, monkeypatch):
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_planes_go_to_the_next_stages_inputs(library):
     opened(library)
@@ -86,6 +89,7 @@ def saved_night(folder, exposures):
     return lights, masters, {name: folder / f"{name}.fits" for name in masters}
 
 
+@pytest.mark.slow
 def test_a_night_of_files_goes_in_bands_with_its_headers(tmp_path, monkeypatch):
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", 30_000)
     lights, masters, files = saved_night(tmp_path, [60] * 4)
@@ -122,6 +126,7 @@ def test_stages_that_do_not_fit_are_named(name, kwargs, message):
         km.apply(name, X, plugins=PLUGIN, **kwargs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_stages_nodata_reaches_the_next_as_nan(library):
     opened(library)
@@ -131,6 +136,7 @@ def test_a_stages_nodata_reaches_the_next_as_nan(library):
     np.testing.assert_allclose(km.apply("hillshade+log10", X, backend=library), wanted, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_every_stage_gives_its_input_warnings():
     lights, masters = night((40, 24), 4)
     with pytest.warns(UserWarning, match="in a stack of 4, sigma=3 keeps"):

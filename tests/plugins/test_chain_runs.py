@@ -20,6 +20,7 @@ def night(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_night_is_timed_as_one_case_for_each_library(night):
     opened("pyopencl")
     run = km.run(
@@ -45,6 +46,7 @@ def test_a_night_is_timed_as_one_case_for_each_library(night):
     assert (job.workload, job.calls) == (workload.id, 1)
 
 
+@pytest.mark.slow
 def test_a_long_job_is_cut_short_and_a_bad_file_costs_only_the_job(tmp_path):
     for number in range(103):
         np.save(tmp_path / f"{number:03}.npy", np.full((3, 4), number + 1, np.float32))
@@ -57,11 +59,13 @@ def test_a_long_job_is_cut_short_and_a_bad_file_costs_only_the_job(tmp_path):
     assert any("job was not timed" in note and "050.npy" in note for note in run.notes)
 
 
+@pytest.mark.slow
 def test_the_job_scope_needs_files():
     with pytest.raises(km.KernelmatchError, match="job scope times your files"):
         km.run("log10", scopes="job")
 
 
+@pytest.mark.slow
 def test_a_stage_that_only_an_edge_case_shows_wrong_leaves_its_chain_no_time():
     @km.implementation("log10", backend="numpy")
     def floored(device):
@@ -73,6 +77,7 @@ def test_a_stage_that_only_an_edge_case_shows_wrong_leaves_its_chain_no_time():
     assert "its stage log10/numpy/floored" in tuned.reason
 
 
+@pytest.mark.slow
 def test_a_kernel_that_is_only_wrong_in_bands_gets_no_time():
     opened("pyopencl")
 

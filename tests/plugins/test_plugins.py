@@ -19,6 +19,7 @@ def catalog_with(path):
     return load_catalog(PluginSources((str(path),)))
 
 
+@pytest.mark.slow
 def test_new_writes_a_working_file_for_five_libraries_and_never_overwrites(tmp_path):
     assert kernelmatch("new", "my_blend", cwd=tmp_path).returncode == 0
     run = km.verify(plugins=tmp_path / "my_blend.py", parameters={"weight": 0.5})
@@ -58,6 +59,7 @@ def test_a_mistake_in_a_file_is_named(tmp_path, more, message):
         catalog_with(write_plugin(tmp_path, more))
 
 
+@pytest.mark.slow
 def test_a_compile_error_shows_the_compilers_log(tmp_path, backend):
     name = backend.record.name
     source = "'__global__ void k() { undeclared_thing = 1; }'"
@@ -77,6 +79,7 @@ def test_a_compile_error_shows_the_compilers_log(tmp_path, backend):
     assert "undeclared_thing" in case.reason and "undeclared_thing" in case.detail
 
 
+@pytest.mark.slow
 def test_a_missing_library_makes_only_its_implementation_unavailable(tmp_path, monkeypatch):
     (tmp_path / "hide").mkdir()
     (tmp_path / "hide/cupy.py").write_text("raise ModuleNotFoundError('absent', name='cupy')")
@@ -126,6 +129,7 @@ def test_a_users_operation_replaces_a_built_in_one_and_says_so(tmp_path):
     assert "replaces the built-in" in catalog.notes[0]
 
 
+@pytest.mark.slow
 def test_an_entry_point_adds_an_operation_and_a_broken_one_only_a_note(tmp_path):
     write_plugin(tmp_path, name="installed_ops.py")
     info = tmp_path / "ops-1.0.dist-info"
@@ -138,6 +142,7 @@ def test_an_entry_point_adds_an_operation_and_a_broken_one_only_a_note(tmp_path)
     assert done.returncode == 0 and "installed plug-in bad did not load" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(tmp_path):
     script = write_plugin(
         tmp_path,
@@ -151,6 +156,7 @@ print(*frame.scope, *frame.status, frame.equals(km.load("run.json").to_frame()))
     assert done.stdout.split() == ["once", "kernel", "roundtrip", "ok", "ok", "True"], done.stderr
 
 
+@pytest.mark.slow
 def test_kernels_from_a_cell_that_was_run_twice():
     cell = {"__name__": "__main__"}
     exec(DOUBLE.replace("np.add", "np.subtract"), cell)
@@ -160,6 +166,7 @@ def test_kernels_from_a_cell_that_was_run_twice():
     assert [(case.status, case.size) for case in run.cases] == [("ok", "9x4")]
 
 
+@pytest.mark.slow
 def test_a_users_implementation_joins_a_built_in_operation():
     @km.implementation("log10", backend="numpy")
     def by_natural_log(device):
@@ -173,6 +180,7 @@ def test_a_users_implementation_joins_a_built_in_operation():
     assert "np.log(10)" in run.implementations[1].sources[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "result", "message"),
     [
@@ -198,12 +206,14 @@ km.implementation("mistaken", backend="numpy", name="plain")(lambda device: np.c
         km.verify("mistaken", plugins=write_plugin(tmp_path, more))
 
 
+@pytest.mark.slow
 def test_a_kernel_with_the_wrong_arguments_is_told_the_right_ones(tmp_path):
     more = '@km.implementation("double", backend="numpy")\ndef short(device): return lambda x: x'
     run = km.verify(plugins=write_plugin(tmp_path, more), implementations="short")
     assert "must be a function of (out, x)" in run.cases[0].reason
 
 
+@pytest.mark.slow
 def test_neighbours_may_be_imported_anywhere(tmp_path):
     first = write_plugin(tmp_path, name="first.py")
     (tmp_path / "late.py").write_text("def twice(out, x): out[:] = 2 * x")
@@ -216,6 +226,7 @@ def test_neighbours_may_be_imported_anywhere(tmp_path):
     assert [(c.implementation, c.status) for c in run.cases] == [("plain", "ok"), ("other", "ok")]
 
 
+@pytest.mark.slow
 def test_an_error_in_a_cell_shows_its_line_and_a_deleted_draft_is_left_out(monkeypatch):
     text = DOUBLE + '@km.implementation("double", backend="numpy")\ndef draft(device):\n    1 / 0\n'
     monkeypatch.setitem(linecache.cache, "<cell 3>", (0, None, text.splitlines(True), "<cell 3>"))

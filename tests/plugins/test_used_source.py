@@ -292,6 +292,7 @@ def test_a_traceback_has_only_the_code_that_ran(tmp_path):
     assert lines[-2:] == ["mine.py, line 2: f(0)", "mine.py, line 1: 1 / x"]
 
 
+@pytest.mark.slow
 def test_neither_the_run_file_nor_the_report_has_an_unused_line(tmp_path):
     """Numba refuses the function, and its message quotes the line above the `def`."""
     (tmp_path / "mine.py").write_text(
@@ -309,6 +310,7 @@ def test_neither_the_run_file_nor_the_report_has_an_unused_line(tmp_path):
     assert "GAIN = 2" in written[0].read_text()
 
 
+@pytest.mark.slow
 def test_a_function_from_a_script_takes_nothing_of_its_caller(tmp_path):
     (tmp_path / "script.py").write_text(
         "import kernelmatch as km\ndef main():\n    key = 'SECRET'\n    gain = 2  # SECRET\n"

@@ -121,6 +121,7 @@ def test_users_text_stays_text():
     assert r"\[red\]a\|&lt;b&gt;" in to_markdown(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seconds", "status", "words"), [(1.1, 0, "Warning: noise"), (2.0, 1, "Failed: 1 slower.")]
 )

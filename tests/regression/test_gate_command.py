@@ -21,6 +21,7 @@ from kernelmatch.regression.thresholds import Thresholds
 ONE = "costing(1e-3)"
 
 
+@pytest.mark.slow
 def test_a_git_base_from_a_subfolder_with_every_kind_of_change(tmp_path):
     from_file = "costing(float(Path(__file__).with_name('cost.cl').read_text()))"
     imports = "from pathlib import Path\n"
@@ -49,6 +50,7 @@ def test_a_git_base_from_a_subfolder_with_every_kind_of_change(tmp_path):
     assert "| **slower** | numpy/slowed | kernel | 1.00 ms | 1.10 ms | 1.100 |" in summary
 
 
+@pytest.mark.slow
 def test_both_sides_get_todays_inputs_and_a_speed_up_passes(tmp_path, monkeypatch):
     by_input = "lambda out, x: costing(1e-3 if x.max() < 1 else 2e-3)(out, x)"
     old = plugin(plain=by_input, quick=ONE)
@@ -64,6 +66,7 @@ def test_both_sides_get_todays_inputs_and_a_speed_up_passes(tmp_path, monkeypatc
     ]
 
 
+@pytest.mark.slow
 def test_built_in_code_that_both_sides_share_cannot_make_a_pass(tmp_path):
     commit(tmp_path, {"README": "No plug-in yet"})
     added = """
@@ -81,6 +84,7 @@ def mine(device):
     assert "nothing was compared (1 added)" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_base_that_does_not_load_is_an_error(tmp_path):
     write(tmp_path, {"old.py": "import not_there", "new.py": plugin(plain=ONE)})
     done = kernelmatch("gate", "--plugin=new.py", "--base=old.py", cwd=tmp_path)
@@ -89,6 +93,7 @@ def test_a_base_that_does_not_load_is_an_error(tmp_path):
     assert "not_there" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_dataset_that_has_gone_does_not_pass(tmp_path):
     dataset = '@km.dataset("double")\ndef {}(shape, rng):\n    return rng.random(shape, "f")\n'
     kernels = plugin(plain="costing(1e-3)") + dataset.format("kept")
@@ -108,6 +113,7 @@ def test_moving_to_a_core_leaves_a_kernel_all_of_them():
     assert os.sched_getaffinity(0) == allowed
 
 
+@pytest.mark.slow
 def test_a_resting_cpu_worker_is_frozen_and_still_answers():
     with WorkerGroup() as workers:
         client = BackendClient(workers, Selection(), "numpy")

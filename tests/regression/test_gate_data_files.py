@@ -3,8 +3,11 @@
 import json
 
 import numpy as np
+import pytest
 from real_command import kernelmatch
 from timed_plugins import FUNCTION_CLOCK, NO_SLOWDOWN_FAILS, commit, write
+
+pytestmark = pytest.mark.slow
 
 CHANGED = ["settings/at_import.txt", "settings/in_call.txt", "settings/beside.txt"]
 

@@ -10,6 +10,8 @@ import pytest
 from real_command import kernelmatch
 from timed_plugins import FUNCTION_CLOCK, NO_SLOWDOWN_FAILS, write
 
+pytestmark = pytest.mark.slow
+
 NUMPY_ONLY = "--backend=numpy --implementation=plain"
 WITH_PORTS = f"{NUMPY_ONLY} --backend=numba-cpu --implementation=ported"
 CONSTANT_CLOCK = "HostSampler.__call__ = lambda sampler: (sampler._action(), 0.5)[1]\n"

@@ -19,6 +19,8 @@ from timed_plugins import NO_SLOWDOWN_FAILS, commit, git, plugin, write
 
 import kernelmatch
 
+pytestmark = pytest.mark.slow
+
 # A call that claims to outlast a turn is made only once in it.
 OLD, NEW = "COST = 0.1\n", "COST = 0.3\n"
 PROJECT = '[project]\nname = "shop"\nversion = "1"\n'

@@ -44,6 +44,7 @@ def python(folder, *args):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_only_right_cases_get_times_and_they_are_the_workers(tmp_path):
     kernels = plugin(
         plain="costing(0.25)",
@@ -67,6 +68,7 @@ def test_only_right_cases_get_times_and_they_are_the_workers(tmp_path):
     assert saved["machine_info"]["kernelmatch"]["numpy"]["device"].endswith("(CPU)")
 
 
+@pytest.mark.slow
 def test_autosave_compare_and_compare_fail(tmp_path):
     test = MARKED.format('plugins="mine.py", scopes="kernel"')
     files = {"mine.py": plugin(plain="costing(0.001)"), "test_it.py": test, "conftest.py": QUICK}
@@ -83,6 +85,7 @@ def test_autosave_compare_and_compare_fail(tmp_path):
     assert "the saved numpy times had threads 7, now 1" in output
 
 
+@pytest.mark.slow
 def test_definitions_in_the_test_file_are_verified_even_with_timing_off(tmp_path):
     kernels = plugin(plain="costing(1)", wrong="costing(1, factor=3)")
     write(tmp_path, {"test_it.py": kernels + MARKED.format('double, scopes="kernel"')})
@@ -91,6 +94,7 @@ def test_definitions_in_the_test_file_are_verified_even_with_timing_off(tmp_path
     assert "double/numpy/wrong wrong" in output
 
 
+@pytest.mark.slow
 def test_a_mistake_in_the_marker_is_named(tmp_path):
     write(tmp_path, {"test_it.py": MARKED.format('"log10", backend="numpy"')})
     status, output = python(tmp_path, "pytest")
@@ -98,6 +102,7 @@ def test_a_mistake_in_the_marker_is_named(tmp_path):
     assert "did you mean backends?" in output
 
 
+@pytest.mark.slow
 def test_it_loads_nothing_for_other_tests_and_needs_no_pytest_benchmark(tmp_path):
     other = """
 import sys
@@ -124,6 +129,7 @@ def test_exported_statistics_are_pytest_benchmarks_own(count):
     assert {name: ours[name] for name in Stats.fields} == pytest.approx(theirs.as_dict())
 
 
+@pytest.mark.slow
 def test_pytest_benchmark_compare_reads_the_export(tmp_path):
     cases = [case("cupy/plain", kernel=42e-6), case("numpy/plain", status="wrong")]
     save(made_up_run(cases), tmp_path / "run.json")
@@ -143,6 +149,7 @@ def test_a_run_without_times_is_not_exported():
         to_pytest_benchmark(made_up_run([case("numpy/plain")]))
 
 
+@pytest.mark.slow
 def test_a_saved_time_that_cannot_be_compared_fails_unless_its_kernel_was_removed(tmp_path):
     one = "costing(0.001)"
     test = MARKED.format('plugins="mine.py", scopes="kernel", sizes=["8x8", "9x9"]')

@@ -96,6 +96,7 @@ def test_bad_input_and_bad_kernels_raise_the_public_error(keywords):
         km.apply("scale", SMALL, plugins=SCALE, **keywords)
 
 
+@pytest.mark.slow
 def test_the_command_replaces_a_result_only_when_told_to(apply, tmp_path):
     chosen = "--backend", "numpy", "--implementation", "for_large", "--device", "0"
     assert apply(*chosen, "--param", "factor=3") == 0
@@ -105,6 +106,7 @@ def test_the_command_replaces_a_result_only_when_told_to(apply, tmp_path):
     assert author_of(np.load(tmp_path / "out.npy"), 2 * SMALL) == "plain"
 
 
+@pytest.mark.slow
 def test_a_wrong_kernel_exits_1_and_writes_nothing(apply, tmp_path):
     assert apply("--implementation", "wrong") == 1
     assert not (tmp_path / "out.npy").exists()

@@ -62,6 +62,7 @@ def test_export(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_marked_test_gives_one_benchmark_for_each_default_scope(tmp_path):
     pytest.importorskip("pytest_benchmark")
     (suite := tmp_path / "suite").mkdir()

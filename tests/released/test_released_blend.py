@@ -7,6 +7,8 @@ import pytest
 from as_released import BLEND, assert_report_in, in_process, read_json, values
 from real_command import kernelmatch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

@@ -40,6 +40,7 @@ def framed(centre, border):
     return np.pad([[float(centre)]], 1, constant_values=border)
 
 
+@pytest.mark.slow
 def test_list_shows_every_released_implementation_and_dataset(tmp_path):
     done = kernelmatch("list", "--plugin", SCALE, cwd=tmp_path, env={"COLUMNS": "200"})
     assert done.returncode == 0

@@ -51,6 +51,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_run_obeys_its_flags_and_puts_the_report_beside_out(folder):
     document = read_json(folder / "out/x.json")
     assert (document["command"], document["preset"]) == ("run", "reference")
@@ -61,6 +62,7 @@ def test_run_obeys_its_flags_and_puts_the_report_beside_out(folder):
     assert [path.name for path in folder.iterdir()] == ["out"]
 
 
+@pytest.mark.slow
 def test_a_new_run_file_has_every_released_key_and_default_scope(folder):
     document = read_json(folder / "out/x.json")
     assert (document["format"], document["version"]) == ("kernelmatch-run", 1)
@@ -68,6 +70,7 @@ def test_a_new_run_file_has_every_released_key_and_default_scope(folder):
     assert keys_of({**FROZEN, "pictures": {}}) - keys_of(document) == set()
 
 
+@pytest.mark.slow
 def test_run_exits_1_for_a_failed_case(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((5, 6), np.float32))
     status = command(
@@ -82,12 +85,14 @@ def test_run_exits_1_for_a_failed_case(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"x.npy", "x.json"}
 
 
+@pytest.mark.slow
 def test_verify_exits_1_for_a_wrong_case(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((5, 6), np.float32))
     assert command("verify --implementation numpy/wrong --input x.npy --out x.json", tmp_path) == 1
     assert values(read_json(tmp_path / "x.json")["cases"], "size", "status") == {("5x6", "wrong")}
 
 
+@pytest.mark.slow
 def test_verify_obeys_its_flags_and_exits_2_if_a_named_backend_cannot_run(tmp_path):
     status = real_command(
         "verify scale --backend numpy --backend cupy --implementation plain --implementation "
@@ -105,6 +110,7 @@ def test_verify_obeys_its_flags_and_exits_2_if_a_named_backend_cannot_run(tmp_pa
     assert not any(case["timings"] for case in cases)
 
 
+@pytest.mark.slow
 def test_run_exits_2_for_bad_input(tmp_path):
     assert real_command("run --size large", tmp_path) == 2
 
@@ -115,12 +121,14 @@ def test_the_default_timeout(tmp_path):
     assert re.search(r"\b120\b", done.stdout)
 
 
+@pytest.mark.slow
 def test_version(tmp_path):
     done = kernelmatch("--version", cwd=tmp_path)
     assert done.returncode == 0
     assert done.stdout.split()[-1] == metadata.version("kernelmatch")
 
 
+@pytest.mark.slow
 def test_doctor_json(tmp_path):
     # These are slow to load, and the keys are the same for a library that is unavailable.
     for name in ("numba", "pyopencl", "cv2", "torch", "jax"):

@@ -81,6 +81,7 @@ def test_thresholds_come_from_pyproject_unless_given(compare, tmp_path):
     assert values(cases, "threshold_percent") == {150, None}
 
 
+@pytest.mark.slow
 def test_another_machine_exits_2_unless_forced_and_markdown_is_appended(compare, tmp_path):
     new = read_json(ONE_SIZE)
     new["environment"]["cpu"] = "Another"

@@ -81,6 +81,7 @@ def test_a_file_goes_via_another_operation_into_named_columns(tmp_path):
     assert (table["first"], table["second"]) == (12, -1)
 
 
+@pytest.mark.slow
 def test_the_reference_preset_follows_the_declaration(tmp_path):
     out = tmp_path / "run.json"
     assert km.verify("mix", plugins=PLUGIN, preset="reference", parameters={"level": 2}, out=out).ok
@@ -91,6 +92,7 @@ def test_the_reference_preset_follows_the_declaration(tmp_path):
     assert "level 2.0" in natural["notes"]
 
 
+@pytest.mark.slow
 def test_a_package_adds_operations_through_its_entry_point(tmp_path):
     shutil.copy(SCALE, tmp_path / "my_kernels.py")
     (info := tmp_path / "mine-1.dist-info").mkdir()

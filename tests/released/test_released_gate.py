@@ -4,8 +4,11 @@ import shutil
 import subprocess
 
 import numpy as np
+import pytest
 from as_released import SCALE, in_process, read_comparison, values, words
 from real_command import kernelmatch
+
+pytestmark = pytest.mark.slow
 
 
 def gate(text, folder):

@@ -38,6 +38,7 @@ def timed(saved):
     )
 
 
+@pytest.mark.slow
 def test_run_takes_lists(timed, saved):
     assert isinstance(timed, km.Run)
     assert timed.ok is True
@@ -50,11 +51,13 @@ def test_run_takes_lists(timed, saved):
     assert float(document["workloads"][0]["parameters"]["factor"]) == 3
 
 
+@pytest.mark.slow
 def test_a_saved_run_loads_as_it_was_returned(timed, saved):
     assert list(timed.to_frame().columns[: len(COLUMNS)]) == COLUMNS
     pd.testing.assert_frame_equal(km.load(saved).to_frame(), timed.to_frame())
 
 
+@pytest.mark.slow
 def test_run_takes_single_values_and_neither_prints_nor_writes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = io.StringIO()
@@ -76,6 +79,7 @@ def test_run_takes_single_values_and_neither_prints_nor_writes(tmp_path, monkeyp
     assert (printed.getvalue(), list(tmp_path.iterdir())) == ("", [])
 
 
+@pytest.mark.slow
 def test_verify_takes_decorated_functions_and_reports_a_wrong_one():
     @km.operation(inputs=lambda shape, rng: rng.random(shape, np.float32))
     def negate(x):
@@ -100,6 +104,7 @@ def test_verify_takes_decorated_functions_and_reports_a_wrong_one():
     assert rows(run, "dataset", "size", "scope") == {("ones", "4x6", "")}
 
 
+@pytest.mark.slow
 def test_verify_takes_a_list_of_paths(tmp_path):
     np.save(path := tmp_path / "x.npy", np.ones((5, 6), np.float32))
     inputs = [str(path), path, path, path]
@@ -107,6 +112,7 @@ def test_verify_takes_a_list_of_paths(tmp_path):
     assert rows(run, "size", "status") == {("5x6", "ok")}
 
 
+@pytest.mark.slow
 def test_verify_takes_a_list_of_arrays():
     inputs = [np.ones((5, 6), np.uint8), np.zeros((5, 6), np.uint8)]
     run = km.verify("most_saturated", implementations="numpy/plain", inputs=inputs)

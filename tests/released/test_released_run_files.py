@@ -61,6 +61,7 @@ def test_report_takes_several_runs(tmp_path):
     assert sorted(rows) == sorted(frozen_cells(ONE_SIZE)[1:] + frozen_cells(TWO_SIZES)[1:])
 
 
+@pytest.mark.slow
 def test_a_file_that_is_no_run_is_bad_input(tmp_path):
     (tmp_path / "other.json").write_text("{}")
     for name in ("other.json", "absent.json"):

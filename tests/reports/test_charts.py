@@ -50,6 +50,7 @@ def check_labels(monkeypatch):
     return lambda *runs: [chart.name for chart in report_charts.draw_charts(group_by_machine(runs))]
 
 
+@pytest.mark.slow
 def test_no_labels_overlap_at_the_extremes_of_the_suite(check_labels):
     extremes = {"operations": ("stack_median", "most_saturated")}
     days = [modelled_run(created=f"2026-01-{d:02}T09:00:00Z", **extremes) for d in range(1, 12)]
@@ -68,6 +69,7 @@ def test_long_names_are_cut_to_fit(check_labels):
     assert len(check_labels(marked_up_run())) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
@@ -85,6 +87,7 @@ def test_a_partial_run_gets_the_charts_that_it_has_times_for(check_labels, name,
     assert check_labels(PARTIAL_RUNS[name]) == [f"log10-{kind}" for kind in kinds.split()]
 
 
+@pytest.mark.slow
 def test_charts_name_the_device_mark_the_break_even_and_keep_the_colours():
     charts = report_charts.draw_charts(
         group_by_machine([modelled_run("sweep", operations=["log10"])])

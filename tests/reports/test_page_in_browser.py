@@ -9,6 +9,8 @@ from made_up_runs import modelled_run
 
 from kernelmatch.reports.build import write_report
 
+pytestmark = pytest.mark.slow
+
 playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright (the test extra)")
 
 

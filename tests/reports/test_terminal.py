@@ -37,6 +37,7 @@ def test_a_row_leads_with_what_matters():
     assert "cold cache" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["reference", "sweep"])
 def test_the_suite_fits_100_columns_in_any_encoding(preset):
     run = modelled_run(preset)
@@ -127,6 +128,7 @@ def test_a_partial_run_says_only_what_it_knows(name, wanted):
     assert wanted in printed(PARTIAL_RUNS[name])
 
 
+@pytest.mark.slow
 def test_printing_loads_neither_pandas_nor_matplotlib():
     code = "import sys, kernelmatch.reports.terminal, kernelmatch.cli.report; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -73,6 +73,7 @@ def words_in(text):
     return json.dumps(json.loads(text, parse_float=lambda _: 0, parse_int=lambda _: 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["file", "plug-in"])
 def test_no_save_holds_a_preview_or_a_value(source, tmp_path, every_save):
     np.save(tmp_path / "x.npy", X)
@@ -92,6 +93,7 @@ def test_no_save_holds_a_preview_or_a_value(source, tmp_path, every_save):
         assert PNG in run.report(tmp_path / "own").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_function_is_private_and_built_in_data_is_not(tmp_path):
     def offset(x):
         return x + X[0, 0]
@@ -106,11 +108,13 @@ def test_a_function_is_private_and_built_in_data_is_not(tmp_path):
     assert shown == {"log10": True, "offset": False}
 
 
+@pytest.mark.slow
 def test_arrays_given_to_a_built_in_are_private(tmp_path):
     run = km.verify("log10", inputs=X, implementations="numpy/plain", out=tmp_path / "run.json")
     assert run.pictures and PNG not in (tmp_path / "run.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_port_with_elements_of_an_array_keeps_no_source(tmp_path):
     pytest.importorskip("numba")
     row, pair = X[0], tuple(X[0, :2].tolist())

@@ -40,6 +40,7 @@ def edited(tmp_path, change):
     return tmp_path / "run.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", STORED + PUBLISHED, ids=lambda path: path.stem)
 def test_a_stored_run_opens_whole(path, tmp_path):
     save(km.load(path), tmp_path / "again.json")

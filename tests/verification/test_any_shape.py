@@ -90,6 +90,7 @@ def test_work_on_another_stream_or_thread_is_named(backend, case, real_waits):
         verify_with_parameters(backend, *operation_and_kernel(backend, case))
 
 
+@pytest.mark.slow
 def test_a_run_times_each_shape_in_every_scope(backend):
     library_of(backend)
     if backend.name != "numpy" and not backend.device.is_gpu:
@@ -115,6 +116,7 @@ def test_the_last_timed_result_is_kept_for_the_verifier_to_poison():
     assert buffers.returned is made[-1]
 
 
+@pytest.mark.slow
 def test_a_kernel_that_updates_and_returns_is_timed_from_its_first_call_on(backend):
     library_of(backend)
     name, scopes = f"add_and_tell/{backend.name}/returns", SCOPES_WITHOUT_FILES

@@ -63,6 +63,7 @@ def test_a_right_kernel_is_not_flagged(backend, style, real_waits):
     assert {(1, 1), (1, 263), (263, 1), (61, 67)} <= set(calls)
 
 
+@pytest.mark.slow
 def test_a_run_survives_faults_on_the_device(backend):
     name = backend.record.name
     if name == "opencv":

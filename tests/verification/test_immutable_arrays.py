@@ -52,6 +52,7 @@ def test_a_kernel_that_takes_out_is_told_what_to_do(backend):
         verify_with_parameters(backend, *operation_and_kernel("triple/fills_out", returns=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RIGHT)
 def test_a_right_kernel_passes_and_stays_right_in_every_scope(backend, case):
     operation, kernel = operation_and_kernel(case)
@@ -61,6 +62,7 @@ def test_a_right_kernel_passes_and_stays_right_in_every_scope(backend, case):
     assert len(samples) == len(SAMPLERS) and min(samples) > 0
 
 
+@pytest.mark.slow
 def test_a_kernel_that_updates_and_returns_is_timed_from_its_first_call_on(backend):
     scopes = [scope for scope in SCOPES if scope != JOB]
     options = {"scopes": scopes, "sizes": 4097, "preset": "sweep"}

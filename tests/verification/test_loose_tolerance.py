@@ -24,6 +24,7 @@ def nearly_unchanged(x):
     return x * (1 + 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "message"),
     [

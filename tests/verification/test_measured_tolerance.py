@@ -114,6 +114,7 @@ def test_small_results_are_held_to_their_own_size():
     assert not problem.accepts([np.where(wanted < 1e-9, 2 * wanted, wanted)])
 
 
+@pytest.mark.slow
 def test_the_count_of_excused_elements_is_reported():
     above = km.operation(inputs=on_the_threshold, tolerance="measured", name="f")(lambda x: x > 0.5)
     loose = km.implementation(above, backend="numpy", name="loose", returns=True)

@@ -111,6 +111,7 @@ def test_a_slow_numpy_kernel_is_not_called_again(monkeypatch):
     assert check_many_calls(open_backend("numpy"), slow) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", [km.verify, km.run])
 def test_a_fault_of_one_full_size_call_in_ten_gets_no_time(entry):
     def build(device):

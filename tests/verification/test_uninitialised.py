@@ -107,6 +107,7 @@ def test_a_reference_that_never_has_an_answer_is_refused():
         probes_for(operation_of(without_border))
 
 
+@pytest.mark.slow
 def test_a_plain_function_is_verified_on_its_other_probes():
     run = km.verify(
         by_helper, inputs=(uniform((40, 50), np.random.default_rng(0)),), backends="numpy"

@@ -59,6 +59,7 @@ def invoke(words, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_each_combination_is_a_case_with_its_own_verdict_and_charts(folder):
     varied = "--vary", "dtype=float32,float64", "gain=3,5", "--size=4x5x6", "--size=8x9x10"
     done = kernelmatch("run", *QUICK, *varied, "--out=run.json", cwd=folder)
@@ -78,6 +79,7 @@ def test_each_combination_is_a_case_with_its_own_verdict_and_charts(folder):
     assert [case["variant"] for case in cases[::2]] == combinations
 
 
+@pytest.mark.slow
 def test_probes_and_own_inputs_follow_the_dtype(folder):
     inputs = np.random.default_rng(0).random((3, 4, 5)).astype("f4")
     run = km.verify(plugins=folder / "mine.py", inputs=inputs, vary={"dtype": ["f4", np.float64]})
@@ -101,6 +103,7 @@ def two_runs(tmp_path_factory):
     return {path.name: path.read_text() for path in folder.glob("*.json")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("says_what_was_set", [True, False], ids=["today's files", "older files"])
 def test_a_report_shows_both_of_two_runs_that_differ_in_a_parameter(
     folder, two_runs, says_what_was_set
@@ -113,6 +116,7 @@ def test_a_report_shows_both_of_two_runs_that_differ_in_a_parameter(
     assert "**scale (gain=3.0)**" in summary and "**scale (gain=5.0)**" in summary
 
 
+@pytest.mark.slow
 def test_the_gate_and_pytest_tell_the_variants_apart(folder):
     options = "--base=mine.py", "--vary=gain=3,5", "--threshold=900", "--json=gate.json"
     done = kernelmatch("gate", *QUICK, *options, cwd=folder)
@@ -129,6 +133,7 @@ def test_the_gate_and_pytest_tell_the_variants_apart(folder):
     assert "4 passed" in printed and "scale/numpy/single-generated-gain=5.0-4x6x8-kernel" in printed
 
 
+@pytest.mark.slow
 def test_a_size_of_another_rank_leaves_out_an_operation_that_was_not_named(folder):
     (folder / "more.py").write_text(
         PLUGIN.replace("scale", "other").replace(", 32)", ")").replace(', "columns"', "")
@@ -151,6 +156,7 @@ def test_a_sweep_keeps_the_proportions_and_stops_when_large(reference, first, la
     assert (sizes[0], sizes[-1], len(sizes)) == (first, last, count)
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_are_right(tmp_path):
     text = (Path(__file__).parents[2] / "docs/plugins.md").read_text("utf-8")
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)

@@ -19,6 +19,8 @@ import kernelmatch as km
 from kernelmatch.cli.commands import app
 from kernelmatch.results.invocation import Argument, Invocation
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).random((24, 36), np.float32)
 MINE = """
 import time
