@@ -1,4 +1,4 @@
-"""This module does the work of `kernelmatch apply` in a worker process.
+"""Does the work of `kernelmatch apply` in a worker process.
 
 A running kernel cannot be interrupted from inside its own process, but a worker can be killed.
 """

@@ -1,4 +1,4 @@
-"""This module does the work of `run`, `tune` and `verify` when they are given --scheduler."""
+"""Does the work of `run`, `tune` and `verify` when they are given --scheduler."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module gathers the commands into one Typer application."""
+"""Gathers the commands into one Typer application."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module shows progress, as a bar on a terminal and as plain lines anywhere else."""
+"""Shows progress, as a bar on a terminal and as plain lines anywhere else."""
 
 from __future__ import annotations
 

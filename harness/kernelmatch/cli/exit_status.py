@@ -1,4 +1,4 @@
-"""This module turns the outcome of a run into the command's exit status."""
+"""Turns the outcome of a run into the command's exit status."""
 
 import typer
 

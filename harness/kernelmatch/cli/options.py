@@ -1,4 +1,4 @@
-"""This module declares the options that commands share, and turns them into a `Selection`."""
+"""Declares the options that commands share, and turns them into a `Selection`."""
 
 from __future__ import annotations
 

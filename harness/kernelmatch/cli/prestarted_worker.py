@@ -1,4 +1,4 @@
-"""This module starts the worker for `kernelmatch apply` before the arguments are parsed.
+"""Starts the worker for `kernelmatch apply` before the arguments are parsed.
 
 The worker then imports NumPy while the command imports its parser, which shortens start-up.
 """

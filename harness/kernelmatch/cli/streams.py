@@ -1,4 +1,4 @@
-"""This module keeps a closed pipe or a full disk from ending a command before its work is saved."""
+"""Keeps a closed pipe or a full disk from ending a command before its work is saved."""
 
 from __future__ import annotations
 

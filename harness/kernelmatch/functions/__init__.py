@@ -1,1 +1,1 @@
-"""This package wraps a user's plain NumPy function and its examples as an ordinary plug-in."""
+"""Wraps a user's plain NumPy function and its examples as an ordinary plug-in."""

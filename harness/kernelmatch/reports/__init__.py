@@ -1,4 +1,4 @@
-"""This package turns runs into tables, verdicts, charts and the HTML page.
+"""Turns runs into tables, verdicts, charts and the HTML page.
 
 `summaries.py` and `machines.py` summarise a run's samples, and `ranking.py` compares the results.
 `verdict/` and `tables.py` put those into words and cells, which `terminal.py`, `markdown.py`,

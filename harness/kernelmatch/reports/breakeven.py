@@ -1,4 +1,4 @@
-"""This module finds the sizes at which the GPU wins. It never interpolates between sizes."""
+"""Finds the sizes at which the GPU wins. It never interpolates between sizes."""
 
 from __future__ import annotations
 

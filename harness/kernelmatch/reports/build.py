@@ -1,4 +1,4 @@
-"""This module writes a whole report: the page, the summary, the CSV file and the charts."""
+"""Writes a whole report: the page, the summary, the CSV file and the charts."""
 
 from __future__ import annotations
 

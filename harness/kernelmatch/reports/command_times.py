@@ -1,4 +1,4 @@
-"""This module estimates how long a whole `apply` command takes, start-up included."""
+"""Estimates how long a whole `apply` command takes, start-up included."""
 
 from __future__ import annotations
 

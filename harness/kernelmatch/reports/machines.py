@@ -1,4 +1,4 @@
-"""This module groups runs by machine, and chooses which run each verdict comes from.
+"""Groups runs by machine, and chooses which run each verdict comes from.
 
 Samples from different runs are never pooled: each figure in a report comes from one run.
 """

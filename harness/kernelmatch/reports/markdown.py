@@ -1,4 +1,4 @@
-"""This module writes summary.md, which stands alone in a pull request or a CI job summary."""
+"""Writes summary.md, which stands alone in a pull request or a CI job summary."""
 
 from __future__ import annotations
 

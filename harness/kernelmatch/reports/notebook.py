@@ -1,4 +1,4 @@
-"""This module shows a `km.Run` in Python: as text, as HTML for a notebook, and as a figure."""
+"""Shows a `km.Run` in Python: as text, as HTML for a notebook, and as a figure."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module writes a report's files without harming anything else in the folder."""
+"""Writes a report's files without harming anything else in the folder."""
 
 from __future__ import annotations
 

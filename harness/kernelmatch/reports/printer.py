@@ -1,4 +1,4 @@
-"""This module prints paragraphs and tables that fit the terminal."""
+"""Prints paragraphs and tables that fit the terminal."""
 
 from __future__ import annotations
 

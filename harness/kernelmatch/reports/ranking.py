@@ -1,4 +1,4 @@
-"""This module ranks implementations by time, and says which differences are too small to count."""
+"""Ranks implementations by time, and says which differences are too small to count."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module summarises what each tuning search of a run found, in figures and in words."""
+"""Summarises what each tuning search of a run found, in figures and in words."""
 
 from __future__ import annotations
 

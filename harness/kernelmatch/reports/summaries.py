@@ -1,4 +1,4 @@
-"""This module summarises a run by workload and by case. Every table and chart starts here."""
+"""Summarises a run by workload and by case. Every table and chart starts here."""
 
 from __future__ import annotations
 

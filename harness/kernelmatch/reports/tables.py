@@ -1,4 +1,4 @@
-"""This module builds the tables of times as columns of cells, which each output format lays out."""
+"""Builds the tables of times as columns of cells, which each output format lays out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module prints the tables and verdicts that `run`, `verify` and `report` end with.
+"""Prints the tables and verdicts that `run`, `verify` and `report` end with.
 
 It must not import pandas or matplotlib, which would slow down every command.
 """

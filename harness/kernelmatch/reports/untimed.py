@@ -1,4 +1,4 @@
-"""This module lists the cases and the backends that have no time, with their reasons."""
+"""Lists the cases and the backends that have no time, with their reasons."""
 
 from __future__ import annotations
 

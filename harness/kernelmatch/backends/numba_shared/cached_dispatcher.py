@@ -1,4 +1,4 @@
-"""Compiling a jitted function through Numba's own `cache=True`, under a key of ours.
+"""Compiles a jitted function through Numba's own `cache=True`, under a key of ours.
 
 Numba caches by source file. So for each signature we generate a file that is named by our key,
 with one entry function that calls the user's, and let Numba cache that. Numba's files live in a

@@ -1,1 +1,1 @@
-"""This package draws the charts. Importing any of its modules loads matplotlib."""
+"""Draws the charts. Importing any of its modules loads matplotlib."""

@@ -1,4 +1,4 @@
-"""This module turns a matplotlib figure into the contents of an SVG or a PNG file."""
+"""Turns a matplotlib figure into the contents of an SVG or a PNG file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module gives every chart its style, its title, its panels and its legend.
+"""Gives every chart its style, its title, its panels and its legend.
 
 Margins are computed from the text. matplotlib's layout engines would draw each figure several
 times over, and a full report has some eighty figures. All lengths are in points.

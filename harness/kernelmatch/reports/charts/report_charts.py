@@ -1,4 +1,4 @@
-"""This module draws all of a report's charts, and names their files."""
+"""Draws all of a report's charts, and names their files."""
 
 from __future__ import annotations
 

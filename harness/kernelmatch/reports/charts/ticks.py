@@ -1,4 +1,4 @@
-"""This module places and labels the ticks on a chart's axes."""
+"""Places and labels the ticks on a chart's axes."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""This package renders HTML from Jinja templates: a report's index.html, and a notebook's cell."""
+"""Renders HTML from Jinja templates: a report's index.html, and a notebook's cell."""

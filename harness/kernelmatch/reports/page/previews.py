@@ -1,4 +1,4 @@
-"""This module collects the previews of inputs and results that the page shows."""
+"""Collects the previews of inputs and results that the page shows."""
 
 from __future__ import annotations
 

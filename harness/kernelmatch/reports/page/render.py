@@ -1,4 +1,4 @@
-"""This module renders index.html, the page of a report."""
+"""Renders index.html, the page of a report."""
 
 from __future__ import annotations
 

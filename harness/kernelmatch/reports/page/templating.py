@@ -1,4 +1,4 @@
-"""This module sets up Jinja, with the filters and functions that the templates may use."""
+"""Sets up Jinja, with the filters and functions that the templates may use."""
 
 from __future__ import annotations
 

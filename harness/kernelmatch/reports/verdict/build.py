@@ -1,4 +1,4 @@
-"""This module assembles a verdict from the facts on each subject."""
+"""Assembles a verdict from the facts on each subject."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module finds the reasons to doubt a verdict, such as a wrong result or a noisy time."""
+"""Finds the reasons to doubt a verdict, such as a wrong result or a noisy time."""
 
 from __future__ import annotations
 

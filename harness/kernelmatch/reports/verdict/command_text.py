@@ -1,4 +1,4 @@
-"""This module writes an `Invocation` as a shell command or a Python call that can be pasted."""
+"""Writes an `Invocation` as a shell command or a Python call that can be pasted."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module decides between GPU and CPU, and picks the implementation to recommend."""
+"""Decides between GPU and CPU, and picks the implementation to recommend."""
 
 from __future__ import annotations
 

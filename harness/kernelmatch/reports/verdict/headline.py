@@ -1,4 +1,4 @@
-"""This module words the answer that a verdict opens with, such as "Stay on the CPU"."""
+"""Words the answer that a verdict opens with, such as "Stay on the CPU"."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module chooses the command that a verdict ends with."""
+"""Chooses the command that a verdict ends with."""
 
 from __future__ import annotations
 

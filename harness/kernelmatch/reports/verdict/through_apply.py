@@ -1,4 +1,4 @@
-"""This module says whether a call's gain survives `apply` and `km.apply`, which add overhead."""
+"""Says whether a call's gain survives `apply` and `km.apply`, which add overhead."""
 
 from __future__ import annotations
 

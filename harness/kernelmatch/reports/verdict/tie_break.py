@@ -1,4 +1,4 @@
-"""This module picks one implementation to recommend when several are equally fast."""
+"""Picks one implementation to recommend when several are equally fast."""
 
 from __future__ import annotations
 
