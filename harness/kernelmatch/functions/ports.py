@@ -30,6 +30,8 @@ class GeneratedPorts(NamedTuple):
     """This gives the reason for each backend that has no port."""
     by_rows: bool = False
     """Whether the trace shows that each row of the result needs only that row of the inputs."""
+    step_counts: tuple[str, ...] = ()
+    """The integer parameters that limit a loop, so that a smaller value makes a shorter call."""
 
 
 def generate_ports(info: FunctionInfo, function: Function, operation: str) -> GeneratedPorts:
