@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kernelmatch.core import __version__ as __version__
 from kernelmatch.core.errors import KernelmatchError, Unsupported
 from kernelmatch.core.forks import watch_forks
+from kernelmatch.core.host_steps import host_step
 
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
@@ -30,6 +31,7 @@ __all__ = [
     "chain",
     "cupy_module",
     "dataset",
+    "host_step",
     "implementation",
     "load",
     "operation",

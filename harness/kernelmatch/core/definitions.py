@@ -122,6 +122,8 @@ class Operation:
     """The user's plain function, called as a reference is, if the operation was made from one."""
     size_arguments: Mapping[str, Any] = field(default_factory=dict)
     """The user's values for a function's integer arguments that follow the size on probes."""
+    step_counts: tuple[str, ...] = ()
+    """The integer parameters that limit a loop, so that a smaller value makes a shorter call."""
 
     @property
     def unconverted_inputs(self) -> tuple[str, ...]:
