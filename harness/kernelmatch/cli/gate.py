@@ -49,6 +49,7 @@ def gate(
     implementation: options.Implementations = None,
     plugin: options.Plugins = None,
     inputs: options.Inputs = None,
+    examples: options.Examples = None,
     size: options.Sizes = None,
     dataset: options.Datasets = None,
     param: options.Parameters = None,

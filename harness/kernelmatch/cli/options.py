@@ -13,7 +13,12 @@ import typer
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.parameter_values import parse_settings, parse_varied
-from kernelmatch.core.plain_functions import name_stages, parse_stages
+from kernelmatch.core.plain_functions import (
+    PlainFunction,
+    name_stages,
+    parse_function,
+    parse_stages,
+)
 from kernelmatch.core.plugin_sources import PluginSources, TunedConfiguration
 from kernelmatch.core.scopes import SCOPES
 from kernelmatch.core.selection import Selection
@@ -56,6 +61,14 @@ Inputs = Annotated[
         "--input",
         "FILE",
         "Your data: a file for each input in order, or a folder or a pattern for the first.",
+    ),
+]
+Examples = Annotated[
+    str | None,
+    typer.Option(
+        "--examples",
+        metavar="FILE.py:NAME",
+        help="Your function that takes a size's lengths, and returns the arguments for that size.",
     ),
 ]
 Sizes = Annotated[
@@ -204,7 +217,18 @@ def build_selection(arguments: Mapping[str, Any]) -> Selection:
         functions=functions,
         budget=arguments.get("budget"),
         tolerance=parse_tolerance(arguments["rtol"], arguments["atol"], bool(functions)),
+        maker=parse_maker(arguments["examples"]),
     )
+
+
+def parse_maker(word: str | None) -> PlainFunction | None:
+    maker = None if word is None else parse_function(word)
+    if word is not None and maker is None:
+        raise KernelmatchError(
+            f"--examples {word} names no function; write it as mine.py:make, or give files "
+            "with --input"
+        )
+    return maker
 
 
 def _is_trailing(word: str, inputs: list[str], settings: list[str]) -> bool:

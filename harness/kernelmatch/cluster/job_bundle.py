@@ -18,6 +18,7 @@ import cloudpickle
 
 from kernelmatch.cluster.code_files import CodeFiles
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.selection import Command, Selection
 from kernelmatch.formats.locate import resolve_name
 from kernelmatch.formats.recognise import detect_format, open_source
@@ -91,18 +92,14 @@ class JobBundle:
 
     def _add_selection(self, selection: Selection) -> Selection:
         """Add the files that the selection names, and return it with relative paths to them."""
-        sources, functions = selection.sources, selection.functions
-        for pickled in filter(None, [sources.pickled, *(f.pickled for f in functions)]):
-            self._code.add_pickle(pickled)
+        sources = selection.sources
+        if sources.pickled:
+            self._code.add_pickle(sources.pickled)
         return replace(
             selection,
             sources=replace(sources, paths=tuple(map(self._add_plugin, sources.paths))),
-            functions=tuple(
-                replace(function, path=self._add_plugin(function.path))
-                if function.path
-                else function
-                for function in functions
-            ),
+            functions=tuple(map(self._add_function, selection.functions)),
+            maker=selection.maker and self._add_function(selection.maker),
             inputs=tuple(_map_if_path(self._add_input, value) for value in selection.inputs),
             settings={
                 name: _map_if_path(self._add_setting, value)
@@ -113,6 +110,12 @@ class JobBundle:
                 for name, values in selection.varied.items()
             },
         )
+
+    def _add_function(self, function: PlainFunction) -> PlainFunction:
+        if function.path:
+            return replace(function, path=self._add_plugin(function.path))
+        self._code.add_pickle(function.pickled)
+        return function
 
     def _add_plugin(self, name: str) -> str:
         path = Path(name).resolve()

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelmatch.core.failure import FAULT_STATUSES, Failure
 from kernelmatch.core.ids import STAGE_SEPARATOR, ImplementationId
+from kernelmatch.core.parameter_values import describe_value
 from kernelmatch.core.sizes import Size
 
 _MAX_DETAIL_LINES = 8
@@ -24,7 +25,11 @@ class PlainFunction:
     earlier_stages: tuple[str, ...] = ()
     later_stages: tuple[str, ...] = ()
     name_in_file: str = ""
-    """For a stage of a chain, the function's own name, which may differ from `name`."""
+    """For a stage of a chain or a method, the function's own name, which may differ from `name`."""
+
+    @property
+    def own_name(self) -> str:
+        return self.name_in_file or self.name
 
     @property
     def is_stage(self) -> bool:
@@ -43,7 +48,13 @@ Stages = Sequence[str | PlainFunction]
 def parse_function(word: str) -> PlainFunction | None:
     """Return the function that a word such as mine.py:ndvi names, or None for any other word."""
     match = re.fullmatch(r"(.+\.py):([^:/\\]*)", word)
-    return PlainFunction(name=match[2], path=match[1]) if match else None
+    return _function_in_file(match[1], match[2]) if match else None
+
+
+def _function_in_file(path: str, name: str) -> PlainFunction:
+    """A method, as in Sim.step, becomes an operation with the method's own name."""
+    owner, _, method = name.rpartition(".")
+    return PlainFunction(method, path, name_in_file=name) if owner else PlainFunction(name, path)
 
 
 def parse_stages(word: str, folder: str | os.PathLike[str] = "") -> list[str | PlainFunction]:
@@ -59,7 +70,7 @@ def parse_stages(word: str, folder: str | os.PathLike[str] = "") -> list[str | P
     prefix, name, later_names = match.groups()
     start = _find_path_start(prefix, folder)
     stages = parse_stages(prefix[: start - 1], folder) if start else []
-    stages.append(PlainFunction(name, path=prefix[start:]))
+    stages.append(_function_in_file(prefix[start:], name))
     if later_names is not None:
         stages.append(later_names)
     return stages
@@ -105,7 +116,7 @@ def name_stages(chains: Sequence[Stages]) -> tuple[tuple[str, ...], tuple[PlainF
                 name=names[index],
                 earlier_stages=names[:index],
                 later_stages=names[index + 1 :],
-                name_in_file=stage.name,
+                name_in_file=stage.own_name,
             )
             for index, stage in enumerate(stages)
             if isinstance(stage, PlainFunction)
@@ -151,6 +162,16 @@ class WrappedFunction:
     notes: tuple[str, ...]
     files: ExampleFiles | None = None
     """The files for its `job` scope, if it stands alone and its examples are files."""
+    sweep_size: Size | None = None
+    """The size up to which a sweep goes, if it is not the operation's reference size."""
+    variant_sizes: Sequence[tuple[Mapping[str, str], Size]] = ()
+    """For each combination of its maker's options, as text, the size of the examples."""
+
+    def example_size_for(self, settings: Mapping[str, Any]) -> Size | None:
+        for options, size in self.variant_sizes:
+            if all(describe_value(settings[name]) == text for name, text in options.items()):
+                return size
+        return self.example_size
 
     def known_refusal(self, name: ImplementationId) -> Failure | None:
         """Return why an implementation cannot be generated, if that is known without trying it."""

@@ -54,6 +54,8 @@ class Selection:
     """The seconds that `tune` may spend on trying configurations."""
     tolerance: StatedTolerance | None = None
     """The tolerance for plain functions, or None to have it measured."""
+    maker: PlainFunction | None = None
+    """The user's function that makes the plain functions' examples, in place of `inputs`."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)
@@ -74,6 +76,19 @@ class Selection:
                 )
         if self.inputs and self.datasets:
             raise KernelmatchError("--input and --dataset both choose the data; give only one")
+        if self.maker and not self.wrapped_functions:
+            self._require_usable_maker(self.maker)
+
+    def _require_usable_maker(self, maker: PlainFunction) -> None:
+        if self.inputs or self.datasets:
+            other = "--input" if self.inputs else "--dataset"
+            raise KernelmatchError(f"--examples and {other} both choose the data; give only one")
+        if self.operations or not self.functions:
+            what = self.operations[0] if self.operations else "a plug-in"
+            raise KernelmatchError(
+                f"{maker.name} can make examples only for a plain function, and not for {what}; "
+                "give arrays or files, or declare it with @km.dataset"
+            )
 
     @property
     def is_resized(self) -> bool:

@@ -1,26 +1,35 @@
 """Find out by trial which other sizes and values a function accepts, and if it can have probes."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec
-from kernelmatch.core.definitions import Inputs, Operation
+from kernelmatch.core.definitions import Operation
 from kernelmatch.core.shape_rule import IMAGE_AXES, ArrayShapeRule, ShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.text import join_names
 from kernelmatch.functions.arguments import BoundArguments
-from kernelmatch.functions.behaviour import finite_share, observe, observe_once
+from kernelmatch.functions.behaviour import (
+    CallFailedError,
+    FunctionBehaviour,
+    finite_share,
+    observe,
+    observe_once,
+)
 from kernelmatch.functions.dims import DimMap, candidate_dim_maps
 from kernelmatch.functions.function_info import FunctionInfo, ProbeValues
 from kernelmatch.functions.loading import Function
+from kernelmatch.functions.probe_limit import find_probe_limit, with_few_steps
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
+from kernelmatch.verification.compare import Expectation
 from kernelmatch.verification.evaluate import evaluate, generate, kernel_parameters
 from kernelmatch.verification.loose_tolerance import LooseToleranceError, refuse_loose_tolerance
 from kernelmatch.verification.probes import probes_for
-from kernelmatch.verification.problem import solve
+from kernelmatch.verification.problem import Problem
 
 _MAX_SMALL_CALL_SECONDS = 1.0
 _MAX_PROBE_SECONDS = 4.0
@@ -32,6 +41,9 @@ _TIMEOUT_IN_CALLS = 20
 _LONG_VECTOR = 4099
 """This is the ordinary probe's length. A short vector leaves most bins of a histogram empty."""
 _MAX_CROPS = 3
+_COSTLY_CALL_SECONDS = 0.1
+PROBES_TOO_SLOW = "is too slow or too unstable on small inputs to be probed"
+FindStepCounts = Callable[[FunctionInfo, Function], tuple[str, ...]]
 
 
 def analyse_function(
@@ -39,40 +51,100 @@ def analyse_function(
     function: Function,
     arguments: BoundArguments,
     tolerance: StatedTolerance | None = None,
+    find_step_counts: FindStepCounts = lambda info, function: (),
 ) -> tuple[FunctionInfo, list[str]]:
     """Return what is known about the function, and notes on what will go unchecked."""
-    behaviour = observe(name, function, arguments)
-    dim_maps = candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])
-    fixed = FunctionInfo(
-        name, arguments, behaviour, dim_maps[0], "same", is_resizable=False, tolerance=tolerance
-    )
-    if tolerance:
-        # This uses the examples themselves, since a function without probes has no other check.
-        operation, examples = fixed.operation(function), Inputs(tuple(arguments.arrays.values()))
-        refuse_loose_tolerance(operation, solve(operation, "its inputs", examples))
-
+    fixed = first_look(name, function, arguments, tolerance, find_step_counts)
     first_resizable = None
-    no_probes_reason = "is too slow or too unstable on small inputs to be probed"
+    no_probes_reason = PROBES_TOO_SLOW
     with suppress(TooSlowError):
-        for info in _resizable_variants(fixed, function, dim_maps):
+        for info in _resizable_variants(fixed, function):
+            info = finish_checks(info, function)
             first_resizable = first_resizable or info
-            error = _error_making_probes(info.operation(function))
+            info = _with_probe_limit(info, function)
+            error = error_making_probes(info.operation(function))
             if error is None:
-                return info, [*behaviour.notes, *_length_notes(info)]
+                return info, [*info.behaviour.notes, *_length_notes(info)]
             if tolerance and isinstance(error, LooseToleranceError):
                 no_probes_reason = "has too loose an atol or rtol to be probed on small inputs"
 
     if first_resizable:
         info = first_resizable
     else:
-        info = _with_other_values(fixed, function)
+        info = _with_other_values(finish_checks(fixed, function), function)
         no_probes_reason = "accepts no other size that was made from its examples"
-    if behaviour.cpu_seconds_per_call > _SLOW_CALL_SECONDS and info.probe_values != "random":
+    is_slow = info.behaviour.is_slow or info.behaviour.cpu_seconds_per_call > _SLOW_CALL_SECONDS
+    if is_slow and info.probe_values != "random":
         info = replace(info, probe_values="same")
     note = f"{name} {no_probes_reason}, so only the data that is timed is verified"
     if info.probe_values == "same":
         note += ", and a cached result would pass"
-    return _without_probes(info), [*behaviour.notes, *_length_notes(info), note]
+    return without_probes(info), [*info.behaviour.notes, *_length_notes(info), note]
+
+
+def first_look(
+    name: str,
+    function: Function,
+    arguments: BoundArguments,
+    tolerance: StatedTolerance | None,
+    find_step_counts: FindStepCounts,
+    dims: DimMap | None = None,
+) -> FunctionInfo:
+    """Return what the examples themselves show. A slow function still needs `finish_checks`."""
+    behaviour, results = observe(name, function, arguments)
+
+    def info_for(arguments: BoundArguments, step_counts: tuple[str, ...]) -> FunctionInfo:
+        dim_map = dims or _dim_maps(arguments, behaviour)[0]
+        info = FunctionInfo(name, arguments, behaviour, dim_map, "same", is_resizable=False)
+        return replace(info, tolerance=tolerance, step_counts=step_counts)
+
+    info = info_for(arguments, ())
+    if tolerance and not dims:
+        # This uses the examples themselves, since a function without probes has no other check.
+        expectations = tuple(Expectation(r, tolerance.atol, tolerance.rtol, 0) for r in results)
+        arrays, parameters = tuple(arguments.arrays.values()), arguments.parameters
+        problem = Problem("its inputs", behaviour.signature, arrays, parameters, expectations)
+        refuse_loose_tolerance(info.operation(function), problem)
+    step_counts = find_step_counts(info, function)
+    lengths = tuple(key for key in arguments.length_candidates if key not in step_counts)
+    return info_for(replace(arguments, length_candidates=lengths), step_counts)
+
+
+def finish_checks(info: FunctionInfo, function: Function) -> FunctionInfo:
+    """Check a slow function for determinism and unseen writes, on a smaller or shorter call."""
+    if info.behaviour.is_confirmed:
+        return info
+    for arguments in _cheaper_arguments(info, function):
+        with suppress(CallFailedError):
+            behaviour, _ = observe(info.name, function, arguments)
+            if behaviour.is_confirmed:
+                return replace(info, behaviour=info.behaviour.confirmed_by(behaviour))
+            break
+    return info
+
+
+def _cheaper_arguments(info: FunctionInfo, function: Function) -> Iterator[BoundArguments]:
+    operation, arguments = info.operation(function), info.arguments
+    few_steps = with_few_steps(arguments.values, info.step_counts)
+    for size in _sizes_to_try(info.dims.example_size) if info.is_resizable else ():
+        if math.prod(size) < math.prod(info.dims.example_size):
+            inputs = generate(operation, operation.inputs, size)
+            values = {**few_steps, **inputs.parameters}
+            yield replace(arguments, values=values).with_arrays(inputs.arrays)
+    if any(few_steps[name] != arguments.values[name] for name in info.step_counts):
+        yield replace(arguments, values=few_steps)
+
+
+def _dim_maps(arguments: BoundArguments, behaviour: FunctionBehaviour) -> list[DimMap]:
+    return candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])
+
+
+def _with_probe_limit(info: FunctionInfo, function: Function) -> FunctionInfo:
+    """Keep the probes of a costly function below the size of its examples, which they may reach."""
+    if info.dims.is_image or info.behaviour.seconds_per_call < _COSTLY_CALL_SECONDS:
+        return info
+    limit = find_probe_limit(info.operation(function), info.dims.example_size)
+    return replace(info, probe_limit=limit)
 
 
 def analyse_one_call(
@@ -80,20 +152,20 @@ def analyse_one_call(
 ) -> tuple[FunctionInfo, list[Array]]:
     """Analyse, without probes, a function that only NumPy will run. Return its results too."""
     behaviour, results = observe_once(name, function, arguments)
-    dims = candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])[0]
+    dims = _dim_maps(arguments, behaviour)[0]
     info = FunctionInfo(name, arguments, behaviour, dims, "same", is_resizable=False)
-    return _without_probes(info), results
+    return without_probes(info), results
 
 
 def can_be_probed(info: FunctionInfo, operation: Operation) -> bool:
     """Return whether the operation's generator gives inputs that suit the function at any size."""
     try:
-        return _accepts_other_sizes(info, operation) and _error_making_probes(operation) is None
+        return _accepts_other_sizes(info, operation) and error_making_probes(operation) is None
     except TooSlowError:
         return False
 
 
-def _error_making_probes(operation: Operation) -> Exception | None:
+def error_making_probes(operation: Operation) -> Exception | None:
     """Make every probe that a worker will, and return the error, if any. May raise TooSlowError."""
     try:
         with cpu_time_limit(_MAX_PROBE_SECONDS):
@@ -105,9 +177,7 @@ def _error_making_probes(operation: Operation) -> Exception | None:
     return None
 
 
-def _resizable_variants(
-    fixed: FunctionInfo, function: Function, dim_maps: list[DimMap]
-) -> Iterator[FunctionInfo]:
+def _resizable_variants(fixed: FunctionInfo, function: Function) -> Iterator[FunctionInfo]:
     """For each map that the function accepts, yield it with the most varied values that work."""
     if fixed.arguments.are_random:
         yield replace(fixed, probe_values="random", is_resizable=True)
@@ -115,7 +185,7 @@ def _resizable_variants(
     if _has_index_array(list(fixed.arguments.arrays.values())):
         return
     most_varied_first: tuple[ProbeValues, ...] = ("shifted", "scaled", "same")
-    for dims in dim_maps:
+    for dims in _dim_maps(fixed.arguments, fixed.behaviour):
         if not dims.has_resizable_lengths:
             continue
         for probe_values in most_varied_first:
@@ -171,7 +241,7 @@ def _accepts(info: FunctionInfo, operation: Operation, size: Size, max_seconds: 
     with cpu_time_limit(max_seconds), suppress(Exception):
         for seed in range(_MAX_CROPS):
             inputs = generate(operation, operation.inputs, size, seed)
-            parameters = kernel_parameters(operation, inputs)
+            parameters = with_few_steps(kernel_parameters(operation, inputs), info.step_counts)
             results = evaluate(operation, inputs.arrays, parameters).results
             if len(results) != len(info.behaviour.signature.results):
                 return False
@@ -188,7 +258,7 @@ def _with_other_values(fixed: FunctionInfo, function: Function) -> FunctionInfo:
     If there are floats, only they change, because the integers may be indices.
     """
     arrays, call_seconds = fixed.arguments.arrays.values(), fixed.behaviour.cpu_seconds_per_call
-    if not arrays or call_seconds > _SLOW_CALL_SECONDS:
+    if not arrays or fixed.behaviour.is_slow or call_seconds > _SLOW_CALL_SECONDS:
         return fixed
     has_floats = any(array.dtype.kind in "fc" for array in arrays)
     info = replace(fixed, probe_values="scaled" if has_floats else "shifted")
@@ -206,17 +276,17 @@ def _length_notes(info: FunctionInfo) -> list[str]:
     return [f"the size of {info.name} also sets {join_names(info.length_names, 9)}"]
 
 
-def _without_probes(info: FunctionInfo) -> FunctionInfo:
+def without_probes(info: FunctionInfo, axes: tuple[str, ...] = ()) -> FunctionInfo:
     """Guess the shape rule from the examples: an axis follows the size's length that it equals."""
     size = info.dims.example_size
-    labels = IMAGE_AXES if len(size) == 2 else info.dims.axis_names
+    labels = IMAGE_AXES if len(size) == 2 else axes or info.dims.axis_names
 
     def rule(spec: ArraySpec) -> ArrayShapeRule:
-        axes: list[int | str] = []
+        found: list[int | str] = []
         for length in spec.shape:
             matching = [label for label, n in zip(labels, size, strict=True) if n == length]
-            axes.append(min(matching, key=axes.count) if matching else length)
-        return ArrayShapeRule(spec.dtype, tuple(axes), labels, 1, 1.0)
+            found.append(min(matching, key=found.count) if matching else length)
+        return ArrayShapeRule(spec.dtype, tuple(found), labels, 1, 1.0)
 
     signature = info.behaviour.signature.with_scalars_packed()
     inputs, results = tuple(map(rule, signature.inputs)), tuple(map(rule, signature.results))

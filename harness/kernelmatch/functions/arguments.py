@@ -36,6 +36,10 @@ class BoundArguments:
     """Whether the arrays are random images, because the user gave none."""
     are_from_earlier_stages: bool = False
     """Whether the arrays are what a chain's earlier stages make of small generated inputs."""
+    given: tuple[str, ...] = ()
+    """These arguments have values from the examples, and not from a setting or a default."""
+    made_by: str = ""
+    """The call of the user's maker that gave the examples, if one did."""
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -70,6 +74,7 @@ def bind_examples(
     varied: Mapping[str, Sequence[Any]],
     keep_types: bool = False,
     extra_keywords: Iterable[str] = (),
+    named_examples: Mapping[str, Any] | None = None,
 ) -> BoundArguments:
     """Bind settings by name and examples in order. With no arrays, use random float32 images.
 
@@ -79,15 +84,18 @@ def bind_examples(
     declared = declared_arguments(name, function, len(examples), extra_keywords)
     choices = {key: [value] for key, value in settings.items()} | dict(varied)
     by_name = {
-        arg.name: settings[arg.name] if keep_types else _parse_setting(arg, choices[arg.name])
+        arg.name: settings[arg.name] if keep_types else parse_setting(arg, choices[arg.name])
         for arg in declared
         if arg.name in choices
     }
-    given = _bind_in_order(name, declared, examples, by_name) | by_name
+    from_examples = _bind_in_order(name, declared, examples, by_name) | dict(named_examples or {})
+    given = from_examples | by_name
 
     required = [arg.name for arg in declared if arg.default is arg.empty]
     missing = [key for key in required if key not in given]
-    if missing and (examples or any(isinstance(value, np.ndarray) for value in by_name.values())):
+    if missing and (
+        from_examples or any(isinstance(value, np.ndarray) for value in by_name.values())
+    ):
         raise KernelmatchError(
             f"{name} has no value for {join_names(missing, 9)}; give an example for each argument, "
             f"in order, or a number by name, as --param {missing[-1]}=1"
@@ -104,7 +112,8 @@ def bind_examples(
     integers = [k for k, v in given.items() if isinstance(v, int | np.integer) and v is not True]
     lengths = [k for k in integers if k not in varied and (k in required or k not in by_name)]
     positional = _fewest_positional(declared, values)
-    return BoundArguments(values, positional, tuple(lengths), are_random=bool(missing))
+    unset = tuple(key for key in from_examples if key not in by_name)
+    return BoundArguments(values, positional, tuple(lengths), bool(missing), given=unset)
 
 
 def declared_arguments(
@@ -159,7 +168,7 @@ def _bind_in_order(
     return bound
 
 
-def _parse_setting(argument: Parameter, choices: Sequence[Any]) -> Any:
+def parse_setting(argument: Parameter, choices: Sequence[Any]) -> Any:
     """Return the first choice, in a type that holds all of them. A default of 2 allows 2.5."""
     name, default = argument.name, argument.default
     if default is argument.empty or type(default) is int:

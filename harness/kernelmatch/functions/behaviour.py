@@ -17,6 +17,12 @@ from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import returned_outputs
 
 _MAX_ROUNDING_EPSILONS = 64
+_SLOW_CALL_SECONDS = 1.0
+"""A slower function is called only once on its examples."""
+
+
+class CallFailedError(KernelmatchError):
+    """The function gave no result on these arguments, though it may on others."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,52 @@ class FunctionBehaviour:
     """This is `list` or `dict` if the function returns its results in one."""
     signature: CallSignature
     finite_share: float
+    seconds_per_call: float
     cpu_seconds_per_call: float
     notes: tuple[str, ...]
+    is_confirmed: bool = True
+    """If not, it may be random, and may also write to an input whose values it did not change."""
+    handed_back: tuple[str, ...] = ()
+    """For each of the signature's outputs, the name of the input that it is, or else ""."""
+
+    @property
+    def is_slow(self) -> bool:
+        return self.seconds_per_call > _SLOW_CALL_SECONDS
+
+    def confirmed_by(self, other: "FunctionBehaviour") -> "FunctionBehaviour":
+        """Return this behaviour, completed by the confirmed one of a smaller call."""
+        names = [spec.name for spec in self.signature.inputs]
+        updates = tuple(name for name in names if name in (*self.updates, *other.updates))
+        outputs = zip(self.signature.outputs, self.handed_back, strict=True)
+        kept = [(spec, name) for spec, name in outputs if name not in updates]
+        signature = replace(
+            self.signature,
+            outputs=tuple(spec for spec, _ in kept),
+            returns_tuple=self.signature.returns_tuple and bool(kept),
+            updated_indices=tuple(map(names.index, updates)),
+        )
+        return replace(
+            self,
+            updates=updates,
+            signature=signature,
+            returns_views=other.returns_views,
+            notes=other.notes,
+            is_confirmed=True,
+            handed_back=tuple(name for _, name in kept),
+        )
+
+
+@dataclass(frozen=True)
+class _ObservedCall:
+    """One call on copies of the examples."""
+
+    returned: Any
+    copies: dict[str, Array]
+    snapshots: list[tuple[Array, Array]]
+    """Each returned array with a copy, since a later call may write to the same buffer."""
+    changed: list[str]
+    seconds: float
+    cpu_seconds: float
 
 
 def finite_share(arrays: Sequence[Array]) -> float:
@@ -40,67 +90,104 @@ def finite_share(arrays: Sequence[Array]) -> float:
     return min(np.count_nonzero(np.isfinite(array)) / max(1, array.size) for array in arrays)
 
 
-def observe(name: str, function: Function, arguments: BoundArguments) -> FunctionBehaviour:
-    """Observe the function, and call it once more to check that it is deterministic."""
-    behaviour, first = observe_once(name, function, arguments)
+def observe(
+    name: str, function: Function, arguments: BoundArguments
+) -> tuple[FunctionBehaviour, list[Array]]:
+    """Return the function's behaviour, and the results of a call with updated inputs last.
+
+    Further calls show whether it is deterministic, and whether it writes to an input without
+    changing it. A slow function gets none of those, and its behaviour is not confirmed.
+    """
+    call = _observe_call(name, function, arguments, writable=arguments.arrays)
+    is_slow = call.seconds > _SLOW_CALL_SECONDS
+    updates, repeat = call.changed, None
+    if not is_slow:
+        try:
+            repeat = _call_on_copies(function, arguments, updates)
+        except Exception:
+            repeat = _repeat_call(name, function, arguments)
+            updates = _written_inputs(function, arguments, call)
+    behaviour, first = _describe(name, arguments, call, updates)
     if not all(result.size for result in first):
-        raise KernelmatchError(f"{name} has an empty result on these examples; give others")
-    try:
-        returned, copies = _call_on_copies(function, arguments, behaviour.updates)
-    except Exception as error:
-        raise _call_error(name, arguments, error, is_repeat=True) from None
-    second = result_arrays(name, returned, [copies[key] for key in behaviour.updates])
+        raise CallFailedError(f"{name} has an empty result on these examples; give others")
+    if repeat is None:
+        return replace(behaviour, is_confirmed=False), first
+    returned, copies = repeat
+    second = result_arrays(name, returned, [copies[key] for key in updates])
     notes = (*_require_deterministic(name, first, second), *behaviour.notes)
-    return replace(behaviour, notes=notes)
+    return replace(behaviour, notes=notes), first
 
 
 def observe_once(
     name: str, function: Function, arguments: BoundArguments
 ) -> tuple[FunctionBehaviour, list[Array]]:
-    """Return the function's behaviour, and the results of that call with updated inputs last.
-
-    The first call gets read-only inputs. Only if it fails are more calls needed, to find which
-    inputs the function writes to.
-    """
-    examples = arguments.arrays
-    start, needs_writable = time.thread_time(), False
+    """Like `observe`, but with a single call unless the function writes to an input."""
     try:
-        returned, copies = _call_on_copies(function, arguments, writable=())
-    except (Exception, SystemExit):
-        start, needs_writable = time.thread_time(), True
-        try:
-            returned, copies = _call_on_copies(function, arguments, writable=examples)
-        except (Exception, SystemExit) as error:
-            raise _call_error(name, arguments, error) from None
-    cpu_seconds = time.thread_time() - start
+        call = _observe_call(name, function, arguments, writable=())
+    except CallFailedError:
+        call = _observe_call(name, function, arguments, writable=arguments.arrays)
+        return _describe(name, arguments, call, _written_inputs(function, arguments, call))
+    return _describe(name, arguments, call, call.changed)
 
+
+def _observe_call(
+    name: str, function: Function, arguments: BoundArguments, writable: Collection[str]
+) -> _ObservedCall:
+    examples = arguments.arrays
+    start, cpu_start = time.perf_counter(), time.thread_time()
+    try:
+        returned, copies = _call_on_copies(function, arguments, writable)
+    except (Exception, SystemExit) as error:
+        raise _call_error(name, arguments, error) from None
+    seconds, cpu_seconds = time.perf_counter() - start, time.thread_time() - cpu_start
     changed = [k for k in examples if not identical(to_native(copies[k]), to_native(examples[k]))]
-    # The results are copied now, because a later call may write to the same buffer.
     snapshots = [(array, np.array(array)) for array in result_arrays(name, returned, [])]
-    # An input that is written to counts even if its values stay the same, as in a steady state.
-    updates = [
+    return _ObservedCall(returned, copies, snapshots, changed, seconds, cpu_seconds)
+
+
+def _repeat_call(
+    name: str, function: Function, arguments: BoundArguments
+) -> tuple[Any, dict[str, Array]]:
+    try:
+        return _call_on_copies(function, arguments, writable=arguments.arrays)
+    except Exception as error:
+        raise _call_error(name, arguments, error, is_repeat=True) from None
+
+
+def _written_inputs(
+    function: Function, arguments: BoundArguments, call: _ObservedCall
+) -> list[str]:
+    """An input that is written to counts even if its values stay the same, as in a steady state."""
+    return [
         key
-        for key in examples
-        if key in changed or (needs_writable and _fails_if_read_only(function, arguments, key))
+        for key in arguments.arrays
+        if key in call.changed or _fails_if_read_only(function, arguments, key)
     ]
-    updated = [copies[key] for key in updates]
-    snapshots = [pair for pair in snapshots if not any(pair[0] is array for array in updated)]
+
+
+def _describe(
+    name: str, arguments: BoundArguments, call: _ObservedCall, updates: Sequence[str]
+) -> tuple[FunctionBehaviour, list[Array]]:
+    input_names = {id(array): key for key, array in call.copies.items()}
+    snapshots = [pair for pair in call.snapshots if input_names.get(id(pair[0])) not in updates]
     outputs = [array for array, _ in snapshots]
-    results = [*(snapshot for _, snapshot in snapshots), *updated]
+    results = [*(snapshot for _, snapshot in snapshots), *(call.copies[key] for key in updates)]
     if not results:
-        raise KernelmatchError(
+        raise CallFailedError(
             f"{name} returns nothing and changes none of these examples; return its result"
         )
 
-    returns_views = any(_is_view(output, copies.values()) for output in outputs)
+    returns_views = any(_is_view(output, call.copies.values()) for output in outputs)
     behaviour = FunctionBehaviour(
         tuple(updates),
         returns_views,
-        _container_of(returned),
-        _call_signature(examples, returned, outputs, updates),
+        _container_of(call.returned),
+        _call_signature(arguments.arrays, call.returned, outputs, updates),
         finite_share(results),
-        cpu_seconds,
+        call.seconds,
+        call.cpu_seconds,
         (f"{name} returns a view, so its times include a copy of that",) if returns_views else (),
+        handed_back=tuple(input_names.get(id(output), "") for output in outputs),
     )
     return behaviour, results
 
@@ -182,13 +269,16 @@ def _call_error(
     elif arguments.are_from_earlier_stages:
         when = "on the small samples with which a chain is verified"
         fix = "make it take any size, with its other arrays as arguments, or apply it alone"
+    elif arguments.made_by:
+        when, fix = f"on {arguments.made_by}", "fix it, or check the order of its arguments"
     elif arguments.are_random:
         when = f"with a random float32 image for {', '.join(arguments.arrays)}"
         fix = "give examples with --input, and numbers with --param NAME=VALUE"
     else:
         when, fix = "on these examples", "fix it, or check their order"
     summary, detail = describe_error(error)
-    return KernelmatchError(f"{name} fails {when}: {summary}; {fix}\n{detail}".rstrip())
+    kind = KernelmatchError if is_repeat else CallFailedError
+    return kind(f"{name} fails {when}: {summary}; {fix}\n{detail}".rstrip())
 
 
 def _require_deterministic(name: str, first: list[Array], second: list[Array]) -> list[str]:

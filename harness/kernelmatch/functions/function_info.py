@@ -50,6 +50,9 @@ class FunctionInfo:
     """None means that the user stated no tolerance, so one is measured."""
     derives_lengths: bool = False
     """Whether length arguments follow real inputs too. They do only if the user asked for sizes."""
+    step_counts: tuple[str, ...] = ()
+    probe_limit: Size | None = None
+    """No probe is larger than this. None means that only the examples' own size limits them."""
 
     @property
     def has_probes(self) -> bool:
@@ -83,9 +86,12 @@ class FunctionInfo:
         """Return a new operation that has the function as its reference."""
         kernel, tolerance = self.as_kernel(function), self.tolerance
         reference = with_timeout(kernel, self.timeout_seconds) if self.timeout_seconds else kernel
+        if not self.behaviour.is_confirmed:
+            reference = _with_writable_inputs(reference)
         reference.__doc__ = function.__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
         takes_any_image = is_random or (self.dims.is_image and self.has_probes)
+        largest_probe = self.probe_limit or self.dims.example_size
         return Operation(
             name=self.name,
             reference=reference,
@@ -99,7 +105,7 @@ class FunctionInfo:
             derive=self._derive_lengths if self.derives_lengths and self.length_names else None,
             bytes_moved=None,
             datasets=() if is_random else (self.dataset_name,),
-            reference_size=_IMAGE_REFERENCE_SIZE if takes_any_image else self.dims.example_size,
+            reference_size=_IMAGE_REFERENCE_SIZE if takes_any_image else largest_probe,
             axes=self.dims.axis_names,
             updates=self.behaviour.updates,
             has_measured_tolerance=tolerance is None,
@@ -113,6 +119,7 @@ class FunctionInfo:
             known_shape_rule=self.guessed_shape_rule,
             plain_function=kernel,
             size_arguments={name: parameters[name] for name in self.length_names},
+            step_counts=self.step_counts,
         )
 
     def datasets(self) -> list[Dataset]:
@@ -133,7 +140,7 @@ class FunctionInfo:
             return Inputs(tuple(rng.random(size, np.float32) for _ in self.arguments.arrays))
         arrays = self._resized(size, rng if self.probe_values == "shifted" else None)
         if self.probe_values != "same":
-            arrays = [_scale_floats(array, rng) for array in arrays]
+            arrays = [scale_floats(array, rng) for array in arrays]
         return Inputs(tuple(arrays), self._lengths_at(size))
 
     def _resized(self, size: Size, rng: np.random.Generator | None = None) -> Sequence[Array]:
@@ -156,5 +163,14 @@ class FunctionInfo:
         return {k: type(examples[k])(dims[k].length_at(size)) for k in self.length_names}
 
 
-def _scale_floats(array: Array, rng: np.random.Generator) -> Array:
+def _with_writable_inputs(kernel: Kernel) -> Kernel:
+    """Copy the read-only inputs, for a function that may write the same values back to one."""
+
+    def call(*arrays: Array, **parameters: Any) -> Any:
+        return kernel(*(a if a.flags.writeable else a.copy() for a in arrays), **parameters)
+
+    return call
+
+
+def scale_floats(array: Array, rng: np.random.Generator) -> Array:
     return array * float(rng.uniform(0.5, 0.95)) if array.dtype.kind in "fc" else array

@@ -11,7 +11,7 @@ from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import ChainStage
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BASELINE_BACKEND
-from kernelmatch.core.parameter_values import require_known_parameters
+from kernelmatch.core.parameter_values import describe_value, require_known_parameters
 from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, WrappedFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
@@ -29,6 +29,7 @@ from kernelmatch.functions.loading import (
     source_location,
     with_absolute_path,
 )
+from kernelmatch.functions.made_function import MadeFunction, MakerRequest, save_made_function
 from kernelmatch.functions.ports import PORT_IMPORTS, PORTED, GeneratedPorts
 from kernelmatch.functions.user_arguments import UserArguments
 from kernelmatch.functions.wrapping import PortedFunction, analyse_and_port
@@ -44,6 +45,11 @@ from kernelmatch.functions.definitions import load_stored_definitions
 
 {DEFINITIONS_GLOBAL} = load_stored_definitions(__file__)
 
+"""
+_MADE_PLUGIN = f"""\
+from kernelmatch.functions.made_function import load_made_definitions
+
+{DEFINITIONS_GLOBAL} = load_made_definitions(__file__)
 """
 
 
@@ -67,6 +73,9 @@ class FunctionWorker:
     def wrap(self, plain: PlainFunction, folder: Path) -> WrappedFunction:
         """Write the function's plug-in into the folder. A chain's stages must come in order."""
         plain, selection = with_absolute_path(plain), self._selection
+        plugin = folder / f"{plain.name}_ported.py"
+        if selection.maker:
+            return self._wrap_with_maker(plain, selection.maker, plugin)
         function, (info, ports, notes) = self._load_and_port(plain, plain.name)
         require_usable_as_stage(plain, info, self._catalog)
         consumed = consumed_settings(plain, info)
@@ -80,20 +89,67 @@ class FunctionWorker:
             notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
 
         save_mapped(StoredFunction(plain, info, ports.refused, selection.device), folder)
-        plugin = folder / f"{plain.name}_ported.py"
         plugin.write_text(_PLUGIN_HEADER + ports.text, encoding="utf-8")
         return WrappedFunction(
             plain.name,
             str(plugin),
             source_location(plain.name, function),
-            _automatic_implementations(plain.name, ports),
+            _automatic_implementations(plain.name, [ports]),
             example_size=None if info.arguments.are_random else info.dims.example_size,
             is_resizable=info.is_resizable,
             has_probes=info.has_probes,
             consumed_settings=consumed,
             notes=tuple(notes),
             files=self._example_files(info) if info.has_probes and not plain.is_stage else None,
+            sweep_size=info.dims.example_size if info.probe_limit else None,
         )
+
+    def _wrap_with_maker(
+        self, plain: PlainFunction, maker: PlainFunction, plugin: Path
+    ) -> WrappedFunction:
+        selection, made = self._selection, self._load_with_maker(plain, maker)
+        variants = made.analyse_and_port(selection, plain.name, self._report_step)
+        ported = [ported for _, ported in variants]
+        infos = [variant.info for variant in ported]
+        save_made_function(made.request, ported, plugin)
+        plugin.write_text(_MADE_PLUGIN, encoding="utf-8")
+
+        is_resizable = bool(made.default_size) or all(info.is_resizable for info in infos)
+        notes = [*made.notes(), *(note for variant in ported for note in variant.notes)]
+        if selection.is_resized and not is_resizable:
+            notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
+        return WrappedFunction(
+            plain.name,
+            str(plugin),
+            source_location(plain.name, made.function),
+            _automatic_implementations(plain.name, [variant.ports for variant in ported]),
+            example_size=made.size_of(infos[0]),
+            is_resizable=is_resizable,
+            has_probes=all(info.has_probes for info in infos),
+            consumed_settings=tuple(
+                k for k in infos[0].length_names if k not in made.maker.options
+            ),
+            notes=tuple(dict.fromkeys(notes)),
+            sweep_size=made.sweep_size or infos[0].dims.example_size,
+            variant_sizes=[
+                ({k: describe_value(v) for k, v in examples.options.items()}, made.size_of(info))
+                for examples, (info, _, _) in variants
+            ],
+        )
+
+    def _load_with_maker(self, plain: PlainFunction, maker: PlainFunction) -> MadeFunction:
+        selection = self._selection
+        self._report_step(f"loading {plain.name} and {maker.name}")
+        request = MakerRequest(
+            plain,
+            with_absolute_path(maker),
+            selection.settings,
+            selection.varied,
+            selection.sizes,
+            is_sweep=selection.preset == "sweep",
+            device=selection.device,
+        )
+        return MadeFunction(request)
 
     def wrap_chain(self, name: str, functions: Sequence[WrappedFunction]) -> WrappedFunction:
         """Describe a chain that holds these functions, which have been wrapped already.
@@ -177,12 +233,14 @@ def _source_notes(call: RawCallInputs) -> list[str]:
     return notes
 
 
-def _automatic_implementations(name: str, ports: GeneratedPorts) -> dict[ImplementationId, str]:
+def _automatic_implementations(
+    name: str, variants: Sequence[GeneratedPorts]
+) -> dict[ImplementationId, str]:
     """Map each implementation that nobody wrote to why it was refused, or to an empty string."""
     as_is = [found for found in as_is_ids(name) if found.backend != BASELINE_BACKEND]
-    ported = [port.id for port in ports.implementations]
-    refused = {ImplementationId(name, b, PORTED): reason for b, reason in ports.refused.items()}
-    return dict.fromkeys(as_is + ported, "") | refused
+    ported = [port.id for ports in variants for port in ports.implementations]
+    refused = {ImplementationId(name, b, PORTED): why for b, why in variants[0].refused.items()}
+    return refused | dict.fromkeys(as_is + ported, "")
 
 
 def _host_cast_notes(stages: Sequence[ChainStage]) -> Iterator[str]:

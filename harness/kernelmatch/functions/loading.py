@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from kernelmatch.core.definitions import Definition
@@ -20,14 +21,34 @@ Function = Callable[..., Any]
 
 def load_function(plain: PlainFunction) -> Function:
     """Import the function from its file, or unpickle it if it was passed as an object."""
-    if not plain.path:
-        unpickled: Function = pickle.loads(plain.pickled)
-        return unpickled
-    path = Path(plain.path)
-    if not path.is_file():
-        raise KernelmatchError(f"{path} does not exist; give a file and its function, FILE.py:NAME")
-    module, name = load_module(path), plain.name_in_file or plain.name
-    found = vars(module).get(name)
+    return load_functions(plain)[0]
+
+
+def load_functions(*plains: PlainFunction) -> list[Function]:
+    """Load the functions in order. Those of one file share one import, and so its classes."""
+    modules: dict[Path, ModuleType] = {}
+    functions = []
+    for plain in plains:
+        if not plain.path:
+            functions.append(pickle.loads(plain.pickled))
+            continue
+        path = Path(plain.path)
+        if not path.is_file():
+            raise KernelmatchError(
+                f"{path} does not exist; give a file and its function, FILE.py:NAME"
+            )
+        if path.resolve() not in modules:
+            modules[path.resolve()] = load_module(path)
+        functions.append(_function_in(modules[path.resolve()], plain.own_name, path))
+    return functions
+
+
+def _function_in(module: ModuleType, name: str, path: Path) -> Function:
+    """The name may be that of a method, as in Sim.step."""
+    first, *attributes = name.split(".")
+    found = vars(module).get(first)
+    for attribute in attributes:
+        found = getattr(found, attribute, None)
     if issubclass(type(found), Definition):
         raise KernelmatchError(
             f"{name} in {path.name} is already part of a plug-in; use --plugin {path.name}"
@@ -47,7 +68,7 @@ def load_function(plain: PlainFunction) -> Function:
 def load_function_cached(plain: PlainFunction) -> Function:
     """Return the same function object until its file, or a neighbour that it imports, is edited."""
     path = Path(plain.path).resolve()
-    in_file = PlainFunction(plain.name_in_file or plain.name, str(path))
+    in_file = PlainFunction(plain.own_name, str(path))
     with in_plugin_cwd():
         return load_cached(in_file, [path], lambda: load_function(in_file))
 

@@ -23,6 +23,21 @@ class PortedFunction(NamedTuple):
     notes: list[str]
 
 
+class Tracer:
+    """Generates the ports when the analysis asks for the step counts, which only a trace shows."""
+
+    ports: GeneratedPorts
+
+    def __init__(self, operation: str, report_step: Callable[[str], object]) -> None:
+        self._operation, self._report_step = operation, report_step
+
+    def __call__(self, info: FunctionInfo, function: Function) -> tuple[str, ...]:
+        self._report_step(f"tracing {info.name}")
+        self.ports = generate_ports(info, function, self._operation)
+        self._report_step(f"calling {info.name} on small inputs")
+        return self.ports.step_counts
+
+
 @in_plugin_cwd()
 def analyse_and_port(
     name: str,
@@ -34,13 +49,12 @@ def analyse_and_port(
 ) -> PortedFunction:
     """Call and trace the function. Its ports implement `operation_name`, by default its own."""
     examples = examples.with_native_arrays()
+    tracer = Tracer(operation_name or name, report_step)
     report_step(f"calling {name}")
-    info, notes = analyse_function(name, function, examples, tolerance)
-    report_step(f"tracing {name}")
-    ports = generate_ports(info, function, operation_name or name)
-    if ports.by_rows and _rows_are_independent(info, function):
+    info, notes = analyse_function(name, function, examples, tolerance, tracer)
+    if tracer.ports.by_rows and _rows_are_independent(info, function):
         info = replace(info, by_rows=True)
-    return PortedFunction(info, ports, notes)
+    return PortedFunction(info, tracer.ports, notes)
 
 
 def _rows_are_independent(info: FunctionInfo, function: Function) -> bool:

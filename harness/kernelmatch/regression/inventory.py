@@ -103,7 +103,7 @@ def build_inventory(
 
 def stage_parameters(operation: Operation) -> tuple[StageParameters, ...]:
     def describe(stage: Operation, chain_names: Mapping[str, str]) -> StageParameters:
-        defaults = stage.defaults if stage.plain_function else ()
+        defaults = stage.defaults.keys() - stage.size_arguments if stage.plain_function else ()
         return StageParameters(chain_names, frozenset(defaults))
 
     if operation.stages:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import shutil
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_sources import BaseTree, PluginSources
 from kernelmatch.core.selection import Selection
 from kernelmatch.plugins.base_imports import NO_REDIRECTION
+from kernelmatch.plugins.source.syntax import bound_names
 from kernelmatch.regression import git
 from kernelmatch.regression.installed_code import HARNESS_FOLDER, InstalledCode
 from kernelmatch.regression.shared_code import WorkTree
@@ -105,7 +109,15 @@ def _versions_at_path(
         file = base_path / Path(function.path).name if base_path.is_dir() else base_path
         functions.append(replace(function, path=str(file)))
         names.append(f"{function.path}:{function.name_in_file or function.name}")
-    base_selection = replace(selection, sources=sources, functions=tuple(functions))
+    maker = selection.maker
+    if maker and maker.path:
+        base_files = {
+            Path(head.path).resolve(): old.path
+            for head, old in zip(selection.functions, functions, strict=True)
+        }
+        file = Path(maker.path).resolve()
+        maker = _base_maker(maker, base_files.get(file) or work_tree.base_copy_of(file))
+    base_selection = replace(selection, sources=sources, functions=tuple(functions), maker=maker)
     entry_points, environment = work_tree.installed.plugin_names(), _base_environment(work_tree)
     return (
         CodeVersion(base, base_selection, entry_points, environment, work_tree=work_tree),
@@ -166,12 +178,27 @@ def _versions_at_commit(
                 f"{root} has no {_BUILT_IN_FOLDER} folder and no installed plug-in, so nothing "
                 "says what to compare; name your code with --plugin"
             )
-    base_selection = replace(selection, sources=sources, functions=functions)
+    maker = selection.maker if functions else None
+    if maker and maker.path:
+        maker = _base_maker(maker, work_tree.base_copy_of(Path(maker.path).resolve()))
+    base_selection = replace(selection, sources=sources, functions=functions, maker=maker)
     environment = _base_environment(work_tree)
     return (
         CodeVersion(label, base_selection, entry_points, environment, tuple(notes), work_tree),
         _head_version("the work tree", selection, entry_points),
     )
+
+
+def _base_maker(maker: PlainFunction, old_file: Path | str) -> PlainFunction:
+    """Return the old maker if there is one, since the objects that it makes have the old methods.
+
+    It serves only to trace and probe the old code. Both sides are timed on the head's examples.
+    """
+    with suppress(OSError, SyntaxError, ValueError):
+        statements = ast.parse(Path(old_file).read_bytes()).body
+        if any(maker.own_name.partition(".")[0] in bound_names(node) for node in statements):
+            return replace(maker, path=str(old_file))
+    return maker
 
 
 def _head_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> CodeVersion:

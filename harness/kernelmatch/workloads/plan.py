@@ -239,7 +239,7 @@ def _plan_workloads(
         generators = catalog.generators_of(operation.name)
         names = _datasets(catalog, operation, selection)
         rules = {name: infer_shape_rule(operation, generators[name], settings) for name in names}
-    sizes = _sizes(operation, selection, next(iter(rules.values())))
+    sizes = _sizes(operation, selection, next(iter(rules.values())), settings)
     bytes_by_size = {
         format_size(size): sum(array_rule.bytes_at(size) for array_rule in rule.arrays)
         for rule in rules.values()
@@ -260,20 +260,24 @@ def _plan_workloads(
     )
 
 
-def _sizes(operation: Operation, selection: Selection, rule: ShapeRule) -> list[Size]:
+def _sizes(
+    operation: Operation, selection: Selection, rule: ShapeRule, settings: Mapping[str, Any]
+) -> list[Size]:
     """Return the sizes to run at, or none if the user's inputs run at their own size."""
     rank, is_sweep = len(operation.reference_size), selection.preset == "sweep"
     sizes = [size for size in dict.fromkeys(selection.sizes) if len(size) == rank]
     function = selection.wrapped_functions.get(operation.name)
-    if function and function.example_size and not (function.is_resizable and (sizes or is_sweep)):
-        return [function.example_size]
+    example_size = function.example_size_for(settings) if function else None
+    if function and example_size and not (function.is_resizable and (sizes or is_sweep)):
+        return [example_size]
     if sizes or (selection.inputs and not is_sweep):
         return sizes
 
     def nbytes_at(size: Size) -> int:
         return sum(array_rule.bytes_at(size) for array_rule in rule.inputs or rule.results)
 
-    return preset_sizes(selection.preset, operation.reference_size, not operation.axes, nbytes_at)
+    largest = (function and function.sweep_size) or operation.reference_size
+    return preset_sizes(selection.preset, largest, not operation.axes, nbytes_at)
 
 
 def _dataset_name(inputs: tuple[Any, ...]) -> str:

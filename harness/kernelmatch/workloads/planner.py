@@ -21,6 +21,7 @@ from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.results.records import Workload
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import generate, require_same_dtypes
+from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import is_refill
 from kernelmatch.verification.problem import Problem, solve, solve_probe
 from kernelmatch.verification.shape_inference import infer_shape_rule, with_dtype_options
@@ -78,6 +79,8 @@ class Planner:
         problem = _solve(
             operation, f"{plan.dataset} at {format_size(size)}", inputs, settings, rule
         )
+        if self._selection.maker and self._selection.tolerance:
+            refuse_loose_tolerance(operation, problem)  # So far it was tried only at a small size.
         refill = _refill(operation, problem, size, settings, rule)
         save_mapped(StoredProblem(problem, refill, plan.has_pictures, plan.operation), folder)
         return PreparedWorkload(
@@ -129,8 +132,10 @@ class Planner:
 def _solve(
     operation: Operation, label: str, inputs: Inputs, settings: Mapping[str, Any], rule: ShapeRule
 ) -> Problem:
-    dtypes = [input_rule.dtype for input_rule in rule.inputs]
-    require_same_dtypes(operation, label, inputs.arrays, dtypes)
+    # A function without probes has one guessed rule, but its variants may differ in dtype.
+    if not (operation.plain_function and operation.known_shape_rule):
+        dtypes = [input_rule.dtype for input_rule in rule.inputs]
+        require_same_dtypes(operation, label, inputs.arrays, dtypes)
     problem = solve(operation, label, inputs, settings, rule)
     if problem.is_empty:
         raise KernelmatchError(

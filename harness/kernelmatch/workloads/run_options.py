@@ -72,12 +72,15 @@ def selection_from_options(
     pickled = pickle_definitions(definitions) if definitions else b""
     starts_with_function = any(not function.earlier_stages for function in functions)
     read_inputs = _function_arguments if starts_with_function else _paths_or_arrays
+    inputs, maker = options.get("inputs", ()), None
+    if callable(inputs) and not hasattr(inputs, "__array__"):
+        maker, inputs = pickle_function(inputs), ()
     return Selection(
         sources=PluginSources(plugin_paths, pickled, tuned=tuned),
         operations=operations,
         backends=_as_tuple(options.get("backends")),
         implementations=_as_tuple(options.get("implementations")),
-        inputs=read_inputs(_as_tuple(options.get("inputs"))),
+        inputs=read_inputs(_as_tuple(inputs)),
         sizes=sizes,
         preset=options.get("preset", "quick"),
         datasets=_as_tuple(options.get("datasets")),
@@ -93,6 +96,7 @@ def selection_from_options(
         threads=options.get("threads"),
         functions=functions,
         tolerance=parse_tolerance(options.get("rtol"), options.get("atol"), bool(functions)),
+        maker=maker,
     )
 
 

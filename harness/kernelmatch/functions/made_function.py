@@ -1,0 +1,190 @@
+"""Wrap a function whose examples come from a maker as a plug-in, and load that in a worker."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernelmatch.core.definitions import Definition, Implementation, InputGenerator
+from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.parameter_values import coerce_settings, describe_settings
+from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plugin_cwd import in_plugin_cwd
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.sizes import Size
+from kernelmatch.core.text import join_names
+from kernelmatch.core.units import format_size
+from kernelmatch.functions.arguments import parse_setting
+from kernelmatch.functions.definitions import unported_implementations
+from kernelmatch.functions.function_info import FunctionInfo
+from kernelmatch.functions.loading import load_functions
+from kernelmatch.functions.made_analysis import analyse_made_examples, made_operation
+from kernelmatch.functions.maker import ExampleMaker, MadeExamples
+from kernelmatch.functions.ports import PORT_IMPORTS
+from kernelmatch.functions.variants import FunctionVariant, join_variants
+from kernelmatch.functions.wrapping import PortedFunction, Tracer, analyse_and_port
+from kernelmatch.plugins.loader import load_path
+from kernelmatch.workloads.problem_store import load_mapped, save_mapped
+
+_DEFAULT_LENGTHS = {1: 256, 2: 256, 3: 64}
+"""These are by rank. One length often stands for two axes, so it is no longer than two are."""
+_DEFAULT_LENGTH_AT_HIGHER_RANK = 16
+_SWEEP_FACTORS = {1: 16, 2: 16, 3: 4}
+_VARIANTS_FOLDER = "variants"
+
+
+@dataclass(frozen=True)
+class MakerRequest:
+    """A function, its maker and what the user asked of them, which any process can load."""
+
+    plain: PlainFunction
+    maker: PlainFunction
+    settings: Mapping[str, Any]
+    varied: Mapping[str, Sequence[Any]]
+    sizes: tuple[Size, ...]
+    is_sweep: bool
+    device: str | None
+
+
+class MadeFunction:
+    """A request's function and maker, loaded."""
+
+    def __init__(self, request: MakerRequest) -> None:
+        self.request = request
+        with in_plugin_cwd():
+            make, self.function = load_functions(request.maker, request.plain)
+        names = [*request.settings, *request.varied]
+        self.maker = ExampleMaker.from_function(request.maker.name, make, names)
+        rank = len(self.maker.axes_for(request.sizes))
+        self.default_size = (_DEFAULT_LENGTHS.get(rank, _DEFAULT_LENGTH_AT_HIGHER_RANK),) * rank
+        """The size if the user gives none. It is empty if the maker is given no lengths."""
+        self.sweep_size = tuple(n * _SWEEP_FACTORS.get(rank, 1) for n in self.default_size)
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """The smallest and the largest size at which the maker will be called are among these."""
+        default = self.sweep_size if self.request.is_sweep else self.default_size
+        return self.request.sizes or (default,)
+
+    def examples_by_variant(self) -> list[MadeExamples]:
+        request, options = self.request, self.maker.options
+        choices = {k: request.varied.get(k) or [request.settings[k]] for k in options}
+        typed = {name: parse_setting(options[name], values) for name, values in choices.items()}
+        combinations = (
+            coerce_settings(dict(zip(choices, values, strict=True)), typed)
+            for values in itertools.product(*choices.values())
+        )
+        settings = {k: v for k, v in request.settings.items() if k not in options}
+        varied = {k: v for k, v in request.varied.items() if k not in options}
+        return [
+            MadeExamples(request.plain.name, self.function, self.maker, chosen, settings, varied)
+            for chosen in {describe_settings(chosen): chosen for chosen in combinations}.values()
+        ]
+
+    def analyse_and_port(
+        self, selection: Selection, operation: str, report_step: Callable[[str], object]
+    ) -> list[tuple[MadeExamples, PortedFunction]]:
+        """Return the analysis and the ports of each variant."""
+        variants = []
+        for examples in self.examples_by_variant():
+            report_step(f"calling {self.maker.name}")
+            name, tolerance = examples.name, selection.tolerance
+            if self.default_size:
+                tracer = Tracer(operation, report_step)
+                with in_plugin_cwd():
+                    info, notes = analyse_made_examples(examples, self.sizes, tolerance, tracer)
+                ported = PortedFunction(info, tracer.ports, notes)
+            else:
+                made_by = self.maker.describe_call((), examples.options)
+                arguments = replace(examples.bind(()), made_by=made_by)
+                ported = analyse_and_port(
+                    name, examples.function, arguments, tolerance, operation, report_step
+                )
+            variants.append((examples, ported))
+        _require_one_signature([ported.info for _, ported in variants])
+        return variants
+
+    def size_of(self, info: FunctionInfo) -> Size:
+        """Return the size at which a variant runs if the user gives none."""
+        return self.default_size or info.dims.example_size
+
+    def notes(self) -> list[str]:
+        if self.request.sizes or self.request.is_sweep or not self.default_size:
+            return []
+        size = format_size(self.default_size)
+        return [f"{self.maker.name} was given the size {size}; choose your own with --size"]
+
+
+def _require_one_signature(infos: Sequence[FunctionInfo]) -> None:
+    """The variants are one operation, so they may differ only in dtypes, shapes and values."""
+
+    def outline(info: FunctionInfo) -> dict[str, object]:
+        return {
+            "its arrays": list(info.arguments.arrays),
+            "its parameters": list(info.arguments.parameters),
+            "the inputs that it writes to": info.behaviour.updates,
+            "the number of lengths in its size": len(info.dims.example_size),
+        }
+
+    first = outline(infos[0])
+    for info in infos[1:]:
+        if differing := [what for what, value in outline(info).items() if value != first[what]]:
+            raise KernelmatchError(
+                f"{info.name} differs in {join_names(differing)} between "
+                f"{infos[0].arguments.made_by} and {info.arguments.made_by}; run them one at a "
+                "time, with --param"
+            )
+
+
+class _StoredVariant(NamedTuple):
+    """What each worker needs of a variant, apart from the maker."""
+
+    info: FunctionInfo
+    refused_ports: Mapping[str, str]
+    ports_file: str
+    """The path is empty if there are no ports. Variants with the same ports share a file."""
+
+
+def save_made_function(
+    request: MakerRequest, variants: Sequence[PortedFunction], plugin: Path
+) -> None:
+    """Write the plug-in, and what it loads into the folder around it."""
+    folder, files, stored = plugin.parent, {"": ""}, []
+    (folder / _VARIANTS_FOLDER).mkdir()
+    for index, (info, ports, _) in enumerate(variants):
+        if ports.text not in files:
+            # Each has the plug-in's name, by which a run file knows a source that may be private.
+            file = folder / f"{folder.name}_{index}" / plugin.name
+            file.parent.mkdir()
+            file.write_text(f"{PORT_IMPORTS}\n{ports.text}", encoding="utf-8")
+            files[ports.text] = str(file)
+        stored.append(_StoredVariant(info, ports.refused, files[ports.text]))
+    save_mapped(request, folder)
+    # These may hold the user's own types, which can be unpickled only once their file is loaded.
+    save_mapped(stored, folder / _VARIANTS_FOLDER)
+
+
+def load_made_definitions(plugin_file: str) -> list[Definition]:
+    """Return the definitions that `save_made_function` stored. Generated plug-ins call it."""
+    folder = Path(plugin_file).parent
+    made = MadeFunction(load_mapped(folder))
+    stored: list[_StoredVariant] = load_mapped(folder / _VARIANTS_FOLDER)
+    files = dict.fromkeys(variant.ports_file for variant in stored)
+    ports = {file: load_path(Path(file)) if file else [] for file in files}
+    variants = []
+    for examples, (info, refused, file) in zip(made.examples_by_variant(), stored, strict=True):
+        function = examples.function
+        generator: InputGenerator
+        if made.default_size:
+            operation = made_operation(examples, info, function, max(made.sizes, key=math.prod))
+            generator = operation.inputs
+        else:
+            operation, generator = info.operation(function), info.datasets()[0].generate
+        implementations = unported_implementations(info, function, refused, made.request.device)
+        implementations += [port for port in ports[file] if isinstance(port, Implementation)]
+        variants.append(
+            FunctionVariant(examples.options, info.arguments, operation, generator, implementations)
+        )
+    return join_variants(variants, made.maker.name, made.request.device)
