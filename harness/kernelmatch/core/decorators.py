@@ -52,6 +52,7 @@ def operation(
     nodata: float | None = None,
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None,
     name: str | None = None,
+    step_counts: str | Sequence[str] = (),
 ) -> Callable[[Callable[..., Any]], Operation]:
     """Declare an operation by its reference, whose results fix the outputs' shapes and dtypes.
 
@@ -85,6 +86,8 @@ def operation(
     nodata: the value that marks missing data in an integer result. It must match exactly.
     doubts: a function of `(*inputs, **parameters)` that yields (input name, warning) pairs about
         a user's own data. It may also take `files`, which has each input's `FileInfo` by name.
+    step_counts: the integer parameters that limit a loop. Kernels are also verified with small
+        values of them, where rounding has not yet built up.
     """
     size, axis_names = _validate_size(reference_size, _as_tuple(axes))
     make_inputs = inputs or partial(_lengths_as_parameters, axis_names)
@@ -105,13 +108,15 @@ def operation(
                 )
             input_names = ()
         require_among("input to update named", _as_tuple(updates), input_names)
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        _validate_step_counts(_as_tuple(step_counts), defaults, axis_names)
         return _register(
             reference,
             Operation(
                 name=_validate_name(name or reference.__name__),
                 reference=reference,
                 input_names=input_names,
-                defaults={p.name: p.default for p in parameters if p.default is not p.empty},
+                defaults=defaults,
                 inputs=make_inputs,
                 rtol=rtol or 0.0,
                 atol=atol or 0.0,
@@ -132,6 +137,7 @@ def operation(
                 columns=tuple(columns),
                 nodata=nodata,
                 doubts=doubts,
+                step_counts=_as_tuple(step_counts),
             ),
         )
 
@@ -217,6 +223,18 @@ def _validate_tolerance(tolerance: object, rtol: object, atol: object, ulps: obj
     has_stated_bound = any(bound is not None for bound in (rtol, atol, ulps))
     if tolerance not in (None, "measured") or (tolerance and has_stated_bound):
         raise KernelmatchError('give tolerance="measured", or else rtol, atol or ulps')
+
+
+def _validate_step_counts(
+    names: tuple[str, ...], defaults: Mapping[str, Any], axes: tuple[str, ...]
+) -> None:
+    for name in names:
+        default = defaults.get(name)
+        if name in axes or not isinstance(default, numbers.Integral) or isinstance(default, bool):
+            raise KernelmatchError(
+                f"step_counts= names {name}, which is not an integer parameter; give the reference "
+                f"a default such as {name}=100, and leave it out of axes="
+            )
 
 
 def _validate_halo(halo: int | None, by_rows: bool) -> None:

@@ -2,28 +2,32 @@
 
 import gc
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.cuda.nvml import disturbances
+from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.host_steps import HostStepLog, observe_host_steps
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.measuring.bandwidth import measure_bus, measure_ceiling
+from kernelmatch.measuring.host_step_shares import host_step_shares
 from kernelmatch.measuring.loaded_workload import LoadedWorkload
 from kernelmatch.measuring.process_state import ProcessState
 from kernelmatch.measuring.samplers import device_sampler
-from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, sample_alone
+from kernelmatch.measuring.thread_usage import count_threads_used
+from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, gc_disabled, sample_alone
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.results.records import BackendRecord, BusRecord, CeilingRecord, Flag, StageRecord
 from kernelmatch.verification.buffers import CompiledKernel
@@ -38,7 +42,7 @@ from kernelmatch.verification.previews import preview_png, preview_text
 from kernelmatch.verification.probes import Probes, probes_for
 from kernelmatch.verification.transfers.staged import staged_transfers
 from kernelmatch.verification.verifier import Verifier
-from kernelmatch.workloads.problem_store import load_problem
+from kernelmatch.workloads.problem_store import StoredProblem, load_problem
 
 _SLOW_CALL_SECONDS = 0.5
 _GPU_STATUS_INTERVAL_SECONDS = 0.5
@@ -46,11 +50,20 @@ _GPU_STATUS_INTERVAL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class VerifiedResult:
-    """Previews of a result that passed, and the number of its elements that were excused."""
+    """Previews of a result that passed, its excused elements, and the host steps that made it."""
 
     result_png: str = ""
     result_text: str = ""
     excused: int = 0
+    host_steps: tuple[str, ...] = ()
+
+
+class OnlyCall(NamedTuple):
+    """The one call that both verifies and times a slow baseline."""
+
+    result: VerifiedResult
+    seconds: float
+    threads: int
 
 
 class BackendWorker:
@@ -130,14 +143,42 @@ class BackendWorker:
     def verify_workload(self, implementation: ImplementationId, folder: Path) -> VerifiedResult:
         stored, workload = load_problem(folder), self._load(folder)
         with self._verifier(implementation) as verifier:
-            got, problem = verifier.check(workload.buffers, stored.refill), stored.problem
-            picture = preview_png(got[0], problem.expectation.wanted) if stored.has_pictures else ""
-            result = VerifiedResult(picture, preview_text(*got), problem.count_excused(got))
-            if (implementation, folder) not in self._passed_many_calls:
+            is_first_time = (implementation, folder) not in self._passed_many_calls
+            if is_first_time:
+                verifier.check_related(stored.related)
+            with observe_host_steps() as host_steps:
+                got = verifier.check(workload.buffers, stored.refill)
+            result = _verified_result(stored, got, host_steps)
+            if is_first_time:
                 verifier.check_many_calls(workload.buffers, got)
         self._passed_many_calls.add((implementation, folder))
         workload.mark_verified(implementation)
         return result
+
+    def verify_and_time_once(self, implementation: ImplementationId, folder: Path) -> OnlyCall:
+        """Verify code that runs on the host with one call on the workload, and time that call."""
+        stored, workload = load_problem(folder), self._load(folder)
+        seconds, threads = 0.0, 1
+
+        def time_call(run: Callable[[], object]) -> object:
+            nonlocal seconds
+            with gc_disabled():
+                start = time.perf_counter()
+                returned = run()
+                seconds = time.perf_counter() - start
+            return returned
+
+        def count_threads(run: Callable[[], object]) -> object:
+            nonlocal threads
+            returned, threads = count_threads_used(lambda: time_call(run))
+            return returned
+
+        with self._verifier(implementation) as verifier:
+            verifier.check_related(stored.related)
+            with observe_host_steps() as host_steps:
+                got = verifier.check_only_call(workload.buffers, count_threads)
+        workload.mark_verified(implementation)
+        return OnlyCall(_verified_result(stored, got, host_steps), seconds, threads)
 
     def sample(
         self,
@@ -177,6 +218,14 @@ class BackendWorker:
             StageRecord(part.full_name, sample_alone(device_sampler(self._backend, call), budget))
             for part, call in zip(parts, calls, strict=True)
         )
+
+    def time_host_steps(self, implementation: ImplementationId, folder: Path) -> dict[str, float]:
+        """Return each host step's share of a call's time."""
+        workload, compiled = self._load(folder), self._kernel(implementation)
+        self._step("timing its host steps")
+        call = workload.buffers.bind_problem(compiled)
+        workload.last_writer = None
+        return host_step_shares(call.run, self._backend.synchronize, workload.buffers.reset)
 
     def verify_after_timing(self, implementation: ImplementationId, folder: Path) -> int | None:
         """Verify once more. On a CPU, return the number of threads that the case used."""
@@ -327,3 +376,12 @@ class BackendWorker:
             self._step("uploading the inputs")
             self._workload = LoadedWorkload(self._backend, self._catalog, folder)
         return self._workload
+
+
+def _verified_result(
+    stored: StoredProblem, got: Sequence[Array], host_steps: HostStepLog
+) -> VerifiedResult:
+    problem = stored.problem
+    picture = preview_png(got[0], problem.expectation.wanted) if stored.has_pictures else ""
+    excused = problem.count_excused(got)
+    return VerifiedResult(picture, preview_text(*got), excused, tuple(host_steps.seconds))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kernelmatch.backends.abilities.timer import MAX_BLOCK_SECONDS, DeviceTimer, HostClockTimer
+from kernelmatch.core.host_steps import observe_host_steps
 from kernelmatch.results.records import Flag
 
 Action = Callable[[], object]
@@ -83,15 +84,21 @@ class DeviceSampler:
         self._reset = reset
         self._action, self._timer, self._now = action, timer, now
         self._host_fallback: HostSampler | None = None
-        self._attempt(0.0)  # The timer sets itself up on first use.
+        with observe_host_steps() as host_steps:
+            self._attempt(0.0)  # The timer sets itself up on first use.
+        if host_steps.seconds:  # One that ran while the stream was blocked would go untimed.
+            self._fall_back_on_host_clock()
+            return
         if isinstance(timer, HostClockTimer):
             self.flags, self._block_seconds = ("includes_host_time",), 0.0
             return
         queue_seconds = self._attempt(0.0)[1]
         self._block_seconds = min(_MIN_BLOCK_SECONDS + 2 * queue_seconds, MAX_BLOCK_SECONDS)
-        # Work that waits for the device outlasts any block, however long it is.
+        # Work that waits for the device outlasts any block, however long it is. So does work with
+        # more launches than the driver will queue, since the rest wait for the block to end.
         generous = min(_GENEROUS_BLOCK_SECONDS + 2 * queue_seconds, MAX_BLOCK_SECONDS)
-        if all(self._attempt(generous)[1] > generous for _ in range(3)):
+        attempts = 3 if queue_seconds < MAX_BLOCK_SECONDS else 1
+        if all(self._attempt(generous)[1] > generous for _ in range(attempts)):
             self.flags, self._block_seconds = ("includes_host_time",), _MIN_BLOCK_SECONDS
 
     def __call__(self) -> float:
@@ -109,8 +116,12 @@ class DeviceSampler:
         if seconds > 0:
             return seconds
         # The work is too short for the device's clock, or that clock has stopped.
+        return self._fall_back_on_host_clock()()
+
+    def _fall_back_on_host_clock(self) -> HostSampler:
+        self.flags = ("includes_host_time",)
         self._host_fallback = HostSampler(self._action, self._wait, self._now, self._reset)
-        return self._host_fallback()
+        return self._host_fallback
 
     def _wait(self) -> None:
         self._timer.stop()

@@ -56,6 +56,8 @@ def _sample_all(trials: Sequence[Trial], scopes: Sequence[str], budget: Sampling
         )
         _sample_scopes(job_trials, [JOB], budget)
     for trial in trials:
+        if trial.result.host_steps:
+            trial.time_host_steps()
         if STAGE_SEPARATOR in trial.implementation.operation:
             trial.time_stages(replace(budget, seconds=budget.seconds / 4, slow_limit_seconds=0))
 

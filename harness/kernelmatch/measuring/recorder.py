@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelmatch.core.ids import ImplementationId, WorkloadId
 from kernelmatch.measuring.trial import Trial
-from kernelmatch.results.records import Case, RunRecord, Workload
+from kernelmatch.results.records import Case, HostStepRecord, RunRecord, Workload
 from kernelmatch.results.runfile import RunWriter
 
 
@@ -65,6 +65,10 @@ class Recorder:
                 threads=trial.threads,
                 stages=trial.stages,
                 excused=trial.result.excused,
+                host_steps=tuple(
+                    HostStepRecord(name, trial.host_step_shares.get(name))
+                    for name in dict.fromkeys([*trial.result.host_steps, *trial.host_step_shares])
+                ),
             )
         self._cases[implementation, workload] = case
         return case

@@ -15,7 +15,7 @@ from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.machine import available_memory, core_count, is_busy
 from kernelmatch.core.presets import PRESETS, preset_scopes
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, sort_scopes
+from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, RESIDENT, sort_scopes
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.tracebacks import without_paths
 from kernelmatch.core.workers.group import WorkerGroup
@@ -126,15 +126,15 @@ class Runner:
         first_calls: dict[Trial, list[str]] = {}
         for workload in workloads:
             self._recorder.add_workload(workload.record, [i.id for i in plan.implementations])
-            scopes = self._scopes_at(workload.record.size, sizes)
+            scopes = self._affordable_scopes(workload, sizes)
             trials = [self._make_trial(i, workload) for i in plan.implementations]
             for group in self._groups_that_fit(trials, is_timed=bool(scopes)):
                 self._run_trials(group, scopes)
             if FIRST_CALL in scopes:
-                first_calls |= {trial: scopes for trial in trials if not trial.failure}
+                first_calls |= {t: scopes for t in trials if not (t.failure or t.is_timed_once)}
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
-            if JOB in self._scopes_at(workload.record.size, sizes):
+            if JOB in self._affordable_scopes(workload, sizes):
                 self._time_apply(workload)
             workload.discard()
 
@@ -172,14 +172,21 @@ class Runner:
         self._workers.run_concurrently(
             (partial(self._verify_trials, group, scopes) for group in groups.values()), self._cores
         )
-        passing = [trial for trial in trials if not trial.failure]
+        for trial in filter(self._gets_one_call, trials):
+            self._progress.start_phase(f"{trial.implementation}: one call, since it is slow")
+            with suppress(WorkerError), exclusive_host_lock():  # The trial keeps its failure.
+                trial.verify_and_time_once()
+                if not trial.is_timed_once:  # It is much faster than the reference.
+                    trial.verify()
+        sampled = [trial for trial in trials if not trial.is_timed_once]
+        passing = [trial for trial in sampled if not trial.failure]
         has_job = JOB in scopes and workload.is_users_files
         if has_job and passing and not self._bandwidth.time_reading(passing[0]):
             scopes = [scope for scope in scopes if scope != JOB]
         operation = workload.record.operation
         if scopes:
             self._progress.start_phase(f"{operation} {workload.record.size}: timing, in rounds")
-            if not time_interleaved(trials, scopes, self._budget):
+            if not time_interleaved(sampled, scopes, self._budget):
                 self._add_notes(
                     f"an implementation of {operation} once wrote outside its output, "
                     "but none did so alone; they were timed one after another"
@@ -199,9 +206,25 @@ class Runner:
 
     def _verify_trials(self, trials: list[Trial], scopes: list[str]) -> None:
         for trial in trials:
-            with suppress(WorkerError):  # The trial keeps its failure.
-                trial.verify()
-            self._record([trial], scopes)
+            if not self._gets_one_call(trial):
+                with suppress(WorkerError):  # The trial keeps its failure.
+                    trial.verify()
+                self._record([trial], scopes)
+
+    def _gets_one_call(self, trial: Trial) -> bool:
+        """A scope that the user names is timed as usual if one call cannot serve for it."""
+        needed = {trial.sampled_scope(scope) for scope in self._selection.scopes}
+        return trial.is_slow_baseline and needed <= {RESIDENT, None}
+
+    def _affordable_scopes(self, workload: PreparedWorkload, sizes: list[str]) -> list[str]:
+        """Leave a preset's `job` out for a slow reference, which `apply` would call many times."""
+        scopes = self._scopes_at(workload.record.size, sizes)
+        if not workload.is_slow or self._selection.scopes or JOB not in scopes:
+            return scopes
+        if workload.is_users_files:
+            name = workload.record.operation
+            self._add_notes(f"the job was not timed, since {name} is slow; --scope job times it")
+        return [scope for scope in scopes if scope != JOB]
 
     def _time_first_calls(self, operation: str, scopes_by_trial: dict[Trial, list[str]]) -> None:
         def time_first_call(trial: Trial) -> None:

@@ -10,14 +10,15 @@ from kernelmatch.applying.implementation_choice import ImplementationPreference
 from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.presets import SamplingBudget
-from kernelmatch.core.scopes import FIRST_CALL, JOB, STAGED, scope_to_sample
+from kernelmatch.core.scopes import FIRST_CALL, JOB, RESIDENT, STAGED, scope_to_sample
 from kernelmatch.measuring.backend_worker import BackendWorker, VerifiedResult
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.job_scope import prepare_job, sample_job
 from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, round_sample
 from kernelmatch.results.records import StageRecord, Timing
+from kernelmatch.verification.problem import SLOW_CALL_SECONDS
 from kernelmatch.workloads.planner import PreparedWorkload
 
 
@@ -42,6 +43,9 @@ class Trial:
         self.threads = 1 if self._is_generated_serial_code() else None
         """The threads that it uses. Not every scope counts them; None means the backend's count."""
         self.stages: tuple[StageRecord, ...] = ()
+        self.host_step_shares: dict[str, float] = {}
+        self.is_timed_once = False
+        """Whether `verify_and_time_once` has done all that this case gets."""
         self.timings: dict[str, Timing] = {}
         """The timings by the scope that was sampled. On a CPU, one serves for several scopes."""
         self._is_brief = is_brief
@@ -52,10 +56,7 @@ class Trial:
         """Open the backend, and verify the implementation on the probes and then the workload."""
         with self._recording_failure():
             self._verified_in_pid = None
-            settings = self.workload.settings
-            if failure := self.client.verify_probes(self.implementation, settings, self._is_brief):
-                self.failed_on_probes = True
-                raise WorkerError(self._reproduce_on_workload(failure))
+            self._verify_probes()
             verify_workload = (
                 BackendWorker.verify_workload_briefly
                 if self._is_brief
@@ -65,6 +66,24 @@ class Trial:
                 verify_workload, self.implementation, self.workload.folder
             )
             self._verified_in_pid = self.client.worker_pid
+
+    @property
+    def is_slow_baseline(self) -> bool:
+        """Whether it is `numpy/plain`, on a workload whose reference is slow."""
+        is_baseline = self.implementation.short_name == f"{BASELINE_BACKEND}/plain"
+        return is_baseline and self.workload.is_slow
+
+    def verify_and_time_once(self) -> None:
+        """Verify a slow baseline with one call on the workload, which is its only sample too."""
+        with self._recording_failure():
+            self._verify_probes()
+            self.result, seconds, self.threads = self.client.call(
+                BackendWorker.verify_and_time_once, self.implementation, self.workload.folder
+            )
+        is_reference = self.implementation.operation in self.client.selection.wrapped_functions
+        if is_reference or seconds > SLOW_CALL_SECONDS:
+            self.is_timed_once = True
+            self.timings[RESIDENT] = Timing((round_sample(seconds),), ("one_sample",))
 
     @property
     def is_verified(self) -> bool:
@@ -93,6 +112,12 @@ class Trial:
         with self._recording_failure():
             self.stages = self.client.call(
                 BackendWorker.time_stages, self.implementation, self.workload.folder, budget
+            )
+
+    def time_host_steps(self) -> None:
+        with self._recording_failure():
+            self.host_step_shares = self.client.call(
+                BackendWorker.time_host_steps, self.implementation, self.workload.folder
             )
 
     def verify_after_timing(self) -> None:
@@ -156,6 +181,12 @@ class Trial:
             with self._recording_failure():
                 self.client.call(prepare_job, self.implementation, self.job_request)
                 self._job_prepared_in_pid = self.client.worker_pid
+
+    def _verify_probes(self) -> None:
+        settings = self.workload.settings
+        if failure := self.client.verify_probes(self.implementation, settings, self._is_brief):
+            self.failed_on_probes = True
+            raise WorkerError(self._reproduce_on_workload(failure))
 
     def _is_present_worker(self, pid: int | None) -> bool:
         return pid is not None and pid == self.client.worker_pid

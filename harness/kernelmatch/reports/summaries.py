@@ -14,6 +14,7 @@ from kernelmatch.core.scopes import JOB, KERNEL, RESIDENT, STAGED, WITH_TRANSFER
 from kernelmatch.core.sizes import count_elements, describe_axes
 from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.units import format_seconds
+from kernelmatch.reports.wording import describe_host_step
 from kernelmatch.results.metrics import CaseMetrics, baseline_of, metrics_by_workload
 from kernelmatch.results.records import (
     CallRecord,
@@ -146,6 +147,11 @@ class WorkloadSummary:
             "took the other value, which is excused"
             for entry in self.entries
             if entry.case.excused
+        ]
+        notes += [
+            f"{entry.name}: {describe_host_step(step)}"
+            for entry in self.entries
+            for step in entry.case.host_steps
         ]
         return notes
 

@@ -133,7 +133,9 @@ def _print_notes(out: TerminalPrinter, summaries: list[WorkloadSummary]) -> None
             out.paragraph(join_names(names, len(names)), _STATUS_STYLES[status], prefix)
     for note in dict.fromkeys(note for summary in summaries for note in summary.notes):
         out.paragraph(note, "dim", f"{INDENT}Note: ")
-    for text in dict.fromkeys(text for summary in summaries for text in summary.workload.cautions):
+    workloads = [summary.workload for summary in summaries]
+    cautions = [text for workload in workloads for text in (*workload.cautions, workload.unchecked)]
+    for text in dict.fromkeys(filter(None, cautions)):
         out.paragraph(text, "yellow", f"{INDENT}Caution: ")
 
 

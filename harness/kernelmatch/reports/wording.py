@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernelmatch.results.records import Flag, RunRecord
+from kernelmatch.results.records import Flag, HostStepRecord, RunRecord
 
 # The terminal's tables and verdicts fit in WIDTH, and a verdict's lines are indented by two.
 WIDTH = 100
@@ -44,8 +44,12 @@ FLAG_NOTES: dict[Flag, FlagNote] = {
     "includes_host_time": FlagNote(
         "+",
         "includes host time",
-        "the call waits for the device part-way, or the device's clock could not time it, so this "
-        "is more than the device's work. Compare the resident scope, or take any wait out.",
+        "the call has a host step, waits for the device part-way or launches more than can be "
+        "queued, or the device's clock could not time it, so this is more than the device's work. "
+        "Compare the resident scope, or take any wait out.",
+    ),
+    "one_sample": FlagNote(
+        "*", "one sample", "a call takes over a second, so only the one that was verified is timed."
     ),
     "throttled": FlagNote(
         "!", "throttled", "the GPU slowed down for power or heat. Let it cool and run again."
@@ -90,6 +94,14 @@ def format_percent(share: float) -> str:
     if share >= 0.0095:
         return f"{share:.0%}"
     return f"{share:.1%}" if share >= 0.0005 else "<0.1%"
+
+
+def describe_host_step(step: HostStepRecord) -> str:
+    """Return text such as "np.sort, mine.py line 3, runs on the host: 40% of this port's time"."""
+    text = f"{step.name}{',' if ',' in step.name else ''} runs on the host"
+    if step.share is None:
+        return text
+    return f"{text}: {format_percent(step.share)} of this port's time"
 
 
 def format_run_date(run: RunRecord) -> str:

@@ -50,6 +50,7 @@ class CsvRow:
     gflop_per_s: float | None = None
     excused: int | None = None
     configuration: str = ""
+    on_host: str = ""
 
 
 COLUMNS = tuple(field.name for field in dataclasses.fields(CsvRow))
@@ -82,6 +83,7 @@ def csv_rows_of(run: RunRecord) -> list[CsvRow]:
                 parameters=describe_settings(workload.all_settings),
                 excused=case.excused if case.status == "ok" else None,
                 configuration=case.configuration,
+                on_host="; ".join(step.name for step in case.host_steps),
             )
             rows += [_with_times(row, metrics, scope) for scope in metrics.times] or [row]
     return rows

@@ -173,6 +173,8 @@ class Workload:
     derived: tuple[str, ...] = ()
     """The names of the parameters that were computed from the inputs' values."""
     invocation: Invocation | None = None
+    unchecked: str = ""
+    """If amplified rounding hid much of the result, this says so, and what was checked instead."""
 
     @property
     def id(self) -> WorkloadId:
@@ -220,6 +222,15 @@ class StageRecord:
 
 
 @dataclass(frozen=True)
+class HostStepRecord:
+    """A part of a kernel that runs on the host, as `km.host_step` named it."""
+
+    name: str
+    share: float | None = None
+    """Its share of a call's time, with its transfers. It is None if the case was not timed."""
+
+
+@dataclass(frozen=True)
 class Case:
     """One implementation on one workload. Only an `ok` case has timings, which are by scope."""
 
@@ -252,6 +263,7 @@ class Case:
     """Whether a search tried it and chose another. Only the search's own tables show it."""
     automatic: bool = False
     """Whether its fault is in generated code, such as a port. It then does not fail the run."""
+    host_steps: tuple[HostStepRecord, ...] = ()
 
     @property
     def id(self) -> ImplementationId:

@@ -4,7 +4,8 @@ The outputs are first filled with poison. The call can also be queued behind a b
 on any other stream then runs too early or too late to be in the result.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.return_values import BadReturnError
 
 _BLOCK_SECONDS = 2e-3
+
+Caller = Callable[[Callable[[], object]], object]
+"""Makes the call that it is given, and returns what that returns."""
 
 
 class Poison(NamedTuple):
@@ -42,14 +46,16 @@ def checked_call(
     poison: Poison | None,
     block_stream: bool = False,
     skip_verified: bool = False,
+    caller: Caller = operator.call,
 ) -> tuple[list[Array], object]:
     """Return the results on the host, which the next call overwrites, and the kernel's own return.
 
     With `skip_verified`, results that have the same bits as the buffers' verified copies are not
-    downloaded, and the list is empty.
+    downloaded, and the list is empty. `caller` gets the kernel's call alone, and so can time it.
     """
     try:
-        return _run(buffers, buffers.bind_problem(compiled), poison, block_stream, skip_verified)
+        call = buffers.bind_problem(compiled)
+        return _run(buffers, call, poison, block_stream, skip_verified, caller)
     except BadReturnError as bad:
         raise WrongResultError(bad.fault, buffers.problem, bad.evidence, None, bad.advice) from None
     except (WrongResultError, Unsupported):
@@ -69,6 +75,7 @@ def _run(
     poison: Poison | None,
     block_stream: bool,
     skip_verified: bool,
+    caller: Caller,
 ) -> tuple[list[Array], object]:
     backend, returns = buffers.backend, call.compiled.returns
     previous = [
@@ -90,7 +97,7 @@ def _run(
     if not timer:
         backend.synchronize()
     with np.errstate(all="ignore"):
-        returned = call.run()
+        returned = caller(call.run)
     results = call.results()
     if skip_verified and buffers.matches_verified_results(call):
         return [], returned

@@ -1,5 +1,6 @@
 """Compares every element of a result with the reference's, within a tolerance."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from kernelmatch.core.parallel import map_slices
 
 _CHUNK_ELEMENTS = 1 << 18
 _CHUNK_BYTES = 2 << 20
+_MIN_LINE_LENGTH = 8
+"""A shorter axis holds channels or coordinates, which jump together."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,48 @@ class Alternatives:
     """Has one column of right values for each index."""
     slack: Array
     """How far each element may lie from one of its values, beyond its usual bound."""
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """An allowance for a few elements that may jump, where it is not known which ones they are."""
+
+    max_count: int
+    low: float
+    high: float
+    """An element must stay within `low` and `high`, or its magnitude must if it is complex."""
+    may_overflow: bool
+    """Whether it may be NaN or infinite instead, as some of the wanted elements are."""
+
+    @classmethod
+    def within_range_of(cls, wanted: Array, max_count: int) -> "Outliers":
+        values = _as_real(wanted[np.isfinite(wanted)])
+        low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+        return cls(max_count, low, high, may_overflow=values.size < wanted.size)
+
+    def covers(self, got: Array, wrong: Array) -> bool:
+        """Return whether the elements at these rising flat indices are few, in range and apart.
+
+        They may not make up most of any row, column or tail, as those that a kernel skips do.
+        """
+        values = _as_real(got.reshape(-1)[wrong])
+        is_in_range = (values >= self.low) & (values <= self.high)
+        is_likely = np.where(np.isfinite(values), is_in_range, self.may_overflow)
+        if wrong.size > self.max_count or not is_likely.all():
+            return False
+        ranks = np.arange(1, wrong.size + 1)
+        if np.any(2 * ranks > wrong + 1) or np.any(2 * ranks[::-1] > got.size - wrong):
+            return False
+        for axis, position in enumerate(np.unravel_index(wrong, got.shape)):
+            line_starts = wrong - position * math.prod(got.shape[axis + 1 :])
+            most_in_a_line = np.unique(line_starts, return_counts=True)[1].max()
+            if got.shape[axis] >= _MIN_LINE_LENGTH and 2 * most_in_a_line > got.shape[axis]:
+                return False
+        return True
+
+
+def _as_real(values: Array) -> Array:
+    return np.abs(values) if values.dtype.kind == "c" else values.astype(float)
 
 
 @dataclass(frozen=True)
@@ -40,6 +85,11 @@ class Expectation:
     alternatives: Alternatives | None = None
     is_measured: bool = False
     """Whether the tolerance was measured, and not stated by the user."""
+    is_estimated: bool = False
+    """Whether it was measured on smaller or shorter calls, and scaled."""
+    outliers: Outliers | None = None
+    unchecked_share: float = 0.0
+    """The share of the elements in which rounding is amplified until any likely value passes."""
 
 
 @dataclass(frozen=True)
@@ -86,17 +136,27 @@ def differing_bits(first: Array, second: Array) -> Array:
 
 def find_mismatch(got: Array, expectation: Expectation) -> Mismatch | None:
     """Return the wrong elements, or None if there are none."""
+    wrong = outlying_indices(got, expectation)
+    if not wrong.size or (expectation.outliers and expectation.outliers.covers(got, wrong)):
+        return None
+    return mismatch_at(got, expectation, wrong)
+
+
+def outlying_indices(got: Array, expectation: Expectation) -> Array:
+    """Return the flat indices of the elements that are near neither `wanted` nor an alternative."""
     flat = got.reshape(-1)
     wrong = np.concatenate(
         map_slices(lambda at: _wrong_indices(flat, expectation, at), flat.size, _CHUNK_ELEMENTS)
     )
     if wrong.size and expectation.alternatives:
         wrong = np.setdiff1d(wrong, excused_indices(got, expectation), assume_unique=True)
-    return mismatch_at(got, expectation, wrong) if wrong.size else None
+    return wrong
 
 
 def would_pass(got: Array, expectation: Expectation) -> bool:
     """Return whether `find_mismatch` would find nothing. It stops at the first wrong chunk."""
+    if expectation.outliers:
+        return find_mismatch(got, expectation) is None
     flat, excused = got.reshape(-1), excused_indices(got, expectation)
     for start in range(0, flat.size, _CHUNK_ELEMENTS):
         wrong = _wrong_indices(flat, expectation, slice(start, start + _CHUNK_ELEMENTS))

@@ -120,6 +120,8 @@ def wrong_values_error(
         kind = "one wrong element" if mismatch.count == 1 else "wrong values"
     if not advice and any(map(has_subnormals, problem.arrays)):
         advice = "The inputs hold subnormal numbers, which some libraries take for zero"
+    if expectation.is_estimated and not advice:
+        advice = "The tolerance is an estimate from smaller calls; if it is too tight, state one"
     fault = kind + describe_location(mismatch.mask) + when
     return WrongResultError(fault, problem, mismatch, got, advice)
 

@@ -9,7 +9,13 @@ from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.verification.compare import Expectation, at_least_float64, would_pass
-from kernelmatch.verification.problem import Problem, describe_tolerance
+from kernelmatch.verification.problem import (
+    MAX_UNCHECKED_SHARE,
+    Problem,
+    describe_tolerance,
+    solve_with_parameters,
+)
+from kernelmatch.verification.step_counts import most_steps, step_counts_in
 
 # There is a caution if more elements than both of these sit on a threshold or a tie.
 _MAX_THRESHOLD_SHARE = 0.01
@@ -22,15 +28,15 @@ class LooseToleranceError(KernelmatchError):
 
 def refuse_loose_tolerance(operation: Operation, problem: Problem) -> None:
     """Raise LooseToleranceError if zeros or an unchanged input pass without being the answer."""
-    passing = [
-        _passing_trivial_result(operation, problem, expectation)
-        for expectation in problem.expectations
-    ]
-    # One of several numbers may well be near zero, and a measured bound cannot be tightened.
-    is_lenient = problem.signature.returns_scalars or operation.has_measured_tolerance
-    is_too_loose = all(passing) if is_lenient else any(passing)
-    if not is_too_loose:
+    if not (passing := _passing_if_too_loose(operation, problem)):
         return
+    # A few short steps may change less than the tolerance, and all of them far more.
+    full_counts = step_counts_in(operation, operation.defaults)
+    if most_steps(operation, full_counts) > most_steps(operation, problem.parameters):
+        parameters = {**problem.parameters, **full_counts}
+        longer = solve_with_parameters(operation, problem.label, problem.arrays, parameters)
+        if not _passing_if_too_loose(operation, longer):
+            return
     index = next(index for index, description in enumerate(passing) if description)
     where = f" as {problem.signature.results[index].name}" if len(passing) > 1 else ""
     advice = _advice(operation, problem, problem.expectations[index])
@@ -40,8 +46,21 @@ def refuse_loose_tolerance(operation: Operation, problem: Problem) -> None:
     )
 
 
+def _passing_if_too_loose(operation: Operation, problem: Problem) -> list[str | None]:
+    """Return the trivial result that passes for each result, or nothing if too few of them do."""
+    passing = [
+        _passing_trivial_result(operation, problem, expectation)
+        for expectation in problem.expectations
+    ]
+    # One of several numbers may well be near zero, and a measured bound cannot be tightened.
+    is_lenient = problem.signature.returns_scalars or operation.has_measured_tolerance
+    return passing if (all(passing) if is_lenient else any(passing)) else []
+
+
 def weak_data_cautions(problem: Problem) -> Iterator[str]:
     """Yield what a reader must know before trusting an `ok` on this data."""
+    if problem.unchecked_share > MAX_UNCHECKED_SHARE:  # That has a caution of its own.
+        return
     if problem.signature.returns_scalars:
         zeros = [np.zeros_like(expectation.wanted) for expectation in problem.expectations]
         if not problem.accepts(zeros):

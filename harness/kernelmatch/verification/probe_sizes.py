@@ -1,10 +1,15 @@
 """Chooses the sizes of an operation's probes, which are awkward for a kernel but always small."""
 
 import math
+import time
+from contextlib import suppress
+from functools import lru_cache
 
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
+from kernelmatch.verification.evaluate import evaluate, generate, kernel_parameters
+from kernelmatch.verification.step_counts import shortened_parameters
 
 _ORDINARY_1D = (4099, 4096, 65537, 65536)
 _AWKWARD_1D = (7, 1, 2, 263, 1024, 1031, 720, 66679)
@@ -15,6 +20,9 @@ _AWKWARD_2D = (
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67)
 _ORDINARY_ELEMENTS = 4096
 _MAX_ELEMENTS = 1 << 17
+_MIN_ELEMENTS = 64
+_MAX_CALL_SECONDS = 0.01
+"""Making the probes takes several hundred calls of the reference, in every worker."""
 
 
 def probe_sizes(operation: Operation, rule: ShapeRule) -> tuple[list[Size], list[Size]]:
@@ -22,22 +30,60 @@ def probe_sizes(operation: Operation, rule: ShapeRule) -> tuple[list[Size], list
     if operation.known_shape_rule:
         return [operation.reference_size], []
 
+    ordinary, awkward = _sizes_of_rank(len(operation.reference_size))
+    max_product = _max_affordable_product(operation, rule)
+
     def shrink(size: Size) -> Size:
         # A named axis may count the steps of a loop, whose cost no array shows.
         if operation.axes:
             limits = (max(7, length) for length in operation.reference_size)
             size = tuple(map(min, size, limits))
-        while max(array_rule.growth_at(size) for array_rule in rule.arrays) > _MAX_ELEMENTS:
+        while _largest_array(rule, size) > _MAX_ELEMENTS or math.prod(size) > max_product:
             size = tuple(math.ceil(length / 2) for length in size)
         return size
 
-    ordinary, awkward = _sizes_of_rank(len(operation.reference_size))
     # An operation that accepts no small input is probed at the size that it needs.
     unshrunk = [] if operation.axes else ordinary
     return (
         list(dict.fromkeys([*map(shrink, ordinary), *unshrunk])),
         list(dict.fromkeys(map(shrink, awkward))),
     )
+
+
+def _largest_array(rule: ShapeRule, size: Size) -> int:
+    return max(array_rule.growth_at(size) for array_rule in rule.arrays)
+
+
+@lru_cache(maxsize=64)
+def _max_affordable_product(operation: Operation, rule: ShapeRule) -> float:
+    """Return a limit on the product of a probe's lengths, by timing ever larger calls.
+
+    The arrays do not show the cost of all pairs, or of loops in Python. A function with no step
+    count is limited only if it is too slow for the ordinary probe.
+    """
+    if not (operation.step_counts or operation.plain_function):
+        return math.inf
+    rank = len(operation.reference_size)
+    last_product = _MAX_ELEMENTS if operation.step_counts else _ORDINARY_ELEMENTS
+    size = (max(2, round(_MIN_ELEMENTS ** (1 / rank))),) * rank
+    affordable = math.prod(size)
+    while math.prod(size) <= last_product and _largest_array(rule, size) <= _MAX_ELEMENTS:
+        # The first call may be slow only because it imports or compiles something.
+        if all(_call_seconds(operation, size) > _MAX_CALL_SECONDS for _ in range(2)):
+            return affordable
+        affordable, size = math.prod(size), tuple(2 * length for length in size)
+    return math.inf
+
+
+def _call_seconds(operation: Operation, size: Size) -> float:
+    """Return the CPU time of a short call, which a busy machine leaves alone, or 0 if it fails."""
+    with suppress(Exception):
+        inputs = generate(operation, operation.inputs, size)
+        parameters = shortened_parameters(operation, kernel_parameters(operation, inputs))[0]
+        start = time.thread_time()
+        evaluate(operation, inputs.arrays, parameters)
+        return time.thread_time() - start
+    return 0.0
 
 
 def _sizes_of_rank(rank: int) -> tuple[list[Size], list[Size]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,12 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.units import format_size
 from kernelmatch.verification.compare import identical
-from kernelmatch.verification.evaluate import first_accepted, generate, require_same_dtypes
+from kernelmatch.verification.evaluate import (
+    first_accepted,
+    generate,
+    kernel_parameters,
+    require_same_dtypes,
+)
 from kernelmatch.verification.probe_sizes import probe_sizes
 from kernelmatch.verification.problem import Problem, solve_probe
 from kernelmatch.verification.shape_inference import (
@@ -23,13 +28,31 @@ from kernelmatch.verification.shape_inference import (
     shape_rule_of,
     with_dtype_options,
 )
+from kernelmatch.verification.step_counts import (
+    label_with_steps,
+    most_steps,
+    shortened_parameters,
+    step_counts_in,
+    with_at_most,
+)
 from kernelmatch.verification.uninitialised import reads_uninitialised
 
 _OTHER_SEEDS = range(1, 9)
+_OTHER_STEP_LIMITS = (1, 3, 4, 7, 0)
+"""Kernels swap buffers and unroll loops, so these are odd and even, and below and above four."""
+_MANY_STEPS = 256
+_MAX_MANY_STEPS_SECONDS = 0.05
 
 
 class UndefinedResultError(KernelmatchError):
     """A probe has no right answer, because the reference reads uninitialised memory on it."""
+
+
+class ParameterChange(NamedTuple):
+    """Two probes that differ only in one parameter."""
+
+    before: Problem
+    after: Problem
 
 
 @dataclass(frozen=True)
@@ -89,12 +112,49 @@ class Probes:
         return [problem for problem in problems if is_refill(ordinary, problem)]
 
     @cached_property
-    def changed_parameters(self) -> dict[str, Problem | None]:
-        """For each parameter, the ordinary probe with a value that changes the answer, if any."""
-        return {name: self._with_parameter_changed(name) for name in self.operation.defaults}
+    def other_step_counts(self) -> list[Problem]:
+        """The ordinary probe's inputs with other small step counts, if the operation has any."""
+        problems = (self._with_steps(limit) for limit in _OTHER_STEP_LIMITS)
+        by_label = {problem.label: problem for problem in problems if problem}
+        return [problem for label, problem in by_label.items() if label != self.ordinary.label]
 
-    def _with_parameter_changed(self, name: str) -> Problem | None:
-        ordinary = self.ordinary
+    def _with_steps(self, limit: float) -> Problem | None:
+        """Return the ordinary probe with the real step counts up to `limit`, if there is one."""
+        operation, ordinary = self.operation, self.ordinary
+        if not step_counts_in(operation, ordinary.parameters):
+            return None
+        inputs = generate(operation, operation.inputs, self.ordinary_size)
+        parameters = kernel_parameters(operation, inputs, self.settings)
+        steps = int(min(limit, most_steps(operation, parameters)))
+        with suppress(Exception):  # The reference does not accept this count.
+            label = _size_label(self.ordinary_size)
+            problem = _solve_with_steps(
+                operation, label, inputs, self.settings, with_at_most(operation, parameters, steps)
+            )
+            # Before its first step, a loop's variable may still have the dtype of an input.
+            if _result_dtypes(problem) == _result_dtypes(ordinary) and not problem.is_empty:
+                return problem
+        return None
+
+    @cached_property
+    def changed_parameters(self) -> dict[str, ParameterChange | None]:
+        """For each parameter, a probe before and after a change that alters the answer, if any."""
+        changes = {}
+        for name in self.operation.defaults:
+            change = self._with_parameter_changed(self.ordinary, name)
+            if not change and _nearby_values(self.ordinary.parameters[name]) and self._many_steps:
+                change = self._with_parameter_changed(self._many_steps, name)
+            changes[name] = change
+        return changes
+
+    @cached_property
+    def _many_steps(self) -> Problem | None:
+        """A probe for the parameters that matter only later, such as a test for convergence."""
+        steps = most_steps(self.operation, self.ordinary.parameters)
+        affordable = steps * _MAX_MANY_STEPS_SECONDS / max(self.ordinary.reference_seconds, 1e-9)
+        return self._with_steps(min(_MANY_STEPS, affordable)) if affordable > steps else None
+
+    def _with_parameter_changed(self, ordinary: Problem, name: str) -> ParameterChange | None:
         inputs = Inputs(ordinary.arrays, ordinary.parameters)
         old_results = [expectation.wanted for expectation in ordinary.expectations]
         for value in _nearby_values(ordinary.parameters[name]):
@@ -104,7 +164,7 @@ class Probes:
                 if problem.parameters[name] != value or problem.is_empty:
                     continue
                 if problem.signature != ordinary.signature or not problem.accepts(old_results):
-                    return problem
+                    return ParameterChange(ordinary, problem)
         return None
 
     @cached_property
@@ -193,8 +253,11 @@ def _probes(
 def _probe_of_size(
     operation: Operation, settings: Mapping[str, Any], size: Size, seed: int = 0
 ) -> Problem:
-    label = f"a {format_size(size)} probe" if len(size) > 1 else f"a probe of size {size[0]}"
-    return _generate_probe(operation, settings, operation.inputs, size, label, seed)
+    return _generate_probe(operation, settings, operation.inputs, size, _size_label(size), seed)
+
+
+def _size_label(size: Size) -> str:
+    return f"a {format_size(size)} probe" if len(size) > 1 else f"a probe of size {size[0]}"
 
 
 def _generate_probe(
@@ -209,7 +272,31 @@ def _generate_probe(
     if generator is not operation.inputs:
         # An edge case may exist to try one parameter value, so its values win over the user's.
         settings = {k: v for k, v in settings.items() if k not in inputs.parameters}
-    return _solve(operation, label, inputs, settings)
+    if not operation.step_counts:
+        return _solve(operation, label, inputs, settings)
+    *shorter, full = shortened_parameters(operation, kernel_parameters(operation, inputs, settings))
+    for parameters in shorter:
+        with suppress(Exception):  # The reference needs more steps.
+            problem = _solve_with_steps(operation, label, inputs, settings, parameters)
+            if not problem.is_empty:
+                return problem
+    return _solve_with_steps(operation, label, inputs, settings, full)
+
+
+def _solve_with_steps(
+    operation: Operation,
+    label: str,
+    inputs: Inputs,
+    settings: Mapping[str, Any],
+    parameters: Mapping[str, Any],
+) -> Problem:
+    """Solve with the step counts of `parameters` in place of those of the settings."""
+    settings = {**settings, **step_counts_in(operation, parameters)}
+    return _solve(operation, label_with_steps(label, operation, parameters), inputs, settings)
+
+
+def _result_dtypes(problem: Problem) -> list[np.dtype[Any]]:
+    return [spec.dtype for spec in problem.signature.results]
 
 
 def _solve(

@@ -1,5 +1,7 @@
 """Runs the reference on a set of inputs, to make a problem that kernels can be checked against."""
 
+import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,11 +15,13 @@ from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parallel import map_slices
 from kernelmatch.core.shape_rule import ShapeRule
+from kernelmatch.verification.cheap_calls import Resizer, cheap_calls
 from kernelmatch.verification.compare import (
     Expectation,
     Mismatch,
     excused_indices,
     find_mismatch,
+    outlying_indices,
     would_pass,
 )
 from kernelmatch.verification.evaluate import (
@@ -26,11 +30,18 @@ from kernelmatch.verification.evaluate import (
     evaluate,
     kernel_parameters,
 )
+from kernelmatch.verification.step_counts import FEW_STEPS, most_steps
 from kernelmatch.verification.subnormals import flush_subnormals, has_subnormals
+from kernelmatch.verification.tolerance.amplified import amplified_expectations
+from kernelmatch.verification.tolerance.estimated import estimated_expectations
 from kernelmatch.verification.tolerance.long_double import keep_long, with_long_double_reference
 from kernelmatch.verification.tolerance.measured import measure_expectations
 
 MEASURED_DESCRIPTION = "measured from the reference's own sensitivity to rounding"
+SLOW_CALL_SECONDS = 1.0
+"""A reference that takes longer is called only once on the same inputs."""
+MAX_UNCHECKED_SHARE = 0.01
+"""If amplified rounding hides more of a result than this, the report says so."""
 _BAND_BYTES = 4 << 20
 
 
@@ -49,6 +60,9 @@ class Problem:
     """The indices of the inputs that are uploaded once, outside any round trip."""
     narrow_dtypes: Mapping[int, np.dtype[Any]] = field(default_factory=dict)
     """By index, the dtypes of the inputs that the user holds in a narrower one than kernels get."""
+    reference_seconds: float = field(default=0.0, compare=False)
+    is_slow: bool = False
+    """Whether the reference is too slow to be called again at this size and step count."""
 
     @property
     def expectation(self) -> Expectation:
@@ -58,6 +72,11 @@ class Problem:
     @property
     def is_empty(self) -> bool:
         return any(0 in spec.shape for spec in (*self.signature.inputs, *self.signature.outputs))
+
+    @property
+    def unchecked_share(self) -> float:
+        """The largest share of a result in which amplified rounding lets any likely value pass."""
+        return max(expectation.unchecked_share for expectation in self.expectations)
 
     def accepts(self, results: Sequence[Array]) -> bool:
         return all(would_pass(got, expectation) for got, expectation in self._pairs(results))
@@ -71,7 +90,10 @@ class Problem:
 
     def count_excused(self, results: Sequence[Array]) -> int:
         """Return how many elements pass only because they sit on a threshold or a tie."""
-        return sum(excused_indices(*pair).size for pair in self._pairs(results))
+        return sum(
+            (outlying_indices if expectation.outliers else excused_indices)(got, expectation).size
+            for got, expectation in self._pairs(results)
+        )
 
     def _pairs(self, results: Sequence[Array]) -> Iterator[tuple[Array, Expectation]]:
         for got, expectation in zip(results, self.expectations, strict=True):
@@ -85,15 +107,16 @@ def solve(
     inputs: Inputs,
     settings: Mapping[str, Any] | None = None,
     rule: ShapeRule | None = None,
+    resizer: Resizer | None = None,
 ) -> Problem:
     """Return the problem for real data, on which flushing a subnormal number is an error.
 
-    Given its shape rule, the reference of a `by_rows` operation runs in bands on all cores.
+    Given its shape rule, the reference of a `by_rows` operation runs in bands on all cores. If the
+    reference is slow, its tolerance is measured on the smaller inputs that `resizer` makes.
     """
     parameters = kernel_parameters(operation, inputs, settings)
     band_rule = rule if operation.by_rows and rule and rule.can_split_rows else None
-    signature, expectations = expected_results(operation, inputs.arrays, parameters, band_rule)
-    return Problem(label, signature, inputs.arrays, parameters, expectations)
+    return solve_with_parameters(operation, label, inputs.arrays, parameters, band_rule, resizer)
 
 
 def solve_probe(
@@ -126,13 +149,58 @@ def solve_probe(
 
 
 def expected_results(
+    operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> tuple[CallSignature, tuple[Expectation, ...]]:
+    problem = solve_with_parameters(operation, "its inputs", arrays, parameters)
+    return problem.signature, problem.expectations
+
+
+def solve_with_parameters(
     operation: Operation,
+    label: str,
     arrays: Sequence[Array],
     parameters: Mapping[str, Any],
     band_rule: ShapeRule | None = None,
-) -> tuple[CallSignature, tuple[Expectation, ...]]:
-    """Run the reference, and attach the tolerance. `parameters` must include the derived ones."""
+    resizer: Resizer | None = None,
+    slow_seconds: float = math.inf,
+) -> Problem:
+    """Run the reference, and attach the tolerance. `parameters` must include the derived ones.
 
+    `slow_seconds` can lower the time above which the reference counts as slow.
+    """
+    start = time.perf_counter()
+    signature, wanted = _evaluate_in_bands(operation, arrays, parameters, band_rule)
+    seconds = time.perf_counter() - start
+    # Any other operation's reference is called only once or twice, and is no implementation.
+    is_repeated = operation.has_measured_tolerance or bool(operation.plain_function)
+    is_slow = is_repeated and seconds > min(slow_seconds, SLOW_CALL_SECONDS)
+    if operation.chain_expectations:
+        expectations = operation.chain_expectations(arrays, parameters, band_rule)
+    elif not operation.has_measured_tolerance:
+        expectations = _stated_expectations(operation, arrays, parameters, signature, wanted)
+    elif is_slow:
+        calls = cheap_calls(operation, arrays, parameters, seconds, resizer)
+        expectations = estimated_expectations(operation, arrays, parameters, wanted, calls)
+    else:
+        expectations = _measured_expectations(operation, arrays, parameters, band_rule, wanted)
+    return Problem(
+        label,
+        signature,
+        tuple(arrays),
+        parameters,
+        tuple(replace(expectation, nodata=operation.nodata) for expectation in expectations),
+        reference_seconds=seconds,
+        is_slow=is_slow,
+    )
+
+
+def _measured_expectations(
+    operation: Operation,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    band_rule: ShapeRule | None,
+    wanted: tuple[Array, ...],
+) -> list[Expectation]:
     def run(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
         return _evaluate_in_bands(operation, arrays, parameters, band_rule).results
 
@@ -141,23 +209,30 @@ def expected_results(
         _, results = _evaluate_in_bands(long_operation, [*long_arrays], parameters, band_rule)
         return tuple(map(np.asarray, results))  # An updated input would still refuse to be rounded.
 
-    signature, wanted = _evaluate_in_bands(operation, arrays, parameters, band_rule)
-    if operation.chain_expectations:
-        expectations = operation.chain_expectations(arrays, parameters, band_rule)
-    elif operation.has_measured_tolerance:
-        expectations = measure_expectations(run, run_long, arrays, parameters, wanted)
-    else:
-        atol = operation.atol
-        if callable(atol):
-            with np.errstate(all="ignore"):
-                atol = call_with_accepted(atol, arrays, parameters)
-        atols = _atol_for_each_result(operation, atol, signature)
-        expectations = [
-            Expectation(result, result_atol, operation.rtol, operation.ulps)
-            for result, result_atol in zip(wanted, atols, strict=True)
-        ]
-    nodata = operation.nodata
-    return signature, tuple(replace(expectation, nodata=nodata) for expectation in expectations)
+    steps = most_steps(operation, parameters)
+    # With no input to nudge, only noise can show which counts and indices rounding decides.
+    is_discrete = any(result.dtype.kind not in "fc" for result in wanted)
+    if steps > FEW_STEPS or (not arrays and (steps or is_discrete)):
+        return amplified_expectations(operation, arrays, parameters, wanted)
+    return measure_expectations(run, run_long, arrays, parameters, wanted)
+
+
+def _stated_expectations(
+    operation: Operation,
+    arrays: Sequence[Array],
+    parameters: Mapping[str, Any],
+    signature: CallSignature,
+    wanted: tuple[Array, ...],
+) -> list[Expectation]:
+    atol = operation.atol
+    if callable(atol):
+        with np.errstate(all="ignore"):
+            atol = call_with_accepted(atol, arrays, parameters)
+    atols = _atol_for_each_result(operation, atol, signature)
+    return [
+        Expectation(result, result_atol, operation.rtol, operation.ulps)
+        for result, result_atol in zip(wanted, atols, strict=True)
+    ]
 
 
 def describe_tolerance(operation: Operation, problem: Problem) -> str:

@@ -5,6 +5,7 @@ It also finds the generator options that choose the dtypes of the inputs.
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -24,6 +25,7 @@ from kernelmatch.verification.evaluate import (
     generator_options,
     kernel_parameters,
 )
+from kernelmatch.verification.step_counts import ORDINARY_STEP_LIMITS, most_steps, with_at_most
 
 _DTYPE_OPTION_TYPES = str | bool | type | np.dtype
 _IMAGE_SIZE_PAIRS = [
@@ -89,7 +91,23 @@ def _signature_at(
 ) -> CallSignature:
     inputs = generate(operation, generator or operation.inputs, size, settings=settings)
     parameters = kernel_parameters(operation, inputs, settings)
-    return evaluate(operation, inputs.arrays, parameters).signature.with_scalars_packed()
+
+    def signature_with(parameters: Mapping[str, Any]) -> CallSignature:
+        return evaluate(operation, inputs.arrays, parameters).signature.with_scalars_packed()
+
+    # A short call will do, unless the shapes follow the step count, as those of a history do.
+    for limit in ORDINARY_STEP_LIMITS:
+        if 2 * limit < most_steps(operation, parameters):
+            with suppress(Exception):  # The reference needs more steps.
+                short, longer = (
+                    signature_with(with_at_most(operation, parameters, steps))
+                    for steps in (limit, 2 * limit)
+                )
+                if short != longer:
+                    break
+                if all(0 not in spec.shape for spec in short.results):
+                    return short
+    return signature_with(parameters)
 
 
 def _size_pairs(operation: Operation) -> list[tuple[Size, Size]]:

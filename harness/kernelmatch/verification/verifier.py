@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.decorators import require_callable_with
@@ -14,7 +16,7 @@ from kernelmatch.core.errors import KernelmatchError, Unsupported
 from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
 from kernelmatch.verification.buffers import CompiledKernel
-from kernelmatch.verification.checked_call import POISONS, Poison, checked_call
+from kernelmatch.verification.checked_call import POISONS, Caller, Poison, checked_call
 from kernelmatch.verification.diagnosis import (
     WrongResultError,
     require_no_stray_writes,
@@ -89,7 +91,7 @@ class Verifier:
             for problem in probes.awkward_shapes:
                 buffers = self._check_if_supported(problem)
                 small = small or buffers
-            for problem in probes.edge_cases:
+            for problem in (*probes.edge_cases, *self._step_probes(probes)):
                 self._check_if_supported(problem)
             self._call_many_times(small or ordinary)
             self.recheck(small or ordinary)
@@ -100,7 +102,7 @@ class Verifier:
         """Check the ordinary probe and one call on each other, as suits a tuning search."""
         probes, _ = self.verify_ordinary_probe(probes)
         with self._backend.settings.probing():
-            for problem in (*probes.awkward_shapes, *probes.edge_cases):
+            for problem in (*probes.awkward_shapes, *probes.edge_cases, *self._step_probes(probes)):
                 with suppress(Unsupported):
                     self.check_once(GuardedBuffers(self._backend, problem))
 
@@ -130,10 +132,11 @@ class Verifier:
 
         The changed values are our own guesses, so failing on them does not make a kernel wrong.
         """
-        ordinary, notes = probes.ordinary, []
-        for name, changed in probes.changed_parameters.items():
-            if changed is None:
+        notes = []
+        for name, change in probes.changed_parameters.items():
+            if change is None:
                 continue
+            ordinary, changed = change
             try:
                 got = self._call(GuardedBuffers(self._backend, changed), POISONS[0])
             except Unsupported:
@@ -164,6 +167,19 @@ class Verifier:
         self._judge(buffers, got)
         return got
 
+    def check_only_call(self, buffers: GuardedBuffers, caller: Caller) -> Results:
+        """Check one call on poisoned outputs, which `caller` makes, for code too slow for more."""
+        self._on_step(f"checking {buffers.problem.label}")
+        got, _ = checked_call(buffers, self._compiled, POISONS[1], caller=caller)
+        self._judge(buffers, got)
+        return got
+
+    def check_related(self, problems: Sequence[Problem]) -> None:
+        """Check one call on each of the shorter and smaller problems that go with a workload."""
+        for problem in problems:
+            with suppress(Unsupported):
+                self.check_once(GuardedBuffers(self._backend, problem))
+
     def check_many_calls(self, buffers: GuardedBuffers, passed: Results) -> None:
         """Look for a race. Call this straight after `check`, with the results that it returned."""
         require_repeatable(buffers, self._compiled, passed, self._cost, self._on_step)
@@ -179,6 +195,14 @@ class Verifier:
         """Check one more call on poisoned outputs, after many calls have been made."""
         got = self._call(buffers, POISONS[1], skip_verified=True)
         self._judge_if_new(buffers, got, after_many_calls=True)
+
+    def _step_probes(self, probes: Probes) -> list[Problem]:
+        """After no steps the reference may hand back an input, which a kernel must not return."""
+        return [
+            problem
+            for problem in probes.other_step_counts
+            if not (self._compiled.returns and _hands_back_an_input(problem))
+        ]
 
     def _check_if_supported(self, problem: Problem) -> GuardedBuffers | None:
         with suppress(Unsupported):
@@ -241,6 +265,11 @@ class Verifier:
         require_no_stray_writes(buffers)
         if mismatch:
             self._faults.raise_named_fault(buffers, mismatch, got, after_many_calls)
+
+
+def _hands_back_an_input(problem: Problem) -> bool:
+    results = [expectation.wanted for expectation in problem.expectations]
+    return any(np.may_share_memory(result, array) for result in results for array in problem.arrays)
 
 
 def _require_kernel_arguments(compiled: CompiledKernel, problem: Problem) -> None:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,13 @@ from kernelmatch.core.units import format_size
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.plugins.catalog import load_catalog
 from kernelmatch.results.records import Workload
+from kernelmatch.verification.cheap_calls import Resizer
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import generate, require_same_dtypes
 from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import is_refill
 from kernelmatch.verification.problem import Problem, solve, solve_probe
+from kernelmatch.verification.related_problems import related_problems
 from kernelmatch.verification.shape_inference import infer_shape_rule, with_dtype_options
 from kernelmatch.workloads.plan import Plan, WorkloadPlan, make_plan
 from kernelmatch.workloads.privacy import is_private, with_private_ports
@@ -48,6 +51,8 @@ class PreparedWorkload:
     """Whether `apply` would do more on a CPU than call the kernel: widen inputs, or use bands."""
     is_users_files: bool = False
     """Whether it is the user's files at their own size, so that the `job` scope can be timed."""
+    is_slow: bool = False
+    """Whether the reference is so slow that a run calls it as few times as it can."""
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -76,19 +81,25 @@ class Planner:
         rule = infer_shape_rule(operation, settings=settings)
         inputs = self._inputs(operation, plan, rule)
         size = rule.size_of(inputs.arrays) if plan.size is None else plan.size
-        problem = _solve(
-            operation, f"{plan.dataset} at {format_size(size)}", inputs, settings, rule
+        resizer = Resizer(
+            size, partial(self._smaller_inputs, operation, plan, inputs, rule), settings
         )
+        problem = _solve(operation, f"{plan.dataset} at {format_size(size)}", inputs, rule, resizer)
         if self._selection.maker and self._selection.tolerance:
             refuse_loose_tolerance(operation, problem)  # So far it was tried only at a small size.
+        self._step(f"making shorter and smaller problems for {plan.operation}")
+        related = related_problems(operation, problem, resizer)
         refill = _refill(operation, problem, size, settings, rule)
-        save_mapped(StoredProblem(problem, refill, plan.has_pictures, plan.operation), folder)
+        stored = StoredProblem(problem, refill, plan.has_pictures, plan.operation, related.problems)
+        save_mapped(stored, folder)
+        record = self._record(operation, plan, size, inputs, problem)
         return PreparedWorkload(
-            self._record(operation, plan, size, inputs, problem),
+            replace(record, notes=record.notes + related.notes, unchecked=related.unchecked),
             folder,
             settings,
             needs_host_staging=bool(problem.narrow_dtypes or operation.stages),
             is_users_files=self._is_users_files(plan),
+            is_slow=problem.is_slow,
         )
 
     def _inputs(self, operation: Operation, plan: WorkloadPlan, rule: ShapeRule) -> Inputs:
@@ -102,6 +113,13 @@ class Planner:
             self._catalog, operation, selection.inputs, settings, selection.nodata, plan.size
         )
         return inputs if plan.size is None else _resized(operation, inputs, rule, plan.size)
+
+    def _smaller_inputs(
+        self, operation: Operation, plan: WorkloadPlan, inputs: Inputs, rule: ShapeRule, size: Size
+    ) -> Inputs:
+        if self._selection.inputs:
+            return _resized(operation, inputs, rule, size)
+        return self._inputs(operation, replace(plan, size=size), rule)
 
     def _record(
         self, operation: Operation, plan: WorkloadPlan, size: Size, inputs: Inputs, problem: Problem
@@ -130,13 +148,13 @@ class Planner:
 
 
 def _solve(
-    operation: Operation, label: str, inputs: Inputs, settings: Mapping[str, Any], rule: ShapeRule
+    operation: Operation, label: str, inputs: Inputs, rule: ShapeRule, resizer: Resizer
 ) -> Problem:
     # A function without probes has one guessed rule, but its variants may differ in dtype.
     if not (operation.plain_function and operation.known_shape_rule):
         dtypes = [input_rule.dtype for input_rule in rule.inputs]
         require_same_dtypes(operation, label, inputs.arrays, dtypes)
-    problem = solve(operation, label, inputs, settings, rule)
+    problem = solve(operation, label, inputs, resizer.settings, rule, resizer)
     if problem.is_empty:
         raise KernelmatchError(
             f"{operation.name} has an empty input or result on {label}; choose a larger size"
@@ -177,7 +195,7 @@ def _refill(
     operation: Operation, problem: Problem, size: Size, settings: Mapping[str, Any], rule: ShapeRule
 ) -> Problem | None:
     """Return generated values for the problem's buffers that have another answer, if any."""
-    if sum(array.nbytes for array in problem.arrays) > _MAX_REFILL_BYTES:
+    if problem.is_slow or sum(array.nbytes for array in problem.arrays) > _MAX_REFILL_BYTES:
         return None
     try:
         inputs = generate(operation, operation.inputs, size, seed=1, settings=settings)

@@ -24,6 +24,8 @@ class StoredProblem:
     """New values for the same buffers, which expose a cached result."""
     has_pictures: bool
     operation: str
+    related: tuple[Problem, ...] = ()
+    """Shorter and smaller problems, whose tolerances are tighter than a long or slow one's."""
 
 
 def save_mapped(value: object, folder: Path) -> None:

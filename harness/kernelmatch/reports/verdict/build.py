@@ -11,6 +11,7 @@ from kernelmatch.reports.verdict.bound import bound_facts
 from kernelmatch.reports.verdict.cautions import caution_line, find_cautions
 from kernelmatch.reports.verdict.decision import Decision, decide
 from kernelmatch.reports.verdict.headline import answer_from_checks, answer_from_times
+from kernelmatch.reports.verdict.host_steps import host_step_reasons
 from kernelmatch.reports.verdict.model import Fact, Verdict
 from kernelmatch.reports.verdict.next_step import choose_next_step
 from kernelmatch.reports.verdict.other_workloads import (
@@ -43,6 +44,7 @@ def _build_verdict(machine: Machine, operation: OperationSummary) -> Verdict:
         answer = replace(answer, kind="undecided")
 
     facts = list(_facts(machine, operation, decision))
+    reasons = [fact.reason for fact in facts if fact.reason] if decision else []
     cautions = list(find_cautions(operation, decision))
     findings = [TopicLine(fact.topic, fact.finding) for fact in facts if fact.finding]
     findings += [TopicLine("Caution", caution.finding) for caution in cautions]
@@ -50,7 +52,7 @@ def _build_verdict(machine: Machine, operation: OperationSummary) -> Verdict:
         operation,
         subject,
         answer,
-        reasons=[fact.reason for fact in facts if fact.reason] if decision else [],
+        reasons=[*reasons, *host_step_reasons(summary, decision)],
         caution=caution_line(cautions),
         next_step=choose_next_step(operation, decision),
         findings=findings,

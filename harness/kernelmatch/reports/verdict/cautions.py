@@ -44,6 +44,8 @@ def find_cautions(operation: OperationSummary, decision: Decision | None) -> Ite
     workloads = [summary.workload for summary in operation.with_full_table]
     for text in dict.fromkeys(text for workload in workloads for text in workload.cautions):
         yield Caution("this data is a weak test", "weak test", text)
+    for text in dict.fromkeys(workload.unchecked for workload in workloads if workload.unchecked):
+        yield Caution("the full result could not be checked", "partly unchecked", text)
     is_sweep_complete = all(summary.run.complete for summary in operation.sweep)
     if not (operation.primary.is_finished and is_sweep_complete):
         explanation = "The run was interrupted, so a faster implementation may be missing."
