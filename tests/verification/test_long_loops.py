@@ -1,5 +1,7 @@
 """Loops are checked tightly at a few steps, and as far as rounding allows at the full count."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -157,9 +159,21 @@ def test_what_can_be_checked_of_a_chaotic_loop_still_is(chaotic):
     assert "data with steps=1" in chaotic.failures(wrong_only_at_full_size)
     assert chaotic.failures(lambda x, steps: logistic(x, min(steps, 10)))
     assert "data" in chaotic.failures(lambda x, steps: logistic(x, steps) * np.nan)
-    verifier = Verifier(open_backend("numpy"), as_kernel(wrong_only_at_full_size))
-    with pytest.raises(WrongResultError, match="on data with steps=1"):
-        verifier.check_related(chaotic.related.problems)
+
+
+def test_the_shorter_problems_expose_a_cached_count_and_a_race_that_chaos_hides(chaotic):
+    def check(function):
+        backend = open_backend("numpy")
+        buffers = GuardedBuffers(backend, chaotic.full)
+        Verifier(backend, as_kernel(function)).check_related(buffers, chaotic.related.problems)
+        assert buffers.problem is chaotic.full
+
+    counts, calls = {}, itertools.count(1)
+    check(logistic_otherwise)
+    with pytest.raises(WrongResultError, match="on data with steps=2"):
+        check(lambda x, steps: logistic(x, counts.setdefault(x.ctypes.data, steps)))
+    with pytest.raises(WrongResultError, match="right on some calls and wrong on others"):
+        check(lambda x, steps: logistic(x, steps) + 1e-6 * (next(calls) == 20))
 
 
 def test_the_stable_elements_beside_chaotic_ones_keep_a_tight_bound():
@@ -299,12 +313,15 @@ def test_noise_cannot_keep_a_loop_from_converging():
 
 
 def test_a_parameter_that_matters_only_after_many_steps_cannot_be_ignored():
-    def kernel(out, x, tolerance, limit):
-        out[0][...], out[1][...] = relax(x, 1e-3, limit)
+    @loop()
+    def forced(x, steps=30, start=20):
+        for step in range(steps):
+            x = 0.9 * x + (step >= start)
+        return x
 
-    verifier = Verifier(open_backend("numpy"), kernel)
-    probes = verifier.verify_probes(probes_for(converge))
-    with pytest.raises(WrongResultError, match="ignores tolerance"):
+    verifier = Verifier(open_backend("numpy"), as_kernel(lambda x, steps, start: forced(x, steps)))
+    probes = verifier.verify_probes(probes_for(forced))
+    with pytest.raises(WrongResultError, match="ignores start"):
         verifier.verify_parameters(probes)
 
 

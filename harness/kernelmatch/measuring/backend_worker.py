@@ -145,7 +145,7 @@ class BackendWorker:
         with self._verifier(implementation) as verifier:
             is_first_time = (implementation, folder) not in self._passed_many_calls
             if is_first_time:
-                verifier.check_related(stored.related)
+                verifier.check_related(workload.buffers, stored.related)
             with observe_host_steps() as host_steps:
                 got = verifier.check(workload.buffers, stored.refill)
             result = _verified_result(stored, got, host_steps)
@@ -174,7 +174,7 @@ class BackendWorker:
             return returned
 
         with self._verifier(implementation) as verifier:
-            verifier.check_related(stored.related)
+            verifier.check_related(workload.buffers, stored.related)
             with observe_host_steps() as host_steps:
                 got = verifier.check_only_call(workload.buffers, count_threads)
         workload.mark_verified(implementation)

@@ -81,7 +81,8 @@ class Trial:
                 BackendWorker.verify_and_time_once, self.implementation, self.workload.folder
             )
         is_reference = self.implementation.operation in self.client.selection.wrapped_functions
-        if is_reference or seconds > SLOW_CALL_SECONDS:
+        # A plug-in's baseline is other code, which may be much faster than its reference.
+        if is_reference or seconds > SLOW_CALL_SECONDS / 2:
             self.is_timed_once = True
             self.timings[RESIDENT] = Timing((round_sample(seconds),), ("one_sample",))
 

@@ -120,7 +120,8 @@ def entry_columns(summary: WorkloadSummary) -> list[Column]:
 
     def first_spread(entry: CaseSummary) -> float | None:
         scopes = [scope for scope in (*main_scopes, *entry.times) if scope in entry.times]
-        return entry.times[scopes[0]].spread if scopes else None
+        has_spread = scopes and "one_sample" not in entry.flags(scopes[0])
+        return entry.times[scopes[0]].spread if has_spread else None
 
     # On a CPU these scopes repeat the main ones, so they get columns only if a GPU has them.
     gpu_only = [RESIDENT, *(name for name, scope in SCOPES.items() if scope.host_equivalent)]

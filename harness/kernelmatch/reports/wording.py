@@ -49,7 +49,7 @@ FLAG_NOTES: dict[Flag, FlagNote] = {
         "Compare the resident scope, or take any wait out.",
     ),
     "one_sample": FlagNote(
-        "*", "one sample", "a call takes over a second, so only the one that was verified is timed."
+        "*", "one sample", "a call is slow, so only the one that was verified was timed."
     ),
     "throttled": FlagNote(
         "!", "throttled", "the GPU slowed down for power or heat. Let it cool and run again."

@@ -51,12 +51,22 @@ class CheapCall:
         """Make the call with at most this many steps. Return None if the reference refuses it."""
         parameters = with_at_most(self.operation, self.parameters, steps)
         with suppress(Exception):
-            start = time.perf_counter()
-            results = evaluate(self.operation, self.arrays, parameters).results
-            seconds = time.perf_counter() - start
+            results, seconds = evaluate_with_cost(self.operation, self.arrays, parameters)
             if all(result.size for result in results):
                 return replace(self, parameters=parameters, results=results, seconds=seconds)
         return None
+
+
+def evaluate_with_cost(
+    operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> tuple[tuple[Array, ...], float]:
+    """Return the reference's results and its CPU seconds, which a busy machine leaves alone.
+
+    A share of the elapsed time counts if it is more, since the call may wait for other threads.
+    """
+    cpu_start, start = time.thread_time(), time.perf_counter()
+    results = evaluate(operation, arrays, parameters).results
+    return results, max(time.thread_time() - cpu_start, (time.perf_counter() - start) / 20)
 
 
 def cheap_calls(

@@ -1,14 +1,14 @@
 """Chooses the sizes of an operation's probes, which are awkward for a kernel but always small."""
 
 import math
-import time
 from contextlib import suppress
 from functools import lru_cache
 
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
-from kernelmatch.verification.evaluate import evaluate, generate, kernel_parameters
+from kernelmatch.verification.cheap_calls import evaluate_with_cost
+from kernelmatch.verification.evaluate import generate, kernel_parameters
 from kernelmatch.verification.step_counts import shortened_parameters
 
 _ORDINARY_1D = (4099, 4096, 65537, 65536)
@@ -65,6 +65,8 @@ def _max_affordable_product(operation: Operation, rule: ShapeRule) -> float:
         return math.inf
     rank = len(operation.reference_size)
     last_product = _MAX_ELEMENTS if operation.step_counts else _ORDINARY_ELEMENTS
+    if operation.axes:
+        last_product = min(last_product, math.prod(operation.reference_size))
     size = (max(2, round(_MIN_ELEMENTS ** (1 / rank))),) * rank
     affordable = math.prod(size)
     while math.prod(size) <= last_product and _largest_array(rule, size) <= _MAX_ELEMENTS:
@@ -76,13 +78,11 @@ def _max_affordable_product(operation: Operation, rule: ShapeRule) -> float:
 
 
 def _call_seconds(operation: Operation, size: Size) -> float:
-    """Return the CPU time of a short call, which a busy machine leaves alone, or 0 if it fails."""
+    """Return the cost of a call with few steps, or 0 if it fails."""
     with suppress(Exception):
         inputs = generate(operation, operation.inputs, size)
         parameters = shortened_parameters(operation, kernel_parameters(operation, inputs))[0]
-        start = time.thread_time()
-        evaluate(operation, inputs.arrays, parameters)
-        return time.thread_time() - start
+        return evaluate_with_cost(operation, inputs.arrays, parameters)[1]
     return 0.0
 
 

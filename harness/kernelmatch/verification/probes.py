@@ -14,8 +14,10 @@ from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.units import format_size
+from kernelmatch.verification.cheap_calls import evaluate_with_cost
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import (
+    evaluate,
     first_accepted,
     generate,
     kernel_parameters,
@@ -41,7 +43,7 @@ _OTHER_SEEDS = range(1, 9)
 _OTHER_STEP_LIMITS = (1, 3, 4, 7, 0)
 """Kernels swap buffers and unroll loops, so these are odd and even, and below and above four."""
 _MANY_STEPS = 256
-_MAX_MANY_STEPS_SECONDS = 0.05
+_MAX_MANY_STEPS_SECONDS = 0.015
 
 
 class UndefinedResultError(KernelmatchError):
@@ -121,7 +123,7 @@ class Probes:
     def _with_steps(self, limit: float) -> Problem | None:
         """Return the ordinary probe with the real step counts up to `limit`, if there is one."""
         operation, ordinary = self.operation, self.ordinary
-        if not step_counts_in(operation, ordinary.parameters):
+        if operation.known_shape_rule or not step_counts_in(operation, ordinary.parameters):
             return None
         inputs = generate(operation, operation.inputs, self.ordinary_size)
         parameters = kernel_parameters(operation, inputs, self.settings)
@@ -150,8 +152,11 @@ class Probes:
     @cached_property
     def _many_steps(self) -> Problem | None:
         """A probe for the parameters that matter only later, such as a test for convergence."""
-        steps = most_steps(self.operation, self.ordinary.parameters)
-        affordable = steps * _MAX_MANY_STEPS_SECONDS / max(self.ordinary.reference_seconds, 1e-9)
+        operation, ordinary = self.operation, self.ordinary
+        if not (steps := most_steps(operation, ordinary.parameters)):
+            return None
+        _, seconds = evaluate_with_cost(operation, ordinary.arrays, ordinary.parameters)
+        affordable = steps * _MAX_MANY_STEPS_SECONDS / max(seconds, 1e-9)
         return self._with_steps(min(_MANY_STEPS, affordable)) if affordable > steps else None
 
     def _with_parameter_changed(self, ordinary: Problem, name: str) -> ParameterChange | None:
@@ -159,6 +164,10 @@ class Probes:
         old_results = [expectation.wanted for expectation in ordinary.expectations]
         for value in _nearby_values(ordinary.parameters[name]):
             with suppress(Exception):  # The reference does not accept this value.
+                parameters = kernel_parameters(self.operation, inputs, {name: value})
+                signature, results = evaluate(self.operation, inputs.arrays, parameters)
+                if signature == ordinary.signature and all(map(identical, results, old_results)):
+                    continue  # This saves measuring a tolerance, which takes many calls.
                 label = f"{ordinary.label} with {name}={value}"
                 problem = _solve(self.operation, label, inputs, {name: value})
                 if problem.parameters[name] != value or problem.is_empty:

@@ -25,7 +25,7 @@ from kernelmatch.verification.fault_finder import RETURNS_ADVICE, FaultFinder
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import Probes, probes_for
-from kernelmatch.verification.problem import Problem
+from kernelmatch.verification.problem import MAX_UNCHECKED_SHARE, Problem
 from kernelmatch.verification.races import (
     CallCost,
     require_repeatable,
@@ -174,11 +174,28 @@ class Verifier:
         self._judge(buffers, got)
         return got
 
-    def check_related(self, problems: Sequence[Problem]) -> None:
-        """Check one call on each of the shorter and smaller problems that go with a workload."""
-        for problem in problems:
+    def check_related(self, buffers: GuardedBuffers, related: Sequence[Problem]) -> None:
+        """Check one call on each of the shorter and smaller problems that go with a workload.
+
+        The shorter ones use its buffers, which exposes a step count that was cached with those.
+        """
+        full = buffers.problem
+        # A race would go unseen at the full count, where almost any value passes.
+        needs_many_calls = full.unchecked_share > MAX_UNCHECKED_SHARE
+        for problem in related:
             with suppress(Unsupported):
-                self.check_once(GuardedBuffers(self._backend, problem))
+                if problem.signature != full.signature:
+                    self.check_once(GuardedBuffers(self._backend, problem))
+                    continue
+                buffers.set_problem(problem)
+                try:
+                    got = self._call(buffers, POISONS[0])
+                    self._judge(buffers, got)
+                    if needs_many_calls:
+                        self.check_many_calls(buffers, got)
+                        needs_many_calls = False
+                finally:
+                    buffers.set_problem(full)
 
     def check_many_calls(self, buffers: GuardedBuffers, passed: Results) -> None:
         """Look for a race. Call this straight after `check`, with the results that it returned."""

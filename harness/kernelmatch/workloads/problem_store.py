@@ -52,17 +52,19 @@ class _ArraySavingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: BinaryIO, folder: Path) -> None:
         super().__init__(file)
         self._folder = folder
-        self._array_count = 0
+        self._saved: dict[int, tuple[str, Any]] = {}
+        """Each array's file, by its id. The array is kept, so that no other can take that id."""
 
     def persistent_id(self, value: Any) -> str | None:
         is_mappable = type(value) is np.ndarray and not value.dtype.hasobject
         if not is_mappable or value.nbytes < _MIN_MAPPED_BYTES:
             return None
-        self._array_count += 1
-        path = self._folder / f"{self._array_count}.npy"
-        with explain_write_errors(path, path):
-            np.save(path, value)
-        return path.name
+        if id(value) not in self._saved:
+            path = self._folder / f"{len(self._saved) + 1}.npy"
+            with explain_write_errors(path, path):
+                np.save(path, value)
+            self._saved[id(value)] = path.name, value
+        return self._saved[id(value)][0]
 
 
 class _ArrayMappingUnpickler(pickle.Unpickler):
