@@ -15,10 +15,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
-from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.fingerprint import FingerprintError
@@ -29,8 +28,9 @@ if TYPE_CHECKING:
     from kernelmatch.core.workers.worker import ReportStep, Worker
 
 _USE_SPAWN = 'start the processes with multiprocessing.get_context("spawn")'
-_CALLERS_STACK_LEVEL = 6
-"""A warning from `_relay` skips two Worker methods, `apply_in_worker` and `km.apply`."""
+_T = TypeVar("_T")
+_CALLERS_STACK_LEVEL = 7
+"""A warning from `_relay` skips two Worker methods, `apply_in_worker` and two of `km.apply`."""
 
 _locks_by_pid: dict[int, threading.RLock] = {}
 _workers_by_pid: dict[int, Worker[object]] = {}
@@ -47,12 +47,12 @@ def apply_lock() -> threading.RLock:
 
 
 def apply_in_worker(
-    apply: Callable[..., Array],
+    apply: Callable[..., _T],
     definitions: tuple[Any, Any, tuple[Any, ...]],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     functions: Sequence[object],
-) -> Array:
+) -> _T:
     """Call `apply` in this process's worker, and return its result.
 
     `definitions` holds the operation, the implementation and the plug-ins, as the user gave them.
@@ -151,8 +151,8 @@ _unpickle_cached = lru_cache(maxsize=128)(pickle.loads)
 
 
 def _call_apply(
-    _: object, apply: Callable[..., Array], cwd: Path, definitions: bytes, arguments: bytes
-) -> Array | Exception:
+    _: object, apply: Callable[..., _T], cwd: Path, definitions: bytes, arguments: bytes
+) -> _T | Exception:
     operation, implementation, plugins = _unpickle_cached(definitions)
     args, kwargs = pickle.loads(arguments)
     os.chdir(cwd)

@@ -7,10 +7,10 @@ import os
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from kernelmatch.applying.device_arrays import download_if_on_device, host_place
 from kernelmatch.applying.device_call import apply_on_device, choose_for_device_arrays
 from kernelmatch.applying.dispatcher import Dispatcher
 from kernelmatch.applying.engine import ApplyEngine
+from kernelmatch.applying.function_dispatcher import FunctionDispatcher
 from kernelmatch.applying.implementation_choice import (
     ChosenImplementation,
     ImplementationPreference,
@@ -28,16 +29,20 @@ from kernelmatch.applying.implementation_choice import (
 from kernelmatch.applying.out_arrays import copy_into_out, require_writable
 from kernelmatch.applying.planning import plan_apply
 from kernelmatch.applying.result_assembler import ResultAssembler
+from kernelmatch.applying.write_back import write_back
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.definitions import Definition, Implementation, Operation
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.flat_function import FlatFunction, users_function
+from kernelmatch.core.flat_results import ResultLayout
 from kernelmatch.core.plain_functions import PlainFunction, name_stages
 from kernelmatch.core.stated_tolerance import parse_tolerance
 from kernelmatch.core.text import pluralise
 from kernelmatch.formats.writable_result import materialise
 from kernelmatch.functions.arguments import declared_arguments
+from kernelmatch.functions.flattening import FlatCall, FlatteningRules, flatten_call
 from kernelmatch.functions.loading import Function, load_function_cached
 from kernelmatch.functions.user_arguments import UserArguments
 from kernelmatch.plugins.catalog import Catalog
@@ -65,6 +70,7 @@ def apply(
     """Run an operation on arrays and return its result as a new NumPy array.
 
     Several results come as a tuple. Inputs that it updates come last, and yours stay as they are.
+    But a dict or an object that you give a plain function is left as the function would leave it.
 
     The implementation is compiled and verified once in each process, and again if its code changes.
     Your own code's first result for each shape and dtype is compared with its reference's.
@@ -81,6 +87,41 @@ def apply(
         `nodata`, the value that marks holes, and a plain function's `rtol` and `atol`, unless it
         has a parameter of that name.
     """
+    options: dict[str, Any] = {
+        "backend": backend,
+        "device": device,
+        "from_run": from_run,
+        "out": out,
+    }
+    applied = _apply(
+        operation, *arrays, implementation=implementation, plugins=plugins, **options, **parameters
+    )
+    for note in applied.notes:
+        warnings.warn(note, stacklevel=2)
+    return tuple(applied.results) if len(applied.results) > 1 else applied.results[0]
+
+
+class _Applied(NamedTuple):
+    """The outcome of a call. For a flat function, the last two say what each result is."""
+
+    results: Sequence[Any]
+    notes: Sequence[str]
+    layout: ResultLayout | None = None
+    updates: tuple[str, ...] = ()
+
+
+def _apply(
+    operation: str | Operation | Chain | Callable[..., Any],
+    /,
+    *arrays: Any,
+    backend: str | None,
+    implementation: str | Implementation | None,
+    device: str | int | None,
+    from_run: RunRecord | str | os.PathLike[str] | None,
+    plugins: Plugin | Sequence[Plugin],
+    out: Any,
+    **parameters: Any,
+) -> _Applied:
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     if not all(isinstance(stage, str | Operation) or is_plain_function(stage) for stage in stages):
         raise KernelmatchError(f"{operation!r} is not an operation; give a name or a function")
@@ -106,23 +147,29 @@ def apply(
         own_keywords = _keywords_taken_by(catalog, name, functions)
         if out is not None and "out" in own_keywords:
             parameters["out"], out = out, None
-        call = _ApplyCall(arrays, parameters, own_keywords, _as_tuple(out))
+        call, flat = _ApplyCall(arrays, parameters, own_keywords, _as_tuple(out)), None
+        if not names and not any(map(is_path, arrays)):
+            (plain,) = functions
+            flat, call = _flattened(plain.name, functions[plain], call)
+            functions[plain] = flat.function
         for target in call.out:
             require_writable(target)
         try:
-            dispatcher = _plan(catalog, name, functions, call, preference, notes)
-            if call.is_on_device:
-                results = _run_on_device(dispatcher, call)
-            else:
-                results = _run_on_host(dispatcher, call, notes)
+            applied = _run(_plan(catalog, name, functions, call, preference, notes), call, notes)
         except InheritedBackendError:
-            definitions = operation, implementation, tuple(plugins)
-            kwargs = {"backend": backend, "device": device, "from_run": preference.run} | parameters
-            returned = apply_in_worker(apply, definitions, arrays, kwargs, list(functions.values()))
-            results = copy_into_out(name, _as_tuple(returned), call.out)
-    for note in merge_notes(notes):
-        warnings.warn(note, stacklevel=2)
-    return tuple(results) if len(results) > 1 else results[0]
+            sent = flat.function if flat and flat.containers else operation
+            kwargs = {"backend": backend, "device": device, "from_run": preference.run, "out": None}
+            applied = apply_in_worker(
+                _apply,
+                (sent, implementation, tuple(plugins)),
+                call.args,
+                kwargs | dict(call.kwargs),
+                [*map(users_function, functions.values())],
+            )
+            applied = applied._replace(results=copy_into_out(name, applied.results, call.out))
+    if flat and flat.containers and applied.layout:
+        write_back(flat, applied.layout, applied.updates, applied.results)
+    return applied
 
 
 @dataclass(frozen=True)
@@ -163,6 +210,29 @@ class _ApplyCall:
         if self.is_on_device:
             raise KernelmatchError("nodata= does not take arrays on a device; set the holes to NaN")
         return float(nodata)
+
+
+def _flattened(name: str, function: Function, call: _ApplyCall) -> tuple[FlatCall, _ApplyCall]:
+    """Return the flat call, and the same with our own options among its keywords."""
+    ours = {"nodata", "rtol", "atol"}.difference(call.operation_keywords)
+    options = {key: value for key, value in call.kwargs.items() if key in ours}
+    kwargs = {key: value for key, value in call.kwargs.items() if key not in ours}
+    rules = FlatteningRules(is_device_array=is_on_device)
+    flat = flatten_call(name, function, call.args, kwargs, rules)
+    return flat, replace(call, args=flat.args, kwargs={**flat.kwargs, **options})
+
+
+def _run(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> _Applied:
+    if call.is_on_device:
+        results = _run_on_device(dispatcher, call)
+    else:
+        results = _run_on_host(dispatcher, call, notes)
+    if isinstance(dispatcher, FunctionDispatcher):
+        used = dispatcher.last_specialisation
+        if isinstance(used.function, FlatFunction):
+            layout, updates = used.function.layout, used.operation.updates
+            return _Applied(results, merge_notes(notes), layout, updates)
+    return _Applied(results, merge_notes(notes))
 
 
 def _keywords_taken_by(

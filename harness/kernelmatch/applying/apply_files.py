@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -22,6 +23,7 @@ from kernelmatch.core.plugin_cwd import in_plugin_cwd, plugin_changed_cwd
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.stated_tolerance import StatedTolerance
+from kernelmatch.functions.flattening import flatten_call
 from kernelmatch.functions.loading import load_function_cached, with_absolute_path
 from kernelmatch.functions.user_arguments import UserArguments
 from kernelmatch.plugins.catalog import load_catalog
@@ -62,9 +64,15 @@ def apply_files(
     if preference.backend in BACKENDS:
         # This comes after loading the user's code, which may set CUDA_VISIBLE_DEVICES.
         backend_class(preference.backend).start_opening(preference.device)
+    inputs, settings = request.inputs, request.settings
+    for plain, function in functions.items():
+        # Only a default can be an object here, and its numbers become parameters, as in `run`.
+        flat = flatten_call(plain.name, function, inputs, settings)
+        if inspect.isfunction(function) and not (plain.is_stage or flat.held_arrays):
+            functions[plain], inputs, settings = flat.function, flat.args, flat.kwargs
     user = UserArguments(
-        request.inputs,
-        request.settings,
+        inputs,
+        settings,
         nodata=request.nodata,
         per_file=names_a_folder(request.out),
     )

@@ -1,8 +1,12 @@
 """Hash a plain function, to tell when kernels compiled from it may be reused in this process."""
 
+from collections.abc import Callable
+from typing import Any
+
 from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.disk_cache import log
 from kernelmatch.core.fingerprint import FingerprintError
+from kernelmatch.core.flat_function import users_function
 from kernelmatch.core.function_uses import DATA_READERS
 
 _PURE_PACKAGES = {
@@ -15,13 +19,13 @@ _DYNAMIC_LOOKUPS = {"getattr", "vars", "__dict__", "attrgetter"}
 """The key covers only the attributes that the code names, and these can reach the others."""
 
 
-def code_key(name: str, function: object, *values: object) -> str | None:
+def code_key(name: str, function: Callable[..., Any], *values: object) -> str | None:
     """Hash the values, and the function's code, helpers and globals.
 
     Return None if the function may read anything else, such as a file or the environment. A trace
     would have turned what it read into a constant.
     """
-    fingerprint = NumbaFingerprint(function)
+    fingerprint = NumbaFingerprint(users_function(function))
     try:
         key = fingerprint.digest(function, *values)
         if fingerprint.uses_cached_function:

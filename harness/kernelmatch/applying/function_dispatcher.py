@@ -26,6 +26,7 @@ from kernelmatch.applying.specialisations import (
     WrapOptions,
     specialise_for_numpy,
 )
+from kernelmatch.applying.write_back import require_only_numbers_assigned
 from kernelmatch.backends import backend_class
 from kernelmatch.core.arrays import HostInput
 from kernelmatch.core.definitions import Operation
@@ -80,7 +81,9 @@ class FunctionDispatcher(Dispatcher):
             numpy_executor = NumpyExecutor(made.operation, results)
         else:
             catalog, specialisations = self._specialise(self._first_arguments, exact_shapes=False)
-        self._first_specialisation = specialisations[0]
+        self._first_specialisation = self.last_specialisation = specialisations[0]
+        if not numpy_executor:
+            require_only_numbers_assigned(first.name, specialisations[0].function)
         signature = specialisations[0].info.behaviour.signature
         if signature.returns_scalars and not first.is_stage:
             self.scalar_outputs = signature.outputs
@@ -144,13 +147,15 @@ class FunctionDispatcher(Dispatcher):
             catalog, specialisation = self._catalog, self._first_specialisation
         else:
             catalog, (specialisation, *_) = self._specialise(arguments, exact_shapes=False)
+        self.last_specialisation = specialisation
         if specialisation.example_shapes != arguments.shapes:
             try:
                 return run(self._choose_in(catalog, choose))
             except (UnavailableError, InheritedBackendError):
                 raise
             except KernelmatchError:
-                catalog, _ = self._specialise(arguments, exact_shapes=True)
+                catalog, made = self._specialise(arguments, exact_shapes=True)
+                self.last_specialisation = made[0]
         return self._run_with_serial_fallback(catalog, choose, run)
 
     def _run_with_serial_fallback(

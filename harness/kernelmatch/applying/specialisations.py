@@ -45,6 +45,8 @@ class Specialisation:
     operation: Operation
     implementations: Sequence[Implementation]
     example_shapes: Shapes
+    function: Function
+    """If this is a flat function, it knows which results are entries of the arguments."""
 
     @property
     def definitions(self) -> list[Definition]:
@@ -112,7 +114,8 @@ def specialise_for_numpy(
     # Other caches hold on to operations, and must not keep the caller's arrays alive.
     info = replace(info, arguments=arguments.with_placeholder_arrays())
     in_numpy = _numpy_only(unported_implementations(info, function, {}, None))
-    return Specialisation(info, info.operation(function), in_numpy, arguments.shapes), results
+    operation = info.operation(function)
+    return Specialisation(info, operation, in_numpy, arguments.shapes, function), results
 
 
 def _specialise(
@@ -126,8 +129,9 @@ def _specialise(
     if options.numpy_only:
         # The function is compared with itself, so measuring a tolerance would only cost time.
         operation = replace(operation, has_measured_tolerance=False)
-        return Specialisation(info, operation, _numpy_only(unported), examples.shapes)
-    return Specialisation(info, operation, [*ports.implementations, *unported], examples.shapes)
+        return Specialisation(info, operation, _numpy_only(unported), examples.shapes, function)
+    implementations = [*ports.implementations, *unported]
+    return Specialisation(info, operation, implementations, examples.shapes, function)
 
 
 def _numpy_only(implementations: Iterable[Implementation]) -> list[Implementation]:

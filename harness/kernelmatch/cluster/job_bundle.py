@@ -22,6 +22,7 @@ from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.selection import Command, Selection
 from kernelmatch.formats.locate import resolve_name
 from kernelmatch.formats.recognise import detect_format, open_source
+from kernelmatch.workloads.object_inputs import PickledInputs
 
 FILES_FOLDER = "files"
 MANIFEST_FILE = "manifest.pickle"
@@ -95,12 +96,17 @@ class JobBundle:
         sources = selection.sources
         if sources.pickled:
             self._code.add_pickle(sources.pickled)
+        inputs = selection.inputs
+        if isinstance(inputs, PickledInputs):
+            self._code.add_pickle(inputs.pickled)
+        else:
+            inputs = tuple(_map_if_path(self._add_input, value) for value in inputs)
         return replace(
             selection,
             sources=replace(sources, paths=tuple(map(self._add_plugin, sources.paths))),
             functions=tuple(map(self._add_function, selection.functions)),
             maker=selection.maker and self._add_function(selection.maker),
-            inputs=tuple(_map_if_path(self._add_input, value) for value in selection.inputs),
+            inputs=inputs,
             settings={
                 name: _map_if_path(self._add_setting, value)
                 for name, value in selection.settings.items()

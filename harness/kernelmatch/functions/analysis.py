@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec
@@ -23,13 +24,13 @@ from kernelmatch.functions.behaviour import (
 from kernelmatch.functions.dims import DimMap, candidate_dim_maps
 from kernelmatch.functions.function_info import FunctionInfo, ProbeValues
 from kernelmatch.functions.loading import Function
-from kernelmatch.functions.probe_limit import find_probe_limit, with_few_steps
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
 from kernelmatch.verification.compare import Expectation
-from kernelmatch.verification.evaluate import evaluate, generate, kernel_parameters
+from kernelmatch.verification.evaluate import evaluate, first_accepted, generate, kernel_parameters
 from kernelmatch.verification.loose_tolerance import LooseToleranceError, refuse_loose_tolerance
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.problem import Problem
+from kernelmatch.verification.step_counts import shortened_parameters
 
 _MAX_SMALL_CALL_SECONDS = 1.0
 _MAX_PROBE_SECONDS = 4.0
@@ -41,7 +42,6 @@ _TIMEOUT_IN_CALLS = 20
 _LONG_VECTOR = 4099
 """This is the ordinary probe's length. A short vector leaves most bins of a histogram empty."""
 _MAX_CROPS = 3
-_COSTLY_CALL_SECONDS = 0.1
 PROBES_TOO_SLOW = "is too slow or too unstable on small inputs to be probed"
 FindStepCounts = Callable[[FunctionInfo, Function], tuple[str, ...]]
 
@@ -61,7 +61,8 @@ def analyse_function(
         for info in _resizable_variants(fixed, function):
             info = finish_checks(info, function)
             first_resizable = first_resizable or info
-            info = _with_probe_limit(info, function)
+            if info.behaviour.is_slow:
+                info = replace(info, probe_limit=half_of(info.dims.example_size))
             error = error_making_probes(info.operation(function))
             if error is None:
                 return info, [*info.behaviour.notes, *_length_notes(info)]
@@ -125,26 +126,23 @@ def finish_checks(info: FunctionInfo, function: Function) -> FunctionInfo:
 
 def _cheaper_arguments(info: FunctionInfo, function: Function) -> Iterator[BoundArguments]:
     operation, arguments = info.operation(function), info.arguments
-    few_steps = with_few_steps(arguments.values, info.step_counts)
+    *shorter, full = shortened_parameters(operation, arguments.values)
     for size in _sizes_to_try(info.dims.example_size) if info.is_resizable else ():
         if math.prod(size) < math.prod(info.dims.example_size):
             inputs = generate(operation, operation.inputs, size)
-            values = {**few_steps, **inputs.parameters}
-            yield replace(arguments, values=values).with_arrays(inputs.arrays)
-    if any(few_steps[name] != arguments.values[name] for name in info.step_counts):
-        yield replace(arguments, values=few_steps)
+            for values in (*shorter, full):
+                resized = replace(arguments, values={**values, **inputs.parameters})
+                yield resized.with_arrays(inputs.arrays)
+    yield from (replace(arguments, values=values) for values in shorter)
 
 
 def _dim_maps(arguments: BoundArguments, behaviour: FunctionBehaviour) -> list[DimMap]:
     return candidate_dim_maps(arguments, [spec.shape for spec in behaviour.signature.results])
 
 
-def _with_probe_limit(info: FunctionInfo, function: Function) -> FunctionInfo:
-    """Keep the probes of a costly function below the size of its examples, which they may reach."""
-    if info.dims.is_image or info.behaviour.seconds_per_call < _COSTLY_CALL_SECONDS:
-        return info
-    limit = find_probe_limit(info.operation(function), info.dims.example_size)
-    return replace(info, probe_limit=limit)
+def half_of(size: Size) -> Size:
+    """Return the limit that keeps the probes, which may be as large as this size, below it."""
+    return tuple(math.ceil(length / 2) for length in size)
 
 
 def analyse_one_call(
@@ -172,6 +170,7 @@ def error_making_probes(operation: Operation) -> Exception | None:
             probes = probes_for(operation)
             refuse_loose_tolerance(operation, probes.ordinary)
             _ = probes.awkward_shapes, probes.variations, probes.changed_parameters
+            _ = probes.other_step_counts
     except Exception as error:
         return error
     return None
@@ -241,8 +240,8 @@ def _accepts(info: FunctionInfo, operation: Operation, size: Size, max_seconds: 
     with cpu_time_limit(max_seconds), suppress(Exception):
         for seed in range(_MAX_CROPS):
             inputs = generate(operation, operation.inputs, size, seed)
-            parameters = with_few_steps(kernel_parameters(operation, inputs), info.step_counts)
-            results = evaluate(operation, inputs.arrays, parameters).results
+            choices = shortened_parameters(operation, kernel_parameters(operation, inputs))
+            results = first_accepted(partial(evaluate, operation, inputs.arrays), choices).results
             if len(results) != len(info.behaviour.signature.results):
                 return False
             # A crop may fall into a hole of the examples, which says nothing about the size.

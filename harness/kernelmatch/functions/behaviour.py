@@ -10,8 +10,11 @@ import numpy as np
 from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elements, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.flat_function import user_package_of
+from kernelmatch.core.flat_results import flatten_results, is_nested
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.arguments import BoundArguments
+from kernelmatch.functions.flattening import require_independent_leaves
 from kernelmatch.functions.loading import Function
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import returned_outputs
@@ -34,7 +37,7 @@ class FunctionBehaviour:
     returns_views: bool
     """Whether a result shares memory with an input or with itself, so that it must be copied."""
     container: type | None
-    """This is `list` or `dict` if the function returns its results in one."""
+    """This is `list` or `dict` if its results come in one, and `object` if they are nested."""
     signature: CallSignature
     finite_share: float
     seconds_per_call: float
@@ -72,6 +75,10 @@ class FunctionBehaviour:
         )
 
 
+class _NestedResults(tuple[Any, ...]):
+    """The arrays and numbers of a result that had to be flattened."""
+
+
 @dataclass(frozen=True)
 class _ObservedCall:
     """One call on copies of the examples."""
@@ -107,7 +114,7 @@ def observe(
         except Exception:
             repeat = _repeat_call(name, function, arguments)
             updates = _written_inputs(function, arguments, call)
-    behaviour, first = _describe(name, arguments, call, updates)
+    behaviour, first = _describe(name, function, arguments, call, updates)
     if not all(result.size for result in first):
         raise CallFailedError(f"{name} has an empty result on these examples; give others")
     if repeat is None:
@@ -126,8 +133,9 @@ def observe_once(
         call = _observe_call(name, function, arguments, writable=())
     except CallFailedError:
         call = _observe_call(name, function, arguments, writable=arguments.arrays)
-        return _describe(name, arguments, call, _written_inputs(function, arguments, call))
-    return _describe(name, arguments, call, call.changed)
+        updates = _written_inputs(function, arguments, call)
+        return _describe(name, function, arguments, call, updates)
+    return _describe(name, function, arguments, call, call.changed)
 
 
 def _observe_call(
@@ -166,8 +174,13 @@ def _written_inputs(
 
 
 def _describe(
-    name: str, arguments: BoundArguments, call: _ObservedCall, updates: Sequence[str]
+    name: str,
+    function: Function,
+    arguments: BoundArguments,
+    call: _ObservedCall,
+    updates: Sequence[str],
 ) -> tuple[FunctionBehaviour, list[Array]]:
+    require_independent_leaves(name, function, updates)
     input_names = {id(array): key for key, array in call.copies.items()}
     snapshots = [pair for pair in call.snapshots if input_names.get(id(pair[0])) not in updates]
     outputs = [array for array, _ in snapshots]
@@ -224,7 +237,11 @@ def _call_on_copies(
     kwargs = {**arguments.values, **copies}
     args = [kwargs.pop(key) for key in arguments.positional]
     with np.errstate(all="ignore"):
-        return function(*args, **kwargs), copies
+        returned = function(*args, **kwargs)
+    package = user_package_of(function)
+    if is_nested(returned, package):
+        returned = _NestedResults(flatten_results(returned, package))
+    return returned, copies
 
 
 def _fails_if_read_only(function: Function, arguments: BoundArguments, key: str) -> bool:
@@ -241,6 +258,8 @@ def _is_view(output: Array, inputs: Collection[Array]) -> bool:
 
 
 def _container_of(returned: Any) -> type | None:
+    if isinstance(returned, _NestedResults):
+        return object
     if isinstance(returned, Mapping):
         return dict
     return list if isinstance(returned, list) else None

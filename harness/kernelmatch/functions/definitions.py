@@ -12,11 +12,12 @@ from pathlib import Path
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.core.definitions import Definition, Device, Implementation, Kernel
 from kernelmatch.core.errors import Unsupported
+from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.functions.function_info import FunctionInfo
-from kernelmatch.functions.loading import Function, load_function
+from kernelmatch.functions.loading import Function, load_function, unpickle_if_flat
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.workloads.problem_store import load_mapped
 
@@ -29,12 +30,13 @@ class StoredFunction:
     info: FunctionInfo
     refused_ports: Mapping[str, str]
     device: str | None
+    pickled_flat: bytes = b""
 
 
 def load_stored_definitions(plugin_file: str) -> list[Definition]:
     """Return the definitions of the StoredFunction beside this file. Generated plug-ins call it."""
     stored: StoredFunction = load_mapped(Path(plugin_file).parent)
-    info, function = stored.info, load_function(stored.plain)
+    info, function = stored.info, unpickle_if_flat(stored.pickled_flat, load_function(stored.plain))
     implementations = unported_implementations(info, function, stored.refused_ports, stored.device)
     return [info.operation(function), *info.datasets(), *implementations]
 
@@ -61,16 +63,22 @@ def _as_is(
     name: ImplementationId, info: FunctionInfo, function: Function, device_name: str | None
 ) -> Implementation:
     dtypes = [spec.dtype for spec in info.behaviour.signature.outputs]
+    flat, own_code = info.with_flat_results(function), users_function(function)
+
+    def to_kernel(compiled: Function) -> Kernel:
+        if isinstance(flat, FlatFunction):
+            compiled = flat.as_closure(compiled)
+        return info.as_kernel(compiled)
 
     def build(device: Device) -> Kernel:
         backend = open_backend(name.backend, device_name)
         assert backend.numpy_compiler is not None
-        adapt = None if info.has_kernel_signature else info.as_kernel
+        adapt = None if info.has_kernel_signature and flat is own_code else to_kernel
         is_serial = name.name == backend.serial_name
-        return backend.numpy_compiler.compile(function, dtypes, adapt, serial=is_serial)
+        return backend.numpy_compiler.compile(own_code, dtypes, adapt, serial=is_serial)
 
     # This makes reports show the user's function as the implementation's source.
-    update_wrapper(build, function, assigned=(), updated=())
+    update_wrapper(build, own_code, assigned=(), updated=())
     return Implementation(name.operation, name.backend, name.name, build, returns=True)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import collection_to_tuple
 from kernelmatch.core.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
+from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.stated_tolerance import StatedTolerance
@@ -16,6 +17,7 @@ from kernelmatch.core.units import format_size
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.behaviour import FunctionBehaviour
 from kernelmatch.functions.dims import DimMap
+from kernelmatch.functions.flattening import around_results
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.timeout import with_timeout
 
@@ -71,8 +73,14 @@ class FunctionInfo:
         inputs_are_positional = inputs.keys() <= set(positional)
         return ends_with_input and inputs_are_positional and not self.behaviour.container
 
+    def with_flat_results(self, function: Function) -> Function:
+        """Return the function, flattened if its results are nested though its arguments are not."""
+        if self.behaviour.container is not object or isinstance(function, FlatFunction):
+            return function
+        return around_results(function, list(self.arguments.values), len(self.arguments.positional))
+
     def as_kernel(self, function: Function) -> Kernel:
-        """Adapt the function to take `(*inputs, **parameters)` and return an array or a tuple."""
+        """Adapt a function with flat results to take `(*inputs, **parameters)`."""
         input_names, positional = tuple(self.arguments.arrays), self.arguments.positional
 
         def kernel(*arrays: Any, **parameters: Any) -> Any:
@@ -84,11 +92,11 @@ class FunctionInfo:
 
     def operation(self, function: Function) -> Operation:
         """Return a new operation that has the function as its reference."""
-        kernel, tolerance = self.as_kernel(function), self.tolerance
+        kernel, tolerance = self.as_kernel(self.with_flat_results(function)), self.tolerance
         reference = with_timeout(kernel, self.timeout_seconds) if self.timeout_seconds else kernel
         if not self.behaviour.is_confirmed:
             reference = _with_writable_inputs(reference)
-        reference.__doc__ = function.__doc__
+        reference.__doc__ = users_function(function).__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
         takes_any_image = is_random or (self.dims.is_image and self.has_probes)
         largest_probe = self.probe_limit or self.dims.example_size

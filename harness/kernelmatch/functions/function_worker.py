@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import ChainStage
+from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BASELINE_BACKEND
-from kernelmatch.core.parameter_values import describe_value, require_known_parameters
+from kernelmatch.core.parameter_values import require_known_parameters
 from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, WrappedFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
@@ -22,10 +24,12 @@ from kernelmatch.functions.definitions import StoredFunction, as_is_ids
 from kernelmatch.functions.examples import dataset_name, is_data
 from kernelmatch.functions.export import ExportedPlugin, export_plugin
 from kernelmatch.functions.first_call import bind_first_call, consumed_settings, open_function_calls
+from kernelmatch.functions.flattening import FlatteningRules, flatten_call, flattened_arguments
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import (
     Function,
     load_function,
+    pickle_if_flat,
     source_location,
     with_absolute_path,
 )
@@ -84,11 +88,13 @@ class FunctionWorker:
             info = replace(info, derives_lengths=has_user_inputs and selection.is_resized)
             self._catalog = self._catalog.with_function([info.operation(function)])
         else:
-            consumed += tuple(info.arguments.arrays)
+            consumed += (*info.arguments.arrays, *flattened_arguments(function))
         if selection.is_resized and not info.is_resizable:
             notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
 
-        save_mapped(StoredFunction(plain, info, ports.refused, selection.device), folder)
+        has_job = info.has_probes and not plain.is_stage
+        flat = pickle_if_flat(function)
+        save_mapped(StoredFunction(plain, info, ports.refused, selection.device, flat), folder)
         plugin.write_text(_PLUGIN_HEADER + ports.text, encoding="utf-8")
         return WrappedFunction(
             plain.name,
@@ -100,40 +106,37 @@ class FunctionWorker:
             has_probes=info.has_probes,
             consumed_settings=consumed,
             notes=tuple(notes),
-            files=self._example_files(info) if info.has_probes and not plain.is_stage else None,
+            files=self._example_files(info, function) if has_job else None,
             sweep_size=info.dims.example_size if info.probe_limit else None,
         )
 
     def _wrap_with_maker(
         self, plain: PlainFunction, maker: PlainFunction, plugin: Path
     ) -> WrappedFunction:
-        selection, made = self._selection, self._load_with_maker(plain, maker)
-        variants = made.analyse_and_port(selection, plain.name, self._report_step)
-        ported = [ported for _, ported in variants]
-        infos = [variant.info for variant in ported]
-        save_made_function(made.request, ported, plugin)
+        made = self._load_with_maker(plain, maker)
+        variants = made.analyse_and_port(self._selection.tolerance, plain.name, self._report_step)
+        save_made_function(made.request, variants, plugin)
         plugin.write_text(_MADE_PLUGIN, encoding="utf-8")
 
+        first, infos = variants[0], [variant.info for variant in variants]
         is_resizable = bool(made.default_size) or all(info.is_resizable for info in infos)
-        notes = [*made.notes(), *(note for variant in ported for note in variant.notes)]
-        if selection.is_resized and not is_resizable:
+        notes = [*made.notes(), *(note for variant in variants for note in variant.notes)]
+        if self._selection.is_resized and not is_resizable:
             notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
+        consumed = (*first.info.length_names, *flattened_arguments(first.function))
         return WrappedFunction(
             plain.name,
             str(plugin),
             source_location(plain.name, made.function),
-            _automatic_implementations(plain.name, [variant.ports for variant in ported]),
-            example_size=made.size_of(infos[0]),
+            _automatic_implementations(plain.name, [variant.ports for variant in variants]),
+            example_size=made.size_of(first.info),
             is_resizable=is_resizable,
             has_probes=all(info.has_probes for info in infos),
-            consumed_settings=tuple(
-                k for k in infos[0].length_names if k not in made.maker.options
-            ),
+            consumed_settings=tuple(name for name in consumed if name not in made.maker.options),
             notes=tuple(dict.fromkeys(notes)),
-            sweep_size=made.sweep_size or infos[0].dims.example_size,
+            sweep_size=made.sweep_size or first.info.dims.example_size,
             variant_sizes=[
-                ({k: describe_value(v) for k, v in examples.options.items()}, made.size_of(info))
-                for examples, (info, _, _) in variants
+                (variant.option_texts, made.size_of(variant.info)) for variant in variants
             ],
         )
 
@@ -191,12 +194,16 @@ class FunctionWorker:
         self._report_step(f"loading {plain.name}")
         with in_plugin_cwd():
             function = load_function(plain)
+        inputs: Sequence[Any] = selection.inputs
+        settings = selection.settings
+        if not plain.is_stage:
+            rules = FlatteningRules(varied=selection.varied)
+            flat = flatten_call(plain.name, function, inputs, settings, rules)
+            function, inputs, settings = flat.function, flat.args, flat.kwargs
 
         self._report_step("reading the examples")
         input_notes: list[str] = []
-        user = UserArguments(
-            selection.inputs, selection.settings, selection.varied, selection.nodata
-        )
+        user = UserArguments(inputs, settings, selection.varied, selection.nodata)
         calls = open_function_calls(plain, function, user, self._catalog, input_notes)
         examples = bind_first_call(plain, function, user, self._catalog, calls)
         if calls:
@@ -214,13 +221,17 @@ class FunctionWorker:
         )
         return function, PortedFunction(info, ports, notes)
 
-    def _example_files(self, info: FunctionInfo) -> ExampleFiles | None:
+    def _example_files(self, info: FunctionInfo, function: Function) -> ExampleFiles | None:
         """Return the inputs for the `job` scope, or None if they are not all files."""
         selection = self._selection
         inputs = tuple(filter(is_data, selection.inputs))
         if not inputs or not all(isinstance(value, str) for value in inputs):
             return None
         by_name = {k: v for k, v in selection.settings.items() if k in info.arguments.arrays}
+        if len(inputs) + len(by_name) < len(info.arguments.arrays) and isinstance(
+            function, FlatFunction
+        ):
+            return None  # The other arrays are in objects.
         return ExampleFiles(inputs, by_name, selection.nodata)
 
 

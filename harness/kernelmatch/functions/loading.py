@@ -10,11 +10,13 @@ from typing import Any
 
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.text import suggest_names
 from kernelmatch.plugins.load_cache import load_cached
 from kernelmatch.plugins.loader import load_module
+from kernelmatch.plugins.pickling import pickle_function
 
 Function = Callable[..., Any]
 
@@ -65,6 +67,17 @@ def _function_in(module: ModuleType, name: str, path: Path) -> Function:
     return function
 
 
+def pickle_if_flat(function: Function) -> bytes:
+    """Return what `unpickle_if_flat` needs, since only the analysis knows a flat one's results."""
+    return pickle_function(function).pickled if isinstance(function, FlatFunction) else b""
+
+
+def unpickle_if_flat(pickled: bytes, function: Function) -> Function:
+    """The user's `function` must be loaded first, since the pickle may name what its file holds."""
+    flat: Function = pickle.loads(pickled) if pickled else function
+    return flat
+
+
 def load_function_cached(plain: PlainFunction) -> Function:
     """Return the same function object until its file, or a neighbour that it imports, is edited."""
     path = Path(plain.path).resolve()
@@ -80,5 +93,5 @@ def with_absolute_path(plain: PlainFunction) -> PlainFunction:
 
 def source_location(name: str, function: Function) -> str:
     """Return text such as "ndvi (mine.py line 3)", or only the name if there is no Python code."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = getattr(inspect.unwrap(users_function(function)), "__code__", None)
     return f"{name} ({Path(code.co_filename).name} line {code.co_firstlineno})" if code else name

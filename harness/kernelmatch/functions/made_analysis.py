@@ -1,7 +1,7 @@
 """Analyse and trace a function on what its maker gives at a small size, and plan its probes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.text import join_names
@@ -20,6 +21,7 @@ from kernelmatch.functions.analysis import (
     error_making_probes,
     finish_checks,
     first_look,
+    half_of,
     without_probes,
 )
 from kernelmatch.functions.arguments import BoundArguments
@@ -27,14 +29,14 @@ from kernelmatch.functions.behaviour import CallFailedError
 from kernelmatch.functions.dims import DimMap
 from kernelmatch.functions.function_info import FunctionInfo, scale_floats
 from kernelmatch.functions.loading import Function
-from kernelmatch.functions.maker import MadeExamples
-from kernelmatch.functions.probe_limit import MAX_PROBE_ELEMENTS, find_probe_limit
+from kernelmatch.functions.maker import MadeCall, MadeExamples, differing_constants
 from kernelmatch.functions.timeout import TooSlowError
 from kernelmatch.verification.compare import identical
 
 _SMALL_LENGTHS = (23, 29, 37, 64, 100, 128, 256, 512, 1000, 1024)
 _TINY_LENGTHS = (11, 13, 7)
 _SIZES_COMPARED = 5
+_MAX_SMALL_ELEMENTS = 1 << 17
 _MIN_SAFE_LENGTH = 8
 
 
@@ -44,6 +46,7 @@ class MadeGenerator:
 
     examples: MadeExamples
     info: FunctionInfo
+    function: Function
     largest_size: Size
     """The largest size that the user asked for."""
 
@@ -53,8 +56,9 @@ class MadeGenerator:
         if longest < _SMALL_LENGTHS[0] and max(size) > longest:
             raise ValueError(f"{format_size(size)} is beyond the sizes that were asked for")
         is_first_seed = rng.bit_generator.state == np.random.default_rng(0).bit_generator.state
-        arguments = self.examples.bind(size, 0 if is_first_seed else int(rng.integers(1, 1 << 31)))
-        _require_same_arguments(self.examples, size, arguments, self.info)
+        call = self.examples.bind(size, 0 if is_first_seed else int(rng.integers(1, 1 << 31)))
+        _require_same_arguments(call, self.function, self.info.arguments)
+        arguments = call.arguments
         arrays = list(arguments.arrays.values())
         if self.info.probe_values == "scaled" and not is_first_seed:
             arrays = [scale_floats(array, rng) for array in arrays]
@@ -67,7 +71,7 @@ def made_operation(
     """Return the operation whose inputs come from the maker at every size."""
     return replace(
         info.operation(function),
-        inputs=MadeGenerator(examples, info, largest_size),
+        inputs=MadeGenerator(examples, info, function, largest_size),
         axes=examples.maker.axes_for([largest_size]),
     )
 
@@ -77,27 +81,28 @@ def analyse_made_examples(
     sizes: Sequence[Size],
     tolerance: StatedTolerance | None,
     find_step_counts: FindStepCounts,
-) -> tuple[FunctionInfo, list[str]]:
-    """Return what is known about the function, and notes on what will go unchecked."""
-    name, function, largest = examples.name, examples.function, max(sizes, key=math.prod)
-    info = _first_look_at_small_size(examples, sizes, tolerance, find_step_counts)
+) -> tuple[Function, FunctionInfo, list[str]]:
+    """Return the flat function, what is known about it, and notes on what will go unchecked."""
+    name, largest = examples.name, max(sizes, key=math.prod)
+    function, info = _first_look_at_small_size(examples, sizes, tolerance, find_step_counts)
     info = finish_checks(info, function)
 
     def operation_of(info: FunctionInfo) -> Operation:
         return made_operation(examples, info, function, largest)
 
     notes = list(info.behaviour.notes)
-    has_cheaper_calls = info.dims.example_size not in sizes or not info.behaviour.is_slow
+    small = info.dims.example_size
+    limits = dict.fromkeys([tuple(map(max, half_of(largest), small)), small])
     with suppress(TooSlowError):
-        if has_cheaper_calls and (limit := find_probe_limit(operation_of(info), largest)):
+        for limit in limits if small not in sizes or not info.behaviour.is_slow else ():
             for probed in _with_most_varied_values(examples, replace(info, probe_limit=limit)):
                 if error_making_probes(operation_of(probed)) is None:
-                    return probed, notes
+                    return function, probed, notes
     reason = PROBES_TOO_SLOW
-    if info.dims.example_size in sizes:
+    if small in sizes:
         reason = f"gets no inputs from {examples.maker.name} that are small enough for probes"
     notes.append(f"{name} {reason}, so only the data that is timed is verified")
-    return without_probes(info, operation_of(info).axes), notes
+    return function, without_probes(info, operation_of(info).axes), notes
 
 
 def _first_look_at_small_size(
@@ -105,23 +110,20 @@ def _first_look_at_small_size(
     sizes: Sequence[Size],
     tolerance: StatedTolerance | None,
     find_step_counts: FindStepCounts,
-) -> FunctionInfo:
+) -> tuple[Function, FunctionInfo]:
     """Use the first small size that the maker and the function accept, or else the user's own."""
 
-    def look(size: Size, arguments: BoundArguments) -> FunctionInfo:
+    def look(size: Size, function: Function, arguments: BoundArguments) -> FunctionInfo:
         # No axis is ever cropped or tiled, since the maker gives every size.
         dims = DimMap(size, tuple((None,) * len(shape) for shape in arguments.shapes), {})
-        call = examples.maker.describe_call(size, examples.options)
-        arguments = replace(arguments, made_by=call)
-        return first_look(
-            examples.name, examples.function, arguments, tolerance, find_step_counts, dims
-        )
+        return first_look(examples.name, function, arguments, tolerance, find_step_counts, dims)
 
     smallest = min(sizes, key=math.prod)
-    for size, arguments in _best_first(_accepted(examples.bind, _small_sizes(smallest))):
+    for call in _best_first(small_calls(examples, smallest)):
         with suppress(CallFailedError):
-            return look(size, arguments)
-    return look(smallest, examples.bind(smallest))
+            return call.function, look(*call)
+    call = examples.bind(smallest)
+    return call.function, look(*call)
 
 
 def _small_sizes(limit: Size) -> list[Size]:
@@ -137,54 +139,54 @@ def _small_sizes(limit: Size) -> list[Size]:
     return list(dict.fromkeys([*below, *halved]))
 
 
-_Sample = tuple[Size, BoundArguments]
-
-
-def _accepted(bind: Callable[[Size], BoundArguments], sizes: Sequence[Size]) -> Iterator[_Sample]:
-    for size in sizes:
+def small_calls(examples: MadeExamples, limit: Size) -> Iterator[MadeCall]:
+    """Yield the examples at the sizes below the limit that the maker accepts."""
+    for size in _small_sizes(limit):
         with suppress(KernelmatchError):
-            yield size, bind(size)
+            yield examples.bind(size)
 
 
-def _best_first(samples: Iterator[_Sample]) -> Iterator[_Sample]:
-    """Of the first few samples, prefer those with the fewest lengths that are equal by chance.
+def _best_first(calls: Iterator[MadeCall]) -> Iterator[MadeCall]:
+    """Of the first few calls, prefer those with the fewest lengths that are equal by chance.
 
     A trace would take such lengths for one, and a length of 1 for an axis that is broadcast.
     """
 
-    def distinct_lengths(sample: _Sample) -> int:
-        arguments = sample[1]
+    def distinct_lengths(call: MadeCall) -> int:
+        arguments = call.arguments
         integers = [v for v in arguments.parameters.values() if isinstance(v, int | np.integer)]
         return len({0, 1, *integers, *(length for shape in arguments.shapes for length in shape)})
 
-    first: list[_Sample] = []
-    for sample in islice(samples, _SIZES_COMPARED):
-        first.append(sample)
-        if any(math.prod(shape) > MAX_PROBE_ELEMENTS for shape in sample[1].shapes):
+    first: list[MadeCall] = []
+    for call in islice(calls, _SIZES_COMPARED):
+        first.append(call)
+        if any(math.prod(shape) > _MAX_SMALL_ELEMENTS for shape in call.arguments.shapes):
             break
     yield from sorted(first, key=distinct_lengths, reverse=True)
-    yield from samples
+    yield from calls
 
 
 def _with_most_varied_values(examples: MadeExamples, info: FunctionInfo) -> Iterator[FunctionInfo]:
     """A maker with a fixed seed has its values scaled, since a cached result would pass on them."""
     with suppress(KernelmatchError):
-        again = examples.bind(info.dims.example_size, seed=1).arrays.values()
+        again = examples.bind(info.dims.example_size, seed=1).arguments.arrays.values()
         if all(map(identical, again, info.arguments.arrays.values())):
             yield replace(info, probe_values="scaled")
     yield info
 
 
-def _require_same_arguments(
-    examples: MadeExamples, size: Size, arguments: BoundArguments, info: FunctionInfo
-) -> None:
-    analysed = info.arguments
-    if (list(arguments.arrays), list(arguments.values)) != (
-        list(analysed.arrays),
-        list(analysed.values),
-    ):
+def _require_same_arguments(call: MadeCall, function: Function, analysed: BoundArguments) -> None:
+    """Only arrays and parameters reach a kernel, so all else must be what was analysed."""
+
+    def outline(function: Function, arguments: BoundArguments) -> object:
+        flat = function if isinstance(function, FlatFunction) else None
+        structure = flat and (flat.structure.outline, flat.linked)
+        return list(arguments.arrays), list(arguments.values), structure
+
+    differing = sorted(differing_constants(function, call.function))
+    if differing or outline(call.function, call.arguments) != outline(function, analysed):
+        what = f"another {join_names(differing)}" if differing else "other arguments"
         raise KernelmatchError(
-            f"{examples.maker.describe_call(size, examples.options)} gives other arguments than "
-            f"{analysed.made_by} ({join_names(list(analysed.values), 9)}); give the same arrays "
-            "and numbers at every size"
+            f"{call.arguments.made_by} gives {what} than {analysed.made_by}; let only the arrays' "
+            "shapes and values, and numbers, change with the size"
         )

@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 
 from kernelmatch.core.definitions import Definition, Implementation, InputGenerator
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.parameter_values import coerce_settings, describe_settings
+from kernelmatch.core.flat_function import FlatFunction
+from kernelmatch.core.parameter_values import coerce_settings, describe_settings, describe_value
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
-from kernelmatch.core.selection import Selection
 from kernelmatch.core.sizes import Size
+from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
 from kernelmatch.functions.arguments import parse_setting
 from kernelmatch.functions.definitions import unported_implementations
 from kernelmatch.functions.function_info import FunctionInfo
-from kernelmatch.functions.loading import load_functions
-from kernelmatch.functions.made_analysis import analyse_made_examples, made_operation
-from kernelmatch.functions.maker import ExampleMaker, MadeExamples
-from kernelmatch.functions.ports import PORT_IMPORTS
+from kernelmatch.functions.loading import Function, load_functions, pickle_if_flat, unpickle_if_flat
+from kernelmatch.functions.made_analysis import analyse_made_examples, made_operation, small_calls
+from kernelmatch.functions.maker import ExampleMaker, MadeExamples, differing_constants
+from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts
 from kernelmatch.functions.variants import FunctionVariant, join_variants
-from kernelmatch.functions.wrapping import PortedFunction, Tracer, analyse_and_port
+from kernelmatch.functions.wrapping import Tracer, analyse_and_port
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.workloads.problem_store import load_mapped, save_mapped
 
@@ -46,6 +47,20 @@ class MakerRequest:
     sizes: tuple[Size, ...]
     is_sweep: bool
     device: str | None
+
+
+class PortedVariant(NamedTuple):
+    """The analysis and the ports for one combination of the maker's options."""
+
+    examples: MadeExamples
+    function: Function
+    info: FunctionInfo
+    ports: GeneratedPorts
+    notes: list[str]
+
+    @property
+    def option_texts(self) -> dict[str, str]:
+        return {name: describe_value(value) for name, value in self.examples.options.items()}
 
 
 class MadeFunction:
@@ -84,27 +99,48 @@ class MadeFunction:
         ]
 
     def analyse_and_port(
-        self, selection: Selection, operation: str, report_step: Callable[[str], object]
-    ) -> list[tuple[MadeExamples, PortedFunction]]:
-        """Return the analysis and the ports of each variant."""
-        variants = []
+        self,
+        tolerance: StatedTolerance | None,
+        operation: str,
+        report_step: Callable[[str], object],
+    ) -> list[PortedVariant]:
+        report_step(f"calling {self.maker.name}")
+        as_parameters, variants = self._changing_constants(), []
         for examples in self.examples_by_variant():
+            examples = replace(examples, as_parameters=as_parameters)
             report_step(f"calling {self.maker.name}")
-            name, tolerance = examples.name, selection.tolerance
             if self.default_size:
                 tracer = Tracer(operation, report_step)
                 with in_plugin_cwd():
-                    info, notes = analyse_made_examples(examples, self.sizes, tolerance, tracer)
-                ported = PortedFunction(info, tracer.ports, notes)
+                    function, info, notes = analyse_made_examples(
+                        examples, self.sizes, tolerance, tracer
+                    )
+                ports = tracer.ports
             else:
-                made_by = self.maker.describe_call((), examples.options)
-                arguments = replace(examples.bind(()), made_by=made_by)
-                ported = analyse_and_port(
-                    name, examples.function, arguments, tolerance, operation, report_step
+                _, function, arguments = examples.bind(())
+                info, ports, notes = analyse_and_port(
+                    examples.name, function, arguments, tolerance, operation, report_step
                 )
-            variants.append((examples, ported))
-        _require_one_signature([ported.info for _, ported in variants])
+            variants.append(PortedVariant(examples, function, info, ports, notes))
+        _require_one_signature(variants)
         return variants
+
+    def _changing_constants(self) -> frozenset[str]:
+        """Return the leaves that must be parameters, such as an object's dtype that is varied."""
+        by_variant, smallest = self.examples_by_variant(), min(self.sizes, key=math.prod)
+        if not self.default_size and len(by_variant) == 1:
+            return frozenset()
+        functions: list[Function] = []
+        for examples in by_variant:
+            calls = small_calls(examples, smallest) if self.default_size else iter(())
+            # These two stand for all sizes. Where they are missing, the user's own must do.
+            found = [call.function for call in itertools.islice(calls, 2)]
+            for size in self.sizes[: 2 - len(found)]:
+                found.append(examples.bind(size).function)
+            if not isinstance(found[0], FlatFunction):
+                break
+            functions += found
+        return frozenset().union(*(differing_constants(functions[0], f) for f in functions[1:]))
 
     def size_of(self, info: FunctionInfo) -> Size:
         """Return the size at which a variant runs if the user gives none."""
@@ -117,24 +153,29 @@ class MadeFunction:
         return [f"{self.maker.name} was given the size {size}; choose your own with --size"]
 
 
-def _require_one_signature(infos: Sequence[FunctionInfo]) -> None:
+def _require_one_signature(variants: Sequence[PortedVariant]) -> None:
     """The variants are one operation, so they may differ only in dtypes, shapes and values."""
 
-    def outline(info: FunctionInfo) -> dict[str, object]:
+    def outline(variant: PortedVariant) -> dict[str, object]:
+        info, function = variant.info, variant.function
+        flat = function if isinstance(function, FlatFunction) else None
         return {
+            "its objects": flat and flat.structure.outline,
+            "what it assigns to": flat and flat.layout.slots,
             "its arrays": list(info.arguments.arrays),
             "its parameters": list(info.arguments.parameters),
             "the inputs that it writes to": info.behaviour.updates,
             "the number of lengths in its size": len(info.dims.example_size),
         }
 
-    first = outline(infos[0])
-    for info in infos[1:]:
-        if differing := [what for what, value in outline(info).items() if value != first[what]]:
+    first = outline(variants[0])
+    for variant in variants[1:]:
+        info = variant.info
+        if differing := [what for what, value in outline(variant).items() if value != first[what]]:
             raise KernelmatchError(
                 f"{info.name} differs in {join_names(differing)} between "
-                f"{infos[0].arguments.made_by} and {info.arguments.made_by}; run them one at a "
-                "time, with --param"
+                f"{variants[0].info.arguments.made_by} and {info.arguments.made_by}; "
+                "run them one at a time, with --param"
             )
 
 
@@ -145,22 +186,25 @@ class _StoredVariant(NamedTuple):
     refused_ports: Mapping[str, str]
     ports_file: str
     """The path is empty if there are no ports. Variants with the same ports share a file."""
+    pickled_flat: bytes
+    as_parameters: frozenset[str]
 
 
 def save_made_function(
-    request: MakerRequest, variants: Sequence[PortedFunction], plugin: Path
+    request: MakerRequest, variants: Sequence[PortedVariant], plugin: Path
 ) -> None:
     """Write the plug-in, and what it loads into the folder around it."""
     folder, files, stored = plugin.parent, {"": ""}, []
     (folder / _VARIANTS_FOLDER).mkdir()
-    for index, (info, ports, _) in enumerate(variants):
+    for index, (examples, function, info, ports, _) in enumerate(variants):
         if ports.text not in files:
             # Each has the plug-in's name, by which a run file knows a source that may be private.
             file = folder / f"{folder.name}_{index}" / plugin.name
             file.parent.mkdir()
             file.write_text(f"{PORT_IMPORTS}\n{ports.text}", encoding="utf-8")
             files[ports.text] = str(file)
-        stored.append(_StoredVariant(info, ports.refused, files[ports.text]))
+        flat, as_parameters = pickle_if_flat(function), examples.as_parameters
+        stored.append(_StoredVariant(info, ports.refused, files[ports.text], flat, as_parameters))
     save_mapped(request, folder)
     # These may hold the user's own types, which can be unpickled only once their file is loaded.
     save_mapped(stored, folder / _VARIANTS_FOLDER)
@@ -174,8 +218,10 @@ def load_made_definitions(plugin_file: str) -> list[Definition]:
     files = dict.fromkeys(variant.ports_file for variant in stored)
     ports = {file: load_path(Path(file)) if file else [] for file in files}
     variants = []
-    for examples, (info, refused, file) in zip(made.examples_by_variant(), stored, strict=True):
-        function = examples.function
+    for examples, variant in zip(made.examples_by_variant(), stored, strict=True):
+        info, refused, file, pickled_flat, as_parameters = variant
+        examples = replace(examples, as_parameters=as_parameters)
+        function = unpickle_if_flat(pickled_flat, made.function)
         generator: InputGenerator
         if made.default_size:
             operation = made_operation(examples, info, function, max(made.sizes, key=math.prod))

@@ -1,15 +1,18 @@
 """Call a maker: the user's function that makes a plain function's arguments for a size."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from inspect import Parameter
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.fingerprint import Fingerprint, FingerprintError
+from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.parameter_values import describe_settings
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.python_signatures import effective_signature
@@ -19,6 +22,7 @@ from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.core.units import format_size
 from kernelmatch.functions.arguments import BoundArguments, bind_examples, declared_arguments
 from kernelmatch.functions.examples import as_example
+from kernelmatch.functions.flattening import FlatteningRules, flatten_call
 from kernelmatch.functions.loading import Function
 
 _LENGTH_DEFAULTS = (int, np.integer, type(None))
@@ -98,6 +102,28 @@ class ExampleMaker:
         return f"{self.name}({', '.join([*map(str, size), *settings])})"
 
 
+class MadeCall(NamedTuple):
+    """The function, flattened if need be, and the arguments that the maker gave for one size."""
+
+    size: Size
+    function: Function
+    arguments: BoundArguments
+
+
+def differing_constants(first: Function, second: Function) -> set[str]:
+    """Return the leaves that two flat functions hold as constants, with other values."""
+    if not (isinstance(first, FlatFunction) and isinstance(second, FlatFunction)):
+        return set()
+
+    def is_same(a: Any, b: Any) -> bool:
+        with suppress(FingerprintError):
+            return a is b or Fingerprint().digest(a) == Fingerprint().digest(b)
+        return False
+
+    shared = first.constants.keys() & second.constants.keys()
+    return {name for name in shared if not is_same(first.constants[name], second.constants[name])}
+
+
 @dataclass(frozen=True)
 class MadeExamples:
     """The source of a function's arguments at any size, for one value of each option."""
@@ -109,25 +135,38 @@ class MadeExamples:
     settings: Mapping[str, Any]
     """These go to the function, as `varied` does."""
     varied: Mapping[str, Sequence[Any]]
+    as_parameters: frozenset[str] = frozenset()
+    """The leaves that are no numbers, but that differ between the sizes or the variants."""
 
-    def bind(self, size: Size, seed: int = 0) -> BoundArguments:
+    def bind(self, size: Size, seed: int = 0) -> MadeCall:
         call = self.maker.describe_call(size, self.options)
-        examples, named = self._split(self.maker.make(size, self.options, seed), call)
+        made, named = self._split(self.maker.make(size, self.options, seed), call)
+        rules = FlatteningRules(self.varied, stacks_lists=False, as_parameters=self.as_parameters)
+        flat = flatten_call(self.name, self.function, made, {**named, **self.settings}, rules)
+
+        def read(name: str, value: Any) -> Any:
+            return value if name in self.as_parameters else as_example(f"{name} of {call}", value)
+
+        names: Iterable[str] = (f"example {n}" for n in count(1))
+        if isinstance(flat.function, FlatFunction):
+            names = flat.function.positional
         arguments = bind_examples(
             self.name,
-            self.function,
-            [as_example(f"example {n + 1} of {call}", value) for n, value in enumerate(examples)],
-            self.settings,
+            flat.function,
+            [read(name, value) for name, value in zip(names, flat.args, strict=False)],
+            {name: value for name, value in flat.kwargs.items() if name in self.settings},
             self.varied,
-            extra_keywords=[*named, *self.settings, *self.varied],
-            named_examples={k: as_example(f"{k} of {call}", v) for k, v in named.items()},
+            extra_keywords=[*flat.kwargs, *self.varied],
+            named_examples={
+                k: read(k, v) for k, v in flat.kwargs.items() if k not in self.settings
+            },
         )
         if arguments.are_random:
             raise KernelmatchError(
                 f"{call} gives no value for {join_names(list(arguments.arrays), 9)}; "
                 f"return the arguments of {self.name}, as a tuple or a dict by name"
             )
-        return arguments.with_native_arrays()
+        return MadeCall(size, flat.function, replace(arguments.with_native_arrays(), made_by=call))
 
     def _split(self, made: Any, call: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Return the positional and the named examples among what the maker returned."""

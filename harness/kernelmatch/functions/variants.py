@@ -51,14 +51,20 @@ def join_variants(
     reference_sizes = (operation.reference_size for operation in operations)
     made = {k: v for k, v in first.arguments.parameters.items() if k in first.arguments.given}
 
+    def takes_settings(name: str) -> bool:
+        """A setting that goes to the maker may reach the function only as the maker returns it."""
+        return name not in first.options or all(
+            repr(variant.arguments.parameters[name]) == repr(variant.options[name])
+            for variant in variants
+        )
+
     def generator(generators: Sequence[InputGenerator]) -> InputGenerator:
         return _joined_generator(variants, generators, has_probes=rule is None)
 
     operation = replace(
         first.operation,
         inputs=generator([operation.inputs for operation in operations]),
-        # A parameter with the name of an option has the value that the maker returns for it.
-        defaults={k: v for k, v in first.operation.defaults.items() if k not in first.options},
+        defaults={k: v for k, v in first.operation.defaults.items() if takes_settings(k)},
         size_arguments=made,
         datasets=(dataset,),
         reference_size=tuple(map(min, zip(*reference_sizes, strict=True))),

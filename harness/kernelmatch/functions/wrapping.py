@@ -33,7 +33,7 @@ class Tracer:
 
     def __call__(self, info: FunctionInfo, function: Function) -> tuple[str, ...]:
         self._report_step(f"tracing {info.name}")
-        self.ports = generate_ports(info, function, self._operation)
+        self.ports = generate_ports(info, info.with_flat_results(function), self._operation)
         self._report_step(f"calling {info.name} on small inputs")
         return self.ports.step_counts
 

@@ -23,6 +23,7 @@ from kernelmatch.plugins.pickling import (
 )
 from kernelmatch.results.records import RunRecord
 from kernelmatch.results.tuned_configurations import require_tuned_configurations
+from kernelmatch.workloads.object_inputs import unbind_if_shared, with_source_lines
 
 PathLike = str | os.PathLike[str]
 
@@ -59,6 +60,11 @@ def selection_from_options(
         if name not in known:
             raise TypeError(f"there is no option {name!r}; {suggest_names(name, known)}")
     items = [item for arg in args for item in _as_tuple(arg)]
+    inputs, maker = options.get("inputs", ()), None
+    if callable(inputs) and not hasattr(inputs, "__array__"):
+        maker, inputs = pickle_function(inputs), ()
+    elif len(items) == 1:
+        items[0], inputs = unbind_if_shared(items[0], _as_tuple(inputs))
     to_run = [item for item in items if isinstance(item, Chain) or not _is_definition(item)]
     operations, functions = name_stages(
         [chain_stages_of(item, pickle_function, folder) for item in to_run]
@@ -72,9 +78,6 @@ def selection_from_options(
     pickled = pickle_definitions(definitions) if definitions else b""
     starts_with_function = any(not function.earlier_stages for function in functions)
     read_inputs = _function_arguments if starts_with_function else _paths_or_arrays
-    inputs, maker = options.get("inputs", ()), None
-    if callable(inputs) and not hasattr(inputs, "__array__"):
-        maker, inputs = pickle_function(inputs), ()
     return Selection(
         sources=PluginSources(plugin_paths, pickled, tuned=tuned),
         operations=operations,
@@ -119,7 +122,8 @@ def _parse_sizes(value: Any) -> tuple[Size, ...]:
 
 def _function_arguments(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """A plain function may take any mix of files, arrays and numbers."""
-    return tuple(os.fspath(value) if isinstance(value, os.PathLike) else value for value in values)
+    with_text_paths = (os.fspath(v) if isinstance(v, os.PathLike) else v for v in values)
+    return with_source_lines(tuple(with_text_paths))
 
 
 def _paths_or_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]:

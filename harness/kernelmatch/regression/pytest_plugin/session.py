@@ -189,12 +189,13 @@ def _marker_selection(metafunc: pytest.Metafunc, marker: pytest.Mark) -> Selecti
 def _relative_to_folder(selection: Selection, folder: Path) -> Selection:
     """Make relative paths start at the test file's folder, wherever pytest was started."""
     paths = tuple(str(folder / path) for path in selection.sources.paths)
+    inputs = selection.inputs
+    if any(isinstance(given, str) for given in inputs):
+        inputs = tuple(str(folder / given) if isinstance(given, str) else given for given in inputs)
     return dataclasses.replace(
         selection,
         sources=dataclasses.replace(selection.sources, paths=paths),
-        inputs=tuple(
-            str(folder / given) if isinstance(given, str) else given for given in selection.inputs
-        ),
+        inputs=inputs,
         functions=tuple(
             dataclasses.replace(function, path=function.path and str(folder / function.path))
             for function in selection.functions

@@ -1,0 +1,179 @@
+"""Finds the arrays and numbers that a function returned, or left in its arguments."""
+
+import numbers
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import new_class
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.core.structure import WATCHED_CLASS, Key, entries_of, is_container, kind_of
+
+Slot = tuple[int, Key | None]
+"""A node of the arguments and one of its entries. None stands for all of a list."""
+
+_MUTATING_METHODS = ("__setattr__", "__setitem__", "update", "reverse")
+_MAX_WATCHED_ENTRIES = 256
+
+
+@dataclass
+class ResultLayout:
+    """Which entries of its arguments a function rebinds, and where each is among its results.
+
+    The first call that succeeds fills it in. Later calls keep to it, so that the number and the
+    order of the results do not depend on the values.
+    """
+
+    is_known: bool = False
+    slots: tuple[Slot, ...] = ()
+    positions: tuple[int, ...] = ()
+    """For each array and number in those slots, its index among the results."""
+    returned_count: int = 0
+    """The results from this index on were not returned, but only left in the arguments."""
+    handed_back: tuple[str, ...] = ()
+    """For each result, the name of the input that it is, or else ""."""
+    outline: tuple[Any, ...] = ()
+    """For each slot, a `ValueOutline` of what it held, or None if it was deleted."""
+
+
+def is_numeric(value: object) -> bool:
+    """Return whether it is an array or a number of any library, or a tracer's stand-in for one."""
+    kind = type(value)
+    has_arithmetic = hasattr(kind, "__neg__") or hasattr(kind, "__array__")
+    return has_arithmetic or kind.__module__.startswith("kernelmatch.")
+
+
+def is_list_of_scalars(value: object) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(x, numbers.Number) for x in value)
+    )
+
+
+def collect_results(
+    value: Any,
+    user_package: str,
+    is_skipped: Callable[[Any], bool],
+    found: list[tuple[Any, Any, Key | None]],
+    visited: list[Any],
+    parent: Any = None,
+    key: Key | None = None,
+) -> None:
+    """Add each result in the value to `found`, with the container and the key that hold it.
+
+    A list of numbers within a container is one array, since its length may follow a loop's.
+    """
+    if parent is not None and is_list_of_scalars(value):
+        found.append((np.array(value), value, None))
+    elif is_numeric(value) and not is_container(value, user_package):
+        if not is_skipped(value):
+            found.append((value, parent, key))
+    elif is_container(value, user_package):
+        if not any(value is earlier for earlier in visited):
+            inner = [*visited, value]
+            for entry, item in entries_of(value).items():
+                collect_results(item, user_package, is_skipped, found, inner, value, entry)
+    elif not (value is None or isinstance(value, str) or callable(value) or is_skipped(value)):
+        found.append((value, parent, key))  # The caller says that it cannot be verified.
+
+
+def flatten_results(returned: Any, user_package: str = "") -> tuple[Any, ...]:
+    found: list[tuple[Any, Any, Key | None]] = []
+    collect_results(returned, user_package, lambda value: False, found, [])
+    return tuple(value for value, _, _ in found)
+
+
+def is_nested(returned: Any, user_package: str = "") -> bool:
+    """Return whether a result is an object, or a tuple, list or dict with containers inside."""
+    if not isinstance(returned, tuple | list | Mapping):
+        return is_container(returned, user_package)
+    items = returned.values() if isinstance(returned, Mapping) else returned
+    return any(is_container(item, user_package) for item in items)
+
+
+def changed_keys(container: Any, before: Mapping[Key, Any]) -> list[Key | None]:
+    """Return the entries that have been added, deleted or bound to another object."""
+    after = entries_of(container)
+    if isinstance(container, list) and len(after) != len(before):
+        return [None]
+    changed: list[Key | None] = [key for key in before if key not in after]
+    return changed + [k for k, value in after.items() if k not in before or before[k] is not value]
+
+
+def watching_subclass(kind: type, entry_count: int, on_change: Callable[[Any], None]) -> type:
+    """Return a class that reports each assignment, or `kind` itself if it can have none.
+
+    Comparing afterwards would miss two buffers that were swapped an even number of times.
+    """
+
+    def reporting(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            returned = method(self, *args, **kwargs)
+            on_change(self)
+            return returned
+
+        return call
+
+    if not issubclass(kind, tuple) and entry_count <= _MAX_WATCHED_ENTRIES:
+        methods = {
+            name: reporting(getattr(kind, name))
+            for name in _MUTATING_METHODS
+            if hasattr(kind, name) and (name.startswith("__") or issubclass(kind, dict | list))
+        }
+        namespace = {"__slots__": (), "__module__": kind.__module__, WATCHED_CLASS: kind, **methods}
+        with suppress(TypeError):  # It may not have subclasses.
+            return new_class(kind.__name__, (kind,), exec_body=lambda body: body.update(namespace))
+    return kind
+
+
+@dataclass(frozen=True)
+class ValueOutline:
+    """How to make a slot's new value from the results. It is one of four things."""
+
+    kind: Any
+    node: int | None = None
+    """It is this container of the arguments."""
+    entries: tuple[tuple[Key, "ValueOutline"], ...] | None = None
+    """It is a new container."""
+    is_result: bool = False
+    """It is the next array or number."""
+    constant: Any = None
+    """It is something else, such as text, which only the function itself could have computed."""
+
+    @property
+    def has_constants(self) -> bool:
+        return self.constant is not None or any(v.has_constants for _, v in self.entries or ())
+
+
+def outline_value(
+    value: Any,
+    user_package: str,
+    containers: Mapping[int, Any],
+    found: list[tuple[Any, Any, Key | None]],
+    parent: Any,
+    key: Key | None,
+    ancestors: Collection[Any] = (),
+) -> ValueOutline:
+    """Outline a slot's new value, and add its arrays and numbers to `found`."""
+    kind = kind_of(value)
+    is_whole_list = key is None
+    for index, container in containers.items():
+        if container is value and not is_whole_list:
+            return ValueOutline(kind, node=index)
+    if is_list_of_scalars(value):
+        found.append((np.array(value), value, None))
+        return ValueOutline(list, is_result=True)
+    if is_container(value, user_package) and not any(value is outer for outer in ancestors):
+        inner: Sequence[Any] = [*ancestors, value]
+        entries = (
+            (entry, outline_value(item, user_package, containers, found, value, entry, inner))
+            for entry, item in entries_of(value).items()
+        )
+        return ValueOutline(kind, entries=tuple(entries))
+    if not is_numeric(value):
+        return ValueOutline(kind, constant=value)
+    found.append((value, parent, key))
+    return ValueOutline(kind, is_result=True)
