@@ -16,6 +16,7 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parameter_values import parse_settings
 from kernelmatch.core.plain_functions import parse_function
 from kernelmatch.core.selection import Selection
+from kernelmatch.core.sizes import parse_size
 from kernelmatch.core.text import printable
 
 _TEMPLATE = Path(__file__).with_name("new_operation.py.txt")
@@ -33,6 +34,11 @@ def new(
         list[str] | None,
         typer.Option("--input", metavar="FILE...", help="The function's example arrays, in order."),
     ] = None,
+    examples: options.Examples = None,
+    size: Annotated[
+        str | None,
+        typer.Option("--size", metavar="HxW", help="With --examples, the reference size."),
+    ] = None,
     param: options.Parameters = None,
 ) -> None:
     """Write NAME.py: a small working operation in five libraries, for you to edit.
@@ -46,8 +52,22 @@ def new(
             f"{path.stem!r} cannot name an operation; use letters, digits and _, as in my_blend"
         )
     if function_name is not None:
-        _write_ports(path, operation, function_name, trailing or [], inputs or [], param or [])
-    elif trailing or inputs or param:
+        if (function := parse_function(function_name)) is None:
+            raise KernelmatchError(
+                f"--from {function_name} names no function; write it as mine.py:ndvi"
+            )
+        if size and not examples:
+            raise KernelmatchError("--size is for the function of --examples; give that too")
+        files, settings = options.assign_trailing_words(trailing or [], inputs or [], param or [])
+        selection = Selection(
+            inputs=tuple(files),
+            sizes=(parse_size(size),) if size else (),
+            settings=parse_settings(settings),
+            functions=(function,),
+            maker=options.parse_maker(examples),
+        )
+        _write_ports(path, operation, selection)
+    elif trailing or inputs or param or examples or size:
         raise KernelmatchError(
             "new takes one name, and examples only for a function; add --from FILE.py:NAME"
         )
@@ -59,25 +79,13 @@ def new(
     print(f"Wrote {path}. Edit it, or try it as it is:\n  kernelmatch run --plugin {path}")
 
 
-def _write_ports(
-    path: Path,
-    operation: str,
-    function_name: str,
-    trailing: list[str],
-    inputs: list[str],
-    params: list[str],
-) -> None:
+def _write_ports(path: Path, operation: str, selection: Selection) -> None:
     from kernelmatch.core.workers.group import WorkerGroup
     from kernelmatch.functions.export import save_examples
     from kernelmatch.functions.function_worker import FunctionWorker
     from kernelmatch.measuring.function_plugins import function_worker
 
-    if (function := parse_function(function_name)) is None:
-        raise KernelmatchError(
-            f"--from {function_name} names no function; write it as mine.py:ndvi"
-        )
-    files, settings = options.assign_trailing_words(trailing, inputs, params)
-    selection = Selection(inputs=tuple(files), settings=parse_settings(settings))
+    (function,) = selection.functions
     with WorkerGroup() as workers, function_worker(workers, selection) as worker:
         plugin = worker.call(FunctionWorker.export, function, operation, str(path))
     with _create_file(path) as stream:

@@ -13,13 +13,14 @@ import numpy as np
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.fingerprint import package_of
 from kernelmatch.core.flat_results import (
+    FoundResult,
     ResultLayout,
     Slot,
     ValueOutline,
     changed_keys,
-    collect_results,
-    is_numeric,
+    find_results,
     outline_value,
+    paths_of,
     watching_subclass,
 )
 from kernelmatch.core.structure import (
@@ -35,7 +36,6 @@ from kernelmatch.core.structure import (
 
 _Function = Callable[..., Any]
 _Methods = Mapping[int, Mapping[str, _Function]]
-_Found = list[tuple[Any, Any, Key | None]]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class FlatFunction:
         That is where a library's compiler looks for the code and the values that it must replace.
         """
         constants = dict(self.constants)
-        methods = {n: _methods_of(node.kind) for n, node in enumerate(self.structure.nodes)}
+        methods = {n: methods_of(node.kind) for n, node in enumerate(self.structure.nodes)}
 
         def flat(*args: Any, **kwargs: Any) -> Any:
             return self.call(function, constants, methods, args, kwargs)
@@ -213,7 +213,7 @@ class FlatFunction:
             is_number = isinstance(value, numbers.Number)
             return not is_number and any(value is constant for constant in constants.values())
 
-        rebound: _Found = []
+        rebound: list[FoundResult] = []
         outline: list[ValueOutline | None] = []
         for index, key in slots:
             entries = entries_of(built[index])
@@ -223,26 +223,28 @@ class FlatFunction:
             value = built[index] if key is None else entries[key]
             outline.append(outline_value(value, package, built, rebound, built[index], key))
         # After a swap, a slot holds another input. That would be taken for one that is handed back.
-        for n, (value, parent, key) in enumerate(rebound):
-            if is_numeric(value) and input_name(value):
-                rebound[n] = value.copy(), parent, key
-                if key is not None and not isinstance(parent, tuple):
-                    set_entry(parent, key, rebound[n][0])
-        found: _Found = []
-        collect_results(returned, package, is_constant, found, [])
-        results = [value for value, _, _ in found]
+        moved = [n for n, found in enumerate(rebound) if input_name(found.value)]
+        for n in moved:
+            value, parent, key, _ = rebound[n]
+            rebound[n] = FoundResult(value.copy(), parent, key)
+            if key is not None and not isinstance(parent, tuple):
+                set_entry(parent, key, rebound[n].value)
+        returned_results = list(find_results(returned, package, is_constant))
+        results = [found.value for found in returned_results]
 
         if not layout.is_known:
             layout.slots, layout.outline = tuple(slots), tuple(outline)
-            layout.positions, layout.returned_count = _positions(found, rebound), len(found)
+            layout.positions = _positions(returned_results, rebound)
+            layout.copied = tuple(layout.positions[n] for n in moved)
+            layout.returned_paths = paths_of(returned_results)
         if len(rebound) != len(layout.positions):
             raise KernelmatchError(
                 f"it leaves {len(rebound)} arrays and numbers in its arguments here, and "
                 f"{len(layout.positions)} on its first examples; keep their number the same"
             )
-        for (value, _, _), position in zip(rebound, layout.positions, strict=True):
+        for found, position in zip(rebound, layout.positions, strict=True):
             if position >= layout.returned_count:
-                results.append(value)
+                results.append(found.value)
         if not layout.is_known:
             layout.handed_back, layout.is_known = tuple(map(input_name, results)), True
         if len(results) > 1 or (results and is_container(returned, package)):
@@ -250,11 +252,11 @@ class FlatFunction:
         return results[0] if results else None
 
 
-def _positions(found: _Found, rebound: _Found) -> tuple[int, ...]:
+def _positions(found: Sequence[FoundResult], rebound: Sequence[FoundResult]) -> tuple[int, ...]:
     """Number the rebound values. One that was returned as well is not a result twice."""
     positions, count = [], len(found)
-    for value, parent, key in rebound:
-        for position, (other, other_parent, other_key) in enumerate(found):
+    for value, parent, key, _ in rebound:
+        for position, (other, other_parent, other_key, _) in enumerate(found):
             is_same_array = other is value and isinstance(value, np.ndarray)
             if is_same_array or (other_parent is parent and other_key == key):
                 positions.append(position)
@@ -265,7 +267,7 @@ def _positions(found: _Found, rebound: _Found) -> tuple[int, ...]:
     return tuple(positions)
 
 
-def _methods_of(kind: type) -> dict[str, _Function]:
+def methods_of(kind: type) -> dict[str, _Function]:
     members = {name: value for base in kind.__mro__[::-1] for name, value in vars(base).items()}
     return {
         name: value

@@ -1,11 +1,11 @@
 """Finds the arrays and numbers that a function returned, or left in its arguments."""
 
 import numbers
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import new_class
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,16 @@ Slot = tuple[int, Key | None]
 
 _MUTATING_METHODS = ("__setattr__", "__setitem__", "update", "reverse")
 _MAX_WATCHED_ENTRIES = 256
+
+
+class FoundResult(NamedTuple):
+    """An array or a number, and where it is."""
+
+    value: Any
+    parent: Any
+    key: Key | None
+    """This is None if it is in no container, or if it is the array made of the list `parent`."""
+    path: tuple[Key, ...] = ()
 
 
 @dataclass
@@ -30,12 +40,19 @@ class ResultLayout:
     slots: tuple[Slot, ...] = ()
     positions: tuple[int, ...] = ()
     """For each array and number in those slots, its index among the results."""
-    returned_count: int = 0
-    """The results from this index on were not returned, but only left in the arguments."""
+    returned_paths: tuple[tuple[tuple[Key, ...], bool], ...] = ()
+    """For each result that was returned, the keys that lead to it, and whether it was a list."""
+    copied: tuple[int, ...] = ()
+    """The results that are copies of inputs, because the function moved those to other slots."""
     handed_back: tuple[str, ...] = ()
     """For each result, the name of the input that it is, or else ""."""
     outline: tuple[Any, ...] = ()
     """For each slot, a `ValueOutline` of what it held, or None if it was deleted."""
+
+    @property
+    def returned_count(self) -> int:
+        """The results from this index on were not returned, but only left in the arguments."""
+        return len(self.returned_paths)
 
 
 def is_numeric(value: object) -> bool:
@@ -53,37 +70,36 @@ def is_list_of_scalars(value: object) -> bool:
     )
 
 
-def collect_results(
+def find_results(
     value: Any,
     user_package: str,
     is_skipped: Callable[[Any], bool],
-    found: list[tuple[Any, Any, Key | None]],
-    visited: list[Any],
-    parent: Any = None,
-    key: Key | None = None,
-) -> None:
-    """Add each result in the value to `found`, with the container and the key that hold it.
+    parents: Sequence[Any] = (),
+    path: tuple[Key, ...] = (),
+) -> Iterator[FoundResult]:
+    """Yield each result in the value.
 
     A list of numbers within a container is one array, since its length may follow a loop's.
     """
-    if parent is not None and is_list_of_scalars(value):
-        found.append((np.array(value), value, None))
-    elif is_numeric(value) and not is_container(value, user_package):
-        if not is_skipped(value):
-            found.append((value, parent, key))
+    if path and is_list_of_scalars(value):
+        yield FoundResult(np.array(value), value, None, path)
     elif is_container(value, user_package):
-        if not any(value is earlier for earlier in visited):
-            inner = [*visited, value]
-            for entry, item in entries_of(value).items():
-                collect_results(item, user_package, is_skipped, found, inner, value, entry)
-    elif not (value is None or isinstance(value, str) or callable(value) or is_skipped(value)):
-        found.append((value, parent, key))  # The caller says that it cannot be verified.
+        if not any(value is parent for parent in parents):
+            for key, item in entries_of(value).items():
+                inner = [*parents, value], (*path, key)
+                yield from find_results(item, user_package, is_skipped, *inner)
+    elif not is_skipped(value):
+        # Anything but text and code counts, so that what cannot be verified is refused later.
+        is_label = value is None or isinstance(value, str) or callable(value)
+        if is_numeric(value) or not is_label:
+            yield FoundResult(
+                value, parents[-1] if path else None, path[-1] if path else None, path
+            )
 
 
-def flatten_results(returned: Any, user_package: str = "") -> tuple[Any, ...]:
-    found: list[tuple[Any, Any, Key | None]] = []
-    collect_results(returned, user_package, lambda value: False, found, [])
-    return tuple(value for value, _, _ in found)
+def paths_of(results: Sequence[FoundResult]) -> tuple[tuple[tuple[Key, ...], bool], ...]:
+    """Return what `ResultLayout.returned_paths` holds."""
+    return tuple((found.path, bool(found.path) and found.key is None) for found in results)
 
 
 def is_nested(returned: Any, user_package: str = "") -> bool:
@@ -152,7 +168,7 @@ def outline_value(
     value: Any,
     user_package: str,
     containers: Mapping[int, Any],
-    found: list[tuple[Any, Any, Key | None]],
+    found: list[FoundResult],
     parent: Any,
     key: Key | None,
     ancestors: Collection[Any] = (),
@@ -164,7 +180,7 @@ def outline_value(
         if container is value and not is_whole_list:
             return ValueOutline(kind, node=index)
     if is_list_of_scalars(value):
-        found.append((np.array(value), value, None))
+        found.append(FoundResult(np.array(value), value, None))
         return ValueOutline(list, is_result=True)
     if is_container(value, user_package) and not any(value is outer for outer in ancestors):
         inner: Sequence[Any] = [*ancestors, value]
@@ -175,5 +191,5 @@ def outline_value(
         return ValueOutline(kind, entries=tuple(entries))
     if not is_numeric(value):
         return ValueOutline(kind, constant=value)
-    found.append((value, parent, key))
+    found.append(FoundResult(value, parent, key))
     return ValueOutline(kind, is_result=True)

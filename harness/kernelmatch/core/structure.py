@@ -57,6 +57,10 @@ def is_container(value: object, user_package: str = "") -> bool:
     return kind is not object and all(map(is_plain, kind.__mro__[:-1]))
 
 
+def built_in_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if base in _BUILT_IN_CONTAINERS or base is object)
+
+
 def entries_of(container: Any) -> dict[Key, Any]:
     """Return the items and then the attributes of a container."""
     if isinstance(container, MethodType):
@@ -181,8 +185,8 @@ def rebuild(
         built[part] = tuple(values) if kind is tuple else tuple.__new__(kind, values)
         entries = entries[len(values) :]
     else:
-        base = next(base for base in kind.__mro__ if base in _BUILT_IN_CONTAINERS or base is object)
-        built[part] = kind() if kind in _BUILT_IN_CONTAINERS else base.__new__(kind)
+        base = built_in_base(kind)
+        built[part] = kind() if base is kind else base.__new__(kind)
     for key, child in entries:
         set_entry(built[part], key, rebuild(child, nodes, leaves, built, kinds))
     return built[part]

@@ -11,7 +11,7 @@ from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elemen
 from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import user_package_of
-from kernelmatch.core.flat_results import flatten_results, is_nested
+from kernelmatch.core.flat_results import ResultLayout, find_results, is_nested, paths_of
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.flattening import require_independent_leaves
@@ -37,7 +37,7 @@ class FunctionBehaviour:
     returns_views: bool
     """Whether a result shares memory with an input or with itself, so that it must be copied."""
     container: type | None
-    """This is `list` or `dict` if its results come in one, and `object` if they are nested."""
+    """This is `list` or `dict` if the function returns its results in one."""
     signature: CallSignature
     finite_share: float
     seconds_per_call: float
@@ -45,6 +45,8 @@ class FunctionBehaviour:
     notes: tuple[str, ...]
     is_confirmed: bool = True
     """If not, it may be random, and may also write to an input whose values it did not change."""
+    result_layout: ResultLayout | None = None
+    """If its results are nested, this says where each of them is."""
     handed_back: tuple[str, ...] = ()
     """For each of the signature's outputs, the name of the input that it is, or else ""."""
 
@@ -77,6 +79,8 @@ class FunctionBehaviour:
 
 class _NestedResults(tuple[Any, ...]):
     """The arrays and numbers of a result that had to be flattened."""
+
+    layout: ResultLayout
 
 
 @dataclass(frozen=True)
@@ -200,6 +204,7 @@ def _describe(
         call.seconds,
         call.cpu_seconds,
         (f"{name} returns a view, so its times include a copy of that",) if returns_views else (),
+        result_layout=call.returned.layout if isinstance(call.returned, _NestedResults) else None,
         handed_back=tuple(input_names.get(id(output), "") for output in outputs),
     )
     return behaviour, results
@@ -240,7 +245,13 @@ def _call_on_copies(
         returned = function(*args, **kwargs)
     package = user_package_of(function)
     if is_nested(returned, package):
-        returned = _NestedResults(flatten_results(returned, package))
+        found = list(find_results(returned, package, lambda value: False))
+        returned = _NestedResults(result.value for result in found)
+        input_names = {id(array): key for key, array in copies.items()}
+        handed_back = tuple(input_names.get(id(result), "") for result in returned)
+        returned.layout = ResultLayout(
+            True, returned_paths=paths_of(found), handed_back=handed_back
+        )
     return returned, copies
 
 
@@ -258,8 +269,6 @@ def _is_view(output: Array, inputs: Collection[Array]) -> bool:
 
 
 def _container_of(returned: Any) -> type | None:
-    if isinstance(returned, _NestedResults):
-        return object
     if isinstance(returned, Mapping):
         return dict
     return list if isinstance(returned, list) else None

@@ -16,10 +16,14 @@ from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.functions.flat_source import as_straight_code
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, load_function, unpickle_if_flat
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.workloads.problem_store import load_mapped
+
+_BYTECODE_COMPILERS = ("torch",)
+"""These would have to follow our code that rebuilds the arguments, and can take only plain code."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,9 @@ def _as_is(
     flat, own_code = info.with_flat_results(function), users_function(function)
 
     def to_kernel(compiled: Function) -> Kernel:
-        if isinstance(flat, FlatFunction):
+        if isinstance(flat, FlatFunction) and name.backend in _BYTECODE_COMPILERS:
+            compiled = as_straight_code(flat, _in_call_order(info), compiled)
+        elif isinstance(flat, FlatFunction):
             compiled = flat.as_closure(compiled)
         return info.as_kernel(compiled)
 
@@ -80,6 +86,10 @@ def _as_is(
     # This makes reports show the user's function as the implementation's source.
     update_wrapper(build, own_code, assigned=(), updated=())
     return Implementation(name.operation, name.backend, name.name, build, returns=True)
+
+
+def _in_call_order(info: FunctionInfo) -> list[str]:
+    return list(dict.fromkeys([*info.arguments.positional, *info.arguments.values]))
 
 
 def _refusal(operation: str, backend: str, reason: str) -> Implementation:

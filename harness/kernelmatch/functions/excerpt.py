@@ -32,11 +32,11 @@ class Excerpt(NamedTuple):
     """These are the modules beside the file that the excerpt imports."""
 
 
-def excerpt_for(file: Path, name: str) -> Excerpt:
-    """Return the named function with every top-level statement that may affect it."""
+def excerpt_for(file: Path, *names: str) -> Excerpt:
+    """Return what has these names, with every top-level statement that may affect it."""
     text = file.read_text(encoding="utf-8-sig")
     statements = [node for node in ast.parse(text).body if not is_main_guard(node)]
-    needed_names, needed = {name, "*", "__future__"}, set[ast.stmt]()
+    needed_names, needed = {*names, "*", "__future__"}, set[ast.stmt]()
     while new := [s for s in statements if s not in needed and needed_names & set(_changed_by(s))]:
         needed.update(new)
         needed_names |= {read.name for statement in new for read in outer_reads(statement)}

@@ -3,23 +3,28 @@
 The plug-in uses only the public interface, so the user can keep it and edit it.
 """
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
 
 from kernelmatch.core.arrays import Array
-from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.flat_function import FlatFunction, users_function
+from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import join_names
 from kernelmatch.functions.analysis import can_be_probed
 from kernelmatch.functions.dims import Dim
 from kernelmatch.functions.excerpt import excerpt_for
+from kernelmatch.functions.export_maker import maker_statements
+from kernelmatch.functions.export_names import ExportNames
+from kernelmatch.functions.flat_source import flat_statements
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function
+from kernelmatch.functions.maker import MadeExamples
 from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts
 
 _OUR_IMPORTS = ("import numpy as np", "import kernelmatch as km")
@@ -39,7 +44,7 @@ _TEMPLATE = '''"""{function} from {origin}, as an operation with {kernels}.
 {options}
 )
 def {reference}({signature}):
-{docstring}    return {call}
+{docstring}{body}
 
 
 @km.implementation("{operation}", backend="numpy", name="plain", returns=True)
@@ -58,32 +63,54 @@ class ExportedPlugin:
     notes: tuple[str, ...]
 
 
+class ExportedMaker(NamedTuple):
+    """A maker that takes a size, and so becomes the plug-in's generator."""
+
+    plain: PlainFunction
+    examples: MadeExamples
+    reference_size: Size
+
+
 def export_plugin(
     info: FunctionInfo,
     ports: GeneratedPorts,
     function: Function,
-    origin: Path,
+    plain: PlainFunction,
     operation: str,
     target: Path,
+    maker: ExportedMaker | None = None,
 ) -> ExportedPlugin:
-    """Return the plug-in for a function from the file `origin`, to be saved as `target`."""
-    excerpt = excerpt_for(origin, info.name)
+    """Return the plug-in for the function in `plain`'s file, to be saved as `target`."""
+    origin, own_code = Path(plain.path), users_function(function)
+    names = ExportNames(origin)
+    is_method = "." in plain.own_name and own_code is not function
+    called = names.source_of(own_code) if is_method else names.in_file(origin, plain.own_name)
+    body, signature = (
+        _reference_body(info, function, called, names),
+        _reference_signature(info, names),
+    )
+    maker_body = maker and maker_statements(info, function, maker.plain, maker.examples, names)
+    excerpt = excerpt_for(origin, *names.copied)
     taken_names = excerpt.names | set(info.arguments.values)
 
     def unused(name: str) -> str:
         return unused(f"{name}_") if name in taken_names else name
 
     generator_name = unused("make_inputs")
-    generator = _random_generator(info, generator_name)
-    is_random = info.arguments.are_random or (
-        info.has_probes and _accepts_generator(info, function, generator, generator_name)
-    )
-    imports = [line for line in excerpt.imports if line not in _OUR_IMPORTS]
-    if not is_random:
+    imports = [line for line in (*excerpt.imports, *names.imports) if line not in _OUR_IMPORTS]
+    needs_examples = False
+    if maker_body:
+        generator = f"def {generator_name}(shape, rng):\n{_indented(maker_body)}\n"
+    else:
+        generator = _random_generator(info, generator_name)
+        needs_examples = not info.arguments.are_random and not (
+            info.has_probes and _accepts_generator(info, function, generator, generator_name)
+        )
+    if needs_examples:
         generator = _saved_examples_generator(info, generator_name)
         imports.append("from pathlib import Path")
     import_groups = ["\n".join(dict.fromkeys(imports)), *_OUR_IMPORTS]
-    starts_with_function = excerpt.body.startswith(("def ", "@"))
+    starts_with_function = excerpt.body.startswith(("def ", "@", "class "))
     text = _TEMPLATE.format(
         function=info.name,
         origin=origin.name,
@@ -92,11 +119,11 @@ def export_plugin(
         imports="\n\n".join(group for group in import_groups if group),
         source=f"\n{excerpt.body}" if starts_with_function else excerpt.body,
         generator=generator,
-        options=_operation_options(info, operation, generator_name, is_random),
+        options=_operation_options(info, operation, generator_name, needs_examples, maker),
         reference=unused("reference"),
-        signature=_reference_signature(info),
-        docstring=_docstring_line(function),
-        call=_reference_call(info),
+        signature=signature,
+        docstring=_docstring_line(own_code),
+        body=_indented(body),
         operation=operation,
         plain=unused("with_numpy"),
     )
@@ -104,12 +131,19 @@ def export_plugin(
         text += f"\n\n{ports.text.strip()}\n"
 
     notes = _refusal_notes(ports.refused)
-    if not is_random:
+    if needs_examples:
         notes.append("it runs on its examples at any size; --preset reference shows their own")
     if excerpt.neighbours and origin.parent != target.parent:
         neighbours = join_names(excerpt.neighbours)
         notes.append(f"it imports {neighbours}, so keep it beside {origin.name}")
-    return ExportedPlugin(text, {} if is_random else info.arguments.arrays, tuple(notes))
+    notes += [
+        f"it imports {name}, so keep it beside {name}.py" for name in sorted(names.neighbours)
+    ]
+    return ExportedPlugin(text, info.arguments.arrays if needs_examples else {}, tuple(notes))
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "\n".join(f"    {line}" for line in lines)
 
 
 def save_examples(examples: Mapping[str, Array], stream: BinaryIO) -> None:
@@ -204,22 +238,32 @@ def _generator_source(
     return f"{head}    arrays = {arrays}\n    return km.Inputs(arrays, {{{items}}})\n"
 
 
-def _operation_options(info: FunctionInfo, operation: str, generator: str, is_random: bool) -> str:
+def _operation_options(
+    info: FunctionInfo,
+    operation: str,
+    generator: str,
+    needs_examples: bool,
+    maker: ExportedMaker | None,
+) -> str:
     options = {"name": f'"{operation}"', "inputs": generator, "tolerance": '"measured"'}
-    if not (is_random and info.dims.is_image):
-        options["reference_size"] = repr(info.dims.example_size)
-    if info.dims.axis_names:
-        options["axes"] = _tuple_source(f'"{name}"' for name in info.dims.axis_names)
-    if info.behaviour.updates:
-        options["updates"] = _tuple_source(f'"{name}"' for name in info.behaviour.updates)
+    size, axes = info.dims.example_size, info.dims.axis_names
+    if maker:
+        size, axes = maker.reference_size, maker.examples.maker.axes_for([maker.reference_size])
+    if needs_examples or axes:
+        options["reference_size"] = repr(size)
+    named = {"axes": axes, "updates": info.behaviour.updates}
+    named["step_counts"] = tuple(name for name in info.step_counts if name not in axes)
+    for key, names in named.items():
+        if names:
+            options[key] = _tuple_source(f'"{name}"' for name in names)
     return "\n".join(f"    {key}={value}," for key, value in options.items())
 
 
-def _reference_signature(info: FunctionInfo) -> str:
+def _reference_signature(info: FunctionInfo, names: ExportNames) -> str:
     parts = list(info.arguments.arrays)
     for name, value in info.arguments.parameters.items():
         if name not in info.length_names:
-            parts.append(f"{name}={_literal(name, value)}")
+            parts.append(f"{name}={names.source_of(value, name)}")
     if info.length_names:
         parts += ["*", *info.length_names]
     return ", ".join(parts)
@@ -233,10 +277,32 @@ def _docstring_line(function: Function) -> str:
     return f'    """{summary}"""\n'
 
 
-def _reference_call(info: FunctionInfo) -> str:
+def _reference_body(
+    info: FunctionInfo, function: Function, called: str, names: ExportNames
+) -> list[str]:
+    flat = info.with_flat_results(function)
+    if not isinstance(flat, FlatFunction):
+        return [f"return {_reference_call(info, called)}"]
+    lines, results = flat_statements(flat, list(info.arguments.values), called, names.source_of)
+    if info.behaviour.returns_views:
+        # An updated input that is handed back must stay itself, or it would be one more result.
+        handed_back = dict(enumerate(flat.layout.handed_back))
+        results = [
+            result if handed_back.get(n) in info.behaviour.updates else f"np.array({result})"
+            for n, result in enumerate(results)
+        ]
+    is_tuple = info.behaviour.signature.returns_tuple or len(results) > 1
+    return (
+        [*lines, f"return {_tuple_source(results) if is_tuple else results[0]}"]
+        if results
+        else lines
+    )
+
+
+def _reference_call(info: FunctionInfo, called: str) -> str:
     positional, behaviour = info.arguments.positional, info.behaviour
     keywords = [f"{key}={key}" for key in info.arguments.values if key not in positional]
-    call = f"{info.name}({', '.join([*positional, *keywords])})"
+    call = f"{called}({', '.join([*positional, *keywords])})"
     if behaviour.container is dict:
         call = f"tuple({call}.values())"
     elif behaviour.container is list:
@@ -246,16 +312,6 @@ def _reference_call(info: FunctionInfo) -> str:
     if behaviour.signature.returns_tuple:
         return f"tuple(np.array(result) for result in {call})"
     return f"np.array({call})"
-
-
-def _literal(name: str, value: Any) -> str:
-    if isinstance(value, np.generic):
-        return f"np.{value.dtype.name}({_literal(name, value.item())})"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    if not isinstance(value, int | float | complex | str | tuple | None):
-        raise KernelmatchError(f"{name}={value!r} cannot be written as source; give a number")
-    return repr(value)
 
 
 def _tuple_source(items: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """Hold what is known about a plain function, and build an ordinary operation from that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import collection_to_tuple
 from kernelmatch.core.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
-from kernelmatch.core.flat_function import FlatFunction, users_function
+from kernelmatch.core.flat_function import users_function
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.stated_tolerance import StatedTolerance
@@ -75,9 +75,10 @@ class FunctionInfo:
 
     def with_flat_results(self, function: Function) -> Function:
         """Return the function, flattened if its results are nested though its arguments are not."""
-        if self.behaviour.container is not object or isinstance(function, FlatFunction):
+        if not (layout := self.behaviour.result_layout):
             return function
-        return around_results(function, list(self.arguments.values), len(self.arguments.positional))
+        flat = around_results(function, list(self.arguments.values), len(self.arguments.positional))
+        return replace(flat, layout=layout)
 
     def as_kernel(self, function: Function) -> Kernel:
         """Adapt a function with flat results to take `(*inputs, **parameters)`."""

@@ -22,7 +22,7 @@ from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.functions.chain_stage import require_usable_as_stage
 from kernelmatch.functions.definitions import StoredFunction, as_is_ids
 from kernelmatch.functions.examples import dataset_name, is_data
-from kernelmatch.functions.export import ExportedPlugin, export_plugin
+from kernelmatch.functions.export import ExportedMaker, ExportedPlugin, export_plugin
 from kernelmatch.functions.first_call import bind_first_call, consumed_settings, open_function_calls
 from kernelmatch.functions.flattening import FlatteningRules, flatten_call, flattened_arguments
 from kernelmatch.functions.function_info import FunctionInfo
@@ -182,10 +182,22 @@ class FunctionWorker:
     def export(self, plain: PlainFunction, operation: str, file: str) -> ExportedPlugin:
         """Return the source of a stand-alone plug-in, which the caller will write to `file`."""
         plain, target = with_absolute_path(plain), Path(file).resolve()
-        function, (info, ports, _) = self._load_and_port(plain, operation)
-        require_known_parameters(self._selection.settings, info.arguments.values, plain.name)
+        selection, exported_maker = self._selection, None
+        if selection.maker:
+            made = self._load_with_maker(plain, selection.maker)
+            ((examples, function, info, ports, _),) = made.analyse_and_port(
+                None, operation, self._report_step
+            )
+            settings = examples.settings
+            if made.default_size:
+                size = selection.sizes[0] if selection.sizes else made.sweep_size
+                exported_maker = ExportedMaker(made.request.maker, examples, size)
+        else:
+            function, (info, ports, _) = self._load_and_port(plain, operation)
+            settings = selection.settings
+        require_known_parameters(settings, info.arguments.values, plain.name)
         with in_plugin_cwd():
-            return export_plugin(info, ports, function, Path(plain.path), operation, target)
+            return export_plugin(info, ports, function, plain, operation, target, exported_maker)
 
     def _load_and_port(
         self, plain: PlainFunction, operation: str

@@ -113,7 +113,8 @@ def _first_look_at_small_size(
 ) -> tuple[Function, FunctionInfo]:
     """Use the first small size that the maker and the function accept, or else the user's own."""
 
-    def look(size: Size, function: Function, arguments: BoundArguments) -> FunctionInfo:
+    def look(call: MadeCall) -> FunctionInfo:
+        size, function, arguments, _ = call
         # No axis is ever cropped or tiled, since the maker gives every size.
         dims = DimMap(size, tuple((None,) * len(shape) for shape in arguments.shapes), {})
         return first_look(examples.name, function, arguments, tolerance, find_step_counts, dims)
@@ -121,9 +122,9 @@ def _first_look_at_small_size(
     smallest = min(sizes, key=math.prod)
     for call in _best_first(small_calls(examples, smallest)):
         with suppress(CallFailedError):
-            return call.function, look(*call)
+            return call.function, look(call)
     call = examples.bind(smallest)
-    return call.function, look(*call)
+    return call.function, look(call)
 
 
 def _small_sizes(limit: Size) -> list[Size]:

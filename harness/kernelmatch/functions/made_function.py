@@ -117,7 +117,7 @@ class MadeFunction:
                     )
                 ports = tracer.ports
             else:
-                _, function, arguments = examples.bind(())
+                _, function, arguments, _ = examples.bind(())
                 info, ports, notes = analyse_and_port(
                     examples.name, function, arguments, tolerance, operation, report_step
                 )

@@ -81,9 +81,12 @@ class ExampleMaker:
             )
         return (*usable, *(f"n{n + 1}" for n in range(len(usable), rank)))[:rank]
 
+    def as_keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: _as_declared(value, self.options[k].default) for k, value in options.items()}
+
     def make(self, size: Size, options: Mapping[str, Any], seed: int) -> Any:
         """Return what it returns. Raise KernelmatchError if it fails."""
-        kwargs = {k: _as_declared(value, self.options[k].default) for k, value in options.items()}
+        kwargs = self.as_keywords(options)
         args = list(size)
         if options and all(arg.kind is arg.POSITIONAL_OR_KEYWORD for arg in self.positional):
             # An option may stand before a length.
@@ -108,6 +111,8 @@ class MadeCall(NamedTuple):
     size: Size
     function: Function
     arguments: BoundArguments
+    form: tuple[str, ...] | int | None
+    """The keys of the dict or the length of the tuple that it returned, or None for one value."""
 
 
 def differing_constants(first: Function, second: Function) -> set[str]:
@@ -140,7 +145,8 @@ class MadeExamples:
 
     def bind(self, size: Size, seed: int = 0) -> MadeCall:
         call = self.maker.describe_call(size, self.options)
-        made, named = self._split(self.maker.make(size, self.options, seed), call)
+        returned = self.maker.make(size, self.options, seed)
+        made, named = self._split(returned, call)
         rules = FlatteningRules(self.varied, stacks_lists=False, as_parameters=self.as_parameters)
         flat = flatten_call(self.name, self.function, made, {**named, **self.settings}, rules)
 
@@ -166,7 +172,9 @@ class MadeExamples:
                 f"{call} gives no value for {join_names(list(arguments.arrays), 9)}; "
                 f"return the arguments of {self.name}, as a tuple or a dict by name"
             )
-        return MadeCall(size, flat.function, replace(arguments.with_native_arrays(), made_by=call))
+        arguments = replace(arguments.with_native_arrays(), made_by=call)
+        form = tuple(named) or (len(made) if made is returned else None)
+        return MadeCall(size, flat.function, arguments, form)
 
     def _split(self, made: Any, call: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Return the positional and the named examples among what the maker returned."""
