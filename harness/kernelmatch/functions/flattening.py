@@ -107,7 +107,7 @@ class _CallFlattener:
 
     def is_structure(self, value: Any) -> bool:
         """Return whether an argument is a container that holds arrays, or numbers with names."""
-        if not is_container(value, self._package) or isinstance(value, MethodType):
+        if self._is_leaf(value) or isinstance(value, MethodType):
             return False
         if type(value) in (tuple, list):
             if all(map(self._is_numbers, value)):
@@ -198,7 +198,9 @@ class _CallFlattener:
 
     def _is_leaf(self, value: Any) -> bool:
         is_long = type(value) in (tuple, list) and len(value) > MAX_NUMBERS_SHOWN
-        return not is_container(value, self._package) or (is_long and all(map(_is_number, value)))
+        if not is_container(value, self._package) or self._is_array(value):
+            return True
+        return is_long and all(map(_is_number, value))
 
     def _is_numbers(self, value: Any) -> bool:
         """Return whether it holds no array and no object, as (3, 3) and [[1, 2], [3, 4]] do not."""
