@@ -14,10 +14,11 @@ import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
-from kernelmatch.functions import analysis, behaviour, made_analysis
+from kernelmatch.functions import analysis, behaviour, made_analysis, wrapping
 from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
 from kernelmatch.functions.function_worker import FunctionWorker
+from kernelmatch.functions.ports import GeneratedPorts
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.verification.buffers import CompiledKernel
@@ -61,7 +62,9 @@ class Wrapped:
 
 
 @pytest.fixture
-def wrap(tmp_path):
+def wrap(tmp_path, monkeypatch):
+    """It writes no ports, so every call that is seen has real arrays."""
+    monkeypatch.setattr(wrapping, "generate_ports", lambda *_: GeneratedPorts("", [], {}))
     SEEN.clear()
     return lambda function, **options: Wrapped(tmp_path, function, **options)
 
@@ -74,8 +77,7 @@ def without_probes(monkeypatch):
 
 
 def slope(u, dx, gain=2.0):
-    if type(u) is np.ndarray:  # The tracer calls it too.
-        SEEN.append(u.shape)
+    SEEN.append(u.shape)
     return gain * (u[1:] - u[:-1]) / dx
 
 
