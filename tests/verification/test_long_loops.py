@@ -269,6 +269,19 @@ def test_a_slow_call_with_no_threshold_gets_no_outliers():
     assert not full.accepts([full.expectation.wanted + 1e-9 * (np.arange(5000) == 2500)])
 
 
+@pytest.mark.parametrize("bins", [2, 50])
+def test_the_large_counts_of_a_slow_call_may_drift_a_little(bins):
+    @loop(lambda shape, rng: rng.random(shape, np.float32), step_counts=(), size=(1_000_000,))
+    def histogram(x):
+        counts = np.bincount((np.sqrt(x) * (bins - 0.5)).astype(int), minlength=bins)
+        return counts[0] if bins == 2 else counts
+
+    full = Workload(histogram, is_slow=True).full
+    wanted = full.expectation.wanted
+    assert full.accepts([np.asarray(wanted + 2)])
+    assert not full.accepts([np.asarray(wanted + wanted // 20)])
+
+
 def relax(x, tolerance, limit):
     change, count = np.inf, 0
     while change > tolerance and count < limit:

@@ -61,20 +61,20 @@ class NoisyReruns:
         self.noisy_results = 0
         """How many of the reference's operations the noise reaches. It misses those on scalars."""
 
-    def movements(self, at_least: float = 0.0, random_pairs: int = _RANDOM_PAIRS) -> list[Array]:
+    def movements(self, gain: float = 1.0, random_pairs: int = _RANDOM_PAIRS) -> list[Array]:
         """Return how far each element of each result moved. It is infinite for a move to NaN."""
         movements = [np.zeros(result.shape) for result in self._wanted]
-        for results in self._reruns(at_least, random_pairs):
+        for results in self._reruns(gain * NOISE_EPSILONS, random_pairs):
             for movement, result, wanted in zip(movements, results, self._wanted, strict=True):
                 np.maximum(movement, distance(result, wanted), out=movement)
         return movements
 
-    def _reruns(self, at_least: float, random_pairs: int) -> Iterator[Results]:
+    def _reruns(self, epsilons: float, random_pairs: int) -> Iterator[Results]:
         # The first pair only moves all inputs one way, since random errors cancel in a long sum.
         # It also counts the reference's operations.
         for seed in range(1 + random_pairs):
             max_results = self.noisy_results if seed else 0
-            pair = [Noise(sign * NOISE_EPSILONS, seed, max_results, at_least) for sign in (1, -1)]
+            pair = [Noise(sign * epsilons, seed, max_results) for sign in (1, -1)]
             for noise in pair:
                 if results := self._rerun(noise, is_coherent=seed == 0):
                     yield results

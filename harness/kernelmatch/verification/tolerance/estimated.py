@@ -80,27 +80,31 @@ def estimated_expectations(
 
 def _sensitivities(call: CheapCall) -> list[_Sensitivity]:
     reruns = NoisyReruns(call.operation, call.arrays, call.parameters, call.results)
-    fine, coarse = reruns.movements(), reruns.movements(_COARSE_NOISE, random_pairs=1)
     noise = NOISE_EPSILONS * _epsilon([*call.arrays, *call.results])
+    fine, coarse = reruns.movements(), reruns.movements(_coarse_gain(noise), random_pairs=1)
     return [_sensitivity(*values, noise) for values in zip(call.results, fine, coarse, strict=True)]
 
 
 @np.errstate(all="ignore")
 def _sensitivity(wanted: Array, fine: Array, coarse: Array, noise: float) -> _Sensitivity:
     """`fine` and `coarse` are the movements under the usual `noise`, and under far more."""
-    scales = scales_of(wanted)
+    scales, gain = scales_of(wanted), _coarse_gain(noise)
     fine, coarse = (np.where(moved > 0, moved / scales, 0) for moved in (fine, coarse))
     if _is_float(wanted):
         jumps = fine > max(MAX_PLAUSIBLE_ERROR, _JUMP_FACTOR * noise)
         error = max(float(fine[~jumps].max(initial=0)), noise / MARGIN)
-    elif wanted.size == 1 or np.mean((fine > 0) & (fine < 0.01)) > 0.1:
+    elif wanted.size == 1 or np.mean((coarse > 0) & (coarse < 0.01)) > 0.1:
         # These are counts, of a loop's steps or of many borderline items, and so they drift.
-        return _Sensitivity(float(fine.max()), 0.0)
+        # A move of one says nothing of the rate, and the bound will be rounded up anyway.
+        return _Sensitivity(float(np.fmax(fine - 1 / scales, coarse / gain).max()), 0.0)
     else:
         jumps, error = fine > 0, 0.0
-    gain = max(1.0, _COARSE_NOISE / noise)
     rare_jumps = coarse > _JUMP_FACTOR * gain * error
     return _Sensitivity(error, float(jumps.mean() + rare_jumps.mean() / gain))
+
+
+def _coarse_gain(noise: float) -> float:
+    return max(1.0, _COARSE_NOISE / noise)
 
 
 def _size_growths(
@@ -188,7 +192,7 @@ def _last_steps(call: CheapCall) -> list[float]:
 def _expectation(wanted: Array, bound: float, outlier_count: int) -> Expectation:
     """`bound` is a share of each element's scale."""
     bounds = min(bound, _UNSTABLE_BOUND) * scales_of(wanted)
-    if wanted.size == 1 and not _is_float(wanted):
+    if not _is_float(wanted):
         bounds = np.ceil(bounds)
     return Expectation(
         wanted,

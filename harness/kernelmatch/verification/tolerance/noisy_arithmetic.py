@@ -39,13 +39,13 @@ _DENSE_RESULTS = 300
 class Noise:
     """The errors of one run. The same seed with the opposite `epsilons` gives opposite errors."""
 
-    def __init__(self, epsilons: float, seed: int, max_results: int, at_least: float) -> None:
-        """Errors reach `epsilons` machine epsilons of a value, or the share `at_least` of it.
+    def __init__(self, epsilons: float, seed: int, max_results: int) -> None:
+        """Errors reach `epsilons` machine epsilons of a value.
 
         They stop after `max_results`, since they could keep a `while` loop from ever converging.
         """
         self.result_count = 0
-        self._epsilons, self._at_least, self._max_results = epsilons, at_least, max_results
+        self._epsilons, self._max_results = epsilons, max_results
         self._random, self._seed = random.Random(seed), seed
         self._stride = max(1.0, max_results / (2 * _DENSE_RESULTS) - 1)
         self._table = np.empty(0, np.float32)
@@ -80,8 +80,8 @@ class Noise:
         else:
             # Each part of a complex product errs in proportion to the whole number's size.
             scale = np.where(is_rounded, np.abs(array) if len(parts) == 2 else array, 0)
-        size = max(abs(self._epsilons) * float(np.finfo(array.dtype).eps), self._at_least)
-        scale = scale * math.copysign(min(weight * size, _MAX_AMPLITUDE), self._epsilons)
+        amplitude = weight * self._epsilons * float(np.finfo(array.dtype).eps)
+        scale = scale * max(-_MAX_AMPLITUDE, min(amplitude, _MAX_AMPLITUDE))
         for part in parts:
             part += scale if is_coherent else scale * self._draw(array.shape)
 
