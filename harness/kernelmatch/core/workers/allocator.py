@@ -1,5 +1,7 @@
 """Puts the C library's allocator in the state that a long-running program reaches."""
 
+import ctypes
+
 # glibc raises its thresholds for blocks of up to 32 MiB. The margin leaves room for its header and
 # for rounding up to a page, which may have 64 KiB.
 _BLOCK_BYTES = (32 << 20) - (128 << 10)
@@ -14,4 +16,7 @@ def settle_allocator() -> None:
 
     Call it early: a block that fits in a hole in the heap changes no threshold.
     """
-    bytes(_BLOCK_BYTES)
+    # Python's own allocations may clear the block, which would touch every page of it.
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    libc.free(libc.malloc(_BLOCK_BYTES))
