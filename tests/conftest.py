@@ -5,6 +5,8 @@ import gc
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from py_compile import PycInvalidationMode
@@ -12,6 +14,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 from backend_names import opened
+from fork_client import SERVER_VARIABLE, PopenThatForksWorkers
+from fork_server import running_server
 from real_command import first_on_path
 
 import kernelmatch
@@ -49,7 +53,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """In the fast tier, fail a test if it or one of its fixtures starts a Python process."""
+    """Choose how a test and its fixtures start Python. In the fast tier, that fails the test."""
     start = subprocess.Popen.__init__
 
     def start_unless_python(self, args, *more, **options):
@@ -60,7 +64,32 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if item.config.getoption("markexpr") == "not slow":
             patch.setattr(subprocess.Popen, "__init__", start_unless_python)
+        if item.get_closest_marker("fresh_processes"):
+            patch.delenv(SERVER_VARIABLE, raising=False)
         return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session):
+    """Keep a fork server for the tests that start processes."""
+    has_slow_tests = any(item.get_closest_marker("slow") for item in session.items)
+    if not has_slow_tests or session.config.getoption("fresh_processes"):
+        return (yield)
+    # OpenCV changes LD_LIBRARY_PATH as it loads. Had the server started before, no fork would do.
+    with suppress(ImportError):
+        import_module("cv2")
+    with running_server() as address, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(SERVER_VARIABLE, address)
+        patch.setattr(subprocess, "Popen", PopenThatForksWorkers)
+        return (yield)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fresh-processes", action="store_true", help="use no fork server")
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest ends with ten collections, which take seconds with Numba loaded.
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -70,6 +99,7 @@ def pytest_xdist_auto_num_workers():
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "fresh_processes: its processes must not be forks")
     gc.set_threshold(50_000)  # Numba makes millions of objects that live long.
     if hasattr(config, "workerinput"):  # An xdist worker inherits the rest.
         return
@@ -105,10 +135,15 @@ def _not_an_xdist_worker():
 
 @pytest.fixture(scope="session", autouse=True)
 def _only_our_plugins_in_a_nested_pytest():
-    """Other installed plug-ins are slow to load, and some import NumPy."""
+    """Other installed plug-ins are slow to load, and some import NumPy.
+
+    With plain assertions, pytest does not compile the whole harness again in order to rewrite it.
+    """
     wanted = ("kernelmatch", "benchmark")
     others = [plugin.name for plugin in entry_points(group="pytest11") if plugin.name not in wanted]
-    os.environ["PYTEST_ADDOPTS"] = " ".join(f"-p no:{name}" for name in others)
+    os.environ["PYTEST_ADDOPTS"] = " ".join(
+        ["--assert=plain", *(f"-p no:{name}" for name in others)]
+    )
 
 
 @pytest.fixture(autouse=True)

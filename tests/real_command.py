@@ -4,25 +4,33 @@ import contextlib
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from fork_client import SERVER_VARIABLE, ForkedProcess
 from typer.testing import CliRunner
 
 from kernelmatch import KernelmatchError
 from kernelmatch.cli.commands import app
+from kernelmatch.core.workers.watchdog import kill_process_group
 
 COMMAND = [sys.executable, "-m", "kernelmatch"]
 
 
 def kernelmatch(*arguments, cwd, env=None):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    command, variables = [*COMMAND, *map(str, arguments)], {**os.environ, **(env or {})}
+    start = ForkedProcess if SERVER_VARIABLE in variables else subprocess.Popen
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = start(command, cwd=cwd, env=variables, start_new_session=True, **pipes)
+    process.stdin.close()
+    with process.stdout, process.stderr, ThreadPoolExecutor() as readers:
+        outputs = readers.map(lambda pipe: pipe.read().decode(), (process.stdout, process.stderr))
+        try:
+            status = process.wait(timeout=600)
+        except BaseException:
+            kill_process_group(process.pid)
+            raise
+    done = subprocess.CompletedProcess(command, status, *outputs)
     assert "Traceback" not in done.stderr + done.stdout, done.stderr
     return done
 

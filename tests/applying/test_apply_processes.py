@@ -53,6 +53,7 @@ def arguments(tmp_path):
 @pytest.mark.parametrize(
     ("name", "out"), [("SIGINT", "out/y.npy"), ("SIGTERM", "out/"), ("SIGKILL", "out/y.fits")]
 )
+@pytest.mark.fresh_processes
 def test_a_signal_ends_a_kernel_that_holds_the_lock_and_leaves_nothing(
     tmp_path, arguments, name, out
 ):

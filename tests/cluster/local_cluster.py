@@ -6,12 +6,21 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+from fork_client import SERVER_VARIABLE
+from fork_server import running_server
 from real_command import first_on_path
 
 # Without its own address, even a dashboard that is off listens on every interface.
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+NANNY_HASH_SEED = "6640"
+"""A nanny gives its worker this seed, so only a fork server that has it can serve that worker."""
+# By default an idle Dask process samples its own stacks and clock a hundred times a second.
+QUIET = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+}
 
 
 def until(condition, seconds=120):
@@ -27,7 +36,7 @@ class LocalCluster:
 
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
-        self.client = None
+        self.client, self._fork_servers = None, ExitStack()
 
     def start(self):
         import distributed
@@ -42,7 +51,11 @@ class LocalCluster:
     def add_worker(self, home, name, *options, before_on_path=()):
         path = os.pathsep.join([*map(str, before_on_path), os.environ.get("PYTHONPATH", "")])
         arguments = ("worker", self.address, "--name", name, "--memory-limit", "0", *options)
-        self._start(home, *arguments, WORKER_HOME=home, PYTHONPATH=path.strip(os.pathsep))
+        variables = {"WORKER_HOME": home, "PYTHONPATH": path.strip(os.pathsep)}
+        if SERVER_VARIABLE in os.environ and "--no-nanny" not in options:
+            server = running_server(PYTHONHASHSEED=NANNY_HASH_SEED)
+            variables[SERVER_VARIABLE] = self._fork_servers.enter_context(server)
+        self._start(home, *arguments, **variables)
 
     def wait_for_workers(self):
         until(lambda: len(self.client.nthreads()) == len(self.processes) - 1)
@@ -58,6 +71,7 @@ class LocalCluster:
             self.client.close()
         for home in list(self.processes):
             self.kill(home)
+        self._fork_servers.close()
 
     def leftovers(self, home):
         return list((self.folder / home / "tmp").glob("kernelmatch-*"))
@@ -74,7 +88,7 @@ class LocalCluster:
             self.processes[home] = subprocess.Popen(
                 [sys.executable, "-m", "dask", *arguments, *LOOPBACK],
                 cwd=folder,
-                env=os.environ | places | variables,
+                env=os.environ | QUIET | places | variables,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

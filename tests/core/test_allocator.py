@@ -11,7 +11,10 @@ import pytest
 import kernelmatch as km
 from kernelmatch.core.workers.group import WorkerGroup
 
-pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc's malloc")
+pytestmark = [
+    pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc's malloc"),
+    pytest.mark.fresh_processes,
+]
 
 
 @pytest.fixture(autouse=True)

@@ -86,6 +86,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.fresh_processes
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_an_interrupted_run_keeps_its_finished_cases_and_leaves_nothing(tmp_path, name):
     hang = f"x.shape == (50, 50) and (pathlib.Path('stuck').touch() or {HANG})"

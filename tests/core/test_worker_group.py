@@ -14,6 +14,8 @@ from kernelmatch import KernelmatchError
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.workers.group import WorkerGroup
 
+pytestmark = pytest.mark.fresh_processes
+
 
 def start_worker(workers):
     worker = workers.spawn()

@@ -19,7 +19,7 @@ from timed_plugins import NO_SLOWDOWN_FAILS, commit, git, plugin, write
 
 import kernelmatch
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.fresh_processes]
 
 # A call that claims to outlast a turn is made only once in it.
 OLD, NEW = "COST = 0.1\n", "COST = 0.3\n"
