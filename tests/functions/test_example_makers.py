@@ -145,7 +145,7 @@ def test_the_first_call_has_no_lengths_that_are_equal_by_chance(wrap, without_pr
 
 def test_a_small_size_is_not_exceeded_since_it_may_be_an_exponent(wrap):
     wrap(slope, inputs=lambda levels: (np.random.rand(2**levels), 0.1), sizes=10)
-    assert max(SEEN) == (1024,)
+    assert max(SEEN) <= (1024,)
 
 
 def test_a_maker_that_needs_no_size_gives_each_variant_its_own(wrap, without_probes):

@@ -24,7 +24,9 @@ from stateful_functions import (
 import kernelmatch as km
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.structure import Flattener, is_container
+from kernelmatch.functions import wrapping
 from kernelmatch.functions.flattening import flatten_call
+from kernelmatch.functions.straight_code import as_straight_code
 from kernelmatch.workloads.run_options import selection_from_options
 
 RNG = np.random.default_rng(0)
@@ -214,6 +216,9 @@ def test_an_assignment_that_the_examples_did_not_show_is_refused():
     flat(X, Y, False)
     with pytest.raises(km.KernelmatchError, match="assigns to state_saved here"):
         flat(X, Y, True)
+    straight = as_straight_code(flat, flat.positional, function, False, has_checks=True)
+    with pytest.raises(km.KernelmatchError, match="assigns to other attributes or items"):
+        straight(X, Y, True)
 
 
 def test_what_copies_would_unlink_is_refused_only_if_it_is_changed():
@@ -270,3 +275,49 @@ def test_a_bound_method_is_verified_on_what_it_rebinds():
     assert [array.name for array in workload.inputs] == ["self_u"]
     assert [array.shape for array in (workload.output, *workload.other_results)] == [(50,), ()]
     assert_same(rod, before)
+
+
+def snapshots(state, steps):
+    frames = []
+    for _ in range(steps):
+        state["x"] = state["x"] / 2
+        frames.append(state["x"] + 1)
+    return {"frames": frames, "steps": steps}
+
+
+@pytest.mark.parametrize("binds_methods", [False, True])
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [*CALLS.values(), (through_child, lambda: (cyclic(),)), (snapshots, lambda: ({"x": X}, 2))],
+)
+def test_straight_code_gives_what_the_flat_function_does(function, make, binds_methods):
+    call = flattened(function, *make())
+    flat = call.function
+    flat(*copy.deepcopy(call.args))
+    names = [*flat.positional, *flat.keyword_only]
+    straight = as_straight_code(flat, names, function, binds_methods, has_checks=True)
+    for steps in (1, 2, 3):
+        given = dict(zip(flat.positional, call.args, strict=True)) | flat.defaults
+        given |= {"steps": steps} if "steps" in given else {}
+        assert_same(straight(**copy.deepcopy(given)), flat(**copy.deepcopy(given)))
+
+
+def tick(clock):
+    clock["x"] = clock["x"] + (clock["t"] if clock["count"] < 2 else -1.0)
+    clock["t"] += 0.5
+    clock["count"] += 1
+
+
+@pytest.mark.slow
+def test_a_port_is_not_written_again_for_a_clock_that_the_function_advances(monkeypatch):
+    traced = []
+    generate_ports = wrapping.generate_ports
+    monkeypatch.setattr(
+        wrapping, "generate_ports", lambda *args: traced.append(args) or generate_ports(*args)
+    )
+    got, wanted = ({"x": X, "t": 1.0, "count": 0} for _ in range(2))
+    for _ in range(4):
+        km.apply(tick, got, implementation="numba-cpu/ported")
+        tick(wanted)
+        assert_same(got, wanted)
+    assert len(traced) <= 2  # A port may hold for only one side of the condition.

@@ -91,6 +91,8 @@ class FunctionDispatcher(Dispatcher):
         operation = catalog.operation(first.chain_name)
         inputs = self.select_inputs(user.inputs)
         settings = self._remaining_settings(operation, specialisations)
+        values = self._first_arguments.values
+        settings |= {name: values[name] for name in specialisations[0].changing_parameters}
         plan = plan_with_notes(
             catalog, operation, inputs, settings, user.nodata, notes, self._calls
         )
@@ -148,7 +150,7 @@ class FunctionDispatcher(Dispatcher):
         else:
             catalog, (specialisation, *_) = self._specialise(arguments, exact_shapes=False)
         self.last_specialisation = specialisation
-        if specialisation.example_shapes != arguments.shapes:
+        if not specialisation.is_made_for(arguments):
             try:
                 return run(self._choose_in(catalog, choose))
             except (UnavailableError, InheritedBackendError):
@@ -156,6 +158,7 @@ class FunctionDispatcher(Dispatcher):
             except KernelmatchError:
                 catalog, made = self._specialise(arguments, exact_shapes=True)
                 self.last_specialisation = made[0]
+                require_only_numbers_assigned(self._first.name, made[0].function)
         return self._run_with_serial_fallback(catalog, choose, run)
 
     def _run_with_serial_fallback(

@@ -10,6 +10,8 @@ import numpy as np
 from kernelmatch.applying.code_key import code_key
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Definition, Implementation, Operation
+from kernelmatch.core.flat_function import FlatFunction
+from kernelmatch.core.flat_results import ResultLayout
 from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
@@ -26,6 +28,8 @@ _MAX_CACHED = 16
 _MAX_EXAMPLE_LENGTH = 256
 
 Shapes = tuple[tuple[int, ...], ...]
+_HeldNumbers = tuple[tuple[str, str], ...]
+"""The name and the repr of each number that is in one of the caller's dicts or objects."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,24 @@ class Specialisation:
     def definitions(self) -> list[Definition]:
         return [self.operation, *self.implementations]
 
+    @property
+    def changing_parameters(self) -> set[str]:
+        """The numbers that the function itself changes from call to call, such as a clock."""
+        rebound = self.function.rebound_leaves if isinstance(self.function, FlatFunction) else set()
+        return rebound & self.operation.defaults.keys()
+
+    def is_made_for(self, arguments: BoundArguments) -> bool:
+        return self.example_shapes == arguments.shapes and all(
+            repr(self.operation.defaults[name]) == repr(arguments.values[name])
+            for name in self.changing_parameters
+        )
+
     def may_accept(self, shapes: Shapes) -> bool:
         """Return whether it is worth trying on these shapes. The first result is still checked."""
         return self.info.has_probes and shape_rule_of(self.operation).accepts_shapes(shapes)
 
 
-_cache: dict[tuple[object, Shapes], Specialisation] = {}
+_cache: dict[tuple[object, Shapes, _HeldNumbers], Specialisation] = {}
 """Compiled kernels are cached by their definitions' identity, so this keeps those alive too."""
 
 
@@ -72,8 +88,12 @@ class SpecialisationCache:
         options: WrapOptions,
     ) -> None:
         self._name, self._function, self._options = plain.name, function, options
+        nodes = function.structure.nodes if isinstance(function, FlatFunction) else ()
+        held, parameters = {part for n in nodes for _, part in n.entries}, arguments.parameters
+        self._held = tuple((k, repr(v)) for k, v in parameters.items() if k in held)
+        with_types = {k: type(v) if k in held else v for k, v in parameters.items()}
         # A function with no key gets a unique one, so only this cache object finds its entries.
-        code = code_key(plain.name, function, arguments.parameters) or object()
+        code = code_key(plain.name, function, with_types) or object()
         self._key = plain, code, options, arguments.positional, tuple(arguments.arrays)
 
     def get(
@@ -84,19 +104,25 @@ class SpecialisationCache:
     ) -> Specialisation:
         """Return a specialisation for the shapes and dtypes of `arguments`.
 
-        Without `exact_shapes`, one that was made for other shapes may be returned, to save
-        compiling. Values are needed only to make a new one, and come from `load_examples`.
+        Without `exact_shapes`, one that was made for other shapes or other changing parameters may
+        be returned, to save compiling. Values are needed only to make a new one, and come from
+        `load_examples`.
         """
         types = tuple((a.dtype.newbyteorder("="), a.ndim) for a in arguments.arrays.values())
         key, shapes = (self._key, types), arguments.shapes
-        if (key, shapes) in _cache:
-            return _cache[key, shapes]
+        if (key, shapes, self._held) in _cache:
+            return _cache[key, shapes, self._held]
         if not exact_shapes:
-            for (cached_key, _), cached in _cache.items():
-                if cached_key == key and cached.may_accept(shapes):
+            for (cached_key, cached_shapes, held), cached in reversed(_cache.items()):
+                differing = {name for name, _ in set(held) ^ set(self._held)}
+                fits = cached_key == key and differing <= cached.changing_parameters
+                if fits and (cached_shapes == shapes or cached.may_accept(shapes)):
                     return cached
-        made = _specialise(self._name, self._function, load_examples(), self._options)
-        _cache[key, shapes] = made
+        function = self._function
+        if isinstance(function, FlatFunction):  # Its first call decides what its results are.
+            function = replace(function, layout=ResultLayout())
+        made = _specialise(self._name, function, load_examples(), self._options)
+        _cache[key, shapes, self._held] = made
         for oldest in list(_cache)[:-_MAX_CACHED]:
             del _cache[oldest]
         return made

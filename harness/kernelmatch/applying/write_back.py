@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.applying.device_arrays import download_if_on_device
+from kernelmatch.applying.device_arrays import copy_into, download_if_on_device
+from kernelmatch.applying.out_arrays import require_writable
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.flat_results import ResultLayout, ValueOutline
@@ -21,7 +22,10 @@ def write_back(
     updated = dict(zip(updates, results[len(results) - len(updates) :], strict=True))
     for name, array in call.held_arrays.items():
         if name in updated:
-            array[...] = updated[name]
+            _require_writable_input(name, array)
+    for name, array in call.held_arrays.items():
+        if name in updated:
+            copy_into(array, updated[name])
     outputs = iter(results)
     flat_results = [None if name in updated else next(outputs) for name in layout.handed_back]
     values = (flat_results[position] for position in layout.positions)
@@ -35,6 +39,15 @@ def write_back(
             object.__delattr__(container, key[1])
         else:
             del container[key[1]]
+
+
+def _require_writable_input(name: str, array: Any) -> None:
+    try:
+        require_writable(array)
+    except KernelmatchError:
+        raise KernelmatchError(
+            f"the function writes to {name}, which is read-only; give a copy that is not"
+        ) from None
 
 
 def require_only_numbers_assigned(name: str, function: Function) -> None:

@@ -20,7 +20,6 @@ from kernelmatch.core.flat_results import (
     changed_keys,
     find_results,
     outline_value,
-    paths_of,
     watching_subclass,
 )
 from kernelmatch.core.structure import (
@@ -35,7 +34,6 @@ from kernelmatch.core.structure import (
 )
 
 _Function = Callable[..., Any]
-_Methods = Mapping[int, Mapping[str, _Function]]
 
 
 @dataclass(frozen=True)
@@ -86,31 +84,15 @@ class FlatFunction:
             + [declare(name, Parameter.KEYWORD_ONLY) for name in self.keyword_only]
         )
 
+    @property
+    def rebound_leaves(self) -> set[str]:
+        """The names of the leaves whose entries the function binds to something else."""
+        nodes = self.structure.nodes
+        parts = (dict(nodes[index].entries).get(key) for index, key in self.layout.slots if key)
+        return {part for part in parts if isinstance(part, str)}
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.call(self.function, self.constants, {}, args, kwargs)
-
-    def as_closure(self, function: _Function) -> _Function:
-        """Return it as a Python function around `function`, with the user's code in its closure.
-
-        That is where a library's compiler looks for the code and the values that it must replace.
-        """
-        constants = dict(self.constants)
-        methods = {n: methods_of(node.kind) for n, node in enumerate(self.structure.nodes)}
-
-        def flat(*args: Any, **kwargs: Any) -> Any:
-            return self.call(function, constants, methods, args, kwargs)
-
-        return flat
-
-    def call(
-        self,
-        function: _Function,
-        constants: Mapping[str, Any],
-        methods: _Methods,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-    ) -> Any:
-        structure = self.structure
+        structure, constants = self.structure, self.constants
         given = {**dict(zip(self.positional[: len(args)], args, strict=True)), **kwargs}
         leaves = {**constants, **given}
         built: dict[int, Any] = {}
@@ -127,7 +109,6 @@ class FlatFunction:
             if part != name or name in leaves
         }
         for index, container in built.items():
-            _use_methods(container, structure.nodes[index].kind, methods.get(index, {}))
             before[index] = entries_of(container)
 
         positional = []
@@ -135,7 +116,7 @@ class FlatFunction:
             if name not in values:
                 break
             positional.append(values.pop(name))
-        returned = function(*positional, **values)
+        returned = self.function(*positional, **values)
 
         for name, value in {**constants, **given}.items():
             if type(value) is list and leaves[name] != value:
@@ -146,7 +127,21 @@ class FlatFunction:
             for key in changed_keys(built[index], before[index]):
                 assigned[index, key] = None
         slots = self._slots(list(assigned), built, before)
-        return self._results(returned, slots, built, given, constants)
+        return self._results(returned, slots, built, given)
+
+    def returned_results(self, returned: Any) -> list[Any]:
+        return [found.value for found in self._find_returned(returned)]
+
+    def differ(self, old: object, new: object) -> bool:
+        """Return whether binding an entry to another object, `new`, has changed it."""
+        return not (isinstance(old, numbers.Number | str) and type(new) is type(old) and new == old)
+
+    def _find_returned(self, returned: Any) -> list[FoundResult]:
+        def is_constant(value: Any) -> bool:
+            is_number = isinstance(value, numbers.Number)
+            return not is_number and any(value is other for other in self.constants.values())
+
+        return list(find_results(returned, self.user_package, is_constant))
 
     def _watching_kinds(
         self,
@@ -186,7 +181,7 @@ class FlatFunction:
             if (index, key) in self.layout.slots or (index, None) in self.layout.slots:
                 continue
             old, new = before[index].get(key), entries_of(built[index]).get(key)  # type: ignore[arg-type]
-            if not (isinstance(old, numbers.Number) and type(new) is type(old) and new == old):
+            if self.differ(old, new):
                 name = self.structure.node_names[index]
                 name += f"_{label_of(built[index], key)}" if key else ""
                 raise KernelmatchError(
@@ -201,17 +196,12 @@ class FlatFunction:
         slots: Sequence[Slot],
         built: Mapping[int, Any],
         given: Mapping[str, Any],
-        constants: Mapping[str, Any],
     ) -> Any:
         layout, package = self.layout, self.user_package
         inputs = {name: value for name, value in given.items() if hasattr(type(value), "copy")}
 
         def input_name(value: Any) -> str:
             return next((name for name, array in inputs.items() if array is value), "")
-
-        def is_constant(value: Any) -> bool:
-            is_number = isinstance(value, numbers.Number)
-            return not is_number and any(value is constant for constant in constants.values())
 
         rebound: list[FoundResult] = []
         outline: list[ValueOutline | None] = []
@@ -229,14 +219,14 @@ class FlatFunction:
             rebound[n] = FoundResult(value.copy(), parent, key)
             if key is not None and not isinstance(parent, tuple):
                 set_entry(parent, key, rebound[n].value)
-        returned_results = list(find_results(returned, package, is_constant))
+        returned_results = self._find_returned(returned)
         results = [found.value for found in returned_results]
 
         if not layout.is_known:
             layout.slots, layout.outline = tuple(slots), tuple(outline)
             layout.positions = _positions(returned_results, rebound)
             layout.copied = tuple(layout.positions[n] for n in moved)
-            layout.returned_paths = paths_of(returned_results)
+            layout.record_returned(returned, returned_results)
         if len(rebound) != len(layout.positions):
             raise KernelmatchError(
                 f"it leaves {len(rebound)} arrays and numbers in its arguments here, and "
@@ -265,23 +255,6 @@ def _positions(found: Sequence[FoundResult], rebound: Sequence[FoundResult]) -> 
             positions.append(count)
             count += 1
     return tuple(positions)
-
-
-def methods_of(kind: type) -> dict[str, _Function]:
-    members = {name: value for base in kind.__mro__[::-1] for name, value in vars(base).items()}
-    return {
-        name: value
-        for name, value in members.items()
-        if isinstance(value, FunctionType) and not name.startswith("__")
-    }
-
-
-def _use_methods(container: Any, kind: type, methods: Mapping[str, _Function]) -> None:
-    """Give an object the copies that a library's compiler made of its methods, where it can."""
-    for name, method in methods.items():
-        is_copy = method is not getattr(kind, name)
-        if is_copy and hasattr(container, "__dict__") and name not in vars(container):
-            set_entry(container, (True, name), partial(method, container))
 
 
 def users_function(function: _Function) -> _Function:

@@ -42,6 +42,8 @@ class ResultLayout:
     """For each array and number in those slots, its index among the results."""
     returned_paths: tuple[tuple[tuple[Key, ...], bool], ...] = ()
     """For each result that was returned, the keys that lead to it, and whether it was a list."""
+    returned_lengths: tuple[tuple[tuple[Key, ...], int], ...] = ()
+    """The length of each list, tuple and dict on those paths, with its own path."""
     copied: tuple[int, ...] = ()
     """The results that are copies of inputs, because the function moved those to other slots."""
     handed_back: tuple[str, ...] = ()
@@ -53,6 +55,19 @@ class ResultLayout:
     def returned_count(self) -> int:
         """The results from this index on were not returned, but only left in the arguments."""
         return len(self.returned_paths)
+
+    def record_returned(self, returned: Any, results: Sequence[FoundResult]) -> None:
+        self.returned_paths = tuple((r.path, bool(r.path) and r.key is None) for r in results)
+        lengths: dict[tuple[Key, ...], int] = (
+            {(): len(returned)} if isinstance(returned, list | tuple | dict) else {}
+        )
+        for result in results:
+            value = returned
+            for depth, key in enumerate(result.path[:-1], 1):
+                value = entries_of(value)[key]
+                if isinstance(value, list | tuple | dict):
+                    lengths[result.path[:depth]] = len(value)
+        self.returned_lengths = tuple(lengths.items())
 
 
 def is_numeric(value: object) -> bool:
@@ -95,11 +110,6 @@ def find_results(
             yield FoundResult(
                 value, parents[-1] if path else None, path[-1] if path else None, path
             )
-
-
-def paths_of(results: Sequence[FoundResult]) -> tuple[tuple[tuple[Key, ...], bool], ...]:
-    """Return what `ResultLayout.returned_paths` holds."""
-    return tuple((found.path, bool(found.path) and found.key is None) for found in results)
 
 
 def is_nested(returned: Any, user_package: str = "") -> bool:

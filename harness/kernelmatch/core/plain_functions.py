@@ -26,6 +26,8 @@ class PlainFunction:
     later_stages: tuple[str, ...] = ()
     name_in_file: str = ""
     """For a stage of a chain or a method, the function's own name, which may differ from `name`."""
+    is_newer: bool = False
+    """Whether it is today's maker of examples, which the gate's old side uses as it has none."""
 
     @property
     def own_name(self) -> str:

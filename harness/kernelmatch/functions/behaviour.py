@@ -11,7 +11,7 @@ from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elemen
 from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import user_package_of
-from kernelmatch.core.flat_results import ResultLayout, find_results, is_nested, paths_of
+from kernelmatch.core.flat_results import ResultLayout, find_results, is_nested
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.flattening import require_independent_leaves
@@ -246,12 +246,12 @@ def _call_on_copies(
     package = user_package_of(function)
     if is_nested(returned, package):
         found = list(find_results(returned, package, lambda value: False))
-        returned = _NestedResults(result.value for result in found)
         input_names = {id(array): key for key, array in copies.items()}
-        handed_back = tuple(input_names.get(id(result), "") for result in returned)
-        returned.layout = ResultLayout(
-            True, returned_paths=paths_of(found), handed_back=handed_back
-        )
+        handed_back = tuple(input_names.get(id(result.value), "") for result in found)
+        layout = ResultLayout(is_known=True, handed_back=handed_back)
+        layout.record_returned(returned, found)
+        returned = _NestedResults(result.value for result in found)
+        returned.layout = layout
     return returned, copies
 
 

@@ -14,16 +14,16 @@ from kernelmatch.core.definitions import Definition, Device, Implementation, Ker
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
-from kernelmatch.functions.flat_source import as_straight_code
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, load_function, unpickle_if_flat
 from kernelmatch.functions.ports import PORTED
+from kernelmatch.functions.straight_code import as_straight_code
 from kernelmatch.workloads.problem_store import load_mapped
 
 _BYTECODE_COMPILERS = ("torch",)
-"""These would have to follow our code that rebuilds the arguments, and can take only plain code."""
+"""These refuse any branch on data, and would refuse our own checks of a flat function as well."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,14 @@ def _as_is(
     flat, own_code = info.with_flat_results(function), users_function(function)
 
     def to_kernel(compiled: Function) -> Kernel:
-        if isinstance(flat, FlatFunction) and name.backend in _BYTECODE_COMPILERS:
-            compiled = as_straight_code(flat, _in_call_order(info), compiled)
-        elif isinstance(flat, FlatFunction):
-            compiled = flat.as_closure(compiled)
+        if isinstance(flat, FlatFunction):
+            compiled = as_straight_code(
+                flat,
+                _in_call_order(info),
+                compiled,
+                binds_methods=name.backend != BASELINE_BACKEND,
+                has_checks=name.backend not in _BYTECODE_COMPILERS,
+            )
         return info.as_kernel(compiled)
 
     def build(device: Device) -> Kernel:

@@ -21,7 +21,7 @@ from kernelmatch.functions.dims import Dim
 from kernelmatch.functions.excerpt import excerpt_for
 from kernelmatch.functions.export_maker import maker_statements
 from kernelmatch.functions.export_names import ExportNames
-from kernelmatch.functions.flat_source import flat_statements
+from kernelmatch.functions.flat_source import FlatSource
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.maker import MadeExamples
@@ -283,7 +283,8 @@ def _reference_body(
     flat = info.with_flat_results(function)
     if not isinstance(flat, FlatFunction):
         return [f"return {_reference_call(info, called)}"]
-    lines, results = flat_statements(flat, list(info.arguments.values), called, names.source_of)
+    source = FlatSource(flat, list(info.arguments.values), called, names.source_of)
+    lines, results = source.call_lines + source.copy_lines, source.results
     if info.behaviour.returns_views:
         # An updated input that is handed back must stay itself, or it would be one more result.
         handed_back = dict(enumerate(flat.layout.handed_back))

@@ -1,16 +1,12 @@
-"""Write what a flat function does as plain statements, for those who cannot take its general code.
+"""Write what a flat function does as plain Python statements."""
 
-They are an exported plug-in, which stands alone, and a compiler that reads Python's bytecode.
-"""
-
+import keyword
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
-from kernelmatch.core.flat_function import FlatFunction, methods_of
+from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.flat_results import ValueOutline
 from kernelmatch.core.structure import Key, Part, built_in_base
 from kernelmatch.functions.loading import Function
@@ -19,76 +15,124 @@ Refer = Callable[[Any], str]
 """Returns source for a class or a constant."""
 
 
-def flat_statements(
-    flat: FlatFunction,
-    names: Sequence[str],
-    function: str,
-    refer: Refer,
-    binds_methods: bool = False,
-) -> tuple[list[str], list[str]]:
-    """Return statements that call `function` with these flat arguments, and source for each result.
+class FlatSource:
+    """The statements of one flat function, which must have been called to show its results."""
 
-    The flat function must have been called, since only that shows where its results are.
-    """
-    structure, layout = flat.structure, flat.layout
-    lines: list[str] = []
-    variables: dict[int, str] = {}
+    def __init__(
+        self,
+        flat: FlatFunction,
+        names: Sequence[str],
+        function: str,
+        refer: Refer,
+        binds_methods: bool = False,
+    ) -> None:
+        """`names` are the flat arguments that are given, and `function` is source for the call."""
+        self._flat, self._taken = flat, {*names, function.partition(".")[0]}
+        self.refer, self.binds_methods = refer, binds_methods
+        self.variables: dict[int, str] = {}
+        """The variable that holds each node."""
+        self.bound_methods: set[int] = set()
+        self.call_lines: list[str] = []
+        structure, layout = flat.structure, flat.layout
+        arguments, is_positional = [], True
+        for position, (name, part) in enumerate(structure.parts.items()):
+            is_given = part != name or name in names
+            is_positional &= is_given and position < structure.positional_count
+            if is_given:
+                value = self.value_of(part)
+                arguments.append(value if is_positional else f"{name}={value}")
+        call, self.returned = f"{function}({', '.join(arguments)})", self._unused("returned")
+        is_used = layout.returned_count or layout.returned_lengths
+        self.call_lines.append(f"{self.returned} = {call}" if is_used else call)
 
-    def unused(name: str) -> str:
-        is_taken = name in names or name in variables.values() or name == function.partition(".")[0]
-        return unused(f"{name}_") if is_taken else name
+        self.copy_lines: list[str] = []
+        """These copy the inputs that were moved to other slots, before any result is read."""
+        self.results: list[str] = []
+        for path, is_list in layout.returned_paths:
+            source = access_source(self.returned, path, refer)
+            self.results.append(f"np.array({source})" if is_list else source)
+        rebound = [
+            found
+            for (index, key), outline in zip(layout.slots, layout.outline, strict=True)
+            if outline
+            for found in self._rebound(
+                self.variables[index], structure.nodes[index].kind, key, outline
+            )
+        ]
+        for (container, kind, key, source), position in zip(rebound, layout.positions, strict=True):
+            if position in layout.copied and key and not issubclass(kind, tuple):
+                self.copy_lines.append(_assignment(container, kind, key, f"{source}.copy()", refer))
+            elif position in layout.copied:
+                source += ".copy()"
+            self.results[position : position + 1] = [source]
 
-    def build(part: Part) -> str:
+    def value_of(self, part: Part) -> str:
+        """Return source for a part, after the statements that build it if it is a new node."""
+        flat, refer, lines = self._flat, self.refer, self.call_lines
         if isinstance(part, str):
             return refer(flat.constants[part]) if part in flat.constants else part
-        if part in variables:
-            return variables[part]
-        kind, entries = structure.nodes[part].kind, structure.nodes[part].entries
+        if part in self.variables:
+            return self.variables[part]
+        kind, entries = flat.structure.nodes[part].kind, flat.structure.nodes[part].entries
+        name = self._unused(flat.structure.node_names[part])
         if kind is MethodType or issubclass(kind, tuple):
-            items = [build(child) for _, child in entries]
-            variables[part] = unused(structure.node_names[part])
-            lines.append(f"{variables[part]} = {_immutable_source(kind, items, refer)}")
-            return variables[part]
-        name = variables[part] = unused(structure.node_names[part])
+            items = [self.value_of(child) for _, child in entries]
+            self.variables[part] = name
+            lines.append(f"{name} = {_immutable_source(kind, items, refer)}")
+            if kind is MethodType:
+                self.bound_methods.add(part)
+            return name
+        self.variables[part] = name
         lines.append(f"{name} = {_empty_source(kind, refer)}")
         for key, child in entries:
-            lines.append(_assignment(name, kind, key, build(child), refer))
-        if binds_methods and kind.__dictoffset__:
+            value = self.value_of(child)
+            is_appended = issubclass(kind, list) and not key[0]
+            line = _assignment(name, kind, key, value, refer)
+            lines.append(f"{name}.append({value})" if is_appended else line)
+        if self.binds_methods and kind.__dictoffset__:
             for method, code in methods_of(kind).items():
                 if (True, method) not in dict(entries):
                     bound = f"{refer(partial)}({refer(code)}, {name})"
                     lines.append(_assignment(name, kind, (True, method), bound, refer))
         return name
 
-    arguments, is_positional = [], True
-    for position, (name, part) in enumerate(structure.parts.items()):
-        is_given = part != name or name in names
-        is_positional &= is_given and position < structure.positional_count
-        if is_given:
-            arguments.append(build(part) if is_positional else f"{name}={build(part)}")
-    call, returned = f"{function}({', '.join(arguments)})", unused("returned")
-    lines.append(f"{returned} = {call}" if layout.returned_count else call)
+    def _unused(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
 
-    results = []
-    for path, is_list in layout.returned_paths:
-        source = access_source(returned, path, refer)
-        results.append(f"np.array({source})" if is_list else source)
-    rebound = [
-        source
-        for (index, key), outline in zip(layout.slots, layout.outline, strict=True)
-        if outline
-        for source in _result_sources(
-            access_source(variables[index], [key] if key else [], refer), outline, refer
-        )
-    ]
-    for source, position in zip(rebound, layout.positions, strict=True):
-        results[position : position + 1] = [source]
-    return lines, [f"{s}.copy()" if n in layout.copied else s for n, s in enumerate(results)]
+    def _rebound(
+        self, container: str, kind: type, key: Key | None, outline: ValueOutline
+    ) -> Iterator[tuple[str, type, Key | None, str]]:
+        """Yield the container, its class, the key and the source of each result in an entry."""
+        source = access_source(container, [key] if key else [], self.refer)
+        if outline.is_result:
+            yield container, kind, key, f"np.array({source})" if outline.kind is list else source
+        for inner_key, inner in outline.entries or ():
+            yield from self._rebound(source, outline.kind, inner_key, inner)
+
+
+def methods_of(kind: type) -> dict[str, Function]:
+    members = {name: value for base in kind.__mro__[::-1] for name, value in vars(base).items()}
+    return {
+        name: value
+        for name, value in members.items()
+        if isinstance(value, FunctionType) and not name.startswith("__")
+    }
 
 
 def access_source(root: str, path: Sequence[Key], refer: Refer) -> str:
-    steps = (f".{name}" if is_attribute else f"[{refer(name)}]" for is_attribute, name in path)
-    return root + "".join(steps)
+    for is_attribute, name in path:
+        if not is_attribute:
+            root += f"[{refer(name)}]"
+        else:
+            root = f"{root}.{name}" if _is_word(name) else f"getattr({root}, {refer(name)})"
+    return root
+
+
+def _is_word(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
 
 
 def leaf_sources(flat: FlatFunction, argument: str, refer: Refer) -> Iterator[tuple[str, str]]:
@@ -104,29 +148,6 @@ def leaf_sources(flat: FlatFunction, argument: str, refer: Refer) -> Iterator[tu
                 yield from walk(child, access_source(source, [key], refer))
 
     return walk(flat.structure.parts[argument], argument)
-
-
-def as_straight_code(flat: FlatFunction, names: Sequence[str], function: Function) -> Function:
-    """Return a flat function of these arguments around `function`, with no loop or test of ours.
-
-    It would miss an assignment that depends on the data, so it suits only a compiler that refuses
-    to branch on data.
-    """
-    namespace: dict[str, Any] = {"__name__": __name__, "np": np, "_function": function}
-
-    def refer(value: Any) -> str:
-        if type(value) in (str, int):
-            return repr(value)
-        name = f"_constant{len(namespace)}"
-        namespace[name] = value
-        return name
-
-    lines, results = flat_statements(flat, names, "_function", refer, binds_methods=True)
-    body = [*lines, f"return {', '.join(results)}"]
-    source = f"def flat({', '.join(names)}):\n" + "".join(f"    {line}\n" for line in body)
-    exec(compile(source, __file__, "exec"), namespace)
-    straight: Function = namespace["flat"]
-    return straight
 
 
 def _immutable_source(kind: Any, items: Sequence[str], refer: Refer) -> str:
@@ -148,15 +169,8 @@ def _empty_source(kind: type, refer: Refer) -> str:
 
 def _assignment(container: str, kind: Any, key: Key, value: str, refer: Refer) -> str:
     is_attribute, name = key
-    if not is_attribute and issubclass(kind, list):
-        return f"{container}.append({value})"
-    if is_attribute and kind.__setattr__ is not built_in_base(kind).__setattr__:
+    if is_attribute and not (
+        _is_word(name) and kind.__setattr__ is built_in_base(kind).__setattr__
+    ):
         return f"object.__setattr__({container}, {refer(name)}, {value})"
     return f"{access_source(container, [key], refer)} = {value}"
-
-
-def _result_sources(source: str, outline: ValueOutline, refer: Refer) -> Iterator[str]:
-    if outline.is_result:
-        yield f"np.array({source})" if outline.kind is list else source
-    for key, inner in outline.entries or ():
-        yield from _result_sources(access_source(source, [key], refer), inner, refer)

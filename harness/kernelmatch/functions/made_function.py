@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from kernelmatch.core.definitions import Definition, Implementation, InputGenerator
@@ -34,6 +35,11 @@ _DEFAULT_LENGTHS = {1: 256, 2: 256, 3: 64}
 _DEFAULT_LENGTH_AT_HIGHER_RANK = 16
 _SWEEP_FACTORS = {1: 16, 2: 16, 3: 4}
 _VARIANTS_FOLDER = "variants"
+_GENERATED_METHODS = frozenset(
+    {"__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"}
+    | {"__getnewargs__", "__replace__", "_replace", "_asdict"}
+)
+"""A dataclass or a named tuple has these without holding any of the work that is timed."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,24 @@ class MadeFunction:
                 )
             variants.append(PortedVariant(examples, function, info, ports, notes))
         _require_one_signature(variants)
+        if self.request.maker.is_newer:
+            self._require_no_new_methods(variants[0].function)
         return variants
+
+    def _require_no_new_methods(self, function: Function) -> None:
+        """The gate's old side would run them, and a change in them would go unseen."""
+        nodes = function.structure.nodes if isinstance(function, FlatFunction) else ()
+        for kind in (base for node in nodes for base in node.kind.__mro__):
+            has_code = any(
+                isinstance(member, FunctionType | property) and name not in _GENERATED_METHODS
+                for name, member in vars(kind).items()
+            )
+            if has_code and kind.__module__ == self.maker.function.__module__:
+                raise KernelmatchError(
+                    f"it has no {self.maker.name}, and today's would give it today's "
+                    f"{kind.__name__}; put {self.maker.name} in a file of its own, which imports "
+                    f"{kind.__name__}"
+                )
 
     def _changing_constants(self) -> frozenset[str]:
         """Return the leaves that must be parameters, such as an object's dtype that is varied."""

@@ -79,7 +79,7 @@ def _selected_paths(selection: Selection) -> list[Path]:
         if not plugin.exists():
             raise KernelmatchError(f"plug-in {plugin} does not exist; give a .py file or a folder")
     files = [function.path for function in selection.functions]
-    for file in files:
+    for file in (*files, *([selection.maker.path] if selection.maker else ())):
         if not Path(file).is_file():
             raise KernelmatchError(f"{file} does not exist; give a function as FILE.py:NAME")
     return [*plugins, *(Path(file).resolve() for file in files)]
@@ -180,7 +180,10 @@ def _versions_at_commit(
             )
     maker = selection.maker if functions else None
     if maker and maker.path:
-        maker = _base_maker(maker, work_tree.base_copy_of(Path(maker.path).resolve()))
+        old_file = work_tree.base_copy_of(Path(maker.path).resolve())
+        maker = _base_maker(maker, old_file)
+        if maker.is_newer and old_file.is_relative_to(checkout):
+            maker = _copied_beside(maker, old_file)
     base_selection = replace(selection, sources=sources, functions=functions, maker=maker)
     environment = _base_environment(work_tree)
     return (
@@ -198,7 +201,15 @@ def _base_maker(maker: PlainFunction, old_file: Path | str) -> PlainFunction:
         statements = ast.parse(Path(old_file).read_bytes()).body
         if any(maker.own_name.partition(".")[0] in bound_names(node) for node in statements):
             return replace(maker, path=str(old_file))
-    return maker
+    return replace(maker, is_newer=True)
+
+
+def _copied_beside(maker: PlainFunction, old_file: Path) -> PlainFunction:
+    """Put today's maker into the old checkout, where it imports the old modules."""
+    copy = old_file.with_name(f"todays_{old_file.name}")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(maker.path, copy)
+    return replace(maker, path=str(copy))
 
 
 def _head_version(label: str, selection: Selection, entry_points: tuple[str, ...]) -> CodeVersion:
