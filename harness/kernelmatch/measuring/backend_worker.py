@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,8 +26,8 @@ from kernelmatch.measuring.host_step_shares import host_step_shares
 from kernelmatch.measuring.loaded_workload import LoadedWorkload
 from kernelmatch.measuring.process_state import ProcessState
 from kernelmatch.measuring.samplers import device_sampler
-from kernelmatch.measuring.thread_usage import count_threads_used
-from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, gc_disabled, sample_alone
+from kernelmatch.measuring.single_call import SingleCallTimer
+from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, sample_alone
 from kernelmatch.plugins.catalog import Catalog, load_catalog
 from kernelmatch.results.records import BackendRecord, BusRecord, CeilingRecord, Flag, StageRecord
 from kernelmatch.verification.buffers import CompiledKernel
@@ -158,27 +158,13 @@ class BackendWorker:
     def verify_and_time_once(self, implementation: ImplementationId, folder: Path) -> OnlyCall:
         """Verify code that runs on the host with one call on the workload, and time that call."""
         stored, workload = load_problem(folder), self._load(folder)
-        seconds, threads = 0.0, 1
-
-        def time_call(run: Callable[[], object]) -> object:
-            nonlocal seconds
-            with gc_disabled():
-                start = time.perf_counter()
-                returned = run()
-                seconds = time.perf_counter() - start
-            return returned
-
-        def count_threads(run: Callable[[], object]) -> object:
-            nonlocal threads
-            returned, threads = count_threads_used(lambda: time_call(run))
-            return returned
-
+        timer = SingleCallTimer()
         with self._verifier(implementation) as verifier:
             verifier.check_related(workload.buffers, stored.related)
             with observe_host_steps() as host_steps:
-                got = verifier.check_only_call(workload.buffers, count_threads)
+                got = verifier.check_only_call(workload.buffers, timer)
         workload.mark_verified(implementation)
-        return OnlyCall(_verified_result(stored, got, host_steps), seconds, threads)
+        return OnlyCall(_verified_result(stored, got, host_steps), timer.seconds, timer.threads)
 
     def sample(
         self,
