@@ -1,9 +1,11 @@
 """Analyse and trace a function on what its maker gives at a small size, and plan its probes."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -30,12 +32,18 @@ from kernelmatch.functions.dims import DimMap
 from kernelmatch.functions.function_info import FunctionInfo, scale_floats
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.maker import MadeCall, MadeExamples, differing_constants
-from kernelmatch.functions.timeout import TooSlowError
+from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
 from kernelmatch.verification.compare import identical
+from kernelmatch.verification.evaluate import first_accepted, generate, kernel_parameters
+from kernelmatch.verification.problem import solve_with_parameters
+from kernelmatch.verification.step_counts import shortened_parameters
 
 _SMALL_LENGTHS = (23, 29, 37, 64, 100, 128, 256, 512, 1000, 1024)
 _TINY_LENGTHS = (11, 13, 7)
 _SIZES_COMPARED = 5
+_PROBE_LENGTHS = ((37, 32), (67, 64), (131, 128), (263, 256), (1031, 1024), (4099, 4096))
+"""Each odd length has a power of two beside it, for a maker that takes only those."""
+_MAX_SECONDS_PER_PROBE = 0.06
 _MAX_SMALL_ELEMENTS = 1 << 17
 _MIN_SAFE_LENGTH = 8
 
@@ -92,9 +100,9 @@ def analyse_made_examples(
 
     notes = list(info.behaviour.notes)
     small = info.dims.example_size
-    limits = dict.fromkeys([tuple(map(max, half_of(largest), small)), small])
-    with suppress(TooSlowError):
-        for limit in limits if small not in sizes or not info.behaviour.is_slow else ():
+    has_cheaper_calls = small not in sizes or not info.behaviour.is_slow
+    for limit in _probe_limits(operation_of(info), small, largest) if has_cheaper_calls else ():
+        with suppress(TooSlowError):
             for probed in _with_most_varied_values(examples, replace(info, probe_limit=limit)):
                 if error_making_probes(operation_of(probed)) is None:
                     return function, probed, notes
@@ -127,11 +135,16 @@ def _first_look_at_small_size(
     return call.function, look(call)
 
 
+def _of_rank(length: int, rank: int) -> Size:
+    """An odd length gives a size whose lengths differ, and an even one a size whose are equal."""
+    return tuple(length + 2 * axis * (length % 2) for axis in range(rank))
+
+
 def _small_sizes(limit: Size) -> list[Size]:
-    """Return sizes below the limit. The lengths within one differ, if they do not have to agree."""
+    """Return sizes below the limit, with the best for an analysis first."""
     rank = len(limit)
     lengths = (*_SMALL_LENGTHS, *_TINY_LENGTHS) if rank < 3 else (*_TINY_LENGTHS, *_SMALL_LENGTHS)
-    sizes = [tuple(n + 2 * axis * (n % 2) for axis in range(rank)) for n in lengths]
+    sizes = [_of_rank(length, rank) for length in lengths]
     # Halving keeps a ratio or a common factor that the maker may insist on.
     halved = [
         tuple(n >> shift for n in limit) for shift in range(min(limit).bit_length() - 4, 0, -1)
@@ -165,6 +178,40 @@ def _best_first(calls: Iterator[MadeCall]) -> Iterator[MadeCall]:
             break
     yield from sorted(first, key=distinct_lengths, reverse=True)
     yield from calls
+
+
+def _probe_limits(operation: Operation, small: Size, largest: Size) -> list[Size]:
+    """Return the largest size at which a probe is cheap to make, and then the small one.
+
+    One length may stand for several axes, so the usual sizes of probes can be far too large.
+    """
+    best = small
+    for lengths in _PROBE_LENGTHS:
+        for length in lengths:
+            size = tuple(map(max, small, map(min, _of_rank(length, len(small)), half_of(largest))))
+            if size == best:
+                break
+            try:
+                seconds = _seconds_for_probe(operation, size)
+            except Exception:  # The maker or the function does not take this size.
+                continue
+            if seconds > _MAX_SECONDS_PER_PROBE:
+                return list(dict.fromkeys([best, small]))
+            best = size
+            break
+    return list(dict.fromkeys([best, small]))
+
+
+def _seconds_for_probe(operation: Operation, size: Size) -> float:
+    start = time.thread_time()
+    try:
+        with cpu_time_limit(_MAX_SECONDS_PER_PROBE):
+            inputs = generate(operation, operation.inputs, size)
+            choices = shortened_parameters(operation, kernel_parameters(operation, inputs))
+            first_accepted(partial(solve_with_parameters, operation, "", inputs.arrays), choices)
+    except TooSlowError:
+        return math.inf
+    return time.thread_time() - start
 
 
 def _with_most_varied_values(examples: MadeExamples, info: FunctionInfo) -> Iterator[FunctionInfo]:
