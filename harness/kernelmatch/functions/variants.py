@@ -163,19 +163,27 @@ def _dispatching_kernel(
             types = [(dtype_of(array), array.ndim) for array in arrays], kinds
             candidates = [n for n, wanted in enumerate(example_types) if wanted == types]
             candidates_by_key[key] = candidates
-        refusal = None
+        refusals = {}
         for position, index in enumerate(candidates):
             try:
                 returned = kernel_of(index)(*args, **parameters)
             except Unsupported as error:
-                refusal = refusal or error
+                refusals[index] = error
                 continue
             if position:  # It goes first from now on, so that no timed call pays for a refusal.
                 candidates.insert(0, candidates.pop(position))
             return returned
-        raise refusal or Unsupported("no example has arguments of these types")
+        if not refusals:
+            raise Unsupported("no example has arguments of these types")
+        raise refusals[
+            max(refusals, key=lambda n: _count_equal(examples[n].parameters, parameters))
+        ]
 
     return kernel
+
+
+def _count_equal(example: Mapping[str, Any], parameters: Mapping[str, Any]) -> int:
+    return sum(repr(value) == repr(parameters.get(name)) for name, value in example.items())
 
 
 def _kind(parameter: Any) -> object:
