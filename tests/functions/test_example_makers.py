@@ -4,15 +4,18 @@ import json
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import stateful_functions
 from real_command import kernelmatch
+from scipy import sparse
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.parameter_values import describe_value
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.functions import analysis, behaviour, made_analysis, wrapping
 from kernelmatch.functions.analysis import analyse_function
@@ -169,6 +172,18 @@ def test_what_changes_in_an_object_becomes_a_parameter(wrap, without_probes):
     for workload, dtype in zip(wrapped.workloads(), dtypes, strict=True):
         u, t = evaluate(wrapped.operation, *wrapped.arguments(workload)).results
         assert (u.dtype, t) == (dtype, 0.01)
+
+
+def test_a_library_object_is_a_private_parameter_only_if_it_follows_the_size(wrap, without_probes):
+    def make(n):
+        rng, matrix = np.random.default_rng(), 1.25 * sparse.eye(n, format="csr")
+        return SimpleNamespace(x=rng.random(n), rng=rng, matrix=matrix, fixed=sparse.eye(2))
+
+    wrapped = wrap(lambda model: model.matrix @ model.x, inputs=make, sizes=100)
+    (x,), parameters = wrapped.arguments(*wrapped.workloads())
+    assert list(parameters) == ["model_matrix"]
+    assert "1.25" not in describe_value(parameters["model_matrix"])
+    np.testing.assert_array_equal(evaluate(wrapped.operation, [x], parameters).results[0], 1.25 * x)
 
 
 @pytest.mark.parametrize(

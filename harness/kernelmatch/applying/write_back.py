@@ -10,7 +10,7 @@ from kernelmatch.applying.out_arrays import require_writable
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.flat_results import ResultLayout, ValueOutline
-from kernelmatch.core.structure import Node, rebuild, set_entry
+from kernelmatch.core.structure import ContainerNode, rebuild, set_entry
 from kernelmatch.functions.flattening import FlatCall
 from kernelmatch.functions.loading import Function
 
@@ -68,7 +68,7 @@ def _value_for(outline: ValueOutline, values: Iterator[Any], containers: Sequenc
             for n, (_, inner) in enumerate(outline.entries)
         }
         entries = tuple((key, str(n)) for n, (key, _) in enumerate(outline.entries))
-        return rebuild(0, (Node(outline.kind, entries),), leaves, {}, {})
+        return rebuild(0, (ContainerNode(outline.kind, entries),), leaves, {}, {})
     if not outline.is_result:
         return outline.constant
     value = next(values)

@@ -23,8 +23,8 @@ from kernelmatch.core.flat_results import (
     watching_subclass,
 )
 from kernelmatch.core.structure import (
+    ContainerNode,
     Key,
-    Node,
     Part,
     entries_of,
     is_container,
@@ -44,7 +44,7 @@ class ArgumentStructure:
     """Each of the function's arguments, in order. One that stays as it is has its own name."""
     positional_count: int
     """So many of those can be passed by position."""
-    nodes: tuple[Node, ...]
+    nodes: tuple[ContainerNode, ...]
     node_names: tuple[str, ...]
 
     @property

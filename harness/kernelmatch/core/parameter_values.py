@@ -76,7 +76,8 @@ def is_shown_in_full(value: Any) -> bool:
     if isinstance(value, _CONTAINERS):
         parts = value.values() if isinstance(value, Mapping) else value
         return all(map(is_shown_in_full, parts)) and str(value).count(",") < MAX_NUMBERS_SHOWN
-    return "[" not in str(value)  # Any other object may print the arrays that it holds.
+    # Any other object may print the arrays that it holds, as a sparse matrix does on many lines.
+    return not {"[", "\n"}.intersection(str(value))
 
 
 def require_known_parameters(settings: Mapping[str, Any], known: Iterable[str], owner: str) -> None:

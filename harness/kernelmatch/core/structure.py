@@ -21,7 +21,7 @@ _STATELESS_BASES = ("abc", "typing", "argparse")
 
 
 @dataclass(frozen=True)
-class Node:
+class ContainerNode:
     """One container. Its parts are referred to, so that what two containers share stays shared."""
 
     kind: type
@@ -107,7 +107,7 @@ class Flattener:
         has_identity: Callable[[Any], bool],
         taken_names: Collection[str] = (),
     ) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[ContainerNode] = []
         self.containers: list[Any] = []
         """The object that each node was made from."""
         self.node_names: list[str] = []
@@ -137,14 +137,14 @@ class Flattener:
                 self._parts[id(value)] = name
             return name
         index = self._parts[id(value)] = len(self.nodes)
-        self.nodes.append(Node(type(value), ()))
+        self.nodes.append(ContainerNode(type(value), ()))
         self.containers.append(value)
         self.node_names.append(name)
         entries = (
             (key, self.add(item, f"{name}_{label_of(value, key)}"))
             for key, item in entries_of(value).items()
         )
-        self.nodes[index] = Node(type(value), tuple(entries))
+        self.nodes[index] = ContainerNode(type(value), tuple(entries))
         return index
 
     def _is_taken(self, name: str) -> bool:
@@ -161,7 +161,7 @@ def label_of(container: Any, key: Key) -> str:
 
 def rebuild(
     part: Part,
-    nodes: tuple[Node, ...],
+    nodes: tuple[ContainerNode, ...],
     leaves: Mapping[str, Any],
     built: dict[int, Any],
     kinds: Mapping[int, type],

@@ -26,7 +26,7 @@ from kernelmatch.functions.made_analysis import analyse_made_examples, made_oper
 from kernelmatch.functions.maker import ExampleMaker, MadeExamples, differing_constants
 from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts
 from kernelmatch.functions.variants import FunctionVariant, join_variants
-from kernelmatch.functions.wrapping import Tracer, analyse_and_port
+from kernelmatch.functions.wrapping import PortGenerator, analyse_and_port
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.workloads.problem_store import load_mapped, save_mapped
 
@@ -116,12 +116,12 @@ class MadeFunction:
             examples = replace(examples, as_parameters=as_parameters)
             report_step(f"calling {self.maker.name}")
             if self.default_size:
-                tracer = Tracer(operation, report_step)
+                port_generator = PortGenerator(operation, report_step)
                 with in_plugin_cwd():
                     function, info, notes = analyse_made_examples(
-                        examples, self.sizes, tolerance, tracer
+                        examples, self.sizes, tolerance, port_generator
                     )
-                ports = tracer.ports
+                ports = port_generator.ports
             else:
                 _, function, arguments, _ = examples.bind(())
                 info, ports, notes = analyse_and_port(

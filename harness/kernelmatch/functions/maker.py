@@ -1,5 +1,6 @@
 """Call a maker: the user's function that makes a plain function's arguments for a size."""
 
+import pickle
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -121,8 +122,13 @@ def differing_constants(first: Function, second: Function) -> set[str]:
         return set()
 
     def is_same(a: Any, b: Any) -> bool:
+        # A function that draws from a generator is refused, so its state cannot matter.
+        if a is b or isinstance(a, np.random.Generator | np.random.RandomState):
+            return True
         with suppress(FingerprintError):
-            return a is b or Fingerprint().digest(a) == Fingerprint().digest(b)
+            return Fingerprint().digest(a) == Fingerprint().digest(b)
+        with suppress(Exception):  # A library's object can be compared only if it can be pickled.
+            return pickle.dumps(a) == pickle.dumps(b)
         return False
 
     shared = first.constants.keys() & second.constants.keys()

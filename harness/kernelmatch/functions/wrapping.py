@@ -23,7 +23,7 @@ class PortedFunction(NamedTuple):
     notes: list[str]
 
 
-class Tracer:
+class PortGenerator:
     """Generates the ports when the analysis asks for the step counts, which only a trace shows."""
 
     ports: GeneratedPorts
@@ -49,12 +49,12 @@ def analyse_and_port(
 ) -> PortedFunction:
     """Call and trace the function. Its ports implement `operation_name`, by default its own."""
     examples = examples.with_native_arrays()
-    tracer = Tracer(operation_name or name, report_step)
+    port_generator = PortGenerator(operation_name or name, report_step)
     report_step(f"calling {name}")
-    info, notes = analyse_function(name, function, examples, tolerance, tracer)
-    if tracer.ports.by_rows and _rows_are_independent(info, function):
+    info, notes = analyse_function(name, function, examples, tolerance, port_generator)
+    if port_generator.ports.by_rows and _rows_are_independent(info, function):
         info = replace(info, by_rows=True)
-    return PortedFunction(info, tracer.ports, notes)
+    return PortedFunction(info, port_generator.ports, notes)
 
 
 def _rows_are_independent(info: FunctionInfo, function: Function) -> bool:
