@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -63,6 +64,13 @@ def ported(function, inputs, **options):
 def needs_port(backend):
     if backend.name not in PORTED:
         pytest.skip(f"{backend.name} has no ports")
+
+
+def needs_gpu_port(backend, unless):
+    """Skip where compiling takes seconds, as it does for a CPU. The port runs uncompiled there."""
+    needs_port(backend)
+    if not (unless or backend.device.is_gpu or os.environ.get("KERNELMATCH_COMPILE_ALL")):
+        pytest.skip("compiling this for a CPU is slow; set KERNELMATCH_COMPILE_ALL=1 to do it")
 
 
 def verify(backend, operation, ports):

@@ -8,7 +8,7 @@ from porting_kit import BENCHMARKS, call, module_of, needs_port, ports_of
 from random_expressions import PARAMETERS, expressions, source_of, special_inputs
 
 from kernelmatch.compiler import write_ports
-from kernelmatch.compiler.ufuncs import C_NAMES
+from kernelmatch.compiler.kernels.ufuncs import C_NAMES
 
 
 def _differences(got, wanted):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from porting_kit import arguments_of, call, module_of, needs_port, ports_of
+from three_ways import Traced
 
 import kernelmatch as km
 from kernelmatch.compiler import UnportableError, write_ports
@@ -74,7 +75,6 @@ def _unused_ratio(x, p):
     [
         (lambda x, p: x * (1 / p), X, 2.0, 0.0, "ZeroDivisionError"),
         (_unused_ratio, X, 2.0, 0.0, "ZeroDivisionError"),
-        (lambda x, p: x * (float(x.sum()) % p), X, 2.0, 0.0, "ZeroDivisionError"),
         (lambda x, p: x * math.sqrt(p), X, 2.0, -1.0, "ValueError"),
         (lambda x, p: x * math.exp(p), X, 2.0, 1e3, "OverflowError"),
         (lambda x, p: x * int(p), X, 2.0, math.nan, "NaN to integer"),
@@ -92,6 +92,12 @@ def test_parameters_that_the_function_rejects(function, array, good, bad, cause)
         function(array, bad)
     with pytest.raises(km.KernelmatchError, match=cause):
         check(out, array, bad)
+
+
+def test_a_parameter_that_python_arithmetic_on_a_result_rejects():
+    traced = Traced(lambda x, p: x * (float(x.sum()) % p), X, 2.0)
+    with pytest.raises(km.KernelmatchError, match="ZeroDivisionError"):
+        traced.port()(traced.in_numpy(), p=0.0)
 
 
 def test_the_minimum_of_a_slice_needs_an_element_in_it():

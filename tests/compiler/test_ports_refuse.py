@@ -1,6 +1,7 @@
 """What cannot be traced is named with its line, and a port declines what it was not traced for."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -14,35 +15,68 @@ X = np.ones((40, 50), np.float32)
 TABLE = np.arange(50.0)
 
 
+def _by_element(x):
+    for row in range(len(x)):
+        for column in range(x.shape[1]):
+            x[row, column] = x[row, column] ** 2 + row
+
+
+def _from_a_list(x, steps=50, gains=(1, 2)):
+    for step in range(steps):
+        x = x * gains[step % 2]
+    return x
+
+
+def _shrinking(x, steps=38):
+    for _ in range(steps):
+        x = x[1:] + x[:-1]
+    return x
+
+
+def _keeping_what_it_changes(x, steps=50):
+    frames = []
+    for _ in range(steps):
+        x += 1
+        frames.append(x)
+    return np.array(frames)
+
+
+def _writing_to_a_global(x):
+    TABLE[:] = x[0]
+    return x + 1
+
+
+def _noisy(x):
+    return x + np.random.default_rng(0).random(x.shape)
+
+
 @pytest.mark.parametrize(
-    ("function", "what"),
+    ("function", "line", "what", "rewrite"),
     [
-        (lambda x: np.sort(x), "np.sort"),
-        (lambda x: np.linalg.norm(x), "np.linalg.norm"),
-        (lambda x: x.cumsum(), "ndarray.cumsum"),
-        (lambda x: x @ x.T, "np.matmul"),
-        (lambda x: np.add.accumulate(x), "np.add.accumulate"),
-        (lambda x: x.sum(where=x > 0), "np.sum with where="),
-        (lambda x: x.sum(axis=1), "a reduction over an axis other than the first"),
-        (lambda x: x if x.max() > 0 else -x, "a branch on an array's values"),
-        (lambda x: x[x.astype(int)], "indexing with an array"),
-        (lambda x: x[x > 0] + x[x > 1], "mixing the elements chosen by two masks"),
-        (lambda x: x[x > 0], "returning an array whose length depends on a mask"),
-        (lambda x: x * TABLE, "an array that is not made from the arguments"),
-        (lambda x: sum(x), "a loop or a Python number that follows a length over 32"),
+        (lambda x: np.sort(x), 0, "np.sort", "nothing else is left for a kernel"),
+        (lambda x: x.cumsum(), 0, "ndarray.cumsum", "nothing else is left for a kernel"),
+        (lambda x: sum(x), 0, "a loop or a Python number that follows a length over 32", ""),
+        (lambda x: [r for r in x[:3] if r.any()], 0, "a test of computed values", "np.where"),
+        (_by_element, 2, "a loop over single elements", "slices of whole arrays"),
+        (_from_a_list, 2, "Python code that needs a number which changes", "index an array"),
+        (_shrinking, 2, "a variable that changes its type, dtype or shape", "from the start"),
+        (_keeping_what_it_changes, 5, "reading an array after a write to another", "a copy"),
+        (_writing_to_a_global, 1, "writing to an array from outside", "write to a copy"),
+        (_noisy, 1, "drawing random numbers", "pass them as an argument"),
     ],
 )
-def test_the_reason_names_the_line(function, what):
+def test_the_reason_names_the_line_and_a_rewrite(function, line, what, rewrite):
     with pytest.raises(UnportableError) as caught:
-        write_ports(function, {"x": X}, "mine")
-    line = function.__code__.co_firstlineno
-    assert str(caught.value) == f"{what}, test_ports_refuse.py line {line}, has no port"
+        write_ports(function, arguments_of(function, X), "mine")
+    line += function.__code__.co_firstlineno
+    pattern = rf"{what}.*, test_ports_refuse\.py line {line}, has no port.*{rewrite}"
+    assert re.match(pattern, str(caught.value))
 
 
 def test_a_handler_of_the_users_does_not_hide_a_refusal():
     def forgiving(x):
         try:
-            return np.sort(x)
+            return x + np.random.rand()
         except Exception:
             return x + 1
 
@@ -56,11 +90,10 @@ def test_a_dtype_without_kernels_is_refused_for_each_library():
     assert ports.refused["cupy"].startswith("the dtype float16, test_ports_refuse.py line")
 
 
-def test_one_library_may_be_refused_alone():
+def test_more_results_than_numba_can_return_take_two_kernels():
     ports = write_ports(lambda x: tuple(x + n for n in range(31)), {"x": X}, "mine")
-    assert [*ports.refused] == ["numba-cuda", "numba-cpu"]
-    assert "numba" not in ports.text
-    assert 'backend="cupy"' in ports.text
+    assert not ports.refused
+    assert ports.text.count("parallel=True") == 2
 
 
 def _shifted(x, counts, lag=1, gain=2, mode="add"):
@@ -74,7 +107,7 @@ def _shifted(x, counts, lag=1, gain=2, mode="add"):
         ({"x": X.astype(float)}, "x to be a 2-D array of float32"),
         ({"x": X[0]}, "x to be a 2-D array of float32"),
         ({"x": X[:2]}, "height >= 3"),
-        ({"lag": 2}, "lag=1"),
+        ({"lag": -2}, "lag >= "),
         ({"mode": "copy"}, "mode=add"),
         ({"gain": -1}, "gain > 0"),
         ({"gain": 2.5}, "gain to be of type int"),
@@ -94,7 +127,7 @@ def test_lengths_must_still_match_and_an_int_may_stand_for_a_float():
         return a * share + b
 
     check = module_of(write_ports(blend, arguments_of(blend, X, X), "mine").text).mine_numbers
-    assert check(X, X, X, share=1) == (40, 50, 1.0)
+    assert check(X, X, X, share=1) == (40, 50, 1)
     with pytest.raises(km.Unsupported, match=r"b to have shape \(height, width\)"):
         check(X, X, X[:1], share=0.5)
 
@@ -129,7 +162,7 @@ def test_the_text_has_the_users_names_and_nothing_of_the_tracer():
 
 def test_too_many_time_steps_are_blamed_on_the_users_file():
     def relax(a):
-        for _ in range(800):
+        for _ in [None] * 800:
             a[1:-1] = (a[:-2] + a[2:]) / 2
 
     with pytest.raises(UnportableError, match=r"so many steps, test_ports_refuse\.py line"):

@@ -1,89 +1,157 @@
-"""From a function and its example arguments to the text of its ports."""
+"""Goes from a function and its example arguments to the text of its ports."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from kernelmatch.compiler.builders import WRITERS, PycudaWriter, Subject
-from kernelmatch.compiler.checks import check_function
-from kernelmatch.compiler.layout import Lines, fitted, paragraphs
-from kernelmatch.compiler.reach import goes_by_rows
+from kernelmatch.compiler import numpy_ops as numpy_ops
+from kernelmatch.compiler.codegen.guards import guard_function
+from kernelmatch.compiler.codegen.layout import Lines, fitted, indented, paragraphs
+from kernelmatch.compiler.codegen.libraries import WRITERS, PycudaWriter
+from kernelmatch.compiler.codegen.numba_language import numpy_type
+from kernelmatch.compiler.codegen.port_writer import MAX_WRITTEN_TABLE, PortWriter
+from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.ir.statements import HostStep, all_statements
+from kernelmatch.compiler.ir.values import names_in
+from kernelmatch.compiler.kernels.kernel import axis_symbols
 from kernelmatch.compiler.refusal import Refusal, UnportableDtypeError, UnportableError
-from kernelmatch.compiler.stages import stages_of
-from kernelmatch.compiler.tracer import explained, trace
+from kernelmatch.compiler.scheduling.steps import buffers_in
+from kernelmatch.compiler.tracing.numbers import source_of
+from kernelmatch.compiler.tracing.trace import explained, trace
+from kernelmatch.core.arrays import Array
 
 
 @dataclass(frozen=True)
 class Ports:
+    """A function's ports, and what tracing has shown about the function."""
+
     text: str
-    """For the end of a plug-in that imports `np` and `km`, and defines the operation."""
+    """This goes at the end of a plug-in that imports `np` and `km`, and defines the operation."""
     refused: dict[str, str]
-    """The reason, for each backend that has no port."""
+    """This gives the reason for each backend that has no port."""
     by_rows: bool = False
+    step_counts: tuple[str, ...] = ()
+    may_return_input: bool = False
+    globals_name: str = ""
+    globals: dict[str, Array] = field(default_factory=dict)
+    """The text expects these large constant arrays in a dict named `globals_name`."""
 
 
 def write_ports(
     function: Callable[..., Any], arguments: Mapping[str, Any], operation: str
 ) -> Ports:
-    """Arrays among the arguments are inputs, whose values do not matter; the rest are parameters.
+    """Write the ports. Arrays among the arguments are inputs, and the rest are parameters.
 
     Raises UnportableError, with the user's line, if the function cannot be traced.
     """
     try:
-        subject = _subject(function, arguments, operation)
-        check = _check(subject, arguments, _takes_either(function, arguments, subject))
-        writers = [writer(subject) for writer in WRITERS]
-        refused = {each.backend: why for each in writers if (why := each.obstacle())}
-        parts = [check, *(each.text() for each in writers if each.backend not in refused)]
-    except (Refusal, UnportableError) as problem:
-        error = explained(function, problem) if isinstance(problem, Refusal) else problem
-        if isinstance(error, UnportableDtypeError):
-            return Ports("", {writer.backend: str(error) for writer in WRITERS})
-        raise error from None
-    text = "\n".join(fitted(paragraphs(*parts, gap=2))) + "\n"
-    return Ports(text, refused, goes_by_rows(subject.program, subject.recording))
-
-
-def _subject(function: Callable[..., Any], arguments: Mapping[str, Any], operation: str) -> Subject:
-    try:
-        program, recording = trace(function, arguments)
-    except (Refusal, Exception) as error:
+        subject = PortSubject(operation, trace(function, arguments))
+        _require_kernel(subject)
+        takes_either = _takes_either(function, arguments, subject)
+        parts = _parts(subject, [writer(subject) for writer in WRITERS], takes_either)
+    except UnportableDtypeError as error:
+        return Ports("", {writer.backend: str(error) for writer in WRITERS})
+    except (Refusal, RecursionError) as error:
         raise explained(function, error) from None
-    stem = recording.namespace.family(operation, ("_numbers",))
-    return Subject(operation, stem, program, recording, stages_of(program, recording, stem))
-
-
-def _check(subject: Subject, arguments: Mapping[str, Any], takes_either: bool) -> Lines:
-    parameters = {n: each for n, each in arguments.items() if not isinstance(each, np.ndarray)}
-    name = f"{subject.stem}_numbers"
-    return check_function(
-        name, subject.operation, subject.program, subject.recording, parameters, takes_either
+    tables = _tables(subject)
+    return Ports(
+        "\n".join(fitted(paragraphs(*parts, gap=2))) + "\n",
+        {},
+        _goes_by_rows(subject),
+        subject.trace.step_counts,
+        subject.trace.may_return_input,
+        f"{subject.stem}_globals",
+        {name: table for name, table in tables.items() if table.size > MAX_WRITTEN_TABLE},
     )
 
 
-def _takes_either(
-    function: Callable[..., Any], arguments: Mapping[str, Any], subject: Subject
-) -> bool:
-    """Whether the ports come out the same with ints for parameters as with floats."""
-    fixed = subject.recording.known.fixed
-    free = [n for n, each in arguments.items() if type(each) in (int, float) and n not in fixed]
+def _host_steps(subject: PortSubject) -> list[HostStep]:
+    return [s for s in all_statements(subject.trace.program.body) if isinstance(s, HostStep)]
 
-    def text(given: Mapping[str, Any], own: Subject) -> Lines:
-        return [*_check(own, given, True), *PycudaWriter(own).text()]
+
+def _require_kernel(subject: PortSubject) -> None:
+    """Refuse a function whose kernels would only hand arrays to its host steps and back."""
+    nodes = (node for kernel in subject.schedule.kernels for node in kernel.nodes)
+    has_work = any(node.op not in ("load", "constant") for node in nodes)
+    has_work |= any(kernel.reductions for kernel in subject.schedule.kernels)
+    if (steps := _host_steps(subject)) and not has_work:
+        raise UnportableError(
+            f"{steps[0].label}, has no port, and nothing else is left for a kernel"
+        )
+
+
+def _tables(subject: PortSubject) -> dict[str, Array]:
+    used = buffers_in(subject.schedule.steps)
+    return {
+        buffer.name: table for buffer, table in subject.schedule.tables.items() if buffer in used
+    }
+
+
+def _parts(subject: PortSubject, writers: list[PortWriter], takes_either: bool) -> list[Lines]:
+    known, used = subject.recording.known, set().union(*(w.numbers_used for w in writers))
+    static = [*known.free_axes, *subject.recording.guards.derived.values(), *known.parameters]
+    numbers = [name for name in static if name in used]
+    name = f"{subject.stem}_numbers"
+    guard = guard_function(
+        name, subject.operation, subject.trace, subject.schedule, numbers, takes_either
+    )
+    small = [
+        f'"{name}": np.array({source_of(table.tolist())}, {numpy_type(table.dtype)}),'
+        for name, table in _tables(subject).items()
+        if table.size <= MAX_WRITTEN_TABLE
+    ]
+    tables = [f"{subject.stem}_tables = {{", *indented(small), "}"] if small else []
+    return [tables, guard, *(writer.text(numbers) for writer in writers)]
+
+
+def _takes_either(
+    function: Callable[..., Any], arguments: Mapping[str, Any], subject: PortSubject
+) -> bool:
+    """Return whether the ports come out the same with ints for parameters as with floats."""
+    known, integers = subject.recording.known, subject.recording.integer_parameters
+    free = [
+        own
+        for name, own in known.parameters.items()
+        if type(arguments[own]) in (int, float) and name not in known.fixed | integers
+    ]
+    if _host_steps(subject):  # Tracing again would repeat their work, and their dtypes may differ.
+        return not free
+
+    def text(own: PortSubject) -> list[Lines]:
+        return _parts(own, [PycudaWriter(own)], True)
 
     for kind in int, float:
         if all(type(arguments[name]) is kind for name in free):
             continue
-        # Distinct and above zero, so that dividing by one, or by a difference, works.
-        others = {name: kind(place) for place, name in enumerate(free, 2)}
-        given = {**arguments, **others}
+        # These are distinct and above zero, so that dividing by one, or by a difference, works.
+        others = {name: kind(position) for position, name in enumerate(free, 2)}
         try:
-            if text(given, _subject(function, given, subject.operation)) != text(
-                arguments, subject
-            ):
+            other = PortSubject(subject.operation, trace(function, {**arguments, **others}))
+            if text(other) != text(subject):
                 return False
         except (Refusal, UnportableError):
             return False
     return True
+
+
+def _goes_by_rows(subject: PortSubject) -> bool:
+    """Return whether each row of an image comes from that row of the inputs, in every call."""
+    schedule, guards = subject.schedule, subject.recording.guards
+    if len(schedule.steps) != 1 or not schedule.kernels or schedule.tables:
+        return False
+    (kernel,) = schedule.kernels
+    if guards.conditions or subject.recording.known.fixed or kernel.reductions:
+        return False
+    if len(kernel.shape) != 2 or kernel.written_buffers != schedule.outputs[:1]:
+        return False
+    here, height = axis_symbols(kernel.shape), kernel.shape[0].names | {"row"}
+    numbers = [node.detail[0] for node in kernel.nodes if node.op == "number"]
+    indices = [index for node in kernel.nodes if node.op != "load" for index in node.indices]
+    return (
+        schedule.outputs[0].shape == kernel.shape
+        and not height & names_in(" ".join([*guards.derived, *guards.fallible, *numbers]))
+        and not any(index.names & height for index in indices)
+        and all(here in {*pairwise(load.detail[0].position)} for load in kernel.loads)
+        and all(kernel.shape in {*pairwise(buffer.shape)} for buffer in schedule.inputs)
+    )

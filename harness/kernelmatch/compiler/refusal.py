@@ -1,16 +1,15 @@
-"""Saying what has no port, and on which of the user's lines."""
+"""Says what has no port, and on which of the user's lines."""
 
-import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FrameType
-
-import numpy as np
+from types import FrameType
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.fingerprint import is_installed
 
-_LIBRARIES = tuple(f"{each}{os.sep}" for each in (Path(__file__).parents[1], *np.__path__))
+TOO_LONG = "a function that unrolls to so many steps"
+USERS_GLOBAL = "__kernelmatch_users__"
+"""The globals of a traced function have this, and it is true unless a library wrote it."""
 
 
 class UnportableError(KernelmatchError):
@@ -21,27 +20,39 @@ class UnportableDtypeError(UnportableError):
     """The function can be traced, but no kernel is written for one of its dtypes."""
 
 
-def is_users(code: CodeType) -> bool:
+class Refusal(BaseException):
+    """Stops a trace at something that has no port.
+
+    It is not an Exception, or the user's `except Exception` would take a path that NumPy does not.
+    """
+
+    def __init__(
+        self, what: str, rewrite: str = "", error: type[UnportableError] = UnportableError
+    ) -> None:
+        self.what, self.rewrite, self.error = what, rewrite, error
+
+
+def is_users(frame: FrameType) -> bool:
+    if USERS_GLOBAL in frame.f_globals:
+        return bool(frame.f_globals[USERS_GLOBAL])
+    code = frame.f_code
     is_dataclass_method = code.co_filename == "<string>" and code.co_name.startswith("__")
-    return not (is_dataclass_method or code.co_filename.startswith(_LIBRARIES))
+    return not (is_dataclass_method or is_installed(str(frame.f_globals.get("__name__"))))
 
 
 def users_frame() -> FrameType | None:
-    def frames() -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe()
-        while frame:
-            yield frame
-            frame = frame.f_back
-
-    return next((each for each in frames() if is_users(each.f_code)), None)
+    """Return the innermost frame of the user's traced code."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not frame.f_globals.get(USERS_GLOBAL):
+        frame = frame.f_back
+    return frame
 
 
-def sentence(what: str, code: CodeType, line: int) -> str:
-    return f"{what}, {Path(code.co_filename).name} line {line}, has no port"
+def location(filename: str, line: int) -> str:
+    return f"{Path(filename).name} line {line}"
 
 
-class Refusal(BaseException):
-    """Not an Exception, or the user's `except Exception` would take a path that NumPy does not."""
-
-    def __init__(self, what: str, error: type[UnportableError] = UnportableError) -> None:
-        self.what, self.error = what, error
+def located(what: str) -> str:
+    """Add the user's current line, as in "np.sort, mine.py line 7"."""
+    frame = users_frame()
+    return f"{what}, {location(frame.f_code.co_filename, frame.f_lineno)}" if frame else what

@@ -41,7 +41,9 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
         with cpu_time_limit(_MAX_TRACE_SECONDS), np.errstate(all="ignore"):
             ports = write_ports(function, info.arguments.values, operation)
         implementations = _implementations_in(ports.text)
-        return GeneratedPorts(ports.text, implementations, dict(ports.refused), ports.by_rows)
+        return GeneratedPorts(
+            ports.text, implementations, dict(ports.refused), ports.by_rows, ports.step_counts
+        )
     except UnportableError as error:
         reason = str(error)
     except TooSlowError:

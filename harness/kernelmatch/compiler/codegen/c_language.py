@@ -1,0 +1,204 @@
+"""CUDA C and OpenCL C. A complex array is an array of real numbers, twice as long."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from kernelmatch.compiler.codegen.language import (
+    ATOM,
+    CHOICE,
+    LOGIC,
+    RELATIONS,
+    UNARY,
+    CodeExpr,
+    Language,
+    applied,
+    infix,
+)
+from kernelmatch.compiler.codegen.layout import Lines, indented
+from kernelmatch.compiler.ir.index import ONE, Atom, Index, symbol
+from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.kernels import statements as tree
+from kernelmatch.compiler.kernels.expressions import Element, Node, part_dtypes
+from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
+
+
+class CudaC(Language):
+    """The C of PyCUDA and CuPy."""
+
+    both, either, comment_mark = "&&", "||", "//"
+    builtins: ClassVar = {
+        "thread": "(idx_t)blockIdx.x * blockDim.x + threadIdx.x",
+        "lane": "threadIdx.x",
+        "block": "blockIdx.x",
+    }
+    barrier = "__syncthreads();"
+    integers = ("signed char", "short", "int", "long long")
+    unsigned = ("unsigned char", "unsigned short", "unsigned", "unsigned long long")
+    long_suffix, float_suffix = "ll", "f"
+    not_a_number, infinity = 'nanf("")', "__int_as_float(0x7f800000)"
+    helper_mark, kernel_mark = "__device__ __forceinline__", 'extern "C" __global__'
+    global_mark, shared_mark, stored_bool = "", "__shared__ ", "unsigned char"
+    fast_functions: tuple[str, ...] = ("asinh",)
+
+    def type(self, dtype: Dtype | None) -> str:
+        if dtype is None:
+            return "idx_t"
+        if dtype.kind in "iu":
+            names = self.integers if dtype.kind == "i" else self.unsigned
+            return names[dtype.itemsize.bit_length() - 1]
+        return {"bool": "bool", "float32": "float", "float64": "double"}[dtype.name]
+
+    def index(self, index: Index) -> str:
+        return str(self._without_choices(index)).replace(" // ", " / ")
+
+    def condition(self, bound: Index) -> str:
+        return super().condition(self._without_choices(bound)).replace(" // ", " / ")
+
+    def _without_choices(self, index: Index) -> Index:
+        return index.rewritten(self._ternary) if " if " in str(index) else index
+
+    def _ternary(self, atom: Atom) -> Index | None:
+        if atom.kind != "choice":
+            return None
+        bound, then, otherwise = atom.operands
+        return symbol(f"({self.condition(bound)} ? {self.index(then)} : {self.index(otherwise)})")
+
+    def _cast(self, dtype: Dtype | None, value: CodeExpr) -> CodeExpr:
+        return CodeExpr(f"({self.type(dtype)}){value.within(UNARY)}", UNARY)
+
+    def _constant(self, value: np.generic) -> CodeExpr:
+        dtype, text = value.dtype, str(value)
+        if dtype == BOOL:
+            return CodeExpr(text.lower())
+        if text in ("nan", "inf", "-inf"):
+            name = self.not_a_number if text == "nan" else text.replace("inf", self.infinity)
+            return (
+                CodeExpr(name, UNARY) if dtype.itemsize == 4 else self._cast(dtype, CodeExpr(name))
+            )
+        if dtype == np.float32:
+            text += "f"
+        elif dtype.kind != "f" and dtype.itemsize >= 4:
+            suffix = "u" if dtype.kind == "u" else ""
+            suffix += self.long_suffix if dtype.itemsize == 8 else ""
+            is_least = dtype.kind == "i" and int(text) == np.iinfo(dtype.name).min
+            text = f"({int(text) + 1}{suffix} - 1)" if is_least else text + suffix
+        return CodeExpr(text, UNARY if text[0] == "-" else ATOM)
+
+    def _place(self, element: Element, part: int) -> str:
+        offset = self.offset(element)
+        if element.buffer.dtype.kind == "c":
+            offset = f"2 * ({offset})" if " " in offset else f"2 * {offset}"
+        return (
+            f"{element.buffer.name}[{offset} + 1]" if part else f"{element.buffer.name}[{offset}]"
+        )
+
+    def operation(self, node: Node, operands: Sequence[CodeExpr]) -> CodeExpr:
+        op, dtype = node.op, node.dtype
+        if op == "constant":
+            return self._constant(node.value)
+        if op == "load":
+            stored = CodeExpr(self._place(*node.detail))
+            # NumPy takes any byte but 0 as true, and a view of uint8 may hold 255.
+            return infix(stored, "!=", CodeExpr("0")) if dtype == BOOL else stored
+        if op == "extreme":  # A bare number is an int, and `min` needs two of one type.
+            return applied(
+                node.detail, [self._cast(None, o) if o.text.isdigit() else o for o in operands]
+            )
+        if op == "cast":
+            return self._cast(dtype, operands[0])
+        if op == "math":
+            return applied(
+                node.detail + (self.float_suffix if dtype.itemsize == 4 else ""), operands
+            )
+        if op == "select":
+            condition, then, otherwise = (operand.within(LOGIC) for operand in operands)
+            return CodeExpr(f"{condition} ? {then} : {otherwise}", CHOICE)
+        if op in ("negate", "~"):
+            sign = "-" if op == "negate" else "!" if dtype == BOOL else "~"
+            result = CodeExpr(sign + operands[0].within(ATOM), UNARY)
+            return self._cast(dtype, result) if sign == "~" and dtype.itemsize < 4 else result
+        return self._binary(op, dtype, *operands)
+
+    def _binary(self, op: str, dtype: Dtype, a: CodeExpr, b: CodeExpr) -> CodeExpr:
+        if dtype.kind in "bf" or op in RELATIONS:
+            return infix(a, {"&": "&&", "|": "||", "^": "!="}.get(op, op), b)
+        # Signed overflow is undefined in C, and C multiplies two uint16 as signed.
+        could_overflow = op in ("+", "-", "*", "<<") and dtype.kind == "i" and dtype.itemsize >= 4
+        if could_overflow or (dtype.itemsize < 4 and op in ("*", "<<")):
+            wide = np.dtype(f"u{max(4, dtype.itemsize)}")
+            return self._cast(dtype, infix(self._cast(wide, a), op, b))
+        return self._cast(dtype, infix(a, op, b)) if dtype.itemsize < 4 else infix(a, op, b)
+
+    def statement(self, statement: object) -> Lines:
+        match statement:
+            case tree.Declare(name, dtype, value, line):
+                return self.with_line(f"{self.type(dtype)} {name} = {self.text(value)};", line)
+            case tree.SetVariable(target, value, line):
+                return self.with_line(f"{self.text(target)} = {self.text(value)};", line)
+            case tree.Store(element, parts):
+                return [f"{self._place(element, n)} = {self.text(p)};" for n, p in enumerate(parts)]
+            case tree.DeclareArray(name, dtype, length, space):
+                mark = self.shared_mark if space == "shared" else ""
+                return [f"{mark}{self.type(dtype)} {name}[{length}];"]
+            case tree.If(condition, then, otherwise):
+                rest = ["} else {", *indented(self.body(otherwise))] if otherwise else []
+                return [f"if ({self.text(condition)}) {{", *indented(self.body(then)), *rest, "}"]
+            case tree.For():
+                return [*self._loop_head(statement), *indented(self.body(statement.body)), "}"]
+            case tree.CallFunction(name, arguments, results):
+                texts = [*map(self.text, arguments), *(f"&{result.name}" for result in results)]
+                return [*self._declarations(results), f"{name}({', '.join(texts)});"]
+        return [self.barrier]
+
+    def _declarations(self, formals: Sequence[Formal]) -> Lines:
+        types = {self.type(formal.dtype): None for formal in formals}
+        names = {t: [f.name for f in formals if self.type(f.dtype) == t] for t in types}
+        return [f"{kind} {', '.join(own)};" for kind, own in names.items()]
+
+    def _loop_head(self, loop: tree.For) -> Lines:
+        name, start = loop.counter, self.index(loop.start)
+        if loop.kind == "halving":
+            return [f"for (int {name} = {start}; {name} > 0; {name} /= 2) {{"]
+        advance = f"++{name}" if loop.step == ONE else f"{name} += {self.index(loop.step)}"
+        head = f"for (idx_t {name} = {start}; {name} < {self.index(loop.stop)}; {advance}) {{"
+        return ["#pragma unroll", head] if loop.kind == "unrolled" else [head]
+
+    def _formal(self, formal: Formal) -> str:
+        if not (formal.is_array and formal.dtype):
+            return f"{self.type(formal.dtype)} {formal.name}"
+        kind = self.stored_bool if formal.dtype == BOOL else self.type(part_dtypes(formal.dtype)[0])
+        return f"{self.global_mark}{'' if formal.is_written else 'const '}{kind} *{formal.name}"
+
+    def function(self, function: KernelFunction) -> Lines:
+        formals, results = [*map(self._formal, function.formals)], function.results
+        if len(results) == 1:
+            kind, end = self.type(results[0][0].dtype), [f"return {self.text(results[0][1])};"]
+        else:
+            formals += [f"{self.type(formal.dtype)} *{formal.name}" for formal, _ in results]
+            kind, end = (
+                "void",
+                [f"*{formal.name} = {self.text(value)};" for formal, value in results],
+            )
+        mark = self.helper_mark if results else self.kernel_mark
+        head = f"{mark} {kind} {function.name}({', '.join(formals) or 'void'})"
+        comment = [f"// {function.comment}"] if function.comment else []
+        return [*comment, head, "{", *indented([*self.body(function.body), *end]), "}"]
+
+
+class OpenclC(CudaC):
+    """The C of PyOpenCL."""
+
+    builtins: ClassVar = {
+        "thread": "get_global_id(0)",
+        "lane": "get_local_id(0)",
+        "block": "get_group_id(0)",
+    }
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+    integers, unsigned = ("char", "short", "int", "long"), ("uchar", "ushort", "uint", "ulong")
+    long_suffix, float_suffix = "l", ""
+    not_a_number, infinity = "NAN", "INFINITY"
+    helper_mark, kernel_mark = "static inline", "__kernel"
+    global_mark, shared_mark, stored_bool = "__global ", "__local ", "uchar"
+    fast_functions = ()

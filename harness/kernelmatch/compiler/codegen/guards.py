@@ -1,0 +1,172 @@
+"""The function that every port calls first. It declines a call that the trace did not cover."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, quoted
+from kernelmatch.compiler.codegen.numba_language import numpy_type
+from kernelmatch.compiler.ir.index import Index, symbol
+from kernelmatch.compiler.kernels.expressions import DeviceBuffer
+from kernelmatch.compiler.refusal import Refusal
+from kernelmatch.compiler.scheduling.steps import Schedule
+from kernelmatch.compiler.tracing.numbers import source_of
+from kernelmatch.compiler.tracing.recording import Recording, SliceBounds
+from kernelmatch.compiler.tracing.trace import Trace
+
+
+def array_names(schedule: Schedule) -> list[str]:
+    """Return the names of a kernel's positional arguments."""
+    return [*(["out"] if schedule.outputs else []), *(buffer.name for buffer in schedule.inputs)]
+
+
+def unpacking(trace: Trace, schedule: Schedule) -> Lines:
+    names = as_tuple(buffer.name for buffer in schedule.outputs)
+    return [f"{names} = out"] if trace.program.is_tuple else []
+
+
+def math_import(lines: Iterable[str]) -> Lines:
+    return ["import math"] if any(re.search(r"\bmath\.", line) for line in lines) else []
+
+
+def reporting_errors(operation: str, body: Lines) -> Lines:
+    """Wrap Python that repeats steps of the function, so that its errors blame the input."""
+    message = quoted(f"{operation} cannot take these inputs and parameters: ")
+    return [
+        "try:",
+        *indented(body),
+        "except (ArithmeticError, IndexError, ValueError) as error:",
+        f'    cause = {message} f"{{type(error).__name__}}: {{error}}"',
+        "    raise km.KernelmatchError(cause) from None",
+    ]
+
+
+def requiring(condition: str) -> Lines:
+    is_negated = re.fullmatch(r"not \w+", condition)
+    return _declining(condition[4:] if is_negated else f"not ({condition})", condition)
+
+
+def _declining(condition: str, need: str) -> Lines:
+    return [f"if {condition}:", f"    raise km.Unsupported({quoted(f'the port needs {need}')})"]
+
+
+def guard_function(
+    name: str,
+    operation: str,
+    trace: Trace,
+    schedule: Schedule,
+    returned: list[str],
+    takes_either: bool,
+) -> Lines:
+    """Write it. `takes_either` says that an int may stand for a float, and a float for an int."""
+    known = trace.recording.known
+    if "out" in known.parameters.values():
+        raise Refusal("a parameter named out")
+    body = []
+    if trace.program.is_tuple:
+        if not any(buffer.shape for buffer in schedule.outputs):
+            body += ["if not isinstance(out, tuple):", '    raise TypeError("out must be a tuple")']
+        body += unpacking(trace, schedule)
+    # A name that C or the port itself needs cannot be an argument's, so it is looked up.
+    renamed = {safe: own for safe, own in known.parameters.items() if safe != own}
+    body += [f"{safe} = parameters[{quoted(own)}]" for safe, own in renamed.items()]
+    body += _input_checks(trace.recording, schedule)
+    for safe in known.parameters:
+        is_either = takes_either and safe not in trace.recording.integer_parameters
+        body += _parameter_check(safe, known.examples[safe], safe in known.fixed, is_either)
+    steps = [*_number_checks(trace.recording, schedule), f"return {as_tuple(returned)}"]
+    body += reporting_errors(operation, steps) if trace.recording.guards.fallible else steps
+    formals = [*array_names(schedule), *(safe for safe in known.parameters if safe not in renamed)]
+    docstring = (
+        '"""Decline a call that the ports do not cover, or return its lengths and numbers."""'
+    )
+    return [
+        f"def {name}({', '.join([*formals, *(['**parameters'] if renamed else [])])}):",
+        *indented([docstring, *math_import(body), *body]),
+    ]
+
+
+def _input_checks(recording: Recording, schedule: Schedule) -> Lines:
+    axes, free = iter(recording.known.axes), recording.known.free_axes
+    ranks, shapes = [], []
+    for buffer in schedule.inputs:
+        rank, name = len(buffer.shape), buffer.name
+        condition = f"{name}.dtype != {numpy_type(buffer.dtype)} or len({name}.shape) != {rank}"
+        ranks += _declining(condition, f"{name} to be a {rank}-D array of {buffer.dtype}")
+        lengths = [axis if (axis := next(axes)) in free else "_" for _ in buffer.shape]
+        if set(lengths) - {"_"}:
+            ranks.append(f"{', '.join(lengths) if rank > 1 else as_tuple(lengths)} = {name}.shape")
+        shapes += _shape_check(buffer, False) if "_" in lengths else []
+    return ranks + shapes
+
+
+def _shape_check(buffer: DeviceBuffer, with_dtype: bool) -> Lines:
+    shape = as_tuple(map(str, buffer.shape))
+    condition, need = f"{buffer.name}.shape != {shape}", f"{buffer.name} to have shape {shape}"
+    if with_dtype:
+        condition += f" or {buffer.name}.dtype != {numpy_type(buffer.dtype)}"
+        need += f" and dtype {buffer.dtype}"
+    return _declining(condition, need)
+
+
+def _parameter_check(name: str, value: Any, is_fixed: bool, is_either: bool) -> Lines:
+    kind = numpy_type(value.dtype) if isinstance(value, np.generic) else type(value).__name__
+    if is_fixed:
+        source = source_of(value)
+        condition = f"{name} != {source}"
+        if value is None or isinstance(value, bool):
+            condition = f"{name} is not {source}"
+        elif isinstance(value, int | float | np.generic):
+            condition = f"type({name}) is not {kind} or {condition}"
+        return _declining(condition, f"{name}={source}, which shapes its code".replace('"', ""))
+    if is_either and type(value) in (int, float):
+        return _declining(f"type({name}) not in (int, float)", f"{name} to be a Python number")
+    return _declining(f"type({name}) is not {kind}", f"{name} to be of type {kind}")
+
+
+def _number_checks(recording: Recording, schedule: Schedule) -> Lines:
+    guards = recording.guards
+    lines = [f"{name} = int({source})" for source, name in guards.derived.items()]
+    bounds = [*_bounds(recording, schedule)]
+    if axes := [axis for axis in recording.known.free_axes if symbol(axis) - 1 in bounds]:
+        lines += _declining(f"0 in {as_tuple(axes)}", "some elements")
+    conditions = [b.as_condition() for b in bounds if b + 1 not in map(symbol, axes)]
+    for condition in dict.fromkeys([*conditions, *guards.conditions]):
+        lines += requiring(condition)
+    for buffer in schedule.outputs:
+        if any(recording.is_runtime(length.names) for length in buffer.shape):
+            lines += requiring(f"{buffer.name}.dtype == {numpy_type(buffer.dtype)}")
+        else:
+            lines += _shape_check(buffer, True)
+    return lines + _not_evaluated(guards.fallible, [*guards.derived, *guards.conditions])
+
+
+def _bounds(recording: Recording, schedule: Schedule) -> Iterator[Index]:
+    """Yield the bounds, without those that always hold or only keep a slice from being empty."""
+    shapes = [kernel.shape for kernel in schedule.kernels] + [b.shape for b in schedule.outputs]
+    lengths = [n for shape in shapes for n in shape if not recording.is_runtime(n.names)]
+    left: list[tuple[Index, SliceBounds | None]] = [*recording.guards.bounds]
+    left += [(length - 1, None) for length in lengths if length.terms]
+    for name in recording.known.free_axes:
+        own = [(b, cut) for b, cut in left if b.names == {name} and (b.slope(name) or 0) > 0]
+        left = [pair for pair in left if pair not in own]
+        least = max([1, *(-(bound.constant // (bound.slope(name) or 1)) for bound, _ in own)])
+        while least > 1 and all(
+            bound.at({name: least - 1}) >= 0 or (cut and cut.is_empty_at({name: least - 1}))
+            for bound, cut in own
+        ):
+            least -= 1
+        yield symbol(name) - least
+    yield from dict.fromkeys(bound for bound, _ in left)
+
+
+def _not_evaluated(fallible: Iterable[str], evaluated: Iterable[str]) -> Lines:
+    """Return those that are no part of a longer expression, in their order."""
+    text, left = "\n".join(evaluated), []
+    for source in reversed([*fallible]):
+        if not re.search(rf"(?<![\w.]){re.escape(source)}(?![\w.])", text):
+            text += f"\n{source}"
+            left.append(source)
+    return left[::-1]

@@ -1,0 +1,198 @@
+"""The Python that runs a schedule: allocations, launches, loops, branches and host steps."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+from kernelmatch.compiler.codegen.guards import requiring
+from kernelmatch.compiler.codegen.layout import Lines, as_tuple, assignment, indented, quoted
+from kernelmatch.compiler.codegen.numba_language import numpy_type
+from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.ir.index import size_of
+from kernelmatch.compiler.ir.statements import (
+    Append,
+    Assign,
+    Branch,
+    Fetch,
+    HostStep,
+    Loop,
+    Raise,
+    Read,
+    Require,
+    Statement,
+)
+from kernelmatch.compiler.ir.values import Value
+from kernelmatch.compiler.kernels.element import ElementFunction
+from kernelmatch.compiler.kernels.expressions import DeviceBuffer
+from kernelmatch.compiler.scheduling.steps import (
+    ControlFlow,
+    DeviceCopy,
+    HostStatement,
+    Launch,
+    Step,
+    Swap,
+    all_steps,
+    buffers_in,
+)
+
+
+class LibraryCalls(Protocol):
+    """How one library does what the host's code needs."""
+
+    synchronize: str
+
+    def launch(self, element: ElementFunction, renamed: Mapping[str, str]) -> Lines:
+        """Run a kernel. `renamed` has Python for the arguments that go by other names."""
+
+    def download(self, buffer: str) -> str: ...
+
+
+class HostWriter:
+    """Writes the body of a port's `kernel` function, after its guards."""
+
+    def __init__(self, subject: PortSubject, library: LibraryCalls) -> None:
+        self._subject, self._library = subject, library
+        steps = all_steps(subject.schedule.steps)
+        self._uploaded = {
+            b for step in steps if isinstance(step, HostStatement) for b in step.writes
+        }
+
+    def lines(self) -> Lines:
+        return self._block(self._subject.schedule.steps, set(self._uploaded), set())
+
+    def _block(self, steps: list[Step], allocated: set[DeviceBuffer], defined: set[str]) -> Lines:
+        """Write the steps. Each buffer is taken as early as its size is known, so outside loops."""
+        lines, allocated, defined = [], set(allocated), set(defined)
+        runtime_names = self._subject.recording.runtime_names
+        for step in steps:
+            for buffer in buffers_in([step]):
+                is_known = size_of(buffer.shape).names & runtime_names <= defined
+                if buffer.is_scratch and is_known and buffer not in allocated:
+                    allocated.add(buffer)
+                    lines.append(self._allocation(buffer))
+            if isinstance(step, HostStatement | ControlFlow):
+                defined.update(_variables_set(step.statement))
+            if isinstance(step, ControlFlow):
+                blocks = self._inner_blocks(step, allocated, defined)
+                lines += _control_flow(step.statement, *blocks)
+            else:
+                lines += self._step(step)
+        return lines
+
+    def _inner_blocks(
+        self, step: ControlFlow, allocated: set[DeviceBuffer], defined: set[str]
+    ) -> tuple[Lines, Lines]:
+        first = self._block(step.first, allocated, defined)
+        if isinstance(step.statement, Loop):  # The body sees what the header has set.
+            defined = defined.union(*map(_variables_set, step.statement.header))
+        return first, self._block(step.second, allocated, defined)
+
+    def _length(self, buffer: DeviceBuffer) -> str:
+        size = size_of(buffer.shape)
+        return f"max({size}, 1)" if self._subject.recording.is_runtime(size.names) else str(size)
+
+    def _allocation(self, buffer: DeviceBuffer) -> str:
+        owner = self._subject.schedule.shared_memory.get(buffer, buffer)
+        arguments = f'"{owner.name}", {self._length(buffer)}, {numpy_type(buffer.dtype)}'
+        return f"{buffer.name} = scratch({arguments})"
+
+    def _step(self, step: Step) -> Lines:
+        if isinstance(step, Launch):
+            return self._library.launch(self._subject.elements[step.kernel], {})
+        if isinstance(step, Swap):
+            return [
+                assignment(
+                    *([buffer.name for buffer in side] for side in (step.writes, step.reads))
+                )
+            ]
+        if isinstance(step, DeviceCopy):
+            return [line for pair in step.sources.items() for line in self._copy(*pair)]
+        assert isinstance(step, HostStatement)
+        match step.statement:
+            case Assign(name, source):
+                return [f"{name} = {source}"]
+            case Read(name, value):
+                return [f"{name} = {self._library.download(step.buffers[value].name)}.flat[0]"]
+            case Append(name, value):
+                size, dtype = self._length(step.buffers[value]), numpy_type(value.dtype)
+                item = DeviceBuffer(f"{name}[-1]", value.shape, value.dtype)
+                allocation = f'{name}.append(list_item(("{name}", len({name})), {size}, {dtype}))'
+                return [allocation, *self._copy(item, step.buffers[value])]
+            case Fetch(source, result):
+                return [f"{step.buffers[result].name} = {source}"]
+            case Require(condition):
+                return requiring(condition)
+            case Raise(message):
+                text = (
+                    f"{self._subject.operation} cannot take these inputs and parameters: {message}"
+                )
+                return [f"raise km.KernelmatchError({quoted(text)})"]
+        assert isinstance(step.statement, HostStep)
+        work = self._host_step(step.statement, step.buffers)
+        head = f"with km.host_step({quoted(step.statement.label)}):"
+        return [*filter(None, [self._library.synchronize]), head, *indented(work)]
+
+    def _copy(self, target: DeviceBuffer, source: DeviceBuffer) -> Lines:
+        renamed = {
+            "target": target.name,
+            "source": source.name,
+            "length": str(size_of(target.shape)),
+        }
+        return self._library.launch(self._subject.copiers[target.dtype], renamed)
+
+    def _host_step(self, step: HostStep, buffers: Mapping[Value, DeviceBuffer]) -> Iterator[str]:
+        for name, value in step.arrays.items():
+            array = f"download({buffers[value].name}, {as_tuple(map(str, value.shape))})"
+            yield f"{name} = {array}.copy()" if name in step.written else f"{name} = {array}"
+        yield step.call
+        for source, target in step.results:
+            if not isinstance(target, Value):
+                yield f"{target} = {source}"
+                continue
+            dtype = numpy_type(target.dtype)
+            yield f"{buffers[target].name} = upload({source}, {len(target.shape)}, {dtype})"
+            if target.variables & step.lengths:
+                yield f"{as_tuple(map(str, target.shape))} = {source}.shape"
+
+
+def _variables_set(statement: Statement) -> list[str]:
+    if isinstance(statement, Assign | Read):
+        return [statement.name]
+    if isinstance(statement, HostStep):
+        return [*statement.lengths, *(t for _, t in statement.results if isinstance(t, str))]
+    if not isinstance(statement, Loop | Branch):
+        return []
+    counter = [statement.range.counter] if isinstance(statement, Loop) and statement.range else []
+    return [*counter, *(phi.target for phi in statement.phis if not phi.is_array)]
+
+
+def _numbers(statement: Loop | Branch, side: str) -> Lines:
+    """Set the numbers that the statement hands on, all at once."""
+    pairs = [(phi.target, getattr(phi, side)) for phi in statement.phis if not phi.is_array]
+    pairs = [(target, source) for target, source in pairs if target != source]
+    return [assignment(*zip(*pairs, strict=True))] if pairs else []
+
+
+def _control_flow(statement: Loop | Branch, first: Lines, second: Lines) -> Lines:
+    where = f"  # line {statement.line}" if statement.line else ""
+    second = second + _numbers(statement, "second")
+    if isinstance(statement, Branch):
+        first, condition = first + _numbers(statement, "first"), statement.condition
+        if not first:
+            first, second, condition = second or ["pass"], [], f"not ({condition})"
+        return [
+            f"if {condition}:{where}",
+            *indented(first),
+            *(["else:", *indented(second)] if second else []),
+        ]
+    if statement.stop != "False":
+        second += [f"if {statement.stop}:", "    break"]
+    if statement.range:
+        head = f"for {statement.range.counter} in {statement.range}:"
+    elif first:
+        head, second = (
+            "while True:",
+            [*first, f"if not ({statement.condition}):", "    break", *second],
+        )
+    else:
+        head = f"while {statement.condition}:"
+    return [*_numbers(statement, "first"), head + where, *indented(second or ["pass"])]

@@ -1,0 +1,154 @@
+"""The Python that Numba compiles, for the CPU and for CUDA."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from kernelmatch.compiler.codegen.language import (
+    ATOM,
+    CHOICE,
+    COMPARISON,
+    LOGIC,
+    RELATIONS,
+    UNARY,
+    CodeExpr,
+    Language,
+    applied,
+    infix,
+)
+from kernelmatch.compiler.codegen.layout import Lines, assignment, indented
+from kernelmatch.compiler.ir.index import ONE, ZERO
+from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.kernels import statements as tree
+from kernelmatch.compiler.kernels.body import ROUNDED
+from kernelmatch.compiler.kernels.expressions import Element, Node
+from kernelmatch.compiler.kernels.statements import KernelFunction
+from kernelmatch.compiler.kernels.ufuncs import C_NAMES
+from kernelmatch.compiler.tracing.numbers import source_of
+
+_NUMPY_NAMES = {own: name for name, own in C_NAMES.items()} | {"pow": "power"}
+
+
+def numpy_type(dtype: Dtype) -> str:
+    return "np.bool_" if dtype == BOOL else f"np.{dtype.name}"
+
+
+class NumbaPython(Language):
+    """Numba's Python for the CPU."""
+
+    both, either, comment_mark = "and", "or", "#"
+
+    def _mark(self, function: KernelFunction) -> str:
+        if function.results:
+            return '@numba.njit(error_model="numpy", forceinline=True)'
+        is_parallel = any(getattr(own, "kind", "") == "parallel" for own in function.body)
+        return f'@numba.njit(error_model="numpy"{", parallel=True" if is_parallel else ""})'
+
+    def _math(self, node: Node) -> str:
+        return f"np.{_NUMPY_NAMES.get(node.detail, node.detail)}"
+
+    def _place(self, element: Element) -> str:
+        # `flat` skips the test for a negative index, which would stop vectorisation.
+        return f"{element.buffer.name}.flat[{self.offset(element)}]"
+
+    def _constant(self, node: Node) -> CodeExpr:
+        if node.dtype.name not in ("bool", "float64", "int64"):
+            text = f"{numpy_type(node.dtype)}({node.value!s})"
+            return CodeExpr(text if np.isfinite(node.value) else source_of(node.value))
+        text = source_of(node.value.item())
+        return CodeExpr(text, UNARY if text[0] == "-" else ATOM)
+
+    def operation(self, node: Node, operands: Sequence[CodeExpr]) -> CodeExpr:
+        op, dtype, own = node.op, node.dtype, numpy_type(node.dtype)
+        if op == "constant":
+            return self._constant(node)
+        if op == "load":
+            element, part = node.detail
+            is_complex = element.buffer.dtype.kind == "c"
+            return CodeExpr(self._place(element) + ((".real", ".imag")[part] if is_complex else ""))
+        if op == "extreme":
+            return applied(node.detail, operands)
+        if op in ("cast", "math"):
+            return applied(own if op == "cast" else self._math(node), operands)
+        if op == "select":
+            condition, then, otherwise = (operand.within(LOGIC) for operand in operands)
+            return CodeExpr(f"{then} if {condition} else {otherwise}", CHOICE)
+        if op == "~" and dtype == BOOL:
+            return CodeExpr(f"not {operands[0].within(ATOM)}", COMPARISON)
+        if op in ("negate", "~"):
+            result = CodeExpr(op.replace("negate", "-") + operands[0].within(ATOM), UNARY)
+            return result if op == "negate" else applied(own, [result])
+        a, b = operands
+        if dtype.kind in "bf" or op in RELATIONS:
+            return infix(a, op, b)
+        # Numba widens integers to 64 bits, and assumes that signed ones never overflow.
+        if dtype == np.int64 and op in ("+", "-", "*"):
+            a, b = (applied("np.uint64", [operand]) for operand in (a, b))
+        return applied(own, [infix(a, op.replace("/", "//"), b)])
+
+    def statement(self, statement: object) -> Lines:
+        match statement:
+            case tree.Declare(name, _, value, line):
+                return self.with_line(f"{name} = {self.text(value)}", line)
+            case tree.SetVariable(target, value, line):
+                return self.with_line(f"{self.text(target)} = {self.text(value)}", line)
+            case tree.Store(element, parts):
+                texts = ", ".join(map(self.text, parts))
+                return [f"{self._place(element)} = {f'complex({texts})' if parts[1:] else texts}"]
+            case tree.DeclareArray(name, dtype, length, space):
+                make = "np.empty" if space == "heap" else f"cuda.{space}.array"
+                return [f"{name} = {make}({length}, {numpy_type(dtype)})"]
+            case tree.If(condition, then, otherwise):
+                rest = ["else:", *indented(self.body(otherwise))] if otherwise else []
+                return [f"if {self.text(condition)}:", *indented(self.body(then)), *rest]
+            case tree.For():
+                return self._loop(statement)
+            case tree.CallFunction(name, arguments, results):
+                call = applied(name, [*map(self.expression, arguments)]).text
+                return [assignment([result.name for result in results], [call])]
+        return ["cuda.syncthreads()"]
+
+    def _loop(self, loop: tree.For) -> Lines:
+        name, body = loop.counter, self.body(loop.body) or ["pass"]
+        if loop.kind == "halving":
+            return [
+                f"{name} = {loop.start}",
+                f"while {name} > 0:",
+                *indented([*body, f"{name} //= 2"]),
+            ]
+        limits = [loop.start, loop.stop, loop.step]
+        if loop.step == ONE:
+            limits = limits[1:2] if loop.start == ZERO else limits[:2]
+        counting = "numba.prange" if loop.kind == "parallel" else "range"
+        return [f"for {name} in {counting}({', '.join(map(str, limits))}):", *indented(body)]
+
+    def function(self, function: KernelFunction) -> Lines:
+        head = f"def {function.name}({', '.join(formal.name for formal in function.formals)}):"
+        results = ", ".join(self.text(value) for _, value in function.results)
+        body = [*self.body(function.body), *([f"return {results}"] if results else [])]
+        comment = [f"# {function.comment}"] if function.comment else []
+        return [*comment, self._mark(function), head, *indented(body)]
+
+
+class NumbaCudaPython(NumbaPython):
+    """Numba's Python for CUDA."""
+
+    builtins: ClassVar = {
+        "thread": "cuda.grid(1)",
+        "lane": "cuda.threadIdx.x",
+        "block": "cuda.blockIdx.x",
+    }
+    fast_functions = ("asinh",)
+
+    def _mark(self, function: KernelFunction) -> str:
+        return "@cuda.jit(device=True, forceinline=True)" if function.results else "@cuda.jit"
+
+    def _math(self, node: Node) -> str:
+        return f"libdevice.{node.detail}{'f' if node.dtype.itemsize == 4 else ''}"
+
+    def operation(self, node: Node, operands: Sequence[CodeExpr]) -> CodeExpr:
+        if node.op == "*" and node.detail == ROUNDED:
+            # Numba cannot turn fused multiply-adds off, and NumPy rounds each product.
+            return applied(f"libdevice.{'f' if node.dtype.itemsize == 4 else 'd'}mul_rn", operands)
+        return super().operation(node, operands)

@@ -1,0 +1,177 @@
+"""One library's port, as a function with `@km.implementation`. `libraries.py` has each kind."""
+
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+
+from kernelmatch.compiler.codegen import guards
+from kernelmatch.compiler.codegen.host import HostWriter
+from kernelmatch.compiler.codegen.language import Language
+from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, paragraphs, quoted
+from kernelmatch.compiler.codegen.numba_language import numpy_type
+from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.ir.statements import Assign, HostStep, all_statements
+from kernelmatch.compiler.ir.values import names_in
+from kernelmatch.compiler.kernels.element import ElementFunction, routines
+from kernelmatch.compiler.kernels.gpu import TUNING_SPACE
+from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
+from kernelmatch.compiler.scheduling.steps import buffers_in
+
+MAX_WRITTEN_TABLE = 256
+"""A larger constant array is not written out in the source."""
+
+_HELPERS = {
+    "scratch": """
+        @functools.lru_cache(maxsize={count})
+        def scratch(name, size, dtype):
+            return {allocation}
+    """,
+    "list_item": """
+        @functools.lru_cache(maxsize=4096)
+        def list_item(place, size, dtype):
+            return {allocation}
+    """,
+    "download": """
+        def download(buffer, shape):
+            array = {downloaded}.reshape(-1)[: math.prod(shape)].reshape(shape)
+            array.flags.writeable = False
+            return array
+    """,
+    "upload": """
+        def upload(array, ndim, dtype):
+            if (array.ndim, array.dtype) != (ndim, dtype):
+                raise km.Unsupported(f"the port needs {{ndim}}-D {{dtype.__name__}} from NumPy")
+            flat = array.flatten() if array.size else np.zeros(1, dtype)
+            return {uploaded}
+    """,
+}
+
+
+class PortWriter(ABC):
+    """Writes the port of one subject for one library."""
+
+    backend: str
+    language: Language
+    allocation: str
+    """This makes a scratch array of `size` and `dtype`."""
+    to_device: str
+    """This uploads a flat NumPy array, which stands at `{}`."""
+    to_host: str
+    """This makes a NumPy array of a device array, once the kernels before it have finished."""
+    synchronize: str
+
+    def __init__(self, subject: PortSubject) -> None:
+        self.subject = subject
+        self.elements = [*subject.elements.values(), *subject.copiers.values()]
+        self.scratch_count = sum(b.is_scratch for b in buffers_in(subject.schedule.steps))
+
+    @abstractmethod
+    def imports(self, text: str) -> Lines:
+        """Return the imports that the rest of the port needs."""
+
+    @abstractmethod
+    def own_functions(self, element: ElementFunction) -> list[KernelFunction]:
+        """Return the functions that call the element's function."""
+
+    @abstractmethod
+    def launch(self, element: ElementFunction, renamed: Mapping[str, str]) -> Lines: ...
+
+    def tuned(self) -> list[str]:
+        """Return the builder's arguments after the device."""
+        return []
+
+    def definitions(self) -> list[Lines]:
+        return self.rendered_functions()
+
+    def preparation(self) -> Lines:
+        """Return what each call does between its guards and its first step."""
+        return []
+
+    def warm_up(self) -> Lines:
+        return []
+
+    def download(self, buffer: str) -> str:
+        return self.to_host.format(buffer)
+
+    def rendered_functions(self) -> list[Lines]:
+        functions = [f for own in self.elements for f in (own.function, *self.own_functions(own))]
+        called = routines(functions, self.language.fast_functions)
+        return [*map(self.language.function, (*called, *functions))]
+
+    def argument(self, formal: Formal, renamed: Mapping[str, str]) -> str:
+        source = substituted(formal.source or formal.name, renamed)
+        return (
+            source
+            if formal.is_array or not formal.dtype
+            else f"{numpy_type(formal.dtype)}({source})"
+        )
+
+    @cached_property
+    def _work(self) -> Lines:
+        subject = self.subject
+        work = [*self.preparation(), *HostWriter(subject, self).lines()]
+        statements = all_statements(subject.trace.program.body)
+        can_raise = any(isinstance(statement, Assign | HostStep) for statement in statements)
+        return guards.reporting_errors(subject.operation, work) if can_raise else work
+
+    @property
+    def numbers_used(self) -> set[str]:
+        return names_in("\n".join(self._work))
+
+    def _helpers(self) -> list[Lines]:
+        fields = {
+            "count": self.scratch_count,
+            "allocation": self.allocation,
+            "downloaded": self.download("buffer"),
+            "uploaded": self.to_device.format("flat"),
+        }
+        used = (text for name, text in _HELPERS.items() if name in self.numbers_used)
+        return [textwrap.dedent(text).strip().format(**fields).splitlines() for text in used]
+
+    def _tables(self) -> Lines:
+        lines, used = [], buffers_in(self.subject.schedule.steps)
+        for buffer, table in self.subject.schedule.tables.items():
+            holder = "tables" if table.size <= MAX_WRITTEN_TABLE else "globals"
+            flat = f'{self.subject.stem}_{holder}["{buffer.name}"].flatten()'
+            lines += [f"{buffer.name} = {self.to_device.format(flat)}"] if buffer in used else []
+        return lines
+
+    def text(self, numbers: list[str]) -> Lines:
+        """Write the port. `numbers` names what the guard function returns."""
+        subject, arrays = self.subject, guards.array_names(self.subject.schedule)
+        check = f"{subject.stem}_numbers({', '.join([*arrays, '**parameters'])})"
+        kernel = [
+            f"def kernel({', '.join([*arrays, '**parameters'])}):",
+            f"    {as_tuple(numbers)} = {check}" if numbers else f"    {check}",
+            *indented([*guards.unpacking(subject.trace, subject.schedule), *self._work]),
+        ]
+        parts = [*self.definitions(), *self._helpers(), self._tables(), kernel]
+        lines = paragraphs(*parts, [*self.warm_up(), "return kernel"])
+        text = "\n".join(lines)
+        steps = (s for s in all_statements(subject.trace.program.body) if isinstance(s, HostStep))
+        modules = sorted(
+            {step.module for step in steps} | {"functools" if "functools." in text else ""}
+        )
+        standard = [
+            *(f"import {module}" for module in modules if module),
+            *guards.math_import(lines),
+        ]
+        name = f"{subject.stem}_{self.backend.replace('-', '_')}"
+        return [
+            *self._decorator(),
+            f"def {name}({', '.join(['device', *self.tuned()])}):",
+            *indented(paragraphs(standard, self.imports(text), lines)),
+        ]
+
+    def _decorator(self) -> Lines:
+        declared = f'{quoted(self.subject.operation)}, backend="{self.backend}", name="ported"'
+        space = ", ".join(f'"{name}": {TUNING_SPACE[name]}' for name in self.tuned())
+        if not space:
+            return [f"@km.implementation({declared})"]
+        return ["@km.implementation(", *indented([f"{declared},", f"tune={{{space}}},"]), ")"]
+
+
+def substituted(source: str, renamed: Mapping[str, str]) -> str:
+    return re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), source)

@@ -1,0 +1,72 @@
+"""What is being ported, with the parts that every library's port shares."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+from kernelmatch.compiler.ir.statements import Append
+from kernelmatch.compiler.ir.values import Dtype
+from kernelmatch.compiler.kernels.element import ElementFunction, copy_kernel
+from kernelmatch.compiler.kernels.kernel import FusedKernel
+from kernelmatch.compiler.scheduling.scheduler import schedule
+from kernelmatch.compiler.scheduling.steps import DeviceCopy, all_steps
+from kernelmatch.compiler.tracing.trace import Trace
+
+_KERNEL_ENDINGS = ("_at", "_chunk", "_kernel", "_finish")
+
+
+class PortSubject:
+    """A traced function, its schedule and the element function of each kernel."""
+
+    def __init__(self, operation: str, trace: Trace) -> None:
+        self.operation, self.trace, self.recording = operation, trace, trace.recording
+        self._names = trace.recording.namespace
+        self._partials: dict[str, str] = {}
+        self.stem = self._names.family(operation, ("_numbers", "_tables", "_globals"))
+        self.schedule = schedule(trace.program, self._names, trace.recording.runtime_names)
+
+    @cached_property
+    def elements(self) -> dict[FusedKernel, ElementFunction]:
+        kernels, found = self.schedule.kernels, {}
+        for kernel in kernels:
+            target = kernel.written_buffers[0].name
+            wish = f"{self.stem[:12]}_{target}" if kernels[1:] else self.stem
+            name = self._names.family(wish, _KERNEL_ENDINGS)
+            found[kernel] = ElementFunction(
+                kernel, name, self.recording.examples, self._origin(kernel)
+            )
+        return found
+
+    @cached_property
+    def copiers(self) -> dict[Dtype, ElementFunction]:
+        """A kernel that copies an array, for each dtype that is copied."""
+        steps = (
+            step
+            for step in all_steps(self.schedule.steps)
+            if isinstance(step, DeviceCopy) or isinstance(getattr(step, "statement", None), Append)
+        )
+        return {
+            dtype: ElementFunction(
+                copy_kernel(dtype),
+                self._names.family(f"copy_{dtype}", _KERNEL_ENDINGS),
+                {"length": 1},
+                "",
+            )
+            for dtype in dict.fromkeys(buffer.dtype for step in steps for buffer in step.reads)
+        }
+
+    def partials_name(self, formal: str) -> str:
+        """Return the host's variable for a reduction's partial results."""
+        if formal not in self._partials:
+            self._partials[formal] = self._names.fresh(formal)
+        return self._partials[formal]
+
+    def _origin(self, kernel: FusedKernel) -> str:
+        if not kernel.lines:
+            return ""
+        # The name goes into comments in C and in Python, within a Python string.
+        file = re.sub(r"[^\w. -]", "_", Path(self.trace.filename).name, flags=re.ASCII)[:40]
+        first, last = min(kernel.lines), max(kernel.lines)
+        return f"From {file}, " + (
+            f"line {first}." if first == last else f"lines {first} to {last}."
+        )

@@ -1,0 +1,1 @@
+"""The intermediate representation (IR): whole-array values in structured control flow."""

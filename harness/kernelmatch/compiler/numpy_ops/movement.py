@@ -1,0 +1,199 @@
+"""Shifting, padding, joining and repeating. None copies anything: each maps between indices."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, choice, wrapped
+from kernelmatch.compiler.ir.values import Value, placeholders
+from kernelmatch.compiler.ir.window import Stride, Window
+from kernelmatch.compiler.numpy_ops.creation import as_shape, spread
+from kernelmatch.compiler.numpy_ops.views import (
+    at_least,
+    at_least_3d,
+    expand_dims,
+    items_in,
+    moveaxis,
+    ravel,
+    reshape,
+)
+from kernelmatch.compiler.tracing import build
+from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, value_of
+from kernelmatch.compiler.tracing.builtin_stand_ins import on_host
+from kernelmatch.compiler.tracing.conversions import index_of
+from kernelmatch.compiler.tracing.lists import GrowingList
+from kernelmatch.compiler.tracing.numbers import HostNumber
+from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.registry import NoKernelError, handles
+
+
+def _remapped(value: Value, axis: int, length: Index, source: Callable[[Index], Index]) -> Value:
+    """Give one axis a new length, and take each position along it from `source(position)`."""
+    shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
+    index = [*placeholders(shape)]
+    index[axis] = source(index[axis])
+    return build.move(value, shape, tuple(index))
+
+
+@handles(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = as_array(a)
+    if axis is None:
+        return reshape(_roll(ravel(a), shift, 0), a.shape).copy()
+    shifts, axes, value = items_in(shift), items_in(axis), a.read()
+    pairs = max(len(shifts), len(axes))
+    for n in range(pairs):
+        own = normalize_axis_index(operator.index(axes[n % len(axes)]), a.ndim)
+        value = _rolled(value, own, on_host(shifts[n % len(shifts)]))
+    return TracedArray(value)
+
+
+def _rolled(value: Value, axis: int, shift: Any) -> Value:
+    recording, length = RECORDING.get(), value.shape[axis]
+    if isinstance(shift, HostNumber):
+        recording.unroll_short_loops(shift.names)
+    if isinstance(shift, HostNumber) or abs(shift) > recording.example(length):
+        shift = shift % HostNumber.of_index(length)
+    distance = index_of(shift)
+    if distance == ZERO:
+        return value
+    if distance.terms or distance.constant > 0:
+        recording.require(length - distance if not distance.terms else ZERO)
+        return _remapped(value, axis, length, lambda n: _past_start(n - distance, length))
+    recording.require(length + distance)
+    return _remapped(value, axis, length, lambda n: _past_end(n - distance, length))
+
+
+def _past_start(position: Index, length: Index) -> Index:
+    return choice(position, position, position + length)
+
+
+def _past_end(position: Index, length: Index) -> Index:
+    return choice(length - 1 - position, position, position - length)
+
+
+def _mirrored(gap: int, position: Index, length: Index) -> Index:
+    """Reflect a position at the ends of an axis. A `gap` of 1 repeats the edge, and 0 does not."""
+    upper = choice(length - 1 - position, position, length * 2 - 2 + gap - position)
+    return choice(position, upper, -position - gap)
+
+
+_PADDING: dict[str, Callable[[Index, Index], Index]] = {
+    "edge": lambda n, length: choice(n, choice(length - 1 - n, n, length - 1), ZERO),
+    "wrap": wrapped,
+    "reflect": partial(_mirrored, 0),
+    "symmetric": partial(_mirrored, 1),
+}
+
+
+def _pairs(argument: Any, rank: int) -> list[list[Any]]:
+    """Broadcast one of `np.pad`'s arguments to a pair for each axis."""
+    rows = items_in(argument)
+    is_nested = any(isinstance(row, tuple | list) or getattr(row, "ndim", 0) for row in rows)
+    rows = [items_in(row) for row in rows] if is_nested else [rows]
+    if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
+        raise ValueError("the padding does not broadcast to a pair for each axis")
+    return [(row * 2)[:2] for row in (rows * rank)[:rank]]
+
+
+@handles(np.pad)
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    array, recording = as_array(array), RECORDING.get()
+    if (mode != "constant" and mode not in _PADDING) or isinstance(pad_width, dict):
+        raise NoKernelError
+    value, fills = array.read(), _pairs(constant_values, array.ndim)
+    for axis, (before, after) in enumerate(map(as_shape, _pairs(pad_width, array.ndim))):
+        length = value.shape[axis]
+        if before == after == ZERO:
+            continue
+        if mode == "constant":
+            low, high = (value_of(fill, value.dtype) for fill in fills[axis])
+            value = _joined([(low, before), (value, length), (high, after)], value.shape, axis)
+            continue
+        for width in (ONE,) if mode == "edge" else (before, after):
+            room = length - width - (mode == "reflect")
+            if recording.example(room) < 0:
+                raise NoKernelError
+            recording.require(room)
+        source = partial(lambda shift, n, m: _PADDING[mode](m - shift, n), before, length)
+        value = _remapped(value, axis, before + length + after, source)
+    return TracedArray(value)
+
+
+def _joined(parts: Sequence[tuple[Value, Index]], shape: Shape, axis: int) -> Value:
+    """Join values along an axis, each broadcast to its length there and to the shape elsewhere."""
+    total = sum((length for _, length in parts), ZERO)
+    shape = (*shape[:axis], total, *shape[axis + 1 :])
+    strides = tuple(Stride(n, 1) for n in range(len(shape)))
+    first = parts[0][0]
+    # A number that comes first is the background, and so needs no window of its own.
+    result, start = (
+        spread(shape, 0 if first.shape else TracedArray(first), first.dtype).read(),
+        ZERO,
+    )
+    for part, length in parts:
+        origin = tuple(start if n == axis else ZERO for n in range(len(shape)))
+        if part.shape or part is not first:
+            window = Window((*shape[:axis], length, *shape[axis + 1 :]), origin, strides)
+            result = build.update(result, window, part)
+        start += length
+    return result
+
+
+@handles(np.concatenate)
+def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    arrays = [ravel(array) if axis is None else as_array(array) for array in arrays]
+    dtype = np.result_type(*(array.dtype for array in arrays)) if dtype is None else dtype
+    axis, shape = normalize_axis_index(axis or 0, arrays[0].ndim), arrays[0].lengths
+    for array in arrays:
+        for n, (length, other) in enumerate(zip(array.lengths, shape, strict=True)):
+            RECORDING.get().equate(length, length if n == axis else other)
+        RECORDING.get().require(array.lengths[axis])
+    parts = [(value_of(array, dtype), array.lengths[axis]) for array in arrays]
+    return TracedArray(_joined(parts, shape, axis))
+
+
+@handles(np.stack)
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, GrowingList):
+        stacked = moveaxis(arrays.stacked(), 0, axis)
+        return stacked.astype(stacked.dtype if dtype is None else dtype)
+    return concatenate([expand_dims(array, axis) for array in arrays], axis, dtype=dtype)
+
+
+@handles(np.hstack)
+def _hstack(tup: Any) -> Any:
+    arrays = [at_least(1, array) for array in tup]
+    return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1)
+
+
+handles(np.vstack)(lambda tup: concatenate([at_least(2, array) for array in tup]))
+handles(np.dstack)(lambda tup: concatenate([*map(at_least_3d, tup)], 2))
+handles(np.column_stack)(
+    lambda tup: concatenate([a if as_array(a).ndim > 1 else at_least(2, a).T for a in tup], 1)
+)
+handles(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@handles(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    counts = as_shape(reps)
+    value = at_least(len(counts), A).read()
+    for axis, count in enumerate(counts, len(value.shape) - len(counts)):
+        if count != ONE:
+            length = value.shape[axis]
+            value = _remapped(value, axis, length * count, partial(lambda m, n: n % m, length))
+    return TracedArray(value)
+
+
+@handles(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    if len(items_in(repeats)) > 1:
+        raise NoKernelError
+    value, (count,) = (ravel(a) if axis is None else as_array(a)).read(), as_shape(repeats)
+    axis = normalize_axis_index(axis or 0, len(value.shape))
+    return TracedArray(_remapped(value, axis, value.shape[axis] * count, lambda n: n // count))

@@ -1,0 +1,83 @@
+"""Basic indexing, as windows. Each rule of Python's that a slice follows becomes a guard."""
+
+import operator
+from typing import Any
+
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice, wrapped
+from kernelmatch.compiler.ir.window import Stride, Window
+from kernelmatch.compiler.refusal import Refusal
+from kernelmatch.compiler.tracing.conversions import index_of
+from kernelmatch.compiler.tracing.recording import RECORDING, SliceBounds
+
+
+def indexed(window: Window, items: list[Any]) -> Window:
+    """Apply a slice or an integer for each of the window's axes, and any number of None."""
+    axes = zip(window.shape, window.strides, strict=True)
+    starts: list[Index] = []
+    kept: list[tuple[Index, Stride | None]] = []
+    for item in items:
+        if item is None:
+            kept.append((ONE, None))
+            continue
+        length, stride = next(axes)
+        if isinstance(item, slice):
+            start, count, step = _sliced(item, length)
+            kept.append((count, stride and Stride(stride.axis, stride.step * step)))
+            starts.append(start)
+        else:
+            starts.append(_picked(index_of(item), length))
+    shape, strides = tuple(pair[0] for pair in kept), tuple(pair[1] for pair in kept)
+    return Window(shape, window.outward(tuple(starts)), strides)
+
+
+def _picked(position: Index, length: Index) -> Index:
+    recording = RECORDING.get()
+    is_runtime = recording.is_runtime(position.names | length.names)
+    if recording.example(position) < 0 and recording.is_runtime(position.names):
+        # An index such as `i - 1` counts from the end at first, and from the start later on.
+        recording.require(position + length)
+        recording.require(length - 1 - position)
+        return wrapped(position, length)
+    position = position + length if recording.example(position) < 0 else position
+    for bound in position, length - 1 - position:
+        if recording.example(bound) < 0 and not is_runtime:
+            raise IndexError("an index is out of bounds")
+        recording.require(bound)
+    return position
+
+
+def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
+    """Return the slice's start, its length and its step."""
+    recording = RECORDING.get()
+    step = 1 if item.step is None else operator.index(item.step)
+    written = [None if bound is None else index_of(bound) for bound in (item.start, item.stop)]
+    # A window that slides over a few positions is a stencil, which is fastest unrolled.
+    recording.unroll_short_loops(name for bound in written if bound for name in bound.names)
+    low, high = (ZERO, length) if step > 0 else (ZERO - 1, length - 1)
+    guards = []
+
+    def holds(bound: Index) -> bool:
+        is_so = recording.example(bound) >= 0
+        guards.append(bound if is_so else bound.negated)
+        return is_so
+
+    def resolved(bound: Index | None, default: Index) -> Index:
+        if bound is None:
+            return default
+        if not holds(bound):
+            return bound + length if holds(bound + length - low) else low
+        if recording.is_runtime(bound.names) and bound is written[1] and step > 0:
+            return choice(high - bound, bound, high)  # The last of many batches may be short.
+        return bound if holds(high - bound) else high
+
+    start = resolved(written[0], low if step > 0 else high)
+    stop = resolved(written[1], high if step > 0 else low)
+    count = stop - start if step > 0 else start - stop
+    if recording.is_runtime(count.names):
+        guards.append(count)
+    elif not holds(count):
+        raise Refusal("a slice that ends before it starts")
+    count = (count + abs(step) - 1) // abs(step)
+    for bound in guards:
+        recording.require(bound, SliceBounds(length, (written[0], written[1], step), count))
+    return start, count, step

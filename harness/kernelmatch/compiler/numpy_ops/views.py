@@ -1,0 +1,200 @@
+"""Functions that give another view of an array: reshaping, transposing, flipping and diagonals."""
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from kernelmatch.compiler.ir.index import ONE, choice, size_of
+from kernelmatch.compiler.ir.values import Value, placeholders
+from kernelmatch.compiler.ir.window import Window
+from kernelmatch.compiler.numpy_ops.creation import as_shape, diagonal_offsets
+from kernelmatch.compiler.numpy_ops.elementwise import where
+from kernelmatch.compiler.tracing import build
+from kernelmatch.compiler.tracing.arrays import ReshapedContents, TracedArray, as_array
+from kernelmatch.compiler.tracing.conversions import index_of
+from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.registry import NoKernelError, handles
+
+_ALL = slice(None)
+
+
+def items_in(argument: Any) -> list[Any]:
+    """Return an argument that may be one number or several as a list."""
+    is_sequence = isinstance(argument, tuple | list | range) or getattr(argument, "ndim", 0) > 0
+    return [*argument] if is_sequence else [argument]
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """Return the key that applies a slice or a position to one axis."""
+    return (*[_ALL] * axis, item)
+
+
+handles(np.shape)(lambda a: as_array(a).shape)
+handles(np.ndim)(lambda a: as_array(a).ndim)
+handles(np.size)(lambda a, axis=None: as_array(a).size if axis is None else np.shape(a)[axis])
+
+
+@handles(np.transpose)
+def _transpose(a: Any, axes: Any = None) -> Any:
+    a = as_array(a)
+    a.compact()
+    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError("axes don't match array")
+    return TracedArray(a.contents, a.window.transposed(order))
+
+
+@handles(np.swapaxes)
+def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    order = [*range(a.ndim)]
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return _transpose(a, order)
+
+
+@handles(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    # NumPy works out the order, on an empty array whose lengths number its axes.
+    return _transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
+@handles(np.reshape)
+def reshape(a: Any, shape: Any) -> Any:
+    a, recording = as_array(a), RECORDING.get()
+    lengths = [*map(index_of, items_in(shape))]
+    unknown = [axis for axis, length in enumerate(lengths) if recording.example(length) < 0]
+    for axis, length in enumerate(lengths):
+        recording.require(length.negated if axis in unknown else length)
+    for axis in unknown[:1]:
+        others = size_of(lengths[:axis] + lengths[axis + 1 :])
+        recording.require(others - 1)
+        lengths[axis] = size_of(a.lengths) // others
+    value = build.reshape(a.read(), tuple(lengths))
+    if [n for n in lengths if n != ONE] == [n for n in a.lengths if n != ONE]:
+        strides = (s for n, s in zip(a.lengths, a.window.strides, strict=True) if n != ONE)
+        own = tuple(None if length == ONE else next(strides) for length in lengths)
+        return TracedArray(a.contents, Window(value.shape, a.window.origin, own))
+    if a.window.is_contiguous_in(a.contents.shape):
+        return TracedArray(ReshapedContents(TracedArray(a.contents, a.window), value.shape))
+    result = TracedArray(value)
+    result.root.may_overlap(a.root)  # Whether NumPy copies it depends on the lengths.
+    return result
+
+
+@handles(np.ravel)
+def ravel(a: Any) -> Any:
+    a = as_array(a)
+    a.compact()
+    return reshape(a if a.window.is_contiguous_in(a.contents.shape) else a.copy(), -1)
+
+
+handles(np.ndarray.flatten)(lambda a: reshape(a.copy(), -1))
+handles(np.ndarray.reshape)(lambda a, *shape: reshape(a, shape[0] if len(shape) == 1 else shape))
+handles(np.ndarray.transpose)(
+    lambda a, *axes: _transpose(a, axes[0] if len(axes) == 1 and a.ndim > 1 else axes or None)
+)
+
+
+@handles(np.squeeze)
+def _squeeze(a: Any, axis: Any = None) -> Any:
+    recording, lengths = RECORDING.get(), a.lengths
+    if axis is None:
+        axis = [n for n, length in enumerate(lengths) if recording.example(length) == 1]
+        for length in (length for n, length in enumerate(lengths) if n not in axis):
+            recording.require(length - 2)
+    axes = normalize_axis_tuple(axis, a.ndim)
+    for n in axes:
+        recording.equate(lengths[n], ONE)
+    return a[(*(0 if n in axes else _ALL for n in range(a.ndim)), ...)]
+
+
+@handles(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Any:
+    rank = as_array(a).ndim + len(items_in(axis))
+    added = normalize_axis_tuple(axis, rank)
+    return as_array(a)[tuple(None if n in added else _ALL for n in range(rank))]
+
+
+def at_least(rank: int, a: Any) -> Any:
+    a = as_array(a)
+    return a[(*[None] * (rank - a.ndim), ...)] if a.ndim < rank else a
+
+
+def at_least_3d(a: Any) -> Any:
+    return at_least(2, a)[..., None] if as_array(a).ndim < 3 else as_array(a)
+
+
+handles(np.atleast_1d)(partial(at_least, 1))
+handles(np.atleast_2d)(partial(at_least, 2))
+handles(np.atleast_3d)(at_least_3d)
+
+
+@handles(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1) if n in axes else _ALL for n in range(m.ndim))]
+
+
+handles(np.flipud)(lambda m: m[::-1])
+handles(np.fliplr)(lambda m: m[:, ::-1])
+
+
+@handles(np.rot90)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    m = m[...]
+    for _ in range(operator.index(k) % 4):
+        m = _swapaxes(_flip(m, axes[1]), *axes)
+    return m
+
+
+def _read_only_view(value: Value, of: TracedArray) -> Any:
+    """Return a view that no window describes, such as one that repeats elements."""
+    result = TracedArray(value)
+    result.root.may_overlap(of.root)
+    return result
+
+
+@handles(np.broadcast_to, creates=True)
+def broadcast_to(array: Any, shape: Any) -> Any:
+    array = as_array(array)
+    return _read_only_view(build.broadcast_to(array.read(), as_shape(shape)), array)
+
+
+@handles(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> Any:
+    arrays = [*map(as_array, args)]
+    shape = build.broadcast_shapes(*(array.lengths for array in arrays))
+    return tuple(_read_only_view(build.broadcast_to(a.read(), shape), a) for a in arrays)
+
+
+@handles(np.diagonal)
+def _diagonal(a: Any) -> Any:
+    if a.ndim != 2:
+        raise NoKernelError
+    rows, columns = a.lengths
+    shape = (choice(columns - rows, rows, columns),)
+    return _read_only_view(build.move(a.read(), shape, placeholders(shape) * 2), a)
+
+
+@handles(np.diag)
+def _diag(v: Any) -> Any:
+    if v.ndim != 1:
+        return _diagonal(v)
+    return where(diagonal_offsets(*v.lengths * 2) == 0, v, v.dtype.type(0))
+
+
+@handles(np.fill_diagonal)
+def _fill_diagonal(a: Any, val: Any) -> None:
+    if a.ndim != 2 or getattr(val, "ndim", 0) or isinstance(val, list | tuple):
+        raise NoKernelError
+    a[diagonal_offsets(*a.lengths) == 0] = val
+
+
+handles(np.triu)(lambda m, k=0: where(_offsets_in(m) >= k, m, m.dtype.type(0)))
+handles(np.tril)(lambda m, k=0: where(_offsets_in(m) <= k, m, m.dtype.type(0)))
+
+
+def _offsets_in(matrices: Any) -> Any:
+    return diagonal_offsets(*(matrices.lengths[-2:] * 2)[:2])

@@ -1,0 +1,137 @@
+"""Stand-ins for Python's own functions and types, which would insist on real numbers."""
+
+import cmath
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.compiler.tracing import sequences
+from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced, sample
+from kernelmatch.compiler.tracing.branches import truth
+from kernelmatch.compiler.tracing.conversions import converted
+from kernelmatch.compiler.tracing.lists import GrowingList
+from kernelmatch.compiler.tracing.numbers import HostNumber, example_of, is_runtime
+from kernelmatch.compiler.tracing.registry import dispatch
+
+
+def on_host(value: Any) -> Any:
+    """Return an array of one element as a number, and anything else as it is."""
+    return value.as_number() if isinstance(value, TracedArray) else value
+
+
+class TypeStandIn(type):
+    """The metaclass of the stand-ins for `float` or `range`, which also serve as those types."""
+
+    real: Any
+    make: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.make(*args, **kwargs)
+
+    def __eq__(cls, other: object) -> bool:
+        return bool(other is cls or cls.real == other)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.real)
+
+    def __hash__(cls) -> int:
+        return hash(cls.real)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.real, name)
+
+
+def _type_stand_in(real: type, make: Callable[..., Any], **attributes: Any) -> TypeStandIn:
+    return TypeStandIn(real.__name__, (), {"real": real, "make": staticmethod(make), **attributes})
+
+
+def _convert(kind: type, *args: Any) -> Any:
+    if not is_traced(args):
+        return kind(*args)
+    if len(args) > 1:
+        return HostNumber.of_call(kind.__name__, kind, *map(on_host, args))
+    (value,) = args
+    if isinstance(value, TracedArray) and issubclass(kind, np.generic):
+        result = value.astype(kind)
+        result.is_number = not result.ndim
+        return result
+    return truth(value) if kind is bool else converted(kind, on_host(value))
+
+
+def _real_types(kinds: Any) -> Any:
+    if isinstance(kinds, tuple):
+        return tuple(map(_real_types, kinds))
+    return kinds.real if isinstance(kinds, TypeStandIn) else kinds
+
+
+def _specimen(value: Any) -> Any:
+    """Return something of the type that the value has when NumPy runs the function."""
+    if isinstance(value, TracedArray):
+        return sample(value)[0] if value.is_number else sample(value)
+    return example_of(value)
+
+
+def _type(*args: Any) -> Any:
+    found = type(*map(_specimen, args))
+    return STAND_INS.get(id(found), found)
+
+
+def _length(value: Any) -> Any:
+    if isinstance(value, GrowingList):
+        return value.length()
+    return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
+
+
+def _extreme(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Trace `min` or `max`. Each keeps the earlier of two operands unless the later beats it."""
+    operands = [*args[0]] if len(args) == 1 and not kwargs else args
+    if kwargs or not is_traced(operands):
+        return real(*args, **kwargs) if kwargs else real(operands)
+    if any(isinstance(operand, TracedArray) for operand in operands):
+        beats = operator.gt if real is max else operator.lt
+        return reduce(lambda a, b: dispatch(np.where, beats(b, a), b, a)[()], operands)
+    types = {type(example_of(operand)) for operand in operands}
+    if len(operands) == 1 or (len(types) > 1 and not any(map(is_runtime, operands))):
+        return real(operands)
+    common = type(sum(map(example_of, operands))) if len(types) > 1 else types.pop()
+    return HostNumber.of_call(real.__name__, real, *(converted(common, n) for n in operands))
+
+
+def _mathematical(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    function, numbers = getattr(module, name), [*map(on_host, args)]
+    if kwargs or not any(isinstance(number, HostNumber) for number in numbers):
+        return function(*numbers, **kwargs)
+    if module is cmath:
+        return getattr(np, name)(converted(complex, numbers[0]))
+    return HostNumber.of_call(f"math.{name}", function, *numbers)
+
+
+_NUMBER_TYPES: set[type[Any]] = {bool, int, float, complex}
+_NUMBER_TYPES |= {np.dtype(code).type for code in "bhiqlBHIQLfdFD"}
+_PAIRS: list[tuple[Any, Any]] = [
+    *((t, _type_stand_in(t, partial(_convert, t), dtype=np.dtype(t))) for t in _NUMBER_TYPES),
+    *(
+        (getattr(math, name), partial(_mathematical, math, name))
+        for name in dir(math)
+        if name[0] != "_" and callable(getattr(math, name))
+    ),
+    *((getattr(cmath, n), partial(_mathematical, cmath, n)) for n in ("exp", "log", "sqrt")),
+    (range, _type_stand_in(range, sequences.traced_range)),
+    (enumerate, sequences.traced_enumerate),
+    (zip, sequences.traced_zip),
+    (reversed, sequences.traced_reversed),
+    (np.isscalar, lambda value: np.isscalar(_specimen(value))),
+    (np.issubdtype, lambda one, other: np.issubdtype(*_real_types((one, other)))),
+    (isinstance, lambda value, kinds: isinstance(_specimen(value), kinds)),
+    (print, lambda *args, **kwargs: None),
+    (len, _length),
+    (type, _type),
+    (min, partial(_extreme, min)),
+    (max, partial(_extreme, max)),
+]
+STAND_INS: dict[int, Any] = {id(real): stand_in for real, stand_in in _PAIRS}
+"""They are found by the id of the real object, which need not be hashable."""

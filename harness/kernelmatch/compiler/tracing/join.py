@@ -1,0 +1,357 @@
+"""Merges the states that two paths of control flow lead to, as SSA form does with phi nodes.
+
+A `Join` first finds the type of everything that differs between the states. It can then take the
+varying leaves out of any one state, and put stand-ins for them into the live state.
+"""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from kernelmatch.compiler.ir.index import Shape, size_of
+from kernelmatch.compiler.ir.values import Dtype, Value
+from kernelmatch.compiler.tracing import build
+from kernelmatch.compiler.tracing.arrays import TracedArray, sample, value_of
+from kernelmatch.compiler.tracing.contents import OVERLAP, Contents, Unusable
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
+from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
+from kernelmatch.compiler.tracing.snapshot import (
+    UNSET,
+    Place,
+    Snapshot,
+    is_same,
+    items_of,
+    set_items,
+)
+
+Key = tuple[Any, ...]
+"""This is a Place or a Contents, followed by a path into what it holds."""
+_IS_SET, _LINK = "is set", "link"
+_MAX_NESTING = 8
+
+
+@dataclass(frozen=True)
+class NumberType:
+    """A number of the host's, with the type of this example."""
+
+    example: Any
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """An array on the device."""
+
+    shape: Shape
+    dtype: Dtype
+    is_number: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Unchanged:
+    """One object in every state that has any."""
+
+    item: Any
+
+
+@dataclass(frozen=True, eq=False)
+class _Collection:
+    """A container with the class and the keys of this one, whose items have types of their own."""
+
+    prototype: Any
+
+
+class _EqualIfUsed(Unusable):
+    """A variable whose shapes are equal on the examples, which is chance unless it is ever used."""
+
+    def __init__(self, shapes: tuple[Shape, Shape]) -> None:
+        self._shapes = shapes
+
+    def refuse(self) -> NoReturn:
+        RECORDING.get().known.equal_shapes.add(self._shapes)
+        raise Retrace
+
+
+MakeLeaf = Callable[[Key, str, NumberType | ArrayType], Any]
+"""This is given a leaf's key, name and type, and returns its Value or its number."""
+
+
+class Join:
+    """The parts of a snapshot that control flow may change, and their types."""
+
+    def __init__(self, base: Snapshot, loop: tuple[Hashable, bool] | None = None) -> None:
+        self._base, self._loop = base, loop
+        self._outer_names = {*RECORDING.get().namespace.taken}
+        self._depth = RECORDING.get().scope.depth
+        self._places: dict[Place, None] = {}
+        self._written: dict[Contents, None] = {}
+        self._types: dict[Key, Any] = {}
+        self._varying: set[Key] = set()
+        self._pairs: dict[tuple[Key, Key], None] = {}
+        """The arrays that are one and the same in some state, or that overlap."""
+        self._reads: dict[Contents, int] = {}
+        self._has_grown = False
+
+    def widen(self, states: Sequence[Snapshot]) -> bool:
+        """Take in the states, and return whether anything new varies. The live state is spoilt."""
+        before = len(self._places), len(self._written)
+        for state in states:
+            self._places |= dict.fromkeys(self._base.changed_places(state))
+            for contents, memory in state.memories.items():
+                if memory.value is not self._base.memories[contents].value:
+                    self._written[contents] = None
+        has_grown = before != (len(self._places), len(self._written))
+        self._require_fixed_lengths(states)
+        while True:
+            self._has_grown = False
+            for state in states:
+                state.restore()
+                self._visit_all(self._widen_at)
+            if not self._has_grown:
+                return has_grown
+            has_grown = True
+
+    def leaves(self) -> dict[Key, Any]:
+        """Return each varying leaf of the live state as a Value or a number, or None if unset."""
+        found: dict[Key, Any] = {}
+
+        def collect(key: Key, item: Any) -> None:
+            kind = self._types.get(key)
+            if isinstance(kind, ArrayType):
+                found[key] = None if item is UNSET else _coerced(item, kind)
+            elif isinstance(kind, NumberType):
+                found[key] = None if item is UNSET else item
+
+        self._visit_all(collect)
+        return found
+
+    def install(self, make_leaf: MakeLeaf) -> None:
+        """Make the live state the base, with new leaves wherever it varies."""
+        self._base.restore()
+        arrays: dict[Key, Contents] = {(old,): old for old in self._base.memories}
+
+        def made(key: Key, name: str) -> Any:
+            kind = self._types.get(key)
+            if isinstance(kind, _Collection):
+                own_keys = items_of(kind.prototype) or {}
+                names = {k: k if isinstance(k, str) else name for k in own_keys}
+                return _rebuilt(kind.prototype, {k: made((*key, k), names[k]) for k in own_keys})
+            if isinstance(kind, NumberType):
+                return make_leaf(key, name, kind)
+            if not isinstance(kind, ArrayType):
+                return (
+                    kind.item if isinstance(kind, _Unchanged) else UNSET if kind is None else kind
+                )
+            value = make_leaf(key, name, kind)
+            if key in arrays:
+                return value
+            array = TracedArray(value, is_number=kind.is_number)
+            array.root.memory = array.root.memory._replace(
+                is_set=made((*key, _IS_SET), f"has_{name}")
+            )
+            arrays[key] = array.root
+            return array
+
+        for place in self._places:
+            container = self._base.containers[place.container]
+            item = made((place,), self._base.name_of(place))
+            set_items(container, {**(items_of(container) or {}), place.key: item})
+        for contents in self._written:
+            old = contents.memory.value
+            value = made((contents,), old.name if isinstance(old, Value) else "")
+            contents.memory = contents.memory._replace(value=value)
+        self._reads = {contents: contents.reads for contents in self._written}
+        for one, other in self._pairs:
+            condition = made((one, other, _LINK), "is_same")
+            if one in arrays and other in arrays and condition is not False:
+                is_exact = not isinstance(condition, str | Unusable)
+                arrays[one].link(arrays[other], condition if is_exact else OVERLAP)
+
+    def deferrable_writes(self) -> list[Contents]:
+        """Return the arrays that only need their new values once a loop has ended.
+
+        After `u, other = other, u`, an argument is whichever of the two the last step left it as.
+        While some variable holds on to it, and no other name reads it, it need not be kept current.
+        """
+        held = {a.root for a in self._visit_all(lambda key, item: None).values() if a.is_whole}
+        return [
+            contents
+            for contents, reads in self._reads.items()
+            if contents.reads == reads
+            and isinstance(self._types[contents,], ArrayType)
+            and contents.memory.links.keys() <= held
+            and not any(condition is OVERLAP for condition in contents.memory.links.values())
+        ]
+
+    def _visit_all(self, visit: Callable[[Key, Any], None]) -> dict[Key, TracedArray]:
+        """Visit all that may vary in the live state, and return the arrays that variables hold."""
+        arrays: dict[Key, TracedArray] = {}
+
+        def walk(key: Key, item: Any) -> None:
+            visit(key, item)
+            kind = self._types.get(key)
+            if isinstance(kind, _Collection):
+                items = {} if item is UNSET else items_of(item) or {}
+                for own_key in items_of(kind.prototype) or {}:
+                    walk((*key, own_key), items.get(own_key, UNSET))
+            elif isinstance(kind, ArrayType):
+                is_array = isinstance(item, TracedArray)
+                visit((*key, _IS_SET), item.root.memory.is_set if is_array else item is not UNSET)
+                if is_array and not item.is_number:
+                    arrays[key] = item
+
+        for place in self._places:
+            items = items_of(self._base.containers[place.container]) or {}
+            walk((place,), items.get(place.key, UNSET))
+        for contents in self._written:
+            visit((contents,), contents.memory.value)
+        links = self._links_between(arrays)
+        self._has_grown |= not links.keys() <= self._pairs.keys()
+        self._pairs |= dict.fromkeys(links)
+        for pair in self._pairs:
+            visit((*pair, _LINK), links.get(pair, False))
+        return arrays
+
+    def _links_between(self, arrays: dict[Key, TracedArray]) -> dict[tuple[Key, Key], Any]:
+        """Return how each array shares memory with the earlier ones, and with those of the base."""
+        links: dict[tuple[Key, Key], Any] = {}
+        holders: dict[Contents, list[tuple[Key, bool]]] = {}
+        for key, array in arrays.items():
+            for contents, condition in {array.root: True, **array.root.memory.links}.items():
+                outer = [((contents,), True)] if contents in self._base.memories else []
+                for other, is_whole in (*outer, *holders.get(contents, ())):
+                    links[key, other] = condition if is_whole and array.is_whole else OVERLAP
+            holders.setdefault(array.root, []).append((key, array.is_whole))
+        for contents, before in self._base.memories.items():
+            for related in contents.memory.links.keys() - before.links.keys():
+                is_outer = related in self._base.memories
+                links |= {((contents,), (related,)): OVERLAP} if is_outer else {}
+        return links
+
+    def _widen_at(self, key: Key, item: Any) -> None:
+        kind = self._types.get(key)
+        if item is UNSET or isinstance(kind, Unusable):
+            return
+        if isinstance(kind, _Unchanged):
+            if _is_same_view(kind.item, item):
+                return
+            self._varying.add(key)
+            wider: Any = None  # The next round over the states finds its type.
+        elif kind is None and key not in self._varying and self._outlives_block(item):
+            wider = _Unchanged(item)
+        else:
+            own = self._type_of(key, item)
+            wider = own if kind is None else self._common_type(kind, own)
+            # Its buffers are made before the loop or the branch, so their size must be known there.
+            if isinstance(wider, ArrayType) and not self.are_outer(size_of(wider.shape).names):
+                wider = self._unstable()
+            if isinstance(wider, Unusable) and (item is None or kind is _NONE):
+                wider.refuse()  # A test such as `is None` would not reach the stand-in.
+        if wider is not kind:
+            self._types[key], self._has_grown = wider, True
+
+    def _outlives_block(self, item: Any) -> bool:
+        """Return whether the item means the same outside the loop or the branch that made it."""
+        if isinstance(item, TracedArray):
+            is_outer = item.root in self._base.memories and not item.selection
+            return is_outer and item.window.names <= self._outer_names
+        if isinstance(item, HostNumber):
+            is_made_inside = item.on_device and item.on_device.depth > self._depth
+            return self.are_outer(item.names) and not is_made_inside
+        if isinstance(item, Value | Unusable):
+            return False
+        is_literal = item is None or isinstance(item, (*NUMBERS, str, type, np.dtype, np.ndarray))
+        return is_literal or id(item) in self._base.containers or callable(item)
+
+    def are_outer(self, names: Any) -> bool:
+        return self._outer_names.issuperset(RECORDING.get().examples.keys() & names)
+
+    def _type_of(self, key: Key, item: Any) -> Any:
+        if isinstance(item, (HostNumber, *NUMBERS)):
+            return NumberType(example_of(item))
+        if isinstance(item, Value):
+            return ArrayType(item.shape, item.dtype, False)
+        if isinstance(item, TracedArray) and not item.selection:
+            value = item.root.memory.value
+            if isinstance(value, Unusable):
+                return value
+            return ArrayType(item.lengths, item.dtype, item.is_number)
+        if item is None or isinstance(item, Unusable):
+            return _NONE if item is None else item
+        is_collection = items_of(item) is not None and not isinstance(item, deque | set)
+        return _Collection(item) if is_collection and len(key) < _MAX_NESTING else self._unstable()
+
+    def _common_type(self, kind: Any, own: Any) -> Any:
+        """Return a type that holds both, which is `kind` itself if that does."""
+        recording = RECORDING.get()
+        match kind, own:
+            case NumberType(), NumberType():
+                if type(kind.example) is type(own.example):
+                    return kind
+                common = type(kind.example + own.example)
+                return kind if common is type(kind.example) else NumberType(common(kind.example))
+            case (NumberType() as number, ArrayType() as array) | (
+                ArrayType() as array,
+                NumberType() as number,
+            ):
+                if np.result_type(sample(number.example), array.dtype) == array.dtype:
+                    return array
+            case ArrayType(), ArrayType():
+                shapes = [[*map(recording.example, array.shape)] for array in (kind, own)]
+                if kind.dtype == own.dtype and shapes[0] == shapes[1]:
+                    pair = kind.shape, own.shape
+                    is_equal = kind.shape == own.shape or pair in recording.known.equal_shapes
+                    return kind if is_equal else _EqualIfUsed(pair)
+            case _Collection(), _Collection():
+                keys = [[*(items_of(other.prototype) or {})] for other in (kind, own)]
+                if type(kind.prototype) is type(own.prototype) and keys[0] == keys[1]:
+                    return kind
+        return own if isinstance(own, Unusable) else self._unstable()
+
+    def _unstable(self) -> Unusable:
+        where = "from one iteration to the next" if self._loop else "between the sides of a branch"
+        what = f"a variable that changes its type, dtype or shape {where}"
+        return Unusable(what, "give it its final dtype and shape from the start", self._loop)
+
+    def _require_fixed_lengths(self, states: Sequence[Snapshot]) -> None:
+        for key in {place.container for place in self._places}:
+            container = self._base.containers[key]
+            is_resized = len({len(state.items[key]) for state in states}) > 1
+            if isinstance(container, set) or (isinstance(container, list | deque) and is_resized):
+                Unusable(
+                    "a list whose length depends on a loop or on computed values",
+                    "start it as [], append arrays of one shape, and return np.array of it",
+                ).refuse()
+
+
+_NONE = object()
+"""This is the type of None, where a variable is None in one state and not in another."""
+
+
+def _is_same_view(one: Any, other: Any) -> bool:
+    if isinstance(one, TracedArray) and isinstance(other, TracedArray):
+        return one.contents is other.contents and one.window == other.window
+    return is_same(one, other)
+
+
+def _coerced(item: Any, kind: ArrayType) -> Value:
+    if isinstance(item, TracedArray):
+        # An array that may not be set can be handed on, and is only checked when it is used.
+        memory = item.root.memory
+        item.root.memory = memory._replace(is_set=True)
+        value = item.read()
+        item.root.memory = memory
+    else:
+        value = item if isinstance(item, Value) else value_of(item, kind.dtype)
+    return build.broadcast_to(value, kind.shape)
+
+
+def _rebuilt(prototype: Any, items: dict[Any, Any]) -> Any:
+    if isinstance(prototype, tuple):
+        return getattr(type(prototype), "_make", tuple)(items.values())
+    container = copy.copy(prototype)
+    set_items(container, items)
+    return container

@@ -1,0 +1,284 @@
+"""Traces `for` and `while`. A loop is kept as one, unless it is short and constant or cannot be."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from kernelmatch.compiler.ir.index import ONE, size_of
+from kernelmatch.compiler.ir.statements import (
+    Branch,
+    Fetch,
+    Loop,
+    Phi,
+    Range,
+    Require,
+    all_statements,
+)
+from kernelmatch.compiler.ir.values import Op, Value, names_in
+from kernelmatch.compiler.refusal import TOO_LONG, Refusal
+from kernelmatch.compiler.tracing import build
+from kernelmatch.compiler.tracing.branches import (
+    FALLS_THROUGH,
+    BlockExit,
+    Thunk,
+    proceed,
+    returning,
+    run_if,
+    truth,
+)
+from kernelmatch.compiler.tracing.join import ArrayType, Join, Key, NumberType
+from kernelmatch.compiler.tracing.numbers import HostNumber, source_of
+from kernelmatch.compiler.tracing.recording import (
+    MAX_CHANNELS,
+    MAX_UNROLLED,
+    RECORDING,
+    Retrace,
+    current_line,
+)
+from kernelmatch.compiler.tracing.sequences import TracedSequence, as_sequence
+from kernelmatch.compiler.tracing.snapshot import UNSET, Snapshot, is_same
+
+_MAX_UNROLLED_REPEATS = 4
+"""Unrolling a loop that ignores its counter folds no constants, so it only pays for a few steps."""
+_MAX_UNROLLED_WHILE = 1000
+
+
+def run_for(iterable: Any, body: Callable[[Any], Any], otherwise: Thunk, counter: str) -> BlockExit:
+    """Trace a `for` statement. `counter` names its variable, or is empty if the body ignores it."""
+    recording, key = RECORDING.get(), body.__code__
+    sequence = as_sequence(iterable)
+    if sequence is None or key in recording.known.unrolled_loops or _is_short(sequence, counter):
+        items = iter(iterable)
+        return _finished(_unrolled(lambda item=item: body(item) for item in items), otherwise)
+
+    def from_start(start: Any) -> BlockExit:
+        rest = TracedSequence(start, sequence.stop, sequence.step, sequence.item)
+        return _LoopTracer(key, body, rest, counter or "step").trace()
+
+    if key not in recording.known.peeled_loops:
+        return _finished(from_start(sequence.start), otherwise)
+    recording.require(sequence.length - 1)
+    steps = lambda: body(sequence.at(0)), lambda: from_start(sequence.start + sequence.step)
+    return _finished(_unrolled(iter(steps)), otherwise)
+
+
+def run_while(test: Thunk, body: Thunk, otherwise: Thunk) -> BlockExit:
+    known, key = RECORDING.get().known, body.__code__
+
+    def iterations() -> Iterator[Thunk]:
+        is_unrolled = key in known.unrolled_loops
+        for _ in range(_MAX_UNROLLED_WHILE if is_unrolled else int(key in known.peeled_loops)):
+            condition = truth(test())
+            if not isinstance(condition, bool):
+                raise Refusal(TOO_LONG)
+            if not condition:
+                return
+            yield body
+        if is_unrolled:
+            raise Refusal(TOO_LONG)
+        yield _LoopTracer(key, lambda _: body(), None, "", test).trace
+
+    return _finished(_unrolled(iterations()), otherwise)
+
+
+def _is_short(sequence: TracedSequence, counter: str) -> bool:
+    """Return whether it is a short loop over constants, or one over the channels of an array."""
+    recording, length = RECORDING.get(), sequence.length
+    if length.terms:
+        is_of_axes = length.names <= recording.known.axes.keys()
+        return is_of_axes and recording.example(length) <= MAX_CHANNELS
+    return length.constant <= (MAX_UNROLLED if counter else _MAX_UNROLLED_REPEATS)
+
+
+def _unrolled(iterations: Iterator[Thunk]) -> BlockExit:
+    """Run the iterations one after another. In the result, `skips` says that the loop was left."""
+    for iteration in iterations:
+        _, stops, returns, value = iteration() or FALLS_THROUGH
+        if stops is not False:
+            ending = BlockExit(stops, stops, returns, value)
+            return proceed(ending, lambda: _unrolled(iterations))
+    return FALLS_THROUGH
+
+
+def _finished(ending: BlockExit, otherwise: Thunk) -> BlockExit:
+    """Run the loop's `else` clause, and return how the statement ended for the block around it."""
+    _, stops, returns, value = ending
+    after = BlockExit(returns, returns, returns, value)
+    return proceed(after, lambda: run_if(stops, lambda: None, otherwise))
+
+
+class _LoopTracer:
+    """Traces a loop's body over and over, until the types of what it carries stay the same."""
+
+    def __init__(
+        self,
+        key: Hashable,
+        body: Callable[[Any], Any],
+        sequence: TracedSequence | None,
+        counter: str,
+        test: Thunk = lambda: True,
+    ) -> None:
+        self._body, self._sequence, self._counter, self._test = body, sequence, counter, test
+        self._recording = recording = RECORDING.get()
+        can_unroll = sequence is None or (
+            not recording.is_runtime(sequence.length.names)
+            and (not sequence.length.terms or recording.example(sequence.length) <= MAX_UNROLLED)
+        )
+        self._identity = key, can_unroll
+        self._ending = {"stops": False, "returns": False, "value": UNSET}
+        self._phis: dict[Key, Phi] = {}
+
+    def trace(self) -> BlockExit:
+        try:
+            return self._trace()
+        except (Refusal, Exception):
+            self._recording.failed_loops.append(self._identity)
+            raise
+
+    def _trace(self) -> BlockExit:
+        recording = self._recording
+        base = Snapshot.of(self._body, self._test, self._ending)
+        join = Join(base, self._identity)
+        while True:
+            start, first_value = recording.checkpoint(), len(recording.values)
+            loop = self._trace_once(base, join)
+            if loop:
+                break
+            recording.roll_back(start)
+        _refuse_loop_over_elements(loop, recording.values[first_value:])
+        deferred = join.deferrable_writes()
+        for contents in deferred:
+            self._phis[contents,].second = self._phis[contents,].argument
+        if self._ending["stops"] is False:
+            _hoist_bounds_checks(loop, join)
+        only_returns = is_same(self._ending["stops"], self._ending["returns"])
+        join.install(self._result)
+        stops, returns, value = (self._ending.get(k, UNSET) for k in ("stops", "returns", "value"))
+        loop.stop = source_of(stops)
+        recording.loop_limits |= _limiting_parameters(loop)
+        recording.emit(loop)
+        for contents in deferred:
+            contents.catch_up()
+        if only_returns and not loop.range and loop.condition == "True":
+            return returning(value)
+        return BlockExit(stops, stops, returns, value)
+
+    def _trace_once(self, base: Snapshot, join: Join) -> Loop | None:
+        """Return the loop, or None if the body changed something that is not yet carried."""
+        recording, loop = self._recording, Loop(None, line=current_line())
+        base.restore()
+        initial, self._phis = join.leaves(), {}
+        with recording.inside(recording.scope.inner()) as scope:
+            item = self._start_counting(loop)
+            join.install(lambda key, name, kind: self._argument(key, name, kind, initial[key]))
+            if self._trace_test(loop, base):
+                scope.block = loop.body
+                _, stops, returns, value = self._body(item) or FALLS_THROUGH
+                self._ending.update(stops=stops, returns=returns, value=value)
+            if loop.range:
+                recording.short_loops.pop(loop.range.counter, None)
+            end = base.retaken()
+            if join.widen([base, end]):
+                return None
+            end.restore()
+            for key, leaf in join.leaves().items():
+                self._phis[key].second = leaf if self._phis[key].is_array else source_of(leaf)
+        loop.phis = [*self._phis.values()]
+        return loop
+
+    def _start_counting(self, loop: Loop) -> Any:
+        recording, sequence = self._recording, self._sequence
+        if sequence is None:
+            return None
+        name = recording.new_variable(self._counter, recording.example(sequence.start))
+        loop.range = Range(name, sequence.start, sequence.stop, sequence.step)
+        if self._identity[1] and recording.example(sequence.length) <= MAX_UNROLLED:
+            recording.short_loops[name] = self._identity[0]
+        recording.scope.block = loop.body
+        return sequence.item(HostNumber.of_variable(name))
+
+    def _trace_test(self, loop: Loop, base: Snapshot) -> bool:
+        """Trace a `while` loop's condition, and return whether the body can run."""
+        self._recording.scope.block, before = loop.header, base.retaken()
+        condition = truth(self._test())
+        if any(before.changed_places(base.retaken())):
+            raise Refusal("a while condition that changes a variable", "use while True and break")
+        loop.condition = source_of(condition)
+        return condition is not False
+
+    def _argument(self, key: Key, name: str, kind: NumberType | ArrayType, initial: Any) -> Any:
+        if isinstance(kind, NumberType):
+            variable = self._recording.new_variable(name, kind.example)
+            self._phis[key] = Phi(variable, source_of(initial))
+            return HostNumber.of_variable(variable)
+        argument = build.stored(Op.ARGUMENT, kind.shape, kind.dtype, name, initial)
+        self._phis[key] = Phi(argument, initial, argument=argument)
+        return argument
+
+    def _result(self, key: Key, name: str, kind: NumberType | ArrayType) -> Any:
+        phi = self._phis[key]
+        if isinstance(kind, NumberType):
+            return HostNumber.of_variable(phi.target)
+        phi.target = build.stored(Op.RESULT, kind.shape, kind.dtype, name, phi.second)
+        return phi.target
+
+
+def _refuse_loop_over_elements(loop: Loop, values: list[Value]) -> None:
+    """Refuse a loop that would launch kernels for a few numbers at a time."""
+    recording = RECORDING.get()
+
+    def size(value: Value) -> int:
+        shape = value.detail.shape if value.op is Op.UPDATE else value.shape
+        shape = value.operands[0].shape if value.op is Op.REDUCE else shape
+        is_runtime = recording.is_runtime(size_of(shape).names)
+        return MAX_CHANNELS + 1 if is_runtime else recording.example(size_of(shape))
+
+    work = [value for value in values if value.op in (Op.MAP, Op.MOVE, Op.UPDATE, Op.REDUCE)]
+    is_indexed = any(
+        recording.is_runtime(value.variables) and value.op is not Op.MAP for value in work
+    )
+    is_indexed &= not any(isinstance(statement, Fetch) for statement in loop.body)
+    if is_indexed and all(size(value) <= MAX_CHANNELS for value in work):
+        raise Refusal("a loop over single elements", "write it with slices of whole arrays")
+
+
+def _hoist_bounds_checks(loop: Loop, join: Join) -> None:
+    """Check an index that follows the counter once, before the loop, at its worst position."""
+    recording = RECORDING.get()
+    if not loop.range or loop.range.step != ONE:
+        return
+    counter, start, stop, _ = loop.range
+    for check in [statement for statement in loop.body if isinstance(statement, Require)]:
+        slope = check.bound.slope(counter) if check.bound else None
+        if check.bound and slope is not None and join.are_outer(check.bound.names - {counter}):
+            loop.body.remove(check)
+            worst = check.bound.substituted({counter: start if slope > 0 else stop - 1})
+            if worst.holds() or worst == stop - start - 1:
+                continue
+            is_broken = recording.example(worst) < 0 < recording.example(stop - start)
+            if is_broken and not recording.is_runtime(worst.names):
+                raise Refusal("an index that changes its sign or leaves its array in a loop")
+            recording.require_that(f"{stop} <= {start} or {worst.as_condition()}")
+
+
+def _limiting_parameters(loop: Loop) -> set[str]:
+    """Return the parameters that the end of the loop depends on."""
+    sources = [str(loop.range.stop) if loop.range else "", loop.condition]
+    sources += [phi.second for phi in loop.phis if phi.target == loop.stop]
+    for statement in all_statements(loop.header):
+        if isinstance(statement, Branch):
+            sources.append(statement.condition)
+            sources += [f"{p.first} {p.second}" for p in statement.phis if not p.is_array]
+    return RECORDING.get().parameters_in(names_in(" ".join(sources)))
+
+
+def retry_with_simpler_loop(is_unstable: bool) -> None:
+    """After a failed trace, start again if a loop can be peeled or unrolled that was not."""
+    recording = RECORDING.get()
+    known = recording.known
+    for key, can_unroll in recording.failed_loops:
+        if is_unstable and key not in known.peeled_loops:
+            known.peeled_loops.add(key)
+            raise Retrace
+        if can_unroll and key not in known.unrolled_loops:
+            known.unrolled_loops.add(key)
+            raise Retrace

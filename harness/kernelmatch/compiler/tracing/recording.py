@@ -1,0 +1,249 @@
+"""What a trace assumes and collects as it goes."""
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kernelmatch.compiler.ir.index import Index, Shape, symbol
+from kernelmatch.compiler.ir.statements import Assign, Block, Require, Statement
+from kernelmatch.compiler.ir.values import Value, names_in, next_order
+from kernelmatch.compiler.naming import Namespace
+from kernelmatch.compiler.refusal import TOO_LONG, Refusal, users_frame
+
+MAX_UNROLLED = 32
+MAX_CHANNELS = 4
+"""An axis this short holds channels or coordinates, so a port may insist on its length."""
+_MAX_VALUES = 20_000
+
+
+class Retrace(BaseException):
+    """Something was learnt about the arguments, so the trace starts again with that knowledge."""
+
+
+@dataclass
+class Knowledge:
+    """What lasts from one attempt at a trace to the next."""
+
+    axes: dict[str, Index]
+    """Each axis of each input, in terms of those that are still free."""
+    parameters: dict[str, str]
+    """The function's name for each parameter, by the port's."""
+    examples: dict[str, Any]
+    fixed: set[str]
+    """The parameters that the port takes at one value only."""
+    peeled_loops: set[Hashable] = field(default_factory=set)
+    unrolled_loops: set[Hashable] = field(default_factory=set)
+    growing_lists: dict[Hashable, bool] = field(default_factory=dict)
+    """For each list that is appended to in a loop or a branch, whether the port can keep it."""
+    equal_shapes: set[tuple[Shape, Shape]] = field(default_factory=set)
+    """A variable that is used has had both shapes of each pair, so a call must make them equal."""
+
+    @property
+    def free_axes(self) -> list[str]:
+        return [name for name, length in self.axes.items() if length == symbol(name)]
+
+
+class SliceBounds(NamedTuple):
+    """A slice as the user wrote it, and the length that the trace took it to have."""
+
+    axis_length: Index
+    written: tuple[Index | None, Index | None, int]
+    length: Index
+
+    def is_empty_at(self, values: dict[str, int]) -> bool:
+        """Return whether it is empty for NumPy and the kernel alike, whatever its bounds."""
+        *bounds, step = self.written
+        indices = (self.axis_length, self.length, *filter(None, bounds))
+        if not all(index.names <= values.keys() for index in indices):
+            return False
+        start, stop = (bound.at(values) if bound else None for bound in bounds)
+        selected = range(self.axis_length.at(values))[start:stop:step]
+        return self.length.at(values) <= 0 and not selected
+
+
+@dataclass
+class Guards:
+    """What a call's lengths and parameters must satisfy, which is checked before any kernel."""
+
+    bounds: list[tuple[Index, SliceBounds | None]] = field(default_factory=list)
+    """None of these may be negative, unless its slice is empty."""
+    conditions: dict[str, None] = field(default_factory=dict)
+    derived: dict[str, str] = field(default_factory=dict)
+    """The names of lengths that are not polynomials, by their Python expressions."""
+    fallible: dict[str, None] = field(default_factory=dict)
+    """Python expressions that may raise, whether or not they are used."""
+
+    def copy(self) -> "Guards":
+        return Guards([*self.bounds], {**self.conditions}, {**self.derived}, {**self.fallible})
+
+
+@dataclass
+class TraceScope:
+    """A block that is being recorded."""
+
+    known_items: ChainMap[Hashable, Any] = field(default_factory=ChainMap)
+    """The values and checks that this block or one around it has, so that none is made twice."""
+    block: Block = field(default_factory=list)
+
+    @property
+    def depth(self) -> int:
+        return len(self.known_items.maps) - 1
+
+    def inner(self) -> "TraceScope":
+        return TraceScope(self.known_items.new_child())
+
+
+class Recording:
+    """The state of one attempt at a trace."""
+
+    def __init__(self, known: Knowledge, namespace: Namespace) -> None:
+        self.known, self.namespace = known, namespace
+        self.guards, self.scope = Guards(), TraceScope()
+        self.examples = dict(known.examples)
+        """Each variable's value. One that is only known at run time has a value of its type."""
+        self.runtime_names: set[str] = set()
+        self.example_arrays: dict[Value, Any] = {}
+        """For each stored value, an array or another value that is typical of it."""
+        self.all_contents: list[Any] = []
+        self.values: list[Value] = []
+        self.short_loops: dict[str, Hashable] = {}
+        """The loops that could be unrolled, by their counters."""
+        self.failed_loops: list[tuple[Hashable, bool]] = []
+        """The loops that an error left, innermost first, and whether each could be unrolled."""
+        self.integer_parameters: set[str] = set()
+        self.loop_limits: set[str] = set()
+        self.is_formatting = False
+        """Whether the user's code is only making a message, so that numbers do not matter."""
+
+    @contextmanager
+    def inside(self, scope: TraceScope) -> Iterator[TraceScope]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield scope
+        finally:
+            self.scope = outer
+
+    def checkpoint(self) -> tuple[Any, ...]:
+        """Return what `roll_back` needs to forget all that is recorded from now on."""
+        own_items, taken = dict(self.scope.known_items.maps[0]), [*self.namespace.taken]
+        return self.guards.copy(), len(self.scope.block), own_items, taken, {*self.runtime_names}
+
+    def roll_back(self, checkpoint: tuple[Any, ...]) -> None:
+        self.guards, length, self.scope.known_items.maps[0], taken, self.runtime_names = checkpoint
+        self.namespace.taken = dict.fromkeys(taken)
+        del self.scope.block[length:]
+
+    def emit(self, statement: Statement) -> None:
+        statement.line, statement.order = statement.line or current_line(), next_order()
+        self.scope.block.append(statement)
+
+    def add(self, value: Value) -> Value:
+        """Note where a new value was made."""
+        if len(self.values) > _MAX_VALUES:
+            raise Refusal(TOO_LONG)
+        value.line, value.depth, value.block = current_line(), self.scope.depth, self.scope.block
+        self.values.append(value)
+        return value
+
+    def new_variable(self, wish: str, example: Any) -> str:
+        """Name a variable whose value is only known at run time."""
+        name = self.namespace.fresh(wish)
+        self.runtime_names.add(name)
+        self.examples[name] = example
+        return name
+
+    def assign(self, wish: str, source: str, example: Any) -> str:
+        """Have each call evaluate the source here, and return the variable that holds it."""
+        key = "assign", source
+        if key not in self.scope.known_items:
+            self.scope.known_items[key] = self.new_variable(wish, example)
+            self.emit(Assign(self.scope.known_items[key], source))
+        name: str = self.scope.known_items[key]
+        return name
+
+    def is_runtime(self, names: Iterable[str]) -> bool:
+        return not self.runtime_names.isdisjoint(names)
+
+    def parameters_in(self, names: Iterable[str]) -> set[str]:
+        """Return the parameters among these variables, and those that they were derived from."""
+        found = set(names)
+        for source, name in reversed(self.guards.derived.items()):
+            found |= names_in(source) if name in found else set()
+        return found & self.known.parameters.keys()
+
+    def example(self, index: Index) -> int:
+        return int(index.at(self.examples))
+
+    def derive(self, source: str, example: int) -> Index:
+        """Return a symbol for the integer that this Python gives."""
+        if self.is_runtime(names_in(source)):
+            return symbol(self.assign("extent", f"int({source})", example))
+        if source not in self.guards.derived:
+            self.guards.derived[source] = self.namespace.fresh("extent")
+            self.examples[self.guards.derived[source]] = example
+        return symbol(self.guards.derived[source])
+
+    def require(self, bound: Index, unless_empty: SliceBounds | None = None) -> None:
+        """Have each call check that the bound is not negative."""
+        if self.is_runtime(bound.names):
+            self.require_that(bound.as_condition(), bound)
+        elif bound.terms:
+            self.guards.bounds.append((bound, unless_empty))
+
+    def require_that(self, condition: str, bound: Index | None = None) -> None:
+        if not self.is_runtime(names_in(condition)):
+            self.guards.conditions[condition] = None
+        elif ("require", condition) not in self.scope.known_items:
+            self.scope.known_items["require", condition] = True
+            self.emit(Require(condition, bound))
+
+    def equate(self, one: Index, other: Index) -> None:
+        """Assume that two lengths are equal, or raise ValueError as NumPy would."""
+        gap, axes = one - other, self.known.axes
+        if self.example(gap) and not self.is_runtime(gap.names):
+            raise ValueError(f"lengths {self.example(one)} and {self.example(other)} do not match")
+        solvable = [name for name in axes if gap.slope(name) in (1, -1)]
+        if solvable and gap.names <= axes.keys():
+            name = solvable[-1]
+            solution = {name: symbol(name) - gap * (gap.slope(name) or 1)}
+            self.known.axes = {axis: old.substituted(solution) for axis, old in axes.items()}
+            raise Retrace
+        if gap.terms:
+            self.require_that(f"{one} == {other}")
+
+    def fix_length(self, length: Index) -> int:
+        """Return a length's example, which the port then insists on."""
+        if self.is_runtime(length.names):
+            raise Refusal("using a length that changes as the function runs as a Python number")
+        self.fix_parameters(length.names)
+        if length.terms and self.example(length) > MAX_UNROLLED:
+            raise Refusal(f"a loop or a Python number that follows a length over {MAX_UNROLLED}")
+        self.equate(length, Index.of(self.example(length)))
+        return self.example(length)
+
+    def fix_if_short(self, length: Index) -> None:
+        """Fix the length of an axis of channels, so that kernels can unroll it."""
+        if length.names <= self.known.axes.keys() and self.example(length) <= MAX_CHANNELS:
+            self.fix_length(length)
+
+    def fix_parameters(self, names: Iterable[str]) -> None:
+        if new := self.parameters_in(names) - self.known.fixed:
+            self.known.fixed |= new
+            raise Retrace
+
+    def unroll_short_loops(self, names: Iterable[str]) -> None:
+        """Start again with these counters' loops unrolled, where they are short enough."""
+        if loops := {self.short_loops[name] for name in names if name in self.short_loops}:
+            self.known.unrolled_loops |= loops
+            raise Retrace
+
+
+def current_line() -> int:
+    frame = users_frame()
+    return frame.f_lineno if frame else 0
+
+
+RECORDING: ContextVar[Recording] = ContextVar("recording")

@@ -1,0 +1,51 @@
+"""The table of library calls that can be traced. `numpy_ops` fills it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kernelmatch.compiler.refusal import Refusal
+
+Handler = Callable[..., Any]
+_H = TypeVar("_H", bound=Handler)
+
+HANDLERS: dict[Any, tuple[Handler, inspect.Signature]] = {}
+ON_HOST = "on the host"
+"""The handler under this key takes any function and its arguments, and records a host step."""
+CREATORS: set[Any] = set()
+"""These make arrays from numbers alone, so NumPy never hands their calls to a traced array."""
+
+
+class NoKernelError(Exception):
+    """A handler has no kernel for these arguments. It raises this before any change."""
+
+
+def handles(*functions: Any, creates: bool = False) -> Callable[[_H], _H]:
+    """Register a handler. A call with an option that it lacks becomes a host step."""
+
+    def register(handler: _H) -> _H:
+        HANDLERS.update(dict.fromkeys(functions, (handler, inspect.signature(handler))))
+        CREATORS.update(functions if creates else ())
+        return handler
+
+    return register
+
+
+def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a call of a library's function."""
+    if {"raise", "call"} & set(np.geterr().values()):
+        raise Refusal("an np.errstate that raises or calls")
+    if function in HANDLERS:
+        handler, signature = HANDLERS[function]
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError:
+            pass
+        else:
+            try:
+                return handler(*args, **kwargs)
+            except NoKernelError:
+                pass
+    return HANDLERS[ON_HOST][0](function, *args, **kwargs)

@@ -1,0 +1,167 @@
+"""Runs a function on stand-ins until the trace needs no more knowledge, and returns its IR."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.compiler.ir.dead_code import remove_dead_code
+from kernelmatch.compiler.ir.index import symbol
+from kernelmatch.compiler.ir.statements import Program
+from kernelmatch.compiler.ir.values import Op, Value
+from kernelmatch.compiler.naming import Namespace
+from kernelmatch.compiler.refusal import TOO_LONG, Refusal, UnportableError, is_users, location
+from kernelmatch.compiler.tracing import build
+from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
+from kernelmatch.compiler.tracing.contents import OVERLAP, UnstableRefusal, Unusable
+from kernelmatch.compiler.tracing.lists import GrowingList
+from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber
+from kernelmatch.compiler.tracing.recording import RECORDING, Knowledge, Recording, Retrace
+from kernelmatch.compiler.tracing.stand_ins import with_stand_ins
+from kernelmatch.core.call_signature import collection_to_tuple
+from kernelmatch.core.python_signatures import effective_signature
+
+_AXIS_NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A function's program, and what the trace assumed to get it."""
+
+    program: Program
+    recording: Recording
+    filename: str
+    may_return_input: bool
+    """Whether a result is an updated input in some calls and another array in others."""
+
+    @property
+    def step_counts(self) -> tuple[str, ...]:
+        """The integer parameters that limit a loop, and that no array's length has to match."""
+        known, conditions = self.recording.known, self.recording.guards.conditions
+        tied = {word for text in conditions if " == " in text for word in text.split()}
+        limits = self.recording.loop_limits - tied
+        return tuple(
+            own
+            for name, own in known.parameters.items()
+            if name in limits and isinstance(known.examples[name], int | np.integer)
+        )
+
+
+def trace(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Trace:
+    """Trace the function or raise UnportableError. Arrays are inputs, and the rest parameters."""
+    namespace = Namespace()
+    names = {own: namespace.fresh(own) for own in arguments}
+    known = _first_knowledge(arguments, names, namespace)
+    first_error: BaseException | None = None
+    while True:
+        token = RECORDING.set(Recording(known, Namespace(namespace.taken)))
+        try:
+            try:
+                with np.errstate(all="ignore"):
+                    return _attempt(function, arguments, names)
+            except (Refusal, Exception) as error:
+                first_error = first_error or error
+                retry_with_simpler_loop(isinstance(error, UnstableRefusal))
+                # Unrolling was only a way round the first error, which is the one to report.
+                is_too_long = isinstance(error, RecursionError) or TOO_LONG in error.args
+                raise explained(function, first_error if is_too_long else error) from None
+        except Retrace:
+            continue
+        finally:
+            RECORDING.reset(token)
+
+
+def explained(function: Callable[..., Any], error: BaseException) -> UnportableError:
+    """Name the user's innermost line, or else the function's first."""
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)]
+    if code := _code_of(function):
+        places.insert(0, (code.co_filename, code.co_firstlineno))
+    if isinstance(error, RecursionError):
+        error = Refusal(TOO_LONG)
+    elif not isinstance(error, Refusal):
+        error = Refusal(f"code that raises {type(error).__name__} when traced ({error})")
+    what = f"{error.what.rstrip(',')}, {location(*places[-1])}," if places else error.what
+    return error.error(f"{what} has no port" + (f"; {error.rewrite}" if error.rewrite else ""))
+
+
+def _code_of(function: Any) -> Any:
+    return getattr(inspect.unwrap(getattr(function, "function", function)), "__code__", None)
+
+
+def _first_knowledge(
+    arguments: Mapping[str, Any], names: dict[str, str], namespace: Namespace
+) -> Knowledge:
+    known = Knowledge({}, {}, {}, set())
+    for own, value in arguments.items():
+        if not isinstance(value, np.ndarray):
+            known.parameters[names[own]], known.examples[names[own]] = own, value
+            # A bool is fixed, since `flag is True` cannot be watched.
+            if not isinstance(value, NUMBERS) or isinstance(value, bool | np.bool_):
+                known.fixed.add(names[own])
+            continue
+        wishes = _AXIS_NAMES.get(value.ndim) or [f"length{axis}" for axis in range(value.ndim)]
+        for wish, length in zip(wishes, value.shape, strict=True):
+            axis = namespace.fresh(f"{own}_{wish}" if wish in namespace.taken else wish)
+            known.axes[axis], known.examples[axis] = symbol(axis), length
+    return known
+
+
+def _attempt(
+    function: Callable[..., Any], arguments: Mapping[str, Any], names: dict[str, str]
+) -> Trace:
+    recording = RECORDING.get()
+    axes, inputs, given = iter(recording.known.axes.values()), {}, dict(arguments)
+    for own, value in arguments.items():
+        if isinstance(value, np.ndarray):
+            shape = tuple(next(axes) for _ in value.shape)
+            stored = build.stored(Op.INPUT, shape, value.dtype, names[own], value)
+            given[own] = inputs[stored] = TracedArray(stored)
+        elif names[own] not in recording.known.fixed:
+            given[own] = HostNumber.of_variable(names[own])
+    declared = effective_signature(function).parameters.values()
+    leading = [
+        given.pop(p.name) for p in declared if p.kind is p.POSITIONAL_ONLY and p.name in given
+    ]
+    traced, hooks = with_stand_ins(function)
+    try:
+        answer = collection_to_tuple(traced(*leading, **given))
+    finally:
+        hooks.restore_outside_state()
+    return _finish(function, inputs, answer)
+
+
+def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answer: Any) -> Trace:
+    recording = RECORDING.get()
+    updated = {v: array for v, array in inputs.items() if array.root.memory.value is not v}
+    items = answer if isinstance(answer, tuple) else () if answer is None else (answer,)
+    returned = [_result(item) for item in items if not any(item is a for a in updated.values())]
+    if not (returned or updated):
+        raise Refusal("a function that returns nothing and changes nothing")
+    is_tuple = isinstance(answer, tuple) and bool(returned)
+    outputs = {
+        recording.namespace.fresh(f"out{position}") if is_tuple else "out": array.read()
+        for position, array in enumerate(returned)
+    }
+    updates = {value: array.read() for value, array in updated.items()}
+    program = Program([*inputs], recording.scope.block, outputs, is_tuple, updates)
+    remove_dead_code(program)
+    may_return_input = any(
+        array.root.memory.links.get(other.root, OVERLAP) is not OVERLAP
+        for array in returned
+        for other in updated.values()
+    )
+    filename = getattr(_code_of(function), "co_filename", "")
+    return Trace(program, recording, filename, may_return_input)
+
+
+def _result(item: Any) -> TracedArray:
+    if isinstance(item, GrowingList):
+        item.refuse()
+    if not isinstance(item, (TracedArray, HostNumber, Unusable, np.ndarray, *NUMBERS)):
+        raise Refusal(f"returning a {type(item).__name__}")
+    return as_array(item)

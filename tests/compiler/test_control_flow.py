@@ -1,0 +1,72 @@
+"""Loops and branches are kept as such, and mean what they mean in Python for any step count."""
+
+import re
+
+import numpy as np
+import pytest
+from control_flow_cases import CASES, blurred, printing_and_checking
+from porting_kit import needs_gpu_port
+from three_ways import Traced, assert_same
+
+import kernelmatch as km
+from kernelmatch.compiler import write_ports
+
+U, OTHER = np.random.default_rng(0).random((9, 12)), np.random.default_rng(1).random((13, 7))
+CALLS = [{"steps": steps} for steps in (0, 1, 2, 3, 6)] + [{"steps": 11, "u": OTHER}]
+IN_OPENCL = ("swapping_buffers", "appending_to_lists", "transforming")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_trace_and_the_port_mean_what_the_function_does(name):
+    function, host_steps = CASES[name]
+    traced = Traced(function, U, 50)
+    assert traced.host_steps == host_steps
+    assert not traced.trace.recording.known.fixed
+    run = traced.port()
+    for call in CALLS:
+        assert_same(traced.interpreted(**call), traced.in_numpy(**call))
+        assert_same(run(**call), traced.in_numpy(**call))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_compiled_port_does_too(backend, name):
+    needs_gpu_port(backend, unless=backend.name == "pyopencl" and name in IN_OPENCL)
+    traced = Traced(CASES[name][0], U, 50)
+    run = traced.port(backend)
+    for call in CALLS:
+        assert_same(run(**call), traced.in_numpy(**call))
+
+
+def test_the_source_does_not_depend_on_the_step_count():
+    texts = {
+        write_ports(CASES["nested_loops"][0], {"u": U, "steps": n}, "mine").text for n in (1, 9999)
+    }
+    (text,) = texts
+    assert len(re.findall(r"for step\w* in range\((steps|20)\):", text)) == 2 * 5
+
+
+def test_the_parameters_that_limit_a_loop_are_step_counts():
+    def relax(u, limit, sweeps, lag, tolerance):
+        count = 0
+        while count < limit and u.max() > tolerance:
+            for _ in range(sweeps):
+                u = np.roll(blurred(u), lag)
+            count += 1
+        return u
+
+    arguments = {"u": U, "limit": 9, "sweeps": 3, "lag": 2, "tolerance": 0.1}
+    assert write_ports(relax, arguments, "mine").step_counts == ("limit", "sweeps")
+
+
+@pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
+def test_checks_fire_and_nothing_is_printed(backend, capsys):
+    traced = Traced(printing_and_checking, U, 5)
+    run, like = traced.port(backend), traced.in_numpy()
+    with pytest.raises(
+        km.KernelmatchError, match=r"AssertionError: bad input .*cases\.py line \d+"
+    ):
+        run(like, u=U * np.nan)
+    with pytest.raises(km.KernelmatchError, match="FloatingPointError: blew up at step"):
+        run(like, u=np.where(np.arange(12) % 3 == 0, 1.7e308, -1.7e308) * np.sign(U - 0.5))
+    assert capsys.readouterr().out == ""

@@ -1,0 +1,35 @@
+"""The property: NumPy, the IR's interpreter and a port agree on any program.
+
+For a long run, set KERNELMATCH_RANDOM_PROGRAMS to their number, and KERNELMATCH_COMPILE_ALL=1.
+"""
+
+import os
+
+import pytest
+from porting_kit import module_of, needs_gpu_port
+from random_programs import program_arguments, program_source
+from three_ways import Traced, assert_same
+
+SEEDS = range(int(os.environ.get("KERNELMATCH_RANDOM_PROGRAMS", "12")))
+
+
+def _check(seed, backend):
+    traced = Traced(module_of(program_source(seed)).program, **program_arguments(seed, 40))
+    run = traced.port(backend)
+    for steps in range(4):
+        arguments = program_arguments(seed, steps)
+        wanted = traced.in_numpy(**arguments)
+        assert_same(traced.interpreted(**arguments), wanted)
+        assert_same(run(wanted, **arguments), wanted)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_interpreter_and_the_port_agree_with_numpy(seed):
+    _check(seed, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_compiled_port_does_too(backend, seed):
+    needs_gpu_port(backend, unless=backend.name == "pyopencl" and seed < 2)
+    _check(seed, backend)
