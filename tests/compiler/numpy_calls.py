@@ -60,8 +60,8 @@ COMPLEX = """
     z * z.conj() + 1j * x; z / (y + 2j); 1 / z; z**2; z**-3; z**p; z**0.5; -z - p * 1j; abs(z)
     np.angle(z); np.exp(z); np.log(z); np.sqrt(z); np.sin(z) + np.cos(z); np.sinh(z) * np.cosh(z)
     z.real * z.imag; z.sum(); z.mean(1); z.std(0); z[:4].prod(0); z @ z.T; np.vdot(z, z); z == z.T.T
-    np.isfinite(z / (y > 0)); z.astype(np.complex64) * s[0]; np.where(x > 0, z, 1j); np.roll(z, 1, 0)
-    np.pad(z, 1); with_parts(z, x)
+    np.isfinite(z / (y > 0)); z.astype(np.complex64) * s[0]; np.where(x > 0, z, 1j)
+    np.roll(z, 1, 0); np.pad(z, 1); with_parts(z, x)
 """
 FAMILIES = {
     name: [call.strip() for line in text.splitlines() for call in line.split("; ") if call.strip()]

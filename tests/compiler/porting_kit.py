@@ -33,6 +33,8 @@ def module_of(text):
 
 
 BENCHMARKS = module_at(Path(__file__).parents[2] / "benchmarks" / "numpy_functions.py")
+PROGRAMS = module_at(Path(__file__).parents[2] / "benchmarks" / "programs.py")
+COMPILES_ALL = bool(os.environ.get("KERNELMATCH_COMPILE_ALL"))
 
 
 def arguments_of(function, *arrays, **parameters):
@@ -69,7 +71,7 @@ def needs_port(backend):
 def needs_gpu_port(backend, unless):
     """Skip where compiling takes seconds, as it does for a CPU. The port runs uncompiled there."""
     needs_port(backend)
-    if not (unless or backend.device.is_gpu or os.environ.get("KERNELMATCH_COMPILE_ALL")):
+    if not (unless or backend.device.is_gpu or COMPILES_ALL):
         pytest.skip("compiling this for a CPU is slow; set KERNELMATCH_COMPILE_ALL=1 to do it")
 
 

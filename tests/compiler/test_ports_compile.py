@@ -4,11 +4,14 @@ import math
 import re
 from pathlib import Path
 
+import control_flow_cases
 import numpy as np
+import numpy_calls
 import pytest
 from ported_functions import CASES
-from porting_kit import arguments_of, module_of, ports_of
+from porting_kit import COMPILES_ALL, PROGRAMS, module_of
 from random_expressions import PARAMETERS, expressions, source_of, special_inputs
+from three_ways import Traced
 
 
 @pytest.fixture(params=["pycuda", "cupy", "numba-cuda"])
@@ -30,18 +33,16 @@ def dry_run(request, monkeypatch):
     fake.install(session, monkeypatch)
 
     def run(function, arrays, **parameters):
-        arguments = arguments_of(function, *arrays, **parameters)
-        with np.errstate(all="ignore"):
-            wanted = function(*map(np.copy, arrays), **parameters)
-        if isinstance(wanted, tuple):
-            out = [tuple(fake.to_device(np.asarray(result)) for result in wanted)]
-        else:
-            out = [] if wanted is None else [fake.to_device(np.asarray(wanted))]
-        kernel = ports_of(function, **arguments)[request.param](cuda_dry_run.H100.device)
-        kernel(*out, *map(fake.to_device, arrays), **dict([*arguments.items()][len(arrays) :]))
+        traced = Traced(function, *arrays, **parameters)
+        arguments = traced.arguments.items()
+        inputs = [fake.to_device(a) for _, a in arguments if isinstance(a, np.ndarray)]
+        numbers = {name: value for name, value in arguments if not isinstance(value, np.ndarray)}
+        out = traced.out_argument([*map(fake.to_device, traced.in_numpy()[0])])
+        traced.builder(request.param)(cuda_dry_run.H100.device)(*out, *inputs, **numbers)
         assert session.launches
         return "".join(compiled)
 
+    run.backend = request.param
     return run
 
 
@@ -75,3 +76,24 @@ def test_checks_on_the_host_compile(dry_run):
 def test_random_expressions_compile(dry_run):
     function = module_of(source_of(expressions(0, 30))).mixed
     dry_run(function, [*special_inputs(9, 0).values()], **PARAMETERS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PROGRAMS.FULL if name != "horizon"])
+def test_a_whole_program_compiles(dry_run, name):
+    is_usual = name in ("poisson", "nbody", "mandelbrot")
+    if not (COMPILES_ALL or (is_usual and dry_run.backend != "pycuda")):
+        pytest.skip("set KERNELMATCH_COMPILE_ALL=1 to compile every program in every library")
+    dry_run(getattr(PROGRAMS, name), PROGRAMS.EXAMPLES[name](np.random.default_rng(0), 40))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not COMPILES_ALL, reason="it takes minutes; set KERNELMATCH_COMPILE_ALL=1")
+def test_every_call_and_every_kind_of_control_flow_compiles(dry_run):
+    for calls in numpy_calls.FAMILIES.values():
+        function = module_of(numpy_calls.source_of(calls)).calls
+        dry_run(function, [], **numpy_calls.arguments(8, 11))
+    for name, (function, _) in control_flow_cases.CASES.items():
+        # No kernel runs, so these would find their results to be of another length.
+        if name not in ("appending_to_lists", "printing_and_checking"):
+            dry_run(function, [np.random.default_rng(0).random((9, 12)), 6])

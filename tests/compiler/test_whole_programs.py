@@ -1,17 +1,14 @@
 """The programs of the benchmarks are ported as they are, and give NumPy's results."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
-from porting_kit import module_at, needs_gpu_port
+from porting_kit import PROGRAMS, needs_gpu_port
 from three_ways import Traced, assert_same
 
 from kernelmatch.compiler import write_ports
 from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.scheduling.steps import ControlFlow, Launch
 
-PROGRAMS = module_at(Path(__file__).parents[2] / "benchmarks" / "programs.py")
 ON_DEVICE = ("heat", "gray_scott", "lattice_boltzmann", "poisson", "nbody", "mandelbrot")
 HOST_STEPS = {
     **{name: [] for name in (*ON_DEVICE, "attention")},

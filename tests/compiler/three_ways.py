@@ -76,22 +76,25 @@ class Traced:
         yield from (bound.as_condition() for bound, _ in guards.bounds)
         yield from guards.conditions
 
-    def _out(self, outputs):
+    def out_argument(self, outputs):
         return [tuple(outputs)] if self.trace.program.is_tuple else outputs
+
+    def builder(self, backend_name):
+        ports = write_ports(self.function, self.arguments, "mine")
+        assert [line for line in ports.text.splitlines() if len(line) > 100] == []
+        module = module_of(ports.text)
+        setattr(module, ports.globals_name, ports.globals)
+        return getattr(module, f"mine_{backend_name.replace('-', '_')}")
 
     def port(self, backend=None):
         """Return a function that runs the port as `in_numpy` runs the original.
 
         With no backend, the port for Numba runs as plain Python.
         """
-        ports = write_ports(self.function, self.arguments, "mine")
-        assert [line for line in ports.text.splitlines() if len(line) > 100] == []
-        module = module_of(ports.text)
-        setattr(module, ports.globals_name, ports.globals)
         if backend is None:
-            backend, kernel = open_backend("numpy"), uncompiled(module.mine_numba_cpu)
+            backend, kernel = open_backend("numpy"), uncompiled(self.builder("numba-cpu"))
         else:
-            kernel = getattr(module, f"mine_{backend.name.replace('-', '_')}")(backend.device)
+            kernel = self.builder(backend.name)(backend.device)
             backend.settings.silence_small_input_warnings()
 
         def run(like=None, **changed):
@@ -100,7 +103,7 @@ class Traced:
             outputs = [backend.to_device(np.full(a.shape, 77, a.dtype)) for a in wanted]
             inputs = [backend.to_device(array.copy()) for array in arrays.values()]
             with np.errstate(all="ignore"):
-                kernel(*self._out(outputs), *inputs, **parameters)
+                kernel(*self.out_argument(outputs), *inputs, **parameters)
             backend.synchronize()
             return [[*map(backend.to_host, group)] for group in (outputs, inputs)]
 
