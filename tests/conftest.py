@@ -112,6 +112,10 @@ def pytest_configure(config):
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # PoCL's vectoriser takes minutes on the long sorting networks that are meant for a GPU.
     os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+    if "avx2" in Path("/proc/cpuinfo").read_text().split():
+        # PyTorch would otherwise try each instruction set with the C++ compiler, in each process.
+        os.environ.setdefault("ATEN_CPU_CAPABILITY", "avx2")
+        os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
     # Page faults are slow in a virtual machine, and by default each large array pays them anew.
     keeping_pages = "hugetlb=1", f"top_pad={64 << 20}", f"mmap_threshold={32 << 20}"
     os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{s}" for s in keeping_pages))

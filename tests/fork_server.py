@@ -1,13 +1,14 @@
 """Starts the tests' workers and commands by forking a Python that has imported the harness.
 
 The suite starts a thousand of them, and a fresh one spends a quarter of a second on imports.
-A fork gets its own arguments, folder, environment, streams and session, and exits as usual.
+A fork gets its own arguments, folder, environment, streams, session and exit status.
 Where it could not behave as a fresh Python would, it executes one.
 
 Three differences remain: a fork's parent is the server, it has imported `PRELOADED`, and it shares
 the seed of `hash`. A test that depends on one of them is marked `fresh_processes`.
 """
 
+import atexit
 import gc
 import importlib
 import os
@@ -19,23 +20,31 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fork_client import send_number
 
+from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.workers.watchdog import kill_process_group
 
 # No backend's library belongs here, since the harness refuses one that was loaded before a fork.
 PRELOADED = (
+    "numpy.ma",
     "numpy.random",
+    "PIL.Image",
     "kernelmatch.api",
     "kernelmatch.cli.apply_worker",
     "kernelmatch.cli.commands",
     "kernelmatch.cli.display",
     "kernelmatch.cli.main",
+    "kernelmatch.measuring.tuning.tuner",
     "kernelmatch.regression.gate",
+    "kernelmatch.regression.output",
+    "kernelmatch.reports.terminal",
+    *(f"kernelmatch.backends.{name.replace('-', '_')}_backend" for name in BACKENDS),
 )
 # The C library, Python and NumPy read the variables with these prefixes only as they start.
 READ_AT_START = ("GLIBC_", "LD_", "MALLOC_", "LANG", "LC_", "PYTHON", "NPY_", "OMP_", "OPENBLAS_")
@@ -142,12 +151,23 @@ def _starts_differently(environment, path):
     )
 
 
+def _exit_without_freeing(has_returned):
+    """End a worker after its threads and exit handlers. Freeing its objects would take 40 ms."""
+    if has_returned.is_set():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+
 def main():
+    has_returned = threading.Event()  # A command never returns, since it raises SystemExit.
+    atexit.register(_exit_without_freeing, has_returned)  # The first to be registered runs last.
     listener = socket.socket(fileno=int(sys.argv[1]))
     for name in PRELOADED:
         importlib.import_module(name)
     gc.freeze()  # A collection would write to every object, and so make each fork copy its page.
     _become_requested_process(_serve(listener))
+    has_returned.set()
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def under_oclgrind(folder, *args):
     """Return the finished process and oclgrind's log. Findings do not change the exit status."""
     skip_unless(shutil.which("oclgrind"), "oclgrind is not on PATH (apt install oclgrind)")
     log = folder / "oclgrind.log"
-    limits = "--local-mem-size", "49152", "--max-errors", "5"
+    limits = "--local-mem-size", "49152", "--max-errors", "5", "--num-threads", "1"
     checker = "oclgrind", "--data-races", "--log", log, *limits
     driver = sys.executable, DRIVER, "--backend", "pyopencl", "--device", "oclgrind"
     done = subprocess.run([*checker, *driver, *args], capture_output=True, text=True)
