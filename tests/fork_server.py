@@ -4,8 +4,9 @@ The suite starts a thousand of them, and a fresh one spends a quarter of a secon
 A fork gets its own arguments, folder, environment, streams, session and exit status.
 Where it could not behave as a fresh Python would, it executes one.
 
-Three differences remain: a fork's parent is the server, it has imported `PRELOADED`, and it shares
-the seed of `hash`. A test that depends on one of them is marked `fresh_processes`.
+Three differences remain: a fork's parent is the server, it has imported `PRELOADED` and the
+built-in plug-ins, and it shares the seed of `hash`. A test that depends on one of them is marked
+`fresh_processes`.
 """
 
 import atexit
@@ -29,12 +30,13 @@ from fork_client import send_number
 
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.workers.watchdog import kill_process_group
+from kernelmatch.plugins import catalog
+from kernelmatch.plugins.loader import bundled_root, load_path
 
 # No backend's library belongs here, since the harness refuses one that was loaded before a fork.
 PRELOADED = (
     "numpy.ma",
     "numpy.random",
-    "PIL.Image",
     "kernelmatch.api",
     "kernelmatch.cli.apply_worker",
     "kernelmatch.cli.commands",
@@ -151,6 +153,15 @@ def _starts_differently(environment, path):
     )
 
 
+def _preload():
+    """Import `PRELOADED`, and the built-in plug-ins for each fork's first catalog."""
+    for name in PRELOADED:
+        importlib.import_module(name)
+    folders = (bundled_root() / "implementations", bundled_root() / "datasets")
+    built_in = {folder: load_path(folder) for folder in folders}
+    catalog.load_path = lambda path: built_in.pop(path, None) or load_path(path)
+
+
 def _exit_without_freeing(has_returned):
     """End a worker after its threads and exit handlers. Freeing its objects would take 40 ms."""
     if has_returned.is_set():
@@ -163,8 +174,7 @@ def main():
     has_returned = threading.Event()  # A command never returns, since it raises SystemExit.
     atexit.register(_exit_without_freeing, has_returned)  # The first to be registered runs last.
     listener = socket.socket(fileno=int(sys.argv[1]))
-    for name in PRELOADED:
-        importlib.import_module(name)
+    _preload()
     gc.freeze()  # A collection would write to every object, and so make each fork copy its page.
     _become_requested_process(_serve(listener))
     has_returned.set()
