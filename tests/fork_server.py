@@ -23,6 +23,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -145,12 +146,18 @@ def _python_path(environment):
 def _starts_differently(environment, path):
     """Return whether a fresh Python would read other settings, or find other modules."""
     changed = {name for name, _ in environment.items() ^ os.environ.items()} - {"PYTHONPATH"}
-    new_folders = [folder for folder in path if folder not in sys.path]
+    new_modules = pkgutil.iter_modules([folder for folder in path if folder not in sys.path])
+    loaded = [sys.modules[module.name] for module in new_modules if module.name in sys.modules]
     return (
         any(name.startswith(READ_AT_START) for name in changed)
         or any(folder not in path for folder in _python_path(os.environ))
-        or any(module.name in sys.modules for module in pkgutil.iter_modules(new_folders))
+        or any(_is_hidden(module, path) for module in loaded)
     )
+
+
+def _is_hidden(module, path):
+    found = PathFinder.find_spec(module.__name__, path)
+    return found is None or found.origin != getattr(module, "__file__", None)
 
 
 def _preload():

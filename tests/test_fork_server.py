@@ -54,7 +54,7 @@ def test_a_fork_has_the_state_of_a_fresh_process(in_a_worker, monkeypatch, tmp_p
         in_a_worker(lambda: os._exit(3))
 
 
-def test_a_process_that_would_start_differently_is_fresh(in_a_worker, tmp_path):
+def test_a_process_that_would_start_differently_is_fresh(in_a_worker, monkeypatch, tmp_path):
     def is_fork():
         return "kernelmatch.cli.commands" in sys.modules
 
@@ -62,3 +62,5 @@ def test_a_process_that_would_start_differently_is_fresh(in_a_worker, tmp_path):
     assert in_a_worker(is_fork, MINE="1")
     assert not in_a_worker(is_fork, OPENBLAS_NUM_THREADS="1000")
     assert not in_a_worker(is_fork, PYTHONPATH=first_on_path(tmp_path))
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    assert in_a_worker(is_fork)
