@@ -125,7 +125,7 @@ def test_an_array_in_two_places_stays_one():
     assert flattened(function, {"a": shared, "b": [shared]}, shared).function.positional == ("x",)
     total, updated = km.apply(function, {"a": shared, "b": [shared]}, shared)
     np.testing.assert_allclose(total, 2 * (X + 1))
-    np.testing.assert_allclose([updated, shared], [X + 1, X + 1])
+    np.testing.assert_allclose([updated, shared], [X + 1, X])
 
 
 def test_an_object_and_an_example_that_share_an_array_travel_together():
@@ -158,19 +158,22 @@ CALLS = {
 
 
 @pytest.mark.parametrize(("function", "make"), CALLS.values(), ids=CALLS)
-def test_apply_leaves_objects_as_the_function_does(function, make):
-    got, wanted = make(), make()
-    for _ in range(2):
-        km.apply(function, *got)
-        function(*wanted)
-        assert_same(got, wanted)
+def test_apply_returns_all_that_the_function_changes_and_leaves_the_objects(function, make):
+    given, changed = make(), make()
+    results = km.apply(function, *given)
+    function(*changed)
+    assert_same(given, make())
+    results, before = results if isinstance(results, tuple) else (results,), leaves_of(given)
+    numbers = np.concatenate([np.ravel(result) for result in results])
+    for name, leaf in leaves_of(changed).items():
+        if not np.array_equal(leaf, before.get(name)):
+            assert np.isin(leaf, numbers).all(), name
 
 
 def test_apply_follows_cycles_and_deletions():
     parent = cyclic()
     doubled, calls = km.apply(through_child, parent)
-    assert parent.x is doubled and parent.child.parent is parent
-    assert (calls, parent.seen, hasattr(parent, "table")) == (1, {"calls": 1}, False)
+    assert (calls, parent.seen, hasattr(parent, "table")) == (1, {}, True)
     np.testing.assert_allclose(doubled, 2 * X)
 
 
@@ -241,25 +244,19 @@ def test_what_copies_would_unlink_is_refused_only_if_it_is_changed():
         km.apply(grow, model)
 
 
-def test_text_that_is_assigned_is_left_to_numpy():
+def test_text_that_is_assigned_is_no_result():
     def finish(state):
         state["x"] = 2 * state["x"]
         state["status"] = "done"
 
-    state = {"x": X, "status": "new"}
-    with pytest.raises(km.KernelmatchError, match="other than an array or a number"):
-        km.apply(finish, state, backend="numba-cpu")
-    km.apply(finish, state)
-    assert state["status"] == "done"
+    np.testing.assert_array_equal(km.apply(finish, {"x": X, "status": "new"}), 2 * X)
 
 
 @pytest.mark.slow
-def test_a_port_updates_objects_and_is_reused_for_others():
+def test_a_port_takes_objects_and_is_reused_for_others():
     for n in (30, 30, 50):
-        got, wanted = make_state(n), make_state(n)
-        km.apply(react, *got, implementation="numba-cpu/ported")
-        react(*wanted)
-        assert_same(got, wanted)
+        got = km.apply(react, *make_state(n), implementation="numba-cpu/ported")
+        assert_same(got, km.apply(react, *make_state(n)))
 
 
 @pytest.mark.slow
@@ -317,7 +314,8 @@ def test_a_port_is_not_written_again_for_a_clock_that_the_function_advances(monk
     )
     got, wanted = ({"x": X, "t": 1.0, "count": 0} for _ in range(2))
     for _ in range(4):
-        km.apply(tick, got, implementation="numba-cpu/ported")
+        x, t, count = km.apply(tick, got, implementation="numba-cpu/ported")
+        got = {"x": x, "t": float(t), "count": int(count)}
         tick(wanted)
         assert_same(got, wanted)
     assert len(traced) <= 2  # A port may hold for only one side of the condition.

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from kernelmatch.applying.device_arrays import download_if_on_device, host_place
 from kernelmatch.applying.device_call import apply_on_device, choose_for_device_arrays
 from kernelmatch.applying.dispatcher import Dispatcher
 from kernelmatch.applying.engine import ApplyEngine
-from kernelmatch.applying.function_dispatcher import FunctionDispatcher
 from kernelmatch.applying.implementation_choice import (
     ChosenImplementation,
     ImplementationPreference,
@@ -29,14 +28,12 @@ from kernelmatch.applying.implementation_choice import (
 from kernelmatch.applying.out_arrays import copy_into_out, require_writable
 from kernelmatch.applying.planning import plan_apply
 from kernelmatch.applying.result_assembler import ResultAssembler
-from kernelmatch.applying.write_back import write_back
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.definitions import Definition, Implementation, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import FlatFunction, users_function
-from kernelmatch.core.flat_results import ResultLayout
 from kernelmatch.core.plain_functions import PlainFunction, name_stages
 from kernelmatch.core.stated_tolerance import parse_tolerance
 from kernelmatch.core.text import pluralise
@@ -70,7 +67,7 @@ def apply(
     """Run an operation on arrays and return its result as a new NumPy array.
 
     Several results come as a tuple. Inputs that it updates come last, and yours stay as they are.
-    But a dict or an object that you give a plain function is left as the function would leave it.
+    So do your dicts and objects: what a plain function assigns within them is among the results.
 
     The implementation is compiled and verified once in each process, and again if its code changes.
     Your own code's first result for each shape and dtype is compared with its reference's.
@@ -87,41 +84,6 @@ def apply(
         `nodata`, the value that marks holes, and a plain function's `rtol` and `atol`, unless it
         has a parameter of that name.
     """
-    options: dict[str, Any] = {
-        "backend": backend,
-        "device": device,
-        "from_run": from_run,
-        "out": out,
-    }
-    applied = _apply(
-        operation, *arrays, implementation=implementation, plugins=plugins, **options, **parameters
-    )
-    for note in applied.notes:
-        warnings.warn(note, stacklevel=2)
-    return tuple(applied.results) if len(applied.results) > 1 else applied.results[0]
-
-
-class _Applied(NamedTuple):
-    """The outcome of a call. For a flat function, the last two say what each result is."""
-
-    results: Sequence[Any]
-    notes: Sequence[str]
-    layout: ResultLayout | None = None
-    updates: tuple[str, ...] = ()
-
-
-def _apply(
-    operation: str | Operation | Chain | Callable[..., Any],
-    /,
-    *arrays: Any,
-    backend: str | None,
-    implementation: str | Implementation | None,
-    device: str | int | None,
-    from_run: RunRecord | str | os.PathLike[str] | None,
-    plugins: Plugin | Sequence[Plugin],
-    out: Any,
-    **parameters: Any,
-) -> _Applied:
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     if not all(isinstance(stage, str | Operation) or is_plain_function(stage) for stage in stages):
         raise KernelmatchError(f"{operation!r} is not an operation; give a name or a function")
@@ -155,21 +117,25 @@ def _apply(
         for target in call.out:
             require_writable(target)
         try:
-            applied = _run(_plan(catalog, name, functions, call, preference, notes), call, notes)
+            dispatcher = _plan(catalog, name, functions, call, preference, notes)
+            if call.is_on_device:
+                results = _run_on_device(dispatcher, call)
+            else:
+                results = _run_on_host(dispatcher, call, notes)
         except InheritedBackendError:
-            sent = flat.function if flat and flat.containers else operation
-            kwargs = {"backend": backend, "device": device, "from_run": preference.run, "out": None}
-            applied = apply_in_worker(
-                _apply,
+            sent = flat.function if flat and isinstance(flat.function, FlatFunction) else operation
+            kwargs = {"backend": backend, "device": device, "from_run": preference.run}
+            returned = apply_in_worker(
+                apply,
                 (sent, implementation, tuple(plugins)),
                 call.args,
                 kwargs | dict(call.kwargs),
                 [*map(users_function, functions.values())],
             )
-            applied = applied._replace(results=copy_into_out(name, applied.results, call.out))
-    if flat and flat.containers and applied.layout:
-        write_back(flat, applied.layout, applied.updates, applied.results)
-    return applied
+            results = copy_into_out(name, _as_tuple(returned), call.out)
+    for note in merge_notes(notes):
+        warnings.warn(note, stacklevel=2)
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 @dataclass(frozen=True)
@@ -220,19 +186,6 @@ def _flattened(name: str, function: Function, call: _ApplyCall) -> tuple[FlatCal
     rules = FlatteningRules(is_device_array=is_on_device)
     flat = flatten_call(name, function, call.args, kwargs, rules)
     return flat, replace(call, args=flat.args, kwargs={**flat.kwargs, **options})
-
-
-def _run(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> _Applied:
-    if call.is_on_device:
-        results = _run_on_device(dispatcher, call)
-    else:
-        results = _run_on_host(dispatcher, call, notes)
-    if isinstance(dispatcher, FunctionDispatcher):
-        used = dispatcher.last_specialisation
-        if isinstance(used.function, FlatFunction):
-            layout, updates = used.function.layout, used.operation.updates
-            return _Applied(results, merge_notes(notes), layout, updates)
-    return _Applied(results, merge_notes(notes))
 
 
 def _keywords_taken_by(

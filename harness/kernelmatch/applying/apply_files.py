@@ -68,7 +68,7 @@ def apply_files(
     for plain, function in functions.items():
         # Only a default can be an object here, and its numbers become parameters, as in `run`.
         flat = flatten_call(plain.name, function, inputs, settings)
-        if inspect.isfunction(function) and not (plain.is_stage or flat.held_arrays):
+        if inspect.isfunction(function) and not (plain.is_stage or flat.holds_arrays):
             functions[plain], inputs, settings = flat.function, flat.args, flat.kwargs
     user = UserArguments(
         inputs,

@@ -59,27 +59,12 @@ def host_placeholder(value: Any) -> Any:
 def download_if_on_device(value: Any) -> Any:
     if not is_on_device(value):
         return value
-    backend = _backend_holding(value)
-    return backend.to_host(borrow(backend, "an input", value))
-
-
-def copy_into(target: Any, source: Any) -> None:
-    """Copy between two of the caller's arrays, of which the source is on a device if either is."""
-    if not is_on_device(target):
-        target[...] = download_if_on_device(source)
-        return
-    backend = _backend_holding(target)
-    backend.copy(borrow(backend, "an input", target), borrow(backend, "a result", source))
-    backend.synchronize()
-
-
-def _backend_holding(value: Any) -> Backend:
     for name in backends_that_can_borrow(value):
         with suppress(UnavailableError):
             device = backend_class(name).interop_class.device_of(value)
-            backend: Backend = open_backend(name, device).interop.backend_for(value)
+            backend = open_backend(name, device).interop.backend_for(value)
             backend.activate()
-            return backend
+            return backend.to_host(borrow(backend, "an input", value))
     raise KernelmatchError(
         f"no library here can use this array of {library_of(value)}; give a NumPy array"
     )

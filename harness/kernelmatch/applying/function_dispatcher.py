@@ -26,7 +26,6 @@ from kernelmatch.applying.specialisations import (
     WrapOptions,
     specialise_for_numpy,
 )
-from kernelmatch.applying.write_back import require_only_numbers_assigned
 from kernelmatch.backends import backend_class
 from kernelmatch.core.arrays import HostInput
 from kernelmatch.core.definitions import Operation
@@ -81,9 +80,7 @@ class FunctionDispatcher(Dispatcher):
             numpy_executor = NumpyExecutor(made.operation, results)
         else:
             catalog, specialisations = self._specialise(self._first_arguments, exact_shapes=False)
-        self._first_specialisation = self.last_specialisation = specialisations[0]
-        if not numpy_executor:
-            require_only_numbers_assigned(first.name, specialisations[0].function)
+        self._first_specialisation = specialisations[0]
         signature = specialisations[0].info.behaviour.signature
         if signature.returns_scalars and not first.is_stage:
             self.scalar_outputs = signature.outputs
@@ -149,16 +146,13 @@ class FunctionDispatcher(Dispatcher):
             catalog, specialisation = self._catalog, self._first_specialisation
         else:
             catalog, (specialisation, *_) = self._specialise(arguments, exact_shapes=False)
-        self.last_specialisation = specialisation
         if not specialisation.is_made_for(arguments):
             try:
                 return run(self._choose_in(catalog, choose))
             except (UnavailableError, InheritedBackendError):
                 raise
             except KernelmatchError:
-                catalog, made = self._specialise(arguments, exact_shapes=True)
-                self.last_specialisation = made[0]
-                require_only_numbers_assigned(self._first.name, made[0].function)
+                catalog, _ = self._specialise(arguments, exact_shapes=True)
         return self._run_with_serial_fallback(catalog, choose, run)
 
     def _run_with_serial_fallback(

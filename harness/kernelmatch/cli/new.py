@@ -81,8 +81,8 @@ def new(
 
 def _write_ports(path: Path, operation: str, selection: Selection) -> None:
     from kernelmatch.core.workers.group import WorkerGroup
-    from kernelmatch.functions.export import save_examples
     from kernelmatch.functions.function_worker import FunctionWorker
+    from kernelmatch.functions.ports import GLOBALS_SUFFIX, save_arrays
     from kernelmatch.measuring.function_plugins import function_worker
 
     (function,) = selection.functions
@@ -90,10 +90,14 @@ def _write_ports(path: Path, operation: str, selection: Selection) -> None:
         plugin = worker.call(FunctionWorker.export, function, operation, str(path))
     with _create_file(path) as stream:
         stream.write(plugin.text.encode())
-        if plugin.examples:
-            with _create_file(path.with_suffix(".npz")) as examples_stream:
-                save_examples(plugin.examples, examples_stream)
-            print(f"Wrote {path.with_suffix('.npz')}: the examples, which {path} reads.")
+        for file, arrays, what in (
+            (path.with_suffix(".npz"), plugin.examples, "the examples"),
+            (path.with_suffix(GLOBALS_SUFFIX), plugin.global_arrays, "the large global arrays"),
+        ):
+            if arrays:
+                with _create_file(file) as arrays_stream:
+                    save_arrays(arrays, arrays_stream)
+                print(f"Wrote {file}: {what}, which {path} reads.")
     for note in plugin.notes:
         print(printable(f"Note: {note}"))
 

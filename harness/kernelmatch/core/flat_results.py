@@ -157,21 +157,13 @@ def watching_subclass(kind: type, entry_count: int, on_change: Callable[[Any], N
 
 @dataclass(frozen=True)
 class ValueOutline:
-    """How to make a slot's new value from the results. It is one of four things."""
+    """Where the results are in a slot's new value."""
 
     kind: Any
-    node: int | None = None
-    """It is this container of the arguments."""
     entries: tuple[tuple[Key, "ValueOutline"], ...] | None = None
-    """It is a new container."""
+    """It has these if it is a new container."""
     is_result: bool = False
-    """It is the next array or number."""
-    constant: Any = None
-    """It is something else, such as text, which only the function itself could have computed."""
-
-    @property
-    def has_constants(self) -> bool:
-        return self.constant is not None or any(v.has_constants for _, v in self.entries or ())
+    """Whether it is an array or a number, and not text or a container of the arguments."""
 
 
 def outline_value(
@@ -186,9 +178,8 @@ def outline_value(
     """Outline a slot's new value, and add its arrays and numbers to `found`."""
     kind = kind_of(value)
     is_whole_list = key is None
-    for index, container in containers.items():
-        if container is value and not is_whole_list:
-            return ValueOutline(kind, node=index)
+    if not is_whole_list and any(container is value for container in containers.values()):
+        return ValueOutline(kind)
     if is_list_of_scalars(value):
         found.append(FoundResult(np.array(value), value, None))
         return ValueOutline(list, is_result=True)
@@ -200,6 +191,6 @@ def outline_value(
         )
         return ValueOutline(kind, entries=tuple(entries))
     if not is_numeric(value):
-        return ValueOutline(kind, constant=value)
+        return ValueOutline(kind)
     found.append(FoundResult(value, parent, key))
     return ValueOutline(kind, is_result=True)

@@ -6,8 +6,7 @@ The plug-in uses only the public interface, so the user can keep it and edit it.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
-from zipfile import ZipFile
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +59,7 @@ class ExportedPlugin:
     text: str
     examples: dict[str, Array]
     """These go in an .npz file beside the plug-in. There are none if random inputs will do."""
+    global_arrays: Mapping[str, Array]
     notes: tuple[str, ...]
 
 
@@ -128,7 +128,7 @@ def export_plugin(
         plain=unused("with_numpy"),
     )
     if ports.text:
-        text += f"\n\n{ports.text.strip()}\n"
+        text += f"\n\n{ports.text_for_file().strip()}\n"
 
     notes = _refusal_notes(ports.refused)
     if needs_examples:
@@ -139,19 +139,12 @@ def export_plugin(
     notes += [
         f"it imports {name}, so keep it beside {name}.py" for name in sorted(names.neighbours)
     ]
-    return ExportedPlugin(text, info.arguments.arrays if needs_examples else {}, tuple(notes))
+    examples = info.arguments.arrays if needs_examples else {}
+    return ExportedPlugin(text, examples, ports.global_arrays, tuple(notes))
 
 
 def _indented(lines: Iterable[str]) -> str:
     return "\n".join(f"    {line}" for line in lines)
-
-
-def save_examples(examples: Mapping[str, Array], stream: BinaryIO) -> None:
-    """Write an .npz file. `np.savez` would mistake an input named `file` for its own argument."""
-    with ZipFile(stream, "w") as archive:
-        for name, array in examples.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
 
 
 def _refusal_notes(refused: Mapping[str, str]) -> list[str]:

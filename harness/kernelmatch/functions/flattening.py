@@ -1,7 +1,7 @@
 """Flatten a call whose arguments hold dicts, lists or objects, so that nothing else meets one."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
 from itertools import combinations
@@ -28,10 +28,8 @@ class FlatCall:
     function: Function
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    containers: Sequence[Any] = ()
-    """The user's own object for each node of the function's structure."""
-    held_arrays: Mapping[str, Any] = field(default_factory=dict)
-    """The user's own arrays that are in those objects, by their flat names."""
+    holds_arrays: bool = False
+    """Whether any of its containers has an array in it."""
 
 
 @dataclass(frozen=True)
@@ -184,8 +182,8 @@ class _CallFlattener:
             self._package,
         )
         held = {part for node in nodes for _, part in node.entries}
-        arrays = {k: v for k, v in flattener.leaves.items() if k in held and self._is_array(v)}
-        return FlatCall(flat, list(flat_args.values()), flat_kwargs, flattener.containers, arrays)
+        holds_arrays = any(k in held and self._is_array(v) for k, v in flattener.leaves.items())
+        return FlatCall(flat, list(flat_args.values()), flat_kwargs, holds_arrays)
 
     def _is_argument(self, name: str, leaf: Any) -> bool:
         return self._is_array(leaf) or _is_number(leaf) or name in self._rules.as_parameters

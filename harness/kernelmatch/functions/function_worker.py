@@ -95,7 +95,7 @@ class FunctionWorker:
         has_job = info.has_probes and not plain.is_stage
         flat = pickle_if_flat(function)
         save_mapped(StoredFunction(plain, info, ports.refused, selection.device, flat), folder)
-        plugin.write_text(_PLUGIN_HEADER + ports.text, encoding="utf-8")
+        ports.write(plugin, _PLUGIN_HEADER)
         return WrappedFunction(
             plain.name,
             str(plugin),

@@ -220,11 +220,11 @@ def save_made_function(
     folder, files, stored = plugin.parent, {"": ""}, []
     (folder / _VARIANTS_FOLDER).mkdir()
     for index, (examples, function, info, ports, _) in enumerate(variants):
-        if ports.text not in files:
+        if ports.text not in files or ports.global_arrays:
             # Each has the plug-in's name, by which a run file knows a source that may be private.
             file = folder / f"{folder.name}_{index}" / plugin.name
             file.parent.mkdir()
-            file.write_text(f"{PORT_IMPORTS}\n{ports.text}", encoding="utf-8")
+            ports.write(file, f"{PORT_IMPORTS}\n")
             files[ports.text] = str(file)
         flat, as_parameters = pickle_if_flat(function), examples.as_parameters
         stored.append(_StoredVariant(info, ports.refused, files[ports.text], flat, as_parameters))

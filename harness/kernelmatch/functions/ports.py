@@ -1,12 +1,15 @@
 """Ask the compiler for a function's ports. A failure becomes a reason, and never stops the run."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+from zipfile import ZipFile
 
 import numpy as np
 
-from kernelmatch.compiler import UnportableError, write_ports
+from kernelmatch.compiler import Ports, UnportableError, write_ports
+from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Implementation
 from kernelmatch.core.libraries import PORTED_BACKENDS
 from kernelmatch.core.tracebacks import describe_error
@@ -18,6 +21,7 @@ from kernelmatch.plugins.loader import definitions_in
 PORTED = "ported"
 """This is the name of every generated implementation."""
 PORT_IMPORTS = "import numpy as np\n\nimport kernelmatch as km\n"
+GLOBALS_SUFFIX = ".globals.npz"
 _MAX_TRACE_SECONDS = 10.0
 
 
@@ -32,6 +36,30 @@ class GeneratedPorts(NamedTuple):
     """Whether the trace shows that each row of the result needs only that row of the inputs."""
     step_counts: tuple[str, ...] = ()
     """The integer parameters that limit a loop, so that a smaller value makes a shorter call."""
+    global_arrays: Mapping[str, Array] = {}
+    """The function's globals that are too large to be written out in the text."""
+    globals_name: str = ""
+
+    def text_for_file(self) -> str:
+        """Return the text, for a file that has the global arrays beside it if there are any."""
+        if not self.global_arrays:
+            return self.text
+        path = f'__file__.removesuffix(".py") + "{GLOBALS_SUFFIX}"'
+        return f"{self.globals_name} = dict(np.load({path}))\n\n\n{self.text}"
+
+    def write(self, file: Path, header: str) -> None:
+        file.write_text(header + self.text_for_file(), encoding="utf-8")
+        if self.global_arrays:
+            with file.with_suffix(GLOBALS_SUFFIX).open("wb") as stream:
+                save_arrays(self.global_arrays, stream)
+
+
+def save_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
+    """Write an .npz file. `np.savez` would mistake an array named `file` for its own argument."""
+    with ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
 
 
 def generate_ports(info: FunctionInfo, function: Function, operation: str) -> GeneratedPorts:
@@ -40,9 +68,15 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
     try:
         with cpu_time_limit(_MAX_TRACE_SECONDS), np.errstate(all="ignore"):
             ports = write_ports(function, info.arguments.values, operation)
-        implementations = _implementations_in(ports.text)
+        implementations = _implementations_in(ports)
         return GeneratedPorts(
-            ports.text, implementations, dict(ports.refused), ports.by_rows, ports.step_counts
+            ports.text,
+            implementations,
+            dict(ports.refused),
+            ports.by_rows,
+            ports.step_counts,
+            ports.globals,
+            ports.globals_name,
         )
     except UnportableError as error:
         reason = str(error)
@@ -53,7 +87,8 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
     return GeneratedPorts("", [], dict.fromkeys(PORTED_BACKENDS, reason))
 
 
-def _implementations_in(source: str) -> list[Implementation]:
+def _implementations_in(ports: Ports) -> list[Implementation]:
     module = ModuleType("ports")
-    exec(compile(f"{PORT_IMPORTS}\n{source}", "<ports>", "exec"), vars(module))
+    vars(module)[ports.globals_name] = ports.globals
+    exec(compile(f"{PORT_IMPORTS}\n{ports.text}", "<ports>", "exec"), vars(module))
     return [found for found in definitions_in(module) if isinstance(found, Implementation)]
