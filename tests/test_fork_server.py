@@ -3,9 +3,11 @@
 import os
 import signal
 import sys
+from site import getsitepackages
 
 import pytest
 from fork_client import SERVER_VARIABLE
+from fork_server import running_server
 from real_command import first_on_path
 
 from kernelmatch.core.failure import WorkerError
@@ -16,19 +18,22 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def in_a_worker(monkeypatch):
-    """Return a function that calls another in a new worker, which has these variables."""
-    if SERVER_VARIABLE not in os.environ:
-        pytest.skip("there is no fork server")
+    """Return a function that calls another in a new worker, which has these variables.
+
+    It has a server and a path of its own, since earlier tests may have changed this process's.
+    """
 
     def call(function, is_fresh=False, **variables):
         with monkeypatch.context() as patch, WorkerGroup() as workers:
             if is_fresh:
                 patch.delenv(SERVER_VARIABLE)
-            worker = workers.spawn(variables)
+            worker = workers.spawn({"PYTHONPATH": os.environ["PYTHONPATH"], **variables})
             worker.build(lambda report_step: object())
             return worker.call(lambda _: function())
 
-    return call
+    with running_server() as address:
+        monkeypatch.setenv(SERVER_VARIABLE, address)
+        yield call
 
 
 def test_a_fork_has_the_state_of_a_fresh_process(in_a_worker, monkeypatch, tmp_path):
@@ -46,7 +51,7 @@ def test_a_fork_has_the_state_of_a_fresh_process(in_a_worker, monkeypatch, tmp_p
         )
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", first_on_path(tmp_path))
     monkeypatch.setenv("MINE", "1")
     assert in_a_worker(state) == in_a_worker(state, is_fresh=True)
     assert in_a_worker(os.getcwd) == str(tmp_path)
@@ -54,7 +59,7 @@ def test_a_fork_has_the_state_of_a_fresh_process(in_a_worker, monkeypatch, tmp_p
         in_a_worker(lambda: os._exit(3))
 
 
-def test_a_process_that_would_start_differently_is_fresh(in_a_worker, monkeypatch, tmp_path):
+def test_a_process_that_would_start_differently_is_fresh(in_a_worker, tmp_path):
     def is_fork():
         return "kernelmatch.cli.commands" in sys.modules
 
@@ -62,5 +67,5 @@ def test_a_process_that_would_start_differently_is_fresh(in_a_worker, monkeypatc
     assert in_a_worker(is_fork, MINE="1")
     assert not in_a_worker(is_fork, OPENBLAS_NUM_THREADS="1000")
     assert not in_a_worker(is_fork, PYTHONPATH=first_on_path(tmp_path))
-    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
-    assert in_a_worker(is_fork)
+    last_on_path = os.pathsep.join([os.environ["PYTHONPATH"], *getsitepackages(), str(tmp_path)])
+    assert in_a_worker(is_fork, PYTHONPATH=last_on_path)
