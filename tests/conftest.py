@@ -29,12 +29,13 @@ from kernelmatch.verification import verifier
 # The longest start first, so that xdist's workers finish together. The first also leaves the
 # built-in kernels compiled and verified for `apply`.
 LONGEST_FILES = [
-    "backend_contract", "gate_functions", "function_worker", "cuda_compiles", "chain_stage",
-    "ports_verify", "faulty_kernels", "opencl_under_oclgrind", "gate_imports", "numpy_compilers",
-    "function_dispatcher", "ports_match_numpy", "on_dask", "any_shape", "next_step_works",
-    "varying", "gate_command", "plugins", "run_command", "pytest_benchmark", "chain_runs",
-    "checked_kernel", "as_is_in_numba", "tuner", "redaction", "chain_results", "gate_data_files",
-    "ports_raise", "ports_compile", "apply_processes",
+    "backend_contract", "numpy_compilers", "on_dask", "ports_verify", "ports_match_numpy",
+    "cuda_compiles", "opencl_under_oclgrind", "chain_stage", "gate_imports", "gate_functions",
+    "function_dispatcher", "function_worker", "faulty_kernels", "any_shape", "as_is_in_numba",
+    "checked_kernel", "next_step_works", "ports_raise", "chain_results", "specialisations",
+    "chain_runs", "diagnosis", "numba_cache", "ports_compile", "redaction", "apply_processes",
+    "varying", "run_command", "gate_command", "tuner", "plugins", "pytest_benchmark",
+    "process_faults", "declared_spaces",
 ]  # fmt: skip
 # The others are slow to import or compile anew in each process. OpenCL keeps its code on disk.
 FAST_BACKENDS = ("numpy", "opencv", "pyopencl")

@@ -2,13 +2,15 @@
 
 import os
 import signal
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from site import getsitepackages
 
 import pytest
-from fork_client import SERVER_VARIABLE
+from fork_client import SERVER_VARIABLE, ForkedProcess
 from fork_server import running_server
-from real_command import first_on_path
+from real_command import COMMAND, first_on_path
 
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.workers.group import WorkerGroup
@@ -69,3 +71,15 @@ def test_a_process_that_would_start_differently_is_fresh(in_a_worker, tmp_path):
     assert not in_a_worker(is_fork, PYTHONPATH=first_on_path(tmp_path))
     last_on_path = os.pathsep.join([os.environ["PYTHONPATH"], *getsitepackages(), str(tmp_path)])
     assert in_a_worker(is_fork, PYTHONPATH=last_on_path)
+
+
+def test_several_threads_may_wait_for_one_fork():
+    """An interrupted run does so, from the thread that kills a worker and the one that uses it."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with running_server() as address, ThreadPoolExecutor(4) as threads:
+        variables = {**os.environ, SERVER_VARIABLE: address}
+        process = ForkedProcess(
+            [*COMMAND, "nothing"], env=variables, start_new_session=True, **pipes
+        )
+        with process.stdin, process.stdout, process.stderr:
+            assert list(threads.map(process.wait, [60] * 4)) == [2] * 4

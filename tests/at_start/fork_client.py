@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 import subprocess
+import threading
 from contextlib import suppress
 
 SERVER_VARIABLE = "TEST_FORK_SERVER"
@@ -33,23 +34,27 @@ class ForkedProcess:
         self.stdin, self.stdout = os.fdopen(our_stdin, "wb"), os.fdopen(our_stdout, "rb")
         self.stderr = None if our_stderr is None else os.fdopen(our_stderr, "rb")
 
-        self._connection = socket.socket(socket.AF_UNIX)
-        self._connection.connect(env[SERVER_VARIABLE])
-        socket.send_fds(self._connection, [b"."], [their_stdin, their_stdout, their_stderr])
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(env[SERVER_VARIABLE])
+        socket.send_fds(connection, [b"."], [their_stdin, their_stdout, their_stderr])
         for descriptor in (their_stdin, their_stdout, their_stderr):
             os.close(descriptor)
-        self._connection.sendall(pickle.dumps((args, os.path.realpath(cwd), dict(env))))
-        self.pid = _receive_number(self._connection)
+        connection.sendall(pickle.dumps((args, os.path.realpath(cwd), dict(env))))
+        self.pid = _receive_number(connection)
+        # One thread reads the status, since several may wait for it at once.
+        self._has_ended = threading.Event()
+        threading.Thread(target=self._read_status, args=[connection], daemon=True).start()
 
     def wait(self, timeout=None):
-        if self.returncode is None:
-            self._connection.settimeout(timeout)
-            try:
-                self.returncode = _receive_number(self._connection)
-            except TimeoutError:
-                raise subprocess.TimeoutExpired(self.args, timeout) from None
-            self._connection.close()
+        if not self._has_ended.wait(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        assert self.returncode is not None, "the fork server has gone"
         return self.returncode
+
+    def _read_status(self, connection):
+        with connection, suppress(EOFError, OSError):
+            self.returncode = _receive_number(connection)
+        self._has_ended.set()
 
 
 def send_number(connection, number):
@@ -59,5 +64,6 @@ def send_number(connection, number):
 
 def _receive_number(connection):
     data = connection.recv(_NUMBER_BYTES)
-    assert len(data) == _NUMBER_BYTES, "the fork server has gone"
+    if not data:
+        raise EOFError("the fork server has gone")
     return int.from_bytes(data, signed=True)
