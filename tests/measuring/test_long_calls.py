@@ -176,3 +176,25 @@ def test_a_slow_function_is_called_once_for_its_result_and_once_for_its_time(tmp
     assert {(len(t.samples), t.flags) for t in case.timings.values()} == {(1, ("one_sample",))}
     assert {"kernel", "resident", "roundtrip"} <= case.timings.keys()
     assert "the tolerance was estimated from calls of size" in printed(run)
+
+
+@pytest.mark.slow
+def test_a_slow_loop_is_called_twice_in_full_and_otherwise_with_few_steps(tmp_path):
+    log = tmp_path / "calls"
+    source = COUNTING.format(log=str(log)) + textwrap.dedent("""
+        def decay(x, steps):
+            record(x, steps)
+            for _ in range(steps):
+                x = 0.9 * x + 0.1 * np.roll(x, 1)
+            return x
+    """)
+    (tmp_path / "mine.py").write_text(source)
+    run = km.run(
+        f"{tmp_path}/mine.py:decay",
+        inputs=lambda n: (np.random.default_rng(0).random(n), 40),
+        sizes="70001",
+        backends="numpy",
+    )
+    assert run.ok
+    # Five steps would take 1.5 s on the fake clock, and so are left out.
+    assert Counter(log.read_text().split()) == {"40": 2, "1": 2, "2": 2}
