@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from porting_kit import BENCHMARKS, call, module_of, needs_port, ports_of
 from random_expressions import PARAMETERS, expressions, source_of, special_inputs
+from three_ways import Traced
 
 from kernelmatch.compiler import write_ports
 from kernelmatch.compiler.kernels.ufuncs import C_NAMES
@@ -57,6 +58,14 @@ def test_arcsinh_is_close_at_every_magnitude(backend):
     ((got,), _) = call(backend, kernel, stretched, x)
     np.testing.assert_array_max_ulp(got, np.arcsinh(x, dtype=float).astype(np.float32), 5)
     assert np.array_equal(np.signbit(got), np.signbit(x))
+
+
+def test_the_magnitude_of_a_complex_number_neither_overflows_nor_underflows():
+    parts = np.array([0, 5e-324, 1e-170, 3, 1e170, 1e308, np.inf, np.nan])
+    z = np.empty((8, 8), complex)
+    z.real, z.imag = parts, parts[:, None]
+    ((got,), _) = Traced(lambda z: abs(z), z).port()()
+    np.testing.assert_allclose(got, abs(z), rtol=4e-16)
 
 
 def test_a_long_float32_sum_keeps_its_digits(backend):

@@ -115,6 +115,14 @@ def test_each_size_and_varied_value_is_made_anew(wrap):
         verifier.check_once(GuardedBuffers(backend, ordinary))
 
 
+def test_an_option_that_changes_no_dtype_reaches_the_probes_too(wrap):
+    def make(n, columns=3):
+        return np.random.rand(n, columns), 0.5
+
+    wrapped = wrap(slope, inputs=make, sizes=100, vary={"columns": [3, 5]})
+    assert probes_for(wrapped.operation, {"columns": 5}).ordinary.arrays[0].shape[1] == 5
+
+
 def wave(rows, columns, pitch=0.25):
     y, x = np.ogrid[:rows, :columns]
     return np.exp(1j * pitch * (x + 2 * y))
@@ -298,6 +306,9 @@ def test_each_dtype_gets_a_port_of_its_own_and_one_can_be_kept(tmp_path):
     run = km.load(tmp_path / "run.json")
     assert [(case.operation, case.status) for case in run.cases] == [("scale", "ok")] * 4
     assert [workload.output.dtype for workload in run.workloads] == ["float32", "float64"]
+    assert (
+        "mine.py:Field.scale --param dtype=float64 --size 40 --examples mine.py:make" in done.stdout
+    )
 
     done = kernelmatch("new", "kept", "--from", *FIELD, "--param=dtype=float32", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -58,12 +58,9 @@ def join_variants(
             for variant in variants
         )
 
-    def generator(generators: Sequence[InputGenerator]) -> InputGenerator:
-        return _joined_generator(variants, generators, has_probes=rule is None)
-
     operation = replace(
         first.operation,
-        inputs=generator([operation.inputs for operation in operations]),
+        inputs=_joined_generator(variants, [operation.inputs for operation in operations]),
         defaults={k: v for k, v in first.operation.defaults.items() if takes_settings(k)},
         size_arguments=made,
         datasets=(dataset,),
@@ -71,7 +68,8 @@ def join_variants(
         known_shape_rule=rule,
         by_rows=all(operation.by_rows for operation in operations),
     )
-    examples = Dataset(dataset, (operation.name,), generator([v.examples for v in variants]))
+    generator = _joined_generator(variants, [variant.examples for variant in variants])
+    examples = Dataset(dataset, (operation.name,), generator)
     by_id = [{found.id: found for found in variant.implementations} for variant in variants]
     implementations = [
         _joined_implementation(variants, [found[name] for found in by_id], device)
@@ -81,7 +79,7 @@ def join_variants(
 
 
 def _joined_generator(
-    variants: Sequence[FunctionVariant], generators: Sequence[InputGenerator], has_probes: bool
+    variants: Sequence[FunctionVariant], generators: Sequence[InputGenerator]
 ) -> InputGenerator:
     defaults = variants[0].options
     indices = {describe_settings(variant.options): n for n, variant in enumerate(variants)}
@@ -93,15 +91,10 @@ def _joined_generator(
         parameters = {**variants[index].arguments.parameters, **inputs.parameters}
         return replace(inputs, parameters=parameters)
 
-    def declared_default(value: Any) -> Any:
-        # An option that may choose a dtype is tried at small sizes, unless its default is None.
-        is_number = isinstance(value, numbers.Number) and not isinstance(value, bool)
-        return value if has_probes or is_number else None
-
     declared = [
         *(Parameter(name, Parameter.POSITIONAL_ONLY) for name in ("_size", "_rng")),
         *(
-            Parameter(name, Parameter.KEYWORD_ONLY, default=declared_default(value))
+            Parameter(name, Parameter.KEYWORD_ONLY, default=value)
             for name, value in defaults.items()
         ),
     ]

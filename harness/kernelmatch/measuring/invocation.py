@@ -45,6 +45,8 @@ def describe_invocation(
     if functions and selection.tolerance:
         values |= vars(selection.tolerance)
     options = {name: _argument(name, value) for name, value in values.items() if value is not None}
+    if selection.maker:
+        options["examples"] = _stage_argument(selection.maker.name, selection.maker)
     if from_run:
         options["from_run"] = from_run
     positional_names = [spec.name for spec in record.inputs if spec.name not in settings]
@@ -83,10 +85,9 @@ def settings_of_workload(selection: Selection, workload: PreparedWorkload) -> di
 def _stage_argument(name: str, function: PlainFunction | None) -> Argument:
     if function is None:
         return Argument("text", name)
-    own_name = function.name_in_file or function.name
     if function.path:
-        return Argument("text", f"{function.path}:{own_name}")
-    return Argument("variable", own_name)
+        return Argument("text", f"{function.path}:{function.own_name}")
+    return Argument("variable", function.own_name)
 
 
 def _argument(name: str, value: Any) -> Argument:

@@ -98,8 +98,8 @@ class _BaseFunctionWorker:
             solved = solve(operation, problem.label, inputs)
             if not (mismatch := _signature_mismatch(solved.signature, problem.signature)):
                 problem = replace(problem, expectations=solved.expectations)
-        # The second set of inputs is dropped, because it was solved with the head's parameters.
-        save_mapped(replace(stored, problem=problem, refill=None), folder)
+        # The other problems are dropped, because they were solved with the head's parameters.
+        save_mapped(replace(stored, problem=problem, refill=None, related=()), folder)
         prepared = replace(
             head,
             folder=folder,

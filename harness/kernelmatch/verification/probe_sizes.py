@@ -67,6 +67,8 @@ def _max_affordable_product(operation: Operation, rule: ShapeRule) -> float:
     last_product = _MAX_ELEMENTS if operation.step_counts else _ORDINARY_ELEMENTS
     if operation.axes:
         last_product = min(last_product, math.prod(operation.reference_size))
+    if operation.axes:  # No probe is larger, and the real size may be just above it.
+        last_product = min(last_product, math.prod(operation.reference_size))
     size = (max(2, round(_MIN_ELEMENTS ** (1 / rank))),) * rank
     affordable = math.prod(size)
     while math.prod(size) <= last_product and _largest_array(rule, size) <= _MAX_ELEMENTS:

@@ -4,7 +4,7 @@ It also finds the generator options that choose the dtypes of the inputs.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -167,17 +167,22 @@ def with_dtype_options(operation: Operation, settings: Mapping[str, Any]) -> Ope
     Probes, files and kernels must all follow such an option. Other options, such as a number of
     frames, stay out of the probes, which they could make large.
     """
-    options = dtype_options(operation)
+    # Each option of a function's maker may have ports of its own, which the probes must reach.
+    is_function = bool(operation.plain_function)
+    options = generator_options(operation.inputs) if is_function else dtype_options(operation)
     chosen = tuple(
         (name, value)
         for name, value in settings.items()
-        if name in options and isinstance(value, _DTYPE_OPTION_TYPES)
+        if name in options and isinstance(value, Hashable if is_function else _DTYPE_OPTION_TYPES)
     )
     return _with_dtype_options(operation, chosen) if chosen else operation
 
 
 @lru_cache(maxsize=64)
 def _with_dtype_options(operation: Operation, chosen: tuple[tuple[str, Any], ...]) -> Operation:
+    if operation.plain_function:
+        return replace(operation, inputs=partial(operation.inputs, **dict(chosen)))
+
     def dtypes_with(settings: dict[str, Any]) -> list[np.dtype[Any]]:
         make = partial(generate, operation, operation.inputs, settings=settings)
         return [array.dtype for array in first_accepted(make, _small_sizes(operation)).arrays]

@@ -32,7 +32,12 @@ def _divide(a: Node, b: Node) -> Node:
 
 
 def _absolute(a: Node) -> Node:
-    return math("hypot", *a.parts)
+    """Call `hypot`, which is slow, only where the squares would overflow or lose digits."""
+    x, y = a.parts
+    square, limits = x * x + y * y, np.finfo(x.dtype)
+    is_zero = x.compare("==", 0) & y.compare("==", 0)
+    is_safe = ((square > limits.tiny / limits.eps) & (square < limits.max)) | is_zero
+    return select(is_safe, math("sqrt", square), math("hypot", x, y))
 
 
 def _exp(a: Node) -> Node:

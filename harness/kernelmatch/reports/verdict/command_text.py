@@ -85,7 +85,10 @@ def _python_command(verb: str, invocation: Invocation) -> str:
             kwargs["parameters"] = _call("dict", [], settings)
     if invocation.plugins:
         kwargs["plugins"] = f"[{', '.join(map(_python_source, invocation.plugins))}]"
-    return _call(f"km.{verb}", args, kwargs | _python_sources(invocation.options))
+    options = _python_sources(invocation.options)
+    if "examples" in options:
+        kwargs["inputs"] = options.pop("examples")
+    return _call(f"km.{verb}", args, kwargs | options)
 
 
 def _call(function: str, args: Iterable[str], kwargs: Mapping[str, str]) -> str:

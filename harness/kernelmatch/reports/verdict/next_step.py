@@ -44,7 +44,8 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
         invocation = _without(invocation, "from_run")
     for_apply = _without(invocation, *_OPTIONS_THAT_APPLY_LACKS)
     has_named_input = any(array.name in invocation.settings for array in workload.inputs)
-    if invocation.inputs or has_named_input or not workload.inputs:
+    has_maker = "examples" in invocation.options
+    if not has_maker and (invocation.inputs or has_named_input or not workload.inputs):
         return _after_run_on_own_data(decision, for_apply)
     if not operation.sweep:
         return _step("run", _without(invocation, "sizes"), "to try other sizes", preset="sweep")
@@ -53,6 +54,10 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
     settings = {
         name: value for name, value in invocation.settings.items() if name in workload.parameters
     }
+    if has_maker:
+        arguments = (Argument("variable", "*arguments"),)
+        on_arguments = replace(_without(for_apply, "examples"), inputs=arguments, settings=settings)
+        return _step("apply", on_arguments, implementation=decision.recommended.name)
     placeholders = [array.name.upper() for array in workload.inputs]
     files = tuple(Argument("text", placeholder) for placeholder in placeholders)
     return _step(
