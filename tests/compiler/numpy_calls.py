@@ -63,12 +63,28 @@ COMPLEX = """
     np.isfinite(z / (y > 0)); z.astype(np.complex64) * s[0]; np.where(x > 0, z, 1j)
     np.roll(z, 1, 0); np.pad(z, 1); with_parts(z, x)
 """
+CONVENIENCES = """
+    np.select([x > 1, y > 0], [1, s[0]], p); np.select([n > 3], [n]); np.isin(n, [2, 3]); np.sinc(n)
+    np.sinc(s); np.polyval([1, 0, p], z); np.polyval(TABLE, n); np.array_equal(x, y)
+    np.trapezoid(x, v); np.trapezoid(s, dx=p, axis=1); np.kron(x, [[1, 2, 3], [4, 5, 6]])
+    np.convolve(v, TABLE); np.convolve(v, [1, 2, 3, p], "same"); np.correlate(v, [1, 2j], "same")
+    np.correlate(n[0], ORDER); np.r_[0, v, p]; np.r_[s[0, 0], 1.5]; np.r_[1:k + 3, v]; np.c_[v, x.T]
+    np.split(x, 2)[1]; np.hsplit(x, [1, k + 2])[1]; x.T.flat[::3]; through_flat(x)
+    z > 1; z <= z.real
+    sliding_window_view(x, (3, k)) * 1; sliding_window_view(s, 3, axis=1).sum(-1)
+    assigned(x, np.where(y > 0), p); x[np.nonzero(y)].sum()
+    (x @ x.T)[np.triu_indices(len(x), 1)].sum()
+    assigned(x @ x.T, np.diag_indices(len(x)), 0); assigned(x, np.tril_indices_from(x, -1), 0)
+    x[np.unravel_index(y.argmax(), y.shape)]; x.astype("f4", order="C") * x.nbytes
+"""
 FAMILIES = {
     name: [call.strip() for line in text.splitlines() for call in line.split("; ") if call.strip()]
     for name, text in vars().items()
     if name.isupper()
 }
 _HELPERS = """
+from numpy.lib.stride_tricks import sliding_window_view
+
 ORDER = np.array([3, 0, 1])
 TABLE = np.array([0.5, 2.0, 3.0])
 LARGE = np.arange(2500.0).reshape(50, 50)
@@ -87,6 +103,12 @@ def through_reshape(x):
     x[1:].ravel()[1] += 1
     return x
 
+def through_flat(x):
+    x = x.copy()
+    x.T.flat[::5] = 0
+    np.putmask(x, x > 1, 1)
+    return x
+
 def bounced(f, wall):
     f = f.copy()
     at_wall = f[wall, :]
@@ -101,6 +123,8 @@ def with_diagonal(x):
 def with_parts(z, x):
     z = z.copy()
     z.imag = x
+    z.real += z.imag
+    z[1:].imag[:, 0] = 2
     return z
 """
 

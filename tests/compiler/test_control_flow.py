@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import python_idiom_cases
 from control_flow_cases import CASES, blurred, printing_and_checking
 from porting_kit import needs_gpu_port
 from three_ways import Traced, assert_same
@@ -36,6 +37,14 @@ def test_the_compiled_port_does_too(backend, name):
     run = traced.port(backend)
     for call in CALLS:
         assert_same(run(**call), traced.in_numpy(**call))
+
+
+def test_a_trace_leaves_the_users_state_as_it_was():
+    module = python_idiom_cases
+    module.keeping_state_outside(U, 3)
+    Traced(module.keeping_state_outside, U, 50)
+    state = module.Counted.calls, module.clock, module.tick.calls, module.TOTALS["steps"]
+    assert [*map(repr, state)] == ["3", "2.5", "6", "3"]
 
 
 def test_the_source_does_not_depend_on_the_step_count():

@@ -13,6 +13,7 @@ from kernelmatch.compiler import UnportableError, write_ports
 
 X = np.ones((40, 50), np.float32)
 TABLE = np.arange(50.0)
+SETTINGS = {"clock": np.zeros(1)}
 
 
 def _by_element(x):
@@ -46,6 +47,38 @@ def _writing_to_a_global(x):
     return x + 1
 
 
+def _counting_in_a_global_array(x, steps=50):
+    for _ in range(steps):
+        SETTINGS["clock"] += 1
+        x = x + SETTINGS["clock"]
+    return x
+
+
+def _sharing_an_iterator(x, steps=50):
+    gains = iter(range(1000))
+    for _ in range(steps):
+        for gain in itertools.islice(gains, 2):
+            x = x + gain
+    return x
+
+
+def _reusing_a_zip(x):
+    pairs = zip(x[1:], x[:-1], strict=True)
+    for _ in range(2):
+        for later, earlier in pairs:
+            x = x + later - earlier
+    return x
+
+
+def _changing_a_stored_record(x, steps=50):
+    records = []
+    for _ in range(steps):
+        record = {"value": x.max()}
+        records.append(record)
+        record["value"] = x.min()
+    return np.array([record["value"] for record in records])
+
+
 def _noisy(x):
     return x + np.random.default_rng(0).random(x.shape)
 
@@ -55,13 +88,23 @@ def _noisy(x):
     [
         (lambda x: np.sort(x), 0, "np.sort", "nothing else is left for a kernel"),
         (lambda x: x.cumsum(), 0, "ndarray.cumsum", "nothing else is left for a kernel"),
-        (lambda x: sum(x), 0, "a loop or a Python number that follows a length over 32", ""),
+        (
+            lambda x: np.stack([*x]),
+            0,
+            "a loop or a Python number that follows a length over 32",
+            "",
+        ),
         (lambda x: [r for r in x[:3] if r.any()], 0, "a test of computed values", "np.where"),
         (_by_element, 2, "a loop over single elements", "slices of whole arrays"),
         (_from_a_list, 2, "Python code that needs a number which changes", "index an array"),
         (_shrinking, 2, "a variable that changes its type, dtype or shape", "from the start"),
         (_keeping_what_it_changes, 5, "reading an array after a write to another", "a copy"),
         (_writing_to_a_global, 1, "writing to an array from outside", "write to a copy"),
+        (_counting_in_a_global_array, 2, "writing to an array from outside", "write to a copy"),
+        (_sharing_an_iterator, 2, "taking from an iterator in a loop", "index an array"),
+        (_reusing_a_zip, 3, "a second loop over one zip", "in the for statement"),
+        (_changing_a_stored_record, 2, "a list whose length depends on a loop", "np.array"),
+        (lambda x: np.vectorize(lambda n: n or 1)(x), 0, "np.vectorize", "np.where"),
         (_noisy, 1, "drawing random numbers", "pass them as an argument"),
     ],
 )

@@ -60,8 +60,13 @@ for _make, _like, _number in (
         lambda shape, dtype=None, order="C", *, _n=_number: _full(shape, _n, np.dtype(dtype))
     )
     handles(_like)(
-        lambda a, dtype=None, *, shape=None, _n=_number: _full_like(a, _n, dtype, shape=shape)
+        lambda a, dtype=None, order="K", *, shape=None, _n=_number: _full_like(
+            a, _n, dtype, shape=shape
+        )
     )
+
+
+handles(np.ndarray)(lambda shape, dtype=None: _full(shape, 0, np.dtype(dtype)))
 
 
 def _convert(a: Any, dtype: Any, copy: Any) -> Any:
@@ -85,11 +90,11 @@ def _is_numeric(items: Any) -> bool:
 
 
 handles(np.array, creates=True)(
-    lambda object, dtype=None, *, copy=True: _convert(object, dtype, copy)
+    lambda object, dtype=None, *, copy=True, order="K": _convert(object, dtype, copy)
 )
 handles(np.copy)(lambda a, order="K": _convert(a, None, True))
 handles(np.asarray, np.asanyarray, creates=True)(
-    lambda a, dtype=None, *, copy=None: _convert(a, dtype, copy)
+    lambda a, dtype=None, order=None, *, copy=None: _convert(a, dtype, copy)
 )
 
 

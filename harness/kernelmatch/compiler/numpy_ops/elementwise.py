@@ -11,9 +11,11 @@ from kernelmatch.compiler.kernels.ufuncs import COMPARISONS, has_kernel
 from kernelmatch.compiler.numpy_ops.selections import common_selection, full_size_value
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, sample
+from kernelmatch.compiler.tracing.arrays import ComplexPart, TracedArray, as_array, sample
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
+
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def elementwise(
@@ -73,12 +75,21 @@ def _ufunc(
             loop = [np.dtype("i8") if is_wide or own != "u8" else own for is_wide, own in pairs]
     if name == "power" and gives.kind in "iu":
         operands = operands[0], _integer_exponent(operands[1])
+    if name in _ORDERINGS and loop[0].kind == "c" and where is True:
+        a, b = (as_array(operand).astype(loop[0]) for operand in operands)
+        return deliver(_complex_ordering(ufunc, a, b), out)
     if not has_kernel(name, loop[0]) or (where is not True and out is None):
         raise NoKernelError
     if where is True:
         return elementwise(name, gives, operands, loop, out)
     result = elementwise(name, gives, operands, loop)
     return elementwise("where", out.dtype, (where, result, out), (BOOL, out.dtype, out.dtype), out)
+
+
+def _complex_ordering(compare: np.ufunc, a: Any, b: Any) -> Any:
+    """Compare the real parts, and then the imaginary ones. Any NaN makes it false."""
+    is_decided = compare(a.real, b.real) & (a.real != b.real) & ~np.isnan(a) & ~np.isnan(b)
+    return is_decided | ((a.real == b.real) & compare(a.imag, b.imag))
 
 
 def _integer_exponent(exponent: Any) -> Any:
@@ -103,6 +114,10 @@ def _divmod(a: Any, b: Any) -> Any:
 
 
 @handles(np.where)
+def _where_or_positions(condition: Any, *sides: Any) -> Any:
+    return where(condition, *sides) if sides else np.nonzero(as_array(condition))
+
+
 def where(condition: Any, x: Any, y: Any) -> Any:
     dtype = np.result_type(sample(x), sample(y))
     # Unlike a ufunc, np.where wraps a Python integer that the dtype cannot hold.
@@ -194,6 +209,8 @@ def _part(name: str, val: Any) -> Any:
     array = as_array(val)
     if array.dtype.kind != "c":
         return array if name == "real" else np.zeros_like(array)
+    if not (array.selection or array.is_number):
+        return TracedArray(ComplexPart(TracedArray(array.contents, array.window), name))
     part = elementwise(name, np.finfo(array.dtype).dtype, [array], [array.dtype])
     part.root.may_overlap(array.root)  # NumPy gives a view.
     return part

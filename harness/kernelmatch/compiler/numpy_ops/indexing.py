@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelmatch.compiler.ir.index import ONE
 from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.numpy_ops.positions import MaskPositions
 from kernelmatch.compiler.numpy_ops.selections import fits_selection, full_size_value
 from kernelmatch.compiler.numpy_ops.slices import indexed
 from kernelmatch.compiler.tracing import build
@@ -47,6 +48,8 @@ def _axes_taken(item: Any) -> int:
 
 
 def _apply_basic(array: TracedArray, key: Any) -> _Indexed:
+    if isinstance(key, MaskPositions) and (mask := key.mask_for(array)) is not None:
+        key = mask
     items = [*map(_as_item, key if isinstance(key, tuple) else (key,))]
     arrays = [n for n, item in enumerate(items) if isinstance(item, TracedArray)]
     if len(arrays) > 1:

@@ -22,8 +22,8 @@ from kernelmatch.compiler.numpy_ops.views import (
     reshape,
 )
 from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, value_of
-from kernelmatch.compiler.tracing.builtin_stand_ins import on_host
+from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, sample, value_of
+from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, on_host
 from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.lists import GrowingList
 from kernelmatch.compiler.tracing.numbers import HostNumber
@@ -146,6 +146,13 @@ def _joined(parts: Sequence[tuple[Value, Index]], shape: Shape, axis: int) -> Va
 
 @handles(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, GrowingList) and axis is not None:
+        stacked = arrays.stacked()
+        axis = normalize_axis_index(axis, stacked.ndim - 1)
+        count, *shape = stacked.shape
+        shape[axis] *= count
+        joined = reshape(moveaxis(stacked, 0, axis).copy(), shape)
+        return joined.astype(joined.dtype if dtype is None else dtype)
     arrays = [ravel(array) if axis is None else as_array(array) for array in arrays]
     dtype = np.result_type(*(array.dtype for array in arrays)) if dtype is None else dtype
     axis, shape = normalize_axis_index(axis or 0, arrays[0].ndim), arrays[0].lengths
@@ -171,11 +178,37 @@ def _hstack(tup: Any) -> Any:
     return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1)
 
 
-handles(np.vstack)(lambda tup: concatenate([at_least(2, array) for array in tup]))
+@handles(np.vstack)
+def _vstack(tup: Any) -> Any:
+    if isinstance(tup, GrowingList):
+        stacked = tup.stacked()
+        return concatenate(tup) if stacked.ndim > 2 else at_least(2, stacked.T).T
+    return concatenate([at_least(2, array) for array in tup])
+
+
+class _Joiner:
+    """Stands in for `np.r_` or `np.c_`."""
+
+    def __init__(self, real: Any, join: Callable[[list[Any]], Any]) -> None:
+        self._real, self._join = real, join
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(item, str) for item in items):
+            return self._real[key]
+        parts = [STAND_INS[id(np.mgrid)][n] if isinstance(n, slice) else n for n in items]
+        dtype = np.result_type(*map(sample, parts))
+        return self._join([at_least(1, part).astype(dtype) for part in parts])
+
+
+def _columns(tup: Any) -> list[Any]:
+    return [a if as_array(a).ndim > 1 else at_least(2, a).T for a in tup]
+
+
+STAND_INS[id(np.r_)] = _Joiner(np.r_, concatenate)
+STAND_INS[id(np.c_)] = _Joiner(np.c_, lambda parts: concatenate(_columns(parts), -1))
 handles(np.dstack)(lambda tup: concatenate([*map(at_least_3d, tup)], 2))
-handles(np.column_stack)(
-    lambda tup: concatenate([a if as_array(a).ndim > 1 else at_least(2, a).T for a in tup], 1)
-)
+handles(np.column_stack)(lambda tup: concatenate(_columns(tup), 1))
 handles(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from kernelmatch.compiler.numpy_ops.elementwise import where
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import ReshapedContents, TracedArray, as_array
 from kernelmatch.compiler.tracing.conversions import index_of
+from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
@@ -167,6 +169,60 @@ def _broadcast_arrays(*args: Any) -> Any:
     arrays = [*map(as_array, args)]
     shape = build.broadcast_shapes(*(array.lengths for array in arrays))
     return tuple(_read_only_view(build.broadcast_to(a.read(), shape), a) for a in arrays)
+
+
+@handles(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x, widths = as_array(x), as_shape(window_shape)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    lengths = [*x.lengths]
+    for own, width in zip(axes, widths, strict=True):
+        lengths[own] -= width - 1
+        RECORDING.get().require(lengths[own] - 1)
+    shape = (*lengths, *widths)
+    index = [*placeholders(shape)]
+    for own, offset in zip(axes, index[x.ndim :], strict=True):
+        index[own] += offset
+    return _read_only_view(build.move(x.read(), shape, tuple(index[: x.ndim])), x)
+
+
+@handles(np.split)
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    ary = as_array(ary)
+    axis = range(ary.ndim)[axis]
+    if isinstance(indices_or_sections, tuple | list):
+        cuts = [*indices_or_sections]
+    elif getattr(indices_or_sections, "ndim", 0):
+        raise NoKernelError
+    else:
+        count, length = operator.index(indices_or_sections), ary.lengths[axis]
+        RECORDING.get().equate(length // count * count, length)
+        cuts = [HostNumber.of_index(length // count * n) for n in range(1, count)]
+    return [ary[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
+
+
+handles(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections))
+handles(np.hsplit)(
+    lambda ary, indices_or_sections: _split(ary, indices_or_sections, min(1, ary.ndim - 1))
+)
+
+
+class _FlatIndexer:
+    """Stands in for `ndarray.flat`, as far as indexing goes."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        return ravel(self._array)[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements = ravel(self._array).copy()
+        elements[key] = value
+        self._array[...] = reshape(elements, self._array.shape)
+
+
+handles("flat")(_FlatIndexer)
 
 
 @handles(np.diagonal)

@@ -40,6 +40,22 @@ class MaskSelection(NamedTuple):
         return build.reshape(self.mask, self.mask.shape + (ONE,) * self.trailing)
 
 
+class ComplexPart:
+    """The memory of a complex array's real or imaginary parts."""
+
+    def __init__(self, base: "TracedArray", name: str) -> None:
+        self.base, self.shape, self.name = base, base.lengths, name
+        self.dtype: Dtype = np.finfo(base.dtype).dtype
+
+    def read(self) -> Value:
+        return build.apply(self.name, self.dtype, self.base.read())
+
+    def write(self, value: Value) -> None:
+        parts = {name: ComplexPart(self.base, name).read() for name in ("real", "imag")}
+        parts[self.name] = value
+        self.base.write(build.apply("complex", self.base.dtype, *parts.values()))
+
+
 class ReshapedContents:
     """The memory of a contiguous view, seen in another shape."""
 
@@ -60,7 +76,7 @@ class TracedArray:
 
     def __init__(
         self,
-        contents: Value | Contents | ReshapedContents,
+        contents: Value | Contents | ReshapedContents | ComplexPart,
         window: Window | None = None,
         selection: MaskSelection | None = None,
         is_number: bool = False,
@@ -133,11 +149,16 @@ class TracedArray:
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    flat = property(lambda self: dispatch("flat", self))
     T = property(np.transpose)
     real = property(np.real, lambda self, part: dispatch("set real", self, part))
     imag = property(np.imag, lambda self, part: dispatch("set imag", self, part))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> "TracedArray":
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> "TracedArray":
         note_names()
         if not copy and np.dtype(dtype) == self.dtype:
             return self

@@ -1,6 +1,6 @@
 """Traces `if`, conditional expressions and early exits, keeping those that computed values decide.
 
-A block of the user's statements is a function here, and `rewrite.py` says how it is made.
+A block of the user's statements is a function here, and `rewrite_blocks.py` makes it.
 """
 
 from collections.abc import Callable

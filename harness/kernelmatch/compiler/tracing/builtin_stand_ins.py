@@ -1,6 +1,7 @@
 """Stand-ins for Python's own functions and types, which would insist on real numbers."""
 
 import cmath
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -9,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.compiler.tracing import sequences
+from kernelmatch.compiler.tracing import iteration, sequences
 from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced, sample
 from kernelmatch.compiler.tracing.branches import truth
 from kernelmatch.compiler.tracing.conversions import converted
-from kernelmatch.compiler.tracing.lists import GrowingList
-from kernelmatch.compiler.tracing.numbers import HostNumber, example_of, is_runtime
+from kernelmatch.compiler.tracing.lists import GrowingList, WatchedList
+from kernelmatch.compiler.tracing.numbers import UNKNOWN_TEXT, HostNumber, example_of, is_runtime
+from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import dispatch
 
 
@@ -72,7 +74,7 @@ def _specimen(value: Any) -> Any:
     """Return something of the type that the value has when NumPy runs the function."""
     if isinstance(value, TracedArray):
         return sample(value)[0] if value.is_number else sample(value)
-    return example_of(value)
+    return [] if isinstance(value, GrowingList | WatchedList) else example_of(value)
 
 
 def _type(*args: Any) -> Any:
@@ -88,6 +90,8 @@ def _length(value: Any) -> Any:
 
 def _extreme(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Trace `min` or `max`. Each keeps the earlier of two operands unless the later beats it."""
+    if len(args) == 1 and not kwargs and isinstance(args[0], GrowingList):
+        return iteration.folded(partial(_extreme, real), args[0], args[0][0])
     operands = [*args[0]] if len(args) == 1 and not kwargs else args
     if kwargs or not is_traced(operands):
         return real(*args, **kwargs) if kwargs else real(operands)
@@ -99,6 +103,27 @@ def _extreme(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return real(operands)
     common = type(sum(map(example_of, operands))) if len(types) > 1 else types.pop()
     return HostNumber.of_call(real.__name__, real, *(converted(common, n) for n in operands))
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    return (
+        _reduce(operator.add, iterable, start)
+        if iteration.is_long(iterable)
+        else sum(iterable, start)
+    )
+
+
+def _reduce(function: Callable[[Any, Any], Any], iterable: Any, /, *initial: Any) -> Any:
+    if initial and iteration.is_long(iterable):
+        return iteration.folded(function, iterable, *initial)
+    return reduce(function, iterable, *initial)
+
+
+def percent_formatted(text: str, values: Any) -> str:
+    """Trace `text % values`, which would insist on real numbers."""
+    items = values if isinstance(values, tuple) else (values,)
+    is_unknown = any(isinstance(item, TracedArray) or is_runtime(item) for item in items)
+    return UNKNOWN_TEXT if is_unknown and not RECORDING.get().is_formatting else text % values
 
 
 def _mathematical(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +146,12 @@ _PAIRS: list[tuple[Any, Any]] = [
     ),
     *((getattr(cmath, n), partial(_mathematical, cmath, n)) for n in ("exp", "log", "sqrt")),
     (range, _type_stand_in(range, sequences.traced_range)),
-    (enumerate, sequences.traced_enumerate),
+    (list, _type_stand_in(list, iteration.listed)),
+    (enumerate, iteration.enumerated),
+    (itertools.count, iteration.counting),
+    (itertools.pairwise, sequences.traced_pairwise),
+    (sum, _sum),
+    (reduce, _reduce),
     (zip, sequences.traced_zip),
     (reversed, sequences.traced_reversed),
     (np.isscalar, lambda value: np.isscalar(_specimen(value))),

@@ -62,7 +62,7 @@ class Contents:
         self.reads = 0
         self.before_write: tuple[Value, str, Value] | None = None
         """If the value came from a write through a link: it, the condition and the old value."""
-        RECORDING.get().all_contents.append(self)
+        RECORDING.get().all_contents[self] = None
 
     def read(self) -> Value:
         value, _, is_set = self.memory

@@ -78,6 +78,8 @@ class _CallWriter:
 def record_host_step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Make the call on examples, to see what it gives and writes to, and record it."""
     found = public_name(function)
+    if isinstance(function, np.vectorize):
+        raise Refusal("np.vectorize", "write the function for whole arrays, with np.where for if")
     if not found:
         raise Refusal(f"calling {getattr(function, '__name__', 'this')}, which cannot be imported,")
     module, name = found
@@ -95,8 +97,8 @@ def record_host_step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     step.written = frozenset(texts[:1] if name.endswith(".at") else ())
     scope = _call_on_examples(step, writer.arrays)
     result = scope["result"]
-    if _can_be_folded(step, result):
-        return _with_traced_constants(result)
+    if _can_be_folded(step, result, scope):
+        return with_traced_constants(result)
     traced = _traced_result(step, "result", result, writer.arrays, scope)
     updated = {key: _traced_result(step, key, scope[key], {}, scope) for key in step.written}
     RECORDING.get().emit(step)
@@ -125,19 +127,24 @@ def _call_on_examples(step: HostStep, arrays: dict[str, TracedArray]) -> dict[st
     return scope
 
 
-def _can_be_folded(step: HostStep, result: Any) -> bool:
+def _can_be_folded(step: HostStep, result: Any, scope: dict[str, Any]) -> bool:
     items = result if isinstance(result, tuple | list) else [result]
     arrays = [item for item in items if isinstance(item, np.ndarray)]
     if step.variables or step.written or not all(map(build.is_constant, step.arrays.values())):
         return False
-    arrays += map(build.example_array, step.arrays.values())
+    arguments = [scope[key] for key in step.arrays]
+    if any(np.may_share_memory(array, argument) for array in arrays for argument in arguments):
+        return False  # A write to a view has to reach the array.
+    arrays += arguments
     return all(array.size <= MAX_FOLDED_ELEMENTS for array in arrays)
 
 
-def _with_traced_constants(result: Any) -> Any:
+def with_traced_constants(result: Any) -> Any:
+    """Return the result of a call that was done once, with stand-ins for its arrays."""
     if isinstance(result, tuple | list):
-        return _like(result, [*map(_with_traced_constants, result)])
-    return TracedArray(build.constant(result)) if isinstance(result, np.ndarray) else result
+        return _like(result, [*map(with_traced_constants, result)])
+    is_numeric = type(result) is np.ndarray and result.dtype.kind in "biufc"
+    return TracedArray(build.constant(result)) if is_numeric else result
 
 
 def _traced_result(

@@ -4,7 +4,6 @@ A `Join` first finds the type of everything that differs between the states. It 
 varying leaves out of any one state, and put stand-ins for them into the live state.
 """
 
-import copy
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from kernelmatch.compiler.tracing.snapshot import (
     Snapshot,
     is_same,
     items_of,
+    rebuilt,
     set_items,
 )
 
@@ -138,7 +138,7 @@ class Join:
             if isinstance(kind, _Collection):
                 own_keys = items_of(kind.prototype) or {}
                 names = {k: k if isinstance(k, str) else name for k in own_keys}
-                return _rebuilt(kind.prototype, {k: made((*key, k), names[k]) for k in own_keys})
+                return rebuilt(kind.prototype, {k: made((*key, k), names[k]) for k in own_keys})
             if isinstance(kind, NumberType):
                 return make_leaf(key, name, kind)
             if not isinstance(kind, ArrayType):
@@ -281,7 +281,7 @@ class Join:
             return ArrayType(item.lengths, item.dtype, item.is_number)
         if item is None or isinstance(item, Unusable):
             return _NONE if item is None else item
-        is_collection = items_of(item) is not None and not isinstance(item, deque | set)
+        is_collection = items_of(item) is not None and not isinstance(item, deque | set | type)
         return _Collection(item) if is_collection and len(key) < _MAX_NESTING else self._unstable()
 
     def _common_type(self, kind: Any, own: Any) -> Any:
@@ -323,7 +323,7 @@ class Join:
             if isinstance(container, set) or (isinstance(container, list | deque) and is_resized):
                 Unusable(
                     "a list whose length depends on a loop or on computed values",
-                    "start it as [], append arrays of one shape, and return np.array of it",
+                    "start it as [], append arrays of one shape, and then use np.array of it",
                 ).refuse()
 
 
@@ -347,11 +347,3 @@ def _coerced(item: Any, kind: ArrayType) -> Value:
     else:
         value = item if isinstance(item, Value) else value_of(item, kind.dtype)
     return build.broadcast_to(value, kind.shape)
-
-
-def _rebuilt(prototype: Any, items: dict[Any, Any]) -> Any:
-    if isinstance(prototype, tuple):
-        return getattr(type(prototype), "_make", tuple)(items.values())
-    container = copy.copy(prototype)
-    set_items(container, items)
-    return container

@@ -17,9 +17,11 @@ from kernelmatch.compiler.ir.values import Op, Value, names_in
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.branches import (
+    BREAKS,
     FALLS_THROUGH,
     BlockExit,
     Thunk,
+    negation,
     proceed,
     returning,
     run_if,
@@ -34,50 +36,74 @@ from kernelmatch.compiler.tracing.recording import (
     Retrace,
     current_line,
 )
-from kernelmatch.compiler.tracing.sequences import TracedSequence, as_sequence
+from kernelmatch.compiler.tracing.sequences import ITERATOR_REFUSAL, TracedSequence, as_sequence
 from kernelmatch.compiler.tracing.snapshot import UNSET, Snapshot, is_same
 
 _MAX_UNROLLED_REPEATS = 4
 """Unrolling a loop that ignores its counter folds no constants, so it only pays for a few steps."""
 _MAX_UNROLLED_WHILE = 1000
+_MAX_RETRIED_NESTING = 4
+"""A deeper nest of loops would take long to unroll, and then prove too large."""
 
 
-def run_for(iterable: Any, body: Callable[[Any], Any], otherwise: Thunk, counter: str) -> BlockExit:
+def run_for(
+    iterable: Any, body: Callable[[Any], Any], otherwise: Thunk, counter: str, key: Hashable = None
+) -> BlockExit:
     """Trace a `for` statement. `counter` names its variable, or is empty if the body ignores it."""
-    recording, key = RECORDING.get(), body.__code__
+    recording, key = RECORDING.get(), key or body.__code__
     sequence = as_sequence(iterable)
+    if sequence is not None:
+        sequence.note_use()
     if sequence is None or key in recording.known.unrolled_loops or _is_short(sequence, counter):
         items = iter(iterable)
-        return _finished(_unrolled(lambda item=item: body(item) for item in items), otherwise)
+        return finished(_unrolled(lambda item=item: body(item) for item in items), otherwise)
 
     def from_start(start: Any) -> BlockExit:
         rest = TracedSequence(start, sequence.stop, sequence.step, sequence.item)
         return _LoopTracer(key, body, rest, counter or "step").trace()
 
     if key not in recording.known.peeled_loops:
-        return _finished(from_start(sequence.start), otherwise)
+        return finished(from_start(sequence.start), otherwise)
     recording.require(sequence.length - 1)
     steps = lambda: body(sequence.at(0)), lambda: from_start(sequence.start + sequence.step)
-    return _finished(_unrolled(iter(steps)), otherwise)
+    return finished(_unrolled(iter(steps)), otherwise)
 
 
-def run_while(test: Thunk, body: Thunk, otherwise: Thunk) -> BlockExit:
-    known, key = RECORDING.get().known, body.__code__
+def run_while(test: Thunk, body: Thunk, otherwise: Thunk, key: Hashable = None) -> BlockExit:
+    known, key = RECORDING.get().known, key or body.__code__
 
     def iterations() -> Iterator[Thunk]:
         is_unrolled = key in known.unrolled_loops
         for _ in range(_MAX_UNROLLED_WHILE if is_unrolled else int(key in known.peeled_loops)):
             condition = truth(test())
             if not isinstance(condition, bool):
-                raise Refusal(TOO_LONG)
-            if not condition:
+                if is_unrolled:
+                    raise Refusal(TOO_LONG)
+                RECORDING.get().require_that(condition.source)
+            elif not condition:
                 return
             yield body
         if is_unrolled:
             raise Refusal(TOO_LONG)
-        yield _LoopTracer(key, lambda _: body(), None, "", test).trace
+        if key in known.tests_with_effects:
+            yield lambda: _with_test_in_body(key, test, body)
+        else:
+            yield _LoopTracer(key, lambda _: body(), None, "", test).trace
 
-    return _finished(_unrolled(iterations()), otherwise)
+    return finished(_unrolled(iterations()), otherwise)
+
+
+def _with_test_in_body(key: Hashable, test: Thunk, body: Thunk) -> BlockExit:
+    """Trace `while test()` as `while True` with a `break`, which keeps what the last test did."""
+    state = {"has_ended": False}
+
+    def end() -> BlockExit:
+        state["has_ended"] = True
+        return BREAKS
+
+    *_, returns, value = _LoopTracer(key, lambda _: run_if(test(), body, end), None, "").trace()
+    was_left = negation(state["has_ended"])
+    return BlockExit(was_left, was_left, returns, value)
 
 
 def _is_short(sequence: TracedSequence, counter: str) -> bool:
@@ -99,7 +125,7 @@ def _unrolled(iterations: Iterator[Thunk]) -> BlockExit:
     return FALLS_THROUGH
 
 
-def _finished(ending: BlockExit, otherwise: Thunk) -> BlockExit:
+def finished(ending: BlockExit, otherwise: Thunk) -> BlockExit:
     """Run the loop's `else` clause, and return how the statement ended for the block around it."""
     _, stops, returns, value = ending
     after = BlockExit(returns, returns, returns, value)
@@ -136,7 +162,7 @@ class _LoopTracer:
 
     def _trace(self) -> BlockExit:
         recording = self._recording
-        base = Snapshot.of(self._body, self._test, self._ending)
+        base = Snapshot.of(self._body, self._test, self._ending, self._sequence)
         join = Join(base, self._identity)
         while True:
             start, first_value = recording.checkpoint(), len(recording.values)
@@ -168,14 +194,16 @@ class _LoopTracer:
         base.restore()
         initial, self._phis = join.leaves(), {}
         with recording.inside(recording.scope.inner()) as scope:
-            item = self._start_counting(loop)
+            make_item = self._start_counting(loop)
             join.install(lambda key, name, kind: self._argument(key, name, kind, initial[key]))
-            if self._trace_test(loop, base):
+            if loop.range or self._trace_test(loop):
                 scope.block = loop.body
-                _, stops, returns, value = self._body(item) or FALLS_THROUGH
+                _, stops, returns, value = self._body(make_item()) or FALLS_THROUGH
                 self._ending.update(stops=stops, returns=returns, value=value)
             if loop.range:
                 recording.short_loops.pop(loop.range.counter, None)
+            if base.has_iterator_advanced:
+                raise Refusal(*ITERATOR_REFUSAL)
             end = base.retaken()
             if join.widen([base, end]):
                 return None
@@ -185,23 +213,30 @@ class _LoopTracer:
         loop.phis = [*self._phis.values()]
         return loop
 
-    def _start_counting(self, loop: Loop) -> Any:
+    def _start_counting(self, loop: Loop) -> Thunk:
+        """Return a function that gives the item, which may read what earlier steps wrote."""
         recording, sequence = self._recording, self._sequence
         if sequence is None:
-            return None
+            return lambda: None
         name = recording.new_variable(self._counter, recording.example(sequence.start))
         loop.range = Range(name, sequence.start, sequence.stop, sequence.step)
         if self._identity[1] and recording.example(sequence.length) <= MAX_UNROLLED:
             recording.short_loops[name] = self._identity[0]
         recording.scope.block = loop.body
-        return sequence.item(HostNumber.of_variable(name))
+        return lambda: sequence.item(HostNumber.of_variable(name))
 
-    def _trace_test(self, loop: Loop, base: Snapshot) -> bool:
+    def _trace_test(self, loop: Loop) -> bool:
         """Trace a `while` loop's condition, and return whether the body can run."""
-        self._recording.scope.block, before = loop.header, base.retaken()
+        self._recording.scope.block = loop.header
+        before = Snapshot.of(self._test)  # The base lacks the arrays that the loop carries.
         condition = truth(self._test())
-        if any(before.changed_places(base.retaken())):
-            raise Refusal("a while condition that changes a variable", "use while True and break")
+        after = before.retaken()
+        has_written = any(
+            after.memories[c].value is not m.value for c, m in before.memories.items()
+        )
+        if has_written or any(before.changed_places(after)):
+            self._recording.known.tests_with_effects.add(self._identity[0])
+            raise Retrace
         loop.condition = source_of(condition)
         return condition is not False
 
@@ -275,10 +310,11 @@ def retry_with_simpler_loop(is_unstable: bool) -> None:
     """After a failed trace, start again if a loop can be peeled or unrolled that was not."""
     recording = RECORDING.get()
     known = recording.known
+    is_shallow = len({*recording.failed_loops}) <= _MAX_RETRIED_NESTING
     for key, can_unroll in recording.failed_loops:
         if is_unstable and key not in known.peeled_loops:
             known.peeled_loops.add(key)
             raise Retrace
-        if can_unroll and key not in known.unrolled_loops:
+        if can_unroll and is_shallow and key not in known.unrolled_loops:
             known.unrolled_loops.add(key)
             raise Retrace

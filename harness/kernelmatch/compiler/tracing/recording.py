@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from kernelmatch.compiler.ir.index import Index, Shape, symbol
 from kernelmatch.compiler.ir.statements import Assign, Block, Require, Statement
@@ -36,8 +37,11 @@ class Knowledge:
     """The parameters that the port takes at one value only."""
     peeled_loops: set[Hashable] = field(default_factory=set)
     unrolled_loops: set[Hashable] = field(default_factory=set)
-    growing_lists: dict[Hashable, bool] = field(default_factory=dict)
-    """For each list that is appended to in a loop or a branch, whether the port can keep it."""
+    growing_lists: dict[Hashable, dict[Any, Any]] = field(default_factory=dict)
+    """For each list that grows in a loop or a branch, its items' fields and any dtype that each is
+    widened to. It has no fields if the port cannot keep it."""
+    tests_with_effects: set[Hashable] = field(default_factory=set)
+    """The `while` loops whose conditions change an array or a variable."""
     equal_shapes: set[tuple[Shape, Shape]] = field(default_factory=set)
     """A variable that is used has had both shapes of each pair, so a call must make them equal."""
 
@@ -107,7 +111,12 @@ class Recording:
         self.runtime_names: set[str] = set()
         self.example_arrays: dict[Value, Any] = {}
         """For each stored value, an array or another value that is typical of it."""
-        self.all_contents: list[Any] = []
+        self.all_contents: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
+        """The memory of each array that is still held, since every snapshot goes through all."""
+        self.outside_containers: dict[int, Any] = {}
+        """The globals, classes and other objects from outside the function, by their ids."""
+        self.outside_items: dict[int, Any] = {}
+        """What each of those held when the function first came to it."""
         self.values: list[Value] = []
         self.short_loops: dict[str, Hashable] = {}
         """The loops that could be unrolled, by their counters."""

@@ -1,13 +1,22 @@
 """What a `for` loop can run over without being unrolled: ranges, arrays, and zips of those."""
 
+import operator
 from collections.abc import Callable, Iterator
+from functools import reduce
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice
+from kernelmatch.compiler.refusal import Refusal
+from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced
 from kernelmatch.compiler.tracing.conversions import index_of
-from kernelmatch.compiler.tracing.numbers import HostNumber
-from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.numbers import HostNumber, is_runtime
+from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
+
+ITERATOR_REFUSAL = "taking from an iterator in a loop or a branch", "index an array instead"
 
 
 class TracedSequence:
@@ -27,6 +36,9 @@ class TracedSequence:
         span, step = (self.stop - self.start) * sign, self.step * sign
         return span if step == ONE else choice(span, (span + step - 1) // step, ZERO)
 
+    def note_use(self) -> None:
+        """A range can be run over again and again, so there is nothing to note."""
+
     def at(self, position: Any) -> Any:
         return self.item(HostNumber.of_index(self.start + index_of(position) * self.step))
 
@@ -38,9 +50,30 @@ class TracedSequence:
         recording.fix_parameters(self.start.names | self.stop.names | self.step.names)
         return map(self.at, range(len(self)))
 
+    def __getitem__(self, key: Any) -> Any:
+        """Index it as `np.arange(len(self))` would be, which follows the same rules."""
+        RECORDING.get().require(self.length)
+        positions = TracedArray(build.positions((self.length,), ZERO))
+        if not isinstance(key, slice):
+            return self.at(HostNumber.of_index(positions[key, ...].window.origin[0]))
+        part = positions[key].window
+        start, step = self.start + part.origin[0] * self.step, self.step * part.strides[0].step
+        return TracedSequence(start, start + part.shape[0] * step, step, self.item)
+
     def __reversed__(self) -> "TracedSequence":
         last = self.start + (self.length - 1) * self.step
         return TracedSequence(last, self.start - self.step, -self.step, self.item)
+
+
+class TracedIterator(TracedSequence):
+    """What `zip` or `enumerate` gives, which Python would find empty a second time."""
+
+    _is_used = False
+
+    def note_use(self) -> None:
+        if self._is_used:
+            raise Refusal("a second loop over one zip or enumerate", "call it in the for statement")
+        self._is_used = True
 
 
 def as_sequence(iterable: Any) -> TracedSequence | None:
@@ -66,9 +99,10 @@ def traced_range(*limits: Any) -> Any:
 
 def traced_enumerate(iterable: Any, start: Any = 0) -> Any:
     sequence = as_sequence(iterable)
-    if sequence is None or isinstance(iterable, range):
+    if sequence is None or (isinstance(iterable, range) and len(iterable) <= MAX_UNROLLED):
         return enumerate(iterable, start)
-    return TracedSequence(ZERO, sequence.length, ONE, lambda n: (n + start, sequence.at(n)))
+    sequence.note_use()
+    return TracedIterator(ZERO, sequence.length, ONE, lambda n: (n + start, sequence.at(n)))
 
 
 def traced_zip(*iterables: Any, strict: bool = False) -> Any:
@@ -80,7 +114,25 @@ def traced_zip(*iterables: Any, strict: bool = False) -> Any:
         if strict:
             RECORDING.get().equate(length, sequence.length)
         length = choice(length - sequence.length, sequence.length, length)
-    return TracedSequence(ZERO, length, ONE, lambda n: tuple(s.at(n) for s in sequences))
+    return TracedIterator(ZERO, length, ONE, lambda n: tuple(s.at(n) for s in sequences))
+
+
+def traced_pairwise(iterable: Any) -> Any:
+    if isinstance(iterable, TracedArray):
+        return traced_zip(iterable[:-1], iterable[1:])
+    return pairwise(iterable)
+
+
+def contains(item: Any, container: Any) -> Any:
+    """Trace `item in container`, which Python would turn into a bool at once."""
+    is_number = isinstance(item, HostNumber) or (isinstance(item, TracedArray) and not item.ndim)
+    if isinstance(container, TracedArray):
+        return np.any(container == item)
+    is_collection = isinstance(container, tuple | list | set | frozenset | range)
+    is_computed = isinstance(item, TracedArray) or is_runtime(item)
+    if is_number and is_computed and is_collection and len(container) <= MAX_UNROLLED:
+        return reduce(operator.or_, (item == other for other in container), False)
+    return item in container
 
 
 def traced_reversed(iterable: Any) -> Any:

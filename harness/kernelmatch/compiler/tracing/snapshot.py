@@ -1,10 +1,13 @@
 """The Python state that a block of the user's code can change, saved so that it can be put back."""
 
+import copy
 import gc
-from collections import deque
-from collections.abc import Iterable, Iterator
+import operator
+from collections import ChainMap, deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -37,8 +40,17 @@ def is_plain_object(item: Any) -> bool:
     return kind is SimpleNamespace or not (is_definition or is_installed(kind.__module__))
 
 
-def items_of(container: Any) -> dict[Any, Any] | None:
+def is_users_class(item: Any) -> bool:
+    return isinstance(item, type) and not is_installed(item.__module__)
+
+
+def items_of(container: Any) -> Mapping[Any, Any] | None:
     """Return a copy of what a container holds, or None if it is no container."""
+    if isinstance(container, LazyGlobals):  # A global that is fetched later had that value now.
+        return ChainMap({**container}, container.fetched)
+    if is_users_class(container):
+        members = vars(container).items()
+        return {k: v for k, v in members if k[:2] != "__" and not hasattr(type(v), "__get__")}
     if isinstance(container, CellType):
         return {} if container == CellType() else {None: container.cell_contents}
     if isinstance(container, dict):
@@ -55,7 +67,7 @@ def items_of(container: Any) -> dict[Any, Any] | None:
     return attributes
 
 
-def set_items(container: Any, items: dict[Any, Any]) -> None:
+def set_items(container: Any, items: Mapping[Any, Any]) -> None:
     items = {key: item for key, item in items.items() if item is not UNSET}
     if isinstance(container, CellType):
         container.cell_contents = items.get(None)
@@ -64,14 +76,26 @@ def set_items(container: Any, items: dict[Any, Any]) -> None:
     elif isinstance(container, dict):
         container.clear()
         container.update(items)
-    elif isinstance(container, list | deque | set):
+    elif isinstance(container, list):
+        container[:] = items.values()
+    elif isinstance(container, deque | set):
         container.clear()
         (container.update if isinstance(container, set) else container.extend)(items.values())
     else:
+        base: Any = type if isinstance(container, type) else object  # It may be frozen.
         for name in (items_of(container) or {}).keys() - items.keys():
-            object.__delattr__(container, name)
+            base.__delattr__(container, name)
         for name, item in items.items():
-            object.__setattr__(container, name, item)
+            base.__setattr__(container, name, item)
+
+
+def rebuilt(prototype: Any, items: dict[Any, Any]) -> Any:
+    """Return a container like the prototype that holds these items."""
+    if isinstance(prototype, tuple):
+        return getattr(type(prototype), "_make", tuple)(items.values())
+    container = copy.copy(prototype)
+    set_items(container, items)
+    return container
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -82,31 +106,40 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 class Snapshot:
-    """The containers that some roots reach and the memory of every array, at one moment."""
+    """The containers that some roots reach and the memory of every array, at one moment.
 
-    def __init__(self, containers: dict[int, Any], contents: Iterable[Contents]) -> None:
+    It also has each container from outside the function, even one that is only come to later.
+    """
+
+    def __init__(self, containers: Mapping[int, Any], contents: Iterable[Contents]) -> None:
         self.containers = containers
-        self.items = {key: items_of(container) or {} for key, container in containers.items()}
+        items = {key: items_of(container) or {} for key, container in containers.items()}
+        self.items = ChainMap(items, RECORDING.get().outside_items)
         self.memories: dict[Contents, Memory] = {array: array.memory for array in contents}
         self.cell_names: dict[int, str] = {}
+        self._positions: list[tuple[Iterator[Any], list[Any]]] = []
 
     @staticmethod
     def of(*roots: Any) -> "Snapshot":
-        seen: dict[int, Any] = {}
-        cell_names: dict[int, str] = {}
-        pending = [*roots]
-        while pending:
-            item = pending.pop()
-            if id(item) not in seen and not isinstance(item, int | float | str):
-                seen[id(item)] = item
-                pending += _reached_from(item)
-                if isinstance(item, FunctionType):
-                    cells = map(id, item.__closure__ or ())
-                    cell_names.update(zip(cells, item.__code__.co_freevars, strict=True))
-        containers = {key: item for key, item in seen.items() if items_of(item) is not None}
-        snapshot = Snapshot(containers, RECORDING.get().all_contents)
-        snapshot.cell_names = cell_names
+        recording = RECORDING.get()
+        seen = reached_from([*roots, *recording.outside_containers.values()])
+        own = {key: item for key, item in seen.items() if items_of(item) is not None}
+        snapshot = Snapshot(ChainMap(own, recording.outside_containers), recording.all_contents)
+        for item in seen.values():
+            if isinstance(item, FunctionType):
+                cells = map(id, item.__closure__ or ())
+                snapshot.cell_names.update(zip(cells, item.__code__.co_freevars, strict=True))
+            elif isinstance(item, Iterator):
+                snapshot._positions.append((item, _position_of(item)))
         return snapshot
+
+    @property
+    def has_iterator_advanced(self) -> bool:
+        """Whether anything has been taken from an iterator since, which cannot be put back."""
+        return any(
+            len(now := _position_of(iterator)) != len(before) or not all(map(is_same, before, now))
+            for iterator, before in self._positions
+        )
 
     def retaken(self) -> "Snapshot":
         """Return a snapshot of the same containers and arrays as they are now."""
@@ -121,7 +154,7 @@ class Snapshot:
     def changed_places(self, later: "Snapshot") -> Iterator[Place]:
         for container, before in self.items.items():
             after = later.items[container]
-            for key in before | after:
+            for key in {**before, **after}:
                 if not is_same(before.get(key, UNSET), after.get(key, UNSET)):
                     yield Place(container, key)
 
@@ -129,10 +162,47 @@ class Snapshot:
         return self.cell_names.get(place.container) or str(place.key)
 
 
-def _reached_from(item: Any) -> Iterable[Any]:
+def watch_outside(value: Any) -> None:
+    """Note what a value from outside the function holds, before the function can change it."""
+    recording = RECORDING.get()
+    for key, item in reached_from([value]).items():
+        if key not in recording.outside_containers and (items := items_of(item)) is not None:
+            recording.outside_containers[key], recording.outside_items[key] = item, items
+
+
+def restore_outside() -> None:
+    """Take the stand-ins out of any global list or object that the function put them in."""
+    recording = RECORDING.get()
+    first = Snapshot(recording.outside_containers, ())
+    first.items = ChainMap(recording.outside_items)
+    first.restore()
+
+
+def _position_of(iterator: Iterator[Any]) -> list[Any]:
+    """Return values that change as an iterator advances, such as a generator's variables."""
+    if isinstance(iterator, count):
+        return [repr(iterator)]
+    line = getattr(getattr(iterator, "gi_frame", None), "f_lasti", None)
+    if hasattr(type(iterator), "inline"):  # This wraps a generator, which has its own position.
+        return [*vars(iterator).values()]
+    return [line, operator.length_hint(iterator), *gc.get_referents(iterator)]
+
+
+def reached_from(pending: list[Any]) -> dict[int, Any]:
+    """Return these objects and all that they hold, by their ids."""
+    seen: dict[int, Any] = {}
+    while pending:
+        item = pending.pop()
+        if id(item) not in seen and not isinstance(item, int | float | str):
+            seen[id(item)] = item
+            pending += _held_by(item)
+    return seen
+
+
+def _held_by(item: Any) -> Iterable[Any]:
     if isinstance(item, FunctionType):
-        has_own_globals = isinstance(item.__globals__, LazyGlobals)
-        return [*(item.__closure__ or ()), *([item.__globals__] if has_own_globals else [])]
+        is_traced = isinstance(item.__globals__, LazyGlobals)
+        return [*(item.__closure__ or ()), *([vars(item)] if is_traced else [])]
     if isinstance(item, LazyGlobals):
         return [*item.fetched.values(), *(v for k, v in item.items() if not k.startswith("__"))]
     if isinstance(item, MethodType):
@@ -140,5 +210,8 @@ def _reached_from(item: Any) -> Iterable[Any]:
     if isinstance(item, partial):
         return item.func, item.args, item.keywords
     if isinstance(item, Iterator):  # This includes the rest of a loop that is being unrolled.
-        return gc.get_referents(item)
-    return (items_of(item) or {}).values()
+        return vars(item).values() if hasattr(type(item), "inline") else gc.get_referents(item)
+    if hasattr(type(item), "note_use"):  # The items of a traced sequence come from a function.
+        return [item.item]
+    classes = item.__mro__ if isinstance(item, type) else [type(item)]
+    return [*(items_of(item) or {}).values(), *filter(is_users_class, classes)]

@@ -16,21 +16,35 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.compiler.refusal import USERS_GLOBAL, Refusal
-from kernelmatch.compiler.tracing import branches, build, lists, loops
-from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced, note_names
-from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS
+from kernelmatch.compiler.tracing import branches, build, iteration, lists, loops
+from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, is_traced, note_names
+from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, percent_formatted
 from kernelmatch.compiler.tracing.contents import Contents
 from kernelmatch.compiler.tracing.host_steps import (
     MAX_FOLDED_ELEMENTS,
     public_name,
     record_host_step,
+    with_traced_constants,
+)
+from kernelmatch.compiler.tracing.namespaces import (
+    Accessor,
+    LibraryStandIn,
+    ModuleAccessor,
+    TracedGlobals,
 )
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recompile import rewritten_code
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import CREATORS, dispatch
-from kernelmatch.compiler.tracing.rewrite import HOOKS
-from kernelmatch.compiler.tracing.snapshot import LazyGlobals, Snapshot, is_plain_object
+from kernelmatch.compiler.tracing.sequences import ITERATOR_REFUSAL, contains
+from kernelmatch.compiler.tracing.snapshot import (
+    LazyGlobals,
+    Snapshot,
+    is_plain_object,
+    is_users_class,
+    watch_outside,
+)
+from kernelmatch.compiler.tracing.syntax import HOOKS
 from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.core.flat_function import FlatFunction
 
@@ -46,31 +60,6 @@ def _module_of(function: Any) -> str:
     return str(getattr(function, "__module__", None) or type(function).__module__)
 
 
-class _ModuleStandIn:
-    """A module whose attributes are replaced as globals are."""
-
-    def __init__(self, module: ModuleType, swap: Callable[[str, Any], Any]) -> None:
-        self.__module, self.__swap = module, swap
-
-    def __getattr__(self, name: str) -> Any:
-        return self.__swap(name, getattr(self.__module, name))
-
-
-class _TracedGlobals(LazyGlobals):
-    """A module's globals, each replaced by its stand-in when it is first read."""
-
-    def __init__(self, original: dict[str, Any], hooks: "Hooks", is_users: bool) -> None:
-        # Python reads names such as `__builtins__` directly, without calling `__missing__`.
-        super().__init__({k: v for k, v in original.items() if k.startswith("__")})
-        self.update({HOOKS: hooks, USERS_GLOBAL: is_users, "__builtins__": hooks.builtins})
-        self._original, self._hooks, self.fetched = original, hooks, {}
-
-    def __missing__(self, name: str) -> Any:
-        if name not in self.fetched:
-            self.fetched[name] = self._hooks.from_outside(name, self._original[name])
-        return self.fetched[name]
-
-
 class Hooks:
     """What rewritten code calls, and the copies of functions that one attempt has made."""
 
@@ -78,67 +67,86 @@ class Hooks:
     both, either = staticmethod(branches.both), staticmethod(branches.either)
     choose, negation = staticmethod(branches.choose), staticmethod(branches.negation)
     run_if, proceed = staticmethod(branches.run_if), staticmethod(branches.proceed)
-    run_for, run_while = staticmethod(loops.run_for), staticmethod(loops.run_while)
+    run_for, run_while = staticmethod(iteration.run_for), staticmethod(loops.run_while)
     raising, returning = staticmethod(branches.raising), staticmethod(branches.returning)
     returned_value, new_list = staticmethod(branches.returned_value), staticmethod(lists.new_list)
+    generator, contains = staticmethod(iteration.generator), staticmethod(contains)
+    generator_expression = staticmethod(iteration.generator_expression)
+    list_comprehension = staticmethod(iteration.list_comprehension)
+    percent_formatted = staticmethod(percent_formatted)
 
     def __init__(self, users_package: str) -> None:
         self._users_package = users_package
         self._copies: dict[int, tuple[Any, Any]] = {}
         """The original is held beside its copy, so that its id stays its own."""
-        self._outside: list[Snapshot] = []
         self.builtins = {name: STAND_INS.get(id(v), v) for name, v in vars(builtins).items()}
         self.builtins["__import__"] = lambda *args: self._swapped("", __import__(*args))
 
-    def restore_outside_state(self) -> None:
-        """Take the stand-ins out of any global list or object that the function put them in."""
-        for snapshot in reversed(self._outside):
-            snapshot.restore()
-
     def from_outside(self, name: str, value: Any) -> Any:
         """Return what traced code sees for a global, a free variable or a default."""
-        if not isinstance(value, FunctionType | ModuleType):
-            self._outside.append(Snapshot.of(value))
-            self._outside[-1].memories.clear()
+        if not isinstance(value, FunctionType):
+            watch_outside(value)
         return self._swapped(name, value)
+
+    def watched(self, owner: Any) -> Any:
+        """Return what traced code takes an attribute or an item from, or assigns one to."""
+        if isinstance(owner, ModuleType) and self._is_users_module(owner.__name__):
+            return ModuleAccessor(owner, self._globals(vars(owner), is_users=True))
+        is_container = isinstance(owner, dict | list | tuple) or is_plain_object(owner)
+        if is_container or is_users_class(owner):
+            return Accessor(owner, self.read_only, self.callee)
+        return self.read_only("", owner)
+
+    def read_only(self, name: str, value: Any) -> Any:
+        """Return a real array as a traced one that refuses writes, and anything else as it is."""
+        if type(value) is not np.ndarray or value.dtype.kind not in "biufc":
+            return value
+        if id(value) not in self._copies:
+            # Arithmetic on a global array is part of every call, so it must not be folded.
+            table = build.renamed(build.constant(value), name)
+            array = TracedArray(Contents(table, "an array from outside the function"))
+            self._copies[id(value)] = value, array
+        return self._copies[id(value)][1]
 
     def _swapped(self, name: str, value: Any) -> Any:
         if id(value) in STAND_INS:
             return STAND_INS[id(value)]
-        if id(value) in self._copies:
-            return self._copies[id(value)][1]
         if isinstance(value, ModuleType) and value.__name__ in _MODULES_WITH_STAND_INS:
-            return _ModuleStandIn(value, self._swapped)
-        if type(value) is np.ndarray and value.dtype.kind in "biufc":
-            # Arithmetic on a global array is part of every call, so it must not be folded.
-            table = build.renamed(build.constant(value), name)
-            array = TracedArray(Contents(table, "an array from outside the function"))
-            return self._copies.setdefault(id(value), (value, array))[1]
+            return LibraryStandIn(value, self._swapped)
         if isinstance(value, FunctionType) and self._is_users(value):
             return self._copy(value)
-        return partial(dispatch, value) if any(value is f for f in CREATORS) else value
+        is_creator = any(value is creator for creator in CREATORS)
+        return partial(dispatch, value) if is_creator else self.read_only(name, value)
 
     def _is_users(self, function: Any) -> bool:
-        module = _module_of(function)
-        return module.partition(".")[0] == self._users_package or not is_installed(module)
+        return self._is_users_module(_module_of(function))
+
+    def _is_users_module(self, name: str) -> bool:
+        return name.partition(".")[0] == self._users_package or not is_installed(name)
+
+    def _globals(self, original: dict[str, Any], is_users: bool) -> Any:
+        if id(original) not in self._copies:
+            added = {HOOKS: self, USERS_GLOBAL: is_users, "__builtins__": self.builtins}
+            variables = TracedGlobals(original, self.from_outside, added)
+            self._copies[id(original)] = original, variables
+            watch_outside(variables)
+        return self._copies[id(original)][1]
 
     def _copy(self, function: FunctionType) -> FunctionType:
-        if isinstance(function.__globals__, _TracedGlobals):
+        if isinstance(function.__globals__, TracedGlobals):
             return function
         if id(function) in self._copies:
             found: FunctionType = self._copies[id(function)][1]
             return found
-        original, code = function.__globals__, rewritten_code(function.__code__)
-        if id(original) not in self._copies:
-            is_users = self._is_users(function)
-            self._copies[id(original)] = original, _TracedGlobals(original, self, is_users)
+        code = rewritten_code(function.__code__)
+        variables = self._globals(function.__globals__, self._is_users(function))
         old_cells = dict(
             zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         )
         new = {name: cell for name, cell in old_cells.items() if id(cell) not in self._copies}
         self._copies |= {id(cell): (cell, CellType()) for cell in new.values()}
         cells = tuple(self._copies[id(old_cells[name])][1] for name in code.co_freevars)
-        copy = FunctionType(code, self._copies[id(original)][1], None, None, cells)
+        copy = FunctionType(code, variables, None, None, cells)
         self._copies[id(function)] = function, copy  # A cell may lead back to the function.
         for name, cell in new.items():
             if cell != CellType():
@@ -149,13 +157,14 @@ class Hooks:
         keywords = function.__kwdefaults__ or {}
         copy.__kwdefaults__ = {k: self.from_outside(k, v) for k, v in keywords.items()}
         vars(copy).update(vars(function))
+        watch_outside(copy)
         return copy
 
     def callee(self, function: Any) -> Any:
         """Return what traced code calls in place of a function."""
         if id(function) in STAND_INS:
             return STAND_INS[id(function)]
-        module = _module_of(function)
+        module = "numpy" if isinstance(function, np.vectorize) else _module_of(function)
         if module.startswith(_IMPURE_MODULES) and not self._is_users(function):
             raise Refusal("drawing random numbers", "draw them first, and pass them as an argument")
         if module.partition(".")[0] in _ARRAY_LIBRARIES:
@@ -164,7 +173,7 @@ class Hooks:
             is_range = function.__name__ == "trange"
             return lambda *args, **_: STAND_INS[id(range)](*args) if is_range else args[0]
         if function is next and RECORDING.get().scope.depth:
-            raise Refusal("taking from an iterator in a loop or a branch", "index an array instead")
+            raise Refusal(*ITERATOR_REFUSAL)
         return self._python_callee(function)
 
     def _python_callee(self, function: Any) -> Any:
@@ -180,7 +189,7 @@ class Hooks:
             return (
                 partial(self._call_installed, function) if _is_third_party(function) else function
             )
-        if type(function) is type and self._is_users(function):
+        if type(function).__call__ is type.__call__ and self._is_users(function):
             return partial(self._construct, function)
         if is_plain_object(function) and isinstance(type(function).__call__, FunctionType):
             return partial(self.callee(type(function).__call__), function)
@@ -190,6 +199,9 @@ class Hooks:
         """Return the callee of a call whose result is not used. A port prints and logs nothing."""
         is_logging = isinstance(getattr(function, "__self__", None), logging.Logger)
         is_message = function is STAND_INS[id(print)] or function is warnings.warn
+        is_message |= any(
+            getattr(function, "__self__", None) is f for f in (sys.stdout, sys.stderr)
+        )
         if not (is_message or is_logging or _module_of(function) == "logging"):
             return self.callee(function)
         recording = RECORDING.get()
@@ -231,12 +243,15 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, np.ndarray):
         function, args = getattr(np.ndarray, function.__name__), (owner, *args)
     if not is_traced((args, kwargs)):
+        arrays = [a for a in (*args, *kwargs.values()) if type(a) is np.ndarray]
+        if any(array.dtype.kind in "biufc" for array in arrays):  # The call may write to one.
+            return dispatch(
+                function, *map(_as_operand, args), **{k: _as_operand(v) for k, v in kwargs.items()}
+            )
         result = function(*args, **kwargs)
         # Computing a large array is part of the function's work, even from constants.
         if type(result) is not np.ndarray or result.size <= MAX_FOLDED_ELEMENTS:
-            is_fresh = type(result) is np.ndarray and result.base is None
-            is_numeric = is_fresh and result.dtype.kind in "biufc"
-            return TracedArray(build.constant(result)) if is_numeric else result
+            return with_traced_constants(result)
     elif not kwargs and all(isinstance(arg, (HostNumber, *NUMBERS)) for arg in args):
         name = public_name(function)
         if isinstance(function, np.ufunc) and name and not name[0]:
@@ -246,11 +261,15 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch(function, *args, **kwargs)
 
 
-def with_stand_ins(function: Any) -> tuple[Callable[..., Any], Hooks]:
+def _as_operand(argument: Any) -> Any:
+    return as_array(argument) if type(argument) is np.ndarray else argument
+
+
+def with_stand_ins(function: Any) -> Callable[..., Any]:
     """Return the function that a trace calls in place of the user's."""
     is_flat = isinstance(function, FlatFunction)
     users_function = function.function if is_flat else function
     package = _module_of(users_function).partition(".")[0]
     hooks = Hooks("" if package in (*_ARRAY_LIBRARIES, "kernelmatch", "builtins") else package)
-    traced = hooks.callee(hooks.from_outside("", users_function))
-    return replace(function, function=traced) if is_flat else traced, hooks
+    traced: Callable[..., Any] = hooks.callee(hooks.from_outside("", users_function))
+    return replace(function, function=traced) if is_flat else traced

@@ -21,6 +21,7 @@ from kernelmatch.compiler.tracing.lists import GrowingList
 from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber
 from kernelmatch.compiler.tracing.recording import RECORDING, Knowledge, Recording, Retrace
+from kernelmatch.compiler.tracing.snapshot import restore_outside
 from kernelmatch.compiler.tracing.stand_ins import with_stand_ins
 from kernelmatch.core.call_signature import collection_to_tuple
 from kernelmatch.core.python_signatures import effective_signature
@@ -65,7 +66,8 @@ def trace(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Trace:
                     return _attempt(function, arguments, names)
             except (Refusal, Exception) as error:
                 first_error = first_error or error
-                retry_with_simpler_loop(isinstance(error, UnstableRefusal))
+                # A loop may read a variable that its first step sets, which peeling mends too.
+                retry_with_simpler_loop(isinstance(error, UnstableRefusal | NameError))
                 # Unrolling was only a way round the first error, which is the one to report.
                 is_too_long = isinstance(error, RecursionError) or TOO_LONG in error.args
                 raise explained(function, first_error if is_too_long else error) from None
@@ -127,11 +129,10 @@ def _attempt(
     leading = [
         given.pop(p.name) for p in declared if p.kind is p.POSITIONAL_ONLY and p.name in given
     ]
-    traced, hooks = with_stand_ins(function)
     try:
-        answer = collection_to_tuple(traced(*leading, **given))
+        answer = collection_to_tuple(with_stand_ins(function)(*leading, **given))
     finally:
-        hooks.restore_outside_state()
+        restore_outside()
     return _finish(function, inputs, answer)
 
 

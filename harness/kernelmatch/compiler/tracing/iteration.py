@@ -1,0 +1,172 @@
+"""Loops that are not written as `for` over a sequence: comprehensions, generators and folds."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from itertools import repeat
+from types import SimpleNamespace
+from typing import Any
+
+from kernelmatch.compiler.refusal import Refusal
+from kernelmatch.compiler.tracing import loops
+from kernelmatch.compiler.tracing.branches import FALLS_THROUGH, BlockExit, Thunk
+from kernelmatch.compiler.tracing.lists import new_list
+from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING, current_line
+from kernelmatch.compiler.tracing.sequences import (
+    ITERATOR_REFUSAL,
+    TracedIterator,
+    as_sequence,
+    traced_enumerate,
+)
+from kernelmatch.compiler.tracing.snapshot import UNSET, is_same
+
+Consumer = Callable[[Any], Any]
+"""This takes an item that a generator yields, and returns whether the generator must stop."""
+
+
+class InlinableGenerator:
+    """A generator that a `for` statement can run as plain code, with its body at each `yield`."""
+
+    def __init__(
+        self, native: Iterator[Any], inlined: Callable[[Consumer], Any], is_endless: bool = False
+    ) -> None:
+        self._native, self._inlined, self.is_endless = native, inlined, is_endless
+        self._has_started = self._was_inlined = False
+
+    def inline(self) -> Callable[[Consumer], Any] | None:
+        """Hand over the plain code, unless some items have already been taken."""
+        if self._has_started or self._was_inlined:
+            return None
+        self._was_inlined = True
+        return self._inlined
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return self.__getattr__("__next__")()
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._native, name)
+        if self._was_inlined:
+            raise Refusal(*ITERATOR_REFUSAL)
+        self._has_started = True
+        return method
+
+
+def generator(native: Callable[..., Any], inlined: Callable[..., Any], *args: Any) -> Any:
+    """Return what a call of the user's generator function gives."""
+    return InlinableGenerator(native(*args), partial(inlined, *args))
+
+
+def counting(start: Any = 0, step: Any = 1) -> InlinableGenerator:
+    """Trace `itertools.count`."""
+    state, key = SimpleNamespace(count=start), (counting, current_line())
+
+    def advance() -> Any:
+        number, state.count = state.count, state.count + step
+        return number
+
+    def inlined(consume: Consumer) -> None:
+        loops.run_while(lambda: True, lambda: _stopping(consume(advance())), _nothing, key)
+
+    return InlinableGenerator((advance() for _ in repeat(None)), inlined, is_endless=True)
+
+
+def _stopping(flag: Any) -> BlockExit:
+    return BlockExit(flag, flag)
+
+
+def _nothing() -> None:
+    return None
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    """Trace `enumerate`."""
+    if not isinstance(iterable, InlinableGenerator):
+        return traced_enumerate(iterable, start)
+    state = SimpleNamespace(count=start)
+
+    def numbered(item: Any) -> tuple[Any, Any]:
+        number, state.count = state.count, state.count + 1
+        return number, item
+
+    def inlined(consume: Consumer) -> None:
+        run_for(iterable, lambda item: _stopping(consume(numbered(item))), _nothing, "item")
+
+    return InlinableGenerator(map(numbered, iterable), inlined)
+
+
+def run_for(
+    iterable: Any, body: Callable[[Any], Any], otherwise: Thunk, counter: str, key: Hashable = None
+) -> BlockExit:
+    """Trace a `for` statement over anything."""
+    inlined = iterable.inline() if isinstance(iterable, InlinableGenerator) else None
+    if inlined is None:
+        return loops.run_for(iterable, body, otherwise, counter, key)
+    ending = SimpleNamespace(stops=False, returns=False, has_broken=False)
+
+    def consume(item: Any) -> Any:
+        _, ending.stops, ending.returns, value = body(item) or FALLS_THROUGH
+        ending.has_broken = False if is_same(ending.stops, ending.returns) else ending.stops
+        if value is not UNSET:
+            ending.value = value
+        return ending.stops
+
+    inlined(consume)
+    stops, returns = ending.stops, ending.returns
+    if iterable.is_endless and ending.has_broken is False and returns is not False:
+        stops = returns = True  # Only a `return` can have ended it.
+    value = getattr(ending, "value", UNSET)
+    return loops.finished(BlockExit(stops, stops, returns, value), otherwise)
+
+
+def is_long(iterable: Any) -> bool:
+    """Return whether it has too many items to unroll, or a number that is only known later."""
+    recording, sequence = RECORDING.get(), as_sequence(iterable)
+    if sequence is None or not sequence.length.terms:
+        return False
+    length = sequence.length
+    return recording.is_runtime(length.names) or recording.example(length) > MAX_UNROLLED
+
+
+def generator_expression(iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
+    """Trace `comprehend(iterable)`, which gives one item for each that it is given."""
+    sequence = as_sequence(iterable) if is_long(iterable) else None
+    if sequence is None:
+        return comprehend(iterable)
+    sequence.note_use()
+    item = sequence.item
+    return TracedIterator(
+        sequence.start, sequence.stop, sequence.step, lambda n: next(comprehend([item(n)]))
+    )
+
+
+def list_comprehension(iterable: Any, comprehend: Callable[[Any], Any], column: int) -> Any:
+    """Trace `comprehend(iterable)`, which gives a list."""
+    if not (is_long(iterable) or isinstance(iterable, InlinableGenerator)):
+        return comprehend(iterable)
+    items = new_list([], column)
+    if type(items) is list:  # The port cannot keep it, so only unrolling is left.
+        return comprehend(iterable)
+    key = comprehend.__code__
+    run_for(iterable, lambda item: items.extend(comprehend([item])), _nothing, "position", key)
+    return items
+
+
+def listed(*args: Any) -> Any:
+    """Trace `list`."""
+    if not args:
+        return new_list([])
+    is_generator = isinstance(args[0], InlinableGenerator)
+    return list_comprehension(args[0], lambda items: [*items], 0) if is_generator else [*args[0]]
+
+
+def folded(function: Callable[[Any, Any], Any], iterable: Any, initial: Any) -> Any:
+    """Trace `functools.reduce` as a loop."""
+    state = SimpleNamespace(total=initial)
+
+    def body(item: Any) -> None:
+        state.total = function(state.total, item)
+
+    run_for(iterable, body, _nothing, "position", (folded, current_line()))
+    return state.total
