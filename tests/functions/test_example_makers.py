@@ -200,7 +200,8 @@ def test_a_library_object_is_a_private_parameter_only_if_it_follows_the_size(wra
         ({"inputs": grid, "sizes": "8x8"}, "8x8 is no size for grid, which takes 1 length"),
         ({"inputs": lambda n: 1 / 0, "sizes": 50}, r"function\(50\) fails: ZeroDivisionError"),
         ({"inputs": lambda n: None}, "gives no value for u and dx"),
-        ({"inputs": lambda n: np.ones(n)}, "slope has no value for dx"),
+        ({"inputs": lambda n: np.ones(n)}, r"function\(256\) gives no value for dx"),
+        ({"inputs": lambda n: (1, 2, 3, 4)}, r"but got 4 from function\(256\)"),
         (
             {"inputs": lambda n: {"v": np.ones(n)}},
             "a dict with 'v', but slope takes u, dx and gain",
@@ -312,6 +313,7 @@ def test_each_dtype_gets_a_port_of_its_own_and_one_can_be_kept(tmp_path):
 
     done = kernelmatch("new", "kept", "--from", *FIELD, "--param=dtype=float32", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert "run --plugin kept.py --size 40" in done.stdout
     (tmp_path / "mine.py").unlink()
     operation = load_path(tmp_path / "kept.py")[0]
     inputs = generate(operation, operation.inputs, (12,))

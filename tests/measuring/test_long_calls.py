@@ -128,6 +128,7 @@ def test_a_run_names_host_steps_and_what_it_could_not_check(tmp_path):
     for text in (printed(run), page):
         assert f"{SORT}, runs on the host: {step.share:.0%} of this port's time." in text
         assert "The full count, steps=150, could not be checked" in text
+    assert "not bandwidth" not in page, "each step moves the array again"
 
     verified = km.verify(plugins=tmp_path / "mine.py", sizes="500")
     assert set(verified.to_frame()["on_host"]) == {SORT, ""}

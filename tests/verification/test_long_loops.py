@@ -338,6 +338,16 @@ def test_a_parameter_that_matters_only_after_many_steps_cannot_be_ignored():
         verifier.verify_parameters(probes)
 
 
+def test_a_complex_parameter_cannot_be_ignored():
+    @loop(step_counts=())
+    def shifted(x, c=0.3 + 0.5j):
+        return x * x + c
+
+    verifier = Verifier(open_backend("numpy"), as_kernel(lambda x, c: shifted(x)))
+    with pytest.raises(WrongResultError, match="ignores c"):
+        verifier.verify_parameters(verifier.verify_probes(probes_for(shifted)))
+
+
 @SLOW_OR_NOT
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_complex_results_are_checked_in_both_parts(dtype, is_slow):

@@ -119,7 +119,7 @@ def apply(
         try:
             dispatcher = _plan(catalog, name, functions, call, preference, notes)
             if call.is_on_device:
-                results = _run_on_device(dispatcher, call)
+                results = _run_on_device(dispatcher, call, notes)
             else:
                 results = _run_on_host(dispatcher, call, notes)
         except InheritedBackendError:
@@ -256,7 +256,7 @@ def _run_on_host(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> 
     return copy_into_out(plan.requested.name, results, call.out)
 
 
-def _run_on_device(dispatcher: Dispatcher, call: _ApplyCall) -> Sequence[Any]:
+def _run_on_device(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> Sequence[Any]:
     """Make a single call on the caller's arrays as they are, with no reading and no bands."""
     plan, positional = dispatcher.plan, dispatcher.select_inputs(call.args)
     unnamed = [name for name in plan.operation.input_names if name not in call.kwargs]
@@ -270,7 +270,7 @@ def _run_on_device(dispatcher: Dispatcher, call: _ApplyCall) -> Sequence[Any]:
 
     def run(choice: ChosenImplementation) -> Sequence[Any]:
         _log_choice(choice)
-        return apply_on_device(plan.jobs[0], choice, inputs, call.out)
+        return apply_on_device(plan.jobs[0], choice, inputs, call.out, notes)
 
     choose = partial(choose_for_device_arrays, arrays=[*inputs, *call.out])
     return dispatcher.with_choice(choose, run)

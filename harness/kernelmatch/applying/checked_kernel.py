@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +17,16 @@ from kernelmatch.core import disk_cache
 from kernelmatch.core.arrays import Array, HostInput
 from kernelmatch.core.call_signature import CallSignature
 from kernelmatch.core.definitions import Implementation, Inputs, Operation
+from kernelmatch.core.errors import Unsupported
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.diagnosis import wrong_values_error
-from kernelmatch.verification.problem import solve
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
+from kernelmatch.verification.problem import MAX_UNCHECKED_SHARE, Problem, solve
+from kernelmatch.verification.related_problems import related_problems
 from kernelmatch.verification.return_values import checked_returns
 from kernelmatch.verification.subnormals import has_subnormals
+from kernelmatch.verification.verifier import Verifier
 
 _Shapes = tuple[tuple[int, ...], ...]
 _TUNED = "tuned"
@@ -60,6 +64,8 @@ class CheckedKernel:
         """Whether it is unchanged NumPy code in a library with its own overflow and NaN rules."""
         self.passed_ranges: dict[_Shapes, list[ValueRange]] = {}
         """For such code, these are the ranges of input values that have passed, by input shapes."""
+        self.cautions: list[str] = []
+        """These say what could not be checked. Whoever shows them to the user empties the list."""
         self._passed_shapes: set[_Shapes] = set()
         self._shapes_in_result: set[_Shapes] | None = None
         self._checks_every_call = False
@@ -120,7 +126,18 @@ class CheckedKernel:
                 problem = solve(operation, "your data", host_inputs)
             if mismatch := problem.mismatch(results):
                 raise wrong_values_error(problem, mismatch, results)
+            if problem.unchecked_share > MAX_UNCHECKED_SHARE:
+                self._check_fewer_steps(problem)
         return returned
+
+    def _check_fewer_steps(self, problem: Problem) -> None:
+        """After a chaotic loop almost any result passes, so the same data must pass earlier."""
+        related = related_problems(self._operation, problem)
+        verifier = Verifier(self._backend, self._compiled)
+        for shorter in related.problems:
+            with suppress(Unsupported):
+                verifier.check_once(GuardedBuffers(self._backend, shorter))
+        self.cautions.append(related.unchecked)
 
     def _host_results(
         self,

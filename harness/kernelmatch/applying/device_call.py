@@ -31,6 +31,7 @@ from kernelmatch.core.errors import KernelmatchError, UnavailableError
 from kernelmatch.core.selection import is_selected
 from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import Catalog
+from kernelmatch.verification.buffers import KernelCall
 from kernelmatch.verification.derived_parameters import derive_parameters_lazily
 from kernelmatch.verification.transfers.staged import is_widened_on_device
 from kernelmatch.workloads.binding import BoundInput
@@ -67,7 +68,11 @@ def choose_for_device_arrays(
 
 
 def apply_on_device(
-    job: Job, choice: ChosenImplementation, arrays: Sequence[Any], out: Sequence[Any]
+    job: Job,
+    choice: ChosenImplementation,
+    arrays: Sequence[Any],
+    out: Sequence[Any],
+    notes: list[str],
 ) -> Sequence[Any]:
     """Run the kernel on the caller's arrays, and return `out` or arrays of the caller's library."""
     operation, backend, executor = choice.operation, choice.backend, kernel_executor_for(choice)
@@ -79,12 +84,17 @@ def apply_on_device(
     assert parameters is not None
     signature = executor.call_signature(lazy, parameters)
 
+    def call_kernel(outputs: Sequence[DeviceArray] | None) -> KernelCall:
+        call = executor.call_on_device(signature, inputs, parameters, outputs)
+        notes.extend(executor.pop_cautions())
+        return call
+
     targets = [borrow(backend, "out", array) if is_on_device(array) else array for array in out]
     if all(map(is_on_device, out)) and _can_write_directly(choice, signature, inputs, targets):
-        executor.call_on_device(signature, inputs, parameters, targets)
+        call_kernel(targets)
         return out
 
-    call = executor.call_on_device(signature, inputs, parameters, None)
+    call = call_kernel(None)
     results: Sequence[Any] = call.results()
     if signature.returns_scalars or any(isinstance(result, np.generic) for result in results):
         packed = call.signature.pack_scalars(call.read())

@@ -166,6 +166,7 @@ class ApplyEngine:
         settings = choice.backend.settings
         with settings.leaving_cores_for_readers() if is_reading_ahead else nullcontext():
             executor.submit(task)
+        job.leading_input.first_source.notes += executor.pop_cautions()
         return _Submitted(chunk, task, executor, choice.name)
 
     def _checked_parameters(self, chunk: InputChunk, executor: Executor) -> Mapping[str, Any]:

@@ -30,6 +30,9 @@ class Executor(Protocol):
     def finish(self) -> None:
         """Wait until every submitted call is done."""
 
+    def pop_cautions(self) -> list[str]:
+        """Return what could not be checked in the calls since this was last asked."""
+
     def check_middle_row(self, task: PipelineTask) -> None:
         """Raise if a finished call's middle row is wrong, where a row can be checked alone."""
 

@@ -146,6 +146,13 @@ class KernelExecutor:
         self._compiled.release()
         return call
 
+    def pop_cautions(self) -> list[str]:
+        cautions = []
+        for kernel in self._verified.checked_kernels:
+            cautions += kernel.cautions
+            kernel.cautions.clear()
+        return cautions
+
     def check_middle_row(self, task: PipelineTask) -> None:
         """Compare one real row with the reference, since no probe is as deep as a real stack."""
         operation, rule = self._operation, self._shape_rule

@@ -48,6 +48,9 @@ class NumpyExecutor:
     def check_parameters(self, parameters: Mapping[str, Any]) -> None:
         pass
 
+    def pop_cautions(self) -> list[str]:
+        return []
+
     def check_middle_row(self, task: PipelineTask) -> None:
         pass
 

@@ -15,6 +15,7 @@ from kernelmatch.core.flat_results import ResultLayout
 from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
+from kernelmatch.core.silenced_output import silenced_output
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.functions.analysis import analyse_one_call
 from kernelmatch.functions.arguments import BoundArguments
@@ -148,7 +149,8 @@ def _specialise(
     name: str, function: Function, examples: BoundArguments, options: WrapOptions
 ) -> Specialisation:
     # A stage is traced even for NumPy, since only that shows whether its chain can go in bands.
-    info, ports, _ = analyse_and_port(name, function, examples, options.tolerance)
+    with silenced_output():
+        info, ports, _ = analyse_and_port(name, function, examples, options.tolerance)
     info = _with_private_examples(info)
     operation = info.operation(function)
     unported = unported_implementations(info, function, ports.refused, options.device)

@@ -46,7 +46,7 @@ def new(
     With --from, it holds your NumPy function and the kernels generated from it.
     """
     path = Path(f"{name.removesuffix('.py')}.py")
-    operation = path.stem.replace("-", "_")
+    operation, size_option = path.stem.replace("-", "_"), ""
     if not re.fullmatch(r"[A-Za-z]\w*", operation, re.ASCII) or keyword.iskeyword(operation):
         raise KernelmatchError(
             f"{path.stem!r} cannot name an operation; use letters, digits and _, as in my_blend"
@@ -66,7 +66,7 @@ def new(
             functions=(function,),
             maker=options.parse_maker(examples),
         )
-        _write_ports(path, operation, selection)
+        size_option = _write_ports(path, operation, selection)
     elif trailing or inputs or param or examples or size:
         raise KernelmatchError(
             "new takes one name, and examples only for a function; add --from FILE.py:NAME"
@@ -76,10 +76,12 @@ def new(
         text = text.replace(f"{_PLACEHOLDER}.py", path.name).replace(_PLACEHOLDER, operation)
         with _create_file(path) as stream:
             stream.write(text.encode())
-    print(f"Wrote {path}. Edit it, or try it as it is:\n  kernelmatch run --plugin {path}")
+    print(f"Wrote {path}. Edit it, or try it as it is:")
+    print(f"  kernelmatch run --plugin {path}{size_option}")
 
 
-def _write_ports(path: Path, operation: str, selection: Selection) -> None:
+def _write_ports(path: Path, operation: str, selection: Selection) -> str:
+    """Return the option that runs the plug-in at the size that the user gave, if any."""
     from kernelmatch.core.workers.group import WorkerGroup
     from kernelmatch.functions.function_worker import FunctionWorker
     from kernelmatch.functions.ports import GLOBALS_SUFFIX, save_arrays
@@ -100,6 +102,7 @@ def _write_ports(path: Path, operation: str, selection: Selection) -> None:
                 print(f"Wrote {file}: {what}, which {path} reads.")
     for note in plugin.notes:
         print(printable(f"Note: {note}"))
+    return plugin.size_option
 
 
 @contextmanager

@@ -75,11 +75,13 @@ def bind_examples(
     keep_types: bool = False,
     extra_keywords: Iterable[str] = (),
     named_examples: Mapping[str, Any] | None = None,
+    made_by: str = "",
 ) -> BoundArguments:
     """Bind settings by name and examples in order. With no arrays, use random float32 images.
 
     Settings are parsed like text from the command line, unless `keep_types` is set.
-    `extra_keywords` names the settings that may go to the function's `**kwargs`.
+    `extra_keywords` names the settings that may go to the function's `**kwargs`. `made_by` is
+    the call of a maker that gave the examples, and must then give every array.
     """
     declared = declared_arguments(name, function, len(examples), extra_keywords)
     choices = {key: [value] for key, value in settings.items()} | dict(varied)
@@ -88,11 +90,17 @@ def bind_examples(
         for arg in declared
         if arg.name in choices
     }
-    from_examples = _bind_in_order(name, declared, examples, by_name) | dict(named_examples or {})
+    from_examples = _bind_in_order(name, declared, examples, by_name, made_by)
+    from_examples |= named_examples or {}
     given = from_examples | by_name
 
     required = [arg.name for arg in declared if arg.default is arg.empty]
     missing = [key for key in required if key not in given]
+    if missing and made_by:
+        raise KernelmatchError(
+            f"{made_by} gives no value for {join_names(missing, 9)}; return the arguments of "
+            f"{name}, as a tuple or a dict by name, or give a number with --param"
+        )
     if missing and (
         from_examples or any(isinstance(value, np.ndarray) for value in by_name.values())
     ):
@@ -113,7 +121,9 @@ def bind_examples(
     lengths = [k for k in integers if k not in varied and (k in required or k not in by_name)]
     positional = _fewest_positional(declared, values)
     unset = tuple(key for key in from_examples if key not in by_name)
-    return BoundArguments(values, positional, tuple(lengths), bool(missing), given=unset)
+    return BoundArguments(
+        values, positional, tuple(lengths), bool(missing), given=unset, made_by=made_by
+    )
 
 
 def declared_arguments(
@@ -153,7 +163,11 @@ def declared_arguments(
 
 
 def _bind_in_order(
-    name: str, declared: Sequence[Parameter], examples: Sequence[Any], by_name: Mapping[str, Any]
+    name: str,
+    declared: Sequence[Parameter],
+    examples: Sequence[Any],
+    by_name: Mapping[str, Any],
+    made_by: str,
 ) -> dict[str, Any]:
     """Give each argument the next example. An array passes over arguments that are set by name."""
     remaining, bound = list(examples), {}
@@ -161,9 +175,10 @@ def _bind_in_order(
         if remaining and not (arg.name in by_name and isinstance(remaining[0], np.ndarray)):
             bound[arg.name] = remaining.pop(0)
     if remaining:
+        origin = f" from {made_by}" if made_by else ""
         raise KernelmatchError(
             f"{name} takes {pluralise(len(bound), 'example')} ({', '.join(bound)}), but got "
-            f"{len(examples)}; give one for each argument, in order"
+            f"{len(examples)}{origin}; give one for each argument, in order"
         )
     return bound
 

@@ -15,6 +15,7 @@ from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import join_names
+from kernelmatch.core.units import format_size
 from kernelmatch.functions.analysis import can_be_probed
 from kernelmatch.functions.dims import Dim
 from kernelmatch.functions.excerpt import excerpt_for
@@ -29,8 +30,8 @@ from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts
 _OUR_IMPORTS = ("import numpy as np", "import kernelmatch as km")
 _TEMPLATE = '''"""{function} from {origin}, as an operation with {kernels}.
 
-    kernelmatch verify --plugin {file}
-    kernelmatch run --plugin {file}
+    kernelmatch verify --plugin {file}{size_option}
+    kernelmatch run --plugin {file}{size_option}
 """
 
 {imports}
@@ -61,6 +62,8 @@ class ExportedPlugin:
     """These go in an .npz file beside the plug-in. There are none if random inputs will do."""
     global_arrays: Mapping[str, Array]
     notes: tuple[str, ...]
+    size_option: str
+    """The commands that try the plug-in end with this."""
 
 
 class ExportedMaker(NamedTuple):
@@ -69,6 +72,7 @@ class ExportedMaker(NamedTuple):
     plain: PlainFunction
     examples: MadeExamples
     reference_size: Size
+    is_users_size: bool
 
 
 def export_plugin(
@@ -111,11 +115,16 @@ def export_plugin(
         imports.append("from pathlib import Path")
     import_groups = ["\n".join(dict.fromkeys(imports)), *_OUR_IMPORTS]
     starts_with_function = excerpt.body.startswith(("def ", "@", "class "))
+    # The default preset takes a sixteenth of a single length, which may leave a grid of 4x4.
+    size_option = ""
+    if maker and maker.is_users_size:
+        size_option = f" --size {format_size(maker.reference_size)}"
     text = _TEMPLATE.format(
         function=info.name,
         origin=origin.name,
         kernels="a kernel for each library" if ports.text else "room for your own kernels",
         file=target.name,
+        size_option=size_option,
         imports="\n\n".join(group for group in import_groups if group),
         source=f"\n{excerpt.body}" if starts_with_function else excerpt.body,
         generator=generator,
@@ -140,7 +149,7 @@ def export_plugin(
         f"it imports {name}, so keep it beside {name}.py" for name in sorted(names.neighbours)
     ]
     examples = info.arguments.arrays if needs_examples else {}
-    return ExportedPlugin(text, examples, ports.global_arrays, tuple(notes))
+    return ExportedPlugin(text, examples, ports.global_arrays, tuple(notes), size_option)
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -191,7 +191,9 @@ class FunctionWorker:
             settings = examples.settings
             if made.default_size:
                 size = selection.sizes[0] if selection.sizes else made.sweep_size
-                exported_maker = ExportedMaker(made.request.maker, examples, size)
+                exported_maker = ExportedMaker(
+                    made.request.maker, examples, size, bool(made.request.sizes)
+                )
         else:
             function, (info, ports, _) = self._load_and_port(plain, operation)
             settings = selection.settings

@@ -4,7 +4,7 @@ import pickle
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from inspect import Parameter
 from itertools import count
 from typing import Any, NamedTuple
@@ -172,13 +172,8 @@ class MadeExamples:
             named_examples={
                 k: read(k, v) for k, v in flat.kwargs.items() if k not in self.settings
             },
-        )
-        if arguments.are_random:
-            raise KernelmatchError(
-                f"{call} gives no value for {join_names(list(arguments.arrays), 9)}; "
-                f"return the arguments of {self.name}, as a tuple or a dict by name"
-            )
-        arguments = replace(arguments.with_native_arrays(), made_by=call)
+            made_by=call,
+        ).with_native_arrays()
         form = tuple(named) or (len(made) if made is returned else None)
         return MadeCall(size, flat.function, arguments, form)
 

@@ -175,6 +175,8 @@ class Workload:
     invocation: Invocation | None = None
     unchecked: str = ""
     """If amplified rounding hid much of the result, this says so, and what was checked instead."""
+    has_uncounted_steps: bool = False
+    """Whether it takes several steps, while `bytes_moved` counts each array only once."""
 
     @property
     def id(self) -> WorkloadId:

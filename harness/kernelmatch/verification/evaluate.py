@@ -1,6 +1,7 @@
 """Calls an operation's own functions: its input generators, its reference and its `derive`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.python_signatures import signature_of
+from kernelmatch.core.silenced_output import silenced_output
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import join_names
 
@@ -137,7 +139,11 @@ def evaluate(
         is_updated = index in updated_indices
         args.append(array.copy() if is_updated else array.view())
         args[-1].flags.writeable = is_updated
-    with np.errstate(all="ignore"):
+    # A plain function may print its progress, and is called hundreds of times.
+    with (
+        np.errstate(all="ignore"),
+        silenced_output() if operation.plain_function else nullcontext(),
+    ):
         try:
             returned = call_with_accepted(operation.reference, args, parameters)
         except ValueError:

@@ -340,4 +340,7 @@ def _nearby_values(value: Any) -> list[Any]:
     if isinstance(value, numbers.Real):
         x = float(value)
         return [same_type(other) for other in (0.75 * x, x + 0.5, 4 * x)]
+    if isinstance(value, numbers.Complex):
+        z = complex(value)
+        return [same_type(other) for other in (0.75 * z, z + 0.5 + 0.5j, 4 * z)]
     return []

@@ -36,7 +36,9 @@ class RelatedProblems(NamedTuple):
     """It says what could not be checked and what was, or is empty if all of the result was."""
 
 
-def related_problems(operation: Operation, full: Problem, resizer: Resizer) -> RelatedProblems:
+def related_problems(
+    operation: Operation, full: Problem, resizer: Resizer | None = None
+) -> RelatedProblems:
     shorter = [*_short_problems(operation, full, resizer)]
     smaller: list[Problem] = []
     notes = []
@@ -65,7 +67,9 @@ def related_problems(operation: Operation, full: Problem, resizer: Resizer) -> R
     )
 
 
-def _short_problems(operation: Operation, full: Problem, resizer: Resizer) -> Iterator[Problem]:
+def _short_problems(
+    operation: Operation, full: Problem, resizer: Resizer | None
+) -> Iterator[Problem]:
     """Yield the real data with a few steps, as long as such a call is not slow itself."""
     full_steps = most_steps(operation, full.parameters)
     seconds_per_step = full.reference_seconds / max(1, full_steps)

@@ -28,6 +28,7 @@ from kernelmatch.verification.probes import is_refill
 from kernelmatch.verification.problem import Problem, solve, solve_probe
 from kernelmatch.verification.related_problems import related_problems
 from kernelmatch.verification.shape_inference import infer_shape_rule, with_dtype_options
+from kernelmatch.verification.step_counts import most_steps
 from kernelmatch.workloads.plan import Plan, WorkloadPlan, make_plan
 from kernelmatch.workloads.privacy import is_private, with_private_ports
 from kernelmatch.workloads.problem_store import StoredProblem, save_mapped
@@ -133,11 +134,13 @@ class Planner:
             for name, value in problem.parameters.items()
             if name not in stated or describe_value(value) != describe_value(stated[name])
         )
+        steps = most_steps(operation, problem.parameters)
         return replace(
             record_workload(operation, plan, size, problem, notes),
             is_private=is_private(self._catalog, selection, plan),
             is_from_inputs=bool(selection.inputs) or plan.operation in selection.wrapped_functions,
             derived=derived,
+            has_uncounted_steps=steps > 1 and operation.bytes_moved is None,
         )
 
     def _is_users_files(self, plan: WorkloadPlan) -> bool:

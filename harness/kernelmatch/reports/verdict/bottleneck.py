@@ -18,7 +18,7 @@ MAX_LAUNCH_BOUND_SECONDS = 10e-6
 
 def bottleneck_facts(summary: WorkloadSummary) -> Iterator[Fact]:
     """Name the bottleneck of the fastest kernel, and that of the fastest round trip on a GPU."""
-    sentences = _kernel_bottleneck(_fastest_kernel(summary)), _transfer_bottleneck(summary)
+    sentences = _kernel_bottleneck(summary), _transfer_bottleneck(summary)
     yield Fact(topic="Limited by", finding=" ".join(filter(None, sentences)))
 
 
@@ -34,7 +34,8 @@ def _fastest_kernel(summary: WorkloadSummary) -> CaseSummary | None:
     return fastest
 
 
-def _kernel_bottleneck(entry: CaseSummary | None) -> str:
+def _kernel_bottleneck(summary: WorkloadSummary) -> str:
+    entry = _fastest_kernel(summary)
     if entry is None or KERNEL not in entry.times:
         return ""
     kernel_seconds = entry.median(KERNEL)
@@ -52,6 +53,8 @@ def _kernel_bottleneck(entry: CaseSummary | None) -> str:
         return ""  # The copy was evidently no ceiling, so it explains nothing.
     if entry.ceiling_share >= MIN_BANDWIDTH_BOUND_SHARE:
         cause = "Memory bandwidth"
+    elif summary.workload.has_uncounted_steps:
+        return ""  # Each step may move the arrays again, at the full rate.
     else:
         cause = "Arithmetic or the access pattern, not bandwidth"
     rates = f"moves {format_three_digits(entry.gb_per_s)} GB/s"
