@@ -246,6 +246,23 @@ def analysed(function, *examples, step_counts=()):
     return analyse_function("f", function, arguments, None, lambda *_: step_counts)[0]
 
 
+@pytest.mark.parametrize(
+    ("steps_of", "length"),
+    [(lambda end, dt: int(end / dt), 0.02), (lambda end, dt: round(end / dt), 0.01)],
+)
+def test_of_the_floats_that_limit_a_loop_only_a_duration_counts_steps(steps_of, length):
+    def decay(x, end=1.0, dt=0.02, tolerance=1e-30):
+        for _ in range(steps_of(end, dt)):
+            x = x - dt * x
+            if x.max() < tolerance:
+                break
+        return x
+
+    arguments = bind_examples("f", decay, [np.ones(5)], {}, {})
+    info = analysis.first_look("f", decay, arguments, None, lambda *_: ("dt", "tolerance", "end"))
+    assert (info.step_counts, info.step_lengths) == (("end",), {"end": length})
+
+
 def test_a_slow_function_is_called_once_on_its_examples(slow_at_full_size):
     def relax(x, scratch, steps):
         slow_at_full_size(x, steps)

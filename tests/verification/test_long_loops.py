@@ -191,6 +191,20 @@ def test_the_stable_elements_beside_chaotic_ones_keep_a_tight_bound():
     assert not workload.full.accepts([wanted + 1e-11 * (np.arange(wanted.size) == 50)])
 
 
+def test_a_chaotic_loop_up_to_an_end_time_is_checked_at_earlier_ones():
+    @loop(step_counts={"end": 0.01})
+    def timed(x, end=2.0):
+        return logistic(x, int(end / 0.01))
+
+    workload = Workload(timed)
+    assert workload.related.unchecked.startswith("The full count, end=2.0, could not be checked")
+    assert not workload.failures(lambda x, end: logistic_otherwise(x, int(end / 0.01)))
+    failures = workload.failures(lambda x, end: logistic_otherwise(x, int(end / 0.01) + 1))
+    assert failures[:3] == [f"data with end={end}" for end in (0.015, 0.025, 0.055)]
+    with pytest.raises(km.KernelmatchError, match="give it a positive length"):
+        loop(step_counts={"end": 0})(timed.reference)
+
+
 def test_a_chaotic_loop_over_scalars_passes():
     @loop(size=(300,))
     def one_by_one(x, steps=80):

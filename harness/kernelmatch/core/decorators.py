@@ -52,7 +52,7 @@ def operation(
     nodata: float | None = None,
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None,
     name: str | None = None,
-    step_counts: str | Sequence[str] = (),
+    step_counts: str | Sequence[str] | Mapping[str, float] = (),
 ) -> Callable[[Callable[..., Any]], Operation]:
     """Declare an operation by its reference, whose results fix the outputs' shapes and dtypes.
 
@@ -87,8 +87,11 @@ def operation(
     doubts: a function of `(*inputs, **parameters)` that yields (input name, warning) pairs about
         a user's own data. It may also take `files`, which has each input's `FileInfo` by name.
     step_counts: the integer parameters that limit a loop. Kernels are also verified with small
-        values of them, where rounding has not yet built up.
+        values of them, where rounding has not yet built up. A dict names durations instead, each
+        with the length of a step, as in `{"t_end": 0.01}`.
     """
+    step_names = (step_counts,) if isinstance(step_counts, str) else tuple(step_counts)
+    step_lengths = dict(step_counts) if isinstance(step_counts, Mapping) else {}
     size, axis_names = _validate_size(reference_size, _as_tuple(axes))
     make_inputs = inputs or partial(_lengths_as_parameters, axis_names)
     for label, generator in {"inputs=": make_inputs, **(edge_cases or {})}.items():
@@ -109,7 +112,7 @@ def operation(
             input_names = ()
         require_among("input to update named", _as_tuple(updates), input_names)
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        _validate_step_counts(_as_tuple(step_counts), defaults, axis_names)
+        _validate_step_counts(step_names, step_lengths, defaults, axis_names)
         return _register(
             reference,
             Operation(
@@ -137,7 +140,8 @@ def operation(
                 columns=tuple(columns),
                 nodata=nodata,
                 doubts=doubts,
-                step_counts=_as_tuple(step_counts),
+                step_counts=step_names,
+                step_lengths=step_lengths,
             ),
         )
 
@@ -226,11 +230,25 @@ def _validate_tolerance(tolerance: object, rtol: object, atol: object, ulps: obj
 
 
 def _validate_step_counts(
-    names: tuple[str, ...], defaults: Mapping[str, Any], axes: tuple[str, ...]
+    names: tuple[str, ...],
+    lengths: Mapping[str, float],
+    defaults: Mapping[str, Any],
+    axes: tuple[str, ...],
 ) -> None:
     for name in names:
         default = defaults.get(name)
-        if name in axes or not isinstance(default, numbers.Integral) or isinstance(default, bool):
+        if name in lengths:
+            length = lengths[name]
+            if not (
+                isinstance(default, numbers.Real)
+                and isinstance(length, numbers.Real)
+                and length > 0
+            ):
+                raise KernelmatchError(
+                    f"step_counts= makes {name} a duration; give it a positive length for one "
+                    f"step, and give the reference a default such as {name}=10.0"
+                )
+        elif name in axes or not isinstance(default, numbers.Integral) or isinstance(default, bool):
             raise KernelmatchError(
                 f"step_counts= names {name}, which is not an integer parameter; give the reference "
                 f"a default such as {name}=100, and leave it out of axes="

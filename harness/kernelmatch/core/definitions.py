@@ -123,7 +123,9 @@ class Operation:
     size_arguments: Mapping[str, Any] = field(default_factory=dict)
     """The user's values for a function's integer arguments that follow the size on probes."""
     step_counts: tuple[str, ...] = ()
-    """The integer parameters that limit a loop, so that a smaller value makes a shorter call."""
+    """The parameters that limit a loop, so that a smaller value makes a shorter call."""
+    step_lengths: Mapping[str, float] = field(default_factory=dict)
+    """For each of those that is a duration and no count, how much of it one step takes."""
 
     @property
     def unconverted_inputs(self) -> tuple[str, ...]:

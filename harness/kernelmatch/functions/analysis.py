@@ -1,6 +1,7 @@
 """Find out by trial which other sizes and values a function accepts, and if it can have probes."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,7 @@ from kernelmatch.functions.behaviour import (
 from kernelmatch.functions.dims import DimMap, candidate_dim_maps
 from kernelmatch.functions.function_info import FunctionInfo, ProbeValues
 from kernelmatch.functions.loading import Function
+from kernelmatch.functions.step_lengths import find_step_lengths
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
 from kernelmatch.verification.compare import Expectation
 from kernelmatch.verification.evaluate import evaluate, first_accepted, generate, kernel_parameters
@@ -106,9 +108,14 @@ def first_look(
         arrays, parameters = tuple(arguments.arrays.values()), arguments.parameters
         problem = Problem("its inputs", behaviour.signature, arrays, parameters, expectations)
         refuse_loose_tolerance(info.operation(function), problem)
-    step_counts = find_step_counts(info, function)
-    lengths = tuple(key for key in arguments.length_candidates if key not in step_counts)
-    return info_for(replace(arguments, length_candidates=lengths), step_counts)
+    limits = find_step_counts(info, function)
+    counts = tuple(key for key in limits if isinstance(arguments.values[key], numbers.Integral))
+    lengths = tuple(key for key in arguments.length_candidates if key not in counts)
+    info = info_for(replace(arguments, length_candidates=lengths), counts)
+    if counts or not limits:
+        return info
+    step_lengths = find_step_lengths(info, info.operation(function), limits)
+    return replace(info, step_counts=tuple(step_lengths), step_lengths=step_lengths)
 
 
 def finish_checks(info: FunctionInfo, function: Function) -> FunctionInfo:

@@ -3,6 +3,7 @@
 The plug-in uses only the public interface, so the user can keep it and edit it.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -258,6 +259,8 @@ def _operation_options(
     for key, names in named.items():
         if names:
             options[key] = _tuple_source(f'"{name}"' for name in names)
+    if info.step_lengths:
+        options["step_counts"] = json.dumps(info.step_lengths)
     return "\n".join(f"    {key}={value}," for key, value in options.items())
 
 

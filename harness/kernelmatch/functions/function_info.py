@@ -1,7 +1,7 @@
 """Hold what is known about a plain function, and build an ordinary operation from that."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -53,6 +53,7 @@ class FunctionInfo:
     derives_lengths: bool = False
     """Whether length arguments follow real inputs too. They do only if the user asked for sizes."""
     step_counts: tuple[str, ...] = ()
+    step_lengths: Mapping[str, float] = field(default_factory=dict)
     probe_limit: Size | None = None
     """No probe is larger than this. None means that only the examples' own size limits them."""
 
@@ -129,6 +130,7 @@ class FunctionInfo:
             plain_function=kernel,
             size_arguments={name: parameters[name] for name in self.length_names},
             step_counts=self.step_counts,
+            step_lengths=self.step_lengths,
         )
 
     def datasets(self) -> list[Dataset]:

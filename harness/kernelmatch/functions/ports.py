@@ -35,7 +35,7 @@ class GeneratedPorts(NamedTuple):
     by_rows: bool = False
     """Whether the trace shows that each row of the result needs only that row of the inputs."""
     step_counts: tuple[str, ...] = ()
-    """The integer parameters that limit a loop, so that a smaller value makes a shorter call."""
+    """The numeric parameters on which the end of a loop depends."""
     global_arrays: Mapping[str, Array] = {}
     """The function's globals that are too large to be written out in the text."""
     globals_name: str = ""

@@ -1,10 +1,11 @@
 """Limit the CPU time of a user's function, which may never end on inputs that we made up."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import count
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -13,37 +14,49 @@ _UNTRACED_PACKAGES = ("kernelmatch", "numpy", "importlib", "inspect", "dataclass
 
 
 class TooSlowError(BaseException):
-    """The time limit has passed.
+    """The limit has been passed.
 
     It is not an Exception, because the probes would take that for one refused input and carry on.
     """
 
 
+@dataclass
+class LineCount:
+    """How many lines of the user's code have run, counting its calls and returns too."""
+
+    count: int = 0
+
+
 @contextmanager
-def cpu_time_limit(seconds: float) -> Iterator[None]:
-    """Raise TooSlowError inside the user's code once this thread has used `seconds` of CPU time.
+def limited_lines(max_lines: float, seconds: float) -> Iterator[LineCount]:
+    """Raise TooSlowError inside the user's code after this many lines, or `seconds` of CPU time.
 
     CPU time makes the outcome the same on a busy machine. A trace function does the checking,
     because a signal would reach only the main thread.
     """
-    deadline, line_numbers = time.thread_time() + seconds, count()
+    deadline, lines = time.thread_time() + seconds, LineCount()
 
-    def check_deadline(frame: FrameType, event: str, argument: Any) -> Any:
-        is_due = event == "call" or next(line_numbers) % _LINES_BETWEEN_CLOCK_READS == 0
-        if is_due and time.thread_time() > deadline:
+    def check_limits(frame: FrameType, event: str, argument: Any) -> Any:
+        is_due = event == "call" or lines.count % _LINES_BETWEEN_CLOCK_READS == 0
+        lines.count += 1
+        if lines.count > max_lines or (is_due and time.thread_time() > deadline):
             raise TooSlowError
-        return check_deadline
+        return check_limits
 
     def trace_user_code(frame: FrameType, event: str, argument: Any) -> Any:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        return None if package in _UNTRACED_PACKAGES else check_deadline(frame, event, argument)
+        return None if package in _UNTRACED_PACKAGES else check_limits(frame, event, argument)
 
     previous = sys.gettrace()
     sys.settrace(trace_user_code)
     try:
-        yield
+        yield lines
     finally:
         sys.settrace(previous)
+
+
+def cpu_time_limit(seconds: float) -> AbstractContextManager[object]:
+    return limited_lines(math.inf, seconds)
 
 
 def with_timeout(function: Callable[..., Any], seconds: float) -> Callable[..., Any]:
