@@ -81,7 +81,7 @@ def test_random_expressions_compile(dry_run):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PROGRAMS.FULL if name != "horizon"])
 def test_a_whole_program_compiles(dry_run, name):
-    is_usual = name in ("poisson", "nbody", "mandelbrot")
+    is_usual = name in ("poisson", "nbody", "mandelbrot", "split_step")
     if not (COMPILES_ALL or (is_usual and dry_run.backend != "pycuda")):
         pytest.skip("set KERNELMATCH_COMPILE_ALL=1 to compile every program in every library")
     dry_run(getattr(PROGRAMS, name), PROGRAMS.EXAMPLES[name](np.random.default_rng(0), 40))

@@ -12,8 +12,8 @@ X = np.random.default_rng(0).random((40, 30))
 
 def from_first_row(x, *, limit=0.5):
     out = x - x[:1]  # With parallel=True, Numba does not broadcast this axis of length 1.
-    if out[0, 0] > limit:  # A branch on a value leaves the function without a port.
-        out[0, 0] = limit
+    for row in range(len(out)):  # A loop over single elements leaves the function without a port.
+        out[row, 0] = min(out[row, 0], limit)
     return out
 
 

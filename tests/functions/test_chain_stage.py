@@ -150,7 +150,7 @@ def test_an_automatic_implementation_that_fails_only_leaves_its_library_out(fold
     opened("pyopencl")
 
     def wordy(x):
-        return np.sort(x).astype(f"float{64:d}")
+        return np.sort(x).astype("float16").astype(f"float{64:d}")
 
     chain = km.chain(wordy, "log10")
     run = km.verify(chain, backends=["numba-cpu", "pyopencl"], sizes=(16, 16))

@@ -77,6 +77,7 @@ def _cuda_namespace(session):
 
     return SimpleNamespace(
         Module=partial(CompiledModule, session),
+        get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
         # No real card has this capability, so nothing cached here is ever loaded on one.
         Device=lambda: SimpleNamespace(compute_capability="fake"),
         nvrtc=SimpleNamespace(getVersion=nvrtc.nvrtcVersion),

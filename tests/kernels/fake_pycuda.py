@@ -98,6 +98,7 @@ def install(session, patch):
         "compiler": SimpleNamespace(SourceModule=SourceModule),
         "gpuarray": SimpleNamespace(empty=GPUArray, zeros=GPUArray, to_gpu=to_device),
         "driver": SimpleNamespace(
+            Context=SimpleNamespace(synchronize=lambda: None),
             function_attribute=SimpleNamespace(
                 MAX_DYNAMIC_SHARED_SIZE_BYTES=MAX_DYNAMIC_SHARED_SIZE_BYTES
             ),

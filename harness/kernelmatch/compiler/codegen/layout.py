@@ -8,6 +8,7 @@ WIDTH = 100
 Lines = list[str]
 _BREAKS_BEFORE = (" ? ", " : ", " if ", " else ", " or ", " and ", " || ", " && ", " + ", " - ")
 _STRING = re.compile(r'"(?:\\.|[^"\\])*"')
+_STRINGS = re.compile(rf"{_STRING.pattern}(?: {_STRING.pattern})*")
 _LONGEST_BARE_TARGETS = 60
 
 
@@ -53,7 +54,12 @@ def fitted(lines: Iterable[str]) -> Lines:
             result += _folded(line, margin + " " * 4, 0, 0)
         else:
             result += _folded_python(line, margin)
-    return result
+    return [_STRINGS.sub(_joined_literals, line) for line in result]
+
+
+def _joined_literals(literals: re.Match[str]) -> str:
+    """Join the pieces of a string again where no break came between them."""
+    return '"' + "".join(piece[1:-1] for piece in _STRING.findall(literals[0])) + '"'
 
 
 def _folded_python(line: str, margin: str) -> Lines:
