@@ -5,6 +5,7 @@ import itertools
 import sys
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from types import SimpleNamespace
 
 import numpy as np
 from control_flow_cases import blurred, case
@@ -128,6 +129,41 @@ def looping_over_generators(u, steps):
         if step >= steps or frame.std() * time < 1e-3:
             break
     return frame * time, np.array(list(frames(u, steps + 1)))
+
+
+class Run:
+    def __init__(self, u):
+        self.u = u
+
+    def __iter__(self):
+        while True:
+            self.u = blurred(self.u)
+            yield self.u.max()
+
+
+@case()
+def taking_from_generators(u, steps):
+    """A generator must not be advanced past the last item that is taken."""
+    first, second = Run(u), Run(u * 2)
+    for _ in itertools.islice(first.__iter__(), steps + 1):
+        u = u * 0.9
+    for step, peak in zip(range(-1, steps), second.__iter__(), strict=False):
+        u = u + peak * step
+    for peak in second:
+        if peak < 1.5:
+            break
+    return u + first.u, second.u
+
+
+STENCIL = SimpleNamespace(shifts=np.array([[0, 1], [-1, 0]]), weights={(0, 1): 0.4, (-1, 0): 0.6})
+
+
+@case()
+def reading_tables_of_an_object(u, steps):
+    for step in range(steps):
+        u = sum(STENCIL.weights[*s] * np.roll(u, s, (0, 1)) for s in STENCIL.shifts)
+        u = u + STENCIL.shifts[step % 2, 1]
+    return u + 1
 
 
 @case()  # noqa: RET503

@@ -72,8 +72,6 @@ class ReshapedContents:
 class TracedArray:
     """A view of some contents. With `is_number`, it is what NumPy would make a scalar."""
 
-    __hash__ = None  # type: ignore[assignment]
-
     def __init__(
         self,
         contents: Value | Contents | ReshapedContents | ComplexPart,
@@ -211,6 +209,11 @@ class TracedArray:
 
     def __bool__(self) -> bool:
         return bool(self.as_number())
+
+    def __hash__(self) -> int:
+        if not self.is_number:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self.as_number())
 
     def __index__(self) -> int:
         return operator.index(self.as_number())

@@ -1,21 +1,31 @@
 """Loops that are not written as `for` over a sequence: comprehensions, generators and folds."""
 
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat, starmap
 from types import SimpleNamespace
 from typing import Any
 
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import loops
-from kernelmatch.compiler.tracing.branches import FALLS_THROUGH, BlockExit, Thunk
+from kernelmatch.compiler.tracing.branches import (
+    FALLS_THROUGH,
+    BlockExit,
+    Thunk,
+    either,
+    run_if,
+    truth,
+)
 from kernelmatch.compiler.tracing.lists import new_list
+from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING, current_line
 from kernelmatch.compiler.tracing.sequences import (
     ITERATOR_REFUSAL,
     TracedIterator,
     as_sequence,
     traced_enumerate,
+    traced_zip,
 )
 from kernelmatch.compiler.tracing.snapshot import UNSET, is_same
 
@@ -80,20 +90,52 @@ def _nothing() -> None:
     return None
 
 
-def enumerated(iterable: Any, start: Any = 0) -> Any:
-    """Trace `enumerate`."""
-    if not isinstance(iterable, InlinableGenerator):
-        return traced_enumerate(iterable, start)
-    state = SimpleNamespace(count=start)
+def _counted(
+    source: InlinableGenerator, make_item: Callable[[Any, Any], Any], limit: Any = None
+) -> InlinableGenerator:
+    """Yield `make_item(position, item)` for the source's items, and take no more than the limit."""
+    state = SimpleNamespace(count=0)
 
-    def numbered(item: Any) -> tuple[Any, Any]:
-        number, state.count = state.count, state.count + 1
-        return number, item
+    def step(consume: Consumer, item: Any) -> BlockExit:
+        position, state.count = state.count, state.count + 1
+        stops = consume(make_item(position, item))
+        return _stopping(either(stops, lambda: limit is not None and truth(state.count >= limit)))
 
     def inlined(consume: Consumer) -> None:
-        run_for(iterable, lambda item: _stopping(consume(numbered(item))), _nothing, "item")
+        run_all = partial(run_for, source, partial(step, consume), _nothing, "item")
+        run_if(limit is None or limit > 0, run_all, _nothing)
 
-    return InlinableGenerator(map(numbered, iterable), inlined)
+    def native() -> Iterator[Any]:
+        items = islice(source, None if limit is None else max(0, operator.index(limit)))
+        yield from starmap(make_item, enumerate(items))
+
+    return InlinableGenerator(native(), inlined)
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    """Trace `enumerate`."""
+    if isinstance(iterable, InlinableGenerator):
+        return _counted(iterable, lambda position, item: (position + start, item))
+    return traced_enumerate(iterable, start)
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Any:
+    """Trace `zip`. A generator that comes last is not advanced once the others have ended."""
+    has_generator = len(iterables) > 1 and isinstance(iterables[-1], InlinableGenerator)
+    if strict or not has_generator or not any(map(is_long, iterables[:-1])):
+        return traced_zip(*iterables, strict=strict)
+    others = as_sequence(traced_zip(*iterables[:-1]))
+    if others is None:
+        return zip(*iterables, strict=False)
+    limit = HostNumber.of_index(others.length)
+    return _counted(iterables[-1], lambda position, item: (*others.at(position), item), limit)
+
+
+def sliced(iterable: Any, *limits: Any) -> Any:
+    """Trace `itertools.islice`."""
+    if isinstance(iterable, InlinableGenerator) and len(limits) == 1:
+        return _counted(iterable, lambda position, item: item, *limits)
+    return islice(iterable, *(None if n is None else operator.index(n) for n in limits))
 
 
 def run_for(

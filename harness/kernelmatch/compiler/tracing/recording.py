@@ -17,7 +17,7 @@ from kernelmatch.compiler.refusal import TOO_LONG, Refusal, users_frame
 MAX_UNROLLED = 32
 MAX_CHANNELS = 4
 """An axis this short holds channels or coordinates, so a port may insist on its length."""
-_MAX_VALUES = 20_000
+_MAX_VALUES, _MAX_VARIABLES = 20_000, 1000
 
 
 class Retrace(BaseException):
@@ -159,6 +159,8 @@ class Recording:
 
     def new_variable(self, wish: str, example: Any) -> str:
         """Name a variable whose value is only known at run time."""
+        if len(self.runtime_names) > _MAX_VARIABLES:
+            raise Refusal(TOO_LONG)
         name = self.namespace.fresh(wish)
         self.runtime_names.add(name)
         self.examples[name] = example

@@ -16,7 +16,10 @@ from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.numbers import HostNumber, is_runtime
 from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
 
-ITERATOR_REFUSAL = "taking from an iterator in a loop or a branch", "index an array instead"
+ITERATOR_REFUSAL = (
+    "taking from an iterator in a loop or a branch",
+    "loop over it, or index an array",
+)
 
 
 class TracedSequence:

@@ -67,7 +67,7 @@ class Hooks:
     both, either = staticmethod(branches.both), staticmethod(branches.either)
     choose, negation = staticmethod(branches.choose), staticmethod(branches.negation)
     run_if, proceed = staticmethod(branches.run_if), staticmethod(branches.proceed)
-    run_for, run_while = staticmethod(iteration.run_for), staticmethod(loops.run_while)
+    run_while = staticmethod(loops.run_while)
     raising, returning = staticmethod(branches.raising), staticmethod(branches.returning)
     returned_value, new_list = staticmethod(branches.returned_value), staticmethod(lists.new_list)
     generator, contains = staticmethod(iteration.generator), staticmethod(contains)
@@ -87,6 +87,14 @@ class Hooks:
         if not isinstance(value, FunctionType):
             watch_outside(value)
         return self._swapped(name, value)
+
+    def run_for(self, iterable: Any, *parts: Any) -> branches.BlockExit:
+        """Trace a `for` statement, and the `__iter__` of an object of the user's."""
+        if is_plain_object(iterable) and isinstance(
+            getattr(iterable, "__iter__", None), MethodType
+        ):
+            iterable = self.callee(iterable.__iter__)()
+        return iteration.run_for(iterable, *parts)
 
     def watched(self, owner: Any) -> Any:
         """Return what traced code takes an attribute or an item from, or assigns one to."""
