@@ -154,6 +154,11 @@ def test_the_first_call_has_no_lengths_that_are_equal_by_chance(wrap, without_pr
     assert SEEN[0] == (37, 23, 2)
 
 
+def test_a_loop_over_a_length_is_not_traced_where_it_would_be_unrolled(wrap, without_probes):
+    wrap(slope, inputs=lambda n: (np.ones(n), 0.1), sizes=200)
+    assert SEEN[0][0] > 32
+
+
 def test_a_small_size_is_not_exceeded_since_it_may_be_an_exponent(wrap):
     wrap(slope, inputs=lambda levels: (np.random.rand(2**levels), 0.1), sizes=10)
     assert max(SEEN) <= (1024,)
@@ -337,6 +342,16 @@ def test_each_dtype_gets_a_port_of_its_own_and_one_can_be_kept(tmp_path):
     (result,) = evaluate(operation, inputs.arrays, inputs.parameters).results
     assert (result.shape, result.dtype) == ((12, 12), np.float32)
     np.testing.assert_array_equal(result, 2 * inputs.arrays[0])
+
+
+@pytest.mark.slow
+def test_a_function_that_fails_only_at_the_real_size_is_named_with_it():
+    def limited(x):
+        assert len(x) < 5000, "too long"
+        return 2 * x
+
+    with pytest.raises(km.KernelmatchError, match=r"limited fails on .* at 6000: .*too long"):
+        km.verify(limited, inputs=lambda n: np.random.rand(n), sizes=6000, backends="numpy")
 
 
 @pytest.mark.slow

@@ -205,6 +205,14 @@ def test_a_chaotic_loop_up_to_an_end_time_is_checked_at_earlier_ones():
         loop(step_counts={"end": 0})(timed.reference)
 
 
+def test_a_chaotic_loop_with_no_step_count_is_told_to_get_one():
+    @loop(step_counts=())
+    def fixed(x):
+        return logistic(x)
+
+    assert "make its count a parameter" in " ".join(weak_data_cautions(Workload(fixed).full))
+
+
 def test_a_chaotic_loop_over_scalars_passes():
     @loop(size=(300,))
     def one_by_one(x, steps=80):

@@ -38,7 +38,8 @@ from kernelmatch.verification.evaluate import first_accepted, generate, kernel_p
 from kernelmatch.verification.problem import solve_with_parameters
 from kernelmatch.verification.step_counts import shortened_parameters
 
-_SMALL_LENGTHS = (23, 29, 37, 64, 100, 128, 256, 512, 1000, 1024)
+_SMALL_LENGTHS = (37, 41, 23, 29, 64, 100, 128, 256, 512, 1000, 1024)
+"""The first are over 32, since a trace may unroll a shorter loop and then take no other length."""
 _TINY_LENGTHS = (11, 13, 7)
 _SIZES_COMPARED = 5
 _PROBE_LENGTHS = ((37, 32), (67, 64), (131, 128), (263, 256), (1031, 1024), (4099, 4096))
@@ -61,7 +62,7 @@ class MadeGenerator:
     def __call__(self, size: Size, rng: np.random.Generator) -> Inputs:
         # A short length may be an exponent or a number of levels, which must not be exceeded.
         longest = max(_MIN_SAFE_LENGTH, *self.largest_size)
-        if longest < _SMALL_LENGTHS[0] and max(size) > longest:
+        if longest < min(_SMALL_LENGTHS) and max(size) > longest:
             raise ValueError(f"{format_size(size)} is beyond the sizes that were asked for")
         is_first_seed = rng.bit_generator.state == np.random.default_rng(0).bit_generator.state
         call = self.examples.bind(size, 0 if is_first_seed else int(rng.integers(1, 1 << 31)))

@@ -79,10 +79,14 @@ def weak_data_cautions(problem: Problem) -> Iterator[str]:
                 break
         on_threshold = expectation.alternatives.indices.size if expectation.alternatives else 0
         if on_threshold > max(_MAX_THRESHOLD_COUNT, _MAX_THRESHOLD_SHARE * wanted.size):
-            yield (
+            caution = (
                 f"{on_threshold / wanted.size:.0%} of {subject} sits on a "
                 "threshold or a tie, where either value passes. State a tolerance to test those."
             )
+            # Chaos in a loop that has no step count looks like this too.
+            if wanted.dtype.kind in "fc" and on_threshold > wanted.size / 2:
+                caution += " If a loop is chaotic, make its count a parameter."
+            yield caution
 
 
 def _trivial_results(problem: Problem, wanted: Array) -> Iterator[tuple[str, Array]]:

@@ -16,6 +16,7 @@ from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
+from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.core.units import format_size
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.plugins.catalog import load_catalog
@@ -157,7 +158,18 @@ def _solve(
     if not (operation.plain_function and operation.known_shape_rule):
         dtypes = [input_rule.dtype for input_rule in rule.inputs]
         require_same_dtypes(operation, label, inputs.arrays, dtypes)
-    problem = solve(operation, label, inputs, resizer.settings, rule, resizer)
+    try:
+        problem = solve(operation, label, inputs, resizer.settings, rule, resizer)
+    except (KernelmatchError, MemoryError):
+        raise
+    except Exception as error:
+        if not operation.plain_function:
+            raise
+        summary, detail = describe_error(error)
+        raise KernelmatchError(
+            f"{operation.name} fails on {label}: {summary}; fix it, or choose another size or "
+            f"other parameters\n{detail}".rstrip()
+        ) from None
     if problem.is_empty:
         raise KernelmatchError(
             f"{operation.name} has an empty input or result on {label}; choose a larger size"
