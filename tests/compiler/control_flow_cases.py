@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -296,3 +297,13 @@ def appending_to_lists(u, steps):
         if len(errors) > 2 and errors[-2] - errors[-1] < 1e-3:
             break
     return np.stack(frames, axis=-1), np.array(errors), np.mean(frames, axis=0)
+
+
+@case()
+def watching_the_clock(u, steps):
+    start = time.perf_counter()
+    for _ in range(steps):
+        u = blurred(u)
+        if time.perf_counter() > start:
+            break
+    return u * 1

@@ -143,7 +143,7 @@ def program_source(seed):
     writer = _ProgramWriter(seed)
     writer.block("    ", writer.rng.randint(2, 6))
     head = "def program(a, b, steps, gain):\n    c, d, k = a * 2, np.zeros_like(b), 1\n"
-    return head + "\n".join(writer.lines) + "\n    return a + 0, c - b, d * 1, k\n"
+    return head + "\n".join(writer.lines) + "\n    return a, c - b, d * 1, k\n"
 
 
 def program_arguments(seed, steps):

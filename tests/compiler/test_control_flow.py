@@ -55,7 +55,7 @@ def test_the_source_does_not_depend_on_the_step_count():
     assert len(re.findall(r"for step\w* in range\((steps|20)\):", text)) == 2 * 5
 
 
-def test_the_parameters_that_limit_a_loop_are_step_counts():
+def test_the_parameters_that_end_a_loop_are_found():
     def relax(u, limit, sweeps, lag, tolerance):
         count = 0
         while count < limit and u.max() > tolerance:
@@ -65,7 +65,7 @@ def test_the_parameters_that_limit_a_loop_are_step_counts():
         return u
 
     arguments = {"u": U, "limit": 9, "sweeps": 3, "lag": 2, "tolerance": 0.1}
-    assert write_ports(relax, arguments, "mine").step_counts == ("limit", "sweeps")
+    assert write_ports(relax, arguments, "mine").step_counts == ("limit", "sweeps", "tolerance")
 
 
 @pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
@@ -79,3 +79,14 @@ def test_checks_fire_and_nothing_is_printed(backend, capsys):
     with pytest.raises(km.KernelmatchError, match="FloatingPointError: blew up at step"):
         run(like, u=np.where(np.arange(12) % 3 == 0, 1.7e308, -1.7e308) * np.sign(U - 0.5))
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
+def test_a_result_that_is_the_argument_after_an_even_count_passes_the_verifier(backend):
+    def make(n, steps=6):
+        return np.random.default_rng(0).random((n, n)), steps
+
+    options = {"inputs": make, "sizes": 16, "vary": {"steps": [6, 7]}}
+    run = km.verify(CASES["swapping_buffers"][0], implementations="pyopencl/ported", **options)
+    assert [(case.status, case.reason) for case in run.cases] == [("ok", "")] * 2

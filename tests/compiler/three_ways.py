@@ -1,5 +1,7 @@
 """Runs a function in NumPy, in the IR's interpreter and as a port, with results in one form."""
 
+from itertools import compress
+
 import numpy as np
 from plain_numba import uncompiled
 from porting_kit import arguments_of, module_of
@@ -42,9 +44,8 @@ class Traced:
         with np.errstate(all="ignore"):
             answer = collection_to_tuple(self.function(**copies, **parameters))
         items = answer if isinstance(answer, tuple) else () if answer is None else (answer,)
-        if len(items) > len(self.trace.program.outputs):
-            updated = [copies[name] for name in self._updated_names()]
-            items = [item for item in items if not any(item is array for array in updated)]
+        updated = [copies[name] for name in self._updated_names()]
+        items = [item for item in items if not any(item is array for array in updated)]
         return [*map(np.asarray, items)], [*copies.values()]
 
     def _updated_names(self):
@@ -67,7 +68,11 @@ class Traced:
         with np.errstate(all="ignore"):
             results, count = interpreter.run(program), len(program.outputs)
         updated = dict(zip(self._updated_names(), results[count:], strict=True))
-        return results[:count], [*(arrays | updated).values()]
+        is_output = [
+            not eval(program.handed_back.get(name, "False"), interpreter.variables)
+            for name in program.outputs
+        ]
+        return [*compress(results, is_output)], [*(arrays | updated).values()]
 
     def _guards(self):
         known, guards = self.trace.recording.known, self.trace.recording.guards
@@ -77,7 +82,7 @@ class Traced:
         yield from guards.conditions
 
     def out_argument(self, outputs):
-        return [tuple(outputs)] if self.trace.program.is_tuple else outputs
+        return [tuple(outputs)] if self.trace.program.is_tuple and outputs else outputs
 
     def builder(self, backend_name):
         ports = write_ports(self.function, self.arguments, "mine")

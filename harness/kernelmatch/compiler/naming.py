@@ -20,11 +20,10 @@ _MATH_FUNCTIONS = """
     log1p sqrt cbrt hypot copysign fabs rint floor ceil trunc pow fmod fmin fmax nan
 """
 _WORDS_OF_PORTS = """
-    np km cl cuda cupy numba libdevice gpuarray driver functools math SourceModule device out code
-    build scratch index idx_t parameters module program options kernels blocks header error cause
-    download upload list_item result threads strip
-    i k row column plane thread lane lanes member first last
-    start stop edge size strips gap chunk term group
+    np km cl cuda cupy numba libdevice gpuarray driver functools math time SourceModule device out
+    code build scratch index idx_t parameters module program options kernels blocks header error
+    cause download upload list_item result threads strip arrays i k row column plane thread lane
+    lanes member first last start stop edge size strips gap chunk term group
 """
 _TAKEN = {
     *_LANGUAGE_WORDS.split(),

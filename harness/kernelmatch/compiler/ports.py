@@ -32,7 +32,6 @@ class Ports:
     """This gives the reason for each backend that has no port."""
     by_rows: bool = False
     step_counts: tuple[str, ...] = ()
-    may_return_input: bool = False
     globals_name: str = ""
     globals: dict[str, Array] = field(default_factory=dict)
     """The text expects these large constant arrays in a dict named `globals_name`."""
@@ -60,7 +59,6 @@ def write_ports(
         {},
         _goes_by_rows(subject),
         subject.trace.step_counts,
-        subject.trace.may_return_input,
         f"{subject.stem}_globals",
         {name: table for name, table in tables.items() if table.size > MAX_WRITTEN_TABLE},
     )

@@ -17,18 +17,25 @@ from kernelmatch.compiler.tracing.recording import Recording, SliceBounds
 from kernelmatch.compiler.tracing.trace import Trace
 
 
-def array_names(schedule: Schedule) -> list[str]:
-    """Return the names of a kernel's positional arguments."""
-    return [*(["out"] if schedule.outputs else []), *(buffer.name for buffer in schedule.inputs)]
+def _fixed_outputs(trace: Trace, schedule: Schedule) -> list[DeviceBuffer]:
+    """Return the outputs, or none if their number is only known at the end of a call."""
+    return [] if trace.program.handed_back else schedule.outputs
+
+
+def array_names(trace: Trace, schedule: Schedule) -> list[str]:
+    """Return the names of the arrays that the guard function takes."""
+    out = ["out"] if _fixed_outputs(trace, schedule) else []
+    return [*out, *(buffer.name for buffer in schedule.inputs)]
 
 
 def unpacking(trace: Trace, schedule: Schedule) -> Lines:
-    names = as_tuple(buffer.name for buffer in schedule.outputs)
-    return [f"{names} = out"] if trace.program.is_tuple else []
+    names = [buffer.name for buffer in _fixed_outputs(trace, schedule)]
+    return [f"{as_tuple(names)} = out"] if names and trace.program.is_tuple else []
 
 
-def math_import(lines: Iterable[str]) -> Lines:
-    return ["import math"] if any(re.search(r"\bmath\.", line) for line in lines) else []
+def standard_imports(lines: Iterable[str]) -> Lines:
+    used = re.findall(r"(?<![\w.])(functools|math|time)\.[a-z]", "\n".join(lines))
+    return [f"import {module}" for module in sorted(set(used))]
 
 
 def reporting_errors(operation: str, body: Lines) -> Lines:
@@ -65,7 +72,7 @@ def guard_function(
     if "out" in known.parameters.values():
         raise Refusal("a parameter named out")
     body = []
-    if trace.program.is_tuple:
+    if unpacking(trace, schedule):
         if not any(buffer.shape for buffer in schedule.outputs):
             body += ["if not isinstance(out, tuple):", '    raise TypeError("out must be a tuple")']
         body += unpacking(trace, schedule)
@@ -76,15 +83,18 @@ def guard_function(
     for safe in known.parameters:
         is_either = takes_either and safe not in trace.recording.integer_parameters
         body += _parameter_check(safe, known.examples[safe], safe in known.fixed, is_either)
-    steps = [*_number_checks(trace.recording, schedule), f"return {as_tuple(returned)}"]
+    steps = [*_number_checks(trace, schedule), f"return {as_tuple(returned)}"]
     body += reporting_errors(operation, steps) if trace.recording.guards.fallible else steps
-    formals = [*array_names(schedule), *(safe for safe in known.parameters if safe not in renamed)]
+    formals = [
+        *array_names(trace, schedule),
+        *(safe for safe in known.parameters if safe not in renamed),
+    ]
     docstring = (
         '"""Decline a call that the ports do not cover, or return its lengths and numbers."""'
     )
     return [
         f"def {name}({', '.join([*formals, *(['**parameters'] if renamed else [])])}):",
-        *indented([docstring, *math_import(body), *body]),
+        *indented([docstring, *standard_imports(body), *body]),
     ]
 
 
@@ -126,8 +136,8 @@ def _parameter_check(name: str, value: Any, is_fixed: bool, is_either: bool) -> 
     return _declining(f"type({name}) is not {kind}", f"{name} to be of type {kind}")
 
 
-def _number_checks(recording: Recording, schedule: Schedule) -> Lines:
-    guards = recording.guards
+def _number_checks(trace: Trace, schedule: Schedule) -> Lines:
+    recording, guards = trace.recording, trace.recording.guards
     lines = [f"{name} = int({source})" for source, name in guards.derived.items()]
     bounds = [*_bounds(recording, schedule)]
     if axes := [axis for axis in recording.known.free_axes if symbol(axis) - 1 in bounds]:
@@ -135,10 +145,8 @@ def _number_checks(recording: Recording, schedule: Schedule) -> Lines:
     conditions = [b.as_condition() for b in bounds if b + 1 not in map(symbol, axes)]
     for condition in dict.fromkeys([*conditions, *guards.conditions]):
         lines += requiring(condition)
-    for buffer in schedule.outputs:
-        if any(recording.is_runtime(length.names) for length in buffer.shape):
-            lines += requiring(f"{buffer.name}.dtype == {numpy_type(buffer.dtype)}")
-        else:
+    for buffer in _fixed_outputs(trace, schedule):
+        if not any(recording.is_runtime(length.names) for length in buffer.shape):
             lines += _shape_check(buffer, True)
     return lines + _not_evaluated(guards.fallible, [*guards.derived, *guards.conditions])
 

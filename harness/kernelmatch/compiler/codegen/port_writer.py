@@ -140,10 +140,13 @@ class PortWriter(ABC):
 
     def text(self, numbers: list[str]) -> Lines:
         """Write the port. `numbers` names what the guard function returns."""
-        subject, arrays = self.subject, guards.array_names(self.subject.schedule)
+        subject, arrays = (
+            self.subject,
+            guards.array_names(self.subject.trace, self.subject.schedule),
+        )
         check = f"{subject.stem}_numbers({', '.join([*arrays, '**parameters'])})"
         kernel = [
-            f"def kernel({', '.join([*arrays, '**parameters'])}):",
+            *self._kernel_head(arrays),
             f"    {as_tuple(numbers)} = {check}" if numbers else f"    {check}",
             *indented([*guards.unpacking(subject.trace, subject.schedule), *self._work]),
         ]
@@ -151,18 +154,24 @@ class PortWriter(ABC):
         lines = paragraphs(*parts, [*self.warm_up(), "return kernel"])
         text = "\n".join(lines)
         steps = (s for s in all_statements(subject.trace.program.body) if isinstance(s, HostStep))
-        modules = sorted(
-            {step.module for step in steps} | {"functools" if "functools." in text else ""}
-        )
-        standard = [
-            *(f"import {module}" for module in modules if module),
-            *guards.math_import(lines),
-        ]
+        modules = [f"import {step.module}" for step in steps if step.module]
+        standard = sorted({*modules, *guards.standard_imports(lines)})
         name = f"{subject.stem}_{self.backend.replace('-', '_')}"
         return [
             *self._decorator(),
             f"def {name}({', '.join(['device', *self.tuned()])}):",
             *indented(paragraphs(standard, self.imports(text), lines)),
+        ]
+
+    def _kernel_head(self, arrays: list[str]) -> Lines:
+        program = self.subject.trace.program
+        if not program.handed_back:
+            return [f"def kernel({', '.join([*arrays, '**parameters'])}):"]
+        return [
+            "def kernel(*arrays, **parameters):",
+            "    # A result that turns out to be an updated input gets no array of its own.",
+            f"    {as_tuple(['*out', *arrays])} = arrays",
+            *(["    out = list(out[0]) if out else []"] if program.is_tuple else []),
         ]
 
     def _decorator(self) -> Lines:

@@ -25,6 +25,7 @@ def remove_dead_code(program: Program) -> set[str]:
     """Prune the program in place, and return the names of the variables that it still uses."""
     needs: dict[Any, list[Any]] = defaultdict(list)
     pending: list[Any] = [*program.outputs.values(), *program.updates.values()]
+    pending += names_in(" ".join(program.handed_back.values()))
     _collect_needs(program.body, None, needs, pending)
     live = set()
     while pending:

@@ -1,6 +1,7 @@
 """Runs the IR in NumPy. It defines what the IR means, and needs no compiler or device."""
 
 import math
+import time
 from collections.abc import Mapping
 from itertools import count
 from typing import Any
@@ -33,7 +34,7 @@ class Interpreter:
 
     def __init__(self, arrays: Mapping[Value, Array], variables: Mapping[str, Any]) -> None:
         self.arrays = dict(arrays)
-        self.variables = {"np": np, "math": math, **variables}
+        self.variables = {"np": np, "math": math, "time": time, **variables}
 
     def run(self, program: Program) -> list[Array]:
         """Return the outputs, and then the final values of the inputs that are written to."""

@@ -180,6 +180,8 @@ class Program:
     is_tuple: bool
     updates: dict[Value, Value]
     """The final value of each input that the function writes to."""
+    handed_back: dict[str, str]
+    """An output here is an updated input whenever its condition holds, and then no output."""
 
 
 def all_statements(block: Block) -> Iterator[Statement]:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 
 from kernelmatch.compiler.ir.statements import (
     Append,
+    Assign,
     Block,
     Branch,
     Fetch,
@@ -39,13 +40,15 @@ from kernelmatch.compiler.scheduling.steps import (
 )
 from kernelmatch.core.arrays import Array
 
-_MAX_STORED = 300
-"""A port with more kernels than this would take minutes to compile."""
+_MAX_STEPS = 300
+"""A port with more kernels or statements than this would take minutes to compile."""
 
 
 def schedule(program: Program, namespace: Namespace, runtime_names: set[str]) -> Schedule:
     """Schedule the program, which loses the loops that move into kernels. Buffers get names."""
     values = upstream(_roots(program))
+    if sum(1 for _ in all_statements(program.body)) > _MAX_STEPS:
+        raise Refusal(TOO_LONG)
     rules = AccessRules(values)
     sink_loops(program.body, rules)
     staged: set[Value] = set()
@@ -79,6 +82,12 @@ def _taken_by_host(statement: Statement) -> list[Value]:
 
 def _array_phis(statement: Statement) -> list[Phi]:
     return [phi for phi in getattr(statement, "phis", ()) if phi.is_array]
+
+
+def _shape_check(output: DeviceBuffer) -> Step:
+    shape = "".join(f"{length}, " for length in output.shape).strip()
+    condition = f"{output.name}.shape == ({shape}) and {output.name}.dtype == np.{output.dtype}"
+    return HostStatement(Require(condition))
 
 
 def _is_spoilt(buffer: DeviceBuffer, steps: list[Step]) -> bool:
@@ -126,13 +135,14 @@ class _Scheduler:
         self._in_place = {value for value in values if self._is_updated_in_place(value)}
         required = {v for s in all_statements(program.body) for v in _taken_by_host(s)}
         required |= {*self._positions, *self._in_place}
+        required.update(program.outputs.values() if program.handed_back else ())
         for value in self._in_place:
             old, new = value.operands
             # By the time that the kernel runs, the old array has become the result.
             required |= {old, new} if old in upstream([new]) else {old}
         placement = Placement(rules, self._segment_of, self._loop_depth_of)
         stored = placement.choose([*values, *self._positions], required, self._in_place)
-        if len(stored) > _MAX_STORED:
+        if len(stored) > _MAX_STEPS:
             raise Refusal(TOO_LONG)
         self._stored = stored | {value for value in values if placement.is_loaded(value)}
         self._pending: dict[int, list[Value]] = defaultdict(list)
@@ -180,7 +190,8 @@ class _Scheduler:
     def _deliver_results(self) -> None:
         program, body = self._program, self._program.body
         for buffer, value in zip(self.outputs, program.outputs.values(), strict=True):
-            self._deliver(id(body), buffer, value, body, is_early=not self._is_dynamic(value))
+            if not program.handed_back:
+                self._deliver(id(body), buffer, value, body, is_early=not self._is_dynamic(value))
         for old, value in program.updates.items():
             self._deliver(id(body), self.buffers[old], value, body, is_early=False)
 
@@ -250,15 +261,27 @@ class _Scheduler:
             ready = [value for value in pending if self._position_of(value) < statement.order]
             pending = pending[len(ready) :]
             steps += [*self._launches(ready), *self._statement_steps(statement)]
-        if block is self._program.body:
-            steps += self._shape_checks()
-        return [*steps, *self._launches(pending), *self._transfer(id(block))]
+        last = self._launches(pending)
+        if block is self._program.body and self._program.handed_back:
+            last += self._varying_outputs()
+        elif block is self._program.body:
+            pairs = zip(self.outputs, self._program.outputs.values(), strict=True)
+            steps += [_shape_check(buffer) for buffer, value in pairs if self._is_dynamic(value)]
+        return [*steps, *last, *self._transfer(id(block))]
 
-    def _shape_checks(self) -> Iterator[Step]:
-        for name, value in self._program.outputs.items():
-            if self._is_dynamic(value):
-                shape = "".join(f"{length}, " for length in value.shape)
-                yield HostStatement(Require(f"{name}.shape == ({shape.strip()})"))
+    def _varying_outputs(self) -> Iterator[Step]:
+        """Fill the arrays of the list `out`, which has none for an input that is handed back."""
+        values = self._program.outputs.values()
+        for position, (buffer, value) in enumerate(zip(self.outputs, values, strict=True)):
+            steps = [
+                HostStatement(Assign(buffer.name, "out.pop(0)")),
+                _shape_check(buffer),
+                Transfer({buffer: self._buffer_of(value)}),
+            ]
+            if condition := self._program.handed_back.get(buffer.name):
+                is_given = f"len(out) == {len(values) - position} or not ({condition})"
+                steps = [ControlFlow(Branch(is_given, [], [], []), steps, [])]
+            yield from steps
 
     def _transfer(self, point: Hashable) -> list[Step]:
         return [self._transfers[point]] if point in self._transfers else []

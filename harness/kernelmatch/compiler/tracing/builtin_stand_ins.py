@@ -4,12 +4,14 @@ import cmath
 import itertools
 import math
 import operator
+import time
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.compiler.ir.statements import Assign
 from kernelmatch.compiler.tracing import iteration, sequences
 from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced, sample
 from kernelmatch.compiler.tracing.branches import truth
@@ -135,6 +137,15 @@ def _mathematical(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     return HostNumber.of_call(f"math.{name}", function, *numbers)
 
 
+def _read_clock(name: str) -> HostNumber:
+    """Have each call read the clock, since a loop may end when its time is up."""
+    recording = RECORDING.get()
+    variable = recording.new_variable("clock", getattr(time, name)())
+    recording.emit(Assign(variable, f"time.{name}()"))
+    return HostNumber.of_variable(variable)
+
+
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _NUMBER_TYPES: set[type[Any]] = {bool, int, float, complex}
 _NUMBER_TYPES |= {np.dtype(code).type for code in "bhiqlBHIQLfdFD"}
 _PAIRS: list[tuple[Any, Any]] = [
@@ -145,6 +156,7 @@ _PAIRS: list[tuple[Any, Any]] = [
         if name[0] != "_" and callable(getattr(math, name))
     ),
     *((getattr(cmath, n), partial(_mathematical, cmath, n)) for n in ("exp", "log", "sqrt")),
+    *((getattr(time, name), partial(_read_clock, name)) for name in _CLOCKS),
     (range, _type_stand_in(range, sequences.traced_range)),
     (list, _type_stand_in(list, iteration.listed)),
     (enumerate, iteration.enumerated),

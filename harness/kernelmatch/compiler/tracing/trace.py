@@ -1,8 +1,9 @@
 """Runs a function on stand-ins until the trace needs no more knowledge, and returns its IR."""
 
 import inspect
+import numbers
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.contents import OVERLAP, UnstableRefusal, Unusable
 from kernelmatch.compiler.tracing.lists import GrowingList
 from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop
-from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, source_of
 from kernelmatch.compiler.tracing.recording import RECORDING, Knowledge, Recording, Retrace
 from kernelmatch.compiler.tracing.snapshot import restore_outside
 from kernelmatch.compiler.tracing.stand_ins import with_stand_ins
@@ -36,19 +37,17 @@ class Trace:
     program: Program
     recording: Recording
     filename: str
-    may_return_input: bool
-    """Whether a result is an updated input in some calls and another array in others."""
 
     @property
     def step_counts(self) -> tuple[str, ...]:
-        """The integer parameters that limit a loop, and that no array's length has to match."""
+        """The parameters that the end of a loop depends on, and that no length has to match."""
         known, conditions = self.recording.known, self.recording.guards.conditions
         tied = {word for text in conditions if " == " in text for word in text.split()}
         limits = self.recording.loop_limits - tied
         return tuple(
             own
             for name, own in known.parameters.items()
-            if name in limits and isinstance(known.examples[name], int | np.integer)
+            if name in limits and isinstance(known.examples[name], numbers.Real)
         )
 
 
@@ -144,20 +143,25 @@ def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answ
     if not (returned or updated):
         raise Refusal("a function that returns nothing and changes nothing")
     is_tuple = isinstance(answer, tuple) and bool(returned)
-    outputs = {
-        recording.namespace.fresh(f"out{position}") if is_tuple else "out": array.read()
-        for position, array in enumerate(returned)
-    }
+    conditions = [_is_handed_back(array, updated.values()) for array in returned]
+    has_own_names = is_tuple or any(conditions)
+    names = [
+        recording.namespace.fresh(f"out{n}") if has_own_names else "out"
+        for n in range(len(returned))
+    ]
+    outputs = {name: array.read() for name, array in zip(names, returned, strict=True)}
     updates = {value: array.read() for value, array in updated.items()}
-    program = Program([*inputs], recording.scope.block, outputs, is_tuple, updates)
+    handed_back = {name: source for name, source in zip(names, conditions, strict=True) if source}
+    program = Program([*inputs], recording.scope.block, outputs, is_tuple, updates, handed_back)
     remove_dead_code(program)
-    may_return_input = any(
-        array.root.memory.links.get(other.root, OVERLAP) is not OVERLAP
-        for array in returned
-        for other in updated.values()
-    )
     filename = getattr(_code_of(function), "co_filename", "")
-    return Trace(program, recording, filename, may_return_input)
+    return Trace(program, recording, filename)
+
+
+def _is_handed_back(array: TracedArray, updated: Iterable[TracedArray]) -> str:
+    """Return Python for whether a result is one of the updated inputs, or "" if it never is."""
+    links = (array.root.memory.links.get(other.root, OVERLAP) for other in updated)
+    return " or ".join(source_of(link) for link in links if array.is_whole and link is not OVERLAP)
 
 
 def _result(item: Any) -> TracedArray:
