@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from kernelmatch.core import __version__ as __version__
 from kernelmatch.core.errors import KernelmatchError, Unsupported
 from kernelmatch.core.forks import watch_forks
-from kernelmatch.core.host_steps import host_step
 
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from kernelmatch.core.chain import chain
     from kernelmatch.core.decorators import dataset, implementation, operation
     from kernelmatch.core.definitions import Device, FileInfo, Inputs, Kernel
+    from kernelmatch.core.host_steps import host_step
 
 __all__ = [
     "Device",
@@ -47,6 +47,7 @@ _LAZY_MODULES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.apply_arrays",
     "chain": "core.chain",
+    "host_step": "core.host_steps",
     "cupy_module": "backends.cupy_backend.nvrtc",
     **dict.fromkeys(("Device", "FileInfo", "Inputs", "Kernel"), "core.definitions"),
     **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),

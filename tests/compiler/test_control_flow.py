@@ -90,3 +90,20 @@ def test_a_result_that_is_the_argument_after_an_even_count_passes_the_verifier(b
     options = {"inputs": make, "sizes": 16, "vary": {"steps": [6, 7]}}
     run = km.verify(CASES["swapping_buffers"][0], implementations="pyopencl/ported", **options)
     assert [(case.status, case.reason) for case in run.cases] == [("ok", "")] * 2
+
+
+def standard_map(x, p, end=100.0):
+    t = 0.0
+    while t < end:
+        p = p + 3 * np.sin(x)
+        x = 3 * np.sin(x + p)
+        t += 1.0
+    return x
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["pyopencl"], indirect=True)
+def test_a_right_port_of_a_chaotic_loop_up_to_an_end_time_passes_the_verifier(backend):
+    inputs = tuple(np.random.default_rng(0).random((2, 300)))
+    (case,) = km.verify(standard_map, inputs=inputs, implementations="pyopencl/ported").cases
+    assert (case.status, case.reason) == ("ok", "")
