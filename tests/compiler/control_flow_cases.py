@@ -307,3 +307,11 @@ def watching_the_clock(u, steps):
         if time.perf_counter() > start:
             break
     return u * 1
+
+
+@case()
+def iterating_after_a_write_at_a_computed_row(u, steps):
+    u[int(u[0, 0] * 5)] *= 2
+    for _ in range(steps):
+        u += 2
+    return u.sum()

@@ -88,6 +88,22 @@ class AccessRules:
         ]
         return long, [*product(*choices)]
 
+    def sources(self, value: Value) -> list[Value]:
+        """Return a value's operands, or all that its loop takes in if that runs inside a kernel."""
+        if value.op is Op.RESULT and value in self.sunk:
+            phis = self.sunk[value].phis
+            return [source for phi in phis for source in (phi.first, phi.second) if source]
+        return [*value.operands]
+
+    def needed_for(self, root: Value) -> set[Value]:
+        """Return the value and all that kernels compute it from."""
+        found, pending = set(), [root]
+        while pending:
+            if (value := pending.pop()) not in found:
+                found.add(value)
+                pending += self.sources(value)
+        return found
+
     def operands_at(self, value: Value, index: Shape) -> list[Access]:
         """Return the elements that this element is computed from, if it is not loaded."""
         if value.op is Op.MOVE:
@@ -102,8 +118,7 @@ class AccessRules:
             inner_indices = self.reduced_positions(value, index)
             return [(value.operands[0], operand_index(value, index, i)) for i in inner_indices]
         if value.op is Op.RESULT:
-            phis = self.sunk[value].phis
-            return [(source, index) for phi in phis for source in (phi.first, phi.second) if source]
+            return [(source, index) for source in self.sources(value)]
         return [(operand, broadcast_index(index, operand.shape)) for operand in value.operands]
 
     def reduced_positions(self, value: Value, index: Shape) -> list[Shape]:

@@ -53,7 +53,7 @@ class Placement:
         """Return the values to store. `values` lists operands first."""
         rules = self._rules
         for value in values:
-            below = (self._levels[source] for source in self._sources(value))
+            below = (self._levels[source] for source in rules.sources(value))
             self._levels[value] = max(below, default=0) + rules.needs_own_kernel(value)
         stored = set()
         for value in reversed(values):
@@ -71,12 +71,6 @@ class Placement:
                 for operand, index in rules.operands_at(value, use.position):
                     self._uses[operand].add(use._replace(position=index))
         return stored
-
-    def _sources(self, value: Value) -> list[Value]:
-        if value.op is Op.RESULT and value in self._rules.sunk:
-            phis = self._rules.sunk[value].phis
-            return [source for phi in phis for source in (phi.first, phi.second) if source]
-        return [*value.operands]
 
     def _own_uses(self, value: Value, iteration: Iteration) -> set[Use]:
         shape, level = iteration.domain.shape, self._levels[iteration.source]

@@ -139,7 +139,7 @@ class _Scheduler:
         for value in self._in_place:
             old, new = value.operands
             # By the time that the kernel runs, the old array has become the result.
-            required |= {old, new} if old in upstream([new]) else {old}
+            required |= {old, new} if old in rules.needed_for(new) else {old}
         placement = Placement(rules, self._segment_of, self._loop_depth_of)
         stored = placement.choose([*values, *self._positions], required, self._in_place)
         if len(stored) > _MAX_STEPS:
@@ -300,7 +300,7 @@ class _Scheduler:
     def _launches(self, values: list[Value]) -> list[Step]:
         def updates_needed(value: Value) -> tuple[int, bool]:
             """Put an update in place after all that can do without it, and so after its readers."""
-            return len(self._in_place.intersection(upstream([value]))), value not in self._in_place
+            return len(self._in_place & self._rules.needed_for(value)), value not in self._in_place
 
         steps: list[Step] = []
         for group in self._fuser.groups(
