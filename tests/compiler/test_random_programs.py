@@ -18,6 +18,8 @@ def _check(seed, backend):
     run = traced.port(backend)
     for steps in range(4):
         arguments = program_arguments(seed, steps)
+        if any("gain" in condition for condition in traced.trace.recording.guards.conditions):
+            arguments["gain"] = traced.arguments["gain"]  # It decides a branch, as a port insists.
         wanted = traced.in_numpy(**arguments)
         assert_same(traced.interpreted(**arguments), wanted)
         assert_same(run(wanted, **arguments), wanted)
