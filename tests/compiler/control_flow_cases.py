@@ -268,10 +268,10 @@ def transforming(u, steps):
     return z
 
 
-@case("np.linalg.svd", "scipy.ndimage.uniform_filter", "np.add.at", "ndarray.sort")
+@case("np.linalg.svd", "scipy.ndimage.median_filter", "np.add.at", "ndarray.sort")
 def calling_libraries(u, steps):
     _, values, rows = np.linalg.svd(u * 2, full_matrices=False)
-    smooth = ndimage.uniform_filter(u, size=steps + 1, mode="wrap")
+    smooth = ndimage.median_filter(u, size=steps + 1, mode="wrap")
     counts = np.zeros(4)
     np.add.at(counts, (u * 4).astype(int), smooth)
     smooth.sort(axis=0)

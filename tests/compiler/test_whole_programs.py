@@ -14,8 +14,8 @@ HOST_STEPS = {
     **{name: [] for name in (*ON_DEVICE, "attention")},
     "kmeans": ["np.add.at", "np.bincount"],
     "split_step": ["np.fft.fftfreq", "np.fft.fft2", "np.fft.ifft2"],
-    "asian_option": ["np.cumsum", "scipy.special.ndtr"],
-    "unwarp": ["scipy.ndimage.gaussian_filter", *["indexing with an array"] * 4],
+    "asian_option": ["np.cumsum"],
+    "unwarp": ["indexing with an array"] * 4,
 }
 
 

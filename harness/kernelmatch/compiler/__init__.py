@@ -1,7 +1,8 @@
 """Turns a NumPy function into the source of a plug-in's kernels.
 
-`tracing` runs the function and records the `ir`, with `numpy_ops` for NumPy's calls. `scheduling`
-groups the IR into `kernels`, and `codegen` writes those and the host's code for each library.
+`tracing` runs the function and records the `ir`, with `numpy_ops` and `scipy_ops` for those
+libraries' calls. `scheduling` groups the IR into `kernels`, and `codegen` writes those and the
+host's code for each library.
 """
 
 from kernelmatch.compiler.ports import Ports, write_ports

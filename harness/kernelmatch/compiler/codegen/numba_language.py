@@ -28,6 +28,7 @@ from kernelmatch.compiler.kernels.ufuncs import C_NAMES
 from kernelmatch.compiler.tracing.numbers import source_of
 
 _NUMPY_NAMES = {own: name for name, own in C_NAMES.items()} | {"pow": "power"}
+_MATH_NAMES = {"erf": "erf", "erfc": "erfc", "tgamma": "gamma", "lgamma": "lgamma"}
 
 
 def numpy_type(dtype: Dtype) -> str:
@@ -46,6 +47,8 @@ class NumbaPython(Language):
         return f'@numba.njit(error_model="numpy"{", parallel=True" if is_parallel else ""})'
 
     def _math(self, node: Node) -> str:
+        if node.detail in _MATH_NAMES:
+            return f"math.{_MATH_NAMES[node.detail]}"
         return f"np.{_NUMPY_NAMES.get(node.detail, node.detail)}"
 
     def _place(self, element: Element) -> str:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from importlib import import_module
 from itertools import count
 from typing import Any
 
@@ -168,4 +169,5 @@ def _apply(value: Value, operands: list[Array]) -> Any:
     if value.detail == "complex":
         pair = np.stack(np.broadcast_arrays(*operands), axis=-1)
         return pair.view(value.dtype)[..., 0]
-    return getattr(np, value.detail)(*operands)
+    library = np if hasattr(np, value.detail) else import_module("scipy.special")
+    return getattr(library, value.detail)(*operands)

@@ -1,9 +1,7 @@
 """What each ufunc means for one element, once its operands have the dtypes of NumPy's loop."""
 
-import inspect
 import operator
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +10,15 @@ from kernelmatch.compiler.ir.values import BOOL, Dtype
 from kernelmatch.compiler.kernels.complex_math import COMPLEX_MEANINGS
 from kernelmatch.compiler.kernels.expressions import (
     Node,
-    Routine,
     cast,
     constant,
     from_parts,
     math,
-    node,
     select,
-    variable,
 )
+from kernelmatch.compiler.kernels.routines import Meaning, polynomial, routine
+from kernelmatch.compiler.kernels.special_math import SPECIAL_MEANINGS
 
-Meaning = Callable[..., Node]
 _SAME_NAME = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt hypot"
 C_NAMES = {
     **{name: name for name in (*_SAME_NAME.split(), "copysign", "fabs", "rint")},
@@ -38,26 +34,6 @@ COMPARISONS = {
 }
 
 
-def _routine(body: Callable[..., Node]) -> Meaning:
-    """Make it a function of its own in the port. `named` gives a value a variable there."""
-
-    @cache
-    def for_dtype(dtype: Dtype) -> Routine:
-        names: dict[Node, str] = {}
-
-        def named(name: str, value: Node) -> Node:
-            names[value] = name
-            return value
-
-        _, *wanted = inspect.signature(body).parameters
-        arguments = tuple(variable(name, dtype) for name in wanted)
-        name = f"{body.__name__[1:]}_{dtype.kind}{8 * dtype.itemsize}"
-        replaces = C_NAMES.get(body.__name__[1:], "")
-        return Routine(name, arguments, body(named, *arguments), names, replaces)
-
-    return lambda *given: node("call", given[0].dtype, *given, detail=for_dtype(given[0].dtype))
-
-
 def _is_float(a: Node) -> bool:
     return a.dtype.kind == "f"
 
@@ -70,12 +46,12 @@ def _is_zero(a: Node) -> Node:
     return a.compare("==", 0)
 
 
-@_routine
+@routine
 def _maximum(named: Any, a: Node, b: Node) -> Node:
     return select((a > b) | _is_nan(a) if _is_float(a) else a > b, a, b)
 
 
-@_routine
+@routine
 def _minimum(named: Any, a: Node, b: Node) -> Node:
     return select((a < b) | _is_nan(a) if _is_float(a) else a < b, a, b)
 
@@ -96,7 +72,7 @@ def _divided(named: Any, a: Node, b: Node) -> tuple[Node, Node, Node]:
     return quotient, rest, named("rounded_up", rest.compare("!=", 0) & ((rest < 0) ^ (b < 0)))
 
 
-@_routine
+@routine
 def _floor_divide(named: Any, a: Node, b: Node) -> Node:
     quotient, _, rounded_up = _divided(named, a, b)
     floored = named("floored", select(rounded_up, quotient - 1, quotient))
@@ -109,14 +85,14 @@ def _floor_divide(named: Any, a: Node, b: Node) -> Node:
     return select(_is_zero(b), a / b, signed)
 
 
-@_routine
+@routine
 def _remainder(named: Any, a: Node, b: Node) -> Node:
     _, rest, rounded_up = _divided(named, a, b)
     moved = select(rounded_up, rest + b, rest)
     return select(_is_zero(rest), math("copysign", a.like(0), b), moved) if _is_float(a) else moved
 
 
-@_routine
+@routine
 def _truncated_remainder(named: Any, a: Node, b: Node) -> Node:
     rest: Node = named("rest", _remainder(a, b))
     if a.dtype.kind == "u":
@@ -133,13 +109,13 @@ def _shift(op: str, a: Node, b: Node) -> Node:
     return select(is_short, a.binary(op, b & (bits - 1)), emptied)
 
 
-@_routine
+@routine
 def _sign(named: Any, a: Node) -> Node:
     rest = select(_is_zero(a), 0, a)
     return select(a > 0, 1, rest if a.dtype.kind == "u" else select(a < 0, -1, rest))
 
 
-@_routine
+@routine
 def _logaddexp(named: Any, a: Node, b: Node) -> Node:
     gain = named("gain", math("log1p", math("exp", -math("fabs", a - b))))
     return select(a.compare("==", b), a + np.log(2), select(a > b, a, b) + gain)
@@ -149,15 +125,12 @@ def _logaddexp(named: Any, a: Node, b: Node) -> Node:
 _ARCSINH_TERMS = (-0.014288508, 0.028783606, -0.044506513, 0.07499582, -0.16666664)
 
 
-@_routine
+@partial(routine, replaces="asinh")
 def _arcsinh(named: Any, a: Node) -> Node:
     """This is for float32, to 4 units in the last place. glibc's and OpenCL's `asinhf` is slow."""
     size = named("size", math("fabs", a))
     square = named("square", a * a)
-    series = a.like(_ARCSINH_TERMS[0])
-    for term in _ARCSINH_TERMS[1:]:
-        series = series * square + term
-    near_zero = size + size * square * named("series", series)
+    near_zero = size + size * square * named("series", polynomial(_ARCSINH_TERMS, square))
     is_huge = named("is_huge", size > 4096)  # There the root is `size`, and may have overflowed.
     grown = named("grown", select(is_huge, size, size + math("sqrt", square + 1)))
     far = named("far", math("log", grown) + select(is_huge, a.like(np.log(2)), a.like(0)))
@@ -221,6 +194,7 @@ def _is_infinite(a: Node) -> Node:
 
 
 _MEANINGS: dict[str, Meaning] = {
+    **SPECIAL_MEANINGS,
     **{name: partial(math, own) for name, own in C_NAMES.items()},
     **{name: partial(_compare, op) for name, op in COMPARISONS.items()},
     **{name: partial(_rounding, name) for name in ("floor", "ceil", "trunc")},

@@ -50,7 +50,7 @@ def _fits(number: Any, dtype: Dtype) -> bool:
     return type(number) is int and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
 
 
-def _ufunc(
+def call_ufunc(
     ufunc: np.ufunc,
     *operands: Any,
     out: Any = None,
@@ -105,7 +105,7 @@ def _integer_exponent(exponent: Any) -> Any:
 
 for _candidate in vars(np).values():
     if isinstance(_candidate, np.ufunc) and _candidate.nout == 1 and not _candidate.signature:
-        handles(_candidate)(partial(_ufunc, _candidate))
+        handles(_candidate)(partial(call_ufunc, _candidate))
 
 
 @handles(np.divmod)

@@ -1,7 +1,9 @@
-"""The table of library calls that can be traced. `numpy_ops` fills it."""
+"""The table of library calls that can be traced. `numpy_ops` and `scipy_ops` fill it."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +18,11 @@ ON_HOST = "on the host"
 """The handler under this key takes any function and its arguments, and records a host step."""
 CREATORS: set[Any] = set()
 """These make arrays from numbers alone, so NumPy never hands their calls to a traced array."""
+SCIPY_MODULES = {
+    f"scipy.{name}": f"kernelmatch.compiler.scipy_ops.{name.rpartition('.')[2]}"
+    for name in ("special", "ndimage", "signal", "stats", "spatial.distance")
+}
+"""Each of SciPy's modules, and the one with its handlers. SciPy is slow to import."""
 
 
 class NoKernelError(Exception):
@@ -37,6 +44,9 @@ def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call of a library's function."""
     if {"raise", "call"} & set(np.geterr().values()):
         raise Refusal("an np.errstate that raises or calls")
+    if function not in HANDLERS:
+        for library in SCIPY_MODULES.keys() & sys.modules.keys():
+            import_module(SCIPY_MODULES[library])
     if function in HANDLERS:
         handler, signature = HANDLERS[function]
         try:
