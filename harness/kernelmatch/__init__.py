@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.apply_arrays import apply
     from kernelmatch.backends.cupy_backend.nvrtc import cupy_module
+    from kernelmatch.backends.routines import library_routines
+    from kernelmatch.core.call_log import borrowed, host_step, serial_loop
     from kernelmatch.core.chain import chain
     from kernelmatch.core.decorators import dataset, implementation, operation
     from kernelmatch.core.definitions import Device, FileInfo, Inputs, Kernel
-    from kernelmatch.core.host_steps import host_step
 
 __all__ = [
     "Device",
@@ -28,14 +29,17 @@ __all__ = [
     "Run",
     "Unsupported",
     "apply",
+    "borrowed",
     "chain",
     "cupy_module",
     "dataset",
     "host_step",
     "implementation",
+    "library_routines",
     "load",
     "operation",
     "run",
+    "serial_loop",
     "tune",
     "verify",
 ]
@@ -47,7 +51,8 @@ _LAZY_MODULES = {
     **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.apply_arrays",
     "chain": "core.chain",
-    "host_step": "core.host_steps",
+    **dict.fromkeys(("borrowed", "host_step", "serial_loop"), "core.call_log"),
+    "library_routines": "backends.routines",
     "cupy_module": "backends.cupy_backend.nvrtc",
     **dict.fromkeys(("Device", "FileInfo", "Inputs", "Kernel"), "core.definitions"),
     **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),

@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import control_flow_cases
 import numpy as np
@@ -31,6 +32,8 @@ def dry_run(request, monkeypatch):
     monkeypatch.setattr("cuda_compilers.nvcc_ptx", cuda_dry_run.nvrtc_ptx)
     fake, session = cuda_dry_run.FAKES[request.param], Session(cuda_dry_run.H100)
     fake.install(session, monkeypatch)
+    library = SimpleNamespace(call=lambda *args, **options: None)  # The fakes have no memory.
+    monkeypatch.setattr("kernelmatch.library_routines", lambda *args, **options: library)
 
     def run(function, arrays, **parameters):
         traced = Traced(function, *arrays, **parameters)

@@ -35,7 +35,7 @@ class Traced:
     @property
     def host_steps(self):
         statements = all_statements(self.trace.program.body)
-        return [step.label.partition(",")[0] for step in statements if isinstance(step, HostStep)]
+        return [step.label.partition(",")[0] for step in statements if type(step) is HostStep]
 
     def in_numpy(self, **changed):
         """Return the outputs, and every input as the call leaves it."""

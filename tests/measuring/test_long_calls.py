@@ -11,7 +11,7 @@ from rich.console import Console
 from test_clocks import Clock, FakeDevice
 
 import kernelmatch as km
-from kernelmatch.core.host_steps import observe_host_steps
+from kernelmatch.core.call_log import observe_calls
 from kernelmatch.measuring.clocks import DeviceSampler
 from kernelmatch.measuring.host_step_shares import host_step_shares
 from kernelmatch.reports.terminal import print_run
@@ -40,10 +40,10 @@ def test_host_steps_are_summed_by_name_and_nested_ones_count_once():
 
 
 def test_a_host_step_lets_errors_through_and_needs_a_name():
-    with observe_host_steps() as log, pytest.raises(ZeroDivisionError), km.host_step("divide"):
+    with observe_calls() as log, pytest.raises(ZeroDivisionError), km.host_step("divide"):
         _ = 1 / 0
     with km.host_step("unobserved"):
-        assert list(log.seconds) == ["divide"]
+        assert list(log.host_seconds) == ["divide"]
     with pytest.raises(km.KernelmatchError, match="needs a name"):
         km.host_step("")
 

@@ -24,7 +24,7 @@ _WORDS_OF_PORTS = """
     np km cl cuda cupy numba libdevice gpuarray driver functools math time SourceModule device out
     code build scratch index idx_t parameters module program options kernels blocks header error
     cause download upload list_item result threads strip arrays i k row column plane thread lane
-    lanes member first last start stop edge size strips gap chunk term group
+    library lanes member first last start stop edge size strips gap chunk term group
 """
 _TAKEN = {
     *_LANGUAGE_WORDS.split(),

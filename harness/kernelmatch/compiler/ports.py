@@ -9,6 +9,7 @@ from kernelmatch.compiler import numpy_ops as numpy_ops
 from kernelmatch.compiler.codegen.guards import guard_function
 from kernelmatch.compiler.codegen.layout import Lines, fitted, indented, paragraphs
 from kernelmatch.compiler.codegen.libraries import WRITERS, PycudaWriter
+from kernelmatch.compiler.codegen.library_calls import library_calls_in
 from kernelmatch.compiler.codegen.numba_language import numpy_type
 from kernelmatch.compiler.codegen.port_writer import MAX_WRITTEN_TABLE, PortWriter
 from kernelmatch.compiler.codegen.subject import PortSubject
@@ -65,14 +66,12 @@ def write_ports(
 
 
 def _host_steps(subject: PortSubject) -> list[HostStep]:
-    return [s for s in all_statements(subject.trace.program.body) if isinstance(s, HostStep)]
+    return [s for s in all_statements(subject.trace.program.body) if type(s) is HostStep]
 
 
 def _require_kernel(subject: PortSubject) -> None:
     """Refuse a function whose kernels would only hand arrays to its host steps and back."""
-    nodes = (node for kernel in subject.schedule.kernels for node in kernel.nodes)
-    has_work = any(node.op not in ("load", "constant") for node in nodes)
-    has_work |= any(kernel.reductions for kernel in subject.schedule.kernels)
+    has_work = subject.has_kernel_work or library_calls_in(subject)
     if (steps := _host_steps(subject)) and not has_work:
         raise UnportableError(
             f"{steps[0].label}, has no port, and nothing else is left for a kernel"

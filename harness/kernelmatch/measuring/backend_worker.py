@@ -14,9 +14,9 @@ from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.cuda.nvml import disturbances
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.call_log import CallLog, observe_calls
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.host_steps import HostStepLog, observe_host_steps
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import SamplingBudget
@@ -50,12 +50,14 @@ _GPU_STATUS_INTERVAL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class VerifiedResult:
-    """Previews of a result that passed, its excused elements, and the host steps that made it."""
+    """Previews of a result that passed, its excused elements, and what its call declared."""
 
     result_png: str = ""
     result_text: str = ""
     excused: int = 0
     host_steps: tuple[str, ...] = ()
+    borrowed: tuple[str, ...] = ()
+    serial_loops: tuple[str, ...] = ()
 
 
 class OnlyCall(NamedTuple):
@@ -146,9 +148,9 @@ class BackendWorker:
             is_first_time = (implementation, folder) not in self._passed_many_calls
             if is_first_time:
                 verifier.check_related(workload.buffers, stored.related)
-            with observe_host_steps() as host_steps:
+            with observe_calls() as log:
                 got = verifier.check(workload.buffers, stored.refill)
-            result = _verified_result(stored, got, host_steps)
+            result = _verified_result(stored, got, log)
             if is_first_time:
                 verifier.check_many_calls(workload.buffers, got)
         self._passed_many_calls.add((implementation, folder))
@@ -161,10 +163,10 @@ class BackendWorker:
         timer = SingleCallTimer()
         with self._verifier(implementation) as verifier:
             verifier.check_related(workload.buffers, stored.related)
-            with observe_host_steps() as host_steps:
+            with observe_calls() as log:
                 got = verifier.check_only_call(workload.buffers, timer)
         workload.mark_verified(implementation)
-        return OnlyCall(_verified_result(stored, got, host_steps), timer.seconds, timer.threads)
+        return OnlyCall(_verified_result(stored, got, log), timer.seconds, timer.threads)
 
     def sample(
         self,
@@ -364,10 +366,9 @@ class BackendWorker:
         return self._workload
 
 
-def _verified_result(
-    stored: StoredProblem, got: Sequence[Array], host_steps: HostStepLog
-) -> VerifiedResult:
+def _verified_result(stored: StoredProblem, got: Sequence[Array], log: CallLog) -> VerifiedResult:
     problem = stored.problem
     picture = preview_png(got[0], problem.expectation.wanted) if stored.has_pictures else ""
     excused = problem.count_excused(got)
-    return VerifiedResult(picture, preview_text(*got), excused, tuple(host_steps.seconds))
+    declared = tuple(log.host_seconds), tuple(log.borrowed), tuple(log.serial_loops)
+    return VerifiedResult(picture, preview_text(*got), excused, *declared)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kernelmatch.backends.abilities.timer import MAX_BLOCK_SECONDS, DeviceTimer, HostClockTimer
-from kernelmatch.core.host_steps import observe_host_steps
+from kernelmatch.core.call_log import observe_calls
 from kernelmatch.results.records import Flag
 
 Action = Callable[[], object]
@@ -84,9 +84,9 @@ class DeviceSampler:
         self._reset = reset
         self._action, self._timer, self._now = action, timer, now
         self._host_fallback: HostSampler | None = None
-        with observe_host_steps() as host_steps:
+        with observe_calls() as log:
             self._attempt(0.0)  # The timer sets itself up on first use.
-        if host_steps.seconds:  # One that ran while the stream was blocked would go untimed.
+        if log.host_seconds:  # One that ran while the stream was blocked would go untimed.
             self._fall_back_on_host_clock()
             return
         if isinstance(timer, HostClockTimer):

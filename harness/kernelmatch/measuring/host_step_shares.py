@@ -2,7 +2,7 @@
 
 import time
 
-from kernelmatch.core.host_steps import observe_host_steps
+from kernelmatch.core.call_log import observe_calls
 from kernelmatch.measuring.clocks import Action, HostSampler, ReadClock
 
 _MAX_CALLS = 20
@@ -14,8 +14,8 @@ def host_step_shares(
 ) -> dict[str, float]:
     """Return each step's share of the time of a call and the wait for it, as in `resident`."""
     sampler = HostSampler(call, wait, now, reset)
-    with observe_host_steps(now) as log:
+    with observe_calls(now) as log:
         samples = [sampler()]
         while len(samples) < _MAX_CALLS and sum(samples) < _MAX_SECONDS:
             samples.append(sampler())
-    return {name: min(1.0, seconds / sum(samples)) for name, seconds in log.seconds.items()}
+    return {name: min(1.0, seconds / sum(samples)) for name, seconds in log.host_seconds.items()}

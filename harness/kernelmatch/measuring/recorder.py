@@ -69,6 +69,8 @@ class Recorder:
                     HostStepRecord(name, trial.host_step_shares.get(name))
                     for name in dict.fromkeys([*trial.result.host_steps, *trial.host_step_shares])
                 ),
+                borrowed=trial.result.borrowed,
+                serial_loops=trial.result.serial_loops,
             )
         self._cases[implementation, workload] = case
         return case

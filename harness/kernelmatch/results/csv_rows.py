@@ -51,6 +51,8 @@ class CsvRow:
     excused: int | None = None
     configuration: str = ""
     on_host: str = ""
+    borrowed: str = ""
+    serial: str = ""
 
 
 COLUMNS = tuple(field.name for field in dataclasses.fields(CsvRow))
@@ -84,6 +86,8 @@ def csv_rows_of(run: RunRecord) -> list[CsvRow]:
                 excused=case.excused if case.status == "ok" else None,
                 configuration=case.configuration,
                 on_host="; ".join(step.name for step in case.host_steps),
+                borrowed="; ".join(case.borrowed),
+                serial="; ".join(case.serial_loops),
             )
             rows += [_with_times(row, metrics, scope) for scope in metrics.times] or [row]
     return rows

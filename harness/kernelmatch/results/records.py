@@ -266,6 +266,10 @@ class Case:
     automatic: bool = False
     """Whether its fault is in generated code, such as a port. It then does not fail the run."""
     host_steps: tuple[HostStepRecord, ...] = ()
+    borrowed: tuple[str, ...] = ()
+    """The work that it leaves to other libraries, as `km.borrowed` named it."""
+    serial_loops: tuple[str, ...] = ()
+    """The loops that it runs in one thread, as `km.serial_loop` named them."""
 
     @property
     def id(self) -> ImplementationId:

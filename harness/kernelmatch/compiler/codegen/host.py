@@ -5,6 +5,7 @@ from typing import Protocol
 
 from kernelmatch.compiler.codegen.guards import requiring
 from kernelmatch.compiler.codegen.layout import Lines, as_tuple, assignment, indented, quoted
+from kernelmatch.compiler.codegen.library_calls import calling_library
 from kernelmatch.compiler.codegen.numba_language import numpy_type
 from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.ir.index import size_of
@@ -14,6 +15,7 @@ from kernelmatch.compiler.ir.statements import (
     Branch,
     Fetch,
     HostStep,
+    LibraryCall,
     Loop,
     Raise,
     Read,
@@ -53,7 +55,10 @@ class HostWriter:
         self._subject, self._library = subject, library
         steps = all_steps(subject.schedule.steps)
         self._uploaded = {
-            b for step in steps if isinstance(step, HostStatement) for b in step.writes
+            buffer
+            for step in steps
+            if isinstance(step, HostStatement) and not isinstance(step.statement, LibraryCall)
+            for buffer in step.writes
         }
 
     def lines(self) -> Lines:
@@ -97,7 +102,9 @@ class HostWriter:
 
     def _step(self, step: Step) -> Lines:
         if isinstance(step, Launch):
-            return self._library.launch(self._subject.elements[step.kernel], {})
+            reason = getattr(step.kernel, "serial_reason", "")
+            declaration = [f"km.serial_loop({quoted(reason)})"] if reason else []
+            return [*declaration, *self._library.launch(self._subject.elements[step.kernel], {})]
         if isinstance(step, Swap):
             return [
                 assignment(
@@ -119,6 +126,8 @@ class HostWriter:
                 return [allocation, *self._copy(item, step.buffers[value])]
             case Fetch(source, result):
                 return [f"{step.buffers[result].name} = {source}"]
+            case LibraryCall():
+                return calling_library(step.statement, step.buffers)
             case Require(condition):
                 return requiring(condition)
             case Raise(message):

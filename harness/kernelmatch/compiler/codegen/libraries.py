@@ -31,6 +31,8 @@ class GpuPortWriter(PortWriter):
     def call(self, name: str, blocks: str, arguments: list[str]) -> str: ...
 
     def tuned(self) -> list[str]:
+        if not self.elements:
+            return []
         has_strip = any(kernel.has_strip for kernel in self._kernels.values())
         return ["threads", "strip"] if has_strip else ["threads"]
 
@@ -124,7 +126,7 @@ class PycudaWriter(CPortWriter):
     def imports(self, text: str) -> Lines:
         used = ", ".join(module for module in ("driver", "gpuarray") if f"{module}." in text)
         modules = [f"from pycuda import {used}"] if used else []
-        return [*modules, "from pycuda.compiler import SourceModule"]
+        return [*modules, *(["from pycuda.compiler import SourceModule"] if self.elements else [])]
 
     def compile(self) -> Lines:
         return [_NO_FUSING, 'module = SourceModule(header + code, options=["--fmad=false"])']

@@ -10,6 +10,7 @@ from kernelmatch.compiler.codegen import guards
 from kernelmatch.compiler.codegen.host import HostWriter
 from kernelmatch.compiler.codegen.language import Language
 from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, paragraphs, quoted
+from kernelmatch.compiler.codegen.library_calls import opening_library
 from kernelmatch.compiler.codegen.numba_language import numpy_type
 from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.ir.statements import Assign, HostStep, all_statements
@@ -111,7 +112,7 @@ class PortWriter(ABC):
     @cached_property
     def _work(self) -> Lines:
         subject = self.subject
-        work = [*self.preparation(), *HostWriter(subject, self).lines()]
+        work = [*(self.preparation() if self.elements else ()), *HostWriter(subject, self).lines()]
         statements = all_statements(subject.trace.program.body)
         can_raise = any(isinstance(statement, Assign | HostStep) for statement in statements)
         return guards.reporting_errors(subject.operation, work) if can_raise else work
@@ -150,10 +151,11 @@ class PortWriter(ABC):
             f"    {as_tuple(numbers)} = {check}" if numbers else f"    {check}",
             *indented([*guards.unpacking(subject.trace, subject.schedule), *self._work]),
         ]
-        parts = [*self.definitions(), *self._helpers(), self._tables(), kernel]
-        lines = paragraphs(*parts, [*self.warm_up(), "return kernel"])
+        definitions, warm_up = (self.definitions(), self.warm_up()) if self.elements else ([], [])
+        parts = [opening_library(subject, self.backend), *definitions, *self._helpers()]
+        lines = paragraphs(*parts, self._tables(), kernel, [*warm_up, "return kernel"])
         text = "\n".join(lines)
-        steps = (s for s in all_statements(subject.trace.program.body) if isinstance(s, HostStep))
+        steps = (s for s in all_statements(subject.trace.program.body) if type(s) is HostStep)
         modules = [f"import {step.module}" for step in steps if step.module]
         standard = sorted({*modules, *guards.standard_imports(lines)})
         name = f"{subject.stem}_{self.backend.replace('-', '_')}"

@@ -55,6 +55,14 @@ class PortSubject:
             for dtype in dict.fromkeys(buffer.dtype for step in steps for buffer in step.reads)
         }
 
+    @cached_property
+    def has_kernel_work(self) -> bool:
+        """Whether any kernel does more than hand arrays to host steps and libraries, and back."""
+        kernels = self.schedule.kernels
+        nodes = (node for kernel in kernels for node in kernel.nodes)
+        has_arithmetic = any(node.op not in ("load", "constant") for node in nodes)
+        return has_arithmetic or any(kernel.reductions for kernel in kernels)
+
     def partials_name(self, formal: str) -> str:
         """Return the host's variable for a reduction's partial results."""
         if formal not in self._partials:

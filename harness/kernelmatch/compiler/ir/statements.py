@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kernelmatch.compiler.ir.index import Index
+from kernelmatch.compiler.ir.index import Index, Shape
 from kernelmatch.compiler.ir.values import Value
 
 
@@ -103,6 +103,26 @@ class HostStep(Statement):
     """The host's variables that `call` reads."""
     lengths: frozenset[str] = frozenset()
     """The variables that it sets to the lengths of its results."""
+
+
+@dataclass(eq=False, kw_only=True)
+class LibraryCall(HostStep):
+    """A host step that a backend may run on the device. Its one result has a known shape."""
+
+    routine: str
+    """Its name in `backends/routines/in_numpy.py`."""
+    shapes: list[Shape]
+    """The shapes in which the routine sees its result and then each of `arrays`."""
+    options: dict[str, str]
+    """Python for each of the routine's keyword arguments."""
+    inlined: Value | None = None
+    """A pure value that equals the result, for a kernel to compute in place of the call."""
+
+    @property
+    def result(self) -> Value:
+        ((_, target),) = self.results
+        assert isinstance(target, Value)
+        return target
 
 
 @dataclass(eq=False)

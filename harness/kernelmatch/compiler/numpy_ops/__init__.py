@@ -5,11 +5,14 @@ from kernelmatch.compiler.numpy_ops import (
     creation,
     differences,
     elementwise,
+    fourier,
     indexing,
+    linear_algebra,
     movement,
     positions,
     products,
     reductions,
+    sorting,
     views,
 )
 
@@ -18,10 +21,13 @@ __all__ = [
     "creation",
     "differences",
     "elementwise",
+    "fourier",
     "indexing",
+    "linear_algebra",
     "movement",
     "positions",
     "products",
     "reductions",
+    "sorting",
     "views",
 ]

@@ -1,55 +1,25 @@
-"""Products of arrays, as a broadcast multiplication and a sum."""
+"""Products of arrays, each written as a contraction of labelled axes."""
 
-import operator
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from kernelmatch.compiler.ir.index import ONE, Index
-from kernelmatch.compiler.ir.values import placeholders
-from kernelmatch.compiler.numpy_ops import reductions
+from kernelmatch.compiler.numpy_ops.contraction import contract, contract_in_pairs
 from kernelmatch.compiler.numpy_ops.elementwise import deliver
-from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, value_of
-from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, RECORDING
+from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
+from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 
-def _contract(operands: Sequence[Any], labels: Sequence[Sequence[Any]], kept: Sequence[Any]) -> Any:
-    """Multiply the operands along the axes of equal label, and sum over those that are not kept."""
-    recording, arrays = RECORDING.get(), [*map(as_array, operands)]
-    dtype = np.result_type(*(array.dtype for array in arrays))
-    lengths: dict[Any, Index] = {}
-    for array, own in zip(arrays, labels, strict=True):
-        for label, length in zip(own, array.lengths, strict=True):
-            (lengths[label],) = build.broadcast_shapes((lengths.get(label, ONE),), (length,))
-    summed = [label for label in lengths if label not in kept]
-    for label in lengths if summed else ():
-        recording.fix_if_short(lengths[label])
-    # Leading axes are summed by one thread for each result, which suits a matrix of results.
-    # Trailing axes are shared among a group of threads, which suits a vector of them.
-    is_matrix = sum(recording.example(lengths[label]) > MAX_CHANNELS for label in kept) > 1
-    order = [*summed, *kept] if is_matrix else [*kept, *summed]
-    factors = []
-    for array, own in zip(arrays, labels, strict=True):
-        own_lengths = dict(zip(own, array.lengths, strict=True))
-        shape = tuple(own_lengths.get(label, ONE) for label in order)
-        positions = dict(zip(order, placeholders(shape), strict=True))
-        index = tuple(positions[label] for label in own)
-        factors.append(TracedArray(build.move(value_of(array, dtype), shape, index)))
-    return reductions.reduce(
-        "add", reduce(operator.mul, factors), [*map(order.index, summed)], dtype
-    )
-
-
-@handles(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = False) -> Any:
-    if not isinstance(subscripts, str) or (optimize and len(operands) > 2):
-        raise NoKernelError  # Contracting in pairs may be cheaper by a power of the size.
+def _einsum(
+    called: str, subscripts: Any, *operands: Any, out: Any = None, optimize: Any = False
+) -> Any:
+    if not isinstance(subscripts, str):
+        raise NoKernelError
     arrays = [*map(as_array, operands)]
     np.einsum(subscripts, *(np.ones((1,) * array.ndim) for array in arrays))  # This checks them.
     left, arrow, right = subscripts.replace(" ", "").replace("...", ".").partition("->")
@@ -60,7 +30,7 @@ def _einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Fa
     if not arrow:
         right = "." + "".join(sorted(c for c in set(left) - {",", "."} if left.count(c) == 1))
     kept = [label for c in right for label in (batch if c == "." else [c])]
-    result = _contract(arrays, labels, kept)
+    result = (contract_in_pairs if optimize else contract)(called, arrays, labels, kept)
     if len(arrays) == 1 and {*kept} == {*labels[0]}:
         result.root.may_overlap(arrays[0].root)  # NumPy gives a view.
     return deliver(result, out)
@@ -80,8 +50,7 @@ def _require_equal(
         RECORDING.get().equate(a.lengths[one], b.lengths[other])
 
 
-@handles(np.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def _tensordot(called: str, a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = as_array(a), as_array(b)
     first, second = axes if isinstance(axes, tuple | list) else (range(-axes, 0), range(axes))
     first, second = normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim)
@@ -90,19 +59,21 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
         first[second.index(n)] if n in second else ascii_uppercase[n] for n in range(b.ndim)
     ]
     kept = [label for label in (*range(a.ndim), *b_labels) if label not in first]
-    return _contract([a, b], [range(a.ndim), b_labels], kept)
+    return contract(called, [a, b], [range(a.ndim), b_labels], kept)
 
 
-def _dot(b_axis: int, a: Any, b: Any, out: Any = None) -> Any:
+def _dot(called: str, b_axis: int, a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     if not (a.ndim and b.ndim):
         return deliver(a * b, out)
-    return deliver(_tensordot(a, b, (-1, max(b_axis, -b.ndim))), out)
+    return deliver(_tensordot(called, a, b, (-1, max(b_axis, -b.ndim))), out)
 
 
-handles(np.dot)(partial(_dot, -2))
-handles(np.inner)(partial(_dot, -1))
-handles(np.vdot)(lambda a, b: _dot(-1, np.conj(np.ravel(a)), np.ravel(b)))
+handles(np.einsum)(partial(_einsum, "np.einsum"))
+handles(np.tensordot)(partial(_tensordot, "np.tensordot"))
+handles(np.dot)(partial(_dot, "np.dot", -2))
+handles(np.inner)(partial(_dot, "np.inner", -1))
+handles(np.vdot)(lambda a, b: _dot("np.vdot", -1, np.conj(np.ravel(a)), np.ravel(b)))
 handles(np.outer)(lambda a, b: np.ravel(as_array(a))[:, None] * np.ravel(as_array(b)))
 
 
@@ -112,7 +83,7 @@ def _matmul(a: Any, b: Any, out: Any = None) -> Any:
     _require_equal(a, [-1], b, [max(-2, -b.ndim)])
     left, rows = ("...ij", "i") if a.ndim > 1 else ("j", "")
     right, columns = ("...jk", "k") if b.ndim > 1 else ("j", "")
-    result = _einsum(f"{left},{right}->...{rows}{columns}", a, b)
+    result = _einsum("np.matmul", f"{left},{right}->...{rows}{columns}", a, b)
     return deliver(result, out[0] if isinstance(out, tuple) else out)
 
 

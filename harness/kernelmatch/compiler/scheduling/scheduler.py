@@ -12,6 +12,7 @@ from kernelmatch.compiler.ir.statements import (
     Branch,
     Fetch,
     HostStep,
+    LibraryCall,
     Loop,
     Phi,
     Program,
@@ -204,11 +205,14 @@ class _Scheduler:
         is_iteration_end = any(
             isinstance(s, Loop) and id(s.body) == point for s in all_statements(self._program.body)
         )
+        # Unlike a host step, a library call writes to whichever buffer it is given.
+        borrowed = {s.result for s in self._program.body if isinstance(s, LibraryCall)}
         for target, copy in self._deliveries[point].items():
             (value,) = copy.operands
             if value in self._stored and not (target in staged and value.op is Op.INPUT):
                 self._stored.remove(copy)
-                is_free = not (value.is_stored or value in self.buffers or value in self._in_place)
+                is_fixed = value.is_stored and value not in borrowed
+                is_free = not (is_fixed or value in self.buffers or value in self._in_place)
                 if is_free and target in self.outputs and not self._is_dynamic(value):
                     self.buffers[value] = target
                 else:

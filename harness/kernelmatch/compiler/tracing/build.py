@@ -38,7 +38,7 @@ def _shared(
 
 
 def stored(op: Op, shape: Shape, dtype: Dtype, name: str, example: Any) -> Value:
-    """Return a new input, argument or result. `example` is an array or a value typical of it."""
+    """Return a new input, argument or result. `example` is, or gives, what is typical of it."""
     recording = RECORDING.get()
     value = recording.add(Value(op, shape, portable(dtype), name=name))
     recording.example_arrays[value] = example
@@ -168,6 +168,7 @@ def example_array(value: Value) -> Array:
         for source in upstream([root], interpreter.arrays.__contains__):
             if source.is_stored and source not in interpreter.arrays:
                 example = recording.example_arrays[source]
+                example = example() if callable(example) else example
                 if example is None:
                     example = np.ones([*map(recording.example, source.shape)], source.dtype)
                 is_value = isinstance(example, Value)

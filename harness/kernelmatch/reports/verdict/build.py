@@ -8,10 +8,10 @@ from dataclasses import replace
 from kernelmatch.reports.machines import Machine, OperationSummary
 from kernelmatch.reports.verdict.bottleneck import bottleneck_facts
 from kernelmatch.reports.verdict.bound import bound_facts
+from kernelmatch.reports.verdict.call_log import host_step_reasons
 from kernelmatch.reports.verdict.cautions import caution_line, find_cautions
 from kernelmatch.reports.verdict.decision import Decision, decide
 from kernelmatch.reports.verdict.headline import answer_from_checks, answer_from_times
-from kernelmatch.reports.verdict.host_steps import host_step_reasons
 from kernelmatch.reports.verdict.model import Fact, Verdict
 from kernelmatch.reports.verdict.next_step import choose_next_step
 from kernelmatch.reports.verdict.other_workloads import (
