@@ -260,7 +260,7 @@ def batches_of_rows(u, steps):
     return result[::2]
 
 
-@case("np.fft.fft2", "np.fft.ifft2")
+@case()
 def transforming(u, steps):
     z = u + 0j
     for _ in range(steps):
@@ -268,7 +268,7 @@ def transforming(u, steps):
     return z
 
 
-@case("np.linalg.svd", "scipy.ndimage.median_filter", "np.add.at", "ndarray.sort")
+@case("np.linalg.svd", "scipy.ndimage.median_filter", "np.add.at")
 def calling_libraries(u, steps):
     _, values, rows = np.linalg.svd(u * 2, full_matrices=False)
     smooth = ndimage.median_filter(u, size=steps + 1, mode="wrap")
@@ -278,7 +278,7 @@ def calling_libraries(u, steps):
     return values[:, None] * rows**2, counts + 1, smooth
 
 
-@case("indexing with an array", "np.median")
+@case("indexing with an array")
 def packing_a_selection(u, steps):
     bright = u[u > 0.5] * steps
     return np.median(bright) + u, bright[::2].sum() + len(bright)

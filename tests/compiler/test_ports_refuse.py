@@ -86,7 +86,7 @@ def _noisy(x):
 @pytest.mark.parametrize(
     ("function", "line", "what", "rewrite"),
     [
-        (lambda x: np.sort(x), 0, "np.sort", "nothing else is left for a kernel"),
+        (lambda x: np.unique(x), 0, "np.unique", "nothing else is left for a kernel"),
         (lambda x: x.cumsum(), 0, "ndarray.cumsum", "nothing else is left for a kernel"),
         (
             lambda x: np.stack([*x]),

@@ -22,7 +22,9 @@ def blend(weight, x, y, gain=2):
     return gain * (weight * lifted(x) + (1 - weight) * y)
 
 def factor(a):
-    return np.linalg.cholesky(a)
+    import scipy.linalg
+
+    return scipy.linalg.cho_factor(a)[0]
 """
 
 

@@ -33,7 +33,7 @@ def blend(weight, x, y, gain=2):
     return gain * (weight * lifted(x) + (1 - weight) * y)
 
 def ordered(x):
-    return np.sort(x)
+    return np.partition(x, 0)
 
 def factor(a):
     return np.linalg.cholesky(a)
@@ -95,7 +95,7 @@ def test_a_function_with_no_port_is_no_failure(folder):
     words = "verify", f"{folder}/mine.py:ordered", "--backend=numpy", "--backend=pyopencl"
     result = CliRunner().invoke(app, words, catch_exceptions=False)
     assert result.exit_code == 0, result.output
-    assert "np.sort, mine.py line 13, has no port" in result.output
+    assert "np.partition, mine.py line 13, has no port" in result.output
 
 
 def test_sizes_and_varied_parameters_reach_the_function():
@@ -201,7 +201,7 @@ def test_each_side_of_the_gate_runs_its_own_function(folder):
     git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org", "-C", folder]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Before"]):
         subprocess.run([*git, *words], check=True)
-    edited = MINE.replace("0.25", "0.5").replace("np.sort(x)", "np.sort(x, axis=1)")
+    edited = MINE.replace("0.25", "0.5").replace("np.partition(x, 0)", "np.partition(x, 0, axis=1)")
     (folder / "mine.py").write_text(edited)
     options = "--input", "x.npy", "--backend=numpy", "--scope=kernel", "--json=gate.json"
     lenient = "--threshold=900"  # Otherwise noise on a busy machine would ask for more pairs.

@@ -1,14 +1,13 @@
-"""NumPy's and SciPy's fast Fourier transforms, as library calls."""
+"""NumPy's fast Fourier transforms, as library calls."""
 
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-import scipy.fft
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from kernelmatch.compiler.ir.index import Index, size_of
-from kernelmatch.compiler.numpy_ops.elementwise import deliver
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, value_of
 from kernelmatch.compiler.tracing.library_calls import (
     leave_constants_to_numpy,
@@ -19,7 +18,7 @@ from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 
-def _transform(module: str, name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _transform(module: ModuleType, name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
     """The library leaves its result unscaled, so that the scaling fuses with what follows."""
     a, kind = as_array(a), name.rstrip("2n")
     is_real_input, is_inverse = kind == "rfft", kind.startswith("i")
@@ -43,16 +42,15 @@ def _transform(module: str, name: str, a: Any, s: Any, axes: Any, norm: Any) -> 
         RECORDING.get().require(length - 1)
         shape[axis] = length // 2 + 1 if is_real_input and axis == axes[-1] else length
 
-    library = scipy.fft if module == "scipy" else np.fft
-    complex_dtype = library.fft(np.ones(2, a.dtype)).dtype
+    complex_dtype = module.fft(np.ones(2, a.dtype)).dtype
     real_dtype = np.finfo(complex_dtype).dtype
     result = record_library_call(
         "fft",
-        f"{module.replace('numpy', 'np')}.fft.{name}",
+        f"{module.__name__.replace('numpy', 'np')}.{name}",
         [value_of(a, real_dtype if is_real_input else complex_dtype)],
         tuple(shape),
         real_dtype if kind == "irfft" else complex_dtype,
-        function=f"{module}.fft.{kind}n",
+        function=f"{module.__name__}.{kind}n",
         s=tuple(map(HostNumber.of_index, lengths)),
         axes=axes,
     )
@@ -73,36 +71,38 @@ def _length(given: Any, default: Index) -> Index:
     return Index.of(int(given))
 
 
-def _numpy_1d(
-    name: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+def _one_axis(
+    module: ModuleType,
+    name: str,
+    a: Any,
+    n: Any = None,
+    axis: Any = -1,
+    norm: Any = None,
+    *,
+    workers: Any = None,
 ) -> Any:
-    return deliver(_transform("numpy", name, a, n, axis, norm), out)
+    return _transform(module, name, a, n, axis, norm)
 
 
-def _numpy_nd(name: str, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
-    return _transform("numpy", name, a, s, _axes(name, axes), norm)
-
-
-def _scipy_1d(
-    name: str, x: Any, n: Any = None, axis: Any = -1, norm: Any = None, *, workers: Any = None
+def _many_axes(
+    module: ModuleType,
+    name: str,
+    a: Any,
+    s: Any = None,
+    axes: Any = ...,
+    norm: Any = None,
+    *,
+    workers: Any = None,
 ) -> Any:
-    return _transform("scipy", name, x, n, axis, norm)
-
-
-def _scipy_nd(
-    name: str, x: Any, s: Any = None, axes: Any = ..., norm: Any = None, *, workers: Any = None
-) -> Any:
-    return _transform("scipy", name, x, s, _axes(name, axes), norm)
-
-
-def _axes(name: str, axes: Any) -> Any:
     default = (-2, -1) if name.endswith("2") else None
-    return default if axes is ... else axes
+    return _transform(module, name, a, s, default if axes is ... else axes, norm)
 
 
-for _kind in "fft", "ifft", "rfft", "irfft":
-    handles(getattr(np.fft, _kind))(partial(_numpy_1d, _kind))
-    handles(getattr(scipy.fft, _kind))(partial(_scipy_1d, _kind))
-    for _name in f"{_kind}2", f"{_kind}n":
-        handles(getattr(np.fft, _name))(partial(_numpy_nd, _name))
-        handles(getattr(scipy.fft, _name))(partial(_scipy_nd, _name))
+def handle_transforms(module: ModuleType) -> None:
+    """Register the transforms of `numpy.fft`, or of a module that has the same ones."""
+    for kind in "fft", "ifft", "rfft", "irfft":
+        for name, handler in (kind, _one_axis), (f"{kind}2", _many_axes), (f"{kind}n", _many_axes):
+            handles(getattr(module, name))(partial(handler, module, name))
+
+
+handle_transforms(np.fft)
