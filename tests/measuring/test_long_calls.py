@@ -46,6 +46,10 @@ def test_a_host_step_lets_errors_through_and_needs_a_name():
         assert list(log.host_seconds) == ["divide"]
     with pytest.raises(km.KernelmatchError, match="needs a name"):
         km.host_step("")
+    for declare in km.borrowed, km.serial_loop:
+        declare("unobserved")
+        with pytest.raises(km.KernelmatchError, match="needs a name"):
+            declare(None)
 
 
 def test_a_host_step_cannot_hide_behind_the_blocked_stream():
@@ -91,6 +95,8 @@ def logistic(x, steps=150):
 @km.implementation("logistic", backend="numpy")
 def hosted(device):
     def kernel(x, steps):
+        km.borrowed("BLAS for the square")
+        km.serial_loop("the steps run in one thread")
         for _ in range(steps):
             with km.host_step("{SORT}"):
                 square = x * x
@@ -127,11 +133,16 @@ def test_a_run_names_host_steps_and_what_it_could_not_check(tmp_path):
     page = (tmp_path / "report" / "index.html").read_text().replace("&#39;", "'")
     for text in (printed(run), page):
         assert f"{SORT}, runs on the host: {step.share:.0%} of this port's time." in text
+        assert "numpy/hosted borrows BLAS for the square." in text
+        assert "In numpy/hosted, the steps run in one thread." in text
         assert "The full count, steps=150, could not be checked" in text
     assert "not bandwidth" not in page, "each step moves the array again"
 
     verified = km.verify(plugins=tmp_path / "mine.py", sizes="500")
-    assert set(verified.to_frame()["on_host"]) == {SORT, ""}
+    assert set(map(tuple, verified.to_frame()[["on_host", "borrowed", "serial"]].values)) == {
+        (SORT, "BLAS for the square", "the steps run in one thread"),
+        ("", "", ""),
+    }
     assert f"In numpy/hosted, {SORT}, runs on the host." in printed(verified)
 
 

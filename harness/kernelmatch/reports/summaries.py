@@ -153,7 +153,12 @@ class WorkloadSummary:
             for entry in self.entries
             for step in entry.case.host_steps
         ]
-        return notes
+        declared: dict[str, list[str]] = {}
+        for entry in self.entries:
+            borrowed = [f"borrows {'; '.join(entry.case.borrowed)}"] if entry.case.borrowed else []
+            for text in (*borrowed, *entry.case.serial_loops):
+                declared.setdefault(text, []).append(entry.name)
+        return notes + [f"{', '.join(names)}: {text}" for text, names in declared.items()]
 
     @property
     def job(self) -> JobRecord | None:

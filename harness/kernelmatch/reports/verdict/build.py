@@ -8,7 +8,7 @@ from dataclasses import replace
 from kernelmatch.reports.machines import Machine, OperationSummary
 from kernelmatch.reports.verdict.bottleneck import bottleneck_facts
 from kernelmatch.reports.verdict.bound import bound_facts
-from kernelmatch.reports.verdict.call_log import host_step_reasons
+from kernelmatch.reports.verdict.call_log import call_log_reasons
 from kernelmatch.reports.verdict.cautions import caution_line, find_cautions
 from kernelmatch.reports.verdict.decision import Decision, decide
 from kernelmatch.reports.verdict.headline import answer_from_checks, answer_from_times
@@ -52,7 +52,7 @@ def _build_verdict(machine: Machine, operation: OperationSummary) -> Verdict:
         operation,
         subject,
         answer,
-        reasons=[*reasons, *host_step_reasons(summary, decision)],
+        reasons=[*reasons, *call_log_reasons(summary, decision)],
         caution=caution_line(cautions),
         next_step=choose_next_step(operation, decision),
         findings=findings,
