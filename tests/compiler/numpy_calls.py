@@ -77,6 +77,36 @@ CONVENIENCES = """
     assigned(x @ x.T, np.diag_indices(len(x)), 0); assigned(x, np.tril_indices_from(x, -1), 0)
     x[np.unravel_index(y.argmax(), y.shape)]; x.astype("f4", order="C") * x.nbytes
 """
+SIGNALS = """
+    np.fft.fftfreq(len(v), p); np.fft.rfftfreq(len(v)); np.fft.fftshift(x); np.fft.ifftshift(s, 2)
+    np.logspace(0, p, len(v)); np.logspace(1, 3, k, False, 2); np.geomspace(-p, -90, len(v))
+    np.linspace(v, 2, k + 1); np.linspace(0, x, 3, axis=-1); np.hanning(len(v)); np.hamming(k - 1)
+    np.blackman(len(x)); np.bartlett(len(v)); np.vander(v, 4); np.vander(n[0], increasing=True)
+    np.convolve(x.ravel(), v); np.convolve(v, holes(x).ravel(), "same"); np.polyval(v, x)
+    np.correlate(v, z[0], "full"); np.convolve(n.ravel(), n[0], "valid"); np.gradient(x, v, axis=1)
+    np.gradient(holes(v), np.arange(len(v))); np.trapezoid(x, y, axis=0); np.ediff1d(n)
+"""
+MATRICES = """
+    np.diagonal(s, 1, 2, 1); np.diag(x, -k); np.diag(v, k); np.diagflat(n[:2, :2], -1); x.trace(1)
+    np.tri(len(x), len(v), k); with_diagonal(x[:, :5], v[:5]); np.block([[x, y], [v, n[0]]])
+    np.array_split(x, 4, 1)[1]; np.delete(x, k, 1); np.delete(v, -1); np.insert(v, 0, p)
+    np.insert(x, k, y[:, 0], 1); np.rollaxis(s, 2); np.array(v, ndmin=3); np.cov(x); np.cov(n[0])
+    np.cov(z, x, False, ddof=k); np.corrcoef(v, n[0]); np.corrcoef(x, rowvar=False)
+    np.linalg.norm(x, 1); np.linalg.norm(s, -np.inf, (2, 0), True); np.linalg.norm(z, 3, 0)
+    np.linalg.norm(n[0], 0); np.linalg.norm(v, np.inf)
+"""
+OPTIONS = """
+    x.sum(1, initial=p); n.prod(0, float, where=n > 3); x.max(0, initial=p, where=y > 0)
+    x[x > 9].min(initial=k); x.mean(1, where=v > v.min()); s.std(0, np.float64); x.var(where=y > 0)
+    (n > 0).all(1, where=x > 0); np.sum(x, 0, out=v.copy()); np.add.reduce(n, 1, dtype=float)
+    np.ptp(x, 0, keepdims=True); np.angle(z, deg=True); np.signbit(x * 0); np.modf(x / (y > 0))[0]
+    np.isposinf(x / (y > 0)); np.isneginf(x / (y > 0)); np.ldexp(s, n - 3); np.ldexp(x, k)
+    np.nan_to_num(z / (y > 0), posinf=k, neginf=0); np.nan_to_num(holes(x), copy=False)
+    n ** n[::-1]; 3 ** np.arange(len(v)); np.logaddexp2(x, y); np.round(z, 1); np.isreal(z * n)
+    np.tanh(z * 9); np.tan(z); np.log10(z); np.choose(n % 3, [x, p, v]); np.fix(x)
+    np.choose(n - 2, [1, 2, 4], mode="clip")
+    np.piecewise(x, [x < 0, y > 1], [abs, p, lambda t: t * t])
+"""
 FAMILIES = {
     name: [call.strip() for line in text.splitlines() for call in line.split("; ") if call.strip()]
     for name, text in vars().items()
@@ -115,9 +145,9 @@ def bounced(f, wall):
     f[wall, :] = at_wall[:, [4, 3, 2, 1, 0]]
     return f
 
-def with_diagonal(x):
+def with_diagonal(x, values=np.inf):
     x = x.copy()
-    np.fill_diagonal(x, np.inf)
+    np.fill_diagonal(x, values)
     return x
 
 def with_parts(z, x):

@@ -18,7 +18,7 @@ _LANGUAGE_WORDS = """
 _MATH_FUNCTIONS = """
     sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh atan2 exp exp2 expm1 log log2 log10
     log1p sqrt cbrt hypot copysign fabs rint floor ceil trunc pow fmod fmin fmax nan
-    erf erfc tgamma lgamma
+    erf erfc tgamma lgamma ldexp
 """
 _WORDS_OF_PORTS = """
     np km cl cuda cupy numba libdevice gpuarray driver functools math time SourceModule device out

@@ -87,6 +87,24 @@ def _hyperbolic(own: str, other: str, a: Node) -> Node:
     return from_parts(math(own, x) * math("cos", y), math(other, x) * math("sin", y))
 
 
+def _tanh(a: Node) -> Node:
+    """This is Kahan's formula, which does not overflow far from the imaginary axis."""
+    x, y = a.parts
+    tangent, sine = math("tan", y), math("sinh", x)
+    scale = tangent * tangent + 1
+    divisor = scale * sine * sine + 1
+    real = select(math("fabs", x) > 20, math("tanh", x), scale * math("cosh", x) * sine / divisor)
+    return from_parts(real, tangent / divisor)
+
+
+def _tan(a: Node) -> Node:
+    return from_parts(*_tanh(from_parts(*a.parts[::-1])).parts[::-1])
+
+
+def _logarithm_to(base: float, a: Node) -> Node:
+    return by_parts(lambda part: part * (1 / np.log(base)), _log(a))
+
+
 def _either_part(test: Callable[..., Node], *operands: Node) -> Node:
     real, imaginary = map(test, *(operand.parts for operand in operands))
     return real | imaginary
@@ -112,7 +130,11 @@ COMPLEX_MEANINGS: dict[str, Callable[..., Node]] = {
     "absolute": _absolute,
     "exp": _exp,
     "log": _log,
+    "log2": partial(_logarithm_to, 2),
+    "log10": partial(_logarithm_to, 10),
     "sqrt": _sqrt,
+    "tan": _tan,
+    "tanh": _tanh,
     "sin": partial(_circular, "sin", "cos", 1),
     "cos": partial(_circular, "cos", "sin", -1),
     "sinh": partial(_hyperbolic, "sinh", "cosh"),

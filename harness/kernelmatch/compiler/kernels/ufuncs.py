@@ -121,6 +121,10 @@ def _logaddexp(named: Any, a: Node, b: Node) -> Node:
     return select(a.compare("==", b), a + np.log(2), select(a > b, a, b) + gain)
 
 
+def _logaddexp2(a: Node, b: Node) -> Node:
+    return select(a > b, a, b) + math("log1p", math("exp2", -math("fabs", a - b))) * np.log2(np.e)
+
+
 # (arcsinh(a) / a - 1) / a² in powers of a², highest first: a Chebyshev fit for |a| <= 0.5.
 _ARCSINH_TERMS = (-0.014288508, 0.028783606, -0.044506513, 0.07499582, -0.16666664)
 
@@ -150,7 +154,27 @@ def _repeated(a: Node, times: int) -> Node:
     return half * half * a if times % 2 else half * half
 
 
+@routine
+def _integer_power(named: Any, a: Node, b: Node) -> Node:
+    """Multiply the squares that the exponent's bits select. The exponent is not negative."""
+    bits = 8 * a.dtype.itemsize
+    power: Node = a.like(1)
+    square = a
+    for bit in range(bits - (a.dtype.kind == "i")):
+        power = named("power", power * select(_is_zero(b & (1 << bit)), 1, square))
+        square = named("square", square * square)
+    return power
+
+
+def _ldexp(a: Node, b: Node) -> Node:
+    return math(
+        "ldexp", a, cast(_maximum(_minimum(b, b.like(9999)), b.like(-9999)), np.dtype("i4"))
+    )
+
+
 def _power(a: Node, b: Node) -> Node:
+    if not _is_float(a) and b.op != "constant":
+        return _integer_power(a, b)
     if not _is_float(a) or b.value in (0, 1, 2, 3, 4):
         return _repeated(a, int(b.value))
     if b.value == 0.5:
@@ -229,6 +253,9 @@ _MEANINGS: dict[str, Meaning] = {
     "arcsinh": lambda a: _arcsinh(a) if a.dtype.itemsize == 4 else math("asinh", a),
     "logaddexp": _logaddexp,
     "heaviside": lambda a, b: select(_is_zero(a), b, select(a < 0, 0, _sign(a))),
+    "logaddexp2": lambda a, b: select(a.compare("==", b), a + 1, _logaddexp2(a, b)),
+    "ldexp": _ldexp,
+    "signbit": lambda a: math("copysign", a.like(1), a) < 0,
     "isnan": _is_nan,
     "isinf": _is_infinite,
     "isfinite": lambda a: math("fabs", a) < np.inf if _is_float(a) else constant(True, BOOL),

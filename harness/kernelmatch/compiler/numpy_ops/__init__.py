@@ -3,6 +3,7 @@
 from kernelmatch.compiler.numpy_ops import (
     composites,
     creation,
+    diagonals,
     differences,
     elementwise,
     fourier,
@@ -12,13 +13,17 @@ from kernelmatch.compiler.numpy_ops import (
     positions,
     products,
     reductions,
+    sampling,
+    sliding,
     sorting,
+    statistics,
     views,
 )
 
 __all__ = [
     "composites",
     "creation",
+    "diagonals",
     "differences",
     "elementwise",
     "fourier",
@@ -28,6 +33,9 @@ __all__ = [
     "positions",
     "products",
     "reductions",
+    "sampling",
+    "sliding",
     "sorting",
+    "statistics",
     "views",
 ]

@@ -11,6 +11,7 @@ from kernelmatch.compiler.numpy_ops.elementwise import where
 from kernelmatch.compiler.numpy_ops.views import at_least, moveaxis, reshape
 from kernelmatch.compiler.tracing.arrays import as_array, sample
 from kernelmatch.compiler.tracing.branches import raise_unless
+from kernelmatch.compiler.tracing.iteration import folded
 from kernelmatch.compiler.tracing.recording import MAX_UNROLLED
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
@@ -30,6 +31,33 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     result = as_array(default).astype(dtype)
     for condition, chosen in reversed([*zip(condlist, choicelist, strict=True)]):
         result = where(condition, as_array(chosen).astype(dtype), result)
+    return result
+
+
+@handles(np.choose, np.ndarray.choose)
+def _choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
+    a = as_array(a)
+    is_few = isinstance(choices, tuple | list) and 0 < len(choices) <= MAX_UNROLLED
+    if not is_few or a.dtype.kind not in "biu" or mode not in ("raise", "wrap", "clip"):
+        raise NoKernelError
+    a, count = a.astype(int), len(choices)
+    if mode == "raise":
+        raise_unless(np.all((a >= 0) & (a < count)), ValueError("invalid entry in choice array"))
+    a = a % count if mode == "wrap" else a
+    return _select([a <= n for n in range(count)], choices, choices[-1])[()]
+
+
+@handles(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = as_array(x)
+    if not (x.ndim and isinstance(condlist, tuple | list)):
+        raise NoKernelError
+    masks: list[Any] = [as_array(condition).astype(BOOL) for condition in condlist]
+    if any(mask.ndim != x.ndim for mask in masks) or len(funclist) - len(masks) not in (0, 1):
+        raise NoKernelError
+    result = np.zeros_like(x)
+    for mask, piece in zip([*masks, ~reduce(operator.or_, masks)], funclist, strict=False):
+        result[mask] = piece(x[mask], *args, **kw) if callable(piece) else piece
     return result
 
 
@@ -55,8 +83,12 @@ def _array_equal(a1: Any, a2: Any) -> Any:
 
 @handles(np.polyval)
 def _polyval(p: Any, x: Any) -> Any:
-    coefficients, x = few_elements(p), as_array(x)
-    return reduce(lambda total, term: total * x + term, coefficients, np.zeros_like(x))
+    p, x = as_array(p), as_array(x)
+    if p.ndim != 1:
+        raise NoKernelError
+    start = np.zeros_like(x, np.result_type(p.dtype, x.dtype))
+    is_few = not p.lengths[0].terms and p.lengths[0].constant <= MAX_UNROLLED
+    return (reduce if is_few else folded)(lambda total, term: total * x + term, p, start)[()]
 
 
 @handles(np.sinc)
@@ -69,10 +101,9 @@ def _sinc(x: Any) -> Any:
 @handles(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = moveaxis(as_array(y), axis, -1)
-    if any(
-        as_array(spacing).ndim > most for spacing, most in ((dx, 0), (0 if x is None else x, 1))
-    ):
+    if as_array(dx).ndim or (x is not None and as_array(x).ndim not in (1, y.ndim)):
         raise NoKernelError
+    x = x if x is None or as_array(x).ndim == 1 else moveaxis(as_array(x), axis, -1)
     widths = dx if x is None else np.diff(as_array(x))
     return (widths * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)
 
@@ -83,28 +114,6 @@ def _kron(a: Any, b: Any) -> Any:
     a, b = at_least(rank, a), at_least(rank, b)
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
     return reshape(blocks, [*map(operator.mul, a.shape, b.shape)])
-
-
-def _weighted_neighbours(a: Any, weights: list[Any], mode: Any) -> Any:
-    """Correlate a vector with weights that are fewer than its elements."""
-    a, reach = as_array(a), len(weights) - 1
-    widths = {"full": (reach, reach), "same": (len(weights) // 2, reach // 2), "valid": (0, 0)}
-    if mode not in widths or a.ndim != 1 or a.shape[0] <= reach:
-        raise NoKernelError
-    padded = np.pad(a, widths[mode])
-    terms = (weight * padded[n : n - reach or None] for n, weight in enumerate(weights))
-    return reduce(operator.add, terms)
-
-
-@handles(np.convolve)
-def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    return _weighted_neighbours(a, few_elements(v)[::-1], mode)
-
-
-@handles(np.correlate)
-def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
-    weights = [np.conj(w) if w.dtype.kind == "c" else w for w in few_elements(v)]
-    return _weighted_neighbours(a, weights, mode)
 
 
 @handles(np.unravel_index)

@@ -37,7 +37,7 @@ def positions_along(shape: Shape, axis: int) -> Any:
 
 
 @handles(np.full, creates=True)
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     dtype = np.asarray(sample(fill_value)).dtype if dtype is None else dtype
     return spread(as_shape(shape), fill_value, dtype)
 
@@ -89,9 +89,14 @@ def _is_numeric(items: Any) -> bool:
     return not isinstance(items, str)
 
 
-handles(np.array, creates=True)(
-    lambda object, dtype=None, *, copy=True, order="K": _convert(object, dtype, copy)
-)
+@handles(np.array, creates=True)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: str = "K", ndmin: int = 0
+) -> Any:
+    array = _convert(object, dtype, copy)
+    return array[(*[None] * (ndmin - array.ndim), ...)] if array.ndim < ndmin else array
+
+
 handles(np.copy)(lambda a, order="K": _convert(a, None, True))
 handles(np.asarray, np.asanyarray, creates=True)(
     lambda a, dtype=None, order=None, *, copy=None: _convert(a, dtype, copy)
@@ -132,21 +137,22 @@ def _shifted(array: Any, offset: Any, dtype: Any) -> Any:
 
 
 @handles(np.linspace, creates=True)
-def _linspace(
+def linspace(
     start: Any,
     stop: Any,
     num: Any = 50,
     endpoint: Any = True,
     retstep: Any = False,
     dtype: Any = None,
+    axis: int = 0,
 ) -> Any:
-    if any(getattr(end, "ndim", 0) for end in (start, stop)):
-        raise NoKernelError
+    rank = max(as_array(end).ndim for end in (start, stop))
+    start, stop = (as_array(end) if rank else end for end in (start, stop))
     (length,), kind = as_shape(num), np.result_type(sample(start), sample(stop), 1.0).type
     start, stop = (STAND_INS[id(kind)](end) for end in (start, stop))
     gaps = HostNumber.of_index(length - 1 if endpoint else length)
     gaps = STAND_INS[id(max)](gaps, 1)
-    step, counts = (stop - start) / gaps, positions_along((length,), 0)
+    step, counts = (stop - start) / gaps, positions_along((length, *[ONE] * rank), 0)
     for number, label in (step, "spacing"), (gaps, "intervals"):
         if isinstance(number, HostNumber):
             number.label = label
@@ -155,6 +161,7 @@ def _linspace(
         points = where(counts == gaps, stop, points)
     if dtype is not None:
         points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+    points = np.moveaxis(points, 0, axis) if rank else points
     return (points, step) if retstep else points
 
 
@@ -208,7 +215,7 @@ class _Grid:
         start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
         if not isinstance(example_of(step), complex):
             return _arange(start, item.stop, step)
-        return _linspace(start, item.stop, converted(int, abs(step)))
+        return linspace(start, item.stop, converted(int, abs(step)))
 
 
 STAND_INS.update({id(np.mgrid): _Grid(False), id(np.ogrid): _Grid(True)})

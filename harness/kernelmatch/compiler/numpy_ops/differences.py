@@ -11,7 +11,6 @@ from kernelmatch.compiler.numpy_ops.movement import concatenate
 from kernelmatch.compiler.numpy_ops.views import (
     along,
     broadcast_to,
-    items_in,
     moveaxis,
 )
 from kernelmatch.compiler.tracing.arrays import as_array
@@ -33,19 +32,47 @@ def _diff(a: Any, n: Any = 1, axis: int = -1, prepend: Any = None, append: Any =
     return a
 
 
+handles(np.ediff1d)(lambda ary: _diff(np.ravel(ary)))
+
+
+def _slopes_at(coordinates: Any, line: Any) -> Any:
+    """Differentiate along the first axis, whose points may be unevenly spaced."""
+    if coordinates.ndim != 1:
+        raise NoKernelError
+    RECORDING.get().equate(coordinates.lengths[0], line.lengths[0])
+    gaps = _diff(coordinates.astype(float) if coordinates.dtype.kind in "iu" else coordinates)
+    is_even, gaps = np.all(gaps == gaps[0]), gaps[(..., *[None] * (line.ndim - 1))]
+    low, high = gaps[:-1], gaps[1:]
+    uneven = (
+        -high / (low * (low + high)) * line[:-2]
+        + (high - low) / (low * high) * line[1:-1]
+        + low / (high * (low + high)) * line[2:]
+    )
+    # With even gaps NumPy does not read the middle point, which may be NaN.
+    inner = np.where(is_even, (line[2:] - line[:-2]) / (2.0 * low), uneven)
+    return concatenate([_diff(line[:2], 1, 0) / gaps[0], inner, _diff(line[-2:], 1, 0) / gaps[-1]])
+
+
 @handles(np.gradient)
 def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = as_array(f)
-    if any(len(items_in(spacing)) > 1 for spacing in spacings) or f.dtype == BOOL:
+    has_coordinates = any(as_array(spacing).ndim for spacing in spacings)
+    if f.dtype == BOOL or (has_coordinates and edge_order != 1):
         raise NoKernelError
     f = f.astype(float) if f.dtype.kind in "iu" else f
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    if has_coordinates and len(spacings) != len(axes):
+        raise NoKernelError
     spacings = (spacings or (1.0,)) * (len(axes) if len(spacings) < 2 else 1)
     slopes = []
     for own, spacing in zip(axes, spacings, strict=True):
         RECORDING.get().require(f.lengths[own] - 1 - edge_order)
         line, slope = moveaxis(f, own, 0), np.empty_like(f)
         out = moveaxis(slope, own, 0)
+        if as_array(spacing).ndim:
+            out[...] = _slopes_at(as_array(spacing), line)
+            slopes.append(slope)
+            continue
         out[1:-1] = (line[2:] - line[:-2]) / (2.0 * spacing)
         if edge_order == 1:
             out[0], out[-1] = (line[1] - line[0]) / spacing, (line[-1] - line[-2]) / spacing

@@ -12,7 +12,8 @@ from kernelmatch.compiler.numpy_ops.selections import common_selection, full_siz
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import ComplexPart, TracedArray, as_array, sample
-from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
+from kernelmatch.compiler.tracing.branches import raise_unless
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
@@ -93,13 +94,14 @@ def _complex_ordering(compare: np.ufunc, a: Any, b: Any) -> Any:
 
 
 def _integer_exponent(exponent: Any) -> Any:
-    """Return it as a constant, since a kernel multiplies it out, and could not raise."""
-    if isinstance(exponent, TracedArray) and not exponent.ndim:
-        exponent = exponent.as_number()
-    exponent = exponent.fixed() if isinstance(exponent, HostNumber) else exponent
-    if not isinstance(exponent, NUMBERS):
-        raise NoKernelError
-    np.power(1, exponent)  # This raises NumPy's own error for a negative one.
+    """Return it as a constant where it is one, since a kernel then multiplies it out."""
+    if isinstance(exponent, HostNumber) and not is_runtime(exponent):
+        exponent = exponent.fixed()
+    if isinstance(exponent, NUMBERS):
+        np.power(1, exponent)  # This raises NumPy's own error for a negative one.
+    elif as_array(exponent).dtype.kind == "i":
+        is_allowed = exponent >= 0 if is_runtime(exponent) else np.all(as_array(exponent) >= 0)  # type: ignore[operator]
+        raise_unless(is_allowed, ValueError("Integers to negative integer powers are not allowed."))
     return exponent
 
 
@@ -111,6 +113,18 @@ for _candidate in vars(np).values():
 @handles(np.divmod)
 def _divmod(a: Any, b: Any) -> Any:
     return np.floor_divide(a, b), np.remainder(a, b)
+
+
+@handles(np.modf)
+def _modf(x: Any) -> Any:
+    x = as_array(x).astype(np.modf(sample(x))[0].dtype)
+    return np.copysign(where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)
+
+
+@handles(np.angle)
+def _angle(z: Any, deg: Any = False) -> Any:
+    angle = np.arctan2(np.imag(z), np.real(z))
+    return angle * (180 / np.pi) if deg else angle
 
 
 @handles(np.where)
@@ -163,6 +177,9 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = as_array(a), int(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return deliver(a.copy(), out)
+    if a.dtype.kind == "c":
+        parts = [_round(part, decimals) for part in (a.real, a.imag)]
+        return deliver(elementwise("complex", a.dtype, parts, [parts[0].dtype] * 2), out)
     if a.dtype.kind != "f":
         raise NoKernelError
     scale = 10.0 ** abs(decimals)
@@ -174,11 +191,14 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 @handles(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
     x = as_array(x)
-    if x.dtype.kind == "c":
-        raise NoKernelError
     result = x.copy()
+    if x.dtype.kind == "c":
+        parts = [_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)]
+        result = elementwise("complex", x.dtype, parts, [parts[0].dtype] * 2)
     if x.dtype.kind == "f":
         most = np.finfo(x.dtype).max
         high, low = most if posinf is None else posinf, -most if neginf is None else neginf
@@ -186,7 +206,7 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
             result = elementwise(
                 "where", x.dtype, (is_special, number, result), (BOOL, *[x.dtype] * 2)
             )
-    return result
+    return result if copy or x.is_number else deliver(result, x)
 
 
 @handles(np.copyto)
@@ -227,7 +247,11 @@ handles(np.real)(partial(_part, "real"))
 handles(np.imag)(partial(_part, "imag"))
 handles("set real")(partial(_set_part, "real"))
 handles("set imag")(partial(_set_part, "imag"))
-handles(np.angle)(lambda z: np.arctan2(np.imag(z), np.real(z)))
+handles(np.isreal)(lambda x: np.imag(x) == 0)
+handles(np.iscomplex)(lambda x: np.imag(x) != 0)
+handles(np.isposinf)(lambda x: np.isinf(x) & (x > 0))
+handles(np.isneginf)(lambda x: np.isinf(x) & (x < 0))
+handles(np.fix)(lambda x: np.trunc(x))
 handles(np.iscomplexobj)(lambda x: np.iscomplexobj(sample(x)))
 handles(np.isrealobj)(lambda x: np.isrealobj(sample(x)))
 handles(np.astype)(lambda x, dtype, copy=True: x.astype(dtype, copy=copy))

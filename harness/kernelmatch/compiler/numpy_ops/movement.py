@@ -13,6 +13,7 @@ from kernelmatch.compiler.ir.values import Value, placeholders
 from kernelmatch.compiler.ir.window import Stride, Window
 from kernelmatch.compiler.numpy_ops.creation import as_shape, spread
 from kernelmatch.compiler.numpy_ops.views import (
+    along,
     at_least,
     at_least_3d,
     expand_dims,
@@ -23,6 +24,7 @@ from kernelmatch.compiler.numpy_ops.views import (
 )
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, sample, value_of
+from kernelmatch.compiler.tracing.branches import raise_unless
 from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, on_host
 from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.lists import GrowingList
@@ -173,9 +175,9 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
 
 
 @handles(np.hstack)
-def _hstack(tup: Any) -> Any:
+def _hstack(tup: Any, *, dtype: Any = None) -> Any:
     arrays = [at_least(1, array) for array in tup]
-    return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1)
+    return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, dtype=dtype)
 
 
 @handles(np.vstack)
@@ -209,7 +211,70 @@ STAND_INS[id(np.r_)] = _Joiner(np.r_, concatenate)
 STAND_INS[id(np.c_)] = _Joiner(np.c_, lambda parts: concatenate(_columns(parts), -1))
 handles(np.dstack)(lambda tup: concatenate([*map(at_least_3d, tup)], 2))
 handles(np.column_stack)(lambda tup: concatenate(_columns(tup), 1))
+handles(np.matrix_transpose)(lambda x: np.swapaxes(x, -1, -2))
+handles(np.rollaxis)(
+    lambda a, axis, start=0: np.transpose(
+        a, np.rollaxis(np.empty(range(a.ndim)), axis, start).shape
+    )
+)
 handles(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@handles(np.block)
+def _block(arrays: Any) -> Any:
+    def leaves(item: Any, depth: int) -> list[tuple[Any, int]]:
+        if not isinstance(item, list):
+            return [(item, depth)]
+        return [leaf for part in item for leaf in leaves(part, depth + 1)]
+
+    def joined(item: Any, axis: int) -> Any:
+        if not axis:
+            return at_least(rank, item)
+        return concatenate([joined(part, axis + 1) for part in item], axis)
+
+    found = leaves(arrays, 0)
+    if len({depth for _, depth in found}) != 1 or any(type(leaf) is tuple for leaf, _ in found):
+        raise NoKernelError
+    rank = max(max(as_array(leaf).ndim, depth) for leaf, depth in found)
+    return joined(arrays, -found[0][1]).copy()
+
+
+@handles(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    ary = as_array(ary)
+    if as_array(indices_or_sections).ndim:
+        return np.split(ary, indices_or_sections, axis)
+    count = operator.index(indices_or_sections)
+    size, longer = divmod(ary.shape[axis], count)
+    return np.split(ary, [n * size + STAND_INS[id(min)](n, longer) for n in range(1, count)], axis)
+
+
+def _around(arr: Any, obj: Any, axis: Any, extra: int) -> tuple[Any, int, Any]:
+    """Return the array, the axis, and one position on it, which may be `extra` past the last."""
+    if isinstance(obj, slice) or as_array(obj).ndim or as_array(obj).dtype.kind not in "iu":
+        raise NoKernelError
+    array = ravel(arr) if axis is None else as_array(arr)
+    axis, position = normalize_axis_index(axis or 0, array.ndim), on_host(obj)
+    length = array.shape[axis]
+    is_valid = (position >= -length) & (position < length + extra)
+    raise_unless(is_valid, IndexError("the index is out of bounds"))
+    return array, axis, position + length * (position < 0)
+
+
+@handles(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    array, axis, position = _around(arr, obj, axis, 0)
+    gap, length = index_of(position), array.lengths[axis] - 1
+    return TracedArray(_remapped(array.read(), axis, length, lambda n: choice(n - gap, n + 1, n)))
+
+
+@handles(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    array, axis, position = _around(arr, obj, axis, 1)
+    added = moveaxis(at_least(array.ndim, values).astype(array.dtype), 0, axis)
+    shape = (*array.shape[:axis], added.shape[axis], *array.shape[axis + 1 :])
+    before, after = (array[along(axis, own)] for own in (slice(position), slice(position, None)))
+    return concatenate([before, np.broadcast_to(added, shape), after], axis)
 
 
 @handles(np.tile)

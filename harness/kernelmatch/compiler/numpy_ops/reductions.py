@@ -1,5 +1,7 @@
 """Reductions over any axes, and the statistics that are made of them."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,16 +11,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from kernelmatch.compiler.ir.index import ONE, size_of
 from kernelmatch.compiler.ir.values import BOOL
 from kernelmatch.compiler.kernels.reducers import identity
-from kernelmatch.compiler.numpy_ops.elementwise import where
+from kernelmatch.compiler.numpy_ops.elementwise import deliver, where
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import MaskSelection, TracedArray, as_array
 from kernelmatch.compiler.tracing.branches import raise_unless
 from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import RECORDING
-from kernelmatch.compiler.tracing.registry import NoKernelError, handles
+from kernelmatch.compiler.tracing.registry import Handler, NoKernelError, accepts, handles
 
 
-def _axes(a: TracedArray, axis: Any) -> tuple[int, ...]:
+def axes_of(a: TracedArray, axis: Any) -> tuple[int, ...]:
     return tuple(sorted(normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)))
 
 
@@ -29,7 +31,7 @@ def reduce(name: str, a: Any, axis: Any, dtype: Any, keepdims: Any = False) -> A
         raise NoKernelError
     if name.startswith("arg"):
         a.compact()
-    axes, selection = _axes(a, axis), a.selection
+    axes, selection = axes_of(a, axis), a.selection
     value, full_axes = build.cast(a.read_full_size(), dtype), axes
     if selection:
         selected, extra = a.ndim - 1 - selection.trailing, len(selection.mask.shape) - 1
@@ -60,28 +62,58 @@ def reduce(name: str, a: Any, axis: Any, dtype: Any, keepdims: Any = False) -> A
     return result
 
 
+def _reduction(*functions: Any) -> Callable[[Handler], Handler]:
+    """Register a handler, and let it take an `out=` of its result's dtype."""
+
+    def register(handler: Handler) -> Handler:
+        signature = inspect.signature(handler)
+
+        @handles(*functions)
+        def with_out(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+            if not accepts(signature, args, kwargs):
+                raise NoKernelError
+            result = handler(*args, **kwargs)
+            if out is not None and out.dtype != result.dtype:
+                raise NoKernelError  # NumPy would reduce in the dtype of `out`.
+            return deliver(result, out)
+
+        return handler
+
+    return register
+
+
 def _under(a: Any, mask: Any, neutral: Any) -> Any:
     """Apply a reduction's `where=`."""
-    return as_array(a) if mask is True else where(mask, a, as_array(a).dtype.type(neutral))
+    if mask is True:
+        return as_array(a)
+    return where(mask, a, as_array(neutral).astype(as_array(a).dtype))
 
 
-@handles(np.sum)
-def _sum(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+def _total(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
-    a = _under(a, where, 0)
-    return reduce("add", a, axis, np.ones(1, a.dtype).sum(dtype=dtype).dtype, keepdims)
+    a = _under(a, where, ufunc.identity)
+    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
+    result = reduce(ufunc.__name__, a, axis, dtype, keepdims)
+    return result if initial is None else ufunc(result, as_array(initial).astype(dtype))
 
 
-@handles(np.prod)
-def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    a = as_array(a)
-    return reduce("multiply", a, axis, np.ones(1, a.dtype).prod(dtype=dtype).dtype, keepdims)
+_sum = _reduction(np.sum)(partial(_total, np.add))
+_reduction(np.prod)(partial(_total, np.multiply))
 
 
-def _count(a: TracedArray, axis: Any) -> Any:
+def _count(a: TracedArray, axis: Any, keepdims: Any, mask: Any) -> Any:
     """Return the number of elements that go into each result."""
-    axes = _axes(a, axis)
+    if mask is not True:
+        return _sum(np.broadcast_to(as_array(mask), a.shape), axis, keepdims=keepdims)
+    axes = axes_of(a, axis)
     if not a.selection:
         return HostNumber.of_index(size_of(a.lengths[n] for n in axes))
     mask, trailing = a.selection
@@ -93,38 +125,49 @@ def _count(a: TracedArray, axis: Any) -> Any:
     return _sum(TracedArray(mask)) * others if len(axes) > 1 else _sum(TracedArray(mask))
 
 
-def _average(total: Any, count: Any) -> Any:
+def quotient(total: Any, count: Any) -> Any:
     if isinstance(count, TracedArray) and total.dtype.kind in "fc":
         count = count.astype(np.finfo(total.dtype).dtype)
     return (total / count).astype(total.dtype, copy=False)
 
 
-@handles(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+@_reduction(np.mean)
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Any:
     a = as_array(a)
     dtype = np.ones(1, a.dtype).mean(dtype=dtype).dtype
-    return _average(reduce("add", a, axis, dtype, keepdims), _count(a, axis))
+    total = _sum(a, axis, dtype, keepdims=keepdims, where=where)
+    return quotient(total, _count(a, axis, keepdims, where))
 
 
-def _squared_magnitude(a: Any) -> Any:
+def squared_magnitude(a: Any) -> Any:
     return a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
 
 
-@handles(np.var)
-def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+def _spread(
+    is_root: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+) -> Any:
     a = as_array(a)
-    squares, freedom = (
-        _squared_magnitude(a - _mean(a, axis, keepdims=axis is not None)),
-        _count(a, axis),
-    )
+    if dtype is not None and (np.dtype(dtype).kind != "f" or a.dtype.kind == "c"):
+        raise NoKernelError
+    squares = squared_magnitude(a - _mean(a, axis, dtype, keepdims=axis is not None, where=where))
+    freedom = _count(a, axis, keepdims, where)
     if ddof != 0:
         freedom = (freedom - ddof) * (freedom > ddof)
-    return _average(_sum(squares, axis, keepdims=keepdims), freedom)
+    variance = quotient(_sum(squares, axis, dtype, keepdims=keepdims, where=where), freedom)
+    return np.sqrt(variance) if is_root else variance
 
 
-@handles(np.std)
-def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    return np.sqrt(_var(a, axis, ddof=ddof, keepdims=keepdims))
+_reduction(np.var)(partial(_spread, False))
+_reduction(np.std)(partial(_spread, True))
 
 
 @handles(np.average)
@@ -135,7 +178,7 @@ def _weighted_mean(a: Any, axis: Any = None, weights: Any = None, *, keepdims: A
     weights = as_array(weights)
     if weights.ndim != a.ndim:
         weights = weights[
-            tuple(slice(None) if n in _axes(a, axis) else None for n in range(a.ndim))
+            tuple(slice(None) if n in axes_of(a, axis) else None for n in range(a.ndim))
         ]
     dtype = np.result_type(a.dtype, weights.dtype, *(["f8"] if a.dtype.kind in "biu" else []))
     total = _sum(weights, axis, dtype, keepdims=keepdims)
@@ -148,19 +191,34 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return _sum(as_array(a).astype(BOOL), axis, keepdims=keepdims)
 
 
-def _extreme(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def extreme(
+    name: str,
+    a: Any,
+    axis: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
     a = as_array(a)
-    if a.selection and a.ndim - 1 - a.selection.trailing in _axes(a, axis):
+    if initial is not None:
+        found = reduce(name, _under(a, where, initial), axis, a.dtype, keepdims)
+        return getattr(np, name)(found, as_array(initial).astype(a.dtype))
+    if where is not True:
+        raise NoKernelError
+    if a.selection and a.ndim - 1 - a.selection.trailing in axes_of(a, axis):
         error = ValueError(f"zero-size array to reduction operation {name} which has no identity")
         raise_unless(np.any(TracedArray(a.selection.mask)), error)
     return reduce(name, a, axis, a.dtype, keepdims)
 
 
-def _logical(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce(name, a, axis, BOOL, keepdims)
+def _logical(
+    name: str, a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Any:
+    return reduce(name, _under(a, where, name == "minimum"), axis, BOOL, keepdims)
 
 
-def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def position_of(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(a)
     if axis is not None:
         return reduce(name, a, axis, a.dtype, keepdims)
@@ -168,14 +226,17 @@ def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> 
     return position[(None,) * a.ndim] if keepdims else position
 
 
-handles(np.min, np.amin)(partial(_extreme, "minimum"))
-handles(np.max, np.amax)(partial(_extreme, "maximum"))
-handles(np.all)(partial(_logical, "minimum"))
-handles(np.any)(partial(_logical, "maximum"))
-handles(np.argmin)(partial(_position, "argmin"))
-handles(np.argmax)(partial(_position, "argmax"))
-handles(np.ptp)(lambda a, axis=None: np.max(a, axis) - np.min(a, axis))
-handles(np.trace)(lambda a: _sum(np.diagonal(a), -1))
+_reduction(np.min, np.amin)(partial(extreme, "minimum"))
+_reduction(np.max, np.amax)(partial(extreme, "maximum"))
+_reduction(np.all)(partial(_logical, "minimum"))
+_reduction(np.any)(partial(_logical, "maximum"))
+handles(np.argmin)(partial(position_of, "argmin"))
+handles(np.argmax)(partial(position_of, "argmax"))
+handles(np.ptp)(
+    lambda a, axis=None, *, keepdims=False: (
+        np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+    )
+)
 handles(np.allclose)(lambda a, b, *args, **kwargs: np.all(np.isclose(a, b, *args, **kwargs)))
 
 for _ufunc, _function in (
@@ -187,74 +248,5 @@ for _ufunc, _function in (
     (np.logical_or, np.any),
 ):
     handles(_ufunc.reduce)(
-        lambda array, axis=0, *, keepdims=False, _f=_function: _f(
-            as_array(array), axis, keepdims=keepdims
-        )
+        lambda array, axis=0, *, _f=_function, **options: _f(as_array(array), axis, **options)
     )
-
-
-def _without_nan(a: Any, neutral: Any) -> Any:
-    a = as_array(a)
-    return where(np.isnan(a), a.dtype.type(neutral), a) if a.dtype.kind in "fc" else a
-
-
-def _nan_extreme(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    is_float = as_array(a).dtype.kind == "f"
-    return _extreme(f"f{name}" if is_float else f"{name}imum", a, axis, keepdims=keepdims)
-
-
-def _nan_position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    raise_unless(np.all(np.any(~np.isnan(a), axis)), ValueError("All-NaN slice encountered"))
-    a = _without_nan(a, np.inf if name == "argmin" else -np.inf)
-    return _position(name, a, axis, keepdims=keepdims)
-
-
-@handles(np.nanmean)
-def _nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    if as_array(a).dtype.kind not in "fc":
-        return _mean(a, axis, keepdims=keepdims)
-    total = _sum(_without_nan(a, 0), axis, keepdims=keepdims)
-    return _average(total, _sum(~np.isnan(a), axis, keepdims=keepdims))
-
-
-@handles(np.nanvar)
-def _nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    if as_array(a).dtype.kind not in "fc":
-        return _var(a, axis, ddof=ddof, keepdims=keepdims)
-    deviations = where(np.isnan(a), 0, a - _nanmean(a, axis, keepdims=axis is not None))
-    freedom = _sum(~np.isnan(a), axis, keepdims=keepdims) - ddof
-    variance = _average(_sum(_squared_magnitude(deviations), axis, keepdims=keepdims), freedom)
-    return where(freedom > 0, variance, np.nan)[()]
-
-
-handles(np.nanstd)(
-    lambda a, axis=None, *, ddof=0, keepdims=False: np.sqrt(
-        _nanvar(a, axis, ddof=ddof, keepdims=keepdims)
-    )
-)
-handles(np.nansum)(
-    lambda a, axis=None, dtype=None, *, keepdims=False: _sum(
-        _without_nan(a, 0), axis, dtype, keepdims=keepdims
-    )
-)
-handles(np.nanprod)(
-    lambda a, axis=None, dtype=None, *, keepdims=False: _prod(
-        _without_nan(a, 1), axis, dtype, keepdims=keepdims
-    )
-)
-handles(np.nanmin)(partial(_nan_extreme, "min"))
-handles(np.nanmax)(partial(_nan_extreme, "max"))
-handles(np.nanargmin)(partial(_nan_position, "argmin"))
-handles(np.nanargmax)(partial(_nan_position, "argmax"))
-
-
-@handles(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = as_array(x)
-    x = x if x.dtype.kind in "fc" else x.astype(float)
-    is_vector = len(_axes(x, axis)) == 1
-    if ord is None or (ord == 2 if is_vector else ord == "fro"):
-        return np.sqrt(_sum(_squared_magnitude(x), axis, keepdims=keepdims))
-    if not is_vector or ord not in (1, np.inf):
-        raise NoKernelError
-    return (np.sum if ord == 1 else np.max)(abs(x), axis, keepdims=keepdims)

@@ -7,10 +7,13 @@ import numpy as np
 
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, choice
 from kernelmatch.compiler.ir.values import Value, placeholders
+from kernelmatch.compiler.numpy_ops.creation import spread
+from kernelmatch.compiler.numpy_ops.elementwise import where
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 
 def _within(mode: str, position: Index, length: Index) -> Index:
@@ -81,3 +84,28 @@ def correlated(a: Any, weights: Any, margins: Sequence[Shape], mode: str, fill: 
         RECORDING.get().fix_if_short(length)
     near = windows(a.astype(dtype), weights.lengths, margins, mode, fill)
     return np.sum(near * spread_over(weights, a.ndim), tuple(range(a.ndim)), dtype)
+
+
+def _vector_filter(is_convolution: bool, a: Any, v: Any, mode: Any) -> Any:
+    a, v = as_array(a), as_array(v)
+    if (a.ndim, v.ndim) != (1, 1) or mode not in ("full", "same", "valid"):
+        raise NoKernelError
+    weights = v[::-1] if is_convolution else np.conj(v) if v.dtype.kind == "c" else v
+    (length,), (size,) = a.lengths, v.lengths
+    if mode == "full":
+        margins = size - 1, size - 1
+    elif a.shape[0] >= v.shape[0]:
+        margins = (size // 2, (size - 1) // 2) if mode == "same" else (ZERO, ZERO)
+    elif is_convolution:
+        return _vector_filter(True, v, a, mode)
+    else:
+        raise NoKernelError
+    dtype = np.result_type(a.dtype, v.dtype)
+    terms = windows(a.astype(dtype), (size,), [margins], "constant") * weights[:, None]
+    # NumPy leaves out the terms beyond the ends, where a weight that is not finite would give NaN.
+    is_inside = windows(spread((length,), True, bool), (size,), [margins], "constant")
+    return np.sum(where(is_inside, terms, dtype.type(0)), 0, dtype)
+
+
+handles(np.convolve)(lambda a, v, mode="full": _vector_filter(True, a, v, mode))
+handles(np.correlate)(lambda a, v, mode="valid": _vector_filter(False, a, v, mode))

@@ -1,4 +1,4 @@
-"""Functions that give another view of an array: reshaping, transposing, flipping and diagonals."""
+"""Functions that give another view of an array: reshaping, transposing, flipping and splitting."""
 
 import operator
 from functools import partial
@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from kernelmatch.compiler.ir.index import ONE, choice, size_of
+from kernelmatch.compiler.ir.index import ONE, size_of
 from kernelmatch.compiler.ir.values import Value, placeholders
 from kernelmatch.compiler.ir.window import Window
-from kernelmatch.compiler.numpy_ops.creation import as_shape, diagonal_offsets
-from kernelmatch.compiler.numpy_ops.elementwise import where
+from kernelmatch.compiler.numpy_ops.creation import as_shape
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import ReshapedContents, TracedArray, as_array
 from kernelmatch.compiler.tracing.conversions import index_of
@@ -223,34 +222,3 @@ class _FlatIndexer:
 
 
 handles("flat")(_FlatIndexer)
-
-
-@handles(np.diagonal)
-def _diagonal(a: Any) -> Any:
-    if a.ndim != 2:
-        raise NoKernelError
-    rows, columns = a.lengths
-    shape = (choice(columns - rows, rows, columns),)
-    return _read_only_view(build.move(a.read(), shape, placeholders(shape) * 2), a)
-
-
-@handles(np.diag)
-def _diag(v: Any) -> Any:
-    if v.ndim != 1:
-        return _diagonal(v)
-    return where(diagonal_offsets(*v.lengths * 2) == 0, v, v.dtype.type(0))
-
-
-@handles(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any) -> None:
-    if a.ndim != 2 or getattr(val, "ndim", 0) or isinstance(val, list | tuple):
-        raise NoKernelError
-    a[diagonal_offsets(*a.lengths) == 0] = val
-
-
-handles(np.triu)(lambda m, k=0: where(_offsets_in(m) >= k, m, m.dtype.type(0)))
-handles(np.tril)(lambda m, k=0: where(_offsets_in(m) <= k, m, m.dtype.type(0)))
-
-
-def _offsets_in(matrices: Any) -> Any:
-    return diagonal_offsets(*(matrices.lengths[-2:] * 2)[:2])

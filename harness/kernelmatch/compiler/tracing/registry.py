@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -40,6 +41,14 @@ def handles(*functions: Any, creates: bool = False) -> Callable[[_H], _H]:
     return register
 
 
+def accepts(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
 def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call of a library's function."""
     if {"raise", "call"} & set(np.geterr().values()):
@@ -49,13 +58,7 @@ def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             import_module(SCIPY_MODULES[library])
     if function in HANDLERS:
         handler, signature = HANDLERS[function]
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError:
-            pass
-        else:
-            try:
+        if accepts(signature, args, kwargs):
+            with suppress(NoKernelError):
                 return handler(*args, **kwargs)
-            except NoKernelError:
-                pass
     return HANDLERS[ON_HOST][0](function, *args, **kwargs)
