@@ -13,7 +13,7 @@ ON_DEVICE = ("heat", "gray_scott", "lattice_boltzmann", "poisson", "nbody", "man
 HOST_STEPS = {
     **{name: [] for name in (*ON_DEVICE, "attention")},
     "kmeans": ["np.add.at", "np.bincount"],
-    "split_step": ["np.fft.fftfreq"],
+    "split_step": [],
     "asian_option": ["np.cumsum"],
     "unwarp": ["indexing with an array"] * 4,
 }

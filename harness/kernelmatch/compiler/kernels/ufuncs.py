@@ -122,7 +122,8 @@ def _logaddexp(named: Any, a: Node, b: Node) -> Node:
 
 
 def _logaddexp2(a: Node, b: Node) -> Node:
-    return select(a > b, a, b) + math("log1p", math("exp2", -math("fabs", a - b))) * np.log2(np.e)
+    gain = math("log1p", math("exp2", -math("fabs", a - b))) * float(np.log2(np.e))
+    return select(a.compare("==", b), a + 1, select(a > b, a, b) + gain)
 
 
 # (arcsinh(a) / a - 1) / a² in powers of a², highest first: a Chebyshev fit for |a| <= 0.5.
@@ -253,7 +254,7 @@ _MEANINGS: dict[str, Meaning] = {
     "arcsinh": lambda a: _arcsinh(a) if a.dtype.itemsize == 4 else math("asinh", a),
     "logaddexp": _logaddexp,
     "heaviside": lambda a, b: select(_is_zero(a), b, select(a < 0, 0, _sign(a))),
-    "logaddexp2": lambda a, b: select(a.compare("==", b), a + 1, _logaddexp2(a, b)),
+    "logaddexp2": _logaddexp2,
     "ldexp": _ldexp,
     "signbit": lambda a: math("copysign", a.like(1), a) < 0,
     "isnan": _is_nan,
