@@ -205,3 +205,29 @@ def test_a_matrix_that_numpy_rejects_is_an_error(backend):
     traced = Traced(factor, np.eye(20))
     with pytest.raises(km.KernelmatchError, match="LinAlgError: Matrix is not positive definite"):
         traced.port(backend)(like=traced.in_numpy(), a=-np.eye(20))
+
+
+def clipped_frames(frames, q=30.0):
+    return np.nanmedian(frames, 0), np.percentile(frames, q, 0), np.sort(frames, 0)[-2]
+
+
+@pytest.mark.slow
+def test_a_stack_has_a_network_for_its_own_number_of_frames_and_a_sort_for_others(backend):
+    needs_gpu_port(backend, unless=backend.name == "pyopencl")
+    frames = np.random.default_rng(0).normal(size=(9, 33, 35)).astype(np.float32)
+    frames[frames > 2] = np.nan
+    traced = Traced(clipped_frames, frames[:6])
+    port = traced.port(backend)
+    for count in 6, 9, 5:
+        with observe_calls() as log:
+            assert_same(port(frames=frames[:count]), traced.in_numpy(frames=frames[:count]))
+        assert bool(log.borrowed) == (count != 6 and backend.name != "pyopencl")
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 12, 17, 32])
+def test_a_network_sorts_any_short_length(count):
+    rows = np.random.default_rng(count).random((4000, 40))
+    rows[rows > 0.95] = np.nan
+    traced = Traced(module_of(f"def first(x):\n    return np.sort(x[:, :{count}])").first, rows)
+    assert library_calls(traced) == []
+    assert_same(traced.interpreted(), traced.in_numpy())

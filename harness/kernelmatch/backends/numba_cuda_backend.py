@@ -71,6 +71,7 @@ class _NumbaCudaMemory(CudaMemory):
     def release_unused(self) -> None:
         from numba import cuda
 
+        super().release_unused()
         cuda.current_context().memory_manager.deallocations.clear()
 
 

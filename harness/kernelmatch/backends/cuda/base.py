@@ -1,5 +1,6 @@
 """The base of PyCUDA, CuPy and Numba CUDA. Allocation and transfers are left to each library."""
 
+import sys
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -101,6 +102,11 @@ class CudaViews(ArrayViews):
 
 class CudaMemory(DeviceMemory):
     """A card's memory, whose peak bandwidth is that of our own copy kernel."""
+
+    def release_unused(self) -> None:
+        """Any backend's ports may borrow CuPy's routines, whose work space stays in its pool."""
+        if cupy := sys.modules.get("cupy"):
+            cupy.get_default_memory_pool().free_all_blocks()
 
     def copy_at_peak_bandwidth(self, target: DeviceArray, source: DeviceArray) -> None:
         self._kernels.copy(address_of(target), address_of(source), target.nbytes)

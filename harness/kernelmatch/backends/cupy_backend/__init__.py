@@ -68,7 +68,7 @@ class _CuPyMemory(CudaMemory):
     def release_unused(self) -> None:
         import cupy
 
-        cupy.get_default_memory_pool().free_all_blocks()
+        super().release_unused()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 

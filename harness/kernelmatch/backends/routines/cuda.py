@@ -84,30 +84,44 @@ class CudaRoutines(Routines):
         if name in ("fftn", "ifftn") and a.shape == out.shape and is_trailing:
             cufft = self._cupy.cuda.cufft
             direction = cufft.CUFFT_FORWARD if name == "fftn" else cufft.CUFFT_INVERSE
-            if min(a.shape[-len(axes) :]) > 1:  # A plan writes straight to `out`, saving a copy.
-                self._plan(a.shape, a.dtype, len(axes)).fft(a, out, direction)
-                return
+            # A plan writes straight to `out`, which saves a copy.
+            self._plan(a.shape, a.dtype, len(axes)).fft(a, out, direction)
+            return
+        # CuPy ignores a tuple of lengths that equals the shape, whichever axes they are for.
+        lengths = [*s]
         if name != "irfftn":
-            out[...] = getattr(fft, name)(a, s, axes, "forward" if name == "ifftn" else "backward")
+            norm = "forward" if name == "ifftn" else "backward"
+            out[...] = getattr(fft, name)(a, lengths, axes, norm)
             return
         # NumPy ignores the imaginary parts of the first and the Nyquist terms. cuFFT's result is
         # undefined unless they are zero, which they only become after the other axes' transforms.
-        half = fft.ifftn(a, s[:-1], axes[:-1], "forward") if axes[1:] else a.copy()
+        half = fft.ifftn(a, lengths[:-1], axes[:-1], "forward") if axes[1:] else a.copy()
         for term in (0,) if s[-1] % 2 else (0, s[-1] // 2):
             half.imag[(*[slice(None)] * axes[-1], slice(term, term + 1))] = 0
         out[...] = fft.irfft(half, s[-1], axes[-1], "forward")
 
     def _sort(self, out: Any, a: Any) -> None:
-        out[...] = a
+        out[...] = self._sort_keys(a)
         out.sort()
 
     def _argsort(self, out: Any, a: Any, kind: str) -> None:
-        out[...] = self._cupy.argsort(a)
+        out[...] = self._cupy.argsort(self._sort_keys(a))
         if kind != "stable" and a.shape[-1] > 1:
             ordered = self._cupy.take_along_axis(a, out, -1)
             before, after = ordered[..., :-1], ordered[..., 1:]
             if ((before == after) | (before != before)).any():
                 raise NeedsNumpyError("with ties")
+
+    def _sort_keys(self, a: Any) -> Any:
+        """Thrust's radix sort would put first a NaN whose sign bit is set, as that of 0 / 0 is."""
+        if a.dtype.kind != "f":
+            return a
+        return self._cupy.where(self._cupy.isnan(a), a.dtype.type(np.nan), a)
+
+    def _hermitian(self, a: Any, triangle: str) -> Any:
+        """Return the matrix that LAPACK sees, which reads one triangle and a real diagonal."""
+        half = self._cupy.tril(a, -1) if triangle == "L" else self._cupy.triu(a, 1)
+        return half + half.conj().swapaxes(-1, -2) + a.real * self._cupy.eye(a.shape[-1])
 
     def _linalg(self, routine: str, out: Any, *arrays: Any, triangle: str = "L") -> None:
         """NumPy raises for some bad matrices and gives NaN for others, so it gets all of them."""
@@ -116,7 +130,8 @@ class CudaRoutines(Routines):
         cupy, linalg = self._cupy, self._cupy.linalg
         special: dict[str, Callable[..., Any]] = {
             "slogdet": lambda a: cupy.stack(linalg.slogdet(a)),
-            "eigvalsh": lambda a: linalg.eigvalsh(a, triangle),
+            "eigvalsh": lambda a: linalg.eigvalsh(self._hermitian(a, triangle)),
+            "cholesky": lambda a: linalg.cholesky(self._hermitian(a, triangle)),
             "svdvals": lambda a: linalg.svd(a, compute_uv=False),
         }
         if all(array.size and cupy.isfinite(array).all() for array in arrays):

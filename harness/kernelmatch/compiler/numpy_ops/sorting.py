@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from kernelmatch.compiler.ir.index import Index, size_of
-from kernelmatch.compiler.ir.values import INT64, Value, placeholders
+from kernelmatch.compiler.ir.statements import Branch, Phi
+from kernelmatch.compiler.ir.values import INT64, Op, Value, placeholders
 from kernelmatch.compiler.numpy_ops.elementwise import where
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
@@ -45,20 +46,15 @@ def _comparators(count: int) -> Iterator[tuple[int, int]]:
 
 
 class _SortedRows:
-    """An array sorted along some axes, NaN last. A short constant length needs no library."""
+    """Rows that are sorted with NaN last: by a library, or by a network that fuses into kernels."""
 
-    def __init__(self, called: str, a: TracedArray, axes: tuple[int, ...]) -> None:
-        recording, rows = RECORDING.get(), _as_rows(a, axes)
-        if len(axes) < a.ndim:
-            for axis in axes:
-                recording.fix_if_short(a.lengths[axis])
-        self.length = rows.shape[-1]
-        recording.require(self.length - 1)
-        self._columns: list[Value] = []
-        if self.length.terms or not 0 < self.length.constant <= MAX_UNROLLED:
+    def __init__(self, called: str, rows: Value, network_length: int = 0) -> None:
+        self._shape = rows.shape
+        self.length = Index.of(network_length) if network_length else rows.shape[-1]
+        self._columns = [_column(rows, Index.of(n)) for n in range(network_length)]
+        if not network_length:
             self._whole = record_library_call("sort", called, [rows], rows.shape, rows.dtype)
             return
-        self._columns = [_column(rows, Index.of(n)) for n in range(self.length.constant)]
         # `fmin` passes over NaN and `maximum` keeps it, so that NaN moves to the end.
         names = "fmin" if rows.dtype.kind == "f" else "minimum", "maximum"
         for low, high in _comparators(len(self._columns)):
@@ -69,7 +65,8 @@ class _SortedRows:
 
     def whole(self) -> Any:
         if self._columns:
-            return np.stack([*map(TracedArray, self._columns)], axis=-1)
+            stacked = as_array(np.stack([*map(TracedArray, self._columns)], axis=-1)).read()
+            return TracedArray(build.move(stacked, self._shape, placeholders(self._shape)))
         return TracedArray(self._whole)
 
     def at(self, position: Any) -> Any:
@@ -101,6 +98,34 @@ class _SortedRows:
         return where(np.isnan(last), last, result) if last.dtype.kind == "f" else result
 
 
+def _from_sorted(
+    called: str, a: TracedArray, axes: tuple[int, ...], finish: Callable[[_SortedRows], Any]
+) -> Any:
+    """Sort along the axes, and return the array that `finish` makes of that."""
+    recording, rows = RECORDING.get(), _as_rows(a, axes)
+    *others, length = rows.shape
+    for axis in axes if others else ():
+        recording.fix_if_short(a.lengths[axis])
+    recording.require(length - 1)
+    count = recording.example(length)
+    is_short = 0 < count <= MAX_UNROLLED
+    if not length.terms:
+        return finish(_SortedRows(called, rows, count if is_short else 0))
+    is_stack = sum(recording.example(other) > MAX_UNROLLED for other in others) > 1
+    if not (is_short and is_stack) or recording.is_runtime(length.names):
+        return finish(_SortedRows(called, rows))
+    # A stack of images gets a network for as many frames as it has now, and a sort for any other.
+    blocks, values = [], []
+    for network_length in count, 0:
+        with recording.inside(recording.scope.inner()) as scope:
+            result = finish(_SortedRows(called, rows, network_length)).read()
+            values.append(result)
+        blocks.append(scope.block)
+    merged = build.stored(Op.RESULT, result.shape, result.dtype, "", result)
+    recording.emit(Branch(f"{length} == {count}", blocks[0], blocks[1], [Phi(merged, *values)]))
+    return TracedArray(merged)
+
+
 def _column(rows: Value, position: Index) -> Value:
     return build.move(rows, rows.shape[:-1], (*placeholders(rows.shape[:-1]), position))
 
@@ -121,7 +146,7 @@ def _kind(kind: Any, stable: Any) -> Any:
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     _kind(kind, stable)
     a, axes = _one_axis(a, axis)
-    return np.moveaxis(_SortedRows("np.sort", a, axes).whole(), -1, axes[0]).copy()
+    return np.moveaxis(_from_sorted("np.sort", a, axes, _SortedRows.whole), -1, axes[0]).copy()
 
 
 @handles(np.ndarray.sort)
@@ -153,13 +178,16 @@ def _statistic(
 def _median(function: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(a)
     axes, shaped = _statistic(a, axis, keepdims)
-    rows = _SortedRows(f"np.{function.__name__}", a, axes)
     dtype = np.ones(1, a.dtype).mean().dtype
     skips_nan = function is np.nanmedian and a.dtype.kind == "f"
-    last = rows.last_number() if skips_nan else rows.length - 1
-    low, high = (rows.at(position).astype(dtype) for position in (last // 2, (last + 1) // 2))
-    middle = where(low == high, low, (low + high) / 2)  # The sum may overflow.
-    return shaped(middle if skips_nan else rows.spoilt_by_nan(middle), dtype)
+
+    def finish(rows: _SortedRows) -> Any:
+        last = rows.last_number() if skips_nan else rows.length - 1
+        low, high = (rows.at(position).astype(dtype) for position in (last // 2, (last + 1) // 2))
+        middle = where(low == high, low, (low + high) / 2)  # The sum may overflow.
+        return shaped(middle if skips_nan else rows.spoilt_by_nan(middle), dtype)
+
+    return _from_sorted(f"np.{function.__name__}", a, axes, finish)
 
 
 def _quantile(
@@ -185,10 +213,13 @@ def _quantile(
             RECORDING.get().require_that(f"0 <= ({fraction.source}) <= 1")
         elif not 0 <= fraction <= 1:
             raise NoKernelError
-    rows = _SortedRows(f"np.{function.__name__}", a, axes)
     skips_nan = function.__name__.startswith("nan") and a.dtype.kind == "f"
-    results = [shaped(_interpolated(rows, own, dtype, skips_nan), dtype) for own in fractions]
-    return results[0] if is_number else np.stack(results)
+
+    def finish(rows: _SortedRows) -> Any:
+        results = [shaped(_interpolated(rows, own, dtype, skips_nan), dtype) for own in fractions]
+        return results[0] if is_number else np.stack(results)
+
+    return _from_sorted(f"np.{function.__name__}", a, axes, finish)
 
 
 def _listed(q: Any) -> list[Any]:
@@ -205,7 +236,7 @@ def _listed(q: Any) -> list[Any]:
 def _interpolated(rows: _SortedRows, fraction: Any, dtype: Any, skips_nan: bool) -> Any:
     """Interpolate between two neighbours, with NumPy's arithmetic."""
     last = rows.last_number() if skips_nan else HostNumber.of_index(rows.length - 1)
-    place, below, above = last * fraction, None, None
+    place = last * fraction
     if skips_nan:
         below = place.astype(INT64)
         above, weight = np.minimum(below + 1, last), (place - below).astype(dtype)
