@@ -17,6 +17,12 @@ from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced, sample
 from kernelmatch.compiler.tracing.branches import truth
 from kernelmatch.compiler.tracing.conversions import converted
 from kernelmatch.compiler.tracing.lists import GrowingList, WatchedList
+from kernelmatch.compiler.tracing.numba_typing import (
+    as_builtin,
+    follows_numba,
+    is_number,
+    mathematical,
+)
 from kernelmatch.compiler.tracing.numbers import UNKNOWN_TEXT, HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import dispatch
@@ -54,6 +60,8 @@ def _type_stand_in(real: type, make: Callable[..., Any], **attributes: Any) -> T
 
 
 def _convert(kind: type, *args: Any) -> Any:
+    if follows_numba() and len(args) == 1 and kind is not bool and is_number(args[0]):
+        return as_builtin(kind, args[0])
     if not is_traced(args):
         return kind(*args)
     if len(args) > 1:
@@ -129,6 +137,8 @@ def percent_formatted(text: str, values: Any) -> str:
 
 
 def _mathematical(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    if follows_numba() and module is math and (result := mathematical(name, *args)) is not None:
+        return result
     function, numbers = getattr(module, name), [*map(on_host, args)]
     if kwargs or not any(isinstance(number, HostNumber) for number in numbers):
         return function(*numbers, **kwargs)

@@ -16,6 +16,7 @@ from kernelmatch.compiler.ir.values import Dtype, Value
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, sample, value_of
 from kernelmatch.compiler.tracing.contents import OVERLAP, Contents, Unusable
+from kernelmatch.compiler.tracing.numba_typing import follows_numba
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
 from kernelmatch.compiler.tracing.snapshot import (
@@ -287,6 +288,8 @@ class Join:
     def _common_type(self, kind: Any, own: Any) -> Any:
         """Return a type that holds both, which is `kind` itself if that does."""
         recording = RECORDING.get()
+        if follows_numba() and (unified := _unified(kind, own)):
+            return kind if unified == kind else unified
         match kind, own:
             case NumberType(), NumberType():
                 if type(kind.example) is type(own.example):
@@ -331,6 +334,14 @@ _NONE = object()
 """This is the type of None, where a variable is None in one state and not in another."""
 
 
+def _unified(*kinds: Any) -> ArrayType | None:
+    """Return the type that Numba gives a variable that holds numbers, one of them on the device."""
+    on_device = [kind.dtype for kind in kinds if isinstance(kind, ArrayType) and kind.is_number]
+    on_host = [type(kind.example) for kind in kinds if isinstance(kind, NumberType)]
+    is_mixed = on_device and len(on_device) + len(on_host) == len(kinds)
+    return ArrayType((), np.result_type(*on_device, *on_host), True) if is_mixed else None
+
+
 def _is_same_view(one: Any, other: Any) -> bool:
     if isinstance(one, TracedArray) and isinstance(other, TracedArray):
         return one.contents is other.contents and one.window == other.window
@@ -342,7 +353,7 @@ def _coerced(item: Any, kind: ArrayType) -> Value:
         # An array that may not be set can be handed on, and is only checked when it is used.
         memory = item.root.memory
         item.root.memory = memory._replace(is_set=True)
-        value = item.read()
+        value = build.cast(item.read(), kind.dtype)
         item.root.memory = memory
     else:
         value = item if isinstance(item, Value) else value_of(item, kind.dtype)

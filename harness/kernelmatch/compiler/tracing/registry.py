@@ -2,8 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ SCIPY_MODULES = {
     for name in ("fft", "special", "ndimage", "signal", "stats", "spatial.distance")
 }
 """Each of SciPy's modules, and the one with its handlers. SciPy is slow to import."""
+CALL_RULES: ContextVar[Handler | None] = ContextVar("call_rules", default=None)
+"""Inside a function that another compiler types, this takes each call first."""
 
 
 class NoKernelError(Exception):
@@ -41,6 +44,15 @@ def handles(*functions: Any, creates: bool = False) -> Callable[[_H], _H]:
     return register
 
 
+@contextmanager
+def under_rules(rules: Handler | None) -> Iterator[None]:
+    token = CALL_RULES.set(rules)
+    try:
+        yield
+    finally:
+        CALL_RULES.reset(token)
+
+
 def accepts(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     try:
         signature.bind(*args, **kwargs)
@@ -53,6 +65,9 @@ def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call of a library's function."""
     if {"raise", "call"} & set(np.geterr().values()):
         raise Refusal("an np.errstate that raises or calls")
+    if rules := CALL_RULES.get():
+        with under_rules(None):  # The handlers are written for NumPy's.
+            return rules(function, *args, **kwargs)
     if function not in HANDLERS:
         for library in SCIPY_MODULES.keys() & sys.modules.keys():
             import_module(SCIPY_MODULES[library])

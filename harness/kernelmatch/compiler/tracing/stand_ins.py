@@ -32,6 +32,7 @@ from kernelmatch.compiler.tracing.namespaces import (
     ModuleAccessor,
     TracedGlobals,
 )
+from kernelmatch.compiler.tracing.numba_typing import call_compiled, in_numpys_terms
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recompile import rewritten_code
 from kernelmatch.compiler.tracing.recording import RECORDING
@@ -49,7 +50,7 @@ from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.core.flat_function import FlatFunction
 
 _ARRAY_LIBRARIES = ("numpy", "scipy")
-_MODULES_WITH_STAND_INS = ("numpy", "math", "cmath")
+_MODULES_WITH_STAND_INS = ("numpy", "math", "cmath", "numba", "numba.core.types")
 _IMPURE_MODULES = ("numpy.random", "random", "_random", "secrets")
 
 
@@ -117,6 +118,7 @@ class Hooks:
         return self._copies[id(value)][1]
 
     def _swapped(self, name: str, value: Any) -> Any:
+        value = in_numpys_terms(value)
         if id(value) in STAND_INS:
             return STAND_INS[id(value)]
         if isinstance(value, ModuleType) and value.__name__ in _MODULES_WITH_STAND_INS:
@@ -190,7 +192,7 @@ class Hooks:
         if isinstance(function, MethodType) and self._is_users(function):
             return partial(self.callee(function.__func__), function.__self__)
         if isinstance(getattr(function, "__dict__", {}).get("py_func"), FunctionType):  # Numba's
-            return self.callee(function.py_func)
+            return partial(call_compiled, function, self.callee(function.py_func))
         if isinstance(function, FunctionType) and not isinstance(function.__globals__, LazyGlobals):
             if self._is_users(function):
                 return self._copy(function)
