@@ -268,7 +268,7 @@ def transforming(u, steps):
     return z
 
 
-@case("np.linalg.svd", "scipy.ndimage.median_filter", "np.add.at")
+@case("np.linalg.svd", "scipy.ndimage.median_filter")
 def calling_libraries(u, steps):
     _, values, rows = np.linalg.svd(u * 2, full_matrices=False)
     smooth = ndimage.median_filter(u, size=steps + 1, mode="wrap")
@@ -278,7 +278,7 @@ def calling_libraries(u, steps):
     return values[:, None] * rows**2, counts + 1, smooth
 
 
-@case("indexing with an array")
+@case()
 def packing_a_selection(u, steps):
     bright = u[u > 0.5] * steps
     return np.median(bright) + u, bright[::2].sum() + len(bright)

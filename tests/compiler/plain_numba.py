@@ -22,8 +22,10 @@ for _name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "u
 
 
 def uncompiled(builder):
-    """Build the port with decorators that do nothing."""
-    numba = SimpleNamespace(njit=lambda **options: lambda function: function, prange=range)
+    """Build the port with decorators that do nothing, and parallel loops that run backwards."""
+    numba = SimpleNamespace(
+        njit=lambda **options: lambda function: function, prange=lambda count: range(count)[::-1]
+    )
     builder.build.__globals__["np"] = _WrappingNumpy()
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "numba", numba)

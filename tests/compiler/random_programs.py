@@ -48,6 +48,15 @@ _SAME_SHAPE = (
     "({0} + np.outer({1}[:, 0], {0}[0]) % 7)",
     "({0} @ {1}.T @ {0} % 53)",
     "np.full_like({0}, {n})",
+    "np.cumsum({0}, {axis})",
+    "np.maximum.accumulate({0}.ravel()).reshape(a.shape)",
+    "{0}[{1}[:, 0] % 6 - 3]",
+    "{0}[{1} % 5, {0} % 6 - 6]",
+    "np.take_along_axis({0}, {1} % 4, {axis})",
+    "np.sort({0}, {axis})",
+    "({0} + np.bincount({1}.ravel() % 5, minlength=5)[{0} % 5])",
+    "({0} + {1}[{1} % 3 > 0][::2].sum())",
+    "np.searchsorted(np.sort({1}[0]), {0})",
 )
 
 
@@ -101,6 +110,8 @@ class _ProgramWriter:
                 f"on = {other} % 2 > 0; {target}[on] = {target}[on] * 3 + {self.array()}[on]",
                 f"{target}[{row}] {assign} {other}[{rng.choice([row, '0'])}] * 2",
                 f"{target}[[0, 2]] = {other}[[3, 0]]",
+                f"{target}[{other} % 4, {self.array()} % 3] {assign} {self.array()}",
+                f"np.add.at({target}, {other}[:, 0] % 5, {self.array()} * 1)",
                 f"k = (k + {self.number()}) % 7",
                 f"k = int({target}[2, 1]) % 5",
             ]
@@ -146,7 +157,7 @@ def program_source(seed):
     return head + "\n".join(writer.lines) + "\n    return a, c - b, d * 1, k\n"
 
 
-def program_arguments(seed, steps):
+def program_arguments(seed, steps, shortest=6):
     rng = np.random.default_rng([seed, steps])
-    a, b = rng.integers(-9, 10, (2, *rng.integers(6, 12, 2)))
+    a, b = rng.integers(-9, 10, (2, *rng.integers(shortest, shortest + 6, 2)))
     return {"a": a, "b": b, "steps": steps, "gain": int(rng.integers(1, 4))}

@@ -16,12 +16,6 @@ TABLE = np.arange(50.0)
 SETTINGS = {"clock": np.zeros(1)}
 
 
-def _by_element(x):
-    for row in range(len(x)):
-        for column in range(x.shape[1]):
-            x[row, column] = x[row, column] ** 2 + row
-
-
 def _from_a_list(x, steps=50, gains=(1, 2)):
     for step in range(steps):
         x = x * gains[step % 2]
@@ -86,8 +80,8 @@ def _noisy(x):
 @pytest.mark.parametrize(
     ("function", "line", "what", "rewrite"),
     [
-        (lambda x: np.unique(x), 0, "np.unique", "nothing else is left for a kernel"),
-        (lambda x: x.cumsum(), 0, "ndarray.cumsum", "nothing else is left for a kernel"),
+        (lambda x: np.spacing(x), 0, "np.spacing", "nothing else is left for a kernel"),
+        (lambda x: x.byteswap(), 0, "ndarray.byteswap", "nothing else is left for a kernel"),
         (
             lambda x: np.stack([*x]),
             0,
@@ -95,7 +89,6 @@ def _noisy(x):
             "",
         ),
         (lambda x: [r for r in x[:3] if r.any()], 0, "a test of computed values", "np.where"),
-        (_by_element, 2, "a loop over single elements", "slices of whole arrays"),
         (_from_a_list, 2, "Python code that needs a number which changes", "index an array"),
         (_shrinking, 2, "a variable that changes its type, dtype or shape", "from the start"),
         (_keeping_what_it_changes, 5, "reading an array after a write to another", "a copy"),

@@ -7,14 +7,15 @@ import os
 
 import pytest
 from porting_kit import module_of, needs_gpu_port
+from random_element_loops import loops_source
 from random_programs import program_arguments, program_source
 from three_ways import Traced, assert_same
 
-SEEDS = range(int(os.environ.get("KERNELMATCH_RANDOM_PROGRAMS", "12")))
+SEEDS = range(int(os.environ.get("KERNELMATCH_RANDOM_PROGRAMS", "8")))
 
 
-def _check(seed, backend):
-    traced = Traced(module_of(program_source(seed)).program, **program_arguments(seed, 40))
+def _check(source_of, seed, backend):
+    traced = Traced(module_of(source_of(seed)).program, **program_arguments(seed, 40, 33))
     run = traced.port(backend)
     for steps in range(4):
         arguments = program_arguments(seed, steps)
@@ -25,13 +26,15 @@ def _check(seed, backend):
         assert_same(run(wanted, **arguments), wanted)
 
 
+@pytest.mark.parametrize("source_of", [program_source, loops_source])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_interpreter_and_the_port_agree_with_numpy(seed):
-    _check(seed, None)
+def test_the_interpreter_and_the_port_agree_with_numpy(source_of, seed):
+    _check(source_of, seed, None)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("source_of", [program_source, loops_source])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_compiled_port_does_too(backend, seed):
-    needs_gpu_port(backend, unless=backend.name == "pyopencl" and seed < 2)
-    _check(seed, backend)
+def test_the_compiled_port_does_too(backend, source_of, seed):
+    needs_gpu_port(backend, unless=backend.name == "pyopencl" and seed < 1)
+    _check(source_of, seed, backend)

@@ -9,14 +9,7 @@ from kernelmatch.compiler import write_ports
 from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.scheduling.steps import ControlFlow, Launch
 
-ON_DEVICE = ("heat", "gray_scott", "lattice_boltzmann", "poisson", "nbody", "mandelbrot")
-HOST_STEPS = {
-    **{name: [] for name in (*ON_DEVICE, "attention")},
-    "kmeans": ["np.add.at", "np.bincount"],
-    "split_step": [],
-    "asian_option": ["np.cumsum"],
-    "unwarp": ["indexing with an array"] * 4,
-}
+SIMULATIONS = ("heat", "gray_scott", "lattice_boltzmann", "poisson", "nbody", "mandelbrot")
 
 
 def traced(name, size=41):
@@ -27,17 +20,17 @@ def at_another_size(name):
     return traced(name, 70).arguments
 
 
-@pytest.mark.parametrize("name", HOST_STEPS)
+@pytest.mark.parametrize("name", PROGRAMS.FULL)
 def test_the_trace_gives_numpys_results_at_another_size(name):
     program, other = traced(name), at_another_size(name)
-    assert program.host_steps == HOST_STEPS[name]
+    assert program.host_steps == []
     assert_same(program.interpreted(**other), program.in_numpy(**other))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", HOST_STEPS)
+@pytest.mark.parametrize("name", PROGRAMS.FULL)
 def test_the_port_gives_numpys_results_at_another_size(backend, name):
-    needs_gpu_port(backend, unless=name in ON_DEVICE)
+    needs_gpu_port(backend, unless=name in SIMULATIONS or backend.name == "numba-cpu")
     program, other = traced(name), at_another_size(name)
     assert_same(program.port(backend)(**other), program.in_numpy(**other))
 
@@ -57,7 +50,7 @@ def test_a_loop_over_independent_elements_runs_inside_one_kernel():
     assert isinstance(step, Launch)
 
 
-@pytest.mark.parametrize("name", ON_DEVICE)
+@pytest.mark.parametrize("name", SIMULATIONS)
 def test_a_port_is_short_and_has_the_users_lines(name):
     program = traced(name)
     text = write_ports(program.function, program.arguments, name).text

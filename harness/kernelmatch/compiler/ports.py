@@ -15,8 +15,8 @@ from kernelmatch.compiler.codegen.port_writer import MAX_WRITTEN_TABLE, PortWrit
 from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.ir.statements import HostStep, all_statements
 from kernelmatch.compiler.ir.values import names_in
-from kernelmatch.compiler.kernels.kernel import axis_symbols
-from kernelmatch.compiler.refusal import Refusal, UnportableDtypeError, UnportableError
+from kernelmatch.compiler.kernels.kernel import FusedKernel, axis_symbols
+from kernelmatch.compiler.refusal import TOO_LONG, Refusal, UnportableDtypeError, UnportableError
 from kernelmatch.compiler.scheduling.steps import buffers_in
 from kernelmatch.compiler.tracing.numbers import source_of
 from kernelmatch.compiler.tracing.trace import explained, trace
@@ -46,10 +46,7 @@ def write_ports(
     Raises UnportableError, with the user's line, if the function cannot be traced.
     """
     try:
-        subject = PortSubject(operation, trace(function, arguments))
-        _require_kernel(subject)
-        takes_either = _takes_either(function, arguments, subject)
-        parts = _parts(subject, [writer(subject) for writer in WRITERS], takes_either)
+        subject, parts = _subject_and_parts(function, arguments, operation)
     except UnportableDtypeError as error:
         return Ports("", {writer.backend: str(error) for writer in WRITERS})
     except (Refusal, RecursionError) as error:
@@ -63,6 +60,22 @@ def write_ports(
         f"{subject.stem}_globals",
         {name: table for name, table in tables.items() if table.size > MAX_WRITTEN_TABLE},
     )
+
+
+def _subject_and_parts(
+    function: Callable[..., Any], arguments: Mapping[str, Any], operation: str, unrolls: bool = True
+) -> tuple[PortSubject, list[Lines]]:
+    try:
+        subject = PortSubject(operation, trace(function, arguments, unrolls))
+        _require_kernel(subject)
+        takes_either = _takes_either(function, arguments, subject)
+        return subject, _parts(subject, [writer(subject) for writer in WRITERS], takes_either)
+    except (Refusal, RecursionError, UnportableError) as error:
+        is_too_long = isinstance(error, RecursionError) or TOO_LONG in str(error)
+        if not (unrolls and is_too_long):
+            raise
+    # Nested loops that are each short enough to unroll may be too long together.
+    return _subject_and_parts(function, arguments, operation, unrolls=False)
 
 
 def _host_steps(subject: PortSubject) -> list[HostStep]:
@@ -124,7 +137,10 @@ def _takes_either(
         # These are distinct and above zero, so that dividing by one, or by a difference, works.
         others = {name: kind(position) for position, name in enumerate(free, 2)}
         try:
-            other = PortSubject(subject.operation, trace(function, {**arguments, **others}))
+            other = PortSubject(
+                subject.operation,
+                trace(function, {**arguments, **others}, known.unrolls_short_loops),
+            )
             if text(other) != text(subject):
                 return False
         except (Refusal, UnportableError):
@@ -138,6 +154,7 @@ def _goes_by_rows(subject: PortSubject) -> bool:
     if len(schedule.steps) != 1 or not schedule.kernels or schedule.tables:
         return False
     (kernel,) = schedule.kernels
+    assert isinstance(kernel, FusedKernel)
     if guards.conditions or subject.recording.known.fixed or kernel.reductions:
         return False
     if len(kernel.shape) != 2 or kernel.written_buffers != schedule.outputs[:1]:

@@ -27,9 +27,14 @@ class Refusal(BaseException):
     """
 
     def __init__(
-        self, what: str, rewrite: str = "", error: type[UnportableError] = UnportableError
+        self,
+        what: str,
+        rewrite: str = "",
+        error: type[UnportableError] = UnportableError,
+        line: int = 0,
     ) -> None:
-        self.what, self.rewrite, self.error = what, rewrite, error
+        """Once the trace is over, `line` is the only sign of where the cause is."""
+        self.what, self.rewrite, self.error, self.line = what, rewrite, error, line
 
 
 def is_users(frame: FrameType) -> bool:

@@ -1,5 +1,6 @@
 """CUDA C and OpenCL C. A complex array is an array of real numbers, twice as long."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -22,6 +23,32 @@ from kernelmatch.compiler.ir.values import BOOL, Dtype
 from kernelmatch.compiler.kernels import statements as tree
 from kernelmatch.compiler.kernels.expressions import Element, Node, part_dtypes
 from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
+
+_WIDE_ATOMICS = """
+    #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+    #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+"""
+_ATOMIC_ADD = """
+    // OpenCL has no atomic addition of floats, though NVIDIA's hardware has.
+    static inline void atomic_add_f{bits}(__global {real} *place, {real} term)
+    {{
+    #ifdef cl_nv_pragma_unroll
+        asm volatile("red.global.add.f{bits} [%0], %1;"
+            :: "l"(place), "{real[0]}"(term) : "memory");
+    #else
+        {word} expected, found = 0;
+        do {{
+            expected = found;
+            {word} sum = as_{word}(as_{real}(expected) + term);
+            found = {exchange}((volatile __global {word} *)place, expected, sum);
+        }} while (found != expected);
+    #endif
+    }}
+"""
+_FLOAT_ATOMICS = {
+    "float32": {"bits": "32", "real": "float", "word": "uint", "exchange": "atomic_cmpxchg"},
+    "float64": {"bits": "64", "real": "double", "word": "ulong", "exchange": "atom_cmpxchg"},
+}
 
 
 class CudaC(Language):
@@ -145,12 +172,25 @@ class CudaC(Language):
             case tree.If(condition, then, otherwise):
                 rest = ["} else {", *indented(self.body(otherwise))] if otherwise else []
                 return [f"if ({self.text(condition)}) {{", *indented(self.body(then)), *rest, "}"]
+            case tree.Accumulate(element, operation, value):
+                return [
+                    self._atomic(operation, value.dtype, self._place(element, 0), self.text(value))
+                ]
+            case tree.Forever(body, line):
+                return [*self.with_line("while (true) {", line), *indented(self.body(body)), "}"]
+            case tree.Jump(keyword):
+                return [f"{keyword};"]
             case tree.For():
                 return [*self._loop_head(statement), *indented(self.body(statement.body)), "}"]
             case tree.CallFunction(name, arguments, results):
                 texts = [*map(self.text, arguments), *(f"&{result.name}" for result in results)]
                 return [*self._declarations(results), f"{name}({', '.join(texts)});"]
         return [self.barrier]
+
+    def _atomic(self, operation: str, dtype: Dtype, place: str, value: str) -> str:
+        if operation == "add" and dtype == np.int64:  # CUDA only adds unsigned ones.
+            place, value = f"*(unsigned long long *)&{place}", f"(unsigned long long)({value})"
+        return f"atomic{operation.title()}({f'&{place}'.removeprefix('&*')}, {value});"
 
     def _declarations(self, formals: Sequence[Formal]) -> Lines:
         types = {self.type(formal.dtype): None for formal in formals}
@@ -162,8 +202,9 @@ class CudaC(Language):
         if loop.kind == "halving":
             return [f"for (int {name} = {start}; {name} > 0; {name} /= 2) {{"]
         advance = f"++{name}" if loop.step == ONE else f"{name} += {self.index(loop.step)}"
-        head = f"for (idx_t {name} = {start}; {name} < {self.index(loop.stop)}; {advance}) {{"
-        return ["#pragma unroll", head] if loop.kind == "unrolled" else [head]
+        test = f"{name} {'>' if loop.kind == 'falling' else '<'} {self.index(loop.stop)}"
+        head = self.with_line(f"for (idx_t {name} = {start}; {test}; {advance}) {{", loop.line)
+        return ["#pragma unroll", *head] if loop.kind == "unrolled" else head
 
     def _formal(self, formal: Formal) -> str:
         if not (formal.is_array and formal.dtype):
@@ -202,3 +243,16 @@ class OpenclC(CudaC):
     helper_mark, kernel_mark = "static inline", "__kernel"
     global_mark, shared_mark, stored_bool = "__global ", "__local ", "uchar"
     fast_functions = ()
+
+    def _atomic(self, operation: str, dtype: Dtype, place: str, value: str) -> str:
+        if dtype.kind == "f":
+            return f"atomic_add_f{8 * dtype.itemsize}(&{place}, {value});"
+        return f"{'atomic' if dtype.itemsize == 4 else 'atom'}_{operation}(&{place}, {value});"
+
+    def support(self, functions: Sequence[KernelFunction]) -> list[Lines]:
+        statements = (s for function in functions for s in tree.all_instructions(function.body))
+        dtypes = {s.value.dtype.name for s in statements if isinstance(s, tree.Accumulate)}
+        texts = [_WIDE_ATOMICS] if any(name.endswith("64") for name in dtypes) else []
+        for name, fields in _FLOAT_ATOMICS.items():
+            texts += [_ATOMIC_ADD.format(**fields)] if name in dtypes else []
+        return [textwrap.dedent(text).strip().splitlines() for text in texts]

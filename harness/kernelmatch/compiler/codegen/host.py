@@ -7,7 +7,7 @@ from kernelmatch.compiler.codegen.guards import requiring
 from kernelmatch.compiler.codegen.layout import Lines, as_tuple, assignment, indented, quoted
 from kernelmatch.compiler.codegen.library_calls import calling_library
 from kernelmatch.compiler.codegen.numba_language import numpy_type
-from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.codegen.subject import KernelWork, PortSubject
 from kernelmatch.compiler.ir.index import size_of
 from kernelmatch.compiler.ir.statements import (
     Append,
@@ -22,14 +22,14 @@ from kernelmatch.compiler.ir.statements import (
     Require,
     Statement,
 )
-from kernelmatch.compiler.ir.values import Value
-from kernelmatch.compiler.kernels.element import ElementFunction
+from kernelmatch.compiler.ir.values import KernelFault, Value
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
 from kernelmatch.compiler.scheduling.steps import (
     ControlFlow,
     DeviceCopy,
     HostStatement,
     Launch,
+    RaiseFault,
     Step,
     Swap,
     all_steps,
@@ -42,7 +42,7 @@ class LibraryCalls(Protocol):
 
     synchronize: str
 
-    def launch(self, element: ElementFunction, renamed: Mapping[str, str]) -> Lines:
+    def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
         """Run a kernel. `renamed` has Python for the arguments that go by other names."""
 
     def download(self, buffer: str) -> str: ...
@@ -102,9 +102,11 @@ class HostWriter:
 
     def _step(self, step: Step) -> Lines:
         if isinstance(step, Launch):
-            reason = getattr(step.kernel, "serial_reason", "")
+            reason = self._subject.serial_loops.get(step.kernel)
             declaration = [f"km.serial_loop({quoted(reason)})"] if reason else []
             return [*declaration, *self._library.launch(self._subject.elements[step.kernel], {})]
+        if isinstance(step, RaiseFault):
+            return [f"raise_fault({self._library.download(step.status.name)}.flat[0])"]
         if isinstance(step, Swap):
             return [
                 assignment(
@@ -131,14 +133,26 @@ class HostWriter:
             case Require(condition):
                 return requiring(condition)
             case Raise(message):
-                text = (
-                    f"{self._subject.operation} cannot take these inputs and parameters: {message}"
-                )
-                return [f"raise km.KernelmatchError({quoted(text)})"]
+                return [f"raise {self._error(KernelFault(message))}"]
         assert isinstance(step.statement, HostStep)
         work = self._host_step(step.statement, step.buffers)
         head = f"with km.host_step({quoted(step.statement.label)}):"
         return [*filter(None, [self._library.synchronize]), head, *indented(work)]
+
+    def _error(self, fault: KernelFault) -> str:
+        if fault.is_unsupported:
+            return f"km.Unsupported({quoted(fault.message)})"
+        text = f"{self._subject.operation} cannot take these inputs and parameters: {fault.message}"
+        return f"km.KernelmatchError({quoted(text)})"
+
+    def fault_raiser(self) -> Lines:
+        """Return the function that raises the error whose code a kernel has left in the status."""
+        cases = [
+            line
+            for fault, code in self._subject.schedule.faults.items()
+            for line in (f"if code == {code}:", f"    raise {self._error(fault)}")
+        ]
+        return ["def raise_fault(code):", *indented(cases)]
 
     def _copy(self, target: DeviceBuffer, source: DeviceBuffer) -> Lines:
         renamed = {

@@ -58,6 +58,10 @@ class Language(ABC):
     def operation(self, node: Node, operands: Sequence[CodeExpr]) -> CodeExpr:
         """Render a node whose form depends on the language."""
 
+    def support(self, functions: Sequence[KernelFunction]) -> list[Lines]:
+        """Return what must come before the functions, for statements that the language lacks."""
+        return []
+
     def index(self, index: Index) -> str:
         return str(index)
 

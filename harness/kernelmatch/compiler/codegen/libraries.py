@@ -7,12 +7,12 @@ from kernelmatch.compiler.codegen.c_language import CudaC, OpenclC
 from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, paragraphs
 from kernelmatch.compiler.codegen.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.compiler.codegen.port_writer import PortWriter, substituted
-from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.codegen.subject import KernelWork, PortSubject
 from kernelmatch.compiler.ir.index import Index, size_of
 from kernelmatch.compiler.ir.values import names_in
 from kernelmatch.compiler.kernels.cpu import CpuKernel
-from kernelmatch.compiler.kernels.element import ElementFunction
 from kernelmatch.compiler.kernels.gpu import GpuKernel
+from kernelmatch.compiler.kernels.loop_functions import CpuLoop, GpuLoop, LoopFunction
 from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
 from kernelmatch.compiler.scheduling.steps import buffers_in
 
@@ -22,9 +22,14 @@ _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 class GpuPortWriter(PortWriter):
     """A port whose kernels are launched on a grid of blocks."""
 
+    max_workers = 2**18
+
     def __init__(self, subject: PortSubject) -> None:
         super().__init__(subject)
-        self._kernels = {element: GpuKernel(element) for element in self.elements}
+        self._kernels = {
+            own: GpuLoop(own) if isinstance(own, LoopFunction) else GpuKernel(own)
+            for own in self.elements
+        }
         self.scratch_count += sum(len(kernel.partials) for kernel in self._kernels.values())
 
     @abstractmethod
@@ -36,10 +41,10 @@ class GpuPortWriter(PortWriter):
         has_strip = any(kernel.has_strip for kernel in self._kernels.values())
         return ["threads", "strip"] if has_strip else ["threads"]
 
-    def own_functions(self, element: ElementFunction) -> list[KernelFunction]:
+    def own_functions(self, element: KernelWork) -> list[KernelFunction]:
         return [launch.function for launch in self._kernels[element].launches]
 
-    def launch(self, element: ElementFunction, renamed: Mapping[str, str]) -> Lines:
+    def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
         kernel = self._kernels[element]
         blocks = substituted(kernel.launches[0].blocks, renamed)
         lines = [*([f"lanes = {kernel.lanes}"] if kernel.lanes else []), f"blocks = {blocks}"]
@@ -79,6 +84,7 @@ class CPortWriter(GpuPortWriter):
         shapes += [kernel.shape for kernel in schedule.kernels]
         sizes = [*dict.fromkeys(size_of(shape) for shape in shapes)]
         is_runtime = any(self.subject.recording.is_runtime(size.names) for size in sizes)
+        is_runtime |= any(isinstance(own, LoopFunction) for own in self.elements)
         is_large = any(not size.terms and size.constant >= 2**30 for size in sizes)
         return None if is_runtime or is_large else [size for size in sizes if size.terms]
 
@@ -129,7 +135,12 @@ class PycudaWriter(CPortWriter):
         return [*modules, *(["from pycuda.compiler import SourceModule"] if self.elements else [])]
 
     def compile(self) -> Lines:
-        return [_NO_FUSING, 'module = SourceModule(header + code, options=["--fmad=false"])']
+        return [
+            _NO_FUSING,
+            "# nvcc would warn of unused variables, and of integers that are meant to wrap.",
+            'options = ["--fmad=false", "--diag-suppress=68,177,550"]',
+            "module = SourceModule(header + code, options=options)",
+        ]
 
     def call(self, name: str, blocks: str, arguments: list[str]) -> str:
         return (
@@ -231,15 +242,19 @@ class NumbaCpuWriter(PortWriter):
 
     backend, language = "numba-cpu", NumbaPython()
     allocation, to_device, to_host, synchronize = "np.empty(size, dtype)", "{}", "{}", ""
+    max_workers = 256
 
     def __init__(self, subject: PortSubject) -> None:
         super().__init__(subject)
-        self._kernels = {element: CpuKernel(element) for element in self.elements}
+        self._kernels = {
+            own: CpuLoop(own) if isinstance(own, LoopFunction) else CpuKernel(own)
+            for own in self.elements
+        }
 
     def imports(self, text: str) -> Lines:
         return ["import numba"]
 
-    def own_functions(self, element: ElementFunction) -> list[KernelFunction]:
+    def own_functions(self, element: KernelWork) -> list[KernelFunction]:
         return self._kernels[element].functions
 
     def argument(self, formal: Formal, renamed: Mapping[str, str]) -> str:
@@ -250,7 +265,7 @@ class NumbaCpuWriter(PortWriter):
         )
         return f"{source}.reshape(1)" if is_bare else source
 
-    def launch(self, element: ElementFunction, renamed: Mapping[str, str]) -> Lines:
+    def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
         function = self.own_functions(element)[-1]
         arguments = (self.argument(formal, renamed) for formal in function.formals)
         return [f"{function.name}({', '.join(arguments)})"]

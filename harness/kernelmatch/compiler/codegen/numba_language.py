@@ -104,13 +104,30 @@ class NumbaPython(Language):
                 return [f"{name} = {make}({length}, {numpy_type(dtype)})"]
             case tree.If(condition, then, otherwise):
                 rest = ["else:", *indented(self.body(otherwise))] if otherwise else []
-                return [f"if {self.text(condition)}:", *indented(self.body(then)), *rest]
+                return [
+                    f"if {self.text(condition)}:",
+                    *indented(self.body(then) or ["pass"]),
+                    *rest,
+                ]
+            case tree.Accumulate():
+                return [self._accumulation(statement)]
+            case tree.Forever(body, line):
+                return [*self.with_line("while True:", line), *indented(self.body(body))]
+            case tree.Jump(keyword):
+                return [keyword]
             case tree.For():
                 return self._loop(statement)
             case tree.CallFunction(name, arguments, results):
                 call = applied(name, [*map(self.expression, arguments)]).text
-                return [assignment([result.name for result in results], [call])]
+                return [assignment([own.name for own in results], [call]) if results else call]
         return ["cuda.syncthreads()"]
+
+    def _accumulation(self, statement: tree.Accumulate) -> str:
+        """Numba has no atomics on the CPU, so a loop that accumulates runs in one thread there."""
+        place, value = self._place(statement.element), self.text(statement.value)
+        if statement.operation == "add":
+            return f"{place} += {value}"
+        return f"{place} = {statement.operation}({place}, {value})"
 
     def _loop(self, loop: tree.For) -> Lines:
         name, body = loop.counter, self.body(loop.body) or ["pass"]
@@ -124,7 +141,8 @@ class NumbaPython(Language):
         if loop.step == ONE:
             limits = limits[1:2] if loop.start == ZERO else limits[:2]
         counting = "numba.prange" if loop.kind == "parallel" else "range"
-        return [f"for {name} in {counting}({', '.join(map(str, limits))}):", *indented(body)]
+        head = f"for {name} in {counting}({', '.join(map(str, limits))}):"
+        return [*self.with_line(head, loop.line), *indented(body)]
 
     def function(self, function: KernelFunction) -> Lines:
         head = f"def {function.name}({', '.join(formal.name for formal in function.formals)}):"
@@ -149,6 +167,11 @@ class NumbaCudaPython(NumbaPython):
 
     def _math(self, node: Node) -> str:
         return f"libdevice.{node.detail}{'f' if node.dtype.itemsize == 4 else ''}"
+
+    def _accumulation(self, statement: tree.Accumulate) -> str:
+        element, value = statement.element, self.text(statement.value)
+        arguments = f"{element.buffer.name}, {self.offset(element)}, {value}"
+        return f"cuda.atomic.{statement.operation}({arguments})"
 
     def operation(self, node: Node, operands: Sequence[CodeExpr]) -> CodeExpr:
         if node.op == "*" and node.detail == ROUNDED:

@@ -12,7 +12,7 @@ from kernelmatch.compiler.codegen.language import Language
 from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, paragraphs, quoted
 from kernelmatch.compiler.codegen.library_calls import opening_library
 from kernelmatch.compiler.codegen.numba_language import numpy_type
-from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.codegen.subject import KernelWork, PortSubject
 from kernelmatch.compiler.ir.statements import Assign, HostStep, all_statements
 from kernelmatch.compiler.ir.values import names_in
 from kernelmatch.compiler.kernels.element import ElementFunction, routines
@@ -62,10 +62,12 @@ class PortWriter(ABC):
     to_host: str
     """This makes a NumPy array of a device array, once the kernels before it have finished."""
     synchronize: str
+    max_workers: int
+    """At most so many threads, or chunks on a CPU, share the iterations of a loop."""
 
     def __init__(self, subject: PortSubject) -> None:
         self.subject = subject
-        self.elements = [*subject.elements.values(), *subject.copiers.values()]
+        self.elements: list[KernelWork] = [*subject.elements.values(), *subject.copiers.values()]
         self.scratch_count = sum(b.is_scratch for b in buffers_in(subject.schedule.steps))
 
     @abstractmethod
@@ -73,11 +75,11 @@ class PortWriter(ABC):
         """Return the imports that the rest of the port needs."""
 
     @abstractmethod
-    def own_functions(self, element: ElementFunction) -> list[KernelFunction]:
+    def own_functions(self, element: KernelWork) -> list[KernelFunction]:
         """Return the functions that call the element's function."""
 
     @abstractmethod
-    def launch(self, element: ElementFunction, renamed: Mapping[str, str]) -> Lines: ...
+    def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines: ...
 
     def tuned(self) -> list[str]:
         """Return the builder's arguments after the device."""
@@ -97,9 +99,13 @@ class PortWriter(ABC):
         return self.to_host.format(buffer)
 
     def rendered_functions(self) -> list[Lines]:
-        functions = [f for own in self.elements for f in (own.function, *self.own_functions(own))]
+        functions = []
+        for own in self.elements:
+            functions += [own.function] if isinstance(own, ElementFunction) else []
+            functions += self.own_functions(own)
         called = routines(functions, self.language.fast_functions)
-        return [*map(self.language.function, (*called, *functions))]
+        rendered = map(self.language.function, (*called, *functions))
+        return [*self.language.support(functions), *rendered]
 
     def argument(self, formal: Formal, renamed: Mapping[str, str]) -> str:
         source = substituted(formal.source or formal.name, renamed)
@@ -129,7 +135,12 @@ class PortWriter(ABC):
             "uploaded": self.to_device.format("flat"),
         }
         used = (text for name, text in _HELPERS.items() if name in self.numbers_used)
-        return [textwrap.dedent(text).strip().format(**fields).splitlines() for text in used]
+        helpers = [textwrap.dedent(text).strip().format(**fields).splitlines() for text in used]
+        if "raise_fault" in self.numbers_used:
+            helpers.append(HostWriter(self.subject, self).fault_raiser())
+        if "max_workers" in self.numbers_used:
+            helpers.append([f"max_workers = {self.max_workers}"])
+        return helpers
 
     def _tables(self) -> Lines:
         lines, used = [], buffers_in(self.subject.schedule.steps)

@@ -8,10 +8,14 @@ from kernelmatch.compiler.ir.statements import Append
 from kernelmatch.compiler.ir.values import Dtype
 from kernelmatch.compiler.kernels.element import ElementFunction, copy_kernel
 from kernelmatch.compiler.kernels.kernel import FusedKernel
+from kernelmatch.compiler.kernels.loop_functions import LoopFunction
+from kernelmatch.compiler.kernels.loop_kernel import LoopKernel
+from kernelmatch.compiler.refusal import location
 from kernelmatch.compiler.scheduling.scheduler import schedule
 from kernelmatch.compiler.scheduling.steps import DeviceCopy, all_steps
 from kernelmatch.compiler.tracing.trace import Trace
 
+KernelWork = ElementFunction | LoopFunction
 _KERNEL_ENDINGS = ("_at", "_chunk", "_kernel", "_finish")
 
 
@@ -23,18 +27,21 @@ class PortSubject:
         self._names = trace.recording.namespace
         self._partials: dict[str, str] = {}
         self.stem = self._names.family(operation, ("_numbers", "_tables", "_globals"))
-        self.schedule = schedule(trace.program, self._names, trace.recording.runtime_names)
+        self.schedule = schedule(trace.program, trace.recording)
 
     @cached_property
-    def elements(self) -> dict[FusedKernel, ElementFunction]:
-        kernels, found = self.schedule.kernels, {}
+    def elements(self) -> dict[FusedKernel | LoopKernel, KernelWork]:
+        kernels = self.schedule.kernels
+        found: dict[FusedKernel | LoopKernel, KernelWork] = {}
         for kernel in kernels:
-            target = kernel.written_buffers[0].name
+            target = (*kernel.written_buffers, *kernel.status)[0].name
             wish = f"{self.stem[:12]}_{target}" if kernels[1:] else self.stem
             name = self._names.family(wish, _KERNEL_ENDINGS)
-            found[kernel] = ElementFunction(
-                kernel, name, self.recording.examples, self._origin(kernel)
-            )
+            details = name, self.recording.examples, self._origin(kernel.lines)
+            if isinstance(kernel, LoopKernel):
+                found[kernel] = LoopFunction(kernel, *details)
+            else:
+                found[kernel] = ElementFunction(kernel, *details)
         return found
 
     @cached_property
@@ -61,7 +68,7 @@ class PortSubject:
         kernels = self.schedule.kernels
         nodes = (node for kernel in kernels for node in kernel.nodes)
         has_arithmetic = any(node.op not in ("load", "constant") for node in nodes)
-        return has_arithmetic or any(kernel.reductions for kernel in kernels)
+        return has_arithmetic or any(isinstance(k, LoopKernel) or k.reductions for k in kernels)
 
     def partials_name(self, formal: str) -> str:
         """Return the host's variable for a reduction's partial results."""
@@ -69,12 +76,22 @@ class PortSubject:
             self._partials[formal] = self._names.fresh(formal)
         return self._partials[formal]
 
-    def _origin(self, kernel: FusedKernel) -> str:
-        if not kernel.lines:
+    @cached_property
+    def serial_loops(self) -> dict[FusedKernel | LoopKernel, str]:
+        """What the report says of each kernel that runs in one thread."""
+        loops = (k for k in self.schedule.kernels if isinstance(k, LoopKernel) and k.obstacle)
+        return {
+            loop: f"the loop at {location(self.trace.filename, loop.line)} runs in one thread, "
+            f"since {loop.obstacle}"
+            for loop in loops
+        }
+
+    def _origin(self, lines: set[int]) -> str:
+        if not lines:
             return ""
         # The name goes into comments in C and in Python, within a Python string.
         file = re.sub(r"[^\w. -]", "_", Path(self.trace.filename).name, flags=re.ASCII)[:40]
-        first, last = min(kernel.lines), max(kernel.lines)
+        first, last = min(lines), max(lines)
         return f"From {file}, " + (
             f"line {first}." if first == last else f"lines {first} to {last}."
         )

@@ -10,6 +10,7 @@ from kernelmatch.compiler.ir.statements import (
     Branch,
     Fetch,
     HostStep,
+    KernelLoop,
     Loop,
     Phi,
     Program,
@@ -44,22 +45,24 @@ def _collect_needs(
 ) -> None:
     """Note what each statement, value and variable needs, and list the statements with effects."""
     for statement in block:
-        needs[statement] += [parent, *_uses(statement)]
+        needs[statement] += [parent, *uses_of(statement)]
         for defined in _definitions(statement):
             needs[defined].append(statement)
         is_check = isinstance(statement, HostStep) and not statement.results
-        if is_check or isinstance(statement, Assign | Require | Raise):
+        is_check |= isinstance(statement, Assign) and statement.may_raise
+        if is_check or isinstance(statement, Require | Raise | KernelLoop):
             effects.append(statement)
         if isinstance(statement, Loop | Branch):
             for phi in statement.phis:
-                needs[phi] += [statement, *_phi_uses(phi)]
+                needs[phi] += [statement, *uses_of_phi(phi)]
                 needs[phi.target].append(phi)
                 needs[phi.argument].append(phi)
         for inner in statement.blocks:
             _collect_needs(inner, statement, needs, effects)
 
 
-def _uses(statement: Statement) -> list[Any]:
+def uses_of(statement: Statement) -> list[Any]:
+    """Return the values and the variables that a statement reads, apart from blocks and phis."""
     match statement:
         case Assign() | Fetch():
             return [*names_in(statement.source)]
@@ -69,13 +72,16 @@ def _uses(statement: Statement) -> list[Any]:
             return [*names_in(statement.condition)]
         case HostStep():
             return [*statement.arrays.values(), *statement.variables]
+        case KernelLoop():
+            firsts = [phi.first for phi in statement.phis]
+            return [*statement.inputs, *statement.variables, *firsts]
         case Loop():
             return [*names_in(f"{statement.range or ''} {statement.condition} {statement.stop}")]
     return []
 
 
 def _definitions(statement: Statement) -> list[Any]:
-    if isinstance(statement, Read | Append):
+    if isinstance(statement, Assign | Read | Append):
         return [statement.name]
     if isinstance(statement, Fetch):
         return [statement.result]
@@ -84,7 +90,7 @@ def _definitions(statement: Statement) -> list[Any]:
     return [*(result.target for result in statement.results), *statement.lengths]
 
 
-def _phi_uses(phi: Phi) -> list[Any]:
+def uses_of_phi(phi: Phi) -> list[Any]:
     if phi.is_array:
         return [phi.first, phi.second, *phi.target.variables]
     return [*names_in(f"{phi.first} {phi.second}")]

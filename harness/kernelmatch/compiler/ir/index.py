@@ -113,12 +113,12 @@ class Index:
             return Index.of(quotient), Index.of(remainder)
         if divisor == ONE:
             return self, ZERO
-        whole, rest = self._long_division(divisor)
+        whole, rest = self.long_division(divisor)
         if rest == ZERO or (rest.holds() and (divisor - 1 - rest).holds()):
             return whole, rest
         return _compound("//", self, divisor), _compound("%", self, divisor)
 
-    def _long_division(self, divisor: "Index") -> tuple["Index", "Index"]:
+    def long_division(self, divisor: "Index") -> tuple["Index", "Index"]:
         leading, leading_factor = max(divisor._all_terms, key=_degree_order)
         whole, rest, left = ZERO, ZERO, self
         while left != ZERO:
@@ -272,7 +272,7 @@ def _least_value(index: Index) -> Index:
     """Put each atom that has an extent at whichever end of it makes the index smaller."""
     for atom in index.atoms:
         if atom.extent is not None:
-            factor, rest = index._long_division(Index((((atom,), 1),)))
+            factor, rest = index.long_division(Index((((atom,), 1),)))
             is_rising = factor == ZERO or max(factor._all_terms, key=_degree_order)[1] > 0
             index = rest if is_rising else rest + factor * (atom.extent - 1)
     return index

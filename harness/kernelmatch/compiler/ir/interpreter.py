@@ -25,7 +25,7 @@ from kernelmatch.compiler.ir.statements import (
     Require,
     Statement,
 )
-from kernelmatch.compiler.ir.values import Op, Value, placeholders, upstream
+from kernelmatch.compiler.ir.values import Op, Value, gathered, placeholders, upstream
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.errors import KernelmatchError, Unsupported
 
@@ -36,6 +36,7 @@ class Interpreter:
     def __init__(self, arrays: Mapping[Value, Array], variables: Mapping[str, Any]) -> None:
         self.arrays = dict(arrays)
         self.variables = {"np": np, "math": math, "time": time, **variables}
+        self.makes_checks = True
 
     def run(self, program: Program) -> list[Array]:
         """Return the outputs, and then the final values of the inputs that are written to."""
@@ -55,10 +56,11 @@ class Interpreter:
     def _shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(max(0, length.at(self.variables)) for length in shape)
 
-    def _positions(self, indices: Shape, shape: Shape) -> tuple[Array, ...]:
+    def _positions(self, indices: Shape, shape: Shape, *arrays: Array) -> tuple[Array, ...]:
         """Evaluate indices that have placeholders, at every element of the shape."""
         lengths = self._shape(shape)
         grid = {f"@{n}": axis for n, axis in enumerate(np.indices(lengths, sparse=True))}
+        grid |= {str(gathered(n)): array for n, array in enumerate(arrays)}
         return tuple(np.broadcast_to(index.at(self.variables | grid), lengths) for index in indices)
 
     def _compute(self, value: Value) -> Any:
@@ -72,9 +74,15 @@ class Interpreter:
                 return self._positions((value.detail,), value.shape)[0]
             case Op.MAP:
                 return _apply(value, operands)
-            case Op.MOVE:
-                moved = operands[0][self._positions(value.detail, value.shape)]
+            case Op.MOVE | Op.GATHER:
+                moved = operands[0][self._positions(value.detail, value.shape, *operands[1:])]
                 return np.broadcast_to(moved, self._shape(value.shape))
+            case Op.CHECKED:
+                checked = np.where(operands[1], operands[0], 0)
+                if self.makes_checks and checked.size and not operands[1].all():
+                    message, is_unsupported = value.detail
+                    raise (Unsupported if is_unsupported else KernelmatchError)(message)
+                return checked
             case Op.UPDATE:
                 window, updated = value.detail, operands[0].copy()
                 index = window.outward(placeholders(window.shape))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kernelmatch.compiler.ir.index import Index, Shape
+from kernelmatch.compiler.ir.intervals import Interval
 from kernelmatch.compiler.ir.values import Value
 
 
@@ -30,10 +31,12 @@ Block = list[Statement]
 
 @dataclass(eq=False)
 class Assign(Statement):
-    """Sets a variable. It is run even if nothing uses that, since its expression may raise."""
+    """Sets a variable."""
 
     name: str
     source: str
+    may_raise: bool = True
+    """If it may, it is run even where nothing uses the variable."""
 
 
 @dataclass(eq=False)
@@ -165,6 +168,13 @@ class Range(NamedTuple):
     start: Index
     stop: Index
     step: Index
+    is_rising: bool = True
+
+    @property
+    def interval(self) -> Interval:
+        if self.is_rising:
+            return Interval(self.start, self.stop - 1)
+        return Interval(self.stop + 1, self.start)
 
     def __str__(self) -> str:
         limits = [self.start, self.stop, self.step]
@@ -188,6 +198,22 @@ class Loop(Statement):
     @property
     def blocks(self) -> Sequence[Block]:
         return self.header, self.body
+
+
+@dataclass(eq=False)
+class KernelLoop(Statement):
+    """A loop that one launch runs, with all that is in it. Scheduling puts it in a loop's place."""
+
+    loop: Loop
+    phis: list[Phi]
+    """These have what the loop starts from, and the arrays that it gives."""
+    numbers: dict[str, Value]
+    """The array that receives the last value of each number that the loop carries."""
+    inputs: list[Value]
+    variables: frozenset[str]
+    """The host's variables that it reads."""
+    workers: str = ""
+    """The host's variable for the number of threads that share the iterations."""
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class Op(Enum):
     """A function of broadcast operands. `detail` names a ufunc, or is cast, where or complex."""
     MOVE = auto()
     """Each element is the operand's at the index in `detail`."""
+    GATHER = auto()
+    """A MOVE whose index also has `gathered(n)`: the element of the nth operand after the first."""
+    CHECKED = auto()
+    """The first operand. Where the second is false, the call fails with the fault in `detail`."""
     UPDATE = auto()
     """The first operand, with the second broadcast into the `Window` in `detail`."""
     REDUCE = auto()
@@ -41,6 +45,13 @@ class Op(Enum):
     """An array that a loop carries, at the start of an iteration."""
     RESULT = auto()
     """An array that a loop, a branch or a host step gives."""
+
+
+class KernelFault(NamedTuple):
+    """An error that is found on the device. If it is unsupported, NumPy may have an answer."""
+
+    message: str
+    is_unsupported: bool = False
 
 
 @dataclass(eq=False)
@@ -73,8 +84,8 @@ class Value:
         found = {name for length in self.shape for name in length.names}
         if self.op is Op.NUMBER:
             return found | names_in(self.detail)
-        indices = self.detail if self.op is Op.MOVE else [self.detail]
-        if self.op in (Op.MOVE, Op.INDEX, Op.UPDATE):
+        indices = self.detail if self.op in (Op.MOVE, Op.GATHER) else [self.detail]
+        if self.op in (Op.MOVE, Op.GATHER, Op.INDEX, Op.UPDATE):
             found.update(name for index in indices for name in index.names if name[0] != "@")
         return found
 
@@ -88,6 +99,11 @@ def names_in(source: str) -> set[str]:
 def placeholders(shape: Shape) -> Shape:
     """Return the symbols that stand for an element's position along each axis."""
     return tuple(ZERO if n == ONE else symbol(f"@{axis}") for axis, n in enumerate(shape))
+
+
+def gathered(number: int) -> Index:
+    """Return the symbol that stands for the position in one of a gather's index arrays."""
+    return symbol(f"@index{number}")
 
 
 def placed(template: Index, index: Shape) -> Index:

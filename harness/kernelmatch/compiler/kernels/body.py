@@ -10,6 +10,7 @@ from kernelmatch.compiler.kernels.expressions import (
     DeviceBuffer,
     Element,
     Node,
+    constant,
     holds,
     index_node,
     node,
@@ -17,13 +18,14 @@ from kernelmatch.compiler.kernels.expressions import (
     variable,
     walk,
 )
-from kernelmatch.compiler.kernels.statements import Body, Declare, For, If, SetVariable
+from kernelmatch.compiler.kernels.statements import Body, Declare, For, If, SetVariable, Store
 from kernelmatch.compiler.naming import Namespace
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal
 
 EDGE = variable("edge", BOOL)
 ROUNDED = "rounded"
 """This is the detail of a product that a compiler must not fuse with the sum that follows."""
+_PASSING_TO_SUMS = ("+", "-", "negate", "select", "region", "loop", "let", "checked")
 _LARGEST_TREE = 24
 _MAX_NODES_WRITTEN = 6000
 
@@ -40,12 +42,15 @@ class BodyWriter:
         namespace: Namespace,
         labels: Mapping[Node, tuple[str, int]] = {},
         outcomes: Mapping[Shape, bool] = {},
+        are_kept: bool = False,
     ) -> None:
+        """Roots that `are_kept` go into variables, which later statements may add to."""
         self._namespace, self._labels, self._outcomes = namespace, labels, outcomes
         nodes = walk(roots)
         self._uses = Counter([*roots, *(operand for own in nodes for operand in own.operands)])
-        sums = (own for own in nodes if own.op in ("+", "-", "negate", "select", "region", "loop"))
+        sums = (own for own in nodes if own.op in _PASSING_TO_SUMS)
         self._added = {operand for own in sums for operand in own.operands}
+        self._added.update(roots if are_kept else ())
         self._sizes: dict[Node, int] = {}
         self._nodes_written = 0
 
@@ -60,8 +65,8 @@ class BodyWriter:
             self._nodes_written += 1
             if self._nodes_written > _MAX_NODES_WRITTEN:
                 raise Refusal(TOO_LONG)
-            if own.op in ("region", "loop"):
-                (self._write_region if own.op == "region" else self._write_loop)(own, known, body)
+            if own.op in ("region", "loop", "let", "checked"):
+                getattr(self, f"_write_{own.op}")(own, known, body)
                 continue
             known[own] = tree = self._tree(own, known, body)
             wish, line = self._labels.get(own, ("", 0))
@@ -95,13 +100,11 @@ class BodyWriter:
             tree: Node = known[own.operands[0]][own.detail]
         elif own.op == "index":
             tree = index_node(self._index(own.detail, known, body))
+        elif own.op == "holds":
+            tree = self._test(own.detail, known, body)
         elif own.op == "load":
-            (buffer, _), part = own.detail
-            index, shape = (
-                tuple(self._index(i, known, body) for i in axes) for axes in own.detail[0].axes
-            )
-            seen_as = DeviceBuffer(buffer.name, shape, buffer.dtype)
-            tree = node("load", own.dtype, detail=(Element(seen_as, index), part))
+            element, part = own.detail
+            tree = node("load", own.dtype, detail=(self.element(element, known, body), part))
         else:
             is_rounded = own.op == "*" and own.dtype.kind == "f" and own in self._added
             operands = [known[operand] for operand in own.operands]
@@ -109,6 +112,10 @@ class BodyWriter:
         own_size = 5 if own.op == "load" else 1
         self._sizes[tree] = own_size + sum(self._sizes.get(operand, 1) for operand in tree.operands)
         return tree
+
+    def element(self, element: Element, known: Known, body: Body) -> Element:
+        index, shape = (tuple(self._index(i, known, body) for i in axes) for axes in element.axes)
+        return Element(DeviceBuffer(element.buffer.name, shape, element.buffer.dtype), index)
 
     def _index(self, index: Index, known: Known, body: Body) -> Index:
         """Give the index its counters' final names, and a variable for each choice in it."""
@@ -146,10 +153,33 @@ class BodyWriter:
         body.append(If(test, [*self.write([inside], inner), SetVariable(result, inner[inside])]))
         known[own] = result
 
+    def _write_let(self, own: Node, known: Known, body: Body) -> None:
+        position, inner = own.operands
+        if own.detail not in known:
+            tree = known[position]
+            if tree.op != "variable":
+                tree = self._declare("position", tree, body)
+            known[own.detail] = symbol(tree.detail)
+        body += self.write([inner], known)
+        known[own] = known[inner]
+        if known[own].op != "variable" and (self._uses[own] > 1 or own in self._labels):
+            known[own] = self._declare(self._labels.get(own, ("taken",))[0], known[own], body)
+
+    def _write_checked(self, own: Node, known: Known, body: Body) -> None:
+        """Note a failure, and go on with 0, which is safe as a position."""
+        (number, condition), (status, code) = own.operands, own.detail
+        result = self._declare(self._labels.get(own, ("checked",))[0], known[number], body)
+        failure: Body = [set_status(status, code), SetVariable(result, result.like(0))]
+        body.append(If(~known[condition], failure))
+        known[own] = result
+
     def _write_loop(self, own: Node, known: Known, body: Body) -> None:
         counter, start, stop, accumulators = own.detail
         initial, updates = own.operands[: len(accumulators)], own.operands[len(accumulators) :]
         varying = {counter, *(accumulator.detail for accumulator in accumulators)}
+        for other in reversed(walk(updates)):
+            if other.op == "let" and other.operands[0].free_names & varying:
+                varying.add(other.detail)
         always = walk(updates, always=True)
         moving = [other for other in always if other.free_names & varying]
         invariant = [a for other in moving for a in other.operands if not a.free_names & varying]
@@ -171,6 +201,10 @@ class BodyWriter:
         body.append(For(name, *limits, statements))  # type: ignore[call-arg, arg-type]
 
 
+def set_status(status: DeviceBuffer, code: int) -> Store:
+    return Store(Element(status, ()), (constant(code, status.dtype),))
+
+
 def _names_of(key: Any) -> frozenset[str]:
     if isinstance(key, str):
         return frozenset([key])
@@ -183,7 +217,8 @@ def assigned_together(targets: Sequence[Node], trees: Sequence[Node], namespace:
     body: Body = []
     delayed: Body = []
     for position, (target, tree) in enumerate(zip(targets, trees, strict=True)):
-        if target in walk(trees[position + 1 :]):
+        later = trees[position + 1 :]
+        if target in walk(later) or any(target.detail in other.free_names for other in later):
             name = namespace.fresh(f"next_{target.detail}")
             body.append(Declare(name, tree.dtype, tree))
             delayed.append(SetVariable(target, variable(name, tree.dtype)))

@@ -39,7 +39,7 @@ class CpuKernel:
             return
         count, work = self._chunks()
         if not kernel.reductions:
-            self.functions = [KernelFunction(name, formals, [_in_parallel(count, work)])]
+            self.functions = [KernelFunction(name, formals, [in_parallel(count, work)])]
             return
         # This is a function of its own, or Numba would take `reduced` for a sum over the chunks.
         results = self._sums.named("subtotal")
@@ -57,7 +57,7 @@ class CpuKernel:
             outer = map(
                 declare_index, element.axes, unravelled(_CHUNK, element.shape[: kernel.kept])
             )
-            body: Body = [_in_parallel(count, [call, *outer, *self._sums.stores(subtotals)])]
+            body: Body = [in_parallel(count, [call, *outer, *self._sums.stores(subtotals)])]
         else:
             body = self._whole_reduction(count, call, subtotals)
         self.functions = [chunk, KernelFunction(name, formals, body)]
@@ -74,7 +74,7 @@ class CpuKernel:
 
         return [
             *(DeclareArray(own.detail, own.dtype, count, "heap") for own in partials(ZERO)),
-            _in_parallel(count, [call, *map(SetVariable, partials(_CHUNK), subtotals)]),
+            in_parallel(count, [call, *map(SetVariable, partials(_CHUNK), subtotals)]),
             *self._start(),
             For("i", ZERO, count, self._sums.add(self._reduced, partials(symbol("i")))),
             *self._sums.stores(self._reduced),
@@ -123,7 +123,7 @@ class CpuKernel:
         ]
 
 
-def _in_parallel(count: Index, work: Body) -> For:
+def in_parallel(count: Index, work: Body) -> For:
     # prange counts in uint64, which would make float64 of a sum with a signed number.
     signed = declare_index("chunk", node("cast", INT64, index_node(symbol("group"))))
     return For("group", ZERO, count, [signed, *work], kind="parallel")

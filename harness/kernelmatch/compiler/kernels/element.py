@@ -46,7 +46,7 @@ class ElementFunction:
         self._names.taken |= dict.fromkeys([f"{name}_at", f"{name}_chunk"])
         self._numbers = {
             node: Formal(
-                self._names.fresh(_number_name(*node.detail)), node.dtype, source=node.detail[0]
+                self._names.fresh(number_name(*node.detail)), node.dtype, source=node.detail[0]
             )
             for node in kernel.nodes
             if node.op == "number"
@@ -69,7 +69,14 @@ class ElementFunction:
     @property
     def _arrays(self) -> list[Formal]:
         written = self.kernel.written_buffers
-        return [Formal(b.name, b.dtype, True, b in written) for b in self._buffers]
+        return [
+            *(Formal(b.name, b.dtype, True, b in written) for b in self._buffers),
+            *self._status,
+        ]
+
+    @property
+    def _status(self) -> list[Formal]:
+        return [Formal(buffer.name, buffer.dtype, True, True) for buffer in self.kernel.status]
 
     def _lengths_in(self, indices: Sequence[Index]) -> list[Formal]:
         used = {name for index in indices for name in index.names} - self._counters
@@ -97,6 +104,7 @@ class ElementFunction:
         arrays = [Formal(b.name, b.dtype, True) for b in self._buffers if b.name in inner]
         used = {name for index in self._inner_indices for name in index.names}
         axes = [Formal(axis) for axis in self.axes if axis in used]
+        arrays += self._status
         plain = [*arrays, *axes, *self._lengths_in(self._inner_indices), *self._numbers.values()]
         arguments, names = {}, Namespace(formal.name for formal in plain)
         for load in self.preloaded:
@@ -196,7 +204,7 @@ class Accumulators:
         return ([next(left) for _ in reducer.initial] for reducer in self._reducers)
 
 
-def _number_name(source: str, label: str) -> str:
+def number_name(source: str, label: str) -> str:
     words = source.translate(str.maketrans(_OPERATOR_WORDS))
     if source.isidentifier() or not label:
         is_short = f"x{words}".isidentifier() and len(words) < 24

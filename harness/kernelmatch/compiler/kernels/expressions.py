@@ -60,6 +60,8 @@ class Node:
     | load     |                                | An Element, and the part of a complex number  |
     | region   | inside, outside                | Bounds, none of which is negative inside      |
     | loop     | The initial values and updates | A SerialLoop                                  |
+    | let      | A position, and what uses it   | The symbol that stands for the position there |
+    | checked  | A number, and a condition      | The status, and the code to set if it is false|
     | result   | A loop                         | The number of its accumulator                 |
     | math     | One or two                     | The name of C's function                      |
     | call     | Any                            | A Routine                                     |
@@ -102,6 +104,8 @@ class Node:
         names.update(*(operand.free_names for operand in self.operands))
         if self.op == "loop":
             names -= {self.detail.counter, *(v.detail for v in self.detail.accumulators)}
+        if self.op == "let":
+            names.discard(self.detail)
         return frozenset([self.detail] if self.op == "variable" else names)
 
     def like(self, other: Any) -> "Node":
@@ -202,6 +206,24 @@ def holds(*bounds: Index) -> Node:
     return node("holds", BOOL, detail=bounds)
 
 
+def index_value(index: Index) -> Node:
+    """Return an index as an int64."""
+    return (
+        node("cast", INT64, index_node(index)) if index.terms else constant(index.constant, INT64)
+    )
+
+
+def host_number(source: str, dtype: Dtype, label: str = "") -> Node:
+    """Return a number that the host computes with this Python, and passes to the kernel."""
+    if dtype == BOOL:  # OpenCL takes no bool as an argument.
+        return cast(host_number(source, np.dtype(np.uint8), label), BOOL)
+    if dtype.kind != "c":
+        return node("number", dtype, detail=(source, label))
+    own, label = part_dtypes(dtype)[0], label or "number"
+    parts = (host_number(f"complex({source}).{p}", own, f"{label}_{p}") for p in ("real", "imag"))
+    return from_parts(*parts)
+
+
 def load(buffer: DeviceBuffer, index: Shape) -> Node:
     dtypes = enumerate(part_dtypes(buffer.dtype))
     return from_parts(*(node("load", own, detail=(Element(buffer, index), n)) for n, own in dtypes))
@@ -265,7 +287,7 @@ def walk(roots: Iterable[Node], always: bool = False) -> list[Node]:
             seen[current] = None
         elif current not in seen:
             operands = current.operands
-            if always and current.op in ("region", "loop"):
+            if always and current.op in ("region", "loop", "let"):
                 half = len(operands) // 2
                 operands = operands[half:] if current.op == "region" else operands[:half]
             pending += [(current, True), *((operand, False) for operand in reversed(operands))]

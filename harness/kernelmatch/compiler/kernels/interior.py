@@ -15,6 +15,7 @@ class Interior:
         halves = (length.at(examples) // 2 for length in kernel.shape)
         self._middle = {**examples, **dict(zip(self._axes, halves, strict=True))}
         self._outside = {node.detail.counter for node in kernel.nodes if node.op == "loop"}
+        self._outside |= {node.detail for node in kernel.nodes if node.op == "let"}
         self.outcomes: dict[Shape, bool] = {}
         """For each test that is skipped there, as its bounds, whether all of them hold."""
         self._tightest: dict[Any, Index] = {}

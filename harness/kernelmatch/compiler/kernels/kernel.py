@@ -60,6 +60,11 @@ class FusedKernel:
         return [*dict.fromkeys(element.buffer for element in targets)]
 
     @property
+    def status(self) -> list[DeviceBuffer]:
+        """The buffer that a failed check writes its code to, if the kernel has any checks."""
+        return [*{node.detail[0] for node in self.nodes if node.op == "checked"}]
+
+    @property
     def is_grouped(self) -> bool:
         """Whether it has many reductions, each of which a group of threads does."""
         return bool(self.reductions and self.kept)

@@ -1,5 +1,6 @@
 """The statements and functions that kernels are made of. Each of their expressions is a tree."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -27,6 +28,8 @@ class Declare:
     dtype: Dtype | None
     value: Node
     line: int = 0
+    is_placeholder: bool = False
+    """The value of one that is will be replaced before it is read."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,23 @@ class Store:
 
     element: Element
     parts: tuple[Node, ...]
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Accumulate:
+    """Combines a number with an element that other threads may be combining theirs with."""
+
+    element: Element
+    operation: Literal["add", "max", "min"]
+    value: Node
+
+
+@dataclass(frozen=True)
+class Simultaneous:
+    """Evaluates all the values before it writes any. It is taken apart before it is rendered."""
+
+    statements: tuple["Write", ...]
 
 
 @dataclass(frozen=True)
@@ -67,14 +87,30 @@ class If:
 
 @dataclass(frozen=True)
 class For:
-    """Counts up from `start` to below `stop`, or else halves `start` until it is 0."""
+    """Counts from `start` towards `stop`, or else halves `start` until it is 0."""
 
     counter: str
     start: Index
     stop: Index
     body: "Body"
     step: Index = ONE
-    kind: Literal["serial", "unrolled", "parallel", "halving"] = "serial"
+    kind: Literal["serial", "unrolled", "parallel", "halving", "falling"] = "serial"
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Forever:
+    """Repeats its body until that jumps out."""
+
+    body: "Body"
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Jump:
+    """Leaves the innermost loop, or the function."""
+
+    keyword: Literal["break", "return"]
 
 
 @dataclass(frozen=True)
@@ -91,7 +127,11 @@ class CallFunction:
     results: tuple[Formal, ...]
 
 
-Body = list[Declare | SetVariable | Store | DeclareArray | If | For | Barrier | CallFunction]
+Write = Declare | SetVariable | Store | Accumulate
+Instruction = (
+    Write | Simultaneous | DeclareArray | If | For | Forever | Jump | Barrier | CallFunction
+)
+Body = list[Instruction]
 
 
 @dataclass(frozen=True)
@@ -103,6 +143,47 @@ class KernelFunction:
     body: Body
     results: list[tuple[Formal, Node]] = field(default_factory=list)
     comment: str = ""
+
+
+def inner_bodies(statement: Instruction) -> list[Body]:
+    if isinstance(statement, If):
+        return [statement.then, statement.otherwise]
+    if isinstance(statement, Simultaneous):
+        return [[*statement.statements]]
+    return [statement.body] if isinstance(statement, For | Forever) else []
+
+
+def all_instructions(body: Body) -> Iterator[Instruction]:
+    for statement in body:
+        yield statement
+        for inner in inner_bodies(statement):
+            yield from all_instructions(inner)
+
+
+def names_set_in(body: Body) -> set[str]:
+    names = set()
+    for statement in all_instructions(body):
+        if isinstance(statement, Declare | For):
+            names.add(statement.name if isinstance(statement, Declare) else statement.counter)
+        elif isinstance(statement, SetVariable):
+            names.add(statement.target.detail)
+    return names
+
+
+def values_of(statement: Instruction) -> tuple[Node, ...]:
+    """Return the expressions that a statement evaluates itself, with its indices among them."""
+    match statement:
+        case Declare() | SetVariable():
+            return (statement.value,)
+        case Store(element, parts):
+            return *parts, *map(index_node, (*element.position, *element.buffer.shape[1:]))
+        case Accumulate(element, _, value):
+            return values_of(Store(element, (value,)))
+        case If():
+            return (statement.condition,)
+        case For():
+            return tuple(map(index_node, (statement.start, statement.stop, statement.step)))
+    return ()
 
 
 def declare_index(name: str, value: Index | Node) -> Declare:

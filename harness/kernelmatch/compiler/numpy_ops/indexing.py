@@ -1,4 +1,4 @@
-"""Reading and assigning with `[]`: slices, a mask, or a short list of constant positions."""
+"""Reading and assigning with `[]`: slices, masks and arrays of positions."""
 
 import operator
 from typing import Any, NamedTuple
@@ -7,7 +7,10 @@ import numpy as np
 
 from kernelmatch.compiler.ir.index import ONE
 from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.numpy_ops.element_loops import leave_small_constants
+from kernelmatch.compiler.numpy_ops.gathers import gather
 from kernelmatch.compiler.numpy_ops.positions import MaskPositions
+from kernelmatch.compiler.numpy_ops.scatters import assign_at, offsets_in
 from kernelmatch.compiler.numpy_ops.selections import fits_selection, full_size_value
 from kernelmatch.compiler.numpy_ops.slices import indexed
 from kernelmatch.compiler.tracing import build
@@ -15,19 +18,24 @@ from kernelmatch.compiler.tracing.arrays import MaskSelection, TracedArray, as_a
 from kernelmatch.compiler.tracing.builtin_stand_ins import on_host
 from kernelmatch.compiler.tracing.conversions import converted
 from kernelmatch.compiler.tracing.numbers import HostNumber, example_of
-from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
+from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, MAX_UNROLLED, RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 _ALL = slice(None)
 
 
 class _Indexed(NamedTuple):
-    """What the slices and integers of a key select, and the array that is left to apply to it."""
+    """What the slices and integers of a key select, and what is left to apply to it."""
 
     view: TracedArray
-    advanced: TracedArray | None = None
+    arrays: list[TracedArray]
+    """These are one mask, or any number of integer arrays, for neighbouring axes."""
     axis: int = 0
-    """This is the first of the view's axes that the array indexes."""
+    """This is the first of those axes."""
+
+    @property
+    def mask(self) -> TracedArray | None:
+        return self.arrays[0] if self.arrays and self.arrays[0].dtype == BOOL else None
 
 
 def _as_item(item: Any) -> Any:
@@ -51,9 +59,6 @@ def _apply_basic(array: TracedArray, key: Any) -> _Indexed:
     if isinstance(key, MaskPositions) and (mask := key.mask_for(array)) is not None:
         key = mask
     items = [*map(_as_item, key if isinstance(key, tuple) else (key,))]
-    arrays = [n for n, item in enumerate(items) if isinstance(item, TracedArray)]
-    if len(arrays) > 1:
-        raise NoKernelError
     # Beside an array, integers count as arrays too. If slices part them, their axis comes first.
     picks = [n for n, item in enumerate(items) if _axes_taken(item) and not isinstance(item, slice)]
     comes_first = bool(picks) and picks[-1] - picks[0] >= len(picks)
@@ -63,19 +68,31 @@ def _apply_basic(array: TracedArray, key: Any) -> _Indexed:
     ellipsis = next((n for n, item in enumerate(items) if item is ...), len(items))
     items[ellipsis : ellipsis + 1] = [_ALL] * spare
     basic: list[Any] = []
-    advanced, axis = None, 0
+    arrays, axes = [], list[int]()
     for item in items:
         if isinstance(item, TracedArray):
-            advanced, axis = item, sum(b is None or isinstance(b, slice) for b in basic)
+            arrays.append(item)
+            first = sum(b is None or isinstance(b, slice) for b in basic)
+            axes += range(first, first + _axes_taken(item))
         basic += [_ALL] * _axes_taken(item) if isinstance(item, TracedArray) else [item]
-    view = _basic_view(array, basic, None if advanced is None else axis)
-    if advanced is not None and comes_first and not view.selection:
-        own = range(axis, axis + _axes_taken(advanced))
-        order = [*own, *(other for other in range(view.ndim) if other not in own)]
-        return _Indexed(TracedArray(view.contents, view.window.transposed(order)), advanced, 0)
-    if advanced is not None and comes_first:
-        raise NoKernelError
-    return _Indexed(view, advanced, axis)
+    if arrays[1:] or (arrays and comes_first):
+        array.compact()
+    view = _basic_view(array, basic, axes[0] if axes else None)
+    if arrays and comes_first:
+        order = [*axes, *(other for other in range(view.ndim) if other not in axes)]
+        view, axes = TracedArray(view.contents, view.window.transposed(order)), [0]
+    found = _Indexed(view, arrays, axes[0] if axes else 0)
+    return _with_positions(found) if arrays[1:] else found
+
+
+def _with_positions(found: _Indexed) -> _Indexed:
+    """Replace each mask by the positions of its true elements."""
+    arrays: list[TracedArray] = []
+    for array in found.arrays:
+        if array.dtype == BOOL:
+            _selection(found.view, array, found.axis + len(arrays))  # This checks its shape.
+        arrays += array.nonzero() if array.dtype == BOOL else [array]
+    return found._replace(arrays=arrays)
 
 
 def _basic_view(array: TracedArray, items: list[Any], advanced_axis: int | None) -> TracedArray:
@@ -96,33 +113,40 @@ def _basic_view(array: TracedArray, items: list[Any], advanced_axis: int | None)
 
 
 def _selection(view: TracedArray, mask: TracedArray, axis: int) -> MaskSelection:
-    if view.selection:
-        raise NoKernelError
     for one, other in zip(mask.lengths, view.lengths[axis:], strict=False):
         RECORDING.get().equate(one, other)
     return MaskSelection(mask.read(), view.ndim - axis - mask.ndim)
 
 
-def _constant_positions(positions: TracedArray) -> list[int]:
-    value = positions.read()
-    is_short = len(value.shape) == 1 and 0 < value.shape[0].constant <= MAX_UNROLLED
-    if not (is_short and value.dtype.kind in "iu" and build.is_constant(value)):
-        raise NoKernelError
-    listed: list[int] = build.example_array(value).tolist()
-    return listed
+def _few_positions(arrays: list[TracedArray], may_vary: bool) -> list[Any]:
+    """Return the positions in a short, constant list, or in a very short one that may vary."""
+    first, *others = arrays
+    if others or first.selection or first.ndim != 1 or first.dtype.kind not in "iu":
+        return []
+    value, (length,) = first.read(), first.lengths
+    if length.terms or length.constant > MAX_UNROLLED:
+        return []
+    if build.is_constant(value):
+        return [*build.example_array(value).tolist()]
+    return (
+        [item.as_number() for item in first] if may_vary and length.constant <= MAX_CHANNELS else []
+    )
 
 
 @handles(operator.getitem)
 def _get_item(array: TracedArray, key: Any) -> Any:
-    view, advanced, axis = _apply_basic(array, key)
-    if advanced is None:
+    view, arrays, axis = found = _apply_basic(array, key)
+    if not arrays:
         has_ellipsis = any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
         return view if view.ndim or has_ellipsis else TracedArray(view.read(), is_number=True)
-    if advanced.dtype == BOOL:
-        selection = _selection(view, advanced, axis)
+    if found.mask is not None:
+        selection = _selection(view, found.mask, axis)
         return TracedArray(view.read(), None, selection)
-    before = (_ALL,) * axis
-    rows = [view[(*before, slice(n, n + 1 or None))] for n in _constant_positions(advanced)]
+    positions, before = _few_positions(arrays, False), (_ALL,) * axis
+    if not positions:
+        leave_small_constants(view, *arrays)
+        return gather(view, arrays, axis)
+    rows = [view[(*before, n, None)] for n in positions]
     if not view.selection:
         return np.concatenate(rows, axis)
     mask, trailing = view.selection
@@ -133,26 +157,33 @@ def _get_item(array: TracedArray, key: Any) -> Any:
 
 @handles(operator.setitem)
 def _set_item(array: TracedArray, key: Any, value: Any) -> None:
-    view, advanced, axis = _apply_basic(array, key)
-    if advanced is not None and advanced.dtype == BOOL:
-        selection = _selection(view, advanced, axis)
-        if not fits_selection(value, selection):
-            raise NoKernelError
-        new = full_size_value(_checked(value, view.dtype, is_masked=True), view.dtype, selection)
-        view.write(build.apply("where", view.dtype, selection.spread(), new, view.read()))
-    elif advanced is not None:
-        positions = _constant_positions(advanced)
-        if view.selection:
-            raise NoKernelError
-        shape = (*view.lengths[:axis], ONE * len(positions), *view.lengths[axis + 1 :])
-        rows = TracedArray(build.broadcast_to(value_of(value, view.dtype), shape))
-        for row, position in enumerate(positions):
-            view[(*[_ALL] * axis, position)] = rows[(*[_ALL] * axis, row)]
-    elif view.selection and not fits_selection(value, view.selection):
+    view, arrays, axis = found = _apply_basic(array, key)
+    if view.selection and (arrays or not fits_selection(value, view.selection)):
         array.compact()
         _set_item(array, key, value)
+    elif found.mask is not None:
+        selection = _selection(view, found.mask, axis)
+        if not fits_selection(value, selection):
+            _set_at_positions(_with_positions(found), value)
+            return
+        new = full_size_value(_checked(value, view.dtype, is_masked=True), view.dtype, selection)
+        view.write(build.apply("where", view.dtype, selection.spread(), new, view.read()))
+    elif arrays:
+        _set_at_positions(found, value)
     elif not _is_same_view(view, value):  # `x[1:] += y` has already written, and then assigns.
         view.write(full_size_value(_checked(value, view.dtype), view.dtype, view.selection))
+
+
+def _set_at_positions(found: _Indexed, value: Any) -> None:
+    view, arrays, axis = found
+    positions = _few_positions(arrays, True)
+    if not positions:
+        assign_at(view, gather(offsets_in(view.lengths), arrays, axis), value)
+        return
+    shape = (*view.lengths[:axis], ONE * len(positions), *view.lengths[axis + 1 :])
+    rows = TracedArray(build.broadcast_to(value_of(value, view.dtype), shape))
+    for row, position in enumerate(positions):
+        view[(*[_ALL] * axis, position)] = rows[(*[_ALL] * axis, row)]
 
 
 def _is_same_view(view: TracedArray, other: Any) -> bool:
@@ -179,11 +210,3 @@ def _fill(array: TracedArray, value: Any) -> None:
 @handles(np.ndarray.item)
 def _item(array: TracedArray) -> Any:
     return converted(type(array.dtype.type().item()), array.as_number())
-
-
-@handles(np.take)
-def _take(a: Any, indices: Any, axis: Any = None) -> Any:
-    a = np.ravel(a) if axis is None else as_array(a)
-    if getattr(indices, "dtype", None) == BOOL:
-        raise NoKernelError
-    return a[(*[_ALL] * range(a.ndim)[axis or 0], indices)].copy()

@@ -1,19 +1,26 @@
-"""Index arrays that stand for a mask, such as `np.where(mask)`, so that they need no gather."""
+"""The positions of a mask's true elements, whose number is only known at run time."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kernelmatch.compiler.ir.values import BOOL, Value
-from kernelmatch.compiler.numpy_ops.creation import as_shape, diagonal_offsets
-from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
-from kernelmatch.compiler.tracing.host_steps import record_host_step
+from kernelmatch.compiler.ir.index import unravelled
+from kernelmatch.compiler.ir.values import BOOL, INT64, Value, gathered, placeholders
+from kernelmatch.compiler.numpy_ops.creation import as_shape, diagonal_offsets, positions_along
+from kernelmatch.compiler.numpy_ops.element_loops import leave_small_constants, read_index
+from kernelmatch.compiler.numpy_ops.elementwise import where
+from kernelmatch.compiler.numpy_ops.gathers import with_trailing_axes
+from kernelmatch.compiler.numpy_ops.scans import scan
+from kernelmatch.compiler.numpy_ops.scatters import flat, last_numbers
+from kernelmatch.compiler.tracing import build
+from kernelmatch.compiler.tracing.arrays import COMPACT, TracedArray, as_array
+from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 
 class MaskPositions(tuple[Any, ...]):
-    """The positions of a mask's true elements. Their host step is dropped if they are not read."""
+    """The positions of a mask's true elements. Indexing by all of them needs only the mask."""
 
     mask: Value
     values: list[Value]
@@ -25,31 +32,69 @@ class MaskPositions(tuple[Any, ...]):
         return TracedArray(self.mask) if is_unchanged and fits else None
 
 
-def _with_mask(mask: Any, function: Any, *args: Any) -> MaskPositions:
-    positions = MaskPositions(record_host_step(function, *args))
-    positions.mask, positions.values = mask.read(), [array.read() for array in positions]
+def _true_offsets(mask: Value) -> Value:
+    known = RECORDING.get().scope.known_items
+    if ("true offsets", mask) not in known:
+        flags = flat(mask)
+        ones, example = build.cast(flags, INT64), np.flatnonzero(build.example_array(mask))
+        # A length whose example is 1 would be taken to broadcast.
+        example = example if example.size > 1 else np.zeros(2, INT64)
+        count = read_index(build.reduce("add", ones, (0,)), "selected", example.size)
+        places = where(TracedArray(flags), TracedArray(scan("add", ones, 0)) - 1, -1)
+        known["true offsets", mask] = offsets = last_numbers(count, places.read())
+        build.set_example(offsets, lambda: example)
+    found: Value = known["true offsets", mask]
+    return found
+
+
+@handles(COMPACT)
+def compacted(value: Value, mask: Value, trailing: int = 0) -> Value:
+    """Return `value[..., mask, :]`, where so many axes follow the mask's."""
+    offsets, axis = _true_offsets(mask), len(value.shape) - trailing - len(mask.shape)
+    shape = (*value.shape[:axis], *offsets.shape, *value.shape[axis + len(mask.shape) :])
+    index = placeholders(shape)
+    own = (*index[:axis], *unravelled(gathered(0), mask.shape), *index[axis + 1 :])
+    return build.gather(value, shape, own, [with_trailing_axes(offsets, trailing)])
+
+
+def _positions_of(array: Any) -> MaskPositions:
+    mask = as_array(array).astype(BOOL).read()
+    grids = (positions_along(mask.shape, axis).read() for axis in range(len(mask.shape)))
+    values = [compacted(grid, mask) for grid in grids]
+    positions = MaskPositions(map(TracedArray, values))
+    positions.mask, positions.values = mask, values
     return positions
 
 
 @handles(np.nonzero, np.ndarray.nonzero)
 def _nonzero(a: Any) -> Any:
-    if as_array(a).selection:
+    leave_small_constants(a)
+    if not as_array(a).ndim:
         raise NoKernelError
-    return _with_mask(as_array(a).astype(BOOL), np.nonzero, a)
+    return _positions_of(a)
+
+
+handles(np.flatnonzero)(lambda a: _nonzero(np.ravel(a))[0])
+handles(np.argwhere)(lambda a: np.stack(_nonzero(a), axis=1))
+handles(np.extract)(lambda condition, arr: np.ravel(arr)[np.flatnonzero(condition)])
+handles(np.compress)(lambda condition, a, axis=None: np.take(a, np.flatnonzero(condition), axis))
+handles(np.ndarray.compress)(lambda a, condition, axis=None: np.compress(condition, a, axis))
 
 
 @handles(np.diag_indices)
 def _diag_indices(n: Any) -> Any:
-    return _with_mask(diagonal_offsets(*as_shape((n, n))) == 0, np.diag_indices, n)
+    mask = diagonal_offsets(*as_shape((n, n))) == 0
+    positions = MaskPositions(positions_along(as_shape(n), 0) for _ in range(2))
+    positions.mask, positions.values = mask.read(), [array.read() for array in positions]
+    return positions
 
 
-def _triangle_indices(function: Any, compare: np.ufunc, n: Any, k: Any = 0, m: Any = None) -> Any:
-    offsets = diagonal_offsets(*as_shape((n, n if m is None else m)))
-    return _with_mask(compare(offsets, k), function, n, k, m)
+def _triangle_indices(compare: np.ufunc, n: Any, k: Any = 0, m: Any = None) -> Any:
+    return _positions_of(compare(diagonal_offsets(*as_shape((n, n if m is None else m))), k))
 
 
-_upper = handles(np.triu_indices)(partial(_triangle_indices, np.triu_indices, np.greater_equal))
-_lower = handles(np.tril_indices)(partial(_triangle_indices, np.tril_indices, np.less_equal))
+_upper = handles(np.triu_indices)(partial(_triangle_indices, np.greater_equal))
+_lower = handles(np.tril_indices)(partial(_triangle_indices, np.less_equal))
 handles(np.triu_indices_from)(lambda arr, k=0: _upper(arr.shape[0], k, arr.shape[1]))
 handles(np.tril_indices_from)(lambda arr, k=0: _lower(arr.shape[0], k, arr.shape[1]))
 

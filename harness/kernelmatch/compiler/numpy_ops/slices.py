@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice, wrapped
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice
 from kernelmatch.compiler.ir.window import Stride, Window
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing.conversions import index_of
@@ -33,11 +33,12 @@ def indexed(window: Window, items: list[Any]) -> Window:
 def _picked(position: Index, length: Index) -> Index:
     recording = RECORDING.get()
     is_runtime = recording.is_runtime(position.names | length.names)
-    if recording.example(position) < 0 and recording.is_runtime(position.names):
+    least = recording.least_example(position)
+    if recording.is_runtime(position.names) and (least is None or least < 0):
         # An index such as `i - 1` counts from the end at first, and from the start later on.
         recording.require(position + length)
         recording.require(length - 1 - position)
-        return wrapped(position, length)
+        return choice(position, position, position + length)
     position = position + length if recording.example(position) < 0 else position
     for bound in position, length - 1 - position:
         if recording.example(bound) < 0 and not is_runtime:
@@ -64,11 +65,24 @@ def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
     def resolved(bound: Index | None, default: Index) -> Index:
         if bound is None:
             return default
+        if recording.is_runtime(bound.names):
+            return moving(bound)
         if not holds(bound):
             return bound + length if holds(bound + length - low) else low
-        if recording.is_runtime(bound.names) and bound is written[1] and step > 0:
-            return choice(high - bound, bound, high)  # The last of many batches may be short.
         return bound if holds(high - bound) else high
+
+    def moving(bound: Index) -> Index:
+        """Resolve a bound by all its values, since a branch may keep it from having the first."""
+        below_zero = recording.least_example(bound.negated)
+        if (recording.example(bound.negated) if below_zero is None else below_zero) >= 0:
+            guards.extend([bound.negated, bound + length - low])
+            return bound + length
+        guards.append(bound)
+        room = recording.least_example(high - bound)
+        if room is None or room < 0:
+            return choice(high - bound, bound, high)  # The last of many batches may be short.
+        guards.append(high - bound)
+        return bound
 
     start = resolved(written[0], low if step > 0 else high)
     stop = resolved(written[1], high if step > 0 else low)

@@ -1,17 +1,20 @@
 """Which elements of its operands an element of a value needs, and what a kernel iterates over."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from itertools import count, product
 from typing import NamedTuple
 
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, size_of, symbol
 from kernelmatch.compiler.ir.statements import Loop
-from kernelmatch.compiler.ir.values import Op, Value, placed
+from kernelmatch.compiler.ir.values import Op, Value, gathered, placed
 from kernelmatch.compiler.ir.window import broadcast_index
+from kernelmatch.compiler.kernels.faults import FaultTable
 from kernelmatch.compiler.kernels.kernel import MAX_REDUCTIONS, MAX_RESULTS, axis_symbols
 from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, MAX_UNROLLED
 
 Access = tuple[Value, Shape]
+GATHERED = "@at"
 
 
 class Domain(NamedTuple):
@@ -38,6 +41,13 @@ class AccessRules:
         self.unrolled_lengths = {*range(2, MAX_CHANNELS + 1), *_lengths_taken_apart(values)}
         self.sunk: dict[Value, Loop] = {}
         """The arguments and results of the loops that run inside kernels."""
+        self.faults = FaultTable()
+
+    def with_other_faults(self) -> "AccessRules":
+        """Return rules for a trial, whose faults will not be the port's."""
+        rules = copy.copy(self)
+        rules.faults = FaultTable()
+        return rules
 
     def is_unrolled(self, length: Index) -> bool:
         return not length.terms and length.constant in self.unrolled_lengths
@@ -108,6 +118,11 @@ class AccessRules:
         """Return the elements that this element is computed from, if it is not loaded."""
         if value.op is Op.MOVE:
             return [(value.operands[0], tuple(placed(own, index) for own in value.detail))]
+        if value.op is Op.GATHER:
+            positions = [(own, broadcast_index(index, own.shape)) for own in value.operands[1:]]
+            symbols = {str(gathered(n)): symbol(position_name(*p)) for n, p in enumerate(positions)}
+            place = tuple(placed(own, index).substituted(symbols) for own in value.detail)
+            return [(value.operands[0], place), *positions]
         if value.op is Op.UPDATE:
             old, new = value.operands
             inner, bounds = value.detail.inward(index, value.shape)
@@ -129,6 +144,11 @@ class AccessRules:
         taken = {name for position in index for name in position.names}
         names = (name for number in count() if (name := f"@layer{number}") not in taken)
         return [tuple(symbol(next(names), length) for length in lengths)]
+
+
+def position_name(positions: Value, index: Shape) -> str:
+    """Return the symbol for an element of an index array."""
+    return f"{GATHERED}{positions.order}[{', '.join(map(str, index))}]"
 
 
 def reduced_lengths(value: Value) -> Shape:

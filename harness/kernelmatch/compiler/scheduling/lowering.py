@@ -3,23 +3,22 @@
 from collections.abc import Callable
 from functools import reduce
 
-import numpy as np
-
-from kernelmatch.compiler.ir.index import ZERO, Index, Shape, flat_index, symbol
+from kernelmatch.compiler.ir.index import ZERO, Shape, flat_index, symbol
 from kernelmatch.compiler.ir.statements import Loop
-from kernelmatch.compiler.ir.values import BOOL, INT64, Dtype, Op, Value, placed
+from kernelmatch.compiler.ir.values import BOOL, Op, Value, placed
 from kernelmatch.compiler.ir.window import broadcast_index
 from kernelmatch.compiler.kernels import expressions as expr
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer, Node, SerialLoop
 from kernelmatch.compiler.kernels.reducers import Reducer
 from kernelmatch.compiler.kernels.ufuncs import apply_meaning
-from kernelmatch.compiler.scheduling.accesses import AccessRules, reduced_lengths
-
-_UINT8: Dtype = np.dtype(np.uint8)
+from kernelmatch.compiler.scheduling.accesses import AccessRules, position_name, reduced_lengths
 
 
 class Lowering:
     """The expressions of one kernel."""
+
+    widens_sums = False
+    """NumPy sums leading axes in order, as a kernel's own loops do, but others in pairs."""
 
     def __init__(
         self, rules: AccessRules, buffer_of: Callable[[Value], DeviceBuffer | None]
@@ -51,7 +50,7 @@ class Lowering:
         if value.op is Op.NUMBER:
             return self._number(value)
         if value.op is Op.INDEX:
-            return _index_value(placed(value.detail, index))
+            return expr.index_value(placed(value.detail, index))
         if value.op is Op.ARGUMENT:
             return _accumulator(value)
         operands = []
@@ -73,6 +72,11 @@ class Lowering:
             return self._reduction(value, index, operands)
         if value.op is Op.RESULT:
             return self._loop_result(value, self._rules.sunk[value], index)
+        if value.op is Op.CHECKED:
+            return self._rules.faults.checked(operands[0], operands[1], value.detail)
+        if value.op is Op.GATHER:
+            names = (position_name(*access) for access in self._rules.operands_at(value, index)[1:])
+            return reduce(_with_position, zip(names, operands[1:], strict=True), operands[0])
         if value.op is Op.UPDATE and len(operands) == 2:
             bounds = tuple(value.detail.inward(index, value.shape)[1])
             return expr.by_parts(
@@ -91,24 +95,23 @@ class Lowering:
     def _number(self, value: Value) -> Node:
         source = value.detail
         if any(loop.range and loop.range.counter == source for loop in self._rules.sunk.values()):
-            return expr.cast(_index_value(symbol(source)), value.dtype)
-        if value.dtype == BOOL:  # OpenCL takes no bool as an argument.
-            return expr.cast(expr.node("number", _UINT8, detail=(source, value.name)), BOOL)
-        if value.dtype.kind != "c":
-            return expr.node("number", value.dtype, detail=(source, value.name))
-        (dtype, _), name = expr.part_dtypes(value.dtype), value.name or "number"
-        details = [(f"complex({source}).{part}", f"{name}_{part}") for part in ("real", "imag")]
-        return expr.from_parts(*(expr.node("number", dtype, detail=detail) for detail in details))
+            return expr.cast(expr.index_value(symbol(source)), value.dtype)
+        return expr.host_number(source, value.dtype, value.name)
 
     def _reduction(self, value: Value, index: Shape, terms: list[Node]) -> Node:
         reducer, lengths = Reducer(value.detail[0], terms[0].dtype), reduced_lengths(value)
         positions = self._rules.reduced_positions(value, index)
         states = [
-            reducer.state(term, _index_value(flat_index(position, lengths)))
+            reducer.state(term, expr.index_value(flat_index(position, lengths)))
             for term, position in zip(terms, positions, strict=True)
         ]
         if self._rules.is_short_reduction(value):
             return reducer.result(reduce(reducer.combined, states))
+
+        reducer = reducer.widened() if self.widens_sums else reducer
+        states[0] = tuple(
+            expr.cast(a, b.dtype) for a, b in zip(states[0], reducer.initial, strict=True)
+        )
 
         def looped(counters: Shape, initial: tuple[Node, ...]) -> tuple[Node, ...]:
             if not counters:
@@ -121,7 +124,7 @@ class Lowering:
                 SerialLoop(counter, ZERO, length, own), initial, looped(counters[1:], own)
             )
 
-        return reducer.result(looped(positions[0], reducer.initial))
+        return expr.cast(reducer.result(looped(positions[0], reducer.initial)), value.dtype)
 
     def _loop_result(self, value: Value, loop: Loop, index: Shape) -> Node:
         assert loop.range
@@ -144,10 +147,11 @@ class Lowering:
         return expr.from_parts(*(results[part] for part in _accumulator(own).parts))
 
 
-def _index_value(index: Index) -> Node:
-    if not index.terms:
-        return expr.constant(index.constant, INT64)
-    return expr.node("cast", INT64, expr.index_node(index))
+def _with_position(element: Node, binding: tuple[str, Node]) -> Node:
+    name, position = binding
+    return expr.by_parts(
+        lambda part: expr.node("let", part.dtype, position, part, detail=name), element
+    )
 
 
 def _accumulator(argument: Value) -> Node:

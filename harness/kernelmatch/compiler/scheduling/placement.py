@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from kernelmatch.compiler.ir.index import Shape
+from kernelmatch.compiler.ir.index import Shape, symbol
 from kernelmatch.compiler.ir.values import Op, Value
 from kernelmatch.compiler.kernels.kernel import axis_names
-from kernelmatch.compiler.scheduling.accesses import AccessRules, Iteration
+from kernelmatch.compiler.scheduling.accesses import GATHERED, AccessRules, Iteration
 
 _MAX_REPEATED_WORK = 64
 """A GPU does about this many operations in the time that storing and loading an element takes."""
@@ -49,6 +49,12 @@ class Placement:
     def is_loaded(self, value: Value) -> bool:
         return value.is_stored and value not in self._rules.sunk
 
+    def note_uses_in_kernel_loop(self, values: list[Value], loop_depth: int) -> None:
+        """Say that a loop in a kernel reads any of their elements, any number of times."""
+        for value in values:
+            position = tuple(symbol(f"@anywhere{axis}") for axis in range(len(value.shape)))
+            self._uses[value].add(Use(None, 0, loop_depth + 1, position))
+
     def choose(self, values: list[Value], required: set[Value], in_place: set[Value]) -> set[Value]:
         """Return the values to store. `values` lists operands first."""
         rules = self._rules
@@ -86,7 +92,9 @@ class Placement:
         if value.op is Op.MOVE:  # Storing its operand does as much good, with fewer elements.
             return False
         work = self._work(value, required)
-        if work > _MAX_WORK_IN_LOOP and any(use.loop_depth > depth for use in uses):
+        names = (name for use in uses for position in use.position for name in position.names)
+        is_gathered = any(name.startswith(GATHERED) for name in names)
+        if work > _MAX_WORK_IN_LOOP and (is_gathered or any(u.loop_depth > depth for u in uses)):
             return True
         if any(map(self._is_repeated, uses)):
             return work > _MAX_REPEATED_WORK
@@ -131,7 +139,7 @@ class Placement:
         if value.op in (Op.REDUCE, Op.RESULT):
             return _LOOP_WORK
         if value.op is not Op.MAP:
-            return int(value.op is Op.UPDATE)
+            return int(value.op in (Op.UPDATE, Op.GATHER, Op.CHECKED))
         is_multiplied = value.detail == "power" and value.operands[1].op is Op.CONSTANT
         if value.detail in _CHEAP_FUNCTIONS.split():
             return 1

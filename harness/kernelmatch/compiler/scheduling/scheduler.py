@@ -5,6 +5,8 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from kernelmatch.compiler.ir.dead_code import remove_dead_code
+from kernelmatch.compiler.ir.index import Shape
 from kernelmatch.compiler.ir.statements import (
     Append,
     Assign,
@@ -12,6 +14,7 @@ from kernelmatch.compiler.ir.statements import (
     Branch,
     Fetch,
     HostStep,
+    KernelLoop,
     LibraryCall,
     Loop,
     Phi,
@@ -21,13 +24,17 @@ from kernelmatch.compiler.ir.statements import (
     Statement,
     all_statements,
 )
-from kernelmatch.compiler.ir.values import Op, Value, placeholders, upstream
+from kernelmatch.compiler.ir.values import Dtype, Op, Value, placeholders, upstream
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
+from kernelmatch.compiler.kernels.kernel import FusedKernel
 from kernelmatch.compiler.naming import Namespace
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal
 from kernelmatch.compiler.scheduling.accesses import AccessRules
 from kernelmatch.compiler.scheduling.buffers import resolve_transfers, shared_memory
+from kernelmatch.compiler.scheduling.fault_checks import with_fault_checks
 from kernelmatch.compiler.scheduling.fusion import Fuser
+from kernelmatch.compiler.scheduling.kernel_loops.choice import move_loops_into_kernels
+from kernelmatch.compiler.scheduling.kernel_loops.launches import loop_steps
 from kernelmatch.compiler.scheduling.placement import Placement
 from kernelmatch.compiler.scheduling.sinking import sink_loops
 from kernelmatch.compiler.scheduling.steps import (
@@ -39,15 +46,18 @@ from kernelmatch.compiler.scheduling.steps import (
     Transfer,
     all_steps,
 )
+from kernelmatch.compiler.tracing.recording import Recording
 from kernelmatch.core.arrays import Array
 
 _MAX_STEPS = 300
 """A port with more kernels or statements than this would take minutes to compile."""
 
 
-def schedule(program: Program, namespace: Namespace, runtime_names: set[str]) -> Schedule:
+def schedule(program: Program, recording: Recording) -> Schedule:
     """Schedule the program, which loses the loops that move into kernels. Buffers get names."""
-    values = upstream(_roots(program))
+    move_loops_into_kernels(program.body, AccessRules(()), recording)
+    remove_dead_code(program)
+    values, namespace = upstream(_roots(program)), recording.namespace
     if sum(1 for _ in all_statements(program.body)) > _MAX_STEPS:
         raise Refusal(TOO_LONG)
     rules = AccessRules(values)
@@ -55,8 +65,8 @@ def schedule(program: Program, namespace: Namespace, runtime_names: set[str]) ->
     staged: set[Value] = set()
     while True:
         names = Namespace(namespace.taken)
-        scheduler = _Scheduler(program, values, rules, names, runtime_names, staged)
-        steps = scheduler.steps()
+        scheduler = _Scheduler(program, values, rules, names, recording, staged)
+        steps = with_fault_checks(scheduler.steps(), rules.faults.status)
         resolve_transfers(steps)
         spoilt = {v for v in program.updates if _is_spoilt(scheduler.buffers[v], steps)} - staged
         if not spoilt:
@@ -64,13 +74,16 @@ def schedule(program: Program, namespace: Namespace, runtime_names: set[str]) ->
         staged |= spoilt
     namespace.taken = names.taken
     inputs = [scheduler.buffers[value] for value in program.inputs]
-    return Schedule(steps, inputs, scheduler.outputs, scheduler.tables, shared_memory(steps))
+    return Schedule(
+        steps, inputs, scheduler.outputs, scheduler.tables, shared_memory(steps), rules.faults.codes
+    )
 
 
 def _roots(program: Program) -> Iterator[Value]:
     yield from (*program.outputs.values(), *program.updates.values())
     for statement in all_statements(program.body):
         yield from _taken_by_host(statement)
+        yield from statement.inputs if isinstance(statement, KernelLoop) else ()
         for phi in _array_phis(statement):
             yield from filter(None, (phi.first, phi.second, phi.target, phi.argument))
 
@@ -98,7 +111,7 @@ def _is_spoilt(buffer: DeviceBuffer, steps: list[Step]) -> bool:
         if buffer in step.reads and is_written:
             return True
         if buffer in step.reads and buffer in step.writes:
-            if not isinstance(step, Launch):
+            if not (isinstance(step, Launch) and isinstance(step.kernel, FusedKernel)):
                 return True
             loaded = {load.detail[0] for load in step.kernel.loads}
             stored = {element for element, _ in step.kernel.stores}
@@ -117,11 +130,12 @@ class _Scheduler:
         values: list[Value],
         rules: AccessRules,
         namespace: Namespace,
-        runtime_names: set[str],
+        recording: Recording,
         staged: set[Value],
     ) -> None:
         self._program, self._rules, self._namespace = program, rules, namespace
-        self._runtime_names, self._staged = runtime_names, staged
+        self._runtime_names, self._examples = recording.runtime_names, recording.examples
+        self._staged = staged
         self.buffers = {v: DeviceBuffer(v.name, v.shape, v.dtype) for v in program.inputs}
         self.outputs = [DeviceBuffer(name, v.shape, v.dtype) for name, v in program.outputs.items()]
         self.tables: dict[DeviceBuffer, Array] = {}
@@ -142,6 +156,9 @@ class _Scheduler:
             # By the time that the kernel runs, the old array has become the result.
             required |= {old, new} if old in rules.needed_for(new) else {old}
         placement = Placement(rules, self._segment_of, self._loop_depth_of)
+        for block, depth in self._blocks.values():
+            for loop in (statement for statement in block if isinstance(statement, KernelLoop)):
+                placement.note_uses_in_kernel_loop(loop.inputs, depth)
         stored = placement.choose([*values, *self._positions], required, self._in_place)
         if len(stored) > _MAX_STEPS:
             raise Refusal(TOO_LONG)
@@ -164,9 +181,10 @@ class _Scheduler:
                 if isinstance(statement, Branch):
                     self._deliver(id(statement.then), buffer, phi.first, statement.then)
                     self._deliver(id(statement.otherwise), buffer, phi.second, statement.otherwise)
-                elif isinstance(statement, Loop) and phi.argument:
-                    self.buffers[phi.argument] = buffer
+                else:
                     self._deliver(statement, buffer, phi.first, block, statement.order - 0.5)
+                if isinstance(statement, Loop) and phi.argument:
+                    self.buffers[phi.argument] = buffer
                     self._deliver(id(statement.body), buffer, phi.second, statement.body)
             for inner in statement.blocks:
                 self._survey(inner, loop_depth + isinstance(statement, Loop))
@@ -243,9 +261,11 @@ class _Scheduler:
 
     def _scratch(self, value: Value) -> DeviceBuffer:
         wish = value.name or (value.detail[0] if value.op is Op.REDUCE else "temporary")
-        wish = "total" if wish == "add" else wish
+        return self._new_scratch("total" if wish == "add" else wish, value.shape, value.dtype)
+
+    def _new_scratch(self, wish: str, shape: Shape, dtype: Dtype) -> DeviceBuffer:
         name = self._namespace.fresh(f"{wish}_now" if wish in self._namespace.taken else wish)
-        return DeviceBuffer(name, value.shape, value.dtype, is_scratch=True)
+        return DeviceBuffer(name, shape, dtype, is_scratch=True)
 
     def _buffer_of(self, value: Value) -> DeviceBuffer:
         if value not in self.buffers and value.op is Op.CONSTANT:
@@ -294,6 +314,9 @@ class _Scheduler:
         if isinstance(statement, Loop | Branch):
             inner = map(self._block_steps, statement.blocks)
             return [*self._transfer(statement), ControlFlow(statement, *inner)]
+        if isinstance(statement, KernelLoop):
+            context = self._rules, self._examples, self._buffer_to_load, self._new_scratch
+            return [*self._transfer(statement), *loop_steps(statement, *context)]
         if isinstance(statement, Fetch):  # The list keeps its array, which must not be swapped.
             self._buffer_of(statement.result).is_scratch = False
             return [HostStatement(statement, {statement.result: self._buffer_of(statement.result)})]

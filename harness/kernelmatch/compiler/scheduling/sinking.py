@@ -14,14 +14,14 @@ def sink_loops(block: Block, rules: AccessRules) -> None:
     for statement in [*block]:
         for inner in statement.blocks:
             sink_loops(inner, rules)
-        if isinstance(statement, Loop) and _can_sink(statement, rules):
+        if isinstance(statement, Loop) and can_sink(statement, rules):
             block.remove(statement)
             for phi in statement.phis:
                 assert phi.argument
                 rules.sunk[phi.target] = rules.sunk[phi.argument] = statement
 
 
-def _can_sink(loop: Loop, rules: AccessRules) -> bool:
+def can_sink(loop: Loop, rules: AccessRules) -> bool:
     if not loop.range or loop.range.step != ONE or any(all_statements(loop.body)):
         return False
     if not all(phi.is_array for phi in loop.phis) or len({p.target.shape for p in loop.phis}) != 1:

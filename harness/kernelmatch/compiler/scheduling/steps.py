@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernelmatch.compiler.ir.statements import Branch, Fetch, HostStep, Loop, Statement
-from kernelmatch.compiler.ir.values import Value
+from kernelmatch.compiler.ir.values import KernelFault, Value
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
 from kernelmatch.compiler.kernels.kernel import FusedKernel
+from kernelmatch.compiler.kernels.loop_kernel import LoopKernel
 from kernelmatch.core.arrays import Array
 
 
@@ -32,16 +33,31 @@ class Step:
 class Launch(Step):
     """Runs a kernel. One that is `in_place` leaves most of its target as it was."""
 
-    kernel: FusedKernel
+    kernel: FusedKernel | LoopKernel
     in_place: bool = False
 
     @property
     def reads(self) -> list[DeviceBuffer]:
-        return [*self.kernel.read_buffers, *(self.writes if self.in_place else ())]
+        return [
+            *self.kernel.read_buffers,
+            *self.kernel.status,
+            *(self.writes if self.in_place else ()),
+        ]
 
     @property
     def writes(self) -> list[DeviceBuffer]:
         return self.kernel.written_buffers
+
+
+@dataclass(eq=False)
+class RaiseFault(Step):
+    """Downloads the status, and raises the error of any check that a kernel has failed."""
+
+    status: DeviceBuffer
+
+    @property
+    def reads(self) -> list[DeviceBuffer]:
+        return [self.status]
 
 
 @dataclass(eq=False)
@@ -109,9 +125,10 @@ class Schedule(NamedTuple):
     """These are constants, which are uploaded once."""
     shared_memory: dict[DeviceBuffer, DeviceBuffer]
     """A scratch buffer here takes over the memory of an earlier one."""
+    faults: dict[KernelFault, int]
 
     @property
-    def kernels(self) -> list[FusedKernel]:
+    def kernels(self) -> list[FusedKernel | LoopKernel]:
         return [step.kernel for step in all_steps(self.steps) if isinstance(step, Launch)]
 
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,8 +22,10 @@ from kernelmatch.compiler.tracing.numbers import (
     number_value,
 )
 from kernelmatch.compiler.tracing.recording import RECORDING
-from kernelmatch.compiler.tracing.registry import ON_HOST, dispatch
+from kernelmatch.compiler.tracing.registry import dispatch
 
+COMPACT = "compact"
+"""The handler under this key packs the elements that a mask selects."""
 _METHODS_THAT_ARE_FUNCTIONS = """all any argmax argmin clip conj conjugate diagonal dot max mean min
     prod ravel repeat round squeeze std sum swapaxes take trace var"""
 
@@ -108,10 +110,7 @@ class TracedArray:
     def compact(self) -> None:
         """Turn a selection into an ordinary array. Its length is only known at run time."""
         if self.selection:
-            mask, trailing = self.selection
-            key = (..., TracedArray(mask), *[slice(None)] * trailing)
-            packed = dispatch(ON_HOST, operator.getitem, TracedArray(self.read_full_size()), key)
-            packed = as_array(packed)
+            packed = TracedArray(dispatch(COMPACT, self.read_full_size(), *self.selection))
             self.contents, self.window, self.selection = packed.contents, packed.window, None
 
     def as_number(self) -> Any:
@@ -232,6 +231,9 @@ class TracedArray:
 
     def __repr__(self) -> str:
         return UNKNOWN_TEXT
+
+    if TYPE_CHECKING:  # `_define_operator` gives it these.
+        __add__ = __sub__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__
 
     def __pow__(self, exponent: Any) -> Any:
         is_two = type(example_of(exponent)) is int and self.dtype == BOOL and exponent == 2

@@ -1,6 +1,6 @@
 """Makes the IR's values. Equal values are one object, and moves of moves are joined."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +8,18 @@ import numpy as np
 
 from kernelmatch.compiler.ir.index import ONE, Index, Shape, flat_index, size_of, unravelled
 from kernelmatch.compiler.ir.interpreter import Interpreter
-from kernelmatch.compiler.ir.values import INT64, Dtype, Op, Value, placed, placeholders, upstream
+from kernelmatch.compiler.ir.values import (
+    INT64,
+    Dtype,
+    KernelFault,
+    Op,
+    Value,
+    placed,
+    placeholders,
+    upstream,
+)
 from kernelmatch.compiler.ir.window import Window, broadcast_index
-from kernelmatch.compiler.refusal import Refusal, UnportableDtypeError
+from kernelmatch.compiler.refusal import Refusal, UnportableDtypeError, located
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.core.arrays import Array
 
@@ -80,6 +89,23 @@ def move(value: Value, shape: Shape, index: Shape) -> Value:
     if value.op is Op.MOVE:
         return move(value.operands[0], shape, tuple(placed(old, index) for old in value.detail))
     return _shared(Op.MOVE, shape, value.dtype, value, detail=index)
+
+
+def gather(value: Value, shape: Shape, index: Shape, positions: Sequence[Value]) -> Value:
+    """Return a move whose index has `gathered(n)` too. No position may be out of range."""
+    arrays = (_stretchable(array, shape) for array in positions)
+    index = broadcast_index(index, value.shape)
+    return _shared(Op.GATHER, shape, value.dtype, value, *arrays, detail=index)
+
+
+def checked(value: Value, condition: Value, message: str, is_unsupported: bool = False) -> Value:
+    """Return the value, and have the call fail if it uses an element whose condition is false."""
+    shape, fault = (
+        broadcast_shapes(value.shape, condition.shape),
+        KernelFault(located(message), is_unsupported),
+    )
+    operands = (_stretchable(operand, shape) for operand in (value, condition))
+    return _shared(Op.CHECKED, shape, value.dtype, *operands, detail=fault)
 
 
 def broadcast_to(value: Value, shape: Shape) -> Value:
@@ -156,13 +182,15 @@ def _stretchable(value: Value, shape: Shape) -> Value:
 
 def is_constant(value: Value) -> bool:
     """Return whether the value is the same in every call."""
-    return not any(source.is_stored or source.variables for source in upstream([value]))
+    sources = upstream([value])
+    return not any(s.is_stored or s.variables or s.op is Op.CHECKED for s in sources)
 
 
 def example_array(value: Value) -> Array:
     """Compute the value from the examples, taking each loop to run once."""
     recording = RECORDING.get()
     interpreter = Interpreter({}, recording.examples)
+    interpreter.makes_checks = False
 
     def compute(root: Value) -> Array:
         for source in upstream([root], interpreter.arrays.__contains__):
@@ -171,11 +199,18 @@ def example_array(value: Value) -> Array:
                 example = example() if callable(example) else example
                 if example is None:
                     example = np.ones([*map(recording.example, source.shape)], source.dtype)
+                example = example() if callable(example) else example
                 is_value = isinstance(example, Value)
                 interpreter.arrays[source] = compute(example) if is_value else example
         return interpreter.array(root)
 
     return compute(value)
+
+
+def set_example(value: Value, function: Callable[..., Any], *operands: Value) -> None:
+    """Say how NumPy computes a loop's result, whose example would be that after one iteration."""
+    examples = RECORDING.get().example_arrays
+    examples[value] = lambda: np.asarray(function(*map(example_array, operands)), value.dtype)
 
 
 def renamed(value: Value, name: str) -> Value:

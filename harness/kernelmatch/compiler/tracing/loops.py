@@ -3,17 +3,16 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from kernelmatch.compiler.ir.index import ONE, size_of
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index
 from kernelmatch.compiler.ir.statements import (
     Branch,
-    Fetch,
     Loop,
     Phi,
     Range,
     Require,
     all_statements,
 )
-from kernelmatch.compiler.ir.values import Op, Value, names_in
+from kernelmatch.compiler.ir.values import Op, names_in
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.branches import (
@@ -69,6 +68,12 @@ def run_for(
     return finished(_unrolled(iter(steps)), otherwise)
 
 
+def run_loop(length: Index, body: Callable[[Index], Any]) -> None:
+    """Trace a loop of the compiler's own over `range(length)`, which is never unrolled."""
+    sequence = TracedSequence(ZERO, length, ONE, HostNumber.as_index)
+    _LoopTracer(None, body, sequence, "position").trace()
+
+
 def run_while(test: Thunk, body: Thunk, otherwise: Thunk, key: Hashable = None) -> BlockExit:
     known, key = RECORDING.get().known, key or body.__code__
 
@@ -109,6 +114,8 @@ def _with_test_in_body(key: Hashable, test: Thunk, body: Thunk) -> BlockExit:
 def _is_short(sequence: TracedSequence, counter: str) -> bool:
     """Return whether it is a short loop over constants, or one over the channels of an array."""
     recording, length = RECORDING.get(), sequence.length
+    if not recording.known.unrolls_short_loops:
+        return False
     if length.terms:
         is_of_axes = length.names <= recording.known.axes.keys()
         return is_of_axes and recording.example(length) <= MAX_CHANNELS
@@ -149,28 +156,31 @@ class _LoopTracer:
             not recording.is_runtime(sequence.length.names)
             and (not sequence.length.terms or recording.example(sequence.length) <= MAX_UNROLLED)
         )
-        self._identity = key, can_unroll
+        self._identity = key, can_unroll and key is not None
         self._ending = {"stops": False, "returns": False, "value": UNSET}
         self._phis: dict[Key, Phi] = {}
 
     def trace(self) -> BlockExit:
+        outer_counters = self._outer_counters = self._recording.counters
         try:
             return self._trace()
         except (Refusal, Exception):
-            self._recording.failed_loops.append(self._identity)
+            if self._identity[0] is not None:
+                self._recording.failed_loops.append(self._identity)
             raise
+        finally:
+            self._recording.counters = outer_counters
 
     def _trace(self) -> BlockExit:
         recording = self._recording
         base = Snapshot.of(self._body, self._test, self._ending, self._sequence)
         join = Join(base, self._identity)
         while True:
-            start, first_value = recording.checkpoint(), len(recording.values)
+            start = recording.checkpoint()
             loop = self._trace_once(base, join)
             if loop:
                 break
             recording.roll_back(start)
-        _refuse_loop_over_elements(loop, recording.values[first_value:])
         deferred = join.deferrable_writes()
         for contents in deferred:
             self._phis[contents,].second = self._phis[contents,].argument
@@ -219,8 +229,10 @@ class _LoopTracer:
         if sequence is None:
             return lambda: None
         name = recording.new_variable(self._counter, recording.example(sequence.start))
-        loop.range = Range(name, sequence.start, sequence.stop, sequence.step)
-        if self._identity[1] and recording.example(sequence.length) <= MAX_UNROLLED:
+        loop.range = Range(name, sequence.start, sequence.stop, sequence.step, sequence.is_rising)
+        recording.counters = self._outer_counters | {name: loop.range.interval}
+        is_short = recording.example(sequence.length) <= MAX_UNROLLED
+        if self._identity[1] and is_short and recording.known.unrolls_short_loops:
             recording.short_loops[name] = self._identity[0]
         recording.scope.block = loop.body
         return lambda: sequence.item(HostNumber.of_variable(name))
@@ -257,31 +269,12 @@ class _LoopTracer:
         return phi.target
 
 
-def _refuse_loop_over_elements(loop: Loop, values: list[Value]) -> None:
-    """Refuse a loop that would launch kernels for a few numbers at a time."""
-    recording = RECORDING.get()
-
-    def size(value: Value) -> int:
-        shape = value.detail.shape if value.op is Op.UPDATE else value.shape
-        shape = value.operands[0].shape if value.op is Op.REDUCE else shape
-        is_runtime = recording.is_runtime(size_of(shape).names)
-        return MAX_CHANNELS + 1 if is_runtime else recording.example(size_of(shape))
-
-    work = [value for value in values if value.op in (Op.MAP, Op.MOVE, Op.UPDATE, Op.REDUCE)]
-    is_indexed = any(
-        recording.is_runtime(value.variables) and value.op is not Op.MAP for value in work
-    )
-    is_indexed &= not any(isinstance(statement, Fetch) for statement in loop.body)
-    if is_indexed and all(size(value) <= MAX_CHANNELS for value in work):
-        raise Refusal("a loop over single elements", "write it with slices of whole arrays")
-
-
 def _hoist_bounds_checks(loop: Loop, join: Join) -> None:
     """Check an index that follows the counter once, before the loop, at its worst position."""
     recording = RECORDING.get()
-    if not loop.range or loop.range.step != ONE:
+    if not loop.range or loop.range.step not in (ONE, -ONE):
         return
-    counter, start, stop, _ = loop.range
+    counter, start, stop = loop.range.counter, loop.range.interval.low, loop.range.interval.high + 1
     for check in [statement for statement in loop.body if isinstance(statement, Require)]:
         slope = check.bound.slope(counter) if check.bound else None
         if check.bound and slope is not None and join.are_outer(check.bound.names - {counter}):
@@ -292,7 +285,12 @@ def _hoist_bounds_checks(loop: Loop, join: Join) -> None:
             is_broken = recording.example(worst) < 0 < recording.example(stop - start)
             if is_broken and not recording.is_runtime(worst.names):
                 raise Refusal("an index that changes its sign or leaves its array in a loop")
-            recording.require_that(f"{stop} <= {start} or {worst.as_condition()}")
+            # A bound that holds in all of the examples' loops can go on outwards.
+            least = recording.least_example(worst)
+            if recording.is_runtime(worst.names) and least is not None and least >= 0:
+                recording.require(worst)
+            else:
+                recording.require_that(f"{stop} <= {start} or {worst.as_condition()}")
 
 
 def _limiting_parameters(loop: Loop) -> set[str]:

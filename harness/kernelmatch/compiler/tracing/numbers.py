@@ -130,6 +130,8 @@ class HostNumber:
         recording = RECORDING.get()
         if self.on_device:
             return build.cast(self.on_device, dtype)
+        if self.index and is_runtime(self) and " if " in self.source and dtype.kind == "f":
+            return build.cast(build.positions((), self.index), dtype)  # This is a slice's length.
         if isinstance(self.example, np.generic):
             return build.cast(self._number(self.example.dtype), dtype)
         if type(self.example) is int and dtype.kind in "iu":

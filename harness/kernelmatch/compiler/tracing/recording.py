@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from kernelmatch.compiler.ir.index import Index, Shape, symbol
+from kernelmatch.compiler.ir.intervals import Interval, is_never_negative, lower_bounds
 from kernelmatch.compiler.ir.statements import Assign, Block, Require, Statement
 from kernelmatch.compiler.ir.values import Value, names_in, next_order
 from kernelmatch.compiler.naming import Namespace
@@ -44,6 +45,7 @@ class Knowledge:
     """The `while` loops whose conditions change an array or a variable."""
     equal_shapes: set[tuple[Shape, Shape]] = field(default_factory=set)
     """A variable that is used has had both shapes of each pair, so a call must make them equal."""
+    unrolls_short_loops: bool = True
 
     @property
     def free_axes(self) -> list[str]:
@@ -118,6 +120,8 @@ class Recording:
         self.outside_items: dict[int, Any] = {}
         """What each of those held when the function first came to it."""
         self.values: list[Value] = []
+        self.counters: dict[str, Interval] = {}
+        """The counters of the loops around the code that is being traced, outermost first."""
         self.short_loops: dict[str, Hashable] = {}
         """The loops that could be unrolled, by their counters."""
         self.failed_loops: list[tuple[Hashable, bool]] = []
@@ -166,12 +170,12 @@ class Recording:
         self.examples[name] = example
         return name
 
-    def assign(self, wish: str, source: str, example: Any) -> str:
+    def assign(self, wish: str, source: str, example: Any, may_raise: bool = True) -> str:
         """Have each call evaluate the source here, and return the variable that holds it."""
         key = "assign", source
         if key not in self.scope.known_items:
             self.scope.known_items[key] = self.new_variable(wish, example)
-            self.emit(Assign(self.scope.known_items[key], source))
+            self.emit(Assign(self.scope.known_items[key], source, may_raise))
         name: str = self.scope.known_items[key]
         return name
 
@@ -188,6 +192,13 @@ class Recording:
     def example(self, index: Index) -> int:
         return int(index.at(self.examples))
 
+    def least_example(self, index: Index) -> int | None:
+        """Return a value that it stays above throughout the examples' loops, if one is known."""
+        static = self.examples.keys() - self.runtime_names
+        positive = {name for name in static if isinstance(n := self.examples[name], int) and n >= 0}
+        bounds = lower_bounds(index, self.counters, positive)
+        return max((self.example(b) for b in bounds if b.names <= static), default=None)
+
     def derive(self, source: str, example: int) -> Index:
         """Return a symbol for the integer that this Python gives."""
         if self.is_runtime(names_in(source)):
@@ -200,7 +211,9 @@ class Recording:
     def require(self, bound: Index, unless_empty: SliceBounds | None = None) -> None:
         """Have each call check that the bound is not negative."""
         if self.is_runtime(bound.names):
-            self.require_that(bound.as_condition(), bound)
+            bounds = lower_bounds(bound, self.counters, self.known.axes)
+            if not any(is_never_negative(least, self.known.axes) for least in bounds):
+                self.require_that(bound.as_condition(), bound)
         elif bound.terms:
             self.guards.bounds.append((bound, unless_empty))
 

@@ -51,11 +51,14 @@ class Trace:
         )
 
 
-def trace(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Trace:
+def trace(
+    function: Callable[..., Any], arguments: Mapping[str, Any], unrolls_short_loops: bool = True
+) -> Trace:
     """Trace the function or raise UnportableError. Arrays are inputs, and the rest parameters."""
     namespace = Namespace()
     names = {own: namespace.fresh(own) for own in arguments}
     known = _first_knowledge(arguments, names, namespace)
+    known.unrolls_short_loops = unrolls_short_loops
     first_error: BaseException | None = None
     while True:
         token = RECORDING.set(Recording(known, Namespace(namespace.taken)))
@@ -81,7 +84,7 @@ def explained(function: Callable[..., Any], error: BaseException) -> UnportableE
     frames = traceback.walk_tb(error.__traceback__)
     places = [(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)]
     if code := _code_of(function):
-        places.insert(0, (code.co_filename, code.co_firstlineno))
+        places.insert(0, (code.co_filename, getattr(error, "line", 0) or code.co_firstlineno))
     if isinstance(error, RecursionError):
         error = Refusal(TOO_LONG)
     elif not isinstance(error, Refusal):

@@ -1,0 +1,110 @@
+"""Shares a loop's iterations among workers, as far as their independence is proved."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from kernelmatch.compiler.kernels import statements as tree
+from kernelmatch.compiler.kernels.expressions import DeviceBuffer, walk
+from kernelmatch.compiler.scheduling.kernel_loops.dependence import conflicts
+from kernelmatch.compiler.scheduling.kernel_loops.reductions import (
+    RunningTotal,
+    assignments_in,
+    with_atomics,
+)
+from kernelmatch.compiler.scheduling.kernel_loops.thread_code import CarriedNumber, ThreadCode
+
+
+class SharedLoop(NamedTuple):
+    """The loops whose iterations the workers share, and one such iteration."""
+
+    levels: list[tree.For]
+    body: tree.Body
+    reducers: dict[CarriedNumber, str]
+    obstacle: str = ""
+    """If there are no levels, and the body is the whole loop, this says why."""
+
+
+def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
+    """Return the loop with as many of its outer levels in parallel as can be."""
+    loop, ignored = code.loop, {status, *code.private}
+
+    def serial(obstacle: str) -> SharedLoop:
+        return SharedLoop([], [loop], {}, obstacle)
+
+    if isinstance(loop, tree.Forever) or _can_break(loop.body):
+        return serial("each iteration decides whether there is a next")
+    reducers, totals = {}, set[str]()
+    every_part = {part.detail for number in code.carried for part in number.variable.parts}
+    for number in code.carried:
+        parts = [RunningTotal(part, loop.body) for part in number.variable.parts]
+        kinds = {part.reducer if len(part.names & every_part) == 1 else "" for part in parts}
+        if kinds != {"add"} if parts[1:] else "" in kinds:
+            return serial(_carrying(number, code))
+        reducers[number] = kinds.pop()
+        totals.update(*(part.names for part in parts))
+    body = loop.body
+    for buffer, line in conflicts(loop, ignored).items():
+        if (atomic := with_atomics(body, buffer)) is None:
+            name = _users_name(buffer.name)
+            return serial(f"line {line} may write an element of {name} that another iteration uses")
+        body = atomic
+    levels = [loop]
+    while inner := _next_level(body, tree.names_set_in([loop]), totals, ignored):
+        levels.append(inner)
+        body = inner.body
+    return SharedLoop(levels, body, reducers)
+
+
+def _carrying(number: CarriedNumber, code: ThreadCode) -> str:
+    part = number.variable.parts[0]
+    name = code.labels.get(part, (part.detail,))[0]
+    lines = [line for own, line in code.labels.values() if own == name]
+    line = max(lines, default=0) or code.loop.line
+    return f"line {line} leaves a value of {_users_name(name)} that the next iteration needs"
+
+
+def _users_name(name: str) -> str:
+    """Take off what was added to a name to make it unique."""
+    return re.sub(r"(_now)?_?(_\d+)?$", "", name, count=1)
+
+
+def _can_break(body: tree.Body) -> bool:
+    return any(
+        statement == tree.Jump("break")
+        or (isinstance(statement, tree.If) and any(map(_can_break, tree.inner_bodies(statement))))
+        for statement in body
+    )
+
+
+def _next_level(
+    body: tree.Body, varying: set[str], totals: set[str], ignored: set[DeviceBuffer]
+) -> tree.For | None:
+    """Return the body's one loop, with the rest of the body moved in, if it is parallel too."""
+    position = next(
+        (n for n, statement in enumerate(body) if isinstance(statement, tree.For)), None
+    )
+    if position is None:
+        return None
+    inner, around = body[position], [*body[:position], *body[position + 1 :]]
+    assert isinstance(inner, tree.For)
+    limits = inner.start.names | inner.stop.names | inner.step.names
+    declared = {s.name for s in tree.all_instructions(inner.body) if isinstance(s, tree.Declare)}
+    carried = {name for name, _ in assignments_in(inner.body)} - declared
+    if carried - totals or _can_break(inner.body) or limits & varying:
+        return None
+    is_adding = any(
+        name in totals and value.op != "variable" for name, value in assignments_in(around)
+    )
+    if is_adding or any(not _can_be_repeated(s, ignored) for s in tree.all_instructions(around)):
+        return None
+    level = replace(inner, body=[*body[:position], *inner.body, *body[position + 1 :]])
+    return None if conflicts(level, ignored) else level
+
+
+def _can_be_repeated(statement: tree.Instruction, ignored: set[DeviceBuffer]) -> bool:
+    """Return whether it is cheap, and writes nothing but variables and the status."""
+    if isinstance(statement, tree.Store):
+        return statement.element.buffer in ignored and not statement.element.position
+    is_long = any(node.op == "loop" for node in walk(tree.values_of(statement)))
+    return not (is_long or isinstance(statement, tree.Accumulate | tree.For | tree.Forever))

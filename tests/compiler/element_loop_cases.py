@@ -1,0 +1,291 @@
+"""Explicit loops, as people write them for Numba, on a float64 image `x` and an int32 one `n`.
+
+`CASES` gives each function, and for each loop that becomes a kernel, how many levels of it run in
+parallel. A loop with 0 runs in one thread.
+"""
+
+import math
+
+import numpy as np
+
+CASES = {}
+
+
+def kernels(*levels):
+    def register(function):
+        CASES[function.__name__] = function, [*levels]
+        return function
+
+    return register
+
+
+@kernels(2)
+def stencil(x, n):
+    out = np.zeros_like(x)
+    for i in range(1, x.shape[0] - 1):
+        for j in range(1, x.shape[1] - 1):
+            out[i, j] = x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1] - 4 * x[i, j]
+    return out
+
+
+@kernels(2)
+def periodic_time_loop(x, n):
+    rows, columns = x.shape
+    for _ in range(5):
+        new = np.empty_like(x)
+        for i in range(rows):
+            for j in range(columns):
+                new[i, j] = 0.5 * (x[i - 1, j] + x[i, (j + 1) % columns])
+        x = new
+    return x
+
+
+def escape_time(c, limit):
+    z = 0j
+    for count in range(limit):
+        z = z * z + c
+        if abs(z) > 2:
+            return count
+    return limit
+
+
+@kernels(2)
+def helper_with_early_return(x, n):
+    out = np.empty(x.shape, np.int32)
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            out[i, j] = escape_time(complex(-2 + 3 * j / x.shape[1], i / x.shape[0]), 40)
+    return out
+
+
+@kernels(2)
+def while_break_and_continue(x, n):
+    out = np.zeros(x.shape, np.int64)
+    for i in range(len(x)):
+        for j in range(len(x[0])):
+            if x[i, j] < -1:
+                continue
+            k, steps = int(n[i, j]) + 1, 0
+            while k != 1:
+                k = k // 2 if k % 2 == 0 else 3 * k + 1
+                steps += 1
+                if steps > 10:
+                    break
+            out[i, j] = steps
+    return out
+
+
+@kernels(2)
+def product(x, n):
+    out = np.zeros((len(x), len(x)))
+    for i in range(len(x)):
+        for j in range(len(x)):
+            for k in range(x.shape[1]):
+                out[i, j] += x[i, k] * n[j, k]
+    return out
+
+
+@kernels(2)
+def scalar_reductions(x, n):
+    total, count, best, least, found = 1.5, 0, -np.inf, 99, False
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            total += math.sin(x[i, j]) * i
+            if x[i, j] > 0:
+                count += 1
+            if x[i, j] > best:
+                best = x[i, j]
+            least = min(least, n[i, j] + i)
+            if x[i, j] > 1.5:
+                found = True
+    return total, count, best, least, found
+
+
+@kernels(1)
+def sum_without_arrays(x, n):
+    total = 0.0
+    for k in range(x.size):
+        total += math.sqrt(k + 0.5)
+    return total * x[0]
+
+
+@kernels(2)
+def histogram(x, n):
+    counts, sums = np.zeros(7, np.int64), np.zeros(7)
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            counts[n[i, j]] += 1
+            sums[n[i, j]] -= x[i, j]
+    return counts, sums
+
+
+@kernels(1)
+def pair_forces(x, n):
+    points = x[:, :3]
+    forces = np.zeros_like(points)
+    for i in range(len(points)):
+        for j in range(i + 1, len(points)):
+            d = points[j] - points[i]
+            pull = d / np.linalg.norm(d) ** 3
+            forces[i] += pull
+            forces[j] -= pull
+    return forces
+
+
+@kernels(1)
+def symmetric_distances(x, n):
+    out = np.zeros((len(x), len(x)))
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            out[i, j] = out[j, i] = np.sqrt(np.sum((x[i] - x[j]) ** 2))
+    return out
+
+
+@kernels(1)
+def rows(x, n):
+    out = np.empty_like(x)
+    for i, row in enumerate(x):
+        centred = row - row.mean()
+        out[i] = centred / np.abs(centred).max()
+    return out
+
+
+@kernels(2)
+def windows(x, n):
+    out = np.zeros_like(x)
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            out[i, j] = x[max(i - 1, 0) : i + 2, max(j - 2, 0) : j + 3].mean()
+    return out
+
+
+@kernels(2)
+def flattened_by_hand(x, n):
+    rows, columns = x.shape
+    out = np.empty(x.size)
+    for i in range(rows):
+        for j in range(columns):
+            out[i * columns + j] = x[i, columns - 1 - j]
+    return out
+
+
+@kernels(1)
+def every_other_in_place(x, n):
+    line = x[0]
+    for i in range(1, len(line) - 1, 2):
+        line[i] = line[i - 1] + line[i + 1]
+
+
+@kernels(1)
+def recurrence_in_each_row(x, n):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1] - 2, -1, -1):
+            x[i, j] += 0.5 * x[i, j + 1]
+
+
+@kernels(1)
+def private_array(x, n):
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        work = x[i].copy()
+        for j in range(1, len(work)):
+            k = j
+            while k > 0 and work[k - 1] > work[k]:
+                work[k - 1], work[k] = work[k], work[k - 1]
+                k -= 1
+        out[i] = work[2] + x[i, 2]
+    return out
+
+
+@kernels(1)
+def sparse_rows(x, n):
+    starts, values, columns = np.arange(len(x) + 1) * 3, x.ravel(), n.ravel()
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        span = slice(starts[i], starts[i + 1])
+        out[i] = values[span] @ x[0][columns[span]]
+    return out
+
+
+@kernels(0)
+def recurrence(x, n):
+    line, out = x.ravel(), np.empty(x.size)
+    level = 0.0
+    for i in range(x.size):
+        level = 0.9 * level + line[i]
+        out[i] = level
+    return out
+
+
+@kernels(0)
+def wavefront(x, n):
+    cost = np.zeros((x.shape[0] + 1, x.shape[1] + 1))
+    for i in range(1, x.shape[0] + 1):
+        for j in range(1, x.shape[1] + 1):
+            cost[i, j] = x[i - 1, j - 1] + min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
+    return cost
+
+
+@kernels(0)
+def first_above(x, n):
+    line = x.ravel()
+    for i in range(x.size):
+        if line[i] > 1:
+            return i
+    return -1
+
+
+@kernels(0)
+def scatter_keeps_the_last(x, n):
+    out = np.zeros(7)
+    for j in range(x.shape[1]):
+        out[n[0, j]] = x[0, j]
+    return out
+
+
+@kernels(0)
+def position_of_the_best(x, n):
+    best, where = -np.inf, 0
+    for j in range(x.shape[1]):
+        if x[0, j] > best:
+            best, where = x[0, j], j
+    return best, where
+
+
+@kernels(1)
+def elimination(x, n):
+    a = x[:, : len(x)] + 50 * np.eye(len(x))
+    for k in range(len(a)):
+        for i in range(k + 1, len(a)):
+            factor = a[i, k] / a[k, k]
+            for j in range(k, len(a)):
+                a[i, j] -= factor * a[k, j]
+    return a
+
+
+@kernels(2)
+def three_channels(x, n):
+    out = np.zeros((*x.shape, 3))
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            colour = np.array([x[i, j], 1.0, n[i, j]])
+            for _ in range(n[i, j]):
+                colour = colour[::-1] * 0.5 + colour
+            out[i, j] = colour
+    return out
+
+
+def checking(x, n):
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        assert x[i] < 100, "too large"
+        out[i] = x[n[i]] + math.sqrt(x[i]) + 1 / float(x[i] - 7) + int(n[i]) ** 15
+    return out
+
+
+def arguments(height, width):
+    rng = np.random.default_rng(height)
+    return {
+        "x": rng.normal(size=(height, width)),
+        "n": rng.integers(0, 7, (height, width), np.int32),
+    }

@@ -1,0 +1,80 @@
+"""Explicit loops run inside kernels, and in parallel only where that is safe."""
+
+import re
+
+import numpy as np
+import pytest
+from element_loop_cases import CASES, arguments, checking
+from porting_kit import needs_gpu_port, needs_port
+from three_ways import Traced, assert_same
+
+import kernelmatch as km
+from kernelmatch.compiler import UnportableError, write_ports
+from kernelmatch.compiler.codegen.subject import PortSubject
+
+TRACED, SMALL, LARGE = arguments(40, 50), arguments(7, 9), arguments(67, 90)
+ON_A_CPU = ("scalar_reductions", "pair_forces", "private_array")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_port_means_what_the_loop_does(name):
+    function, levels = CASES[name]
+    traced = Traced(function, **TRACED)
+    assert_same(traced.interpreted(**SMALL), traced.in_numpy(**SMALL))
+    assert_same(traced.port()(**SMALL), traced.in_numpy(**SMALL))
+    kernels = PortSubject(name, traced.trace).schedule.kernels
+    assert [len(kernel.levels) for kernel in kernels if hasattr(kernel, "levels")] == levels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_compiled_port_does_too(backend, name):
+    needs_gpu_port(backend, unless=name in ON_A_CPU)
+    traced = Traced(CASES[name][0], **TRACED)
+    assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("recurrence", r"line \d+ leaves a value of level that the next iteration needs"),
+        ("wavefront", r"line \d+ may write an element of cost that another iteration uses"),
+        ("first_above", "each iteration decides whether there is a next"),
+    ],
+)
+def test_a_serial_loop_is_explained(name, reason):
+    (text,) = PortSubject(name, Traced(CASES[name][0], **TRACED).trace).serial_loops.values()
+    assert re.fullmatch(rf"the loop at \w+\.py line \d+ runs in one thread, since {reason}", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error", "message"),
+    [
+        ("x", 100, km.KernelmatchError, "AssertionError: too large"),
+        ("x", -1, km.KernelmatchError, "math.sqrt is out of its domain"),
+        ("x", 7, km.KernelmatchError, "ZeroDivisionError"),
+        ("n", 50, km.Unsupported, "the port needs"),
+        ("n", 49, km.Unsupported, "integers of 64 bits"),
+    ],
+)
+def test_what_python_would_not_compute_fails_the_call(backend, name, value, error, message):
+    needs_port(backend)
+    traced = Traced(checking, np.linspace(0, 1, 50), np.arange(50) % 5 - 2)
+    run, like, bad = traced.port(backend), traced.in_numpy(), traced.arguments[name].copy()
+    bad[33] = value
+    with pytest.raises(error, match=message):
+        run(like, **{name: bad})
+    assert_same(run(), like)
+
+
+def test_a_long_loop_of_host_steps_is_refused():
+    def each_alone(x):
+        out = np.empty(len(x))
+        for i in range(len(x)):
+            out[i] = np.spacing(x[i]) + 1
+        return out
+
+    with pytest.raises(
+        UnportableError, match=r"single elements with np.spacing in it, \w+.py line"
+    ):
+        write_ports(each_alone, {"x": np.ones(50_000)}, "mine")
