@@ -74,7 +74,7 @@ def _changing_a_stored_record(x, steps=50):
 
 
 def _noisy(x):
-    return x + np.random.default_rng(0).random(x.shape)
+    return x + np.random.default_rng(0).spawn(1)[0].random(x.shape)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def _noisy(x):
         (_reusing_a_zip, 3, "a second loop over one zip", "in the for statement"),
         (_changing_a_stored_record, 2, "a list whose length depends on a loop", "np.array"),
         (lambda x: np.vectorize(lambda n: n or 1)(x), 0, "np.vectorize", "np.where"),
-        (_noisy, 1, "drawing random numbers", "pass them as an argument"),
+        (_noisy, 1, "Generator.spawn", ""),
     ],
 )
 def test_the_reason_names_the_line_and_a_rewrite(function, line, what, rewrite):
@@ -112,7 +112,7 @@ def test_the_reason_names_the_line_and_a_rewrite(function, line, what, rewrite):
 def test_a_handler_of_the_users_does_not_hide_a_refusal():
     def forgiving(x):
         try:
-            return x + np.random.rand()
+            return x + np.vectorize(abs)(x)
         except Exception:
             return x + 1
 

@@ -194,7 +194,7 @@ def test_a_library_object_is_a_private_parameter_only_if_it_follows_the_size(wra
 
     wrapped = wrap(lambda model: model.matrix @ model.x, inputs=make, sizes=100)
     (x,), parameters = wrapped.arguments(*wrapped.workloads())
-    assert list(parameters) == ["model_matrix"]
+    assert list(parameters) == ["model_rng", "model_matrix"]
     assert "1.25" not in describe_value(parameters["model_matrix"])
     np.testing.assert_array_equal(evaluate(wrapped.operation, [x], parameters).results[0], 1.25 * x)
 
@@ -284,7 +284,7 @@ def test_a_slow_function_is_called_once_on_its_examples(slow_at_full_size):
 def test_a_slow_function_of_one_size_is_checked_on_a_shorter_call(slow_at_full_size):
     def noisy(x, steps):
         slow_at_full_size(x, steps)
-        return x.reshape(20, 30) + np.random.default_rng().random()
+        return x.reshape(20, 30) + len(SEEN)
 
     with pytest.raises(km.KernelmatchError, match="is not deterministic"):
         analysed(noisy, np.ones(600), 50, step_counts=("steps",))

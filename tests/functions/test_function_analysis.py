@@ -1,6 +1,7 @@
 """Analysis finds a function's sizes, updates and parameters from its examples, with no worker."""
 
 import pickle
+import random
 from functools import cache
 
 import numpy as np
@@ -141,7 +142,7 @@ def test_named_values_fill_any_place_and_may_outgrow_a_default():
 @pytest.mark.parametrize(
     ("function", "examples", "message"),
     [
-        (lambda x: x + np.random.default_rng().random(), [X], "is not deterministic"),
+        (lambda x: x + random.SystemRandom().random(), [X], "is not deterministic"),
         (lambda x: None, [X], "returns nothing and changes none"),
         (lambda x: "text", [X], "returns a str"),
         (lambda x: x[x > 2], [X], "has an empty result"),

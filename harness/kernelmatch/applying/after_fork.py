@@ -22,6 +22,7 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.core.workers.channel import notify_parent
+from kernelmatch.plugins.pickling import dumps_with_source
 
 if TYPE_CHECKING:
     from kernelmatch.core.workers.group import WorkerGroup
@@ -88,10 +89,8 @@ def _worker_group(pid: int) -> WorkerGroup:
 
 
 def _pickle(value: object) -> bytes:
-    import cloudpickle
-
     try:
-        return bytes(cloudpickle.dumps(value))
+        return dumps_with_source(value)  # A trace needs the source for loops and draws.
     except Exception as error:
         raise KernelmatchError(
             "this backend's library cannot be used after a fork, and the call cannot be sent to a "

@@ -20,6 +20,7 @@ from kernelmatch.applying.device_arrays import download_if_on_device, host_place
 from kernelmatch.applying.device_call import apply_on_device, choose_for_device_arrays
 from kernelmatch.applying.dispatcher import Dispatcher
 from kernelmatch.applying.engine import ApplyEngine
+from kernelmatch.applying.forked_draws import CallGenerators, States
 from kernelmatch.applying.implementation_choice import (
     ChosenImplementation,
     ImplementationPreference,
@@ -87,8 +88,7 @@ def apply(
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     if not all(isinstance(stage, str | Operation) or is_plain_function(stage) for stage in stages):
         raise KernelmatchError(f"{operation!r} is not an operation; give a name or a function")
-    stage_list = chain_stages_of(operation, lambda function: PlainFunction(function_name(function)))
-    names, plain_functions = name_stages([stage_list])
+    names, plain_functions = _named_stages(operation)
     name = names[0] if names else plain_functions[0].name
     plugins = [plugins] if isinstance(plugins, str | os.PathLike | Definition) else list(plugins)
     decorated = [item for item in (*stages, implementation) if isinstance(item, Definition)]
@@ -101,11 +101,7 @@ def apply(
     notes: list[str] = []
     function_names = tuple(plain.name for plain in plain_functions)
     with apply_lock(), catalog_with([*plugins, *decorated], function_names) as catalog:
-        objects = (stage for stage in stages if callable(stage) and is_plain_function(stage))
-        functions = {
-            plain: load_function_cached(plain) if plain.path else next(objects)
-            for plain in plain_functions
-        }
+        functions = _load_functions(operation, plain_functions)
         own_keywords = _keywords_taken_by(catalog, name, functions)
         if out is not None and "out" in own_keywords:
             parameters["out"], out = out, None
@@ -125,17 +121,44 @@ def apply(
         except InheritedBackendError:
             sent = flat.function if flat and isinstance(flat.function, FlatFunction) else operation
             kwargs = {"backend": backend, "device": device, "from_run": preference.run}
-            returned = apply_in_worker(
-                apply,
+            generators = CallGenerators(functions.values(), call.args, call.kwargs)
+            returned, states = apply_in_worker(
+                _apply_from_states,
                 (sent, implementation, tuple(plugins)),
-                call.args,
+                (generators.states(), *call.args),
                 kwargs | dict(call.kwargs),
                 [*map(users_function, functions.values())],
             )
+            generators.set_states(states)
             results = copy_into_out(name, _as_tuple(returned), call.out)
     for note in merge_notes(notes):
         warnings.warn(note, stacklevel=2)
     return tuple(results) if len(results) > 1 else results[0]
+
+
+def _named_stages(operation: Any) -> tuple[Sequence[str], Sequence[PlainFunction]]:
+    stages = chain_stages_of(operation, lambda function: PlainFunction(function_name(function)))
+    return name_stages([stages])
+
+
+def _load_functions(
+    operation: Any, plain_functions: Sequence[PlainFunction]
+) -> dict[PlainFunction, Function]:
+    stages = operation.stages if isinstance(operation, Chain) else (operation,)
+    objects = (stage for stage in stages if callable(stage) and is_plain_function(stage))
+    return {
+        plain: load_function_cached(plain) if plain.path else next(objects)
+        for plain in plain_functions
+    }
+
+
+def _apply_from_states(
+    operation: Any, states: States, /, *args: Any, **kwargs: Any
+) -> tuple[Any, States]:
+    """Do a forked process's call in its worker, with that process's random states."""
+    functions = _load_functions(operation, _named_stages(operation)[1]).values()
+    call = partial(apply, operation, *args, **kwargs)
+    return CallGenerators(functions, args, kwargs).call_from(states, call)
 
 
 @dataclass(frozen=True)

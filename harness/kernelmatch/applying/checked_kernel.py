@@ -18,6 +18,7 @@ from kernelmatch.core.arrays import Array, HostInput
 from kernelmatch.core.call_signature import CallSignature
 from kernelmatch.core.definitions import Implementation, Inputs, Operation
 from kernelmatch.core.errors import Unsupported
+from kernelmatch.core.randomness.reseeding import not_for_caller
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.diagnosis import wrong_values_error
@@ -119,8 +120,9 @@ class CheckedKernel:
         can_be_looser = operation.has_measured_tolerance or operation.chain_expectations
         with reference_errors(operation):
             problem = solve(strict, "your data", host_inputs)
-        returned = self._compiled.kernel(*out, *inputs, **parameters)
-        with implementation_errors(self._implementation):
+        with not_for_caller():
+            returned = self._compiled.kernel(*out, *inputs, **parameters)
+        with implementation_errors(self._implementation), not_for_caller():
             results = self._host_results(problem.signature, returned, out, inputs)
             if can_be_looser and not problem.accepts(results):
                 problem = solve(operation, "your data", host_inputs)
@@ -128,7 +130,12 @@ class CheckedKernel:
                 raise wrong_values_error(problem, mismatch, results)
             if problem.unchecked_share > MAX_UNCHECKED_SHARE:
                 self._check_fewer_steps(problem)
-        return returned
+        if operation.generators is None:
+            return returned
+        # That call had the reference's draws, so the caller's result takes another.
+        for index in problem.signature.updated_indices if self._backend.has_mutable_arrays else ():
+            self._backend.upload(inputs[index], host_inputs.arrays[index])
+        return self._compiled.kernel(*out, *inputs, **parameters)
 
     def _check_fewer_steps(self, problem: Problem) -> None:
         """After a chaotic loop almost any result passes, so the same data must pass earlier."""

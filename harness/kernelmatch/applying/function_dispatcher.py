@@ -32,6 +32,7 @@ from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError, UnavailableError
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.randomness.generators import generators_among
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.chain_stage import require_usable_as_stage
@@ -90,6 +91,7 @@ class FunctionDispatcher(Dispatcher):
         settings = self._remaining_settings(operation, specialisations)
         values = self._first_arguments.values
         settings |= {name: values[name] for name in specialisations[0].changing_parameters}
+        settings |= {} if first.is_stage else generators_among(values)
         plan = plan_with_notes(
             catalog, operation, inputs, settings, user.nodata, notes, self._calls
         )

@@ -20,6 +20,7 @@ from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Implementation, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.randomness.reseeding import drawing_for_caller
 from kernelmatch.verification.buffers import KernelBuffers, KernelCall
 from kernelmatch.verification.evaluate import generate
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
@@ -51,6 +52,12 @@ class KernelExecutor:
         self._compiled, self._probes = self._verified.compiled, self._verified.probes
         self._pipeline = TransferPipeline(backend, operation)
         self._row_checked_signatures: set[CallSignature] = set()
+        parts = [stage.operation for stage in operation.stages] or [operation]
+        self._generators = {
+            f"{name} of {part.name}": generator
+            for part in parts
+            for name, generator in (part.generators or {}).items()
+        }
 
     @property
     def checks_user_data(self) -> bool:
@@ -111,6 +118,7 @@ class KernelExecutor:
         with (
             implementation_errors(self._implementation),
             checking_result(self._verified.checked_kernels, task.arrays),
+            drawing_for_caller(self._generators, task.parameters),
         ):
             self._pipeline.submit(task)
 
@@ -133,6 +141,7 @@ class KernelExecutor:
         with (
             implementation_errors(self._implementation),
             checking_result(self._verified.checked_kernels),
+            drawing_for_caller(self._generators, parameters),
         ):
             buffers = KernelBuffers(self._backend, signature)
             buffers.set_inputs(inputs)

@@ -12,6 +12,7 @@ from kernelmatch.core.arrays import Array, HostInput, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.randomness.reseeding import drawing_for_caller
 from kernelmatch.functions.behaviour import native_copy, result_arrays
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.transfers.pipeline import PipelineTask
@@ -74,7 +75,7 @@ class NumpyExecutor:
             name: _protected(np.asarray(array), is_writable=name in writable)
             for name, array in zip(operation.input_names, task.arrays, strict=True)
         }
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), drawing_for_caller(operation.generators, task.parameters):
             returned = self._function(*inputs.values(), **task.parameters)
         updated = [inputs[name] for name in operation.updates]
         # A result may be a view of an input, or a buffer that the function fills again.

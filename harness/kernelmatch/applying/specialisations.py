@@ -15,6 +15,7 @@ from kernelmatch.core.flat_results import ResultLayout
 from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
+from kernelmatch.core.randomness.generators import generators_among
 from kernelmatch.core.silenced_output import silenced_output
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.functions.analysis import analyse_one_call
@@ -91,8 +92,10 @@ class SpecialisationCache:
         self._name, self._function, self._options = plain.name, function, options
         nodes = function.structure.nodes if isinstance(function, FlatFunction) else ()
         held, parameters = {part for n in nodes for _, part in n.entries}, arguments.parameters
-        self._held = tuple((k, repr(v)) for k, v in parameters.items() if k in held)
-        with_types = {k: type(v) if k in held else v for k, v in parameters.items()}
+        # Each call brings its own generators, though a chain's stage keeps those that it has.
+        passed = set() if plain.is_stage else generators_among(parameters).keys()
+        self._held = tuple((k, repr(v)) for k, v in parameters.items() if k in held - passed)
+        with_types = {k: type(v) if k in held | passed else v for k, v in parameters.items()}
         # A function with no key gets a unique one, so only this cache object finds its entries.
         code = code_key(plain.name, function, with_types) or object()
         self._key = plain, code, options, arguments.positional, tuple(arguments.arrays)

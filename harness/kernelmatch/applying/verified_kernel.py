@@ -13,6 +13,7 @@ from kernelmatch.backends.base import Backend
 from kernelmatch.core import disk_cache
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.randomness.reseeding import reseeded
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.build import build_kernel
 from kernelmatch.verification.probes import Probes
@@ -80,7 +81,9 @@ def _build_and_verify(
     ):
         if compiled is None:
             kernel = backend.code_cache.wrap(implementation(backend.device))
-            compiled = CompiledKernel(kernel, implementation.returns)
+            compiled = CompiledKernel(
+                reseeded(kernel, operation.generators), implementation.returns
+            )
         return compiled, _verify(operation, compiled, backend, key), key
 
 

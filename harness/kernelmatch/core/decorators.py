@@ -21,6 +21,7 @@ from kernelmatch.core.definitions import (
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.python_signatures import signature_of
+from kernelmatch.core.randomness.reseeding import generators_used_by
 from kernelmatch.core.search_space import validate_space
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import require_among
@@ -53,6 +54,7 @@ def operation(
     doubts: Callable[..., Iterable[tuple[str, str]]] | None = None,
     name: str | None = None,
     step_counts: str | Sequence[str] | Mapping[str, float] = (),
+    draws: bool = False,
 ) -> Callable[[Callable[..., Any]], Operation]:
     """Declare an operation by its reference, whose results fix the outputs' shapes and dtypes.
 
@@ -89,6 +91,8 @@ def operation(
     step_counts: the integer parameters that limit a loop. Kernels are also verified with small
         values of them, where rounding has not yet built up. A dict names durations instead, each
         with the length of a step, as in `{"t_end": 0.01}`.
+    draws: the reference draws random numbers, and kernels make the same draws. Its generators are
+        reseeded for each call that is checked or timed.
     """
     step_names = (step_counts,) if isinstance(step_counts, str) else tuple(step_counts)
     step_lengths = dict(step_counts) if isinstance(step_counts, Mapping) else {}
@@ -142,6 +146,7 @@ def operation(
                 doubts=doubts,
                 step_counts=step_names,
                 step_lengths=step_lengths,
+                generators=(generators_used_by(reference, defaults) or {}) if draws else None,
             ),
         )
 

@@ -126,6 +126,8 @@ class Operation:
     """The parameters that limit a loop, so that a smaller value makes a shorter call."""
     step_lengths: Mapping[str, float] = field(default_factory=dict)
     """For each of those that is a duration and no count, how much of it one step takes."""
+    generators: Mapping[str, Any] | None = None
+    """The random generators that it reaches other than as parameters. None if it never draws."""
 
     @property
     def unconverted_inputs(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.randomness.generators import describe_generator, is_generator
 from kernelmatch.core.text import suggest_names
 from kernelmatch.core.tracebacks import without_paths
 
@@ -53,6 +54,8 @@ def describe_settings(settings: Mapping[str, Any]) -> str:
 
 def describe_value(value: Any) -> str:
     """Return a value as text. An array gives only its shape and a hash, since it is private."""
+    if is_generator(value):
+        return describe_generator(value)
     if is_shown_in_full(value):
         return without_paths(value.__name__ if isinstance(value, type) else str(value))[:200]
     if hasattr(value, "__array__"):
@@ -65,6 +68,11 @@ def describe_value(value: Any) -> str:
         kind = type(value).__name__
         content = ascii(text).encode()
     return f"{kind}#{hashlib.sha256(content).hexdigest()[:8]}"
+
+
+def comparable_text(value: Any) -> str:
+    """Return text that is equal for equal parameters. Generators of one kind are reseeded alike."""
+    return describe_generator(value) if is_generator(value) else repr(value)
 
 
 def is_shown_in_full(value: Any) -> bool:

@@ -12,6 +12,7 @@ from kernelmatch.core.arrays import Array, to_native
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parameter_values import coerce_settings
 from kernelmatch.core.python_signatures import effective_signature, forwards_arguments
+from kernelmatch.core.randomness.generators import is_generator_object
 from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.functions.examples import as_example
 from kernelmatch.functions.loading import Function
@@ -112,10 +113,13 @@ def bind_examples(
     given |= {key: rng.random(_RANDOM_IMAGE_SHAPE, np.float32) for key in missing}
 
     # Numeric defaults become parameters too, so that reports show them and users can vary them.
+    # So do generators, since a check replaces those and a port needs them.
     values = {
         arg.name: given.get(arg.name, arg.default)
         for arg in declared
-        if arg.name in given or isinstance(arg.default, numbers.Number | np.bool_)
+        if arg.name in given
+        or isinstance(arg.default, numbers.Number | np.bool_)
+        or is_generator_object(arg.default)
     }
     integers = [k for k, v in given.items() if isinstance(v, int | np.integer) and v is not True]
     lengths = [k for k in integers if k not in varied and (k in required or k not in by_name)]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import user_package_of
 from kernelmatch.core.flat_results import ResultLayout, find_results, is_nested
+from kernelmatch.core.randomness.missing_seeds import with_missing_seeds
+from kernelmatch.core.randomness.reseeding import Reseeding, drawing_for_caller, generators_used_by
+from kernelmatch.core.randomness.search import find_random_uses
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.flattening import require_independent_leaves
@@ -49,6 +52,8 @@ class FunctionBehaviour:
     """If its results are nested, this says where each of them is."""
     handed_back: tuple[str, ...] = ()
     """For each of the signature's outputs, the name of the input that it is, or else ""."""
+    draws: bool = False
+    """Whether it drew random numbers, or made or seeded a generator."""
 
     @property
     def is_slow(self) -> bool:
@@ -83,12 +88,21 @@ class _NestedResults(tuple[Any, ...]):
     layout: ResultLayout
 
 
+class _CallOnCopies(NamedTuple):
+    """What a function returned, the copies that it was given, and whether it drew."""
+
+    returned: Any
+    copies: dict[str, Array]
+    draws: bool
+
+
 @dataclass(frozen=True)
 class _ObservedCall:
     """One call on copies of the examples."""
 
     returned: Any
     copies: dict[str, Array]
+    draws: bool
     snapshots: list[tuple[Array, Array]]
     """Each returned array with a copy, since a later call may write to the same buffer."""
     changed: list[str]
@@ -123,43 +137,48 @@ def observe(
         raise CallFailedError(f"{name} has an empty result on these examples; give others")
     if repeat is None:
         return replace(behaviour, is_confirmed=False), first
-    returned, copies = repeat
+    returned, copies, _ = repeat
     second = result_arrays(name, returned, [copies[key] for key in updates])
-    notes = (*_require_deterministic(name, first, second), *behaviour.notes)
+    notes = (*_require_deterministic(name, function, first, second), *behaviour.notes)
     return replace(behaviour, notes=notes), first
 
 
 def observe_once(
     name: str, function: Function, arguments: BoundArguments
 ) -> tuple[FunctionBehaviour, list[Array]]:
-    """Like `observe`, but with a single call unless the function writes to an input."""
+    """Like `observe`, but with a single call unless the function writes to an input.
+
+    The results are the caller's, so they come from the caller's own generators.
+    """
     try:
-        call = _observe_call(name, function, arguments, writable=())
+        call = _observe_call(name, function, arguments, writable=(), is_for_caller=True)
     except CallFailedError:
-        call = _observe_call(name, function, arguments, writable=arguments.arrays)
+        call = _observe_call(name, function, arguments, arguments.arrays, is_for_caller=True)
         updates = _written_inputs(function, arguments, call)
         return _describe(name, function, arguments, call, updates)
     return _describe(name, function, arguments, call, call.changed)
 
 
 def _observe_call(
-    name: str, function: Function, arguments: BoundArguments, writable: Collection[str]
+    name: str,
+    function: Function,
+    arguments: BoundArguments,
+    writable: Collection[str],
+    is_for_caller: bool = False,
 ) -> _ObservedCall:
     examples = arguments.arrays
     start, cpu_start = time.perf_counter(), time.thread_time()
     try:
-        returned, copies = _call_on_copies(function, arguments, writable)
+        returned, copies, draws = _call_on_copies(function, arguments, writable, is_for_caller)
     except (Exception, SystemExit) as error:
         raise _call_error(name, arguments, error) from None
     seconds, cpu_seconds = time.perf_counter() - start, time.thread_time() - cpu_start
     changed = [k for k in examples if not identical(to_native(copies[k]), to_native(examples[k]))]
     snapshots = [(array, np.array(array)) for array in result_arrays(name, returned, [])]
-    return _ObservedCall(returned, copies, snapshots, changed, seconds, cpu_seconds)
+    return _ObservedCall(returned, copies, draws, snapshots, changed, seconds, cpu_seconds)
 
 
-def _repeat_call(
-    name: str, function: Function, arguments: BoundArguments
-) -> tuple[Any, dict[str, Array]]:
+def _repeat_call(name: str, function: Function, arguments: BoundArguments) -> _CallOnCopies:
     try:
         return _call_on_copies(function, arguments, writable=arguments.arrays)
     except Exception as error:
@@ -206,6 +225,7 @@ def _describe(
         (f"{name} returns a view, so its times include a copy of that",) if returns_views else (),
         result_layout=call.returned.layout if isinstance(call.returned, _NestedResults) else None,
         handed_back=tuple(input_names.get(id(output), "") for output in outputs),
+        draws=call.draws,
     )
     return behaviour, results
 
@@ -230,19 +250,30 @@ def result_arrays(name: str, returned: Any, updated: Sequence[Array]) -> list[Ar
 
 
 def _call_on_copies(
-    function: Function, arguments: BoundArguments, writable: Collection[str]
-) -> tuple[Any, dict[str, Array]]:
-    """Return what the function returned, and the copies that it was given.
-
-    Every input is copied, because `ufunc.at` and some compiled code write to read-only arrays.
-    """
+    function: Function,
+    arguments: BoundArguments,
+    writable: Collection[str],
+    is_for_caller: bool = False,
+) -> _CallOnCopies:
+    """Every input is copied, since `ufunc.at` and some compiled code write to read-only arrays."""
     copies = {key: native_copy(array) for key, array in arguments.arrays.items()}
     for key, array in copies.items():
         array.flags.writeable = key in writable
-    kwargs = {**arguments.values, **copies}
-    args = [kwargs.pop(key) for key in arguments.positional]
-    with np.errstate(all="ignore"):
-        returned = function(*args, **kwargs)
+
+    def call(function: Function, parameters: Mapping[str, Any]) -> Any:
+        kwargs = {**parameters, **copies}
+        args = [kwargs.pop(key) for key in arguments.positional]
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+
+    generators = generators_used_by(function, arguments.parameters)
+    if is_for_caller or generators is None:
+        with drawing_for_caller(generators, arguments.parameters):
+            returned, draws = call(function, arguments.values), False
+    else:
+        with Reseeding(generators, arguments.values) as reseeding:
+            returned = call(with_missing_seeds(function), reseeding.parameters)
+            draws = reseeding.has_drawn()
     package = user_package_of(function)
     if is_nested(returned, package):
         found = list(find_results(returned, package, lambda value: False))
@@ -252,7 +283,7 @@ def _call_on_copies(
         layout.record_returned(returned, found)
         returned = _NestedResults(result.value for result in found)
         returned.layout = layout
-    return returned, copies
+    return _CallOnCopies(returned, copies, draws)
 
 
 def _fails_if_read_only(function: Function, arguments: BoundArguments, key: str) -> bool:
@@ -309,7 +340,9 @@ def _call_error(
     return kind(f"{name} fails {when}: {summary}; {fix}\n{detail}".rstrip())
 
 
-def _require_deterministic(name: str, first: list[Array], second: list[Array]) -> list[str]:
+def _require_deterministic(
+    name: str, function: Function, first: list[Array], second: list[Array]
+) -> list[str]:
     """Raise if two calls' results differ by more than rounding. Return a note if they do differ."""
     if [(a.shape, a.dtype) for a in first] == [(b.shape, b.dtype) for b in second]:
         pairs = list(zip(first, second, strict=True))
@@ -317,10 +350,15 @@ def _require_deterministic(name: str, first: list[Array], second: list[Array]) -
             return []
         if all(_equal_but_for_rounding(a, b) for a, b in pairs):
             return [f"{name} is not deterministic: two calls on the same inputs differ by rounding"]
+    fix = (
+        "fill all of any np.empty, and if a library, a method or `spawn` makes its random "
+        "numbers, give that a seed or a generator that is an argument"
+    )
+    if find_random_uses(function).uses_numbas_generator:
+        fix = "Numba has a generator of its own, so draw from a np.random.Generator argument"
     raise KernelmatchError(
         f"{name} is not deterministic: two calls on the same inputs give different results, so "
-        "nothing can be verified; seed its random numbers or pass them in, and fill all of any "
-        "np.empty"
+        f"nothing can be verified; {fix}"
     )
 
 

@@ -8,18 +8,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import update_wrapper
 from pathlib import Path
+from typing import Any
 
 from kernelmatch.backends import backend_class, open_backend
+from kernelmatch.backends.abilities.numpy_compiler import RefusedError
+from kernelmatch.backends.numpy_swapper import NO_DRAWS
 from kernelmatch.core.definitions import Definition, Device, Implementation, Kernel
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.randomness.generators import generators_among
+from kernelmatch.core.randomness.search import find_random_uses
+from kernelmatch.functions.array_work import works_on_arrays
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, load_function, unpickle_if_flat
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.functions.straight_code import as_straight_code
+from kernelmatch.plugins.chains.implementations import SERIAL
 from kernelmatch.workloads.problem_store import load_mapped
 
 _BYTECODE_COMPILERS = ("torch",)
@@ -85,11 +92,55 @@ def _as_is(
         assert backend.numpy_compiler is not None
         adapt = None if info.has_kernel_signature and flat is own_code else to_kernel
         is_serial = name.name == backend.serial_name
-        return backend.numpy_compiler.compile(own_code, dtypes, adapt, serial=is_serial)
+        if name.backend == BASELINE_BACKEND:
+            return backend.numpy_compiler.compile(own_code, dtypes, adapt)
+        is_numba = bool(backend.serial_name)
+        _require_numpys_draws(name, info, function, is_numba)
+        if not (is_numba or info.arguments.arrays):
+            _require_array_work(to_kernel(own_code), info)
+        kernel = backend.numpy_compiler.compile(own_code, dtypes, adapt, serial=is_serial)
+        return kernel if is_numba else _without_generators(kernel, info)
 
     # This makes reports show the user's function as the implementation's source.
     update_wrapper(build, own_code, assigned=(), updated=())
     return Implementation(name.operation, name.backend, name.name, build, returns=True)
+
+
+def _require_numpys_draws(
+    name: ImplementationId, info: FunctionInfo, function: Function, is_numba: bool
+) -> None:
+    """Refuse a library that would draw other numbers than NumPy, or only while it compiles.
+
+    Only Numba can draw from NumPy's generators, and only from one that is an argument.
+    """
+    uses = find_random_uses(function, info.arguments.values)
+    # The other libraries are given stand-ins, which refuse a draw in any branch that is taken.
+    keeps_numpy = is_numba or name.backend in _BYTECODE_COMPILERS
+    if (keeps_numpy and (uses.generators or uses.seeds)) or (info.behaviour.draws and not is_numba):
+        raise RefusedError(
+            f"{info.name} draws random numbers, and unchanged in {name.backend} it would not get "
+            "NumPy's" + ("; pass it a np.random.Generator" if is_numba else "")
+        )
+    if info.behaviour.draws and name.name != SERIAL and "prange" in uses.names:
+        raise RefusedError("threads would draw from one generator, in no fixed order")
+
+
+def _without_generators(kernel: Kernel, info: FunctionInfo) -> Kernel:
+    """Replace the generators that the examples left unused, since other values may use them."""
+    unused = dict.fromkeys(generators_among(info.arguments.values), NO_DRAWS)
+
+    def call(*arrays: Any, **parameters: Any) -> Any:
+        return kernel(*arrays, **parameters | unused)
+
+    return call if unused else kernel
+
+
+def _require_array_work(kernel: Kernel, info: FunctionInfo) -> None:
+    if not works_on_arrays(_without_generators(kernel, info), info.arguments.values):
+        raise RefusedError(
+            f"{info.name} takes no array, and computes in Python more than on whole arrays, so "
+            "its work would not be done on the device"
+        )
 
 
 def _in_call_order(info: FunctionInfo) -> list[str]:

@@ -14,6 +14,8 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL
+from kernelmatch.core.randomness.reseeding import generators_used_by
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
@@ -129,7 +131,9 @@ def export_plugin(
         imports="\n\n".join(group for group in import_groups if group),
         source=f"\n{excerpt.body}" if starts_with_function else excerpt.body,
         generator=generator,
-        options=_operation_options(info, operation, generator_name, needs_examples, maker),
+        options=_operation_options(
+            info, function, operation, generator_name, needs_examples, maker
+        ),
         reference=unused("reference"),
         signature=signature,
         docstring=_docstring_line(own_code),
@@ -138,6 +142,8 @@ def export_plugin(
         plain=unused("with_numpy"),
     )
     if ports.text:
+        if f"{GENERATORS_GLOBAL}[" in ports.text:
+            text += f"\n\n{GENERATORS_GLOBAL} = {unused('reference')}.generators\n"
         text += f"\n\n{ports.text_for_file().strip()}\n"
 
     notes = _refusal_notes(ports.refused)
@@ -243,6 +249,7 @@ def _generator_source(
 
 def _operation_options(
     info: FunctionInfo,
+    function: Function,
     operation: str,
     generator: str,
     needs_examples: bool,
@@ -261,6 +268,8 @@ def _operation_options(
             options[key] = _tuple_source(f'"{name}"' for name in names)
     if info.step_lengths:
         options["step_counts"] = json.dumps(info.step_lengths)
+    if generators_used_by(function, info.arguments.parameters) is not None:
+        options["draws"] = "True"
     return "\n".join(f"    {key}={value}," for key, value in options.items())
 
 

@@ -1,6 +1,8 @@
 """Write the values that an exported plug-in needs as source, and keep track of what that names."""
 
 import math
+import random
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.randomness.generators import describe_generator, is_generator
 from kernelmatch.plugins.loader import PACKAGE_PREFIX
 
 
@@ -34,6 +37,8 @@ class ExportNames:
     def source_of(self, value: Any, name: str = "a value") -> str:
         if isinstance(value, np.generic):
             return f"np.{value.dtype.name}({self.source_of(value.item())})"
+        if is_generator(value):
+            return self._generator_source(value)
         if isinstance(value, np.dtype):
             return f'np.dtype("{value.name}")'
         if isinstance(value, float) and not math.isfinite(value):
@@ -54,3 +59,13 @@ class ExportNames:
         if module.__name__ != "builtins":
             self.imports.append(f"from {module.__name__} import {qualname.partition('.')[0]}")
         return qualname
+
+    def _generator_source(self, generator: Any) -> str:
+        """Return source for a new generator of the same kind. Each check will seed it."""
+        if generator is random or isinstance(generator, random.Random):
+            self.imports.append("import random")
+            return "random" if generator is random else "random.Random()"
+        if generator is np.random:
+            return "np.random"
+        source = re.sub(r"(\w+)", r"np.random.\1", describe_generator(generator))
+        return source.replace(")", "())") if source.endswith(")") else f"{source}()"

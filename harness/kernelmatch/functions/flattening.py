@@ -15,6 +15,7 @@ from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import ArgumentStructure, FlatFunction, user_package_of
 from kernelmatch.core.function_uses import closure_values
 from kernelmatch.core.parameter_values import MAX_NUMBERS_SHOWN
+from kernelmatch.core.randomness.generators import is_generator_object
 from kernelmatch.core.structure import Flattener, Part, is_container
 from kernelmatch.functions.arguments import declared_arguments
 from kernelmatch.functions.examples import is_array, is_data
@@ -104,7 +105,7 @@ class _CallFlattener:
         self._rules, self._package = rules, user_package
 
     def is_structure(self, value: Any) -> bool:
-        """Return whether an argument is a container that holds arrays, or numbers with names."""
+        """Return whether an argument is a container that holds arrays, or named parameters."""
         if self._is_leaf(value) or isinstance(value, MethodType):
             return False
         if type(value) in (tuple, list):
@@ -116,7 +117,7 @@ class _CallFlattener:
                 return False
         flattener = Flattener(self._is_leaf, self._is_array)
         flattener.add(value, "")
-        return any(self._is_array(v) or _is_number(v) for v in flattener.leaves.values())
+        return any(self._is_argument("", leaf) for leaf in flattener.leaves.values())
 
     def flatten(
         self,
@@ -165,6 +166,7 @@ class _CallFlattener:
                 if arg.default is not arg.empty:
                     # Any other default is never passed, and says nothing of a setting's type.
                     is_typed = _is_number(arg.default) or isinstance(arg.default, str)
+                    is_typed |= is_generator_object(arg.default)
                     defaults[arg.name] = arg.default if is_typed else None
 
         nodes = tuple(flattener.nodes)
@@ -186,7 +188,8 @@ class _CallFlattener:
         return FlatCall(flat, list(flat_args.values()), flat_kwargs, holds_arrays)
 
     def _is_argument(self, name: str, leaf: Any) -> bool:
-        return self._is_array(leaf) or _is_number(leaf) or name in self._rules.as_parameters
+        is_parameter = _is_number(leaf) or is_generator_object(leaf)
+        return self._is_array(leaf) or is_parameter or name in self._rules.as_parameters
 
     def _is_array(self, value: Any) -> bool:
         """A subclass or a data frame would lose what it adds to an array, so it is a constant."""

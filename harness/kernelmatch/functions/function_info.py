@@ -10,6 +10,7 @@ from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import collection_to_tuple
 from kernelmatch.core.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
 from kernelmatch.core.flat_function import users_function
+from kernelmatch.core.randomness.reseeding import generators_used_by
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.stated_tolerance import StatedTolerance
@@ -131,6 +132,7 @@ class FunctionInfo:
             size_arguments={name: parameters[name] for name in self.length_names},
             step_counts=self.step_counts,
             step_lengths=self.step_lengths,
+            generators=generators_used_by(function, parameters),
         )
 
     def datasets(self) -> list[Dataset]:

@@ -16,6 +16,7 @@ from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.parameter_values import require_known_parameters
 from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, WrappedFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
+from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 from kernelmatch.core.workers.worker import ReportStep
@@ -48,6 +49,7 @@ _PLUGIN_HEADER = f"""{PORT_IMPORTS}\
 from kernelmatch.functions.definitions import load_stored_definitions
 
 {DEFINITIONS_GLOBAL} = load_stored_definitions(__file__)
+{GENERATORS_GLOBAL} = {DEFINITIONS_GLOBAL}[0].generators
 
 """
 _MADE_PLUGIN = f"""\

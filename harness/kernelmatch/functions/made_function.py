@@ -24,7 +24,7 @@ from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, load_functions, pickle_if_flat, unpickle_if_flat
 from kernelmatch.functions.made_analysis import analyse_made_examples, made_operation, small_calls
 from kernelmatch.functions.maker import ExampleMaker, MadeExamples, differing_constants
-from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts
+from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts, give_generators
 from kernelmatch.functions.variants import FunctionVariant, join_variants
 from kernelmatch.functions.wrapping import PortGenerator, analyse_and_port
 from kernelmatch.plugins.loader import load_path
@@ -252,7 +252,9 @@ def load_made_definitions(plugin_file: str) -> list[Definition]:
         else:
             operation, generator = info.operation(function), info.datasets()[0].generate
         implementations = unported_implementations(info, function, refused, made.request.device)
-        implementations += [port for port in ports[file] if isinstance(port, Implementation)]
+        own_ports = [port for port in ports[file] if isinstance(port, Implementation)]
+        give_generators(own_ports, operation.generators)
+        implementations += own_ports
         variants.append(
             FunctionVariant(examples.options, info.arguments, operation, generator, implementations)
         )

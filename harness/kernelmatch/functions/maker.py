@@ -122,8 +122,7 @@ def differing_constants(first: Function, second: Function) -> set[str]:
         return set()
 
     def is_same(a: Any, b: Any) -> bool:
-        # A function that draws from a generator is refused, so its state cannot matter.
-        if a is b or isinstance(a, np.random.Generator | np.random.RandomState):
+        if a is b:
             return True
         with suppress(FingerprintError):
             return Fingerprint().digest(a) == Fingerprint().digest(b)

@@ -1,6 +1,6 @@
 """Ask the compiler for a function's ports. A failure becomes a reason, and never stops the run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO, NamedTuple
@@ -12,6 +12,8 @@ from kernelmatch.compiler import Ports, UnportableError, write_ports
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Implementation
 from kernelmatch.core.libraries import PORTED_BACKENDS
+from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL, Generators
+from kernelmatch.core.randomness.reseeding import generators_used_by
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, source_location
@@ -69,6 +71,7 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
         with cpu_time_limit(_MAX_TRACE_SECONDS), np.errstate(all="ignore"):
             ports = write_ports(function, info.arguments.values, operation)
         implementations = _implementations_in(ports)
+        give_generators(implementations, generators_used_by(function, info.arguments.parameters))
         return GeneratedPorts(
             ports.text,
             implementations,
@@ -85,6 +88,12 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
     except Exception as error:
         reason = f"{location} could not be traced, so it has no port: {describe_error(error)[0]}"
     return GeneratedPorts("", [], dict.fromkeys(PORTED_BACKENDS, reason))
+
+
+def give_generators(ports: Iterable[Implementation], generators: Generators | None) -> None:
+    """Put the function's generators where the text of its ports looks for them."""
+    for port in ports:
+        port.build.__globals__[GENERATORS_GLOBAL] = generators
 
 
 def _implementations_in(ports: Ports) -> list[Implementation]:

@@ -26,7 +26,8 @@ from kernelmatch.core.definitions import (
     Operation,
 )
 from kernelmatch.core.errors import Unsupported
-from kernelmatch.core.parameter_values import coerce_settings, describe_settings
+from kernelmatch.core.parameter_values import coerce_settings, comparable_text, describe_settings
+from kernelmatch.core.randomness.missing_seeds import with_missing_seeds
 from kernelmatch.core.sizes import Size
 from kernelmatch.functions.arguments import BoundArguments
 
@@ -110,11 +111,14 @@ def _joined_implementation(
     shown = next((found for found in implementations if not found.is_refusal), implementations[0])
     if all(found.build is shown.build for found in implementations):
         return shown
+    draws = variants[0].operation.generators is not None
 
     def build(device: Device, **configuration: Any) -> Kernel:
         @cache
         def kernel_of(implementation: Implementation) -> Kernel:
-            return implementation.build(device, **configuration if implementation.space else {})
+            kernel = implementation.build(device, **configuration if implementation.space else {})
+            # It is built too late for whoever reseeds the joined kernel to find it.
+            return with_missing_seeds(kernel) if draws else kernel
 
         layout_of = open_backend(shown.backend, device_name).arrays.layout_of
         return _dispatching_kernel(
@@ -181,4 +185,4 @@ def _count_equal(example: Mapping[str, Any], parameters: Mapping[str, Any]) -> i
 
 def _kind(parameter: Any) -> object:
     """Return what a trace may depend on: a number's type, or any other value itself."""
-    return type(parameter) if isinstance(parameter, numbers.Number) else repr(parameter)
+    return type(parameter) if isinstance(parameter, numbers.Number) else comparable_text(parameter)

@@ -33,7 +33,8 @@ class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
-            return _restore_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
+            # From version 3 on, the bytes depend on reference counts, and equal code could differ.
+            return _restore_code, (marshal.dumps(value, 2), linecache.getlines(value.co_filename))
         try:
             return super().reducer_override(value)
         except NameError:
@@ -57,7 +58,7 @@ def _restore_code(marshalled: bytes, lines: list[str]) -> CodeType:
     return code
 
 
-def _dumps(value: object) -> bytes:
+def dumps_with_source(value: object) -> bytes:
     stream = io.BytesIO()
     _SourcePickler(stream).dump(value)
     return stream.getvalue()
@@ -72,7 +73,7 @@ def pickle_definitions(definitions: list[Any]) -> bytes:
                 "pass its name, or decorate it with @km.operation or @km.implementation"
             )
     try:
-        return _dumps(_with_related_definitions(definitions))
+        return dumps_with_source(_with_related_definitions(definitions))
     except Exception as error:
         raise KernelmatchError(
             f"these definitions cannot be sent to a worker ({error}); create device objects "
@@ -83,7 +84,7 @@ def pickle_definitions(definitions: list[Any]) -> bytes:
 def pickle_function(function: Callable[..., Any]) -> PlainFunction:
     name = function_name(function)
     try:
-        pickled = _dumps(function)
+        pickled = dumps_with_source(function)
     except Exception as error:
         raise KernelmatchError(
             f"{name} cannot be sent to a worker ({error}); keep open files, locks and device "

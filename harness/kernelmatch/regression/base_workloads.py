@@ -11,7 +11,7 @@ from kernelmatch.core.call_signature import CallSignature
 from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.parameter_values import coerce_settings, describe_settings
+from kernelmatch.core.parameter_values import coerce_settings, comparable_text, describe_settings
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.tracebacks import describe_error
@@ -89,7 +89,7 @@ class _BaseFunctionWorker:
         changed = {
             key: value
             for key, value in head_defaults.items()
-            if repr(value) != repr(parameters[key])
+            if comparable_text(value) != comparable_text(parameters[key])
         }
         mismatch = _result_mismatch(operation, problem, parameters)
         problem = replace(problem, parameters=parameters)

@@ -15,6 +15,7 @@ from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import KernelmatchError, Unsupported
+from kernelmatch.core.randomness.reseeding import not_for_caller
 from kernelmatch.verification.evaluate import returned_outputs
 from kernelmatch.verification.return_values import IMMUTABLE_ADVICE, checked_returns
 
@@ -127,7 +128,8 @@ class KernelBuffers:
         """Find by a trial call whether a kernel does `out[:] = low, high` or `low, high = out`."""
         compiled.packs_scalars = True
         try:
-            self.bind(compiled, parameters).run()
+            with not_for_caller():
+                self.bind(compiled, parameters).run()
         except Exception as error:
             del self._aliases[compiled]
             if isinstance(error, Unsupported):

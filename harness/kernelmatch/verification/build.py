@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.core.randomness.reseeding import reseeded
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.chain_kernel import ChainKernel
 
@@ -16,7 +17,8 @@ def build_kernel(
 ) -> CompiledKernel:
     """Return the kernel. For a chain, `build_stage` gives each stage's backend and kernel."""
     if not implementation.parts:
-        return CompiledKernel(implementation(backend.device), implementation.returns)
+        single = reseeded(implementation(backend.device), operation.generators)
+        return CompiledKernel(single, implementation.returns)
     pairs = zip(operation.stages, implementation.parts, strict=True)
     stages = [(stage, *build_stage(stage.operation, part)) for stage, part in pairs]
     kernel = ChainKernel(backend, stages)

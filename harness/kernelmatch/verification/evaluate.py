@@ -12,6 +12,7 @@ from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.python_signatures import signature_of
+from kernelmatch.core.randomness.reseeding import not_for_caller, reseeded
 from kernelmatch.core.silenced_output import silenced_output
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.text import join_names
@@ -145,7 +146,7 @@ def evaluate(
         silenced_output() if operation.plain_function else nullcontext(),
     ):
         try:
-            returned = call_with_accepted(operation.reference, args, parameters)
+            returned = _call_reference(operation, args, parameters)
         except ValueError:
             _refuse_undeclared_updates(operation, arrays, parameters)
             raise
@@ -164,6 +165,14 @@ def evaluate(
         _specs(names, arrays), _specs(output_names, outputs), returns_tuple, updated_indices
     )
     return Evaluation(signature, (*outputs, *updated))
+
+
+def _call_reference(
+    operation: Operation, arrays: Sequence[Array], parameters: Mapping[str, Any]
+) -> Any:
+    with not_for_caller():
+        reference = reseeded(operation.reference, operation.generators)
+        return call_with_accepted(reference, arrays, parameters)
 
 
 def returned_outputs(returned: Any, updated: Sequence[Any]) -> list[Any]:
@@ -193,7 +202,7 @@ def _refuse_undeclared_updates(
     """Raise a helpful error if the reference failed because it writes to a read-only input."""
     copies = [array.copy() for array in arrays]
     try:
-        call_with_accepted(operation.reference, copies, parameters)
+        _call_reference(operation, copies, parameters)
     except Exception:  # It fails on writable arrays too, so the cause lies elsewhere.
         return
     pairs = zip(operation.input_names, arrays, copies, strict=True)

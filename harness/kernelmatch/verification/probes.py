@@ -12,6 +12,7 @@ import numpy as np
 from kernelmatch.core.arrays import Array, to_native
 from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.randomness.generators import is_generator
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.units import format_size
 from kernelmatch.verification.cheap_calls import evaluate_with_cost
@@ -142,7 +143,9 @@ class Probes:
     def changed_parameters(self) -> dict[str, ParameterChange | None]:
         """For each parameter, a probe before and after a change that alters the answer, if any."""
         changes = {}
-        for name in self.operation.defaults:
+        for name, default in self.operation.defaults.items():
+            if is_generator(default):  # Every check replaces it, so no kernel can ignore it.
+                continue
             change = self._with_parameter_changed(self.ordinary, name)
             if not change and _nearby_values(self.ordinary.parameters[name]) and self._many_steps:
                 change = self._with_parameter_changed(self._many_steps, name)

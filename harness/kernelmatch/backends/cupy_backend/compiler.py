@@ -35,9 +35,22 @@ class CuPyCompiler:
     ) -> Kernel:
         if adapt:
             function = adapt(function)
-        swapped = NumpySwapper(function, self._cupy, self._to_device).function
-        call = with_parameters_by_name(function, swapped)
+        swapper = NumpySwapper(
+            function, self._cupy, self._to_device, self._wrap_member, "cupyx.scipy"
+        )
+        call = with_parameters_by_name(function, swapper.function)
         return with_converted_results(call, dtypes, self._convert_result)
+
+    def _wrap_member(self, member: Any) -> Any:
+        """An item of an array is a number in NumPy, but here an array, which a shift cannot be."""
+        if member is not self._cupy.roll:
+            return member
+
+        def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+            shifts = tuple(map(int, shift)) if isinstance(shift, tuple | list) else shift
+            return member(a, shifts, axis)
+
+        return roll
 
     def _convert_result(
         self, result: Any, dtype: np.dtype[Any], inputs: Sequence[DeviceArray]

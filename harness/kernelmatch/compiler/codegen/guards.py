@@ -15,6 +15,15 @@ from kernelmatch.compiler.scheduling.steps import Schedule
 from kernelmatch.compiler.tracing.numbers import source_of
 from kernelmatch.compiler.tracing.recording import Recording, SliceBounds
 from kernelmatch.compiler.tracing.trace import Trace
+from kernelmatch.core.randomness.generators import is_generator
+
+_GENERATOR_METHODS = {
+    "np.random.Generator": "integers",
+    "np.random.RandomState": "randn",
+    "random.Random": "gauss",
+    "np.random.BitGenerator": "random_raw",
+}
+"""Each family of generators, with a method that no other has. A module may stand for one."""
 
 
 def _fixed_outputs(trace: Trace, schedule: Schedule) -> list[DeviceBuffer]:
@@ -123,6 +132,12 @@ def _shape_check(buffer: DeviceBuffer, with_dtype: bool) -> Lines:
 
 def _parameter_check(name: str, value: Any, is_fixed: bool, is_either: bool) -> Lines:
     kind = numpy_type(value.dtype) if isinstance(value, np.generic) else type(value).__name__
+    if is_generator(value):  # Generators of one family have the same methods.
+        family = next(
+            name for name in _GENERATOR_METHODS if hasattr(value, _GENERATOR_METHODS[name])
+        )
+        condition = f'not hasattr({name}, "{_GENERATOR_METHODS[family]}")'
+        return _declining(condition, f"{name} to be a {family}")
     if is_fixed:
         source = source_of(value)
         condition = f"{name} != {source}"

@@ -50,7 +50,8 @@ def _collect_needs(
             needs[defined].append(statement)
         is_check = isinstance(statement, HostStep) and not statement.results
         is_check |= isinstance(statement, Assign) and statement.may_raise
-        if is_check or isinstance(statement, Require | Raise | KernelLoop):
+        has_effect = isinstance(statement, HostStep) and statement.has_effect
+        if is_check or has_effect or isinstance(statement, Require | Raise | KernelLoop):
             effects.append(statement)
         if isinstance(statement, Loop | Branch):
             for phi in statement.phis:

@@ -106,6 +106,8 @@ class HostStep(Statement):
     """The host's variables that `call` reads."""
     lengths: frozenset[str] = frozenset()
     """The variables that it sets to the lengths of its results."""
+    has_effect: bool = False
+    """Whether it must run even if nothing uses its results, as a draw from a generator must."""
 
 
 @dataclass(eq=False, kw_only=True)

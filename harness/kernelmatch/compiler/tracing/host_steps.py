@@ -42,7 +42,7 @@ def public_name(function: Any) -> tuple[str, str] | None:
     return None
 
 
-class _CallWriter:
+class CallWriter:
     """Writes a call's arguments as Python, and collects the arrays among them."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ def record_host_step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise Refusal(f"calling {getattr(function, '__name__', 'this')}, which cannot be imported,")
     module, name = found
     label = _LABELS.get(function, name.replace("np.ndarray.", "ndarray."))
-    writer = _CallWriter()
+    writer = CallWriter()
     try:
         texts = [*map(writer.source, args)]
         texts += [f"{key}={writer.source(value)}" for key, value in kwargs.items()]
@@ -99,8 +99,8 @@ def record_host_step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = scope["result"]
     if _can_be_folded(step, result, scope):
         return with_traced_constants(result)
-    traced = _traced_result(step, "result", result, writer.arrays, scope)
-    updated = {key: _traced_result(step, key, scope[key], {}, scope) for key in step.written}
+    traced = traced_result(step, "result", result, writer.arrays, scope)
+    updated = {key: traced_result(step, key, scope[key], {}, scope) for key in step.written}
     RECORDING.get().emit(step)
     for key, array in updated.items():
         writer.arrays[key].write(array.read())
@@ -147,7 +147,7 @@ def with_traced_constants(result: Any) -> Any:
     return TracedArray(build.constant(result)) if is_numeric else result
 
 
-def _traced_result(
+def traced_result(
     step: HostStep, source: str, item: Any, arguments: dict[str, TracedArray], scope: dict[str, Any]
 ) -> Any:
     """Return a stand-in for a result. Its lengths are new symbols, since data may set them."""
@@ -156,7 +156,7 @@ def _traced_result(
         return None
     if isinstance(item, tuple) or (isinstance(item, list) and _are_arrays(item)):
         parts = [(f"{source}[{position}]", part) for position, part in enumerate(item)]
-        return _like(item, [_traced_result(step, *part, arguments, scope) for part in parts])
+        return _like(item, [traced_result(step, *part, arguments, scope) for part in parts])
     if isinstance(item, NUMBERS):
         name = recording.new_variable("number", item)
         step.results.append(HostResult(source, name))

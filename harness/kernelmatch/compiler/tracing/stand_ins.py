@@ -34,6 +34,7 @@ from kernelmatch.compiler.tracing.namespaces import (
 )
 from kernelmatch.compiler.tracing.numba_typing import call_compiled, in_numpys_terms
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
+from kernelmatch.compiler.tracing.random_draws import random_callee
 from kernelmatch.compiler.tracing.recompile import rewritten_code
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import CREATORS, dispatch
@@ -51,7 +52,6 @@ from kernelmatch.core.flat_function import FlatFunction
 
 _ARRAY_LIBRARIES = ("numpy", "scipy")
 _MODULES_WITH_STAND_INS = ("numpy", "math", "cmath", "numba", "numba.core.types")
-_IMPURE_MODULES = ("numpy.random", "random", "_random", "secrets")
 
 
 def _module_of(function: Any) -> str:
@@ -175,8 +175,9 @@ class Hooks:
         if id(function) in STAND_INS:
             return STAND_INS[id(function)]
         module = "numpy" if isinstance(function, np.vectorize) else _module_of(function)
-        if module.startswith(_IMPURE_MODULES) and not self._is_users(function):
-            raise Refusal("drawing random numbers", "draw them first, and pass them as an argument")
+        is_users = self._is_users(getattr(function, "__func__", function))
+        if not is_users and (draw := random_callee(function, module)):
+            return draw
         if module.partition(".")[0] in _ARRAY_LIBRARIES:
             return partial(_call_library, function)
         if module.partition(".")[0] == "tqdm":  # A progress bar is output, like `print`.

@@ -21,6 +21,7 @@ from kernelmatch.compiler.tracing.contents import OVERLAP, UnstableRefusal, Unus
 from kernelmatch.compiler.tracing.lists import GrowingList
 from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, source_of
+from kernelmatch.compiler.tracing.random_draws import tracing_draws
 from kernelmatch.compiler.tracing.recording import RECORDING, Knowledge, Recording, Retrace
 from kernelmatch.compiler.tracing.snapshot import restore_outside
 from kernelmatch.compiler.tracing.stand_ins import with_stand_ins
@@ -128,11 +129,12 @@ def _attempt(
         elif names[own] not in recording.known.fixed:
             given[own] = HostNumber.of_variable(names[own])
     declared = effective_signature(function).parameters.values()
-    leading = [
-        given.pop(p.name) for p in declared if p.kind is p.POSITIONAL_ONLY and p.name in given
-    ]
+    leading = [p.name for p in declared if p.kind is p.POSITIONAL_ONLY and p.name in given]
     try:
-        answer = collection_to_tuple(with_stand_ins(function)(*leading, **given))
+        with tracing_draws(function, arguments, names) as generators:
+            given |= generators
+            args = [given.pop(name) for name in leading]
+            answer = collection_to_tuple(with_stand_ins(function)(*args, **given))
     finally:
         restore_outside()
     return _finish(function, inputs, answer)

@@ -1,0 +1,137 @@
+"""Copies a function so that a generator that it makes without a seed gets one during a check.
+
+`default_rng()` asks the operating system, which no reseeding reaches. NumPy and the user's modules
+are left as they are, and the copy shares every value that does not lead to such a call.
+"""
+
+import builtins
+import random
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.core.definitions import Operation
+from kernelmatch.core.flat_function import FlatFunction
+from kernelmatch.core.function_uses import code_uses, global_values
+from kernelmatch.core.randomness.generators import constructor_name, generator_of
+from kernelmatch.core.randomness.search import find_random_uses, is_users
+
+SEEDS: ContextVar[Iterator[int] | None] = ContextVar("seeds", default=None)
+"""During a check, this gives the seed of each generator that is made."""
+_SEED_KEYWORDS = ("seed", "entropy", "a", "x")
+
+
+def with_missing_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the copy, or the function itself if it makes and seeds no generator."""
+    uses = find_random_uses(function)
+    return _SeedingCopier(uses.user_packages).copy(function) if uses.seeds else function
+
+
+class _SeedSupplier:
+    """Stands for a constructor or a `seed` function, and replaces a seed of None."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if seeds := SEEDS.get():
+            seed, keyword = next(seeds), next((k for k in _SEED_KEYWORDS if k in kwargs), None)
+            if keyword:
+                kwargs[keyword] = seed if kwargs[keyword] is None else kwargs[keyword]
+            elif (not args or args[0] is None) and "key" not in kwargs:
+                args = seed, *args[1:]
+        return self.original(*args, **kwargs)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, self.original)
+
+    def __or__(self, other: Any) -> Any:
+        return self.original | getattr(other, "original", other)
+
+    __ror__ = __or__
+
+
+class _ModuleView(ModuleType):
+    """Stands for a module, and gives a copy of each member that needs one."""
+
+    def __init__(self, module: ModuleType, copy: Callable[[Any], Any]) -> None:
+        super().__init__(module.__name__)
+        self.__module, self.__copy = module, copy
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.__module, name)
+        copy = self.__copy(member)
+        if callable(member) or isinstance(member, ModuleType):  # Any other may be rebound.
+            setattr(self, name, copy)
+        return copy
+
+
+class _SeedingCopier:
+    """Copies the functions on the way to a constructor or a `seed` function."""
+
+    def __init__(self, user_packages: set[str]) -> None:
+        self._packages = user_packages
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        """The original is held beside its copy, so that its id stays its own."""
+        self._builtins = {**vars(builtins), "__import__": self._import}
+
+    def copy(self, value: Any) -> Any:
+        if not (callable(value) or isinstance(value, ModuleType)):
+            return value
+        if id(value) not in self._copies:
+            self._copies[id(value)] = value, self._new_copy(value)
+        return self._copies[id(value)][1]
+
+    def _import(self, *args: Any, **kwargs: Any) -> Any:
+        return self.copy(builtins.__import__(*args, **kwargs))
+
+    def _new_copy(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            name = value.__name__
+            is_viewed = name in (np.__name__, np.random.__name__, random.__name__)
+            is_viewed |= is_users(name, self._packages)
+            return _ModuleView(value, self.copy) if is_viewed else value
+        if constructor_name(value) or (generator_of(value) and value.__name__ == "seed"):
+            return _SeedSupplier(value)
+        if isinstance(value, FlatFunction):
+            constants = {name: self.copy(leaf) for name, leaf in value.constants.items()}
+            return replace(value, function=self.copy(value.function), constants=constants)
+        if isinstance(value, Operation):
+            return replace(value, reference=self.copy(value.reference))
+        if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
+            return MethodType(self.copy(value.__func__), value.__self__)
+        if type(value) is partial:
+            return partial(self.copy(value.func), *value.args, **value.keywords)
+        if isinstance(value, FunctionType) and find_random_uses(value, (), self._packages).seeds:
+            return self._copy_function(value)
+        return value
+
+    def _copy_function(self, function: FunctionType) -> FunctionType:
+        code, namespace = function.__code__, dict(function.__globals__)
+        if code_uses(code).imports:
+            namespace["__builtins__"] = self._builtins
+        old_cells = function.__closure__ or ()
+        # Any other cell stays shared, since the function or its neighbours may assign to it.
+        cells = tuple(CellType() if _holds_code(cell) else cell for cell in old_cells)
+        copy = FunctionType(code, namespace, function.__name__, None, cells)
+        self._copies[id(function)] = function, copy  # A name in it may lead back to it.
+        namespace |= {name: self.copy(value) for name, value in global_values(function).items()}
+        for cell, old in zip(cells, old_cells, strict=True):
+            if cell is not old:
+                cell.cell_contents = self.copy(old.cell_contents)
+        copy.__defaults__ = tuple(map(self.copy, function.__defaults__ or ()))
+        copy.__kwdefaults__ = {k: self.copy(v) for k, v in (function.__kwdefaults__ or {}).items()}
+        vars(copy).update(vars(function))
+        return copy
+
+
+def _holds_code(cell: CellType) -> bool:
+    try:
+        return callable(cell.cell_contents) or isinstance(cell.cell_contents, ModuleType)
+    except ValueError:  # The variable has not been assigned yet.
+        return False
