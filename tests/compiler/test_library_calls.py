@@ -231,3 +231,26 @@ def test_a_network_sorts_any_short_length(count):
     traced = Traced(module_of(f"def first(x):\n    return np.sort(x[:, :{count}])").first, rows)
     assert library_calls(traced) == []
     assert_same(traced.interpreted(), traced.in_numpy())
+
+
+def test_the_network_reads_the_frames_where_they_are():
+    traced = Traced(clipped_frames, np.ones((6, 33, 35)))
+    first = PortSubject("clipped", traced.trace).schedule.steps[0]
+    assert [type(step).__name__ for step in first.first] == ["Launch"]
+
+
+def carried(a, b, steps=3):
+    first, again = a @ b, a @ b
+    first += 1
+    for _ in range(steps):
+        again = a @ again
+    a @= b
+    return first, again, np.fft.irfft(np.fft.rfft(again, 2 * steps + 9)), np.median(b[b > 0.5])
+
+
+def test_results_may_be_written_to_carried_by_loops_and_of_a_length_that_data_sets():
+    rng = np.random.default_rng(0)
+    traced = Traced(carried, *rng.random((2, 7, 7)))
+    other = {"a": rng.random((9, 9)), "b": rng.random((9, 9)), "steps": 4}
+    assert_same(traced.interpreted(**other), traced.in_numpy(**other))
+    assert_same(traced.port()(**other), traced.in_numpy(**other))

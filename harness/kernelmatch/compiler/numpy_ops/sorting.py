@@ -24,11 +24,14 @@ from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 _KINDS = {None: "quicksort", "mergesort": "stable"}
 
 
-def _as_rows(a: TracedArray, axes: tuple[int, ...]) -> Value:
-    """Return the array with these axes merged into its last."""
-    if a.dtype.kind == "c" or not axes:
+def _check_sortable(a: TracedArray) -> None:
+    if a.dtype.kind == "c" or not a.ndim:
         raise NoKernelError
     leave_constants_to_numpy(a.read())
+
+
+def _as_rows(a: TracedArray, axes: tuple[int, ...]) -> Value:
+    """Return the array with these axes merged into its last."""
     kept = [axis for axis in range(a.ndim) if axis not in axes]
     moved = as_array(np.transpose(a, (*kept, *axes))).read()
     return build.reshape(moved, (*moved.shape[: len(kept)], size_of(moved.shape[len(kept) :])))
@@ -102,23 +105,24 @@ def _from_sorted(
     called: str, a: TracedArray, axes: tuple[int, ...], finish: Callable[[_SortedRows], Any]
 ) -> Any:
     """Sort along the axes, and return the array that `finish` makes of that."""
-    recording, rows = RECORDING.get(), _as_rows(a, axes)
-    *others, length = rows.shape
+    _check_sortable(a)
+    recording, length = RECORDING.get(), size_of(a.lengths[axis] for axis in axes)
+    others = [own for axis, own in enumerate(a.lengths) if axis not in axes]
     for axis in axes if others else ():
         recording.fix_if_short(a.lengths[axis])
     recording.require(length - 1)
     count = recording.example(length)
     is_short = 0 < count <= MAX_UNROLLED
     if not length.terms:
-        return finish(_SortedRows(called, rows, count if is_short else 0))
+        return finish(_SortedRows(called, _as_rows(a, axes), count if is_short else 0))
     is_stack = sum(recording.example(other) > MAX_UNROLLED for other in others) > 1
     if not (is_short and is_stack) or recording.is_runtime(length.names):
-        return finish(_SortedRows(called, rows))
+        return finish(_SortedRows(called, _as_rows(a, axes)))
     # A stack of images gets a network for as many frames as it has now, and a sort for any other.
     blocks, values = [], []
     for network_length in count, 0:
         with recording.inside(recording.scope.inner()) as scope:
-            result = finish(_SortedRows(called, rows, network_length)).read()
+            result = finish(_SortedRows(called, _as_rows(a, axes), network_length)).read()
             values.append(result)
         blocks.append(scope.block)
     merged = build.stored(Op.RESULT, result.shape, result.dtype, "", result)
@@ -161,6 +165,7 @@ def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = No
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     """Devices sort stably. Any other kind's order of ties is NumPy's own, and is left to NumPy."""
     a, axes = _one_axis(a, axis)
+    _check_sortable(a)
     rows, kind = _as_rows(a, axes), _kind(kind, stable)
     order = record_library_call("argsort", "np.argsort", [rows], rows.shape, INT64, kind=kind)
     return np.moveaxis(cast(Any, TracedArray(order)), -1, axes[0]).copy()
@@ -184,7 +189,8 @@ def _median(function: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -
     def finish(rows: _SortedRows) -> Any:
         last = rows.last_number() if skips_nan else rows.length - 1
         low, high = (rows.at(position).astype(dtype) for position in (last // 2, (last + 1) // 2))
-        middle = where(low == high, low, (low + high) / 2)  # The sum may overflow.
+        is_one = low.read() is high.read()
+        middle = low if is_one else where(low == high, low, (low + high) / 2)  # A sum may overflow.
         return shaped(middle if skips_nan else rows.spoilt_by_nan(middle), dtype)
 
     return _from_sorted(f"np.{function.__name__}", a, axes, finish)
