@@ -8,10 +8,10 @@ tolerance that kernelmatch measures for it. Exits 1 if all were run and a target
 
 import argparse
 import json
+import math
 import runpy
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -72,41 +72,37 @@ def verify(args: argparse.Namespace, name: str) -> km.Run:
             backends=args.backends,
             implementations="ported",
             timeout=args.timeout,
-            out=args.out,
         )
 
 
-def attempt(args: argparse.Namespace, name: str) -> Attempt:
+def print_outcomes(run: km.Run) -> None:
+    """Hand the outcomes to the parent. A run file would have # for the numbers in a reason."""
+    rows = [row for row in csv_rows_of(run) if row.implementation == "ported"]
+    outcomes = {row.backend: [getattr(row, key) for key in Outcome._fields] for row in rows}
+    devices = {backend.name: backend.label for backend in run.backends if backend.device}
+    print(f"\n{json.dumps([outcomes, devices])}")
+
+
+def attempt(args: argparse.Namespace, name: str, deadline: float) -> Attempt:
     """Verify one function in a process of its own, which can be stopped when its time is up."""
     began = time.perf_counter()
-    with tempfile.TemporaryDirectory() as scratch:
-        out = Path(args.keep or scratch, f"{name}.json")
-        command = [sys.executable, __file__, str(args.checkout), name, "--out", str(out)]
-        command += ["--preset", args.preset, "--timeout", str(args.timeout)]
-        command += [f"--backend={backend}" for backend in args.backends]
-        command += ["--shrink"] if args.shrink else []
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=args.timeout)
-        except subprocess.TimeoutExpired:
-            failure = Outcome("timed out", f"it took over {args.timeout:g} s")
+    allowed = min(args.timeout, deadline - began)
+    command = [sys.executable, __file__, str(args.checkout), name, "--child"]
+    command += ["--preset", args.preset, "--timeout", str(args.timeout)]
+    command += [f"--backend={backend}" for backend in args.backends]
+    command += ["--shrink"] if args.shrink else []
+    found, devices, absent = {}, {}, Outcome("missing", "the run has no case for its port")
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=max(allowed, 0))
+    except subprocess.TimeoutExpired:
+        absent = Outcome("timed out", f"it was given {max(allowed, 0):.0f} s")
+    else:
+        if done.returncode:
+            absent = Outcome("refused", (done.stderr.strip().splitlines() or ["it crashed"])[-1])
         else:
-            if not done.returncode:
-                return _attempt_in(km.load(out), args.backends, time.perf_counter() - began)
-            failure = Outcome("refused", (done.stderr.strip().splitlines() or ["it crashed"])[-1])
-    return Attempt(dict.fromkeys(args.backends, failure), {}, time.perf_counter() - began)
-
-
-def _attempt_in(run: km.Run, backends: list[str], seconds: float) -> Attempt:
-    outcomes = dict.fromkeys(backends, Outcome("missing", "the run has no case for its port"))
-    devices = {}
-    for row in csv_rows_of(run):
-        if row.implementation == "ported":
-            columns = vars(row)
-            outcomes[row.backend] = Outcome(*(columns.get(key, "") for key in Outcome._fields))
-    for backend in run.backends:
-        if backend.device is not None:
-            devices[backend.name] = backend.label
-    return Attempt(outcomes, devices, seconds)
+            found, devices = json.loads(done.stdout.splitlines()[-1])
+    outcomes = {backend: Outcome(*found.get(backend, absent)) for backend in args.backends}
+    return Attempt(outcomes, devices, time.perf_counter() - began)
 
 
 def table_misses(backend: str, attempts: dict[str, Attempt]) -> Iterator[str]:
@@ -145,8 +141,8 @@ def parsed_arguments() -> argparse.Namespace:
     parser.add_argument("--shrink", action="store_true", help="use small sizes, for a slow CPU")
     parser.add_argument("--jobs", type=int, default=1, help="the functions to verify at a time")
     parser.add_argument("--timeout", type=float, default=120, help="the seconds for a function")
-    parser.add_argument("--keep", type=Path, help="a folder for each function's run file")
-    parser.add_argument("--out", help=argparse.SUPPRESS)
+    parser.add_argument("--budget", type=float, default=math.inf, help="the seconds for all")
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_intermixed_args()
     args.backends = args.backends or [*MIN_VERIFIED]
     known = sorted(path.stem for path in args.checkout.glob("bench_info/*.json"))
@@ -160,18 +156,17 @@ def parsed_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parsed_arguments()
-    if args.out:
-        verify(args, *args.names)
+    if args.child:
+        print_outcomes(verify(args, *args.names))
         return 0
+    deadline = time.perf_counter() + args.budget
 
     def reported(name: str) -> Attempt:
-        result = attempt(args, name)
+        result = attempt(args, name, deadline)
         statuses = ", ".join(f"{key} {own.status}" for key, own in result.outcomes.items())
         print(f"{name}: {statuses} ({result.seconds:.0f} s)", file=sys.stderr, flush=True)
         return result
 
-    if args.keep:
-        args.keep.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(args.jobs) as pool:
         attempts = dict(zip(args.names, pool.map(reported, args.names), strict=True))
     shrinking = f", with each integer n > {SHRUNK_ABOVE} shrunk to ∛({SHRUNK_ABOVE}² n)"
