@@ -1,6 +1,7 @@
 """Bounds on an index, given the intervals that its counters lie in."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from kernelmatch.compiler.ir.index import ZERO, Atom, Index
@@ -14,23 +15,32 @@ class Interval(NamedTuple):
 
 
 def lower_bounds(
-    index: Index, counters: Mapping[str, Interval], positive: Container[str]
-) -> Iterator[Index]:
-    """Yield indices that this one is never below, without the counters wherever that is possible.
+    index: Index, counters: Mapping[str, Interval], positive: Iterable[str]
+) -> list[Index]:
+    """Return indices that this one is never below, without the counters where that is possible.
 
     The counters are in order from the outermost loop to the innermost. `positive` has the text of
     each atom that is known not to be negative.
     """
-    depths = {name: depth for depth, name in enumerate(counters)}
+    return _lower_bounds(index, (*counters.items(),), frozenset(positive))
+
+
+@lru_cache(maxsize=4096)
+def _lower_bounds(
+    index: Index, counters: tuple[tuple[str, Interval], ...], positive: frozenset[str]
+) -> list[Index]:
+    depths = {name: depth for depth, (name, _) in enumerate(counters)}
     for atom in sorted(index.atoms, key=lambda own: -depths.get(own.name, len(depths))):
+        if atom.kind == "symbol" and atom.name not in depths and atom.extent is None:
+            continue
         factor, rest = index.long_division(Index((((atom,), 1),)))
         is_rising, is_falling = (is_never_negative(own, positive) for own in (factor, -factor))
         is_monotonic = (is_rising or is_falling) and atom not in factor.atoms
-        if is_monotonic and (ends := _ends(atom, is_rising, counters)):
-            for end in ends:
-                yield from lower_bounds(rest + factor * end, counters, positive)
-            return
-    yield index
+        if is_monotonic and (ends := _ends(atom, is_rising, dict(counters))):
+            return [
+                b for end in ends for b in _lower_bounds(rest + factor * end, counters, positive)
+            ]
+    return [index]
 
 
 def is_never_negative(index: Index, positive: Container[str]) -> bool:

@@ -53,7 +53,7 @@ def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
     step = 1 if item.step is None else operator.index(item.step)
     written = [None if bound is None else index_of(bound) for bound in (item.start, item.stop)]
     # A window that slides over a few positions is a stencil, which is fastest unrolled.
-    recording.unroll_short_loops(name for bound in written if bound for name in bound.names)
+    recording.unroll_short_loops((n for bound in written if bound for n in bound.names), length)
     low, high = (ZERO, length) if step > 0 else (ZERO - 1, length - 1)
     guards = []
 

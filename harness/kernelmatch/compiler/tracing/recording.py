@@ -258,9 +258,14 @@ class Recording:
             self.known.fixed |= new
             raise Retrace
 
-    def unroll_short_loops(self, names: Iterable[str]) -> None:
-        """Start again with these counters' loops unrolled, where they are short enough."""
-        if loops := {self.short_loops[name] for name in names if name in self.short_loops}:
+    def unroll_short_loops(self, names: Iterable[str], axis_length: Index | None = None) -> None:
+        """Start again with these counters' loops unrolled, if they cover little of the axis."""
+        short = (name for name in names if name in self.short_loops)
+        spans = {
+            name: self.example(self.counters[name].high - self.counters[name].low) for name in short
+        }
+        reach = self.example(axis_length) // 4 if axis_length else MAX_UNROLLED
+        if loops := {self.short_loops[name] for name, span in spans.items() if span <= reach}:
             self.known.unrolled_loops |= loops
             raise Retrace
 
