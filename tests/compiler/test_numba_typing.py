@@ -68,6 +68,20 @@ def of_numbers(u, w, f, i, p):
     )
 
 
+@njit
+def in_long_loops(u, w, f, i, p):
+    out, total = np.zeros_like(u), 0
+    for k in prange(1, len(u) - 1):
+        near, rise = 0, 0.0
+        for step in range(-1, 2):
+            near += u[k + step]
+        if f[k] > rise:
+            rise = f[k]
+        out[k] = near // 3 + int(math.floor(rise * 3)) + np.int32(k)
+        total += w[k]
+    return out, total
+
+
 @njit("float32(float32, int64)")
 def declared(x, n):
     return x / n
@@ -90,7 +104,7 @@ def _arguments(seed, length):
     return {"u": u, "w": w, "f": f, "i": i, "p": 0.7 + seed}
 
 
-@pytest.mark.parametrize("function", [of_arrays, of_numbers, from_python])
+@pytest.mark.parametrize("function", [of_arrays, of_numbers, in_long_loops, from_python])
 def test_the_trace_and_the_port_give_what_numba_gives(function):
     traced, other = Traced(function, **_arguments(0, 40)), _arguments(1, 53)
     assert traced.host_steps == []
@@ -103,7 +117,7 @@ def test_the_trace_and_the_port_give_what_numba_gives(function):
                 pytest.fail(f"result {position}: {error}")
 
 
-@pytest.mark.parametrize("function", [of_arrays, of_numbers])
+@pytest.mark.parametrize("function", [of_arrays, of_numbers, in_long_loops])
 def test_the_compiled_port_does_too(backend, function):
     needs_gpu_port(backend, unless=False)
     traced, other = Traced(function, **_arguments(0, 40)), _arguments(1, 53)
