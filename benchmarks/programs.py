@@ -9,6 +9,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 from scipy import ndimage, special
 
 
@@ -143,6 +144,9 @@ def horizon(height, reach=64):
     return steepest
 
 
+horizon_jitted = njit(horizon)  # At its FULL size, plain Python would need minutes.
+
+
 EXAMPLES = {
     "heat": lambda rng, n: (rng.random((n, n)), 200),
     "gray_scott": lambda rng, n: (1 - 0.2 * rng.random((n, n)), 0.3 * rng.random((n, n)), 200),
@@ -207,3 +211,7 @@ def unwarp_examples(n):
 
 def horizon_examples(n):
     return EXAMPLES["horizon"](np.random.default_rng(0), n)
+
+
+def horizon_jitted_examples(n):
+    return horizon_examples(n)

@@ -1,10 +1,11 @@
 """The Numba CPU backend runs jitted code on NumPy's arrays, and jits plain functions."""
 
+import inspect
 import math
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from kernelmatch.backends.numba_shared.fingerprint import fixed_signatures, is_dispatcher
 from kernelmatch.backends.abilities.diagnosis import Diagnosis
 from kernelmatch.backends.abilities.memory import DeviceMemory
 from kernelmatch.backends.abilities.numpy_compiler import (
@@ -144,8 +146,8 @@ class NumbaCompiler:
     ) -> Kernel:
         import numba
 
-        njit = numba.njit(parallel=not serial, boundscheck=not self._settings.is_measuring)
-        copier = _JitCopier(function, njit)
+        options = {"parallel": not serial, "boundscheck": not self._settings.is_measuring}
+        copier = _JitCopier(function, options)
         jitted = copier.function
         if not numba.extending.is_jitted(jitted):
             raise RefusedError("Numba compiles only plain functions, and with its JIT enabled")
@@ -158,7 +160,7 @@ class NumbaCompiler:
             except (MemoryError, Unsupported):
                 raise
             except Exception as error:  # Not all of the compiler's errors are NumbaErrors.
-                _refuse_at_users_line(error, copier.files, function.__code__)
+                _refuse_at_users_line(error, copier.files, inspect.unwrap(function).__code__)
 
         # Numba could not compile the adapter, so that stays outside.
         kernel = adapt(call) if adapt else with_parameters_by_name(function, call)
@@ -168,12 +170,31 @@ class NumbaCompiler:
 class _JitCopier(FunctionCopier):
     """Jits a function and each of its helpers, since Numba calls only what it has compiled."""
 
-    def __init__(self, function: Callable[..., Any], njit: Callable[[FunctionType], Any]) -> None:
-        self._njit = njit
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        self._original, self._options = function, options
         super().__init__(function)
 
     def convert_function(self, function: FunctionType) -> Any:
-        return self._njit(function)
+        import numba
+
+        return numba.njit(**self._options)(function)
+
+    def convert_other(self, value: Any) -> Any:
+        """Jit a jitted function again, with the user's other options, to set its threads.
+
+        A helper may be called inside a parallel loop, so none gains threads.
+        """
+        import numba
+
+        is_parallel = self._options["parallel"]
+        if not is_dispatcher(value) or (is_parallel and value is not self._original):
+            return value
+        if fixed_signatures(value):  # These cast the arguments, and are compiled at once.
+            if value.targetoptions.get("parallel") and not is_parallel:
+                raise RefusedError(f"{value.__name__} has parallel=True and fixed signatures")
+            return value
+        jit = numba.jit(locals=value.locals, **{**value.targetoptions, **self._options})
+        return self._copy_function(value.py_func, jit, id(value))
 
 
 def _refuse_at_users_line(error: Exception, user_files: set[str], code: CodeType) -> NoReturn:

@@ -128,6 +128,8 @@ class Operation:
     """For each of those that is a duration and no count, how much of it one step takes."""
     generators: Mapping[str, Any] | None = None
     """The random generators that it reaches other than as parameters. None if it never draws."""
+    is_jitted: bool = False
+    """Whether its plain function is under `numba.njit`, so that the baseline is no NumPy code."""
 
     @property
     def unconverted_inputs(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
+from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.abilities.numpy_compiler import RefusedError
 from kernelmatch.backends.numpy_swapper import NO_DRAWS
@@ -95,6 +96,11 @@ def _as_is(
         if name.backend == BASELINE_BACKEND:
             return backend.numpy_compiler.compile(own_code, dtypes, adapt)
         is_numba = bool(backend.serial_name)
+        if is_dispatcher(own_code) and not is_numba:
+            raise RefusedError(
+                f"{info.name} is compiled by Numba, which {name.backend} cannot call; to try its "
+                f"Python code there, name {info.name}.py_func"
+            )
         _require_numpys_draws(name, info, function, is_numba)
         if not (is_numba or info.arguments.arrays):
             _require_array_work(to_kernel(own_code), info)

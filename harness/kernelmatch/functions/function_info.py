@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import collection_to_tuple
 from kernelmatch.core.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
@@ -132,6 +133,7 @@ class FunctionInfo:
             size_arguments={name: parameters[name] for name in self.length_names},
             step_counts=self.step_counts,
             step_lengths=self.step_lengths,
+            is_jitted=is_dispatcher(users_function(function)),
             generators=generators_used_by(function, parameters),
         )
 

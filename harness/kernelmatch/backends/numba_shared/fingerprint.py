@@ -24,7 +24,7 @@ class NumbaFingerprint(Fingerprint):
         if is_dispatcher(value):
             self.dispatchers.append(value)
             options = tuple(sorted(value.targetoptions.items()))
-            return value.py_func, options, getattr(value, "locals", None), _fixed_signatures(value)
+            return value.py_func, options, getattr(value, "locals", None), fixed_signatures(value)
         if package_name(type(value)) == "numba":
             class_names = [cls.__name__ for cls in type(value).__mro__]
             if class_names[0].endswith("Intrinsic"):
@@ -45,7 +45,7 @@ def is_cuda_dispatcher(dispatcher: object) -> bool:
     return type(dispatcher).__module__.startswith("numba.cuda")
 
 
-def _fixed_signatures(dispatcher: Any) -> tuple[Any, ...]:
+def fixed_signatures(dispatcher: Any) -> tuple[Any, ...]:
     """Return the signatures that a CPU function is limited to, which make it cast its arguments."""
     if dispatcher.signatures and not is_cuda_dispatcher(dispatcher):
         try:

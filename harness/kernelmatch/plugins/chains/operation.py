@@ -60,6 +60,7 @@ def compose_chain(*parts: Operation) -> Operation:
         doubts=partial(chain_input_warnings, stages, input_names) if has_warnings else None,
         known_shape_rule=None,
         plain_function=None,
+        is_jitted=False,
         generators=None,  # Each stage is reseeded by itself.
         stages=stages,
         chain_expectations=partial(chain_expectations, stages),
