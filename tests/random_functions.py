@@ -110,3 +110,20 @@ class Walkers:
 
     def spread(self):
         return (self.x**2).mean()
+
+
+class Particles:
+    def __init__(self, x, seed=None):
+        self.x, self.rng = x, np.random.default_rng(seed)
+
+    def noise(self):
+        return np.random.default_rng().random(self.x.shape)
+
+    def kicked(self):
+        return self.x + self.noise() * self.rng.normal(size=self.x.shape)
+
+
+def with_own_object(x):
+    particles = Particles(x)
+    assert isinstance(particles, Particles)
+    return particles.kicked()

@@ -39,6 +39,7 @@ CASES = [
     ("in_a_branch", (50, RNG)),
     ("from_python", ()),
     ("from_scipy", ()),
+    ("with_own_object", ()),
 ]
 
 

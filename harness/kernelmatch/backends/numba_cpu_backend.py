@@ -14,7 +14,6 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from kernelmatch.backends.numba_shared.fingerprint import fixed_signatures, is_dispatcher
 from kernelmatch.backends.abilities.diagnosis import Diagnosis
 from kernelmatch.backends.abilities.memory import DeviceMemory
 from kernelmatch.backends.abilities.numpy_compiler import (
@@ -28,6 +27,7 @@ from kernelmatch.backends.abilities.numpy_compiler import (
 from kernelmatch.backends.abilities.settings import GlobalSetting, KernelSettings
 from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.backends.host import HostBackend, convert_host_result
+from kernelmatch.backends.numba_shared.fingerprint import fixed_signatures, is_dispatcher
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import Unsupported

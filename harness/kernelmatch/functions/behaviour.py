@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elements, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.flat_function import user_package_of
+from kernelmatch.core.flat_function import user_package_of, users_function
 from kernelmatch.core.flat_results import ResultLayout, find_results, is_nested
 from kernelmatch.core.randomness.missing_seeds import with_missing_seeds
 from kernelmatch.core.randomness.reseeding import Reseeding, drawing_for_caller, generators_used_by
-from kernelmatch.core.randomness.search import find_random_uses
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.arguments import BoundArguments
+from kernelmatch.functions.determinism import require_deterministic
 from kernelmatch.functions.flattening import require_independent_leaves
 from kernelmatch.functions.loading import Function
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import returned_outputs
 
-_MAX_ROUNDING_EPSILONS = 64
 _SLOW_CALL_SECONDS = 1.0
 """A slower function is called only once on its examples."""
 
@@ -124,6 +124,8 @@ def observe(
     changing it. A slow function gets none of those, and its behaviour is not confirmed.
     """
     call = _observe_call(name, function, arguments, writable=arguments.arrays)
+    if is_dispatcher(users_function(function)):  # Its first call was mostly compiling.
+        call = _observe_call(name, function, arguments, writable=arguments.arrays)
     is_slow = call.seconds > _SLOW_CALL_SECONDS
     updates, repeat = call.changed, None
     if not is_slow:
@@ -139,7 +141,7 @@ def observe(
         return replace(behaviour, is_confirmed=False), first
     returned, copies, _ = repeat
     second = result_arrays(name, returned, [copies[key] for key in updates])
-    notes = (*_require_deterministic(name, function, first, second), *behaviour.notes)
+    notes = (*require_deterministic(name, function, first, second), *behaviour.notes)
     return replace(behaviour, notes=notes), first
 
 
@@ -338,33 +340,3 @@ def _call_error(
     summary, detail = describe_error(error)
     kind = KernelmatchError if is_repeat else CallFailedError
     return kind(f"{name} fails {when}: {summary}; {fix}\n{detail}".rstrip())
-
-
-def _require_deterministic(
-    name: str, function: Function, first: list[Array], second: list[Array]
-) -> list[str]:
-    """Raise if two calls' results differ by more than rounding. Return a note if they do differ."""
-    if [(a.shape, a.dtype) for a in first] == [(b.shape, b.dtype) for b in second]:
-        pairs = list(zip(first, second, strict=True))
-        if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
-            return []
-        if all(_equal_but_for_rounding(a, b) for a, b in pairs):
-            return [f"{name} is not deterministic: two calls on the same inputs differ by rounding"]
-    fix = (
-        "fill all of any np.empty, and if a library, a method or `spawn` makes its random "
-        "numbers, give that a seed or a generator that is an argument"
-    )
-    if find_random_uses(function).uses_numbas_generator:
-        fix = "Numba has a generator of its own, so draw from a np.random.Generator argument"
-    raise KernelmatchError(
-        f"{name} is not deterministic: two calls on the same inputs give different results, so "
-        f"nothing can be verified; {fix}"
-    )
-
-
-def _equal_but_for_rounding(first: Array, second: Array) -> bool:
-    if first.dtype.kind not in "fc":
-        return np.array_equal(first, second)
-    largest = np.abs(first[np.isfinite(first)]).max(initial=0)
-    atol = _MAX_ROUNDING_EPSILONS * np.finfo(first.dtype).eps * largest
-    return np.allclose(first, second, rtol=0, atol=atol, equal_nan=True)

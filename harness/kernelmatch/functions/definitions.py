@@ -10,9 +10,9 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
-from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.abilities.numpy_compiler import RefusedError
+from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.backends.numpy_swapper import NO_DRAWS
 from kernelmatch.core.definitions import Definition, Device, Implementation, Kernel
 from kernelmatch.core.errors import Unsupported

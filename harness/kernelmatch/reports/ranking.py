@@ -116,4 +116,4 @@ def describe_against_numpy(entry: CaseSummary, numpy: CaseSummary, scope: str) -
 
 def baseline_name(baseline: CaseSummary, compared_with: CaseSummary) -> str:
     """Return "NumPy", or the baseline's full name if it is compared with other NumPy code."""
-    return baseline.name if compared_with.backend == BASELINE_BACKEND else "NumPy"
+    return baseline.name if compared_with.backend == BASELINE_BACKEND else baseline.baseline_label

@@ -17,6 +17,7 @@ from kernelmatch.core.units import format_seconds
 from kernelmatch.reports.wording import describe_host_step
 from kernelmatch.results.metrics import CaseMetrics, baseline_of, metrics_by_workload
 from kernelmatch.results.records import (
+    JITTED_BASELINE,
     CallRecord,
     Case,
     CommandRecord,
@@ -43,6 +44,8 @@ class CaseSummary(CaseMetrics):
     source: ImplementationRecord | None
     wrong_elsewhere: bool
     """The same code was wrong on another workload, so it is shown but never recommended."""
+    baseline_label: str = "NumPy"
+    """What a verdict calls the baseline of its workload."""
 
     @property
     def name(self) -> str:
@@ -255,6 +258,7 @@ def summarise_workloads(
                 device=device,
                 source=sources.get(metrics.case.id),
                 wrong_elsewhere=metrics.case.id in wrong_ids,
+                baseline_label="your jitted code" if JITTED_BASELINE in workload.notes else "NumPy",
             )
             for device, metrics in results
             if device and metrics.case.status == "ok"

@@ -144,7 +144,8 @@ def _print_legend(out: TerminalPrinter, summaries: list[WorkloadSummary], verbos
     headings = {column.heading for column in out.printed_columns}
     legend = "Times are medians."
     if any(heading.startswith("speed-up") for heading in headings):
-        legend += " Speed-ups are over NumPy, without and with transfer."
+        labels = {entry.baseline_label for summary in summaries for entry in summary.entries}
+        legend += f" Speed-ups are over {' or '.join(sorted(labels))}, without and with transfer."
     if headings & {scope_named(STAGED).heading, f"GPU {scope_named(STAGED).short_heading}"}:
         legend += " Staged transfer moves ordinary arrays as km.apply does."
     if scope_named(JOB).heading in headings:

@@ -16,6 +16,8 @@ Flag = str
 """The name of a warning about a timing. A run file may have one that this release lacks."""
 NOT_TIMED = "not timed"
 """These words in a workload's note mark work that its times leave out. The verdict repeats it."""
+JITTED_BASELINE = "numpy/plain is your jitted function, so speed-ups are over that and not NumPy"
+"""A workload has this note if its function is under `numba.njit`."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.core.units import format_size
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.plugins.catalog import load_catalog
-from kernelmatch.results.records import Workload
+from kernelmatch.results.records import JITTED_BASELINE, Workload
 from kernelmatch.verification.cheap_calls import Resizer
 from kernelmatch.verification.compare import identical
 from kernelmatch.verification.evaluate import generate, require_same_dtypes
@@ -127,6 +127,7 @@ class Planner:
         self, operation: Operation, plan: WorkloadPlan, size: Size, inputs: Inputs, problem: Problem
     ) -> Workload:
         selection, notes = self._selection, inputs.notes
+        notes += (JITTED_BASELINE,) if operation.is_jitted else ()
         if selection.inputs:
             notes += tuple(result_warnings(operation, plan.dataset, problem.expectation.wanted))
         stated = {**operation.defaults, **inputs.parameters, **plan.settings}

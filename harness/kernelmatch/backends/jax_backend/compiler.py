@@ -15,7 +15,12 @@ from kernelmatch.backends.abilities.numpy_compiler import (
     with_parameters_by_name,
 )
 from kernelmatch.backends.abilities.settings import KernelSettings
-from kernelmatch.backends.jax_backend.mutable_array import MutableArray, unwrap, wrap_function
+from kernelmatch.backends.jax_backend.mutable_array import (
+    GlobalArray,
+    MutableArray,
+    unwrap,
+    wrap_function,
+)
 from kernelmatch.backends.jax_backend.trace_checks import checked_trace
 from kernelmatch.backends.numpy_swapper import NumpySwapper
 from kernelmatch.core.definitions import Kernel
@@ -58,12 +63,12 @@ class _JittedKernel:
         import jax
 
         def to_device(array: Any) -> MutableArray:
-            return MutableArray(jax.device_put(array.copy(), device))
+            return GlobalArray(jax.device_put(array.copy(), device))
 
         swapped = NumpySwapper(function, jax.numpy, to_device, wrap_function, "jax.scipy").function
         self._function = with_parameters_by_name(function, swapped)
         self._jax, self._dtypes, self._checks_indices = jax, dtypes, checks_indices
-        self._jit = cache(self._new_jit)
+        self._jit = cache(lambda static: jax.jit(self._trace, static_argnames=static))
         self._traced_type_choices = list(_TRACED_TYPE_CHOICES)
         self._written_inputs: set[int] = set()
         """These are kept from trace to trace, since at a small size a loop may write nothing."""
@@ -76,18 +81,13 @@ class _JittedKernel:
         results = [r.copy() if any(r is array for array in arrays) else r for r in results]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _new_jit(self, static: tuple[str, ...], has_inputs: bool) -> Any:
-        # With no input, XLA could compute the whole result on the host while it compiles.
-        options = None if has_inputs else {"xla_disable_hlo_passes": "constant_folding"}
-        return self._jax.jit(self._trace, static_argnames=static, compiler_options=options)
-
     def _call_jitted(self, arrays: tuple[Any, ...], parameters: dict[str, Any]) -> Any:
         """Call the function, making more of its parameters static for as long as that may help."""
         while True:
             traced_types = self._traced_type_choices[0]
             static = tuple(k for k, v in parameters.items() if not isinstance(v, traced_types))
             try:
-                return self._jit(static, bool(arrays))(*arrays, **parameters)
+                return self._jit(static)(*arrays, **parameters)
             except Exception as error:
                 may_need_values = isinstance(error, TypeError | IndexError | ValueError)
                 if not may_need_values or len(static) == len(parameters):
@@ -105,7 +105,7 @@ class _JittedKernel:
             name: MutableArray(value) if isinstance(value, jax.Array) else value
             for name, value in parameters.items()
         }
-        with checked_trace(self._checks_indices) as trace:
+        with checked_trace(self._checks_indices, bool(arrays)) as trace:
             returned = outputs_among(self._function(*inputs, **kwargs), len(self._dtypes), inputs)
         outputs = [jax.numpy.asarray(unwrap(output)) for output in returned]
         if len(outputs) == len(self._dtypes):

@@ -16,6 +16,7 @@ from kernelmatch.backends.jax_backend.trace_checks import (
     check_take,
     check_take_along_axis,
     count_operation,
+    without_folding,
 )
 
 _RETURN_VIEWS = frozenset({
@@ -110,6 +111,14 @@ class MutableArray:
         return (self[row] for row in range(len(self.value)))
 
 
+class GlobalArray(MutableArray):
+    """An array from outside the function, which is a constant to XLA."""
+
+    @property
+    def value(self) -> Any:
+        return without_folding(self._value)
+
+
 class _View(MutableArray):
     """A part of another MutableArray, which reads from it and writes through to it."""
 
@@ -137,7 +146,7 @@ class _WrappedFunction:
             return args[0].rearranged_view(
                 lambda array: self._function(array, *jax_args[1:], **jax_kwargs)
             )
-        result = self._function(*jax_args, **jax_kwargs)
+        result = without_folding(self._function(*jax_args, **jax_kwargs), (jax_args, jax_kwargs))
         if check := _INDEX_CHECKS.get(self._name):
             check(*jax_args, **jax_kwargs)
         if out is not None:

@@ -19,6 +19,7 @@ class TraceState:
     """What the checks have found so far in one trace."""
 
     checks_indices: bool
+    has_inputs: bool
     operations: int = 0
     out_of_bounds: list[Any] = field(default_factory=list)
     """This has a traced boolean for each index whose values are known only when it runs."""
@@ -28,9 +29,9 @@ _current_trace: ContextVar[TraceState | None] = ContextVar("trace", default=None
 
 
 @contextmanager
-def checked_trace(checks_indices: bool) -> Iterator[TraceState]:
+def checked_trace(checks_indices: bool, has_inputs: bool) -> Iterator[TraceState]:
     """Collect the findings of the checks that are made inside the `with` block."""
-    trace = TraceState(checks_indices)
+    trace = TraceState(checks_indices, has_inputs)
     token = _current_trace.set(trace)
     try:
         yield trace
@@ -47,6 +48,23 @@ def count_operation() -> None:
                 f"JAX unrolls Python loops, and this makes over {MAX_OPERATIONS:,} array "
                 f"operations; {UNROLLING_ADVICE}"
             )
+
+
+def without_folding(result: Any, operands: Any = ()) -> Any:
+    """Hide an array that is made from constants from XLA, if the function has no input.
+
+    XLA would compute all that follows from it on the host while compiling, and time only a copy.
+    """
+    trace = _current_trace.get()
+    if trace is None or trace.has_inputs:
+        return result
+    import jax
+
+    def hidden(leaf: Any) -> Any:
+        return jax.lax.optimization_barrier(leaf) if isinstance(leaf, jax.Array) else leaf
+
+    has_operands = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(operands))
+    return result if has_operands else jax.tree.map(hidden, result)
 
 
 def check_subscript(shape: tuple[int, ...], subscript: Any) -> None:

@@ -74,7 +74,10 @@ def describe_generator(generator: Any) -> str:
 
 def get_state(generator: Any) -> Any:
     if generator is np.random or isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
+        state = generator.get_state(legacy=False)
+        if state["bit_generator"] == "MT19937":  # NumPy sets a list far faster than an array.
+            state["state"]["key"] = state["state"]["key"].tolist()
+        return state
     if generator is random or isinstance(generator, random.Random):
         return generator.getstate()
     return getattr(generator, "bit_generator", generator).state

@@ -20,6 +20,7 @@ from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.function_uses import code_uses, global_values
 from kernelmatch.core.randomness.generators import constructor_name, generator_of
 from kernelmatch.core.randomness.search import find_random_uses, is_users
+from kernelmatch.core.structure import WATCHED_CLASS
 
 SEEDS: ContextVar[Iterator[int] | None] = ContextVar("seeds", default=None)
 """During a check, this gives the seed of each generator that is made."""
@@ -100,16 +101,40 @@ class _SeedingCopier:
             return _SeedSupplier(value)
         if isinstance(value, FlatFunction):
             constants = {name: self.copy(leaf) for name, leaf in value.constants.items()}
-            return replace(value, function=self.copy(value.function), constants=constants)
+            nodes = tuple(
+                replace(node, kind=self.copy(node.kind)) for node in value.structure.nodes
+            )
+            structure, function = replace(value.structure, nodes=nodes), self.copy(value.function)
+            return replace(value, function=function, structure=structure, constants=constants)
+        if isinstance(value, type) and is_users(value.__module__, self._packages):
+            return self._subclass(value)
         if isinstance(value, Operation):
             return replace(value, reference=self.copy(value.reference))
         if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
             return MethodType(self.copy(value.__func__), value.__self__)
         if type(value) is partial:
             return partial(self.copy(value.func), *value.args, **value.keywords)
-        if isinstance(value, FunctionType) and find_random_uses(value, (), self._packages).seeds:
-            return self._copy_function(value)
-        return value
+        return self._copy_function(value) if self._seeds(value) else value
+
+    def _seeds(self, value: Any) -> bool:
+        return isinstance(value, FunctionType) and find_random_uses(value, (), self._packages).seeds
+
+    def _subclass(self, kind: type) -> type:
+        """Return a class with copies of the methods that need them, which passes for the user's."""
+        members = {
+            name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()
+        }
+        methods = {name: member for name, member in members.items() if self._seeds(member)}
+        if not methods:
+            return kind
+        checks = {"__instancecheck__": lambda _, value: isinstance(value, kind)}
+        metaclass = type("SeedingClass", (type(kind),), checks)
+        namespace = {"__slots__": (), "__module__": kind.__module__, WATCHED_CLASS: kind}
+        subclass: type = metaclass(kind.__name__, (kind,), namespace)
+        self._copies[id(kind)] = kind, subclass  # A method may name its class.
+        for name, method in methods.items():
+            setattr(subclass, name, self.copy(method))
+        return subclass
 
     def _copy_function(self, function: FunctionType) -> FunctionType:
         code, namespace = function.__code__, dict(function.__globals__)
@@ -117,7 +142,10 @@ class _SeedingCopier:
             namespace["__builtins__"] = self._builtins
         old_cells = function.__closure__ or ()
         # Any other cell stays shared, since the function or its neighbours may assign to it.
-        cells = tuple(CellType() if _holds_code(cell) else cell for cell in old_cells)
+        cells = tuple(
+            CellType() if _holds_code(cell) and name != "__class__" else cell
+            for name, cell in zip(code.co_freevars, old_cells, strict=True)
+        )
         copy = FunctionType(code, namespace, function.__name__, None, cells)
         self._copies[id(function)] = function, copy  # A name in it may lead back to it.
         namespace |= {name: self.copy(value) for name, value in global_values(function).items()}

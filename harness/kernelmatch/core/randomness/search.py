@@ -195,10 +195,12 @@ class _Search:
                 self._visit(np.random, "")
 
     def _member(self, module: ModuleType, name: str) -> Any:
-        """Return None for a library's data, such as `sys.modules`, which leads everywhere."""
+        """Return None for another library's member, since one like `sys.modules` leads anywhere."""
         member = np.random if module is np and name == "random" else vars(module).get(name)
-        is_code = callable(member) or isinstance(member, ModuleType) or is_generator(member)
-        return member if is_code or is_users(module.__name__, self._uses.user_packages) else None
+        if isinstance(member, ModuleType) or module in GLOBAL_GENERATORS.values():
+            return member
+        is_own = module is not np and is_users(module.__name__, self._uses.user_packages)
+        return member if is_own else None
 
     def _add(self, generator: Any, name: str) -> None:
         generator, found = canonical(generator), self._uses.generators

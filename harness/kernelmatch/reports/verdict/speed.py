@@ -135,14 +135,14 @@ def _describe_winner(ranking: Ranking) -> str:
 
     # If NumPy is also the best CPU code, the later role replaces the earlier one.
     roles = {
-        ranking.numpy: "NumPy",
+        ranking.numpy: winner.baseline_label,
         ranking.best_cpu: "the best CPU code",
         ranking.best_gpu: "the best GPU code",
     }
     comparisons = []
     for other, role in roles.items():
         if other and other is not winner:
-            details = [] if role == "NumPy" else [other.name, *other.cpu_details]
+            details = [] if role == winner.baseline_label else [other.name, *other.cpu_details]
             details.append(other.time_text(scope))
             ratio = describe_ratio(winner, other, scope)
             comparisons.append(f"{ratio} {role} ({', '.join(details)})")
