@@ -77,7 +77,7 @@ def in_long_loops(u, w, f, i, p):
             near += u[k + step]
         if f[k] > rise:
             rise = f[k]
-        out[k] = near // 3 + int(math.floor(rise * 3)) + np.int32(k)
+        out[k] = near // 3 + math.floor(rise * 3) + np.int32(k)
         total += w[k]
     return out, total
 
