@@ -100,7 +100,7 @@ def _integer_exponent(exponent: Any) -> Any:
     if isinstance(exponent, NUMBERS):
         np.power(1, exponent)  # This raises NumPy's own error for a negative one.
     elif as_array(exponent).dtype.kind == "i":
-        is_allowed = exponent >= 0 if is_runtime(exponent) else np.all(as_array(exponent) >= 0)  # type: ignore[operator]
+        is_allowed = exponent >= 0 if is_runtime(exponent) else np.all(as_array(exponent) >= 0)
         raise_unless(is_allowed, ValueError("Integers to negative integer powers are not allowed."))
     return exponent
 

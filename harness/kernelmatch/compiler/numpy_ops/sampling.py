@@ -69,7 +69,7 @@ def _window(profile: Callable[[Any], Any], M: Any) -> Any:
     """`profile` takes positions from -1 to 1."""
     if as_array(M).dtype.kind not in "iu" or RECORDING.get().example(as_shape(M)[0]) < 1:
         raise NoKernelError
-    span = as_array(M).astype(float) - 1  # type: ignore[operator]
+    span = as_array(M).astype(float) - 1
     return where(span > 0, profile((2 * positions_along(as_shape(M), 0) - span) / span), 1.0)
 
 
