@@ -12,11 +12,14 @@ from typer.testing import CliRunner
 
 import kernelmatch as km
 from kernelmatch.cli.commands import app
+from kernelmatch.core.definitions import Inputs
 from kernelmatch.core.randomness.generators import get_state, has_state
-from kernelmatch.core.randomness.reseeding import generators_used_by
+from kernelmatch.core.randomness.reseeding import generators_used_by, reseeded
+from kernelmatch.functions.analysis import analyse_one_call
 from kernelmatch.functions.arguments import bind_examples
 from kernelmatch.functions.behaviour import observe
 from kernelmatch.functions.flattening import flatten_call
+from kernelmatch.verification.problem import solve
 
 X = np.linspace(0, 1, 50)
 SOURCE = Path(samples.__file__).read_text()
@@ -90,6 +93,34 @@ def test_draws_that_cannot_be_repeated_are_refused_with_the_fix():
 def test_numbas_own_generator_is_named_as_the_cause():
     with pytest.raises(km.KernelmatchError, match="Numba has a generator of its own"):
         observed(numba.njit(lambda n: np.random.rand() * n), 3)
+
+
+def problem_of(function, *args):
+    arguments = bind_examples("mine", function, args, {}, {})
+    operation = analyse_one_call("mine", function, arguments)[0].operation(function)
+    return solve(operation, "mine", Inputs(tuple(arguments.arrays.values()), arguments.parameters))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_tolerance_takes_in_the_rounding_of_arithmetic_on_draws(dtype):
+    def cancelling(n, rng, exp=np.exp):
+        z = 0.01 * rng.standard_normal(n, dtype)
+        return exp(z) - 1 - np.sin(z)
+
+    problem = problem_of(cancelling, 5000, np.random.default_rng())
+    with_exp = lambda exp: reseeded(cancelling, {})(**problem.parameters, exp=exp)  # noqa: E731
+    assert problem.accepts([with_exp(lambda z: np.nextafter(np.exp(z), 2))])
+    assert not problem.accepts([with_exp(lambda z: np.exp(z) + 1000 * np.finfo(dtype).eps)])
+
+
+def test_a_nudge_that_shifts_the_later_draws_does_not_loosen_the_tolerance():
+    def counts(x, rng):
+        return rng.poisson(x).mean()
+
+    # With rates this high, a nudge of float32 changes which of the attempts are rejected.
+    problem = problem_of(counts, np.full(5000, 1e5, np.float32), np.random.default_rng())
+    wanted = problem.expectation.wanted
+    assert problem.accepts([wanted]) and not problem.accepts([wanted + 2])
 
 
 @pytest.fixture

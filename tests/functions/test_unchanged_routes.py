@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.signal
 from backend_names import opened
+from manual import ROOT
 from scipy import constants, ndimage, special
 from scipy.special import erf
 
@@ -14,8 +15,10 @@ import kernelmatch as km
 from kernelmatch.backends.abilities.numpy_compiler import RefusedError
 from kernelmatch.backends.numba_cpu_backend import _JitCopier
 from kernelmatch.functions.array_work import works_on_arrays
+from kernelmatch.plugins.loader import load_module
 from kernelmatch.results.records import JITTED_BASELINE
 
+PROGRAMS = load_module(ROOT / "benchmarks" / "programs.py")
 X = np.random.default_rng(0).random((40, 30))
 SHIFTS, WEIGHTS = np.array([1, -2]), np.linspace(1, 2, 30)
 CONFIG = SimpleNamespace(gains={"row": np.linspace(2, 3, 30)})
@@ -69,6 +72,15 @@ def test_what_the_library_lacks_of_scipy_is_not_left_to_the_host(name):
         result_of(opened(name), lambda x: special.mathieu_a(1, x), X)
     with pytest.raises(RefusedError, match="would run on the host"):
         result_of(opened(name), lambda n: special.mathieu_a(1, range(n)), n=300)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lattice_boltzmann", "mandelbrot", "asian_option", "unwarp"])
+def test_cupy_runs_the_programs_that_need_that_help(name):
+    backend, function = opened("cupy"), getattr(PROGRAMS, name)
+    # `km.apply` compares the result with the function's own.
+    results = as_is(backend, function, *PROGRAMS.EXAMPLES[name](np.random.default_rng(0), 41))
+    assert np.isfinite(results).all()
 
 
 def mandelbrot(width, height, limit=5):

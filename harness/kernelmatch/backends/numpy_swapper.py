@@ -61,7 +61,9 @@ class NumpySwapper(FunctionCopier):
             flattener = Flattener(lambda leaf: not is_container(leaf), lambda leaf: False)
             part, leaves = flattener.add(value, "value"), flattener.leaves
             arrays = {
-                k: self._copy_value(v, ()) for k, v in leaves.items() if type(v) is np.ndarray
+                k: self._copy_value(v, ())
+                for k, v in leaves.items()
+                if type(v) is np.ndarray or is_generator(v)
             }
             nodes = tuple(flattener.nodes)
             self._copies[id(value)] = (

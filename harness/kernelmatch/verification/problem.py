@@ -14,6 +14,7 @@ from kernelmatch.core.call_signature import CallSignature
 from kernelmatch.core.definitions import Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parallel import map_slices
+from kernelmatch.core.randomness.converted_draws import converting_draws
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.verification.cheap_calls import Resizer, cheap_calls
 from kernelmatch.verification.compare import (
@@ -36,6 +37,7 @@ from kernelmatch.verification.tolerance.amplified import amplified_expectations
 from kernelmatch.verification.tolerance.estimated import estimated_expectations
 from kernelmatch.verification.tolerance.long_double import keep_long, with_long_double_reference
 from kernelmatch.verification.tolerance.measured import measure_expectations
+from kernelmatch.verification.tolerance.usual_draws import UsualDraws
 
 MEASURED_DESCRIPTION = "measured from the reference's own sensitivity to rounding"
 SLOW_CALL_SECONDS = 1.0
@@ -206,7 +208,8 @@ def _measured_expectations(
 
     def run_long(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
         long_operation, long_arrays = with_long_double_reference(operation), map(keep_long, arrays)
-        _, results = _evaluate_in_bands(long_operation, [*long_arrays], parameters, band_rule)
+        with converting_draws(_kept_long):
+            _, results = _evaluate_in_bands(long_operation, [*long_arrays], parameters, band_rule)
         return tuple(map(np.asarray, results))  # An updated input would still refuse to be rounded.
 
     steps = most_steps(operation, parameters)
@@ -214,7 +217,16 @@ def _measured_expectations(
     is_discrete = any(result.dtype.kind not in "fc" for result in wanted)
     if steps > FEW_STEPS or (not arrays and (steps or is_discrete)):
         return amplified_expectations(operation, arrays, parameters, wanted)
-    return measure_expectations(run, run_long, arrays, parameters, wanted)
+    if operation.generators is None:
+        return measure_expectations(run, run_long, arrays, parameters, wanted)
+    draws = UsualDraws(run, arrays, parameters)
+    return measure_expectations(
+        draws.required(run), draws.required(run_long), arrays, parameters, wanted, draws.has_floats
+    )
+
+
+def _kept_long(drawn: Array) -> Any:
+    return keep_long(drawn.astype(np.longdouble)) if drawn.dtype.kind == "f" else drawn
 
 
 def _stated_expectations(

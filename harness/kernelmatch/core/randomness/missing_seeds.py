@@ -18,6 +18,12 @@ import numpy as np
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.function_uses import code_uses, global_values
+from kernelmatch.core.randomness.converted_draws import (
+    Conversion,
+    ConvertingGenerator,
+    converting,
+    with_converted_result,
+)
 from kernelmatch.core.randomness.generators import constructor_name, generator_of
 from kernelmatch.core.randomness.search import find_random_uses, is_users
 from kernelmatch.core.structure import WATCHED_CLASS
@@ -27,17 +33,23 @@ SEEDS: ContextVar[Iterator[int] | None] = ContextVar("seeds", default=None)
 _SEED_KEYWORDS = ("seed", "entropy", "a", "x")
 
 
-def with_missing_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return the copy, or the function itself if it makes and seeds no generator."""
+def with_missing_seeds(
+    function: Callable[..., Any], convert: Conversion | None = None
+) -> Callable[..., Any]:
+    """Return the copy, or the function itself if it makes and seeds no generator.
+
+    With `convert`, the copy also passes what it draws from those that it names through that.
+    """
     uses = find_random_uses(function)
-    return _SeedingCopier(uses.user_packages).copy(function) if uses.seeds else function
+    needs_copy = uses.seeds or (convert and uses.generators)
+    return _SeedingCopier(uses.user_packages, convert).copy(function) if needs_copy else function
 
 
 class _SeedSupplier:
     """Stands for a constructor or a `seed` function, and replaces a seed of None."""
 
-    def __init__(self, original: Any) -> None:
-        self.original = original
+    def __init__(self, original: Any, convert: Conversion | None) -> None:
+        self.original, self._convert = original, convert
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if seeds := SEEDS.get():
@@ -46,7 +58,8 @@ class _SeedSupplier:
                 kwargs[keyword] = seed if kwargs[keyword] is None else kwargs[keyword]
             elif (not args or args[0] is None) and "key" not in kwargs:
                 args = seed, *args[1:]
-        return self.original(*args, **kwargs)
+        args = tuple(a.original if type(a) is ConvertingGenerator else a for a in args)
+        return converting(self.original(*args, **kwargs), self._convert)
 
     def __instancecheck__(self, value: object) -> bool:
         return isinstance(value, self.original)
@@ -75,15 +88,15 @@ class _ModuleView(ModuleType):
 class _SeedingCopier:
     """Copies the functions on the way to a constructor or a `seed` function."""
 
-    def __init__(self, user_packages: set[str]) -> None:
-        self._packages = user_packages
+    def __init__(self, user_packages: set[str], convert: Conversion | None) -> None:
+        self._packages, self._convert = user_packages, convert
         self._copies: dict[int, tuple[Any, Any]] = {}
         """The original is held beside its copy, so that its id stays its own."""
         self._builtins = {**vars(builtins), "__import__": self._import}
 
     def copy(self, value: Any) -> Any:
         if not (callable(value) or isinstance(value, ModuleType)):
-            return value
+            return converting(value, self._convert)
         if id(value) not in self._copies:
             self._copies[id(value)] = value, self._new_copy(value)
         return self._copies[id(value)][1]
@@ -98,7 +111,9 @@ class _SeedingCopier:
             is_viewed |= is_users(name, self._packages)
             return _ModuleView(value, self.copy) if is_viewed else value
         if constructor_name(value) or (generator_of(value) and value.__name__ == "seed"):
-            return _SeedSupplier(value)
+            return _SeedSupplier(value, self._convert)
+        if self._convert and generator_of(value):
+            return with_converted_result(value, self._convert)
         if isinstance(value, FlatFunction):
             constants = {name: self.copy(leaf) for name, leaf in value.constants.items()}
             nodes = tuple(
@@ -114,17 +129,20 @@ class _SeedingCopier:
             return MethodType(self.copy(value.__func__), value.__self__)
         if type(value) is partial:
             return partial(self.copy(value.func), *value.args, **value.keywords)
-        return self._copy_function(value) if self._seeds(value) else value
+        return self._copy_function(value) if self._needs_copy(value) else value
 
-    def _seeds(self, value: Any) -> bool:
-        return isinstance(value, FunctionType) and find_random_uses(value, (), self._packages).seeds
+    def _needs_copy(self, value: Any) -> bool:
+        if not isinstance(value, FunctionType):
+            return False
+        uses = find_random_uses(value, (), self._packages)
+        return uses.seeds or bool(self._convert and uses.generators)
 
     def _subclass(self, kind: type) -> type:
         """Return a class with copies of the methods that need them, which passes for the user's."""
         members = {
             name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()
         }
-        methods = {name: member for name, member in members.items() if self._seeds(member)}
+        methods = {name: member for name, member in members.items() if self._needs_copy(member)}
         if not methods:
             return kind
         checks = {"__instancecheck__": lambda _, value: isinstance(value, kind)}

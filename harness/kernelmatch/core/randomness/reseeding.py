@@ -13,6 +13,7 @@ from itertools import count
 from types import ModuleType
 from typing import Any
 
+from kernelmatch.core.randomness.converted_draws import CONVERSION, converting
 from kernelmatch.core.randomness.generators import (
     Generators,
     describe_generator,
@@ -96,14 +97,18 @@ def reseeded(function: Callable[..., Any], generators: Generators | None) -> Cal
     """Return a reference or a kernel whose calls all draw the same, except the caller's own."""
     if generators is None:
         return function
-    with_seeds = with_missing_seeds(function)
+    convert = CONVERSION.get()
+    with_seeds = with_missing_seeds(function, convert)
 
     @wraps(function, updated=())
     def call(*args: Any, **parameters: Any) -> Any:
         if _is_for_caller.get():
             return function(*args, **parameters)
         with Reseeding(generators, parameters) as reseeding:
-            return with_seeds(*args, **reseeding.parameters)
+            parameters = reseeding.parameters
+            if convert:
+                parameters = {name: converting(v, convert) for name, v in parameters.items()}
+            return with_seeds(*args, **parameters)
 
     return call
 

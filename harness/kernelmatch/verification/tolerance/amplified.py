@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import DEFAULT_ULPS, Operation
+from kernelmatch.core.randomness.converted_draws import converting_draws
 from kernelmatch.verification.compare import Alternatives, Expectation, at_least_float64, distance
 from kernelmatch.verification.evaluate import evaluate
 from kernelmatch.verification.step_counts import most_steps
@@ -93,7 +94,7 @@ class NoisyReruns:
                     noise.add_to(moved := np.array(value), is_coherent)
                     parameters[name] = type(value)(moved)
         if self._noisy_operation:
-            with adding(noise):
+            with adding(noise), converting_draws(as_noisy):
                 if results := self._try(self._noisy_operation, as_noisy(arrays), parameters):
                     return results
         results = self._try(self._operation, arrays, parameters)

@@ -25,12 +25,14 @@ def measure_expectations(
     arrays: Sequence[Array],
     parameters: Mapping[str, Any],
     wanted: Results,
+    draws: bool = False,
 ) -> list[Expectation]:
     """Return an expectation for each of `wanted`, which `reference` gave for these inputs.
 
     `long_reference` computes the same, but does not round long doubles to float64 on the way.
+    If it `draws` random numbers, it has floats to widen even where no input has.
     """
-    all_reruns = rerun_reference(reference, long_reference, arrays, parameters, wanted)
+    all_reruns = rerun_reference(reference, long_reference, arrays, parameters, wanted, draws)
     return [_expectation(*pair) for pair in zip(wanted, all_reruns, strict=True)]
 
 

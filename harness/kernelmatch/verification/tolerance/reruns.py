@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.randomness.converted_draws import converting_draws
 
 Results = tuple[Array, ...]
 Reference = Callable[[Sequence[Array], Mapping[str, Any]], Results]
@@ -60,12 +61,13 @@ def rerun_reference(
     arrays: Sequence[Array],
     parameters: Mapping[str, Any],
     wanted: Results,
+    draws: bool = False,
 ) -> Iterator[Reruns]:
     """Yield the reruns of each result in `wanted`."""
     runner = _Rerunner(reference, arrays, parameters, wanted)
     nudge = min(NUDGE_EPSILONS * float(np.finfo(runner.precision).eps), _MAX_NUDGE)
     terms = runner.estimate_terms()
-    precise = runner.in_more_precision(long_reference, terms) or wanted
+    precise = runner.in_more_precision(long_reference, terms, draws) or wanted
     nudged = runner.moved_by(nudge)
     needs_steps = runner.precision.type in _DOUBLES and any(map(_is_float, wanted))
     stepped = runner.moved_by(_STEP, max_pairs=_STEPPED_PAIRS) if needs_steps else []
@@ -124,9 +126,10 @@ class _Rerunner:
         """Return each result's `terms`, from how much of it a few changed inputs affect."""
         elements = sum(array.size for array in self._arrays)
         share = min(0.25, max(1 / 512, 32 / max(1, elements)))
-        changed = self._try(
-            self._reference, _with_some_enlarged(self._arrays, share), self._parameters
-        )
+        # If there are no inputs, any random draws stand in for them.
+        enlarged = _with_some_enlarged(self._arrays, share)
+        with converting_draws(lambda d: d if enlarged else _with_some_enlarged([d], share)[0]):
+            changed = self._try(self._reference, enlarged, self._parameters)
         lengths = [length for array in self._arrays for length in array.shape] or [_SMALL_ELEMENTS]
         estimates: list[float] = []
         for index, result in enumerate(self._wanted):
@@ -140,24 +143,26 @@ class _Rerunner:
         return estimates
 
     def in_more_precision(
-        self, long_reference: Reference, terms: Sequence[float]
+        self, long_reference: Reference, terms: Sequence[float], draws: bool
     ) -> Results | None:
         """Return the results in long double or else in float64, or None if neither gains any."""
         # The results decide, since narrower inputs may be cast to float64 before they cancel.
         gives_doubles = any(result.dtype.type in _DOUBLES for result in self._wanted)
         use_long_double = gives_doubles and _can_afford_long_double(self._wanted, terms)
-        if use_long_double and (precise := self._in_long_double(long_reference)):
+        if use_long_double and (precise := self._in_long_double(long_reference, draws)):
             return precise
-        if self.precision.type not in _DOUBLES and (wide := _widened(self._arrays, np.float64)):
-            return self._try(self._reference, wide, self._parameters)
-        return None
+        wide = None if self.precision.type in _DOUBLES else _widened(self._arrays, np.float64)
+        if not (wide or (draws and self.precision.type not in _DOUBLES)):
+            return None
+        with converting_draws(lambda drawn: (_widened([drawn], np.float64) or [drawn])[0]):
+            return self._try(self._reference, wide or self._arrays, self._parameters)
 
-    def _in_long_double(self, long_reference: Reference) -> Results | None:
-        if not (wide := _widened(self._arrays, np.longdouble)):
+    def _in_long_double(self, long_reference: Reference, draws: bool) -> Results | None:
+        if not ((wide := _widened(self._arrays, np.longdouble)) or draws):
             return None
         # A reference that checks the types of its arrays may refuse those of `long_reference`.
         for reference in (long_reference, self._reference):
-            if precise := self._try(reference, wide, self._parameters):
+            if precise := self._try(reference, wide or self._arrays, self._parameters):
                 return _rounded_if_plausible(precise, self._wanted)
         return None
 
@@ -166,8 +171,11 @@ class _Rerunner:
     ) -> list[tuple[Results, Results]]:
         """Return pairs of results, for inputs moved up and down by at most this share."""
         pairs = []
-        for directions in islice(_directions(self._arrays), max_pairs):
-            up, down = self._moved(directions, amount), self._moved(directions, -amount)
+        for pair, directions in enumerate(islice(_directions(self._arrays), max_pairs)):
+            with converting_draws(_nudging(amount, pair)):
+                up = self._moved(directions, amount)
+            with converting_draws(_nudging(-amount, pair)):
+                down = self._moved(directions, -amount)
             if up and down:
                 pairs.append((up, down))
         return pairs
@@ -189,6 +197,20 @@ class _Rerunner:
                 k: v * (1 + amount) for k, v in parameters.items() if isinstance(v, float)
             }
         return self._try(self._reference, arrays, parameters)
+
+
+def _nudging(amount: float, pair: int) -> Callable[[Array], Array]:
+    """Return what moves each random draw of a rerun, as `_directions` does the inputs."""
+    rng = np.random.default_rng(pair)
+
+    def nudge(drawn: Array) -> Array:
+        if not _is_float(drawn):
+            return drawn
+        offsets = rng.random(drawn.shape, np.float32) - 0.5
+        direction = offsets + np.copysign(0.5, offsets) if pair else 1.0
+        return np.asarray(drawn + drawn * (amount * direction), drawn.dtype)
+
+    return nudge
 
 
 def _is_float(array: Array) -> bool:
