@@ -16,9 +16,9 @@ TABLE = np.arange(50.0)
 SETTINGS = {"clock": np.zeros(1)}
 
 
-def _from_a_list(x, steps=50, gains=(1, 2)):
+def _from_a_list(x, steps=50, functions=(np.sin, np.cos)):
     for step in range(steps):
-        x = x * gains[step % 2]
+        x = functions[step % 2](x)
     return x
 
 
@@ -97,7 +97,7 @@ def _noisy(x):
         (_sharing_an_iterator, 2, "taking from an iterator in a loop", "index an array"),
         (_reusing_a_zip, 3, "a second loop over one zip", "in the for statement"),
         (_changing_a_stored_record, 2, "a list whose length depends on a loop", "np.array"),
-        (lambda x: np.vectorize(lambda n: n or 1)(x), 0, "np.vectorize", "np.where"),
+        (lambda x: np.vectorize(sum, signature="(n)->()")(x), 0, "np.vectorize with", "a loop"),
         (_noisy, 1, "Generator.spawn", ""),
     ],
 )
@@ -112,7 +112,7 @@ def test_the_reason_names_the_line_and_a_rewrite(function, line, what, rewrite):
 def test_a_handler_of_the_users_does_not_hide_a_refusal():
     def forgiving(x):
         try:
-            return x + np.vectorize(abs)(x)
+            return x + np.vectorize(abs, cache=True)(x)
         except Exception:
             return x + 1
 

@@ -65,7 +65,12 @@ class InlinableGenerator:
 
 def generator(native: Callable[..., Any], inlined: Callable[..., Any], *args: Any) -> Any:
     """Return what a call of the user's generator function gives."""
-    return InlinableGenerator(native(*args), partial(inlined, *args))
+    return InlinableGenerator(_deferred(native, args), partial(inlined, *args))
+
+
+def _deferred(native: Callable[..., Any], args: tuple[Any, ...]) -> Iterator[Any]:
+    """A generator expression calls `iter` at once, which would fix the length of a sequence."""
+    yield from native(*args)
 
 
 def counting(start: Any = 0, step: Any = 1) -> InlinableGenerator:
@@ -162,11 +167,21 @@ def run_for(
     return loops.finished(BlockExit(stops, stops, returns, value), otherwise)
 
 
+def run_clause(iterable: Any, step: Callable[[Any], list[Any]]) -> Any:
+    """Trace one `for` of a comprehension, and return whether its consumer has stopped."""
+
+    def body(item: Any) -> BlockExit:
+        (stops,) = step(item)
+        return BlockExit(stops, stops, stops, None)  # It leaves the whole nest, as a return.
+
+    return run_for(iterable, body, _nothing, "position", step.__code__).returns
+
+
 def is_long(iterable: Any) -> bool:
     """Return whether it has too many items to unroll, or a number that is only known later."""
     recording, sequence = RECORDING.get(), as_sequence(iterable)
-    if sequence is None or not sequence.length.terms:
-        return False
+    if sequence is None:
+        return isinstance(iterable, InlinableGenerator)
     length = sequence.length
     return recording.is_runtime(length.names) or recording.example(length) > MAX_UNROLLED
 
@@ -185,7 +200,7 @@ def generator_expression(iterable: Any, comprehend: Callable[[Any], Any]) -> Any
 
 def list_comprehension(iterable: Any, comprehend: Callable[[Any], Any], column: int) -> Any:
     """Trace `comprehend(iterable)`, which gives a list."""
-    if not (is_long(iterable) or isinstance(iterable, InlinableGenerator)):
+    if not is_long(iterable):
         return comprehend(iterable)
     items = new_list([], column)
     if type(items) is list:  # The port cannot keep it, so only unrolling is left.
@@ -199,8 +214,12 @@ def listed(*args: Any) -> Any:
     """Trace `list`."""
     if not args:
         return new_list([])
-    is_generator = isinstance(args[0], InlinableGenerator)
-    return list_comprehension(args[0], lambda items: [*items], 0) if is_generator else [*args[0]]
+    return collected(args[0]) if isinstance(args[0], InlinableGenerator) else [*args[0]]
+
+
+def collected(iterable: Any, column: int = 0) -> Any:
+    """Return a list of the items."""
+    return list_comprehension(iterable, lambda items: [*items], column)
 
 
 def folded(function: Callable[[Any, Any], Any], iterable: Any, initial: Any) -> Any:

@@ -121,6 +121,9 @@ class Join:
 
         def collect(key: Key, item: Any) -> None:
             kind = self._types.get(key)
+            if RECORDING.get().insists_on_types and not self._loop and _is_narrower(item, kind):
+                flag = RECORDING.get().assign("first_has_widest_type", "False", True, False)
+                RECORDING.get().require_that(flag)
             if isinstance(kind, ArrayType):
                 found[key] = None if item is UNSET else _coerced(item, kind)
             elif isinstance(kind, NumberType):
@@ -340,6 +343,13 @@ def _unified(*kinds: Any) -> ArrayType | None:
     on_host = [type(kind.example) for kind in kinds if isinstance(kind, NumberType)]
     is_mixed = on_device and len(on_device) + len(on_host) == len(kinds)
     return ArrayType((), np.result_type(*on_device, *on_host), True) if is_mixed else None
+
+
+def _is_narrower(item: Any, kind: Any) -> bool:
+    if not (isinstance(item, (HostNumber, *NUMBERS)) and isinstance(kind, NumberType | ArrayType)):
+        return False
+    wide = kind.dtype if isinstance(kind, ArrayType) else np.asarray(kind.example).dtype
+    return bool(np.asarray(example_of(item)).dtype != wide)
 
 
 def _is_same_view(one: Any, other: Any) -> bool:

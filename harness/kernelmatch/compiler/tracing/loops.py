@@ -1,9 +1,11 @@
 """Traces `for` and `while`. A loop is kept as one, unless it is short and constant or cannot be."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
-from kernelmatch.compiler.ir.index import ONE, ZERO, Index
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice, symbol
+from kernelmatch.compiler.ir.intervals import is_never_negative
 from kernelmatch.compiler.ir.statements import (
     Branch,
     Loop,
@@ -139,6 +141,25 @@ def finished(ending: BlockExit, otherwise: Thunk) -> BlockExit:
     return proceed(after, lambda: run_if(stops, lambda: None, otherwise))
 
 
+def iterations_before(counted: Range) -> Index:
+    """Return the number of iterations that have run, in terms of the counter."""
+    sign = 1 if counted.is_rising else -1
+    return (symbol(counted.counter) - counted.start) * sign // (counted.step * sign)
+
+
+def trip_count(length: Index, is_nested: bool) -> Index:
+    """Return a sequence's length, or zero if that is negative."""
+    recording = RECORDING.get()
+    if is_never_negative(length, recording.known.axes):
+        return length
+    # A loop such as `range(1, steps)` must still take 0 steps.
+    may_require = is_nested or length.constant >= 0 or not recording.parameters_in(length.names)
+    if may_require and not recording.is_runtime(length.names) and recording.example(length) >= 0:
+        recording.require(length)  # Positions can only be proved to differ if they are polynomials.
+        return length
+    return choice(length, length, ZERO)
+
+
 class _LoopTracer:
     """Traces a loop's body over and over, until the types of what it carries stay the same."""
 
@@ -159,6 +180,8 @@ class _LoopTracer:
         self._identity = key, can_unroll and key is not None
         self._ending = {"stops": False, "returns": False, "value": UNSET}
         self._phis: dict[Key, Phi] = {}
+        self._inductions: dict[Key, tuple[Index, Index] | None] = {}
+        """The start and the increment of each int that every iteration adds the same to."""
 
     def trace(self) -> BlockExit:
         outer_counters = self._outer_counters = self._recording.counters
@@ -186,6 +209,8 @@ class _LoopTracer:
             self._phis[contents,].second = self._phis[contents,].argument
         if self._ending["stops"] is False:
             _hoist_bounds_checks(loop, join)
+        else:
+            self._inductions.clear()  # The number of iterations is not known.
         only_returns = is_same(self._ending["stops"], self._ending["returns"])
         join.install(self._result)
         stops, returns, value = (self._ending.get(k, UNSET) for k in ("stops", "returns", "value"))
@@ -205,7 +230,7 @@ class _LoopTracer:
         initial, self._phis = join.leaves(), {}
         with recording.inside(recording.scope.inner()) as scope:
             make_item = self._start_counting(loop)
-            join.install(lambda key, name, kind: self._argument(key, name, kind, initial[key]))
+            join.install(partial(self._argument, loop, initial))
             if loop.range or self._trace_test(loop):
                 scope.block = loop.body
                 _, stops, returns, value = self._body(make_item()) or FALLS_THROUGH
@@ -218,10 +243,32 @@ class _LoopTracer:
             if join.widen([base, end]):
                 return None
             end.restore()
-            for key, leaf in join.leaves().items():
+            leaves = join.leaves()
+            for key, leaf in leaves.items():
                 self._phis[key].second = leaf if self._phis[key].is_array else source_of(leaf)
+            if loop.range and self._revise_inductions(loop.range, join, initial, leaves):
+                return None
         loop.phis = [*self._phis.values()]
         return loop
+
+    def _revise_inductions(
+        self, counted: Range, join: Join, initial: dict[Key, Any], leaves: dict[Key, Any]
+    ) -> bool:
+        """Find the induction variables and check those that were assumed. Return if any differ."""
+        recording, before = self._recording, {**self._inductions}
+        for key, leaf in leaves.items():
+            start, end = _polynomial(initial[key]), _polynomial(leaf)
+            if known := self._inductions.get(key):
+                if (start, end) != (
+                    known[0],
+                    known[0] + known[1] * (iterations_before(counted) + 1),
+                ):
+                    self._inductions[key] = None
+            elif start and end and key not in self._inductions:
+                increment = end - symbol(self._phis[key].target)
+                if join.are_outer(increment.names & recording.runtime_names):
+                    self._inductions[key] = start, increment
+        return self._inductions != before
 
     def _start_counting(self, loop: Loop) -> Thunk:
         """Return a function that gives the item, which may read what earlier steps wrote."""
@@ -252,10 +299,15 @@ class _LoopTracer:
         loop.condition = source_of(condition)
         return condition is not False
 
-    def _argument(self, key: Key, name: str, kind: NumberType | ArrayType, initial: Any) -> Any:
+    def _argument(
+        self, loop: Loop, firsts: dict[Key, Any], key: Key, name: str, kind: NumberType | ArrayType
+    ) -> Any:
+        initial = firsts[key]
         if isinstance(kind, NumberType):
             variable = self._recording.new_variable(name, kind.example)
             self._phis[key] = Phi(variable, source_of(initial))
+            if loop.range and type(kind.example) is int and (known := self._inductions.get(key)):
+                return HostNumber.of_index(known[0] + known[1] * iterations_before(loop.range))
             return HostNumber.of_variable(variable)
         argument = build.stored(Op.ARGUMENT, kind.shape, kind.dtype, name, initial)
         self._phis[key] = Phi(argument, initial, argument=argument)
@@ -263,10 +315,19 @@ class _LoopTracer:
 
     def _result(self, key: Key, name: str, kind: NumberType | ArrayType) -> Any:
         phi = self._phis[key]
+        if self._sequence is not None and (known := self._inductions.get(key)):
+            count = trip_count(self._sequence.length, bool(self._outer_counters))
+            return HostNumber.of_index(known[0] + known[1] * count)
         if isinstance(kind, NumberType):
             return HostNumber.of_variable(phi.target)
         phi.target = build.stored(Op.RESULT, kind.shape, kind.dtype, name, phi.second)
         return phi.target
+
+
+def _polynomial(number: Any) -> Index | None:
+    if isinstance(number, HostNumber):
+        return number.index
+    return Index.of(number) if type(number) is int else None
 
 
 def _hoist_bounds_checks(loop: Loop, join: Join) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, cast
 
 from kernelmatch.compiler.tracing.snapshot import LazyGlobals
+from kernelmatch.compiler.tracing.tables import item_of
 
 Swap = Callable[[str, Any], Any]
 """This is given a name and its value, and returns what traced code sees for the value."""
@@ -64,6 +65,8 @@ class Accessor:
     def __getitem__(self, key: Any) -> Any:
         owner, swap, callee = _parts(self)
         is_class = isinstance(owner, type)
+        if isinstance(owner, list | tuple) and not isinstance(owner.__getitem__, MethodType):
+            return swap("", item_of(owner, key))
         item = owner[key] if is_class else callee(owner.__getitem__)(key)
         return swap(key if isinstance(key, str) and key.isidentifier() else "", item)
 

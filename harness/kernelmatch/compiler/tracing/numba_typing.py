@@ -68,6 +68,12 @@ def call_compiled(
     return result if follows_numba() else _boxed(result)
 
 
+def call_typed(function: Callable[..., Any], *args: Any) -> Any:
+    """Trace the body of a Numba ufunc on numbers that have its loop's dtypes."""
+    with under_rules(_typed_call):
+        return function(*args)
+
+
 def _declared_types(dispatcher: Any) -> Any:
     """Return the signature that the function is limited to, which makes it cast its arguments."""
     with suppress(RuntimeError):  # This is raised if it may compile no others.

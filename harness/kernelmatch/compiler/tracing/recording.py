@@ -41,6 +41,8 @@ class Knowledge:
     growing_lists: dict[Hashable, dict[Any, Any]] = field(default_factory=dict)
     """For each list that grows in a loop or a branch, its items' fields and any dtype that each is
     widened to. It has no fields if the port cannot keep it."""
+    lists_read_in_loops: set[Hashable] = field(default_factory=set)
+    """The growing lists that a loop both reads and appends to, which no array can replace."""
     tests_with_effects: set[Hashable] = field(default_factory=set)
     """The `while` loops whose conditions change an array or a variable."""
     equal_shapes: set[tuple[Shape, Shape]] = field(default_factory=set)
@@ -128,6 +130,8 @@ class Recording:
         """The loops that an error left, innermost first, and whether each could be unrolled."""
         self.integer_parameters: set[str] = set()
         self.loop_limits: set[str] = set()
+        self.insists_on_types = False
+        """Whether a call is declined if a branch leaves a number narrower than the other would."""
         self.is_formatting = False
         """Whether the user's code is only making a message, so that numbers do not matter."""
 

@@ -20,12 +20,45 @@ from kernelmatch.compiler.tracing.syntax import (
 Function = ast.FunctionDef | ast.Lambda
 _FRAME_FUNCTIONS = ("super", "locals", "vars", "globals", "eval", "exec")
 """These look at their caller's frame, so they must be called from it."""
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Mod: "mod",
+    ast.FloorDiv: "floordiv",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitXor: "xor",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+}
 
 
 def rewritten(function: Function) -> Function:
     """Return a rewritten copy. Functions that it defines are rewritten too."""
     result: Function = _FunctionRewriter().visit(copy.deepcopy(function))
     return ast.fix_missing_locations(result)
+
+
+def _operated(name: str, left: ast.expr, right: ast.expr, at: ast.AST) -> ast.expr:
+    return hook("operated", hook("callee", at=at), ast.Constant(name), left, right, at=at)
+
+
+def _consuming(clauses: list[ast.comprehension], item: ast.expr, at: ast.AST) -> ast.expr:
+    """Return code that hands each item of a comprehension to `__consume__`."""
+    if not clauses:
+        call: ast.expr = placed(ast.Call(load("__consume__"), [item], []), at)
+        return call
+    clause, *others = clauses
+    inner = _consuming(others, item, at)
+    for test in reversed(clause.ifs):
+        inner = hook("choose", test, thunk(inner), thunk(placed(ast.Constant(False), at)), at=at)
+    binding = ast.comprehension(clause.target, ast.Tuple([load("__item__")], ast.Load()), [], 0)
+    step = ast.Lambda(arguments_named("__item__"), placed(ast.ListComp(inner, [binding]), at))
+    return hook("run_clause", clause.iter, placed(step, at), at=at)
 
 
 class _FunctionRewriter(ast.NodeTransformer):
@@ -43,16 +76,24 @@ class _FunctionRewriter(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
-        """Hand over a plain comprehension as its iterable, and a function of that."""
+        """Hand over a comprehension as its first iterable, and a function of that."""
         self.generic_visit(node)
         clause, *others = node.generators
-        if others or clause.ifs or has([node], ast.NamedExpr, ast.Yield, ast.Await):
+        if has([node], ast.NamedExpr, ast.Yield, ast.Await):
             return node
         iterable, clause.iter = clause.iter, load("__items__")
         function = ast.copy_location(ast.Lambda(arguments_named("__items__"), node), node)
+        column = ast.Constant(node.col_offset)
+        if others or clause.ifs:
+            native = placed(ast.GeneratorExp(node.elt, node.generators), node)
+            code = _consuming(*copy.deepcopy((node.generators, node.elt)), node)
+            inlined = placed(ast.Lambda(arguments_named("__items__", "__consume__"), code), node)
+            function.body = native
+            items = hook("generator", function, inlined, iterable, at=node)
+            is_list = isinstance(node, ast.ListComp)
+            return hook("collected", items, column, at=node) if is_list else items
         if isinstance(node, ast.GeneratorExp):
             return hook("generator_expression", iterable, function, at=node)
-        column = ast.Constant(node.col_offset)
         return hook("list_comprehension", iterable, function, column, at=node)
 
     visit_GeneratorExp = visit_ListComp
@@ -62,7 +103,7 @@ class _FunctionRewriter(ast.NodeTransformer):
         is_text = isinstance(node.left, ast.Constant) and isinstance(node.left.value, str)
         if is_text and isinstance(node.op, ast.Mod):
             return hook("percent_formatted", node.left, node.right, at=node)
-        return node
+        return _operated(_OPERATORS[type(node.op)], node.left, node.right, node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -87,7 +128,8 @@ class _FunctionRewriter(ast.NodeTransformer):
             return node
         name = node.target.id
         guarded = hook("read_only", ast.Constant(name), load(name), at=node)
-        return [placed(ast.Assign([ast.Name(name, ast.Store())], guarded), node), node]
+        result = _operated(f"i{_OPERATORS[type(node.op)]}", guarded, node.value, node)
+        return placed(ast.Assign([node.target], result), node)
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
         pattern, node.pattern = node.pattern, ast.MatchAs()  # A pattern cannot hold a call.

@@ -16,7 +16,16 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.compiler.refusal import USERS_GLOBAL, Refusal
-from kernelmatch.compiler.tracing import branches, build, iteration, lists, loops
+from kernelmatch.compiler.tracing import (
+    branches,
+    build,
+    element_maps,
+    iteration,
+    lists,
+    loops,
+    operators,
+)
+from kernelmatch.compiler.tracing import nested_loops as nested_loops
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, is_traced, note_names
 from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, percent_formatted
 from kernelmatch.compiler.tracing.contents import Contents
@@ -74,7 +83,8 @@ class Hooks:
     generator, contains = staticmethod(iteration.generator), staticmethod(contains)
     generator_expression = staticmethod(iteration.generator_expression)
     list_comprehension = staticmethod(iteration.list_comprehension)
-    percent_formatted = staticmethod(percent_formatted)
+    percent_formatted, operated = staticmethod(percent_formatted), staticmethod(operators.operated)
+    run_clause, collected = staticmethod(iteration.run_clause), staticmethod(iteration.collected)
 
     def __init__(self, users_package: str) -> None:
         self._users_package = users_package
@@ -174,7 +184,9 @@ class Hooks:
         """Return what traced code calls in place of a function."""
         if id(function) in STAND_INS:
             return STAND_INS[id(function)]
-        module = "numpy" if isinstance(function, np.vectorize) else _module_of(function)
+        if mapped := element_maps.mapped_callee(function, self.callee):
+            return mapped
+        module = _module_of(function)
         is_users = self._is_users(getattr(function, "__func__", function))
         if not is_users and (draw := random_callee(function, module)):
             return draw

@@ -1,0 +1,47 @@
+"""Python lists and tuples that are indexed by a number which is only known at run time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
+from kernelmatch.compiler.tracing.contents import Contents
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
+from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.snapshot import rebuilt
+
+_PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+def item_of(items: Sequence[Any], key: Any) -> Any:
+    """Trace `items[key]`. Items that are all alike become an array, which a kernel can index."""
+    key = key.as_number() if isinstance(key, TracedArray) and not key.ndim else key
+    if not is_runtime(key):
+        return items[key]
+    RECORDING.get().unroll_short_loops(key.names)
+    found = _looked_up(items, key)
+    return items[key] if found is None else found
+
+
+def _looked_up(items: Sequence[Any], key: HostNumber) -> Any:
+    if not items:
+        return None
+    if all(type(example_of(item)) in _PYTHON_NUMBERS for item in items):
+        return as_array([*items])[key].item()
+    if all(isinstance(item, (TracedArray, HostNumber, np.ndarray, *NUMBERS)) for item in items):
+        arrays = [*map(as_array, items)]
+        if len({(array.lengths, array.dtype, array.is_number) for array in arrays}) > 1:
+            return None
+        value = as_array(arrays)[key].read()
+        found = TracedArray(Contents(value, "an item of a list"), is_number=arrays[0].is_number)
+        for array in arrays if not found.is_number else ():
+            found.root.may_overlap(array.root)
+        return found
+    if not all(isinstance(item, tuple | list) and len(item) == len(items[0]) for item in items):
+        return None
+    fields = [_looked_up(column, key) for column in zip(*items, strict=True)]
+    if any(field is None for field in fields):
+        return None
+    # A change to a copy of an inner list would not reach it.
+    return rebuilt(items[0] if isinstance(items[0], tuple) else (), dict(enumerate(fields)))

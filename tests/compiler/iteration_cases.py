@@ -1,0 +1,200 @@
+"""Loops that are written as iterators, comprehensions, lists and mapped functions.
+
+Each case takes a matrix and a vector of integers in range(5). With it is the number of parallel
+levels of each loop kernel in its port, where `...` stands for the kernels that pack a selection.
+"""
+
+import itertools
+import math
+
+import numba
+import numpy as np
+
+WEIGHTS, MOVES = [0, 0.5, 2.0, -1.0, 4.0], ((0, 1), (1, 0), (0, -1), (-1, 0), (0, 0))
+
+
+def over_positions(x, n):
+    out = np.zeros_like(x)
+    for position in np.ndindex(x.shape):
+        out[position] = x[position] * position[1] if x[position] > 0.5 else -1
+    for (i, j), value in np.ndenumerate(x):
+        out[i, j] += value + i
+    return out
+
+
+def leaving_a_product(x, n):
+    found = -1
+    for i, j in itertools.product(range(x.shape[0]), range(1, x.shape[1])):
+        if x[i, j] < 0.5:
+            continue
+        if x[i, j] > 0.95:
+            found = i * 100 + j
+            break
+    return x + found
+
+
+def over_pairs(x, n):
+    total = 0.0
+    for i, j in itertools.combinations(range(len(x)), 2):
+        total += x[i, 0] * x[j, 1]
+    return total
+
+
+def appending_rows(x, n):
+    rows = []
+    for i in range(x.shape[0]):
+        row = []
+        for j in range(1, x.shape[1]):
+            row.append(x[i, j] - x[i, j - 1])
+        rows.append(row)
+    return np.array(rows)
+
+
+def appending_in_a_nest(x, n):
+    items = [0.5]
+    for i in range(x.shape[0]):
+        items.append(x[i, 0])
+        for j in range(x.shape[1] - 1, 0, -1):
+            items.append(x[i, j] * j)
+    items.append(x.max())
+    return np.array(items) / len(items) + items[3]
+
+
+def appending_some(x, n):
+    pairs = []
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            if abs(x[i, 0] - x[j, 0]) < 0.3:
+                pairs.append((i, j))
+    return np.array(pairs)
+
+
+def reading_while_appending(x, n):
+    levels = []
+    for i in range(len(n)):
+        levels.append(x[0, 0] * n[i])
+    for _ in range(len(n)):
+        levels.append(levels[-1] * 0.5 + len(levels))
+    return np.array(levels)
+
+
+def comprehensions(x, n):
+    height, width = x.shape
+    table = np.array([[math.sqrt(x[i, j]) + j for j in range(width)] for i in range(height)])
+    flat = np.array([x[i, j] * i for i in range(height) for j in range(width)])
+    return table + flat.reshape(x.shape)
+
+
+def filtering(x, n):
+    kept = np.array([value * 2 for value in x[0] if value > 0.3])
+    return kept + sum(k * k for k in n if k % 2 if k > 1)
+
+
+def counting_places(x, n):
+    out, place = np.zeros(2 * x.size + 1), 1
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            out[place] = x[i, j]
+            place += 2
+    return out * place
+
+
+def counting_unevenly(x, n):
+    out, place, other = np.zeros(len(n)), 0, 0
+    for i in range(len(n)):
+        out[i] = place + other
+        place += i
+        other += 2
+        if n[i] == 4 and i > 3:
+            break
+    return out + other
+
+
+def looking_up(x, n):
+    out = np.zeros(len(n))
+    for i in range(len(n)):
+        down, right = MOVES[n[i]]
+        out[i] = WEIGHTS[n[i] - 2] * x[1 + down, 1 + right]
+    return out
+
+
+def a_list_as_an_array(x, n):
+    totals = [0] * len(n)
+    for i in range(len(totals)):
+        totals[i] += x[0, 0] * n[i]
+    return np.array(totals) + np.array([2.5] * len(n))
+
+
+def _steps_to_one(value, limit):
+    steps = 0
+    while value > 1e-3 and steps < limit:
+        value, steps = value * value, steps + 1
+    return steps, value
+
+
+_vectorized_steps = np.vectorize(_steps_to_one)
+
+
+def vectorized(x, n):
+    steps, rest = _vectorized_steps(x.astype(np.float32), limit=n)
+    return steps, rest, np.vectorize(lambda v: 0 if v < 0.5 else math.log(v), otypes=[float])(x)
+
+
+@numba.vectorize(["float32(float32, int64)", "float64(float64, int64)"])
+def _folded(value, count):
+    for _ in range(count):
+        value = abs(2 * value - 1)
+    return value
+
+
+def numba_ufunc(x, n):
+    return _folded(x, n)
+
+
+def along_axes(x, n):
+    spans = np.apply_along_axis(lambda row, gain: (row.max() - row.min()) * gain, 1, x, 2.0)
+    return spans, np.apply_along_axis(lambda column: np.outer(column[:2], column[1:]), 0, x)
+
+
+class Tally:
+    def __init__(self, total, is_high):
+        self.total, self.is_high = total, is_high
+
+    def __add__(self, other):
+        return Tally(self.total + other.total, self.is_high or other.is_high)
+
+
+def adding_objects(x, n):
+    tally = Tally(0.0, False)
+    for row in x:
+        tally += Tally(row.sum(), (row > 0.99).any())
+    return tally.total + tally.is_high
+
+
+CASES = {
+    function.__name__: (function, levels)
+    for function, levels in [
+        (over_positions, [2, 2]),
+        (leaving_a_product, [0]),
+        (over_pairs, [1]),
+        (appending_rows, [1]),
+        (appending_in_a_nest, [1]),
+        (appending_some, [1, ...]),
+        (reading_while_appending, []),
+        (comprehensions, [1, 2]),
+        (filtering, [1, ...]),
+        (counting_places, [2]),
+        (counting_unevenly, [0]),
+        (looking_up, [1]),
+        (a_list_as_an_array, [1]),
+        (vectorized, [2, 2]),
+        (numba_ufunc, [2]),
+        (along_axes, [1, 3]),
+        (adding_objects, []),
+    ]
+}
+
+
+def arguments(height, width):
+    rng = np.random.default_rng(width)
+    return {"x": rng.random((height, width)), "n": rng.integers(0, 5, width)}
