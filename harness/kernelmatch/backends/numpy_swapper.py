@@ -60,14 +60,14 @@ class NumpySwapper(FunctionCopier):
         if id(value) not in self._copies:
             flattener = Flattener(lambda leaf: not is_container(leaf), lambda leaf: False)
             part, leaves = flattener.add(value, "value"), flattener.leaves
-            arrays = {
+            swapped = {
                 k: self._copy_value(v, ())
                 for k, v in leaves.items()
                 if type(v) is np.ndarray or is_generator(v)
             }
             nodes = tuple(flattener.nodes)
             self._copies[id(value)] = (
-                rebuild(part, nodes, leaves | arrays, {}, {}) if arrays else value
+                rebuild(part, nodes, leaves | swapped, {}, {}) if swapped else value
             )
         return self._copies[id(value)]
 

@@ -43,20 +43,19 @@ class ScipySwapper:
         original = getattr(module, name)
         if isinstance(original, ModuleType) or not callable(original):
             return self.swap(original)
+        imitation = module.__name__.replace("scipy", self._package, 1)
         try:
-            imitation = import_module(module.__name__.replace("scipy", self._package, 1))
-            return self._wrap_member(getattr(imitation, name))
-        except (ImportError, AttributeError):
-            is_function = not isinstance(original, type) and not hasattr(original, "rvs")
-            return (
-                self._for_constants(original, f"{module.__name__}.{name}")
-                if is_function
-                else original
-            )
+            return self._wrap_member(getattr(import_module(imitation), name))
+        except (ModuleNotFoundError, AttributeError):
+            message = f"{module.__name__}.{name} is not in {self._package}"
+        except ImportError as error:  # It may need a library that is missing, such as cuBLAS.
+            cause = str(error).partition("\n")[0]
+            message = f"{imitation} cannot be imported ({cause})"
+        is_function = not isinstance(original, type) and not hasattr(original, "rvs")
+        return self._for_constants(original, message) if is_function else original
 
-    def _for_constants(self, function: Callable[..., Any], path: str) -> Callable[..., Any]:
+    def _for_constants(self, function: Callable[..., Any], message: str) -> Callable[..., Any]:
         """Return SciPy's own function, which refuses any call that is more than a constant."""
-        message = f"{path} is not in {self._package}"
 
         def moved(result: Any) -> Any:
             if type(result) in (tuple, list):
