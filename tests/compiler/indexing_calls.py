@@ -10,6 +10,7 @@ GATHERS = """
     np.take(x, n); np.take(x, n * 9, 1, mode="wrap"); v.take(n * 9 - 9, mode="clip")
     np.take_along_axis(x, n, 1); np.take_along_axis(x, x.argmax(0)[None], 0); x[np.ix_(n[0], n[1])]
     np.ravel_multi_index((n, n), x.shape); np.roll(x, 1, 1)[n]
+    np.unravel_index(n * 5, x.shape)[1]
 """
 SCATTERS = """
     assigned(v, n, x); assigned(x, n[0], 3); assigned(x, (n, n[::-1]), y); assigned(z, n[0], v)
@@ -28,6 +29,7 @@ SELECTIONS = """
     np.argwhere(s > 0.9); x[n > 3][::2]; np.diff(x[n > 3]); x[n > 3].argmax(); x[y[:, 0] > 0, 1:3]
     x[np.where(n > 3)[0]]; assigned(x, n > 3, x[n > 3][::-1]); np.cumsum(x[n > 3])
     np.compress(v > 0, x, 1); np.triu_indices(len(x), 1)[1]; x[n > 3].size + 0
+    np.repeat(v, n[0]); np.repeat(x[:3], [1, 0, k], 0)
 """
 SEARCHES = """
     np.searchsorted(rising(v), x); rising(v).searchsorted(rising(v), "right")
@@ -35,6 +37,10 @@ SEARCHES = """
     np.interp(x * 9, rising(v), v); np.interp(rising(v), rising(v), n[0])
     np.digitize(x, [0, p]); np.interp(p, [0, 1], v[:2])
     np.interp(x, [-1, 0, 1], [3, p, 2], left=0, right=k)
+"""
+SETS = """
+    np.unique(n); np.unique(np.log(x.round())); np.unique(n, return_inverse=True)[1]
+    np.unique(n, True, False, True)[1]; np.unique(n, return_counts=True)[1]; np.isin(n, n[0] * 2)
 """
 HISTOGRAMS = """
     np.bincount(n[0]); np.bincount(n.ravel(), x.ravel(), 20); np.histogram(x)[0]; np.histogram(s)[1]

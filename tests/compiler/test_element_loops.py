@@ -53,7 +53,7 @@ def test_a_serial_loop_is_explained(name, reason):
         ("x", 100, km.KernelmatchError, "AssertionError: too large"),
         ("x", -1, km.KernelmatchError, "math.sqrt is out of its domain"),
         ("x", 7, km.KernelmatchError, "ZeroDivisionError"),
-        ("n", 50, km.Unsupported, "the port needs"),
+        ("n", 50, km.Unsupported, "each index to be within its array, line"),
         ("n", 49, km.Unsupported, "integers of 64 bits"),
     ],
 )

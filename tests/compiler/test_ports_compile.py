@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import control_flow_cases
+import element_loop_cases
 import numpy as np
 import numpy_calls
 import pytest
@@ -41,7 +42,11 @@ def dry_run(request, monkeypatch):
         inputs = [fake.to_device(a) for _, a in arguments if isinstance(a, np.ndarray)]
         numbers = {name: value for name, value in arguments if not isinstance(value, np.ndarray)}
         out = traced.out_argument([*map(fake.to_device, traced.in_numpy()[0])])
-        traced.builder(request.param)(cuda_dry_run.H100.device)(*out, *inputs, **numbers)
+        kernel = traced.builder(request.param)(cuda_dry_run.H100.device)
+        for name, cell in zip(kernel.__code__.co_freevars, kernel.__closure__, strict=True):
+            if name == "raise_fault":  # No kernel runs, so nothing clears the status.
+                cell.cell_contents = lambda code: None
+        kernel(*out, *inputs, **numbers)
         assert session.launches
         return "".join(compiled)
 
@@ -82,7 +87,7 @@ def test_random_expressions_compile(dry_run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in PROGRAMS.FULL if name != "horizon"])
+@pytest.mark.parametrize("name", PROGRAMS.FULL)
 def test_a_whole_program_compiles(dry_run, name):
     is_usual = name in ("poisson", "nbody", "mandelbrot", "split_step")
     if not (COMPILES_ALL or (is_usual and dry_run.backend != "pycuda")):
@@ -100,3 +105,10 @@ def test_every_call_and_every_kind_of_control_flow_compiles(dry_run):
         # No kernel runs, so these would find their results to be of another length.
         if name not in ("appending_to_lists", "printing_and_checking"):
             dry_run(function, [np.random.default_rng(0).random((9, 12)), 6])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["histogram", "scalar_reductions"])
+def test_a_loop_with_atomics_or_reductions_compiles(dry_run, name):
+    ptx = dry_run(element_loop_cases.CASES[name][0], element_loop_cases.arguments(40, 50).values())
+    assert bool(re.search(r"(atom|red)\.\S*add", ptx)) == (name == "histogram")

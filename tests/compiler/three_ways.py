@@ -22,7 +22,11 @@ def _split(arguments):
 def numeric_arguments(function, *args, **kwargs):
     """The arguments that a port takes. An object that is a default stays inside the function."""
     arguments = arguments_of(function, *args, **kwargs)
-    return {k: v for k, v in arguments.items() if isinstance(v, np.ndarray | np.generic | int | float | str)}
+    return {
+        k: v
+        for k, v in arguments.items()
+        if isinstance(v, np.ndarray | np.generic | int | float | str)
+    }
 
 
 class Traced:

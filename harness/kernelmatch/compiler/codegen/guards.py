@@ -59,9 +59,9 @@ def reporting_errors(operation: str, body: Lines) -> Lines:
     ]
 
 
-def requiring(condition: str) -> Lines:
+def requiring(condition: str, need: str = "") -> Lines:
     is_negated = re.fullmatch(r"not \w+", condition)
-    return _declining(condition[4:] if is_negated else f"not ({condition})", condition)
+    return _declining(condition[4:] if is_negated else f"not ({condition})", need or condition)
 
 
 def _declining(condition: str, need: str) -> Lines:

@@ -93,7 +93,7 @@ class HostWriter:
 
     def _length(self, buffer: DeviceBuffer) -> str:
         size = size_of(buffer.shape)
-        return f"max({size}, 1)" if self._subject.recording.is_runtime(size.names) else str(size)
+        return f"room_for({size})" if self._subject.recording.is_runtime(size.names) else str(size)
 
     def _allocation(self, buffer: DeviceBuffer) -> str:
         owner = self._subject.schedule.shared_memory.get(buffer, buffer)
@@ -130,8 +130,8 @@ class HostWriter:
                 return [f"{step.buffers[result].name} = {source}"]
             case LibraryCall():
                 return calling_library(step.statement, step.buffers)
-            case Require(condition):
-                return requiring(condition)
+            case Require(condition, _, need):
+                return requiring(condition, need and f"{need}, line {step.statement.line}")
             case Raise(message):
                 return [f"raise {self._error(KernelFault(message))}"]
         assert isinstance(step.statement, HostStep)

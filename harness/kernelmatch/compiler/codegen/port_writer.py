@@ -29,6 +29,11 @@ _HELPERS = {
         def scratch(name, size, dtype):
             return {allocation}
     """,
+    "room_for": """
+        def room_for(size):
+            # A size that changes from step to step must not need a new buffer each time.
+            return 1 << max(int(size) - 1, 0).bit_length()
+    """,
     "list_item": """
         @functools.lru_cache(maxsize=4096)
         def list_item(place, size, dtype):

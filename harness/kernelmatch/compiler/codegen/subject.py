@@ -34,7 +34,7 @@ class PortSubject:
         kernels = self.schedule.kernels
         found: dict[FusedKernel | LoopKernel, KernelWork] = {}
         for kernel in kernels:
-            target = (*kernel.written_buffers, *kernel.status)[0].name
+            target = next((buffer.name for buffer in kernel.written_buffers), "checks")
             wish = f"{self.stem[:12]}_{target}" if kernels[1:] else self.stem
             name = self._names.family(wish, _KERNEL_ENDINGS)
             details = name, self.recording.examples, self._origin(kernel.lines)

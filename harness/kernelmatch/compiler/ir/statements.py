@@ -54,6 +54,8 @@ class Require(Statement):
     condition: str
     bound: Index | None = None
     """If the condition is that an index is not negative, this is the index."""
+    need: str = ""
+    """This says it in the user's terms, where the condition would not."""
 
 
 @dataclass(eq=False)
@@ -196,6 +198,8 @@ class Loop(Statement):
     phis: list[Phi] = field(default_factory=list)
     stop: str = "False"
     """The loop ends if this holds once an iteration has handed on its values."""
+    is_users: bool = True
+    """Otherwise the compiler wrote it, for a scan or the like."""
 
     @property
     def blocks(self) -> Sequence[Block]:

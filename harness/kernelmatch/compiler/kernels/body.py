@@ -114,7 +114,10 @@ class BodyWriter:
         return tree
 
     def element(self, element: Element, known: Known, body: Body) -> Element:
-        index, shape = (tuple(self._index(i, known, body) for i in axes) for axes in element.axes)
+        index, shape = element.axes
+        index = tuple(self._index(position, known, body) for position in index)
+        # No offset needs the first length, so the function may not have been given its names.
+        shape = (*shape[:1], *(self._index(length, known, body) for length in shape[1:]))
         return Element(DeviceBuffer(element.buffer.name, shape, element.buffer.dtype), index)
 
     def _index(self, index: Index, known: Known, body: Body) -> Index:

@@ -25,7 +25,7 @@ class LoopKernel:
     lines: set[int]
     line: int
     obstacle: str
-    """This says why the loop runs in one thread, if it does."""
+    """This says why a loop of the user's runs in one thread, if it does."""
     fault_status: DeviceBuffer
     shape: Shape = ()
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from kernelmatch.compiler.ir.values import BOOL
 from kernelmatch.compiler.numpy_ops.elementwise import where
+from kernelmatch.compiler.numpy_ops.searching import is_among
+from kernelmatch.compiler.numpy_ops.taking import unravelled_arrays
 from kernelmatch.compiler.numpy_ops.views import at_least, moveaxis, reshape
 from kernelmatch.compiler.tracing.arrays import as_array, sample
 from kernelmatch.compiler.tracing.branches import raise_unless
@@ -63,8 +65,11 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 @handles(np.isin)
 def _isin(element: Any, test_elements: Any, *, invert: Any = False) -> Any:
-    element = as_array(element)
-    found = reduce(operator.or_, (element == other for other in few_elements(test_elements)))
+    element, table = as_array(element), as_array(test_elements)
+    if table.ndim == 1 and not table.lengths[0].terms and 0 < table.size <= MAX_UNROLLED:
+        found = reduce(operator.or_, (element == other for other in table))
+    else:
+        found = is_among(element, table)
     return ~found if invert else found
 
 
@@ -119,7 +124,7 @@ def _kron(a: Any, b: Any) -> Any:
 @handles(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
     if as_array(indices).ndim or not isinstance(shape, tuple):
-        raise NoKernelError
+        return unravelled_arrays(indices, shape)
     offset, size = as_array(indices).as_number(), reduce(operator.mul, shape)
     raise_unless((offset >= 0) & (offset < size), ValueError("an index is out of bounds"))
     positions = []

@@ -12,6 +12,7 @@ from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, choice, wrapp
 from kernelmatch.compiler.ir.values import Value, placeholders
 from kernelmatch.compiler.ir.window import Stride, Window
 from kernelmatch.compiler.numpy_ops.creation import as_shape, spread
+from kernelmatch.compiler.numpy_ops.taking import repeated_unevenly
 from kernelmatch.compiler.numpy_ops.views import (
     along,
     at_least,
@@ -290,8 +291,9 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @handles(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    if len(items_in(repeats)) > 1:
-        raise NoKernelError
-    value, (count,) = (ravel(a) if axis is None else as_array(a)).read(), as_shape(repeats)
-    axis = normalize_axis_index(axis or 0, len(value.shape))
+    a = ravel(a) if axis is None else as_array(a)
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    if as_array(repeats).lengths not in ((), (ONE,)):
+        return repeated_unevenly(a, repeats, axis)
+    value, (count,) = a.read(), as_shape(repeats)
     return TracedArray(_remapped(value, axis, value.shape[axis] * count, lambda n: n // count))

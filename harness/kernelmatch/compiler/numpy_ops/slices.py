@@ -9,6 +9,8 @@ from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.recording import RECORDING, SliceBounds
 
+_IN_RANGE = "each index to be within its array"
+
 
 def indexed(window: Window, items: list[Any]) -> Window:
     """Apply a slice or an integer for each of the window's axes, and any number of None."""
@@ -36,14 +38,14 @@ def _picked(position: Index, length: Index) -> Index:
     least = recording.least_example(position)
     if recording.is_runtime(position.names) and (least is None or least < 0):
         # An index such as `i - 1` counts from the end at first, and from the start later on.
-        recording.require(position + length)
-        recording.require(length - 1 - position)
+        recording.require(position + length, need=_IN_RANGE)
+        recording.require(length - 1 - position, need=_IN_RANGE)
         return choice(position, position, position + length)
     position = position + length if recording.example(position) < 0 else position
     for bound in position, length - 1 - position:
         if recording.example(bound) < 0 and not is_runtime:
             raise IndexError("an index is out of bounds")
-        recording.require(bound)
+        recording.require(bound, need=_IN_RANGE)
     return position
 
 

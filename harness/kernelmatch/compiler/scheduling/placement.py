@@ -32,6 +32,12 @@ class Use(NamedTuple):
     position: Shape
 
 
+def _is_table_entry(use: Use) -> bool:
+    """Return whether every thread needs the same elements, as it does a filter's weights."""
+    axes = set(axis_names(use.rank))
+    return bool(axes) and not any(position.names & axes for position in use.position)
+
+
 class Placement:
     """Finds the values that are worth storing, given those that have to be."""
 
@@ -95,6 +101,8 @@ class Placement:
         names = (name for use in uses for position in use.position for name in position.names)
         is_gathered = any(name.startswith(GATHERED) for name in names)
         if work > _MAX_WORK_IN_LOOP and (is_gathered or any(u.loop_depth > depth for u in uses)):
+            return True
+        if work > _MAX_WORK_IN_LOOP and value.shape and all(map(_is_table_entry, uses)):
             return True
         if any(map(self._is_repeated, uses)):
             return work > _MAX_REPEATED_WORK

@@ -226,6 +226,7 @@ class _LoopTracer:
     def _trace_once(self, base: Snapshot, join: Join) -> Loop | None:
         """Return the loop, or None if the body changed something that is not yet carried."""
         recording, loop = self._recording, Loop(None, line=current_line())
+        loop.is_users = self._identity[0] is not None
         base.restore()
         initial, self._phis = join.leaves(), {}
         with recording.inside(recording.scope.inner()) as scope:

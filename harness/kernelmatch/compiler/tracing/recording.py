@@ -212,21 +212,23 @@ class Recording:
             self.examples[self.guards.derived[source]] = example
         return symbol(self.guards.derived[source])
 
-    def require(self, bound: Index, unless_empty: SliceBounds | None = None) -> None:
+    def require(
+        self, bound: Index, unless_empty: SliceBounds | None = None, need: str = ""
+    ) -> None:
         """Have each call check that the bound is not negative."""
         if self.is_runtime(bound.names):
             bounds = lower_bounds(bound, self.counters, self.known.axes)
             if not any(is_never_negative(least, self.known.axes) for least in bounds):
-                self.require_that(bound.as_condition(), bound)
+                self.require_that(bound.as_condition(), bound, need)
         elif bound.terms:
             self.guards.bounds.append((bound, unless_empty))
 
-    def require_that(self, condition: str, bound: Index | None = None) -> None:
+    def require_that(self, condition: str, bound: Index | None = None, need: str = "") -> None:
         if not self.is_runtime(names_in(condition)):
             self.guards.conditions[condition] = None
         elif ("require", condition) not in self.scope.known_items:
             self.scope.known_items["require", condition] = True
-            self.emit(Require(condition, bound))
+            self.emit(Require(condition, bound, need))
 
     def equate(self, one: Index, other: Index) -> None:
         """Assume that two lengths are equal, or raise ValueError as NumPy would."""

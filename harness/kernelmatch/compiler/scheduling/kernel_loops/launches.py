@@ -68,7 +68,7 @@ def loop_steps(
         code.labels,
         lines,
         statement.line,
-        loop.obstacle,
+        loop.obstacle if statement.loop.is_users else "",
         rules.faults.status,
     )
     steps = [

@@ -147,9 +147,9 @@ class _ThreadWriter:
             case ir.Read(name, value):
                 (self._numbers.variables[name],) = self._values.elements(value)
                 return []
-            case ir.Require(condition, bound):
+            case ir.Require(condition, bound, need):
                 is_broken = expr.holds(bound.negated) if bound else ~self._test(condition, line)
-                fault = KernelFault(f"the port needs {condition}, line {line}", True)
+                fault = KernelFault(f"the port needs {need or condition}, line {line}", True)
                 return [tree.If(is_broken, self._failure(fault))]
             case ir.Raise(message):
                 return self._failure(KernelFault(message))
