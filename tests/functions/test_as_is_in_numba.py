@@ -12,10 +12,10 @@ X = np.random.default_rng(0).random((40, 30))
 
 def from_first_row(x, *, limit=0.5):
     out = x - x[:1]  # With parallel=True, Numba does not broadcast this axis of length 1.
-    limits = [limit]
-    for row in range(len(out)):  # Taking from a list in a loop leaves the function without a port.
-        limits.append(min(out[row, 0], limits.pop()))
-    return out + limits[0]
+    limits = np.full(1, limit)
+    for row in range(len(out)):  # An array that grows in a loop leaves the function without a port.
+        limits = np.append(limits, out[row, 0])
+    return out + limits.min()
 
 
 def test_a_function_that_parallel_numba_cannot_take_is_timed_on_one_thread():
