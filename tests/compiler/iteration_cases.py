@@ -171,6 +171,57 @@ def adding_objects(x, n):
     return tally.total + tally.is_high
 
 
+def dropping_finished_points(x, n):
+    z, places, counts = x.copy(), np.arange(x.size), np.zeros(x.size, int)
+    z.shape = x.size
+    for step in range(len(n)):
+        if not len(z):
+            break
+        np.multiply(z, 1.3, z)
+        is_done = z > 1
+        counts[places[is_done]] = step
+        z, places = z[~is_done], places[~is_done]
+    return counts, z
+
+
+def thinning(x, n):
+    rest, kept = x[:, :2], []
+    while rest.size > 0:
+        kept.append(rest[0, 1])
+        rest = rest[abs(rest[:, 0] - rest[0, 0]) > 0.1]
+    return np.array(kept)
+
+
+def growing_and_swapping(x, n):
+    history, other = np.array([]), x[0]
+    for k in n:
+        history, other = other, np.append(history, other.sum() / 9 + k)
+    return history, other
+
+
+def differencing(x, n):
+    row = x[0]
+    for _ in range(len(n) - 3):
+        row = (row[1:] - row[:-1]) / 2
+    return row
+
+
+def indexing_a_selection(x, n):
+    high, low, total = x[x > 0.5], x[x < 0.5], 0.0
+    for k in n:
+        total += high[k]
+    if x[0, 0] > 0.9:
+        total -= low[0]
+    return total + high[1] + low[1]
+
+
+RESIZING = (
+    dropping_finished_points,
+    thinning,
+    growing_and_swapping,
+    differencing,
+    indexing_a_selection,
+)
 CASES = {
     function.__name__: (function, levels)
     for function, levels in [

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from iteration_cases import CASES, arguments
+from iteration_cases import CASES, RESIZING, arguments
 from porting_kit import needs_gpu_port
 from three_ways import Traced, assert_same
 
@@ -30,6 +30,22 @@ def test_the_port_means_what_the_loop_does(name):
 def test_the_compiled_port_does_too(backend, name):
     needs_gpu_port(backend, unless=backend.name == "pyopencl" and name in ON_A_CPU)
     traced = Traced(CASES[name][0], **TRACED)
+    assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
+
+
+@pytest.mark.parametrize("function", RESIZING)
+def test_a_loop_may_change_the_length_of_an_array(function):
+    traced = Traced(function, **TRACED)
+    assert traced.host_steps == []
+    assert_same(traced.interpreted(**SMALL), traced.in_numpy(**SMALL))
+    assert_same(traced.port()(**SMALL), traced.in_numpy(**SMALL))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", RESIZING)
+def test_the_compiled_port_may_too(backend, function):
+    needs_gpu_port(backend, unless=backend.name == "pyopencl" and function is RESIZING[2])
+    traced = Traced(function, **TRACED)
     assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
 
 

@@ -22,10 +22,15 @@ def _from_a_list(x, steps=50, functions=(np.sin, np.cos)):
     return x
 
 
-def _shrinking(x, steps=38):
+def _gaining_axes(x, steps=38):
     for _ in range(steps):
-        x = x[1:] + x[:-1]
+        x = x[None] + 1
     return x
+
+
+def _flattening_its_argument(x):
+    x.shape = -1
+    return x + 1
 
 
 def _keeping_what_it_changes(x, steps=50):
@@ -90,7 +95,8 @@ def _noisy(x):
         ),
         (lambda x: [r for r in x[:3] if r.any()], 0, "a test of computed values", "np.where"),
         (_from_a_list, 2, "Python code that needs a number which changes", "index an array"),
-        (_shrinking, 2, "a variable that changes its type, dtype or shape", "from the start"),
+        (_flattening_its_argument, 0, "assigning to an argument's shape", "reshape"),
+        (_gaining_axes, 2, "a variable that changes its type, dtype or shape", "from the start"),
         (_keeping_what_it_changes, 5, "reading an array after a write to another", "a copy"),
         (_writing_to_a_global, 1, "writing to an array from outside", "write to a copy"),
         (_counting_in_a_global_array, 2, "writing to an array from outside", "write to a copy"),

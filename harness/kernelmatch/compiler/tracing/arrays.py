@@ -21,7 +21,7 @@ from kernelmatch.compiler.tracing.numbers import (
     example_of,
     number_value,
 )
-from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.recording import RECORDING, Retrace, current_line
 from kernelmatch.compiler.tracing.registry import dispatch
 
 COMPACT = "compact"
@@ -84,6 +84,7 @@ class TracedArray:
         self.contents = Contents(contents) if isinstance(contents, Value) else contents
         self.window = window or Window.whole(self.contents.shape)
         self.selection, self.is_number, self.label = selection, is_number, ""
+        self._scope, self.line = RECORDING.get().scope, current_line() if selection else 0
 
     @property
     def root(self) -> Contents:
@@ -110,8 +111,18 @@ class TracedArray:
     def compact(self) -> None:
         """Turn a selection into an ordinary array. Its length is only known at run time."""
         if self.selection:
+            self._require_same_block()
             packed = TracedArray(dispatch(COMPACT, self.read_full_size(), *self.selection))
             self.contents, self.window, self.selection = packed.contents, packed.window, None
+
+    def _require_same_block(self) -> None:
+        """What a loop or a branch packs is gone after it, so that has to be done before it."""
+        recording = RECORDING.get()
+        if recording.scope.depth > self._scope.depth:
+            if self.line in recording.known.packed_selections:
+                raise Refusal("using this x[mask] in a loop or a branch", "use a copy of it")
+            recording.known.packed_selections.add(self.line)
+            raise Retrace
 
     def as_number(self) -> Any:
         """Return its one element as a NumPy scalar on the host."""
@@ -132,6 +143,16 @@ class TracedArray:
             # A kernel takes a negative length as an empty one, which arithmetic on it would not.
             RECORDING.get().require(length)
         return tuple(map(HostNumber.of_index, self.lengths))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self.compact()
+        view = dispatch(np.reshape, TracedArray(self.contents, self.window), shape)
+        # A snapshot does not save this, so no loop or branch around it may be older than the array.
+        is_local = self._scope is RECORDING.get().scope
+        if not is_local or view.root is not self.root or self.root.read_only_reason:
+            raise Refusal("assigning to this array's shape", "assign its reshape to the variable")
+        self.contents, self.window = view.contents, view.window
 
     @property
     def ndim(self) -> int:

@@ -5,13 +5,14 @@ varying leaves out of any one state, and put stand-ins for them into the live st
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelmatch.compiler.ir.index import Shape, size_of
+from kernelmatch.compiler.ir.index import Index, Shape
 from kernelmatch.compiler.ir.values import Dtype, Value
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, sample, value_of
@@ -19,6 +20,13 @@ from kernelmatch.compiler.tracing.contents import OVERLAP, Contents, Unusable
 from kernelmatch.compiler.tracing.numba_typing import follows_numba
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
+from kernelmatch.compiler.tracing.resizing import (
+    VARIES,
+    ResizedIfUsed,
+    handed_on,
+    received,
+    shape_of,
+)
 from kernelmatch.compiler.tracing.snapshot import (
     UNSET,
     Place,
@@ -94,6 +102,8 @@ class Join:
         self._pairs: dict[tuple[Key, Key], None] = {}
         """The arrays that are one and the same in some state, or that overlap."""
         self._reads: dict[Contents, int] = {}
+        self._lists: dict[Key, str] = {}
+        """The list that each array whose lengths vary was last received in."""
         self._has_grown = False
 
     def widen(self, states: Sequence[Snapshot]) -> bool:
@@ -115,7 +125,7 @@ class Join:
                 return has_grown
             has_grown = True
 
-    def leaves(self) -> dict[Key, Any]:
+    def leaves(self, ends_iteration: bool = False) -> dict[Key, Any]:
         """Return each varying leaf of the live state as a Value or a number, or None if unset."""
         found: dict[Key, Any] = {}
 
@@ -124,7 +134,12 @@ class Join:
             if RECORDING.get().insists_on_types and not self._loop and _is_narrower(item, kind):
                 flag = RECORDING.get().assign("first_has_widest_type", "False", True, False)
                 RECORDING.get().require_that(flag)
-            if isinstance(kind, ArrayType):
+            if isinstance(kind, ArrayType) and VARIES in kind.shape:
+                value = None if item is UNSET else _coerced(item, kind)
+                previous = self._lists[key] if ends_iteration else ""
+                parts = handed_on(value, kind.shape, kind.dtype, previous)
+                found.update({(*key, axis): part for axis, part in parts.items()})
+            elif isinstance(kind, ArrayType):
                 found[key] = None if item is UNSET else _coerced(item, kind)
             elif isinstance(kind, NumberType):
                 found[key] = None if item is UNSET else item
@@ -149,7 +164,8 @@ class Join:
                 return (
                     kind.item if isinstance(kind, _Unchanged) else UNSET if kind is None else kind
                 )
-            value = make_leaf(key, name, kind)
+            make = partial(self._received, make_leaf) if VARIES in kind.shape else make_leaf
+            value = make(key, name, kind)
             if key in arrays:
                 return value
             array = TracedArray(value, is_number=kind.is_number)
@@ -172,7 +188,16 @@ class Join:
             condition = made((one, other, _LINK), "is_same")
             if one in arrays and other in arrays and condition is not False:
                 is_exact = not isinstance(condition, str | Unusable)
+                is_exact &= self._lists.keys().isdisjoint((one, other))
                 arrays[one].link(arrays[other], condition if is_exact else OVERLAP)
+
+    def _received(self, make_leaf: MakeLeaf, key: Key, name: str, kind: ArrayType) -> Value:
+        axes = [axis for axis, length in enumerate(kind.shape) if length == VARIES]
+        # A length whose example is 1 would be taken to broadcast.
+        parts = {n: make_leaf((*key, n), f"{name}_length", NumberType(2)) for n in axes}
+        items = make_leaf((*key, None), f"{name}_list", NumberType(1))
+        self._lists[key] = items.source
+        return received({None: items, **parts}, kind.shape, kind.dtype, name)
 
     def deferrable_writes(self) -> list[Contents]:
         """Return the arrays that only need their new values once a loop has ended.
@@ -248,14 +273,35 @@ class Join:
             wider = _Unchanged(item)
         else:
             own = self._type_of(key, item)
-            wider = own if kind is None else self._common_type(kind, own)
-            # Its buffers are made before the loop or the branch, so their size must be known there.
-            if isinstance(wider, ArrayType) and not self.are_outer(size_of(wider.shape).names):
-                wider = self._unstable()
+            wider = self._resized_type(key, kind, own)
+            if wider is None:
+                wider = own if kind is None else self._common_type(kind, own)
             if isinstance(wider, Unusable) and (item is None or kind is _NONE):
                 wider.refuse()  # A test such as `is None` would not reach the stand-in.
         if wider is not kind:
             self._types[key], self._has_grown = wider, True
+
+    def _resized_type(self, key: Key, kind: Any, own: Any) -> Any:
+        """Return a type for an array whose buffer cannot be made before the block, or else None."""
+        recording, old = RECORDING.get(), own if kind is None else kind
+        if not isinstance(own, ArrayType):
+            return None
+        is_alike = isinstance(old, ArrayType) and old.dtype == own.dtype
+        if not (is_alike and len(old.shape) == len(own.shape)):
+            is_known = VARIES not in own.shape and self.are_outer(_names_in(own.shape))
+            return None if is_known else self._unstable()
+        pairs = [*zip(old.shape, own.shape, strict=True)]
+        shape = tuple(a if a == b and self.are_outer(a.names) else VARIES for a, b in pairs)
+        if VARIES not in shape:
+            return None
+        name = self._base.name_of(key[0]), *key[1:]
+        if name in recording.known.resized_variables:
+            return kind if kind and kind.shape == shape else replace(own, shape=shape)
+        names = _names_in({*old.shape, *own.shape} - ({*shape} - {VARIES}))
+        if names & (recording.computed_names | recording.counters.keys() | VARIES.names):
+            return ResizedIfUsed(name, None)
+        common = self._common_type(old, own) if old != own else self._unstable()
+        return common if isinstance(common, ArrayType) else ResizedIfUsed(name, common)
 
     def _outlives_block(self, item: Any) -> bool:
         """Return whether the item means the same outside the loop or the branch that made it."""
@@ -278,11 +324,11 @@ class Join:
             return NumberType(example_of(item))
         if isinstance(item, Value):
             return ArrayType(item.shape, item.dtype, False)
-        if isinstance(item, TracedArray) and not item.selection:
+        if isinstance(item, TracedArray):
             value = item.root.memory.value
             if isinstance(value, Unusable):
                 return value
-            return ArrayType(item.lengths, item.dtype, item.is_number)
+            return ArrayType(shape_of(item), item.dtype, item.is_number)
         if item is None or isinstance(item, Unusable):
             return _NONE if item is None else item
         is_collection = items_of(item) is not None and not isinstance(item, deque | set | type)
@@ -303,9 +349,10 @@ class Join:
                 ArrayType() as array,
                 NumberType() as number,
             ):
-                if np.result_type(sample(number.example), array.dtype) == array.dtype:
+                fits = np.result_type(sample(number.example), array.dtype) == array.dtype
+                if fits and VARIES not in array.shape:
                     return array
-            case ArrayType(), ArrayType():
+            case ArrayType(), ArrayType() if VARIES not in kind.shape:
                 shapes = [[*map(recording.example, array.shape)] for array in (kind, own)]
                 if kind.dtype == own.dtype and shapes[0] == shapes[1]:
                     pair = kind.shape, own.shape
@@ -337,6 +384,10 @@ _NONE = object()
 """This is the type of None, where a variable is None in one state and not in another."""
 
 
+def _names_in(lengths: Iterable[Index]) -> set[str]:
+    return {name for length in lengths for name in length.names}
+
+
 def _unified(*kinds: Any) -> ArrayType | None:
     """Return the type that Numba gives a variable that holds numbers, one of them on the device."""
     on_device = [kind.dtype for kind in kinds if isinstance(kind, ArrayType) and kind.is_number]
@@ -361,10 +412,12 @@ def _is_same_view(one: Any, other: Any) -> bool:
 def _coerced(item: Any, kind: ArrayType) -> Value:
     if isinstance(item, TracedArray):
         # An array that may not be set can be handed on, and is only checked when it is used.
-        memory = item.root.memory
-        item.root.memory = memory._replace(is_set=True)
-        value = build.cast(item.read(), kind.dtype)
-        item.root.memory = memory
+        root, memory = item.root, item.root.memory
+        root.memory = memory._replace(is_set=True)
+        value = build.cast(
+            TracedArray(item.contents, item.window, item.selection).read(), kind.dtype
+        )
+        root.memory = memory
     else:
         value = item if isinstance(item, Value) else value_of(item, kind.dtype)
-    return build.broadcast_to(value, kind.shape)
+    return value if VARIES in kind.shape else build.broadcast_to(value, kind.shape)

@@ -212,11 +212,11 @@ class _LoopTracer:
         else:
             self._inductions.clear()  # The number of iterations is not known.
         only_returns = is_same(self._ending["stops"], self._ending["returns"])
+        recording.emit(loop)
         join.install(self._result)
         stops, returns, value = (self._ending.get(k, UNSET) for k in ("stops", "returns", "value"))
         loop.stop = source_of(stops)
         recording.loop_limits |= _limiting_parameters(loop)
-        recording.emit(loop)
         for contents in deferred:
             contents.catch_up()
         if only_returns and not loop.range and loop.condition == "True":
@@ -244,7 +244,7 @@ class _LoopTracer:
             if join.widen([base, end]):
                 return None
             end.restore()
-            leaves = join.leaves()
+            leaves = join.leaves(ends_iteration=True)
             for key, leaf in leaves.items():
                 self._phis[key].second = leaf if self._phis[key].is_array else source_of(leaf)
             if loop.range and self._revise_inductions(loop.range, join, initial, leaves):
@@ -275,6 +275,7 @@ class _LoopTracer:
         """Return a function that gives the item, which may read what earlier steps wrote."""
         recording, sequence = self._recording, self._sequence
         if sequence is None:
+            recording.scope.block = loop.header
             return lambda: None
         name = recording.new_variable(self._counter, recording.example(sequence.start))
         loop.range = Range(name, sequence.start, sequence.stop, sequence.step, sequence.is_rising)
@@ -287,7 +288,6 @@ class _LoopTracer:
 
     def _trace_test(self, loop: Loop) -> bool:
         """Trace a `while` loop's condition, and return whether the body can run."""
-        self._recording.scope.block = loop.header
         before = Snapshot.of(self._test)  # The base lacks the arrays that the loop carries.
         condition = truth(self._test())
         after = before.retaken()
@@ -378,3 +378,8 @@ def retry_with_simpler_loop(is_unstable: bool) -> None:
         if can_unroll and is_shallow and key not in known.unrolled_loops:
             known.unrolled_loops.add(key)
             raise Retrace
+    if not known.resizable_variables <= known.resized_variables:
+        known.resized_variables |= known.resizable_variables
+        known.peeled_loops.clear()
+        known.unrolled_loops.clear()
+        raise Retrace

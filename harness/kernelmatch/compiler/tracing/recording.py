@@ -47,6 +47,12 @@ class Knowledge:
     """The `while` loops whose conditions change an array or a variable."""
     equal_shapes: set[tuple[Shape, Shape]] = field(default_factory=set)
     """A variable that is used has had both shapes of each pair, so a call must make them equal."""
+    packed_selections: set[int] = field(default_factory=set)
+    """The lines that make an `x[mask]` which a later loop or branch needs packed."""
+    resized_variables: set[Hashable] = field(default_factory=set)
+    """The variables whose lengths control flow changes, by their names."""
+    resizable_variables: set[Hashable] = field(default_factory=set)
+    """Those that are to join them if nothing else gives a trace."""
     unrolls_short_loops: bool = True
 
     @property
@@ -113,6 +119,8 @@ class Recording:
         self.examples = dict(known.examples)
         """Each variable's value. One that is only known at run time has a value of its type."""
         self.runtime_names: set[str] = set()
+        self.computed_names: set[str] = set()
+        """The variables among those that are no lengths of a host step's result."""
         self.example_arrays: dict[Value, Any] = {}
         """For each stored value, an array or another value that is typical of it."""
         self.all_contents: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
@@ -151,6 +159,7 @@ class Recording:
     def roll_back(self, checkpoint: tuple[Any, ...]) -> None:
         self.guards, length, self.scope.known_items.maps[0], taken, self.runtime_names = checkpoint
         self.namespace.taken = dict.fromkeys(taken)
+        self.computed_names &= self.runtime_names
         del self.scope.block[length:]
 
     def emit(self, statement: Statement) -> None:
@@ -181,6 +190,7 @@ class Recording:
             self.scope.known_items[key] = self.new_variable(wish, example)
             self.emit(Assign(self.scope.known_items[key], source, may_raise))
         name: str = self.scope.known_items[key]
+        self.computed_names.add(name)
         return name
 
     def is_runtime(self, names: Iterable[str]) -> bool:

@@ -11,6 +11,7 @@ from itertools import count
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from kernelmatch.compiler.tracing.arrays import TracedArray
 from kernelmatch.compiler.tracing.contents import Contents, Memory
 from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import RECORDING
@@ -123,6 +124,9 @@ class Snapshot:
     def of(*roots: Any) -> "Snapshot":
         recording = RECORDING.get()
         seen = reached_from([*roots, *recording.outside_containers.values()])
+        for item in seen.values():
+            if isinstance(item, TracedArray) and item.line in recording.known.packed_selections:
+                item.compact()
         own = {key: item for key, item in seen.items() if items_of(item) is not None}
         snapshot = Snapshot(ChainMap(own, recording.outside_containers), recording.all_contents)
         for item in seen.values():

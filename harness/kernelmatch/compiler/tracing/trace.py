@@ -142,6 +142,8 @@ def _attempt(
 
 def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answer: Any) -> Trace:
     recording = RECORDING.get()
+    if not all(array.is_whole for array in inputs.values()):
+        raise Refusal("assigning to an argument's shape", "assign its reshape to the variable")
     updated = {v: array for v, array in inputs.items() if array.root.memory.value is not v}
     items = answer if isinstance(answer, tuple) else () if answer is None else (answer,)
     returned = [_result(item) for item in items if not any(item is a for a in updated.values())]
