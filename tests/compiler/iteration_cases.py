@@ -9,6 +9,9 @@ import math
 
 import numba
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from scipy import fftpack, integrate, interpolate, ndimage, sparse, spatial
+from scipy.sparse.linalg import spsolve
 
 WEIGHTS, MOVES = [0, 0.5, 2.0, -1.0, 4.0], ((0, 1), (1, 0), (0, -1), (-1, 0), (0, 0))
 
@@ -169,6 +172,67 @@ def adding_objects(x, n):
     for row in x:
         tally += Tally(row.sum(), (row > 0.99).any())
     return tally.total + tally.is_high
+
+
+def with_builtins(x, n):
+    best = max(range(len(n)), key=lambda i: x[0, i] * n[i])
+    spread = max(abs(v - 0.5) for v in x[1]) - min(x[:, 0]) + min(v for v in x[2] if v > 0.1)
+    flags = any(v > 0.97 for v in x[0]) + 2 * all(x[0] > 0.01) + 4 * all(k < 9 for k in n)
+    items = list(map(math.sqrt, x[0]))
+    items.extend(v * 2 for v in x[1].tolist())
+    return np.array(items) * spread + best + flags, x[:, list(range(1, len(n)))], x[:, ()].prod(1)
+
+
+def with_strides(x, n):
+    part = x[1:, ::2]
+    shape = part.shape[0] - 2, part.shape[1] - 1, 3, 2
+    backwards = as_strided(x[-1, -1:], (4,), (-2 * x.itemsize,))
+    return as_strided(part, shape, part.strides * 2).sum((2, 3)), backwards, np.resize(n, (3, 40))
+
+
+def over_segments(x, n):
+    return np.add.reduceat(x, np.arange(0, len(x), 3)), np.maximum.reduceat(x, n, 1)
+
+
+def integrating(x, n):
+    along_rows = integrate.cumulative_trapezoid(x, np.cumsum(n), initial=0)
+    return along_rows, integrate.cumulative_trapezoid(x, dx=0.5, axis=0), fftpack.ifft2(x)
+
+
+def resampling(x, n):
+    places = np.indices(x.shape) + np.round(12 * x - 6) / 4
+    return [
+        ndimage.map_coordinates(x, places, order=order, mode=mode, cval=-1)
+        for order in (0, 1)
+        for mode in ("constant", "nearest")
+    ]
+
+
+def filtering_with_a_function(x, n):
+    near = ndimage.generic_filter(x, lambda w: w[1] - w.max(), (3, 2), mode="wrap")
+    return near + np.poly1d([1, 2, 3])(x)
+
+
+def with_library_objects(x, n):
+    count = len(n)
+    matrix = sparse.diags([1.0, -3.0, 1.0], [-1, 0, 1], shape=(count, count)).tolil()
+    matrix[0, 1] = x[0, 0]
+    matrix, tree, u = -matrix.tocsc(), spatial.cKDTree(x[:, :2] * 2), x[0]
+    curve = interpolate.interp1d(np.arange(count), x[1] + 1)
+    for _ in range(count):
+        u = spsolve(matrix, u + 1) + (u @ matrix) / 9
+    distances, nearest = tree.query(x[:, 2:4] + 1)
+    return curve(x[2] * 3) * u, distances + x[nearest, 0] + matrix.shape[0]
+
+
+CALLING = (
+    with_builtins,
+    with_strides,
+    over_segments,
+    integrating,
+    resampling,
+    filtering_with_a_function,
+)
 
 
 def dropping_finished_points(x, n):

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from iteration_cases import CASES, RESIZING, arguments
+from iteration_cases import CALLING, CASES, RESIZING, arguments, with_library_objects
 from porting_kit import needs_gpu_port
+from scipy import sparse, spatial
 from three_ways import Traced, assert_same
 
 import kernelmatch as km
+from kernelmatch.compiler import UnportableError
 from kernelmatch.compiler.codegen.subject import PortSubject
 
 TRACED, SMALL, LARGE = arguments(40, 50), arguments(7, 9), arguments(67, 90)
@@ -33,8 +35,8 @@ def test_the_compiled_port_does_too(backend, name):
     assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
 
 
-@pytest.mark.parametrize("function", RESIZING)
-def test_a_loop_may_change_the_length_of_an_array(function):
+@pytest.mark.parametrize("function", [*RESIZING, *CALLING])
+def test_changing_lengths_and_calls_on_sequences_stay_on_the_device(function):
     traced = Traced(function, **TRACED)
     assert traced.host_steps == []
     assert_same(traced.interpreted(**SMALL), traced.in_numpy(**SMALL))
@@ -42,11 +44,43 @@ def test_a_loop_may_change_the_length_of_an_array(function):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("function", RESIZING)
-def test_the_compiled_port_may_too(backend, function):
+@pytest.mark.parametrize("function", [*RESIZING, *CALLING])
+def test_they_do_in_the_compiled_port(backend, function):
     needs_gpu_port(backend, unless=backend.name == "pyopencl" and function is RESIZING[2])
     traced = Traced(function, **TRACED)
     assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
+
+
+@pytest.mark.slow
+def test_each_use_of_a_librarys_object_is_a_host_step(backend):
+    needs_gpu_port(backend, unless=backend.name == "pyopencl")
+    traced = Traced(with_library_objects, **TRACED)
+    assert {"dia_matrix.tolil", "cKDTree.query", "interp1d"} <= {*traced.host_steps}
+    assert_same(traced.port(backend)(**SMALL), traced.in_numpy(**SMALL))
+
+
+def _moving_the_points_of_a_tree(x):
+    tree = spatial.cKDTree(x)
+    x += 1
+    return tree.query(x)[0]
+
+
+def _writing_to_a_matrixs_data(x):
+    matrix = sparse.csr_matrix(x)
+    matrix.data[:] = 2
+    return matrix @ x[0] + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (_moving_the_points_of_a_tree, "may share its memory"),
+        (_writing_to_a_matrixs_data, "writing to an array of a csr_matrix"),
+    ],
+)
+def test_a_write_that_may_reach_an_object_is_refused(function, cause):
+    with pytest.raises(UnportableError, match=cause):
+        Traced(function, TRACED["x"])
 
 
 def test_vectorize_is_declined_where_its_first_result_would_truncate_the_rest():

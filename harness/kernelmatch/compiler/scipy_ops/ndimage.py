@@ -13,6 +13,7 @@ from kernelmatch.compiler.ir.values import Dtype
 from kernelmatch.compiler.numpy_ops.elementwise import deliver
 from kernelmatch.compiler.numpy_ops.views import items_in
 from kernelmatch.compiler.scipy_ops import filter_passes as passes
+from kernelmatch.compiler.scipy_ops import resampling as resampling
 from kernelmatch.compiler.scipy_ops.filter_passes import Border
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.builtin_stand_ins import on_host

@@ -22,7 +22,7 @@ from kernelmatch.compiler.tracing.numbers import (
     number_value,
 )
 from kernelmatch.compiler.tracing.recording import RECORDING, Retrace, current_line
-from kernelmatch.compiler.tracing.registry import dispatch
+from kernelmatch.compiler.tracing.registry import NoKernelError, dispatch
 
 COMPACT = "compact"
 """The handler under this key packs the elements that a mask selects."""
@@ -172,6 +172,7 @@ class TracedArray:
         return self.size * self.itemsize
 
     flat = property(lambda self: dispatch("flat", self))
+    strides = property(lambda self: dispatch("strides", self))
     T = property(np.transpose)
     real = property(np.real, lambda self, part: dispatch("set real", self, part))
     imag = property(np.imag, lambda self, part: dispatch("set imag", self, part))
@@ -193,10 +194,10 @@ class TracedArray:
         return self.copy()
 
     def __getitem__(self, key: Any) -> Any:
-        return _traced_call(operator.getitem, self, key)
+        return _traced_call(operator.getitem, self, _with_arrays(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _traced_call(operator.setitem, self, key, value)
+        _traced_call(operator.setitem, self, _with_arrays(key), value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -263,6 +264,15 @@ class TracedArray:
         return _traced_call(np.power, self, exponent)
 
 
+def _with_arrays(key: Any, is_whole_key: bool = True) -> Any:
+    """Put arrays in place of lists that grow, and of empty ones, which count as integers."""
+    if is_whole_key and type(key) is tuple:
+        return tuple(_with_arrays(item, False) for item in key)
+    if isinstance(key, tuple | list) and not key:
+        return np.zeros(0, int)
+    return as_array(key) if hasattr(type(key), "stacked") else key
+
+
 def _traced_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     note_names()
     return dispatch(function, *args, **kwargs)
@@ -282,7 +292,8 @@ def is_traced(value: Any) -> bool:
         return any(map(is_traced, value.values()))
     if isinstance(value, tuple | list):
         return any(map(is_traced, value))
-    return isinstance(value, TracedArray | HostNumber | Unusable) or hasattr(type(value), "stacked")
+    is_other = hasattr(type(value), "stacked") or hasattr(type(value), "as_variable")
+    return is_other or isinstance(value, TracedArray | HostNumber | Unusable)
 
 
 def as_array(operand: Any) -> TracedArray:
@@ -291,6 +302,8 @@ def as_array(operand: Any) -> TracedArray:
         return operand
     if hasattr(type(operand), "stacked"):  # This is a list that grows as the function runs.
         return as_array(operand.stacked())
+    if hasattr(type(operand), "as_variable"):  # This is an object that only a host step can use.
+        raise NoKernelError
     if isinstance(operand, Unusable):
         operand.refuse()
     if isinstance(operand, (HostNumber, *NUMBERS)):

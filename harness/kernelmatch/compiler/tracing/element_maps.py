@@ -1,4 +1,4 @@
-"""Functions of single elements that `np.vectorize` or `numba.vectorize` applies to arrays."""
+"""Functions of single elements that `np.vectorize`, Numba or `np.poly1d` applies to arrays."""
 
 import sys
 from collections.abc import Callable
@@ -17,6 +17,8 @@ def mapped_callee(function: Any, callee: Callable[[Any], Any]) -> Any:
     """Return what traced code calls in place of such a wrapper, or None if it is something else."""
     if isinstance(function, np.vectorize) and callable(function.pyfunc):
         return partial(dispatch, VECTORIZED, function, callee(function.pyfunc))
+    if isinstance(function, np.poly1d):
+        return partial(callee(np.polyval), function.coeffs)
     numba_ufuncs = sys.modules.get("numba.np.ufunc.dufunc")
     if numba_ufuncs and isinstance(function, numba_ufuncs.DUFunc):
         return partial(dispatch, NUMBA_UFUNC, function, callee(function.__wrapped__))

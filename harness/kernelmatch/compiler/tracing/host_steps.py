@@ -14,6 +14,7 @@ from kernelmatch.compiler.refusal import Refusal, located
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.contents import Unusable
+from kernelmatch.compiler.tracing.host_objects import HostObject, host_object
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, sequence_source, source_of
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import ON_HOST, handles
@@ -70,6 +71,7 @@ class CallWriter:
             return f"{type(argument).__name__}{limits}"
         if argument is ...:
             return "..."
+        argument = argument.as_variable() if isinstance(argument, HostObject) else argument
         self.variables |= names_in(source_of(argument)) & RECORDING.get().examples.keys()
         return source_of(argument)
 
@@ -162,7 +164,7 @@ def traced_result(
         step.results.append(HostResult(source, name))
         return HostNumber.of_variable(name)
     if type(item) is not np.ndarray:
-        raise Refusal(f"{step.label.partition(',')[0]}, which gives a {type(item).__name__},")
+        return host_object(step, source, item, arguments)
     for key, argument in arguments.items():
         if item is scope[key]:
             return argument

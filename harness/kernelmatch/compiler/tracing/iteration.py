@@ -19,7 +19,7 @@ from kernelmatch.compiler.tracing.branches import (
 )
 from kernelmatch.compiler.tracing.lists import new_list
 from kernelmatch.compiler.tracing.numbers import HostNumber
-from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING, current_line
+from kernelmatch.compiler.tracing.recording import current_line
 from kernelmatch.compiler.tracing.sequences import (
     ITERATOR_REFUSAL,
     TracedIterator,
@@ -179,15 +179,14 @@ def run_clause(iterable: Any, step: Callable[[Any], list[Any]]) -> Any:
 
 def is_long(iterable: Any) -> bool:
     """Return whether it has too many items to unroll, or a number that is only known later."""
-    recording, sequence = RECORDING.get(), as_sequence(iterable)
-    if sequence is None:
-        return isinstance(iterable, InlinableGenerator)
-    length = sequence.length
-    return recording.is_runtime(length.names) or recording.example(length) > MAX_UNROLLED
+    sequence = as_sequence(iterable)
+    return isinstance(iterable, InlinableGenerator) if sequence is None else sequence.is_long
 
 
 def generator_expression(iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
     """Trace `comprehend(iterable)`, which gives one item for each that it is given."""
+    if isinstance(iterable, InlinableGenerator):
+        return _counted(iterable, lambda position, item: next(comprehend([item])))
     sequence = as_sequence(iterable) if is_long(iterable) else None
     if sequence is None:
         return comprehend(iterable)
@@ -205,7 +204,7 @@ def list_comprehension(iterable: Any, comprehend: Callable[[Any], Any], column: 
     items = new_list([], column)
     if type(items) is list:  # The port cannot keep it, so only unrolling is left.
         return comprehend(iterable)
-    key = comprehend.__code__
+    key = comprehend.__code__, current_line()
     run_for(iterable, lambda item: items.extend(comprehend([item])), _nothing, "position", key)
     return items
 
@@ -214,7 +213,7 @@ def listed(*args: Any) -> Any:
     """Trace `list`."""
     if not args:
         return new_list([])
-    return collected(args[0]) if isinstance(args[0], InlinableGenerator) else [*args[0]]
+    return [*args[0]] if isinstance(args[0], range) else collected(args[0])
 
 
 def collected(iterable: Any, column: int = 0) -> Any:

@@ -17,6 +17,7 @@ from kernelmatch.compiler.ir.values import Dtype, Value
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, sample, value_of
 from kernelmatch.compiler.tracing.contents import OVERLAP, Contents, Unusable
+from kernelmatch.compiler.tracing.host_objects import HostObject
 from kernelmatch.compiler.tracing.numba_typing import follows_numba
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
@@ -311,7 +312,7 @@ class Join:
         if isinstance(item, HostNumber):
             is_made_inside = item.on_device and item.on_device.depth > self._depth
             return self.are_outer(item.names) and not is_made_inside
-        if isinstance(item, Value | Unusable):
+        if isinstance(item, Value | Unusable | HostObject):
             return False
         is_literal = item is None or isinstance(item, (*NUMBERS, str, type, np.dtype, np.ndarray))
         return is_literal or id(item) in self._base.containers or callable(item)

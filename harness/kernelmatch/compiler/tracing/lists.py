@@ -20,7 +20,7 @@ from kernelmatch.compiler.tracing.loops import run_for, trip_count
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING, Retrace
 from kernelmatch.compiler.tracing.registry import dispatch
-from kernelmatch.compiler.tracing.sequences import TracedSequence
+from kernelmatch.compiler.tracing.sequences import TracedSequence, as_sequence
 from kernelmatch.compiler.tracing.snapshot import items_of, reached_from, rebuilt
 
 _FLOAT64 = np.dtype(np.float64)
@@ -57,6 +57,15 @@ def _fields_of(item: Any) -> dict[Any, Any]:
     return {**(items_of(item) or {})} if is_record else {None: item}
 
 
+def _extend(target: "WatchedList | GrowingList", items: Iterable[Any]) -> None:
+    sequence = None if items is target else as_sequence(items)
+    if sequence is None or not sequence.is_long:
+        for item in [*items]:
+            target.append(item)
+    else:
+        run_for(sequence, target.append, lambda: None, "position", (_extend, _site(0)))
+
+
 def _is_numeric(item: Any) -> bool:
     return isinstance(item, (TracedArray, HostNumber, np.ndarray, *NUMBERS))
 
@@ -83,8 +92,7 @@ class WatchedList(list[Any]):
         super().append(item)
 
     def extend(self, items: Iterable[Any]) -> None:
-        for item in [*items]:
-            self.append(item)
+        _extend(self, items)
 
     def __iadd__(self, items: Iterable[Any]) -> Self:  # type: ignore[misc]
         self.extend(items)
@@ -172,8 +180,7 @@ class GrowingList:
         return as_array(inner)
 
     def extend(self, items: Iterable[Any]) -> None:
-        for item in [*items]:
-            self.append(item)
+        _extend(self, items)
 
     def __iadd__(self, items: Iterable[Any]) -> Self:  # type: ignore[misc]
         self.extend(items)

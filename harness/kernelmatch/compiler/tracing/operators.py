@@ -5,12 +5,16 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from kernelmatch.compiler.tracing.host_objects import HostObject
 from kernelmatch.compiler.tracing.lists import repeated
 from kernelmatch.compiler.tracing.snapshot import is_plain_object
 
 
 def operated(callee: Callable[[Any], Any], name: str, left: Any, right: Any) -> Any:
     """Trace a binary operator, or its form in place if the name starts with "i"."""
+    for operand in left, right:
+        if isinstance(operand, HostObject):
+            return operand.operated(name, left, right)
     if name == "mul" and (isinstance(left, list) or isinstance(right, list)):
         return repeated(*((left, right) if isinstance(left, list) else (right, left)))
     plain = name.removeprefix("i")

@@ -22,7 +22,16 @@ CREATORS: set[Any] = set()
 """These make arrays from numbers alone, so NumPy never hands their calls to a traced array."""
 SCIPY_MODULES = {
     f"scipy.{name}": f"kernelmatch.compiler.scipy_ops.{name.rpartition('.')[2]}"
-    for name in ("fft", "special", "ndimage", "signal", "stats", "spatial.distance")
+    for name in (
+        "fft",
+        "special",
+        "ndimage",
+        "signal",
+        "stats",
+        "spatial.distance",
+        "integrate",
+        "fftpack",
+    )
 }
 """Each of SciPy's modules, and the one with its handlers. SciPy is slow to import."""
 CALL_RULES: ContextVar[Handler | None] = ContextVar("call_rules", default=None)

@@ -39,6 +39,12 @@ class TracedSequence:
         span, step = (self.stop - self.start) * sign, self.step * sign
         return span if step == ONE else choice(span, (span + step - 1) // step, ZERO)
 
+    @property
+    def is_long(self) -> bool:
+        """Whether it has too many items to unroll, or a number that is only known later."""
+        recording, length = RECORDING.get(), self.length
+        return recording.is_runtime(length.names) or recording.example(length) > MAX_UNROLLED
+
     def note_use(self) -> None:
         """A range can be run over again and again, so there is nothing to note."""
 

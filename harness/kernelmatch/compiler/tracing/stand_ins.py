@@ -26,6 +26,7 @@ from kernelmatch.compiler.tracing import (
     operators,
 )
 from kernelmatch.compiler.tracing import nested_loops as nested_loops
+from kernelmatch.compiler.tracing import sequence_builtins as sequence_builtins
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, is_traced, note_names
 from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, percent_formatted
 from kernelmatch.compiler.tracing.contents import Contents
