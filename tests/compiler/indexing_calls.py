@@ -29,7 +29,7 @@ SELECTIONS = """
     np.argwhere(s > 0.9); x[n > 3][::2]; np.diff(x[n > 3]); x[n > 3].argmax(); x[y[:, 0] > 0, 1:3]
     x[np.where(n > 3)[0]]; assigned(x, n > 3, x[n > 3][::-1]); np.cumsum(x[n > 3])
     np.compress(v > 0, x, 1); np.triu_indices(len(x), 1)[1]; x[n > 3].size + 0
-    np.repeat(v, n[0]); np.repeat(x[:3], [1, 0, k], 0)
+    np.repeat(v, n[0]); np.repeat(x[:3], [1, 0, k], 0); assigned(x, n > 9, np.cumsum(x[n > 9]))
 """
 SEARCHES = """
     np.searchsorted(rising(v), x); rising(v).searchsorted(rising(v), "right")

@@ -1,6 +1,10 @@
 """Explicit loops run inside kernels, and in parallel only where that is safe."""
 
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,3 +82,15 @@ def test_a_long_loop_of_host_steps_is_refused():
         UnportableError, match=r"single elements with np.spacing in it, \w+.py line"
     ):
         write_ports(each_alone, {"x": np.ones(50_000)}, "mine")
+
+
+@pytest.mark.slow
+def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
+    if not shutil.which("oclgrind"):
+        pytest.skip("oclgrind is not on PATH (apt install oclgrind)")
+    names, log = ["histogram", "private_array", "symmetric_distances", "unwarp"], tmp_path / "log"
+    driver = sys.executable, Path(__file__).with_name("run_ports.py"), "--device", "oclgrind"
+    checker = "oclgrind", "--data-races", "--log", log, "--local-mem-size", "49152"
+    done = subprocess.run([*checker, *driver, "pyopencl", *names], capture_output=True, text=True)
+    assert done.stdout.count("is right on Oclgrind") == len(names), done.stderr
+    assert log.read_text() == ""

@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelmatch.compiler.ir.index import ONE, Index, Shape, flat_index, size_of
 from kernelmatch.compiler.ir.values import INT64, Value, placeholders
+from kernelmatch.compiler.ir.window import Stride, Window
 from kernelmatch.compiler.kernels.reducers import identity
 from kernelmatch.compiler.numpy_ops.element_loops import element, read_index
 from kernelmatch.compiler.numpy_ops.elementwise import where
@@ -87,18 +88,15 @@ def sums_at(size: Index, offsets: Any, terms: Any) -> Any:
 
 def assign_at(target: TracedArray, offsets: Any, values: Any) -> None:
     """Write to the target's elements at these offsets. Of equal offsets the last counts."""
-    new = flat(build.broadcast_to(value_of(values, target.dtype), offsets.lengths))
-    last: Any = TracedArray(
-        build.reshape(last_numbers(size_of(target.lengths), offsets.read()), target.lengths)
-    )
-    if as_array(values).ndim:
-        # With no values at all, this reads an element that every buffer has, and drops it.
-        values = TracedArray(take_within(new, [np.maximum(last, 0).read()]))
-    target.write(
-        build.apply(
-            "where", target.dtype, (last >= 0).read(), value_of(values, target.dtype), target.read()
-        )
-    )
+    shape, new = target.lengths, value_of(values, target.dtype)
+    last: Any = TracedArray(build.reshape(last_numbers(size_of(shape), offsets.read()), shape))
+    if new.shape:
+        # There may be no values at all, so elements that get none read a spare one in front.
+        given = flat(build.broadcast_to(new, offsets.lengths))
+        spare = build.broadcast_to(build.constant(np.zeros((), new.dtype)), (given.shape[0] + 1,))
+        padded = build.update(spare, Window(given.shape, (ONE,), (Stride(0, 1),)), given)
+        new = take_within(padded, [(last + 1).read()])
+    target.write(build.apply("where", target.dtype, (last >= 0).read(), new, target.read()))
 
 
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:

@@ -16,6 +16,8 @@ _MAX_REPEATED_WORK = 64
 """A GPU does about this many operations in the time that storing and loading an element takes."""
 _MAX_WORK_IN_LOOP = 8
 """A value from outside a loop is stored once and then only loaded, which pays sooner."""
+_MAX_REGIONS = 24
+"""Updates that read each other, as those of edges and corners do, double the code at each step."""
 _LOAD_WORK, _DIVISION_WORK, _FUNCTION_WORK, _LOOP_WORK = 2, 8, 20, 1000
 _CHEAP_FUNCTIONS = """cast where complex real imag add subtract multiply negative positive absolute
     square conjugate sign less less_equal greater greater_equal equal not_equal logical_and
@@ -30,6 +32,8 @@ class Use(NamedTuple):
     rank: int
     loop_depth: int
     position: Shape
+    regions: tuple[tuple[Value, Shape], ...] = ()
+    """The updates in whose windows it is needed. The code for each window is written apart."""
 
 
 def _is_table_entry(use: Use) -> bool:
@@ -80,8 +84,11 @@ class Placement:
                     self._uses[iteration.source] |= uses
                     continue
             for use in uses:
-                for operand, index in rules.operands_at(value, use.position):
-                    self._uses[operand].add(use._replace(position=index))
+                accesses = rules.operands_at(value, use.position)
+                for number, (operand, index) in enumerate(accesses):
+                    is_region = value.op is Op.UPDATE and number < len(accesses) - 1
+                    regions = (*use.regions, (value, use.position)) if is_region else use.regions
+                    self._uses[operand].add(use._replace(position=index, regions=regions))
         return stored
 
     def _own_uses(self, value: Value, iteration: Iteration) -> set[Use]:
@@ -97,7 +104,9 @@ class Placement:
             return True
         if value.op is Op.MOVE:  # Storing its operand does as much good, with fewer elements.
             return False
-        work = self._work(value, required)
+        if value.op is Op.UPDATE and sum(bool(use.regions) for use in uses) > _MAX_REGIONS:
+            return True
+        work, uses = self._work(value, required), {use._replace(regions=()) for use in uses}
         names = (name for use in uses for position in use.position for name in position.names)
         is_gathered = any(name.startswith(GATHERED) for name in names)
         if work > _MAX_WORK_IN_LOOP and (is_gathered or any(u.loop_depth > depth for u in uses)):
