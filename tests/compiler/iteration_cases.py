@@ -225,7 +225,44 @@ def with_library_objects(x, n):
     return curve(x[2] * 3) * u, distances + x[nearest, 0] + matrix.shape[0]
 
 
+def working_on_lists(x, n):
+    items = [abs(v - 0.5) for v in x[0]]
+    nearest, padded = items.index(min(items)), [0.0, 1.0] + items + [2]  # noqa: RUF005
+    gaps = np.array(items[1:]) - np.array(list(reversed(items[:-1])))
+    items.sort(reverse=True)
+    items.append(9.0)
+    medians = [sorted([x[0, i], x[1, i], x[2, i]])[1] for i in range(len(n))]
+    return np.array(padded) + nearest, gaps, np.array(items), np.array(sorted(medians))
+
+
+def filling_a_table_of_lists(x, n):
+    table = [[0] * x.shape[1] for _ in range(x.shape[0])]
+    for i in range(1, len(table)):
+        for j in range(1, len(table[0])):
+            table[i][j] = max(table[i - 1][j], table[i][j - 1]) + x[i, j]
+    rows = []
+    for i in range(len(table)):
+        row = []
+        for k in range(3):
+            row.append(table[i][-1 - k])
+        rows.append(row)
+    return np.array(rows)
+
+
+def starting_from_none(x, n):
+    least, best, kept = np.inf, None, None
+    for i, row in enumerate(x):
+        if row.sum() < least:
+            least, best = row.sum(), i
+        if row[0] > 2:
+            kept = row * 2
+    return x[best] if kept is None else kept
+
+
 CALLING = (
+    working_on_lists,
+    filling_a_table_of_lists,
+    starting_from_none,
     with_builtins,
     with_strides,
     over_segments,

@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from iteration_cases import CALLING, CASES, RESIZING, arguments, with_library_objects
+from iteration_cases import (
+    CALLING,
+    CASES,
+    RESIZING,
+    arguments,
+    starting_from_none,
+    with_library_objects,
+)
 from porting_kit import needs_gpu_port
 from scipy import sparse, spatial
 from three_ways import Traced, assert_same
@@ -81,6 +88,14 @@ def _writing_to_a_matrixs_data(x):
 def test_a_write_that_may_reach_an_object_is_refused(function, cause):
     with pytest.raises(UnportableError, match=cause):
         Traced(function, TRACED["x"])
+
+
+def test_a_variable_that_is_still_none_is_told_apart_or_declined():
+    traced, x = Traced(starting_from_none, **TRACED), SMALL["x"]
+    run = traced.port()
+    assert_same(run(**SMALL | {"x": x * 9}), traced.in_numpy(**SMALL | {"x": x * 9}))
+    with pytest.raises(km.Unsupported, match="has_best"):
+        run(traced.in_numpy(**SMALL), **SMALL | {"x": x * np.nan})
 
 
 def test_vectorize_is_declined_where_its_first_result_would_truncate_the_rest():

@@ -11,7 +11,8 @@ from kernelmatch.compiler.ir.values import Op
 from kernelmatch.compiler.refusal import Refusal, located
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, note_names
-from kernelmatch.compiler.tracing.join import ArrayType, Join, Key, NumberType
+from kernelmatch.compiler.tracing.join import Join, Key
+from kernelmatch.compiler.tracing.join_types import ArrayType, NumberType
 from kernelmatch.compiler.tracing.numbers import HostNumber, is_runtime, selected, source_of
 from kernelmatch.compiler.tracing.recording import RECORDING, TraceScope
 from kernelmatch.compiler.tracing.snapshot import UNSET, Snapshot, is_same
@@ -62,6 +63,11 @@ def truth(test: Any) -> Any:
 def negation(test: Any) -> Any:
     test = truth(test)
     return not test if isinstance(test, bool) else test.negation()
+
+
+def is_none(item: Any) -> Any:
+    """Trace `item is None`. An array that control flow may not have set stands for None there."""
+    return negation(item.root.memory.is_set) if isinstance(item, TracedArray) else item is None
 
 
 def both(test: Any, other: Thunk) -> Any:

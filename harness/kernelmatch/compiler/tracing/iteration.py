@@ -17,7 +17,7 @@ from kernelmatch.compiler.tracing.branches import (
     run_if,
     truth,
 )
-from kernelmatch.compiler.tracing.lists import new_list
+from kernelmatch.compiler.tracing.lists import GrowingList, new_list
 from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import current_line
 from kernelmatch.compiler.tracing.sequences import (
@@ -206,7 +206,7 @@ def list_comprehension(iterable: Any, comprehend: Callable[[Any], Any], column: 
         return comprehend(iterable)
     key = comprehend.__code__, current_line()
     run_for(iterable, lambda item: items.extend(comprehend([item])), _nothing, "position", key)
-    return items
+    return items.finished() if isinstance(items, GrowingList) else items
 
 
 def listed(*args: Any) -> Any:

@@ -6,21 +6,32 @@ varying leaves out of any one state, and put stand-ins for them into the live st
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from kernelmatch.compiler.ir.index import Index, Shape
-from kernelmatch.compiler.ir.values import Dtype, Value
-from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import TracedArray, sample, value_of
+from kernelmatch.compiler.ir.index import Index
+from kernelmatch.compiler.ir.values import Value
+from kernelmatch.compiler.tracing.arrays import TracedArray, sample
 from kernelmatch.compiler.tracing.contents import OVERLAP, Contents, Unusable
 from kernelmatch.compiler.tracing.host_objects import HostObject
+from kernelmatch.compiler.tracing.join_types import (
+    NONE_TYPE,
+    ArrayType,
+    CollectionType,
+    EqualIfUsed,
+    NumberType,
+    UnchangedType,
+    coerced,
+    is_narrower,
+    is_same_view,
+    numbas_type,
+)
 from kernelmatch.compiler.tracing.numba_typing import follows_numba
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
-from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
+from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.resizing import (
     VARIES,
     ResizedIfUsed,
@@ -32,7 +43,6 @@ from kernelmatch.compiler.tracing.snapshot import (
     UNSET,
     Place,
     Snapshot,
-    is_same,
     items_of,
     rebuilt,
     set_items,
@@ -42,47 +52,6 @@ Key = tuple[Any, ...]
 """This is a Place or a Contents, followed by a path into what it holds."""
 _IS_SET, _LINK = "is set", "link"
 _MAX_NESTING = 8
-
-
-@dataclass(frozen=True)
-class NumberType:
-    """A number of the host's, with the type of this example."""
-
-    example: Any
-
-
-@dataclass(frozen=True)
-class ArrayType:
-    """An array on the device."""
-
-    shape: Shape
-    dtype: Dtype
-    is_number: bool
-
-
-@dataclass(frozen=True, eq=False)
-class _Unchanged:
-    """One object in every state that has any."""
-
-    item: Any
-
-
-@dataclass(frozen=True, eq=False)
-class _Collection:
-    """A container with the class and the keys of this one, whose items have types of their own."""
-
-    prototype: Any
-
-
-class _EqualIfUsed(Unusable):
-    """A variable whose shapes are equal on the examples, which is chance unless it is ever used."""
-
-    def __init__(self, shapes: tuple[Shape, Shape]) -> None:
-        self._shapes = shapes
-
-    def refuse(self) -> NoReturn:
-        RECORDING.get().known.equal_shapes.add(self._shapes)
-        raise Retrace
 
 
 MakeLeaf = Callable[[Key, str, NumberType | ArrayType], Any]
@@ -100,6 +69,8 @@ class Join:
         self._written: dict[Contents, None] = {}
         self._types: dict[Key, Any] = {}
         self._varying: set[Key] = set()
+        self._optional: set[Key] = set()
+        """The places that are None in some state, which counts as not being set."""
         self._pairs: dict[tuple[Key, Key], None] = {}
         """The arrays that are one and the same in some state, or that overlap."""
         self._reads: dict[Contents, int] = {}
@@ -132,16 +103,16 @@ class Join:
 
         def collect(key: Key, item: Any) -> None:
             kind = self._types.get(key)
-            if RECORDING.get().insists_on_types and not self._loop and _is_narrower(item, kind):
+            if RECORDING.get().insists_on_types and not self._loop and is_narrower(item, kind):
                 flag = RECORDING.get().assign("first_has_widest_type", "False", True, False)
                 RECORDING.get().require_that(flag)
             if isinstance(kind, ArrayType) and VARIES in kind.shape:
-                value = None if item is UNSET else _coerced(item, kind)
+                value = None if item is UNSET else coerced(item, kind)
                 previous = self._lists[key] if ends_iteration else ""
                 parts = handed_on(value, kind.shape, kind.dtype, previous)
                 found.update({(*key, axis): part for axis, part in parts.items()})
             elif isinstance(kind, ArrayType):
-                found[key] = None if item is UNSET else _coerced(item, kind)
+                found[key] = None if item is UNSET else coerced(item, kind)
             elif isinstance(kind, NumberType):
                 found[key] = None if item is UNSET else item
 
@@ -155,15 +126,21 @@ class Join:
 
         def made(key: Key, name: str) -> Any:
             kind = self._types.get(key)
-            if isinstance(kind, _Collection):
+            if isinstance(kind, CollectionType):
                 own_keys = items_of(kind.prototype) or {}
                 names = {k: k if isinstance(k, str) else name for k in own_keys}
                 return rebuilt(kind.prototype, {k: made((*key, k), names[k]) for k in own_keys})
             if isinstance(kind, NumberType):
                 return make_leaf(key, name, kind)
+            if kind is None and key in self._optional:
+                return None
             if not isinstance(kind, ArrayType):
                 return (
-                    kind.item if isinstance(kind, _Unchanged) else UNSET if kind is None else kind
+                    kind.item
+                    if isinstance(kind, UnchangedType)
+                    else UNSET
+                    if kind is None
+                    else kind
                 )
             make = partial(self._received, make_leaf) if VARIES in kind.shape else make_leaf
             value = make(key, name, kind)
@@ -221,9 +198,12 @@ class Join:
         arrays: dict[Key, TracedArray] = {}
 
         def walk(key: Key, item: Any) -> None:
+            if item is None and self._is_optional(key):
+                self._optional.add(key)
+                item = UNSET
             visit(key, item)
             kind = self._types.get(key)
-            if isinstance(kind, _Collection):
+            if isinstance(kind, CollectionType):
                 items = {} if item is UNSET else items_of(item) or {}
                 for own_key in items_of(kind.prototype) or {}:
                     walk((*key, own_key), items.get(own_key, UNSET))
@@ -265,22 +245,37 @@ class Join:
         kind = self._types.get(key)
         if item is UNSET or isinstance(kind, Unusable):
             return
-        if isinstance(kind, _Unchanged):
-            if _is_same_view(kind.item, item):
+        if isinstance(kind, UnchangedType):
+            if is_same_view(kind.item, item):
                 return
             self._varying.add(key)
             wider: Any = None  # The next round over the states finds its type.
-        elif kind is None and key not in self._varying and self._outlives_block(item):
-            wider = _Unchanged(item)
+        elif kind is None and self._may_stay(key) and self._outlives_block(item):
+            wider = UnchangedType(item)
         else:
             own = self._type_of(key, item)
+            if self._is_optional(key) and not isinstance(own, ArrayType | Unusable):
+                if not isinstance(own, NumberType):
+                    self._unstable().refuse()
+                own = ArrayType((), np.asarray(own.example).dtype, True)  # An array can be unset.
             wider = self._resized_type(key, kind, own)
             if wider is None:
                 wider = own if kind is None else self._common_type(kind, own)
-            if isinstance(wider, Unusable) and (item is None or kind is _NONE):
+            if isinstance(wider, Unusable) and (item is None or kind is NONE_TYPE):
+                RECORDING.get().known.doubtful_variables.add((NONE_TYPE, self._name_of(key)))
                 wider.refuse()  # A test such as `is None` would not reach the stand-in.
         if wider is not kind:
             self._types[key], self._has_grown = wider, True
+
+    def _name_of(self, key: Key) -> Hashable:
+        """Return a name for a place that is the same in every attempt at the trace."""
+        return (self._base.name_of(key[0]), *key[1:]) if isinstance(key[0], Place) else None
+
+    def _is_optional(self, key: Key) -> bool:
+        return (NONE_TYPE, self._name_of(key)) in RECORDING.get().known.varying_variables
+
+    def _may_stay(self, key: Key) -> bool:
+        return key not in self._varying and not self._is_optional(key)
 
     def _resized_type(self, key: Key, kind: Any, own: Any) -> Any:
         """Return a type for an array whose buffer cannot be made before the block, or else None."""
@@ -295,8 +290,8 @@ class Join:
         shape = tuple(a if a == b and self.are_outer(a.names) else VARIES for a, b in pairs)
         if VARIES not in shape:
             return None
-        name = self._base.name_of(key[0]), *key[1:]
-        if name in recording.known.resized_variables:
+        name = self._name_of(key)
+        if name in recording.known.varying_variables:
             return kind if kind and kind.shape == shape else replace(own, shape=shape)
         names = _names_in({*old.shape, *own.shape} - ({*shape} - {VARIES}))
         if names & (recording.computed_names | recording.counters.keys() | VARIES.names):
@@ -331,14 +326,16 @@ class Join:
                 return value
             return ArrayType(shape_of(item), item.dtype, item.is_number)
         if item is None or isinstance(item, Unusable):
-            return _NONE if item is None else item
+            return NONE_TYPE if item is None else item
         is_collection = items_of(item) is not None and not isinstance(item, deque | set | type)
-        return _Collection(item) if is_collection and len(key) < _MAX_NESTING else self._unstable()
+        return (
+            CollectionType(item) if is_collection and len(key) < _MAX_NESTING else self._unstable()
+        )
 
     def _common_type(self, kind: Any, own: Any) -> Any:
         """Return a type that holds both, which is `kind` itself if that does."""
         recording = RECORDING.get()
-        if follows_numba() and (unified := _unified(kind, own)):
+        if follows_numba() and (unified := numbas_type(kind, own)):
             return kind if unified == kind else unified
         match kind, own:
             case NumberType(), NumberType():
@@ -358,8 +355,8 @@ class Join:
                 if kind.dtype == own.dtype and shapes[0] == shapes[1]:
                     pair = kind.shape, own.shape
                     is_equal = kind.shape == own.shape or pair in recording.known.equal_shapes
-                    return kind if is_equal else _EqualIfUsed(pair)
-            case _Collection(), _Collection():
+                    return kind if is_equal else EqualIfUsed(pair)
+            case CollectionType(), CollectionType():
                 keys = [[*(items_of(other.prototype) or {})] for other in (kind, own)]
                 if type(kind.prototype) is type(own.prototype) and keys[0] == keys[1]:
                     return kind
@@ -381,44 +378,5 @@ class Join:
                 ).refuse()
 
 
-_NONE = object()
-"""This is the type of None, where a variable is None in one state and not in another."""
-
-
 def _names_in(lengths: Iterable[Index]) -> set[str]:
     return {name for length in lengths for name in length.names}
-
-
-def _unified(*kinds: Any) -> ArrayType | None:
-    """Return the type that Numba gives a variable that holds numbers, one of them on the device."""
-    on_device = [kind.dtype for kind in kinds if isinstance(kind, ArrayType) and kind.is_number]
-    on_host = [type(kind.example) for kind in kinds if isinstance(kind, NumberType)]
-    is_mixed = on_device and len(on_device) + len(on_host) == len(kinds)
-    return ArrayType((), np.result_type(*on_device, *on_host), True) if is_mixed else None
-
-
-def _is_narrower(item: Any, kind: Any) -> bool:
-    if not (isinstance(item, (HostNumber, *NUMBERS)) and isinstance(kind, NumberType | ArrayType)):
-        return False
-    wide = kind.dtype if isinstance(kind, ArrayType) else np.asarray(kind.example).dtype
-    return bool(np.asarray(example_of(item)).dtype != wide)
-
-
-def _is_same_view(one: Any, other: Any) -> bool:
-    if isinstance(one, TracedArray) and isinstance(other, TracedArray):
-        return one.contents is other.contents and one.window == other.window
-    return is_same(one, other)
-
-
-def _coerced(item: Any, kind: ArrayType) -> Value:
-    if isinstance(item, TracedArray):
-        # An array that may not be set can be handed on, and is only checked when it is used.
-        root, memory = item.root, item.root.memory
-        root.memory = memory._replace(is_set=True)
-        value = build.cast(
-            TracedArray(item.contents, item.window, item.selection).read(), kind.dtype
-        )
-        root.memory = memory
-    else:
-        value = item if isinstance(item, Value) else value_of(item, kind.dtype)
-    return value if VARIES in kind.shape else build.broadcast_to(value, kind.shape)

@@ -30,7 +30,7 @@ from kernelmatch.compiler.ir.values import Op, Value
 from kernelmatch.compiler.ir.window import Window
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import COMPACT, TracedArray
-from kernelmatch.compiler.tracing.loops import iterations_before, trip_count
+from kernelmatch.compiler.tracing.loop_bounds import iterations_before, trip_count
 from kernelmatch.compiler.tracing.recording import RECORDING, TraceScope
 from kernelmatch.compiler.tracing.registry import dispatch
 from kernelmatch.compiler.tracing.sequences import TracedSequence

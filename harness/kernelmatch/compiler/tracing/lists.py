@@ -1,6 +1,7 @@
 """Lists that a loop appends to, such as a history of frames, whose arrays stay on the device."""
 
 import copy
+import operator
 from collections.abc import Hashable, Iterable
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
@@ -13,42 +14,35 @@ from kernelmatch.compiler.ir.values import INT64, Op, Value
 from kernelmatch.compiler.refusal import users_frame
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
+from kernelmatch.compiler.tracing.branches import raise_unless
 from kernelmatch.compiler.tracing.contents import Contents
 from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.list_arrays import appended_array
-from kernelmatch.compiler.tracing.loops import run_for, trip_count
-from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
-from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING, Retrace
+from kernelmatch.compiler.tracing.loops import run_for
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber
+from kernelmatch.compiler.tracing.ragged_lists import ItemLengths
+from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
 from kernelmatch.compiler.tracing.registry import dispatch
 from kernelmatch.compiler.tracing.sequences import TracedSequence, as_sequence
 from kernelmatch.compiler.tracing.snapshot import items_of, reached_from, rebuilt
 
 _FLOAT64 = np.dtype(np.float64)
+FIXED_LIST = "fixed list"
+"""The handler under this key makes a list of an array's items."""
 
 
 def new_list(items: list[Any], column: int = 0) -> Any:
     """Return what a list display at this column of the user's current line gives."""
-    site = _site(column)
+    site = site_at(column)
     fields = RECORDING.get().known.growing_lists.get(site)
     if fields is None:
         return WatchedList(items, site)
     return GrowingList(items, site) if fields else items
 
 
-def _site(column: int) -> Hashable:
+def site_at(column: int) -> Hashable:
     frame = users_frame()
     return frame and (frame.f_code.co_filename, frame.f_lineno, column)
-
-
-def repeated(items: list[Any], count: Any) -> Any:
-    """Trace `items * count`. Many copies of one number are an array."""
-    site, known = _site(-1), RECORDING.get().known
-    is_number = len(items) == 1 and type(example_of(items[0])) in (bool, int, float, complex)
-    is_count = isinstance(count, HostNumber | int) and isinstance(example_of(count), int)
-    is_long = is_count and (is_runtime(count) or example_of(count) > MAX_UNROLLED)
-    if not (is_number and is_long and known.growing_lists.setdefault(site, {None: None})):
-        return items * count
-    return _NumberList(items[0], count, site)
 
 
 def _fields_of(item: Any) -> dict[Any, Any]:
@@ -63,10 +57,10 @@ def _extend(target: "WatchedList | GrowingList", items: Iterable[Any]) -> None:
         for item in [*items]:
             target.append(item)
     else:
-        run_for(sequence, target.append, lambda: None, "position", (_extend, _site(0)))
+        run_for(sequence, target.append, lambda: None, "position", (_extend, site_at(0)))
 
 
-def _is_numeric(item: Any) -> bool:
+def is_numeric(item: Any) -> bool:
     return isinstance(item, (TracedArray, HostNumber, np.ndarray, *NUMBERS))
 
 
@@ -82,11 +76,11 @@ class WatchedList(list[Any]):
 
     def __init__(self, items: Any = (), site: Hashable = None) -> None:
         super().__init__(items)
-        self._site, self._depth = site, RECORDING.get().scope.depth
+        self._site, self.depth = site, RECORDING.get().scope.depth
 
     def append(self, item: Any) -> None:
         recording = RECORDING.get()
-        if self._site and recording.scope.depth > self._depth:
+        if self._site and recording.scope.depth > self.depth:
             recording.known.growing_lists[self._site] = dict.fromkeys(_fields_of(item))
             raise Retrace
         super().append(item)
@@ -108,17 +102,24 @@ class GrowingList:
     def __init__(self, items: list[Any], site: Hashable) -> None:
         recording = RECORDING.get()
         self._site, self._dtypes = site, recording.known.growing_lists[site]
-        self._names = {field: recording.new_variable("items", []) for field in self._dtypes}
         self._typical: dict[Any, Value] = {}
         self._record: Any = None
         self._block, self.depth = recording.scope.block, recording.scope.depth
-        self._last_append: Append | None = None
         self._is_read_in_block = False
         self.holder: GrowingList | None = None
         """The list that has a copy of this one's items, which must then stay as they are."""
-        self._holds_lists = self._is_slice = False
+        self.nesting, self._is_slice = 1, False
+        self._copied: list[tuple[list[Any], list[Any]]] = []
+        """Each ordinary list that was appended, and what it held then."""
         self._aliases = Contents(build.constant(np.zeros(())))
         """A list holds arrays and not copies, so a later write to any of them spoils this."""
+        self._start(items)
+
+    def _start(self, items: Iterable[Any]) -> None:
+        recording = RECORDING.get()
+        self._names = {field: recording.new_variable("items", []) for field in self._dtypes}
+        self._last_append: Append | None = None
+        self._lengths = ItemLengths() if self._site in recording.known.ragged_lists else None
         for name in self._names.values():
             recording.emit(Assign(name, "[]", may_raise=False))
         self.extend(items)
@@ -151,7 +152,7 @@ class GrowingList:
         """Return one field of a new item, which must have the shape and dtype of the others'."""
         if isinstance(part, list | GrowingList):
             part = self._copy_of(part)
-        if not _is_numeric(part):
+        if not is_numeric(part):
             self.refuse()
         array, recording = as_array(part), RECORDING.get()
         value = array.read()
@@ -161,22 +162,35 @@ class GrowingList:
         if array.is_number and {value.dtype, typical.dtype} == {INT64, _FLOAT64}:
             self._dtypes[field] = _FLOAT64  # This is `times = [0]`, with floats to follow.
             raise Retrace
-        is_alike = (value.shape, value.dtype) == (typical.shape, typical.dtype)
-        if not is_alike or any(recording.is_runtime(length.names) for length in value.shape):
+        if (len(value.shape), value.dtype) != (len(typical.shape), typical.dtype):
             self.refuse()
+        pairs = zip(value.shape, typical.shape, strict=True)
+        varies = [one != other or recording.is_runtime(one.names) for one, other in pairs]
+        if any(varies[1:]) or (any(varies) and (field is not None or self.nesting > 1)):
+            self.refuse()
+        if self._lengths:
+            self._lengths.append(value.shape[0])
+        elif any(varies):
+            recording.known.ragged_lists.add(self._site)
+            raise Retrace
         if not array.is_number:
             self._aliases.may_overlap(array.root)
         return value
 
     def _copy_of(self, inner: Any) -> TracedArray:
         """Return an item that is a list as an array, which is all that it can be used as."""
-        if isinstance(inner, GrowingList):
+        if hasattr(inner, "depth"):
             if inner.depth != RECORDING.get().scope.depth:
                 self.refuse()
-            inner.holder = self
-        elif _is_held_elsewhere(inner) or not all(map(_is_numeric, inner)):
+        elif _is_held_elsewhere(inner):
             self.refuse()
-        self._holds_lists = True
+        if isinstance(inner, GrowingList):
+            inner.holder = self
+        elif all(map(is_numeric, inner)):
+            self._copied.append((inner, [*inner]))
+        else:
+            self.refuse()
+        self.nesting = getattr(inner, "nesting", 1) + 1
         return as_array(inner)
 
     def extend(self, items: Iterable[Any]) -> None:
@@ -190,7 +204,7 @@ class GrowingList:
         """Return one field of all items, if the loops that append them can fill an array."""
         recording, block = RECORDING.get(), self._block
         key = "appended", self._names[field], self._last_append
-        if self._site in recording.known.lists_read_in_loops or self._is_slice:
+        if self._site in recording.known.lists_read_in_loops or self._is_slice or self._lengths:
             return None
         if key not in recording.scope.known_items:
             if not any(own is self._last_append for own in all_statements(block)):
@@ -210,10 +224,16 @@ class GrowingList:
         return HostNumber.of_variable(name)
 
     def __getitem__(self, position: Any) -> Any:
-        if not self._typical or self._holds_lists:
+        if not self._typical or (self._lengths and isinstance(position, slice)):
             self.refuse()
+        if self.nesting > 1:
+            self._ask_to_be_fixed()
         self._aliases.read()
         if isinstance(position, slice):
+            array = self._array(None) if None in self._names else None
+            # Python's own slicing copes with a history of any number of steps.
+            if array and array.shape[0].names <= RECORDING.get().known.axes.keys():
+                return self._derived(self.stacked()[position])
             return self._sliced(position)
         fields = {field: self._fetched(field, position) for field in self._names}
         if None in fields:
@@ -222,6 +242,50 @@ class GrowingList:
             return rebuilt(self._record, fields)
         # A change to this copy would not reach the list.
         return MappingProxyType(fields) if isinstance(self._record, dict) else (*fields.values(),)
+
+    def _ask_to_be_fixed(self) -> NoReturn:
+        """Trace again with the list as an array, which only a comprehension's list can become."""
+        fixed = RECORDING.get().known.fixed_lists
+        if self._site in fixed:
+            self.refuse()
+        fixed[self._site] = None
+        raise Retrace
+
+    def finished(self) -> Any:
+        """Return the list of a comprehension that has ended."""
+        if self._site not in RECORDING.get().known.fixed_lists or None not in self._names:
+            return self
+        return dispatch(FIXED_LIST, self.stacked(), self._site, self.nesting)
+
+    def _derived(self, items: Any) -> Any:
+        """Return a new list of items that come from this one."""
+        if self.nesting > 1:
+            self.refuse()
+        return dispatch(FIXED_LIST, items, self._site, 1)
+
+    def _numbers(self) -> TracedArray:
+        """Return the items, which must be numbers."""
+        items = self.stacked()
+        return items if items.ndim == 1 else self.refuse()
+
+    def _replace_items(self, items: TracedArray) -> None:
+        if RECORDING.get().scope.block is not self._block:
+            self.refuse()
+        self._start(items)
+
+    def sort(self, *, reverse: Any = False, **options: Any) -> None:
+        self._require_unheld()
+        items = self.refuse() if options else dispatch(np.sort, self._numbers())
+        self._replace_items(items[::-1] if reverse else items)
+
+    def reverse(self) -> None:
+        self._require_unheld()
+        self._replace_items(self._numbers()[::-1])
+
+    def index(self, item: Any) -> Any:
+        is_equal = dispatch(np.equal, self._numbers(), item)
+        raise_unless(is_equal.any(), ValueError("the item is not in the list"))
+        return is_equal.argmax().item()
 
     def _sliced(self, bounds: slice) -> "GrowingList":
         """Return a new list with some of the items, which Python's own list picks in the port."""
@@ -236,6 +300,7 @@ class GrowingList:
 
     def _fetched(self, field: Any, position: Any) -> TracedArray:
         shape, dtype = self._typical[field].shape, self._typical[field].dtype
+        shape = (self._lengths.at(index_of(position)), *shape[1:]) if self._lengths else shape
         if array := self._array(field):
             value = TracedArray(array)[position].read()
         else:
@@ -249,7 +314,10 @@ class GrowingList:
     def stacked(self) -> TracedArray:
         """Return the items as one array, as `np.array` does."""
         shapes = {value.shape for value in self._typical.values()}
-        if len(shapes) != 1 or isinstance(self._record, dict):
+        has_changed = any(
+            len(a) != len(b) or any(map(operator.is_not, a, b)) for a, b in self._copied
+        )
+        if len(shapes) != 1 or isinstance(self._record, dict) or has_changed or self._lengths:
             self.refuse()
         self._aliases.read()
         columns = [TracedArray(array) for array in map(self._array, self._names) if array]
@@ -272,6 +340,12 @@ class GrowingList:
         run_for(TracedSequence(ZERO, length, ONE), fill_row, lambda: None, "position")
         return stack
 
+    def joined_rows(self) -> TracedArray | None:
+        """Return the items one after another if their first lengths differ, or else None."""
+        if not self._lengths:
+            return None
+        return self._lengths.joined(index_of(self.length()), self.__getitem__, self._typical[None])
+
     def __getattr__(self, name: str) -> Any:
         if hasattr(list, name):
             self.refuse()
@@ -281,45 +355,30 @@ class GrowingList:
         self.refuse()
 
     def __setitem__(self, position: Any, item: Any) -> NoReturn:
+        self._ask_to_be_fixed()
+
+    def __delitem__(self, position: Any) -> NoReturn:
         self.refuse()
 
-    def __add__(self, other: Any) -> NoReturn:
-        self.refuse()
+    def __reversed__(self) -> Any:
+        return reversed(self.as_sequence())
 
-    __len__, __radd__, __delitem__ = __iter__, __add__, __add__
+    def __add__(self, other: Any) -> Any:
+        return self._with(self, other)
 
+    def __radd__(self, other: Any) -> Any:
+        return self._with(other, self)
 
-class _NumberList(GrowingList):
-    """A list such as `[0.0] * n`, whose items are read and assigned to but never added to."""
-
-    def __init__(self, item: Any, count: Any, site: Hashable) -> None:
-        recording = RECORDING.get()
-        self._site, self._dtypes = site, recording.known.growing_lists[site]
-        self.depth, self.holder = recording.scope.depth, None
-        value = as_array(item).astype(self._dtypes[None] or type(example_of(item))).read()
-        length = trip_count(index_of(count), is_nested=True)
-        self._items = TracedArray(build.broadcast_to(value, (length,)))
-
-    def append(self, item: Any) -> NoReturn:
-        self.refuse()
-
-    def length(self) -> Any:
-        return self._items.shape[0]
-
-    def stacked(self) -> TracedArray:
-        return self._items.copy()
-
-    def __getitem__(self, position: Any) -> Any:
-        return self.refuse() if isinstance(position, slice) else self._items[position].item()
-
-    def __setitem__(self, position: Any, item: Any) -> None:  # type: ignore[override]
-        self._require_unheld()
-        if isinstance(position, slice) or not (_is_numeric(item) and as_array(item).is_number):
+    def _with(self, *parts: Any) -> Any:
+        """Trace `+`, which joins lists of numbers and leaves an array to add."""
+        if not all(isinstance(part, list | GrowingList) for part in parts):
+            return NotImplemented
+        kept = [part for part in parts if isinstance(part, GrowingList) or part]
+        if not all(isinstance(part, GrowingList) or all(map(is_numeric, part)) for part in kept):
             self.refuse()
-        dtype = as_array(item).dtype
-        if np.dtype(type(dtype.type().item())) != dtype:  # An item would come back in another type.
+        arrays = [*map(as_array, kept)]
+        if any(array.ndim > 1 for array in arrays):
             self.refuse()
-        if not np.can_cast(dtype, self._items.dtype):
-            self._dtypes[None] = dtype
-            raise Retrace
-        self._items[position] = item
+        return self._derived(dispatch(np.concatenate, arrays))
+
+    __len__ = __iter__

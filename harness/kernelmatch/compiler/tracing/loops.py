@@ -4,17 +4,13 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
-from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice, symbol
-from kernelmatch.compiler.ir.intervals import is_never_negative
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, symbol
 from kernelmatch.compiler.ir.statements import (
-    Branch,
     Loop,
     Phi,
     Range,
-    Require,
-    all_statements,
 )
-from kernelmatch.compiler.ir.values import Op, names_in
+from kernelmatch.compiler.ir.values import Op
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.branches import (
@@ -28,7 +24,14 @@ from kernelmatch.compiler.tracing.branches import (
     run_if,
     truth,
 )
-from kernelmatch.compiler.tracing.join import ArrayType, Join, Key, NumberType
+from kernelmatch.compiler.tracing.join import Join, Key
+from kernelmatch.compiler.tracing.join_types import ArrayType, NumberType
+from kernelmatch.compiler.tracing.loop_bounds import (
+    hoist_bounds_checks,
+    iterations_before,
+    limiting_parameters,
+    trip_count,
+)
 from kernelmatch.compiler.tracing.numbers import HostNumber, source_of
 from kernelmatch.compiler.tracing.recording import (
     MAX_CHANNELS,
@@ -141,25 +144,6 @@ def finished(ending: BlockExit, otherwise: Thunk) -> BlockExit:
     return proceed(after, lambda: run_if(stops, lambda: None, otherwise))
 
 
-def iterations_before(counted: Range) -> Index:
-    """Return the number of iterations that have run, in terms of the counter."""
-    sign = 1 if counted.is_rising else -1
-    return (symbol(counted.counter) - counted.start) * sign // (counted.step * sign)
-
-
-def trip_count(length: Index, is_nested: bool) -> Index:
-    """Return a sequence's length, or zero if that is negative."""
-    recording = RECORDING.get()
-    if is_never_negative(length, recording.known.axes):
-        return length
-    # A loop such as `range(1, steps)` must still take 0 steps.
-    may_require = is_nested or length.constant >= 0 or not recording.parameters_in(length.names)
-    if may_require and not recording.is_runtime(length.names) and recording.example(length) >= 0:
-        recording.require(length)  # Positions can only be proved to differ if they are polynomials.
-        return length
-    return choice(length, length, ZERO)
-
-
 class _LoopTracer:
     """Traces a loop's body over and over, until the types of what it carries stay the same."""
 
@@ -208,7 +192,7 @@ class _LoopTracer:
         for contents in deferred:
             self._phis[contents,].second = self._phis[contents,].argument
         if self._ending["stops"] is False:
-            _hoist_bounds_checks(loop, join)
+            hoist_bounds_checks(loop, join)
         else:
             self._inductions.clear()  # The number of iterations is not known.
         only_returns = is_same(self._ending["stops"], self._ending["returns"])
@@ -216,7 +200,7 @@ class _LoopTracer:
         join.install(self._result)
         stops, returns, value = (self._ending.get(k, UNSET) for k in ("stops", "returns", "value"))
         loop.stop = source_of(stops)
-        recording.loop_limits |= _limiting_parameters(loop)
+        recording.loop_limits |= limiting_parameters(loop)
         for contents in deferred:
             contents.catch_up()
         if only_returns and not loop.range and loop.condition == "True":
@@ -331,41 +315,6 @@ def _polynomial(number: Any) -> Index | None:
     return Index.of(number) if type(number) is int else None
 
 
-def _hoist_bounds_checks(loop: Loop, join: Join) -> None:
-    """Check an index that follows the counter once, before the loop, at its worst position."""
-    recording = RECORDING.get()
-    if not loop.range or loop.range.step not in (ONE, -ONE):
-        return
-    counter, start, stop = loop.range.counter, loop.range.interval.low, loop.range.interval.high + 1
-    for check in [statement for statement in loop.body if isinstance(statement, Require)]:
-        slope = check.bound.slope(counter) if check.bound else None
-        if check.bound and slope is not None and join.are_outer(check.bound.names - {counter}):
-            loop.body.remove(check)
-            worst = check.bound.substituted({counter: start if slope > 0 else stop - 1})
-            if worst.holds() or worst == stop - start - 1:
-                continue
-            is_broken = recording.example(worst) < 0 < recording.example(stop - start)
-            if is_broken and not recording.is_runtime(worst.names):
-                raise Refusal("an index that changes its sign or leaves its array in a loop")
-            # A bound that holds in all of the examples' loops can go on outwards.
-            least = recording.least_example(worst)
-            if recording.is_runtime(worst.names) and least is not None and least >= 0:
-                recording.require(worst)
-            else:
-                recording.require_that(f"{stop} <= {start} or {worst.as_condition()}")
-
-
-def _limiting_parameters(loop: Loop) -> set[str]:
-    """Return the parameters that the end of the loop depends on."""
-    sources = [str(loop.range.stop) if loop.range else "", loop.condition]
-    sources += [phi.second for phi in loop.phis if phi.target == loop.stop]
-    for statement in all_statements(loop.header):
-        if isinstance(statement, Branch):
-            sources.append(statement.condition)
-            sources += [f"{p.first} {p.second}" for p in statement.phis if not p.is_array]
-    return RECORDING.get().parameters_in(names_in(" ".join(sources)))
-
-
 def retry_with_simpler_loop(is_unstable: bool) -> None:
     """After a failed trace, start again if a loop can be peeled or unrolled that was not."""
     recording = RECORDING.get()
@@ -378,8 +327,8 @@ def retry_with_simpler_loop(is_unstable: bool) -> None:
         if can_unroll and is_shallow and key not in known.unrolled_loops:
             known.unrolled_loops.add(key)
             raise Retrace
-    if not known.resizable_variables <= known.resized_variables:
-        known.resized_variables |= known.resizable_variables
+    if not known.doubtful_variables <= known.varying_variables:
+        known.varying_variables |= known.doubtful_variables
         known.peeled_loops.clear()
         known.unrolled_loops.clear()
         raise Retrace

@@ -1,12 +1,12 @@
 """What traced code sees in place of a module, its globals and the user's own objects."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from types import MethodType, ModuleType
 from typing import Any, cast
 
 from kernelmatch.compiler.tracing.snapshot import LazyGlobals
-from kernelmatch.compiler.tracing.tables import item_of
+from kernelmatch.compiler.tracing.tables import item_of, sort_in_place
 
 Swap = Callable[[str, Any], Any]
 """This is given a name and its value, and returns what traced code sees for the value."""
@@ -48,6 +48,8 @@ class Accessor:
     def __getattribute__(self, name: str) -> Any:
         owner, swap, callee = _parts(self)
         member = getattr(type(owner), name, None)
+        if member is list.sort:
+            return partial(sort_in_place, owner)
         if type(member) is property and member.fget:
             return callee(member.fget)(owner)
         if type(member) is cached_property and name not in vars(owner):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from kernelmatch.compiler.tracing.fixed_lists import repeated
 from kernelmatch.compiler.tracing.host_objects import HostObject
-from kernelmatch.compiler.tracing.lists import repeated
 from kernelmatch.compiler.tracing.snapshot import is_plain_object
 
 

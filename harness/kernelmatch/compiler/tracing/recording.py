@@ -41,6 +41,10 @@ class Knowledge:
     growing_lists: dict[Hashable, dict[Any, Any]] = field(default_factory=dict)
     """For each list that grows in a loop or a branch, its items' fields and any dtype that each is
     widened to. It has no fields if the port cannot keep it."""
+    fixed_lists: dict[Hashable, Any] = field(default_factory=dict)
+    """The lists whose items are assigned to, and any dtype that each is widened to."""
+    ragged_lists: set[Hashable] = field(default_factory=set)
+    """The growing lists whose items differ in their first length."""
     lists_read_in_loops: set[Hashable] = field(default_factory=set)
     """The growing lists that a loop both reads and appends to, which no array can replace."""
     tests_with_effects: set[Hashable] = field(default_factory=set)
@@ -49,9 +53,9 @@ class Knowledge:
     """A variable that is used has had both shapes of each pair, so a call must make them equal."""
     packed_selections: set[int] = field(default_factory=set)
     """The lines that make an `x[mask]` which a later loop or branch needs packed."""
-    resized_variables: set[Hashable] = field(default_factory=set)
-    """The variables whose lengths control flow changes, by their names."""
-    resizable_variables: set[Hashable] = field(default_factory=set)
+    varying_variables: set[Hashable] = field(default_factory=set)
+    """The variables that control flow gives other lengths, or may leave as None, by their names."""
+    doubtful_variables: set[Hashable] = field(default_factory=set)
     """Those that are to join them if nothing else gives a trace."""
     unrolls_short_loops: bool = True
 

@@ -31,9 +31,9 @@ class ResizedIfUsed(Unusable):
     def refuse(self) -> NoReturn:
         known = RECORDING.get().known
         if self._instead is not None:  # Peeling or unrolling the loop gives a faster port.
-            known.resizable_variables.add(self._name)
+            known.doubtful_variables.add(self._name)
             self._instead.refuse()
-        known.resized_variables.add(self._name)
+        known.varying_variables.add(self._name)
         raise Retrace
 
 

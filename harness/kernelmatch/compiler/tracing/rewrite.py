@@ -166,6 +166,11 @@ class _FunctionRewriter(ast.NodeTransformer):
             self.generic_visit(node)
             test = hook("contains", node.left, node.comparators[0], at=node)
             return test if isinstance(node.ops[0], ast.In) else hook("negation", test, at=node)
+        other = node.comparators[-1]
+        is_none = isinstance(other, ast.Constant) and other.value is None
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot) and is_none:
+            test = hook("is_none", self.visit(node.left), at=node)
+            return test if isinstance(node.ops[0], ast.Is) else hook("negation", test, at=node)
         if len(node.ops) == 1 or has([node], ast.NamedExpr, ast.Yield, ast.Await):
             return self.generic_visit(node)
         left, middle = f"__left{len(node.ops)}__", f"__middle{len(node.ops)}__"

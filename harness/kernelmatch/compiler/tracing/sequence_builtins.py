@@ -15,6 +15,7 @@ from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS
 from kernelmatch.compiler.tracing.lists import GrowingList
 from kernelmatch.compiler.tracing.recording import current_line
 from kernelmatch.compiler.tracing.registry import dispatch, handles
+from kernelmatch.compiler.tracing.tables import sort_in_place
 
 
 def _is_any(wanted: bool, iterable: Any) -> Any:
@@ -66,6 +67,13 @@ def _mapped(function: Any, *iterables: Any) -> Any:
     )
 
 
+def _sorted(iterable: Any, /, **options: Any) -> Any:
+    items = iteration.listed(iterable)
+    sort = partial(sort_in_place, items) if isinstance(items, list) else items.sort
+    sort(**options)
+    return items
+
+
 @handles(np.ndarray.tolist)
 def _as_list(array: Any) -> Any:
     if not array.ndim:
@@ -79,6 +87,7 @@ STAND_INS.update(
         id(all): lambda iterable: negation(_is_any(False, iterable)),
         id(min): partial(_extreme, STAND_INS[id(min)], operator.lt),
         id(max): partial(_extreme, STAND_INS[id(max)], operator.gt),
+        id(sorted): _sorted,
         id(map): _mapped,
     }
 )

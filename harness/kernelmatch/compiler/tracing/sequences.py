@@ -14,7 +14,7 @@ from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced
 from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.numbers import HostNumber, is_runtime
-from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
+from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, MAX_UNROLLED, RECORDING
 
 ITERATOR_REFUSAL = (
     "taking from an iterator in a loop or a branch",
@@ -41,9 +41,11 @@ class TracedSequence:
 
     @property
     def is_long(self) -> bool:
-        """Whether it has too many items to unroll, or a number that is only known later."""
+        """Whether it has too many items to unroll, or a number that other calls may not have."""
         recording, length = RECORDING.get(), self.length
-        return recording.is_runtime(length.names) or recording.example(length) > MAX_UNROLLED
+        is_of_axes = length.terms and length.names <= recording.known.axes.keys()
+        most = MAX_CHANNELS if is_of_axes else MAX_UNROLLED
+        return recording.is_runtime(length.names) or recording.example(length) > most
 
     def note_use(self) -> None:
         """A range can be run over again and again, so there is nothing to note."""

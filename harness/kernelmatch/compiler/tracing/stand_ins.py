@@ -78,7 +78,7 @@ class Hooks:
     both, either = staticmethod(branches.both), staticmethod(branches.either)
     choose, negation = staticmethod(branches.choose), staticmethod(branches.negation)
     run_if, proceed = staticmethod(branches.run_if), staticmethod(branches.proceed)
-    run_while = staticmethod(loops.run_while)
+    run_while, is_none = staticmethod(loops.run_while), staticmethod(branches.is_none)
     raising, returning = staticmethod(branches.raising), staticmethod(branches.returning)
     returned_value, new_list = staticmethod(branches.returned_value), staticmethod(lists.new_list)
     generator, contains = staticmethod(iteration.generator), staticmethod(contains)

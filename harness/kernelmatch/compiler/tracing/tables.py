@@ -1,4 +1,4 @@
-"""Python lists and tuples that are indexed by a number which is only known at run time."""
+"""Python lists and tuples that are indexed by, or sorted by, numbers only known at run time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.contents import Contents
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.registry import dispatch
 from kernelmatch.compiler.tracing.snapshot import rebuilt
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
@@ -22,6 +23,16 @@ def item_of(items: Sequence[Any], key: Any) -> Any:
     RECORDING.get().unroll_short_loops(key.names)
     found = _looked_up(items, key)
     return items[key] if found is None else found
+
+
+def sort_in_place(items: list[Any], *, key: Any = None, reverse: Any = False) -> None:
+    """Trace `list.sort`."""
+    is_computed = any(isinstance(item, TracedArray) or is_runtime(item) for item in items)
+    if key is not None or not is_computed:
+        items.sort(key=key, reverse=reverse)
+    else:
+        ordered = dispatch(np.sort, as_array([*items]), axis=0)
+        items[:] = ordered[::-1] if reverse else ordered
 
 
 def _looked_up(items: Sequence[Any], key: HostNumber) -> Any:
