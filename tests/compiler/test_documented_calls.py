@@ -17,9 +17,19 @@ PAGE = (Path(__file__).parents[2] / "docs" / "ports.md").read_text()
 
 def documented():
     table = PAGE.partition("### Calls")[2].partition("\n\n- ")[0]
-    rows = [[re.findall(r"`(.+?)`", cell) for cell in row.split("|")[2:4]] for row in table.split("\n|")[3:]]
-    paths = (f"{owner}.{name}".partition(".") for owners, names in rows for owner in owners for name in names)
-    return {"".join(path): attrgetter(path[2])({"np": np, "scipy": scipy}[path[0]]) for path in paths}
+    rows = [
+        [re.findall(r"`(.+?)`", cell) for cell in row.split("|")[1:3]]
+        for row in table.split("\n|")[3:]
+    ]
+    paths = (
+        f"{owner}.{name}".partition(".")
+        for owners, names in rows
+        for owner in owners
+        for name in names
+    )
+    return {
+        "".join(path): attrgetter(path[2])({"np": np, "scipy": scipy}[path[0]]) for path in paths
+    }
 
 
 def handled():
@@ -34,8 +44,12 @@ def _is_public_call(function):
         name = function.__name__
         return any(has_kernel(name, np.dtype(code)) for code in "dl")
     is_method = getattr(function, "__objclass__", None) is np.ndarray
-    is_outer = isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "outer"
-    return callable(function) and not (is_method or is_outer or getattr(function, "__module__", "") == "_operator")
+    is_outer = (
+        isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "outer"
+    )
+    return callable(function) and not (
+        is_method or is_outer or getattr(function, "__module__", "") == "_operator"
+    )
 
 
 def test_each_listed_call_is_ported():

@@ -127,6 +127,8 @@ class _LoopChooser:
             if not phi.is_array
         }
         phis = [Phi(phi.target, phi.first) for phi in loop.phis if phi.is_array]
+        for phi in phis:
+            phi.target.name = phi.target.name or _name_before_updates(phi.first)
         phis += [Phi(value, None) for value in numbers.values()]
         variables = frozenset(nest.variables - nest.names)
         return KernelLoop(
@@ -185,6 +187,12 @@ class _LoopChooser:
         return repeats * (
             1 + sum(map(self._elements, shapes)) + sum(self._work(s, nest) for s in inner)
         )
+
+
+def _name_before_updates(value: Value | None) -> str:
+    while value and not value.name and value.op is Op.UPDATE:
+        value = value.operands[0]
+    return value.name if value else ""
 
 
 def _span(loop: Loop) -> Index:
