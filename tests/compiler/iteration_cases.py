@@ -259,7 +259,27 @@ def starting_from_none(x, n):
     return x[best] if kept is None else kept
 
 
+def with_ranges_as_arrays(x, n):
+    picked = x[n, range(len(n))] + range(len(n), 0, -1)
+    columns, rows = np.meshgrid(range(x.shape[1]), range(len(x))[::2])
+    return picked * np.broadcast(x, n).size, columns + rows
+
+
+def unpacking_and_raising(x, n):
+    done, total = np.zeros(len(n)), 0.0
+    for i in range(len(n) - 1):
+        left, right = x[0, i : i + 3][:2]
+        for j in range(i):
+            if done[j] == 0:
+                raise ArithmeticError("not yet done")
+            total += done[j]
+        done[i] = 1 + left * right
+    return done * total
+
+
 CALLING = (
+    with_ranges_as_arrays,
+    unpacking_and_raising,
     working_on_lists,
     filling_a_table_of_lists,
     starting_from_none,

@@ -1,5 +1,7 @@
 """Calls that depend on how an array lies in memory. A port's arrays are all in C order."""
 
+import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -81,3 +83,14 @@ def _resize(a: Any, new_shape: Any) -> Any:
 
 
 handles(np.iterable)(lambda y: not isinstance(y, HostNumber) and bool(getattr(y, "ndim", True)))
+
+
+@handles(np.broadcast_shapes)
+def _broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
+    return tuple(map(HostNumber.of_index, build.broadcast_shapes(*map(as_shape, shapes))))
+
+
+@handles(np.broadcast)
+def _broadcast(*arrays: Any) -> Any:
+    shape = _broadcast_shapes(*(as_array(array).shape for array in arrays))
+    return SimpleNamespace(shape=shape, ndim=len(shape), size=math.prod(shape))

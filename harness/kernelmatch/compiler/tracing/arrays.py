@@ -300,7 +300,7 @@ def as_array(operand: Any) -> TracedArray:
     """Return whatever NumPy would take for an array as a traced one."""
     if isinstance(operand, TracedArray):
         return operand
-    if hasattr(type(operand), "stacked"):  # This is a list that grows as the function runs.
+    if hasattr(type(operand), "stacked"):  # This is a range, or a list that grows.
         return as_array(operand.stacked())
     if hasattr(type(operand), "as_variable"):  # This is an object that only a host step can use.
         raise NoKernelError

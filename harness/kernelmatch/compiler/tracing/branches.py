@@ -55,7 +55,7 @@ def truth(test: Any) -> Any:
     if isinstance(test, TracedArray):
         note_names()
         test = test.as_number()
-    elif hasattr(type(test), "stacked"):  # This is a list that grows as the function runs.
+    elif hasattr(type(test), "as_sequence"):  # This is a list that grows as the function runs.
         test = test.length()
     return test.as_condition() if is_runtime(test) else bool(test)
 
@@ -146,7 +146,7 @@ def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
     join, sides = Join(base), []
     for code, other in (then, otherwise), (otherwise, then):
         with recording.inside(recording.scope.inner()) as scope:
-            has_failed = _fails(code, outcome)
+            has_failed = fails(code, outcome)
         sides.append((scope, base.retaken()))
         base.restore()
         if has_failed and code is then:
@@ -159,7 +159,8 @@ def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
     return outcome["result"]
 
 
-def _fails(code: Thunk, outcome: dict[str, Any]) -> bool:
+def fails(code: Thunk, outcome: dict[str, Any]) -> bool:
+    """Run the code, and record any `raise` of the user's that ends it."""
     try:
         outcome["result"] = code()
     except Exception as error:

@@ -18,6 +18,7 @@ from kernelmatch.compiler.tracing.branches import (
     FALLS_THROUGH,
     BlockExit,
     Thunk,
+    fails,
     negation,
     proceed,
     returning,
@@ -218,7 +219,10 @@ class _LoopTracer:
             join.install(partial(self._argument, loop, initial))
             if loop.range or self._trace_test(loop):
                 scope.block = loop.body
-                _, stops, returns, value = self._body(make_item()) or FALLS_THROUGH
+                # A test that is sure to raise may only be so until an outer loop's writes are seen.
+                outcome = {"result": None}
+                fails(lambda: self._body(make_item()), outcome)
+                _, stops, returns, value = outcome["result"] or FALLS_THROUGH
                 self._ending.update(stops=stops, returns=returns, value=value)
             if loop.range:
                 recording.short_loops.pop(loop.range.counter, None)

@@ -121,6 +121,15 @@ class _FunctionRewriter(ast.NodeTransformer):
 
     visit_Subscript = visit_Attribute
 
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        target, *others = node.targets
+        is_unpacking = isinstance(target, ast.Tuple | ast.List) and not others
+        if is_unpacking and not has([target], ast.Starred):
+            count = ast.Constant(len(getattr(target, "elts", ())))
+            node.value = hook("unpacked", node.value, count, at=node.value)
+        return node
+
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         """Keep `a += 1` from writing to a real array, which the trace would not see."""
         self.generic_visit(node)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice
+from kernelmatch.compiler.ir.values import placeholders
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced
@@ -29,7 +30,7 @@ class TracedSequence:
         self, start: Index, stop: Index, step: Index, item: Callable[[Any], Any] | None = None
     ) -> None:
         self.start, self.stop, self.step = start, stop, step
-        self.item = item or (lambda number: number)
+        self.item, self._is_range = item or (lambda number: number), item is None
         self.is_rising = RECORDING.get().example(step) > 0
 
     @property
@@ -53,6 +54,14 @@ class TracedSequence:
     def at(self, position: Any) -> Any:
         return self.item(HostNumber.of_index(self.start + index_of(position) * self.step))
 
+    def stacked(self) -> TracedArray:
+        """Return a range as an array, as NumPy takes it."""
+        if not self._is_range:
+            raise Refusal("making an array of an iterator", "make a list of it first")
+        RECORDING.get().require(self.length)
+        (position,) = placeholders((self.length,))
+        return TracedArray(build.positions((self.length,), self.start + position * self.step))
+
     def __len__(self) -> int:
         return max(0, RECORDING.get().fix_length(self.length))
 
@@ -69,11 +78,15 @@ class TracedSequence:
             return self.at(HostNumber.of_index(positions[key, ...].window.origin[0]))
         part = positions[key].window
         start, step = self.start + part.origin[0] * self.step, self.step * part.strides[0].step
-        return TracedSequence(start, start + part.shape[0] * step, step, self.item)
+        return self._over(start, start + part.shape[0] * step, step)
 
     def __reversed__(self) -> "TracedSequence":
         last = self.start + (self.length - 1) * self.step
-        return TracedSequence(last, self.start - self.step, -self.step, self.item)
+        return self._over(last, self.start - self.step, -self.step)
+
+    def _over(self, *limits: Index) -> "TracedSequence":
+        start, stop, step = limits
+        return TracedSequence(start, stop, step, None if self._is_range else self.item)
 
 
 class TracedIterator(TracedSequence):
@@ -132,6 +145,16 @@ def traced_pairwise(iterable: Any) -> Any:
     if isinstance(iterable, TracedArray):
         return traced_zip(iterable[:-1], iterable[1:])
     return pairwise(iterable)
+
+
+def unpacked(items: Any, count: int) -> Any:
+    """Return what is unpacked into so many targets. That sets a length which only a call knows."""
+    if isinstance(items, TracedArray) and items.ndim:
+        recording, length = RECORDING.get(), items.lengths[0]
+        if recording.is_runtime(length.names):
+            recording.equate(length, Index.of(count))
+            return [items[position] for position in range(count)]
+    return items
 
 
 def contains(item: Any, container: Any) -> Any:

@@ -48,7 +48,7 @@ from kernelmatch.compiler.tracing.random_draws import random_callee
 from kernelmatch.compiler.tracing.recompile import rewritten_code
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import CREATORS, dispatch
-from kernelmatch.compiler.tracing.sequences import ITERATOR_REFUSAL, contains
+from kernelmatch.compiler.tracing.sequences import ITERATOR_REFUSAL, contains, unpacked
 from kernelmatch.compiler.tracing.snapshot import (
     LazyGlobals,
     Snapshot,
@@ -82,6 +82,7 @@ class Hooks:
     raising, returning = staticmethod(branches.raising), staticmethod(branches.returning)
     returned_value, new_list = staticmethod(branches.returned_value), staticmethod(lists.new_list)
     generator, contains = staticmethod(iteration.generator), staticmethod(contains)
+    unpacked = staticmethod(unpacked)
     generator_expression = staticmethod(iteration.generator_expression)
     list_comprehension = staticmethod(iteration.list_comprehension)
     percent_formatted, operated = staticmethod(percent_formatted), staticmethod(operators.operated)
