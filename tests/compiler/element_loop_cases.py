@@ -160,6 +160,23 @@ def windows(x, n):
 
 
 @kernels(2)
+def median_of_windows(x, n):
+    out, reach = np.zeros_like(x), min(2, x.shape[0])
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            out[i, j] = np.median(n[i : i + reach, j : j + 3] / 2)
+    return out
+
+
+@kernels(1, 1)
+def red_then_black(x, n):
+    for colour in range(2):
+        for i in range(1, x.shape[0] - 1):
+            for j in range(1 + (i + colour) % 2, x.shape[1] - 1, 2):
+                x[i, j] = 0.25 * (x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1])
+
+
+@kernels(2)
 def flattened_by_hand(x, n):
     rows, columns = x.shape
     out = np.empty(x.size)

@@ -24,7 +24,7 @@ def entries(table: Any, positions: Any) -> Any:
     return TracedArray(take_within(table.read(), [positions.read()]))
 
 
-def _is_before(a: Any, b: Any) -> Any:
+def is_before(a: Any, b: Any) -> Any:
     """Compare as sorting does, with NaN last."""
     return (a < b) | (np.isnan(b) & ~np.isnan(a)) if a.dtype.kind == "f" else a < b
 
@@ -37,7 +37,7 @@ def _previous(vector: Any) -> Any:
 
 
 def is_sorted(table: Any) -> Any:
-    return ~np.any(_is_before(table, _previous(table)))
+    return ~np.any(is_before(table, _previous(table)))
 
 
 def _vector(table: Any) -> Any:
@@ -60,7 +60,7 @@ def count_before(table: Any, keys: Any, side: str) -> Any:
         low, high = state.low, state.high
         middle = (low + high) >> 1
         entry = entries(table, np.minimum(middle, last))
-        is_above = _is_before(entry, keys) if side == "left" else ~_is_before(keys, entry)
+        is_above = is_before(entry, keys) if side == "left" else ~is_before(keys, entry)
         state.low = where(is_above & (low < high), middle + 1, low)
         state.high = where(is_above, high, middle)
 
@@ -124,7 +124,7 @@ def _unique(
     values = _vector(np.ravel(ar))
     order = np.argsort(values, kind="stable") if return_index else None
     ordered: Any = np.sort(values) if order is None else entries(values, order)
-    is_new = _is_before(_previous(ordered), ordered) | (positions_along(ordered.lengths, 0) == 0)
+    is_new = is_before(_previous(ordered), ordered) | (positions_along(ordered.lengths, 0) == 0)
     starts = np.flatnonzero(is_new)
     distinct = entries(ordered, starts)
     results = [distinct, *([] if order is None else [entries(order, starts)])]

@@ -9,8 +9,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from kernelmatch.compiler.ir.index import Index, size_of
 from kernelmatch.compiler.ir.statements import Branch, Phi
-from kernelmatch.compiler.ir.values import INT64, Op, Value, placeholders
+from kernelmatch.compiler.ir.values import INT64, Op, Value, gathered, placeholders
+from kernelmatch.compiler.numpy_ops.creation import positions_along
 from kernelmatch.compiler.numpy_ops.elementwise import where
+from kernelmatch.compiler.numpy_ops.searching import is_before
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.library_calls import (
@@ -48,6 +50,19 @@ def _comparators(count: int) -> Iterator[tuple[int, int]]:
                         yield low, low + gap
 
 
+def _sorted_by_rank(rows: Value) -> Value:
+    """Sort by comparing all pairs, which one thread of a loop can do for a small window."""
+    shape = (*rows.shape, rows.shape[-1])
+    *outer, own, other = placeholders(shape)
+    a, b = (TracedArray(build.move(rows, shape, (*outer, place))) for place in (own, other))
+    is_earlier = TracedArray(build.positions(shape, own - other)) > 0
+    ranks = np.sum(is_before(b, a) | (~is_before(a, b) & is_earlier), -1).read()
+    is_here = TracedArray(build.move(ranks, shape, (*outer, other))) == positions_along(shape, -2)
+    sources = build.reduce("argmax", is_here.read(), (len(rows.shape),))  # type: ignore[attr-defined]
+    index = (*placeholders(rows.shape)[:-1], gathered(0))
+    return build.gather(rows, rows.shape, index, [sources])
+
+
 class _SortedRows:
     """Rows that are sorted with NaN last: by a library, or by a network that fuses into kernels."""
 
@@ -56,7 +71,10 @@ class _SortedRows:
         self.length = Index.of(network_length) if network_length else rows.shape[-1]
         self._columns = [_column(rows, Index.of(n)) for n in range(network_length)]
         if not network_length:
-            self._whole = record_library_call("sort", called, [rows], rows.shape, rows.dtype)
+            plain = _sorted_by_rank(rows) if RECORDING.get().counters else None
+            self._whole = record_library_call(
+                "sort", called, [rows], rows.shape, rows.dtype, inlined=plain
+            )
             return
         # `fmin` passes over NaN and `maximum` keeps it, so that NaN moves to the end.
         names = "fmin" if rows.dtype.kind == "f" else "minimum", "maximum"

@@ -31,7 +31,7 @@ from kernelmatch.compiler.scheduling.kernel_loops.thread_values import LoopConte
 from kernelmatch.compiler.scheduling.sinking import can_sink
 from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, Recording
 
-_LAUNCH, _THREADS = 500, 2**15
+_LAUNCH, _THREADS = 300, 2**15
 _TYPICAL_LENGTH = 1024
 """Smaller examples are scaled up to this, since the port must also suit the sizes that matter."""
 _UNKNOWN_LENGTH = 64
@@ -150,9 +150,9 @@ class _LoopChooser:
         return share(thread_code(statement, nest, context), rules.faults.status)
 
     def _length(self, length: Index, step: Index = ONE) -> float:
-        if not length.names | step.names <= self._typical.keys():
-            return _UNKNOWN_LENGTH
-        return max(1.0, float(length.at(self._typical) / (step.at(self._typical) or 1)))
+        unknown = dict.fromkeys((length.names | step.names) - self._typical.keys(), 1)
+        count = length.at(self._typical | unknown) / (step.at(self._typical | unknown) or 1)
+        return max(_UNKNOWN_LENGTH if unknown else 1.0, float(count))
 
     def _trips(self, loop: Loop) -> float:
         if not loop.range:
