@@ -55,6 +55,8 @@ def _ends(atom: Atom, is_low: bool, counters: Mapping[str, Interval]) -> list[In
         return [counters[atom.name].low if is_low else counters[atom.name].high]
     if atom.extent is not None:
         return [ZERO if is_low else atom.extent - 1]
+    if atom.kind == "//" and is_low:
+        return [ZERO]
     if atom.kind == "choice":
         bound, then, otherwise = atom.operands
         is_extreme = bound == (then - otherwise if is_low else otherwise - then)

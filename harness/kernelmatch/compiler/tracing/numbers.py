@@ -293,6 +293,19 @@ def _polynomial(value: Any) -> Index | None:
     return Index.of(value) if type(value) is int else None
 
 
+def _divided(name: str, dividend: Index, divisor: Index) -> Index | None:
+    """Return a counter's quotient or remainder as an index, if their signs allow that."""
+    recording = RECORDING.get()
+    is_positive = str(divisor) in recording.known.axes or (
+        not divisor.terms and divisor.constant > 0
+    )
+    if name == "mod" and not recording.proves(dividend):
+        dividend += divisor  # This is for `(i - 1) % n`.
+    if not (is_positive and recording.proves(dividend)):
+        return None
+    return dividend % divisor if name == "mod" else dividend // divisor
+
+
 def _combine(name: str, a: Any, b: Any) -> Any:
     if not all(isinstance(operand, (HostNumber, *NUMBERS)) for operand in (a, b)):
         return NotImplemented
@@ -309,9 +322,13 @@ def _combine(name: str, a: Any, b: Any) -> Any:
     left = _grouped(a, precedence + 1 if name == "pow" or name in _COMPARISONS else precedence)
     source = f"{left} {sign} {_grouped(b, precedence + 1)}"
     result = HostNumber(source, _evaluated(function, a, b), precedence)
-    if name == "pow" or (name in _FAILING_ON_RIGHT and isinstance(b, HostNumber)):
-        return result._checked()
     one, other = _polynomial(a), _polynomial(b)
+    if one and other and name in ("floordiv", "mod") and is_runtime(a):
+        result.index = _divided(name, one, other)
+    if name == "pow" or (
+        name in _FAILING_ON_RIGHT and isinstance(b, HostNumber) and not result.index
+    ):
+        return result._checked()
     if one and other and name in ("add", "sub", "mul"):
         result.index = function(one, other)
     is_on_device = any(isinstance(n, HostNumber) and n.on_device for n in (a, b))

@@ -217,6 +217,11 @@ class Recording:
         bounds = lower_bounds(index, self.counters, positive)
         return max((self.example(b) for b in bounds if b.names <= static), default=None)
 
+    def proves(self, bound: Index) -> bool:
+        """Return whether the ranges of the loops around here keep it from being negative."""
+        bounds = lower_bounds(bound, self.counters, self.known.axes)
+        return any(is_never_negative(least, self.known.axes) for least in bounds)
+
     def derive(self, source: str, example: int) -> Index:
         """Return a symbol for the integer that this Python gives."""
         if self.is_runtime(names_in(source)):
@@ -231,8 +236,7 @@ class Recording:
     ) -> None:
         """Have each call check that the bound is not negative."""
         if self.is_runtime(bound.names):
-            bounds = lower_bounds(bound, self.counters, self.known.axes)
-            if not any(is_never_negative(least, self.known.axes) for least in bounds):
+            if not self.proves(bound):
                 self.require_that(bound.as_condition(), bound, need)
         elif bound.terms:
             self.guards.bounds.append((bound, unless_empty))
