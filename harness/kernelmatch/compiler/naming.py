@@ -24,7 +24,7 @@ _WORDS_OF_PORTS = """
     np km cl cuda cupy numba libdevice gpuarray driver functools math time SourceModule device out
     code build scratch index idx_t parameters module program options kernels blocks header error
     cause download upload list_item result threads strip arrays i k row column plane thread lane
-    library lanes member first last start stop edge size strips gap chunk term group
+    library lanes member first last start stop edge size strips gap chunk term group groups
     status room_for raise_fault worker max_workers iteration iterations atomic_add atomic_max
     atomic_min atom_add atom_max atom_min atomicAdd atomicMax atomicMin
     random random_generators

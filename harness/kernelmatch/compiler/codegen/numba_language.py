@@ -1,6 +1,7 @@
 """The Python that Numba compiles, for the CPU and for CUDA."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from kernelmatch.compiler.codegen.language import (
     infix,
 )
 from kernelmatch.compiler.codegen.layout import Lines, assignment, indented
-from kernelmatch.compiler.ir.index import ONE, ZERO
+from kernelmatch.compiler.ir.index import ONE, ZERO, symbol
 from kernelmatch.compiler.ir.values import BOOL, Dtype
 from kernelmatch.compiler.kernels import statements as tree
 from kernelmatch.compiler.kernels.body import ROUNDED
@@ -140,6 +141,8 @@ class NumbaPython(Language):
         limits = [loop.start, loop.stop, loop.step]
         if loop.step == ONE:
             limits = limits[1:2] if loop.start == ZERO else limits[:2]
+        if loop.kind == "parallel" and " if " in str(loop.stop):  # Numba would not see the prange.
+            return [f"groups = {loop.stop}", *self._loop(replace(loop, stop=symbol("groups")))]
         counting = "numba.prange" if loop.kind == "parallel" else "range"
         head = f"for {name} in {counting}({', '.join(map(str, limits))}):"
         return [*self.with_line(head, loop.line), *indented(body)]
