@@ -277,7 +277,14 @@ def unpacking_and_raising(x, n):
     return done * total
 
 
+def first_near_the_top(x, n):  # noqa: RET503
+    for i in range(len(x)):
+        if x[i, 0] > 0.9 * x[:, 0].max():
+            return x[i] * 2
+
+
 CALLING = (
+    first_near_the_top,
     with_ranges_as_arrays,
     unpacking_and_raising,
     working_on_lists,

@@ -7,6 +7,7 @@ from iteration_cases import (
     CASES,
     RESIZING,
     arguments,
+    first_near_the_top,
     starting_from_none,
     with_library_objects,
 )
@@ -96,6 +97,12 @@ def test_a_variable_that_is_still_none_is_told_apart_or_declined():
     assert_same(run(**SMALL | {"x": x * 9}), traced.in_numpy(**SMALL | {"x": x * 9}))
     with pytest.raises(km.Unsupported, match="has_best"):
         run(traced.in_numpy(**SMALL), **SMALL | {"x": x * np.nan})
+
+
+def test_a_call_that_would_return_none_is_declined():
+    traced = Traced(first_near_the_top, **TRACED)
+    with pytest.raises(km.Unsupported, match="the port needs"):
+        traced.port()(traced.in_numpy(), x=-TRACED["x"])
 
 
 def test_vectorize_is_declined_where_its_first_result_would_truncate_the_rest():

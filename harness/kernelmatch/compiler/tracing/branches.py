@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kernelmatch.compiler.ir.statements import Branch, Phi, Raise
 from kernelmatch.compiler.ir.values import Op
-from kernelmatch.compiler.refusal import Refusal, located
+from kernelmatch.compiler.refusal import located
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, note_names
 from kernelmatch.compiler.tracing.join import Join, Key
@@ -46,7 +46,7 @@ def returned_value(ending: BlockExit | None) -> Any:
     if ending is None or ending.returns is False:
         return None
     if ending.returns is not True and ending.value is not None:
-        raise Refusal("returning a result on some paths only", "end the function with a return")
+        RECORDING.get().require_that(source_of(ending.returns))  # Or else it gives None.
     return ending.value
 
 
