@@ -168,6 +168,35 @@ def median_of_windows(x, n):
     return out
 
 
+@kernels(2)
+def scratch_made_once(x, n):
+    out, window = np.zeros_like(x), np.zeros(3)
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            for k in range(3):
+                window[k] = x[i, j - k]
+            out[i, j] = np.median(window)
+    return out
+
+
+@kernels(0)
+def scratch_that_keeps_an_element(x, n):
+    out, window = np.zeros(x.shape[1]), np.zeros(3)
+    for j in range(x.shape[1]):
+        window[0], window[1] = x[0, j], window[0]
+        out[j] = window.sum()
+    return out
+
+
+@kernels(2)
+def marking(x, n):
+    seen = np.zeros(9, bool)
+    for i in range(x.shape[0]):
+        for j in range(0, x.shape[1], len(x) // 4):
+            seen[n[i, j]] = True
+    return seen
+
+
 @kernels(1, 1)
 def red_then_black(x, n):
     for colour in range(2):

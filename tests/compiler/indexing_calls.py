@@ -17,7 +17,8 @@ SCATTERS = """
     assigned(s, np.s_[:, n[0] - 7], p); assigned(x, [k, 0], x[[0, k]]); increased(v, n[0])
     at(np.add, v, n, x); at(np.add, x, n[:, 0], y); at(np.subtract, n, (n, n), 2)
     at(np.add, s[0], n[0], s[1, :1]); at(np.maximum, n[0], n, n[::-1] + 2); at(np.add, z[0], n, z)
-    at(np.minimum, n[0], n, n - 5); put_along(x, n[:, :2], p)
+    at(np.minimum, n[0], n, n - 5); put_along(x, n[:, :2], p); at(np.add, v, n, 1)
+    at(np.add, z[0], n, x); at(np.subtract, v, n, n > 3)
 """
 SCANS = """
     np.cumsum(x); x.cumsum(0); x.cumsum(-1); np.cumsum(s, 1); np.cumsum(n > 3, 1); n.cumsum()
@@ -30,6 +31,7 @@ SELECTIONS = """
     x[np.where(n > 3)[0]]; assigned(x, n > 3, x[n > 3][::-1]); np.cumsum(x[n > 3])
     np.compress(v > 0, x, 1); np.triu_indices(len(x), 1)[1]; x[n > 3].size + 0
     np.repeat(v, n[0]); np.repeat(x[:3], [1, 0, k], 0); assigned(x, n > 9, np.cumsum(x[n > 9]))
+    x[x > 1.8][:9]; x[x > 1.8][-9:]
 """
 SEARCHES = """
     np.searchsorted(rising(v), x); rising(v).searchsorted(rising(v), "right")

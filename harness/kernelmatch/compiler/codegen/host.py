@@ -131,7 +131,7 @@ class HostWriter:
             case LibraryCall():
                 return calling_library(step.statement, step.buffers)
             case Require(condition, _, need):
-                return requiring(condition, need and f"{need}, line {step.statement.line}")
+                return requiring(condition, f"{need or condition}{_on_line(step.statement)}")
             case Raise(message):
                 return [f"raise {self._error(KernelFault(message))}"]
         assert isinstance(step.statement, HostStep)
@@ -175,6 +175,10 @@ class HostWriter:
             yield f"{buffers[target].name} = upload({source}, {len(target.shape)}, {dtype})"
             if target.variables & step.lengths:
                 yield f"{as_tuple(map(str, target.shape))} = {source}.shape"
+
+
+def _on_line(statement: Statement) -> str:
+    return f", line {statement.line}" if statement.line else ""
 
 
 def _variables_set(statement: Statement) -> list[str]:

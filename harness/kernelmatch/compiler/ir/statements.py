@@ -218,6 +218,8 @@ class KernelLoop(Statement):
     inputs: list[Value]
     variables: frozenset[str]
     """The host's variables that it reads."""
+    unused: frozenset[Value] = frozenset()
+    """The arrays that it gives, and that nothing uses."""
     workers: str = ""
     """The host's variable for the number of threads that share the iterations."""
 

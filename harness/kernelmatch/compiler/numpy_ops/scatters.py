@@ -102,12 +102,13 @@ def assign_at(target: TracedArray, offsets: Any, values: Any) -> None:
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
     a, name = as_array(a), ufunc.__name__
     is_sum = name in ("add", "subtract")
-    is_same_kind = np.result_type(a.dtype, sample(b)).kind == a.dtype.kind
-    if not is_same_kind or a.dtype.kind == "b" or not (is_sum or a.dtype.kind == "i"):
+    dtype = np.result_type(a.dtype, sample(b))
+    is_extreme = dtype == a.dtype and dtype.kind == "i"
+    if dtype.kind != a.dtype.kind or dtype.kind == "b" or not (is_sum or is_extreme):
         raise NoKernelError
     offsets, size = offsets_in(a.lengths)[indices], size_of(a.lengths)
     if is_sum:
-        change = sums_at(size, offsets, b).reshape(a.shape)
+        change = sums_at(size, offsets, TracedArray(value_of(b, dtype))).reshape(a.shape)
         a[...] = ufunc(a.astype(change.dtype), change).astype(a.dtype)
         return
     terms = build.cast(value_of(b, a.dtype), INT64)

@@ -69,6 +69,12 @@ def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
             return default
         if recording.is_runtime(bound.names):
             return moving(bound)
+        if recording.is_runtime(length.names) and step > 0 and None in written:
+            # `[:3]` and `[-3:]` take what there is of a selection, which may be less.
+            if holds(bound) and bound is written[1]:
+                return choice(high - bound, bound, high)
+            if not holds(bound) and bound is written[0]:
+                return choice(bound + length, bound + length, low)
         if not holds(bound):
             return bound + length if holds(bound + length - low) else low
         return bound if holds(high - bound) else high

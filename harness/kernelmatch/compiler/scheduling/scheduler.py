@@ -55,7 +55,7 @@ _MAX_STEPS = 300
 
 def schedule(program: Program, recording: Recording) -> Schedule:
     """Schedule the program, which loses the loops that move into kernels. Buffers get names."""
-    move_loops_into_kernels(program.body, AccessRules(()), recording)
+    move_loops_into_kernels(program, AccessRules(()), recording)
     remove_dead_code(program)
     values, namespace = upstream(_roots(program)), recording.namespace
     if sum(1 for _ in all_statements(program.body)) > _MAX_STEPS:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from kernelmatch.compiler.ir.dead_code import uses_of, uses_of_phi
 from kernelmatch.compiler.ir.index import ONE, Index, Shape, size_of, symbol
 from kernelmatch.compiler.ir.statements import (
     Assign,
@@ -16,10 +17,12 @@ from kernelmatch.compiler.ir.statements import (
     KernelLoop,
     Loop,
     Phi,
+    Program,
     Read,
     Statement,
+    all_statements,
 )
-from kernelmatch.compiler.ir.values import Op, Value
+from kernelmatch.compiler.ir.values import Op, Value, upstream
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.scheduling.accesses import AccessRules
@@ -47,16 +50,21 @@ class _Option(NamedTuple):
     obstacle: str = ""
 
 
-def move_loops_into_kernels(block: Block, rules: AccessRules, recording: Recording) -> None:
+def move_loops_into_kernels(program: Program, rules: AccessRules, recording: Recording) -> None:
     """Replace each loop that is best run by one launch with a KernelLoop."""
-    _LoopChooser(rules, recording).rewrite(block, 1)
+    statements = [*all_statements(program.body)]
+    uses = [use for statement in statements for use in uses_of(statement)]
+    uses += [use for s in statements for phi in getattr(s, "phis", ()) for use in uses_of_phi(phi)]
+    uses += [*program.outputs.values(), *program.updates.values()]
+    used = set(upstream(use for use in uses if isinstance(use, Value)))
+    _LoopChooser(rules, recording, used).rewrite(program.body, 1)
 
 
 class _LoopChooser:
     """The estimates for one program."""
 
-    def __init__(self, rules: AccessRules, recording: Recording) -> None:
-        self._rules, self._recording = rules, recording
+    def __init__(self, rules: AccessRules, recording: Recording, used: set[Value]) -> None:
+        self._rules, self._recording, self._used = rules, recording, used
         self._option, self._nest = cache(self._best_option), cache(LoopNest)
         static = {n: v for n, v in recording.examples.items() if n not in recording.runtime_names}
         lengths = {name: value for name, value in static.items() if type(value) is int}
@@ -127,12 +135,14 @@ class _LoopChooser:
             if not phi.is_array
         }
         phis = [Phi(phi.target, phi.first) for phi in loop.phis if phi.is_array]
-        for phi in phis:
-            phi.target.name = phi.target.name or _name_before_updates(phi.first)
+        for phi in (phi for phi in loop.phis if phi.is_array):
+            names = phi.target.name, *map(_name_before_updates, (phi.first, phi.second))
+            phi.target.name = next(filter(None, names), "")
         phis += [Phi(value, None) for value in numbers.values()]
+        unused = frozenset(phi.target for phi in loop.phis if phi.is_array) - self._used
         variables = frozenset(nest.variables - nest.names)
         return KernelLoop(
-            loop, phis, numbers, nest.inputs, variables, line=loop.line, order=loop.order
+            loop, phis, numbers, nest.inputs, variables, unused, line=loop.line, order=loop.order
         )
 
     def _shared(self, statement: KernelLoop, nest: LoopNest) -> SharedLoop:

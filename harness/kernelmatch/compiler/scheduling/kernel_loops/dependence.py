@@ -86,7 +86,7 @@ def _are_apart(loop: tree.For, varying: set[str], early: MemoryAccess, late: Mem
     lengths = [high - low + 1 for low, high in counters.values()]
     positive = {str(n) for n in (_SKIPPED, stride, *lengths, *early.element.buffer.shape)}
     return any(
-        is_never_negative(bound, positive)
+        is_never_negative(bound, positive) or is_never_negative(bound - stride + 1, positive)
         for gap in gaps
         if gap != ZERO
         for sign in (1, -1)

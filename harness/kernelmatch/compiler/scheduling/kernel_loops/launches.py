@@ -49,7 +49,7 @@ def loop_steps(
     reductions = []
     for number in code.carried:
         first, target = number.initial, number.target
-        if loop.levels:
+        if number in loop.reducers:
             partials = scratch("subtotals", (workers,), number.variable.dtype)
             reducer = Reducer(loop.reducers[number], partials.dtype)
             terms = expr.load(partials, axis_symbols(partials.shape)).parts
@@ -57,7 +57,8 @@ def loop_steps(
             first, target = _first_of_worker(number, reducer), Element(partials, (WORKER,))
         pairs = zip(number.variable.parts, first.parts, strict=True)
         before += [tree.Declare(own.detail, own.dtype, part) for own, part in pairs]
-        after.append(tree.Store(target, number.variable.parts))
+        if number in loop.reducers or not loop.levels:
+            after.append(tree.Store(target, number.variable.parts))
     lines = {item.line for item in (*nest.statements, *nest.values)} - {0}  # type: ignore[attr-defined]
     kernel = LoopKernel(
         loop.levels,

@@ -17,7 +17,7 @@ from kernelmatch.compiler.ir.statements import (
     Statement,
     all_statements,
 )
-from kernelmatch.compiler.ir.values import Op, Value
+from kernelmatch.compiler.ir.values import Op, Value, names_in
 
 MAX_IN_REGISTERS = 16
 
@@ -98,6 +98,13 @@ class LoopNest:
     def is_in_registers(self, value: Value) -> bool:
         """Return whether a thread holds each element in a variable, if it holds the value."""
         return is_few(value.shape) and value.shape not in self._indexed
+
+    def line_setting(self, phi: Phi) -> int:
+        """Return the line that gives a carried variable its next value, or else the loop's."""
+        if phi.is_array:
+            return int(getattr(phi.second, "line", 0)) or self.loop.line
+        setters = (s for s in self.statements[1:] if names_in(phi.second) & {*_names_set(s)})
+        return max((statement.line for statement in setters), default=self.loop.line)
 
     def loop_depth_of(self, item: Value | Statement) -> int:
         """Count the nest's loops around a value, or around what a statement takes."""

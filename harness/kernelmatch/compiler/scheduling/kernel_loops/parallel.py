@@ -10,6 +10,7 @@ from kernelmatch.compiler.scheduling.kernel_loops.dependence import conflicts
 from kernelmatch.compiler.scheduling.kernel_loops.reductions import (
     RunningTotal,
     assignments_in,
+    is_only_marked,
     with_atomics,
 )
 from kernelmatch.compiler.scheduling.kernel_loops.thread_code import CarriedNumber, ThreadCode
@@ -36,21 +37,30 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
         return serial("each iteration decides whether there is a next")
     reducers, totals = {}, set[str]()
     every_part = {part.detail for number in code.carried for part in number.variable.parts}
+    needed = {
+        p.detail for number in code.carried for p in number.variable.parts if number.is_needed
+    }
     for number in code.carried:
         parts = [RunningTotal(part, loop.body) for part in number.variable.parts]
+        totals.update(*(part.names for part in parts))
+        reached = {name for part in parts for name in part.names}
+        if not (number.is_needed or any(part.is_used for part in parts) or reached & needed):
+            continue  # This is scratch space, which each iteration fills before it reads it.
         kinds = {part.reducer if len(part.names & every_part) == 1 else "" for part in parts}
         if kinds != {"add"} if parts[1:] else "" in kinds:
             return serial(_carrying(number, code))
         reducers[number] = kinds.pop()
-        totals.update(*(part.names for part in parts))
     body = loop.body
     for buffer, line in conflicts(loop, ignored).items():
+        if is_only_marked(body, buffer):
+            ignored.add(buffer)
+            continue
         if (atomic := with_atomics(body, buffer)) is None:
             name = _users_name(buffer.name)
             return serial(f"line {line} may write an element of {name} that another iteration uses")
         body = atomic
     levels = [loop]
-    while inner := _next_level(body, tree.names_set_in([loop]), totals, ignored):
+    while inner := _next_level(body, tree.names_set_in([loop]), totals, ignored, status):
         levels.append(inner)
         body = inner.body
     return SharedLoop(levels, body, reducers)
@@ -59,9 +69,8 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
 def _carrying(number: CarriedNumber, code: ThreadCode) -> str:
     part = number.variable.parts[0]
     name = code.labels.get(part, (part.detail,))[0]
-    lines = [line for own, line in code.labels.values() if own == name]
-    line = max(lines, default=0) or code.loop.line
-    return f"line {line} leaves a value of {_users_name(name)} that the next iteration needs"
+    what = "a value" if name == "value" else f"a value of {_users_name(name)}"
+    return f"line {number.line} leaves {what} that the next iteration needs"
 
 
 def _users_name(name: str) -> str:
@@ -78,7 +87,11 @@ def _can_break(body: tree.Body) -> bool:
 
 
 def _next_level(
-    body: tree.Body, varying: set[str], totals: set[str], ignored: set[DeviceBuffer]
+    body: tree.Body,
+    varying: set[str],
+    totals: set[str],
+    ignored: set[DeviceBuffer],
+    status: DeviceBuffer,
 ) -> tree.For | None:
     """Return the body's one loop, with the rest of the body moved in, if it is parallel too."""
     position = next(
@@ -96,15 +109,15 @@ def _next_level(
     is_adding = any(
         name in totals and value.op != "variable" for name, value in assignments_in(around)
     )
-    if is_adding or any(not _can_be_repeated(s, ignored) for s in tree.all_instructions(around)):
+    if is_adding or any(not _can_be_repeated(s, status) for s in tree.all_instructions(around)):
         return None
     level = replace(inner, body=[*body[:position], *inner.body, *body[position + 1 :]])
     return None if conflicts(level, ignored) else level
 
 
-def _can_be_repeated(statement: tree.Instruction, ignored: set[DeviceBuffer]) -> bool:
+def _can_be_repeated(statement: tree.Instruction, status: DeviceBuffer) -> bool:
     """Return whether it is cheap, and writes nothing but variables and the status."""
     if isinstance(statement, tree.Store):
-        return statement.element.buffer in ignored and not statement.element.position
+        return statement.element.buffer is status
     is_long = any(node.op == "loop" for node in walk(tree.values_of(statement)))
     return not (is_long or isinstance(statement, tree.Accumulate | tree.For | tree.Forever))

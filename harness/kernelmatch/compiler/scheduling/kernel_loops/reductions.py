@@ -35,9 +35,9 @@ class RunningTotal:
             for s in tree.all_instructions(body)
             if not isinstance(s, tree.Declare | tree.SetVariable)
         )
-        is_used = any(self._is_in(value) for s in others for value in tree.values_of(s))
+        self.is_used = any(self._is_in(value) for s in others for value in tree.values_of(s))
         is_total = all(self._is_total(value) for name, value in assignments if name in self.names)
-        is_reduction = is_total and not is_used and len(self._kinds) < 2
+        is_reduction = is_total and not self.is_used and len(self._kinds) < 2
         self.reducer = min(self._kinds, default="add") if is_reduction else ""
         """The name of its reducer, if nothing sees the variable but the next step of that."""
 
@@ -94,6 +94,16 @@ def _extreme_chosen(choice: Node, term: Node) -> str:
         return f"{end}imum"
     # The other way round, a NaN would replace the total and then be replaced, so order matters.
     return f"f{end}" if then is term else ""
+
+
+def is_only_marked(body: tree.Body, buffer: DeviceBuffer) -> bool:
+    """Return whether the body only stores one constant in the buffer, in whichever order."""
+    statements = [*tree.all_instructions(body)]
+    stored = {
+        s.parts for s in statements if isinstance(s, tree.Store) and s.element.buffer is buffer
+    }
+    is_constant = len(stored) == 1 and all(part.op == "constant" for part in stored.pop())
+    return is_constant and not _has_load([v for s in statements for v in tree.values_of(s)], buffer)
 
 
 def with_atomics(body: tree.Body, buffer: DeviceBuffer) -> tree.Body | None:

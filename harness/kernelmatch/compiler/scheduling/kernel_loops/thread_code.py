@@ -30,6 +30,9 @@ class CarriedNumber(NamedTuple):
     variable: Node
     initial: Node
     target: Element
+    is_needed: bool
+    """Whether anything after the loop uses it."""
+    line: int
 
 
 @dataclass
@@ -87,7 +90,15 @@ class _ThreadWriter:
                 if not phi.is_array:
                     source = "0" if phi.first == "None" else phi.first
                     first = expr.host_number(source, buffer.dtype, f"first_{phi.target}")
-                carried.append(CarriedNumber(variable, first, Element(buffer, index)))
+                carried.append(
+                    CarriedNumber(
+                        variable,
+                        first,
+                        Element(buffer, index),
+                        result not in statement.unused,
+                        self._nest.line_setting(phi),
+                    )
+                )
         return ThreadCode(self._repeated(statement.loop), carried, values.private, values.labels)
 
     def _host_variable(self, name: str) -> Node:
