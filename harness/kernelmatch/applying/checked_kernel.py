@@ -127,6 +127,7 @@ class CheckedKernel:
             if can_be_looser and not problem.accepts(results):
                 problem = solve(operation, "your data", host_inputs)
             if mismatch := problem.mismatch(results):
+                problem.refuse_if_undecided(results)
                 raise wrong_values_error(problem, mismatch, results)
             if problem.unchecked_share > MAX_UNCHECKED_SHARE:
                 self._check_fewer_steps(problem)

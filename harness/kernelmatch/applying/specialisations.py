@@ -178,6 +178,7 @@ def _with_private_examples(info: FunctionInfo) -> FunctionInfo:
     if arrays and info.has_probes:
         size = tuple(min(length, _MAX_EXAMPLE_LENGTH) for length in dims.example_size)
         rng = np.random.default_rng(0) if info.probe_values == "shifted" else None
-        arrays, dims = dims.resized(arrays, size, rng), replace(dims, example_size=size)
+        arrays = dims.resized(arrays, size, rng, info.sorted_inputs)
+        dims = replace(dims, example_size=size)
     copies = [np.array(array) for array in arrays]
     return replace(info, arguments=info.arguments.with_arrays(copies), dims=dims)

@@ -18,7 +18,7 @@ import cloudpickle
 
 from kernelmatch.cluster.code_files import CodeFiles
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plain_functions import PlainFunction, is_text_argument
 from kernelmatch.core.selection import Command, Selection
 from kernelmatch.formats.locate import resolve_name
 from kernelmatch.formats.recognise import detect_format, open_source
@@ -100,7 +100,10 @@ class JobBundle:
         if isinstance(inputs, PickledInputs):
             self._code.add_pickle(inputs.pickled)
         else:
-            inputs = tuple(_map_if_path(self._add_input, value) for value in inputs)
+            inputs = tuple(
+                value if is_text_argument(value, inputs) else _map_if_path(self._add_input, value)
+                for value in inputs
+            )
         return replace(
             selection,
             sources=replace(sources, paths=tuple(map(self._add_plugin, sources.paths))),

@@ -13,11 +13,11 @@ from kernelmatch.compiler.codegen.library_calls import library_calls_in
 from kernelmatch.compiler.codegen.numba_language import numpy_type
 from kernelmatch.compiler.codegen.port_writer import MAX_WRITTEN_TABLE, PortWriter
 from kernelmatch.compiler.codegen.subject import PortSubject
-from kernelmatch.compiler.ir.statements import HostStep, all_statements
+from kernelmatch.compiler.ir.statements import HostStep, Loop, all_statements
 from kernelmatch.compiler.ir.values import names_in
 from kernelmatch.compiler.kernels.kernel import FusedKernel, axis_symbols
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal, UnportableDtypeError, UnportableError
-from kernelmatch.compiler.scheduling.steps import buffers_in
+from kernelmatch.compiler.scheduling.steps import ControlFlow, Step, buffers_in
 from kernelmatch.compiler.tracing.numbers import source_of
 from kernelmatch.compiler.tracing.trace import explained, trace
 from kernelmatch.core.arrays import Array
@@ -36,6 +36,11 @@ class Ports:
     globals_name: str = ""
     globals: dict[str, Array] = field(default_factory=dict)
     """The text expects these large constant arrays in a dict named `globals_name`."""
+    free_axes: tuple[frozenset[str], ...] = ()
+    """For each axis of each input, the free lengths that it follows. A fixed one has none."""
+    fixed_parameters: frozenset[str] = frozenset()
+    has_host_loop: bool = False
+    """Whether a loop of the function's stays on the host, and launches kernels again."""
 
 
 def write_ports(
@@ -51,7 +56,7 @@ def write_ports(
         return Ports("", {writer.backend: str(error) for writer in WRITERS})
     except (Refusal, RecursionError) as error:
         raise explained(function, error) from None
-    tables = _tables(subject)
+    tables, known = _tables(subject), subject.recording.known
     return Ports(
         "\n".join(fitted(paragraphs(*parts, gap=2))) + "\n",
         {},
@@ -59,6 +64,9 @@ def write_ports(
         subject.trace.step_counts,
         f"{subject.stem}_globals",
         {name: table for name, table in tables.items() if table.size > MAX_WRITTEN_TABLE},
+        tuple(frozenset(length.names) for length in known.axes.values()),
+        frozenset(known.parameters[name] for name in known.fixed),
+        _has_users_loop(subject.schedule.steps),
     )
 
 
@@ -80,6 +88,15 @@ def _subject_and_parts(
 
 def _host_steps(subject: PortSubject) -> list[HostStep]:
     return [s for s in all_statements(subject.trace.program.body) if type(s) is HostStep]
+
+
+def _has_users_loop(steps: list[Step]) -> bool:
+    return any(
+        (isinstance(step.statement, Loop) and step.statement.is_users)
+        or any(map(_has_users_loop, step.blocks))
+        for step in steps
+        if isinstance(step, ControlFlow)
+    )
 
 
 def _require_kernel(subject: PortSubject) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -78,6 +78,24 @@ InputGenerator = Callable[..., "Array | Sequence[Array] | Inputs"]
 """`generator(shape, rng, **options)` makes the inputs for a size, such as (height, width)."""
 
 
+class PortLimits(NamedTuple):
+    """What a plain function's ports take, if they decline the usual probes."""
+
+    example_size: Size
+    tied_lengths: tuple[int | None, ...]
+    """For each length of a size, the index of the one that it follows, or None if it is fixed."""
+    examples: InputGenerator | None
+    """It makes inputs that differ little from the examples. None means the operation's own."""
+
+    def fitted(self, size: Size) -> Size:
+        """Return the size with its fixed and tied lengths as the ports need them."""
+        example = self.example_size
+        return tuple(
+            length if leader is None else max(1, length + size[leader] - example[leader])
+            for length, leader in zip(example, self.tied_lengths, strict=True)
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Operation:
     """What to compute and how closely. Calling it calls the reference.
@@ -130,6 +148,9 @@ class Operation:
     """The random generators that it reaches other than as parameters. None if it never draws."""
     is_jitted: bool = False
     """Whether its plain function is under `numba.njit`, so that the baseline is no NumPy code."""
+    port_limits: PortLimits | None = None
+    may_repeat_passes: bool = False
+    """Whether its plain function may pass over the arrays again and again, in a loop."""
 
     @property
     def unconverted_inputs(self) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from kernelmatch.core.flat_results import (
     ValueOutline,
     changed_keys,
     find_results,
+    is_long_number_list,
     outline_value,
     watching_subclass,
 )
@@ -219,7 +220,11 @@ class FlatFunction:
             rebound[n] = FoundResult(value.copy(), parent, key)
             if key is not None and not isinstance(parent, tuple):
                 set_entry(parent, key, rebound[n].value)
-        returned_results = self._find_returned(returned)
+        is_array = layout.returns_number_list if layout.is_known else is_long_number_list(returned)
+        if is_array:
+            returned_results = [FoundResult(_as_one_array(returned), returned, None)]
+        else:
+            returned_results = self._find_returned(returned)
         results = [found.value for found in returned_results]
 
         if not layout.is_known:
@@ -237,9 +242,16 @@ class FlatFunction:
                 results.append(found.value)
         if not layout.is_known:
             layout.handed_back, layout.is_known = tuple(map(input_name, results)), True
-        if len(results) > 1 or (results and is_container(returned, package)):
+        if len(results) > 1 or (results and not is_array and is_container(returned, package)):
             return tuple(results)
         return results[0] if results else None
+
+
+def _as_one_array(items: Any) -> Any:
+    """Only `np.stack` hands a tracer's numbers to the tracer, which stacks its own lists later."""
+    if not isinstance(items, list):
+        return items
+    return np.array(items) if all(isinstance(x, numbers.Number) for x in items) else np.stack(items)
 
 
 def _positions(found: Sequence[FoundResult], rebound: Sequence[FoundResult]) -> tuple[int, ...]:
@@ -260,6 +272,10 @@ def _positions(found: Sequence[FoundResult], rebound: Sequence[FoundResult]) -> 
 def users_function(function: _Function) -> _Function:
     """Return the code that the user wrote, whether or not it has been flattened."""
     return function.function if isinstance(function, FlatFunction) else function
+
+
+def returns_number_list(function: _Function) -> bool:
+    return isinstance(function, FlatFunction) and function.layout.returns_number_list
 
 
 def user_package_of(function: _Function) -> str:

@@ -16,6 +16,7 @@ Slot = tuple[int, Key | None]
 
 _MUTATING_METHODS = ("__setattr__", "__setitem__", "update", "reverse")
 _MAX_WATCHED_ENTRIES = 256
+_MAX_SEPARATE_NUMBERS = 8
 
 
 class FoundResult(NamedTuple):
@@ -56,7 +57,15 @@ class ResultLayout:
         """The results from this index on were not returned, but only left in the arguments."""
         return len(self.returned_paths)
 
+    @property
+    def returns_number_list(self) -> bool:
+        """Whether it returns a list of numbers that is one array, however short in a later call."""
+        return self.returned_paths == (((), True),)
+
     def record_returned(self, returned: Any, results: Sequence[FoundResult]) -> None:
+        if is_long_number_list(returned):
+            self.returned_paths = (((), True),)
+            return
         self.returned_paths = tuple((r.path, bool(r.path) and r.key is None) for r in results)
         lengths: dict[tuple[Key, ...], int] = (
             {(): len(returned)} if isinstance(returned, list | tuple | dict) else {}
@@ -83,6 +92,12 @@ def is_list_of_scalars(value: object) -> bool:
         and bool(value)
         and all(isinstance(x, numbers.Number) for x in value)
     )
+
+
+def is_long_number_list(value: Any) -> bool:
+    """Return whether a returned list holds data, and not several results."""
+    is_long = is_list_of_scalars(value) and len(value) > _MAX_SEPARATE_NUMBERS
+    return is_long and len({np.dtype(kind).kind for kind in set(map(type, value))}) == 1
 
 
 def find_results(

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from kernelmatch.core.failure import FAULT_STATUSES, Failure
@@ -196,3 +197,18 @@ class WrappedFunction:
             detail="\n".join(failure.detail.splitlines()[:_MAX_DETAIL_LINES]),
             automatic=True,
         )
+
+
+def is_text_argument(value: Any, inputs: Sequence[Any], folder: str = "") -> bool:
+    """Return whether one of a function's positional inputs is a word, and no file in the folder.
+
+    Where all are text, as on a command line, it is more likely a name that was mistyped.
+    """
+    if not (isinstance(value, str) and re.fullmatch(r"[\w +-]*", value)):
+        return False
+    is_file = bool(value) and os.path.lexists(Path(folder, value))
+    return not (is_file or all(isinstance(other, str | os.PathLike) for other in inputs))
+
+
+def without_text_arguments(inputs: Sequence[Any]) -> list[Any]:
+    return [value for value in inputs if not is_text_argument(value, inputs)]

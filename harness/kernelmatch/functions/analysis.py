@@ -25,8 +25,10 @@ from kernelmatch.functions.behaviour import (
 from kernelmatch.functions.dims import DimMap, candidate_dim_maps
 from kernelmatch.functions.function_info import FunctionInfo, ProbeValues
 from kernelmatch.functions.loading import Function
+from kernelmatch.functions.sorted_inputs import find_sorted_inputs
 from kernelmatch.functions.step_lengths import find_step_lengths
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
+from kernelmatch.functions.trace_facts import TraceFacts
 from kernelmatch.verification.compare import Expectation
 from kernelmatch.verification.evaluate import evaluate, first_accepted, generate, kernel_parameters
 from kernelmatch.verification.loose_tolerance import LooseToleranceError, refuse_loose_tolerance
@@ -45,7 +47,7 @@ _LONG_VECTOR = 4099
 """This is the ordinary probe's length. A short vector leaves most bins of a histogram empty."""
 _MAX_CROPS = 3
 PROBES_TOO_SLOW = "is too slow or too unstable on small inputs to be probed"
-FindStepCounts = Callable[[FunctionInfo, Function], tuple[str, ...]]
+TraceFunction = Callable[[FunctionInfo, Function], TraceFacts]
 
 
 def analyse_function(
@@ -53,10 +55,10 @@ def analyse_function(
     function: Function,
     arguments: BoundArguments,
     tolerance: StatedTolerance | None = None,
-    find_step_counts: FindStepCounts = lambda info, function: (),
+    trace_function: TraceFunction = lambda info, function: TraceFacts(),
 ) -> tuple[FunctionInfo, list[str]]:
     """Return what is known about the function, and notes on what will go unchecked."""
-    fixed = first_look(name, function, arguments, tolerance, find_step_counts)
+    fixed = first_look(name, function, arguments, tolerance, trace_function)
     first_resizable = None
     no_probes_reason = PROBES_TOO_SLOW
     with suppress(TooSlowError):
@@ -90,7 +92,7 @@ def first_look(
     function: Function,
     arguments: BoundArguments,
     tolerance: StatedTolerance | None,
-    find_step_counts: FindStepCounts,
+    trace_function: TraceFunction,
     dims: DimMap | None = None,
 ) -> FunctionInfo:
     """Return what the examples themselves show. A slow function still needs `finish_checks`."""
@@ -108,10 +110,15 @@ def first_look(
         arrays, parameters = tuple(arguments.arrays.values()), arguments.parameters
         problem = Problem("its inputs", behaviour.signature, arrays, parameters, expectations)
         refuse_loose_tolerance(info.operation(function), problem)
-    limits = find_step_counts(info, function)
+    facts = trace_function(info, function)
+    limits = facts.loop_limits
     counts = tuple(key for key in limits if isinstance(arguments.values[key], numbers.Integral))
     lengths = tuple(key for key in arguments.length_candidates if key not in counts)
-    info = info_for(replace(arguments, length_candidates=lengths), counts)
+    info = replace(
+        info_for(replace(arguments, length_candidates=lengths), counts),
+        trace_facts=facts,
+        sorted_inputs=find_sorted_inputs(function, arguments),
+    )
     if counts or not limits:
         return info
     step_lengths = find_step_lengths(info, info.operation(function), limits)

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elements, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.flat_function import user_package_of, users_function
-from kernelmatch.core.flat_results import ResultLayout, find_results, is_nested
+from kernelmatch.core.flat_function import user_package_of
+from kernelmatch.core.flat_results import ResultLayout, find_results, is_long_number_list, is_nested
 from kernelmatch.core.randomness.missing_seeds import with_missing_seeds
 from kernelmatch.core.randomness.reseeding import Reseeding, drawing_for_caller, generators_used_by
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.arguments import BoundArguments
+from kernelmatch.functions.bounds_checks import with_bounds_checks
 from kernelmatch.functions.determinism import require_deterministic
 from kernelmatch.functions.flattening import require_independent_leaves
 from kernelmatch.functions.loading import Function
@@ -82,18 +82,14 @@ class FunctionBehaviour:
         )
 
 
-class _NestedResults(tuple[Any, ...]):
-    """The arrays and numbers of a result that had to be flattened."""
-
-    layout: ResultLayout
-
-
 class _CallOnCopies(NamedTuple):
     """What a function returned, the copies that it was given, and whether it drew."""
 
     returned: Any
     copies: dict[str, Array]
     draws: bool
+    layout: ResultLayout | None
+    """It has one if what it returned had to be flattened."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +99,7 @@ class _ObservedCall:
     returned: Any
     copies: dict[str, Array]
     draws: bool
+    layout: ResultLayout | None
     snapshots: list[tuple[Array, Array]]
     """Each returned array with a copy, since a later call may write to the same buffer."""
     changed: list[str]
@@ -123,8 +120,9 @@ def observe(
     Further calls show whether it is deterministic, and whether it writes to an input without
     changing it. A slow function gets none of those, and its behaviour is not confirmed.
     """
+    unchecked, function = function, with_bounds_checks(function)
     call = _observe_call(name, function, arguments, writable=arguments.arrays)
-    if is_dispatcher(users_function(function)):  # Its first call was mostly compiling.
+    if function is not unchecked:  # Its first call was mostly compiling.
         call = _observe_call(name, function, arguments, writable=arguments.arrays)
     is_slow = call.seconds > _SLOW_CALL_SECONDS
     updates, repeat = call.changed, None
@@ -139,8 +137,7 @@ def observe(
         raise CallFailedError(f"{name} has an empty result on these examples; give others")
     if repeat is None:
         return replace(behaviour, is_confirmed=False), first
-    returned, copies, _ = repeat
-    second = result_arrays(name, returned, [copies[key] for key in updates])
+    second = result_arrays(name, repeat.returned, [repeat.copies[key] for key in updates])
     notes = (*require_deterministic(name, function, first, second), *behaviour.notes)
     return replace(behaviour, notes=notes), first
 
@@ -171,13 +168,14 @@ def _observe_call(
     examples = arguments.arrays
     start, cpu_start = time.perf_counter(), time.thread_time()
     try:
-        returned, copies, draws = _call_on_copies(function, arguments, writable, is_for_caller)
+        call = _call_on_copies(function, arguments, writable, is_for_caller)
     except (Exception, SystemExit) as error:
         raise _call_error(name, arguments, error) from None
     seconds, cpu_seconds = time.perf_counter() - start, time.thread_time() - cpu_start
+    returned, copies = call.returned, call.copies
     changed = [k for k in examples if not identical(to_native(copies[k]), to_native(examples[k]))]
     snapshots = [(array, np.array(array)) for array in result_arrays(name, returned, [])]
-    return _ObservedCall(returned, copies, draws, snapshots, changed, seconds, cpu_seconds)
+    return _ObservedCall(*call, snapshots, changed, seconds, cpu_seconds)
 
 
 def _repeat_call(name: str, function: Function, arguments: BoundArguments) -> _CallOnCopies:
@@ -225,7 +223,7 @@ def _describe(
         call.seconds,
         call.cpu_seconds,
         (f"{name} returns a view, so its times include a copy of that",) if returns_views else (),
-        result_layout=call.returned.layout if isinstance(call.returned, _NestedResults) else None,
+        result_layout=call.layout,
         handed_back=tuple(input_names.get(id(output), "") for output in outputs),
         draws=call.draws,
     )
@@ -276,16 +274,19 @@ def _call_on_copies(
         with Reseeding(generators, arguments.values) as reseeding:
             returned = call(with_missing_seeds(function), reseeding.parameters)
             draws = reseeding.has_drawn()
-    package = user_package_of(function)
-    if is_nested(returned, package):
+    package, layout = user_package_of(function), None
+    if is_long_number_list(returned):
+        layout = ResultLayout(is_known=True, handed_back=("",))
+        layout.record_returned(returned, ())
+        returned = np.array(returned)
+    elif is_nested(returned, package):
         found = list(find_results(returned, package, lambda value: False))
         input_names = {id(array): key for key, array in copies.items()}
         handed_back = tuple(input_names.get(id(result.value), "") for result in found)
         layout = ResultLayout(is_known=True, handed_back=handed_back)
         layout.record_returned(returned, found)
-        returned = _NestedResults(result.value for result in found)
-        returned.layout = layout
-    return _CallOnCopies(returned, copies, draws)
+        returned = tuple(result.value for result in found)
+    return _CallOnCopies(returned, copies, draws, layout)
 
 
 def _fails_if_read_only(function: Function, arguments: BoundArguments, key: str) -> bool:

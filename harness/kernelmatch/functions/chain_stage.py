@@ -12,7 +12,7 @@ from kernelmatch.core.definitions import Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.parameter_values import coerce_settings
-from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plain_functions import PlainFunction, without_text_arguments
 from kernelmatch.core.shape_rule import ArrayShapeRule
 from kernelmatch.core.sizes import Size
 from kernelmatch.formats.locate import open_sources
@@ -95,7 +95,7 @@ def examples_from_earlier_stages(
         if not user.inputs:
             name = next(iter(named_arrays))
             raise KernelmatchError(f"{name} is an input, so give the first one too, with --input")
-        data = list(filter(is_data, user.inputs))
+        data = list(filter(is_data, without_text_arguments(user.inputs)))
         real_size = size_of_inputs(catalog, earlier, data, user.settings)
         if "?" in rule.output.axes:
             # The result's shape follows no rule, so the named arrays fit only at the real size.

@@ -5,7 +5,7 @@ axis follows one of those three lengths. Shapes alone cannot prove that two axes
 so there are several candidates, and `analysis.py` tries them on the function.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -67,23 +67,40 @@ class DimMap:
         return tuple(names.get(n, f"n{n + 1}" if rank > 1 else "n") for n in range(rank))
 
     def resized(
-        self, arrays: Sequence[Array], size: Size, rng: np.random.Generator | None = None
+        self,
+        arrays: Sequence[Array],
+        size: Size,
+        rng: np.random.Generator | None = None,
+        sorted_inputs: Collection[int] = (),
     ) -> list[Array]:
         """Crop or tile the arrays to the size, starting at a random index if there is an `rng`.
 
         Axes of equal length start at the same index, which keeps a matrix positive definite.
+        The arrays with the indices `sorted_inputs` are stretched or thinned instead.
         """
         starts = {length: int(rng.integers(length)) if rng else 0 for length in self.example_size}
         resized = []
-        for array, dims in zip(arrays, self.input_dims, strict=True):
+        for index, (array, dims) in enumerate(zip(arrays, self.input_dims, strict=True)):
             for axis, dim in enumerate(dims):
                 if dim is None:
                     continue
                 start, length = starts[self.example_size[dim.size_axis]], dim.length_at(size)
-                if start or length != array.shape[axis]:
+                if index in sorted_inputs:
+                    array = _resampled(array, length)
+                elif start or length != array.shape[axis]:
                     array = np.take(array, start + np.arange(length), axis, mode="wrap")
             resized.append(array)
         return resized
+
+
+def _resampled(table: Array, length: int) -> Array:
+    """Return this many values in the same order and over the same range."""
+    if length == table.size:
+        return table
+    positions = np.linspace(0, table.size - 1, length)
+    if table.dtype.kind != "f" or not np.isfinite(table).all():
+        return np.asarray(table[np.rint(positions).astype(np.intp)])
+    return np.asarray(np.interp(positions, np.arange(table.size), table), table.dtype)
 
 
 class _Group(NamedTuple):

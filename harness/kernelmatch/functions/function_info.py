@@ -9,7 +9,14 @@ import numpy as np
 from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import collection_to_tuple
-from kernelmatch.core.definitions import DEFAULT_ULPS, Dataset, Inputs, Kernel, Operation
+from kernelmatch.core.definitions import (
+    DEFAULT_ULPS,
+    Dataset,
+    Inputs,
+    Kernel,
+    Operation,
+    PortLimits,
+)
 from kernelmatch.core.flat_function import users_function
 from kernelmatch.core.randomness.reseeding import generators_used_by
 from kernelmatch.core.shape_rule import ShapeRule
@@ -18,10 +25,12 @@ from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.units import format_size
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.behaviour import FunctionBehaviour
+from kernelmatch.functions.bounds_checks import with_bounds_checks
 from kernelmatch.functions.dims import DimMap
 from kernelmatch.functions.flattening import around_results
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.timeout import with_timeout
+from kernelmatch.functions.trace_facts import TraceFacts
 
 ProbeValues = Literal["random", "shifted", "scaled", "same"]
 """This says how a probe gets its values.
@@ -58,6 +67,9 @@ class FunctionInfo:
     step_lengths: Mapping[str, float] = field(default_factory=dict)
     probe_limit: Size | None = None
     """No probe is larger than this. None means that only the examples' own size limits them."""
+    trace_facts: TraceFacts = field(default_factory=TraceFacts)
+    sorted_inputs: tuple[int, ...] = ()
+    """The indices of the inputs that must stay sorted at other sizes."""
 
     @property
     def has_probes(self) -> bool:
@@ -97,10 +109,12 @@ class FunctionInfo:
     def operation(self, function: Function) -> Operation:
         """Return a new operation that has the function as its reference."""
         kernel, tolerance = self.as_kernel(self.with_flat_results(function)), self.tolerance
-        reference = with_timeout(kernel, self.timeout_seconds) if self.timeout_seconds else kernel
+        reference = self.as_kernel(self.with_flat_results(with_bounds_checks(function)))
+        if self.timeout_seconds:
+            reference = with_timeout(reference, self.timeout_seconds)
         if not self.behaviour.is_confirmed:
             reference = _with_writable_inputs(reference)
-        reference.__doc__ = users_function(function).__doc__
+        reference.__doc__ = kernel.__doc__ = users_function(function).__doc__
         is_random, parameters = self.arguments.are_random, self.arguments.parameters
         takes_any_image = is_random or (self.dims.is_image and self.has_probes)
         largest_probe = self.probe_limit or self.dims.example_size
@@ -135,6 +149,20 @@ class FunctionInfo:
             step_lengths=self.step_lengths,
             is_jitted=is_dispatcher(users_function(function)),
             generators=generators_used_by(function, parameters),
+            port_limits=self._port_limits() if self.has_probes else None,
+            may_repeat_passes=self.trace_facts.may_repeat_passes,
+        )
+
+    def _port_limits(self) -> PortLimits:
+        tied_lengths = self.trace_facts.tied_lengths(self.dims)
+        return PortLimits(self.dims.example_size, tied_lengths, self._scaled_examples)
+
+    def _scaled_examples(self, size: Size, rng: np.random.Generator) -> Inputs:
+        """Keep all structure, unless only moving the elements gives other values."""
+        has_floats = any(array.dtype.kind in "fc" for array in self.arguments.arrays.values())
+        is_scaled = has_floats and self.probe_values == "shifted"
+        return (replace(self, probe_values="scaled") if is_scaled else self)._probe_inputs(
+            size, rng
         )
 
     def datasets(self) -> list[Dataset]:
@@ -161,7 +189,9 @@ class FunctionInfo:
     def _resized(self, size: Size, rng: np.random.Generator | None = None) -> Sequence[Array]:
         if size != self.dims.example_size and not self.is_resizable:
             raise ValueError(f"{self.name} takes no other size than that of its examples")
-        return self.dims.resized(list(self.arguments.arrays.values()), size, rng)
+        return self.dims.resized(
+            list(self.arguments.arrays.values()), size, rng, self.sorted_inputs
+        )
 
     def _derive_lengths(self, *arrays: Array) -> dict[str, Any]:
         size_by_axis = {

@@ -14,7 +14,12 @@ from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.parameter_values import require_known_parameters
-from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, WrappedFunction
+from kernelmatch.core.plain_functions import (
+    ExampleFiles,
+    PlainFunction,
+    WrappedFunction,
+    without_text_arguments,
+)
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL
 from kernelmatch.core.selection import Selection
@@ -224,7 +229,8 @@ class FunctionWorker:
         examples = bind_first_call(plain, function, user, self._catalog, calls)
         if calls:
             input_notes += _source_notes(calls[0])
-        files = [Path(value).name for value in selection.inputs if isinstance(value, str)]
+        given = without_text_arguments(selection.inputs)
+        files = [Path(value).name for value in given if isinstance(value, str)]
         if len(set(files)) > 1 and len(files) == len(examples.arrays):
             roles = zip(examples.arrays, files, strict=True)
             input_notes.insert(0, ", ".join(f"{name} is {file}" for name, file in roles))
@@ -232,15 +238,13 @@ class FunctionWorker:
         info, ports, notes = analyse_and_port(
             plain.name, function, examples, selection.tolerance, operation, self._report_step
         )
-        info = replace(
-            info, dataset_name=dataset_name(selection.inputs), input_notes=merge_notes(input_notes)
-        )
+        info = replace(info, dataset_name=dataset_name(given), input_notes=merge_notes(input_notes))
         return function, PortedFunction(info, ports, notes)
 
     def _example_files(self, info: FunctionInfo, function: Function) -> ExampleFiles | None:
         """Return the inputs for the `job` scope, or None if they are not all files."""
         selection = self._selection
-        inputs = tuple(filter(is_data, selection.inputs))
+        inputs = tuple(filter(is_data, without_text_arguments(selection.inputs)))
         if not inputs or not all(isinstance(value, str) for value in inputs):
             return None
         by_name = {k: v for k, v in selection.settings.items() if k in info.arguments.arrays}

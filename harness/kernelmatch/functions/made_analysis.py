@@ -19,7 +19,7 @@ from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
 from kernelmatch.functions.analysis import (
     PROBES_TOO_SLOW,
-    FindStepCounts,
+    TraceFunction,
     error_making_probes,
     finish_checks,
     first_look,
@@ -78,8 +78,10 @@ def made_operation(
     examples: MadeExamples, info: FunctionInfo, function: Function, largest_size: Size
 ) -> Operation:
     """Return the operation whose inputs come from the maker at every size."""
+    operation = info.operation(function)
     return replace(
-        info.operation(function),
+        operation,
+        port_limits=operation.port_limits and operation.port_limits._replace(examples=None),
         inputs=MadeGenerator(examples, info, function, largest_size),
         axes=examples.maker.axes_for([largest_size]),
     )
@@ -89,11 +91,11 @@ def analyse_made_examples(
     examples: MadeExamples,
     sizes: Sequence[Size],
     tolerance: StatedTolerance | None,
-    find_step_counts: FindStepCounts,
+    trace_function: TraceFunction,
 ) -> tuple[Function, FunctionInfo, list[str]]:
     """Return the flat function, what is known about it, and notes on what will go unchecked."""
     name, largest = examples.name, max(sizes, key=math.prod)
-    function, info = _first_look_at_small_size(examples, sizes, tolerance, find_step_counts)
+    function, info = _first_look_at_small_size(examples, sizes, tolerance, trace_function)
     info = finish_checks(info, function)
 
     def operation_of(info: FunctionInfo) -> Operation:
@@ -118,7 +120,7 @@ def _first_look_at_small_size(
     examples: MadeExamples,
     sizes: Sequence[Size],
     tolerance: StatedTolerance | None,
-    find_step_counts: FindStepCounts,
+    trace_function: TraceFunction,
 ) -> tuple[Function, FunctionInfo]:
     """Use the first small size that the maker and the function accept, or else the user's own."""
 
@@ -126,7 +128,7 @@ def _first_look_at_small_size(
         size, function, arguments, _ = call
         # No axis is ever cropped or tiled, since the maker gives every size.
         dims = DimMap(size, tuple((None,) * len(shape) for shape in arguments.shapes), {})
-        return first_look(examples.name, function, arguments, tolerance, find_step_counts, dims)
+        return first_look(examples.name, function, arguments, tolerance, trace_function, dims)
 
     smallest = min(sizes, key=math.prod)
     for call in _best_first(small_calls(examples, smallest)):

@@ -18,6 +18,7 @@ from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, source_location
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
+from kernelmatch.functions.trace_facts import TraceFacts
 from kernelmatch.plugins.loader import definitions_in
 
 PORTED = "ported"
@@ -36,7 +37,7 @@ class GeneratedPorts(NamedTuple):
     """This gives the reason for each backend that has no port."""
     by_rows: bool = False
     """Whether the trace shows that each row of the result needs only that row of the inputs."""
-    step_counts: tuple[str, ...] = ()
+    facts: TraceFacts = TraceFacts()
     """The numeric parameters on which the end of a loop depends."""
     global_arrays: Mapping[str, Array] = {}
     """The function's globals that are too large to be written out in the text."""
@@ -77,7 +78,12 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
             implementations,
             dict(ports.refused),
             ports.by_rows,
-            ports.step_counts,
+            TraceFacts(
+                ports.step_counts,
+                ports.free_axes,
+                ports.fixed_parameters,
+                may_repeat_passes=ports.has_host_loop or not ports.text,
+            ),
             ports.globals,
             ports.globals_name,
         )

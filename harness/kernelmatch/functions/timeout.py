@@ -2,15 +2,16 @@
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 _LINES_BETWEEN_CLOCK_READS = 64
-_UNTRACED_PACKAGES = ("kernelmatch", "numpy", "importlib", "inspect", "dataclasses")
+_UNTRACED_PACKAGES = ("kernelmatch", "numpy", "numba", "importlib", "inspect", "dataclasses")
 
 
 class TooSlowError(BaseException):
@@ -36,6 +37,10 @@ def limited_lines(max_lines: float, seconds: float) -> Iterator[LineCount]:
     """
     deadline, lines = time.thread_time() + seconds, LineCount()
 
+    def extend(extra_seconds: float) -> None:
+        nonlocal deadline
+        deadline += extra_seconds
+
     def check_limits(frame: FrameType, event: str, argument: Any) -> Any:
         is_due = event == "call" or lines.count % _LINES_BETWEEN_CLOCK_READS == 0
         lines.count += 1
@@ -50,9 +55,37 @@ def limited_lines(max_lines: float, seconds: float) -> Iterator[LineCount]:
     previous = sys.gettrace()
     sys.settrace(trace_user_code)
     try:
-        yield lines
+        with _pausing_while_numba_compiles(extend) if "numba" in sys.modules else nullcontext():
+            yield lines
     finally:
         sys.settrace(previous)
+
+
+def _pausing_while_numba_compiles(
+    on_compiled: Callable[[float], None],
+) -> AbstractContextManager[object]:
+    """Suspend the trace function while Numba compiles, and report the CPU seconds of that."""
+    from numba.core import event
+
+    thread = threading.get_ident()
+    suspended: list[tuple[Any, float]] = []
+
+    class CompileListener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            if threading.get_ident() == thread:
+                suspended.append((sys.gettrace(), time.thread_time()))
+                sys.settrace(None)
+
+        def on_end(self, _: object) -> None:
+            if threading.get_ident() == thread:
+                trace_function, start = suspended.pop()
+                if not suspended:
+                    on_compiled(time.thread_time() - start)
+                sys.settrace(trace_function)
+
+    listening: AbstractContextManager[object]
+    listening = event.install_listener("numba:compiler_lock", CompileListener())
+    return listening
 
 
 def cpu_time_limit(seconds: float) -> AbstractContextManager[object]:

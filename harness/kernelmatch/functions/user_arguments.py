@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.plain_functions import is_text_argument, without_text_arguments
 from kernelmatch.functions.examples import as_example, is_array, is_data
 from kernelmatch.workloads.input_sources import NUMBER_PATTERN
 from kernelmatch.workloads.raw_inputs import RawCallInputs, RawInput, is_path
@@ -31,9 +32,12 @@ class UserArguments:
         From Python, a list of numbers is an input only if nothing else is.
         """
         if self.keep_types and is_list_of_numbers(value):
-            candidates = (*self.inputs, *filter(is_array, self.settings.values()))
+            candidates = (
+                *without_text_arguments(self.inputs),
+                *filter(is_array, self.settings.values()),
+            )
             return all(is_list_of_numbers(other) for other in candidates if is_data(other))
-        return is_data(value)
+        return is_data(value) and not is_text_argument(value, self.inputs)
 
     def with_inputs_read(self, values: Sequence[Any], call: RawCallInputs) -> list[Any]:
         """Return these positional values, with the call's arrays in place of the inputs."""

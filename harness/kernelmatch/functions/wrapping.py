@@ -11,6 +11,7 @@ from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function
 from kernelmatch.functions.ports import GeneratedPorts, generate_ports
+from kernelmatch.functions.trace_facts import TraceFacts
 from kernelmatch.verification.halo import require_true_halo
 from kernelmatch.verification.shape_inference import infer_shape_rule
 
@@ -24,18 +25,18 @@ class PortedFunction(NamedTuple):
 
 
 class PortGenerator:
-    """Generates the ports when the analysis asks for the step counts, which only a trace shows."""
+    """Generates the ports when the analysis asks for what only a trace shows."""
 
     ports: GeneratedPorts
 
     def __init__(self, operation: str, report_step: Callable[[str], object]) -> None:
         self._operation, self._report_step = operation, report_step
 
-    def __call__(self, info: FunctionInfo, function: Function) -> tuple[str, ...]:
+    def __call__(self, info: FunctionInfo, function: Function) -> TraceFacts:
         self._report_step(f"tracing {info.name}")
         self.ports = generate_ports(info, info.with_flat_results(function), self._operation)
         self._report_step(f"calling {info.name} on small inputs")
-        return self.ports.step_counts
+        return self.ports.facts
 
 
 @in_plugin_cwd()

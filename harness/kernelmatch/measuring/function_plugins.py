@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.libraries import BACKENDS
+from kernelmatch.core.plain_functions import without_text_arguments
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.core.workers.group import WorkerGroup
@@ -44,7 +45,7 @@ def wrap_functions(
             wrapped[chain] = worker.call(FunctionWorker.wrap_chain, chain, stages)
     consumed = {name for result in wrapped.values() for name in result.consumed_settings}
     # A chain reads its inputs as any operation does. Numbers among them have become defaults.
-    inputs = () if standalone else tuple(filter(is_data, selection.inputs))
+    inputs = () if standalone else tuple(filter(is_data, without_text_arguments(selection.inputs)))
     return replace(
         selection,
         sources=replace(selection.sources, paths=plugins),

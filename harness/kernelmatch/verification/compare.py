@@ -90,6 +90,8 @@ class Expectation:
     outliers: Outliers | None = None
     unchecked_share: float = 0.0
     """The share of the elements in which rounding is amplified until any likely value passes."""
+    undecided: Array | None = None
+    """The flat indices of the elements that rounding alone decides. They get no allowance."""
 
 
 @dataclass(frozen=True)

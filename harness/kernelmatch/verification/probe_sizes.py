@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.shape_rule import ShapeRule
@@ -23,6 +24,7 @@ _MAX_ELEMENTS = 1 << 17
 _MIN_ELEMENTS = 64
 _MAX_CALL_SECONDS = 0.01
 """Making the probes takes several hundred calls of the reference, in every worker."""
+_MAX_AWKWARD_CALL_SECONDS = 0.025
 
 
 def probe_sizes(operation: Operation, rule: ShapeRule) -> tuple[list[Size], list[Size]]:
@@ -44,10 +46,22 @@ def probe_sizes(operation: Operation, rule: ShapeRule) -> tuple[list[Size], list
 
     # An operation that accepts no small input is probed at the size that it needs.
     unshrunk = [] if operation.axes else ordinary
-    return (
-        list(dict.fromkeys([*map(shrink, ordinary), *unshrunk])),
-        list(dict.fromkeys(map(shrink, awkward))),
-    )
+    awkward = [*map(shrink, awkward)]
+    if operation.plain_function:
+        awkward = [_halved_until_cheap(operation, size) for size in awkward]
+    return list(dict.fromkeys([*map(shrink, ordinary), *unshrunk])), list(dict.fromkeys(awkward))
+
+
+@lru_cache(maxsize=1024)
+def _halved_until_cheap(operation: Operation, size: Size) -> Size:
+    """The cost may follow one length, so each shape is timed itself, from its smallest half up."""
+    halves = [size]
+    while math.prod(halves[0]) > _MIN_ELEMENTS:
+        halves.insert(0, tuple(math.ceil(length / 2) for length in halves[0]))
+    for smaller, larger in pairwise(halves):
+        if all(_call_seconds(operation, larger) > _MAX_AWKWARD_CALL_SECONDS for _ in range(2)):
+            return smaller
+    return size
 
 
 def _largest_array(rule: ShapeRule, size: Size) -> int:
@@ -65,8 +79,6 @@ def _max_affordable_product(operation: Operation, rule: ShapeRule) -> float:
         return math.inf
     rank = len(operation.reference_size)
     last_product = _MAX_ELEMENTS if operation.step_counts else _ORDINARY_ELEMENTS
-    if operation.axes:
-        last_product = min(last_product, math.prod(operation.reference_size))
     if operation.axes:  # No probe is larger, and the real size may be just above it.
         last_product = min(last_product, math.prod(operation.reference_size))
     size = (max(2, round(_MIN_ELEMENTS ** (1 / rank))),) * rank

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -72,6 +72,8 @@ class Probes:
     awkward_sizes: list[Size]
     refused_sizes: list[Size]
     """Sizes that were tried as the ordinary one, and that the operation did not accept."""
+    is_examples: bool = False
+    """Whether the ordinary probe is like a plain function's examples, with all of their steps."""
 
     @cached_property
     def refill(self) -> Problem | None:
@@ -89,7 +91,10 @@ class Probes:
     def _with_other_seeds(self) -> Iterator[Problem]:
         for seed in _OTHER_SEEDS:
             with suppress(UndefinedResultError):
-                yield _probe_of_size(self.operation, self.settings, self.ordinary_size, seed)
+                if self.is_examples:
+                    yield _probe_like_examples(self.operation, self.settings, seed)
+                else:
+                    yield _probe_of_size(self.operation, self.settings, self.ordinary_size, seed)
 
     @cached_property
     def variations(self) -> list[Problem]:
@@ -225,8 +230,28 @@ class Probes:
     @cached_property
     def fallback(self) -> "Probes | None":
         """The probes with the next ordinary size, for a kernel that does not support this one."""
+        candidates, awkward = self.fallback_sizes, self.awkward_sizes
+        if limits := self.operation.port_limits:
+            if (size := limits.fitted(self.ordinary_size)) != self.ordinary_size:
+                candidates = [size, *candidates]
+            candidates, awkward = (
+                list(dict.fromkeys(map(limits.fitted, sizes))) for sizes in (candidates, awkward)
+            )
+        if self.is_examples:
+            return None
         with suppress(Exception):  # No size is left that the operation accepts.
-            return _probes(self.operation, self.settings, self.fallback_sizes, self.awkward_sizes)
+            return _probes(self.operation, self.settings, candidates, awkward)
+        return self.like_examples
+
+    @cached_property
+    def like_examples(self) -> "Probes | None":
+        """The last fallback for a plain function: other values in the shapes of its examples."""
+        if self.is_examples or not (limits := self.operation.port_limits):
+            return None
+        with suppress(Exception):  # The function does not accept other values there.
+            ordinary = _probe_like_examples(self.operation, self.settings)
+            size = limits.example_size
+            return replace(self, ordinary_size=size, ordinary=ordinary, is_examples=True)
         return None
 
 
@@ -266,6 +291,15 @@ def _probe_of_size(
     operation: Operation, settings: Mapping[str, Any], size: Size, seed: int = 0
 ) -> Problem:
     return _generate_probe(operation, settings, operation.inputs, size, _size_label(size), seed)
+
+
+def _probe_like_examples(
+    operation: Operation, settings: Mapping[str, Any], seed: int = 0
+) -> Problem:
+    assert operation.port_limits
+    size, _, generator = operation.port_limits
+    inputs = generate(operation, generator or operation.inputs, size, seed)
+    return _solve(operation, _size_label(size), inputs, settings)
 
 
 def _size_label(size: Size) -> str:

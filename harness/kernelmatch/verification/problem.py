@@ -12,7 +12,7 @@ import numpy as np
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_signature import CallSignature
 from kernelmatch.core.definitions import Inputs, Operation
-from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.errors import KernelmatchError, Unsupported
 from kernelmatch.core.parallel import map_slices
 from kernelmatch.core.randomness.converted_draws import converting_draws
 from kernelmatch.core.shape_rule import ShapeRule
@@ -44,7 +44,13 @@ SLOW_CALL_SECONDS = 1.0
 """A reference that takes longer is called only once on the same inputs."""
 MAX_UNCHECKED_SHARE = 0.01
 """If amplified rounding hides more of a result than this, the report says so."""
+_CHAOTIC_SHARE = 0.25
+"""If more of a result is undecided, the rest may have had its nudges rounded away by chance."""
 _BAND_BYTES = 4 << 20
+
+
+class UndecidedError(Unsupported):
+    """A result is neither right nor wrong, since it differs only where rounding decides."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,30 @@ class Problem:
             if mismatch := find_mismatch(got, expectation):
                 return replace(mismatch, result_index=index)
         return None
+
+    def refuse_if_undecided(self, results: Sequence[Array]) -> None:
+        """Raise UndecidedError if these wrong results are wrong only where rounding decides."""
+        count = sum(own.undecided.size for own in self.expectations if own.undecided is not None)
+        if not count:
+            return
+        # A NaN that rounding has made spreads to elements that are then NaN in every rerun.
+        makes_own_nans = all(np.isfinite(array).all() for array in self.arrays)
+        for got, expectation in self._pairs(results):
+            if mismatch := find_mismatch(got, expectation):
+                is_wrong = mismatch.mask.reshape(-1)
+                if expectation.undecided is not None:
+                    is_wrong[expectation.undecided] = False
+                    is_wrong &= expectation.undecided.size <= _CHAOTIC_SHARE * is_wrong.size
+                if makes_own_nans:
+                    is_wrong &= np.isfinite(expectation.wanted).reshape(-1)
+                if is_wrong.any():
+                    return
+        total = sum(expectation.wanted.size for expectation in self.expectations)
+        raise UndecidedError(
+            f"it cannot be verified, since on {self.label} rounding alone decides {count} of "
+            f"{total} elements of the reference's result",
+            "if a loop is chaotic, make its count an argument, or give better-conditioned data",
+        )
 
     def count_excused(self, results: Sequence[Array]) -> int:
         """Return how many elements pass only because they sit on a threshold or a tie."""

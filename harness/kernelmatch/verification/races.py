@@ -73,6 +73,7 @@ def require_repeatable(
             if (got := results_if_new(number)) and (mismatch := problem.mismatch(got)):
                 got = [result.copy() for result in got]
                 require_no_stray_writes(buffers)
+                problem.refuse_if_undecided(got)
                 later_calls = map(results_if_new, range(_RECOVERY_CALLS))
                 if any(not results or problem.accepts(results) for results in later_calls):
                     raise WrongResultError(INTERMITTENT, problem, mismatch, got)

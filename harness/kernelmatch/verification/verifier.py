@@ -25,7 +25,7 @@ from kernelmatch.verification.fault_finder import RETURNS_ADVICE, FaultFinder
 from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.loose_tolerance import refuse_loose_tolerance
 from kernelmatch.verification.probes import Probes, probes_for
-from kernelmatch.verification.problem import MAX_UNCHECKED_SHARE, Problem
+from kernelmatch.verification.problem import MAX_UNCHECKED_SHARE, Problem, UndecidedError
 from kernelmatch.verification.races import (
     CallCost,
     require_repeatable,
@@ -120,6 +120,11 @@ class Verifier:
                 else:
                     self.check(buffers, probes.refill)
                 return probes, buffers
+            except UndecidedError:
+                # Tiling may have made a matrix singular, which the user's own is not.
+                if probes.like_examples is None:
+                    raise
+                probes = probes.like_examples
             except Unsupported as error:
                 declined.append(format_size(probes.ordinary_size))
                 if probes.fallback is None:
@@ -281,6 +286,7 @@ class Verifier:
         mismatch = buffers.problem.mismatch(got)
         require_no_stray_writes(buffers)
         if mismatch:
+            buffers.problem.refuse_if_undecided(got)
             self._faults.raise_named_fault(buffers, mismatch, got, after_many_calls)
 
 

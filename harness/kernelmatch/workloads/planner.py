@@ -136,13 +136,15 @@ class Planner:
             for name, value in problem.parameters.items()
             if name not in stated or describe_value(value) != describe_value(stated[name])
         )
-        steps = most_steps(operation, problem.parameters)
+        repeats = most_steps(operation, problem.parameters) > 1 or any(
+            part.may_repeat_passes for part in (operation, *(s.operation for s in operation.stages))
+        )
         return replace(
             record_workload(operation, plan, size, problem, notes),
             is_private=is_private(self._catalog, selection, plan),
             is_from_inputs=bool(selection.inputs) or plan.operation in selection.wrapped_functions,
             derived=derived,
-            has_uncounted_steps=steps > 1 and operation.bytes_moved is None,
+            has_uncounted_steps=repeats and operation.bytes_moved is None,
         )
 
     def _is_users_files(self, plan: WorkloadPlan) -> bool:

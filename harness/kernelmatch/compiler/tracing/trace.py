@@ -26,6 +26,7 @@ from kernelmatch.compiler.tracing.recording import RECORDING, Knowledge, Recordi
 from kernelmatch.compiler.tracing.snapshot import restore_outside
 from kernelmatch.compiler.tracing.stand_ins import with_stand_ins
 from kernelmatch.core.call_signature import collection_to_tuple
+from kernelmatch.core.flat_function import returns_number_list
 from kernelmatch.core.python_signatures import effective_signature
 
 _AXIS_NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
@@ -41,9 +42,13 @@ class Trace:
 
     @property
     def step_counts(self) -> tuple[str, ...]:
-        """The parameters that the end of a loop depends on, and that no length has to match."""
-        known, conditions = self.recording.known, self.recording.guards.conditions
-        tied = {word for text in conditions if " == " in text for word in text.split()}
+        """The parameters that a loop's end depends on, unless they match or cut another length."""
+        known, guards = self.recording.known, self.recording.guards
+        tied = {word for text in guards.conditions if " == " in text for word in text.split()}
+        parameters_in = self.recording.parameters_in
+        for cut in filter(None, (cut for _, cut in guards.bounds)):
+            written = [name for bound in cut.written[:2] if bound for name in bound.names]
+            tied |= parameters_in(written) - parameters_in(cut.axis_length.names)
         limits = self.recording.loop_limits - tied
         return tuple(
             own
@@ -137,6 +142,8 @@ def _attempt(
             answer = collection_to_tuple(with_stand_ins(function)(*args, **given))
     finally:
         restore_outside()
+    if isinstance(answer, GrowingList) and not returns_number_list(function):
+        answer.refuse()  # Its items are separate results, so their count must be known.
     return _finish(function, inputs, answer)
 
 
@@ -173,7 +180,8 @@ def _is_handed_back(array: TracedArray, updated: Iterable[TracedArray]) -> str:
 
 def _result(item: Any) -> TracedArray:
     if isinstance(item, GrowingList):
-        item.refuse()
+        stacked = item.stacked()
+        return stacked if stacked.ndim == 1 else item.refuse()
     if not isinstance(item, (TracedArray, HostNumber, Unusable, np.ndarray, *NUMBERS)):
         raise Refusal(f"returning a {type(item).__name__}")
     return as_array(item)

@@ -16,6 +16,7 @@ import pytest
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.plain_functions import is_text_argument
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.regression.pytest_plugin import FIXTURE, SAVED_BENCHMARKS, SAVED_DEVICES
@@ -191,7 +192,12 @@ def _relative_to_folder(selection: Selection, folder: Path) -> Selection:
     paths = tuple(str(folder / path) for path in selection.sources.paths)
     inputs = selection.inputs
     if any(isinstance(given, str) for given in inputs):
-        inputs = tuple(str(folder / given) if isinstance(given, str) else given for given in inputs)
+        inputs = tuple(
+            str(folder / given)
+            if isinstance(given, str) and not is_text_argument(given, inputs, str(folder))
+            else given
+            for given in inputs
+        )
     return dataclasses.replace(
         selection,
         sources=dataclasses.replace(selection.sources, paths=paths),

@@ -40,11 +40,11 @@ class SmoothBounds:
         # A kernel may add its terms in any order, and its error grows as the root of their number.
         self._margin = min(max(math.sqrt(reruns.terms) / 2, _MIN_MARGIN), _MAX_MARGIN)
         self._min_relative_bound = self._margin * reruns.nudge / 4
-        self._typical_magnitude = 0.0
+        self.typical_magnitude = 0.0
         self._bin_bounds = np.zeros(MAGNITUDE_BINS)
         if self._is_float and (sample := _sample_indices(wanted)).size:
             values = wanted[sample]
-            self._typical_magnitude = float(np.sum(np.abs(at_least_float64(values)) / sample.size))
+            self.typical_magnitude = float(np.sum(np.abs(at_least_float64(values)) / sample.size))
             self._bin_bounds = self._bound_of_each_bin(values, reruns.at(sample))
         self.count_drift = 0.0
         """How far large integer counts may differ. It is 0 for any other result."""
@@ -73,7 +73,7 @@ class SmoothBounds:
     def _noise_bound(self, values: Array, reruns: Reruns) -> Array:
         """Return the bound that the reference's own rounding errors call for."""
         noise_factor = max(self._margin, _OWN_ERROR_FACTOR)
-        max_error = MAX_PLAUSIBLE_ERROR * self._typical_magnitude
+        max_error = MAX_PLAUSIBLE_ERROR * self.typical_magnitude
         bound = np.zeros(values.size)
         for factor, error in (
             (noise_factor, nudge_noise(values, reruns.nudged)),
@@ -90,7 +90,10 @@ class SmoothBounds:
         nudged_results = (result for pair in reruns.nudged for result in pair)
         if not own_error.any() and all(np.array_equal(result, values) for result in nudged_results):
             # Nothing could be nudged, as with no input. A typical result's rounding has to serve.
-            return np.full(MAGNITUDE_BINS, self._min_relative_bound * np.median(np.abs(values)))
+            # A cast to float32 also undoes a nudge, and hides any cancellation in float64 after it.
+            is_double = values.real.dtype == np.float64
+            margin = _MAX_MARGIN if is_double else self._margin
+            return np.full(MAGNITUDE_BINS, margin * reruns.nudge / 4 * np.median(np.abs(values)))
         all_bins = magnitude_bins(values)
         order = np.argsort(all_bins, kind="stable")
         bins, starts = np.unique(all_bins[order], return_index=True)

@@ -17,6 +17,7 @@ from kernelmatch.verification.compare import Alternatives, Expectation, at_least
 from kernelmatch.verification.tolerance.bounds import CHUNK_ELEMENTS, SmoothBounds
 from kernelmatch.verification.tolerance.reruns import Reference, Reruns, Results, rerun_reference
 from kernelmatch.verification.tolerance.thresholds import find_jumps, slack_between
+from kernelmatch.verification.tolerance.undecided import find_undecided
 
 
 def measure_expectations(
@@ -43,17 +44,20 @@ def _expectation(wanted: Array, reruns: Reruns) -> Expectation:
     bounds = SmoothBounds(flat, reruns)
     atol = np.zeros(flat.size, flat.real.dtype if is_float and flat.itemsize > 2 else np.float32)
 
-    def examine(chunk: slice) -> tuple[Array, Array]:
-        """Fill in the chunk's atol. Return the indices of its jumps, and the values seen there."""
+    def examine(chunk: slice) -> tuple[Array, Array, Array]:
+        """Fill in the chunk's atol. Return its jumps, the values seen there, and the undecided."""
         values, chunk_reruns = flat[chunk], reruns.at(chunk)
         with np.errstate(all="ignore"):
             atol[chunk] = allowed = bounds.by_element(values, chunk_reruns)
             if is_float:
                 allowed = atol[chunk] + DEFAULT_ULPS * at_least_float64(np.spacing(np.abs(values)))
             indices, seen = find_jumps(values, chunk_reruns, allowed)
-        return chunk.start + indices, seen
+        undecided = indices[:0]
+        if is_float:
+            undecided = find_undecided(values, chunk_reruns, bounds.typical_magnitude)
+        return chunk.start + indices, seen, chunk.start + undecided
 
-    indices, columns = zip(*map_slices(examine, flat.size, CHUNK_ELEMENTS), strict=True)
+    indices, columns, undecided = zip(*map_slices(examine, flat.size, CHUNK_ELEMENTS), strict=True)
     seen, alternatives = np.concatenate(columns, axis=1), None
     if seen.size:
         slack = slack_between(seen)
@@ -68,4 +72,5 @@ def _expectation(wanted: Array, reruns: Reruns) -> Expectation:
         ulps=DEFAULT_ULPS,
         alternatives=alternatives,
         is_measured=True,
+        undecided=np.concatenate(undecided),
     )

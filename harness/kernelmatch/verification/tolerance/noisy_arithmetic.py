@@ -9,10 +9,12 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.backends.function_copier import package_name
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Operation
 from kernelmatch.verification.substitution import numpy_substitution, with_substitutes
@@ -126,7 +128,29 @@ def with_noisy_reference(operation: Operation) -> Operation:
         for name in (*_CONSTRUCTORS, *_RANGES)
     }
     substitutes |= {name: _NoisyGrid(getattr(np, name)) for name in _GRIDS}
-    return with_substitutes(operation, numpy_substitution(substitutes))
+    substitute_numpy = numpy_substitution(substitutes)
+    return with_substitutes(operation, lambda value: _wrap_if_scipy(substitute_numpy(value)))
+
+
+def _wrap_if_scipy(value: Any) -> Any:
+    """SciPy's functions return ordinary arrays, which would end the noise in all later steps."""
+    if package_name(value) != "scipy":
+        return value
+    if isinstance(value, ModuleType):
+        return _ScipyModule(value)
+    if not isinstance(value, FunctionType):
+        return value
+    return lambda *args, **kwargs: as_noisy(value(*args, **kwargs))
+
+
+class _ScipyModule:
+    """Stands in for one of SciPy's modules."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _wrap_if_scipy(getattr(self._module, name))
 
 
 class _NoisyArray(np.ndarray[Any, np.dtype[Any]]):
