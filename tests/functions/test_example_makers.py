@@ -22,6 +22,7 @@ from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
 from kernelmatch.functions.function_worker import FunctionWorker
 from kernelmatch.functions.ports import GeneratedPorts
+from kernelmatch.functions.trace_facts import TraceFacts
 from kernelmatch.plugins.catalog import Catalog
 from kernelmatch.plugins.loader import load_path
 from kernelmatch.verification.buffers import CompiledKernel
@@ -248,7 +249,7 @@ def slow_at_full_size(monkeypatch):
 
 def analysed(function, *examples, step_counts=()):
     arguments = bind_examples("f", function, examples, {}, {})
-    return analyse_function("f", function, arguments, None, lambda *_: step_counts)[0]
+    return analyse_function("f", function, arguments, None, lambda *_: TraceFacts(step_counts))[0]
 
 
 @pytest.mark.parametrize(
@@ -264,7 +265,9 @@ def test_of_the_floats_that_limit_a_loop_only_a_duration_counts_steps(steps_of, 
         return x
 
     arguments = bind_examples("f", decay, [np.ones(5)], {}, {})
-    info = analysis.first_look("f", decay, arguments, None, lambda *_: ("dt", "tolerance", "end"))
+    info = analysis.first_look(
+        "f", decay, arguments, None, lambda *_: TraceFacts(("dt", "tolerance", "end"))
+    )
     assert (info.step_counts, info.step_lengths) == (("end",), {"end": length})
 
 
