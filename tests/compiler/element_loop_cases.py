@@ -321,6 +321,31 @@ def three_channels(x, n):
     return out
 
 
+@kernels(1)
+def sentinels_beside_bytes(x, n):
+    pixels, out, darkest = (n[0] * 40).astype(np.uint8), np.zeros(x.shape[1]), 1000
+    for j in range(len(pixels)):
+        left = pixels[j - 1] if j > 0 else -1
+        out[j] = left if left < 100 else min(pixels[j], 200) // 2 + 7
+        darkest = min(darkest, pixels[j])
+    return out, darkest
+
+
+@kernels(1)
+def stores_that_wrap(x, n):
+    out = np.zeros(x.shape[1], np.uint8)
+    for j in range(len(out)):
+        out[j] = n[0, j] * 100 - 7 + int(64 * 2**-j)
+    return out
+
+
+def brightening(pixels):
+    out = np.zeros(len(pixels))
+    for i in range(len(pixels)):
+        out[i] = max(pixels[i], 100) + 100
+    return out
+
+
 def checking(x, n):
     out = np.empty(len(x))
     for i in range(len(x)):

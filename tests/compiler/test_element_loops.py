@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from element_loop_cases import CASES, arguments, checking
+from element_loop_cases import CASES, arguments, brightening, checking
 from porting_kit import needs_gpu_port, needs_port
 from three_ways import Traced, assert_same
 
@@ -69,6 +69,13 @@ def test_what_python_would_not_compute_fails_the_call(backend, name, value, erro
     with pytest.raises(error, match=message):
         run(like, **{name: bad})
     assert_same(run(), like)
+
+
+def test_a_sum_that_wraps_only_if_the_pixel_wins_is_declined():
+    traced = Traced(brightening, np.arange(150, dtype=np.uint8))
+    assert_same(traced.port()(), traced.in_numpy())
+    with pytest.raises(km.Unsupported, match="a Python int or a uint8"):
+        traced.port()(pixels=np.arange(160, dtype=np.uint8))
 
 
 def test_a_long_loop_of_host_steps_is_refused():

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.ir.values import BOOL, INT64, Dtype
 from kernelmatch.compiler.kernels.ufuncs import COMPARISONS, has_kernel
 from kernelmatch.compiler.numpy_ops.selections import common_selection, full_size_value
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import ComplexPart, TracedArray, as_array, sample
 from kernelmatch.compiler.tracing.branches import raise_unless
+from kernelmatch.compiler.tracing.mixed_integers import exactly, is_narrow, mixed, mixed_dtype
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
@@ -68,7 +69,13 @@ def call_ufunc(
         forced["signature"] = (*[None] * len(operands), np.dtype(dtype))
     given = (*map(_kind, operands), getattr(out, "dtype", None))
     *loop, gives = ufunc.resolve_dtypes(given, casting=casting, **forced)
-    if name in COMPARISONS and loop[0].kind in "iu":
+    is_exact = any(own.exact for own in operands if isinstance(own, TracedArray))
+    if is_exact and name in COMPARISONS and is_narrow(loop[0]):
+        loop = [INT64, INT64]
+    elif is_exact and out is None and dtype is None and is_narrow(gives) and mixed_dtype(operands):
+        exact = ufunc(*(exactly(own) if isinstance(own, TracedArray) else own for own in operands))
+        return mixed(exact.read(), gives, may_have_wrapped=True)
+    elif name in COMPARISONS and loop[0].kind in "iu":
         # A Python integer is compared by its value, even if the array's dtype cannot hold it.
         wide = [_kind(operand) is int and not _fits(operand, loop[0]) for operand in operands]
         if any(wide):

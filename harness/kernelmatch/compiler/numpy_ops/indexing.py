@@ -192,12 +192,12 @@ def _is_same_view(view: TracedArray, other: Any) -> bool:
 
 
 def _checked(value: Any, dtype: Dtype, is_masked: bool = False) -> Any:
-    """NumPy refuses to store a number that an integer cannot hold, though it wraps an array's."""
+    """NumPy refuses a number that does not fit, but wraps its own in an unsigned array."""
     is_number = value.is_number if isinstance(value, TracedArray) else isinstance(value, HostNumber)
     if not is_number or dtype.kind not in "iu":
         return value
     own = getattr(value if isinstance(value, TracedArray) else example_of(value), "dtype", None)
-    if own is not None and (is_masked or np.can_cast(own, dtype)):
+    if own is not None and (is_masked or dtype.kind == "u" or np.can_cast(own, dtype)):
         return value
     return converted(dtype.type, converted(int, on_host(value)))
 

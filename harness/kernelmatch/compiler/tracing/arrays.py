@@ -84,6 +84,8 @@ class TracedArray:
         self.contents = Contents(contents) if isinstance(contents, Value) else contents
         self.window = window or Window.whole(self.contents.shape)
         self.selection, self.is_number, self.label = selection, is_number, ""
+        self.exact: Value | None = None
+        """A number that may be a Python int has its value here, as `mixed_integers` explains."""
         self._scope, self.line = RECORDING.get().scope, current_line() if selection else 0
 
     @property
@@ -126,7 +128,7 @@ class TracedArray:
 
     def as_number(self) -> Any:
         """Return its one element as a NumPy scalar on the host."""
-        return read_number(build.reshape(self.read(), ()))
+        return read_number(self.exact or build.reshape(self.read(), ()))
 
     @property
     def lengths(self) -> Shape:
@@ -181,7 +183,7 @@ class TracedArray:
         note_names()
         if not copy and np.dtype(dtype) == self.dtype:
             return self
-        value = build.cast(self.read_full_size(), np.dtype(dtype))
+        value = build.cast(self.exact or self.read_full_size(), np.dtype(dtype))
         return TracedArray(value, None, self.selection, self.is_number)
 
     def copy(self, order: str = "C") -> "TracedArray":
@@ -322,7 +324,8 @@ def value_of(operand: Any, dtype: Any) -> Value:
     """Return an operand in the dtype of a ufunc's loop."""
     if isinstance(operand, (HostNumber, *NUMBERS)):
         return number_value(operand, np.dtype(dtype))
-    return build.cast(as_array(operand).read(), dtype)
+    array = as_array(operand)
+    return build.cast((array.dtype != dtype and array.exact) or array.read(), dtype)
 
 
 def sample(operand: Any) -> Any:

@@ -17,6 +17,7 @@ from kernelmatch.compiler.tracing.arrays import TracedArray, is_traced, sample
 from kernelmatch.compiler.tracing.branches import truth
 from kernelmatch.compiler.tracing.conversions import converted
 from kernelmatch.compiler.tracing.lists import GrowingList, WatchedList
+from kernelmatch.compiler.tracing.mixed_integers import chosen
 from kernelmatch.compiler.tracing.numba_typing import (
     as_builtin,
     follows_numba,
@@ -98,6 +99,12 @@ def _length(value: Any) -> Any:
     return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
 
 
+def _better(beats: Any, earlier: Any, later: Any) -> Any:
+    if not follows_numba() and (number := chosen(beats, earlier, later)) is not None:
+        return number
+    return dispatch(np.where, beats(later, earlier), later, earlier)[()]
+
+
 def _extreme(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Trace `min` or `max`. Each keeps the earlier of two operands unless the later beats it."""
     if len(args) == 1 and not kwargs and isinstance(args[0], GrowingList):
@@ -107,7 +114,7 @@ def _extreme(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return real(*args, **kwargs) if kwargs else real(operands)
     if any(isinstance(operand, TracedArray) for operand in operands):
         beats = operator.gt if real is max else operator.lt
-        return reduce(lambda a, b: dispatch(np.where, beats(b, a), b, a)[()], operands)
+        return reduce(partial(_better, beats), operands)
     types = {type(example_of(operand)) for operand in operands}
     if len(operands) == 1 or (len(types) > 1 and not any(map(is_runtime, operands))):
         return real(operands)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.compiler.ir.index import Index
-from kernelmatch.compiler.ir.values import Value
+from kernelmatch.compiler.ir.values import INT64, Value
 from kernelmatch.compiler.tracing.arrays import TracedArray, sample
 from kernelmatch.compiler.tracing.contents import OVERLAP, Contents, Unusable
 from kernelmatch.compiler.tracing.host_objects import HostObject
@@ -27,8 +27,10 @@ from kernelmatch.compiler.tracing.join_types import (
     coerced,
     is_narrower,
     is_same_view,
+    mixed_type,
     numbas_type,
 )
+from kernelmatch.compiler.tracing.mixed_integers import mixed
 from kernelmatch.compiler.tracing.numba_typing import follows_numba
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recording import RECORDING
@@ -147,6 +149,7 @@ class Join:
             if key in arrays:
                 return value
             array = TracedArray(value, is_number=kind.is_number)
+            array = array if kind.narrow is None else mixed(value, kind.narrow)
             array.root.memory = array.root.memory._replace(
                 is_set=made((*key, _IS_SET), f"has_{name}")
             )
@@ -324,6 +327,8 @@ class Join:
             value = item.root.memory.value
             if isinstance(value, Unusable):
                 return value
+            if item.exact:
+                return ArrayType((), INT64, True, item.dtype)
             return ArrayType(shape_of(item), item.dtype, item.is_number)
         if item is None or isinstance(item, Unusable):
             return NONE_TYPE if item is None else item
@@ -335,7 +340,7 @@ class Join:
     def _common_type(self, kind: Any, own: Any) -> Any:
         """Return a type that holds both, which is `kind` itself if that does."""
         recording = RECORDING.get()
-        if follows_numba() and (unified := numbas_type(kind, own)):
+        if unified := (numbas_type if follows_numba() else mixed_type)(kind, own):
             return kind if unified == kind else unified
         match kind, own:
             case NumberType(), NumberType():

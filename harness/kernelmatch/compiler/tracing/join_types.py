@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kernelmatch.compiler.ir.index import Shape
-from kernelmatch.compiler.ir.values import Dtype, Value
+from kernelmatch.compiler.ir.values import INT64, Dtype, Value
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, value_of
 from kernelmatch.compiler.tracing.contents import Unusable
+from kernelmatch.compiler.tracing.mixed_integers import is_narrow
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
 from kernelmatch.compiler.tracing.recording import RECORDING, Retrace
 from kernelmatch.compiler.tracing.resizing import (
@@ -34,6 +35,8 @@ class ArrayType:
     shape: Shape
     dtype: Dtype
     is_number: bool
+    narrow: Dtype | None = None
+    """A number that may be a Python int is handed on as an int64, and otherwise has this dtype."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,16 @@ def numbas_type(*kinds: Any) -> ArrayType | None:
     return ArrayType((), np.result_type(*on_device, *on_host), True) if is_mixed else None
 
 
+def mixed_type(*kinds: Any) -> ArrayType | None:
+    """Return the type of a variable that holds Python ints and narrow NumPy ones."""
+    arrays = [kind for kind in kinds if isinstance(kind, ArrayType) and kind.is_number]
+    ints = [kind for kind in kinds if isinstance(kind, NumberType) and type(kind.example) is int]
+    dtypes = {kind.dtype if kind.narrow is None else kind.narrow for kind in arrays}
+    is_mixed = ints or any(kind.narrow is not None for kind in arrays)
+    is_alike = len(dtypes) == 1 and len(arrays) + len(ints) == len(kinds) and is_narrow(*dtypes)
+    return ArrayType((), INT64, True, *dtypes) if is_mixed and is_alike else None
+
+
 def is_narrower(item: Any, kind: Any) -> bool:
     if not (isinstance(item, (HostNumber, *NUMBERS)) and isinstance(kind, NumberType | ArrayType)):
         return False
@@ -91,9 +104,8 @@ def coerced(item: Any, kind: ArrayType) -> Value:
         # An array that may not be set can be handed on, and is only checked when it is used.
         root, memory = item.root, item.root.memory
         root.memory = memory._replace(is_set=True)
-        value = build.cast(
-            TracedArray(item.contents, item.window, item.selection).read(), kind.dtype
-        )
+        whole = TracedArray(item.contents, item.window, item.selection)
+        value = build.cast(item.exact or whole.read(), kind.dtype)
         root.memory = memory
     else:
         value = item if isinstance(item, Value) else value_of(item, kind.dtype)

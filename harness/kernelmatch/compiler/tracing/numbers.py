@@ -314,6 +314,8 @@ def _combine(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     types = {type(example_of(a)), type(example_of(b))}
     if name == "pow" and types == {int} and isinstance(b, HostNumber):
+        if is_runtime(b) and b.index and (RECORDING.get().least_example(b.index) or 0) < 0:
+            return HostNumber.of_call("math.pow", math.pow, a, b)  # This is `2**-i`.
         # The sign decides between int and float.
         RECORDING.get().require_that(_combine("ge" if b.example >= 0 else "lt", b, 0).source)
     elif name == "pow" and float in types <= {int, float} and (is_runtime(a) or is_runtime(b)):

@@ -69,7 +69,8 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
 def _carrying(number: CarriedNumber, code: ThreadCode) -> str:
     part = number.variable.parts[0]
     name = code.labels.get(part, (part.detail,))[0]
-    what = "a value" if name == "value" else f"a value of {_users_name(name)}"
+    is_ours = name == "value" or name.startswith(("is_same", "has_"))
+    what = "a value" if is_ours else f"a value of {_users_name(name)}"
     return f"line {number.line} leaves {what} that the next iteration needs"
 
 
