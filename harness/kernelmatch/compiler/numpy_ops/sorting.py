@@ -58,7 +58,7 @@ def _sorted_by_rank(rows: Value) -> Value:
     is_earlier = TracedArray(build.positions(shape, own - other)) > 0
     ranks = np.sum(is_before(b, a) | (~is_before(a, b) & is_earlier), -1).read()
     is_here = TracedArray(build.move(ranks, shape, (*outer, other))) == positions_along(shape, -2)
-    sources = build.reduce("argmax", is_here.read(), (len(rows.shape),))  # type: ignore[attr-defined]
+    sources = build.reduce("argmax", is_here.read(), (len(rows.shape),))
     index = (*placeholders(rows.shape)[:-1], gathered(0))
     return build.gather(rows, rows.shape, index, [sources])
 
