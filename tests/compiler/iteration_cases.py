@@ -10,7 +10,7 @@ import math
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from scipy import fftpack, integrate, interpolate, ndimage, sparse, spatial
+from scipy import fftpack, integrate, interpolate, ndimage, sparse, spatial, stats
 from scipy.sparse.linalg import spsolve
 
 WEIGHTS, MOVES = [0, 0.5, 2.0, -1.0, 4.0], ((0, 1), (1, 0), (0, -1), (-1, 0), (0, 0))
@@ -222,6 +222,9 @@ def with_library_objects(x, n):
     for _ in range(count):
         u = spsolve(matrix, u + 1) + (u @ matrix) / 9
     distances, nearest = tree.query(x[:, 2:4] + 1)
+    correlation, _ = stats.spearmanr(x[0], u)
+    u = stats.gamma.pdf(abs(u), 2) + stats.t(count).cdf(u) * correlation
+    u += x[np.random.default_rng(0).choice(range(len(x))), 0]
     return curve(x[2] * 3) * u, distances + x[nearest, 0] + matrix.shape[0]
 
 
@@ -283,7 +286,24 @@ def first_near_the_top(x, n):  # noqa: RET503
             return x[i] * 2
 
 
+def joining_lists(x, n):
+    numbers, rows, planes = [r.sum() for r in x], [r * 2 for r in x], [x[:3] * k for k in n]
+    joiners = np.hstack, np.vstack, np.dstack, np.column_stack, np.squeeze
+    joined = [join(items) for join in joiners for items in (numbers, rows, planes)]
+    return *joined, np.ptp(numbers) + sum(v * v for v in x.T.flat)
+
+
+def joining_batches(x, n):
+    batches, flat = [x[:1]], x.ravel()
+    for start in range(len(x)):
+        batches.append(x[start : 2 * start] * start)
+    pieces = [flat[start : start + 8] + 1 for start in range(0, x.size, 8)]
+    return np.vstack(batches), np.hstack(pieces), batches[2]
+
+
 CALLING = (
+    joining_lists,
+    joining_batches,
     first_near_the_top,
     with_ranges_as_arrays,
     unpacking_and_raising,

@@ -149,8 +149,10 @@ def _joined(parts: Sequence[tuple[Value, Index]], shape: Shape, axis: int) -> Va
 
 @handles(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    if isinstance(arrays, GrowingList) and axis is not None:
-        stacked = arrays.stacked()
+    if isinstance(arrays, GrowingList) and axis == 0 and (rows := arrays.joined_rows()) is not None:
+        return rows.astype(rows.dtype if dtype is None else dtype)
+    if isinstance(arrays, GrowingList | TracedArray) and axis is not None:
+        stacked = as_array(arrays)
         axis = normalize_axis_index(axis, stacked.ndim - 1)
         count, *shape = stacked.shape
         shape[axis] *= count
@@ -169,23 +171,30 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 @handles(np.stack)
 def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
-    if isinstance(arrays, GrowingList):
-        stacked = moveaxis(arrays.stacked(), 0, axis)
+    if isinstance(arrays, TracedArray):
+        stacked = moveaxis(arrays, 0, axis)
         return stacked.astype(stacked.dtype if dtype is None else dtype)
     return concatenate([expand_dims(array, axis) for array in arrays], axis, dtype=dtype)
 
 
+def _item_rank(items: GrowingList | TracedArray) -> int:
+    rank = items.ragged_rank if isinstance(items, GrowingList) else None
+    return as_array(items).ndim - 1 if rank is None else rank
+
+
 @handles(np.hstack)
 def _hstack(tup: Any, *, dtype: Any = None) -> Any:
+    if isinstance(tup, GrowingList | TracedArray):
+        rank = _item_rank(tup)
+        return concatenate(tup if rank else as_array(tup)[:, None], int(rank > 1), dtype=dtype)
     arrays = [at_least(1, array) for array in tup]
     return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, dtype=dtype)
 
 
 @handles(np.vstack)
 def _vstack(tup: Any) -> Any:
-    if isinstance(tup, GrowingList):
-        stacked = tup.stacked()
-        return concatenate(tup) if stacked.ndim > 2 else at_least(2, stacked.T).T
+    if isinstance(tup, GrowingList | TracedArray):
+        return concatenate(tup) if _item_rank(tup) > 1 else at_least(2, as_array(tup).copy().T).T
     return concatenate([at_least(2, array) for array in tup])
 
 
@@ -204,14 +213,26 @@ class _Joiner:
         return self._join([at_least(1, part).astype(dtype) for part in parts])
 
 
+@handles(np.dstack)
+def _dstack(tup: Any) -> Any:
+    if not isinstance(tup, TracedArray):
+        return concatenate([*map(at_least_3d, tup)], 2)
+    return concatenate(tup, 2) if tup.ndim > 3 else at_least(3, moveaxis(tup.copy(), 0, -1))
+
+
+@handles(np.column_stack)
+def _column_stack(tup: Any) -> Any:
+    if not isinstance(tup, TracedArray):
+        return concatenate(_columns(tup), 1)
+    return concatenate(tup, 1) if tup.ndim > 2 else at_least(2, tup.copy().T)
+
+
 def _columns(tup: Any) -> list[Any]:
     return [a if as_array(a).ndim > 1 else at_least(2, a).T for a in tup]
 
 
 STAND_INS[id(np.r_)] = _Joiner(np.r_, concatenate)
 STAND_INS[id(np.c_)] = _Joiner(np.c_, lambda parts: concatenate(_columns(parts), -1))
-handles(np.dstack)(lambda tup: concatenate([*map(at_least_3d, tup)], 2))
-handles(np.column_stack)(lambda tup: concatenate(_columns(tup), 1))
 handles(np.matrix_transpose)(lambda x: np.swapaxes(x, -1, -2))
 handles(np.rollaxis)(
     lambda a, axis, start=0: np.transpose(

@@ -1,6 +1,7 @@
 """Functions that give another view of an array: reshaping, transposing, flipping and splitting."""
 
 import operator
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from kernelmatch.compiler.ir.index import ONE, size_of
+from kernelmatch.compiler.ir.index import ONE, ZERO, size_of
 from kernelmatch.compiler.ir.values import Value, placeholders
 from kernelmatch.compiler.ir.window import Window
 from kernelmatch.compiler.numpy_ops.creation import as_shape
@@ -18,6 +19,7 @@ from kernelmatch.compiler.tracing.conversions import index_of
 from kernelmatch.compiler.tracing.numbers import HostNumber
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
+from kernelmatch.compiler.tracing.sequences import TracedSequence
 
 _ALL = slice(None)
 
@@ -50,6 +52,7 @@ def _transpose(a: Any, axes: Any = None) -> Any:
 
 @handles(np.swapaxes)
 def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    a = as_array(a)
     order = [*range(a.ndim)]
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return _transpose(a, order)
@@ -57,6 +60,7 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 @handles(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    a = as_array(a)
     # NumPy works out the order, on an empty array whose lengths number its axes.
     return _transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
@@ -100,6 +104,7 @@ handles(np.ndarray.transpose)(
 
 @handles(np.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
+    a = as_array(a)
     recording, lengths = RECORDING.get(), a.lengths
     if axis is None:
         axis = [n for n, length in enumerate(lengths) if recording.example(length) == 1]
@@ -207,13 +212,22 @@ handles(np.hsplit)(
 
 
 class _FlatIndexer:
-    """Stands in for `ndarray.flat`, as far as indexing goes."""
+    """Stands in for `ndarray.flat`, as far as indexing and loops go."""
 
     def __init__(self, array: TracedArray) -> None:
         self._array = array
 
     def __getitem__(self, key: Any) -> Any:
         return ravel(self._array)[key].copy()
+
+    def as_sequence(self) -> TracedSequence:
+        return TracedSequence(ZERO, size_of(self._array.lengths), ONE, self.__getitem__)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.as_sequence())
+
+    def stacked(self) -> Any:
+        return ravel(self._array).copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         elements = ravel(self._array).copy()

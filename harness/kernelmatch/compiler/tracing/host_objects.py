@@ -54,6 +54,12 @@ class HostObject:
     def __setitem__(self, key: Any, value: Any) -> None:
         used(self._title, operator.setitem, self, key, value)
 
+    def __iter__(self) -> Iterator[Any]:
+        """SciPy's tests give tuples that have further attributes."""
+        if not isinstance(self._example, tuple):
+            self._refuse()
+        return (self[position] for position in range(len(self._example)))
+
     def __neg__(self) -> Any:
         return self.operated("neg", self)
 
@@ -63,7 +69,7 @@ class HostObject:
     def _refuse(self, *others: Any) -> NoReturn:
         raise Refusal(f"using a {self._title} in this way")
 
-    __bool__ = __len__ = __iter__ = __eq__ = __ne__ = _refuse
+    __bool__ = __len__ = __eq__ = __ne__ = _refuse
     __hash__ = object.__hash__
 
 

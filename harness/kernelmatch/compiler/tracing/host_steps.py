@@ -18,6 +18,7 @@ from kernelmatch.compiler.tracing.host_objects import HostObject, host_object
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, sequence_source, source_of
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import ON_HOST, handles
+from kernelmatch.compiler.tracing.sequences import TracedSequence
 
 MAX_FOLDED_ELEMENTS = 256
 """A call on constants this small is done once, as a compiler folds arithmetic on literals."""
@@ -31,6 +32,9 @@ def public_name(function: Any) -> tuple[str, str] | None:
     if isinstance(owner, np.ufunc):
         found = public_name(owner)
         return found and (found[0], f"{found[1]}.{name}")
+    if type(function if owner is None else owner).__module__.startswith("scipy.stats"):
+        found = _distribution_name(function if owner is None else owner)
+        return found and (found if owner is None else (found[0], f"{found[1]}.{name}"))
     if getattr(np.ndarray, name, None) is function:
         return "", f"np.ndarray.{name}"
     parts = str(getattr(function, "__module__", "")).lstrip("_").split(".")
@@ -43,12 +47,19 @@ def public_name(function: Any) -> tuple[str, str] | None:
     return None
 
 
+def _distribution_name(distribution: Any) -> tuple[str, str] | None:
+    names = (name for name, own in vars(sys.modules["scipy.stats"]).items() if own is distribution)
+    return next((("scipy.stats", f"scipy.stats.{name}") for name in names), None)
+
+
 class CallWriter:
     """Writes a call's arguments as Python, and collects the arrays among them."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, TracedArray] = {}
         self.variables: set[str] = set()
+        self._converted: dict[int, tuple[Any, TracedArray]] = {}
+        """Each argument and its array, so that writing it again gives the same name."""
 
     def name_of(self, array: TracedArray) -> str:
         for name, other in self.arrays.items():
@@ -61,8 +72,13 @@ class CallWriter:
     def source(self, argument: Any) -> str:
         if isinstance(argument, Unusable):
             argument.refuse()
+        if isinstance(argument, TracedSequence) and argument.is_range:
+            bounds = argument.start, argument.stop, argument.step
+            return f"range{self.source(tuple(map(HostNumber.of_index, bounds)))}"
         if isinstance(argument, TracedArray | np.ndarray) or hasattr(type(argument), "stacked"):
-            array = as_array(argument)
+            if id(argument) not in self._converted:
+                self._converted[id(argument)] = argument, as_array(argument)
+            _, array = self._converted[id(argument)]
             return f"{self.name_of(array)}[()]" if array.is_number else self.name_of(array)
         if isinstance(argument, tuple | list):
             return sequence_source(argument, [*map(self.source, argument)])
@@ -80,8 +96,6 @@ class CallWriter:
 def record_host_step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Make the call on examples, to see what it gives and writes to, and record it."""
     found = public_name(function)
-    if isinstance(function, np.vectorize):
-        raise Refusal("np.vectorize", "write the function for whole arrays, with np.where for if")
     if not found:
         raise Refusal(f"calling {getattr(function, '__name__', 'this')}, which cannot be imported,")
     module, name = found
@@ -156,7 +170,8 @@ def traced_result(
     recording = RECORDING.get()
     if item is None:
         return None
-    if isinstance(item, tuple) or (isinstance(item, list) and _are_arrays(item)):
+    is_tuple = type(item) is tuple or (isinstance(item, tuple) and hasattr(item, "_make"))
+    if is_tuple or (isinstance(item, list) and _are_arrays(item)):
         parts = [(f"{source}[{position}]", part) for position, part in enumerate(item)]
         return _like(item, [traced_result(step, *part, arguments, scope) for part in parts])
     if isinstance(item, NUMBERS):

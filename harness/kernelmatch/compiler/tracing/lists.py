@@ -340,6 +340,11 @@ class GrowingList:
         run_for(TracedSequence(ZERO, length, ONE), fill_row, lambda: None, "position")
         return stack
 
+    @property
+    def ragged_rank(self) -> int | None:
+        """The number of each item's axes if their first lengths differ, or else None."""
+        return len(self._typical[None].shape) if self._lengths else None
+
     def joined_rows(self) -> TracedArray | None:
         """Return the items one after another if their first lengths differ, or else None."""
         if not self._lengths:

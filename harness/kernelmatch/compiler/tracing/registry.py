@@ -34,6 +34,7 @@ SCIPY_MODULES = {
     )
 }
 """Each of SciPy's modules, and the one with its handlers. SciPy is slow to import."""
+_TAKING_SEQUENCES = np.concatenate, np.hstack, np.vstack, np.block, np.fromiter
 CALL_RULES: ContextVar[Handler | None] = ContextVar("call_rules", default=None)
 """Inside a function that another compiler types, this takes each call first."""
 
@@ -70,6 +71,13 @@ def accepts(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[st
     return True
 
 
+def _with_arrays(function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Turn the ranges and the lists that grow into arrays, unless the function takes sequences."""
+    if any(function is own for own in _TAKING_SEQUENCES):
+        return args
+    return tuple(own.stacked() if hasattr(type(own), "stacked") else own for own in args)
+
+
 def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call of a library's function."""
     if {"raise", "call"} & set(np.geterr().values()):
@@ -84,5 +92,5 @@ def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         handler, signature = HANDLERS[function]
         if accepts(signature, args, kwargs):
             with suppress(NoKernelError):
-                return handler(*args, **kwargs)
+                return handler(*_with_arrays(function, args), **kwargs)
     return HANDLERS[ON_HOST][0](function, *args, **kwargs)

@@ -30,7 +30,7 @@ class TracedSequence:
         self, start: Index, stop: Index, step: Index, item: Callable[[Any], Any] | None = None
     ) -> None:
         self.start, self.stop, self.step = start, stop, step
-        self.item, self._is_range = item or (lambda number: number), item is None
+        self.item, self.is_range = item or (lambda number: number), item is None
         self.is_rising = RECORDING.get().example(step) > 0
 
     @property
@@ -56,7 +56,7 @@ class TracedSequence:
 
     def stacked(self) -> TracedArray:
         """Return a range as an array, as NumPy takes it."""
-        if not self._is_range:
+        if not self.is_range:
             raise Refusal("making an array of an iterator", "make a list of it first")
         RECORDING.get().require(self.length)
         (position,) = placeholders((self.length,))
@@ -86,7 +86,7 @@ class TracedSequence:
 
     def _over(self, *limits: Index) -> "TracedSequence":
         start, stop, step = limits
-        return TracedSequence(start, stop, step, None if self._is_range else self.item)
+        return TracedSequence(start, stop, step, None if self.is_range else self.item)
 
 
 class TracedIterator(TracedSequence):
