@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
 
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.shape_rule import ShapeRule
@@ -24,7 +23,8 @@ _MAX_ELEMENTS = 1 << 17
 _MIN_ELEMENTS = 64
 _MAX_CALL_SECONDS = 0.01
 """Making the probes takes several hundred calls of the reference, in every worker."""
-_MAX_AWKWARD_CALL_SECONDS = 0.025
+_MAX_AWKWARD_SECONDS = 0.05
+"""This is for one call of a plain function at each of the awkward sizes."""
 
 
 def probe_sizes(operation: Operation, rule: ShapeRule) -> tuple[list[Size], list[Size]]:
@@ -48,20 +48,33 @@ def probe_sizes(operation: Operation, rule: ShapeRule) -> tuple[list[Size], list
     unshrunk = [] if operation.axes else ordinary
     awkward = [*map(shrink, awkward)]
     if operation.plain_function:
-        awkward = [_halved_until_cheap(operation, size) for size in awkward]
+        awkward = _halved_until_cheap(operation, tuple(awkward))
     return list(dict.fromkeys([*map(shrink, ordinary), *unshrunk])), list(dict.fromkeys(awkward))
 
 
-@lru_cache(maxsize=1024)
-def _halved_until_cheap(operation: Operation, size: Size) -> Size:
-    """The cost may follow one length, so each shape is timed itself, from its smallest half up."""
+@lru_cache(maxsize=64)
+def _halved_until_cheap(operation: Operation, sizes: tuple[Size, ...]) -> list[Size]:
+    """Halve the dearest size until all are cheap together. The cost may follow only one length."""
+    timed = [_timed_halves(operation, size) for size in sizes]
+    while sum(halves[-1][0] for halves in timed) > _MAX_AWKWARD_SECONDS:
+        if not (reducible := [halves for halves in timed if len(halves) > 1]):
+            break
+        max(reducible, key=lambda halves: halves[-1][0]).pop()
+    return [halves[-1][1] for halves in timed]
+
+
+def _timed_halves(operation: Operation, size: Size) -> list[tuple[float, Size]]:
+    """Return the cost of each half of the size, from the smallest up to the first that is dear."""
     halves = [size]
     while math.prod(halves[0]) > _MIN_ELEMENTS:
         halves.insert(0, tuple(math.ceil(length / 2) for length in halves[0]))
-    for smaller, larger in pairwise(halves):
-        if all(_call_seconds(operation, larger) > _MAX_AWKWARD_CALL_SECONDS for _ in range(2)):
-            return smaller
-    return size
+    timed = []
+    for half in halves:
+        seconds = min(_call_seconds(operation, half) for _ in range(2))
+        timed.append((seconds, half))
+        if seconds > _MAX_AWKWARD_SECONDS / 2:
+            break
+    return timed
 
 
 def _largest_array(rule: ShapeRule, size: Size) -> int:
