@@ -41,6 +41,8 @@ class Ports:
     fixed_parameters: frozenset[str] = frozenset()
     has_host_loop: bool = False
     """Whether a loop of the function's stays on the host, and launches kernels again."""
+    has_computed_lengths: bool = False
+    """Whether the length of a result is worked out from the data, as that of `x[x > 0]` is."""
 
 
 def write_ports(
@@ -57,6 +59,7 @@ def write_ports(
     except (Refusal, RecursionError) as error:
         raise explained(function, error) from None
     tables, known = _tables(subject), subject.recording.known
+    output_lengths = [length for output in subject.schedule.outputs for length in output.shape]
     return Ports(
         "\n".join(fitted(paragraphs(*parts, gap=2))) + "\n",
         {},
@@ -67,6 +70,7 @@ def write_ports(
         tuple(frozenset(length.names) for length in known.axes.values()),
         frozenset(known.parameters[name] for name in known.fixed),
         _has_users_loop(subject.schedule.steps),
+        any(length.names & subject.recording.computed_names for length in output_lengths),
     )
 
 

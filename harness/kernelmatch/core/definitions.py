@@ -151,6 +151,8 @@ class Operation:
     port_limits: PortLimits | None = None
     may_repeat_passes: bool = False
     """Whether its plain function may pass over the arrays again and again, in a loop."""
+    has_computed_lengths: bool = False
+    """Whether a trace has shown that the length of a result depends on the inputs' values."""
 
     @property
     def unconverted_inputs(self) -> tuple[str, ...]:

@@ -134,7 +134,9 @@ def observe(
             updates = _written_inputs(function, arguments, call)
     behaviour, first = _describe(name, function, arguments, call, updates)
     if not all(result.size for result in first):
-        raise CallFailedError(f"{name} has an empty result on these examples; give others")
+        raise CallFailedError(
+            f"{name} has an empty result on these inputs, so nothing can be verified; start with others"
+        )
     if repeat is None:
         return replace(behaviour, is_confirmed=False), first
     second = result_arrays(name, repeat.returned, [repeat.copies[key] for key in updates])

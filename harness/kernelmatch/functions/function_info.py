@@ -151,6 +151,7 @@ class FunctionInfo:
             generators=generators_used_by(function, parameters),
             port_limits=self._port_limits() if self.has_probes else None,
             may_repeat_passes=self.trace_facts.may_repeat_passes,
+            has_computed_lengths=self.trace_facts.has_computed_lengths,
         )
 
     def _port_limits(self) -> PortLimits:

@@ -83,6 +83,7 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
                 ports.free_axes,
                 ports.fixed_parameters,
                 may_repeat_passes=ports.has_host_loop or not ports.text,
+                has_computed_lengths=ports.has_computed_lengths,
             ),
             ports.globals,
             ports.globals_name,

@@ -15,6 +15,7 @@ class TraceFacts(NamedTuple):
     fixed_parameters: frozenset[str] = frozenset()
     may_repeat_passes: bool = True
     """Whether a loop may pass over whole arrays more than once."""
+    has_computed_lengths: bool = False
 
     def tied_lengths(self, dims: DimMap) -> tuple[int | None, ...]:
         """For each length of the size, return the first that the ports tie it to, or None if fixed.

@@ -52,6 +52,10 @@ def as_reference_inputs(arrays: Sequence[HostInput], specs: Sequence[ArraySpec])
 
 @lru_cache(maxsize=64)
 def shapes_depend_on_values(operation: Operation) -> bool:
+    if any(
+        part.has_computed_lengths for part in (operation, *(s.operation for s in operation.stages))
+    ):
+        return True
     has_unknown_axis = any("?" in rule.axes for rule in shape_rule_of(operation).results)
     return has_unknown_axis and probes_for(operation).signature_depends_on_seed
 

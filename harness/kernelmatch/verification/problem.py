@@ -42,6 +42,8 @@ from kernelmatch.verification.tolerance.usual_draws import UsualDraws
 MEASURED_DESCRIPTION = "measured from the reference's own sensitivity to rounding"
 SLOW_CALL_SECONDS = 1.0
 """A reference that takes longer is called only once on the same inputs."""
+_DEAR_CALL_SECONDS = 0.2
+"""A reference that takes longer is rerun only as often as on large inputs."""
 MAX_UNCHECKED_SHARE = 0.01
 """If amplified rounding hides more of a result than this, the report says so."""
 _CHAOTIC_SHARE = 0.25
@@ -214,7 +216,10 @@ def solve_with_parameters(
         calls = cheap_calls(operation, arrays, parameters, seconds, resizer)
         expectations = estimated_expectations(operation, arrays, parameters, wanted, calls)
     else:
-        expectations = _measured_expectations(operation, arrays, parameters, band_rule, wanted)
+        is_dear = seconds > _DEAR_CALL_SECONDS
+        expectations = _measured_expectations(
+            operation, arrays, parameters, band_rule, wanted, is_dear
+        )
     return Problem(
         label,
         signature,
@@ -232,6 +237,7 @@ def _measured_expectations(
     parameters: Mapping[str, Any],
     band_rule: ShapeRule | None,
     wanted: tuple[Array, ...],
+    is_dear: bool,
 ) -> list[Expectation]:
     def run(arrays: Sequence[Array], parameters: Mapping[str, Any]) -> tuple[Array, ...]:
         return _evaluate_in_bands(operation, arrays, parameters, band_rule).results
@@ -248,11 +254,10 @@ def _measured_expectations(
     if steps > FEW_STEPS or (not arrays and (steps or is_discrete)):
         return amplified_expectations(operation, arrays, parameters, wanted)
     if operation.generators is None:
-        return measure_expectations(run, run_long, arrays, parameters, wanted)
+        return measure_expectations(run, run_long, arrays, parameters, wanted, is_dear=is_dear)
     draws = UsualDraws(run, arrays, parameters)
-    return measure_expectations(
-        draws.required(run), draws.required(run_long), arrays, parameters, wanted, draws.has_floats
-    )
+    runs = draws.required(run), draws.required(run_long)
+    return measure_expectations(*runs, arrays, parameters, wanted, draws.has_floats, is_dear)
 
 
 def _kept_long(drawn: Array) -> Any:

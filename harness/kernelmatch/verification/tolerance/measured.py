@@ -27,13 +27,16 @@ def measure_expectations(
     parameters: Mapping[str, Any],
     wanted: Results,
     draws: bool = False,
+    is_dear: bool = False,
 ) -> list[Expectation]:
     """Return an expectation for each of `wanted`, which `reference` gave for these inputs.
 
     `long_reference` computes the same, but does not round long doubles to float64 on the way.
     If it `draws` random numbers, it has floats to widen even where no input has.
     """
-    all_reruns = rerun_reference(reference, long_reference, arrays, parameters, wanted, draws)
+    all_reruns = rerun_reference(
+        reference, long_reference, arrays, parameters, wanted, draws, is_dear
+    )
     return [_expectation(*pair) for pair in zip(wanted, all_reruns, strict=True)]
 
 

@@ -62,17 +62,21 @@ def rerun_reference(
     parameters: Mapping[str, Any],
     wanted: Results,
     draws: bool = False,
+    is_dear: bool = False,
 ) -> Iterator[Reruns]:
-    """Yield the reruns of each result in `wanted`."""
+    """Yield the reruns of each result in `wanted`. If a call `is_dear`, there are fewer."""
     runner = _Rerunner(reference, arrays, parameters, wanted)
     nudge = min(NUDGE_EPSILONS * float(np.finfo(runner.precision).eps), _MAX_NUDGE)
     terms = runner.estimate_terms()
     precise = runner.in_more_precision(long_reference, terms, draws) or wanted
-    nudged = runner.moved_by(nudge)
+    nudged = runner.moved_by(nudge, max_pairs=1 + _RANDOM_PAIRS_IF_LARGE if is_dear else None)
     needs_steps = runner.precision.type in _DOUBLES and any(map(_is_float, wanted))
     stepped = runner.moved_by(_STEP, max_pairs=_STEPPED_PAIRS) if needs_steps else []
 
     def flat(results: Results, index: int) -> Array:
+        # Integers that were nudged as floats and came through would be truncated, as 0.99 is to 0.
+        if _is_float(results[index]) and not _is_float(wanted[index]):
+            results = wanted
         with np.errstate(all="ignore"):
             return results[index].reshape(-1).astype(wanted[index].dtype, copy=False)
 
