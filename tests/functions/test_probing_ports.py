@@ -1,11 +1,14 @@
 """Right ports pass whatever their guards and their data, and planted faults in them still fail."""
 
+from itertools import count
+
 import numba
 import numpy as np
 import pytest
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
+from kernelmatch.core.libraries import PORTED_BACKENDS
 from kernelmatch.core.plain_functions import is_text_argument
 from kernelmatch.functions.arguments import bind_examples
 from kernelmatch.functions.bounds_checks import with_bounds_checks
@@ -14,9 +17,10 @@ from kernelmatch.functions.wrapping import analyse_and_port
 from kernelmatch.verification import probe_sizes
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.evaluate import generate
+from kernelmatch.verification.guarded_buffers import GuardedBuffers
 from kernelmatch.verification.probes import probes_for
 from kernelmatch.verification.problem import UndecidedError, solve
-from kernelmatch.verification.verifier import WrongResultError, verify_probes
+from kernelmatch.verification.verifier import Verifier, WrongResultError, verify_probes
 
 RNG = np.random.default_rng(0)
 
@@ -241,6 +245,15 @@ def test_each_awkward_probe_shrinks_until_it_is_cheap(monkeypatch):
     assert (263, 1) not in sizes
 
 
+def test_one_length_that_stands_for_three_loops_gets_small_probes(monkeypatch):
+    operation = wrapped(lambda a: a @ a, RNG.random((100, 100)))[1]
+    monkeypatch.setattr(probe_sizes, "_call_seconds", lambda _, size: 1e-6 * size[0] ** 3)
+    probe_sizes._max_affordable_product.cache_clear()
+    probe_sizes._halved_until_cheap.cache_clear()
+    probes = probes_for(operation)
+    assert 8 < max([probes.ordinary_size, *probes.awkward_sizes])[0] <= 16
+
+
 def converge(x):
     while x.max() > 1e-3:
         x = x / 2
@@ -256,6 +269,65 @@ def per_element(x):
 def test_a_loop_without_a_count_is_known_to_repeat_its_passes(function, repeats):
     operation = wrapped(function, RNG.random(300))[1]
     assert (operation.step_counts, operation.may_repeat_passes) == ((), repeats)
+
+
+def flip_some(spins):
+    spins[::3] = -spins[::3]
+    return spins.mean()
+
+
+def test_integers_that_are_nudged_as_floats_get_no_allowance():
+    spins = RNG.choice([-1, 1], 300).astype(np.int8)
+    problem = solve(wrapped(flip_some, spins)[1], "spins", km.Inputs((spins,)))
+    mean, flipped = (expectation.wanted for expectation in problem.expectations)
+    assert problem.accepts([mean, flipped])
+    assert not problem.accepts([mean, np.zeros_like(flipped)])
+
+
+def bin_sums(bins, weights):
+    sums = np.zeros(8, weights.dtype)
+    np.add.at(sums, bins, weights)
+    return sums
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_in_a_new_order_in_each_call_is_no_race_but_a_lost_update_is(dtype):
+    arrays = RNG.integers(0, 8, 20_000), RNG.uniform(0.5, 1, 20_000).astype(dtype)
+    problem = solve(wrapped(bin_sums, *arrays)[1], "bins", km.Inputs(arrays))
+    backend, rng = open_backend("numpy"), np.random.default_rng(1)
+
+    def look_for_races(losing_call):
+        calls = count()
+
+        def kernel(out, bins, weights):
+            order = rng.permutation(bins.size)[int(next(calls) == losing_call) :]
+            out[...] = bin_sums(bins[order], weights[order])
+
+        verifier, buffers = Verifier(backend, kernel), GuardedBuffers(backend, problem)
+        verifier.check_many_calls(buffers, verifier.check(buffers))
+
+    look_for_races(losing_call=-1)
+    with pytest.raises(WrongResultError, match="race"):
+        look_for_races(losing_call=3)
+
+
+def above_one(x):
+    return x[x > 1]
+
+
+def counts(labels):
+    return np.bincount(labels)
+
+
+@pytest.mark.slow
+def test_apply_follows_a_length_that_the_data_decides(backend):
+    if backend.name not in PORTED_BACKENDS:
+        pytest.skip("it has no ports")
+    for scale in 1, 1, 0.01, 2:
+        x = scale * RNG.normal(size=100)
+        assert np.array_equal(km.apply(above_one, x, backend=backend.name), above_one(x))
+    for labels in RNG.integers(0, 10, 100), RNG.integers(0, 15, 100):
+        assert np.array_equal(km.apply(counts, labels, backend=backend.name), counts(labels))
 
 
 def test_a_word_is_text_unless_it_may_be_a_file(tmp_path):

@@ -174,7 +174,8 @@ class CheckedKernel:
             return np.array(array, order="C")
         shape, _, dtype = self._backend.arrays.layout_of(array)
         copy = np.empty(shape, dtype)
-        self._backend.download(copy, array)
+        if copy.size:  # An empty array may have no buffer.
+            self._backend.download(copy, array)
         return copy
 
 

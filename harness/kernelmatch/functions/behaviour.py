@@ -135,7 +135,7 @@ def observe(
     behaviour, first = _describe(name, function, arguments, call, updates)
     if not all(result.size for result in first):
         raise CallFailedError(
-            f"{name} has an empty result on these inputs, so nothing can be verified; start with others"
+            f"{name} has an empty result on these inputs, which verifies nothing; give others"
         )
     if repeat is None:
         return replace(behaviour, is_confirmed=False), first

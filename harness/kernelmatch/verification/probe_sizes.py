@@ -21,6 +21,8 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 6
 _ORDINARY_ELEMENTS = 4096
 _MAX_ELEMENTS = 1 << 17
 _MIN_ELEMENTS = 64
+_MIN_LENGTH = 8
+"""A size of one length may go down to this, since that length can stand for several axes."""
 _MAX_CALL_SECONDS = 0.01
 """Making the probes takes several hundred calls of the reference, in every worker."""
 _MAX_AWKWARD_SECONDS = 0.05
@@ -66,7 +68,7 @@ def _halved_until_cheap(operation: Operation, sizes: tuple[Size, ...]) -> list[S
 def _timed_halves(operation: Operation, size: Size) -> list[tuple[float, Size]]:
     """Return the cost of each half of the size, from the smallest up to the first that is dear."""
     halves = [size]
-    while math.prod(halves[0]) > _MIN_ELEMENTS:
+    while math.prod(halves[0]) > _least_product(len(size)):
         halves.insert(0, tuple(math.ceil(length / 2) for length in halves[0]))
     timed = []
     for half in halves:
@@ -75,6 +77,10 @@ def _timed_halves(operation: Operation, size: Size) -> list[tuple[float, Size]]:
         if seconds > _MAX_AWKWARD_SECONDS / 2:
             break
     return timed
+
+
+def _least_product(rank: int) -> int:
+    return _MIN_LENGTH if rank == 1 else _MIN_ELEMENTS
 
 
 def _largest_array(rule: ShapeRule, size: Size) -> int:
@@ -94,7 +100,7 @@ def _max_affordable_product(operation: Operation, rule: ShapeRule) -> float:
     last_product = _MAX_ELEMENTS if operation.step_counts else _ORDINARY_ELEMENTS
     if operation.axes:  # No probe is larger, and the real size may be just above it.
         last_product = min(last_product, math.prod(operation.reference_size))
-    size = (max(2, round(_MIN_ELEMENTS ** (1 / rank))),) * rank
+    size = (max(2, round(_least_product(rank) ** (1 / rank))),) * rank
     affordable = math.prod(size)
     while math.prod(size) <= last_product and _largest_array(rule, size) <= _MAX_ELEMENTS:
         # The first call may be slow only because it imports or compiles something.

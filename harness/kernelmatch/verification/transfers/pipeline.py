@@ -285,7 +285,7 @@ class TransferPipeline:
             if isinstance(result, np.generic):
                 self._backend.synchronize()  # No download will show when its buffers are free.
                 target[...] = result
-            else:
+            elif target.size:  # An empty selection may have no buffer.
                 self._transfers.download(target, result)
 
     def _new_host_array(self, spec: ArraySpec) -> Array:
