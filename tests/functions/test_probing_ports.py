@@ -90,7 +90,8 @@ def test_a_function_without_jitted_code_is_not_copied():
 
 
 def frames(x):
-    return np.dstack([x[i] * (i + 1) for i in range(len(x))])
+    first, *others = x
+    return first * sum(others)
 
 
 def test_an_axis_that_the_ports_fix_stays_fixed_in_their_probes():
