@@ -112,7 +112,7 @@ def table_misses(backend: str, attempts: dict[str, Attempt]) -> Iterator[str]:
         print(f"\n## {backend} is unavailable")
         return
     print(f"\n## {backend}, on {', '.join(sorted(devices)) or 'no device'}\n")
-    print("| function | status | host steps | borrowed | in one thread | seconds | reason |")
+    print("| function | status | host steps | borrowed | serial loops | seconds | reason |")
     print("|---|---|---|---|---|--:|---|")
     for name, own in outcomes.items():
         cells = [name, own.status, own.on_host, own.borrowed, own.serial]
@@ -128,7 +128,7 @@ def table_misses(backend: str, attempts: dict[str, Attempt]) -> Iterator[str]:
         print(f"- {count} of {len(outcomes)} are {label}{f' (target: {least})' if least else ''}.")
         if least and count < least:
             yield f"{backend}: {count} are {label}, and the target is {least}"
-    serial = sum(bool(own.serial) for own in on_device)
+    serial = sum("one thread" in own.serial for own in on_device)
     print(f"- Of those, {serial} run a loop in one thread, and {len(on_device) - serial} do not.")
 
 

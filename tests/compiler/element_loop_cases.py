@@ -197,6 +197,20 @@ def marking(x, n):
     return seen
 
 
+@kernels(1, 1, 2)
+def through_views(x, n):
+    flat, z = x.ravel(), np.zeros(x.shape, complex)
+    for k in range(flat.size):
+        if flat[k] < 0:
+            flat[k] = 0
+    for k in range(x.size):
+        z.T.flat[k] = k
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            z.imag[i, j] = x[i, j]
+    return z
+
+
 @kernels(1, 1)
 def red_then_black(x, n):
     for colour in range(2):
@@ -336,6 +350,13 @@ def stores_that_wrap(x, n):
     out = np.zeros(x.shape[1], np.uint8)
     for j in range(len(out)):
         out[j] = n[0, j] * 100 - 7 + int(64 * 2**-j)
+    return out
+
+
+def ranking_rows(x, n):
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        out[i] = np.argsort(x[i])[0] + 1
     return out
 
 

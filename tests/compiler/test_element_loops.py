@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from element_loop_cases import CASES, arguments, brightening, checking
+from element_loop_cases import CASES, arguments, brightening, checking, ranking_rows
 from porting_kit import needs_gpu_port, needs_port
 from three_ways import Traced, assert_same
 
@@ -76,6 +76,11 @@ def test_a_sum_that_wraps_only_if_the_pixel_wins_is_declined():
     assert_same(traced.port()(), traced.in_numpy())
     with pytest.raises(km.Unsupported, match="a Python int or a uint8"):
         traced.port()(pixels=np.arange(160, dtype=np.uint8))
+
+
+def test_a_loop_over_rows_that_stays_with_the_host_is_explained():
+    (text,) = PortSubject("mine", Traced(ranking_rows, **TRACED).trace).serial_loops.values()
+    assert text.endswith("from the host, one iteration at a time, since it has np.argsort in it")
 
 
 def test_a_long_loop_of_host_steps_is_refused():

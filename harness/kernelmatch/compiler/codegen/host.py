@@ -78,7 +78,10 @@ class HostWriter:
                 defined.update(_variables_set(step.statement))
             if isinstance(step, ControlFlow):
                 blocks = self._inner_blocks(step, allocated, defined)
-                lines += _control_flow(step.statement, *blocks)
+                lines += [
+                    *self._serial_note(step.statement),
+                    *_control_flow(step.statement, *blocks),
+                ]
             else:
                 lines += self._step(step)
         return lines
@@ -102,9 +105,8 @@ class HostWriter:
 
     def _step(self, step: Step) -> Lines:
         if isinstance(step, Launch):
-            reason = self._subject.serial_loops.get(step.kernel)
-            declaration = [f"km.serial_loop({quoted(reason)})"] if reason else []
-            return [*declaration, *self._library.launch(self._subject.elements[step.kernel], {})]
+            element = self._subject.elements[step.kernel]
+            return [*self._serial_note(step.kernel), *self._library.launch(element, {})]
         if isinstance(step, RaiseFault):
             return [f"raise_fault({self._library.download(step.status.name)}.flat[0])"]
         if isinstance(step, Swap):
@@ -138,6 +140,10 @@ class HostWriter:
         work = self._host_step(step.statement, step.buffers)
         head = f"with km.host_step({quoted(step.statement.label)}):"
         return [*filter(None, [self._library.synchronize]), head, *indented(work)]
+
+    def _serial_note(self, loop: object) -> Lines:
+        reason = self._subject.serial_loops.get(loop)
+        return [f"km.serial_loop({quoted(reason)})"] if reason else []
 
     def _error(self, fault: KernelFault) -> str:
         if fault.is_unsupported:

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from kernelmatch.compiler.ir.statements import Append
+from kernelmatch.compiler.ir.statements import Append, Loop, all_statements
 from kernelmatch.compiler.ir.values import Dtype
 from kernelmatch.compiler.kernels.element import ElementFunction, copy_kernel
 from kernelmatch.compiler.kernels.kernel import FusedKernel
@@ -77,13 +77,21 @@ class PortSubject:
         return self._partials[formal]
 
     @cached_property
-    def serial_loops(self) -> dict[FusedKernel | LoopKernel, str]:
-        """What the report says of each kernel that runs in one thread."""
-        loops = (k for k in self.schedule.kernels if isinstance(k, LoopKernel) and k.obstacle)
+    def serial_loops(self) -> dict[object, str]:
+        """What the report says of each loop in one thread, and each that the host steps through."""
+        kernels = (kernel for kernel in self.schedule.kernels if isinstance(kernel, LoopKernel))
+        loops = (own for own in all_statements(self.trace.program.body) if isinstance(own, Loop))
+        texts: dict[Loop | LoopKernel, str] = {
+            **{own: f"runs in one thread, since {own.obstacle}" for own in kernels},
+            **{
+                own: f"runs from the host, one iteration at a time, since it has {own.obstacle} in it"
+                for own in loops
+            },
+        }
         return {
-            loop: f"the loop at {location(self.trace.filename, loop.line)} runs in one thread, "
-            f"since {loop.obstacle}"
-            for loop in loops
+            loop: f"the loop at {location(self.trace.filename, loop.line)} {text}"
+            for loop, text in texts.items()
+            if loop.obstacle
         }
 
     def _origin(self, lines: set[int]) -> str:

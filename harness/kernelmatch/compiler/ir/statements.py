@@ -200,6 +200,8 @@ class Loop(Statement):
     """The loop ends if this holds once an iteration has handed on its values."""
     is_users: bool = True
     """Otherwise the compiler wrote it, for a scan or the like."""
+    obstacle: str = ""
+    """If it works on little at a time, and yet stays with the host, this is what it has in it."""
 
     @property
     def blocks(self) -> Sequence[Block]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, size_of, symbol
 from kernelmatch.compiler.ir.values import Value
-from kernelmatch.compiler.ir.window import Window
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.conversions import read_number
@@ -26,9 +25,7 @@ def for_each(shape: Shape, body: Callable[[Shape], Any], outer: Shape = ()) -> N
         run_loop(shape[0], lambda position: for_each(shape[1:], body, (*outer, position)))
 
 
-def element(array: TracedArray, index: Shape) -> TracedArray:
-    """Return a view of one element. The index must be in range, since nothing checks it."""
-    return TracedArray(array.contents, Window((), array.window.outward(index), ()))
+element = TracedArray.element
 
 
 def read_index(value: Value, wish: str, example: int = 0) -> Index:

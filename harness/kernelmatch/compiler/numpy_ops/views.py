@@ -230,9 +230,7 @@ class _FlatIndexer:
         return ravel(self._array).copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        elements = ravel(self._array).copy()
-        elements[key] = value
-        self._array[...] = reshape(elements, self._array.shape)
+        TracedArray(ReshapedContents(self._array, (size_of(self._array.lengths),)))[key] = value
 
 
 handles("flat")(_FlatIndexer)

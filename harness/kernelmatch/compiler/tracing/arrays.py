@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from kernelmatch.compiler.ir.index import ONE, Shape, size_of
+from kernelmatch.compiler.ir.index import ONE, Shape, flat_index, size_of, unravelled
 from kernelmatch.compiler.ir.values import BOOL, Dtype, Value
 from kernelmatch.compiler.ir.window import Window
 from kernelmatch.compiler.refusal import Refusal, users_frame
@@ -57,6 +57,9 @@ class ComplexPart:
         parts[self.name] = value
         self.base.write(build.apply("complex", self.base.dtype, *parts.values()))
 
+    def element(self, index: Shape) -> "ComplexPart":
+        return ComplexPart(self.base.element(index), self.name)
+
 
 class ReshapedContents:
     """The memory of a contiguous view, seen in another shape."""
@@ -69,6 +72,9 @@ class ReshapedContents:
 
     def write(self, value: Value) -> None:
         self.base.write(build.reshape(value, self.base.lengths))
+
+    def element(self, index: Shape) -> "TracedArray":
+        return self.base.element(unravelled(flat_index(index, self.shape), self.base.lengths))
 
 
 class TracedArray:
@@ -108,7 +114,14 @@ class TracedArray:
 
     def write(self, value: Value) -> None:
         """Replace its elements, which for a selection are those at full size."""
-        self.contents.write(build.update(self.contents.read(), self.window, value))
+        if self.window.shape or isinstance(self.contents, Contents):
+            self.contents.write(build.update(self.contents.read(), self.window, value))
+        else:  # A loop that writes one element at a time must not rewrite all the others.
+            self.contents.element(self.window.origin).write(build.broadcast_to(value, ()))
+
+    def element(self, index: Shape) -> "TracedArray":
+        """Return a view of one element. The index must be in range, since nothing checks it."""
+        return TracedArray(self.contents, Window((), self.window.outward(index), ()))
 
     def compact(self) -> None:
         """Turn a selection into an ordinary array. Its length is only known at run time."""

@@ -32,7 +32,7 @@ from kernelmatch.compiler.scheduling.kernel_loops.python_numbers import dtype_of
 from kernelmatch.compiler.scheduling.kernel_loops.thread_code import thread_code
 from kernelmatch.compiler.scheduling.kernel_loops.thread_values import LoopContext
 from kernelmatch.compiler.scheduling.sinking import can_sink
-from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, Recording
+from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, MAX_UNROLLED, Recording
 
 _LAUNCH, _THREADS = 300, 2**15
 _TYPICAL_LENGTH = 1024
@@ -48,6 +48,8 @@ class _Option(NamedTuple):
     time: float
     statement: KernelLoop | None = None
     obstacle: str = ""
+    """This is what keeps a loop that works on little at a time out of a kernel."""
+    is_over_elements: bool = False
 
 
 def move_loops_into_kernels(program: Program, rules: AccessRules, recording: Recording) -> None:
@@ -75,13 +77,16 @@ class _LoopChooser:
         for statement in [*block]:
             inner_repeats = repeats
             if isinstance(statement, Loop):
-                _, moved, obstacle = self._option(statement)
+                _, moved, obstacle, is_over_elements = self._option(statement)
                 if moved:
                     position = block.index(statement)
                     block[position : position + 1] = self._with_results(moved)
                     continue
                 inner_repeats *= self._example_iterations(statement)
-                if obstacle and inner_repeats > _MAX_HOST_ITERATIONS:
+                statement.obstacle = (
+                    obstacle if statement.is_users and inner_repeats > MAX_UNROLLED else ""
+                )
+                if obstacle and is_over_elements and inner_repeats > _MAX_HOST_ITERATIONS:
                     what = f"a loop over single elements with {obstacle} in it"
                     raise Refusal(
                         what, "do that for whole arrays, outside the loop", line=statement.line
@@ -120,7 +125,9 @@ class _LoopChooser:
             shared = self._shared(statement, nest)
         except NoKernelLoopError as error:
             is_copying = any(isinstance(own, Fetch) for own in nest.statements)
-            return _Option(on_host, None, "" if has_arrays or is_copying else str(error))
+            is_small = bool(shapes) and max(map(self._elements, shapes)) < _THREADS
+            obstacle = str(error) if is_small and not is_copying else ""
+            return _Option(on_host, None, obstacle, not has_arrays)
         if not shared.levels and (has_arrays or not nest.values):
             return _Option(on_host)
         threads = math.prod(self._length((own.stop - own.start), own.step) for own in shared.levels)
@@ -162,7 +169,7 @@ class _LoopChooser:
     def _length(self, length: Index, step: Index = ONE) -> float:
         unknown = dict.fromkeys((length.names | step.names) - self._typical.keys(), 1)
         count = length.at(self._typical | unknown) / (step.at(self._typical | unknown) or 1)
-        return max(_UNKNOWN_LENGTH if unknown else 1.0, float(count))
+        return _UNKNOWN_LENGTH if unknown and count < 2 else max(1.0, float(count))
 
     def _trips(self, loop: Loop) -> float:
         if not loop.range:

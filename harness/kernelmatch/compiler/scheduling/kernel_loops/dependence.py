@@ -79,12 +79,15 @@ def _are_apart(loop: tree.For, varying: set[str], early: MemoryAccess, late: Mem
 
     counters = {loop.counter: interval_of(loop), **dict(early.counters)}
     counters |= {f"{n}'": Interval(*map(in_later_iteration, own)) for n, own in late.counters}
-    pairs = zip(early.element.position, late.element.position, strict=True)
+    (firsts, lengths), (seconds, others) = early.element.axes, late.element.axes
+    if (len(lengths), lengths[1:]) != (len(others), others[1:]):  # Only one is a flat position.
+        firsts, seconds = early.element.position, late.element.position
+    pairs = zip(firsts, seconds, strict=True)
     gaps: Shape = tuple(in_later_iteration(second) - first for first, second in pairs)
     # A difference of two axes tells `d[i, j]` from `d[j, i]`, where j starts above i.
     gaps += tuple(one - other for one, other in combinations(gaps, 2))
-    lengths = [high - low + 1 for low, high in counters.values()]
-    positive = {str(n) for n in (_SKIPPED, stride, *lengths, *early.element.buffer.shape)}
+    counts = [high - low + 1 for low, high in counters.values()]
+    positive = {str(n) for n in (_SKIPPED, stride, *counts, *early.element.buffer.shape)}
     return any(
         is_never_negative(bound, positive) or is_never_negative(bound - stride + 1, positive)
         for gap in gaps

@@ -48,7 +48,7 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
             continue  # This is scratch space, which each iteration fills before it reads it.
         kinds = {part.reducer if len(part.names & every_part) == 1 else "" for part in parts}
         if kinds != {"add"} if parts[1:] else "" in kinds:
-            return serial(_carrying(number, code))
+            return serial(_carrying(number, code, any(part.is_used for part in parts)))
         reducers[number] = kinds.pop()
     body = loop.body
     for buffer, line in conflicts(loop, ignored).items():
@@ -66,12 +66,13 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
     return SharedLoop(levels, body, reducers)
 
 
-def _carrying(number: CarriedNumber, code: ThreadCode) -> str:
+def _carrying(number: CarriedNumber, code: ThreadCode, is_used_inside: bool) -> str:
     part = number.variable.parts[0]
     name = code.labels.get(part, (part.detail,))[0]
     is_ours = name == "value" or name.startswith(("is_same", "has_"))
     what = "a value" if is_ours else f"a value of {_users_name(name)}"
-    return f"line {number.line} leaves {what} that the next iteration needs"
+    user = "the next iteration" if is_used_inside else "later code"
+    return f"line {number.line} leaves {what} that {user} needs"
 
 
 def _users_name(name: str) -> str:
