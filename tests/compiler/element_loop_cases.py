@@ -204,11 +204,20 @@ def through_views(x, n):
         if flat[k] < 0:
             flat[k] = 0
     for k in range(x.size):
-        z.T.flat[k] = k
+        z.flat[k] = k
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
             z.imag[i, j] = x[i, j]
     return z
+
+
+@kernels(1)
+def selections_in_rows(x, n):
+    out = np.zeros(len(x))
+    for i, row in enumerate(x):
+        bright = row[row > 1]
+        out[i] = bright.mean() + bright.size if len(bright) else -1
+    return out
 
 
 @kernels(1, 1)

@@ -80,7 +80,7 @@ def test_a_sum_that_wraps_only_if_the_pixel_wins_is_declined():
 
 def test_a_loop_over_rows_that_stays_with_the_host_is_explained():
     (text,) = PortSubject("mine", Traced(ranking_rows, **TRACED).trace).serial_loops.values()
-    assert text.endswith("from the host, one iteration at a time, since it has np.argsort in it")
+    assert text.endswith("from the host, step by step, since it has np.argsort in it")
 
 
 def test_a_long_loop_of_host_steps_is_refused():

@@ -84,7 +84,7 @@ class PortSubject:
         texts: dict[Loop | LoopKernel, str] = {
             **{own: f"runs in one thread, since {own.obstacle}" for own in kernels},
             **{
-                own: f"runs from the host, one iteration at a time, since it has {own.obstacle} in it"
+                own: f"runs from the host, step by step, since it has {own.obstacle} in it"
                 for own in loops
             },
         }

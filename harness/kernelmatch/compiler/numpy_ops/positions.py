@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelmatch.compiler.ir.index import unravelled
+from kernelmatch.compiler.ir.index import Index, unravelled
 from kernelmatch.compiler.ir.values import BOOL, INT64, Value, gathered, placeholders
 from kernelmatch.compiler.numpy_ops.creation import as_shape, diagonal_offsets, positions_along
 from kernelmatch.compiler.numpy_ops.element_loops import leave_small_constants, read_index
@@ -14,9 +14,10 @@ from kernelmatch.compiler.numpy_ops.gathers import with_trailing_axes
 from kernelmatch.compiler.numpy_ops.scans import scan
 from kernelmatch.compiler.numpy_ops.scatters import flat, last_numbers
 from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import COMPACT, TracedArray, as_array
+from kernelmatch.compiler.tracing.arrays import COMPACT, COUNT, TracedArray, as_array
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
+from kernelmatch.core.arrays import Array
 
 
 class MaskPositions(tuple[Any, ...]):
@@ -32,17 +33,30 @@ class MaskPositions(tuple[Any, ...]):
         return TracedArray(self.mask) if is_unchanged and fits else None
 
 
+def _example_offsets(mask: Value) -> Array:
+    """A length whose example is 1 would be taken to broadcast, so there are at least two."""
+    offsets = np.flatnonzero(build.example_array(mask))
+    return offsets if offsets.size > 1 else np.zeros(2, INT64)
+
+
+@handles(COUNT)
+def _count(mask: Value) -> Index:
+    known = RECORDING.get().scope.known_items
+    if ("count", mask) not in known:
+        total = build.reduce("add", build.cast(flat(mask), INT64), (0,))
+        known["count", mask] = read_index(total, "selected", _example_offsets(mask).size)
+    count: Index = known["count", mask]
+    return count
+
+
 def _true_offsets(mask: Value) -> Value:
     known = RECORDING.get().scope.known_items
     if ("true offsets", mask) not in known:
-        flags = flat(mask)
-        ones, example = build.cast(flags, INT64), np.flatnonzero(build.example_array(mask))
-        # A length whose example is 1 would be taken to broadcast.
-        example = example if example.size > 1 else np.zeros(2, INT64)
-        count = read_index(build.reduce("add", ones, (0,)), "selected", example.size)
-        places = where(TracedArray(flags), TracedArray(scan("add", ones, 0)) - 1, -1)
-        known["true offsets", mask] = offsets = last_numbers(count, places.read())
+        count, flags, example = _count(mask), flat(mask), _example_offsets(mask)
+        ranks = TracedArray(scan("add", build.cast(flags, INT64), 0))
+        offsets = last_numbers(count, where(TracedArray(flags), ranks - 1, -1).read())
         build.set_example(offsets, lambda: example)
+        known["true offsets", mask] = offsets
     found: Value = known["true offsets", mask]
     return found
 

@@ -13,7 +13,7 @@ from kernelmatch.compiler.ir.window import Window
 from kernelmatch.compiler.refusal import Refusal, users_frame
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.contents import Contents, Unusable
-from kernelmatch.compiler.tracing.conversions import read_number
+from kernelmatch.compiler.tracing.conversions import index_of, read_number
 from kernelmatch.compiler.tracing.numbers import (
     NUMBERS,
     UNKNOWN_TEXT,
@@ -24,8 +24,8 @@ from kernelmatch.compiler.tracing.numbers import (
 from kernelmatch.compiler.tracing.recording import RECORDING, Retrace, current_line
 from kernelmatch.compiler.tracing.registry import NoKernelError, dispatch
 
-COMPACT = "compact"
-"""The handler under this key packs the elements that a mask selects."""
+COMPACT, COUNT = "compact", "count"
+"""The handlers under these keys pack the elements that a mask selects, and count them."""
 _METHODS_THAT_ARE_FUNCTIONS = """all any argmax argmin clip conj conjugate diagonal dot max mean min
     prod ravel repeat round squeeze std sum swapaxes take trace var"""
 
@@ -154,10 +154,14 @@ class TracedArray:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        for length in self.lengths:
+        lengths = self.window.shape
+        if self.selection:  # Counting its elements is much less work than packing them.
+            mask, end = self.selection.mask, len(lengths) - self.selection.trailing
+            lengths = (*lengths[: end - len(mask.shape)], dispatch(COUNT, mask), *lengths[end:])
+        for length in lengths:
             # A kernel takes a negative length as an empty one, which arithmetic on it would not.
             RECORDING.get().require(length)
-        return tuple(map(HostNumber.of_index, self.lengths))
+        return tuple(map(HostNumber.of_index, lengths))
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -176,7 +180,7 @@ class TracedArray:
 
     @property
     def size(self) -> Any:
-        return HostNumber.of_index(size_of(self.lengths)) if self.shape else 1
+        return HostNumber.of_index(size_of(map(index_of, self.shape)))
 
     @property
     def itemsize(self) -> int:
