@@ -6,6 +6,7 @@ levels of each loop kernel in its port, where `...` stands for the kernels that 
 
 import itertools
 import math
+from decimal import ROUND_HALF_UP, Decimal
 
 import numba
 import numpy as np
@@ -301,7 +302,16 @@ def joining_batches(x, n):
     return np.vstack(batches), np.hstack(pieces), batches[2]
 
 
+def with_computed_lengths(x, n, gain=2.5):
+    count = int(x.sum() % 5 + 2)
+    table = [[0.0 for _ in range(count)] for _ in range(len(n))]
+    for i in range(len(n)):
+        table[i][n[i] % count] = x[0, i]
+    return np.array(table) * int(Decimal(gain).quantize(Decimal(1), ROUND_HALF_UP))
+
+
 CALLING = (
+    with_computed_lengths,
     joining_lists,
     joining_batches,
     first_near_the_top,

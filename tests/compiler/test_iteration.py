@@ -105,6 +105,17 @@ def test_a_call_that_would_return_none_is_declined():
         traced.port()(traced.in_numpy(), x=-TRACED["x"])
 
 
+def test_a_host_step_may_follow_a_write_at_a_computed_position():
+    def marked(x, n):
+        marks = np.zeros(len(n))
+        for k in n:
+            marks[99 * int(k // 9)] += x[0, 0]
+        return np.spacing(marks) + 1
+
+    traced = Traced(marked, **TRACED)
+    assert_same(traced.port()(**SMALL), traced.in_numpy(**SMALL))
+
+
 def test_vectorize_is_declined_where_its_first_result_would_truncate_the_rest():
     def ramp(x):
         return np.vectorize(lambda value: 0 if value < 0 else value / 2)(x) * 1.0

@@ -1,6 +1,7 @@
 """Makes the IR's values. Equal values are one object, and moves of moves are joined."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -195,14 +196,18 @@ def example_array(value: Value) -> Array:
     def compute(root: Value) -> Array:
         for source in upstream([root], interpreter.arrays.__contains__):
             if source.is_stored and source not in interpreter.arrays:
-                example = recording.example_arrays[source]
-                example = example() if callable(example) else example
-                if example is None:
-                    example = np.ones([*map(recording.example, source.shape)], source.dtype)
-                example = example() if callable(example) else example
-                is_value = isinstance(example, Value)
-                interpreter.arrays[source] = compute(example) if is_value else example
+                interpreter.arrays[source] = stored_example(source)
         return interpreter.array(root)
+
+    def stored_example(source: Value) -> Any:
+        example = recording.example_arrays[source]
+        # The numbers that are only known at run time were made up, and may be out of range.
+        with suppress(IndexError):
+            while callable(example):
+                example = example()
+            if example is not None:
+                return compute(example) if isinstance(example, Value) else example
+        return np.ones([*map(recording.example, source.shape)], source.dtype)
 
     return compute(value)
 

@@ -105,7 +105,7 @@ class GrowingList:
         self._typical: dict[Any, Value] = {}
         self._record: Any = None
         self._block, self.depth = recording.scope.block, recording.scope.depth
-        self._is_read_in_block = False
+        self._outer_names, self._is_read_in_block = {*recording.runtime_names}, False
         self.holder: GrowingList | None = None
         """The list that has a copy of this one's items, which must then stay as they are."""
         self.nesting, self._is_slice = 1, False
@@ -165,7 +165,10 @@ class GrowingList:
         if (len(value.shape), value.dtype) != (len(typical.shape), typical.dtype):
             self.refuse()
         pairs = zip(value.shape, typical.shape, strict=True)
-        varies = [one != other or recording.is_runtime(one.names) for one, other in pairs]
+        varies = [
+            one != other or recording.is_runtime(one.names - self._outer_names)
+            for one, other in pairs
+        ]
         if any(varies[1:]) or (any(varies) and (field is not None or self.nesting > 1)):
             self.refuse()
         if self._lengths:

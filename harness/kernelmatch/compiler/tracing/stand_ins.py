@@ -197,6 +197,8 @@ class Hooks:
         if module.partition(".")[0] == "tqdm":  # A progress bar is output, like `print`.
             is_range = function.__name__ == "trange"
             return lambda *args, **_: STAND_INS[id(range)](*args) if is_range else args[0]
+        if module in ("decimal", "fractions"):  # These take only Python's own numbers.
+            return lambda *args, **kwargs: function(*map(_real_number, args), **kwargs)
         if function is next and RECORDING.get().scope.depth:
             raise Refusal(*ITERATOR_REFUSAL)
         return self._python_callee(function)
@@ -252,6 +254,10 @@ class Hooks:
             state.restore()
             recording.roll_back(start)
         return record_host_step(function, *args, **kwargs)
+
+
+def _real_number(item: Any) -> Any:
+    return item.fixed() if isinstance(item, HostNumber) else item
 
 
 def _is_third_party(function: FunctionType) -> bool:
