@@ -53,22 +53,33 @@ def shrunk(value: Any) -> Any:
     return round(SHRUNK_ABOVE * (value / SHRUNK_ABOVE) ** (1 / 3))
 
 
-def verify(args: argparse.Namespace, name: str) -> km.Run:
-    """Make the arguments as NPBench does, and verify the function's ports on them."""
-    info = json.loads((args.checkout / "bench_info" / f"{name}.json").read_text())["benchmark"]
-    stem = args.checkout / "npbench" / "benchmarks" / info["relative_path"] / info["module_name"]
-    values = info["parameters"][args.preset]
-    if args.shrink:
+def names_in(checkout: Path) -> list[str]:
+    return sorted(path.stem for path in checkout.glob("bench_info/*.json"))
+
+
+def problem(
+    checkout: Path, name: str, preset: str, shrinks: bool = False
+) -> tuple[str, str, tuple[Any, ...]]:
+    """Return a function's file and name, and its arguments as NPBench makes them."""
+    info = json.loads((checkout / "bench_info" / f"{name}.json").read_text())["benchmark"]
+    stem = checkout / "npbench" / "benchmarks" / info["relative_path"] / info["module_name"]
+    values = info["parameters"][preset]
+    if shrinks:
         values = {key: shrunk(value) for key, value in values.items()}
     if init := info.get("init"):
         initialise = runpy.run_path(f"{stem}.py")[init["func_name"]]
         made = initialise(*(values[key] for key in init["input_args"]))
         names = init["output_args"]
         values |= zip(names, made if len(names) > 1 else [made], strict=True)
+    return f"{stem}_numpy.py", info["func_name"], tuple(values[key] for key in info["input_args"])
+
+
+def verify(args: argparse.Namespace, name: str) -> km.Run:
+    file, function, inputs = problem(args.checkout, name, args.preset, args.shrink)
     with warnings.catch_warnings(action="ignore"):  # The table names the backends that are missing.
         return km.verify(
-            f"{stem}_numpy.py:{info['func_name']}",
-            inputs=tuple(values[key] for key in info["input_args"]),
+            f"{file}:{function}",
+            inputs=inputs,
             backends=args.backends,
             implementations="ported",
             timeout=args.timeout,
@@ -145,7 +156,7 @@ def parsed_arguments() -> argparse.Namespace:
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_intermixed_args()
     args.backends = args.backends or [*MIN_VERIFIED]
-    known = sorted(path.stem for path in args.checkout.glob("bench_info/*.json"))
+    known = names_in(args.checkout)
     if not known:
         parser.error(f"{args.checkout} has no bench_info/*.json; give a clone of spcl/npbench")
     if unknown := [name for name in args.names if name not in known]:

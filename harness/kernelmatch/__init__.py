@@ -13,6 +13,7 @@ from kernelmatch.core.forks import watch_forks
 if TYPE_CHECKING:
     from kernelmatch.api import Run, load, run, tune, verify
     from kernelmatch.applying.apply_arrays import apply
+    from kernelmatch.backends.cuda.graphs import CudaGraphs
     from kernelmatch.backends.cupy_backend.nvrtc import cupy_module
     from kernelmatch.backends.routines import library_routines
     from kernelmatch.core.call_log import borrowed, host_step, serial_loop
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from kernelmatch.core.definitions import Device, FileInfo, Inputs, Kernel
 
 __all__ = [
+    "CudaGraphs",
     "Device",
     "FileInfo",
     "Inputs",
@@ -53,6 +55,7 @@ _LAZY_MODULES = {
     "chain": "core.chain",
     **dict.fromkeys(("borrowed", "host_step", "serial_loop"), "core.call_log"),
     "library_routines": "backends.routines",
+    "CudaGraphs": "backends.cuda.graphs",
     "cupy_module": "backends.cupy_backend.nvrtc",
     **dict.fromkeys(("Device", "FileInfo", "Inputs", "Kernel"), "core.definitions"),
     **dict.fromkeys(("dataset", "implementation", "operation"), "core.decorators"),

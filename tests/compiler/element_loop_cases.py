@@ -29,6 +29,32 @@ def stencil(x, n):
 
 
 @kernels(2)
+def counting_with_while(x, n):
+    out, i = np.zeros_like(x), 0
+    while i < len(x):
+        j = x.shape[1] - 1
+        while j > 0:
+            ahead = 1
+            while ahead <= 5 and j + ahead < x.shape[1]:
+                out[i, j] += x[i, j + ahead] / ahead
+                ahead += 1
+            out[i, j] -= ahead
+            j -= 1
+        i += 1
+    return out * i
+
+
+@kernels(0)
+def while_whose_limit_moves(x, n):
+    out, i, limit = np.zeros(len(x)), 0, len(x)
+    while i < limit:
+        out[i] = x[i, 0]
+        limit -= 1
+        i += 1
+    return out * i
+
+
+@kernels(2)
 def periodic_time_loop(x, n):
     rows, columns = x.shape
     for _ in range(5):

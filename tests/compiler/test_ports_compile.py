@@ -16,6 +16,11 @@ from random_expressions import PARAMETERS, expressions, source_of, special_input
 from three_ways import Traced
 
 
+def _without_graphs(launch, *details):
+    queue = SimpleNamespace(launch=launch, flush=lambda: None, end_iteration=lambda: None)
+    return SimpleNamespace(queue=lambda: queue)
+
+
 @pytest.fixture(params=["pycuda", "cupy", "numba-cuda"])
 def dry_run(request, monkeypatch):
     """Gives the PTX of each module that a function's port compiles."""
@@ -35,6 +40,7 @@ def dry_run(request, monkeypatch):
     fake.install(session, monkeypatch)
     library = SimpleNamespace(call=lambda *args, **options: None)  # The fakes have no memory.
     monkeypatch.setattr("kernelmatch.library_routines", lambda *args, **options: library)
+    monkeypatch.setattr("kernelmatch.CudaGraphs", _without_graphs)
 
     def run(function, arrays, **parameters):
         traced = Traced(function, *arrays, **parameters)

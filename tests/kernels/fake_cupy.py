@@ -38,7 +38,8 @@ class RawFunction:
     def __init__(self, session, entry):
         self._session, self._entry = session, entry
 
-    def __call__(self, grid, block, args, *, shared_mem=0):
+    def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
+        require(stream is None, "work goes on the default stream")
         require(type(grid) is type(block) is tuple, "CuPy takes the grid and the block as tuples")
         # An array goes as its address, and a Python number as int64 or float64.
         dtypes = [np.intp if isinstance(a, np.ndarray) else np.asarray(a).dtype for a in args]
@@ -77,6 +78,7 @@ def _cuda_namespace(session):
 
     return SimpleNamespace(
         Module=partial(CompiledModule, session),
+        Stream=lambda non_blocking: SimpleNamespace(ptr=1),
         get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
         # No real card has this capability, so nothing cached here is ever loaded on one.
         Device=lambda: SimpleNamespace(compute_capability="fake"),

@@ -119,6 +119,7 @@ def install(session, patch):
         patch.setattr(module, "get_current_device", lambda: card)
     patch.setattr(cuda, "jit", jit)
     patch.setattr(cuda, "synchronize", lambda: None)
+    patch.setattr(cuda, "stream", lambda: 1)
     patch.setattr(cuda, "to_device", to_device)
     patch.setattr(cuda, "device_array", DeviceArray)
     patch.setattr(driver, "device_memset", memset)

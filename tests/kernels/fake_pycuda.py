@@ -67,6 +67,10 @@ class Function:
         dtypes = [np.dtype(f"{'f' if c in 'fd' else 'i'}{struct.calcsize(c)}") for c in codes]
         self._launch(dtypes, grid, block, shared_size)
 
+    def prepared_async_call(self, grid, block, stream, *args):
+        require(stream is None, "work goes on the default stream")
+        self.prepared_call(grid, block, *args)
+
     def set_attribute(self, attribute, value):
         assert attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._entry.allow_shared(value)
@@ -98,6 +102,7 @@ def install(session, patch):
         "compiler": SimpleNamespace(SourceModule=SourceModule),
         "gpuarray": SimpleNamespace(empty=GPUArray, zeros=GPUArray, to_gpu=to_device),
         "driver": SimpleNamespace(
+            Stream=lambda: SimpleNamespace(handle=1),
             Context=SimpleNamespace(synchronize=lambda: None),
             function_attribute=SimpleNamespace(
                 MAX_DYNAMIC_SHARED_SIZE_BYTES=MAX_DYNAMIC_SHARED_SIZE_BYTES

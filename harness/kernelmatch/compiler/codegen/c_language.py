@@ -1,8 +1,7 @@
 """CUDA C and OpenCL C. A complex array is an array of real numbers, twice as long."""
 
-import textwrap
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from kernelmatch.compiler.codegen.language import (
     applied,
     infix,
 )
-from kernelmatch.compiler.codegen.layout import Lines, indented
+from kernelmatch.compiler.codegen.layout import Lines, dedented, indented
 from kernelmatch.compiler.ir.index import ONE, Atom, Index, symbol
-from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.ir.values import BOOL, INT64, Dtype
 from kernelmatch.compiler.kernels import statements as tree
 from kernelmatch.compiler.kernels.expressions import Element, Node, part_dtypes
 from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
@@ -56,7 +55,7 @@ class CudaC(Language):
 
     both, either, comment_mark = "&&", "||", "//"
     builtins: ClassVar = {
-        "thread": "(idx_t)blockIdx.x * blockDim.x + threadIdx.x",
+        "thread": "({index})blockIdx.x * blockDim.x + threadIdx.x",
         "lane": "threadIdx.x",
         "block": "blockIdx.x",
     }
@@ -69,9 +68,20 @@ class CudaC(Language):
     global_mark, shared_mark, stored_bool = "", "__shared__ ", "unsigned char"
     fast_functions: tuple[str, ...] = ("asinh",)
 
+    restrict = "__restrict__"
+
+    def __init__(self, index_type: str = "idx_t") -> None:
+        self._index_type = index_type
+
+    def with_wide_index(self) -> Self:
+        return type(self)(self.type(INT64))
+
+    def builtin(self, name: str) -> str:
+        return self.builtins[name].format(index=self._index_type)
+
     def type(self, dtype: Dtype | None) -> str:
         if dtype is None:
-            return "idx_t"
+            return self._index_type
         if dtype.kind in "iu":
             names = self.integers if dtype.kind == "i" else self.unsigned
             return names[dtype.itemsize.bit_length() - 1]
@@ -203,17 +213,22 @@ class CudaC(Language):
             return [f"for (int {name} = {start}; {name} > 0; {name} /= 2) {{"]
         advance = f"++{name}" if loop.step == ONE else f"{name} += {self.index(loop.step)}"
         test = f"{name} {'>' if loop.kind == 'falling' else '<'} {self.index(loop.stop)}"
-        head = self.with_line(f"for (idx_t {name} = {start}; {test}; {advance}) {{", loop.line)
+        head = self.with_line(
+            f"for ({self._index_type} {name} = {start}; {test}; {advance}) {{", loop.line
+        )
         return ["#pragma unroll", *head] if loop.kind == "unrolled" else head
 
-    def _formal(self, formal: Formal) -> str:
+    def _formal(self, formal: Formal, is_restricted: bool) -> str:
         if not (formal.is_array and formal.dtype):
             return f"{self.type(formal.dtype)} {formal.name}"
         kind = self.stored_bool if formal.dtype == BOOL else self.type(part_dtypes(formal.dtype)[0])
-        return f"{self.global_mark}{'' if formal.is_written else 'const '}{kind} *{formal.name}"
+        name = f"{self.restrict} {formal.name}" if is_restricted else formal.name
+        return f"{self.global_mark}{'' if formal.is_written else 'const '}{kind} *{name}"
 
     def function(self, function: KernelFunction) -> Lines:
-        formals, results = [*map(self._formal, function.formals)], function.results
+        results = function.results
+        # A kernel takes each buffer once, so that none of its pointers is another's alias.
+        formals = [self._formal(formal, is_restricted=not results) for formal in function.formals]
         if len(results) == 1:
             kind, end = self.type(results[0][0].dtype), [f"return {self.text(results[0][1])};"]
         else:
@@ -242,7 +257,7 @@ class OpenclC(CudaC):
     not_a_number, infinity = "NAN", "INFINITY"
     helper_mark, kernel_mark = "static inline", "__kernel"
     global_mark, shared_mark, stored_bool = "__global ", "__local ", "uchar"
-    fast_functions = ()
+    fast_functions, restrict = (), "restrict"
 
     def _atomic(self, operation: str, dtype: Dtype, place: str, value: str) -> str:
         if dtype.kind == "f":
@@ -255,4 +270,4 @@ class OpenclC(CudaC):
         texts = [_WIDE_ATOMICS] if any(name.endswith("64") for name in dtypes) else []
         for name, fields in _FLOAT_ATOMICS.items():
             texts += [_ATOMIC_ADD.format(**fields)] if name in dtypes else []
-        return [textwrap.dedent(text).strip().splitlines() for text in texts]
+        return [*map(dedented, texts)]

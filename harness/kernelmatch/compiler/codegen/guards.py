@@ -43,7 +43,7 @@ def unpacking(trace: Trace, schedule: Schedule) -> Lines:
 
 
 def standard_imports(lines: Iterable[str]) -> Lines:
-    used = re.findall(r"(?<![\w.])(functools|math|time)\.[a-z]", "\n".join(lines))
+    used = re.findall(r"(?<![\w.])(functools|math|operator|time)\.[a-z]", "\n".join(lines))
     return [f"import {module}" for module in sorted(set(used))]
 
 

@@ -1,6 +1,7 @@
 """The Python that runs a schedule: allocations, launches, loops, branches and host steps."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Protocol
 
 from kernelmatch.compiler.codegen.guards import requiring
@@ -41,6 +42,7 @@ class LibraryCalls(Protocol):
     """How one library does what the host's code needs."""
 
     synchronize: str
+    has_queue: bool
 
     def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
         """Run a kernel. `renamed` has Python for the arguments that go by other names."""
@@ -62,13 +64,18 @@ class HostWriter:
         }
 
     def lines(self) -> Lines:
-        return self._block(self._subject.schedule.steps, set(self._uploaded), set())
+        steps = self._subject.schedule.steps
+        lines = self._block(steps, set(self._uploaded), set())
+        return lines if steps and _waits_for_launches(steps[-1]) else lines + self._queue("flush")
+
+    def _queue(self, method: str) -> Lines:
+        return [f"queue.{method}()"] if self._library.has_queue else []
 
     def _block(self, steps: list[Step], allocated: set[DeviceBuffer], defined: set[str]) -> Lines:
         """Write the steps. Each buffer is taken as early as its size is known, so outside loops."""
         lines, allocated, defined = [], set(allocated), set(defined)
         runtime_names = self._subject.recording.runtime_names
-        for step in steps:
+        for previous, step in pairwise([None, *steps]):
             for buffer in buffers_in([step]):
                 is_known = size_of(buffer.shape).names & runtime_names <= defined
                 if buffer.is_scratch and is_known and buffer not in allocated:
@@ -76,12 +83,15 @@ class HostWriter:
                     lines.append(self._allocation(buffer))
             if isinstance(step, HostStatement | ControlFlow):
                 defined.update(_variables_set(step.statement))
+            # With a flush before it, a loop's batches are the same each time that it runs.
+            is_loop = isinstance(step, ControlFlow) and isinstance(step.statement, Loop)
+            if (is_loop or _waits_for_launches(step)) and not _waits_for_launches(previous):
+                lines += self._queue("flush")
             if isinstance(step, ControlFlow):
-                blocks = self._inner_blocks(step, allocated, defined)
-                lines += [
-                    *self._serial_note(step.statement),
-                    *_control_flow(step.statement, *blocks),
-                ]
+                first, second = self._inner_blocks(step, allocated, defined)
+                second += self._queue("end_iteration") if is_loop else []
+                lines += self._serial_note(step.statement)
+                lines += _control_flow(step.statement, first, second)
             else:
                 lines += self._step(step)
         return lines
@@ -181,6 +191,11 @@ class HostWriter:
             yield f"{buffers[target].name} = upload({source}, {len(target.shape)}, {dtype})"
             if target.variables & step.lengths:
                 yield f"{as_tuple(map(str, target.shape))} = {source}.shape"
+
+
+def _waits_for_launches(step: Step | None) -> bool:
+    is_on_host = isinstance(step, HostStatement) and isinstance(step.statement, Read | HostStep)
+    return is_on_host or isinstance(step, RaiseFault)
 
 
 def _on_line(statement: Statement) -> str:

@@ -62,6 +62,9 @@ class Language(ABC):
         """Return what must come before the functions, for statements that the language lacks."""
         return []
 
+    def builtin(self, name: str) -> str:
+        return self.builtins[name]
+
     def index(self, index: Index) -> str:
         return str(index)
 
@@ -80,7 +83,7 @@ class Language(ABC):
             case "variable":
                 return CodeExpr(node.detail)
             case "builtin":
-                return CodeExpr(self.builtins[node.detail], SUM)
+                return CodeExpr(self.builtin(node.detail), SUM)
             case "index":
                 text = self.index(node.detail)
                 return CodeExpr(text, ATOM if text.isidentifier() or text.isdigit() else SUM)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 WIDTH = 100
@@ -14,6 +15,10 @@ _LONGEST_BARE_TARGETS = 60
 
 def indented(lines: Iterable[str]) -> Lines:
     return [f"    {line}" if line else "" for line in lines]
+
+
+def dedented(text: str) -> Lines:
+    return textwrap.dedent(text).strip().splitlines()
 
 
 def paragraphs(*groups: Lines, gap: int = 1) -> Lines:

@@ -1,20 +1,19 @@
 """What each library needs in order to compile a port's kernels and to launch them."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from kernelmatch.compiler.codegen.c_language import CudaC, OpenclC
-from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, paragraphs
+from kernelmatch.compiler.codegen.layout import Lines, as_tuple, dedented, indented, paragraphs
 from kernelmatch.compiler.codegen.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.compiler.codegen.port_writer import PortWriter, substituted
 from kernelmatch.compiler.codegen.subject import KernelWork, PortSubject
 from kernelmatch.compiler.ir.index import Index, size_of
-from kernelmatch.compiler.ir.values import names_in
+from kernelmatch.compiler.ir.values import INT64, names_in
 from kernelmatch.compiler.kernels.cpu import CpuKernel
 from kernelmatch.compiler.kernels.gpu import GpuKernel
 from kernelmatch.compiler.kernels.loop_functions import CpuLoop, GpuLoop, LoopFunction
 from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
-from kernelmatch.compiler.scheduling.steps import buffers_in
 
 _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 
@@ -22,7 +21,11 @@ _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 class GpuPortWriter(PortWriter):
     """A port whose kernels are launched on a grid of blocks."""
 
-    max_workers = 2**18
+    max_workers = 2**20
+    launching: str
+    """This defines `launch`, which takes a kernel, its blocks, its arrays and its numbers."""
+    graph_support = ""
+    """This defines `graphs`, if the library can have CUDA graphs."""
 
     def __init__(self, subject: PortSubject) -> None:
         super().__init__(subject)
@@ -31,9 +34,7 @@ class GpuPortWriter(PortWriter):
             for own in self.elements
         }
         self.scratch_count += sum(len(kernel.partials) for kernel in self._kernels.values())
-
-    @abstractmethod
-    def call(self, name: str, blocks: str, arguments: list[str]) -> str: ...
+        self.has_queue = bool(self.graph_support) and subject.repeats_launches
 
     def tuned(self) -> list[str]:
         if not self.elements:
@@ -42,80 +43,126 @@ class GpuPortWriter(PortWriter):
         return ["threads", "strip"] if has_strip else ["threads"]
 
     def own_functions(self, element: KernelWork) -> list[KernelFunction]:
-        return [launch.function for launch in self._kernels[element].launches]
+        return self._kernels[element].functions
+
+    def definitions(self) -> list[Lines]:
+        helpers = self.launching, self.graph_support if self.has_queue else ""
+        return [*self.compiled_kernels(), *map(dedented, helpers)]
+
+    def compiled_kernels(self) -> list[Lines]:
+        return self.rendered_functions()
+
+    def preparation(self) -> Lines:
+        return ["queue = graphs.queue()"] if self.has_queue else []
+
+    def kernel_named(self, name: str) -> str:
+        return name
+
+    def index_type(self, element: KernelWork) -> str:
+        """Return Python for the NumPy type of a kernel's indices."""
+        return "np.int64"
 
     def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
         kernel = self._kernels[element]
-        blocks = substituted(kernel.launches[0].blocks, renamed)
-        lines = [*([f"lanes = {kernel.lanes}"] if kernel.lanes else []), f"blocks = {blocks}"]
-        may_be_empty = self.subject.recording.is_runtime(names_in(blocks))
+        lines = [f"{name} = {substituted(own, renamed)}" for name, own in kernel.grid.items()]
         partials = {own.name: self.subject.partials_name(own.name) for own in kernel.partials}
         for own in kernel.partials:
             assert own.dtype
-            size, name = "max(blocks, 1)" if may_be_empty else "blocks", partials[own.name]
-            lines.append(f'{name} = scratch("{name}", {size}, {numpy_type(own.dtype)})')
-        first, *finish = (
-            self.call(
-                function.name,
-                "1" if position else "blocks",
-                [self.argument(formal, {**renamed, **partials}) for formal in function.formals],
-            )
-            for position, (function, _) in enumerate(kernel.launches)
-        )
-        return [*lines, *(["if blocks:", f"    {first}"] if may_be_empty else [first]), *finish]
+            name = partials[own.name]
+            lines.append(f'{name} = scratch("{name}", blocks, {numpy_type(own.dtype)})')
+
+        def call(function: KernelFunction, blocks: str) -> str:
+            arrays, numbers = [], []
+            for formal in function.formals:
+                source = self.argument(formal, {**renamed, **partials})
+                source = source if formal.dtype else f"{self.index_type(element)}({source})"
+                (arrays if formal.is_array else numbers).append(source)
+            arguments = self.kernel_named(function.name), blocks, *map(as_tuple, (arrays, numbers))
+            return f"{'queue.' if self.has_queue else ''}launch({', '.join(arguments)})"
+
+        first, *finish = kernel.functions
+        if finish:
+            return [*lines, call(first, "blocks"), "if blocks > 1:", f"    {call(finish[0], '1')}"]
+        if self.subject.recording.is_runtime(names_in(" ".join(lines))):
+            return [*lines, "if blocks:", f"    {call(first, 'blocks')}"]
+        return [*lines, call(first, "blocks")]
 
 
 class CPortWriter(GpuPortWriter):
     """A port whose kernels are in C, and are compiled for the narrowest index that will do."""
 
-    wide_index = "long long"
+    language: CudaC
 
     @abstractmethod
     def compile(self) -> Lines:
         """Return the lines that compile `header + code`."""
 
-    def get_function(self, name: str) -> str:
-        return f'module.get_function("{name}")'
+    @abstractmethod
+    def get_function(self, name: str, types: list[str]) -> str:
+        """Return Python that takes a kernel from what was compiled. An array's type is None."""
 
-    def _sizes(self) -> list[Index] | None:
-        """Return the sizes that an index may reach, or None if the index must be wide."""
-        schedule = self.subject.schedule
-        shapes = [buffer.shape for buffer in buffers_in(schedule.steps)]
-        shapes += [kernel.shape for kernel in schedule.kernels]
-        sizes = [*dict.fromkeys(size_of(shape) for shape in shapes)]
-        is_runtime = any(self.subject.recording.is_runtime(size.names) for size in sizes)
-        is_runtime |= any(isinstance(own, LoopFunction) for own in self.elements)
-        is_large = any(not size.terms and size.constant >= 2**30 for size in sizes)
-        return None if is_runtime or is_large else [size for size in sizes if size.terms]
+    def _sizes(self, element: KernelWork) -> list[Index]:
+        """Return the sizes that a kernel's indices may reach."""
+        kernel = element.kernel
+        if element in self.subject.copiers.values():
+            return [size_of(buffer.shape) for buffer in self.subject.copied_buffers]
+        buffers = [*kernel.read_buffers, *kernel.written_buffers]
+        return [size_of(shape) for shape in (kernel.shape, *(own.shape for own in buffers))]
+
+    def _is_wide(self, element: KernelWork) -> bool:
+        """Return whether the arguments' shapes leave open how large a kernel's indices get."""
+        return isinstance(element, LoopFunction) or any(
+            self.subject.recording.is_runtime(size.names) or size.constant >= 2**30
+            for size in self._sizes(element)
+        )
+
+    def index_type(self, element: KernelWork) -> str:
+        return "np.int64" if self._is_wide(element) else "index"
+
+    def language_of(self, element: KernelWork) -> CudaC:
+        return self.language.with_wide_index() if self._is_wide(element) else self.language
+
+    def kernel_named(self, name: str) -> str:
+        return f'kernels["{name}"]'
 
     def preparation(self) -> Lines:
-        sizes = self._sizes()
-        index = "np.int64" if sizes is None else "np.int32"
+        narrow = (own for own in self.elements if not self._is_wide(own))
+        sizes = [*dict.fromkeys(size for own in narrow for size in self._sizes(own) if size.terms)]
+        index = "np.int32"
         if sizes:
             largest = f"max({', '.join(map(str, sizes))})" if sizes[1:] else sizes[0]
             index += f" if {largest} < 2**30 else np.int64"
-        return [f"index = {index}", "kernels = build(index)"]
+        return [f"index = {index}", "kernels = build(index)", *super().preparation()]
 
     def warm_up(self) -> Lines:
-        return ["build(np.int64)" if self._sizes() is None else "build(np.int32)"]
-
-    def argument(self, formal: Formal, renamed: Mapping[str, str]) -> str:
-        source = super().argument(formal, renamed)
-        return source if formal.dtype else f"index({source})"
+        return ["build(np.int32)"]
 
     def preamble(self) -> list[Lines]:
         return []
 
-    def definitions(self) -> list[Lines]:
+    def _getting_functions(self) -> Iterator[str]:
+        for element in self.elements:
+            for function in self.own_functions(element):
+                types = [
+                    "None"
+                    if own.is_array
+                    else numpy_type(own.dtype)
+                    if own.dtype
+                    else self.index_type(element)
+                    for own in function.formals
+                ]
+                yield f'"{function.name}": {self.get_function(function.name, types)},'
+
+    def compiled_kernels(self) -> list[Lines]:
         source = paragraphs(*self.preamble(), *self.rendered_functions())
         constants = ", ".join(f"{name} = {{{name}}}" for name in self.tuned())
-        names = [function.name for own in self.elements for function in self.own_functions(own)]
+        wide_index = self.language.type(INT64)
         build = [
-            f"header = f\"typedef {{'int' if index is np.int32 else '{self.wide_index}'}} idx_t;\"",
+            f"header = f\"typedef {{'int' if index is np.int32 else '{wide_index}'}} idx_t;\"",
             f'header += f"enum {{{{ {constants} }}}};"',
             *self.compile(),
             "return {",
-            *(f'    "{name}": {self.get_function(name)},' for name in names),
+            *indented(self._getting_functions()),
             "}",
         ]
         code = ['code = """', *indented(source), '"""']
@@ -128,6 +175,15 @@ class PycudaWriter(CPortWriter):
     backend, language, allocation = "pycuda", CudaC(), "gpuarray.empty(size, dtype)"
     to_device, to_host = "gpuarray.to_gpu({})", "{}.get()"
     synchronize = "driver.Context.synchronize()"
+    launching = """
+        def launch(kernel, blocks, arrays, numbers, stream=None):
+            addresses = [array.ptr for array in arrays]
+            kernel.prepared_async_call((blocks, 1), (threads, 1, 1), stream, *addresses, *numbers)
+    """
+    graph_support = """
+        stream = driver.Stream()
+        graphs = km.CudaGraphs(launch, operator.attrgetter("ptr"), stream, stream.handle)
+    """
 
     def imports(self, text: str) -> Lines:
         used = ", ".join(module for module in ("driver", "gpuarray") if f"{module}." in text)
@@ -142,10 +198,9 @@ class PycudaWriter(CPortWriter):
             "module = SourceModule(header + code, options=options)",
         ]
 
-    def call(self, name: str, blocks: str, arguments: list[str]) -> str:
-        return (
-            f'kernels["{name}"]({", ".join(arguments)}, block=(threads, 1, 1), grid=({blocks}, 1))'
-        )
+    def get_function(self, name: str, types: list[str]) -> str:
+        codes = ", ".join('"P"' if own == "None" else own for own in types)
+        return f'module.get_function("{name}").prepare([{codes}])'
 
 
 class CupyWriter(CPortWriter):
@@ -154,6 +209,14 @@ class CupyWriter(CPortWriter):
     backend, language, allocation = "cupy", CudaC(), "cupy.empty(size, dtype)"
     to_device, to_host = "cupy.asarray({})", "cupy.asnumpy({})"
     synchronize = "cupy.cuda.get_current_stream().synchronize()"
+    launching = """
+        def launch(kernel, blocks, arrays, numbers, stream=None):
+            kernel((blocks,), (threads,), arrays + numbers, stream=stream)
+    """
+    graph_support = """
+        stream = cupy.cuda.Stream(non_blocking=True)
+        graphs = km.CudaGraphs(launch, operator.attrgetter("data.ptr"), stream, stream.ptr)
+    """
 
     def imports(self, text: str) -> Lines:
         return ["import cupy"] if "cupy." in text else []
@@ -165,17 +228,26 @@ class CupyWriter(CPortWriter):
             'module = km.cupy_module(header + code, options=["--fmad=false"])',
         ]
 
-    def call(self, name: str, blocks: str, arguments: list[str]) -> str:
-        return f'kernels["{name}"](({blocks},), (threads,), {as_tuple(arguments)})'
+    def get_function(self, name: str, types: list[str]) -> str:
+        return f'module.get_function("{name}")'
 
 
 class PyopenclWriter(CPortWriter):
     """The port for PyOpenCL."""
 
-    backend, language, wide_index = "pyopencl", OpenclC(), "long"
+    backend, language = "pyopencl", OpenclC()
     allocation = "cl.array.empty(device.queue, size, dtype)"
     to_device, to_host = "cl.array.to_device(device.queue, {})", "{}.get()"
     synchronize = "device.queue.finish()"
+    launching = """
+        def prepared(kernel, types):
+            kernel.set_scalar_arg_dtypes(types)
+            return kernel
+
+        def launch(kernel, blocks, arrays, numbers):
+            buffers = [array.data for array in arrays]
+            kernel(device.queue, (blocks * threads,), (threads,), *buffers, *numbers)
+    """
 
     def imports(self, text: str) -> Lines:
         return ["import pyopencl as cl", *(["import pyopencl.array"] if "cl.array" in text else [])]
@@ -210,16 +282,8 @@ class PyopenclWriter(CPortWriter):
     def compile(self) -> Lines:
         return ["program = cl.Program(device.context, header + code).build(options)"]
 
-    def get_function(self, name: str) -> str:
-        return f"program.{name}"
-
-    def argument(self, formal: Formal, renamed: Mapping[str, str]) -> str:
-        source = super().argument(formal, renamed)
-        return f"{source}.data" if formal.is_array else source
-
-    def call(self, name: str, blocks: str, arguments: list[str]) -> str:
-        items = "threads" if blocks == "1" else f"threads * {blocks}"
-        return f'kernels["{name}"](device.queue, ({items},), (threads,), {", ".join(arguments)})'
+    def get_function(self, name: str, types: list[str]) -> str:
+        return f"prepared(program.{name}, [{', '.join(types)}])"
 
 
 class NumbaCudaWriter(GpuPortWriter):
@@ -228,13 +292,20 @@ class NumbaCudaWriter(GpuPortWriter):
     backend, language = "numba-cuda", NumbaCudaPython()
     allocation, synchronize = "cuda.device_array(size, dtype)", "cuda.synchronize()"
     to_device, to_host = "cuda.to_device({})", "{}.copy_to_host()"
+    launching = """
+        def launch(kernel, blocks, arrays, numbers, stream=0):
+            kernel[blocks, threads, stream](*arrays, *numbers)
+    """
+    graph_support = """
+        stream = cuda.stream()
+        graphs = km.CudaGraphs(
+            launch, operator.attrgetter("device_ctypes_pointer.value"), stream, int(stream)
+        )
+    """
 
     def imports(self, text: str) -> Lines:
         libdevice = ["from numba.cuda import libdevice"] if "libdevice." in text else []
         return ["from numba import cuda", *libdevice]
-
-    def call(self, name: str, blocks: str, arguments: list[str]) -> str:
-        return f"{name}[{blocks}, threads]({', '.join(arguments)})"
 
 
 class NumbaCpuWriter(PortWriter):

@@ -1,7 +1,6 @@
 """One library's port, as a function with `@km.implementation`. `libraries.py` has each kind."""
 
 import re
-import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -9,7 +8,14 @@ from functools import cached_property
 from kernelmatch.compiler.codegen import guards
 from kernelmatch.compiler.codegen.host import HostWriter
 from kernelmatch.compiler.codegen.language import Language
-from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, paragraphs, quoted
+from kernelmatch.compiler.codegen.layout import (
+    Lines,
+    as_tuple,
+    dedented,
+    indented,
+    paragraphs,
+    quoted,
+)
 from kernelmatch.compiler.codegen.library_calls import opening_library
 from kernelmatch.compiler.codegen.numba_language import numpy_type
 from kernelmatch.compiler.codegen.subject import KernelWork, PortSubject
@@ -70,6 +76,9 @@ class PortWriter(ABC):
     max_workers: int
     """At most so many threads, or chunks on a CPU, share the iterations of a loop."""
 
+    has_queue = False
+    """Whether launches wait in `queue`, which must be flushed before anything needs their work."""
+
     def __init__(self, subject: PortSubject) -> None:
         self.subject = subject
         self.elements: list[KernelWork] = [*subject.elements.values(), *subject.copiers.values()]
@@ -104,13 +113,16 @@ class PortWriter(ABC):
         return self.to_host.format(buffer)
 
     def rendered_functions(self) -> list[Lines]:
-        functions = []
-        for own in self.elements:
-            functions += [own.function] if isinstance(own, ElementFunction) else []
-            functions += self.own_functions(own)
-        called = routines(functions, self.language.fast_functions)
-        rendered = map(self.language.function, (*called, *functions))
-        return [*self.language.support(functions), *rendered]
+        functions, rendered = [], []
+        for element in self.elements:
+            inner = [element.function] if isinstance(element, ElementFunction) else []
+            functions += (own := [*inner, *self.own_functions(element)])
+            rendered += map(self.language_of(element).function, own)
+        called = map(self.language.function, routines(functions, self.language.fast_functions))
+        return [*self.language.support(functions), *called, *rendered]
+
+    def language_of(self, element: KernelWork) -> Language:
+        return self.language
 
     def argument(self, formal: Formal, renamed: Mapping[str, str]) -> str:
         source = substituted(formal.source or formal.name, renamed)
@@ -140,7 +152,7 @@ class PortWriter(ABC):
             "uploaded": self.to_device.format("flat"),
         }
         used = (text for name, text in _HELPERS.items() if name in self.numbers_used)
-        helpers = [textwrap.dedent(text).strip().format(**fields).splitlines() for text in used]
+        helpers = [dedented(text.format(**fields)) for text in used]
         if "raise_fault" in self.numbers_used:
             helpers.append(HostWriter(self.subject, self).fault_raiser())
         if "max_workers" in self.numbers_used:

@@ -4,15 +4,16 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from kernelmatch.compiler.ir.statements import Append, Loop, all_statements
-from kernelmatch.compiler.ir.values import Dtype
+from kernelmatch.compiler.ir.statements import Append, Assign, Loop, all_statements
+from kernelmatch.compiler.ir.values import Dtype, names_in
 from kernelmatch.compiler.kernels.element import ElementFunction, copy_kernel
+from kernelmatch.compiler.kernels.expressions import DeviceBuffer
 from kernelmatch.compiler.kernels.kernel import FusedKernel
 from kernelmatch.compiler.kernels.loop_functions import LoopFunction
 from kernelmatch.compiler.kernels.loop_kernel import LoopKernel
 from kernelmatch.compiler.refusal import location
 from kernelmatch.compiler.scheduling.scheduler import schedule
-from kernelmatch.compiler.scheduling.steps import DeviceCopy, all_steps
+from kernelmatch.compiler.scheduling.steps import ControlFlow, DeviceCopy, Launch, all_steps
 from kernelmatch.compiler.tracing.trace import Trace
 
 KernelWork = ElementFunction | LoopFunction
@@ -45,13 +46,17 @@ class PortSubject:
         return found
 
     @cached_property
-    def copiers(self) -> dict[Dtype, ElementFunction]:
-        """A kernel that copies an array, for each dtype that is copied."""
+    def copied_buffers(self) -> list[DeviceBuffer]:
         steps = (
             step
             for step in all_steps(self.schedule.steps)
             if isinstance(step, DeviceCopy) or isinstance(getattr(step, "statement", None), Append)
         )
+        return [buffer for step in steps for buffer in step.reads]
+
+    @cached_property
+    def copiers(self) -> dict[Dtype, ElementFunction]:
+        """A kernel that copies an array, for each dtype that is copied."""
         return {
             dtype: ElementFunction(
                 copy_kernel(dtype),
@@ -59,7 +64,7 @@ class PortSubject:
                 {"length": 1},
                 "",
             )
-            for dtype in dict.fromkeys(buffer.dtype for step in steps for buffer in step.reads)
+            for dtype in dict.fromkeys(buffer.dtype for buffer in self.copied_buffers)
         }
 
     @cached_property
@@ -69,6 +74,24 @@ class PortSubject:
         nodes = (node for kernel in kernels for node in kernel.nodes)
         has_arithmetic = any(node.op not in ("load", "constant") for node in nodes)
         return has_arithmetic or any(isinstance(k, LoopKernel) or k.reductions for k in kernels)
+
+    @cached_property
+    def repeats_launches(self) -> bool:
+        """Whether some loop of the host's makes mostly the same launches in each iteration."""
+        loops = (step for step in all_steps(self.schedule.steps) if isinstance(step, ControlFlow))
+        return any(self._is_repeating(step) for step in loops if isinstance(step.statement, Loop))
+
+    def _is_repeating(self, loop: ControlFlow) -> bool:
+        assert isinstance(loop.statement, Loop)
+        varying = {phi.target for phi in loop.statement.phis if not phi.is_array}
+        varying.update(loop.statement.range[:1] if loop.statement.range else ())
+        for statement in all_statements([loop.statement]):
+            if isinstance(statement, Assign) and names_in(statement.source) & varying:
+                varying.add(statement.name)
+        launches = (step for step in all_steps([loop]) if isinstance(step, Launch))
+        formals = [self.elements[step.kernel].kernel_formals for step in launches]
+        sources = (" ".join(formal.source or formal.name for formal in own) for own in formals)
+        return 2 * sum(not names_in(own) & varying for own in sources) > len(formals)
 
     def partials_name(self, formal: str) -> str:
         """Return the host's variable for a reduction's partial results."""

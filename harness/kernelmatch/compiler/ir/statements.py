@@ -224,6 +224,8 @@ class KernelLoop(Statement):
     """The arrays that it gives, and that nothing uses."""
     workers: str = ""
     """The host's variable for the number of threads that share the iterations."""
+    obstacle: str = ""
+    """If a loop of the user's runs in one thread, this says why."""
 
 
 @dataclass

@@ -5,7 +5,6 @@ It finishes loading before it stores, since a compiler may not move a load above
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, size_of, symbol, unravelled
 from kernelmatch.compiler.kernels.element import Accumulators, ElementFunction
@@ -31,19 +30,14 @@ TUNING_SPACE = {"threads": [256, 64, 128, 512], "strip": [4, 1, 2, 8]}
 one element, too few bytes are usually in flight to fill a GPU's memory bus."""
 THREADS, STRIP = symbol("threads"), symbol("strip")
 _THREAD, _FIRST, _LANE, _LANES, _K = map(symbol, ("thread", "first", "lane", "lanes", "k"))
-_STRIPS_REDUCED = 8
+_MAX_STRIPS_REDUCED = 8
 """A thread adds up few strips, so that a float32 sum stays as accurate as NumPy's pairwise one."""
+_MIN_BLOCKS = 1024
+"""A large GPU runs about this many blocks at once, so a reduction gives up none below that."""
 _TERMS_IN_CHUNK = 128
 """For the same reason, a thread of a group adds its terms in chunks."""
 _MAX_RESULTS_IN_STRIP = 8
 """More results for each element of a strip would not fit in the registers."""
-
-
-class GpuLaunch(NamedTuple):
-    """A kernel, and Python for the number of its blocks."""
-
-    function: KernelFunction
-    blocks: str
 
 
 class GpuKernel:
@@ -60,37 +54,41 @@ class GpuKernel:
         self._reduced = self._sums.variables("reduced")
         self.partials = [] if kernel.is_grouped else self._sums.named("partials")
         """A reduction of the whole box needs these arrays, with an item for each block."""
-        self.lanes = ""
-        """This is Python for the number of threads in a group, if the kernel has groups."""
-        if kernel.is_grouped:
-            terms = size_of(kernel.shape[kernel.kept :])
-            self.lanes = f"min(threads, 1 << ({terms.grouped} // 8).bit_length())"
-        self.launches = self._launches()
+        self.grid: dict[str, str] = {}
+        """This has Python for `blocks`, and for the variables before it that shape the launch."""
+        self.functions = self._functions()
+        """A second one combines the blocks' partial results, if there are several blocks."""
 
-    def _launches(self) -> list[GpuLaunch]:
+    def _functions(self) -> list[KernelFunction]:
         element, kernel = self._element, self._element.kernel
         name, formals = f"{element.name}_kernel", element.kernel_formals
         if kernel.is_grouped:
-            function = KernelFunction(name, [*formals, Formal("lanes")], self._grouped())
-            return [
-                GpuLaunch(
-                    function, _ceiling(size_of(kernel.shape[: kernel.kept]) * _LANES, THREADS)
-                )
-            ]
+            groups, terms = (
+                size_of(kernel.shape[: kernel.kept]),
+                size_of(kernel.shape[kernel.kept :]),
+            )
+            most = "threads"
+            if kernel.has_neighbouring_groups:  # Up to 8 groups share a read, if there are plenty.
+                most += f" >> min(3, ({groups.grouped} // {_MIN_BLOCKS // 4}).bit_length())"
+            self.grid["lanes"] = f"min({most}, 1 << ({(terms - 1).grouped} // 8).bit_length())"
+            self.grid["blocks"] = _ceiling(groups * _LANES, THREADS)
+            return [KernelFunction(name, [*formals, Formal("lanes")], self._grouped())]
+        self.grid["blocks"] = self._blocks(THREADS)
         if not kernel.reductions:
-            function = KernelFunction(name, formals, self._strip_of_thread(builtin("thread")))
-            return [GpuLaunch(function, self._blocks(THREADS))]
+            return [KernelFunction(name, formals, self._strip_of_thread(builtin("thread")))]
+        self.grid = {
+            "groups": self.grid["blocks"],
+            "chunks": f"min({_MAX_STRIPS_REDUCED}, groups // {_MIN_BLOCKS} + 1)",
+            "blocks": "max(1, (groups + chunks - 1) // chunks)",
+        }
         targets = {reduction.target.buffer.name for reduction in kernel.reductions}
         partials = [own._replace(is_array=True, is_written=True) for own in self.partials]
-        first = [*partials, *(formal for formal in formals if formal.name not in targets)]
+        first = [*partials, *formals, Formal("chunks"), Formal("blocks")]
         second = [formal for formal in formals if formal.name in targets]
         second += [*(own._replace(is_written=False) for own in partials), Formal("blocks")]
         return [
-            GpuLaunch(
-                KernelFunction(name, first, self._partial_results()),
-                self._blocks(THREADS * _STRIPS_REDUCED),
-            ),
-            GpuLaunch(KernelFunction(f"{element.name}_finish", second, self._finish()), "1"),
+            KernelFunction(name, first, self._partial_results()),
+            KernelFunction(f"{element.name}_finish", second, self._finish()),
         ]
 
     def _blocks(self, threads: Index) -> str:
@@ -185,12 +183,14 @@ class GpuKernel:
             work = If(holds(element.shape[0] - 1 - symbol(element.axes[0])), [work])
         return [start, *self._position(), work]
 
-    def _in_block(self, gather: Body, lanes: Index, member: Index) -> tuple[Body, list[Node]]:
-        """Gather into `reduced`, and combine those of `lanes` threads in pairs."""
+    def _in_block(
+        self, gather: Body, lanes: Index, member: Index, spacing: Index = ONE
+    ) -> tuple[Body, list[Node]]:
+        """Gather into `reduced`, and combine in pairs those of `lanes` threads, `spacing` apart."""
         shared, gap = self._sums.named("shared"), symbol("gap")
         own, other = (
             [item(a.name, r.dtype, at) for a, r in zip(shared, self._reduced, strict=True)]
-            for at in (_LANE, _LANE + gap)
+            for at in (_LANE, _LANE + gap * spacing)
         )
         level: Body = [Barrier(), If(holds(gap - 1 - member), self._sums.add(own, other))]
         return [
@@ -203,15 +203,15 @@ class GpuKernel:
         ], own
 
     def _partial_results(self) -> Body:
-        block = symbol("group")
-        thread = (block * _STRIPS_REDUCED + symbol("chunk")) * THREADS + _LANE
-        strips = For(
-            "chunk", ZERO, Index.of(_STRIPS_REDUCED), self._strip_of_thread(index_node(thread))
-        )
+        block, chunks = symbol("group"), symbol("chunks")
+        thread = (block * chunks + symbol("chunk")) * THREADS + _LANE
+        strips = For("chunk", ZERO, chunks, self._strip_of_thread(index_node(thread)))
         body, totals = self._in_block(
             [declare_index("group", builtin("block")), strips], THREADS, _LANE
         )
-        return [*body, If(holds(-_LANE), [*map(SetVariable, self._partials_at(block), totals)])]
+        partials: Body = [*map(SetVariable, self._partials_at(block), totals)]
+        store = If(holds(symbol("blocks") - 2), partials, self._sums.stores(totals))
+        return [*body, If(holds(-_LANE), [store])]
 
     def _partials_at(self, position: Index) -> list[Node]:
         return [
@@ -227,7 +227,7 @@ class GpuKernel:
         return [*body, If(holds(-_LANE), self._sums.stores(totals))]
 
     def _grouped(self) -> Body:
-        """Give each reduction `lanes` neighbouring threads, which read neighbouring terms."""
+        """Give each reduction `lanes` threads, placed so that neighbours read side by side."""
         element, kept = self._element, self._element.kernel.kept
         group, member, term = symbol("group"), symbol("member"), symbol("term")
         groups, terms = size_of(element.shape[:kept]), size_of(element.shape[kept:])
@@ -247,14 +247,21 @@ class GpuKernel:
             ),
             *self._sums.add(self._reduced, chunk),
         ]
+        place: dict[str, Index | Node] = {"thread": builtin("thread")}
+        if element.kernel.has_neighbouring_groups:
+            spacing = symbol("spacing")
+            place["spacing"] = THREADS // _LANES
+            place["group"] = _THREAD // THREADS * spacing + _LANE % spacing
+            place["member"] = _LANE // spacing
+        else:
+            spacing = ONE
+            place |= {"group": _THREAD // _LANES, "member": _THREAD % _LANES}
         gather: Body = [
-            declare_index("thread", builtin("thread")),
-            declare_index("group", _THREAD // _LANES),
-            declare_index("member", _THREAD % _LANES),
+            *map(declare_index, place, place.values()),
             *outer,
             If(holds(groups - 1 - group), [For("first", member, terms, add_terms, span)]),
         ]
-        body, totals = self._in_block(gather, _LANES, member)
+        body, totals = self._in_block(gather, _LANES, member, spacing)
         return [*body, If(holds(-member, groups - 1 - group), self._sums.stores(totals))]
 
 

@@ -70,6 +70,15 @@ class FusedKernel:
         return bool(self.reductions and self.kept)
 
     @cached_property
+    def has_neighbouring_groups(self) -> bool:
+        """Whether neighbours in memory mostly go to different reductions, as in `vector @ a`."""
+        axes = axis_names(len(self.shape))
+        offsets = [load.detail[0].offset for load in self.loads]
+        large = [own for own in offsets if {axes[self.kept - 1], axes[-1]} <= own.names]
+        across, along = (sum(own.slope(axes[n]) == 1 for own in large) for n in (self.kept - 1, -1))
+        return across > along
+
+    @cached_property
     def own_loads(self) -> list[Node]:
         """The loads whose offset is the thread's own position in the box."""
         return [load for load in self.loads if self.is_own(load.detail[0])]

@@ -12,7 +12,6 @@ from kernelmatch.compiler.kernels.body import BodyWriter, Known, assigned_togeth
 from kernelmatch.compiler.kernels.cpu import in_parallel
 from kernelmatch.compiler.kernels.element import number_name
 from kernelmatch.compiler.kernels.expressions import Node
-from kernelmatch.compiler.kernels.gpu import GpuLaunch
 from kernelmatch.compiler.kernels.loop_kernel import WORKER, LoopKernel, count_of
 from kernelmatch.compiler.kernels.statements import Body, Formal, KernelFunction, declare_index
 from kernelmatch.compiler.naming import Namespace
@@ -32,15 +31,15 @@ class LoopFunction:
         own = tree.names_set_in([*kernel.before, *kernel.levels, *kernel.body])
         used = {name for node in kernel.nodes for index in node.indices for name in index.names}
         lengths = [name for name in examples if name in (used - own) | {kernel.workers}]
-        self.formals = [Formal(b.name, b.dtype, True, b in written) for b in buffers]
-        self.formals += map(Formal, lengths)
-        self._names = Namespace([*(formal.name for formal in self.formals), *own])
+        self.kernel_formals = [Formal(b.name, b.dtype, True, b in written) for b in buffers]
+        self.kernel_formals += map(Formal, lengths)
+        self._names = Namespace([*(formal.name for formal in self.kernel_formals), *own])
         self._known: Known = {}
         for node in (node for node in kernel.nodes if node.op == "number"):
             formal = Formal(
                 self._names.fresh(number_name(*node.detail)), node.dtype, source=node.detail[0]
             )
-            self.formals.append(formal)
+            self.kernel_formals.append(formal)
             self._known[node] = expr.variable(formal.name, node.dtype)
         self.counts = [self._count(level) for level in kernel.levels]
         self.before, self.body, self.after = map(
@@ -51,8 +50,8 @@ class LoopFunction:
             self.before.insert(0, tree.If(has_failed, [tree.Jump("return")]))
 
     def _count(self, level: tree.For) -> Index:
-        self.formals.append(Formal(self._names.fresh("count"), source=count_of(level)))
-        return symbol(self.formals[-1].name)
+        self.kernel_formals.append(Formal(self._names.fresh("count"), source=count_of(level)))
+        return symbol(self.kernel_formals[-1].name)
 
     def counters(self, positions: Sequence[Index], first_level: int = 0) -> Body:
         """Declare the counters of the parallel loops, given how far each has got."""
@@ -124,7 +123,7 @@ class LoopFunction:
 class GpuLoop:
     """The launch of a loop kernel. Neighbouring threads take neighbouring iterations."""
 
-    has_strip, lanes = False, ""
+    has_strip = False
 
     def __init__(self, loop: LoopFunction) -> None:
         workers, body = symbol(loop.kernel.workers), loop.body
@@ -138,8 +137,10 @@ class GpuLoop:
             *body,
             *loop.after,
         ]
-        function = KernelFunction(f"{loop.name}_kernel", loop.formals, work, comment=loop.comment)
-        self.launches = [GpuLaunch(function, f"({workers} + threads - 1) // threads")]
+        function = KernelFunction(
+            f"{loop.name}_kernel", loop.kernel_formals, work, comment=loop.comment
+        )
+        self.functions, self.grid = [function], {"blocks": f"({workers} + threads - 1) // threads"}
         self.partials: list[Formal] = []
 
 
@@ -147,7 +148,7 @@ class CpuLoop:
     """The functions for a loop kernel. A worker takes one run of iterations, row by row."""
 
     def __init__(self, loop: LoopFunction) -> None:
-        workers, formals = symbol(loop.kernel.workers), [Formal("worker"), *loop.formals]
+        workers, formals = symbol(loop.kernel.workers), [Formal("worker"), *loop.kernel_formals]
         work = [
             *loop.before,
             *(self._run(loop, workers) if loop.counts else loop.body),
@@ -155,7 +156,7 @@ class CpuLoop:
         ]
         chunk = KernelFunction(f"{loop.name}_chunk", formals, work, comment=loop.comment)
         arguments = (
-            expr.variable(name, BOOL) for name in ("chunk", *(f.name for f in loop.formals))
+            expr.variable(name, BOOL) for name in ("chunk", *(f.name for f in loop.kernel_formals))
         )
         call = tree.CallFunction(chunk.name, tuple(arguments), ())
         has_atomics = any(isinstance(own, tree.Accumulate) for own in loop.kernel.instructions)
@@ -163,7 +164,10 @@ class CpuLoop:
         all_workers = (
             tree.For("chunk", ZERO, workers, [call]) if is_serial else in_parallel(workers, [call])
         )
-        self.functions = [chunk, KernelFunction(f"{loop.name}_kernel", loop.formals, [all_workers])]
+        self.functions = [
+            chunk,
+            KernelFunction(f"{loop.name}_kernel", loop.kernel_formals, [all_workers]),
+        ]
 
     def _run(self, loop: LoopFunction, workers: Index) -> Body:
         *outer, width = loop.counts

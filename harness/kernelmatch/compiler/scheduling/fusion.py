@@ -88,7 +88,11 @@ class Fuser:
 
     def kernel(self, values: list[Value]) -> FusedKernel:
         """Lower the values together, so that none loads another from its buffer."""
-        lowering = Lowering(self._rules, lambda v: None if v in values else self._buffer_of(v))
+        # By the time that an update in place runs, the old array has become the result.
+        updated = {value.operands[0]: value for value in values if value in self._in_place}
+        lowering = Lowering(
+            self._rules, lambda v: None if v in values else self._buffer_of(updated.get(v, v))
+        )
         stores, reductions, kept = [], [], []
         for value in values:
             domain, source, indices = self._rules.iteration(value, value in self._in_place)

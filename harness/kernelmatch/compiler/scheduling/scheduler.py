@@ -33,6 +33,7 @@ from kernelmatch.compiler.scheduling.accesses import AccessRules
 from kernelmatch.compiler.scheduling.buffers import resolve_transfers, shared_memory
 from kernelmatch.compiler.scheduling.fault_checks import with_fault_checks
 from kernelmatch.compiler.scheduling.fusion import Fuser
+from kernelmatch.compiler.scheduling.in_place import staged_parts
 from kernelmatch.compiler.scheduling.kernel_loops.choice import move_loops_into_kernels
 from kernelmatch.compiler.scheduling.kernel_loops.launches import loop_steps
 from kernelmatch.compiler.scheduling.placement import Placement
@@ -144,6 +145,7 @@ class _Scheduler:
         self._deliveries: dict[Hashable, dict[DeviceBuffer, Value]] = defaultdict(dict)
         """For each point at which values are handed on, the copy that each buffer is to get."""
         self._blocks: dict[int, tuple[Block, int]] = {}
+        self._place_loop_outputs()
         self._survey(program.body, 0)
         self._deliver_results()
 
@@ -151,10 +153,8 @@ class _Scheduler:
         required = {v for s in all_statements(program.body) for v in _taken_by_host(s)}
         required |= {*self._positions, *self._in_place}
         required.update(program.outputs.values() if program.handed_back else ())
-        for value in self._in_place:
-            old, new = value.operands
-            # By the time that the kernel runs, the old array has become the result.
-            required |= {old, new} if old in rules.needed_for(new) else {old}
+        required.update(value.operands[0] for value in self._in_place)
+        required.update(staged_parts(self._in_place, values, {*_roots(program)}, rules))
         placement = Placement(rules, self._segment_of, self._loop_depth_of)
         for block, depth in self._blocks.values():
             for loop in (statement for statement in block if isinstance(statement, KernelLoop)):
@@ -165,19 +165,28 @@ class _Scheduler:
         self._stored = stored | {value for value in values if placement.is_loaded(value)}
         self._pending: dict[int, list[Value]] = defaultdict(list)
         self._transfers = {point: self._settle(point) for point in [*self._deliveries]}
-        for value in sorted(stored & self._stored, key=self._position_of):
+        for value in sorted(stored & self._stored, key=lambda v: (self._position_of(v), v.order)):
             self._pending[id(value.block)].append(value)
         self._fuser = Fuser(rules, self._buffer_to_load, self._in_place, program.inputs)
 
     def steps(self) -> list[Step]:
         return self._block_steps(self._program.body)
 
+    def _place_loop_outputs(self) -> None:
+        """Let a loop in a kernel work in the output that it fills, which saves a copy."""
+        program = self._program
+        loops = (own for own in program.body if isinstance(own, KernelLoop))
+        filled = {phi.target for loop in loops for phi in loop.phis if phi.first}
+        for buffer, value in zip(self.outputs, program.outputs.values(), strict=True):
+            if value in filled and not (program.handed_back or self._is_dynamic(value)):
+                self.buffers.setdefault(value, buffer)
+
     def _survey(self, block: Block, loop_depth: int) -> None:
         """Note the blocks that the host runs, and what their loops and branches hand on."""
         self._blocks[id(block)] = block, loop_depth
         for statement in block:
             for phi in _array_phis(statement):
-                buffer = self.buffers[phi.target] = self._scratch(phi.target)
+                buffer = self._buffer_of(phi.target)
                 if isinstance(statement, Branch):
                     self._deliver(id(statement.then), buffer, phi.first, statement.then)
                     self._deliver(id(statement.otherwise), buffer, phi.second, statement.otherwise)
@@ -227,7 +236,9 @@ class _Scheduler:
         borrowed = {s.result for s in self._program.body if isinstance(s, LibraryCall)}
         for target, copy in self._deliveries[point].items():
             (value,) = copy.operands
-            if value in self._stored and not (target in staged and value.op is Op.INPUT):
+            if self.buffers.get(value) is target and target in self.outputs:
+                self._stored.remove(copy)
+            elif value in self._stored and not (target in staged and value.op is Op.INPUT):
                 self._stored.remove(copy)
                 is_fixed = value.is_stored and value not in borrowed
                 is_free = not (is_fixed or value in self.buffers or value in self._in_place)

@@ -1,6 +1,8 @@
 """What the bounds of a kept loop say about its iterations, its checks and its parameters."""
 
-from kernelmatch.compiler.ir.index import ONE, ZERO, Index, choice, symbol
+from functools import reduce
+
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, choice, symbol
 from kernelmatch.compiler.ir.intervals import is_never_negative
 from kernelmatch.compiler.ir.statements import (
     Branch,
@@ -34,6 +36,14 @@ def trip_count(length: Index, is_nested: bool) -> Index:
         recording.require(length)  # Positions can only be proved to differ if they are polynomials.
         return length
     return choice(length, length, ZERO)
+
+
+def stop_of_counter(counter: str, step: int, bounds: Shape) -> Index | None:
+    """Return the first value at which a counter breaks a bound, if each step uses up 1 of each."""
+    if any(bound.slope(counter) != -step for bound in bounds):
+        return None
+    slacks = (bound.substituted({counter: ZERO}) + 1 for bound in bounds)
+    return reduce(lambda one, other: choice(one - other, other, one), slacks) * step
 
 
 def hoist_bounds_checks(loop: Loop, join: Join) -> None:

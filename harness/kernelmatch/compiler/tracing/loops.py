@@ -4,11 +4,13 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
-from kernelmatch.compiler.ir.index import ONE, ZERO, Index, symbol
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, symbol
 from kernelmatch.compiler.ir.statements import (
+    Branch,
     Loop,
     Phi,
     Range,
+    all_statements,
 )
 from kernelmatch.compiler.ir.values import Op
 from kernelmatch.compiler.refusal import TOO_LONG, Refusal
@@ -31,6 +33,7 @@ from kernelmatch.compiler.tracing.loop_bounds import (
     hoist_bounds_checks,
     iterations_before,
     limiting_parameters,
+    stop_of_counter,
     trip_count,
 )
 from kernelmatch.compiler.tracing.numbers import HostNumber, source_of
@@ -165,6 +168,8 @@ class _LoopTracer:
         self._identity = key, can_unroll and key is not None
         self._ending = {"stops": False, "returns": False, "value": UNSET}
         self._phis: dict[Key, Phi] = {}
+        self._bounds: Shape = ()
+        """These are a `while` loop's condition, if it only compares integers."""
         self._inductions: dict[Key, tuple[Index, Index] | None] = {}
         """The start and the increment of each int that every iteration adds the same to."""
 
@@ -237,8 +242,23 @@ class _LoopTracer:
                 self._phis[key].second = leaf if self._phis[key].is_array else source_of(leaf)
             if loop.range and self._revise_inductions(loop.range, join, initial, leaves):
                 return None
+            if not loop.range and self._finds_range(join, initial, leaves):
+                return None
         loop.phis = [*self._phis.values()]
         return loop
+
+    def _finds_range(self, join: Join, initial: dict[Key, Any], leaves: dict[Key, Any]) -> bool:
+        """Make a `for` of a `while` that counts to a limit, whose indices can then be bounded."""
+        for key, leaf in leaves.items():
+            start, end, name = _polynomial(initial[key]), _polynomial(leaf), self._phis[key].target
+            if not (start and end and self._bounds and (step := end - symbol(name)) in (ONE, -ONE)):
+                continue
+            stop = stop_of_counter(name, step.constant, self._bounds)
+            if stop and join.are_outer(stop.names):
+                self._sequence, self._counter = TracedSequence(start, stop, step), name
+                self._identity = self._identity[0], False
+                return True
+        return False
 
     def _revise_inductions(
         self, counted: Range, join: Join, initial: dict[Key, Any], leaves: dict[Key, Any]
@@ -286,6 +306,8 @@ class _LoopTracer:
             self._recording.known.tests_with_effects.add(self._identity[0])
             raise Retrace
         loop.condition = source_of(condition)
+        is_pure = all(isinstance(own, Branch) for own in all_statements(loop.header))
+        self._bounds = condition.bounds if is_pure and isinstance(condition, HostNumber) else ()
         return condition is not False
 
     def _argument(

@@ -92,6 +92,8 @@ class HostNumber:
         self.source, self.example, self.precedence = source, example, precedence
         self.index = index
         """It has this if it is an int that is a polynomial in the host's variables."""
+        self.bounds: tuple[Index, ...] = ()
+        """If it is a truth value that has these, it says that none of them is negative."""
         self.on_device: Value | None = None
         """If it came from an array, kernels use this, so that the host need not wait for it."""
         self.label = ""
@@ -257,7 +259,9 @@ def selected(condition: HostNumber, then: Any, otherwise: Any) -> Any:
     if isinstance(then, bool):
         condition, then, otherwise = condition.negation(), otherwise, then
     if otherwise is False:
-        return HostNumber(f"{_grouped(condition, _AND)} and {_grouped(then, _AND)}", True, _AND)
+        both = HostNumber(f"{_grouped(condition, _AND)} and {_grouped(then, _AND)}", True, _AND)
+        both.bounds = condition.bounds + then.bounds if condition.bounds and then.bounds else ()
+        return both
     if otherwise is True:
         return HostNumber(f"{condition.negation().source} or {_grouped(then, _OR)}", True, _OR)
     return HostNumber(f"({then.source} if {condition.source} else {otherwise.source})", True)
@@ -333,6 +337,9 @@ def _combine(name: str, a: Any, b: Any) -> Any:
         return result._checked()
     if one and other and name in ("add", "sub", "mul"):
         result.index = function(one, other)
+    if one and other and name in ("lt", "le", "gt", "ge"):
+        gap = other - one if name in ("lt", "le") else one - other
+        result.bounds = (gap - 1 if name in ("lt", "gt") else gap,)
     is_on_device = any(isinstance(n, HostNumber) and n.on_device for n in (a, b))
     if is_on_device and name in _DEVICE_UFUNCS and float in types <= {int, float}:
         operands = (number_value(operand, _FLOAT64) for operand in (a, b))

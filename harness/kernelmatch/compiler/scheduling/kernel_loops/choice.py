@@ -130,6 +130,7 @@ class _LoopChooser:
             return _Option(on_host, None, obstacle, not has_arrays)
         if not shared.levels and (has_arrays or not nest.values):
             return _Option(on_host)
+        statement.obstacle = shared.obstacle if loop.is_users else ""
         threads = math.prod(self._length((own.stop - own.start), own.step) for own in shared.levels)
         in_kernel = _LAUNCH + self._work(loop, nest) / min(threads, _THREADS)
         return _Option(in_kernel, statement) if in_kernel < on_host else _Option(on_host)

@@ -69,7 +69,7 @@ def loop_steps(
         code.labels,
         lines,
         statement.line,
-        loop.obstacle if statement.loop.is_users else "",
+        "" if loop.levels else statement.obstacle,
         rules.faults.status,
     )
     steps = [
