@@ -28,6 +28,18 @@ def stencil(x, n):
     return out
 
 
+@kernels(1, 1)
+def along_rows(x, n):
+    smooth, totals = np.zeros_like(x), np.zeros(len(x))
+    for i in range(len(x)):
+        level = x[i, 0]
+        for j in range(1, x.shape[1]):
+            level = 0.9 * level + 0.1 * x[i, j]
+            smooth[i, j] = level
+        totals[i] = level
+    return smooth, totals, np.cumsum(n, axis=1, dtype=np.int32)
+
+
 @kernels(2)
 def counting_with_while(x, n):
     out, i = np.zeros_like(x), 0

@@ -15,9 +15,10 @@ from three_ways import Traced, assert_same
 import kernelmatch as km
 from kernelmatch.compiler import UnportableError, write_ports
 from kernelmatch.compiler.codegen.subject import PortSubject
+from kernelmatch.compiler.scheduling.steps import ControlFlow
 
 TRACED, SMALL, LARGE = arguments(40, 50), arguments(7, 9), arguments(67, 90)
-ON_A_CPU = ("scalar_reductions", "pair_forces", "private_array")
+ON_A_CPU = ("scalar_reductions", "pair_forces", "private_array", "along_rows")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -36,6 +37,20 @@ def test_the_compiled_port_does_too(backend, name):
     needs_gpu_port(backend, unless=name in ON_A_CPU)
     traced = Traced(CASES[name][0], **TRACED)
     assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
+
+
+def test_threads_that_walk_along_rows_read_them_through_tiles():
+    text = write_ports(CASES["along_rows"][0], TRACED, "rows").text
+    assert {"x_tile", "n_tile"} <= {*re.findall(r"__shared__ \w+ (\w+)", text)}
+
+
+def test_an_array_that_a_loop_fills_is_neither_cleared_nor_copied():
+    steps = PortSubject(
+        "steps", Traced(CASES["periodic_time_loop"][0], **TRACED).trace
+    ).schedule.steps
+    (loop,) = (step for step in steps if isinstance(step, ControlFlow))
+    kinds = [type(step).__name__ for step in loop.second]
+    assert kinds == ["HostStatement", "Launch", "Swap"]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +115,10 @@ def test_a_long_loop_of_host_steps_is_refused():
 def test_oclgrind_finds_no_race_or_stray_access(tmp_path):
     if not shutil.which("oclgrind"):
         pytest.skip("oclgrind is not on PATH (apt install oclgrind)")
-    names, log = ["histogram", "private_array", "symmetric_distances", "unwarp"], tmp_path / "log"
+    names, log = (
+        ["histogram", "private_array", "symmetric_distances", "unwarp", "along_rows"],
+        tmp_path / "log",
+    )
     driver = sys.executable, Path(__file__).with_name("run_ports.py"), "--device", "oclgrind"
     checker = "oclgrind", "--data-races", "--log", log, "--local-mem-size", "49152"
     done = subprocess.run([*checker, *driver, "pyopencl", *names], capture_output=True, text=True)

@@ -12,7 +12,9 @@ from kernelmatch.compiler.kernels.body import BodyWriter, Known, assigned_togeth
 from kernelmatch.compiler.kernels.cpu import in_parallel
 from kernelmatch.compiler.kernels.element import number_name
 from kernelmatch.compiler.kernels.expressions import Node
+from kernelmatch.compiler.kernels.gpu import THREADS
 from kernelmatch.compiler.kernels.loop_kernel import WORKER, LoopKernel, count_of
+from kernelmatch.compiler.kernels.row_tiles import RowTiles
 from kernelmatch.compiler.kernels.statements import Body, Formal, KernelFunction, declare_index
 from kernelmatch.compiler.naming import Namespace
 
@@ -53,12 +55,19 @@ class LoopFunction:
         self.kernel_formals.append(Formal(self._names.fresh("count"), source=count_of(level)))
         return symbol(self.kernel_formals[-1].name)
 
-    def counters(self, positions: Sequence[Index], first_level: int = 0) -> Body:
-        """Declare the counters of the parallel loops, given how far each has got."""
-        return [
-            declare_index(self._counter(level.counter), level.start + position * level.step)
+    def counter_values(self, positions: Sequence[Index], first_level: int = 0) -> dict[str, Index]:
+        """Return the counters of the parallel loops, given how far each has got."""
+        return {
+            self._counter(level.counter): level.start + position * level.step
             for level, position in zip(self.kernel.levels[first_level:], positions, strict=False)
-        ]
+        }
+
+    def counters(self, positions: Sequence[Index], first_level: int = 0) -> Body:
+        values = self.counter_values(positions, first_level)
+        return [*map(declare_index, values, values.values())]
+
+    def locals(self) -> Namespace:
+        return Namespace(self._names.taken)
 
     def _counter(self, name: str) -> str:
         if name.startswith("@") and name not in self._known:
@@ -126,22 +135,48 @@ class GpuLoop:
     has_strip = False
 
     def __init__(self, loop: LoopFunction) -> None:
-        workers, body = symbol(loop.kernel.workers), loop.body
+        self._loop, self._workers = loop, symbol(loop.kernel.workers)
+        work = self._with_tiles() or self._thread_by_thread()
+        name = f"{loop.name}_kernel"
+        self.functions = [KernelFunction(name, loop.kernel_formals, work, comment=loop.comment)]
+        self.grid = {"blocks": f"({self._workers} + threads - 1) // threads"}
+        self.partials: list[Formal] = []
+
+    def _thread_by_thread(self) -> Body:
+        loop, workers, body = self._loop, self._workers, self._loop.body
         if loop.counts:
             counters = loop.counters(unravelled(_ITERATION, tuple(loop.counts)))
             body = [tree.For("iteration", WORKER, size_of(loop.counts), counters + body, workers)]
-        work = [
+        return [
             declare_index("worker", tree.builtin("thread")),
             tree.If(expr.holds(WORKER - workers), [tree.Jump("return")]),
             *loop.before,
             *body,
             *loop.after,
         ]
-        function = KernelFunction(
-            f"{loop.name}_kernel", loop.kernel_formals, work, comment=loop.comment
-        )
-        self.functions, self.grid = [function], {"blocks": f"({workers} + threads - 1) // threads"}
-        self.partials: list[Formal] = []
+
+    def _with_tiles(self) -> Body:
+        """Return nothing unless tiles help, and no worker has variables or memory of its own."""
+        loop, total = self._loop, size_of(self._loop.counts)
+        has_memory = any(WORKER.names <= node.free_names for node in loop.kernel.nodes)
+        if loop.before or has_memory or not loop.counts:
+            return []
+
+        def counting(iteration: Index) -> dict[str, Index]:
+            return loop.counter_values(unravelled(iteration, tuple(loop.counts)))
+
+        tiles = RowTiles(loop.body, [*counting(_ITERATION)], loop.locals())
+        if not tiles.width:
+            return []
+        stride = (self._workers + THREADS - 1) // THREADS * THREADS
+        return [
+            *tiles.declarations(),
+            declare_index("lane", tree.builtin("lane")),
+            declare_index("group", tree.builtin("block")),
+            tree.For(
+                "first", symbol("group") * THREADS, total, tiles.iterations(total, counting), stride
+            ),
+        ]
 
 
 class CpuLoop:

@@ -75,9 +75,9 @@ def shared_memory(steps: list[Step]) -> dict[DeviceBuffer, DeviceBuffer]:
         busy_until: dict[DeviceBuffer, int] = {}
         seen: set[DeviceBuffer] = set()
         for position, step in enumerate(block):
-            is_writing = isinstance(step, Launch) and not step.in_place
-            for buffer in step.writes if is_writing else ():
-                is_local = own_uses[buffer] == uses[buffer] and buffer not in seen
+            for buffer in step.writes if isinstance(step, Launch) else ():
+                is_new = buffer not in seen and buffer not in step.reads
+                is_local = own_uses[buffer] == uses[buffer] and is_new
                 if buffer.is_scratch and is_local and buffer not in swapped:
                     free = (b for b, end in busy_until.items() if end < position)
                     owner = next((other for other in free if _is_alike(buffer, other)), buffer)

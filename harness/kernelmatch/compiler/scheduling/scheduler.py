@@ -176,7 +176,7 @@ class _Scheduler:
         """Let a loop in a kernel work in the output that it fills, which saves a copy."""
         program = self._program
         loops = (own for own in program.body if isinstance(own, KernelLoop))
-        filled = {phi.target for loop in loops for phi in loop.phis if phi.first}
+        filled = {phi.target for loop in loops for phi in loop.phis}
         for buffer, value in zip(self.outputs, program.outputs.values(), strict=True):
             if value in filled and not (program.handed_back or self._is_dynamic(value)):
                 self.buffers.setdefault(value, buffer)
@@ -347,5 +347,6 @@ class _Scheduler:
             if group.in_place:
                 (value,) = group.values
                 steps.append(Transfer({self._buffer_of(value): self._buffer_of(value.operands[0])}))
-            steps.append(Launch(self._fuser.kernel(group.values), group.in_place))
+            kernel = self._fuser.kernel(group.values)
+            steps.append(Launch(kernel, kernel.written_buffers if group.in_place else ()))
         return steps

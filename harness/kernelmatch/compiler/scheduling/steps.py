@@ -1,6 +1,6 @@
 """A scheduled program: what the host does, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,18 +31,15 @@ class Step:
 
 @dataclass(eq=False)
 class Launch(Step):
-    """Runs a kernel. One that is `in_place` leaves most of its target as it was."""
+    """Runs a kernel."""
 
     kernel: FusedKernel | LoopKernel
-    in_place: bool = False
+    updated: Sequence[DeviceBuffer] = ()
+    """The buffers that it writes in place, and may leave partly as they were."""
 
     @property
     def reads(self) -> list[DeviceBuffer]:
-        return [
-            *self.kernel.read_buffers,
-            *self.kernel.status,
-            *(self.writes if self.in_place else ()),
-        ]
+        return [*self.kernel.read_buffers, *self.kernel.status, *self.updated]
 
     @property
     def writes(self) -> list[DeviceBuffer]:

@@ -24,8 +24,10 @@ from kernelmatch.compiler.ir.statements import (
 )
 from kernelmatch.compiler.ir.values import Op, Value, upstream
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
+from kernelmatch.compiler.kernels.statements import For
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.scheduling.accesses import AccessRules
+from kernelmatch.compiler.scheduling.kernel_loops.dependence import is_overwritten
 from kernelmatch.compiler.scheduling.kernel_loops.nest import LoopNest, NoKernelLoopError, is_few
 from kernelmatch.compiler.scheduling.kernel_loops.parallel import SharedLoop, share
 from kernelmatch.compiler.scheduling.kernel_loops.python_numbers import dtype_of
@@ -154,7 +156,7 @@ class _LoopChooser:
         )
 
     def _shared(self, statement: KernelLoop, nest: LoopNest) -> SharedLoop:
-        """Write the loop as a trial, with a buffer for everything from outside it."""
+        """Write the loop as a trial, and drop the first values of the arrays that it fills."""
 
         @cache
         def buffer_of(value: Value) -> DeviceBuffer:
@@ -165,7 +167,11 @@ class _LoopChooser:
 
         rules = self._rules.with_other_faults()
         context = LoopContext(rules, self._recording.examples, buffer_of, private_buffer)
-        return share(thread_code(statement, nest, context), rules.faults.status)
+        code = thread_code(statement, nest, context)
+        for phi in statement.phis:
+            if isinstance(code.loop, For) and is_overwritten(buffer_of(phi.target), code.loop):
+                phi.first = None
+        return share(code, rules.faults.status)
 
     def _length(self, length: Index, step: Index = ONE) -> float:
         unknown = dict.fromkeys((length.names | step.names) - self._typical.keys(), 1)

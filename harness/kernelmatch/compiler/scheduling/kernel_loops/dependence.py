@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from kernelmatch.compiler.ir.index import ZERO, Atom, Index, Shape, symbol
+from kernelmatch.compiler.ir.index import ONE, ZERO, Atom, Index, Shape, symbol
 from kernelmatch.compiler.ir.intervals import Interval, is_never_negative, lower_bounds
 from kernelmatch.compiler.kernels import statements as tree
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer, Element, walk
@@ -59,6 +59,35 @@ def conflicts(loop: tree.For, ignored: Collection[DeviceBuffer] = ()) -> dict[De
         if not all(_are_apart(loop, varying, *pair) for pair in pairs):
             found[buffer] = line
     return found
+
+
+def is_overwritten(buffer: DeviceBuffer, loop: tree.For) -> bool:
+    """Return whether the loop writes every element and reads none, so its start does not matter."""
+    accesses = [own for own, _ in accesses_in([loop]) if own.element.buffer is buffer]
+
+    def covers(statement: tree.Instruction, loops: dict[Index, Index]) -> bool:
+        """`loops` has the counter and the length of each loop around the statement."""
+        if isinstance(statement, tree.Store):
+            axes = zip(statement.element.position, statement.element.buffer.shape, strict=True)
+            long = [pair for pair in axes if pair != (ZERO, ONE)]
+            is_whole = len(long) == len(loops) and dict(long) == loops
+            return statement.element.buffer is buffer and is_whole
+        if isinstance(statement, tree.Simultaneous):
+            return any(covers(own, loops) for own in statement.statements)
+        if not isinstance(statement, tree.For) or (statement.start, statement.step) != (ZERO, ONE):
+            return False
+        loops = loops | {symbol(statement.counter): statement.stop}
+        return not can_break(statement.body) and any(covers(own, loops) for own in statement.body)
+
+    return all(own.is_write for own in accesses) and covers(loop, {})
+
+
+def can_break(body: tree.Body) -> bool:
+    return any(
+        statement == tree.Jump("break")
+        or (isinstance(statement, tree.If) and any(map(can_break, tree.inner_bodies(statement))))
+        for statement in body
+    )
 
 
 def _are_apart(loop: tree.For, varying: set[str], early: MemoryAccess, late: MemoryAccess) -> bool:

@@ -72,13 +72,14 @@ def loop_steps(
         "" if loop.levels else statement.obstacle,
         rules.faults.status,
     )
+    started = {buffer_of(phi.target) for phi in statement.phis if phi.first}
     steps = [
         HostStatement(Assign(statement.workers, _worker_count(loop, code.private))),
-        Launch(kernel, True),
+        Launch(kernel, [buffer for buffer in kernel.written_buffers if buffer in started]),
     ]
     left = iter(reductions)
     while some := [*islice(left, MAX_REDUCTIONS // 2)]:
-        steps.append(Launch(FusedKernel((workers,), 0, [], some, lines=lines), True))
+        steps.append(Launch(FusedKernel((workers,), 0, [], some, lines=lines)))
     return steps
 
 

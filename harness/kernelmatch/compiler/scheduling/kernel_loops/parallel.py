@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernelmatch.compiler.kernels import statements as tree
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer, walk
-from kernelmatch.compiler.scheduling.kernel_loops.dependence import conflicts
+from kernelmatch.compiler.scheduling.kernel_loops.dependence import can_break, conflicts
 from kernelmatch.compiler.scheduling.kernel_loops.reductions import (
     RunningTotal,
     assignments_in,
@@ -33,7 +33,7 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
     def serial(obstacle: str) -> SharedLoop:
         return SharedLoop([], [loop], {}, obstacle)
 
-    if isinstance(loop, tree.Forever) or _can_break(loop.body):
+    if isinstance(loop, tree.Forever) or can_break(loop.body):
         return serial("each iteration decides whether there is a next")
     reducers, totals = {}, set[str]()
     every_part = {part.detail for number in code.carried for part in number.variable.parts}
@@ -80,14 +80,6 @@ def _users_name(name: str) -> str:
     return re.sub(r"(_now)?_?(_\d+)?$", "", name, count=1)
 
 
-def _can_break(body: tree.Body) -> bool:
-    return any(
-        statement == tree.Jump("break")
-        or (isinstance(statement, tree.If) and any(map(_can_break, tree.inner_bodies(statement))))
-        for statement in body
-    )
-
-
 def _next_level(
     body: tree.Body,
     varying: set[str],
@@ -106,7 +98,7 @@ def _next_level(
     limits = inner.start.names | inner.stop.names | inner.step.names
     declared = {s.name for s in tree.all_instructions(inner.body) if isinstance(s, tree.Declare)}
     carried = {name for name, _ in assignments_in(inner.body)} - declared
-    if carried - totals or _can_break(inner.body) or limits & varying:
+    if carried - totals or can_break(inner.body) or limits & varying:
         return None
     is_adding = any(
         name in totals and value.op != "variable" for name, value in assignments_in(around)
