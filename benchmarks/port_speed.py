@@ -52,7 +52,7 @@ class Program:
             file, function_name, values = npbench.problem(checkout, name, "S")
             self.function = reference = runpy.run_path(file)[function_name]
         else:
-            values = programs.EXAMPLES[name](np.random.default_rng(0), programs.FULL[name])
+            values = getattr(programs, f"{name}_examples")(programs.FULL[name])
             self.function = getattr(programs, name)
             reference = getattr(programs, f"{name}_jitted", self.function)
         bound = inspect.signature(self.function).bind(*values)
@@ -221,8 +221,7 @@ def speed_ups(times: dict[str, Times], ours: list[str], rivals: list[str]) -> di
 
 
 def misses(times: dict[str, Times], is_npbench: bool) -> Iterator[str]:
-    mean = statistics.geometric_mean
-    targets: list[tuple[str, list[str], list[str], Callable[..., float], float]]
+    mean: Callable[..., float] = statistics.geometric_mean
     targets = [("Best port against CuPy, mean", GPU_PORTS, [CUPY], mean, 3.75 if is_npbench else 9)]
     if not is_npbench:
         targets += [

@@ -38,7 +38,7 @@ _TAKEN = {
 # These are OpenCL's vector types and constants, our routines, and the axes of many dimensions.
 _PATTERNS = re.compile(
     r"(u?(char|short|int|long)|float|double|half|bool)(2|3|4|8|16)|(M|CL|CLK|FLT|DBL)_\w*[^_]"
-    r"|\w+_[biufc](8|16|32|64|128)|axis\d+"
+    r"|\w+_[biufc](8|16|32|64|128)|axis\d+|threads_\d+"
 )
 
 

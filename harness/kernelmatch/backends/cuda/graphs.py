@@ -107,8 +107,9 @@ class LaunchQueue:
         kernel: Any,
         blocks: int,
         arrays: tuple[DeviceArray, ...],
-        numbers: tuple[np.generic, ...],
+        numbers: tuple[Any, ...],
     ) -> None:
+        """Queue a launch. The numbers are NumPy's scalars."""
         self._launches.append((kernel, blocks, arrays, numbers))
         # Numbers are compared by their bytes, since 0.0 equals -0.0 and NaN equals nothing.
         self._keys.append((id(kernel), blocks, b"".join(numbers), *map(self._address_of, arrays)))

@@ -1,7 +1,6 @@
 """The Python that runs a schedule: allocations, launches, loops, branches and host steps."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Protocol
 
 from kernelmatch.compiler.codegen.guards import requiring
@@ -75,7 +74,7 @@ class HostWriter:
         """Write the steps. Each buffer is taken as early as its size is known, so outside loops."""
         lines, allocated, defined = [], set(allocated), set(defined)
         runtime_names = self._subject.recording.runtime_names
-        for previous, step in pairwise([None, *steps]):
+        for previous, step in zip([None, *steps], steps, strict=False):
             for buffer in buffers_in([step]):
                 is_known = size_of(buffer.shape).names & runtime_names <= defined
                 if buffer.is_scratch and is_known and buffer not in allocated:

@@ -72,7 +72,7 @@ class GpuPortWriter(PortWriter):
             lines.append(f'{name} = scratch("{name}", blocks, {numpy_type(own.dtype)})')
 
         def call(function: KernelFunction, blocks: str) -> str:
-            arrays, numbers = [], []
+            arrays, numbers = list[str](), list[str]()
             for formal in function.formals:
                 source = self.argument(formal, {**renamed, **partials})
                 source = source if formal.dtype else f"{self.index_type(element)}({source})"

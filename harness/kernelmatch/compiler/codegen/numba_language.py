@@ -19,7 +19,7 @@ from kernelmatch.compiler.codegen.language import (
     infix,
 )
 from kernelmatch.compiler.codegen.layout import Lines, assignment, indented
-from kernelmatch.compiler.ir.index import ONE, ZERO, symbol
+from kernelmatch.compiler.ir.index import ONE, ZERO, Index, symbol
 from kernelmatch.compiler.ir.values import BOOL, Dtype
 from kernelmatch.compiler.kernels import statements as tree
 from kernelmatch.compiler.kernels.body import ROUNDED
@@ -34,6 +34,11 @@ _MATH_NAMES = {"erf": "erf", "erfc": "erfc", "tgamma": "gamma", "lgamma": "lgamm
 
 def numpy_type(dtype: Dtype) -> str:
     return "np.bool_" if dtype == BOOL else f"np.{dtype.name}"
+
+
+def _constant_name(length: Index) -> str:
+    """Name a length such as `9 * threads`, since Numba takes no expression for a shared array's."""
+    return "_".join(str(length).split(" * ")[::-1])
 
 
 class NumbaPython(Language):
@@ -101,8 +106,11 @@ class NumbaPython(Language):
                 texts = ", ".join(map(self.text, parts))
                 return [f"{self._place(element)} = {f'complex({texts})' if parts[1:] else texts}"]
             case tree.DeclareArray(name, dtype, length, space):
-                make = "np.empty" if space == "heap" else f"cuda.{space}.array"
-                return [f"{name} = {make}({length}, {numpy_type(dtype)})"]
+                if space == "heap":
+                    return [f"{name} = np.empty({length}, {numpy_type(dtype)})"]
+                return [
+                    f"{name} = cuda.{space}.array({_constant_name(length)}, {numpy_type(dtype)})"
+                ]
             case tree.If(condition, then, otherwise):
                 rest = ["else:", *indented(self.body(otherwise))] if otherwise else []
                 return [
@@ -167,6 +175,11 @@ class NumbaCudaPython(NumbaPython):
 
     def _mark(self, function: KernelFunction) -> str:
         return "@cuda.jit(device=True, forceinline=True)" if function.results else "@cuda.jit"
+
+    def support(self, functions: Sequence[KernelFunction]) -> list[Lines]:
+        statements = (s for function in functions for s in tree.all_instructions(function.body))
+        lengths = {str(s.length): s.length for s in statements if isinstance(s, tree.DeclareArray)}
+        return [[f"{_constant_name(own)} = {text}" for text, own in lengths.items() if " " in text]]
 
     def _math(self, node: Node) -> str:
         return f"libdevice.{node.detail}{'f' if node.dtype.itemsize == 4 else ''}"

@@ -113,7 +113,7 @@ class PortWriter(ABC):
         return self.to_host.format(buffer)
 
     def rendered_functions(self) -> list[Lines]:
-        functions, rendered = [], []
+        functions, rendered = [], list[Lines]()
         for element in self.elements:
             inner = [element.function] if isinstance(element, ElementFunction) else []
             functions += (own := [*inner, *self.own_functions(element)])
