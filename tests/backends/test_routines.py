@@ -57,6 +57,9 @@ def transforms():
         ):
             options = {"function": f"numpy.fft.{function}", "s": s, "axes": axes}
             yield "fft", [random(dtype, 4, 5, 6)], options
+    for dtype, length in ("F", 1021), ("D", 2 * 3 * 7 * 64), ("F", 11 * 13):
+        options = {"function": "numpy.fft.fftn", "s": (length,), "axes": (0,)}
+        yield "fft", [random(dtype, length, 2)], options
     yield "fft", [random("D", 1, 1)], {"function": "scipy.fft.fftn", "s": (1, 1), "axes": (0, 1)}
 
 
@@ -110,7 +113,7 @@ def test_a_backend_gives_numpys_results(backend, family):
         pytest.skip(f"{backend.name} has no ports")
     borrowed, on_host = run_all(backend, family)
     if backend.name == "pyopencl":
-        assert (borrowed, bool(on_host)) == ([], family in (transforms, linalg))
+        assert (borrowed, bool(on_host)) == ([], family is linalg)
     else:
         library = "NumPy" if backend.name == "numba-cpu" else FAMILIES[family]
         assert (borrowed[0], on_host) == (f"{library} for np.call, mine.py line 3", [])
@@ -127,6 +130,14 @@ def test_without_cupy_a_call_is_a_named_host_step(monkeypatch):
     assert run_all(backend, products) == ([], ["np.call without CuPy, mine.py line 3"])
     with pytest.raises(km.Unsupported, match="the port needs CuPy"):
         km.library_routines("pycuda", None, only_work=["matmul"])
+
+
+def test_opencl_leaves_a_transform_of_a_large_prime_length_to_numpy(backend):
+    if backend.name != "pyopencl":
+        pytest.skip("the other backends borrow a library that takes any length")
+    options = {"function": "numpy.fft.fftn", "s": (1031,), "axes": (0,)}
+    _, (step,) = run_all(backend, lambda: [("fft", [random("D", 1031)], options)])
+    assert step == "np.call of a length with a prime factor over 1024, mine.py line 3"
 
 
 def check_bad_matrices(backend):
@@ -165,3 +176,6 @@ if __name__ == "__main__":
     routines = km.library_routines("pyopencl", simulator.device)
     run(simulator, routines, "argsort", [random("f", 3, 70)], {"kind": "quicksort"})
     run(simulator, routines, "matmul", [random("f", 1, 65, 17), random("f", 1, 17, 3)], {})
+    for function, dtype in ("rfftn", "f"), ("irfftn", "F"):
+        options = {"function": f"numpy.fft.{function}", "s": (3, 18), "axes": (0, 1)}
+        run(simulator, routines, "fft", [random(dtype, 4, 7)], options)

@@ -1,12 +1,14 @@
-"""The routines of the OpenCL port: a tiled product and a merge sort, from the files beside this."""
+"""The routines of the OpenCL port: a product, a sort and an FFT, from the files beside this."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.backends.routines.base import NeedsNumpyError, RoutineArray, Routines
+from kernelmatch.backends.routines.fft_plan import fft_steps, roots_of_unity
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Device
 from kernelmatch.core.errors import Unsupported
@@ -17,11 +19,12 @@ _GROUP_SIZE = 256
 _RESULTS_PER_SIDE = 4
 _MIN_SLICE_DEPTH = 256
 _GROUPS_PER_UNIT = 2
+_MAX_ROOT_TABLES = 16
 _RUN_LENGTH, _MERGED_PER_ITEM = 32, 8
 
 
 class OpenCLRoutines(Routines):
-    """OpenCL has no vendor's library, so transforms and linear algebra run on the host."""
+    """OpenCL has no vendor's library, so linear algebra runs on the host."""
 
     def __init__(self, device: Device) -> None:
         import pyopencl
@@ -30,9 +33,10 @@ class OpenCLRoutines(Routines):
         self._cl, self._queue = pyopencl, device.queue
         self._programs: dict[Any, dict[str, Any]] = {}
         self._buffers: dict[str, Any] = {}
+        self._roots = lru_cache(_MAX_ROOT_TABLES)(self._uploaded_roots)
 
     def lacking_library(self, routine: str) -> str:
-        return "" if routine in ("matmul", "sort", "argsort") else "an OpenCL library"
+        return "" if routine in ("matmul", "fft", "sort", "argsort") else "an OpenCL library"
 
     def _run(self, routine: str, out: RoutineArray, *arrays: RoutineArray, **options: Any) -> str:
         getattr(self, f"_{routine}")(out, *arrays, **options)
@@ -92,6 +96,30 @@ class OpenCLRoutines(Routines):
         )
         if slices > 1:
             self._launch(kernels["add_slices"], out.size, out.buffer.data, target, slices)
+
+    def _fft(
+        self,
+        out: RoutineArray,
+        a: RoutineArray,
+        function: str,
+        s: tuple[int, ...],
+        axes: tuple[int, ...],
+    ) -> None:
+        name, dtype = function.rpartition(".")[2], np.result_type(a.dtype, np.complex64)
+        kernels = self._kernels("fft.cl", np.finfo(dtype).dtype)
+        steps, source = fft_steps(a.shape, name, s, axes), a.buffer.data
+        nbytes = max(step.size for step in steps) * dtype.itemsize
+        for number, (kernel, size, numbers) in enumerate(steps, 1):
+            is_last = number == len(steps)
+            target = out.buffer.data if is_last else self._scratch(f"spectrum {number % 2}", nbytes)
+            roots = [self._roots(numbers[0], name[0] == "i", dtype)] if kernel == "combine" else []
+            self._launch(kernels[kernel], size, target, source, *numbers, *roots)
+            source = target
+
+    def _uploaded_roots(self, length: int, is_inverse: bool, dtype: np.dtype[Any]) -> Any:
+        flags = self._cl.mem_flags.READ_ONLY | self._cl.mem_flags.COPY_HOST_PTR
+        roots = roots_of_unity(length, is_inverse, dtype)
+        return self._cl.Buffer(self._device.context, flags, hostbuf=roots)
 
     def _sort(self, out: RoutineArray, a: RoutineArray) -> None:
         self._merge_sort(a, out.buffer.data, None)
