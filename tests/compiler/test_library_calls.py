@@ -153,6 +153,10 @@ def spectrum(a):
     return np.fft.fft(a)
 
 
+def inverse(a):
+    return np.linalg.inv(a)
+
+
 def ranks(a):
     return np.argsort(a)
 
@@ -175,7 +179,7 @@ def test_one_call_is_a_port_with_no_kernel_or_copy(backend):
 
 def test_a_port_that_would_be_wholly_on_the_host_is_declined(backend):
     needs_port(backend)
-    traced = Traced(spectrum, TRACED["z"])
+    traced = Traced(inverse, np.eye(20) + np.random.default_rng(0).random((20, 20)))
     if backend.name == "pyopencl":
         with pytest.raises(km.Unsupported, match="nothing else is left for a kernel"):
             traced.port(backend)

@@ -102,6 +102,7 @@ def install(session, patch):
         "compiler": SimpleNamespace(SourceModule=SourceModule),
         "gpuarray": SimpleNamespace(empty=GPUArray, zeros=GPUArray, to_gpu=to_device),
         "driver": SimpleNamespace(
+            memcpy_dtoh=lambda target, address: target.fill(1),
             Stream=lambda: SimpleNamespace(handle=1),
             Context=SimpleNamespace(synchronize=lambda: None),
             function_attribute=SimpleNamespace(

@@ -46,7 +46,8 @@ class LibraryCalls(Protocol):
     def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
         """Run a kernel. `renamed` has Python for the arguments that go by other names."""
 
-    def download(self, buffer: str) -> str: ...
+    def read(self, buffer: str) -> str:
+        """Return Python for the one number in a buffer."""
 
 
 class HostWriter:
@@ -117,7 +118,7 @@ class HostWriter:
             element = self._subject.elements[step.kernel]
             return [*self._serial_note(step.kernel), *self._library.launch(element, {})]
         if isinstance(step, RaiseFault):
-            return [f"raise_fault({self._library.download(step.status.name)}.flat[0])"]
+            return [f"raise_fault({self._library.read(step.status.name)})"]
         if isinstance(step, Swap):
             return [
                 assignment(
@@ -131,7 +132,7 @@ class HostWriter:
             case Assign(name, source):
                 return [f"{name} = {source}"]
             case Read(name, value):
-                return [f"{name} = {self._library.download(step.buffers[value].name)}.flat[0]"]
+                return [f"{name} = {self._library.read(step.buffers[value].name)}"]
             case Append(name, value):
                 size, dtype = self._length(step.buffers[value]), numpy_type(value.dtype)
                 item = DeviceBuffer(f"{name}[-1]", value.shape, value.dtype)

@@ -174,6 +174,7 @@ class PycudaWriter(CPortWriter):
 
     backend, language, allocation = "pycuda", CudaC(), "gpuarray.empty(size, dtype)"
     to_device, to_host = "gpuarray.to_gpu({})", "{}.get()"
+    number_copy = "driver.memcpy_dtoh(number, buffer.ptr)"
     synchronize = "driver.Context.synchronize()"
     launching = """
         def launch(kernel, blocks, arrays, numbers, stream=None):
@@ -238,6 +239,7 @@ class PyopenclWriter(CPortWriter):
     backend, language = "pyopencl", OpenclC()
     allocation = "cl.array.empty(device.queue, size, dtype)"
     to_device, to_host = "cl.array.to_device(device.queue, {})", "{}.get()"
+    number_copy = "cl.enqueue_copy(device.queue, number, buffer.data)"
     synchronize = "device.queue.finish()"
     launching = """
         def prepared(kernel, types):

@@ -51,6 +51,12 @@ _HELPERS = {
             array.flags.writeable = False
             return array
     """,
+    "read": """
+        def read(buffer):
+            number = np.empty(1, buffer.dtype)
+            {number_copy}
+            return number[0]
+    """,
     "upload": """
         def upload(array, ndim, dtype):
             if (array.ndim, array.dtype) != (ndim, dtype):
@@ -72,6 +78,8 @@ class PortWriter(ABC):
     """This uploads a flat NumPy array, which stands at `{}`."""
     to_host: str
     """This makes a NumPy array of a device array, once the kernels before it have finished."""
+    number_copy = ""
+    """This copies `buffer` to `number`, in a library where that is quicker than `to_host`."""
     synchronize: str
     max_workers: int
     """At most so many threads, or chunks on a CPU, share the iterations of a loop."""
@@ -109,8 +117,8 @@ class PortWriter(ABC):
     def warm_up(self) -> Lines:
         return []
 
-    def download(self, buffer: str) -> str:
-        return self.to_host.format(buffer)
+    def read(self, buffer: str) -> str:
+        return f"read({buffer})" if self.number_copy else f"{self.to_host.format(buffer)}.flat[0]"
 
     def rendered_functions(self) -> list[Lines]:
         functions, rendered = [], list[Lines]()
@@ -148,7 +156,8 @@ class PortWriter(ABC):
         fields = {
             "count": self.scratch_count,
             "allocation": self.allocation,
-            "downloaded": self.download("buffer"),
+            "downloaded": self.to_host.format("buffer"),
+            "number_copy": self.number_copy,
             "uploaded": self.to_device.format("flat"),
         }
         used = (text for name, text in _HELPERS.items() if name in self.numbers_used)
