@@ -18,7 +18,7 @@ from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.scheduling.steps import ControlFlow
 
 TRACED, SMALL, LARGE = arguments(40, 50), arguments(7, 9), arguments(67, 90)
-ON_A_CPU = ("scalar_reductions", "pair_forces", "private_array", "along_rows")
+ON_A_CPU = ("scalar_reductions", "pair_forces", "private_array", "along_rows", "rows")
 
 
 @pytest.mark.parametrize("name", CASES)

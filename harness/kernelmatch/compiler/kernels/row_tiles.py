@@ -125,7 +125,8 @@ class RowTiles:
             *map(declare_index, counters, counters.values()),
             *self._before,
             tree.For("start", inner.start, inner.stop, tile, Index.of(self.width)),
-            *([tree.If(is_active, self._after)] if self._after else []),
+            # Without a barrier after the branch, PoCL has every thread take the first one's side.
+            *([tree.If(is_active, self._after), tree.Barrier()] if self._after else []),
         ]
 
     def _copying(
