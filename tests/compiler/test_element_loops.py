@@ -39,6 +39,20 @@ def test_the_compiled_port_does_too(backend, name):
     assert_same(traced.port(backend)(**LARGE), traced.in_numpy(**LARGE))
 
 
+def test_a_kernel_takes_a_number_that_the_host_has_not_set_yet():
+    def last_counter(x):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            total = 0.0
+            for k in range(int(x[i, 0] * 5) + 1):
+                total += x[i, k]
+            out[i] = k + total + np.spacing(x[i]).sum()
+        return out
+
+    traced = Traced(last_counter, np.random.default_rng(0).random((40, 50)))
+    assert_same(traced.port()(), traced.in_numpy())
+
+
 def test_threads_that_walk_along_rows_read_them_through_tiles():
     text = write_ports(CASES["along_rows"][0], TRACED, "rows").text
     assert {"x_tile", "n_tile"} <= {*re.findall(r"__shared__ \w+ (\w+)", text)}

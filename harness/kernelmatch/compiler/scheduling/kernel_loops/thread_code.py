@@ -89,6 +89,8 @@ class _ThreadWriter:
                 first = expr.load(buffer, index)
                 if not phi.is_array:
                     source = "0" if phi.first == "None" else phi.first
+                    if source in self._examples:  # The host may not have set it yet either.
+                        source = f"0 if {source} is None else {source}"
                     first = expr.host_number(source, buffer.dtype, f"first_{phi.target}")
                 carried.append(
                     CarriedNumber(
