@@ -125,9 +125,14 @@ def identical(first: Array, second: Array) -> bool:
     first_bytes, second_bytes = byte_view(first), byte_view(second)
 
     def is_equal(chunk: slice) -> bool:
-        return np.array_equal(first_bytes[chunk], second_bytes[chunk])
+        return np.array_equal(_as_words(first_bytes[chunk]), _as_words(second_bytes[chunk]))
 
     return all(map_slices(is_equal, first_bytes.size, _CHUNK_BYTES))
+
+
+def _as_words(values: Array) -> Array:
+    """Comparing bytes one by one writes as much as it reads."""
+    return values if values.size % 8 else values.view(np.uint64)
 
 
 def differing_bits(first: Array, second: Array) -> Array:
@@ -276,4 +281,4 @@ def _atol(expectation: Expectation, where: Array | slice) -> float | Array:
 
 
 def at_least_float64(values: Array) -> Array:
-    return values.astype(np.result_type(values.dtype, np.float64))
+    return values.astype(np.result_type(values.dtype, np.float64), copy=False)

@@ -24,7 +24,7 @@ from kernelmatch.verification.tolerance.rounding_noise import (
     step_noise,
 )
 
-CHUNK_ELEMENTS = 1 << 17
+CHUNK_ELEMENTS = 1 << 16
 _SAMPLE_ELEMENTS = 1 << 18
 _MIN_MARGIN = 1.5
 _MAX_MARGIN = 32
@@ -67,6 +67,8 @@ class SmoothBounds:
         bound = self.by_magnitude(values)
         if not self._is_float:
             return bound
+        # Each result is compared several times, and would be widened for each of them.
+        values, reruns = at_least_float64(values), reruns.map(at_least_float64)
         movement = self._margin * _smooth_movement(values, reruns.nudged)
         return np.asarray(np.max([bound, movement, self._noise_bound(values, reruns)], axis=0))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.parallel import map_slices
 from kernelmatch.core.randomness.converted_draws import converting_draws
 
 Results = tuple[Array, ...]
@@ -27,6 +28,7 @@ _MAX_NUDGE = 2e-3
 _STEP = 2.0**-30
 """This moves float64 intermediates by many ULPs, while its square is too small to show."""
 _STEPPED_PAIRS = 2
+_CHUNK_ELEMENTS = 1 << 17
 _SMALL_ELEMENTS = 1 << 18
 _RANDOM_PAIRS_IF_SMALL = 8
 _RANDOM_PAIRS_IF_LARGE = 3
@@ -48,10 +50,13 @@ class Reruns(NamedTuple):
     """About how many input elements go into one element of the result."""
 
     def at(self, where: Array | slice) -> "Reruns":
+        return self.map(lambda result: result[where])
+
+    def map(self, convert: Callable[[Array], Array]) -> "Reruns":
         return self._replace(
-            nudged=[(up[where], down[where]) for up, down in self.nudged],
-            stepped=[(up[where], down[where]) for up, down in self.stepped],
-            precise=self.precise[where],
+            nudged=[(convert(up), convert(down)) for up, down in self.nudged],
+            stepped=[(convert(up), convert(down)) for up, down in self.stepped],
+            precise=convert(self.precise),
         )
 
 
@@ -185,22 +190,30 @@ class _Rerunner:
         return pairs
 
     def _moved(self, directions: Sequence[Array | float], amount: float) -> Results | None:
-        arrays = []
-        with np.errstate(all="ignore"):
-            for array, direction in zip(self._arrays, directions, strict=True):
-                if _is_float(array):
-                    moved = np.where(
-                        np.isfinite(array), array + array * (amount * direction), array
-                    )
-                    array = np.asarray(moved, array.dtype)
-                    del moved  # It may be large, and the reference has yet to run.
-                arrays.append(array)
+        arrays = [
+            _moved_array(array, direction, amount) if _is_float(array) else array
+            for array, direction in zip(self._arrays, directions, strict=True)
+        ]
         parameters = dict(self._parameters)
         if not self._has_float_inputs:
             parameters |= {
                 k: v * (1 + amount) for k, v in parameters.items() if isinstance(v, float)
             }
         return self._try(self._reference, arrays, parameters)
+
+
+def _moved_array(array: Array, direction: Array | float, amount: float) -> Array:
+    """Work in chunks, so that the temporary arrays are small."""
+    moved, values = np.empty(array.shape, array.dtype), array.reshape(-1)
+
+    @np.errstate(all="ignore")
+    def move(chunk: slice) -> None:
+        old = values[chunk]
+        factor = direction if isinstance(direction, float) else direction.reshape(-1)[chunk]
+        moved.reshape(-1)[chunk] = np.where(np.isfinite(old), old + old * (amount * factor), old)
+
+    map_slices(move, array.size, _CHUNK_ELEMENTS)
+    return moved
 
 
 def _nudging(amount: float, pair: int) -> Callable[[Array], Array]:

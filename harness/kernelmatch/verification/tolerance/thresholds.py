@@ -16,13 +16,20 @@ def find_jumps(wanted: Array, reruns: Reruns, bound: Array) -> tuple[Array, Arra
     An element that jumps the same way for a nudge up and a nudge down is not on a threshold. It
     tests for an exact value, such as a code for missing data, and so gets no allowance.
     """
+    # Most elements stay well within their bound in every rerun, and need no closer look.
+    is_float = wanted.dtype.kind in "fc"
+    middle, stays = at_least_float64(wanted), np.ones(wanted.size, bool)
+    for result in (reruns.precise, *(result for pair in reruns.nudged for result in pair)):
+        stays &= np.abs(result - middle) < bound if is_float else result == wanted
+    suspects = np.flatnonzero(~stays)
+    wanted, reruns, bound = wanted[suspects], reruns.at(suspects), bound[suspects]
     seen = [wanted, reruns.precise]
     for up, down in reruns.nudged:
         both_jump = ~agrees(up, wanted, bound) & ~agrees(down, wanted, bound)
         is_exact_test = both_jump & ~moves_both_ways(up, down, wanted)
         seen += [np.where(is_exact_test, wanted, up), np.where(is_exact_test, wanted, down)]
     jumps = ~np.all([agrees(values, wanted, bound) for values in seen], axis=0)
-    return np.flatnonzero(jumps), np.stack([values[jumps] for values in seen])
+    return suspects[jumps], np.stack([values[jumps] for values in seen])
 
 
 @np.errstate(all="ignore")
