@@ -59,7 +59,8 @@ def start(checkout: Path, folder: Path, inputs: tuple[str, ...]) -> psutil.Popen
     caches = cold_cache_environment(lambda: folder / str(next(names)))
     del caches["PYOPENCL_NO_CACHE"]
     caches |= {"XDG_CACHE_HOME": str(folder), "KERNELMATCH_CACHE_DIR": str(folder / "kernelmatch")}
-    (script := folder / "script.py").write_text(SCRIPT)
+    if not (script := folder / "script.py").exists():  # Writing it again would count as an edit.
+        script.write_text(SCRIPT)
     environment = {**os.environ, **caches, "PYTHONPATH": str(checkout / "harness")}
     return psutil.Popen([sys.executable, script, *inputs], cwd=folder, env=environment)
 
@@ -99,7 +100,8 @@ def main() -> int:
     checkouts = Path(sys.argv[1]).resolve(), Path(__file__).resolve().parents[1]
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     for checkout in checkouts:  # An installed package has its bytecode.
-        compileall.compile_dir(checkout / "harness", quiet=1)
+        for folder in ("harness", "implementations", "datasets"):
+            compileall.compile_dir(checkout / folder, quiet=1)
     repeats = [[measure(checkout) for checkout in checkouts] for _ in range(REPEATS)]
     print(f"{'':36} {'release':>8} {'now':>8} {'ratio':>6} {'target':>7}")
     missed = 0

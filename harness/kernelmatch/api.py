@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
-from kernelmatch.cluster.entry_point import execute_on_cluster
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.notebook import DisplayText, add_png_repr, notebook_progress
 from kernelmatch.measuring.runner import execute_run
@@ -175,6 +174,8 @@ def _execute(
     with notebook_progress() as progress:
         result: Run | Runs
         if scheduler is not None:
+            from kernelmatch.cluster.entry_point import execute_on_cluster
+
             outcome = execute_on_cluster(command, selection, scheduler, path, progress)
             result = Runs(outcome.runs, outcome.missing)
         elif command == "tune":

@@ -38,7 +38,7 @@ from kernelmatch.verification.step_counts import shortened_parameters
 
 _MAX_SMALL_CALL_SECONDS = 1.0
 _MAX_PROBE_SECONDS = 4.0
-"""Every worker makes the probes again, so they must be cheap."""
+"""Other processes make the probes again, so they must be cheap."""
 _SLOW_CALL_SECONDS = 0.5
 """A slower function gets no other values, which would cost as much as measuring the tolerance."""
 _MIN_TIMEOUT_SECONDS = 0.1
@@ -183,8 +183,7 @@ def error_making_probes(operation: Operation) -> Exception | None:
         with cpu_time_limit(_MAX_PROBE_SECONDS):
             probes = probes_for(operation)
             refuse_loose_tolerance(operation, probes.ordinary)
-            _ = probes.awkward_shapes, probes.variations, probes.changed_parameters
-            _ = probes.other_step_counts
+            probes.make_all()
     except Exception as error:
         return error
     return None

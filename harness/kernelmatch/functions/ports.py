@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
 
-from kernelmatch.compiler import Ports, UnportableError, write_ports
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.definitions import Implementation
 from kernelmatch.core.libraries import PORTED_BACKENDS
@@ -20,6 +19,9 @@ from kernelmatch.functions.loading import Function, source_location
 from kernelmatch.functions.timeout import TooSlowError, cpu_time_limit
 from kernelmatch.functions.trace_facts import TraceFacts
 from kernelmatch.plugins.loader import definitions_in
+
+if TYPE_CHECKING:
+    from kernelmatch.compiler import Ports
 
 PORTED = "ported"
 """This is the name of every generated implementation."""
@@ -67,6 +69,9 @@ def save_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
 
 def generate_ports(info: FunctionInfo, function: Function, operation: str) -> GeneratedPorts:
     """Trace the function on its examples, and write ports that implement the named operation."""
+    # Every process of a run loads this module, and only one of them needs the compiler.
+    from kernelmatch.compiler import UnportableError, write_ports
+
     location = source_location(info.name, function)
     try:
         with cpu_time_limit(_MAX_TRACE_SECONDS), np.errstate(all="ignore"):
@@ -103,7 +108,7 @@ def give_generators(ports: Iterable[Implementation], generators: Generators | No
         port.build.__globals__[GENERATORS_GLOBAL] = generators
 
 
-def _implementations_in(ports: Ports) -> list[Implementation]:
+def _implementations_in(ports: "Ports") -> list[Implementation]:
     module = ModuleType("ports")
     vars(module)[ports.globals_name] = ports.globals
     exec(compile(f"{PORT_IMPORTS}\n{ports.text}", "<ports>", "exec"), vars(module))

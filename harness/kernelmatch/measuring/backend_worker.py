@@ -20,6 +20,7 @@ from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import SamplingBudget
+from kernelmatch.core.workers.collector import rare_collections
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.measuring.bandwidth import measure_bus, measure_ceiling
 from kernelmatch.measuring.host_step_shares import host_step_shares
@@ -42,7 +43,7 @@ from kernelmatch.verification.previews import preview_png, preview_text
 from kernelmatch.verification.probes import Probes, probes_for
 from kernelmatch.verification.transfers.staged import staged_transfers
 from kernelmatch.verification.verifier import Verifier
-from kernelmatch.workloads.problem_store import StoredProblem, load_problem
+from kernelmatch.workloads.problem_store import StoredProblem, load_probes, load_problem
 
 _SLOW_CALL_SECONDS = 0.5
 _GPU_STATUS_INTERVAL_SECONDS = 0.5
@@ -74,26 +75,29 @@ class BackendWorker:
     A `BackendClient` calls its methods. They name a workload by the folder that stores it.
     """
 
-    def __init__(
-        self, step: ReportStep, sources: PluginSources, backend: str, device: str | None
-    ) -> None:
+    def __init__(self, step: ReportStep, backend: str, device: str | None) -> None:
         step(f"starting {backend}")
         self._step = step
         backend_class(backend).start_opening(device)
-        self._backend = open_backend(backend, device)
+        with rare_collections():
+            self._backend = open_backend(backend, device)
         np.seterr(all="ignore")
         self._backend.settings.silence_small_input_warnings()
         self._backend.settings.start_measuring()
-        # The backend opens first, so that a plug-in that compiles as it loads finds the device.
-        step("loading plug-ins")
-        self._catalog = load_catalog(sources)
-        self._process_state = ProcessState()
+        self._uses_code_cache = True
         self._kernels: dict[ImplementationId, CompiledKernel] = {}
         self._last_probes: tuple[object, Probes] | None = None
         self._workload: LoadedWorkload | None = None
         self._passed_many_calls: set[tuple[ImplementationId, Path]] = set()
         self._gpu_flags: tuple[Flag, ...] = ()
         self._gpu_flags_time = 0.0
+
+    def load_plugins(self, sources: PluginSources) -> None:
+        """Call it before any step of a case. A plug-in may compile as it loads, on this device."""
+        self._step("loading plug-ins")
+        with rare_collections():
+            self._catalog = load_catalog(sources)
+        self._process_state = ProcessState()
 
     # The device
 
@@ -107,6 +111,7 @@ class BackendWorker:
             return ""
         return self._backend.pci_address.lower() or device.name
 
+    @rare_collections()
     def run_test_kernel(self) -> BackendRecord:
         self._step("compiling and launching a test kernel")
         self._backend.self_test()
@@ -128,12 +133,20 @@ class BackendWorker:
 
     # The steps of a case, in order
 
+    @rare_collections()
     def verify_probes(
-        self, implementation: ImplementationId, settings: Mapping[str, Any], thorough: bool
+        self,
+        implementation: ImplementationId,
+        settings: Mapping[str, Any],
+        thorough: bool,
+        stored: Path | None = None,
     ) -> list[str]:
-        """Compile, verify on every probe (or on one, if not `thorough`), and return notes."""
+        """Compile, verify on every probe (or on one, if not `thorough`), and return notes.
+
+        If the planner has `stored` the probes, they need not be made again.
+        """
         notes = self._verify_stages(implementation, settings) if thorough else []
-        probes = self._probes(implementation.operation, settings)
+        probes = self._probes(implementation.operation, settings, stored)
         with self._verifier(implementation) as verifier:
             if not thorough:
                 verifier.verify_ordinary_probe(probes)
@@ -229,6 +242,7 @@ class BackendWorker:
 
     def time_first_call(self, implementation: ImplementationId, folder: Path) -> float:
         """Time the compilation and the first launch. The worker must be fresh, with cold caches."""
+        self._uses_code_cache = False
         buffers = self._load(folder).buffers
         if not self._catalog.implementation(implementation).returns:
             for output in buffers.outputs(buffers.signature):
@@ -261,6 +275,7 @@ class BackendWorker:
 
     # Tuning, which verifies many configurations with fewer calls
 
+    @rare_collections()
     def verify_probes_briefly(
         self, implementation: ImplementationId, settings: Mapping[str, Any]
     ) -> None:
@@ -325,11 +340,17 @@ class BackendWorker:
                 raise WorkerError(replace(error.failure, cause=cause, stage=part.id)) from None
         return notes
 
-    def _probes(self, operation: str, settings: Mapping[str, Any]) -> Probes:
+    def _probes(
+        self, operation: str, settings: Mapping[str, Any], stored: Path | None = None
+    ) -> Probes:
         key = operation, repr(settings)
         if self._last_probes is None or self._last_probes[0] != key:
             self._process_state.switch_to(None)
-            self._last_probes = key, probes_for(self._catalog.operation(operation), settings)
+            definition = self._catalog.operation(operation)
+            if stored:
+                self._last_probes = key, load_probes(stored, definition, settings)
+            else:
+                self._last_probes = key, probes_for(definition, settings)
         return self._last_probes[1]
 
     def _kernel(self, implementation: ImplementationId) -> CompiledKernel:
@@ -340,7 +361,7 @@ class BackendWorker:
             operation = self._catalog.operation(implementation.operation)
             self._step("compiling")
             self._kernels[implementation] = build_kernel(
-                self._backend, operation, definition, self._stage_kernel
+                self._backend, operation, definition, self._stage_kernel, self._uses_code_cache
             )
         return self._kernels[implementation]
 
@@ -349,13 +370,13 @@ class BackendWorker:
     ) -> tuple[Backend, CompiledKernel]:
         if part.id not in self._kernels:
             self._kernels[part.id] = build_kernel(
-                self._backend, operation, part, self._stage_kernel
+                self._backend, operation, part, self._stage_kernel, self._uses_code_cache
             )
         return self._backend, self._kernels[part.id]
 
     @contextmanager
     def _verifier(self, implementation: ImplementationId) -> Iterator[Verifier]:
-        with wrong_results_as_failures():
+        with wrong_results_as_failures(), self._backend.code_cache.discarded_on_error():
             yield Verifier(self._backend, self._kernel(implementation), self._step)
 
     def _load(self, folder: Path) -> LoadedWorkload:

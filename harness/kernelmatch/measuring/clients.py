@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from kernelmatch.backends import backend_class, cold_cache_environment
@@ -36,28 +38,35 @@ class PlannerClient:
     """
 
     def __init__(self, workers: WorkerGroup, selection: Selection) -> None:
+        """The process starts now. Until the first call, `selection` may still be replaced."""
         self._workers, self.selection = workers, selection
-        self._worker: Worker[Planner] | None = None
+        self._worker: Worker[Planner] = workers.spawn(imports=[Planner.__module__])
+        self._is_built = False
 
     def call(
         self, method: Callable[Concatenate[Planner, _P], _R], *args: _P.args, **kwargs: _P.kwargs
     ) -> _R:
         try:
-            if self._worker is None or not self._worker.alive:
-                self._worker = self._workers.spawn()
+            if not self._worker.alive:
+                self._worker, self._is_built = self._workers.spawn(), False
+            if not self._is_built:
                 self._worker.timeout = max(self.selection.timeout, _PLANNER_TIMEOUT)
                 self._worker.build(Planner, self.selection)
+                self._is_built = True
             return self._worker.call(method, *args, **kwargs)
         except WorkerError as error:
             raise KernelmatchError(str(error)) from None
 
     def plan(self) -> Plan:
-        return self.call(Planner.plan)
+        return self.call(Planner.plan, self._workers.new_folder())
 
     def prepare(self, workload: WorkloadPlan, with_previews: bool = False) -> PreparedWorkload:
         """Store a workload's inputs and reference. Previews can cost more than verifying does."""
         plan = replace(workload, has_pictures=with_previews and workload.has_pictures)
         return self.call(Planner.prepare, plan, self._workers.new_folder())
+
+    def stop(self) -> None:
+        self._worker.stop()
 
 
 class BackendClient:
@@ -85,6 +94,8 @@ class BackendClient:
         self._thorough = thorough
         self._environment = {**(environment or {}), **thread_limit_variables(selection.threads)}
         self._worker: Worker[BackendWorker] | None = None
+        self._has_plugins = False
+        self._start_lock = threading.Lock()
         self._probe_failures: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
 
     @property
@@ -95,24 +106,40 @@ class BackendClient:
     def worker_pid(self) -> int | None:
         return self._worker.pid if self._worker and self._worker.alive else None
 
-    def open(self) -> BackendRecord:
-        """Start the backend and run a test kernel. If that fails, the record gives the reason."""
-        if self.record.device is None and self.open_failure is None:
-            try:
+    def start(self) -> None:
+        """Do the part of `open` that needs no plug-ins, so `selection` may still be replaced."""
+        with self._start_lock, self._recording_open_failure():
+            if self.record.device is None and self.open_failure is None:
                 worker = self._start_worker()
                 if self._thorough:
                     self.record = worker.call(BackendWorker.run_test_kernel)
-            except WorkerError as error:
-                failure = error.failure
-                if failure.status != "unavailable":
-                    diagnosis = backend_class(self.backend).diagnosis.explain_error(str(error))
-                    failure = Failure("absent", diagnosis.cause, fix=diagnosis.fix)
-                self.open_failure = failure
-                self.record = BackendRecord(self.backend, reason=failure.cause, fix=failure.fix)
+
+    def open(self) -> BackendRecord:
+        """Start the backend and run a test kernel. If that fails, the record gives the reason."""
+        self.start()
+        if self.worker_pid:
+            with self._recording_open_failure():
+                self._ready_worker()
         return self.record
 
+    @contextmanager
+    def _recording_open_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            failure = error.failure
+            if failure.status != "unavailable":
+                diagnosis = backend_class(self.backend).diagnosis.explain_error(str(error))
+                failure = Failure("absent", diagnosis.cause, fix=diagnosis.fix)
+            self.open_failure = failure
+            self.record = BackendRecord(self.backend, reason=failure.cause, fix=failure.fix)
+
     def verify_probes(
-        self, implementation: ImplementationId, settings: Mapping[str, Any], is_brief: bool = False
+        self,
+        implementation: ImplementationId,
+        settings: Mapping[str, Any],
+        is_brief: bool = False,
+        stored: Path | None = None,
     ) -> Failure | None:
         """Compile, verify on the probes, and return the failure, if any. The result is cached."""
         self.open()
@@ -127,7 +154,11 @@ class BackendClient:
                     self.call(BackendWorker.verify_probes_briefly, implementation, settings)
                 else:
                     self.notes += self.call(
-                        BackendWorker.verify_probes, implementation, settings, self._thorough
+                        BackendWorker.verify_probes,
+                        implementation,
+                        settings,
+                        self._thorough,
+                        stored,
                     )
             except WorkerError as error:
                 self._probe_failures[key] = error.failure
@@ -153,7 +184,7 @@ class BackendClient:
         **kwargs: _P.kwargs,
     ) -> _R:
         """Call `method` in the worker. Raise WorkerError if it fails, crashes or times out."""
-        worker = self._worker if self._worker and self._worker.alive else self._start_worker()
+        worker = self._ready_worker()
         worker.timeout = self.selection.timeout
         worker.health_check = (
             BackendWorker.require_healthy_device if self.keeps_worker_after_error else None
@@ -188,12 +219,22 @@ class BackendClient:
         if self._worker is not None:
             self._worker.stop()
 
+    def _ready_worker(self) -> Worker[BackendWorker]:
+        worker = self._worker if self._worker and self._worker.alive else self._start_worker()
+        if not self._has_plugins:
+            worker.call(BackendWorker.load_plugins, self.selection.sources)
+            self._has_plugins = True
+        return worker
+
     def _start_worker(self) -> Worker[BackendWorker]:
         selection = self.selection
-        self._worker = worker = self.workers.spawn(self._environment)
+        self._worker = worker = self.workers.spawn(
+            self._environment, imports=[BackendWorker.__module__]
+        )
+        self._has_plugins = False
         # A short --timeout is meant for kernels, not for importing a library on a busy machine.
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
-        worker.build(BackendWorker, selection.sources, self.backend, selection.device)
+        worker.build(BackendWorker, self.backend, selection.device)
         if self.record.device is None:
             self.record = worker.call(BackendWorker.describe)
         worker.holds_gpu = self.is_gpu

@@ -79,7 +79,7 @@ def function_worker(
     workers: WorkerGroup, selection: Selection, environment: Mapping[str, str] | None = None
 ) -> Iterator[Worker[FunctionWorker]]:
     """Start a `FunctionWorker`. Its failures are the function's fault, and become usage errors."""
-    worker: Worker[FunctionWorker] = workers.spawn(environment)
+    worker: Worker[FunctionWorker] = workers.spawn(environment, imports=[FunctionWorker.__module__])
     try:
         worker.timeout = max(selection.timeout, DEFAULT_TIMEOUT)
         worker.build(FunctionWorker, selection)

@@ -1,17 +1,19 @@
 """Carries out `run` and `verify`. Backends compile in parallel, but only one is timed at a time."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.host_lock import exclusive_host_lock
-from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND, PORTED_BACKENDS
 from kernelmatch.core.machine import available_memory, core_count, is_busy
 from kernelmatch.core.presets import PRESETS, preset_scopes
 from kernelmatch.core.progress import Progress
@@ -77,6 +79,30 @@ def execute_run(
     return run
 
 
+def _certain_backends(selection: Selection) -> list[str]:
+    """Return the backends that the plan will have, as far as that is known before it is made."""
+    if selection.implementations or selection.datasets or selection.share:
+        return []
+    if selection.backends:
+        return list(selection.backends)
+    if all(function.is_stage for function in selection.functions):
+        return []
+    return [name for name in BACKENDS if name in PORTED_BACKENDS or backend_class(name).as_is_name]
+
+
+@contextmanager
+def _starting_ahead(clients: list[BackendClient]) -> Iterator[None]:
+    """Start these backends during the block. It keeps a core, since it times the user's code."""
+    pool = ThreadPoolExecutor(max(1, core_count() - 1))
+    # NumPy has no library to wait for.
+    for client in sorted(clients, key=lambda client: client.backend == BASELINE_BACKEND):
+        pool.submit(client.start)
+    try:
+        yield
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 class Runner:
     """Plans a selection, and takes each of its cases through verification, timing and recording."""
 
@@ -86,17 +112,18 @@ class Runner:
         self._workers, self._recorder, self._progress = workers, recorder, progress
         self._run = recorder.run
         self._user_selection = selection
-        self._selection = selection = wrap_functions(workers, selection, progress)
         self._budget = PRESETS[selection.preset]
-        self._planner = PlannerClient(workers, selection)
-        self._plan = self._make_plan()
-        self._clients = {
-            name: BackendClient(workers, selection, name)
-            for name in BACKENDS
-            if name in self._plan.backends
-        }
-        self._bandwidth = BandwidthRecorder(self._run, self._clients.values(), self._budget)
         self._cores = selection.threads or core_count()
+        clients = {name: BackendClient(workers, selection, name) for name in BACKENDS}
+        self._planner = PlannerClient(workers, selection)
+        with _starting_ahead([clients[name] for name in _certain_backends(selection)]):
+            self._selection = selection = wrap_functions(workers, selection, progress)
+            self._planner.selection = selection
+            self._plan = self._make_plan()
+        self._clients = {name: clients[name] for name in BACKENDS if name in self._plan.backends}
+        for client in self._clients.values():
+            client.selection = selection
+        self._bandwidth = BandwidthRecorder(self._run, self._clients.values(), self._budget)
         self._finished_cases = self._total_cases = 0
         self._record_lock = threading.Lock()
 
@@ -141,8 +168,15 @@ class Runner:
     def _prepare_operation(self, plan: OperationPlan) -> list[PreparedWorkload]:
         """Prepare the workloads, while each backend compiles and verifies on the probes."""
         self._progress.start_phase(f"{plan.record.name}: compiling, and verifying on small inputs")
+
+        def prepare_workloads() -> list[PreparedWorkload]:
+            workloads = self._prepare_workloads(plan)
+            if plan is self._plan.operations[-1]:
+                self._planner.stop()  # It still holds the memory in which it reran the reference.
+            return workloads
+
         tasks: list[Callable[[], Any]] = [
-            partial(self._prepare_workloads, plan),
+            prepare_workloads,
             *(partial(self._verify_probes, client, plan) for client in self._clients.values()),
         ]
         workloads = self._workers.run_concurrently(tasks)[0]
@@ -316,7 +350,7 @@ class Runner:
     def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
         for implementation in plan.implementations:
             if implementation.backend == client.backend:
-                client.verify_probes(implementation.id, plan.settings)
+                client.verify_probes(implementation.id, plan.settings, stored=plan.probes)
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":

@@ -33,6 +33,8 @@ class CompiledKernel:
     """Becomes False once the kernel has raised Unsupported for a band of rows."""
     release: Callable[[], object] = lambda: None
     """Frees the arrays that a chain's kernel keeps between calls."""
+    needs_preloading: bool = False
+    """Whether its calls go through the backend's disk cache, which they do until one returns."""
 
 
 class KernelBuffers:
@@ -164,7 +166,13 @@ class KernelCall:
 
     def _bind(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[], object]:
         args = inputs if self.compiled.returns else self.signature.kernel_arguments(outputs, inputs)
-        return self._backend.bind_arguments(self.compiled.kernel, args, self._parameters)
+        kernel = self._preload if self.compiled.needs_preloading else self.compiled.kernel
+        return self._backend.bind_arguments(kernel, args, self._parameters)
+
+    def _preload(self, /, *args: Any, **parameters: Any) -> object:
+        returned = self._backend.code_cache.preload(self.compiled.kernel, *args, **parameters)
+        self.compiled.needs_preloading = False
+        return returned
 
     def _run_and_store(self) -> object:
         self._buffers.returned = returned = self.run_bare()

@@ -14,11 +14,16 @@ def build_kernel(
     operation: Operation,
     implementation: Implementation,
     build_stage: Callable[[Operation, Implementation], tuple[Backend, CompiledKernel]],
+    preloads: bool = False,
 ) -> CompiledKernel:
-    """Return the kernel. For a chain, `build_stage` gives each stage's backend and kernel."""
+    """Return the kernel. For a chain, `build_stage` gives each stage's backend and kernel.
+
+    If it `preloads`, its first call takes the compiled code from the backend's disk cache.
+    """
     if not implementation.parts:
         single = reseeded(implementation(backend.device), operation.generators)
-        return CompiledKernel(single, implementation.returns)
+        preloads &= backend.code_cache.can_preload
+        return CompiledKernel(single, implementation.returns, needs_preloading=preloads)
     pairs = zip(operation.stages, implementation.parts, strict=True)
     stages = [(stage, *build_stage(stage.operation, part)) for stage, part in pairs]
     kernel = ChainKernel(backend, stages)

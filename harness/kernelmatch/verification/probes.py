@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -74,6 +74,28 @@ class Probes:
     """Sizes that were tried as the ordinary one, and that the operation did not accept."""
     is_examples: bool = False
     """Whether the ordinary probe is like a plain function's examples, with all of their steps."""
+
+    def make_all(self) -> None:
+        """Make every probe now, except those of the fallbacks."""
+        _ = self.refill, self.variations, self.awkward_shapes, self.edge_cases
+        _ = self.changed_parameters, self.other_step_counts
+
+    def without_definitions(self) -> dict[str, Any]:
+        """Return what has been made so far, from which another process can `restore` them."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name != "settings" and not isinstance(value, Operation | Probes)
+        }
+
+    @classmethod
+    def restore(
+        cls, made: Mapping[str, Any], operation: Operation, settings: Mapping[str, Any]
+    ) -> "Probes":
+        given = {field.name: made[field.name] for field in fields(cls) if field.name in made}
+        probes = cls(with_dtype_options(operation, settings), settings, **given)
+        vars(probes).update(made)  # This is where a cached property keeps its value.
+        return probes
 
     @cached_property
     def refill(self) -> Problem | None:

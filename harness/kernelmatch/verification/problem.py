@@ -73,6 +73,8 @@ class Problem:
     reference_seconds: float = field(default=0.0, compare=False)
     is_slow: bool = False
     """Whether the reference is too slow to be called again at this size and step count."""
+    hands_back_an_input: bool = False
+    """Whether the reference's result is a view of an input, which no longer shows once stored."""
 
     @property
     def expectation(self) -> Expectation:
@@ -228,6 +230,11 @@ def solve_with_parameters(
         tuple(replace(expectation, nodata=operation.nodata) for expectation in expectations),
         reference_seconds=seconds,
         is_slow=is_slow,
+        hands_back_an_input=any(
+            np.may_share_memory(expectation.wanted, array)
+            for expectation in expectations
+            for array in arrays
+        ),
     )
 
 

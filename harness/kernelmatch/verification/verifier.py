@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from kernelmatch.backends.base import Backend
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.decorators import require_callable_with
@@ -223,7 +221,7 @@ class Verifier:
         return [
             problem
             for problem in probes.other_step_counts
-            if not (self._compiled.returns and _hands_back_an_input(problem))
+            if not (self._compiled.returns and problem.hands_back_an_input)
         ]
 
     def _check_if_supported(self, problem: Problem) -> GuardedBuffers | None:
@@ -288,11 +286,6 @@ class Verifier:
         if mismatch:
             buffers.problem.refuse_if_undecided(got)
             self._faults.raise_named_fault(buffers, mismatch, got, after_many_calls)
-
-
-def _hands_back_an_input(problem: Problem) -> bool:
-    results = [expectation.wanted for expectation in problem.expectations]
-    return any(np.may_share_memory(result, array) for result in results for array in problem.arrays)
 
 
 def _require_kernel_arguments(compiled: CompiledKernel, problem: Problem) -> None:

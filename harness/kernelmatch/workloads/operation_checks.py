@@ -16,20 +16,21 @@ from kernelmatch.verification.shape_inference import infer_shape_rule
 
 def check_operation(
     operation: Operation, settings: Mapping[str, Any], notes: list[str]
-) -> OperationRecord:
-    """Return the operation's record, and add notes on where its checks are weak.
+) -> tuple[OperationRecord, Probes | None]:
+    """Return the operation's record and its probes, and add notes on where its checks are weak.
 
     Raise if its edge cases, its tolerance or its halo would make the checks false or empty.
     """
     summary = docstring_summary(operation.reference)
     if operation.known_shape_rule:  # It cannot be run on small inputs.
-        return OperationRecord(operation.name, summary, MEASURED_DESCRIPTION)
+        return OperationRecord(operation.name, summary, MEASURED_DESCRIPTION), None
     probes = probes_for(operation, settings)
     probes.require_valid_edge_cases()
     refuse_loose_tolerance(operation, probes.ordinary)
     require_true_halo(operation, infer_shape_rule(operation, settings=settings), settings)
     notes += _notes_on_weak_checks(operation, probes)
-    return OperationRecord(operation.name, summary, describe_tolerance(operation, probes.ordinary))
+    tolerance = describe_tolerance(operation, probes.ordinary)
+    return OperationRecord(operation.name, summary, tolerance), probes
 
 
 def _notes_on_weak_checks(operation: Operation, probes: Probes) -> Iterator[str]:

@@ -31,6 +31,7 @@ from kernelmatch.verification.shape_inference import (
     with_dtype_options,
 )
 from kernelmatch.workloads.operation_checks import check_operation
+from kernelmatch.workloads.problem_store import save_probes
 from kernelmatch.workloads.resource_limits import require_host_resources
 from kernelmatch.workloads.user_inputs import input_bytes
 
@@ -57,6 +58,8 @@ class OperationPlan:
     settings: Mapping[str, Any]
     implementations: tuple[ImplementationRecord, ...]
     workloads: tuple[WorkloadPlan, ...]
+    probes: Path | None = None
+    """The folder that holds its probes, if they were saved."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,11 @@ class Plan:
         return {record.backend for plan in self.operations for record in plan.implementations}
 
 
-def make_plan(catalog: Catalog, selection: Selection) -> Plan:
-    """Return the plan, or raise KernelmatchError if some part of the selection cannot run."""
+def make_plan(catalog: Catalog, selection: Selection, folder: Path | None = None) -> Plan:
+    """Return the plan, or raise KernelmatchError if some part of the selection cannot run.
+
+    The probes that were made on the way are saved in the folder.
+    """
     asked_for = selection.operations or catalog.user_operations
     names = list(dict.fromkeys(asked_for or catalog.operations))
     operations = [catalog.operation(name) for name in names]
@@ -89,7 +95,7 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
     _require_consistent_options(selection, operations)
     settable = {op.name: _settable_parameters(catalog, op, selection) for op in operations}
     _require_known_settings(selection, operations, settable)
-    plans = []
+    plans: list[OperationPlan] = []
     for operation in operations:
         own = [impl for impl in implementations if impl.operation == operation.name]
         fixed = coerce_settings(selection.settings, settable[operation.name])
@@ -98,10 +104,14 @@ def make_plan(catalog: Catalog, selection: Selection) -> Plan:
                 continue
             settings = fixed | varied
             in_chosen_dtypes = with_dtype_options(operation, settings)
-            record = check_operation(in_chosen_dtypes, settings, notes)
+            record, probes = check_operation(in_chosen_dtypes, settings, notes)
             workloads = _plan_workloads(catalog, in_chosen_dtypes, selection, settings, variant)
             records = tuple(map(record_implementation, own))
-            plans.append(OperationPlan(record, settings, records, workloads))
+            stored = None
+            if probes and folder:
+                (stored := folder / str(len(plans))).mkdir()
+                save_probes(probes, stored)
+            plans.append(OperationPlan(record, settings, records, workloads, stored))
     is_whole_suite = runnable == set(catalog.operations)
     return Plan(tuple(plans), is_whole_suite, tuple(dict.fromkeys(notes)))
 

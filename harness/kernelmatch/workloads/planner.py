@@ -70,9 +70,10 @@ class Planner:
         with in_plugin_cwd():
             self._catalog = load_catalog(selection.sources)
 
-    def plan(self) -> Plan:
+    def plan(self, folder: Path | None = None) -> Plan:
+        """Return the plan. Given a folder, save the probes there for the backends' workers."""
         self._step("trying the generators and references on small inputs")
-        plan = make_plan(self._catalog, self._selection)
+        plan = make_plan(self._catalog, self._selection, folder)
         return with_private_ports(self._catalog, self._selection, plan)
 
     def prepare(self, plan: WorkloadPlan, folder: Path) -> PreparedWorkload:

@@ -1,6 +1,7 @@
 """Passes problems between processes through a folder, with large arrays in memory-mapped files."""
 
 import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,6 +10,8 @@ import cloudpickle
 import numpy as np
 
 from kernelmatch.core.atomic_write import explain_write_errors
+from kernelmatch.core.definitions import Operation
+from kernelmatch.verification.probes import Probes
 from kernelmatch.verification.problem import Problem
 
 _MIN_MAPPED_BYTES = 1 << 16
@@ -44,6 +47,16 @@ def load_mapped(folder: Path) -> Any:
 def load_problem(folder: Path) -> StoredProblem:
     stored: StoredProblem = load_mapped(folder)
     return stored
+
+
+def save_probes(probes: Probes, folder: Path) -> None:
+    """Save the probes for all of a run's workers, since each costs many calls of the reference."""
+    probes.make_all()
+    save_mapped(probes.without_definitions(), folder)
+
+
+def load_probes(folder: Path, operation: Operation, settings: Mapping[str, Any]) -> Probes:
+    return Probes.restore(load_mapped(folder), operation, settings)
 
 
 class _ArraySavingPickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -78,6 +78,7 @@ def main() -> None:
         try:
             function, args, kwargs = pickle.load(requests)
         except EOFError:
+            gc.freeze()  # Python's last collections take 0.3 s with Numba loaded.
             return
         try:
             if instance is None:
