@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
 from kernelmatch.core.definitions import Definition
-from kernelmatch.core.notebook import DisplayText, add_png_repr, notebook_progress
+from kernelmatch.core.notebook import DisplayText, add_png_repr, interactive_progress
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.measuring.tuning import tuner
 from kernelmatch.results import runfile
@@ -171,7 +171,7 @@ def _execute(
     selection = replace(selection_from_options(what, options), budget=budget)
     out = options.get("out")
     path = Path(out) if out else None
-    with notebook_progress() as progress:
+    with interactive_progress() as progress:
         result: Run | Runs
         if scheduler is not None:
             from kernelmatch.cluster.entry_point import execute_on_cluster

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import kernelmatch as km
 from kernelmatch.applying import chunk_reader
-from kernelmatch.cli import display
+from kernelmatch.core import progress_display
 from kernelmatch.core.selection import Selection
 from kernelmatch.formats import source
 from kernelmatch.workloads.plan import make_plan
@@ -52,7 +52,7 @@ def test_bands_equal_the_whole(backend_with, operation, band_bytes, monkeypatch)
     name = backend_with(operation)
     whole = km.apply(operation, HEIGHTS, backend=name)
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", band_bytes)
-    monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(progress_display, "SECONDS_BETWEEN_LINES", 0)
     np.save("a.npy", HEIGHTS)
     assert "of 83 rows" in apply(operation, "--input", "a.npy", "--out", "b.npy", "--backend", name)
     assert_array_equal(np.load("b.npy"), whole, strict=True)

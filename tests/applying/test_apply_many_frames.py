@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from kernelmatch.applying import chunk_reader
-from kernelmatch.cli import display
+from kernelmatch.core import progress_display
 
 RNG = np.random.default_rng(0)
 FRAMES = RNG.integers(1000, 60000, (6, 37, 50)).astype(np.uint16)
@@ -55,7 +55,7 @@ def test_a_night_of_lights(backend, backend_with, traffic, tmp_path):
 
 def test_a_stack_of_mixed_files_in_bands(backend_with, tmp_path, monkeypatch):
     monkeypatch.setattr(chunk_reader, "BAND_BYTES", 7000)
-    monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(progress_display, "SECONDS_BETWEEN_LINES", 0)
     fits.writeto("0.fits", FRAMES[:2])
     fits.writeto("1.fits.gz", FRAMES[2])
     fits.CompImageHDU(FRAMES[3]).writeto("2.fz")

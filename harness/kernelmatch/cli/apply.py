@@ -58,8 +58,8 @@ def apply(
 ) -> None:
     """Run an operation on your files, and write its result."""
     from kernelmatch.cli.apply_worker import ApplyArguments, apply_in_process, apply_in_worker
-    from kernelmatch.cli.display import progress_display
     from kernelmatch.core.parameter_values import parse_settings
+    from kernelmatch.core.progress_display import progress_display
     from kernelmatch.core.text import printable
 
     files, settings = options.assign_trailing_words(trailing or [], inputs or [], param or [])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from kernelmatch.cli.display import console, progress_display
+from kernelmatch.cli.display import console
 from kernelmatch.cli.exit_status import raise_exit_status
 from kernelmatch.cli.run_outputs import (
     mention_partial_results,
@@ -17,6 +17,7 @@ from kernelmatch.cli.run_outputs import (
 from kernelmatch.cluster.entry_point import execute_on_cluster
 from kernelmatch.cluster.result import ClusterResult
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.progress_display import progress_display
 from kernelmatch.core.selection import Command, Selection
 from kernelmatch.core.text import join_names, printable
 from kernelmatch.reports.output_folder import check_folder

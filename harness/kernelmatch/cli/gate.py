@@ -66,7 +66,7 @@ def gate(
 
     Without --scope, it times kernel and resident.
     """
-    from kernelmatch.cli.display import progress_display
+    from kernelmatch.core.progress_display import progress_display
     from kernelmatch.regression.gate import run_gate
     from kernelmatch.regression.thresholds import find_thresholds
 

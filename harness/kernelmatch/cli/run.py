@@ -142,7 +142,8 @@ def _measure(
 def _execute_and_print(
     selection: Selection, command: Command, path: Path | None, verbose: bool = False
 ) -> RunRecord:
-    from kernelmatch.cli.display import console, progress_display
+    from kernelmatch.cli.display import console
+    from kernelmatch.core.progress_display import progress_display
     from kernelmatch.measuring.runner import execute_run
     from kernelmatch.measuring.tuning import tuner
     from kernelmatch.reports.terminal import print_run

@@ -10,16 +10,18 @@ FAULT_STATUSES = ("wrong", "failed")
 """The statuses that count against an implementation."""
 
 FailureKind = Literal[
-    "wrong", "error", "crash", "timeout", "absent", "unsupported", "no_such_device", "unattributed"
-]
+    "wrong", "error", "crash", "timeout", "absent", "unsupported", "no_such_device", "unattributed",
+    "hopeless",
+]  # fmt: skip
 """Code branches on these, never on a message. `unattributed` means that one of several cases
-corrupted the buffers that they share, and it is not known which."""
+corrupted the buffers that they share, and it is not known which. `hopeless` means cut short."""
 
 _STATUS_BY_KIND: dict[FailureKind, Status] = {
     "wrong": "wrong",
     "absent": "unavailable",
     "unsupported": "unavailable",
     "no_such_device": "unavailable",
+    "hopeless": "unavailable",
 }
 
 

@@ -3,12 +3,14 @@
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from html import escape
 from typing import Any
 
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.text import one_line
+
+_MAX_RESULTS_SHOWN = 20
 
 
 class DisplayText(str):
@@ -24,24 +26,33 @@ class _CellProgress(Progress):
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         self._bar_attributes = ""
+        self._phase = ""
+        self._results: list[str] = []
 
     def start_phase(self, phase: str) -> None:
-        text = one_line(phase)
-        html = f"<progress{self._bar_attributes}></progress> {escape(text)}"
+        self._phase = one_line(phase)
+        results = self._results[-_MAX_RESULTS_SHOWN:]
+        bar = f"<progress{self._bar_attributes}></progress> {escape(self._phase)}"
+        text, html = "\n".join([*results, self._phase]), "<br>".join([*map(escape, results), bar])
         self._handle.update({"text/plain": text, "text/html": html}, raw=True)
 
     def finish_case(self, done: int, total: int, outcome: str) -> None:
         self._bar_attributes = f' value="{done}" max="{total}"'
         self.start_phase(outcome)
 
+    def show_result(self, done: int, total: int, result: str) -> None:
+        self._results.append(one_line(result))
+        self.finish_case(done, total, self._phase)
+
 
 @contextmanager
-def notebook_progress() -> Iterator[Progress]:
-    """Show a progress bar while the block runs. Outside a notebook, nothing is shown."""
+def interactive_progress() -> Iterator[Progress]:
+    """Show progress in a notebook's cell or on a terminal. A log or a pipe gets nothing."""
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     if getattr(shell, "kernel", None) is None:
-        yield Progress()
+        with _terminal_progress() as progress:
+            yield progress
         return
     blank = {"text/plain": "", "text/html": ""}
     handle = sys.modules["IPython.display"].display(blank, raw=True, display_id=True)
@@ -49,6 +60,14 @@ def notebook_progress() -> Iterator[Progress]:
         yield _CellProgress(handle)
     finally:
         handle.update(blank, raw=True)
+
+
+def _terminal_progress() -> AbstractContextManager[Progress]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        return nullcontext(Progress())
+    from kernelmatch.core.progress_display import progress_display  # It is slow to import.
+
+    return progress_display()
 
 
 def add_png_repr(figure: Any) -> None:

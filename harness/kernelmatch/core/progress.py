@@ -13,5 +13,9 @@ class Progress:
     def finish_case(self, done: int, total: int, outcome: str) -> None:
         """Report that a case is done."""
 
+    def show_result(self, done: int, total: int, result: str) -> None:
+        """Report that a case is done, with a result that should stay in sight."""
+        self.finish_case(done, total, result)
+
     def print_line(self, text: str) -> None:
         """Print a line of the command's own output without spoiling the progress display."""

@@ -20,6 +20,7 @@ from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import SamplingBudget
+from kernelmatch.core.workers.allocator import return_free_pages
 from kernelmatch.core.workers.collector import rare_collections
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.measuring.bandwidth import measure_bus, measure_ceiling
@@ -117,6 +118,10 @@ class BackendWorker:
         self._backend.self_test()
         return self._backend.record
 
+    def shares_compiled_code(self) -> bool:
+        """Return whether what another of this backend's workers has compiled is loaded here."""
+        return self._backend.code_cache.can_preload
+
     def check_device_clock(self) -> None:
         """Test the clock now. Otherwise its first use tests it, however busy the device is then."""
         self._backend.device_timer()
@@ -155,6 +160,12 @@ class BackendWorker:
             notes += [f"{implementation} {note}" for note in verifier.verify_parameters(probes)]
         return notes
 
+    def make_trial_call(self, implementation: ImplementationId, folder: Path) -> float:
+        workload = self._load(folder)
+        workload.last_writer = None
+        with self._verifier(implementation) as verifier:
+            return verifier.time_unjudged_call(workload.buffers)
+
     def verify_workload(self, implementation: ImplementationId, folder: Path) -> VerifiedResult:
         stored, workload = load_problem(folder), self._load(folder)
         with self._verifier(implementation) as verifier:
@@ -167,6 +178,7 @@ class BackendWorker:
             if is_first_time:
                 verifier.check_many_calls(workload.buffers, got)
         self._passed_many_calls.add((implementation, folder))
+        workload.buffers.free_download_targets()
         workload.mark_verified(implementation)
         return result
 
@@ -178,6 +190,7 @@ class BackendWorker:
             verifier.check_related(workload.buffers, stored.related)
             with observe_calls() as log:
                 got = verifier.check_only_call(workload.buffers, timer)
+        workload.buffers.free_download_targets()
         workload.mark_verified(implementation)
         return OnlyCall(_verified_result(stored, got, log), timer.seconds, timer.threads)
 
@@ -238,6 +251,7 @@ class BackendWorker:
                     verifier.check_last_call(workload.buffers)
                 verifier.recheck(workload.buffers)
             workload.last_writer = implementation
+        workload.buffers.free_download_targets()
         return workload.cpu_conditions.threads.get(implementation)
 
     def time_first_call(self, implementation: ImplementationId, folder: Path) -> float:
@@ -268,6 +282,7 @@ class BackendWorker:
             kernel.release()
         gc.collect(1)
         self._backend.memory.release_unused()
+        return_free_pages()
 
     def retained_memory(self) -> int:
         """Return the bytes of GPU memory that `release_workload` could not give back."""

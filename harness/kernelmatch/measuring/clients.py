@@ -16,6 +16,7 @@ from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.core.workers.time_limit import TimeLimit
 from kernelmatch.core.workers.worker import Worker
 from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.thread_limit import thread_limit_variables
@@ -95,6 +96,7 @@ class BackendClient:
         self._environment = {**(environment or {}), **thread_limit_variables(selection.threads)}
         self._worker: Worker[BackendWorker] | None = None
         self._has_plugins = False
+        self._time_limit: TimeLimit | None = None
         self._start_lock = threading.Lock()
         self._probe_failures: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
 
@@ -185,7 +187,7 @@ class BackendClient:
     ) -> _R:
         """Call `method` in the worker. Raise WorkerError if it fails, crashes or times out."""
         worker = self._ready_worker()
-        worker.timeout = self.selection.timeout
+        worker.timeout, worker.time_limit = self.selection.timeout, self._time_limit
         worker.health_check = (
             BackendWorker.require_healthy_device if self.keeps_worker_after_error else None
         )
@@ -195,6 +197,25 @@ class BackendClient:
             if not self.is_gpu:
                 # OpenMP's and TBB's threads spin after a call, on cores that the next worker needs.
                 worker.pause()
+
+    @contextmanager
+    def limited(self, limit: TimeLimit | None) -> Iterator[None]:
+        """Cut short any call in the block that outlasts the limit. Starting a worker is extra."""
+        self._time_limit = limit
+        try:
+            yield
+        finally:
+            self._time_limit = None
+
+    def twin(self) -> BackendClient:
+        """Return a client with a worker of its own, whose results on the probes count for both."""
+        twin = BackendClient(self.workers, self.selection, self.backend, self._environment)
+        twin.record, twin._probe_failures, twin.notes = (
+            self.record,
+            self._probe_failures,
+            self.notes,
+        )
+        return twin
 
     def clone(self) -> BackendClient:
         """Return a client with a worker of its own, which does not test the device again."""

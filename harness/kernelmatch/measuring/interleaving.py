@@ -9,11 +9,10 @@ from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.host_lock import exclusive_host_lock
 from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.libraries import BASELINE_BACKEND
-from kernelmatch.core.machine import core_count
 from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.core.scopes import FIRST_CALL, JOB, KERNEL, RESIDENT, ROUNDTRIP, SCOPES, STAGED
 from kernelmatch.measuring.timing_loop import sample_in_rounds
-from kernelmatch.measuring.trial import Trial, group_by_client
+from kernelmatch.measuring.trial import Trial, by_backend, group_by_client, release_workloads
 from kernelmatch.results.statistics import summarise
 
 
@@ -27,8 +26,7 @@ def time_interleaved(
     """
     while passing := _verify_all(trials):
         with suppress(WorkerError):
-            _sample_all(passing, scopes, budget)
-            if _verify_all_after_timing(passing):
+            if _time_and_verify(passing, scopes, budget):
                 break
         if not any(trial.failure for trial in passing):
             # One of them has damaged the shared buffers. Timing each alone shows which.
@@ -47,22 +45,31 @@ def _verify_all(trials: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in trials if not trial.failure]
 
 
-def _sample_all(trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget) -> None:
-    _sample_scopes(trials, [scope for scope in scopes if scope != JOB], budget)
-    if JOB in scopes and trials[0].workload.is_users_files:
+def _time_and_verify(
+    trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget
+) -> bool:
+    """Return whether all pass after their timing. A backend that is done frees its memory."""
+    has_job = JOB in scopes and trials[0].workload.is_users_files
+    waiting = _trials_by_scope(trials, [scope for scope in scopes if scope != JOB])
+    while waiting:
+        scope = next(iter(waiting))
+        _sample_scope(waiting.pop(scope), scope, budget)
+        busy = {trial.client for competitors in waiting.values() for trial in competitors}
+        if waiting and not has_job and (done := [t for t in trials if t.client not in busy]):
+            if not _finish(done, budget):
+                return False
+            release_workloads(done)
+            trials = [trial for trial in trials if trial.client in busy]
+    if has_job:
         job_trials = _worth_a_job(trials)
         trials[0].client.workers.run_concurrently(
             partial(_prepare_jobs, group) for group in group_by_client(job_trials).values()
         )
-        _sample_scopes(job_trials, [JOB], budget)
-    for trial in trials:
-        if trial.result.host_steps:
-            trial.time_host_steps()
-        if STAGE_SEPARATOR in trial.implementation.operation:
-            trial.time_stages(replace(budget, seconds=budget.seconds / 4, slow_limit_seconds=0))
+        _sample_scope(job_trials, JOB, budget)
+    return _finish(trials, budget)
 
 
-def _sample_scopes(trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget) -> None:
+def _trials_by_scope(trials: Sequence[Trial], scopes: Sequence[str]) -> dict[str, list[Trial]]:
     # A CPU's call is sampled as `resident`, so it takes turns with the GPU time that it is
     # compared with in a verdict.
     trials_by_scope: dict[str, list[Trial]] = {}
@@ -70,17 +77,39 @@ def _sample_scopes(trials: Sequence[Trial], scopes: Sequence[str], budget: Sampl
         for scope in dict.fromkeys(filter(None, map(trial.sampled_scope, scopes))):
             trials_by_scope.setdefault(scope, []).append(trial)
     trials_by_scope.pop(FIRST_CALL, None)
-    for scope, competitors in trials_by_scope.items():
-        if SCOPES[scope].kind == "copy":
-            # A copy does not depend on the implementation, so a backend's trials share its samples.
-            groups = list(group_by_client(competitors).values())
-        else:
-            groups = [[trial] for trial in competitors]
-        turns = [partial(group[-1].sample, scope) for group in groups]
-        timings = sample_in_rounds(turns, budget.for_scope(scope))
-        for group, timing in zip(groups, timings, strict=True):
-            for trial in group:
-                trial.timings[scope] = timing
+    return trials_by_scope
+
+
+def _sample_scope(competitors: Sequence[Trial], scope: str, budget: SamplingBudget) -> None:
+    if SCOPES[scope].kind == "copy":
+        # A copy does not depend on the implementation, so a backend's trials share its samples.
+        groups = list(group_by_client(competitors).values())
+    else:
+        groups = [[trial] for trial in competitors]
+    turns = [partial(group[-1].sample, scope) for group in groups]
+    timings = sample_in_rounds(turns, budget.for_scope(scope))
+    for group, timing in zip(groups, timings, strict=True):
+        for trial in group:
+            trial.timings[scope] = timing
+
+
+def _finish(trials: Sequence[Trial], budget: SamplingBudget) -> bool:
+    """Time the parts of each call, and return whether all then pass."""
+    for trial in trials:
+        if trial.result.host_steps:
+            trial.time_host_steps()
+        if STAGE_SEPARATOR in trial.implementation.operation:
+            trial.time_stages(replace(budget, seconds=budget.seconds / 4, slow_limit_seconds=0))
+    return all(by_backend(trials, _pass_after_timing))
+
+
+def _pass_after_timing(trials: Sequence[Trial]) -> bool:
+    try:
+        for trial in trials:
+            trial.verify_after_timing()
+    except WorkerError:
+        return False
+    return True
 
 
 def _worth_a_job(trials: Sequence[Trial]) -> list[Trial]:
@@ -101,18 +130,3 @@ def _prepare_jobs(trials: Sequence[Trial]) -> None:
     with suppress(WorkerError):  # The trial keeps its failure, which its first turn raises.
         for trial in trials:
             trial.prepare_job()
-
-
-def _verify_all_after_timing(trials: Sequence[Trial]) -> bool:
-    """Return whether all pass. The workers verify in parallel."""
-
-    def all_pass(group: list[Trial]) -> bool:
-        try:
-            for trial in group:
-                trial.verify_after_timing()
-        except WorkerError:
-            return False
-        return True
-
-    tasks = [partial(all_pass, group) for group in group_by_client(trials).values()]
-    return all(trials[0].client.workers.run_concurrently(tasks, core_count()))

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.host_lock import exclusive_host_lock
+from kernelmatch.core.ids import ImplementationId, WorkloadId
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND, PORTED_BACKENDS
 from kernelmatch.core.machine import available_memory, core_count, is_busy
 from kernelmatch.core.presets import PRESETS, preset_scopes
@@ -26,13 +27,21 @@ from kernelmatch.measuring.apply_timing import (
     time_apply_calls,
     time_apply_command,
 )
+from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.bandwidth_records import BandwidthRecorder
 from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
 from kernelmatch.measuring.function_plugins import wrap_functions
+from kernelmatch.measuring.hopeless import (
+    compile_limit,
+    cut_short_if_slow,
+    is_as_is,
+    may_be_cut_short,
+)
 from kernelmatch.measuring.interleaving import time_interleaved
 from kernelmatch.measuring.invocation import describe_invocation
 from kernelmatch.measuring.recorder import Recorder
-from kernelmatch.measuring.trial import Trial, group_by_client
+from kernelmatch.measuring.trial import Trial, by_backend, group_by_client, release_workloads
+from kernelmatch.reports.result_line import describe_result
 from kernelmatch.results.environment import describe_environment
 from kernelmatch.results.invocation import Argument
 from kernelmatch.results.records import Case, ImplementationRecord, RunRecord
@@ -124,7 +133,8 @@ class Runner:
         for client in self._clients.values():
             client.selection = selection
         self._bandwidth = BandwidthRecorder(self._run, self._clients.values(), self._budget)
-        self._finished_cases = self._total_cases = 0
+        self._finished_cases: set[tuple[ImplementationId, WorkloadId]] = set()
+        self._total_cases = 0
         self._record_lock = threading.Lock()
 
     def run(self) -> None:
@@ -184,6 +194,20 @@ class Runner:
             self._add_notes(*client.notes)
         return [self._with_invocation(workload) for workload in workloads]
 
+    def _to_compile_aside(
+        self, client: BackendClient, names: list[ImplementationId]
+    ) -> list[ImplementationId]:
+        """Return the as-is implementations that spare cores can compile for the client to load."""
+        spare_cores = self._cores - 1 - sum(not c.open_failure for c in self._clients.values())
+        functions = self._selection.wrapped_functions
+        as_is = [name for name in names[:-1] if name.operation in functions and is_as_is(name)]
+        if as_is and spare_cores > 0 and not client.open_failure:
+            with suppress(WorkerError):  # The client's next worker compiles them itself.
+                return (
+                    as_is[:spare_cores] if client.call(BackendWorker.shares_compiled_code) else []
+                )
+        return []
+
     def _groups_that_fit(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
         """Return one group if all backends can hold the workload at once, or else one for each."""
         workload, groups = trials[0].workload.record, group_by_client(trials)
@@ -202,16 +226,25 @@ class Runner:
 
     def _run_trials(self, trials: list[Trial], scopes: list[str]) -> None:
         """Verify, time and record the trials of one workload."""
-        workload, groups = trials[0].workload, group_by_client(trials)
-        self._workers.run_concurrently(
-            (partial(self._verify_trials, group, scopes) for group in groups.values()), self._cores
-        )
+        workload = trials[0].workload
+        title = f"{workload.record.operation} {workload.record.size}"
+        self._progress.start_phase(f"{title}: verifying")
+        ports = [
+            trial
+            for trial in trials
+            if self._may_be_cut_short(trial.implementation) and not is_as_is(trial.implementation)
+        ]
+        self._for_each(ports, Trial.make_trial_call)
+        sampled = [trial for trial in trials if not self._gets_one_call(trial)]
+        self._for_each(sampled, partial(self._verify_trial, ports=ports, scopes=scopes))
         for trial in filter(self._gets_one_call, trials):
             self._progress.start_phase(f"{trial.implementation}: one call, since it is slow")
             with suppress(WorkerError), exclusive_host_lock():  # The trial keeps its failure.
                 trial.verify_and_time_once()
                 if not trial.is_timed_once:  # It is much faster than the reference.
                     trial.verify()
+            if trial.is_timed_once:
+                self._finish([trial], scopes)
         sampled = [trial for trial in trials if not trial.is_timed_once]
         passing = [trial for trial in sampled if not trial.failure]
         has_job = JOB in scopes and workload.is_users_files
@@ -219,31 +252,53 @@ class Runner:
             scopes = [scope for scope in scopes if scope != JOB]
         operation = workload.record.operation
         if scopes:
-            self._progress.start_phase(f"{operation} {workload.record.size}: timing, in rounds")
+            self._progress.start_phase(f"{title}: timing, in rounds")
             if not time_interleaved(sampled, scopes, self._budget):
                 self._add_notes(
                     f"an implementation of {operation} once wrote outside its output, "
                     "but none did so alone; they were timed one after another"
                 )
-        for client in groups:
-            client.release_workload()
+        self._finish(trials, scopes)
+        release_workloads(trials)
         for trial in trials:
             if trial.timings:
                 if KERNEL in scopes:
                     self._bandwidth.flag_if_beyond_ceiling(trial)
                 self._bandwidth.time_bus(trial.client, operation)
-        for trial, case in zip(trials, self._record(trials, scopes), strict=True):
-            if trial.client.record.device:
-                self._finished_cases += 1
-                outcome = f"{case.id} {case.workload_id.data_label} {case.size}: {case.status}"
-                self._progress.finish_case(self._finished_cases, self._total_cases, outcome)
+        self._record(trials, scopes)
 
-    def _verify_trials(self, trials: list[Trial], scopes: list[str]) -> None:
-        for trial in trials:
-            if not self._gets_one_call(trial):
+    def _for_each(self, trials: list[Trial], step: Callable[[Trial], None]) -> None:
+        """Take a step of each trial, with the backends side by side."""
+
+        def take_steps(group: list[Trial]) -> None:
+            for trial in group:
                 with suppress(WorkerError):  # The trial keeps its failure.
-                    trial.verify()
-                self._record([trial], scopes)
+                    step(trial)
+
+        by_backend(trials, take_steps)
+
+    def _verify_trial(self, trial: Trial, ports: list[Trial], scopes: list[str]) -> None:
+        with suppress(WorkerError):  # The trial keeps its failure.
+            if self._may_be_cut_short(trial.implementation):
+                cut_short_if_slow(trial, ports)
+            trial.verify()
+        if trial.failure or not scopes:
+            self._finish([trial], scopes)
+        else:
+            self._record([trial], scopes)
+
+    def _may_be_cut_short(self, implementation: ImplementationId) -> bool:
+        return self._run.command == "run" and may_be_cut_short(self._selection, implementation)
+
+    def _finish(self, trials: list[Trial], scopes: list[str]) -> None:
+        """Record trials that have had their last check, and show the result of each once."""
+        for trial, case in zip(trials, self._record(trials, scopes), strict=True):
+            with self._record_lock:
+                key = case.id, case.workload_id
+                if trial.client.record.device and key not in self._finished_cases:
+                    self._finished_cases.add(key)
+                    done = len(self._finished_cases)
+                    self._progress.show_result(done, self._total_cases, describe_result(case))
 
     def _gets_one_call(self, trial: Trial) -> bool:
         """A scope that the user names is timed as usual if one call cannot serve for it."""
@@ -348,9 +403,18 @@ class Runner:
         return [self._planner.prepare(workload, with_previews=True) for workload in plan.workloads]
 
     def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
-        for implementation in plan.implementations:
-            if implementation.backend == client.backend:
-                client.verify_probes(implementation.id, plan.settings, stored=plan.probes)
+        def verify(member: BackendClient, names: list[ImplementationId]) -> None:
+            for name in names:
+                with member.limited(compile_limit(name) if self._may_be_cut_short(name) else None):
+                    member.verify_probes(name, plan.settings, stored=plan.probes)
+            if member is not client:
+                member.stop()
+
+        names = [i.id for i in plan.implementations if i.backend == client.backend]
+        aside = self._to_compile_aside(client, names)
+        tasks = [partial(verify, client.twin(), [name]) for name in aside]
+        tasks.append(partial(verify, client, [name for name in names if name not in aside]))
+        self._workers.run_concurrently(tasks)
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":

@@ -1,9 +1,10 @@
 """The steps of one case, from opening its backend to the check after its timing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from kernelmatch.applying.apply_files import ApplyRequest
 from kernelmatch.applying.implementation_choice import ImplementationPreference
@@ -11,8 +12,10 @@ from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
+from kernelmatch.core.machine import core_count
 from kernelmatch.core.presets import SamplingBudget
 from kernelmatch.core.scopes import FIRST_CALL, JOB, RESIDENT, STAGED, scope_to_sample
+from kernelmatch.core.workers.time_limit import TimeLimit
 from kernelmatch.measuring.backend_worker import BackendWorker, VerifiedResult
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.job_scope import prepare_job, sample_job
@@ -20,6 +23,9 @@ from kernelmatch.measuring.timing_loop import TurnLimits, TurnResult, round_samp
 from kernelmatch.results.records import StageRecord, Timing
 from kernelmatch.verification.problem import SLOW_CALL_SECONDS
 from kernelmatch.workloads.planner import PreparedWorkload
+
+_R = TypeVar("_R")
+_LARGE_WORKLOAD_BYTES = 64 << 20
 
 
 class Trial:
@@ -44,6 +50,8 @@ class Trial:
         """The threads that it uses. Not every scope counts them; None means the backend's count."""
         self.stages: tuple[StageRecord, ...] = ()
         self.host_step_shares: dict[str, float] = {}
+        self.trial_seconds: float | None = None
+        """How long its last trial call took. It is no sample, and is never recorded."""
         self.is_timed_once = False
         """Whether `verify_and_time_once` has done all that this case gets."""
         self.timings: dict[str, Timing] = {}
@@ -66,6 +74,15 @@ class Trial:
                 verify_workload, self.implementation, self.workload.folder
             )
             self._verified_in_pid = self.client.worker_pid
+
+    def make_trial_call(self, limit: TimeLimit | None = None) -> None:
+        """See how long a call on the workload takes, before any are spent on verifying it."""
+        with self._recording_failure():
+            self._verify_probes()
+            with self.client.limited(limit):
+                self.trial_seconds = self.client.call(
+                    BackendWorker.make_trial_call, self.implementation, self.workload.folder
+                )
 
     @property
     def is_slow_baseline(self) -> bool:
@@ -90,6 +107,9 @@ class Trial:
     def is_verified(self) -> bool:
         """Whether it passed in the present worker. Another case's failure replaces the worker."""
         return self._is_present_worker(self._verified_in_pid)
+
+    def forget_verification(self) -> None:
+        self._verified_in_pid = None
 
     def sample(self, scope: str, limits: TurnLimits) -> TurnResult:
         """Take one turn's samples. The trial must be verified."""
@@ -233,3 +253,24 @@ def group_by_client(trials: Iterable[Trial]) -> dict[BackendClient, list[Trial]]
     for trial in trials:
         groups.setdefault(trial.client, []).append(trial)
     return groups
+
+
+def by_backend(trials: Sequence[Trial], work: Callable[[list[Trial]], _R]) -> list[_R]:
+    """Do untimed work on each backend's trials of one workload, with the backends side by side."""
+    if not trials:
+        return []
+    client = trials[0].client
+    cores = client.selection.threads or core_count()
+    # Large arrays are compared on all cores, and each call adds its temporary arrays to the memory.
+    if trials[0].workload.record.nbytes > _LARGE_WORKLOAD_BYTES:
+        cores = max(1, cores // 2)
+    tasks = [partial(work, group) for group in group_by_client(trials).values()]
+    return client.workers.run_concurrently(tasks, cores)
+
+
+def release_workloads(trials: Sequence[Trial]) -> None:
+    """Free the buffers on which these were verified. To be timed again, they must pass again."""
+    for client, group in group_by_client(trials).items():
+        client.release_workload()
+        for trial in group:
+            trial.forget_verification()

@@ -95,6 +95,9 @@ class KernelBuffers:
             self._download_targets[signature] = [spec.empty() for spec in signature.results]
         return self._download_targets[signature]
 
+    def free_download_targets(self) -> None:
+        self._download_targets.clear()
+
     def bind(self, compiled: CompiledKernel, parameters: Mapping[str, Any]) -> "KernelCall":
         """Return a call of the kernel on these buffers."""
         if not (self.backend.has_mutable_arrays or compiled.returns):

@@ -93,10 +93,6 @@ class GuardedBuffers(KernelBuffers):
         self._guarded_bytes = 0
         specs = self.signature.inputs
         self.set_inputs([self._allocate(spec, is_input=True) for spec in specs])
-        self.host_inputs: list[Array] = (
-            self.inputs if backend.shares_host_memory else [spec.empty() for spec in specs]
-        )
-        """The inputs on the host: as `read_inputs` found them, or as they are before an update."""
         self._before_update: dict[int, DeviceArray] = {}
         self._pinned: dict[tuple[ArraySpec, ...], list[Array]] = {}
         self.set_problem(problem)
@@ -120,11 +116,11 @@ class GuardedBuffers(KernelBuffers):
         self.problem = problem
         self.verified_copies: VerifiedCopies | None = None
         self.upload(problem.arrays)
+        vars(self).pop("host_inputs", None)
         if self.backend.shares_host_memory:
             return
         for index in self.signature.updated_indices:
-            array = self.host_inputs[index]
-            array[...] = problem.arrays[index]
+            array = problem.arrays[index]
             if index not in self._before_update:
                 self._before_update[index] = self.backend.empty(array.shape, array.dtype)
             self.backend.upload(self._before_update[index], array)
@@ -172,6 +168,13 @@ class GuardedBuffers(KernelBuffers):
         return self._pinned[key]
 
     @cached_property
+    def host_inputs(self) -> list[Array]:
+        """The inputs in ordinary host memory, as they are before any update."""
+        if self.backend.shares_host_memory:
+            return self.inputs
+        return [array.copy() for array in self.problem.arrays]
+
+    @cached_property
     def user_inputs(self) -> list[Array]:
         """The inputs on the host, in the dtypes in which the user holds them."""
         problem, arrays = self.problem, []
@@ -185,11 +188,14 @@ class GuardedBuffers(KernelBuffers):
         """Yield the index and values of each read-only input, unless none can have changed."""
         if self.verified_copies and self.verified_copies.matches("inputs", self._read_only_inputs):
             return
-        for index, array in enumerate(self.host_inputs):
-            if index not in self.signature.updated_indices:
-                if not self.backend.shares_host_memory:
-                    self.backend.download(array, self.inputs[index])
+        for index, (array, spec) in enumerate(zip(self.inputs, self.signature.inputs, strict=True)):
+            if index in self.signature.updated_indices:
+                continue
+            if self.backend.shares_host_memory:
                 yield index, array
+            else:
+                self.backend.download(on_host := spec.empty(), array)
+                yield index, on_host
 
     def read(self, call: KernelCall, results: Sequence[Any] | None = None) -> list[Array]:
         """Return host copies of `results` or else the call's, with any packed scalars apart."""

@@ -154,6 +154,14 @@ class Verifier:
                 notes.append(f"is wrong on {changed.label}")
         return notes
 
+    def time_unjudged_call(self, buffers: GuardedBuffers) -> float:
+        """Return the seconds of a call, which must leave the buffers fit for other kernels."""
+        self._on_step(f"making a trial call on {buffers.problem.label}")
+        with self._cost:
+            checked_call(buffers, self._compiled, POISONS[0])
+        require_no_stray_writes(buffers)
+        return self._cost.last_seconds
+
     def check_once(self, buffers: GuardedBuffers) -> None:
         """Check one call on poisoned outputs."""
         self._judge_if_new(buffers, self._call(buffers, POISONS[0], skip_verified=True))

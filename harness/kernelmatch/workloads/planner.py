@@ -55,6 +55,7 @@ class PreparedWorkload:
     """Whether it is the user's files at their own size, so that the `job` scope can be timed."""
     is_slow: bool = False
     """Whether the reference is so slow that a run calls it as few times as it can."""
+    reference_seconds: float = 0.0
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -103,6 +104,7 @@ class Planner:
             needs_host_staging=bool(problem.narrow_dtypes or operation.stages),
             is_users_files=self._is_users_files(plan),
             is_slow=problem.is_slow,
+            reference_seconds=problem.reference_seconds,
         )
 
     def _inputs(self, operation: Operation, plan: WorkloadPlan, rule: ShapeRule) -> Inputs:

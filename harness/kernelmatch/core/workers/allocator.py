@@ -20,3 +20,9 @@ def settle_allocator() -> None:
     libc = ctypes.CDLL(None)
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     libc.free(libc.malloc(_BLOCK_BYTES))
+
+
+def return_free_pages() -> None:
+    """Give the system the holes that a compiler has left in glibc's heap. No threshold changes."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -16,6 +17,7 @@ import psutil
 
 from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.core.workers.output_tail import OutputTail
+from kernelmatch.core.workers.time_limit import Countdown, TimeLimit
 from kernelmatch.core.workers.watchdog import kill_process_group
 
 _T = TypeVar("_T")
@@ -52,6 +54,8 @@ class Worker(Generic[_T]):
     ) -> None:
         self.timeout = float("inf")
         """The seconds that one step may take."""
+        self.time_limit: TimeLimit | None = None
+        """If set, a request that takes longer in all is cut short."""
         self.alive = True
         self.holds_gpu = False
         self.on_notification: Callable[[Any], None] = lambda notification: None
@@ -137,10 +141,13 @@ class Worker(Generic[_T]):
         self._messages.put(("crash", None))
 
     def _request(self, function: Any, args: Any, kwargs: Any) -> Any:
+        countdown = None
+        if self.time_limit and self._interpreter:
+            countdown = Countdown(self.time_limit, self._interpreter)
         self._send(function, args, kwargs)
         step = "starting"
         while True:
-            kind, value = self._next_message()
+            kind, value = self._next_message(countdown)
             if kind == "result":
                 return value
             if kind == "step":
@@ -153,6 +160,8 @@ class Worker(Generic[_T]):
                     self._interpreter = psutil.Process(value)
             elif kind == "failure":
                 raise self._fail(value)
+            elif kind == "limit":
+                raise self._fail(value.failure(step))
             elif kind == "timeout":
                 raise self._fail(Failure("timeout", self._describe_timeout(step)))
             else:
@@ -168,12 +177,19 @@ class Worker(Generic[_T]):
             self._process.stdin.write(request)
             self._process.stdin.flush()
 
-    def _next_message(self) -> tuple[Any, Any]:
-        timeout = self.timeout if self.timeout < threading.TIMEOUT_MAX else None
-        try:
-            return self._messages.get(timeout=timeout)
-        except queue.Empty:
-            return "timeout", None
+    def _next_message(self, countdown: Countdown | None) -> tuple[Any, Any]:
+        deadline = time.monotonic() + self.timeout
+        while True:
+            seconds = deadline - time.monotonic()
+            if countdown:
+                if countdown.has_run_out():
+                    return "limit", countdown.limit
+                seconds = min(seconds, countdown.seconds_to_next_check())
+            with suppress(queue.Empty):
+                wait = max(0.0, seconds) if seconds < threading.TIMEOUT_MAX else None
+                return self._messages.get(timeout=wait)
+            if time.monotonic() >= deadline:
+                return "timeout", None
 
     def _fail(self, failure: Failure) -> WorkerError:
         """Kill the worker unless it is still healthy, and return the error to raise."""

@@ -1,0 +1,66 @@
+"""Decides when code that was generated from a plain function is not worth waiting for.
+
+A case that is cut short gets no time, so no check is the weaker for it.
+"""
+
+from collections.abc import Sequence
+
+from kernelmatch.backends import backend_class
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.selection import Selection, is_selected
+from kernelmatch.core.workers.time_limit import TimeLimit
+from kernelmatch.measuring.trial import Trial
+
+COMPILE_SECONDS = 30.0
+MIN_CALL_SECONDS = 2.0
+# These margins are wide because the calls that they compare were made side by side.
+_TIMES_THE_REFERENCE = 3
+_TIMES_A_PORT = 10
+
+
+def may_be_cut_short(selection: Selection, implementation: ImplementationId) -> bool:
+    """Return whether nobody wrote it, and the user has not asked for it by name."""
+    function = selection.wrapped_functions.get(implementation.operation)
+    names = selection.implementations
+    is_named = bool(names) and is_selected(implementation, (), names)
+    return function is not None and implementation in function.automatic and not is_named
+
+
+def is_as_is(implementation: ImplementationId) -> bool:
+    backend = backend_class(implementation.backend)
+    return implementation.name in (backend.as_is_name, backend.serial_name)
+
+
+def compile_limit(implementation: ImplementationId, call_seconds: float = 0.0) -> TimeLimit | None:
+    """Return the limit for work in which a library may compile. A port has only `--timeout`."""
+    if not is_as_is(implementation):
+        return None
+    reason = "the library is too slow to compile or run this code"
+    return TimeLimit(COMPILE_SECONDS + call_seconds, reason, _fix(implementation))
+
+
+def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
+    """Return the limit for a call on the workload, given the ports' trial calls.
+
+    A GPU sets no limit for a CPU, nor a CPU for a GPU, since a verdict needs the best of each.
+    """
+    limits = {"NumPy": _TIMES_THE_REFERENCE * trial.workload.reference_seconds}
+    for port in ports:
+        if port.trial_seconds and not port.failure and port.client.is_gpu == trial.client.is_gpu:
+            limits[port.implementation.short_name] = _TIMES_A_PORT * port.trial_seconds
+    rival = min(limits, key=lambda name: limits[name])
+    seconds = max(MIN_CALL_SECONDS, limits[rival])
+    return TimeLimit(seconds, f"{rival} is far faster", _fix(trial.implementation))
+
+
+def cut_short_if_slow(trial: Trial, ports: Sequence[Trial]) -> None:
+    """Raise WorkerError if a call outlasts its limit. Only a second call is sure not to compile."""
+    limit = call_limit(trial, ports)
+    if trial.trial_seconds is None:
+        trial.make_trial_call(compile_limit(trial.implementation, limit.seconds))
+    if (trial.trial_seconds or 0.0) > limit.seconds:
+        trial.make_trial_call(limit)
+
+
+def _fix(implementation: ImplementationId) -> str:
+    return f"to wait for it, name it with --implementation {implementation.short_name}"
