@@ -188,7 +188,7 @@ def test_those_that_cannot_run_are_skipped_in_the_same_worker(log, monkeypatch):
     assert f"the default, group={1 << 24} by=2, has no time" in run.summary()
 
 
-def test_an_interrupted_search_keeps_what_it_measured(tmp_path):
+def test_an_interrupted_search_keeps_what_it_measured_and_resumes(tmp_path):
     path = tmp_path / "run.json"
     arguments = ["tune", "--plugin", PLUGIN, "--implementation", "endless", "--out", path]
     with subprocess.Popen(
@@ -201,7 +201,7 @@ def test_an_interrupted_search_keeps_what_it_measured(tmp_path):
         ):
             time.sleep(0.1)
         process.terminate()  # As Ctrl-C, which a background job would ignore.
-        assert "The finished cases are in" in process.communicate()[1]
+        assert f"To resume, repeat the command with --out {path}" in process.communicate()[1]
     run = km.load(path)
     assert (process.returncode, run.complete) == (130, False)
     assert all(case.timings for case in run.cases)
@@ -210,6 +210,41 @@ def test_an_interrupted_search_keeps_what_it_measured(tmp_path):
     assert "not fully verified" in text
     with pytest.raises(km.KernelmatchError, match="interrupted before it chose"):
         km.run(plugins=PLUGIN, from_run=path)
+
+    resumed = km.tune(plugins=PLUGIN, implementations="endless", budget=0.001, out=path)
+    assert resumed.searches[0].best
+    assert by_configuration(resumed).keys() == by_configuration(run).keys()
+
+
+def interrupted(tuned, path, tried):
+    """Save the run as it was when only these configurations had been tried."""
+    run = km.load(tuned)
+    run.complete, run.searches = False, [replace(run.searches[0], best="", timing=None)]
+    run.cases = [replace(c, passed_over=True) for c in run.cases if c.configuration in tried]
+    save(run, path)
+    return run
+
+
+def test_a_resumed_search_tries_the_rest_and_times_its_shortlist_again(tuned, log, tmp_path):
+    slow = {"ms=30 twin=True", "ms=30 twin=False"}
+    interrupted(tuned, tmp_path / "run.json", slow | {"ms=1 twin=True"})
+    builds_since(log)
+    run = km.tune(plugins=PLUGIN, implementations="napping", out=tmp_path / "run.json")
+    assert {values for _, values in builds_since(log)} == {"9 False", "9 True", "1 False", "1 True"}
+    assert len(km.load(tmp_path / "run.json").cases) == 6
+    assert any("resumed after 3 configurations" in note for note in run.notes)
+
+
+@pytest.mark.parametrize("change", ["code", "device"])
+def test_a_search_of_something_else_is_not_resumed(change, tuned, log, tmp_path):
+    run = interrupted(tuned, path := tmp_path / "run.json", {"ms=30 twin=True"})
+    if change == "code":
+        run.implementations = [replace(record, hash="other") for record in run.implementations]
+    save(elsewhere(path) if change == "device" else run, path)
+    builds_since(log)
+    run = km.tune(plugins=PLUGIN, implementations="napping", out=path)
+    assert "30 True" in {values for _, values in builds_since(log)}
+    assert any("begun again" in note for note in run.notes)
 
 
 def test_what_cannot_be_tuned_is_explained():

@@ -148,7 +148,7 @@ def _execute_and_print(
     from kernelmatch.measuring.tuning import tuner
     from kernelmatch.reports.terminal import print_run
 
-    with mention_partial_results(path), progress_display() as progress:
+    with mention_partial_results(path, command == "tune"), progress_display() as progress:
         if command == "tune":
             record = tuner.tune(selection, path, progress)
         else:

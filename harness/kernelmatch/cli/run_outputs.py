@@ -21,7 +21,7 @@ def run_path(out: Path | None) -> AbstractContextManager[Path]:
 
 
 @contextmanager
-def mention_partial_results(path: Path | None) -> Iterator[None]:
+def mention_partial_results(path: Path | None, can_resume: bool = False) -> Iterator[None]:
     """If the block is cut short after it saved some cases at `path`, say where they are."""
     before = _modification_times(path)
     try:
@@ -29,6 +29,8 @@ def mention_partial_results(path: Path | None) -> Iterator[None]:
     except (KeyboardInterrupt, KernelmatchError):
         if _modification_times(path) != before:
             print(f"The finished cases are in {path}", file=sys.stderr)
+            if can_resume:
+                print(f"To resume, repeat the command with --out {path}", file=sys.stderr)
         raise
 
 

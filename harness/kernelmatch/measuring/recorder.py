@@ -18,6 +18,8 @@ class Recorder:
     def __init__(self, run: RunRecord, path: Path | None, with_data: bool = False) -> None:
         self.run, self.path = run, path
         self._writer = RunWriter(path, with_data) if path else None
+        self.keeps_old_file = False
+        """Whether the file holds earlier work that the run has yet to take over."""
         self._start_time = time.monotonic()
         self._cases: dict[tuple[ImplementationId, WorkloadId], Case | None] = {}
         """Each case's place is reserved with None, so that they stay in the plan's order."""
@@ -78,7 +80,7 @@ class Recorder:
     def save(self) -> None:
         self.run.cases = [case for case in self._cases.values() if case]
         self.run.elapsed_s = round(time.monotonic() - self._start_time, 1)
-        if self._writer:
+        if self._writer and (self.run.complete or not self.keeps_old_file):
             self._writer.save(self.run)
 
     def _configuration(self, implementation: ImplementationId) -> str:

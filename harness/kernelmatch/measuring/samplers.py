@@ -47,12 +47,20 @@ def _upload(buffers: GuardedBuffers, _call: KernelCall) -> Sampler:
 def _download(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
     buffers.reset()
     call.run()
-    download = partial(call.download, buffers.download_targets(call.signature), call.results())
+    download = partial(call.download, _touched_targets(buffers, call), call.results())
     return _on_host(buffers, download)
 
 
 def _pageable_round_trip(buffers: GuardedBuffers, call: KernelCall) -> Sampler:
-    return _round_trip(buffers, call, buffers.host_inputs, buffers.download_targets(call.signature))
+    return _round_trip(buffers, call, buffers.host_inputs, _touched_targets(buffers, call))
+
+
+def _touched_targets(buffers: GuardedBuffers, call: KernelCall) -> list[Array]:
+    """A long call gets no warm-up, so its first sample would include their page faults."""
+    targets = buffers.download_targets(call.signature)
+    for target in targets:
+        target.fill(0)
+    return targets
 
 
 def _pinned_round_trip(buffers: GuardedBuffers, call: KernelCall) -> Sampler:

@@ -14,8 +14,8 @@ from kernelmatch.results.records import BackendRecord, ImplementationRecord, Run
 from kernelmatch.results.runfile import load
 
 TUNING_INTERRUPTED = (
-    "was interrupted before it chose a configuration; tune again, with --budget SECONDS if time "
-    "is short"
+    "was interrupted before it chose a configuration; to resume, tune again with --out naming that "
+    "file, and with --budget SECONDS if time is short"
 )
 _NOT_TUNED = "holds no tuned configuration; make one with `kernelmatch tune OP --out RUN.json`"
 

@@ -14,8 +14,9 @@ from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.interleaving import time_interleaved
 from kernelmatch.measuring.trial import Trial
+from kernelmatch.measuring.tuning.resuming import restore
 from kernelmatch.measuring.tuning.search_order import SearchOrder
-from kernelmatch.results.records import ImplementationRecord
+from kernelmatch.results.records import Case, ImplementationRecord
 from kernelmatch.workloads.planner import PreparedWorkload
 
 _BATCH_BUDGET = SamplingBudget(0.004, rounds=2, slow_limit_seconds=0.3)
@@ -47,9 +48,22 @@ class Search:
         self._trials: dict[str, Trial] = {}
         """The latest trial of each configuration."""
 
+    def resume(self, cases: Sequence[Case]) -> None:
+        """Count these configurations of an interrupted search as tried."""
+        trials = [self._brief_trial(self._main_client, case.configuration) for case in cases]
+        for trial, case in zip(trials, cases, strict=True):
+            restore(trial, case)
+            self._order.skip(case.configuration)
+        self._update(trials)
+
     def explore(self, deadline: float) -> None:
         """Try batches until the deadline. The default is tried however little time there is."""
-        while not self._order.is_exhausted and (not self._trials or self._now() < deadline):
+        default = self._implementation.configuration
+        while not self._order.is_exhausted and (
+            default not in self._trials or self._now() < deadline
+        ):
+            if shortlist := self._shortlist():
+                self._order.best = shortlist[0].implementation.configuration
             batch_end = self._now() + min(_BATCH_COMPILE_SECONDS, (deadline - self._now()) / 2)
             groups = self._main_client.workers.run_concurrently(
                 partial(self._compile_until, client, batch_end) for client in self._clients
@@ -57,8 +71,6 @@ class Search:
             batch = [trial for group in groups for trial in group]
             time_interleaved(batch, [KERNEL], _BATCH_BUDGET)
             self._update(batch)
-            if shortlist := self._shortlist():
-                self._order.best = shortlist[0].implementation.configuration
             self._free_kernels(batch)
 
     def choose_winner(self) -> Trial:

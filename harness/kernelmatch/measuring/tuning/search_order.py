@@ -19,7 +19,7 @@ class SearchOrder:
 
     def __init__(self, space: SpaceText, default: str) -> None:
         self.size, self.best = count_configurations(space), default
-        self._space = space
+        self._space, self._default = space, default
         self._taken: set[str] = set()
         self._rng, self._lock = random.Random(0), threading.Lock()
 
@@ -27,13 +27,16 @@ class SearchOrder:
     def is_exhausted(self) -> bool:
         return len(self._taken) == self.size
 
+    def skip(self, configuration: str) -> None:
+        self._taken.add(configuration)
+
     def take(self) -> str | None:
         """Return a configuration that no thread has taken, or None if there is none left."""
         with self._lock:
             if self.is_exhausted:
                 return None
-            if not self._taken:
-                chosen = self.best
+            if self._default not in self._taken:
+                chosen = self._default
             elif len(self._taken) % 2 == 0 and (neighbours := self._untried_neighbours()):
                 chosen = self._rng.choice(neighbours)
             else:

@@ -14,13 +14,14 @@ from kernelmatch.core.progress import Progress
 from kernelmatch.core.scopes import KERNEL, RESIDENT, ROUNDTRIP, STAGED, sort_scopes
 from kernelmatch.core.search_space import count_configurations
 from kernelmatch.core.selection import Selection
-from kernelmatch.core.text import join_names
+from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.recorder import Recorder
 from kernelmatch.measuring.runner import Runner, execute_run
 from kernelmatch.measuring.trial import Trial
 from kernelmatch.measuring.tuning.compile_pool import CompilePool
+from kernelmatch.measuring.tuning.resuming import earlier_cases, load_interrupted
 from kernelmatch.measuring.tuning.search import Search
 from kernelmatch.results.records import ImplementationRecord, RunRecord, SearchRecord
 from kernelmatch.workloads.plan import OperationPlan, Plan
@@ -70,6 +71,9 @@ class Tuner(Runner):
         self._pool = CompilePool()
         self._first_workloads: list[PreparedWorkload] = []
         self._seconds_left = selection.budget or math.inf
+        self._interrupted = load_interrupted(recorder.path)
+        self._to_resume = self._searches_to_resume()
+        recorder.keeps_old_file = bool(self._to_resume)
 
     @property
     def _is_tuned(self) -> bool:
@@ -149,7 +153,8 @@ class Tuner(Runner):
         clients = self._pool.start(client, size, workload.record.nbytes)
         self._pool.check_clocks()
         search = Search(implementation, workload, clients, record)
-        search.explore(deadline)
+        was_finished = self._resume(search, searches[-1])
+        search.explore(start if was_finished else deadline)
         self._seconds_left -= time.monotonic() - start
         self._pool.release_workload()
         winner = search.choose_winner()
@@ -157,6 +162,41 @@ class Tuner(Runner):
             best = winner.implementation.configuration
             searches[-1] = replace(searches[-1], best=best, timing=timing)
         return winner
+
+    def _searches_to_resume(self) -> list[SearchRecord]:
+        """Return the interrupted run's searches of the code and variants that this run has too."""
+        if self._interrupted is None:
+            return []
+        hashes = {record.id: record.hash for record in self._interrupted.implementations}
+        planned = {
+            (record.id, workload.dataset, workload.variant)
+            for plan in self._plan.operations
+            for record in plan.implementations
+            for workload in plan.workloads
+            if hashes.get(record.id) == record.hash
+        }
+        return [
+            search
+            for search in self._interrupted.searches
+            if (search.implementation, search.workload.dataset, search.workload.variant) in planned
+        ]
+
+    def _resume(self, search: Search, record: SearchRecord) -> bool:
+        """Take over what the interrupted run tried, and return whether it finished this search."""
+        if self._interrupted is None:
+            return False
+        key = record.implementation, record.workload
+        same = [s for s in self._interrupted.searches if (s.implementation, s.workload) == key]
+        # Searches come in the same order, so once one is new, no later one will be resumed.
+        self._to_resume = [s for s in self._to_resume if s not in same] if same else []
+        self._recorder.keeps_old_file = bool(self._to_resume)
+        subject = f"the interrupted search of {record.implementation} at {record.workload.size}"
+        if cases := earlier_cases(self._interrupted, self._run, record):
+            self._add_notes(f"{subject} was resumed after {pluralise(len(cases), 'configuration')}")
+            search.resume(cases)
+        elif same:
+            self._add_notes(f"{subject} was begun again: its code, device or inputs have changed")
+        return bool(cases and same and same[0].best)
 
     def _to_search(self, plan: OperationPlan) -> list[ImplementationRecord]:
         return [implementation for implementation in self._available(plan) if implementation.space]

@@ -1,0 +1,93 @@
+"""Generated code that is far too slow is cut short, with the reason, and gets no time."""
+
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import kernelmatch as km
+from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.workers.group import WorkerGroup
+from kernelmatch.core.workers.time_limit import TimeLimit
+from kernelmatch.measuring import hopeless
+
+PORT = "pyopencl/ported"
+
+
+def trial(name, *seconds, is_gpu=False, reference_seconds=20):
+    """Return a stand-in whose trial calls take these times, and which keeps their limits."""
+    fake = SimpleNamespace(
+        implementation=ImplementationId("f", *name.split("/")),
+        client=SimpleNamespace(is_gpu=is_gpu),
+        workload=SimpleNamespace(reference_seconds=reference_seconds),
+        trial_seconds=None,
+        failure=None,
+        limits=[],
+    )
+
+    def make_trial_call(limit=None):
+        fake.trial_seconds = seconds[len(fake.limits)]
+        fake.limits.append(limit and limit.seconds)
+
+    fake.make_trial_call = make_trial_call
+    return fake
+
+
+def called(port):
+    port.make_trial_call()
+    return port
+
+
+def test_only_a_port_on_the_same_kind_of_device_sets_the_limit():
+    ports = [called(trial("cupy/ported", 0.001, is_gpu=True)), called(trial(PORT, 0.5))]
+    on_cpu = hopeless.call_limit(trial("numba-cpu/serial"), ports)
+    on_gpu = hopeless.call_limit(trial("jax/jit", is_gpu=True), ports)
+    alone = hopeless.call_limit(trial("numba-cpu/serial"), ports[:1])
+    assert [limit.seconds for limit in (on_cpu, on_gpu, alone)] == [5, 2, 60]
+    assert (on_cpu.reason, alone.reason) == (f"{PORT} is far faster", "NumPy is far faster")
+
+
+@pytest.mark.parametrize(("seconds", "limits"), [((1,), [35]), ((9, 1), [35, 5])])
+def test_a_first_call_has_time_to_compile_and_a_second_has_none(seconds, limits):
+    as_is = trial("jax/jit", *seconds)
+    hopeless.cut_short_if_slow(as_is, [called(trial(PORT, 0.5))])
+    assert as_is.limits == limits
+
+
+@pytest.mark.slow
+def test_a_limit_spans_all_steps_and_counts_no_waiting():
+    def work(step, is_busy):
+        for _ in range(100_000 if is_busy else 5):
+            step("working")
+            time.sleep(0 if is_busy else 0.1)
+            sum(range(100_000 * is_busy))
+        return "done"
+
+    with WorkerGroup() as workers:
+        worker = workers.spawn()
+        worker.build(lambda step: step)
+        worker.time_limit = TimeLimit(0.2, "it is slow", "wait")
+        assert worker.call(work, False) == "done"
+        with pytest.raises(WorkerError, match=r"cut short after 0\.2 s while working") as raised:
+            worker.call(work, True)
+        assert (raised.value.failure.status, worker.alive) == ("unavailable", False)
+
+
+@pytest.mark.slow
+def test_a_long_compile_is_cut_short_unless_the_user_names_it(monkeypatch, tmp_path):
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setenv("KERNELMATCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(hopeless, "COMPILE_SECONDS", 0.05)
+    options = {"inputs": np.ones((8, 8), np.float32), "scopes": "resident"}
+    run = km.run(double, backends="numba-cpu", **options)
+    cases = {case.implementation: case for case in run.cases}
+    assert (cases["serial"].status, cases["serial"].timings) == ("unavailable", {})
+    assert cases["serial"].reason.startswith("cut short after 0.05 s")
+    assert cases["serial"].reason.endswith("--implementation numba-cpu/serial")
+    assert cases["ported"].timings
+    (named,) = km.run(double, implementations="numba-cpu/serial", **options).cases
+    assert named.timings

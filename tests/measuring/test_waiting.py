@@ -1,0 +1,102 @@
+"""A run repeats no work, starts what it can ahead, and shows each result when it is known."""
+
+import io
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import kernelmatch as km
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.workers.worker import Worker
+from kernelmatch.measuring import runner
+from kernelmatch.verification.probes import probes_for
+from kernelmatch.workloads.problem_store import load_probes, save_probes
+from kernelmatch.workloads.run_options import selection_from_options
+
+X = np.arange(64, dtype=np.float32).reshape(8, 8)
+
+
+def double(x):
+    return 2 * x
+
+
+def test_stored_probes_need_no_call_of_the_reference(tmp_path):
+    calls = []
+
+    @km.operation(inputs=lambda shape, rng: rng.random(shape), step_counts="steps")
+    def halve(x, steps=5):
+        calls.append(steps)
+        for _ in range(steps):
+            x = x / 2
+        return x
+
+    save_probes(made := probes_for(halve), tmp_path)
+    calls.clear()
+    loaded = load_probes(tmp_path, halve, {})
+    loaded.make_all()
+    assert not calls
+    assert [p.label for p in loaded.awkward_shapes] == [p.label for p in made.awkward_shapes]
+    handing_back = [p.parameters for p in loaded.other_step_counts if p.hands_back_an_input]
+    assert handing_back == [{"steps": 0}]
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The worker, the name and the first argument of each request, in order."""
+    log, request = [], Worker._request
+
+    def logged(worker, function, args, kwargs):
+        log.append((worker.pid, function.__name__, args[0] if args else None))
+        return request(worker, function, args, kwargs)
+
+    monkeypatch.setattr(Worker, "_request", logged)
+    return log
+
+
+@pytest.mark.slow
+def test_results_come_as_they_are_known_and_a_finished_backend_frees_its_buffers(requests):
+    class Logged(Progress):
+        def show_result(self, done, total, result):
+            requests.append((None, "result", result))
+
+    @km.implementation("log10", backend="numpy")
+    def zeros(device):
+        return lambda out, x: out.fill(0)
+
+    options = {"implementations": ["zeros", "numpy/plain", "pyopencl/plain"], "sizes": "32x32"}
+    options["scopes"] = ["kernel", "upload"]
+    runner.execute_run(selection_from_options(["log10", zeros], options), "run", None, Logged())
+    names = [name for _, name, _ in requests]
+    wrong, *right = (index for index, name in enumerate(names) if name == "result")
+    samples = [index for index, name in enumerate(names) if name == "sample"]
+    assert "zeros stars 32x32: wrong, " in requests[wrong][2]
+    assert wrong < samples[0] < names.index("release_workload") < samples[-1]
+    last_check = len(names) - names[::-1].index("verify_after_timing") - 1
+    assert last_check < right[0] < right[1] < names.index("time_ceiling")
+    assert all(requests[index][2].endswith("s without transfer") for index in right)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_script_shows_results_only_on_a_terminal(is_terminal, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    stream.isatty = lambda: is_terminal
+    km.verify(double, inputs=X, backends="numpy")
+    assert ("8x8: ok" in stream.getvalue()) == is_terminal
+    assert bool(stream.getvalue()) == is_terminal
+
+
+@pytest.mark.slow
+def test_spare_cores_compile_for_the_worker_that_is_timed(requests, monkeypatch, tmp_path):
+    monkeypatch.setenv("KERNELMATCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(runner, "core_count", lambda: 16)
+    run = km.verify(double, inputs=X, backends="numba-cpu")
+    assert [case.status for case in run.cases] == ["ok"] * 3
+    probing, verifying = (
+        Counter(pid for pid, name, _ in requests if name == step)
+        for step in ("verify_probes", "verify_workload")
+    )
+    assert ([*probing.values()], [*verifying.values()]) == ([1, 1, 1], [3])
+    assert len(list(tmp_path.iterdir())) == 3
