@@ -85,7 +85,6 @@ class BackendWorker:
         np.seterr(all="ignore")
         self._backend.settings.silence_small_input_warnings()
         self._backend.settings.start_measuring()
-        self._uses_code_cache = True
         self._kernels: dict[ImplementationId, CompiledKernel] = {}
         self._last_probes: tuple[object, Probes] | None = None
         self._workload: LoadedWorkload | None = None
@@ -256,7 +255,6 @@ class BackendWorker:
 
     def time_first_call(self, implementation: ImplementationId, folder: Path) -> float:
         """Time the compilation and the first launch. The worker must be fresh, with cold caches."""
-        self._uses_code_cache = False
         buffers = self._load(folder).buffers
         if not self._catalog.implementation(implementation).returns:
             for output in buffers.outputs(buffers.signature):
@@ -376,7 +374,7 @@ class BackendWorker:
             operation = self._catalog.operation(implementation.operation)
             self._step("compiling")
             self._kernels[implementation] = build_kernel(
-                self._backend, operation, definition, self._stage_kernel, self._uses_code_cache
+                self._backend, operation, definition, self._stage_kernel
             )
         return self._kernels[implementation]
 
@@ -385,14 +383,14 @@ class BackendWorker:
     ) -> tuple[Backend, CompiledKernel]:
         if part.id not in self._kernels:
             self._kernels[part.id] = build_kernel(
-                self._backend, operation, part, self._stage_kernel, self._uses_code_cache
+                self._backend, operation, part, self._stage_kernel
             )
         return self._backend, self._kernels[part.id]
 
     @contextmanager
     def _verifier(self, implementation: ImplementationId) -> Iterator[Verifier]:
         with wrong_results_as_failures(), self._backend.code_cache.discarded_on_error():
-            yield Verifier(self._backend, self._kernel(implementation), self._step)
+            yield Verifier(self._backend, self._kernel(implementation), self._step, preloads=True)
 
     def _load(self, folder: Path) -> LoadedWorkload:
         if self._workload is None or self._workload.folder != folder:

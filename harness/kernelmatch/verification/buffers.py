@@ -34,7 +34,7 @@ class CompiledKernel:
     release: Callable[[], object] = lambda: None
     """Frees the arrays that a chain's kernel keeps between calls."""
     needs_preloading: bool = False
-    """Whether its calls go through the backend's disk cache, which they do until one returns."""
+    """Whether its calls go through the backend's disk cache, as they do until one returns."""
 
 
 class KernelBuffers:

@@ -14,16 +14,11 @@ def build_kernel(
     operation: Operation,
     implementation: Implementation,
     build_stage: Callable[[Operation, Implementation], tuple[Backend, CompiledKernel]],
-    preloads: bool = False,
 ) -> CompiledKernel:
-    """Return the kernel. For a chain, `build_stage` gives each stage's backend and kernel.
-
-    If it `preloads`, its first call takes the compiled code from the backend's disk cache.
-    """
+    """Return the kernel. For a chain, `build_stage` gives each stage's backend and kernel."""
     if not implementation.parts:
         single = reseeded(implementation(backend.device), operation.generators)
-        preloads &= backend.code_cache.can_preload
-        return CompiledKernel(single, implementation.returns, needs_preloading=preloads)
+        return CompiledKernel(single, implementation.returns)
     pairs = zip(operation.stages, implementation.parts, strict=True)
     stages = [(stage, *build_stage(stage.operation, part)) for stage, part in pairs]
     kernel = ChainKernel(backend, stages)

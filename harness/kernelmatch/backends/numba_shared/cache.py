@@ -25,7 +25,7 @@ class NumbaCodeCache(CodeCache):
         """`target` describes a GPU and its libraries. Numba itself tells CPUs apart."""
         self._target = target
         self._used_keys: list[str] = []
-        self._handed_over: list[CachedDispatcher] = []
+        self._handed_over: list[Any] = []
         self.can_preload = target is None
 
     def wrap(self, kernel: Kernel) -> Kernel:
@@ -42,9 +42,7 @@ class NumbaCodeCache(CodeCache):
         try:
             return _DispatcherReplacer(kernel, make_cached).replace(kernel)(*args, **kwargs)
         finally:
-            self._handed_over += stand_ins
-            for stand_in in stand_ins:
-                stand_in.hand_over()
+            self._handed_over += [entry for each in stand_ins for entry in each.hand_over()]
 
     def _make_cached(self, dispatcher: Any) -> CachedDispatcher:
         return CachedDispatcher(dispatcher, self._target, self._used_keys.append)

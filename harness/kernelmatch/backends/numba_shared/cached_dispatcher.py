@@ -60,15 +60,16 @@ class CachedDispatcher:
         """Return Numba's own function for such arguments, which is some 25 µs quicker to call."""
         return self._entry_for(args, ()) or self._original
 
-    def hand_over(self) -> None:
+    def hand_over(self) -> list[Any]:
         """Give a CPU function the code that was loaded for it, so that it needs no stand-in.
 
-        This object must be kept, since Numba cannot link that code once its entry has gone.
+        Keep the entries that this returns, since Numba cannot link the code once they have gone.
         """
         for entry in self._entries.values():
             for signature, compiled in entry.overloads.items():
                 if signature not in self._original.overloads:
                     self._original.add_overload(compiled)
+        return list(self._entries.values())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
