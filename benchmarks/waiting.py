@@ -4,7 +4,7 @@
     python benchmarks/waiting.py ../release
 
 Each figure is for a whole script that runs the README's `ndvi` in NumPy, Numba and PyOpenCL on two
-cores. The two versions take turns, and each figure is the median of its repeats. Memory is the
+cores. The two versions take turns, and each time is the median of its repeats. Memory is the
 peak of the summed proportional set sizes of all processes, so a shared page counts once.
 """
 
@@ -89,11 +89,9 @@ def peak_gigabytes(checkout: Path, folder: Path) -> float:
     return peak / 1e9
 
 
-def measure(checkout: Path) -> list[float]:
-    """Return one figure for each of `TARGETS`."""
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        cold, warm = (seconds_of_run(checkout, Path(first)) for _ in range(2))
-        return [cold, warm, peak_gigabytes(checkout, Path(second))]
+def cold_and_warm_seconds(checkout: Path) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        return [seconds_of_run(checkout, Path(folder)) for _ in range(2)]
 
 
 def main() -> int:
@@ -102,11 +100,16 @@ def main() -> int:
     for checkout in checkouts:  # An installed package has its bytecode.
         for folder in ("harness", "implementations", "datasets"):
             compileall.compile_dir(checkout / folder, quiet=1)
-    repeats = [[measure(checkout) for checkout in checkouts] for _ in range(REPEATS)]
+    repeats = [[*map(cold_and_warm_seconds, checkouts)] for _ in range(REPEATS)]
+    rows = [
+        [statistics.median(pair[side][row] for pair in repeats) for side in (0, 1)]
+        for row in (0, 1)
+    ]
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        rows.append([*map(peak_gigabytes, checkouts, (Path(first), Path(second)))])
     print(f"{'':36} {'release':>8} {'now':>8} {'ratio':>6} {'target':>7}")
     missed = 0
-    for row, (name, target) in enumerate(TARGETS.items()):
-        release, now = (statistics.median(pair[side][row] for pair in repeats) for side in (0, 1))
+    for (name, target), (release, now) in zip(TARGETS.items(), rows, strict=True):
         is_met = now <= target * release
         missed += not is_met
         figures = f"{release:8.2f} {now:8.2f} {now / release:6.2f} {target:7.2f}"
