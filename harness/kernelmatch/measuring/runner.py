@@ -88,8 +88,8 @@ def execute_run(
     return run
 
 
-def _certain_backends(selection: Selection) -> list[str]:
-    """Return the backends that the plan will have, as far as that is known before it is made."""
+def _expected_backends(selection: Selection) -> list[str]:
+    """Return the backends that the plan is all but sure to have, before it is made."""
     if selection.implementations or selection.datasets or selection.share:
         return []
     if selection.backends:
@@ -125,13 +125,17 @@ class Runner:
         self._cores = selection.threads or core_count()
         clients = {name: BackendClient(workers, selection, name) for name in BACKENDS}
         self._planner = PlannerClient(workers, selection)
-        with _starting_ahead([clients[name] for name in _certain_backends(selection)]):
+        expected = _expected_backends(selection)
+        with _starting_ahead([clients[name] for name in expected]):
             self._selection = selection = wrap_functions(workers, selection, progress)
             self._planner.selection = selection
             self._plan = self._make_plan()
         self._clients = {name: clients[name] for name in BACKENDS if name in self._plan.backends}
         for client in self._clients.values():
             client.selection = selection
+        for name in set(expected) - self._plan.backends:
+            clients[name].start()  # This waits, so that it cannot still be starting in a timing.
+            clients[name].stop()
         self._bandwidth = BandwidthRecorder(self._run, self._clients.values(), self._budget)
         self._finished_cases: set[tuple[ImplementationId, WorkloadId]] = set()
         self._total_cases = 0
