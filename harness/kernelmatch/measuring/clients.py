@@ -95,9 +95,9 @@ class BackendClient:
         self._thorough = thorough
         self._environment = {**(environment or {}), **thread_limit_variables(selection.threads)}
         self._worker: Worker[BackendWorker] | None = None
-        self._has_plugins = False
+        self._has_plugins = self._is_open = False
         self._time_limit: TimeLimit | None = None
-        self._start_lock = threading.Lock()
+        self._start_lock = threading.RLock()
         self._probe_failures: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
 
     @property
@@ -118,10 +118,12 @@ class BackendClient:
 
     def open(self) -> BackendRecord:
         """Start the backend and run a test kernel. If that fails, the record gives the reason."""
-        self.start()
-        if self.worker_pid:
-            with self._recording_open_failure():
-                self._ready_worker()
+        with self._start_lock:
+            self.start()
+            if not self._is_open and self.worker_pid:
+                with self._recording_open_failure():
+                    self._ready_worker()
+            self._is_open = True
         return self.record
 
     @contextmanager

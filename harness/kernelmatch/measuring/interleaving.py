@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.failure import Failure, WorkerError
 from kernelmatch.core.host_lock import exclusive_host_lock
 from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.libraries import BASELINE_BACKEND
@@ -81,6 +81,9 @@ def _trials_by_scope(trials: Sequence[Trial], scopes: Sequence[str]) -> dict[str
 
 
 def _sample_scope(competitors: Sequence[Trial], scope: str, budget: SamplingBudget) -> None:
+    if scope == STAGED:
+        for failure in filter(None, by_backend(competitors, _prepare_transfers)):
+            raise WorkerError(failure)
     if SCOPES[scope].kind == "copy":
         # A copy does not depend on the implementation, so a backend's trials share its samples.
         groups = list(group_by_client(competitors).values())
@@ -91,6 +94,12 @@ def _sample_scope(competitors: Sequence[Trial], scope: str, budget: SamplingBudg
     for group, timing in zip(groups, timings, strict=True):
         for trial in group:
             trial.timings[scope] = timing
+
+
+def _prepare_transfers(trials: Sequence[Trial]) -> Failure | None:
+    with suppress(WorkerError):  # It is raised once the other backends are done too.
+        trials[0].prepare_transfers()
+    return trials[0].failure
 
 
 def _finish(trials: Sequence[Trial], budget: SamplingBudget) -> bool:

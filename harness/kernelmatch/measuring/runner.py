@@ -143,7 +143,16 @@ class Runner:
 
     def run(self) -> None:
         self._run.notes += self._plan.notes
-        self._progress.start_phase("starting the libraries")
+        for plan in self._plan.operations:
+            self._run_operation(plan)
+
+    def _open_backends(self) -> None:
+        self._workers.run_concurrently(client.open for client in self._clients.values())
+
+    def _record_backends(self) -> None:
+        """Wait until all are open, the first time that it is called."""
+        if self._run.backends:
+            return
         self._open_backends()
         self._run.backends = [client.record for client in self._clients.values()]
         require_device(self._clients.values())
@@ -152,8 +161,6 @@ class Runner:
         self._total_cases = sum(
             len(plan.workloads) * len(self._available(plan)) for plan in self._plan.operations
         )
-        for plan in self._plan.operations:
-            self._run_operation(plan)
 
     def _run_operation(self, plan: OperationPlan) -> None:
         if all(operation.name != plan.record.name for operation in self._run.operations):
@@ -189,11 +196,19 @@ class Runner:
                 self._planner.stop()  # It still holds the memory in which it reran the reference.
             return workloads
 
+        def verify_probes(client: BackendClient) -> None:
+            if BACKENDS[client.backend].is_host:
+                client.open()
+            else:  # Its kernels would upset another library's test of the device's clock.
+                self._open_backends()
+            self._verify_probes(client, plan)
+
         tasks: list[Callable[[], Any]] = [
+            self._record_backends,
             prepare_workloads,
-            *(partial(self._verify_probes, client, plan) for client in self._clients.values()),
+            *(partial(verify_probes, client) for client in self._clients.values()),
         ]
-        workloads = self._workers.run_concurrently(tasks)[0]
+        workloads = self._workers.run_concurrently(tasks)[1]
         for client in self._clients.values():
             self._add_notes(*client.notes)
         return [self._with_invocation(workload) for workload in workloads]
@@ -399,9 +414,6 @@ class Runner:
 
     def _make_plan(self) -> Plan:
         return self._planner.plan()
-
-    def _open_backends(self) -> None:
-        self._workers.run_concurrently(client.open for client in self._clients.values())
 
     def _prepare_workloads(self, plan: OperationPlan) -> list[PreparedWorkload]:
         return [self._planner.prepare(workload, with_previews=True) for workload in plan.workloads]

@@ -203,6 +203,13 @@ class Trial:
                 self.client.call(prepare_job, self.implementation, self.job_request)
                 self._job_prepared_in_pid = self.client.worker_pid
 
+    def prepare_transfers(self) -> None:
+        """Load what a staged round trip needs, for which its first turn would take seconds."""
+        record = self.workload.record
+        nbytes = max(array.nbytes for array in (*record.inputs, *record.results))
+        with self._recording_failure():
+            self.client.call(BackendWorker.prepare_transfers, nbytes)
+
     def _verify_probes(self) -> None:
         settings = self.workload.settings
         if failure := self.client.verify_probes(self.implementation, settings, self._is_brief):

@@ -82,17 +82,21 @@ class Tuner(Runner):
     def _make_plan(self) -> Plan:
         return tunable_part(super()._make_plan())
 
-    def _open_backends(self) -> None:
-        """Also start the first search's pool and prepare its data, which each take as long."""
-        if not self._plan.operations:
-            return
+    def run(self) -> None:
+        if self._plan.operations:
+            self._start_first_search()
+        super().run()
+
+    def _start_first_search(self) -> None:
+        """Start its pool and prepare its data, while the backends open, which takes as long."""
+        self._progress.start_phase("starting the libraries")
         plan = self._plan.operations[0]
         first = self._to_search(plan)[0]
         client = self._clients[first.backend]
         tasks: list[Callable[[], Any]] = [
             partial(super()._prepare_workloads, plan),
             partial(self._pool.start, client, count_configurations(first.space), 0),
-            super()._open_backends,
+            self._open_backends,
         ]
         self._first_workloads, pool_clients, _ = self._workers.run_concurrently(tasks)
         if client.open_failure and len(pool_clients) > 1:
@@ -101,7 +105,6 @@ class Tuner(Runner):
             self._clients[first.backend] = BackendClient(
                 self._workers, self._selection, first.backend
             )
-            super()._open_backends()
 
     def _prepare_workloads(self, plan: OperationPlan) -> list[PreparedWorkload]:
         prepared, self._first_workloads = self._first_workloads, []
