@@ -5,7 +5,8 @@
 
 Each figure is for a whole script that runs the README's `ndvi` in NumPy, Numba and PyOpenCL on two
 cores. The two versions take turns, and each time is the median of its repeats. Memory is the
-peak of the summed proportional set sizes of all processes, so a shared page counts once.
+peak of the summed proportional set sizes of all processes, so a shared page counts once. Keep
+the machine otherwise idle: other work takes the second core, which only one version may be using.
 """
 
 import compileall
@@ -17,6 +18,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from py_compile import PycInvalidationMode
 
 import psutil
 
@@ -98,8 +100,10 @@ def main() -> int:
     checkouts = Path(sys.argv[1]).resolve(), Path(__file__).resolve().parents[1]
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     for checkout in checkouts:  # An installed package has its bytecode.
-        for folder in ("harness", "implementations", "datasets"):
-            compileall.compile_dir(checkout / folder, quiet=1)
+        compileall.compile_dir(checkout / "harness", quiet=1)
+        for folder in ("implementations", "datasets"):  # A date could hide a quick edit of these.
+            by_hash = PycInvalidationMode.CHECKED_HASH
+            compileall.compile_dir(checkout / folder, quiet=1, invalidation_mode=by_hash)
     repeats = [[*map(cold_and_warm_seconds, checkouts)] for _ in range(REPEATS)]
     rows = [
         [statistics.median(pair[side][row] for pair in repeats) for side in (0, 1)]
