@@ -132,18 +132,6 @@ def test_a_fingerprint_does_not_depend_on_whether_numba_has_compiled_anything():
     assert NumbaFingerprint().digest(before) == NumbaFingerprint().digest(after)
 
 
-def test_preloading_leaves_the_code_in_the_function_itself():
-    def build():
-        helper = numba.njit(lambda x: 2 * x)
-        return numba.njit(lambda x, y=1.0, z=0.0: helper(x) + y - z)
-
-    code_cache, first, second = NumbaCodeCache(), build(), build()
-    assert count_compiles(lambda x: code_cache.preload(first, x, z=5.0), 1.0)[1]
-    assert count_compiles(lambda x: code_cache.preload(second, x, z=5.0), 1.0) == (-2, 0)
-    assert count_compiles(lambda x: second(x, z=1.0), 2.0) == (4, 0)
-    assert numba.njit(lambda x: second(x, z=1.0))(2.0) == 4
-
-
 def test_code_is_loaded_again_until_a_value_that_it_reads_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     namespace = namespace_of(KERNEL)

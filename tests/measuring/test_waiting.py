@@ -2,7 +2,6 @@
 
 import io
 import sys
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -86,17 +85,3 @@ def test_a_script_shows_results_only_on_a_terminal(is_terminal, monkeypatch):
     km.verify(double, inputs=X, backends="numpy")
     assert ("8x8: ok" in stream.getvalue()) == is_terminal
     assert bool(stream.getvalue()) == is_terminal
-
-
-@pytest.mark.slow
-def test_spare_cores_compile_for_the_worker_that_is_timed(requests, monkeypatch, tmp_path):
-    monkeypatch.setenv("KERNELMATCH_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(runner, "core_count", lambda: 16)
-    run = km.verify(double, inputs=X, backends="numba-cpu")
-    assert [case.status for case in run.cases] == ["ok"] * 3
-    probing, verifying = (
-        Counter(pid for pid, name, _ in requests if name == step)
-        for step in ("verify_probes", "verify_workload")
-    )
-    assert ([*probing.values()], [*verifying.values()]) == ([1, 1, 1], [3])
-    assert len(list(tmp_path.iterdir())) == 3

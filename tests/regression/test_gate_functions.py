@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 NUMPY_ONLY = "--backend=numpy --implementation=plain"
 WITH_PORTS = f"{NUMPY_ONLY} --backend=numba-cpu --implementation=ported"
 CONSTANT_CLOCK = "HostSampler.__call__ = lambda sampler: (sampler._action(), 0.5)[1]\n"
-UNPORTABLE = "np.array(x.tolist(), 'f')"
+UNPORTABLE = "x[:: int(x[0, 0] > 0)]"  # A computed step has no port.
 
 
 def gate(folder, old, new, words):

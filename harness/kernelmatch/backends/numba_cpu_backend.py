@@ -60,8 +60,8 @@ class NumbaCpuBackend(HostBackend):
         self._numba = numba
         self.open_cpu(numba.get_num_threads(), {"numba": numba.__version__})
         self.settings = _NumbaSettings()
-        self.code_cache = NumbaCodeCache()
         self.memory = _NumbaMemory(self)
+        self.code_cache = NumbaCodeCache()
         self.numpy_compiler = NumbaCompiler(self.settings)
         self.widen_on_host = self._widen
 
@@ -107,18 +107,12 @@ def _new_parallel_copy() -> Kernel:
 class _NumbaMemory(DeviceMemory):
     """Copies on Numba's threads, which start in microseconds. Python's would lower the ceiling."""
 
-    def __init__(self, backend: NumbaCpuBackend) -> None:
-        super().__init__(backend)
-        self._code_cache = backend.code_cache
-
     def copy_at_peak_bandwidth(self, target: Array, source: Array) -> None:
         self._copy(target.view(np.uint64), source.view(np.uint64))
 
     @cached_property
     def _copy(self) -> Kernel:
-        copy, words = _new_parallel_copy(), np.zeros(1, np.uint64)
-        self._code_cache.preload(copy, words, words)
-        return copy
+        return _new_parallel_copy()
 
 
 class _NumbaSettings(KernelSettings):

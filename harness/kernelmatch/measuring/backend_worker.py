@@ -117,10 +117,6 @@ class BackendWorker:
         self._backend.self_test()
         return self._backend.record
 
-    def shares_compiled_code(self) -> bool:
-        """Return whether what another of this backend's workers has compiled is loaded here."""
-        return self._backend.code_cache.can_preload
-
     def check_device_clock(self) -> None:
         """Test the clock now. Otherwise its first use tests it, however busy the device is then."""
         self._backend.device_timer()
@@ -389,8 +385,8 @@ class BackendWorker:
 
     @contextmanager
     def _verifier(self, implementation: ImplementationId) -> Iterator[Verifier]:
-        with wrong_results_as_failures(), self._backend.code_cache.discarded_on_error():
-            yield Verifier(self._backend, self._kernel(implementation), self._step, preloads=True)
+        with wrong_results_as_failures():
+            yield Verifier(self._backend, self._kernel(implementation), self._step)
 
     def _load(self, folder: Path) -> LoadedWorkload:
         if self._workload is None or self._workload.folder != folder:

@@ -209,16 +209,6 @@ class BackendClient:
         finally:
             self._time_limit = None
 
-    def twin(self) -> BackendClient:
-        """Return a client with a worker of its own, whose results on the probes count for both."""
-        twin = BackendClient(self.workers, self.selection, self.backend, self._environment)
-        twin.record, twin._probe_failures, twin.notes = (
-            self.record,
-            self._probe_failures,
-            self.notes,
-        )
-        return twin
-
     def clone(self) -> BackendClient:
         """Return a client with a worker of its own, which does not test the device again."""
         return BackendClient(

@@ -27,7 +27,6 @@ from kernelmatch.measuring.apply_timing import (
     time_apply_calls,
     time_apply_command,
 )
-from kernelmatch.measuring.backend_worker import BackendWorker
 from kernelmatch.measuring.bandwidth_records import BandwidthRecorder
 from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
 from kernelmatch.measuring.function_plugins import wrap_functions
@@ -212,20 +211,6 @@ class Runner:
         for client in self._clients.values():
             self._add_notes(*client.notes)
         return [self._with_invocation(workload) for workload in workloads]
-
-    def _to_compile_aside(
-        self, client: BackendClient, names: list[ImplementationId]
-    ) -> list[ImplementationId]:
-        """Return the as-is implementations that spare cores can compile for the client to load."""
-        spare_cores = self._cores - 1 - sum(not c.open_failure for c in self._clients.values())
-        functions = self._selection.wrapped_functions
-        as_is = [name for name in names[:-1] if name.operation in functions and is_as_is(name)]
-        if as_is and spare_cores > 0 and not client.open_failure:
-            with suppress(WorkerError):  # The client's next worker compiles them itself.
-                return (
-                    as_is[:spare_cores] if client.call(BackendWorker.shares_compiled_code) else []
-                )
-        return []
 
     def _groups_that_fit(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
         """Return one group if all backends can hold the workload at once, or else one for each."""
@@ -419,18 +404,9 @@ class Runner:
         return [self._planner.prepare(workload, with_previews=True) for workload in plan.workloads]
 
     def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
-        def verify(member: BackendClient, names: list[ImplementationId]) -> None:
-            for name in names:
-                with member.limited(compile_limit(name) if self._may_be_cut_short(name) else None):
-                    member.verify_probes(name, plan.settings, stored=plan.probes)
-            if member is not client:
-                member.stop()
-
-        names = [i.id for i in plan.implementations if i.backend == client.backend]
-        aside = self._to_compile_aside(client, names)
-        tasks = [partial(verify, client.twin(), [name]) for name in aside]
-        tasks.append(partial(verify, client, [name for name in names if name not in aside]))
-        self._workers.run_concurrently(tasks)
+        for name in (own.id for own in plan.implementations if own.backend == client.backend):
+            with client.limited(compile_limit(name) if self._may_be_cut_short(name) else None):
+                client.verify_probes(name, plan.settings, stored=plan.probes)
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":

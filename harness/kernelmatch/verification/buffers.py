@@ -33,8 +33,6 @@ class CompiledKernel:
     """Becomes False once the kernel has raised Unsupported for a band of rows."""
     release: Callable[[], object] = lambda: None
     """Frees the arrays that a chain's kernel keeps between calls."""
-    needs_preloading: bool = False
-    """Whether its calls go through the backend's disk cache, as they do until one returns."""
 
 
 class KernelBuffers:
@@ -169,13 +167,7 @@ class KernelCall:
 
     def _bind(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> Callable[[], object]:
         args = inputs if self.compiled.returns else self.signature.kernel_arguments(outputs, inputs)
-        kernel = self._preload if self.compiled.needs_preloading else self.compiled.kernel
-        return self._backend.bind_arguments(kernel, args, self._parameters)
-
-    def _preload(self, /, *args: Any, **parameters: Any) -> object:
-        returned = self._backend.code_cache.preload(self.compiled.kernel, *args, **parameters)
-        self.compiled.needs_preloading = False
-        return returned
+        return self._backend.bind_arguments(self.compiled.kernel, args, self._parameters)
 
     def _run_and_store(self) -> object:
         self._buffers.returned = returned = self.run_bare()

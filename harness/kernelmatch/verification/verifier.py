@@ -68,16 +68,12 @@ class Verifier:
         backend: Backend,
         kernel: Kernel | CompiledKernel,
         on_step: Callable[[str], object] = lambda _: None,
-        preloads: bool = False,
     ) -> None:
-        """If it `preloads`, the kernel's compiled code comes from the backend's disk cache."""
-        self._preloads = preloads and backend.code_cache.can_preload
         self._backend = backend
         self._compiled = kernel if isinstance(kernel, CompiledKernel) else CompiledKernel(kernel)
         self._on_step = on_step
         self._faults = FaultFinder(backend, self._compiled, on_step, _GRACE_SECONDS)
         self._cost = CallCost()
-        self._last_problem: Problem | None = None
 
     def verify_probes(self, probes: Probes) -> Probes:
         """Check every probe. Return `probes`, or their fallback if the kernel needed that."""
@@ -160,7 +156,7 @@ class Verifier:
 
     def time_unjudged_call(self, buffers: GuardedBuffers) -> float:
         """Return the seconds of a call, which must leave the buffers fit for other kernels."""
-        self._begin_call("making a trial call on", buffers.problem)
+        self._on_step(f"making a trial call on {buffers.problem.label}")
         with self._cost:
             checked_call(buffers, self._compiled, POISONS[0])
         require_no_stray_writes(buffers)
@@ -251,16 +247,10 @@ class Verifier:
         skip_verified: bool = False,
     ) -> Results:
         """Return the results of one call, which the next call overwrites."""
-        self._begin_call("checking", buffers.problem)
+        self._on_step(f"checking {buffers.problem.label}")
         with self._cost:
             got, _ = checked_call(buffers, self._compiled, poison, block_stream, skip_verified)
         return got
-
-    def _begin_call(self, doing: str, problem: Problem) -> None:
-        self._on_step(f"{doing} {problem.label}")
-        if problem is not self._last_problem:  # It may reach functions that no other has.
-            self._last_problem = problem
-            self._compiled.needs_preloading = self._preloads
 
     def _call_many_times(self, buffers: GuardedBuffers) -> None:
         deadline, last_bytes = time.monotonic() + _MANY_CALLS_SECONDS, b""

@@ -3,7 +3,7 @@
 | Module         | `Backend` attribute        | What it is for                                  |
 |----------------|----------------------------|-------------------------------------------------|
 | arrays         | `arrays`, `views`          | Inspecting results; guard bands; stacks' frames |
-| code_cache     | `code_cache`               | Keeping compiled code on disk                   |
+| code_cache     | `code_cache`               | Keeping compiled code on disk, for `apply`      |
 | comparison     | `compare_on_device`        | Comparing results without downloading them      |
 | diagnosis      | `diagnosis`                | Saying why a library does not work              |
 | interop        | `interop`                  | Taking arrays that are on the device already    |

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, update_wrapper
+from functools import cache, partial, update_wrapper
 from types import CellType, FunctionType
 from typing import Any
 
@@ -25,27 +25,11 @@ class NumbaCodeCache(CodeCache):
         """`target` describes a GPU and its libraries. Numba itself tells CPUs apart."""
         self._target = target
         self._used_keys: list[str] = []
-        self._handed_over: list[Any] = []
-        self.can_preload = target is None
 
     def wrap(self, kernel: Kernel) -> Kernel:
-        wrapped: Kernel = _DispatcherReplacer(kernel, self._make_cached).replace(kernel)
+        make_cached = partial(CachedDispatcher, target=self._target, on_use=self._used_keys.append)
+        wrapped: Kernel = _DispatcherReplacer(kernel, make_cached).replace(kernel)
         return wrapped
-
-    def preload(self, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
-        stand_ins: list[CachedDispatcher] = []
-
-        def make_cached(dispatcher: Any) -> CachedDispatcher:
-            stand_ins.append(self._make_cached(dispatcher))
-            return stand_ins[-1]
-
-        try:
-            return _DispatcherReplacer(kernel, make_cached).replace(kernel)(*args, **kwargs)
-        finally:
-            self._handed_over += [entry for each in stand_ins for entry in each.hand_over()]
-
-    def _make_cached(self, dispatcher: Any) -> CachedDispatcher:
-        return CachedDispatcher(dispatcher, self._target, self._used_keys.append)
 
     @contextmanager
     def discarded_on_error(self) -> Iterator[None]:

@@ -1,15 +1,15 @@
 """Compiles a jitted function through Numba's own `cache=True`, under a key of ours.
 
-Numba caches by source file. So for each signature we generate a file that is named by our key, and
-let Numba cache an entry function as if it came from there. Numba's files live in a temporary folder
-and are copied to and from core/disk_cache, which checks and trims its entries.
+Numba caches by source file. So for each signature we generate a file that is named by our key,
+with one entry function that calls the user's, and let Numba cache that. Numba's files live in a
+temporary folder and are copied to and from core/disk_cache, which checks and trims its entries.
 """
 
 import os
 import pickle
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +17,6 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import event
 
 from kernelmatch.backends.function_copier import FunctionCopier
 from kernelmatch.backends.numba_shared.cache_key import NotCacheableError, cache_key
@@ -45,8 +44,10 @@ class CachedDispatcher:
         self._entries: dict[object, Any] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        entry = self._entry_for((*args, *kwargs.values()), tuple(kwargs))
-        return (entry or self._original)(*args, **kwargs)
+        values = (*args, *kwargs.values())
+        if entry := self._entry_for(values, tuple(kwargs)):
+            return entry(*values)
+        return self._original(*args, **kwargs)
 
     def __getitem__(self, launch_configuration: Any) -> Callable[..., Any]:
         """Return a call that launches a CUDA kernel with this grid and block."""
@@ -59,17 +60,6 @@ class CachedDispatcher:
     def compiled_for(self, *args: Any) -> Any:
         """Return Numba's own function for such arguments, which is some 25 µs quicker to call."""
         return self._entry_for(args, ()) or self._original
-
-    def hand_over(self) -> list[Any]:
-        """Give a CPU function the code that was loaded for it, so that it needs no stand-in.
-
-        Keep the entries that this returns, since Numba cannot link the code once they have gone.
-        """
-        for entry in self._entries.values():
-            for signature, compiled in entry.overloads.items():
-                if signature not in self._original.overloads:
-                    self._original.add_overload(compiled)
-        return list(self._entries.values())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
@@ -90,80 +80,33 @@ class CachedDispatcher:
     def _load_or_compile(self, signature: tuple[Any, ...], keywords: tuple[str, ...]) -> Any:
         key = cache_key(self._original, signature, keywords, self._target)
         self._on_use(key)
-        entry: Any = _FreshCopy(self._original).function
+        name = f"kernel_{key}"
         with TemporaryDirectory() as folder:
-            file = Path(folder, f"kernel_{key}.py")
-            file.write_text(_entry_source(file.stem, len(signature)))
+            file = Path(folder, f"{name}.py")
+            file.write_text(source := _entry_source(name, len(signature), keywords))
             os.utime(file, (0, 0))  # Older versions of Numba compare the file's date.
-            if is_cuda := is_cuda_dispatcher(entry):
-                entry = _cuda_entry(entry, file, self._original.targetoptions)
-            else:
-                _cache_as_if_in(entry, file)
-                count = len(signature) - len(keywords)
-                by_keyword = dict(zip(keywords, signature[count:], strict=True))
-                signature = tuple(entry.fold_argument_types(signature[:count], by_keyword)[1])
-            with nullcontext() if is_cuda else _closure_left_out_of_key(entry):
-                _compile_through_disk_cache(entry, signature, key)
+            namespace = {"__name__": __name__, "function": _FreshCopy(self._original).function}
+            exec(compile(source, file, "exec"), namespace)
+            entry = _jit_entry(self._original, namespace[name])
+            _compile_through_disk_cache(entry, signature, key)
         return entry
 
 
-def _entry_source(name: str, count: int) -> str:
-    parameters = ", ".join(f"arg{index}" for index in range(count))
-    return f"def {name}({parameters}):\n    return function({parameters})\n"
+def _entry_source(name: str, count: int, keywords: tuple[str, ...]) -> str:
+    """Return a function of `count` arguments that passes them on, the last ones by keyword."""
+    parameters = [f"arg{index}" for index in range(count)]
+    positional_count = count - len(keywords)
+    by_keyword = zip(keywords, parameters[positional_count:], strict=True)
+    passed = parameters[:positional_count] + [f"{key}={value}" for key, value in by_keyword]
+    return f"def {name}({', '.join(parameters)}):\n    return function({', '.join(passed)})\n"
 
 
-def _cuda_entry(function: Any, file: Path, options: dict[str, Any]) -> Any:
-    """Return the function in the file as a kernel, which inlines the user's."""
-    from numba import cuda
+def _jit_entry(original: Any, entry: Any) -> Any:
+    if is_cuda_dispatcher(original):
+        from numba import cuda
 
-    namespace = {"__name__": __name__, "function": function}
-    exec(compile(file.read_text(), file, "exec"), namespace)
-    return cuda.jit(namespace[file.stem], cache=True, **options)
-
-
-def _cache_as_if_in(dispatcher: Any, file: Path) -> None:
-    """Have Numba name a CPU function's cache after the file.
-
-    An entry function that called it would have all of its code optimised a second time.
-    """
-    function = dispatcher.py_func
-    own = function.__code__, function.__qualname__
-    function.__code__ = function.__code__.replace(co_filename=str(file), co_firstlineno=1)
-    function.__qualname__ = file.stem
-    dispatcher.enable_caching()
-    function.__code__, function.__qualname__ = own
-
-
-@contextmanager
-def _closure_left_out_of_key(dispatcher: Any) -> Iterator[None]:
-    """Show Numba a function's closure only while it compiles, and not while it makes its own key.
-
-    That key knows a helper by a number that is new in each process. Ours covers the closure.
-    """
-    cells = dispatcher.py_func.__closure__ or ()
-    contents = [cell.cell_contents for cell in cells]
-
-    def show(is_shown: bool) -> None:
-        for cell, content in zip(cells, contents, strict=True):
-            cell.cell_contents = content if is_shown else None
-
-    class CompileListener(event.Listener):  # type: ignore[misc]
-        depth = 0
-
-        def on_start(self, _: object) -> None:
-            self.depth += 1
-            show(True)
-
-        def on_end(self, _: object) -> None:
-            self.depth -= 1
-            show(self.depth > 0)
-
-    show(False)
-    try:
-        with event.install_listener("numba:compile", CompileListener()):
-            yield
-    finally:
-        show(True)
+        return cuda.jit(entry, cache=True, **original.targetoptions)
+    return numba.njit(entry, cache=True, nogil=original.targetoptions.get("nogil", False))
 
 
 def _compile_through_disk_cache(entry: Any, signature: tuple[Any, ...], key: str) -> None:
@@ -230,6 +173,8 @@ class _FreshCopy(FunctionCopier):
         copy.__module__ = copy.__globals__["__name__"] = __name__
         options = dict(original.targetoptions)
         if not is_cuda_dispatcher(original):
+            if original is self._root:  # If the entry inlined it, it would lose its other options.
+                options.pop("inline", None)
             return numba.jit(copy, locals=original.locals, **options)
         from numba import cuda
 

@@ -120,13 +120,14 @@ class RowTiles:
         # A surplus thread must still reach the barriers, so it sets up the last iteration again.
         own_iteration = tree.extreme_index("min", _FIRST + _LANE, total - 1)
         counters = counting(symbol("iteration"))
+        # Without a barrier after the branch, PoCL has every thread take the first one's side.
+        after: Body = [tree.If(is_active, self._after), tree.Barrier()] if self._after else []
         return [
             declare_index("iteration", own_iteration),
             *map(declare_index, counters, counters.values()),
             *self._before,
             tree.For("start", inner.start, inner.stop, tile, Index.of(self.width)),
-            # Without a barrier after the branch, PoCL has every thread take the first one's side.
-            *([tree.If(is_active, self._after), tree.Barrier()] if self._after else []),
+            *after,
         ]
 
     def _copying(
