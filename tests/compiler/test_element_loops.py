@@ -53,6 +53,21 @@ def test_a_kernel_takes_a_number_that_the_host_has_not_set_yet():
     assert_same(traced.port()(), traced.in_numpy())
 
 
+def test_a_loop_takes_wide_indices_when_its_integers_need_them(backend):
+    def far_ahead(x, offset):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            for k in range(offset + i, offset + i + 40):
+                out[i] += x[i] * (1000 * k + i)
+        return out
+
+    needs_port(backend)
+    traced = Traced(far_ahead, np.random.default_rng(0).random(50), 3)
+    port = traced.port(backend)
+    for offset in 5, 2**22, 2**40:
+        assert_same(port(offset=offset), traced.in_numpy(offset=offset))
+
+
 def test_threads_that_walk_along_rows_read_them_through_tiles():
     text = write_ports(CASES["along_rows"][0], TRACED, "rows").text
     assert {"x_tile", "n_tile"} <= {*re.findall(r"__shared__ \w+ (\w+)", text)}

@@ -116,7 +116,7 @@ def test_every_call_and_every_kind_of_control_flow_compiles(dry_run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["histogram", "scalar_reductions", "along_rows"])
+@pytest.mark.parametrize("name", ["histogram", "pair_forces", "scalar_reductions", "along_rows"])
 def test_a_loop_with_atomics_reductions_or_tiles_compiles(dry_run, name):
     ptx = dry_run(element_loop_cases.CASES[name][0], element_loop_cases.arguments(40, 50).values())
-    assert bool(re.search(r"(atom|red)\.\S*add", ptx)) == (name == "histogram")
+    assert bool(re.search(r"(atom|red)\.\S*add", ptx)) == (name in ("histogram", "pair_forces"))

@@ -8,12 +8,11 @@ from kernelmatch.compiler.codegen.layout import Lines, as_tuple, dedented, inden
 from kernelmatch.compiler.codegen.numba_language import NumbaCudaPython, NumbaPython, numpy_type
 from kernelmatch.compiler.codegen.port_writer import PortWriter, substituted
 from kernelmatch.compiler.codegen.subject import KernelWork, PortSubject
-from kernelmatch.compiler.ir.index import Index, size_of
 from kernelmatch.compiler.ir.values import INT64, names_in
 from kernelmatch.compiler.kernels.cpu import CpuKernel
 from kernelmatch.compiler.kernels.gpu import GpuKernel
 from kernelmatch.compiler.kernels.loop_functions import CpuLoop, GpuLoop, LoopFunction
-from kernelmatch.compiler.kernels.statements import Formal, KernelFunction
+from kernelmatch.compiler.kernels.statements import Accumulate, Formal, KernelFunction
 
 _NO_FUSING = "# Fused multiply-adds are off, since NumPy rounds each product."
 
@@ -101,20 +100,8 @@ class CPortWriter(GpuPortWriter):
     def get_function(self, name: str, types: list[str]) -> str:
         """Return Python that takes a kernel from what was compiled. An array's type is None."""
 
-    def _sizes(self, element: KernelWork) -> list[Index]:
-        """Return the sizes that a kernel's indices may reach."""
-        kernel = element.kernel
-        if element in self.subject.copiers.values():
-            return [size_of(buffer.shape) for buffer in self.subject.copied_buffers]
-        buffers = [*kernel.read_buffers, *kernel.written_buffers]
-        return [size_of(shape) for shape in (kernel.shape, *(own.shape for own in buffers))]
-
     def _is_wide(self, element: KernelWork) -> bool:
-        """Return whether the arguments' shapes leave open how large a kernel's indices get."""
-        return isinstance(element, LoopFunction) or any(
-            self.subject.recording.is_runtime(size.names) or size.constant >= 2**30
-            for size in self._sizes(element)
-        )
+        return self.subject.index_limits[element] is None
 
     def index_type(self, element: KernelWork) -> str:
         return "np.int64" if self._is_wide(element) else "index"
@@ -126,8 +113,8 @@ class CPortWriter(GpuPortWriter):
         return f'kernels["{name}"]'
 
     def preparation(self) -> Lines:
-        narrow = (own for own in self.elements if not self._is_wide(own))
-        sizes = [*dict.fromkeys(size for own in narrow for size in self._sizes(own) if size.terms)]
+        limits = self.subject.index_limits.values()
+        sizes = [*dict.fromkeys(size for own in limits for size in own or () if size.terms)]
         index = "np.int32"
         if sizes:
             largest = f"max({', '.join(map(str, sizes))})" if sizes[1:] else sizes[0]
@@ -308,6 +295,13 @@ class NumbaCudaWriter(GpuPortWriter):
     def imports(self, text: str) -> Lines:
         libdevice = ["from numba.cuda import libdevice"] if "libdevice." in text else []
         return ["from numba import cuda", *libdevice]
+
+    def launch(self, element: KernelWork, renamed: Mapping[str, str]) -> Lines:
+        # An atomic operation takes one offset only in an array of one axis, as scratch arrays are.
+        instructions = element.kernel.instructions if isinstance(element, LoopFunction) else []
+        targets = (own.element.buffer for own in instructions if isinstance(own, Accumulate))
+        flat = {own.name: f"{own.name}.ravel()" for own in targets if not own.is_scratch}
+        return super().launch(element, {**renamed, **flat})
 
 
 class NumbaCpuWriter(PortWriter):

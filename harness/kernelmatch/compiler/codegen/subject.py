@@ -4,10 +4,12 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+from kernelmatch.compiler.ir.index import Index, size_of, symbol
 from kernelmatch.compiler.ir.statements import Append, Assign, Loop, all_statements
 from kernelmatch.compiler.ir.values import Dtype, names_in
 from kernelmatch.compiler.kernels.element import ElementFunction, copy_kernel
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
+from kernelmatch.compiler.kernels.index_range import index_magnitude
 from kernelmatch.compiler.kernels.kernel import FusedKernel
 from kernelmatch.compiler.kernels.loop_functions import LoopFunction
 from kernelmatch.compiler.kernels.loop_kernel import LoopKernel
@@ -66,6 +68,28 @@ class PortSubject:
             )
             for dtype in dict.fromkeys(buffer.dtype for buffer in self.copied_buffers)
         }
+
+    @cached_property
+    def index_limits(self) -> dict[KernelWork, list[Index] | None]:
+        """The sizes that each kernel's indices may reach, or None if they must have 64 bits."""
+        recording, axes = self.recording, self.recording.known.axes
+        static = (name for name in recording.examples if name not in recording.runtime_names)
+        known = {name: symbol(name if name in axes else f"abs({name})") for name in static}
+
+        def checked(sizes: list[Index]) -> list[Index] | None:
+            is_open = any(recording.is_runtime(n.names) or n.constant >= 2**30 for n in sizes)
+            return None if is_open else sizes
+
+        copied = checked([size_of(buffer.shape) for buffer in self.copied_buffers])
+        limits: dict[KernelWork, list[Index] | None] = dict.fromkeys(self.copiers.values(), copied)
+        for kernel, element in self.elements.items():
+            buffers = [*kernel.read_buffers, *kernel.written_buffers]
+            sizes = [size_of(buffer.shape) for buffer in buffers]
+            own: Index | None = size_of(kernel.shape)
+            if isinstance(kernel, LoopKernel):
+                own = index_magnitude(kernel, known)
+            limits[element] = checked([own, *sizes]) if own else None
+        return limits
 
     @cached_property
     def has_kernel_work(self) -> bool:

@@ -180,6 +180,8 @@ def _power(a: Node, b: Node) -> Node:
         return _repeated(a, int(b.value))
     if b.value == 0.5:
         return math("sqrt", a)
+    if a.value in (2, 0.5):  # NVIDIA's pow is not exact even for whole powers of 2.
+        return math("exp2", b if a.value == 2 else -b)
     if b.op == "number":
         # NumPy takes the root for a lone exponent of 0.5. pow differs from that at -inf and -0.0.
         return select(b.compare("==", 0.5), math("sqrt", a), math("pow", a, b))
