@@ -36,6 +36,7 @@ from kernelmatch.core.machine import core_count
 
 GPU_PORTS = [f"{library}/ported" for library in ("pycuda", "pyopencl", "cupy", "numba-cuda")]
 CUPY, JAX, CPU_PORT = "cupy/as_is", "jax/by_hand", "numba-cpu/ported"
+COPIES = "a copy for each step"
 NJIT = ["numba-cpu/njit", "numba-cpu/njit_parallel"]
 MAX_SAMPLES, SAMPLING_SECONDS = 15, 0.2
 HOPELESS = {("horizon", CUPY): "it would launch a kernel for each of 268 million elements"}
@@ -153,6 +154,21 @@ class JaxRoute:
         return [*map(np.asarray, self._answer)]
 
 
+def seconds_of_copies(array: Array, count: int) -> float:
+    """Return the time of so many passes over memory, each of which reads and writes the array."""
+    backend, samples = open_backend("cupy"), []
+    backend.activate()
+    pair = [backend.to_device(array) for _ in range(2)]
+    for _ in range(MAX_SAMPLES):
+        began = time.perf_counter()
+        for _ in range(count):
+            backend.memory.copy_at_peak_bandwidth(*pair)
+            pair.reverse()
+        backend.synchronize()
+        samples.append(time.perf_counter() - began)
+    return statistics.median(samples)
+
+
 _PREPARED: dict[str, tuple[Program, dict[str, Route | JaxRoute]]] = {}
 
 
@@ -191,6 +207,8 @@ def measure(name: str) -> Times:
             times[route] = statistics.median(samples)
         except ValueError as error:
             times[route] = _reason(error)
+    if name == "heat" and "cupy/ported" in routes:
+        times[COPIES] = seconds_of_copies(program.arrays["u"], int(program.parameters["steps"]))
     return times
 
 
@@ -228,6 +246,7 @@ def misses(times: dict[str, Times], is_npbench: bool) -> Iterator[str]:
             *((f"{port} against CuPy, mean", [port], [CUPY], mean, 4) for port in GPU_PORTS),
             ("Best port against JAX, mean", GPU_PORTS, [JAX], mean, 2),
             ("Best port against JAX, least", GPU_PORTS, [JAX], min, 0.8),
+            (f"heat against {COPIES}", GPU_PORTS, [COPIES], min, 1 / 1.25),
             (f"{CPU_PORT} against njit, least", [CPU_PORT], NJIT, min, 1 / 1.1),
         ]
     print("\n| Speed-up | Programs | Target | Measured |\n|---|--:|--:|--:|")
