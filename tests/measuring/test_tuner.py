@@ -227,7 +227,10 @@ def interrupted(tuned, path, tried):
 
 def test_a_resumed_search_tries_the_rest_and_times_its_shortlist_again(tuned, log, tmp_path):
     slow = {"ms=30 twin=True", "ms=30 twin=False"}
-    interrupted(tuned, tmp_path / "run.json", slow | {"ms=1 twin=True"})
+    earlier = interrupted(tuned, tmp_path / "run.json", slow | {"ms=1 twin=True"})
+    for case in earlier.cases:  # The shortlist must not depend on how busy the machine was.
+        case.timings["kernel"] = Timing((1.0 if case.configuration in slow else 1e-6,) * 3)
+    save(earlier, tmp_path / "run.json")
     builds_since(log)
     run = km.tune(plugins=PLUGIN, implementations="napping", out=tmp_path / "run.json")
     assert {values for _, values in builds_since(log)} == {"9 False", "9 True", "1 False", "1 True"}

@@ -5,8 +5,6 @@ A running kernel cannot be interrupted from inside its own process, but a worker
 
 from __future__ import annotations
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -125,8 +123,6 @@ class _ProgressForwarder(Progress):
 
     def __init__(self, step: ReportStep) -> None:
         step("applying it")
-        # Exiting is slow if Python's last garbage collections walk every library's objects.
-        atexit.register(gc.freeze)
         stdout = io.BufferedWriter(_StdoutForwarder())
         sys.stdout = io.TextIOWrapper(
             stdout, sys.stdout.encoding, "backslashreplace", line_buffering=True

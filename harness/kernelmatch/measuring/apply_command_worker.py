@@ -1,7 +1,5 @@
 """Does what `kernelmatch apply` does in a fresh process, up to the end of its first result."""
 
-import atexit
-import gc
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +15,6 @@ class ApplyCommandWorker:
 
     def __init__(self, step: ReportStep) -> None:
         step("applying it in a fresh process")
-        atexit.register(gc.freeze)  # The command skips Python's last collections too.
 
     def apply(
         self, functions: Sequence[PlainFunction], sources: PluginSources, request: ApplyRequest

@@ -4,6 +4,7 @@ It is started as a module, not through multiprocessing, so the user's script is 
 again and needs no `__main__` guard.
 """
 
+import atexit
 import faulthandler
 import gc
 import importlib
@@ -71,6 +72,8 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     Channel.current = channel
     channel.send("pid", os.getpid())
+    # Python's last collections take 0.3 s with Numba loaded. Being first, this hook runs last.
+    atexit.register(gc.freeze)
     _preload(sys.argv[1:])
     del sys.argv[1:]
     instance: Any = None
@@ -78,7 +81,6 @@ def main() -> None:
         try:
             function, args, kwargs = pickle.load(requests)
         except EOFError:
-            gc.freeze()  # Python's last collections take 0.3 s with Numba loaded.
             return
         try:
             if instance is None:
