@@ -110,3 +110,21 @@ def test_probes_stay_small_at_any_rank(inputs, size):
     probes = probes_for(km.operation(inputs=inputs, name="f", reference_size=size)(lambda x: 2 * x))
     elements = [probe.arrays[0].size for probe in (probes.ordinary, *probes.awkward_shapes)]
     assert len(elements) >= 5 and 2000 < max(elements) <= 200_000 and min(elements) < 10
+
+
+def test_terms_that_always_cancel_on_one_row_may_leave_their_rounding_and_no_more():
+    def shifted(x):
+        padded = np.pad(x, ((2, 2), (0, 0)), "edge")
+        return [padded[start : start + len(x)] for start in range(5)]
+
+    @km.operation(inputs=lambda shape, rng: rng.random(shape), tolerance="measured")
+    def slope(x):
+        a, b, _, d, e = shifted(x)
+        return 2 * (e - a) + (d - b)
+
+    def in_order(out, x, error=0.0):
+        out[...] = sum(k * rows for k, rows in enumerate(shifted(x), -2)) + error * (len(x) == 1)
+
+    verify_on_numpy(slope, in_order)
+    with pytest.raises(WrongResultError):
+        verify_on_numpy(slope, lambda out, x: in_order(out, x, 1e-12))

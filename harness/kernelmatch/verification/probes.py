@@ -212,7 +212,11 @@ class Probes:
         for size in self.awkward_sizes:
             with suppress(Exception):  # The generator or the reference needs a larger input.
                 problems[size] = _probe_of_size(self.operation, self.settings, size)
-        return {size: problem for size, problem in problems.items() if not problem.is_empty}
+        return {
+            size: _with_bounds_for_zeros(problem, self.ordinary)
+            for size, problem in problems.items()
+            if not problem.is_empty
+        }
 
     @property
     def awkward_shapes(self) -> list[Problem]:
@@ -294,6 +298,20 @@ def is_refill(first: Problem, second: Problem) -> bool:
         return False
     pairs = zip(first.expectations, second.expectations, strict=True)
     return not all(identical(old.wanted, new.wanted) for old, new in pairs)
+
+
+def _with_bounds_for_zeros(probe: Problem, ordinary: Problem) -> Problem:
+    """Give a result of zeros that no rerun has moved the ordinary probe's median bound.
+
+    On one padded row, the terms of a difference filter cancel for any values. They do so exactly
+    only in the reference's order, and such a result has nothing to show how large they were.
+    """
+    expectations = []
+    for own, usual in zip(probe.expectations, ordinary.expectations, strict=False):
+        is_blank = own.is_measured and not (own.wanted.any() or np.any(own.atol))
+        is_rounded = is_blank and own.wanted.dtype.kind in "fc"
+        expectations.append(replace(own, atol=float(np.median(usual.atol))) if is_rounded else own)
+    return replace(probe, expectations=(*expectations, *probe.expectations[len(expectations) :]))
 
 
 def _probes(
