@@ -62,7 +62,7 @@ def test_leaves_have_readable_names_and_numbers_are_arguments():
 
 
 @pytest.mark.parametrize(
-    "args", [(X, 2), (X, (3, 3)), (X, [[1, 2], [3, 4]]), ([X, Y], 1), ((X, Y), 1), (X, {"a": "b"})]
+    "args", [(X, 2), (X, (3, 3)), (X, [[1, 2], [3, 4]]), ([X, Y], 1), ((X, Y), 1)]
 )
 def test_a_call_without_structure_keeps_its_function(args):
     def function(x, other):
@@ -319,3 +319,13 @@ def test_a_port_is_not_written_again_for_a_clock_that_the_function_advances(monk
         tick(wanted)
         assert_same(got, wanted)
     assert len(traced) <= 2  # A port may hold for only one side of the condition.
+
+
+def test_a_function_or_a_record_among_the_examples_is_a_constant():
+    def euler(slope, y, settings, dt, options):
+        return y + dt * settings["gain"] * slope(y) * len(options["mode"])
+
+    settings = np.array((2.0,), [("gain", float)])[()]
+    call = flattened(euler, np.cos, X, settings, 0.1, {"mode": "on"})
+    assert str(inspect.signature(call.function)) == "(y, dt)"
+    assert_same(call.function(*call.args), euler(np.cos, X, settings, 0.1, {"mode": "on"}))

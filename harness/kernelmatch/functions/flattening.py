@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from inspect import Parameter
 from itertools import combinations
@@ -74,7 +75,11 @@ def flatten_call(
     structured = [
         arg.name
         for arg in declared
-        if arg.name not in rules.varied and flattener.is_structure(values[arg.name])
+        if arg.name not in rules.varied
+        and (
+            flattener.is_structure(values[arg.name])
+            or flattener.is_constant(in_order.get(arg.name))
+        )
     ]
     # With too few or too many examples, binding them says what is wrong, or has its own rules.
     if not structured or remaining or not (is_complete or in_order.keys() & structured):
@@ -119,6 +124,13 @@ class _CallFlattener:
         flattener.add(value, "")
         return any(self._is_argument("", leaf) for leaf in flattener.leaves.values())
 
+    def is_constant(self, value: Any) -> bool:
+        """Return whether an example is code or an object, which no port could compare or store."""
+        if isinstance(value, type | list | tuple) or self._is_array(value):
+            return False
+        is_object = isinstance(value, np.void | Enum | slice) or is_container(value, self._package)
+        return is_object or callable(value) or type(value).__module__.startswith("scipy.")
+
     def flatten(
         self,
         function: Function,
@@ -144,7 +156,7 @@ class _CallFlattener:
         for arg in declared:
             if arg.name in structured:
                 known = len(flattener.leaves)
-                parts[arg.name] = flattener.add(given.get(arg.name, arg.default), arg.name)
+                parts[arg.name] = flattener.add_argument(given.get(arg.name, arg.default), arg.name)
                 for name, leaf in list(flattener.leaves.items())[known:]:
                     if not self._is_argument(name, leaf):
                         constants[name] = leaf
