@@ -29,6 +29,7 @@ from kernelmatch.compiler.tracing.join_types import (
     is_same_view,
     mixed_type,
     numbas_type,
+    widened_type,
 )
 from kernelmatch.compiler.tracing.mixed_integers import mixed
 from kernelmatch.compiler.tracing.numba_typing import follows_numba
@@ -125,37 +126,7 @@ class Join:
         """Make the live state the base, with new leaves wherever it varies."""
         self._base.restore()
         arrays: dict[Key, Contents] = {(old,): old for old in self._base.memories}
-
-        def made(key: Key, name: str) -> Any:
-            kind = self._types.get(key)
-            if isinstance(kind, CollectionType):
-                own_keys = items_of(kind.prototype) or {}
-                names = {k: k if isinstance(k, str) else name for k in own_keys}
-                return rebuilt(kind.prototype, {k: made((*key, k), names[k]) for k in own_keys})
-            if isinstance(kind, NumberType):
-                return make_leaf(key, name, kind)
-            if kind is None and key in self._optional:
-                return None
-            if not isinstance(kind, ArrayType):
-                return (
-                    kind.item
-                    if isinstance(kind, UnchangedType)
-                    else UNSET
-                    if kind is None
-                    else kind
-                )
-            make = partial(self._received, make_leaf) if VARIES in kind.shape else make_leaf
-            value = make(key, name, kind)
-            if key in arrays:
-                return value
-            array = TracedArray(value, is_number=kind.is_number)
-            array = array if kind.narrow is None else mixed(value, kind.narrow)
-            array.root.memory = array.root.memory._replace(
-                is_set=made((*key, _IS_SET), f"has_{name}")
-            )
-            arrays[key] = array.root
-            return array
-
+        made = partial(self._made, make_leaf, arrays)
         for place in self._places:
             container = self._base.containers[place.container]
             item = made((place,), self._base.name_of(place))
@@ -171,6 +142,30 @@ class Join:
                 is_exact = not isinstance(condition, str | Unusable)
                 is_exact &= self._lists.keys().isdisjoint((one, other))
                 arrays[one].link(arrays[other], condition if is_exact else OVERLAP)
+
+    def _made(self, make_leaf: MakeLeaf, arrays: dict[Key, Contents], key: Key, name: str) -> Any:
+        """As a recursive closure this would be a cycle, and keep dead arrays in snapshots."""
+        made = partial(self._made, make_leaf, arrays)
+        kind = self._types.get(key)
+        if isinstance(kind, CollectionType):
+            own_keys = items_of(kind.prototype) or {}
+            names = {k: k if isinstance(k, str) else name for k in own_keys}
+            return rebuilt(kind.prototype, {k: made((*key, k), names[k]) for k in own_keys})
+        if isinstance(kind, NumberType):
+            return make_leaf(key, name, kind)
+        if kind is None and key in self._optional:
+            return None
+        if not isinstance(kind, ArrayType):
+            return kind.item if isinstance(kind, UnchangedType) else UNSET if kind is None else kind
+        make = partial(self._received, make_leaf) if VARIES in kind.shape else make_leaf
+        value = make(key, name, kind)
+        if key in arrays:
+            return value
+        array = TracedArray(value, is_number=kind.is_number)
+        array = array if kind.narrow is None else mixed(value, kind.narrow)
+        array.root.memory = array.root.memory._replace(is_set=made((*key, _IS_SET), f"has_{name}"))
+        arrays[key] = array.root
+        return array
 
     def _received(self, make_leaf: MakeLeaf, key: Key, name: str, kind: ArrayType) -> Value:
         axes = [axis for axis, length in enumerate(kind.shape) if length == VARIES]
@@ -199,26 +194,9 @@ class Join:
     def _visit_all(self, visit: Callable[[Key, Any], None]) -> dict[Key, TracedArray]:
         """Visit all that may vary in the live state, and return the arrays that variables hold."""
         arrays: dict[Key, TracedArray] = {}
-
-        def walk(key: Key, item: Any) -> None:
-            if item is None and self._is_optional(key):
-                self._optional.add(key)
-                item = UNSET
-            visit(key, item)
-            kind = self._types.get(key)
-            if isinstance(kind, CollectionType):
-                items = {} if item is UNSET else items_of(item) or {}
-                for own_key in items_of(kind.prototype) or {}:
-                    walk((*key, own_key), items.get(own_key, UNSET))
-            elif isinstance(kind, ArrayType):
-                is_array = isinstance(item, TracedArray)
-                visit((*key, _IS_SET), item.root.memory.is_set if is_array else item is not UNSET)
-                if is_array and not item.is_number:
-                    arrays[key] = item
-
         for place in self._places:
             items = items_of(self._base.containers[place.container]) or {}
-            walk((place,), items.get(place.key, UNSET))
+            self._walk(visit, arrays, (place,), items.get(place.key, UNSET))
         for contents in self._written:
             visit((contents,), contents.memory.value)
         links = self._links_between(arrays)
@@ -227,6 +205,24 @@ class Join:
         for pair in self._pairs:
             visit((*pair, _LINK), links.get(pair, False))
         return arrays
+
+    def _walk(
+        self, visit: Callable[[Key, Any], None], arrays: dict[Key, TracedArray], key: Key, item: Any
+    ) -> None:
+        if item is None and self._is_optional(key):
+            self._optional.add(key)
+            item = UNSET
+        visit(key, item)
+        kind = self._types.get(key)
+        if isinstance(kind, CollectionType):
+            items = {} if item is UNSET else items_of(item) or {}
+            for own_key in items_of(kind.prototype) or {}:
+                self._walk(visit, arrays, (*key, own_key), items.get(own_key, UNSET))
+        elif isinstance(kind, ArrayType):
+            is_array = isinstance(item, TracedArray)
+            visit((*key, _IS_SET), item.root.memory.is_set if is_array else item is not UNSET)
+            if is_array and not item.is_number:
+                arrays[key] = item
 
     def _links_between(self, arrays: dict[Key, TracedArray]) -> dict[tuple[Key, Key], Any]:
         """Return how each array shares memory with the earlier ones, and with those of the base."""
@@ -365,6 +361,8 @@ class Join:
                 keys = [[*(items_of(other.prototype) or {})] for other in (kind, own)]
                 if type(kind.prototype) is type(own.prototype) and keys[0] == keys[1]:
                     return kind
+        if widened := widened_type(kind, own):
+            return kind if widened == kind else widened
         return own if isinstance(own, Unusable) else self._unstable()
 
     def _unstable(self) -> Unusable:

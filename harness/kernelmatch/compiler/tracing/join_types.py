@@ -86,6 +86,23 @@ def mixed_type(*kinds: Any) -> ArrayType | None:
     return ArrayType((), INT64, True, *dtypes) if is_mixed and is_alike else None
 
 
+def widened_type(*kinds: Any) -> ArrayType | None:
+    """Return float64 for a variable that holds floats and int64, if nothing else gives a trace.
+
+    That changes no more than rounding. Narrower integers are left out, since they would not wrap.
+    """
+    on_device = [kind.dtype for kind in kinds if isinstance(kind, ArrayType) and kind.is_number]
+    on_host = [np.dtype(type(kind.example)) for kind in kinds if isinstance(kind, NumberType)]
+    dtypes, known = on_device + on_host, RECORDING.get().known
+    if len(dtypes) < len(kinds) or any(own.kind != "f" and own != INT64 for own in dtypes):
+        return None
+    if any(isinstance(kind, ArrayType) and kind.narrow is not None for kind in kinds):
+        return None
+    known.doubtful_variables.add(widened_type)
+    is_allowed = widened_type in known.varying_variables
+    return ArrayType((), np.dtype(np.float64), True) if is_allowed else None
+
+
 def is_narrower(item: Any, kind: Any) -> bool:
     if not (isinstance(item, (HostNumber, *NUMBERS)) and isinstance(kind, NumberType | ArrayType)):
         return False

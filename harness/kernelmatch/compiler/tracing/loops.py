@@ -50,6 +50,9 @@ from kernelmatch.compiler.tracing.snapshot import UNSET, Snapshot, is_same
 _MAX_UNROLLED_REPEATS = 4
 """Unrolling a loop that ignores its counter folds no constants, so it only pays for a few steps."""
 _MAX_UNROLLED_WHILE = 1000
+_MAX_NEST_VALUES = 2500
+"""Short loops that together make more values take seconds to trace, and longer to compile."""
+_MIN_SKETCHED_DEPTH = 2
 _MAX_RETRIED_NESTING = 4
 """A deeper nest of loops would take long to unroll, and then prove too large."""
 
@@ -62,9 +65,10 @@ def run_for(
     sequence = as_sequence(iterable)
     if sequence is not None:
         sequence.note_use()
-    if sequence is None or key in recording.known.unrolled_loops or _is_short(sequence, counter):
-        items = iter(iterable)
-        return finished(_unrolled(lambda item=item: body(item) for item in items), otherwise)
+    if sequence is None or key in recording.known.unrolled_loops:
+        return finished(_unrolled(partial(body, item) for item in iterable), otherwise)
+    if _is_short(sequence, counter):
+        return finished(_unrolled(_over_short(iterable, body)), otherwise)
 
     def from_start(start: Any) -> BlockExit:
         rest = TracedSequence(start, sequence.stop, sequence.step, sequence.item)
@@ -131,6 +135,15 @@ def _is_short(sequence: TracedSequence, counter: str) -> bool:
     return length.constant <= (MAX_UNROLLED if counter else _MAX_UNROLLED_REPEATS)
 
 
+def _over_short(iterable: Any, body: Callable[[Any], Any]) -> Iterator[Thunk]:
+    """Yield a short loop's iterations. If they prove long, start again and unroll no such loop."""
+    limit = len(RECORDING.get().values) + _MAX_NEST_VALUES
+    for item in iterable:
+        if len(RECORDING.get().values) > limit:
+            retry_without_unrolling()
+        yield partial(body, item)
+
+
 def _unrolled(iterations: Iterator[Thunk]) -> BlockExit:
     """Run the iterations one after another. In the result, `skips` says that the loop was left."""
     for iteration in iterations:
@@ -175,25 +188,33 @@ class _LoopTracer:
 
     def trace(self) -> BlockExit:
         outer_counters = self._outer_counters = self._recording.counters
+        is_in_first_pass = self._recording.is_first_pass
+        is_deep = self._sequence is not None and len(outer_counters) >= _MIN_SKETCHED_DEPTH
+        is_deep &= not self._recording.known.growing_lists  # Those need each loop's exact count.
         try:
-            return self._trace()
+            return self._trace(may_sketch=is_in_first_pass and is_deep)
         except (Refusal, Exception):
             if self._identity[0] is not None:
                 self._recording.failed_loops.append(self._identity)
             raise
         finally:
             self._recording.counters = outer_counters
+            self._recording.is_first_pass = is_in_first_pass
 
-    def _trace(self) -> BlockExit:
+    def _trace(self, may_sketch: bool) -> BlockExit:
         recording = self._recording
         base = Snapshot.of(self._body, self._test, self._ending, self._sequence)
         join = Join(base, self._identity)
+        recording.is_first_pass = True
         while True:
             start = recording.checkpoint()
             loop = self._trace_once(base, join)
             if loop:
                 break
             recording.roll_back(start)
+            if may_sketch:
+                return self._sketch(base, join)
+            recording.is_first_pass = False
         deferred = join.deferrable_writes()
         for contents in deferred:
             self._phis[contents,].second = self._phis[contents,].argument
@@ -204,7 +225,7 @@ class _LoopTracer:
         only_returns = is_same(self._ending["stops"], self._ending["returns"])
         recording.emit(loop)
         join.install(self._result)
-        stops, returns, value = (self._ending.get(k, UNSET) for k in ("stops", "returns", "value"))
+        _, stops, returns, value = self._exit()
         loop.stop = source_of(stops)
         recording.loop_limits |= limiting_parameters(loop)
         for contents in deferred:
@@ -213,12 +234,27 @@ class _LoopTracer:
             return returning(value)
         return BlockExit(stops, stops, returns, value)
 
+    def _sketch(self, base: Snapshot, join: Join) -> BlockExit:
+        """Leave stand-ins for what the loop changes, and record no loop.
+
+        That is all that the first pass of the loop around it needs. Two passes at every level
+        would take a time that doubles with the depth of the nest.
+        """
+        self._recording.sketches += 1
+        base.restore()
+        join.install(partial(self._argument, Loop(None), join.leaves()))
+        return self._exit()
+
+    def _exit(self) -> BlockExit:
+        stops, returns, value = (self._ending.get(k, UNSET) for k in ("stops", "returns", "value"))
+        return BlockExit(stops, stops, returns, value)
+
     def _trace_once(self, base: Snapshot, join: Join) -> Loop | None:
         """Return the loop, or None if the body changed something that is not yet carried."""
         recording, loop = self._recording, Loop(None, line=current_line())
         loop.is_users = self._identity[0] is not None
         base.restore()
-        initial, self._phis = join.leaves(), {}
+        initial, self._phis, sketches = join.leaves(), {}, recording.sketches
         with recording.inside(recording.scope.inner()) as scope:
             make_item = self._start_counting(loop)
             join.install(partial(self._argument, loop, initial))
@@ -234,7 +270,9 @@ class _LoopTracer:
             if base.has_iterator_advanced:
                 raise Refusal(*ITERATOR_REFUSAL)
             end = base.retaken()
-            if join.widen([base, end]):
+            if join.widen([base, end]) or (
+                recording.is_first_pass and recording.sketches > sketches
+            ):
                 return None
             end.restore()
             leaves = join.leaves(ends_iteration=True)
@@ -339,6 +377,15 @@ def _polynomial(number: Any) -> Index | None:
     if isinstance(number, HostNumber):
         return number.index
     return Index.of(number) if type(number) is int else None
+
+
+def retry_without_unrolling() -> None:
+    """Start again with short loops kept as loops, unless they already are."""
+    known = RECORDING.get().known
+    if known.unrolls_short_loops:
+        known.unrolls_short_loops = False
+        known.unrolled_loops.clear()
+        raise Retrace
 
 
 def retry_with_simpler_loop(is_unstable: bool) -> None:

@@ -138,6 +138,9 @@ class Recording:
         """The counters of the loops around the code that is being traced, outermost first."""
         self.short_loops: dict[str, Hashable] = {}
         """The loops that could be unrolled, by their counters."""
+        self.is_first_pass, self.sketches = False, 0
+        """Whether the innermost loop's body is being traced for the first time, and how many loops
+        have only been sketched. A pass that has a sketch in it is never kept."""
         self.failed_loops: list[tuple[Hashable, bool]] = []
         """The loops that an error left, innermost first, and whether each could be unrolled."""
         self.integer_parameters: set[str] = set()
@@ -250,6 +253,8 @@ class Recording:
 
     def equate(self, one: Index, other: Index) -> None:
         """Assume that two lengths are equal, or raise ValueError as NumPy would."""
+        if one == other:
+            return
         gap, axes = one - other, self.known.axes
         if self.example(gap) and not self.is_runtime(gap.names):
             raise ValueError(f"lengths {self.example(one)} and {self.example(other)} do not match")

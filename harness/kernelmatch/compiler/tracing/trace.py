@@ -19,7 +19,7 @@ from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.contents import OVERLAP, UnstableRefusal, Unusable
 from kernelmatch.compiler.tracing.lists import GrowingList
-from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop
+from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop, retry_without_unrolling
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, source_of
 from kernelmatch.compiler.tracing.random_draws import tracing_draws
 from kernelmatch.compiler.tracing.recording import RECORDING, Knowledge, Recording, Retrace
@@ -73,11 +73,13 @@ def trace(
                 with np.errstate(all="ignore"):
                     return _attempt(function, arguments, names)
             except (Refusal, Exception) as error:
+                is_too_long = isinstance(error, RecursionError) or TOO_LONG in error.args
+                if is_too_long:
+                    retry_without_unrolling()
                 first_error = first_error or error
                 # A loop may read a variable that its first step sets, which peeling mends too.
                 retry_with_simpler_loop(isinstance(error, UnstableRefusal | NameError))
                 # Unrolling was only a way round the first error, which is the one to report.
-                is_too_long = isinstance(error, RecursionError) or TOO_LONG in error.args
                 raise explained(function, first_error if is_too_long else error) from None
         except Retrace:
             continue
