@@ -27,7 +27,7 @@ MOVEMENT = """
     assigned(x, np.s_[[0, 2], 1:], v[1:]); assigned(x, n > 3, -y[n > 3])
     assigned(s, np.s_[:, n > 3], s[::-1][:, n > 3] * 2); assigned(x, v[:1].sum() * y[:, 0] > 0, v)
     assigned(s, np.s_[1, x > 0], p); through_reshape(x); bounced(s.transpose(1, 2, 0), n > 3)
-    with_diagonal(x)
+    with_diagonal(x); x.ravel("F") * 1; s.reshape(len(v), -1, order="F") * 1; np.atleast_2d(v, x)[0]
 """
 REDUCTIONS = """
     x.sum(1); s.sum((0, 2)); s.sum((1, 2), keepdims=True); s.mean(1); n.sum(-1); n.mean((0, 1))
@@ -61,7 +61,7 @@ COMPLEX = """
     np.angle(z); np.exp(z); np.log(z); np.sqrt(z); np.sin(z) + np.cos(z); np.sinh(z) * np.cosh(z)
     z.real * z.imag; z.sum(); z.mean(1); z.std(0); z[:4].prod(0); z @ z.T; np.vdot(z, z); z == z.T.T
     np.isfinite(z / (y > 0)); z.astype(np.complex64) * s[0]; np.where(x > 0, z, 1j)
-    np.roll(z, 1, 0); np.pad(z, 1); with_parts(z, x)
+    np.roll(z, 1, 0); np.pad(z, 1); with_parts(z, x); np.arcsin(x + 0j); np.arccos(z)
 """
 CONVENIENCES = """
     np.select([x > 1, y > 0], [1, s[0]], p); np.select([n > 3], [n]); np.isin(n, [2, 3]); np.sinc(n)
@@ -85,6 +85,7 @@ SIGNALS = """
     np.convolve(x.ravel(), v); np.convolve(v, holes(x).ravel(), "same"); np.polyval(v, x)
     np.correlate(v, z[0], "full"); np.convolve(n.ravel(), n[0], "valid"); np.gradient(x, v, axis=1)
     np.gradient(holes(v), np.arange(len(v))); np.trapezoid(x, y, axis=0); np.ediff1d(n)
+    np.unwrap(x * 9, axis=0); np.unwrap(v * 9, 3, period=4)
 """
 MATRICES = """
     np.diagonal(s, 1, 2, 1); np.diag(x, -k); np.diag(v, k); np.diagflat(n[:2, :2], -1); x.trace(1)
@@ -93,7 +94,8 @@ MATRICES = """
     np.insert(x, k, y[:, 0], 1); np.rollaxis(s, 2); np.array(v, ndmin=3); np.cov(x); np.cov(n[0])
     np.cov(z, x, False, ddof=k); np.corrcoef(v, n[0]); np.corrcoef(x, rowvar=False)
     np.linalg.norm(x, 1); np.linalg.norm(s, -np.inf, (2, 0), True); np.linalg.norm(z, 3, 0)
-    np.linalg.norm(n[0], 0); np.linalg.norm(v, np.inf)
+    np.linalg.norm(n[0], 0); np.linalg.norm(v, np.inf); np.linalg.inv(x[:3, :3])
+    np.linalg.det(s[:, :2, :2]); np.linalg.solve(n[:2, :2] + 9 * np.eye(2), x[:2, :3])
 """
 OPTIONS = """
     x.sum(1, initial=p); n.prod(0, float, where=n > 3); x.max(0, initial=p, where=y > 0)

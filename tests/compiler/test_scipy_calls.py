@@ -25,6 +25,8 @@ FAMILIES = {
         stats.norm.cdf(h); stats.norm.pdf(s, p, 2); stats.norm.logpdf(x, scale=y); stats.norm.sf(n)
         stats.norm.logcdf(x, v); stats.norm.logsf(x); stats.norm.ppf(x, 1, p); stats.norm.isf(s)
         cdist(x, y[1:]); cdist(s[0], n, "sqeuclidean"); cdist(x[:, :1], y[:, :1], "cityblock")
+        pdist(x); squareform(pdist(s[0], "cityblock")); linalg.toeplitz(z[0]); linalg.circulant(v)
+        linalg.toeplitz(v, n[:, 0]); linalg.norm(v * 1e200); linalg.norm(x, 1, 0)
     """,
     "separable": f"""
         nd.gaussian_filter(s[0], 1.5); nd.gaussian_filter(u, 0.6); nd.gaussian_filter(h, (0, 0.5))
@@ -50,12 +52,14 @@ FAMILIES = {
         nd.correlate(u, w); nd.convolve(n > 3, [[1, 2]], int); signal.convolve2d(x, w)
         signal.convolve2d(u, w, "same", "symm"); signal.correlate2d(z, w * 1j, "same", "wrap")
         signal.convolve2d(n, [[1, 2], [3, 4]], "same", fillvalue=3); signal.correlate2d(h, w)
-        signal.correlate2d(s[0], s[1], "valid")
+        signal.correlate2d(s[0], s[1], "valid"); nd.median_filter(u, (2, 3), mode="constant")
+        nd.binary_dilation(x > 1, [[1, 1], [0, 1]], 2); nd.binary_erosion(n, border_value=1)
+        nd.binary_opening(x > -1); nd.binary_closing(x > 1, [[1, 0, 1]])
     """,
 }
 _IMPORTS = """
-from scipy import ndimage as nd, signal, special, stats
-from scipy.spatial.distance import cdist
+from scipy import linalg, ndimage as nd, signal, special, stats
+from scipy.spatial.distance import cdist, pdist, squareform
 """
 
 

@@ -28,6 +28,8 @@ def as_shape(shape: Any) -> Shape:
 
 
 def spread(shape: Shape, value: Any, dtype: Any) -> TracedArray:
+    if type(value) is float and np.dtype(dtype).kind in "iu":  # NumPy casts even NaN to fill with.
+        value = np.array(value).astype(dtype)[()]
     return TracedArray(build.broadcast_to(value_of(value, build.portable(dtype)), shape))
 
 

@@ -83,3 +83,16 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
             )
         slopes.append(slope)
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@handles(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    if as_array(p).dtype.kind != "f":
+        raise NoKernelError
+    line, half = moveaxis(as_array(p), axis, -1).copy(), period / 2
+    steps = np.diff(line)
+    wrapped = np.mod(steps + half, period) - half
+    wrapped[(wrapped == -half) & (steps > 0)] = half
+    is_kept = abs(steps) < (half if discont is None else discont)
+    line[..., 1:] += np.cumsum(np.where(is_kept, 0, wrapped - steps), -1)
+    return moveaxis(line, -1, axis)

@@ -86,6 +86,8 @@ def call_ufunc(
     if name in _ORDERINGS and loop[0].kind == "c" and where is True:
         a, b = (as_array(operand).astype(loop[0]) for operand in operands)
         return deliver(_complex_ordering(ufunc, a, b), out)
+    if name in ("arcsin", "arccos") and loop[0].kind == "c" and where is True:
+        return deliver(_complex_arc(name, as_array(operands[0]).astype(loop[0])), out)
     if not has_kernel(name, loop[0]) or (where is not True and out is None):
         raise NoKernelError
     if where is True:
@@ -98,6 +100,19 @@ def _complex_ordering(compare: np.ufunc, a: Any, b: Any) -> Any:
     """Compare the real parts, and then the imaginary ones. Any NaN makes it false."""
     is_decided = compare(a.real, b.real) & (a.real != b.real) & ~np.isnan(a) & ~np.isnan(b)
     return is_decided | ((a.real == b.real) & compare(a.imag, b.imag))
+
+
+def _complex_arc(name: str, z: Any) -> Any:
+    """These are Kahan's formulas, in which the sign of a zero picks the side of a branch cut."""
+
+    def joined(*parts: Any) -> Any:
+        return elementwise("complex", z.dtype, parts, [z.real.dtype] * 2)
+
+    below, above = np.sqrt(joined(1 - z.real, -z.imag)), np.sqrt(joined(1 + z.real, z.imag))
+    height = np.arcsinh(below.real * above.imag - below.imag * above.real)
+    if name == "arccos":
+        return joined(2 * np.arctan2(below.real, above.real), -height)
+    return joined(np.arctan2(z.real, below.real * above.real - below.imag * above.imag), height)
 
 
 def _integer_exponent(exponent: Any) -> Any:

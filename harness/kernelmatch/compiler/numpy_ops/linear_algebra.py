@@ -7,6 +7,8 @@ import numpy as np
 from kernelmatch.compiler.ir.index import Index, Shape
 from kernelmatch.compiler.ir.values import Value
 from kernelmatch.compiler.numpy_ops.contraction import contract_in_pairs
+from kernelmatch.compiler.numpy_ops.creation import diagonal_offsets
+from kernelmatch.compiler.numpy_ops.small_systems import is_small, small_determinant, small_solution
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, value_of
 from kernelmatch.compiler.tracing.library_calls import (
@@ -52,13 +54,19 @@ def _solve(a: Any, b: Any) -> Any:
     RECORDING.get().equate(left.shape[-1], right.shape[-2])
     stack = build.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     left, right = (build.broadcast_to(own, stack + own.shape[-2:]) for own in (left, right))
-    solution = _borrowed("solve", left, right, shape=right.shape)
+    if is_small(TracedArray(left)) and is_small(TracedArray(right)):
+        solution = small_solution(TracedArray(left), TracedArray(right)).astype(left.dtype)
+    else:
+        solution = _borrowed("solve", left, right, shape=right.shape)
     return solution[..., 0].copy() if b.ndim == 1 else solution
 
 
 @handles(np.linalg.inv)
 def _inv(a: Any) -> Any:
     matrices = _matrices(a)
+    if is_small(TracedArray(matrices)):
+        identity = diagonal_offsets(*matrices.shape[-2:]) == 0
+        return _solve(TracedArray(matrices), identity)
     return _borrowed("inv", matrices, shape=matrices.shape)
 
 
@@ -73,6 +81,8 @@ def _cholesky(a: Any, /, *, upper: Any = False) -> Any:
 @handles(np.linalg.det)
 def _det(a: Any) -> Any:
     matrices = _matrices(a)
+    if is_small(TracedArray(matrices)):
+        return small_determinant(TracedArray(matrices)).astype(matrices.dtype)[()]
     return _borrowed("det", matrices, shape=matrices.shape[:-2])
 
 

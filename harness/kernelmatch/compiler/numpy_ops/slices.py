@@ -81,7 +81,10 @@ def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
 
     def moving(bound: Index) -> Index:
         """Resolve a bound by all its values, since a branch may keep it from having the first."""
-        below_zero = recording.least_example(bound.negated)
+        below_zero, least = (recording.least_example(own) for own in (bound.negated, bound))
+        if below_zero is None and least is None:  # Only the data sets its sign.
+            from_end = choice(bound + length - low, bound + length, low)
+            return choice(bound, choice(high - bound, bound, high), from_end)
         if (recording.example(bound.negated) if below_zero is None else below_zero) >= 0:
             guards.extend([bound.negated, bound + length - low])
             return bound + length

@@ -1,7 +1,7 @@
 """Functions that give another view of an array: reshaping, transposing, flipping and splitting."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -65,8 +65,16 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return _transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
+def _is_by_columns(order: Any) -> bool:
+    if order not in ("C", "F"):  # The others go by a memory layout that a port does not have.
+        raise NoKernelError
+    return bool(order == "F")
+
+
 @handles(np.reshape)
-def reshape(a: Any, shape: Any) -> Any:
+def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
+    if _is_by_columns(order):
+        return _transpose(reshape(_transpose(a), items_in(shape)[::-1]))
     a, recording = as_array(a), RECORDING.get()
     lengths = [*map(index_of, items_in(shape))]
     unknown = [axis for axis, length in enumerate(lengths) if recording.example(length) < 0]
@@ -89,14 +97,18 @@ def reshape(a: Any, shape: Any) -> Any:
 
 
 @handles(np.ravel)
-def ravel(a: Any) -> Any:
+def ravel(a: Any, order: Any = "C") -> Any:
+    if _is_by_columns(order):
+        return reshape(a, -1, order)
     a = as_array(a)
     a.compact()
     return reshape(a if a.window.is_contiguous_in(a.contents.shape) else a.copy(), -1)
 
 
-handles(np.ndarray.flatten)(lambda a: reshape(a.copy(), -1))
-handles(np.ndarray.reshape)(lambda a, *shape: reshape(a, shape[0] if len(shape) == 1 else shape))
+handles(np.ndarray.flatten)(lambda a, order="C": reshape(a.copy(), -1, order))
+handles(np.ndarray.reshape)(
+    lambda a, *shape, order="C": reshape(a, shape[0] if len(shape) == 1 else shape, order)
+)
 handles(np.ndarray.transpose)(
     lambda a, *axes: _transpose(a, axes[0] if len(axes) == 1 and a.ndim > 1 else axes or None)
 )
@@ -132,9 +144,13 @@ def at_least_3d(a: Any) -> Any:
     return at_least(2, a)[..., None] if as_array(a).ndim < 3 else as_array(a)
 
 
-handles(np.atleast_1d)(partial(at_least, 1))
-handles(np.atleast_2d)(partial(at_least, 2))
-handles(np.atleast_3d)(at_least_3d)
+def _of_each(function: Callable[[Any], Any], *arrays: Any) -> Any:
+    return function(*arrays) if len(arrays) == 1 else tuple(map(function, arrays))
+
+
+handles(np.atleast_1d)(partial(_of_each, partial(at_least, 1)))
+handles(np.atleast_2d)(partial(_of_each, partial(at_least, 2)))
+handles(np.atleast_3d)(partial(_of_each, at_least_3d))
 
 
 @handles(np.flip)
@@ -222,6 +238,9 @@ class _FlatIndexer:
 
     def as_sequence(self) -> TracedSequence:
         return TracedSequence(ZERO, size_of(self._array.lengths), ONE, self.__getitem__)
+
+    def length(self) -> Any:
+        return self._array.size
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.as_sequence())

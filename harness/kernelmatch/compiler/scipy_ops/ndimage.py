@@ -1,5 +1,6 @@
 """`scipy.ndimage`'s filters. Most are one pass for each axis, rounded to the output's dtype."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
@@ -9,19 +10,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from scipy import ndimage
 
+from kernelmatch.compiler.ir.index import Index
 from kernelmatch.compiler.ir.values import Dtype
 from kernelmatch.compiler.numpy_ops.elementwise import deliver
+from kernelmatch.compiler.numpy_ops.sliding import spread_over
 from kernelmatch.compiler.numpy_ops.views import items_in
 from kernelmatch.compiler.scipy_ops import filter_passes as passes
 from kernelmatch.compiler.scipy_ops import resampling as resampling
 from kernelmatch.compiler.scipy_ops.filter_passes import Border
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.builtin_stand_ins import on_host
-from kernelmatch.compiler.tracing.numbers import is_runtime
-from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.numbers import example_of, is_runtime
+from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
 _LEAST_SIGMA = 1e-15
+_MAX_ITERATIONS = 8
 
 
 def _dtype_of(input: Any, output: Any) -> Dtype:
@@ -218,6 +222,63 @@ for _name, _function in ("minimum", np.min), ("maximum", np.max):
     _pass = partial(passes.extreme_pass, _function)
     handles(getattr(ndimage, f"{_name}_filter"))(partial(_extreme_filter, _pass))
     handles(getattr(ndimage, f"{_name}_filter1d"))(partial(_box_filter_1d, _pass))
+
+
+@handles(ndimage.median_filter)
+def _median_filter(
+    input: Any, size: Any = None, *, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0
+) -> Any:
+    array, dtype = as_array(input), _dtype_of(input, None)
+    if size is None:
+        raise NoKernelError
+    by_axis = _by_axis(input, None, size, origin)
+    widths = [width for _, width, _ in by_axis]
+    count = math.prod(map(example_of, widths))
+    if count > MAX_UNROLLED or any(map(is_runtime, widths)):
+        raise NoKernelError  # Only a short sort is fused, and needs no copy of each window.
+    sizes = {axis: (Index.of(operator.index(width)), shift) for axis, width, shift in by_axis}
+    near = Border(mode, cval).windows(array, sizes).reshape(count, *array.shape)
+    return np.sort(near, 0)[count // 2].astype(dtype)
+
+
+def _morphology(
+    is_dilation: bool,
+    input: Any,
+    structure: Any = None,
+    iterations: Any = 1,
+    *,
+    border_value: Any = 0,
+) -> Any:
+    array, count = as_array(input), operator.index(iterations)
+    if structure is None:
+        structure = ndimage.generate_binary_structure(array.ndim, 1)
+    if array.dtype.kind == "c" or not 0 < count <= _MAX_ITERATIONS:
+        raise NoKernelError
+    members = _real_weights(structure, array.ndim).astype(bool)
+    members, result = np.flip(members) if is_dilation else members, array.astype(bool)
+    for length in members.lengths:
+        RECORDING.get().fix_if_short(length)
+    origins = [_opposite(0, width) if is_dilation else 0 for width in members.shape]
+    sizes, axes = (
+        dict(enumerate(zip(members.lengths, origins, strict=True))),
+        tuple(range(array.ndim)),
+    )
+    members = spread_over(members, array.ndim)
+    for _ in range(count):
+        near = Border("constant", int(bool(border_value))).windows(result, sizes).astype(bool)
+        result = np.any(near & members, axes) if is_dilation else np.all(near | ~members, axes)
+    return result
+
+
+def _in_turn(dilates_first: bool, input: Any, structure: Any = None, iterations: Any = 1) -> Any:
+    between = _morphology(dilates_first, input, structure, iterations)
+    return _morphology(not dilates_first, between, structure, iterations)
+
+
+handles(ndimage.binary_dilation)(partial(_morphology, True))
+handles(ndimage.binary_erosion)(partial(_morphology, False))
+handles(ndimage.binary_closing)(partial(_in_turn, True))
+handles(ndimage.binary_opening)(partial(_in_turn, False))
 
 
 def _edge_filter(

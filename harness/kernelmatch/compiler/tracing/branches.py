@@ -3,8 +3,11 @@
 A block of the user's statements is a function here, and `rewrite_blocks.py` makes it.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from kernelmatch.compiler.ir.statements import Branch, Phi, Raise
 from kernelmatch.compiler.ir.values import Op
@@ -15,6 +18,7 @@ from kernelmatch.compiler.tracing.join import Join, Key
 from kernelmatch.compiler.tracing.join_types import ArrayType, NumberType
 from kernelmatch.compiler.tracing.numbers import HostNumber, is_runtime, selected, source_of
 from kernelmatch.compiler.tracing.recording import RECORDING, TraceScope
+from kernelmatch.compiler.tracing.registry import dispatch
 from kernelmatch.compiler.tracing.snapshot import UNSET, Snapshot, is_same
 
 Thunk = Callable[[], Any]
@@ -68,6 +72,15 @@ def negation(test: Any) -> Any:
 def is_none(item: Any) -> Any:
     """Trace `item is None`. An array that control flow may not have set stands for None there."""
     return negation(item.root.memory.is_set) if isinstance(item, TracedArray) else item is None
+
+
+def compared_to_none(item: Any, is_equality: bool) -> Any:
+    """Trace `item == None` or `item != None`, which an array answers for each element."""
+    if not isinstance(item, TracedArray):
+        return operator.eq(item, None) if is_equality else operator.ne(item, None)
+    if item.ndim:
+        return dispatch(np.full, item.shape, not is_equality)
+    return is_none(item) if is_equality else negation(is_none(item))
 
 
 def both(test: Any, other: Thunk) -> Any:

@@ -171,7 +171,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def _is_stretched(length: Index, target: Index) -> bool:
     recording = RECORDING.get()
-    return recording.example(length) == 1 != recording.example(target)
+    is_made_up = not length.names.isdisjoint(recording.computed_names)
+    return recording.example(length) == 1 != recording.example(target) and not is_made_up
 
 
 def _stretchable(value: Value, shape: Shape) -> Value:

@@ -1,6 +1,5 @@
 """Stand-ins for Python's own functions and types, which would insist on real numbers."""
 
-import cmath
 import itertools
 import math
 import operator
@@ -94,7 +93,7 @@ def _type(*args: Any) -> Any:
 
 
 def _length(value: Any) -> Any:
-    if isinstance(value, GrowingList):
+    if hasattr(type(value), "as_sequence"):  # This is a list that grows, or `x.flat`.
         return value.length()
     return value.shape[0] if isinstance(value, TracedArray) and value.ndim else len(value)
 
@@ -143,15 +142,23 @@ def percent_formatted(text: str, values: Any) -> str:
     return UNKNOWN_TEXT if is_unknown and not RECORDING.get().is_formatting else text % values
 
 
-def _mathematical(module: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    if follows_numba() and module is math and (result := mathematical(name, *args)) is not None:
+def _mathematical(name: str, *args: Any, **kwargs: Any) -> Any:
+    if follows_numba() and (result := mathematical(name, *args)) is not None:
         return result
-    function, numbers = getattr(module, name), [*map(on_host, args)]
+    function, numbers = getattr(math, name), [*map(on_host, args)]
     if kwargs or not any(isinstance(number, HostNumber) for number in numbers):
         return function(*numbers, **kwargs)
-    if module is cmath:
-        return getattr(np, name)(converted(complex, numbers[0]))
     return HostNumber.of_call(f"math.{name}", function, *numbers)
+
+
+def _distance(p: Any, q: Any) -> Any:
+    squares = (
+        (a - b) ** 2
+        for a, b in zip(
+            map(partial(_convert, float), p), map(partial(_convert, float), q), strict=True
+        )
+    )
+    return _mathematical("sqrt", sum(squares)) if is_traced((p, q)) else math.dist(p, q)
 
 
 def _read_clock(name: str) -> HostNumber:
@@ -168,11 +175,12 @@ _NUMBER_TYPES |= {np.dtype(code).type for code in "bhiqlBHIQLfdFD"}
 _PAIRS: list[tuple[Any, Any]] = [
     *((t, _type_stand_in(t, partial(_convert, t), dtype=np.dtype(t))) for t in _NUMBER_TYPES),
     *(
-        (getattr(math, name), partial(_mathematical, math, name))
+        (getattr(math, name), partial(_mathematical, name))
         for name in dir(math)
         if name[0] != "_" and callable(getattr(math, name))
     ),
-    *((getattr(cmath, n), partial(_mathematical, cmath, n)) for n in ("exp", "log", "sqrt")),
+    (math.dist, _distance),
+    (math.prod, lambda iterable, /, *, start=1: _reduce(operator.mul, iterable, start)),
     *((getattr(time, name), partial(_read_clock, name)) for name in _CLOCKS),
     (range, _type_stand_in(range, sequences.traced_range)),
     (list, _type_stand_in(list, iteration.listed)),

@@ -19,6 +19,7 @@ from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, sequence_s
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import ON_HOST, handles
 from kernelmatch.compiler.tracing.sequences import TracedSequence
+from kernelmatch.compiler.tracing.sparse_matrices import is_sparse
 
 MAX_FOLDED_ELEMENTS = 256
 """A call on constants this small is done once, as a compiler folds arithmetic on literals."""
@@ -55,7 +56,8 @@ def _distribution_name(distribution: Any) -> tuple[str, str] | None:
 class CallWriter:
     """Writes a call's arguments as Python, and collects the arrays among them."""
 
-    def __init__(self) -> None:
+    def __init__(self, imports_scipy: bool = False) -> None:
+        self._imports_scipy = imports_scipy
         self.arrays: dict[str, TracedArray] = {}
         self.variables: set[str] = set()
         self._converted: dict[int, tuple[Any, TracedArray]] = {}
@@ -85,6 +87,11 @@ class CallWriter:
         if isinstance(argument, slice | range):
             limits = self.source((argument.start, argument.stop, argument.step))
             return f"{type(argument).__name__}{limits}"
+        if self._imports_scipy and is_sparse(argument):
+            rows = argument.tocsr(copy=True)
+            parts = self.source((rows.data, rows.indices, rows.indptr))
+            made = f"scipy.sparse.{type(rows).__name__}({parts}, {rows.shape}, copy=True)"
+            return made if argument.format == "csr" else f"{made}.to{argument.format}()"
         if argument is ...:
             return "..."
         argument = argument.as_variable() if isinstance(argument, HostObject) else argument
@@ -100,7 +107,7 @@ def record_host_step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise Refusal(f"calling {getattr(function, '__name__', 'this')}, which cannot be imported,")
     module, name = found
     label = _LABELS.get(function, name.replace("np.ndarray.", "ndarray."))
-    writer = CallWriter()
+    writer = CallWriter(module.startswith("scipy"))
     try:
         texts = [*map(writer.source, args)]
         texts += [f"{key}={writer.source(value)}" for key, value in kwargs.items()]

@@ -14,7 +14,7 @@ from kernelmatch.compiler.ir.index import Index, symbol
 from kernelmatch.compiler.ir.values import BOOL, Dtype, Value, names_in
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
 from kernelmatch.compiler.tracing.registry import dispatch
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -205,7 +205,10 @@ class HostNumber:
         return hash(self.fixed())
 
     def __format__(self, specification: str) -> str:
-        if RECORDING.get().is_formatting or is_runtime(self):
+        recording = RECORDING.get()
+        # Text with a long axis in it is a message, and no reason to insist on that length.
+        lengths = (recording.examples[axis] for axis in self.names & recording.known.axes.keys())
+        if recording.is_formatting or is_runtime(self) or max(lengths, default=0) > MAX_UNROLLED:
             return UNKNOWN_TEXT
         return format(self.fixed(), specification)
 
@@ -220,8 +223,19 @@ class HostNumber:
             raise AttributeError(name)
         if name in ("real", "imag"):
             return HostNumber(f"{_grouped(self, _ATOM)}.{name}", getattr(self.example, name))
-        is_of_type = name in ("dtype", "shape", "ndim", "size")
-        return getattr(self.example if is_of_type else self.fixed(), name)
+        if name in ("dtype", "shape", "ndim", "size"):
+            return getattr(self.example, name)
+        if isinstance(self.example, np.generic) and hasattr(np.ndarray, name):
+            return getattr(dispatch(np.asarray, self)[()], name)
+        if name == "conjugate":
+            is_real = not isinstance(self.example, complex)
+            parts = () if is_real else (self.real, -self.imag)
+            return lambda: self if is_real else HostNumber.of_call("complex", complex, *parts)
+        return (
+            (lambda: _combine("mod", self, 1) == 0)
+            if name == "is_integer"
+            else getattr(self.fixed(), name)
+        )
 
     def __neg__(self) -> "HostNumber":
         index = self.index and -self.index

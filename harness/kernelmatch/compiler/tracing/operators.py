@@ -8,6 +8,7 @@ from typing import Any
 from kernelmatch.compiler.tracing.fixed_lists import repeated
 from kernelmatch.compiler.tracing.host_objects import HostObject
 from kernelmatch.compiler.tracing.snapshot import is_plain_object
+from kernelmatch.compiler.tracing.sparse_matrices import is_sparse, sparse_method
 
 
 def operated(callee: Callable[[Any], Any], name: str, left: Any, right: Any) -> Any:
@@ -15,6 +16,10 @@ def operated(callee: Callable[[Any], Any], name: str, left: Any, right: Any) -> 
     for operand in left, right:
         if isinstance(operand, HostObject):
             return operand.operated(name, left, right)
+    for matrix, own, other in (left, f"__{name}__", right), (right, f"__r{name}__", left):
+        result = sparse_method(matrix, own, other) if is_sparse(matrix) else NotImplemented
+        if result is not NotImplemented:
+            return result
     if name == "mul" and (isinstance(left, list) or isinstance(right, list)):
         return repeated(*((left, right) if isinstance(left, list) else (right, left)))
     plain = name.removeprefix("i")

@@ -7,6 +7,7 @@ import linecache
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 
 from kernelmatch.compiler.tracing.rewrite import Function, rewritten
@@ -31,11 +32,11 @@ def _rewritten_code(code: CodeType, filename: str, source: str) -> CodeType:
     if isinstance(function, ast.FunctionDef):
         function.decorator_list, function.name = [], "__traced__"
     # The class keeps private names as they were mangled, and the function the free variables.
-    outer_class = code.co_qualname.split(".")[-2:][0].strip("<>")
-    module = ast.parse(f"class {outer_class}_:\n def outer({', '.join(code.co_freevars)}): pass")
+    module = ast.parse(
+        f"class {_class_around(code)}:\n def outer({', '.join(code.co_freevars)}): pass"
+    )
     wrapper = module.body[0]
     assert isinstance(wrapper, ast.ClassDef) and isinstance(wrapper.body[0], ast.FunctionDef)
-    wrapper.name = outer_class
     is_statement = isinstance(function, ast.stmt)
     wrapper.body[0].body = [function if is_statement else ast.Expr(function)]  # type: ignore[list-item, arg-type]
     compiled = _compile(
@@ -43,6 +44,13 @@ def _rewritten_code(code: CodeType, filename: str, source: str) -> CodeType:
     )
     result = next(c for c in _nested_code(compiled) if c.co_name in ("__traced__", "<lambda>"))
     return result.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+
+
+def _class_around(code: CodeType) -> str:
+    """Return the innermost class that the code is written in, or a name that mangles nothing."""
+    pairs = pairwise(code.co_qualname.split("."))
+    classes = [name for name, inner in pairs if name.isidentifier() and inner != "<locals>"]
+    return classes[-1] if classes else "_"
 
 
 def _definition_of(code: CodeType, source: str) -> Function | None:

@@ -31,6 +31,8 @@ SCIPY_MODULES = {
         "spatial.distance",
         "integrate",
         "fftpack",
+        "sparse",
+        "linalg",
     )
 }
 """Each of SciPy's modules, and the one with its handlers. SciPy is slow to import."""

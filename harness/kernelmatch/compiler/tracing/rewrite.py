@@ -180,6 +180,9 @@ class _FunctionRewriter(ast.NodeTransformer):
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot) and is_none:
             test = hook("is_none", self.visit(node.left), at=node)
             return test if isinstance(node.ops[0], ast.Is) else hook("negation", test, at=node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Eq | ast.NotEq) and is_none:
+            is_equality = ast.Constant(isinstance(node.ops[0], ast.Eq))
+            return hook("compared_to_none", self.visit(node.left), is_equality, at=node)
         if len(node.ops) == 1 or has([node], ast.NamedExpr, ast.Yield, ast.Await):
             return self.generic_visit(node)
         left, middle = f"__left{len(node.ops)}__", f"__middle{len(node.ops)}__"

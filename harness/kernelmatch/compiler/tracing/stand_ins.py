@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -25,6 +25,7 @@ from kernelmatch.compiler.tracing import (
     loops,
     operators,
 )
+from kernelmatch.compiler.tracing import complex_math as complex_math
 from kernelmatch.compiler.tracing import nested_loops as nested_loops
 from kernelmatch.compiler.tracing import sequence_builtins as sequence_builtins
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, is_traced, note_names
@@ -43,7 +44,7 @@ from kernelmatch.compiler.tracing.namespaces import (
     TracedGlobals,
 )
 from kernelmatch.compiler.tracing.numba_typing import call_compiled, in_numpys_terms
-from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of
+from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.random_draws import random_callee
 from kernelmatch.compiler.tracing.recompile import rewritten_code
 from kernelmatch.compiler.tracing.recording import RECORDING
@@ -56,11 +57,13 @@ from kernelmatch.compiler.tracing.snapshot import (
     is_users_class,
     watch_outside,
 )
+from kernelmatch.compiler.tracing.sparse_matrices import is_sparse, sparse_method
 from kernelmatch.compiler.tracing.syntax import HOOKS
 from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.core.flat_function import FlatFunction
 
 _ARRAY_LIBRARIES = ("numpy", "scipy")
+_CACHED_FUNCTION = type(cache(abs))
 _MODULES_WITH_STAND_INS = ("numpy", "math", "cmath", "numba", "numba.core.types")
 
 
@@ -82,7 +85,7 @@ class Hooks:
     raising, returning = staticmethod(branches.raising), staticmethod(branches.returning)
     returned_value, new_list = staticmethod(branches.returned_value), staticmethod(lists.new_list)
     generator, contains = staticmethod(iteration.generator), staticmethod(contains)
-    unpacked = staticmethod(unpacked)
+    unpacked, compared_to_none = staticmethod(unpacked), staticmethod(branches.compared_to_none)
     generator_expression = staticmethod(iteration.generator_expression)
     list_comprehension = staticmethod(iteration.list_comprehension)
     percent_formatted, operated = staticmethod(percent_formatted), staticmethod(operators.operated)
@@ -114,7 +117,7 @@ class Hooks:
         if isinstance(owner, ModuleType) and self._is_users_module(owner.__name__):
             return ModuleAccessor(owner, self._globals(vars(owner), is_users=True))
         is_container = isinstance(owner, dict | list | tuple) or is_plain_object(owner)
-        if is_container or is_users_class(owner):
+        if is_container or is_users_class(owner) or is_sparse(owner):
             return Accessor(owner, self.read_only, self.callee)
         return self.read_only("", owner)
 
@@ -206,6 +209,8 @@ class Hooks:
     def _python_callee(self, function: Any) -> Any:
         if isinstance(function, partial):
             return partial(self.callee(function.func), *function.args, **function.keywords)
+        if isinstance(function, _CACHED_FUNCTION) and self._is_users(function):
+            return partial(self._call_cached, function)
         if isinstance(function, MethodType) and self._is_users(function):
             return partial(self.callee(function.__func__), function.__self__)
         if isinstance(getattr(function, "__dict__", {}).get("py_func"), FunctionType):  # Numba's
@@ -242,6 +247,15 @@ class Hooks:
         self.callee(kind.__init__)(instance, *args, **kwargs)
         return instance
 
+    def _call_cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Pass by the cache if the call has numbers that it could not look up until run time."""
+        is_computed = any(
+            isinstance(item, TracedArray) or is_runtime(item) for item in (*args, *kwargs.values())
+        )
+        if is_computed:
+            return self.callee(function.__wrapped__)(*args, **kwargs)
+        return function(*map(_real_number, args), **{k: _real_number(v) for k, v in kwargs.items()})
+
     def _call_installed(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         """Trace through another package's function if that works, or else make it a host step."""
         if not is_traced((args, kwargs)):
@@ -271,6 +285,10 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(function is creator for creator in CREATORS):
         return dispatch(function, *args, **kwargs)
     owner = getattr(function, "__self__", None)
+    if is_sparse(owner):
+        product = sparse_method(owner, function.__name__, *map(_as_operand, args))
+        if product is not NotImplemented:
+            return product
     if isinstance(owner, np.ndarray):
         function, args = getattr(np.ndarray, function.__name__), (owner, *args)
     if not is_traced((args, kwargs)):
