@@ -301,16 +301,17 @@ def is_refill(first: Problem, second: Problem) -> bool:
 
 
 def _with_bounds_for_zeros(probe: Problem, ordinary: Problem) -> Problem:
-    """Give a result of zeros that no rerun has moved the ordinary probe's median bound.
+    """Give the ordinary probe's median bound to the zeros of a result that is all below it.
 
     On one padded row, the terms of a difference filter cancel for any values. They do so exactly
     only in the reference's order, and such a result has nothing to show how large they were.
     """
     expectations = []
     for own, usual in zip(probe.expectations, ordinary.expectations, strict=False):
-        is_blank = own.is_measured and not (own.wanted.any() or np.any(own.atol))
-        is_rounded = is_blank and own.wanted.dtype.kind in "fc"
-        expectations.append(replace(own, atol=float(np.median(usual.atol))) if is_rounded else own)
+        bound = np.median(usual.atol)
+        if own.is_measured and own.wanted.dtype.kind in "fc" and np.all(abs(own.wanted) <= bound):
+            own = replace(own, atol=np.maximum(own.atol, np.where(own.wanted == 0, bound, 0)))
+        expectations.append(own)
     return replace(probe, expectations=(*expectations, *probe.expectations[len(expectations) :]))
 
 
