@@ -28,6 +28,20 @@ def stencil(x, n):
     return out
 
 
+@kernels(2)
+def keeping_the_last_step(x, n):
+    out = np.zeros_like(x)
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            level = x[i, j]
+            for step in range(50):  # noqa: B007
+                level = grown = level * 1.5 + 0.1
+                if level > 9:
+                    break
+            out[i, j] = step + grown
+    return out
+
+
 @kernels(1, 1)
 def along_rows(x, n):
     smooth, totals = np.zeros_like(x), np.zeros(len(x))

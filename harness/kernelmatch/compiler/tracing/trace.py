@@ -18,6 +18,7 @@ from kernelmatch.compiler.refusal import TOO_LONG, Refusal, UnportableError, is_
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.contents import OVERLAP, UnstableRefusal, Unusable
+from kernelmatch.compiler.tracing.last_values import drop_overwritten_values
 from kernelmatch.compiler.tracing.lists import GrowingList
 from kernelmatch.compiler.tracing.loops import retry_with_simpler_loop, retry_without_unrolling
 from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, source_of
@@ -170,6 +171,7 @@ def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answ
     handed_back = {name: source for name, source in zip(names, conditions, strict=True) if source}
     program = Program([*inputs], recording.scope.block, outputs, is_tuple, updates, handed_back)
     remove_dead_code(program)
+    drop_overwritten_values(program)
     filename = getattr(_code_of(function), "co_filename", "")
     return Trace(program, recording, filename)
 
