@@ -43,7 +43,7 @@ REDUCTIONS = """
     s @ x.T; np.dot(s, v); np.inner(x, y); np.outer(v, x[:, 0]); n.dot(n.T)
     np.einsum("ij,ij->i", x, y); np.einsum("kij,j", s, v); np.einsum("...j,ij->...i", s, x)
     np.einsum("ij->", x); np.einsum("ij,kj,j->ki", x, y, v); np.tensordot(s, x)
-    np.subtract.outer(v, v); np.cross(x[:, :3], y[:, 1:4])
+    np.subtract.outer(v, v); np.cross(x[:, :3], y[:, 1:4]); np.vecdot(z, x, axis=0)
 """
 CREATION = """
     np.arange(len(x)); np.arange(k, 20, 3); np.arange(0, 1, p / 9); np.arange(5.0, dtype=np.float32)

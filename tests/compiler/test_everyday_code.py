@@ -4,6 +4,7 @@ import cmath
 import math
 from functools import lru_cache
 
+import numba
 import numpy as np
 import pytest
 from scipy import sparse
@@ -92,6 +93,30 @@ def solving_small_systems(x, n):
     return out
 
 
+def with_computed_steps(x, n):
+    for k in range(1, len(x)):
+        every = x[1::k, :: n[k] + 5]
+        every += x[::k, 0].sum() / 99
+        every[0, -1] = k
+    return x
+
+
+def looking_up_a_dict(x, n):
+    gains = {k: k / 3 for k in range(-4, 5)}
+    for i in range(len(x)):
+        x[i] *= gains[n[i]] + gains.get(int(n[i]) * 2, 9.0)
+    return x
+
+
+@numba.njit(["f4(f4)", "f8(f8)"])
+def _third(number):
+    return number / 3
+
+
+def with_several_signatures(x, n):
+    return x + _third(x[0, 0]) + _third(np.float32(x[0, 1]))
+
+
 def in_a_deep_nest(x, n):
     out = np.zeros_like(x)
     for i in range(len(x)):
@@ -117,6 +142,9 @@ def in_a_deep_nest(x, n):
         slicing_at_either_sign,
         with_a_cached_private_helper,
         solving_small_systems,
+        with_computed_steps,
+        looking_up_a_dict,
+        with_several_signatures,
         in_a_deep_nest,
     ],
 )

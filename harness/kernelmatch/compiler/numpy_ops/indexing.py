@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelmatch.compiler.ir.index import ONE
-from kernelmatch.compiler.ir.values import BOOL, Dtype
+from kernelmatch.compiler.ir.index import ONE, Shape, symbol
+from kernelmatch.compiler.ir.values import BOOL, Dtype, Value, placed, placeholders
 from kernelmatch.compiler.numpy_ops.element_loops import leave_small_constants
 from kernelmatch.compiler.numpy_ops.gathers import gather
 from kernelmatch.compiler.numpy_ops.positions import MaskPositions
@@ -14,10 +14,16 @@ from kernelmatch.compiler.numpy_ops.scatters import assign_at, offsets_in
 from kernelmatch.compiler.numpy_ops.selections import fits_selection, full_size_value
 from kernelmatch.compiler.numpy_ops.slices import indexed
 from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import MaskSelection, TracedArray, as_array, value_of
+from kernelmatch.compiler.tracing.arrays import (
+    MaskSelection,
+    ReshapedContents,
+    TracedArray,
+    as_array,
+    value_of,
+)
 from kernelmatch.compiler.tracing.builtin_stand_ins import on_host
-from kernelmatch.compiler.tracing.conversions import converted
-from kernelmatch.compiler.tracing.numbers import HostNumber, example_of
+from kernelmatch.compiler.tracing.conversions import converted, index_of
+from kernelmatch.compiler.tracing.numbers import HostNumber, example_of, is_runtime
 from kernelmatch.compiler.tracing.recording import MAX_CHANNELS, MAX_UNROLLED, RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
 
@@ -32,10 +38,34 @@ class _Indexed(NamedTuple):
     """These are one mask, or any number of integer arrays, for neighbouring axes."""
     axis: int = 0
     """This is the first of those axes."""
+    is_slice: bool = False
+    """Whether the arrays stand for slices, of which NumPy would give a view."""
 
     @property
     def mask(self) -> TracedArray | None:
         return self.arrays[0] if self.arrays and self.arrays[0].dtype == BOOL else None
+
+
+class _SteppedContents(ReshapedContents):
+    """The memory of a view whose steps are computed, which is gathered and scattered."""
+
+    def __init__(self, found: _Indexed) -> None:
+        self._found, self.base, self.dtype = found, found.view, found.view.dtype
+        self.shape = self.read().shape
+
+    def read(self) -> Value:
+        value: Value = gather(*self._found[:3]).read()
+        return value
+
+    def write(self, value: Value) -> None:
+        _set_at_positions(self._found, TracedArray(value))
+
+    def element(self, index: Shape) -> TracedArray:
+        view, arrays, axis, _ = self._found
+        position = [*index]
+        for own, array in enumerate(arrays, axis):
+            position[own] = placed(array.read().detail, (index[own],))
+        return view.element(tuple(position))
 
 
 def _as_item(item: Any) -> Any:
@@ -67,6 +97,8 @@ def _apply_basic(array: TracedArray, key: Any) -> _Indexed:
         raise IndexError("too many indices for the array")
     ellipsis = next((n for n, item in enumerate(items) if item is ...), len(items))
     items[ellipsis : ellipsis + 1] = [_ALL] * spare
+    if any(map(_has_computed_step, items)) and not any(isinstance(i, TracedArray) for i in items):
+        return _with_computed_steps(array, items)
     basic: list[Any] = []
     arrays, axes = [], list[int]()
     for item in items:
@@ -83,6 +115,31 @@ def _apply_basic(array: TracedArray, key: Any) -> _Indexed:
         view, axes = TracedArray(view.contents, view.window.transposed(order)), [0]
     found = _Indexed(view, arrays, axes[0] if axes else 0)
     return _with_positions(found) if arrays[1:] else found
+
+
+def _has_computed_step(item: Any) -> bool:
+    step = on_host(item.step) if isinstance(item, slice) else None
+    if not is_runtime(step):
+        return False
+    RECORDING.get().unroll_short_loops(step.names)
+    return True
+
+
+def _with_computed_steps(array: TracedArray, items: list[Any]) -> _Indexed:
+    """Index by the positions that the slices stand for, since a window's steps are constants."""
+    whole = [slice(own.start, own.stop) if _has_computed_step(own) else own for own in items]
+    kept = [own for own in items if own is None or isinstance(own, slice)]
+    axes = [axis for axis, own in enumerate(kept) if _has_computed_step(own)]
+    array.compact()
+    view, arrays = _basic_view(array, whole, None), []
+    for axis in range(axes[0], axes[-1] + 1):
+        step = index_of(kept[axis].step) if axis in axes else ONE
+        RECORDING.get().require(step - 1, need="a step that is computed to be positive")
+        count = (view.lengths[axis] + step - 1) // step
+        count = symbol(RECORDING.get().assign("count", str(count), 2, may_raise=False))
+        shape = (count, *[ONE] * (axes[-1] - axis))
+        arrays.append(TracedArray(build.positions(shape, placeholders(shape)[0] * step)))
+    return _Indexed(view, arrays, axes[0], is_slice=True)
 
 
 def _with_positions(found: _Indexed) -> _Indexed:
@@ -135,7 +192,9 @@ def _few_positions(arrays: list[TracedArray], may_vary: bool) -> list[Any]:
 
 @handles(operator.getitem)
 def _get_item(array: TracedArray, key: Any) -> Any:
-    view, arrays, axis = found = _apply_basic(array, key)
+    view, arrays, axis, is_slice = found = _apply_basic(array, key)
+    if is_slice:
+        return TracedArray(_SteppedContents(found))
     if not arrays:
         has_ellipsis = any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
         return view if view.ndim or has_ellipsis else TracedArray(view.read(), is_number=True)
@@ -157,7 +216,7 @@ def _get_item(array: TracedArray, key: Any) -> Any:
 
 @handles(operator.setitem)
 def _set_item(array: TracedArray, key: Any, value: Any) -> None:
-    view, arrays, axis = found = _apply_basic(array, key)
+    view, arrays, axis, _ = found = _apply_basic(array, key)
     if view.selection and (arrays or not fits_selection(value, view.selection)):
         array.compact()
         _set_item(array, key, value)
@@ -175,7 +234,7 @@ def _set_item(array: TracedArray, key: Any, value: Any) -> None:
 
 
 def _set_at_positions(found: _Indexed, value: Any) -> None:
-    view, arrays, axis = found
+    view, arrays, axis, _ = found
     positions = _few_positions(arrays, True)
     if not positions:
         assign_at(view, gather(offsets_in(view.lengths), arrays, axis), value)

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from kernelmatch.compiler.numpy_ops.contraction import contract, contract_in_pairs
 from kernelmatch.compiler.numpy_ops.elementwise import deliver
+from kernelmatch.compiler.numpy_ops.views import moveaxis
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.recording import RECORDING
 from kernelmatch.compiler.tracing.registry import NoKernelError, handles
@@ -85,6 +86,13 @@ def _matmul(a: Any, b: Any, out: Any = None) -> Any:
     right, columns = ("...jk", "k") if b.ndim > 1 else ("j", "")
     result = _einsum("np.matmul", f"{left},{right}->...{rows}{columns}", a, b)
     return deliver(result, out[0] if isinstance(out, tuple) else out)
+
+
+@handles(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    a, b = (moveaxis(as_array(x), axis, -1) for x in (x1, x2))
+    _require_equal(a, [-1], b, [-1])
+    return _einsum("np.vecdot", "...i,...i->...", a.conj() if a.dtype.kind == "c" else a, b)
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:

@@ -6,7 +6,7 @@ from types import MethodType, ModuleType
 from typing import Any, cast
 
 from kernelmatch.compiler.tracing.snapshot import LazyGlobals
-from kernelmatch.compiler.tracing.tables import item_of, sort_in_place
+from kernelmatch.compiler.tracing.tables import entry_of, item_of, sort_in_place
 
 Swap = Callable[[str, Any], Any]
 """This is given a name and its value, and returns what traced code sees for the value."""
@@ -50,6 +50,8 @@ class Accessor:
         member = getattr(type(owner), name, None)
         if member is list.sort:
             return partial(sort_in_place, owner)
+        if member is dict.get:
+            return partial(_get, owner)
         if type(member) is property and member.fget:
             return callee(member.fget)(owner)
         if type(member) is cached_property and name not in vars(owner):
@@ -69,6 +71,8 @@ class Accessor:
         is_class = isinstance(owner, type)
         if isinstance(owner, list | tuple) and not isinstance(owner.__getitem__, MethodType):
             return swap("", item_of(owner, key))
+        if type(owner) is dict and (entry := entry_of(owner, key)) is not None:
+            return entry
         item = owner[key] if is_class else callee(owner.__getitem__)(key)
         return swap(key if isinstance(key, str) and key.isidentifier() else "", item)
 
@@ -90,6 +94,11 @@ class ModuleAccessor:
 
     def __setattr__(self, name: str, value: Any) -> None:
         _parts(self)[1][name] = value
+
+
+def _get(table: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    entry = entry_of(table, key, default)
+    return table.get(key, default) if entry is None else entry
 
 
 def _parts(accessor: Accessor | ModuleAccessor) -> tuple[Any, ...]:

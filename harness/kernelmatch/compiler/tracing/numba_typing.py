@@ -59,8 +59,9 @@ def call_compiled(
     """Trace a call of a Numba function. `function` is the trace's copy of its Python."""
     if dispatcher.locals:
         raise Refusal("Numba's locals= option", "cast those variables where they are assigned")
-    bound, declared = inspect.signature(function).bind(*args, **kwargs), _declared_types(dispatcher)
+    bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
+    declared = _declared_types(dispatcher, [*bound.arguments.values()])
     for position, (name, value) in enumerate(bound.arguments.items()):
         bound.arguments[name] = _passed(value, declared and declared.args[position])
     with under_rules(_typed_call):
@@ -74,15 +75,28 @@ def call_typed(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
 
-def _declared_types(dispatcher: Any) -> Any:
+def _declared_types(dispatcher: Any, arguments: list[Any]) -> Any:
     """Return the signature that the function is limited to, which makes it cast its arguments."""
     with suppress(RuntimeError):  # This is raised if it may compile no others.
         for known in dispatcher.signatures[:1]:
             dispatcher.compile(known)
         return None
-    if len(dispatcher.nopython_signatures) > 1:
-        raise Refusal("a Numba function with several signatures", "give one, or none")
-    return dispatcher.nopython_signatures[0]
+    signatures = dispatcher.nopython_signatures
+    if len(signatures) > 1:
+        signatures = [own for own in signatures if all(map(_is_exactly, arguments, own.args))]
+    if len(signatures) != 1:
+        what = "a Numba function with several signatures, of which no single one fits exactly"
+        raise Refusal(what, "give one, or none")
+    return signatures[0]
+
+
+def _is_exactly(value: Any, declared: Any) -> bool:
+    """Return whether an argument has the declared dtype and rank, so that Numba needs no cast."""
+    if not (is_number(value) or isinstance(value, TracedArray)):
+        return False
+    kind = in_numpys_terms(getattr(declared, "dtype", declared))
+    is_alike = getattr(declared, "ndim", 0) == getattr(value, "ndim", 0)
+    return is_alike and isinstance(kind, type) and _dtype_of(value) == kind
 
 
 def _passed(value: Any, declared: Any) -> Any:

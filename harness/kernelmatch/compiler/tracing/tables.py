@@ -1,4 +1,4 @@
-"""Python lists and tuples that are indexed by, or sorted by, numbers only known at run time."""
+"""Python lists, tuples and dicts that are indexed or sorted by numbers only known at run time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
+from kernelmatch.compiler.tracing.branches import raise_unless
 from kernelmatch.compiler.tracing.contents import Contents
-from kernelmatch.compiler.tracing.numbers import NUMBERS, HostNumber, example_of, is_runtime
-from kernelmatch.compiler.tracing.recording import RECORDING
+from kernelmatch.compiler.tracing.numbers import (
+    NUMBERS,
+    UNKNOWN_TEXT,
+    HostNumber,
+    example_of,
+    is_runtime,
+)
+from kernelmatch.compiler.tracing.recording import MAX_UNROLLED, RECORDING
 from kernelmatch.compiler.tracing.registry import dispatch
 from kernelmatch.compiler.tracing.snapshot import rebuilt
 
@@ -23,6 +30,20 @@ def item_of(items: Sequence[Any], key: Any) -> Any:
     RECORDING.get().unroll_short_loops(key.names)
     found = _looked_up(items, key)
     return items[key] if found is None else found
+
+
+def entry_of(table: dict[Any, Any], key: Any, *default: Any) -> Any:
+    """Trace `table[key]` or `table.get`, for a computed key into a few numbers. Else give None."""
+    key = key.as_number() if isinstance(key, TracedArray) and not key.ndim else key
+    is_small = 0 < len(table) <= MAX_UNROLLED and all(isinstance(own, NUMBERS) for own in table)
+    if not (is_runtime(key) and is_small):
+        return None
+    RECORDING.get().unroll_short_loops(key.names)
+    # It is one past the table where no key matches, and the default is put there.
+    position = len(table) - sum((key == own) * (len(table) - n) for n, own in enumerate(table))
+    if not default:
+        raise_unless(position < len(table), KeyError(UNKNOWN_TEXT))
+    return _looked_up([*table.values(), *default], position)
 
 
 def sort_in_place(items: list[Any], *, key: Any = None, reverse: Any = False) -> None:
