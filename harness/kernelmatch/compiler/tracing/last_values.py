@@ -19,32 +19,37 @@ def drop_overwritten_values(program: Program) -> None:
     phis = [phi for loop in loops for phi in loop.phis]
     firsts = {own: phi.first for phi in phis for own in (phi.target, phi.argument) if own}
     for loop in reversed(loops):
-        # A loop reads the flag that stops it before its first iteration.
-        unset = [phi for phi in loop.phis if _began_unset(phi, firsts) and phi.target != loop.stop]
-        if loop not in nested or not loop.range or not unset:
+        origins = {phi: _origin(phi, firsts) for phi in loop.phis if _is_handed_in(phi, firsts)}
+        if loop not in nested or not loop.range or "None" not in origins.values():
             continue
         span = (loop.range.stop - loop.range.start) * (1 if loop.range.is_rising else -1)
         if recording.is_runtime(span.names) or recording.example(span) < 1:
             continue
-        read = _read_in(loop)
-        for phi in unset:
-            if (phi.argument or phi.target) not in read:
-                recording.require(span - 1)
+        read = _read_in(loop) | {loop.stop}
+        unread = [phi for phi in origins if (phi.argument or phi.target) not in read]
+        # Only where the variable began unset does a call with no steps have no use for it.
+        if any(origins[phi] == "None" for phi in unread):
+            recording.require(span - 1)
+            for phi in unread:
                 phi.first = None if phi.is_array else "None"
-                remove_dead_code(program)
+            remove_dead_code(program)
 
 
 def _loops_in(block: Block) -> list[Loop]:
     return [statement for statement in all_statements(block) if isinstance(statement, Loop)]
 
 
-def _began_unset(phi: Phi, firsts: dict[Any, Any]) -> bool:
-    """Return whether only loops have set this number, so that a call with no steps has none."""
+def _is_handed_in(phi: Phi, firsts: dict[Any, Any]) -> bool:
+    """Return whether it is a single number whose first value is carried by another loop."""
+    return phi.first in firsts and not (phi.is_array and phi.target.shape)
+
+
+def _origin(phi: Phi, firsts: dict[Any, Any]) -> Any:
+    """Return what the variable held before any loop, which is "None" if it was unset."""
     first = phi.first
     while first in firsts:
         first = firsts[first]
-    is_number = not (phi.is_array and phi.target.shape)
-    return is_number and phi.first in firsts and first in (None, "None")
+    return "None" if first is None else first
 
 
 def _read_in(loop: Loop) -> set[Any]:
