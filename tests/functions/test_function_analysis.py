@@ -155,3 +155,11 @@ def test_named_values_fill_any_place_and_may_outgrow_a_default():
 def test_what_cannot_be_verified_is_refused_with_the_cause(function, examples, message):
     with pytest.raises(km.KernelmatchError, match=message):
         analysed_on(function, examples)
+
+
+def test_offsets_into_a_whole_array_are_not_cropped():
+    def picked(x, offsets):
+        return np.take(x, offsets, mode="wrap")
+
+    arguments = bind_examples("picked", picked, (X, np.arange(0, X.size, 7)), {}, {})
+    assert not analyse_function("picked", picked, arguments)[0].is_resizable

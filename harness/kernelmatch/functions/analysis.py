@@ -214,7 +214,9 @@ def _has_index_array(arrays: list[Array]) -> bool:
     """
     for array in arrays:
         if array.dtype.kind in "iu" and array.itemsize >= 4 and array.min() >= 0:
-            lengths = [n for other in arrays if other.shape != array.shape for n in other.shape]
+            others = [other for other in arrays if other.shape != array.shape]
+            # Offsets into a whole array count too, and Numba checks none that go through `flat`.
+            lengths = [n for other in others for n in (*other.shape, other.size)]
             largest = int(array.max())
             if any(0.8 * length <= largest <= length for length in lengths):
                 return True
