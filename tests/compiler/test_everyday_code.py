@@ -2,7 +2,7 @@
 
 import cmath
 import math
-from functools import lru_cache
+from functools import lru_cache, singledispatch
 
 import numba
 import numpy as np
@@ -69,8 +69,8 @@ def comparing_with_none(x, n):
 
 def slicing_at_either_sign(x, n):
     for i in range(len(x)):
-        x[i, n[i] :] += x[i, : n[i]].sum()
-    return x
+        x[i, n[i] :] += x[i, : n[i]].sum() + x[i, n[i] : n[0]].sum()
+    return x, np.arange(n.max() - n.min() + 1.0)[:-2]
 
 
 @lru_cache
@@ -117,6 +117,16 @@ def with_several_signatures(x, n):
     return x + _third(x[0, 0]) + _third(np.float32(x[0, 1]))
 
 
+@singledispatch
+def by_type(x, n):
+    return x
+
+
+@by_type.register(np.ndarray)
+def _(x, n):
+    return x * 2
+
+
 def in_a_deep_nest(x, n):
     out = np.zeros_like(x)
     for i in range(len(x)):
@@ -145,6 +155,7 @@ def in_a_deep_nest(x, n):
         with_computed_steps,
         looking_up_a_dict,
         with_several_signatures,
+        lambda x, n: by_type(x, n),
         in_a_deep_nest,
     ],
 )
@@ -152,6 +163,20 @@ def test_the_port_means_what_the_function_does(function):
     traced, other = Traced(function, **arguments(40, 50)), arguments(7, 9)
     assert traced.host_steps == []
     assert_same(traced.port()(**other), traced.in_numpy(**other))
+
+
+def test_a_branch_that_sets_a_rank_is_followed_as_the_examples_take_it():
+    def spacing(x):
+        gaps = np.diff(x)
+        if gaps.var() < 1e-9:
+            gaps = gaps[0]
+        return gaps * 2
+
+    traced = Traced(spacing, np.arange(9.0))
+    run = traced.port()
+    assert_same(run(x=np.arange(5.0) * 3), traced.in_numpy(x=np.arange(5.0) * 3))
+    with pytest.raises(km.Unsupported, match="the side of this branch that its examples take"):
+        run(traced.in_numpy(), x=np.arange(9.0) ** 2)
 
 
 def test_a_small_singular_system_raises():

@@ -76,8 +76,15 @@ def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
             if not holds(bound) and bound is written[0]:
                 return choice(bound + length, bound + length, low)
         if not holds(bound):
-            return bound + length if holds(bound + length - low) else low
-        return bound if holds(high - bound) else high
+            return bound + length if is_within(bound + length - low) else low
+        return bound if is_within(high - bound) else high
+
+    def is_within(room: Index) -> bool:
+        """A computed length has a made-up example, and is most likely long enough."""
+        if room.names.isdisjoint(recording.computed_names):
+            return holds(room)
+        guards.append(room)
+        return True
 
     def moving(bound: Index) -> Index:
         """Resolve a bound by all its values, since a branch may keep it from having the first."""
@@ -98,7 +105,9 @@ def _sliced(item: slice, length: Index) -> tuple[Index, Index, int]:
     start = resolved(written[0], low if step > 0 else high)
     stop = resolved(written[1], high if step > 0 else low)
     count = stop - start if step > 0 else start - stop
-    if recording.is_runtime(count.names):
+    if all(written) and any(own and own.names & recording.computed_names for own in written):
+        count = choice(count, count, ZERO)  # The data may put its end before its start.
+    elif recording.is_runtime(count.names):
         guards.append(count)
     elif not holds(count):
         raise Refusal("a slice that ends before it starts")

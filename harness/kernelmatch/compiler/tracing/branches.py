@@ -14,10 +14,11 @@ from kernelmatch.compiler.ir.values import Op
 from kernelmatch.compiler.refusal import located
 from kernelmatch.compiler.tracing import build
 from kernelmatch.compiler.tracing.arrays import TracedArray, note_names
+from kernelmatch.compiler.tracing.example_paths import can_follow_examples, side_of_examples
 from kernelmatch.compiler.tracing.join import Join, Key
 from kernelmatch.compiler.tracing.join_types import ArrayType, NumberType
 from kernelmatch.compiler.tracing.numbers import HostNumber, is_runtime, selected, source_of
-from kernelmatch.compiler.tracing.recording import RECORDING, TraceScope
+from kernelmatch.compiler.tracing.recording import RECORDING, TraceScope, current_line
 from kernelmatch.compiler.tracing.registry import dispatch
 from kernelmatch.compiler.tracing.snapshot import UNSET, Snapshot, is_same
 
@@ -155,8 +156,11 @@ def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
     if isinstance(condition, bool):
         return then() if condition else otherwise()
     recording, outcome = RECORDING.get(), {"result": UNSET}
+    line = current_line() if not recording.scope.depth else 0
+    if line in recording.known.followed_branches and can_follow_examples():
+        return then() if side_of_examples(condition) else otherwise()
     base, start = Snapshot.of(then, otherwise, outcome), recording.checkpoint()
-    join, sides = Join(base), []
+    join, sides = Join(base, branch_line=line), []
     for code, other in (then, otherwise), (otherwise, then):
         with recording.inside(recording.scope.inner()) as scope:
             has_failed = fails(code, outcome)

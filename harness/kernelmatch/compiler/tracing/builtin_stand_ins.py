@@ -80,7 +80,7 @@ def _real_types(kinds: Any) -> Any:
     return kinds.real if isinstance(kinds, TypeStandIn) else kinds
 
 
-def _specimen(value: Any) -> Any:
+def specimen(value: Any) -> Any:
     """Return something of the type that the value has when NumPy runs the function."""
     if isinstance(value, TracedArray):
         return sample(value)[0] if value.is_number else sample(value)
@@ -88,7 +88,7 @@ def _specimen(value: Any) -> Any:
 
 
 def _type(*args: Any) -> Any:
-    found = type(*map(_specimen, args))
+    found = type(*map(specimen, args))
     return STAND_INS.get(id(found), found)
 
 
@@ -192,9 +192,9 @@ _PAIRS: list[tuple[Any, Any]] = [
     (zip, iteration.zipped),
     (itertools.islice, iteration.sliced),
     (reversed, sequences.traced_reversed),
-    (np.isscalar, lambda value: np.isscalar(_specimen(value))),
+    (np.isscalar, lambda value: np.isscalar(specimen(value))),
     (np.issubdtype, lambda one, other: np.issubdtype(*_real_types((one, other)))),
-    (isinstance, lambda value, kinds: isinstance(_specimen(value), kinds)),
+    (isinstance, lambda value, kinds: isinstance(specimen(value), kinds)),
     (print, lambda *args, **kwargs: None),
     (len, _length),
     (type, _type),

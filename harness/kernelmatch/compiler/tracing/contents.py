@@ -21,12 +21,19 @@ class UnstableRefusal(Refusal):
 class Unusable:
     """Stands for something that the trace has lost track of, and refuses to be used."""
 
-    def __init__(self, what: str, rewrite: str, loop: tuple[Hashable, bool] | None = None) -> None:
-        self._what, self._rewrite, self._loop = what, rewrite, loop
+    def __init__(
+        self,
+        what: str,
+        rewrite: str,
+        loop: tuple[Hashable, bool] | None = None,
+        branch_line: int = 0,
+    ) -> None:
+        self._what, self._rewrite, self._loop, self._branch_line = what, rewrite, loop, branch_line
 
     def refuse(self) -> NoReturn:
         if self._loop:
             RECORDING.get().failed_loops.append(self._loop)
+        RECORDING.get().failed_branch = self._branch_line
         raise UnstableRefusal(self._what, self._rewrite)
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -64,8 +64,11 @@ MakeLeaf = Callable[[Key, str, NumberType | ArrayType], Any]
 class Join:
     """The parts of a snapshot that control flow may change, and their types."""
 
-    def __init__(self, base: Snapshot, loop: tuple[Hashable, bool] | None = None) -> None:
-        self._base, self._loop = base, loop
+    def __init__(
+        self, base: Snapshot, loop: tuple[Hashable, bool] | None = None, branch_line: int = 0
+    ) -> None:
+        """`branch_line` is given for a branch that is in no loop and no other branch."""
+        self._base, self._loop, self._branch_line = base, loop, branch_line
         self._outer_names = {*RECORDING.get().namespace.taken}
         self._depth = RECORDING.get().scope.depth
         self._places: dict[Place, None] = {}
@@ -368,7 +371,8 @@ class Join:
     def _unstable(self) -> Unusable:
         where = "from one iteration to the next" if self._loop else "between the sides of a branch"
         what = f"a variable that changes its type, dtype or shape {where}"
-        return Unusable(what, "give it its final dtype and shape from the start", self._loop)
+        rewrite = "give it its final dtype and shape from the start"
+        return Unusable(what, rewrite, self._loop, self._branch_line)
 
     def _require_fixed_lengths(self, states: Sequence[Snapshot]) -> None:
         for key in {place.container for place in self._places}:

@@ -389,7 +389,7 @@ def retry_without_unrolling() -> None:
 
 
 def retry_with_simpler_loop(is_unstable: bool) -> None:
-    """After a failed trace, start again if a loop can be peeled or unrolled that was not."""
+    """After a failed trace, start again if a loop or a branch can be traced in a simpler way."""
     recording = RECORDING.get()
     known = recording.known
     is_shallow = len({*recording.failed_loops}) <= _MAX_RETRIED_NESTING
@@ -404,4 +404,7 @@ def retry_with_simpler_loop(is_unstable: bool) -> None:
         known.varying_variables |= known.doubtful_variables
         known.peeled_loops.clear()
         known.unrolled_loops.clear()
+        raise Retrace
+    if recording.failed_branch and recording.failed_branch not in known.followed_branches:
+        known.followed_branches.add(recording.failed_branch)
         raise Retrace

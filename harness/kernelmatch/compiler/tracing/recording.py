@@ -57,6 +57,8 @@ class Knowledge:
     """The variables that control flow gives other lengths, or may leave as None, by their names."""
     doubtful_variables: set[Hashable] = field(default_factory=set)
     """Those that are to join them if nothing else gives a trace."""
+    followed_branches: set[int] = field(default_factory=set)
+    """The lines of the branches of which a port has only the side that the examples take."""
     unrolls_short_loops: bool = True
 
     @property
@@ -143,6 +145,8 @@ class Recording:
         have only been sketched. A pass that has a sketch in it is never kept."""
         self.failed_loops: list[tuple[Hashable, bool]] = []
         """The loops that an error left, innermost first, and whether each could be unrolled."""
+        self.failed_branch = 0
+        """The line of the branch whose sides left a variable that could not be used."""
         self.integer_parameters: set[str] = set()
         self.loop_limits: set[str] = set()
         self.insists_on_types = False

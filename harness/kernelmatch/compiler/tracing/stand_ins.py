@@ -29,7 +29,7 @@ from kernelmatch.compiler.tracing import complex_math as complex_math
 from kernelmatch.compiler.tracing import nested_loops as nested_loops
 from kernelmatch.compiler.tracing import sequence_builtins as sequence_builtins
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array, is_traced, note_names
-from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, percent_formatted
+from kernelmatch.compiler.tracing.builtin_stand_ins import STAND_INS, percent_formatted, specimen
 from kernelmatch.compiler.tracing.contents import Contents
 from kernelmatch.compiler.tracing.host_steps import (
     MAX_FOLDED_ELEMENTS,
@@ -138,7 +138,7 @@ class Hooks:
             return STAND_INS[id(value)]
         if isinstance(value, ModuleType) and value.__name__ in _MODULES_WITH_STAND_INS:
             return LibraryStandIn(value, self._swapped)
-        if isinstance(value, FunctionType) and self._is_users(value):
+        if isinstance(value, FunctionType) and self._is_users(value) and not _is_generic(value):
             return self._copy(value)
         is_creator = any(value is creator for creator in CREATORS)
         return partial(dispatch, value) if is_creator else self.read_only(name, value)
@@ -209,6 +209,8 @@ class Hooks:
     def _python_callee(self, function: Any) -> Any:
         if isinstance(function, partial):
             return partial(self.callee(function.func), *function.args, **function.keywords)
+        if _is_generic(function) and self._is_users(function):
+            return partial(self._call_generic, function)
         if isinstance(function, _CACHED_FUNCTION) and self._is_users(function):
             return partial(self._call_cached, function)
         if isinstance(function, MethodType) and self._is_users(function):
@@ -247,6 +249,10 @@ class Hooks:
         self.callee(kind.__init__)(instance, *args, **kwargs)
         return instance
 
+    def _call_generic(self, function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Choose by the type that the first argument has when NumPy runs the function."""
+        return self.callee(function.dispatch(type(specimen(first))))(first, *args, **kwargs)
+
     def _call_cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Pass by the cache if the call has numbers that it could not look up until run time."""
         is_computed = any(
@@ -272,6 +278,11 @@ class Hooks:
 
 def _real_number(item: Any) -> Any:
     return item.fixed() if isinstance(item, HostNumber) else item
+
+
+def _is_generic(function: Any) -> bool:
+    """Return whether `functools.singledispatch` made it."""
+    return isinstance(function, FunctionType) and {"dispatch", "registry"} <= vars(function).keys()
 
 
 def _is_third_party(function: FunctionType) -> bool:

@@ -5,6 +5,7 @@ import numbers
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -136,8 +137,12 @@ def _attempt(
             given[own] = inputs[stored] = TracedArray(stored)
         elif names[own] not in recording.known.fixed:
             given[own] = HostNumber.of_variable(names[own])
-    declared = effective_signature(function).parameters.values()
-    leading = [p.name for p in declared if p.kind is p.POSITIONAL_ONLY and p.name in given]
+    # A wrapper, such as a ufunc or a dispatcher, may not take its leading arguments by name.
+    declared = takewhile(
+        lambda p: p.name in given and p.kind <= p.POSITIONAL_OR_KEYWORD,
+        effective_signature(function).parameters.values(),
+    )
+    leading = [parameter.name for parameter in declared]
     try:
         with tracing_draws(function, arguments, names) as generators:
             given |= generators
