@@ -118,7 +118,7 @@ def _apply_basic(array: TracedArray, key: Any) -> _Indexed:
 
 
 def _has_computed_step(item: Any) -> bool:
-    step = on_host(item.step) if isinstance(item, slice) else None
+    step: Any = on_host(item.step) if isinstance(item, slice) else None
     if not is_runtime(step):
         return False
     RECORDING.get().unroll_short_loops(step.names)
@@ -128,7 +128,7 @@ def _has_computed_step(item: Any) -> bool:
 def _with_computed_steps(array: TracedArray, items: list[Any]) -> _Indexed:
     """Index by the positions that the slices stand for, since a window's steps are constants."""
     whole = [slice(own.start, own.stop) if _has_computed_step(own) else own for own in items]
-    kept = [own for own in items if own is None or isinstance(own, slice)]
+    kept: list[Any] = [own for own in items if own is None or isinstance(own, slice)]
     axes = [axis for axis, own in enumerate(kept) if _has_computed_step(own)]
     array.compact()
     view, arrays = _basic_view(array, whole, None), []

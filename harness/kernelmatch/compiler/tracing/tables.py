@@ -40,7 +40,7 @@ def entry_of(table: dict[Any, Any], key: Any, *default: Any) -> Any:
         return None
     RECORDING.get().unroll_short_loops(key.names)
     # It is one past the table where no key matches, and the default is put there.
-    position = len(table) - sum((key == own) * (len(table) - n) for n, own in enumerate(table))
+    position: Any = len(table) - sum((key == own) * (len(table) - n) for n, own in enumerate(table))
     if not default:
         raise_unless(position < len(table), KeyError(UNKNOWN_TEXT))
     return _looked_up([*table.values(), *default], position)
