@@ -27,7 +27,8 @@ PORTED = "ported"
 """This is the name of every generated implementation."""
 PORT_IMPORTS = "import numpy as np\n\nimport kernelmatch as km\n"
 GLOBALS_SUFFIX = ".globals.npz"
-_MAX_TRACE_SECONDS = 10.0
+_MAX_TRACE_SECONDS = 25.0
+"""The trace function that enforces this makes the compiler about three times as slow."""
 
 
 class GeneratedPorts(NamedTuple):
