@@ -12,7 +12,7 @@ X = np.random.default_rng(0).random((40, 30))
 
 def from_first_row(x, *, limit=0.5):
     out = x - x[:1]  # With parallel=True, Numba does not broadcast this axis of length 1.
-    return out + out[:: 1 + int(x[0, 0] > limit)].min()  # A computed step has no port.
+    return out + len({x[0, 0], limit})  # A set of computed numbers has no port.
 
 
 def test_a_function_that_parallel_numba_cannot_take_is_timed_on_one_thread():

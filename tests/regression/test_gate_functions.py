@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 NUMPY_ONLY = "--backend=numpy --implementation=plain"
 WITH_PORTS = f"{NUMPY_ONLY} --backend=numba-cpu --implementation=ported"
 CONSTANT_CLOCK = "HostSampler.__call__ = lambda sampler: (sampler._action(), 0.5)[1]\n"
-UNPORTABLE = "x[:: int(x[0, 0] > 0)]"  # A computed step has no port.
+UNPORTABLE = "x * len({x[0, 0]})"  # A set of computed numbers has no port.
 
 
 def gate(folder, old, new, words):

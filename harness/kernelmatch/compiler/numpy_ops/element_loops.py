@@ -6,7 +6,7 @@ from typing import Any
 from kernelmatch.compiler.ir.index import ONE, ZERO, Index, Shape, size_of, symbol
 from kernelmatch.compiler.ir.values import Value
 from kernelmatch.compiler.tracing import build
-from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
+from kernelmatch.compiler.tracing.arrays import as_array
 from kernelmatch.compiler.tracing.conversions import read_number
 from kernelmatch.compiler.tracing.host_steps import MAX_FOLDED_ELEMENTS
 from kernelmatch.compiler.tracing.loops import run_loop
@@ -23,9 +23,6 @@ def for_each(shape: Shape, body: Callable[[Shape], Any], outer: Shape = ()) -> N
         for_each(shape[1:], body, (*outer, ZERO))
     else:
         run_loop(shape[0], lambda position: for_each(shape[1:], body, (*outer, position)))
-
-
-element = TracedArray.element
 
 
 def read_index(value: Value, wish: str, example: int = 0) -> Index:

@@ -10,7 +10,7 @@ from kernelmatch.compiler.ir.index import ZERO, Shape, size_of
 from kernelmatch.compiler.ir.statements import Block, HostStep, Require, all_statements
 from kernelmatch.compiler.ir.window import Window
 from kernelmatch.compiler.numpy_ops.creation import spread
-from kernelmatch.compiler.numpy_ops.element_loops import element, for_each
+from kernelmatch.compiler.numpy_ops.element_loops import for_each
 from kernelmatch.compiler.numpy_ops.views import moveaxis
 from kernelmatch.compiler.refusal import Refusal
 from kernelmatch.compiler.tracing import build, iteration
@@ -66,14 +66,14 @@ def _vectorized(wrapper: Any, function: Any, /, *args: Any, **kwargs: Any) -> An
         return function(*map(own.get, range(len(args))), **{key: own[key] for key in kwargs})
 
     dtypes = wrapper.otypes or _first_dtypes(
-        shape, lambda: call(element(array, (ZERO,) * len(shape))[()] for array in arrays)
+        shape, lambda: call(array.element((ZERO,) * len(shape))[()] for array in arrays)
     )
     results = [spread(shape, 0, dtype) for dtype in dtypes]
 
     def step(index: Shape) -> None:
-        answer = call([element(array, index).item() for array in arrays])
+        answer = call([array.element(index).item() for array in arrays])
         for result, part in zip(results, answer if results[1:] else [answer], strict=True):
-            element(result, index)[()] = part
+            result.element(index)[()] = part
 
     for_each(shape, step)
     return tuple(results) if results[1:] else results[0]
@@ -110,8 +110,8 @@ def _numba_ufunc(wrapper: Any, function: Any, /, *args: Any, out: Any = None) ->
 
     def step(index: Shape) -> None:
         pairs = zip(arrays, dtypes, strict=False)
-        answer = call_typed(function, *(element(a, index)[()].astype(own) for a, own in pairs))
-        element(result, index).write(as_array(answer).astype(dtype).read())
+        answer = call_typed(function, *(a.element(index)[()].astype(own) for a, own in pairs))
+        result.element(index).write(as_array(answer).astype(dtype).read())
 
     for_each(shape, step)
     if out is None:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from kernelmatch.compiler.ir.index import ZERO, Index, Shape, choice, size_of
 from kernelmatch.compiler.ir.values import Value, placeholders
 from kernelmatch.compiler.kernels.reducers import identity
-from kernelmatch.compiler.numpy_ops.element_loops import element, for_each, leave_small_constants
+from kernelmatch.compiler.numpy_ops.element_loops import for_each, leave_small_constants
 from kernelmatch.compiler.numpy_ops.elementwise import deliver, where
 from kernelmatch.compiler.numpy_ops.views import along
 from kernelmatch.compiler.tracing import build
@@ -48,10 +48,10 @@ def _line_by_line(name: str, value: Value, axis: int) -> Value:
         def step(position: Index) -> None:
             here = _with(index, axis, position)
             total = build.apply(
-                name, value.dtype, running.total.read(), element(source, here).read()
+                name, value.dtype, running.total.read(), source.element(here).read()
             )
             running.total = TracedArray(total, is_number=True)
-            element(result, here).write(total)
+            result.element(here).write(total)
 
         run_loop(value.shape[axis], step)
 

@@ -9,7 +9,7 @@ from kernelmatch.compiler.ir.index import ONE, Index, Shape, flat_index, size_of
 from kernelmatch.compiler.ir.values import INT64, Value, placeholders
 from kernelmatch.compiler.ir.window import Stride, Window
 from kernelmatch.compiler.kernels.reducers import identity
-from kernelmatch.compiler.numpy_ops.element_loops import element, read_index
+from kernelmatch.compiler.numpy_ops.element_loops import read_index
 from kernelmatch.compiler.numpy_ops.elementwise import where
 from kernelmatch.compiler.numpy_ops.gathers import take_within
 from kernelmatch.compiler.tracing import build
@@ -42,7 +42,7 @@ def _combined(name: str, size: Index, offsets: Value, terms: Value, start: Any) 
 
     def step(number: Index) -> None:
         offset = read_index(build.move(offsets, (), (number,)), "offset")
-        cell, term = element(result, (offset,)), build.move(terms, (), (number,))
+        cell, term = result.element((offset,)), build.move(terms, (), (number,))
 
         def combine() -> None:
             cell.write(build.apply(name, terms.dtype, cell.read(), term))

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from kernelmatch.compiler.ir.index import Index, Shape
 from kernelmatch.compiler.numpy_ops.creation import positions_along
-from kernelmatch.compiler.numpy_ops.element_loops import element, for_each, read_index
+from kernelmatch.compiler.numpy_ops.element_loops import for_each, read_index
 from kernelmatch.compiler.numpy_ops.gathers import OUT_OF_BOUNDS, checked
 from kernelmatch.compiler.numpy_ops.views import moveaxis
 from kernelmatch.compiler.tracing import build
@@ -29,12 +29,10 @@ def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0) -> Any:
     result = terms[..., starts]
 
     def reduce_segment(index: Shape) -> None:
-        start, stop = (
-            read_index(element(own, index[-1:]).read(), "end") for own in (starts, stops)
-        )
+        start, stop = (read_index(own.element(index[-1:]).read(), "end") for own in (starts, stops))
 
         def step(position: Index) -> None:
-            cell, term = element(result, index), element(terms, (*index[:-1], start + 1 + position))
+            cell, term = result.element(index), terms.element((*index[:-1], start + 1 + position))
             cell.write(build.apply(ufunc.__name__, dtype, cell.read(), term.read()))
 
         run_loop(stop - start - 1, step)

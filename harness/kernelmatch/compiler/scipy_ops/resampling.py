@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from kernelmatch.compiler.ir.index import Shape
 from kernelmatch.compiler.numpy_ops.creation import spread
-from kernelmatch.compiler.numpy_ops.element_loops import element, for_each
+from kernelmatch.compiler.numpy_ops.element_loops import for_each
 from kernelmatch.compiler.numpy_ops.elementwise import where
 from kernelmatch.compiler.numpy_ops.gathers import take_within
 from kernelmatch.compiler.numpy_ops.mapping import part_at
@@ -88,7 +88,7 @@ def _generic_filter(
     def step(index: Shape) -> None:
         window = part_at(as_array(windows), index).flatten()
         answer = function(window, *extra_arguments, **(extra_keywords or {}))
-        element(result, index).write(value_of(answer, image.dtype))
+        result.element(index).write(value_of(answer, image.dtype))
 
     for_each(image.lengths, step)
     return result

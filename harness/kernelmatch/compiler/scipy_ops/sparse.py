@@ -7,7 +7,7 @@ from scipy import sparse
 
 from kernelmatch.compiler.ir.index import Index, Shape
 from kernelmatch.compiler.numpy_ops.creation import spread
-from kernelmatch.compiler.numpy_ops.element_loops import element, for_each, read_index
+from kernelmatch.compiler.numpy_ops.element_loops import for_each, read_index
 from kernelmatch.compiler.tracing.arrays import TracedArray, as_array
 from kernelmatch.compiler.tracing.host_objects import HostObject
 from kernelmatch.compiler.tracing.loops import run_loop
@@ -33,12 +33,12 @@ def _product(matrix: Any, dense: TracedArray) -> Any:
     dense = dense.astype(dtype)
 
     def sum_row(index: Shape) -> None:
-        start, stop = (read_index(element(ends, (index[0] + n,)).read(), "end") for n in (0, 1))
+        start, stop = (read_index(ends.element((index[0] + n,)).read(), "end") for n in (0, 1))
 
         def add_term(position: Index) -> None:
-            column = read_index(element(columns, (start + position,)).read(), "column")
-            weight, cell = element(weights, (start + position,)), element(result, index)
-            term = np.multiply(weight, element(dense, (column, *index[1:])))
+            column = read_index(columns.element((start + position,)).read(), "column")
+            weight, cell = weights.element((start + position,)), result.element(index)
+            term = np.multiply(weight, dense.element((column, *index[1:])))
             cell.write((cell + term).read())
 
         run_loop(stop - start, add_term)
