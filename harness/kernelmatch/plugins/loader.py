@@ -14,6 +14,7 @@ from types import ModuleType
 from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.import_path import add_plugin_folder
 from kernelmatch.core.libraries import BACKENDS
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL, describe_error
 from kernelmatch.plugins.missing_libraries import placeholders_for
@@ -21,7 +22,6 @@ from kernelmatch.plugins.missing_libraries import placeholders_for
 PACKAGE_PREFIX = "_kernelmatch_plugin_"
 
 _package_roots: dict[str, Path] = {}
-_added_to_path: set[str] = set()
 
 
 def bundled_root() -> Path:
@@ -51,25 +51,10 @@ def _import_modules(path: Path) -> list[ModuleType]:
     root = path if path.is_dir() else path.parent
     package = _new_package(root)
     if root.parent != bundled_root():
-        _add_to_path(str(root))
+        add_plugin_folder(str(root))
     with _without_bytecode():
         files = python_files(path) if path.is_dir() else [path]
         return [_import_despite_missing_libraries(package, root, file) for file in files]
-
-
-def _add_to_path(folder: str) -> None:
-    """Put a plug-in's folder on `sys.path`, so that `import helpers` finds a neighbour.
-
-    It goes after the libraries, so that no neighbour hides one, but ahead of earlier plug-ins'
-    folders, whose neighbours may have the same names. It stays, for imports inside a kernel.
-    """
-    if folder in sys.path and folder not in _added_to_path:
-        return
-    _added_to_path.add(folder)
-    others = [entry for entry in sys.path if entry != folder]
-    plugin_indices = (index for index, entry in enumerate(others) if entry in _added_to_path)
-    others.insert(next(plugin_indices, len(others)), folder)
-    sys.path[:] = others
 
 
 def definitions_in(module: ModuleType) -> list[Definition]:

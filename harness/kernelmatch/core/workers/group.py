@@ -15,6 +15,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.import_path import import_variables
 from kernelmatch.core.workers import watchdog
 from kernelmatch.core.workers.worker import Worker
 
@@ -97,9 +98,7 @@ class WorkerGroup:
         imports: Sequence[str] = (),
     ) -> Worker[Any]:
         """Start a worker. It loads the modules in `imports` while it waits for a request."""
-        # The worker must find every module that this process finds, installed or not.
-        python_path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
-        variables = {**os.environ, "PYTHONPATH": python_path, **(environment or {})}
+        variables = {**os.environ, **import_variables(), **(environment or {})}
         with self._lock:
             if self.closed:  # The main thread has left the group, so this thread must stop too.
                 raise KeyboardInterrupt
