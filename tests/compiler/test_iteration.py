@@ -125,3 +125,16 @@ def test_vectorize_is_declined_where_its_first_result_would_truncate_the_rest():
     assert_same(run(), traced.in_numpy())
     with pytest.raises(km.Unsupported, match="first_has_widest_type"):
         run(x=np.array([-1.0, 3.0]))
+
+
+def test_a_host_loop_may_append_numbers_in_a_branch():
+    def every_third_total(x, n):
+        totals = []
+        for step in range(len(n)):
+            x = np.roll(x, 1, axis=0) * 0.5 + x.mean()
+            if step % 3 == 0:
+                totals.append(x[0, 0])
+        return np.array(totals)
+
+    traced = Traced(every_third_total, **TRACED)
+    assert_same(traced.port()(**SMALL), traced.in_numpy(**SMALL))

@@ -356,3 +356,17 @@ def test_a_word_goes_in_and_a_list_of_numbers_comes_out_as_one_array():
     assert run.workloads[0].output.shape == (np.count_nonzero(x > 0.7),)
     assert np.array_equal(km.apply(extremes, x, "low"), np.flatnonzero(x < 0.3))
     assert len(km.apply(lambda x: [x.min(), x.max()], x)) == 2
+
+
+def with_extra_arguments(x, *numbers):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        out[i] = x[i] * numbers[0] + np.round(i * numbers[1])
+    return out
+
+
+@pytest.mark.slow
+def test_the_items_of_star_args_reach_a_port():
+    inputs = np.linspace(0, 1, 50), 2.0, 0.5
+    run = km.verify(with_extra_arguments, inputs=inputs, implementations="pyopencl/ported")
+    assert [(case.status, case.serial_loops) for case in run.cases] == [("ok", ())]

@@ -158,7 +158,9 @@ class _Filler:
             return results
         assert isinstance(statement, Loop) and statement.range
         appending = self._appending(statement.body)
-        with _just_before(appending[0], statement.body, depth + 1):
+        # A branch or a loop is numbered after the statements in it, which use the arguments too.
+        first = min(all_statements(appending), key=lambda own: own.order)
+        with _just_before(first, statement.body, depth + 1):
             arguments = [_like(Op.ARGUMENT, array) for array in arrays]
         stride = sum((self._sizes[own] for own in appending), ZERO)
         place += iterations_before(statement.range) * stride

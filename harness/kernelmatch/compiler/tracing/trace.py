@@ -3,9 +3,9 @@
 import inspect
 import numbers
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -138,11 +138,7 @@ def _attempt(
         elif names[own] not in recording.known.fixed:
             given[own] = HostNumber.of_variable(names[own])
     # A wrapper, such as a ufunc or a dispatcher, may not take its leading arguments by name.
-    declared = takewhile(
-        lambda p: p.name in given and p.kind <= p.POSITIONAL_OR_KEYWORD,
-        effective_signature(function).parameters.values(),
-    )
-    leading = [parameter.name for parameter in declared]
+    leading = [*takewhile(given.__contains__, _positional_names(function))]
     try:
         with tracing_draws(function, arguments, names) as generators:
             given |= generators
@@ -153,6 +149,15 @@ def _attempt(
     if isinstance(answer, GrowingList) and not returns_number_list(function):
         answer.refuse()  # Its items are separate results, so their count must be known.
     return _finish(function, inputs, answer)
+
+
+def _positional_names(function: Callable[..., Any]) -> Iterator[str]:
+    """The items of `*args` go by the names args1, args2 and so on."""
+    for parameter in effective_signature(function).parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            yield from (f"{parameter.name}{number}" for number in count(1))
+        elif parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+            yield parameter.name
 
 
 def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answer: Any) -> Trace:

@@ -56,7 +56,7 @@ def share(code: ThreadCode, status: DeviceBuffer) -> SharedLoop:
             ignored.add(buffer)
             continue
         if (atomic := with_atomics(body, buffer)) is None:
-            name = _users_name(buffer.name)
+            name = _users_name(buffer.name) or "an array"
             return serial(f"line {line} may write an element of {name} that another iteration uses")
         body = atomic
     levels = [loop]

@@ -179,6 +179,8 @@ class PythonTranslator:
             nodes = (operand.node for operand in operands)
             best = reduce(lambda a, b: expr.select(apply_meaning(beats, b, a), b, a), nodes)
             return _Operand(best, first.is_python)
+        if name in ("np.round", "np.around") and not operands[1:] and first.node.dtype.kind == "f":
+            return _Operand(_ufunc("rint", operands), False)
         if name == "abs":
             return _Operand(_ufunc("absolute", operands), first.is_python)
         if module == "math":
