@@ -30,13 +30,14 @@ from kernelmatch.verification import verifier
 # built-in kernels compiled and verified for `apply`.
 LONGEST_FILES = [
     "backend_contract", "numpy_compilers", "on_dask", "ports_verify", "ports_match_numpy",
-    "whole_programs",
+    "whole_programs", "indexing_calls", "element_loops", "probing_ports",
     "cuda_compiles", "opencl_under_oclgrind", "chain_stage", "gate_imports", "gate_functions",
     "function_dispatcher", "function_worker", "faulty_kernels", "any_shape", "as_is_in_numba",
     "checked_kernel", "next_step_works", "ports_raise", "chain_results", "specialisations",
     "chain_runs", "diagnosis", "numba_cache", "ports_compile", "redaction", "apply_processes",
     "varying", "run_command", "gate_command", "tuner", "plugins", "pytest_benchmark",
     "process_faults", "declared_spaces", "numpy_calls", "control_flow", "random_programs",
+    "apply_random", "iteration", "scipy_calls", "example_makers", "random_functions",
 ]  # fmt: skip
 # The others are slow to import or compile anew in each process. OpenCL keeps its code on disk.
 FAST_BACKENDS = ("numpy", "opencv", "pyopencl")

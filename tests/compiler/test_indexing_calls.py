@@ -25,6 +25,7 @@ def _check(family, got, wanted):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_the_trace_and_the_port_give_numpys_results(family):
     traced = traced_family(family)
     assert traced.host_steps == []

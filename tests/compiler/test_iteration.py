@@ -44,6 +44,7 @@ def test_the_compiled_port_does_too(backend, name):
 
 
 @pytest.mark.parametrize("function", [*RESIZING, *CALLING])
+@pytest.mark.slow
 def test_changing_lengths_and_calls_on_sequences_stay_on_the_device(function):
     traced = Traced(function, **TRACED)
     assert traced.host_steps == []

@@ -27,7 +27,9 @@ def _check(source_of, seed, backend):
 
 
 @pytest.mark.parametrize("source_of", [program_source, loops_source])
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=() if seed in (2, 3) else pytest.mark.slow) for seed in SEEDS]
+)
 def test_the_interpreter_and_the_port_agree_with_numpy(source_of, seed):
     _check(source_of, seed, None)
 

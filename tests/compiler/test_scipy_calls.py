@@ -89,6 +89,7 @@ def _check(calls, got, wanted):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_the_trace_and_the_port_give_scipys_results(family):
     calls, traced = _traced(family)
     assert traced.host_steps == []

@@ -16,13 +16,14 @@ def traced(name, size=41):
     return Traced(getattr(PROGRAMS, name), *PROGRAMS.EXAMPLES[name](np.random.default_rng(0), size))
 
 
-def at_another_size(name):
-    return traced(name, 70).arguments
+def at_another_size(name, size=70):
+    return traced(name, size).arguments
 
 
 @pytest.mark.parametrize("name", PROGRAMS.FULL)
 def test_the_trace_gives_numpys_results_at_another_size(name):
-    program, other = traced(name), at_another_size(name)
+    # The interpreter takes about a millisecond for each step of a loop over elements.
+    program, other = traced(name), at_another_size(name, 70 if name in SIMULATIONS else 12)
     assert program.host_steps == []
     assert_same(program.interpreted(**other), program.in_numpy(**other))
 
