@@ -219,11 +219,12 @@ def all_times(args: argparse.Namespace) -> dict[str, Times]:
     pool_of = {name: pools[number % len(pools)] for number, name in enumerate(args.names)}
     futures = [pool_of[n].submit(prepare, n, args.npbench, args.routes) for n in args.names]
     times = dict(zip(args.names, (future.result() for future in futures), strict=True))
+    print(f"| ms | {' | '.join(args.routes)} |\n|---|{'--:|' * len(args.routes)}")
     for name in args.names:
         times[name] |= pool_of[name].submit(measure, name).result()
-        print(f"{name} is timed", file=sys.stderr)
+        print_row(name, times[name], args.routes)
     for pool in pools:
-        pool.shutdown()
+        pool.shutdown(wait=False)  # Each takes a second or two to close its libraries.
     return times
 
 
@@ -258,11 +259,12 @@ def misses(times: dict[str, Times], is_npbench: bool) -> Iterator[str]:
             yield label
 
 
-def print_table(times: dict[str, Times], routes: list[str]) -> None:
-    print(f"| ms | {' | '.join(routes)} |\n|---|{'--:|' * len(routes)}")
-    for name, own in times.items():
-        cells = (f"{1e3 * t:.4g}" if isinstance(t := own[r], float) else "-" for r in routes)
-        print(f"| {name} | {' | '.join(cells)} |")
+def print_row(name: str, times: Times, routes: list[str]) -> None:
+    cells = (f"{1e3 * t:.4g}" if isinstance(t := times[r], float) else "-" for r in routes)
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def print_reasons(times: dict[str, Times]) -> None:
     print()
     for name, own in times.items():
         for route, reason in own.items():
@@ -285,9 +287,9 @@ def main() -> int:
         *([] if args.npbench else [JAX, CPU_PORT, *NJIT]),
     ]
     times = all_times(args)
-    print_table(times, args.routes)
+    print_reasons(times)
     missed = [*misses(times, bool(args.npbench))]
-    print("", *(f"Missed: {label}" for label in missed), sep="\n")
+    print("", *(f"Missed: {label}" for label in missed), sep="\n", flush=True)
     return 1 if missed else 0
 
 
