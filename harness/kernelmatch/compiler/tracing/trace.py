@@ -3,7 +3,7 @@
 import inspect
 import numbers
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
@@ -137,8 +137,7 @@ def _attempt(
             given[own] = inputs[stored] = TracedArray(stored)
         elif names[own] not in recording.known.fixed:
             given[own] = HostNumber.of_variable(names[own])
-    # A wrapper, such as a ufunc or a dispatcher, may not take its leading arguments by name.
-    leading = [*takewhile(given.__contains__, _positional_names(function))]
+    leading = _given_by_position(function, arguments)
     try:
         with tracing_draws(function, arguments, names) as generators:
             given |= generators
@@ -151,13 +150,25 @@ def _attempt(
     return _finish(function, inputs, answer)
 
 
-def _positional_names(function: Callable[..., Any]) -> Iterator[str]:
-    """The items of `*args` go by the names args1, args2 and so on."""
+def _given_by_position(function: Callable[..., Any], arguments: Mapping[str, Any]) -> list[str]:
+    """Name the arguments up to the last array, or the last that cannot be given by name.
+
+    A wrapper can tell the difference. A dispatcher needs its array by position, and a decorator
+    that sets a default needs that parameter by name.
+    """
+    names: list[str] = []
+    length = 0
     for parameter in effective_signature(function).parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:
-            yield from (f"{parameter.name}{number}" for number in count(1))
-        elif parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
-            yield parameter.name
+            numbered = (f"{parameter.name}{number}" for number in count(1))
+            items = [*takewhile(arguments.__contains__, numbered)]
+            return names + items if items else names[:length]
+        if parameter.kind > parameter.POSITIONAL_OR_KEYWORD or parameter.name not in arguments:
+            break
+        names.append(parameter.name)
+        is_array = isinstance(arguments[parameter.name], np.ndarray)
+        length = len(names) if is_array or parameter.kind is parameter.POSITIONAL_ONLY else length
+    return names[:length]
 
 
 def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answer: Any) -> Trace:
