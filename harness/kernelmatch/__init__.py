@@ -11,7 +11,7 @@ from kernelmatch.core.errors import KernelmatchError, Unsupported
 from kernelmatch.core.forks import watch_forks
 
 if TYPE_CHECKING:
-    from kernelmatch.api import Run, load, run, tune, verify
+    from kernelmatch.api import Run, load, port, run, tune, verify
     from kernelmatch.applying.apply_arrays import apply
     from kernelmatch.backends.cuda.graphs import CudaGraphs
     from kernelmatch.backends.cupy_backend.nvrtc import cupy_module
@@ -40,6 +40,7 @@ __all__ = [
     "library_routines",
     "load",
     "operation",
+    "port",
     "run",
     "serial_loop",
     "tune",
@@ -50,7 +51,7 @@ watch_forks()
 
 # Names load on first use, so that `kernelmatch --help` and the pytest plug-in do not pay for NumPy.
 _LAZY_MODULES = {
-    **dict.fromkeys(("run", "tune", "verify", "load", "Run"), "api"),
+    **dict.fromkeys(("run", "port", "tune", "verify", "load", "Run"), "api"),
     "apply": "applying.apply_arrays",
     "chain": "core.chain",
     **dict.fromkeys(("borrowed", "host_step", "serial_loop"), "core.call_log"),

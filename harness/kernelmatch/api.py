@@ -1,21 +1,27 @@
-"""The Python interface: `km.run`, `km.tune`, `km.verify`, `km.load` and the runs they return."""
+"""The Python interface: `km.run`, `km.tune`, `km.verify`, `km.load`, `km.port`, and their runs."""
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, cast, overload
 
 from kernelmatch.core.definitions import Definition
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.notebook import DisplayText, add_png_repr, interactive_progress
+from kernelmatch.core.selection import Selection
+from kernelmatch.core.text import suggest_names
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.measuring.tuning import tuner
+from kernelmatch.plugins.pickling import is_plain_function
 from kernelmatch.results import runfile
 from kernelmatch.results.csv_rows import to_frame
 from kernelmatch.results.records import RunRecord
-from kernelmatch.workloads.run_options import Options, PathLike, selection_from_options
+from kernelmatch.results.tuned_configurations import load_earlier_run
+from kernelmatch.workloads.run_options import Options, PathLike, PortOptions, selection_from_options
 
 if TYPE_CHECKING:
     import pandas
@@ -36,6 +42,11 @@ Scheduler = str | DaskClient
 
 class Run(RunRecord):
     """The result of `run`, `verify` or `tune`. Its public part is `ok` and the methods below."""
+
+    # This is a slot, since everything in a run's `vars` goes into its file.
+    __slots__ = ("_source",)
+    _source: tuple[Selection, Sequence[Any]]
+    """What it was asked to run, and the objects that were given for that."""
 
     def to_frame(self) -> pandas.DataFrame:
         """Return one row for each case and scope, with the CSV's columns."""
@@ -60,6 +71,27 @@ class Run(RunRecord):
         from kernelmatch.reports.build import write_report
 
         return write_report([self], Path(folder))
+
+    def port(
+        self, backend: str | None = None, *, out: PathLike | None = None, overwrite: bool = False
+    ) -> Callable[..., Any]:
+        """Return the fastest port of the run's function, as tuned, or that of `backend`.
+
+        It is verified and written as by `km.port`.
+        """
+        if not hasattr(self, "_source"):
+            raise KernelmatchError(
+                "a run that was loaded or made on a cluster does not hold its function; call "
+                "km.port(function, from_run=run)"
+            )
+        selection, given = self._source
+        sizes = sorted(selection.sizes, key=math.prod)[:1] if selection.maker else []
+        selection = replace(selection, backends=(backend,) if backend else (), sizes=tuple(sizes))
+        return _port(selection, given, self, out, overwrite)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled run holds what a run file does, and none of the user's objects."""
+        return vars(self)
 
     def _repr_html_(self) -> str:
         from kernelmatch.reports.notebook import as_html
@@ -161,6 +193,51 @@ def tune(
     return _execute("tune", what, options, scheduler, budget)
 
 
+def port(
+    function: str | Callable[..., Any],
+    *,
+    backend: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    from_run: RunRecord | PathLike | None = None,
+    **options: Unpack[PortOptions],
+) -> Callable[..., Any]:
+    """Return a verified drop-in replacement for a plain function, which runs in one library.
+
+    backend: the library. By default it is that of the fastest port in `from_run`, as tuned.
+    out: a .py file to keep it in, which needs no kernelmatch. Without `overwrite` it must be new.
+    The options are inputs, sizes, parameters, vary, device, timeout, rtol and atol, as for `run`.
+    """
+    if unknown := options.keys() - PortOptions.__annotations__.keys():
+        name = min(unknown)
+        raise TypeError(
+            f"there is no option {name!r}; {suggest_names(name, PortOptions.__annotations__)}"
+        )
+    selection = selection_from_options([function], cast(Options, {**options, "backends": backend}))
+    run = None if from_run is None else load_earlier_run(from_run)
+    return _port(selection, [function, options.get("inputs")], run, out, overwrite)
+
+
+def _port(
+    selection: Selection,
+    given: Sequence[Any],
+    run: RunRecord | None,
+    out: PathLike | None,
+    overwrite: bool,
+) -> Callable[..., Any]:
+    """`given` starts with the function, as the user gave it."""
+    from kernelmatch.standalone.in_process import port_and_import, source_files_of
+    from kernelmatch.standalone.porting import PortRequest
+
+    path = Path(out) if out else None
+    request = PortRequest(selection, run, path, overwrite, sources=source_files_of(*given))
+    with interactive_progress() as progress:
+        ported, notes = port_and_import(request, given[0], progress)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return ported
+
+
 def _execute(
     command: Literal["run", "verify", "tune"],
     what: Iterable[Any],
@@ -182,6 +259,12 @@ def _execute(
             result = Run(**vars(tuner.tune(selection, path, progress)))
         else:
             result = Run(**vars(execute_run(selection, command, path, progress)))
+    if isinstance(result, Run):
+        items = [
+            own for item in what for own in (item if isinstance(item, list | tuple) else [item])
+        ]
+        plain = [item for item in items if isinstance(item, str) or is_plain_function(item)]
+        result._source = selection, [*plain, options.get("inputs")]
     for message in _warnings_for(result, selection.backends):
         warnings.warn(message, stacklevel=3)
     return result

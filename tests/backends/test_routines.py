@@ -10,7 +10,7 @@ import pytest
 
 import kernelmatch as km
 from kernelmatch.backends import open_backend
-from kernelmatch.backends.routines import in_numpy
+from kernelmatch.backends.routines.in_numpy import IN_NUMPY
 from kernelmatch.core.call_log import observe_calls
 
 PORTED = ("pycuda", "pyopencl", "cupy", "numba-cuda", "numba-cpu")
@@ -74,7 +74,7 @@ def linalg():
 def run(backend, library, routine, arrays, options):
     """Compare with NumPy, in buffers that are flat and too long, as a port's may be."""
     with np.errstate(all="ignore"):
-        wanted = np.asarray(getattr(in_numpy, routine)(*arrays, **options))
+        wanted = np.asarray(IN_NUMPY[routine](*arrays, **options))
     blank = np.full(wanted.shape, 77, wanted.dtype)
     padded = [np.append(a, np.full(SPARE, 77, a.dtype)) for a in (blank, *arrays)]
     buffers = [*map(backend.to_device, (array.copy() for array in padded))]

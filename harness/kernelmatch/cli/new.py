@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
 from kernelmatch.cli import options
+from kernelmatch.core.atomic_write import create_file
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.libraries import PORTED_BACKENDS
 from kernelmatch.core.parameter_values import parse_settings
 from kernelmatch.core.plain_functions import parse_function
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.sizes import parse_size
-from kernelmatch.core.text import printable
+from kernelmatch.core.text import printable, require_among
 
 _TEMPLATE = Path(__file__).with_name("new_operation.py.txt")
 _PLACEHOLDER = "OPERATION"
@@ -40,6 +40,12 @@ def new(
         typer.Option("--size", metavar="HxW", help="With --examples, the reference size."),
     ] = None,
     param: options.Parameters = None,
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--backend", metavar="NAME", help="Write only this library's port. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Write NAME.py: a small working operation in five libraries, for you to edit.
 
@@ -58,8 +64,10 @@ def new(
             )
         if size and not examples:
             raise KernelmatchError("--size is for the function of --examples; give that too")
+        require_among("backend", backend or (), PORTED_BACKENDS)
         files, settings = options.assign_trailing_words(trailing or [], inputs or [], param or [])
         selection = Selection(
+            backends=tuple(backend or ()),
             inputs=tuple(files),
             sizes=(parse_size(size),) if size else (),
             settings=parse_settings(settings),
@@ -67,14 +75,14 @@ def new(
             maker=options.parse_maker(examples),
         )
         size_option = _write_ports(path, operation, selection)
-    elif trailing or inputs or param or examples or size:
+    elif trailing or inputs or param or examples or size or backend:
         raise KernelmatchError(
-            "new takes one name, and examples only for a function; add --from FILE.py:NAME"
+            "new takes one name, and other options only for a function; add --from FILE.py:NAME"
         )
     else:
         text = _TEMPLATE.read_text(encoding="utf-8")
         text = text.replace(f"{_PLACEHOLDER}.py", path.name).replace(_PLACEHOLDER, operation)
-        with _create_file(path) as stream:
+        with create_file(path) as stream:
             stream.write(text.encode())
     print(f"Wrote {path}. Edit it, or try it as it is:")
     print(f"  kernelmatch run --plugin {path}{size_option}")
@@ -90,32 +98,16 @@ def _write_ports(path: Path, operation: str, selection: Selection) -> str:
     (function,) = selection.functions
     with WorkerGroup() as workers, function_worker(workers, selection) as worker:
         plugin = worker.call(FunctionWorker.export, function, operation, str(path))
-    with _create_file(path) as stream:
+    with create_file(path) as stream:
         stream.write(plugin.text.encode())
         for file, arrays, what in (
             (path.with_suffix(".npz"), plugin.examples, "the examples"),
             (path.with_suffix(GLOBALS_SUFFIX), plugin.global_arrays, "the large global arrays"),
         ):
             if arrays:
-                with _create_file(file) as arrays_stream:
+                with create_file(file) as arrays_stream:
                     save_arrays(arrays, arrays_stream)
                 print(f"Wrote {file}: {what}, which {path} reads.")
     for note in plugin.notes:
         print(printable(f"Note: {note}"))
     return plugin.size_option
-
-
-@contextmanager
-def _create_file(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that must not exist yet, and delete it if the block fails."""
-    try:
-        with path.open("xb") as stream, ExitStack() as undo:
-            undo.callback(path.unlink)
-            undo.callback(stream.close)
-            yield stream
-            stream.flush()
-            undo.pop_all()
-    except OSError as error:
-        raise KernelmatchError(
-            f"cannot create {path}: {error.strerror}; choose another name"
-        ) from None

@@ -7,5 +7,6 @@ host's code for each library.
 
 from kernelmatch.compiler.ports import Ports, write_ports
 from kernelmatch.compiler.refusal import UnportableError
+from kernelmatch.compiler.standalone_port import StandalonePort, write_standalone_port
 
-__all__ = ["Ports", "UnportableError", "write_ports"]
+__all__ = ["Ports", "StandalonePort", "UnportableError", "write_ports", "write_standalone_port"]

@@ -27,7 +27,8 @@ _WORDS_OF_PORTS = """
     library lanes member first last start stop edge size strips gap chunk term group groups
     status room_for raise_fault worker max_workers iteration iterations atomic_add atomic_max
     atomic_min atom_add atom_max atom_min atomicAdd atomicMax atomicMin
-    random random_generators read prepared launch graphs queue stream chunks spacing
+    random random_generators read prepared launch graphs queue stream chunks spacing l I O
+    Unsupported CudaGraphs cupy_module routines
 """
 _TAKEN = {
     *_LANGUAGE_WORDS.split(),

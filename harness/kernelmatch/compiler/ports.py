@@ -1,6 +1,6 @@
 """Goes from a function and its example arguments to the text of its ports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -46,19 +46,23 @@ class Ports:
 
 
 def write_ports(
-    function: Callable[..., Any], arguments: Mapping[str, Any], operation: str
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    operation: str,
+    backends: Collection[str] = (),
 ) -> Ports:
-    """Write the ports. Arrays among the arguments are inputs, and the rest are parameters.
+    """Write the ports, by default for all libraries. Arrays are inputs, and the rest parameters.
 
     Raises UnportableError, with the user's line, if the function cannot be traced.
     """
+    writers = [writer for writer in WRITERS if not backends or writer.backend in backends]
     try:
-        subject, parts = _subject_and_parts(function, arguments, operation)
+        subject, _, parts = subject_and_parts(function, arguments, operation, writers)
     except UnportableDtypeError as error:
-        return Ports("", {writer.backend: str(error) for writer in WRITERS})
+        return Ports("", {writer.backend: str(error) for writer in writers})
     except (Refusal, RecursionError) as error:
         raise explained(function, error) from None
-    tables, known = _tables(subject), subject.recording.known
+    known = subject.recording.known
     output_lengths = [length for output in subject.schedule.outputs for length in output.shape]
     return Ports(
         "\n".join(fitted(paragraphs(*parts, gap=2))) + "\n",
@@ -66,7 +70,7 @@ def write_ports(
         _goes_by_rows(subject),
         subject.trace.step_counts,
         f"{subject.stem}_globals",
-        {name: table for name, table in tables.items() if table.size > MAX_WRITTEN_TABLE},
+        large_tables(subject),
         tuple(frozenset(length.names) for length in known.axes.values()),
         frozenset(known.parameters[name] for name in known.fixed),
         _has_users_loop(subject.schedule.steps),
@@ -74,23 +78,28 @@ def write_ports(
     )
 
 
-def _subject_and_parts(
-    function: Callable[..., Any], arguments: Mapping[str, Any], operation: str, unrolls: bool = True
-) -> tuple[PortSubject, list[Lines]]:
+def subject_and_parts(
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    operation: str,
+    writers: Sequence[type[PortWriter]],
+    unrolls: bool = True,
+) -> tuple[PortSubject, bool, list[Lines]]:
+    """Return the subject, whether ints may stand for floats, and the paragraphs of the ports."""
     try:
         subject = PortSubject(operation, trace(function, arguments, unrolls))
         _require_kernel(subject)
         takes_either = _takes_either(function, arguments, subject)
-        return subject, _parts(subject, [writer(subject) for writer in WRITERS], takes_either)
+        return subject, takes_either, _parts(subject, writers, takes_either)
     except (Refusal, RecursionError, UnportableError) as error:
         is_too_long = isinstance(error, RecursionError) or TOO_LONG in str(error)
         if not (unrolls and is_too_long):
             raise
     # Nested loops that are each short enough to unroll may be too long together.
-    return _subject_and_parts(function, arguments, operation, unrolls=False)
+    return subject_and_parts(function, arguments, operation, writers, unrolls=False)
 
 
-def _host_steps(subject: PortSubject) -> list[HostStep]:
+def host_steps_in(subject: PortSubject) -> list[HostStep]:
     return [s for s in all_statements(subject.trace.program.body) if type(s) is HostStep]
 
 
@@ -106,7 +115,7 @@ def _has_users_loop(steps: list[Step]) -> bool:
 def _require_kernel(subject: PortSubject) -> None:
     """Refuse a function whose kernels would only hand arrays to its host steps and back."""
     has_work = subject.has_kernel_work or library_calls_in(subject)
-    if (steps := _host_steps(subject)) and not has_work:
+    if (steps := host_steps_in(subject)) and not has_work:
         raise UnportableError(
             f"{steps[0].label}, has no port, and nothing else is left for a kernel"
         )
@@ -119,21 +128,33 @@ def _tables(subject: PortSubject) -> dict[str, Array]:
     }
 
 
-def _parts(subject: PortSubject, writers: list[PortWriter], takes_either: bool) -> list[Lines]:
+def large_tables(subject: PortSubject) -> dict[str, Array]:
+    return {k: table for k, table in _tables(subject).items() if table.size > MAX_WRITTEN_TABLE}
+
+
+def _parts(
+    subject: PortSubject, kinds: Sequence[type[PortWriter]], takes_either: bool
+) -> list[Lines]:
+    writers = [kind(subject) for kind in kinds]
+    numbers, shared = shared_parts(subject, writers, takes_either)
+    return [*shared, *(writer.text(numbers) for writer in writers)]
+
+
+def shared_parts(
+    subject: PortSubject, writers: Sequence[PortWriter], takes_either: bool
+) -> tuple[list[str], list[Lines]]:
+    """Return the numbers that the guard returns, and the text of the small tables and the guard."""
     known, used = subject.recording.known, set().union(*(w.numbers_used for w in writers))
     static = [*known.free_axes, *subject.recording.guards.derived.values(), *known.parameters]
     numbers = [name for name in static if name in used]
-    name = f"{subject.stem}_numbers"
-    guard = guard_function(
-        name, subject.operation, subject.trace, subject.schedule, numbers, takes_either
-    )
+    guard = guard_function(subject, numbers, takes_either)
     small = [
         f'"{name}": np.array({source_of(table.tolist())}, {numpy_type(table.dtype)}),'
         for name, table in _tables(subject).items()
         if table.size <= MAX_WRITTEN_TABLE
     ]
     tables = [f"{subject.stem}_tables = {{", *indented(small), "}"] if small else []
-    return [tables, guard, *(writer.text(numbers) for writer in writers)]
+    return numbers, [tables, guard]
 
 
 def _takes_either(
@@ -146,11 +167,11 @@ def _takes_either(
         for name, own in known.parameters.items()
         if type(arguments[own]) in (int, float) and name not in known.fixed | integers
     ]
-    if _host_steps(subject):  # Tracing again would repeat their work, and their dtypes may differ.
+    if host_steps_in(subject):  # Tracing again would repeat their work, and dtypes may differ.
         return not free
 
     def text(own: PortSubject) -> list[Lines]:
-        return _parts(own, [PycudaWriter(own)], True)
+        return _parts(own, [PycudaWriter], True)
 
     for kind in int, float:
         if all(type(arguments[name]) is kind for name in free):

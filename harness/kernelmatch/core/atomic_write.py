@@ -4,8 +4,9 @@ import errno
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from kernelmatch.core.errors import KernelmatchError
 
@@ -46,6 +47,22 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # It has been renamed, or could never be created.
             partial.unlink()
+
+
+@contextmanager
+def create_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that must not exist yet, and delete it if the block fails."""
+    try:
+        with path.open("xb") as stream, ExitStack() as undo:
+            undo.callback(path.unlink)
+            undo.callback(stream.close)
+            yield stream
+            stream.flush()
+            undo.pop_all()
+    except OSError as error:
+        raise KernelmatchError(
+            f"cannot create {path}: {error.strerror}; choose another name"
+        ) from None
 
 
 @contextmanager

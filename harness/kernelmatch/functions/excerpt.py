@@ -56,12 +56,12 @@ def _join(statements: Sequence[ast.stmt], lines: list[str]) -> str:
     for statement in statements:
         if previous and (isinstance(previous, DEFINITIONS) or isinstance(statement, DEFINITIONS)):
             text += "\n\n"
-        text += _source_with_comments(statement, lines) + "\n"
+        text += source_with_comments(statement, lines) + "\n"
         previous = statement
     return text
 
 
-def _source_with_comments(statement: ast.stmt, lines: list[str]) -> str:
+def source_with_comments(statement: ast.stmt, lines: list[str]) -> str:
     start = first_line(statement) - 1
     last_line = lines[start : statement.end_lineno][-1]
     rest_of_line = last_line.encode()[statement.end_col_offset :].strip()

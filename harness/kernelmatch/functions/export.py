@@ -125,7 +125,7 @@ def export_plugin(
     text = _TEMPLATE.format(
         function=info.name,
         origin=origin.name,
-        kernels="a kernel for each library" if ports.text else "room for your own kernels",
+        kernels="generated kernels" if ports.text else "room for your own kernels",
         file=target.name,
         size_option=size_option,
         imports="\n\n".join(group for group in import_groups if group),

@@ -61,7 +61,9 @@ class FlatSource:
         ]
         for (container, kind, key, source), position in zip(rebound, layout.positions, strict=True):
             if position in layout.copied and key and not issubclass(kind, tuple):
-                self.copy_lines.append(_assignment(container, kind, key, f"{source}.copy()", refer))
+                self.copy_lines.append(
+                    assignment_source(container, kind, key, f"{source}.copy()", refer)
+                )
             elif position in layout.copied:
                 source += ".copy()"
             self.results[position : position + 1] = [source]
@@ -87,13 +89,13 @@ class FlatSource:
         for key, child in entries:
             value = self.value_of(child)
             is_appended = issubclass(kind, list) and not key[0]
-            line = _assignment(name, kind, key, value, refer)
+            line = assignment_source(name, kind, key, value, refer)
             lines.append(f"{name}.append({value})" if is_appended else line)
         if self.binds_methods and kind.__dictoffset__:
             for method, code in methods_of(kind).items():
                 if (True, method) not in dict(entries):
                     bound = f"{refer(partial)}({refer(code)}, {name})"
-                    lines.append(_assignment(name, kind, (True, method), bound, refer))
+                    lines.append(assignment_source(name, kind, (True, method), bound, refer))
         return name
 
     def _unused(self, name: str) -> str:
@@ -167,7 +169,7 @@ def _empty_source(kind: type, refer: Refer) -> str:
     return f"{'object' if base is object else refer(base)}.__new__({refer(kind)})"
 
 
-def _assignment(container: str, kind: Any, key: Key, value: str, refer: Refer) -> str:
+def assignment_source(container: str, kind: Any, key: Key, value: str, refer: Refer) -> str:
     is_attribute, name = key
     if is_attribute and not (
         _is_word(name) and kind.__setattr__ is built_in_base(kind).__setattr__

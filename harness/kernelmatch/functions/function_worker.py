@@ -25,6 +25,7 @@ from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 from kernelmatch.core.workers.worker import ReportStep
+from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.chain_stage import require_usable_as_stage
 from kernelmatch.functions.definitions import StoredFunction, as_is_ids
 from kernelmatch.functions.examples import dataset_name, is_data
@@ -40,7 +41,7 @@ from kernelmatch.functions.loading import (
     with_absolute_path,
 )
 from kernelmatch.functions.made_function import MadeFunction, MakerRequest, save_made_function
-from kernelmatch.functions.ports import PORT_IMPORTS, PORTED, GeneratedPorts
+from kernelmatch.functions.ports import PORT_IMPORTS, PORTED, GeneratedPorts, generate_ports
 from kernelmatch.functions.user_arguments import UserArguments
 from kernelmatch.functions.wrapping import PortedFunction, analyse_and_port
 from kernelmatch.plugins.catalog import Catalog, load_catalog
@@ -120,7 +121,7 @@ class FunctionWorker:
     def _wrap_with_maker(
         self, plain: PlainFunction, maker: PlainFunction, plugin: Path
     ) -> WrappedFunction:
-        made = self._load_with_maker(plain, maker)
+        made = self.load_with_maker(plain, maker)
         variants = made.analyse_and_port(self._selection.tolerance, plain.name, self._report_step)
         save_made_function(made.request, variants, plugin)
         plugin.write_text(_MADE_PLUGIN, encoding="utf-8")
@@ -147,7 +148,7 @@ class FunctionWorker:
             ],
         )
 
-    def _load_with_maker(self, plain: PlainFunction, maker: PlainFunction) -> MadeFunction:
+    def load_with_maker(self, plain: PlainFunction, maker: PlainFunction) -> MadeFunction:
         selection = self._selection
         self._report_step(f"loading {plain.name} and {maker.name}")
         request = MakerRequest(
@@ -191,7 +192,7 @@ class FunctionWorker:
         plain, target = with_absolute_path(plain), Path(file).resolve()
         selection, exported_maker = self._selection, None
         if selection.maker:
-            made = self._load_with_maker(plain, selection.maker)
+            made = self.load_with_maker(plain, selection.maker)
             ((examples, function, info, ports, _),) = made.analyse_and_port(
                 None, operation, self._report_step
             )
@@ -206,11 +207,27 @@ class FunctionWorker:
             settings = selection.settings
         require_known_parameters(settings, info.arguments.values, plain.name)
         with in_plugin_cwd():
+            if selection.backends:
+                flat = info.with_flat_results(function)
+                ports = generate_ports(info, flat, operation, selection.backends)
             return export_plugin(info, ports, function, plain, operation, target, exported_maker)
 
     def _load_and_port(
         self, plain: PlainFunction, operation: str
     ) -> tuple[Function, PortedFunction]:
+        selection = self._selection
+        function, examples, input_notes = self.load_with_examples(plain)
+        info, ports, notes = analyse_and_port(
+            plain.name, function, examples, selection.tolerance, operation, self._report_step
+        )
+        dataset = dataset_name(without_text_arguments(selection.inputs))
+        info = replace(info, dataset_name=dataset, input_notes=merge_notes(input_notes))
+        return function, PortedFunction(info, ports, notes)
+
+    def load_with_examples(
+        self, plain: PlainFunction
+    ) -> tuple[Function, BoundArguments, list[str]]:
+        """Return the function, flattened if need be, with its examples and any notes on those."""
         selection = self._selection
         self._report_step(f"loading {plain.name}")
         with in_plugin_cwd():
@@ -234,12 +251,7 @@ class FunctionWorker:
         if len(set(files)) > 1 and len(files) == len(examples.arrays):
             roles = zip(examples.arrays, files, strict=True)
             input_notes.insert(0, ", ".join(f"{name} is {file}" for name, file in roles))
-
-        info, ports, notes = analyse_and_port(
-            plain.name, function, examples, selection.tolerance, operation, self._report_step
-        )
-        info = replace(info, dataset_name=dataset_name(given), input_notes=merge_notes(input_notes))
-        return function, PortedFunction(info, ports, notes)
+        return function, examples, input_notes
 
     def _example_files(self, info: FunctionInfo, function: Function) -> ExampleFiles | None:
         """Return the inputs for the `job` scope, or None if they are not all files."""

@@ -1,6 +1,6 @@
 """Ask the compiler for a function's ports. A failure becomes a reason, and never stops the run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
@@ -68,7 +68,9 @@ def save_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
                 np.save(member, array)
 
 
-def generate_ports(info: FunctionInfo, function: Function, operation: str) -> GeneratedPorts:
+def generate_ports(
+    info: FunctionInfo, function: Function, operation: str, backends: Sequence[str] = ()
+) -> GeneratedPorts:
     """Trace the function on its examples, and write ports that implement the named operation."""
     # Every process of a run loads this module, and only one of them needs the compiler.
     from kernelmatch.compiler import UnportableError, write_ports
@@ -76,7 +78,7 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
     location = source_location(info.name, function)
     try:
         with cpu_time_limit(_MAX_TRACE_SECONDS), np.errstate(all="ignore"):
-            ports = write_ports(function, info.arguments.values, operation)
+            ports = write_ports(function, info.arguments.values, operation, backends)
         implementations = _implementations_in(ports)
         give_generators(implementations, generators_used_by(function, info.arguments.parameters))
         return GeneratedPorts(
@@ -100,7 +102,7 @@ def generate_ports(info: FunctionInfo, function: Function, operation: str) -> Ge
         reason = f"{location} has too many steps to be traced, so it has no port"
     except Exception as error:
         reason = f"{location} could not be traced, so it has no port: {describe_error(error)[0]}"
-    return GeneratedPorts("", [], dict.fromkeys(PORTED_BACKENDS, reason))
+    return GeneratedPorts("", [], dict.fromkeys(backends or PORTED_BACKENDS, reason))
 
 
 def give_generators(ports: Iterable[Implementation], generators: Generators | None) -> None:

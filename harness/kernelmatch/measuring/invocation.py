@@ -7,7 +7,6 @@ its plain functions were wrapped.
 import ast
 import glob
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from kernelmatch.core.parameter_values import is_shown_in_full
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.selection import Selection
 from kernelmatch.functions.examples import is_data
+from kernelmatch.functions.ports import GLOBALS_SUFFIX
 from kernelmatch.results.invocation import Argument, Invocation
 from kernelmatch.results.records import Workload
 from kernelmatch.workloads.planner import PreparedWorkload
@@ -57,7 +57,7 @@ def describe_invocation(
         tuple(plugins),
         options,
         _unused_output_name(selection, record, starts_with_function=stages[0] in functions),
-        kernels=_unused_plugin_name(stages[0]),
+        kernels=_unused_stem(f"{stages[0]}_fast", "_", (".py", GLOBALS_SUFFIX)),
     )
 
 
@@ -114,12 +114,6 @@ def _input_arguments(inputs: Sequence[Any], array_names: Sequence[str]) -> tuple
         if all(argument.value for argument in arguments):
             return tuple(arguments)
     return (Argument("variable", "*inputs"),)
-
-
-def _unused_plugin_name(function: str) -> str:
-    # The `new` command takes only ASCII names that start with a letter, and may write a .npz too.
-    stem = f"{function}_kernels" if re.fullmatch(r"[A-Za-z]\w*", function, re.ASCII) else "kernels"
-    return _unused_stem(stem, "_", (".py", ".npz"))
 
 
 def _unused_output_name(

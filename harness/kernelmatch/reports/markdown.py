@@ -58,15 +58,17 @@ def _describe_runs(machine: Machine) -> str:
 
 def _verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield f"- **{escape_markdown(verdict.subject)}**: {escape_markdown(verdict.answer.text)}"
-    for line in (*verdict.reasons, verdict.caution, verdict.next_step.introduction):
+    for line in (*verdict.reasons, verdict.caution):
         if line:
             yield f"  - {escape_markdown(line)}"
-    # Nothing inside a fence is markup, as long as the fence is longer than any run of backticks.
-    command = printable(verdict.next_step.command)
-    longest_backticks = max(map(len, re.findall("`+", command)), default=0)
-    fence = "`" * max(3, longest_backticks + 1)
-    for line in (fence, *command.split("\n"), fence):
-        yield f"    {line}"
+    for step in verdict.next_step.choices:
+        yield f"  - {escape_markdown(step.introduction)}"
+        # Nothing inside a fence is markup, as long as that is longer than any run of backticks.
+        command = printable(step.command)
+        longest_backticks = max(map(len, re.findall("`+", command)), default=0)
+        fence = "`" * max(3, longest_backticks + 1)
+        for line in (fence, *command.split("\n"), fence):
+            yield f"    {line}"
 
 
 def _untimed_blocks(machine: Machine) -> list[str]:

@@ -205,9 +205,10 @@ def _print_verdict(out: TerminalPrinter, verdict: Verdict, verbose: bool) -> Non
         out.line()
         _print_findings(out, findings)
         out.line()
-    out.paragraph(verdict.next_step.introduction, prefix=INDENT)
-    # A command that is wrapped, or whose spaces are tidied, would not work when pasted.
-    out.line(f"{INDENT * 2}{verdict.next_step.command}", "cyan")
+    for step in verdict.next_step.choices:
+        out.paragraph(step.introduction, prefix=INDENT)
+        # A command that is wrapped, or whose spaces are tidied, would not work when pasted.
+        out.line(f"{INDENT * 2}{step.command}", "cyan")
 
 
 def _print_findings(out: TerminalPrinter, findings: Iterable[TopicLine]) -> None:

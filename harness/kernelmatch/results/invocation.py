@@ -35,7 +35,7 @@ class Invocation:
     lacks_folders: bool = False
     """Whether the run file has dropped a folder from one of its paths."""
     kernels: str = "kernels"
-    """A name to suggest for the plug-in that `new` writes, which was also unused."""
+    """A name to suggest for the module that `port` writes, which was also unused."""
 
     @property
     def arguments(self) -> list[Argument]:

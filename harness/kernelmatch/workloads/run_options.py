@@ -28,26 +28,31 @@ from kernelmatch.workloads.object_inputs import unbind_if_shared, with_source_li
 PathLike = str | os.PathLike[str]
 
 
-class Options(TypedDict, total=False):
+class PortOptions(TypedDict, total=False):
+    """The keyword arguments that `km.port` shares with `km.run`."""
+
+    inputs: Any
+    sizes: str | int | Size | Sequence[str | int | Size]
+    parameters: Mapping[str, Any]
+    vary: Mapping[str, Any]
+    device: str | int | None
+    timeout: float
+    rtol: float | None
+    atol: float | None
+
+
+class Options(PortOptions, total=False):
     """The keyword arguments, which mirror the command's options. One value may stand for a list."""
 
     backends: str | Sequence[str]
     implementations: str | Sequence[str]
     plugins: PathLike | Sequence[PathLike]
-    inputs: Any
-    sizes: str | int | Size | Sequence[str | int | Size]
     preset: str
     datasets: str | Sequence[str]
-    parameters: Mapping[str, Any]
-    vary: Mapping[str, Any]
-    device: str | int | None
     scopes: str | Sequence[str]
-    timeout: float
     nodata: float | None
     from_run: RunRecord | PathLike | None
     threads: int | None
-    rtol: float | None
-    atol: float | None
     out: PathLike | None
 
 

@@ -26,7 +26,7 @@ Launch = tuple[Any, int, tuple[DeviceArray, ...], tuple[np.generic, ...]]
 
 
 class _Graph:
-    """What has been captured from a stream, ready to be launched on the default stream."""
+    """What has been captured from a stream, ready to be launched on another."""
 
     def __init__(self, stream: int, work: Callable[[], None]) -> None:
         captured, self._handle = c_void_p(), c_void_p()
@@ -41,8 +41,8 @@ class _Graph:
             driver.call("cuGraphDestroy", captured)
         weakref.finalize(self, _destroy, self._handle).atexit = False
 
-    def launch(self) -> None:
-        driver.call("cuGraphLaunch", self._handle, None)
+    def launch(self, stream: int) -> None:
+        driver.call("cuGraphLaunch", self._handle, c_void_p(stream))
 
 
 def _destroy(graph: c_void_p) -> None:
@@ -59,11 +59,13 @@ class CudaGraphs:
         address_of: Callable[[DeviceArray], int],
         stream: Any,
         stream_handle: int,
+        target_handle: int = 0,
     ) -> None:
-        """`launch` takes the items of a Launch, and then `stream` unless it is to use the default.
+        """`launch` takes the items of a Launch, and then `stream` unless it is to use the target.
 
-        The stream is only captured from, and nothing ever runs on it.
+        The target is the stream that all work runs on. The other one is only captured from.
         """
+        self._target_handle = target_handle
         self.address_of, self._launch = address_of, launch
         self._stream, self._stream_handle = stream, stream_handle
         self._graphs: dict[Hashable, _Graph] = {}
@@ -84,7 +86,7 @@ class CudaGraphs:
                 self._launch(*launch, self._stream)
 
         self._graphs[key] = graph = graph or _Graph(self._stream_handle, capture)
-        graph.launch()
+        graph.launch(self._target_handle)
         if len(self._graphs) > _MAX_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
 
@@ -120,7 +122,7 @@ class LaunchQueue:
             self.flush()
 
     def flush(self) -> None:
-        """Start all the queued work, in order, on the default stream."""
+        """Start all the queued work, in order, on the target stream."""
         if not self._launches:
             return
         if len(self._seen) > _MAX_REMEMBERED_LAUNCHES:

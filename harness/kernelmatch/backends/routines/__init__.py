@@ -10,7 +10,7 @@ from kernelmatch.core.definitions import Device
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.text import require_among
 
-_CLASSES: dict[str, type[Routines]] = {
+ROUTINE_CLASSES: dict[str, type[Routines]] = {
     "pycuda": CudaRoutines,
     "pyopencl": OpenCLRoutines,
     "cupy": CudaRoutines,
@@ -25,8 +25,8 @@ def library_routines(backend: str, device: Device, only_work: Sequence[str] = ()
     A port that has no kernels names its routines in `only_work`. It is declined if all of those
     would run on the host.
     """
-    require_among("backend", [backend], _CLASSES)
-    routines = _CLASSES[backend](device)
+    require_among("backend", [backend], ROUTINE_CLASSES)
+    routines = ROUTINE_CLASSES[backend](device)
     lacking = [*map(routines.lacking_library, only_work)]
     if lacking and all(lacking):
         raise Unsupported(f"the port needs {lacking[0]}, as nothing else is left for a kernel")

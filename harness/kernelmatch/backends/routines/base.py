@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelmatch.backends.abilities import DeviceArray
-from kernelmatch.backends.routines import in_numpy
+from kernelmatch.backends.routines.in_numpy import IN_NUMPY
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_log import borrowed, host_step
 from kernelmatch.core.definitions import Device
@@ -36,7 +36,7 @@ class NeedsNumpyError(Exception):
 
 
 class Routines(ABC):
-    """One backend's way to run the routines that `in_numpy` defines."""
+    """One backend's way to run the routines that `IN_NUMPY` defines."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -59,8 +59,14 @@ class Routines(ABC):
             label = f"{called} {reason}{comma}{place}"
         self._wait()
         with host_step(label):
-            answer = getattr(in_numpy, routine)(*map(self._download, operands), **options)
+            answer = IN_NUMPY[routine](*map(self._download, operands), **options)
             self._upload(result, np.ascontiguousarray(answer, result.dtype))
+
+    def require(self, *routines: str) -> None:
+        """Raise if one of these would run on the host for want of a library."""
+        for routine in routines:
+            if lacking := self.lacking_library(routine):
+                raise ImportError(f"the port needs {lacking} for its {routine}; install that")
 
     @abstractmethod
     def lacking_library(self, routine: str) -> str:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kernelmatch.backends.routines import in_numpy
 from kernelmatch.backends.routines.base import RoutineArray, Routines
+from kernelmatch.backends.routines.in_numpy import IN_NUMPY
 from kernelmatch.core.arrays import Array
 
 
@@ -17,7 +17,7 @@ class CpuRoutines(Routines):
         operands = [*map(self._download, arrays)]
         if routine == "matmul":
             options["out"] = self._download(out)
-        answer = getattr(in_numpy, routine)(*operands, **options)
+        answer = IN_NUMPY[routine](*operands, **options)
         if "out" not in options:
             self._upload(out, answer)
         return "SciPy" if options.get("function", "").startswith("scipy") else "NumPy"

@@ -20,10 +20,11 @@ _MAX_PLANNED_AXES = 3
 
 
 class CudaRoutines(Routines):
-    """CuPy works in the card's primary context and on the default stream, as every port does."""
+    """CuPy works in the current context, and on the stream that the port's kernels are on."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, stream_handle: int = 0) -> None:
         super().__init__(device)
+        self._stream_handle = stream_handle
         self._lacking: dict[str, str] = {}
         self._plan = lru_cache(_MAX_PLANS)(_complex_plan)
 
@@ -38,8 +39,16 @@ class CudaRoutines(Routines):
 
         return cupy
 
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._stream_handle
+
+    @cached_property
+    def _stream(self) -> Any:
+        streams = self._cupy.cuda.Stream
+        return streams.from_external(self) if self._stream_handle else streams.null
+
     def _run(self, routine: str, out: RoutineArray, *arrays: RoutineArray, **options: Any) -> str:
-        with self._cupy.cuda.Stream.null:
+        with self._stream:
             views = [*map(self._view, (out, *arrays))]
             if routine in _LIBRARIES:
                 getattr(self, f"_{routine}")(*views, **options)
@@ -160,6 +169,7 @@ class CudaRoutines(Routines):
     def _upload(self, target: RoutineArray, source: Array) -> None:
         addresses = c_uint64(driver.address_of(target.buffer)), c_void_p(source.ctypes.data)
         driver.call("cuMemcpyHtoD_v2", *addresses, c_size_t(source.nbytes))
+        self._wait()  # The copy may still be under way, and not every stream waits for it.
 
 
 def _complex_plan(shape: tuple[int, ...], dtype: np.dtype[Any], rank: int) -> Any:

@@ -21,6 +21,11 @@ _MIN_SLICE_DEPTH = 256
 _GROUPS_PER_UNIT = 2
 _MAX_ROOT_TABLES = 16
 _RUN_LENGTH, _MERGED_PER_ITEM = 32, 8
+_SOURCES = {
+    "product.cl": Path(__file__).with_name("product.cl").read_text(),
+    "fft.cl": Path(__file__).with_name("fft.cl").read_text(),
+    "sort.cl": Path(__file__).with_name("sort.cl").read_text(),
+}
 
 
 class OpenCLRoutines(Routines):
@@ -50,7 +55,7 @@ class OpenCLRoutines(Routines):
             sign = "" if dtype.kind == "i" else "u"
             name = _FLOAT_TYPES.get(dtype.char) or sign + _INTEGER_TYPES[dtype.itemsize]
             header = "".join(f"#define {word} {value:d}\n" for word, value in constants.items())
-            source = f"{header}typedef {name} T;\n{Path(__file__).with_name(file).read_text()}"
+            source = f"{header}typedef {name} T;\n{_SOURCES[file]}"
             program = self._cl.Program(self._device.context, source).build()
             self._programs[key] = {kernel.function_name: kernel for kernel in program.all_kernels()}
         return self._programs[key]

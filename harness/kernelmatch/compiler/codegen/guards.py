@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelmatch.compiler.codegen.layout import Lines, as_tuple, indented, quoted
 from kernelmatch.compiler.codegen.numba_language import numpy_type
+from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.ir.index import Index, symbol
 from kernelmatch.compiler.kernels.expressions import DeviceBuffer
 from kernelmatch.compiler.refusal import Refusal
@@ -27,8 +28,8 @@ _GENERATOR_METHODS = {
 
 
 def _fixed_outputs(trace: Trace, schedule: Schedule) -> list[DeviceBuffer]:
-    """Return the outputs, or none if their number is only known at the end of a call."""
-    return [] if trace.program.handed_back else schedule.outputs
+    """Return the outputs that the caller gives, unless their number is only known at the end."""
+    return [] if trace.program.handed_back or schedule.allocates_outputs else schedule.outputs
 
 
 def array_names(trace: Trace, schedule: Schedule) -> list[str]:
@@ -47,9 +48,11 @@ def standard_imports(lines: Iterable[str]) -> Lines:
     return [f"import {module}" for module in sorted(set(used))]
 
 
-def reporting_errors(operation: str, body: Lines) -> Lines:
+def reporting_errors(subject: PortSubject, body: Lines) -> Lines:
     """Wrap Python that repeats steps of the function, so that its errors blame the input."""
-    message = quoted(f"{operation} cannot take these inputs and parameters: ")
+    if subject.is_standalone:  # Its caller expects the function's own errors.
+        return body
+    message = quoted(f"{subject.operation} cannot take these inputs and parameters: ")
     return [
         "try:",
         *indented(body),
@@ -68,16 +71,9 @@ def _declining(condition: str, need: str) -> Lines:
     return [f"if {condition}:", f"    raise km.Unsupported({quoted(f'the port needs {need}')})"]
 
 
-def guard_function(
-    name: str,
-    operation: str,
-    trace: Trace,
-    schedule: Schedule,
-    returned: list[str],
-    takes_either: bool,
-) -> Lines:
+def guard_function(subject: PortSubject, returned: list[str], takes_either: bool) -> Lines:
     """Write it. `takes_either` says that an int may stand for a float, and a float for an int."""
-    known = trace.recording.known
+    trace, schedule, known = subject.trace, subject.schedule, subject.recording.known
     if "out" in known.parameters.values():
         raise Refusal("a parameter named out")
     body = []
@@ -87,13 +83,17 @@ def guard_function(
         body += unpacking(trace, schedule)
     # A name that C or the port itself needs cannot be an argument's, so it is looked up.
     renamed = {safe: own for safe, own in known.parameters.items() if safe != own}
+    if subject.is_standalone:  # It gets every argument by position.
+        renamed = {}
     body += [f"{safe} = parameters[{quoted(own)}]" for safe, own in renamed.items()]
     body += _input_checks(trace.recording, schedule)
     for safe in known.parameters:
         is_either = takes_either and safe not in trace.recording.integer_parameters
+        if subject.is_standalone and subject.has_only_wide_dtypes:
+            body += _conversion(safe, type(known.examples[safe]))
         body += _parameter_check(safe, known.examples[safe], safe in known.fixed, is_either)
     steps = [*_number_checks(trace, schedule), f"return {as_tuple(returned)}"]
-    body += reporting_errors(operation, steps) if trace.recording.guards.fallible else steps
+    body += reporting_errors(subject, steps) if trace.recording.guards.fallible else steps
     formals = [
         *array_names(trace, schedule),
         *(safe for safe in known.parameters if safe not in renamed),
@@ -101,10 +101,21 @@ def guard_function(
     docstring = (
         '"""Decline a call that the ports do not cover, or return its lengths and numbers."""'
     )
+    formals += ["**parameters"] if renamed else []
+    imports = [] if subject.is_standalone else standard_imports(body)
     return [
-        f"def {name}({', '.join([*formals, *(['**parameters'] if renamed else [])])}):",
-        *indented([docstring, *standard_imports(body), *body]),
+        f"def {subject.stem}_numbers({', '.join(formals)}):",
+        *indented([docstring, *imports, *body]),
     ]
+
+
+def _conversion(name: str, kind: type) -> Lines:
+    """Let NumPy's number stand for Python's, or the reverse. Only narrow arrays could tell."""
+    for python, numpy in ("int", "np.int64"), ("float", "np.float64"), ("complex", "np.complex128"):
+        for wanted, given in (python, numpy), (numpy, python):
+            if kind.__name__ == wanted.removeprefix("np."):
+                return [f"if type({name}) is {given}:", f"    {name} = {wanted}({name})"]
+    return []
 
 
 def _input_checks(recording: Recording, schedule: Schedule) -> Lines:

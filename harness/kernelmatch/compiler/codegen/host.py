@@ -1,5 +1,7 @@
 """The Python that runs a schedule: allocations, launches, loops, branches and host steps."""
 
+import builtins
+import re
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
@@ -35,6 +37,8 @@ from kernelmatch.compiler.scheduling.steps import (
     all_steps,
     buffers_in,
 )
+
+_LONGEST_COMMENT = 76
 
 
 class LibraryCalls(Protocol):
@@ -148,16 +152,21 @@ class HostWriter:
                 return [f"raise {self._error(KernelFault(message))}"]
         assert isinstance(step.statement, HostStep)
         work = self._host_step(step.statement, step.buffers)
+        if self._subject.is_standalone:
+            label = re.sub(r"[^ -~]", "_", step.statement.label)
+            return [f"# This runs in NumPy: {label}."[:_LONGEST_COMMENT], *work]
         head = f"with km.host_step({quoted(step.statement.label)}):"
         return [*filter(None, [self._library.synchronize]), head, *indented(work)]
 
     def _serial_note(self, loop: object) -> Lines:
-        reason = self._subject.serial_loops.get(loop)
+        reason = "" if self._subject.is_standalone else self._subject.serial_loops.get(loop)
         return [f"km.serial_loop({quoted(reason)})"] if reason else []
 
     def _error(self, fault: KernelFault) -> str:
         if fault.is_unsupported:
             return f"km.Unsupported({quoted(fault.message)})"
+        if self._subject.is_standalone:
+            return _built_in_error(fault.message)
         text = f"{self._subject.operation} cannot take these inputs and parameters: {fault.message}"
         return f"km.KernelmatchError({quoted(text)})"
 
@@ -191,6 +200,14 @@ class HostWriter:
             yield f"{buffers[target].name} = upload({source}, {len(target.shape)}, {dtype})"
             if target.variables & step.lengths:
                 yield f"{as_tuple(map(str, target.shape))} = {source}.shape"
+
+
+def _built_in_error(message: str) -> str:
+    """Return Python for the error that the message starts with, if that is built in."""
+    name, *rest = re.split(r"[:,] ", message, maxsplit=1)
+    kind = getattr(builtins, name, None)
+    is_built_in = isinstance(kind, type) and issubclass(kind, Exception)
+    return f"{name}({quoted(''.join(rest))})" if is_built_in else f"ValueError({quoted(message)})"
 
 
 def _waits_for_launches(step: Step | None) -> bool:

@@ -43,6 +43,11 @@ def quoted(text: str) -> str:
     return " ".join(json.dumps(piece, ensure_ascii=False) for piece in pieces)
 
 
+def without_prefix(line: str, prefix: str) -> str:
+    """Drop a module's name, such as "km.", wherever it stands outside a string."""
+    return re.sub(rf"({_STRING.pattern})|(?<![\w.]){re.escape(prefix)}", r"\1", line)
+
+
 def fitted(lines: Iterable[str]) -> Lines:
     """Fold Python, in which a triple-quoted string of several lines is C."""
     result, is_c = [], False

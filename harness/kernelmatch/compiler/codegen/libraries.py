@@ -45,11 +45,16 @@ class GpuPortWriter(PortWriter):
         return self._kernels[element].functions
 
     def definitions(self) -> list[Lines]:
-        helpers = self.launching, self.graph_support if self.has_queue else ""
-        return [*self.compiled_kernels(), *map(dedented, helpers)]
+        helpers = [dedented(self.launching.format(stream=self._stream))]
+        if self.has_queue:
+            target = ", device.stream_handle" if self.subject.is_standalone else ""
+            helpers.append(dedented(self.graph_support.format(target=target)))
+        return helpers
 
-    def compiled_kernels(self) -> list[Lines]:
-        return self.rendered_functions()
+    @property
+    def _stream(self) -> str:
+        """Python for the stream of a launch, in a library that has no current one."""
+        return "device.stream" if self.subject.is_standalone else "0"
 
     def preparation(self) -> Lines:
         return ["queue = graphs.queue()"] if self.has_queue else []
@@ -93,8 +98,8 @@ class CPortWriter(GpuPortWriter):
     language: CudaC
 
     @abstractmethod
-    def compile(self) -> Lines:
-        """Return the lines that compile `header + code`."""
+    def compile(self, source: str) -> Lines:
+        """Return the lines that compile the C that this Python gives."""
 
     @abstractmethod
     def get_function(self, name: str, types: list[str]) -> str:
@@ -140,20 +145,26 @@ class CPortWriter(GpuPortWriter):
                 ]
                 yield f'"{function.name}": {self.get_function(function.name, types)},'
 
-    def compiled_kernels(self) -> list[Lines]:
+    @property
+    def _code_name(self) -> str:
+        return f"{self.subject.stem}_code" if self.subject.is_standalone else "code"
+
+    def kernel_source(self) -> list[Lines]:
         source = paragraphs(*self.preamble(), *self.rendered_functions())
+        return [[f'{self._code_name} = """', *indented(source), '"""']]
+
+    def definitions(self) -> list[Lines]:
         constants = ", ".join(f"{name} = {{{name}}}" for name in self.tuned())
         wide_index = self.language.type(INT64)
         build = [
             f"header = f\"typedef {{'int' if index is np.int32 else '{wide_index}'}} idx_t;\"",
             f'header += f"enum {{{{ {constants} }}}};"',
-            *self.compile(),
+            *self.compile(f"header + {self._code_name}"),
             "return {",
             *indented(self._getting_functions()),
             "}",
         ]
-        code = ['code = """', *indented(source), '"""']
-        return [code, ["@functools.cache", "def build(index):", *indented(build)]]
+        return [["@functools.cache", "def build(index):", *indented(build)], *super().definitions()]
 
 
 class PycudaWriter(CPortWriter):
@@ -178,12 +189,12 @@ class PycudaWriter(CPortWriter):
         modules = [f"from pycuda import {used}"] if used else []
         return [*modules, *(["from pycuda.compiler import SourceModule"] if self.elements else [])]
 
-    def compile(self) -> Lines:
+    def compile(self, source: str) -> Lines:
         return [
             _NO_FUSING,
             "# nvcc would warn of unused variables, and of integers that are meant to wrap.",
             'options = ["--fmad=false", "--diag-suppress=68,177,550"]',
-            "module = SourceModule(header + code, options=options)",
+            f"module = SourceModule({source}, options=options)",
         ]
 
     def get_function(self, name: str, types: list[str]) -> str:
@@ -203,17 +214,17 @@ class CupyWriter(CPortWriter):
     """
     graph_support = """
         stream = cupy.cuda.Stream(non_blocking=True)
-        graphs = km.CudaGraphs(launch, operator.attrgetter("data.ptr"), stream, stream.ptr)
+        graphs = km.CudaGraphs(launch, operator.attrgetter("data.ptr"), stream, stream.ptr{target})
     """
 
     def imports(self, text: str) -> Lines:
         return ["import cupy"] if "cupy." in text else []
 
-    def compile(self) -> Lines:
+    def compile(self, source: str) -> Lines:
         return [
             _NO_FUSING,
             "# CuPy's own kernel classes would flush subnormal numbers to zero.",
-            'module = km.cupy_module(header + code, options=["--fmad=false"])',
+            f'module = km.cupy_module({source}, options=["--fmad=false"])',
         ]
 
     def get_function(self, name: str, types: list[str]) -> str:
@@ -268,8 +279,8 @@ class PyopenclWriter(CPortWriter):
         ]
         return [needs, *super().definitions()]
 
-    def compile(self) -> Lines:
-        return ["program = cl.Program(device.context, header + code).build(options)"]
+    def compile(self, source: str) -> Lines:
+        return [f"program = cl.Program(device.context, {source}).build(options)"]
 
     def get_function(self, name: str, types: list[str]) -> str:
         return f"prepared(program.{name}, [{', '.join(types)}])"
@@ -278,19 +289,26 @@ class PyopenclWriter(CPortWriter):
 class NumbaCudaWriter(GpuPortWriter):
     """The port for Numba CUDA."""
 
-    backend, language = "numba-cuda", NumbaCudaPython()
+    backend = "numba-cuda"
     allocation, synchronize = "cuda.device_array(size, dtype)", "cuda.synchronize()"
     to_device, to_host = "cuda.to_device({})", "{}.copy_to_host()"
     launching = """
-        def launch(kernel, blocks, arrays, numbers, stream=0):
+        def launch(kernel, blocks, arrays, numbers, stream={stream}):
             kernel[blocks, threads, stream](*arrays, *numbers)
     """
     graph_support = """
         stream = cuda.stream()
         graphs = km.CudaGraphs(
-            launch, operator.attrgetter("device_ctypes_pointer.value"), stream, int(stream)
+            launch,
+            operator.attrgetter("device_ctypes_pointer.value"),
+            stream,
+            int(stream){target},
         )
     """
+
+    def __init__(self, subject: PortSubject) -> None:
+        super().__init__(subject)
+        self.language = NumbaCudaPython(caches=subject.is_standalone)
 
     def imports(self, text: str) -> Lines:
         libdevice = ["from numba.cuda import libdevice"] if "libdevice." in text else []
@@ -307,12 +325,13 @@ class NumbaCudaWriter(GpuPortWriter):
 class NumbaCpuWriter(PortWriter):
     """The port for Numba on the CPU."""
 
-    backend, language = "numba-cpu", NumbaPython()
+    backend = "numba-cpu"
     allocation, to_device, to_host, synchronize = "np.empty(size, dtype)", "{}", "{}", ""
     max_workers = 256
 
     def __init__(self, subject: PortSubject) -> None:
         super().__init__(subject)
+        self.language = NumbaPython(caches=subject.is_standalone)
         self._kernels = {
             own: CpuLoop(own) if isinstance(own, LoopFunction) else CpuKernel(own)
             for own in self.elements

@@ -46,11 +46,16 @@ class NumbaPython(Language):
 
     both, either, comment_mark = "and", "or", "#"
 
+    def __init__(self, caches: bool = False) -> None:
+        """Numba `caches` a kernel on disk only if that is at the top level of a file."""
+        self._caches = caches
+
     def _mark(self, function: KernelFunction) -> str:
         if function.results:
             return '@numba.njit(error_model="numpy", forceinline=True)'
         is_parallel = any(getattr(own, "kind", "") == "parallel" for own in function.body)
-        return f'@numba.njit(error_model="numpy"{", parallel=True" if is_parallel else ""})'
+        options = ", parallel=True" * is_parallel + ", cache=True" * self._caches
+        return f'@numba.njit(error_model="numpy"{options})'
 
     def _math(self, node: Node) -> str:
         if node.detail in _MATH_NAMES:
@@ -174,7 +179,9 @@ class NumbaCudaPython(NumbaPython):
     fast_functions = ("asinh",)
 
     def _mark(self, function: KernelFunction) -> str:
-        return "@cuda.jit(device=True, forceinline=True)" if function.results else "@cuda.jit"
+        if function.results:
+            return "@cuda.jit(device=True, forceinline=True)"
+        return "@cuda.jit(cache=True)" if self._caches else "@cuda.jit"
 
     def support(self, functions: Sequence[KernelFunction]) -> list[Lines]:
         statements = (s for function in functions for s in tree.all_instructions(function.body))

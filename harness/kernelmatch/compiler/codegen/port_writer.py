@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from kernelmatch.compiler.codegen import guards
@@ -91,6 +91,9 @@ class PortWriter(ABC):
         self.subject = subject
         self.elements: list[KernelWork] = [*subject.elements.values(), *subject.copiers.values()]
         self.scratch_count = sum(b.is_scratch for b in buffers_in(subject.schedule.steps))
+        if subject.is_standalone:  # Its device knows the caller's stream.
+            self.allocation, self.number_copy = "device.empty((size,), dtype)", ""
+            self.to_device, self.to_host = "device.upload({})", "device.download({})"
 
     @abstractmethod
     def imports(self, text: str) -> Lines:
@@ -107,8 +110,13 @@ class PortWriter(ABC):
         """Return the builder's arguments after the device."""
         return []
 
-    def definitions(self) -> list[Lines]:
+    def kernel_source(self) -> list[Lines]:
+        """Return the kernels, which depend on the tuned values but not on the device."""
         return self.rendered_functions()
+
+    def definitions(self) -> list[Lines]:
+        """Return what compiles and launches the kernels."""
+        return []
 
     def preparation(self) -> Lines:
         """Return what each call does between its guards and its first step."""
@@ -146,11 +154,12 @@ class PortWriter(ABC):
         work = [*(self.preparation() if self.elements else ()), *HostWriter(subject, self).lines()]
         statements = all_statements(subject.trace.program.body)
         can_raise = any(isinstance(statement, Assign | HostStep) for statement in statements)
-        return guards.reporting_errors(subject.operation, work) if can_raise else work
+        return guards.reporting_errors(subject, work) if can_raise else work
 
     @property
     def numbers_used(self) -> set[str]:
-        return names_in("\n".join(self._work))
+        returned = self.subject.trace.program.returned if self.subject.is_standalone else []
+        return names_in("\n".join([*self._work, *returned]))
 
     def _helpers(self) -> list[Lines]:
         fields = {
@@ -183,24 +192,37 @@ class PortWriter(ABC):
             guards.array_names(self.subject.trace, self.subject.schedule),
         )
         check = f"{subject.stem}_numbers({', '.join([*arrays, '**parameters'])})"
-        kernel = [
+        head = [
             *self._kernel_head(arrays),
             f"    {as_tuple(numbers)} = {check}" if numbers else f"    {check}",
-            *indented([*guards.unpacking(subject.trace, subject.schedule), *self._work]),
+            *indented(guards.unpacking(subject.trace, subject.schedule)),
         ]
-        definitions, warm_up = (self.definitions(), self.warm_up()) if self.elements else ([], [])
-        parts = [opening_library(subject, self.backend), *definitions, *self._helpers()]
-        lines = paragraphs(*parts, self._tables(), kernel, [*warm_up, "return kernel"])
-        text = "\n".join(lines)
-        steps = (s for s in all_statements(subject.trace.program.body) if type(s) is HostStep)
-        modules = [f"import {step.module}" for step in steps if step.module]
-        standard = sorted({*modules, *guards.standard_imports(lines)})
-        name = f"{subject.stem}_{self.backend.replace('-', '_')}"
+        kernels = self.kernel_source() if self.elements else []
+        lines = paragraphs(
+            opening_library(subject, self.backend), *kernels, self.builder_body(head)
+        )
         return [
             *self._decorator(),
-            f"def {name}({', '.join(['device', *self.tuned()])}):",
-            *indented(paragraphs(standard, self.imports(text), lines)),
+            f"def {self.builder_name}({', '.join(['device', *self.tuned()])}):",
+            *indented(paragraphs(*self.imports_for(lines), lines)),
         ]
+
+    @property
+    def builder_name(self) -> str:
+        return f"{self.subject.stem}_{self.backend.replace('-', '_')}"
+
+    def builder_body(self, head: Lines, tail: Iterable[str] = ()) -> Lines:
+        """Return what defines and returns `kernel`, whose work lies between these lines."""
+        definitions, warm_up = (self.definitions(), self.warm_up()) if self.elements else ([], [])
+        kernel = [*head, *indented([*self._work, *tail])]
+        parts = *definitions, *self._helpers(), self._tables(), kernel
+        return paragraphs(*parts, [*warm_up, "return kernel"])
+
+    def imports_for(self, lines: Lines) -> tuple[Lines, Lines]:
+        """Return the imports of other modules that these lines need, and those of the library."""
+        statements = all_statements(self.subject.trace.program.body)
+        modules = [f"import {s.module}" for s in statements if type(s) is HostStep and s.module]
+        return sorted({*modules, *guards.standard_imports(lines)}), self.imports("\n".join(lines))
 
     def _kernel_head(self, arrays: list[str]) -> Lines:
         program = self.subject.trace.program

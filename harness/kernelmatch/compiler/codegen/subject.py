@@ -1,8 +1,11 @@
 """What is being ported, with the parts that every library's port shares."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from kernelmatch.compiler.ir.index import Index, size_of, symbol
 from kernelmatch.compiler.ir.statements import Append, Assign, Loop, all_statements
@@ -15,7 +18,13 @@ from kernelmatch.compiler.kernels.loop_functions import LoopFunction
 from kernelmatch.compiler.kernels.loop_kernel import LoopKernel
 from kernelmatch.compiler.refusal import location
 from kernelmatch.compiler.scheduling.scheduler import schedule
-from kernelmatch.compiler.scheduling.steps import ControlFlow, DeviceCopy, Launch, all_steps
+from kernelmatch.compiler.scheduling.steps import (
+    ControlFlow,
+    DeviceCopy,
+    Launch,
+    all_steps,
+    buffers_in,
+)
 from kernelmatch.compiler.tracing.trace import Trace
 
 KernelWork = ElementFunction | LoopFunction
@@ -25,12 +34,16 @@ _KERNEL_ENDINGS = ("_at", "_chunk", "_kernel", "_finish")
 class PortSubject:
     """A traced function, its schedule and the element function of each kernel."""
 
-    def __init__(self, operation: str, trace: Trace) -> None:
+    def __init__(
+        self, operation: str, trace: Trace, is_standalone: bool = False, taken: Iterable[str] = ()
+    ) -> None:
+        """A stand-alone port goes into a module that needs no harness, beside the names `taken`."""
         self.operation, self.trace, self.recording = operation, trace, trace.recording
-        self._names = trace.recording.namespace
+        self.is_standalone, self._names = is_standalone, trace.recording.namespace
+        self._names.taken.update(dict.fromkeys(taken))
         self._partials: dict[str, str] = {}
-        self.stem = self._names.family(operation, ("_numbers", "_tables", "_globals"))
-        self.schedule = schedule(trace.program, trace.recording)
+        self.stem = self._names.family(operation, ("_numbers", "_tables", "_globals", "_code"))
+        self.schedule = schedule(trace.program, trace.recording, is_standalone)
 
     @cached_property
     def elements(self) -> dict[FusedKernel | LoopKernel, KernelWork]:
@@ -98,6 +111,15 @@ class PortSubject:
         nodes = (node for kernel in kernels for node in kernel.nodes)
         has_arithmetic = any(node.op not in ("load", "constant") for node in nodes)
         return has_arithmetic or any(isinstance(k, LoopKernel) or k.reductions for k in kernels)
+
+    @cached_property
+    def has_only_wide_dtypes(self) -> bool:
+        """Whether NumPy's promotion treats its own 64-bit numbers here as it does Python's."""
+        known = self.recording.examples.values()
+        dtypes = {own.dtype for own in known if isinstance(own, np.generic)}
+        dtypes |= {node.dtype for kernel in self.schedule.kernels for node in kernel.nodes}
+        dtypes |= {own.dtype for own in (*self.schedule.inputs, *buffers_in(self.schedule.steps))}
+        return {dtype.name for dtype in dtypes} <= {"bool", "int64", "float64", "complex128"}
 
     @cached_property
     def repeats_launches(self) -> bool:

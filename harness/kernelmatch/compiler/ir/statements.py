@@ -240,6 +240,8 @@ class Program:
     """The final value of each input that the function writes to."""
     handed_back: dict[str, str]
     """An output here is an updated input whenever its condition holds, and then no output."""
+    returned: list[str] = field(default_factory=list)
+    """Python for each item that the function returns, from the outputs and the updated inputs."""
 
 
 def all_statements(block: Block) -> Iterator[Statement]:

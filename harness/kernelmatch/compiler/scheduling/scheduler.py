@@ -47,6 +47,7 @@ from kernelmatch.compiler.scheduling.steps import (
     Transfer,
     all_steps,
 )
+from kernelmatch.compiler.tracing.numbers import sequence_source
 from kernelmatch.compiler.tracing.recording import Recording
 from kernelmatch.core.arrays import Array
 
@@ -54,7 +55,7 @@ _MAX_STEPS = 300
 """A port with more kernels or statements than this would take minutes to compile."""
 
 
-def schedule(program: Program, recording: Recording) -> Schedule:
+def schedule(program: Program, recording: Recording, allocates_outputs: bool) -> Schedule:
     """Schedule the program, which loses the loops that move into kernels. Buffers get names."""
     move_loops_into_kernels(program, AccessRules(()), recording)
     remove_dead_code(program)
@@ -66,7 +67,7 @@ def schedule(program: Program, recording: Recording) -> Schedule:
     staged: set[Value] = set()
     while True:
         names = Namespace(namespace.taken)
-        scheduler = _Scheduler(program, values, rules, names, recording, staged)
+        scheduler = _Scheduler(program, values, rules, names, recording, staged, allocates_outputs)
         steps = with_fault_checks(scheduler.steps(), rules.faults.status)
         resolve_transfers(steps)
         spoilt = {v for v in program.updates if _is_spoilt(scheduler.buffers[v], steps)} - staged
@@ -75,9 +76,8 @@ def schedule(program: Program, recording: Recording) -> Schedule:
         staged |= spoilt
     namespace.taken = names.taken
     inputs = [scheduler.buffers[value] for value in program.inputs]
-    return Schedule(
-        steps, inputs, scheduler.outputs, scheduler.tables, shared_memory(steps), rules.faults.codes
-    )
+    buffers = inputs, scheduler.outputs, scheduler.tables, shared_memory(steps)
+    return Schedule(steps, *buffers, rules.faults.codes, allocates_outputs)
 
 
 def _roots(program: Program) -> Iterator[Value]:
@@ -99,10 +99,19 @@ def _array_phis(statement: Statement) -> list[Phi]:
     return [phi for phi in getattr(statement, "phis", ()) if phi.is_array]
 
 
+def _shape_source(output: DeviceBuffer) -> str:
+    return sequence_source((), [*map(str, output.shape)])
+
+
 def _shape_check(output: DeviceBuffer) -> Step:
-    shape = "".join(f"{length}, " for length in output.shape).strip()
-    condition = f"{output.name}.shape == ({shape}) and {output.name}.dtype == np.{output.dtype}"
+    name = output.name
+    condition = f"{name}.shape == {_shape_source(output)} and {name}.dtype == np.{output.dtype}"
     return HostStatement(Require(condition))
+
+
+def _allocation(output: DeviceBuffer) -> Step:
+    source = f"device.empty({_shape_source(output)}, np.{output.dtype})"
+    return HostStatement(Assign(output.name, source))
 
 
 def _is_spoilt(buffer: DeviceBuffer, steps: list[Step]) -> bool:
@@ -133,10 +142,11 @@ class _Scheduler:
         namespace: Namespace,
         recording: Recording,
         staged: set[Value],
+        allocates_outputs: bool,
     ) -> None:
         self._program, self._rules, self._namespace = program, rules, namespace
         self._runtime_names, self._examples = recording.runtime_names, recording.examples
-        self._staged = staged
+        self._staged, self._allocates_outputs = staged, allocates_outputs
         self.buffers = {v: DeviceBuffer(v.name, v.shape, v.dtype) for v in program.inputs}
         self.outputs = [DeviceBuffer(name, v.shape, v.dtype) for name, v in program.outputs.items()]
         self.tables: dict[DeviceBuffer, Array] = {}
@@ -301,21 +311,23 @@ class _Scheduler:
             last += self._varying_outputs()
         elif block is self._program.body:
             pairs = zip(self.outputs, self._program.outputs.values(), strict=True)
-            steps += [_shape_check(buffer) for buffer, value in pairs if self._is_dynamic(value)]
+            late = [buffer for buffer, value in pairs if self._is_dynamic(value)]
+            if self._allocates_outputs:
+                steps[:0] = [_allocation(buffer) for buffer in self.outputs if buffer not in late]
+            steps += map(_allocation if self._allocates_outputs else _shape_check, late)
         return [*steps, *last, *self._transfer(id(block))]
 
     def _varying_outputs(self) -> Iterator[Step]:
-        """Fill the arrays of the list `out`, which has none for an input that is handed back."""
+        """Fill the outputs. The list `out` has none for an input that is handed back."""
         values = self._program.outputs.values()
         for position, (buffer, value) in enumerate(zip(self.outputs, values, strict=True)):
-            steps = [
-                HostStatement(Assign(buffer.name, "out.pop(0)")),
-                _shape_check(buffer),
-                Transfer({buffer: self._buffer_of(value)}),
-            ]
+            steps = [HostStatement(Assign(buffer.name, "out.pop(0)")), _shape_check(buffer)]
+            is_given = f"len(out) == {len(values) - position} or "
+            if self._allocates_outputs:
+                steps, is_given = [_allocation(buffer)], ""
+            steps.append(Transfer({buffer: self._buffer_of(value)}))
             if condition := self._program.handed_back.get(buffer.name):
-                is_given = f"len(out) == {len(values) - position} or not ({condition})"
-                steps = [ControlFlow(Branch(is_given, [], [], []), steps, [])]
+                steps = [ControlFlow(Branch(f"{is_given}not ({condition})", [], [], []), steps, [])]
             yield from steps
 
     def _transfer(self, point: Hashable) -> list[Step]:

@@ -123,6 +123,8 @@ class Schedule(NamedTuple):
     shared_memory: dict[DeviceBuffer, DeviceBuffer]
     """A scratch buffer here takes over the memory of an earlier one."""
     faults: dict[KernelFault, int]
+    allocates_outputs: bool
+    """Whether its first use of an output allocates that. Otherwise the caller gives them all."""
 
     @property
     def kernels(self) -> list[FusedKernel | LoopKernel]:

@@ -3,7 +3,7 @@
 import inspect
 import numbers
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
@@ -181,7 +181,7 @@ def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answ
     if not (returned or updated):
         raise Refusal("a function that returns nothing and changes nothing")
     is_tuple = isinstance(answer, tuple) and bool(returned)
-    conditions = [_is_handed_back(array, updated.values()) for array in returned]
+    conditions = [_handed_back_inputs(array, updated) for array in returned]
     has_own_names = is_tuple or any(conditions)
     names = [
         recording.namespace.fresh(f"out{n}") if has_own_names else "out"
@@ -189,18 +189,28 @@ def _finish(function: Callable[..., Any], inputs: dict[Value, TracedArray], answ
     ]
     outputs = {name: array.read() for name, array in zip(names, returned, strict=True)}
     updates = {value: array.read() for value, array in updated.items()}
-    handed_back = {name: source for name, source in zip(names, conditions, strict=True) if source}
+    pairs = [*zip(names, conditions, strict=True)]
+    handed_back = {name: " or ".join(inputs.values()) for name, inputs in pairs if inputs}
     program = Program([*inputs], recording.scope.block, outputs, is_tuple, updates, handed_back)
+    input_names = {id(array): value.name for value, array in updated.items()}
+    choices = (_input_or_output(*pair) for pair in pairs)
+    program.returned = [input_names.get(id(item)) or next(choices) for item in items]
     remove_dead_code(program)
     drop_overwritten_values(program)
     filename = getattr(_code_of(function), "co_filename", "")
     return Trace(program, recording, filename)
 
 
-def _is_handed_back(array: TracedArray, updated: Iterable[TracedArray]) -> str:
-    """Return Python for whether a result is one of the updated inputs, or "" if it never is."""
-    links = (array.root.memory.links.get(other.root, OVERLAP) for other in updated)
-    return " or ".join(source_of(link) for link in links if array.is_whole and link is not OVERLAP)
+def _handed_back_inputs(array: TracedArray, updated: Mapping[Value, TracedArray]) -> dict[str, str]:
+    """Return Python for whether a result is an updated input, for each one that it may be."""
+    links = {v.name: array.root.memory.links.get(own.root, OVERLAP) for v, own in updated.items()}
+    return {
+        k: source_of(link) for k, link in links.items() if array.is_whole and link is not OVERLAP
+    }
+
+
+def _input_or_output(output: str, conditions: Mapping[str, str]) -> str:
+    return "".join(f"{name} if {source} else " for name, source in conditions.items()) + output
 
 
 def _result(item: Any) -> TracedArray:

@@ -34,13 +34,6 @@ def write_command(verb: str, invocation: Invocation) -> str:
     return " ".join(words)
 
 
-def new_command(invocation: Invocation) -> str:
-    """Return the `kernelmatch new` command that writes out the kernels of a plain function."""
-    name, function = shlex.quote(invocation.kernels), _quote_path(invocation.stages[0].value)
-    words = ["kernelmatch", "new", name, "--from", function, *_data_options("new", invocation)]
-    return " ".join(words)
-
-
 def direct_call(invocation: Invocation) -> str:
     """Return the Python call of the user's own function."""
     inputs = map(_python_source, invocation.inputs)

@@ -41,6 +41,15 @@ class NextStep:
     introduction: str
     """The line above the command, which names anything that the user must fill in."""
     command: str
+    alternative: NextStep | None = None
+    """Another step that suits some users, which is shown first."""
+
+    @property
+    def choices(self) -> list[NextStep]:
+        if self.alternative is None:
+            return [self]
+        introduction = self.introduction.replace("Next", "Or", 1)
+        return [self.alternative, NextStep(introduction, self.command)]
 
 
 @dataclass(frozen=True)

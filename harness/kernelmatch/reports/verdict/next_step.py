@@ -8,15 +8,18 @@ from kernelmatch.core.failure import FAULT_STATUSES
 from kernelmatch.core.text import join_names
 from kernelmatch.reports.machines import OperationSummary
 from kernelmatch.reports.summaries import WorkloadSummary
-from kernelmatch.reports.verdict.command_text import direct_call, new_command, write_command
+from kernelmatch.reports.verdict.command_text import direct_call, write_command
 from kernelmatch.reports.verdict.decision import Decision
 from kernelmatch.reports.verdict.model import NextStep
 from kernelmatch.reports.verdict.through_apply import fastest_in_apply
 from kernelmatch.results.invocation import Argument, Invocation
-from kernelmatch.results.records import Workload
+from kernelmatch.results.records import JITTED_BASELINE
 from kernelmatch.results.tuned_configurations import tuned_configurations_of
 
 _OPTIONS_THAT_APPLY_LACKS = ("sizes", "datasets")
+_PORTED = "ported"
+_NUMBA_OPTIONS = {"numba-cpu/as_is": "parallel=True", "numba-cpu/serial": "parallel=False"}
+_UNCHANGED_ROUTES = ("numpy/plain", "cupy/as_is", "torch/compiled", "jax/jit", *_NUMBA_OPTIONS)
 # This stands for the input of a run whose file did not record its arguments.
 _UNKNOWN_FILE = Argument("text", "FILE")
 
@@ -37,16 +40,58 @@ def choose_next_step(operation: OperationSummary, decision: Decision | None) -> 
     return _step("run", invocation, "to time every library")
 
 
+def how_to_call(decision: Decision) -> str:
+    """Return a clause on how to call a winner that is the function's own code."""
+    step = _call_unchanged(decision, _invocation_of(decision.summary))
+    return f"{step.introduction.removeprefix('Next, ')} {step.command}"
+
+
 def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep:
-    workload = decision.summary.workload
     invocation = _invocation_of(decision.summary)
     if not tuned_configurations_of(decision.summary.run):
         invocation = _without(invocation, "from_run")
-    for_apply = _without(invocation, *_OPTIONS_THAT_APPLY_LACKS)
-    has_named_input = any(array.name in invocation.settings for array in workload.inputs)
-    has_maker = "examples" in invocation.options
-    if not has_maker and (invocation.inputs or has_named_input or not workload.inputs):
-        return _after_run_on_own_data(decision, for_apply)
+    general = _apply_or_sweep(operation, decision, invocation)
+    winner = decision.recommended.case
+    # Only `apply` respects --nodata.
+    if not invocation.is_function or "nodata" in invocation.options:
+        return general
+    if winner.implementation == _PORTED:
+        last = _take_the_port(invocation, winner.backend)
+    elif winner.id.short_name in _UNCHANGED_ROUTES:
+        last = _call_unchanged(decision, invocation)
+    else:
+        return general
+    is_on_files = bool(invocation.inputs) and not invocation.is_python
+    if is_on_files and (decision.recommends_numpy or last.command.startswith("km.")):
+        return general
+    if not _has_own_data(decision, invocation) and not operation.sweep:
+        return replace(last, alternative=general)
+    if is_on_files and fastest_in_apply(decision) is not decision.ranking.numpy:
+        return replace(last, alternative=general)
+    return last
+
+
+def _has_own_data(decision: Decision, invocation: Invocation) -> bool:
+    inputs = decision.summary.workload.inputs
+    has_named_input = any(array.name in invocation.settings for array in inputs)
+    has_data = bool(invocation.inputs) or has_named_input or not inputs
+    return has_data and "examples" not in invocation.options
+
+
+def _apply_or_sweep(
+    operation: OperationSummary, decision: Decision, invocation: Invocation
+) -> NextStep:
+    workload, for_apply = (
+        decision.summary.workload,
+        _without(invocation, *_OPTIONS_THAT_APPLY_LACKS),
+    )
+    if _has_own_data(decision, invocation):
+        fastest = fastest_in_apply(decision)
+        loses_gain = fastest is decision.ranking.numpy and not decision.recommends_numpy
+        if loses_gain and invocation.is_on_arrays:
+            purpose = "keep to plain NumPy at this size, or try others"
+            return _step("run", _without(for_apply, "from_run"), purpose, preset="sweep")
+        return _step("apply", for_apply, implementation=fastest.name)
     if not operation.sweep:
         return _step("run", _without(invocation, "sizes"), "to try other sizes", preset="sweep")
 
@@ -54,9 +99,8 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
     settings = {
         name: value for name, value in invocation.settings.items() if name in workload.parameters
     }
-    if has_maker:
-        arguments = (Argument("variable", "*arguments"),)
-        on_arguments = replace(_without(for_apply, "examples"), inputs=arguments, settings=settings)
+    if "examples" in invocation.options:
+        on_arguments = replace(_on_arguments(for_apply), settings=settings)
         return _step("apply", on_arguments, implementation=decision.recommended.name)
     placeholders = [array.name.upper() for array in workload.inputs]
     files = tuple(Argument("text", placeholder) for placeholder in placeholders)
@@ -68,52 +112,36 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
     )
 
 
-def _after_run_on_own_data(decision: Decision, invocation: Invocation) -> NextStep:
-    """Suggest `apply` with what is fastest there, or a direct call if `apply` loses the gain."""
-    fastest = fastest_in_apply(decision)
-    if fastest is decision.ranking.numpy and not decision.recommends_numpy:
-        is_port = decision.recommended.name.endswith("/ported")
-        # A kernel that is called directly would not respect --nodata.
-        if is_port and invocation.is_function and "nodata" not in invocation.options:
-            return _write_out_kernels(invocation, decision.summary.workload)
-        if invocation.is_on_arrays:
-            if invocation.is_function and invocation.stages[0].kind == "variable":
-                return NextStep("Next, go on calling it as it is:", direct_call(invocation))
-            purpose = "keep to plain NumPy at this size, or try others"
-            return _step("run", _without(invocation, "from_run"), purpose, preset="sweep")
-    return _step("apply", invocation, implementation=fastest.name)
+def _on_arguments(invocation: Invocation) -> Invocation:
+    return replace(_without(invocation, "examples"), inputs=(Argument("variable", "*arguments"),))
 
 
-def _write_out_kernels(invocation: Invocation, workload: Workload) -> NextStep:
-    """Suggest `kernelmatch new`. It takes only files, so each Python object gets a file name."""
-    (function,) = invocation.stages
-    inputs, settings = invocation.inputs, dict(invocation.settings)
-    array_names = [array.name for array in workload.inputs]
-    preparations = []
-    if function.kind == "variable":
-        function = Argument("text", f"FILE.py:{function.value}")
-        preparations.append("the function in FILE.py")
-    if any(argument.kind == "literal" for argument in inputs):
-        inputs = tuple(argument for argument in inputs if argument.kind != "literal")
-        numbers = {name: Argument("text", str(n)) for name, n in workload.parameters.items()}
-        settings = numbers | settings
-    if any(argument.kind == "variable" for argument in (*inputs, *settings.values())):
-        preparations.append("the arrays saved")
-    if any(argument.kind == "variable" for argument in inputs):
-        positional = [name for name in array_names if name not in settings]
-        inputs = tuple(Argument("text", f"{name}.npy") for name in positional)
-    for name, argument in settings.items():
-        if argument.kind == "variable":
-            placeholder = f"{name}.npy" if name in array_names else name.upper()
-            settings[name] = Argument("text", placeholder)
-    if invocation.lacks_folders:
-        preparations.append("the files' folders put back")
+def _take_the_port(invocation: Invocation, backend: str) -> NextStep:
+    if "examples" not in invocation.options:
+        invocation = _without(invocation, *_OPTIONS_THAT_APPLY_LACKS)
+    if invocation.is_python:
+        step = _step("port", invocation, "to get the port as a function", backend=backend)
+        return replace(step, command=f"fast = {step.command}")
+    purpose, out = "to write the port as a module", f"{invocation.kernels}.py"
+    return _step("port", invocation, purpose, backend=backend, out=out)
 
-    introduction = "Next, to get the kernel and call it directly"
-    if preparations:
-        introduction += f", with {join_names(preparations)}"
-    on_files = replace(invocation, stages=(function,), inputs=inputs, settings=settings)
-    return NextStep(f"{introduction}:", new_command(on_files))
+
+def _call_unchanged(decision: Decision, invocation: Invocation) -> NextStep:
+    """Only Numba takes the code as it is. The other libraries need the adapters of `km.apply`."""
+    workload, winner = decision.summary.workload, decision.recommended
+    settings = {k: v for k, v in invocation.settings.items() if k in workload.parameters}
+    call = replace(_without(invocation, *_OPTIONS_THAT_APPLY_LACKS), settings=settings)
+    if not invocation.is_on_arrays:
+        call = _on_arguments(call)
+    function = invocation.stages[0].value.rpartition(":")[2]
+    if decision.recommends_numpy:
+        call = replace(call, stages=(Argument("variable", function),))
+        return NextStep("Next, go on calling it as it is:", direct_call(call))
+    if options := _NUMBA_OPTIONS.get(winner.case.id.short_name):
+        function += ".py_func" if JITTED_BASELINE in workload.notes else ""
+        introduction = "Next, compile it with Numba, and likewise any helpers:"
+        return NextStep(introduction, f"fast = numba.njit({options})({function})")
+    return _step("apply", call, "call it through kernelmatch", implementation=winner.name)
 
 
 def _step(verb: str, invocation: Invocation, purpose: str = "", **new_options: str) -> NextStep:

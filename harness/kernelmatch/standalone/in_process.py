@@ -1,0 +1,95 @@
+"""Imports a verified module into the caller's process, for `km.port`."""
+
+import atexit
+import inspect
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernelmatch.core.function_uses import closure_values
+from kernelmatch.core.progress import Progress
+from kernelmatch.core.python_signatures import effective_signature
+from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL, is_generator_object
+from kernelmatch.core.randomness.reseeding import generators_used_by
+from kernelmatch.standalone.checking import import_file
+from kernelmatch.standalone.porting import PortOutcome, PortRequest, execute_port
+
+
+def port_and_import(
+    request: PortRequest, original: Any, progress: Progress
+) -> tuple[Callable[..., Any], list[str]]:
+    """`original` is the user's function, or its name. The module's folder lasts until exit."""
+    folder = Path(tempfile.mkdtemp(prefix="kernelmatch-port-"))
+    atexit.register(_delete_in_owner, folder, os.getpid())
+    outcome = execute_port(request, folder, progress)
+    plain = request.selection.functions[0]
+    with _beside(plain.path):
+        module = import_file(outcome.file)
+    ported: FunctionType = getattr(module, plain.name)
+    notes = [
+        *outcome.notes,
+        *(outcome.module.copy_notes if request.out or not callable(original) else ()),
+    ]
+    if not callable(original):
+        return ported, notes
+    _share_objects(module, ported, original, outcome)
+    if not isinstance(original, np.ufunc):
+        count = len(effective_signature(original).parameters)
+        if len(effective_signature(ported).parameters) > count:  # Its first argument is `self`.
+            return MethodType(ported, getattr(original, "__self__", original)), notes
+    return ported, notes
+
+
+def source_files_of(*functions: Any) -> list[str]:
+    unwrapped = (inspect.unwrap(own) for own in functions if callable(own))
+    return [own.__code__.co_filename for own in unwrapped if hasattr(own, "__code__")]
+
+
+@contextmanager
+def _beside(path: str) -> Iterator[None]:
+    """Let the module import the neighbours of the function's file."""
+    folders = [str(Path(path).resolve().parent)] if path else []
+    sys.path += folders
+    try:
+        yield
+    finally:
+        for folder in folders:
+            sys.path.remove(folder)
+
+
+def _delete_in_owner(folder: Path, pid: int) -> None:
+    if os.getpid() == pid:  # A forked child must leave it to its parent.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _share_objects(
+    module: ModuleType, ported: FunctionType, original: Any, outcome: PortOutcome
+) -> None:
+    """Give the module the caller's own classes and generators, in place of its copies."""
+    function = inspect.unwrap(getattr(original, "__func__", original))
+    if generators := vars(module).get(GENERATORS_GLOBAL):
+        generators.update(generators_used_by(original, dict.fromkeys(outcome.module.given)))
+    if not isinstance(function, FunctionType):
+        return
+    known = function.__globals__ | closure_values(function)
+    for name in outcome.module.classes:
+        if isinstance(known.get(name), type):
+            setattr(module, name, known[name])
+
+    def shared(own: Any, users: Any) -> Any:
+        return users if is_generator_object(users) else own
+
+    pairs = zip(ported.__defaults__ or (), function.__defaults__ or (), strict=False)
+    if len(ported.__defaults__ or ()) == len(function.__defaults__ or ()):
+        ported.__defaults__ = tuple(shared(*pair) for pair in pairs)
+    keywords = function.__kwdefaults__ or {}
+    own = ported.__kwdefaults__ or {}
+    ported.__kwdefaults__ = {name: shared(value, keywords.get(name)) for name, value in own.items()}

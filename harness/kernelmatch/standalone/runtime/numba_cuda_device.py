@@ -1,0 +1,106 @@
+"""Numba's device arrays, on the stream of the caller's arrays."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from kernelmatch.core.arrays import Array
+from kernelmatch.standalone.runtime.port import PortDevice
+
+
+@cuda.jit(cache=True)  # type: ignore[untyped-decorator]
+def strided_copy(dense: Any, strided: Any, is_back: bool) -> None:
+    i = cuda.grid(1)
+    if i < dense.size:
+        if is_back:
+            strided.flat[i] = dense.flat[i]
+        else:
+            dense.flat[i] = strided.flat[i]
+
+
+class BlockInUse:
+    """Owns a block of memory for as long as an array or a view of it lives, then gives it back."""
+
+    def __init__(self, block: Any, free_blocks: deque[Any]) -> None:
+        self._block, self._free_blocks = block, free_blocks
+
+    def __del__(self) -> None:
+        self._free_blocks.append(self._block)
+
+
+class NumbaCudaDevice(PortDevice):
+    """Numba has no memory pool, and allocating takes longer than many kernels, so this has one."""
+
+    array_type = cuda.devicearray.DeviceNDArray
+    MAX_FREE_BLOCKS = 16
+    PER_THREAD_STREAM = 2
+
+    def __init__(self, stream: Any) -> None:
+        self.stream, self.stream_handle = stream, int(stream)
+        self._free_blocks: deque[Any] = deque(maxlen=self.MAX_FREE_BLOCKS)
+
+    @classmethod
+    def place_of(cls, arrays: Sequence[Any]) -> tuple[Hashable, tuple[Any, ...]]:
+        streams = {int(array.stream): array.stream for array in arrays}
+        handle = next(filter(None, streams), 0)
+        for other in streams.keys() - {handle}:
+            (streams[other] or cuda.default_stream()).synchronize()
+        thread = handle == cls.PER_THREAD_STREAM and threading.get_ident()
+        return (cuda.get_current_device().id, handle, thread), (streams.get(handle, 0),)
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        """A reduction ends with a kernel of one block, of which Numba would warn."""
+        before, cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
+        try:
+            return call()
+        finally:
+            cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = before
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        block = self._block(max(1, math.prod(shape) * dtype.itemsize))
+        interface = {
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": (block.device_ctypes_pointer.value, False),
+            "stream": self.stream_handle or None,
+            "version": 3,
+        }
+        owner = BlockInUse(block, self._free_blocks)
+        array = cuda.from_cuda_array_interface(interface, owner, sync=False)
+        array.stream = self.stream  # The array must keep the caller's stream alive.
+        return array
+
+    def _block(self, nbytes: int) -> Any:
+        for _ in range(len(self._free_blocks)):
+            if (block := self._free_blocks.popleft()).size == nbytes:
+                return block
+            self._free_blocks.append(block)
+        return cuda.device_array(nbytes, np.uint8)
+
+    def upload(self, array: Array) -> Any:
+        target = self.empty(array.shape, array.dtype)
+        if array.size:
+            target.copy_to_device(array, self.stream)
+        return target
+
+    def download(self, array: Any, target: Array | None = None) -> Array:
+        target = np.empty(array.shape, array.dtype) if target is None else target
+        if target.size:
+            array.copy_to_host(target, self.stream)
+            (self.stream or cuda.default_stream()).synchronize()
+        return target
+
+    def is_dense(self, array: Any) -> bool:
+        return bool(array.is_c_contiguous())
+
+    def copy(self, dense: Any, strided: Any, is_back: bool) -> None:
+        strided_copy[(dense.size + 255) // 256, 256, self.stream](dense, strided, is_back)
+
+    def memory_of(self, array: Any) -> tuple[Hashable, int]:
+        return "device", array.device_ctypes_pointer.value
