@@ -41,7 +41,7 @@ LONGEST_FILES = [
 ]  # fmt: skip
 # The others are slow to import or compile anew in each process. OpenCL keeps its code on disk.
 FAST_BACKENDS = ("numpy", "opencv", "pyopencl")
-FOLDERS_WITH_SHORT_WAITS = ("applying", "functions", "verification")
+FOLDERS_WITH_SHORT_WAITS = ("applying", "functions", "standalone", "verification")
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before -m selects by them.

@@ -28,9 +28,9 @@ from kernelmatch.applying.implementation_choice import (
 )
 from kernelmatch.applying.out_arrays import copy_into_out, require_writable
 from kernelmatch.applying.planning import plan_apply
-from kernelmatch.applying.result_assembler import ResultAssembler
+from kernelmatch.applying.repeated_calls import call_key, remember_call, repeat_call, snapshot_of
+from kernelmatch.applying.result_assembler import ResultAssembler, unpack_scalars
 from kernelmatch.core.arrays import Array
-from kernelmatch.core.call_signature import ArraySpec
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.definitions import Definition, Implementation, Operation
 from kernelmatch.core.errors import KernelmatchError
@@ -85,6 +85,14 @@ def apply(
         `nodata`, the value that marks holes, and a plain function's `rtol` and `atol`, unless it
         has a parameter of that name.
     """
+    options = backend, implementation, device, from_run
+    repeatable = (
+        None if plugins or out is not None else call_key(operation, arrays, parameters, options)
+    )
+    if repeatable:
+        with apply_lock():
+            if (results := repeat_call(repeatable, [*arrays, *parameters.values()])) is not None:
+                return tuple(results) if len(results) > 1 else results[0]
     stages = operation.stages if isinstance(operation, Chain) else (operation,)
     if not all(isinstance(stage, str | Operation) or is_plain_function(stage) for stage in stages):
         raise KernelmatchError(f"{operation!r} is not an operation; give a name or a function")
@@ -117,7 +125,13 @@ def apply(
             if call.is_on_device:
                 results = _run_on_device(dispatcher, call, notes)
             else:
-                results = _run_on_host(dispatcher, call, notes)
+                _log_choice(dispatcher.first_choice)
+                engine = ApplyEngine(dispatcher.plan, dispatcher)
+                snapshot = repeatable and snapshot_of(repeatable)
+                results = _run_on_host(dispatcher, engine, call, notes)
+                if repeatable and snapshot and engine.last_call and not notes:
+                    given = [*arrays, *parameters.values()]
+                    remember_call(repeatable, snapshot, given, dispatcher, *engine.last_call)
         except InheritedBackendError:
             sent = flat.function if flat and isinstance(flat.function, FlatFunction) else operation
             kwargs = {"backend": backend, "device": device, "from_run": preference.run}
@@ -251,12 +265,12 @@ def _plan(
     return plan_apply(catalog, name, functions, user, preference, tolerance, notes, download)
 
 
-def _run_on_host(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> Sequence[Array]:
+def _run_on_host(
+    dispatcher: Dispatcher, engine: ApplyEngine, call: _ApplyCall, notes: list[str]
+) -> Sequence[Array]:
     plan, first_job = dispatcher.plan, dispatcher.plan.jobs[0]
-    _log_choice(dispatcher.first_choice)
     is_series = len(plan.jobs) > 1 or first_job.leading_input.is_series
     is_one_call = not (is_series or first_job.green_and_blue)
-    engine = ApplyEngine(plan, dispatcher)
     with closing(engine.result_chunks(call.out if is_one_call else None)) as chunks:
         assembler = ResultAssembler(plan.operation, chunks)
         frames = [
@@ -275,7 +289,7 @@ def _run_on_host(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -> 
 
     results = [np.stack(series) for series in zip(*frames, strict=True)] if is_series else frames[0]
     if dispatcher.scalar_outputs and not call.out:
-        return _unpack_scalars(results[0], dispatcher.scalar_outputs)
+        return unpack_scalars(results[0], dispatcher.scalar_outputs)
     return copy_into_out(plan.requested.name, results, call.out)
 
 
@@ -297,12 +311,6 @@ def _run_on_device(dispatcher: Dispatcher, call: _ApplyCall, notes: list[str]) -
 
     choose = partial(choose_for_device_arrays, arrays=[*inputs, *call.out])
     return dispatcher.with_choice(choose, run)
-
-
-def _unpack_scalars(packed: Array, specs: Sequence[ArraySpec]) -> list[Array]:
-    """Split the last axis into separate numbers, each in the dtype that the function gave it."""
-    pairs = zip(np.moveaxis(packed, -1, 0), specs, strict=True)
-    return [(n if spec.dtype.kind == "c" else n.real).astype(spec.dtype) for n, spec in pairs]
 
 
 def _log_choice(choice: ChosenImplementation) -> None:

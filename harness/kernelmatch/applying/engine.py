@@ -81,6 +81,8 @@ class ApplyEngine:
         self._derived_parameters: dict[object, Mapping[str, Any] | None] = {}
         self._current_job = plan.jobs[0]
         self._executor: Executor | None = None
+        self.last_call: tuple[ChosenImplementation, PipelineTask] | None = None
+        """The latest call, if it took its inputs whole."""
         self.has_checked_user_data = False
         """Whether a result was compared with the reference's, now or in an earlier `km.apply`."""
 
@@ -167,6 +169,7 @@ class ApplyEngine:
         with settings.leaving_cores_for_readers() if is_reading_ahead else nullcontext():
             executor.submit(task)
         job.leading_input.first_source.notes += executor.pop_cautions()
+        self.last_call = (choice, task) if chunk.band is None else None
         return _Submitted(chunk, task, executor, choice.name)
 
     def _checked_parameters(self, chunk: InputChunk, executor: Executor) -> Mapping[str, Any]:

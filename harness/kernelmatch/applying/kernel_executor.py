@@ -15,7 +15,7 @@ from kernelmatch.applying.error_attribution import implementation_errors, refere
 from kernelmatch.applying.implementation_choice import ChosenImplementation
 from kernelmatch.applying.verified_kernel import verified_kernel
 from kernelmatch.backends.base import Backend, DeviceArray
-from kernelmatch.core.arrays import HostInput, normalise_bools, to_native
+from kernelmatch.core.arrays import Array, HostInput, normalise_bools, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import Implementation, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
@@ -129,6 +129,20 @@ class KernelExecutor:
     def release(self) -> None:
         if not self._pipeline.reset(_MAX_KEPT_BYTES):
             self._compiled.release()
+
+    def call_port_on_host(self, task: PipelineTask) -> Sequence[Array]:
+        """Repeat a call of a CPU's port, which has no transfers to overlap and no checks left.
+
+        Return its results, with no numbers packed.
+        """
+        signature, buffers = task.signature, KernelBuffers(self._backend, task.signature)
+        inputs = [np.asarray(array) for array in task.arrays]
+        for index in signature.updated_indices:
+            inputs[index] = inputs[index].copy()
+        outputs = [spec.empty() for spec in signature.outputs]
+        with np.errstate(all="ignore"):
+            buffers.bind_to_arrays(self._compiled, task.parameters, outputs, inputs).run()
+        return [*outputs, *(inputs[index] for index in signature.updated_indices)]
 
     def call_on_device(
         self,

@@ -1,6 +1,6 @@
 """Put the engine's chunks of bands and colour planes together again as each job's results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from kernelmatch.applying.chunk_reader import fits_whole
 from kernelmatch.applying.engine import ResultChunk
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.call_signature import ArraySpec
 from kernelmatch.core.definitions import Operation
 from kernelmatch.core.progress import Progress
 from kernelmatch.formats.writable_result import BandedArray, materialise
@@ -91,3 +92,9 @@ class ResultAssembler:
             if chunk.band.stop == height:
                 break
         source.notes += missing.notes(source.name)
+
+
+def unpack_scalars(packed: Array, specs: Sequence[ArraySpec]) -> list[Array]:
+    """Split the last axis into separate numbers, each in the dtype that the function gave it."""
+    pairs = zip(np.moveaxis(packed, -1, 0), specs, strict=True)
+    return [(n if spec.dtype.kind == "c" else n.real).astype(spec.dtype) for n, spec in pairs]

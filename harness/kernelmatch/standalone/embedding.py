@@ -2,8 +2,10 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +44,7 @@ def embed(names: Iterable[str], modules: Sequence[str], defined: Collection[str]
         for module in (_REPLACEMENTS, *modules):
             if name in _source_file(module).definitions:
                 embedder.add(module, name)
-    return Embedded([*embedder.texts], embedder.imports)
+    return Embedded(embedder.texts(), embedder.imports)
 
 
 def names_read_by(text: str) -> list[str]:
@@ -51,32 +53,41 @@ def names_read_by(text: str) -> list[str]:
 
 
 class _Embedder:
-    """Collects each definition after those that it names."""
+    """Collects definitions, with those that they name."""
 
     def __init__(self, defined: Collection[str]) -> None:
         self._defined, self._seen = defined, set[tuple[str, str]]()
-        self.texts: dict[str, None] = {}
+        self._texts: dict[tuple[str, str], str] = {}
+        self._imported: dict[str, set[str]] = defaultdict(set)
         self.imports: list[str] = []
 
-    def add(self, module: str, name: str) -> None:
+    def texts(self) -> list[str]:
+        """Return them as Python would run them: file by file, each after those that it imports."""
+        graph = {module: sorted(others - {module}) for module, others in self._imported.items()}
+        modules = TopologicalSorter(graph).static_order()
+        places = ((own, name) for own in modules for name in _source_file(own).definitions)
+        return [*dict.fromkeys(self._texts[place] for place in places if place in self._texts)]
+
+    def add(self, module: str, name: str, importer: str = "") -> None:
         if name in _source_file(_REPLACEMENTS).definitions:
             module = _REPLACEMENTS
+        self._imported[importer or module].add(module)
         if name in self._defined or (module, name) in self._seen:
             return
         self._seen.add((module, name))
         file = _source_file(module)
         self.imports += file.imports.get(name, ())
         if name in file.ours:
-            self.add(file.ours[name], name)
+            self.add(file.ours[name], name, module)
         if text := file.definitions.get(name):
             for alias, package in file.ours.items():
                 if _path_of(inner := f"{package}.{alias}"):  # It is a module, as in `driver.call`.
                     for member in re.findall(rf"\b{alias}\.(\w+)", text):
-                        self.add(inner, member)
+                        self.add(inner, member, module)
                     text = re.sub(rf"\b{alias}\.(?=\w)", "", text)
             for other in names_read_by(text):
-                self.add(module, other)
-            self.texts[text] = None
+                self.add(module, other, module)
+            self._texts[module, name] = text
 
 
 def _path_of(module: str) -> Path | None:
@@ -97,7 +108,7 @@ def _source_file(module: str) -> _SourceFile:
         ):
             file.ours.update(dict.fromkeys(bound_names(statement), str(statement.module)))
         elif isinstance(statement, ast.Import | ast.ImportFrom):
-            for name, line in _single_imports(statement):
+            for name, line in single_imports(statement):
                 file.imports.setdefault(name, []).append(line)
         else:
             source = _TYPE_IGNORE.sub("", source_with_comments(statement, text.split("\n")))
@@ -106,11 +117,12 @@ def _source_file(module: str) -> _SourceFile:
     return file
 
 
-def _single_imports(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+def single_imports(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
+    """Yield each name that the statement binds, with a statement that binds only that."""
     for alias in statement.names:
         line = f"import {ast.unparse(alias)}"
         if isinstance(statement, ast.ImportFrom):
-            line = f"from {statement.module} {line}"
+            line = f"from {'.' * statement.level}{statement.module or ''} {line}"
         yield alias.asname or alias.name.partition(".")[0], line
 
 

@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
 from kernelmatch.core.flat_function import FlatFunction
+from kernelmatch.core.flat_results import find_results
 from kernelmatch.core.randomness.reseeding import generators_used_by, reseeded
 from kernelmatch.core.silenced_output import silenced_output
 from kernelmatch.core.structure import ContainerNode, Key, Part, entries_of
-from kernelmatch.functions.behaviour import result_arrays
 from kernelmatch.functions.flattening import around_results
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function
@@ -57,11 +58,22 @@ class ObservedCall:
             for key, child in self.flat.structure.nodes[part].entries:
                 self._note_containers(child, entries_of(value)[key])
 
-    def _call(self, flat: FlatFunction, values: Mapping[str, Any]) -> list[Any]:
+    def _call(self, flat: FlatFunction, values: Mapping[str, Any]) -> dict[object, Any]:
+        """Return the results by their places, since their order follows that of a returned dict."""
         copies = {name: array.copy() for name, array in self._info.arguments.arrays.items()}
+        paths: list[object] = []
+
+        def noting_paths(*args: Any, **kwargs: Any) -> Any:
+            returned = flat.function(*args, **kwargs)
+            paths.extend(own.path for own in find_results(returned, flat.user_package, callable))
+            return returned
+
         with silenced_output(), np.errstate(all="ignore"):
-            returned = reseeded(flat, self._generators)(**{**values, **copies})
-        return result_arrays(self._info.name, returned, [*copies.values()])
+            call = reseeded(replace(flat, function=noting_paths), self._generators)
+            returned = call(**{**values, **copies})
+        results = [*returned] if isinstance(returned, tuple) else [returned]
+        by_place = dict(zip(chain(paths, count()), results, strict=False))
+        return dict([*by_place.items(), *copies.items()])
 
     def added_entries(self, index: int) -> list[Key]:
         """Return the entries that the function adds to a node, and never reads first.
@@ -88,7 +100,7 @@ class ObservedCall:
         return not all(is_same(ContainerNode(node.kind, order)) for order in orders)
 
     @cached_property
-    def _results(self) -> list[Any]:
+    def _results(self) -> dict[object, Any]:
         return self._call(self.flat, self._values)
 
     def _is_same_with(self, index: int, node: ContainerNode) -> bool:
@@ -96,11 +108,11 @@ class ObservedCall:
         nodes[index] = node
         structure = replace(self.flat.structure, nodes=tuple(nodes))
         constants = {**self.flat.constants, _UNREAD: object()}
+        changed = replace(self.flat, structure=structure, constants=constants)
         with suppress(Exception):  # It has used what was changed.
-            results = self._call(
-                replace(self.flat, structure=structure, constants=constants), self._values
-            )
-            return len(results) == len(self._results) and all(
-                map(identical, results, self._results)
+            results, before = self._call(changed, self._values), self._results
+            return results.keys() == before.keys() and all(
+                own is before[place] or identical(np.asarray(own), np.asarray(before[place]))
+                for place, own in results.items()
             )
         return False

@@ -24,7 +24,7 @@ from kernelmatch.functions.excerpt import Excerpt, excerpt_for
 from kernelmatch.functions.export_names import ExportNames
 from kernelmatch.functions.loading import Function
 from kernelmatch.plugins.source.syntax import first_line
-from kernelmatch.standalone.embedding import names_read_by
+from kernelmatch.standalone.embedding import names_read_by, single_imports
 
 _MAX_WRITTEN_ELEMENTS = 256
 
@@ -89,7 +89,11 @@ class UserValues:
 
     @property
     def imports(self) -> list[str]:
-        return [*self._excerpt().imports, *self._names.imports]
+        excerpt, used = self._excerpt(), names_read_by("\n".join(self.definitions))
+        statements: Any = ast.parse("\n".join(excerpt.imports)).body
+        singles = (pair for statement in statements for pair in single_imports(statement))
+        needed = {*used, *self._names.copied, "*", "annotations"}
+        return [*(line for name, line in singles if name in needed), *self._names.imports]
 
     @property
     def definitions(self) -> list[str]:
@@ -163,7 +167,8 @@ class UserValues:
         own_name: str = value.__name__
         if isinstance(value, type):
             self.classes.add(own_name)
-        if self.origin and public_name_of(value):
+        root = value.__qualname__.partition(".")[0]
+        if self.origin and public_name_of(value) and root in excerpt_for(self.origin, root).names:
             return self._names.in_file(self.origin, value.__qualname__)
         self._definitions[own_name] = self._class_of_fields(value, name)
         return own_name

@@ -118,7 +118,7 @@ class CudaRoutines(Routines):
         if kind != "stable" and a.shape[-1] > 1:
             ordered = self._cupy.take_along_axis(a, out, -1)
             before, after = ordered[..., :-1], ordered[..., 1:]
-            if ((before == after) | (before != before)).any():
+            if ((before == after) | self._cupy.isnan(before)).any():
                 raise NeedsNumpyError("with ties")
 
     def _sort_keys(self, a: Any) -> Any:

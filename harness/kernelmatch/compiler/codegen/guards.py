@@ -91,7 +91,8 @@ def guard_function(subject: PortSubject, returned: list[str], takes_either: bool
         is_either = takes_either and safe not in trace.recording.integer_parameters
         if subject.is_standalone and subject.has_only_wide_dtypes:
             body += _conversion(safe, type(known.examples[safe]))
-        body += _parameter_check(safe, known.examples[safe], safe in known.fixed, is_either)
+        own, value = known.parameters[safe], known.examples[safe]
+        body += _parameter_check(safe, own, value, safe in known.fixed, is_either)
     steps = [*_number_checks(trace, schedule), f"return {as_tuple(returned)}"]
     body += reporting_errors(subject, steps) if trace.recording.guards.fallible else steps
     formals = [
@@ -141,14 +142,14 @@ def _shape_check(buffer: DeviceBuffer, with_dtype: bool) -> Lines:
     return _declining(condition, need)
 
 
-def _parameter_check(name: str, value: Any, is_fixed: bool, is_either: bool) -> Lines:
+def _parameter_check(name: str, own: str, value: Any, is_fixed: bool, is_either: bool) -> Lines:
     kind = numpy_type(value.dtype) if isinstance(value, np.generic) else type(value).__name__
     if is_generator(value):  # Generators of one family have the same methods.
         family = next(
             name for name in _GENERATOR_METHODS if hasattr(value, _GENERATOR_METHODS[name])
         )
         condition = f'not hasattr({name}, "{_GENERATOR_METHODS[family]}")'
-        return _declining(condition, f"{name} to be a {family}")
+        return _declining(condition, f"{own} to be a {family}")
     if is_fixed:
         source = source_of(value)
         condition = f"{name} != {source}"
@@ -156,10 +157,10 @@ def _parameter_check(name: str, value: Any, is_fixed: bool, is_either: bool) -> 
             condition = f"{name} is not {source}"
         elif isinstance(value, int | float | np.generic):
             condition = f"type({name}) is not {kind} or {condition}"
-        return _declining(condition, f"{name}={source}, which shapes its code".replace('"', ""))
+        return _declining(condition, f"{own}={source}, which shapes its code".replace('"', ""))
     if is_either and type(value) in (int, float):
-        return _declining(f"type({name}) not in (int, float)", f"{name} to be a Python number")
-    return _declining(f"type({name}) is not {kind}", f"{name} to be of type {kind}")
+        return _declining(f"type({name}) not in (int, float)", f"{own} to be a Python number")
+    return _declining(f"type({name}) is not {kind}", f"{own} to be of type {kind}")
 
 
 def _number_checks(trace: Trace, schedule: Schedule) -> Lines:

@@ -94,6 +94,8 @@ class NumbaPython(Language):
             result = CodeExpr(op.replace("negate", "-") + operands[0].within(ATOM), UNARY)
             return result if op == "negate" else applied(own, [result])
         a, b = operands
+        if op == "!=" and a == b and node.operands[0].dtype.kind == "f":
+            return applied("math.isnan", [a])
         if dtype.kind in "bf" or op in RELATIONS:
             return infix(a, op, b)
         # Numba widens integers to 64 bits, and assumes that signed ones never overflow.

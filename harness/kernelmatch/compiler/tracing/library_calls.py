@@ -50,7 +50,7 @@ def record_library_call(
         *(f"{name}.reshape({_text(own)})" for name, own in zip(arrays, shapes[1:], strict=True)),
         *(f"{name}={source}" for name, source in sources.items()),
     ]
-    answer = f"{in_numpy.__name__}.{routine}({', '.join(arguments)})"
+    answer = f"{in_numpy.__name__}.IN_NUMPY[{routine!r}]({', '.join(arguments)})"
     call = LibraryCall(
         located(called),
         arrays,
