@@ -38,12 +38,13 @@ def _from_imports(module: str, aliases: set[str]) -> Iterator[str]:
         name = alias.partition(" ")[0]
         return 0 if name.isupper() and name[1:] else 1 if name[0].isupper() else 2, name.lower()
 
-    ordered = sorted(aliases, key=rank)
-    if names := [alias for alias in ordered if " " not in alias]:
-        line = f"from {module} import {', '.join(names)}"
-        items = "".join(f"    {name},\n" for name in names)
+    # An alias has a statement of its own.
+    names = sorted((alias for alias in aliases if " " not in alias), key=rank)
+    groups = [[alias] for alias in aliases if " " in alias] + ([names] if names else [])
+    for group in sorted(groups, key=lambda group: rank(group[0])):
+        line = f"from {module} import {', '.join(group)}"
+        items = "".join(f"    {name},\n" for name in group)
         yield line if len(line) <= WIDTH else f"from {module} import (\n{items})"
-    yield from (f"from {module} import {alias}" for alias in ordered if " " in alias)
 
 
 def with_unused_marked(text: str) -> str:
@@ -81,12 +82,14 @@ def _unused_in(function: ast.FunctionDef) -> Iterator[ast.Name]:
 
 def renamed(text: str, new_names: Mapping[str, str]) -> str:
     """Rename variables, functions and classes throughout, but no attribute and no keyword."""
-    edits, lines = {}, text.split("\n")
-    for node in ast.walk(ast.parse(text)):
+    edits, nodes = {}, [*ast.walk(ast.parse(text))]
+    methods = {own for node in nodes if isinstance(node, ast.ClassDef) for own in node.body}
+    for node in nodes:
         if isinstance(node, ast.Name | ast.arg):
             name, column = node.id if isinstance(node, ast.Name) else node.arg, node.col_offset
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.col_offset:
-            name, column = node.name, lines[node.lineno - 1].index(" ") + 1
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef) and node not in methods:
+            word = "class " if isinstance(node, ast.ClassDef) else "def "
+            name, column = node.name, node.col_offset + len(word)
         else:
             continue
         if name in new_names:

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,13 @@ class NumbaCudaDevice(PortDevice):
         thread = handle == cls.PER_THREAD_STREAM and threading.get_ident()
         return (cuda.get_current_device().id, handle, thread), (streams.get(handle, 0),)
 
-    def run(self, call: Callable[[], Any]) -> Any:
+    def begin_call(self) -> None:
         """A reduction ends with a kernel of one block, of which Numba would warn."""
-        before, cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
-        try:
-            return call()
-        finally:
-            cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = before
+        self._warned = cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS
+        cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False
+
+    def end_call(self) -> None:
+        cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = self._warned
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
@@ -68,7 +68,6 @@ class NumbaCudaDevice(PortDevice):
             "shape": shape,
             "typestr": dtype.str,
             "data": (block.device_ctypes_pointer.value, False),
-            "stream": self.stream_handle or None,
             "version": 3,
         }
         owner = BlockInUse(block, self._free_blocks)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as OpenclArray
+from pyopencl.array import empty_like
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from kernelmatch.core.arrays import Array
@@ -48,6 +49,7 @@ class OpenclDevice(PortDevice):
         self.max_threads_per_block = self.queue.device.max_work_group_size
         self.multiprocessors = self.queue.device.max_compute_units
         self._pool = MemoryPool(ImmediateAllocator(self.queue))
+        self._template = functools.lru_cache(self._new_template)
 
     @classmethod
     def place_of(cls, arrays: Sequence[Any]) -> tuple[Hashable, tuple[Any, ...]]:
@@ -56,12 +58,19 @@ class OpenclDevice(PortDevice):
             raise ValueError("the arrays must all have one queue; give it with x.with_queue(queue)")
         queue = next(iter(queues), None)
         # An array may have been filled on another queue, before it was given this one.
-        if events := [event for array in arrays for event in array.events]:
-            cl.enqueue_barrier(queue, wait_for=events)
+        events = (event for array in arrays for event in array.events)
+        done = cl.command_execution_status.COMPLETE
+        if pending := [event for event in events if event.command_execution_status != done]:
+            cl.enqueue_barrier(queue, wait_for=pending)
         return queue, (queue,)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        return OpenclArray(self.queue, tuple(map(int, shape)), dtype, allocator=self._pool)
+        return empty_like(self._template(shape, dtype))
+
+    def _new_template(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """An array is made several times as fast from a like one, which needs no real memory."""
+        shape, memory = tuple(map(int, shape)), self._pool(1)
+        return OpenclArray(self.queue, shape, dtype, allocator=self._pool, data=memory)
 
     def upload(self, array: Array) -> Any:
         target = self.empty(array.shape, array.dtype)

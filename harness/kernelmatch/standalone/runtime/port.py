@@ -1,7 +1,6 @@
 """Takes a call's arrays to the device, runs the port that fits them, and hands the results back."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -26,8 +25,11 @@ class PortDevice:
         """Return a key for where a call on these device arrays runs, and the class's arguments."""
         return None, ()
 
-    def run(self, call: Callable[[], Any]) -> Any:
-        return call()
+    def begin_call(self) -> None:
+        """A library may need a context or a setting until `end_call`."""
+
+    def end_call(self) -> None:
+        """Undo what `begin_call` did."""
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         return np.empty(shape, dtype)
@@ -47,6 +49,7 @@ class Port:
     """
 
     MAX_STREAMS = 8
+    _PLAIN_DTYPES = frozenset(map(np.dtype, "bBhHiIlLfdFD"))
 
     def __init__(
         self,
@@ -57,45 +60,45 @@ class Port:
     ) -> None:
         self.variants, self._device_class, self._inputs = variants, device_class, inputs
         self._updated = [inputs.index(name) for name in updated]
-        self._built: OrderedDict[Hashable, tuple[PortDevice, dict[Any, Any]]] = OrderedDict()
+        self._devices: dict[Hashable, tuple[PortDevice, dict[Any, Any]]] = {}
         self._lock = threading.Lock()
 
     def __call__(self, arrays: Sequence[Any], parameters: Sequence[Any]) -> Sequence[Any]:
-        natives = [*map(self._native, self._inputs, arrays)]
+        array_type = self._device_class.array_type
+        on_device = [array for array in arrays if isinstance(array, array_type)]
+        natives = (
+            arrays if len(on_device) == len(arrays) else [*map(self._native, self._inputs, arrays)]
+        )
         builder, numbers = self._choose(natives, parameters)
-        on_device = [array for array in natives if not isinstance(array, np.ndarray)]
         key, place = self._device_class.place_of(on_device)
         with self._lock:
-            if key not in self._built:
-                self._built[key] = self._device_class(*place), {}
-                if len(self._built) > self.MAX_STREAMS:
-                    self._built.popitem(last=False)
-            self._built.move_to_end(key)
-            device, kernels = self._built[key]
-
-            def call() -> Sequence[Any]:
-                self._require_updatable(device, arrays)
+            if key not in self._devices:
+                self._devices[key] = self._device_class(*place), {}
+                if len(self._devices) > self.MAX_STREAMS:
+                    del self._devices[next(iter(self._devices))]
+            device, kernels = self._devices[key]
+            device.begin_call()
+            try:
+                for index in self._updated:
+                    self._require_updatable(device, arrays, index)
                 if builder not in kernels:
                     kernels[builder] = builder(device)
                 dense = [_dense(device, array) for array in natives]
-                results = kernels[builder](*dense, *numbers)
+                results = [*kernels[builder](*dense, *numbers)]
                 for index in self._updated:
                     _write_back(device, arrays[index], natives[index], dense[index])
-                given = {id(dense[index]): arrays[index] for index in self._updated}
-                to_download = () if on_device else device.array_type
-                return [
-                    device.download(own)
-                    if isinstance(own, to_download) and id(own) not in given
-                    else given.get(id(own), own)
-                    for own in results
-                ]
-
-            returned: Sequence[Any] = device.run(call)
-            return returned
+                    results = [arrays[index] if own is dense[index] else own for own in results]
+                if on_device or not array_type:
+                    return results
+                return [device.download(r) if isinstance(r, array_type) else r for r in results]
+            finally:
+                device.end_call()
 
     def _native(self, name: str, array: Any) -> Any:
         """A subclass of NumPy's array, such as a masked one, has arithmetic of its own."""
-        if type(array) is np.ndarray or type(array) is np.memmap:
+        if type(array) is np.ndarray and array.flags.carray and array.dtype in self._PLAIN_DTYPES:
+            return array
+        if type(array) in (np.ndarray, np.memmap):
             native = to_native(array)
             return native if native.flags.aligned else native.copy()
         if not isinstance(array, self._device_class.array_type):
@@ -114,16 +117,15 @@ class Port:
         given = "".join(f"; {name} is {a.dtype} of shape {a.shape}" for name, a in pairs)
         raise Unsupported(", or ".join(dict.fromkeys(needs)) + given)
 
-    def _require_updatable(self, device: PortDevice, arrays: Sequence[Any]) -> None:
+    def _require_updatable(self, device: PortDevice, arrays: Sequence[Any], index: int) -> None:
         """Kernels would not see a write to one input through another."""
-        for index in self._updated:
-            name, array = self._inputs[index], arrays[index]
-            if isinstance(array, np.ndarray) and not array.flags.writeable:
-                raise ValueError(f"{name} is read-only, but it is updated; give a copy")
-            for position, other in enumerate(arrays):
-                if position != index and _overlap(device, array, other):
-                    second = self._inputs[position]
-                    raise ValueError(f"{name} is updated, and {second} shares its memory; copy one")
+        name, array = self._inputs[index], arrays[index]
+        if isinstance(array, np.ndarray) and not array.flags.writeable:
+            raise ValueError(f"{name} is read-only, but it is updated; give a copy")
+        for position, other in enumerate(arrays):
+            if position != index and _overlap(device, array, other):
+                second = self._inputs[position]
+                raise ValueError(f"{name} is updated, and {second} shares its memory; copy one")
 
 
 def _dense(device: Any, array: Any) -> Any:
@@ -149,7 +151,11 @@ def _overlap(device: Any, a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
     (space, address), (other_space, other_address) = device.memory_of(a), device.memory_of(b)
-    return space == other_space and np.shares_memory(_at(address, a), _at(other_address, b))
+    reach = sum(
+        abs(n * step) for own in (a, b) for n, step in zip(own.shape, own.strides, strict=True)
+    )
+    is_near = space == other_space and abs(address - other_address) <= reach
+    return is_near and np.shares_memory(_at(address, a), _at(other_address, b))
 
 
 def _at(address: int, array: Any) -> Array:

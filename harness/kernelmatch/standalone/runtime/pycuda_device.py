@@ -1,7 +1,7 @@
 """PyCUDA's arrays, on the default stream of the caller's context."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,12 @@ class PycudaDevice(PortDevice):
         context = driver.Context.get_current()
         return None if context is None else context.handle, (context,)
 
-    def run(self, call: Callable[[], Any]) -> Any:
-        if self._is_callers:
-            return call()
-        self._context.push()
-        try:
-            return call()
-        finally:
+    def begin_call(self) -> None:
+        if not self._is_callers:
+            self._context.push()
+
+    def end_call(self) -> None:
+        if not self._is_callers:
             self._context.pop()
 
     @functools.cached_property
