@@ -56,6 +56,32 @@ def test_the_next_step_follows_from_what_the_run_left_open(run, command):
     assert verdict_of_run(run).next_step.command == command
 
 
+HEAT = Invocation(
+    text_arguments("mine.py:heat"),
+    options={"examples": Argument("text", "mine.py:make"), "sizes": Argument("text", "64")},
+    kernels="heat_fast",
+)
+
+
+@pytest.mark.parametrize(
+    ("winner", "command"),
+    [
+        (
+            "numba-cpu/ported",
+            "kernelmatch port mine.py:heat --examples mine.py:make --size 64 --backend numba-cpu "
+            "--out heat_fast.py",
+        ),
+        ("numba-cpu/serial", "fast = numba.njit(parallel=False)(heat)"),
+        ("numpy/plain", "heat(*arguments)"),
+    ],
+)
+def test_a_function_ends_with_how_to_take_its_winner(winner, command):
+    cases = {"numpy/plain": case("numpy/plain", 1e-2), winner: case(winner, 1e-4)}
+    sweep, last = verdict_of_run(run_with(HEAT, *cases.values(), gpu=None)).next_step.choices
+    assert sweep.command.endswith("--preset sweep")
+    assert (last.introduction[:3], last.command) == ("Or,", command)
+
+
 def test_a_run_file_without_its_arguments_says_what_to_fill_in():
     step = verdict_of_run(run_with(None)).next_step
     assert "your FILE" in step.introduction and step.command.startswith(

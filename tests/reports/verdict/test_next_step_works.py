@@ -1,7 +1,6 @@
 """After a real run, the command that the verdict ends with works when it is pasted."""
 
 import contextlib
-import runpy
 import subprocess
 import time
 
@@ -18,6 +17,7 @@ from verdict_helpers import (
 import kernelmatch as km
 from kernelmatch.cli.commands import app
 from kernelmatch.results.invocation import Argument, Invocation
+from kernelmatch.standalone.checking import import_file
 
 pytestmark = pytest.mark.slow
 
@@ -118,7 +118,7 @@ def test_arrays_get_a_call_in_python():
     scope = {"km": km, "shifted": shifted, "x": X, "mask": X > 0.5}
     args = {"inputs": (X, 0.5), "parameters": {"mask": scope["mask"], "gain": 3.0}}
     step = verdict_of_run(km.run(shifted, **args, backends="numpy", scopes="roundtrip")).next_step
-    assert step.introduction == "Next, with your shifted, x and mask:"
+    assert step.introduction == "Next, go on calling it as it is:"
     np.testing.assert_array_equal(eval(step.command, scope), shifted(X, 0.5, X > 0.5, 3.0))
 
 
@@ -142,7 +142,7 @@ def test_a_run_from_python_times_km_apply(tmp_path):
     assert km.load(tmp_path / "run.json").calls == run.calls
 
 
-def test_the_kernel_that_the_next_step_writes_can_be_called_directly(tmp_path):
+def test_the_module_that_the_next_step_writes_can_be_called(tmp_path):
     pytest.importorskip("numba")
     (tmp_path / "mine.py").write_text("def f(x, k=1):\n    return k * x + 1\n")
     np.save(tmp_path / "my data.npy", X)
@@ -152,9 +152,7 @@ def test_the_kernel_that_the_next_step_writes_can_be_called_directly(tmp_path):
     invocation = Invocation(text_arguments("mine.py:f"), text_arguments("my data.npy"), settings)
     run = with_job(run_with(invocation, *cases, gpu=None), reading=0.01)
     paste(verdict_of_run(run).next_step.command, tmp_path)
-    kernel = runpy.run_path(str(tmp_path / "kernels.py"))["kernels_numba_cpu"](None)
-    kernel(out := np.empty_like(X), X, k=3)
-    np.testing.assert_allclose(out, 3 * X + 1, 1e-6)
+    np.testing.assert_allclose(import_file(tmp_path / "kernels.py").f(X, k=3), 3 * X + 1, 1e-6)
 
 
 def test_a_wrong_route_is_counted_but_fails_no_run(folder):

@@ -73,14 +73,14 @@ def test_km_apply_is_repaid_at_its_own_rate_and_not_the_kernels():
         "Through km.apply it takes 1.00 ms: 3.0x as fast as NumPy (3.00 ms).",
         "Its first call in a process takes 1.00 s, repaid from 502 calls.",
     ]
-    assert verdict.next_step.command == "km.apply(f, image, implementation='numba-cpu/ported')"
+    assert verdict.next_step.command == "fast = km.port(f, inputs=[image], backend='numba-cpu')"
 
 
 @pytest.mark.parametrize(
     ("name", "command"),
     [
-        ("numba-cpu/ported", "kernelmatch new kernels --from FILE.py:f --input image.npy"),
-        ("numba-cpu/as_is", "f(image)"),
+        ("numba-cpu/ported", "fast = km.port(f, inputs=[image], backend='numba-cpu')"),
+        ("numba-cpu/as_is", "fast = numba.njit(parallel=True)(f)"),
     ],
 )
 def test_km_apply_is_not_advised_where_it_loses_the_gain(name, command):

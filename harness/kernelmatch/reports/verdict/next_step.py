@@ -61,7 +61,7 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
         last = _call_unchanged(decision, invocation)
     else:
         return general
-    is_on_files = bool(invocation.inputs) and not invocation.is_python
+    is_on_files = bool(invocation.inputs) and not invocation.is_on_arrays
     if is_on_files and (decision.recommends_numpy or last.command.startswith("km.")):
         return general
     if not _has_own_data(decision, invocation) and not operation.sweep:
@@ -129,7 +129,8 @@ def _take_the_port(invocation: Invocation, backend: str) -> NextStep:
 def _call_unchanged(decision: Decision, invocation: Invocation) -> NextStep:
     """Only Numba takes the code as it is. The other libraries need the adapters of `km.apply`."""
     workload, winner = decision.summary.workload, decision.recommended
-    settings = {k: v for k, v in invocation.settings.items() if k in workload.parameters}
+    known = {*workload.parameters, *(array.name for array in workload.inputs)}
+    settings = {name: value for name, value in invocation.settings.items() if name in known}
     call = replace(_without(invocation, *_OPTIONS_THAT_APPLY_LACKS), settings=settings)
     if not invocation.is_on_arrays:
         call = _on_arguments(call)
