@@ -284,8 +284,7 @@ def _with_exemptions(line: str) -> str:
     with suppress(SyntaxError):
         known = {"np", *dir(builtins)}
         codes += ["F821"] if any({*names_read_by(text)} - known for text in texts) else []
-    # The last code allows the others where they are not enabled.
-    return f"{line}  # noqa: {', '.join(codes)}, RUF100" if codes else line
+    return f"{line}  # noqa: {', '.join(codes)}" if codes else line
 
 
 def _docstring(text: str | None) -> Lines:

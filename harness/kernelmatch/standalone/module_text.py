@@ -24,7 +24,12 @@ from kernelmatch.functions.ports import GLOBALS_SUFFIX
 from kernelmatch.plugins.source.syntax import bound_names, outer_reads
 from kernelmatch.standalone.embedding import embed, names_read_by
 from kernelmatch.standalone.entry import PORT_OBJECT, EntryWriter
-from kernelmatch.standalone.tidying import renamed, sorted_imports, with_unused_marked
+from kernelmatch.standalone.tidying import (
+    imports_used_by,
+    renamed,
+    sorted_imports,
+    with_unused_marked,
+)
 from kernelmatch.standalone.user_values import UserValues, literal_of
 from kernelmatch.standalone.variants import PortVariant
 
@@ -53,6 +58,10 @@ _SUPPORT_MODULES = (
 _SUPPORT_NAMES = re.compile(r"_require_\w+|_new_object|[A-Z]\w+|cupy_module")
 """Generated code takes only such names from the support code, so a variable is never mistaken."""
 _GLOBALS = "global_arrays"
+_STYLE_EXEMPTIONS = """\
+# The ports keep NumPy's order of operations and its rules for NaN, so they must not be simplified.
+# ruff: noqa: FURB136, PLR0124, PLR0133, RET504, RUF034, RUF046, RUF100, UP034
+# ruff: noqa: SIM108, SIM201, SIM202, SIM208, SIM221, SIM300"""
 
 
 @dataclass(frozen=True)
@@ -106,16 +115,15 @@ def write_module(
         ending,
     ]
     ours = _out_of_the_way(users_names, ours, imports)
-    parts = [
-        f'__all__ = ["{name}"]',
-        # A default may be made by the support code, so the user's own definitions follow that.
-        *([] if _needs_support(values) else [*values.definitions, entry]),
-        *ours,
-        *([*values.definitions, entry] if _needs_support(values) else []),
-    ]
+    users = [*values.definitions, entry]
+    # The user's part comes first, unless one of its defaults is made by the support code.
+    needs_support = any("_new_object(" in text for text in values.definitions)
+    parts = [*ours, *users] if needs_support else [*users, *ours]
     head = _docstring(variants, ports, backend, values, imports, bool(global_arrays))
-    body = "\n\n\n".join(parts)
-    imports_text = sorted_imports([*imports, *values.imports], values.neighbours)
+    body = "\n\n\n".join([f'__all__ = ["{name}"]', *parts])
+    imports_text = sorted_imports(
+        imports_used_by(body, [*imports, *values.imports]), values.neighbours
+    )
     notes = [
         *values.notes,
         *(f"it imports {own}, so keep it beside {own}.py" for own in values.neighbours),
@@ -123,15 +131,11 @@ def write_module(
     if values.classes:
         notes.append(f"it has its own copy of {join_names(sorted(values.classes))}")
     return ModuleText(
-        f"{head}\n\n{imports_text}\n\n{body}\n",
+        f"{head}\n\n{_STYLE_EXEMPTIONS}\n\n{imports_text}\n\n{body}\n",
         global_arrays,
         tuple(values.classes),
         tuple(dict.fromkeys(notes)),
     )
-
-
-def _needs_support(values: UserValues) -> bool:
-    return any("_new_object(" in text for text in values.definitions)
 
 
 def _the_one_entry(variants: Sequence[PortVariant], texts: Sequence[str]) -> str:

@@ -4,8 +4,17 @@ import ast
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from kernelmatch.compiler.codegen.layout import WIDTH
+from kernelmatch.standalone.embedding import names_read_by, single_imports
+
+
+def imports_used_by(text: str, lines: Iterable[str]) -> list[str]:
+    needed = {*names_read_by(text), "*", "annotations"}
+    statements: Any = ast.parse("\n".join(lines)).body
+    singles = (pair for statement in statements for pair in single_imports(statement))
+    return [line for name, line in singles if name in needed]
 
 
 def sorted_imports(lines: Iterable[str], local_modules: Iterable[str] = ()) -> str:

@@ -24,7 +24,7 @@ from kernelmatch.functions.excerpt import Excerpt, excerpt_for
 from kernelmatch.functions.export_names import ExportNames
 from kernelmatch.functions.loading import Function
 from kernelmatch.plugins.source.syntax import first_line
-from kernelmatch.standalone.embedding import names_read_by, single_imports
+from kernelmatch.standalone.embedding import names_read_by
 
 _MAX_WRITTEN_ELEMENTS = 256
 
@@ -89,11 +89,7 @@ class UserValues:
 
     @property
     def imports(self) -> list[str]:
-        excerpt, used = self._excerpt(), names_read_by("\n".join(self.definitions))
-        statements: Any = ast.parse("\n".join(excerpt.imports)).body
-        singles = (pair for statement in statements for pair in single_imports(statement))
-        needed = {*used, *self._names.copied, "*", "annotations"}
-        return [*(line for name, line in singles if name in needed), *self._names.imports]
+        return [*self._excerpt().imports, *self._names.imports]
 
     @property
     def definitions(self) -> list[str]:
@@ -199,10 +195,9 @@ class UserValues:
         expression = self._default_expressions().get(name)
         if expression is None or not self.origin or isinstance(value, type | np.ufunc):
             return self.source_of(value, f"the default of {name}")
-        source, known = ast.unparse(expression), self._function.__globals__
+        source = ast.unparse(expression)
         for used in names_read_by(source):
-            if used in known:
-                self._names.in_file(self.origin, used)
+            self._names.in_file(self.origin, used)
         return source
 
     def _default_expressions(self) -> dict[str, ast.expr | None]:
