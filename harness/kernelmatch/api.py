@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, cast, overload
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.notebook import DisplayText, add_png_repr, interactive_progress
-from kernelmatch.core.selection import Selection
 from kernelmatch.core.text import suggest_names
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.measuring.tuning import tuner
-from kernelmatch.plugins.pickling import is_plain_function
+from kernelmatch.plugins.pickling import is_plain_function, pickling_by_value
 from kernelmatch.results import runfile
 from kernelmatch.results.csv_rows import to_frame
 from kernelmatch.results.records import RunRecord
@@ -38,6 +37,7 @@ class DaskClient(Protocol):
 
 
 Scheduler = str | DaskClient
+_PORT_OPTIONS = PortOptions.__annotations__.keys()
 
 
 class Run(RunRecord):
@@ -45,8 +45,8 @@ class Run(RunRecord):
 
     # This is a slot, since everything in a run's `vars` goes into its file.
     __slots__ = ("_source",)
-    _source: tuple[Selection, Sequence[Any]]
-    """What it was asked to run, and the objects that were given for that."""
+    _source: tuple[Sequence[Any], Options]
+    """The functions that it was given, and its options."""
 
     def to_frame(self) -> pandas.DataFrame:
         """Return one row for each case and scope, with the CSV's columns."""
@@ -84,10 +84,9 @@ class Run(RunRecord):
                 "a run that was loaded or made on a cluster does not hold its function; call "
                 "km.port(function, from_run=run)"
             )
-        selection, given = self._source
-        sizes = sorted(selection.sizes, key=math.prod)[:1] if selection.maker else []
-        selection = replace(selection, backends=(backend,) if backend else (), sizes=tuple(sizes))
-        return _port(selection, given, self, out, overwrite)
+        what, options = self._source
+        kept = {name: value for name, value in options.items() if name in _PORT_OPTIONS}
+        return _port(what, {**kept, "backends": backend}, self, out, overwrite, is_smallest=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled run holds what a run file does, and none of the user's objects."""
@@ -208,31 +207,34 @@ def port(
     out: a .py file to keep it in, which needs no kernelmatch. Without `overwrite` it must be new.
     The options are inputs, sizes, parameters, vary, device, timeout, rtol and atol, as for `run`.
     """
-    if unknown := options.keys() - PortOptions.__annotations__.keys():
+    if unknown := options.keys() - _PORT_OPTIONS:
         name = min(unknown)
-        raise TypeError(
-            f"there is no option {name!r}; {suggest_names(name, PortOptions.__annotations__)}"
-        )
-    selection = selection_from_options([function], cast(Options, {**options, "backends": backend}))
+        raise TypeError(f"there is no option {name!r}; {suggest_names(name, _PORT_OPTIONS)}")
     run = None if from_run is None else load_earlier_run(from_run)
-    return _port(selection, [function, options.get("inputs")], run, out, overwrite)
+    return _port([function], {**options, "backends": backend}, run, out, overwrite)
 
 
 def _port(
-    selection: Selection,
-    given: Sequence[Any],
+    what: Sequence[Any],
+    options: Mapping[str, Any],
     run: RunRecord | None,
     out: PathLike | None,
     overwrite: bool,
+    is_smallest: bool = False,
 ) -> Callable[..., Any]:
-    """`given` starts with the function, as the user gave it."""
-    from kernelmatch.standalone.in_process import port_and_import, source_files_of
+    """With `is_smallest`, the sizes are a run's, and only the smallest of a maker's is verified."""
+    from kernelmatch.standalone.in_process import port_and_import
     from kernelmatch.standalone.porting import PortRequest
 
-    path = Path(out) if out else None
-    request = PortRequest(selection, run, path, overwrite, sources=source_files_of(*given))
-    with interactive_progress() as progress:
-        ported, notes = port_and_import(request, given[0], progress)
+    inputs = options.get("inputs")
+    examples = inputs if isinstance(inputs, list | tuple) else [inputs]
+    with pickling_by_value([*what, *examples]), interactive_progress() as progress:
+        selection = selection_from_options(what, cast(Options, options))
+        if is_smallest:
+            sizes = sorted(selection.sizes, key=math.prod)[:1] if selection.maker else []
+            selection = replace(selection, sizes=tuple(sizes))
+        request = PortRequest(selection, run, Path(out) if out else None, overwrite)
+        ported, notes = port_and_import(request, what[0] if what else None, progress)
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return ported
@@ -264,7 +266,7 @@ def _execute(
             own for item in what for own in (item if isinstance(item, list | tuple) else [item])
         ]
         plain = [item for item in items if isinstance(item, str) or is_plain_function(item)]
-        result._source = selection, [*plain, options.get("inputs")]
+        result._source = plain, options
     for message in _warnings_for(result, selection.backends):
         warnings.warn(message, stacklevel=3)
     return result

@@ -171,3 +171,9 @@ def with_rule(x, rule):
 
 def flagged(x, mode="double"):
     return x * 2 if mode == "double" else x + 1
+
+
+def weighted(x):
+    x = np.asarray(x, dtype=float)
+    x *= TABLE
+    return x

@@ -192,12 +192,17 @@ def test_an_attribute_that_a_second_call_would_read_is_declined():
 
 
 def test_the_order_of_a_dict_counts_only_if_the_function_sees_it():
-    stacked = ported(cases.stacked, ({"u": noise(9), "v": noise(9, seed=1)},))
+    stacked = ported(cases.stacked, ({"u": np.zeros(9), "v": np.zeros(9)},))
     with pytest.raises(ValueError, match="in that order"):
         stacked({"v": noise(9), "u": noise(9, seed=1)})
     function, make = CASES["react"]
     (state,) = make(9)
     assert_same_outcome(function, ported(function, make(9)), dict(reversed(state.items())))
+
+
+def test_a_librarys_function_among_the_arguments_must_be_the_same():
+    with pytest.raises(ValueError, match=r"rule to be np\.sqrt"):
+        ported(cases.with_rule, (noise(9), np.sqrt))(noise(5), np.emath.sqrt)
 
 
 def test_a_function_among_the_arguments_is_known_by_its_name():
@@ -215,9 +220,34 @@ def test_a_global_generator_is_made_as_in_the_users_file():
     np.testing.assert_allclose(module.jitter(noise(5)), wanted)
 
 
-def test_a_function_that_has_a_name_which_the_module_needs_is_refused():
-    def len(x):
+@pytest.mark.parametrize("name", ["len", "threading", "Port"])
+def test_a_function_may_have_a_name_that_the_module_uses(name):
+    def double(x):
         return x * 2
 
-    with pytest.raises(KernelmatchError, match="needs the name len"):
-        ported(len, (noise(9),))
+    double.__name__ = name
+    assert_same_outcome(double, ported(double, (noise(9),)), noise(5))
+
+
+def test_a_clock_that_starts_as_an_int_can_go_on():
+    step, rod = ported(Rod.step, (Rod(noise(9), t=0),)), Rod(noise(9), t=0)
+    for _ in range(3):
+        step(rod, dt=0.5)
+    assert rod.t == 1.5
+
+
+def test_a_layout_that_the_original_treats_otherwise_is_declined():
+    def zero_bright(image):
+        flat = image.ravel()
+        flat[flat > 0.5] = 0
+        return image.sum()
+
+    with pytest.raises(ValueError, match="depend on the layout"):
+        ported(zero_bright, (noise(9, 7),))(noise(9, 7).T)
+
+
+def test_a_large_default_keeps_its_values():
+    def project(x, weights=np.random.default_rng().random(300)):  # noqa: B008
+        return x * weights
+
+    assert_same_outcome(project, ported(project, (noise(300), noise(300))), noise(300))

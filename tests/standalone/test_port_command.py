@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import namedtuple
 
+import module_cases
 import numpy as np
 import pytest
 from backend_names import opened
@@ -61,15 +62,15 @@ def run_tests(cwd):
 @pytest.mark.parametrize("name", ["pycuda", "pyopencl", "cupy", "numba-cuda", "numba-cpu"])
 def test_a_module_and_its_test_work_without_kernelmatch(folder, name):
     opened(name)
-    words = f"{PORT} --backend {name} --out fast/decay_fast.py --test --vary dtype=float32,float64"
+    words = f"{PORT} --backend {name} --out fast/mine.py --test --vary dtype=float32,float64"
     done = kernelmatch(*words.split(), cwd=folder)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith("from decay_fast import decay\n")
+    assert done.stdout.endswith("from mine import decay\n")
     status, output = run_tests(folder / "fast")
     assert status == 0, output
     assert "2 passed" in output
     if name == "numba-cpu":
-        code = "import numpy as np, decay_fast; decay_fast.decay(np.ones(9))"
+        code = "import numpy as np, mine; mine.decay(np.ones(9))"
         status, output = python(code, folder / "fast", NUMBA_DEBUG_CACHE="1")
         assert (status, "data loaded" in output, "data saved" in output) == (0, True, False)
     if name == "pyopencl":
@@ -157,6 +158,23 @@ def test_km_port_uses_the_callers_own_objects():
     rod = Rod(noise(9))
     km.port(rod.step, backend="pyopencl")(dt=0.5)
     assert rod.t == 0.5
+
+
+@pytest.mark.slow
+def test_km_port_takes_the_globals_as_they_are_now(monkeypatch):
+    opened("pyopencl")
+    monkeypatch.setattr(module_cases, "TABLE", noise(300))
+    fast = km.port(module_cases.weighted, inputs=noise(300), backend="pyopencl")
+    assert_same_outcome(module_cases.weighted, fast, noise(300, seed=1))
+
+
+@pytest.mark.slow
+def test_a_file_that_the_function_imports_is_never_overwritten(folder):
+    opened("pyopencl")
+    (folder / "units.py").write_text("K = 1")
+    (folder / "mine.py").write_text(f"import units\n{MINE}")
+    done = kernelmatch(*f"{PORT} --backend pyopencl --out units.py --overwrite".split(), cwd=folder)
+    assert (done.returncode, (folder / "units.py").read_text()) == (2, "K = 1")
 
 
 @pytest.mark.slow

@@ -8,21 +8,17 @@ from __future__ import annotations
 import logging
 import os
 import pickle
-import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.core.workers.channel import notify_parent
-from kernelmatch.plugins.pickling import dumps_with_source
+from kernelmatch.plugins.pickling import dumps_with_source, pickling_by_value
 
 if TYPE_CHECKING:
     from kernelmatch.core.workers.group import WorkerGroup
@@ -59,7 +55,7 @@ def apply_in_worker(
     `definitions` holds the operation, the implementation and the plug-ins, as the user gave them.
     `functions` are the plain functions among them.
     """
-    with _pickling_by_value(functions):
+    with pickling_by_value(functions):
         pickled_definitions, pickled_arguments = _pickle(definitions), _pickle((args, kwargs))
     pid = os.getpid()
     worker = _workers_by_pid.get(pid)
@@ -96,25 +92,6 @@ def _pickle(value: object) -> bytes:
             "this backend's library cannot be used after a fork, and the call cannot be sent to a "
             f"fresh process ({error}); {_USE_SPAWN}"
         ) from None
-
-
-@contextmanager
-def _pickling_by_value(functions: Sequence[object]) -> Iterator[None]:
-    """Have cloudpickle send the code and the current globals of the functions' modules.
-
-    Otherwise the worker would import those modules anew, and miss globals that were set since.
-    """
-    import cloudpickle
-
-    fingerprint = NumbaFingerprint(*functions)
-    with suppress(FingerprintError):  # The modules that it visited before the error still count.
-        fingerprint.digest(*functions)
-    names = fingerprint.user_modules - cloudpickle.list_registry_pickle_by_value()
-    with ExitStack() as undo:
-        for module in [sys.modules[name] for name in names if name in sys.modules]:
-            cloudpickle.register_pickle_by_value(module)
-            undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
 
 
 def _relay(message: Warning | logging.LogRecord) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
-from kernelmatch.core.arrays import Array
 from kernelmatch.core.disk_cache import log
 from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.core.flat_function import users_function
@@ -52,7 +51,9 @@ class CodeSnapshot:
         fingerprint = _ProcessFingerprint(function)
         _pure_digest(fingerprint, function)
         values = fingerprint.visited
-        self._arrays = [(own, _content_of(own)) for own in values if type(own) is np.ndarray]
+        self._arrays = [
+            (own, _content_of(own)) for own in values if type(own) in (np.ndarray, np.void)
+        ]
         self._readers = [read for own in values if (read := _reader_of(own, fingerprint.names))]
         self._parts = self._read()
 
@@ -68,7 +69,7 @@ class CodeSnapshot:
         return is_same and all(_content_of(own) == content for own, content in self._arrays)
 
 
-def _content_of(array: Array) -> object:
+def _content_of(array: Any) -> object:
     return array.dtype, array.shape, array.strides, array.tobytes()
 
 

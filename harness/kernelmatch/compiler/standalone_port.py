@@ -25,6 +25,7 @@ from kernelmatch.compiler.codegen.subject import PortSubject
 from kernelmatch.compiler.ports import host_steps_in, large_tables, shared_parts, subject_and_parts
 from kernelmatch.compiler.tracing.trace import trace
 from kernelmatch.core.arrays import Array
+from kernelmatch.core.errors import KernelmatchError
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ def write_standalone_port(
     numbers, shared = shared_parts(subject, [writer], takes_either)
 
     formals = [*(buffer.name for buffer in subject.schedule.inputs), *numbers]
+    if len(result_forms) != len(traced.program.returned):
+        raise KernelmatchError(
+            f"{name} has a list of numbers among its results that no port can make; "
+            "turn it into an array or a tuple"
+        )
     pairs = zip(result_forms, traced.program.returned, strict=True)
     results = [form.format(source) for form, source in pairs]
     body = writer.builder_body(

@@ -13,7 +13,15 @@ NUMERIC_KINDS = "biufc"
 def to_native(array: Any) -> Array:
     """Return it C-contiguous, in native byte order and with normal bools, copying if needed."""
     array = np.asarray(array)
-    return normalise_bools(np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C"))
+    return normalise_bools(np.asarray(array, dtype=native_dtype(array.dtype), order="C"))
+
+
+def native_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return NumPy's own object for a number's dtype in native byte order.
+
+    With an equal copy of that, `np.asarray(x, float)` would return a view of `x`, and not `x`.
+    """
+    return np.dtype(dtype.type) if dtype.kind in NUMERIC_KINDS else dtype.newbyteorder("=")
 
 
 def normalise_bools(array: Array) -> Array:

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelmatch.core.arrays import NUMERIC_KINDS, Array, has_overlapping_elements, to_native
+from kernelmatch.core.arrays import (
+    NUMERIC_KINDS,
+    Array,
+    has_overlapping_elements,
+    native_dtype,
+    to_native,
+)
 from kernelmatch.core.call_signature import ArraySpec, CallSignature, collection_to_tuple
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import user_package_of
@@ -234,7 +240,7 @@ def _describe(
 
 def native_copy(array: Array) -> Array:
     """Copy into native byte order. The memory order stays, since a sum's rounding depends on it."""
-    return array.astype(array.dtype.newbyteorder("="))
+    return array.astype(native_dtype(array.dtype))
 
 
 def result_arrays(name: str, returned: Any, updated: Sequence[Array]) -> list[Array]:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import io
 import linecache
 import marshal
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
+from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.definitions import Definition, Implementation, Operation, decorated_function
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.core.plain_functions import PlainFunction, parse_stages
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 
@@ -62,6 +67,32 @@ def dumps_with_source(value: object) -> bytes:
     stream = io.BytesIO()
     _SourcePickler(stream).dump(value)
     return stream.getvalue()
+
+
+class _ModuleSearch(NumbaFingerprint):
+    """A fingerprint that goes on past what it cannot read, so that it meets every module."""
+
+    def describe_library_object(self, value: Any) -> object:
+        with suppress(FingerprintError):
+            return super().describe_library_object(value)
+        return None
+
+
+@contextmanager
+def pickling_by_value(values: Sequence[object]) -> Iterator[None]:
+    """Have cloudpickle send the code and the current globals of the modules that these use.
+
+    Otherwise a worker would import those modules anew, and miss globals that were set since.
+    """
+    search = _ModuleSearch(*values)
+    with suppress(FingerprintError):  # The modules that it visited before the error still count.
+        search.digest(*(own for own in values if not isinstance(own, np.ndarray)))
+    names = search.user_modules - cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as undo:
+        for module in [sys.modules[name] for name in names if name in sys.modules]:
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
 def pickle_definitions(definitions: list[Any]) -> bytes:

@@ -15,6 +15,7 @@ import numpy as np
 
 from kernelmatch.compiler.codegen.layout import WIDTH, Lines, as_tuple, fitted, indented
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.core.flat_results import ValueOutline
 from kernelmatch.core.python_signatures import effective_signature
 from kernelmatch.core.structure import Key, Part, entries_of, is_container, kind_of
@@ -27,6 +28,7 @@ from kernelmatch.standalone.observed_call import ObservedCall
 from kernelmatch.standalone.user_values import (
     NoLiteralError,
     UserValues,
+    is_literal,
     literal_of,
     public_name_of,
 )
@@ -43,6 +45,8 @@ class EntryWriter:
         self._call = ObservedCall(info, function)
         self._flat = flat = self._call.flat
         self._signature = _signature_of(info.name, flat.function)
+        self.notes: list[str] = []
+        self.depends_on_layout = self._call.depends_on_layout()
         self._checks: Lines = []
         self._places: dict[Part, str] = {}
         """Python that reads each leaf and each node from the arguments."""
@@ -152,12 +156,18 @@ class EntryWriter:
                 self._require_constant(place, self._flat.constants[part])
             return
         node, added = self._flat.structure.nodes[part], self._call.added_entries(part)
+        if added and not self._call.ignores(part, added):
+            self.notes.append(
+                f"{self._info.name} adds {added[0][1]} to {place} and reads it in later calls, "
+                "which the module declines; port it on an example that has had one call"
+            )
+            added = []
         items = [name for (is_attribute, name), _ in node.entries if not is_attribute]
         options = {
             "items": len(items) if issubclass(node.kind, list | tuple) else items,
             "attributes": [name for (is_attribute, name), _ in node.entries if is_attribute],
             "assigned": [name for _, name in added],
-            "is_ordered": self._call.depends_on_order(part),
+            "is_ordered": self._call.iterates_over(part),
         }
         given = [
             f"{name}={self._values.source_of(value)}"
@@ -171,8 +181,11 @@ class EntryWriter:
 
     def _require_constant(self, place: str, value: Any, default: str = "") -> None:
         label = literal_of(place)
-        if _is_literal(value):
+        if is_literal(value):
             self._checks.append(f"_require_value({label}, {place}, {default or literal_of(value)})")
+        elif public_name_of(value) and is_installed(getattr(value, "__module__", None) or "numpy"):
+            source = self._values.source_of(value)
+            self._checks.append(f"_require_same({label}, {place}, {literal_of(source)}, {source})")
         elif name := public_name_of(value):
             self._checks.append(f"_require_named({label}, {place}, {literal_of(name)})")
         elif default:
@@ -225,11 +238,14 @@ class EntryWriter:
 
         for (index, key), outline in zip(layout.slots, layout.outline, strict=True):
             container, node = self._call.containers[index], self._node(index)
-            place = access_source(node, [key], refer) if key else f"{node}[:]"
+            place = access_source(node, [key], refer) if key else node
             if outline is None:
                 yield f"del {place}"
             elif key is None:
-                yield f"{place} = {source(container, outline, place)}"
+                raise KernelmatchError(
+                    f"{self._info.name} changes the length of {self._places[index]}, so a module "
+                    "would serve only one call; return the new items instead"
+                )
             else:
                 value = source(entries_of(container)[key], outline, place)
                 yield assignment_source(node, kind_of(container), key, value, refer)
@@ -243,7 +259,7 @@ class EntryWriter:
             if path in paths:
                 return self._result(paths.index(path), value)
             for name, constant in self._flat.constants.items():
-                if value is constant and not _is_literal(value):
+                if value is constant and not is_literal(value):
                     return self._places[name]
             if not is_container(value, self._flat.user_package):
                 return self._values.source_of(value, f"a result of {self._info.name}")
@@ -258,12 +274,6 @@ def _signature_of(name: str, function: Function) -> Signature:
     if isinstance(function, np.ufunc):
         return Signature(declared_arguments(name, function, 0))
     return effective_signature(function)
-
-
-def _is_literal(value: Any) -> bool:
-    with suppress(NoLiteralError):
-        return bool(literal_of(value))
-    return False
 
 
 def _form_of(value: Any) -> str:

@@ -21,6 +21,8 @@ from kernelmatch.reports.verdict.next_step import how_to_call
 from kernelmatch.results.invocation import Argument
 from kernelmatch.results.records import RunRecord, Workload
 
+_PLAIN_OPTIONS = {"device", "nodata", "rtol", "atol"}
+
 
 class ChosenPort(NamedTuple):
     """A library, with the configuration that its port was timed in."""
@@ -54,42 +56,55 @@ def choose_port(run: RunRecord, function: str, backend: str | None) -> ChosenPor
     )
 
 
-def with_examples_of(run: RunRecord, selection: Selection) -> Selection:
-    """Complete the selection from the run's arguments, unless it has examples of its own."""
-    if selection.maker or selection.inputs:
-        return selection
+def with_arguments_of(run: RunRecord, selection: Selection) -> Selection:
+    """Take from the run whatever the selection leaves open."""
     (function,) = selection.functions
     workloads = _workloads_of(run, function.name)
     invocations = [workload.invocation for workload in workloads if workload.invocation]
+    has_examples = bool(selection.maker or selection.inputs)
     if not invocations:
+        if has_examples:
+            return selection
         raise KernelmatchError("that run does not name its examples; give --examples or --input")
     # A run file names files without their folders.
     folder, first = Path(function.path).parent, invocations[0]
-    options = {name: _value_of(own) for name, own in first.options.items() if name != "from_run"}
+    array_names = {array.name for array in workloads[0].inputs}
     choices: dict[str, list[Any]] = {}
     for name, argument in (pair for own in invocations for pair in own.settings.items()):
-        if name not in {*selection.settings, *selection.varied}:
-            choices[name] = [*dict.fromkeys([*choices.get(name, ()), _value_of(argument)])]
-    array_names = {array.name for array in workloads[0].inputs}
-    for name in array_names & choices.keys():
-        choices[name] = [
-            _found(own, folder) if isinstance(own, str) else own for own in choices[name]
-        ]
-    maker = parse_function(options["examples"]) if "examples" in options else None
-    sizes = selection.sizes
-    if maker and "sizes" in options:
-        sizes = sizes or (min((parse_size(own.size) for own in workloads), key=math.prod),)
+        is_left_out = has_examples and (name in array_names or argument.kind == "variable")
+        if name not in {*selection.settings, *selection.varied} and not is_left_out:
+            value = _value_of(argument)
+            value = (
+                _found(value, folder) if name in array_names and isinstance(value, str) else value
+            )
+            choices[name] = [*(own for own in choices.get(name, ()) if own != value), value]
+    options = {
+        name: _value_of(first.options[name]) for name in _PLAIN_OPTIONS & first.options.keys()
+    }
     tolerance = parse_tolerance(options.get("rtol"), options.get("atol"), has_functions=True)
-    return replace(
+    selection = replace(
         selection,
-        maker=maker and replace(maker, path=_found(maker.path, folder)),
-        inputs=tuple(value for own in first.inputs for value in _inputs(own, folder)),
-        sizes=sizes,
         settings={k: v[0] for k, v in choices.items() if not v[1:]} | dict(selection.settings),
         varied={k: v for k, v in choices.items() if v[1:]} | dict(selection.varied),
         device=selection.device or options.get("device"),
         nodata=options.get("nodata"),
         tolerance=selection.tolerance or tolerance,
+    )
+    if has_examples:
+        return selection
+    maker = (
+        parse_function(_value_of(first.options["examples"]))
+        if "examples" in first.options
+        else None
+    )
+    sizes = selection.sizes
+    if maker and "sizes" in first.options:
+        sizes = sizes or (min((parse_size(own.size) for own in workloads), key=math.prod),)
+    return replace(
+        selection,
+        maker=maker and replace(maker, path=_found(maker.path, folder)),
+        inputs=tuple(value for own in first.inputs for value in _inputs(own, folder)),
+        sizes=sizes,
     )
 
 

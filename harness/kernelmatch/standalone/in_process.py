@@ -17,10 +17,11 @@ import numpy as np
 from kernelmatch.core.function_uses import closure_values
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.python_signatures import effective_signature
-from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL, is_generator_object
+from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL
 from kernelmatch.core.randomness.reseeding import generators_used_by
 from kernelmatch.standalone.checking import import_file
 from kernelmatch.standalone.porting import PortOutcome, PortRequest, execute_port
+from kernelmatch.standalone.user_values import is_literal
 
 
 def port_and_import(
@@ -48,11 +49,6 @@ def port_and_import(
     return ported, notes
 
 
-def source_files_of(*functions: Any) -> list[str]:
-    unwrapped = (inspect.unwrap(own) for own in functions if callable(own))
-    return [own.__code__.co_filename for own in unwrapped if hasattr(own, "__code__")]
-
-
 @contextmanager
 def _beside(path: str) -> Iterator[None]:
     """Let the module import the neighbours of the function's file."""
@@ -73,7 +69,7 @@ def _delete_in_owner(folder: Path, pid: int) -> None:
 def _share_objects(
     module: ModuleType, ported: FunctionType, original: Any, outcome: PortOutcome
 ) -> None:
-    """Give the module the caller's own classes and generators, in place of its copies."""
+    """Give the module the caller's own classes, generators and defaults, in place of its copies."""
     function = inspect.unwrap(getattr(original, "__func__", original))
     if generators := vars(module).get(GENERATORS_GLOBAL):
         generators.update(generators_used_by(original, dict.fromkeys(outcome.module.given)))
@@ -84,12 +80,15 @@ def _share_objects(
         if isinstance(known.get(name), type):
             setattr(module, name, known[name])
 
-    def shared(own: Any, users: Any) -> Any:
-        return users if is_generator_object(users) else own
+    pairs = effective_signature(function).parameters.items()
+    users = {name: own.default for name, own in pairs if not is_literal(own.default)}
+    copies = {
+        id(vars(module)[f"_default_{k}"]): k for k in users if f"_default_{k}" in vars(module)
+    }
+    vars(module).update({f"_default_{name}": users[name] for name in copies.values()})
 
-    pairs = zip(ported.__defaults__ or (), function.__defaults__ or (), strict=False)
-    if len(ported.__defaults__ or ()) == len(function.__defaults__ or ()):
-        ported.__defaults__ = tuple(shared(*pair) for pair in pairs)
-    keywords = function.__kwdefaults__ or {}
-    own = ported.__kwdefaults__ or {}
-    ported.__kwdefaults__ = {name: shared(value, keywords.get(name)) for name, value in own.items()}
+    def shared(default: Any) -> Any:
+        return users[copies[id(default)]] if id(default) in copies else default
+
+    ported.__defaults__ = tuple(map(shared, ported.__defaults__ or ()))
+    ported.__kwdefaults__ = {k: shared(v) for k, v in (ported.__kwdefaults__ or {}).items()}

@@ -22,7 +22,7 @@ from kernelmatch.core.search_space import parse_configuration, split_configurati
 from kernelmatch.core.text import join_names
 from kernelmatch.functions.ports import GLOBALS_SUFFIX
 from kernelmatch.plugins.source.syntax import bound_names, outer_reads
-from kernelmatch.standalone.embedding import embed, names_read_by
+from kernelmatch.standalone.embedding import embed, names_read_by, single_imports
 from kernelmatch.standalone.entry import PORT_OBJECT, EntryWriter
 from kernelmatch.standalone.tidying import (
     imports_used_by,
@@ -30,7 +30,7 @@ from kernelmatch.standalone.tidying import (
     sorted_imports,
     with_unused_marked,
 )
-from kernelmatch.standalone.user_values import UserValues, literal_of
+from kernelmatch.standalone.user_values import SAVED_ARRAYS, UserValues, literal_of
 from kernelmatch.standalone.variants import PortVariant
 
 
@@ -57,7 +57,8 @@ _SUPPORT_MODULES = (
 )
 _SUPPORT_NAMES = re.compile(r"_require_\w+|_new_object|[A-Z]\w+|cupy_module")
 """Generated code takes only such names from the support code, so a variable is never mistaken."""
-_GLOBALS = "global_arrays"
+MADE_BY = "This port was written by kernelmatch"
+_LOADING = f'{SAVED_ARRAYS} = dict(np.load(Path(__file__).with_suffix("{GLOBALS_SUFFIX}")))'
 _STYLE_EXEMPTIONS = """\
 # The ports keep NumPy's order of operations and its rules for NaN, so they must not be simplified.
 # ruff: noqa: FURB136, PLR0124, PLR0133, RET504, RUF034, RUF046, RUF100, UP034
@@ -94,10 +95,12 @@ def write_module(
     global_arrays = {f"{p.globals_name}/{k}": v for p in ports for k, v in p.globals.items()}
     definitions = [*dict.fromkeys(text for port in ports for text in port.definitions)]
     settings = [_settings(name, ports, backend, configuration)]
-    settings += _global_arrays(ports) if global_arrays else []
+    settings += _global_arrays(ports)
+    global_arrays |= values.arrays
     _define_generators(first, definitions, values)
     generated = [*settings, *map(with_unused_marked, definitions)]
-    ending = _port_object(first, library, ports)
+    needs_c_order = any(own.depends_on_layout for own in entries)
+    ending = _port_object(first, library, ports, needs_c_order)
 
     used = names_read_by("\n".join([entry, *values.definitions, *generated, ending]))
     runtime = f"kernelmatch.standalone.runtime.{library.file}"
@@ -114,13 +117,13 @@ def write_module(
         *support.definitions,
         ending,
     ]
-    ours = _out_of_the_way(users_names, ours, imports)
+    ours, imports = _out_of_the_way(users_names, ours, imports)
     users = [*values.definitions, entry]
     # The user's part comes first, unless one of its defaults is made by the support code.
     needs_support = any("_new_object(" in text for text in values.definitions)
     parts = [*ours, *users] if needs_support else [*users, *ours]
     head = _docstring(variants, ports, backend, values, imports, bool(global_arrays))
-    body = "\n\n\n".join([f'__all__ = ["{name}"]', *parts])
+    body = "\n\n\n".join([f'__all__ = ["{name}"]', *([_LOADING] if global_arrays else []), *parts])
     imports_text = sorted_imports(
         imports_used_by(body, [*imports, *values.imports]), values.neighbours
     )
@@ -128,6 +131,7 @@ def write_module(
         *values.notes,
         *(f"it imports {own}, so keep it beside {own}.py" for own in values.neighbours),
     ]
+    notes += [note for own in entries for note in own.notes]
     if values.classes:
         notes.append(f"it has its own copy of {join_names(sorted(values.classes))}")
     return ModuleText(
@@ -153,8 +157,8 @@ def _settings(
     name: str, ports: Sequence[StandalonePort], backend: Backend, configuration: str
 ) -> str:
     advice = (
-        f"To port {name} for such a call, run `kernelmatch port` on examples like it. With "
-        "--vary, as in --vary dtype=float32,float64, one module serves several"
+        f"For such a call, use the original, or run `kernelmatch port` on {name} with examples "
+        "like it. With --vary NAME=A,B, or --vary dtype=float32,float64, one module serves several"
     )
     lines = [f"HOW_TO_PORT = {quoted(advice)}"]
     chosen = {key: choices[0] for key, choices in TUNING_SPACE.items()}
@@ -168,12 +172,10 @@ def _settings(
     return "\n".join(fitted(lines))
 
 
-def _global_arrays(ports: Sequence[StandalonePort]) -> list[str]:
-    lines = [f'with np.load(Path(__file__).with_suffix("{GLOBALS_SUFFIX}")) as {_GLOBALS}:']
+def _global_arrays(ports: Sequence[StandalonePort]) -> Iterator[str]:
     for port in filter(lambda port: port.globals, ports):
-        items = (f'"{key}": {_GLOBALS}["{port.globals_name}/{key}"]' for key in port.globals)
-        lines.append(f"    {port.globals_name} = {{{', '.join(items)}}}")
-    return ["\n".join(fitted(lines))]
+        items = (f'"{key}": {SAVED_ARRAYS}["{port.globals_name}/{key}"]' for key in port.globals)
+        yield "\n".join(fitted([f"{port.globals_name} = {{{', '.join(items)}}}"]))
 
 
 def _define_generators(
@@ -191,13 +193,16 @@ def _define_generators(
         values.notes.append(f"it draws from its own copy of {join_names([*used])}")
 
 
-def _port_object(variant: PortVariant, library: _Library, ports: Sequence[StandalonePort]) -> str:
+def _port_object(
+    variant: PortVariant, library: _Library, ports: Sequence[StandalonePort], needs_c_order: bool
+) -> str:
     pairs = ", ".join(as_tuple([port.guard_name, port.builder_name]) for port in ports)
     arguments = (
         library.device_class,
         f"variants=[{pairs}]",
         f"inputs={literal_of([*variant.info.arguments.arrays])}",
         f"updated={literal_of([*variant.info.behaviour.updates])}",
+        *(["needs_c_order=True"] if needs_c_order else []),
     )
     return "\n".join(fitted([f"{PORT_OBJECT} = Port(", *(f"    {own}," for own in arguments), ")"]))
 
@@ -206,15 +211,20 @@ def _bound_in(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for own in ast.parse(text).body for name in bound_names(own)}
 
 
-def _out_of_the_way(users_names: set[str], ours: list[str], imports: Sequence[str]) -> list[str]:
-    """Rename those of the module's own definitions that have a name of the user's."""
+def _out_of_the_way(
+    users_names: set[str], ours: list[str], imports: list[str]
+) -> tuple[list[str], list[str]]:
+    """Rename each definition, import or built-in of ours that has a name of the user's."""
     read = {name for text in ours for name in _global_reads(text)} & {*dir(builtins)}
-    if needed := sorted(users_names & (read | _bound_in(imports))):
-        raise KernelmatchError(
-            f"a module needs the name {needed[0]} for itself; rename your {needed[0]}"
-        )
-    new_names = {name: f"{name}_" for name in users_names & _bound_in(ours)}
-    return [renamed(text, new_names) for text in ours]
+    imports = imports + [f"from builtins import {name}" for name in sorted(read & users_names)]
+    new_names = {name: f"{name}_" for name in users_names & _bound_in([*ours, *imports])}
+    statements: Any = ast.parse("\n".join(imports)).body
+    lines = []
+    for name, line in (pair for own in statements for pair in single_imports(own)):
+        if name in new_names and (name == "np" or line.startswith(f"import {name}.")):
+            raise KernelmatchError(f"a module needs the name {name} for itself; rename your {name}")
+        lines.append(f"{line.partition(' as ')[0]} as {name}_" if name in new_names else line)
+    return [renamed(text, new_names) for text in ours], lines
 
 
 def _global_reads(text: str) -> Iterator[str]:
@@ -250,7 +260,10 @@ def _docstring(
     ]
     if on_host := [*dict.fromkeys(label for port in ports for label in port.on_host)]:
         sentences.append(f"These calls run in NumPy: {'; '.join(on_host)}.")
-    summary = f"{name}{origin}, ported to {title} by kernelmatch {__version__}."
+    if updates := variants[0].info.behaviour.updates:
+        sentences.insert(2, f"It updates {join_names(updates, 9)} in place.")
+    sentences.insert(0, f"{MADE_BY} {__version__}.")
+    summary = f"{name}{origin}, ported to {title}."
     paragraphs = (re.sub(r'["\\]|[^\w -~]', "_", own) for own in (summary, " ".join(sentences)))
     return '"""' + "\n\n".join(textwrap.fill(own, WIDTH - 3) for own in paragraphs) + '\n"""'
 

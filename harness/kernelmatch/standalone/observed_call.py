@@ -1,19 +1,21 @@
 """Calls the function once more, to see the objects that a module must return and update."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, count
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
+from kernelmatch.core.arrays import Array
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.flat_results import find_results
 from kernelmatch.core.randomness.reseeding import generators_used_by, reseeded
 from kernelmatch.core.silenced_output import silenced_output
-from kernelmatch.core.structure import ContainerNode, Key, Part, entries_of
+from kernelmatch.core.structure import WATCHED_CLASS, ContainerNode, Key, Part, entries_of
 from kernelmatch.functions.flattening import around_results
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function
@@ -22,6 +24,7 @@ from kernelmatch.verification.evaluate import first_accepted
 from kernelmatch.verification.step_counts import shortened_parameters
 
 _UNREAD = "kernelmatch_unread"
+_ITERATING_METHODS = ("__iter__", "__reversed__", "keys", "values", "items", "copy", "popitem")
 
 
 class ObservedCall:
@@ -58,9 +61,14 @@ class ObservedCall:
             for key, child in self.flat.structure.nodes[part].entries:
                 self._note_containers(child, entries_of(value)[key])
 
-    def _call(self, flat: FlatFunction, values: Mapping[str, Any]) -> dict[object, Any]:
-        """Return the results by their places, since their order follows that of a returned dict."""
-        copies = {name: array.copy() for name, array in self._info.arguments.arrays.items()}
+    def _call(
+        self,
+        flat: FlatFunction,
+        values: Mapping[str, Any],
+        copy: Callable[[Array], Array] = np.copy,
+    ) -> dict[object, Any]:
+        """Return the results by their places, since an added entry would move them."""
+        copies = {name: copy(array) for name, array in self._info.arguments.arrays.items()}
         paths: list[object] = []
 
         def noting_paths(*args: Any, **kwargs: Any) -> Any:
@@ -75,44 +83,93 @@ class ObservedCall:
         by_place = dict(zip(chain(paths, count()), results, strict=False))
         return dict([*by_place.items(), *copies.items()])
 
-    def added_entries(self, index: int) -> list[Key]:
-        """Return the entries that the function adds to a node, and never reads first.
+    def new_numbers(self) -> dict[str, Any]:
+        """Return the numbers that the function leaves in another type, as `t = 0` in a float."""
+        found = {}
+        for index, key in self.flat.layout.slots:
+            leaf = dict(self.flat.structure.nodes[index].entries).get(key)  # type: ignore[arg-type]
+            new = entries_of(self.containers[index]).get(key)  # type: ignore[arg-type]
+            old = self._info.arguments.parameters.get(str(leaf))
+            if isinstance(old, Number) and isinstance(new, Number) and type(old) is not type(new):
+                found[str(leaf)] = type(new)(old)  # type: ignore[call-arg]
+        return found
 
-        A second call finds them there, which must make no difference to it.
-        """
-        keys = [*self._keys_added_to(index)]
+    def added_entries(self, index: int) -> list[Key]:
+        known = dict(self.flat.structure.nodes[index].entries)
+        return [key for n, key in self.flat.layout.slots if n == index and key and key not in known]
+
+    def ignores(self, index: int, keys: Sequence[Key]) -> bool:
+        """Return whether it makes no difference if a node has these entries, as after a call."""
         node = self.flat.structure.nodes[index]
         entries = (*node.entries, *((key, _UNREAD) for key in keys))
-        return keys if keys and self._is_same_with(index, ContainerNode(node.kind, entries)) else []
+        changed = self._with_node(index, ContainerNode(node.kind, entries))
+        constants = {**changed.constants, _UNREAD: object()}
+        return self._is_same(replace(changed, constants=constants), np.copy, identical)
 
-    def _keys_added_to(self, index: int) -> Iterator[Key]:
-        known = dict(self.flat.structure.nodes[index].entries)
-        yield from (k for n, k in self.flat.layout.slots if n == index and k and k not in known)
-
-    def depends_on_order(self, index: int) -> bool:
-        """Return whether the order of a dict's keys shows in the results."""
-        node = self.flat.structure.nodes[index]
+    def iterates_over(self, index: int) -> bool:
+        """Return whether the function goes through a dict, so that the order of its keys counts."""
+        node, steps = self.flat.structure.nodes[index], list[str]()
         if not (issubclass(node.kind, dict) and node.entries[1:]):
             return False
-        entries = node.entries
-        orders = entries[::-1], (*entries[1:], entries[0])
-        is_same = partial(self._is_same_with, index)
-        return not all(is_same(ContainerNode(node.kind, order)) for order in orders)
+
+        def noting(name: str) -> Callable[..., Any]:
+            def method(own: Any, /, *args: Any, **kwargs: Any) -> Any:
+                steps.append(name)
+                return getattr(node.kind, name)(own, *args, **kwargs)
+
+            return method
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            steps.clear()
+            returned = self.flat.function(*args, **kwargs)
+            seen.extend(steps)
+            return returned
+
+        seen: list[str] = []
+        members = {WATCHED_CLASS: node.kind, **{name: noting(name) for name in _ITERATING_METHODS}}
+        kind = type(node.kind.__name__, (node.kind,), members)
+        changed = self._with_node(index, ContainerNode(kind, node.entries))
+        with suppress(Exception):  # It takes no subclass, so nothing can be known.
+            self._call(replace(changed, function=call), self._values)
+            return bool(seen)
+        return True
+
+    def depends_on_layout(self) -> bool:
+        """Return whether other strides change the results, as they do whether `ravel` copies."""
+        copies = partial(np.array, order="F"), _with_gaps
+        return not all(self._is_same(self.flat, copy, _is_close) for copy in copies)
 
     @cached_property
     def _results(self) -> dict[object, Any]:
         return self._call(self.flat, self._values)
 
-    def _is_same_with(self, index: int, node: ContainerNode) -> bool:
+    def _with_node(self, index: int, node: ContainerNode) -> FlatFunction:
         nodes = [*self.flat.structure.nodes]
         nodes[index] = node
-        structure = replace(self.flat.structure, nodes=tuple(nodes))
-        constants = {**self.flat.constants, _UNREAD: object()}
-        changed = replace(self.flat, structure=structure, constants=constants)
+        return replace(self.flat, structure=replace(self.flat.structure, nodes=tuple(nodes)))
+
+    def _is_same(
+        self,
+        flat: FlatFunction,
+        copy: Callable[[Array], Array],
+        agree: Callable[[Array, Array], bool],
+    ) -> bool:
         with suppress(Exception):  # It has used what was changed.
-            results, before = self._call(changed, self._values), self._results
+            results, before = self._call(flat, self._values, copy), self._results
             return results.keys() == before.keys() and all(
-                own is before[place] or identical(np.asarray(own), np.asarray(before[place]))
+                own is before[place] or agree(np.asarray(own), np.asarray(before[place]))
                 for place, own in results.items()
             )
         return False
+
+
+def _with_gaps(array: Array) -> Array:
+    return np.stack([array, array], axis=-1)[..., 0]
+
+
+def _is_close(got: Array, wanted: Array) -> bool:
+    """The order of a sum follows the layout, so floats need only keep half of their digits."""
+    if got.shape != wanted.shape or wanted.dtype.kind not in "fc":
+        return np.array_equal(got, wanted)
+    bound = np.finfo(wanted.dtype).eps ** 0.5 * abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    return np.allclose(got, wanted, 0, bound, equal_nan=True)

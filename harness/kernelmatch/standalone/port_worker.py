@@ -1,5 +1,6 @@
 """Writes and verifies a module in a worker, since the user's code and a kernel may both crash."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from kernelmatch.functions.loading import with_absolute_path
 from kernelmatch.functions.ports import GLOBALS_SUFFIX, save_arrays
 from kernelmatch.standalone.checking import ModuleChecker
 from kernelmatch.standalone.module_test import write_test
-from kernelmatch.standalone.module_text import write_module
+from kernelmatch.standalone.module_text import MADE_BY, write_module
 from kernelmatch.standalone.variants import analyse_variants
 
 
@@ -55,6 +56,7 @@ class PortWorker:
                 f"a module must be verified on its device, but {name} is unavailable: {error}"
             ) from None
         variants = [*analyse_variants(selection, self._report_step)]
+        require_not_imported(target)
         self._report_step("writing the module")
         with in_plugin_cwd():
             module = write_module(variants, backend, configuration)
@@ -80,6 +82,15 @@ class PortWorker:
         return VerifiedModule(
             files, device, module.classes, given, tuple(dict.fromkeys(notes)), module.notes
         )
+
+
+def require_not_imported(path: Path) -> None:
+    """Raise if this process has imported the file, unless that is an earlier port."""
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    alike = (Path(own) for own in files if isinstance(own, str) and own.endswith(path.name))
+    is_imported = any(own.resolve() == path.resolve() for own in alike)
+    if is_imported and path.is_file() and MADE_BY.encode() not in path.read_bytes()[:400]:
+        raise KernelmatchError(f"{path.name} is what the port is made from; choose another name")
 
 
 def test_path(module: Path) -> Path:

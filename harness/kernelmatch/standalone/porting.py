@@ -18,8 +18,13 @@ from kernelmatch.core.text import join_names
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
 from kernelmatch.results.records import RunRecord
-from kernelmatch.standalone.from_run import ChosenPort, choose_port, with_examples_of
-from kernelmatch.standalone.port_worker import PortWorker, VerifiedModule, test_path
+from kernelmatch.standalone.from_run import ChosenPort, choose_port, with_arguments_of
+from kernelmatch.standalone.port_worker import (
+    PortWorker,
+    VerifiedModule,
+    require_not_imported,
+    test_path,
+)
 
 _IMPORTED_LIBRARIES = {"numpy", "scipy", "numba", "cupy", "pycuda", "pyopencl", "pytest"}
 PRIVATE_PREFIX = "kernelmatch_port_"
@@ -34,8 +39,6 @@ class PortRequest:
     out: Path | None = None
     overwrite: bool = False
     has_test: bool = False
-    sources: Sequence[str] = ()
-    """The files of functions that were given as objects, which must never be overwritten."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def execute_port(request: PortRequest, folder: Path, progress: Progress) -> Port
         raise KernelmatchError("port takes one plain function; write it as mine.py:heat")
     chosen = _choose(selection, request.run)
     if request.run:
-        selection = with_examples_of(request.run, selection)
+        selection = with_arguments_of(request.run, selection)
     selection = replace(selection, backends=(chosen.backend,))
     name = selection.functions[0].name
     if out:
@@ -115,7 +118,8 @@ def _require_free(request: PortRequest, selection: Selection, paths: Sequence[Pa
     sources = [own.path for own in (*selection.functions, selection.maker) if own and own.path]
     sources += [own for own in selection.inputs if isinstance(own, str)]
     for path in existing:
-        if any(path.resolve() == Path(source).resolve() for source in (*sources, *request.sources)):
+        require_not_imported(path)
+        if any(path.resolve() == Path(source).resolve() for source in sources):
             raise KernelmatchError(f"{path} is what the port is made from; choose another name")
     if existing and not request.overwrite:
         raise KernelmatchError(

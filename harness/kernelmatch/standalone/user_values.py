@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.compiler.codegen.layout import as_tuple
+from kernelmatch.core.arrays import NUMERIC_KINDS, Array
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.fingerprint import is_installed
 from kernelmatch.core.randomness.generators import is_generator
@@ -23,9 +24,12 @@ from kernelmatch.core.structure import Key, built_in_base, entries_of, is_contai
 from kernelmatch.functions.excerpt import Excerpt, excerpt_for
 from kernelmatch.functions.export_names import ExportNames
 from kernelmatch.functions.loading import Function
+from kernelmatch.plugins.loader import PACKAGE_PREFIX
 from kernelmatch.plugins.source.syntax import first_line
 from kernelmatch.standalone.embedding import names_read_by
+from kernelmatch.verification.compare import identical
 
+SAVED_ARRAYS = "_saved_arrays"
 _MAX_WRITTEN_ELEMENTS = 256
 
 
@@ -60,6 +64,12 @@ def literal_of(value: Any) -> str:
     raise NoLiteralError
 
 
+def is_literal(value: Any) -> bool:
+    with suppress(NoLiteralError):
+        return bool(literal_of(value))
+    return False
+
+
 def public_name_of(value: Any) -> str:
     """Return the name that identifies a function, a class or an enum's member, or else ""."""
     if isinstance(value, Enum):
@@ -69,6 +79,14 @@ def public_name_of(value: Any) -> str:
     is_bound = not isinstance(getattr(value, "__self__", None), types.ModuleType | None)
     # Two lambdas, or two closures of one function, have one name.
     return name if is_code and "<" not in name and not is_bound else ""
+
+
+def _takes_its_fields(kind: Any, attributes: Mapping[str, str]) -> bool:
+    """Return whether it is a dataclass whose `__init__` would only set these attributes."""
+    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
+        return False
+    is_generated = kind.__init__.__code__.co_filename == "<string>"  # type: ignore[misc]
+    return is_generated and [*attributes] == [*inspect.signature(kind).parameters]  # type: ignore[arg-type]
 
 
 class UserValues:
@@ -85,6 +103,8 @@ class UserValues:
         self._definitions: dict[str, str] = {}
         self.classes: set[str] = set()
         """The user's classes of which the module has its own copy."""
+        self.arrays: dict[str, Array] = {}
+        """These are too large to be written out, and are read from a file as `SAVED_ARRAYS`."""
         self.notes: list[str] = []
 
     @property
@@ -114,6 +134,10 @@ class UserValues:
     def source_of(self, value: Any, name: str = "a value") -> str:
         with suppress(NoLiteralError):
             return literal_of(value)
+        if type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS:
+            known = (key for key, own in self.arrays.items() if identical(own, value))
+            self.arrays[key := next(known, f"value/{len(self.arrays)}")] = value
+            return f'{SAVED_ARRAYS}["{key}"]'
         if is_generator(value):
             if not isinstance(value, types.ModuleType):
                 self.notes.append(f"the module's {name} is a new generator, without a seed")
@@ -147,6 +171,8 @@ class UserValues:
                 f"{key}={text}" if key.isidentifier() else f"**{{{literal_of(key)}: {text}}}"
                 for key, text in attributes.items()
             )
+            if _takes_its_fields(kind, attributes):
+                return f"{made}({', '.join(keywords)})"
             return f"_new_object({', '.join([made, *keywords])})"
         if kind is not base or attributes:
             raise KernelmatchError(
@@ -156,10 +182,16 @@ class UserValues:
 
     def _named(self, value: Any, name: str) -> str:
         if getattr(value, "__module__", None) != self._module or is_installed(self._module):
-            module = sys.modules.get(getattr(value, "__module__", None) or "numpy")
-            if module and not is_installed(module.__name__) and module.__file__:
-                return self._names.in_file(Path(module.__file__), value.__qualname__)
-            return self._names.source_of(value, name)
+            module = getattr(value, "__module__", None) or "numpy"
+            if is_installed(module) or "<" in value.__qualname__:
+                return self._names.source_of(value, name)
+            # A file that the harness has loaded is in a package that only the harness knows.
+            module = module.partition(".")[2] if module.startswith(PACKAGE_PREFIX) else module
+            self._names.imports.append(
+                f"from {module} import {value.__qualname__.partition('.')[0]}"
+            )
+            self._names.neighbours.add(module)
+            return str(value.__qualname__)
         own_name: str = value.__name__
         if isinstance(value, type):
             self.classes.add(own_name)
@@ -191,9 +223,10 @@ class UserValues:
         return self.source_of(value, name)
 
     def default_source(self, name: str, value: Any) -> str:
-        """Copy the user's own expression if there is one, since it may hold a seed or a lambda."""
-        expression = self._default_expressions().get(name)
-        if expression is None or not self.origin or isinstance(value, type | np.ufunc):
+        """Data is written as it is now. For a generator or a lambda, its expression is copied."""
+        is_code = is_generator(value) or (callable(value) and not public_name_of(value))
+        expression = self._default_expressions().get(name) if is_code else None
+        if expression is None or not self.origin:
             return self.source_of(value, f"the default of {name}")
         source = ast.unparse(expression)
         for used in names_read_by(source):

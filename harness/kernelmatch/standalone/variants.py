@@ -25,6 +25,7 @@ from kernelmatch.functions.made_analysis import made_operation
 from kernelmatch.functions.maker import MadeExamples
 from kernelmatch.functions.ports import GeneratedPorts
 from kernelmatch.functions.wrapping import analyse_and_port
+from kernelmatch.standalone.observed_call import ObservedCall
 
 _DTYPE = "dtype"
 
@@ -50,17 +51,30 @@ class PortVariant:
 
 def analyse_variants(selection: Selection, report_step: ReportStep) -> Iterator[PortVariant]:
     """Raise if the function has no port in the selection's one backend."""
-    (backend,), maker = selection.backends, selection.maker
     casts = _DTYPE in {*selection.varied, *selection.settings} and not _takes_dtype(selection)
     for values in itertools.product(*selection.varied.values()):
         varied = dict(zip(selection.varied, values, strict=True))
         settings = {**selection.settings, **varied}
         cast = _parse_dtype(settings.pop(_DTYPE)) if casts else None
         own = replace(selection, settings=settings, varied={})
-        variant, ports = (_with_maker if maker else _with_examples)(own, cast, report_step)
-        if reason := ports.refused.get(backend):
-            raise KernelmatchError(reason)
-        yield replace(variant, label=describe_settings(varied))
+        first = replace(_analyse(own, cast, report_step), label=describe_settings(varied))
+        yield first
+        # A second call on the same object must work too.
+        with in_plugin_cwd():
+            numbers = ObservedCall(first.info, first.function).new_numbers()
+        if numbers:
+            later = _analyse(replace(own, settings=settings | numbers), cast, report_step)
+            yield replace(later, label=describe_settings(varied | numbers))
+
+
+def _analyse(
+    selection: Selection, cast: np.dtype[Any] | None, report_step: ReportStep
+) -> PortVariant:
+    analyse = _with_maker if selection.maker else _with_examples
+    variant, ports = analyse(selection, cast, report_step)
+    if reason := ports.refused.get(selection.backends[0]):
+        raise KernelmatchError(reason)
+    return variant
 
 
 def _with_maker(

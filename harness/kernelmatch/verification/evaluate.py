@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from kernelmatch.core.arrays import NUMERIC_KINDS, Array, to_native
+from kernelmatch.core.arrays import NUMERIC_KINDS, Array, native_dtype, to_native
 from kernelmatch.core.call_signature import ArraySpec, CallSignature
 from kernelmatch.core.definitions import InputGenerator, Inputs, Operation
 from kernelmatch.core.errors import KernelmatchError
@@ -138,7 +138,7 @@ def evaluate(
     args = []
     for index, array in enumerate(arrays):
         is_updated = index in updated_indices
-        args.append(array.copy() if is_updated else array.view())
+        args.append(array.astype(native_dtype(array.dtype), "C") if is_updated else array.view())
         args[-1].flags.writeable = is_updated
     # A plain function may print its progress, and is called hundreds of times.
     with (

@@ -112,6 +112,8 @@ def guard_function(subject: PortSubject, returned: list[str], takes_either: bool
 
 def _conversion(name: str, kind: type) -> Lines:
     """Let NumPy's number stand for Python's, or the reverse. Only narrow arrays could tell."""
+    if kind is int:
+        return [f"if isinstance({name}, np.signedinteger):", f"    {name} = int({name})"]
     for python, numpy in ("int", "np.int64"), ("float", "np.float64"), ("complex", "np.complex128"):
         for wanted, given in (python, numpy), (numpy, python):
             if kind.__name__ == wanted.removeprefix("np."):

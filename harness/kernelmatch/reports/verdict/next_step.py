@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+from contextlib import suppress
 from dataclasses import replace
 
 from kernelmatch.core.failure import FAULT_STATUSES
@@ -100,7 +102,7 @@ def _apply_or_sweep(
         name: value for name, value in invocation.settings.items() if name in workload.parameters
     }
     if "examples" in invocation.options:
-        on_arguments = replace(_on_arguments(for_apply), settings=settings)
+        on_arguments = _on_arguments(replace(for_apply, settings=settings))
         return _step("apply", on_arguments, implementation=decision.recommended.name)
     placeholders = [array.name.upper() for array in workload.inputs]
     files = tuple(Argument("text", placeholder) for placeholder in placeholders)
@@ -113,7 +115,16 @@ def _apply_or_sweep(
 
 
 def _on_arguments(invocation: Invocation) -> Invocation:
-    return replace(_without(invocation, "examples"), inputs=(Argument("variable", "*arguments"),))
+    """Turn it into a call from Python, where a number must not be text."""
+
+    def in_python(argument: Argument) -> Argument:
+        with suppress(ValueError, SyntaxError):
+            return Argument("literal", repr(ast.literal_eval(argument.value)))
+        return argument
+
+    settings = {name: in_python(argument) for name, argument in invocation.settings.items()}
+    inputs = (Argument("variable", "*arguments"),)
+    return replace(_without(invocation, "examples"), inputs=inputs, settings=settings)
 
 
 def _take_the_port(invocation: Invocation, backend: str) -> NextStep:

@@ -57,7 +57,9 @@ class Port:
         variants: Sequence[tuple[Callable[..., Any], Callable[..., Any]]],
         inputs: Sequence[str],
         updated: Sequence[str],
+        needs_c_order: bool = False,
     ) -> None:
+        self._needs_c_order = needs_c_order
         self.variants, self._device_class, self._inputs = variants, device_class, inputs
         self._updated = [inputs.index(name) for name in updated]
         self._devices: dict[Hashable, tuple[PortDevice, dict[Any, Any]]] = {}
@@ -70,6 +72,11 @@ class Port:
             arrays if len(on_device) == len(arrays) else [*map(self._native, self._inputs, arrays)]
         )
         builder, numbers = self._choose(natives, parameters)
+        if self._needs_c_order and not all(map(_is_in_c_order, arrays)):
+            raise ValueError(
+                "the original's results depend on the layout of its arrays, and the port has those "
+                "of C order; give contiguous arrays"
+            )
         key, place = self._device_class.place_of(on_device)
         with self._lock:
             if key not in self._devices:
@@ -126,6 +133,10 @@ class Port:
             if position != index and _overlap(device, array, other):
                 second = self._inputs[position]
                 raise ValueError(f"{name} is updated, and {second} shares its memory; copy one")
+
+
+def _is_in_c_order(array: Any) -> bool:
+    return bool(_at(0, array).flags.c_contiguous)
 
 
 def _dense(device: Any, array: Any) -> Any:
