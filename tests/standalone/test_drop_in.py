@@ -251,3 +251,14 @@ def test_a_large_default_keeps_its_values():
         return x * weights
 
     assert_same_outcome(project, ported(project, (noise(300), noise(300))), noise(300))
+
+
+def test_a_star_import_gives_a_copied_class_only_what_it_names(tmp_path):
+    (tmp_path / "old_style.py").write_text(
+        "from numpy import *\nfrom collections import *\n"
+        "Pair = namedtuple('Pair', 'low high')\n"
+        "def limits(x): return Pair(x.min(), max(x))\n"
+    )
+    module = module_for(f"{tmp_path}/old_style.py:limits", (noise(9),))
+    assert module.limits(np.arange(4.0)) == (0, 3)
+    assert not hasattr(module, "max")

@@ -11,7 +11,7 @@ from kernelmatch.standalone.embedding import names_read_by, single_imports
 
 
 def imports_used_by(text: str, lines: Iterable[str]) -> list[str]:
-    needed = {*names_read_by(text), "*", "annotations"}
+    needed = {*names_read_by(text), "annotations"}
     statements: Any = ast.parse("\n".join(lines)).body
     singles = (pair for statement in statements for pair in single_imports(statement))
     return [line for name, line in singles if name in needed]

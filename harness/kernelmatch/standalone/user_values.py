@@ -2,8 +2,10 @@
 
 import ast
 import dataclasses
+import importlib
 import inspect
 import json
+import re
 import sys
 import types
 import typing
@@ -25,7 +27,7 @@ from kernelmatch.functions.excerpt import Excerpt, excerpt_for
 from kernelmatch.functions.export_names import ExportNames
 from kernelmatch.functions.loading import Function
 from kernelmatch.plugins.loader import PACKAGE_PREFIX
-from kernelmatch.plugins.source.syntax import first_line
+from kernelmatch.plugins.source.syntax import bound_names, first_line
 from kernelmatch.standalone.embedding import names_read_by
 from kernelmatch.verification.compare import identical
 
@@ -109,7 +111,20 @@ class UserValues:
 
     @property
     def imports(self) -> list[str]:
-        return [*self._excerpt().imports, *self._names.imports]
+        return [
+            *(own for line in self._excerpt().imports for own in self._by_name(line)),
+            *self._names.imports,
+        ]
+
+    def _by_name(self, line: str) -> list[str]:
+        """Name what a star import provides, since it might hide built-ins that the ports need."""
+        if not line.endswith("*"):
+            return [line]
+        module, text = line.split()[1], "\n".join(self.definitions)
+        defined = {name for statement in ast.parse(text).body for name in bound_names(statement)}
+        offered = vars(importlib.import_module(module))
+        wanted = (name for name in names_read_by(text) if name in offered and name not in defined)
+        return [f"from {module} import {name}" for name in wanted if name != "np"]
 
     @property
     def definitions(self) -> list[str]:
@@ -120,7 +135,10 @@ class UserValues:
     @property
     def neighbours(self) -> list[str]:
         """The user's other files that the module imports."""
-        return sorted({*self._excerpt().neighbours, *self._names.neighbours})
+        modules = {line.split()[1].partition(".")[0] for line in self.imports}
+        excerpt = self._excerpt()
+        modules.update(re.findall(r"(?:from|import) (\w+)", excerpt.body))
+        return sorted({*modules.intersection(excerpt.neighbours), *self._names.neighbours})
 
     def _excerpt(self) -> Excerpt:
         if not (self.origin and self._names.copied):
