@@ -112,7 +112,12 @@ class _NumbaMemory(DeviceMemory):
 
     @cached_property
     def _copy(self) -> Kernel:
-        return _new_parallel_copy()
+        from kernelmatch.backends.numba_shared.cached_dispatcher import CachedDispatcher
+
+        words, kernel = np.empty(0, np.uint64), _new_parallel_copy()
+        if is_dispatcher(kernel):
+            kernel = CachedDispatcher(kernel).compiled_for(words, words)
+        return kernel
 
 
 class _NumbaSettings(KernelSettings):

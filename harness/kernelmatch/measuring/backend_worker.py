@@ -15,7 +15,7 @@ from kernelmatch.backends.base import Backend
 from kernelmatch.backends.cuda.nvml import disturbances
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_log import CallLog, observe_calls
-from kernelmatch.core.definitions import Implementation, Operation
+from kernelmatch.core.definitions import Implementation, Kernel, Operation
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.plugin_sources import PluginSources
@@ -92,8 +92,14 @@ class BackendWorker:
         self._gpu_flags: tuple[Flag, ...] = ()
         self._gpu_flags_time = 0.0
 
-    def load_plugins(self, sources: PluginSources) -> None:
-        """Call it before any step of a case. A plug-in may compile as it loads, on this device."""
+    def load_plugins(
+        self, sources: PluginSources, cached: Collection[ImplementationId], folder: Path
+    ) -> None:
+        """Call it before any step of a case. A plug-in may compile as it loads, on this device.
+
+        The implementations in `cached` use the code cache, with temporary files in the folder.
+        """
+        self._cached, self._folder = cached, folder
         self._step("loading plug-ins")
         with rare_collections():
             self._catalog = load_catalog(sources)
@@ -369,24 +375,33 @@ class BackendWorker:
             definition = self._catalog.implementation(implementation)
             operation = self._catalog.operation(implementation.operation)
             self._step("compiling")
-            self._kernels[implementation] = build_kernel(
-                self._backend, operation, definition, self._stage_kernel
-            )
+            self._build(operation, definition, implementation)
         return self._kernels[implementation]
 
     def _stage_kernel(
         self, operation: Operation, part: Implementation
     ) -> tuple[Backend, CompiledKernel]:
         if part.id not in self._kernels:
-            self._kernels[part.id] = build_kernel(
-                self._backend, operation, part, self._stage_kernel
-            )
+            self._build(operation, part, part.id)
         return self._backend, self._kernels[part.id]
+
+    def _build(
+        self, operation: Operation, definition: Implementation, name: ImplementationId
+    ) -> None:
+        def wrap(kernel: Kernel) -> Kernel:
+            if name not in self._cached:
+                return kernel
+            return self._backend.code_cache.wrap_for_timing(kernel, self._folder)
+
+        self._kernels[name] = build_kernel(
+            self._backend, operation, definition, self._stage_kernel, wrap
+        )
 
     @contextmanager
     def _verifier(self, implementation: ImplementationId) -> Iterator[Verifier]:
-        with wrong_results_as_failures():
+        with wrong_results_as_failures(), self._backend.code_cache.discarded_on_error():
             yield Verifier(self._backend, self._kernel(implementation), self._step)
+        self._backend.code_cache.save()
 
     def _load(self, folder: Path) -> LoadedWorkload:
         if self._workload is None or self._workload.folder != folder:

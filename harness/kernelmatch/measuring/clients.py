@@ -90,6 +90,8 @@ class BackendClient:
         self.open_failure: Failure | None = None
         self.keeps_worker_after_error = False
         """Whether the worker survives a kernel's exception, if the device still works."""
+        self.uses_code_cache = True
+        """Whether code that was generated from a plain function is compiled once for all runs."""
         self.notes: list[str] = []
         """The notes that verifying on the probes has produced."""
         self._thorough = thorough
@@ -218,7 +220,9 @@ class BackendClient:
     def clone_with_cold_caches(self) -> BackendClient:
         """Return a client whose worker's compilers find their disk caches empty."""
         environment = {**self._environment, **cold_cache_environment(self.workers.new_folder)}
-        return BackendClient(self.workers, self.selection, self.backend, environment)
+        client = BackendClient(self.workers, self.selection, self.backend, environment)
+        client.uses_code_cache = False
+        return client
 
     def release_workload(self) -> None:
         """Free the workload's memory, by stopping the worker if its library will not."""
@@ -235,7 +239,10 @@ class BackendClient:
     def _ready_worker(self) -> Worker[BackendWorker]:
         worker = self._worker if self._worker and self._worker.alive else self._start_worker()
         if not self._has_plugins:
-            worker.call(BackendWorker.load_plugins, self.selection.sources)
+            functions = self.selection.wrapped_functions.values() if self.uses_code_cache else ()
+            generated = {name for function in functions for name in function.automatic}
+            folder = self.workers.new_folder()
+            worker.call(BackendWorker.load_plugins, self.selection.sources, generated, folder)
             self._has_plugins = True
         return worker
 

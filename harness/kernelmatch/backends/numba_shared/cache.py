@@ -1,18 +1,23 @@
 """The code cache of the Numba backends, which finds the jitted functions that a kernel calls."""
 
+import atexit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial, update_wrapper
+from pathlib import Path
+from tempfile import mkdtemp
 from types import CellType, FunctionType
 from typing import Any
 
 from kernelmatch.backends.abilities.code_cache import CodeCache
 from kernelmatch.backends.function_copier import package_name
+from kernelmatch.backends.numba_shared.cache_key import NotCacheableError
+from kernelmatch.backends.numba_shared.cached_copy import CachedCopy
 from kernelmatch.backends.numba_shared.cached_dispatcher import CachedDispatcher
-from kernelmatch.backends.numba_shared.fingerprint import is_dispatcher
+from kernelmatch.backends.numba_shared.fingerprint import is_cuda_dispatcher, is_dispatcher
 from kernelmatch.core import disk_cache
 from kernelmatch.core.definitions import Kernel
-from kernelmatch.core.fingerprint import is_installed
+from kernelmatch.core.fingerprint import FingerprintError, is_installed
 from kernelmatch.core.function_uses import closure_values, code_uses, global_values
 
 _MEMOISED_FUNCTION = type(cache(len))
@@ -25,11 +30,33 @@ class NumbaCodeCache(CodeCache):
         """`target` describes a GPU and its libraries. Numba itself tells CPUs apart."""
         self._target = target
         self._used_keys: list[str] = []
+        self._timed_copies: list[CachedCopy] = []
 
     def wrap(self, kernel: Kernel) -> Kernel:
         make_cached = partial(CachedDispatcher, target=self._target, on_use=self._used_keys.append)
         wrapped: Kernel = _DispatcherReplacer(kernel, make_cached).replace(kernel)
         return wrapped
+
+    def wrap_for_timing(self, kernel: Kernel, folder: Path) -> Kernel:
+        def make_cached(original: Any) -> Any:
+            if is_cuda_dispatcher(original):  # Numba would not bind a kernel that it has loaded.
+                return original
+            try:
+                copy = CachedCopy(original, Path(mkdtemp(dir=folder)))
+            except (NotCacheableError, FingerprintError) as error:
+                disk_cache.log.debug("%s is not cached: %s", original.__name__, error)
+                return original
+            atexit.register(copy.close)
+            self._used_keys.append(copy.key)
+            self._timed_copies.append(copy)
+            return copy.dispatcher
+
+        wrapped: Kernel = _DispatcherReplacer(kernel, make_cached).replace(kernel)
+        return wrapped
+
+    def save(self) -> None:
+        for copy in self._timed_copies:
+            copy.save()
 
     @contextmanager
     def discarded_on_error(self) -> Iterator[None]:

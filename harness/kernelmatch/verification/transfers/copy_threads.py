@@ -70,7 +70,7 @@ class _CopyPool:
         self._state = state = np.zeros(self._sleep_flags.stop, np.int64)
         self._queue = np.zeros((_QUEUE_LENGTH, 3), np.int64)
         self._caller_lock = threading.Lock()
-        cached = CachedDispatcher(copy_loop.work, target=None, on_use=lambda key: None)
+        cached = CachedDispatcher(copy_loop.work)
         self._work = cached.compiled_for(state, self._queue, 0, 0, 0)
         self._work(state, self._queue, 0, 0, 0)  # If it could not be cached, this compiles it.
         state[copy_loop.ACQUIRE] = cast(pythonapi.PyThread_acquire_lock, c_void_p).value or 0
