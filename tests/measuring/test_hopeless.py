@@ -16,12 +16,13 @@ from kernelmatch.measuring import hopeless
 PORT = "pyopencl/ported"
 
 
-def trial(name, *seconds, is_gpu=False, reference_seconds=20):
+def trial(name, *seconds, is_gpu=False, reference_seconds=20, has_probes=True):
     """Return a stand-in whose trial calls take these times, and which keeps their limits."""
     fake = SimpleNamespace(
         implementation=ImplementationId("f", *name.split("/")),
         client=SimpleNamespace(is_gpu=is_gpu),
         workload=SimpleNamespace(reference_seconds=reference_seconds),
+        has_probes=has_probes,
         trial_seconds=None,
         failure=None,
         limits=[],
@@ -45,15 +46,29 @@ def test_only_a_port_on_the_same_kind_of_device_sets_the_limit():
     on_cpu = hopeless.call_limit(trial("numba-cpu/serial"), ports)
     on_gpu = hopeless.call_limit(trial("jax/jit", is_gpu=True), ports)
     alone = hopeless.call_limit(trial("numba-cpu/serial"), ports[:1])
-    assert [limit.seconds for limit in (on_cpu, on_gpu, alone)] == [5, 2, 60]
+    assert [limit.seconds for limit in (on_cpu, on_gpu, alone)] == [2.5, 1, 60]
     assert (on_cpu.reason, alone.reason) == (f"{PORT} is far faster", "NumPy is far faster")
 
 
-@pytest.mark.parametrize(("seconds", "limits"), [((1,), [35]), ((9, 1), [35, 5])])
-def test_a_first_call_has_time_to_compile_and_a_second_has_none(seconds, limits):
-    as_is = trial("jax/jit", *seconds)
-    hopeless.cut_short_if_slow(as_is, [called(trial(PORT, 0.5))])
+@pytest.mark.parametrize(
+    ("name", "has_probes", "seconds", "limits"),
+    [
+        ("jax/jit", True, (1,), [15]),
+        ("jax/jit", True, (9, 1), [15, 5]),
+        ("numba-cpu/serial", True, (1,), [5]),
+        ("numba-cpu/serial", False, (1,), [35]),
+    ],
+)
+def test_only_a_first_call_that_may_compile_gets_time_for_that(name, has_probes, seconds, limits):
+    as_is = trial(name, *seconds, has_probes=has_probes)
+    hopeless.cut_short_if_slow(as_is, [called(trial(PORT, 1))])
     assert as_is.limits == limits
+
+
+@pytest.mark.parametrize("seconds", [(0.1,), (3, 0.1), (13,)])
+def test_a_port_is_called_again_only_if_that_may_lower_the_limit(seconds):
+    hopeless.time_port(port := trial(PORT, *seconds))
+    assert port.trial_seconds == seconds[-1]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -75,6 +76,44 @@ def test_results_come_as_they_are_known_and_a_finished_backend_frees_its_buffers
     last_check = len(names) - names[::-1].index("verify_after_timing") - 1
     assert last_check < right[0] < right[1] < names.index("time_ceiling")
     assert all(requests[index][2].endswith("s without transfer") for index in right)
+
+
+@pytest.mark.slow
+def test_a_backend_that_still_compiles_holds_up_timing_but_not_verifying(requests, monkeypatch):
+    is_numpy_verified, request = threading.Event(), Worker._request
+
+    def held_back(worker, function, args, kwargs):
+        if function.__name__ == "verify_probes" and args[0].backend == "pyopencl":
+            assert is_numpy_verified.wait(60)
+        result = request(worker, function, args, kwargs)
+        if function.__name__ == "verify_workload":
+            is_numpy_verified.set()
+        return result
+
+    monkeypatch.setattr(Worker, "_request", held_back)
+    run = km.run(double, inputs=X, backends=["numpy", "pyopencl"], scopes="resident")
+    assert all(case.timings for case in run.cases)
+    steps = [name for _, name, _ in requests if name in ("verify_workload", "sample")]
+    assert steps[:3] == ["verify_workload", "verify_workload", "sample"]
+
+
+@pytest.mark.slow
+def test_with_spare_cores_unchanged_code_compiles_apart_and_keeps_its_outcome(
+    requests, monkeypatch
+):
+    def not_for_numba(x):
+        return np.add.accumulate(x, axis=0)
+
+    monkeypatch.setattr(runner, "core_count", lambda: 8)
+    for function, status in ((not_for_numba, "unavailable"), (double, "ok")):
+        requests.clear()
+        run = km.verify(function, inputs=X, backends="numba-cpu")
+        statuses = {case.implementation: case.status for case in run.cases}
+        assert statuses == {"as_is": status, "serial": status, "ported": "ok"}
+        probing = {first.name: pid for pid, name, first in requests if name == "verify_probes"}
+        verifying = {pid for pid, name, _ in requests if name == "verify_workload"}
+        assert len(set(probing.values())) == 3
+        assert verifying == {probing["ported"]}
 
 
 @pytest.mark.slow

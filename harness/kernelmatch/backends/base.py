@@ -55,6 +55,8 @@ class Backend(ABC):
     """If not, nothing can write to its arrays or near them, and kernels return what they update."""
     runs_custom_kernels: ClassVar[bool] = True
     """If not, its threads run only library code, such as BLAS, and no implementation can race."""
+    compiles_for_shapes: ClassVar[bool] = True
+    """Whether a kernel that has run may have to compile again for other shapes or step counts."""
     has_parallel_copy: ClassVar[bool] = False
     """Whether its peak copy may beat that of other libraries on the same device."""
 

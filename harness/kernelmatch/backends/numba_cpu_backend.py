@@ -49,6 +49,7 @@ class NumbaCpuBackend(HostBackend):
     variable_prefixes = ("NUMBA_",)
     as_is_name = "as_is"
     serial_name = "serial"
+    compiles_for_shapes = False
     has_parallel_copy = True
     diagnosis = Diagnosis(name, "numba", "pip install numba")
 

@@ -161,6 +161,17 @@ class BackendWorker:
             notes += [f"{implementation} {note}" for note in verifier.verify_parameters(probes)]
         return notes
 
+    def prepare_trial_call(
+        self,
+        implementation: ImplementationId,
+        folder: Path,
+        probe_settings: Mapping[str, Any] | None,
+    ) -> None:
+        """Do what must not count against the call's limit: upload, and compile in a new worker."""
+        if implementation not in self._kernels and probe_settings is not None:
+            self.verify_probes(implementation, probe_settings, thorough=False)
+        self._load(folder)
+
     def make_trial_call(self, implementation: ImplementationId, folder: Path) -> float:
         workload = self._load(folder)
         workload.last_writer = None

@@ -159,16 +159,27 @@ class BackendClient:
                 if is_brief:
                     self.call(BackendWorker.verify_probes_briefly, implementation, settings)
                 else:
-                    self.notes += self.call(
-                        BackendWorker.verify_probes,
-                        implementation,
-                        settings,
-                        self._thorough,
-                        stored,
-                    )
+                    args = implementation, settings, self._thorough, stored
+                    self.notes.extend(self.call(BackendWorker.verify_probes, *args))
             except WorkerError as error:
                 self._probe_failures[key] = error.failure
         return self.open_failure or self._probe_failures[key]
+
+    def verify_probes_apart(
+        self,
+        implementation: ImplementationId,
+        settings: Mapping[str, Any],
+        stored: Path | None,
+        limit: TimeLimit | None,
+    ) -> None:
+        """Do what `verify_probes` does in another worker, whose code the cache then passes on."""
+        other = BackendClient(self.workers, self.selection, self.backend, self._environment)
+        other.open()
+        with other.limited(limit):
+            other.verify_probes(implementation, settings, stored=stored)
+        other.stop()
+        self._probe_failures.update(other._probe_failures)
+        self.notes.extend(other.notes)
 
     def is_automatic(self, implementation: ImplementationId, failure: Failure) -> bool:
         """Return whether the code that failed was generated from a plain function."""

@@ -12,10 +12,13 @@ from kernelmatch.core.workers.time_limit import TimeLimit
 from kernelmatch.measuring.trial import Trial
 
 COMPILE_SECONDS = 30.0
-MIN_CALL_SECONDS = 2.0
+_RECOMPILE_SECONDS = 10.0
+"""The probes take several compiles within COMPILE_SECONDS, and the workload only one more."""
+MIN_CALL_SECONDS = 1.0
 # These margins are wide because the calls that they compare were made side by side.
 _TIMES_THE_REFERENCE = 3
-_TIMES_A_PORT = 10
+_TIMES_A_PORT = 5
+_SLOW_LIBRARY = "the library is too slow to compile or run this code"
 
 
 def may_be_cut_short(selection: Selection, implementation: ImplementationId) -> bool:
@@ -31,12 +34,18 @@ def is_as_is(implementation: ImplementationId) -> bool:
     return implementation.name in (backend.as_is_name, backend.serial_name)
 
 
-def compile_limit(implementation: ImplementationId, call_seconds: float = 0.0) -> TimeLimit | None:
-    """Return the limit for work in which a library may compile. A port has only `--timeout`."""
+def compile_limit(implementation: ImplementationId) -> TimeLimit | None:
+    """Return the limit for compiling and passing the probes. A port has only `--timeout`."""
     if not is_as_is(implementation):
         return None
-    reason = "the library is too slow to compile or run this code"
-    return TimeLimit(COMPILE_SECONDS + call_seconds, reason, _fix(implementation))
+    return TimeLimit(COMPILE_SECONDS, _SLOW_LIBRARY, _fix(implementation))
+
+
+def time_port(port: Trial) -> None:
+    """Make a port's trial call, and another if its set-up may have raised the others' limit."""
+    port.make_trial_call()
+    if MIN_CALL_SECONDS < _TIMES_A_PORT * (port.trial_seconds or 0.0) < _reference_limit(port):
+        port.make_trial_call()
 
 
 def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
@@ -44,7 +53,7 @@ def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
 
     A GPU sets no limit for a CPU, nor a CPU for a GPU, since a verdict needs the best of each.
     """
-    limits = {"NumPy": _TIMES_THE_REFERENCE * trial.workload.reference_seconds}
+    limits = {"NumPy": _reference_limit(trial)}
     for port in ports:
         if port.trial_seconds and not port.failure and port.client.is_gpu == trial.client.is_gpu:
             limits[port.implementation.short_name] = _TIMES_A_PORT * port.trial_seconds
@@ -54,12 +63,26 @@ def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
 
 
 def cut_short_if_slow(trial: Trial, ports: Sequence[Trial]) -> None:
-    """Raise WorkerError if a call outlasts its limit. Only a second call is sure not to compile."""
+    """Raise WorkerError if a call outlasts its limit. A first call gets time to compile as well."""
     limit = call_limit(trial, ports)
     if trial.trial_seconds is None:
-        trial.make_trial_call(compile_limit(trial.implementation, limit.seconds))
+        trial.make_trial_call(_first_call_limit(trial, limit))
     if (trial.trial_seconds or 0.0) > limit.seconds:
         trial.make_trial_call(limit)
+
+
+def _first_call_limit(trial: Trial, limit: TimeLimit) -> TimeLimit:
+    if not trial.has_probes:
+        compile_seconds = COMPILE_SECONDS
+    elif backend_class(trial.implementation.backend).compiles_for_shapes:
+        compile_seconds = _RECOMPILE_SECONDS
+    else:
+        return limit
+    return limit._replace(seconds=limit.seconds + compile_seconds, reason=_SLOW_LIBRARY)
+
+
+def _reference_limit(trial: Trial) -> float:
+    return _TIMES_THE_REFERENCE * trial.workload.reference_seconds
 
 
 def _fix(implementation: ImplementationId) -> str:

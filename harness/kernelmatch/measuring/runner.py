@@ -1,14 +1,14 @@
 """Carries out `run` and `verify`. Backends compile in parallel, but only one is timed at a time."""
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import WorkerError
@@ -30,16 +30,12 @@ from kernelmatch.measuring.apply_timing import (
 from kernelmatch.measuring.bandwidth_records import BandwidthRecorder
 from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
 from kernelmatch.measuring.function_plugins import wrap_functions
-from kernelmatch.measuring.hopeless import (
-    compile_limit,
-    cut_short_if_slow,
-    is_as_is,
-    may_be_cut_short,
-)
+from kernelmatch.measuring.hopeless import compile_limit, is_as_is, may_be_cut_short
 from kernelmatch.measuring.interleaving import time_interleaved
 from kernelmatch.measuring.invocation import describe_invocation
 from kernelmatch.measuring.recorder import Recorder
-from kernelmatch.measuring.trial import Trial, by_backend, group_by_client, release_workloads
+from kernelmatch.measuring.side_by_side import verify_side_by_side
+from kernelmatch.measuring.trial import Trial, group_by_client, release_workloads
 from kernelmatch.reports.result_line import describe_result
 from kernelmatch.results.environment import describe_environment
 from kernelmatch.results.invocation import Argument
@@ -55,6 +51,8 @@ from kernelmatch.workloads.plan import OperationPlan, Plan
 from kernelmatch.workloads.planner import PreparedWorkload
 
 _CORES_PER_COLD_COMPILE = 2
+_CORES_BESIDE_BACKENDS = 2
+"""The planner and a library's further workers need these."""
 HOST_COPIES = 4
 """The host memory that a backend needs, in workloads: its own or pinned copy, the one that results
 are read back into, and room to spare."""
@@ -138,6 +136,9 @@ class Runner:
         self._bandwidth = BandwidthRecorder(self._run, self._clients.values(), self._budget)
         self._finished_cases: set[tuple[ImplementationId, WorkloadId]] = set()
         self._total_cases = 0
+        self._probing: dict[BackendClient, Future[None]] = {}
+        """Each backend's work on the present operation's probes, which runs in the background."""
+        self._is_load_unchecked = False
         self._record_lock = threading.Lock()
 
     def run(self) -> None:
@@ -169,16 +170,21 @@ class Runner:
         sizes = [workload.record.size for workload in workloads]
         tuned = self._selection.sources.tuned
         self._add_notes(*configuration_mismatch_notes(tuned, self._available(plan), sizes))
-        self._note_if_busy()
         first_calls: dict[Trial, list[str]] = {}
         for workload in workloads:
             self._recorder.add_workload(workload.record, [i.id for i in plan.implementations])
             scopes = self._affordable_scopes(workload, sizes)
             trials = [self._make_trial(i, workload) for i in plan.implementations]
-            for group in self._groups_that_fit(trials, is_timed=bool(scopes)):
+            groups = self._groups_that_fit(trials, is_timed=bool(scopes))
+            if len(groups) > 1:
+                self._wait_for_probes()
+            for group in groups:
                 self._run_trials(group, scopes)
             if FIRST_CALL in scopes:
                 first_calls |= {t: scopes for t in trials if not (t.failure or t.is_timed_once)}
+        self._wait_for_probes()
+        if plan is self._plan.operations[-1]:  # What is left runs in fresh processes.
+            self._workers.run_concurrently(client.stop for client in self._clients.values())
         self._time_first_calls(plan.record.name, first_calls)
         for workload in workloads:
             if JOB in self._affordable_scopes(workload, sizes):
@@ -186,7 +192,7 @@ class Runner:
             workload.discard()
 
     def _prepare_operation(self, plan: OperationPlan) -> list[PreparedWorkload]:
-        """Prepare the workloads, while each backend compiles and verifies on the probes."""
+        """Prepare the workloads, and leave each backend compiling and verifying on the probes."""
         self._progress.start_phase(f"{plan.record.name}: compiling, and verifying on small inputs")
 
         def prepare_workloads() -> list[PreparedWorkload]:
@@ -202,15 +208,24 @@ class Runner:
                 self._open_backends()
             self._verify_probes(client, plan)
 
-        tasks: list[Callable[[], Any]] = [
-            self._record_backends,
-            prepare_workloads,
-            *(partial(verify_probes, client) for client in self._clients.values()),
-        ]
-        workloads = self._workers.run_concurrently(tasks)[1]
-        for client in self._clients.values():
+        self._probing = {
+            client: self._workers.in_background(partial(verify_probes, client))
+            for client in self._clients.values()
+        }
+        self._is_load_unchecked = True
+        recording = self._workers.in_background(self._record_backends)
+        preparing = self._workers.in_background(prepare_workloads)
+        recording.result()
+        return [self._with_invocation(workload) for workload in preparing.result()]
+
+    def _wait_for_probes(self) -> None:
+        """Call it before any timing, since a backend may still be compiling."""
+        for client, probing in self._probing.items():
+            probing.result()
             self._add_notes(*client.notes)
-        return [self._with_invocation(workload) for workload in workloads]
+        if self._is_load_unchecked:
+            self._is_load_unchecked = False
+            self._note_if_busy()
 
     def _groups_that_fit(self, trials: list[Trial], is_timed: bool) -> list[list[Trial]]:
         """Return one group if all backends can hold the workload at once, or else one for each."""
@@ -233,14 +248,10 @@ class Runner:
         workload = trials[0].workload
         title = f"{workload.record.operation} {workload.record.size}"
         self._progress.start_phase(f"{title}: verifying")
-        ports = [
-            trial
-            for trial in trials
-            if self._may_be_cut_short(trial.implementation) and not is_as_is(trial.implementation)
-        ]
-        self._for_each(ports, Trial.make_trial_call)
         sampled = [trial for trial in trials if not self._gets_one_call(trial)]
-        self._for_each(sampled, partial(self._verify_trial, ports=ports, scopes=scopes))
+        limited = [trial for trial in sampled if self._may_be_cut_short(trial.implementation)]
+        verify_side_by_side(sampled, self._probing, limited, partial(self._on_verified, scopes))
+        self._wait_for_probes()
         for trial in filter(self._gets_one_call, trials):
             self._progress.start_phase(f"{trial.implementation}: one call, since it is slow")
             with suppress(WorkerError), exclusive_host_lock():  # The trial keeps its failure.
@@ -271,21 +282,7 @@ class Runner:
                 self._bandwidth.time_bus(trial.client, operation)
         self._record(trials, scopes)
 
-    def _for_each(self, trials: list[Trial], step: Callable[[Trial], None]) -> None:
-        """Take a step of each trial, with the backends side by side."""
-
-        def take_steps(group: list[Trial]) -> None:
-            for trial in group:
-                with suppress(WorkerError):  # The trial keeps its failure.
-                    step(trial)
-
-        by_backend(trials, take_steps)
-
-    def _verify_trial(self, trial: Trial, ports: list[Trial], scopes: list[str]) -> None:
-        with suppress(WorkerError):  # The trial keeps its failure.
-            if self._may_be_cut_short(trial.implementation):
-                cut_short_if_slow(trial, ports)
-            trial.verify()
+    def _on_verified(self, scopes: list[str], trial: Trial) -> None:
         if trial.failure or not scopes:
             self._finish([trial], scopes)
         else:
@@ -293,6 +290,18 @@ class Runner:
 
     def _may_be_cut_short(self, implementation: ImplementationId) -> bool:
         return self._run.command == "run" and may_be_cut_short(self._selection, implementation)
+
+    def _compiles_apart(self, implementation: ImplementationId) -> bool:
+        """Unchanged code is slow to compile, and is often refused, which would end the worker.
+
+        It gets a worker of its own if a core is spare. On a GPU that would take another context.
+        """
+        return (
+            implementation.operation in self._selection.wrapped_functions
+            and is_as_is(implementation)
+            and BACKENDS[implementation.backend].is_host
+            and self._cores > len(self._clients) + _CORES_BESIDE_BACKENDS
+        )
 
     def _finish(self, trials: list[Trial], scopes: list[str]) -> None:
         """Record trials that have had their last check, and show the result of each once."""
@@ -404,9 +413,22 @@ class Runner:
         return [self._planner.prepare(workload, with_previews=True) for workload in plan.workloads]
 
     def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
-        for name in (own.id for own in plan.implementations if own.backend == client.backend):
-            with client.limited(compile_limit(name) if self._may_be_cut_short(name) else None):
+        names = [own.id for own in plan.implementations if own.backend == client.backend]
+        limits = {name: compile_limit(name) for name in filter(self._may_be_cut_short, names)}
+        apart = {
+            name: self._workers.in_background(
+                partial(
+                    client.verify_probes_apart, name, plan.settings, plan.probes, limits.get(name)
+                )
+            )
+            for name in names[:-1]
+            if plan.probes and self._compiles_apart(name)
+        }
+        for name in (name for name in names if name not in apart):
+            with client.limited(limits.get(name)):
                 client.verify_probes(name, plan.settings, stored=plan.probes)
+        for probing in apart.values():
+            probing.result()
 
     def _scopes_at(self, size: str, sizes: list[str]) -> list[str]:
         if self._run.command == "verify":

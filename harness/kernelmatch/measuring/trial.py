@@ -79,10 +79,20 @@ class Trial:
         """See how long a call on the workload takes, before any are spent on verifying it."""
         with self._recording_failure():
             self._verify_probes()
+            name, workload = self.implementation, self.workload
+            probe_settings = workload.settings if self.has_probes else None
+            self.client.call(
+                BackendWorker.prepare_trial_call, name, workload.folder, probe_settings
+            )
             with self.client.limited(limit):
                 self.trial_seconds = self.client.call(
-                    BackendWorker.make_trial_call, self.implementation, self.workload.folder
+                    BackendWorker.make_trial_call, name, workload.folder
                 )
+
+    @property
+    def has_probes(self) -> bool:
+        function = self.client.selection.wrapped_functions.get(self.implementation.operation)
+        return function is None or function.has_probes
 
     @property
     def is_slow_baseline(self) -> bool:
@@ -262,17 +272,19 @@ def group_by_client(trials: Iterable[Trial]) -> dict[BackendClient, list[Trial]]
     return groups
 
 
+def backends_at_once(trial: Trial) -> int:
+    """Return how many backends may do untimed work on this trial's workload side by side."""
+    cores = trial.client.selection.threads or core_count()
+    # Large arrays are compared on all cores, and each call adds its temporary arrays to the memory.
+    return max(1, cores // 2) if trial.workload.record.nbytes > _LARGE_WORKLOAD_BYTES else cores
+
+
 def by_backend(trials: Sequence[Trial], work: Callable[[list[Trial]], _R]) -> list[_R]:
     """Do untimed work on each backend's trials of one workload, with the backends side by side."""
     if not trials:
         return []
-    client = trials[0].client
-    cores = client.selection.threads or core_count()
-    # Large arrays are compared on all cores, and each call adds its temporary arrays to the memory.
-    if trials[0].workload.record.nbytes > _LARGE_WORKLOAD_BYTES:
-        cores = max(1, cores // 2)
     tasks = [partial(work, group) for group in group_by_client(trials).values()]
-    return client.workers.run_concurrently(tasks, cores)
+    return trials[0].client.workers.run_concurrently(tasks, backends_at_once(trials[0]))
 
 
 def release_workloads(trials: Sequence[Trial]) -> None:

@@ -112,7 +112,9 @@ def _jit_as_if_from(file: Path, dispatcher: Any) -> Any:
 def _entry_source(name: str, function: FunctionType, call: CallShape | None) -> str:
     """Return a function that passes its arguments on, the last ones by the call's keywords."""
     count, keywords = call or (function.__code__.co_argcount, ())
-    parameters = [f"arg{i}" for i in range(count)] if call else function.__code__.co_varnames[:count]
+    parameters = (
+        [f"arg{i}" for i in range(count)] if call else function.__code__.co_varnames[:count]
+    )
     positional_count = count - len(keywords)
     by_keyword = zip(keywords, parameters[positional_count:], strict=True)
     passed = [*parameters[:positional_count], *(f"{key}={value}" for key, value in by_keyword)]

@@ -20,7 +20,10 @@ class CachedDispatcher:
     """
 
     def __init__(
-        self, original: Any, target: object = None, on_use: Callable[[str], object] = lambda key: None
+        self,
+        original: Any,
+        target: object = None,
+        on_use: Callable[[str], object] = lambda key: None,
     ) -> None:
         """`target` describes the device. `on_use` is told the key of each entry that is used."""
         self._original, self._target, self._on_use = original, target, on_use

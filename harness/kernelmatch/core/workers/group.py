@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -120,6 +120,13 @@ class WorkerGroup:
             return [future.result() for future in futures]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def in_background(self, task: Callable[[], _R]) -> Future[_R]:
+        """Start a task that waits on workers, in a thread that ends when the group closes."""
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(task)
+        pool.shutdown(wait=False)
+        return future
 
     def _on_worker_exit(self, pid: int) -> None:
         with self._lock:

@@ -124,6 +124,7 @@ class Tuner(Runner):
         client = self._clients[implementation.backend]
         if not implementation.space or client.open_failure:
             return super()._make_trial(implementation, workload)
+        self._wait_for_probes()
         winner = self._search(client, implementation, workload)
         self._record([winner], [KERNEL])
         if len(self._clients) > 1:
