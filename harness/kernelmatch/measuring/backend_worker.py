@@ -60,6 +60,8 @@ class VerifiedResult:
     host_steps: tuple[str, ...] = ()
     borrowed: tuple[str, ...] = ()
     serial_loops: tuple[str, ...] = ()
+    takes_outputs: bool = True
+    """If not, the kernel allocates whatever it returns, in every scope."""
 
 
 class OnlyCall(NamedTuple):
@@ -187,12 +189,13 @@ class BackendWorker:
             with observe_calls() as log:
                 got = verifier.check(workload.buffers, stored.refill)
             result = _verified_result(stored, got, log)
+            outputs = workload.buffers.bind_problem(self._kernel(implementation)).outputs
             if is_first_time:
                 verifier.check_many_calls(workload.buffers, got)
         self._passed_many_calls.add((implementation, folder))
         workload.buffers.free_download_targets()
         workload.mark_verified(implementation)
-        return result
+        return replace(result, takes_outputs=bool(outputs))
 
     def verify_and_time_once(self, implementation: ImplementationId, folder: Path) -> OnlyCall:
         """Verify code that runs on the host with one call on the workload, and time that call."""

@@ -3,6 +3,7 @@
 A case that is cut short gets no time, so no check is the weaker for it.
 """
 
+import math
 from collections.abc import Sequence
 
 from kernelmatch.backends import backend_class
@@ -60,6 +61,11 @@ def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
     rival = min(limits, key=lambda name: limits[name])
     seconds = max(MIN_CALL_SECONDS, limits[rival])
     return TimeLimit(seconds, f"{rival} is far faster", _fix(trial.implementation))
+
+
+def may_be_slow(trial: Trial) -> bool:
+    """Return whether some limit could still cut it short."""
+    return not trial.failure and (trial.trial_seconds or math.inf) > MIN_CALL_SECONDS
 
 
 def cut_short_if_slow(trial: Trial, ports: Sequence[Trial]) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.measuring.clients import BackendClient
-from kernelmatch.measuring.hopeless import cut_short_if_slow, is_as_is, time_port
+from kernelmatch.measuring.hopeless import cut_short_if_slow, is_as_is, may_be_slow, time_port
 from kernelmatch.measuring.trial import Trial, backends_at_once, group_by_client
 
 
@@ -44,7 +44,7 @@ def verify_side_by_side(
 
     def verify(client: BackendClient, group: list[Trial]) -> None:
         call_ports(client)
-        own_limited = [trial for trial in group if trial in limited]
+        own_limited = [trial for trial in group if trial in limited and may_be_slow(trial)]
         rivals = [port for port in ports if own_limited and port.client.is_gpu == client.is_gpu]
         for port in rivals:
             ports_called[port.client].wait()

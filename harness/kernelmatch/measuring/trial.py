@@ -14,7 +14,7 @@ from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.machine import core_count
 from kernelmatch.core.presets import SamplingBudget
-from kernelmatch.core.scopes import FIRST_CALL, JOB, RESIDENT, STAGED, scope_to_sample
+from kernelmatch.core.scopes import FIRST_CALL, FRESH, JOB, RESIDENT, STAGED, scope_to_sample
 from kernelmatch.core.workers.time_limit import TimeLimit
 from kernelmatch.measuring.backend_worker import BackendWorker, VerifiedResult
 from kernelmatch.measuring.clients import BackendClient
@@ -178,6 +178,8 @@ class Trial:
         if scope == STAGED and self.workload.needs_host_staging:
             return STAGED
         is_host = BACKENDS[self.implementation.backend].is_host
+        if scope == FRESH and is_host and not self.result.takes_outputs:
+            return RESIDENT  # There is no buffer to allocate, so the two are the same call.
         return scope_to_sample(scope, is_host=is_host, is_gpu=self.client.is_gpu)
 
     def timings_for(self, scopes: Iterable[str]) -> dict[str, Timing]:
