@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import kernelmatch as km
+from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.time_limit import TimeLimit
 from kernelmatch.measuring import hopeless
+from kernelmatch.measuring.trial import Trial
 
 PORT = "pyopencl/ported"
 
@@ -69,6 +71,53 @@ def test_only_a_first_call_that_may_compile_gets_time_for_that(name, has_probes,
 def test_a_port_is_called_again_only_if_that_may_lower_the_limit(seconds):
     hopeless.time_port(port := trial(PORT, *seconds))
     assert port.trial_seconds == seconds[-1]
+
+
+@pytest.mark.slow
+def test_a_long_loop_is_not_given_to_a_library_that_is_slow_to_unroll_it(monkeypatch):
+    def decay(x, steps):
+        for _ in range(steps):
+            x = 0.99 * x
+        return x
+
+    # Numba stands in for PyTorch, which may not be installed.
+    monkeypatch.setattr(backend_class("numba-cpu"), "compile_seconds_per_step", 0.1)
+    options = {"backends": "numba-cpu", "scopes": "resident", "vary": {"steps": [3, 200]}}
+    run = km.run(decay, inputs=np.ones((8, 8)), **options)
+    cut = {(case.implementation, case.variant): case for case in run.cases if not case.timings}
+    assert cut.keys() == {("as_is", "steps=200"), ("serial", "steps=200")}
+    assert cut["serial", "steps=200"].reason == (
+        "cut short before compiling, since the library would unroll a loop of 200 steps; "
+        "to wait for it, name it with --implementation numba-cpu/serial"
+    )
+
+
+@pytest.mark.slow
+def test_a_route_is_cut_short_before_its_neighbours_are_verified(monkeypatch):
+    def sums(x):
+        out = np.zeros_like(x)
+        for i in range(len(x)):
+            out[i] = x[i] + 1
+        return out
+
+    steps, make_trial_call, verify = [], Trial.make_trial_call, Trial.verify
+
+    def slow_if_serial(self, limit=None):
+        make_trial_call(self, limit)
+        if self.implementation.name == "serial":
+            steps.append("cut")
+            self.failure = limit.failure("making a trial call")
+            self.client.stop()
+
+    def logged(self):
+        verify(self)
+        steps.append(self.implementation.name)
+
+    monkeypatch.setattr(Trial, "make_trial_call", slow_if_serial)
+    monkeypatch.setattr(Trial, "verify", logged)
+    run = km.run(sums, inputs=np.arange(99.0), backends="numba-cpu", scopes="resident")
+    assert [step for step in steps if step != "plain"] == ["cut", "as_is", "ported"]
+    assert {"as_is", "ported"} <= {case.implementation for case in run.cases if case.timings}
 
 
 @pytest.mark.slow

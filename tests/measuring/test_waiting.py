@@ -117,6 +117,16 @@ def test_with_spare_cores_unchanged_code_compiles_apart_and_keeps_its_outcome(
 
 
 @pytest.mark.slow
+def test_only_cpu_code_that_takes_outputs_is_sampled_again_with_fresh_ones():
+    run = km.run(double, inputs=X, backends="numba-cpu", scopes=["resident", "roundtrip_fresh"])
+    is_shared = {
+        case.implementation: case.timings["resident"] == case.timings["roundtrip_fresh"]
+        for case in run.cases
+    }
+    assert is_shared == {"as_is": True, "serial": True, "ported": False}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_a_script_shows_results_only_on_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := io.StringIO())

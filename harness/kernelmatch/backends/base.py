@@ -57,6 +57,8 @@ class Backend(ABC):
     """If not, its threads run only library code, such as BLAS, and no implementation can race."""
     compiles_for_shapes: ClassVar[bool] = True
     """Whether a kernel that has run may have to compile again for other shapes or step counts."""
+    compile_seconds_per_step: ClassVar[float] = 0.0
+    """The least that `numpy_compiler` takes for each step of a loop, if it is slow to unroll it."""
     has_parallel_copy: ClassVar[bool] = False
     """Whether its peak copy may beat that of other libraries on the same device."""
 

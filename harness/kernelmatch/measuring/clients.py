@@ -101,6 +101,7 @@ class BackendClient:
         self._time_limit: TimeLimit | None = None
         self._start_lock = threading.RLock()
         self._probe_failures: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
+        self._ruled_out: dict[tuple[ImplementationId, str], Failure] = {}
 
     @property
     def is_gpu(self) -> bool:
@@ -149,6 +150,8 @@ class BackendClient:
     ) -> Failure | None:
         """Compile, verify on the probes, and return the failure, if any. The result is cached."""
         self.open()
+        if failure := self._ruled_out.get((implementation, repr(settings))):
+            return self.open_failure or failure
         function = self.selection.wrapped_functions.get(implementation.operation)
         if function and (function.known_refusal(implementation) or not function.has_probes):
             return self.open_failure or function.known_refusal(implementation)
@@ -164,6 +167,12 @@ class BackendClient:
             except WorkerError as error:
                 self._probe_failures[key] = error.failure
         return self.open_failure or self._probe_failures[key]
+
+    def rule_out(
+        self, implementation: ImplementationId, settings: Mapping[str, Any], failure: Failure
+    ) -> None:
+        """Have `verify_probes` return this failure without compiling anything."""
+        self._ruled_out[implementation, repr(settings)] = failure
 
     def verify_probes_apart(
         self,

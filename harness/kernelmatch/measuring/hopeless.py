@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from kernelmatch.backends import backend_class
+from kernelmatch.core.failure import Failure
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.selection import Selection, is_selected
 from kernelmatch.core.workers.time_limit import TimeLimit
@@ -40,6 +41,15 @@ def compile_limit(implementation: ImplementationId) -> TimeLimit | None:
     if not is_as_is(implementation):
         return None
     return TimeLimit(COMPILE_SECONDS, _SLOW_LIBRARY, _fix(implementation))
+
+
+def unrolling_failure(implementation: ImplementationId, steps: int) -> Failure | None:
+    """Return why not to start compiling, if a loop of this many steps would outlast the limit."""
+    seconds = steps * backend_class(implementation.backend).compile_seconds_per_step
+    if not is_as_is(implementation) or seconds < _RECOMPILE_SECONDS:
+        return None
+    cause = f"cut short before compiling, since the library would unroll a loop of {steps:,} steps"
+    return Failure("hopeless", cause, fix=_fix(implementation))
 
 
 def time_port(port: Trial) -> None:

@@ -30,7 +30,12 @@ from kernelmatch.measuring.apply_timing import (
 from kernelmatch.measuring.bandwidth_records import BandwidthRecorder
 from kernelmatch.measuring.clients import BackendClient, PlannerClient, require_device
 from kernelmatch.measuring.function_plugins import wrap_functions
-from kernelmatch.measuring.hopeless import compile_limit, is_as_is, may_be_cut_short
+from kernelmatch.measuring.hopeless import (
+    compile_limit,
+    is_as_is,
+    may_be_cut_short,
+    unrolling_failure,
+)
 from kernelmatch.measuring.interleaving import time_interleaved
 from kernelmatch.measuring.invocation import describe_invocation
 from kernelmatch.measuring.recorder import Recorder
@@ -415,6 +420,9 @@ class Runner:
     def _verify_probes(self, client: BackendClient, plan: OperationPlan) -> None:
         names = [own.id for own in plan.implementations if own.backend == client.backend]
         limits = {name: compile_limit(name) for name in filter(self._may_be_cut_short, names)}
+        for name in limits:
+            if failure := unrolling_failure(name, plan.steps):
+                client.rule_out(name, plan.settings, failure)
         apart = {
             name: self._workers.in_background(
                 partial(

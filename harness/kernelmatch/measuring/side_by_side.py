@@ -1,7 +1,4 @@
-"""Verifies a workload's trials with the backends side by side, each as soon as it has compiled.
-
-One slow compiler then costs the run only what it outlasts all the other untimed work by.
-"""
+"""Verifies a workload's trials with the backends side by side, while others may still compile."""
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
+from kernelmatch.backends import backend_class
 from kernelmatch.core.failure import WorkerError
 from kernelmatch.measuring.clients import BackendClient
 from kernelmatch.measuring.hopeless import cut_short_if_slow, is_as_is, may_be_slow, time_port
@@ -34,7 +32,8 @@ def verify_side_by_side(
 
     def call_ports(client: BackendClient) -> None:
         try:
-            probing[client].result()
+            for other in probing if _needs_all_cores(client) else [client]:
+                probing[other].result()
             with turn:
                 for port in (port for port in ports if port.client is client):
                     with suppress(WorkerError):  # The trial keeps its failure.
@@ -60,3 +59,8 @@ def verify_side_by_side(
 
     tasks = [partial(verify, client, group) for client, group in groups.items()]
     trials[0].client.workers.run_concurrently(tasks, len(tasks))
+
+
+def _needs_all_cores(client: BackendClient) -> bool:
+    """Beside a compiler, a CPU kernel's threads wait for each other, and their races may hide."""
+    return not client.is_gpu and backend_class(client.backend).runs_custom_kernels

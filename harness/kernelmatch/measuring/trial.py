@@ -255,7 +255,11 @@ class Trial:
 
     def _reproduce_on_workload(self, probe_failure: Failure) -> Failure:
         """Return the same fault as the workload shows it, if it does. That tells the user more."""
-        if probe_failure.kind == "wrong" and not self._is_brief and not probe_failure.stage:
+        # Nobody will mend generated code, so its message is not worth a slow call.
+        is_dear = self.workload.is_slow and self.client.is_automatic(
+            self.implementation, probe_failure
+        )
+        if probe_failure.kind == "wrong" and not (self._is_brief or probe_failure.stage or is_dear):
             try:
                 self.client.call(
                     BackendWorker.verify_workload, self.implementation, self.workload.folder

@@ -30,6 +30,7 @@ from kernelmatch.verification.shape_inference import (
     infer_shape_rule,
     with_dtype_options,
 )
+from kernelmatch.verification.step_counts import most_steps
 from kernelmatch.workloads.operation_checks import check_operation
 from kernelmatch.workloads.problem_store import save_probes
 from kernelmatch.workloads.resource_limits import require_host_resources
@@ -60,6 +61,8 @@ class OperationPlan:
     workloads: tuple[WorkloadPlan, ...]
     probes: Path | None = None
     """The folder that holds its probes, if they were saved."""
+    steps: int = 0
+    """Its largest step count, or 0 if it has none."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,8 @@ def make_plan(catalog: Catalog, selection: Selection, folder: Path | None = None
             if probes and folder:
                 (stored := folder / str(len(plans))).mkdir()
                 save_probes(probes, stored)
-            plans.append(OperationPlan(record, settings, records, workloads, stored))
+            steps = most_steps(operation, {**operation.defaults, **settings})
+            plans.append(OperationPlan(record, settings, records, workloads, stored, steps))
     is_whole_suite = runnable == set(catalog.operations)
     return Plan(tuple(plans), is_whole_suite, tuple(dict.fromkeys(notes)))
 

@@ -52,7 +52,7 @@ class CachedCopy:
         file = folder / f"kernel_{self.key}.py"
         file.write_text(source := _entry_source(file.stem, original.py_func, call))
         os.utime(file, (0, 0))  # Older versions of Numba compare the file's date.
-        copy = _FreshCopy(original).function
+        copy: Any = _FreshCopy(original).function
         if call is None and _can_be_cached_itself(copy):
             self.dispatcher = _jit_as_if_from(file, copy)
         elif call or has_only_named:

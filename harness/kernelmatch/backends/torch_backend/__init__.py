@@ -60,6 +60,7 @@ class TorchBackend(CudaOrCpuBackend):
     }
     usual_rank = 30
     as_is_name = "compiled"
+    compile_seconds_per_step = 0.1
     diagnosis = Diagnosis(name, "torch", install_hint("torch"), _SYMPTOMS)
     interop_class = TorchInterop
 
