@@ -132,6 +132,23 @@ def test_a_fingerprint_does_not_depend_on_whether_numba_has_compiled_anything():
     assert NumbaFingerprint().digest(before) == NumbaFingerprint().digest(after)
 
 
+@pytest.mark.slow
+def test_timed_code_is_kept_only_once_saved_and_until_a_value_changes(tmp_path):
+    def call(source, is_saved):
+        code_cache = NumbaCodeCache()
+        kernel = code_cache.wrap_for_timing(namespace_of(source)["kernel"], tmp_path)
+        assert numba.extending.is_jitted(kernel)
+        result, compiles = count_compiles(kernel, 1.0)
+        if is_saved:
+            code_cache.save()
+        return result, compiles > 0
+
+    edited = KERNEL.replace("value = 5", "value = 6")
+    wanted, other = (namespace_of(source)["kernel"](1.0) for source in (KERNEL, edited))
+    calls = [call(KERNEL, False), call(KERNEL, True), call(KERNEL, True), call(edited, True)]
+    assert calls == [(wanted, True), (wanted, True), (wanted, False), (other, True)]
+
+
 def test_code_is_loaded_again_until_a_value_that_it_reads_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     namespace = namespace_of(KERNEL)

@@ -117,6 +117,23 @@ def test_with_spare_cores_unchanged_code_compiles_apart_and_keeps_its_outcome(
 
 
 @pytest.mark.slow
+def test_a_run_keeps_generated_code_but_its_first_calls_compile(monkeypatch, tmp_path):
+    monkeypatch.setenv("KERNELMATCH_CACHE_DIR", str(tmp_path))
+    cached, request = [], Worker._request
+
+    def logged(worker, function, args, kwargs):
+        if function.__name__ == "load_plugins":
+            cached.append("serial" in {name.name for name in args[1]})
+        return request(worker, function, args, kwargs)
+
+    monkeypatch.setattr(Worker, "_request", logged)
+    run = km.run(double, inputs=X, implementations="numba-cpu/serial", scopes="first_call")
+    assert run.cases[0].timings.keys() == {"first_call"}
+    assert cached == [True, False]
+    assert len(list(tmp_path.glob("*.kept"))) == 1
+
+
+@pytest.mark.slow
 def test_only_cpu_code_that_takes_outputs_is_sampled_again_with_fresh_ones():
     run = km.run(double, inputs=X, backends="numba-cpu", scopes=["resident", "roundtrip_fresh"])
     is_shared = {
