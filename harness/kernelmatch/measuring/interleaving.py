@@ -40,14 +40,9 @@ def time_interleaved(
 def _verify_all(trials: Sequence[Trial]) -> list[Trial]:
     """Return the trials that have passed in their present workers. A failure can undo a pass."""
     while waiting := [trial for trial in trials if not (trial.failure or trial.is_verified)]:
-        by_backend(waiting, _verify_until_failure)
+        with suppress(WorkerError):  # The trial keeps its failure.
+            waiting[0].verify()
     return [trial for trial in trials if not trial.failure]
-
-
-def _verify_until_failure(trials: Sequence[Trial]) -> None:
-    with suppress(WorkerError):  # The trial keeps its failure.
-        for trial in trials:
-            trial.verify()
 
 
 def _time_and_verify(

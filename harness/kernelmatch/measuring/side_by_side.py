@@ -32,8 +32,9 @@ def verify_side_by_side(
 
     def call_ports(client: BackendClient) -> None:
         try:
-            for other in probing if _needs_all_cores(client) else [client]:
-                probing[other].result()
+            for other, compiling in probing.items():
+                if other is client or _needs_all_cores(client):
+                    compiling.result()
             with turn:
                 for port in (port for port in ports if port.client is client):
                     with suppress(WorkerError):  # The trial keeps its failure.
