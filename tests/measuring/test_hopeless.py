@@ -48,17 +48,17 @@ def test_only_a_port_on_the_same_kind_of_device_sets_the_limit():
     on_cpu = hopeless.call_limit(trial("numba-cpu/serial"), ports)
     on_gpu = hopeless.call_limit(trial("jax/jit", is_gpu=True), ports)
     alone = hopeless.call_limit(trial("numba-cpu/serial"), ports[:1])
-    assert [limit.seconds for limit in (on_cpu, on_gpu, alone)] == [2.5, 1, 60]
+    assert [limit.seconds for limit in (on_cpu, on_gpu, alone)] == [1.5, 1, 60]
     assert (on_cpu.reason, alone.reason) == (f"{PORT} is far faster", "NumPy is far faster")
 
 
 @pytest.mark.parametrize(
     ("name", "has_probes", "seconds", "limits"),
     [
-        ("jax/jit", True, (1,), [15]),
-        ("jax/jit", True, (9, 1), [15, 5]),
-        ("numba-cpu/serial", True, (1,), [5]),
-        ("numba-cpu/serial", False, (1,), [35]),
+        ("jax/jit", True, (1,), [13]),
+        ("jax/jit", True, (9, 1), [13, 3]),
+        ("numba-cpu/serial", True, (1,), [3]),
+        ("numba-cpu/serial", False, (1,), [33]),
     ],
 )
 def test_only_a_first_call_that_may_compile_gets_time_for_that(name, has_probes, seconds, limits):
@@ -67,7 +67,7 @@ def test_only_a_first_call_that_may_compile_gets_time_for_that(name, has_probes,
     assert as_is.limits == limits
 
 
-@pytest.mark.parametrize("seconds", [(0.1,), (3, 0.1), (13,)])
+@pytest.mark.parametrize("seconds", [(0.1,), (3, 0.1), (21,)])
 def test_a_port_is_called_again_only_if_that_may_lower_the_limit(seconds):
     hopeless.time_port(port := trial(PORT, *seconds))
     assert port.trial_seconds == seconds[-1]

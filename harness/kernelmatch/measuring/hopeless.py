@@ -17,9 +17,8 @@ COMPILE_SECONDS = 30.0
 _RECOMPILE_SECONDS = 10.0
 """The probes take several compiles within COMPILE_SECONDS, and the workload only one more."""
 MIN_CALL_SECONDS = 1.0
-# These margins are wide because the calls that they compare were made side by side.
-_TIMES_THE_REFERENCE = 3
-_TIMES_A_PORT = 5
+_TIMES_A_RIVAL = 3
+"""The margin is wide because the calls that it compares were made side by side."""
 _SLOW_LIBRARY = "the library is too slow to compile or run this code"
 
 
@@ -55,7 +54,11 @@ def unrolling_failure(implementation: ImplementationId, steps: int) -> Failure |
 def time_port(port: Trial) -> None:
     """Make a port's trial call, and another if its set-up may have raised the others' limit."""
     port.make_trial_call()
-    if MIN_CALL_SECONDS < _TIMES_A_PORT * (port.trial_seconds or 0.0) < _reference_limit(port):
+    if (
+        MIN_CALL_SECONDS / _TIMES_A_RIVAL
+        < (port.trial_seconds or 0)
+        < port.workload.reference_seconds
+    ):
         port.make_trial_call()
 
 
@@ -64,12 +67,12 @@ def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
 
     A GPU sets no limit for a CPU, nor a CPU for a GPU, since a verdict needs the best of each.
     """
-    limits = {"NumPy": _reference_limit(trial)}
+    rivals = {"NumPy": trial.workload.reference_seconds}
     for port in ports:
         if port.trial_seconds and not port.failure and port.client.is_gpu == trial.client.is_gpu:
-            limits[port.implementation.short_name] = _TIMES_A_PORT * port.trial_seconds
-    rival = min(limits, key=lambda name: limits[name])
-    seconds = max(MIN_CALL_SECONDS, limits[rival])
+            rivals[port.implementation.short_name] = port.trial_seconds
+    rival = min(rivals, key=lambda name: rivals[name])
+    seconds = max(MIN_CALL_SECONDS, _TIMES_A_RIVAL * rivals[rival])
     return TimeLimit(seconds, f"{rival} is far faster", _fix(trial.implementation))
 
 
@@ -95,10 +98,6 @@ def _first_call_limit(trial: Trial, limit: TimeLimit) -> TimeLimit:
     else:
         return limit
     return limit._replace(seconds=limit.seconds + compile_seconds, reason=_SLOW_LIBRARY)
-
-
-def _reference_limit(trial: Trial) -> float:
-    return _TIMES_THE_REFERENCE * trial.workload.reference_seconds
 
 
 def _fix(implementation: ImplementationId) -> str:
