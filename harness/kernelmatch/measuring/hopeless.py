@@ -54,11 +54,8 @@ def unrolling_failure(implementation: ImplementationId, steps: int) -> Failure |
 def time_port(port: Trial) -> None:
     """Make a port's trial call, and another if its set-up may have raised the others' limit."""
     port.make_trial_call()
-    if (
-        MIN_CALL_SECONDS / _TIMES_A_RIVAL
-        < (port.trial_seconds or 0)
-        < port.workload.reference_seconds
-    ):
+    seconds = port.trial_seconds or 0.0
+    if MIN_CALL_SECONDS / _TIMES_A_RIVAL < seconds < port.workload.reference_seconds:
         port.make_trial_call()
 
 
