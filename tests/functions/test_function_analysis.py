@@ -11,6 +11,7 @@ import sample_functions
 import kernelmatch as km
 from kernelmatch.backends import open_backend
 from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.functions import analysis
 from kernelmatch.functions.analysis import analyse_function
 from kernelmatch.functions.arguments import bind_examples
 from kernelmatch.functions.definitions import StoredFunction, load_stored_definitions
@@ -163,3 +164,20 @@ def test_offsets_into_a_whole_array_are_not_cropped():
 
     arguments = bind_examples("picked", picked, (X, np.arange(0, X.size, 7)), {}, {})
     assert not analyse_function("picked", picked, arguments)[0].is_resizable
+
+
+def test_trying_cheap_probes_measures_only_one_tolerance(monkeypatch):
+    calls = []
+
+    @km.operation(inputs=lambda shape, rng: rng.random(shape), tolerance="measured")
+    def root(x):
+        calls.append(x.shape)
+        return np.sqrt(x)
+
+    def calls_on_one_element(calls_per_tolerance):
+        monkeypatch.setattr(analysis, "_CALLS_PER_TOLERANCE", calls_per_tolerance)
+        calls.clear()
+        assert analysis.error_making_probes(root) is None
+        return calls.count((1, 1))
+
+    assert 0 < calls_on_one_element(1) < 10 < calls_on_one_element(np.inf)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -32,13 +33,15 @@ from kernelmatch.functions.trace_facts import TraceFacts
 from kernelmatch.verification.compare import Expectation
 from kernelmatch.verification.evaluate import evaluate, first_accepted, generate, kernel_parameters
 from kernelmatch.verification.loose_tolerance import LooseToleranceError, refuse_loose_tolerance
-from kernelmatch.verification.probes import probes_for
+from kernelmatch.verification.probes import Probes, probes_for
 from kernelmatch.verification.problem import Problem
 from kernelmatch.verification.step_counts import shortened_parameters
 
 _MAX_SMALL_CALL_SECONDS = 1.0
 _MAX_PROBE_SECONDS = 4.0
 """Other processes make the probes again, so they must be cheap."""
+_CALLS_PER_TOLERANCE = 50
+"""This is twice the reruns of a small probe, since a rerun may have noise or long doubles."""
 _SLOW_CALL_SECONDS = 0.5
 """A slower function gets no other values, which would cost as much as measuring the tolerance."""
 _MIN_TIMEOUT_SECONDS = 0.1
@@ -178,15 +181,23 @@ def can_be_probed(info: FunctionInfo, operation: Operation) -> bool:
 
 
 def error_making_probes(operation: Operation) -> Exception | None:
-    """Make every probe that a worker will, and return the error, if any. May raise TooSlowError."""
+    """Try every probe that a worker will, and return the error, if any. May raise TooSlowError."""
     try:
         with cpu_time_limit(_MAX_PROBE_SECONDS):
             probes = probes_for(operation)
             refuse_loose_tolerance(operation, probes.ordinary)
-            probes.make_all()
+            if not _are_plainly_cheap(probes):
+                probes.make_all()
     except Exception as error:
         return error
     return None
+
+
+def _are_plainly_cheap(probes: Probes) -> bool:
+    """Make the probes without their tolerances, and tell from that what those would cost."""
+    start = time.thread_time()
+    replace(probes, operation=replace(probes.operation, has_measured_tolerance=False)).make_all()
+    return time.thread_time() - start < _MAX_PROBE_SECONDS / _CALLS_PER_TOLERANCE
 
 
 def _resizable_variants(fixed: FunctionInfo, function: Function) -> Iterator[FunctionInfo]:
