@@ -90,6 +90,8 @@ class BackendClient:
         self.open_failure: Failure | None = None
         self.keeps_worker_after_error = False
         """Whether the worker survives a kernel's exception, if the device still works."""
+        self.uses_code_cache = True
+        """Whether code that was generated from a plain function is compiled once for all runs."""
         self.notes: list[str] = []
         """The notes that verifying on the probes has produced."""
         self._thorough = thorough
@@ -99,6 +101,7 @@ class BackendClient:
         self._time_limit: TimeLimit | None = None
         self._start_lock = threading.RLock()
         self._probe_failures: dict[tuple[ImplementationId, str, bool], Failure | None] = {}
+        self._ruled_out: dict[tuple[ImplementationId, str], Failure] = {}
 
     @property
     def is_gpu(self) -> bool:
@@ -147,6 +150,8 @@ class BackendClient:
     ) -> Failure | None:
         """Compile, verify on the probes, and return the failure, if any. The result is cached."""
         self.open()
+        if failure := self._ruled_out.get((implementation, repr(settings))):
+            return self.open_failure or failure
         function = self.selection.wrapped_functions.get(implementation.operation)
         if function and (function.known_refusal(implementation) or not function.has_probes):
             return self.open_failure or function.known_refusal(implementation)
@@ -157,16 +162,33 @@ class BackendClient:
                 if is_brief:
                     self.call(BackendWorker.verify_probes_briefly, implementation, settings)
                 else:
-                    self.notes += self.call(
-                        BackendWorker.verify_probes,
-                        implementation,
-                        settings,
-                        self._thorough,
-                        stored,
-                    )
+                    args = implementation, settings, self._thorough, stored
+                    self.notes.extend(self.call(BackendWorker.verify_probes, *args))
             except WorkerError as error:
                 self._probe_failures[key] = error.failure
         return self.open_failure or self._probe_failures[key]
+
+    def rule_out(
+        self, implementation: ImplementationId, settings: Mapping[str, Any], failure: Failure
+    ) -> None:
+        """Have `verify_probes` return this failure without compiling anything."""
+        self._ruled_out[implementation, repr(settings)] = failure
+
+    def verify_probes_apart(
+        self,
+        implementation: ImplementationId,
+        settings: Mapping[str, Any],
+        stored: Path | None,
+        limit: TimeLimit | None,
+    ) -> None:
+        """Do what `verify_probes` does in another worker, whose code the cache then passes on."""
+        other = BackendClient(self.workers, self.selection, self.backend, self._environment)
+        other.open()
+        with other.limited(limit):
+            other.verify_probes(implementation, settings, stored=stored)
+        other.stop()
+        self._probe_failures.update(other._probe_failures)
+        self.notes.extend(other.notes)
 
     def is_automatic(self, implementation: ImplementationId, failure: Failure) -> bool:
         """Return whether the code that failed was generated from a plain function."""
@@ -218,7 +240,9 @@ class BackendClient:
     def clone_with_cold_caches(self) -> BackendClient:
         """Return a client whose worker's compilers find their disk caches empty."""
         environment = {**self._environment, **cold_cache_environment(self.workers.new_folder)}
-        return BackendClient(self.workers, self.selection, self.backend, environment)
+        client = BackendClient(self.workers, self.selection, self.backend, environment)
+        client.uses_code_cache = False
+        return client
 
     def release_workload(self) -> None:
         """Free the workload's memory, by stopping the worker if its library will not."""
@@ -235,7 +259,10 @@ class BackendClient:
     def _ready_worker(self) -> Worker[BackendWorker]:
         worker = self._worker if self._worker and self._worker.alive else self._start_worker()
         if not self._has_plugins:
-            worker.call(BackendWorker.load_plugins, self.selection.sources)
+            functions = self.selection.wrapped_functions.values() if self.uses_code_cache else ()
+            generated = {name for function in functions for name in function.automatic}
+            folder = self.workers.new_folder()
+            worker.call(BackendWorker.load_plugins, self.selection.sources, generated, folder)
             self._has_plugins = True
         return worker
 

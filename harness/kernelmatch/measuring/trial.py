@@ -14,7 +14,7 @@ from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.machine import core_count
 from kernelmatch.core.presets import SamplingBudget
-from kernelmatch.core.scopes import FIRST_CALL, JOB, RESIDENT, STAGED, scope_to_sample
+from kernelmatch.core.scopes import FIRST_CALL, FRESH, JOB, RESIDENT, STAGED, scope_to_sample
 from kernelmatch.core.workers.time_limit import TimeLimit
 from kernelmatch.measuring.backend_worker import BackendWorker, VerifiedResult
 from kernelmatch.measuring.clients import BackendClient
@@ -79,10 +79,20 @@ class Trial:
         """See how long a call on the workload takes, before any are spent on verifying it."""
         with self._recording_failure():
             self._verify_probes()
+            name, workload = self.implementation, self.workload
+            probe_settings = workload.settings if self.has_probes else None
+            self.client.call(
+                BackendWorker.prepare_trial_call, name, workload.folder, probe_settings
+            )
             with self.client.limited(limit):
                 self.trial_seconds = self.client.call(
-                    BackendWorker.make_trial_call, self.implementation, self.workload.folder
+                    BackendWorker.make_trial_call, name, workload.folder
                 )
+
+    @property
+    def has_probes(self) -> bool:
+        function = self.client.selection.wrapped_functions.get(self.implementation.operation)
+        return function is None or function.has_probes
 
     @property
     def is_slow_baseline(self) -> bool:
@@ -168,6 +178,8 @@ class Trial:
         if scope == STAGED and self.workload.needs_host_staging:
             return STAGED
         is_host = BACKENDS[self.implementation.backend].is_host
+        if scope == FRESH and is_host and not self.result.takes_outputs:
+            return RESIDENT  # There is no buffer to allocate, so the two are the same call.
         return scope_to_sample(scope, is_host=is_host, is_gpu=self.client.is_gpu)
 
     def timings_for(self, scopes: Iterable[str]) -> dict[str, Timing]:
@@ -243,7 +255,11 @@ class Trial:
 
     def _reproduce_on_workload(self, probe_failure: Failure) -> Failure:
         """Return the same fault as the workload shows it, if it does. That tells the user more."""
-        if probe_failure.kind == "wrong" and not self._is_brief and not probe_failure.stage:
+        # Nobody will mend generated code, so its message is not worth a slow call.
+        is_dear = self.workload.is_slow and self.client.is_automatic(
+            self.implementation, probe_failure
+        )
+        if probe_failure.kind == "wrong" and not (self._is_brief or probe_failure.stage or is_dear):
             try:
                 self.client.call(
                     BackendWorker.verify_workload, self.implementation, self.workload.folder
@@ -262,17 +278,19 @@ def group_by_client(trials: Iterable[Trial]) -> dict[BackendClient, list[Trial]]
     return groups
 
 
+def backends_at_once(trial: Trial) -> int:
+    """Return how many backends may do untimed work on this trial's workload side by side."""
+    cores = trial.client.selection.threads or core_count()
+    # Large arrays are compared on all cores, and each call adds its temporary arrays to the memory.
+    return max(1, cores // 2) if trial.workload.record.nbytes > _LARGE_WORKLOAD_BYTES else cores
+
+
 def by_backend(trials: Sequence[Trial], work: Callable[[list[Trial]], _R]) -> list[_R]:
     """Do untimed work on each backend's trials of one workload, with the backends side by side."""
     if not trials:
         return []
-    client = trials[0].client
-    cores = client.selection.threads or core_count()
-    # Large arrays are compared on all cores, and each call adds its temporary arrays to the memory.
-    if trials[0].workload.record.nbytes > _LARGE_WORKLOAD_BYTES:
-        cores = max(1, cores // 2)
     tasks = [partial(work, group) for group in group_by_client(trials).values()]
-    return client.workers.run_concurrently(tasks, cores)
+    return trials[0].client.workers.run_concurrently(tasks, backends_at_once(trials[0]))
 
 
 def release_workloads(trials: Sequence[Trial]) -> None:
