@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kernelmatch.applying.checked_kernel import CheckedKernel
 from kernelmatch.applying.error_attribution import implementation_errors
@@ -14,6 +16,7 @@ from kernelmatch.core import disk_cache
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.randomness.reseeding import reseeded
+from kernelmatch.functions.ports import PORTED
 from kernelmatch.verification.buffers import CompiledKernel
 from kernelmatch.verification.build import build_kernel
 from kernelmatch.verification.probes import Probes
@@ -78,13 +81,21 @@ def _build_and_verify(
         implementation_errors(implementation),
         backend.settings.applied(),
         backend.code_cache.discarded_on_error(),
+        TemporaryDirectory() as folder,
     ):
         if compiled is None:
-            kernel = backend.code_cache.wrap(implementation(backend.device))
+            kernel, cache = implementation(backend.device), backend.code_cache
+            # A port launches in every step of a loop, and its probes compile all that it needs.
+            if implementation.name == PORTED and backend.shares_host_memory:
+                kernel = cache.wrap_for_timing(kernel, Path(folder))
+            else:
+                kernel = cache.wrap(kernel)
             compiled = CompiledKernel(
                 reseeded(kernel, operation.generators), implementation.returns
             )
-        return compiled, _verify(operation, compiled, backend, key), key
+        probes = _verify(operation, compiled, backend, key)
+        backend.code_cache.save()
+        return compiled, probes, key
 
 
 def _verify(

@@ -19,7 +19,7 @@ class CodeCache:
     def wrap_for_timing(self, kernel: Kernel, folder: Path) -> Kernel:
         """Like `wrap`, but add nothing to a call, and keep new code only when `save` is called.
 
-        The kernel's globals must have their final values, and the folder must outlast it.
+        The kernel's globals must have their final values, and the folder must last until `save`.
         """
         return kernel
 
