@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numba import cuda
 
 from kernelmatch.core.arrays import Array
+from kernelmatch.standalone.runtime.block_pool import BlockPool
 from kernelmatch.standalone.runtime.port import PortDevice
 
 
@@ -23,26 +23,15 @@ def strided_copy(dense: Any, strided: Any, is_back: bool) -> None:
             dense.flat[i] = strided.flat[i]
 
 
-class BlockInUse:
-    """Owns a block of memory for as long as an array or a view of it lives, then gives it back."""
-
-    def __init__(self, block: Any, free_blocks: deque[Any]) -> None:
-        self._block, self._free_blocks = block, free_blocks
-
-    def __del__(self) -> None:
-        self._free_blocks.append(self._block)
-
-
 class NumbaCudaDevice(PortDevice):
-    """Numba has no memory pool, and allocating takes longer than many kernels, so this has one."""
+    """Numba's arrays each name a stream, and the work goes on the first that is not the default."""
 
     array_type = cuda.devicearray.DeviceNDArray
-    MAX_FREE_BLOCKS = 16
     PER_THREAD_STREAM = 2
 
     def __init__(self, stream: Any) -> None:
         self.stream, self.stream_handle = stream, int(stream)
-        self._free_blocks: deque[Any] = deque(maxlen=self.MAX_FREE_BLOCKS)
+        self._pool = BlockPool(lambda nbytes: cuda.device_array(nbytes, np.uint8))
 
     @classmethod
     def place_of(cls, arrays: Sequence[Any]) -> tuple[Hashable, tuple[Any, ...]]:
@@ -63,24 +52,16 @@ class NumbaCudaDevice(PortDevice):
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
-        block = self._block(max(1, math.prod(shape) * dtype.itemsize))
+        owner = self._pool.take(math.prod(shape) * dtype.itemsize)
         interface = {
             "shape": shape,
             "typestr": dtype.str,
-            "data": (block.device_ctypes_pointer.value, False),
+            "data": (owner.block.device_ctypes_pointer.value, False),
             "version": 3,
         }
-        owner = BlockInUse(block, self._free_blocks)
         array = cuda.from_cuda_array_interface(interface, owner, sync=False)
         array.stream = self.stream  # The array must keep the caller's stream alive.
         return array
-
-    def _block(self, nbytes: int) -> Any:
-        for _ in range(len(self._free_blocks)):
-            if (block := self._free_blocks.popleft()).size == nbytes:
-                return block
-            self._free_blocks.append(block)
-        return cuda.device_array(nbytes, np.uint8)
 
     def upload(self, array: Array) -> Any:
         target = self.empty(array.shape, array.dtype)

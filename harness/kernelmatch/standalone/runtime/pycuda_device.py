@@ -1,15 +1,16 @@
 """PyCUDA's arrays, on the default stream of the caller's context."""
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from pycuda import driver, gpuarray
 from pycuda.compiler import SourceModule
-from pycuda.tools import DeviceMemoryPool
 
 from kernelmatch.core.arrays import Array
+from kernelmatch.standalone.runtime.block_pool import BlockPool
 from kernelmatch.standalone.runtime.port import PortDevice
 from kernelmatch.standalone.runtime.strided_copy import STRIDED_COPY, strided_layout
 
@@ -25,6 +26,8 @@ class PycudaDevice(PortDevice):
         driver.init()
         self._is_callers = context is not None
         self._context = context if self._is_callers else driver.Device(0).retain_primary_context()
+        # PyCUDA's own pool aborts the process if an array is dropped while no context is current.
+        self._pool = BlockPool(driver.mem_alloc)
 
     @classmethod
     def place_of(cls, arrays: Sequence[Any]) -> tuple[Hashable, tuple[Any, ...]]:
@@ -39,12 +42,10 @@ class PycudaDevice(PortDevice):
         if not self._is_callers:
             self._context.pop()
 
-    @functools.cached_property
-    def _pool(self) -> Any:
-        return DeviceMemoryPool()
-
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        return gpuarray.empty(tuple(map(int, shape)), dtype, self._pool.allocate)
+        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        owner = self._pool.take(math.prod(shape) * dtype.itemsize)
+        return gpuarray.GPUArray(shape, dtype, base=owner, gpudata=owner.block)
 
     def upload(self, array: Array) -> Any:
         target = self.empty(array.shape, array.dtype)
