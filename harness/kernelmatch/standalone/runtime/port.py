@@ -1,5 +1,6 @@
 """Takes a call's arrays to the device, runs the port that fits them, and hands the results back."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
@@ -86,8 +87,8 @@ class Port:
             device, kernels = self._devices[key]
             device.begin_call()
             try:
-                for index in self._updated:
-                    self._require_updatable(device, arrays, index)
+                if self._updated:
+                    self._require_updatable(device, arrays)
                 if builder not in kernels:
                     kernels[builder] = builder(device)
                 dense = [_dense(device, array) for array in natives]
@@ -124,15 +125,19 @@ class Port:
         given = "".join(f"; {name} is {a.dtype} of shape {a.shape}" for name, a in pairs)
         raise Unsupported(", or ".join(dict.fromkeys(needs)) + given)
 
-    def _require_updatable(self, device: PortDevice, arrays: Sequence[Any], index: int) -> None:
+    def _require_updatable(self, device: PortDevice, arrays: Sequence[Any]) -> None:
         """Kernels would not see a write to one input through another."""
-        name, array = self._inputs[index], arrays[index]
-        if isinstance(array, np.ndarray) and not array.flags.writeable:
-            raise ValueError(f"{name} is read-only, but it is updated; give a copy")
-        for position, other in enumerate(arrays):
-            if position != index and _overlap(device, array, other):
-                second = self._inputs[position]
-                raise ValueError(f"{name} is updated, and {second} shares its memory; copy one")
+        spans = [_span_of(device, array) for array in arrays] if arrays[1:] else []
+        for index in self._updated:
+            name, array = self._inputs[index], arrays[index]
+            if isinstance(array, np.ndarray) and not array.flags.writeable:
+                raise ValueError(f"{name} is read-only, but it is updated; give a copy")
+            for position, (space, start, end) in enumerate(spans):
+                own_space, own_start, own_end = spans[index]
+                is_near = space == own_space and start < own_end and own_start < end
+                if is_near and position != index and _overlap(device, array, arrays[position]):
+                    second = self._inputs[position]
+                    raise ValueError(f"{name} is updated, and {second} shares its memory; copy one")
 
 
 def _is_in_c_order(array: Any) -> bool:
@@ -158,15 +163,20 @@ def _write_back(device: Any, given: Any, native: Any, dense: Any) -> None:
         device.copy(dense, given, is_back=True)
 
 
+def _span_of(device: Any, array: Any) -> tuple[Hashable, float, float]:
+    """Return an address space, and addresses in it between which the array lies."""
+    if isinstance(array, np.ndarray):
+        return "host", -math.inf, math.inf
+    space, address = device.memory_of(array)
+    if device.is_dense(array):
+        return space, address, address + array.nbytes
+    return space, -math.inf, math.inf
+
+
 def _overlap(device: Any, a: Any, b: Any) -> bool:
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
-    (space, address), (other_space, other_address) = device.memory_of(a), device.memory_of(b)
-    reach = sum(
-        abs(n * step) for own in (a, b) for n, step in zip(own.shape, own.strides, strict=True)
-    )
-    is_near = space == other_space and abs(address - other_address) <= reach
-    return is_near and np.shares_memory(_at(address, a), _at(other_address, b))
+    if isinstance(a, np.ndarray):
+        return np.shares_memory(a, b)
+    return np.shares_memory(_at(device.memory_of(a)[1], a), _at(device.memory_of(b)[1], b))
 
 
 def _at(address: int, array: Any) -> Array:
