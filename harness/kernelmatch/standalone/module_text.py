@@ -75,6 +75,8 @@ class ModuleText:
     classes: tuple[str, ...]
     """The user's classes of which it has its own copy."""
     notes: tuple[str, ...]
+    copy_notes: tuple[str, ...]
+    """These are about what it has taken from the user's files."""
 
 
 def write_module(
@@ -131,13 +133,13 @@ def write_module(
         *values.notes,
         *(f"it imports {own}, so keep it beside {own}.py" for own in values.neighbours),
     ]
-    notes += [note for own in entries for note in own.notes]
     if values.classes:
         notes.append(f"it has its own copy of {join_names(sorted(values.classes))}")
     return ModuleText(
         f"{head}\n\n{_STYLE_EXEMPTIONS}\n\n{imports_text}\n\n{body}\n",
         global_arrays,
         tuple(values.classes),
+        tuple(note for own in entries for note in own.notes),
         tuple(dict.fromkeys(notes)),
     )
 

@@ -74,13 +74,13 @@ class PortWorker:
             if test.examples:
                 files[test_path(target).with_suffix(".npz")] = test_file.with_suffix(".npz")
                 _save(test.examples, test_file.with_suffix(".npz"))
-        notes = [note for own in passed for note in own.notes]
+        notes = [*module.notes, *(note for own in passed for note in own.notes)]
         if not all(variant.info.has_probes for variant in variants):
             notes.append("the function got no probes, so it was verified on its examples alone")
         device = backend.device.name + ("" if backend.device.is_gpu else " (CPU)")
         given = tuple(variants[0].info.arguments.values)
         return VerifiedModule(
-            files, device, module.classes, given, tuple(dict.fromkeys(notes)), module.notes
+            files, device, module.classes, given, tuple(dict.fromkeys(notes)), module.copy_notes
         )
 
 
