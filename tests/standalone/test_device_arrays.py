@@ -56,6 +56,18 @@ def test_views_that_overlap_are_declined_and_host_arrays_may_be_mixed_in(library
     np.testing.assert_allclose(library.to_host(x), wanted + 1)
 
 
+def test_results_that_die_in_reference_cycles_spoil_no_later_call(library):
+    squared = ported(cases.squared, (noise(9),), library)
+    for seed in range(40):
+        x = noise(70_000, seed=seed)
+        cycle = [squared(library.to_device(x))]
+        cycle.append(cycle)
+        library.memory.release_unused()
+        np.testing.assert_allclose(library.to_host(cycle[0]), x * x)
+        del cycle
+        gc.collect()
+
+
 def relax(a, steps):
     for _ in range(steps):
         a = 0.5 * (a + np.roll(a, 1, 0))

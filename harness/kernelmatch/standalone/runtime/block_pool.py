@@ -1,18 +1,16 @@
 """Reuses device memory, since allocating it takes longer than many kernels do."""
 
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 
 class BlockInUse:
-    """Holds a block of memory for as long as an array or a view of it lives, then gives it back."""
+    """An array and its views hold this, and its block goes back to the pool when they have gone."""
 
-    def __init__(self, nbytes: int, block: Any, free_blocks: deque[tuple[int, Any]]) -> None:
-        self.block, self._nbytes, self._free_blocks = block, nbytes, free_blocks
-
-    def __del__(self) -> None:
-        self._free_blocks.append((self._nbytes, self.block))
+    def __init__(self, block: Any) -> None:
+        self.block = block
 
 
 class BlockPool:
@@ -25,9 +23,16 @@ class BlockPool:
         self._free_blocks: deque[tuple[int, Any]] = deque(maxlen=self.MAX_FREE_BLOCKS)
 
     def take(self, nbytes: int) -> BlockInUse:
+        owner = BlockInUse(self._block(nbytes))
+        # The finalizer must hold the block itself. Were that garbage along with its array, as in a
+        # reference cycle, Numba would free it before a `__del__` could put it back.
+        weakref.finalize(owner, self._free_blocks.append, (nbytes, owner.block)).atexit = False
+        return owner
+
+    def _block(self, nbytes: int) -> Any:
         for _ in range(len(self._free_blocks)):
             size, block = self._free_blocks.popleft()
             if size == nbytes:
-                return BlockInUse(nbytes, block, self._free_blocks)
+                return block
             self._free_blocks.append((size, block))
-        return BlockInUse(nbytes, self._allocate(max(1, nbytes)), self._free_blocks)
+        return self._allocate(max(1, nbytes))

@@ -10,11 +10,14 @@ Device = Any
 host_step = nullcontext
 
 
-class Unsupported(TypeError, ValueError):
+class UnverifiedCallError(TypeError, ValueError):
     """The call is outside what the port was verified for."""
 
     def __str__(self) -> str:
         return f"{super().__str__()}. {HOW_TO_PORT}"
+
+
+Unsupported = UnverifiedCallError
 
 
 def borrowed(name: str) -> None:
