@@ -262,3 +262,14 @@ def test_a_star_import_gives_a_copied_class_only_what_it_names(tmp_path):
     module = module_for(f"{tmp_path}/old_style.py:limits", (noise(9),))
     assert module.limits(np.arange(4.0)) == (0, 3)
     assert not hasattr(module, "max")
+
+
+def test_one_array_given_twice_is_declined_only_if_the_original_can_tell():
+    def distance(x, y):
+        return x * 2 if y is x else x - y
+
+    x = noise(5)
+    with pytest.raises(ValueError, match="x, y to be separate objects"):
+        ported(distance, (noise(9), noise(9, seed=1)))(x, x)
+    function, make = CASES["blend"]
+    assert_same_outcome(function, ported(function, make(9)), x, x, x)

@@ -60,6 +60,9 @@ class EntryWriter:
         }
         for name, own in self._signature.parameters.items():
             self._read_argument(name, own)
+        for pair in self._call.pairs_told_apart():
+            places = ", ".join(self._places[name] for name in pair)
+            self._checks.append(f"_require_distinct({literal_of(places)}, {places})")
         self._ending = [*self._assignments(), *self._return()]
 
     @property

@@ -1,10 +1,10 @@
 """Calls the function once more, to see the objects that a module must return and update."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, count
+from itertools import chain, combinations, count
 from numbers import Number
 from typing import Any
 
@@ -52,7 +52,7 @@ class ObservedCall:
             self.returned = self.flat.function(*args, **kwargs)
             return self.returned
 
-        self._call(replace(self.flat, function=recording), values)
+        self._call(replace(self.flat, function=recording), values, self._copies())
         return values
 
     def _note_containers(self, part: Part, value: Any) -> None:
@@ -61,14 +61,13 @@ class ObservedCall:
             for key, child in self.flat.structure.nodes[part].entries:
                 self._note_containers(child, entries_of(value)[key])
 
+    def _copies(self, copy: Callable[[Array], Array] = np.copy) -> dict[str, Array]:
+        return {name: copy(array) for name, array in self._info.arguments.arrays.items()}
+
     def _call(
-        self,
-        flat: FlatFunction,
-        values: Mapping[str, Any],
-        copy: Callable[[Array], Array] = np.copy,
+        self, flat: FlatFunction, values: Mapping[str, Any], copies: Mapping[str, Array]
     ) -> dict[object, Any]:
         """Return the results by their places, since an added entry would move them."""
-        copies = {name: copy(array) for name, array in self._info.arguments.arrays.items()}
         paths: list[object] = []
 
         def noting_paths(*args: Any, **kwargs: Any) -> Any:
@@ -130,7 +129,7 @@ class ObservedCall:
         kind = type(node.kind.__name__, (node.kind,), members)
         changed = self._with_node(index, ContainerNode(kind, node.entries))
         with suppress(Exception):  # It takes no subclass, so nothing can be known.
-            self._call(replace(changed, function=call), self._values)
+            self._call(replace(changed, function=call), self._values, self._copies())
             return bool(seen)
         return True
 
@@ -139,9 +138,26 @@ class ObservedCall:
         copies = partial(np.array, order="F"), _with_gaps
         return not all(self._is_same(self.flat, copy, _is_close) for copy in copies)
 
+    def pairs_told_apart(self) -> Iterator[tuple[str, str]]:
+        """Yield the inputs for which it matters whether they are one array, as with `x is y`."""
+        arrays, updates = self._info.arguments.arrays, self._info.behaviour.updates
+        for first, second in combinations([name for name in arrays if name not in updates], 2):
+            a, b = arrays[first], arrays[second]
+            if (a.shape, a.dtype) == (b.shape, b.dtype) and self._tells_apart(first, second):
+                yield first, second
+
+    def _tells_apart(self, first: str, second: str) -> bool:
+        outcomes = []
+        for is_shared in True, False:
+            copies = self._copies()
+            copies[second] = copies[first] if is_shared else copies[first].copy()
+            with suppress(Exception):  # It does not take equal values.
+                outcomes.append(self._call(self.flat, self._values, copies))
+        return len(outcomes) == 1 or bool(outcomes and not _agree(*outcomes, agree=_is_close))
+
     @cached_property
     def _results(self) -> dict[object, Any]:
-        return self._call(self.flat, self._values)
+        return self._call(self.flat, self._values, self._copies())
 
     def _with_node(self, index: int, node: ContainerNode) -> FlatFunction:
         nodes = [*self.flat.structure.nodes]
@@ -155,12 +171,17 @@ class ObservedCall:
         agree: Callable[[Array, Array], bool],
     ) -> bool:
         with suppress(Exception):  # It has used what was changed.
-            results, before = self._call(flat, self._values, copy), self._results
-            return results.keys() == before.keys() and all(
-                own is before[place] or agree(np.asarray(own), np.asarray(before[place]))
-                for place, own in results.items()
-            )
+            results = self._call(flat, self._values, self._copies(copy))
+            return _agree(results, self._results, agree=agree)
         return False
+
+
+def _agree(*outcomes: Mapping[object, Any], agree: Callable[[Array, Array], bool]) -> bool:
+    first, second = outcomes
+    return first.keys() == second.keys() and all(
+        own is second[place] or agree(np.asarray(own), np.asarray(second[place]))
+        for place, own in first.items()
+    )
 
 
 def _with_gaps(array: Array) -> Array:
