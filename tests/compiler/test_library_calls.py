@@ -113,7 +113,7 @@ def test_the_compiled_port_does_too(backend, family):
     traced = traced_calls(calls_of(family))
     with observe_calls() as log:
         check(family, traced.port(backend)(**OTHER), traced.in_numpy(**OTHER))
-    is_on_host = backend.name == "pyopencl" and family in ("transforms", "linalg")
+    is_on_host = backend.name == "pyopencl" and family == "linalg"
     assert bool(log.host_seconds) == is_on_host, [*log.host_seconds]
     assert bool(log.borrowed) == (backend.name != "pyopencl")
 

@@ -14,7 +14,7 @@ SETTINGS = {
     "errors": ("np.seterr(all='raise')", "np.geterr()"),
     "blas": (
         "threadpoolctl.threadpool_limits(1)",
-        "threadpoolctl.threadpool_info()[0]['num_threads']",
+        "threadpoolctl.ThreadpoolController().select(user_api='blas').info()[0]['num_threads']",
     ),
     "numba": ("__import__('numba').set_num_threads(1)", "__import__('numba').get_num_threads()"),
     "stream": ("sys.stdout.close(); os.close(1)", "(print('hello'), os.write(1, b'hello'))"),

@@ -175,13 +175,16 @@ class PycudaWriter(CPortWriter):
     number_copy = "driver.memcpy_dtoh(number, buffer.ptr)"
     synchronize = "driver.Context.synchronize()"
     launching = """
+        def address_of(array):
+            return array.ptr if array.size else 0  # PyCUDA gives an empty array no memory.
+
         def launch(kernel, blocks, arrays, numbers, stream=None):
-            addresses = [array.ptr for array in arrays]
+            addresses = [address_of(array) for array in arrays]
             kernel.prepared_async_call((blocks, 1), (threads, 1, 1), stream, *addresses, *numbers)
     """
     graph_support = """
         stream = driver.Stream()
-        graphs = km.CudaGraphs(launch, operator.attrgetter("ptr"), stream, stream.handle)
+        graphs = km.CudaGraphs(launch, address_of, stream, stream.handle)
     """
 
     def imports(self, text: str) -> Lines:
