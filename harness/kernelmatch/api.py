@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, cast, overload
 
 from kernelmatch.core.definitions import Definition
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.notebook import DisplayText, add_png_repr, interactive_progress
+from kernelmatch.core.notebook import DisplayText, LinkedPath, add_png_repr, interactive_progress
 from kernelmatch.core.text import suggest_names
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.measuring.tuning import tuner
@@ -66,11 +67,12 @@ class Run(RunRecord):
         add_png_repr(figure)
         return figure
 
-    def report(self, folder: PathLike) -> Path:
-        """Write the page, the charts and the CSV, and return the page's path."""
-        from kernelmatch.reports.build import write_report
+    def report(self, folder: PathLike | None = None) -> Path:
+        """Write the page, the charts and the CSV, and return the page's path.
 
-        return write_report([self], Path(folder))
+        By default the folder is in reports/, and is named after the time of the run.
+        """
+        return _write_report([self], folder)
 
     def port(
         self, backend: str | None = None, *, out: PathLike | None = None, overwrite: bool = False
@@ -125,11 +127,18 @@ class Runs(dict[str, Run]):
         sections = (f"Worker {name}\n\n{run.summary()}" for name, run in self.items())
         return DisplayText("\n".join(sections))
 
-    def report(self, folder: PathLike) -> Path:
+    def report(self, folder: PathLike | None = None) -> Path:
         """Write one page with the devices side by side, and return its path."""
-        from kernelmatch.reports.build import write_report
+        return _write_report(list(self.values()), folder)
 
-        return write_report(list(self.values()), Path(folder))
+
+def _write_report(runs: Sequence[RunRecord], folder: PathLike | None) -> Path:
+    from kernelmatch.reports.build import write_report
+
+    if folder is None:
+        created = max((run.created for run in runs), default="")
+        folder = Path("reports", re.sub(r"[-:]|\+.*", "", created).replace("T", "-"))
+    return LinkedPath(write_report(runs, Path(folder)))
 
 
 def load(path: PathLike) -> Run:
@@ -148,9 +157,10 @@ def run(
 
     `what` holds operation names; decorated operations, implementations and datasets; and plain
     NumPy functions, whose `inputs` are example arguments in order.
-    The options are backends, implementations, plugins, inputs (paths or arrays), sizes, preset,
-    datasets, parameters, vary, nodata, device, scopes, threads, timeout, rtol, atol, from_run and
-    out, as on the command line. Nothing is written unless `out` is given.
+    `rivals` are other versions of one plain function: a list, or a dict by library.
+    The other options are backends, implementations, plugins, inputs (paths or arrays), sizes,
+    preset, datasets, parameters, vary, nodata, device, scopes, threads, timeout, rtol, atol,
+    from_run and out, as on the command line. Nothing is written unless `out` is given.
     With a Dask `scheduler`, as an address or a client, `out` is a folder and the result is a dict
     of runs by worker.
     """

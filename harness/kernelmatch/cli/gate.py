@@ -50,6 +50,7 @@ def gate(
     plugin: options.Plugins = None,
     inputs: options.Inputs = None,
     examples: options.Examples = None,
+    rival: options.Rivals = None,
     size: options.Sizes = None,
     dataset: options.Datasets = None,
     param: options.Parameters = None,

@@ -17,6 +17,7 @@ from kernelmatch.core.plain_functions import (
     PlainFunction,
     name_stages,
     parse_function,
+    parse_rival,
     parse_stages,
 )
 from kernelmatch.core.plugin_sources import PluginSources, TunedConfiguration
@@ -49,6 +50,15 @@ Implementations = Annotated[
     list[str] | None,
     _repeatable(
         "--implementation", "NAME", "An implementation to use, as plain or log10/cupy/plain."
+    ),
+]
+Rivals = Annotated[
+    list[str] | None,
+    _repeatable(
+        "--rival",
+        "[LIBRARY=]FILE.py:NAME",
+        "Another version of your function, on NumPy's arrays or that library's. With "
+        "--implementation rivals, no port runs beside them.",
     ),
 ]
 Plugins = Annotated[
@@ -218,6 +228,7 @@ def build_selection(arguments: Mapping[str, Any]) -> Selection:
         budget=arguments.get("budget"),
         tolerance=parse_tolerance(arguments["rtol"], arguments["atol"], bool(functions)),
         maker=parse_maker(arguments["examples"]),
+        rivals=tuple(map(parse_rival, values_of("rival"))),
     )
 
 

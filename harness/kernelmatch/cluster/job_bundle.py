@@ -109,6 +109,10 @@ class JobBundle:
             sources=replace(sources, paths=tuple(map(self._add_plugin, sources.paths))),
             functions=tuple(map(self._add_function, selection.functions)),
             maker=selection.maker and self._add_function(selection.maker),
+            rivals=tuple(
+                replace(rival, function=self._add_function(rival.function))
+                for rival in selection.rivals
+            ),
             inputs=inputs,
             settings={
                 name: _map_if_path(self._add_setting, value)

@@ -18,6 +18,7 @@ class CallLog:
         """The time spent in each host step."""
         self.borrowed: dict[str, None] = {}
         self.serial_loops: dict[str, None] = {}
+        self.casts: dict[str, None] = {}
         self._now = now
         self._is_inside = False
 
@@ -62,6 +63,12 @@ def serial_loop(name: str) -> None:
     _require_text("serial_loop", name, "the loop over rows runs in one thread")
     if _observers:
         _observers[-1].serial_loops[name] = None
+
+
+def note_cast(source: object, target: object) -> None:
+    """Say that a result is cast between these dtypes, so that the report tells of the cost."""
+    if _observers:
+        _observers[-1].casts[f"{source} to {target}"] = None
 
 
 def _require_text(function: str, name: object, example: str) -> None:

@@ -232,6 +232,10 @@ class Implementation:
     """For a chain, the implementation of each stage. The chain's kernel is built from these."""
     is_refusal: bool = False
     """Whether it is a placeholder, whose builder only says why a function has no such port."""
+    is_rival: bool = False
+    """Whether it is another plain function, which the user gave beside the operation's own."""
+    gpu_library: str = ""
+    """The library through which a rival on NumPy's arrays may use a GPU by itself."""
 
     @property
     def id(self) -> ImplementationId:

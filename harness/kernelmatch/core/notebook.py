@@ -1,14 +1,17 @@
 """Helpers that show progress, text and figures in a Jupyter notebook."""
 
 import io
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from html import escape
+from pathlib import PosixPath
 from typing import Any
+from urllib.parse import quote
 
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.text import one_line
+from kernelmatch.core.text import one_line, printable
 
 _MAX_RESULTS_SHOWN = 20
 
@@ -18,6 +21,15 @@ class DisplayText(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class LinkedPath(PosixPath):
+    """A path that a notebook shows as a link."""
+
+    def _repr_html_(self) -> str:
+        # Jupyter serves files by their place beside the notebook, and a browser follows no file://.
+        address = quote(os.fsencode(os.path.relpath(self)))
+        return f'<a href="./{address}" target="_blank">{escape(printable(str(self)))}</a>'
 
 
 class _CellProgress(Progress):

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import FAULT_STATUSES, Failure
 from kernelmatch.core.ids import STAGE_SEPARATOR, ImplementationId
+from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.parameter_values import describe_value
 from kernelmatch.core.sizes import Size
 
@@ -44,6 +46,18 @@ class PlainFunction:
         return STAGE_SEPARATOR.join([*self.earlier_stages, self.name, *self.later_stages])
 
 
+@dataclass(frozen=True)
+class Rival:
+    """Another version of a plain function, which is compared with it."""
+
+    function: PlainFunction
+    backend: str = BASELINE_BACKEND
+    """The library whose arrays it takes."""
+
+
+ALL_RIVALS = "rivals"
+"""As the name of an implementation, it selects a function and its rivals."""
+
 Stages = Sequence[str | PlainFunction]
 """The stages of a chain, or a single operation or function."""
 
@@ -52,6 +66,24 @@ def parse_function(word: str) -> PlainFunction | None:
     """Return the function that a word such as mine.py:ndvi names, or None for any other word."""
     match = re.fullmatch(r"(.+\.py):([^:/\\]*)", word)
     return _function_in_file(match[1], match[2]) if match else None
+
+
+def parse_rival(word: str) -> Rival:
+    """Read a word such as mine.py:jitted, or cupy=mine.py:on_gpu."""
+    backend, equals, rest = word.partition("=")
+    has_backend = equals and re.fullmatch(r"[\w-]+", backend)
+    if has_backend and not os.path.lexists(word.rpartition(":")[0]):
+        return Rival(parse_rival_function(rest), backend)
+    return Rival(parse_rival_function(word))
+
+
+def parse_rival_function(word: str) -> PlainFunction:
+    if (function := parse_function(word)) is None:
+        raise KernelmatchError(
+            f"the rival {word!r} names no function; write it as mine.py:faster, or with its "
+            "library as --rival cupy=mine.py:on_gpu"
+        )
+    return function
 
 
 def _function_in_file(path: str, name: str) -> PlainFunction:
@@ -110,7 +142,7 @@ def name_stages(chains: Sequence[Stages]) -> tuple[tuple[str, ...], tuple[PlainF
             functions.append(stages[0])
             continue
         names = tuple(
-            stage if isinstance(stage, str) else _claim_name(stage.name, taken) for stage in stages
+            stage if isinstance(stage, str) else claim_name(stage.name, taken) for stage in stages
         )
         operations.append(STAGE_SEPARATOR.join(names))
         functions += [
@@ -127,7 +159,8 @@ def name_stages(chains: Sequence[Stages]) -> tuple[tuple[str, ...], tuple[PlainF
     return tuple(operations), tuple(functions)
 
 
-def _claim_name(preferred: str, taken: set[str]) -> str:
+def claim_name(preferred: str, taken: set[str]) -> str:
+    """Return the name, with a number if it is taken, and add it to those."""
     name, number = preferred, 1
     while name in taken:
         number += 1
@@ -169,6 +202,9 @@ class WrappedFunction:
     """The size up to which a sweep goes, if it is not the operation's reference size."""
     variant_sizes: Sequence[tuple[Mapping[str, str], Size]] = ()
     """For each combination of its maker's options, as text, the size of the examples."""
+    rivals: tuple[ImplementationId, ...] = ()
+    is_cast: bool = False
+    """Whether its fixed examples were cast to another dtype, which `apply` would not do."""
 
     def example_size_for(self, settings: Mapping[str, Any]) -> Size | None:
         for options, size in self.variant_sizes:

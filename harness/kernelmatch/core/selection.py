@@ -8,7 +8,7 @@ from typing import Any, Literal
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.ids import ImplementationId, PlanShare
 from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, WrappedFunction
+from kernelmatch.core.plain_functions import ExampleFiles, PlainFunction, Rival, WrappedFunction
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.presets import PRESETS
 from kernelmatch.core.scopes import SCOPES
@@ -56,6 +56,8 @@ class Selection:
     """The tolerance for plain functions, or None to have it measured."""
     maker: PlainFunction | None = None
     """The user's function that makes the plain functions' examples, in place of `inputs`."""
+    rivals: tuple[Rival, ...] = ()
+    """Other versions of the one plain function, until that has been wrapped."""
 
     def __post_init__(self) -> None:
         require_among("backend", self.backends, BACKENDS)
@@ -78,6 +80,12 @@ class Selection:
             raise KernelmatchError("--input and --dataset both choose the data; give only one")
         if self.maker and not self.wrapped_functions:
             self._require_usable_maker(self.maker)
+        require_among("backend", [rival.backend for rival in self.rivals], BACKENDS)
+        if self.rivals and (self.operations or len(set(self.functions)) != 1):
+            raise KernelmatchError(
+                "rivals are compared with one plain function, so name just that; to add code to "
+                "an operation or a chain, declare it with @km.implementation"
+            )
 
     def _require_usable_maker(self, maker: PlainFunction) -> None:
         if self.inputs or self.datasets:

@@ -24,9 +24,10 @@ from kernelmatch.core.randomness.generators import generators_among
 from kernelmatch.core.randomness.search import find_random_uses
 from kernelmatch.functions.array_work import works_on_arrays
 from kernelmatch.functions.function_info import FunctionInfo
-from kernelmatch.functions.loading import Function, load_function, unpickle_if_flat
+from kernelmatch.functions.loading import Function, FunctionLoader, unpickle_if_flat
 from kernelmatch.functions.ports import PORTED
-from kernelmatch.functions.straight_code import as_straight_code
+from kernelmatch.functions.rivals import NamedRival, rival_implementations
+from kernelmatch.functions.straight_code import straight_kernel
 from kernelmatch.plugins.chains.implementations import SERIAL
 from kernelmatch.workloads.problem_store import load_mapped
 
@@ -43,13 +44,16 @@ class StoredFunction:
     refused_ports: Mapping[str, str]
     device: str | None
     pickled_flat: bytes = b""
+    rivals: tuple[NamedRival, ...] = ()
 
 
 def load_stored_definitions(plugin_file: str) -> list[Definition]:
     """Return the definitions of the StoredFunction beside this file. Generated plug-ins call it."""
     stored: StoredFunction = load_mapped(Path(plugin_file).parent)
-    info, function = stored.info, unpickle_if_flat(stored.pickled_flat, load_function(stored.plain))
+    info, loader = stored.info, FunctionLoader()
+    function = unpickle_if_flat(stored.pickled_flat, loader.load(stored.plain))
     implementations = unported_implementations(info, function, stored.refused_ports, stored.device)
+    implementations += rival_implementations(stored.rivals, info, function, loader, stored.device)
     return [info.operation(function), *info.datasets(), *implementations]
 
 
@@ -78,15 +82,15 @@ def _as_is(
     flat, own_code = info.with_flat_results(function), users_function(function)
 
     def to_kernel(compiled: Function) -> Kernel:
-        if isinstance(flat, FlatFunction):
-            compiled = as_straight_code(
-                flat,
-                _in_call_order(info),
-                compiled,
-                binds_methods=name.backend != BASELINE_BACKEND,
-                has_checks=name.backend not in _BYTECODE_COMPILERS,
-            )
-        return info.as_kernel(compiled)
+        if not isinstance(flat, FlatFunction):
+            return info.as_kernel(compiled)
+        return straight_kernel(
+            info,
+            flat,
+            compiled,
+            binds_methods=name.backend != BASELINE_BACKEND,
+            has_checks=name.backend not in _BYTECODE_COMPILERS,
+        )
 
     def build(device: Device) -> Kernel:
         backend = open_backend(name.backend, device_name)
@@ -147,10 +151,6 @@ def _require_array_work(kernel: Kernel, info: FunctionInfo) -> None:
             f"{info.name} takes no array, and computes in Python more than on whole arrays, so "
             "its work would not be done on the device"
         )
-
-
-def _in_call_order(info: FunctionInfo) -> list[str]:
-    return list(dict.fromkeys([*info.arguments.positional, *info.arguments.values]))
 
 
 def _refusal(operation: str, backend: str, reason: str) -> Implementation:

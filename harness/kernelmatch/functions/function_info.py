@@ -181,7 +181,12 @@ class FunctionInfo:
 
     def _probe_inputs(self, size: Size, rng: np.random.Generator) -> Inputs:
         if self.probe_values == "random":
-            return Inputs(tuple(rng.random(size, np.float32) for _ in self.arguments.arrays))
+            return Inputs(
+                tuple(
+                    rng.random(size, np.float32).astype(example.dtype, copy=False)
+                    for example in self.arguments.arrays.values()
+                )
+            )
         arrays = self._resized(size, rng if self.probe_values == "shifted" else None)
         if self.probe_values != "same":
             arrays = [scale_floats(array, rng) for array in arrays]

@@ -12,8 +12,8 @@ from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import ChainStage
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BASELINE_BACKEND
-from kernelmatch.core.parameter_values import require_known_parameters
+from kernelmatch.core.libraries import BASELINE_BACKEND, PORTED_BACKENDS
+from kernelmatch.core.parameter_values import describe_value, require_known_parameters
 from kernelmatch.core.plain_functions import (
     ExampleFiles,
     PlainFunction,
@@ -23,9 +23,11 @@ from kernelmatch.core.plain_functions import (
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.randomness.generators import GENERATORS_GLOBAL
 from kernelmatch.core.selection import Selection
+from kernelmatch.core.sizes import Size
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.functions.arguments import BoundArguments
+from kernelmatch.functions.casting import DTYPE, cast_examples, casts_examples, parse_dtype
 from kernelmatch.functions.chain_stage import require_usable_as_stage
 from kernelmatch.functions.definitions import StoredFunction, as_is_ids
 from kernelmatch.functions.examples import dataset_name, is_data
@@ -35,16 +37,18 @@ from kernelmatch.functions.flattening import FlatteningRules, flatten_call, flat
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import (
     Function,
-    load_function,
+    FunctionLoader,
     pickle_if_flat,
     source_location,
     with_absolute_path,
 )
-from kernelmatch.functions.made_function import MadeFunction, MakerRequest, save_made_function
+from kernelmatch.functions.made_function import MadeFunction, MakerRequest
 from kernelmatch.functions.ports import PORT_IMPORTS, PORTED, GeneratedPorts, generate_ports
+from kernelmatch.functions.rivals import NamedRival, name_rivals
+from kernelmatch.functions.stored_variants import VariedFunction, save_variants
 from kernelmatch.functions.user_arguments import UserArguments
-from kernelmatch.functions.wrapping import PortedFunction, analyse_and_port
-from kernelmatch.plugins.catalog import Catalog, load_catalog
+from kernelmatch.functions.wrapping import PortedFunction, PortedVariant, analyse_and_port
+from kernelmatch.plugins.catalog import GENERATED_DATASET, Catalog, load_catalog
 from kernelmatch.plugins.chains.implementations import BEST_CHAIN_NAME, SERIAL
 from kernelmatch.verification.shape_inference import shape_rule_of
 from kernelmatch.workloads.file_headers import merge_notes
@@ -58,11 +62,6 @@ from kernelmatch.functions.definitions import load_stored_definitions
 {GENERATORS_GLOBAL} = {DEFINITIONS_GLOBAL}[0].generators
 
 """
-_MADE_PLUGIN = f"""\
-from kernelmatch.functions.made_function import load_made_definitions
-
-{DEFINITIONS_GLOBAL} = load_made_definitions(__file__)
-"""
 
 
 class FunctionWorker:
@@ -70,7 +69,7 @@ class FunctionWorker:
 
     def __init__(self, report_step: ReportStep, selection: Selection) -> None:
         self._report_step, self._selection = report_step, selection
-        self._catalog = Catalog()
+        self._catalog, self._loader = Catalog(), FunctionLoader()
         # Only a stage of a chain needs the other operations.
         if any(plain.is_stage for plain in selection.functions):
             report_step("loading plug-ins")
@@ -88,7 +87,12 @@ class FunctionWorker:
         plugin = folder / f"{plain.name}_ported.py"
         if selection.maker:
             return self._wrap_with_maker(plain, selection.maker, plugin)
-        function, (info, ports, notes) = self._load_and_port(plain, plain.name)
+        names = [*selection.settings, *selection.varied]
+        if not plain.is_stage and casts_examples(names, plain.name, self._load(plain)):
+            return self._wrap_cast(plain, plugin)
+        function, examples, input_notes = self.load_with_examples(plain)
+        rivals = self._load_rivals(plain.name)
+        info, ports, notes = self._port(plain, plain.name, function, examples, input_notes)
         require_usable_as_stage(plain, info, self._catalog)
         consumed = consumed_settings(plain, info)
         if plain.is_stage:
@@ -102,7 +106,8 @@ class FunctionWorker:
 
         has_job = info.has_probes and not plain.is_stage
         flat = pickle_if_flat(function)
-        save_mapped(StoredFunction(plain, info, ports.refused, selection.device, flat), folder)
+        stored = StoredFunction(plain, info, ports.refused, selection.device, flat, rivals)
+        save_mapped(stored, folder)
         ports.write(plugin, _PLUGIN_HEADER)
         return WrappedFunction(
             plain.name,
@@ -116,37 +121,80 @@ class FunctionWorker:
             notes=tuple(notes),
             files=self._example_files(info, function) if has_job else None,
             sweep_size=info.dims.example_size if info.probe_limit else None,
+            rivals=tuple(rival.id for rival in rivals),
         )
 
     def _wrap_with_maker(
         self, plain: PlainFunction, maker: PlainFunction, plugin: Path
     ) -> WrappedFunction:
         made = self.load_with_maker(plain, maker)
+        rivals = self._load_rivals(plain.name)
         variants = made.analyse_and_port(self._selection.tolerance, plain.name, self._report_step)
-        save_made_function(made.request, variants, plugin)
-        plugin.write_text(_MADE_PLUGIN, encoding="utf-8")
+        varied = VariedFunction(plain, made.request, maker.name, self._selection.device, rivals)
+        wrapped = self._wrap_variants(varied, variants, plugin, made.default_size)
+        notes = (*made.notes(), *wrapped.notes)
+        return replace(wrapped, notes=notes, sweep_size=made.sweep_size or wrapped.sweep_size)
 
-        first, infos = variants[0], [variant.info for variant in variants]
-        is_resizable = bool(made.default_size) or all(info.is_resizable for info in infos)
-        notes = [*made.notes(), *(note for variant in variants for note in variant.notes)]
+    def _wrap_cast(self, plain: PlainFunction, plugin: Path) -> WrappedFunction:
+        """Give each dtype an analysis and ports of its own, on the same examples."""
+        selection, variants = self._selection, []
+        function, examples, input_notes = self.load_with_examples(plain)
+        rivals = self._load_rivals(plain.name)
+        choices = selection.varied.get(DTYPE) or [selection.settings[DTYPE]]
+        for choice in {describe_value(choice): choice for choice in choices}.values():
+            cast = cast_examples(examples, parse_dtype(choice))
+            ported = self._port(plain, plain.name, function, cast, input_notes)
+            variants.append(PortedVariant({DTYPE: choice}, function, *ported))
+        dataset = GENERATED_DATASET if examples.are_random else variants[0].info.dataset_name
+        varied = VariedFunction(plain, None, dataset, selection.device, rivals)
+        wrapped = self._wrap_variants(varied, variants, plugin)
+        consumed = (*wrapped.consumed_settings, *examples.arrays)
+        if examples.are_random:
+            wrapped = replace(wrapped, example_size=None, sweep_size=None, variant_sizes=())
+        return replace(wrapped, consumed_settings=consumed, is_cast=True)
+
+    def _wrap_variants(
+        self,
+        varied: VariedFunction,
+        variants: Sequence[PortedVariant],
+        plugin: Path,
+        made_size: Size = (),
+    ) -> WrappedFunction:
+        """`made_size` is the default size of a maker that takes lengths."""
+        save_variants(varied, variants, plugin)
+        name, first, infos = varied.plain.name, variants[0], [own.info for own in variants]
+        is_resizable = bool(made_size) or all(info.is_resizable for info in infos)
+        notes = [note for variant in variants for note in variant.notes]
         if self._selection.is_resized and not is_resizable:
-            notes.append(f"{plain.name} runs at the size of its examples, not at those asked for")
+            notes.append(f"{name} runs at the size of its examples, not at those asked for")
         consumed = (*first.info.length_names, *flattened_arguments(first.function))
+        sizes = [(own.option_texts, made_size or own.info.dims.example_size) for own in variants]
         return WrappedFunction(
-            plain.name,
+            name,
             str(plugin),
-            source_location(plain.name, made.function),
-            _automatic_implementations(plain.name, [variant.ports for variant in variants]),
-            example_size=made.size_of(first.info),
+            source_location(name, first.function),
+            _automatic_implementations(name, [variant.ports for variant in variants]),
+            example_size=sizes[0][1],
             is_resizable=is_resizable,
             has_probes=all(info.has_probes for info in infos),
-            consumed_settings=tuple(name for name in consumed if name not in made.maker.options),
+            consumed_settings=tuple(key for key in consumed if key not in first.options),
             notes=tuple(dict.fromkeys(notes)),
-            sweep_size=made.sweep_size or first.info.dims.example_size,
-            variant_sizes=[
-                (variant.option_texts, made.size_of(variant.info)) for variant in variants
-            ],
+            sweep_size=first.info.dims.example_size,
+            variant_sizes=sizes,
+            rivals=tuple(rival.id for rival in varied.rivals),
         )
+
+    def _load_rivals(self, operation: str) -> tuple[NamedRival, ...]:
+        if self._selection.rivals:
+            self._report_step(f"loading the rivals of {operation}")
+        ported = [ImplementationId(operation, backend, PORTED) for backend in PORTED_BACKENDS]
+        taken = [*as_is_ids(operation), *ported]
+        return name_rivals(self._selection.rivals, operation, taken, self._loader)
+
+    def _load(self, plain: PlainFunction) -> Function:
+        self._report_step(f"loading {plain.name}")
+        with in_plugin_cwd():
+            return self._loader.load(plain)
 
     def load_with_maker(self, plain: PlainFunction, maker: PlainFunction) -> MadeFunction:
         selection = self._selection
@@ -158,9 +206,8 @@ class FunctionWorker:
             selection.varied,
             selection.sizes,
             is_sweep=selection.preset == "sweep",
-            device=selection.device,
         )
-        return MadeFunction(request)
+        return MadeFunction(request, self._loader)
 
     def wrap_chain(self, name: str, functions: Sequence[WrappedFunction]) -> WrappedFunction:
         """Describe a chain that holds these functions, which have been wrapped already.
@@ -193,17 +240,19 @@ class FunctionWorker:
         selection, exported_maker = self._selection, None
         if selection.maker:
             made = self.load_with_maker(plain, selection.maker)
-            ((examples, function, info, ports, _),) = made.analyse_and_port(
-                None, operation, self._report_step
-            )
-            settings = examples.settings
+            (variant,) = made.analyse_and_port(None, operation, self._report_step)
+            examples, function = variant.examples, variant.function
+            info, ports = variant.info, variant.ports
+            # The plug-in calls the maker itself, so it could not cast the examples.
+            settings = selection.settings if made.maker.casts else examples.settings
             if made.default_size:
                 size = selection.sizes[0] if selection.sizes else made.sweep_size
                 exported_maker = ExportedMaker(
                     made.request.maker, examples, size, bool(made.request.sizes)
                 )
         else:
-            function, (info, ports, _) = self._load_and_port(plain, operation)
+            function, arguments, input_notes = self.load_with_examples(plain)
+            info, ports, _ = self._port(plain, operation, function, arguments, input_notes)
             settings = selection.settings
         require_known_parameters(settings, info.arguments.values, plain.name)
         with in_plugin_cwd():
@@ -212,26 +261,27 @@ class FunctionWorker:
                 ports = generate_ports(info, flat, operation, selection.backends)
             return export_plugin(info, ports, function, plain, operation, target, exported_maker)
 
-    def _load_and_port(
-        self, plain: PlainFunction, operation: str
-    ) -> tuple[Function, PortedFunction]:
+    def _port(
+        self,
+        plain: PlainFunction,
+        operation: str,
+        function: Function,
+        examples: BoundArguments,
+        input_notes: Sequence[str],
+    ) -> PortedFunction:
         selection = self._selection
-        function, examples, input_notes = self.load_with_examples(plain)
         info, ports, notes = analyse_and_port(
             plain.name, function, examples, selection.tolerance, operation, self._report_step
         )
         dataset = dataset_name(without_text_arguments(selection.inputs))
         info = replace(info, dataset_name=dataset, input_notes=merge_notes(input_notes))
-        return function, PortedFunction(info, ports, notes)
+        return PortedFunction(info, ports, notes)
 
     def load_with_examples(
         self, plain: PlainFunction
     ) -> tuple[Function, BoundArguments, list[str]]:
         """Return the function, flattened if need be, with its examples and any notes on those."""
-        selection = self._selection
-        self._report_step(f"loading {plain.name}")
-        with in_plugin_cwd():
-            function = load_function(plain)
+        selection, function = self._selection, self._load(plain)
         inputs: Sequence[Any] = selection.inputs
         settings = selection.settings
         if not plain.is_stage:

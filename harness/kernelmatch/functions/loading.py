@@ -23,26 +23,29 @@ Function = Callable[..., Any]
 
 def load_function(plain: PlainFunction) -> Function:
     """Import the function from its file, or unpickle it if it was passed as an object."""
-    return load_functions(plain)[0]
+    return FunctionLoader().load(plain)
 
 
-def load_functions(*plains: PlainFunction) -> list[Function]:
-    """Load the functions in order. Those of one file share one import, and so its classes."""
-    modules: dict[Path, ModuleType] = {}
-    functions = []
-    for plain in plains:
+class FunctionLoader:
+    """Loads functions so that those of one file share one import, and so its classes."""
+
+    def __init__(self) -> None:
+        self._modules: dict[Path, ModuleType] = {}
+        self._unpickled: dict[bytes, Function] = {}
+
+    def load(self, plain: PlainFunction) -> Function:
         if not plain.path:
-            functions.append(pickle.loads(plain.pickled))
-            continue
+            if plain.pickled not in self._unpickled:
+                self._unpickled[plain.pickled] = pickle.loads(plain.pickled)
+            return self._unpickled[plain.pickled]
         path = Path(plain.path)
         if not path.is_file():
             raise KernelmatchError(
                 f"{path} does not exist; give a file and its function, FILE.py:NAME"
             )
-        if path.resolve() not in modules:
-            modules[path.resolve()] = load_module(path)
-        functions.append(_function_in(modules[path.resolve()], plain.own_name, path))
-    return functions
+        if path.resolve() not in self._modules:
+            self._modules[path.resolve()] = load_module(path)
+        return _function_in(self._modules[path.resolve()], plain.own_name, path)
 
 
 def _function_in(module: ModuleType, name: str, path: Path) -> Function:

@@ -1,17 +1,15 @@
-"""Wrap a function whose examples come from a maker as a plug-in, and load that in a worker."""
+"""Analyse and port a function whose examples come from a maker, for each of its options."""
 
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-from kernelmatch.core.definitions import Definition, Implementation, InputGenerator
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import FlatFunction
-from kernelmatch.core.parameter_values import coerce_settings, describe_settings, describe_value
+from kernelmatch.core.parameter_values import coerce_settings, describe_settings
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.sizes import Size
@@ -19,22 +17,17 @@ from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.core.text import join_names
 from kernelmatch.core.units import format_size
 from kernelmatch.functions.arguments import parse_setting
-from kernelmatch.functions.definitions import unported_implementations
+from kernelmatch.functions.casting import casts_examples
 from kernelmatch.functions.function_info import FunctionInfo
-from kernelmatch.functions.loading import Function, load_functions, pickle_if_flat, unpickle_if_flat
-from kernelmatch.functions.made_analysis import analyse_made_examples, made_operation, small_calls
+from kernelmatch.functions.loading import Function, FunctionLoader
+from kernelmatch.functions.made_analysis import analyse_made_examples, small_calls
 from kernelmatch.functions.maker import ExampleMaker, MadeExamples, differing_constants
-from kernelmatch.functions.ports import PORT_IMPORTS, GeneratedPorts, give_generators
-from kernelmatch.functions.variants import FunctionVariant, join_variants
-from kernelmatch.functions.wrapping import PortGenerator, analyse_and_port
-from kernelmatch.plugins.loader import load_path
-from kernelmatch.workloads.problem_store import load_mapped, save_mapped
+from kernelmatch.functions.wrapping import PortedVariant, PortGenerator, analyse_and_port
 
 _DEFAULT_LENGTHS = {1: 256, 2: 256, 3: 64}
 """These are by rank. One length often stands for two axes, so it is no longer than two are."""
 _DEFAULT_LENGTH_AT_HIGHER_RANK = 16
 _SWEEP_FACTORS = {1: 16, 2: 16, 3: 4}
-_VARIANTS_FOLDER = "variants"
 _GENERATED_METHODS = frozenset(
     {"__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"}
     | {"__getnewargs__", "__replace__", "_replace", "_asdict"}
@@ -52,32 +45,26 @@ class MakerRequest:
     varied: Mapping[str, Sequence[Any]]
     sizes: tuple[Size, ...]
     is_sweep: bool
-    device: str | None
 
 
-class PortedVariant(NamedTuple):
-    """The analysis and the ports for one combination of the maker's options."""
+@dataclass(frozen=True)
+class MadeVariant(PortedVariant):
+    """A variant whose options go to a maker."""
 
     examples: MadeExamples
-    function: Function
-    info: FunctionInfo
-    ports: GeneratedPorts
-    notes: list[str]
-
-    @property
-    def option_texts(self) -> dict[str, str]:
-        return {name: describe_value(value) for name, value in self.examples.options.items()}
 
 
 class MadeFunction:
     """A request's function and maker, loaded."""
 
-    def __init__(self, request: MakerRequest) -> None:
+    def __init__(self, request: MakerRequest, loader: FunctionLoader) -> None:
         self.request = request
         with in_plugin_cwd():
-            make, self.function = load_functions(request.maker, request.plain)
+            make, self.function = loader.load(request.maker), loader.load(request.plain)
         names = [*request.settings, *request.varied]
         self.maker = ExampleMaker.from_function(request.maker.name, make, names)
+        if casts_examples(names, request.plain.name, self.function):
+            self.maker = self.maker.with_cast()
         rank = len(self.maker.axes_for(request.sizes))
         self.default_size = (_DEFAULT_LENGTHS.get(rank, _DEFAULT_LENGTH_AT_HIGHER_RANK),) * rank
         """The size if the user gives none. It is empty if the maker is given no lengths."""
@@ -109,7 +96,7 @@ class MadeFunction:
         tolerance: StatedTolerance | None,
         operation: str,
         report_step: Callable[[str], object],
-    ) -> list[PortedVariant]:
+    ) -> list[MadeVariant]:
         report_step(f"calling {self.maker.name}")
         as_parameters, variants = self._changing_constants(), []
         for examples in self.examples_by_variant():
@@ -127,7 +114,7 @@ class MadeFunction:
                 info, ports, notes = analyse_and_port(
                     examples.name, function, arguments, tolerance, operation, report_step
                 )
-            variants.append(PortedVariant(examples, function, info, ports, notes))
+            variants.append(MadeVariant(examples.options, function, info, ports, notes, examples))
         _require_one_signature(variants)
         if self.request.maker.is_newer:
             self._require_no_new_methods(variants[0].function)
@@ -176,10 +163,10 @@ class MadeFunction:
         return [f"{self.maker.name} was given the size {size}; choose your own with --size"]
 
 
-def _require_one_signature(variants: Sequence[PortedVariant]) -> None:
+def _require_one_signature(variants: Sequence[MadeVariant]) -> None:
     """The variants are one operation, so they may differ only in dtypes, shapes and values."""
 
-    def outline(variant: PortedVariant) -> dict[str, object]:
+    def outline(variant: MadeVariant) -> dict[str, object]:
         info, function = variant.info, variant.function
         flat = function if isinstance(function, FlatFunction) else None
         return {
@@ -200,62 +187,3 @@ def _require_one_signature(variants: Sequence[PortedVariant]) -> None:
                 f"{variants[0].info.arguments.made_by} and {info.arguments.made_by}; "
                 "run them one at a time, with --param"
             )
-
-
-class _StoredVariant(NamedTuple):
-    """What each worker needs of a variant, apart from the maker."""
-
-    info: FunctionInfo
-    refused_ports: Mapping[str, str]
-    ports_file: str
-    """The path is empty if there are no ports. Variants with the same ports share a file."""
-    pickled_flat: bytes
-    as_parameters: frozenset[str]
-
-
-def save_made_function(
-    request: MakerRequest, variants: Sequence[PortedVariant], plugin: Path
-) -> None:
-    """Write the plug-in, and what it loads into the folder around it."""
-    folder, files, stored = plugin.parent, {"": ""}, []
-    (folder / _VARIANTS_FOLDER).mkdir()
-    for index, (examples, function, info, ports, _) in enumerate(variants):
-        if ports.text not in files or ports.global_arrays:
-            # Each has the plug-in's name, by which a run file knows a source that may be private.
-            file = folder / f"{folder.name}_{index}" / plugin.name
-            file.parent.mkdir()
-            ports.write(file, f"{PORT_IMPORTS}\n")
-            files[ports.text] = str(file)
-        flat, as_parameters = pickle_if_flat(function), examples.as_parameters
-        stored.append(_StoredVariant(info, ports.refused, files[ports.text], flat, as_parameters))
-    save_mapped(request, folder)
-    # These may hold the user's own types, which can be unpickled only once their file is loaded.
-    save_mapped(stored, folder / _VARIANTS_FOLDER)
-
-
-def load_made_definitions(plugin_file: str) -> list[Definition]:
-    """Return the definitions that `save_made_function` stored. Generated plug-ins call it."""
-    folder = Path(plugin_file).parent
-    made = MadeFunction(load_mapped(folder))
-    stored: list[_StoredVariant] = load_mapped(folder / _VARIANTS_FOLDER)
-    files = dict.fromkeys(variant.ports_file for variant in stored)
-    ports = {file: load_path(Path(file)) if file else [] for file in files}
-    variants = []
-    for examples, variant in zip(made.examples_by_variant(), stored, strict=True):
-        info, refused, file, pickled_flat, as_parameters = variant
-        examples = replace(examples, as_parameters=as_parameters)
-        function = unpickle_if_flat(pickled_flat, made.function)
-        generator: InputGenerator
-        if made.default_size:
-            operation = made_operation(examples, info, function, max(made.sizes, key=math.prod))
-            generator = operation.inputs
-        else:
-            operation, generator = info.operation(function), info.datasets()[0].generate
-        implementations = unported_implementations(info, function, refused, made.request.device)
-        own_ports = [port for port in ports[file] if isinstance(port, Implementation)]
-        give_generators(own_ports, operation.generators)
-        implementations += own_ports
-        variants.append(
-            FunctionVariant(examples.options, info.arguments, operation, generator, implementations)
-        )
-    return join_variants(variants, made.maker.name, made.request.device)

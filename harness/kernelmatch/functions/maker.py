@@ -4,7 +4,7 @@ import pickle
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter
 from itertools import count
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from kernelmatch.core.text import join_names, pluralise
 from kernelmatch.core.tracebacks import describe_error
 from kernelmatch.core.units import format_size
 from kernelmatch.functions.arguments import BoundArguments, bind_examples, declared_arguments
+from kernelmatch.functions.casting import DTYPE, cast_within, parse_dtype
 from kernelmatch.functions.examples import as_example
 from kernelmatch.functions.flattening import FlatteningRules, flatten_call
 from kernelmatch.functions.loading import Function
@@ -38,6 +39,8 @@ class ExampleMaker:
     options: Mapping[str, Parameter]
     positional: tuple[Parameter, ...]
     """The other arguments that can take a length, in order. The last may be `*args`."""
+    casts: bool = False
+    """Whether the option `dtype` is none of its arguments, and casts what it returns."""
 
     @classmethod
     def from_function(cls, name: str, function: Function, names: Sequence[str]) -> "ExampleMaker":
@@ -53,6 +56,13 @@ class ExampleMaker:
         rest = [arg for arg in declared if arg.name not in options]
         positional = tuple(arg for arg in rest if arg.kind <= Parameter.VAR_POSITIONAL)
         return cls(name, function, options, positional)
+
+    def with_cast(self) -> "ExampleMaker":
+        """Return a maker that has the option `dtype`, if this one lacks it."""
+        if DTYPE in self.options:
+            return self
+        option = Parameter(DTYPE, Parameter.KEYWORD_ONLY)
+        return replace(self, options={**self.options, DTYPE: option}, casts=True)
 
     def axes_for(self, sizes: Sequence[Size]) -> tuple[str, ...]:
         """Return the names of the lengths that it is given for these sizes, which may be none."""
@@ -83,7 +93,8 @@ class ExampleMaker:
         return (*usable, *(f"n{n + 1}" for n in range(len(usable), rank)))[:rank]
 
     def as_keywords(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: _as_declared(value, self.options[k].default) for k, value in options.items()}
+        own = (k for k in options if not (self.casts and k == DTYPE))
+        return {k: _as_declared(options[k], self.options[k].default) for k in own}
 
     def make(self, size: Size, options: Mapping[str, Any], seed: int) -> Any:
         """Return what it returns. Raise KernelmatchError if it fails."""
@@ -94,16 +105,18 @@ class ExampleMaker:
             kwargs |= {arg.name: args.pop(0) for arg in self.positional[: len(size)]}
         try:
             with in_plugin_cwd(), _seeded(seed):
-                return self.function(*args, **kwargs)
+                made = self.function(*args, **kwargs)
         except (Exception, SystemExit) as error:
             summary, detail = describe_error(error)
             raise KernelmatchError(
                 f"{self.describe_call(size, options)} fails: {summary}\n{detail}".rstrip()
             ) from None
+        return cast_within(made, parse_dtype(options[DTYPE])) if self.casts else made
 
     def describe_call(self, size: Size, options: Mapping[str, Any]) -> str:
-        settings = (describe_settings({name: value}) for name, value in options.items())
-        return f"{self.name}({', '.join([*map(str, size), *settings])})"
+        settings = (describe_settings({name: options[name]}) for name in self.as_keywords(options))
+        call = f"{self.name}({', '.join([*map(str, size), *settings])})"
+        return f"{call} as {options[DTYPE]}" if self.casts else call
 
 
 class MadeCall(NamedTuple):

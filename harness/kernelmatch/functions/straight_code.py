@@ -9,11 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.flat_results import ValueOutline
 from kernelmatch.functions.flat_source import FlatSource, access_source, methods_of
+from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function
+
+
+def straight_kernel(
+    info: FunctionInfo,
+    flat: FlatFunction,
+    function: Function,
+    binds_methods: bool = False,
+    has_checks: bool = True,
+) -> Kernel:
+    """Return a kernel that does what `flat` does, with `function` in place of the user's own."""
+    names = list(dict.fromkeys([*info.arguments.positional, *info.arguments.values]))
+    return info.as_kernel(as_straight_code(flat, names, function, binds_methods, has_checks))
 
 
 def as_straight_code(

@@ -1,9 +1,10 @@
 """Analyse a plain function and generate its ports. `run`, `apply` and `new` all start here."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from kernelmatch.core.parameter_values import describe_value
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.stated_tolerance import StatedTolerance
 from kernelmatch.functions.analysis import analyse_function
@@ -22,6 +23,21 @@ class PortedFunction(NamedTuple):
     info: FunctionInfo
     ports: GeneratedPorts
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class PortedVariant:
+    """The analysis and the ports for one combination of a maker's options, or for one dtype."""
+
+    options: Mapping[str, Any]
+    function: Function
+    info: FunctionInfo
+    ports: GeneratedPorts
+    notes: list[str]
+
+    @property
+    def option_texts(self) -> dict[str, str]:
+        return {name: describe_value(value) for name, value in self.options.items()}
 
 
 class PortGenerator:

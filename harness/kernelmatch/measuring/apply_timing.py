@@ -40,18 +40,21 @@ def implementations_worth_timing(
 ) -> Iterator[ImplementationId]:
     """Yield the recommended implementation, NumPy and, against a GPU, the best CPU code.
 
-    Each costs a process or two, so there are none where NumPy itself is recommended.
+    Each costs a process or two, so there are none where the user's own code is recommended.
     """
     (machine,) = group_by_machine([run])
     for operation in machine.operations:
         if operation.primary.workload.id != workload.record.id:
             continue
         decision = decide(operation.primary, operation.compile_seconds)
-        if decision and (chosen := decision.recommendation.entry) is not decision.ranking.numpy:
+        if decision and not (decision.recommends_numpy or decision.recommended.is_rival):
+            chosen = decision.recommended
             entries = [chosen, decision.ranking.numpy]
             if chosen.is_gpu:
                 entries.append(decision.ranking.best_cpu)
-            yield from dict.fromkeys(entry.case.id for entry in entries if entry)
+            yield from dict.fromkeys(
+                entry.case.id for entry in entries if entry and not entry.is_rival
+            )
 
 
 @exclusive_host_lock()

@@ -13,6 +13,7 @@ import numpy as np
 from kernelmatch.backends import backend_class, open_backend
 from kernelmatch.backends.base import Backend
 from kernelmatch.backends.cuda.nvml import disturbances
+from kernelmatch.backends.cuda.pycuda_autoinit import use_primary_context_in_autoinit
 from kernelmatch.core.arrays import Array
 from kernelmatch.core.call_log import CallLog, observe_calls
 from kernelmatch.core.definitions import Implementation, Kernel, Operation
@@ -60,6 +61,7 @@ class VerifiedResult:
     host_steps: tuple[str, ...] = ()
     borrowed: tuple[str, ...] = ()
     serial_loops: tuple[str, ...] = ()
+    casts: tuple[str, ...] = ()
     takes_outputs: bool = True
     """If not, the kernel allocates whatever it returns, in every scope."""
 
@@ -84,6 +86,8 @@ class BackendWorker:
         backend_class(backend).start_opening(device)
         with rare_collections():
             self._backend = open_backend(backend, device)
+        if self._backend.pci_address:
+            use_primary_context_in_autoinit(self._backend.pci_address)
         np.seterr(all="ignore")
         self._backend.settings.silence_small_input_warnings()
         self._backend.settings.start_measuring()
@@ -430,4 +434,4 @@ def _verified_result(stored: StoredProblem, got: Sequence[Array], log: CallLog) 
     picture = preview_png(got[0], problem.expectation.wanted) if stored.has_pictures else ""
     excused = problem.count_excused(got)
     declared = tuple(log.host_seconds), tuple(log.borrowed), tuple(log.serial_loops)
-    return VerifiedResult(picture, preview_text(*got), excused, *declared)
+    return VerifiedResult(picture, preview_text(*got), excused, *declared, tuple(log.casts))

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.libraries import BACKENDS
-from kernelmatch.core.plain_functions import without_text_arguments
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
+from kernelmatch.core.plain_functions import ALL_RIVALS, WrappedFunction, without_text_arguments
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.core.workers.group import WorkerGroup
@@ -55,9 +55,21 @@ def wrap_functions(
         settings={
             name: value for name, value in selection.settings.items() if name not in consumed
         },
+        implementations=_with_rivals_named(selection.implementations, wrapped),
         functions=(),
+        rivals=(),
         wrapped_functions=wrapped,
     )
+
+
+def _with_rivals_named(
+    names: tuple[str, ...], wrapped: Mapping[str, WrappedFunction]
+) -> tuple[str, ...]:
+    with_rivals = [function for function in wrapped.values() if function.rivals]
+    if ALL_RIVALS not in names or not with_rivals:
+        return names
+    own_code = [f"{BASELINE_BACKEND}/plain", *(own.short_name for own in with_rivals[0].rivals)]
+    return (*own_code, *(name for name in names if name != ALL_RIVALS))
 
 
 def _require_compatible(selection: Selection, functions: list[str], standalone: list[str]) -> None:

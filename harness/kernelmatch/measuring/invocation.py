@@ -58,6 +58,10 @@ def describe_invocation(
         options,
         _unused_output_name(selection, record, starts_with_function=stages[0] in functions),
         kernels=_unused_stem(f"{stages[0]}_fast", "_", (".py", GLOBALS_SUFFIX)),
+        rivals=tuple(
+            (rival.backend, _stage_argument(rival.function.name, rival.function))
+            for rival in selection.rivals
+        ),
     )
 
 

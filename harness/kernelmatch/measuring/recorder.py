@@ -73,6 +73,7 @@ class Recorder:
                 ),
                 borrowed=trial.result.borrowed,
                 serial_loops=trial.result.serial_loops,
+                casts=trial.result.casts,
             )
         self._cases[implementation, workload] = case
         return case

@@ -349,7 +349,9 @@ class Runner:
     def _time_apply(self, workload: PreparedWorkload) -> None:
         """Time the verdict's next step, which is either a command or a call from Python."""
         selection, run, invocation = self._user_selection, self._run, workload.record.invocation
-        if invocation is None or selection.is_resized or not selection.inputs:
+        function = self._selection.wrapped_functions.get(workload.record.operation)
+        is_changed = selection.is_resized or (function is not None and function.is_cast)
+        if invocation is None or is_changed or not selection.inputs:
             return
         for candidate in implementations_worth_timing(run, workload):
             args = self._workers, selection, run, workload, candidate

@@ -62,8 +62,9 @@ class Catalog:
         if name not in self.operations:
             if name.endswith(".py"):
                 raise KernelmatchError(
-                    f"there is no operation {name!r}; name a function in it, as {name}:NAME, or "
-                    f"load it with --plugin {name}"
+                    f"there is no operation {name!r}; name a function in it, as {name}:NAME, find "
+                    f"a script's slow functions with `kernelmatch profile {name}`, or load a "
+                    f"plug-in with --plugin {name}"
                 )
             if STAGE_SEPARATOR in name:
                 stage_names = split_stage_names(name, self.operations.__contains__)

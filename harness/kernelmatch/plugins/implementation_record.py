@@ -45,6 +45,8 @@ def record_implementation(implementation: Implementation) -> ImplementationRecor
         implementation.returns,
         format_space(implementation.space),
         format_configuration(implementation.configuration),
+        is_rival=implementation.is_rival,
+        gpu_library=implementation.gpu_library,
     )
 
 

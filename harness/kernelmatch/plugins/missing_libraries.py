@@ -24,7 +24,7 @@ class _PlaceholderModule(ModuleType):
     def _use(self) -> _PlaceholderModule:
         if self._finder not in sys.meta_path:
             library = self.__name__.partition(".")[0]
-            raise ModuleNotFoundError(f"No module kwargs {library!r}", name=library)
+            raise ModuleNotFoundError(f"No module named {library!r}", name=library)
         return _PlaceholderModule(self.__name__, self._finder)
 
     def __getattr__(self, name: str) -> _PlaceholderModule:

@@ -7,21 +7,19 @@ import linecache
 import marshal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
-from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.definitions import Definition, Implementation, Operation, decorated_function
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.fingerprint import FingerprintError
 from kernelmatch.core.plain_functions import PlainFunction, parse_stages
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
+from kernelmatch.plugins.library_search import LibrarySearch
 
 _COPIED_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
@@ -69,25 +67,13 @@ def dumps_with_source(value: object) -> bytes:
     return stream.getvalue()
 
 
-class _ModuleSearch(NumbaFingerprint):
-    """A fingerprint that goes on past what it cannot read, so that it meets every module."""
-
-    def describe_library_object(self, value: Any) -> object:
-        with suppress(FingerprintError):
-            return super().describe_library_object(value)
-        return None
-
-
 @contextmanager
 def pickling_by_value(values: Sequence[object]) -> Iterator[None]:
     """Have cloudpickle send the code and the current globals of the modules that these use.
 
     Otherwise a worker would import those modules anew, and miss globals that were set since.
     """
-    search = _ModuleSearch(*values)
-    with suppress(FingerprintError):  # The modules that it visited before the error still count.
-        search.digest(*(own for own in values if not isinstance(own, np.ndarray)))
-    names = search.user_modules - cloudpickle.list_registry_pickle_by_value()
+    names = LibrarySearch(*values).user_modules - cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as undo:
         for module in [sys.modules[name] for name in names if name in sys.modules]:
             cloudpickle.register_pickle_by_value(module)
@@ -119,7 +105,7 @@ def pickle_function(function: Callable[..., Any]) -> PlainFunction:
     except Exception as error:
         raise KernelmatchError(
             f"{name} cannot be sent to a worker ({error}); keep open files, locks and device "
-            "objects out of the globals that it uses"
+            "objects out of the globals that it uses, or name it in its file, as FILE.py:NAME"
         ) from None
     return PlainFunction(name, pickled=pickled)
 

@@ -6,14 +6,14 @@ import ast
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plain_functions import PlainFunction, Rival
 from kernelmatch.core.plugin_sources import BaseTree, PluginSources
 from kernelmatch.core.selection import Selection
 from kernelmatch.plugins.base_imports import NO_REDIRECTION
@@ -79,7 +79,8 @@ def _selected_paths(selection: Selection) -> list[Path]:
         if not plugin.exists():
             raise KernelmatchError(f"plug-in {plugin} does not exist; give a .py file or a folder")
     files = [function.path for function in selection.functions]
-    for file in (*files, *([selection.maker.path] if selection.maker else ())):
+    others = [*filter(None, [selection.maker]), *(rival.function for rival in selection.rivals)]
+    for file in (*files, *(function.path for function in others)):
         if not Path(file).is_file():
             raise KernelmatchError(f"{file} does not exist; give a function as FILE.py:NAME")
     return [*plugins, *(Path(file).resolve() for file in files)]
@@ -109,15 +110,20 @@ def _versions_at_path(
         file = base_path / Path(function.path).name if base_path.is_dir() else base_path
         functions.append(replace(function, path=str(file)))
         names.append(f"{function.path}:{function.name_in_file or function.name}")
-    maker = selection.maker
+    base_files = {
+        Path(head.path).resolve(): Path(old.path)
+        for head, old in zip(selection.functions, functions, strict=True)
+    }
+
+    def old_copy_of(file: Path) -> Path:
+        return base_files.get(file) or work_tree.base_copy_of(file)
+
+    maker, rivals = selection.maker, _base_rivals(selection.rivals, old_copy_of)
     if maker and maker.path:
-        base_files = {
-            Path(head.path).resolve(): old.path
-            for head, old in zip(selection.functions, functions, strict=True)
-        }
-        file = Path(maker.path).resolve()
-        maker = _base_maker(maker, base_files.get(file) or work_tree.base_copy_of(file))
-    base_selection = replace(selection, sources=sources, functions=tuple(functions), maker=maker)
+        maker = _base_maker(maker, old_copy_of(Path(maker.path).resolve()))
+    base_selection = replace(
+        selection, sources=sources, functions=tuple(functions), maker=maker, rivals=rivals
+    )
     entry_points, environment = work_tree.installed.plugin_names(), _base_environment(work_tree)
     return (
         CodeVersion(base, base_selection, entry_points, environment, work_tree=work_tree),
@@ -184,7 +190,10 @@ def _versions_at_commit(
         maker = _base_maker(maker, old_file)
         if maker.is_newer and old_file.is_relative_to(checkout):
             maker = _copied_beside(maker, old_file)
-    base_selection = replace(selection, sources=sources, functions=functions, maker=maker)
+    rivals = _base_rivals(selection.rivals if functions else (), work_tree.base_copy_of)
+    base_selection = replace(
+        selection, sources=sources, functions=functions, maker=maker, rivals=rivals
+    )
     environment = _base_environment(work_tree)
     return (
         CodeVersion(label, base_selection, entry_points, environment, tuple(notes), work_tree),
@@ -192,16 +201,29 @@ def _versions_at_commit(
     )
 
 
-def _base_maker(maker: PlainFunction, old_file: Path | str) -> PlainFunction:
+def _base_maker(maker: PlainFunction, old_file: Path) -> PlainFunction:
     """Return the old maker if there is one, since the objects that it makes have the old methods.
 
     It serves only to trace and probe the old code. Both sides are timed on the head's examples.
     """
+    return _old_version(maker, old_file) or replace(maker, is_newer=True)
+
+
+def _base_rivals(rivals: Sequence[Rival], old_copy_of: Callable[[Path], Path]) -> tuple[Rival, ...]:
+    """Return the old version of each rival that has one. The gate lists the others as new."""
+    return tuple(
+        Rival(old, rival.backend)
+        for rival in rivals
+        if (old := _old_version(rival.function, old_copy_of(Path(rival.function.path).resolve())))
+    )
+
+
+def _old_version(function: PlainFunction, old_file: Path) -> PlainFunction | None:
     with suppress(OSError, SyntaxError, ValueError):
-        statements = ast.parse(Path(old_file).read_bytes()).body
-        if any(maker.own_name.partition(".")[0] in bound_names(node) for node in statements):
-            return replace(maker, path=str(old_file))
-    return replace(maker, is_newer=True)
+        statements = ast.parse(old_file.read_bytes()).body
+        if any(function.own_name.partition(".")[0] in bound_names(node) for node in statements):
+            return replace(function, path=str(old_file))
+    return None
 
 
 def _copied_beside(maker: PlainFunction, old_file: Path) -> PlainFunction:

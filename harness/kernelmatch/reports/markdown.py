@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kernelmatch.core.text import escape_markdown, printable
 from kernelmatch.reports.machines import Machine
+from kernelmatch.reports.rivals import compare_rivals
 from kernelmatch.reports.searches import summarise_searches
 from kernelmatch.reports.tables import (
     Column,
@@ -22,7 +23,13 @@ from kernelmatch.reports.untimed import (
     unavailable_backends,
 )
 from kernelmatch.reports.verdict.model import Verdict
-from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, TopicLine, format_run_date
+from kernelmatch.reports.wording import (
+    CACHE_NOTE,
+    RIVALS_NOTE,
+    STAGE_NOTE,
+    TopicLine,
+    format_run_date,
+)
 
 # More tables would bury the answers, and a pull request's comment has limited room.
 MAX_TABLES = 12
@@ -35,6 +42,9 @@ def render_markdown(verdicts_by_machine: Mapping[Machine, list[Verdict]]) -> str
     for machine, verdicts in verdicts_by_machine.items():
         blocks += [f"## {escape_markdown(machine.name)}", _describe_runs(machine)]
         blocks.append("\n".join(line for verdict in verdicts for line in _verdict_lines(verdict)))
+        for comparison in compare_rivals(machine):
+            blocks += [f"### {escape_markdown(comparison.title)}", RIVALS_NOTE]
+            blocks += _table_blocks(comparison.columns())
         blocks += _untimed_blocks(machine)
         for run in machine.runs:
             for search in summarise_searches(run):

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.rivals import compare_rivals
 from kernelmatch.reports.searches import summarise_searches
 from kernelmatch.reports.summaries import WorkloadSummary
 from kernelmatch.reports.tables import Column, entry_columns, text_column
@@ -33,7 +34,11 @@ def as_html(run: RunRecord) -> str:
 
     (machine,) = group_by_machine([run])
     return render_template(
-        "notebook.html", run=run, verdicts=build_verdicts(machine), columns_of=_table_columns
+        "notebook.html",
+        run=run,
+        verdicts=build_verdicts(machine),
+        comparisons=compare_rivals(machine),
+        columns_of=_table_columns,
     )
 
 
@@ -41,7 +46,7 @@ def as_figure(run: RunRecord) -> Figure:
     """Return the chart that best sums up the run. Raise KernelmatchError if it has no times."""
     from kernelmatch.reports.charts.bars import speedup_chart
     from kernelmatch.reports.charts.layout import chart_style
-    from kernelmatch.reports.charts.lines import sizes_chart
+    from kernelmatch.reports.charts.lines import rivals_chart, sizes_chart
     from kernelmatch.reports.charts.overview import overview_chart
     from kernelmatch.reports.charts.tuning import tuning_chart
 
@@ -50,6 +55,8 @@ def as_figure(run: RunRecord) -> Figure:
     with chart_style():
         if len(run.searches) == 1:
             figure = tuning_chart(summarise_searches(run)[0])
+        elif comparisons := compare_rivals(machine):
+            figure = rivals_chart(comparisons[0])
         elif len(machine.operations) > 1:
             figure = overview_chart(machine)
         for operation in machine.operations:

@@ -64,10 +64,10 @@ class Ranking:
 
 
 def rank(summary: WorkloadSummary, *scopes: str) -> Ranking | None:
-    """Rank the entries in the first of `scopes` that was measured, or return None."""
+    """Rank the entries whose device is known, in the first scope that was measured, if any."""
     for scope in scopes:
         timed = summary.timed(scope)
-        if trusted := [entry for entry in timed if not entry.wrong_elsewhere]:
+        if trusted := [own for own in timed if not (own.wrong_elsewhere or own.gpu_library)]:
             numpy = summary.baseline if summary.baseline in timed else None
             return Ranking(scope, sorted(trusted, key=lambda entry: entry.median(scope)), numpy)
     return None

@@ -64,6 +64,15 @@ class CaseSummary(CaseMetrics):
         return self.device.is_gpu
 
     @property
+    def is_rival(self) -> bool:
+        return self.source is not None and self.source.is_rival
+
+    @property
+    def gpu_library(self) -> str:
+        """The library through which it chooses a device by itself. It is then on neither side."""
+        return self.source.gpu_library if self.source else ""
+
+    @property
     def line_count(self) -> int:
         """The length of its source, or 0 if the run does not have that."""
         return self.source.lines if self.source else 0
@@ -73,10 +82,19 @@ class CaseSummary(CaseMetrics):
         """Its thread count on a CPU, after the word "CPU" if its library could pass for a GPU's."""
         if self.is_gpu:
             return []
+        if self.gpu_library:
+            return [f"calls {self.gpu_library}"]
         details = [] if library_named(self.backend).is_host else ["CPU"]
         if self.threads:
             details.append(pluralise(self.threads, "thread"))
         return details
+
+    @property
+    def device_text(self) -> str:
+        """Text such as "GPU" or "CPU, 2 threads"."""
+        if self.is_gpu or self.gpu_library:
+            return "GPU" if self.is_gpu else "unknown"
+        return f"CPU, {pluralise(self.threads, 'thread')}" if self.threads else "CPU"
 
     @property
     def label(self) -> str:
@@ -156,10 +174,17 @@ class WorkloadSummary:
             for entry in self.entries
             for step in entry.case.host_steps
         ]
+        notes += [
+            f"{entry.name} calls {entry.gpu_library} itself, so its device is not known and all "
+            "its times include any transfers; to separate those, give it with its library"
+            for entry in self.entries
+            if entry.gpu_library
+        ]
         declared: dict[str, list[str]] = {}
         for entry in self.entries:
             borrowed = [f"borrows {'; '.join(entry.case.borrowed)}"] if entry.case.borrowed else []
-            for text in (*borrowed, *entry.case.serial_loops):
+            casts = (f"the times include casting a result from {own}" for own in entry.case.casts)
+            for text in (*borrowed, *casts, *entry.case.serial_loops):
                 declared.setdefault(text, []).append(entry.name)
         return notes + [f"{', '.join(names)}: {text}" for text, names in declared.items()]
 

@@ -15,6 +15,7 @@ from kernelmatch.reports.breakeven import sweep_scopes
 from kernelmatch.reports.machines import MAX_FULL_TABLES, group_by_machine
 from kernelmatch.reports.printer import INDENT, TerminalPrinter
 from kernelmatch.reports.ranking import rank
+from kernelmatch.reports.rivals import RivalComparison, compare_rivals
 from kernelmatch.reports.searches import summarise_searches
 from kernelmatch.reports.summaries import WorkloadSummary, group_by_size
 from kernelmatch.reports.tables import (
@@ -32,7 +33,7 @@ from kernelmatch.reports.untimed import (
 )
 from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.reports.verdict.model import Verdict
-from kernelmatch.reports.wording import CACHE_NOTE, STAGE_NOTE, TopicLine
+from kernelmatch.reports.wording import CACHE_NOTE, RIVALS_NOTE, STAGE_NOTE, TopicLine
 from kernelmatch.results.records import RunRecord
 
 _STATUS_STYLES = {"wrong": "bold red", "failed": "bold red", "unavailable": "dim"}
@@ -45,7 +46,11 @@ def print_run(run: RunRecord, console: Console, verbose: bool = False) -> None:
     out = TerminalPrinter(console)
     (machine,) = group_by_machine([run])
     summaries = [summary for operation in machine.operations for summary in operation.summaries]
-    for sizes in group_by_size(summaries):
+    comparisons = compare_rivals(machine)
+    for comparison in comparisons:
+        _print_rivals(out, comparison)
+    compared = [] if verbose else [own for found in comparisons for own in found.summaries]
+    for sizes in group_by_size(summary for summary in summaries if summary not in compared):
         timed = [summary for summary in sizes if summary.is_timed]
         if len(timed) > MAX_FULL_TABLES and sweep_scopes(timed):
             _print_sweep(out, timed)
@@ -105,6 +110,24 @@ def _print_stages(out: TerminalPrinter, summary: WorkloadSummary) -> None:
         stages = stages[max(1, stages_printed) :]
 
 
+def _print_rivals(out: TerminalPrinter, comparison: RivalComparison) -> None:
+    """Print one table, which goes on below if it is too wide."""
+    out.line()
+    out.paragraph(comparison.title, "bold")
+    out.paragraph(", ".join(comparison.devices), "cyan")
+    columns, titles = comparison.columns(), {}
+    if len(comparison.groups) > 1:
+        groups = [cell.text for cell in columns.pop(0).cells]
+        titles = {groups.index(group): group for group in groups}
+    times = [column for column in columns if column.is_numeric]
+    labels = [column for column in columns if column not in times]
+    while times:
+        times_printed = out.table([*labels, *times], titles) - len(labels)
+        times = times[max(1, times_printed) :]
+    out.paragraph(RIVALS_NOTE, "dim", INDENT)
+    _print_notes(out, comparison.summaries)
+
+
 def _print_sweep(out: TerminalPrinter, sweep: list[WorkloadSummary]) -> None:
     subject = f"{sweep[0].operation_label} on {sweep[0].data_label}"
     devices = dict.fromkeys(device for summary in sweep for device in summary.devices)
@@ -146,7 +169,8 @@ def _print_legend(out: TerminalPrinter, summaries: list[WorkloadSummary], verbos
     if any(heading.startswith("speed-up") for heading in headings):
         labels = {entry.baseline_label for summary in summaries for entry in summary.entries}
         legend += f" Speed-ups are over {' or '.join(sorted(labels))}, without and with transfer."
-    if headings & {scope_named(STAGED).heading, f"GPU {scope_named(STAGED).short_heading}"}:
+    staged, cells = scope_named(STAGED), (c.text for own in out.printed_columns for c in own.cells)
+    if headings & {staged.heading, f"GPU {staged.short_heading}"} or staged.short_heading in cells:
         legend += " Staged transfer moves ordinary arrays as km.apply does."
     if scope_named(JOB).heading in headings:
         legend += " Files to files is a job as apply does it, without start-up and compiling."
@@ -154,8 +178,8 @@ def _print_legend(out: TerminalPrinter, summaries: list[WorkloadSummary], verbos
         legend += " The whole command is apply in a fresh process, start-up included."
     if "of ceiling" in headings:
         legend += " The ceiling is a plain copy of as many bytes on the same device."
-    if "GPU resident" in headings:
-        legend += " Resident means a call on data that is already on the GPU, launch included."
+    if headings & {"GPU resident", "scope"}:
+        legend += " Resident means a call on data that is already on the device, launch included."
     if any(entry.is_gpu for summary in summaries for entry in summary.timed(KERNEL)):
         legend += f" {CACHE_NOTE}"
     if not verbose:

@@ -15,6 +15,7 @@ CACHE_NOTE = (
     "A GPU's time without transfer is the device's work alone, from a cold cache. NumPy, Numba "
     "on the CPU and OpenCV move nothing, so their time is the whole call, with warm caches."
 )
+RIVALS_NOTE = "The median time of a call, after its speed-up over the function itself."
 STAGE_NOTE = "Each stage alone, without transfer, and its share of their sum"
 
 

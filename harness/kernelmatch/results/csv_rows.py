@@ -12,7 +12,7 @@ from kernelmatch.core.parameter_values import describe_settings
 from kernelmatch.core.scopes import KERNEL
 from kernelmatch.core.text import csv_cell
 from kernelmatch.results.metrics import CaseMetrics, metrics_by_workload
-from kernelmatch.results.records import DeviceRecord, RunRecord
+from kernelmatch.results.records import RunRecord
 
 if TYPE_CHECKING:
     import pandas
@@ -79,7 +79,7 @@ def csv_rows_of(run: RunRecord) -> list[CsvRow]:
                 size=case.size,
                 status=case.status,
                 reason=case.reason,
-                device_kind=_device_kind(device),
+                device_kind=device.kind if device else "",
                 threads=metrics.threads,
                 created=run.created,
                 parameters=describe_settings(workload.all_settings),
@@ -91,12 +91,6 @@ def csv_rows_of(run: RunRecord) -> list[CsvRow]:
             )
             rows += [_with_times(row, metrics, scope) for scope in metrics.times] or [row]
     return rows
-
-
-def _device_kind(device: DeviceRecord | None) -> str:
-    if device is None:
-        return ""
-    return "gpu" if device.is_gpu else "cpu"
 
 
 def _with_times(row: CsvRow, metrics: CaseMetrics, scope: str) -> CsvRow:

@@ -36,11 +36,14 @@ class Invocation:
     """Whether the run file has dropped a folder from one of its paths."""
     kernels: str = "kernels"
     """A name to suggest for the module that `port` writes, which was also unused."""
+    rivals: tuple[tuple[str, Argument], ...] = ()
+    """Each rival, after the library whose arrays it takes."""
 
     @property
     def arguments(self) -> list[Argument]:
         keywords = [*self.settings.values(), *self.options.values()]
-        return [*self.stages, *self.inputs, *self.plugins, *keywords]
+        rivals = (rival for _, rival in self.rivals)
+        return [*self.stages, *self.inputs, *self.plugins, *keywords, *rivals]
 
     @property
     def is_python(self) -> bool:

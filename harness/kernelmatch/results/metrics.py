@@ -1,13 +1,21 @@
 """The figures that are derived from a run's samples. The CSV and every report read these."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelmatch.core.ids import WorkloadId
 from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.scopes import KERNEL, sort_scopes
 from kernelmatch.results.records import BackendRecord, Case, DeviceRecord, RunRecord, Workload
 from kernelmatch.results.statistics import SampleSummary, summarise
+
+
+class UnknownDevice(DeviceRecord):
+    """Stands for whatever device a rival on NumPy's arrays opens by itself. It is never stored."""
+
+    @property
+    def kind(self) -> str:
+        return "unknown"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,7 @@ def metrics_by_workload(
     """Yield each workload with the device and the metrics of each of its cases."""
     backends = {backend.name: backend for backend in run.backends}
     workloads = {workload.id: workload for workload in run.workloads}
+    gpu_libraries = {record.id: record.gpu_library for record in run.implementations}
     copy_seconds = {
         (ceiling.device, ceiling.nbytes): summarise(ceiling.timing.samples).median
         for ceiling in run.ceilings
@@ -52,6 +61,9 @@ def metrics_by_workload(
         rows = []
         for case in cases:
             backend = backends[case.backend]
+            if backend.device and (library := gpu_libraries.get(case.id)):
+                device = UnknownDevice(f"The device that {library} chooses", is_gpu=False)
+                backend = replace(backend, device=device, threads=None)
             ceiling_seconds = copy_seconds.get((backend.label, workload.bytes_moved))
             metrics = _case_metrics(case, workload, backend, baseline_times, ceiling_seconds)
             rows.append((backend.device, metrics))

@@ -49,7 +49,11 @@ class DeviceRecord:
     @property
     def label(self) -> str:
         """The name to show. A CPU always says that it is one."""
-        return self.name if self.is_gpu else f"{self.name} (CPU)"
+        return f"{self.name} (CPU)" if self.kind == "cpu" else self.name
+
+    @property
+    def kind(self) -> str:
+        return "gpu" if self.is_gpu else "cpu"
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,10 @@ class ImplementationRecord:
     """The values that it is built with, unless a case says otherwise."""
     parts: tuple[ImplementationId, ...] = ()
     """For a chain, the implementation of each stage, with its configuration."""
+    is_rival: bool = False
+    """Whether it is another plain function, which the user gave beside the operation's own."""
+    gpu_library: str = ""
+    """The library through which a rival on NumPy's arrays may use a GPU by itself."""
 
     @property
     def id(self) -> ImplementationId:
@@ -272,6 +280,8 @@ class Case:
     """The work that it leaves to other libraries, as `km.borrowed` named it."""
     serial_loops: tuple[str, ...] = ()
     """The loops that it runs in one thread, as `km.serial_loop` named them."""
+    casts: tuple[str, ...] = ()
+    """The casts of a rival's results that its times include, such as "float64 to float32"."""
 
     @property
     def id(self) -> ImplementationId:

@@ -123,6 +123,7 @@ def _redacted_invocation(invocation: Invocation) -> Invocation:
         stages=tuple(map(_without_folder, with_folders.stages)),
         inputs=tuple(map(_without_folder, with_folders.inputs)),
         plugins=tuple(map(_without_folder, with_folders.plugins)),
+        rivals=tuple((library, _without_folder(own)) for library, own in invocation.rivals),
         settings={name: _without_folder(value) for name, value in settings.items()},
         options={name: _without_folder(value) for name, value in with_folders.options.items()},
     )

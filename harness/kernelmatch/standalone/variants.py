@@ -1,33 +1,30 @@
 """Analyses the function for each combination of the varied values, as a module's variants."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kernelmatch.core.arrays import NUMERIC_KINDS, Array
 from kernelmatch.core.definitions import InputGenerator, Operation
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.parameter_values import describe_settings, require_known_parameters
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.sizes import Size
-from kernelmatch.core.structure import Flattener, is_container, rebuild
 from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.functions.arguments import declared_arguments
+from kernelmatch.functions.casting import DTYPE, cast_examples, parse_dtype
 from kernelmatch.functions.flattening import flattened_arguments
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.function_worker import FunctionWorker
-from kernelmatch.functions.loading import Function, load_functions
+from kernelmatch.functions.loading import Function, FunctionLoader
 from kernelmatch.functions.made_analysis import made_operation
 from kernelmatch.functions.maker import MadeExamples
 from kernelmatch.functions.ports import GeneratedPorts
 from kernelmatch.functions.wrapping import analyse_and_port
 from kernelmatch.standalone.observed_call import ObservedCall
-
-_DTYPE = "dtype"
 
 
 @dataclass(frozen=True)
@@ -51,11 +48,11 @@ class PortVariant:
 
 def analyse_variants(selection: Selection, report_step: ReportStep) -> Iterator[PortVariant]:
     """Raise if the function has no port in the selection's one backend."""
-    casts = _DTYPE in {*selection.varied, *selection.settings} and not _takes_dtype(selection)
+    casts = DTYPE in {*selection.varied, *selection.settings} and not _takes_dtype(selection)
     for values in itertools.product(*selection.varied.values()):
         varied = dict(zip(selection.varied, values, strict=True))
         settings = {**selection.settings, **varied}
-        cast = _parse_dtype(settings.pop(_DTYPE)) if casts else None
+        cast = parse_dtype(settings.pop(DTYPE)) if casts else None
         own = replace(selection, settings=settings, varied={})
         first = replace(_analyse(own, cast, report_step), label=describe_settings(varied))
         yield first
@@ -82,12 +79,11 @@ def _with_maker(
 ) -> tuple[PortVariant, GeneratedPorts]:
     (plain,) = selection.functions
     assert selection.maker
-    made = FunctionWorker(report_step, selection).load_with_maker(plain, selection.maker)
-    if cast:
-        made.maker = replace(made.maker, function=_casting(made.maker.function, cast))
-    ((examples, function, info, ports, _),) = made.analyse_and_port(
-        selection.tolerance, plain.name, report_step
-    )
+    settings = {**selection.settings, **({DTYPE: cast.name} if cast else {})}
+    worker = FunctionWorker(report_step, replace(selection, settings=settings))
+    made = worker.load_with_maker(plain, selection.maker)
+    (ported,) = made.analyse_and_port(selection.tolerance, plain.name, report_step)
+    examples, function, info, ports = ported.examples, ported.function, ported.info, ported.ports
     _require_known(examples.settings, info, function)
     if made.default_size:
         sizes = made.sizes
@@ -106,7 +102,7 @@ def _with_examples(
     (plain,) = selection.functions
     function, examples, _ = FunctionWorker(report_step, selection).load_with_examples(plain)
     if cast:
-        examples = examples.with_arrays(cast_arrays([*examples.arrays.values()], cast))
+        examples = cast_examples(examples, cast)
     info, ports, _ = analyse_and_port(
         plain.name, function, examples, selection.tolerance, report_step=report_step
     )
@@ -126,37 +122,6 @@ def _require_known(settings: Mapping[str, Any], info: FunctionInfo, function: Fu
 @in_plugin_cwd()
 def _takes_dtype(selection: Selection) -> bool:
     plains = [*selection.functions, *filter(None, [selection.maker])]
-    pairs = zip(plains, load_functions(*plains), strict=True)
-    declared = (arg for plain, own in pairs for arg in declared_arguments(plain.name, own, 0))
-    return any(arg.name == _DTYPE for arg in declared)
-
-
-def _parse_dtype(name: Any) -> np.dtype[Any]:
-    try:
-        dtype: np.dtype[Any] = np.dtype(name)
-    except TypeError:
-        dtype = np.dtype(object)
-    if dtype.kind not in NUMERIC_KINDS:
-        raise KernelmatchError(f"dtype={name} is no type of number; give one such as float32")
-    return dtype
-
-
-def cast_arrays(arrays: Sequence[Array], dtype: np.dtype[Any]) -> list[Array]:
-    """Cast the arrays of floats, or all if there are none. Complex ones stay complex."""
-    kinds = "fc" if any(array.dtype.kind in "fc" for array in arrays) else "biu"
-    targets = dict.fromkeys(kinds, dtype) | {"c": np.result_type(dtype, np.complex64)}
-    return [array.astype(targets.get(array.dtype.kind, array.dtype)) for array in arrays]
-
-
-def _casting(make: Function, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    def is_array(value: Any) -> bool:
-        return isinstance(value, np.ndarray)
-
-    def make_and_cast(*args: Any, **kwargs: Any) -> Any:
-        flattener = Flattener(lambda value: not is_container(value), is_array)
-        root = flattener.add(make(*args, **kwargs), "made")
-        arrays = {name: leaf for name, leaf in flattener.leaves.items() if is_array(leaf)}
-        cast = dict(zip(arrays, cast_arrays([*arrays.values()], dtype), strict=True))
-        return rebuild(root, tuple(flattener.nodes), flattener.leaves | cast, {}, {})
-
-    return make_and_cast
+    loader = FunctionLoader()
+    declared = (arg for own in plains for arg in declared_arguments(own.name, loader.load(own), 0))
+    return any(arg.name == DTYPE for arg in declared)

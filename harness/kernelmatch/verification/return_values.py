@@ -15,8 +15,8 @@ from kernelmatch.verification.evaluate import returned_outputs
 _DTYPE_KINDS_BY_PYTHON_TYPE = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 """The kinds of dtype that each type of Python number may stand for."""
 IMMUTABLE_ADVICE = (
-    "Declare the kernel with returns=True, and return the reference's results, then each input "
-    "that it updates, in the order of the arguments"
+    "Return the reference's results, then each input that it updates, in the order of the "
+    "arguments (a plug-in's kernel needs returns=True for that)"
 )
 
 
@@ -42,7 +42,7 @@ def checked_returns(
         raise BadReturnError(
             f"returned {pluralise(len(items), 'result')}",
             f"the reference returns {len(signature.outputs)}",
-            "With returns=True, return what the reference does, several as a tuple",
+            "Return what the reference does, several as a tuple",
         )
     return [
         _checked_item(backend, signature, spec, item, inputs)

@@ -44,14 +44,21 @@ def with_source_lines(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return _with_pickle(values, pickle_function(partial(examples, *values)).pickled)
 
 
-def unbind_if_shared(function: Any, values: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
-    """Make a method's object its first example, if that shares an array with the other examples.
+def is_method_of(owner: object, function: object) -> bool:
+    return isinstance(function, MethodType) and function.__self__ is owner
 
-    Pickled apart, they would arrive with an array each.
+
+def unbind_if_shared(
+    function: Any, values: tuple[Any, ...], is_shared_with_rival: bool = False
+) -> tuple[Any, tuple[Any, ...]]:
+    """Make a method's object its first example, if a rival or another example shares any of it.
+
+    Pickled apart, they would arrive with a copy each.
     """
     if isinstance(function, MethodType):
         in_object, in_values = _flattened(function.__self__), _flattened(values)
-        if any(map(in_object.has, [*in_values.containers[1:], *in_values.leaves.values()])):
+        parts = [*in_values.containers[1:], *in_values.leaves.values()]
+        if is_shared_with_rival or any(map(in_object.has, parts)):
             return function.__func__, (function.__self__, *values)
     return function, values
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernelmatch.core.definitions import Implementation, Operation
 from kernelmatch.core.errors import KernelmatchError
+from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.parameter_values import (
     coerce_settings,
     describe_settings,
@@ -16,10 +17,10 @@ from kernelmatch.core.parameter_values import (
 )
 from kernelmatch.core.presets import preset_sizes
 from kernelmatch.core.scopes import JOB
-from kernelmatch.core.selection import Selection, select_implementations
+from kernelmatch.core.selection import Selection, is_selected, select_implementations
 from kernelmatch.core.shape_rule import ShapeRule
 from kernelmatch.core.sizes import Size, describe_axes
-from kernelmatch.core.text import require_among
+from kernelmatch.core.text import join_names, require_among
 from kernelmatch.core.units import format_size
 from kernelmatch.plugins.catalog import GENERATED_DATASET, Catalog
 from kernelmatch.plugins.implementation_record import record_implementation
@@ -134,6 +135,17 @@ def _notes_from_loading(catalog: Catalog, selection: Selection, names: Sequence[
     notes = [*catalog.notes]
     for function in selection.wrapped_functions.values():
         notes += function.notes
+        filters = selection.backends, selection.implementations
+        if left_out := [
+            own.short_name for own in function.rivals if not is_selected(own, *filters)
+        ]:
+            notes.append(f"left out {', '.join(left_out)}: not among those that were selected")
+    functions = [name for name in names if name in selection.wrapped_functions]
+    if len(functions) > 1 and not any(STAGE_SEPARATOR in name for name in functions):
+        notes.append(
+            f"{join_names(functions)} are not compared with each other; if they are versions of "
+            "one function, give the later ones with --rival or rivals="
+        )
     if not selection.backends:
         notes += [note for name in names for note in catalog.chain_notes(name)]
     return notes

@@ -1,7 +1,7 @@
 """Turns the arguments of `km.run`, which the pytest marker takes too, into a selection."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from kernelmatch.core.chain import Chain
 from kernelmatch.core.errors import KernelmatchError
-from kernelmatch.core.plain_functions import name_stages
+from kernelmatch.core.libraries import BASELINE_BACKEND
+from kernelmatch.core.plain_functions import PlainFunction, Rival, name_stages, parse_rival_function
 from kernelmatch.core.plugin_sources import PluginSources
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.core.sizes import Size, parse_size
@@ -23,9 +24,10 @@ from kernelmatch.plugins.pickling import (
 )
 from kernelmatch.results.records import RunRecord
 from kernelmatch.results.tuned_configurations import require_tuned_configurations
-from kernelmatch.workloads.object_inputs import unbind_if_shared, with_source_lines
+from kernelmatch.workloads.object_inputs import is_method_of, unbind_if_shared, with_source_lines
 
 PathLike = str | os.PathLike[str]
+RivalFunctions = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
 
 
 class PortOptions(TypedDict, total=False):
@@ -46,6 +48,7 @@ class Options(PortOptions, total=False):
 
     backends: str | Sequence[str]
     implementations: str | Sequence[str]
+    rivals: RivalFunctions | Mapping[str, RivalFunctions]
     plugins: PathLike | Sequence[PathLike]
     preset: str
     datasets: str | Sequence[str]
@@ -66,10 +69,14 @@ def selection_from_options(
             raise TypeError(f"there is no option {name!r}; {suggest_names(name, known)}")
     items = [item for arg in args for item in _as_tuple(arg)]
     inputs, maker = options.get("inputs", ()), None
+    rivals = _rivals_with_backends(options.get("rivals"))
     if callable(inputs) and not hasattr(inputs, "__array__"):
         maker, inputs = pickle_function(inputs), ()
     elif len(items) == 1:
-        items[0], inputs = unbind_if_shared(items[0], _as_tuple(inputs))
+        owner = getattr(items[0], "__self__", None)
+        has_sibling = any(is_method_of(owner, rival) for rival, _ in rivals)
+        items[0], inputs = unbind_if_shared(items[0], _as_tuple(inputs), has_sibling)
+        rivals = [(own.__func__ if is_method_of(owner, own) else own, b) for own, b in rivals]
     to_run = [item for item in items if isinstance(item, Chain) or not _is_definition(item)]
     operations, functions = name_stages(
         [chain_stages_of(item, pickle_function, folder) for item in to_run]
@@ -87,7 +94,7 @@ def selection_from_options(
         sources=PluginSources(plugin_paths, pickled, tuned=tuned),
         operations=operations,
         backends=_as_tuple(options.get("backends")),
-        implementations=_as_tuple(options.get("implementations")),
+        implementations=_implementation_names(options.get("implementations")),
         inputs=read_inputs(_as_tuple(inputs)),
         sizes=sizes,
         preset=options.get("preset", "quick"),
@@ -105,7 +112,34 @@ def selection_from_options(
         functions=functions,
         tolerance=parse_tolerance(options.get("rtol"), options.get("atol"), bool(functions)),
         maker=maker,
+        rivals=tuple(Rival(_rival_function(rival), backend) for rival, backend in rivals),
     )
+
+
+def _rivals_with_backends(rivals: Any) -> list[tuple[Any, str]]:
+    by_backend = rivals if isinstance(rivals, Mapping) else {BASELINE_BACKEND: rivals}
+    return [(rival, backend) for backend, own in by_backend.items() for rival in _as_tuple(own)]
+
+
+def _rival_function(rival: Any) -> PlainFunction:
+    if isinstance(rival, str):
+        return parse_rival_function(rival)
+    if not is_plain_function(rival):
+        raise KernelmatchError(
+            f"a rival is a plain function, not {type(rival).__name__!r}; write rivals=[faster], "
+            'or rivals={"numpy": faster, "cupy": on_gpu}'
+        )
+    return pickle_function(rival)
+
+
+def _implementation_names(value: Any) -> tuple[str, ...]:
+    names = _as_tuple(value)
+    if not all(isinstance(name, str) for name in names):
+        raise KernelmatchError(
+            'implementations takes names, such as "cupy/ported"; to compare other functions of '
+            "yours with this one, give them as rivals=[...]"
+        )
+    return names
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

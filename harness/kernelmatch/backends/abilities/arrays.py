@@ -46,6 +46,10 @@ class ArrayInspector:
         """Return the array or a copy that can be downloaded, or None if there can be neither."""
         return array if is_c_ordered(array) else None
 
+    def cast(self, array: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
+        """Return a copy in the dtype, or the array itself if the library cannot cast."""
+        return array.astype(dtype) if hasattr(array, "astype") else array
+
     def rewrap(self, array: DeviceArray) -> None:
         """Give kernels a new object for the same values, where arrays are immutable.
 

@@ -38,6 +38,9 @@ class TorchArrays(ArrayInspector):
     def as_contiguous(self, array: DeviceArray) -> DeviceArray | None:
         return None if is_lazy(array) else array.contiguous()
 
+    def cast(self, array: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
+        return array.to(torch_dtype(dtype))
+
 
 class TorchViews(ArrayViews):
     """Makes views of device memory as PyTorch's tensors."""

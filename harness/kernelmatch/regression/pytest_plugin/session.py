@@ -16,7 +16,7 @@ import pytest
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.plain_functions import is_text_argument
+from kernelmatch.core.plain_functions import PlainFunction, Rival, is_text_argument
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.regression.pytest_plugin import FIXTURE, SAVED_BENCHMARKS, SAVED_DEVICES
@@ -198,12 +198,14 @@ def _relative_to_folder(selection: Selection, folder: Path) -> Selection:
             else given
             for given in inputs
         )
+
+    def in_folder(function: PlainFunction) -> PlainFunction:
+        return dataclasses.replace(function, path=function.path and str(folder / function.path))
+
     return dataclasses.replace(
         selection,
         sources=dataclasses.replace(selection.sources, paths=paths),
         inputs=inputs,
-        functions=tuple(
-            dataclasses.replace(function, path=function.path and str(folder / function.path))
-            for function in selection.functions
-        ),
+        functions=tuple(map(in_folder, selection.functions)),
+        rivals=tuple(Rival(in_folder(own.function), own.backend) for own in selection.rivals),
     )

@@ -26,11 +26,13 @@ from kernelmatch.reports.charts.ticks import (
     log_ticks,
     set_ticks,
 )
+from kernelmatch.reports.rivals import RivalComparison
 from kernelmatch.reports.summaries import CaseSummary, WorkloadSummary
 from kernelmatch.reports.tables import scope_heading
 from kernelmatch.reports.wording import format_run_date
 
-_LEFT_MARGIN = 56.0
+_LEFT_MARGIN, _MIN_PANEL_WIDTH = 56.0, 150.0
+_MARKERS = "os^Dv<>"
 # A logarithmic axis extends this factor beyond its data at each end.
 _AXIS_PADDING = 1.5
 
@@ -134,6 +136,64 @@ def _mark_break_even(panel: Axes, break_even: BreakEven) -> None:
     panel.text(0.04, 0.98, text, transform=panel.transAxes, va="top", size=SMALL_FONT_SIZE)
 
 
+def rivals_chart(comparison: RivalComparison) -> Figure:
+    """Draw a line for the function, each rival and each library's best other code, by group."""
+    summaries, groups = comparison.summaries, comparison.groups
+    best = {
+        summary: _rivals_and_best_others(summary, comparison.scopes[-1]) for summary in summaries
+    }
+    examples = {name: entry for own in best.values() for name, entry in own.items()}
+    unused_markers = {entry.backend: cycle(_MARKERS) for entry in examples.values()}
+    markers = {name: next(unused_markers[entry.backend]) for name, entry in examples.items()}
+    has_both = any(len(comparison.scopes_of(entry)) > 1 for entry in examples.values())
+    x_label = " x ".join(summaries[0].workload.axes) or "pixels in the image"
+    note = f"The median time of a call {scope_named(comparison.scopes[-1]).condition}."
+    layout = ChartLayout(
+        comparison.title,
+        comparison.devices,
+        width=max(WIDE_WIDTH, _MIN_PANEL_WIDTH * len(groups)),
+        left_margin=_LEFT_MARGIN,
+        panel_height=220,
+        headings=list(groups),
+        axis_label=f"{x_label} (both scales are logarithmic)" if comparison.has_sizes else "",
+        legend=[_line(entry, name, marker=markers[name]) for name, entry in examples.items()],
+        notes=[f"{note} Faint: on data that is already on the device."] if has_both else [],
+    )
+
+    drawn: list[float] = []
+    for panel, group in zip(layout.panels, groups.values(), strict=True):
+        x = [own.element_count if comparison.has_sizes else n for n, own in enumerate(group)]
+        for name, example in examples.items():
+            entries = [best[summary].get(name) for summary in group]
+            for scope in comparison.scopes_of(example):
+                y = [e.median(scope) if e and scope in e.times else math.nan for e in entries]
+                line = panel.add_line(_line(example, name, x, y, markers[name]))
+                line.set(alpha=1.0 if scope == comparison.scopes[-1] else 0.35, markersize=5)
+                drawn += [seconds for seconds in y if not math.isnan(seconds)]
+        if comparison.has_sizes:
+            _set_size_axis(panel, group)
+        else:
+            labels = [shorten_to_width(own.variant, layout.panel_width / len(x)) for own in group]
+            panel.set(xlim=(-0.5, len(x) - 0.5), xticks=x, xticklabels=labels)
+    low, high = _padded_limits(drawn)
+    for panel in layout.panels:
+        panel.set(yscale="log", ylim=(low, high))
+        set_ticks(panel.yaxis, log_ticks(low, high, 8), format_tick_seconds)
+        panel.tick_params(labelleft=panel is layout.panels[0])
+    return layout.figure
+
+
+def _rivals_and_best_others(summary: WorkloadSummary, scope: str) -> dict[str, CaseSummary]:
+    """Return the entry for each line, by the line's name."""
+    lines: dict[str, CaseSummary] = {}
+    for entry in sorted(summary.timed(scope), key=lambda entry: entry.median(scope)):
+        if entry.is_rival or entry is summary.baseline:
+            lines[entry.name] = entry
+        elif not entry.wrong_elsewhere:
+            lines.setdefault(f"{entry.backend}, best generated", entry)
+    return lines
+
+
 def history_chart(history: Sequence[WorkloadSummary]) -> Figure:
     """Draw each implementation's time on one workload, over several runs of one machine."""
     first, scope = history[0], history[-1].main_scopes[0]
@@ -142,7 +202,7 @@ def history_chart(history: Sequence[WorkloadSummary]) -> Figure:
     ]
     entries = {entry.name: entry for summary in history for entry in summary.timed(scope)}
     # A library's implementations share its colour, so each gets a marker of its own.
-    unused_markers = {entry.backend: cycle("os^Dv<>") for entry in entries.values()}
+    unused_markers = {entry.backend: cycle(_MARKERS) for entry in entries.values()}
     markers = {name: next(unused_markers[entry.backend]) for name, entry in entries.items()}
     devices = dict.fromkeys(entry.device.label for entry in entries.values())
     layout = ChartLayout(
@@ -186,10 +246,11 @@ def _line(
     marker: str = "o",
 ) -> Line2D:
     """Return a line in the entry's colour, dashed on a CPU. Without points it is a legend's key."""
+    is_cpu = entry.device.kind == "cpu"
     return Line2D(
         x,
         y,
-        label=shorten_to_width(name if entry.is_gpu else f"{name} (CPU)", 150, SMALL_FONT_SIZE),
+        label=shorten_to_width(f"{name} (CPU)" if is_cpu else name, 150, SMALL_FONT_SIZE),
         color=entry.colour,
         linestyle="-" if entry.is_gpu else (0, (3, 1.5)),
         linewidth=1.3,

@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 from kernelmatch.reports.charts import bars
 from kernelmatch.reports.charts.export import to_png, to_svg
 from kernelmatch.reports.charts.layout import POINTS_PER_INCH, chart_style
-from kernelmatch.reports.charts.lines import history_chart, sizes_chart
+from kernelmatch.reports.charts.lines import history_chart, rivals_chart, sizes_chart
 from kernelmatch.reports.charts.overview import overview_chart
 from kernelmatch.reports.charts.tuning import tuning_chart
 from kernelmatch.reports.machines import Machine, OperationSummary
+from kernelmatch.reports.rivals import compare_rivals
 from kernelmatch.reports.searches import summarise_searches
 from kernelmatch.results.records import SearchRecord
 
@@ -59,6 +60,9 @@ def draw_charts(machines: Sequence[Machine]) -> list[Chart]:
 def _machine_figures(machine: Machine) -> Iterator[tuple[ChartSubject, list[str], Figure | None]]:
     """Yield each figure with its subject and the parts of its name."""
     yield machine, ["overview"], overview_chart(machine)
+    for comparison in compare_rivals(machine):
+        name = comparison.summaries[0].workload.operation
+        yield machine, [name, "rivals"], rivals_chart(comparison)
     for run in machine.runs:
         for summary in summarise_searches(run):
             yield summary.search, [str(summary.implementation.id), "tuning"], tuning_chart(summary)

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from kernelmatch.core.scopes import scope_named
 from kernelmatch.core.text import pluralise, printable
 from kernelmatch.core.units import format_bytes, format_size, format_three_digits
-from kernelmatch.reports import breakeven, searches, tables, untimed, wording
+from kernelmatch.reports import breakeven, rivals, searches, tables, untimed, wording
 from kernelmatch.results.records import Timing
 from kernelmatch.results.statistics import summarise
 
@@ -42,6 +42,7 @@ def _environment() -> jinja2.Environment:
     }
     environment.globals |= {
         "breakeven": breakeven,
+        "rivals": rivals,
         "searches": searches,
         "tables": tables,
         "untimed": untimed,

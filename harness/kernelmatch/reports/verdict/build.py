@@ -83,7 +83,9 @@ def _start_up_facts(operation: OperationSummary, decision: Decision) -> Iterator
     if decision.recommends_numpy:
         return
     compiling = list(compile_facts(decision, operation.compile_seconds))
-    if reasons := list(apply_reasons(decision)):
+    if decision.recommended.is_rival:  # The user calls it directly.
+        yield from compiling
+    elif reasons := list(apply_reasons(decision)):
         yield from (Fact(reason) for reason in reasons)
         yield from (replace(fact, reason="") for fact in compiling)
     else:

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from kernelmatch.core.ids import STAGE_SEPARATOR
+from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.results.invocation import Argument, Invocation
 
 # Every other keyword of km.run and km.apply has the same name as its option.
@@ -26,6 +27,9 @@ def write_command(verb: str, invocation: Invocation) -> str:
     words = ["kernelmatch", verb, _quote_path(operation)]
     for plugin in invocation.plugins:
         words += ["--plugin", _quote_path(plugin.value)]
+    for library, rival in invocation.rivals:
+        prefix = "" if library == BASELINE_BACKEND else f"{library}="
+        words += ["--rival", _quote_path(prefix + rival.value)]
     words += _data_options(verb, invocation)
     if verb == "apply":
         words += ["--out", _quote_path(invocation.out)]
@@ -78,10 +82,21 @@ def _python_command(verb: str, invocation: Invocation) -> str:
             kwargs["parameters"] = _call("dict", [], settings)
     if invocation.plugins:
         kwargs["plugins"] = f"[{', '.join(map(_python_source, invocation.plugins))}]"
+    if invocation.rivals:
+        kwargs["rivals"] = _rivals_source(invocation.rivals)
     options = _python_sources(invocation.options)
     if "examples" in options:
         kwargs["inputs"] = options.pop("examples")
     return _call(f"km.{verb}", args, kwargs | options)
+
+
+def _rivals_source(rivals: Iterable[tuple[str, Argument]]) -> str:
+    by_library: dict[str, list[str]] = {}
+    for library, rival in rivals:
+        by_library.setdefault(library, []).append(_python_source(rival))
+    lists = {library: f"[{', '.join(sources)}]" for library, sources in by_library.items()}
+    entries = ", ".join(f"{library!r}: {source}" for library, source in lists.items())
+    return lists[BASELINE_BACKEND] if [*lists] == [BASELINE_BACKEND] else f"{{{entries}}}"
 
 
 def _call(function: str, args: Iterable[str], kwargs: Mapping[str, str]) -> str:

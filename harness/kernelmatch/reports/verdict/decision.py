@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kernelmatch.core.scopes import JOB, PINNED
-from kernelmatch.reports.ranking import Ranking, rank, rank_roundtrip
+from kernelmatch.reports.ranking import Ranking, beats, rank, rank_roundtrip
 from kernelmatch.reports.summaries import RESIDENT_FIRST, CaseSummary, WorkloadSummary
 from kernelmatch.reports.verdict.tie_break import Recommendation, recommend
 
@@ -56,4 +56,9 @@ def decide(summary: WorkloadSummary, compile_seconds: Mapping[str, float]) -> De
     deciding = next((ranking for ranking in rankings if ranking.has_both_sides), rankings[0])
     on_gpu = deciding.gpu_wins or deciding.best_cpu is None
     gpu_wins = [ranking for ranking in rankings if ranking is not deciding and ranking.gpu_wins]
-    return Decision(summary, deciding, recommend(deciding, on_gpu, compile_seconds), gpu_wins)
+    recommendation = recommend(deciding, on_gpu, compile_seconds)
+    for entry in summary.timed(deciding.scope):
+        is_unranked = entry.gpu_library and not entry.wrong_elsewhere
+        if is_unranked and beats(entry, recommendation.entry, deciding.scope):
+            recommendation = Recommendation(entry, [], [])
+    return Decision(summary, deciding, recommendation, gpu_wins)

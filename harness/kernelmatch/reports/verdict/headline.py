@@ -23,7 +23,10 @@ def answer_from_times(decision: Decision, max_width: int = LINE_WIDTH) -> Answer
         wordings = [f"{opening}{speedup}." for opening in openings]
         return first_that_fits(*wordings, f"{openings[-1]}.", max_width=max_width)
 
-    if ranking.best_gpu is None:
+    if entry.gpu_library:
+        use = f"Use {entry.name}"
+        return Answer("depends", with_speedup(f"{use}, which calls {entry.gpu_library}", use))
+    if ranking.best_gpu is None and not any(own.gpu_library for own in decision.summary.entries):
         why = "No GPU code passed" if _has_faulty_gpu_code(decision.summary) else "No GPU was timed"
         advice = f"{'keep' if decision.recommends_numpy else 'use'} {entry.label}"
         return Answer("no-gpu", with_speedup(f"{why}; on the CPU, {advice}", f"{why}; {advice}"))
@@ -42,7 +45,10 @@ def answer_from_times(decision: Decision, max_width: int = LINE_WIDTH) -> Answer
     if ranking.scope not in (STAGED, JOB) or (plain_copies and plain_copies.gpu_wins):
         return Answer("gpu", with_speedup(use_gpu))
     # The win depends on the way that apply moves the data.
-    use_gpu += " in apply" if ranking.scope == JOB else " in km.apply"
+    if entry.is_rival:
+        use_gpu += " and staged transfer"
+    else:
+        use_gpu += " in apply" if ranking.scope == JOB else " in km.apply"
     if plain_copies and plain_copies.has_both_sides:
         wordings = f"{use_gpu}; a plain copy does not win.", f"{use_gpu}, not plain copies."
         return Answer("gpu", first_that_fits(*wordings, max_width=max_width))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kernelmatch.core.failure import FAULT_STATUSES
+from kernelmatch.core.libraries import library_named
 from kernelmatch.core.text import join_names
 from kernelmatch.reports.machines import OperationSummary
 from kernelmatch.reports.summaries import WorkloadSummary
@@ -54,6 +55,8 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
         invocation = _without(invocation, "from_run")
     general = _apply_or_sweep(operation, decision, invocation)
     winner = decision.recommended.case
+    if decision.recommended.is_rival:
+        return _call_the_rival(decision, invocation)
     # Only `apply` respects --nodata.
     if not invocation.is_function or "nodata" in invocation.options:
         return general
@@ -64,6 +67,8 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
     else:
         return general
     is_on_files = bool(invocation.inputs) and not invocation.is_on_arrays
+    if _is_cast(decision, invocation):
+        return last
     if is_on_files and (decision.recommends_numpy or last.command.startswith("km.")):
         return general
     if not _has_own_data(decision, invocation) and not operation.sweep:
@@ -71,6 +76,12 @@ def _use_the_winner(operation: OperationSummary, decision: Decision) -> NextStep
     if is_on_files and fastest_in_apply(decision) is not decision.ranking.numpy:
         return replace(last, alternative=general)
     return last
+
+
+def _is_cast(decision: Decision, invocation: Invocation) -> bool:
+    """Return whether the user's own inputs were cast, which `apply` would not do."""
+    is_parameter = "dtype" in decision.summary.workload.parameters
+    return "dtype" in invocation.settings and not is_parameter and bool(invocation.inputs)
 
 
 def _has_own_data(decision: Decision, invocation: Invocation) -> bool:
@@ -140,11 +151,7 @@ def _take_the_port(invocation: Invocation, backend: str) -> NextStep:
 def _call_unchanged(decision: Decision, invocation: Invocation) -> NextStep:
     """Only Numba takes the code as it is. The other libraries need the adapters of `km.apply`."""
     workload, winner = decision.summary.workload, decision.recommended
-    known = {*workload.parameters, *(array.name for array in workload.inputs)}
-    settings = {name: value for name, value in invocation.settings.items() if name in known}
-    call = replace(_without(invocation, *_OPTIONS_THAT_APPLY_LACKS), settings=settings)
-    if not invocation.is_on_arrays:
-        call = _on_arguments(call)
+    call = _as_direct_call(decision, invocation)
     function = invocation.stages[0].value.rpartition(":")[2]
     if decision.recommends_numpy:
         call = replace(call, stages=(Argument("variable", function),))
@@ -156,7 +163,24 @@ def _call_unchanged(decision: Decision, invocation: Invocation) -> NextStep:
     return _step("apply", call, "call it through kernelmatch", implementation=winner.name)
 
 
+def _call_the_rival(decision: Decision, invocation: Invocation) -> NextStep:
+    winner, call = decision.recommended, _as_direct_call(decision, invocation)
+    call = replace(call, stages=(Argument("variable", winner.case.implementation),))
+    arrays = "" if library_named(winner.backend).is_host else f" on the arrays of {winner.backend}"
+    return NextStep(f"Next, call your own function{arrays}:", direct_call(call))
+
+
+def _as_direct_call(decision: Decision, invocation: Invocation) -> Invocation:
+    workload = decision.summary.workload
+    known = {*workload.parameters, *(array.name for array in workload.inputs)}
+    settings = {name: value for name, value in invocation.settings.items() if name in known}
+    call = replace(_without(invocation, *_OPTIONS_THAT_APPLY_LACKS), settings=settings)
+    return call if invocation.is_on_arrays else _on_arguments(call)
+
+
 def _step(verb: str, invocation: Invocation, purpose: str = "", **new_options: str) -> NextStep:
+    if verb not in ("run", "verify"):
+        invocation = replace(invocation, rivals=())
     clauses = ["Next", purpose] if purpose else ["Next"]
     if any(argument is _UNKNOWN_FILE for argument in invocation.inputs):
         clauses.append("with your FILE and the path of any function or plug-in")
