@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from html import escape
-from pathlib import PosixPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -23,7 +23,7 @@ class DisplayText(str):
         return str(self)
 
 
-class LinkedPath(PosixPath):
+class LinkedPath(type(Path())):  # type: ignore[misc]
     """A path that a notebook shows as a link."""
 
     def _repr_html_(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 
 from matplotlib.axes import Axes
@@ -33,6 +33,8 @@ from kernelmatch.reports.wording import format_run_date
 
 _LEFT_MARGIN, _MIN_PANEL_WIDTH = 56.0, 150.0
 _MARKERS = "os^Dv<>"
+_SPARE_COLOURS = ("#44aa99", "#aa4499", "#999933", "#cc6677", "#117733", "#88ccee")
+"""These are from Tol's muted palette, and no library has them."""
 # A logarithmic axis extends this factor beyond its data at each end.
 _AXIS_PADDING = 1.5
 
@@ -143,8 +145,7 @@ def rivals_chart(comparison: RivalComparison) -> Figure:
         summary: _rivals_and_best_others(summary, comparison.scopes[-1]) for summary in summaries
     }
     examples = {name: entry for own in best.values() for name, entry in own.items()}
-    unused_markers = {entry.backend: cycle(_MARKERS) for entry in examples.values()}
-    markers = {name: next(unused_markers[entry.backend]) for name, entry in examples.items()}
+    markers, colours = dict(zip(examples, cycle(_MARKERS))), _distinct_colours(examples)
     has_both = any(len(comparison.scopes_of(entry)) > 1 for entry in examples.values())
     x_label = " x ".join(summaries[0].workload.axes) or "pixels in the image"
     note = f"The median time of a call {scope_named(comparison.scopes[-1]).condition}."
@@ -156,7 +157,9 @@ def rivals_chart(comparison: RivalComparison) -> Figure:
         panel_height=220,
         headings=list(groups),
         axis_label=f"{x_label} (both scales are logarithmic)" if comparison.has_sizes else "",
-        legend=[_line(entry, name, marker=markers[name]) for name, entry in examples.items()],
+        legend=[
+            _line(e, name, (), (), markers[name], colours[name]) for name, e in examples.items()
+        ],
         notes=[f"{note} Faint: on data that is already on the device."] if has_both else [],
     )
 
@@ -167,7 +170,7 @@ def rivals_chart(comparison: RivalComparison) -> Figure:
             entries = [best[summary].get(name) for summary in group]
             for scope in comparison.scopes_of(example):
                 y = [e.median(scope) if e and scope in e.times else math.nan for e in entries]
-                line = panel.add_line(_line(example, name, x, y, markers[name]))
+                line = panel.add_line(_line(example, name, x, y, markers[name], colours[name]))
                 line.set(alpha=1.0 if scope == comparison.scopes[-1] else 0.35, markersize=5)
                 drawn += [seconds for seconds in y if not math.isnan(seconds)]
         if comparison.has_sizes:
@@ -181,6 +184,15 @@ def rivals_chart(comparison: RivalComparison) -> Figure:
         set_ticks(panel.yaxis, log_ticks(low, high, 8), format_tick_seconds)
         panel.tick_params(labelleft=panel is layout.panels[0])
     return layout.figure
+
+
+def _distinct_colours(entries: Mapping[str, CaseSummary]) -> dict[str, str]:
+    """Give each library's first line its colour, and the others spare ones. Rivals come last."""
+    colours: dict[str, str] = {}
+    spare = cycle(_SPARE_COLOURS)
+    for name, entry in sorted(entries.items(), key=lambda item: item[1].is_rival):
+        colours[name] = next(spare) if entry.colour in colours.values() else entry.colour
+    return colours
 
 
 def _rivals_and_best_others(summary: WorkloadSummary, scope: str) -> dict[str, CaseSummary]:
@@ -244,6 +256,7 @@ def _line(
     x: Sequence[float] = (),
     y: Sequence[float] = (),
     marker: str = "o",
+    colour: str = "",
 ) -> Line2D:
     """Return a line in the entry's colour, dashed on a CPU. Without points it is a legend's key."""
     is_cpu = entry.device.kind == "cpu"
@@ -251,7 +264,7 @@ def _line(
         x,
         y,
         label=shorten_to_width(f"{name} (CPU)" if is_cpu else name, 150, SMALL_FONT_SIZE),
-        color=entry.colour,
+        color=colour or entry.colour,
         linestyle="-" if entry.is_gpu else (0, (3, 1.5)),
         linewidth=1.3,
         marker=marker,
