@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.source_pickler import dumps_with_source
 from kernelmatch.core.workers.channel import notify_parent
-from kernelmatch.plugins.pickling import dumps_with_source, pickling_by_value
+from kernelmatch.plugins.pickling import pickling_by_value
 
 if TYPE_CHECKING:
     from kernelmatch.core.workers.group import WorkerGroup

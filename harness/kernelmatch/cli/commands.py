@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from kernelmatch.cli import apply, compare, doctor, export, gate, listing, new, port, report, run
+from kernelmatch.cli import (
+    apply,
+    compare,
+    doctor,
+    export,
+    gate,
+    listing,
+    new,
+    port,
+    profile,
+    report,
+    run,
+)
 from kernelmatch.core import __version__
 
 app = typer.Typer(
@@ -19,6 +31,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(run.verify)
 app.command()(run.tune)
+app.command()(profile.profile)
 app.command()(port.port)
 app.command()(gate.gate)
 app.command()(compare.compare)

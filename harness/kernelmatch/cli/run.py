@@ -11,6 +11,7 @@ from kernelmatch.cli import options
 from kernelmatch.cli.exit_status import raise_exit_status
 from kernelmatch.cli.run_outputs import (
     mention_partial_results,
+    report_folder_of,
     run_path,
     write_report_if_anything_ran,
 )
@@ -137,7 +138,7 @@ def _measure(
     with run_path(out) as path:
         record = _execute_and_print(selection, command, path, verbose)
     if not no_report:
-        folder = out.with_name(f"{out.stem}-report") if out else Path("reports", path.stem)
+        folder = report_folder_of(out) if out else Path("reports", path.stem)
         write_report_if_anything_ran([record], folder)
     raise_exit_status(record, selection)
 

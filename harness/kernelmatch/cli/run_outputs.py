@@ -20,6 +20,10 @@ def run_path(out: Path | None) -> AbstractContextManager[Path]:
     return nullcontext(out) if out else reserve_run_path(Path("results"))
 
 
+def report_folder_of(out: Path) -> Path:
+    return out.with_name(f"{out.stem}-report")
+
+
 @contextmanager
 def mention_partial_results(path: Path | None, can_resume: bool = False) -> Iterator[None]:
     """If the block is cut short after it saved some cases at `path`, say where they are."""

@@ -1,0 +1,1 @@
+"""`profile`: runs a script once, and compares its costliest functions on their real arguments."""
