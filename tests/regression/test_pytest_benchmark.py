@@ -95,6 +95,17 @@ def test_definitions_in_the_test_file_are_verified_even_with_timing_off(tmp_path
 
 
 @pytest.mark.slow
+def test_the_marker_takes_rivals_as_functions_and_from_files_beside_the_test(tmp_path):
+    functions = "def double(x): return 2 * x\ndef added(x): return x + x\n"
+    options = 'rivals=[added, "other.py:off"], implementations="rivals", scopes="kernel"'
+    test = functions + MARKED.format(f'double, sizes="8x8", {options}')
+    write(tmp_path, {"b/test_it.py": test, "b/other.py": "def off(x): return 3 * x"})
+    _, output = python(tmp_path, "pytest", "--benchmark-disable")
+    assert "1 failed, 2 passed" in output
+    assert "double/numpy/off wrong" in output
+
+
+@pytest.mark.slow
 def test_a_mistake_in_the_marker_is_named(tmp_path):
     write(tmp_path, {"test_it.py": MARKED.format('"log10", backend="numpy"')})
     status, output = python(tmp_path, "pytest")

@@ -1,0 +1,204 @@
+"""Rivals are verified against their function and timed beside it, as in docs/rivals.md."""
+
+import json
+
+import numpy as np
+import pytest
+from backend_names import opened
+from real_command import kernelmatch, refusal_of
+
+import kernelmatch as km
+from kernelmatch.plugins.library_search import library_modules_used
+
+X = np.random.default_rng(0).random((24, 30))
+MINE = """
+import numpy as np
+def scale(x, gain=3.0): return x * gain + 1
+def reordered(image, gain=3.0): return 1 + gain * image
+def off(x, gain=3.0): return x * gain + 1.01
+def make(n): return np.random.default_rng(0).random((n, n))
+"""
+
+
+def scale(x, gain=3.0):
+    return x * gain + 1
+
+
+def statuses(run):
+    return {(case.id.short_name, case.variant): case.status for case in run.cases}
+
+
+@pytest.fixture(scope="module")
+def many_rivals():
+    import numba
+
+    def plain(image, gain=3.0):
+        return 1 + gain * image
+
+    def off(x, gain=3.0):
+        return x * gain + 1.01
+
+    def spoils_input(x, gain=3.0):
+        x *= gain
+        return x + 1
+
+    def fixed_gain(x):
+        return x * 3.0 + 1
+
+    def needs_more(x, y, z):
+        return x
+
+    return km.run(
+        scale,
+        inputs=lambda n: np.random.default_rng(0).random((n, n)),
+        sizes=[16, 48],
+        vary={"dtype": [np.float32, "float64"]},
+        rivals=[plain, off, spoils_input, fixed_gain, needs_more, numba.njit(scale)],
+        implementations="rivals",
+    )
+
+
+@pytest.mark.slow
+def test_each_is_named_after_itself_and_only_the_right_ones_are_timed(many_rivals):
+    found = {(case.id.short_name, case.status, bool(case.timings)) for case in many_rivals.cases}
+    right = ("numpy/plain", "numpy/plain_2", "numpy/fixed_gain", "numba-cpu/scale")
+    assert found == {
+        *((name, "ok", True) for name in right),
+        *((name, "wrong", False) for name in ("numpy/off", "numpy/spoils_input")),
+        ("numpy/needs_more", "failed", False),
+    }
+    assert len(many_rivals.cases) == 7 * 4 and not many_rivals.ok
+
+
+@pytest.mark.slow
+def test_the_examples_are_cast_and_so_is_a_wider_result(many_rivals):
+    dtypes = [workload.inputs[0].dtype for workload in many_rivals.workloads]
+    assert dtypes == ["float32", "float32", "float64", "float64"]
+    casts = {(case.backend, case.variant, case.casts) for case in many_rivals.cases if case.casts}
+    assert casts == {("numba-cpu", "dtype=float32", ("float64 to float32",))}
+
+
+@pytest.mark.slow
+def test_there_is_one_table_and_one_chart(many_rivals):
+    assert many_rivals.summary().count("  implementation ") == 1
+    assert many_rivals._repr_html_().count("<table>") == 1
+    assert [len(panel.lines) for panel in many_rivals.plot().axes] == [4, 4]
+
+
+@pytest.mark.slow
+def test_a_cast_cannot_hide_a_wrong_integer():
+    def count(x):
+        return (x > 0.5).astype(np.uint8)
+
+    rivals = [lambda x: (x > 0.5) + 256, lambda x: (x > 0.5) + 0.5, lambda x: x > 0.5]
+    run = km.verify(count, inputs=X, rivals=rivals, implementations="rivals")
+    assert [case.status for case in run.cases] == ["ok", "wrong", "wrong", "ok"]
+
+
+def with_operators(x, gain=3.0):
+    assert not isinstance(x, np.ndarray)
+    return x * gain + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["pyopencl", "torch", "jax", "cupy", "pycuda"])
+def test_a_rival_with_a_library_gets_its_arrays(library):
+    opened(library)
+    rivals = {library: [with_operators, lambda x, gain: scale(np.ones(x.shape), gain)]}
+    scopes = ["resident", "roundtrip"]
+    run = km.run(scale, inputs=X, rivals=rivals, implementations="rivals", scopes=scopes)
+    _, right, on_host = run.cases
+    assert (right.id.short_name, [*right.timings]) == (f"{library}/with_operators", scopes)
+    assert on_host.status == "failed" and "give the rival without a library" in on_host.reason
+
+
+@pytest.mark.slow
+def test_methods_of_one_object_and_their_cast_arrays():
+    class Sim:
+        def __init__(self):
+            self.u, self.t = X.copy(), 0.0
+
+        def step(self):
+            self.u, self.t = self.u * 0.5, self.t + 1
+
+        def fast_step(self):
+            self.u, self.t = self.u / 2, self.t + 1
+
+        def forgets_time(self):
+            self.u = self.u / 2
+
+    sim = Sim()
+    rivals, vary = [sim.fast_step, sim.forgets_time], {"dtype": ["float32"]}
+    run = km.verify(sim.step, rivals=rivals, vary=vary, implementations="rivals")
+    assert [case.status for case in run.cases] == ["ok", "ok", "wrong"]
+    assert run.workloads[0].inputs[0].dtype == "float32"
+
+
+@pytest.mark.slow
+def test_the_command_takes_rivals_beside_the_ports_and_its_next_step_works(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    np.save(tmp_path / "x.npy", X)
+    words = "mine.py:scale --input x.npy --vary dtype=float32 --rival mine.py:reordered"
+    more = "--rival numpy=mine.py:off --backend numpy --backend pyopencl --out run.json"
+    done = kernelmatch("verify", *f"{words} {more}".split(), cwd=tmp_path)
+    found = {name: status for (name, _), status in statuses(km.load(tmp_path / "run.json")).items()}
+    assert done.returncode == 1 and "pyopencl/ported" in found
+    assert (found["numpy/reordered"], found["numpy/off"]) == ("ok", "wrong")
+
+    (tmp_path / "mine.py").write_text(MINE.replace("1.01", "1"))
+    step = next(line for line in done.stdout.splitlines() if "kernelmatch verify" in line)
+    again = kernelmatch(*step.split()[1:], cwd=tmp_path)
+    assert again.returncode == 0 and "numpy/off" in again.stdout
+
+
+@pytest.mark.slow
+def test_the_gate_compares_each_rival_with_its_old_version(tmp_path):
+    (tmp_path / "old.py").write_text(MINE.replace("1.01", "1"))
+    (tmp_path / "new.py").write_text(f"{MINE}def added(x, gain=3.0): return scale(x, gain)\n")
+    words = "gate new.py:scale --base old.py --examples new.py:make --size 16 --json gate.json"
+    rivals = [f"--rival=new.py:{name}" for name in ("reordered", "off", "added")]
+    more = "--implementation=rivals", "--scope=kernel", "--threshold=1000"
+    done = kernelmatch(*words.split(), *rivals, *more, cwd=tmp_path)
+    rows = {
+        row["implementation"]: row
+        for row in json.loads((tmp_path / "gate.json").read_text())["cases"]
+    }
+    assert done.returncode == 1 and rows["reordered"]["old_s"] > 0
+    assert (rows["off"]["status"], rows["added"]["status"]) == ("wrong", "new")
+
+
+@pytest.mark.parametrize(
+    ("what", "options", "message"),
+    [
+        (scale, {"implementations": [scale]}, "give them as rivals="),
+        (scale, {"rivals": {"cuda": scale}}, "there is no backend 'cuda'"),
+        (scale, {"rivals": ["faster"]}, "names no function"),
+        (scale, {"rivals": [X]}, "a rival is a plain function"),
+        ("log10", {"rivals": [scale]}, "compared with one plain function"),
+    ],
+)
+def test_mistakes_get_a_message(what, options, message):
+    with pytest.raises(km.KernelmatchError, match=message):
+        km.run(what, **options)
+
+
+def test_a_mistake_on_the_command_line_gets_one_too(tmp_path):
+    assert "--rival cupy=mine.py:on_gpu" in refusal_of("run a.py:f --rival cupy=g", tmp_path)
+
+
+def test_the_libraries_of_a_function_leave_out_those_of_methods_that_it_never_calls():
+    class Sim:
+        def step(self):
+            return self.helper()
+
+        def helper(self):
+            import cupy
+
+            return cupy
+
+        def save(self):
+            import h5py
+
+            return h5py
+
+    assert library_modules_used(Sim.step, Sim()) & {"cupy", "h5py"} == {"cupy"}
