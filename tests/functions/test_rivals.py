@@ -1,6 +1,7 @@
 """Rivals are verified against their function and timed beside it, as in docs/rivals.md."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from backend_names import opened
 from real_command import kernelmatch, refusal_of
 
 import kernelmatch as km
+from kernelmatch.core.source_pickler import dumps_with_source
+from kernelmatch.functions.casting import cast_within
 from kernelmatch.plugins.library_search import library_modules_used
 
 X = np.random.default_rng(0).random((24, 30))
@@ -95,6 +98,34 @@ def test_a_cast_cannot_hide_a_wrong_integer():
     assert [case.status for case in run.cases] == ["ok", "wrong", "wrong", "ok"]
 
 
+@pytest.mark.slow
+def test_a_dict_of_results_is_matched_by_key():
+    def moments(x):
+        return {"mean": x.mean(0), "sd": x.std(0)}
+
+    reordered = lambda x: {"sd": x.std(0), "mean": x.mean(0)}  # noqa: E731
+    swapped = lambda x: {"sd": x.mean(0), "mean": x.std(0)}  # noqa: E731
+    run = km.verify(moments, inputs=X, rivals=[reordered, swapped], implementations="rivals")
+    assert [case.status for case in run.cases] == ["ok", "ok", "wrong"]
+
+
+def test_a_cast_that_would_erase_the_examples_is_refused():
+    assert cast_within((X * 0 + 3, 1.5), np.dtype("int32"))[0].dtype == "int32"
+    with pytest.raises(km.KernelmatchError, match="values that int32 cannot"):
+        cast_within((X, 1.5), np.dtype("int32"))
+
+
+@pytest.mark.slow
+def test_wrappers_with_state_that_cannot_be_pickled_are_made_again():
+    torch = pytest.importorskip("torch")
+    vectorised = np.vectorize(lambda value: 2 * value, otypes=[float])
+    vectorised(X)
+    compiled = torch.compile(lambda x: x, options={"max_autotune": True})
+    vectorised, compiled = pickle.loads(dumps_with_source((vectorised, compiled)))
+    np.testing.assert_array_equal(vectorised(X), 2 * X)
+    assert compiled.get_compiler_config()["max_autotune"]
+
+
 def with_operators(x, gain=3.0):
     assert not isinstance(x, np.ndarray)
     return x * gain + 1
@@ -164,7 +195,7 @@ def test_the_gate_compares_each_rival_with_its_old_version(tmp_path):
         for row in json.loads((tmp_path / "gate.json").read_text())["cases"]
     }
     assert done.returncode == 1 and rows["reordered"]["old_s"] > 0
-    assert (rows["off"]["status"], rows["added"]["status"]) == ("wrong", "new")
+    assert (rows["off"]["verdict"], rows["added"]["verdict"]) == ("broken", "added")
 
 
 @pytest.mark.parametrize(

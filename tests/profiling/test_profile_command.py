@@ -13,12 +13,10 @@ import sys, time
 START = time.perf_counter()
 import numpy as np
 
-def take_long():
-    time.sleep(time.perf_counter() - START)
+spin_until = lambda end: any(iter(lambda: time.perf_counter() > end, True))
 
 class Slow(float):
-    def __add__(self, other):
-        return take_long() or float(self) + other
+    __add__ = lambda self, other: spin_until(2 * time.perf_counter() - START) or float(self) + other
     def __reduce__(self):
         return float, (float(self),)
 ONE = Slow(1)

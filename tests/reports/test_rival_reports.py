@@ -23,7 +23,7 @@ def with_rivals(*cases):
 def test_a_winning_rival_is_called_directly():
     text = with_rivals(case("numpy/plain", 1.0), case("cupy/on_gpu", 0.1)).summary()
     assert "Use the GPU, with cupy/on_gpu" in text and "km.apply" not in text.split("log10:")[1]
-    assert text.endswith("on the arrays of cupy, with your x:\n    on_gpu(x)\n")
+    assert text.endswith("call your own cupy/on_gpu on the arrays of cupy:\n    on_gpu(x)\n")
 
 
 def test_a_rival_that_opens_its_own_device_is_shown_as_neither_cpu_nor_gpu(tmp_path):

@@ -3,11 +3,15 @@
 import io
 import linecache
 import marshal
+import sys
+from collections.abc import Callable
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
+_VECTORIZE_OPTIONS = ("otypes", "excluded", "cache", "signature")
 _COPIED_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__dict__"),
@@ -25,6 +29,8 @@ class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # From version 3 on, the bytes depend on reference counts, and equal code could differ.
             return _restore_code, (marshal.dumps(value, 2), linecache.getlines(value.co_filename))
+        if remade := _remade(value):
+            return remade, ()
         try:
             return super().reducer_override(value)
         except NameError:
@@ -32,6 +38,20 @@ class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
             if not isinstance(value, FunctionType):
                 raise
             return super().reducer_override(_without_annotations(value))
+
+
+def _remade(value: Any) -> Callable[[], Any] | None:
+    """Return how to make a library's wrapper of a function anew, if its state cannot be pickled."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if type(value) is getattr(numpy, "vectorize", None) and value.pyfunc:
+        options = {name: getattr(value, name) for name in _VECTORIZE_OPTIONS}
+        return partial(sys.modules["numpy"].vectorize, value.pyfunc, **options)
+    is_compiled = type(value) is FunctionType and hasattr(value, "get_compiler_config")
+    if torch and is_compiled and (config := value.get_compiler_config()):
+        usual = torch.compile(value.__wrapped__).get_compiler_config()
+        options = {name: setting for name, setting in config.items() if setting != usual[name]}
+        return partial(torch.compile, value.__wrapped__, options=options)
+    return None
 
 
 def _without_annotations(function: FunctionType) -> FunctionType:

@@ -60,6 +60,8 @@ class FunctionBehaviour:
     """For each of the signature's outputs, the name of the input that it is, or else ""."""
     draws: bool = False
     """Whether it drew random numbers, or made or seeded a generator."""
+    result_keys: tuple[Any, ...] = ()
+    """The keys of the dict that it returns, in order."""
 
     @property
     def is_slow(self) -> bool:
@@ -234,6 +236,7 @@ def _describe(
         result_layout=call.layout,
         handed_back=tuple(input_names.get(id(output), "") for output in outputs),
         draws=call.draws,
+        result_keys=tuple(call.returned) if isinstance(call.returned, Mapping) else (),
     )
     return behaviour, results
 

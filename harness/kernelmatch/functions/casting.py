@@ -37,12 +37,22 @@ def _cast_arrays(arrays: Sequence[Array], dtype: np.dtype[Any]) -> list[Array]:
         raise KernelmatchError(f"the examples hold no array to cast to {dtype}; leave dtype out")
     kinds = "fc" if any(array.dtype.kind in "fc" for array in arrays) else "biu"
     targets = dict.fromkeys(kinds, dtype) | {"c": np.result_type(dtype, np.complex64)}
-    return [array.astype(targets.get(array.dtype.kind, array.dtype)) for array in arrays]
+    return [_cast(array, targets.get(array.dtype.kind, array.dtype)) for array in arrays]
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Truncated examples could be all zeros, on which wrong code would pass."""
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+    if dtype.kind in "biu" and not np.array_equal(cast, array):
+        raise KernelmatchError(
+            f"the examples hold values that {dtype} cannot; give whole numbers in its range, or a "
+            "function of examples that takes dtype"
+        )
+    return cast
 
 
 def cast_examples(examples: BoundArguments, dtype: np.dtype[Any]) -> BoundArguments:
-    if examples.are_random and dtype.kind not in "fc":
-        raise KernelmatchError(f"random examples lie between 0 and 1; give your own for {dtype}")
     return examples.with_arrays(_cast_arrays([*examples.arrays.values()], dtype))
 
 

@@ -189,7 +189,8 @@ class FunctionWorker:
             self._report_step(f"loading the rivals of {operation}")
         ported = [ImplementationId(operation, backend, PORTED) for backend in PORTED_BACKENDS]
         taken = [*as_is_ids(operation), *ported]
-        return name_rivals(self._selection.rivals, operation, taken, self._loader)
+        settings = [*self._selection.settings, *self._selection.varied]
+        return name_rivals(self._selection.rivals, operation, taken, settings, self._loader)
 
     def _load(self, plain: PlainFunction) -> Function:
         self._report_step(f"loading {plain.name}")

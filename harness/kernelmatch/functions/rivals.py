@@ -1,6 +1,6 @@
 """Turn a user's other versions of a plain function into ordinary implementations of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,13 +20,13 @@ from kernelmatch.core.definitions import Device, Implementation, Kernel
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BASELINE_BACKEND, library_named
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND, library_named
 from kernelmatch.core.plain_functions import PlainFunction, Rival, claim_name
 from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.functions.flattening import flattened_arguments
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.loading import Function, FunctionLoader, with_absolute_path
-from kernelmatch.functions.rival_arguments import with_signature_of
+from kernelmatch.functions.rival_arguments import UsualCall, called_like
 from kernelmatch.functions.straight_code import straight_kernel
 from kernelmatch.plugins.library_search import library_modules_used
 
@@ -44,6 +44,8 @@ class NamedRival:
     function: PlainFunction
     gpu_library: str
     """The GPU library that it calls by itself although it gets NumPy's arrays, if there is one."""
+    settings: frozenset[str]
+    """The names that the user set or varied."""
 
 
 @in_plugin_cwd()
@@ -51,6 +53,7 @@ def name_rivals(
     rivals: Sequence[Rival],
     operation: str,
     taken: Sequence[ImplementationId],
+    settings: Collection[str],
     loader: FunctionLoader,
 ) -> tuple[NamedRival, ...]:
     """Load each rival, to see what it is. One whose name is taken gets a number."""
@@ -63,7 +66,8 @@ def name_rivals(
         others = (*taken, *(other.id for other in named))
         name = claim_name(plain.name, {own.name for own in others if own.backend == backend})
         gpu_library = _gpu_library_of(function) if library_named(backend).is_host else ""
-        named.append(NamedRival(ImplementationId(operation, backend, name), plain, gpu_library))
+        rival_id = ImplementationId(operation, backend, name)
+        named.append(NamedRival(rival_id, plain, gpu_library, frozenset(settings)))
     return tuple(named)
 
 
@@ -112,7 +116,10 @@ class _RivalBuilder:
         info, backend = self.info, open_backend(self.rival.id.backend, self.device_name)
         flat, own_code = info.with_flat_results(self.function), users_function(self.function)
         given = {*info.arguments.given, *flattened_arguments(self.function)}
-        call = with_signature_of(own_code, info.name, self.__wrapped__, self.rival.id.name, given)
+        usual = UsualCall(info.name, own_code, info.arguments.values, given, self.rival.settings)
+        call = called_like(usual, self.__wrapped__, self.rival.id.name)
+        if info.behaviour.container is dict and flat is own_code:
+            call = _with_results_by_key(call, info.behaviour.result_keys)
         if isinstance(flat, FlatFunction):
             kernel = straight_kernel(info, flat, call)
         elif info.has_kernel_signature:
@@ -120,7 +127,20 @@ class _RivalBuilder:
         else:
             kernel = info.as_kernel(call)
         dtypes = [spec.dtype for spec in info.behaviour.signature.outputs]
+        kernel = backend.settings.specialised_to_each_size(kernel)
         return with_converted_results(kernel, dtypes, partial(_convert_result, backend))
+
+
+def _with_results_by_key(rival: Function, keys: Sequence[Any]) -> Function:
+    """Results are compared in order, and the rival's dict may have another."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        returned = rival(*args, **kwargs)
+        if not isinstance(returned, Mapping) or returned.keys() != set(keys):
+            raise KernelmatchError(f"it must return a dict with the keys {list(keys)}")
+        return tuple(returned[key] for key in keys)
+
+    return call
 
 
 def _convert_result(
@@ -137,6 +157,11 @@ def _convert_result(
             f"it returns a NumPy array, though it was given the arrays of {backend.name}; return "
             "one of those, or give the rival without a library if it does its own transfers"
         )
+    elif on_host and (library := _library_of_array(result)):
+        raise KernelmatchError(
+            f"it returns an array of {library}, though it was given NumPy's; give it with its "
+            f"library, as --rival {library}=FILE.py:NAME or rivals={{{library!r}: ...}}"
+        )
     else:
         return result
     if own_dtype != dtype and _keeps_values(own_dtype, dtype):
@@ -145,6 +170,11 @@ def _convert_result(
         if not (on_host or isinstance(result, np.generic)):
             return backend.arrays.cast(result, dtype)
     return convert_host_result(result, own_dtype, inputs)
+
+
+def _library_of_array(value: Any) -> str:
+    package = package_name(type(value)).removesuffix("lib")  # JAX's arrays are jaxlib's.
+    return package if package in BACKENDS else ""
 
 
 def _keeps_values(source: np.dtype[Any], target: np.dtype[Any]) -> bool:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
+from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
 from kernelmatch.core.plain_functions import ALL_RIVALS, WrappedFunction, without_text_arguments
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection, is_selected
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
 from kernelmatch.functions.examples import is_data
@@ -55,7 +56,7 @@ def wrap_functions(
         settings={
             name: value for name, value in selection.settings.items() if name not in consumed
         },
-        implementations=_with_rivals_named(selection.implementations, wrapped),
+        implementations=_with_rivals_named(selection, wrapped),
         functions=(),
         rivals=(),
         wrapped_functions=wrapped,
@@ -63,12 +64,18 @@ def wrap_functions(
 
 
 def _with_rivals_named(
-    names: tuple[str, ...], wrapped: Mapping[str, WrappedFunction]
+    selection: Selection, wrapped: Mapping[str, WrappedFunction]
 ) -> tuple[str, ...]:
-    with_rivals = [function for function in wrapped.values() if function.rivals]
-    if ALL_RIVALS not in names or not with_rivals:
+    """Return the selected implementations, with ALL_RIVALS spelt out."""
+    names = selection.implementations
+    if ALL_RIVALS not in names:
         return names
-    own_code = [f"{BASELINE_BACKEND}/plain", *(own.short_name for own in with_rivals[0].rivals)]
+    baselines = (ImplementationId(name, BASELINE_BACKEND, "plain") for name in wrapped)
+    ids = [*baselines, *(rival for function in wrapped.values() for rival in function.rivals)]
+    if not (
+        own_code := [own.short_name for own in ids if is_selected(own, selection.backends, ())]
+    ):
+        raise KernelmatchError(f"no rival runs in {selection.backends[0]}; leave --backend out")
     return (*own_code, *(name for name in names if name != ALL_RIVALS))
 
 

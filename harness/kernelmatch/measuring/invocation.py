@@ -14,7 +14,7 @@ from typing import Any
 
 from kernelmatch.core.ids import STAGE_SEPARATOR
 from kernelmatch.core.parameter_values import is_shown_in_full
-from kernelmatch.core.plain_functions import PlainFunction
+from kernelmatch.core.plain_functions import PlainFunction, Rival
 from kernelmatch.core.selection import Selection
 from kernelmatch.functions.examples import is_data
 from kernelmatch.functions.ports import GLOBALS_SUFFIX
@@ -58,11 +58,15 @@ def describe_invocation(
         options,
         _unused_output_name(selection, record, starts_with_function=stages[0] in functions),
         kernels=_unused_stem(f"{stages[0]}_fast", "_", (".py", GLOBALS_SUFFIX)),
-        rivals=tuple(
-            (rival.backend, _stage_argument(rival.function.name, rival.function))
-            for rival in selection.rivals
-        ),
+        rivals=_rival_arguments(selection.rivals),
     )
+
+
+def _rival_arguments(rivals: Sequence[Rival]) -> tuple[tuple[str, Argument], ...]:
+    """A lambda or a method has no name to write, so one variable stands for Python's objects."""
+    if not all(rival.function.path for rival in rivals):
+        return (("", Argument("variable", "rivals")),)
+    return tuple((own.backend, _stage_argument("", own.function)) for own in rivals)
 
 
 def functions_of_workload(selection: Selection, workload: Workload) -> list[PlainFunction]:

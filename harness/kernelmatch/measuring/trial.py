@@ -1,7 +1,8 @@
 """The steps of one case, from opening its backend to the check after its timing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -268,6 +269,15 @@ class Trial:
                 if error.failure.fault == probe_failure.fault:
                     return error.failure
             self.client.stop()
+        function = self.client.selection.wrapped_functions.get(self.implementation.operation)
+        is_rival = function is not None and self.implementation in function.rivals
+        if is_rival and probe_failure.kind == "error":
+            with suppress(WorkerError):
+                self.client.call(
+                    BackendWorker.make_trial_call, self.implementation, self.workload.folder
+                )
+                fix = "it runs on your data, so raise km.Unsupported for the small test inputs"
+                return replace(probe_failure, fix=f"{fix} that it cannot take")
         return probe_failure
 
 

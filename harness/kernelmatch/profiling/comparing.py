@@ -17,6 +17,7 @@ from kernelmatch.core.workers.worker import Worker
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.profiling.check_worker import CheckWorker
+from kernelmatch.profiling.hot_lines import activity_at
 from kernelmatch.profiling.records import MIN_SHARE, ProfiledFunction, ScriptProfile
 from kernelmatch.profiling.replay import load_kept_function, load_kept_maker
 from kernelmatch.reports.machines import group_by_machine
@@ -65,7 +66,8 @@ def compare_functions(
     os.environ["MPLBACKEND"] = "agg"
     min_seconds, outcomes = MIN_SHARE * profile.seconds, list[FunctionOutcome]()
     comparer = _Comparer(frozenset(profile.user_files), selection, workers, progress)
-    for function in _outermost_first([f for f in profile.functions if f.seconds >= min_seconds]):
+    costly = [f for f in profile.functions if _computing_seconds(profile, f) >= min_seconds]
+    for function in _outermost_first(costly):
         ported = [outcome.function for outcome in outcomes if outcome.ports_well]
         covered = {outer: function.seconds_within.get(outer.index, 0.0) for outer in ported}
         if function.seconds - sum(covered.values()) < min_seconds:
@@ -80,6 +82,13 @@ def compare_functions(
             outcome = comparer.compare(function)
         outcomes.append(outcome)
         yield outcome
+
+
+def _computing_seconds(profile: ScriptProfile, function: ProfiledFunction) -> float:
+    """Leave out its reading, plotting and waiting, which no port would shorten."""
+    places = (place for place in profile.samples if function.index in place.active)
+    other = sum(profile.samples[place] for place in places if activity_at(place) != "computing")
+    return function.seconds - other / 1e6
 
 
 def _outermost_first(functions: list[ProfiledFunction]) -> Iterator[ProfiledFunction]:

@@ -65,7 +65,7 @@ def print_run(run: RunRecord, console: Console, verbose: bool = False) -> None:
             _print_notes(out, [summary])
     if any(summary.is_timed for summary in summaries):
         _print_legend(out, summaries, verbose)
-    _print_untimed(out, run)
+    _print_untimed(out, run, once_each=bool(compared))
     for verdict in build_verdicts(machine):
         _print_verdict(out, verdict, verbose)
     for search in summarise_searches(run):
@@ -190,9 +190,13 @@ def _print_legend(out: TerminalPrinter, summaries: list[WorkloadSummary], verbos
         out.paragraph(note.text, "yellow", f"{note.mark} ")
 
 
-def _print_untimed(out: TerminalPrinter, run: RunRecord) -> None:
+def _print_untimed(out: TerminalPrinter, run: RunRecord, once_each: bool) -> None:
+    """With `once_each`, an implementation's first reason for a status stands for all of them."""
     printed_details: set[tuple[object, str]] = set()
-    for group in group_untimed_cases(run):
+    groups = group_untimed_cases(run)
+    if once_each:
+        groups = [*reversed({(own.case.id, own.case.status): own for own in groups[::-1]}.values())]
+    for group in groups:
         case = group.case
         heading = f"{case.status}: {case.id} on {group.workloads_label}"
         out.line()

@@ -37,7 +37,7 @@ class Invocation:
     kernels: str = "kernels"
     """A name to suggest for the module that `port` writes, which was also unused."""
     rivals: tuple[tuple[str, Argument], ...] = ()
-    """Each rival, after the library whose arrays it takes."""
+    """Each rival, after the library whose arrays it takes. With "", a variable holds them all."""
 
     @property
     def arguments(self) -> list[Argument]:

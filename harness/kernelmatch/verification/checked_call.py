@@ -147,7 +147,7 @@ def _poison_previous_results(
                 "returned the same memory as its last call",
                 buffers.problem,
                 "a cached or reused array, so the time would leave out work",
-                advice="Return a new array, or fill `out` without returns=True",
+                advice="Return a new array, or as a plug-in fill `out` without returns=True",
             )
         is_read_only = isinstance(old, np.ndarray) and not old.flags.writeable
         if is_read_only or not backend.has_mutable_arrays:

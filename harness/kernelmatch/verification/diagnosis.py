@@ -72,7 +72,7 @@ def require_no_stray_writes(buffers: GuardedBuffers) -> None:
             changed = np.flatnonzero(differing_bits(current, original))
             evidence = mismatch_at(current, Expectation(original), changed)
             fault = f"changed input {buffers.signature.inputs[index].name}"
-            advice = "A kernel may write only to the inputs that the operation `updates`"
+            advice = "It may write only to the inputs that the reference does, so work on a copy"
             raise WrongResultError(fault, buffers.problem, evidence, advice=advice)
 
 

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -129,7 +131,9 @@ def _rival_function(rival: Any) -> PlainFunction:
             f"a rival is a plain function, not {type(rival).__name__!r}; write rivals=[faster], "
             'or rivals={"numpy": faster, "cupy": on_gpu}'
         )
-    return pickle_function(rival)
+    plain = pickle_function(rival)
+    # Under the name of what it wraps, a partial would pass for that.
+    return replace(plain, name=f"{plain.name}_partial") if isinstance(rival, partial) else plain
 
 
 def _implementation_names(value: Any) -> tuple[str, ...]:

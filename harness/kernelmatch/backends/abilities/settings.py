@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
+from kernelmatch.core.definitions import Kernel
+
 
 class GlobalSetting(NamedTuple):
     """A setting of the whole process, which one kernel could change for all of the others."""
@@ -24,6 +26,10 @@ class KernelSettings:
     def __init__(self) -> None:
         self.is_measuring = False
         self.is_probing = False
+
+    def specialised_to_each_size(self, kernel: Kernel) -> Kernel:
+        """Return a user's function as it would run in a program that has only one size."""
+        return kernel
 
     def start_measuring(self) -> None:
         """Declare that this process is one of our workers, and exists to time this backend.

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from kernelmatch.backends.abilities.settings import GlobalSetting, KernelSettings
+from kernelmatch.core.definitions import Kernel
 from kernelmatch.core.machine import core_count
 
 _MAX_COMPILES = 4096
@@ -28,6 +29,29 @@ class TorchSettings(KernelSettings):
     def start_measuring(self) -> None:
         super().start_measuring()
         self._change(undo=ExitStack())  # Nothing closes this stack, so the change is for good.
+
+    def specialised_to_each_size(self, kernel: Kernel) -> Kernel:
+        """Left alone, torch.compile turns to a slower kernel for any shape once it has seen two.
+
+        So each shape gets its own here. The probes' would never be timed, so those run eagerly.
+        """
+        from torch._dynamo import config as compiler_config
+
+        last_arguments: object = None
+
+        def call(*arrays: Any, **parameters: Any) -> Any:
+            nonlocal last_arguments
+            if self.is_probing:
+                with self._torch.compiler.set_stance("force_eager"):
+                    return kernel(*arrays, **parameters)
+            arguments = [array.shape for array in arrays], parameters
+            if arguments == last_arguments:
+                return kernel(*arrays, **parameters)
+            last_arguments = arguments
+            with compiler_config.patch(automatic_dynamic_shapes=False):
+                return kernel(*arrays, **parameters)
+
+        return call
 
     @contextmanager
     def _override(self) -> Iterator[None]:

@@ -29,7 +29,8 @@ from kernelmatch.profiling.records import (
 )
 from kernelmatch.profiling.side_effects import DREW, READ, WROTE, responsible_frame, side_effect_of
 
-_SAMPLE_SECONDS = 0.003
+_MIN_SAMPLE_SECONDS, _MAX_SAMPLE_SECONDS, _SAMPLES_SO_FAR = 0.003, 0.1, 150
+"""Each sample stalls the script, so they thin out as a share of the time that it has run."""
 _BRIEF_CALLS, _BRIEF_SECONDS = 5_000, 20e-6
 """After so many calls that are so short on average, timing a function would distort the script."""
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -167,7 +168,7 @@ class ScriptProfiler:
     def _take_samples(self) -> None:
         last, sleep = self._clock.now(), time.sleep
         while self._is_watching:
-            sleep(_SAMPLE_SECONDS)
+            sleep(min(max(_MIN_SAMPLE_SECONDS, last / _SAMPLES_SO_FAR), _MAX_SAMPLE_SECONDS))
             if not self._clock.is_paused:
                 now = self._clock.now()
                 self._add_sample(sys._current_frames().get(self._thread), now - last)

@@ -10,8 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from kernelmatch.core.failure import FAULT_STATUSES
 from kernelmatch.core.libraries import BASELINE_BACKEND, display_order
 from kernelmatch.core.scopes import RESIDENT, scope_named
+from kernelmatch.core.text import join_names
 from kernelmatch.reports.breakeven import BreakEven, find_break_even, sweep_scopes
 from kernelmatch.reports.charts.layout import (
     MUTED_COLOUR,
@@ -148,7 +150,12 @@ def rivals_chart(comparison: RivalComparison) -> Figure:
     markers, colours = dict(zip(examples, cycle(_MARKERS))), _distinct_colours(examples)
     has_both = any(len(comparison.scopes_of(entry)) > 1 for entry in examples.values())
     x_label = " x ".join(summaries[0].workload.axes) or "pixels in the image"
-    note = f"The median time of a call {scope_named(comparison.scopes[-1]).condition}."
+    condition, notes = scope_named(comparison.scopes[-1]).condition, []
+    if has_both:
+        notes.append(f"Calls are {condition}. Faint: on data that is already on the device.")
+    cases = (case for summary in summaries for case in summary.cases if not case.automatic)
+    if faulty := [*dict.fromkeys(c.id.short_name for c in cases if c.status in FAULT_STATUSES)]:
+        notes.append(f"No time where they were wrong or failed: {join_names(faulty)}.")
     layout = ChartLayout(
         comparison.title,
         comparison.devices,
@@ -160,7 +167,7 @@ def rivals_chart(comparison: RivalComparison) -> Figure:
         legend=[
             _line(e, name, (), (), markers[name], colours[name]) for name, e in examples.items()
         ],
-        notes=[f"{note} Faint: on data that is already on the device."] if has_both else [],
+        notes=notes,
     )
 
     drawn: list[float] = []

@@ -93,6 +93,8 @@ def _python_command(verb: str, invocation: Invocation) -> str:
 def _rivals_source(rivals: Iterable[tuple[str, Argument]]) -> str:
     by_library: dict[str, list[str]] = {}
     for library, rival in rivals:
+        if not library:
+            return rival.value
         by_library.setdefault(library, []).append(_python_source(rival))
     lists = {library: f"[{', '.join(sources)}]" for library, sources in by_library.items()}
     entries = ", ".join(f"{library!r}: {source}" for library, source in lists.items())

@@ -167,9 +167,7 @@ def _call_the_rival(decision: Decision, invocation: Invocation) -> NextStep:
     winner, call = decision.recommended, _as_direct_call(decision, invocation)
     call = replace(call, stages=(Argument("variable", winner.case.implementation),))
     arrays = "" if library_named(winner.backend).is_host else f" on the arrays of {winner.backend}"
-    names = [own.value.lstrip("*") for own in call.inputs if own.kind == "variable"]
-    with_names = f", with your {join_names(names, 9)}" if names else ""
-    return NextStep(f"Next, call your own function{arrays}{with_names}:", direct_call(call))
+    return NextStep(f"Next, call your own {winner.name}{arrays}:", direct_call(call))
 
 
 def _as_direct_call(decision: Decision, invocation: Invocation) -> Invocation:
