@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from real_command import first_on_path
 
 from kernelmatch.profiling.script_run import run_script
 
@@ -173,7 +174,7 @@ outer(np.ones(100_000)), too_large(np.ones(200_000))
 def test_a_late_copy_is_made_only_of_unchanged_arrays(profiled, body):
     outcome = profiled(f"""{HEADER}
 from kernelmatch.profiling.in_script.call_keeper import CallKeeper
-CallKeeper._has_time = lambda self, pickled, grace: pickled is None or bool(ENDED)
+CallKeeper._has_time = lambda self, function, call, grace: call is None or bool(ENDED)
 ENDED = []
 def work(x):
     {body}
@@ -185,6 +186,16 @@ work(np.zeros(100_000))
         np.testing.assert_array_equal(kept(work)[1][0], np.zeros(100_000))
     else:
         assert "changed its arrays" in work.obstacle and not work.kept_call
+
+
+def test_a_library_outside_site_packages_is_not_the_users(profiled, monkeypatch):
+    Path("target/lib-1.0.dist-info").mkdir(parents=True)
+    Path("target/lib-1.0.dist-info/RECORD").write_text("theirs.py,,\n")
+    for name in ("theirs", "mine"):
+        Path(f"target/{name}.py").write_text(f"def {name}(): pass")
+    monkeypatch.setenv("PYTHONPATH", first_on_path(Path("target").resolve()))
+    outcome = profiled("import theirs, mine\ntheirs.theirs(), mine.mine()")
+    assert [function.name for function in outcome.profile.functions] == ["mine"]
 
 
 def test_recursion_and_errors_leave_the_times_in_order(profiled):

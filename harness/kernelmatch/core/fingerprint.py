@@ -32,6 +32,7 @@ from typing import Any
 import numpy as np
 
 from kernelmatch.core.function_uses import closure_values, code_uses, global_values
+from kernelmatch.core.installed_packages import packages_installed_in
 
 _SCALAR_TYPES = (
     *(type(None), type(...), type(NotImplemented)),
@@ -282,7 +283,12 @@ def is_installed(module: str) -> bool:
         return package != "__main__"
     if package in sys.stdlib_module_names:  # A user's file may shadow a standard module.
         return file is None or file.startswith((sys.base_prefix, str(Path(os.__file__).parent)))
-    return file is not None and not _INSTALL_FOLDERS.isdisjoint(Path(file).parts)
+    if file is None:
+        return False
+    path = Path(file)
+    folder = path.parents[path.stem == "__init__"]
+    is_in_usual_place = not _INSTALL_FOLDERS.isdisjoint(path.parts)
+    return is_in_usual_place or package in packages_installed_in(str(folder))
 
 
 @cache

@@ -1,7 +1,9 @@
 """Finds the libraries and the user's own modules that a function reaches, without calling it."""
 
+import sys
 from collections.abc import Collection
 from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -9,6 +11,8 @@ import numpy as np
 
 from kernelmatch.backends.numba_shared.fingerprint import NumbaFingerprint
 from kernelmatch.core.fingerprint import FingerprintError
+
+_COMPILED_SUFFIXES = tuple(EXTENSION_SUFFIXES)
 
 
 class LibrarySearch(NumbaFingerprint):
@@ -59,7 +63,9 @@ class LibrarySearch(NumbaFingerprint):
         return kind.__bases__, tuple(used)
 
     def _is_library(self, module: object) -> bool:
-        if is_library := super()._is_library(module):
+        """The user's own compiled module counts as one, since its code cannot be followed."""
+        file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
+        if is_library := file.endswith(_COMPILED_SUFFIXES) or super()._is_library(module):
             self._library_modules.add(str(module))
         return is_library
 

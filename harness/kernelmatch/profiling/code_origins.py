@@ -2,16 +2,17 @@
 
 import os
 import re
+import sys
 import sysconfig
-from functools import cache
+from functools import cache, lru_cache
 
+from kernelmatch.core.installed_packages import packages_installed_in
 from kernelmatch.profiling.records import Activity
 
-_HARNESS = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120 (pathlib is slow to import)
-_LIBRARY_FOLDER = re.compile(
+_USUAL_FOLDER = re.compile(
     rf".*/(?:site|dist)-packages/|{re.escape(sysconfig.get_path('stdlib'))}/|<frozen "
-    rf"|{re.escape(_HARNESS.removesuffix('kernelmatch'))}(?=kernelmatch/)"
 )
+_HARNESS_FOLDER = __file__.rpartition("/kernelmatch/")[0]
 _ACTIVITIES: dict[Activity, tuple[str, ...]] = {
     "importing": ("importlib._bootstrap", "importlib._bootstrap_external"),
     "plotting": (
@@ -31,12 +32,29 @@ _ACTIVITIES: dict[Activity, tuple[str, ...]] = {
 }
 
 
-@cache
+_INSTALLED = {
+    folder: packages_installed_in(folder)
+    for folder in sys.path
+    if folder and not _USUAL_FOLDER.match(f"{folder}/")
+}
+_INSTALLED[_HARNESS_FOLDER] = _INSTALLED.get(_HARNESS_FOLDER, frozenset()) | {"kernelmatch"}
+"""These are read now, since an audit hook that opened files would call itself."""
+
+
+@lru_cache(maxsize=8192)
 def library_module_of(file: str) -> str:
     """Return the name of the library's module in this file, or "" if it is no library's."""
-    folder = _LIBRARY_FOLDER.match(file)
-    name = file[folder.end() :].removesuffix(">").removesuffix(".py") if folder else ""
-    return name.replace("/", ".").removesuffix(".__init__")
+    if usual := _USUAL_FOLDER.match(file):
+        return _module_name(file[usual.end() :])
+    for folder, packages in _INSTALLED.items():
+        name = _module_name(file.removeprefix(f"{folder}/"))
+        if file.startswith(f"{folder}/") and name.partition(".")[0] in packages:
+            return name
+    return ""
+
+
+def _module_name(path: str) -> str:
+    return path.removesuffix(">").removesuffix(".py").replace("/", ".").removesuffix(".__init__")
 
 
 @cache

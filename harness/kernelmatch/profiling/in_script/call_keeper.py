@@ -106,7 +106,7 @@ class CallKeeper:
             return
         is_better = size.kept is None or seconds > 2 * size.kept_seconds
         if is_better and not (function.obstacle or function.side_effect):
-            if call.samples is not None and self._has_time(call.pickled, _GRACE_SECONDS):
+            if call.samples is not None and self._has_time(function, call.pickled, _GRACE_SECONDS):
                 with self._clock.paused():
                     self._copy_if_unchanged(function, call)
             if call.samples is None:
@@ -154,7 +154,7 @@ class CallKeeper:
 
     def _pickle(self, function: ProfiledFunction, frame: FrameType, call: SizedCall) -> None:
         calls, stem = self._calls[function], str(self._folder / str(next(self._numbers)))
-        if not self._has_time(None, _GRACE_FOR_LOOPS):
+        if not self._has_time(function, None, _GRACE_FOR_LOOPS):
             calls.why_not_kept = "copying its arguments would have slowed the script too much"
             return
         try:
@@ -169,11 +169,15 @@ class CallKeeper:
         call.pickled, call.samples = pickled, [*map(sample_of, pickled.arrays.values())]
         self._in_progress.append(call)
         grace = _GRACE_FOR_LOOPS if calls.has_loop else _GRACE_SECONDS
-        if not pickled.arrays or self._has_time(pickled, grace):
+        if not pickled.arrays or self._has_time(function, pickled, grace):
             self._copy(function, call)
 
-    def _has_time(self, pickled: PickledCall | None, grace: float) -> bool:
-        needed = pickled.array_bytes / _COPY_BYTES_PER_SECOND if pickled else 0.0
+    def _has_time(self, function: ProfiledFunction, call: PickledCall | None, grace: float) -> bool:
+        """A function that has proved costly earns its own copy, whatever the others have spent."""
+        needed = call.array_bytes / _COPY_BYTES_PER_SECOND if call else 0.0
+        is_costly = function.seconds >= MIN_SHARE * self._clock.now()
+        if is_costly and needed <= _TIME_SHARE * function.seconds:
+            return True
         return self._clock.paused_seconds + needed <= _TIME_SHARE * self._clock.now() + grace
 
     def _copy_if_unchanged(self, function: ProfiledFunction, call: SizedCall) -> None:
