@@ -233,3 +233,22 @@ def test_the_libraries_of_a_function_leave_out_those_of_methods_that_it_never_ca
             return h5py
 
     assert library_modules_used(Sim.step, Sim()) & {"cupy", "h5py"} == {"cupy"}
+
+
+@pytest.mark.slow
+def test_a_worker_has_the_globals_that_were_set_after_the_import(tmp_path, monkeypatch):
+    source = """
+import threading
+GAIN, OPTIONS, LOCK = 1.0, {"offset": 0.0}, threading.Lock()
+def scale(x):
+    with LOCK:
+        return x * GAIN + OPTIONS["offset"]
+"""
+    (tmp_path / "set_later.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    import set_later
+
+    set_later.GAIN, set_later.OPTIONS["offset"] = 3.0, 1.0
+    rivals = [lambda x: x * 3.0 + 1, lambda x: x * 1.0]
+    run = km.verify(set_later.scale, inputs=X, rivals=rivals, implementations="rivals")
+    assert [case.status for case in run.cases] == ["ok", "ok", "wrong"]

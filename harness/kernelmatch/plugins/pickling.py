@@ -17,6 +17,7 @@ from kernelmatch.core.plain_functions import PlainFunction, parse_stages
 from kernelmatch.core.source_pickler import dumps_with_source
 from kernelmatch.core.tracebacks import DEFINITIONS_GLOBAL
 from kernelmatch.plugins.library_search import LibrarySearch
+from kernelmatch.plugins.module_globals import WithCurrentGlobals
 
 
 @contextmanager
@@ -50,10 +51,11 @@ def pickle_definitions(definitions: list[Any]) -> bytes:
         ) from None
 
 
-def pickle_function(function: Callable[..., Any]) -> PlainFunction:
+def pickle_function(function: Callable[..., Any], with_globals: bool = False) -> PlainFunction:
+    """`with_globals` also sends the present values of the user's modules that it reads."""
     name = function_name(function)
     try:
-        pickled = dumps_with_source(function)
+        pickled = dumps_with_source(WithCurrentGlobals(function) if with_globals else function)
     except Exception as error:
         raise KernelmatchError(
             f"{name} cannot be sent to a worker ({error}); keep open files, locks and device "

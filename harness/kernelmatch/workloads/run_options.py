@@ -31,6 +31,8 @@ from kernelmatch.workloads.object_inputs import is_method_of, unbind_if_shared, 
 PathLike = str | os.PathLike[str]
 RivalFunctions = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
 
+_pickle = partial(pickle_function, with_globals=True)
+
 
 class PortOptions(TypedDict, total=False):
     """The keyword arguments that `km.port` shares with `km.run`."""
@@ -73,16 +75,14 @@ def selection_from_options(
     inputs, maker = options.get("inputs", ()), None
     rivals = _rivals_with_backends(options.get("rivals"))
     if callable(inputs) and not hasattr(inputs, "__array__"):
-        maker, inputs = pickle_function(inputs), ()
+        maker, inputs = _pickle(inputs), ()
     elif len(items) == 1:
         owner = getattr(items[0], "__self__", None)
         has_sibling = any(is_method_of(owner, rival) for rival, _ in rivals)
         items[0], inputs = unbind_if_shared(items[0], _as_tuple(inputs), has_sibling)
         rivals = [(own.__func__ if is_method_of(owner, own) else own, b) for own, b in rivals]
     to_run = [item for item in items if isinstance(item, Chain) or not _is_definition(item)]
-    operations, functions = name_stages(
-        [chain_stages_of(item, pickle_function, folder) for item in to_run]
-    )
+    operations, functions = name_stages([chain_stages_of(item, _pickle, folder) for item in to_run])
     stages = [s for item in items for s in (item.stages if isinstance(item, Chain) else [item])]
     definitions = [*filter(_is_definition, stages)]
     plugin_paths = tuple(map(os.fspath, _as_tuple(options.get("plugins"))))
@@ -131,7 +131,7 @@ def _rival_function(rival: Any) -> PlainFunction:
             f"a rival is a plain function, not {type(rival).__name__!r}; write rivals=[faster], "
             'or rivals={"numpy": faster, "cupy": on_gpu}'
         )
-    plain = pickle_function(rival)
+    plain = _pickle(rival)
     # Under the name of what it wraps, a partial would pass for that.
     return replace(plain, name=f"{plain.name}_partial") if isinstance(rival, partial) else plain
 
