@@ -34,6 +34,10 @@ def simulate(u, steps):
 """
 SCRIPTS = {
     "a time loop at 1024x1024": f"{_SMOOTH}\nsimulate(np.random.rand(1024, 1024), 400)",
+    "3,000 calls at 384x384, after importing SciPy, Astropy and Matplotlib": (
+        f"import astropy.io.fits, matplotlib.pyplot, scipy.ndimage\n{_SMOOTH}\n"
+        "simulate(np.random.rand(384, 384), 3_000)"
+    ),
     "30,000 calls at 128x128": f"{_SMOOTH}\nsimulate(np.random.rand(128, 128), 30_000)",
     "five passes over a 400 MB stack": """
 import numpy as np

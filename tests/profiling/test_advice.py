@@ -49,8 +49,8 @@ def won(line, name, seconds, saved, start=0.9, index=0, **fields):
 def test_the_gain_is_that_of_the_whole_script(line):
     assert advice_for(line, outcomes=[won(line, "photometry", 6.53, 6.4)]) == [
         "photometry is 71% of 9.2 s; with cupy/ported the script takes about 2.8 s. "
-        f"That is on {GPU}, with its transfers. Loading cupy adds 0.90 s, and the first run "
-        "compiles."
+        f"That is on {GPU}, with its transfers. Each run also needs 0.90 s to load cupy, and up "
+        "to a second for the kernels; the first compiles them."
     ]
 
 
@@ -70,6 +70,12 @@ def test_gains_add_up_only_for_functions_that_are_apart(line):
 def test_top_level_lines_are_whole_loops_without_side_effects(line):
     (text,) = advice_for(line, {6: 3.0, 7: 2.0, 9: 1.0})
     assert text.startswith("Top-level code is 65% of 9.2 s: sim.py lines 5 to 7 and sim.py line 9.")
+
+
+def test_a_line_that_only_looks_like_reading_is_computing(line):
+    samples = Counter({SampledPlace((), line(2), "computing", is_innermost=False): 9e6})
+    ((text, _),) = advise(ScriptProfile(9.2, [], samples, set(), set()), [])
+    assert text.startswith("Top-level code is 98%")
 
 
 def test_many_calls_from_a_loop_get_the_advice_to_move_it(line):

@@ -69,16 +69,19 @@ def saves_if_small(x):
 def writes_unseen(x):
     os.write(DESCRIPTOR, b"x")
     return x * (ONE + 1)
+open("run.json", "w").write("the script's")
 saves_if_small(np.ones(5000)), writes_unseen(np.ones(5000))
 """
     (tmp_path / "precious.npy").write_text("mine")
-    done, text = profile(tmp_path, source, "--backend=numpy")
+    done, text = profile(tmp_path, source, "--backend=numpy", "--out=run.json", "--no-report")
     assert done.returncode == 0
-    assert re.search(r"saves_if_small is [^;]*; nothing that was timed clearly beats it", text)
+    assert re.search(r"saves_if_small is \S+ of \S+ s, but no other code for it got a time", text)
     assert "it uses os, whose side effects cannot be seen" in text
     assert (tmp_path / "precious.npy").read_text() == "mine"
     assert (tmp_path / "raw.txt").read_text() == "x"
-    assert {path.name for path in tmp_path.iterdir()} == {"script.py", "precious.npy", "raw.txt"}
+    assert (tmp_path / "run.json").read_text() == "the script's" and "run-2.json" in text
+    files = {"script.py", "precious.npy", "raw.txt", "run.json", "run-2.json"}
+    assert {path.name for path in tmp_path.iterdir()} == files
 
 
 @pytest.mark.parametrize(
@@ -87,7 +90,8 @@ saves_if_small(np.ones(5000)), writes_unseen(np.ones(5000))
         ("profile missing.py", "missing.py is no file"),
         ("profile script.py:main", "give the script alone, as script.py"),
         ("profile script.py --backend cuda", "there is no backend 'cuda'"),
-        ("profile script.py --out script.py", "script.py"),
+        ("profile script.py --out result.npy", "put it after --"),
+        ("profile script.py --implementation portd", "did you mean ported"),
     ],
 )
 def test_bad_usage_is_refused_before_the_script_runs(tmp_path, words, message):

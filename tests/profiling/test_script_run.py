@@ -45,7 +45,9 @@ def kept(function):
     return pickle.loads(Path(function.kept_call).read_bytes())
 
 
-@pytest.mark.parametrize("ending", ["", "sys.exit(7)", "sys.exit('no')", "fail()", "def broken(:"])
+@pytest.mark.parametrize(
+    "ending", ["", "sys.exit(7)", "sys.exit('no')", "fail()", "def broken(:", "import json.no"]
+)
 def test_output_and_status_are_those_of_a_plain_run(profiled, capfd, ending):
     source = f"""\
 import atexit, sys, threading
@@ -122,13 +124,16 @@ for function in (outer, reads, deletes, logs, starts, listens, in_thread, plots,
 def test_arguments_and_globals_are_kept_as_the_call_found_them(profiled):
     Path("helpers.py").write_text("open('imported', 'a').write('x')\nLOG = open('log', 'w')\nK = 1")
     outcome = profiled(f"""{HEADER}
-import helpers
+import functools, helpers
+@functools.cache
+def weight():
+    return WEIGHTS[0]
 def make_step(offset):
     def step(u, table, *, scale=2):
         for _ in range(2):
             u += offset
         take_long()
-        return WEIGHTS[0] * helpers.K
+        return weight() * helpers.K
     return step
 WEIGHTS, helpers.K, u = np.full(20_000, 3.0), 5, np.zeros((200, 100), order="F")
 make_step(1.5)(u, dict(u=u))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ import typer
 from kernelmatch.cli import options
 from kernelmatch.cli.run import NoReport
 from kernelmatch.cli.run_outputs import report_folder_of, write_report_if_anything_ran
+from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
 from kernelmatch.core.stated_tolerance import parse_tolerance
 
@@ -28,7 +30,10 @@ ScriptArguments = Annotated[
 Memory = Annotated[
     int,
     typer.Option(
-        "--memory", metavar="MB", min=1, help="The most memory for copies of functions' arguments."
+        "--memory",
+        metavar="MB",
+        min=1,
+        help="The most megabytes for copies of functions' arguments.",
     ),
 ]
 
@@ -52,7 +57,7 @@ def profile(
 ) -> None:
     """Run a script once, compare its slowest functions, and say what the script would gain.
 
-    The exit status is the script's own.
+    The script's own options go after --. The exit status is the script's.
     """
     from kernelmatch.core.workers.group import WorkerGroup
     from kernelmatch.profiling.script_run import require_script, run_script
@@ -68,6 +73,10 @@ def profile(
         threads=threads,
         tolerance=parse_tolerance(rtol, atol, True),
     )
+    if selection.backends or selection.implementations:
+        from kernelmatch.profiling.comparing import require_known_names
+
+        require_known_names(selection)
     if out:
         _require_usable(out, no_report)
     with WorkerGroup() as workers:
@@ -78,6 +87,7 @@ def profile(
         _print_ranking(script, outcome.profile, outcome.status)
         if outcome.was_interrupted:
             raise typer.Exit(outcome.status or _INTERRUPTED_STATUS)
+        out = out and _still_usable(out, no_report)
         run = _compare_and_advise(outcome.profile, selection, workers, out, verbose)
     if out and run:
         print(f"Run file: {out}")
@@ -93,9 +103,23 @@ def _require_usable(out: Path, no_report: bool) -> None:
     from kernelmatch.reports.output_folder import check_folder
     from kernelmatch.results.runfile import require_writable
 
+    if out.suffix != ".json":
+        raise KernelmatchError(
+            f"--out {out} is not a .json file; if the option is the script's own, put it after --"
+        )
     require_writable(out)
     if not no_report:
         check_folder(report_folder_of(out))
+
+
+def _still_usable(out: Path, no_report: bool) -> Path:
+    """Return another name if the script has written its own results there meanwhile."""
+    numbered = (out.with_stem(f"{out.stem}-{number}") for number in range(2, 100))
+    for path in (out, *numbered):
+        with suppress(KernelmatchError):
+            _require_usable(path, no_report)
+            return path
+    raise KernelmatchError(f"{out} can no longer be written; choose another place with --out")
 
 
 def _print_ranking(script: str, profile: ScriptProfile, status: int) -> None:

@@ -5,12 +5,13 @@ import linecache
 import marshal
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
+_CACHED_FUNCTION = type(lru_cache(len))
 _VECTORIZE_OPTIONS = ("otypes", "excluded", "cache", "signature")
 _COPIED_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
@@ -46,12 +47,20 @@ def _remade(value: Any) -> Callable[[], Any] | None:
     if type(value) is getattr(numpy, "vectorize", None) and value.pyfunc:
         options = {name: getattr(value, name) for name in _VECTORIZE_OPTIONS}
         return partial(sys.modules["numpy"].vectorize, value.pyfunc, **options)
+    if type(value) is _CACHED_FUNCTION:
+        module = value.__module__
+        if module == "__main__" or module in cloudpickle.list_registry_pickle_by_value():
+            return partial(_cached, value.__wrapped__, **value.cache_parameters())
     is_compiled = type(value) is FunctionType and hasattr(value, "get_compiler_config")
     if torch and is_compiled and (config := value.get_compiler_config()):
         usual = torch.compile(value.__wrapped__).get_compiler_config()
         options = {name: setting for name, setting in config.items() if setting != usual[name]}
         return partial(torch.compile, value.__wrapped__, options=options)
     return None
+
+
+def _cached(function: Callable[..., Any], **options: Any) -> Any:
+    return lru_cache(**options)(function)
 
 
 def _without_annotations(function: FunctionType) -> FunctionType:

@@ -13,10 +13,13 @@ from kernelmatch.reports.wording import format_percent
 
 _MAX_RANKED, _MIN_RANKED_SHARE = 10, 0.005
 _MANY_CALLS = 20
+_PORT_LOADING_SECONDS = 1.0
+"""A module from `port` has its first result within this time of importing its library."""
 _ACTIVITY_NAMES: dict[Activity, str] = {
     "files": "Reading and writing files",
     "plotting": "Plotting",
     "importing": "Importing libraries",
+    "compiling": "Compiling in Numba",
     "waiting": "Waiting",
 }
 
@@ -50,9 +53,17 @@ def advise(profile: ScriptProfile, outcomes: Sequence[FunctionOutcome]) -> list[
     ]
     advice = [lines for _, lines in sorted(paragraphs, key=lambda item: item[0], reverse=True)]
     advice += _combined_advice(profile, outcomes)
-    advice += [[_not_compared(profile, own)] for own in outcomes if own.obstacle and not own.run]
-    least = format_percent(MIN_SHARE)
-    return advice or [[f"Nothing takes {least} of the time, so no one change would gain much."]]
+    advice += [[_not_compared(profile, own)] for own in outcomes if _needs_excuse(profile, own)]
+    return advice or [
+        [f"No function or loop computes for {format_percent(MIN_SHARE)} of the time."]
+    ]
+
+
+def _needs_excuse(profile: ScriptProfile, outcome: FunctionOutcome) -> bool:
+    """Nobody expects a comparison of a decorator's wrapper, or of a `main` that only calls."""
+    function = outcome.function
+    only_calls = function.needs_splitting and function.own_seconds < MIN_SHARE * profile.seconds
+    return bool(outcome.obstacle and not outcome.run and (function.side_effect or not only_calls))
 
 
 def _share(profile: ScriptProfile, seconds: float) -> str:
@@ -78,7 +89,9 @@ def _function_advice(
     opening = f"{function.name} is {_share(profile, function.seconds)}"
     if outcome.obstacle:
         return function.seconds, [_not_compared(profile, outcome)]
-    if winner is None:
+    if not outcome.has_other_times:
+        lines = [f"{opening}, but no other code for it got a time; any reasons are above."]
+    elif winner is None:
         lines = [f"{opening}; nothing that was timed clearly beats it."]
     else:
         remaining = _rounded(profile.seconds - outcome.saved_seconds)
@@ -102,11 +115,15 @@ def _caveats(outcome: FunctionOutcome, outcomes: Sequence[FunctionOutcome]) -> I
     function, winner = outcome.function, outcome.winner
     assert winner
     where = f"on {winner.device.label}" + (", with its transfers" if winner.is_gpu else "")
-    is_too_slow = outcome.start_seconds >= outcome.saved_seconds
-    yield (
-        f"That is {where}. Loading {winner.backend} adds {_rounded(outcome.start_seconds)}"
-        + (", which is more than it saves." if is_too_slow else ", and the first run compiles.")
+    start, saved = outcome.start_seconds, outcome.saved_seconds
+    text = (
+        f"That is {where}. Each run also needs {_rounded(start)} to load {winner.backend}, and up "
+        "to a second for the kernels"
     )
+    if start + _PORT_LOADING_SECONDS < saved:
+        yield f"{text}; the first compiles them."
+    else:
+        yield f"{text}, which {'is' if start >= saved else 'may be'} more than it saves."
     if function.similar_seconds < (1 - MIN_SHARE) * function.seconds:
         share = format_percent(1 - function.similar_seconds / function.seconds)
         yield f"Calls on arrays of other sizes are {share} of its time, and count as unchanged."

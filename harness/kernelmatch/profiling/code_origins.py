@@ -15,6 +15,7 @@ _USUAL_FOLDER = re.compile(
 _HARNESS_FOLDER = __file__.rpartition("/kernelmatch/")[0]
 _ACTIVITIES: dict[Activity, tuple[str, ...]] = {
     "importing": ("importlib._bootstrap", "importlib._bootstrap_external"),
+    "compiling": ("numba.core", "llvmlite"),
     "plotting": (
         *("matplotlib", "mpl_toolkits", "seaborn", "plotly", "bokeh", "pyqtgraph", "pyvista"),
         *("mayavi", "vispy", "napari", "pygame", "tkinter", "turtle", "pandas.plotting"),

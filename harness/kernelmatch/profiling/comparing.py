@@ -8,12 +8,14 @@ from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.libraries import BASELINE_BACKEND
+from kernelmatch.core.ids import ImplementationId
+from kernelmatch.core.libraries import BASELINE_BACKEND, PORTED_BACKENDS
 from kernelmatch.core.plain_functions import PlainFunction, claim_name
 from kernelmatch.core.progress import Progress
-from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection
+from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection, select_implementations
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
+from kernelmatch.functions.definitions import as_is_ids
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.profiling.check_worker import CheckWorker
@@ -49,6 +51,10 @@ class FunctionOutcome:
     """What loading the winner's library would cost it."""
 
     @property
+    def has_other_times(self) -> bool:
+        return self.run is not None and sum(bool(case.timings) for case in self.run.cases) > 1
+
+    @property
     def ports_well(self) -> bool:
         cases = self.run.cases if self.run else ()
         return any(
@@ -56,6 +62,13 @@ class FunctionOutcome:
             for case in cases
             if case.implementation == PORTED and case.timings
         )
+
+
+def require_known_names(selection: Selection) -> None:
+    """Raise if an implementation is named that no function has, before the script is run."""
+    ported = [ImplementationId("a function", backend, PORTED) for backend in PORTED_BACKENDS]
+    offered = [*as_is_ids("a function"), *ported]
+    select_implementations(offered, "a function", selection.backends, selection.implementations)
 
 
 def compare_functions(
@@ -79,13 +92,13 @@ def compare_functions(
         elif sum(outcome.run is not None for outcome in outcomes) == MAX_COMPARED:
             outcome = FunctionOutcome(function, obstacle=f"{MAX_COMPARED} others came first")
         else:
-            outcome = comparer.compare(function)
+            outcome = comparer.compare(function, _computing_seconds(profile, function))
         outcomes.append(outcome)
         yield outcome
 
 
 def _computing_seconds(profile: ScriptProfile, function: ProfiledFunction) -> float:
-    """Leave out its reading, plotting and waiting, which no port would shorten."""
+    """Leave out its reading, plotting, compiling and waiting, which no port would shorten."""
     places = (place for place in profile.samples if function.index in place.active)
     other = sum(profile.samples[place] for place in places if activity_at(place) != "computing")
     return function.seconds - other / 1e6
@@ -131,7 +144,7 @@ class _Comparer:
             implementations=names and (f"{BASELINE_BACKEND}/plain", *names),
         )
 
-    def compare(self, function: ProfiledFunction) -> FunctionOutcome:
+    def compare(self, function: ProfiledFunction, computing_seconds: float) -> FunctionOutcome:
         call = function.kept_call, self._user_files
         try:
             self._in_worker(CheckWorker.require_no_hidden_effects, *call)
@@ -146,7 +159,8 @@ class _Comparer:
         if decision.recommends_numpy:
             return FunctionOutcome(function, run)
         winner, scope = decision.recommended, decision.ranking.scope
-        saved = function.similar_seconds * (1 - 1 / winner.speedups[scope])
+        share_replaced = function.similar_seconds / function.seconds
+        saved = computing_seconds * share_replaced * (1 - 1 / winner.speedups[scope])
         start = self._in_worker(CheckWorker.time_start, winner.backend, self._selection.device)
         return FunctionOutcome(function, run, "", None, winner, saved, start)
 

@@ -13,10 +13,10 @@ from kernelmatch.profiling.records import Activity, SampledPlace, ScriptProfile,
 _COMPILED_CALLS: dict[Activity, re.Pattern[str]] = {
     "files": re.compile(
         r"\b(?:open|fromfile|tofile|imread|imwrite)\(|\.(?:read|write)(?:into|lines?)?\("
-        r"|\bpickle\.(?:load|dump)\("
+        r"|\bpickle\.(?:load|dump)\(|\bprint\(.*\bfile="
     ),
     "plotting": re.compile(r"\b(?:imshow|waitKey)\("),
-    "waiting": re.compile(r"\b(?:sleep|input|system)\("),
+    "waiting": re.compile(r"\b(?:sleep|input|os\.system)\("),
 }
 """These are written in C, so a sample finds no library's frame inside them."""
 _LOOPS = (ast.For, ast.While)
@@ -36,9 +36,11 @@ class LineRange(NamedTuple):
 
 
 def activity_at(place: SampledPlace) -> Activity:
-    if place.activity != "computing":
-        return place.activity
-    text = linecache.getline(*place.line)
+    is_known = place.activity != "computing" or not place.is_innermost
+    return place.activity if is_known else _activity_in(linecache.getline(*place.line))
+
+
+def _activity_in(text: str) -> Activity:
     return next((name for name, call in _COMPILED_CALLS.items() if call.search(text)), "computing")
 
 
@@ -68,7 +70,13 @@ def pure_loop_around(profile: ScriptProfile, line: SourceLine) -> LineRange | No
 
 def _impure_lines(profile: ScriptProfile) -> set[SourceLine]:
     sampled = (place.line for place in profile.samples if activity_at(place) in _COMPILED_CALLS)
-    return profile.lines_with_effects.union(sampled)
+    written = (
+        SourceLine(file, number)
+        for file in {place.line.file for place in profile.samples}
+        for number, text in enumerate(linecache.getlines(file), 1)
+        if _activity_in(text) != "computing"
+    )
+    return profile.lines_with_effects.union(sampled, written)
 
 
 def _pure_loops(line: SourceLine, impure: Collection[SourceLine]) -> Iterator[LineRange]:

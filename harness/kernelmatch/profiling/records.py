@@ -8,7 +8,7 @@ PROFILE_FILE = "profile.pickle"
 MIN_SHARE = 0.1
 """A function, or some lines, must take this share of the script's time to be worth advice."""
 
-Activity = Literal["computing", "files", "plotting", "importing", "waiting"]
+Activity = Literal["computing", "files", "plotting", "importing", "compiling", "waiting"]
 
 
 class SourceLine(NamedTuple):
@@ -26,6 +26,8 @@ class SampledPlace(NamedTuple):
     line: SourceLine
     """The line of the innermost of those, or of top-level code."""
     activity: Activity
+    is_innermost: bool = True
+    """Whether that line had called no other Python code, so that it was in a compiled call."""
 
 
 @dataclass(eq=False)
@@ -37,6 +39,8 @@ class ProfiledFunction:
     definition: SourceLine
     calls: int = 0
     seconds: float = 0.0
+    own_seconds: float = 0.0
+    """Its time outside the other functions that are timed."""
     seconds_within: dict[int, float] = field(default_factory=dict)
     """How much of its time was spent under each other function, by that one's index."""
     called_from: SourceLine | None = None

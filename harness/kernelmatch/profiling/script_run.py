@@ -30,6 +30,8 @@ def require_script(script: str) -> None:
         raise KernelmatchError(
             f"{script} is a notebook; export it as a script, or use km.run in it"
         )
+    if not Path(script).is_file() and script.startswith("python"):
+        raise KernelmatchError(f"leave {script} out, and write: kernelmatch profile SCRIPT.py")
     if not Path(script).is_file():
         name = script.rpartition(":")[0]
         fix = (

@@ -21,6 +21,7 @@ _EFFECTS_BY_EVENT = {
     **dict.fromkeys(("os.kill", "os.killpg"), "sent a signal"),
     "builtins.input": "asked for input",
 }
+AUDITED_EVENTS = frozenset({"open", *_EFFECTS_BY_EVENT})
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/share/")
 _HOUSEKEEPERS = (
@@ -36,7 +37,7 @@ def side_effect_of(event: str, args: tuple[Any, ...]) -> str:
         return _EFFECTS_BY_EVENT.get(event, "")
     path, _, flags = args
     if flags & _WRITING_FLAGS:
-        return WROTE
+        return WROTE if not isinstance(path, int) else "wrote to a file or to a process"
     name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     return "" if library_module_of(name) or name.startswith(_SYSTEM_FOLDERS) else READ
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from kernelmatch.profiling.code_origins import library_module_of
+
 
 class CallListener(Protocol):
     """What `watch_calls` reports to."""
@@ -54,11 +56,17 @@ if sys.version_info >= (3, 12):
 else:
 
     def watch_calls(listener: CallListener) -> Callable[[], None]:
-        """Return the function that ends it. Until then, all Python code runs more slowly."""
-        ignored_files = listener.ignored_files
+        """Return the function that ends it. Until then, Python runs slowly outside imports."""
+        ignored_files, imports = listener.ignored_files, _watch_imports()
 
         def on_start(frame: FrameType, _event: str, _arg: Any) -> Any:
-            if frame.f_code.co_filename in ignored_files or not listener.on_call(frame):
+            code = frame.f_code
+            if code.co_filename in ignored_files:
+                return None
+            if imports and code.co_name == "<module>" and library_module_of(code.co_filename):
+                sys.settrace(None)
+                return None
+            if not listener.on_call(frame):
                 return None
             frame.f_trace_lines = False
             return on_end
@@ -70,3 +78,29 @@ else:
 
         sys.settrace(on_start)
         return lambda: sys.settrace(None)
+
+    def _watch_imports() -> list[str]:
+        """Return the main thread's imports in progress. Each ends with the tracer it began with.
+
+        Tracing would triple their time, and nothing public tells when an import has ended.
+        """
+        bootstrap: Any = sys.modules["_frozen_importlib"]
+        original, thread, imports = bootstrap._find_and_load, get_ident(), list[str]()
+
+        def find_and_load(name: str, *args: Any) -> Any:
+            if get_ident() != thread:
+                return original(name, *args)
+            tracer = sys.gettrace()
+            imports.append(name)
+            try:
+                return original(name, *args)
+            finally:
+                imports.pop()
+                if tracer:
+                    sys.settrace(tracer)
+
+        # Under this file name, tracebacks and warnings skip its frames.
+        file = original.__code__.co_filename
+        find_and_load.__code__ = find_and_load.__code__.replace(co_filename=file)
+        bootstrap._find_and_load = find_and_load
+        return imports

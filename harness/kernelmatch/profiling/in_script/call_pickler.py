@@ -53,6 +53,8 @@ def pickle_call(frame: FrameType, stem: str, limit: int, user_files: Container[s
             stream = _LimitedStream(limit)
             pickler = _CallPickler(stream, stem, user_files, names)
             pickler.dump((function, arguments))
+            if "stdin" in names:
+                raise TypeError("it uses the standard input")
             if pickler.left_out.isdisjoint(names):
                 return PickledCall(stream.getvalue(), pickler.arrays)
 

@@ -21,13 +21,14 @@ def main() -> None:
     module, loader = ModuleType("__main__"), SourceFileLoader("__main__", path)
     vars(module).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins)
     sys.modules["__main__"] = module
+    profiler = ScriptProfiler(path, folder, int(memory_limit))
     try:
         code = loader.source_to_code(loader.get_data(path), path)
-        profiler = ScriptProfiler(path, folder, int(memory_limit))
         atexit.register(profiler.save)  # The first to be registered runs last.
         profiler.start()
         exec(code, vars(module))
     except (Exception, KeyboardInterrupt) as error:
+        profiler.note_error(error.__traceback__)
         _exit_as_python_does(error, path)
 
 

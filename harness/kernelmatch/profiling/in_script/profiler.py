@@ -12,7 +12,7 @@ from _thread import get_ident, start_new_thread
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
 from kernelmatch.profiling.code_origins import activity_of, is_users_file, library_module_of
@@ -27,7 +27,14 @@ from kernelmatch.profiling.records import (
     ScriptProfile,
     SourceLine,
 )
-from kernelmatch.profiling.side_effects import DREW, READ, WROTE, responsible_frame, side_effect_of
+from kernelmatch.profiling.side_effects import (
+    AUDITED_EVENTS,
+    DREW,
+    READ,
+    WROTE,
+    responsible_frame,
+    side_effect_of,
+)
 
 _MIN_SAMPLE_SECONDS, _MAX_SAMPLE_SECONDS, _SAMPLES_SO_FAR = 0.003, 0.1, 150
 """Each sample stalls the script, so they thin out as a share of the time that it has run."""
@@ -65,7 +72,12 @@ class ScriptProfiler:
 
     def start(self) -> None:
         self._is_watching = True
-        sys.addaudithook(self._on_audit_event)
+
+        def on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+            if event in AUDITED_EVENTS:  # Even id() and frame.f_code raise one, so this is hot.
+                self._on_audit_event(event, args)
+
+        sys.addaudithook(on_audit_event)
         os.register_at_fork(after_in_child=self._stop)
         start_new_thread(self._take_samples, ())  # The script cannot see a thread of this kind.
         self._stop_calls = watch_calls(self)
@@ -80,12 +92,31 @@ class ScriptProfiler:
         seconds, functions = self._clock.now(), list(self._functions.values())
         self._stop()
         self._keeper.save(seconds)
-        samples = Counter(dict(self._samples))
+        samples = self._samples_scaled_to_times(seconds, functions)
         profile = ScriptProfile(
             seconds, functions, samples, self._lines_with_effects, self._user_files
         )
         with suppress(OSError):  # The command reports that there is no profile.
             (self._folder / PROFILE_FILE).write_bytes(pickle.dumps(profile))
+
+    def _samples_scaled_to_times(
+        self, seconds: float, functions: list[ProfiledFunction]
+    ) -> Counter[SampledPlace]:
+        """Samples favour code that releases the GIL, so they only divide up each exact time."""
+        samples, sampled = dict(self._samples), Counter[tuple[int, ...]]()
+        for place, microseconds in samples.items():
+            sampled[place.active[-1:]] += microseconds
+        exact: dict[tuple[int, ...], float] = {(f.index,): f.own_seconds for f in functions}
+        exact[()] = seconds - sum(exact.values())
+        scales = {key: 1e6 * exact[key] / max(1, total) for key, total in sampled.items()}
+        return Counter({p: int(own * scales[p.active[-1:]]) for p, own in samples.items()})
+
+    def note_error(self, traceback: TracebackType | None) -> None:
+        """Keep the functions that the script's last error passed through from being repeated."""
+        while traceback:
+            if function := self._functions.get(id(traceback.tb_frame.f_code)):
+                function.obstacle = "it raised an error"
+            traceback = traceback.tb_next
 
     def on_call(self, frame: FrameType) -> bool:
         code = frame.f_code
@@ -113,9 +144,12 @@ class ScriptProfiler:
             return
         seconds, within = self._clock.now() - start, function.seconds_within
         function.seconds += seconds
-        for outer in self._stack:
-            if outer.sized:
-                within[outer.function.index] = within.get(outer.function.index, 0.0) + seconds
+        function.own_seconds += seconds
+        around = [call.function for call in self._stack if call.sized]
+        for outer in around:
+            within[outer.index] = within.get(outer.index, 0.0) + seconds
+        if around:
+            around[-1].own_seconds -= seconds
         self._keeper.on_return(function, sized, seconds)
         if function.calls > _BRIEF_CALLS and function.seconds < function.calls * _BRIEF_SECONDS:
             function.is_brief = True
@@ -176,7 +210,7 @@ class ScriptProfiler:
 
     def _add_sample(self, frame: FrameType | None, seconds: float) -> None:
         activity: Activity = "computing"
-        brief_functions = set()
+        brief_functions, innermost = set(), frame
         while frame:
             code = frame.f_code
             function = self._functions.get(id(code))
@@ -184,7 +218,8 @@ class ScriptProfiler:
                 brief_functions.add(function)
             elif function or (code.co_name == "<module>" and code.co_filename in self._user_files):
                 active = tuple(call.function.index for call in self._stack if call.sized)
-                self._samples[SampledPlace(active, _line_of(frame), activity)] += int(seconds * 1e6)
+                place = SampledPlace(active, _line_of(frame), activity, frame is innermost)
+                self._samples[place] += int(seconds * 1e6)
                 break
             elif activity_of(code.co_filename) != "computing":
                 activity = activity_of(code.co_filename)
