@@ -49,6 +49,8 @@ def _time_and_verify(
     trials: Sequence[Trial], scopes: Sequence[str], budget: SamplingBudget
 ) -> bool:
     """Return whether all pass after their timing. A backend that is done frees its memory."""
+    if any(trial.client.is_gpu for trial in trials):
+        trials[0].client.workers.find_gpu_holders()
     has_job = JOB in scopes and trials[0].workload.is_users_files
     waiting = _trials_by_scope(trials, [scope for scope in scopes if scope != JOB])
     while waiting:

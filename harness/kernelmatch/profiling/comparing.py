@@ -12,6 +12,7 @@ from kernelmatch.core.ids import ImplementationId
 from kernelmatch.core.libraries import BASELINE_BACKEND, PORTED_BACKENDS
 from kernelmatch.core.plain_functions import PlainFunction, claim_name
 from kernelmatch.core.progress import Progress
+from kernelmatch.core.scopes import ROUNDTRIP
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection, select_implementations
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
@@ -23,8 +24,10 @@ from kernelmatch.profiling.hot_lines import activity_at
 from kernelmatch.profiling.records import MIN_SHARE, ProfiledFunction, ScriptProfile
 from kernelmatch.profiling.replay import load_kept_function, load_kept_maker
 from kernelmatch.reports.machines import group_by_machine
+from kernelmatch.reports.ranking import rank
 from kernelmatch.reports.summaries import CaseSummary
 from kernelmatch.reports.verdict.decision import decide
+from kernelmatch.reports.verdict.tie_break import recommend
 from kernelmatch.results.records import RunRecord
 
 MAX_COMPARED = 3
@@ -156,11 +159,13 @@ class _Comparer:
         if decision is None or decision.ranking.numpy is None:
             reasons = (case.reason for case in run.cases if case.backend == BASELINE_BACKEND)
             return FunctionOutcome(function, run, next(reasons, "") or "it got no time")
-        if decision.recommends_numpy:
+        # A module from `port` makes plain copies, so staged ones would promise too much.
+        ranking = rank(operation.primary, ROUNDTRIP) or decision.ranking
+        winner = recommend(ranking, ranking.gpu_wins, operation.compile_seconds).entry
+        if winner is ranking.numpy:
             return FunctionOutcome(function, run)
-        winner, scope = decision.recommended, decision.ranking.scope
         share_replaced = function.similar_seconds / function.seconds
-        saved = computing_seconds * share_replaced * (1 - 1 / winner.speedups[scope])
+        saved = computing_seconds * share_replaced * (1 - 1 / winner.speedups[ranking.scope])
         start = self._in_worker(CheckWorker.time_start, winner.backend, self._selection.device)
         return FunctionOutcome(function, run, "", None, winner, saved, start)
 

@@ -80,6 +80,15 @@ class WorkerGroup:
         with self._lock:
             return sum(worker.holds_gpu for worker in self._workers.values())
 
+    def find_gpu_holders(self) -> None:
+        """Count the workers in which the user's own code has made a CUDA context, from now on."""
+        with self._lock:
+            workers = [worker for worker in self._workers.values() if not worker.holds_gpu]
+        for worker in workers:
+            with suppress(OSError):  # It has ended, or this is not Linux.
+                mappings = Path(f"/proc/{worker.interpreter_pid}/maps").read_bytes()
+                worker.holds_gpu = b"/dev/nvidia-uvm" in mappings
+
     def new_folder(self) -> Path:
         """Create an empty folder, which is deleted with the group."""
         folder = self.folder / str(next(self._folder_numbers))
