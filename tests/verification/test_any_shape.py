@@ -26,7 +26,7 @@ FAULTS = {
     "both/returns_one": "returned 1 result.*the reference returns 2",
     "add_to/rebinds": "left y unchanged",
     "add_to/overruns": "wrote past the end of input y",
-    "add_to/changes_x": "changed input x.*only to the inputs that the operation `updates`",
+    "add_to/changes_x": "changed input x.*only to the inputs that the reference `updates`",
     "add_to/cached": "wrong values|cached",
     "add_to/ignores_gain": "ignores gain, on a probe of size 4099 with gain=1.5",
     "add_to/aside": HIDDEN_WORK,

@@ -7,7 +7,7 @@ Arrays and their shapes: arrays, array_pool, call_signature, shape_rule
 Errors and wording: errors, failure, tracebacks, text, units, progress, notebook
 Files: atomic_write, output_paths, disk_cache, plugin_cwd
 Processes and threads: workers/, parallel, host_lock, forks, machine
-Inspecting a user's code: fingerprint, python_signatures, randomness/
+Inspecting a user's code: fingerprint, python_signatures, source_pickler, randomness/
 """
 
 __version__ = "0.1.0"

@@ -16,6 +16,9 @@ import cloudpickle
 from kernelmatch.core.fingerprint import Fingerprint, FingerprintError
 from kernelmatch.plugins.library_search import LibrarySearch
 
+_last_sent: dict[tuple[str, str], str] = {}
+"""A value is set once, so that loading a rival does not undo what the function has done to it."""
+
 
 class _ModuleGlobal(NamedTuple):
     """A value as the user's program has it now."""
@@ -52,9 +55,11 @@ def _data_globals(function: Callable[..., Any]) -> Iterator[_ModuleGlobal]:
 def _set_globals(function: Callable[..., Any], values: Sequence[_ModuleGlobal]) -> Any:
     """An equal value is left in place, since other globals may share its object."""
     for module, name, value in values:
-        namespace = vars(import_module(module))
-        if name not in namespace or _digest(namespace[name]) != _digest(value):
-            namespace[name] = value
+        namespace, digest = vars(import_module(module)), _digest(value)
+        if _last_sent.get((module, name)) != digest:
+            _last_sent[module, name] = digest
+            if name not in namespace or _digest(namespace[name]) != digest:
+                namespace[name] = value
     return function
 
 

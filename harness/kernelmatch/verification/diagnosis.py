@@ -72,7 +72,7 @@ def require_no_stray_writes(buffers: GuardedBuffers) -> None:
             changed = np.flatnonzero(differing_bits(current, original))
             evidence = mismatch_at(current, Expectation(original), changed)
             fault = f"changed input {buffers.signature.inputs[index].name}"
-            advice = "It may write only to the inputs that the reference does, so work on a copy"
+            advice = "Work on a copy: it may write only to the inputs that the reference `updates`"
             raise WrongResultError(fault, buffers.problem, evidence, advice=advice)
 
 
