@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import kernelmatch as km
 from kernelmatch.core.source_pickler import dumps_with_source
 from kernelmatch.functions.casting import cast_within
 from kernelmatch.plugins.library_search import library_modules_used
+from kernelmatch.plugins.pickling import pickle_function
 
 X = np.random.default_rng(0).random((24, 30))
 MINE = """
@@ -124,6 +126,35 @@ def test_wrappers_with_state_that_cannot_be_pickled_are_made_again():
     vectorised, compiled = pickle.loads(dumps_with_source((vectorised, compiled)))
     np.testing.assert_array_equal(vectorised(X), 2 * X)
     assert compiled.get_compiler_config()["max_autotune"]
+
+
+@pytest.mark.slow
+def test_a_wrapper_around_a_compiled_function_keeps_its_own_code():
+    compiled = pytest.importorskip("torch").compile(lambda x: x)
+
+    def wrapper(x):
+        return "the wrapper's"
+
+    # functools.wraps would copy these from the compiled function.
+    wrapper.__dict__ = {"__wrapped__": compiled, "get_compiler_config": lambda: {"a": 1}}
+    assert pickle.loads(dumps_with_source(wrapper))(1) == "the wrapper's"
+
+
+def test_a_worker_with_its_own_copy_of_a_module_keeps_its_own_paths(tmp_path, monkeypatch):
+    source = (
+        "import pathlib\nFILES, GAIN = [pathlib.Path(__file__)], 1\ndef f(): return FILES, GAIN"
+    )
+    for place in ("client", "worker"):
+        (tmp_path / place).mkdir()
+        (tmp_path / place / "mirrored.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path / "client")
+    import mirrored
+
+    mirrored.GAIN = 3
+    pickled = pickle_function(mirrored.f, with_globals=True).pickled
+    del sys.modules["mirrored"]
+    monkeypatch.syspath_prepend(tmp_path / "worker")
+    assert pickle.loads(pickled)() == ([tmp_path / "worker" / "mirrored.py"], 3)
 
 
 def with_operators(x, gain=3.0):

@@ -179,7 +179,7 @@ outer(np.ones(100_000)), too_large(np.ones(200_000))
 def test_a_late_copy_is_made_only_of_unchanged_arrays(profiled, body):
     outcome = profiled(f"""{HEADER}
 from kernelmatch.profiling.in_script.call_keeper import CallKeeper
-CallKeeper._has_time = lambda self, function, call, grace: call is None or bool(ENDED)
+CallKeeper._has_time = lambda self, function, call, extra: call is None or bool(ENDED)
 ENDED = []
 def work(x):
     {body}

@@ -5,7 +5,9 @@ import linecache
 import marshal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -30,8 +32,8 @@ class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # From version 3 on, the bytes depend on reference counts, and equal code could differ.
             return _restore_code, (marshal.dumps(value, 2), linecache.getlines(value.co_filename))
-        if remade := _remade(value):
-            return remade, ()
+        if factory := _wrapper_factory(value):
+            return factory, ()
         try:
             return super().reducer_override(value)
         except NameError:
@@ -41,22 +43,38 @@ class SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(_without_annotations(value))
 
 
-def _remade(value: Any) -> Callable[[], Any] | None:
+def _wrapper_factory(value: Any) -> Callable[[], Any] | None:
     """Return how to make a library's wrapper of a function anew, if its state cannot be pickled."""
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if type(value) is getattr(numpy, "vectorize", None) and value.pyfunc:
+    if type(value) is getattr(sys.modules.get("numpy"), "vectorize", None) and value.pyfunc:
         options = {name: getattr(value, name) for name in _VECTORIZE_OPTIONS}
         return partial(sys.modules["numpy"].vectorize, value.pyfunc, **options)
-    if type(value) is _CACHED_FUNCTION:
-        module = value.__module__
-        if module == "__main__" or module in cloudpickle.list_registry_pickle_by_value():
-            return partial(_cached, value.__wrapped__, **value.cache_parameters())
-    is_compiled = type(value) is FunctionType and hasattr(value, "get_compiler_config")
-    if torch and is_compiled and (config := value.get_compiler_config()):
-        usual = torch.compile(value.__wrapped__).get_compiler_config()
+    if type(value) is _CACHED_FUNCTION and not _is_sent_by_name(value):
+        return partial(_cached, value.__wrapped__, **value.cache_parameters())
+    if _is_from_torch_compile(value) and not _is_sent_by_name(value):
+        torch_compile, config = sys.modules["torch"].compile, value.get_compiler_config()
+        usual = torch_compile(value.__wrapped__).get_compiler_config()
         options = {name: setting for name, setting in config.items() if setting != usual[name]}
-        return partial(torch.compile, value.__wrapped__, options=options)
+        # Its own `dynamic` cannot be read, and the default would time a kernel for any shape.
+        return partial(torch_compile, value.__wrapped__, dynamic=False, options=options)
     return None
+
+
+def _is_from_torch_compile(value: Any) -> bool:
+    """`functools.wraps` copies its attributes to any wrapper around it, so its code must tell."""
+    module = value.__globals__.get("__name__", "") if type(value) is FunctionType else ""
+    has_config = module.startswith("torch._dynamo") and hasattr(value, "get_compiler_config")
+    return has_config and bool(value.get_compiler_config())
+
+
+def _is_sent_by_name(function: Any) -> bool:
+    """Return whether a worker would get this very function by importing its module."""
+    module = function.__module__
+    is_imported = module not in ("__main__", *cloudpickle.list_registry_pickle_by_value())
+    with suppress(AttributeError):
+        return (
+            is_imported and attrgetter(function.__qualname__)(sys.modules.get(module)) is function
+        )
+    return False
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Any:

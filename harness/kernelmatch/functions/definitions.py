@@ -18,7 +18,7 @@ from kernelmatch.core.definitions import Definition, Device, Implementation, Ker
 from kernelmatch.core.errors import Unsupported
 from kernelmatch.core.flat_function import FlatFunction, users_function
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND
+from kernelmatch.core.libraries import BACKENDS, BASELINE_BACKEND, PORTED_BACKENDS
 from kernelmatch.core.plain_functions import PlainFunction
 from kernelmatch.core.randomness.generators import generators_among
 from kernelmatch.core.randomness.search import find_random_uses
@@ -64,6 +64,12 @@ def unported_implementations(
     as_is = [_as_is(name, info, function, device) for name in as_is_ids(info.name)]
     refusals = [_refusal(info.name, backend, reason) for backend, reason in refused_ports.items()]
     return as_is + refusals
+
+
+def generated_ids(operation: str) -> list[ImplementationId]:
+    """Return every implementation that a plain function may get without the user writing it."""
+    ported = (ImplementationId(operation, backend, PORTED) for backend in PORTED_BACKENDS)
+    return [*as_is_ids(operation), *ported]
 
 
 def as_is_ids(operation: str) -> list[ImplementationId]:

@@ -12,7 +12,7 @@ from kernelmatch.backends import backend_class
 from kernelmatch.core.definitions import ChainStage
 from kernelmatch.core.flat_function import FlatFunction
 from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BASELINE_BACKEND, PORTED_BACKENDS
+from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.parameter_values import describe_value, require_known_parameters
 from kernelmatch.core.plain_functions import (
     ExampleFiles,
@@ -29,7 +29,7 @@ from kernelmatch.core.workers.worker import ReportStep
 from kernelmatch.functions.arguments import BoundArguments
 from kernelmatch.functions.casting import DTYPE, cast_examples, casts_examples, parse_dtype
 from kernelmatch.functions.chain_stage import require_usable_as_stage
-from kernelmatch.functions.definitions import StoredFunction, as_is_ids
+from kernelmatch.functions.definitions import StoredFunction, as_is_ids, generated_ids
 from kernelmatch.functions.examples import dataset_name, is_data
 from kernelmatch.functions.export import ExportedMaker, ExportedPlugin, export_plugin
 from kernelmatch.functions.first_call import bind_first_call, consumed_settings, open_function_calls
@@ -187,8 +187,7 @@ class FunctionWorker:
     def _load_rivals(self, operation: str) -> tuple[NamedRival, ...]:
         if self._selection.rivals:
             self._report_step(f"loading the rivals of {operation}")
-        ported = [ImplementationId(operation, backend, PORTED) for backend in PORTED_BACKENDS]
-        taken = [*as_is_ids(operation), *ported]
+        taken = generated_ids(operation)
         settings = [*self._selection.settings, *self._selection.varied]
         return name_rivals(self._selection.rivals, operation, taken, settings, self._loader)
 

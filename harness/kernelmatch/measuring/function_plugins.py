@@ -68,7 +68,7 @@ def _with_rivals_named(
 ) -> tuple[str, ...]:
     """Return the selected implementations, with ALL_RIVALS spelt out."""
     names = selection.implementations
-    if ALL_RIVALS not in names:
+    if ALL_RIVALS not in names or not selection.rivals:
         return names
     baselines = (ImplementationId(name, BASELINE_BACKEND, "plain") for name in wrapped)
     ids = [*baselines, *(rival for function in wrapped.values() for rival in function.rivals)]

@@ -17,7 +17,7 @@ COMPILE_SECONDS = 30.0
 _RECOMPILE_SECONDS = 10.0
 """The probes take several compiles within COMPILE_SECONDS, and the workload only one more."""
 MIN_CALL_SECONDS = 1.0
-_TIMES_A_RIVAL = 3
+_TIMES_THE_FASTEST = 3
 """The margin is wide because the calls that it compares were made side by side."""
 _SLOW_LIBRARY = "the library is too slow to compile or run this code"
 
@@ -55,7 +55,7 @@ def time_port(port: Trial) -> None:
     """Make a port's trial call, and another if its set-up may have raised the others' limit."""
     port.make_trial_call()
     seconds = port.trial_seconds or 0.0
-    if MIN_CALL_SECONDS / _TIMES_A_RIVAL < seconds < port.workload.reference_seconds:
+    if MIN_CALL_SECONDS / _TIMES_THE_FASTEST < seconds < port.workload.reference_seconds:
         port.make_trial_call()
 
 
@@ -64,13 +64,13 @@ def call_limit(trial: Trial, ports: Sequence[Trial]) -> TimeLimit:
 
     A GPU sets no limit for a CPU, nor a CPU for a GPU, since a verdict needs the best of each.
     """
-    rivals = {"NumPy": trial.workload.reference_seconds}
+    seconds_by_name = {"NumPy": trial.workload.reference_seconds}
     for port in ports:
         if port.trial_seconds and not port.failure and port.client.is_gpu == trial.client.is_gpu:
-            rivals[port.implementation.short_name] = port.trial_seconds
-    rival = min(rivals, key=lambda name: rivals[name])
-    seconds = max(MIN_CALL_SECONDS, _TIMES_A_RIVAL * rivals[rival])
-    return TimeLimit(seconds, f"{rival} is far faster", _fix(trial.implementation))
+            seconds_by_name[port.implementation.short_name] = port.trial_seconds
+    fastest = min(seconds_by_name, key=lambda name: seconds_by_name[name])
+    seconds = max(MIN_CALL_SECONDS, _TIMES_THE_FASTEST * seconds_by_name[fastest])
+    return TimeLimit(seconds, f"{fastest} is far faster", _fix(trial.implementation))
 
 
 def may_be_slow(trial: Trial) -> bool:

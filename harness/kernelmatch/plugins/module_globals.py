@@ -4,6 +4,7 @@ A function of a module is pickled by name, and the worker imports that module an
 only an import can make, such as device objects, but would miss `settings.STEPS = 500`.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ class _ModuleGlobal(NamedTuple):
     """A value as the user's program has it now."""
 
     module: str
+    module_file: str | None
     name: str
     value: Any
 
@@ -49,18 +51,26 @@ def _data_globals(function: Callable[..., Any]) -> Iterator[_ModuleGlobal]:
                 callable(value) or isinstance(value, ModuleType) or name.startswith("__")
             )
             if is_data and _digest(value):
-                yield _ModuleGlobal(module, name, value)
+                yield _ModuleGlobal(module, namespace.get("__file__"), name, value)
 
 
 def _set_globals(function: Callable[..., Any], values: Sequence[_ModuleGlobal]) -> Any:
     """An equal value is left in place, since other globals may share its object."""
-    for module, name, value in values:
+    for module, module_file, name, value in values:
         namespace, digest = vars(import_module(module)), _digest(value)
+        if namespace.get("__file__") != module_file and _holds_absolute_path(value):
+            continue  # On a cluster, a path made from __file__ must lead to the worker's copy.
         if _last_sent.get((module, name)) != digest:
             _last_sent[module, name] = digest
             if name not in namespace or _digest(namespace[name]) != digest:
                 namespace[name] = value
     return function
+
+
+def _holds_absolute_path(value: Any) -> bool:
+    fingerprint = Fingerprint()
+    fingerprint.digest(value)
+    return any(map(os.path.isabs, fingerprint.strings))
 
 
 def _digest(value: Any) -> str:

@@ -53,13 +53,15 @@ def advise(profile: ScriptProfile, outcomes: Sequence[FunctionOutcome]) -> list[
     ]
     advice = [lines for _, lines in sorted(paragraphs, key=lambda item: item[0], reverse=True)]
     advice += _combined_advice(profile, outcomes)
-    advice += [[_not_compared(profile, own)] for own in outcomes if _needs_excuse(profile, own)]
+    advice += [
+        [_not_compared(profile, own)] for own in outcomes if _is_worth_explaining(profile, own)
+    ]
     return advice or [
         [f"No function or loop computes for {format_percent(MIN_SHARE)} of the time."]
     ]
 
 
-def _needs_excuse(profile: ScriptProfile, outcome: FunctionOutcome) -> bool:
+def _is_worth_explaining(profile: ScriptProfile, outcome: FunctionOutcome) -> bool:
     """Nobody expects a comparison of a decorator's wrapper, or of a `main` that only calls."""
     function = outcome.function
     only_calls = function.needs_splitting and function.own_seconds < MIN_SHARE * profile.seconds

@@ -8,15 +8,14 @@ from typing import Any
 
 from kernelmatch.core.errors import KernelmatchError
 from kernelmatch.core.failure import WorkerError
-from kernelmatch.core.ids import ImplementationId
-from kernelmatch.core.libraries import BASELINE_BACKEND, PORTED_BACKENDS
+from kernelmatch.core.libraries import BASELINE_BACKEND
 from kernelmatch.core.plain_functions import PlainFunction, claim_name
 from kernelmatch.core.progress import Progress
 from kernelmatch.core.scopes import ROUNDTRIP
 from kernelmatch.core.selection import DEFAULT_TIMEOUT, Selection, select_implementations
 from kernelmatch.core.workers.group import WorkerGroup
 from kernelmatch.core.workers.worker import Worker
-from kernelmatch.functions.definitions import as_is_ids
+from kernelmatch.functions.definitions import generated_ids
 from kernelmatch.functions.ports import PORTED
 from kernelmatch.measuring.runner import execute_run
 from kernelmatch.profiling.check_worker import CheckWorker
@@ -69,8 +68,7 @@ class FunctionOutcome:
 
 def require_known_names(selection: Selection) -> None:
     """Raise if an implementation is named that no function has, before the script is run."""
-    ported = [ImplementationId("a function", backend, PORTED) for backend in PORTED_BACKENDS]
-    offered = [*as_is_ids("a function"), *ported]
+    offered = generated_ids("a function")
     select_implementations(offered, "a function", selection.backends, selection.implementations)
 
 

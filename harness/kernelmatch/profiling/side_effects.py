@@ -24,7 +24,7 @@ _EFFECTS_BY_EVENT = {
 AUDITED_EVENTS = frozenset({"open", *_EFFECTS_BY_EVENT})
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/share/")
-_HOUSEKEEPERS = (
+_IMPORTERS_AND_COMPILERS = (
     *("importlib", "linecache", "numba", "llvmlite"),
     *("cupy", "cuda", "torch", "jax", "pycuda", "pyopencl", "pytools"),
 )
@@ -45,7 +45,7 @@ def side_effect_of(event: str, args: tuple[Any, ...]) -> str:
 def responsible_frame(frame: FrameType | None, user_files: Container[str]) -> FrameType | None:
     """Return the innermost frame of the user's, unless an import or a compiler is at work in it."""
     while frame and frame.f_code.co_filename not in user_files:
-        if is_within(library_module_of(frame.f_code.co_filename), _HOUSEKEEPERS):
+        if is_within(library_module_of(frame.f_code.co_filename), _IMPORTERS_AND_COMPILERS):
             return None
         frame = frame.f_back
     return frame

@@ -27,6 +27,7 @@ from kernelmatch.reports.tables import (
     text_column,
 )
 from kernelmatch.reports.untimed import (
+    UntimedCases,
     describe_unavailable,
     group_untimed_cases,
     unavailable_backends,
@@ -34,7 +35,7 @@ from kernelmatch.reports.untimed import (
 from kernelmatch.reports.verdict.build import build_verdicts
 from kernelmatch.reports.verdict.model import Verdict
 from kernelmatch.reports.wording import CACHE_NOTE, RIVALS_NOTE, STAGE_NOTE, TopicLine
-from kernelmatch.results.records import RunRecord
+from kernelmatch.results.records import Case, RunRecord
 
 _STATUS_STYLES = {"wrong": "bold red", "failed": "bold red", "unavailable": "dim"}
 _STATUS_WIDTH = 8
@@ -195,7 +196,10 @@ def _print_untimed(out: TerminalPrinter, run: RunRecord, once_each: bool) -> Non
     printed_details: set[tuple[object, str]] = set()
     groups = group_untimed_cases(run)
     if once_each:
-        groups = [*reversed({(own.case.id, own.case.status): own for own in groups[::-1]}.values())]
+        cases: dict[object, list[Case]] = {}
+        for group in groups:
+            cases.setdefault((group.case.id, group.case.status), []).extend(group.cases)
+        groups = [UntimedCases(run, own) for own in cases.values()]
     for group in groups:
         case = group.case
         heading = f"{case.status}: {case.id} on {group.workloads_label}"

@@ -14,14 +14,13 @@ from kernelmatch.core.plugin_cwd import in_plugin_cwd
 from kernelmatch.core.selection import Selection
 from kernelmatch.core.sizes import Size
 from kernelmatch.core.workers.worker import ReportStep
-from kernelmatch.functions.arguments import declared_arguments
-from kernelmatch.functions.casting import DTYPE, cast_examples, parse_dtype
+from kernelmatch.functions.casting import DTYPE, cast_examples, casts_examples, parse_dtype
 from kernelmatch.functions.flattening import flattened_arguments
 from kernelmatch.functions.function_info import FunctionInfo
 from kernelmatch.functions.function_worker import FunctionWorker
 from kernelmatch.functions.loading import Function, FunctionLoader
 from kernelmatch.functions.made_analysis import made_operation
-from kernelmatch.functions.maker import MadeExamples
+from kernelmatch.functions.maker import ExampleMaker, MadeExamples
 from kernelmatch.functions.ports import GeneratedPorts
 from kernelmatch.functions.wrapping import analyse_and_port
 from kernelmatch.standalone.observed_call import ObservedCall
@@ -48,7 +47,7 @@ class PortVariant:
 
 def analyse_variants(selection: Selection, report_step: ReportStep) -> Iterator[PortVariant]:
     """Raise if the function has no port in the selection's one backend."""
-    casts = DTYPE in {*selection.varied, *selection.settings} and not _takes_dtype(selection)
+    casts = _casts_examples(selection)
     for values in itertools.product(*selection.varied.values()):
         varied = dict(zip(selection.varied, values, strict=True))
         settings = {**selection.settings, **varied}
@@ -120,8 +119,12 @@ def _require_known(settings: Mapping[str, Any], info: FunctionInfo, function: Fu
 
 
 @in_plugin_cwd()
-def _takes_dtype(selection: Selection) -> bool:
-    plains = [*selection.functions, *filter(None, [selection.maker])]
-    loader = FunctionLoader()
-    declared = (arg for own in plains for arg in declared_arguments(own.name, loader.load(own), 0))
-    return any(arg.name == DTYPE for arg in declared)
+def _casts_examples(selection: Selection) -> bool:
+    (plain,), loader = selection.functions, FunctionLoader()
+    names = [*selection.settings, *selection.varied]
+    if DTYPE not in names or not casts_examples(names, plain.name, loader.load(plain)):
+        return False
+    maker = selection.maker
+    return not (
+        maker and ExampleMaker.from_function(maker.name, loader.load(maker), [DTYPE]).options
+    )

@@ -25,9 +25,9 @@ from kernelmatch.profiling.in_script.call_pickler import (
 from kernelmatch.profiling.in_script.script_clock import ScriptClock
 from kernelmatch.profiling.records import MIN_SHARE, ProfiledFunction
 
-_TIME_SHARE, _GRACE_SECONDS = 0.08, 0.05
+_TIME_SHARE, _EXTRA_SECONDS = 0.08, 0.05
 """Copying may take this share of the script's time so far, and these seconds more."""
-_GRACE_FOR_LOOPS = 1.0
+_EXTRA_SECONDS_FOR_LOOPS = 1.0
 """A function with a loop is likely to run long and to work in place, so it cannot wait."""
 _COPY_BYTES_PER_SECOND = 2e9
 _QUICK_CALLS, _QUICK_SECONDS, _QUICK_STRIDE = 100, 200e-6, 64
@@ -106,7 +106,7 @@ class CallKeeper:
             return
         is_better = size.kept is None or seconds > 2 * size.kept_seconds
         if is_better and not (function.obstacle or function.side_effect):
-            if call.samples is not None and self._has_time(function, call.pickled, _GRACE_SECONDS):
+            if call.samples is not None and self._has_time(function, call.pickled, _EXTRA_SECONDS):
                 with self._clock.paused():
                     self._copy_if_unchanged(function, call)
             if call.samples is None:
@@ -154,7 +154,7 @@ class CallKeeper:
 
     def _pickle(self, function: ProfiledFunction, frame: FrameType, call: SizedCall) -> None:
         calls, stem = self._calls[function], str(self._folder / str(next(self._numbers)))
-        if not self._has_time(function, None, _GRACE_FOR_LOOPS):
+        if not self._has_time(function, None, _EXTRA_SECONDS_FOR_LOOPS):
             calls.why_not_kept = "copying its arguments would have slowed the script too much"
             return
         try:
@@ -168,17 +168,17 @@ class CallKeeper:
             return
         call.pickled, call.samples = pickled, [*map(sample_of, pickled.arrays.values())]
         self._in_progress.append(call)
-        grace = _GRACE_FOR_LOOPS if calls.has_loop else _GRACE_SECONDS
-        if not pickled.arrays or self._has_time(function, pickled, grace):
+        extra = _EXTRA_SECONDS_FOR_LOOPS if calls.has_loop else _EXTRA_SECONDS
+        if not pickled.arrays or self._has_time(function, pickled, extra):
             self._copy(function, call)
 
-    def _has_time(self, function: ProfiledFunction, call: PickledCall | None, grace: float) -> bool:
+    def _has_time(self, function: ProfiledFunction, call: PickledCall | None, extra: float) -> bool:
         """A function that has proved costly earns its own copy, whatever the others have spent."""
         needed = call.array_bytes / _COPY_BYTES_PER_SECOND if call else 0.0
         is_costly = function.seconds >= MIN_SHARE * self._clock.now()
         if is_costly and needed <= _TIME_SHARE * function.seconds:
             return True
-        return self._clock.paused_seconds + needed <= _TIME_SHARE * self._clock.now() + grace
+        return self._clock.paused_seconds + needed <= _TIME_SHARE * self._clock.now() + extra
 
     def _copy_if_unchanged(self, function: ProfiledFunction, call: SizedCall) -> None:
         assert call.pickled

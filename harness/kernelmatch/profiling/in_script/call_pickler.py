@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from kernelmatch.core.function_uses import code_uses
 from kernelmatch.core.source_pickler import SourcePickler
 from kernelmatch.profiling.code_origins import activity_of
 from kernelmatch.profiling.replay import load_array, new_module
@@ -105,7 +106,7 @@ class _CallPickler(SourcePickler):
                 self.arrays[file] = value
                 return load_array, (file,)
         elif kind is CodeType:
-            self._add_names(value)
+            self._names.update(code_uses(value).names)
         elif _is_users_module(value, self._user_files):
             used = {k: v for k, v in vars(value).items() if k in self._names or k == "__file__"}
             self.left_out |= vars(value).keys() - used.keys()
@@ -115,12 +116,6 @@ class _CallPickler(SourcePickler):
         elif activity_of(_file_of(kind)) == "plotting":
             raise TypeError("it uses a plot")  # Unpickling a figure would open its window.
         return super().reducer_override(value)
-
-    def _add_names(self, code: CodeType) -> None:
-        self._names.update(code.co_names)
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                self._add_names(constant)
 
 
 def _is_separate(array: Any) -> bool:

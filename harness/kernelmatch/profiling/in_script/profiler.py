@@ -125,7 +125,7 @@ class ScriptProfiler:
             if code.co_filename not in self._user_files and not is_users_file(code.co_filename):
                 return self._on_library_call(frame)
             self._user_files.add(code.co_filename)
-            if not _is_plain_function(code):
+            if not _is_timed_separately(code):
                 return False
             function = self._add_function(frame)
         if function.is_brief or not self._is_watching:
@@ -228,7 +228,7 @@ class ScriptProfiler:
             function.seconds += seconds
 
 
-def _is_plain_function(code: CodeType) -> bool:
+def _is_timed_separately(code: CodeType) -> bool:
     """The time of a lambda, a generator or a class's body counts for the code around it."""
     is_function = code.co_flags & inspect.CO_NEWLOCALS and code.co_name.isidentifier()
     return bool(is_function) and not code.co_flags & _RESUMABLE
